@@ -1,0 +1,26 @@
+"""Passlens: an ONNX compiler for GPUs and CPUs that records where its time goes.
+
+Names load on first use, so that reading a profile imports no part of the compiler.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from passlens.errors import Error
+from passlens.version import __version__
+
+if TYPE_CHECKING:
+    from passlens.api import compile
+    from passlens.runtime.program import Program
+
+__all__ = ["Error", "Program", "__version__", "compile"]
+
+_HOMES = {"compile": "passlens.api", "Program": "passlens.runtime.program"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'passlens' has no attribute {name!r}")

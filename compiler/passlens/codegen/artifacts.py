@@ -1,0 +1,103 @@
+"""What goes into a back end, and what comes out."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from passlens.ir.types import DType
+from passlens.kernels.architecture import Architecture
+from passlens.profile.record import Outcome
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    arch: Architecture
+    config: str
+    opt_level: int = 3
+
+
+@dataclass(frozen=True)
+class Panels:
+    """Asks for a constant [batch, n, k] as [batch, n / width, k, width], padded with zeros."""
+
+    batch: int
+    n: int
+    k: int
+    width: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """A generated kernel. Each of its arguments is a pointer."""
+
+    name: str
+    text: str
+    arguments: Mapping[str, DType]
+    grid: int  # blocks on a GPU, tasks on a CPU
+    warps: int = 0
+    stages: int = 1
+    scratch_bytes: int = 0  # for each CPU thread
+    packings: Mapping[int, Panels] = field(default_factory=dict)  # by buffer
+
+
+@dataclass(frozen=True)
+class Binary:
+    """Code, and all that launching it takes."""
+
+    name: str
+    code: bytes
+    arguments: tuple[DType, ...]
+    grid: int
+    block: int = 1
+    cluster: int = 1
+    shared_bytes: int = 0
+    overlaps_launch: bool = False  # it waits by itself for the kernel before it
+    registers: int | None = None
+    spill_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch. `arguments` numbers the kernel's buffers, and after them the executable's workspaces."""
+
+    binary: Binary
+    arguments: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Executable:
+    """A built candidate: the small program that computes one kernel description."""
+
+    steps: tuple[Step, ...]
+    workspaces: tuple[int, ...] = ()  # bytes
+    packings: Mapping[int, Panels] = field(default_factory=dict)
+
+
+@dataclass
+class BuildLog:
+    """What a build leaves for the profile, whether it succeeds or not."""
+
+    stages: dict[str, float] = field(default_factory=dict)
+    texts: dict[str, str] = field(default_factory=dict)  # source, mlir, assembly
+
+    @contextlib.contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.stages[name] = round(self.stages.get(name, 0.0) + time.perf_counter() - start, 6)
+
+
+class BuildFailure(Exception):
+    """A config that cannot be built. `message` has the tool chain's own words."""
+
+    def __init__(self, outcome: Outcome, reason: str, message: str | None = None) -> None:
+        super().__init__(outcome, reason, message)
+        self.outcome, self.reason, self.message = outcome, reason, message
+
+    def __str__(self) -> str:
+        return self.reason

@@ -1,0 +1,88 @@
+"""Picks the C schedule of a kernel. The pointwise and reduce schedules are here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from passlens.codegen.artifacts import Source
+from passlens.codegen.c import products
+from passlens.codegen.c.folding import fold_along
+from passlens.codegen.c.language import CEmitter, type_name
+from passlens.codegen.emitter import Code, indices_under, indices_to_store
+from passlens.codegen.reductions import folds, split_stores
+from passlens.ir.index import Index
+from passlens.kernels.architecture import Architecture
+from passlens.kernels.config import PerfConfig, ceil_div
+from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Store
+from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
+
+
+def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
+    out = CEmitter(kernel)
+    out.declare("task")
+    match kernel.core, config:
+        case Elements(element), PointwiseConfig(grain):
+            with out.each(element, indices_to_store(kernel, kernel.stores), _share(out, element.extent, grain)):
+                out.store_all(kernel.stores)
+            tasks = ceil_div(element.extent, grain)
+        case Reduction() as core, ReduceConfig(rows, across):
+            (_reduce_across if across else _reduce_along)(out, core, _share(out, core.row.extent, rows), rows)
+            tasks = ceil_div(core.row.extent, rows)
+        case Matmul() as core, MatmulConfig():
+            tasks = products.matmul(out, core, config, arch)
+        case Attention() as core, AttentionConfig():
+            tasks = products.attention(out, core, config, arch)
+        case _:
+            raise TypeError(f"{config} does not schedule a {kernel.family} kernel")
+    return out.source(tasks)
+
+
+def _share(out: CEmitter, extent: int, size: int) -> tuple[str, str]:
+    """The span of a variable that this task covers."""
+    out.line(f"const i64 first = task * {size}, end = lesser(first + {size}, {extent});")
+    return "first", "end"
+
+
+def _column_indices(kernel: Kernel, stores: Sequence[Store]) -> list[Index]:
+    return indices_to_store(kernel, stores, given=folds(kernel))
+
+
+def _reduce_along(out: CEmitter, core: Reduction, span: tuple[str, str], rows: int) -> None:
+    """One row at a time, with vectors along it."""
+    kernel = out.kernel
+    per_row, per_element = split_stores(kernel, core)
+    with out.loop("row", *span):
+        for number, folded in folds(kernel).items():
+            name = out.fresh(folded.fold.value)
+            indices = indices_under(kernel, [folded.argument], given=folds(kernel))
+            with fold_along(out, name, folded, core.column, indices) as (_, accumulate):
+                accumulate(out.value(folded.argument))
+            out.give(number, name, "row")
+        out.store_all(per_row)
+        if per_element:
+            with out.each(core.column, _column_indices(kernel, per_element)):
+                out.store_all(per_element)
+
+
+def _reduce_across(out: CEmitter, core: Reduction, span: tuple[str, str], rows: int) -> None:
+    """Many rows at a time, with one lane of a vector for each."""
+    kernel = out.kernel
+    per_row, per_element = split_stores(kernel, core)
+    with out.runs(core.row, indices_to_store(kernel, kernel.stores), span) as run:
+        out.line(f"const i64 base = {run.first};")
+        for number, folded in folds(kernel).items():
+            name = out.fresh(folded.fold.value)
+            partial = f"{name}[{run.name} - base]"
+            out.line(f"{type_name(folded.dtype)} {name}[{rows}];")
+            with run.each():
+                out.line(f"{partial} = {out.literal(folded.fold.identity(folded.dtype), folded.dtype)};")
+            with out.loop("column", 0, core.column.extent), run.each():
+                term = out.value(folded.argument)
+                out.line(f"{partial} = {out.apply(folded.fold.fn, folded.dtype, [Code(partial), term])};")
+            out.give(number, partial, run.name)
+        if per_row:
+            with run.each():
+                out.store_all(per_row)
+        if per_element:
+            with out.loop("column", 0, core.column.extent), run.each():
+                out.store_all(per_element)

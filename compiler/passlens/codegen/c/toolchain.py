@@ -1,0 +1,55 @@
+"""Builds C into a shared library with the `ziglang` wheel, so that no system compiler is needed."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import platform
+import subprocess
+import tempfile
+from pathlib import Path
+
+from passlens.codegen.artifacts import Binary, BuildFailure, BuildLog, BuildOptions, Source
+from passlens.errors import TargetError
+from passlens.profile.record import Outcome
+
+# Without headers or a C library, zig has nothing of its own to build first. The few library calls that remain are
+# resolved against the loading process.
+_FLAGS = [
+    *("-target", f"{platform.machine()}-linux-none", "-mcpu=native", "-g0", "-w", "-fPIC", "-shared", "-nostdlib"),
+    *("-fno-stack-protector", "-fno-sanitize=all", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing"),
+    *("-ffp-contract=fast", "-fno-trapping-math"),
+]
+
+
+@functools.cache
+def zig_path() -> Path:
+    spec = importlib.util.find_spec("ziglang")
+    if spec is None or spec.origin is None:
+        raise TargetError("The cpu target builds its kernels with ziglang, which is missing. Run: pip install ziglang")
+    return Path(spec.origin).with_name("zig")
+
+
+def compile_library(text: str, opt_level: int = 3) -> bytes:
+    """The shared library. Zig's caches live and die with the build, so that it is a cold one."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.c").write_text(text)
+        done = subprocess.run(
+            [zig_path(), "cc", *_FLAGS, f"-O{opt_level}", "kernel.c", "-o", "kernel.so"],
+            cwd=folder,
+            env={**os.environ, "ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder},
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise BuildFailure(
+                Outcome.COMPILE_ERROR, f"the C compiler ended with status {done.returncode}", done.stderr
+            )
+        return Path(folder, "kernel.so").read_bytes()
+
+
+def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+    with log.stage("clang"):
+        code = compile_library(source.text, options.opt_level)
+    return Binary(source.name, code, tuple(source.arguments.values()), source.grid, shared_bytes=source.scratch_bytes)

@@ -1,0 +1,198 @@
+"""Scalar values as Triton expressions over tiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from passlens.codegen.emitter import INDENT, Code, Emitter, joined
+from passlens.ir.index import Bound, Guard, Index, Var
+from passlens.ir.ops import Fn
+from passlens.ir.types import DType
+from passlens.kernels.description import Kernel, Load, Store
+
+_NAN = "propagate_nan=tl.PropagateNan.ALL"
+_ANY_TYPE = {
+    Fn.NEG: "-{0}",
+    Fn.ABS: "tl.abs({0})",
+    Fn.NOT: "~{0}",
+    Fn.ADD: "{0} + {1}",
+    Fn.SUB: "{0} - {1}",
+    Fn.MUL: "{0} * {1}",
+    Fn.EQ: "{0} == {1}",
+    Fn.LT: "{0} < {1}",
+    Fn.LE: "{0} <= {1}",
+    Fn.AND: "{0} & {1}",
+    Fn.OR: "{0} | {1}",
+    Fn.XOR: "{0} ^ {1}",
+    Fn.WHERE: "tl.where({0}, {1}, {2})",
+}
+_FLOAT = _ANY_TYPE | {
+    **{fn: f"tl.{fn}({{0}})" for fn in (Fn.EXP, Fn.LOG, Fn.SQRT, Fn.ERF, Fn.SIN, Fn.COS, Fn.FLOOR, Fn.CEIL)},
+    Fn.NEG: "{0} * -1.0",  # Triton's minus subtracts from 0, which loses the sign of a zero
+    Fn.RELU: f"tl.maximum({{0}}, 0.0, {_NAN})",
+    Fn.TANH: "tanh({0})",
+    Fn.SIGMOID: "1.0 / (1.0 + tl.exp(-{0}))",
+    Fn.ROUND: "round_to_even({0})",
+    Fn.ISNAN: "{0} != {0}",
+    Fn.DIV: "{0} / {1}",
+    Fn.REM: "{0} % {1}",
+    Fn.POW: "power({0}, {1})",
+    Fn.MAX: f"tl.maximum({{0}}, {{1}}, {_NAN})",
+    Fn.MIN: f"tl.minimum({{0}}, {{1}}, {_NAN})",
+}
+_INTEGER = _ANY_TYPE | {
+    Fn.RELU: "tl.where({0} > 0, {0}, 0)",
+    Fn.DIV: "tl.where({1} == 0, 0, {0} // tl.where({1} == 0, 1, {1}))",
+    Fn.REM: "{0} % tl.where({1} == 0, 1, {1})",
+    Fn.MAX: "tl.maximum({0}, {1})",
+    Fn.MIN: "tl.minimum({0}, {1})",
+}
+
+# Written out because libdevice differs between vendors, and the interpreter has none.
+_HELPERS = {
+    "tanh": """(x):
+    square = x * x
+    series = x + x * square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0)))
+    return tl.where(tl.abs(x) < 0.03, series, 1.0 - 2.0 / (tl.exp(2.0 * x) + 1.0))""",
+    "round_to_even": """(x):
+    below = tl.floor(x)
+    is_odd = tl.floor(below * 0.5) * 2.0 != below
+    return tl.where((x - below > 0.5) | ((x - below == 0.5) & is_odd), below + 1.0, below)""",
+    "power": """(x, y):
+    magnitude = tl.where((y == 0.0) | (tl.abs(x) == 1.0), 1.0, tl.exp(y * tl.log(tl.abs(x))))
+    signed = tl.where(tl.floor(y * 0.5) * 2.0 == y, magnitude, -magnitude)
+    return tl.where(x < 0.0, tl.where(tl.floor(y) == y, signed, float("nan")), magnitude)""",
+    "multiply": """(a, b):
+    return a * b""",
+}
+_SMALLEST_NORMAL, _LARGEST = 2.0**-126, 3.4028234663852886e38
+_INDEX_LIMIT = 2**31 - 2**20  # leaves room for a tile to hang over the end
+
+
+def type_name(dtype: DType) -> str:
+    return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype.value}"
+
+
+class TritonEmitter(Emitter):
+    divide = "//"
+    conjunction = "&"
+
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        extents = [part.extent for part in vars(kernel.core).values() if isinstance(part, Var)]
+        self.wide = max(*extents, *(buffer.size for buffer in kernel.buffers)) > _INDEX_LIMIT
+        self._axes: dict[str, int] = {}  # the tile axis along which each loop variable runs
+        self._limits: dict[str, Bound] = {}  # what keeps each loop variable within the problem
+
+    def program_id(self) -> str:
+        return "tl.program_id(0)" + ".to(tl.int64)" * self.wide
+
+    def tile(self, variable: Var, size: int, axis: int | None, block: Index, name: str = "") -> None:
+        """Runs `variable` along one axis of tile number `block`. An axis of None makes the tile a plain vector."""
+        name, start = name or variable.name, block * size
+        self.lanes(name, size, axis, f"{self.index(start)} + " if start.terms else "")
+        self._limits[name] = Bound(Index.of(Var(name, start.high + size)), variable.extent)
+        self.bind(variable, Var(name, variable.extent))
+
+    def lanes(self, name: str, size: int, axis: int | None, start: str = "") -> None:
+        shape = "" if axis is None else ("[:, None]", "[None, :]")[axis]
+        self.line(f"{name} = {start}tl.arange(0, {size}){'.to(tl.int64)' * self.wide}{shape}")
+        self.declare(name)
+        self._axes[name] = axis or 0
+
+    def step_through(self, variable: Var, step: Var, lanes: Var) -> None:
+        """Runs `variable` through a loop's steps, apart from its lanes: what only the step decides stays a scalar."""
+        index = Index.of(step) * lanes.extent + Index.of(lanes)
+        self._limits[lanes.name] = self._limits[step.name] = Bound(index, variable.extent)
+        self.bind(variable, index)
+
+    def limit(self, *names: str) -> Code | None:
+        """Whether these loop variables are within the problem."""
+        return self.condition(self._bounds(names))
+
+    def _bounds(self, names: Iterable[str]) -> list[Bound]:
+        return [self._limits[name] for name in sorted(names) if name in self._limits]
+
+    def spread(self, code: Code, shape: tuple[int, int]) -> str:
+        """The expression as a whole tile, even if it does not vary along both axes."""
+        return code.text if len(self._axes_of(code)) == 2 else f"tl.broadcast_to({self.tensor(code)}, {shape})"
+
+    def tensor(self, code: Code) -> str:
+        """A float expression that has a tensor's methods, which a Python number lacks."""
+        return code.text if code.text[0].isalpha() else f"tl.full((), {code}, tl.float32)"
+
+    def source(self) -> str:
+        body = "\n".join(INDENT + line for line in self.lines)
+        functions = [
+            f"def {name}{text}" for name, text in _HELPERS.items() if f" {name}(" in body or f" {name}," in body
+        ]
+        functions.append(f"def {self.kernel.name}({', '.join(buffer.name for buffer in self.kernel.buffers)}):\n{body}")
+        imports = "import triton\nimport triton.language as tl\n"
+        if "gdc_" in body:
+            imports += "from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait\n"
+        return imports + "".join(f"\n\n@triton.jit\n{function}\n" for function in functions)
+
+    def assignment(self, name: str, dtype: DType | None, text: str) -> str:
+        return f"{name} = {text}"
+
+    def literal(self, value: float, dtype: DType) -> str:
+        if not dtype.is_float:
+            return f"tl.full((), {int(value)}, {type_name(dtype)})"
+        plain = dtype is DType.F32 and (_SMALLEST_NORMAL <= abs(value) <= _LARGEST or repr(float(value)) == "0.0")
+        return repr(float(value)) if plain else f"tl.full((), {number(value)}, {type_name(dtype)})"
+
+    def load(self, load: Load, index: Code, guard: Guard) -> Code:
+        code = self._raw_load(load, index, guard)
+        stored = self.kernel.buffers[load.buffer].dtype
+        widening = " != 0" if stored is DType.BOOL else f".to({type_name(load.dtype)})" * (stored is not load.dtype)
+        return Code(code.text + widening, code.variables)
+
+    def stored_load(self, load: Load, within: str) -> Code:
+        """A load in the buffer's own type, which also gives its fill where the variable `within` leaves the problem."""
+        return self._raw_load(load, self.index(self.bound(load.index)), self.bound_guard(load.guard), [within])
+
+    def _raw_load(self, load: Load, index: Code, guard: Guard, within: Sequence[str] = ()) -> Code:
+        names = {*within, *index.variables, *(name for bound in guard for name in self.index(bound.index).variables)}
+        mask = self.condition([*guard, *self._bounds(names)])
+        fill = number(load.fill) if load.dtype.is_float else int(load.fill)
+        masked = f", mask={mask}, other={fill}" if mask else ""
+        return joined(f"tl.load({self._address(load.buffer, index, mask)}{masked})", [index, mask])
+
+    def store(self, store: Store, index: Code, value: Code) -> None:
+        mask = self.limit(*index.variables, *value.variables)
+        self.line(
+            f"tl.store({self._address(store.buffer, index, mask, value)}, {value}{f', mask={mask}' if mask else ''})"
+        )
+
+    def _address(self, buffer: int, index: Code, *beside: Code | None) -> str:
+        """A tile of pointers that is as large as the mask and the value beside it."""
+        wanted = {
+            self._axes[name]: name for code in beside if code for name in sorted(code.variables) if name in self._axes
+        }
+        widening = "".join(f" + 0 * {name}" for axis, name in wanted.items() if axis not in self._axes_of(index))
+        offset = f" + ({index})" if index.text[0] == "-" else f" + {index}" * (index.text != "0")
+        return self.kernel.buffers[buffer].name + offset + widening
+
+    def _axes_of(self, code: Code) -> set[int]:
+        return {self._axes[name] for name in code.variables if name in self._axes}
+
+    def apply(self, fn: Fn, dtype: DType, arguments: Sequence[Code]) -> str:
+        texts = [argument.text for argument in arguments]
+        if fn is Fn.POW or not any(text[0].isalpha() for text in texts):
+            texts = [self.tensor(argument) for argument in arguments]
+        return (_FLOAT if dtype.is_float else _INTEGER)[fn].format(*texts)
+
+    def convert(self, argument: Code, source: DType, to: DType) -> str:
+        if to is DType.BOOL:
+            return f"{self.tensor(argument)} != 0"
+        # Half types convert only to and from float32.
+        steps = [DType.F32] * (to.is_half and source is not DType.F32) + [to] + [DType.F32] * to.is_half
+        return self.tensor(argument) + "".join(f".to({type_name(step)})" for step in steps)
+
+    def as_index(self, value: Code, dtype: DType) -> str:
+        return f"{value}.to({'tl.int64' if self.wide else 'tl.int32'})"
+
+
+def number(value: float) -> str:
+    return repr(float(value)) if math.isfinite(value) else f'float("{value}")'

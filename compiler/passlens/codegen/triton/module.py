@@ -1,0 +1,24 @@
+"""Turns generated text into a Triton function."""
+
+from __future__ import annotations
+
+import linecache
+from typing import Any
+
+from passlens.ir.types import DType
+
+_FILE_NAME = "<passlens kernel>"
+_POINTEES = {DType.BOOL: "u8", DType.F16: "fp16", DType.F32: "fp32", DType.F64: "fp64"}
+
+
+def load_function(name: str, text: str) -> Any:
+    """Triton reads a function's source when it is decorated; `linecache` lets it do so without a file."""
+    linecache.cache[_FILE_NAME] = (len(text), None, text.splitlines(keepends=True), _FILE_NAME)
+    namespace: dict[str, Any] = {"__name__": "passlens_kernel"}
+    exec(compile(text, _FILE_NAME, "exec"), namespace)
+    return namespace[name]
+
+
+def pointer_type(dtype: DType) -> str:
+    """As Triton spells it in a signature."""
+    return "*" + _POINTEES.get(dtype, str(dtype))

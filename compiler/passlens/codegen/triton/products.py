@@ -1,0 +1,109 @@
+"""The Triton schedules that use the matrix cores: GEMM with implicit-GEMM convolution, and flash attention."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from passlens.codegen.emitter import Code
+from passlens.codegen.triton.language import TritonEmitter, type_name
+from passlens.ir.index import ZERO, Index, Var, unflatten
+from passlens.ir.ops import Operands
+from passlens.kernels.config import ceil_div
+from passlens.kernels.description import Attention, Load, Matmul
+from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, head_tile
+
+# Three tf32 products give a float32 one to within its own rounding, and still run on the matrix cores.
+_INPUT_PRECISION = {Operands.F32: ', input_precision="tf32x3"', Operands.TF32: ', input_precision="tf32"'}
+# Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
+_BAND_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
+
+
+def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
+    rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
+    band = next(height for height in _BAND_HEIGHTS if rows % height == 0)
+    grid = core.batch.extent * rows * columns
+    batch, bands, column, row = unflatten(
+        Index.of(Var("block", grid)), (core.batch.extent, rows // band, columns, band)
+    )
+    out.bind(core.batch, batch)
+    out.tile(core.m, config.m, 0, bands * band + row)
+    out.tile(core.n, config.n, 1, column)
+    out.lanes("k_a", config.k, 1)
+    out.lanes("k_b", config.k, 0)
+    out.line(f"product = tl.zeros(({config.m}, {config.n}), tl.float32)")
+    with _steps(out, ceil_div(core.k.extent, config.k)) as step:
+        out.step_through(core.k, step, Var("k_a", config.k))
+        _factor(out, "a", core.a, core.operands, (config.m, config.k), "k_a")
+        out.step_through(core.k, step, Var("k_b", config.k))
+        _factor(out, "b", core.b, core.operands, (config.k, config.n), "k_b")
+        out.line(f"product = tl.dot(a, b, product{_INPUT_PRECISION.get(core.operands, '')})")
+    out.give(core.product, "product", "m", "n")
+    out.store_all(out.kernel.stores)
+    return grid
+
+
+def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:
+    """Takes the keys a tile at a time, and rescales the running sums whenever a row's maximum grows."""
+    queries, keys = config.queries, config.keys
+    depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
+    precision, blocks = _INPUT_PRECISION.get(core.operands, ""), ceil_div(core.query.extent, queries)
+    grid = core.batch.extent * blocks
+    batch, block = unflatten(Index.of(Var("block", grid)), (core.batch.extent, blocks))
+    out.bind(core.batch, batch)
+    out.tile(core.query, queries, 0, block)
+    out.tile(core.depth, depth, 1, ZERO, "depth_q")
+    _factor(out, "q", core.q, core.operands, (queries, depth), "depth_q")
+    out.tile(core.depth, depth, 0, ZERO, "depth_k")
+    out.tile(core.width, width, 1, ZERO)
+    out.line(
+        f'top = tl.full(({queries}, 1), float("-inf"), tl.float32)',
+        f"total = tl.zeros(({queries}, 1), tl.float32)",
+        f"result = tl.zeros(({queries}, {width}), tl.float32)",
+    )
+    with _steps(out, ceil_div(core.key.extent, keys)) as step:
+        out.tile(core.key, keys, 0, Index.of(step), "key_v")
+        _factor(out, "v", core.v, core.operands, (keys, width), "key_v")
+        out.tile(core.key, keys, 1, Index.of(step))
+        _factor(out, "k", core.k, core.operands, (depth, keys), "depth_k")
+        out.line(f"logits = tl.dot(q, k{precision})")
+        out.give(core.logit, "logits", "query", "key")
+        scores = out.value(core.score).text
+        if inside := out.limit("key"):
+            scores = f'tl.where({inside}, {scores}, float("-inf"))'
+        out.line(
+            f"scores = {scores}",
+            "new_top = tl.maximum(top, tl.max(scores, 1, keep_dims=True))",
+            'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
+            "weights = tl.exp(scores - shift)",
+            "rescale = tl.exp(top - shift)",
+            "total = total * rescale + tl.sum(weights, 1, keep_dims=True)",
+            f"result = tl.dot(weights.to({type_name(core.operands.dtype)}), v, result * rescale{precision})",
+            "top = new_top",
+        )
+    quotient = "result * (1.0 / total)"
+    out.line(f"result = tl.where(total > 0.0, {quotient}, 0.0)" if core.zero_masked_rows else f"result = {quotient}")
+    out.give(core.result, "result", "query", "width")
+    out.store_all(out.kernel.stores)
+    return grid
+
+
+@contextlib.contextmanager
+def _steps(out: TritonEmitter, count: int) -> Iterator[Var]:
+    with out.block([f"for step in range({count}):"], "step") if count > 1 else contextlib.nullcontext():
+        yield Var("step", count)
+
+
+def _factor(
+    out: TritonEmitter, name: str, number: int, operands: Operands, shape: tuple[int, int], summed: str
+) -> None:
+    """Writes one factor's tile, which is zero where the summed variable leaves the problem."""
+    value = out.kernel.values[number]
+    if isinstance(value, Load) and value.fill == 0:
+        code, dtype = out.stored_load(value, summed), out.kernel.buffers[value.buffer].dtype
+    else:
+        code, dtype = out.value(number), value.dtype
+        if inside := out.limit(summed):
+            code = Code(f"tl.where({inside}, {code}, 0.0)", code.variables | inside.variables)
+    rounding = f".to({type_name(operands.dtype)})" * (dtype is not operands.dtype)
+    out.line(f"{name} = {out.spread(code, shape)}{rounding}")

@@ -1,0 +1,106 @@
+"""Picks the Triton schedule of a kernel. The pointwise and reduce schedules are here."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from passlens.codegen.artifacts import Source
+from passlens.codegen.emitter import Code
+from passlens.codegen.reductions import folds, split_stores
+from passlens.codegen.triton import products
+from passlens.codegen.triton.language import TritonEmitter, type_name
+from passlens.ir.index import ZERO, Index, Var
+from passlens.ir.ops import Fold
+from passlens.kernels.architecture import Architecture
+from passlens.kernels.config import PerfConfig, ceil_div
+from passlens.kernels.description import Attention, Elements, Folded, Kernel, Matmul, Reduction
+from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
+
+_UNROLLED_STEPS = 32
+
+
+def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
+    out = TritonEmitter(kernel)
+    out.line(f"block = {out.program_id()}")
+    out.declare("block")
+    if arch.overlaps_launches:
+        out.line("gdc_wait()  # the kernel before this one may still be running", "gdc_launch_dependents()")
+    match kernel.core, config:
+        case Elements() as core, PointwiseConfig(warps=warps):
+            grid, stages = _pointwise(out, core, config), 1
+        case Reduction() as core, ReduceConfig(warps=warps):
+            grid, stages = _reduce(out, core, config), 1
+        case Matmul() as core, MatmulConfig(warps=warps, stages=stages):
+            grid = products.matmul(out, core, config)
+        case Attention() as core, AttentionConfig(warps=warps, stages=stages):
+            grid = products.attention(out, core, config)
+        case _:
+            raise TypeError(f"{config} does not schedule a {kernel.family} kernel")
+    return Source(
+        kernel.name, out.source(), {buffer.name: buffer.dtype for buffer in kernel.buffers}, grid, warps, stages
+    )
+
+
+def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> int:
+    grid = ceil_div(core.element.extent, config.block)
+    out.tile(core.element, config.block, None, Index.of(Var("block", grid)))
+    out.store_all(out.kernel.stores)
+    return grid
+
+
+def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
+    grid, width = ceil_div(core.row.extent, config.rows), config.width(core.column.extent)
+    steps = ceil_div(core.column.extent, width)
+    out.tile(core.row, config.rows, 0, Index.of(Var("block", grid)))
+    if steps == 1:
+        out.tile(core.column, width, 1, ZERO)
+
+    @contextlib.contextmanager
+    def each_column() -> Iterator[None]:
+        if steps == 1:
+            yield
+        elif width == 1:
+            with out.block(
+                [f"for column in {'tl.static_range' if steps <= _UNROLLED_STEPS else 'range'}({steps}):"], "column"
+            ):
+                yield
+        else:
+            with out.block([f"for step in range({steps}):"], "step"):
+                out.tile(core.column, width, 1, Index.of(Var("step", steps)))
+                yield
+
+    for number, folded in folds(out.kernel).items():
+        name, shape = out.fresh(folded.fold.value), (config.rows, width)
+        identity = out.literal(folded.fold.identity(folded.dtype), folded.dtype)
+        if steps > 1:
+            out.line(f"{name} = tl.broadcast_to({out.tensor(Code(identity))}, {shape})")
+        with each_column():
+            term = out.spread(out.value(folded.argument), shape)
+            if inside := out.limit("column"):
+                term = f"tl.where({inside}, {term}, {identity})"
+            out.line(
+                f"{name} = {term if steps == 1 else out.apply(folded.fold.fn, folded.dtype, [Code(name), Code(term)])}"
+            )
+        if width > 1:
+            out.line(f"{name} = {_fold_tile(folded, name)}")
+        out.give(number, name, "row")
+
+    per_row, per_element = split_stores(out.kernel, core)
+    out.store_all(per_row)
+    if per_element:
+        with each_column():
+            out.store_all(per_element)
+    return grid
+
+
+def _fold_tile(folded: Folded, tile: str) -> str:
+    if folded.fold is Fold.PROD:
+        return f"tl.reduce({tile}, 1, multiply, keep_dims=True)"
+    result = f"tl.{folded.fold}({tile}, 1, keep_dims=True)"
+    if folded.dtype.size < 4:
+        return f"{result}.to({type_name(folded.dtype)})"
+    if folded.dtype.is_float and folded.fold is not Fold.SUM and folded.keeps_nan:
+        # Triton's max and min pass over NaN; a sum of the NaNs alone brings it back.
+        return f"{result} + tl.sum(tl.where({tile} != {tile}, {tile}, 0.0), 1, keep_dims=True)"
+    return result

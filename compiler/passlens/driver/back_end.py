@@ -1,0 +1,89 @@
+"""The recorded steps from a fused graph to a program that is ready to run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from passlens.codegen.artifacts import Executable
+from passlens.ir import ops
+from passlens.ir.graph import Graph, Node
+from passlens.kernels.problems import KernelProblem, find_problems
+from passlens.options import Options
+from passlens.profile.events import RunUpdated
+from passlens.profile.record import Launch, Stage
+from passlens.profile.recorder import Recorder
+from passlens.runtime.device import Holdings
+from passlens.runtime.linker import Linker
+from passlens.runtime.program import Program
+from passlens.runtime.targets import Target, open_device
+from passlens.runtime.weights import Weights
+from passlens.tuning.bench import Bench
+from passlens.tuning.builders import Builders
+from passlens.tuning.tuner import Tuner
+
+
+@dataclass(frozen=True)
+class Services:
+    builders: Builders
+    bench: Bench | None
+    threads: ThreadPoolExecutor
+    background: Sequence[Future[None]]  # work that must be over before anything is timed, or the compile ends
+
+
+def finish(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> Program:
+    with recorder.span("lower", Stage.BACK_END):
+        problems = find_problems(graph)
+        constants = [node for node in graph.nodes if isinstance(node.op, ops.Constant) and node.type.size]
+        weight_bytes = sum(node.type.bytes for node in constants)
+        tuner = Tuner(problems, target, options, recorder, weight_bytes)
+        # A GPU's weights are the same whichever candidate wins, so they travel while the candidates are built.
+        early = constants if target.arch.is_gpu else []
+        uploads = (
+            None if target.compile_only else services.threads.submit(_start_uploads, target, early, services.threads)
+        )
+
+    try:
+        with contextlib.closing(tuner):
+            with recorder.span("compile_kernels", Stage.BUILD):
+                tuner.build(services.builders, services.bench)
+                for work in services.background:
+                    work.result()
+            if services.bench:
+                with recorder.span("benchmark_kernels", Stage.BENCHMARK):
+                    tuner.benchmark(services.bench)
+        with recorder.span("plan_memory", Stage.BACK_END):
+            winners = tuner.winners()
+            linker = Linker(graph, winners)
+            launches = _launches(graph, problems, winners)
+            recorder.emit(RunUpdated(launches=launches, arena_bytes=linker.arena_bytes, weight_bytes=weight_bytes))
+        loaded = None
+        if uploads:
+            with recorder.span("upload_weights", Stage.BACK_END):
+                addresses = linker.upload(uploads.result())
+            with recorder.span("capture_graph", Stage.BACK_END):
+                loaded = linker.load(uploads.result().holdings, addresses)
+    except BaseException:
+        with contextlib.suppress(Exception):
+            if uploads:
+                uploads.result().abandon()
+        raise
+    inputs, outputs = ({name: node.type for name, node in ends.items()} for ends in (graph.inputs, graph.outputs))
+    return Program(inputs, outputs, recorder.profile, loaded)
+
+
+def _start_uploads(target: Target, constants: Sequence[Node], threads: ThreadPoolExecutor) -> Weights:
+    weights = Weights(Holdings(open_device(target)), threads)
+    for node in constants:
+        weights.request(node)
+    return weights
+
+
+def _launches(graph: Graph, problems: Sequence[KernelProblem], winners: Mapping[Node, Executable]) -> list[Launch]:
+    problem_ids = {node: problem.id for problem in problems for node in problem.nodes}
+    kernels = (node for node in graph.nodes if node in winners)
+    return [
+        Launch(step.binary.name, problem_ids[x], list(x.origin or ())) for x in kernels for step in winners[x].steps
+    ]

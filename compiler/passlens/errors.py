@@ -1,0 +1,37 @@
+"""The errors that a user can cause. Each message gives the cause and the remedy."""
+
+
+class Error(Exception):
+    """Base of every error that a user can cause."""
+
+
+class OptionError(Error):
+    """An option has a value that makes no sense."""
+
+
+class ModelError(Error):
+    """The model cannot be read, or is not valid."""
+
+
+class UnsupportedError(ModelError):
+    """The model is valid but uses something that Passlens cannot compile."""
+
+
+class InputError(Error):
+    """A dimension or an input array is missing or does not fit the model."""
+
+
+class TargetError(Error):
+    """The target is unknown, or this machine does not have it."""
+
+
+class DeviceError(Error):
+    """A call to the device's driver failed."""
+
+
+class CompileError(Error):
+    """No config of some kernel could be built."""
+
+
+class ProfileError(Error):
+    """A profile cannot be read or written."""

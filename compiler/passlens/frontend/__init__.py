@@ -1,0 +1,1 @@
+"""From an ONNX file to the IR. Differences between opsets end here."""

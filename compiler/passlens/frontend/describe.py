@@ -1,0 +1,68 @@
+"""What a model takes, gives and uses, found without compiling it."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+
+import onnx
+
+from passlens.frontend import functions
+from passlens.frontend.model_file import STANDARD_DOMAINS, ModelFile
+from passlens.frontend.operators import OPERATORS
+from passlens.profile.record import ModelInfo, TensorInfo
+
+
+def describe(model: ModelFile) -> ModelInfo:
+    graph = model.proto.graph
+    return ModelInfo(
+        name=model.name,
+        path=str(model.path) if model.path else None,
+        bytes=len(model.contents) if model.contents else None,
+        nodes=len(graph.node),
+        opset=model.opset,
+        inputs=[_tensor_info(value) for value in model.inputs],
+        outputs=[_tensor_info(value) for value in graph.output],
+        operators=dict(collections.Counter(map(operator_name, graph.node)).most_common()),
+        unsupported=_unsupported(model),
+    )
+
+
+def operator_name(node: onnx.NodeProto) -> str:
+    return str(node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}")
+
+
+def node_label(node: onnx.NodeProto) -> str:
+    """A name for a node, also where the exporter gave it none."""
+    return str(node.name or f"{node.op_type}:{node.output[0] if node.output else ''}")
+
+
+def _unsupported(model: ModelFile) -> dict[str, list[str]]:
+    local = functions.local_functions(model.proto)
+    visited: set[functions.FunctionKey] = set()
+    found: dict[str, list[str]] = {}
+    pending: list[Iterable[onnx.NodeProto]] = [model.proto.graph.node]
+    while pending:
+        for node in pending.pop():
+            key = functions.key_of(node)
+            if key in local:
+                pending += [] if key in visited else [local[key].node]
+                visited.add(key)
+            elif operator_name(node) not in OPERATORS and not functions.standard_schema(node, model.opset):
+                found.setdefault(operator_name(node), []).append(node_label(node))
+    return found
+
+
+def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
+    if not value.type.HasField("tensor_type"):
+        return TensorInfo(value.name, (value.type.WhichOneof("value") or "unknown").removesuffix("_type"), None)
+    tensor = value.type.tensor_type
+    try:
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    except KeyError:
+        dtype = "unknown"
+    dims: list[int | str | None] = [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    ]
+    return TensorInfo(value.name, dtype, dims if tensor.HasField("shape") else None)

@@ -1,0 +1,67 @@
+"""Gives every input a static shape. A size that the user did not give is an error, never a guess."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from passlens.errors import InputError
+from passlens.ir.types import Shape
+from passlens.profile.record import TensorInfo
+
+
+def bind_dims(
+    inputs: Sequence[TensorInfo], input_dims: Mapping[str, Shape], dim_params: Mapping[str, int]
+) -> dict[str, Shape]:
+    symbols = list(dict.fromkeys(dim for value in inputs for dim in value.dims or () if isinstance(dim, str)))
+    _check_names("input", input_dims, [value.name for value in inputs])
+    _check_names("symbolic dimension", dim_params, symbols)
+    sizes = dict(dim_params)
+    for value in inputs:
+        if value.name in input_dims:
+            _match(value, input_dims[value.name], sizes)
+
+    shapes: dict[str, Shape] = {}
+    flags: dict[str, None] = {}
+    for value in inputs:
+        dims = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in value.dims or ()]
+        if value.name in input_dims:
+            shapes[value.name] = input_dims[value.name]
+        elif value.dims is None or None in dims:
+            example = ",".join(str(dim) if isinstance(dim, int) else "N" for dim in dims) or "N,N,..."
+            flags[f"--input-dim {shlex.quote(f'{value.name}={example}')}"] = None
+        else:
+            flags |= {f"--dim-param {shlex.quote(f'{dim}=N')}": None for dim in dims if isinstance(dim, str)}
+            shapes[value.name] = tuple(dim for dim in dims if isinstance(dim, int))
+    if flags:
+        raise InputError(
+            f"The model has dimensions with no size: {'; '.join(map(signature, inputs))}. "
+            f"Add {' '.join(flags)} with the sizes that you will run (in Python: dim_params, input_dims)."
+        )
+    return shapes
+
+
+def signature(value: TensorInfo) -> str:
+    dims = "..." if value.dims is None else ", ".join("?" if dim is None else str(dim) for dim in value.dims)
+    return f"{value.name} [{dims}]"
+
+
+def _check_names(kind: str, given: Mapping[str, object], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            others = f"Use one of: {', '.join(known)}." if known else "It has none; leave the option out."
+            raise InputError(f"The model has no {kind} named '{name}'. {others}")
+
+
+def _match(value: TensorInfo, shape: Shape, sizes: dict[str, int]) -> None:
+    """Holds a given shape against the declared one, and learns its symbols' sizes."""
+    if value.dims is None:
+        return
+    misfit = f"The shape {list(shape)} does not fit the input {signature(value)}"
+    if len(shape) != len(value.dims):
+        raise InputError(f"{misfit}: give {len(value.dims)} dimensions.")
+    for axis, (size, dim) in enumerate(zip(shape, value.dims, strict=True)):
+        if isinstance(dim, int) and dim != size:
+            raise InputError(f"{misfit}: the model fixes dimension {axis} at {dim}. Use that, or export it as dynamic.")
+        if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
+            raise InputError(f"{misfit}: '{dim}' is {size} here and {sizes[dim]} elsewhere. Give it one size.")

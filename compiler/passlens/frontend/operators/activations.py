@@ -1,0 +1,66 @@
+"""Activation functions that are no primitive, and softmax."""
+
+from __future__ import annotations
+
+import math
+
+from passlens.frontend.call import Call, operator
+from passlens.ir import build, ops
+from passlens.ir.build import add, apply, mul, sub, where
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn
+
+
+@operator("LeakyRelu", "PRelu")
+def leaky_relu(call: Call) -> Node:
+    x = call[0]
+    slope = call[1] if call.node.op_type == "PRelu" else call.attribute("alpha", 0.01)
+    return where(apply(Fn.LT, x, 0), mul(x, slope), x)
+
+
+def _elu(x: Node, alpha: float) -> Node:
+    return where(apply(Fn.LT, x, 0), mul(sub(apply(Fn.EXP, x), 1), alpha), x)
+
+
+@operator("Elu")
+def elu(call: Call) -> Node:
+    return _elu(call[0], call.attribute("alpha", 1.0))
+
+
+@operator("Selu")
+def selu(call: Call) -> Node:
+    return mul(_elu(call[0], call.attribute("alpha", 1.6732632)), call.attribute("gamma", 1.050701))
+
+
+@operator("HardSigmoid")
+def hard_sigmoid(call: Call) -> Node:
+    return build.clip(add(mul(call[0], call.attribute("alpha", 0.2)), call.attribute("beta", 0.5)), 0, 1)
+
+
+@operator("Softplus")
+def softplus(call: Call) -> Node:
+    x = call[0]
+    decay = apply(Fn.EXP, apply(Fn.NEG, apply(Fn.ABS, x)))
+    # log(1 + t) loses all digits of a small t, for which two terms of its series are exact enough.
+    small = apply(Fn.LT, decay, 1e-3 if x.dtype.size <= 4 else 1e-6)
+    tail = where(small, mul(decay, sub(1, mul(decay, 0.5))), apply(Fn.LOG, add(decay, 1)))
+    return add(apply(Fn.RELU, x), tail)
+
+
+@operator("Gelu")
+def gelu(call: Call) -> Node:
+    x = call[0]
+    if call.attribute("approximate", "none") == "tanh":
+        gate = apply(Fn.TANH, mul(add(x, mul(mul(mul(x, x), x), 0.044715)), math.sqrt(2 / math.pi)))
+    else:
+        gate = apply(Fn.ERF, mul(x, math.sqrt(0.5)))
+    return mul(mul(x, 0.5), add(gate, 1))
+
+
+@operator("Softmax", "LogSoftmax")
+def softmax(call: Call) -> Node:
+    x = call[0]
+    axis = build.axis_of(call.attribute("axis", -1 if call.opset >= 13 else 1), x.rank)
+    # Before opset 13, all axes from `axis` on count as one.
+    axes = (axis,) if call.opset >= 13 else tuple(range(axis, x.rank))
+    return build.log_softmax(x, axes) if call.node.op_type == "LogSoftmax" else Node(ops.Softmax(axes), [x])

@@ -1,0 +1,150 @@
+"""Elementwise maths, comparisons, logic and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from passlens.frontend.call import Call, operator
+from passlens.frontend.model_file import element_type
+from passlens.ir import build
+from passlens.ir.build import apply, cast, where
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn
+from passlens.ir.types import DType
+
+_UNARY = {
+    "Abs": Fn.ABS,
+    "BitwiseNot": Fn.NOT,
+    "Ceil": Fn.CEIL,
+    "Cos": Fn.COS,
+    "Erf": Fn.ERF,
+    "Exp": Fn.EXP,
+    "Floor": Fn.FLOOR,
+    "IsNaN": Fn.ISNAN,
+    "Log": Fn.LOG,
+    "Neg": Fn.NEG,
+    "Not": Fn.NOT,
+    "Relu": Fn.RELU,
+    "Round": Fn.ROUND,
+    "Sigmoid": Fn.SIGMOID,
+    "Sin": Fn.SIN,
+    "Sqrt": Fn.SQRT,
+    "Tanh": Fn.TANH,
+}
+_BINARY = {
+    "Add": Fn.ADD,
+    "And": Fn.AND,
+    "BitwiseAnd": Fn.AND,
+    "BitwiseOr": Fn.OR,
+    "BitwiseXor": Fn.XOR,
+    "Div": Fn.DIV,
+    "Equal": Fn.EQ,
+    "Less": Fn.LT,
+    "LessOrEqual": Fn.LE,
+    "Mul": Fn.MUL,
+    "Or": Fn.OR,
+    "Sub": Fn.SUB,
+    "Xor": Fn.XOR,
+}
+_MIRRORED = {"Greater": Fn.LT, "GreaterOrEqual": Fn.LE}
+_VARIADIC = {"Max": Fn.MAX, "Min": Fn.MIN, "Sum": Fn.ADD}
+
+
+@operator(*_UNARY)
+def unary(call: Call) -> Node:
+    return apply(_UNARY[call.node.op_type], call[0])
+
+
+@operator(*_BINARY)
+def binary(call: Call) -> Node:
+    return apply(_BINARY[call.node.op_type], call[0], call[1])
+
+
+@operator(*_MIRRORED)
+def mirrored(call: Call) -> Node:
+    return apply(_MIRRORED[call.node.op_type], call[1], call[0])
+
+
+@operator(*_VARIADIC)
+def variadic(call: Call) -> Node:
+    return functools.reduce(functools.partial(apply, _VARIADIC[call.node.op_type]), call.operands)
+
+
+@operator("Mean")
+def mean(call: Call) -> Node:
+    return build.div(functools.reduce(build.add, call.operands), len(call.operands))
+
+
+@operator("Where")
+def select(call: Call) -> Node:
+    return where(call[0], call[1], call[2])
+
+
+@operator("Reciprocal")
+def reciprocal(call: Call) -> Node:
+    return build.div(1, call[0])
+
+
+@operator("Tan")
+def tan(call: Call) -> Node:
+    return build.div(apply(Fn.SIN, call[0]), apply(Fn.COS, call[0]))
+
+
+@operator("Sign")
+def sign(call: Call) -> Node:
+    x = call[0]
+    one = build.full((), 1, x.dtype)
+    return where(apply(Fn.LT, 0, x), one, where(apply(Fn.LT, x, 0), apply(Fn.NEG, one), x))
+
+
+@operator("Pow")
+def power(call: Call) -> Node:
+    base, exponent = call[0], call[1]
+    if base.dtype.is_float:
+        working = base.dtype if exponent.dtype is base.dtype else base.dtype.compute
+        return cast(apply(Fn.POW, cast(base, working), cast(exponent, working)), base.dtype)
+    result = apply(Fn.POW, cast(base, DType.F64), cast(exponent, DType.F64))
+    # A whole power that comes out a hair short must not be truncated to the integer below.
+    nearest = apply(Fn.ROUND, result)
+    whole = apply(Fn.LE, apply(Fn.ABS, build.sub(result, nearest)), build.mul(apply(Fn.ABS, nearest), 1e-13))
+    return cast(where(whole, nearest, result), base.dtype)
+
+
+@operator("Mod")
+def modulo(call: Call) -> Node:
+    divisor = call[1]
+    remainder = apply(Fn.REM, call[0], divisor)
+    if call.attribute("fmod", 0):
+        return remainder
+    other_sign = apply(Fn.XOR, apply(Fn.LT, remainder, 0), apply(Fn.LT, divisor, 0))
+    wraps = apply(Fn.AND, other_sign, apply(Fn.NOT, apply(Fn.EQ, remainder, 0)))
+    return where(wraps, build.add(remainder, divisor), remainder)
+
+
+@operator("IsInf")
+def is_inf(call: Call) -> Node:
+    result = build.full(call[0].shape, False, DType.BOOL)
+    for name, value in (("detect_positive", math.inf), ("detect_negative", -math.inf)):
+        if call.attribute(name, 1):
+            result = apply(Fn.OR, result, apply(Fn.EQ, call[0], value))
+    return result
+
+
+@operator("Clip")
+def clip(call: Call) -> Node:
+    x = call[0]
+    for position, name, fn in ((1, "min", Fn.MAX), (2, "max", Fn.MIN)):
+        if (limit := call.optional(position) or call.attribute(name, None)) is not None:
+            x = apply(fn, x, limit)
+    return x
+
+
+@operator("Cast")
+def convert(call: Call) -> Node:
+    return cast(call[0], element_type(call.attribute("to"), f"The result of the Cast '{call.node.name}'"))
+
+
+@operator("CastLike")
+def convert_like(call: Call) -> Node:
+    return cast(call[0], call[1].dtype)

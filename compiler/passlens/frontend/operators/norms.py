@@ -1,0 +1,76 @@
+"""Normalisations. Their statistics are computed in float32 or wider."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from passlens.frontend.call import Call, Refusal, operator
+from passlens.ir import build
+from passlens.ir.build import add, apply, cast, div, mul, per_channel, sub
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn
+
+
+def _inverse_root(call: Call, mean_square: Node) -> Node:
+    return div(1, apply(Fn.SQRT, add(mean_square, call.attribute("epsilon", 1e-5))))
+
+
+def _standardise(call: Call, x: Node, axes: Iterable[int]) -> tuple[Node, Node, Node]:
+    """The standardised tensor, its mean, and its inverse standard deviation."""
+    x, axes = cast(x, x.dtype.compute), tuple(axes)
+    mean = build.mean(x, axes)
+    centred = sub(x, mean)
+    scale = _inverse_root(call, build.mean(mul(centred, centred), axes))
+    return mul(centred, scale), mean, scale
+
+
+def _affine(x: Node, scale: Node, bias: Node | None, like: Node) -> Node:
+    x = mul(x, cast(scale, x.dtype))
+    return cast(add(x, cast(bias, x.dtype)) if bias else x, like.dtype)
+
+
+def _trailing_axes(call: Call) -> range:
+    return range(build.axis_of(call.attribute("axis", -1), call[0].rank), call[0].rank)
+
+
+@operator("LayerNormalization")
+def layer_norm(call: Call) -> list[Node]:
+    result, mean, scale = _standardise(call, call[0], _trailing_axes(call))
+    return [_affine(result, call[1], call.optional(2), call[0]), mean, scale]
+
+
+@operator("RMSNormalization")
+def rms_norm(call: Call) -> Node:
+    x = cast(call[0], call[0].dtype.compute)
+    return _affine(mul(x, _inverse_root(call, build.mean(mul(x, x), _trailing_axes(call)))), call[1], None, call[1])
+
+
+@operator("InstanceNormalization")
+def instance_norm(call: Call) -> Node:
+    x = call[0]
+    result, _, _ = _standardise(call, x, range(2, x.rank))
+    return _affine(result, per_channel(call[1], x.rank), per_channel(call[2], x.rank), x)
+
+
+@operator("GroupNormalization")
+def group_norm(call: Call) -> Node:
+    x, groups = call[0], call.attribute("num_groups")
+    result, _, _ = _standardise(call, build.reshape(x, (x.shape[0], groups, math.prod(x.shape[1:]) // groups)), [2])
+    # Opset 18 has a scale and a bias for each group; opset 21 has them for each channel.
+    if call.opset >= 21:
+        result = build.reshape(result, x.shape)
+    result = _affine(result, per_channel(call[1], result.rank), per_channel(call[2], result.rank), x)
+    return build.reshape(result, x.shape)
+
+
+@operator("BatchNormalization")
+def batch_norm(call: Call) -> Node:
+    if call.attribute("training_mode", 0):
+        raise Refusal("it is in training mode. Export the model in evaluation mode")
+    x = call[0]
+    gamma, beta, mean, variance = (cast(call[position], x.dtype.compute) for position in range(1, 5))
+    scale = mul(gamma, _inverse_root(call, variance))
+    shape = (*scale.shape, *(1,) * (x.rank - 1 - scale.rank))
+    shift = cast(build.reshape(sub(beta, mul(mean, scale)), shape), x.dtype)
+    return add(mul(x, cast(build.reshape(scale, shape), x.dtype)), shift)

@@ -1,0 +1,135 @@
+"""Operators that rearrange elements by a fixed rule."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+import numpy as np
+
+from passlens.frontend.call import Call, Refusal, operator
+from passlens.ir import build
+from passlens.ir.graph import Node
+from passlens.ir.ops import require
+from passlens.ir.types import DType
+
+
+@operator("Identity")
+def identity(call: Call) -> Node:
+    return call[0]
+
+
+@operator("Dropout")
+def dropout(call: Call) -> list[Node]:
+    if call.optional(2) and call.static(2).any() and (call.optional(1) is None or call.static(1).any()):
+        raise Refusal("it is in training mode. Export the model in evaluation mode")
+    return [call[0], build.full(call[0].shape, 1, DType.BOOL if call.opset >= 10 else call[0].dtype)]
+
+
+@operator("Reshape")
+def reshape(call: Call) -> Node:
+    x, keep_zeros = call[0], call.attribute("allowzero", 0)
+    shape = [x.shape[axis] if size == 0 and not keep_zeros else size for axis, size in enumerate(call.integers(1))]
+    if shape.count(-1) == 1 and (rest := -math.prod(shape)) and x.type.size % rest == 0:
+        shape[shape.index(-1)] = x.type.size // rest
+    return build.reshape(x, shape)
+
+
+@operator("Flatten")
+def flatten(call: Call) -> Node:
+    x, axis = call[0], call.attribute("axis", 1)
+    return build.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@operator("Squeeze")
+def squeeze(call: Call) -> Node:
+    x = call[0]
+    axes = build.axes_of(call.integers(1, "axes", [axis for axis, size in enumerate(x.shape) if size == 1]), x.rank)
+    return build.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
+
+
+@operator("Unsqueeze")
+def unsqueeze(call: Call) -> Node:
+    x, axes = call[0], call.integers(1, "axes")
+    shape = list(x.shape)
+    for axis in build.axes_of(axes, x.rank + len(axes)):
+        shape.insert(axis, 1)
+    return build.reshape(x, shape)
+
+
+@operator("Transpose")
+def transpose(call: Call) -> Node:
+    return build.transpose(call[0], call.attribute("perm", range(call[0].rank)[::-1]))
+
+
+@operator("Expand")
+def expand(call: Call) -> Node:
+    return build.broadcast(call[0], build.common_shape(call[0].shape, call.integers(1)))
+
+
+@operator("Tile")
+def tile(call: Call) -> Node:
+    pairs = list(zip(call.integers(1), call[0].shape, strict=True))
+    spread = build.reshape(call[0], itertools.chain.from_iterable((1, size) for _, size in pairs))
+    return build.reshape(build.broadcast(spread, itertools.chain.from_iterable(pairs)), map(math.prod, pairs))
+
+
+@operator("Concat")
+def concat(call: Call) -> Node:
+    return build.concat(call.operands, call.attribute("axis"))
+
+
+@operator("Split")
+def split(call: Call) -> list[Node]:
+    x, parts = call[0], len(call.node.output)
+    axis = build.axis_of(call.attribute("axis", 0), x.rank)
+    total = x.shape[axis]
+    each = -(-total // parts)
+    sizes = call.integers(1, "split", None) or [max(min(each, total - part * each), 0) for part in range(parts)]
+    require(sum(sizes) == total, f"the parts {list(sizes)} do not add up to axis {axis}", x.type)
+    starts = itertools.accumulate(sizes, initial=0)
+    return [build.slice_axis(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+@operator("Slice")
+def slice_(call: Call) -> Node:
+    x, starts, ends = call[0], call.integers(1, "starts"), call.integers(2, "ends")
+    axes, steps = call.integers(3, "axes", range(len(starts))), call.integers(4, default=[1] * len(starts))
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size = x.shape[axis := build.axis_of(axis, x.rank)]
+        # Going backwards, ONNX clamps a start before the beginning to the first element; Python takes nothing.
+        picked = range(size)[max(start, -size) : end : step]
+        x = build.slice_axis(x, axis, picked.start, len(picked), step if len(picked) > 1 else 1)
+    return x
+
+
+@operator("Pad")
+def pad(call: Call) -> Node:
+    x, pads, mode = call[0], call.integers(1, "pads"), call.attribute("mode", "constant")
+    before, after = [0] * x.rank, [0] * x.rank
+    axes = [build.axis_of(axis, x.rank) for axis in call.integers(3, default=range(x.rank))]
+    for axis, low, high in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        x = build.slice_axis(x, axis, max(-low, 0), x.shape[axis] + min(low, 0) + min(high, 0))
+        before[axis], after[axis] = max(low, 0), max(high, 0)
+    if mode != "constant":
+        require(mode in ("edge", "reflect", "wrap"), f"the mode '{mode}' is unknown")
+        for axis in (axis for axis in axes if before[axis] or after[axis]):
+            x = build.take(x, build.constant(np.pad(np.arange(x.shape[axis]), (before[axis], after[axis]), mode)), axis)
+        return x
+    if (fill := call.optional(2)) is None:
+        return build.pad(x, before, after, call.attribute("value", 0))
+    if (known := call.static_values.get(fill)) is not None:
+        return build.pad(x, before, after, known.astype(x.dtype.compute.numpy).item())
+    inside = build.pad(build.full(x.shape, True, DType.BOOL), before, after, False)
+    return build.where(inside, build.pad(x, before, after), build.reshape(fill, ()))
+
+
+@operator("DepthToSpace")
+def depth_to_space(call: Call) -> Node:
+    (batch, channels, height, width), block = call[0].shape, call.attribute("blocksize")
+    depth = channels // block**2
+    if call.attribute("mode", "DCR") == "DCR":
+        x = build.transpose(build.reshape(call[0], (batch, block, block, depth, height, width)), (0, 3, 4, 1, 5, 2))
+    else:
+        x = build.transpose(build.reshape(call[0], (batch, depth, block, block, height, width)), (0, 1, 4, 2, 5, 3))
+    return build.reshape(x, (batch, depth, height * block, width * block))

@@ -1,0 +1,195 @@
+"""Functions that make nodes, with NumPy's conventions: broadcasting, negative axes, Python scalars."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from passlens.ir import ops, views
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.types import DType, Shape, ShapeError, compact
+
+Operand = Node | float
+
+
+def constant(value: Any, dtype: DType | None = None) -> Node:
+    with np.errstate(over="ignore"):
+        return Node(ops.Constant(np.asarray(value, dtype.numpy if dtype else None)))
+
+
+def full(shape: Sequence[int], value: float, dtype: DType) -> Node:
+    with np.errstate(over="ignore"):
+        return constant(np.broadcast_to(np.asarray(value).astype(dtype.numpy), tuple(shape)))
+
+
+def iota(shape: Sequence[int], axis: int) -> Node:
+    """Each element's own position along an axis."""
+    line = np.arange(shape[axis], dtype=np.int64).reshape([-1] + [1] * (len(shape) - axis - 1))
+    return constant(np.broadcast_to(line, tuple(shape)))
+
+
+def uniform_value(node: Node) -> float | None:
+    """The one number that a constant holds everywhere."""
+    value = ops.value_of(node)
+    if value is None or (value := compact(value)).size != 1:
+        return None
+    number: float = value.astype(node.dtype.compute.numpy).item()
+    return number
+
+
+def axis_of(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} does not exist in a tensor of rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    return tuple(sorted({axis_of(axis, rank) for axis in axes}))
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    try:
+        return shapes[0] if len(set(shapes)) == 1 else tuple(np.broadcast_shapes(*shapes))
+    except ValueError:
+        raise ShapeError(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast") from None
+
+
+def reshape(x: Node, shape: Iterable[int]) -> Node:
+    shape = tuple(shape)
+    return x if shape == x.shape else Node(views.Reshape(shape), [x])
+
+
+def transpose(x: Node, axes: Iterable[int]) -> Node:
+    axes = tuple(axes)
+    return x if axes == tuple(range(x.rank)) else Node(views.Transpose(axes), [x])
+
+
+def swap_last(x: Node) -> Node:
+    return transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def broadcast(x: Node, shape: Iterable[int]) -> Node:
+    shape = tuple(shape)
+    x = reshape(x, (1,) * (len(shape) - x.rank) + x.shape)
+    return x if shape == x.shape else Node(views.Broadcast(shape), [x])
+
+
+def per_channel(x: Node, rank: int) -> Node:
+    """A vector, shaped to broadcast along axis 1 of a tensor of `rank`."""
+    return reshape(x, (x.type.size, *(1,) * (rank - 2)))
+
+
+def slice_axis(x: Node, axis: int, start: int, count: int, step: int = 1) -> Node:
+    whole = (start, count, step) == (0, x.shape[axis], 1)
+    return x if whole else Node(views.Slice(axis, start, step, count), [x])
+
+
+def pad(x: Node, before: Sequence[int], after: Sequence[int], fill: float = 0) -> Node:
+    return Node(views.Pad(tuple(before), tuple(after), fill), [x]) if any(before) or any(after) else x
+
+
+def windows(x: Node, taps: Shape, strides: Shape, dilations: Shape, before: Shape, after: Shape, fill: float) -> Node:
+    """[N, C, *space], padded, as [N, C, *windows, *taps]."""
+    return Node(views.Window(taps, strides, dilations), [pad(x, (0, 0, *before), (0, 0, *after), fill)])
+
+
+def concat(parts: Sequence[Node], axis: int) -> Node:
+    parts = [part for part in parts if part.type.size] or parts
+    return parts[0] if len(parts) == 1 else Node(views.Concat(axis_of(axis, parts[0].rank)), parts)
+
+
+def take(data: Node, indices: Node, axis: int) -> Node:
+    """NumPy's `take`: the axis gives way to the indices' axes."""
+    outer, inner = data.shape[:axis], data.shape[axis + 1 :]
+    line = reshape(indices, (indices.type.size, *(1,) * len(inner)))
+    taken = Node(views.Take(axis), [data, broadcast(line, (*outer, indices.type.size, *inner))])
+    return reshape(taken, (*outer, *indices.shape, *inner))
+
+
+def cast(x: Node, dtype: DType) -> Node:
+    return x if x.dtype is dtype else Node(ops.Cast(dtype), [x])
+
+
+def apply(fn: Fn, *operands: Operand) -> Node:
+    """A pointwise function. Python numbers take the type of the nodes beside them."""
+    nodes = [operand for operand in operands if isinstance(operand, Node)]
+    shape = common_shape(*(node.shape for node in nodes))
+    inputs = [broadcast(x, shape) if isinstance(x, Node) else full(shape, x, nodes[-1].dtype) for x in operands]
+    return Node(ops.Pointwise(fn), inputs)
+
+
+def add(a: Operand, b: Operand) -> Node:
+    return apply(Fn.ADD, a, b)
+
+
+def sub(a: Operand, b: Operand) -> Node:
+    return apply(Fn.SUB, a, b)
+
+
+def mul(a: Operand, b: Operand) -> Node:
+    return apply(Fn.MUL, a, b)
+
+
+def div(a: Operand, b: Operand) -> Node:
+    return apply(Fn.DIV, a, b)
+
+
+def where(condition: Node, a: Operand, b: Operand) -> Node:
+    return apply(Fn.WHERE, condition, a, b)
+
+
+def clip(x: Node, low: Operand, high: Operand) -> Node:
+    return apply(Fn.MIN, apply(Fn.MAX, x, low), high)
+
+
+def reduce(fold: Fold, x: Node, axes: Iterable[int]) -> Node:
+    """Folds the axes and keeps them with size 1."""
+    axes = tuple(axis for axis in axes_of(axes, x.rank) if x.shape[axis] != 1)
+    return Node(ops.Reduce(fold, axes), [x]) if axes else x
+
+
+def mean(x: Node, axes: Iterable[int]) -> Node:
+    axes = axes_of(axes, x.rank)
+    total = reduce(Fold.SUM, cast(x, x.dtype.compute), axes)
+    return cast(div(total, math.prod(x.shape[axis] for axis in axes)), x.dtype)
+
+
+def log_softmax(x: Node, axes: Sequence[int]) -> Node:
+    shifted = sub(x, reduce(Fold.MAX, x, axes))
+    return sub(shifted, apply(Fn.LOG, reduce(Fold.SUM, apply(Fn.EXP, shifted), axes)))
+
+
+def matmul(a: Node, b: Node) -> Node:
+    """NumPy's `matmul`. A product with a plain matrix becomes one tall product, not a batch."""
+    require(a.rank > 0 and b.rank > 0, "scalars cannot be multiplied as matrices", a.type, b.type)
+    require(a.shape[-1] == b.shape[max(b.rank - 2, 0)], "the matrices do not multiply", a.type, b.type)
+    if b.rank <= 2:
+        rows = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+        product = _dot(rows, reshape(b, (b.shape[0], math.prod(b.shape[1:]))))
+        return reshape(product, a.shape[:-1] + b.shape[1:])
+    batch = common_shape(a.shape[:-2], b.shape[:-2])
+    rows_shape = a.shape[-2:] if a.rank > 1 else (1, *a.shape)
+    product = _dot(broadcast(a, batch + rows_shape), broadcast(b, batch + b.shape[-2:]))
+    return reshape(product, (*batch, *a.shape[-2:-1], b.shape[-1]))
+
+
+def _dot(a: Node, b: Node) -> Node:
+    if a.dtype in ops.MATRIX_TYPES:
+        return Node(ops.Dot(ops.MATRIX_TYPES[a.dtype]), [a, b])
+    # Matrix cores take neither integers nor float64.
+    products = mul(reshape(a, (*a.shape, 1)), reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
+    return reshape(reduce(Fold.SUM, products, [-2]), (*a.shape[:-1], b.shape[-1]))
+
+
+def conv_as_reduction(x: Node, w: Node, conv: ops.Conv) -> Node:
+    """A convolution as a sum over windows, for those that give matrix cores nothing to do."""
+    result = conv.infer(x.type, w.type).shape
+    taps, space = w.shape[2:], result[2:]
+    filters, channels = w.shape[0] // conv.groups, w.shape[1]
+    patches = windows(x, taps, conv.strides, conv.dilations, conv.before, conv.after, 0)
+    patches = reshape(patches, (x.shape[0], conv.groups, 1, channels, *space, *taps))
+    weights = reshape(w, (1, conv.groups, filters, channels, *(1,) * len(space), *taps))
+    return reshape(reduce(Fold.SUM, mul(patches, weights), [3, *range(-len(taps), 0)]), result)

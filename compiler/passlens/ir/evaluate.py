@@ -1,0 +1,133 @@
+"""Evaluates the IR with NumPy, for folding constants and for checking kernels. Compiled models never use it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from passlens.ir import ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import Fn, Fold
+from passlens.ir.types import Array, DType, compact
+
+
+def evaluate_graph(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    values: dict[Node, Any] = {node: inputs[name] for name, node in graph.inputs.items()}
+    for node in graph.nodes:
+        operands = [values[operand] for operand in node.inputs]
+        if isinstance(node.op, ops.Fused):
+            arguments = dict(zip(node.op.body.inputs, operands, strict=True))
+            values[node] = list(evaluate_graph(node.op.body, arguments).values())
+        elif isinstance(node.op, ops.Get):
+            values[node] = operands[0][node.op.index].astype(node.dtype.numpy)
+        elif node not in values:
+            values[node] = evaluate(node, operands)
+    return {name: values[node] for name, node in graph.outputs.items()}
+
+
+def evaluate(node: Node, operands: Sequence[Array]) -> Array:
+    """One node's result. Views stay views, and a broadcast operand is not expanded for a pointwise op."""
+    with np.errstate(all="ignore"):
+        if isinstance(node.op, ops.Elementwise):
+            widened = [_widen(compact(operand)) for operand in operands]
+            result = _FUNCTIONS[node.op.fn](*widened) if isinstance(node.op, ops.Pointwise) else widened[0]
+            return np.broadcast_to(np.asarray(result).astype(node.dtype.numpy, copy=False), node.shape)
+        return np.asarray(_evaluate(node, *operands)).astype(node.dtype.numpy, copy=False)
+
+
+def _widen(array: Array) -> Array:
+    return array.astype(DType.of(array.dtype).compute.numpy, copy=False)
+
+
+def _evaluate(node: Node, *operands: Array) -> Any:
+    if isinstance(node.op, ops.Constant):
+        return node.op.value
+    x = operands[0]
+    match node.op:
+        case views.Reshape(shape):
+            return np.broadcast_to(compact(x).reshape(()), shape) if compact(x).size == 1 else x.reshape(shape)
+        case views.Transpose(axes):
+            return x.transpose(axes)
+        case views.Broadcast(shape):
+            return np.broadcast_to(x, shape)
+        case views.Slice(axis, start, step, count):
+            return x[(slice(None),) * axis + (slice(start, None, step),)][(slice(None),) * axis + (slice(count),)]
+        case views.Window() as window:
+            return _windows(x, window)
+        case views.Pad(before, after, fill):
+            padded = np.full(node.shape, fill, x.dtype)
+            padded[tuple(slice(low, low + size) for low, size in zip(before, x.shape, strict=True))] = x
+            return padded
+        case views.Concat(axis):
+            return np.concatenate(operands, axis)
+        case views.Take(axis):
+            size = x.shape[axis]
+            return np.take_along_axis(x, np.clip(operands[1] + (operands[1] < 0) * size, 0, size - 1), axis)
+        case ops.Reduce(fold, axes):
+            x = _widen(x)
+            return _FOLDS[fold].reduce(x, axes, x.dtype, keepdims=True, initial=fold.identity(node.dtype))
+        case ops.Softmax(axes):
+            x = _widen(x)
+            weights = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
+            return weights / weights.sum(axes, keepdims=True)
+        case ops.Dot():
+            return _widen(x) @ _widen(operands[1])
+        case ops.Conv(_, strides, dilations, before, after, groups):
+            w = _widen(operands[1])
+            padded = np.pad(_widen(x), [(0, 0), (0, 0), *zip(before, after, strict=True)])
+            patches = _windows(padded, views.Window(w.shape[2:], strides, dilations))
+            pairs = zip(np.split(patches, groups, 1), np.split(w, groups), strict=True)
+            summed = ([1, *range(x.ndim, patches.ndim)], list(range(1, w.ndim)))
+            return np.moveaxis(np.concatenate([np.tensordot(part, by, summed) for part, by in pairs], -1), -1, 1)
+    raise TypeError(f"{node.op.name} cannot be evaluated alone")
+
+
+def _windows(x: Array, window: views.Window) -> Array:
+    spans = [(tap - 1) * dilation + 1 for tap, dilation in zip(window.taps, window.dilations, strict=True)]
+    view = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(spans), 0)))  # type: ignore[call-overload]
+    return np.asarray(view[(..., *(slice(None, None, step) for step in (*window.strides, *window.dilations)))])
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+_FOLDS: dict[Fold, np.ufunc] = {Fold.SUM: np.add, Fold.PROD: np.multiply, Fold.MAX: np.maximum, Fold.MIN: np.minimum}
+_FUNCTIONS: dict[Fn, Callable[..., Any]] = {
+    Fn.COPY: np.asarray,
+    Fn.NEG: np.negative,
+    Fn.ABS: np.abs,
+    Fn.RELU: functools.partial(np.maximum, 0),
+    Fn.EXP: np.exp,
+    Fn.LOG: np.log,
+    Fn.SQRT: np.sqrt,
+    Fn.ERF: np.vectorize(math.erf, otypes=[np.float64]),
+    Fn.TANH: np.tanh,
+    Fn.SIGMOID: lambda x: 1 / (1 + np.exp(-x)),
+    Fn.SIN: np.sin,
+    Fn.COS: np.cos,
+    Fn.FLOOR: np.floor,
+    Fn.CEIL: np.ceil,
+    Fn.ROUND: np.rint,
+    Fn.NOT: np.invert,
+    Fn.ISNAN: np.isnan,
+    Fn.ADD: np.add,
+    Fn.SUB: np.subtract,
+    Fn.MUL: np.multiply,
+    Fn.DIV: _divide,
+    Fn.REM: np.fmod,
+    Fn.POW: np.power,
+    Fn.MAX: np.maximum,
+    Fn.MIN: np.minimum,
+    Fn.EQ: np.equal,
+    Fn.LT: np.less,
+    Fn.LE: np.less_equal,
+    Fn.AND: np.bitwise_and,
+    Fn.OR: np.bitwise_or,
+    Fn.XOR: np.bitwise_xor,
+    Fn.WHERE: np.where,
+}

@@ -1,0 +1,135 @@
+"""Nodes and graphs. Both are immutable: a pass makes a new graph, so a snapshot costs nothing."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from passlens.ir.types import DType, Shape, ShapeError, TensorType
+
+
+@dataclass(frozen=True)
+class Op(ABC):
+    """An operation with its attributes. Equal ops on equal operands give equal results."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    @abstractmethod
+    def infer(self, *operands: TensorType) -> TensorType:
+        """The result's type. Raises ShapeError where the operands do not fit."""
+
+
+class Node:
+    """One op applied to other nodes. It stands for its result."""
+
+    __slots__ = ("inputs", "op", "origin", "type")
+
+    def __init__(self, op: Op, inputs: Sequence[Node] = (), origin: tuple[str, ...] | None = None) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.type = op.infer(*(operand.type for operand in self.inputs))
+        self.origin = origin  # names of the ONNX nodes behind it; set when a graph adopts the node
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.type.shape)
+
+    def with_inputs(self, inputs: Sequence[Node]) -> Node:
+        return self if tuple(inputs) == self.inputs else Node(self.op, inputs, self.origin)
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name}: {self.type}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in an order in which they can run, with the named ones that go in and come out."""
+
+    nodes: tuple[Node, ...]
+    inputs: Mapping[str, Node]
+    outputs: Mapping[str, Node]
+
+    @cached_property
+    def users(self) -> Mapping[Node, list[Node]]:
+        """For each node, the distinct nodes that read it, in order."""
+        users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for operand in dict.fromkeys(node.inputs):
+                users[operand].append(node)
+        return users
+
+    @cached_property
+    def positions(self) -> Mapping[Node, int]:
+        return {node: position for position, node in enumerate(self.nodes)}
+
+    @cached_property
+    def results(self) -> frozenset[Node]:
+        return frozenset(self.outputs.values())
+
+    def sole_user(self, node: Node) -> Node | None:
+        """The only reader of a node that is no output."""
+        users = self.users[node]
+        return users[0] if len(users) == 1 and node not in self.results else None
+
+    def without_dead_nodes(self) -> Graph:
+        live = {*self.results, *self.inputs.values()}
+        for node in reversed(self.nodes):
+            if node in live:
+                live.update(node.inputs)
+        if len(live) == len(self.nodes):
+            return self
+        return Graph(tuple(node for node in self.nodes if node in live), self.inputs, self.outputs)
+
+    def validate(self) -> None:
+        seen: set[Node] = set()
+        for node in self.nodes:
+            if node in seen or not seen.issuperset(node.inputs):
+                raise ShapeError(f"{node} is listed twice, or before one of its operands")
+            seen.add(node)
+        if not seen.issuperset([*self.results, *self.inputs.values()]):
+            raise ShapeError("an input or an output is not in the graph")
+
+
+class GraphBuilder:
+    """Collects nodes in order."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[Node, None] = {}
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self._nodes
+
+    def adopt(self, root: Node, origin: tuple[str, ...] = ()) -> Node:
+        """Adds a node after those of its operands that are new. Nodes that have no origin get this one."""
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            missing = [operand for operand in node.inputs if operand not in self._nodes]
+            if missing:
+                stack += reversed(missing)
+                continue
+            if node.origin is None:
+                node.origin = origin
+            self._nodes[stack.pop()] = None
+        return root
+
+    def finish(self, inputs: Mapping[str, Node], outputs: Mapping[str, Node]) -> Graph:
+        for node in (*inputs.values(), *outputs.values()):
+            self.adopt(node)
+        return Graph(tuple(self._nodes), dict(inputs), dict(outputs))
+
+
+def joined_origin(nodes: Iterable[Node]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for node in nodes for name in node.origin or ()))

@@ -1,0 +1,263 @@
+"""The primitive ops that compute. Those that only move elements are in `views`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from passlens.ir.graph import Graph, Node, Op
+from passlens.ir.types import Array, DType, Shape, ShapeError, TensorType
+
+
+def require(condition: bool, message: str, *operands: TensorType) -> None:
+    if not condition:
+        raise ShapeError(f"{message} ({', '.join(map(str, operands))})" if operands else message)
+
+
+@dataclass(frozen=True)
+class Input(Op):
+    label: str
+    type: TensorType
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Op):
+    """A known tensor. `value` may be a broadcast view, and is converted to the stored type only on upload."""
+
+    value: Array
+    stored: TensorType | None = None
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.stored or TensorType(DType.of(self.value.dtype), self.value.shape)
+
+
+class Fn(StrEnum):
+    """Scalar functions. MAX, MIN and RELU pass NaN on; integer DIV and REM truncate, and give 0 for a divisor of 0."""
+
+    COPY = "copy"
+    NEG = "neg"
+    ABS = "abs"
+    RELU = "relu"
+    EXP = "exp"
+    LOG = "log"
+    SQRT = "sqrt"
+    ERF = "erf"
+    TANH = "tanh"
+    SIGMOID = "sigmoid"
+    SIN = "sin"
+    COS = "cos"
+    FLOOR = "floor"
+    CEIL = "ceil"
+    ROUND = "round"
+    NOT = "not"
+    ISNAN = "isnan"
+    ADD = "add"
+    SUB = "sub"
+    MUL = "mul"
+    DIV = "div"
+    REM = "rem"
+    POW = "pow"
+    MAX = "max"
+    MIN = "min"
+    EQ = "eq"
+    LT = "lt"
+    LE = "le"
+    AND = "and"
+    OR = "or"
+    XOR = "xor"
+    WHERE = "where"
+
+
+PREDICATES = frozenset({Fn.EQ, Fn.LT, Fn.LE, Fn.ISNAN})
+TRANSCENDENTAL = frozenset({Fn.EXP, Fn.LOG, Fn.SQRT, Fn.ERF, Fn.TANH, Fn.SIGMOID, Fn.SIN, Fn.COS, Fn.POW})
+_FLOAT_ONLY = TRANSCENDENTAL | {Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.ISNAN}
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """Each element of the result depends on the operands' elements at the same position."""
+
+
+@dataclass(frozen=True)
+class Pointwise(Elementwise):
+    fn: Fn
+
+    @property
+    def name(self) -> str:
+        return self.fn.value
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        last = operands[-1]
+        data = operands[1:] if self.fn is Fn.WHERE else operands
+        require(all(operand.shape == last.shape for operand in operands), "shapes differ", *operands)
+        require(all(operand.dtype is last.dtype for operand in data), "element types differ", *operands)
+        require(self.fn is not Fn.WHERE or operands[0].dtype is DType.BOOL, "the condition is no bool", operands[0])
+        require(self.fn not in _FLOAT_ONLY or last.dtype.is_float, "floating-point operands are needed", last)
+        return TensorType(DType.BOOL if self.fn in PREDICATES else last.dtype, last.shape)
+
+
+@dataclass(frozen=True)
+class Cast(Elementwise):
+    to: DType
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.to, operands[0].shape)
+
+
+class Fold(StrEnum):
+    SUM = "sum"
+    PROD = "prod"
+    MAX = "max"
+    MIN = "min"
+
+    @property
+    def fn(self) -> Fn:
+        return {Fold.SUM: Fn.ADD, Fold.PROD: Fn.MUL, Fold.MAX: Fn.MAX, Fold.MIN: Fn.MIN}[self]
+
+    def identity(self, dtype: DType) -> float:
+        lowest, highest = dtype.limits
+        return {Fold.SUM: 0, Fold.PROD: 1, Fold.MAX: lowest, Fold.MIN: highest}[self]
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Folds the axes, which stay in the result with size 1."""
+
+    fold: Fold
+    axes: tuple[int, ...]
+
+    @property
+    def name(self) -> str:
+        return f"reduce_{self.fold}"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (source,) = operands
+        require(source.dtype is not DType.BOOL, "bool cannot be reduced", source)
+        return TensorType(source.dtype, tuple(1 if at in self.axes else size for at, size in enumerate(source.shape)))
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    axes: tuple[int, ...]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        require(operands[0].dtype.is_float, "floating-point operands are needed", *operands)
+        return TensorType(operands[0].dtype, operands[0].shape)
+
+
+class Operands(StrEnum):
+    """What the factors of a matrix product are rounded to. The sums are always float32."""
+
+    F32 = "f32"
+    TF32 = "tf32"
+    F16 = "f16"
+    BF16 = "bf16"
+
+    @property
+    def dtype(self) -> DType:
+        return {Operands.F16: DType.F16, Operands.BF16: DType.BF16}.get(self, DType.F32)
+
+
+MATRIX_TYPES = {DType.F32: Operands.F32, DType.F16: Operands.F16, DType.BF16: Operands.BF16}
+
+
+@dataclass(frozen=True)
+class Contraction(Op):
+    """An op for the matrix cores."""
+
+    operands: Operands
+
+
+@dataclass(frozen=True)
+class Dot(Contraction):
+    """[..., M, K] times [..., K, N], with equal batch axes."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        a, b = operands
+        require(a.dtype is b.dtype, "element types differ", a, b)
+        require(a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2], "the matrices do not multiply", a, b)
+        return TensorType(a.dtype, (*a.shape[:-1], b.shape[-1]))
+
+
+@dataclass(frozen=True)
+class Conv(Contraction):
+    """[N, C, *space] with filters [K, C / groups, *taps], padded with zeros."""
+
+    strides: Shape
+    dilations: Shape
+    before: Shape
+    after: Shape
+    groups: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        x, w = operands
+        require(x.dtype is w.dtype, "element types differ", x, w)
+        require(len(x.shape) == len(w.shape) == len(self.strides) + 2, "the ranks do not fit", x, w)
+        fits = x.shape[1] == w.shape[1] * self.groups and w.shape[0] % self.groups == 0
+        require(fits, f"the channels do not fit {self.groups} group(s)", x, w)
+        padded = [size + low + high for size, low, high in zip(x.shape[2:], self.before, self.after, strict=True)]
+        counts = window_counts(tuple(padded), w.shape[2:], self.strides, self.dilations)
+        return TensorType(x.dtype, (x.shape[0], w.shape[0], *counts))
+
+
+def window_counts(sizes: Shape, taps: Shape, strides: Shape, dilations: Shape) -> Shape:
+    """How many windows fit along each axis."""
+    require(all(step > 0 for step in (*strides, *dilations)), "strides and dilations must be positive")
+    counts = tuple(
+        (size - (tap - 1) * dilation - 1) // stride + 1
+        for size, tap, stride, dilation in zip(sizes, taps, strides, dilations, strict=True)
+    )
+    require(all(count > 0 for count in counts), f"the window {list(taps)} is larger than its input {list(sizes)}")
+    return counts
+
+
+class Anchor(StrEnum):
+    """The op around which a kernel is built."""
+
+    NONE = "pointwise"
+    REDUCE = "reduce"
+    MATMUL = "matmul"
+    ATTENTION = "attention"
+
+
+@dataclass(frozen=True, eq=False)
+class Fused(Op):
+    """A subgraph that becomes one kernel. `Get` reads its results, which may be stored narrower than computed."""
+
+    anchor: Anchor
+    body: Graph
+    results: tuple[TensorType, ...]
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        shapes = [parameter.shape for parameter in self.body.inputs.values()]
+        require(shapes == [operand.shape for operand in operands], "the operands do not fit the body", *operands)
+        return self.results[0]
+
+
+@dataclass(frozen=True)
+class Get(Op):
+    """One result of a fused op."""
+
+    index: int
+    type: TensorType
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return self.type
+
+
+def value_of(node: Node) -> Array | None:
+    """The array behind a constant node."""
+    return node.op.value if isinstance(node.op, Constant) else None
+
+
+def is_fn(node: Node, fn: Fn) -> bool:
+    return isinstance(node.op, Pointwise) and node.op.fn is fn

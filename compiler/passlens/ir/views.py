@@ -1,0 +1,173 @@
+"""Ops that only move elements. Kernels absorb them into their index expressions, so they cost no copy."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+
+from passlens.ir.graph import Op
+from passlens.ir.index import ZERO, Position, flatten, unflatten
+from passlens.ir.ops import require, window_counts
+from passlens.ir.types import DType, Shape, TensorType
+
+
+@dataclass(frozen=True)
+class View(Op):
+    """Each element of the result is an element of the one operand, at a position known when compiling."""
+
+    @abstractmethod
+    def source(self, position: Position, shape: Shape) -> Position:
+        """Where in an operand of `shape` the result's element at `position` comes from."""
+
+
+@dataclass(frozen=True)
+class Rearrangement(View):
+    """A view that shows every element exactly once, so that a producer can write through it."""
+
+    @abstractmethod
+    def destination(self, position: Position, shape: Shape) -> Position:
+        """Where the element at `position` of an operand of `shape` goes."""
+
+
+@dataclass(frozen=True)
+class Reshape(Rearrangement):
+    shape: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        fits = math.prod(self.shape) == x.size and min(self.shape, default=0) >= 0
+        require(fits, f"the elements do not fill the shape {list(self.shape)}", x)
+        return TensorType(x.dtype, self.shape)
+
+    def source(self, position: Position, shape: Shape) -> Position:
+        return _regroup(position, self.shape, shape)
+
+    def destination(self, position: Position, shape: Shape) -> Position:
+        return _regroup(position, shape, self.shape)
+
+
+def _regroup(position: Position, old: Shape, new: Shape) -> Position:
+    """Regroups only the runs of axes that the reshape really mixes, which keeps the other indices as they are."""
+    result: Position = ()
+    old_start = 0
+    for old_end in range(1, len(old) + 1):
+        wanted, size = math.prod(old[old_start:old_end]), 1
+        new_end = len(result)
+        while size < wanted:
+            size *= new[new_end]
+            new_end += 1
+        if size == wanted:
+            flat = flatten(position[old_start:old_end], old[old_start:old_end])
+            result += unflatten(flat, new[len(result) : new_end])
+            old_start = old_end
+    return result + (ZERO,) * (len(new) - len(result))
+
+
+@dataclass(frozen=True)
+class Transpose(Rearrangement):
+    axes: tuple[int, ...]
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(sorted(self.axes) == list(range(len(x.shape))), f"{list(self.axes)} is no order of the axes", x)
+        return TensorType(x.dtype, tuple(x.shape[axis] for axis in self.axes))
+
+    def source(self, position: Position, shape: Shape) -> Position:
+        return tuple(position[self.axes.index(axis)] for axis in range(len(shape)))
+
+    def destination(self, position: Position, shape: Shape) -> Position:
+        return tuple(position[axis] for axis in self.axes)
+
+
+@dataclass(frozen=True)
+class Broadcast(View):
+    """Repeats unit axes. The rank stays."""
+
+    shape: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        fits = len(x.shape) == len(self.shape) and all(a in (1, b) for a, b in zip(x.shape, self.shape, strict=True))
+        require(fits, f"cannot broadcast to {list(self.shape)}", x)
+        return TensorType(x.dtype, self.shape)
+
+    def source(self, position: Position, shape: Shape) -> Position:
+        return tuple(ZERO if size == 1 else index for index, size in zip(position, shape, strict=True))
+
+
+@dataclass(frozen=True)
+class Slice(View):
+    """`count` elements along one axis, from `start` in steps that may be negative."""
+
+    axis: int
+    start: int
+    step: int
+    count: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        ends = (self.start, self.start + self.step * (self.count - 1)) if self.count else ()
+        require(all(0 <= end < x.shape[self.axis] for end in ends), "the slice leaves the tensor", x)
+        return TensorType(x.dtype, (*x.shape[: self.axis], self.count, *x.shape[self.axis + 1 :]))
+
+    def source(self, position: Position, shape: Shape) -> Position:
+        return (*position[: self.axis], position[self.axis] * self.step + self.start, *position[self.axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Window(View):
+    """Sliding windows over the last axes: [..., *space] becomes [..., *windows, *taps]."""
+
+    taps: Shape
+    strides: Shape
+    dilations: Shape
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        lead = len(x.shape) - len(self.taps)
+        counts = window_counts(x.shape[lead:], self.taps, self.strides, self.dilations)
+        return TensorType(x.dtype, (*x.shape[:lead], *counts, *self.taps))
+
+    def source(self, position: Position, shape: Shape) -> Position:
+        lead = len(shape) - len(self.taps)
+        steps = zip(position[lead : len(shape)], position[len(shape) :], self.strides, self.dilations, strict=True)
+        return (*position[:lead], *(window * stride + tap * dilation for window, tap, stride, dilation in steps))
+
+
+@dataclass(frozen=True)
+class Pad(Op):
+    before: Shape
+    after: Shape
+    fill: float
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(len(self.before) == len(self.after) == len(x.shape), "there must be two pads for each axis", x)
+        return TensorType(x.dtype, tuple(map(sum, zip(x.shape, self.before, self.after, strict=True))))
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    axis: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        others = {(x.dtype, x.shape[: self.axis], x.shape[self.axis + 1 :], len(x.shape)) for x in operands}
+        require(len(others) == 1, f"the operands differ outside axis {self.axis}", *operands)
+        dtype, outer, inner, _ = others.pop()
+        return TensorType(dtype, (*outer, sum(x.shape[self.axis] for x in operands), *inner))
+
+
+@dataclass(frozen=True)
+class Take(Op):
+    """The data's elements at the indices along one axis. Negative ones count from the end; the rest are clamped."""
+
+    axis: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        data, indices = operands
+        require(indices.dtype in (DType.I32, DType.I64), "indices must be int32 or int64", indices)
+        others = {(x.shape[: self.axis], x.shape[self.axis + 1 :]) for x in operands}
+        require(len(others) == 1, f"the operands differ outside axis {self.axis}", *operands)
+        require(data.shape[self.axis] > 0 or indices.size == 0, "nothing can be taken from an empty axis", data)
+        return TensorType(data.dtype, indices.shape)

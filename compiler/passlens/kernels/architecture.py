@@ -1,0 +1,57 @@
+"""What the compiler needs to know about a kind of processor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+KIB = 1024
+
+
+class Platform(StrEnum):
+    CUDA = "cuda"
+    CPU = "cpu"
+    INTERPRETER = "interpreter"
+
+
+@dataclass(frozen=True)
+class Architecture:
+    platform: Platform
+    name: str
+    units: int  # multiprocessors or threads; of the largest common part, when no device says otherwise
+    lanes: int  # threads in a warp, or floats in a vector register
+    shared_bytes: int = 0  # for one block
+    vector_registers: int = 0  # CPUs only
+    overlaps_launches: bool = False  # a kernel may start while the one before it drains
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.platform is not Platform.CPU
+
+
+_NVIDIA = [
+    # name, multiprocessors, KiB of shared memory
+    ("sm_80", 108, 163),
+    ("sm_86", 84, 99),
+    ("sm_87", 16, 163),
+    ("sm_89", 128, 99),
+    ("sm_90", 132, 227),
+    ("sm_100", 148, 227),
+    ("sm_120", 170, 99),
+]
+GPUS = {
+    name: Architecture(Platform.CUDA, name, units, 32, shared * KIB, overlaps_launches=int(name[3:]) >= 90)
+    for name, units, shared in _NVIDIA
+}
+
+# The interpreter runs what would be compiled for sm_90.
+INTERPRETER = Architecture(Platform.INTERPRETER, "sm_90", 132, 32, GPUS["sm_90"].shared_bytes)
+
+
+def cpu_architecture(flags: set[str], threads: int) -> Architecture:
+    """From the processor's feature flags, as Linux names them."""
+    if "avx512f" in flags:
+        return Architecture(Platform.CPU, "avx512", threads, 16, vector_registers=32)
+    if "avx2" in flags:
+        return Architecture(Platform.CPU, "avx2", threads, 8, vector_registers=16)
+    return Architecture(Platform.CPU, "simd128", threads, 4, vector_registers=32 if "asimd" in flags else 16)

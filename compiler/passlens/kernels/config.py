@@ -1,0 +1,60 @@
+"""Perf configs: the numbers that schedule a kernel, and their versioned string form."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from passlens.errors import OptionError
+
+VERSION = "v1"
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def power_of_two(size: int) -> int:
+    """The least one that is at least `size`."""
+    return 1 << max(size - 1, 0).bit_length()
+
+
+@dataclass(frozen=True)
+class PerfConfig:
+    """Prints as `v1:m=64,n=32,...`. A field at its default is left out, so that adding one changes no old string."""
+
+    def __str__(self) -> str:
+        pairs = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return f"{VERSION}:" + ",".join(f"{field.name}={value}" for field, value in pairs if value != field.default)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        fields = dataclasses.fields(cls)
+        form = f"{VERSION}:" + ",".join(f"{field.name}=N" for field in fields if field.default is dataclasses.MISSING)
+        if not text.strip():
+            raise OptionError(f"The perf config is empty. Write it as {form}.")
+        version, _, body = text.strip().partition(":")
+        if re.fullmatch(r"v\d+", version) and version != VERSION:
+            raise OptionError(f"The perf config '{text}' is of the unknown version {version}. Write it as {form}.")
+        pairs = [re.fullmatch(r"\s*(\w+)=(\d{1,9})\s*", item) for item in body.split(",")]
+        values = {pair[1]: int(pair[2]) for pair in pairs if pair}
+        try:
+            config = cls(**values) if version == VERSION and len(values) == len(pairs) else None
+        except TypeError:
+            config = None
+        if config is None:
+            raise OptionError(f"The perf config '{text}' is malformed for this kernel. Write it as {form}.")
+        if fault := config.fault():
+            raise OptionError(f"The perf config '{text}' is malformed: {fault}.")
+        return config
+
+    def fault(self) -> str | None:
+        """Why no kernel could have this config."""
+        required = (field.name for field in dataclasses.fields(self) if field.default is dataclasses.MISSING)
+        return next((f"{name} must be at least 1" for name in required if getattr(self, name) < 1), None)
+
+    def _not_a_power_of_two(self, least: int, *names: str) -> str | None:
+        wrong = (name for name in names if (value := getattr(self, name)) < least or value != power_of_two(value))
+        return next((f"{name} must be a power of two, {least} or more" for name in wrong), None)

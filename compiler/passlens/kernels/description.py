@@ -1,0 +1,190 @@
+"""What a kernel computes, with no word on how: scalar values over index variables, around one anchor.
+
+Values are numbered, and refer to each other by number. Their types are never half: loads widen and stores narrow.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from passlens.ir.index import Guard, Index, Var
+from passlens.ir.ops import Anchor, Fn, Fold, Operands
+from passlens.ir.types import DType
+
+
+@dataclass(frozen=True)
+class Buffer:
+    name: str
+    dtype: DType
+    size: int
+    constant: bool = False  # known when compiling, so a candidate may ask to have it packed
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.size
+
+
+@dataclass(frozen=True)
+class Literal:
+    dtype: DType
+    value: float
+
+
+@dataclass(frozen=True)
+class Load:
+    """A buffer's element, or `fill` where the guard fails. Memory is not touched there."""
+
+    dtype: DType
+    buffer: int
+    index: Index
+    guard: Guard = ()
+    fill: float = 0
+
+
+@dataclass(frozen=True)
+class Inside:
+    """Whether a guard holds."""
+
+    dtype: DType
+    guard: Guard
+
+
+@dataclass(frozen=True)
+class Apply:
+    dtype: DType
+    fn: Fn
+    arguments: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Convert:
+    """The argument converted to `to`, which `dtype` holds exactly."""
+
+    dtype: DType
+    to: DType
+    argument: int
+
+
+@dataclass(frozen=True)
+class Folded:
+    """The argument folded over a reduction's columns."""
+
+    dtype: DType
+    fold: Fold
+    argument: int
+    keeps_nan: bool = True  # False where a NaN reaches the result by another way
+
+
+@dataclass(frozen=True)
+class Product:
+    """An element of a matrix product that the anchor computes."""
+
+    dtype: DType
+    label: str
+
+
+Value = Literal | Load | Inside | Apply | Convert | Folded | Product
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: int
+    index: Index
+    value: int
+
+
+@dataclass(frozen=True)
+class Elements:
+    """No anchor: every element is independent."""
+
+    family: ClassVar[Anchor] = Anchor.NONE
+    element: Var
+
+
+@dataclass(frozen=True)
+class Reduction:
+    family: ClassVar[Anchor] = Anchor.REDUCE
+    row: Var
+    column: Var
+
+
+@dataclass(frozen=True)
+class Matmul:
+    """product[batch, m, n] = sum over k of a[batch, m, k] * b[batch, k, n]. A convolution is one, too."""
+
+    family: ClassVar[Anchor] = Anchor.MATMUL
+    batch: Var
+    m: Var
+    n: Var
+    k: Var
+    a: int
+    b: int
+    product: int
+    operands: Operands
+
+
+@dataclass(frozen=True)
+class Attention:
+    """result[query, width] = softmax over keys of score(logit), times v[key, width]; logit = q . k over depth."""
+
+    family: ClassVar[Anchor] = Anchor.ATTENTION
+    batch: Var
+    query: Var
+    key: Var
+    depth: Var
+    width: Var
+    q: int
+    k: int
+    v: int
+    logit: int
+    score: int
+    result: int
+    operands: Operands
+    zero_masked_rows: bool
+
+
+Core = Elements | Reduction | Matmul | Attention
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    core: Core
+    buffers: tuple[Buffer, ...]  # operands, then results
+    values: tuple[Value, ...]
+    stores: tuple[Store, ...]
+
+    @property
+    def family(self) -> Anchor:
+        return self.core.family
+
+    @property
+    def work(self) -> int:
+        """The number of innermost steps: multiply-adds for a product, elements otherwise."""
+        match self.core:
+            case Elements(element):
+                return element.extent
+            case Reduction(row, column):
+                return row.extent * column.extent
+            case Matmul(batch, m, n, k):
+                return batch.extent * m.extent * n.extent * k.extent
+            case Attention(batch, query, key, depth, width):
+                return batch.extent * query.extent * key.extent * (depth.extent + width.extent)
+
+    @property
+    def flops(self) -> int:
+        if isinstance(self.core, Matmul | Attention):
+            return 2 * self.work
+        return self.work * sum(isinstance(value, Apply | Folded) for value in self.values)
+
+    @property
+    def bytes(self) -> int:
+        """The least memory traffic: each buffer once, but no more of it than there are steps to read it."""
+        return sum(min(buffer.size, self.work) * buffer.dtype.size for buffer in self.buffers)
+
+    @property
+    def main_load(self) -> Load | None:
+        """The load from the largest buffer that is no constant: the one whose order in memory matters most."""
+        loads = (value for value in self.values if isinstance(value, Load))
+        return max(loads, key=lambda load: (not (at := self.buffers[load.buffer]).constant, at.size), default=None)

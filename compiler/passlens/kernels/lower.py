@@ -1,0 +1,192 @@
+"""From a fused op to a kernel description."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from passlens.ir import ops
+from passlens.ir.graph import Node
+from passlens.ir.index import Index, Position, Var, axis_variables, offset, unflatten
+from passlens.ir.ops import Anchor, Fn, Fold
+from passlens.ir.placement import Domain, place
+from passlens.ir.types import DType, Shape
+from passlens.kernels import naming
+from passlens.kernels.description import (
+    Attention,
+    Buffer,
+    Core,
+    Elements,
+    Folded,
+    Kernel,
+    Matmul,
+    Product,
+    Reduction,
+    Store,
+)
+from passlens.kernels.scalars import Scalars
+
+
+def lower(node: Node) -> Kernel:
+    lowering = _Lowering(node)
+    match lowering.fused.anchor:
+        case Anchor.NONE:
+            return lowering.elements()
+        case Anchor.REDUCE:
+            return lowering.reduction(_Lowering(node).memory_order())
+        case Anchor.MATMUL:
+            return lowering.matmul()
+        case Anchor.ATTENTION:
+            return lowering.attention()
+
+
+class _Lowering:
+    def __init__(self, node: Node) -> None:
+        assert isinstance(node.op, ops.Fused)
+        self.node, self.fused, self.body = node, node.op, node.op.body
+        self.scalars = Scalars(list(self.body.inputs.values()), [operand.type for operand in node.inputs])
+        self.placed: dict[Node, Position] = {}
+
+    def elements(self) -> Kernel:
+        (output,), (stored,) = self.body.outputs.values(), self.fused.results
+        element = Var("element", stored.size)
+        digits = _digits(element, stored.axes, stored.shape)
+        self.placed[output] = tuple(digits[axis] for axis in range(output.rank))
+        return self._kernel(Elements(element))
+
+    def memory_order(self) -> list[int]:
+        """A reduction's axes, from the one that moves furthest through its main operand to the one that moves least."""
+        shape, reduced = self._reduced_axes()
+        self._reduce(Domain(shape, axis_variables(shape), reduced))
+        load = self._kernel(Reduction(Var("row", 1), Var("column", 1))).main_load
+        strides = [abs(load.index.stride(Var(f"axis{axis}", size))) if load else 0 for axis, size in enumerate(shape)]
+        return sorted(range(len(shape)), key=lambda axis: -(strides[axis] or math.inf))
+
+    def reduction(self, order: Sequence[int]) -> Kernel:
+        shape, reduced = self._reduced_axes()
+        columns, rows = [axis for axis in order if axis in reduced], [axis for axis in order if axis not in reduced]
+        row = Var("row", math.prod(shape[axis] for axis in rows))
+        column = Var("column", math.prod(shape[axis] for axis in columns))
+        digits = _digits(row, rows, shape) | _digits(column, columns, shape)
+        self._reduce(Domain(shape, tuple(digits[axis] for axis in range(len(shape))), reduced))
+        return self._kernel(Reduction(row, column))
+
+    def _reduced_axes(self) -> tuple[Shape, tuple[int, ...]]:
+        return next(
+            (x.inputs[0].shape, x.op.axes) for x in self.body.nodes if isinstance(x.op, ops.Reduce | ops.Softmax)
+        )
+
+    def _reduce(self, domain: Domain) -> None:
+        scalars = self.scalars
+        for node in self.body.nodes:
+            folds = isinstance(node.op, ops.Reduce | ops.Softmax)
+            if not self._place(node, domain, folds) or not folds:
+                continue
+            dtype, x = node.dtype.compute, scalars.element(node.inputs[0], domain.position)
+            if isinstance(node.op, ops.Reduce):
+                result = scalars.add(Folded(dtype, node.op.fold, x))
+            else:
+                top = scalars.add(Folded(dtype, Fold.MAX, x, keeps_nan=False))
+                weight = scalars.apply(Fn.EXP, scalars.apply(Fn.SUB, x, top))
+                result = scalars.apply(Fn.DIV, weight, scalars.add(Folded(dtype, Fold.SUM, weight)))
+            scalars.define(node, self.placed[node], result)
+
+    def matmul(self) -> Kernel:
+        (node,) = (node for node in self.body.nodes if isinstance(node.op, ops.Contraction))
+        core, position = self._convolution(node) if isinstance(node.op, ops.Conv) else self._dot(node)
+        self._follow(node, position, core.product)
+        return self._kernel(core)
+
+    def _dot(self, node: Node) -> tuple[Matmul, Position]:
+        assert isinstance(node.op, ops.Dot)
+        x, w = node.inputs
+        batch, m, n, k = _variables(batch=math.prod(x.shape[:-2]), m=x.shape[-2], n=w.shape[-1], k=x.shape[-1])
+        a, b = self.scalars.element(x, _at(x, batch, m, k)), self.scalars.element(w, _at(w, batch, k, n))
+        product = self.scalars.add(Product(DType.F32, "product"))
+        return Matmul(batch, m, n, k, a, b, product, node.op.operands), _at(node, batch, m, n)
+
+    def _convolution(self, node: Node) -> tuple[Matmul, Position]:
+        """An implicit GEMM: a row for each output pixel, and the sum over taps with channels innermost."""
+        assert isinstance(node.op, ops.Conv)
+        (x, w), conv = node.inputs, node.op
+        pixels, filters, channels = (node.shape[0], *node.shape[2:]), w.shape[0] // conv.groups, w.shape[1]
+        group, m, n, k = _variables(batch=conv.groups, m=math.prod(pixels), n=filters, k=math.prod(w.shape[1:]))
+        image, *pixel = unflatten(Index.of(m), pixels)
+        *taps, channel = unflatten(Index.of(k), (*w.shape[2:], channels))
+        steps = zip(pixel, conv.strides, taps, conv.dilations, conv.before, strict=True)
+        source = (at * stride + tap * dilation - low for at, stride, tap, dilation, low in steps)
+        filter_ = Index.of(group) * filters + Index.of(n)
+        a = self.scalars.padded(x, (image, Index.of(group) * channels + channel, *source), (), 0)
+        b = self.scalars.element(w, (filter_, channel, *taps))
+        product = self.scalars.add(Product(DType.F32, "product"))
+        return Matmul(group, m, n, k, a, b, product, conv.operands), (image, filter_, *pixel)
+
+    def attention(self) -> Kernel:
+        scalars = self.scalars
+        first, second = (node for node in self.body.nodes if isinstance(node.op, ops.Dot))
+        (softmax,) = (node for node in self.body.nodes if isinstance(node.op, ops.Softmax))
+        assert isinstance(first.op, ops.Dot)
+        (q, k), v = first.inputs, second.inputs[1]
+        batch, query, key, depth, width = _variables(
+            batch=math.prod(q.shape[:-2]), query=q.shape[-2], key=k.shape[-1], depth=q.shape[-1], width=v.shape[-1]
+        )
+        logit, result = scalars.add(Product(DType.F32, "logit")), scalars.add(Product(DType.F32, "result"))
+        self._follow(first, _at(first, batch, query, key), logit, until=softmax)
+        score = scalars.element(softmax.inputs[0], self.placed[softmax.inputs[0]])
+        self.placed.clear()
+        self._follow(second, _at(second, batch, query, width), result)
+        core = Attention(
+            *(batch, query, key, depth, width),
+            q=scalars.element(q, _at(q, batch, query, depth)),
+            k=scalars.element(k, _at(k, batch, depth, key)),
+            v=scalars.element(v, _at(v, batch, key, width)),
+            logit=logit,
+            score=score,
+            result=result,
+            operands=first.op.operands,
+            zero_masked_rows=len(self.body.users[softmax]) > 1,
+        )
+        return self._kernel(core)
+
+    def _follow(self, root: Node, position: Position, value: int, until: Node | None = None) -> None:
+        """Places the root, and what is computed from it."""
+        self.placed[root] = position
+        self.scalars.define(root, position, value)
+        for node in self.body.nodes[self.body.positions[root] + 1 :]:
+            if node is until:
+                break
+            self._place(node, Domain(root.shape, position))
+
+    def _place(self, node: Node, domain: Domain, is_anchor: bool = False) -> bool:
+        if not is_anchor and not any(operand in self.placed for operand in node.inputs):
+            return False
+        position = place(node, self.placed, domain)
+        assert position is not None, f"{node} should not have been fused"
+        self.placed[node] = position
+        if not isinstance(node.op, ops.Elementwise) and not is_anchor:
+            # A view's element is the very one that its operand has just been given.
+            self.scalars.define(node, position, self.scalars.element(node.inputs[0], self.placed[node.inputs[0]]))
+        return True
+
+    def _kernel(self, core: Core) -> Kernel:
+        operands = zip(self.body.inputs, self.node.inputs, strict=True)
+        buffers = [Buffer(name, x.dtype, x.type.size, isinstance(x.op, ops.Constant)) for name, x in operands]
+        stores = []
+        for (name, output), stored in zip(self.body.outputs.items(), self.fused.results, strict=True):
+            position = self.placed[output]
+            stores.append(Store(len(buffers), offset(position, stored.strides), self.scalars.element(output, position)))
+            buffers.append(Buffer(name, stored.dtype, stored.size))
+        return Kernel(naming.kernel_name(self.fused), core, tuple(buffers), tuple(self.scalars.values), tuple(stores))
+
+
+def _variables(**extents: int) -> list[Var]:
+    return [Var(name, extent) for name, extent in extents.items()]
+
+
+def _at(node: Node, batch: Var, row: Var, column: Var) -> Position:
+    return (*unflatten(Index.of(batch), node.shape[:-2]), Index.of(row), Index.of(column))
+
+
+def _digits(variable: Var, axes: Sequence[int], shape: Shape) -> dict[int, Index]:
+    """The index along each of these axes, when the variable counts through them in their order."""
+    return dict(zip(axes, unflatten(Index.of(variable), [shape[axis] for axis in axes]), strict=True))

@@ -1,0 +1,74 @@
+"""Names for kernels and problems. They come from ops and shapes; no name from a model reaches generated code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from passlens.ir import ops, views
+from passlens.ir.graph import Node
+from passlens.ir.ops import Anchor, Fn, Fold
+
+_MAX_WORDS = 6
+
+
+def op_names(fused: ops.Fused) -> list[str]:
+    """The ops that compute something, in order."""
+    return [_word(node) for node in fused.body.nodes if node.inputs and not isinstance(node.op, views.View)]
+
+
+def kernel_name(fused: ops.Fused) -> str:
+    words = list(dict.fromkeys(op_names(fused)))
+    if fused.anchor is Anchor.ATTENTION:
+        return "attention"
+    if idiom := _idiom(fused):
+        words = [word for word in words if word in ("gather", "concat", "relu", "sigmoid")] + [idiom]
+    elif "erf" in words and "mul" in words:
+        words = ["gelu" if word == "erf" else word for word in words if word not in ("mul", "div")]
+    name = "_".join(words[:_MAX_WORDS]) or "copy"
+    # One word alone could be a keyword, or a function of the target's language.
+    return name if "_" in name else f"{name}_kernel"
+
+
+def problem_name(fused: ops.Fused) -> str:
+    nodes = fused.body.nodes
+    products = [node for node in nodes if isinstance(node.op, ops.Contraction)]
+    if fused.anchor is Anchor.ATTENTION:
+        q, k = products[0].inputs
+        return f"attention {math.prod(q.shape[:-2])}x{q.shape[-2]}x{k.shape[-1]} d{q.shape[-1]}"
+    if products:
+        (x, w), op = products[0].inputs, products[0].op
+        if not isinstance(op, ops.Conv):
+            batch = math.prod(x.shape[:-2])
+            return f"gemm {f'b{batch} ' if batch > 1 else ''}m{x.shape[-2]} n{w.shape[-1]} k{x.shape[-1]}"
+        extras = {"s": max(op.strides), "d": max(op.dilations), "g": op.groups}
+        suffix = "".join(f" {letter}{value}" for letter, value in extras.items() if value > 1)
+        return f"conv {_sizes((x.shape[0], *x.shape[2:], x.shape[1]))} k{w.shape[0]} {_sizes(w.shape[2:])}{suffix}"
+    shape = fused.results[0].shape
+    if fused.anchor is Anchor.REDUCE:
+        first = next(node for node in nodes if isinstance(node.op, ops.Reduce | ops.Softmax))
+        source = next((node for node in nodes if isinstance(node.op, views.Window)), first).inputs[0]
+        return f"{(_idiom(fused) or first.op.name).replace('_', ' ')} {_sizes(source.shape)}"
+    return f"{kernel_name(fused).removesuffix('_kernel').replace('_', ' ')} {_sizes(shape) or 'scalar'}"
+
+
+def _idiom(fused: ops.Fused) -> str | None:
+    """The familiar name of a chain of reductions."""
+    nodes = fused.body.nodes
+    reductions = [node for node in nodes if isinstance(node.op, ops.Reduce)]
+    folds = [node.op.fold for node in reductions if isinstance(node.op, ops.Reduce)]
+    if folds and any(isinstance(node.op, views.Window) for node in nodes):
+        if ops.is_fn(reductions[0].inputs[0], Fn.MUL):
+            return "depthwise_conv"
+        return "max_pool" if folds[0] is Fold.MAX else "average_pool"
+    if any(ops.is_fn(node, Fn.SQRT) for node in nodes) and any(isinstance(node.op, views.Broadcast) for node in nodes):
+        return {(Fold.SUM, Fold.SUM): "layer_norm", (Fold.SUM,): "rms_norm"}.get(tuple(folds))
+    return None
+
+
+def _word(node: Node) -> str:
+    return {"take": "gather", "dot": "gemm"}.get(node.op.name, node.op.name)
+
+
+def _sizes(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape))

@@ -1,0 +1,37 @@
+"""Finds the distinct kernels of a fused graph, so that equal ones are built and tuned once."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+
+from passlens.ir import ops
+from passlens.ir.graph import Graph, Node
+from passlens.ir.text import to_text
+from passlens.kernels import naming
+from passlens.kernels.description import Kernel
+from passlens.kernels.lower import lower
+
+
+@dataclass(eq=False)
+class KernelProblem:
+    id: str
+    name: str
+    text: str  # what the id is a hash of
+    fused: ops.Fused
+    kernel: Kernel
+    nodes: list[Node] = field(default_factory=list)
+
+
+def find_problems(graph: Graph) -> list[KernelProblem]:
+    problems: dict[str, KernelProblem] = {}
+    for node in graph.nodes:
+        if not isinstance(node.op, ops.Fused):
+            continue
+        operands = (f"{'constant ' if isinstance(x.op, ops.Constant) else ''}{x.type}" for x in node.inputs)
+        text = f"({', '.join(operands)}) -> ({', '.join(map(str, node.op.results))})\n{to_text(node.op.body)}"
+        if text not in problems:
+            problem_id = hashlib.sha256(text.encode()).hexdigest()[:16]
+            problems[text] = KernelProblem(problem_id, naming.problem_name(node.op), text, node.op, lower(node))
+        problems[text].nodes.append(node)
+    return list(problems.values())

@@ -1,0 +1,108 @@
+"""Turns the nodes of a fused op into scalar values: each node is asked for its element at a position."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Node
+from passlens.ir.index import Bound, Guard, Index, Lookup, Position, offset
+from passlens.ir.ops import Fn
+from passlens.ir.types import DType, TensorType
+from passlens.kernels.description import Apply, Convert, Inside, Literal, Load, Value
+
+
+class Scalars:
+    def __init__(self, parameters: Sequence[Node], stored: Sequence[TensorType]) -> None:
+        self.values: list[Value] = []
+        self._buffers = {node: (number, stored[number]) for number, node in enumerate(parameters)}
+        self._numbers: dict[str, int] = {}
+        self._elements: dict[tuple[Node, Position, Guard], int] = {}
+
+    def add(self, value: Value) -> int:
+        # By text, since 0.0 == -0.0 and NaN != NaN.
+        number = self._numbers.setdefault(repr(value), len(self.values))
+        if number == len(self.values):
+            self.values.append(value)
+        return number
+
+    def apply(self, fn: Fn, *arguments: int) -> int:
+        return self.add(Apply(DType.BOOL if fn in ops.PREDICATES else self.values[arguments[-1]].dtype, fn, arguments))
+
+    def define(self, node: Node, position: Position, value: int) -> None:
+        """Says what an element is that the anchor computes."""
+        self._elements[node, position, ()] = value
+
+    def element(self, node: Node, position: Position, guard: Guard = ()) -> int:
+        """The value at a position, which exists only where the guard holds."""
+        key = node, position, guard
+        if key not in self._elements:
+            self._elements[key] = self._compute(node, position, guard)
+        return self._elements[key]
+
+    def padded(self, node: Node, position: Position, guard: Guard, fill: float) -> int:
+        """The value at a position that may lie outside the node, and `fill` there."""
+        bounds = tuple(bound for bound in map(Bound, position, node.shape) if not bound.always)
+        filler = self.add(Literal(node.dtype.compute, fill))
+        if any(bound.never for bound in bounds):
+            return filler
+        number = self.element(node, position, guard + bounds)
+        value = self.values[number]
+        if not bounds:
+            return number
+        if isinstance(value, Load) and (value.guard == guard + bounds or value.fill == fill):
+            return self.add(Load(value.dtype, value.buffer, value.index, value.guard, fill))
+        return self.apply(Fn.WHERE, self.add(Inside(DType.BOOL, bounds)), number, filler)
+
+    def _compute(self, node: Node, position: Position, guard: Guard) -> int:
+        dtype = node.dtype.compute
+        match node.op:
+            case ops.Input():
+                buffer, stored = self._buffers[node]
+                return self.add(Load(dtype, buffer, offset(position, stored.strides), guard))
+            case ops.Constant() if (number := build.uniform_value(node)) is not None:
+                return self.add(Literal(dtype, number))
+            case ops.Pointwise(fn):
+                arguments = [self.element(operand, position, guard) for operand in node.inputs]
+                return arguments[0] if fn is Fn.COPY else self.apply(fn, *arguments)
+            case ops.Cast(to):
+                argument = self.element(node.inputs[0], position, guard)
+                return argument if self.values[argument].dtype is to else self.add(Convert(dtype, to, argument))
+            case views.View():
+                return self.element(node.inputs[0], node.op.source(position, node.inputs[0].shape), guard)
+            case views.Pad(before, _, fill):
+                inner = tuple(index - low for index, low in zip(position, before, strict=True))
+                return self.padded(node.inputs[0], inner, guard, fill)
+            case views.Concat(axis):
+                return self._concat(node.inputs, axis, position, guard)
+            case views.Take(axis):
+                data, indices = node.inputs
+                row = self._lookup(self.element(indices, position, guard), data.shape[axis])
+                return self.element(data, _with(position, axis, row), guard)
+        raise TypeError(f"{node} is not at the anchor's position")
+
+    def _concat(self, parts: Sequence[Node], axis: int, position: Position, guard: Guard) -> int:
+        """Halves the parts, so that the selects nest only logarithmically deep."""
+        if len(parts) == 1:
+            return self.element(parts[0], position, guard)
+        first, second = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+        split, rest = (sum(part.shape[axis] for part in half) for half in (first, second))
+        early, late = Bound(position[axis], split), Bound(position[axis] - split, rest)
+        shifted = _with(position, axis, late.index)
+        if late.never:
+            return self._concat(first, axis, position, guard)
+        if early.never:
+            return self._concat(second, axis, shifted, guard)
+        a = self._concat(first, axis, position, (*guard, early))
+        b = self._concat(second, axis, shifted, (*guard, late))
+        return self.apply(Fn.WHERE, self.add(Inside(DType.BOOL, (early,))), a, b)
+
+    def _lookup(self, index: int, size: int) -> Index:
+        """Wraps a negative index and clamps the rest, so that no index leads outside its buffer."""
+        zero, count, last = (self.add(Literal(self.values[index].dtype, number)) for number in (0, size, size - 1))
+        wrapped = self.apply(Fn.WHERE, self.apply(Fn.LT, index, zero), self.apply(Fn.ADD, index, count), index)
+        return Index.of(Lookup(self.apply(Fn.MIN, self.apply(Fn.MAX, wrapped, zero), last), size))
+
+
+def _with(position: Position, axis: int, index: Index) -> Position:
+    return (*position[:axis], index, *position[axis + 1 :])

@@ -1,0 +1,52 @@
+"""What every config space offers the tuner."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from passlens.kernels.architecture import KIB, Architecture
+from passlens.kernels.config import PerfConfig
+from passlens.kernels.description import Core, Kernel
+
+CoreT = TypeVar("CoreT", bound=Core)
+ConfigT = TypeVar("ConfigT", bound=PerfConfig)
+
+
+class Space(ABC, Generic[CoreT, ConfigT]):
+    """The configs of one kernel on one architecture."""
+
+    config_type: type[ConfigT]
+
+    def __init__(self, kernel: Kernel, core: CoreT, arch: Architecture) -> None:
+        self.kernel, self.core, self.arch = kernel, core, arch
+
+    @abstractmethod
+    def configs(self) -> Iterable[ConfigT]:
+        """The whole space, before pruning."""
+
+    @abstractmethod
+    def estimate(self, config: ConfigT) -> float:
+        """A cost by which to rank configs without running them. It is never shown as a time."""
+
+    def objection(self, config: ConfigT) -> str | None:
+        """Why the config is not worth building for this kernel, with the numbers."""
+        return None
+
+    def effect(self, config: ConfigT) -> object:
+        """Configs with equal effects generate the same kernel."""
+        return config
+
+    @property
+    def size_class(self) -> str:
+        """Which quick-tune list applies."""
+        return "any"
+
+    def ranked(self) -> list[ConfigT]:
+        """The space from the heuristic's pick down, with the configs that it objects to last."""
+        return sorted(self.configs(), key=lambda config: (self.objection(config) is not None, self.estimate(config)))
+
+
+def shared_memory_excess(needed: int, limit: int) -> str:
+    return f"{needed / KIB:.0f} KiB of shared memory; the limit is {limit / KIB:.0f}"

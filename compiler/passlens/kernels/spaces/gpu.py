@@ -1,0 +1,249 @@
+"""Configs of the Triton schedules."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from passlens.ir.ops import Operands
+from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
+from passlens.kernels.description import Attention, Elements, Matmul, Reduction
+from passlens.kernels.spaces.base import Space, shared_memory_excess
+
+MIN_TILE = 16  # the matrix instructions' smallest side
+
+
+@dataclass(frozen=True)
+class PointwiseConfig(PerfConfig):
+    block: int
+    warps: int
+
+    def fault(self) -> str | None:
+        return self._not_a_power_of_two(1, "block", "warps")
+
+
+class PointwiseSpace(Space[Elements, PointwiseConfig]):
+    config_type = PointwiseConfig
+
+    def configs(self) -> Iterator[PointwiseConfig]:
+        for block, warps in ((128, 4), (256, 2), (256, 4), (512, 2), (512, 4), (1024, 4), (2048, 4), (2048, 8)):
+            yield PointwiseConfig(block, warps)
+
+    def estimate(self, config: PointwiseConfig) -> float:
+        # Several blocks for each multiprocessor, and then up to one 16-byte vector for each thread.
+        wanted = min(max(self.core.element.extent / (4 * self.arch.units), 128), 1024)
+        return abs(math.log2(config.block / wanted)) + abs(config.warps - 4) / 16
+
+    def objection(self, config: PointwiseConfig) -> str | None:
+        size = self.core.element.extent
+        return (
+            f"a block of {config.block} is over twice the {size} elements"
+            if config.block >= 2 * max(size, 128)
+            else None
+        )
+
+
+@dataclass(frozen=True)
+class ReduceConfig(PerfConfig):
+    """A tile of rows by columns. With no `columns` a row stays whole in registers; with 1, each thread owns rows."""
+
+    rows: int
+    warps: int
+    columns: int = 0
+
+    def fault(self) -> str | None:
+        return self._not_a_power_of_two(1, "rows", "warps", *(["columns"] if self.columns else []))
+
+    def width(self, extent: int) -> int:
+        return min(self.columns or power_of_two(extent), power_of_two(extent))
+
+
+class ReduceSpace(Space[Reduction, ReduceConfig]):
+    config_type = ReduceConfig
+    _MAX_PER_THREAD = 64
+    _MAX_SERIAL_STEPS = 512
+
+    def configs(self) -> Iterator[ReduceConfig]:
+        for rows, warps in ((1, 1), (1, 2), (1, 4), (1, 8), (2, 2), (4, 4), (8, 4), (16, 4), (64, 4), (256, 4)):
+            yield ReduceConfig(rows, warps)
+        for rows, warps, columns in ((1, 8, 2048), (1, 16, 8192), (4, 4, 512), (16, 8, 256), (64, 8, 64)):
+            yield ReduceConfig(rows, warps, columns)
+        for rows in (128, 512, 1024):
+            yield ReduceConfig(rows, 4, 1)
+
+    @property
+    def size_class(self) -> str:
+        return "across" if self._across else "along"
+
+    @property
+    def _across(self) -> bool:
+        """Whether neighbours in memory are in different rows, as in channels-last pooling."""
+        load = self.kernel.main_load
+        return load is not None and abs(load.index.stride(self.core.row)) == 1
+
+    def estimate(self, config: ReduceConfig) -> float:
+        rows, columns = self.core.row.extent, self.core.column.extent
+        width, threads = config.width(columns), config.warps * self.arch.lanes
+        per_thread = config.rows * width / threads
+        resident = self.arch.units * min(2048 // threads, 32)
+        waves = max(ceil_div(rows, config.rows) / resident, 1)
+        contiguous = min(config.rows if self._across else width, 32)
+        step = 4 + per_thread * (32 / contiguous) ** 0.5 / 2
+        return float(waves * (ceil_div(columns, width) * step + (math.log2(config.warps) if width > 1 else 0)))
+
+    def effect(self, config: ReduceConfig) -> object:
+        return config.rows, config.warps, config.width(self.core.column.extent)
+
+    def objection(self, config: ReduceConfig) -> str | None:
+        rows, columns = self.core.row.extent, self.core.column.extent
+        width = config.width(columns)
+        per_thread = config.rows * width // (config.warps * self.arch.lanes)
+        if config.rows >= 2 * rows:
+            return f"a tile of {config.rows} rows is at least twice the problem's {rows}"
+        if per_thread > self._MAX_PER_THREAD:
+            return f"each thread would hold {per_thread} elements; registers take about {self._MAX_PER_THREAD}"
+        if width == 1 and columns > self._MAX_SERIAL_STEPS:
+            return f"each thread would sum {columns} elements one after another"
+        return None
+
+
+@dataclass(frozen=True)
+class MatmulConfig(PerfConfig):
+    """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead."""
+
+    m: int
+    n: int
+    k: int
+    warps: int
+    stages: int
+
+    def fault(self) -> str | None:
+        return (
+            super().fault() or self._not_a_power_of_two(MIN_TILE, "m", "n", "k") or self._not_a_power_of_two(1, "warps")
+        )
+
+
+def _oversized(what: str, tile: int, extent: int, smallest: int) -> str | None:
+    if tile > smallest and tile >= 2 * extent:
+        return f"a tile of {tile} along {what} is at least twice the problem's {extent}"
+    return None
+
+
+class MatmulSpace(Space[Matmul, MatmulConfig]):
+    config_type = MatmulConfig
+    _TILES = (
+        *((16, 16, 2), (16, 32, 4), (16, 64, 4), (32, 16, 4), (32, 32, 4), (32, 64, 4), (64, 16, 4), (64, 32, 4)),
+        *((64, 64, 4), (64, 128, 4), (128, 64, 4), (128, 64, 8), (128, 128, 4), (128, 128, 8), (128, 256, 8), (256, 128, 8)),
+    )  # fmt: skip
+    _PIPELINES = ((32, 2), (32, 4), (64, 3), (64, 4), (64, 6), (128, 3), (128, 5), (256, 3))
+
+    def configs(self) -> Iterator[MatmulConfig]:
+        for (m, n, warps), (k, stages) in itertools.product(self._TILES, self._PIPELINES):
+            yield MatmulConfig(m, n, k, warps, stages)
+
+    @property
+    def size_class(self) -> str:
+        outputs = self.kernel.work // self.core.k.extent / self.arch.units
+        return "small" if outputs < 1024 else "medium" if outputs < 8192 else "large"
+
+    def blocks(self, config: MatmulConfig) -> int:
+        core = self.core
+        return core.batch.extent * ceil_div(core.m.extent, config.m) * ceil_div(core.n.extent, config.n)
+
+    def _steps(self, config: MatmulConfig) -> int:
+        return ceil_div(self.core.k.extent, config.k)
+
+    def _stage_bytes(self, config: MatmulConfig) -> int:
+        return (config.m + config.n) * config.k * self.core.operands.dtype.size
+
+    def _shared_bytes(self, config: MatmulConfig) -> int:
+        return self._stage_bytes(config) * (config.stages if self._steps(config) > 1 else 1)
+
+    def estimate(self, config: MatmulConfig) -> float:
+        """Nanoseconds on an H100, roughly: a step waits for latency, for the L2 cache, or for the matrix cores."""
+        steps, per_unit = self._steps(config), ceil_div(self.blocks(config), self.arch.units)
+        registers = config.m * config.n + 64 * config.warps * self.arch.lanes
+        together = max(min(self.arch.shared_bytes // self._shared_bytes(config), 65536 // registers, per_unit), 1)
+        rate = {Operands.F32: 800, Operands.TF32: 2800}.get(self.core.operands, 5600) / (1 if config.m >= 64 else 2.5)
+        busy = max(self._stage_bytes(config) / 55, 2 * config.m * config.n * config.k / rate)
+        step = max(busy * together + 40, 600 / max(config.stages - 1, 1))
+        ends = 900 + config.m * config.n / 12 * together
+        return per_unit / together * (steps * step + ends)
+
+    def effect(self, config: MatmulConfig) -> object:
+        return config.m, config.n, config.k, config.warps, config.stages if self._steps(config) > 1 else 0
+
+    def objection(self, config: MatmulConfig) -> str | None:
+        core, arch = self.core, self.arch
+        if self._shared_bytes(config) > arch.shared_bytes:
+            return "would need " + shared_memory_excess(self._shared_bytes(config), arch.shared_bytes)
+        if core.operands is Operands.F32 and config.m * config.n > 64 * config.warps * arch.lanes:
+            return f"float32 products need two accumulators, and {config.m}x{config.n} would spill them"
+        blocks, finest = self.blocks(config), self.blocks(MatmulConfig(MIN_TILE, MIN_TILE, 32, 1, 1))
+        if blocks * 4 < arch.units and finest > 8 * blocks:
+            return f"{blocks} blocks would leave most of the {arch.units} multiprocessors idle"
+        if blocks > 16 * arch.units and config.m * config.n < 2048 and min(core.m.extent, core.n.extent) >= 64:
+            return f"{blocks} blocks of {config.m}x{config.n} would read the operands too many times"
+        return (
+            _oversized("m", config.m, core.m.extent, MIN_TILE)
+            or _oversized("n", config.n, core.n.extent, MIN_TILE)
+            or _oversized("k", config.k, core.k.extent, 32)
+        )
+
+
+@dataclass(frozen=True)
+class AttentionConfig(PerfConfig):
+    """A block takes `queries` rows through all keys, `keys` at a time."""
+
+    queries: int
+    keys: int
+    warps: int
+    stages: int
+
+    def fault(self) -> str | None:
+        tiles = self._not_a_power_of_two(MIN_TILE, "queries", "keys")
+        return super().fault() or tiles or self._not_a_power_of_two(1, "warps")
+
+
+def head_tile(extent: int) -> int:
+    return max(power_of_two(extent), MIN_TILE)
+
+
+class AttentionSpace(Space[Attention, AttentionConfig]):
+    config_type = AttentionConfig
+
+    def configs(self) -> Iterator[AttentionConfig]:
+        tiles = ((16, 1), (16, 4), (32, 2), (32, 4), (64, 4), (128, 4), (128, 8))
+        for (queries, warps), (keys, stages) in itertools.product(
+            tiles, ((32, 2), (64, 2), (64, 3), (128, 2), (256, 1))
+        ):
+            yield AttentionConfig(queries, keys, warps, stages)
+
+    @property
+    def size_class(self) -> str:
+        return "small" if self.core.batch.extent * self.core.query.extent < 64 * self.arch.units else "large"
+
+    def estimate(self, config: AttentionConfig) -> float:
+        core = self.core
+        per_unit = ceil_div(core.batch.extent * ceil_div(core.query.extent, config.queries), self.arch.units)
+        per_warp = config.queries * config.keys / config.warps
+        step = 400 / min(per_unit, 3) + per_warp * (0.25 if config.queries >= 64 else 0.6) * max(config.warps / 4, 1)
+        return per_unit * (ceil_div(core.key.extent, config.keys) * step * (1 + per_warp / 8192) + 300) - config.stages
+
+    def effect(self, config: AttentionConfig) -> object:
+        return config.queries, config.keys, config.warps, config.stages if self.core.key.extent > config.keys else 0
+
+    def objection(self, config: AttentionConfig) -> str | None:
+        core = self.core
+        depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
+        shared = (config.queries * depth + config.keys * (depth + width) * config.stages) * core.operands.dtype.size
+        per_thread = config.queries * (config.keys + width) // (config.warps * self.arch.lanes)
+        if shared > self.arch.shared_bytes:
+            return "would need " + shared_memory_excess(shared, self.arch.shared_bytes)
+        if per_thread > (limit := 96 if core.operands is Operands.F32 else 192):
+            return f"each thread would hold {per_thread} sums; registers take about {limit}"
+        return _oversized("the queries", config.queries, core.query.extent, MIN_TILE) or _oversized(
+            "the keys", config.keys, core.key.extent, 32
+        )

@@ -1,0 +1,1 @@
+"""What happens to a program once it is compiled: inputs, verification and timing."""

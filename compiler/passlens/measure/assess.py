@@ -1,0 +1,66 @@
+"""Verifies and times a compiled program, and records what it finds."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from passlens.frontend.importer import import_graph
+from passlens.frontend.model_file import ModelSource, open_model
+from passlens.ir.types import Array
+from passlens.measure.compare import default_limit, verify
+from passlens.measure.inputs import generate_inputs
+from passlens.measure.reference import NoReference, ReferenceRunner, reference_outputs
+from passlens.measure.timing import measure_latency, measure_launches
+from passlens.options import Options
+from passlens.processes import usable_cores
+from passlens.profile.events import RunUpdated
+from passlens.profile.record import Verification
+from passlens.profile.recorder import Recorder
+from passlens.runtime.program import Program, checked_inputs
+from passlens.runtime.targets import find_target
+
+if TYPE_CHECKING:
+    from passlens.measure.session import Checks
+
+
+def assess(
+    model: ModelSource,
+    program: Program,
+    options: Options,
+    checks: Checks,
+    given: Mapping[str, Array],
+    recorder: Recorder,
+) -> None:
+    target = find_target(options.target, options.threads)
+    if target.compile_only:
+        recorder.emit(RunUpdated(verification=Verification(message=f"this machine has no {target.arch.name} device")))
+        return
+
+    recorder.progress("verifying")
+    graph = import_graph(open_model(model), {name: tensor.shape for name, tensor in program.inputs.items()})
+    inputs = checked_inputs({**generate_inputs(graph), **given}, program.inputs)
+    limit = checks.tolerance or default_limit(options.precision, {node.dtype for node in graph.nodes})
+    program.poison()
+    outputs = program.run(inputs)
+    try:
+        reference, expected = reference_outputs(model, inputs)
+        verification = verify(outputs, expected, limit, reference)
+    except NoReference as error:
+        verification = Verification(message=f"no reference can run this model on these inputs ({error})")
+    recorder.emit(RunUpdated(verification=verification))
+    if not target.timed:
+        return
+
+    recorder.progress("timing the model")
+    latency = measure_latency(program.replay.time)
+    times = measure_launches(program.replay, latency)
+    launches = [
+        dataclasses.replace(launch, time_us=us) for launch, us in zip(recorder.run.launches, times, strict=True)
+    ]
+    recorder.emit(RunUpdated(latency=latency, launches=launches))
+    if checks.time_reference and verification.reference == "ONNX Runtime":
+        recorder.progress("timing ONNX Runtime")
+        runner = ReferenceRunner(model, inputs, options.threads or usable_cores())
+        recorder.emit(RunUpdated(reference_latency=measure_latency(runner.time)))

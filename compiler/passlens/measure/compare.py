@@ -1,0 +1,70 @@
+"""Holds a program's outputs against the reference's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from passlens.ir.types import Array, DType
+from passlens.options import Precision
+from passlens.profile.record import OutputCheck, Verdict, Verification
+
+# On the relative L2 error of an output.
+_BY_PRECISION = {Precision.NATIVE: 1e-4, Precision.TF32: 1e-2, Precision.FP16: 1e-2, Precision.BF16: 5e-2}
+_BY_TYPE = {DType.F16: 1e-2, DType.BF16: 5e-2}
+# An element's error, relative to its own size plus the output's root mean square, may be this many times the limit.
+WORST_ELEMENT_FACTOR = 10
+
+
+def default_limit(precision: Precision, model_types: Iterable[DType] = ()) -> float:
+    """A model that itself computes in a half type is held to that type's limit."""
+    return max([_BY_PRECISION[precision], *(_BY_TYPE.get(dtype, 0.0) for dtype in model_types)])
+
+
+def verify(actual: Mapping[str, Array], expected: Mapping[str, Array], limit: float, reference: str) -> Verification:
+    checks = [check_output(name, array, expected[name], limit) for name, array in actual.items()]
+    message = "; ".join(f"'{check.name}' {check.problem}" for check in checks if not check.passed)
+    return Verification(Verdict.FAILED if message else Verdict.PASSED, reference, message or None, checks)
+
+
+def check_output(name: str, actual: Array, expected: Array, limit: float) -> OutputCheck:
+    def failed(problem: str, error: float | None = None, worst: float | None = None) -> OutputCheck:
+        return OutputCheck(name, False, error, worst, limit, problem)
+
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return failed(
+            f"is {actual.dtype}{list(actual.shape)}, and the reference's {expected.dtype}{list(expected.shape)}"
+        )
+    if not DType.of(actual.dtype).is_float:
+        wrong = int(np.count_nonzero(actual != expected))
+        return (
+            failed(f"differs in {wrong} of {actual.size} elements")
+            if wrong
+            else OutputCheck(name, True, 0.0, 0.0, limit)
+        )
+
+    ours, theirs = actual.astype(np.float64).reshape(-1), expected.astype(np.float64).reshape(-1)
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    if misplaced := np.count_nonzero(~(finite | (ours == theirs) | (np.isnan(ours) & np.isnan(theirs)))):
+        counts = (
+            f"{np.count_nonzero(~np.isfinite(ours))} here, {np.count_nonzero(~np.isfinite(theirs))} in the reference"
+        )
+        return failed(f"has NaN or infinity in {misplaced} other places than the reference ({counts})")
+    ours, theirs = ours[finite], theirs[finite]
+    if not (difference := np.abs(ours - theirs)).any():
+        return OutputCheck(name, True, 0.0, 0.0, limit)
+    # Dividing by the largest value first keeps the squares in range. An output of zeros is held to an absolute limit.
+    largest = float(np.abs(theirs).max()) or 1.0
+    typical = largest * math.sqrt(np.mean((theirs / largest) ** 2)) or 1.0
+    with np.errstate(over="ignore"):
+        error = min(math.sqrt(np.mean((difference / typical) ** 2)), 1e300)
+        worst = min(float((difference / (np.abs(theirs) + typical)).max()), 1e300)
+    if error > limit:
+        return failed(f"has a relative L2 error of {error:.2g}; the limit is {limit:g}", error, worst)
+    if worst > WORST_ELEMENT_FACTOR * limit:
+        return failed(
+            f"has an element that is off by {worst:.2g}; the limit is {WORST_ELEMENT_FACTOR * limit:g}", error, worst
+        )
+    return OutputCheck(name, True, error, worst, limit)

@@ -1,0 +1,44 @@
+"""A profiled run: compile, verify, time."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from passlens.driver.compile import compile_model
+from passlens.options import Options
+from passlens.profile.recorder import Recorder
+from passlens.tuning import helpers
+
+if TYPE_CHECKING:
+    from passlens.frontend.model_file import ModelSource
+    from passlens.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Checks:
+    """How a compiled program is verified and timed."""
+
+    inputs_file: str | None = None  # an .npz; its arrays also give the inputs their shapes
+    tolerance: float | None = None  # on the relative L2 error; None takes the precision's
+    time_reference: bool = True
+
+
+def profile_model(model: ModelSource, options: Options, checks: Checks, recorder: Recorder) -> None:
+    """Records one whole run. The recorder's clock starts here."""
+    given: Mapping[str, Array] = {}
+    if checks.inputs_file:
+        from passlens.measure.inputs import read_inputs
+
+        given = read_inputs(checks.inputs_file)
+        shapes = {name: array.shape for name, array in given.items()}
+        options = dataclasses.replace(options, input_dims={**shapes, **options.input_dims})
+    recorder.restart_clock()
+    with contextlib.closing(compile_model(model, options, recorder)) as program:
+        helpers.stop()  # nothing else may run while the program is timed
+        from passlens.measure.assess import assess  # only now: importing the compiler is part of a cold compile
+
+        assess(model, program, options, checks, given, recorder)

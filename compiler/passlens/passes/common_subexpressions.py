@@ -1,0 +1,32 @@
+"""Computes equal things once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from passlens.ir import ops
+from passlens.ir.graph import Graph, Node, Op
+from passlens.ir.types import compact
+from passlens.passes.base import Context
+from passlens.passes.rewrite import Rewriter, rewrite, rule
+
+# Larger constants are weights, which are not worth reading to find that they differ.
+_COMPARED_BYTES = 1 << 16
+
+
+def eliminate_common_subexpressions(graph: Graph, context: Context) -> Graph:
+    first: dict[Hashable, Node] = {}
+
+    @rule(Op)
+    def reuse_equal_node(node: Node, rewriter: Rewriter) -> Node | None:
+        known = first.setdefault(_identity(node), node)
+        return None if known is node else known
+
+    return rewrite(graph, context, reuse_equal_node)
+
+
+def _identity(node: Node) -> Hashable:
+    value = ops.value_of(node)
+    if value is not None and (value := compact(value)).nbytes <= _COMPARED_BYTES:
+        return node.type, value.shape, value.tobytes()
+    return node.op, node.inputs

@@ -1,0 +1,69 @@
+"""Computes what is known when compiling, and removes empty tensors. A broadcast constant is never expanded."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from passlens.ir import build, ops, views
+from passlens.ir.evaluate import evaluate
+from passlens.ir.graph import Graph, Node, Op
+from passlens.ir.types import Array, compact
+from passlens.passes.base import Context
+from passlens.passes.rewrite import Rewriter, rewrite, rule
+
+# A folded result may be this many elements larger than twice its operands; beyond that a kernel computes it.
+GROWTH_ALLOWANCE = 1 << 16
+
+
+def fold_constants(graph: Graph, context: Context) -> Graph:
+    return rewrite(graph, context, drop_empty, evaluate_constant, find_repeats)
+
+
+@rule(Op)
+def evaluate_constant(node: Node, rewriter: Rewriter) -> Node | None:
+    values = [value for operand in node.inputs if (value := ops.value_of(operand)) is not None]
+    if not values or len(values) < len(node.inputs):
+        return None
+    if _elements_touched(node, values) > 2 * sum(compact(value).size for value in values) + GROWTH_ALLOWANCE:
+        return None
+    return build.constant(evaluate(node, values))
+
+
+def _elements_touched(node: Node, values: list[Array]) -> int:
+    if isinstance(node.op, views.Broadcast | views.Transpose | views.Slice):
+        return 0
+    if isinstance(node.op, ops.Elementwise):
+        return math.prod(build.common_shape(*(compact(value).shape for value in values)))
+    if isinstance(node.op, views.Reshape) and compact(values[0]).size == 1:
+        return 0
+    return node.type.size if isinstance(node.op, views.Take) else max(node.type.size, *(v.size for v in values))
+
+
+@rule(Op)
+def drop_empty(node: Node, rewriter: Rewriter) -> Node | None:
+    """No kernel reads or writes a tensor with no elements."""
+    if not node.inputs or (node.type.size and all(operand.type.size for operand in node.inputs)):
+        return None
+    match node.op:
+        case views.Concat(axis) if node.type.size:
+            return build.concat(node.inputs, axis)
+        case ops.Reduce(fold):
+            return build.full(node.shape, fold.identity(node.dtype), node.dtype)
+        case views.Pad(fill=fill):
+            return build.full(node.shape, fill, node.dtype)
+    return build.full(node.shape, 0, node.dtype)
+
+
+@rule(ops.Constant)
+def find_repeats(node: Node, rewriter: Rewriter) -> Node | None:
+    """Exporters spell out masks and index tables whose rows are all equal. As broadcasts they simplify further."""
+    assert isinstance(node.op, ops.Constant)
+    value = dense = compact(node.op.value)
+    if node.dtype.is_float or not 1 < value.size <= GROWTH_ALLOWANCE:
+        return None
+    for axis in range(value.ndim):
+        if (value == (first := value.take([0], axis))).all():
+            value = first
+    return build.constant(np.broadcast_to(value, node.shape)) if value.size < dense.size else None

@@ -1,0 +1,46 @@
+"""Gives each convolution a form that suits the hardware."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from passlens.ir import build, ops
+from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import Fn
+from passlens.passes.base import Context
+from passlens.passes.constants import evaluate_constant
+from passlens.passes.groups import under_views
+from passlens.passes.rewrite import Rewriter, rewrite, rule
+
+# A GPU copies at least this many channels at a time into shared memory without passing them through registers.
+_CHANNEL_MULTIPLE = 4
+
+
+def prepare_convolutions(graph: Graph, context: Context) -> Graph:
+    return rewrite(graph, context, depthwise_as_reduction, stage_image, evaluate_constant)
+
+
+@rule(ops.Conv)
+def depthwise_as_reduction(node: Node, rewriter: Rewriter) -> Node | None:
+    """With one channel in a group there is no matrix to multiply."""
+    assert isinstance(node.op, ops.Conv)
+    x, w = node.inputs
+    return build.conv_as_reduction(x, w, node.op) if node.op.groups > 1 and w.shape[1] == 1 else None
+
+
+@rule(ops.Conv)
+def stage_image(node: Node, rewriter: Rewriter) -> Node | None:
+    """Copies a model input once, padded, so that it can be channels-last and narrow like every other image."""
+    assert isinstance(node.op, ops.Conv)
+    (x, w), conv = node.inputs, node.op
+    if not isinstance(under_views(x).op, ops.Input):
+        return None
+    filters = ops.value_of(w)
+    extra = -x.shape[1] % _CHANNEL_MULTIPLE if rewriter.context.for_gpu and conv.groups == 1 else 0
+    if extra and filters is not None:
+        w = build.constant(np.pad(filters, [(0, 0), (0, extra), *[(0, 0)] * len(conv.strides)]))
+    padded = build.pad(x, (0, 0, *conv.before), (0, w.shape[1] * conv.groups - x.shape[1], *conv.after))
+    unpadded = (0,) * len(conv.strides)
+    return Node(dataclasses.replace(conv, before=unpadded, after=unpadded), [build.apply(Fn.COPY, padded), w])

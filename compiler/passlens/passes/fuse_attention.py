@@ -1,0 +1,61 @@
+"""Finds product, pointwise scores, softmax, product, and makes it one kernel that never stores the scores."""
+
+from __future__ import annotations
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.index import axis_variables
+from passlens.ir.ops import Fn
+from passlens.ir.placement import Domain
+from passlens.passes.base import Context
+from passlens.passes.groups import MAX_GROUP_NODES, Group, grow, outline
+
+# A tile of queries must fit in registers with its whole head.
+MAX_HEAD_SIZE = 256
+
+
+def fuse_attention(graph: Graph, context: Context) -> Graph:
+    groups: list[Group] = []
+    taken: set[Node] = set()
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Dot) and (chain := _match(graph, node)) and taken.isdisjoint(chain):
+            result = chain[-1]
+            domain = Domain(result.shape, axis_variables(result.shape))
+            groups.append(grow(graph, ops.Anchor.ATTENTION, result, domain.position, domain, taken))
+            groups[-1].members.update(chain)
+            taken |= groups[-1].members
+            context.rewrites["attention_kernel"] += 1
+    return outline(graph, groups)
+
+
+def _match(graph: Graph, scores: Node) -> list[Node] | None:
+    """The nodes from the first product to the second."""
+    chain = [scores]
+    user = _follow(graph, chain, ops.Elementwise)
+    if user is None or user.op != ops.Softmax((user.rank - 1,)):
+        return None
+    chain += [user, *_nan_guard(graph, user)]
+    user = _follow(graph, chain, ops.Cast)
+    if user is None or user.op != scores.op or user.inputs[0] is not chain[-1] or user.inputs[1] is chain[-1]:
+        return None
+    return [*chain, user] if max(scores.inputs[0].shape[-1], user.shape[-1]) <= MAX_HEAD_SIZE else None
+
+
+def _follow(graph: Graph, chain: list[Node], passing: type[ops.Elementwise]) -> Node | None:
+    """Extends the chain over ops that keep each score in its place, and returns the reader after them."""
+    while (user := graph.sole_user(chain[-1])) and len(chain) < MAX_GROUP_NODES:
+        regroups_heads = isinstance(user.op, views.Reshape) and user.shape[-2:] == chain[-1].shape[-2:]
+        if not (regroups_heads or (isinstance(user.op, passing) and user.dtype.is_float)):
+            return user
+        chain.append(user)
+    return None
+
+
+def _nan_guard(graph: Graph, weights: Node) -> list[Node]:
+    """where(isnan(weights), 0, weights), with which exporters zero the rows that are masked whole."""
+    match graph.users[weights]:
+        case [test, choice] if ops.is_fn(test, Fn.ISNAN) and ops.is_fn(choice, Fn.WHERE):
+            zeroes = choice.inputs[::2] == (test, weights) and build.uniform_value(choice.inputs[1]) == 0
+            if zeroes and graph.sole_user(test) is choice and weights not in graph.results:
+                return [test, choice]
+    return []

@@ -1,0 +1,80 @@
+"""Moves every remaining node into the kernel that reads it, or into a pointwise kernel of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.ops import Anchor, Fn
+from passlens.passes.base import Context
+from passlens.passes.groups import MAX_GROUP_NODES, Group, matrix_operands, outline
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """One way in which a kernel comes to read a node."""
+
+    group: int
+    through: Node | None = None  # the nearest op between them that moves elements
+    repeated: bool = False  # each element is read many times
+    by_matrix_cores: bool = False
+
+
+def fuse_pointwise(graph: Graph, context: Context) -> Graph:
+    graph = _with_own_outputs(graph)
+    groups: list[Group] = []
+    readers: dict[Node, set[_Reader]] = {node: set() for node in graph.nodes}
+    for node in reversed(graph.nodes):
+        if not node.inputs or isinstance(node.op, ops.Get):
+            continue
+        if isinstance(node.op, ops.Fused):
+            results, factors = graph.users[node], matrix_operands(node)
+            groups.append(Group(node.op.anchor, {node, *results}, results, results[-1]))
+            for operand in node.inputs:
+                repeated = node.op.anchor is Anchor.ATTENTION
+                readers[operand].add(_Reader(len(groups) - 1, None, repeated, operand in factors))
+            continue
+        if node in graph.results or not _may_inline(node, readers[node], groups):
+            context.rewrites["pointwise_kernel"] += 1
+            groups.append(Group(Anchor.NONE, {node}, [node], node))
+            readers[node] = {_Reader(len(groups) - 1)}
+        for reader in readers[node]:
+            groups[reader.group].members.add(node)
+            for operand in node.inputs:
+                readers[operand].add(_past(reader, node))
+    return outline(graph, groups)
+
+
+def _may_inline(node: Node, readers: set[_Reader], groups: list[Group]) -> bool:
+    if any(len(groups[reader.group].members) >= MAX_GROUP_NODES for reader in readers):
+        return False
+    if isinstance(node.op, views.View | views.Pad):
+        return True
+    # Arithmetic is not repeated for a second reader, and would keep the matrix cores' loads from being pipelined.
+    if len(readers) > 1:
+        return False
+    (reader,) = readers
+    costly = isinstance(node.op, ops.Pointwise) and node.op.fn in ops.TRANSCENDENTAL
+    return not (reader.by_matrix_cores or (reader.repeated and costly))
+
+
+def _past(reader: _Reader, node: Node) -> _Reader:
+    """How the reader of a node reads that node's operands."""
+    if isinstance(node.op, ops.Elementwise):
+        return reader
+    repeated = reader.repeated or isinstance(node.op, views.Broadcast | views.Window | views.Take)
+    return _Reader(reader.group, node, repeated, reader.by_matrix_cores)
+
+
+def _with_own_outputs(graph: Graph) -> Graph:
+    """Adds a copy for each output that is an input or a constant, so that a kernel writes every output."""
+    copied = {name: node for name, node in graph.outputs.items() if not node.inputs and node.type.size}
+    if not copied:
+        return graph
+    builder = GraphBuilder()
+    for node in graph.nodes:
+        builder.adopt(node)
+    return builder.finish(
+        graph.inputs, {**graph.outputs, **{name: build.apply(Fn.COPY, x) for name, x in copied.items()}}
+    )

@@ -1,0 +1,154 @@
+"""What the fusion passes share: growing a group of nodes from an anchor, and turning groups into fused ops."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Collection, Container, Iterable
+from dataclasses import dataclass
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
+from passlens.ir.index import Position
+from passlens.ir.ops import Anchor
+from passlens.ir.placement import Domain, place
+from passlens.ir.types import TensorType, compact
+
+# Keeps a kernel's argument list, and the time that it takes to build, within bounds.
+MAX_GROUP_NODES = 96
+
+
+@dataclass
+class Group:
+    """Nodes that become one kernel, which takes the place of `last`. Outside readers of `outputs` come after that."""
+
+    anchor: Anchor
+    members: set[Node]
+    outputs: list[Node]
+    last: Node
+
+
+def grow(graph: Graph, anchor: Anchor, root: Node, position: Position, domain: Domain, taken: Container[Node]) -> Group:
+    """The group of `root` and the nodes after it that can be computed from its elements as they are made.
+
+    Readers join in graph order, up to the first that cannot. No outside node then lies on a path between two members.
+    """
+    placed = {root: position}
+    waiting = [graph.positions[user] for user in graph.users[root]]
+    unread = {root: len(waiting)}
+    length = 1
+    while waiting and len(placed) < MAX_GROUP_NODES:
+        node = graph.nodes[heapq.heappop(waiting)]
+        if node in placed:
+            continue
+        if node in taken or (element := place(node, placed, domain)) is None:
+            break
+        placed[node], unread[node] = element, len(graph.users[node])
+        for operand in unread.keys() & node.inputs:
+            unread[operand] -= 1
+        for user in graph.users[node]:
+            heapq.heappush(waiting, graph.positions[user])
+        # Stop where one tensor leaves the group: a second would cost the memory traffic that fusion is to save.
+        if sum(map(bool, unread.values())) <= 1 and _may_end(graph, node, anchor):
+            length = len(placed)
+    members = list(placed)[:length]
+    inside = set(members)
+    outputs = [node for node in members if node in graph.results or not inside.issuperset(graph.users[node])]
+    return Group(anchor, inside, outputs, members[-1])
+
+
+def _may_end(graph: Graph, node: Node, anchor: Anchor) -> bool:
+    """Views are free for their readers, so they are stored only where that gives a better layout."""
+    if not isinstance(node.op, views.View) or node in graph.results or anchor is Anchor.ATTENTION:
+        return True
+    drops_unit_axes = node.rank < node.inputs[0].rank and _long_axes(node) == _long_axes(node.inputs[0])
+    return anchor is Anchor.REDUCE and isinstance(node.op, views.Reshape) and drops_unit_axes
+
+
+def _long_axes(node: Node) -> list[int]:
+    return [size for size in node.shape if size != 1]
+
+
+def outline(graph: Graph, groups: Collection[Group]) -> Graph:
+    """The graph with a fused op for each group. A view may be a member of several."""
+    if not groups:
+        return graph
+    ending_at = {group.last: group for group in groups}
+    absorbed = {node for group in groups for node in group.members}
+    builder = GraphBuilder()
+    replaced: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if group := ending_at.get(node):
+            body = _Body(group)
+            op = ops.Fused(group.anchor, body.graph, tuple(output.type for output in group.outputs))
+            operands = [replaced.get(operand, operand) for operand in body.operands]
+            fused = builder.adopt(Node(op, operands, joined_origin(body.graph.nodes)))
+            for index, output in enumerate(group.outputs):
+                replaced[output] = builder.adopt(Node(ops.Get(index, output.type), [fused]))
+        elif node not in absorbed:
+            replaced[node] = builder.adopt(node.with_inputs([replaced[operand] for operand in node.inputs]))
+    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
+    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+
+
+class _Body:
+    """A group's members, copied onto parameters. The copy's order depends only on its structure."""
+
+    def __init__(self, group: Group) -> None:
+        self.operands: list[Node] = []
+        self._members = group.members
+        self._parameters: dict[str, Node] = {}
+        self._copies: dict[Node, Node] = {}
+        outputs = {f"out{number}": self._copy(node) for number, node in enumerate(group.outputs)}
+        self.graph = GraphBuilder().finish(self._parameters, outputs)
+
+    def _copy(self, node: Node) -> Node:
+        if node not in self._copies:
+            self._copies[node] = self._make(node)
+        return self._copies[node]
+
+    def _make(self, node: Node) -> Node:
+        if (value := ops.value_of(node)) is not None:
+            if (dense := compact(value)).size == 1:
+                return Node(node.op, origin=())
+            return build.broadcast(self._parameter(build.constant(dense)), node.shape)
+        if node not in self._members:
+            return self._parameter(node)
+        if isinstance(node.op, ops.Get):
+            return self._inline(node.inputs[0])[node.op.index]
+        return Node(node.op, [self._copy(operand) for operand in node.inputs], node.origin)
+
+    def _inline(self, fused: Node) -> list[Node]:
+        assert isinstance(fused.op, ops.Fused)
+        body = fused.op.body
+        for parameter, operand in zip(body.inputs.values(), fused.inputs, strict=True):
+            self._copies[parameter] = self._copy(operand)
+        self._members = self._members | set(body.nodes)
+        return [self._copy(output) for output in body.outputs.values()]
+
+    def _parameter(self, operand: Node) -> Node:
+        name = f"in{len(self.operands)}"
+        self.operands.append(operand)
+        self._parameters[name] = Node(ops.Input(name, TensorType(operand.dtype, operand.shape)))
+        return self._parameters[name]
+
+
+def matrix_operands(fused: Node) -> set[Node]:
+    """The operands of a fused op that reach the matrix cores through nothing but views."""
+    assert isinstance(fused.op, ops.Fused)
+    body = fused.op.body
+    factors = {
+        under_views(factor) for node in body.nodes if isinstance(node.op, ops.Contraction) for factor in node.inputs
+    }
+    return {
+        operand for parameter, operand in zip(body.inputs.values(), fused.inputs, strict=True) if parameter in factors
+    }
+
+
+def under_views(node: Node) -> Node:
+    while isinstance(node.op, views.View | views.Pad):
+        node = node.inputs[0]
+    return node
+
+
+def fused_nodes(graph: Graph) -> Iterable[tuple[Node, ops.Fused]]:
+    return ((node, node.op) for node in graph.nodes if isinstance(node.op, ops.Fused))

@@ -1,0 +1,43 @@
+"""Runs passes: times them, counts nodes, validates the result and takes snapshots."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from passlens.errors import Error
+from passlens.ir.graph import Graph
+from passlens.ir.text import to_text
+from passlens.options import Options
+from passlens.passes.base import Context, Pass
+from passlens.profile.record import Stage
+from passlens.profile.recorder import Recorder
+
+
+class PassManager:
+    def __init__(self, options: Options, for_gpu: bool, recorder: Recorder) -> None:
+        self._options, self._for_gpu, self._recorder = options, for_gpu, recorder
+        self._latest: tuple[Graph, str] | None = None
+
+    def run(self, graph: Graph, stage: Stage, passes: Sequence[Pass]) -> Graph:
+        for run_pass in passes:
+            context = Context(self._options, self._for_gpu)
+            with self._recorder.span(run_pass.__name__, stage) as span:
+                span.nodes_before, span.ir_before = len(graph.nodes), self.snapshot(graph)
+                try:
+                    if (result := run_pass(graph, context)) is not graph:
+                        result.validate()
+                except Error:
+                    raise
+                except Exception as error:
+                    raise RuntimeError(f"The pass {span.name} failed: {error}") from error
+                graph = result
+                span.nodes_after, span.ir_after = len(graph.nodes), self.snapshot(graph)
+                span.rewrites = dict(context.rewrites)
+        return graph
+
+    def snapshot(self, graph: Graph) -> str:
+        """The artifact id of the graph's text."""
+        if self._latest is None or self._latest[0] is not graph:
+            self._latest = graph, self._recorder.defer_artifact(functools.partial(to_text, graph, origins=True))
+        return self._latest[1]

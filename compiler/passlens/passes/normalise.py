@@ -1,0 +1,43 @@
+"""Rewrites that results depend on, so that every mode runs them."""
+
+from __future__ import annotations
+
+import functools
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import Fn
+from passlens.passes.base import Context
+from passlens.passes.rewrite import Rewriter, rewrite, rule
+
+
+def normalise(graph: Graph, context: Context) -> Graph:
+    return rewrite(graph, context, log_of_softmax, small_power)
+
+
+@rule(ops.Pointwise)
+def log_of_softmax(node: Node, rewriter: Rewriter) -> Node | None:
+    """A probability underflows to 0 long before its logarithm leaves the float range."""
+    if not ops.is_fn(node, Fn.LOG):
+        return None
+    source, between = node.inputs[0], []
+    while isinstance(source.op, views.View):
+        between.append(source)
+        source = source.inputs[0]
+    if not isinstance(source.op, ops.Softmax):
+        return None
+    result = build.log_softmax(source.inputs[0], source.op.axes)
+    for view in reversed(between):
+        result = view.with_inputs([result])
+    return result
+
+
+@rule(ops.Pointwise)
+def small_power(node: Node, rewriter: Rewriter) -> Node | None:
+    """Products are exact where exp(y log x) is not."""
+    if not ops.is_fn(node, Fn.POW):
+        return None
+    base, exponent = node.inputs[0], build.uniform_value(node.inputs[1])
+    if exponent is not None and exponent in (1, 2, 3, 4):
+        return functools.reduce(build.mul, [base] * int(exponent))
+    return build.apply(Fn.SQRT, base) if exponent == 0.5 else None

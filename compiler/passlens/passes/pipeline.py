@@ -1,0 +1,52 @@
+"""The graph passes of each mode, in named stages."""
+
+from __future__ import annotations
+
+from passlens.options import Mode
+from passlens.passes.algebra import simplify_algebra
+from passlens.passes.base import Pass
+from passlens.passes.batch_norm import fold_batch_norm
+from passlens.passes.common_subexpressions import eliminate_common_subexpressions
+from passlens.passes.constants import fold_constants
+from passlens.passes.convolutions import prepare_convolutions
+from passlens.passes.dead_code import eliminate_dead_code
+from passlens.passes.fuse_attention import fuse_attention
+from passlens.passes.fuse_epilogues import fuse_epilogues
+from passlens.passes.fuse_horizontal import fuse_horizontal
+from passlens.passes.fuse_pointwise import fuse_pointwise
+from passlens.passes.fuse_reduce import fuse_reduce
+from passlens.passes.layout import choose_layouts
+from passlens.passes.normalise import normalise
+from passlens.passes.precision import set_precision
+from passlens.passes.reshapes import simplify_reshapes
+from passlens.passes.storage import narrow_storage
+from passlens.profile.record import Stage
+
+REQUIRED: list[Pass] = [eliminate_dead_code, fold_constants, normalise, set_precision]
+
+# Each of these saves more in kernels that need not be built than it costs, so eager mode runs them too.
+OPTIMISE: list[Pass] = [
+    simplify_reshapes,
+    simplify_algebra,
+    fold_batch_norm,
+    eliminate_common_subexpressions,
+    fuse_horizontal,
+]
+
+# A second look at what merging subexpressions and products has brought together.
+OPTIMISE_AGAIN: list[Pass] = [simplify_reshapes, simplify_algebra, eliminate_common_subexpressions]
+
+FUSE: list[Pass] = [
+    prepare_convolutions,
+    fuse_attention,
+    fuse_epilogues,
+    fuse_reduce,
+    fuse_pointwise,
+    choose_layouts,
+    narrow_storage,
+]
+
+
+def stages(mode: Mode) -> list[tuple[Stage, list[Pass]]]:
+    optimise = OPTIMISE if mode is Mode.EAGER else OPTIMISE + OPTIMISE_AGAIN
+    return [(Stage.REQUIRED, REQUIRED), (Stage.OPTIMISE, optimise), (Stage.FUSE, FUSE)]

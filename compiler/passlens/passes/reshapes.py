@@ -1,0 +1,57 @@
+"""Merges chains of views, and does pointwise work before a broadcast instead of after it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.types import compact
+from passlens.passes.base import Context
+from passlens.passes.rewrite import Rewriter, rewrite, rule
+
+
+def simplify_reshapes(graph: Graph, context: Context) -> Graph:
+    return rewrite(graph, context, merge_views, transpose_of_unit_axes, pointwise_before_broadcast)
+
+
+@rule(views.View)
+def merge_views(node: Node, rewriter: Rewriter) -> Node | None:
+    (inner,) = node.inputs
+    match node.op, inner.op:
+        case views.Reshape(shape), views.Reshape():
+            return build.reshape(inner.inputs[0], shape)
+        case views.Broadcast(shape), views.Broadcast():
+            return build.broadcast(inner.inputs[0], shape)
+        case views.Transpose(second), views.Transpose(first):
+            return build.transpose(inner.inputs[0], (first[axis] for axis in second))
+    return None
+
+
+@rule(views.Transpose)
+def transpose_of_unit_axes(node: Node, rewriter: Rewriter) -> Node | None:
+    assert isinstance(node.op, views.Transpose)
+    (x,) = node.inputs
+    return build.reshape(x, node.shape) if x.type.ordered(node.op.axes).order is None else None
+
+
+@rule(ops.Elementwise)
+def pointwise_before_broadcast(node: Node, rewriter: Rewriter) -> Node | None:
+    """An attention mask, for one, is then computed once and not for every head and query."""
+    sources = []
+    for operand in node.inputs:
+        if isinstance(operand.op, views.Broadcast):
+            sources.append(operand.inputs[0])
+        elif (value := ops.value_of(operand)) is not None:
+            sources.append(build.constant(compact(value)))
+        else:
+            return None
+    shape = build.common_shape(*(source.shape for source in sources))
+    if shape == node.shape:
+        return None
+    return build.broadcast(Node(node.op, [_spread(source, shape) for source in sources]), node.shape)
+
+
+def _spread(node: Node, shape: tuple[int, ...]) -> Node:
+    value = ops.value_of(node)
+    return build.broadcast(node, shape) if value is None else build.constant(np.broadcast_to(value, shape))

@@ -1,0 +1,70 @@
+"""Applies named local rules to a graph, in one sweep whose cost is linear in its size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from passlens.ir.graph import Graph, GraphBuilder, Node, Op
+from passlens.ir.types import ShapeError
+from passlens.passes.base import Context
+
+_Apply = Callable[[Node, "Rewriter"], Node | None]
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Gives a node that computes the same as the one that it is shown, or None."""
+
+    matches: tuple[type[Op], ...]
+    apply: _Apply
+
+
+def rule(*matches: type[Op]) -> Callable[[_Apply], Rule]:
+    return lambda apply: Rule(matches, apply)
+
+
+class Rewriter:
+    def __init__(self, rules: Sequence[Rule], context: Context) -> None:
+        self.context = context
+        self._rules = rules
+        self._builder = GraphBuilder()
+        self._uses: dict[Node, int] = {}
+
+    def used_once(self, node: Node) -> bool:
+        """Whether rewriting the node's reader leaves it dead. A guide to profit, never to correctness."""
+        return self._uses.get(node, 1) <= 1
+
+    def run(self, graph: Graph) -> Graph:
+        replaced: dict[Node, Node] = {}
+        for old in graph.nodes:
+            node = old.with_inputs([replaced[operand] for operand in old.inputs])
+            replaced[old] = new = self._settle(node, old.origin or ())
+            self._uses[new] = self._uses.get(new, 1) - 1 + len(graph.users[old]) + (old in graph.results)
+        if all(new is old for old, new in replaced.items()):
+            return graph
+        outputs = {name: replaced[node] for name, node in graph.outputs.items()}
+        return self._builder.finish(graph.inputs, outputs).without_dead_nodes()
+
+    def _settle(self, node: Node, origin: tuple[str, ...]) -> Node:
+        """Rewrites a node, and what its rules put in its place, until no rule applies."""
+        if node in self._builder:
+            return node
+        node = node.with_inputs([self._settle(operand, origin) for operand in node.inputs])
+        for candidate in self._rules:
+            if isinstance(node.op, candidate.matches) and (better := candidate.apply(node, self)):
+                if (better.dtype, better.shape) != (node.dtype, node.shape):
+                    raise ShapeError(f"{candidate.apply.__name__} turned {node} into {better}")
+                self.context.rewrites[candidate.apply.__name__] += 1
+                return self._settle(better, origin)
+        return self._builder.adopt(node, origin)
+
+
+def rewrite(graph: Graph, context: Context, *rules: Rule) -> Graph:
+    return Rewriter(rules, context).run(graph)
+
+
+def either_order(node: Node) -> list[tuple[Node, Node]]:
+    """The two operands of a commutative op, both ways round."""
+    a, b = node.inputs
+    return [(a, b), (b, a)]

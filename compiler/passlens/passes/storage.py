@@ -1,0 +1,81 @@
+"""Stores tensors between kernels in fp16 or bf16, where that cannot cost their range.
+
+A tensor is stored narrow if matrix cores read it, since they round it anyway; or if it is an ordinary activation:
+made from narrow tensors by ops that do not blow values up. Masks, squares, exponentials and the scores that a softmax
+reads stay in float32.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from passlens.ir import ops
+from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import Fn
+from passlens.ir.types import DType, compact
+from passlens.passes.base import Context
+from passlens.passes.groups import fused_nodes, matrix_operands
+from passlens.passes.precision import OPERANDS
+from passlens.passes.retype import retype
+
+_LARGE = 6e4
+_SCANNED_ELEMENTS = 1 << 22
+_BOUNDED = (Fn.TANH, Fn.SIGMOID, Fn.ERF, Fn.SIN, Fn.COS)
+
+
+def narrow_storage(graph: Graph, context: Context) -> Graph:
+    half = OPERANDS[context.options.precision].dtype
+    if not half.is_half:
+        return graph
+    narrow = {factor for node, _ in fused_nodes(graph) for factor in matrix_operands(node)}
+    wide: set[Node] = set()
+    for node, fused in fused_nodes(graph):
+        parameters = zip(fused.body.inputs.values(), node.inputs, strict=True)
+        inside = {parameter for parameter, x in parameters if x not in narrow and (x in wide or _is_large(x))}
+        for inner in fused.body.nodes:
+            if _may_be_large(inner, inside):
+                inside.add(inner)
+        for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
+            if output in inside:
+                wide.add(result)
+            elif not narrow.isdisjoint(node.inputs) and not any(map(_has_softmax, graph.users[result])):
+                narrow.add(result)
+    narrow -= graph.results | set(graph.inputs.values())
+    types = {node: dataclasses.replace(node.type, dtype=half) for node in narrow if node.dtype is DType.F32}
+    context.rewrites[f"store_as_{half}"] = len(types)
+    return retype(graph, types)
+
+
+def _has_softmax(node: Node) -> bool:
+    assert isinstance(node.op, ops.Fused)
+    return any(isinstance(inner.op, ops.Softmax) for inner in node.op.body.nodes)
+
+
+def _is_large(node: Node) -> bool:
+    if (value := ops.value_of(node)) is not None:
+        value = compact(value)
+        return node.dtype.is_float and value.size <= _SCANNED_ELEMENTS and bool((np.abs(value) > _LARGE).any())
+    return False
+
+
+def _may_be_large(node: Node, large: set[Node]) -> bool:
+    match node.op:
+        case ops.Constant():
+            return _is_large(node)
+        case ops.Contraction() | ops.Softmax():
+            return False
+        case ops.Pointwise(fn) if fn in _BOUNDED:
+            return False
+        case ops.Pointwise(Fn.EXP | Fn.POW) | ops.Reduce(ops.Fold.PROD):
+            return True
+        case ops.Pointwise(Fn.MUL) if node.inputs[0] is node.inputs[1]:
+            return True
+        case ops.Pointwise(Fn.DIV) if not isinstance(node.inputs[1].op, ops.Constant):
+            return True
+        case ops.Reduce(ops.Fold.SUM):
+            return node.inputs[0].type.size > 256 * node.type.size or node.inputs[0] in large
+        case ops.Cast():
+            return node.inputs[0] in large or not (node.inputs[0].dtype.is_float or node.inputs[0].dtype.size == 1)
+    return not large.isdisjoint(node.inputs)

@@ -1,0 +1,138 @@
+"""Typed events, their JSON-line form, and the one piece of code that turns them into a Run."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass
+
+from passlens.profile import codec
+from passlens.profile.record import (
+    Candidate,
+    Hardware,
+    Launch,
+    ModelInfo,
+    Problem,
+    Profile,
+    Run,
+    RunState,
+    Span,
+    Timing,
+    Verification,
+)
+
+
+@dataclass
+class RunUpdated:
+    """Sets each field of the run that is not None here."""
+
+    target: str | None = None
+    started: str | None = None
+    versions: dict[str, str] | None = None
+    hardware: Hardware | None = None
+    model: ModelInfo | None = None
+    cache: str | None = None
+    builders_reused: bool | None = None
+    compile_s: float | None = None
+    launches: list[Launch] | None = None
+    arena_bytes: int | None = None
+    weight_bytes: int | None = None
+    latency: Timing | None = None
+    reference_latency: Timing | None = None
+    verification: Verification | None = None
+
+
+@dataclass
+class SpanUpdated:
+    """A span has begun or ended."""
+
+    span: Span
+
+
+@dataclass
+class ProblemFound:
+    problem: Problem
+
+
+@dataclass
+class CandidateUpdated:
+    """A candidate has an outcome, which replaces any earlier one of the same config."""
+
+    problem: str
+    candidate: Candidate
+
+
+@dataclass
+class ArtifactStored:
+    id: str
+    text: str
+
+
+@dataclass
+class Progress:
+    """What is going on now. Not recorded."""
+
+    activity: str
+    done: int | None = None
+    total: int | None = None
+
+
+@dataclass
+class RunEnded:
+    state: RunState
+    error: str | None = None
+    traceback: str | None = None  # only for an internal error; otherwise the user's input was at fault
+
+
+Event = RunUpdated | SpanUpdated | ProblemFound | CandidateUpdated | ArtifactStored | Progress | RunEnded
+_TYPES: dict[str, type[Event]] = {kind.__name__: kind for kind in Event.__args__}
+
+
+def to_line(event: Event) -> str:
+    return json.dumps({"event": type(event).__name__, **codec.encode(event)}, separators=(",", ":")) + "\n"
+
+
+def from_line(line: str | bytes) -> Event:
+    data = json.loads(line)
+    return codec.decode(_TYPES[data["event"]], data)
+
+
+class RunBuilder:
+    """Adds a run to a profile and fills it in from events."""
+
+    def __init__(self, profile: Profile, run: Run) -> None:
+        self.profile, self.run = profile, run
+        profile.runs.append(run)
+        self._span_rows: dict[int, int] = {}
+        self._problems: dict[str, Problem] = {}
+        self._candidate_rows: dict[tuple[str, str], int] = {}
+
+    def apply(self, event: Event) -> None:
+        run = self.run
+        match event:
+            case RunUpdated():
+                for field in dataclasses.fields(event):
+                    if (value := getattr(event, field.name)) is not None:
+                        setattr(run, field.name, value)
+            case SpanUpdated(span):
+                row = self._span_rows.setdefault(span.id, len(run.spans))
+                run.spans[row : row + 1] = [span]
+            case ProblemFound(problem):
+                self._problems[problem.id] = problem
+                run.problems.append(problem)
+            case CandidateUpdated(problem_id, candidate):
+                candidates = self._problems[problem_id].candidates
+                row = self._candidate_rows.setdefault((problem_id, candidate.config), len(candidates))
+                candidates[row : row + 1] = [candidate]
+            case ArtifactStored(artifact_id, text):
+                self.profile.artifacts[artifact_id] = text
+            case RunEnded(state, error):
+                run.state, run.error = state, error
+                self._close_open_spans()
+
+    def _close_open_spans(self) -> None:
+        """A run that was cut short ends at the last moment that it reported."""
+        last = max((span.start if span.end is None else span.end for span in self.run.spans), default=0.0)
+        for span in self.run.spans:
+            if span.end is None:
+                span.end = last

@@ -1,0 +1,120 @@
+"""The `.passlens` file: a zip archive of `profile.json` and one text member for each artifact."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Iterator, MutableMapping
+from pathlib import Path
+from typing import BinaryIO
+
+from passlens.errors import ProfileError
+from passlens.profile import codec
+from passlens.profile.record import Profile, Run
+
+FORMAT_VERSION = 1
+SUFFIX = ".passlens"
+MAX_MEMBER_BYTES = 1 << 30
+_MANIFEST = "profile.json"
+_ARTIFACTS = "artifacts/"
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, NotImplementedError, RuntimeError)
+
+
+def save(profile: Profile, path: str | os.PathLike[str]) -> None:
+    """Writes a profile. An existing file is replaced only by a complete one."""
+    manifest = {"format": "passlens", "version": FORMAT_VERSION, "runs": codec.encode(profile.runs)}
+    try:
+        with replacing(Path(path)) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(_MANIFEST, json.dumps(manifest, separators=(",", ":")))
+            for artifact_id in sorted(_named_artifacts(profile) & set(profile.artifacts)):
+                archive.writestr(_ARTIFACTS + artifact_id, profile.artifacts[artifact_id].encode(errors="replace"))
+    except OSError as error:
+        raise ProfileError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+
+
+def load(path: str | os.PathLike[str]) -> Profile:
+    """Reads a profile. Its artifacts stay compressed until they are asked for."""
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise ProfileError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
+    if not data.startswith(b"PK"):
+        raise ProfileError(f"{path} is not a Passlens profile. `passlens profile MODEL -o FILE{SUFFIX}` writes one.")
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        manifest = json.loads(_read(archive, _MANIFEST))
+        if manifest["version"] > FORMAT_VERSION:
+            raise ProfileError(
+                f"{path} has format version {manifest['version']}, and this Passlens reads up to {FORMAT_VERSION}. "
+                "Upgrade Passlens to open it."
+            )
+        return Profile(codec.decode(list[Run], manifest["runs"]), _ArchivedArtifacts(archive))
+    except _DAMAGE as error:
+        raise ProfileError(f"{path} is damaged or cut short ({error}). Copy or record it again.") from error
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A stream whose contents take the place of `path` once they are complete and on disk."""
+    path = path.resolve()
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _named_artifacts(profile: Profile) -> set[str]:
+    names: set[str | None] = set()
+    for run in profile.runs:
+        names.update(name for span in run.spans for name in (span.ir_before, span.ir_after))
+        names.update(problem.ir for problem in run.problems)
+        names.update(name for _, candidate in run.candidates() for name in candidate.artifacts.values())
+    return {name for name in names if name}
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    if archive.getinfo(name).file_size > MAX_MEMBER_BYTES:
+        raise ValueError(f"{name} unpacks to more than {MAX_MEMBER_BYTES >> 20} MiB")
+    return archive.read(name)
+
+
+class _ArchivedArtifacts(MutableMapping[str, str]):
+    """An archive's texts, read on demand, together with any that later runs add."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        names = (name.removeprefix(_ARTIFACTS) for name in archive.namelist() if name.startswith(_ARTIFACTS))
+        self._texts: dict[str, str | None] = dict.fromkeys(names)
+
+    def __getitem__(self, key: str) -> str:
+        if (text := self._texts[key]) is not None:
+            return text
+        try:
+            return _read(self._archive, _ARTIFACTS + key).decode(errors="replace")
+        except _DAMAGE as error:
+            return f"This part of the profile is damaged ({error})."
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._texts
+
+    def __setitem__(self, key: str, text: str) -> None:
+        self._texts[key] = text
+
+    def __delitem__(self, key: str) -> None:
+        del self._texts[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts)
+
+    def __len__(self) -> int:
+        return len(self._texts)

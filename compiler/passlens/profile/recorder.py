@@ -1,0 +1,81 @@
+"""The compiler's side of the record: a clock, nested spans, and one sink for all events."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from passlens.options import Options
+from passlens.profile.events import ArtifactStored, Event, Progress, RunBuilder, SpanUpdated
+from passlens.profile.record import MAIN_LANE, Profile, Run, Span, Stage
+
+
+class Recorder:
+    """Records one run, and passes each event on to a listener. Any thread may use it."""
+
+    def __init__(self, options: Options, listener: Callable[[Event], None] | None = None) -> None:
+        self._zero = time.perf_counter()
+        self.profile = Profile()
+        self.run = Run(options.mode.value, options.target, options.to_dict())
+        self._builder = RunBuilder(self.profile, self.run)
+        self._listener = listener
+        self._lock = threading.Lock()
+        self._ids = itertools.count()
+        self._open: dict[str, list[Span]] = {}
+        self._deferred: list[tuple[str, Callable[[], str]]] = []
+
+    def restart_clock(self) -> None:
+        """Call it before the first span, to leave out what came before the compile."""
+        self._zero = time.perf_counter()
+
+    def now(self) -> float:
+        return round(time.perf_counter() - self._zero, 6)
+
+    def emit(self, event: Event) -> None:
+        with self._lock:
+            self._builder.apply(event)
+            if self._listener:
+                self._listener(event)
+
+    def progress(self, activity: str, done: int | None = None, total: int | None = None) -> None:
+        self.emit(Progress(activity, done, total))
+
+    @contextlib.contextmanager
+    def span(self, name: str, stage: Stage, lane: str = MAIN_LANE, **details: Any) -> Iterator[Span]:
+        """Times a block. Spans of one lane nest; the block may fill in the span's other fields."""
+        stack = self._open.setdefault(lane, [])
+        span = Span(next(self._ids), stack[-1].id if stack else None, lane, name, stage, self.now(), **details)
+        if lane == MAIN_LANE:
+            self.emit(SpanUpdated(span))
+            self.progress(name.replace("_", " "))
+        stack.append(span)
+        try:
+            yield span
+        finally:
+            stack.pop()
+            span.end = self.now()
+            self.emit(SpanUpdated(span))
+
+    def artifact(self, text: str) -> str:
+        """Stores a text once, and returns its id."""
+        artifact_id = hashlib.sha256(text.encode(errors="replace")).hexdigest()[:20]
+        if artifact_id not in self.profile.artifacts:
+            self.emit(ArtifactStored(artifact_id, text))
+        return artifact_id
+
+    def defer_artifact(self, render: Callable[[], str]) -> str:
+        """Reserves an id for a text that `flush` renders, at a moment when the compile is waiting anyway."""
+        artifact_id = uuid.uuid4().hex[:20]
+        self._deferred.append((artifact_id, render))
+        return artifact_id
+
+    def flush(self) -> None:
+        while self._deferred:
+            artifact_id, render = self._deferred.pop()
+            self.emit(ArtifactStored(artifact_id, render()))

@@ -1,0 +1,1 @@
+"""Devices behind one interface, and the Program that runs on them."""

@@ -1,0 +1,92 @@
+"""The CPU as a device: shared libraries through ctypes, launched by a thread pool in C."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import importlib.resources
+import tempfile
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+
+from passlens.codegen.artifacts import Binary
+from passlens.codegen.c.toolchain import compile_library
+from passlens.errors import DeviceError
+from passlens.ir.types import Array
+from passlens.passes.memory import aligned
+from passlens.runtime.device import Call, Device, Replay
+from passlens.runtime.host_memory import HostMemory
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = (("kernel", ctypes.c_void_p), ("arguments", ctypes.c_void_p), ("tasks", ctypes.c_int64))
+
+
+def _open_library(code: bytes) -> ctypes.CDLL:
+    with tempfile.NamedTemporaryFile(prefix="passlens-", suffix=".so") as file:
+        file.write(code)
+        file.flush()
+        try:
+            return ctypes.CDLL(file.name)
+        except OSError as error:
+            remedy = "If that folder is mounted noexec, point TMPDIR at another."
+            raise DeviceError(f"A kernel cannot be loaded: {error}. {remedy}") from None
+
+
+class CpuDevice(HostMemory, Device):
+    def __init__(self, threads: int) -> None:
+        super().__init__()
+        ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)  # kernels call it for the rarer functions
+        source = importlib.resources.files(__package__).joinpath("thread_pool.c").read_text()
+        self._pool = _open_library(compile_library(source))
+        pointer, count = ctypes.c_void_p, ctypes.c_int64
+        self._pool.pool_run.argtypes = [pointer, count, count, pointer, count, pointer]
+        self.threads: int = self._pool.pool_start(threads)
+        self._libraries: dict[int, ctypes.CDLL] = {}
+        self._running = threading.Lock()
+
+    def load(self, binary: Binary) -> int:
+        library = _open_library(binary.code)
+        handle = ctypes.cast(library[binary.name], ctypes.c_void_p).value or 0
+        self._libraries[handle] = library
+        return handle
+
+    def unload(self, handle: int) -> None:
+        _ctypes.dlclose(self._libraries.pop(handle)._handle)
+
+    def record(self, calls: Sequence[Call]) -> Replay:
+        return _CpuReplay(self, calls)
+
+    def run(self, launches: ctypes.Array[_Launch], repeats: int, scratch: int, stride: int) -> Array:
+        """The microseconds of each launch in each repeat."""
+        stamps = np.empty(len(launches) * repeats + 1, np.int64)
+        with self._running:
+            self._pool.pool_run(launches, len(launches), repeats, scratch, stride, stamps.ctypes.data)
+        return np.diff(stamps).reshape(repeats, len(launches)) / 1000
+
+
+class _CpuReplay(Replay):
+    def __init__(self, device: CpuDevice, calls: Sequence[Call]) -> None:
+        self._device = device
+        self._arguments = [(ctypes.c_void_p * len(call.arguments))(*call.arguments) for call in calls]
+        pairs = zip(calls, self._arguments, strict=True)
+        self._launches = (_Launch * len(calls))(*((c.handle, ctypes.addressof(a), c.binary.grid) for c, a in pairs))
+        self._stride = aligned(max((call.binary.shared_bytes for call in calls), default=0))
+        self._scratch = device.allocate(self._stride * device.threads)
+
+    def _times(self, count: int) -> Array:
+        return self._device.run(self._launches, count, self._scratch, self._stride)
+
+    def run(self) -> None:
+        self._times(1)
+
+    def time(self, count: int) -> list[float]:
+        return list(map(float, self._times(count).sum(axis=1)))
+
+    def time_launches(self, count: int) -> list[list[float]]:
+        return [list(map(float, samples)) for samples in self._times(count).T]
+
+    def close(self) -> None:
+        self._device.free(self._scratch)

@@ -1,0 +1,192 @@
+"""An NVIDIA GPU through the driver API. A sequence of launches is captured once and replayed as one graph."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cuda.bindings import driver
+
+from passlens.codegen.artifacts import Binary
+from passlens.errors import DeviceError
+from passlens.ir.types import Array
+from passlens.runtime.device import Call, Device, Replay
+
+_SCRATCH_ARGUMENTS = (0, 0)  # Triton adds two pointers to every kernel, which these kernels do not use
+_LAUNCHES_PER_SAMPLE = 10
+
+
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    status, *results = function(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise DeviceError(f"{function.__name__} failed with {status.name}.")
+    return results[0] if len(results) == 1 else results
+
+
+@dataclass(frozen=True)
+class Properties:
+    name: str
+    capability: int
+    multiprocessors: int
+    shared_bytes: int
+    cache_bytes: int
+    memory_bytes: int
+    driver: str
+
+
+def properties() -> Properties:
+    """Of the first visible GPU. Raises DeviceError where there is none."""
+    try:
+        _call(driver.cuInit, 0)
+    except RuntimeError:
+        raise DeviceError("the NVIDIA driver (libcuda) is not installed.") from None
+    device, version = _call(driver.cuDeviceGet, 0), _call(driver.cuDriverGetVersion)
+
+    def attribute(name: str) -> int:
+        return int(_call(driver.cuDeviceGetAttribute, driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device))
+
+    return Properties(
+        _call(driver.cuDeviceGetName, 128, device).split(b"\0")[0].decode(errors="replace").strip(),
+        attribute("COMPUTE_CAPABILITY_MAJOR") * 10 + attribute("COMPUTE_CAPABILITY_MINOR"),
+        attribute("MULTIPROCESSOR_COUNT"),
+        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        attribute("L2_CACHE_SIZE"),
+        int(_call(driver.cuDeviceTotalMem, device)),
+        f"CUDA {version // 1000}.{version % 1000 // 10}",
+    )
+
+
+class CudaDevice(Device):
+    def __init__(self) -> None:
+        self.cache_bytes = properties().cache_bytes
+        # The primary context is the one that a host program's other libraries use, too.
+        self._context = _call(driver.cuDevicePrimaryCtxRetain, _call(driver.cuDeviceGet, 0))
+        self._modules: dict[int, Any] = {}
+        self._events: list[Any] = []
+        self._lock = threading.RLock()
+        with self.current():
+            self.stream = _call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Gives this thread the context and the stream, and afterwards leaves it the context that it had."""
+        with self._lock:
+            _call(driver.cuCtxPushCurrent, self._context)
+            try:
+                yield
+            finally:
+                driver.cuCtxPopCurrent()
+
+    def complete(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Puts an operation on the stream, and waits for it."""
+        with self.current():
+            _call(function, *arguments, self.stream)
+            _call(driver.cuStreamSynchronize, self.stream)
+
+    def events(self, count: int) -> list[Any]:
+        self._events += [_call(driver.cuEventCreate, 0) for _ in range(count - len(self._events))]
+        return self._events[:count]
+
+    def allocate(self, size: int) -> int:
+        with self.current():
+            status, address = driver.cuMemAlloc(max(size, 1))
+            if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                free, total = (amount / 2**20 for amount in _call(driver.cuMemGetInfo))
+                raise DeviceError(
+                    f"The GPU has {free:,.0f} of {total:,.0f} MiB free, and {size / 2**20:,.0f} MiB more are needed. "
+                    "Use smaller dimensions or fp16."
+                )
+            if status != driver.CUresult.CUDA_SUCCESS:
+                raise DeviceError(f"cuMemAlloc failed with {status.name}.")
+        return int(address)
+
+    def free(self, address: int) -> None:
+        with self.current():
+            _call(driver.cuMemFree, address)
+
+    def upload(self, address: int, array: Array) -> None:
+        self.complete(driver.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes)
+
+    def download(self, address: int, array: Array) -> None:
+        self.complete(driver.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes)
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        self.complete(driver.cuMemsetD8Async, address, byte, size)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self.complete(driver.cuMemcpyDtoDAsync, destination, source, size)
+
+    def load(self, binary: Binary) -> int:
+        with self.current():
+            module = _call(driver.cuModuleLoadData, binary.code)
+            function = _call(driver.cuModuleGetFunction, module, binary.name.encode())
+            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            _call(driver.cuFuncSetAttribute, function, limit, binary.shared_bytes)
+        self._modules[int(function)] = module
+        return int(function)
+
+    def unload(self, handle: int) -> None:
+        with self.current():
+            _call(driver.cuModuleUnload, self._modules.pop(handle))
+
+    def record(self, calls: Sequence[Call]) -> Replay:
+        return _GraphReplay(self, calls)
+
+    def launch(self, call: Call) -> None:
+        binary, config = call.binary, driver.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = binary.grid, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = binary.block, 1, 1
+        config.sharedMemBytes, config.hStream = binary.shared_bytes, self.stream
+        if binary.overlaps_launch:
+            overlap = driver.CUlaunchAttribute()
+            overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            overlap.value.programmaticStreamSerializationAllowed = 1
+            config.attrs, config.numAttrs = [overlap], 1
+        values = call.arguments + _SCRATCH_ARGUMENTS
+        _call(driver.cuLaunchKernelEx, config, call.handle, (values, (ctypes.c_void_p,) * len(values)), 0)
+
+
+class _GraphReplay(Replay):
+    def __init__(self, device: CudaDevice, calls: Sequence[Call]) -> None:
+        self._device, self._calls = device, calls
+        with device.current():
+            _call(driver.cuStreamBeginCapture, device.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+            try:
+                for call in calls:
+                    device.launch(call)
+            except DeviceError:
+                driver.cuStreamEndCapture(device.stream)
+                raise
+            graph = _call(driver.cuStreamEndCapture, device.stream)
+            self._graph = _call(driver.cuGraphInstantiate, graph, 0)
+            _call(driver.cuGraphDestroy, graph)
+
+    def run(self) -> None:
+        self._device.complete(driver.cuGraphLaunch, self._graph)
+
+    def time(self, count: int) -> list[float]:
+        """The replays are queued behind one that is not timed, so that the device never waits for the host."""
+        stream = self._device.stream
+        with self._device.current():
+            events = self._device.events(count + 1)
+            for event in events:
+                _call(driver.cuGraphLaunch, self._graph, stream)
+                _call(driver.cuEventRecord, event, stream)
+            _call(driver.cuStreamSynchronize, stream)
+            return [_call(driver.cuEventElapsedTime, events[at], events[at + 1]) * 1000 for at in range(count)]
+
+    def time_launches(self, count: int) -> list[list[float]]:
+        """Each launch is replayed alone, in order, on what the launches before it left behind."""
+        samples = []
+        for call in self._calls:
+            with contextlib.closing(_GraphReplay(self._device, [call] * _LAUNCHES_PER_SAMPLE)) as alone:
+                samples.append([total / _LAUNCHES_PER_SAMPLE for total in alone.time(count)])
+        return samples
+
+    def close(self) -> None:
+        with self._device.current():
+            _call(driver.cuGraphExecDestroy, self._graph)

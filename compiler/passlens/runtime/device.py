@@ -1,0 +1,114 @@
+"""The one interface to whatever runs kernels. Memory is named by address, and loaded kernels by handle."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from passlens.codegen.artifacts import Binary
+from passlens.ir.types import Array
+
+# Every bit set: a NaN in each float type, so that an element which no kernel wrote cannot pass for a result.
+POISON = 0xFF
+
+
+@dataclass(frozen=True)
+class Call:
+    binary: Binary
+    handle: int
+    arguments: tuple[int, ...]
+
+
+class Replay(ABC):
+    """A recorded sequence of launches."""
+
+    @abstractmethod
+    def run(self) -> None:
+        """Runs the sequence, and waits for it."""
+
+    @abstractmethod
+    def time(self, count: int) -> list[float]:
+        """Runs it `count` times, and gives the microseconds of each."""
+
+    @abstractmethod
+    def time_launches(self, count: int) -> list[list[float]]:
+        """For each launch, `count` samples of its own microseconds."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Device(ABC):
+    # The cache that a model's weights would have to stay in from one inference to the next. 0 if that matters little.
+    cache_bytes = 0
+
+    @property
+    def usable(self) -> bool:
+        """False once the device has been lost, so that it is opened anew."""
+        return True
+
+    @abstractmethod
+    def allocate(self, size: int) -> int:
+        """At least `size` bytes, aligned as the memory planner promises."""
+
+    @abstractmethod
+    def free(self, address: int) -> None: ...
+
+    @abstractmethod
+    def upload(self, address: int, array: Array) -> None:
+        """The array is C-contiguous, here and in `download`."""
+
+    @abstractmethod
+    def download(self, address: int, array: Array) -> None: ...
+
+    @abstractmethod
+    def fill(self, address: int, byte: int, size: int) -> None: ...
+
+    @abstractmethod
+    def copy(self, destination: int, source: int, size: int) -> None: ...
+
+    @abstractmethod
+    def load(self, binary: Binary) -> int: ...
+
+    @abstractmethod
+    def unload(self, handle: int) -> None: ...
+
+    @abstractmethod
+    def record(self, calls: Sequence[Call]) -> Replay: ...
+
+
+class Holdings:
+    """What one user has taken from a device, to be given back together."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._releases = contextlib.ExitStack()
+        self._handles: dict[tuple[str, bytes], int] = {}
+
+    def allocate(self, size: int) -> int:
+        address = self.device.allocate(size)
+        self._releases.callback(self.device.free, address)
+        return address
+
+    def put(self, array: Array) -> int:
+        address = self.allocate(array.nbytes)
+        self.device.upload(address, array)
+        return address
+
+    def call(self, binary: Binary, arguments: Sequence[int]) -> Call:
+        key = binary.name, binary.code
+        if key not in self._handles:
+            self._handles[key] = self.device.load(binary)
+            self._releases.callback(self.device.unload, self._handles[key])
+        return Call(binary, self._handles[key], tuple(arguments))
+
+    def record(self, calls: Sequence[Call]) -> Replay:
+        replay = self.device.record(calls)
+        self._releases.callback(replay.close)
+        return replay
+
+    def release(self) -> None:
+        self._handles.clear()
+        self._releases.close()

@@ -1,0 +1,76 @@
+"""Triton's interpreter as a device: it shows whether GPU kernels are right where there is no GPU. It is never timed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from passlens.codegen.artifacts import Binary
+from passlens.errors import DeviceError
+from passlens.ir.types import Array
+from passlens.processes import ProcessLost, Service
+from passlens.runtime.device import Call, Device, Replay
+
+
+class InterpreterDevice(Device):
+    """Triton chooses between compiling and interpreting when it is imported, so this runs in a process of its own."""
+
+    def __init__(self) -> None:
+        self._service = Service("passlens.runtime.interpreter_process", {"TRITON_INTERPRET": "1"})
+
+    @property
+    def usable(self) -> bool:
+        return self._service.alive
+
+    def request(self, method: str, *arguments: object) -> object:
+        try:
+            return self._service.call(method, *arguments)
+        except ProcessLost as error:
+            raise DeviceError(f"The interpreter stopped: {error}. Compile the model again.") from None
+
+    def allocate(self, size: int) -> int:
+        address = self.request("allocate", size)
+        assert isinstance(address, int)
+        return address
+
+    def free(self, address: int) -> None:
+        self._service.post("free", address)
+
+    def upload(self, address: int, array: Array) -> None:
+        self.request("upload", address, np.frombuffer(array.tobytes(), np.uint8))
+
+    def download(self, address: int, array: Array) -> None:
+        array.reshape(-1).view(np.uint8)[:] = self.request("read", address, array.nbytes)
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        self.request("fill", address, byte, size)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self.request("copy", destination, source, size)
+
+    def load(self, binary: Binary) -> int:
+        return 0  # a call carries its source
+
+    def unload(self, handle: int) -> None:
+        pass
+
+    def record(self, calls: Sequence[Call]) -> Replay:
+        return _InterpretedReplay(self, calls)
+
+
+class _InterpretedReplay(Replay):
+    def __init__(self, device: InterpreterDevice, calls: Sequence[Call]) -> None:
+        self._device, self._calls = device, calls
+
+    def run(self) -> None:
+        self._device.request("interpret", self._calls)
+
+    def time(self, count: int) -> list[float]:
+        raise DeviceError("The interpreter is never timed.")
+
+    def time_launches(self, count: int) -> list[list[float]]:
+        raise DeviceError("The interpreter is never timed.")
+
+    def close(self) -> None:
+        pass

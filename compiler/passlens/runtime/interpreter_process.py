@@ -1,0 +1,60 @@
+"""The process in which Triton's interpreter runs kernels. Its environment has TRITON_INTERPRET=1."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+
+from passlens.codegen.triton.module import load_function, pointer_type
+from passlens.ir.types import Array
+from passlens.processes import serve
+from passlens.runtime.host_memory import HostMemory
+
+
+class _Interpreter(HostMemory):
+    def read(self, address: int, size: int) -> Array:
+        data = np.empty(size, np.uint8)
+        self.download(address, data)
+        return data
+
+    def interpret(self, calls: Sequence[Any]) -> None:
+        for call in calls:
+            binary = call.binary
+            kernel = load_function(binary.name, binary.code.decode())
+            kernel[(binary.grid,)](*map(_pointer, call.arguments, map(pointer_type, binary.arguments)))
+
+
+def _pointer(address: int, spelling: str) -> Any:
+    pointer = tl.str_to_ty(spelling, None)
+    return tl.tensor(interpreter.TensorHandle(np.array([address], np.uint64), pointer), pointer)
+
+
+def _mend_bfloat16() -> None:
+    """The interpreter keeps bfloat16 as integers: it multiplies those in a dot, and truncates where GPUs round."""
+    builder = interpreter.InterpreterBuilder
+    dot, cast = builder.create_dot, builder.cast_impl
+
+    def widened(tile: Any) -> Any:
+        if tile.dtype.scalar != tl.bfloat16:
+            return tile
+        return interpreter.TensorHandle(tile.data.view(ml_dtypes.bfloat16).astype(np.float32), tl.float32)
+
+    def rounding_cast(self: Any, tile: Any, to: Any) -> Any:
+        if to.scalar == tl.bfloat16:
+            return interpreter.TensorHandle(tile.data.astype(ml_dtypes.bfloat16).view(np.uint16), to.scalar)
+        return cast(self, widened(tile), to)
+
+    builder.create_dot = lambda self, a, b, *rest: dot(self, widened(a), widened(b), *rest)
+    builder.cast_impl = rounding_cast
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")  # NumPy remarks on every NaN in a masked lane
+    _mend_bfloat16()
+    serve(_Interpreter())

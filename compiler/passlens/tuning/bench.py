@@ -1,0 +1,74 @@
+"""The tuner's handle on the device process, which it replaces whenever a candidate brings it down."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from passlens.errors import DeviceError
+from passlens.processes import ProcessLost, ProcessTimeout, Service
+from passlens.profile.record import Outcome
+
+RUN_TIMEOUT_S = 120.0
+
+
+class RunFailure(Exception):
+    """A candidate could not be run."""
+
+    def __init__(self, outcome: Outcome, reason: str) -> None:
+        super().__init__(reason)
+        self.outcome, self.reason = outcome, reason
+
+
+class Bench:
+    def __init__(self, target: str, threads: int | None) -> None:
+        self._target = target, threads
+        self._service: Service | None = None
+        self._problem: tuple[object, ...] = ()
+        self._prepared = False
+        self._lock = threading.RLock()
+
+    def start(self) -> Service:
+        """Waits until the device process has its device."""
+        with self._lock:
+            if self._service is None or not self._service.alive:
+                # Its BLAS threads would spin on the cores that the cpu target is being timed on.
+                self._service = Service("passlens.tuning.bench_process", {"OPENBLAS_NUM_THREADS": "1"})
+                self._prepared = False
+                self._service.call("open", *self._target)
+            return self._service
+
+    @contextlib.contextmanager
+    def working_on(self, *problem: object) -> Iterator[None]:
+        """Reserves the device for one problem. The arguments are those of the process's `prepare`."""
+        with self._lock:
+            self._problem, self._prepared = problem, False
+            try:
+                yield
+            finally:
+                self._problem = ()
+
+    def call(self, method: str, *arguments: object) -> Any:
+        service = self.start()
+        try:
+            if not self._prepared:
+                service.call("prepare", *self._problem)
+                self._prepared = True
+            return service.call(method, *arguments, timeout=RUN_TIMEOUT_S)
+        except ProcessTimeout:
+            raise RunFailure(Outcome.TIMEOUT, f"the kernel was stopped after {RUN_TIMEOUT_S:g} s") from None
+        except (ProcessLost, DeviceError) as error:
+            service.close()
+            raise RunFailure(Outcome.LAUNCH_ERROR, str(error).rstrip(".")) from None
+
+    def rest(self) -> None:
+        """Frees the last problem's memory."""
+        with self._lock, contextlib.suppress(ProcessLost):
+            if self._service and self._service.alive:
+                self._service.call("release")
+
+    def close(self) -> None:
+        if self._service:
+            self._service.close()

@@ -1,0 +1,159 @@
+"""The device process: runs candidates on random data, away from the compile, because a GPU fault poisons a process."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from passlens.codegen.artifacts import Executable, Panels
+from passlens.ir import ops
+from passlens.ir.evaluate import evaluate_graph
+from passlens.ir.types import Array, DType, TensorType
+from passlens.kernels.description import Kernel, Matmul
+from passlens.processes import serve
+from passlens.runtime.device import POISON, Call, Device, Holdings, Replay
+from passlens.runtime.targets import find_target, open_device
+from passlens.runtime.weights import as_stored, pack
+
+_SAMPLE_US = 500.0  # a sample repeats its kernel until it lasts about this long
+_MAX_REPEATS = 48
+_COMPARED_ELEMENTS = 1 << 16
+_TOLERANCE = 0.03
+
+
+@functools.cache
+def _noise(dtype: DType) -> Array:
+    """Values to tile buffers with. Their number is prime, so that no two rows come out equal."""
+    random = np.random.default_rng(0)
+    values = random.standard_normal(262_139, np.float32) if dtype.is_float else random.integers(0, 2, 262_139)
+    return np.asarray(values.astype(dtype.numpy))
+
+
+class Bench:
+    def __init__(self) -> None:
+        self._device: Device | None = None
+        self._problem: _Problem | None = None
+
+    def open(self, target: str, threads: int | None) -> None:
+        self._device = open_device(find_target(target, threads))
+
+    def prepare(self, kernel: Kernel, fused: ops.Fused, operands: Sequence[TensorType], weight_bytes: int) -> None:
+        assert self._device
+        self.release()
+        self._problem = _Problem(self._device, kernel, fused, operands, weight_bytes)
+
+    def release(self) -> None:
+        if self._problem:
+            self._problem.holdings.release()
+        self._problem = None
+
+    def time(self, executables: Mapping[str, Executable], rounds: int, samples: int) -> dict[str, list[list[float]]]:
+        """Microseconds for each config. They take turns, so that a drifting clock falls on all alike."""
+        assert self._problem
+        replays = {config: self._problem.replay(config, executable) for config, executable in executables.items()}
+        times: dict[str, list[list[float]]] = {config: [] for config in executables}
+        for _ in range(rounds):
+            for config, (replay, repeats) in replays.items():
+                times[config].append([round(total / repeats, 3) for total in replay.time(samples)])
+        return times
+
+    def agree(self, first: Executable, second: Executable | None) -> bool:
+        """Whether two candidates give the same results; with no second, whether the first gives NumPy's."""
+        assert self._problem
+        expected = self._problem.results(second) if second else self._problem.evaluated()
+        return all(map(_close, self._problem.results(first), expected))
+
+
+class _Problem:
+    def __init__(
+        self, device: Device, kernel: Kernel, fused: ops.Fused, operands: Sequence[TensorType], weight_bytes: int
+    ) -> None:
+        self.holdings = Holdings(device)
+        self._device, self._kernel, self._fused, self._operands = device, kernel, fused, operands
+        # Where a model's weights exceed the cache, each kernel finds its own cold. Taking turns on copies does the same.
+        self._weights_are_cold = weight_bytes > device.cache_bytes / 2 > 0 and isinstance(kernel.core, Matmul)
+        self._addresses: dict[tuple[int, Panels | None, int], int] = {}
+        self._replays: dict[str, tuple[Replay, int]] = {}
+
+    def _data(self, number: int) -> Array:
+        buffer, core = self._kernel.buffers[number], self._kernel.core
+        values = np.roll(_noise(buffer.dtype), 1009 * number)[: buffer.size]
+        if isinstance(core, Matmul) and buffer.constant and buffer.dtype.is_float:
+            values = (values.astype(np.float32) / math.sqrt(core.k.extent)).astype(values.dtype)
+        return np.resize(values, buffer.size)
+
+    def _address(self, number: int, packing: Panels | None = None, turn: int = 0) -> int:
+        buffer = self._kernel.buffers[number]
+        rotates = self._weights_are_cold and buffer.constant and packing is None and buffer.bytes >= 1 << 16
+        turn = turn % math.ceil(1.5 * self._device.cache_bytes / buffer.bytes) if rotates else 0
+        key = number, packing, turn
+        if key in self._addresses:
+            return self._addresses[key]
+        if turn or number >= len(self._operands):
+            address = self.holdings.allocate(buffer.bytes)
+            if turn:
+                self._device.copy(address, self._address(number), buffer.bytes)
+        else:
+            address = self.holdings.put(pack(self._data(number), packing) if packing else self._data(number))
+        return self._addresses.setdefault(key, address)
+
+    def _calls(self, executable: Executable, turns: int) -> list[Call]:
+        workspaces = [self.holdings.allocate(size) for size in executable.workspaces]
+        calls = []
+        for turn in range(turns):
+            addresses = [
+                self._address(at, executable.packings.get(at), turn) for at in range(len(self._kernel.buffers))
+            ]
+            addresses += workspaces
+            calls += [
+                self.holdings.call(step.binary, [addresses[at] for at in step.arguments]) for step in executable.steps
+            ]
+        return calls
+
+    def replay(self, config: str, executable: Executable) -> tuple[Replay, int]:
+        """A warmed-up replay, and how often it repeats the candidate."""
+        if config not in self._replays:
+            replay = self.holdings.record(self._calls(executable, 1))
+            repeats = min(max(int(_SAMPLE_US / max(min(replay.time(2)), 1.0)), 1), _MAX_REPEATS)
+            self._replays[config] = (
+                self.holdings.record(self._calls(executable, repeats)) if repeats > 1 else replay,
+                repeats,
+            )
+        return self._replays[config]
+
+    def results(self, executable: Executable) -> list[Array]:
+        outputs = [(self._address(store.buffer), self._kernel.buffers[store.buffer]) for store in self._kernel.stores]
+        for address, buffer in outputs:
+            self._device.fill(address, POISON, buffer.bytes)
+        self.holdings.record(self._calls(executable, 1)).run()
+        arrays = [np.empty(buffer.size, buffer.dtype.numpy) for _, buffer in outputs]
+        for (address, _), array in zip(outputs, arrays, strict=True):
+            self._device.download(address, array)
+        return arrays
+
+    def evaluated(self) -> list[Array]:
+        inputs = {}
+        for number, (name, parameter) in enumerate(self._fused.body.inputs.items()):
+            stored = self._operands[number]
+            array = self._data(number).reshape([stored.shape[axis] for axis in stored.axes])
+            inputs[name] = array.transpose(np.argsort(stored.axes)).astype(parameter.dtype.numpy)
+        outputs = evaluate_graph(self._fused.body, inputs).values()
+        return [
+            as_stored(array, stored).reshape(-1) for array, stored in zip(outputs, self._fused.results, strict=True)
+        ]
+
+
+def _close(actual: Array, expected: Array) -> bool:
+    """Compares an even sample of the elements, and the last ones, where a tile hangs over the end."""
+    step = len(actual) // _COMPARED_ELEMENTS | 1
+    a, b = (np.concatenate([array[::step], array[-4096:]]).astype(np.float64) for array in (actual, expected))
+    finite = np.abs(b[np.isfinite(b)])
+    scale = float(finite.mean()) if finite.size else 0.0
+    return bool(np.allclose(a, b, rtol=_TOLERANCE, atol=_TOLERANCE * scale, equal_nan=True))
+
+
+if __name__ == "__main__":
+    serve(Bench())

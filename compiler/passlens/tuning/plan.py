@@ -1,0 +1,61 @@
+"""Which configs a mode tries for a problem, and which of those are not worth building."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from passlens.errors import OptionError
+from passlens.ir.ops import Anchor
+from passlens.kernels.architecture import Architecture
+from passlens.kernels.problems import KernelProblem
+from passlens.kernels.spaces import space_of
+from passlens.options import Mode, Options
+from passlens.tuning.lists import quick_configs
+
+_FALLBACKS = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    size_class: str
+    heuristic: str  # what eager mode would pick
+    configs: Sequence[str]  # to build; the first stands unless another beats it
+    pruned: dict[str, str]  # with the reasons
+    fallbacks: Sequence[str]  # to try one at a time, if none of the configs can be built
+
+
+def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
+    kernel = problem.kernel
+    space = space_of(kernel, arch)
+    ranked = space.ranked()
+    heuristic = str(ranked[0])
+    pin = options.pins.get(problem.id, options.pins.get(kernel.family))
+    if pin is not None:
+        return Plan(space.size_class, heuristic, [str(space.config_type.parse(pin))], {}, [])
+
+    listed = []
+    if options.mode is not Mode.EAGER:
+        listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class))
+    if options.mode is Mode.MAX:
+        listed += ranked
+    kept, pruned = {space.effect(ranked[0]): heuristic}, {}
+    for config in dict.fromkeys(listed):
+        if config == ranked[0]:
+            continue
+        if reason := space.objection(config):
+            pruned[str(config)] = reason
+        elif (twin := kept.setdefault(space.effect(config), str(config))) != str(config):
+            pruned[str(config)] = f"for this problem it is the same kernel as {twin}"
+    fallbacks = [text for text in map(str, ranked[: len(kept) + _FALLBACKS]) if text not in kept.values()]
+    return Plan(space.size_class, heuristic, list(kept.values()), pruned, fallbacks[:_FALLBACKS])
+
+
+def check_pins(problems: Sequence[KernelProblem], options: Options) -> None:
+    known = {*Anchor, *(problem.id for problem in problems)}
+    for selector in options.pins:
+        if selector not in known:
+            raise OptionError(
+                f"The pin '{selector}' names no problem of this model. Use a problem's id from a profile with the "
+                f"same dimensions and precision, or one of: {', '.join(Anchor)}."
+            )
