@@ -1,0 +1,1 @@
+"""The Passlens application: command line, worker process and window."""

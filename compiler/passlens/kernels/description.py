@@ -185,6 +185,10 @@ class Kernel:
 
     @property
     def main_load(self) -> Load | None:
-        """The load from the largest buffer that is no constant: the one whose order in memory matters most."""
-        loads = (value for value in self.values if isinstance(value, Load))
-        return max(loads, key=lambda load: (not (at := self.buffers[load.buffer]).constant, at.size), default=None)
+        """The load that covers most elements, constants last: the one whose order in memory matters most."""
+
+        def weight(load: Load) -> tuple[int, bool]:
+            buffer = self.buffers[load.buffer]
+            return min(buffer.size, self.work), not buffer.constant
+
+        return max((value for value in self.values if isinstance(value, Load)), key=weight, default=None)

@@ -58,7 +58,7 @@ class _Lowering:
         """A reduction's axes, from the one that moves furthest through its main operand to the one that moves least."""
         shape, reduced = self._reduced_axes()
         self._reduce(Domain(shape, axis_variables(shape), reduced))
-        load = self._kernel(Reduction(Var("row", 1), Var("column", 1))).main_load
+        load = self._kernel(Elements(Var("element", math.prod(shape)))).main_load
         strides = [abs(load.index.stride(Var(f"axis{axis}", size))) if load else 0 for axis, size in enumerate(shape)]
         return sorted(range(len(shape)), key=lambda axis: -(strides[axis] or math.inf))
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import ModelSource, open_model
 from passlens.ir.types import Array
+from passlens.measure.checks import Checks
 from passlens.measure.compare import default_limit, verify
 from passlens.measure.inputs import generate_inputs
 from passlens.measure.reference import NoReference, ReferenceRunner, reference_outputs
@@ -20,9 +20,6 @@ from passlens.profile.record import Verification
 from passlens.profile.recorder import Recorder
 from passlens.runtime.program import Program, checked_inputs
 from passlens.runtime.targets import find_target
-
-if TYPE_CHECKING:
-    from passlens.measure.session import Checks
 
 
 def assess(

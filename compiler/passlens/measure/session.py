@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from passlens.driver.compile import compile_model
+from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile.recorder import Recorder
 from passlens.tuning import helpers
@@ -16,15 +16,6 @@ from passlens.tuning import helpers
 if TYPE_CHECKING:
     from passlens.frontend.model_file import ModelSource
     from passlens.ir.types import Array
-
-
-@dataclass(frozen=True)
-class Checks:
-    """How a compiled program is verified and timed."""
-
-    inputs_file: str | None = None  # an .npz; its arrays also give the inputs their shapes
-    tolerance: float | None = None  # on the relative L2 error; None takes the precision's
-    time_reference: bool = True
 
 
 def profile_model(model: ModelSource, options: Options, checks: Checks, recorder: Recorder) -> None:

@@ -54,7 +54,20 @@ def _mend_bfloat16() -> None:
     builder.cast_impl = rounding_cast
 
 
+def _mend_comparisons() -> None:
+    """The interpreter gives a comparison its operands' type, so that broadcasting one turns it into floats."""
+    builder = interpreter.InterpreterBuilder
+    binary = builder.binary_op
+
+    def typed(self: Any, *arguments: Any) -> Any:
+        result = binary(self, *arguments)
+        return interpreter.TensorHandle(result.data, tl.int1) if result.data.dtype == np.bool_ else result
+
+    builder.binary_op = typed
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # NumPy remarks on every NaN in a masked lane
     _mend_bfloat16()
+    _mend_comparisons()
     serve(_Interpreter())

@@ -8,7 +8,7 @@ from passlens.codegen.artifacts import Source
 from passlens.codegen.c import products
 from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
-from passlens.codegen.emitter import Code, indices_under, indices_to_store
+from passlens.codegen.emitter import Code, indices_to_store, indices_under
 from passlens.codegen.reductions import folds, split_stores
 from passlens.ir.index import Index
 from passlens.kernels.architecture import Architecture

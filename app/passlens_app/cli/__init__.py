@@ -1,0 +1,55 @@
+"""The `passlens` command. Each module of this package holds one or two of its subcommands."""
+
+from __future__ import annotations
+
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from passlens import Error, __version__
+from passlens_app.cli import looking, profiling, window
+from passlens_app.cli.output import Status, complain
+
+app = typer.Typer(
+    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+_COMMANDS = (profiling.profile, profiling.sweep, looking.show, looking.inspect, looking.doctor, window.window)
+for _command in _COMMANDS:
+    app.command()(_command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"passlens {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    """Compiles ONNX models, and shows where the compile time went and what it bought.
+
+    With no command, `passlens FILE` opens the window on a model or a profile.
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if not words or window.is_file_argument(words[0], [command.__name__ for command in _COMMANDS]):
+        words.insert(0, "window")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: complain(str(message), "warning")
+            app(words, prog_name="passlens")
+    except Error as error:
+        complain(str(error))
+        sys.exit(Status.BAD_INPUT)
+    except Exception as error:
+        traceback.print_exc()
+        complain(f"Passlens has an internal error: {error}")
+        sys.exit(Status.INTERNAL_ERROR)

@@ -1,0 +1,42 @@
+"""What all commands share in what they print and how they end."""
+
+from __future__ import annotations
+
+import json
+from enum import IntEnum
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from passlens.profile.record import Profile
+from passlens.profile.summary import summarise
+from passlens_app.terminal.runs import print_profile
+from passlens_app.terminal.text import console, plain
+
+AsJson = Annotated[bool, typer.Option("--json", help="Leave standard output to one JSON document.")]
+Everything = Annotated[bool, typer.Option("--all", help="List every pass, kernel and skipped config.")]
+
+
+class Status(IntEnum):
+    FINE = 0
+    CHECK_FAILED = 1
+    BAD_INPUT = 2
+    INTERNAL_ERROR = 3
+    INTERRUPTED = 130
+
+
+def complain(message: str, kind: str = "error") -> None:
+    label = (f"{kind}: ", "bold red" if kind == "error" else "yellow")
+    console(stderr=True).print(Text.assemble(label, plain(message)), soft_wrap=True)
+
+
+def print_json(document: object) -> None:
+    print(json.dumps(document, indent=1))
+
+
+def present(profile: Profile, as_json: bool, everything: bool) -> None:
+    if as_json:
+        print_json(summarise(profile))
+    else:
+        print_profile(console(), profile, everything)

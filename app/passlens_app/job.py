@@ -1,0 +1,58 @@
+"""What a worker is asked to do, as JSON and as the command line that asks for the same."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import shlex
+from dataclasses import dataclass, field
+
+from passlens.measure.checks import Checks
+from passlens.options import Mode, Options
+from passlens.profile.record import Run
+
+
+@dataclass(frozen=True)
+class Job:
+    """One profiled run."""
+
+    model: str
+    options: Options = field(default_factory=Options)
+    checks: Checks = field(default_factory=Checks)
+
+    def to_line(self) -> str:
+        data = {"model": self.model, "options": self.options.to_dict(), "checks": dataclasses.asdict(self.checks)}
+        return json.dumps(data) + "\n"
+
+    @classmethod
+    def from_line(cls, line: str | bytes) -> Job:
+        data = json.loads(line)
+        return cls(data["model"], Options(**data["options"]), Checks(**data["checks"]))
+
+    def sweep(self) -> list[Job]:
+        """The same job in each mode. The reference's latency is the same for all, so only the last measures it."""
+        once = dataclasses.replace(self.checks, time_reference=False)
+        return [
+            Job(self.model, dataclasses.replace(self.options, mode=mode), self.checks if mode is Mode.MAX else once)
+            for mode in Mode
+        ]
+
+    def new_run(self) -> Run:
+        return Run(self.options.mode.value, self.options.target, self.options.to_dict(), command=self.command())
+
+    def command(self) -> str:
+        options, checks = self.options, self.checks
+        flags: list[tuple[str, object]] = [
+            ("--target", options.target),
+            ("--mode", options.mode),
+            ("--precision", options.precision),
+            *(("--input-dim", f"{name}={','.join(map(str, sizes))}") for name, sizes in options.input_dims.items()),
+            *(("--dim-param", f"{name}={size}") for name, size in options.dim_params.items()),
+            *(("--pin", f"{selector}={config}") for selector, config in options.pins.items()),
+            ("--jobs", options.jobs),
+            ("--threads", options.threads),
+            ("--inputs", checks.inputs_file),
+            ("--tolerance", checks.tolerance),
+        ]
+        words = [str(word) for flag in flags if flag[1] is not None for word in flag]
+        return shlex.join(["passlens", "profile", self.model, *words])

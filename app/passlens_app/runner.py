@@ -1,0 +1,87 @@
+"""Starts a worker for a job and reads its events. Each run is a fresh process tree, so all start equally cold."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from collections.abc import Generator
+
+from passlens.processes import child_environment, python_command
+from passlens.profile.events import Event, RunEnded, from_line
+from passlens.profile.record import RunState
+from passlens_app.job import Job
+
+_LOG_TAIL_BYTES = 4000
+
+
+class WorkerRun:
+    """One thread reads `events`; any thread may `cancel`."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._process: subprocess.Popen[bytes] | None = None
+        self._cancelled = False
+        self._lock = threading.Lock()
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
+    def events(self) -> Generator[Event, None, None]:
+        """Runs the job. The last event is always a RunEnded, and no process or file of the run outlives it."""
+        ending = None
+        with contextlib.ExitStack() as cleanup:
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True))
+            log = cleanup.enter_context(tempfile.TemporaryFile())
+            reading, writing = os.pipe()
+            lines = cleanup.enter_context(os.fdopen(reading, "rb"))
+            with self._lock, os.fdopen(writing, "wb"):
+                process = self._process = subprocess.Popen(
+                    python_command("passlens_app.worker", str(writing)),
+                    stdin=subprocess.PIPE,
+                    stdout=log,
+                    stderr=log,
+                    bufsize=0,
+                    pass_fds=[writing],
+                    env=child_environment({"TMPDIR": folder}),
+                    start_new_session=True,
+                )
+            cleanup.callback(self._reap, process)
+            assert process.stdin
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.write(self._job.to_line().encode())
+            for line in () if self._cancelled else lines:
+                if not line.endswith(b"\n"):
+                    break
+                if isinstance(event := from_line(line), RunEnded):
+                    ending = event
+                    break
+                yield event
+            log.seek(max(log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
+            printed = log.read().decode(errors="replace")
+        yield ending or (RunEnded(RunState.CANCELLED) if self._cancelled else _death(process.returncode, printed))
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self._kill()
+
+    def _kill(self) -> None:
+        with self._lock, contextlib.suppress(ProcessLookupError):
+            if self._process:
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def _reap(self, process: subprocess.Popen[bytes]) -> None:
+        self._kill()
+        with self._lock:  # once it is reaped, its id may pass to another process
+            self._process = None
+        process.communicate()
+
+
+def _death(status: int, printed: str) -> RunEnded:
+    how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+    hint = " The system does that when memory runs out; try smaller dimensions." * (status == -signal.SIGKILL)
+    return RunEnded(RunState.FAILED, f"The worker process {how}.{hint} What it had measured is kept.", printed)

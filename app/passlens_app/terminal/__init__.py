@@ -1,0 +1,1 @@
+"""Profiles, models and progress as text in a terminal."""

@@ -1,0 +1,47 @@
+"""Building blocks of terminal output. Names from a model stay text: neither markup nor escape codes."""
+
+from __future__ import annotations
+
+import re
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_PIPED_WIDTH = 160
+_BAR_WIDTH = 12
+
+
+def console(stderr: bool = False) -> Console:
+    result = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not result.is_terminal:
+        result.width = _PIPED_WIDTH
+    return result
+
+
+def plain(value: object, style: str = "") -> Text:
+    return Text(_CONTROLS.sub("\ufffd", str(value)), style)
+
+
+def table(title: str, *columns: str) -> Table:
+    """A column whose heading starts with `>` is aligned to the right."""
+    result = Table(
+        title=plain(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, min_width=len(title)
+    )
+    for column in columns:
+        figures = column.startswith(">")
+        result.add_column(
+            column.removeprefix(">"), justify="right" if figures else "left", no_wrap=figures, overflow="fold"
+        )
+    return result
+
+
+def add_row(to: Table, *cells: object) -> None:
+    to.add_row(*(cell if isinstance(cell, Text) else plain("" if cell is None else cell) for cell in cells))
+
+
+def bar(fraction: float | None) -> Text:
+    eighths = round(min(fraction or 0, 1) * _BAR_WIDTH * 8)
+    return Text("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip(), "cyan")

@@ -1,0 +1,59 @@
+"""The worker process: reads one job from standard input, and sends its events on the descriptor that it is given.
+
+It leads its own process group. When its standard input closes, whoever started it is gone, and it ends that group.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+import traceback
+
+from passlens.errors import Error
+from passlens.measure.session import profile_model
+from passlens.profile.events import Event, RunEnded, to_line
+from passlens.profile.record import RunState
+from passlens.profile.recorder import Recorder
+from passlens_app.job import Job
+
+
+def main() -> None:
+    channel = os.fdopen(int(sys.argv[1]), "w", buffering=1, encoding="ascii")
+    os.set_inheritable(channel.fileno(), False)
+
+    def send(event: Event) -> None:
+        channel.write(to_line(event))
+
+    try:
+        job = Job.from_line(sys.stdin.buffer.readline())
+        threading.Thread(target=_end_with_parent, daemon=True).start()
+        profile_model(job.model, job.options, job.checks, Recorder(job.options, send))
+        ending = RunEnded(RunState.FINISHED)
+    except Error as error:
+        ending = RunEnded(RunState.FAILED, str(error))
+    except MemoryError:
+        ending = RunEnded(RunState.FAILED, "The machine ran out of memory. Use smaller dimensions or fp16.")
+    except Exception as error:
+        ending = RunEnded(RunState.FAILED, f"Passlens has an internal error: {error}", traceback.format_exc())
+    try:
+        send(ending)
+    finally:
+        _end_group()
+
+
+def _end_with_parent() -> None:
+    while os.read(sys.stdin.fileno(), 4096):
+        pass
+    _end_group()
+
+
+def _end_group() -> None:
+    if os.getpgid(0) == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

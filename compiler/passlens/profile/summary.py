@@ -1,0 +1,54 @@
+"""The JSON document that `--json` prints: the record with its derived figures, and without raw samples or texts."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from passlens.profile import codec
+from passlens.profile.kernels import kernel_sum_us
+from passlens.profile.passes import PassNode, pass_tree, remainder
+from passlens.profile.record import Candidate, Problem, Profile, Run, Timing
+
+
+def summarise(profile: Profile) -> dict[str, Any]:
+    return {"runs": [_run(run) for run in profile.runs]}
+
+
+def _fields(record: object, names: str) -> dict[str, Any]:
+    return {name: codec.encode(getattr(record, name)) for name in names.split()}
+
+
+def _run(run: Run) -> dict[str, Any]:
+    return {
+        **_fields(run, "mode target compile_s state error started command options versions hardware model cache"),
+        "unaccounted_s": round(remainder(run), 6),
+        "passes": [_pass(node) for node in pass_tree(run)],
+        "problems": [_problem(problem) for problem in run.problems],
+        "kernels": [_fields(launch, "name problem time_us onnx_nodes") for launch in run.launches],
+        "kernel_sum_us": kernel_sum_us(run),
+        "latency_ms": _milliseconds(run.latency),
+        "reference_latency_ms": _milliseconds(run.reference_latency),
+        "verification": _fields(run.verification, "status reference message outputs"),
+    }
+
+
+def _pass(node: PassNode) -> dict[str, Any]:
+    children = [_pass(child) for child in node.children]
+    details = _fields(node.span, "name stage nodes_before nodes_after rewrites")
+    return {**details, "seconds": round(node.span.seconds, 6), "children": children}
+
+
+def _problem(problem: Problem) -> dict[str, Any]:
+    details = _fields(problem, "id name family kernel uses ops onnx_nodes flops bytes")
+    return {**details, "candidates": [_candidate(candidate) for candidate in problem.candidates]}
+
+
+def _candidate(candidate: Candidate) -> dict[str, Any]:
+    names = "config outcome reason compile_s benchmark_s time_us selected heuristic"
+    resources = "grid block cluster registers shared_bytes spill_bytes"
+    return {**_fields(candidate, f"{names} {resources}"), "noise_us": candidate.timing and candidate.timing.noise}
+
+
+def _milliseconds(timing: Timing | None) -> dict[str, float | None]:
+    noise = timing.noise if timing else None
+    return {"median": timing.median / 1000 if timing else None, "noise": None if noise is None else noise / 1000}

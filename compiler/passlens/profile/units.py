@@ -1,0 +1,44 @@
+"""Figures as people read them: three significant digits and a unit."""
+
+from __future__ import annotations
+
+import math
+
+NOT_MEASURED = "not measured"
+
+
+def significant(value: float) -> str:
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.{max(2 - math.floor(math.log10(abs(rounded))), 0)}f}"
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return NOT_MEASURED
+    for unit, scale in (("s", 1), ("ms", 1e3), ("µs", 1e6)):
+        if abs(value) * scale >= 0.9995 or value == 0:
+            return f"{significant(value * scale)} {unit}"
+    return f"{significant(value * 1e9)} ns"
+
+
+def microseconds(value: float | None) -> str:
+    return seconds(None if value is None else value / 1e6)
+
+
+def size(count: int | None) -> str:
+    if count is None:
+        return "unknown"
+    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= scale:
+            return f"{significant(count / scale)} {unit}"
+    return f"{count} B"
+
+
+def percent(fraction: float | None) -> str:
+    return "" if fraction is None else f"{fraction * 100:.{0 if abs(fraction) >= 0.9995 else 1}f}%"
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -1,0 +1,81 @@
+"""The one verify harness: a correctness test only builds a graph."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+import passlens
+from graphs import Model
+from passlens.errors import TargetError
+from passlens.ir.types import DType
+from passlens.measure.compare import default_limit, verify
+from passlens.measure.reference import reference_outputs
+from passlens.options import Precision
+from passlens.profile.record import Outcome, Verdict
+from passlens.runtime.targets import find_target
+
+MODES = ["eager", "balanced", "max"]
+
+
+def _has_gpu():
+    try:
+        return find_target("cuda").timed
+    except TargetError:
+        return False
+
+
+TARGETS = ["cpu", "interpreter"] + ["cuda"] * _has_gpu()
+
+
+@dataclasses.dataclass
+class Case:
+    """A graph. `expected` replaces ONNX Runtime where that is not exact enough, or cannot run the types."""
+
+    build: Callable
+    opset: int = 17
+    precisions: tuple = ("native",)
+    expected: Callable | None = None
+    launches: int | None = None  # how many kernels it must fuse into
+
+    @functools.cached_property
+    def prepared(self):
+        model = Model(self.opset)
+        outputs = self.build(model)
+        outputs = [outputs] if isinstance(outputs, str) else list(outputs)
+        proto = model.proto(*outputs)
+        if self.expected:
+            return proto, model.feeds, dict(zip(outputs, self.expected(*model.feeds.values()), strict=True))
+        return proto, model.feeds, reference_outputs(proto, model.feeds)[1]
+
+
+CASES = {}
+
+
+def case(**details):
+    def register(build):
+        assert build.__name__ not in CASES
+        CASES[build.__name__] = Case(build, **details)
+        return build
+
+    return register
+
+
+def check(case, target, mode="eager", precision="native", **options):
+    """Compiles the case, runs it on poisoned memory and holds it against the reference. Returns the run's record."""
+    proto, feeds, expected = case.prepared
+    program = passlens.compile(proto, target=target, mode=mode, precision=precision, **options)
+    program.poison()
+    outputs = program.run(feeds)
+    program.close()
+    limit = default_limit(Precision(precision), {DType.of(array.dtype) for array in feeds.values()})
+    verification = verify(outputs, {name: np.asarray(x) for name, x in expected.items()}, limit, "reference")
+    assert verification.status is Verdict.PASSED, verification.message
+    assert all(array.flags.c_contiguous for array in outputs.values())
+    (run,) = program.profile.runs
+    faults = (Outcome.COMPILE_ERROR, Outcome.WRONG_RESULT, Outcome.LAUNCH_ERROR, Outcome.TIMEOUT)
+    assert not [(c.config, c.reason, c.message) for _, c in run.candidates() if c.outcome in faults]
+    if case.launches is not None:
+        assert len(run.launches) == case.launches, [launch.name for launch in run.launches]
+    return run

@@ -1,0 +1,45 @@
+"""Real GPU binaries, built with no GPU."""
+
+import pytest
+
+import passlens
+from cases import CASES
+from graphs import Model
+from passlens.profile.record import Outcome
+
+
+def assembly_of(proto, target, family, **options):
+    profile = passlens.compile(proto, target=target, mode="eager", **options).profile
+    (problem,) = (problem for problem in profile.runs[0].problems if problem.family == family)
+    assert problem.winner.registers > 0
+    assert problem.winner.shared_bytes > 0
+    return profile.artifacts[problem.winner.artifacts["assembly"]]
+
+
+@pytest.mark.parametrize(("arch", "instruction"), [("sm_80", "mma.sync"), ("sm_90", "wgmma"), ("sm_120", "mma.sync")])
+@pytest.mark.parametrize("kind", ["gemm", "conv"])
+def test_products_use_vector_loads_and_matrix_instructions(kind, arch, instruction):
+    m = Model()
+    if kind == "gemm":
+        y = m.MatMul(m.Relu(m.input(197, 256)), m.weights(256, 192))
+    else:
+        y = m.Conv(m.Relu(m.input(1, 64, 14, 14)), m.weights(96, 64, 3, 3), pads=[1, 1, 1, 1])
+    pins = {"matmul": "v1:m=64,n=64,k=64,warps=4,stages=3"}
+    ptx = assembly_of(m.proto(y), f"cuda:{arch}", "matmul", precision="fp16", pins=pins)
+    copies = [line for line in ptx.splitlines() if "cp.async.c" in line and "global" in line]
+    assert instruction in ptx
+    assert copies
+    assert all("0x10," in line or ", 16" in line for line in copies), "each copy moves 16 bytes"
+    assert "ld.global" not in ptx
+
+
+def test_attention_uses_matrix_instructions():
+    assert "mma" in assembly_of(CASES["attention"].prepared[0], "cuda:sm_90", "attention", precision="fp16")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_graph_compiles_for_a_gpu(name):
+    case = CASES[name]
+    program = passlens.compile(case.prepared[0], target="cuda:sm_86", mode="eager", precision=case.precisions[-1])
+    outcomes = [(candidate.outcome, candidate.message) for _, candidate in program.profile.runs[0].candidates()]
+    assert set(outcomes) == {(Outcome.UNMEASURED, None)}

@@ -1,0 +1,59 @@
+"""Forces every schedule variant, and every config of every shipped quick-tune list."""
+
+import importlib.resources
+
+import pytest
+
+from cases import CASES
+from harness import TARGETS, check
+from passlens.tuning.lists import shipped_list
+
+CPU_LISTS = ("avx2", "avx512", "simd128")
+GRAPHS = {
+    "pointwise": ["views", "concat"],
+    "reduce": ["layer_norm", "softmax_over_channels", "nan_through_reductions", "zero_pad_before_max_pool"],
+    "matmul": ["gemm", "strided_dilated_grouped_conv", "batched_matmul"],
+    "attention": ["attention", "attention_with_rows_masked_whole"],
+}
+VARIANTS = {
+    "cpu": {
+        "pointwise": ["v1:grain=7", "v1:grain=100000"],
+        "reduce": ["v1:rows=1", "v1:rows=5", "v1:rows=3,across=1", "v1:rows=1024,across=1"],
+        "matmul": ["v1:rows=5,vectors=1,m=10,n=8,k=16", "v1:rows=1,vectors=4,m=999,n=999,k=999"],
+        "attention": ["v1:rows=5,vectors=1,queries=7"],
+    },
+    "gpu": {
+        "pointwise": ["v1:block=32,warps=1", "v1:block=2048,warps=8"],
+        "reduce": ["v1:rows=2,warps=1", "v1:rows=4,warps=2,columns=2", "v1:rows=32,warps=1,columns=1"],
+        "matmul": ["v1:m=16,n=16,k=16,warps=1,stages=2"],
+        "attention": ["v1:queries=16,keys=16,warps=1,stages=2", "v1:queries=64,keys=256,warps=4,stages=1"],
+    },
+}
+
+
+def forced(kind):
+    files = (importlib.resources.files("passlens_resources") / "tune_lists").iterdir()
+    names = sorted(
+        name for file in files if ((name := file.name.removesuffix(".json")) in CPU_LISTS) == (kind == "cpu")
+    )
+    listed = [
+        (family, config)
+        for name in names
+        for family, classes in shipped_list(name).items()
+        for configs in classes.values()
+        for config in configs
+    ]
+    variants = [(family, config) for family, configs in VARIANTS[kind].items() for config in configs]
+    return list(dict.fromkeys(variants + listed))
+
+
+@pytest.mark.parametrize(
+    ("target", "family", "config"),
+    [(target, *pair) for target in TARGETS for pair in forced("cpu" if target == "cpu" else "gpu")],
+)
+def test_forced_config(target, family, config):
+    for name in GRAPHS[family]:
+        # GPU lists are sized for half-precision tiles.
+        precision = "fp16" if target != "cpu" and family in ("matmul", "attention") else "native"
+        run = check(CASES[name], target, precision=precision, pins={family: config})
+        assert {problem.winner.config for problem in run.problems if problem.family == family} == {config}
