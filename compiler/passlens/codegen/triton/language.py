@@ -130,7 +130,7 @@ class TritonEmitter(Emitter):
         functions.append(f"def {self.kernel.name}({', '.join(buffer.name for buffer in self.kernel.buffers)}):\n{body}")
         imports = "import triton\nimport triton.language as tl\n"
         if "gdc_" in body:
-            imports += "from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait\n"
+            imports += "from triton.language.extra.cuda import gdc_wait\n"
         return imports + "".join(f"\n\n@triton.jit\n{function}\n" for function in functions)
 
     def assignment(self, name: str, dtype: DType | None, text: str) -> str:

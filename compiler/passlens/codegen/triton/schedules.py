@@ -25,7 +25,8 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     out.line(f"block = {out.program_id()}")
     out.declare("block")
     if arch.overlaps_launches:
-        out.line("gdc_wait()  # the kernel before this one may still be running", "gdc_launch_dependents()")
+        # The next launch is released only as this one's blocks end. Releasing it earlier measured 10-20% slower.
+        out.line("gdc_wait()  # the kernel before this one may still be running")
     match kernel.core, config:
         case Elements() as core, PointwiseConfig(warps=warps):
             grid, stages = _pointwise(out, core, config), 1

@@ -61,7 +61,9 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
             Outcome.RESOURCE_LIMIT, "needs " + shared_memory_excess(metadata["shared"], arch.shared_bytes)
         )
     with log.stage("ptx"):
-        log.texts["assembly"] = stages["ptx"](module, metadata)
+        # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
+        ptx = stages["ptx"](module, metadata)
+        log.texts["assembly"] = ptx.replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
     with log.stage("cubin"):
         cubin, report = _assemble(log.texts["assembly"], target.arch, options.opt_level)
     return Binary(
