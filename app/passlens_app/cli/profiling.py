@@ -15,7 +15,7 @@ from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile import file
 from passlens.profile.record import Profile, RunState, Verdict
-from passlens_app.cli import assignments
+from passlens_app import assignments
 from passlens_app.cli.output import AsJson, Everything, Status, complain, present
 from passlens_app.job import Job
 from passlens_app.terminal.progress import run_jobs

@@ -13,7 +13,8 @@ from passlens.kernels.spaces import space_of
 
 def generate(kernel: Kernel, options: BuildOptions) -> Source:
     config = space_of(kernel, options.arch).config_type.parse(options.config)
-    return (triton_schedules if options.arch.is_gpu else c_schedules).generate(kernel, config, options.arch)
+    schedule = triton_schedules.generate if options.arch.is_gpu else c_schedules.generate
+    return schedule(kernel, config, options.arch)
 
 
 def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:

@@ -38,7 +38,7 @@ def standard_body(schema: Any, node: onnx.NodeProto, inputs: Sequence[Node | Non
     else:
         types = [_type_proto(operand).SerializeToString() for operand in inputs]
         encoded = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
-    body = onnx.FunctionProto.FromString(encoded)
+    body: onnx.FunctionProto = onnx.FunctionProto.FromString(encoded)
     body.attribute_proto.extend(item.default_value for item in schema.attributes.values() if item.default_value.name)
     return body
 

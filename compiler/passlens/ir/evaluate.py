@@ -88,7 +88,7 @@ def _evaluate(node: Node, *operands: Array) -> Any:
 
 def _windows(x: Array, window: views.Window) -> Array:
     spans = [(tap - 1) * dilation + 1 for tap, dilation in zip(window.taps, window.dilations, strict=True)]
-    view = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(spans), 0)))  # type: ignore[call-overload]
+    view: Any = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(-len(spans), 0)))
     return np.asarray(view[(..., *(slice(None, None, step) for step in (*window.strides, *window.dilations)))])
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,16 +10,16 @@ from passlens.ir.types import DType, Shape, ShapeError, TensorType
 
 
 @dataclass(frozen=True)
-class Op(ABC):
+class Op:
     """An operation with its attributes. Equal ops on equal operands give equal results."""
 
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
 
-    @abstractmethod
     def infer(self, *operands: TensorType) -> TensorType:
         """The result's type. Raises ShapeError where the operands do not fit."""
+        raise NotImplementedError
 
 
 class Node:
@@ -31,7 +30,7 @@ class Node:
     def __init__(self, op: Op, inputs: Sequence[Node] = (), origin: tuple[str, ...] | None = None) -> None:
         self.op = op
         self.inputs = tuple(inputs)
-        self.type = op.infer(*(operand.type for operand in self.inputs))
+        self.type: TensorType = op.infer(*(operand.type for operand in self.inputs))
         self.origin = origin  # names of the ONNX nodes behind it; set when a graph adopts the node
 
     @property

@@ -76,7 +76,9 @@ class DType(Enum):
         return self.name.lower()
 
 
-_TO_NUMPY = {dtype: np.dtype(ml_dtypes.bfloat16 if dtype is DType.BF16 else dtype.value) for dtype in DType}
+_TO_NUMPY: dict[DType, np.dtype[Any]] = {
+    dtype: np.dtype(ml_dtypes.bfloat16 if dtype is DType.BF16 else dtype.value) for dtype in DType
+}
 _FROM_NUMPY = {numpy_type: dtype for dtype, numpy_type in _TO_NUMPY.items()}
 
 

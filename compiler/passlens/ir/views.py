@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
 
 from passlens.ir.graph import Op
@@ -16,18 +15,18 @@ from passlens.ir.types import DType, Shape, TensorType
 class View(Op):
     """Each element of the result is an element of the one operand, at a position known when compiling."""
 
-    @abstractmethod
     def source(self, position: Position, shape: Shape) -> Position:
         """Where in an operand of `shape` the result's element at `position` comes from."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Rearrangement(View):
     """A view that shows every element exactly once, so that a producer can write through it."""
 
-    @abstractmethod
     def destination(self, position: Position, shape: Shape) -> Position:
         """Where the element at `position` of an operand of `shape` goes."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

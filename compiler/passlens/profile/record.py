@@ -253,8 +253,8 @@ class Run:
     verification: Verification = field(default_factory=Verification)
 
     @property
-    def latency_ms(self) -> float | None:
-        return None if self.latency is None else self.latency.median / 1000
+    def latency_us(self) -> float | None:
+        return None if self.latency is None else self.latency.median
 
     def problem(self, problem_id: str | None) -> Problem | None:
         return next((problem for problem in self.problems if problem.id == problem_id), None)

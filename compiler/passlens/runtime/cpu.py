@@ -72,7 +72,9 @@ class _CpuReplay(Replay):
         self._device = device
         self._arguments = [(ctypes.c_void_p * len(call.arguments))(*call.arguments) for call in calls]
         pairs = zip(calls, self._arguments, strict=True)
-        self._launches = (_Launch * len(calls))(*((c.handle, ctypes.addressof(a), c.binary.grid) for c, a in pairs))
+        self._launches = (_Launch * len(calls))(
+            *(_Launch(c.handle, ctypes.addressof(a), c.binary.grid) for c, a in pairs)
+        )
         self._stride = aligned(max((call.binary.shared_bytes for call in calls), default=0))
         self._scratch = device.allocate(self._stride * device.threads)
 

@@ -47,7 +47,11 @@ def properties() -> Properties:
     device, version = _call(driver.cuDeviceGet, 0), _call(driver.cuDriverGetVersion)
 
     def attribute(name: str) -> int:
-        return int(_call(driver.cuDeviceGetAttribute, getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device))
+        return int(
+            _call(
+                driver.cuDeviceGetAttribute, getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device
+            )
+        )
 
     return Properties(
         _call(driver.cuDeviceGetName, 128, device).split(b"\0")[0].decode(errors="replace").strip(),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,16 +24,14 @@ class InterpreterDevice(Device):
     def usable(self) -> bool:
         return self._service.alive
 
-    def request(self, method: str, *arguments: object) -> object:
+    def request(self, method: str, *arguments: object) -> Any:
         try:
             return self._service.call(method, *arguments)
         except ProcessLost as error:
             raise DeviceError(f"The interpreter stopped: {error}. Compile the model again.") from None
 
     def allocate(self, size: int) -> int:
-        address = self.request("allocate", size)
-        assert isinstance(address, int)
-        return address
+        return int(self.request("allocate", size))
 
     def free(self, address: int) -> None:
         self._service.post("free", address)

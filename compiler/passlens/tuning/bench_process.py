@@ -73,7 +73,7 @@ class _Problem:
     ) -> None:
         self.holdings = Holdings(device)
         self._device, self._kernel, self._fused, self._operands = device, kernel, fused, operands
-        # Where a model's weights exceed the cache, each kernel finds its own cold. Taking turns on copies does the same.
+        # Where a model's weights exceed the cache, each kernel finds its own cold. So do turns on copies.
         self._weights_are_cold = weight_bytes > device.cache_bytes / 2 > 0 and isinstance(kernel.core, Matmul)
         self._addresses: dict[tuple[int, Panels | None, int], int] = {}
         self._replays: dict[str, tuple[Replay, int]] = {}

@@ -104,7 +104,8 @@ class Contest:
         if not standing:
             assert self._first_failure
             raise CompileError(
-                f"No config of {self.problem.name} (at {', '.join(joined_origin(self.problem.nodes)[:3])}) could be used. "
+                f"No config of {self.problem.name} (at {', '.join(joined_origin(self.problem.nodes)[:3])}) "
+                "could be used. "
                 f"{self._first_failure.config}: {self._first_failure.reason}. Try another precision or target."
             )
         winner = self._winner or standing[0]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from passlens.errors import OptionError
 from passlens.ir.ops import Anchor
 from passlens.kernels.architecture import Architecture
+from passlens.kernels.config import PerfConfig
 from passlens.kernels.problems import KernelProblem
 from passlens.kernels.spaces import space_of
 from passlens.options import Mode, Options
@@ -34,7 +35,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     if pin is not None:
         return Plan(space.size_class, heuristic, [str(space.config_type.parse(pin))], {}, [])
 
-    listed = []
+    listed: list[PerfConfig] = []
     if options.mode is not Mode.EAGER:
         listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class))
     if options.mode is Mode.MAX:

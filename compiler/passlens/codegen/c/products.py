@@ -127,14 +127,16 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
         _copy_rows(out, "queries", core.q, (core.query, ("first", "end")), (core.depth, _whole(core.depth)), depth)
         with out.loop("panel", 0, keys, width):
             out.line(
-                f"multiply_panel(queries, {depth}, keys + panel * {depth}, scores + panel, {padded_keys}, {depth}, end - first, 0);"
+                f"multiply_panel(queries, {depth}, keys + panel * {depth}, scores + panel, {padded_keys}, "
+                f"{depth}, end - first, 0);"
             )
         with out.loop("query", "first", "end"):
             out.line(f"f32 *row = scores + (query - first) * {padded_keys};")
             _softmax_row(out, core)
         with out.loop("panel", 0, core.width.extent, width):
             out.line(
-                f"multiply_panel(scores, {padded_keys}, values + panel * {keys}, sums + panel, {padded_width}, {keys}, end - first, 0);"
+                f"multiply_panel(scores, {padded_keys}, values + panel * {keys}, sums + panel, {padded_width}, "
+                f"{keys}, end - first, 0);"
             )
         with out.loop("query", "first", "end"):
             out.line("const f32 total = totals[query - first], scale = 1 / total;")

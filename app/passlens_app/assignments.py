@@ -1,4 +1,4 @@
-"""Reads the NAME=VALUE options."""
+"""Reads sizes, and the NAME=VALUE options."""
 
 from __future__ import annotations
 

@@ -1,0 +1,46 @@
+"""Asks the command line for JSON, so that the window loads neither onnx nor a driver."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from PySide6.QtCore import QObject, QProcess
+
+from passlens.processes import child_environment, python_command
+
+
+class Query(QObject):
+    """Only the latest question is answered."""
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._process: QProcess | None = None
+
+    def ask(self, arguments: list[str], answer: Callable[[Any, str | None], None]) -> None:
+        """`answer` gets the document, if there is one, and the error message, if there is one."""
+        self.drop()
+        process = self._process = QProcess(self)
+
+        def finished(status: int) -> None:
+            if process is not self._process:
+                return
+            output, errors = (
+                bytes(data.data()) for data in (process.readAllStandardOutput(), process.readAllStandardError())
+            )
+            self.drop()
+            message = errors.decode(errors="replace").rpartition("\nerror: ")[2].removeprefix("error: ").strip()
+            answer(json.loads(output) if output else None, (message or "The helper process ended.") if status else None)
+
+        process.finished.connect(finished)
+        process.setEnvironment([f"{name}={value}" for name, value in child_environment().items()])
+        program, *words = python_command("passlens_app", *arguments)
+        process.start(program, words)
+
+    def drop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+            process.waitForFinished()
+            process.deleteLater()

@@ -1,0 +1,84 @@
+"""What all views do alike: follow the document, work only while visible, and say why when they are empty."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QSplitter, QStackedLayout, QVBoxLayout, QWidget
+
+from passlens.profile.record import Run
+from passlens_app.window.document import Document
+from passlens_app.window.widgets.labels import label
+
+
+class View(QWidget):
+    title: ClassVar[str]
+
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self.document = document
+        self.summary = label(wrap=True)
+        self.notice = label(faint=True, wrap=True)
+        self.notice.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._content = QWidget()
+        self._layout = QVBoxLayout(self._content)
+        self._layout.setContentsMargins(8, 8, 8, 8)
+        self._layout.addWidget(self.summary)
+        self._pages = QStackedLayout(self)
+        self._pages.addWidget(self.notice)
+        self._pages.addWidget(self._content)
+        self._stale = True
+        document.runs_changed.connect(self._runs_changed)
+        document.selection_changed.connect(self._selection_changed)
+
+    def why_empty(self, run: Run) -> str | None:
+        """What to tell the user in place of the view."""
+        return None
+
+    def show_run(self, run: Run) -> None:
+        raise NotImplementedError
+
+    def show_selection(self, run: Run) -> None:
+        pass
+
+    def arrange(self, top: QWidget, bottom: QWidget) -> None:
+        self._layout.addWidget(split(Qt.Orientation.Vertical, top, bottom), 1)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        if self._stale:
+            self._runs_changed()
+        else:
+            self._selection_changed()
+
+    def _runs_changed(self) -> None:
+        self._stale = not self.isVisible()
+        if self._stale:
+            return
+        run = self.document.run
+        if run is not None:
+            reason = self.why_empty(run)
+        elif self.document.model:
+            reason = "Nothing is compiled yet. Press Compile for the chosen mode, or Sweep for all three."
+        else:
+            reason = "Open an ONNX model or a profile. The File menu has samples and a recorded GPU example."
+        self.notice.setText(reason or "")
+        self._pages.setCurrentWidget(self.notice if reason else self._content)
+        if run and not reason:
+            self.show_run(run)
+            self.show_selection(run)
+
+    def _selection_changed(self) -> None:
+        if self.isVisible() and self.document.run and self._pages.currentWidget() is self._content:
+            self.show_selection(self.document.run)
+
+
+def split(orientation: Qt.Orientation, *parts: QWidget) -> QSplitter:
+    """Equal shares, whatever the parts would like."""
+    splitter = QSplitter(orientation, childrenCollapsible=False, handleWidth=8)
+    for part in parts:
+        splitter.addWidget(part)
+    splitter.setSizes([10_000] * len(parts))
+    return splitter

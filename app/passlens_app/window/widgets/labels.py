@@ -1,0 +1,28 @@
+"""Labels that show names from a model as text, never as markup."""
+
+from __future__ import annotations
+
+import html
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QFont, QPalette
+from PySide6.QtWidgets import QLabel
+
+
+def label(text: str = "", *, bold: bool = False, faint: bool = False, wrap: bool = False) -> QLabel:
+    result = QLabel()
+    result.setTextFormat(Qt.TextFormat.PlainText)
+    result.setText(text)
+    result.setWordWrap(wrap)
+    if bold:
+        font = result.font()
+        font.setWeight(QFont.Weight.DemiBold)
+        result.setFont(font)
+    if faint:
+        result.setForegroundRole(QPalette.ColorRole.PlaceholderText)
+    return result
+
+
+def tooltip(text: str) -> str:
+    """Qt takes a tooltip for HTML if it looks like it, so this makes sure that it is, escaped."""
+    return f"<qt>{html.escape(text).replace(chr(10), '<br>')}</qt>" if text else ""

@@ -1,0 +1,138 @@
+"""A sortable, filterable table or tree with cost bars in its cells."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from PySide6.QtCore import QModelIndex, QRectF, Qt, Signal
+from PySide6.QtGui import QAction, QColor, QKeySequence, QPainter
+from PySide6.QtWidgets import (
+    QAbstractItemView,
+    QApplication,
+    QHeaderView,
+    QLineEdit,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QTableView,
+    QTreeView,
+    QVBoxLayout,
+    QWidget,
+)
+
+from passlens_app.window.widgets.table_model import BAR_ROLE, AnyIndex, Column, Row, TableModel
+
+_BAR_OPACITY = 0.35
+
+
+class _CostBars(QStyledItemDelegate):
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
+        super().paint(painter, option, index)
+        if bar := index.data(BAR_ROLE):
+            area, colour = QRectF(option.rect).adjusted(2, 3, -2, -3), QColor(bar[1])
+            area.setWidth(area.width() * min(bar[0], 1))
+            colour.setAlphaF(_BAR_OPACITY)
+            painter.fillRect(area, colour)
+
+
+class Table(QWidget):
+    """Keeps its selection, scroll position and open branches when its rows are replaced."""
+
+    picked = Signal(object)  # the key of the row that the user chose
+
+    def __init__(self, columns: Sequence[Column], filter_hint: str = "Filter", tree: bool = False) -> None:
+        super().__init__()
+        self.model = TableModel(columns, self)
+        self.filter = QLineEdit(placeholderText=filter_hint, clearButtonEnabled=True)
+        # A tree lays out every row, which is too slow for long flat lists.
+        self.view: QTreeView | QTableView = QTreeView() if tree else QTableView()
+        self._current: Hashable = None
+        self._open: set[Hashable] = set()
+        self._restoring = False
+        self._set_up_view()
+        self.filter.textChanged.connect(self.model.set_filter)
+        self.model.modelReset.connect(self._restore)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 4, 0, 0)
+        layout.setSpacing(4)
+        layout.addWidget(self.filter)
+        layout.addWidget(self.view)
+
+    def set_rows(self, rows: list[Row]) -> None:
+        scrolled = self.view.verticalScrollBar().value()
+        self.model.set_rows(rows)
+        self.view.doItemsLayout()
+        self.view.verticalScrollBar().setValue(scrolled)
+
+    def show_key(self, key: Hashable) -> None:
+        """Selects a row without announcing it."""
+        if key != self._current:
+            self._current = key
+            self._restore()
+            self.view.scrollTo(self.model.index_of(key))
+
+    def _set_up_view(self) -> None:
+        view = self.view
+        view.setModel(self.model)
+        if isinstance(view, QTreeView):
+            header = view.header()
+            view.setUniformRowHeights(True)
+            view.expanded.connect(
+                lambda index: None if self._restoring else self._open.add(self.model.row_at(index).key)
+            )
+            view.collapsed.connect(lambda index: self._open.discard(self.model.row_at(index).key))
+        else:
+            header = view.horizontalHeader()
+            view.verticalHeader().hide()
+            view.verticalHeader().setDefaultSectionSize(view.fontMetrics().height() + 6)
+            view.setShowGrid(False)
+        view.setWordWrap(False)
+        view.setItemDelegate(_CostBars(view))
+        view.setAlternatingRowColors(True)
+        view.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
+        view.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
+        header.setStretchLastSection(False)
+        header.setHighlightSections(False)
+        header.setSortIndicator(-1, Qt.SortOrder.DescendingOrder)
+        header.setSortIndicatorClearable(True)
+        view.setSortingEnabled(True)
+        for number, column in enumerate(self.model.columns):
+            if column.width:
+                header.resizeSection(number, column.width * view.fontMetrics().horizontalAdvance("0") + 12)
+            else:
+                header.setSectionResizeMode(number, QHeaderView.ResizeMode.Stretch)
+        view.selectionModel().currentRowChanged.connect(self._moved)
+        copy = QAction("Copy", view)
+        copy.setShortcut(QKeySequence.StandardKey.Copy)
+        copy.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
+        copy.triggered.connect(self._copy)
+        view.addAction(copy)
+        view.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+
+    def _moved(self, index: QModelIndex) -> None:
+        if index.isValid() and not self._restoring:
+            self._current = self.model.row_at(index).key
+            self.picked.emit(self._current)
+
+    def _restore(self) -> None:
+        self._restoring = True
+        if isinstance(self.view, QTreeView):
+            if self.filter.text():
+                self.view.expandAll()
+            for key in self._open:
+                self.view.expand(self.model.index_of(key))
+        self.view.setAutoScroll(False)
+        self.view.setCurrentIndex(self.model.index_of(self._current))
+        self.view.setAutoScroll(True)
+        self._restoring = False
+
+    def _copy(self) -> None:
+        chosen = {self.model.row_at(index) for index in self.view.selectionModel().selectedRows()}
+        lines = [[column.title for column in self.model.columns]]
+        lines += [
+            [column.text(row.item) for column in self.model.columns]
+            for row in self.model.visible_rows()
+            if row in chosen
+        ]
+        QApplication.clipboard().setText(
+            "\n".join("\t".join(" ".join(cell.split()) for cell in line) for line in lines)
+        )

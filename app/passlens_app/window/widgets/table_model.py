@@ -1,0 +1,144 @@
+"""One item model for every table and tree: columns are functions of a row's item."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from PySide6.QtCore import QAbstractItemModel, QModelIndex, QObject, QPersistentModelIndex, Qt
+
+from passlens_app.window.widgets.labels import tooltip
+
+AnyIndex = QModelIndex | QPersistentModelIndex
+BAR_ROLE = Qt.ItemDataRole.UserRole + 1
+_ROOT = QModelIndex()
+
+
+@dataclass(frozen=True)
+class Column:
+    """With a `show` function a column holds figures, and is aligned to the right."""
+
+    title: str
+    value: Callable[[Any], Any]
+    width: int = 0  # in characters; 0 shares the space that is left
+    show: Callable[[Any], str] | None = None
+    bar: Callable[[Any], tuple[float, str] | None] | None = None  # a fraction and a colour
+    missing: str = ""
+
+    def text(self, item: Any) -> str:
+        value = self.value(item)
+        return self.missing if value is None else (self.show or str)(value)
+
+
+@dataclass(eq=False)
+class Row:
+    key: Hashable
+    item: Any
+    children: list[Row] = field(default_factory=list)
+    # Set by the model, as it sorts and filters.
+    parent: Row | None = None
+    position: int = 0
+    visible: list[Row] = field(default_factory=list)
+    words: str | None = None
+
+
+class TableModel(QAbstractItemModel):
+    def __init__(self, columns: Sequence[Column], parent: QObject) -> None:
+        super().__init__(parent)
+        self.columns = columns
+        self._root = Row(None, None)
+        self._by_key: dict[Hashable, Row] = {}
+        self._filter, self._order = "", (-1, False)
+
+    def set_rows(self, rows: list[Row]) -> None:
+        self._rearrange(Row(None, None, rows))
+
+    def set_filter(self, text: str) -> None:
+        self._filter = text.casefold()
+        self._rearrange(self._root)
+
+    def sort(self, column: int, order: Qt.SortOrder = Qt.SortOrder.AscendingOrder) -> None:
+        self._order = column, order == Qt.SortOrder.DescendingOrder
+        self._rearrange(self._root)
+
+    def row_at(self, index: AnyIndex) -> Row:
+        row: Row = index.internalPointer() if index.isValid() else self._root
+        return row
+
+    def index_of(self, key: Hashable) -> QModelIndex:
+        row = self._by_key.get(key)
+        return self.createIndex(row.position, 0, row) if row else QModelIndex()
+
+    def visible_rows(self) -> Iterator[Row]:
+        return iter(self._by_key.values())
+
+    def _rearrange(self, root: Row) -> None:
+        self.beginResetModel()
+        self._root, self._by_key = root, {}
+        self._arrange(root, not self._filter)
+        self.endResetModel()
+
+    def _arrange(self, parent: Row, keep_all: bool) -> None:
+        rows, (column, descending) = parent.children, self._order
+        if not keep_all:
+            rows = [row for row in rows if self._holds_match(row)]
+        if column >= 0:
+            pairs = [(self.columns[column].value(row.item), row) for row in rows]
+            known = sorted(
+                (pair for pair in pairs if pair[0] is not None), key=lambda pair: pair[0], reverse=descending
+            )
+            rows = [row for _, row in known] + [row for value, row in pairs if value is None]
+        parent.visible = rows
+        for position, row in enumerate(rows):
+            row.parent, row.position = parent, position
+            self._by_key[row.key] = row
+            if row.children:
+                self._arrange(row, keep_all or self._matches(row))
+
+    def _matches(self, row: Row) -> bool:
+        if row.words is None:
+            row.words = "\n".join(column.text(row.item) for column in self.columns if not column.show).casefold()
+        return self._filter in row.words
+
+    def _holds_match(self, row: Row) -> bool:
+        return self._matches(row) or any(map(self._holds_match, row.children))
+
+    def index(self, row: int, column: int, parent: AnyIndex = _ROOT) -> QModelIndex:
+        rows = self.row_at(parent).visible
+        inside = 0 <= row < len(rows) and 0 <= column < len(self.columns) and parent.column() <= 0
+        return self.createIndex(row, column, rows[row]) if inside else QModelIndex()
+
+    def parent(self, index: AnyIndex = _ROOT) -> QModelIndex:  # type: ignore[override]
+        parent = self.row_at(index).parent
+        return QModelIndex() if parent in (None, self._root) else self.createIndex(parent.position, 0, parent)
+
+    def rowCount(self, parent: AnyIndex = _ROOT) -> int:
+        return len(self.row_at(parent).visible) if parent.column() <= 0 else 0
+
+    def columnCount(self, parent: AnyIndex = _ROOT) -> int:
+        return len(self.columns)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        if orientation != Qt.Orientation.Horizontal:
+            return None
+        column = self.columns[section]
+        if role == Qt.ItemDataRole.TextAlignmentRole:
+            return _alignment(column)
+        return column.title if role == Qt.ItemDataRole.DisplayRole else None
+
+    def data(self, index: AnyIndex, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        if not index.isValid():
+            return None
+        column, item = self.columns[index.column()], self.row_at(index).item
+        if role == Qt.ItemDataRole.DisplayRole:
+            return column.text(item)
+        if role == Qt.ItemDataRole.ToolTipRole:
+            return None if column.show else tooltip(column.text(item))
+        if role == Qt.ItemDataRole.TextAlignmentRole:
+            return _alignment(column)
+        return column.bar(item) if role == BAR_ROLE and column.bar else None
+
+
+def _alignment(column: Column) -> Qt.AlignmentFlag:
+    return (Qt.AlignmentFlag.AlignRight if column.show else Qt.AlignmentFlag.AlignLeft) | Qt.AlignmentFlag.AlignVCenter

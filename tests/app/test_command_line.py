@@ -1,0 +1,115 @@
+"""The commands, run as users run them."""
+
+import json
+
+import numpy as np
+import pytest
+
+from graphs import Model
+from harness import TARGETS
+
+ROWS = ("--dim-param", "rows=5")
+
+
+@pytest.fixture(scope="module")
+def sweep(passlens_command, small_model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("profiles") / "sweep.passlens"
+    done = passlens_command("sweep", small_model, *ROWS, "--target", "cpu", "--json", "-o", path)
+    assert done.returncode == 0, done.stderr
+    return path, json.loads(done.stdout)
+
+
+def test_a_sweep_gives_the_documented_json(sweep):
+    runs = sweep[1]["runs"]
+    assert [run["mode"] for run in runs] == ["eager", "balanced", "max"]
+    for run in runs:
+        assert (run["target"], run["verification"]["status"]) == ("cpu", "passed")
+        assert run["latency_ms"]["median"] > 0
+        assert 0.95 * run["compile_s"] <= sum(entry["seconds"] for entry in run["passes"]) <= run["compile_s"]
+        assert [kernel["name"] for kernel in run["kernels"]] == ["gemm_add_relu", "softmax_kernel"]
+        assert [kernel["problem"] for kernel in run["kernels"]] == [problem["id"] for problem in runs[0]["problems"]]
+        for problem in run["problems"]:
+            (winner,) = (candidate for candidate in problem["candidates"] if candidate["selected"])
+            assert (winner["time_us"] is None) == (run["mode"] == "eager")
+            assert all((c["reason"] is None) == (c["outcome"] == "measured") for c in problem["candidates"])
+    eager, balanced, exhaustive = ({c["config"] for c in run["problems"][0]["candidates"]} for run in runs)
+    assert len(eager) == 1
+    assert eager < balanced < exhaustive
+
+
+def test_show_prints_what_was_saved(passlens_command, sweep):
+    assert json.loads(passlens_command("show", sweep[0], "--json").stdout) == sweep[1]
+    text = passlens_command("show", sweep[0], "--all").stdout
+    assert all(part in text for part in ("fold_constants", "gemm m5 n10 k24", "pruned", "Compile time against latency"))
+
+
+def test_a_screenshot_needs_no_display(passlens_command, sweep, tmp_path):
+    done = passlens_command("window", sweep[0], "--screenshot", tmp_path / "window.png")
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "window.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_given_inputs_bind_the_dimensions_and_a_failed_check_exits_with_1(passlens_command, small_model, tmp_path):
+    np.savez(tmp_path / "in.npz", x=np.random.default_rng(0).standard_normal((3, 24)))
+    flags = ("--inputs", tmp_path / "in.npz", "--precision", "bf16", "--tolerance", "1e-7", "--compile-mode", "-5")
+    done = passlens_command("profile", small_model, *flags, "--json")
+    (run,) = json.loads(done.stdout)["runs"]
+    assert (done.returncode, run["mode"], run["verification"]["status"]) == (1, "eager", "failed")
+    assert run["problems"][0]["name"] == "gemm m3 n10 k24"
+    assert "outside 0-100" in done.stderr
+
+
+def test_a_compile_only_run_measures_no_run_time(passlens_command, small_model):
+    done = passlens_command("profile", small_model, *ROWS, "--target", "cuda:sm_87", "--mode", "eager", "--json")
+    (run,) = json.loads(done.stdout)["runs"]
+    assert (done.returncode, run["latency_ms"]["median"], run["verification"]["status"]) == (0, None, "not_run")
+    assert all(kernel["time_us"] is None for kernel in run["kernels"])
+    assert all(c["registers"] and c["compile_s"] for problem in run["problems"] for c in problem["candidates"])
+
+
+def test_inspect_and_doctor(passlens_command, small_model):
+    info = json.loads(passlens_command("inspect", small_model, "--json").stdout)
+    assert info["inputs"] == [{"name": "x", "dtype": "float32", "dims": ["rows", 24]}]
+    assert "--dim-param rows=N" in passlens_command("inspect", small_model).stdout
+    assert "cpu" in [check["target"] for check in json.loads(passlens_command("doctor", "--json").stdout)["checks"]]
+
+
+BAD_FLAGS = [
+    ((), "--dim-param rows=N"),
+    (("--dim-param", "row=5"), "Use one of: rows"),
+    (("--dim-param", "rows=many"), "Write it as --dim-param NAME=4"),
+    (("--input-dim", "x=5x25"), "fixes dimension 1 at 24"),
+    (("--input-dim", "x=5,24", "--dim-param", "rows=6"), "'rows' is 5 here and 6 elsewhere"),
+    ((*ROWS, "--target", "tpu"), "There is no target 'tpu'"),
+    ((*ROWS, "--mode", "fast"), "Use eager, balanced, max"),
+    ((*ROWS, "--pin", "matmul=v9:m=1"), "unknown version v9"),
+    ((*ROWS, "--inputs", "absent.npz"), "Cannot open absent.npz"),
+    ((*ROWS, "-o", "absent/run.passlens"), "missing or read-only"),
+    *[((*ROWS, "--target", "cuda"), "No NVIDIA GPU was found")] * ("cuda" not in TARGETS),
+]
+
+
+def assert_refused(done, *parts):
+    assert (done.returncode, done.stdout) == (2, "")
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    assert all(part in done.stderr for part in parts), done.stderr
+
+
+@pytest.mark.parametrize(("flags", "message"), BAD_FLAGS)
+def test_bad_flags_get_one_message(passlens_command, small_model, tmp_path, flags, message):
+    assert_refused(passlens_command("profile", small_model, *flags, cwd=tmp_path), message)
+
+
+def test_bad_files_get_one_message_and_replace_nothing(passlens_command, sweep, tmp_path):
+    kept = tmp_path / "kept.passlens"
+    kept.write_text("an earlier run")
+    assert_refused(passlens_command("profile", tmp_path / "absent.onnx", "-o", kept), "absent.onnx", "No such file")
+    assert_refused(passlens_command("sweep", kept), "not an ONNX model")
+    assert_refused(passlens_command("show", kept), "not a Passlens profile")
+    assert kept.read_text() == "an earlier run"
+    kept.write_bytes(sweep[0].read_bytes()[:-100])
+    assert_refused(passlens_command("show", kept), "damaged or cut short")
+
+    m = Model()
+    path = m.save(tmp_path / "odd.onnx", m.NonZero(m.Magic(m.input(3), domain="com.example")))
+    assert_refused(passlens_command("profile", path), "com.example.Magic (at Magic_0)", "NonZero (at NonZero_1)")
