@@ -19,6 +19,7 @@ class Job:
     model: str
     options: Options = field(default_factory=Options)
     checks: Checks = field(default_factory=Checks)
+    remote: str | None = None  # an ssh destination to run on; the worker there never sees this field
 
     def to_line(self) -> str:
         data = {"model": self.model, "options": self.options.to_dict(), "checks": dataclasses.asdict(self.checks)}
@@ -33,7 +34,12 @@ class Job:
         """The same job in each mode. The reference's latency is the same for all, so only the last measures it."""
         once = dataclasses.replace(self.checks, time_reference=False)
         return [
-            Job(self.model, dataclasses.replace(self.options, mode=mode), self.checks if mode is Mode.MAX else once)
+            Job(
+                self.model,
+                dataclasses.replace(self.options, mode=mode),
+                self.checks if mode is Mode.MAX else once,
+                self.remote,
+            )
             for mode in Mode
         ]
 
@@ -51,8 +57,14 @@ class Job:
             *(("--pin", f"{selector}={config}") for selector, config in options.pins.items()),
             ("--jobs", options.jobs),
             ("--threads", options.threads),
+            ("--opt-level", None if options.opt_level == Options.opt_level else options.opt_level),
+            *(("--skip-pass", name) for name in options.skip_passes),
+            ("--tuning-budget", options.tuning_budget),
+            ("--tune-list", options.tune_list),
+            ("--cache", options.cache),
+            ("--remote", self.remote),
             ("--inputs", checks.inputs_file),
             ("--tolerance", checks.tolerance),
         ]
         words = [str(word) for flag in flags if flag[1] is not None for word in flag]
-        return shlex.join(["passlens", "profile", self.model, *words])
+        return shlex.join(["passlens", "profile", self.model, *words, *["--deterministic"] * options.deterministic])

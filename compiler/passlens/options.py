@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import math
+import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -64,6 +66,12 @@ class Options:
     # Builder processes, and threads of the cpu target. None means one for each core.
     jobs: int | None = None
     threads: int | None = None
+    opt_level: int = 3
+    deterministic: bool = False  # leaves out kernels that sum atomically, whose rounding varies from run to run
+    skip_passes: Sequence[str] = ()
+    tuning_budget: float | None = None  # seconds
+    tune_list: str | None = None  # a file to use in place of the architecture's quick-tune list
+    cache: str | None = None  # a folder for binaries and winners; None compiles cold
 
     def __post_init__(self) -> None:
         # Callers and JSON hand over strings and lists; this is the one place that makes them canonical.
@@ -74,6 +82,13 @@ class Options:
         object.__setattr__(self, "precision", Precision.parse(self.precision))
         object.__setattr__(self, "input_dims", dims)
         object.__setattr__(self, "dim_params", params)
+        object.__setattr__(self, "skip_passes", tuple(self.skip_passes))
+        for name in ("tune_list", "cache"):
+            object.__setattr__(self, name, getattr(self, name) and os.fspath(getattr(self, name)))
+        if self.opt_level not in range(4):
+            raise OptionError(f"The optimisation level must be 0, 1, 2 or 3, not {self.opt_level}.")
+        if self.tuning_budget is not None and not 0 <= self.tuning_budget < math.inf:
+            raise OptionError(f"The tuning budget must be a number of seconds, 0 or more, not {self.tuning_budget}.")
         for name in ("jobs", "threads"):
             count = getattr(self, name)
             if count is not None and count < 1:
@@ -83,6 +98,7 @@ class Options:
         """The options as JSON data; `Options(**data)` reads them back."""
         data = dataclasses.asdict(self)
         data["input_dims"] = {name: list(sizes) for name, sizes in self.input_dims.items()}
+        data["skip_passes"] = list(self.skip_passes)
         return data | {"mode": self.mode.value, "precision": self.precision.value}
 
 

@@ -1,7 +1,9 @@
-"""The `passlens` command. Each module of this package holds one or two of its subcommands."""
+"""The `passlens` command. A module of this package adds subcommands by listing them in `COMMANDS`."""
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 import sys
 import traceback
 import warnings
@@ -11,15 +13,18 @@ from typing import Annotated
 import typer
 
 from passlens import Error, __version__
-from passlens_app.cli import looking, profiling, window
+from passlens_app.cli import window
 from passlens_app.cli.output import Status, complain
 
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-_COMMANDS = (profiling.profile, profiling.sweep, looking.show, looking.inspect, looking.doctor, window.window)
-for _command in _COMMANDS:
-    app.command()(_command)
+_MODULES = [importlib.import_module(module.name) for module in pkgutil.iter_modules(__path__, f"{__name__}.")]
+_COMMANDS = {
+    command.__name__.replace("_", "-"): command for module in _MODULES for command in getattr(module, "COMMANDS", ())
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(_command)
 
 
 def _print_version(wanted: bool) -> None:
@@ -40,7 +45,7 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments)
-    if not words or window.is_file_argument(words[0], [command.__name__ for command in _COMMANDS]):
+    if not words or window.is_file_argument(words[0], list(_COMMANDS)):
         words.insert(0, "window")
     try:
         with warnings.catch_warnings():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
 from collections.abc import Sequence
@@ -59,6 +60,15 @@ Jobs = Annotated[
 Threads = Annotated[
     int | None, _option("--threads", metavar="N", help="Threads of the cpu target (default: one for each core).")
 ]
+OptLevel = Annotated[
+    int, _option("--opt-level", metavar="0..3", help="The tool chain's optimisation level (default 3).")
+]
+Deterministic = Annotated[bool, typer.Option("--deterministic", help="Leave out kernels that sum atomically.")]
+SkipPasses = Annotated[list[str] | None, _option("--skip-pass", metavar="NAME", help="Leave an optional pass out.")]
+Budget = Annotated[float | None, _option("--tuning-budget", metavar="SECONDS", help="Tune for at most this long.")]
+TuneList = Annotated[str | None, _option("--tune-list", metavar="FILE", help="Use this quick-tune list.")]
+Cache = Annotated[str | None, _option("--cache", metavar="DIR", help="Keep binaries and winners here (default: cold).")]
+Remote = Annotated[str | None, _option("--remote", metavar="USER@HOST", help="Run there, through ssh.")]
 
 
 def profile(
@@ -75,6 +85,13 @@ def profile(
     pin: Pins = None,
     jobs: Jobs = None,
     threads: Threads = None,
+    opt_level: OptLevel = 3,
+    deterministic: Deterministic = False,
+    skip_pass: SkipPasses = None,
+    tuning_budget: Budget = None,
+    tune_list: TuneList = None,
+    cache: Cache = None,
+    remote: Remote = None,
     everything: Everything = False,
     as_json: AsJson = False,
 ) -> None:
@@ -95,6 +112,13 @@ def sweep(
     pin: Pins = None,
     jobs: Jobs = None,
     threads: Threads = None,
+    opt_level: OptLevel = 3,
+    deterministic: Deterministic = False,
+    skip_pass: SkipPasses = None,
+    tuning_budget: Budget = None,
+    tune_list: TuneList = None,
+    cache: Cache = None,
+    remote: Remote = None,
     everything: Everything = False,
     as_json: AsJson = False,
 ) -> None:
@@ -107,9 +131,10 @@ def _job(given: dict[str, Any]) -> Job:
         input_dims=assignments.input_dims(given["input_dim"]),
         dim_params=assignments.dim_params(given["dim_param"]),
         pins=assignments.pins(given["pin"]),
-        **{name: given[name] for name in ("target", "mode", "precision", "jobs", "threads") if name in given},
+        skip_passes=given["skip_pass"] or (),
+        **{field.name: given[field.name] for field in dataclasses.fields(Options) if field.name in given},
     )
-    return Job(given["model"], options, Checks(given["inputs"], given["tolerance"]))
+    return Job(given["model"], options, Checks(given["inputs"], given["tolerance"]), given["remote"])
 
 
 def _run(jobs: Sequence[Job], output: Path | None, as_json: bool, everything: bool) -> None:
@@ -146,3 +171,6 @@ def _check_destination(output: Path, jobs: Sequence[Job]) -> None:
         raise ProfileError(
             f"Cannot write {output}: the folder {output.parent} is missing or read-only. Choose another."
         )
+
+
+COMMANDS = (profile, sweep)

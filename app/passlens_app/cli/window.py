@@ -47,3 +47,6 @@ def window(
     if path is None:
         raise OptionError("--screenshot needs a profile: passlens window FILE.passlens --screenshot FILE.png")
     application.screenshot(path, screenshot, view)
+
+
+COMMANDS = (window,)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from passlens.ir.types import DType
@@ -31,7 +31,7 @@ class Panels:
 
 @dataclass(frozen=True)
 class Source:
-    """A generated kernel. Each of its arguments is a pointer."""
+    """A generated kernel. Its arguments are pointers, and after them any `scalars`, which are int64."""
 
     name: str
     text: str
@@ -39,6 +39,8 @@ class Source:
     grid: int  # blocks on a GPU, tasks on a CPU
     warps: int = 0
     stages: int = 1
+    cluster: int = 1  # blocks that work on one tile together; `grid` counts tiles
+    scalars: tuple[str, ...] = ()
     scratch_bytes: int = 0  # for each CPU thread
     packings: Mapping[int, Panels] = field(default_factory=dict)  # by buffer
 
@@ -49,8 +51,8 @@ class Binary:
 
     name: str
     code: bytes
-    arguments: tuple[DType, ...]
-    grid: int
+    arguments: tuple[DType, ...]  # what its pointers point to
+    grid: int  # clusters; a launch has `grid * cluster` blocks
     block: int = 1
     cluster: int = 1
     shared_bytes: int = 0
@@ -65,6 +67,11 @@ class Step:
 
     binary: Binary
     arguments: tuple[int, ...]
+    scalars: tuple[int, ...] = ()
+
+    def resolve(self, addresses: Sequence[int]) -> list[int]:
+        """The launch's argument values."""
+        return [*(addresses[number] for number in self.arguments), *self.scalars]
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from passlens.codegen.artifacts import Binary, BuildLog, BuildOptions, Executable, Source, Step
+from passlens.codegen.artifacts import BuildLog, BuildOptions, Executable, Source, Step
 from passlens.codegen.c import schedules as c_schedules
-from passlens.codegen.c import toolchain as c_toolchain
+from passlens.codegen.compilers import compile_source
 from passlens.codegen.triton import schedules as triton_schedules
-from passlens.kernels.architecture import Platform
 from passlens.kernels.description import Kernel
 from passlens.kernels.spaces import space_of
 
@@ -22,15 +21,5 @@ def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
     with log.stage("generate"):
         source = generate(kernel, options)
     log.texts["source"] = source.text
-    step = Step(_compile(source, options, log), tuple(range(len(kernel.buffers))))
+    step = Step(compile_source(source, options, log), tuple(range(len(kernel.buffers))))
     return Executable((step,), packings=source.packings)
-
-
-def _compile(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-    if options.arch.platform is Platform.CPU:
-        return c_toolchain.compile_source(source, options, log)
-    if options.arch.platform is Platform.INTERPRETER:
-        return Binary(source.name, source.text.encode(), tuple(source.arguments.values()), source.grid)
-    from passlens.codegen.triton import toolchain  # imports Triton, which no other target needs
-
-    return toolchain.compile_source(source, options, log)

@@ -71,7 +71,7 @@ class _Compile:
             recorder.emit(RunUpdated(target=target.name, hardware=target.hardware))
 
         passes = manager.PassManager(options, target.arch.is_gpu, recorder)
-        for stage, listed in pipeline.stages(options.mode):
+        for stage, listed in pipeline.stages(options):
             graph = passes.run(graph, stage, listed)
         bench = self._bench if self._benchmarks(target) else None
         services = back_end.Services(builders, bench, self._threads, [identity, opening])

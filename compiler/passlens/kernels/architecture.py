@@ -23,6 +23,11 @@ class Architecture:
     shared_bytes: int = 0  # for one block
     vector_registers: int = 0  # CPUs only
     overlaps_launches: bool = False  # a kernel may start while the one before it drains
+    max_cluster: int = 1  # blocks that can be launched as one cluster
+    # Triton's names for how float32 and tf32 factors are multiplied. Three tf32 products give a float32 one to within
+    # its own rounding, and still run on the matrix cores.
+    float32_products: str = "tf32x3"
+    tf32_products: str = "tf32"
 
     @property
     def is_gpu(self) -> bool:
@@ -40,7 +45,15 @@ _NVIDIA = [
     ("sm_120", 170, 99),
 ]
 GPUS = {
-    name: Architecture(Platform.CUDA, name, units, 32, shared * KIB, overlaps_launches=int(name[3:]) >= 90)
+    name: Architecture(
+        Platform.CUDA,
+        name,
+        units,
+        32,
+        shared * KIB,
+        overlaps_launches=int(name[3:]) >= 90,
+        max_cluster=8 if name in ("sm_90", "sm_100") else 1,
+    )
     for name, units, shared in _NVIDIA
 }
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from passlens.options import Mode
+from passlens.errors import OptionError
+from passlens.options import Mode, Options
 from passlens.passes.algebra import simplify_algebra
 from passlens.passes.base import Pass
 from passlens.passes.batch_norm import fold_batch_norm
@@ -47,6 +48,12 @@ FUSE: list[Pass] = [
 ]
 
 
-def stages(mode: Mode) -> list[tuple[Stage, list[Pass]]]:
-    optimise = OPTIMISE if mode is Mode.EAGER else OPTIMISE + OPTIMISE_AGAIN
-    return [(Stage.REQUIRED, REQUIRED), (Stage.OPTIMISE, optimise), (Stage.FUSE, FUSE)]
+OPTIONAL = {each.__name__ for each in (*OPTIMISE, fuse_attention, choose_layouts, narrow_storage)}
+
+
+def stages(options: Options) -> list[tuple[Stage, list[Pass]]]:
+    for name in set(options.skip_passes) - OPTIONAL:
+        raise OptionError(f"'{name}' is no pass that can be skipped. Use one of: {', '.join(sorted(OPTIONAL))}.")
+    optimise = OPTIMISE if options.mode is Mode.EAGER else OPTIMISE + OPTIMISE_AGAIN
+    listed = [(Stage.REQUIRED, REQUIRED), (Stage.OPTIMISE, optimise), (Stage.FUSE, FUSE)]
+    return [(stage, [each for each in passes if each.__name__ not in options.skip_passes]) for stage, passes in listed]

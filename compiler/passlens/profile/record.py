@@ -183,11 +183,22 @@ class OutputCheck:
 
 
 @dataclass
+class Divergence:
+    """The first kernel whose result is not the reference's."""
+
+    kernel: str
+    problem: str | None
+    onnx_nodes: list[str]
+    message: str
+
+
+@dataclass
 class Verification:
     status: Verdict = Verdict.NOT_RUN
     reference: str | None = None
     message: str | None = None
     outputs: list[OutputCheck] = field(default_factory=list)
+    divergence: Divergence | None = None
 
 
 @dataclass
@@ -224,6 +235,10 @@ class Hardware:
     host_cpu: str | None = None
     host_cores: int | None = None
     system: str | None = None
+    remote: str | None = None  # the ssh destination, if the run was made on another machine
+    # Measured ceilings, in the run's precision: of a large matrix product, and of a large copy.
+    peak_flops: float | None = None
+    peak_bytes_per_s: float | None = None
 
 
 @dataclass
@@ -251,6 +266,14 @@ class Run:
     latency: Timing | None = None
     reference_latency: Timing | None = None  # optimised ONNX Runtime on the host's CPU
     verification: Verification = field(default_factory=Verification)
+    source: str | None = None  # where the figures come from, if not from Passlens's own compiler
+    unknown: dict[str, str] = field(default_factory=dict)  # what the source lacks, with what would have recorded it
+
+    @property
+    def label(self) -> str:
+        """The mode, with the tuning budget if there was one."""
+        budget = self.options.get("tuning_budget")
+        return self.mode if budget is None else f"{self.mode}, {budget:g} s budget"
 
     @property
     def latency_us(self) -> float | None:

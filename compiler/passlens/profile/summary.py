@@ -20,7 +20,10 @@ def _fields(record: object, names: str) -> dict[str, Any]:
 
 def _run(run: Run) -> dict[str, Any]:
     return {
-        **_fields(run, "mode target compile_s state error started command options versions hardware model cache"),
+        **_fields(
+            run,
+            "mode target compile_s state error started command options versions hardware model cache source unknown",
+        ),
         "unaccounted_s": round(remainder(run), 6),
         "passes": [_pass(node) for node in pass_tree(run)],
         "problems": [_problem(problem) for problem in run.problems],
@@ -28,7 +31,7 @@ def _run(run: Run) -> dict[str, Any]:
         "kernel_sum_us": kernel_sum_us(run),
         "latency_ms": _milliseconds(run.latency),
         "reference_latency_ms": _milliseconds(run.reference_latency),
-        "verification": _fields(run.verification, "status reference message outputs"),
+        "verification": _fields(run.verification, "status reference message outputs divergence"),
     }
 
 

@@ -142,14 +142,20 @@ class CudaDevice(Device):
 
     def launch(self, call: Call) -> None:
         binary, config = call.binary, driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = binary.grid, 1, 1
+        config.gridDimX, config.gridDimY, config.gridDimZ = binary.grid * binary.cluster, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = binary.block, 1, 1
         config.sharedMemBytes, config.hStream = binary.shared_bytes, self.stream
+        attributes = []
         if binary.overlaps_launch:
-            overlap = driver.CUlaunchAttribute()
+            attributes.append(overlap := driver.CUlaunchAttribute())
             overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             overlap.value.programmaticStreamSerializationAllowed = 1
-            config.attrs, config.numAttrs = [overlap], 1
+        if binary.cluster > 1:
+            attributes.append(cluster := driver.CUlaunchAttribute())
+            cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = binary.cluster, 1, 1
+        if attributes:
+            config.attrs, config.numAttrs = attributes, len(attributes)
         values = call.arguments + _SCRATCH_ARGUMENTS
         _call(driver.cuLaunchKernelEx, config, call.handle, (values, (ctypes.c_void_p,) * len(values)), 0)
 

@@ -27,7 +27,8 @@ class _Interpreter(HostMemory):
         for call in calls:
             binary = call.binary
             kernel = load_function(binary.name, binary.code.decode())
-            kernel[(binary.grid,)](*map(_pointer, call.arguments, map(pointer_type, binary.arguments)))
+            pointers = list(map(_pointer, call.arguments, map(pointer_type, binary.arguments)))
+            kernel[(binary.grid,)](*pointers, *call.arguments[len(pointers) :])
 
 
 def _pointer(address: int, spelling: str) -> Any:

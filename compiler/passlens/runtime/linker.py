@@ -53,7 +53,7 @@ class Linker:
             addresses = [constants.get((node, number)) or arena + offsets[x] for number, x in enumerate(node.inputs)]
             addresses += [arena + offsets[result] for result in graph.users[node]]
             addresses += [arena + offsets[node, number] for number in range(len(executable.workspaces))]
-            calls += [holdings.call(step.binary, [addresses[at] for at in step.arguments]) for step in executable.steps]
+            calls += [holdings.call(step.binary, step.resolve(addresses)) for step in executable.steps]
         inputs, outputs = (
             {name: offsets.get(node, 0) for name, node in ends.items()} for ends in (graph.inputs, graph.outputs)
         )

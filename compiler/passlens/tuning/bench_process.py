@@ -108,9 +108,7 @@ class _Problem:
                 self._address(at, executable.packings.get(at), turn) for at in range(len(self._kernel.buffers))
             ]
             addresses += workspaces
-            calls += [
-                self.holdings.call(step.binary, [addresses[at] for at in step.arguments]) for step in executable.steps
-            ]
+            calls += [self.holdings.call(step.binary, step.resolve(addresses)) for step in executable.steps]
         return calls
 
     def replay(self, config: str, executable: Executable) -> tuple[Replay, int]:

@@ -59,7 +59,9 @@ class Contest:
             with self._recorder.span(
                 self.problem.name, Stage.BUILD, builder.lane, problem=self.problem.id, config=config
             ) as span:
-                result, log = builder.build(self.problem.kernel, BuildOptions(self._target.arch, config))
+                result, log = builder.build(
+                    self.problem.kernel, BuildOptions(self._target.arch, config, self._options.opt_level)
+                )
         candidate = Candidate(config, Outcome.UNMEASURED, compile_s=round(span.seconds, 6), stages=log.stages)
         candidate.heuristic = config == self.plan.heuristic
         if source := log.texts.pop("source", None):

@@ -8,6 +8,7 @@ import json
 from collections.abc import Mapping, Sequence
 
 from passlens.kernels.architecture import Architecture
+from passlens.options import Options
 
 TuneList = Mapping[str, Mapping[str, Sequence[str]]]  # configs by family and size class
 
@@ -23,5 +24,5 @@ def shipped_list(name: str) -> TuneList:
     return lists
 
 
-def quick_configs(arch: Architecture, family: str, size_class: str) -> Sequence[str]:
+def quick_configs(arch: Architecture, family: str, size_class: str, options: Options) -> Sequence[str]:
     return shipped_list(arch.name).get(family, {}).get(size_class, ())

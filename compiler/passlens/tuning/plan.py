@@ -30,6 +30,8 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     kernel = problem.kernel
     space = space_of(kernel, arch)
     ranked = space.ranked()
+    if options.deterministic:
+        ranked.sort(key=space.is_atomic)
     heuristic = str(ranked[0])
     pin = options.pins.get(problem.id, options.pins.get(kernel.family))
     if pin is not None:
@@ -37,14 +39,16 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
 
     listed: list[PerfConfig] = []
     if options.mode is not Mode.EAGER:
-        listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class))
+        listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class, options))
     if options.mode is Mode.MAX:
         listed += ranked
     kept, pruned = {space.effect(ranked[0]): heuristic}, {}
     for config in dict.fromkeys(listed):
         if config == ranked[0]:
             continue
-        if reason := space.objection(config):
+        if options.deterministic and space.is_atomic(config):
+            pruned[str(config)] = "it sums atomically, which --deterministic leaves out"
+        elif reason := space.objection(config):
             pruned[str(config)] = reason
         elif (twin := kept.setdefault(space.effect(config), str(config))) != str(config):
             pruned[str(config)] = f"for this problem it is the same kernel as {twin}"

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
 from passlens.ir.index import Bound, Guard, Index, Var
-from passlens.ir.ops import Fn
+from passlens.ir.ops import Fn, Operands
 from passlens.ir.types import DType
+from passlens.kernels.architecture import Architecture
 from passlens.kernels.description import Kernel, Load, Store
 
 _NAN = "propagate_nan=tl.PropagateNan.ALL"
@@ -78,8 +79,9 @@ class TritonEmitter(Emitter):
     divide = "//"
     conjunction = "&"
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, arch: Architecture) -> None:
         super().__init__(kernel)
+        self.arch = arch
         extents = [part.extent for part in vars(kernel.core).values() if isinstance(part, Var)]
         self.wide = max(*extents, *(buffer.size for buffer in kernel.buffers)) > _INDEX_LIMIT
         self._axes: dict[str, int] = {}  # the tile axis along which each loop variable runs
@@ -87,6 +89,11 @@ class TritonEmitter(Emitter):
 
     def program_id(self) -> str:
         return "tl.program_id(0)" + ".to(tl.int64)" * self.wide
+
+    def input_precision(self, operands: Operands) -> str:
+        """The last argument of a `tl.dot`, if it needs one."""
+        name = {Operands.F32: self.arch.float32_products, Operands.TF32: self.arch.tf32_products}.get(operands)
+        return f', input_precision="{name}"' if name else ""
 
     def tile(self, variable: Var, size: int, axis: int | None, block: Index, name: str = "") -> None:
         """Runs `variable` along one axis of tile number `block`. An axis of None makes the tile a plain vector."""

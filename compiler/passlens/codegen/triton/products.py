@@ -13,8 +13,6 @@ from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Load, Matmul
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, head_tile
 
-# Three tf32 products give a float32 one to within its own rounding, and still run on the matrix cores.
-_INPUT_PRECISION = {Operands.F32: ', input_precision="tf32x3"', Operands.TF32: ', input_precision="tf32"'}
 # Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
 _BAND_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
 
@@ -37,7 +35,7 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
         _factor(out, "a", core.a, core.operands, (config.m, config.k), "k_a")
         out.step_through(core.k, step, Var("k_b", config.k))
         _factor(out, "b", core.b, core.operands, (config.k, config.n), "k_b")
-        out.line(f"product = tl.dot(a, b, product{_INPUT_PRECISION.get(core.operands, '')})")
+        out.line(f"product = tl.dot(a, b, product{out.input_precision(core.operands)})")
     out.give(core.product, "product", "m", "n")
     out.store_all(out.kernel.stores)
     return grid
@@ -47,7 +45,7 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
     """Takes the keys a tile at a time, and rescales the running sums whenever a row's maximum grows."""
     queries, keys = config.queries, config.keys
     depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
-    precision, blocks = _INPUT_PRECISION.get(core.operands, ""), ceil_div(core.query.extent, queries)
+    precision, blocks = out.input_precision(core.operands), ceil_div(core.query.extent, queries)
     grid = core.batch.extent * blocks
     batch, block = unflatten(Index.of(Var("block", grid)), (core.batch.extent, blocks))
     out.bind(core.batch, batch)

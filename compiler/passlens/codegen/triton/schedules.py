@@ -21,7 +21,7 @@ _UNROLLED_STEPS = 32
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
-    out = TritonEmitter(kernel)
+    out = TritonEmitter(kernel, arch)
     out.line(f"block = {out.program_id()}")
     out.declare("block")
     if arch.overlaps_launches:

@@ -34,7 +34,12 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     with log.stage("front end"):
         backend = make_backend(target)
         settings = backend.parse_options(
-            {"num_warps": source.warps, "num_stages": source.stages, "sanitize_overflow": False}
+            {
+                "num_warps": source.warps,
+                "num_stages": source.stages,
+                "num_ctas": source.cluster,
+                "sanitize_overflow": False,
+            }
         )
         stages: dict[str, Any] = {}
         backend.add_stages(stages, settings, Language.TRITON)
@@ -43,7 +48,8 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
         backend.load_dialects(context)
         tree = ASTSource(
             load_function(source.name, source.text),
-            {name: pointer_type(dtype) for name, dtype in source.arguments.items()},
+            {name: pointer_type(dtype) for name, dtype in source.arguments.items()}
+            | dict.fromkeys(source.scalars, "i64"),
             # Without this promise, which the memory planner keeps, every load is a scalar one.
             attrs={(number,): [["tt.divisibility", 16]] for number in range(len(source.arguments))},
         )
@@ -72,6 +78,7 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
         tuple(source.arguments.values()),
         source.grid,
         block=metadata.get("num_warps", source.warps) * arch.lanes,
+        cluster=source.cluster,
         shared_bytes=metadata["shared"],
         overlaps_launch=arch.overlaps_launches,
         registers=_figure(r"Used (\d+) registers", report),

@@ -34,6 +34,10 @@ class Space(ABC, Generic[CoreT, ConfigT]):
         """Why the config is not worth building for this kernel, with the numbers."""
         return None
 
+    def is_atomic(self, config: ConfigT) -> bool:
+        """Whether the config sums atomically, so that its rounding varies from run to run."""
+        return False
+
     def effect(self, config: ConfigT) -> object:
         """Configs with equal effects generate the same kernel."""
         return config

@@ -1,29 +1,15 @@
-"""`passlens show`, `inspect` and `doctor`: the commands that compile nothing."""
+"""`passlens inspect`."""
 
 from __future__ import annotations
 
 import dataclasses
-from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from passlens.errors import InputError
-from passlens.profile import file, units
+from passlens.profile import units
 from passlens.profile.record import ModelInfo
-from passlens_app.cli.output import AsJson, Everything, present, print_json
+from passlens_app.cli.output import AsJson, print_json
 from passlens_app.cli.profiling import Model
-from passlens_app.doctor import diagnose
 from passlens_app.terminal.text import add_row, console, plain, table
-
-
-def show(
-    path: Annotated[Path, typer.Argument(metavar="FILE", help="A .passlens file.", show_default=False)],
-    everything: Everything = False,
-    as_json: AsJson = False,
-) -> None:
-    """Print a saved profile."""
-    present(file.load(path), as_json, everything)
 
 
 def inspect(model: Model, as_json: AsJson = False) -> None:
@@ -65,18 +51,4 @@ def _print_model(info: ModelInfo) -> None:
         out.print(plain(unbound))
 
 
-def doctor(as_json: AsJson = False) -> None:
-    """Show the devices, drivers and versions here, and how to mend what is missing."""
-    diagnosis = diagnose()
-    if as_json:
-        print_json(dataclasses.asdict(diagnosis))
-        return
-    checks, versions = (
-        table("This machine", "", "", "Found, or how to mend it"),
-        table("Versions", "Package", "Version"),
-    )
-    for check in diagnosis.checks:
-        add_row(checks, check.name, plain("yes", "green") if check.ok else plain("no", "yellow"), check.detail)
-    for row in diagnosis.versions.items():
-        add_row(versions, *row)
-    console().print(checks, versions, plain(f"The target auto takes: {diagnosis.auto or 'nothing'}"))
+COMMANDS = (inspect,)
