@@ -14,7 +14,7 @@ class Checks:
 
     inputs_file: str | None = None  # an .npz; its arrays also give the inputs their shapes
     tolerance: float | None = None  # on the relative L2 error; None takes the precision's
-    time_reference: bool = True
+    time_reference: bool = True  # also measure what a whole sweep shares: the reference's latency, the ceilings
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not 0 < self.tolerance < math.inf:

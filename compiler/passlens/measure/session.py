@@ -33,3 +33,7 @@ def profile_model(model: ModelSource, options: Options, checks: Checks, recorder
         from passlens.measure.assess import assess  # only now: importing the compiler is part of a cold compile
 
         assess(model, program, options, checks, given, recorder)
+        if checks.time_reference:
+            from passlens.measure.ceilings import record_ceilings
+
+            record_ceilings(program, options, recorder)

@@ -1,0 +1,84 @@
+"""Measures what the device can do at best, with a large matrix product and a large copy from our own compiler."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import statistics
+import warnings
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from passlens.driver.compile import compile_model
+from passlens.errors import Error
+from passlens.options import Mode, Options, Precision
+from passlens.profile.events import RunUpdated
+from passlens.profile.recorder import Recorder
+from passlens.profile.roofline import worth_a_roofline
+from passlens.runtime.program import Program
+from passlens.tuning import helpers
+
+# The side of the matrices, and the floats to copy: several times the largest cache.
+_CPU_SIZES, _GPU_SIZES = (768, 1 << 25), (4096, 1 << 26)
+# The middle product reads and writes its operands as narrow as the precision stores them inside a model.
+_PRODUCTS = 3
+_SAMPLES = 7
+_NARROW = {"float16": Precision.FP16, "bfloat16": Precision.BF16}
+
+
+def record_ceilings(program: Program, options: Options, recorder: Recorder) -> None:
+    """Adds the ceilings to the hardware of a timed run. If they cannot be measured, the run stands without them."""
+    run = recorder.run
+    if run.hardware is None or run.latency is None or not worth_a_roofline(run):
+        return
+    recorder.progress("timing the device's ceilings")
+    probe = Options(run.target, Mode.EAGER, _precision(program, options), jobs=options.jobs, threads=options.threads)
+    program.close()  # its memory may be needed
+    try:
+        flops, bandwidth = measure_ceilings(probe)
+    except (Error, MemoryError) as error:
+        warnings.warn(f"The device's ceilings were not measured: {error}", stacklevel=2)
+        return
+    recorder.emit(RunUpdated(hardware=dataclasses.replace(run.hardware, peak_flops=flops, peak_bytes_per_s=bandwidth)))
+
+
+def measure_ceilings(options: Options) -> tuple[float, float]:
+    """Floating-point operations, and bytes read and written, in a second."""
+    side, floats = _CPU_SIZES if options.target == "cpu" else _GPU_SIZES
+    matrix = np.random.default_rng(0).standard_normal((side, side), np.float32)
+    recorder = Recorder(options)
+    with contextlib.closing(compile_model(_model(matrix, floats), options, recorder)) as program:
+        helpers.stop()
+        program.run({"x": matrix, "source": np.ones(floats, np.float32)})
+        samples = program.replay.time_launches(_SAMPLES)
+    seconds: dict[str, float] = {}  # by ONNX node
+    for launch, times in zip(recorder.run.launches, samples, strict=True):
+        for node in launch.onnx_nodes:
+            seconds[node] = seconds.get(node, 0.0) + statistics.median(times) / 1e6
+    product = min(seconds[f"product{number}"] for number in range(_PRODUCTS))
+    return 2 * side**3 / product, 2 * 4 * floats / seconds["copy"]
+
+
+def _precision(program: Program, options: Options) -> Precision:
+    """A model that is narrow itself multiplies in its own type, whatever the option says."""
+    types = (tensor.dtype.numpy.name for tensor in (*program.inputs.values(), *program.outputs.values()))
+    return next((_NARROW[name] for name in types if name in _NARROW), options.precision)
+
+
+def _model(matrix: np.ndarray, floats: int) -> onnx.ModelProto:
+    nodes, value = [helper.make_node("Neg", ["source"], ["copied"], "copy")], "x"
+    for number in range(_PRODUCTS):
+        nodes.append(helper.make_node("MatMul", [value, "w"], [f"p{number}"], f"product{number}"))
+        nodes.append(helper.make_node("Relu", [f"p{number}"], [value := f"r{number}"], f"relu{number}"))
+    inputs, outputs = (
+        [
+            helper.make_tensor_value_info(square, onnx.TensorProto.FLOAT, matrix.shape),
+            helper.make_tensor_value_info(flat, onnx.TensorProto.FLOAT, [floats]),
+        ]
+        for square, flat in (("x", "source"), (value, "copied"))
+    )
+    weights = numpy_helper.from_array(matrix * np.float32((2 / len(matrix)) ** 0.5), "w")
+    graph = helper.make_graph(nodes, "ceilings", inputs, outputs, [weights])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])

@@ -1,0 +1,63 @@
+"""Each kernel's arithmetic against its memory traffic, under the device's measured ceilings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from passlens.profile.kernels import kernel_summaries
+from passlens.profile.record import Problem, Run
+
+# An inference with less arithmetic than this is bound by its launches, far below either ceiling.
+LEAST_FLOPS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    flops: float  # in a second
+    bytes_per_s: float
+
+    @property
+    def ridge(self) -> float:
+        """The intensity from which arithmetic, not memory, is the limit."""
+        return self.flops / self.bytes_per_s
+
+    def attainable(self, intensity: float) -> float:
+        return min(self.flops, self.bytes_per_s * intensity)
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A kernel on the roofline."""
+
+    problem: Problem
+    intensity: float  # operations for each byte of its operands and results
+    flops: float  # in a second
+    share: float
+
+
+def worth_a_roofline(run: Run) -> bool:
+    return sum((problem.flops or 0) * problem.uses for problem in run.problems) >= LEAST_FLOPS
+
+
+def ceilings(run: Run, runs: Sequence[Run]) -> Ceilings | None:
+    """The run's own, or those of another run on the same device in the same precision."""
+    for other in (run, *runs):
+        found = other.hardware
+        if found and found.peak_flops and found.peak_bytes_per_s and _setting(other) == _setting(run):
+            return Ceilings(found.peak_flops, found.peak_bytes_per_s)
+    return None
+
+
+def placed_kernels(run: Run) -> list[Placed]:
+    """Those that were timed and do arithmetic."""
+    return [
+        Placed(problem, problem.flops / problem.bytes, problem.flops * problem.uses / row.time_us * 1e6, row.share or 0)
+        for row in kernel_summaries(run)
+        if row.time_us and (problem := row.problem).flops and problem.bytes
+    ]
+
+
+def _setting(run: Run) -> object:
+    hardware = run.hardware
+    return hardware and (hardware.device, hardware.units, hardware.remote), run.target, run.options.get("precision")
