@@ -9,6 +9,7 @@ KIB = 1024
 
 
 class Platform(StrEnum):
+    HIP = "hip"
     CUDA = "cuda"
     CPU = "cpu"
     INTERPRETER = "interpreter"
@@ -44,7 +45,7 @@ _NVIDIA = [
     ("sm_100", 148, 227),
     ("sm_120", 170, 99),
 ]
-GPUS = {
+NVIDIA_GPUS = {
     name: Architecture(
         Platform.CUDA,
         name,
@@ -56,6 +57,22 @@ GPUS = {
     )
     for name, units, shared in _NVIDIA
 }
+
+# CDNA multiplies float32 on its matrix cores, and gfx942 alone has tf32. RDNA has neither, and makes both of bf16
+# products. None of these has clusters.
+_AMD = [
+    # name, compute units (work-group processors on RDNA), wave size, KiB of LDS, float32 products, tf32 products
+    ("gfx90a", 110, 64, 64, "ieee", "bf16x3"),
+    ("gfx942", 304, 64, 64, "ieee", "tf32"),
+    ("gfx950", 256, 64, 160, "ieee", "bf16x3"),
+    ("gfx1100", 48, 32, 64, "bf16x6", "bf16x3"),
+    ("gfx1201", 32, 32, 64, "bf16x6", "bf16x3"),
+]
+AMD_GPUS = {
+    name: Architecture(Platform.HIP, name, units, lanes, lds * KIB, float32_products=float32, tf32_products=tf32)
+    for name, units, lanes, lds, float32, tf32 in _AMD
+}
+GPUS = AMD_GPUS | NVIDIA_GPUS
 
 # The interpreter runs what would be compiled for sm_90.
 INTERPRETER = Architecture(Platform.INTERPRETER, "sm_90", 132, 32, GPUS["sm_90"].shared_bytes)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.errors import DeviceError, TargetError
-from passlens.kernels.architecture import GPUS, INTERPRETER, Architecture, Platform, cpu_architecture
+from passlens.kernels.architecture import GPUS, INTERPRETER, NVIDIA_GPUS, Architecture, Platform, cpu_architecture
 from passlens.processes import usable_cores
 from passlens.profile.record import Hardware
 
@@ -103,6 +103,8 @@ def _new_device(arch: Architecture) -> Device:
             from passlens.runtime.interpreter import InterpreterDevice
 
             return InterpreterDevice()
+        case Platform.HIP:
+            raise TargetError(f"This machine has no {arch.name} device.")
 
 
 def _cuda() -> Target:
@@ -117,7 +119,7 @@ def _cuda() -> Target:
         raise TargetError(f"No NVIDIA GPU was found: {error} {remedy}") from None
     if gpu.capability < _OLDEST_CAPABILITY:
         raise TargetError(f"The {gpu.name} is sm_{gpu.capability}; Passlens needs sm_80 or later. {remedy}")
-    like = GPUS[f"sm_{max(known for name in GPUS if (known := int(name[3:])) <= gpu.capability)}"]
+    like = GPUS[f"sm_{max(known for name in NVIDIA_GPUS if (known := int(name[3:])) <= gpu.capability)}"]
     arch = dataclasses.replace(
         like, name=f"sm_{gpu.capability}", units=gpu.multiprocessors, shared_bytes=gpu.shared_bytes
     )

@@ -6,30 +6,40 @@ saves hashing its 400 MB library, and stops a config that needs too much shared 
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from triton._C.libtriton import ir
+from triton._C.libtriton import ir, llvm
 from triton.backends.compiler import GPUTarget, Language
 from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 from triton.compiler.compiler import ASTSource, make_backend
 
 from passlens.codegen.artifacts import Binary, BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.triton.module import load_function, pointer_type
+from passlens.kernels.architecture import Platform
 from passlens.kernels.spaces.base import shared_memory_excess
 from passlens.profile.record import Outcome
 
 # Line tables slow every stage down, and no debugger will open these kernels.
 os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")
+_MAX_THREADS = 1024  # of a block, on both vendors' GPUs
 
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
     arch = options.arch
-    target = GPUTarget("cuda", int(arch.name.removeprefix("sm_")), arch.lanes)
+    is_amd = arch.platform is Platform.HIP
+    if source.cluster > arch.max_cluster:
+        raise BuildFailure(Outcome.RESOURCE_LIMIT, f"{arch.name} cannot launch a cluster of {source.cluster} blocks")
+    if source.warps * arch.lanes > _MAX_THREADS:
+        threads = f"{source.warps} warps of {arch.lanes} are {source.warps * arch.lanes} threads"
+        raise BuildFailure(Outcome.RESOURCE_LIMIT, f"{threads}; the limit is {_MAX_THREADS}")
+    target = GPUTarget(arch.platform.value, arch.name if is_amd else int(arch.name.removeprefix("sm_")), arch.lanes)
     metadata: dict[str, Any] = {}
     with log.stage("front end"):
         backend = make_backend(target)
@@ -57,33 +67,54 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
             target, settings, backend.get_codegen_implementation(settings), backend.get_module_map(), context
         )
 
-    for name in ("ttir", "ttgir", "llir"):
-        with log.stage(name):
-            module = stages[name](module, metadata)
-            if name == "ttgir":
-                log.texts["mlir"] = module.str_nodebug()
+    with _llvm_level(options.opt_level if is_amd else 3):
+        for name in ("ttir", "ttgir", "llir"):
+            with log.stage(name):
+                module = stages[name](module, metadata)
+                if name == "ttgir":
+                    log.texts["mlir"] = module.str_nodebug()
     if metadata["shared"] > arch.shared_bytes:
         raise BuildFailure(
             Outcome.RESOURCE_LIMIT, "needs " + shared_memory_excess(metadata["shared"], arch.shared_bytes)
         )
-    with log.stage("ptx"):
-        # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
-        ptx = stages["ptx"](module, metadata)
-        log.texts["assembly"] = ptx.replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
-    with log.stage("cubin"):
-        cubin, report = _assemble(log.texts["assembly"], target.arch, options.opt_level)
+    if is_amd:
+        with log.stage("amdgcn"):
+            assembly = log.texts["assembly"] = stages["amdgcn"](module, metadata)
+        with log.stage("hsaco"):
+            code = stages["hsaco"](assembly, metadata)
+        registers = _figure(r"\.vgpr_count:\s+(\d+)", assembly)  # accumulation registers included
+        spill_bytes = _figure(r"\.private_segment_fixed_size:\s+(\d+)", assembly)
+    else:
+        with log.stage("ptx"):
+            # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
+            ptx = stages["ptx"](module, metadata)
+            log.texts["assembly"] = ptx.replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
+        with log.stage("cubin"):
+            code, report = _assemble(log.texts["assembly"], target.arch, options.opt_level)
+        registers, spill_bytes = _figure(r"Used (\d+) registers", report), _figure(r"(\d+) bytes spill stores", report)
     return Binary(
         source.name,
-        cubin,
+        code,
         tuple(source.arguments.values()),
         source.grid,
         block=metadata.get("num_warps", source.warps) * arch.lanes,
         cluster=source.cluster,
         shared_bytes=metadata["shared"],
         overlaps_launch=arch.overlaps_launches,
-        registers=_figure(r"Used (\d+) registers", report),
-        spill_bytes=_figure(r"(\d+) bytes spill stores", report),
+        registers=registers,
+        spill_bytes=spill_bytes,
     )
+
+
+@contextlib.contextmanager
+def _llvm_level(level: int) -> Iterator[None]:
+    """Triton has no option for LLVM's level: it reads this constant. A builder has one thread, so it can be swapped."""
+    highest = llvm.OPTIMIZE_O3
+    llvm.OPTIMIZE_O3 = getattr(llvm, f"OPTIMIZE_O{level}")
+    try:
+        yield
+    finally:
+        llvm.OPTIMIZE_O3 = highest
 
 
 def _assemble(ptx: str, capability: int, opt_level: int) -> tuple[bytes, str]:
