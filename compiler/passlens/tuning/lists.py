@@ -6,23 +6,76 @@ import functools
 import importlib.resources
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from passlens.errors import OptionError
 from passlens.kernels.architecture import Architecture
+from passlens.kernels.spaces import _SPACES
 from passlens.options import Options
+from passlens.profile import codec
 
 TuneList = Mapping[str, Mapping[str, Sequence[str]]]  # configs by family and size class
 
 # The list of a GPU that has none of its own. Its tiles fit the smallest shared memory.
 _FALLBACK = "sm_80"
+_EVERY_SIZE = "any"
+_FOLDER = importlib.resources.files("passlens_resources") / "tune_lists"
+_FORM = '{"version": 1, "lists": {"matmul": {"any": ["v1:..."]}}}'
 
 
 @functools.cache
 def shipped_list(name: str) -> TuneList:
-    folder = importlib.resources.files("passlens_resources") / "tune_lists"
-    file = folder / f"{name}.json"
-    lists: TuneList = json.loads((file if file.is_file() else folder / f"{_FALLBACK}.json").read_text())["lists"]
+    file = _FOLDER / f"{name}.json"
+    lists: TuneList = json.loads((file if file.is_file() else _FOLDER / f"{_FALLBACK}.json").read_text())["lists"]
     return lists
 
 
+def read_list(path: str, arch: Architecture) -> TuneList:
+    """A user's list, with every entry checked."""
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise OptionError(f"Cannot open the quick-tune list {path}: {error.strerror}. Check the path.") from error
+    try:
+        return _parse(data, arch)
+    except OptionError as error:
+        raise OptionError(f"The quick-tune list {path} cannot be used. {error}") from error
+
+
 def quick_configs(arch: Architecture, family: str, size_class: str, options: Options) -> Sequence[str]:
-    return shipped_list(arch.name).get(family, {}).get(size_class, ())
+    lists = read_list(options.tune_list, arch) if options.tune_list else shipped_list(arch.name)
+    classes = lists.get(family, {})
+    return classes.get(size_class, classes.get(_EVERY_SIZE, ()))
+
+
+@functools.lru_cache(maxsize=4)
+def _parse(data: bytes, arch: Architecture) -> TuneList:
+    try:
+        document = json.loads(data)
+    except ValueError as error:
+        raise OptionError(f"It is not JSON ({error}). Write it as {_FORM}, or with `passlens tune-list`.") from error
+    if isinstance(document, dict) and document.get("version", 1) != 1:
+        raise OptionError(f"It has version {document['version']}, and this Passlens reads version 1.")
+    try:
+        lists = codec.decode(dict[str, dict[str, list[str]]], document["lists"])
+    except (codec.DecodeError, KeyError, TypeError) as error:
+        raise OptionError(f"It does not hold lists of configs by family and size. Write it as {_FORM}.") from error
+
+    types = {str(family): spaces[arch.is_gpu].config_type for family, spaces in _SPACES.items()}
+    for family, classes in lists.items():
+        if family not in types:
+            raise OptionError(f"'{family}' is no kernel family. Use {', '.join(types)}.")
+        for size_class, configs in classes.items():
+            if size_class not in (known := _size_classes(family)):
+                raise OptionError(f"'{size_class}' is no size class of {family}. Use {', '.join(sorted(known))}.")
+            try:
+                for config in configs:
+                    types[family].parse(config)
+            except OptionError as error:
+                raise OptionError(f"In {family}, {size_class}, for {arch.name}: {error}") from error
+    return lists
+
+
+def _size_classes(family: str) -> set[str]:
+    names = (file.name.removesuffix(".json") for file in _FOLDER.iterdir() if file.name.endswith(".json"))
+    return {_EVERY_SIZE, *(size_class for name in names for size_class in shipped_list(name).get(family, {}))}

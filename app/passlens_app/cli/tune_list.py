@@ -1,0 +1,95 @@
+"""`passlens tune-list`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from passlens.errors import OptionError, ProfileError
+from passlens.profile import file, shortlist, units
+from passlens.profile.record import Run
+from passlens_app.opening import open_runs
+from passlens_app.terminal.text import add_row, console, table
+
+
+def tune_list(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PROFILE...", help="Measured runs, best in max mode.", show_default=False)
+    ],
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="FILE", help="The list, for --tune-list.", show_default=False)
+    ],
+    max_length: Annotated[int, typer.Option(metavar="N", min=0, help="Configs for a family and size, at most.")] = 4,
+    within: Annotated[
+        float, typer.Option(metavar="PCT", min=0, help="Stop once each problem is this close to its best.")
+    ] = 3,
+    everything: Annotated[bool, typer.Option("--all", help="Keep every config that was measured.")] = False,
+) -> None:
+    """Derive a short quick-tune list from measured profiles."""
+    if output.resolve() in {path.resolve() for path in paths}:
+        raise OptionError(f"The list would replace the profile {output}. Give -o another name.")
+    runs = _measured_runs(paths)
+    lists = shortlist.everything(runs) if everything else shortlist.derive(runs, max_length, within / 100)
+    rule = "Every config measured" if everything else f"At most {max_length} configs a list, to within {within:g}%,"
+    models = _names(run.model.name if run.model else None for run in runs)
+    devices = _names(run.hardware.device if run.hardware else None for run in runs)
+    by_family: dict[str, dict[str, list[str]]] = {}
+    for entry in lists:
+        by_family.setdefault(entry.family, {})[entry.size_class] = entry.configs
+    document = {
+        "version": 1,
+        "architecture": runs[0].target.rpartition(":")[2],
+        "origin": f"{rule} by `passlens tune-list` from runs of {models} on {devices}.",
+        "lists": by_family,
+    }
+    try:
+        with file.replacing(output) as stream:
+            stream.write(json.dumps(document, indent=2).encode() + b"\n")
+    except OSError as error:
+        raise ProfileError(f"Cannot write {output}: {error.strerror}. Choose another place.") from error
+    console().print(_summary(lists, within))
+    print(f"Saved {output}", file=sys.stderr)
+
+
+def _measured_runs(paths: Sequence[Path]) -> list[Run]:
+    runs = [
+        run
+        for run in open_runs(paths).runs
+        if run.source is None and any(candidate.time_us for _, candidate in run.candidates())
+    ]
+    if not runs:
+        raise ProfileError(
+            "These files hold no config that Passlens has timed. "
+            "Record some with `passlens profile MODEL --mode max -o FILE.passlens`, on a machine that has the device."
+        )
+    if len({run.target for run in runs}) > 1:
+        targets = _names(run.target for run in runs)
+        raise ProfileError(f"The runs are of several targets ({targets}). Give the profiles of one at a time.")
+    return runs
+
+
+def _names(names: Iterable[str | None]) -> str:
+    return ", ".join(sorted({name or "unknown" for name in names}))
+
+
+def _summary(lists: Sequence[shortlist.Shortlist], within: float) -> Table:
+    result = table(
+        "Kernel time lost against the best measured config, on these runs' own timings",
+        *("Family", "Size", ">Configs kept", f">Problems within {within:g}%"),
+        *(">Heuristic alone", ">With the list", ">Worst problem"),
+    )
+    for entry in lists:
+        close = sum(loss <= within / 100 for loss in entry.losses)
+        losses = entry.mean_loss([]), entry.mean_loss(entry.configs), max(entry.losses)
+        counts = f"{len(entry.configs)} of {entry.measured}", f"{close} of {len(entry.evidence)}"
+        add_row(result, entry.family, entry.size_class, *counts, *map(units.percent, losses))
+    return result
+
+
+COMMANDS = (tune_list,)
