@@ -348,3 +348,53 @@ def transformer_block(m):
     hidden = m.linear(y, 48, 70)
     gelu = m.Mul(m.Mul(hidden, m.Add(m.Erf(m.Div(hidden, 2**0.5)), 1.0)), 0.5)
     return m.LayerNormalization(m.Add(m.linear(gelu, 70, 48), y), m.normal(48), m.normal(48))
+
+
+# Split sums
+
+
+def _group_norm_in_float64(x, groups):
+    grouped = x.astype(np.float64).reshape(x.shape[0], groups, -1)
+    centred = grouped - grouped.mean(-1, keepdims=True)
+    return (centred / np.sqrt(centred.var(-1, keepdims=True) + 1e-5)).reshape(x.shape).astype(np.float32)
+
+
+def _as_exported_group_norm(m, x, shape, groups):
+    normal = m.InstanceNormalization(
+        m.Reshape(x, [0, groups, -1]), np.ones(groups, np.float32), np.zeros(groups, np.float32)
+    )
+    return m.Reshape(normal, list(shape))
+
+
+# Whole numbers, so that the convolution is exact in every precision, and only the statistics can be wrong.
+_FILTERS = np.random.default_rng(1).integers(-1, 2, (18, 2, 1, 1)).astype(np.float32)
+
+
+def _conv_and_norm(x):
+    y = np.einsum("nchw,kc->nkhw", x, _FILTERS[:, :, 0, 0]) + np.float32(1000)
+    return [_group_norm_in_float64(y, 2)]
+
+
+@case(precisions=HALF, expected=_conv_and_norm)
+def conv_and_group_norm_with_a_mean_of_1000(m):
+    x = m.input(value=m.random.integers(-1, 2, (2, 2, 23, 21)).astype(np.float32))
+    return _as_exported_group_norm(m, m.Conv(x, _FILTERS, np.full(18, 1000, np.float32)), (2, 18, 23, 21), 2)
+
+
+@case(expected=lambda x: [_group_norm_in_float64(x, 2)])
+def long_norm_with_a_mean_of_1000(m):
+    x = m.input(value=m.random.integers(-1, 2, (1, 6, 55, 53)).astype(np.float32) + 1000)
+    return _as_exported_group_norm(m, x, (1, 6, 55, 53), 2)
+
+
+@case()
+def long_sums(m):
+    along_rows = m.ReduceMean(m.Relu(m.linear(m.input(8201, 3), 3, 5)), axes=[0])
+    along_columns = m.ReduceSum(m.Abs(m.MatMul(m.input(3, 4), m.weights(4, 8203))), [1])
+    return along_rows, along_columns, m.ReduceSum(m.Exp(m.input(3, 2, 3001)), [0, 2])
+
+
+@case(precisions=HALF)
+def skinny_gemm(m):
+    x = m.input(3, 2048)
+    return m.Add(m.linear(x, 2048, 21), m.input(3, 21)), m.Relu(m.linear(x, 2048, 19))

@@ -89,9 +89,12 @@ Value = Literal | Load | Inside | Apply | Convert | Folded | Product
 
 @dataclass(frozen=True)
 class Store:
+    """With a prefill, the buffer is first filled with that, and each value is added to it atomically."""
+
     buffer: int
     index: Index
     value: int
+    prefill: float | None = None
 
 
 @dataclass(frozen=True)
@@ -158,6 +161,10 @@ class Kernel:
     @property
     def family(self) -> Anchor:
         return self.core.family
+
+    @property
+    def accumulates(self) -> bool:
+        return any(store.prefill is not None for store in self.stores)
 
     @property
     def work(self) -> int:

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from passlens.ir import ops
 from passlens.ir.graph import Node
-from passlens.ir.index import Index, Position, Var, axis_variables, offset, unflatten
+from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset, unflatten
 from passlens.ir.ops import Anchor, Fn, Fold
 from passlens.ir.placement import Domain, place
+from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, Shape
 from passlens.kernels import naming
 from passlens.kernels.description import (
@@ -79,7 +80,7 @@ class _Lowering:
     def _reduce(self, domain: Domain) -> None:
         scalars = self.scalars
         for node in self.body.nodes:
-            folds = isinstance(node.op, ops.Reduce | ops.Softmax)
+            folds = isinstance(node.op, ops.Reduce | ops.Softmax) and not isinstance(node.op, SplitSum)
             if not self._place(node, domain, folds) or not folds:
                 continue
             dtype, x = node.dtype.compute, scalars.element(node.inputs[0], domain.position)
@@ -158,6 +159,8 @@ class _Lowering:
             self._place(node, Domain(root.shape, position))
 
     def _place(self, node: Node, domain: Domain, is_anchor: bool = False) -> bool:
+        if isinstance(node.op, SplitSum):
+            return False  # it has no element to read; its store does the summing
         if not is_anchor and not any(operand in self.placed for operand in node.inputs):
             return False
         position = place(node, self.placed, domain)
@@ -168,13 +171,20 @@ class _Lowering:
             self.scalars.define(node, position, self.scalars.element(node.inputs[0], self.placed[node.inputs[0]]))
         return True
 
+    def _store(self, buffer: int, output: Node, strides: Shape) -> Store:
+        if not isinstance(output.op, SplitSum):
+            position = self.placed[output]
+            return Store(buffer, offset(position, strides), self.scalars.element(output, position))
+        position = self.placed[output.inputs[0]]
+        row = [ZERO if axis in output.op.axes else index for axis, index in enumerate(position)]
+        return Store(buffer, offset(row, strides), self.scalars.element(output.inputs[0], position), prefill=0.0)
+
     def _kernel(self, core: Core) -> Kernel:
         operands = zip(self.body.inputs, self.node.inputs, strict=True)
         buffers = [Buffer(name, x.dtype, x.type.size, isinstance(x.op, ops.Constant)) for name, x in operands]
         stores = []
         for (name, output), stored in zip(self.body.outputs.items(), self.fused.results, strict=True):
-            position = self.placed[output]
-            stores.append(Store(len(buffers), offset(position, stored.strides), self.scalars.element(output, position)))
+            stores.append(self._store(len(buffers), output, stored.strides))
             buffers.append(Buffer(name, stored.dtype, stored.size))
         return Kernel(naming.kernel_name(self.fused), core, tuple(buffers), tuple(self.scalars.values), tuple(stores))
 

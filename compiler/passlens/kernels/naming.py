@@ -8,13 +8,18 @@ from collections.abc import Iterable
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
 from passlens.ir.ops import Anchor, Fn, Fold
+from passlens.ir.split_sum import SplitSum
 
 _MAX_WORDS = 6
 
 
 def op_names(fused: ops.Fused) -> list[str]:
     """The ops that compute something, in order."""
-    return [_word(node) for node in fused.body.nodes if node.inputs and not isinstance(node.op, views.View)]
+    summed = any(isinstance(node.op, SplitSum) for node in fused.body.nodes)
+    # Before a split sum, a reshape says what is summed together.
+    shown = (views.Reshape,) * summed
+    nodes = (node for node in fused.body.nodes if node.inputs)
+    return [_word(node) for node in nodes if isinstance(node.op, shown) or not isinstance(node.op, views.View)]
 
 
 def kernel_name(fused: ops.Fused) -> str:
@@ -25,7 +30,9 @@ def kernel_name(fused: ops.Fused) -> str:
         words = [word for word in words if word in ("gather", "concat", "relu", "sigmoid")] + [idiom]
     elif "erf" in words and "mul" in words:
         words = ["gelu" if word == "erf" else word for word in words if word not in ("mul", "div")]
-    name = "_".join(words[:_MAX_WORDS]) or "copy"
+    if len(words) > _MAX_WORDS:
+        words[_MAX_WORDS - 1 :] = ["split_sum" if "split_sum" in words else words[-1]]
+    name = "_".join(words) or "copy"
     # One word alone could be a keyword, or a function of the target's language.
     return name if "_" in name else f"{name}_kernel"
 

@@ -11,6 +11,7 @@ from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
 from passlens.ir.index import Position
 from passlens.ir.ops import Anchor
 from passlens.ir.placement import Domain, place
+from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import TensorType, compact
 
 # Keeps a kernel's argument list, and the time that it takes to build, within bounds.
@@ -40,9 +41,14 @@ def grow(graph: Graph, anchor: Anchor, root: Node, position: Position, domain: D
         node = graph.nodes[heapq.heappop(waiting)]
         if node in placed:
             continue
-        if node in taken or (element := place(node, placed, domain)) is None:
+        if node in taken or any(isinstance(operand.op, SplitSum) and operand in placed for operand in node.inputs):
             break
-        placed[node], unread[node] = element, len(graph.users[node])
+        if isinstance(node.op, SplitSum) and _may_accumulate(anchor, placed[node.inputs[0]], domain):
+            placed[node] = ()  # it is small, and so no second tensor
+        elif not isinstance(node.op, SplitSum) and (element := place(node, placed, domain)) is not None:
+            placed[node], unread[node] = element, len(graph.users[node])
+        else:
+            break
         for operand in unread.keys() & node.inputs:
             unread[operand] -= 1
         for user in graph.users[node]:
@@ -54,6 +60,11 @@ def grow(graph: Graph, anchor: Anchor, root: Node, position: Position, domain: D
     inside = set(members)
     outputs = [node for node in members if node in graph.results or not inside.issuperset(graph.users[node])]
     return Group(anchor, inside, outputs, members[-1])
+
+
+def _may_accumulate(anchor: Anchor, position: Position, domain: Domain) -> bool:
+    """A product sums each tile before it adds to memory, and a reduction each row. Others would add every element."""
+    return anchor is Anchor.MATMUL or (anchor is Anchor.REDUCE and position == domain.row)
 
 
 def _may_end(graph: Graph, node: Node, anchor: Anchor) -> bool:

@@ -20,6 +20,7 @@ from passlens.passes.layout import choose_layouts
 from passlens.passes.normalise import normalise
 from passlens.passes.precision import set_precision
 from passlens.passes.reshapes import simplify_reshapes
+from passlens.passes.split_reduce import split_reduce
 from passlens.passes.storage import narrow_storage
 from passlens.profile.record import Stage
 
@@ -40,6 +41,7 @@ OPTIMISE_AGAIN: list[Pass] = [simplify_reshapes, simplify_algebra, eliminate_com
 FUSE: list[Pass] = [
     prepare_convolutions,
     fuse_attention,
+    split_reduce,
     fuse_epilogues,
     fuse_reduce,
     fuse_pointwise,
@@ -48,7 +50,7 @@ FUSE: list[Pass] = [
 ]
 
 
-OPTIONAL = {each.__name__ for each in (*OPTIMISE, fuse_attention, choose_layouts, narrow_storage)}
+OPTIONAL = {each.__name__ for each in (*OPTIMISE, fuse_attention, split_reduce, choose_layouts, narrow_storage)}
 
 
 def stages(options: Options) -> list[tuple[Stage, list[Pass]]]:

@@ -14,13 +14,16 @@ import numpy as np
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
+from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, compact
 from passlens.passes.base import Context
-from passlens.passes.groups import fused_nodes, matrix_operands
+from passlens.passes.groups import fused_nodes, matrix_operands, under_views
 from passlens.passes.precision import OPERANDS
 from passlens.passes.retype import retype
 
 _LARGE = 6e4
+# Beside an offset of this size, half precision has no digits left for differences of about 1, which a norm needs.
+_LARGE_OFFSET = 64
 _SCANNED_ELEMENTS = 1 << 22
 _BOUNDED = (Fn.TANH, Fn.SIGMOID, Fn.ERF, Fn.SIN, Fn.COS)
 
@@ -33,12 +36,16 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
     wide: set[Node] = set()
     for node, fused in fused_nodes(graph):
         parameters = zip(fused.body.inputs.values(), node.inputs, strict=True)
-        inside = {parameter for parameter, x in parameters if x not in narrow and (x in wide or _is_large(x))}
+        inside = {parameter for parameter, x in parameters if x not in narrow and (x in wide or _exceeds(x, _LARGE))}
+        operands = dict(zip(fused.body.inputs.values(), node.inputs, strict=True))
         for inner in fused.body.nodes:
-            if _may_be_large(inner, inside):
+            if _may_be_large(inner, inside) or _adds_large_offset(inner, operands):
                 inside.add(inner)
         for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
-            if output in inside:
+            if isinstance(output.op, SplitSum):
+                wide.add(result)
+                narrow.discard(result)  # atomics add in float32 or wider, whoever reads the sum
+            elif output in inside:
                 wide.add(result)
             elif not narrow.isdisjoint(node.inputs) and not any(map(_has_softmax, graph.users[result])):
                 narrow.add(result)
@@ -53,17 +60,22 @@ def _has_softmax(node: Node) -> bool:
     return any(isinstance(inner.op, ops.Softmax) for inner in node.op.body.nodes)
 
 
-def _is_large(node: Node) -> bool:
+def _exceeds(node: Node, limit: float) -> bool:
     if (value := ops.value_of(node)) is not None:
         value = compact(value)
-        return node.dtype.is_float and value.size <= _SCANNED_ELEMENTS and bool((np.abs(value) > _LARGE).any())
+        return node.dtype.is_float and value.size <= _SCANNED_ELEMENTS and bool((np.abs(value) > limit).any())
     return False
+
+
+def _adds_large_offset(node: Node, operands: dict[Node, Node]) -> bool:
+    sources = map(under_views, node.inputs if ops.is_fn(node, Fn.ADD) else ())
+    return any(_exceeds(operands.get(source, source), _LARGE_OFFSET) for source in sources)
 
 
 def _may_be_large(node: Node, large: set[Node]) -> bool:
     match node.op:
         case ops.Constant():
-            return _is_large(node)
+            return _exceeds(node, _LARGE)
         case ops.Contraction() | ops.Softmax():
             return False
         case ops.Pointwise(fn) if fn in _BOUNDED:

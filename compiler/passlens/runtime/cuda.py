@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,9 @@ from passlens.ir.types import Array
 from passlens.runtime.device import Call, Device, Replay
 
 _SCRATCH_ARGUMENTS = (0, 0)  # Triton adds two pointers to every kernel, which these kernels do not use
-_LAUNCHES_PER_SAMPLE = 10
+# Timing each launch in its place replays the whole model twice for each. Past this many launch-microseconds, or
+# launches, only its neighbours are replayed.
+_IN_PLACE_MICROSECONDS, _IN_PLACE_LAUNCHES = 500_000, 400
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -161,13 +163,18 @@ class CudaDevice(Device):
 
 
 class _GraphReplay(Replay):
-    def __init__(self, device: CudaDevice, calls: Sequence[Call]) -> None:
+    def __init__(self, device: CudaDevice, calls: Sequence[Call], marks: Mapping[int, Any] | None = None) -> None:
+        """`marks` has events to record once that many of the calls have ended."""
         self._device, self._calls = device, calls
         with device.current():
             _call(driver.cuStreamBeginCapture, device.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
             try:
-                for call in calls:
-                    device.launch(call)
+                for done in range(len(calls) + 1):
+                    if marks and done in marks:
+                        inside_graph = driver.CUevent_record_flags.CU_EVENT_RECORD_EXTERNAL
+                        _call(driver.cuEventRecordWithFlags, marks[done], device.stream, inside_graph)
+                    if done < len(calls):
+                        device.launch(calls[done])
             except DeviceError:
                 driver.cuStreamEndCapture(device.stream)
                 raise
@@ -190,12 +197,30 @@ class _GraphReplay(Replay):
             return [_call(driver.cuEventElapsedTime, events[at], events[at + 1]) * 1000 for at in range(count)]
 
     def time_launches(self, count: int) -> list[list[float]]:
-        """Each launch is replayed alone, in order, on what the launches before it left behind."""
+        """Each launch in its place, with the cache as the model leaves it.
+
+        Events around one launch would add microseconds of their own. So its time is that of a window around it and the
+        launch before, less that of a window around the launch before alone.
+        """
+        total = len(self._calls)
+        in_place = total <= _IN_PLACE_LAUNCHES and total * min(self.time(2)) <= _IN_PLACE_MICROSECONDS
         samples = []
-        for call in self._calls:
-            with contextlib.closing(_GraphReplay(self._device, [call] * _LAUNCHES_PER_SAMPLE)) as alone:
-                samples.append([total / _LAUNCHES_PER_SAMPLE for total in alone.time(count)])
+        for number in range(total):
+            # The first launch follows the last one of the inference before.
+            calls = [self._calls[(number + step) % total] for step in range(-1, max(total - 1, 1) if in_place else 1)]
+            both, before = (self._window(calls, length, count) for length in (2, 1))
+            samples.append([max(a - b, 0.0) for a, b in zip(sorted(both), sorted(before), strict=True)])
         return samples
+
+    def _window(self, calls: Sequence[Call], length: int, count: int) -> list[float]:
+        with self._device.current():
+            start, end = self._device.events(2)
+            with contextlib.closing(_GraphReplay(self._device, calls, {0: start, length: end})) as replay:
+                times = []
+                for _ in range(count + 1):
+                    replay.run()
+                    times.append(_call(driver.cuEventElapsedTime, start, end) * 1000)
+        return times[1:]
 
     def close(self) -> None:
         with self._device.current():

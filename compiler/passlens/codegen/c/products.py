@@ -6,6 +6,7 @@ innermost loop is always the same. Plain float32 rows, and weights packed ahead 
 
 from __future__ import annotations
 
+from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.artifacts import Panels
 from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
@@ -98,10 +99,29 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
                 f"multiply_panel({a}, {b}, sums + panel - n_first, {n}, k_end - k_first, m_end - m_first, k_first > 0);"
             )
 
-    with out.loop("m", *rows), out.each(core.n, indices_to_store(kernel, kernel.stores), columns) as position:
+    def give_product(position: str) -> None:
         out.line(f"const f32 product = sums[(m - m_first) * {n} + {position} - n_first];")
         out.give(core.product, "product", *out.innermost_variables)
-        out.store_all(kernel.stores)
+
+    summed = [store for store in kernel.stores if store.prefill is not None and summed_axis(store, core)[1] > 1]
+    if each := [store for store in kernel.stores if store not in summed]:
+        with out.loop("m", *rows), out.each(core.n, indices_to_store(kernel, each), columns) as position:
+            give_product(position)
+            out.store_all(each)
+    for store in summed:
+        variable, run = summed_axis(store, core)
+        other, total = core.n if variable == core.m else core.m, out.fresh("block_sum")
+        first, end = f"{variable}_first", f"{variable}_end"
+        with (
+            out.loop("run", f"{first} / {run}", f"({end} + {run - 1}) / {run}"),
+            out.loop(other.name, f"{other}_first", f"{other}_end"),
+        ):
+            out.line(f"{type_name(kernel.buffers[store.buffer].dtype)} {total} = 0;")
+            with out.loop(variable.name, f"greater({first}, run * {run})", f"lesser({end}, (run + 1) * {run})"):
+                give_product("n")
+                out.line(f"{total} += {out.value(store.value)};")
+            out.bind(variable, Index.of(Var("run", variable.extent // run)) * run)
+            out.store(store, out.index(out.bound(store.index)), Code(total))
     return counts[0] * counts[1] * counts[2]
 
 

@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from passlens.codegen.emitter import Code
+from passlens.codegen.accumulation import summed_axis
+from passlens.codegen.emitter import Code, joined
+from passlens.codegen.triton.accumulating import AccumulatingEmitter
 from passlens.codegen.triton.language import TritonEmitter, type_name
-from passlens.ir.index import ZERO, Index, Var, unflatten
+from passlens.ir.index import ZERO, Bound, Index, Var, unflatten
 from passlens.ir.ops import Operands
 from passlens.kernels.config import ceil_div
-from passlens.kernels.description import Attention, Load, Matmul
+from passlens.kernels.description import Attention, Load, Matmul, Store
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, head_tile
 
 # Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
 _BAND_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
+_MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added on its own
 
 
-def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
+def matmul(out: AccumulatingEmitter, core: Matmul, config: MatmulConfig) -> int:
     rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
     band = next(height for height in _BAND_HEIGHTS if rows % height == 0)
     grid = core.batch.extent * rows * columns
@@ -37,8 +40,34 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
         _factor(out, "b", core.b, core.operands, (config.k, config.n), "k_b")
         out.line(f"product = tl.dot(a, b, product{out.input_precision(core.operands)})")
     out.give(core.product, "product", "m", "n")
-    out.store_all(out.kernel.stores)
+    starts = {core.m: (bands * band + row) * config.m, core.n: column * config.n}
+    for store in out.kernel.stores:
+        variable, run = summed_axis(store, core)
+        size = config.m if variable == core.m else config.n
+        if store.prefill is None or run * _MAX_RUNS < size or run == 1:
+            out.store_all([store])
+        else:
+            _sum_tile(out, store, core, variable, starts[variable], size, run)
     return grid
+
+
+def _sum_tile(
+    out: AccumulatingEmitter, store: Store, core: Matmul, variable: Var, start: Index, size: int, run: int
+) -> None:
+    """Sums the tile along one variable, for each run of it that shares an address, and adds those sums to memory."""
+    other, axis = (core.n, 0) if variable == core.m else (core.m, 1)
+    runs = variable.extent // run
+    aligned = run % size == 0 or runs == 1
+    for number in range(1 if aligned else min(ceil_div(size - 1, run) + 1, runs)):
+        which = start // run + number
+        within = None if aligned else f"{variable} // {run} == {out.index(which)}"
+        chosen = " & ".join(f"({test})" for test in (out.limit(variable.name), within) if test)
+        terms, name = out.value(store.value), out.fresh("tile_sum")
+        out.line(f"{name} = tl.sum({f'tl.where({chosen}, {terms}, 0.0)' if chosen else terms}, {axis}, keep_dims=True)")
+        index = out.index(out.bound(store.index).substitute({variable: which * run}))
+        tests = [test for test in (out.limit(other.name), out.condition([Bound(which, runs)])) if test]
+        mask = joined(" & ".join(map(str, tests)), tests) if tests else None
+        out.accumulate(store, index, Code(name, frozenset([other.name])), mask)
 
 
 def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:

@@ -9,6 +9,7 @@ from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import Code
 from passlens.codegen.reductions import folds, split_stores
 from passlens.codegen.triton import products
+from passlens.codegen.triton.accumulating import AccumulatingEmitter
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.ir.index import ZERO, Index, Var
 from passlens.ir.ops import Fold
@@ -21,7 +22,7 @@ _UNROLLED_STEPS = 32
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
-    out = TritonEmitter(kernel, arch)
+    out = AccumulatingEmitter(kernel, arch)
     out.line(f"block = {out.program_id()}")
     out.declare("block")
     if arch.overlaps_launches:
@@ -38,9 +39,9 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
             grid = products.attention(out, core, config)
         case _:
             raise TypeError(f"{config} does not schedule a {kernel.family} kernel")
-    return Source(
-        kernel.name, out.source(), {buffer.name: buffer.dtype for buffer in kernel.buffers}, grid, warps, stages
-    )
+    arguments = {buffer.name: buffer.dtype for buffer in kernel.buffers}
+    cluster = config.cluster if isinstance(config, MatmulConfig) else 1
+    return Source(kernel.name, out.source(), arguments, grid, warps, stages, cluster)
 
 
 def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> int:

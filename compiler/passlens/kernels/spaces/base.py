@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from passlens.kernels.architecture import KIB, Architecture
 from passlens.kernels.config import PerfConfig
-from passlens.kernels.description import Core, Kernel
+from passlens.kernels.description import Core, Kernel, Matmul
 
 CoreT = TypeVar("CoreT", bound=Core)
 ConfigT = TypeVar("ConfigT", bound=PerfConfig)
@@ -34,6 +34,10 @@ class Space(ABC, Generic[CoreT, ConfigT]):
         """Why the config is not worth building for this kernel, with the numbers."""
         return None
 
+    def impossibility(self, config: ConfigT) -> str | None:
+        """Why the config cannot compute this kernel at all, even when it is pinned."""
+        return None
+
     def is_atomic(self, config: ConfigT) -> bool:
         """Whether the config sums atomically, so that its rounding varies from run to run."""
         return False
@@ -54,3 +58,9 @@ class Space(ABC, Generic[CoreT, ConfigT]):
 
 def shared_memory_excess(needed: int, limit: int) -> str:
     return f"{needed / KIB:.0f} KiB of shared memory; the limit is {limit / KIB:.0f}"
+
+
+def split_impossibility(kernel: Kernel, core: Matmul, parts: int) -> str | None:
+    if parts > 1 and kernel.accumulates:
+        return "its epilogue already sums atomically, and needs whole products to do so"
+    return f"k = {core.k.extent} does not split into {parts} equal parts" if core.k.extent % parts else None

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from passlens.kernels.architecture import Architecture
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
-from passlens.kernels.spaces.base import Space
+from passlens.kernels.spaces.base import Space, split_impossibility
 
 
 def _imbalance(tasks: int, threads: int) -> float:
@@ -113,11 +113,15 @@ def even_block(extent: int, at_most: int, multiple: int) -> int:
 
 @dataclass(frozen=True)
 class MatmulConfig(RegisterTile):
-    """A task computes a block of at most m x n, k deep at a time."""
+    """A task computes a block of at most m x n, k deep at a time. With `split`, that many share the block's sum."""
 
     m: int
     n: int
     k: int
+    split: int = 1
+
+    def fault(self) -> str | None:
+        return super().fault() or self._not_a_power_of_two(1, "split")
 
     def block(self, core: Matmul, arch: Architecture) -> tuple[int, int, int]:
         return (
@@ -134,21 +138,33 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         blocks = ((48, 256, 256), (96, 64, 256), (96, 256, 384), (144, 96, 384), (144, 192, 256), (288, 128, 192))
         for tile, block in itertools.product(_register_tiles(self.arch), blocks):
             yield MatmulConfig(*tile, *block)
+        for split in (2, 16):
+            yield MatmulConfig(*_register_tiles(self.arch)[0], *blocks[0], split)
 
     def estimate(self, config: MatmulConfig) -> float:
         core = self.core
         m, n, k = config.block(core, self.arch)
         tasks = core.batch.extent * ceil_div(core.m.extent, m) * ceil_div(core.n.extent, n)
-        traffic = 1 + 5 / n + 6 / m + 8 / k
+        traffic = 1 + 5 / n + 6 / m + 8 / k + 100 * (config.split > 1)
         return (
             config.inefficiency(core.m.extent, core.n.extent, self.arch) * traffic * _imbalance(tasks, self.arch.units)
         )
 
     def effect(self, config: MatmulConfig) -> object:
-        return min(config.rows, self.core.m.extent), config.vectors, config.block(self.core, self.arch)
+        return min(config.rows, self.core.m.extent), config.vectors, config.block(self.core, self.arch), config.split
+
+    def is_atomic(self, config: MatmulConfig) -> bool:
+        return config.split > 1
+
+    def impossibility(self, config: MatmulConfig) -> str | None:
+        return split_impossibility(self.kernel, self.core, config.split)
 
     def objection(self, config: MatmulConfig) -> str | None:
         m, n = self.core.m.extent, self.core.n.extent
+        if reason := self.impossibility(config):
+            return reason
+        if config.split > 1 and (m * n > 1024 * self.arch.units or self.core.k.extent < 1024):
+            return f"{m}x{n} sums of {self.core.k.extent} terms would not repay a prefill and atomics"
         best = min(RegisterTile(*tile).inefficiency(m, n, self.arch) for tile in _register_tiles(self.arch))
         if (ratio := config.inefficiency(m, n, self.arch) / best) > 1.25:
             tile = f"{config.rows}x{config.vectors * self.arch.lanes}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from passlens.ir.ops import Operands
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
-from passlens.kernels.spaces.base import Space, shared_memory_excess
+from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility
 
 MIN_TILE = 16  # the matrix instructions' smallest side
 
@@ -111,18 +112,22 @@ class ReduceSpace(Space[Reduction, ReduceConfig]):
 
 @dataclass(frozen=True)
 class MatmulConfig(PerfConfig):
-    """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead."""
+    """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead.
+
+    With `split`, that many blocks share the tile's sum. With `cluster`, that many share its area.
+    """
 
     m: int
     n: int
     k: int
     warps: int
     stages: int
+    split: int = 1
+    cluster: int = 1
 
     def fault(self) -> str | None:
-        return (
-            super().fault() or self._not_a_power_of_two(MIN_TILE, "m", "n", "k") or self._not_a_power_of_two(1, "warps")
-        )
+        tiles = self._not_a_power_of_two(MIN_TILE, "m", "n", "k")
+        return super().fault() or tiles or self._not_a_power_of_two(1, "warps", "split", "cluster")
 
 
 def _oversized(what: str, tile: int, extent: int, smallest: int) -> str | None:
@@ -138,11 +143,16 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         *((64, 64, 4), (64, 128, 4), (128, 64, 4), (128, 64, 8), (128, 128, 4), (128, 128, 8)),
         *((128, 256, 8), (256, 128, 8)),
     )  # fmt: skip
+    _SPLIT_TILES = ((16, 64), (32, 32), (64, 32), (64, 64))
     _PIPELINES = ((32, 2), (32, 4), (64, 3), (64, 4), (64, 6), (128, 3), (128, 5), (256, 3))
 
     def configs(self) -> Iterator[MatmulConfig]:
         for (m, n, warps), (k, stages) in itertools.product(self._TILES, self._PIPELINES):
             yield MatmulConfig(m, n, k, warps, stages)
+        for (m, n), split in itertools.product(self._SPLIT_TILES, (2, 4, 8, 32)):
+            yield MatmulConfig(m, n, 128, 4, 3, split)
+        for m, n, warps in ((128, 128, 4), (256, 128, 8), (256, 256, 8)):
+            yield MatmulConfig(m, n, 64, warps, 4, cluster=2)
 
     @property
     def size_class(self) -> str:
@@ -151,13 +161,28 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
 
     def blocks(self, config: MatmulConfig) -> int:
         core = self.core
-        return core.batch.extent * ceil_div(core.m.extent, config.m) * ceil_div(core.n.extent, config.n)
+        return (
+            core.batch.extent
+            * ceil_div(core.m.extent, config.m)
+            * ceil_div(core.n.extent, config.n)
+            * config.split
+            * config.cluster
+        )
+
+    def is_atomic(self, config: MatmulConfig) -> bool:
+        return config.split > 1
+
+    def impossibility(self, config: MatmulConfig) -> str | None:
+        if config.cluster > self.arch.max_cluster:
+            limit = f"the limit of this {self.arch.name} and its runtime is {self.arch.max_cluster}"
+            return f"a cluster of {config.cluster} blocks cannot be launched; {limit}"
+        return split_impossibility(self.kernel, self.core, config.split)
 
     def _steps(self, config: MatmulConfig) -> int:
-        return ceil_div(self.core.k.extent, config.k)
+        return ceil_div(self.core.k.extent, config.k * config.split)
 
     def _stage_bytes(self, config: MatmulConfig) -> int:
-        return (config.m + config.n) * config.k * self.core.operands.dtype.size
+        return (config.m // config.cluster + config.n) * config.k * self.core.operands.dtype.size
 
     def _shared_bytes(self, config: MatmulConfig) -> int:
         return self._stage_bytes(config) * (config.stages if self._steps(config) > 1 else 1)
@@ -171,13 +196,18 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         busy = max(self._stage_bytes(config) / 55, 2 * config.m * config.n * config.k / rate)
         step = max(busy * together + 40, 600 / max(config.stages - 1, 1))
         ends = 900 + config.m * config.n / 12 * together
-        return per_unit / together * (steps * step + ends)
+        return per_unit / together * (steps * step + ends) + 4000 * (config.split > 1) + 1e6 * (config.cluster > 1)
 
     def effect(self, config: MatmulConfig) -> object:
-        return config.m, config.n, config.k, config.warps, config.stages if self._steps(config) > 1 else 0
+        return config if self._steps(config) > 1 else dataclasses.replace(config, stages=0)
 
     def objection(self, config: MatmulConfig) -> str | None:
         core, arch = self.core, self.arch
+        if reason := self.impossibility(config):
+            return reason
+        if config.split > 1 and (self._steps(config) < 2 or self.blocks(config) > 4 * arch.units):
+            terms = core.k.extent // config.split
+            return f"{self.blocks(config)} blocks of {terms} terms would not repay a prefill and atomics"
         if self._shared_bytes(config) > arch.shared_bytes:
             return "would need " + shared_memory_excess(self._shared_bytes(config), arch.shared_bytes)
         if core.operands is Operands.F32 and config.m * config.n > 64 * config.warps * arch.lanes:

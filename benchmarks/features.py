@@ -1,0 +1,75 @@
+"""Split-K, the fused convolution and group norm, and clusters, each verified and timed with the feature on and off.
+
+Usage: python benchmarks/features.py     (on an sm_90 GPU)
+"""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from profiled import print_table, profiled
+
+from passlens.profile import units
+from passlens.profile.record import Run
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from graphs import Model
+
+
+def gemm(folder: Path, m: int, n: int, k: int) -> str:
+    model = Model()
+    # The first Relu makes the factor an fp16 tensor, as it is inside a model.
+    return model.save(folder / "gemm.onnx", model.Relu(model.linear(model.Relu(model.input(m, k)), k, n)))
+
+
+def conv_and_norm(folder: Path, channels: int, side: int) -> str:
+    m, shape = Model(), (2, channels, side, side)
+    y = m.Conv(m.input(*shape), m.weights(channels, channels, 3, 3), m.normal(channels), pads=[1] * 4)
+    normal = m.InstanceNormalization(m.Reshape(y, [0, 32, -1]), np.ones(32, np.float32), np.zeros(32, np.float32))
+    y = m.Add(m.Mul(m.Reshape(normal, list(shape)), m.normal(channels, 1, 1)), m.normal(channels, 1, 1))
+    return m.save(folder / "norm.onnx", m.Conv(m.Mul(y, m.Sigmoid(y)), m.weights(8, channels, 1, 1)))
+
+
+def run(model: str, **options: object) -> Run:
+    return profiled(model, target="cuda", precision="fp16", **options)
+
+
+def best_on_and_off(model: str, has_feature: Callable[[str], bool]) -> tuple[Run, Run]:
+    """The whole model, pinned to the fastest of max mode's candidates with the feature, and to the fastest without."""
+    (product,) = (problem for problem in run(model, mode="max").problems if problem.family == "matmul")
+    timed = sorted((c for c in product.candidates if c.time_us), key=lambda c: c.time_us or 0)
+    on, off = (next(c.config for c in timed if has_feature(c.config) == wanted) for wanted in (True, False))
+    return run(model, mode="eager", pins={"matmul": on}), run(model, mode="eager", pins={"matmul": off})
+
+
+def main(folder: Path) -> None:
+    pairs = {}
+    for shape in ((16, 256, 32768), (16, 1024, 4096)):
+        pairs["Split-K, GEMM {}x{}x{}".format(*shape)] = best_on_and_off(gemm(folder, *shape), lambda c: "split" in c)
+    for channels, side in ((320, 64), (640, 32)):
+        model = conv_and_norm(folder, channels, side)
+        pairs[f"Convolution with group norm, 2x{channels}x{side}x{side}"] = (
+            run(model),
+            run(model, skip_passes=["split_reduce"]),
+        )
+    pairs["Cluster of 2, GEMM 2048x2048x4096"] = best_on_and_off(
+        gemm(folder, 2048, 2048, 4096), lambda c: "cluster" in c
+    )
+    rows = [
+        [
+            name,
+            *(f"{units.microseconds(r.latency_us)} ({len(r.launches)})" for r in (on, off)),
+            f"{on.latency_us / off.latency_us:.2f}",
+        ]
+        for name, (on, off) in pairs.items()
+    ]
+    print_table(["Feature", "On (launches)", "Off (launches)", "Ratio"], rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

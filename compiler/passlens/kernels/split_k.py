@@ -1,0 +1,78 @@
+"""Split-K, as a rewrite of a kernel description: several blocks share one tile's sum, and add to it atomically."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+from passlens.ir.index import Bound, Index, Var, flatten, unflatten
+from passlens.ir.ops import Fn
+from passlens.ir.types import DType
+from passlens.kernels.description import Apply, Buffer, Elements, Inside, Kernel, Literal, Load, Matmul, Store, Value
+
+
+def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
+    """The accumulating kernel, and the tail that it needs if it cannot take the epilogue.
+
+    With a tail, both have one more buffer than the kernel: the float32 sums.
+    """
+    core = kernel.core
+    assert isinstance(core, Matmul) and core.k.extent % parts == 0
+    batch, k = Var("batch", core.batch.extent * parts), Var("k", core.k.extent // parts)
+    item, part = unflatten(Index.of(batch), (core.batch.extent, parts))
+    main = _substituted(kernel, {core.batch: item, core.k: part * k.extent + Index.of(k)})
+    main = dataclasses.replace(main, core=dataclasses.replace(core, batch=batch, k=k))
+    if (addends := addends_of(kernel)) is not None:
+        # The first part alone adds what the epilogue adds.
+        values, total = [*main.values, Inside(DType.BOOL, (Bound(part, 1),)), Literal(DType.F32, 0.0)], core.product
+        is_first, zero = len(values) - 2, len(values) - 1
+        for addend in addends:
+            values += [
+                Apply(DType.F32, Fn.WHERE, (is_first, addend, zero)),
+                Apply(DType.F32, Fn.ADD, (total, len(values))),
+            ]
+            total = len(values) - 1
+        store = dataclasses.replace(main.stores[0], value=total, prefill=0.0)
+        return dataclasses.replace(main, name=f"{kernel.name}_split_k", values=tuple(values), stores=(store,)), None
+
+    shape = core.batch.extent, core.m.extent, core.n.extent
+    sums, element = len(kernel.buffers), Var("element", kernel.work // core.k.extent)
+    buffers = (*kernel.buffers, Buffer("partial", DType.F32, element.extent))
+    store = Store(sums, flatten((item, Index.of(core.m), Index.of(core.n)), shape), core.product, prefill=0.0)
+    main = dataclasses.replace(main, name=f"{kernel.name.split('_')[0]}_split_k", buffers=buffers, stores=(store,))
+    tail = _substituted(
+        kernel, dict(zip((core.batch, core.m, core.n), unflatten(Index.of(element), shape), strict=True))
+    )
+    values = list(tail.values)
+    values[core.product] = Load(DType.F32, sums, Index.of(element))
+    return main, Kernel(f"{kernel.name}_tail", Elements(element), buffers, tuple(values), tail.stores)
+
+
+def addends_of(kernel: Kernel) -> list[int] | None:
+    """What the epilogue adds to the product, if that is all it does and its one result is float32."""
+    assert isinstance(kernel.core, Matmul)
+    if len(kernel.stores) > 1 or kernel.buffers[kernel.stores[0].buffer].dtype is not DType.F32:
+        return None
+    addends, number = [], kernel.stores[0].value
+    while number != kernel.core.product:
+        value = kernel.values[number]
+        if not isinstance(value, Apply) or value.fn is not Fn.ADD:
+            return None
+        number, addend = sorted(value.arguments, key=lambda at: isinstance(kernel.values[at], Load | Literal))
+        if not isinstance(kernel.values[addend], Load | Literal):
+            return None
+        addends.append(addend)
+    return addends
+
+
+def _substituted(kernel: Kernel, replacements: Mapping[Var, Index]) -> Kernel:
+    def value(old: Value) -> Value:
+        if not isinstance(old, Load | Inside):
+            return old
+        guard = tuple(Bound(bound.index.substitute(replacements), bound.limit) for bound in old.guard)
+        if isinstance(old, Inside):
+            return Inside(old.dtype, guard)
+        return dataclasses.replace(old, index=old.index.substitute(replacements), guard=guard)
+
+    stores = tuple(dataclasses.replace(store, index=store.index.substitute(replacements)) for store in kernel.stores)
+    return dataclasses.replace(kernel, values=tuple(map(value, kernel.values)), stores=stores)

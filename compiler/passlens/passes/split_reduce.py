@@ -1,0 +1,148 @@
+"""Spreads long sums with few results over the whole device, or into the matrix product that feeds them.
+
+A variance needs its mean first, which blocks that run together cannot wait for. It becomes a sum and a sum of squares,
+both in float64: in float32 their difference has no digits left once the mean is a thousand times the spread.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
+from passlens.ir.ops import Fn, Fold
+from passlens.ir.split_sum import split_sum
+from passlens.ir.types import DType
+from passlens.passes.base import Context
+
+# Splitting adds launches, so a sum must be this long. An image's runs against its grain, and gains sooner.
+MIN_TERMS, MIN_TERMS_OF_IMAGE = 8192, 4096
+# With this many results the unsplit kernel has work for every multiprocessor, or thread.
+_ENOUGH_ROWS = {True: 256, False: 8}
+_TERMS_PER_BLOCK = 2048
+_MAX_EPILOGUE_DEPTH = 8
+
+
+@dataclass(frozen=True)
+class _Sums:
+    total: Node
+    squares: Node | None  # the sum of squares about the mean, if there is one
+    in_epilogue: bool
+
+
+def split_reduce(graph: Graph, context: Context) -> Graph:
+    if context.options.deterministic:
+        return graph
+    found: dict[Node, list[_Sums]] = {}
+    claimed: set[Node | None] = set()
+    for node in graph.nodes:
+        if node not in claimed and (sums := _long_sums(graph, node, context.for_gpu)):
+            found.setdefault(_chain(node)[-1], []).append(sums)
+            claimed.add(sums.squares)
+    if not found:
+        return graph
+
+    builder = GraphBuilder()
+    replaced: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if node not in replaced:
+            replaced[node] = builder.adopt(node.with_inputs([replaced[operand] for operand in node.inputs]))
+        # The sums come straight after what they read, through views of their own, so that its kernel can take them.
+        for sums in found.get(node, ()):
+            context.rewrites["mean_and_variance" if sums.squares else "sum"] += 1
+            x = replaced[node]
+            for view in reversed(_chain(sums.total)[:-1]):
+                x = Node(view.op, [x], view.origin)
+            replaced.update(_split(sums, x, builder))
+    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
+    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+
+
+def _chain(total: Node) -> list[Node]:
+    """The sum's operand, and what that is a rearrangement of."""
+    chain = [total.inputs[0]]
+    while isinstance(chain[-1].op, views.Rearrangement):
+        chain.append(chain[-1].inputs[0])
+    return chain
+
+
+def _long_sums(graph: Graph, node: Node, for_gpu: bool) -> _Sums | None:
+    if type(node.op) is not ops.Reduce or node.op.fold is not Fold.SUM or node.dtype is not DType.F32:
+        return None
+    rows, terms = node.type.size, node.inputs[0].type.size // node.type.size
+    if terms < MIN_TERMS_OF_IMAGE or rows >= _ENOUGH_ROWS[True] or _follows_a_reduction(node):
+        return None
+    producer = _product_behind(_chain(node)[-1])
+    if terms < MIN_TERMS and not (producer and isinstance(producer.op, ops.Conv)):
+        return None
+    if producer is None and rows >= _ENOUGH_ROWS[for_gpu]:
+        return None
+    return _Sums(node, _centred_squares(graph, node, terms), producer is not None)
+
+
+def _upstream(node: Node, through: tuple[type, ...]) -> list[Node]:
+    """The nearest nodes behind this one that are of another kind."""
+    found, layer = [], [node]
+    for _ in range(_MAX_EPILOGUE_DEPTH):
+        found += [each for each in layer if not isinstance(each.op, through)]
+        layer = list({x: None for each in layer if isinstance(each.op, through) for x in each.inputs})
+    return found
+
+
+def _product_behind(node: Node) -> Node | None:
+    sources = _upstream(node, (ops.Elementwise, views.Rearrangement))
+    return next((source for source in sources if isinstance(source.op, ops.Contraction)), None)
+
+
+def _follows_a_reduction(node: Node) -> bool:
+    """Such a sum, as in a log-softmax, shares one kernel with the maximum before it."""
+    assert isinstance(node.op, ops.Reduce)
+    sources = _upstream(node.inputs[0], (ops.Elementwise, views.Broadcast))
+    return any(
+        isinstance(source.op, ops.Reduce) and source.shape == node.shape and source.op.fold is not Fold.SUM
+        for source in sources
+    )
+
+
+def _centred_squares(graph: Graph, total: Node, terms: int) -> Node | None:
+    """sum((x - total / terms)^2), over the same axes."""
+    x = total.inputs[0]
+
+    def readers(nodes: list[Node], fn: Fn) -> list[Node]:
+        return [user for node in nodes for user in graph.users[node] if ops.is_fn(user, fn)]
+
+    means = [node for node in readers([total], Fn.DIV) if build.uniform_value(node.inputs[1]) == terms]
+    means += [node for node in readers([total], Fn.MUL) if build.uniform_value(node.inputs[1]) == 1 / terms]
+    spread = [user for mean in means for user in graph.users[mean] if isinstance(user.op, views.Broadcast)]
+    centred = [node for node in readers(spread, Fn.SUB) if node.inputs[0] is x]
+    squares = [node for node in readers(centred, Fn.MUL) if node.inputs[0] is node.inputs[1]]
+    return next((user for node in squares for user in graph.users[node] if user.op == total.op), None)
+
+
+def _split(sums: _Sums, x: Node, builder: GraphBuilder) -> dict[Node, Node]:
+    assert isinstance(sums.total.op, ops.Reduce)
+    axes, origin = sums.total.op.axes, joined_origin(filter(None, (sums.total, sums.squares)))
+    terms = math.prod(x.shape[axis] for axis in axes)
+    if not sums.in_epilogue:
+        x = _in_blocks(x, axes, terms)
+    wide = build.cast(x, DType.F64) if sums.squares else x
+    parts = []
+    for term in (wide, build.mul(wide, wide))[: 2 if sums.squares else 1]:
+        part = split_sum(term, axes) if sums.in_epilogue else split_sum(build.reduce(Fold.SUM, term, [2]), [1])
+        parts.append(build.reshape(builder.adopt(part, origin), sums.total.shape))
+    results = {sums.total: parts[0]}
+    if sums.squares:
+        about_mean = build.sub(parts[1], build.mul(build.mul(parts[0], parts[0]), 1 / terms))
+        results[sums.squares] = build.apply(Fn.RELU, about_mean)
+    return {old: builder.adopt(build.cast(new, DType.F32), origin) for old, new in results.items()}
+
+
+def _in_blocks(x: Node, axes: tuple[int, ...], terms: int) -> Node:
+    """[results, blocks, terms of a block], padded with zeros."""
+    rows = build.reshape(
+        build.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes]),
+        (x.type.size // terms, terms),
+    )
+    padded = build.pad(rows, (0, 0), (0, -terms % _TERMS_PER_BLOCK))
+    return build.reshape(padded, (rows.shape[0], padded.shape[1] // _TERMS_PER_BLOCK, _TERMS_PER_BLOCK))
