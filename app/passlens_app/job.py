@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import json
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from passlens.errors import OptionError
 from passlens.measure.checks import Checks
 from passlens.options import Mode, Options
 from passlens.profile.record import Run
@@ -30,18 +32,25 @@ class Job:
         data = json.loads(line)
         return cls(data["model"], Options(**data["options"]), Checks(**data["checks"]))
 
-    def sweep(self) -> list[Job]:
-        """The same job in each mode. The reference's latency is the same for all, so only the last measures it."""
+    def sweep(self, budgets: Sequence[float] = (), repeats: int = 1) -> list[Job]:
+        """The same job in each mode, and in max mode within each budget.
+
+        Repeats go round by round, so that a machine's drift falls on all alike. The reference's latency is the same
+        for all, so only the last job measures it.
+        """
+        if repeats < 1:
+            raise OptionError(f"A sweep must run at least once, not {repeats} times.")
+        given = self.options.tuning_budget
+        budgeted = [(Mode.MAX, budget) for budget in sorted(set(budgets))]
+        points = dict.fromkeys([(Mode.EAGER, None), (Mode.BALANCED, given), *budgeted, (Mode.MAX, given)])
         once = dataclasses.replace(self.checks, time_reference=False)
-        return [
-            Job(
-                self.model,
-                dataclasses.replace(self.options, mode=mode),
-                self.checks if mode is Mode.MAX else once,
-                self.remote,
+        jobs = [
+            dataclasses.replace(
+                self, options=dataclasses.replace(self.options, mode=mode, tuning_budget=budget), checks=once
             )
-            for mode in Mode
+            for mode, budget in [*points] * repeats
         ]
+        return [*jobs[:-1], dataclasses.replace(jobs[-1], checks=self.checks)]
 
     def new_run(self) -> Run:
         return Run(self.options.mode.value, self.options.target, self.options.to_dict(), command=self.command())

@@ -113,3 +113,32 @@ def test_bad_files_get_one_message_and_replace_nothing(passlens_command, sweep, 
     m = Model()
     path = m.save(tmp_path / "odd.onnx", m.NonZero(m.Magic(m.input(3), domain="com.example")))
     assert_refused(passlens_command("profile", path), "com.example.Magic (at Magic_0)", "NonZero (at NonZero_1)")
+
+
+def test_several_models_get_a_profile_each_and_a_bad_one_loses_no_other(passlens_command, small_model, tmp_path):
+    m = Model()
+    y = m.Relu(m.input(2, 3, name="y", declared=["batch", 3]))
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        m.save(tmp_path / folder / "model.onnx", y)
+    models = ("a/model.onnx", "absent.onnx", small_model, "b/model.onnx")
+    flags = (*ROWS, "--input-dim", "y=4,3", "--target", "cpu", "--mode", "eager")
+    done = passlens_command("profile", *models, *flags, "-o", "out", "--json", cwd=tmp_path)
+    assert (done.returncode, "error: absent.onnx: " in done.stderr) == (2, True)
+    assert [run["verification"]["status"] for run in json.loads(done.stdout)["runs"]] == ["passed"] * 3
+    saved = sorted(path.name for path in (tmp_path / "out").iterdir())
+    assert saved == ["a-model.passlens", "b-model.passlens", "small model.passlens"]
+    both = ("profile", small_model, "a/model.onnx")
+    assert_refused(passlens_command(*both, "--dim-param", "row=5", cwd=tmp_path), "None of the models has 'row'")
+    assert_refused(passlens_command(*both, "-o", "one.passlens", cwd=tmp_path), "Give -o a folder")
+
+
+def test_a_cache_is_filled_shown_and_cleared(passlens_command, small_model, tmp_path):
+    assert_refused(passlens_command("cache", tmp_path), "holds no cache")
+    command = ("profile", small_model, *ROWS, "--target", "cpu", "--cache", tmp_path)
+    assert "(cold cache)" in passlens_command(*command).stdout
+    assert "(warm cache)" in passlens_command(*command).stdout
+    shown = json.loads(passlens_command("cache", tmp_path, "--limit", 5, "--json").stdout)
+    assert (shown["winners"]["entries"], shown["binaries"]["bytes"] > 0, shown["limit_bytes"]) == (2, True, 5 << 20)
+    cleared = json.loads(passlens_command("cache", tmp_path, "--clear", "--json").stdout)
+    assert cleared["winners"] == cleared["binaries"] == {"entries": 0, "bytes": 0}

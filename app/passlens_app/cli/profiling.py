@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +12,11 @@ import typer
 
 from passlens.errors import ProfileError
 from passlens.measure.checks import Checks
-from passlens.options import Options
+from passlens.options import Mode, Options
 from passlens.profile import file
+from passlens.profile.events import RunEnded
 from passlens.profile.record import Profile, RunState, Verdict
-from passlens_app import assignments
+from passlens_app import assignments, batch
 from passlens_app.cli.output import AsJson, Everything, Status, complain, present
 from passlens_app.job import Job
 from passlens_app.terminal.progress import run_jobs
@@ -27,16 +27,21 @@ def _option(*names: str, metavar: str, help: str) -> Any:
 
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
-Output = Annotated[Path | None, _option("-o", "--output", metavar="FILE", help="Save the profile as a .passlens file.")]
+Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help="ONNX files.", show_default=False)]
+Output = Annotated[
+    str | None,
+    _option("-o", "--output", metavar="PATH", help="Save a .passlens file; in a folder, one for each model."),
+]
 ModeName = Annotated[
-    str, _option("--mode", "--compile-mode", metavar="MODE", help="eager, balanced (default), max, or 0-100.")
+    str | None,
+    _option("--mode", "--compile-mode", metavar="MODE", help="eager, balanced (default), max, or 0-100."),
 ]
 Target = Annotated[
     str,
     _option(
         "--target",
         metavar="NAME",
-        help="auto (default), cuda, cpu, interpreter, or an architecture such as cuda:sm_90.",
+        help="auto (default), hip, cuda, cpu, interpreter, or an architecture such as hip:gfx942 or cuda:sm_90.",
     ),
 ]
 PrecisionName = Annotated[str, _option("--precision", metavar="NAME", help="native (default), tf32, fp16 or bf16.")]
@@ -65,7 +70,14 @@ OptLevel = Annotated[
 ]
 Deterministic = Annotated[bool, typer.Option("--deterministic", help="Leave out kernels that sum atomically.")]
 SkipPasses = Annotated[list[str] | None, _option("--skip-pass", metavar="NAME", help="Leave an optional pass out.")]
-Budget = Annotated[float | None, _option("--tuning-budget", metavar="SECONDS", help="Tune for at most this long.")]
+Budget = Annotated[
+    float | None,
+    _option("--tuning-budget", metavar="SECONDS", help="Tune for at most this long; without --mode, in max's space."),
+]
+Budgets = Annotated[
+    list[float] | None, _option("--budget", metavar="SECONDS", help="Add a run of max mode within this budget.")
+]
+Repeat = Annotated[int, _option("--repeat", metavar="N", help="Make each run N times, for error bars.")]
 TuneList = Annotated[str | None, _option("--tune-list", metavar="FILE", help="Use this quick-tune list.")]
 Cache = Annotated[str | None, _option("--cache", metavar="DIR", help="Keep binaries and winners here (default: cold).")]
 Remote = Annotated[str | None, _option("--remote", metavar="USER@HOST", help="Run there, through ssh.")]
@@ -73,9 +85,9 @@ Remote = Annotated[str | None, _option("--remote", metavar="USER@HOST", help="Ru
 
 def profile(
     context: typer.Context,
-    model: Model,
+    models: Models,
     output: Output = None,
-    mode: ModeName = "balanced",
+    mode: ModeName = None,
     target: Target = "auto",
     precision: PrecisionName = "native",
     input_dim: InputDims = None,
@@ -95,14 +107,18 @@ def profile(
     everything: Everything = False,
     as_json: AsJson = False,
 ) -> None:
-    """Compile a model in one mode, verify it and time it."""
-    _run([_job(context.params)], output, as_json, everything)
+    """Compile models in one mode, verify them and time them."""
+    default = Mode.BALANCED if tuning_budget is None else Mode.MAX
+    jobs_to_run = batch.jobs_for(_job(models[0], context.params | {"mode": default if mode is None else mode}), models)
+    _run([[job] for job in jobs_to_run], output, as_json, everything)
 
 
 def sweep(
     context: typer.Context,
     model: Model,
     output: Output = None,
+    budget: Budgets = None,
+    repeat: Repeat = 1,
     target: Target = "auto",
     precision: PrecisionName = "native",
     input_dim: InputDims = None,
@@ -123,10 +139,10 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Profile a model in each mode, and show what each longer compile buys."""
-    _run(_job(context.params).sweep(), output, as_json, everything)
+    _run([_job(model, context.params).sweep(budget or (), repeat)], output, as_json, everything)
 
 
-def _job(given: dict[str, Any]) -> Job:
+def _job(model: str, given: dict[str, Any]) -> Job:
     options = Options(
         input_dims=assignments.input_dims(given["input_dim"]),
         dim_params=assignments.dim_params(given["dim_param"]),
@@ -134,43 +150,50 @@ def _job(given: dict[str, Any]) -> Job:
         skip_passes=given["skip_pass"] or (),
         **{field.name: given[field.name] for field in dataclasses.fields(Options) if field.name in given},
     )
-    return Job(given["model"], options, Checks(given["inputs"], given["tolerance"]), given["remote"])
+    return Job(model, options, Checks(given["inputs"], given["tolerance"]), given["remote"])
 
 
-def _run(jobs: Sequence[Job], output: Path | None, as_json: bool, everything: bool) -> None:
-    if output:
-        _check_destination(output, jobs)
-    record = Profile()
-    ending = run_jobs(jobs, record)
-    # A run that stopped before it had any kernel has measured nothing worth replacing a file with.
-    if ending.state is RunState.FINISHED or any(run.problems for run in record.runs):
+def _run(models: Sequence[Sequence[Job]], output: str | None, as_json: bool, everything: bool) -> None:
+    """`models` has the jobs of each model. One that fails does not stop the next."""
+    destinations = batch.destinations(output, [jobs[0] for jobs in models])
+    kept, status = Profile(), Status.FINE
+    for jobs, destination in zip(models, destinations, strict=True):
+        record = Profile()
+        ending = run_jobs(jobs, record)
+        # A run that stopped before it had any kernel has measured nothing worth replacing a file with.
+        if ending.state is RunState.FINISHED or any(run.problems for run in record.runs):
+            status = max(status, _save(record, destination))
+            kept.runs += record.runs
+            if not as_json:
+                present(record, as_json, everything)
+        status = max(status, _status(ending, record, f"{jobs[0].model}: " * (len(models) > 1)))
+        if ending.state is RunState.CANCELLED:
+            break
+    if as_json and kept.runs:
+        present(kept, as_json, everything)
+    raise typer.Exit(status)
+
+
+def _save(record: Profile, destination: Path | None) -> Status:
+    if destination:
         try:
-            if output:
-                file.save(record, output)
-                print(f"Saved {output}", file=sys.stderr)
-        finally:
-            present(record, as_json, everything)
+            file.save(record, destination)
+        except ProfileError as error:
+            complain(str(error))
+            return Status.BAD_INPUT
+        print(f"Saved {destination}", file=sys.stderr)
+    return Status.FINE
+
+
+def _status(ending: RunEnded, record: Profile, prefix: str) -> Status:
     if ending.state is RunState.CANCELLED:
-        raise typer.Exit(Status.INTERRUPTED)
+        return Status.INTERRUPTED
     if ending.state is RunState.FAILED:
         print(ending.traceback or "", end="", file=sys.stderr)
-        complain(ending.error or "The run failed.")
-        raise typer.Exit(Status.BAD_INPUT if ending.traceback is None else Status.INTERNAL_ERROR)
-    if any(run.verification.status is Verdict.FAILED for run in record.runs):
-        raise typer.Exit(Status.CHECK_FAILED)
-
-
-def _check_destination(output: Path, jobs: Sequence[Job]) -> None:
-    """Before the compile, so that its minutes are not lost."""
-    sources = {Path(name).resolve() for job in jobs for name in (job.model, job.checks.inputs_file) if name}
-    if output.resolve() in sources:
-        raise ProfileError(f"The profile would replace {output}, which the run reads. Give -o another name.")
-    if output.is_dir():
-        raise ProfileError(f"{output} is a folder. Give -o a file name, such as {output / 'run.passlens'}.")
-    if not output.parent.is_dir() or not os.access(output.parent, os.W_OK):
-        raise ProfileError(
-            f"Cannot write {output}: the folder {output.parent} is missing or read-only. Choose another."
-        )
+        complain(prefix + (ending.error or "The run failed."))
+        return Status.BAD_INPUT if ending.traceback is None else Status.INTERNAL_ERROR
+    failed = any(run.verification.status is Verdict.FAILED for run in record.runs)
+    return Status.CHECK_FAILED if failed else Status.FINE
 
 
 COMMANDS = (profile, sweep)

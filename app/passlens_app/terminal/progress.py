@@ -28,9 +28,10 @@ def run_jobs(jobs: Sequence[Job], profile: Profile) -> events.RunEnded:
     with Progress(
         *columns, console=errors, transient=True, refresh_per_second=3, disable=not errors.is_terminal
     ) as bars:
-        for job in jobs:
+        for number, job in enumerate(jobs, 1):
             builder = events.RunBuilder(profile, job.new_run())
-            task = bars.add_task("starting", total=None, mode=job.options.mode)
+            label = builder.run.label + f" ({number} of {len(jobs)})" * (len(jobs) > 1)
+            task = bars.add_task("starting", total=None, mode=label)
             try:
                 with contextlib.closing(WorkerRun(job).events()) as stream:
                     for event in stream:

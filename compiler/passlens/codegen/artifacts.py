@@ -7,9 +7,17 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from passlens.codegen.store import Store
 from passlens.ir.types import DType
 from passlens.kernels.architecture import Architecture
 from passlens.profile.record import Outcome
+
+
+@dataclass(frozen=True)
+class BinaryCache:
+    store: Store
+    tools: str  # stands for the versions of all that builds a binary
+    read_only: bool = False  # a binary that it lacks is not built
 
 
 @dataclass(frozen=True)
@@ -17,6 +25,8 @@ class BuildOptions:
     arch: Architecture
     config: str
     opt_level: int = 3
+    small_buffers: bool = False  # promises that each is under 2 GiB, which AMD's buffer instructions need
+    cache: BinaryCache | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +99,7 @@ class BuildLog:
 
     stages: dict[str, float] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)  # source, mlir, assembly
+    compiled: list[str] = field(default_factory=list)  # the kernels that did not come from the binary cache
 
     @contextlib.contextmanager
     def stage(self, name: str) -> Iterator[None]:

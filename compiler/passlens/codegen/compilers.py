@@ -1,17 +1,74 @@
-"""Hands a source to the tool chain of its architecture."""
+"""Hands a source to the tool chain of its architecture, unless the binary cache has what that would give."""
 
 from __future__ import annotations
 
-from passlens.codegen.artifacts import Binary, BuildLog, BuildOptions, Source
+import dataclasses
+import json
+
+from passlens.codegen.artifacts import Binary, BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.c import toolchain as c_toolchain
+from passlens.codegen.store import Kind, key_of
 from passlens.kernels.architecture import Platform
+from passlens.profile.record import Outcome
+
+
+class NotCached(Exception):
+    """The cache lacks a binary, and was only to be read."""
 
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-    if options.arch.platform is Platform.CPU:
-        return c_toolchain.compile_source(source, options, log)
     if options.arch.platform is Platform.INTERPRETER:
         return Binary(source.name, source.text.encode(), tuple(source.arguments.values()), source.grid)
+    if (cache := options.cache) is None:
+        return _compile(source, options, log)
+    key = _key(source, options, cache)
+    if (entry := cache.store.read(Kind.BINARIES, key)) is None:
+        if cache.read_only:
+            raise NotCached
+        with cache.store.making(key):
+            if (entry := cache.store.read(Kind.BINARIES, key)) is None:
+                return _compile_and_keep(source, options, log, cache, key)
+    with log.stage("cache"):
+        return _restored(entry, source, log)
+
+
+def _compile(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+    log.compiled.append(source.name)
+    if options.arch.platform is Platform.CPU:
+        return c_toolchain.compile_source(source, options, log)
     from passlens.codegen.triton import toolchain  # imports Triton, which no other target needs
 
     return toolchain.compile_source(source, options, log)
+
+
+def _key(source: Source, options: BuildOptions, cache: BinaryCache) -> str:
+    """All that the tool chain reads. The grid and the config are not among it, so one fill kernel serves all sizes."""
+    text = dataclasses.replace(source, grid=0, packings={})
+    arch = dataclasses.replace(options.arch, units=0)
+    return key_of(vars(text), vars(arch), options.opt_level, options.small_buffers, cache.tools)
+
+
+def _compile_and_keep(source: Source, options: BuildOptions, log: BuildLog, cache: BinaryCache, key: str) -> Binary:
+    own = BuildLog(log.stages, compiled=log.compiled)  # the log may hold the texts of a candidate's other kernels
+    try:
+        binary = _compile(source, options, own)
+    except BuildFailure as failure:
+        # A compile error may be the machine's fault, such as a full disk. A limit will be the same next time.
+        if failure.outcome is Outcome.RESOURCE_LIMIT:
+            cache.store.write(Kind.BINARIES, key, json.dumps({"limit": failure.reason}).encode())
+        raise
+    finally:
+        log.texts.update(own.texts)
+    launch = {name: value for name, value in vars(binary).items() if name not in ("code", "arguments", "grid")}
+    header = json.dumps({"launch": launch, "texts": own.texts}).encode()
+    cache.store.write(Kind.BINARIES, key, header + b"\n" + binary.code)
+    return binary
+
+
+def _restored(entry: bytes, source: Source, log: BuildLog) -> Binary:
+    line, _, code = entry.partition(b"\n")
+    header = json.loads(line)
+    if "limit" in header:
+        raise BuildFailure(Outcome.RESOURCE_LIMIT, header["limit"])
+    log.texts.update(header["texts"])
+    return Binary(code=code, arguments=tuple(source.arguments.values()), grid=source.grid, **header["launch"])

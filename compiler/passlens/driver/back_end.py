@@ -6,22 +6,25 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 from passlens.codegen.artifacts import Executable
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.kernels.problems import KernelProblem, find_problems
-from passlens.options import Options
+from passlens.options import Mode, Options
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Launch, Stage
 from passlens.profile.recorder import Recorder
-from passlens.runtime.device import Holdings
+from passlens.runtime.device import Device, Holdings
 from passlens.runtime.linker import Linker
 from passlens.runtime.program import Program
-from passlens.runtime.targets import Target, open_device
+from passlens.runtime.targets import Target
 from passlens.runtime.weights import Weights
 from passlens.tuning.bench import Bench
 from passlens.tuning.builders import Builders
+from passlens.tuning.caches import Caches
+from passlens.tuning.contest import Setting
 from passlens.tuning.tuner import Tuner
 
 
@@ -29,8 +32,10 @@ from passlens.tuning.tuner import Tuner
 class Services:
     builders: Builders
     bench: Bench | None
+    caches: Caches
+    device: Future[Device | None]
     threads: ThreadPoolExecutor
-    background: Sequence[Future[None]]  # work that must be over before anything is timed, or the compile ends
+    background: Sequence[Future[Any]]  # work that must be over before anything is timed, or the compile ends
 
 
 def finish(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> Program:
@@ -38,24 +43,19 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
         problems = find_problems(graph)
         constants = [node for node in graph.nodes if isinstance(node.op, ops.Constant) and node.type.size]
         weight_bytes = sum(node.type.bytes for node in constants)
-        tuner = Tuner(problems, target, options, recorder, weight_bytes)
+        setting = Setting(target, options, services.caches, recorder, weight_bytes)
+        tuner = Tuner(problems, setting, services.builders, services.bench)
         # A GPU's weights are the same whichever candidate wins, so they travel while the candidates are built.
         early = constants if target.arch.is_gpu else []
-        uploads = (
-            None if target.compile_only else services.threads.submit(_start_uploads, target, early, services.threads)
-        )
+        uploads = None if target.compile_only else services.threads.submit(_start_uploads, early, services)
 
     try:
         with contextlib.closing(tuner):
-            with recorder.span("compile_kernels", Stage.BUILD):
-                tuner.build(services.builders, services.bench)
-                for work in services.background:
-                    work.result()
-            if services.bench:
-                with recorder.span("benchmark_kernels", Stage.BENCHMARK):
-                    tuner.benchmark(services.bench)
+            _tune(tuner, options, services, recorder)
+        with recorder.span("load_kernels" if uploads else "select_kernels", Stage.BACK_END):
+            winners = tuner.winners(uploads.result().holdings if uploads else None)
+            recorder.emit(RunUpdated(cache=tuner.warmth))
         with recorder.span("plan_memory", Stage.BACK_END):
-            winners = tuner.winners()
             linker = Linker(graph, winners)
             launches = _launches(graph, problems, winners)
             recorder.emit(RunUpdated(launches=launches, arena_bytes=linker.arena_bytes, weight_bytes=weight_bytes))
@@ -74,8 +74,29 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
     return Program(inputs, outputs, recorder.profile, loaded)
 
 
-def _start_uploads(target: Target, constants: Sequence[Node], threads: ThreadPoolExecutor) -> Weights:
-    weights = Weights(Holdings(open_device(target)), threads)
+def _tune(tuner: Tuner, options: Options, services: Services, recorder: Recorder) -> None:
+    budget = None if options.mode is Mode.EAGER else options.tuning_budget
+    if services.caches.lasting:
+        with recorder.span("read_caches", Stage.BACK_END):
+            tuner.read_caches()
+    with recorder.span("compile_kernels", Stage.BUILD):
+        tuner.build(first_only=budget is not None)
+        for work in services.background:
+            work.result()
+    if tuner.is_decided:
+        return
+    if budget is not None:
+        with recorder.span("tune_within_budget", Stage.BENCHMARK if services.bench else Stage.BUILD):
+            tuner.spend(budget)
+    elif services.bench:
+        with recorder.span("benchmark_kernels", Stage.BENCHMARK):
+            tuner.benchmark()
+
+
+def _start_uploads(constants: Sequence[Node], services: Services) -> Weights:
+    device = services.device.result()
+    assert device
+    weights = Weights(Holdings(device), services.threads)
     for node in constants:
         weights.request(node)
     return weights

@@ -20,20 +20,23 @@ from passlens.profile.record import ModelInfo, Stage
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import Target, find_target, needs_triton, open_device
 from passlens.tuning import helpers
+from passlens.tuning.caches import Caches
 from passlens.version import __version__
 
 if TYPE_CHECKING:
     from passlens.frontend.model_file import ModelFile, ModelSource
+    from passlens.runtime.device import Device
     from passlens.runtime.program import Program
 
 T = TypeVar("T")
-_PACKAGES = ("triton", "ziglang", "cuda-bindings", "onnx", "onnxruntime", "numpy")
+_PACKAGES = ("triton", "ziglang", "hip-python", "cuda-bindings", "onnx", "onnxruntime", "numpy")
 
 
 def compile_model(source: ModelSource, options: Options, recorder: Recorder) -> Program:
     threads = ThreadPoolExecutor(usable_cores() + 3)
     try:
-        program = _Compile(options, recorder, threads).run(source)
+        with contextlib.ExitStack() as cleanup:
+            program = _Compile(options, recorder, threads).run(source, cleanup)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     recorder.emit(RunUpdated(compile_s=recorder.now()))
@@ -52,13 +55,18 @@ class _Compile:
     def __init__(self, options: Options, recorder: Recorder, threads: ThreadPoolExecutor) -> None:
         self._options, self._recorder, self._threads = options, recorder, threads
 
-    def run(self, source: ModelSource) -> Program:
+    def run(self, source: ModelSource, cleanup: contextlib.ExitStack) -> Program:
         options, recorder = self._options, self._recorder
         with recorder.span("start_up", Stage.START_UP):
-            builders, reused = helpers.builders(options.jobs or usable_cores(), needs_triton(options.target))
+            caches = self._caches = cleanup.enter_context(contextlib.closing(Caches(options, source)))
+            builders = helpers.builders(options.jobs or usable_cores(), needs_triton(options.target))
+            reused, self._expects_hits = builders.alive, caches.expects_hits
+            if not self._expects_hits:
+                builders.start()
             self._bench = helpers.bench(options.target, options.threads)
             finding = self._beside("find_device", "device", lambda: find_target(options.target, options.threads))
-            opening = self._threads.submit(self._open_devices, finding)
+            opening = self._threads.submit(self._open_device, finding)
+            starting = self._threads.submit(self._start_bench, finding)
             recorder.emit(RunUpdated(started=_timestamp(), builders_reused=reused))
             from passlens.driver import back_end, loading
             from passlens.passes import manager, pipeline
@@ -74,24 +82,33 @@ class _Compile:
         for stage, listed in pipeline.stages(options):
             graph = passes.run(graph, stage, listed)
         bench = self._bench if self._benchmarks(target) else None
-        services = back_end.Services(builders, bench, self._threads, [identity, opening])
-        return back_end.finish(graph, target, options, services, recorder)
+        services = back_end.Services(builders, bench, caches, opening, self._threads, [identity, opening, starting])
+        program = back_end.finish(graph, target, options, services, recorder)
+        with recorder.span("clean_up", Stage.BACK_END):
+            caches.mark_compiled()
+            cleanup.close()
+        return program
 
     def _benchmarks(self, target: Target) -> bool:
         return target.timed and self._options.mode is not Mode.EAGER
 
-    def _open_devices(self, finding: Future[Target]) -> None:
-        target = finding.result()
-        bench = (
-            self._beside("start_device_process", "device process", self._bench.start)
-            if self._benchmarks(target)
-            else None
-        )
-        if not target.compile_only:
-            with self._recorder.span("open_device", Stage.START_UP, "device"):
-                open_device(target)
-        if bench:
-            bench.result()
+    def _start_bench(self, finding: Future[Target]) -> None:
+        if self._benchmarks(finding.result()) and not self._expects_hits:
+            with self._recorder.span("start_device_process", Stage.START_UP, "device process"):
+                self._bench.start()
+
+    def _open_device(self, finding: Future[Target]) -> Device | None:
+        target, caches = finding.result(), self._caches
+        if target.compile_only:
+            return None
+        with self._recorder.span("open_device", Stage.START_UP, "device"):
+            if not caches.lasting:
+                return open_device(target)
+            from passlens.codegen.artifacts import BinaryCache
+            from passlens.codegen.c.toolchain import caching_libraries
+
+            with caching_libraries(BinaryCache(caches.store, caches.tools(target))):
+                return open_device(target)
 
     def _beside(self, name: str, lane: str, work: Callable[[], T], stage: Stage = Stage.START_UP) -> Future[T]:
         """Starts work that overlaps the main lane."""

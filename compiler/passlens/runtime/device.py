@@ -97,12 +97,15 @@ class Holdings:
         self.device.upload(address, array)
         return address
 
-    def call(self, binary: Binary, arguments: Sequence[int]) -> Call:
+    def load(self, binary: Binary) -> int:
         key = binary.name, binary.code
         if key not in self._handles:
             self._handles[key] = self.device.load(binary)
             self._releases.callback(self.device.unload, self._handles[key])
-        return Call(binary, self._handles[key], tuple(arguments))
+        return self._handles[key]
+
+    def call(self, binary: Binary, arguments: Sequence[int]) -> Call:
+        return Call(binary, self.load(binary), tuple(arguments))
 
     def record(self, calls: Sequence[Call]) -> Replay:
         replay = self.device.record(calls)

@@ -60,7 +60,7 @@ def find_target(name: str, threads: int | None = None) -> Target:
         with contextlib.suppress(TargetError):
             return _cuda()
     if name in ("auto", "cpu"):
-        arch = cpu_architecture(set(_cpu_field("flags", "Features").split()), threads or usable_cores())
+        arch = cpu_architecture(cpu_features(), threads or usable_cores())
         return Target(arch, dataclasses.replace(_host(), device=_host().host_cpu, units=arch.units))
     if name == "interpreter":
         return Target(INTERPRETER, dataclasses.replace(_host(), device="Triton's interpreter"))
@@ -132,6 +132,10 @@ def _cuda() -> Target:
 def _host() -> Hardware:
     system = f"{platform.system()} {platform.machine()}"
     return Hardware(host_cpu=_cpu_field("model name") or platform.machine(), host_cores=usable_cores(), system=system)
+
+
+def cpu_features() -> set[str]:
+    return set(_cpu_field("flags", "Features").split())
 
 
 def _cpu_field(*names: str) -> str:

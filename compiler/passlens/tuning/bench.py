@@ -12,6 +12,7 @@ from passlens.processes import ProcessLost, ProcessTimeout, Service
 from passlens.profile.record import Outcome
 
 RUN_TIMEOUT_S = 120.0
+SAMPLE_US = 500.0  # a sample repeats its kernel until it lasts about this long
 
 
 class RunFailure(Exception):

@@ -17,8 +17,8 @@ from passlens.processes import serve
 from passlens.runtime.device import POISON, Call, Device, Holdings, Replay
 from passlens.runtime.targets import find_target, open_device
 from passlens.runtime.weights import as_stored, pack
+from passlens.tuning.bench import SAMPLE_US
 
-_SAMPLE_US = 500.0  # a sample repeats its kernel until it lasts about this long
 _MAX_REPEATS = 48
 _COMPARED_ELEMENTS = 1 << 16
 _TOLERANCE = 0.03
@@ -115,7 +115,7 @@ class _Problem:
         """A warmed-up replay, and how often it repeats the candidate."""
         if config not in self._replays:
             replay = self.holdings.record(self._calls(executable, 1))
-            repeats = min(max(int(_SAMPLE_US / max(min(replay.time(2)), 1.0)), 1), _MAX_REPEATS)
+            repeats = min(max(int(SAMPLE_US / max(min(replay.time(2)), 1.0)), 1), _MAX_REPEATS)
             self._replays[config] = (
                 self.holdings.record(self._calls(executable, repeats)) if repeats > 1 else replay,
                 repeats,

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import queue
 import signal
 import socket
+import subprocess
 import threading
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
@@ -26,15 +28,10 @@ class Builders:
     """Starting is instant: the fork server does its imports while the caller loads the model."""
 
     def __init__(self, count: int, preload_triton: bool) -> None:
-        self.count = count
-        # With its thread pool, NumPy's BLAS would make forking unsafe.
-        environment = {
-            "PASSLENS_PRELOAD": "triton" * preload_triton,
-            "OPENBLAS_NUM_THREADS": "1",
-            "TRITON_INTERPRET": "0",
-        }
-        self._server, self._control = spawn("passlens.tuning.builder_process", environment)
-        self._forking = threading.Lock()
+        self.count, self._preload_triton = count, preload_triton
+        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._closed = False
+        self._forking = threading.RLock()
         self._idle: queue.LifoQueue[Builder] = queue.LifoQueue()
         self._all = [Builder(self, f"builder {number + 1}") for number in range(count)]
         for builder in reversed(self._all):
@@ -42,7 +39,22 @@ class Builders:
 
     @property
     def alive(self) -> bool:
-        return self._server.poll() is None
+        return self._server is not None and self._server[0].poll() is None
+
+    def start(self) -> socket.socket:
+        """Starts the fork server, unless it is running. The first build would, too."""
+        with self._forking:
+            if self._closed:
+                raise ProcessLost("the builders have been stopped")
+            if self._server is None or not self.alive:
+                # With its thread pool, NumPy's BLAS would make forking unsafe.
+                environment = {
+                    "PASSLENS_PRELOAD": "triton" * self._preload_triton,
+                    "OPENBLAS_NUM_THREADS": "1",
+                    "TRITON_INTERPRET": "0",
+                }
+                self._server = spawn("passlens.tuning.builder_process", environment)
+            return self._server[1]
 
     @contextlib.contextmanager
     def take(self) -> Iterator[Builder]:
@@ -56,18 +68,21 @@ class Builders:
     def fork(self) -> tuple[int, Connection]:
         ours, theirs = socket.socketpair()
         with self._forking, theirs, contextlib.suppress(OSError):
-            socket.send_fds(self._control, [b"."], [theirs.fileno()])
-            if len(answer := self._control.recv(8, socket.MSG_WAITALL)) == 8:
+            socket.send_fds(control := self.start(), [b"."], [theirs.fileno()])
+            if len(answer := control.recv(8, socket.MSG_WAITALL)) == 8:
                 return int.from_bytes(answer, "little"), Connection(ours.detach())
         ours.close()
         raise ProcessLost("the builders' fork server has ended")
 
     def close(self) -> None:
+        self._closed = True
         for builder in self._all:
             builder.kill()
-        self._server.kill()
-        self._server.wait()
-        self._control.close()
+        if self._server:
+            process, control = self._server
+            process.kill()
+            process.wait()
+            control.close()
 
 
 class Builder:
@@ -80,25 +95,26 @@ class Builder:
         process = self._process = self._process or self._pool.fork()
         return process[1]
 
-    def build(self, kernel: Kernel, options: BuildOptions) -> tuple[Executable | BuildFailure, BuildLog]:
-        from passlens.codegen.artifacts import (
-            BuildFailure,
-            BuildLog,
-        )  # not above: it loads NumPy before the pool starts
+    def build(
+        self, kernel: Kernel, options: BuildOptions, allowance: float = math.inf
+    ) -> tuple[Executable | BuildFailure, BuildLog]:
+        """`allowance` is the seconds that a tuning budget has left."""
+        # Not imported above, since it would load NumPy before the pool starts.
+        from passlens.codegen.artifacts import BuildFailure, BuildLog
 
         connection = self.start()
         try:
-            result, log = exchange(connection, (kernel, options), BUILD_TIMEOUT_S)
+            result, log = exchange(connection, (kernel, options), min(BUILD_TIMEOUT_S, allowance))
+            return result, log
         except ProcessTimeout:
-            result, log = (
-                BuildFailure(Outcome.TIMEOUT, f"the build was stopped after {BUILD_TIMEOUT_S:g} s"),
-                BuildLog(),
-            )
-            self.kill()
+            if allowance < BUILD_TIMEOUT_S:
+                failure = BuildFailure(Outcome.OVER_BUDGET, f"the budget ended {allowance:.2f} s into its build")
+            else:
+                failure = BuildFailure(Outcome.TIMEOUT, f"the build was stopped after {BUILD_TIMEOUT_S:g} s")
         except ProcessLost:
-            result, log = BuildFailure(Outcome.COMPILE_ERROR, "the compiler crashed"), BuildLog()
-            self.kill()
-        return result, log
+            failure = BuildFailure(Outcome.COMPILE_ERROR, "the compiler crashed")
+        self.kill()
+        return failure, BuildLog()
 
     def kill(self) -> None:
         process, self._process = self._process, None

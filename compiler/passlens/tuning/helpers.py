@@ -15,14 +15,9 @@ _benches: dict[tuple[int, str, int | None], Bench] = {}
 _lock = threading.Lock()
 
 
-def builders(count: int, preload_triton: bool) -> tuple[Builders, bool]:
-    """A pool, and whether an earlier compile had already started it."""
-    key = os.getpid(), count, preload_triton
+def builders(count: int, preload_triton: bool) -> Builders:
     with _lock:
-        reused = key in _builders and _builders[key].alive
-        if not reused:
-            _builders[key] = Builders(count, preload_triton)
-        return _builders[key], reused
+        return _builders.setdefault((os.getpid(), count, preload_triton), Builders(count, preload_triton))
 
 
 def bench(target: str, threads: int | None) -> Bench:

@@ -52,8 +52,12 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
             pruned[str(config)] = reason
         elif (twin := kept.setdefault(space.effect(config), str(config))) != str(config):
             pruned[str(config)] = f"for this problem it is the same kernel as {twin}"
-    fallbacks = [text for text in map(str, ranked[: len(kept) + _FALLBACKS]) if text not in kept.values()]
-    return Plan(space.size_class, heuristic, list(kept.values()), pruned, fallbacks[:_FALLBACKS])
+    planned = list(kept.values())
+    for config in ranked:
+        if len(kept) == len(planned) + _FALLBACKS:
+            break
+        kept.setdefault(space.effect(config), str(config))
+    return Plan(space.size_class, heuristic, planned, pruned, list(kept.values())[len(planned) :])
 
 
 def check_pins(problems: Sequence[KernelProblem], options: Options) -> None:

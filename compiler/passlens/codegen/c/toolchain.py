@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import importlib.util
 import os
 import platform
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-from passlens.codegen.artifacts import Binary, BuildFailure, BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import Binary, BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
+from passlens.codegen.store import Kind, key_of
 from passlens.errors import TargetError
 from passlens.profile.record import Outcome
 
@@ -21,6 +25,7 @@ _FLAGS = [
     *("-fno-stack-protector", "-fno-sanitize=all", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing"),
     *("-ffp-contract=fast", "-fno-trapping-math"),
 ]
+_library_cache: contextvars.ContextVar[BinaryCache | None] = contextvars.ContextVar("library_cache", default=None)
 
 
 @functools.cache
@@ -31,7 +36,27 @@ def zig_path() -> Path:
     return Path(spec.origin).with_name("zig")
 
 
-def compile_library(text: str, opt_level: int = 3) -> bytes:
+@contextlib.contextmanager
+def caching_libraries(cache: BinaryCache | None) -> Iterator[None]:
+    """Within it, this thread's `compile_library` goes through the cache."""
+    token = _library_cache.set(cache)
+    try:
+        yield
+    finally:
+        _library_cache.reset(token)
+
+
+def compile_library(text: str) -> bytes:
+    """A part of the runtime, as a shared library."""
+    if (cache := _library_cache.get()) is None:
+        return _run_zig(text, 3)
+    key = key_of(text, cache.tools)
+    if (code := cache.store.read(Kind.BINARIES, key)) is None:
+        cache.store.write(Kind.BINARIES, key, code := _run_zig(text, 3))
+    return code
+
+
+def _run_zig(text: str, opt_level: int) -> bytes:
     """The shared library. Zig's caches live and die with the build, so that it is a cold one."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.c").write_text(text)
@@ -51,5 +76,5 @@ def compile_library(text: str, opt_level: int = 3) -> bytes:
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
     with log.stage("clang"):
-        code = compile_library(source.text, options.opt_level)
+        code = _run_zig(source.text, options.opt_level)
     return Binary(source.name, code, tuple(source.arguments.values()), source.grid, shared_bytes=source.scratch_bytes)

@@ -56,12 +56,14 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
         context = ir.context()
         ir.load_dialects(context)
         backend.load_dialects(context)
+        # Without the alignment, which the memory planner keeps, every load is a scalar one. Without the range, each
+        # masked load on an AMD GPU is a branch, and LLVM unrolls loops of those until they spill.
+        promises = [["tt.divisibility", 16], *[["tt.pointer_range", 32]] * (is_amd and options.small_buffers)]
         tree = ASTSource(
             load_function(source.name, source.text),
             {name: pointer_type(dtype) for name, dtype in source.arguments.items()}
             | dict.fromkeys(source.scalars, "i64"),
-            # Without this promise, which the memory planner keeps, every load is a scalar one.
-            attrs={(number,): [["tt.divisibility", 16]] for number in range(len(source.arguments))},
+            attrs={(number,): promises for number in range(len(source.arguments))},
         )
         module = tree.make_ir(
             target, settings, backend.get_codegen_implementation(settings), backend.get_module_map(), context

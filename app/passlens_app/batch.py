@@ -1,0 +1,81 @@
+"""One command for several models: which flags each takes, and where its profile goes."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from passlens.errors import Error, InputError, ProfileError
+from passlens.profile.record import TensorInfo
+from passlens_app.job import Job
+
+
+def jobs_for(job: Job, models: Sequence[str]) -> list[Job]:
+    """The job for each model, with the dimensions whose names that model has."""
+    options = job.options
+    if len(models) == 1 or not (options.input_dims or options.dim_params):
+        return [dataclasses.replace(job, model=model) for model in models]
+    jobs, unreadable = [], False
+    for model in models:
+        unreadable |= (inputs := _inputs(model)) is None
+        names, symbols = {x.name for x in inputs or ()}, {dim for x in inputs or () for dim in x.dims or ()}
+        input_dims = {name: sizes for name, sizes in options.input_dims.items() if name in names}
+        dim_params = {name: size for name, size in options.dim_params.items() if name in symbols}
+        own = dataclasses.replace(options, input_dims=input_dims, dim_params=dim_params)
+        jobs.append(dataclasses.replace(job, model=model, options=own))
+    unused = [name for name in options.input_dims if not any(name in x.options.input_dims for x in jobs)]
+    unused += [name for name in options.dim_params if not any(name in x.options.dim_params for x in jobs)]
+    if unused and not unreadable:
+        raise InputError(f"None of the models has '{unused[0]}'. `passlens inspect MODEL` lists the names of each.")
+    return jobs
+
+
+def _inputs(model: str) -> list[TensorInfo] | None:
+    """None for a file that cannot be read. Its own run will say why."""
+    from passlens.frontend.describe import describe
+    from passlens.frontend.model_file import open_model
+
+    try:
+        return describe(open_model(model)).inputs
+    except Error:
+        return None
+
+
+def destinations(output: str | None, jobs: Sequence[Job]) -> Sequence[Path | None]:
+    """The file for each job's model. Checked before any compile, so that its minutes are not lost."""
+    if output is None:
+        return [None] * len(jobs)
+    paths = [path := Path(output)]
+    if len(jobs) > 1 or path.is_dir() or output.endswith(("/", os.sep)):
+        if path.is_file() or (path.suffix == ".passlens" and not path.is_dir()):
+            raise ProfileError(f"Each model gets a profile of its own. Give -o a folder, not the file {path}.")
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ProfileError(f"Cannot make the folder {path}: {error.strerror}. Choose another.") from None
+        paths = [path / f"{name}.passlens" for name in _distinct_names([Path(job.model) for job in jobs])]
+    sources = {Path(name).resolve() for job in jobs for name in (job.model, job.checks.inputs_file) if name}
+    for path in paths:
+        if path.resolve() in sources:
+            raise ProfileError(f"The profile would replace {path}, which the run reads. Give -o another name.")
+        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+            raise ProfileError(
+                f"Cannot write {path}: the folder {path.parent} is missing or read-only. Choose another."
+            )
+    return paths
+
+
+def _distinct_names(models: Sequence[Path]) -> list[str]:
+    """Many exports are all called model.onnx. Those get their folder's name, and a number if that is not enough."""
+    stems = collections.Counter(model.stem for model in models)
+    names: list[str] = []
+    for model in models:
+        name = wanted = model.stem if stems[model.stem] == 1 else f"{model.absolute().parent.name}-{model.stem}"
+        number = 1
+        while name in names:
+            name = f"{wanted}-{(number := number + 1)}"
+        names.append(name)
+    return names

@@ -1,0 +1,143 @@
+"""A bounded folder of entries that several processes share. Both caches live in one.
+
+An entry appears by a rename and carries its checksum, so that a reader finds it whole or not at all.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from passlens.errors import OptionError
+
+DEFAULT_LIMIT_BYTES = 1 << 30
+_DIGEST_BYTES = 32
+_PATIENCE_S = 60.0  # with another process that is making an entry; after that it is made twice
+_ABANDONED_S = 3600.0  # a half-written file this old was left by a kill
+_OWN_FILE = re.compile(r"[0-9a-f]{64}(\.\w+\.part)?")
+
+
+class Kind(StrEnum):
+    BINARIES = "binaries"
+    WINNERS = "winners"
+    COMPILES = "compiles"  # empty marks of the compiles that have been through here
+
+
+@dataclass(frozen=True)
+class Usage:
+    entries: int
+    bytes: int
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Store:
+    """Removes no file but its own, so any folder can hold one."""
+
+    folder: Path
+
+    def create(self) -> None:
+        try:
+            for kind in Kind:
+                (self.folder / kind).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise OptionError(
+                f"Cannot keep a cache in {self.folder}: {error.strerror}. Give --cache a folder that you can write to."
+            ) from None
+
+    def read(self, kind: Kind, key: str) -> bytes | None:
+        """None if the entry is missing or damaged."""
+        path = self.folder / kind / key
+        try:
+            data = path.read_bytes()
+        except OSError:
+            return None
+        if data[:_DIGEST_BYTES] != _digest(key, packed := data[_DIGEST_BYTES:]):
+            return None
+        with contextlib.suppress(OSError):
+            os.utime(path)  # `trim` goes by last use
+        return zlib.decompress(packed)
+
+    def write(self, kind: Kind, key: str, payload: bytes) -> None:
+        """A full or read-only disk costs the entry, and not the compile."""
+        packed, path = zlib.compress(payload, 1), self.folder / kind / key
+        part = path.with_name(f"{key}.{os.urandom(6).hex()}.part")
+        with contextlib.suppress(OSError):
+            try:
+                part.write_bytes(_digest(key, packed) + packed)
+                part.replace(path)
+            finally:
+                part.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def making(self, key: str) -> Iterator[None]:
+        """Waits for any other process that is making this entry. The system lifts the lock of one that is killed."""
+        import fcntl  # `passlens cache` also runs where there is none
+
+        with contextlib.ExitStack() as held:
+            with contextlib.suppress(OSError):  # some file systems have no locks
+                file = held.enter_context((self.folder / Kind.BINARIES / "lock").open("ab"))
+                deadline = time.monotonic() + _PATIENCE_S
+                while time.monotonic() < deadline:
+                    try:
+                        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(key[:12], 16))  # a byte for each key
+                        break
+                    except BlockingIOError:
+                        time.sleep(0.004)
+            yield
+
+    @property
+    def limit(self) -> int:
+        try:
+            return int(self._limit_file.read_text())
+        except (OSError, ValueError):
+            return DEFAULT_LIMIT_BYTES
+
+    def set_limit(self, size: int) -> None:
+        self._limit_file.write_text(f"{size}\n")
+        self.trim()
+
+    def usage(self, kind: Kind) -> Usage:
+        sizes = [status.st_size for path, status in self._files(kind) if not path.suffix]
+        return Usage(len(sizes), sum(sizes))
+
+    def trim(self) -> None:
+        """Removes the least recently used entries until the rest fit. Winners are tiny and dear, so they go last."""
+        files = sorted(self._files(*Kind), key=lambda file: (file[0].parent.name == Kind.WINNERS, file[1].st_mtime))
+        excess = sum(status.st_size for _, status in files) - self.limit
+        for path, status in files:
+            if status.st_mtime < time.time() - _ABANDONED_S if path.suffix else excess > 0:
+                with contextlib.suppress(OSError):
+                    path.unlink()
+                excess -= status.st_size
+
+    def clear(self) -> None:
+        for path, _ in list(self._files(*Kind)):
+            path.unlink(missing_ok=True)
+
+    @property
+    def _limit_file(self) -> Path:
+        return self.folder / Kind.BINARIES / "limit"
+
+    def _files(self, *kinds: Kind) -> Iterator[tuple[Path, os.stat_result]]:
+        for kind in kinds:
+            for path in (self.folder / kind).glob("*"):
+                if _OWN_FILE.fullmatch(path.name):
+                    with contextlib.suppress(FileNotFoundError):  # another process may be trimming
+                        yield path, path.stat()
+
+
+def _digest(key: str, packed: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + packed).digest()

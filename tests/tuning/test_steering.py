@@ -1,0 +1,114 @@
+"""Perf configs, pins, optimisation levels and budgets."""
+
+import subprocess
+import sys
+
+import pytest
+
+import passlens
+from graphs import Model
+from passlens.driver import back_end
+from passlens.kernels.spaces.gpu import MatmulConfig
+from passlens.measure.checks import Checks
+from passlens.options import Options
+from passlens.profile.record import Outcome
+from passlens_app.job import Job
+
+GOOD = "v1:m=64,n=32,k=32,warps=4,stages=2"
+
+
+def record_of(proto, target="cpu", **options):
+    return passlens.compile(proto, target=target, **options).profile.runs[0]
+
+
+def test_a_perf_config_round_trips():
+    assert str(MatmulConfig.parse(GOOD)) == GOOD
+    assert MatmulConfig.parse(" v1:n=32, m=64, stages=2, k=32, warps=4 ") == MatmulConfig.parse(GOOD)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("", "is empty"),
+        ("  ", "is empty"),
+        (GOOD.replace("v1", "v2"), "unknown version v2"),
+        (GOOD.removeprefix("v1:"), "malformed"),
+        ("v1:", "malformed"),
+        ("v1:m=64", "malformed"),
+        (GOOD + ",m=64", "malformed"),
+        (GOOD + ",colour=3", "malformed"),
+        (GOOD.replace("64", "-64"), "malformed"),
+        (GOOD.replace("64", "48"), "m must be a power of two"),
+        (GOOD.replace("stages=2", "stages=0"), "stages must be at least 1"),
+    ],
+)
+def test_a_bad_perf_config_says_what_is_wrong(dense, config, message):
+    with pytest.raises(passlens.Error, match=message):
+        record_of(dense[0], "hip:gfx942", pins={"matmul": config})
+
+
+def test_a_pin_by_id_outranks_its_family_and_is_not_tuned(dense):
+    product = record_of(dense[0], mode="eager").problems[0]
+    pins = {product.id: "v1:rows=3,vectors=1,m=12,n=64,k=32", "matmul": "v1:rows=2,vectors=1,m=12,n=64,k=32"}
+    pinned = record_of(dense[0], mode="max", pins=pins).problem(product.id)
+    assert [(candidate.config, candidate.selected) for candidate in pinned.candidates] == [(pins[product.id], True)]
+    with pytest.raises(passlens.Error, match="'0123' names no problem"):
+        record_of(dense[0], pins={"0123": GOOD})
+
+
+@pytest.mark.parametrize("target", ["cpu", "hip:gfx942", "cuda:sm_80"])
+def test_the_opt_level_reaches_the_tool_chain(target, monkeypatch):
+    codes, linker = [], back_end.Linker
+
+    def spy(graph, executables):
+        codes.append([step.binary.code for executable in executables.values() for step in executable.steps])
+        return linker(graph, executables)
+
+    monkeypatch.setattr(back_end, "Linker", spy)
+    m = Model()
+    proto = m.proto(m.Softmax(m.Tanh(m.input(8, 300))))
+    for level in (3, 0, 1, 2, 3):
+        record_of(proto, target, mode="eager", opt_level=level)
+    assert codes[0] == codes[-1] != codes[1]
+
+
+def test_the_device_process_loads_no_tool_chain_for_gpu_kernels():
+    """So the benchmark loop could not compile one if it tried."""
+    code = "import sys, passlens.tuning.bench_process; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert sorted(name for name in loaded if "codegen." in name or name == "triton") == [
+        "passlens.codegen.artifacts",
+        "passlens.codegen.store",
+    ]
+
+
+def test_no_budget_leaves_the_heuristic_and_says_so(dense):
+    record = record_of(dense[0], mode="max", tuning_budget=0)
+    assert all(problem.winner is problem.eager_pick for problem in record.problems)
+    rest = [candidate for _, candidate in record.candidates() if not candidate.selected]
+    assert {candidate.outcome for candidate in rest} == {Outcome.OVER_BUDGET, Outcome.PRUNED}
+    assert sum(candidate.cost_s for candidate in rest) == 0
+    assert "the budget of 0 s was spent before its turn" in {candidate.reason for candidate in rest}
+
+
+def test_an_ample_budget_tries_everything_and_the_costliest_problem_first():
+    m = Model()
+    proto = m.proto(m.linear(m.input(32, 32), 32, 64), m.linear(m.input(256, 512), 512, 512))
+    record = record_of(proto, tuning_budget=600, jobs=1)
+    assert {candidate.outcome for _, candidate in record.candidates()} <= {Outcome.MEASURED, Outcome.PRUNED}
+    (tuning,) = (span for span in record.spans if span.name == "tune_within_budget")
+    builds = [span.problem for span in record.spans if span.lane == "builder 1" and span.start >= tuning.start]
+    small, large = (problem.id for problem in sorted(record.problems, key=lambda problem: problem.flops))
+    assert small in builds
+    assert builds == sorted(builds, key=[large, small].index)
+
+
+def test_a_sweep_adds_budgets_and_repeats():
+    jobs = Job("model.onnx", Options(), Checks(), "host").sweep([5, 1, 5], 2)
+    labels = ["eager", "balanced", "max, 1 s budget", "max, 5 s budget", "max"]
+    assert [job.new_run().label for job in jobs] == labels * 2
+    assert [job.checks.time_reference for job in jobs] == [False] * 9 + [True]
+    assert {job.remote for job in jobs} == {"host"}
+    for bad in ({"repeats": 0}, {"budgets": [-1]}, {"budgets": [float("nan")]}):
+        with pytest.raises(passlens.Error):
+            jobs[0].sweep(**bad)
