@@ -28,7 +28,7 @@ class Diagnosis:
 def diagnose() -> Diagnosis:
     from passlens.driver.compile import versions
 
-    devices = [_device("NVIDIA GPU", "cuda"), _device("CPU", "cpu")]
+    devices = [_device("AMD GPU", "hip"), _device("NVIDIA GPU", "cuda"), _device("CPU", "cpu")]
     auto = next((check.target for check in devices if check.ok), None)
     return Diagnosis(auto, [*devices, _triton(), _window()], versions())
 
@@ -44,7 +44,9 @@ def _device(name: str, target_name: str) -> Check:
     except Error as error:
         return Check(name, False, str(error))
     hardware = target.hardware
-    width = units.counted(target.arch.units, "multiprocessor" if target.arch.is_gpu else "thread")
+    width = units.counted(
+        target.arch.units, {"hip": "compute unit", "cuda": "multiprocessor", "cpu": "thread"}[target_name]
+    )
     details = [
         hardware.device,
         target.arch.name,

@@ -59,6 +59,22 @@ def test_float32_products_use_them_too(arch, precision, instruction):
     assert instruction in product("gemm", arch, precision, pins)[1]
 
 
+def test_a_convolution_keeps_its_loop_and_loads_without_branches():
+    winner, assembly = product("conv", "gfx1100")
+    assert ("buffer_load" in assembly, "global_load" in assembly, winner.spill_bytes) == (True, False, 0)
+
+
+@pytest.mark.parametrize("arch", AMD_GPUS)
+def test_split_sums_compile_to_atomics(arch):
+    m = Model()
+    y = m.Reshape(m.Conv(m.input(1, 16, 32, 32), m.weights(32, 16, 1, 1)), [1, 2, -1])
+    proto = m.proto(m.InstanceNormalization(y, m.normal(2), m.normal(2)))
+    profile = passlens.compile(proto, target=f"hip:{arch}", mode="eager", precision="fp16", pins=SMALL_TILES).profile
+    (fused,) = (problem.winner for problem in profile.runs[0].problems if problem.family == "matmul")
+    assert "_atomic_" in profile.artifacts[fused.artifacts["assembly"]]
+    assert {candidate.outcome for _, candidate in profile.runs[0].candidates()} == {Outcome.UNMEASURED}
+
+
 def test_spills_are_recorded():
     winner, _ = product("gemm", "gfx1100", pins={"matmul": "v1:m=64,n=128,k=16,warps=1,stages=1"})
     assert (winner.registers, winner.spill_bytes > 0) == (256, True)
@@ -68,6 +84,7 @@ def test_spills_are_recorded():
     ("config", "reason"),
     [
         ("v1:m=32,n=32,k=128,warps=4,stages=8", r"needs \d+ KiB of shared memory; the limit is 64"),
+        ("v1:m=32,n=32,k=32,warps=4,stages=2,cluster=2", "a cluster of 2 blocks cannot be launched"),
         ("v1:m=32,n=32,k=32,warps=32,stages=2", "2048 threads; the limit is 1024"),
     ],
 )

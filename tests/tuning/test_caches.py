@@ -52,7 +52,7 @@ def options_for(store, **changes):
 def compiles(source, options):
     """Whether the tool chain had to run."""
     compile_source(source, options, log := BuildLog())
-    return bool(log.compiled)
+    return "clang" in log.stages
 
 
 def test_a_warm_compile_builds_nothing_benchmarks_nothing_and_starts_no_process(dense, tmp_path, fresh_helpers):

@@ -3,18 +3,44 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Annotated
 
-from passlens_app.cli.output import AsJson, print_json
-from passlens_app.doctor import diagnose
+import typer
+
+from passlens_app.cli.output import AsJson, Status, print_json
+from passlens_app.doctor import Diagnosis, diagnose
+from passlens_app.self_test import SelfTest, self_test
 from passlens_app.terminal.text import add_row, console, plain, table
 
 
-def doctor(as_json: AsJson = False) -> None:
+def doctor(
+    test: Annotated[bool, typer.Option("--self-test", help="Verify kernels of each kind on the device.")] = False,
+    target: Annotated[str, typer.Option("--target", metavar="NAME", help="The device to test.")] = "auto",
+    as_json: AsJson = False,
+) -> None:
     """Show the devices, drivers and versions here, and how to mend what is missing."""
     diagnosis = diagnose()
+    tested = self_test(target) if test else None
     if as_json:
-        print_json(dataclasses.asdict(diagnosis))
-        return
+        print_json(dataclasses.asdict(diagnosis) | ({"self_test": dataclasses.asdict(tested)} if tested else {}))
+    else:
+        _print_diagnosis(diagnosis)
+        if tested:
+            _print_self_test(tested)
+    if tested and not all(result.passed for result in tested.results):
+        raise typer.Exit(Status.CHECK_FAILED)
+
+
+def _print_self_test(tested: SelfTest) -> None:
+    rows = table(f"Self-test on {tested.target}", "Kernel", "Setting", "", "Against ONNX Runtime")
+    for result in tested.results:
+        verdict = plain("passed", "green") if result.passed else plain("FAILED", "bold red")
+        add_row(rows, result.kernel, result.setting, verdict, result.detail)
+    passed = sum(result.passed for result in tested.results)
+    console().print(plain(""), rows, plain(f"{passed} of {len(tested.results)} checks passed."), sep="\n")
+
+
+def _print_diagnosis(diagnosis: Diagnosis) -> None:
     checks, versions = (
         table("This machine", "", "", "Found, or how to mend it"),
         table("Versions", "Package", "Version"),

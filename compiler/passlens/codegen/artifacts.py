@@ -99,7 +99,11 @@ class BuildLog:
 
     stages: dict[str, float] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)  # source, mlir, assembly
-    compiled: list[str] = field(default_factory=list)  # the kernels that did not come from the binary cache
+
+    @property
+    def all_cached(self) -> bool:
+        """Whether the binary cache had every kernel, so that no tool chain ran."""
+        return self.stages.keys() == {"generate", "cache"}
 
     @contextlib.contextmanager
     def stage(self, name: str) -> Iterator[None]:

@@ -33,7 +33,6 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
 
 
 def _compile(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-    log.compiled.append(source.name)
     if options.arch.platform is Platform.CPU:
         return c_toolchain.compile_source(source, options, log)
     from passlens.codegen.triton import toolchain  # imports Triton, which no other target needs
@@ -49,7 +48,7 @@ def _key(source: Source, options: BuildOptions, cache: BinaryCache) -> str:
 
 
 def _compile_and_keep(source: Source, options: BuildOptions, log: BuildLog, cache: BinaryCache, key: str) -> Binary:
-    own = BuildLog(log.stages, compiled=log.compiled)  # the log may hold the texts of a candidate's other kernels
+    own = BuildLog(log.stages)  # the log may hold the texts of a candidate's other kernels
     try:
         binary = _compile(source, options, own)
     except BuildFailure as failure:

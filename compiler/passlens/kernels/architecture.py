@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 KIB = 1024
@@ -29,6 +29,7 @@ class Architecture:
     # its own rounding, and still run on the matrix cores.
     float32_products: str = "tf32x3"
     tf32_products: str = "tf32"
+    kin: str | None = None  # the architecture whose quick-tune list serves this one, if it has none of its own
 
     @property
     def is_gpu(self) -> bool:
@@ -73,9 +74,19 @@ AMD_GPUS = {
     for name, units, lanes, lds, float32, tf32 in _AMD
 }
 GPUS = AMD_GPUS | NVIDIA_GPUS
+# GPUs with the same matrix instructions, by the start of their names.
+_AMD_KIN = {"gfx908": "gfx90a", "gfx11": "gfx1100", "gfx120": "gfx1201"}
 
 # The interpreter runs what would be compiled for sm_90.
 INTERPRETER = Architecture(Platform.INTERPRETER, "sm_90", 132, 32, GPUS["sm_90"].shared_bytes)
+
+
+def amd_architecture(name: str) -> Architecture | None:
+    """None for a GPU that has no matrix cores, or none that the tool chain can use."""
+    if name in AMD_GPUS:
+        return AMD_GPUS[name]
+    kin = next((kin for start, kin in _AMD_KIN.items() if name.startswith(start)), None)
+    return replace(AMD_GPUS[kin], name=name, kin=kin) if kin else None
 
 
 def cpu_architecture(flags: set[str], threads: int) -> Architecture:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import dataclasses
+import importlib.util
 import os
 import platform
 import sys
@@ -14,15 +15,25 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.errors import DeviceError, TargetError
-from passlens.kernels.architecture import GPUS, INTERPRETER, NVIDIA_GPUS, Architecture, Platform, cpu_architecture
+from passlens.kernels.architecture import (
+    AMD_GPUS,
+    GPUS,
+    INTERPRETER,
+    NVIDIA_GPUS,
+    Architecture,
+    Platform,
+    amd_architecture,
+    cpu_architecture,
+)
 from passlens.processes import usable_cores
 from passlens.profile.record import Hardware
 
 if TYPE_CHECKING:
     from passlens.runtime.device import Device
 
-NAMES = ("auto", "cuda", "cpu", "interpreter", *(f"{arch.platform}:{name}" for name, arch in GPUS.items()))
+NAMES = ("auto", "hip", "cuda", "cpu", "interpreter", *(f"{arch.platform}:{name}" for name, arch in GPUS.items()))
 _OLDEST_CAPABILITY = 80
+_HIP_LIBRARY = "libamdhip64.so"
 
 
 @dataclass(frozen=True)
@@ -47,29 +58,41 @@ class Target:
 def needs_triton(name: str) -> bool:
     """Whether a target will probably compile for a GPU. Known at once, where finding the device takes a while."""
     if name == "auto":
-        with contextlib.suppress(OSError):
-            return bool(ctypes.CDLL("libcuda.so.1"))
-    return name not in ("auto", "cpu", "interpreter")
+        return _has_hip() or _loads("libcuda.so.1")
+    return name not in ("cpu", "interpreter")
+
+
+def _has_hip() -> bool:
+    """Whether hip-python, which is slow to import, has a runtime to find. It looks in these places."""
+    rocm = os.environ.get("ROCM_PATH") or os.environ.get("ROCM_HOME") or "/opt/rocm"
+    if os.access(f"{rocm}/lib/{_HIP_LIBRARY}", os.R_OK):
+        return True
+    return os.access("/dev/kfd", os.F_OK) and bool(importlib.util.find_spec("rocm_sdk") or _loads(_HIP_LIBRARY))
+
+
+def _loads(library: str) -> bool:
+    try:
+        return bool(ctypes.CDLL(library))
+    except OSError:
+        return False
 
 
 def find_target(name: str, threads: int | None = None) -> Target:
     if sys.platform != "linux":
         raise TargetError("Passlens compiles on Linux only. Profiles made there open here.")
     family, _, arch_name = name.partition(":")
-    if name == "auto":
-        with contextlib.suppress(TargetError):
-            return _cuda()
+    if name in ("hip", "cuda"):
+        return _hip() if name == "hip" else _cuda()
+    for vendor, find in (("hip", _hip), ("cuda", _cuda)):
+        if (name == "auto" or family == vendor) and (vendor == "cuda" or _has_hip()):
+            with contextlib.suppress(TargetError):
+                if (present := find()).arch.name == arch_name or name == "auto":
+                    return present
     if name in ("auto", "cpu"):
         arch = cpu_architecture(cpu_features(), threads or usable_cores())
         return Target(arch, dataclasses.replace(_host(), device=_host().host_cpu, units=arch.units))
     if name == "interpreter":
         return Target(INTERPRETER, dataclasses.replace(_host(), device="Triton's interpreter"))
-    if name == "cuda":
-        return _cuda()
-    if family == "cuda":
-        with contextlib.suppress(TargetError):
-            if (present := _cuda()).arch.name == arch_name:
-                return present
     if name in NAMES:
         return Target(GPUS[arch_name], _host())
     raise TargetError(f"There is no target '{name}'. Use one of: {', '.join(NAMES)}.")
@@ -91,6 +114,10 @@ def open_device(target: Target) -> Device:
 def _new_device(arch: Architecture) -> Device:
     # Imported here, since each brings libraries that the other targets do without.
     match arch.platform:
+        case Platform.HIP:
+            from passlens.runtime.hip import HipDevice
+
+            return HipDevice()
         case Platform.CUDA:
             from passlens.runtime.cuda import CudaDevice
 
@@ -103,8 +130,28 @@ def _new_device(arch: Architecture) -> Device:
             from passlens.runtime.interpreter import InterpreterDevice
 
             return InterpreterDevice()
-        case Platform.HIP:
-            raise TargetError(f"This machine has no {arch.name} device.")
+
+
+def _hip() -> Target:
+    remedy = "Use --target cpu, or name an architecture such as hip:gfx942 to compile without running."
+    try:
+        from passlens.runtime import hip
+
+        gpu = hip.properties()
+    except ImportError:
+        raise TargetError("The hip target needs hip-python. Run: pip install 'hip-python>=10,<11'") from None
+    except DeviceError as error:
+        if os.access("/dev/kfd", os.F_OK) and not os.access("/dev/kfd", os.R_OK | os.W_OK):
+            remedy = "You may not open /dev/kfd: join the group that owns it (render), and log in again."
+        raise TargetError(f"No AMD GPU was found: {error} {remedy}") from None
+    if (known := amd_architecture(gpu.arch)) is None:
+        raise TargetError(
+            f"The {gpu.name} is {gpu.arch}; Passlens needs {', '.join(AMD_GPUS)} or their kin. If the machine has "
+            f"another GPU, choose it with HIP_VISIBLE_DEVICES. {remedy}"
+        )
+    max_cluster = known.max_cluster if gpu.launches_clusters else 1
+    arch = dataclasses.replace(known, units=gpu.compute_units, shared_bytes=gpu.lds_bytes, max_cluster=max_cluster)
+    return _on_gpu(arch, gpu.name, gpu.memory_bytes, gpu.runtime)
 
 
 def _cuda() -> Target:
@@ -123,9 +170,11 @@ def _cuda() -> Target:
     arch = dataclasses.replace(
         like, name=f"sm_{gpu.capability}", units=gpu.multiprocessors, shared_bytes=gpu.shared_bytes
     )
-    found = dataclasses.replace(
-        _host(), device=gpu.name, units=arch.units, memory_bytes=gpu.memory_bytes, driver=gpu.driver
-    )
+    return _on_gpu(arch, gpu.name, gpu.memory_bytes, gpu.driver)
+
+
+def _on_gpu(arch: Architecture, name: str, memory_bytes: int, driver: str) -> Target:
+    found = dataclasses.replace(_host(), device=name, units=arch.units, memory_bytes=memory_bytes, driver=driver)
     return Target(arch, found)
 
 

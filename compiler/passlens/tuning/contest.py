@@ -225,10 +225,11 @@ class Contest:
         if self._recalled and config == self._recalled.config:
             then = f", at {units.microseconds(self._recalled.time_us)}" if self._recalled.time_us else ""
             candidate.outcome, candidate.reason = Outcome.CACHED, f"an earlier run on this device chose it{then}"
-        elif self._setting.caches.lasting and "cache" in log.stages and not log.compiled:
+        elif self._setting.caches.lasting and log.all_cached:
             candidate.outcome, candidate.reason = Outcome.CACHED, f"its binary was cached, and {candidate.reason}"
             self.used_cache = True
-        binary = max((step.binary for step in result.steps), key=lambda binary: len(binary.code))
+        binaries = [step.binary for step in result.steps]  # prefills and a tail are lesser than the kernel itself
+        binary = max(binaries, key=lambda binary: (binary.shared_bytes, len(binary.code)))
         candidate.grid, candidate.block, candidate.cluster = binary.grid, binary.block, binary.cluster
         candidate.registers, candidate.spill_bytes = binary.registers, binary.spill_bytes
         candidate.shared_bytes = binary.shared_bytes

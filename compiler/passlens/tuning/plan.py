@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from passlens.errors import OptionError
 from passlens.ir.ops import Anchor
@@ -39,7 +39,8 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
 
     listed: list[PerfConfig] = []
     if options.mode is not Mode.EAGER:
-        listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class, options))
+        kin = replace(arch, name=arch.kin or arch.name)
+        listed += map(space.config_type.parse, quick_configs(kin, kernel.family, space.size_class, options))
     if options.mode is Mode.MAX:
         listed += ranked
     kept, pruned = {space.effect(ranked[0]): heuristic}, {}

@@ -1,0 +1,116 @@
+"""Verifies one kernel of each kind on this machine's own device."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from passlens.errors import TargetError
+from passlens.measure.checks import Checks
+from passlens.options import Mode, Options, Precision
+from passlens.profile.record import Outcome, Profile, Run, RunState
+from passlens.runtime.targets import Target, find_target
+from passlens_app.job import Job
+from passlens_app.terminal.progress import run_jobs
+
+# In ONNX's text form: the inputs of each kernel, and the nodes that lead to an output of the kernel's name. No size is
+# a multiple of a tile.
+_KERNELS = {
+    "pointwise": ("float[5,333] p", "p1 = Tanh(p)  pointwise = Mul(p, p1)"),
+    "softmax": ("float[37,300] s", "softmax = Softmax(s)"),
+    "layer_norm": ("float[37,200] l, float[200] l1, float[200] l2", "layer_norm = LayerNormalization(l, l1, l2)"),
+    "gemm": ("float[150,1100] g, float[1100,136] g1, float[136] g2", "g3 = Gemm(g, g1, g2)  gemm = Relu(g3)"),
+    "conv": ("float[2,24,13,13] c, float[40,24,3,3] c1", "conv = Conv<pads=[1,1,1,1]>(c, c1)"),
+    "attention": (
+        "float[3,70,32] q, float[3,32,70] k, float[3,70,32] v",
+        "a = Constant<value=float {0.125}>()  a1 = MatMul(q, k)  a2 = Mul(a1, a)  a3 = Softmax(a2)  "
+        "attention = MatMul(a3, v)",
+    ),
+    "long_sum": ("float[3,40000] r", "r1 = Abs(r)  long_sum = ReduceMean<axes=[1]>(r1)"),
+}
+_PRODUCTS = ("gemm", "conv", "attention")
+_FAULTS = (Outcome.COMPILE_ERROR, Outcome.LAUNCH_ERROR, Outcome.WRONG_RESULT, Outcome.TIMEOUT)
+
+
+@dataclass
+class Result:
+    kernel: str
+    setting: str
+    passed: bool
+    detail: str
+
+
+@dataclass
+class SelfTest:
+    target: str
+    results: list[Result]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    setting: str
+    kernels: Sequence[str]
+    precision: Precision
+    mode: Mode = Mode.EAGER
+    pins: Mapping[str, str] = field(default_factory=dict)
+
+
+def self_test(target_name: str) -> SelfTest:
+    """Each trial is a run in a worker of its own, so that a fault of the device ends that trial alone."""
+    target = find_target(target_name.strip().lower())
+    if target.compile_only:
+        raise TargetError(f"This machine has no {target.arch.name} device to test. `passlens doctor` lists its own.")
+    results = []
+    with tempfile.TemporaryDirectory(prefix="passlens-") as folder:
+        for trial in _trials(target):
+            _write_model(path := Path(folder, "self-test.onnx"), trial.kernels)
+            options = Options(target.name, trial.mode, trial.precision, pins=trial.pins)
+            profile = Profile()
+            if run_jobs([Job(str(path), options, Checks(time_reference=False))], profile).state is RunState.CANCELLED:
+                raise KeyboardInterrupt
+            results += _results(trial, profile.runs[0])
+    return SelfTest(target.name, results)
+
+
+def _trials(target: Target) -> list[_Trial]:
+    trials = [
+        _Trial("float32", list(_KERNELS), Precision.NATIVE),
+        _Trial("fp16, tuned", _PRODUCTS, Precision.FP16, Mode.BALANCED),
+        _Trial("bf16", _PRODUCTS, Precision.BF16),
+    ]
+    if target.arch.is_gpu:
+        pinned = {"split-K": "v1:m=32,n=32,k=64,warps=4,stages=2,split=4"}
+        if target.arch.max_cluster > 1:
+            pinned["cluster"] = "v1:m=128,n=128,k=64,warps=4,stages=3,cluster=2"
+        trials.append(_Trial("tf32", _PRODUCTS, Precision.TF32))
+        trials += [_Trial(f"fp16, {name}", ["gemm"], Precision.FP16, pins={"matmul": c}) for name, c in pinned.items()]
+    return trials
+
+
+def _write_model(path: Path, kernels: Sequence[str]) -> None:
+    import onnx
+    import onnx.parser
+
+    inputs, nodes = zip(*(_KERNELS[kernel] for kernel in kernels), strict=True)
+    outputs = ", ".join(f"float[] {kernel}" for kernel in kernels)
+    text = f'<ir_version: 10, opset_import: ["": 17]> test ({", ".join(inputs)}) => ({outputs}) {{ {" ".join(nodes)} }}'
+    onnx.save(onnx.parser.parse_model(text), path)
+
+
+def _results(trial: _Trial, run: Run) -> list[Result]:
+    """A candidate that failed counts even though the tuner got round it."""
+    results = [
+        Result(x.name, trial.setting, x.passed, x.problem or f"relative L2 error {x.relative_l2:.1e}")
+        for x in run.verification.outputs
+    ]
+    results += [
+        Result(problem.name, trial.setting, False, f"{candidate.config}: {candidate.reason}")
+        for problem, candidate in run.candidates()
+        if candidate.outcome in _FAULTS
+    ]
+    if run.error or not run.verification.outputs:
+        why = run.error or run.verification.message or "nothing was verified"
+        results.append(Result(", ".join(trial.kernels), trial.setting, False, why))
+    return results

@@ -1,0 +1,228 @@
+"""An AMD GPU through hip-python. A sequence of launches is captured once and replayed as one graph."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import itertools
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import hip as bindings
+
+from passlens.codegen.artifacts import Binary
+from passlens.errors import DeviceError
+from passlens.ir.types import Array
+from passlens.runtime.device import Call, Device, Replay
+
+hip: Any = bindings.hip  # its stubs leave most of it untyped, and other platforms have none
+_SCRATCH_POINTERS = (0, 0)  # the last arguments of every Triton kernel; ours leave them unused
+_CLUSTER_LAUNCH = "hipDrvLaunchKernelEx"
+# A hipLaunchAttribute: its id, and in the union of its value three sizes. The bindings cannot reach into that union.
+_CLUSTER_ATTRIBUTE = struct.Struct("=I4x3I52x")
+_LAUNCHES_PER_SAMPLE = 10
+
+
+class HipError(DeviceError):
+    def __init__(self, function: str, status: str) -> None:
+        super().__init__(function, status)
+        self.function, self.status = function, status
+
+    def __str__(self) -> str:
+        return f"{self.function} failed with {self.status}."
+
+
+def _call(function: str, *arguments: Any) -> Any:
+    """The results of a HIP function: none, one, or a list."""
+    try:
+        status, *results = getattr(hip, function)(*arguments)
+    except RuntimeError as error:  # the library, or this function of it, is missing
+        raise DeviceError(f"{function} cannot be called ({error}).") from None
+    except ValueError as error:  # a runtime that is newer than the bindings
+        raise HipError(function, f"an unknown status ({error})") from None
+    if status != hip.hipError_t.hipSuccess:
+        raise HipError(function, status.name)
+    return results[0] if len(results) == 1 else results
+
+
+@dataclass(frozen=True)
+class Properties:
+    name: str
+    arch: str
+    compute_units: int
+    lds_bytes: int
+    cache_bytes: int
+    memory_bytes: int
+    launches_clusters: bool
+    runtime: str
+
+
+def properties() -> Properties:
+    """Of the first visible GPU. Raises DeviceError where there is none."""
+    if not hip.has_symbol("hipInit"):
+        raise DeviceError("the HIP runtime (libamdhip64.so) is not installed, or ROCM_PATH does not lead to it.")
+    if _call("hipGetDeviceCount") < 1:
+        raise DeviceError("the HIP runtime sees no device.")
+    found, version = _call("hipGetDeviceProperties", 0), _call("hipRuntimeGetVersion")
+    arch = found.gcnArchName.partition(":")[0]  # features follow, as in gfx942:sramecc+:xnack-
+    return Properties(
+        found.name.strip() or arch,
+        arch,
+        found.multiProcessorCount,
+        found.sharedMemPerBlock,
+        found.l2CacheSize,
+        found.totalGlobalMem,
+        bool(found.clusterLaunch) and hip.has_symbol(_CLUSTER_LAUNCH),
+        f"HIP {version // 10_000_000}.{version // 100_000 % 100}",
+    )
+
+
+class HipDevice(Device):
+    def __init__(self) -> None:
+        found = properties()
+        self.cache_bytes, self._launches_clusters = found.cache_bytes, found.launches_clusters
+        self._modules: dict[int, tuple[Any, bytes]] = {}
+        self._events: list[Any] = []
+        self._lock = threading.RLock()
+        with self.selected():
+            self.stream = _call("hipStreamCreateWithFlags", hip.hipStreamNonBlocking)
+
+    @contextlib.contextmanager
+    def selected(self) -> Iterator[None]:
+        """Gives this thread the first GPU and the stream. A host program gets back the GPU that it had chosen."""
+        with self._lock, contextlib.ExitStack() as restore:
+            if previous := _call("hipGetDevice"):
+                _call("hipSetDevice", 0)
+                restore.callback(_call, "hipSetDevice", previous)
+            yield
+
+    def wait_for(self, function: str, *arguments: Any) -> None:
+        """Queues an operation on the stream, and returns once it is done."""
+        with self.selected():
+            _call(function, *arguments, self.stream)
+            _call("hipStreamSynchronize", self.stream)
+
+    def events(self, count: int) -> list[Any]:
+        while len(self._events) < count:
+            self._events.append(_call("hipEventCreate"))
+        return self._events[:count]
+
+    def allocate(self, size: int) -> int:
+        with self.selected():
+            try:
+                return int(_call("hipMalloc", max(size, 1)))
+            except HipError as error:
+                # One status has both names.
+                if error.status not in ("hipErrorOutOfMemory", "hipErrorMemoryAllocation"):
+                    raise
+            free, total = _call("hipMemGetInfo")
+        raise DeviceError(
+            f"hipMalloc failed with hipErrorOutOfMemory: it was asked for {size / 2**20:,.0f} MiB, with "
+            f"{free / 2**20:,.0f} of {total / 2**20:,.0f} MiB free. Use smaller dimensions or fp16."
+        )
+
+    def free(self, address: int) -> None:
+        with self.selected():
+            _call("hipFree", address)
+
+    def upload(self, address: int, array: Array) -> None:
+        self._move(address, array.ctypes.data, array.nbytes, hip.hipMemcpyKind.hipMemcpyHostToDevice)
+
+    def download(self, address: int, array: Array) -> None:
+        self._move(array.ctypes.data, address, array.nbytes, hip.hipMemcpyKind.hipMemcpyDeviceToHost)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self._move(destination, source, size, hip.hipMemcpyKind.hipMemcpyDeviceToDevice)
+
+    def _move(self, destination: int, source: int, size: int, kind: Any) -> None:
+        self.wait_for("hipMemcpyAsync", destination, source, size, kind)
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        self.wait_for("hipMemsetAsync", address, byte, size)
+
+    def load(self, binary: Binary) -> int:
+        with self.selected():
+            module = _call("hipModuleLoadData", binary.code)
+            try:
+                handle = int(_call("hipModuleGetFunction", module, binary.name.encode()))
+            except DeviceError:
+                _call("hipModuleUnload", module)
+                raise
+        self._modules[handle] = module, binary.code  # the runtime may read the image for as long as it is loaded
+        return handle
+
+    def unload(self, handle: int) -> None:
+        module, _image = self._modules.pop(handle)
+        with self.selected():
+            _call("hipModuleUnload", module)
+
+    def record(self, calls: Sequence[Call]) -> Replay:
+        return _HipGraph(self, calls)
+
+    def launch(self, call: Call) -> None:
+        binary = call.binary
+        # Pointers and scalars alike are 8 bytes. The runtime takes the address of each, and copies them at once.
+        values = (ctypes.c_uint64 * (len(call.arguments) + len(_SCRATCH_POINTERS)))(*call.arguments, *_SCRATCH_POINTERS)
+        parameters = [ctypes.addressof(values) + 8 * number for number in range(len(values))]
+        if binary.cluster == 1:
+            shape = binary.grid, 1, 1, binary.block, 1, 1
+            _call("hipModuleLaunchKernel", call.handle, *shape, binary.shared_bytes, self.stream, parameters, None)
+            return
+        if not self._launches_clusters:
+            raise DeviceError(f"A cluster of {binary.cluster} needs {_CLUSTER_LAUNCH} and a GPU that has clusters.")
+        kind = int(hip.hipLaunchAttributeID.hipLaunchAttributeClusterDimension)
+        attribute = ctypes.create_string_buffer(_CLUSTER_ATTRIBUTE.pack(kind, binary.cluster, 1, 1))
+        config = hip.HIP_LAUNCH_CONFIG_st()
+        config.gridDimX, config.gridDimY, config.gridDimZ = binary.grid * binary.cluster, 1, 1
+        config.blockDimX, config.blockDimY, config.blockDimZ = binary.block, 1, 1
+        config.sharedMemBytes, config.hStream = binary.shared_bytes, self.stream
+        config.attrs, config.numAttrs = ctypes.addressof(attribute), 1
+        _call(_CLUSTER_LAUNCH, config, call.handle, parameters, None)
+
+
+class _HipGraph(Replay):
+    def __init__(self, device: HipDevice, calls: Sequence[Call]) -> None:
+        self._device, self._calls = device, calls
+        with device.selected():
+            _call("hipStreamBeginCapture", device.stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed)
+            try:
+                for call in calls:
+                    device.launch(call)
+            except BaseException:
+                with contextlib.suppress(DeviceError):  # the launch's status is the one to report
+                    _call("hipGraphDestroy", _call("hipStreamEndCapture", device.stream))
+                raise
+            graph = _call("hipStreamEndCapture", device.stream)
+            try:
+                self._executable = _call("hipGraphInstantiateWithFlags", graph, 0)
+            finally:
+                _call("hipGraphDestroy", graph)
+
+    def run(self) -> None:
+        self._device.wait_for("hipGraphLaunch", self._executable)
+
+    def time(self, count: int) -> list[float]:
+        """An event follows each replay. The first replay is not timed: it keeps the GPU busy while the rest queue."""
+        device = self._device
+        with device.selected():
+            events = device.events(count + 1)
+            for event in events:
+                _call("hipGraphLaunch", self._executable, device.stream)
+                _call("hipEventRecord", event, device.stream)
+            _call("hipStreamSynchronize", device.stream)
+            return [1000 * _call("hipEventElapsedTime", *pair) for pair in itertools.pairwise(events)]
+
+    def time_launches(self, count: int) -> list[list[float]]:
+        """Each launch is repeated in a graph of its own, and so finds its operands in the cache."""
+        samples = []
+        for call in self._calls:
+            with contextlib.closing(_HipGraph(self._device, [call] * _LAUNCHES_PER_SAMPLE)) as repeated:
+                samples.append([total / _LAUNCHES_PER_SAMPLE for total in repeated.time(count)])
+        return samples
+
+    def close(self) -> None:
+        with self._device.selected():
+            _call("hipGraphExecDestroy", self._executable)

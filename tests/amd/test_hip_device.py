@@ -1,0 +1,192 @@
+"""The hip target through the real bindings, against a C stand-in for the HIP library. No kernel runs here."""
+
+import importlib.util
+import io
+import json
+import os
+import platform
+import re
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from passlens.codegen.c.toolchain import zig_path
+from passlens.processes import child_environment
+
+HERE = Path(__file__).parent
+NOTE_OWNER, METADATA_NOTE = b"AMDGPU\0\0", 32
+
+
+def build_stand_in(folder, *flags):
+    headers = Path(importlib.util.find_spec("triton").origin).parent / "backends/amd/include"
+    (folder / "lib").mkdir(parents=True)
+    target = ("-target", f"{platform.machine()}-linux-gnu", "-D_GNU_SOURCE", "-O1", "-w", "-shared", "-fPIC")
+    # Without -nostdlib zig would first build a C library. The loading process has one.
+    command = [zig_path(), "cc", *target, "-c", *flags, f"-I{headers}", HERE / "stand_in.c", "-o", folder / "hip.o"]
+    caches = {"ZIG_GLOBAL_CACHE_DIR": str(folder), "ZIG_LOCAL_CACHE_DIR": str(folder)}
+    subprocess.run(command, check=True, env=os.environ | caches)
+    link = ("-target", f"{platform.machine()}-linux-none", "-shared", "-nostdlib", folder / "hip.o")
+    subprocess.run([zig_path(), "cc", *link, "-o", folder / "lib/libamdhip64.so"], check=True, env=os.environ | caches)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def rocm(tmp_path_factory):
+    return build_stand_in(tmp_path_factory.mktemp("rocm"))
+
+
+@pytest.fixture
+def environment(rocm, tmp_path):
+    """The tests share one binary cache, so that each kernel is built once."""
+    own = {"ROCM_PATH": str(rocm), "STAND_IN_LOG": str(tmp_path / "log"), "KERNELS": str(rocm / "kernels")}
+    return child_environment(own) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+
+
+@pytest.fixture
+def scenario(environment):
+    def run(*words, **variables):
+        command = [sys.executable, HERE / "hip_scenarios.py", *words]
+        done = subprocess.run(command, env=environment | variables, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return run
+
+
+def calls(folder, kind):
+    return [call for line in (folder / "log").read_text().splitlines() if (call := json.loads(line))["call"] == kind]
+
+
+def unpack(stream):
+    """The part of MessagePack that code objects use."""
+    tag = stream.read(1)[0]
+    if tag < 0x80 or tag in (0xC2, 0xC3):
+        return tag if tag < 0x80 else tag == 0xC3
+    widths = {0xCC: 1, 0xCD: 2, 0xCE: 4, 0xD9: 1, 0xDA: 2, 0xDC: 2, 0xDE: 2}
+    number = int.from_bytes(stream.read(widths[tag])) if tag >= 0xC0 else tag & (0x1F if tag >= 0xA0 else 0x0F)
+    if tag < 0x90 or tag == 0xDE:
+        return {unpack(stream): unpack(stream) for _ in range(number)}
+    if tag < 0xA0 or tag == 0xDC:
+        return [unpack(stream) for _ in range(number)]
+    return stream.read(number).decode() if tag < 0xC0 or tag in (0xD9, 0xDA) else number
+
+
+def metadata(folder, launch):
+    """What the launched code object says of its kernel."""
+    code = (folder / f"log.{launch['code']}").read_bytes()
+    at = code.index(struct.pack("<I", METADATA_NOTE) + NOTE_OWNER)
+    (kernel,) = unpack(io.BytesIO(code[at + 12 :]))["amdhsa.kernels"]
+    return kernel
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1201"])
+def test_launches_agree_with_their_code_objects(scenario, tmp_path, arch):
+    run = scenario("inference", STAND_IN_ARCH=arch)
+    launches, blocks = calls(tmp_path, "launch"), calls(tmp_path, "malloc")
+    assert run["target"] == f"hip:{arch}", "auto takes the AMD GPU"
+    assert [launch["name"] for launch in launches] == run["launches"]
+    for launch in launches:
+        kernel = metadata(tmp_path, launch)
+        declared = [argument for argument in kernel[".args"] if not argument[".value_kind"].startswith("hidden")]
+        assert (launch["name"], launch["block"]) == (kernel[".name"], [kernel[".max_flat_workgroup_size"], 1, 1])
+        assert (launch["how"], launch["attributes"]) == ("hipModuleLaunchKernel", [])
+        assert launch["shared"] + kernel[".group_segment_fixed_size"] <= 65536
+        assert [(x[".offset"], x[".size"]) for x in declared] == [(8 * at, 8) for at in range(len(declared))]
+        assert launch["arguments"][-2:] == [0, 0], "Triton's scratch pointers"
+        for argument, value in zip(declared[:-2], launch["arguments"][:-2], strict=True):
+            allocated = any(0 <= value - block["address"] < block["size"] for block in blocks) and value % 16 == 0
+            assert allocated == (argument[".value_kind"] == "global_buffer")
+
+    prefill, product, *_, softmax = launches
+    sums, count, bits = prefill["arguments"][:3]
+    assert (count, bits, prefill["grid"], sums in product["arguments"]) == (40 * 72, 0, [3, 1, 1], True)
+    assert product["grid"] == [2 * 3 * 4, 1, 1], "tiles of 32x32, each in four parts"
+    winner = run["winners"][0]
+    assert (product["shared"], metadata(tmp_path, product)[".vgpr_count"]) == (
+        winner["shared_bytes"],
+        winner["registers"],
+    )
+    *_, given, taken = calls(tmp_path, "copy")
+    assert (given["to"] in product["arguments"], given["size"], given["kind"]) == (True, 40 * 512 * 4, 1)
+    assert (taken["from"] in softmax["arguments"], taken["size"], taken["kind"]) == (True, 40 * 72 * 4, 2)
+    assert sorted(x["address"] for x in calls(tmp_path, "free")) == sorted(block["address"] for block in blocks)
+    assert len(calls(tmp_path, "load")) == len(calls(tmp_path, "unload"))
+
+
+def test_times_come_from_events_in_microseconds(scenario):
+    whole, each = scenario("timing")
+    assert (whole, each) == ([250.0 * len(each)] * 2, [[250.0]] * len(each))
+
+
+def test_memory_round_trips_and_the_host_keeps_its_gpu(scenario):
+    assert scenario("memory") == [[0, 1, 2, 3, *[255] * 8, 12, 13, 14, 15], 1]
+
+
+def test_a_cluster_is_launched_where_the_runtime_can(scenario, tmp_path):
+    grid, block, shared, arguments = scenario("cluster")
+    (launch,) = calls(tmp_path, "launch")
+    assert (launch["how"], launch["attributes"]) == ("hipDrvLaunchKernelEx", [[4, 2, 1, 1]])
+    assert (launch["grid"], launch["block"], launch["shared"]) == ([2 * grid, 1, 1], [block, 1, 1], shared)
+    assert launch["arguments"] == [*arguments, 0, 0]
+    old = build_stand_in(tmp_path / "old", "-DOLD_RUNTIME")
+    assert "A cluster of 2 needs hipDrvLaunchKernelEx" in scenario("cluster", ROCM_PATH=str(old))
+
+
+def test_every_failure_is_reported_by_name(scenario):
+    functions = re.findall(r"hipError_t (hip\w+)\(", (HERE / "stand_in.c").read_text())
+    # The first is only looked for; the others are called in other scenarios, or when a program is closed.
+    elsewhere = "Init|SetDevice|Properties|MemGetInfo|KernelEx|Free|Unload|ExecDestroy"
+    functions = [name for name in functions if not re.search(elsewhere, name)]
+    functions.sort(key=lambda name: name != "hipStreamCreateWithFlags")  # a device is opened once
+    special = ["hipGetDevicePropertiesR0600:101", "hipMalloc:2", "hipGraphLaunch:4321", "nothing:1"]
+    *plain, device, memory, unknown, none = scenario("failures", *(f"{name}:700" for name in functions), *special)
+    for name, message in zip(functions, plain, strict=True):
+        assert f"{name} failed with hipErrorIllegalAddress" in message
+    assert "No AMD GPU was found: hipGetDeviceProperties failed with hipErrorInvalidDevice" in device
+    assert "hipErrorOutOfMemory" in memory
+    assert "3 of 1,024 MiB free" in memory
+    assert ("hipGraphLaunch failed with an unknown status" in unknown, "4321" in unknown, none) == (True, True, None)
+
+
+def test_a_code_object_that_is_refused_costs_its_candidate(scenario):
+    first, second = scenario("fallback", STAND_IN_FAIL="hipModuleLoadData:209:1")["problems"][0]["candidates"]
+    assert (first["outcome"], first["reason"]) == (
+        "launch_error",
+        "hipModuleLoadData failed with hipErrorNoBinaryForGpu",
+    )
+    assert second["selected"]
+
+
+def test_the_tuner_runs_candidates_in_the_device_process(scenario, tmp_path):
+    candidates = [c for c in scenario("tuning")["problems"][0]["candidates"] if c["outcome"] != "pruned"]
+    assert {c["outcome"] for c in candidates} == {"measured"}
+    assert len({launch["code"] for launch in calls(tmp_path, "launch")}) > len(candidates) > 1
+
+
+def test_targets(scenario):
+    present, absent, kin, old, passed_over = scenario(
+        "targets", "gfx90a:xnack-=hip:gfx90a", "gfx90a=hip:gfx950", "gfx1151=hip", "gfx1030=hip", "gfx1030=auto"
+    )
+    assert present == ["hip:gfx90a", "Stand-in", 80, None]
+    assert absent == ["hip:gfx950", None, 256, None]
+    assert kin == ["hip:gfx1151", "Stand-in", 80, "gfx1100"]
+    assert "is gfx1030; Passlens needs" in old
+    assert not passed_over[0].startswith("hip")
+
+
+def test_the_self_test_fails_on_a_device_that_computes_nothing(environment):
+    """Only its last trial, since the rest would fail alike."""
+    code = (
+        "from passlens_app import cli, self_test as s; trials = s._trials; s._trials = lambda x: trials(x)[-1:]; "
+        "cli.main(['doctor', '--self-test', '--json'])"
+    )
+    done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, timeout=300)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["auto"], report["self_test"]["target"]) == (1, "hip:gfx942", "hip:gfx942")
+    assert "Stand-in, gfx942, 80 compute units, 1.00 GiB, HIP 7.1" in report["checks"][0]["detail"]
+    assert [(x["kernel"], x["setting"], x["passed"]) for x in report["self_test"]["results"]] == [
+        ("gemm", "fp16, split-K", False)
+    ]
