@@ -23,4 +23,6 @@ _HOMES = {"compile": "passlens.api", "Program": "passlens.runtime.program"}
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(importlib.import_module(_HOMES[name]), name)
+    if name == "backend":
+        return importlib.import_module("passlens.backend")
     raise AttributeError(f"module 'passlens' has no attribute {name!r}")

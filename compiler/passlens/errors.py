@@ -17,6 +17,14 @@ class UnsupportedError(ModelError):
     """The model is valid but uses something that Passlens cannot compile."""
 
 
+class DynamicShapeError(UnsupportedError):
+    """A shape, a branch or a trip count depends on the values of these inputs."""
+
+    def __init__(self, message: str, inputs: frozenset[str] = frozenset()) -> None:
+        super().__init__(message)
+        self.inputs = inputs
+
+
 class InputError(Error):
     """A dimension or an input array is missing or does not fit the model."""
 

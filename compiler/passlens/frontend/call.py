@@ -5,41 +5,36 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import onnx
 
 from passlens.frontend.model_file import ModelFile
-from passlens.ir import ops
-from passlens.ir.evaluate import evaluate
-from passlens.ir.graph import Node
-from passlens.ir.types import Array, ShapeError
+from passlens.frontend.statics import Refusal, StaticValues
+from passlens.ir.graph import Node, Op
+from passlens.ir.types import Array, DType, ShapeError, TensorType
+
+__all__ = ["OPERATORS", "Call", "Refusal", "TensorList", "operator"]
 
 _REQUIRED: Any = object()
 
 
-class Refusal(Exception):
-    """A valid use of an operator that Passlens does not compile. The importer adds the node's name."""
+@dataclass(frozen=True)
+class TensorList(Op):
+    """A sequence of its operands. It exists only while importing."""
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(DType.BOOL, (0,))
 
 
-class StaticValues:
-    """Computes values that shapes depend on, as soon as a shape asks for them."""
+class Scope(Protocol):
+    """The graph around a node."""
 
-    def __init__(self) -> None:
-        self._values: dict[Node, Array | None] = {}
+    def inline(self, graph: onnx.GraphProto, arguments: Sequence[Node]) -> list[Node]:
+        """Imports a subgraph, which may read the values around the node."""
 
-    def get(self, root: Node) -> Array | None:
-        """The node's value, or None if it depends on the model's inputs."""
-        values, stack = self._values, [root]
-        while stack:
-            node = stack[-1]
-            if missing := [operand for operand in node.inputs if operand not in values]:
-                stack += missing
-            elif stack.pop() not in values:
-                known = [value for operand in node.inputs if (value := values[operand]) is not None]
-                dynamic = isinstance(node.op, ops.Input) or len(known) < len(node.inputs)
-                values[node] = None if dynamic else evaluate(node, known)
-        return values[root]
+    def reserve(self, nodes: int) -> None:
+        """Refuses the model now if this many more nodes would be too many."""
 
 
 @dataclass
@@ -49,6 +44,7 @@ class Call:
     opset: int
     model: ModelFile
     static_values: StaticValues
+    scope: Scope
 
     def __getitem__(self, position: int) -> Node:
         if (operand := self.optional(position)) is None:
@@ -56,7 +52,10 @@ class Call:
         return operand
 
     def optional(self, position: int) -> Node | None:
-        return self.inputs[position] if position < len(self.inputs) else None
+        operand = self.inputs[position] if position < len(self.inputs) else None
+        if operand and isinstance(operand.op, TensorList):
+            raise ShapeError(f"input {position} is a sequence, not a tensor")
+        return operand
 
     @property
     def operands(self) -> list[Node]:
@@ -80,14 +79,21 @@ class Call:
             return self.model.array(value)
         if isinstance(value, bytes):
             return value.decode(errors="replace")
-        return tuple(value) if isinstance(value, list) else value
+        if isinstance(value, list):
+            return tuple(item.decode(errors="replace") if isinstance(item, bytes) else item for item in value)
+        return value
 
     def static(self, position: int) -> Array:
         """An input that has to be known when compiling."""
-        if (value := self.static_values.get(self[position])) is None:
+        return self.known(self[position], f"its input '{self.node.input[position]}'")
+
+    def known(self, node: Node, what: str) -> Array:
+        if (value := self.static_values.get(node)) is None:
+            sources = self.static_values.sources(node)
             raise Refusal(
-                f"its input '{self.node.input[position]}' depends on the model's inputs, and shapes must be known "
-                "when compiling. Export the model with that value as a constant"
+                f"{what} depends on the data in {', '.join(map(repr, sorted(sources)))}, and shapes, branches and "
+                "trip counts must be known when compiling. Export the model with that value as a constant",
+                sources,
             )
         return value
 

@@ -9,7 +9,7 @@ import onnx
 
 from passlens.frontend import functions
 from passlens.frontend.model_file import STANDARD_DOMAINS, ModelFile
-from passlens.frontend.operators import OPERATORS
+from passlens.frontend.operators import OPERATORS, WHY_NOT
 from passlens.profile.record import ModelInfo, TensorInfo
 
 
@@ -43,13 +43,15 @@ def _unsupported(model: ModelFile) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     pending: list[Iterable[onnx.NodeProto]] = [model.proto.graph.node]
     while pending:
-        for node in pending.pop():
+        for node in functions.with_nested(pending.pop()):
             key = functions.key_of(node)
             if key in local:
                 pending += [] if key in visited else [local[key].node]
                 visited.add(key)
-            elif operator_name(node) not in OPERATORS and not functions.standard_schema(node, model.opset):
-                found.setdefault(operator_name(node), []).append(node_label(node))
+            elif (name := operator_name(node)) not in OPERATORS and (
+                name in WHY_NOT or not functions.standard_schema(node, model.opset)
+            ):
+                found.setdefault(name, []).append(node_label(node))
     return found
 
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import onnx
 
 from passlens.frontend.model_file import STANDARD_DOMAINS
+from passlens.frontend.statics import Refusal
 from passlens.ir.graph import Node
 
 FunctionKey = tuple[str, str, str]
+_WITH_SUBGRAPHS = ("If", "Loop", "Scan")
 
 
 def key_of(node: onnx.NodeProto) -> FunctionKey:
@@ -39,24 +42,48 @@ def standard_body(schema: Any, node: onnx.NodeProto, inputs: Sequence[Node | Non
         types = [_type_proto(operand).SerializeToString() for operand in inputs]
         encoded = schema.get_context_dependent_function_with_opset_version(version, node.SerializeToString(), types)
     body: onnx.FunctionProto = onnx.FunctionProto.FromString(encoded)
+    if not body.node:
+        raise Refusal("ONNX does not define it for these types and attributes. Export the model without it")
     body.attribute_proto.extend(item.default_value for item in schema.attributes.values() if item.default_value.name)
     return body
 
 
-def with_attributes(body: onnx.FunctionProto, caller: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """The body's nodes, with the caller's attributes in place of the references to them."""
+def specialised(body: onnx.FunctionProto, caller: onnx.NodeProto, absent: set[str]) -> list[onnx.NodeProto]:
+    """The body's nodes, with the caller's attributes in place of the references to them, and no absent inputs."""
     given = {attribute.name: attribute for attribute in (*body.attribute_proto, *caller.attribute)}
-    nodes = []
-    for template in body.node:
-        node = onnx.NodeProto()
-        node.CopyFrom(template)
-        del node.attribute[:]
-        for attribute in template.attribute:
-            if source := (given.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute):
-                node.attribute.append(source)
-                node.attribute[-1].name = attribute.name
-        nodes.append(node)
+    nodes = [copy.deepcopy(node) for node in body.node]
+    for node in list(with_nested(nodes)):
+        node.input[:] = ["" if name in absent else name for name in node.input]
+        for attribute in [attribute for attribute in node.attribute if attribute.ref_attr_name]:
+            if source := given.get(attribute.ref_attr_name):
+                name = attribute.name
+                attribute.CopyFrom(source)
+                attribute.name = name
+            else:
+                node.attribute.remove(attribute)
     return nodes
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [item.g for item in node.attribute if item.HasField("g")] if node.op_type in _WITH_SUBGRAPHS else []
+
+
+def with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, and those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from with_nested(graph.node)
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """A node's inputs, and the values around it that its subgraphs read."""
+    names = list(node.input)
+    for graph in subgraphs(node):
+        own = {x.name for x in (*graph.input, *graph.initializer)} | {x for inner in graph.node for x in inner.output}
+        read = [*(name for inner in graph.node for name in names_read(inner)), *(value.name for value in graph.output)]
+        names += [name for name in read if name not in own]
+    return names
 
 
 def _type_proto(operand: Node | None) -> onnx.TypeProto:

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass
 
 import onnx
 
-from passlens.errors import ModelError, UnsupportedError
+from passlens.errors import DynamicShapeError, ModelError, UnsupportedError
 from passlens.frontend import functions
-from passlens.frontend.call import Call, Refusal, StaticValues
+from passlens.frontend.call import Call, TensorList
 from passlens.frontend.describe import node_label, operator_name
+from passlens.frontend.limits import MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES
 from passlens.frontend.model_file import ModelFile, element_type, opset_of
-from passlens.frontend.operators import OPERATORS
+from passlens.frontend.operators import OPERATORS, WHY_NOT
+from passlens.frontend.statics import Refusal, StaticValues
 from passlens.ir import build, ops
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.types import Shape, TensorType
 from passlens.profile.record import ModelInfo
 
-MAX_FUNCTION_DEPTH = 64
 _NAMES_SHOWN = 3
 
 
@@ -27,9 +30,8 @@ def refuse_unsupported(info: ModelInfo) -> None:
     if not info.unsupported:
         return
     entries = [
-        f"{name} (at {', '.join(nodes[:_NAMES_SHOWN])}{f' and {more} more' if more > 0 else ''})"
+        f"{name} (at {_some(nodes)}{f': {WHY_NOT[name]}' if name in WHY_NOT else ''})"
         for name, nodes in info.unsupported.items()
-        for more in [len(nodes) - _NAMES_SHOWN]
     ]
     raise UnsupportedError(
         f"{info.name} uses unsupported operators: {'; '.join(entries)}. "
@@ -37,71 +39,146 @@ def refuse_unsupported(info: ModelInfo) -> None:
     )
 
 
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
 def import_graph(model: ModelFile, shapes: Mapping[str, Shape]) -> Graph:
     """The model's graph, for inputs of these shapes."""
+    return import_values(model, shapes)[0]
+
+
+def import_values(model: ModelFile, shapes: Mapping[str, Shape]) -> tuple[Graph, dict[str, Node]]:
+    """The graph, and its node for each name in the model's own graph."""
     importer = _Importer(model)
-    scope = {name: build.constant(array) for name, array in model.initializers().items()}
+    values = {name: build.constant(array) for name, array in model.initializers().items()}
     inputs = {}
     for value in model.inputs:
         if not value.type.HasField("tensor_type"):
             raise UnsupportedError(f"The input '{value.name}' is no tensor. Export the model with tensor inputs.")
+        if value.name in inputs:
+            raise ModelError(f"The input '{value.name}' is defined twice. Export the model again.")
         dtype = element_type(value.type.tensor_type.elem_type, f"The input '{value.name}'")
         node = Node(ops.Input(value.name, TensorType(dtype, shapes[value.name])))
-        inputs[value.name] = scope[value.name] = importer.builder.adopt(node)
-    importer.run(model.proto.graph.node, scope, model.opset, ())
-    outputs = {value.name: _look_up(scope, value.name, "The model's output list") for value in model.proto.graph.output}
-    return importer.builder.finish(inputs, outputs)
+        inputs[value.name] = values[value.name] = importer.adopt(node, (), f"The input '{value.name}'")
+    _Scope(importer, values, model.opset, ()).run(model.proto.graph.node)
+    outputs = {x.name: _look_up(values, x.name, "The model's output list") for x in model.proto.graph.output}
+    for name, node in outputs.items():
+        if isinstance(node.op, TensorList):
+            raise UnsupportedError(f"The output '{name}' is a sequence. Export the model with tensor outputs.")
+    return importer.builder.finish(inputs, outputs), values
 
 
 class _Importer:
+    """What all scopes of one import share."""
+
     def __init__(self, model: ModelFile) -> None:
         self.model = model
         self.builder = GraphBuilder()
-        self._static_values = StaticValues()
-        self._functions = functions.local_functions(model.proto)
+        self.static_values = StaticValues()
+        self.functions = functions.local_functions(model.proto)
+        self.nodes = 0
+        self._function_sizes: dict[functions.FunctionKey, int] = {}
 
-    def run(self, nodes: Sequence[onnx.NodeProto], scope: dict[str, Node], opset: int, path: tuple[str, ...]) -> None:
-        """Imports nodes into a scope. `path` names the calls that led here."""
+    def reserve(self, nodes: int) -> None:
+        if self.nodes + nodes > MAX_NODES:
+            raise UnsupportedError(
+                f"{self.model.name} has more than {MAX_NODES:,} nodes once its functions are inlined and its loops "
+                "unrolled, which is the limit. Use fewer steps, or profile a part of it."
+            )
+
+    def size(self, nodes: Sequence[onnx.NodeProto], depth: int = 0) -> int:
+        """How many nodes these are with the model's functions inlined, found without inlining them."""
+        total = len(nodes)
+        for key in map(functions.key_of, nodes) if self.functions and depth <= MAX_NESTING else ():
+            if key in self.functions and key not in self._function_sizes:
+                self._function_sizes[key] = 0  # a function that calls itself meets the limit on nesting
+                self._function_sizes[key] = self.size(self.functions[key].node, depth + 1)
+            total += self._function_sizes.get(key, 0)
+        return total
+
+    def adopt(self, node: Node, origin: tuple[str, ...], where: str) -> Node:
+        if isinstance(node.op, TensorList):
+            for item in node.inputs:
+                self.adopt(item, origin, where)
+            return node
+        if node.rank > MAX_RANK or node.type.bytes > MAX_TENSOR_BYTES:
+            raise UnsupportedError(
+                f"{where} has a tensor of {node.type}, {node.type.bytes / 2**30:,.0f} GiB. The limits are "
+                f"{MAX_RANK} axes and {MAX_TENSOR_BYTES / 2**30:,.0f} GiB. Check the input dimensions."
+            )
+        return self.builder.adopt(node, origin)
+
+
+@dataclass
+class _Scope:
+    """The values of one graph or function body. `path` names the calls that led here."""
+
+    importer: _Importer
+    values: MutableMapping[str, Node]
+    opset: int
+    path: tuple[str, ...]
+
+    def run(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        self.importer.reserve(self.importer.size(nodes))
+        self.importer.nodes += len(nodes) + 1
+        defined = self.values.maps[0] if isinstance(self.values, ChainMap) else self.values
         for node in _in_order(nodes):
-            label = node_label(node)
-            where = f"Node '{'/'.join((*path, label))}' ({operator_name(node)})"
-            inputs = [_look_up(scope, name, where) if name else None for name in node.input]
+            path = (*self.path, node_label(node))
+            where = f"Node '{'/'.join(path)}' ({operator_name(node)})"
+            inputs = [_look_up(self.values, name, where) if name else None for name in node.input]
             try:
-                results = self._call(Call(node, inputs, opset, self.model, self._static_values), (*path, label))
+                results = self._call(node, inputs, path)
                 if any(node.output[len(results) :]):
                     raise Refusal(
                         f"only its first {len(results)} output(s) can be computed. Export it without the rest"
                     )
             except Refusal as refusal:
-                raise UnsupportedError(f"{where} is unsupported: {refusal}.") from None
-            except (ValueError, IndexError, ZeroDivisionError) as error:
+                message = f"{where} is unsupported: {refusal}."
+                raise (
+                    DynamicShapeError(message, refusal.inputs) if refusal.inputs else UnsupportedError(message)
+                ) from None
+            except (ValueError, TypeError, LookupError, ArithmeticError) as error:
                 # Operators do their arithmetic on whatever attributes and shapes the file gives them.
                 raise ModelError(f"{where} is not valid: {error}. Check the input dimensions.") from error
             for name, result in zip(node.output, results, strict=False):
-                if name in scope:
+                if name in defined:
                     raise ModelError(f"{where} defines '{name}', which is already defined. Export the model again.")
                 if name and result is not None:
-                    scope[name] = self.builder.adopt(result, (*path, label)[:1])
+                    self.values[name] = self.importer.adopt(result, path[:1], where)
 
-    def _call(self, call: Call, path: tuple[str, ...]) -> Sequence[Node | None]:
-        node = call.node
-        body = self._functions.get(functions.key_of(node))
+    def _call(self, node: onnx.NodeProto, inputs: list[Node | None], path: tuple[str, ...]) -> Sequence[Node | None]:
+        shared = self.importer
+        if len(path) > MAX_NESTING:
+            raise UnsupportedError(
+                f"Functions and subgraphs nest more than {MAX_NESTING} deep at node '{path[0]}', which is the limit. "
+                "Inline them when exporting."
+            )
+        body = shared.functions.get(functions.key_of(node))
         if body is None:
             if importer := OPERATORS.get(operator_name(node)):
-                results = importer(call)
+                inner = _Scope(shared, self.values, self.opset, path)
+                results = importer(Call(node, inputs, self.opset, shared.model, shared.static_values, inner))
                 return [results] if isinstance(results, Node) else results
-            if (schema := functions.standard_schema(node, call.opset)) is None:
+            if (schema := functions.standard_schema(node, self.opset)) is None:
                 raise Refusal("Passlens does not have this operator. Export the model without it")
-            body = functions.standard_body(schema, node, call.inputs, call.opset)
-        if len(path) > MAX_FUNCTION_DEPTH:
-            raise Refusal(f"functions nest more than {MAX_FUNCTION_DEPTH} deep. Inline them when exporting")
-        scope = {name: operand for name, operand in zip(body.input, call.inputs, strict=False) if operand}
-        nodes = functions.with_attributes(body, node)
-        absent = set(body.input) - set(scope)
-        for inner in nodes:
-            inner.input[:] = ["" if name in absent else name for name in inner.input]
-        self.run(nodes, scope, opset_of(body) or call.opset, path)
-        return [scope.get(name) for name in body.output]
+            body = functions.standard_body(schema, node, inputs, self.opset)
+        values = {name: operand for name, operand in zip(body.input, inputs, strict=False) if operand}
+        nodes = functions.specialised(body, node, absent=set(body.input) - set(values))
+        _Scope(shared, values, opset_of(body) or self.opset, path).run(nodes)
+        return [values.get(name) for name in body.output]
+
+    def inline(self, graph: onnx.GraphProto, arguments: Sequence[Node]) -> list[Node]:
+        own = {tensor.name: build.constant(self.importer.model.array(tensor)) for tensor in graph.initializer}
+        names = [value.name for value in graph.input if value.name not in own]
+        ops.require(len(names) == len(arguments), f"its subgraph takes {len(names)} values, not {len(arguments)}")
+        values = ChainMap(own | dict(zip(names, arguments, strict=True)), self.values)
+        _Scope(self.importer, values, self.opset, self.path).run(graph.node)
+        return [_look_up(values, value.name, f"The subgraph of '{self.path[-1]}'") for value in graph.output]
+
+    def reserve(self, nodes: int) -> None:
+        self.importer.reserve(nodes)
 
 
 def _look_up(scope: Mapping[str, Node], name: str, where: str) -> Node:
@@ -112,8 +189,11 @@ def _look_up(scope: Mapping[str, Node], name: str, where: str) -> Node:
 
 def _in_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
     """The nodes with producers before consumers. The file's order is kept when it is such an order."""
-    producers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
-    needs = {number: [producers[name] for name in node.input if name in producers] for number, node in enumerate(nodes)}
+    producers = {name: number for number, node in reversed(list(enumerate(nodes))) for name in node.output if name}
+    needs = {
+        number: [producers[name] for name in functions.names_read(node) if name in producers]
+        for number, node in enumerate(nodes)
+    }
     if all(producer < number for number, needed in needs.items() for producer in needed):
         return nodes
     try:

@@ -14,6 +14,7 @@ from passlens.ir.ops import Fn, Fold, require
 from passlens.ir.types import DType, Shape, ShapeError, compact
 
 Operand = Node | float
+MAX_CONCAT_PARTS = 32
 
 
 def constant(value: Any, dtype: DType | None = None) -> Node:
@@ -67,6 +68,16 @@ def transpose(x: Node, axes: Iterable[int]) -> Node:
     return x if axes == tuple(range(x.rank)) else Node(views.Transpose(axes), [x])
 
 
+def move_axis(x: Node, source: int, destination: int) -> Node:
+    axes = list(range(x.rank))
+    axes.insert(axis_of(destination, x.rank), axes.pop(axis_of(source, x.rank)))
+    return transpose(x, axes)
+
+
+def flip(x: Node, axis: int) -> Node:
+    return slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1) if x.shape[axis] > 1 else x
+
+
 def swap_last(x: Node) -> Node:
     return transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
@@ -97,8 +108,27 @@ def windows(x: Node, taps: Shape, strides: Shape, dilations: Shape, before: Shap
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:
+    """Many parts are joined in rounds, which keeps each kernel's list of arguments short."""
     parts = [part for part in parts if part.type.size] or parts
+    if len(parts) > MAX_CONCAT_PARTS:
+        starts = range(0, len(parts), MAX_CONCAT_PARTS)
+        return concat([concat(parts[start : start + MAX_CONCAT_PARTS], axis) for start in starts], axis)
     return parts[0] if len(parts) == 1 else Node(views.Concat(axis_of(axis, parts[0].rank)), parts)
+
+
+def stack(parts: Sequence[Node], axis: int) -> Node:
+    axis = axis_of(axis, parts[0].rank + 1)
+    return concat([reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
+
+
+def step_of(x: Node, step: int) -> Node:
+    """x[step], with the position in a table and not in the kernel, so that the steps of a loop share one kernel."""
+    size = math.prod(x.shape[1:])
+    if size < 2:
+        return reshape(slice_axis(x, 0, step, 1), x.shape[1:])
+    rows = next((factor for factor in range(2, 16) if size % factor == 0), size)
+    table = reshape(x, (x.shape[0] * rows, size // rows))
+    return reshape(take(table, constant(np.arange(rows) + step * rows), 0), x.shape[1:])
 
 
 def take(data: Node, indices: Node, axis: int) -> Node:
@@ -157,9 +187,33 @@ def mean(x: Node, axes: Iterable[int]) -> Node:
     return cast(div(total, math.prod(x.shape[axis] for axis in axes)), x.dtype)
 
 
+def modulo(a: Node, b: Node) -> Node:
+    """The remainder with the divisor's sign."""
+    remainder = apply(Fn.REM, a, b)
+    other_sign = apply(Fn.XOR, apply(Fn.LT, remainder, 0), apply(Fn.LT, b, 0))
+    wraps = apply(Fn.AND, other_sign, apply(Fn.NOT, apply(Fn.EQ, remainder, 0)))
+    return where(wraps, add(remainder, b), remainder)
+
+
+def log1p(x: Node) -> Node:
+    """Near zero, the logarithm of the rounded sum is corrected by the share of x that the rounding lost."""
+    total = add(x, 1)
+    plain = apply(Fn.LOG, total)
+    corrected = where(apply(Fn.EQ, total, 1), x, mul(plain, div(x, sub(total, 1))))
+    return where(apply(Fn.LT, apply(Fn.ABS, x), 0.5), corrected, plain)
+
+
+def log_sum_of_shifted(shifted: Node, axes: Sequence[int]) -> Node:
+    """log(sum(exp(x))) where the largest x is 0. The ones are counted apart, so a sum near 1 keeps its digits."""
+    is_top = apply(Fn.EQ, shifted, 0)
+    rest = reduce(Fold.SUM, where(is_top, 0, apply(Fn.EXP, shifted)), axes)
+    return log1p(add(rest, sub(reduce(Fold.SUM, cast(is_top, shifted.dtype), axes), 1)))
+
+
 def log_softmax(x: Node, axes: Sequence[int]) -> Node:
-    shifted = sub(x, reduce(Fold.MAX, x, axes))
-    return sub(shifted, apply(Fn.LOG, reduce(Fold.SUM, apply(Fn.EXP, shifted), axes)))
+    wide = cast(x, x.dtype.compute)
+    shifted = sub(wide, reduce(Fold.MAX, wide, axes))
+    return cast(sub(shifted, log_sum_of_shifted(shifted, axes)), x.dtype)
 
 
 def matmul(a: Node, b: Node) -> Node:

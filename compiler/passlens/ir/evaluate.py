@@ -129,5 +129,7 @@ _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.AND: np.bitwise_and,
     Fn.OR: np.bitwise_or,
     Fn.XOR: np.bitwise_xor,
+    Fn.SHL: np.left_shift,
+    Fn.SHR: np.right_shift,
     Fn.WHERE: np.where,
 }

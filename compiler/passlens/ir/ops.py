@@ -71,6 +71,8 @@ class Fn(StrEnum):
     AND = "and"
     OR = "or"
     XOR = "xor"
+    SHL = "shl"  # by less than the type's width, as SHR
+    SHR = "shr"
     WHERE = "where"
 
 

@@ -26,6 +26,8 @@ _ANY_TYPE = {
     Fn.AND: "{0} & {1}",
     Fn.OR: "{0} | {1}",
     Fn.XOR: "{0} ^ {1}",
+    Fn.SHL: "{0} << {1}",
+    Fn.SHR: "{0} >> {1}",
     Fn.WHERE: "tl.where({0}, {1}, {2})",
 }
 _FLOAT = _ANY_TYPE | {

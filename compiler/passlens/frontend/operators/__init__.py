@@ -1,27 +1,36 @@
 """One module for each family of operators. Importing a module registers its operators."""
 
-from passlens.frontend.call import OPERATORS
-from passlens.frontend.operators import (
-    activations,
-    arithmetic,
-    constants,
-    indexing,
-    linear,
-    norms,
-    reductions,
-    shapes,
-    windows,
-)
+import importlib
+import pkgutil
+from typing import Any
 
-__all__ = [
-    "OPERATORS",
-    "activations",
-    "arithmetic",
-    "constants",
-    "indexing",
-    "linear",
-    "norms",
-    "reductions",
-    "shapes",
-    "windows",
-]
+import onnx
+
+from passlens.frontend.call import OPERATORS
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
+
+# Why a standard operator is left out, where that is no mere gap.
+WHY_NOT = {
+    **dict.fromkeys(
+        ["Compress", "ImageDecoder", "NonMaxSuppression", "Unique"], "the shape of its result depends on the data"
+    ),
+    **dict.fromkeys(
+        ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
+        "its result is random, so it cannot be verified",
+    ),
+    "SequenceMap": "it is not written",
+    **dict.fromkeys(["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"], "it works on strings"),
+}
+
+__all__ = ["OPERATORS", "WHY_NOT", "supported_operators"]
+
+
+def supported_operators() -> dict[str, str]:
+    """What each standard operator that Passlens compiles is built from."""
+    schemas: list[Any] = onnx.defs.get_all_schemas()
+    bodies = [x.name for x in schemas if not x.domain and (x.has_function or x.has_context_dependent_function)]
+    return {name: "ONNX's function body" for name in bodies if name not in WHY_NOT} | dict.fromkeys(
+        OPERATORS, "primitives"
+    )

@@ -6,7 +6,8 @@ import math
 
 from passlens.frontend.call import Call, operator
 from passlens.ir import build, ops
-from passlens.ir.build import add, apply, mul, sub, where
+from passlens.ir.build import add, apply, mul, where
+from passlens.ir.functions import expm1, widely
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn
 
@@ -18,18 +19,18 @@ def leaky_relu(call: Call) -> Node:
     return where(apply(Fn.LT, x, 0), mul(x, slope), x)
 
 
-def _elu(x: Node, alpha: float) -> Node:
-    return where(apply(Fn.LT, x, 0), mul(sub(apply(Fn.EXP, x), 1), alpha), x)
+def elu_of(x: Node, alpha: float) -> Node:
+    return widely(lambda x: where(apply(Fn.LT, x, 0), mul(expm1(x), alpha), x), x)
 
 
 @operator("Elu")
 def elu(call: Call) -> Node:
-    return _elu(call[0], call.attribute("alpha", 1.0))
+    return elu_of(call[0], call.attribute("alpha", 1.0))
 
 
 @operator("Selu")
 def selu(call: Call) -> Node:
-    return mul(_elu(call[0], call.attribute("alpha", 1.6732632)), call.attribute("gamma", 1.050701))
+    return mul(elu_of(call[0], call.attribute("alpha", 1.6732632)), call.attribute("gamma", 1.050701))
 
 
 @operator("HardSigmoid")
@@ -37,14 +38,13 @@ def hard_sigmoid(call: Call) -> Node:
     return build.clip(add(mul(call[0], call.attribute("alpha", 0.2)), call.attribute("beta", 0.5)), 0, 1)
 
 
+def softplus_of(x: Node) -> Node:
+    return add(apply(Fn.RELU, x), build.log1p(apply(Fn.EXP, apply(Fn.NEG, apply(Fn.ABS, x)))))
+
+
 @operator("Softplus")
 def softplus(call: Call) -> Node:
-    x = call[0]
-    decay = apply(Fn.EXP, apply(Fn.NEG, apply(Fn.ABS, x)))
-    # log(1 + t) loses all digits of a small t, for which two terms of its series are exact enough.
-    small = apply(Fn.LT, decay, 1e-3 if x.dtype.size <= 4 else 1e-6)
-    tail = where(small, mul(decay, sub(1, mul(decay, 0.5))), apply(Fn.LOG, add(decay, 1)))
-    return add(apply(Fn.RELU, x), tail)
+    return widely(softplus_of, call[0])
 
 
 @operator("Gelu")

@@ -7,10 +7,10 @@ import math
 
 from passlens.frontend.call import Call, operator
 from passlens.frontend.model_file import element_type
-from passlens.ir import build
+from passlens.ir import build, functions, ops, views
 from passlens.ir.build import apply, cast, where
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn
+from passlens.ir.ops import Fn, require
 from passlens.ir.types import DType
 
 _UNARY = {
@@ -22,7 +22,6 @@ _UNARY = {
     "Exp": Fn.EXP,
     "Floor": Fn.FLOOR,
     "IsNaN": Fn.ISNAN,
-    "Log": Fn.LOG,
     "Neg": Fn.NEG,
     "Not": Fn.NOT,
     "Relu": Fn.RELU,
@@ -49,11 +48,48 @@ _BINARY = {
 }
 _MIRRORED = {"Greater": Fn.LT, "GreaterOrEqual": Fn.LE}
 _VARIADIC = {"Max": Fn.MAX, "Min": Fn.MIN, "Sum": Fn.ADD}
+_COMPOSED = {
+    "Acos": functions.acos,
+    "Acosh": functions.acosh,
+    "Asin": functions.asin,
+    "Asinh": functions.asinh,
+    "Atan": functions.atan,
+    "Atanh": functions.atanh,
+    "Cosh": functions.cosh,
+    "Expm1": functions.expm1,
+    "Log1p": build.log1p,
+    "Sinh": functions.sinh,
+}
 
 
 @operator(*_UNARY)
 def unary(call: Call) -> Node:
     return apply(_UNARY[call.node.op_type], call[0])
+
+
+@operator("Log")
+def log(call: Call) -> Node:
+    """A log-softmax that is spelled out is as exact as the operator."""
+    total = _bare(call[0])
+    if isinstance(total.op, ops.Reduce) and total.op.fold is ops.Fold.SUM:
+        terms, axes = _bare(total.inputs[0]), total.op.axes
+        if ops.is_fn(terms, Fn.EXP) and ops.is_fn(shifted := terms.inputs[0], Fn.SUB):
+            x, top = (_bare(x.inputs[0] if isinstance(x.op, views.Broadcast) else x) for x in shifted.inputs)
+            if top.op == ops.Reduce(ops.Fold.MAX, axes) and _bare(top.inputs[0]) is x:
+                return cast(build.log_sum_of_shifted(cast(shifted, shifted.dtype.compute), axes), call[0].dtype)
+    return apply(Fn.LOG, call[0])
+
+
+def _bare(x: Node) -> Node:
+    """Before the casts with which reductions widen a half type, and narrow it again."""
+    while isinstance(x.op, ops.Cast) and x.dtype.compute is x.inputs[0].dtype.compute:
+        x = x.inputs[0]
+    return x
+
+
+@operator(*_COMPOSED)
+def composed(call: Call) -> Node:
+    return functions.widely(_COMPOSED[call.node.op_type], call[0])
 
 
 @operator(*_BINARY)
@@ -113,13 +149,16 @@ def power(call: Call) -> Node:
 
 @operator("Mod")
 def modulo(call: Call) -> Node:
-    divisor = call[1]
-    remainder = apply(Fn.REM, call[0], divisor)
-    if call.attribute("fmod", 0):
-        return remainder
-    other_sign = apply(Fn.XOR, apply(Fn.LT, remainder, 0), apply(Fn.LT, divisor, 0))
-    wraps = apply(Fn.AND, other_sign, apply(Fn.NOT, apply(Fn.EQ, remainder, 0)))
-    return where(wraps, build.add(remainder, divisor), remainder)
+    return apply(Fn.REM, call[0], call[1]) if call.attribute("fmod", 0) else build.modulo(call[0], call[1])
+
+
+@operator("BitShift")
+def shift(call: Call) -> Node:
+    x, by, last = call[0], call[1], 8 * call[0].dtype.size - 1
+    require(not x.dtype.is_float and x.dtype is not DType.BOOL, "integers are needed", x.type)
+    fits, right = apply(Fn.AND, apply(Fn.LE, 0, by), apply(Fn.LE, by, last)), call.attribute("direction") == "RIGHT"
+    shifted = apply(Fn.SHR if right else Fn.SHL, x, where(fits, by, last))
+    return shifted if right and x.dtype.is_signed_integer else where(fits, shifted, 0)
 
 
 @operator("IsInf")

@@ -7,8 +7,11 @@ import math
 import numpy as np
 
 from passlens.frontend.call import Call, Refusal, operator
+from passlens.frontend.model_file import element_type
+from passlens.frontend.statics import check_foldable
 from passlens.ir import build
 from passlens.ir.graph import Node
+from passlens.ir.ops import Fn
 from passlens.ir.types import DType
 
 _SPELLINGS = {
@@ -50,4 +53,21 @@ def arange(call: Call) -> Node:
         call.static(position).astype(call[0].dtype.compute.numpy).reshape(()) for position in range(3)
     )
     count = max(math.ceil((limit - start).item() / step.item()), 0)
+    check_foldable(count)
     return build.constant(start + np.arange(count) * step, call[0].dtype)
+
+
+@operator("EyeLike")
+def eye_like(call: Call) -> Node:
+    (rows, columns), code = call[0].shape, call.attribute("dtype", 0)
+    row, column = build.add(build.iota((rows, 1), 0), call.attribute("k", 0)), build.iota((1, columns), 1)
+    dtype = element_type(code, f"The result of the EyeLike '{call.node.name}'") if code else call[0].dtype
+    return build.cast(build.apply(Fn.EQ, row, column), dtype)
+
+
+@operator("NonZero")
+def non_zero(call: Call) -> Node:
+    """Exporters spell some constant tables with it."""
+    if (known := call.static_values.get(call[0])) is None:
+        raise Refusal("the shape of its result depends on the data. Use a mask and Where in its place")
+    return build.constant(np.argwhere(known).T, DType.I64)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
 from passlens.frontend.call import Call, operator
 from passlens.ir import build, views
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, require
-from passlens.ir.types import DType
+from passlens.ir.types import DType, Shape
 
 
 @operator("Gather")
@@ -33,19 +32,30 @@ def gather_elements(call: Call) -> Node:
     return Node(views.Take(axis), [data, indices])
 
 
+def wrapped(index: Node, size: int) -> Node:
+    """An index as int64, counted from the start."""
+    index = build.cast(index, DType.I64)
+    return build.where(build.apply(Fn.LT, index, 0), build.add(index, size), index)
+
+
+def flat_positions(tuples: Node, shape: Shape, outside: int | None = None) -> Node:
+    """Row-major numbers [batch, count, 1] for the coordinates [batch, count, axes], or `outside` for wrong ones."""
+    flat, valid = build.full((*tuples.shape[:2], 1), 0, DType.I64), build.constant(True)
+    for axis, size in enumerate(shape):
+        index = wrapped(build.slice_axis(tuples, 2, axis, 1), size)
+        flat = build.add(build.mul(flat, size), index) if axis else index
+        valid = build.apply(Fn.AND, valid, build.apply(Fn.EQ, index, build.clip(index, 0, size - 1)))
+    return flat if outside is None else build.where(valid, flat, outside)
+
+
 @operator("GatherND")
 def gather_nd(call: Call) -> Node:
     data, indices, lead = call[0], call[1], call.attribute("batch_dims", 0)
     batch, indexed = math.prod(data.shape[:lead]), data.shape[lead : lead + indices.shape[-1]]
     rest = data.shape[lead + len(indexed) :]
     count = math.prod(indices.shape[lead:-1])
-    tuples = build.reshape(indices, (batch, count, len(indexed)))
-    parts = []
-    for axis, size in enumerate(indexed):
-        index = build.slice_axis(tuples, 2, axis, 1)
-        index = build.where(build.apply(Fn.LT, index, 0), build.add(index, size), index)
-        parts.append(build.mul(index, math.prod(indexed[axis + 1 :])))
-    rows = build.broadcast(functools.reduce(build.add, parts), (batch, count, math.prod(rest)))
+    places = flat_positions(build.reshape(indices, (batch, count, len(indexed))), indexed)
+    rows = build.broadcast(places, (batch, count, math.prod(rest)))
     table = build.reshape(data, (batch, math.prod(indexed), math.prod(rest)))
     return build.reshape(Node(views.Take(1), [table, rows]), (*indices.shape[:-1], *rest))
 
@@ -57,3 +67,21 @@ def trilu(call: Call) -> Node:
     row, column = build.add(build.iota((x.shape[-2], 1), 0), diagonal), build.iota((1, x.shape[-1]), 1)
     kept = build.apply(Fn.LE, row, column) if call.attribute("upper", 1) else build.apply(Fn.LE, column, row)
     return build.where(kept, x, 0)
+
+
+@operator("OneHot")
+def one_hot(call: Call) -> Node:
+    (depth,), values = call.integers(1), build.reshape(call[2], (2,))
+    indices = wrapped(call[0], depth) if call.opset >= 11 else build.cast(call[0], DType.I64)
+    hit = build.apply(Fn.EQ, build.reshape(indices, (*indices.shape, 1)), build.iota((depth,), 0))
+    result = build.where(hit, build.slice_axis(values, 0, 1, 1), build.slice_axis(values, 0, 0, 1))
+    return build.move_axis(result, -1, call.attribute("axis", -1))
+
+
+@operator("ReverseSequence")
+def reverse_sequence(call: Call) -> Node:
+    x, batch, axis = call[0], call.attribute("batch_axis", 1), call.attribute("time_axis", 0)
+    lengths = build.reshape(call[1], (size if at == batch else 1 for at, size in enumerate(x.shape)))
+    time = build.iota([size if at == axis else 1 for at, size in enumerate(x.shape)], axis)
+    source = build.where(build.apply(Fn.LT, time, lengths), build.sub(build.sub(lengths, 1), time), time)
+    return Node(views.Take(axis), [x, build.broadcast(source, x.shape)])

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from passlens.frontend.call import Call, Refusal, operator
-from passlens.ir import build
+from passlens.ir import build, views
 from passlens.ir.build import add, apply, cast, div, mul, per_channel, sub
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn
+from passlens.ir.ops import Fn, Fold
 
 
 def _inverse_root(call: Call, mean_square: Node) -> Node:
@@ -74,3 +74,25 @@ def batch_norm(call: Call) -> Node:
     shape = (*scale.shape, *(1,) * (x.rank - 1 - scale.rank))
     shift = cast(build.reshape(sub(beta, mul(mean, scale)), shape), x.dtype)
     return add(mul(x, cast(build.reshape(scale, shape), x.dtype)), shift)
+
+
+def lp_norm(x: Node, p: float, total: Callable[[Node], Node]) -> Node:
+    """In float32 or wider. `total` sums the powers."""
+    return apply(Fn.POW, total(apply(Fn.POW, apply(Fn.ABS, cast(x, x.dtype.compute)), p)), 1 / p)
+
+
+@operator("LpNormalization")
+def lp_normalise(call: Call) -> Node:
+    x = call[0]
+    norm = lp_norm(x, call.attribute("p", 2), lambda y: build.reduce(Fold.SUM, y, [call.attribute("axis", -1)]))
+    return cast(build.where(apply(Fn.EQ, norm, 0), 0, div(cast(x, norm.dtype), norm)), x.dtype)
+
+
+@operator("LRN")
+def local_response_norm(call: Call) -> Node:
+    x, size = build.move_axis(cast(call[0], call[0].dtype.compute), 1, -1), call.attribute("size")
+    none = (0,) * (x.rank - 1)
+    near = Node(views.Window((size,), (1,), (1,)), [build.pad(x, (*none, (size - 1) // 2), (*none, size // 2))])
+    energy = build.reshape(build.reduce(Fold.SUM, mul(near, near), [-1]), x.shape)
+    base = add(mul(energy, call.attribute("alpha", 1e-4) / size), call.attribute("bias", 1.0))
+    return cast(build.move_axis(div(x, apply(Fn.POW, base, call.attribute("beta", 0.75))), -1, 1), call[0].dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from passlens.frontend.call import Call, operator
@@ -53,12 +54,27 @@ def reduction(call: Call) -> Node:
     return _shaped(call, cast(result, x.dtype), axes)
 
 
-@operator("ArgMax", "ArgMin")
-def arg_extreme(call: Call) -> Node:
-    x = call[0]
-    axes = [build.axis_of(call.attribute("axis", 0), x.rank)]
-    hit = apply(Fn.EQ, x, reduce(Fold.MAX if call.node.op_type == "ArgMax" else Fold.MIN, x, axes))
+def extreme_position(x: Node, fold: Fold, axis: int, last: bool = False) -> Node:
+    """Where along the axis the first or the last maximum or minimum lies. A NaN counts as both."""
+    hit = apply(Fn.EQ, x, reduce(fold, x, [axis]))
     if x.dtype.is_float:
         hit = apply(Fn.OR, hit, apply(Fn.ISNAN, x))
-    fold, miss = (Fold.MAX, 0) if call.attribute("select_last_index", 0) else (Fold.MIN, x.shape[axes[0]] - 1)
-    return _shaped(call, reduce(fold, build.where(hit, build.iota(x.shape, axes[0]), miss), axes), axes)
+    pick, miss = (Fold.MAX, 0) if last else (Fold.MIN, x.shape[axis] - 1)
+    return reduce(pick, build.where(hit, build.iota(x.shape, axis), miss), [axis])
+
+
+@operator("ArgMax", "ArgMin")
+def arg_extreme(call: Call) -> Node:
+    axis = build.axis_of(call.attribute("axis", 0), call[0].rank)
+    fold = Fold.MAX if call.node.op_type == "ArgMax" else Fold.MIN
+    return _shaped(call, extreme_position(call[0], fold, axis, call.attribute("select_last_index", 0)), [axis])
+
+
+@operator("Hardmax")
+def hardmax(call: Call) -> Node:
+    x = call[0]
+    axis = build.axis_of(call.attribute("axis", -1 if call.opset >= 13 else 1), x.rank)
+    if call.opset < 13:
+        x = build.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    hit = apply(Fn.EQ, build.iota(x.shape, axis), extreme_position(x, Fold.MAX, axis))
+    return build.reshape(cast(hit, x.dtype), call[0].shape)

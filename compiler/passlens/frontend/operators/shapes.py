@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from passlens.frontend.call import Call, Refusal, operator
+from passlens.frontend.statics import check_foldable
 from passlens.ir import build
 from passlens.ir.graph import Node
 from passlens.ir.ops import require
@@ -16,7 +17,7 @@ from passlens.ir.types import DType
 
 @operator("Identity")
 def identity(call: Call) -> Node:
-    return call[0]
+    return call.inputs[0] or call[0]
 
 
 @operator("Dropout")
@@ -109,11 +110,15 @@ def pad(call: Call) -> Node:
     before, after = [0] * x.rank, [0] * x.rank
     axes = [build.axis_of(axis, x.rank) for axis in call.integers(3, default=range(x.rank))]
     for axis, low, high in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        x = build.slice_axis(x, axis, max(-low, 0), x.shape[axis] + min(low, 0) + min(high, 0))
-        before[axis], after[axis] = max(low, 0), max(high, 0)
+        total, kept = x.shape[axis] + low + high, max(x.shape[axis] + min(low, 0) + min(high, 0), 0)
+        require(total >= 0, f"the pads {list(pads)} remove more than there is", x.type)
+        x = build.slice_axis(x, axis, max(-low, 0), kept)
+        before[axis] = min(max(low, 0), total)
+        after[axis] = total - kept - before[axis]
     if mode != "constant":
         require(mode in ("edge", "reflect", "wrap"), f"the mode '{mode}' is unknown")
         for axis in (axis for axis in axes if before[axis] or after[axis]):
+            check_foldable(x.shape[axis] + before[axis] + after[axis])
             x = build.take(x, build.constant(np.pad(np.arange(x.shape[axis]), (before[axis], after[axis]), mode)), axis)
         return x
     if (fill := call.optional(2)) is None:
@@ -133,3 +138,11 @@ def depth_to_space(call: Call) -> Node:
     else:
         x = build.transpose(build.reshape(call[0], (batch, depth, block, block, height, width)), (0, 1, 4, 2, 5, 3))
     return build.reshape(x, (batch, depth, height * block, width * block))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(call: Call) -> Node:
+    (batch, depth, height, width), block = call[0].shape, call.attribute("blocksize")
+    x = build.reshape(call[0], (batch, depth, height // block, block, width // block, block))
+    x = build.transpose(x, (0, 3, 5, 1, 2, 4) if call.attribute("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4))
+    return build.reshape(x, (batch, depth * block**2, height // block, width // block))

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from passlens.frontend.call import Call, operator
+from passlens.frontend.operators.norms import lp_norm
+from passlens.frontend.statics import check_foldable
 from passlens.ir import build, ops
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fold, require
+from passlens.ir.ops import Fn, Fold, require
 from passlens.ir.types import Shape
 
 
@@ -55,32 +57,67 @@ class Geometry:
         return list(zip(self.taps, self.strides, self.dilations, self.before, self.after, strict=True))
 
 
+def convolution_op(call: Call, x: Node, w: Node) -> ops.Conv:
+    at, operands = Geometry.read(call, w.shape[2:]), ops.MATRIX_TYPES.get(x.dtype, ops.Operands.F32)
+    return ops.Conv(operands, at.strides, at.dilations, at.before, at.after, call.attribute("group", 1))
+
+
+def convolve(x: Node, w: Node, op: ops.Conv) -> Node:
+    return Node(op, [x, w]) if x.dtype in ops.MATRIX_TYPES else build.conv_as_reduction(x, w, op)
+
+
 @operator("Conv")
 def conv(call: Call) -> Node:
-    x, w = call[0], call[1]
-    at = Geometry.read(call, w.shape[2:])
-    operands = ops.MATRIX_TYPES.get(x.dtype, ops.Operands.F32)
-    op = ops.Conv(operands, at.strides, at.dilations, at.before, at.after, call.attribute("group", 1))
-    result = Node(op, [x, w]) if x.dtype in ops.MATRIX_TYPES else build.conv_as_reduction(x, w, op)
-    return build.add(result, build.per_channel(bias, x.rank)) if (bias := call.optional(2)) else result
+    result = convolve(call[0], call[1], convolution_op(call, call[0], call[1]))
+    return build.add(result, build.per_channel(bias, result.rank)) if (bias := call.optional(2)) else result
 
 
-def _pool(call: Call, fold: Fold) -> tuple[Node, Geometry]:
-    x = call[0]
-    declared = Geometry.read(call, call.attribute("kernel_shape"))
-    at = declared.rounded_up(x.shape[2:]) if call.attribute("ceil_mode", 0) else declared
-    patches = build.windows(x, at.taps, at.strides, at.dilations, at.before, at.after, fold.identity(x.dtype))
-    return build.reshape(build.reduce(fold, patches, range(x.rank, patches.rank)), patches.shape[: x.rank]), declared
+def _patches(call: Call, x: Node, fill: float) -> Node:
+    at = Geometry.read(call, call.attribute("kernel_shape"))
+    at = at.rounded_up(x.shape[2:]) if call.attribute("ceil_mode", 0) else at
+    return build.windows(x, at.taps, at.strides, at.dilations, at.before, at.after, fill)
+
+
+def _pool(call: Call, x: Node, fold: Fold) -> Node:
+    patches = _patches(call, x, fold.identity(x.dtype))
+    return build.reshape(build.reduce(fold, patches, range(x.rank, patches.rank)), patches.shape[: x.rank])
 
 
 @operator("MaxPool")
-def max_pool(call: Call) -> Node:
-    return _pool(call, Fold.MAX)[0]
+def max_pool(call: Call) -> list[Node]:
+    x = call[0]
+    top = _pool(call, x, Fold.MAX)
+    if not call.wants(1):
+        return [top]
+    space, never = x.shape[2:], x.type.size
+    area = math.prod(space)
+    check_foldable(area)
+    places = _patches(call, build.constant(np.arange(area).reshape(1, 1, *space)), never)
+    values = _patches(call, x, Fold.MAX.identity(x.dtype))
+    hit = build.apply(Fn.EQ, values, build.reshape(top, (*top.shape, *[1] * len(space))))
+    hit = build.apply(Fn.OR, hit, build.apply(Fn.ISNAN, values)) if x.dtype.is_float else hit
+    first = build.reshape(build.reduce(Fold.MIN, build.where(hit, places, never), range(x.rank, hit.rank)), top.shape)
+    if call.attribute("storage_order", 0):
+        first = build.take(build.constant(np.arange(area).reshape(space, order="F").reshape(-1)), first, 0)
+    planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(space))
+    return [top, build.add(first, build.constant(planes * area))]
+
+
+@operator("LpPool")
+def lp_pool(call: Call) -> Node:
+    return build.cast(lp_norm(call[0], call.attribute("p", 2), lambda x: _pool(call, x, Fold.SUM)), call[0].dtype)
+
+
+@operator("GlobalLpPool")
+def global_lp_pool(call: Call) -> Node:
+    norm = lp_norm(call[0], call.attribute("p", 2), lambda x: build.reduce(Fold.SUM, x, range(2, x.rank)))
+    return build.cast(norm, call[0].dtype)
 
 
 @operator("AveragePool")
 def average_pool(call: Call) -> Node:
-    total, at = _pool(call, Fold.SUM)
+    total = _pool(call, build.cast(call[0], call[0].dtype.compute), Fold.SUM)
+    at = Geometry.read(call, call.attribute("kernel_shape"))
     counts = np.ones((), np.int64)
     for size, windows, (tap, stride, dilation, low, high) in zip(
         call[0].shape[2:], total.shape[2:], at.axes(), strict=True
@@ -89,7 +126,7 @@ def average_pool(call: Call) -> Node:
         covered = np.arange(windows)[:, None] * stride + np.arange(tap) * dilation - low
         along = ((covered >= first) & (covered < end)).sum(axis=1)
         counts = counts[..., None] * (along if along.min() < along.max() else along[:1])
-    return build.div(total, build.constant(counts, total.dtype))
+    return build.cast(build.div(total, build.constant(counts, total.dtype)), call[0].dtype)
 
 
 @operator("GlobalAveragePool")

@@ -1,0 +1,132 @@
+"""The standard `onnx.backend` interface.
+
+Shapes are static, so a model is compiled when it is first run, for the shapes of those inputs. Small inputs that
+steer shapes or control flow (a Reshape's shape, a Loop's trip count) are compiled in as constants. Other shapes, or
+other values of those inputs, compile the model again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend import base
+
+from passlens import api
+from passlens.errors import DynamicShapeError, InputError, TargetError
+from passlens.frontend.describe import describe
+from passlens.frontend.importer import import_graph, refuse_unsupported
+from passlens.frontend.model_file import open_model
+from passlens.ir.types import Array
+from passlens.runtime.program import Program
+from passlens.runtime.targets import find_target
+
+_MAX_STEERING_ELEMENTS = 64
+
+
+def with_shape_constants(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> tuple[list[str], onnx.ModelProto]:
+    """The inputs that shapes depend on, and the model with their values as initializers."""
+    bound: list[str] = []
+    while True:
+        try:
+            import_graph(open_model(model), {name: array.shape for name, array in feeds.items()})
+            return bound, model
+        except DynamicShapeError as error:
+            if any(feeds[name].ndim > 1 or feeds[name].size > _MAX_STEERING_ELEMENTS for name in error.inputs):
+                raise
+            bound += sorted(error.inputs)
+            model = onnx.ModelProto.FromString(model.SerializeToString())
+            model.graph.initializer.extend(onnx.numpy_helper.from_array(feeds[name], name) for name in error.inputs)
+
+
+class PreparedModel(base.BackendRep):
+    """`program` is the latest compile, with its profile."""
+
+    def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
+        opened = open_model(model)
+        refuse_unsupported(describe(opened))
+        self.program: Program | None = None
+        self._model, self._options = model, options
+        self._names = [value.name for value in opened.inputs]
+        self._constants: dict[str, Array] = {}
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Takes a list or a dict of arrays. The outputs can be read by position or by name."""
+        feeds = self._named(inputs)
+        program = self.program if self.program and self._fits(self.program, feeds) else self._compile(feeds)
+        results = program.run({name: feeds[name] for name in program.inputs})
+        names = [value.name for value in self._model.graph.output]
+        return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
+
+    def _named(self, inputs: Any) -> dict[str, Array]:
+        if not isinstance(inputs, Mapping):
+            listed = inputs if isinstance(inputs, Sequence) else [inputs]
+            inputs = dict(zip(self._names, listed, strict=True)) if len(listed) == len(self._names) else {"": None}
+        if set(inputs) != set(self._names):
+            raise InputError(f"The model takes exactly these inputs: {', '.join(self._names) or 'none'}.")
+        return {name: as_array(value) for name, value in inputs.items()}
+
+    def _fits(self, program: Program, feeds: Mapping[str, Array]) -> bool:
+        same_shapes = all(feeds[name].shape == tensor.shape for name, tensor in program.inputs.items())
+        return same_shapes and all(np.array_equal(feeds[name], value) for name, value in self._constants.items())
+
+    def _compile(self, feeds: Mapping[str, Array]) -> Program:
+        bound, model = with_shape_constants(self._model, feeds)
+        shapes = {name: array.shape for name, array in feeds.items() if name not in bound}
+        self.program = api.compile(model, input_dims=shapes, **self._options)
+        self._constants = {name: feeds[name].copy() for name in bound}
+        return self.program
+
+
+def as_array(value: Any) -> Array:
+    if isinstance(value, onnx.TensorProto):
+        return np.asarray(onnx.numpy_helper.to_array(value))
+    return np.asarray(value, object) if isinstance(value, list) and _is_ragged(value) else np.asarray(value)
+
+
+def _is_ragged(items: list[Any]) -> bool:
+    return len({np.shape(item) for item in items}) > 1
+
+
+class Backend(base.Backend):
+    """The devices are CPU and CUDA. Keywords are those of `passlens.compile`, where `target` overrides the device."""
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        return PreparedModel(model, {"target": _target(device), "mode": "eager", **kwargs})
+
+    @classmethod
+    def run_node(
+        cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
+    ) -> tuple[Any, ...]:
+        helper, names = onnx.helper, [name for name in node.input if name]
+        given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
+        feeds = {name: as_array(value) for name, value in given.items()}
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            for name, array in feeds.items()
+        ]
+        results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        opset = helper.make_opsetid("", kwargs.pop("opset_version", onnx.defs.onnx_opset_version()))
+        model = helper.make_model(helper.make_graph([node], node.op_type, declared, results), opset_imports=[opset])
+        return cls.prepare(model, device, **kwargs).run(feeds)
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        try:
+            return not find_target(_target(device)).compile_only
+        except TargetError:
+            return False
+
+
+def _target(device: str) -> str:
+    return device.lower().removesuffix(":0")
+
+
+prepare = Backend.prepare
+run_model = Backend.run_model
+run_node = Backend.run_node
+supports_device = Backend.supports_device
+is_compatible = Backend.is_compatible

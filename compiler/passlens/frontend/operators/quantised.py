@@ -1,0 +1,148 @@
+"""Quantised operators. Integer products run on the float32 matrix kernels, in parts short enough to be exact."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from passlens.frontend.call import Call, Refusal, operator
+from passlens.frontend.model_file import element_type
+from passlens.frontend.operators.windows import convolution_op
+from passlens.ir import build, ops
+from passlens.ir.build import add, apply, cast, div, mul, reshape, sub
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.types import DType
+
+# This many products of two numbers up to 255 stay below 2^24. The factors are exact in tf32, fp16 and bf16 as well.
+_EXACT_TERMS = 256
+
+
+def _spread(call: Call, parameter: Node) -> Node:
+    """A scale or a zero point, for the whole tensor, for each slice or for each block, shaped to broadcast."""
+    x, block = call[0], call.attribute("block_size", 0)
+    if parameter.type.size == 1:
+        return reshape(parameter, ())
+    axis = build.axis_of(call.attribute("axis", 1), x.rank)
+    if not block:
+        return reshape(parameter, (x.shape[axis], *[1] * (x.rank - axis - 1)))
+    return build.take(parameter, div(build.iota((x.shape[axis],), 0), block), axis)
+
+
+def _to_integers(x: Node, zero: Node | None, dtype: DType) -> Node:
+    if dtype.is_float:
+        raise Refusal("it quantises to a float type. Export the model with 8-bit or 16-bit integers")
+    rounded = apply(Fn.ROUND, x)
+    # NaN has no integer, and each target would pick another.
+    rounded = build.where(apply(Fn.ISNAN, rounded), -math.inf, add(rounded, cast(zero, x.dtype)) if zero else rounded)
+    return cast(build.clip(rounded, *dtype.limits), dtype)
+
+
+def _centred(x: Node, zero: Node | None) -> Node:
+    wide = DType.F32 if x.dtype.size <= 2 else x.dtype
+    return cast(sub(cast(x, wide), cast(zero, wide)) if zero else x, DType.F32)
+
+
+def _named_type(call: Call, attribute: str, default: DType) -> DType:
+    code = call.attribute(attribute, 0)
+    return element_type(code, f"The {attribute} of the {call.node.op_type} '{call.node.name}'") if code else default
+
+
+@operator("QuantizeLinear")
+def quantise(call: Call) -> Node:
+    zero, precision = call.optional(2), _named_type(call, "precision", call[1].dtype)
+    precision = precision if precision.is_float else DType.F64
+    ratio = div(cast(call[0], precision), cast(_spread(call, call[1]), precision))
+    dtype = zero.dtype if zero else _named_type(call, "output_dtype", DType.U8)
+    return _to_integers(cast(ratio, precision.compute), zero and _spread(call, zero), dtype)
+
+
+@operator("DequantizeLinear")
+def dequantise(call: Call) -> Node:
+    zero = call.optional(2)
+    result = mul(_centred(call[0], zero and _spread(call, zero)), cast(_spread(call, call[1]), DType.F32))
+    return cast(result, _named_type(call, "output_dtype", call[1].dtype))
+
+
+@operator("DynamicQuantizeLinear")
+def quantise_dynamically(call: Call) -> list[Node]:
+    x = call[0]
+    low, high = (apply(fold.fn, reshape(build.reduce(fold, x, range(x.rank)), ()), 0) for fold in (Fold.MIN, Fold.MAX))
+    scale = build.where(apply(Fn.EQ, high, low), 1, div(sub(high, low), 255))
+    zero = _to_integers(div(apply(Fn.NEG, low), scale), None, DType.U8)
+    return [_to_integers(div(x, scale), zero, DType.U8), scale, zero]
+
+
+def _by_row(parameter: Node | None) -> Node | None:
+    return reshape(parameter, (parameter.type.size, 1)) if parameter and parameter.rank == 1 else parameter
+
+
+def _factor(x: Node, zero: Node | None) -> Node:
+    require(x.dtype in (DType.I8, DType.U8), "8-bit integers are needed", x.type)
+    return _centred(x, reshape(zero, ()) if zero and zero.type.size == 1 else zero)
+
+
+def _in_parts(x: Node, axis: int, parts: int) -> Node:
+    """An axis as [parts, length], filled up with zeros."""
+    length, none = -(-x.shape[axis] // parts), [0] * x.rank
+    padded = build.pad(x, none, [*none[:axis], parts * length - x.shape[axis], *none[axis + 1 :]])
+    return reshape(padded, (*x.shape[:axis], parts, length, *x.shape[axis + 1 :]))
+
+
+def _integer_product(a: Node, b: Node) -> Node:
+    shape = build.matmul(a, b).shape
+    if (parts := -(-a.shape[-1] // _EXACT_TERMS)) <= 1:
+        return cast(build.matmul(a, b), DType.I32)
+    if b.rank <= 2:
+        a, b = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1])), reshape(b, (b.shape[0], math.prod(b.shape[1:])))
+    a = reshape(a, (1, *a.shape)) if a.rank == 1 else a
+    partial = build.matmul(build.move_axis(_in_parts(a, a.rank - 1, parts), -2, -3), _in_parts(b, b.rank - 2, parts))
+    return reshape(build.reduce(Fold.SUM, cast(partial, DType.I32), [-3]), shape)
+
+
+def _integer_convolution(call: Call, x: Node, x_zero: Node | None, w: Node, w_zero: Node | None) -> Node:
+    x, w = _factor(x, x_zero), _factor(w, w_zero and reshape(w_zero, (w_zero.type.size, *[1] * (w.rank - 1))))
+    conv, taps = convolution_op(call, x, w), w.shape[2:]
+    if math.prod(taps) > _EXACT_TERMS:
+        return build.conv_as_reduction(cast(x, DType.I32), cast(w, DType.I32), conv)
+    shape, groups = conv.infer(x.type, w.type).shape, conv.groups
+    # Each part of a group's channels becomes a group of its own.
+    parts = -(-w.shape[1] // (_EXACT_TERMS // math.prod(taps)))
+    x = _in_parts(reshape(x, (x.shape[0], groups, w.shape[1], *x.shape[2:])), 2, parts)
+    w = build.move_axis(_in_parts(reshape(w, (groups, shape[1] // groups, *w.shape[1:])), 2, parts), 2, 1)
+    x = reshape(x, (x.shape[0], math.prod(x.shape[1:4]), *x.shape[4:]))
+    w = reshape(w, (shape[1] * parts, *w.shape[3:]))
+    partial = cast(Node(dataclasses.replace(conv, groups=groups * parts, operands=ops.Operands.F32), [x, w]), DType.I32)
+    return reshape(
+        build.reduce(Fold.SUM, reshape(partial, (shape[0], groups, parts, shape[1] // groups, *shape[2:])), [2]), shape
+    )
+
+
+@operator("MatMulInteger")
+def matmul_integer(call: Call) -> Node:
+    return _integer_product(_factor(call[0], _by_row(call.optional(2))), _factor(call[1], call.optional(3)))
+
+
+@operator("ConvInteger")
+def conv_integer(call: Call) -> Node:
+    return _integer_convolution(call, call[0], call.optional(2), call[1], call.optional(3))
+
+
+def _requantised(call: Call, total: Node, first_scale: Node, second_scale: Node) -> Node:
+    first, second, last = (cast(scale, DType.F32) for scale in (first_scale, second_scale, call[6]))
+    result = _to_integers(mul(cast(total, DType.F32), div(mul(first, second), last)), call[7], call[7].dtype)
+    return reshape(result, total.shape)
+
+
+@operator("QLinearMatMul")
+def linear_matmul(call: Call) -> Node:
+    total = _integer_product(_factor(call[0], _by_row(call[2])), _factor(call[3], call[5]))
+    return _requantised(call, total, _by_row(call[1]) or call[1], call[4])
+
+
+@operator("QLinearConv")
+def linear_conv(call: Call) -> Node:
+    total = _integer_convolution(call, call[0], call[2], call[3], call[5])
+    if bias := call.optional(8):
+        total = add(total, build.per_channel(bias, total.rank))
+    return _requantised(call, total, call[1], build.per_channel(call[4], total.rank))

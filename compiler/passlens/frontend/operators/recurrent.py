@@ -1,0 +1,145 @@
+"""RNN, GRU and LSTM, unrolled. The inputs of all steps are multiplied at once, and all steps share their kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from passlens.frontend.call import Call, operator
+from passlens.frontend.operators import activations
+from passlens.ir import build
+from passlens.ir.build import add, apply, cast, mul, reshape, sub, where
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn, require
+
+_NODES_PER_STEP = 20
+# Each takes a tensor and then its parameters, whose defaults follow it.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
+    "relu": (lambda x: apply(Fn.RELU, x), ()),
+    "tanh": (lambda x: apply(Fn.TANH, x), ()),
+    "sigmoid": (lambda x: apply(Fn.SIGMOID, x), ()),
+    "affine": (lambda x, alpha, beta: add(mul(x, alpha), beta), (1.0, 0.0)),
+    "leakyrelu": (lambda x, alpha: where(apply(Fn.LT, x, 0), mul(x, alpha), x), (0.01,)),
+    "thresholdedrelu": (lambda x, alpha: where(apply(Fn.LT, alpha, x), x, 0), (1.0,)),
+    "scaledtanh": (lambda x, alpha, beta: mul(apply(Fn.TANH, mul(x, beta)), alpha), (1.0, 1.0)),
+    "hardsigmoid": (lambda x, alpha, beta: build.clip(add(mul(x, alpha), beta), 0, 1), (0.2, 0.5)),
+    "elu": (activations.elu_of, (1.0,)),
+    "softsign": (lambda x: build.div(x, add(apply(Fn.ABS, x), 1)), ()),
+    "softplus": (activations.softplus_of, ()),
+}
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """One direction's weights. A step takes the input's share of the gates and the state, and gives the next state."""
+
+    call: Call
+    recurrence: Node  # [hidden, gates * hidden]
+    bias: Node  # of the recurrence
+    peepholes: Node | None
+    functions: list[Callable[[Node], Node]]
+
+    def gates(self, x: Node) -> list[Node]:
+        hidden = self.recurrence.shape[0]
+        return [build.slice_axis(x, x.rank - 1, start, hidden) for start in range(0, x.shape[-1], hidden)]
+
+    def activate(self, number: int, x: Node) -> Node:
+        limit = self.call.attribute("clip", None)
+        return self.functions[number](x if limit is None else build.clip(x, -limit, limit))
+
+    def recur(self, h: Node, first: int, count: int) -> Node:
+        hidden = self.recurrence.shape[0]
+        weights, bias = (build.slice_axis(x, 1, first * hidden, count * hidden) for x in (self.recurrence, self.bias))
+        return add(build.matmul(h, weights), bias)
+
+
+def _rnn(cell: _Cell, x: Node, state: list[Node]) -> list[Node]:
+    return [cell.activate(0, add(cell.recur(state[0], 0, 1), x))]
+
+
+def _gru(cell: _Cell, x: Node, state: list[Node]) -> list[Node]:
+    (h,), inputs, linear = state, cell.gates(x), cell.call.attribute("linear_before_reset", 0)
+    recurred = cell.gates(cell.recur(h, 0, 3 if linear else 2))
+    keep, reset = (cell.activate(0, add(recurred[gate], inputs[gate])) for gate in (0, 1))
+    fresh = cell.activate(1, add(mul(reset, recurred[2]) if linear else cell.recur(mul(reset, h), 2, 1), inputs[2]))
+    return [add(mul(sub(1, keep), fresh), mul(keep, h))]
+
+
+def _lstm(cell: _Cell, x: Node, state: list[Node]) -> list[Node]:
+    h, c = state
+    gates = cell.gates(add(cell.recur(h, 0, 4), x))
+
+    def gate(number: int, memory: Node) -> Node:
+        peeped = add(gates[number], mul(cell.gates(cell.peepholes)[number], memory)) if cell.peepholes else None
+        return cell.activate(0, peeped or gates[number])
+
+    admit = gate(0, c)
+    keep = sub(1, admit) if cell.call.attribute("input_forget", 0) else gate(2, c)
+    c = add(mul(keep, c), mul(admit, cell.activate(1, gates[3])))
+    return [mul(gate(1, c), cell.functions[2](c)), c]
+
+
+# The step, the number of gates, the number of state tensors, and the default activations.
+_KINDS = {
+    "RNN": (_rnn, 1, 1, ("Tanh",)),
+    "GRU": (_gru, 3, 1, ("Sigmoid", "Tanh")),
+    "LSTM": (_lstm, 4, 2, ("Sigmoid", "Tanh", "Tanh")),
+}
+
+
+@operator(*_KINDS)
+def recurrent(call: Call) -> list[Node]:
+    step, gates, states, defaults = _KINDS[call.node.op_type]
+    batch_first, dtype = call.attribute("layout", 0), call[0].dtype
+    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[
+        call.attribute("direction", "forward")
+    ]
+    x = cast(build.move_axis(call[0], batch_first, 0), dtype.compute)
+    (steps, batch, features), hidden = x.shape, call[2].shape[-1]
+    shapes = [(len(backwards), gates * hidden, size) for size in (features, hidden)]
+    require([call[1].shape, call[2].shape] == shapes and steps > 0, "the weights do not fit", x.type, call[1].type)
+    call.scope.reserve(steps * len(backwards) * _NODES_PER_STEP)
+    functions = _functions(call, defaults * len(backwards))
+    lengths = call.optional(4)
+    running = lengths and apply(Fn.LT, cast(build.iota((steps, 1, 1), 0), lengths.dtype), reshape(lengths, (batch, 1)))
+
+    def own(position: int, direction: int, axis: int = 0) -> Node | None:
+        if (given := call.optional(position)) is None:
+            return None
+        row = build.slice_axis(cast(given, x.dtype), axis, direction, 1)
+        return reshape(row, (math.prod(row.shape[:-1]), row.shape[-1]))
+
+    sequences, finals = [], []
+    for direction, backward in enumerate(backwards):
+        w, r = (build.swap_last(given) for position in (1, 2) if (given := own(position, direction)))
+        both = own(3, direction) or build.full((1, 2 * gates * hidden), 0, x.dtype)
+        bias, inner_bias = (build.slice_axis(both, 1, start, gates * hidden) for start in (0, gates * hidden))
+        cell = _Cell(call, r, inner_bias, own(7, direction), [next(functions) for _ in defaults])
+        projected, nothing = add(build.matmul(x, w), bias), build.full((batch, hidden), 0, x.dtype)
+        state, outputs = [own(5 + number, direction, batch_first) or nothing for number in range(states)], {}
+        for time in reversed(range(steps)) if backward else range(steps):
+            fresh = step(cell, build.step_of(projected, time), state)
+            if running:
+                active = build.step_of(build.broadcast(running, (steps, batch, hidden)), time)
+                fresh = [where(active, new, old) for new, old in zip(fresh, state, strict=True)]
+            state, outputs[time] = fresh, fresh[0]
+        sequence = build.stack([outputs[time] for time in range(steps)], 0)
+        sequences.append(where(running, sequence, 0) if running else sequence)
+        finals.append(state)
+    y = build.move_axis(build.stack(sequences, 1), 2, 0) if batch_first else build.stack(sequences, 1)
+    return [cast(result, dtype) for result in (y, *(build.stack(x, batch_first) for x in zip(*finals, strict=True)))]
+
+
+def _functions(call: Call, defaults: tuple[str, ...]) -> Iterator[Callable[[Node], Node]]:
+    """The activations in order. Each takes as many of the alphas and betas as it has parameters."""
+    supplies = [iter(call.attribute(f"activation_{name}", ())) for name in ("alpha", "beta")]
+    names = call.attribute("activations", defaults)
+    require(len(names) >= len(defaults), f"it needs {len(defaults)} activations")
+    for name in names:
+        function, usual = _ACTIVATIONS[name.lower()]
+        yield _bound(function, [next(supply, value) for supply, value in zip(supplies, usual, strict=False)])
+
+
+def _bound(function: Callable[..., Node], parameters: list[float]) -> Callable[[Node], Node]:
+    return lambda x: function(x, *parameters)

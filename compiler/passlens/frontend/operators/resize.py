@@ -1,0 +1,129 @@
+"""Resize and Upsample: one axis after another, from tables of positions and weights that are made when compiling."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from passlens.frontend.call import Call, operator
+from passlens.frontend.statics import check_foldable
+from passlens.ir import build
+from passlens.ir.build import cast, reshape
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.types import Array, DType
+
+
+@dataclass(frozen=True)
+class _Axis:
+    number: int
+    size: int
+    resized: int
+    scale: float
+    region: tuple[float, float]
+
+
+@operator("Resize", "Upsample")
+def resize(call: Call) -> Node:
+    source, mode = call[0], call.attribute("mode", "nearest")
+    require(mode in ("nearest", "linear", "bilinear", "cubic"), f"the mode '{mode}' is unknown")
+    rule = call.attribute("coordinate_transformation_mode", "half_pixel" if call.opset >= 11 else "asymmetric")
+    x = source if mode == "nearest" else cast(source, source.dtype.compute if source.dtype.is_float else DType.F32)
+    outside = np.zeros((), bool)
+    # Shrinking first leaves the other axes less to do.
+    for axis in sorted(_axes(call, rule), key=lambda axis: axis.scale):
+        check_foldable(axis.resized)
+        points = _source_points(axis, rule)
+        if np.array_equal(points, np.arange(axis.size)):
+            continue
+        if rule == "tf_crop_and_resize":
+            outside = outside | ((points < 0) | (points > axis.size - 1)).reshape(-1, *[1] * (x.rank - axis.number - 1))
+        x = _nearest(call, x, axis, points) if mode == "nearest" else _blend(call, x, axis, points, mode == "cubic")
+    if outside.any():
+        x = build.where(build.constant(outside), call.attribute("extrapolation_value", 0.0), x)
+    if x.dtype.is_float and not source.dtype.is_float:
+        x = build.clip(build.apply(Fn.ROUND, x), *source.dtype.limits)
+    return cast(x, source.dtype)
+
+
+def _axes(call: Call, rule: str) -> list[_Axis]:
+    x = call[0]
+    numbers = [build.axis_of(axis, x.rank) for axis in call.attribute("axes", range(x.rank))]
+    sizes, count = [x.shape[axis] for axis in numbers], len(numbers)
+    region = call.static(1).tolist() if rule == "tf_crop_and_resize" else [0.0] * count + [1.0] * count
+    if (given := call.optional(3)) and given.type.size:
+        resized = list(call.integers(3))
+        scales = [new / old if old else 1.0 for new, old in zip(resized, sizes, strict=True)]
+        if (policy := call.attribute("keep_aspect_ratio_policy", "stretch")) != "stretch":
+            scales = [(min if policy == "not_larger" else max)(scales)] * count
+            resized = [math.floor(scales[0] * size + 0.5) for size in sizes]
+    else:
+        scales = call.attribute("scales", None) or call.static(2 if call.opset >= 11 else 1).tolist()
+        require(len(scales) == count and min(scales) > 0, f"the scales {list(scales)} do not fit", x.type)
+        # In float32, as the scales are stored: 10 times 0.7 is then 7.
+        resized = [int(np.float32(size) * np.float32(scale)) for size, scale in zip(sizes, scales, strict=True)]
+    regions = zip(region[:count], region[count:], strict=True)
+    return [_Axis(*parts) for parts in zip(numbers, sizes, resized, scales, regions, strict=True)]
+
+
+def _source_points(axis: _Axis, rule: str) -> Array:
+    """Where along the input each element of the result lies."""
+    at, last, exact = np.arange(axis.resized, dtype=np.float64), axis.size - 1, axis.size * axis.scale
+    (start, end), centred = axis.region, (at + 0.5) / axis.scale - 0.5
+    match rule:
+        case "half_pixel":
+            return centred
+        case "half_pixel_symmetric":
+            return centred + axis.size / 2 * (1 - axis.resized / exact)
+        case "pytorch_half_pixel":
+            return centred if axis.resized > 1 else at
+        case "tf_half_pixel_for_nn":
+            return centred + 0.5
+        case "asymmetric":
+            return at / axis.scale
+        case "align_corners":
+            return at * last / (axis.resized - 1) if axis.resized > 1 else at
+        case "tf_crop_and_resize":
+            share = at / (axis.resized - 1) if axis.resized > 1 else at + 0.5
+            return (start + share * (end - start)) * last
+    raise ValueError(f"the coordinate transformation '{rule}' is unknown")
+
+
+def _nearest(call: Call, x: Node, axis: _Axis, points: Array) -> Node:
+    # A scale stored as float32 must not tip a point that lies on a boundary.
+    halves = np.rint(points * 2) / 2
+    points = np.where(np.abs(points - halves) <= 1e-7 * (1 + np.abs(points)), halves, points)
+    old_rule = "floor" if axis.scale >= 1 else "ceil"
+    rounded = {
+        "round_prefer_floor": np.ceil(points - 0.5),
+        "round_prefer_ceil": np.floor(points + 0.5),
+        "floor": np.floor(points),
+        "ceil": np.ceil(points),
+    }[call.attribute("nearest_mode", "round_prefer_floor" if call.opset >= 11 else old_rule)]
+    picked, repeats = rounded.clip(0, axis.size - 1).astype(np.int32), axis.resized // axis.size
+    if not np.array_equal(picked, np.arange(axis.size).repeat(repeats)):
+        return build.take(x, build.constant(picked), axis.number)
+    outer, inner = x.shape[: axis.number], x.shape[axis.number + 1 :]
+    repeated = build.broadcast(reshape(x, (*outer, axis.size, 1, *inner)), (*outer, axis.size, repeats, *inner))
+    return reshape(repeated, (*outer, axis.resized, *inner))
+
+
+def _blend(call: Call, x: Node, axis: _Axis, points: Array, cubic: bool) -> Node:
+    squeeze = min(axis.scale, 1) if call.attribute("antialias", 0) else 1
+    reach = math.ceil((2 if cubic else 1) / squeeze)
+    taps = np.floor(points)[:, None] + np.arange(1 - reach, reach + 1)
+    far = np.abs(taps - points[:, None]) * squeeze
+    weights = np.maximum(1 - far, 0)
+    if cubic:
+        a = call.attribute("cubic_coeff_a", -0.75)
+        lobe = np.where(far < 2, a * (((far - 5) * far + 8) * far - 4), 0)
+        weights = np.where(far <= 1, ((a + 2) * far - a - 3) * far**2 + 1, lobe)
+    if call.attribute("exclude_outside", 0):
+        weights = weights * ((taps >= 0) & (taps < axis.size))
+    total = weights.sum(axis=1, keepdims=True)
+    weights = (weights / np.where(total == 0, 1, total)).reshape(*taps.shape, *[1] * (x.rank - axis.number - 1))
+    neighbours = build.take(x, build.constant(taps.clip(0, axis.size - 1), DType.I32), axis.number)
+    blended = build.reduce(Fold.SUM, build.mul(neighbours, build.constant(weights, x.dtype)), [axis.number + 1])
+    return reshape(blended, (*x.shape[: axis.number], axis.resized, *x.shape[axis.number + 1 :]))

@@ -1,0 +1,97 @@
+"""Operators that read an image at positions which the model computes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from passlens.frontend.call import Call, Refusal, operator
+from passlens.ir import build, views
+from passlens.ir.build import add, apply, cast, div, mul, reshape, sub, where
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.types import DType
+
+_TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
+_CUBIC = -0.75
+
+
+@operator("GridSample")
+def grid_sample(call: Call) -> Node:
+    x, grid = call[0], cast(call[1], call[1].dtype.compute)
+    space, points = x.shape[2:], math.prod(grid.shape[1:-1])
+    fits = grid.rank == x.rank and (grid.shape[0], grid.shape[-1]) == (x.shape[0], len(space))
+    require(fits, "the grid does not fit the input", x.type, grid.type)
+    taps, aligned = _TAPS[call.attribute("mode", "linear")], call.attribute("align_corners", 0)
+    padding = call.attribute("padding_mode", "zeros")
+    require(padding in ("zeros", "border", "reflection"), f"the padding mode '{padding}' is unknown")
+    grid = reshape(grid, (x.shape[0], 1, points, len(space)))
+    neighbours = []
+    for axis, size in enumerate(space):
+        unit = build.slice_axis(grid, 3, len(space) - 1 - axis, 1)
+        at = div(mul(add(unit, 1), size - 1), 2) if aligned else div(sub(mul(add(unit, 1), size), 1), 2)
+        if taps < 4:
+            at = _brought_inside(at, size, padding, aligned)
+        places, weights = _neighbours(at, taps)
+        neighbours.append((_brought_inside(places, size, padding, aligned) if taps == 4 else places, weights))
+    return cast(reshape(_sample(x, neighbours), (*x.shape[:2], *call[1].shape[1:-1])), x.dtype)
+
+
+def _brought_inside(at: Node, size: int, padding: str, aligned: bool) -> Node:
+    low, span = (0, size - 1) if aligned else (-0.5, size)
+    if padding == "reflection" and span:
+        phase = apply(Fn.REM, apply(Fn.ABS, sub(at, low)), 2 * span)
+        at = add(apply(Fn.MIN, phase, sub(2 * span, phase)), low)
+    return at if padding == "zeros" else build.clip(at, 0, size - 1)
+
+
+def _neighbours(at: Node, taps: int) -> tuple[Node, Node]:
+    """For points [..., 1], the whole positions around each and their weights: [..., taps]."""
+    if taps == 1:
+        return apply(Fn.ROUND, at), build.full(at.shape, 1, at.dtype)
+    places = add(apply(Fn.FLOOR, at), build.constant(range(1 - taps // 2, 1 + taps // 2), at.dtype))
+    far = apply(Fn.ABS, sub(places, at))
+    if taps == 2:
+        return places, sub(1, far)
+    near = add(mul(mul(sub(mul(far, _CUBIC + 2), _CUBIC + 3), far), far), 1)
+    return places, where(apply(Fn.LE, far, 1), near, mul(mul(mul(sub(far, 1), sub(far, 2)), sub(far, 2)), _CUBIC))
+
+
+def _sample(x: Node, neighbours: Sequence[tuple[Node, Node]], fold: Fold = Fold.SUM) -> Node:
+    """[N, C, points] from an image and, for each of its axes, places and weights [N, 1, points, taps]."""
+    lead, dtype = neighbours[0][0].shape[:3], x.dtype.compute if x.dtype.is_float else DType.F32
+    flat, weight, inside = build.full((), 0, DType.I64), build.full((), 1, dtype), build.constant(True)
+    for axis, (size, (places, weights)) in enumerate(zip(x.shape[2:], neighbours, strict=True)):
+        shape = (*lead, *(places.shape[3] if other == axis else 1 for other in range(len(neighbours))))
+        places = reshape(places, shape)
+        valid = apply(Fn.AND, apply(Fn.LE, 0, places), apply(Fn.LT, places, size))
+        flat = add(mul(flat, size), cast(where(valid, places, 0), DType.I64))
+        weight, inside = mul(weight, cast(reshape(weights, shape), dtype)), apply(Fn.AND, inside, valid)
+    count = math.prod(flat.shape[2:])
+    planes = reshape(x, (*x.shape[:2], math.prod(x.shape[2:])))
+    taken = Node(views.Take(2), [planes, build.broadcast(reshape(flat, (lead[0], 1, count)), (*x.shape[:2], count))])
+    terms = where(inside, mul(cast(reshape(taken, (*x.shape[:2], *flat.shape[2:])), dtype), weight), 0)
+    return reshape(build.reduce(fold, terms, range(3, terms.rank)), (*x.shape[:2], lead[2]))
+
+
+@operator("RoiAlign")
+def roi_align(call: Call) -> Node:
+    if (ratio := call.attribute("sampling_ratio", 0)) <= 0:
+        raise Refusal("the number of its samples depends on the boxes. Export it with a positive sampling_ratio")
+    images, count = build.take(call[0], call[2], 0), call[1].shape[0]
+    rule = call.attribute("coordinate_transformation_mode", "half_pixel" if call.opset >= 16 else "output_half_pixel")
+    boxes = mul(cast(call[1], call[1].dtype.compute), call.attribute("spatial_scale", 1.0))
+    boxes = reshape(sub(boxes, 0.5) if rule == "half_pixel" else boxes, (count, 4, 1, 1))
+    bins = call.attribute("output_height", 1), call.attribute("output_width", 1)
+    grid, neighbours = (count, 1, bins[0] * ratio, bins[1] * ratio), []
+    for axis, size in enumerate(images.shape[2:]):
+        start, end = (build.slice_axis(boxes, 1, corner - axis, 1) for corner in (1, 3))
+        extent = sub(end, start) if rule == "half_pixel" else apply(Fn.MAX, sub(end, start), 1)
+        steps = add(cast(build.iota(grid[2:], axis), boxes.dtype), 0.5)
+        at = reshape(add(start, mul(steps, div(extent, grid[2 + axis]))), (count, 1, grid[2] * grid[3], 1))
+        places, weights = _neighbours(build.clip(at, 0, size - 1), 2)
+        neighbours.append((places, where(apply(Fn.AND, apply(Fn.LE, -1, at), apply(Fn.LE, at, size)), weights, 0)))
+    fold = Fold.MAX if call.attribute("mode", "avg") == "max" else Fold.SUM
+    samples = reshape(_sample(images, neighbours, fold), (*images.shape[:2], bins[0], ratio, bins[1], ratio))
+    pooled = build.reduce(fold, samples, [3, 5]) if fold is Fold.MAX else build.mean(samples, [3, 5])
+    return cast(reshape(pooled, (*images.shape[:2], *bins)), images.dtype)

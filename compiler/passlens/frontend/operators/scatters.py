@@ -1,0 +1,133 @@
+"""Operators that write at positions. Each element of the result looks for its updates, so no kernel writes by index.
+
+An update whose index is out of range is dropped. Of updates that replace one element, the last wins.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from passlens.frontend.call import Call, operator
+from passlens.frontend.operators.indexing import flat_positions, wrapped
+from passlens.frontend.statics import check_foldable
+from passlens.ir import build, views
+from passlens.ir.build import apply, cast, reshape, where
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.types import Array, DType
+
+_FOLDS = {"add": Fold.SUM, "mean": Fold.SUM, "mul": Fold.PROD, "max": Fold.MAX, "min": Fold.MIN}
+
+
+def scatter(call: Call, data: Node, places: Node, updates: Node, reduction: str = "none") -> Node:
+    """Along axis 1 of [outer, size, inner]. `places` is [outer, count, inner or 1], with no negative one in range."""
+    require(reduction == "none" or reduction in _FOLDS, f"the reduction '{reduction}' is unknown")
+    if not (data.type.size and updates.type.size):
+        return data
+    (outer, size, inner), (_, count, lanes) = data.shape, places.shape
+    # For each element, along axis 2: the updates that may reach it, and whether they do.
+    if (known := call.static_values.get(places)) is not None:
+        numbers = build.constant(_arrivals(known, size, last_only=reduction == "none"))
+        hit = apply(Fn.LE, 0, numbers)
+        offered = _pick(updates, reshape(numbers, (outer, size * numbers.shape[2], lanes)))
+        offered = reshape(offered, (outer, size, numbers.shape[2], inner))
+    else:
+        numbers = build.iota((1, 1, count, 1), 2)
+        hit = apply(Fn.EQ, reshape(places, (outer, 1, count, lanes)), build.iota((1, size, 1, 1), 1))
+        offered = reshape(updates, (outer, 1, count, inner))
+
+    def folded(fold: Fold, x: Node) -> Node:
+        return reshape(build.reduce(fold, x, [2]), (outer, size, x.shape[3]))
+
+    if reduction == "none":
+        last = folded(Fold.MAX, where(hit, numbers, -1))
+        return where(apply(Fn.LT, last, 0), data, _pick(updates, last))
+    fold, wide = _FOLDS[reduction], DType.U8 if data.dtype is DType.BOOL else data.dtype.compute
+    if data.dtype is DType.BOOL and fold is Fold.SUM:
+        fold = Fold.MAX
+    if reduction == "mean" and not wide.is_float:
+        wide = DType.I64 if wide.is_signed_integer else DType.U64
+    result = apply(fold.fn, cast(data, wide), folded(fold, where(hit, cast(offered, wide), fold.identity(wide))))
+    if reduction == "mean":
+        terms = build.add(folded(Fold.SUM, cast(hit, wide)), 1)
+        result = build.div(result if wide.is_float else build.sub(result, build.modulo(result, terms)), terms)
+    return cast(result, data.dtype)
+
+
+def _pick(updates: Node, numbers: Node) -> Node:
+    return Node(views.Take(1), [updates, build.broadcast(numbers, (*numbers.shape[:2], updates.shape[2]))])
+
+
+def _arrivals(places: Array, size: int, last_only: bool) -> Array:
+    """[outer, size, most arrivals, lanes]: the numbers of the updates that reach each element, then -1."""
+    outer, _, lanes = places.shape
+    row, number, lane = np.nonzero((places >= 0) & (places < size))
+    place = places[row, number, lane]
+    turn = np.zeros_like(place)
+    if not last_only:
+        element = (row * size + place) * lanes + lane
+        order = np.argsort(element, kind="stable")
+        turn[order] = np.arange(order.size) - np.searchsorted(element[order], element[order])
+    shape = (outer, size, int(turn.max(initial=0)) + 1, lanes)
+    check_foldable(math.prod(shape))
+    table = np.full(shape, -1, np.int64)
+    np.maximum.at(table, (row, place, turn, lane), number)
+    return table
+
+
+@operator("ScatterElements", "Scatter")
+def scatter_elements(call: Call) -> Node:
+    data, indices, updates = call[0], call[1], call[2]
+    axis = build.axis_of(call.attribute("axis", 0), data.rank)
+    room = [0 if at == axis else a - b for at, (a, b) in enumerate(zip(data.shape, indices.shape, strict=True))]
+    require(
+        indices.shape == updates.shape and min(room) >= 0, "the shapes do not fit", *(x.type for x in call.operands)
+    )
+    places = build.pad(wrapped(indices, data.shape[axis]), [0] * data.rank, room, -1)
+    operands = (_around(x, axis) for x in (data, places, build.pad(updates, [0] * data.rank, room)))
+    data, places, updates = operands
+    return reshape(scatter(call, data, places, updates, call.attribute("reduction", "none")), call[0].shape)
+
+
+def _around(x: Node, axis: int) -> Node:
+    return reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
+
+
+@operator("ScatterND")
+def scatter_nd(call: Call) -> Node:
+    data, indices, updates = call[0], call[1], call[2]
+    indexed, rest = data.shape[: indices.shape[-1]], data.shape[indices.shape[-1] :]
+    require(updates.shape == (*indices.shape[:-1], *rest), "the shapes do not fit", *(x.type for x in call.operands))
+    count, inner = math.prod(indices.shape[:-1]), math.prod(rest)
+    places = flat_positions(reshape(indices, (1, count, len(indexed))), indexed, outside=-1)
+    table, rows = reshape(data, (1, math.prod(indexed), inner)), reshape(updates, (1, count, inner))
+    return reshape(scatter(call, table, places, rows, call.attribute("reduction", "none")), data.shape)
+
+
+@operator("TensorScatter")
+def tensor_scatter(call: Call) -> Node:
+    cache, update = call[0], call[1]
+    axis = build.axis_of(call.attribute("axis", -2), cache.rank)
+    starts = reshape(
+        call.optional(2) or build.full(cache.shape[:1], 0, DType.I64), (cache.shape[0], *[1] * (cache.rank - 1))
+    )
+    along = [size if at == axis else 1 for at, size in enumerate(cache.shape)]
+    source = build.sub(build.iota(along, axis), starts)
+    if call.attribute("mode", "linear") == "circular":
+        source = build.modulo(source, build.full((), cache.shape[axis], DType.I64))
+    written = apply(Fn.AND, apply(Fn.LE, 0, source), apply(Fn.LT, source, update.shape[axis]))
+    return where(written, Node(views.Take(axis), [update, build.broadcast(source, cache.shape)]), cache)
+
+
+@operator("MaxUnpool")
+def max_unpool(call: Call) -> Node:
+    x, taps = call[0], call.attribute("kernel_shape")
+    strides, pads = call.attribute("strides", (1,) * len(taps)), call.attribute("pads", (0,) * 2 * len(taps))
+    axes = zip(x.shape[2:], taps, strides, pads[: len(taps)], pads[len(taps) :], strict=True)
+    shape = (*x.shape[:2], *((size - 1) * stride + tap - low - high for size, tap, stride, low, high in axes))
+    shape = call.integers(2, default=shape)
+    planes, area, count = math.prod(shape[:2]), math.prod(shape[2:]), math.prod(x.shape[2:])
+    places = build.sub(reshape(call[1], (planes, count, 1)), build.mul(build.iota((planes, 1, 1), 0), area))
+    return reshape(scatter(call, build.full((planes, area, 1), 0, x.dtype), places, reshape(x, places.shape)), shape)

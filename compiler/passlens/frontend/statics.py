@@ -1,0 +1,62 @@
+"""Computes the values that shapes depend on, as soon as a shape asks for them."""
+
+from __future__ import annotations
+
+from passlens.frontend.limits import MAX_FOLDED_ELEMENTS
+from passlens.ir import ops
+from passlens.ir.evaluate import evaluate
+from passlens.ir.graph import Node
+from passlens.ir.types import Array
+
+
+class Refusal(Exception):
+    """A valid use of an operator that Passlens does not compile. The importer adds the node's name."""
+
+    def __init__(self, message: str, inputs: frozenset[str] = frozenset()) -> None:
+        super().__init__(message)
+        self.inputs = inputs  # the model's inputs that would have to be constants
+
+
+def check_foldable(elements: int) -> None:
+    if elements > MAX_FOLDED_ELEMENTS:
+        raise Refusal(
+            f"it needs a constant of {elements:,} elements computed when compiling, and the limit is "
+            f"{MAX_FOLDED_ELEMENTS:,}. Store that tensor as an initializer, or use smaller dimensions"
+        )
+
+
+class StaticValues:
+    def __init__(self) -> None:
+        self._sources: dict[Node, frozenset[str]] = {}
+        self._values: dict[Node, Array] = {}
+
+    def sources(self, root: Node) -> frozenset[str]:
+        """The model's inputs that the node depends on."""
+        for node in _unvisited(root, self._sources):
+            own = frozenset([node.op.label] if isinstance(node.op, ops.Input) else ())
+            self._sources[node] = own.union(*(self._sources[operand] for operand in node.inputs))
+        return self._sources[root]
+
+    def get(self, root: Node) -> Array | None:
+        """The node's value, or None if it depends on the model's inputs."""
+        if isinstance(root.op, ops.Constant):
+            check_foldable(root.type.size)
+            return root.op.value
+        if self.sources(root):
+            return None
+        for node in _unvisited(root, self._values):
+            check_foldable(node.type.size)
+            self._values[node] = evaluate(node, [self._values[operand] for operand in node.inputs])
+        return self._values[root]
+
+
+def _unvisited(root: Node, done: dict[Node, Array] | dict[Node, frozenset[str]]) -> list[Node]:
+    """The nodes up to `root` that are not done, operands first."""
+    order: dict[Node, None] = {}
+    stack = [] if root in done else [root]
+    while stack:
+        if missing := [operand for operand in stack[-1].inputs if operand not in done and operand not in order]:
+            stack += missing
+        else:
+            order[stack.pop()] = None
+    return list(order)
