@@ -80,7 +80,7 @@ def operator_table(results):
             missing[WHY_NOT.get(schema.name, "it is not written")].append(schema.name)
     others = [f"| {', '.join(sorted(names))} | {reason} |" for reason, names in sorted(missing.items())]
     return [
-        f"Passlens compiles {len(supported)} standard operators. The tests are those of onnx {onnx.__version__} on `cpu`.",
+        f"Passlens compiles {len(supported)} standard operators. Tests: onnx {onnx.__version__}, on `cpu`.",
         *("", *rows, "", "These are refused, as are all operators of other domains:", ""),
         *("| Operators | Why |", "|---|---|", *others),
     ]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import os
 
 from passlens.errors import DeviceError
 from passlens.ir.types import Array
@@ -20,7 +21,11 @@ class HostMemory:
         try:
             block = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)
         except (OSError, OverflowError):
-            raise DeviceError(f"There is no memory for {size / 2**20:,.0f} MiB more. Use smaller dimensions.") from None
+            total = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+            raise DeviceError(
+                f"There is no memory for {size / 2**20:,.0f} MiB more; this machine has {total / 2**20:,.0f} MiB. "
+                "Use smaller dimensions."
+            ) from None
         if size >= _HUGE_PAGE:
             with contextlib.suppress(OSError):
                 block.madvise(mmap.MADV_HUGEPAGE)

@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from passlens.errors import Error, InputError, TargetError
+from passlens.ir.graph import Graph, Node
 from passlens.ir.types import Array, TensorType
 from passlens.profile.record import Profile
-from passlens.runtime.device import POISON, Holdings, Replay
+from passlens.runtime.device import POISON, Call, Holdings, Replay
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Loaded:
     arena_bytes: int
     input_offsets: Mapping[str, int]
     output_offsets: Mapping[str, int]
+    # For running it one kernel at a time: the fused graph, its tensors' offsets, and each fused node's launches.
+    graph: Graph | None = None
+    offsets: Mapping[Hashable, int] = field(default_factory=dict)
+    calls: Mapping[Node, Sequence[Call]] = field(default_factory=dict)
 
 
 class Program:
@@ -71,6 +76,12 @@ class Program:
         with self._lock:
             loaded = self._ready()
             loaded.holdings.device.fill(loaded.arena, POISON, loaded.arena_bytes)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[Loaded]:
+        """Its place on the device, with no run in between."""
+        with self._lock:
+            yield self._ready()
 
     def close(self) -> None:
         """Frees the device's memory now, not when the program is collected."""

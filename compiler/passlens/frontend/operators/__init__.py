@@ -29,7 +29,7 @@ __all__ = ["OPERATORS", "WHY_NOT", "supported_operators"]
 
 def supported_operators() -> dict[str, str]:
     """What each standard operator that Passlens compiles is built from."""
-    schemas: list[Any] = onnx.defs.get_all_schemas()
+    schemas: Any = onnx.defs.get_all_schemas()
     bodies = [x.name for x in schemas if not x.domain and (x.has_function or x.has_context_dependent_function)]
     return {name: "ONNX's function body" for name in bodies if name not in WHY_NOT} | dict.fromkeys(
         OPERATORS, "primitives"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlens.frontend.call import Call, operator
+from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.operators.norms import lp_norm
 from passlens.frontend.statics import check_foldable
 from passlens.ir import build, ops
@@ -124,6 +124,11 @@ def average_pool(call: Call) -> Node:
     ):
         first, end = (-low, size + high) if call.attribute("count_include_pad", 0) else (0, size)
         covered = np.arange(windows)[:, None] * stride + np.arange(tap) * dilation - low
+        if dilation > 1 and call.attribute("count_include_pad", 0) and covered.max() >= end:
+            raise Refusal(
+                "ONNX's tests and ONNX Runtime disagree on how to count a dilated window that ceil_mode lets hang "
+                "over the edge. Export it with explicit pads"
+            )
         along = ((covered >= first) & (covered < end)).sum(axis=1)
         counts = counts[..., None] * (along if along.min() < along.max() else along[:1])
     return build.cast(build.div(total, build.constant(counts, total.dtype)), call[0].dtype)

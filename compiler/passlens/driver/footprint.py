@@ -1,0 +1,35 @@
+"""Refuses a model that cannot fit into the device's memory, before any kernel is built."""
+
+from __future__ import annotations
+
+import psutil
+
+from passlens.errors import InputError
+from passlens.ir import ops
+from passlens.ir.graph import Graph
+from passlens.runtime.targets import Target
+
+
+def least_bytes(graph: Graph) -> int:
+    """What a fused graph needs under any memory plan: its weights and inputs, and the most that is alive at once."""
+    alive = peak = sum(node.type.bytes for node in graph.nodes if not node.inputs)
+    readers = {node: len(graph.users[node]) for node in graph.nodes if isinstance(node.op, ops.Get)}
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Fused):
+            alive += sum(result.bytes for result in node.op.results)
+            peak = max(peak, alive)
+            for operand in readers.keys() & node.inputs:
+                readers[operand] -= 1
+                alive -= 0 if readers[operand] or operand in graph.results else operand.type.bytes
+    return peak
+
+
+def check_memory(graph: Graph, target: Target) -> None:
+    if target.compile_only:
+        return
+    needed, present = least_bytes(graph), target.hardware.memory_bytes or psutil.virtual_memory().total
+    if needed > present:
+        raise InputError(
+            f"The model needs at least {needed / 2**30:,.1f} GiB of memory, and the {target.name} device has "
+            f"{present / 2**30:,.1f} GiB. Use a smaller batch or smaller dimensions."
+        )
