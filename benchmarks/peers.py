@@ -1,26 +1,46 @@
 """Times PyTorch on a benchmark model in fp16 under a CUDA graph, and prints one JSON line.
 
-Usage: python benchmarks/peers.py MODEL BATCH eager|compile
+Usage: python benchmarks/peers.py MODEL BATCH [compile]
 """
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 
 REPLAYS = 200
 
 
-def measure(name: str, batch: int, how: str) -> dict[str, float]:
-    """The compile is timed from a cold cache to its first result, with freezing on."""
+def replayed_us(run: Callable[[], object]) -> float:
+    """The median of graph replays that are queued back to back, as Passlens times its own."""
+    import torch
+
+    for _ in range(3):
+        run()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        run()
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 50)]
+    for event in events:
+        graph.replay()
+        event.record()
+    torch.cuda.synchronize()
+    return 1000 * statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events[-REPLAYS:]))
+
+
+def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
+    """torch.compile is timed from a cold cache to its first result, with freezing on."""
     import torch
     from export_models import build, example_inputs
 
     torch.backends.cudnn.benchmark = True
+    torch.set_grad_enabled(False)
     model = build(name).cuda().half()
     inputs = [x.cuda().half() if x.is_floating_point() else x.cuda() for x in example_inputs(name, batch)]
     if name == "resnet50":
@@ -29,31 +49,21 @@ def measure(name: str, batch: int, how: str) -> dict[str, float]:
     if name == "bert":
         # Given a padding mask, transformers reads it on the host, which no graph can capture. This is what it makes.
         inputs[1] = inputs[1].bool()[:, None, None, :].expand(-1, 1, inputs[1].shape[1], -1).contiguous()
-    with torch.no_grad():
-        expected = model(*inputs).float() if how == "compile" else None
+    expected = model(*inputs).float()
+    figures = {"eager_us": replayed_us(lambda: model(*inputs))}
+    if compiled:
         start = time.perf_counter()
-        run = torch.compile(model) if how == "compile" else model
-        result = run(*inputs).float()
+        program = torch.compile(model)
+        result = program(*inputs).float()
         torch.cuda.synchronize()
-        compile_s = time.perf_counter() - start
-        if expected is not None and not (result - expected).norm() <= 1e-2 * expected.norm():
+        figures["compile_s"] = time.perf_counter() - start
+        if not (result - expected).norm() <= 1e-2 * expected.norm():
             raise SystemExit("torch.compile's result differs from eager PyTorch's")
-        for _ in range(3):
-            run(*inputs)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            run(*inputs)
-    # Replays are queued back to back, as Passlens times its own.
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(2 * REPLAYS + 1)]
-    for event in events:
-        graph.replay()
-        event.record()
-    torch.cuda.synchronize()
-    times = [a.elapsed_time(b) for a, b in zip(events[REPLAYS:], events[REPLAYS + 1 :], strict=False)]
-    return {"compile_s": compile_s, "latency_ms": statistics.median(times)}
+        figures["compiled_us"] = replayed_us(lambda: program(*inputs))
+    return figures
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, TRITON_CACHE_DIR=f"{cache}/triton", TORCHINDUCTOR_FREEZING="1")
-        print(json.dumps(measure(sys.argv[1], int(sys.argv[2]), sys.argv[3])))
+        print(json.dumps(measure(sys.argv[1], int(sys.argv[2]), "compile" in sys.argv[3:])))

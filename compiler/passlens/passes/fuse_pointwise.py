@@ -51,6 +51,8 @@ def _may_inline(node: Node, readers: set[_Reader], groups: list[Group]) -> bool:
         return False
     if isinstance(node.op, views.View | views.Pad):
         return True
+    if isinstance(node.op, views.Concat) and len(node.inputs) >= build.MAX_CONCAT_PARTS:
+        return False  # its reader would get too many arguments
     # Arithmetic is not repeated for a second reader, and would keep the matrix cores' loads from being pipelined.
     if len(readers) > 1:
         return False

@@ -48,13 +48,14 @@ class Linker:
     def load(self, holdings: Holdings, constants: Mapping[Hashable, int]) -> Loaded:
         graph, offsets = self._graph, self._offsets
         arena = holdings.allocate(self.arena_bytes)
-        calls: list[Call] = []
+        calls: dict[Node, list[Call]] = {}
         for node, executable in self._kernels:
             addresses = [constants.get((node, number)) or arena + offsets[x] for number, x in enumerate(node.inputs)]
             addresses += [arena + offsets[result] for result in graph.users[node]]
             addresses += [arena + offsets[node, number] for number in range(len(executable.workspaces))]
-            calls += [holdings.call(step.binary, step.resolve(addresses)) for step in executable.steps]
+            calls[node] = [holdings.call(step.binary, step.resolve(addresses)) for step in executable.steps]
         inputs, outputs = (
             {name: offsets.get(node, 0) for name, node in ends.items()} for ends in (graph.inputs, graph.outputs)
         )
-        return Loaded(holdings, holdings.record(calls), arena, self.arena_bytes, inputs, outputs)
+        replay = holdings.record([call for steps in calls.values() for call in steps])
+        return Loaded(holdings, replay, arena, self.arena_bytes, inputs, outputs, graph, offsets, calls)

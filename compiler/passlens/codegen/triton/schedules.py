@@ -18,7 +18,7 @@ from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Folded, Kernel, Matmul, Reduction
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 
-_UNROLLED_STEPS = 32
+_UNROLLED_STEPS = 64
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
@@ -63,9 +63,11 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
         if steps == 1:
             yield
         elif width == 1:
-            with out.block(
-                [f"for column in {'tl.static_range' if steps <= _UNROLLED_STEPS else 'range'}({steps}):"], "column"
-            ):
+            # Unrolled, the loads of several steps are in flight together.
+            counter = (
+                f"tl.static_range({steps})" if steps <= _UNROLLED_STEPS else f"tl.range({steps}, loop_unroll_factor=8)"
+            )
+            with out.block([f"for column in {counter}:"], "column"):
                 yield
         else:
             with out.block([f"for step in range({steps}):"], "step"):

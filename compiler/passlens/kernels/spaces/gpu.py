@@ -90,9 +90,12 @@ class ReduceSpace(Space[Reduction, ReduceConfig]):
         per_thread = config.rows * width / threads
         resident = self.arch.units * min(2048 // threads, 32)
         waves = max(ceil_div(rows, config.rows) / resident, 1)
+        if width == 1:
+            # Neighbouring threads read neighbouring rows, and the steps of a thread overlap.
+            return waves * columns * (0.1 + per_thread / 32) * (1 if self._across else 8) + waves * 1024 / config.rows
         contiguous = min(config.rows if self._across else width, 32)
-        step = 4 + per_thread * (32 / contiguous) ** 0.5 / 2
-        return float(waves * (ceil_div(columns, width) * step + (math.log2(config.warps) if width > 1 else 0)))
+        step = (4 + per_thread * math.sqrt(32 / contiguous) / 2) * (4 if self._across and columns <= 64 else 1)
+        return waves * (ceil_div(columns, width) * step + math.log2(config.warps))
 
     def effect(self, config: ReduceConfig) -> object:
         return config.rows, config.warps, config.width(self.core.column.extent)
@@ -188,15 +191,20 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         return self._stage_bytes(config) * (config.stages if self._steps(config) > 1 else 1)
 
     def estimate(self, config: MatmulConfig) -> float:
-        """Nanoseconds on an H100, roughly: a step waits for latency, for the L2 cache, or for the matrix cores."""
+        """The work on one multiprocessor, plus the waits that its resident blocks cannot hide from each other.
+
+        The constants are nanoseconds, fitted to max profiles of ResNet-50 and BERT at three batch sizes on an H100.
+        """
         steps, per_unit = self._steps(config), ceil_div(self.blocks(config), self.arch.units)
-        registers = config.m * config.n + 64 * config.warps * self.arch.lanes
-        together = max(min(self.arch.shared_bytes // self._shared_bytes(config), 65536 // registers, per_unit), 1)
-        rate = {Operands.F32: 800, Operands.TF32: 2800}.get(self.core.operands, 5600) / (1 if config.m >= 64 else 2.5)
-        busy = max(self._stage_bytes(config) / 55, 2 * config.m * config.n * config.k / rate)
-        step = max(busy * together + 40, 600 / max(config.stages - 1, 1))
-        ends = 900 + config.m * config.n / 12 * together
-        return per_unit / together * (steps * step + ends) + 4000 * (config.split > 1) + 1e6 * (config.cluster > 1)
+        area, threads = config.m * config.n, config.warps * self.arch.lanes
+        fitting = min(self.arch.shared_bytes // self._shared_bytes(config), 65536 // (area + 48 * threads))
+        rate = (8600 if config.m >= 64 else 1500) / {Operands.F32: 6, Operands.TF32: 2}.get(self.core.operands, 1)
+        loading = self._stage_bytes(config) / 150
+        step = math.hypot(loading, 2 * area * config.k / rate) * (1.2 if threads > 128 and area <= 8192 else 1)
+        waits = steps * (96 + 320 / max(config.stages - 1, 0.5) ** 2) + 970 + 2.15 * loading
+        time = per_unit * (steps * step + area / 12) + ceil_div(per_unit, max(fitting, 1)) * waits
+        # The largest tiles take several times as long to build, and a cluster is only worth it when measured.
+        return (time + 1270 * (config.split > 1)) * (1.1 if area > 16384 else 1) * config.cluster
 
     def effect(self, config: MatmulConfig) -> object:
         return config if self._steps(config) > 1 else dataclasses.replace(config, stages=0)
@@ -261,7 +269,17 @@ class AttentionSpace(Space[Attention, AttentionConfig]):
         per_unit = ceil_div(core.batch.extent * ceil_div(core.query.extent, config.queries), self.arch.units)
         per_warp = config.queries * config.keys / config.warps
         step = 400 / min(per_unit, 3) + per_warp * (0.25 if config.queries >= 64 else 0.6) * max(config.warps / 4, 1)
-        return per_unit * (ceil_div(core.key.extent, config.keys) * step * (1 + per_warp / 8192) + 300) - config.stages
+        return (
+            per_unit
+            * (
+                ceil_div(core.key.extent, config.keys)
+                * step
+                * (1 + per_warp / 8192)
+                * (1.5 if per_unit > 2 and config.keys > 64 else 1)
+                + 300
+            )
+            - config.stages
+        )
 
     def effect(self, config: AttentionConfig) -> object:
         return config.queries, config.keys, config.warps, config.stages if self.core.key.extent > config.keys else 0
