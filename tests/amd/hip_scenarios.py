@@ -58,8 +58,9 @@ def cluster():
     return call.binary.grid, call.binary.block, call.binary.shared_bytes, call.arguments
 
 
-def tuning():
-    return summarise(compiled(mode="balanced", pins={"reduce": "v1:rows=1,warps=1"})[0].profile)["runs"][0]
+def tuning(budget=None):
+    program, _ = compiled(mode="balanced", pins={"reduce": "v1:rows=1,warps=1"}, tuning_budget=budget and float(budget))
+    return summarise(program.profile)["runs"][0]
 
 
 def failures(*wishes):

@@ -31,7 +31,6 @@ static int failure(const char *function, int call) {
     return !strcmp(name, function) && (!only || only == call) ? status : 0;
 }
 
-hipError_t hipInit(unsigned flags) { ENTER; return hipSuccess; }
 hipError_t hipGetDeviceCount(int *count) { ENTER; *count = 2; return hipSuccess; }
 hipError_t hipRuntimeGetVersion(int *version) { ENTER; *version = HIP_VERSION; return hipSuccess; }
 hipError_t hipGetDevice(int *device) { ENTER; *device = current_device; return hipSuccess; }

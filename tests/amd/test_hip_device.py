@@ -137,8 +137,8 @@ def test_a_cluster_is_launched_where_the_runtime_can(scenario, tmp_path):
 
 def test_every_failure_is_reported_by_name(scenario):
     functions = re.findall(r"hipError_t (hip\w+)\(", (HERE / "stand_in.c").read_text())
-    # The first is only looked for; the others are called in other scenarios, or when a program is closed.
-    elsewhere = "Init|SetDevice|Properties|MemGetInfo|KernelEx|Free|Unload|ExecDestroy"
+    # These are called only in other scenarios, or when a program is closed.
+    elsewhere = "SetDevice|Properties|MemGetInfo|KernelEx|Free|Unload|ExecDestroy"
     functions = [name for name in functions if not re.search(elsewhere, name)]
     functions.sort(key=lambda name: name != "hipStreamCreateWithFlags")  # a device is opened once
     special = ["hipGetDevicePropertiesR0600:101", "hipMalloc:2", "hipGraphLaunch:4321", "nothing:1"]
@@ -160,10 +160,20 @@ def test_a_code_object_that_is_refused_costs_its_candidate(scenario):
     assert second["selected"]
 
 
-def test_the_tuner_runs_candidates_in_the_device_process(scenario, tmp_path):
-    candidates = [c for c in scenario("tuning")["problems"][0]["candidates"] if c["outcome"] != "pruned"]
+@pytest.mark.parametrize("budget", [(), ("100",)])
+def test_the_tuner_runs_candidates_in_the_device_process(scenario, tmp_path, budget):
+    run = scenario("tuning", *budget, KERNELS=str(tmp_path / "no winners yet"))
+    candidates = [c for c in run["problems"][0]["candidates"] if c["outcome"] != "pruned"]
     assert {c["outcome"] for c in candidates} == {"measured"}
     assert len({launch["code"] for launch in calls(tmp_path, "launch")}) > len(candidates) > 1
+
+
+def test_a_runtime_that_cannot_be_loaded_says_why(scenario, tmp_path):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libamdhip64.so").write_text("cut short")
+    asked, passed_over = scenario("targets", "=hip", "=auto", ROCM_PATH=str(tmp_path))
+    assert ("No AMD GPU was found" in asked, "file too short" in asked) == (True, True)
+    assert not passed_over[0].startswith("hip")
 
 
 def test_targets(scenario):

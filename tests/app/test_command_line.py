@@ -85,6 +85,8 @@ BAD_FLAGS = [
     ((*ROWS, "--pin", "matmul=v9:m=1"), "unknown version v9"),
     ((*ROWS, "--inputs", "absent.npz"), "Cannot open absent.npz"),
     ((*ROWS, "-o", "absent/run.passlens"), "missing or read-only"),
+    ((*ROWS, "--tuning-budget", "-1"), "0 or more"),
+    ((*ROWS, "--opt-level", "4"), "must be 0, 1, 2 or 3"),
     *[((*ROWS, "--target", "cuda"), "No NVIDIA GPU was found")] * ("cuda" not in TARGETS),
 ]
 
@@ -111,8 +113,8 @@ def test_bad_files_get_one_message_and_replace_nothing(passlens_command, sweep, 
     assert_refused(passlens_command("show", kept), "damaged or cut short")
 
     m = Model()
-    path = m.save(tmp_path / "odd.onnx", m.NonZero(m.Magic(m.input(3), domain="com.example")))
-    assert_refused(passlens_command("profile", path), "com.example.Magic (at Magic_0)", "NonZero (at NonZero_1)")
+    path = m.save(tmp_path / "odd.onnx", m.Spell(m.Magic(m.input(3), domain="com.example"), domain="com.example"))
+    assert_refused(passlens_command("profile", path), "com.example.Magic (at Magic_0)", "Spell (at Spell_1)")
 
 
 def test_several_models_get_a_profile_each_and_a_bad_one_loses_no_other(passlens_command, small_model, tmp_path):
@@ -142,3 +144,16 @@ def test_a_cache_is_filled_shown_and_cleared(passlens_command, small_model, tmp_
     assert (shown["winners"]["entries"], shown["binaries"]["bytes"] > 0, shown["limit_bytes"]) == (2, True, 5 << 20)
     cleared = json.loads(passlens_command("cache", tmp_path, "--clear", "--json").stdout)
     assert cleared["winners"] == cleared["binaries"] == {"entries": 0, "bytes": 0}
+
+
+def test_a_budget_alone_tunes_in_the_space_of_max(passlens_command, small_model):
+    done = passlens_command("profile", small_model, *ROWS, "--target", "hip:gfx90a", "--tuning-budget", 0, "--json")
+    (run,) = json.loads(done.stdout)["runs"]
+    outcomes = [candidate["outcome"] for problem in run["problems"] for candidate in problem["candidates"]]
+    assert (run["mode"], outcomes.count("unmeasured"), "over_budget" in outcomes) == ("max", 2, True)
+
+
+def test_the_self_test_passes_here_and_needs_a_device(passlens_command):
+    done = passlens_command("doctor", "--self-test", "--target", "cpu")
+    assert (done.returncode, "13 of 13 checks passed" in done.stdout) == (0, True), done.stdout
+    assert_refused(passlens_command("doctor", "--self-test", "--target", "cuda:sm_87"), "no sm_87 device to test")

@@ -64,6 +64,9 @@ class _Compile:
             if not self._expects_hits:
                 builders.start()
             self._bench = helpers.bench(options.target, options.threads)
+            # Before any other thread can: two that enter NumPy by different modules at once may find it half made.
+            import numpy  # noqa: F401
+
             finding = self._beside("find_device", "device", lambda: find_target(options.target, options.threads))
             opening = self._threads.submit(self._open_device, finding)
             starting = self._threads.submit(self._start_bench, finding)

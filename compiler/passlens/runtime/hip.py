@@ -62,9 +62,15 @@ class Properties:
 
 def properties() -> Properties:
     """Of the first visible GPU. Raises DeviceError where there is none."""
-    if not hip.has_symbol("hipInit"):
-        raise DeviceError("the HIP runtime (libamdhip64.so) is not installed, or ROCM_PATH does not lead to it.")
-    if _call("hipGetDeviceCount") < 1:
+    try:
+        count = _call("hipGetDeviceCount")
+    except HipError:
+        raise
+    except DeviceError as error:
+        if "libamdhip64.so: cannot open" in str(error):
+            raise DeviceError("the HIP runtime is not installed, or ROCM_PATH does not lead to it.") from None
+        raise DeviceError(f"{error} Put the libraries that it needs on LD_LIBRARY_PATH.") from None
+    if count < 1:
         raise DeviceError("the HIP runtime sees no device.")
     found, version = _call("hipGetDeviceProperties", 0), _call("hipRuntimeGetVersion")
     arch = found.gcnArchName.partition(":")[0]  # features follow, as in gfx942:sramecc+:xnack-
