@@ -1,0 +1,170 @@
+"""Each pass on small graphs, held against the IR's text: what must change, and what must not."""
+
+import re
+import textwrap
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from graphs import Model
+from passlens.driver.loading import load
+from passlens.ir import ops
+from passlens.ir.evaluate import evaluate_graph
+from passlens.ir.text import to_text
+from passlens.kernels.problems import find_problems
+from passlens.options import Options
+from passlens.passes import pipeline
+from passlens.passes.manager import PassManager
+from passlens.passes.memory import ALIGNMENT, Lifetime, plan_memory
+from passlens.profile.record import Stage
+from passlens.profile.recorder import Recorder
+
+
+def after(m, outputs, *passes, **options):
+    """The graph after the required stage and these passes; with none named, after all."""
+    options = Options(**options)
+    recorder = Recorder(options)
+    before = graph = load(m.proto(*([outputs] if isinstance(outputs, str) else outputs)), options, recorder)[2]
+    for stage, listed in [(Stage.REQUIRED, [*pipeline.REQUIRED, *passes])] if passes else pipeline.stages(options):
+        graph = PassManager(options, True, recorder).run(graph, stage, listed)
+    if passes:
+        for name, expected in evaluate_graph(before, m.feeds).items():
+            np.testing.assert_allclose(evaluate_graph(graph, m.feeds)[name], expected, rtol=1e-4, atol=1e-4)
+    return graph
+
+
+def op_names(graph):
+    return [node.op.name for node in graph.nodes if node.inputs]
+
+
+def kernels(graph):
+    return [problem.kernel.name for problem in find_problems(graph) for _ in problem.nodes]
+
+
+def test_folding_leaves_only_what_depends_on_the_input():
+    m = Model()
+    x = m.input(2, 3)
+    m.Exp(x)
+    scale = m.Cast(m.Gather(m.Shape(x), 1), to=1)
+    expected = """\
+        %0 = input("x0") : f32[2,3]
+        %1 = constant(7.0) : f32[2,3]
+        %2 = mul(%0, %1) : f32[2,3]
+        return %2
+        """
+    assert to_text(after(m, m.Mul(x, m.Add(scale, 4.0)), pipeline.fold_constants)) == textwrap.dedent(expected)
+
+
+def test_a_broadcast_constant_is_never_expanded():
+    m = Model()
+    x = m.input(1, declared=[64, 64, 512, 512])
+    big = m.Add(m.Expand(m.normal(64, 1, 1), [64, 64, 512, 512]), m.normal(512, 512))
+    y = m.Mul(x, m.Reshape(m.Reshape(m.Exp(big), [-1]), [64, 64, 512, 512]))
+    tracemalloc.start()
+    after(m, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16 << 20
+
+
+def test_equal_subexpressions_merge_and_unequal_ones_do_not():
+    m = Model()
+    x = m.input(4)
+    y = m.Sum(m.Exp(m.Add(x, 1.0)), m.Exp(m.Add(x, 1.0)), m.Exp(m.Add(x, 2.0)))
+    assert op_names(after(m, y, pipeline.eliminate_common_subexpressions)).count("exp") == 2
+
+
+def test_algebra_drops_neutral_elements_but_keeps_a_product_with_zero():
+    m = Model()
+    x = m.input(4)
+    y = m.Mul(m.Sub(0.0, m.Div(m.Add(m.Mul(1.0, x), 0.0), 1.0)), 0.0)
+    assert op_names(after(m, y, pipeline.simplify_algebra)) == ["sub", "mul"]
+
+
+def test_a_cast_that_rounds_is_kept():
+    m = Model()
+    x = m.input(4)
+    outputs = m.Cast(m.Cast(x, to=10), to=1), m.Neg(m.Cast(m.Cast(x, to=11), to=1))
+    assert op_names(after(m, outputs, pipeline.simplify_algebra)) == ["cast", "cast", "neg"]
+
+
+def test_views_that_undo_each_other_vanish():
+    m = Model()
+    x = m.Transpose(m.Transpose(m.input(2, 3, 4), perm=[1, 2, 0]), perm=[2, 0, 1])
+    y = m.Neg(m.Reshape(m.Reshape(x, [6, 4]), [2, 3, 4]))
+    assert op_names(after(m, y, pipeline.simplify_reshapes)) == ["neg"]
+
+
+@pytest.mark.parametrize(("shared", "expected"), [(False, ["conv", "add"]), (True, ["conv", "add", "mul", "add"])])
+def test_a_batch_norm_folds_unless_the_convolution_has_another_reader(shared, expected):
+    m = Model()
+    conv = m.Conv(m.input(1, 3, 5, 5), m.weights(4, 3, 3, 3), m.normal(4))
+    y = m.BatchNormalization(conv, m.normal(4), m.normal(4), m.normal(4), np.abs(m.normal(4)))
+    assert op_names(after(m, [y, conv][: 1 + shared], pipeline.fold_batch_norm)) == expected
+
+
+def test_a_scale_along_the_width_is_not_folded_into_the_filters():
+    m = Model()
+    y = m.Mul(m.Conv(m.input(1, 3, 6, 6), m.weights(4, 3, 3, 3)), m.normal(4))
+    assert op_names(after(m, y, pipeline.fold_batch_norm)) == ["conv", "mul"]
+
+
+def test_projections_of_one_input_merge_with_their_biases():
+    m = Model()
+    x = m.input(5, 16)
+    q, k, v = m.linear(x, 16, 8), m.MatMul(x, m.weights(16, 8)), m.linear(x, 16, 24)
+    graph = after(m, [m.MatMul(q, m.Transpose(k)), m.Softmax(v)], pipeline.fuse_horizontal)
+    assert [node.shape for node in graph.nodes if isinstance(node.op, ops.Dot)] == [(5, 40), (5, 5)]
+
+
+def test_attention_whose_weights_are_also_an_output_is_not_fused():
+    m = Model()
+    weights = m.Softmax(m.MatMul(m.input(2, 5, 4), m.input(2, 4, 6)))
+    y = m.MatMul(weights, m.input(2, 6, 3))
+    assert kernels(after(m, y)) == ["attention"]
+    assert kernels(after(m, [y, weights])) == ["gemm_kernel", "softmax_kernel", "gemm_kernel"]
+
+
+def test_an_epilogue_stops_where_it_would_close_a_cycle():
+    m = Model()
+    first = m.MatMul(m.input(4, 4), m.weights(4, 4))
+    y = m.Add(m.MatMul(first, m.weights(4, 4)), first)
+    assert kernels(after(m, y)) == ["gemm_kernel", "gemm_add"]
+
+
+def test_inner_images_are_channels_last_and_narrow_but_the_ends_are_not():
+    m = Model()
+    y = m.Conv(m.Relu(m.Conv(m.input(1, 8, 6, 6), m.weights(16, 8, 1, 1))), m.weights(8, 16, 3, 3))
+    results = re.findall(r"get\(.*\) : (\S+)", to_text(after(m, y, precision="fp16")))
+    assert results == ["f16[1,8,6,6]{0,2,3,1}", "f16[1,16,6,6]{0,2,3,1}", "f32[1,8,4,4]"]
+
+
+def test_a_problems_id_comes_from_ops_and_shapes_and_not_from_names_or_weights():
+    def problem_id(seed, name, rows):
+        m = Model(seed=seed)
+        return find_problems(after(m, m.Relu(m.linear(m.input(rows, 8, name=name), 8, 8))))[0].id
+
+    assert problem_id(0, "x", 4) == problem_id(1, "other", 4) != problem_id(0, "x", 5)
+
+
+def test_a_long_chain_needs_no_deep_recursion():
+    m = Model()
+    x = m.input(4)
+    for _ in range(1500):
+        x = m.Sin(m.Neg(x))
+    assert 1 < len(kernels(after(m, x))) < 50
+
+
+def test_buffers_that_are_live_together_never_overlap_and_others_share():
+    random = np.random.default_rng(0)
+    buffers = [
+        Lifetime(step, int(random.integers(1, 5000)), step, step + int(random.integers(4))) for step in range(200)
+    ]
+    offsets, total = plan_memory(buffers)
+    for a in buffers:
+        assert offsets[a.key] % ALIGNMENT == 0
+        assert offsets[a.key] + a.bytes <= total
+        for b in (b for b in buffers if a.key < b.key <= a.last):
+            assert offsets[a.key] + a.bytes <= offsets[b.key] or offsets[b.key] + b.bytes <= offsets[a.key]
+    assert total < sum(buffer.bytes for buffer in buffers) / 10
