@@ -30,35 +30,40 @@ typedef {stored} factors __attribute__((ext_vector_type({lanes}), aligned({size}
 
 // sums[rows][{width}] (+)= a[rows][depth] * b[depth][{width}], with all sums in registers.
 INLINE void multiply_tile(const f32 *a, i64 a_stride, const {stored} *b, f32 *sums, i64 sums_stride, i64 depth,
-                          int rows, int resume) {{
+                          int rows, int resume, const char *ahead) {{
     floats tile[{rows}][{vectors}];
     for (int r = 0; r < rows; r++)
         for (int v = 0; v < {vectors}; v++)
             tile[r][v] = resume ? ((floats *)(sums + r * sums_stride))[v] : 0;
     #pragma clang loop unroll_count(4)
-    for (i64 k = 0; k < depth; k++)
+    for (i64 k = 0; k < depth; k++) {{
+        floats factor[{vectors}];
+        __builtin_prefetch(ahead + k * 64, 0, 2);
+        for (int v = 0; v < {vectors}; v++)
+            factor[v] = {factor};
         #pragma clang loop unroll(full)
-        for (int v = 0; v < {vectors}; v++) {{
-            const floats factor = {factor};
-            #pragma clang loop unroll(full)
-            for (int r = 0; r < rows; r++)
-                tile[r][v] += a[r * a_stride + k] * factor;
-        }}
+        for (int r = 0; r < rows; r++)
+            for (int v = 0; v < {vectors}; v++)
+                tile[r][v] += a[r * a_stride + k] * factor[v];
+    }}
     for (int r = 0; r < rows; r++)
         for (int v = 0; v < {vectors}; v++)
             ((floats *)(sums + r * sums_stride))[v] = tile[r][v];
 }}
 
-// The same for `rows` rows: whole tiles, and then the rows that the problem leaves over.
+// The same for `rows` rows: whole tiles, and then the rows that the problem leaves over. Meanwhile the next
+// panel, `next` elements on, is fetched into the second-level cache, a part of it by each tile.
 INLINE void multiply_panel(const f32 *a, i64 a_stride, const {stored} *b, f32 *sums, i64 sums_stride, i64 depth,
-                           i64 rows, int resume) {{
+                           i64 rows, int resume, i64 next) {{
+    const char *ahead = (const char *)(b + next);
     i64 r = 0;
     for (; r + {rows} <= rows; r += {rows})
-        multiply_tile(a + r * a_stride, a_stride, b, sums + r * sums_stride, sums_stride, depth, {rows}, resume);{tail}
+        multiply_tile(a + r * a_stride, a_stride, b, sums + r * sums_stride, sums_stride, depth, {rows}, resume,
+                      ahead + r / {rows} % {lines} * depth * 64);{tail}
 }}"""
 _TAIL = """
     if (r < rows)
-        multiply_tile(a + r * a_stride, a_stride, b, sums + r * sums_stride, sums_stride, depth, {0}, resume);"""
+        multiply_tile(a + r * a_stride, a_stride, b, sums + r * sums_stride, sums_stride, depth, {0}, resume, ahead);"""
 
 
 def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture) -> int:
@@ -96,7 +101,8 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
             b = f"{kernel.buffers[weights].name} + {start} + panel * {core.k.extent} + k_first * {width}"
         with out.loop("panel", *columns, width):
             out.line(
-                f"multiply_panel({a}, {b}, sums + panel - n_first, {n}, k_end - k_first, m_end - m_first, k_first > 0);"
+                f"multiply_panel({a}, {b}, sums + panel - n_first, {n}, k_end - k_first, m_end - m_first, "
+                f"k_first > 0, {core.k.extent * width if weights is not None else 0});"
             )
 
     def give_product(position: str) -> None:
@@ -148,7 +154,7 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
         with out.loop("panel", 0, keys, width):
             out.line(
                 f"multiply_panel(queries, {depth}, keys + panel * {depth}, scores + panel, {padded_keys}, "
-                f"{depth}, end - first, 0);"
+                f"{depth}, end - first, 0, 0);"
             )
         with out.loop("query", "first", "end"):
             out.line(f"f32 *row = scores + (query - first) * {padded_keys};")
@@ -156,7 +162,7 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
         with out.loop("panel", 0, core.width.extent, width):
             out.line(
                 f"multiply_panel(scores, {padded_keys}, values + panel * {keys}, sums + panel, {padded_width}, "
-                f"{keys}, end - first, 0);"
+                f"{keys}, end - first, 0, 0);"
             )
         with out.loop("query", "first", "end"):
             out.line("const f32 total = totals[query - first], scale = 1 / total;")
@@ -208,6 +214,7 @@ def _define_tile(out: CEmitter, config: RegisterTile, arch: Architecture, rows: 
             rows=config.rows,
             vectors=config.vectors,
             width=config.vectors * arch.lanes,
+            lines=ceil_div(config.vectors * arch.lanes * stored.size, 64),
             factor=factor,
             tail=_TAIL.format(rows % config.rows) if rows % config.rows else "",
         )
