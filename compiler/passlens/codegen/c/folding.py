@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.emitter import Code
 from passlens.ir.index import Index, Var
 from passlens.ir.ops import Fold
+from passlens.ir.types import DType
 from passlens.kernels.description import Folded
 
 # The pragma is also what permits summing floats in another order.
 _VECTORISE = "#pragma clang loop vectorize(enable)"
+_RANKS = """\
+// Floats as integers of the same order, and back: clang vectorises the maximum of integers, but not that of floats.
+INLINE i32 in_order(i32 bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
+INLINE i32 rank_of(f32 x) { return in_order((union { f32 value; i32 bits; }){x}.bits); }"""
 
 
 @contextlib.contextmanager
@@ -21,21 +27,20 @@ def fold_along(
 ) -> Iterator[tuple[str, Callable[[Code], None]]]:
     """Declares `name` and loops over `variable`. Yields its position, and a function that folds a term in."""
     dtype, fold = folded.dtype, folded.fold
-    extreme = dtype.is_float and fold in (Fold.MAX, Fold.MIN)
-    watches_nan = extreme and folded.keeps_nan
-    out.line(
-        f"{type_name(dtype)} {name} = {out.literal(fold.identity(dtype), dtype)};",
-        *[f"i32 {name}_nan = 0;"] * watches_nan,
-    )
+    identity = out.literal(fold.identity(dtype), dtype)
+    if not (dtype is DType.F32 and fold in (Fold.MAX, Fold.MIN)):
+        out.line(f"{type_name(dtype)} {name} = {identity};")
+        with out.each(variable, indices, pragma=_VECTORISE) as position:
+            yield position, lambda term: out.line(f"{name} = {out.apply(fold.fn, dtype, [Code(name), term])};")
+        return
 
     def accumulate(term: Code) -> None:
-        if extreme:
-            out.line(f"{name} = {term} {'>' if fold is Fold.MAX else '<'} {name} ? {term} : {name};")
-            out.line(*[f"{name}_nan |= {term} != {term};"] * watches_nan)
-        else:
-            out.line(f"{name} = {out.apply(fold.fn, dtype, [Code(name), term])};")
+        out.line(f"{name}_rank = __builtin_elementwise_{fold}({name}_rank, rank_of({term}));")
+        out.line(*[f"{name}_nan |= {term} != {term};"] * folded.keeps_nan)
 
+    out.definitions += [_RANKS] * (_RANKS not in out.definitions)
+    out.line(f"i32 {name}_rank = rank_of({identity}){f', {name}_nan = 0' * folded.keeps_nan};")
     with out.each(variable, indices, pragma=_VECTORISE) as position:
         yield position, accumulate
-    if watches_nan:
-        out.line(f"if ({name}_nan) {name} = {out.literal(float('nan'), dtype)};")
+    nan = f"{name}_nan ? {out.literal(math.nan, dtype)} : " * folded.keeps_nan
+    out.line(f"const f32 {name} = {nan}from_bits(in_order({name}_rank));")
