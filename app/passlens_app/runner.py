@@ -41,7 +41,7 @@ class WorkerRun:
             lines = cleanup.enter_context(os.fdopen(reading, "rb"))
             with self._lock, os.fdopen(writing, "wb"):
                 process = self._process = subprocess.Popen(
-                    python_command("passlens_app.worker", str(writing)),
+                    self._command(str(writing)),
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
@@ -68,6 +68,11 @@ class WorkerRun:
     def cancel(self) -> None:
         self._cancelled = True
         self._kill()
+
+    def _command(self, descriptor: str) -> list[str]:
+        if self._job.remote is None:
+            return python_command("passlens_app.worker", descriptor)
+        return python_command("passlens_app.remote.client", descriptor, self._job.remote)
 
     def _kill(self) -> None:
         with self._lock, contextlib.suppress(ProcessLookupError):

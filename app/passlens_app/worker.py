@@ -10,6 +10,7 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 
 from passlens.errors import Error
 from passlens.measure.session import profile_model
@@ -19,7 +20,13 @@ from passlens.profile.recorder import Recorder
 from passlens_app.job import Job
 
 
-def main() -> None:
+def _profile(job: Job, send: Callable[[Event], None]) -> RunEnded:
+    profile_model(job.model, job.options, job.checks, Recorder(job.options, send))
+    return RunEnded(RunState.FINISHED)
+
+
+def work(run: Callable[[Job, Callable[[Event], None]], RunEnded]) -> None:
+    """The life of a worker that does its job with `run`."""
     channel = os.fdopen(int(sys.argv[1]), "w", buffering=1, encoding="ascii")
     os.set_inheritable(channel.fileno(), False)
 
@@ -29,8 +36,7 @@ def main() -> None:
     try:
         job = Job.from_line(sys.stdin.buffer.readline())
         threading.Thread(target=_end_with_parent, daemon=True).start()
-        profile_model(job.model, job.options, job.checks, Recorder(job.options, send))
-        ending = RunEnded(RunState.FINISHED)
+        ending = run(job, send)
     except Error as error:
         ending = RunEnded(RunState.FAILED, str(error))
     except MemoryError:
@@ -56,4 +62,4 @@ def _end_group() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    work(_profile)

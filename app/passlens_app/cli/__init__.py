@@ -24,7 +24,7 @@ _COMMANDS = {
     command.__name__.replace("_", "-"): command for module in _MODULES for command in getattr(module, "COMMANDS", ())
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name)(_command)
+    app.command(_name, hidden=_name == "serve")(_command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,66 @@
+"""The files that a job reads: finding them here, and naming their copies there."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from passlens.errors import InputError
+from passlens_app.job import Job
+from passlens_app.remote.protocol import FileEntry
+
+
+def paths_of(job: Job) -> dict[str, Path]:
+    named = {"model": job.model, "inputs_file": job.checks.inputs_file, "tune_list": job.options.tune_list}
+    return {role: Path(name) for role, name in named.items() if name}
+
+
+def with_paths(job: Job, paths: Mapping[str, str]) -> Job:
+    options = dataclasses.replace(job.options, tune_list=paths.get("tune_list"))
+    return Job(paths["model"], options, dataclasses.replace(job.checks, inputs_file=paths.get("inputs_file")))
+
+
+def stays_inside(name: str) -> bool:
+    """Whether a name leads to something below the folder that it is joined to."""
+    path = Path(os.path.normpath(name))
+    return not path.is_absolute() and path.parts[:1] not in ((), ("..",))
+
+
+def collect(job: Job) -> dict[str, list[FileEntry]]:
+    bundles = {}
+    for role, path in paths_of(job).items():
+        names = dict.fromkeys([path.name, *(_weight_files(path) if role == "model" else ())])
+        bundles[role] = [_entry(path.parent, name) for name in names]
+    return bundles
+
+
+def _entry(folder: Path, name: str) -> FileEntry:
+    try:
+        with (folder / name).open("rb") as stream:
+            return FileEntry(name, hashlib.file_digest(stream, "sha256").hexdigest(), stream.tell())
+    except OSError as error:
+        raise InputError(f"Cannot open {folder / name}: {error.strerror}. Check the path.") from None
+
+
+def _weight_files(model: Path) -> list[str]:
+    """Those that are missing, or outside the model's folder, are left for the compiler to refuse."""
+    from passlens.frontend.model_file import open_model  # the server has no use for onnx
+
+    names = {os.path.normpath(location) for location in _locations(open_model(model).proto)}
+    return sorted(name for name in names if stays_inside(name) and (model.parent / name).is_file())
+
+
+def _locations(message: Any) -> Iterator[str]:
+    """Tensors also stand in attributes, subgraphs and functions, so the whole model is searched."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        if message.data_location == message.EXTERNAL:
+            yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for item in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations(item)
