@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SAMPLE := resources/passlens_resources/samples/cnn.onnx
 
-.PHONY: run test lint setup
+.PHONY: run test lint setup installer test-installer
 
 run: setup
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then \
@@ -15,6 +15,7 @@ run: setup
 	fi
 
 test: lint
+	@PYTHON="$(PYTHON)" sh scripts/setup.sh openssh-server
 	$(BIN)/pytest -q -n 2
 
 lint: setup
@@ -22,6 +23,14 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+installer: setup
+	$(BIN)/python packaging/build.py
+
+# Tests what is in dist/. It needs root, to make and enter a bare Debian system.
+test-installer:
+	@PYTHON="$(PYTHON)" sh scripts/setup.sh mmdebstrap xvfb xdotool desktop-file-utils git
+	$(BIN)/pytest -v packaging/tests
 
 setup:
 	@PYTHON="$(PYTHON)" sh scripts/setup.sh
