@@ -41,8 +41,8 @@ def missing_packages(x11: bool) -> list[str]:
 
 def check_qt() -> str | None:
     """What keeps Qt from starting, with the remedy."""
-    if not all(map(importlib.util.find_spec, ("PySide6", "pyqtgraph"))):
-        return "The window needs Qt, which is missing. Run: pip install PySide6-Essentials pyqtgraph"
+    if importlib.util.find_spec("PySide6") is None:
+        return "The window needs Qt, which is missing. Run: pip install PySide6-Essentials"
     platform = os.environ.get("QT_QPA_PLATFORM") or ("wayland" if os.environ.get("WAYLAND_DISPLAY") else "xcb")
     if missing := missing_packages(x11=platform == "xcb"):
         return f"Qt lacks system libraries. Run: sudo apt-get install {' '.join(missing)}"

@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QMessageBox
 
 from passlens.profile.record import RunState, Verdict
 from passlens_app import resources
-from passlens_app.window.application import application
 from passlens_app.window.main_window import MainWindow
+from passlens_app.window.theme import application
 
 PATIENCE_MS = 180_000
 
@@ -68,7 +68,7 @@ def test_open_sweep_select_save_and_reopen(qtbot, qtmodeltester, window, small_m
     cell = kernels.table.view.visualRect(kernels.table.model.index_of(row.key))
     qtbot.mouseClick(kernels.table.view.viewport(), Qt.MouseButton.LeftButton, pos=cell.center())
     assert sum("winner" in bar.caption for bar in kernels.candidates.bars) == 1
-    assert "gemm_add_relu" in window.details.texts.widget(0).toPlainText()
+    assert "gemm_add_relu" in window.details.code.editor.toPlainText()
 
     skipped = visit(window, "Skipped")
     assert skipped.table.model.rowCount() == sum(c.outcome.skipped for _, c in runs[2].candidates()) > 0
@@ -77,10 +77,11 @@ def test_open_sweep_select_save_and_reopen(qtbot, qtmodeltester, window, small_m
     assert {point.run.mode for point in visit(window, "Tradeoff").points} == {"eager", "balanced", "max"}
 
     window.sidebar.runs.setCurrentRow(0)
-    assert "Eager mode benchmarks nothing" in visit(window, "Kernels").candidates.notice.text()
+    assert "Eager mode benchmarks nothing" in visit(window, "Kernels").candidates.figure.notice
 
     assert window.save(tmp_path / "sweep.passlens")
-    window.open(tmp_path / "sweep.passlens")
+    with qtbot.waitSignal(window.document.model_changed):
+        window.open(tmp_path / "sweep.passlens")
     assert window.document.profile.runs == runs
     assert window.document.profile.runs is not runs
     assert window.sidebar.symbols["rows"].text() == "7"

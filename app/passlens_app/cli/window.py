@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,9 @@ from typing import Annotated
 import typer
 
 from passlens.errors import Error, OptionError
+from passlens_app.cli.report import Dark, RunName, choose_run, named, recorded
 from passlens_app.desktop import check_qt, has_display
+from passlens_app.reports.headless import start_qt
 
 
 def is_file_argument(word: str, commands: Sequence[str]) -> bool:
@@ -20,21 +22,27 @@ def is_file_argument(word: str, commands: Sequence[str]) -> bool:
 
 
 def window(
-    path: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="A model or a profile.", show_default=False)
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="A model, or profiles and MIGraphX logs.", show_default=False),
     ] = None,
     screenshot: Annotated[
         Path | None,
         typer.Option(metavar="FILE.png", help="Save a picture of the window on a profile; needs no display."),
     ] = None,
     view: Annotated[str, typer.Option(metavar="NAME", help="The view in that picture.")] = "kernels",
+    size: Annotated[str, typer.Option(metavar="WIDTHxHEIGHT", help="The window's size in it.")] = "1280x720",
+    run: RunName = None,
+    dark: Dark = False,
 ) -> None:
-    """Open the window, on a model or a profile."""
-    if path and not path.exists():
-        raise Error(f"Cannot open {path}: No such file or directory. Check the path.")
+    """Open the window, on a model, or on profiles and logs."""
+    for path in paths or ():
+        if not path.exists():
+            raise Error(f"Cannot open {path}: No such file or directory. Check the path.")
     if screenshot:
-        os.environ["QT_QPA_PLATFORM"] = "offscreen"
-    elif not has_display():
+        _take_picture(paths or [], screenshot, view, size, run, dark)
+        return
+    if not has_display():
         raise Error(
             "There is no display for the window. Use `passlens sweep` and `passlens show`, or connect with ssh -X."
         )
@@ -42,11 +50,27 @@ def window(
         raise Error(problem)
     from passlens_app.window import application  # Qt is loaded only for the window
 
-    if screenshot is None:
-        sys.exit(application.run_window(path))
-    if path is None:
+    sys.exit(application.run_window(paths or []))
+
+
+def _take_picture(paths: list[Path], picture: Path, view: str, size: str, run: str | None, dark: bool) -> None:
+    if not paths:
         raise OptionError("--screenshot needs a profile: passlens window FILE.passlens --screenshot FILE.png")
-    application.screenshot(path, screenshot, view)
+    if not (sides := re.fullmatch(r"(\d{3,4})x(\d{3,4})", size)):
+        raise OptionError(f"--size '{size}' is not understood. Write it as --size 1920x1080.")
+    profile = recorded(paths)
+    start_qt()
+    from passlens_app.reports import pictures
+    from passlens_app.window import application
+
+    pose = choose_run(profile, run), (int(sides[1]), int(sides[2])), "dark" if dark else "light"
+    posed = application.posed_window(profile, *pose)
+    try:
+        posed.tabs.setCurrentWidget(named("view", view, posed.views))
+        application.settle()
+        pictures.save(picture, posed.size(), pictures.of_widget(posed), scale=1)
+    finally:
+        posed.close()
 
 
 COMMANDS = (window,)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from passlens.profile import kernels, passes, tradeoff, units
-from passlens.profile.record import Profile, Run, RunState, Timing, Verdict
+from passlens.profile import facts, kernels, passes, tradeoff, units
+from passlens.profile.findings import findings
+from passlens.profile.record import Profile, Run, RunState, Verdict
 from passlens_app.terminal.text import add_row, bar, plain, table
 
 _KERNEL_ROWS = 12
@@ -20,60 +20,49 @@ _VERDICT_STYLES = {Verdict.PASSED: "green", Verdict.FAILED: "bold red", Verdict.
 
 def print_profile(out: Console, profile: Profile, everything: bool = False) -> None:
     for run in profile.runs:
-        out.rule(plain(f"{run.model.name + ' · ' if run.model else ''}{run.mode} · {run.target}", "bold"), align="left")
+        out.rule(
+            plain(f"{run.model.name + ' · ' if run.model else ''}{run.label} · {run.target}", "bold"), align="left"
+        )
         out.print(_headline(run), "")
+        out.print(_findings(run, profile.runs), "")
         out.print(_passes(run, everything))
         if run.problems:
             out.print(_kernels(run, everything))
         if kernels.skipped(run):
             out.print(_every_skip(run) if everything else _skips(run))
-    if len(profile.runs) > 1:
-        out.print(_tradeoff(profile.runs))
+    for runs in tradeoff.workloads(profile.runs):
+        if len(runs) > 1:
+            out.print(_tradeoff(runs))
 
 
-def _latency(timing: Timing | None) -> str:
-    if timing is None:
-        return units.NOT_MEASURED
-    return units.microseconds(timing.median) + (
-        "" if timing.noise is None else f" ± {units.microseconds(timing.noise)}"
-    )
-
-
-def _verdict(run: Run, explained: bool = False) -> Text:
-    verification = run.verification
-    text = plain(verification.status.replace("_", " "), _VERDICT_STYLES[verification.status])
-    errors = [check.relative_l2 for check in verification.outputs if check.relative_l2 is not None]
-    if explained and verification.reference:
-        text = Text.assemble(text, plain(f" against {verification.reference}"))
-    if explained and verification.message:
-        return Text.assemble(text, plain(f": {verification.message}"))
-    if explained and errors:
-        return Text.assemble(text, f", relative L2 error {max(errors):.2g} (limit {verification.outputs[0].limit:g})")
-    return text
+def _findings(run: Run, runs: Sequence[Run]) -> Table:
+    """Those on the modes are left to the table at the end."""
+    grid = Table.grid(padding=(0, 1))
+    for finding in findings(run, runs):
+        if finding.evidence != "Tradeoff":
+            add_row(grid, "•", plain(finding.text, "red" if finding.alarming else ""))
+    return grid
 
 
 def _headline(run: Run) -> Table:
     grid = Table.grid(padding=(0, 2))
+    if run.source:
+        add_row(grid, "Source", plain(run.source, "yellow"))
     if run.hardware:
         chosen = " (chosen by auto)" * (run.options.get("target") == "auto")
-        add_row(
-            grid,
-            "Device",
-            f"{run.hardware.device or 'none: compile only'}{chosen}, {run.options.get('precision')} precision",
-        )
+        precision = run.options.get("precision")
+        add_row(grid, "Device", f"{facts.device(run)}{chosen}{f', {precision} precision' if precision else ''}")
     if run.state is not RunState.FINISHED:
-        add_row(grid, "State", plain(f"{run.state}{': ' + run.error if run.error else ''}", "yellow"))
-    add_row(grid, "Compile time", plain(f"{units.seconds(run.compile_s)} ({run.cache} cache)", "bold"))
-    add_row(grid, "Latency", plain(_latency(run.latency), "bold"))
-    add_row(grid, "Verification", _verdict(run, explained=True))
-    candidates = units.counted(sum(len(problem.candidates) for problem in run.problems), "candidate")
-    add_row(
-        grid,
-        "Tuning",
-        f"{units.counted(len(run.problems), 'problem')}, {candidates}, {len(kernels.skipped(run)):,} skipped",
-    )
+        add_row(grid, "State", plain(run.state, "yellow"))
+    cache = "" if run.source else f" ({run.cache} cache)"
+    add_row(grid, "Compile time", plain(units.seconds(run.compile_s) + cache, "bold"))
+    add_row(grid, "Latency", plain(facts.latency(run.latency), "bold"))
+    add_row(grid, "Verification", plain(facts.verification(run), _VERDICT_STYLES[run.verification.status]))
+    candidates = units.counted(kernels.candidate_count(run), "candidate")
+    problems = units.counted(len(run.problems), "problem")
+    add_row(grid, "Tuning", f"{problems}, {candidates}, {len(kernels.skipped(run)):,} skipped")
     if run.reference_latency:
-        add_row(grid, "For reference", f"ONNX Runtime on the CPU takes {_latency(run.reference_latency)}")
+        add_row(grid, "For reference", f"ONNX Runtime on the CPU takes {facts.latency(run.reference_latency)}")
     return grid
 
 
@@ -97,7 +86,9 @@ def _passes(run: Run, everything: bool) -> Table:
     for depth, node in walk(passes.pass_tree(run), 0):
         span = node.span
         if everything or span.seconds >= total * _PASS_SHARE_SHOWN:
-            counts = "" if span.nodes_after is None else f"{span.nodes_before:,} → {span.nodes_after:,}"
+            counts = (
+                "" if None in (span.nodes_before, span.nodes_after) else f"{span.nodes_before:,} → {span.nodes_after:,}"
+            )
             add("  " * depth + span.name, span.stage, span.seconds, counts)
         elif depth == 0:
             small.append(span.seconds)
@@ -149,20 +140,20 @@ def _every_skip(run: Run) -> Table:
 def _tradeoff(runs: Sequence[Run]) -> Table:
     result = table("Compile time against latency", "Mode", ">Compile time", ">Latency", "Verification", "Worth it")
     measured = tradeoff.points(runs)
-    front = tradeoff.pareto_front(measured)
-    advice = {id(point.run): "no: no faster than a shorter compile, beyond noise" for point in measured}
-    advice |= {
-        id(point.run): "no: its results are wrong"
-        for point in measured
-        if point.run.verification.status is Verdict.FAILED
-    }
-    advice |= {id(point.run): "the shortest compile" for point in front[:1]}
-    for quick, slow in itertools.pairwise(front):
-        advice[id(slow.run)] = (
-            f"from {units.significant(tradeoff.break_even(quick, slow) or 0)} inferences, against {quick.run.mode}"
+    for point, worth in tradeoff.worth(measured).items():
+        compile_s = units.seconds(point.compile_s)
+        if len(point.runs) > 1:
+            compile_s += f" ({' to '.join(map(units.seconds, point.compile_range))} in {len(point.runs)} runs)"
+        noise = f" ± {units.microseconds(point.noise_us)}" if point.noise_us else ""
+        add_row(
+            result, point.name, compile_s, units.microseconds(point.latency_us) + noise, _verdict(point.verdict), worth
         )
     for run in runs:
-        add_row(
-            result, run.mode, units.seconds(run.compile_s), _latency(run.latency), _verdict(run), advice.get(id(run))
-        )
+        if not any(point.holds(run) for point in measured):
+            figures = units.seconds(run.compile_s), facts.latency(run.latency)
+            add_row(result, run.label, *figures, _verdict(run.verification.status))
     return result
+
+
+def _verdict(status: Verdict) -> Text:
+    return plain(status.replace("_", " "), _VERDICT_STYLES[status])

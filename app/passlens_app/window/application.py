@@ -1,52 +1,39 @@
-"""Starts Qt, and shows the window or takes its picture."""
+"""Shows the window, or takes its picture."""
 
 from __future__ import annotations
 
 import signal
+from collections.abc import Sequence
 from pathlib import Path
 
-from PySide6.QtCore import QLoggingCategory, Qt
-from PySide6.QtWidgets import QApplication
-
-from passlens.errors import ProfileError
-from passlens.profile import file
+from passlens.profile.record import Profile, Run
 from passlens_app.window import theme
 from passlens_app.window.main_window import MainWindow
+from passlens_app.window.settings import Settings
 
 
-def application() -> QApplication:
-    app = QApplication.instance() or QApplication(["passlens"])
-    assert isinstance(app, QApplication)
-    app.setApplicationName("Passlens")
-    theme.apply(app, theme.DARK if app.styleHints().colorScheme() == Qt.ColorScheme.Dark else theme.LIGHT)
-    return app
-
-
-def run_window(path: Path | None) -> int:
-    app = application()
+def run_window(paths: Sequence[Path]) -> int:
+    app = theme.application()
+    app.setDesktopFileName("passlens")
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's loop would not hear Ctrl-C; a worker ends with its parent
-    window = MainWindow()
+    window = MainWindow(Settings.of_user())
     window.show()
-    if path:
-        window.open(path)
+    if paths:
+        window.open(*paths)
     return app.exec()
 
 
-def screenshot(profile: Path, picture: Path, view: str) -> None:
-    """Saves the window as it shows one view of a profile."""
-    record = file.load(profile)
-    QLoggingCategory.setFilterRules("default.warning=false")  # the offscreen platform remarks on window hints
-    app, window = application(), MainWindow()
-    try:
-        window.document.set_profile(record, profile)
-        titles = {title.lower(): widget for title, widget in window.views.items()}
-        if view.lower() not in titles:
-            raise ProfileError(f"There is no view '{view}'. Use one of: {', '.join(titles)}.")
-        window.tabs.setCurrentWidget(titles[view.lower()])
-        window.show()
-        for _ in range(3):  # each round of layout can ask for another
-            app.processEvents()
-        if not window.grab().save(str(picture)):
-            raise ProfileError(f"Cannot write {picture}. Choose a .png name in a folder that you can write to.")
-    finally:
-        window.close()
+def posed_window(profile: Profile, run: Run, size: tuple[int, int], colours: str) -> MainWindow:
+    """A window to take pictures of. It neither reads nor changes the user's settings."""
+    window = MainWindow(find_devices=False)
+    window.set_theme(colours)
+    window.resize(*size)
+    window.document.set_profile(profile, None)
+    window.document.show_run(run)
+    window.show()
+    return window
+
+
+def settle() -> None:
+    for _ in range(4):  # each round of layout can ask for another
+        theme.application().processEvents()

@@ -16,13 +16,14 @@ from passlens_app.runner import WorkerRun
 from passlens_app.window.document import Document
 
 _POLL_MS = 50
+_DRAIN_S = 0.02
 _REFRESH_S = 0.4
 # The cpu target is timed on the cores that would redraw the views, so they rest while it is.
 _QUIET_ACTIVITIES = ("benchmarking", "timing")
 
 
 class Compiling(QObject):
-    progressed = Signal(str, Progress)  # with the run's mode
+    progressed = Signal(str, Progress)  # with the run's label
     busy_changed = Signal(bool)
     failed = Signal(RunEnded)
 
@@ -75,14 +76,15 @@ class Compiling(QObject):
         self._active = worker, reader, builder
         reader.start()
         self._document.show_run(builder.run)
-        self.progressed.emit(builder.run.mode, Progress("starting"))
+        self.progressed.emit(builder.run.label, Progress("starting"))
 
     def _drain(self) -> None:
         if self._active is None:
             return
         _, reader, builder = self._active
         progress = None
-        while self._events:
+        deadline = time.monotonic() + _DRAIN_S
+        while self._events and (time.monotonic() < deadline or not reader.is_alive()):
             builder.apply(event := self._events.popleft())
             if isinstance(event, RunEnded):
                 reader.join()
@@ -92,7 +94,7 @@ class Compiling(QObject):
             self._stale = True
         if progress:
             self._quiet = builder.run.target == "cpu" and progress.activity.startswith(_QUIET_ACTIVITIES)
-            self.progressed.emit(builder.run.mode, progress)
+            self.progressed.emit(builder.run.label, progress)
         if self._stale and not self._quiet and time.monotonic() - self._refreshed > _REFRESH_S:
             self._refreshed, self._stale = time.monotonic(), False
             self._document.runs_changed.emit()

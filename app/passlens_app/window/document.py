@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
-from passlens.profile import file
+from passlens.profile import facts, file
 from passlens.profile.record import ModelInfo, Profile, Run
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     """A span, a problem, or one config of a problem."""
 
     span: int | None = None
@@ -24,6 +23,7 @@ class Document(QObject):
     model_changed = Signal()
     runs_changed = Signal()  # a run was added, has grown, or has become the current one
     selection_changed = Signal()
+    view_wanted = Signal(str)  # its title
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -34,11 +34,21 @@ class Document(QObject):
         self.selection = Selection()
         self.unsaved = False
 
+    @property
+    def compilable(self) -> bool:
+        return bool(self.model and self.model.path and Path(self.model.path).is_file())
+
     def set_model(self, model: ModelInfo) -> None:
         self._reset(model, Profile(), None)
 
     def set_profile(self, profile: Profile, path: Path | None) -> None:
-        self._reset(next((run.model for run in profile.runs if run.model), None), profile, path)
+        self._reset(facts.usual_run(profile.runs).model if profile.runs else None, profile, path)
+
+    def add_runs(self, other: Profile) -> None:
+        self.profile.runs += other.runs
+        self.profile.artifacts.update(other.artifacts)
+        self.unsaved = True
+        self.runs_changed.emit()
 
     def save(self, path: Path) -> None:
         file.save(self.profile, path)
@@ -50,8 +60,23 @@ class Document(QObject):
             self.run = run
             # A problem is the same in every run of a model; a span or a config need not be.
             self.selection = Selection(problem=self.selection.problem)
+            if run and run.model and (self.model is None or run.model.path != self.model.path):
+                self.model = run.model
+                self.model_changed.emit()
             self.runs_changed.emit()
             self.selection_changed.emit()
+
+    def step_run(self, step: int) -> None:
+        if runs := self.profile.runs:
+            self.show_run(runs[(next(at for at, run in enumerate(runs) if run is self.run) + step) % len(runs)])
+
+    def reveal(self, view: str, selection: Selection | None = None) -> None:
+        """Turns to the view that holds the evidence."""
+        self.select(selection or self.selection)
+        self.view_wanted.emit(view)
+
+    def clear_selection(self) -> None:
+        self.select(Selection())
 
     def select(self, selection: Selection) -> None:
         if selection != self.selection:
@@ -60,9 +85,7 @@ class Document(QObject):
 
     def _reset(self, model: ModelInfo | None, profile: Profile, path: Path | None) -> None:
         self.model, self.profile, self.path, self.unsaved = model, profile, path, False
-        self.run = next(
-            (run for run in profile.runs if run.mode == "balanced"), profile.runs[-1] if profile.runs else None
-        )
+        self.run = facts.usual_run(profile.runs) if profile.runs else None
         self.selection = Selection()
         self.model_changed.emit()
         self.runs_changed.emit()

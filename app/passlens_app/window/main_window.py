@@ -2,81 +2,97 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QKeySequence
-from PySide6.QtWidgets import QFileDialog, QMainWindow, QMessageBox, QSplitter, QTabWidget
+from PySide6.QtCore import QByteArray
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
+from PySide6.QtWidgets import (
+    QApplication,
+    QFileDialog,
+    QMainWindow,
+    QMessageBox,
+    QSplitter,
+    QStackedWidget,
+    QTabWidget,
+    QToolButton,
+)
 
-from passlens import Error, __version__
-from passlens.options import Options
+from passlens import Error
 from passlens.profile import codec, file
-from passlens.profile.record import ModelInfo, RunState
+from passlens.profile.record import ModelInfo, Profile, RunState
 from passlens_app import resources
-from passlens_app.job import Job
+from passlens_app.opening import is_model
+from passlens_app.window import menus, theme
 from passlens_app.window.compiling import Compiling
 from passlens_app.window.details import Details
 from passlens_app.window.document import Document
+from passlens_app.window.exports import ReportMenu
+from passlens_app.window.loading import Loading
+from passlens_app.window.options_dialog import OptionsDialog
 from passlens_app.window.queries import Query
+from passlens_app.window.request import Request
+from passlens_app.window.settings import Settings
 from passlens_app.window.sidebar import Sidebar
 from passlens_app.window.status import Status
 from passlens_app.window.toolbar import CompileBar
 from passlens_app.window.views.kernels import KernelsView
+from passlens_app.window.views.overview import OverviewView
 from passlens_app.window.views.passes import PassesView
 from passlens_app.window.views.skipped import SkippedView
 from passlens_app.window.views.tradeoff import TradeoffView
+from passlens_app.window.welcome import Welcome
+from passlens_app.window.widgets import saving
+from passlens_app.window.widgets.table import Table
 
-VIEWS = (PassesView, KernelsView, SkippedView, TradeoffView)
+VIEWS = (OverviewView, PassesView, KernelsView, SkippedView, TradeoffView)
 _Button = QMessageBox.StandardButton
+_FILTERS = "Models, profiles and logs (*.onnx *.onnx.gz *.passlens *.log *.txt *.gz);;All files (*)"
 
 
 class MainWindow(QMainWindow):
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings | None = None, find_devices: bool = True) -> None:
         super().__init__()
+        self.settings = settings or Settings()
         self.document = Document(self)
-        self.compiling = Compiling(self.document, self)
+        self.set_theme(self.settings.get("theme", "system"))
+        self.compiling, self._loading = Compiling(self.document, self), Loading(self)
         self._inspection, self._diagnosis = Query(self), Query(self)
         self.error_box: QMessageBox | None = None
+        self._adding = False
 
-        self.open_action = self._action("&Open…", QKeySequence.StandardKey.Open, self._choose_file)
-        self.save_action = self._action("&Save", QKeySequence.StandardKey.Save, self.save)
-        self.save_as_action = self._action("Save &As…", "Ctrl+Shift+S", self._save_as)
-        self.compile_action = self._action("&Compile", "Ctrl+R", lambda: self._start(sweep=False))
-        self.sweep_action = self._action("S&weep", "Ctrl+Shift+R", lambda: self._start(sweep=True))
-        self.cancel_action = self._action("Ca&ncel", "Ctrl+.", self.compiling.cancel)
-
-        self.bar = CompileBar([self.open_action], [self.compile_action, self.sweep_action, self.cancel_action])
-        self.sidebar, self.details, self.status = Sidebar(self.document), Details(self.document), Status()
-        self.tabs = QTabWidget(documentMode=True)
+        self.tabs, self.status = QTabWidget(documentMode=True), Status()
+        self.sidebar, self.details = Sidebar(self.document), Details(self.document)
         self.views = {view.title: view(self.document) for view in VIEWS}
+        self.options, self.reports = OptionsDialog(self.settings, self), ReportMenu(self.document, self.tabs, self)
+        self._add_actions()
+        self.welcome = Welcome(self.settings, self.open_action)
         self._lay_out()
-        self._add_menus()
-
-        self.document.model_changed.connect(self._update_actions)
-        self.document.runs_changed.connect(self._update_actions)
-        self.compiling.busy_changed.connect(self._busy_changed)
-        self.compiling.progressed.connect(self.status.show_progress)
-        self.compiling.failed.connect(lambda ending: self.show_error(ending.error, ending.traceback))
+        menus.add_menus(self)
+        self._connect()
         self._update_actions()
-        self._diagnosis.ask(["doctor", "--json"], lambda diagnosis, _: self.bar.set_devices(diagnosis))
+        if find_devices:
+            self._diagnosis.ask(["doctor", "--json"], self._devices_found)
 
-    def open(self, path: Path) -> None:
-        """Opens a model or a profile. What is shown now stays if that fails."""
+    def open(self, *paths: Path, add: bool = False) -> None:
+        """Opens a model, or profiles and logs together. What is shown now stays if that fails."""
         self._inspection.drop()
-        if path.suffix.lower() != file.SUFFIX:
-            self.status.say(f"Reading {path.name}")
-            self._inspection.ask(["inspect", "--json", "--", str(path)], self._model_read)
-            return
+        self._loading.drop()
+        self._adding = add
         try:
-            profile = file.load(path)
+            model = next((path for path in paths if path.is_file() and is_model(path)), None)
         except Error as error:
             self.show_error(str(error))
             return
-        if self._may_discard():
-            self.document.set_profile(profile, None if path in resources.examples() else path)
-            self.status.say(f"Opened {path.name}")
+        if model is None:
+            self._loading.start(paths)
+        elif len(paths) > 1 or add:
+            self.show_error(f"{model.name} is no profile or log, so it cannot join other files. Open it alone.")
+        else:
+            self.status.say(f"Reading {model.name}")
+            self._inspection.ask(["inspect", "--json", "--", str(model)], partial(self._model_read, model))
 
     def save(self, path: Path | None = None) -> bool:
         """Whether the profile was saved."""
@@ -87,80 +103,157 @@ class MainWindow(QMainWindow):
         except Error as error:
             self.show_error(str(error))
             return False
+        self.settings.remember("recent", str(path.resolve()))
         self.status.say(f"Saved {path}")
         return True
 
+    def close_document(self) -> None:
+        if self._may_discard():
+            self.document.set_profile(Profile(), None)
+            self.status.say("")
+
+    def request(self) -> Request:
+        """What the controls ask for now. Raises Error where they do not make sense."""
+        model = self.document.model
+        values = self.bar.choices() | self.sidebar.dimensions() | self.options.values()
+        return Request((model and model.path) or "MODEL", values)
+
+    def copy_command(self) -> None:
+        try:
+            QApplication.clipboard().setText(self.request().job.command())
+            self.status.say("Copied the command.")
+        except Error as error:
+            self.show_error(str(error))
+
+    def show_view(self, title: str) -> None:
+        self.tabs.setCurrentWidget(self.views[title])
+
+    def focus_search(self) -> None:
+        filters = [table.filter for table in self.tabs.findChildren(Table) if table.filter.isVisible()]
+        in_code = self.details.isAncestorOf(self.focusWidget() or self)
+        (self.details.code.search if in_code or not filters else filters[0]).setFocus()
+
+    def toggle_wide_details(self) -> None:
+        left, middle, right = self._panes.sizes()
+        width = (middle + right) * (3 if right > middle else 6) // 10
+        self._panes.setSizes([left, middle + right - width, width])
+
+    def set_theme(self, name: str) -> None:
+        self.settings.set("theme", name)
+        if (colours := theme.named(name)) is not theme.current:
+            theme.apply(theme.application(), colours)
+            self.document.runs_changed.emit()
+
     def show_error(self, message: str, details: str | None = None) -> None:
         self.status.say(message)
-        box = self.error_box = QMessageBox(QMessageBox.Icon.Warning, "Passlens", message, _Button.Ok, self)
-        box.setTextFormat(Qt.TextFormat.PlainText)
-        box.setDetailedText(details or "")
-        box.open()
+        self.error_box = saving.error_box(self, message, details)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         event.setAccepted(self._may_discard())
         if event.isAccepted():
-            self._inspection.drop()
-            self._diagnosis.drop()
+            for work in (self._inspection, self._diagnosis, self._loading):
+                work.drop()
+            self.options.close()
+            for key, state in (("geometry", self.saveGeometry()), ("panes", self._panes.saveState())):
+                self.settings.set(key, bytes(state.toHex().data()).decode())
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         urls = event.mimeData().urls()
-        event.setAccepted(len(urls) == 1 and urls[0].isLocalFile())
+        event.setAccepted(bool(urls) and all(url.isLocalFile() for url in urls))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.open(Path(event.mimeData().urls()[0].toLocalFile()))
+        self.open(*(Path(url.toLocalFile()) for url in event.mimeData().urls()))
 
-    def _action(self, text: str, shortcut: QKeySequence.StandardKey | str, slot: Callable[[], object]) -> QAction:
-        action = QAction(text, self)
-        action.setShortcut(shortcut)
-        action.triggered.connect(lambda: slot())
-        return action
+    def _add_actions(self) -> None:
+        new = partial(menus.action, self)
+        self.open_action = new("&Open…", "Ctrl+O", self._choose_files, "Open a model, profiles or MIGraphX logs")
+        self.add_action = new("A&dd Runs…", "Ctrl+Shift+O", lambda: self._choose_files(add=True))
+        self.save_action = new("&Save", "Ctrl+S", self.save)
+        self.save_as_action = new("Save &As…", "Ctrl+Shift+S", self._save_as)
+        self.options_action = new("&Options…", "Ctrl+,", self.options.show, "Budgets, caches, pins and more")
+        self.compile_action = new("&Compile", "Ctrl+R", lambda: self._start(sweep=False), "Compile, verify and time")
+        self.sweep_action = new("S&weep", "Ctrl+Shift+R", lambda: self._start(sweep=True), "The same in every mode")
+        self.cancel_action = new("Ca&ncel", "Ctrl+.", self.compiling.cancel, "Stop, and keep what was measured")
+        running = [self.options_action, self.compile_action, self.sweep_action, self.cancel_action]
+        self.bar = CompileBar(self.settings, [self.open_action], running, [self.reports.menuAction()])
+        self.bar.widgetForAction(self.compile_action).setObjectName("primary")
+        if isinstance(button := self.bar.widgetForAction(self.reports.menuAction()), QToolButton):
+            button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
 
     def _lay_out(self) -> None:
+        self.tabs.tabBar().setObjectName("views")
+        self.tabs.tabBar().setExpanding(False)
         for title, view in self.views.items():
             self.tabs.addTab(view, title)
-        panes = QSplitter(childrenCollapsible=False)
-        for pane in (self.sidebar, self.tabs, self.details):
-            panes.addWidget(pane)
-        panes.setSizes([190, 800, 290])
-        self.setCentralWidget(panes)
+        self._panes, self._pages = QSplitter(childrenCollapsible=False, handleWidth=2), QStackedWidget()
+        for at, (pane, stretch) in enumerate(((self.sidebar, 0), (self.tabs, 1), (self.details, 1))):
+            self._panes.addWidget(pane)
+            self._panes.setStretchFactor(at, stretch)
+        self._panes.setSizes([190, 790, 300])
+        self._pages.addWidget(self.welcome)
+        self._pages.addWidget(self._panes)
+        self.setCentralWidget(self._pages)
         self.addToolBar(self.bar)
         self.setStatusBar(self.status)
         self.setWindowIcon(QIcon(str(resources.ICON)))
         self.setAcceptDrops(True)
         self.resize(1280, 720)
+        for key, restore in (("geometry", self.restoreGeometry), ("panes", self._panes.restoreState)):
+            restore(QByteArray.fromHex(self.settings.get(key, "").encode()))
 
-    def _add_menus(self) -> None:
-        files, run, view, about = (self.menuBar().addMenu(title) for title in ("&File", "&Run", "&View", "&Help"))
-        files.addAction(self.open_action)
-        for title, paths in (
-            ("Open Sample &Model", resources.samples()),
-            ("Open Recorded &Example", resources.examples()),
-        ):
-            menu = files.addMenu(title)
-            menu.addActions([self._action(path.stem, "", lambda path=path: self.open(path)) for path in paths])  # type: ignore[misc]
-        files.addSeparator()
-        files.addActions([self.save_action, self.save_as_action])
-        files.addSeparator()
-        files.addAction(self._action("&Quit", "Ctrl+Q", self.close))
-        run.addActions([self.compile_action, self.sweep_action, self.cancel_action])
-        for number, title in enumerate(self.views):
-            view.addAction(self._action(title, f"Ctrl+{number + 1}", lambda at=number: self.tabs.setCurrentIndex(at)))  # type: ignore[misc]
-        text = f"Passlens {__version__}\nShows where an ONNX compile spends its time, and what that buys.\nMIT licence."
-        about.addAction(self._action("&About Passlens", "", lambda: QMessageBox.about(self, "Passlens", text)))
+    def _connect(self) -> None:
+        self.document.model_changed.connect(self._model_changed)
+        self.document.runs_changed.connect(self._update_actions)
+        self.document.view_wanted.connect(self.show_view)
+        self.compiling.busy_changed.connect(self._busy_changed)
+        self.compiling.progressed.connect(self.status.show_progress)
+        self.compiling.failed.connect(lambda ending: self.show_error(ending.error, ending.traceback))
+        self._loading.progressed.connect(lambda fraction: self.status.say("Reading", fraction))
+        self._loading.loaded.connect(self._runs_read)
+        self._loading.failed.connect(self.show_error)
+        self.welcome.chosen.connect(self.open)
+        self.reports.done.connect(self.status.say)
+        for controls in (self.bar, self.sidebar, self.options):
+            controls.changed.connect(self._show_command)
+        self._show_command()
+
+    def _model_changed(self) -> None:
+        self.options.forget_model()
+        if self.document.run:
+            self.bar.adopt(self.document.run)
+        self._show_command()
 
     def _update_actions(self) -> None:
         document, busy = self.document, self.compiling.busy
-        here = bool(document.model and document.model.path and Path(document.model.path).is_file())
         for action in (self.compile_action, self.sweep_action):
-            action.setEnabled(here and not busy)
-            action.setToolTip("" if here else "Open a model first. This machine does not have the profile's.")
+            action.setEnabled(document.compilable and not busy)
         self.cancel_action.setEnabled(busy)
-        for action in (self.save_action, self.save_as_action):
+        for action in (self.save_action, self.save_as_action, self.add_action):
             action.setEnabled(bool(document.profile.runs) and not busy)
+        for action in (self.reports.menuAction(), *self.reports.actions()):
+            action.setEnabled(document.run is not None)
+        empty = not (document.model or document.profile.runs)
+        self._pages.setCurrentWidget(self.welcome if empty else self._panes)
+        if empty:
+            self.welcome.refresh()
         name = document.path.name if document.path else document.model.name if document.model else ""
         self.setWindowTitle(f"{name}[*] – Passlens" if name else "Passlens[*]")
         self.setWindowModified(document.unsaved)
+
+    def _show_command(self) -> None:
+        count = self.options.count()
+        self.options_action.setIconText(f"Options ({count})" if count else "Options")
+        try:
+            request = self.request()
+            commands = [request.job.command(), request.sweep_command()]
+        except Error as error:
+            commands = [str(error)]
+        self.options.commands.setPlainText("\n\n".join(commands))
+        self.sidebar.show_command(commands[0])
+
+    def _devices_found(self, diagnosis: Any, _: str | None) -> None:
+        self.bar.set_devices(diagnosis)
+        self.welcome.set_devices(diagnosis)
 
     def _busy_changed(self, busy: bool) -> None:
         self._update_actions()
@@ -169,36 +262,45 @@ class MainWindow(QMainWindow):
             self.status.say("Cancelled. What was measured is kept." if cancelled else "Done.")
 
     def _start(self, sweep: bool) -> None:
-        assert self.document.model and self.document.model.path
         try:
-            job = Job(self.document.model.path, Options(**self.bar.choices(), **self.sidebar.dimensions()))
+            request = self.request()
         except Error as error:
             self.show_error(str(error))
             return
-        self.compiling.start(job.sweep() if sweep else [job])
+        self.compiling.start(request.sweep if sweep else [request.job])
 
-    def _model_read(self, info: Any, error: str | None) -> None:
+    def _model_read(self, path: Path, info: Any, error: str | None) -> None:
+        self.status.say("")
         if error:
             self.show_error(error)
         elif self._may_discard():
+            self.settings.remember("recent", str(path.resolve()))
             self.document.set_model(codec.decode(ModelInfo, info))
             self.status.say("Check the sizes on the left, then press Compile or Sweep.")
 
-    def _choose_file(self) -> None:
-        name, _ = QFileDialog.getOpenFileName(
-            self, "Open", "", "Models and profiles (*.onnx *.passlens);;All files (*)"
-        )
-        if name:
-            self.open(Path(name))
+    def _runs_read(self, profile: Profile, paths: Sequence[Path]) -> None:
+        self.status.say("")
+        if self._adding and not self.compiling.busy:
+            self.document.add_runs(profile)
+        elif self._may_discard():
+            # Save may write to a profile that was opened alone: never to a log or a bundled example.
+            own = len(paths) == 1 and paths[0].suffix.lower() == file.SUFFIX and paths[0] not in resources.examples()
+            self.document.set_profile(profile, paths[0] if own else None)
+        else:
+            return
+        for path in paths:
+            self.settings.remember("recent", str(path.resolve()))
+        self.status.say(f"Opened {', '.join(path.name for path in paths)}")
+
+    def _choose_files(self, add: bool = False) -> None:
+        folder = next((str(path.parent) for path in self.settings.recent_files()), "")
+        if names := QFileDialog.getOpenFileNames(self, "Add runs" if add else "Open", folder, _FILTERS)[0]:
+            self.open(*map(Path, names), add=add)
 
     def _save_as(self) -> bool:
-        suggestion = self.document.path or Path(self.document.model.name if self.document.model else "run").with_suffix(
-            file.SUFFIX
-        )
-        dialog = QFileDialog(self, "Save profile", str(suggestion), "Profiles (*.passlens)")
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix(file.SUFFIX)
-        return bool(dialog.exec()) and self.save(Path(dialog.selectedFiles()[0]))
+        named = self.document.path or self.document.model
+        path = saving.choose_path(self, named.name if named else "run", [file.SUFFIX[1:]])
+        return path is not None and self.save(path)
 
     def _may_discard(self) -> bool:
         """Asks before runs are lost. A compile that is under way goes on unless the answer ends it."""

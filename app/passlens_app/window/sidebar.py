@@ -2,43 +2,70 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QColor, QIcon, QPixmap
-from PySide6.QtWidgets import QFormLayout, QLineEdit, QListWidget, QScrollArea, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QFormLayout,
+    QLabel,
+    QLineEdit,
+    QListWidget,
+    QPlainTextEdit,
+    QScrollArea,
+    QVBoxLayout,
+    QWidget,
+)
 
 from passlens.errors import InputError
-from passlens.profile import units
-from passlens.profile.record import Run, RunState
+from passlens.profile import facts, units
+from passlens.profile.record import ModelInfo, Run, RunState, Verdict
 from passlens_app.assignments import parse_shape
 from passlens_app.window import theme
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.labels import label, tooltip
 
+_INPUTS_HEIGHT = 220
+
 
 class Sidebar(QWidget):
+    changed = Signal()  # a size was edited
+
     def __init__(self, document: Document) -> None:
         super().__init__()
         self._document = document
         self.name, self.facts = label(bold=True, wrap=True), label(faint=True, wrap=True)
         self.symbols: dict[str, QLineEdit] = {}  # by dimension
         self.shapes: dict[str, QLineEdit] = {}  # by input, where a dimension has no name
+        self._inputs_title = label("Inputs", bold=True)
         self._inputs = QScrollArea(widgetResizable=True)
+        self._inputs.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self._inputs.setFrameShape(QScrollArea.Shape.NoFrame)
         self.runs = QListWidget()
         self.runs.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.runs.setSpacing(2)
+        self.runs.setIconSize(QSize(4, 28))
+        self.runs.setStyleSheet("QListWidget::item { padding: 3px 2px; }")
+        self.command = QPlainTextEdit(readOnly=True)
+        self.command.setFont(theme.monospace(8))
+        self.command.setFixedHeight(118)
+        self.command.setToolTip("The command line that does what Compile would")
+        self._command_title = label("Command", bold=True)
+        for each in (self.name, self.facts):
+            each.setMinimumWidth(1)
         layout = QVBoxLayout(self)
         for widget in (
             self.name,
             self.facts,
-            label("Inputs", bold=True),
+            self._inputs_title,
             self._inputs,
             label("Runs", bold=True),
             self.runs,
+            self._command_title,
+            self.command,
         ):
-            layout.addWidget(widget, int(widget in (self._inputs, self.runs)))
+            layout.addWidget(widget, int(widget is self.runs))
+        layout.setContentsMargins(8, 8, 0, 8)
         document.model_changed.connect(self._show_model)
         document.runs_changed.connect(self._show_runs)
         self.runs.currentRowChanged.connect(
@@ -52,14 +79,17 @@ class Sidebar(QWidget):
         sizes = {name: _read(f"the dimension '{name}'", field, single=True)[0] for name, field in self.symbols.items()}
         return {"input_dims": shapes, "dim_params": sizes}
 
+    def show_command(self, text: str) -> None:
+        document = self._document
+        self.command.setPlainText(text if document.compilable else "The model is not on this machine.")
+        for widget in (self._command_title, self.command):
+            widget.setVisible(document.compilable)
+
     def _show_model(self) -> None:
         model, run = self._document.model, self._document.run
-        self.name.setText(model.name if model else "No model")
-        self.facts.setText(
-            f"{units.counted(model.nodes or 0, 'node')} · {units.size(model.bytes)} · opset {model.opset}"
-            if model
-            else ""
-        )
+        self.name.setText(model.name if model else "Unnamed model")
+        self.name.setToolTip(tooltip((model and (model.path or model.name)) or ""))
+        self.facts.setText(" · ".join(_model_facts(model)) if model else "")
         recorded = run.options if run else {}
         sizes, shapes = dict(recorded.get("dim_params", {})), recorded.get("input_dims", {})
         self.symbols, self.shapes = {}, {}
@@ -85,7 +115,15 @@ class Sidebar(QWidget):
             field.setText(str(sizes.get(dim, 1 if "batch" in dim.lower() else "")))
             field.setToolTip(tooltip(f"The size of {dim} to compile for"))
             form.addRow(label(dim), field)
+        for field in (*self.symbols.values(), *self.shapes.values()):
+            field.textChanged.connect(self.changed)
+        for each in panel.findChildren(QLabel):
+            each.setMinimumWidth(1)  # a long name must not push the fields out of sight
+            each.setToolTip(tooltip(each.text()))
         self._inputs.setWidget(panel)
+        self._inputs.setFixedHeight(min(form.totalHeightForWidth(170) + 6, _INPUTS_HEIGHT))
+        for widget in (self._inputs_title, self._inputs):
+            widget.setVisible(form.rowCount() > 0)
 
     def _show_runs(self) -> None:
         runs = self._document.profile.runs
@@ -93,26 +131,32 @@ class Sidebar(QWidget):
         while self.runs.count() > len(runs):
             self.runs.takeItem(self.runs.count() - 1)
         self.runs.addItems([""] * (len(runs) - self.runs.count()))
-        for row, run in enumerate(runs):
-            swatch = QPixmap(10, 10)
+        for row, (run, name) in enumerate(zip(runs, facts.run_names(runs), strict=True)):
+            swatch = QPixmap(4, 28)
             swatch.fill(QColor(theme.MODES.get(run.mode, theme.GREY)))
             self.runs.item(row).setIcon(QIcon(swatch))
-            self.runs.item(row).setText(_describe(run))
+            self.runs.item(row).setText(text := f"{name}\n{_describe(run)}")
+            self.runs.item(row).setToolTip(tooltip(f"{text}\n{facts.device(run)}"))
             if run is self._document.run:
                 self.runs.setCurrentRow(row)
         self.runs.blockSignals(False)
 
 
+def _model_facts(model: ModelInfo) -> Iterator[str]:
+    if model.nodes is not None:
+        yield units.counted(model.nodes, "node")
+    if model.bytes:
+        yield units.size(model.bytes)
+
+
 def _describe(run: Run) -> str:
     if run.state is not RunState.FINISHED:
-        return f"{run.mode}\n{run.state}"
-    latency = units.microseconds(run.latency_us)
-    verdict = (
-        ""
-        if run.latency is None and run.verification.status == "not_run"
-        else f" · {run.verification.status.replace('_', ' ')}"
-    )
-    return f"{run.mode} · {units.seconds(run.compile_s)}\n{latency}{verdict}"
+        return run.state
+    compiled = "compile time unknown" if run.compile_s is None else units.seconds(run.compile_s)
+    if run.latency is None:
+        return f"{compiled} · not timed"
+    mark = {Verdict.PASSED: "verified", Verdict.FAILED: "WRONG", Verdict.NOT_RUN: "unverified"}[run.verification.status]
+    return f"{compiled} · {units.microseconds(run.latency_us)} · {mark}"
 
 
 def _read(what: str, field: QLineEdit, single: bool = False) -> tuple[int, ...]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import time
+
 from PySide6.QtWidgets import QProgressBar, QSizePolicy, QStatusBar
 
 from passlens.profile.events import Progress
@@ -10,23 +13,30 @@ from passlens_app.window.widgets.labels import label
 
 class Status(QStatusBar):
     def __init__(self) -> None:
-        super().__init__()
-        self.text = label()
+        super().__init__(sizeGripEnabled=False)
+        self.text = label(faint=True)
         self.text.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.text.setIndent(6)
         self.bar = QProgressBar(textVisible=False)
-        self.bar.setFixedSize(220, 12)
+        self.bar.setFixedSize(220, 8)
         self.addWidget(self.text, 1)
         self.addPermanentWidget(self.bar)
         self.bar.hide()
+        self._phase: tuple[object, float, int] = None, 0.0, 0  # with when, and at what count, it was first seen
 
-    def say(self, text: str) -> None:
-        self.text.setText(f" {text}")
-        self.bar.hide()
-
-    def show_progress(self, mode: str, progress: Progress) -> None:
-        count = f" · {progress.done:,} of {progress.total:,} candidates" if progress.total else ""
-        self.text.setText(f" {mode}: {progress.activity}{count}")
+    def say(self, text: str, fraction: float | None = None) -> None:
+        self.text.setText(" ".join(text.split()))
         # Never Qt's busy animation, which would take a core's time from what is being measured.
-        self.bar.setRange(0, progress.total or 1)
-        self.bar.setValue(progress.done or 0)
-        self.bar.show()
+        self.bar.setValue(round((fraction or 0) * 100))
+        self.bar.setVisible(fraction is not None)
+
+    def show_progress(self, run: str, progress: Progress) -> None:
+        text, done, total = f"{run}: {progress.activity}", progress.done or 0, progress.total
+        if (phase := (run, progress.activity.partition(" ")[0], total)) != self._phase[0]:
+            self._phase = phase, time.monotonic(), done
+        if total:
+            text += f" · {done:,} of {total:,} candidates"
+            spent, steps = time.monotonic() - self._phase[1], done - self._phase[2]
+            if spent > 1 and steps > 2:
+                text += f" · about {math.ceil(spent / steps * (total - done))} s left in this step"
+        self.say(text, done / total if total else 0)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from string import Template
 
-import pyqtgraph as pg
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QFont, QFontDatabase, QPalette
 from PySide6.QtWidgets import QApplication
 
@@ -40,31 +41,92 @@ class Theme:
     text: str
     faint: str
     selection: str
+    grid: str
+    link: str
 
 
-LIGHT = Theme("#f3f4f6", "#ffffff", "#f7f8fa", "#d5d9df", "#1f2328", "#656d76", "#cfe5f7")
-DARK = Theme("#24282e", "#1a1d21", "#1f2328", "#3b424b", "#e4e7eb", "#9aa4b0", "#24486b")
+LIGHT = Theme("#f3f4f6", "#ffffff", "#f7f8fa", "#d5d9df", "#1f2328", "#656d76", "#d6e9f8", "#eceef1", BLUE)
+DARK = Theme("#24282e", "#1a1d21", "#1f2328", "#3b424b", "#e4e7eb", "#9aa4b0", "#23415f", "#2a2f36", SKY)
 current = LIGHT
 
+_STYLE = Template("""
+QToolBar { border: none; border-bottom: 1px solid $line; background: $window; spacing: 5px; padding: 4px 6px; }
+QToolBar::separator { background: $line; width: 1px; margin: 4px; }
+QToolButton { border: 1px solid $line; border-radius: 4px; background: $base; padding: 3px 6px; }
+QToolButton:hover, QToolButton:checked { background: $selection; }
+QToolButton:disabled { background: $window; }
+QToolButton::menu-indicator { image: none; }
+QToolButton#primary:enabled { background: $blue; border-color: $blue; color: white; }
+QTabWidget::pane { border: none; }
+QTabBar { qproperty-drawBase: 0; }
+QTabBar::tab { color: $faint; padding: 4px 8px; border-bottom: 2px solid transparent; background: transparent; }
+QTabBar#views::tab { padding: 7px 12px; font-weight: 600; }
+QTabBar::tab:hover, QTabBar::tab:selected { color: $text; }
+QTabBar::tab:selected { border-bottom-color: $accent; }
+QHeaderView::section { background: $base; color: $faint; border: none; border-bottom: 1px solid $line; padding: 3px; }
+QTableView, QTreeView, QListWidget, QTextBrowser, QPlainTextEdit {
+    border: 1px solid $line; border-radius: 4px; background: $base;
+}
+QLineEdit { border: 1px solid $line; border-radius: 4px; padding: 2px 4px; background: $base; }
+QLineEdit { placeholder-text-color: $faint; }
+QLineEdit:focus { border-color: $accent; }
+QSplitter::handle { background: $window; }
+QScrollBar { background: $base; border: none; }
+QScrollBar:vertical { width: 10px; }
+QScrollBar:horizontal { height: 10px; }
+QScrollBar::handle { background: $line; border-radius: 3px; margin: 2px; min-width: 6px; min-height: 6px; }
+QScrollBar::handle:vertical { min-height: 24px; }
+QScrollBar::handle:horizontal { min-width: 24px; }
+QScrollBar::add-line, QScrollBar::sub-line { width: 0; height: 0; }
+QScrollBar::add-page, QScrollBar::sub-page { background: none; }
+QProgressBar { border: none; border-radius: 3px; background: $line; }
+QProgressBar::chunk { border-radius: 3px; background: $accent; }
+QAbstractScrollArea::corner { background: $base; border: none; }
+QStatusBar::item { border: none; }
+QToolTip { color: $text; background: $base; border: 1px solid $line; padding: 3px; }
+""")
 
-def monospace() -> QFont:
-    return QFont("DejaVu Sans Mono", 9)
+
+def monospace(points: int = 8) -> QFont:
+    return QFont("DejaVu Sans Mono", points)
+
+
+def ink_on(colour: str) -> str:
+    return "#ffffff" if QColor(colour).lightnessF() < 0.43 else LIGHT.text
+
+
+def application() -> QApplication:
+    """The one application, with its fonts. It starts in the system's theme."""
+    app = QApplication.instance() or QApplication(["passlens"])
+    assert isinstance(app, QApplication)
+    if app.applicationName() != "Passlens":
+        app.setApplicationName("Passlens")
+        # A bare system has no font at all, and would draw text as boxes.
+        for path in resources.fonts():
+            QFontDatabase.addApplicationFont(str(path))
+        app.setStyle("Fusion")
+        app.setFont(QFont("Inter", 9))
+        apply(app, named("system"))
+    return app
+
+
+def named(name: str) -> Theme:
+    """light, dark or system."""
+    if name in ("light", "dark"):
+        return DARK if name == "dark" else LIGHT
+    return DARK if QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark else LIGHT
 
 
 def apply(app: QApplication, theme: Theme) -> None:
     global current
     current = theme
-    # A bare system has no font at all, and would draw text as boxes.
-    for path in resources.fonts():
-        QFontDatabase.addApplicationFont(str(path))
-    app.setStyle("Fusion")
-    app.setFont(QFont("Inter", 9))
     role = QPalette.ColorRole
     palette = QPalette(QColor(theme.window), QColor(theme.window))
     colours = {
         theme.base: (role.Base, role.ToolTipBase),
         theme.stripe: (role.AlternateBase,),
         theme.selection: (role.Highlight,),
+        theme.link: (role.Link, role.Accent),
         theme.faint: (role.PlaceholderText,),
         theme.text: (role.WindowText, role.Text, role.ButtonText, role.HighlightedText, role.ToolTipText),
     }
@@ -74,4 +136,4 @@ def apply(app: QApplication, theme: Theme) -> None:
     for each in (role.WindowText, role.Text, role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(GREY))
     app.setPalette(palette)
-    pg.setConfigOptions(background=theme.base, foreground=theme.faint, antialias=True)
+    app.setStyleSheet(_STYLE.substitute(asdict(theme), accent=theme.link, blue=BLUE))

@@ -5,31 +5,45 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QComboBox, QSlider, QToolBar
+from PySide6.QtWidgets import QComboBox, QInputDialog, QSizePolicy, QSlider, QToolBar, QWidget
 
 from passlens.kernels.architecture import GPUS
 from passlens.options import Mode, Precision
+from passlens.profile.record import Run
+from passlens_app.window.settings import Settings
 from passlens_app.window.widgets.labels import label
+
+# An entry's data is a target, or a target and an ssh destination with a space between.
+_ADD_HOST, _FORGET_HOSTS = "add a host", "forget the hosts"
 
 
 class CompileBar(QToolBar):
-    def __init__(self, before: Sequence[QAction], after: Sequence[QAction]) -> None:
+    changed = Signal()
+
+    def __init__(
+        self, settings: Settings, before: Sequence[QAction], after: Sequence[QAction], last: Sequence[QAction]
+    ) -> None:
         super().__init__("Compile", movable=False, toolButtonStyle=Qt.ToolButtonStyle.ToolButtonTextOnly)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
-        self.target, self.precision = QComboBox(minimumContentsLength=24), QComboBox()
+        self._settings = settings
+        self._diagnosis: dict[str, Any] = {}
+        self.target, self.precision = QComboBox(minimumContentsLength=21, maxVisibleItems=24), QComboBox()
+        self.target.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.precision.addItems(list(Precision))
+        self.precision.setCurrentText(settings.get("precision", "native"))
+        self.precision.setToolTip("The type in which float32 matrices are multiplied")
         self.mode = QSlider(Qt.Orientation.Horizontal)
         self.mode.setRange(0, 100)
-        self.mode.setValue(50)
+        self.mode.setValue(settings.get("mode", 50))
         self.mode.setSingleStep(50)
         self.mode.setPageStep(50)
-        self.mode.setFixedWidth(110)
+        self.mode.setFixedWidth(90)
         self.mode.setToolTip("0 to 25 is eager, 26 to 75 balanced, 76 to 100 max")
-        self._mode_name = label(bold=True)
-        self._mode_name.setMinimumWidth(self.fontMetrics().horizontalAdvance("balanced") + 12)
-        self.precision.addItems(list(Precision))
-        self.set_devices(None)
+        self._mode_name = label(Mode.parse(self.mode.value()), bold=True)
+        self._mode_name.setMinimumWidth(self.fontMetrics().horizontalAdvance("balanced") + 10)
+        self._list_targets()
         self.addActions(before)
         for title, widgets in (
             ("Target", [self.target]),
@@ -41,35 +55,71 @@ class CompileBar(QToolBar):
                 self.addWidget(widget)
         self.addSeparator()
         self.addActions(after)
-        self.setStyleSheet("QToolBar { spacing: 6px; padding: 3px; }")
-        self.mode.valueChanged.connect(self._name_mode)
-        self._name_mode()
+        gap = QWidget()
+        gap.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        self.addWidget(gap)
+        self.addActions(last)
+        self.target.currentIndexChanged.connect(self._target_chosen)
+        self.precision.currentIndexChanged.connect(self._changed)
+        self.mode.valueChanged.connect(self._changed)
 
     def choices(self) -> dict[str, Any]:
-        """As `Options` takes them."""
-        return {
-            "target": self.target.currentData(),
-            "precision": self.precision.currentText(),
-            "mode": self.mode.value(),
-        }
+        """As `Request` takes them."""
+        target, _, remote = self.target.currentData().partition(" ")
+        precision = self.precision.currentText()
+        return {"target": target, "remote": remote or None, "precision": precision, "mode": self.mode.value()}
 
     def set_devices(self, diagnosis: dict[str, Any] | None) -> None:
-        """Lists the targets, given what `passlens doctor` found."""
-        found = {
-            check["target"]: check["detail"].split(",")[0]
-            for check in (diagnosis or {}).get("checks", ())
-            if check["target"]
-        }
-        entries = {"auto": f"auto ({diagnosis['auto']})" if diagnosis and diagnosis["auto"] else "auto"}
-        entries |= {name: f"{device} · {name}" for name, device in found.items()}
+        """Takes what `passlens doctor` found."""
+        self._diagnosis = diagnosis or {}
+        self._list_targets()
+
+    def adopt(self, run: Run) -> None:
+        """Sets the precision of a recorded run, so that the next compile can be held against it."""
+        self.precision.setCurrentText(str(run.options.get("precision")))
+
+    def add_host(self, destination: str) -> None:
+        self._settings.remember("hosts", destination)
+        self._settings.set("target", f"auto {destination}")
+        self._list_targets()
+
+    def _list_targets(self) -> None:
+        auto, hosts = self._diagnosis.get("auto"), self._settings.listed("hosts")
+        entries = {"auto": f"auto ({auto})" if auto else "auto"}
+        for check in self._diagnosis.get("checks", ()):
+            if check["target"]:
+                entries[check["target"]] = f"{check['target']} · {check['detail'].split(',')[0]}"
         entries |= {"cpu": entries.get("cpu", "cpu"), "interpreter": "interpreter · results only"}
         for name in (f"{arch.platform}:{arch.name}" for arch in GPUS.values()):
             entries.setdefault(name, f"{name} · compile only")
-        chosen = self.target.currentData()
+        entries |= {f"{target} {host}": f"{target} on {host}" for host in hosts for target in ("auto", "cpu")}
+        entries |= {_ADD_HOST: "Add a remote host…"} | ({_FORGET_HOSTS: "Forget the remote hosts"} if hosts else {})
+        self.target.blockSignals(True)
         self.target.clear()
         for name, text in entries.items():
             self.target.addItem(text, name)
-        self.target.setCurrentIndex(max(self.target.findData(chosen), 0))
+        self.target.setCurrentIndex(max(self.target.findData(self._settings.get("target", "auto")), 0))
+        self.target.blockSignals(False)
+        self.target.view().setMinimumWidth(self.target.view().sizeHintForColumn(0) + 24)
+        self.changed.emit()
 
-    def _name_mode(self) -> None:
+    def _target_chosen(self) -> None:
+        chosen = self.target.currentData()
+        if chosen not in (_ADD_HOST, _FORGET_HOSTS):
+            self._settings.set("target", chosen)
+            self.changed.emit()
+            return
+        if chosen == _FORGET_HOSTS:
+            self._settings.set("hosts", [])
+        self._list_targets()
+        if chosen == _ADD_HOST:
+            question = "A machine that has Passlens, and that ssh reaches with no password (user@host):"
+            text, given = QInputDialog.getText(self, "Add a remote host", question)
+            if given and text.strip():
+                self.add_host(text.strip())
+
+    def _changed(self) -> None:
         self._mode_name.setText(Mode.parse(self.mode.value()))
+        self._settings.set("mode", self.mode.value())
+        self._settings.set("precision", self.precision.currentText())
+        self.changed.emit()

@@ -70,3 +70,7 @@ def skips_by_outcome(run: Run) -> dict[Outcome, tuple[int, float]]:
     for _, candidate in skipped(run):
         groups[candidate.outcome].append(candidate.cost_s)
     return {outcome: (len(groups[outcome]), sum(groups[outcome])) for outcome in Outcome if outcome in groups}
+
+
+def candidate_count(run: Run) -> int:
+    return sum(len(problem.candidates) for problem in run.problems)

@@ -42,3 +42,14 @@ def percent(fraction: float | None) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def count(value: float) -> str:
+    """A number of things that need not be exact."""
+    return significant(value) if value >= 100 else str(math.ceil(value))
+
+
+def rate(value: float, unit: str) -> str:
+    """`unit` in a second, with a decimal prefix."""
+    prefix, scale = next(pair for pair in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("", 0)) if value >= pair[1])
+    return f"{significant(value / (scale or 1))} {prefix}{unit}/s"

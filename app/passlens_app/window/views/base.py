@@ -12,6 +12,8 @@ from passlens.profile.record import Run
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.labels import label
 
+SPREAD_HEIGHT = 500  # from which a view's two pages of charts are shown together
+
 
 class View(QWidget):
     title: ClassVar[str]
@@ -23,14 +25,21 @@ class View(QWidget):
         self.notice = label(faint=True, wrap=True)
         self.notice.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._content = QWidget()
-        self._layout = QVBoxLayout(self._content)
-        self._layout.setContentsMargins(8, 8, 8, 8)
-        self._layout.addWidget(self.summary)
-        self._pages = QStackedLayout(self)
+        self.body = QVBoxLayout(self._content)
+        self.body.setContentsMargins(8, 8, 8, 8)
+        self.body.setSpacing(8)
+        self.body.addWidget(self.summary)
+        self.source = label(bold=True, wrap=True)
+        self.source.setContentsMargins(8, 6, 8, 0)
+        self._pages, layout = QStackedLayout(), QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(0)
+        layout.addWidget(self.source)
+        layout.addLayout(self._pages, 1)
         self._pages.addWidget(self.notice)
         self._pages.addWidget(self._content)
         self._stale = True
-        document.runs_changed.connect(self._runs_changed)
+        document.runs_changed.connect(self.refresh)
         document.selection_changed.connect(self._selection_changed)
 
     def why_empty(self, run: Run) -> str | None:
@@ -43,17 +52,20 @@ class View(QWidget):
     def show_selection(self, run: Run) -> None:
         pass
 
-    def arrange(self, top: QWidget, bottom: QWidget) -> None:
-        self._layout.addWidget(split(Qt.Orientation.Vertical, top, bottom), 1)
+    def arrange(self, top: QWidget, bottom: QWidget, share: float = 0.58) -> None:
+        """`share` is the top's part of the height."""
+        splitter = split(Qt.Orientation.Vertical, top, bottom)
+        splitter.setSizes([round(10_000 * share), round(10_000 * (1 - share))])
+        self.body.addWidget(splitter, 1)
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
         if self._stale:
-            self._runs_changed()
+            self.refresh()
         else:
             self._selection_changed()
 
-    def _runs_changed(self) -> None:
+    def refresh(self) -> None:
         self._stale = not self.isVisible()
         if self._stale:
             return
@@ -64,6 +76,8 @@ class View(QWidget):
             reason = "Nothing is compiled yet. Press Compile for the chosen mode, or Sweep for all three."
         else:
             reason = "Open an ONNX model or a profile. The File menu has samples and a recorded GPU example."
+        self.source.setText(f"Source: {run.source}" if run and run.source else "")
+        self.source.setVisible(bool(self.source.text()))
         self.notice.setText(reason or "")
         self._pages.setCurrentWidget(self.notice if reason else self._content)
         if run and not reason:

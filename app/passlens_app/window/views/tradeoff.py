@@ -2,30 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-from typing import Any
+import math
 
-import numpy as np
-import pyqtgraph as pg
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit
 
-from passlens.profile import tradeoff, units
+from passlens.profile import facts, tradeoff
 from passlens.profile.record import Run
-from passlens_app.window import theme
+from passlens_app.window import listings
 from passlens_app.window.document import Document
+from passlens_app.window.figures import catalogue
 from passlens_app.window.views.base import View
 from passlens_app.window.widgets.charts import Chart
+from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
-from passlens_app.window.widgets.table_model import Column, Row
-
-_COLUMNS = (
-    Column("Mode", lambda run: run.mode),
-    Column("Target", lambda run: run.target, 11),
-    Column("Precision", lambda run: run.options.get("precision"), 9),
-    Column("Compile time", lambda run: run.compile_s, 12, units.seconds, missing=units.NOT_MEASURED),
-    Column("Latency", lambda run: run.latency_us, 12, units.microseconds, missing=units.NOT_MEASURED),
-    Column("Noise", lambda run: run.latency and run.latency.noise, 8, units.microseconds),
-    Column("Verification", lambda run: run.verification.status.replace("_", " "), 11),
-)
 
 
 class TradeoffView(View):
@@ -33,64 +22,56 @@ class TradeoffView(View):
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.chart = Chart()
-        self.chart.plot.showGrid(True, True, 0.15)
-        self.chart.set_axis("bottom", "compile time (s)")
-        self.chart.set_axis("left", "latency (ms)")
-        self.table = Table(_COLUMNS, "Filter runs")
-        self.arrange(self.chart, self.table)
-        self.table.picked.connect(lambda number: document.show_run(document.profile.runs[number]))
+        self.chart, self.table = Chart(), Table(listings.POINTS)
+        self.table.filter.hide()
+        self.inferences = QLineEdit("100,000")
+        self.inferences.setFixedWidth(110)
+        self.inferences.setToolTip("How often the model runs after each compile")
+        self.reference, self.estimate = QCheckBox("ONNX Runtime on the CPU"), QCheckBox("Estimate")
+        self.estimate.setToolTip("What tuning that stops early would give, from the tuner's history. It was not run.")
+        row = QHBoxLayout()
+        for widget in (label("For", bold=True), self.inferences, label("inferences", bold=True)):
+            row.addWidget(widget)
+        row.addStretch()
+        for box in (self.estimate, self.reference):
+            box.setChecked(True)
+            box.toggled.connect(self.refresh)
+            row.addWidget(box)
+        self.body.insertLayout(0, row)
+        self.arrange(self.chart, self.table, 0.72)
+        self.inferences.textChanged.connect(self.refresh)
+        for source in (self.table, self.chart):
+            source.picked.connect(lambda number: document.show_run(self.points[number].run))
         self.points: list[tradeoff.Point] = []
 
     def why_empty(self, run: Run) -> str | None:
-        if tradeoff.points(self.document.profile.runs):
+        if any(each.compile_s is not None for each in tradeoff.comparable(run, self.document.profile.runs)):
             return None
-        return "No run has a measured latency yet. Press Sweep, with a target that this machine can run."
+        return facts.why_untimed(run) if run.source else "No compile has finished. Sweep measures all three modes."
 
     def show_run(self, run: Run) -> None:
-        runs = self.document.profile.runs
+        runs, count = tradeoff.comparable(run, self.document.profile.runs), self._count()
         self.points = tradeoff.points(runs)
-        front = tradeoff.pareto_front(self.points)
-        self.summary.setText(_advice(self.points, front))
-        self.table.set_rows([Row(number, each) for number, each in enumerate(runs)])
-        self.table.show_key(next(number for number, each in enumerate(runs) if each is run))
+        if not self.points:
+            text = facts.why_untimed(run)
+        elif len(self.points) == 1:
+            text = "One mode is one point. " + ("Open several logs together." if run.source else "Sweep measures all.")
+        elif count is None:
+            text = "Type a number of inferences, such as 5000 or 1e6."
+        else:
+            text = tradeoff.advice(self.points, count)
+        others = len(self.document.profile.runs) > len(runs)
+        self.summary.setText(text + " Runs of another model, size or device are left out." * others)
+        self.chart.show_figure(catalogue.tradeoff_figure(runs, self.reference.isChecked(), self.estimate.isChecked()))
+        self.table.set_rows(listings.point_rows(self.points, count or 0))
+        self.table.setVisible(bool(self.points))
+        self.reference.setEnabled(any(each.reference_latency for each in runs))
+        for widget in (self.table, self.chart):
+            widget.show_key(next((number for number, point in enumerate(self.points) if point.holds(run)), None))
 
-        chart = self.chart
-        chart.begin("Compile time against latency")
-        x, y, noise = (
-            np.array(values)
-            for values in zip(*((p.compile_s, p.latency_us / 1e3, p.noise_us / 1e3) for p in self.points), strict=True)
-        )
-        chart.plot.plot(
-            [p.compile_s for p in front], [p.latency_us / 1e3 for p in front], pen=pg.mkPen(theme.GREY, width=1.5)
-        )
-        chart.plot.addItem(pg.ErrorBarItem(x=x, y=y, height=2 * noise, pen=theme.current.text))
-        colours = [theme.MODES.get(point.run.mode, theme.GREY) for point in self.points]
-        pens = [pg.mkPen(theme.current.text, width=2) if point.run is run else pg.mkPen(None) for point in self.points]
-        dots = pg.ScatterPlotItem(x, y, size=13, brush=colours, pen=pens)
-        dots.sigClicked.connect(self._clicked)
-        chart.plot.addItem(dots)
-        for number, point in enumerate(self.points):
-            verdict = point.run.verification.status.replace("_", " ")
-            text = f"{point.run.mode} · {units.microseconds(point.latency_us)} · {verdict}"
-            chart.add_text(text, x[number], y[number], (-0.04, -0.15 if number % 2 else 1.15))
-        chart.plot.setRange(xRange=(0, x.max() * 1.35), yRange=(0, (y + noise).max() * 1.25), padding=0)
-
-    def _clicked(self, _: Any, dots: Any) -> None:
-        self.document.show_run(self.points[dots[0].index()].run)
-
-
-def _advice(points: list[tradeoff.Point], front: list[tradeoff.Point]) -> str:
-    if len(points) == 1:
-        return "One run is one point. Press Sweep to measure all three modes."
-    sentences = [
-        f"{slow.run.mode.capitalize()} repays its longer compile over {quick.run.mode} from "
-        f"{units.significant(tradeoff.break_even(quick, slow) or 0)} inferences."
-        for quick, slow in itertools.pairwise(front)
-    ]
-    for point in (point for point in points if point not in front):
-        wrong = point.run.verification.status == "failed"
-        sentences.append(
-            f"{point.run.mode.capitalize()} {'failed verification' if wrong else 'buys nothing beyond noise'}."
-        )
-    return " ".join(sentences)
+    def _count(self) -> float | None:
+        try:
+            count = float(self.inferences.text().replace(",", "").replace(" ", ""))
+        except ValueError:
+            return None
+        return count if 0 <= count < math.inf else None

@@ -23,6 +23,18 @@ def label(text: str = "", *, bold: bool = False, faint: bool = False, wrap: bool
     return result
 
 
+def rich_label() -> QLabel:
+    """For markup of our own. Names in it go through `escaped`."""
+    result = label(wrap=True)
+    result.setTextFormat(Qt.TextFormat.RichText)
+    result.setAlignment(Qt.AlignmentFlag.AlignTop)
+    return result
+
+
+def escaped(text: str) -> str:
+    return html.escape(text).replace("\n", "<br>")
+
+
 def tooltip(text: str) -> str:
     """Qt takes a tooltip for HTML if it looks like it, so this makes sure that it is, escaped."""
-    return f"<qt>{html.escape(text).replace(chr(10), '<br>')}</qt>" if text else ""
+    return f"<qt>{escaped(text)}</qt>" if text else ""

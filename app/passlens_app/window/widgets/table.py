@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from PySide6.QtCore import QModelIndex, QRectF, Qt, Signal
-from PySide6.QtGui import QAction, QColor, QKeySequence, QPainter
+from PySide6.QtCore import QModelIndex, QRectF, QSize, Qt, Signal
+from PySide6.QtGui import QColor, QKeySequence, QPainter
 from PySide6.QtWidgets import (
     QAbstractItemView,
     QApplication,
@@ -19,12 +19,18 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from passlens_app.reports.files import write_file
+from passlens_app.reports.tables import inert, to_csv
+from passlens_app.window.widgets.saving import save_as
 from passlens_app.window.widgets.table_model import BAR_ROLE, AnyIndex, Column, Row, TableModel
 
 _BAR_OPACITY = 0.35
 
 
 class _CostBars(QStyledItemDelegate):
+    def sizeHint(self, option: QStyleOptionViewItem, index: AnyIndex) -> QSize:
+        return QSize(40, option.fontMetrics.height() + 6)
+
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
         super().paint(painter, option, index)
         if bar := index.data(BAR_ROLE):
@@ -45,14 +51,14 @@ class Table(QWidget):
         self.filter = QLineEdit(placeholderText=filter_hint, clearButtonEnabled=True)
         # A tree lays out every row, which is too slow for long flat lists.
         self.view: QTreeView | QTableView = QTreeView() if tree else QTableView()
-        self._current: Hashable = None
-        self._open: set[Hashable] = set()
+        self.current: Hashable = None
+        self._open: dict[Hashable, None] = {}  # in the order of opening, so parents come first
         self._restoring = False
         self._set_up_view()
         self.filter.textChanged.connect(self.model.set_filter)
         self.model.modelReset.connect(self._restore)
         layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 4, 0, 0)
+        layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
         layout.addWidget(self.filter)
         layout.addWidget(self.view)
@@ -65,10 +71,21 @@ class Table(QWidget):
 
     def show_key(self, key: Hashable) -> None:
         """Selects a row without announcing it."""
-        if key != self._current:
-            self._current = key
+        if key != self.current:
+            self.current = key
             self._restore()
             self.view.scrollTo(self.model.index_of(key))
+
+    def reveal(self, path: Sequence[Hashable]) -> None:
+        """Opens the branches of a tree along these keys, and selects the last."""
+        self._open |= dict.fromkeys(path[:-1])
+        self.show_key(path[-1] if path else None)
+
+    def save_csv(self) -> None:
+        """The rows as they are filtered and sorted."""
+        items = [row.item for row in self.model.visible_rows()]
+        name = f"{self.model.columns[0].title} table".lower()
+        save_as(self, name, ["csv"], lambda path: write_file(path, to_csv(self.model.columns, items)))
 
     def _set_up_view(self) -> None:
         view = self.view
@@ -76,13 +93,16 @@ class Table(QWidget):
         if isinstance(view, QTreeView):
             header = view.header()
             view.setUniformRowHeights(True)
+            view.setIndentation(14)
             view.expanded.connect(
-                lambda index: None if self._restoring else self._open.add(self.model.row_at(index).key)
+                lambda index: None if self._restoring else self._open.setdefault(self.model.row_at(index).key)
             )
-            view.collapsed.connect(lambda index: self._open.discard(self.model.row_at(index).key))
+            view.collapsed.connect(lambda index: self._open.pop(self.model.row_at(index).key, None))
         else:
             header = view.horizontalHeader()
             view.verticalHeader().hide()
+            view.verticalHeader().setMinimumSectionSize(0)
+            view.setTabKeyNavigation(False)
             view.verticalHeader().setDefaultSectionSize(view.fontMetrics().height() + 6)
             view.setShowGrid(False)
         view.setWordWrap(False)
@@ -92,6 +112,7 @@ class Table(QWidget):
         view.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)
         header.setStretchLastSection(False)
         header.setHighlightSections(False)
+        header.setMinimumSectionSize(40)
         header.setSortIndicator(-1, Qt.SortOrder.DescendingOrder)
         header.setSortIndicatorClearable(True)
         view.setSortingEnabled(True)
@@ -101,27 +122,25 @@ class Table(QWidget):
             else:
                 header.setSectionResizeMode(number, QHeaderView.ResizeMode.Stretch)
         view.selectionModel().currentRowChanged.connect(self._moved)
-        copy = QAction("Copy", view)
-        copy.setShortcut(QKeySequence.StandardKey.Copy)
+        copy = view.addAction("Copy", QKeySequence(QKeySequence.StandardKey.Copy), self._copy)
         copy.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
-        copy.triggered.connect(self._copy)
-        view.addAction(copy)
+        view.addAction("Save Table as CSV…", self.save_csv)
         view.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
 
     def _moved(self, index: QModelIndex) -> None:
         if index.isValid() and not self._restoring:
-            self._current = self.model.row_at(index).key
-            self.picked.emit(self._current)
+            self.current = self.model.row_at(index).key
+            self.picked.emit(self.current)
 
     def _restore(self) -> None:
         self._restoring = True
         if isinstance(self.view, QTreeView):
-            if self.filter.text():
-                self.view.expandAll()
-            for key in self._open:
-                self.view.expand(self.model.index_of(key))
+            found = [row.key for row in self.model.visible_rows() if row.visible] if self.filter.text() else []
+            for index in map(self.model.index_of, [*found, *self._open]):
+                self.model.fetchMore(index)
+                self.view.expand(index)
         self.view.setAutoScroll(False)
-        self.view.setCurrentIndex(self.model.index_of(self._current))
+        self.view.setCurrentIndex(self.model.index_of(self.current))
         self.view.setAutoScroll(True)
         self._restoring = False
 
@@ -129,7 +148,7 @@ class Table(QWidget):
         chosen = {self.model.row_at(index) for index in self.view.selectionModel().selectedRows()}
         lines = [[column.title for column in self.model.columns]]
         lines += [
-            [column.text(row.item) for column in self.model.columns]
+            [(str if column.show else inert)(column.text(row.item)) for column in self.model.columns]
             for row in self.model.visible_rows()
             if row in chosen
         ]

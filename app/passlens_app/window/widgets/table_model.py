@@ -13,6 +13,11 @@ from passlens_app.window.widgets.labels import tooltip
 AnyIndex = QModelIndex | QPersistentModelIndex
 BAR_ROLE = Qt.ItemDataRole.UserRole + 1
 _ROOT = QModelIndex()
+# Looked up once: `data` is asked for every role of every cell.
+_ROLE = Qt.ItemDataRole
+_DISPLAY, _TIP, _ALIGNMENT = _ROLE.DisplayRole.value, _ROLE.ToolTipRole.value, _ROLE.TextAlignmentRole.value
+_ROLES = {_DISPLAY, _TIP, _ALIGNMENT, BAR_ROLE}
+_FLAGS = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
 
 @dataclass(frozen=True)
@@ -31,11 +36,12 @@ class Column:
         return self.missing if value is None else (self.show or str)(value)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Row:
     key: Hashable
     item: Any
     children: list[Row] = field(default_factory=list)
+    later: Callable[[], list[Row]] | None = None  # makes the children when the row is first opened
     # Set by the model, as it sorts and filters.
     parent: Row | None = None
     position: int = 0
@@ -47,6 +53,7 @@ class TableModel(QAbstractItemModel):
     def __init__(self, columns: Sequence[Column], parent: QObject) -> None:
         super().__init__(parent)
         self.columns = columns
+        self._worded = [column.value for column in columns if not column.show]
         self._root = Row(None, None)
         self._by_key: dict[Hashable, Row] = {}
         self._filter, self._order = "", (-1, False)
@@ -71,7 +78,11 @@ class TableModel(QAbstractItemModel):
         return self.createIndex(row.position, 0, row) if row else QModelIndex()
 
     def visible_rows(self) -> Iterator[Row]:
-        return iter(self._by_key.values())
+        """From top to bottom."""
+        waiting = self._root.visible[::-1]
+        while waiting:
+            yield (row := waiting.pop())
+            waiting += row.visible[::-1]
 
     def _rearrange(self, root: Row) -> None:
         self.beginResetModel()
@@ -84,7 +95,8 @@ class TableModel(QAbstractItemModel):
         if not keep_all:
             rows = [row for row in rows if self._holds_match(row)]
         if column >= 0:
-            pairs = [(self.columns[column].value(row.item), row) for row in rows]
+            value_of = self.columns[column].value
+            pairs = [(value_of(row.item), row) for row in rows]
             known = sorted(
                 (pair for pair in pairs if pair[0] is not None), key=lambda pair: pair[0], reverse=descending
             )
@@ -98,11 +110,11 @@ class TableModel(QAbstractItemModel):
 
     def _matches(self, row: Row) -> bool:
         if row.words is None:
-            row.words = "\n".join(column.text(row.item) for column in self.columns if not column.show).casefold()
+            row.words = "\n".join([str(value(row.item) or "") for value in self._worded]).casefold()
         return self._filter in row.words
 
     def _holds_match(self, row: Row) -> bool:
-        return self._matches(row) or any(map(self._holds_match, row.children))
+        return self._matches(row) or (bool(row.children) and any(map(self._holds_match, row.children)))
 
     def index(self, row: int, column: int, parent: AnyIndex = _ROOT) -> QModelIndex:
         rows = self.row_at(parent).visible
@@ -116,6 +128,24 @@ class TableModel(QAbstractItemModel):
     def rowCount(self, parent: AnyIndex = _ROOT) -> int:
         return len(self.row_at(parent).visible) if parent.column() <= 0 else 0
 
+    def hasChildren(self, parent: AnyIndex = _ROOT) -> bool:
+        return self.canFetchMore(parent) or self.rowCount(parent) > 0
+
+    def canFetchMore(self, parent: AnyIndex) -> bool:
+        return parent.column() <= 0 and self.row_at(parent).later is not None
+
+    def fetchMore(self, parent: AnyIndex) -> None:
+        row = self.row_at(parent)
+        later, row.later = row.later, None
+        if later and (children := later()):
+            self.beginInsertRows(parent, 0, len(children) - 1)
+            row.children = children
+            self._arrange(row, keep_all=True)
+            self.endInsertRows()
+
+    def flags(self, index: AnyIndex) -> Qt.ItemFlag:
+        return _FLAGS if index.isValid() else Qt.ItemFlag.NoItemFlags
+
     def columnCount(self, parent: AnyIndex = _ROOT) -> int:
         return len(self.columns)
 
@@ -123,19 +153,19 @@ class TableModel(QAbstractItemModel):
         if orientation != Qt.Orientation.Horizontal:
             return None
         column = self.columns[section]
-        if role == Qt.ItemDataRole.TextAlignmentRole:
+        if role == _ALIGNMENT:
             return _alignment(column)
         return column.title if role == Qt.ItemDataRole.DisplayRole else None
 
     def data(self, index: AnyIndex, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
-        if not index.isValid():
+        if role not in _ROLES or not index.isValid():
             return None
         column, item = self.columns[index.column()], self.row_at(index).item
-        if role == Qt.ItemDataRole.DisplayRole:
+        if role == _DISPLAY:
             return column.text(item)
-        if role == Qt.ItemDataRole.ToolTipRole:
+        if role == _TIP:
             return None if column.show else tooltip(column.text(item))
-        if role == Qt.ItemDataRole.TextAlignmentRole:
+        if role == _ALIGNMENT:
             return _alignment(column)
         return column.bar(item) if role == BAR_ROLE and column.bar else None
 

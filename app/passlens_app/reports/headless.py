@@ -1,0 +1,21 @@
+"""Starts Qt for drawing with no display."""
+
+from __future__ import annotations
+
+import os
+
+from passlens.errors import Error
+from passlens_app.desktop import check_qt
+
+
+def start_qt() -> None:
+    """Call it before importing the rest of this package, so that a missing library gets its remedy."""
+    os.environ["QT_QPA_PLATFORM"] = "offscreen"
+    if problem := check_qt():
+        raise Error(problem)
+    from PySide6.QtCore import QLoggingCategory
+
+    from passlens_app.window import theme
+
+    QLoggingCategory.setFilterRules("default.warning=false")  # the offscreen platform remarks on window hints
+    theme.application()

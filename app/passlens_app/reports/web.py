@@ -1,0 +1,36 @@
+"""A report as one HTML file, with its charts and fonts inside and no script."""
+
+from __future__ import annotations
+
+import base64
+from pathlib import Path
+
+import jinja2
+from PySide6.QtCore import QRectF, QSize
+
+from passlens import __version__
+from passlens_app import resources
+from passlens_app.reports import pictures
+from passlens_app.reports.content import Report
+from passlens_app.window import theme
+from passlens_app.window.figures.canvas import Canvas, Figure
+
+_CHART = QSize(570, 320)
+_ROWS = 2000
+
+
+def html(report: Report) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    template = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
+    fonts = {
+        600 if "SemiBold" in path.name else 400: base64.b64encode(path.read_bytes()).decode()
+        for path in resources.fonts()
+        if path.name.startswith("Inter")
+    }
+    return template.render(report=report, svg=_svg, fonts=fonts, colours=theme.LIGHT, rows=_ROWS, version=__version__)
+
+
+def _svg(figure: Figure) -> str:
+    area = QRectF(0, 0, _CHART.width(), _CHART.height())
+    text = pictures.svg(_CHART, lambda painter: figure.paint(Canvas(painter, theme.LIGHT), area))
+    return text[text.index("<svg") :]

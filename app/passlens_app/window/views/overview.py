@@ -1,0 +1,76 @@
+"""How did it go?"""
+
+from __future__ import annotations
+
+from PySide6.QtCore import Qt, QUrl
+from PySide6.QtWidgets import QTextBrowser
+
+from passlens.profile import tradeoff
+from passlens.profile.findings import Finding, findings
+from passlens.profile.record import Run
+from passlens_app.window import theme
+from passlens_app.window.document import Document, Selection
+from passlens_app.window.figures import catalogue, tiles
+from passlens_app.window.figures.timeline import timeline
+from passlens_app.window.views.base import View, split
+from passlens_app.window.widgets.charts import Chart
+from passlens_app.window.widgets.labels import escaped
+
+_ROOMY = 800  # the height from which there is a second row of charts
+
+
+class OverviewView(View):
+    title = "Overview"
+
+    def __init__(self, document: Document) -> None:
+        super().__init__(document)
+        self.tiles, self.stages, self.kernels, self.timeline, self.tradeoff = (Chart() for _ in range(5))
+        self.tiles.setFixedHeight(tiles.HEIGHT)
+        self.text = QTextBrowser(openLinks=False)
+        self.text.document().setDocumentMargin(8)
+        self.findings: list[Finding] = []
+        self._page = ""
+        self._more = split(Qt.Orientation.Horizontal, self.timeline, self.tradeoff)
+        self.summary.hide()
+        for widget in (self.tiles, self.text):
+            self.body.addWidget(widget)
+        self.body.addWidget(split(Qt.Orientation.Horizontal, self.stages, self.kernels), 4)
+        self.body.addWidget(self._more, 5)
+        self.text.document().documentLayout().documentSizeChanged.connect(self._fit)
+        self.text.anchorClicked.connect(self._follow)
+        self.tiles.picked.connect(document.reveal)
+        for chart, view in ((self.stages, "Passes"), (self.timeline, "Passes"), (self.kernels, "Kernels")):
+            chart.picked.connect(lambda selection, view=view: document.reveal(view, selection))
+        self.tradeoff.picked.connect(lambda _: document.reveal("Tradeoff"))
+
+    def show_run(self, run: Run) -> None:
+        runs = self.document.profile.runs
+        self.tiles.show_figure(tiles.headline(run))
+        self.stages.show_figure(catalogue.stages(run))
+        self.kernels.show_figure(catalogue.kernel_times(run))
+        self.timeline.show_figure(timeline(run))
+        self.tradeoff.show_figure(catalogue.tradeoff_figure(tradeoff.comparable(run, runs)))
+        self.findings = findings(run, runs)
+        rows = "".join(_row(number, finding) for number, finding in enumerate(self.findings))
+        page = f'<table width="100%" cellpadding="2" cellspacing="0">{rows}</table>' if rows else "Nothing to say yet."
+        if page != self._page:
+            self._page = page
+            self.text.setHtml(page)
+
+    def resizeEvent(self, event: object) -> None:
+        self._more.setVisible(self.height() >= _ROOMY)
+        self._fit()
+
+    def _fit(self) -> None:
+        self.text.setFixedHeight(min(round(self.text.document().size().height()) + 4, max(self.height() * 9 // 20, 60)))
+
+    def _follow(self, link: QUrl) -> None:
+        finding = self.findings[int(link.toString())]
+        self.document.reveal(finding.evidence or "", Selection(finding.span, finding.problem, finding.config))
+
+
+def _row(number: int, finding: Finding) -> str:
+    mark = f'<td width="12" style="color:{theme.RED if finding.alarming else theme.current.faint}">•</td>'
+    style = f' style="color:{theme.RED}; font-weight:600"' * finding.alarming
+    link = f'<a href="{number}" style="text-decoration:none">{finding.evidence}&nbsp;›</a>' if finding.evidence else ""
+    return f'<tr>{mark}<td{style}>{escaped(finding.text)}</td><td align="right" width="72">{link}</td></tr>'

@@ -1,0 +1,59 @@
+"""Colours source, IR, assembly and diffs, a line at a time."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+
+from passlens_app.window import theme
+
+# Pygments has no lexer for MLIR, our IR or AMD assembly, and these all read alike.
+_MACHINE_TEXT = re.compile(
+    r"""(?P<comment>//.*|(?:^|\s);.*|\#\s.*|loc\(.*) | (?P<string>"[^"]*") | (?P<name>[%$@][\w.$]+)
+    | (?P<keyword>(?:(?<=\ =\ )|(?<![^\t])|(?<=^\ \ )|(?<=^\ {4}))[a-z][\w.]+)
+    | (?P<type>\b(?:tensor|bf16|[fiu]\d+|bool)\b) | (?P<number>(?<![\w.])-?(?:0x[\da-f]+|\d[\d.e]*))""",
+    re.VERBOSE,
+)
+_TOKENS = {"Comment": "comment", "String": "string", "Number": "number", "Type": "type", "Keyword": "keyword"}
+_COLOURS = {  # on a light and on a dark ground
+    "comment": (theme.LIGHT.faint, theme.DARK.faint),
+    "string": ("#00704f", "#5fcfa9"),
+    "name": ("#9c3d78", "#e3a3c7"),
+    "keyword": (theme.BLUE, theme.SKY),
+    "type": ("#00704f", "#5fcfa9"),
+    "number": ("#a84a00", theme.ORANGE),
+    "+": (theme.BLUE, theme.SKY),
+    "-": ("#b34700", "#f0904d"),
+}
+
+
+def language_of(text: str) -> str:
+    """Of a kernel's source."""
+    return "python" if "triton" in text[:2000] else "c"
+
+
+def colours(line: str, language: str) -> Iterator[tuple[int, int, str]]:
+    """The start, length and colour of each stretch that has one."""
+    for start, length, kind in _stretches(line, language):
+        yield start, length, _COLOURS[kind][theme.current is theme.DARK]
+
+
+def _stretches(line: str, language: str) -> Iterator[tuple[int, int, str]]:
+    if language == "diff":
+        if kind := {"+": "+", "-": "-", "@": "comment"}.get(line[:1]):
+            yield 0, len(line), kind
+    elif language in ("python", "c"):
+        for start, token, text in _lexer(language).get_tokens_unprocessed(line + "\n"):  # type: ignore[attr-defined]
+            if kind := next((_TOKENS[part] for part in reversed(token) if part in _TOKENS), None):
+                yield start, len(text), kind
+    else:
+        for match in _MACHINE_TEXT.finditer(line):
+            yield match.start(), len(match[0]), match.lastgroup or "comment"
+
+
+@functools.cache
+def _lexer(language: str) -> object:
+    from pygments.lexers import get_lexer_by_name  # on first use: it is slow to load
+
+    return get_lexer_by_name(language)

@@ -1,0 +1,148 @@
+"""What a run shows, in sentences. Each names its evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from passlens.profile import facts, kernels, passes, roofline, tradeoff, units
+from passlens.profile.record import Outcome, Run, RunState, Stage, Verdict
+
+# Tuning that gains less than this share of the kernels' time is called idle.
+_IDLE_GAIN = 0.01
+
+
+class Evidence(StrEnum):
+    PASSES = "Passes"
+    KERNELS = "Kernels"
+    SKIPPED = "Skipped"
+    TRADEOFF = "Tradeoff"
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    evidence: Evidence | None = None
+    span: int | None = None
+    problem: str | None = None
+    config: str | None = None
+    alarming: bool = False
+
+
+def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
+    """What went wrong comes first. `runs` are all of the profile's."""
+    return [
+        *_trouble(run),
+        *_modes(run, runs),
+        *_compile_time(run),
+        *_tuning(run),
+        *_inference(run, runs),
+        *_skips(run),
+        *(Finding(f"Unknown: {what.replace('_', ' ')}. {how}") for what, how in run.unknown.items()),
+    ]
+
+
+def _trouble(run: Run) -> Iterator[Finding]:
+    if run.state in (RunState.CANCELLED, RunState.FAILED):
+        text = "The run was cancelled, so its figures are partial." if run.state is RunState.CANCELLED else run.error
+        yield Finding(text or "The run failed.", alarming=True)
+    if run.verification.status is Verdict.FAILED:
+        yield Finding(f"Verification {facts.verification(run).rstrip('.')}.", alarming=True)
+    if found := run.verification.divergence:
+        text = f"The results first go wrong in {(facts.divergence(run) or '').rstrip('.')}."
+        yield Finding(text, Evidence.KERNELS, problem=found.problem, alarming=True)
+    if wrong := [pair for pair in run.candidates() if pair[1].outcome is Outcome.WRONG_RESULT]:
+        text = f"The tuner caught {units.counted(len(wrong), 'config')} computing wrong results."
+        yield Finding(text, Evidence.SKIPPED, None, wrong[0][0].id, wrong[0][1].config, alarming=True)
+
+
+def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
+    measured = tradeoff.points(tradeoff.comparable(run, runs))
+    sound = [point for point in measured if point.verdict is not Verdict.FAILED]
+    front = tradeoff.pareto_front(sound)
+    for point in sound[1:]:
+        quick = [each for each in front if each is not point and each.compile_s <= point.compile_s][-1]
+        longer = f"compiles {units.seconds(point.compile_s - quick.compile_s)} longer than {quick.name}"
+        change = units.percent(abs(point.latency_us / quick.latency_us - 1))
+        if (count := tradeoff.break_even(quick, point)) is not None:
+            result = f"cuts latency by {change}, which repays that after {units.count(count)} inferences"
+        else:
+            result = f"runs {change} slower" if quick.beats(point) else "gains nothing beyond noise"
+        yield Finding(f"{point.name[:1].upper()}{point.name[1:]} {longer} and {result}.", Evidence.TRADEOFF)
+
+
+def _compile_time(run: Run) -> Iterator[Finding]:
+    top, total = passes.pass_tree(run), passes.elapsed(run)
+    if not top or not total:
+        return
+    span = max((node.span for node in top), key=lambda span: span.seconds)
+    text = f"{span.name} took {units.percent(span.seconds / total)} of the compile ({units.seconds(span.seconds)})"
+    graph = sum(node.span.seconds for node in top if node.span.stage in (Stage.REQUIRED, Stage.OPTIMISE, Stage.FUSE))
+    if graph and span.stage in (Stage.BUILD, Stage.BENCHMARK):
+        text += f"; all graph passes together took {units.percent(graph / total)}"
+    yield Finding(f"The pass {text}.", Evidence.PASSES, span.id)
+    builds = [(c.compile_s, problem, c) for problem, c in run.candidates() if c.compile_s]
+    if len(builds) > 3:
+        builds.sort(key=lambda build: build[0])
+        (longest, problem, candidate), usual = builds[-1], builds[len(builds) // 2][0]
+        if longest > 5 * usual:
+            text = f"One config of {problem.name} took {units.seconds(longest)} to build, "
+            text += f"{longest / usual:.0f} times the median."
+            yield Finding(text, Evidence.KERNELS, None, problem.id, candidate.config)
+
+
+def _tuning(run: Run) -> Iterator[Finding]:
+    tuned = [(row, gain) for row in kernels.kernel_summaries(run) if (gain := row.gain_us) is not None]
+    untuned = sum(
+        ((row.problem.eager_pick and row.problem.eager_pick.time_us) or 0) * row.problem.uses for row, _ in tuned
+    )
+    cost = sum(row.tuning_s for row, _ in tuned)
+    if not untuned or not cost:
+        return
+    best, gain = max(tuned, key=lambda pair: pair[1])
+    if gain <= 0:
+        text = f"Tuning took {units.seconds(cost)} of worker time, and no candidate beat the eager pick beyond noise."
+        yield Finding(text, Evidence.KERNELS)
+        return
+    total = sum(gain for _, gain in tuned)
+    text = f"Tuning cut kernel time by {units.percent(total / untuned)} by its own timings; "
+    text += f"{best.problem.name} gave {units.percent(gain / total)} of that ({units.microseconds(gain)})."
+    yield Finding(text, Evidence.KERNELS, problem=best.problem.id)
+    idle, gained = [], 0.0
+    for row, gain in sorted(tuned, key=lambda pair: pair[1] / (pair[0].tuning_s or 1e-9)):
+        if gained + gain > _IDLE_GAIN * untuned:
+            break
+        idle.append(row)
+        gained += gain
+    if (share := sum(row.tuning_s for row in idle) / cost) >= 0.1 and len(idle) < len(tuned):
+        text = f"{len(idle)} of {len(tuned)} problems took {units.percent(share)} of the tuning "
+        text += f"and gained {units.percent(gained / untuned)}."
+        yield Finding(text, Evidence.KERNELS, problem=max(idle, key=lambda row: row.tuning_s).problem.id)
+
+
+def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
+    summaries = kernels.kernel_summaries(run)
+    if summaries and (row := summaries[0]).share:
+        text = f"The costliest kernel, {row.problem.name}, takes {units.percent(row.share)} of kernel time"
+        text += f" in {units.counted(row.launches, 'launch', 'launches')}"
+        roof = roofline.ceilings(run, runs)
+        if roof and (spot := next((k for k in roofline.placed_kernels(run) if k.problem is row.problem), None)):
+            bound = "arithmetic" if spot.intensity >= roof.ridge else "memory"
+            text += f", at {units.percent(spot.flops / roof.attainable(spot.intensity))} of the {bound} ceiling"
+        yield Finding(f"{text}.", Evidence.KERNELS, problem=row.problem.id)
+    if spills := [(w.spill_bytes, r.problem) for r in summaries if (w := r.problem.winner) and w.spill_bytes]:
+        most, problem = max(spills, key=lambda pair: pair[0])
+        text = f"Registers spill in {units.counted(len(spills), 'chosen kernel')}, "
+        yield Finding(f"{text}most in {problem.name} ({units.size(most)}).", Evidence.KERNELS, problem=problem.id)
+    if run.problems and run.latency is None and run.state is RunState.FINISHED and not run.source:
+        yield Finding(facts.why_untimed(run))
+
+
+def _skips(run: Run) -> Iterator[Finding]:
+    if by_outcome := kernels.skips_by_outcome(run):
+        reasons = ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, (count, _) in by_outcome.items())
+        count, cost = (sum(column) for column in zip(*by_outcome.values(), strict=True))
+        text = f"Skipped: {count:,} of {units.counted(kernels.candidate_count(run), 'candidate')} ({reasons})"
+        lost = f", which cost {units.seconds(cost)} of worker time" if cost else ""
+        yield Finding(f"{text}{lost}.", Evidence.SKIPPED)
