@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import math
 import mmap
 import os
+import stat
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from google.protobuf.message import DecodeError
 
 from passlens.errors import ModelError, UnsupportedError
 from passlens.frontend import wire
+from passlens.frontend.formats import is_lfs_pointer, refuse_other_formats, unpacked
+from passlens.frontend.limits import MAX_NODES
 from passlens.ir.types import Array, DType, ShapeError
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
@@ -50,10 +54,21 @@ class ModelFile:
             if tensor.name in arrays:
                 raise ModelError(f"{self.name} defines the initializer '{tensor.name}' twice. Export it again.")
             arrays[tensor.name] = self.array(tensor, self.raw_data[number] if self.raw_data else None)
+        if self.proto.graph.sparse_initializer:
+            raise UnsupportedError(f"{self.name} has sparse initializers. Export it with dense ones.")
         return arrays
+
+    def whole(self) -> onnx.ModelProto:
+        """A copy with its initializers' data inside, for other runtimes."""
+        proto = copy.deepcopy(self.proto)
+        for tensor, array in zip(proto.graph.initializer, self.initializers().values(), strict=True):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
+        return proto
 
     def array(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> Array:
         dtype = element_type(tensor.data_type, f"The tensor '{tensor.name}'").numpy
+        if min(tensor.dims, default=0) < 0:
+            raise ModelError(f"The tensor '{tensor.name}' has the shape {list(tensor.dims)}. Export the model again.")
         needed = math.prod(tensor.dims) * dtype.itemsize
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raw = self._external(tensor, needed)
@@ -86,8 +101,12 @@ class ModelFile:
             )
         if location not in self._weight_files:
             remedy = f"It holds the weights of {self.name}; put it beside the model."
-            self._weight_files[location] = _map(self.path.parent / location, remedy)
+            # A link to a model may lie in a folder without its weights; those of the Hugging Face cache do not.
+            places = [self.path.parent / location, self.path.resolve().parent / location]
+            self._weight_files[location] = _map(next(filter(os.path.exists, places), places[0]), remedy)
         data = self._weight_files[location][int(start) :][:needed] if start.isdecimal() else memoryview(b"")
+        if is_lfs_pointer(self._weight_files[location]):
+            raise ModelError(f"{location} is a Git LFS pointer, not the weights of {self.name}. Run: git lfs pull")
         if len(data) < needed:
             raise ModelError(
                 f"{location} is too short: '{tensor.name}' needs {needed:,} bytes from offset {start}. Copy it again."
@@ -104,6 +123,13 @@ def open_model(source: ModelSource) -> ModelFile:
         raise ModelError(f"A model is a path or an onnx.ModelProto, not {type(source).__name__}.")
     if not model.proto.graph.output:
         raise ModelError(f"{model.name} is not an ONNX model: it has no graph with outputs. Export the model to ONNX.")
+    if len(model.proto.graph.node) > MAX_NODES:
+        raise UnsupportedError(
+            f"{model.name} has {len(model.proto.graph.node):,} nodes, and the limit is {MAX_NODES:,}. "
+            "Profile a part of it, cut with onnx.utils.extract_model."
+        )
+    if not model.proto.opset_import:
+        raise ModelError(f"{model.name} names no opset, so it is probably cut short. Copy or export it again.")
     newest = onnx.defs.onnx_opset_version()
     if opset_of(model.proto) is not None and not OLDEST_OPSET <= model.opset <= newest:
         raise UnsupportedError(
@@ -128,20 +154,24 @@ def element_type(code: int, what: str) -> DType:
 
 
 def _parse(path: Path) -> ModelFile:
-    contents = _map(path, "Check the path.")
-    if not contents:
-        raise ModelError(f"{path} is empty, so it is not an ONNX model. Copy or export it again.")
+    contents = unpacked(path, _map(path, "Check the path."))
+    refuse_other_formats(path, contents)
     try:
         graph, raw_data = wire.split_weights(contents)
-        return ModelFile(onnx.ModelProto.FromString(graph), path.absolute(), contents, raw_data)
+        proto = onnx.ModelProto.FromString(graph)
     except (ValueError, DecodeError) as error:
         raise ModelError(
             f"{path} is not an ONNX model, or is cut short: {error}. Export the model to ONNX, or copy it again."
         ) from None
+    return ModelFile(proto, path.absolute(), contents, raw_data)
 
 
 def _map(path: Path, remedy: str) -> memoryview:
     try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise ModelError(
+                f"Cannot open {path}: it is {'a folder' if path.is_dir() else 'no regular file'}. {remedy}"
+            )
         with path.open("rb") as stream:
             if os.fstat(stream.fileno()).st_size == 0:
                 return memoryview(b"")

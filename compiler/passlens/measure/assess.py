@@ -5,20 +5,18 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 
-from passlens.frontend.importer import import_graph
-from passlens.frontend.model_file import ModelSource, open_model
+from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array
 from passlens.measure.checks import Checks
-from passlens.measure.compare import default_limit, verify
-from passlens.measure.inputs import generate_inputs
-from passlens.measure.reference import NoReference, ReferenceRunner, reference_outputs
+from passlens.measure.reference import ReferenceRunner
 from passlens.measure.timing import measure_latency, measure_launches
+from passlens.measure.verification import verify_program
 from passlens.options import Options
 from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Verification
 from passlens.profile.recorder import Recorder
-from passlens.runtime.program import Program, checked_inputs
+from passlens.runtime.program import Program
 from passlens.runtime.targets import find_target
 
 
@@ -36,16 +34,7 @@ def assess(
         return
 
     recorder.progress("verifying")
-    graph = import_graph(open_model(model), {name: tensor.shape for name, tensor in program.inputs.items()})
-    inputs = checked_inputs({**generate_inputs(graph), **given}, program.inputs)
-    limit = checks.tolerance or default_limit(options.precision, {node.dtype for node in graph.nodes})
-    program.poison()
-    outputs = program.run(inputs)
-    try:
-        reference, expected = reference_outputs(model, inputs)
-        verification = verify(outputs, expected, limit, reference)
-    except NoReference as error:
-        verification = Verification(message=f"no reference can run this model on these inputs ({error})")
+    verification, inputs = verify_program(model, program, checks.tolerance, given)
     recorder.emit(RunUpdated(verification=verification))
     if not target.timed:
         return

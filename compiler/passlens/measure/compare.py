@@ -23,13 +23,17 @@ def default_limit(precision: Precision, model_types: Iterable[DType] = ()) -> fl
     return max([_BY_PRECISION[precision], *(_BY_TYPE.get(dtype, 0.0) for dtype in model_types)])
 
 
-def verify(actual: Mapping[str, Array], expected: Mapping[str, Array], limit: float, reference: str) -> Verification:
-    checks = [check_output(name, array, expected[name], limit) for name, array in actual.items()]
+def verify(
+    actual: Mapping[str, Array], expected: Mapping[str, Array], limit: float, reference: str, quantised: bool = False
+) -> Verification:
+    checks = [check_output(name, array, expected[name], limit, quantised) for name, array in actual.items()]
     message = "; ".join(f"'{check.name}' {check.problem}" for check in checks if not check.passed)
     return Verification(Verdict.FAILED if message else Verdict.PASSED, reference, message or None, checks)
 
 
-def check_output(name: str, actual: Array, expected: Array, limit: float) -> OutputCheck:
+def check_output(name: str, actual: Array, expected: Array, limit: float, quantised: bool = False) -> OutputCheck:
+    """In a `quantised` model, a share of `limit` of the 8-bit and 16-bit integers may be one step off."""
+
     def failed(problem: str, error: float | None = None, worst: float | None = None) -> OutputCheck:
         return OutputCheck(name, False, error, worst, limit, problem)
 
@@ -39,6 +43,11 @@ def check_output(name: str, actual: Array, expected: Array, limit: float) -> Out
         )
     if not DType.of(actual.dtype).is_float:
         wrong = int(np.count_nonzero(actual != expected))
+        flips = (
+            quantised and actual.dtype.kind in "iu" and actual.itemsize <= 2 and wrong <= math.ceil(limit * actual.size)
+        )
+        if flips and np.abs(actual.astype(np.int32) - expected).max(initial=0) <= 1:
+            return OutputCheck(name, True, None, None, limit)
         return (
             failed(f"differs in {wrong} of {actual.size} elements")
             if wrong
@@ -63,8 +72,8 @@ def check_output(name: str, actual: Array, expected: Array, limit: float) -> Out
         worst = min(float((difference / (np.abs(theirs) + typical)).max()), 1e300)
     if error > limit:
         return failed(f"has a relative L2 error of {error:.2g}; the limit is {limit:g}", error, worst)
-    if worst > WORST_ELEMENT_FACTOR * limit:
-        return failed(
-            f"has an element that is off by {worst:.2g}; the limit is {WORST_ELEMENT_FACTOR * limit:g}", error, worst
-        )
+    # One flip moves an element by a whole step of the 255, which can be a tenth of a typical value and more.
+    worst_limit = max(WORST_ELEMENT_FACTOR * limit, largest / typical / 64 if quantised else 0)
+    if worst > worst_limit:
+        return failed(f"has an element that is off by {worst:.2g}; the limit is {worst_limit:g}", error, worst)
     return OutputCheck(name, True, error, worst, limit)

@@ -1,0 +1,73 @@
+"""`passlens verify`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+
+import typer
+
+import passlens
+from passlens.measure.checks import Checks
+from passlens.profile.record import Verdict, Verification
+from passlens_app import assignments
+from passlens_app.cli import profiling as flags
+from passlens_app.cli.output import AsJson, Status, complain, print_json
+from passlens_app.terminal.text import add_row, console, plain, table
+
+
+def verify(
+    model: flags.Model,
+    mode: flags.ModeName = "balanced",
+    target: flags.Target = "auto",
+    precision: flags.PrecisionName = "native",
+    input_dim: flags.InputDims = None,
+    dim_param: flags.DimParams = None,
+    inputs: flags.Inputs = None,
+    tolerance: flags.Tolerance = None,
+    pin: flags.Pins = None,
+    skip_pass: flags.SkipPasses = None,
+    cache: flags.Cache = None,
+    as_json: AsJson = False,
+) -> None:
+    """Hold a compiled model against ONNX Runtime, and name the first kernel that diverges."""
+    # Imported here: they are slow to load, and most commands do without them.
+    from passlens.measure.inputs import read_inputs
+    from passlens.measure.verification import verify_program
+
+    checks = Checks(inputs, tolerance)
+    given = read_inputs(inputs) if inputs else {}
+    shapes = {name: array.shape for name, array in given.items()} | assignments.input_dims(input_dim)
+    more = {"pins": assignments.pins(pin), "skip_passes": skip_pass or (), "cache": cache}
+    with console(stderr=True).status("compiling") as status:
+        program = passlens.compile(model, target, mode, precision, shapes, assignments.dim_params(dim_param), **more)
+        status.update("verifying")
+        with contextlib.closing(program):
+            verification, _ = verify_program(model, program, checks.tolerance, given)
+    if as_json:
+        print_json(dataclasses.asdict(verification))
+    elif verification.status is not Verdict.NOT_RUN:
+        _print(verification, program.profile.runs[0].target)
+    if verification.status is Verdict.NOT_RUN:
+        complain(f"Nothing was verified: {verification.message}. Give valid arrays with --inputs.")
+        raise typer.Exit(Status.BAD_INPUT)
+    raise typer.Exit(Status.FINE if verification.status is Verdict.PASSED else Status.CHECK_FAILED)
+
+
+def _print(verification: Verification, target: str) -> None:
+    out, passed = console(), verification.status is Verdict.PASSED
+    outputs = table("Outputs", "Name", ">Relative L2 error", ">Worst element", ">Limit", "")
+    for check in verification.outputs:
+        errors = ("-" if error is None else f"{error:.2g}" for error in (check.relative_l2, check.worst_element))
+        verdict = plain("passed", "green") if check.passed else plain("failed", "bold red")
+        add_row(outputs, check.name, *errors, f"{check.limit:g}", verdict)
+    out.print(outputs)
+    headline = f"{'Passed' if passed else 'Failed'} on {target} against {verification.reference}"
+    details = f": {verification.message}." if verification.message else "."
+    out.print(plain(headline + details, "green" if passed else "bold red"), soft_wrap=True)
+    if found := verification.divergence:
+        out.print(plain(f"\nThe first kernel that diverges is {found.kernel} (problem {found.problem}):", "bold"))
+        out.print(plain(f"  {found.message}.\n  ONNX nodes: {', '.join(found.onnx_nodes)}"), soft_wrap=True)
+
+
+COMMANDS = (verify,)

@@ -1,0 +1,166 @@
+"""Walks a program kernel by kernel beside the reference.
+
+A kernel's result is paired with the results of its ONNX nodes that have as many elements. Fusion leaves some results
+with no such twin. Those are judged by what becomes of them, and against NumPy's evaluation of the kernel's own IR.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from passlens.frontend.describe import node_label
+from passlens.frontend.model_file import ModelFile, ModelSource
+from passlens.ir import ops
+from passlens.ir.evaluate import evaluate_graph
+from passlens.ir.graph import Node
+from passlens.ir.types import Array, DType
+from passlens.measure.compare import check_output
+from passlens.measure.reference import NoReference, reference_values
+from passlens.options import Precision
+from passlens.profile.record import Divergence, Launch
+from passlens.runtime.program import Loaded
+from passlens.runtime.stepping import Stepper
+
+_TWINS = 6  # of a kernel's last ONNX nodes
+_FP16_LARGEST = 65504
+
+
+class Walk:
+    def __init__(
+        self,
+        loaded: Loaded,
+        model: ModelFile,
+        source: ModelSource,
+        values: Mapping[str, Node],
+        inputs: Mapping[str, Array],
+        limit: float,
+        precision: Precision,
+    ) -> None:
+        assert loaded.graph
+        self._loaded, self._graph, self._source, self._inputs = loaded, loaded.graph, source, inputs
+        self._limit, self._precision = limit, precision
+        made: dict[str, list[str]] = {}
+        for node in model.proto.graph.node:
+            made.setdefault(node_label(node), []).extend(name for name in node.output if name in values)
+        self._twins: dict[Node, list[str]] = {}
+        for kernel in loaded.calls:
+            names = [name for label in kernel.origin or () for name in made.get(label, ())]
+            for result in self._graph.users[kernel]:
+                fitting = [name for name in names if values[name].type.size == result.type.size]
+                own = [name for name, node in self._graph.outputs.items() if node is result]
+                self._twins[result] = own or fitting[::-1][:_TWINS]
+
+    @cached_property
+    def _reference(self) -> dict[str, Array]:
+        with contextlib.suppress(NoReference):
+            return reference_values(self._source, self._inputs, (x for names in self._twins.values() for x in names))
+        return {}
+
+    def follow_reference(self) -> tuple[dict[str, Array], int]:
+        """The outputs when every result that agrees with its twin is replaced by it, and how many were."""
+        stepper, results, matched = Stepper(self._loaded, self._inputs), {}, 0
+        for kernel in stepper.calls:
+            stepper.run(kernel)
+            for result, actual, twin, _ in self._results(stepper, kernel, follow_reference=True):
+                matched += twin is not None
+                if result in self._graph.results:
+                    results[result] = actual
+        return {
+            name: results[x] if x in results else stepper.read(x) for name, x in self._graph.outputs.items()
+        }, matched
+
+    def first_divergence(
+        self, failed: Sequence[str], launches: Sequence[Launch], follow_reference: bool
+    ) -> Divergence | None:
+        """The earliest kernel from which the results leading to a failed output stop agreeing with the reference."""
+        stepper, graph = Stepper(self._loaded, self._inputs), self._graph
+        suspects: dict[Node, str | None] = {}  # results with no agreeing twin, and how they differ from a likely one
+        for kernel in stepper.calls:
+            stepper.run(kernel)
+            suspects |= {x: why for x, _, twin, why in self._results(stepper, kernel, follow_reference) if twin is None}
+        trail = {graph.outputs[name] for name in failed} & suspects.keys()
+        for kernel in reversed(list(stepper.calls)):
+            if not trail.isdisjoint(graph.users[kernel]):
+                trail |= suspects.keys() & kernel.inputs
+
+        # NumPy is slow, so only now, and only on that trail, is each kernel held against its own IR.
+        stepper, found = Stepper(self._loaded, self._inputs), None
+        for kernel in stepper.calls:
+            on_trail = [result for result in graph.users[kernel] if result in trail]
+            operands = [stepper.read(operand) for operand in kernel.inputs] if on_trail else []
+            stepper.run(kernel)
+            if on_trail and (fault := self._fault(stepper, kernel, operands, on_trail)):
+                found = kernel, fault
+                break
+            if found is None and (why := next(filter(None, map(suspects.get, on_trail)), None)):
+                found = kernel, why  # unless a later kernel is wrong beyond doubt
+            list(self._results(stepper, kernel, follow_reference) if follow_reference else ())
+        if found is None:
+            return None
+        kernel, message = found
+        owners = [node for node, calls in stepper.calls.items() for _ in calls]
+        launch = [launch for launch, owner in zip(launches, owners, strict=True) if owner is kernel][-1]
+        return Divergence(launch.name, launch.problem, launch.onnx_nodes, message)
+
+    def _results(
+        self, stepper: Stepper, kernel: Node, follow_reference: bool
+    ) -> Iterator[tuple[Node, Array, str | None, str | None]]:
+        """Each result of a kernel that has just run: its value, and the twin that agrees or how a likely one differs."""
+        for result in self._graph.users[kernel]:
+            actual, agreeing, why = stepper.read(result), None, None
+            for name in (name for name in self._twins[result] if name in self._reference):
+                expected = self._reference[name].reshape(result.shape)
+                problem = self._problem(actual, expected, follow_reference)
+                if problem is None:
+                    agreeing = name
+                    if follow_reference:
+                        stepper.write(result, expected)
+                    break
+                if name == self._twins[result][0] and self._is_likely_twin(kernel, result, name):
+                    why = self._overflow(result, actual, expected) or f"its result '{name}' {problem}"
+            yield result, actual, agreeing, why
+
+    def _is_likely_twin(self, kernel: Node, result: Node, name: str) -> bool:
+        """Merged products, moved scales and zero points leave results that only look like an ONNX node's."""
+        expected = self._reference[name]
+        same_kind = DType.of(expected.dtype).is_float == result.dtype.is_float
+        return result in self._graph.results or (same_kind and expected.shape[-1:] == result.shape[-1:])
+
+    def _fault(self, stepper: Stepper, kernel: Node, operands: Sequence[Array], results: Sequence[Node]) -> str | None:
+        assert isinstance(kernel.op, ops.Fused)
+        body = kernel.op.body
+        arguments = {
+            name: x.astype(node.dtype.numpy) for (name, node), x in zip(body.inputs.items(), operands, strict=True)
+        }
+        evaluated = dict(zip(self._graph.users[kernel], evaluate_graph(body, arguments).values(), strict=True))
+        for result in results:
+            actual, expected = stepper.read(result), evaluated[result]
+            if problem := self._problem(actual, expected, quantised=False):
+                return (
+                    self._overflow(result, actual, expected, operands) or f"given its own inputs, its result {problem}"
+                )
+        return None
+
+    def _problem(self, actual: Array, expected: Array, quantised: bool) -> str | None:
+        if DType.of(actual.dtype).is_float or actual.dtype != expected.dtype:
+            actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        return check_output("", actual, expected, self._limit, quantised).problem
+
+    def _overflow(self, result: Node, actual: Array, expected: Array, operands: Sequence[Array] = ()) -> str | None:
+        if self._precision is not Precision.FP16 and result.dtype is not DType.F16:
+            return None
+        if np.isfinite(actual.astype(np.float64))[np.isfinite(expected.astype(np.float64))].all():
+            return None
+        sizes = (np.abs(x.astype(np.float64)) for x in (expected, *operands))
+        largest = max(float(size.max(initial=0, where=np.isfinite(size))) for size in sizes)
+        if self._precision is not Precision.FP16:
+            return f"it overflows fp16, which ends at {_FP16_LARGEST:,}. Export the model in bf16 or float32"
+        if largest <= _FP16_LARGEST:
+            return None
+        return (
+            f"it overflows fp16: values reach {largest:.3g}, and fp16 ends at {_FP16_LARGEST:,}. Use --precision bf16"
+        )

@@ -1,0 +1,47 @@
+"""Runs a program one kernel at a time, with the tensors between its kernels open to view and to change."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from passlens.ir import ops
+from passlens.ir.graph import Node
+from passlens.ir.types import Array
+from passlens.runtime.device import POISON
+from passlens.runtime.program import Loaded
+from passlens.runtime.weights import as_stored
+
+
+class Stepper:
+    """Kernels share memory, so they must be run in order, and a result read before its last reader has run."""
+
+    def __init__(self, loaded: Loaded, inputs: Mapping[str, Array]) -> None:
+        assert loaded.graph
+        self.graph, self.calls = loaded.graph, loaded.calls
+        self._loaded, self._device = loaded, loaded.holdings.device
+        self._device.fill(loaded.arena, POISON, loaded.arena_bytes)
+        for name, node in self.graph.inputs.items():
+            self.write(node, inputs[name])
+
+    def run(self, kernel: Node) -> None:
+        with contextlib.closing(self._device.record(self.calls[kernel])) as replay:
+            replay.run()
+
+    def read(self, node: Node) -> Array:
+        """In the tensor's own order of axes. A constant is given as it was before it was stored."""
+        if (value := ops.value_of(node)) is not None:
+            return value
+        stored = np.empty([node.shape[axis] for axis in node.type.axes], node.dtype.numpy)
+        if stored.size:
+            self._device.download(self._address(node), stored)
+        return stored.transpose(np.argsort(node.type.axes))
+
+    def write(self, node: Node, value: Array) -> None:
+        if value.size:
+            self._device.upload(self._address(node), as_stored(value.reshape(node.shape), node.type))
+
+    def _address(self, node: Node) -> int:
+        return self._loaded.arena + self._loaded.offsets[node]
