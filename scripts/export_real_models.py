@@ -47,7 +47,8 @@ class Positional(torch.nn.Module):
 
 def export(name, folder):
     kind, repository, example = MODELS[name]
-    model, inputs = kind.from_pretrained(repository), example()
+    # The dynamo exporter fails on T5's scaled_dot_product_attention.
+    model, inputs = kind.from_pretrained(repository, attn_implementation="eager" if name == "t5" else None), example()
     model.config.use_cache = False
     wrapped = Positional(model.encoder if name == "whisper" else model, list(inputs)).eval()
     for exporter, options in (("torchscript", {"dynamo": False, "opset_version": 17}), ("dynamo", {"dynamo": True})):

@@ -40,7 +40,9 @@ def verify(
     shapes = {name: array.shape for name, array in given.items()} | assignments.input_dims(input_dim)
     more = {"pins": assignments.pins(pin), "skip_passes": skip_pass or (), "cache": cache}
     with console(stderr=True).status("compiling") as status:
-        program = passlens.compile(model, target, mode, precision, shapes, assignments.dim_params(dim_param), **more)
+        program = passlens.compile(
+            model, target, mode or "balanced", precision, shapes, assignments.dim_params(dim_param), **more
+        )
         status.update("verifying")
         with contextlib.closing(program):
             verification, _ = verify_program(model, program, checks.tolerance, given)

@@ -109,7 +109,7 @@ class Walk:
     def _results(
         self, stepper: Stepper, kernel: Node, follow_reference: bool
     ) -> Iterator[tuple[Node, Array, str | None, str | None]]:
-        """Each result of a kernel that has just run: its value, and the twin that agrees or how a likely one differs."""
+        """Each result of the kernel that has run: its value, and the twin that agrees or how a likely one differs."""
         for result in self._graph.users[kernel]:
             actual, agreeing, why = stepper.read(result), None, None
             for name in (name for name in self._twins[result] if name in self._reference):

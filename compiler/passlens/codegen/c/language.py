@@ -178,8 +178,6 @@ class CEmitter(Emitter):
     def convert(self, argument: Code, source: DType, to: DType) -> str:
         if to is DType.BOOL:
             return f"{argument} != 0"
-        if to is DType.F16 and source is not DType.F32:
-            return f"(f32)(f16)(f32){argument}"  # going directly calls a run-time library that is not linked
         return widened(f"to_bf16({argument})" if to is DType.BF16 else f"({to}){argument}", to)
 
     def as_index(self, value: Code, dtype: DType) -> str:

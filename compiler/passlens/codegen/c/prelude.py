@@ -61,6 +61,11 @@ INLINE f32 erf_f32(f32 x) {
 }""",
 }
 
+# Clang converts between float16 and float64 by calling these, which no library here has.
+_HALF_AND_DOUBLE = """
+__attribute__((visibility("hidden"))) f64 __extendhfdf2(f16 x) { volatile float single = x; return single; }
+__attribute__((visibility("hidden"))) f16 __truncdfhf2(f64 x) { volatile float single = x; return single; }"""
+
 
 def prelude_for(code: str) -> str:
     needed: list[str] = []
@@ -68,4 +73,6 @@ def prelude_for(code: str) -> str:
         if re.search(rf"\b{name}\b", code):
             needed.append(definition)
             code += definition
+    if _DEFINITIONS["f16"] in needed and _DEFINITIONS["f64"] in needed:
+        needed = [_HALF_AND_DOUBLE, *needed]
     return "\n".join(["#define INLINE static inline __attribute__((always_inline))", *reversed(needed)])

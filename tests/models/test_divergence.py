@@ -1,0 +1,109 @@
+"""A verification that fails names the first kernel that diverges, and one that passes is not fooled."""
+
+import json
+
+import numpy as np
+import pytest
+
+import passlens
+from graphs import Model
+from harness import TARGETS
+from passlens.measure.verification import verify_program
+from passlens.profile.record import Verdict
+from passlens_app.cli import main
+
+
+def verified(proto, feeds, compiled=None, target="cpu", **options):
+    """`compiled` stands for what a faulty compiler would make of the model."""
+    program = passlens.compile(compiled or proto, target=target, mode="eager", **options)
+    return verify_program(proto, program, None, feeds)[0]
+
+
+def layers(fault=False, scale=1.0):
+    m = Model()
+    x = m.Relu(m.linear(m.input(9, 24), 24, 40))
+    x = (m.Sigmoid if fault else m.Abs)(m.Mul(m.linear(x, 40, 40), scale))
+    return m, m.linear(m.Relu(m.linear(x, 40, 40)), 40, 8)
+
+
+def test_the_kernel_that_computes_something_else_is_named():
+    (m, y), (faulty, z) = layers(), layers(fault=True)
+    verification = verified(m.proto(y), m.feeds, faulty.proto(z))
+    assert verification.status is Verdict.FAILED
+    assert verification.divergence.onnx_nodes[0] == "MatMul_3"
+
+
+def test_a_kernel_that_is_wrongly_generated_is_named(monkeypatch):
+    from passlens.ir.ops import Fn
+    from passlens.kernels.scalars import Scalars
+
+    apply = Scalars.apply
+    monkeypatch.setattr(Scalars, "apply", lambda self, fn, *rest: apply(self, Fn.NEG if fn is Fn.ABS else fn, *rest))
+    m, y = layers()
+    found = verified(m.proto(y), m.feeds).divergence
+    assert "Abs_6" in found.onnx_nodes
+    assert "given its own inputs" in found.message
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_overflow_is_named_and_its_remedy_works(target):
+    m, y = layers(scale=5e4)
+    found = verified(m.proto(y), m.feeds, target=target, precision="fp16").divergence
+    assert {"Mul_5", "MatMul_7"} & set(found.onnx_nodes)
+    assert "overflows fp16" in found.message
+    assert "--precision bf16" in found.message
+    assert verified(m.proto(y), m.feeds, target=target, precision="bf16").status is Verdict.PASSED
+
+
+def test_both_commands_report_it(tmp_path, capsys):
+    m, y = layers(scale=5e4)
+    flags = [m.save(tmp_path / "m.onnx", y), "--target", "cpu", "--mode", "eager", "--precision", "fp16"]
+    with pytest.raises(SystemExit, match="1"):
+        main(["verify", *flags])
+    assert "overflows fp16" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="1"):
+        main(["profile", *flags, "--json"])
+    (run,) = json.loads(capsys.readouterr().out)["runs"]
+    assert run["verification"]["divergence"]["kernel"] in [kernel["name"] for kernel in run["kernels"]]
+
+
+def log_of_softmax(shift):
+    m = Model()
+    x = m.input(value=np.array([[100, -100, 0], [1, 2, 3]], np.float32))
+    return m.proto(m.Log(m.Softmax(m.Add(x, np.array([[0, shift, 0], [0, 0, 0]], np.float32))))), m.feeds
+
+
+def test_a_finite_result_where_the_reference_underflows_is_held_to_float64():
+    proto, feeds = log_of_softmax(0)
+    assert verified(proto, feeds).status is Verdict.PASSED
+    assert verified(proto, feeds, log_of_softmax(-9)[0]).status is Verdict.FAILED
+
+
+def quantised(kind, bias_share=1.0):
+    """Deep enough that a few flips in the first layer change every element of the last."""
+    m = Model()
+    x = m.input(200, 300)
+    for layer in range(10):
+        weights, step = m.random.integers(-127, 128, (300, 300), np.int8), np.float32(0.0011)
+        if kind == "dynamic":
+            q, scale, zero = m.DynamicQuantizeLinear(x, outputs=3)
+            x = m.Mul(m.Cast(m.MatMulInteger(q, weights, zero), to=1), m.Mul(scale, step))
+        else:
+            grid = np.float32(0.03), np.uint8(128)
+            x = m.MatMul(m.DequantizeLinear(m.QuantizeLinear(x, *grid), *grid), m.DequantizeLinear(weights, step))
+        x = m.Add(x, m.normal(300, scale=0.1) * np.float32(bias_share if layer == 4 else 1))
+        x = m.LayerNormalization(x, np.ones(300, np.float32))
+    return m.proto(x), m.feeds
+
+
+@pytest.mark.parametrize("kind", ["dynamic", "qdq"])
+def test_a_quantised_model_is_checked_kernel_by_kernel(kind):
+    proto, feeds = quantised(kind)
+    verification = verified(proto, feeds)
+    assert verification.status is Verdict.PASSED, verification
+    assert "kernel by kernel" in verification.message
+
+    verification = verified(proto, feeds, quantised(kind, bias_share=0.5)[0])
+    assert verification.status is Verdict.FAILED
+    fifth_layer = [node.name for node in proto.graph.node][len(proto.graph.node) * 4 // 10 : len(proto.graph.node) // 2]
+    assert set(verification.divergence.onnx_nodes) & set(fifth_layer)
