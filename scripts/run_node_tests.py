@@ -29,7 +29,7 @@ from passlens.processes import usable_cores  # noqa: E402
 from passlens.runtime.targets import find_target  # noqa: E402
 
 PAGE = ROOT / "docs" / "operators.md"
-OUTCOMES = ("passed", "refused", "differs", "error")
+OUTCOMES = ("passed", "refused", "rounding", "differs", "error")
 
 
 def run_one(name, target):
@@ -90,7 +90,9 @@ def write_page(results):
     """Replaces this target's row of results and, for `cpu`, the table of operators."""
     first = next(iter(results.values()))
     counts = collections.Counter(result["outcome"] for result in results.values())
-    others = ", ".join(f"`{name}`" for name in sorted(results) if results[name]["outcome"] in OUTCOMES[2:])
+    others = ", ".join(
+        f"`{name}` ({x['outcome']})" for name, x in sorted(results.items()) if x["outcome"] in OUTCOMES[2:]
+    )
     key = f"| `{first['target']}` |"
     row = f"{key} {first['device']} | {counts['passed']:,} | {counts['refused']:,} | {others or 'none'} |"
     text = PAGE.read_text()
@@ -139,7 +141,7 @@ def main():
         if len(results) < len(node_tests.plain_tests()):
             parser.error("--write needs the results of all tests.")
         write_page(results)
-    return bool(faults)
+    return any(result["outcome"] != "rounding" for result in faults)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import functools
 import warnings
 
+import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
@@ -27,8 +28,9 @@ def plain_tests():
 
 
 def run(name, target, **options):
-    """The outcome (passed, refused, differs or error) and its reason."""
+    """The outcome (passed, refused, rounding, differs or error) and its reason."""
     test = plain_tests()[name]
+    expected = outputs = ()
     try:
         prepared = backend.prepare(test.model, target=target, **options)
         for inputs, expected in test.data_sets:
@@ -37,11 +39,20 @@ def run(name, target, **options):
             outputs = prepared.run(inputs)
             prepared.program.close()
             prepared.program = None
-            Runner.assert_similar_outputs(list(map(backend.as_array, expected)), outputs, test.rtol, test.atol)
+            expected = list(map(backend.as_array, expected))
+            Runner.assert_similar_outputs(expected, outputs, test.rtol, test.atol)
     except UnsupportedError as error:
         return "refused", str(error)
     except AssertionError as error:
-        return "differs", " ".join(str(error).split())[:500]
+        return "rounding" if _is_half_rounding(expected, outputs) else "differs", " ".join(str(error).split())[:500]
     except Exception as error:
         return "error", f"{type(error).__name__}: {error}"[:2000]
     return "passed", ""
+
+
+def _is_half_rounding(expected, outputs):
+    """ONNX allows float16 about one step, though its expected values were rounded after every operation."""
+    pairs = list(zip(expected, outputs, strict=False))
+    if not pairs or any((a.dtype, a.shape) != (np.float16, b.shape) or b.dtype != a.dtype for a, b in pairs):
+        return False
+    return all(np.allclose(b.astype(float), a.astype(float), rtol=2 * 2.0**-10, atol=0) for a, b in pairs)

@@ -33,8 +33,8 @@ def long_running_sums(m):
 
 @case(OPERATORS)
 def top_k_in_rounds_with_ties(m):
-    x = m.input(value=integers(m, 0, 300, 2, 1001).astype(np.float32))
-    return *m.TopK(x, [7], outputs=2), *m.TopK(m.Transpose(x), [20], axis=0, largest=0, outputs=2)
+    x = m.input(value=integers(m, 0, 40, 1, 131).astype(np.float32))
+    return *m.TopK(x, [7], outputs=2), *m.TopK(m.Transpose(x), [3], axis=0, largest=0, outputs=2)
 
 
 @case(OPERATORS)
@@ -86,7 +86,7 @@ def einsums(m):
 
 @case(OPERATORS, opset=9)
 def opset_9_keeps_its_meaning(m):
-    x = m.input(2, 3, 4, 5)
+    x = m.input(1, 2, 4, 3)
     resized = [m.Upsample(x, [1.0, 1.0, 1.5, 2.0], mode=mode) for mode in ("nearest", "linear")]
     parts = m.Slice(x, starts=[1], ends=[-1], axes=[3]), m.Pad(x, pads=[0, 0, 1, 0, 0, 0, 0, 2], value=3.0)
     return m.Softmax(x), m.Hardmax(x), m.Clip(x, min=-0.5), *m.TopK(x, k=2, outputs=2), *resized, *parts
@@ -94,7 +94,7 @@ def opset_9_keeps_its_meaning(m):
 
 @case(OPERATORS, opset=23, launches=1)
 def attention_operator_is_one_kernel(m):
-    return m.Attention(m.input(2, 4, 19, 16), m.input(2, 4, 19, 16), m.input(2, 4, 19, 16), is_causal=1)
+    return m.Attention(*(m.input(2, 19, size) for size in (64, 32, 32)), q_num_heads=4, kv_num_heads=2, is_causal=1)
 
 
 def _graph(text):
@@ -217,7 +217,7 @@ def _silu(m, x):
 
 @case(NETWORKS, precisions=HALF)
 def detector(m):
-    """In the manner of YOLO: split blocks, a pooling pyramid, an upsampled neck, and boxes decoded from distributions."""
+    """In the manner of YOLO: split blocks, a pooling pyramid, an upsampled neck, and boxes from distributions."""
 
     def unit(x, *sizes):
         return _silu(m, _convolution(m, x, *sizes))

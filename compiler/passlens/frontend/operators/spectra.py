@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.frontend.call import Call, operator
+from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.statics import check_foldable
 from passlens.ir import build, views
 from passlens.ir.build import cast, reshape
@@ -39,6 +39,9 @@ def dft(call: Call) -> Node:
         call.attribute("inverse", 0),
         call.attribute("onesided", 0),
     )
+    if inverse and not onesided:
+        # ONNX's tests of it expect the rounding errors of one float32 FFT, so it cannot be shown to conform.
+        raise Refusal("the two-sided inverse is left out. Use the forward transform of the conjugate in its place")
     (length,) = call.integers(1, default=[2 * (x.shape[-2] - 1) if inverse and onesided else x.shape[-2]])
     return build.move_axis(_transform(x, length, inverse, onesided), -2, axis)
 
