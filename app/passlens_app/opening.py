@@ -1,23 +1,81 @@
-"""Opens the files that hold runs."""
+"""Opens the files that hold runs: Passlens's profiles and MIGraphX's logs."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from passlens.errors import ProfileError
 from passlens.profile import file
 from passlens.profile.record import Profile
+from passlens_app.logs.reader import read_log
+from passlens_app.logs.text import is_text
+
+_PACKED = (".gz", ".bz2", ".xz")
+_MODELS = (".onnx", ".ort", ".pb")
+_LOGS = (".log", ".txt", ".out", ".err")
+
+
+def _suffix(path: Path) -> str:
+    return (path.with_suffix("") if path.suffix.lower() in _PACKED else path).suffix.lower()
+
+
+def _is_profile(path: Path) -> bool:
+    if path.suffix.lower() == file.SUFFIX:
+        return True
+    try:
+        if not path.is_file():  # a pipe can be read only once
+            return False
+        with path.open("rb") as stream:
+            head = stream.read(64)
+    except OSError:
+        return False
+    return head.startswith(b"PK\x03\x04") and b"profile.json" in head
 
 
 def is_model(path: Path) -> bool:
-    """Whether a file is to be compiled, rather than opened as runs."""
-    return path.suffix.lower() != file.SUFFIX
+    """Whether a file is to be compiled, rather than opened as runs. Its content decides where its name does not."""
+    if _suffix(path) in (*_MODELS, *_LOGS):
+        return _suffix(path) in _MODELS
+    return not _is_profile(path) and not is_text(path)
 
 
 def open_runs(paths: Sequence[Path], progress: Callable[[float], None] | None = None) -> Profile:
     """The runs of all these files as one profile. `progress` gets the fraction that has been read."""
-    first, *others = map(file.load, paths)
+
+    def report(number: int, fraction: float) -> None:
+        if progress:
+            progress((number + fraction) / len(paths))
+
+    profiles = []
+    for number, path in enumerate(paths):
+        namesakes = any(other != path and other.name == path.name for other in paths)
+        profiles.append(_open(path, str(path) if namesakes else path.name, functools.partial(report, number)))
+        report(number, 1)
+    first, *others = profiles
     for other in others:
         first.runs += other.runs
         first.artifacts.update(other.artifacts)
     return first
+
+
+def run_files(folder: Path) -> list[Path]:
+    """The profiles and logs in a folder."""
+    try:
+        paths = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    except OSError as error:
+        raise ProfileError(f"Cannot open {folder}: {error.strerror}. Check the path.") from error
+    return [path for path in paths if _suffix(path) in (file.SUFFIX, ".log")]
+
+
+def _open(path: Path, title: str, progress: Callable[[float], None]) -> Profile:
+    if path.is_dir():
+        raise ProfileError(f"{path} is a folder. Name the profiles or logs in it.")
+    if _is_profile(path):
+        return file.load(path)
+    if _suffix(path) in _MODELS and path.exists():
+        raise ProfileError(
+            f"{path} is a model, not a Passlens profile. `passlens profile {path} -o FILE{file.SUFFIX}` records one."
+        )
+    return Profile(read_log(path, title, progress))

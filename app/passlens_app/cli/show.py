@@ -7,17 +7,19 @@ from typing import Annotated
 
 import typer
 
-from passlens.profile import file
 from passlens_app.cli.output import AsJson, Everything, present
+from passlens_app.terminal.reading import read_runs
 
 
 def show(
-    path: Annotated[Path, typer.Argument(metavar="FILE", help="A .passlens file.", show_default=False)],
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Profiles or MIGraphX logs.", show_default=False)
+    ],
     everything: Everything = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print a saved profile."""
-    present(file.load(path), as_json, everything)
+    """Print saved profiles or MIGraphX logs."""
+    present(read_runs(paths), as_json, everything)
 
 
 COMMANDS = (show,)

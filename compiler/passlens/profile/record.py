@@ -10,6 +10,7 @@ from typing import Any
 
 MAIN_LANE = "main"
 BENCHMARK_LANE = "benchmark"
+UNNAMED = "unnamed #"  # begins the config of a candidate that a log counts but does not name
 
 
 class Stage(StrEnum):
@@ -268,10 +269,14 @@ class Run:
     verification: Verification = field(default_factory=Verification)
     source: str | None = None  # where the figures come from, if not from Passlens's own compiler
     unknown: dict[str, str] = field(default_factory=dict)  # what the source lacks, with what would have recorded it
+    title: str | None = None  # of a run that its mode does not tell from others, such as a log's
+    command_s: float | None = None  # of the whole command, where the source gives it
 
     @property
     def label(self) -> str:
-        """The mode, with the tuning budget if there was one."""
+        """The title; or the mode, with the tuning budget if there was one."""
+        if self.title:
+            return self.title
         budget = self.options.get("tuning_budget")
         return self.mode if budget is None else f"{self.mode}, {budget:g} s budget"
 

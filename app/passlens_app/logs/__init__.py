@@ -1,0 +1,1 @@
+"""Reads saved MIGraphX logs as runs."""

@@ -1,0 +1,94 @@
+"""The lines of a log as people save it: packed, in any common encoding, with colours and prefixes."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from io import BufferedIOBase, BufferedReader
+from pathlib import Path
+
+_BLOCK_BYTES = 1 << 18
+_LONGEST_LINE = 1 << 12  # a longer one is a dump, whose beginning is enough to tell so
+_UNPACKERS: dict[bytes, Callable[[BufferedReader], BufferedIOBase]] = {
+    b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream),
+    b"BZh": bz2.BZ2File,
+    b"\xfd7zXZ": lzma.LZMAFile,
+}
+_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError)
+_INVISIBLE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x1b_[^\x07\n]*\x07|[\ufeff\x00\u200b\x1a]")
+_PREFIX = re.compile(
+    r"""(?:(?:
+        (?:[^\t]*\t[^\t]*\t)?\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[+-]\d\d:?\d\d)?(?:\ \d\d[OE]\+?)?  # a date, as CI adds
+        | \d\d:\d\d:\d\d(?:[.,]\d+)?
+        | \[(?!\ MIGraphX)[^\]]{1,120}\]:?  # a level, a source position or a time
+        | \#\d+\ [\d.]+ | [\w.-]+\ +\| | \d+: | >+  # docker build, docker compose, ctest, a quotation
+    )(?:\s+|$))+""",
+    re.VERBOSE,
+)
+
+
+def _unpacked(stream: BufferedReader) -> BufferedIOBase:
+    head = stream.peek(8)
+    return next((unpack(stream) for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), stream)
+
+
+def _encoding(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # Text that is nearly all ASCII survives any other encoding once its NULs are dropped, even a mixture of them.
+    return "utf-8"
+
+
+def is_text(path: Path) -> bool:
+    """Whether a file, unpacked, begins as text does."""
+    try:
+        with path.open("rb") as stream:
+            head = _unpacked(stream).read1(_LONGEST_LINE)
+    except (OSError, *_DAMAGE):
+        return False
+    text = _INVISIBLE.sub("", head.decode(_encoding(head), "replace"))
+    binary = len(re.findall(r"[\x01-\x07\x0e-\x1a\ufffd]", text))
+    return bool(text) and binary <= len(text) // 50
+
+
+class Lines:
+    """Streams a file's lines, without blank ones. `damaged` says afterwards whether its packing broke off."""
+
+    def __init__(self, path: Path, progress: Callable[[float], None]) -> None:
+        self._path, self._progress = path, progress
+        self.damaged = False
+
+    def __iter__(self) -> Iterator[str]:
+        rest = ""
+        for block in self._blocks():
+            *lines, rest = _INVISIBLE.sub("", rest + block).replace("\r", "\n").replace("\xa0", " ").split("\n")
+            rest = rest[:_LONGEST_LINE]
+            yield from filter(None, map(_bare, lines))
+        if last := _bare(rest):
+            yield last
+
+    def _blocks(self) -> Iterator[str]:
+        size, decoder = self._path.stat().st_size, None
+        with self._path.open("rb") as stream:
+            source = _unpacked(stream)
+            try:
+                while block := source.read1(_BLOCK_BYTES):
+                    decoder = decoder or codecs.getincrementaldecoder(_encoding(block))("replace")
+                    yield decoder.decode(block)
+                    if size:
+                        self._progress(min(stream.tell() / size, 1))
+            except _DAMAGE:
+                self.damaged = True
+
+
+def _bare(line: str) -> str:
+    line = line[:_LONGEST_LINE].strip()
+    prefix = _PREFIX.match(line)
+    return line[prefix.end() :] if prefix else line
