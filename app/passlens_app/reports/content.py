@@ -48,7 +48,7 @@ def run_figures(run: Run, runs: Sequence[Run]) -> dict[str, Figure]:
     return {
         "passes": catalogue.longest_passes(run),
         "kernels": catalogue.kernel_times(run),
-        "skipped": catalogue.skips_by_outcome(run),
+        "skipped": catalogue.skips_by_reason(run),
         "tradeoff": catalogue.tradeoff_figure(tradeoff.comparable(run, runs)),
         "timeline": timeline(run),
         "stages": catalogue.stages(run),

@@ -20,7 +20,7 @@ from passlens_app.window.widgets.labels import escaped
 
 _Facts = Sequence[tuple[str, object]]
 _Texts = dict[str, tuple[str, ...]]  # by tab: an artifact's id, or two for their diff
-_NODES_SHOWN = 12
+_NODES_SHOWN = 40
 _TABS = {"source": "Source", "mlir": "MLIR", "assembly": "Assembly"}
 
 
@@ -159,7 +159,7 @@ def _problem_facts(problem: Problem, candidate: Candidate | None) -> _Facts:
         ("Shared" if candidate.registers else "Scratch", scratch),
         (
             "Build",
-            " · ".join(f"{name} {units.seconds(time)}".replace(" ", "\xa0") for name, time in candidate.stages.items()),
+            ", ".join(f"{name} {units.seconds(time)}".replace(" ", "\xa0") for name, time in candidate.stages.items()),
         ),
         *about,
     ]

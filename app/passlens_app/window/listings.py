@@ -9,7 +9,7 @@ from passlens.profile import kernels, passes, tradeoff, units
 from passlens.profile.record import MAIN_LANE, Candidate, Problem, Run, Stage
 from passlens_app.window import theme
 from passlens_app.window.document import Selection
-from passlens_app.window.figures.catalogue import marks
+from passlens_app.window.figures.catalogue import marks, short_config
 from passlens_app.window.widgets.table_model import Column, Row
 
 
@@ -49,8 +49,8 @@ KERNELS = (
     Column("Gain", lambda row: row.gain_us, 7, units.microseconds),
 )
 CANDIDATES = (
-    Column("Config", lambda c: c.config),
-    Column("Outcome", lambda c: ", ".join(marks(c)) or c.outcome.replace("_", " "), 14),
+    Column("Config", lambda c: c.config, brief=short_config),
+    Column("Outcome", lambda c: ", ".join(marks(c)) or c.outcome.replace("_", " "), 16),
     Column("Time", lambda c: c.time_us, 7, units.microseconds),
     Column("Noise", lambda c: c.timing and c.timing.noise, 7, units.microseconds),
     Column("Build", lambda c: c.compile_s or None, 7, units.seconds),
@@ -59,10 +59,10 @@ CANDIDATES = (
     Column("Spills", lambda c: c.spill_bytes, 6, units.size),
 )
 SKIPS = (
-    Column("Problem", lambda pair: pair[0].name, 21),
-    Column("Config", lambda pair: pair[1].config, 30),
-    Column("Outcome", lambda pair: pair[1].outcome.replace("_", " "), 11),
-    Column("Cost", lambda pair: pair[1].compile_s and pair[1].cost_s, 6, units.seconds),
+    Column("Problem", lambda pair: pair[0].name, 25),
+    Column("Config", lambda pair: pair[1].config, 24, brief=short_config),
+    Column("Outcome", lambda pair: pair[1].outcome.replace("_", " "), 10),
+    Column("Cost", lambda pair: None if pair[1].compile_s is None else pair[1].cost_s, 6, units.seconds),
     Column("Reason", lambda pair: pair[1].reason),
 )
 
@@ -75,7 +75,7 @@ class PointItem:
 
 
 POINTS = (
-    Column("Mode", lambda item: item.point.name + f" ×{len(item.point.runs)}" * (len(item.point.runs) > 1), 16),
+    Column("Mode", lambda item: item.point.name + f" ×{len(item.point.runs)}" * (len(item.point.runs) > 1), 18),
     Column("Compile", lambda item: item.point.compile_s, 8, units.seconds),
     Column("Latency", lambda item: item.point.latency_us, 8, units.microseconds),
     Column("Noise", lambda item: item.point.noise_us or None, 7, units.microseconds),

@@ -36,6 +36,7 @@ class Sidebar(QWidget):
         super().__init__()
         self._document = document
         self.name, self.facts = label(bold=True, wrap=True), label(faint=True, wrap=True)
+        self.device = label(faint=True, wrap=True)
         self.symbols: dict[str, QLineEdit] = {}  # by dimension
         self.shapes: dict[str, QLineEdit] = {}  # by input, where a dimension has no name
         self._inputs_title = label("Inputs", bold=True)
@@ -51,7 +52,7 @@ class Sidebar(QWidget):
         self.command.setFixedHeight(118)
         self.command.setToolTip("The command line that does what Compile would")
         self._command_title = label("Command", bold=True)
-        for each in (self.name, self.facts):
+        for each in (self.name, self.facts, self.device):
             each.setMinimumWidth(1)
         layout = QVBoxLayout(self)
         for widget in (
@@ -60,6 +61,7 @@ class Sidebar(QWidget):
             self._inputs_title,
             self._inputs,
             label("Runs", bold=True),
+            self.device,
             self.runs,
             self._command_title,
             self.command,
@@ -110,11 +112,11 @@ class Sidebar(QWidget):
                 dim: QLineEdit(placeholderText="size") for dim in symbols.values() if dim not in self.symbols
             }
             sizes |= {dim: shapes[value.name][axis] for axis, dim in symbols.items() if value.name in shapes}
-        for dim, field in self.symbols.items():
+        for row, (dim, field) in enumerate(self.symbols.items()):
             # A first size for the batch is offered where it can be seen and changed; no other can be guessed.
             field.setText(str(sizes.get(dim, 1 if "batch" in dim.lower() else "")))
             field.setToolTip(tooltip(f"The size of {dim} to compile for"))
-            form.addRow(label(dim), field)
+            form.insertRow(row, label(dim), field)
         for field in (*self.symbols.values(), *self.shapes.values()):
             field.textChanged.connect(self.changed)
         for each in panel.findChildren(QLabel):
@@ -127,6 +129,9 @@ class Sidebar(QWidget):
 
     def _show_runs(self) -> None:
         runs = self._document.profile.runs
+        current = self._document.run
+        self.device.setText(facts.device(current) if current and current.hardware else "")
+        self.device.setVisible(bool(self.device.text()))
         self.runs.blockSignals(True)
         while self.runs.count() > len(runs):
             self.runs.takeItem(self.runs.count() - 1)

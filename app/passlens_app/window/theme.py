@@ -63,13 +63,18 @@ QTabBar::tab { color: $faint; padding: 4px 8px; border-bottom: 2px solid transpa
 QTabBar#views::tab { padding: 7px 12px; font-weight: 600; }
 QTabBar::tab:hover, QTabBar::tab:selected { color: $text; }
 QTabBar::tab:selected { border-bottom-color: $accent; }
-QHeaderView::section { background: $base; color: $faint; border: none; border-bottom: 1px solid $line; padding: 3px; }
+QHeaderView::section { background: $base; color: $faint; border: none; border-bottom: 1px solid $line; }
+QHeaderView::section { padding: 3px 5px; }
 QTableView, QTreeView, QListWidget, QTextBrowser, QPlainTextEdit {
     border: 1px solid $line; border-radius: 4px; background: $base;
 }
 QLineEdit { border: 1px solid $line; border-radius: 4px; padding: 2px 4px; background: $base; }
 QLineEdit { placeholder-text-color: $faint; }
 QLineEdit:focus { border-color: $accent; }
+QTableView::item { padding: 0 3px; }
+QTableView::item:selected { background: $selection; color: $text; }
+QCheckBox::indicator { width: 10px; height: 10px; border: 1px solid $faint; border-radius: 3px; background: $base; }
+QCheckBox::indicator:checked { border-color: $accent; background: $accent; }
 QSplitter::handle { background: $window; }
 QScrollBar { background: $base; border: none; }
 QScrollBar:vertical { width: 10px; }

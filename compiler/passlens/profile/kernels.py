@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -70,6 +72,29 @@ def skips_by_outcome(run: Run) -> dict[Outcome, tuple[int, float]]:
     for _, candidate in skipped(run):
         groups[candidate.outcome].append(candidate.cost_s)
     return {outcome: (len(groups[outcome]), sum(groups[outcome])) for outcome in Outcome if outcome in groups}
+
+
+@dataclass
+class SkipGroup:
+    outcome: Outcome
+    reason: str  # with an ellipsis for each number
+    count: int = 0
+    seconds: float = 0.0
+
+
+_PARTICULARS = re.compile(r"v\d+:\S+|(?<![a-z])\d[\dx.,]*(?<![.,])|(?<=along )\w\b")
+
+
+def skips_by_reason(run: Run) -> list[SkipGroup]:
+    """Reasons that differ in their numbers alone are one. The commonest comes first."""
+    groups: dict[tuple[Outcome, str], SkipGroup] = {}
+    general = functools.cache(lambda reason: _PARTICULARS.sub("…", reason))
+    for _, candidate in skipped(run):
+        key = candidate.outcome, general(candidate.reason or "")
+        group = groups.get(key) or groups.setdefault(key, SkipGroup(*key))
+        group.count += 1
+        group.seconds += candidate.cost_s
+    return sorted(groups.values(), key=lambda group: -group.count)
 
 
 def candidate_count(run: Run) -> int:

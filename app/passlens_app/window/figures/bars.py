@@ -52,7 +52,8 @@ class Bars(Figure):
         if not (shown := self._shown(canvas.selected, max(int(height // _ROW), 1))):
             return
         pitch = min(height / len(shown), _TALLEST_ROW)
-        names = min(max(canvas.width(bar.name) for bar in shown), area.width() * 0.48)
+        spare = area.width() * 0.84 - max(canvas.width(bar.caption) for bar in shown)
+        names = min(max(canvas.width(bar.name) for bar in shown), max(spare, area.width() * 0.4))
         plot = QRectF(area.left() + names + 8, area.top(), area.width() - names - 8, height)
         # Each caption needs room between its bar's end and the chart's.
         low = min(0, *(bar.value for bar in shown))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from passlens.profile import facts, kernels, passes, roofline, tradeoff, units
-from passlens.profile.record import Candidate, Problem, Run, Stage
+from passlens.profile.record import Candidate, Outcome, Problem, Run, Stage
 from passlens_app.window import theme
 from passlens_app.window.document import Selection
 from passlens_app.window.figures.bars import Bar, Bars
@@ -15,6 +15,8 @@ from passlens_app.window.figures.canvas import time_unit
 from passlens_app.window.figures.scatter import Axis, Dot, Line, Scatter
 
 _LABELLED_DOTS = 4
+_WIDE = 5  # the ratio between an axis's ends from which it is logarithmic
+_NO_SIZES = "No kernel of this run is known to do arithmetic."
 NO_BENCHMARKS = "Eager mode benchmarks nothing. Compile in balanced mode to compare candidates."
 
 
@@ -71,12 +73,19 @@ def kernel_times(run: Run) -> Bars:
 
 
 def short_config(config: str) -> str:
-    """The tables and the details have the whole string; on an axis its numbers have to do."""
-    return re.sub(r"([a-z])[a-z_]*=", r"\1", config[3:]).replace(",", " ") if re.match(r"v\d:\w+=", config) else config
+    """The details have the whole string; on an axis each field's initial has to do, unless an earlier one took it."""
+    if not re.fullmatch(r"v\d+:(\w+=\w+,?)+", config):
+        return config
+    fields: dict[str, str] = {}
+    for name, value in re.findall(r"(\w+)=(\w+)", config):
+        fields[name if name[0] in fields else name[0]] = value
+    return " ".join(name + value for name, value in fields.items())
 
 
 def marks(candidate: Candidate) -> list[str]:
-    return ["winner"] * candidate.selected + ["eager pick"] * candidate.heuristic
+    """One that was never timed has won nothing."""
+    chosen = "chosen" if candidate.outcome is Outcome.UNMEASURED else "winner"
+    return [chosen] * candidate.selected + ["eager pick"] * candidate.heuristic
 
 
 def candidates(run: Run, problem: Problem) -> Bars:
@@ -140,15 +149,16 @@ def tuning_return(run: Run) -> Scatter:
 def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
     placed, roof = roofline.placed_kernels(run), roofline.ceilings(run, runs)
     if not placed:
-        return Scatter("Roofline", notice=facts.why_untimed(run))
+        return Scatter("Roofline", notice=_NO_SIZES if kernels.kernel_sum_us(run) else facts.why_untimed(run))
+    unit, scale = ("TFLOP/s", 1e12) if max(kernel.flops for kernel in placed) > 2e12 else ("GFLOP/s", 1e9)
     dots = [
         Dot(
             Selection(problem=kernel.problem.id),
             kernel.intensity,
-            kernel.flops / 1e9,
+            kernel.flops / scale,
             theme.BLUE if kernel.problem.family in ("matmul", "attention") else theme.PINK,
             f"{kernel.problem.name}\n{units.rate(kernel.flops, 'FLOP')}, {units.significant(kernel.intensity)} FLOP/B",
-            kernel.problem.name * (rank < _LABELLED_DOTS // 2),
+            kernel.problem.name * (rank == 0),
             3 + 9 * kernel.share**0.5,
         )
         for rank, kernel in enumerate(placed)
@@ -156,13 +166,13 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
     lines = []
     if roof:
         reach = [roof.ridge / 2, roof.ridge * 2, *(kernel.intensity for kernel in placed)]
-        corners = [(at, roof.attainable(at) / 1e9) for at in (min(reach), roof.ridge, max(reach))]
+        corners = [(at, roof.attainable(at) / scale) for at in (min(reach), roof.ridge, max(reach))]
         name = f"measured ceilings: {units.rate(roof.bytes_per_s, 'B')}, {units.rate(roof.flops, 'FLOP')}"
         lines.append(Line(name, corners, theme.ORANGE))
     return Scatter(
         "Roofline" if roof else "Roofline (ceilings not measured)",
         Axis("arithmetic intensity (FLOP/B)", log=True),
-        Axis("GFLOP/s", log=True),
+        Axis(unit, log=True),
         dots,
         lines,
         caption="Blue dots are matrix products; size is the share of an inference. The ceilings are those of a large "
@@ -170,17 +180,15 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
     )
 
 
-def skips_by_outcome(run: Run) -> Bars:
-    bars = [
-        Bar(
-            outcome.replace("_", " "),
-            outcome.replace("_", " "),
-            count,
-            theme.OUTCOMES[outcome],
-            f"{count:,}" + (f" · {units.seconds(cost)} lost" if cost else ""),
-        )
-        for outcome, (count, cost) in kernels.skips_by_outcome(run).items()
-    ]
+def skips_by_reason(run: Run) -> Bars:
+    """A bar's key is a text by which to filter for its configs."""
+    bars = []
+    for group in kernels.skips_by_reason(run):
+        outcome = group.outcome.replace("_", " ")
+        caption = f"{group.count:,}" + (f" · {units.seconds(group.seconds)}" if group.seconds else f" {outcome}")
+        name = group.reason if group.outcome is Outcome.PRUNED else f"{outcome}: {group.reason}".removesuffix(": ")
+        words = max(group.reason.split("…"), key=len).strip() or outcome
+        bars.append(Bar(words, name or outcome, group.count, theme.OUTCOMES[group.outcome], caption))
     return Bars(
         "Skipped configs by reason",
         "configs",
@@ -237,10 +245,12 @@ def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool 
         lines.append(Line("estimate, from the tuner's history", [(x, y * factor) for x, y in curve], theme.PINK, True))
     times, latencies = [dot.x for dot in dots] + [x for x, _ in curve[:1]], [dot.y for dot in dots]
     if reference and (peer := next((run.reference_latency for run in runs if run.reference_latency), None)):
-        latencies.append(level := peer.median * factor)
-        ends = [(min(times) * 0.9, level), (max(times) * 1.1, level)]
-        lines.append(Line(f"ONNX Runtime on the CPU: {units.microseconds(peer.median)}", ends, theme.ORANGE))
-    wide, tall = max(times) > 5 * min(times), max(latencies) > 4 * min(latencies)
+        name, level = f"ONNX Runtime on the CPU: {units.microseconds(peer.median)}", peer.median * factor
+        if level > _WIDE * max(latencies):  # drawn, it would flatten the differences between the modes
+            lines.append(Line(f"{name}, off the scale", [], theme.ORANGE))
+        else:
+            lines.append(Line(name, [(min(times) * 0.9, level), (max(times) * 1.1, level)], theme.ORANGE))
+    wide, tall = (max(values) > _WIDE * min(values) for values in (times, latencies))
     return Scatter(
         "Compile time against latency",
         Axis(f"compile time (s{', log scale' * wide})", wide),

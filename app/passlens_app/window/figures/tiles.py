@@ -67,6 +67,8 @@ def headline(run: Run) -> Tiles:
             check.status.replace("_", " "),
             f"error {max(errors):.2g}, limit {check.outputs[0].limit:g}"
             if errors
+            else "only compiled"
+            if run.hardware and not run.hardware.device and not run.source
             else check.message or facts.verdict(check.status),
             theme.VERDICTS[check.status] * (check.status is not Verdict.NOT_RUN),
         ),

@@ -12,7 +12,7 @@ from passlens.profile.record import Run
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.labels import label
 
-SPREAD_HEIGHT = 500  # from which a view's two pages of charts are shown together
+SPREAD_HEIGHT = 470  # from which a view's two pages of charts are shown together
 
 
 class View(QWidget):

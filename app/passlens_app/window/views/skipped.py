@@ -13,18 +13,22 @@ from passlens_app.window.views.base import View, split
 from passlens_app.window.widgets.charts import BarChart
 from passlens_app.window.widgets.table import Table
 
+_WHOLE_REASON_WIDTH = 1100
+
 
 class SkippedView(View):
     title = "Skipped"
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.outcomes, self.problems = BarChart(), BarChart()
+        self.reasons, self.problems = BarChart(), BarChart()
         self.table = Table(listings.SKIPS, "Filter by problem, config, outcome or reason")
-        self.arrange(split(Qt.Orientation.Horizontal, self.outcomes, self.problems), self.table, 0.38)
+        charts = split(Qt.Orientation.Horizontal, self.reasons, self.problems)
+        charts.setSizes([11_500, 8_500])
+        self.arrange(charts, self.table, 0.4)
         self.table.picked.connect(document.select)
         self.problems.picked.connect(self._problem_picked)
-        self.outcomes.picked.connect(self._filter)
+        self.reasons.picked.connect(self._filter)
 
     def why_empty(self, run: Run) -> str | None:
         if any(candidate.outcome.skipped for _, candidate in run.candidates()):
@@ -42,13 +46,16 @@ class SkippedView(View):
             text += f", at a cost of {units.seconds(lost)} of worker time"
         pruned = " A pruned config is never built, so it costs nothing." * (Outcome.PRUNED in by_outcome)
         self.summary.setText(f"{text}.{pruned}")
-        self.outcomes.show_figure(catalogue.skips_by_outcome(run))
+        self.reasons.show_figure(catalogue.skips_by_reason(run))
         self.problems.show_figure(catalogue.skips_by_problem(run))
         self.table.set_rows(rows)
 
     def show_selection(self, run: Run) -> None:
         self.table.show_key(self.document.selection)
         self.problems.show_key(Selection(problem=self.document.selection.problem))
+
+    def resizeEvent(self, event: object) -> None:
+        self.table.set_lines(1 if self.width() > _WHOLE_REASON_WIDTH else 2)
 
     def _problem_picked(self, selection: Selection) -> None:
         self.document.select(selection)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit
+from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QWidget
 
 from passlens.profile import facts, tradeoff
 from passlens.profile.record import Run
@@ -29,7 +29,9 @@ class TradeoffView(View):
         self.inferences.setToolTip("How often the model runs after each compile")
         self.reference, self.estimate = QCheckBox("ONNX Runtime on the CPU"), QCheckBox("Estimate")
         self.estimate.setToolTip("What tuning that stops early would give, from the tuner's history. It was not run.")
-        row = QHBoxLayout()
+        self._controls = QWidget()
+        row = QHBoxLayout(self._controls)
+        row.setContentsMargins(0, 0, 0, 0)
         for widget in (label("For", bold=True), self.inferences, label("inferences", bold=True)):
             row.addWidget(widget)
         row.addStretch()
@@ -37,7 +39,7 @@ class TradeoffView(View):
             box.setChecked(True)
             box.toggled.connect(self.refresh)
             row.addWidget(box)
-        self.body.insertLayout(0, row)
+        self.body.insertWidget(0, self._controls)
         self.arrange(self.chart, self.table, 0.72)
         self.inferences.textChanged.connect(self.refresh)
         for source in (self.table, self.chart):
@@ -64,7 +66,8 @@ class TradeoffView(View):
         self.summary.setText(text + " Runs of another model, size or device are left out." * others)
         self.chart.show_figure(catalogue.tradeoff_figure(runs, self.reference.isChecked(), self.estimate.isChecked()))
         self.table.set_rows(listings.point_rows(self.points, count or 0))
-        self.table.setVisible(bool(self.points))
+        for part in (self.table, self._controls):
+            part.setVisible(bool(self.points))
         self.reference.setEnabled(any(each.reference_latency for each in runs))
         for widget in (self.table, self.chart):
             widget.show_key(next((number for number, point in enumerate(self.points) if point.holds(run)), None))

@@ -40,7 +40,6 @@ class CodeView(QWidget):
         super().__init__()
         self.editor = _Editor(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, undoRedoEnabled=False)
         self.editor.setFont(theme.monospace())
-        self.editor.setTabStopDistance(4 * self.editor.fontMetrics().horizontalAdvance(" "))
         self.search, self.matches = QLineEdit(placeholderText="Find", clearButtonEnabled=True), label(faint=True)
         self.search.setToolTip("Enter finds the next, Shift+Enter the previous")
         self._text = ""
@@ -57,7 +56,7 @@ class CodeView(QWidget):
 
     def show_text(self, text: str, language: str) -> None:
         self._text, self.editor.language = text, language
-        self.editor.setPlainText(text)
+        self.editor.setPlainText(text.expandtabs(4))
         self.editor.colour()
         self._search_anew()
 

@@ -11,7 +11,7 @@ from passlens_app.window import theme
 # Pygments has no lexer for MLIR, our IR or AMD assembly, and these all read alike.
 _MACHINE_TEXT = re.compile(
     r"""(?P<comment>//.*|(?:^|\s);.*|\#\s.*|loc\(.*) | (?P<string>"[^"]*") | (?P<name>[%$@][\w.$]+)
-    | (?P<keyword>(?:(?<=\ =\ )|(?<![^\t])|(?<=^\ \ )|(?<=^\ {4}))[a-z][\w.]+)
+    | (?P<keyword>(?:(?<=\ =\ )|^\s*)[a-z][\w.]+)
     | (?P<type>\b(?:tensor|bf16|[fiu]\d+|bool)\b) | (?P<number>(?<![\w.])-?(?:0x[\da-f]+|\d[\d.e]*))""",
     re.VERBOSE,
 )

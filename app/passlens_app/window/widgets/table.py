@@ -81,6 +81,12 @@ class Table(QWidget):
         self._open |= dict.fromkeys(path[:-1])
         self.show_key(path[-1] if path else None)
 
+    def set_lines(self, lines: int) -> None:
+        """How many lines of text a row of a flat table has room for."""
+        if isinstance(self.view, QTableView):
+            self.view.setWordWrap(lines > 1)
+            self.view.verticalHeader().setDefaultSectionSize(self.view.fontMetrics().height() * lines + 6)
+
     def save_csv(self) -> None:
         """The rows as they are filtered and sorted."""
         items = [row.item for row in self.model.visible_rows()]
@@ -103,7 +109,7 @@ class Table(QWidget):
             view.verticalHeader().hide()
             view.verticalHeader().setMinimumSectionSize(0)
             view.setTabKeyNavigation(False)
-            view.verticalHeader().setDefaultSectionSize(view.fontMetrics().height() + 6)
+            self.set_lines(1)
             view.setShowGrid(False)
         view.setWordWrap(False)
         view.setItemDelegate(_CostBars(view))
@@ -118,7 +124,7 @@ class Table(QWidget):
         view.setSortingEnabled(True)
         for number, column in enumerate(self.model.columns):
             if column.width:
-                header.resizeSection(number, column.width * view.fontMetrics().horizontalAdvance("0") + 12)
+                header.resizeSection(number, column.width * view.fontMetrics().horizontalAdvance("0") + 14)
             else:
                 header.setSectionResizeMode(number, QHeaderView.ResizeMode.Stretch)
         view.selectionModel().currentRowChanged.connect(self._moved)

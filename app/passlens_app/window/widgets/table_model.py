@@ -30,6 +30,7 @@ class Column:
     show: Callable[[Any], str] | None = None
     bar: Callable[[Any], tuple[float, str] | None] | None = None  # a fraction and a colour
     missing: str = ""
+    brief: Callable[[str], str] = str  # shortens the text on the screen; tooltips, copies and exports have it whole
 
     def text(self, item: Any) -> str:
         value = self.value(item)
@@ -162,7 +163,7 @@ class TableModel(QAbstractItemModel):
             return None
         column, item = self.columns[index.column()], self.row_at(index).item
         if role == _DISPLAY:
-            return column.text(item)
+            return column.brief(column.text(item))
         if role == _TIP:
             return None if column.show else tooltip(column.text(item))
         if role == _ALIGNMENT:

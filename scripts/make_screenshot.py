@@ -1,0 +1,31 @@
+"""Makes the README's picture of the window from the recorded GPU example: python scripts/make_screenshot.py"""
+
+from pathlib import Path
+
+from passlens.profile import file, kernels
+from passlens_app import resources
+from passlens_app.reports.headless import start_qt
+
+PICTURE = Path(__file__).parent.parent / "docs" / "images" / "window.png"
+
+
+def main() -> None:
+    start_qt()
+    from passlens_app.reports import pictures
+    from passlens_app.window import application
+    from passlens_app.window.document import Selection
+
+    profile = file.load(resources.examples()[0])
+    run = max(profile.runs, key=kernels.candidate_count)
+    window = application.posed_window(profile, run, (1600, 1000), "light")
+    window.bar.mode.setValue({"eager": 0, "balanced": 50, "max": 100}[run.mode])
+    gained = max(kernels.kernel_summaries(run), key=lambda row: (row.gain_us or 0) * (row.problem.family == "matmul"))
+    window.document.reveal("Kernels", Selection(problem=gained.problem.id))
+    application.settle()
+    PICTURE.parent.mkdir(exist_ok=True)
+    pictures.save(PICTURE, window.size(), pictures.of_widget(window), scale=1.25)
+    window.close()
+
+
+if __name__ == "__main__":
+    main()
