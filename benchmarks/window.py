@@ -22,6 +22,7 @@ CANDIDATES = 20_000
 _START = """
 import sys
 from passlens_app.cli import main
+from PySide6.QtCore import QLoggingCategory
 from PySide6.QtWidgets import QApplication
 
 def first_frame():
@@ -30,6 +31,7 @@ def first_frame():
     QApplication.closeAllWindows()
     return 0
 
+QLoggingCategory.setFilterRules("default.warning=false")
 QApplication.exec = staticmethod(first_frame)
 main([])
 """

@@ -1,17 +1,35 @@
 """Drives the real window, with real workers."""
 
+import csv
+import dataclasses
+import os
+import shlex
+import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import psutil
 import pytest
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QMessageBox
+from PySide6.QtCore import QPoint, QPointF, QSettings, Qt, QUrl
+from PySide6.QtGui import QImage, QTextDocument, QWheelEvent
+from PySide6.QtWidgets import QApplication, QLabel, QMessageBox
 
-from passlens.profile.record import RunState, Verdict
+import records
+from passlens.measure.checks import Checks
+from passlens.options import Options
+from passlens.profile import file
+from passlens.profile.record import Divergence, Profile, Run, RunState, Verdict, Verification
 from passlens_app import resources
+from passlens_app.cli import main, profiling
+from passlens_app.window import theme
+from passlens_app.window.application import settle
+from passlens_app.window.document import Selection
 from passlens_app.window.main_window import MainWindow
-from passlens_app.window.theme import application
+from passlens_app.window.settings import Settings
+from passlens_app.window.widgets import saving
+from passlens_app.window.widgets.charts import Chart
 
 PATIENCE_MS = 180_000
 
@@ -19,8 +37,8 @@ PATIENCE_MS = 180_000
 @pytest.fixture
 def window(qtbot, monkeypatch):
     monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.Discard)
-    application()
-    result = MainWindow()
+    theme.application()
+    result = MainWindow(find_devices=False)
     result.show()
     yield result
     result.close()
@@ -39,11 +57,31 @@ def open_model(qtbot, window, path):
 
 
 def visit(window, title):
-    window.tabs.setCurrentWidget(window.views[title])
+    window.show_view(title)
+    settle()
     return window.views[title]
 
 
-def test_open_sweep_select_save_and_reopen(qtbot, qtmodeltester, window, small_model, tmp_path):
+def open_runs(qtbot, window, *paths):
+    with qtbot.waitSignal(window.document.model_changed, timeout=PATIENCE_MS):
+        window.open(*paths)
+
+
+def export(monkeypatch, menu, text, path):
+    monkeypatch.setattr(saving, "choose_path", lambda *_: path)
+    next(action for action in menu.actions() if text in action.iconText()).trigger()
+    return path
+
+
+@pytest.fixture
+def example(qtbot, window):
+    """The window on the recorded GPU sweep's max run."""
+    open_runs(qtbot, window, resources.examples()[0])
+    window.document.show_run(next(run for run in window.document.profile.runs if run.label == "max"))
+    return window
+
+
+def test_open_sweep_select_save_reopen_and_report(qtbot, qtmodeltester, monkeypatch, window, small_model, tmp_path):
     open_model(qtbot, window, small_model)
     click(qtbot, window, window.sweep_action)
     assert "the dimension 'rows'" in window.error_box.text()
@@ -80,11 +118,14 @@ def test_open_sweep_select_save_and_reopen(qtbot, qtmodeltester, window, small_m
     assert "Eager mode benchmarks nothing" in visit(window, "Kernels").candidates.figure.notice
 
     assert window.save(tmp_path / "sweep.passlens")
-    with qtbot.waitSignal(window.document.model_changed):
-        window.open(tmp_path / "sweep.passlens")
+    open_runs(qtbot, window, tmp_path / "sweep.passlens")
     assert window.document.profile.runs == runs
     assert window.document.profile.runs is not runs
     assert window.sidebar.symbols["rows"].text() == "7"
+
+    page = export(monkeypatch, window.reports, "HTML", tmp_path / "report.html").read_text()
+    assert runs[0].model.sha256 in page
+    assert "--dim-param rows=7" in page
 
 
 def start_long_compile(qtbot, window):
@@ -120,6 +161,12 @@ def test_cancel_ends_every_process_and_keeps_the_partial_run(qtbot, window):
     assert window.compile_action.isEnabled()
 
 
+def test_closing_the_window_ends_every_process(qtbot, window):
+    tree = start_long_compile(qtbot, window)
+    assert window.close()
+    assert not survivors(tree)
+
+
 def test_a_killed_worker_is_reported_and_its_run_is_kept(qtbot, window):
     tree = start_long_compile(qtbot, window)
     with qtbot.waitSignal(window.compiling.failed, timeout=PATIENCE_MS):
@@ -134,5 +181,210 @@ def test_a_bad_file_leaves_the_open_model_alone(qtbot, window, small_model, tmp_
     (tmp_path / "page.onnx").write_text("<html>Not found</html>")
     window.open(tmp_path / "page.onnx")
     qtbot.waitUntil(lambda: window.error_box is not None, timeout=PATIENCE_MS)
-    assert "not an ONNX model" in window.error_box.text()
+    assert "page.onnx" in window.error_box.text()
     assert window.document.model.name == "small model.onnx"
+
+
+def test_a_cut_profile_is_refused_and_unsaved_runs_are_asked_about(qtbot, monkeypatch, example, tmp_path):
+    shown = example.document.profile
+    (tmp_path / "cut.passlens").write_bytes(resources.examples()[0].read_bytes()[:5000])
+    example.open(tmp_path / "cut.passlens")
+    qtbot.waitUntil(lambda: example.error_box is not None, timeout=PATIENCE_MS)
+    assert "cut short" in example.error_box.text()
+    example.document.unsaved = True
+    with monkeypatch.context() as patch:
+        patch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.Cancel)
+        assert not example.close()
+        example.close_document()
+    assert example.document.profile is shown
+
+
+def test_welcome_opens_the_example_and_a_finding_leads_to_its_evidence(qtbot, window):
+    assert window.welcome.isVisible()
+    with qtbot.waitSignal(window.document.model_changed, timeout=PATIENCE_MS):
+        window.welcome.starters.linkActivated.emit("0")
+    assert window.document.path is None  # Save must not replace the bundled file
+    overview = visit(window, "Overview")
+    number, finding = next(pair for pair in enumerate(overview.findings) if "costliest" in pair[1].text)
+    overview.text.anchorClicked.emit(QUrl(str(number)))
+    assert window.tabs.currentWidget() is window.views["Kernels"]
+    assert window.views["Kernels"].table.current == Selection(problem=finding.problem)
+    assert window.document.run.problem(finding.problem).name in window.details.facts.toPlainText()
+
+
+def test_the_timeline_zooms_and_shares_its_selection_with_the_tree_and_the_code(qtbot, example):
+    passes = visit(example, "Passes")
+    passes.charts.tabs.setCurrentIndex(1)
+    chart, middle = passes.timeline, QPointF(400, 100)
+    chart.grab()
+    buttons, keys, phase = Qt.MouseButton.NoButton, Qt.KeyboardModifier.NoModifier, Qt.ScrollPhase.NoScrollPhase
+    QApplication.sendEvent(chart, QWheelEvent(middle, middle, QPoint(), QPoint(0, 1200), buttons, keys, phase, False))
+    start, end = chart.figure.window
+    assert end - start == pytest.approx(example.document.run.compile_s * 0.75**10)
+    chart.grab()
+    spot = max((spot for spot in chart.spots if spot.key.config), key=lambda spot: spot.area.width())
+    qtbot.mouseClick(chart, Qt.MouseButton.LeftButton, pos=spot.area.center().toPoint())
+    assert example.document.selection == spot.key
+    assert passes.table.model.row_at(passes.table.view.currentIndex()).item.name == spot.key.config
+
+    code = example.details.code
+    qtbot.keyClicks(code.search, "TL.")
+    first = code.editor.textCursor()
+    assert first.selectedText() == "tl."
+    qtbot.keyClick(code.search, Qt.Key.Key_Return)
+    assert code.editor.textCursor().position() > first.position()
+    assert code.editor.firstVisibleBlock().layout().formats()
+
+    fusion = next(span for span in example.document.run.spans if span.name == "fuse_epilogues")
+    example.document.select(Selection(fusion.id))
+    assert any(line.startswith("+") and "fused.matmul" in line for line in code.editor.toPlainText().splitlines())
+
+
+def test_the_advice_follows_the_number_of_inferences(qtbot, window):
+    quick = records.run(records.problem("a", {"x": 2000.0}), mode="eager", compile_s=1.0)
+    slow = records.run(records.problem("a", {"x": 1000.0}), compile_s=11.0)
+    window.document.set_profile(Profile([quick, slow]), None)
+    view = visit(window, "Tradeoff")
+    for typed, said in (("9,000", "Use eager: 19.0 s"), ("1.1e4", "Use balanced: 22.0 s"), ("many", "Type a number")):
+        view.inferences.clear()
+        qtbot.keyClicks(view.inferences, typed)
+        assert view.summary.text().startswith(said)
+
+
+def test_views_and_tables_are_saved_and_copied(monkeypatch, example, tmp_path):
+    view = visit(example, "Skipped")
+    view.table.filter.setText("shared memory")
+    rows = list(csv.DictReader(export(monkeypatch, example.reports, "CSV", tmp_path / "t.csv").open()))
+    assert len(rows) == view.table.model.rowCount() > 0
+    assert all("shared memory" in row["Reason"] and row["Config"].startswith("v1:") for row in rows)
+    assert QImage(export(monkeypatch, example.reports, "View as", tmp_path / "v.png")).size() == view.size() * 2
+    assert (
+        "Skipped configs by reason" in export(monkeypatch, example.reports, "View as", tmp_path / "v.svg").read_text()
+    )
+    assert "by problem" in export(monkeypatch, view.problems, "Save Chart", tmp_path / "c.svg").read_text()
+    export(monkeypatch, view.problems, "Copy Chart", None)
+    assert QApplication.clipboard().image().size() == view.problems.size() * 2
+    QApplication.clipboard().clear()
+
+
+def test_every_option_can_be_set_and_the_commands_ask_for_the_same(qtbot, monkeypatch, window, small_model):
+    open_model(qtbot, window, small_model)
+    window.sidebar.symbols["rows"].setText("3")
+    window.bar.add_host("me@box")
+    window.bar.precision.setCurrentText("bf16")
+    window.bar.mode.setValue(80)
+    window.options.deterministic.setChecked(True)
+    typed = {"tuning_budget": "2.5", "tune_list": "my list.json", "cache": "c", "pins": "matmul=v1:m=16,n=16"}
+    typed |= {"skip_passes": "fuse_attention, narrow_storage", "opt_level": "1", "jobs": "3", "threads": "1"}
+    typed |= {"inputs_file": "x.npz", "tolerance": "1e-3", "budgets": "5 10", "repeats": "2"}
+    for name, text in typed.items():
+        window.options.fields[name].setText(text)
+    offered = {*window.bar.choices(), *window.sidebar.dimensions(), *window.options.values(), "time_reference"}
+    assert {field.name for kind in (Options, Checks) for field in dataclasses.fields(kind)} <= offered
+
+    asked = []
+    monkeypatch.setattr(profiling, "_run", lambda jobs_by_model, *_: asked.extend(jobs_by_model))
+    for command in window.options.commands.toPlainText().split("\n\n"):
+        with pytest.raises(SystemExit, match="0"):
+            main(shlex.split(command)[1:])
+    request = window.request()
+    assert request.job.remote == "me@box"
+    assert [job.command() for jobs in asked for job in jobs] == [job.command() for job in (request.job, *request.sweep)]
+
+    window.options.fields["jobs"].setText("many")
+    assert "'Builder processes' cannot be 'many'" in window.sidebar.command.toPlainText()
+
+
+def test_settings_outlast_the_window(window, tmp_path):
+    def start():
+        return MainWindow(Settings(QSettings(str(tmp_path / "w.ini"), QSettings.Format.IniFormat)), find_devices=False)
+
+    first = start()
+    first.bar.add_host("me@box")
+    first.options.fields["threads"].setText("5")
+    first.set_theme("dark")
+    first.close()
+    window.set_theme("light")
+    second = start()
+    assert (second.bar.choices()["remote"], second.options.values(), theme.current) == (
+        "me@box",
+        {"threads": 5},
+        theme.DARK,
+    )
+    second.set_theme("light")
+    second.close()
+
+
+def test_sparse_and_failed_runs_show_in_every_view_and_names_stay_text(window):
+    name = "<b>x</b><img src=y>"
+    wrong = records.run(records.problem(name, {"a": 2.0, "b": None}), name=name, passes={name: 1.0})
+    wrong.verification = Verification(Verdict.FAILED, divergence=Divergence(name, name, [name], "it is off by 3"))
+    bare = Run("unknown", "unknown", state=RunState.FINISHED, source=name, unknown={"pass times": "Set TIME_PASSES=1."})
+    window.document.set_profile(Profile([wrong, bare]), None)
+    for run, said in ((wrong, f"first go wrong in {name}"), (bare, "Set TIME_PASSES=1.")):
+        window.document.show_run(run)
+        for title in window.views:
+            view = visit(window, title)
+            assert (name in view.source.text()) == (run is bare)
+            for chart in view.findChildren(Chart):
+                chart.grab()
+        assert said in visit(window, "Overview").text.toPlainText()
+        assert name in window.details.facts.toPlainText()
+    assert all(
+        each.textFormat() == Qt.TextFormat.PlainText for each in window.findChildren(QLabel) if name in each.text()
+    )
+    tip = QTextDocument()
+    tip.setHtml(window.sidebar.runs.item(0).toolTip() + window.views["Kernels"].table.model.index(0, 0).data(3))
+    assert name in tip.toPlainText()
+
+
+_ON_A_DISPLAY = """
+import sys
+from PySide6.QtCore import QTimer, Qt
+from PySide6.QtTest import QTest
+from passlens_app.cli import main
+from passlens_app.window import theme
+
+def look():
+    [window] = [each for each in app.topLevelWidgets() if each.isVisible()]
+    if window.document.run and window.windowHandle().isExposed():
+        timer.stop()
+        bar = window.tabs.tabBar()
+        QTest.mouseClick(bar, Qt.MouseButton.LeftButton, pos=bar.tabRect(2).center())
+        QTest.qWait(300)
+        window.screen().grabWindow(window.winId()).save(sys.argv[2])
+        print(app.platformName(), window.tabs.currentWidget().title, *{"triton", "onnx"} & set(sys.modules))
+        window.close()
+
+app, timer = theme.application(), QTimer(interval=50)
+timer.timeout.connect(look)
+timer.start()
+main(sys.argv[1:2])
+"""
+
+
+@pytest.mark.skipif(not shutil.which("xvfb-run"), reason="Xvfb is not installed")
+def test_a_real_window_opens_a_profile_without_the_compiler(tmp_path):
+    path = tmp_path / "run.passlens"
+    file.save(Profile([records.run(records.problem("a", {"x": 2.0, "y": 1.0}))]), path)
+    done = subprocess.run(
+        [
+            "xvfb-run",
+            "-a",
+            "-s",
+            "-screen 0 1400x900x24",
+            sys.executable,
+            "-c",
+            _ON_A_DISPLAY,
+            path,
+            tmp_path / "x.png",
+        ],
+        env={**os.environ, "QT_QPA_PLATFORM": "xcb", "XDG_CONFIG_HOME": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.returncode, done.stdout) == (0, "xcb Kernels\n"), done.stderr
+    picture = QImage(tmp_path / "x.png")
+    assert theme.GREEN in {picture.pixelColor(x, y).name() for x in range(600, 1000, 5) for y in range(100, 400, 5)}
+    assert str(path) in (tmp_path / "passlens" / "window.conf").read_text()

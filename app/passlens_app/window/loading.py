@@ -45,15 +45,18 @@ class Loading(QObject):
             self._fraction = fraction
 
         def read() -> None:
-            # Collecting among the records as they are made would take longer than making them.
+            # The records hold no cycles, and each collection that went through them would stall the window.
             gc.disable()
             try:
                 result.set_result(open_runs(paths, progress))
             except Exception as error:
                 result.set_exception(error)
             finally:
+                gc.freeze()
                 gc.enable()
 
+        gc.unfreeze()
+        gc.collect()
         threading.Thread(target=read, name="open", daemon=True).start()
         self._timer.start()
 

@@ -82,7 +82,7 @@ class SkipGroup:
     seconds: float = 0.0
 
 
-_PARTICULARS = re.compile(r"v\d+:\S+|(?<![a-z])\d[\dx.,]*(?<![.,])|(?<=along )\w\b")
+_PARTICULARS = re.compile(r"v\d+:\S+|(?<!\w)\d[\dx.,]*(?<![.,])|(?<=along )\w\b")
 
 
 def skips_by_reason(run: Run) -> list[SkipGroup]:

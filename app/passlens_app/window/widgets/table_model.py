@@ -97,11 +97,10 @@ class TableModel(QAbstractItemModel):
             rows = [row for row in rows if self._holds_match(row)]
         if column >= 0:
             value_of = self.columns[column].value
-            pairs = [(value_of(row.item), row) for row in rows]
-            known = sorted(
-                (pair for pair in pairs if pair[0] is not None), key=lambda pair: pair[0], reverse=descending
-            )
-            rows = [row for _, row in known] + [row for value, row in pairs if value is None]
+            values = [value_of(row.item) for row in rows]
+            known = [at for at, value in enumerate(values) if value is not None]
+            known.sort(key=values.__getitem__, reverse=descending)
+            rows = [rows[at] for at in known] + [rows[at] for at, value in enumerate(values) if value is None]
         parent.visible = rows
         for position, row in enumerate(rows):
             row.parent, row.position = parent, position
