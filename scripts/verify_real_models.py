@@ -40,7 +40,7 @@ if __name__ == "__main__":
     parser.add_argument("--precision", default="native")
     parser.add_argument("--match", default="", help="only the files whose names have this text")
     arguments = parser.parse_args()
-    paths = sorted(arguments.folder.glob(f"*{arguments.match}*.onnx"))
+    paths = sorted(path for path in arguments.folder.glob("*.onnx") if arguments.match in path.name)
     if not paths:
         parser.error(f"{arguments.folder} has no such models. Run export_real_models.py first.")
     print("| Model | Mode | Verdict | Relative L2 error | Attention fused | |\n|---|---|---|---|---|---|")

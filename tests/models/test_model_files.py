@@ -199,7 +199,7 @@ REFUSED = {
     "attribute_type": (text('[join] y = Concat<axis = "1">(x, x)'), ["'join'", "not valid"]),
     "strings": (strings, ["'x0'", "string"]),
     "shape_from_data": (text("[view] y = Reshape(x, s)", "float[6] x, int64[2] s"), ["'view'", "the data in 's'"]),
-    "non_zero": (text("[find] y = NonZero(x)"), ["'find'", "depends on the data"]),
+    "non_zero": (text("[find] y = NonZero(x)"), ["NonZero (at find", "depends on the data"]),
     "new_opset": (text("y = Neg(x)", opset=99), ["opset 99"]),
     "operators": (
         text("[one] a = own.Odd(x) [two] b = Unique(a) [three] y = Det(b)"),

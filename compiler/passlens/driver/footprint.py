@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import psutil
-
 from passlens.errors import InputError
 from passlens.ir import ops
 from passlens.ir.graph import Graph
+from passlens.runtime.host_memory import physical_bytes
 from passlens.runtime.targets import Target
 
 
@@ -27,7 +26,7 @@ def least_bytes(graph: Graph) -> int:
 def check_memory(graph: Graph, target: Target) -> None:
     if target.compile_only:
         return
-    needed, present = least_bytes(graph), target.hardware.memory_bytes or psutil.virtual_memory().total
+    needed, present = least_bytes(graph), target.hardware.memory_bytes or physical_bytes()
     if needed > present:
         raise InputError(
             f"The model needs at least {needed / 2**30:,.1f} GiB of memory, and the {target.name} device has "

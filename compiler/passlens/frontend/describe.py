@@ -12,6 +12,8 @@ from passlens.frontend.model_file import STANDARD_DOMAINS, ModelFile
 from passlens.frontend.operators import OPERATORS, WHY_NOT
 from passlens.profile.record import ModelInfo, TensorInfo
 
+_SHAPE_READERS = ("EyeLike", "SequenceLength", "Shape", "Size")
+
 
 def describe(model: ModelFile) -> ModelInfo:
     graph = model.proto.graph
@@ -52,7 +54,23 @@ def _unsupported(model: ModelFile) -> dict[str, list[str]]:
                 name in WHY_NOT or not functions.standard_schema(node, model.opset)
             ):
                 found.setdefault(name, []).append(node_label(node))
+    if searches := _searches_of_data(model):
+        found["NonZero"] = searches
     return found
+
+
+def _searches_of_data(model: ModelFile) -> list[str]:
+    """The NonZero nodes that read the inputs' data. Those that read constants or shapes are folded."""
+    nodes = model.proto.graph.node
+    if not any(node.op_type == "NonZero" for node in nodes):
+        return []
+    data = {value.name for value in model.inputs}
+    for node in nodes:
+        if node.op_type not in _SHAPE_READERS and not data.isdisjoint(
+            node.input[: 1 if node.op_type == "CastLike" else None]
+        ):
+            data.update(filter(None, node.output))
+    return [node_label(node) for node in nodes if node.op_type == "NonZero" and not data.isdisjoint(node.input)]
 
 
 def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:

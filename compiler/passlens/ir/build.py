@@ -140,7 +140,12 @@ def take(data: Node, indices: Node, axis: int) -> Node:
 
 
 def cast(x: Node, dtype: DType) -> Node:
-    return x if x.dtype is dtype else Node(ops.Cast(dtype), [x])
+    return x if x.dtype is dtype else Node(ops.Cast(dtype), [x if dtype.is_float else _exactly(x)])
+
+
+def _exactly(x: Node) -> Node:
+    """For a reader that rounds to whole numbers: a quotient that is off by one bit could be off by one there."""
+    return Node(ops.Pointwise(Fn.QUOTIENT), x.inputs) if ops.is_fn(x, Fn.DIV) and x.dtype.is_float else x
 
 
 def apply(fn: Fn, *operands: Operand) -> Node:
@@ -148,7 +153,7 @@ def apply(fn: Fn, *operands: Operand) -> Node:
     nodes = [operand for operand in operands if isinstance(operand, Node)]
     shape = common_shape(*(node.shape for node in nodes))
     inputs = [broadcast(x, shape) if isinstance(x, Node) else full(shape, x, nodes[-1].dtype) for x in operands]
-    return Node(ops.Pointwise(fn), inputs)
+    return Node(ops.Pointwise(fn), [_exactly(inputs[0])] if fn in (Fn.FLOOR, Fn.CEIL, Fn.ROUND) else inputs)
 
 
 def add(a: Operand, b: Operand) -> Node:

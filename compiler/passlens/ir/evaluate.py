@@ -119,6 +119,7 @@ _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.SUB: np.subtract,
     Fn.MUL: np.multiply,
     Fn.DIV: _divide,
+    Fn.QUOTIENT: np.divide,
     Fn.REM: np.fmod,
     Fn.POW: np.power,
     Fn.MAX: np.maximum,

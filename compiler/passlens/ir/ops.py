@@ -61,6 +61,7 @@ class Fn(StrEnum):
     SUB = "sub"
     MUL = "mul"
     DIV = "div"
+    QUOTIENT = "quotient"  # of floats, correctly rounded, which DIV is not on a GPU
     REM = "rem"
     POW = "pow"
     MAX = "max"
@@ -78,7 +79,7 @@ class Fn(StrEnum):
 
 PREDICATES = frozenset({Fn.EQ, Fn.LT, Fn.LE, Fn.ISNAN})
 TRANSCENDENTAL = frozenset({Fn.EXP, Fn.LOG, Fn.SQRT, Fn.ERF, Fn.TANH, Fn.SIGMOID, Fn.SIN, Fn.COS, Fn.POW})
-_FLOAT_ONLY = TRANSCENDENTAL | {Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.ISNAN}
+_FLOAT_ONLY = TRANSCENDENTAL | {Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.ISNAN, Fn.QUOTIENT}
 
 
 @dataclass(frozen=True)

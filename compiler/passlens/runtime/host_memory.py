@@ -13,6 +13,10 @@ from passlens.ir.types import Array
 _HUGE_PAGE = 2 << 20
 
 
+def physical_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+
 class HostMemory:
     def __init__(self) -> None:
         self._blocks: dict[int, mmap.mmap] = {}
@@ -21,9 +25,8 @@ class HostMemory:
         try:
             block = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)
         except (OSError, OverflowError):
-            total = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
             raise DeviceError(
-                f"There is no memory for {size / 2**20:,.0f} MiB more; this machine has {total / 2**20:,.0f} MiB. "
+                f"There is no memory for {size / 2**20:,.0f} MiB more; this machine has {physical_bytes() / 2**20:,.0f} MiB. "
                 "Use smaller dimensions."
             ) from None
         if size >= _HUGE_PAGE:

@@ -43,6 +43,7 @@ _DOUBLE = _ANY_TYPE | {
     Fn.SIGMOID: "1 / (1 + __builtin_exp(-{0}))",
     Fn.ISNAN: "{0} != {0}",
     Fn.DIV: "{0} / {1}",
+    Fn.QUOTIENT: "{0} / {1}",
     Fn.MAX: "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     Fn.MIN: "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
 }

@@ -39,6 +39,7 @@ _FLOAT = _ANY_TYPE | {
     Fn.ROUND: "round_to_even({0})",
     Fn.ISNAN: "{0} != {0}",
     Fn.DIV: "{0} / {1}",
+    Fn.QUOTIENT: "tl.div_rn({0}, {1})",
     Fn.REM: "{0} % {1}",
     Fn.POW: "power({0}, {1})",
     Fn.MAX: f"tl.maximum({{0}}, {{1}}, {_NAN})",
@@ -57,7 +58,8 @@ _HELPERS = {
     "tanh": """(x):
     square = x * x
     series = x + x * square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0)))
-    return tl.where(tl.abs(x) < 0.03, series, 1.0 - 2.0 / (tl.exp(2.0 * x) + 1.0))""",
+    ratio = 1.0 - 2.0 / (tl.exp(2.0 * tl.abs(x)) + 1.0)
+    return tl.where(tl.abs(x) < 0.03, series, tl.where(x < 0.0, -ratio, ratio))""",
     "round_to_even": """(x):
     below = tl.floor(x)
     is_odd = tl.floor(below * 0.5) * 2.0 != below
@@ -188,7 +190,11 @@ class TritonEmitter(Emitter):
 
     def apply(self, fn: Fn, dtype: DType, arguments: Sequence[Code]) -> str:
         texts = [argument.text for argument in arguments]
-        if fn is Fn.POW or not any(text[0].isalpha() for text in texts):
+        if fn is Fn.NOT and dtype is not DType.BOOL and not dtype.is_signed_integer:
+            return f"{texts[0]} ^ {self.literal(dtype.limits[1], dtype)}"  # the interpreter cannot invert these
+        if fn is Fn.QUOTIENT and dtype is DType.F64:
+            fn = Fn.DIV
+        if fn in (Fn.POW, Fn.QUOTIENT) or not any(text[0].isalpha() for text in texts):
             texts = [self.tensor(argument) for argument in arguments]
         return (_FLOAT if dtype.is_float else _INTEGER)[fn].format(*texts)
 

@@ -14,7 +14,8 @@ for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
 # Why a standard operator is left out, where that is no mere gap.
 WHY_NOT = {
     **dict.fromkeys(
-        ["Compress", "ImageDecoder", "NonMaxSuppression", "Unique"], "the shape of its result depends on the data"
+        ["Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"],
+        "the shape of its result depends on the data",
     ),
     **dict.fromkeys(
         ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],

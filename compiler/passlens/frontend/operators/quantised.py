@@ -68,7 +68,7 @@ def dequantise(call: Call) -> Node:
 def quantise_dynamically(call: Call) -> list[Node]:
     x = call[0]
     low, high = (apply(fold.fn, reshape(build.reduce(fold, x, range(x.rank)), ()), 0) for fold in (Fold.MIN, Fold.MAX))
-    scale = build.where(apply(Fn.EQ, high, low), 1, div(sub(high, low), 255))
+    scale = build.where(apply(Fn.EQ, high, low), 1, apply(Fn.QUOTIENT, sub(high, low), 255))
     zero = _to_integers(div(apply(Fn.NEG, low), scale), None, DType.U8)
     return [_to_integers(div(x, scale), zero, DType.U8), scale, zero]
 
@@ -130,7 +130,9 @@ def conv_integer(call: Call) -> Node:
 
 def _requantised(call: Call, total: Node, first_scale: Node, second_scale: Node) -> Node:
     first, second, last = (cast(scale, DType.F32) for scale in (first_scale, second_scale, call[6]))
-    result = _to_integers(mul(cast(total, DType.F32), div(mul(first, second), last)), call[7], call[7].dtype)
+    result = _to_integers(
+        mul(cast(total, DType.F32), apply(Fn.QUOTIENT, mul(first, second), last)), call[7], call[7].dtype
+    )
     return reshape(result, total.shape)
 
 

@@ -126,7 +126,8 @@ def recurrent(call: Call) -> list[Node]:
             state, outputs[time] = fresh, fresh[0]
         sequence = build.stack([outputs[time] for time in range(steps)], 0)
         sequences.append(where(running, sequence, 0) if running else sequence)
-        finals.append(state)
+        # ONNX leaves the state after an empty sequence open; ONNX Runtime gives zeros.
+        finals.append([where(build.step_of(running, 0), x, 0) for x in state] if running else state)
     y = build.move_axis(build.stack(sequences, 1), 2, 0) if batch_first else build.stack(sequences, 1)
     return [cast(result, dtype) for result in (y, *(build.stack(x, batch_first) for x in zip(*finals, strict=True)))]
 
