@@ -26,8 +26,8 @@ class HostMemory:
             block = mmap.mmap(-1, max(size, 1), flags=mmap.MAP_PRIVATE)
         except (OSError, OverflowError):
             raise DeviceError(
-                f"There is no memory for {size / 2**20:,.0f} MiB more; this machine has {physical_bytes() / 2**20:,.0f} MiB. "
-                "Use smaller dimensions."
+                f"There is no memory for {size / 2**20:,.0f} MiB more; this machine has "
+                f"{physical_bytes() / 2**20:,.0f} MiB. Use smaller dimensions."
             ) from None
         if size >= _HUGE_PAGE:
             with contextlib.suppress(OSError):
