@@ -1,0 +1,140 @@
+"""`passlens diff`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from passlens.errors import OptionError, ProfileError
+from passlens.profile.diff import document, gate
+from passlens.profile.diff.comparison import Comparison, pair_runs
+from passlens.profile.record import Run, Verdict
+from passlens_app.cli.output import AsJson, Status, complain, print_json
+from passlens_app.cli.report import choose_run
+from passlens_app.opening import run_files
+from passlens_app.terminal.comparison import print_comparison
+from passlens_app.terminal.reading import read_runs
+from passlens_app.terminal.text import console, plain
+
+_SIDE = "A profile, a MIGraphX log, or a folder of them."
+
+
+def diff(
+    base: Annotated[Path, typer.Argument(metavar="BASELINE", help=_SIDE, show_default=False)],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help=_SIDE, show_default=False)],
+    fail_on: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LIMIT", help="End with status 1 on a rise over compile-time=20%, latency=5% or skipped=N."
+        ),
+    ] = None,
+    base_run: Annotated[
+        str | None, typer.Option(metavar="RUN", help="One run of BASELINE: its mode, or its number from 1.")
+    ] = None,
+    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="One run of NEW.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="OUT", help="Also write a report: .html, .pdf, .png, .svg.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every pass, candidate and kernel.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Compare two profiles or logs, and name what changed the compile time."""
+    limits = [gate.Limit.parse(text) for given in fail_on or () for text in given.split(",")]
+    if output and output.resolve() in (base.resolve(), new.resolve()):
+        raise OptionError(f"The report would replace {output}, which it is made from. Give -o another name.")
+    before, after = _load(base, base_run), _load(new, run)
+    comparisons = _pair(before, after)
+    if not comparisons:
+        raise ProfileError(
+            f"No run of {base} has the model and mode of a run of {new}. Choose two with --base-run and --run."
+        )
+    gone, added = _unpaired(before, [c.base for c in comparisons]), _unpaired(after, [c.new for c in comparisons])
+    breaches, unchecked = _check(comparisons, limits)
+    if limits and new.is_dir():
+        # A model that no longer compiles leaves no profile, and must not pass for that reason.
+        unchecked += [
+            f"Cannot check {name}: {new} has no such run. Record it, or take it out of {base}." for name in gone
+        ]
+
+    if as_json:
+        found = {"failures": breaches, "unchecked": unchecked, "only_in_base": gone, "only_in_new": added}
+        print_json({"comparisons": [document.to_json(comparison) for comparison in comparisons], **found})
+    else:
+        out = console()
+        for comparison in comparisons:
+            print_comparison(out, comparison, everything)
+        for path, names in ((base, gone), (new, added)):
+            for name in names:
+                out.print(plain(f"Only in {path}: {name}", "yellow"), soft_wrap=True)
+        if limits and not breaches and not unchecked:
+            out.print(plain(f"Passed: {', '.join(limit.text for limit in limits)}", "green"))
+    for message in (*breaches, *unchecked):
+        complain(message)
+    if output:
+        _write_report(comparisons, output)
+    if breaches or unchecked:
+        raise typer.Exit(Status.CHECK_FAILED if breaches else Status.BAD_INPUT)
+
+
+def _load(path: Path, choice: str | None) -> dict[str, list[Run]]:
+    """Runs by the name of their file."""
+    paths = run_files(path) if path.is_dir() else [path]
+    if not paths:
+        raise ProfileError(
+            f"{path} holds no .passlens or .log file. `passlens profile MODEL... -o {path}` writes them."
+        )
+    profiles = {each.name: read_runs([each]) for each in paths}
+    return {name: [choose_run(profile, choice)] if choice else profile.runs for name, profile in profiles.items()}
+
+
+def _pair(before: dict[str, list[Run]], after: dict[str, list[Run]]) -> list[Comparison]:
+    """Files of one name go together; the runs of the others, by their model."""
+    if len(before) == len(after) == 1:
+        return pair_runs(*before.values(), *after.values())
+    by_file = [pair for name in after if name in before for pair in pair_runs(before[name], after[name])]
+    old, now = (
+        [run for name, runs in own.items() if name not in other for run in runs]
+        for own, other in ((before, after), (after, before))
+    )
+    return by_file + [pair for pair in pair_runs(old, now) if _model(pair.base) == _model(pair.new)]
+
+
+def _model(run: Run) -> str | None:
+    return run.model.name if run.model else None
+
+
+def _unpaired(files: dict[str, list[Run]], paired: list[Run]) -> list[str]:
+    taken = set(map(id, paired))
+    return [document.name_of(run) for runs in files.values() for run in runs if id(run) not in taken]
+
+
+def _check(comparisons: list[Comparison], limits: list[gate.Limit]) -> tuple[list[str], list[str]]:
+    """The limits that were exceeded, and those that could not be checked."""
+    breaches, unchecked = [], []
+    for comparison in comparisons:
+        name = document.name_of(comparison.new)
+        if limits and comparison.new.verification.status is Verdict.FAILED:
+            breaches.append(f"{name}: it failed verification")
+        for limit in limits:
+            try:
+                breaches += [f"{name}: {breach}" for breach in [limit.breach(comparison)] if breach]
+            except ProfileError as error:
+                unchecked.append(f"{name}: {error}")
+    return breaches, unchecked
+
+
+def _write_report(comparisons: list[Comparison], output: Path) -> None:
+    from passlens_app.reports.headless import start_qt
+
+    start_qt()
+    from passlens_app.reports.comparison import comparison_report  # Qt is loaded only for a report
+    from passlens_app.reports.writing import write_report
+
+    write_report(comparison_report(comparisons), output)
+    print(f"Saved {output}", file=sys.stderr)
+
+
+COMMANDS = (diff,)

@@ -1,0 +1,108 @@
+"""The charts and tables of a comparison, which the Compare view shows too, and its report."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from passlens.profile import units
+from passlens.profile.diff import document
+from passlens.profile.diff.changes import Change
+from passlens.profile.diff.comparison import Comparison, Shift
+from passlens.profile.diff.verdict import verdict
+from passlens_app.reports.content import Report
+from passlens_app.reports.tables import Listing
+from passlens_app.window import theme
+from passlens_app.window.figures.bars import Bar, Bars
+from passlens_app.window.figures.canvas import Figure
+from passlens_app.window.figures.tiles import Tile
+from passlens_app.window.widgets.table_model import Column
+
+CHANGES = (
+    Column("Name", lambda change: change.name, 30),
+    Column("Baseline", lambda change: change.before, 9, units.seconds),
+    Column("New", lambda change: change.after, 9, units.seconds),
+    Column("Change", lambda change: change.delta or None, 9, document.signed),
+    Column("What changed", lambda change: change.note),
+)
+DIFFERENCES = (
+    Column("Name", lambda entry: entry[0], 24),
+    Column("Baseline", lambda entry: entry[1][0]),
+    Column("New", lambda entry: entry[1][1]),
+)
+
+
+def _colour(change: float) -> str:
+    return theme.RED if change > 0 else theme.GREEN
+
+
+def headline_tiles(comparison: Comparison) -> list[Tile]:
+    def tile(row: tuple[str, str, str, str], shift: Shift | None) -> Tile:
+        name, before, after, change = row
+        value = before if before == after else f"{before} → {after}"
+        if shift is None:
+            return Tile(name, value, change)
+        note = f"{shift.fraction:+.1%}, {'beyond' if shift.significant else 'within'} the noise"
+        return Tile(name, value, note, _colour(shift.delta) * shift.significant)
+
+    compile_time, latency, _, candidates, skipped = document.headline(comparison)
+    shifts = (compile_time, comparison.compile_time), (latency, comparison.latency), (candidates, None), (skipped, None)
+    return [tile(*pair) for pair in shifts]
+
+
+def causes_figure(comparison: Comparison) -> Figure:
+    if not comparison.causes:
+        why = "It is the same in both runs." if comparison.compile_time else "It is not known for both runs."
+        why = "The logs hold no pass times. Set MIGRAPHX_TIME_PASSES=1." if comparison.whole_command else why
+        return Figure("Causes of the change in compile time", notice=why)
+    bars = [
+        Bar(None, cause.title, cause.seconds, _colour(cause.seconds), caption, tip=f"{caption}\n{cause.detail}".strip())
+        for cause in document.main_causes(comparison.causes)
+        for caption in [document.amount(cause)]
+    ]
+    total = document.signed(sum(bar.value for bar in bars))
+    return Bars(f"Causes of the change in compile time ({total})", axis="change in wall time (s)", bars=bars)
+
+
+def changes_figure(title: str, changes: Sequence[Change]) -> Figure:
+    moved = [change for change in changes if change.delta]
+    if not moved:
+        return Figure(title, notice="These times are the same in both runs, or were not measured.")
+    unit, scale = next(pair for pair in (("s", 1), ("ms", 1e3), ("µs", 1e6), ("ns", 1e9)) if _fits(moved, pair[1]))
+    bars = [Bar(c.problem, c.name, c.delta * scale, _colour(c.delta), document.signed(c.delta)) for c in moved]
+    return Bars(title, axis=f"change ({unit})", bars=bars)
+
+
+def _fits(changes: Sequence[Change], scale: float) -> bool:
+    return scale == 1e9 or max(abs(change.delta) for change in changes) * scale >= 1
+
+
+def comparison_report(comparisons: Sequence[Comparison]) -> Report:
+    """Of several pairs, each has its verdict, causes and tables, the greatest rise in compile time first."""
+    if len(comparisons) == 1:
+        return _report(comparisons[0])
+    ordered = sorted(comparisons, key=lambda each: -each.compile_time.delta if each.compile_time else 0)
+    parts = [(document.name_of(each.new), causes_figure(each), _report(each)) for each in ordered]
+    return Report(
+        f"Comparison of {len(parts)} pairs of runs",
+        "The greatest rise in compile time first",
+        [],
+        [f"{name}: {report.findings[0]}" for name, _, report in parts],
+        [dataclasses.replace(figure, title=name) for name, figure, _ in parts if not figure.notice],
+        [dataclasses.replace(each, title=f"{name}: {each.title}") for name, _, r in parts for each in r.listings],
+        [(name, text) for (name, _, _), each in zip(parts, ordered, strict=True) for text in document.caveats(each)],
+    )
+
+
+def _report(comparison: Comparison) -> Report:
+    base, new, listings = comparison.base, comparison.new, document.listings(comparison)
+    figures = [causes_figure(comparison), *(changes_figure(title, changes) for title, changes in listings.items())]
+    return Report(
+        f"Comparison: {new.model.name}" if new.model else "Comparison",
+        f"{document.name_of(base)}  →  {document.name_of(new)}",
+        headline_tiles(comparison),
+        [verdict(comparison), *document.caveats(comparison)],
+        [figure for figure in figures if not figure.notice],
+        [Listing(title, CHANGES, changes) for title, changes in listings.items() if changes],
+        [(name, f"{before} → {after}") for name, (before, after) in comparison.differences.items()],
+    )

@@ -1,0 +1,64 @@
+"""A comparison as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.table import Table
+
+from passlens.profile import units
+from passlens.profile.diff import changes, document
+from passlens.profile.diff.comparison import Comparison
+from passlens.profile.diff.verdict import verdict
+from passlens_app.terminal.text import add_row, bar, plain, table
+
+_ROWS = 6
+
+
+def print_comparison(out: Console, comparison: Comparison, everything: bool) -> None:
+    base, new = comparison.base, comparison.new
+    out.rule(plain(f"{document.name_of(base)}  →  {document.name_of(new)}", "bold"), align="left")
+    out.print(plain(verdict(comparison), "bold"), soft_wrap=True)
+    for caveat in document.caveats(comparison):
+        out.print(plain(caveat, "yellow"))
+    figures = table("", "", ">Baseline", ">New", "Change")
+    for row in document.headline(comparison):
+        add_row(figures, *row)
+    out.print(figures)
+    if comparison.causes:
+        out.print(_causes(comparison, everything))
+    if comparison.differences:
+        differences = table("What else differs", "", "Baseline", "New")
+        for name, values in comparison.differences.items():
+            add_row(differences, name, *values)
+        out.print(differences)
+    for title, found in document.listings(comparison).items():
+        if everything or any(change.delta for change in found):
+            out.print(_changes(title, found, everything))
+
+
+def _causes(comparison: Comparison, everything: bool) -> Table:
+    causes = comparison.causes if everything else document.main_causes(comparison.causes)
+    result = table("Where the change in compile time comes from (wall time)", "Cause", ">Time", "", "")
+    largest = max(abs(cause.seconds) for cause in causes) or 1
+    for cause in causes:
+        add_row(result, cause.title, document.amount(cause), bar(abs(cause.seconds) / largest), cause.detail)
+    add_row(result, plain("in all", "bold"), plain(document.signed(sum(cause.seconds for cause in causes)), "bold"))
+    return result
+
+
+def _changes(title: str, found: Sequence[changes.Change], everything: bool) -> Table:
+    def walk(level: Sequence[changes.Change], depth: int) -> Iterator[tuple[int, changes.Change]]:
+        for change in level if everything else [each for each in level if each.delta][:_ROWS]:
+            yield depth, change
+            yield from walk(change.children if everything else (), depth + 1)
+
+    result, rows = table(title, "", ">Baseline", ">New", ">Change", ""), list(walk(found, 0))
+    for depth, change in rows:
+        before, after = ("" if value is None else units.seconds(value) for value in (change.before, change.after))
+        delta = document.signed(change.delta) if change.delta else ""
+        add_row(result, "  " * depth + change.name, before, after, delta, change.note)
+    if len(rows) < len(found):
+        add_row(result, f"{len(found) - len(rows)} more (--all)")
+    return result

@@ -1,0 +1,196 @@
+"""What changed between two runs?"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QPushButton, QTabWidget, QWidget
+
+from passlens.errors import Error
+from passlens.profile import facts
+from passlens.profile.diff import document as rows
+from passlens.profile.diff.changes import Change
+from passlens.profile.diff.comparison import Comparison, pair_runs
+from passlens.profile.diff.verdict import verdict
+from passlens.profile.record import Profile, Run
+from passlens_app.reports import comparison as content
+from passlens_app.reports.writing import write_report
+from passlens_app.window import theme
+from passlens_app.window.document import Document, Selection
+from passlens_app.window.figures import tiles
+from passlens_app.window.loading import Loading
+from passlens_app.window.views.base import View, split
+from passlens_app.window.widgets.charts import Chart
+from passlens_app.window.widgets.labels import label
+from passlens_app.window.widgets.table import Table
+from passlens_app.window.widgets.table_model import Row
+
+_TABS = ("Passes", "Problems and candidates", "Kernels")
+_ALONE = "There is no other run to compare with.\nCompile again, or open a profile or a MIGraphX log as the baseline."
+
+
+class CompareView(View):
+    """Holds the window's current run against a baseline: another run of the profile, or one from a file."""
+
+    title = "Compare"
+
+    def __init__(self, document: Document) -> None:
+        super().__init__(document)
+        self.comparison: Comparison | None = None
+        self._outside: list[tuple[str, Run]] = []
+        self._baselines: list[Run] = []
+        self._chosen: Run | None = None
+        self._listings: list[tuple[str, list[Change]]] = []
+        self._loading = Loading(self)
+        self.base_box, self.new_box = QComboBox(), QComboBox()
+        self.open_button, self.save_button = QPushButton("Open Baseline…"), QPushButton("Save Comparison…")
+        self.message, self.caveats = label(wrap=True), label(faint=True, wrap=True)
+        self.headline, self.causes, self.largest = Chart(), Chart(), Chart()
+        self.tables = [Table(content.CHANGES, f"Filter {name.lower()}", tree=True) for name in _TABS]
+        self.differences, self.tabs = Table(content.DIFFERENCES, "Filter differences"), QTabWidget()
+        self._lay_out()
+
+        self.base_box.activated.connect(self._choose_baseline)
+        self.new_box.activated.connect(lambda number: document.show_run(document.profile.runs[number]))
+        self.open_button.clicked.connect(self._ask_for_baseline)
+        self.save_button.clicked.connect(self._ask_to_save)
+        self.tabs.currentChanged.connect(self._show_largest)
+        self.largest.picked.connect(lambda problem: document.select(Selection(problem=problem)))
+        for table in self.tables[1:]:
+            table.picked.connect(document.select)
+        self._loading.progressed.connect(lambda fraction: self._say(f"Reading the baseline: {fraction:.0%}"))
+        self._loading.failed.connect(lambda message, _: self._say(message))
+        self._loading.loaded.connect(self._baseline_loaded)
+
+    def open_baseline(self, path: Path) -> None:
+        self._loading.start([path])
+
+    def save_report(self, path: Path) -> None:
+        try:
+            if self.comparison:
+                write_report(content.comparison_report([self.comparison]), path, theme.current)
+                self._say(f"Saved {path}")
+        except Error as error:
+            self._say(str(error))
+
+    def show_run(self, run: Run) -> None:
+        runs = self.document.profile.runs
+        own = list(zip(facts.run_names(runs), runs, strict=True))
+        choices = [(name, other) for name, other in own + self._outside if other is not run]
+        self._baselines = [other for _, other in choices]
+        base = self._baseline(run)
+        _fill(self.new_box, own, run)
+        _fill(self.base_box, choices, base)
+        self.comparison = comparison = None if base is None else Comparison(base, run)
+        for widget in (self.summary, self.headline, self._details, self.save_button):
+            widget.setVisible(comparison is not None)
+        self._alone.setVisible(comparison is None)
+        self.caveats.setText(" ".join(rows.caveats(comparison)) if comparison else "")
+        self.caveats.setVisible(bool(self.caveats.text()))
+        if comparison:
+            self._show(comparison)
+
+    def show_selection(self, run: Run) -> None:
+        selection = self.document.selection
+        self.tables[1].show_key(Selection(None, selection.problem, selection.config))
+        self.tables[2].show_key(Selection(problem=selection.problem))
+        self.largest.show_key(selection.problem)
+
+    def _lay_out(self) -> None:
+        choosing = QHBoxLayout()
+        for name, box in (("Baseline", self.base_box), ("New", self.new_box)):
+            box.setAccessibleName(f"{name} run")
+            box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+            choosing.addWidget(label(name))
+            choosing.addWidget(box, 1)
+        choosing.addWidget(self.open_button)
+        choosing.addWidget(self.save_button)
+        self.body.insertLayout(0, choosing)
+        self.body.insertWidget(1, self.message)
+        self.message.hide()
+        self.summary.setFont(label(bold=True).font())
+        self.summary.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.headline.setFixedHeight(tiles.HEIGHT)
+        self._alone = label(_ALONE, faint=True, wrap=True)
+        self._alone.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        for name, table in zip((*_TABS, "Differences"), (*self.tables, self.differences), strict=True):
+            self.tabs.addTab(table, name)
+        self._details: QWidget = split(
+            Qt.Orientation.Vertical, split(Qt.Orientation.Horizontal, self.causes, self.largest), self.tabs
+        )
+        for widget, stretch in ((self.caveats, 0), (self.headline, 0), (self._details, 1), (self._alone, 1)):
+            self.body.addWidget(widget, stretch)
+
+    def _baseline(self, run: Run) -> Run | None:
+        """The user's choice; else the run before this one; else any."""
+        if any(other is self._chosen for other in self._baselines):
+            return self._chosen
+        position = next(number for number, other in enumerate(self.document.profile.runs) if other is run)
+        return self._baselines[max(position - 1, 0)] if self._baselines else None
+
+    def _show(self, comparison: Comparison) -> None:
+        self.summary.setText(verdict(comparison))
+        self.headline.show_figure(tiles.Tiles("Headline figures", content.headline_tiles(comparison)))
+        self.causes.show_figure(content.causes_figure(comparison))
+        self._listings = list(rows.listings(comparison).items())
+        for table, (_, changes) in zip(self.tables, self._listings, strict=True):
+            table.set_rows(_rows(changes, ()))
+        self.differences.set_rows([Row(entry[0], entry) for entry in comparison.differences.items()])
+        self.tabs.setTabText(len(_TABS), f"Differences ({len(comparison.differences)})")
+        self._show_largest()
+
+    def _show_largest(self) -> None:
+        if self._listings:
+            self.largest.show_figure(content.changes_figure(*self._listings[self.tabs.currentIndex() % len(_TABS)]))
+
+    def _say(self, text: str) -> None:
+        self.message.setText(text)
+        self.message.setVisible(bool(text))
+
+    def _choose_baseline(self, number: int) -> None:
+        self._chosen = self._baselines[number]
+        self.refresh()
+
+    def _baseline_loaded(self, profile: Profile, paths: Sequence[Path]) -> None:
+        if not profile.runs:
+            self._say(f"{paths[0]} holds no runs. Choose another file.")
+            return
+        self._say("")
+        names = zip(facts.run_names(profile.runs), profile.runs, strict=True)
+        self._outside = [(name if run.source else f"{paths[0].name}: {name}", run) for name, run in names]
+        alike = pair_runs(profile.runs, [self.document.run]) if self.document.run else []
+        self._chosen = alike[0].base if alike else facts.usual_run(profile.runs)
+        self.refresh()
+
+    def _ask_for_baseline(self) -> None:
+        kinds = "Profiles and logs (*.passlens *.log *.txt *.gz);;All files (*)"
+        if name := QFileDialog.getOpenFileName(self, "Open Baseline", "", kinds)[0]:
+            self.open_baseline(Path(name))
+
+    def _ask_to_save(self) -> None:
+        kinds = "Reports (*.html *.pdf *.png *.svg)"
+        if name := QFileDialog.getSaveFileName(self, "Save Comparison", "comparison.html", kinds)[0]:
+            self.save_report(Path(name))
+
+
+def _fill(box: QComboBox, choices: Sequence[tuple[str, Run]], current: Run | None) -> None:
+    names = [name for name, _ in choices]
+    if names != [box.itemText(number) for number in range(box.count())]:  # an open list survives a live update
+        box.clear()
+        box.addItems(names)
+    box.setCurrentIndex(next((number for number, (_, run) in enumerate(choices) if run is current), -1))
+    box.setEnabled(bool(names))
+
+
+def _rows(changes: Sequence[Change], path: tuple[str, ...]) -> list[Row]:
+    result = []
+    for change in changes:
+        own = (*path, change.name)
+        later = functools.partial(_rows, change.children, own) if change.children else None
+        result.append(
+            Row(Selection(None, change.problem, change.config) if change.problem else own, change, later=later)
+        )
+    return result

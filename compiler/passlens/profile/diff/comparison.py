@@ -1,0 +1,94 @@
+"""All that is known of the change from one run to another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from passlens.profile.diff import changes, noise
+from passlens.profile.diff.causes import STRUCTURAL, Cause, attribute
+from passlens.profile.record import Run
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A figure of both runs, in seconds."""
+
+    before: float
+    after: float
+    noise: float
+    significant: bool
+
+    @property
+    def delta(self) -> float:
+        return self.after - self.before
+
+    @property
+    def fraction(self) -> float:
+        return self.delta / self.before
+
+
+@dataclass(eq=False)
+class Comparison:
+    base: Run
+    new: Run
+
+    @cached_property
+    def causes(self) -> list[Cause]:
+        return attribute(self.base, self.new)
+
+    @property
+    def whole_command(self) -> bool:
+        """Whether the times are those of whole commands, as a log without pass times gives them."""
+        return not (self.base.compile_s and self.new.compile_s) and bool(self.base.command_s and self.new.command_s)
+
+    @cached_property
+    def compile_time(self) -> Shift | None:
+        before, after = (run.command_s if self.whole_command else run.compile_s for run in (self.base, self.new))
+        if not before or not after:
+            return None
+        allowance, delta = noise.compile_noise(self.base, self.new, min(before, after)), after - before
+        # Work that only one run did is no noise, however small a part of the whole it is.
+        structural = sum(cause.seconds for cause in self.causes if cause.kind in STRUCTURAL)
+        explained = min(abs(structural), abs(delta)) > noise.START_JITTER_S and structural / delta > 0.5
+        return Shift(before, after, allowance, abs(delta) > allowance or explained)
+
+    @cached_property
+    def latency(self) -> Shift | None:
+        before, after = self.base.latency_us, self.new.latency_us
+        if not before or not after:
+            return None
+        allowance = noise.latency_noise(self.base, self.new) or 0.0
+        return Shift(before / 1e6, after / 1e6, allowance / 1e6, abs(after - before) > allowance)
+
+    @cached_property
+    def differences(self) -> dict[str, tuple[str, str]]:
+        return changes.differences(self.base, self.new)
+
+
+def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:
+    """Pairs the runs that are most alike, in order. Two single runs are a pair, whatever they are."""
+    if len(base) == len(new) == 1:
+        return [Comparison(base[0], new[0])]
+    keys: list[Callable[[Run], object]] = [
+        lambda run: (_model(run), _effort(run), run.target, run.options.get("precision")),
+        lambda run: (_model(run), _effort(run)),
+    ]
+    if all(len({_model(run) for run in runs}) == 1 for runs in (base, new)):
+        keys.append(_effort)
+    partners: dict[int, int] = {}
+    for key in keys:
+        for number, run in enumerate(new):
+            alike = (n for n, other in enumerate(base) if n not in partners.values() and key(other) == key(run))
+            if number not in partners and (partner := next(alike, None)) is not None:
+                partners[number] = partner
+    return [Comparison(base[partners[number]], new[number]) for number in sorted(partners)]
+
+
+def _model(run: Run) -> str | None:
+    return run.model.name if run.model else None
+
+
+def _effort(run: Run) -> object:
+    return run.mode, run.options.get("tuning_budget")

@@ -1,0 +1,117 @@
+"""A comparison as the JSON data that `--json` prints, and as the rows of text that every other form shows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from passlens.profile import codec, units
+from passlens.profile.diff import changes
+from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates
+from passlens.profile.diff.comparison import Comparison, Shift
+from passlens.profile.diff.verdict import verdict
+from passlens.profile.record import Run
+
+_SMALL_SHARE = 0.01
+
+
+def to_json(comparison: Comparison) -> dict[str, Any]:
+    base, new = comparison.base, comparison.new
+    return {
+        "verdict": verdict(comparison),
+        "base": _identity(base),
+        "new": _identity(new),
+        "compile_s": codec.encode(comparison.compile_time),
+        "whole_command": comparison.whole_command,
+        "latency_s": codec.encode(comparison.latency),
+        "causes": codec.encode(comparison.causes),
+        "differences": codec.encode(comparison.differences),
+        "passes": codec.encode(changes.pass_changes(base, new)),
+        "problems": codec.encode(changes.problem_changes(base, new)),
+        "kernels": codec.encode(changes.kernel_changes(base, new)),
+    }
+
+
+def _identity(run: Run) -> dict[str, Any]:
+    model = run.model.name if run.model else None
+    return {"model": model, "mode": run.mode, "target": run.target, "source": run.source, "unknown": run.unknown}
+
+
+def name_of(run: Run) -> str:
+    return " · ".join(filter(None, (run.model.name if run.model else None, run.label, run.target)))
+
+
+def signed(seconds: float) -> str:
+    return ("+" if seconds > 0 else "") + units.seconds(seconds)
+
+
+def amount(cause: Cause) -> str:
+    return "about " * cause.estimated + signed(cause.seconds)
+
+
+def listings(comparison: Comparison) -> dict[str, list[changes.Change]]:
+    """By title; the largest change first."""
+    base, new = comparison.base, comparison.new
+    return {
+        "Passes (wall time)": changes.pass_changes(base, new),
+        "Problems (worker time)": changes.problem_changes(base, new),
+        "Kernels (time in one inference)": changes.kernel_changes(base, new),
+    }
+
+
+def main_causes(causes: Sequence[Cause]) -> list[Cause]:
+    """With the small ones joined into one, so that they still add up."""
+    least = sum(abs(cause.seconds) for cause in causes) * _SMALL_SHARE
+    small = [cause.seconds for cause in causes if abs(cause.seconds) < least]
+    if len(small) < 2:
+        return list(causes)
+    large = [cause for cause in causes if abs(cause.seconds) >= least]
+    return [*large, Cause(Kind.OTHER, f"{len(small)} smaller changes", sum(small))]
+
+
+def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
+    """Each figure with its name, its two values, and its change."""
+    runs = comparison.base, comparison.new
+
+    def times(name: str, values: list[float | None], shift: Shift | None) -> tuple[str, str, str, str]:
+        before, after = (
+            "unknown" if v is None and run.source else units.seconds(v) for v, run in zip(values, runs, strict=True)
+        )
+        if shift is None:
+            return name, before, after, ""
+        if abs(shift.delta) > shift.noise or not shift.significant:
+            side = "outside" if shift.significant else "inside"
+            judgement = f"{side} the ±{units.seconds(shift.noise)} allowed for noise"
+        else:
+            judgement = "from work that only one run did"
+        return name, before, after, f"{signed(shift.delta)} ({shift.fraction:+.1%}), {judgement}"
+
+    def counts(name: str, before: int | None, after: int | None) -> tuple[str, str, str, str]:
+        change = "" if before is None or after is None or before == after else f"{after - before:+,}"
+        old, now = ("unknown" if value is None else f"{value:,}" for value in (before, after))
+        return name, old, now, change
+
+    whole = comparison.whole_command
+    return [
+        times(
+            "Whole command" if whole else "Compile time",
+            [run.command_s if whole else run.compile_s for run in runs],
+            comparison.compile_time,
+        ),
+        times("Latency", [run.latency_us and run.latency_us / 1e6 for run in runs], comparison.latency),
+        counts("Problems", *(len(changes.tuned(run)) if counts_candidates(run) else None for run in runs)),
+        counts("Candidates built", *(count(run, built) if counts_candidates(run) else None for run in runs)),
+        counts("Skipped configs", *(count(run, lambda candidate: candidate.outcome.skipped) for run in runs)),
+    ]
+
+
+def caveats(comparison: Comparison) -> list[str]:
+    """Where the figures come from if not from Passlens, and what is missing from them."""
+    notes = []
+    for side, run in (("Baseline", comparison.base), ("New", comparison.new)):
+        notes += [f"{side}: {text}." for text in (run.source, run.error) if text]
+    if unknown := comparison.base.unknown | comparison.new.unknown:
+        notes.append("Unknown: " + "; ".join(f"{what} ({remedy})" for what, remedy in unknown.items()) + ".")
+    if any(cause.estimated for cause in comparison.causes):
+        notes.append("The parts of tuning time are estimates: each candidate is given an equal share.")
+    return notes

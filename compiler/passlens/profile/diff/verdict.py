@@ -1,0 +1,115 @@
+"""A comparison in one sentence."""
+
+from __future__ import annotations
+
+import statistics
+
+from passlens.profile import units
+from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates, failed
+from passlens.profile.diff.changes import problem_pairs, tuned
+from passlens.profile.diff.comparison import Comparison, Shift
+from passlens.profile.record import UNNAMED, Run, Verdict
+
+_WORTH_NAMING = 0.25  # of the change
+
+
+def verdict(comparison: Comparison) -> str:
+    shift, base, new = comparison.compile_time, comparison.base, comparison.new
+    if shift is None:
+        head, clauses = "Compile time is unknown", _from_counts(base, new)
+    elif not shift.significant:
+        head, clauses = f"Compile time is within the noise ({shift.fraction:+.0%})", []
+    else:
+        head = "The whole command took " * comparison.whole_command + _size(shift, "longer", "shorter")
+        clauses = _reasons(comparison, shift) or _from_counts(base, new)
+    sentence = "; ".join([f"{head}: {clauses[0]}" if clauses else head, *clauses[1:], _latency(comparison.latency)])
+    wrong = [name for name, run in (("baseline", base), ("new run", new)) if run.verification.status is Verdict.FAILED]
+    return sentence + "".join(f"; the {name} failed verification" for name in wrong) + "."
+
+
+def _size(shift: Shift, more: str, less: str) -> str:
+    ratio = max(shift.after / shift.before, shift.before / shift.after)
+    percent = abs(shift.fraction) * 100
+    amount = f"{ratio:.1f}x" if ratio >= 2 else f"{percent:.{0 if percent >= 1 else 1}f}%"
+    return f"{amount} {more if shift.delta > 0 else less}"
+
+
+def _latency(shift: Shift | None) -> str:
+    if shift is None:
+        return "latency was not measured in both"
+    if not shift.significant:
+        return f"latency is within the noise ({shift.fraction:+.1%})"
+    return f"latency is {_size(shift, 'higher', 'lower')}"
+
+
+def _reasons(comparison: Comparison, shift: Shift) -> list[str]:
+    base, new = comparison.base, comparison.new
+    along = [cause for cause in comparison.causes if cause.seconds * shift.delta > 0]
+    named = along[:1] + [cause for cause in along[1:3] if cause.seconds / shift.delta >= _WORTH_NAMING]
+    clauses = []
+    for cause in named:
+        if cause.kind in (Kind.CANDIDATES, Kind.SKIPS):
+            clauses += _candidates(base, new)
+        if cause.kind is not Kind.CANDIDATES or not clauses:
+            clauses.append(_clause(cause, base, new))
+    if named and named[0].kind is Kind.PASS and not counts_candidates(new):
+        clauses += _from_counts(base, new)
+    return list(dict.fromkeys(clauses))
+
+
+def _clause(cause: Cause, base: Run, new: Run) -> str:
+    amount = f"{units.seconds(abs(cause.seconds))} {'more' if cause.seconds > 0 else 'less'}"
+    match cause.kind:
+        case Kind.PASS:
+            return f"the pass {cause.title.split(' pass ', 1)[1]} took {amount}" + f", {cause.detail}" * bool(
+                cause.detail
+            )
+        case Kind.CANDIDATE_TIME:
+            return f"the candidates are {'slower' if cause.seconds > 0 else 'faster'} to build and benchmark ({amount})"
+        case Kind.SKIPS:
+            return f"skipped configs took {amount} ({cause.detail})"
+        case Kind.CACHE if base.cache != new.cache:
+            return f"the cache was {new.cache}, and {base.cache} in the baseline"
+        case Kind.OTHER:
+            return f"{amount} was spent outside any recorded pass"
+    return f"{cause.title} ({cause.detail})"
+
+
+def _from_counts(base: Run, new: Run) -> list[str]:
+    """What can be said with no times to divide."""
+    clauses = _candidates(base, new)
+    before, after = count(base, failed), count(new, failed)
+    return clauses + [f"skipped configs went from {before:,} to {after:,}"] * (before != after)
+
+
+def _candidates(base: Run, new: Run) -> list[str]:
+    before, after = count(base, built), count(new, built)
+    if not (counts_candidates(base) and counts_candidates(new)):
+        return []
+    shared = {a.id for a, b in problem_pairs(base, new) if a and b}
+    old, now = _list_length(base, shared), _list_length(new, shared)
+    if base.mode != new.mode:
+        clause = f"{new.mode} mode built {units.counted(after, 'candidate')} where {base.mode} built {before:,}"
+    elif old != now and base.options.get("tuning_budget") == new.options.get("tuning_budget"):
+        what = "the search space" if new.mode in ("max", "exhaustive") else "the quick-tune list"
+        clause = f"{what} {'grew' if now > old else 'shrank'} from {old:,} to {units.counted(now, 'config')}"
+    elif before != after:
+        clause = f"the candidates built went from {before:,} to {after:,}"
+    else:
+        return []
+    return [clause, *(_new_winners(base, new) if after > before else [])]
+
+
+def _list_length(run: Run, shared: set[str]) -> int:
+    """The configs tried beside the heuristic's picks; for a log, the number that most problems had."""
+    if run.source:
+        return statistics.mode([len(p.candidates) for p in tuned(run) if len(p.candidates) > 1] or [1])
+    return len({(p.family, p.size_class, c.config) for p, c in run.candidates() if p.id in shared and not c.heuristic})
+
+
+def _new_winners(base: Run, new: Run) -> list[str]:
+    pairs = [(a, b) for a, b in problem_pairs(base, new) if a and b and b.winner and b.winner.time_us]
+    if not pairs or any(c.config.startswith(UNNAMED) for a, _ in pairs for c in a.candidates):
+        return []
+    won = {b.winner.config for a, b in pairs if b.winner and b.winner.config not in {c.config for c in a.candidates}}
+    return [f"{len(won) or 'none'} of the new ones won"]
