@@ -17,7 +17,7 @@ def main() -> None:
 
     profile = file.load(resources.examples()[0])
     run = max(profile.runs, key=kernels.candidate_count)
-    window = application.posed_window(profile, run, (1600, 1000), "light")
+    window = application.posed_window(profile, run, (1680, 1000), "light")
     window.bar.mode.setValue({"eager": 0, "balanced": 50, "max": 100}[run.mode])
     gained = max(kernels.kernel_summaries(run), key=lambda row: (row.gain_us or 0) * (row.problem.family == "matmul"))
     window.document.reveal("Kernels", Selection(problem=gained.problem.id))

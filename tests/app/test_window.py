@@ -16,6 +16,7 @@ from PySide6.QtCore import QPoint, QPointF, QSettings, Qt, QUrl
 from PySide6.QtGui import QImage, QTextDocument, QWheelEvent
 from PySide6.QtWidgets import QApplication, QLabel, QMessageBox
 
+import migraphx_logs
 import records
 from passlens.measure.checks import Checks
 from passlens.options import Options
@@ -313,6 +314,17 @@ def test_settings_outlast_the_window(window, tmp_path):
     )
     second.set_theme("light")
     second.close()
+
+
+def test_logs_open_together_and_say_where_their_figures_come_from(qtbot, window, tmp_path):
+    (tmp_path / "full.log").write_text(migraphx_logs.log())
+    (tmp_path / "terse.log").write_text(migraphx_logs.log(level=1, framed=False))
+    open_runs(qtbot, window, tmp_path / "full.log", tmp_path / "terse.log")
+    assert window.document.path is None  # Save must not replace a log
+    for row, name in enumerate(("full.log", "terse.log")):
+        window.sidebar.runs.setCurrentRow(row)
+        assert all(f"MIGraphX log {name}" in visit(window, title).source.text() for title in window.views)
+    assert "MIGRAPHX_TRACE_BENCHMARKING=2" in visit(window, "Overview").text.toPlainText()
 
 
 def test_sparse_and_failed_runs_show_in_every_view_and_names_stay_text(window):

@@ -67,6 +67,9 @@ def test_the_estimate_replays_the_candidates_in_rounds():
     # Of 4 s, tuning took 3, and three of the five equally costly candidates are not eager's: it starts at 2.2 s.
     expected = [(2.2, 25), (3.4, 24), (4, 16), (4, 16)]
     assert tradeoff.estimated_curve(tradeoff.points([run])) == [pytest.approx(pair) for pair in expected]
+    expected = [(1, 34), (3, 32), (4, 16), (4, 16)]
+    anchored = tradeoff.estimated_curve(tradeoff.points([point("eager", 1, 34), run]))
+    assert anchored == [pytest.approx(pair) for pair in expected]
     assert tradeoff.estimated_curve(tradeoff.points([point("eager", 1, 5)])) == []
 
 
@@ -103,8 +106,8 @@ def test_reasons_that_differ_in_their_numbers_are_one():
     for candidate, reason in zip(run.problems[0].candidates[1:], reasons, strict=True):
         candidate.reason = reason
     assert [(group.reason, group.count) for group in kernels.skips_by_reason(run)] == [
-        ("needs … KiB; the limit is …", 2),
-        ("float32 tiles of … spill", 1),
+        ("needs N KiB; the limit is N", 2),
+        ("float32 tiles of N spill", 1),
     ]
 
 

@@ -60,7 +60,7 @@ class Document(QObject):
             self.run = run
             # A problem is the same in every run of a model; a span or a config need not be.
             self.selection = Selection(problem=self.selection.problem)
-            if run and run.model and (self.model is None or run.model.path != self.model.path):
+            if run and run.model and _is_another(run.model, self.model):
                 self.model = run.model
                 self.model_changed.emit()
             self.runs_changed.emit()
@@ -90,3 +90,8 @@ class Document(QObject):
         self.model_changed.emit()
         self.runs_changed.emit()
         self.selection_changed.emit()
+
+
+def _is_another(model: ModelInfo, shown: ModelInfo | None) -> bool:
+    """Paths cannot tell: a remote run reads a copy."""
+    return shown is None or model.name != shown.name or len({model.sha256, shown.sha256} - {None}) > 1

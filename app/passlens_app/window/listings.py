@@ -59,9 +59,9 @@ CANDIDATES = (
     Column("Spills", lambda c: c.spill_bytes, 6, units.size),
 )
 SKIPS = (
-    Column("Problem", lambda pair: pair[0].name, 25),
+    Column("Problem", lambda pair: pair[0].name, 24),
     Column("Config", lambda pair: pair[1].config, 24, brief=short_config),
-    Column("Outcome", lambda pair: pair[1].outcome.replace("_", " "), 10),
+    Column("Outcome", lambda pair: pair[1].outcome.replace("_", " "), 11),
     Column("Cost", lambda pair: None if pair[1].compile_s is None else pair[1].cost_s, 6, units.seconds),
     Column("Reason", lambda pair: pair[1].reason),
 )

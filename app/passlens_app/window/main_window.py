@@ -227,6 +227,7 @@ class MainWindow(QMainWindow):
         document, busy = self.document, self.compiling.busy
         for action in (self.compile_action, self.sweep_action):
             action.setEnabled(document.compilable and not busy)
+        self.sidebar.absent.setVisible(not document.compilable)
         self.cancel_action.setEnabled(busy)
         for action in (self.save_action, self.save_as_action, self.add_action):
             action.setEnabled(bool(document.profile.runs) and not busy)

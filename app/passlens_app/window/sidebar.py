@@ -37,6 +37,7 @@ class Sidebar(QWidget):
         self._document = document
         self.name, self.facts = label(bold=True, wrap=True), label(faint=True, wrap=True)
         self.device = label(faint=True, wrap=True)
+        self.absent = label("The model is not on this machine. Open it to compile.", faint=True, wrap=True)
         self.symbols: dict[str, QLineEdit] = {}  # by dimension
         self.shapes: dict[str, QLineEdit] = {}  # by input, where a dimension has no name
         self._inputs_title = label("Inputs", bold=True)
@@ -65,6 +66,7 @@ class Sidebar(QWidget):
             self.runs,
             self._command_title,
             self.command,
+            self.absent,
         ):
             layout.addWidget(widget, int(widget is self.runs))
         layout.setContentsMargins(8, 8, 0, 8)
@@ -83,7 +85,7 @@ class Sidebar(QWidget):
 
     def show_command(self, text: str) -> None:
         document = self._document
-        self.command.setPlainText(text if document.compilable else "The model is not on this machine.")
+        self.command.setPlainText(text)
         for widget in (self._command_title, self.command):
             widget.setVisible(document.compilable)
 

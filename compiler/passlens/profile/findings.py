@@ -39,14 +39,14 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
         *_tuning(run),
         *_inference(run, runs),
         *_skips(run),
-        *(Finding(f"Unknown: {what.replace('_', ' ')}. {how}") for what, how in run.unknown.items()),
+        *(Finding(f"Unknown: {what} ({how}).") for what, how in run.unknown.items()),
     ]
 
 
 def _trouble(run: Run) -> Iterator[Finding]:
     if run.state in (RunState.CANCELLED, RunState.FAILED):
-        text = "The run was cancelled, so its figures are partial." if run.state is RunState.CANCELLED else run.error
-        yield Finding(text or "The run failed.", alarming=True)
+        text = (run.error or f"the run {'failed' if run.state is RunState.FAILED else 'was cancelled'}").rstrip(".")
+        yield Finding(f"The figures are partial: {text}.", alarming=True)
     if run.verification.status is Verdict.FAILED:
         yield Finding(f"Verification {facts.verification(run).rstrip('.')}.", alarming=True)
     if found := run.verification.divergence:

@@ -77,7 +77,7 @@ def skips_by_outcome(run: Run) -> dict[Outcome, tuple[int, float]]:
 @dataclass
 class SkipGroup:
     outcome: Outcome
-    reason: str  # with an ellipsis for each number
+    reason: str  # with N for each number
     count: int = 0
     seconds: float = 0.0
 
@@ -88,7 +88,7 @@ _PARTICULARS = re.compile(r"v\d+:\S+|(?<!\w)\d[\dx.,]*(?<![.,])|(?<=along )\w\b"
 def skips_by_reason(run: Run) -> list[SkipGroup]:
     """Reasons that differ in their numbers alone are one. The commonest comes first."""
     groups: dict[tuple[Outcome, str], SkipGroup] = {}
-    general = functools.cache(lambda reason: _PARTICULARS.sub("…", reason))
+    general = functools.cache(lambda reason: _PARTICULARS.sub("N", reason))
     for _, candidate in skipped(run):
         key = candidate.outcome, general(candidate.reason or "")
         group = groups.get(key) or groups.setdefault(key, SkipGroup(*key))

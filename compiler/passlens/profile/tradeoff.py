@@ -51,7 +51,7 @@ def workloads(runs: Sequence[Run]) -> list[list[Run]]:
     groups: dict[str, list[Run]] = {}
     for run in runs:
         model = run.model and (run.model.sha256 or run.model.name)
-        sizes = [run.options.get(name) or {} for name in ("input_dims", "dim_params")]
+        sizes = [run.options.get(name) or {} for name in ("input_dims", "dim_params", "batch")]
         key = [model, sizes, run.target, run.hardware and run.hardware.device]
         groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
     return list(groups.values())
@@ -66,7 +66,7 @@ def points(runs: Sequence[Run]) -> list[Point]:
     groups: dict[str, list[Run]] = {}
     for run in runs:
         if run.compile_s is not None and run.latency is not None:
-            key = [run.mode, run.target, run.options, run.cache, run.source, run.versions]
+            key = [run.label, run.target, run.options, run.cache, run.source, run.versions]
             groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
     names = run_names([group[0] for group in groups.values()])
     return sorted(map(_point, groups.values(), names), key=lambda point: point.compile_s)
@@ -143,7 +143,8 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     """Compile seconds and latency, had the longest tuning stopped early. An estimate: nothing here was run.
 
     The candidates are replayed in rounds, each problem's first and then its second, in the order they were built.
-    Latency follows the best kernel times so far, and compile time the share of worker time spent.
+    Latency follows the best kernel times so far, and compile time the share of worker time spent. The curve ends
+    at that run's measured point, and starts at eager's if there is one.
     """
     if not measured:
         return []
@@ -162,14 +163,17 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     if not cost or not tuning:
         return []
     start = point.compile_s - tuning * cost / sum(c.cost_s for _, c in point.run.candidates())
-    start = next((each.compile_s for each in measured if each.run.mode == "eager"), start)
-    if start >= point.compile_s:
+    total, least = sum(best.values()), sum(floor.values())
+    first = point.latency_us * total / least
+    if untuned := next((each for each in measured if each.run.mode == "eager"), None):
+        start, first = untuned.compile_s, untuned.latency_us
+    if start >= point.compile_s or first <= point.latency_us or total <= least:
         return []
-    scale, total, spent = point.latency_us / sum(floor.values()), sum(best.values()), 0.0
-    curve = [(start, total * scale)]
+    curve, latency, spent = [(start, first)], first, 0.0
     for _, key, seconds, time in sorted(steps, key=lambda step: step[0]):
         spent += seconds
         if time is not None and (gain := best[key] - max(time, floor[key])) > 0:
-            best[key], total = best[key] - gain, total - gain
-            curve.append((start + (point.compile_s - start) * spent / cost, total * scale))
+            best[key] -= gain
+            latency -= gain / (total - least) * (first - point.latency_us)
+            curve.append((start + (point.compile_s - start) * spent / cost, latency))
     return [*curve, (point.compile_s, point.latency_us)]

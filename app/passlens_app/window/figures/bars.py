@@ -21,6 +21,7 @@ class Bar:
     caption: str
     error: float = 0.0
     tip: str = ""
+    pinned: bool = False  # shown last, where it would be out of sight below
 
 
 @dataclass
@@ -55,13 +56,14 @@ class Bars(Figure):
         spare = area.width() * 0.84 - max(canvas.width(bar.caption) for bar in shown)
         names = min(max(canvas.width(bar.name) for bar in shown), max(spare, area.width() * 0.4))
         plot = QRectF(area.left() + names + 8, area.top(), area.width() - names - 8, height)
+        counts = all(isinstance(bar.value, int) for bar in shown)
         # Each caption needs room between its bar's end and the chart's.
         low = min(0, *(bar.value for bar in shown))
         spans = (
             (max(bar.value, 0) + bar.error - low) / max(1 - (canvas.width(bar.caption) + 6) / plot.width(), 0.2)
             for bar in shown
         )
-        scale = Scale(low, low + (max(spans) or 1), plot.left(), plot.right())
+        scale = Scale(low, low + (max(spans) or 1), plot.left(), plot.right(), whole=counts)
         canvas.x_axis(plot, scale, self.axis)
         for number, bar in enumerate(shown):
             row = QRectF(area.left() - 4, plot.top() + number * pitch, area.width() + 8, pitch)
@@ -83,4 +85,9 @@ class Bars(Figure):
             at = next((at for at, bar in enumerate(self.bars) if bar.key == selected), self._first)
             self._first = min(max(self._first, at - room + 1), at)
         self._room, self._first = room, max(min(self._first, len(self.bars) - room), 0)
-        return self.bars[self._first : self._first + room]
+        end = self._first + room
+        shown, pinned = list(self.bars[self._first : end]), [bar for bar in self.bars[end:] if bar.pinned][:1]
+        if pinned and room > 2:
+            del shown[0 if shown[-1].key == selected else -1]
+            return shown + pinned
+        return shown

@@ -118,6 +118,7 @@ class Scale:
     start: float
     end: float
     log: bool = False
+    whole: bool = False  # of counts, which have no ticks between whole numbers
 
     def __call__(self, value: float) -> float:
         if self.log:
@@ -135,7 +136,7 @@ class Scale:
             powers = range(first, last + 1, math.ceil(decades / room))
             values = [factor * 10.0**power for power in powers for factor in factors]
         else:
-            least = (self.high - self.low) / room
+            least = max((self.high - self.low) / room, self.whole)
             unit = 10.0 ** math.floor(math.log10(least))
             step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= least * 0.8)
             values = [step * at for at in range(math.floor(self.low / step), math.floor(self.high / step) + 1)]

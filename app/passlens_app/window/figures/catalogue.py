@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from passlens.profile import facts, kernels, passes, roofline, tradeoff, units
-from passlens.profile.record import Candidate, Outcome, Problem, Run, Stage
+from passlens.profile.record import Candidate, Outcome, Problem, Run, Span, Stage
 from passlens_app.window import theme
 from passlens_app.window.document import Selection
 from passlens_app.window.figures.bars import Bar, Bars
@@ -23,7 +24,7 @@ NO_BENCHMARKS = "Eager mode benchmarks nothing. Compile in balanced mode to comp
 def _time_bars(title: str, axis: str, bars: Sequence[Bar], empty: str, caption: str = "") -> Bars:
     """The bars' values are seconds."""
     unit, factor = time_unit(max((bar.value for bar in bars), default=1))
-    scaled = [Bar(b.key, b.name, b.value * factor, b.colour, b.caption, b.error * factor, b.tip) for b in bars]
+    scaled = [replace(bar, value=bar.value * factor, error=bar.error * factor) for bar in bars]
     return Bars(title, f"{axis} ({unit})", scaled, notice="" if bars else empty, caption=caption)
 
 
@@ -40,9 +41,14 @@ def stages(run: Run) -> Bars:
 
 
 def longest_passes(run: Run) -> Bars:
-    spans = sorted((node.span for node in passes.pass_tree(run)), key=lambda span: -span.seconds)
-    total = passes.elapsed(run) or 1
-    bars = [_wall_bar(total, Selection(span.id), span.name, span.stage, span.seconds) for span in spans]
+    by_name: dict[str, list[Span]] = {}
+    for span in sorted((node.span for node in passes.pass_tree(run)), key=lambda span: -span.seconds):
+        by_name.setdefault(span.name, []).append(span)
+    total, bars = passes.elapsed(run) or 1, []
+    for name, spans in by_name.items():
+        times, seconds = f" ×{len(spans)}" * (len(spans) > 1), sum(span.seconds for span in spans)
+        bars.append(_wall_bar(total, Selection(spans[0].id), name + times, spans[0].stage, seconds))
+    bars.sort(key=lambda bar: -bar.value)
     caption = "Wall time of each pass, and its share of the compile. A colour is a stage."
     return _time_bars("Compile time by pass", "wall time", bars, "No pass was recorded.", caption)
 
@@ -108,6 +114,7 @@ def candidates(run: Run, problem: Problem) -> Bars:
             caption,
             ((candidate.timing and candidate.timing.noise) or 0) / 1e6,
             "\n".join(filter(None, [candidate.config, caption, candidate.reason])),
+            pinned=candidate.heuristic,
         )
 
     eager = run.mode == "eager" and not timed
@@ -116,7 +123,7 @@ def candidates(run: Run, problem: Problem) -> Bars:
         f"Candidates of {problem.name}",
         "one launch" if timed else "not benchmarked: time to build",
         [] if eager else bars,
-        NO_BENCHMARKS if eager else facts.why_untimed(run),
+        NO_BENCHMARKS if eager else facts.why_untimed(run) if ranked else "No candidate of this kernel is known.",
         "Each config's median time; a whisker is the noise between rounds, where there were several." * timed,
     )
 
@@ -185,9 +192,10 @@ def skips_by_reason(run: Run) -> Bars:
     bars = []
     for group in kernels.skips_by_reason(run):
         outcome = group.outcome.replace("_", " ")
-        caption = f"{group.count:,}" + (f" · {units.seconds(group.seconds)}" if group.seconds else f" {outcome}")
+        caption = f"{group.count:,}" + (" pruned" if group.outcome is Outcome.PRUNED else "")
+        caption += f" · {units.seconds(group.seconds)}" if group.seconds else ""
         name = group.reason if group.outcome is Outcome.PRUNED else f"{outcome}: {group.reason}".removesuffix(": ")
-        words = max(group.reason.split("…"), key=len).strip() or outcome
+        words = max(re.split(r"\bN\b", group.reason), key=len).strip() or outcome
         bars.append(Bar(words, name or outcome, group.count, theme.OUTCOMES[group.outcome], caption))
     return Bars(
         "Skipped configs by reason",

@@ -100,7 +100,7 @@ class Scatter(Figure):
 
     def _y_axis(self, canvas: Canvas, area: QRectF, scale: Scale) -> float:
         """Returns its width."""
-        ticks = scale.ticks(36)
+        ticks = scale.ticks(28)
         width = max((canvas.width(text) for _, text in ticks), default=0) + LINE + 10
         for value, text in ticks:
             y = scale(value)

@@ -114,11 +114,10 @@ def timeline(run: Run) -> Timeline:
     def order(lane: str) -> tuple[bool, bool, bool, int]:
         return lane != MAIN_LANE, lane != BENCHMARK_LANE, lane.startswith("builder"), int(re.sub(r"\D", "", lane) or 0)
 
-    title = "Passes, laid end to end" if run.source else "Timeline"
     return Timeline(
-        f"{title} of the {run.label} compile",
+        f"The passes of {run.label}, laid end to end" if run.source else f"Timeline of the {run.label} compile",
         {lane: lanes[lane] for lane in sorted(lanes, key=order)},
         passes.elapsed(run) or 1.0,
         notice="" if lanes else "No pass was recorded.",
-        caption="The main lane adds up to the compile time. Builders and benchmarking overlap it.",
+        caption="The main lane adds up to the compile time, and other lanes overlap it. A colour is a stage.",
     )

@@ -49,7 +49,8 @@ class KernelsView(View):
 
     def show_run(self, run: Run) -> None:
         rows, total = listings.kernel_rows(run), kernels.kernel_sum_us(run)
-        self._costliest, self._listed = rows[0].item.problem, None
+        self._costliest = next((row for row in rows if row.item.problem.candidates), rows[0]).item.problem
+        self._listed = None
         launches = units.counted(len(run.launches), "launch", "launches")
         text = f"{units.counted(len(rows), 'kernel')}{f', {launches}' * bool(run.launches)}."
         if total is not None and run.latency:

@@ -40,11 +40,11 @@ class PassesView(View):
 
     def show_run(self, run: Run) -> None:
         total = passes.elapsed(run)
-        if run.source and run.compile_s is None:
-            text = f"The passes add up to {units.seconds(total)}."
+        if run.source:
+            text = f"The passes add up to {units.seconds(total - passes.remainder(run))}."
         else:
             text = f"The {run.label} compile {'has taken' if run.state is RunState.RUNNING else 'took'} "
-            text += units.seconds(total) + ("." if run.source else f" with a {run.cache} cache.")
+            text += f"{units.seconds(total)} with a {run.cache} cache."
             text += f" Passes account for {units.percent(1 - passes.remainder(run) / (total or 1))} of it."
         self.summary.setText(text + " The wheel scrolls bars and zooms the timeline.")
         self.stages.show_figure(catalogue.stages(run))
