@@ -6,7 +6,7 @@ import records
 from passlens.profile import facts, kernels, roofline, tradeoff
 from passlens.profile.findings import findings
 from passlens.profile.ir_diff import ir_diff
-from passlens.profile.record import Verdict, Verification
+from passlens.profile.record import Span, Stage, Verdict, Verification
 
 
 def point(mode, compile_s, latency_us, **fields):
@@ -89,6 +89,15 @@ def test_findings_name_their_figures_and_their_evidence():
             "Skipped: 1 of 8 candidates (1 pruned).": ("Skipped", None),
         }.items()
     )
+
+
+def test_a_pass_that_is_still_running_counts_until_the_latest_report():
+    run = records.run(records.problem("a", {"x": 1.0}), compile_s=None)
+    run.spans[1:] = [
+        Span(1, None, "main", "build", Stage.BUILD, 1.0),
+        Span(2, None, "builder 1", "a", Stage.BUILD, 1, 4),
+    ]
+    assert findings(run, [run])[0].text.startswith("The pass build took 75.0% of the compile (3.00 s)")
 
 
 def test_ceilings_come_from_a_run_on_the_same_device_in_the_same_precision():

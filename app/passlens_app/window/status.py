@@ -21,6 +21,7 @@ class Status(QStatusBar):
         self.bar.setFixedSize(220, 8)
         self.addWidget(self.text, 1)
         self.addPermanentWidget(self.bar)
+        self.setContentsMargins(0, 0, 8, 0)
         self.bar.hide()
         self._phase: tuple[object, float, int] = None, 0.0, 0  # with when, and at what count, it was first seen
 

@@ -88,7 +88,7 @@ def provenance(run: Run) -> Facts:
     host = hardware and [hardware.host_cpu, hardware.host_cores and f"{hardware.host_cores} cores", hardware.system]
     found = [
         ("Source", run.source),
-        ("State", run.state is not RunState.FINISHED and f"{run.state}. {run.error or ''}".strip()),
+        ("State", run.state is not RunState.FINISHED and ": ".join(filter(None, [run.state, run.error]))),
         ("Model", model.name if model else "unknown"),
         ("SHA-256", (model and model.sha256) or "unknown"),
         ("Device", ", ".join(filter(None, [device(run), hardware.driver if hardware else None]))),

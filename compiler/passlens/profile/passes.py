@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from passlens.profile.record import MAIN_LANE, Run, Span, Stage
 
@@ -19,10 +19,9 @@ class PassNode:
 
 
 def pass_tree(run: Run) -> list[PassNode]:
-    """The main lane's spans, nested and in order. The top-level ones do not overlap."""
-    nodes = {
-        span.id: PassNode(span) for span in sorted(run.spans, key=lambda span: span.start) if span.lane == MAIN_LANE
-    }
+    """The main lane's spans, nested and in order. The top-level ones do not overlap. An open one lasts until now."""
+    main, now = sorted((span for span in run.spans if span.lane == MAIN_LANE), key=lambda s: s.start), elapsed(run)
+    nodes = {span.id: PassNode(replace(span, end=now) if span.end is None else span) for span in main}
     top: list[PassNode] = []
     for node in nodes.values():
         (top if node.span.parent not in nodes else nodes[node.span.parent].children).append(node)
