@@ -18,6 +18,8 @@ _UNUSED_OF_PYTHON = [
     *("lib/*tcl*", "lib/tk*", "lib/libtk*", "lib/tdbc*", "lib/thread*", "lib/*sqlite*", "lib/libicu*"),
     *(f"lib/python{PYTHON}/{name}" for name in ("config-*", "ensurepip", "idlelib", "lib2to3", "test", "tkinter")),
     *(f"lib/python{PYTHON}/lib-dynload/{name}" for name in ("_sqlite3*", "_test*", "_tkinter*")),
+    *(f"lib/lib{name}*" for name in ("readline", "history", "ncurses", "tinfo", "form", "menu", "panel")),
+    *(f"lib/python{PYTHON}/lib-dynload/{name}" for name in ("readline*", "_curses*")),
     # GPU runtimes and graphics drivers are built against the system's copies of these, which ours would hide.
     *("lib/libstdc++*", "lib/libgcc_s*", "lib/libgomp*", "lib/libatomic*", "lib/libitm*", "lib/libquadmath*"),
 ]
