@@ -25,7 +25,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 installer: setup
-	$(BIN)/python packaging/build.py
+	$(BIN)/python packaging/installer.py
 
 # Tests what is in dist/. It needs root, to make and enter a bare Debian system.
 test-installer:
