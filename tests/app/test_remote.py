@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tarfile
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -93,14 +94,18 @@ def test_a_sweep_from_the_command_line_opens_like_a_local_one(server, passlens_c
 
 
 def test_a_sweep_from_the_window(server, qtbot, tmp_path):
-    from passlens_app.window.application import application
     from passlens_app.window.main_window import MainWindow
+    from passlens_app.window.theme import application
 
     application()
     window = MainWindow()
     window.show()
     try:
-        window.compiling.start(Job(save_relu(tmp_path / "relu.onnx"), EAGER, remote="gpu-box").sweep())
+        with qtbot.waitSignal(window.document.model_changed, timeout=180_000):
+            window.open(Path(save_relu(tmp_path / "relu.onnx")))
+        window.bar.add_host("gpu-box")
+        window.bar.target.setCurrentText("cpu on gpu-box")
+        window.sweep_action.trigger()
         qtbot.waitUntil(lambda: not window.compiling.busy, timeout=180_000)
         outcomes = [(run.hardware.remote, run.verification.status) for run in window.document.profile.runs]
         assert outcomes == [("gpu-box", Verdict.PASSED)] * 3
