@@ -5,10 +5,12 @@ from __future__ import annotations
 import collections
 import threading
 import time
+import traceback
 from collections.abc import Sequence
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
+from passlens.errors import Error
 from passlens.profile.events import Event, Progress, RunBuilder, RunEnded
 from passlens.profile.record import RunState
 from passlens_app.job import Job
@@ -71,6 +73,11 @@ class Compiling(QObject):
                     self._events.append(event)
             except OSError as error:
                 self._events.append(RunEnded(RunState.FAILED, f"The worker process cannot be started: {error}."))
+            except Error as error:
+                self._events.append(RunEnded(RunState.FAILED, str(error)))
+            except Exception as error:  # without an ending the window would wait for ever
+                message = f"Passlens has an internal error: {error}"
+                self._events.append(RunEnded(RunState.FAILED, message, traceback.format_exc()))
 
         reader = threading.Thread(target=read, name="worker events", daemon=True)
         self._active = worker, reader, builder

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QApplication, QMenu, QTabWidget, QWidget
 from passlens_app.reports import content, pages, pictures
 from passlens_app.reports.files import write_file
 from passlens_app.reports.trace import to_trace
+from passlens_app.reports.writing import write_report
 from passlens_app.window import theme
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.saving import save_as
@@ -50,8 +51,6 @@ class ReportMenu(QMenu):
             self.done.emit(f"Saved {path}")
 
     def _save_report(self, suffix: str) -> None:
-        from passlens_app.reports.writing import write_report  # only now: it loads the template engine
-
         self._save("report", [suffix], lambda path: write_report(self._report(), path, theme.current))
 
     def _save_trace(self) -> None:

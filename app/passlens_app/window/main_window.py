@@ -38,6 +38,7 @@ from passlens_app.window.settings import Settings
 from passlens_app.window.sidebar import Sidebar
 from passlens_app.window.status import Status
 from passlens_app.window.toolbar import CompileBar
+from passlens_app.window.views.compare import CompareView
 from passlens_app.window.views.kernels import KernelsView
 from passlens_app.window.views.overview import OverviewView
 from passlens_app.window.views.passes import PassesView
@@ -47,7 +48,7 @@ from passlens_app.window.welcome import Welcome
 from passlens_app.window.widgets import saving
 from passlens_app.window.widgets.table import Table
 
-VIEWS = (OverviewView, PassesView, KernelsView, SkippedView, TradeoffView)
+VIEWS = (OverviewView, PassesView, KernelsView, SkippedView, TradeoffView, CompareView)
 _Button = QMessageBox.StandardButton
 _FILTERS = "Models, profiles and logs (*.onnx *.onnx.gz *.passlens *.log *.txt *.gz);;All files (*)"
 

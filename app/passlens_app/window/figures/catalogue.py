@@ -189,17 +189,18 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
 
 def skips_by_reason(run: Run) -> Bars:
     """A bar's key is a text by which to filter for its configs."""
-    bars = []
-    for group in kernels.skips_by_reason(run):
+    bars, groups = [], kernels.skips_by_reason(run)
+    mixed = any(group.outcome is not Outcome.PRUNED for group in groups)
+    for group in groups:
         outcome = group.outcome.replace("_", " ")
-        caption = f"{group.count:,}" + (" pruned" if group.outcome is Outcome.PRUNED else "")
+        caption = f"{group.count:,}" + " pruned" * (mixed and group.outcome is Outcome.PRUNED)
         caption += f" · {units.seconds(group.seconds)}" if group.seconds else ""
         name = group.reason if group.outcome is Outcome.PRUNED else f"{outcome}: {group.reason}".removesuffix(": ")
         words = max(re.split(r"\bN\b", group.reason), key=len).strip() or outcome
         bars.append(Bar(words, name or outcome, group.count, theme.OUTCOMES[group.outcome], caption))
     return Bars(
         "Skipped configs by reason",
-        "configs",
+        "configs" if mixed else "pruned configs",
         sorted(bars, key=lambda bar: -bar.value),
         notice="" if bars else "No config was skipped.",
         caption="Configs that were thrown away, and the worker time that they cost. A pruned one is never built.",
