@@ -37,12 +37,14 @@ def _colour(change: float) -> str:
 
 
 def headline_tiles(comparison: Comparison) -> list[Tile]:
+    noise = "assumed noise" if comparison.base.source or comparison.new.source else "the noise"
+
     def tile(row: tuple[str, str, str, str], shift: Shift | None) -> Tile:
         name, before, after, change = row
         value = before if before == after else f"{before} → {after}"
         if shift is None:
             return Tile(name, value, change)
-        note = f"{shift.fraction:+.1%}, {'beyond' if shift.significant else 'within'} the noise"
+        note = f"{shift.fraction:+.1%}, {'beyond' if shift.significant else 'within'} {noise}"
         return Tile(name, value, note, _colour(shift.delta) * shift.significant)
 
     compile_time, latency, _, candidates, skipped = document.headline(comparison)
