@@ -1,5 +1,6 @@
 """Drives the real window, with real workers."""
 
+import contextlib
 import csv
 import dataclasses
 import os
@@ -14,7 +15,7 @@ import psutil
 import pytest
 from PySide6.QtCore import QPoint, QPointF, QSettings, Qt, QUrl
 from PySide6.QtGui import QImage, QTextDocument, QWheelEvent
-from PySide6.QtWidgets import QApplication, QLabel, QMessageBox
+from PySide6.QtWidgets import QApplication, QInputDialog, QLabel, QMessageBox
 
 import migraphx_logs
 import records
@@ -31,6 +32,7 @@ from passlens_app.window.main_window import MainWindow
 from passlens_app.window.settings import Settings
 from passlens_app.window.widgets import saving
 from passlens_app.window.widgets.charts import Chart
+from sshd import Server
 
 PATIENCE_MS = 180_000
 
@@ -175,6 +177,23 @@ def test_a_killed_worker_is_reported_and_its_run_is_kept(qtbot, window):
     assert "killed by SIGKILL" in window.error_box.text()
     assert window.document.run.problems
     assert not survivors(tree)
+
+
+def test_a_remote_host_from_the_target_list_makes_the_run(qtbot, monkeypatch, window, small_model, tmp_path):
+    with contextlib.closing(Server(tmp_path)) as server:
+        monkeypatch.setenv("PATH", f"{server.bin}:{os.environ['PATH']}")
+        monkeypatch.setenv("TEST_SSHD", str(server.folder))
+        monkeypatch.setattr(QInputDialog, "getText", lambda *_: ("gpu-box", True))
+        open_model(qtbot, window, small_model)
+        window.sidebar.symbols["rows"].setText("2")
+        for entry in ("Add a remote host…", "cpu on gpu-box"):
+            window.bar.target.setCurrentText(entry)
+        window.bar.mode.setValue(0)
+        click(qtbot, window, window.compile_action)
+        qtbot.waitUntil(lambda: not window.compiling.busy, timeout=PATIENCE_MS)
+    assert window.document.run.verification.status is Verdict.PASSED
+    assert window.sidebar.device.text().endswith(" on gpu-box")
+    assert window.compile_action.isEnabled()
 
 
 def test_a_bad_file_leaves_the_open_model_alone(qtbot, window, small_model, tmp_path):

@@ -76,10 +76,11 @@ class Scatter(Figure):
         areas = {}
         for dot in sorted(self.dots, key=lambda dot: (dot.key == canvas.selected, -dot.radius)):
             across, up, reach = x(dot.x), y(dot.y), dot.radius + 2
-            canvas.whisker((across, y(dot.y - dot.y_error)), (across, y(dot.y + dot.y_error)))
-            if dot.x_range:
-                canvas.whisker((x(dot.x_range[0]), up), (x(dot.x_range[1]), up))
-            taken += _trail([(across, y(dot.y - dot.y_error)), (across, y(dot.y + dot.y_error))])
+            left, right = map(x, dot.x_range or (dot.x, dot.x))
+            upright = [(across, y(dot.y - dot.y_error)), (across, y(dot.y + dot.y_error))]
+            for ends in (upright, [(left, up), (right, up)]):
+                canvas.whisker(*ends)
+                taken += _trail(ends)
             outline = canvas.colours.text * (dot.key == canvas.selected)
             canvas.dot(QPointF(across, up), dot.radius, dot.colour, outline)
             areas[dot] = QRectF(across - reach, up - reach, 2 * reach, 2 * reach)
