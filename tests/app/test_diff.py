@@ -65,6 +65,11 @@ def test_the_verdict_names_the_list_its_winners_and_the_latency():
     )
 
 
+def test_the_verdict_says_why_the_problems_are_other_ones():
+    new = run(problem("q", TIMES, build_s=3), options={"precision": "fp16"})
+    assert "with another precision, there are more or costlier problems" in verdict(Comparison(BASE, new))
+
+
 def test_a_slow_pass_is_traced_to_its_child():
     old, new = copy.deepcopy(BASE), copy.deepcopy(CHANGED["slower pass simplify"][0])
     for each, seconds in ((old, 0.5), (new, 4.4)):

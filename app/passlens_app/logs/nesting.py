@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -51,6 +52,7 @@ _MAX_UNPLACED, _MAX_NAMES = 20_000, 500
 _ROUNDING = 1 + 1e-5  # times are printed to six digits
 
 
+@functools.lru_cache(maxsize=1024)
 def is_pass(name: str) -> bool:
     return _PASS_NAME.fullmatch(name) is not None
 

@@ -20,7 +20,8 @@ _MAX_KERNELS, _MAX_WAITING = 5_000, 64
 _F = r"-?\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?"
 _N = r"\d{1,9}"
 _NAME = r"[a-z]\w{0,80}(?:::\w{1,80}){0,4}"
-_TIME = re.compile(rf"(?:.*[\s\]|])??({_NAME}): ({_F}) ?ms")
+_PASS = re.compile(rf"({_NAME}): ({_F}) ?ms")
+_PASS_AFTER_TEXT = re.compile(rf".*[\s\]|]{_PASS.pattern}")
 _PIECE = re.compile(rf"\s*(?:({_NAME}):(?: |$)|({_F}) ?ms)")
 _PIECES = re.compile(rf"(?:{_PIECE.pattern})+")
 _ROW = re.compile(rf"(\S+): ({_F})ms(?: / ({_N}) = {_F}ms)?, {_F}%")
@@ -82,7 +83,11 @@ class _Reader:
         self._rules = [(re.compile(pattern), action) for pattern, action in rules.items()]
 
     def read(self, line: str) -> None:
-        understood = _DUMP.match(line) or self._statement(line) or self._figure(line) or _CHATTER.match(line)
+        # A pass's line is by far the commonest, so it is tried first.
+        if (found := _PASS.fullmatch(line)) and nesting.is_pass(found[1]):
+            understood = self._pass(found[1], float(found[2]))
+        else:
+            understood = bool(_DUMP.match(line) or self._statement(line) or self._figure(line) or _CHATTER.match(line))
         self._now.lines += 1
         self._now.not_understood += not understood
 
@@ -133,7 +138,7 @@ class _Reader:
         if not line.endswith(("ms", ":")):
             return False
         if not _PIECES.fullmatch(line):
-            found = _TIME.fullmatch(line)
+            found = _PASS_AFTER_TEXT.fullmatch(line)
             return bool(found and nesting.is_pass(found[1]) and self._pass(found[1], float(found[2])))
         understood = True
         for name, figure in _PIECE.findall(line):

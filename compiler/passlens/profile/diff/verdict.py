@@ -6,11 +6,21 @@ import statistics
 
 from passlens.profile import units
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates, failed
-from passlens.profile.diff.changes import problem_pairs, tuned
+from passlens.profile.diff.changes import differences, problem_pairs, tuned
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.record import UNNAMED, Run, Verdict
 
 _WORTH_NAMING = 0.25  # of the change
+# The differences that make a run's problems other ones.
+_SHAPING = {
+    "source": "another compiler",
+    "model": "another model",
+    "model hash": "a changed model",
+    "option precision": "another precision",
+    "option input_dims": "other dimensions",
+    "option dim_params": "other dimensions",
+    "option skip_passes": "other passes",
+}
 
 
 def verdict(comparison: Comparison) -> str:
@@ -70,6 +80,8 @@ def _clause(cause: Cause, base: Run, new: Run) -> str:
             return f"skipped configs took {amount} ({cause.detail})"
         case Kind.CACHE if base.cache != new.cache:
             return f"the cache was {new.cache}, and {base.cache} in the baseline"
+        case Kind.PROBLEMS if other := next((w for name, w in _SHAPING.items() if name in differences(base, new)), ""):
+            return f"with {other}, there are {cause.title} ({cause.detail})"
         case Kind.OTHER:
             return f"{amount} was spent outside any recorded pass"
     return f"{cause.title} ({cause.detail})"
