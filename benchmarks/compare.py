@@ -20,7 +20,7 @@ from pathlib import Path
 from profiled import print_table, profiled
 
 from passlens.profile import file, kernels, passes, units
-from passlens.profile.record import Profile, Run
+from passlens.profile.record import Hardware, Profile, Run
 
 HERE = Path(__file__).parent
 SAMPLES = HERE.parent / "resources/passlens_resources/samples"
@@ -44,9 +44,9 @@ def peer(name: str, batch: int, compiled: bool) -> dict[str, float]:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
 
 
-def roofline_us(run: Run) -> float:
+def roofline_us(run: Run, hardware: Hardware) -> float:
     """Each kernel at the nearer of the device's two measured ceilings, summed."""
-    flops, bandwidth = run.hardware.peak_flops, run.hardware.peak_bytes_per_s
+    flops, bandwidth = hardware.peak_flops, hardware.peak_bytes_per_s
     return 1e6 * sum(p.uses * max(p.flops / flops, p.bytes / bandwidth) for p in run.problems)
 
 
@@ -60,12 +60,14 @@ def both(run: Run | None) -> str:
 
 def gpu(arguments: argparse.Namespace) -> None:
     figures, ratios, accounts = [], [], []
+    ceilings = None
     for name in arguments.models:
         for batch in arguments.batches:
             model, label, record = arguments.folder / f"{name}.onnx", f"{name}, batch {batch}", Profile()
             options = {"target": "cuda", "precision": "fp16", "dim_params": {"batch": batch}}
             eager = profiled(model, record, mode="eager", **options)
-            balanced = profiled(model, record, with_reference=True, mode="balanced", **options)
+            balanced = profiled(model, record, with_reference=batch == 1 or not ceilings, mode="balanced", **options)
+            ceilings = ceilings or balanced.hardware
             best = profiled(model, record, mode="max", **options) if batch in arguments.max_batches else None
             file.save(record, arguments.folder / f"{name}-{batch}.passlens")
             with tempfile.TemporaryDirectory() as cache:
@@ -89,7 +91,7 @@ def gpu(arguments: argparse.Namespace) -> None:
                     label,
                     units.seconds(warm and warm.compile_s),
                     ratio(kernels.kernel_sum_us(balanced), balanced.latency_us),
-                    ratio(balanced.latency_us, roofline_us(balanced)),
+                    ratio(balanced.latency_us, roofline_us(balanced, ceilings)),
                     units.percent(min(1 - passes.remainder(run) / run.compile_s for run in record.runs)),
                     f"{max(run.verification.outputs[0].relative_l2 for run in record.runs):.1e}",
                 ]

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from passlens.codegen.artifacts import Executable
+from passlens.driver.footprint import check_memory
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.kernels.problems import KernelProblem, find_problems
@@ -40,6 +41,7 @@ class Services:
 
 def finish(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> Program:
     with recorder.span("lower", Stage.BACK_END):
+        check_memory(graph, target)
         problems = find_problems(graph)
         constants = [node for node in graph.nodes if isinstance(node.op, ops.Constant) and node.type.size]
         weight_bytes = sum(node.type.bytes for node in constants)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.emitter import Code, joined
 from passlens.codegen.triton.accumulating import AccumulatingEmitter
+from passlens.codegen.triton.epilogue import load_early, shorten_gelu
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.ir.index import ZERO, Bound, Index, Var, unflatten
 from passlens.ir.ops import Operands
@@ -17,6 +18,8 @@ from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, head_tile
 
 # Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
 _BAND_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
+_EARLY_LOAD_AREA = 64 * 128  # a larger tile has no registers to spare for its epilogue's operands
+_LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
 _MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added on its own
 
 
@@ -24,14 +27,15 @@ def matmul(out: AccumulatingEmitter, core: Matmul, config: MatmulConfig) -> int:
     rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
     band = next(height for height in _BAND_HEIGHTS if rows % height == 0)
     grid = core.batch.extent * rows * columns
-    batch, bands, column, row = unflatten(
-        Index.of(Var("block", grid)), (core.batch.extent, rows // band, columns, band)
-    )
+    counts = core.batch.extent, rows // band, columns, band
+    batch, bands, column, row = unflatten(Index.of(Var("block", grid)), counts)
     out.bind(core.batch, batch)
     out.tile(core.m, config.m, 0, bands * band + row)
     out.tile(core.n, config.n, 1, column)
     out.lanes("k_a", config.k, 1)
     out.lanes("k_b", config.k, 0)
+    if config.m * config.n <= _EARLY_LOAD_AREA:
+        load_early(out, (store.value for store in out.kernel.stores))
     out.line(f"product = tl.zeros(({config.m}, {config.n}), tl.float32)")
     with _steps(out, ceil_div(core.k.extent, config.k)) as step:
         out.step_through(core.k, step, Var("k_a", config.k))
@@ -40,6 +44,7 @@ def matmul(out: AccumulatingEmitter, core: Matmul, config: MatmulConfig) -> int:
         _factor(out, "b", core.b, core.operands, (config.k, config.n), "k_b")
         out.line(f"product = tl.dot(a, b, product{out.input_precision(core.operands)})")
     out.give(core.product, "product", "m", "n")
+    shorten_gelu(out)
     starts = {core.m: (bands * band + row) * config.m, core.n: column * config.n}
     for store in out.kernel.stores:
         variable, run = summed_axis(store, core)
@@ -74,7 +79,7 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
     """Takes the keys a tile at a time, and rescales the running sums whenever a row's maximum grows."""
     queries, keys = config.queries, config.keys
     depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
-    precision, blocks = out.input_precision(core.operands), ceil_div(core.query.extent, queries)
+    blocks = ceil_div(core.query.extent, queries)
     grid = core.batch.extent * blocks
     batch, block = unflatten(Index.of(Var("block", grid)), (core.batch.extent, blocks))
     out.bind(core.batch, batch)
@@ -88,31 +93,50 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
         f"total = tl.zeros(({queries}, 1), tl.float32)",
         f"result = tl.zeros(({queries}, {width}), tl.float32)",
     )
-    with _steps(out, ceil_div(core.key.extent, keys)) as step:
-        out.tile(core.key, keys, 0, Index.of(step), "key_v")
-        _factor(out, "v", core.v, core.operands, (keys, width), "key_v")
-        out.tile(core.key, keys, 1, Index.of(step))
-        _factor(out, "k", core.k, core.operands, (depth, keys), "depth_k")
-        out.line(f"logits = tl.dot(q, k{precision})")
-        out.give(core.logit, "logits", "query", "key")
-        scores = out.value(core.score).text
-        if inside := out.limit("key"):
-            scores = f'tl.where({inside}, {scores}, float("-inf"))'
-        out.line(
-            f"scores = {scores}",
-            "new_top = tl.maximum(top, tl.max(scores, 1, keep_dims=True))",
-            'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
-            "weights = tl.exp(scores - shift)",
-            "rescale = tl.exp(top - shift)",
-            "total = total * rescale + tl.sum(weights, 1, keep_dims=True)",
-            f"result = tl.dot(weights.to({type_name(core.operands.dtype)}), v, result * rescale{precision})",
-            "top = new_top",
-        )
+    # Whole tiles need no mask, and the keys that are left over get a tile no larger than they need.
+    whole, rest = divmod(core.key.extent, keys)
+    if whole:
+        with _steps(out, whole) as step:
+            _attend(out, core, queries, "key", keys, Index.of(step))
+    if rest:
+        _attend(out, core, queries, "last_key", head_tile(rest), Index.of(whole * keys // head_tile(rest)))
     quotient = "result * (1.0 / total)"
     out.line(f"result = tl.where(total > 0.0, {quotient}, 0.0)" if core.zero_masked_rows else f"result = {quotient}")
     out.give(core.result, "result", "query", "width")
     out.store_all(out.kernel.stores)
     return grid
+
+
+def _attend(out: TritonEmitter, core: Attention, queries: int, name: str, keys: int, block: Index) -> None:
+    """Takes one tile of keys into the running sums."""
+    depth, width, precision = (
+        head_tile(core.depth.extent),
+        head_tile(core.width.extent),
+        out.input_precision(core.operands),
+    )
+    for axis, variable in enumerate((f"{name}_v", name)):
+        out.tile(core.key, keys, axis, block, variable)
+        out.line(*[f"{variable} += {block.constant * keys}"] * bool(block.constant))
+        if axis == 0:
+            _factor(out, "v", core.v, core.operands, (keys, width), variable)
+    _factor(out, "k", core.k, core.operands, (depth, keys), "depth_k")
+    logits = out.fresh("logits")
+    load_early(out, [core.score])
+    out.line(f"{logits} = tl.dot(q, k{precision})")
+    out.give(core.logit, logits, "query", name)
+    scores = out.value(core.score).text
+    if inside := out.limit(name):
+        scores = f'tl.where({inside}, {scores}, float("-inf"))'
+    out.line(
+        f"scores = {scores}",
+        "new_top = tl.maximum(top, tl.max(scores, 1, keep_dims=True))",
+        'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
+        f"weights = tl.exp2((scores - shift) * {_LOG2_E})",
+        f"rescale = tl.exp2((top - shift) * {_LOG2_E})",
+        "total = total * rescale + tl.sum(weights, 1, keep_dims=True)",
+        f"result = tl.dot(weights.to({type_name(core.operands.dtype)}), v, result * rescale{precision})",
+        "top = new_top",
+    )
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from passlens.codegen.emitter import Code
 from passlens.codegen.reductions import folds, split_stores
 from passlens.codegen.triton import products
 from passlens.codegen.triton.accumulating import AccumulatingEmitter
+from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.ir.index import ZERO, Index, Var
 from passlens.ir.ops import Fold
@@ -19,6 +20,7 @@ from passlens.kernels.description import Attention, Elements, Folded, Kernel, Ma
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 
 _UNROLLED_STEPS = 64
+_EARLY_LOADS_PER_WARP = 1024  # elements of each operand that can wait in registers
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
@@ -57,6 +59,8 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
     out.tile(core.row, config.rows, 0, Index.of(Var("block", grid)))
     if steps == 1:
         out.tile(core.column, width, 1, ZERO)
+        if config.rows * width <= _EARLY_LOADS_PER_WARP * config.warps:
+            load_early(out, (store.value for store in out.kernel.stores))
 
     @contextlib.contextmanager
     def each_column() -> Iterator[None]:

@@ -275,7 +275,7 @@ class AttentionSpace(Space[Attention, AttentionConfig]):
                 ceil_div(core.key.extent, config.keys)
                 * step
                 * (1 + per_warp / 8192)
-                * (1.5 if per_unit > 2 and config.keys > 64 else 1)
+                * (1.5 if per_unit > 2 and (config.queries, config.keys) != (64, 64) else 1)
                 + 300
             )
             - config.stages
