@@ -12,7 +12,8 @@ mount -t proc proc "$root/proc"
 mount --rbind /dev "$root/dev"
 mount --rbind /sys "$root/sys"
 mount --bind /tmp/.X11-unix "$root/tmp/.X11-unix"
-exec chroot "$@"
+chroot "$@"  # not exec: a process that changes its user is no longer killed with its parent
+exit
 """
 
 
