@@ -205,7 +205,7 @@ REFUSED = {
         text("[one] a = own.Odd(x) [two] b = Unique(a) [three] y = Det(b)"),
         ["own.Odd (at one)", "Unique (at two: the shape of its result depends on the data)", "Det (at three)"],
     ),
-    "memory": (text("y = Neg(x)", "float[1000000, 1000000] x"), ["memory", " has ", "smaller dimensions"]),
+    "memory": (text("y = Neg(x)", "float[1000000, 1000000] x"), ["7,450.6 GiB", "the cpu device has"]),
     "tensor": (text("y = Neg(x)", "float[4000000000, 4000000000] x"), ["'x'", "The limits are"]),
     "nodes": (many_nodes, ["200,000"]),
     "inlined_nodes": (text("y = own.f0(x)", functions=DOUBLING + function("f40", "y = Neg(x)")), ["200,000"]),
