@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,8 +20,15 @@ from pathlib import Path
 
 from profiled import print_table, profiled
 
+import passlens
+from passlens.driver.loading import load
+from passlens.measure.inputs import generate_inputs
+from passlens.measure.reference import ReferenceRunner
+from passlens.options import Options
+from passlens.processes import usable_cores
 from passlens.profile import file, kernels, passes, units
 from passlens.profile.record import Hardware, Profile, Run
+from passlens.profile.recorder import Recorder
 
 HERE = Path(__file__).parent
 SAMPLES = HERE.parent / "resources/passlens_resources/samples"
@@ -111,20 +119,33 @@ def gpu(arguments: argparse.Namespace) -> None:
     )
 
 
+def side_by_side(model: Path, sizes: dict[str, int]) -> tuple[float, float, float]:
+    """Balanced's latency, ONNX Runtime's, and the median ratio of rounds in which the two take turns."""
+    options = Options("cpu", dim_params=sizes)
+    inputs = generate_inputs(load(model, options, Recorder(options))[2])
+    program, theirs = passlens.compile(model, "cpu", dim_params=sizes), ReferenceRunner(model, inputs, usable_cores())
+    program.run(inputs)
+    rounds = []
+    for _ in range(15):
+        time.sleep(0.3)  # ONNX Runtime's threads go on spinning for a while
+        rounds.append([statistics.median(timer(4)[1:]) for timer in (program.replay.time, theirs.time)])
+    return *map(statistics.median, zip(*rounds, strict=True)), statistics.median(a / b for a, b in rounds)
+
+
 def cpu(arguments: argparse.Namespace) -> None:
     rows = []
     for name in arguments.models:
         sizes = {"batch_size": 1, "sequence_length": 128} if name == "minilm" else {"batch": 1}
         model, record = arguments.folder / f"{name}.onnx", Profile()
         modes = ("eager", "balanced", "max")
-        runs = [
-            profiled(model, record, mode == "balanced", target="cpu", mode=mode, dim_params=sizes) for mode in modes
-        ]
+        runs = [profiled(model, record, target="cpu", mode=mode, dim_params=sizes) for mode in modes]
         file.save(record, arguments.folder / f"{name}-cpu.passlens")
-        theirs = runs[1].reference_latency.median
-        rows.append([name, *map(both, runs), units.microseconds(theirs), ratio(runs[1].latency_us, theirs)])
+        ours, theirs, share = side_by_side(model, sizes)
+        rows.append(
+            [name, *map(both, runs), f"{units.microseconds(ours)} / {units.microseconds(theirs)}", f"{share:.2f}"]
+        )
     print(f"{runs[0].hardware.device}, {runs[0].hardware.units} threads, fp32\n")
-    print_table(["Compile time, latency", *modes, "ONNX Runtime", "Balanced / ONNX Runtime"], rows)
+    print_table(["Compile time, latency", *modes, "Balanced / ONNX Runtime, in turns", "Ratio"], rows)
     for sample in sorted(SAMPLES.glob("*.onnx")):
         start = time.perf_counter()
         subprocess.run(

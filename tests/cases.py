@@ -16,7 +16,7 @@ LOWEST = float(np.finfo(np.float32).min)
 # Pointwise
 
 
-@case(launches=1)
+@case(kernels=1)
 def pointwise_chain(m):
     x, y = m.input(3, 37, 5), m.input(37, 1)
     return m.Sub(m.Mul(m.Tanh(m.Add(x, y)), m.Sigmoid(x)), m.Erf(m.Mul(m.Neg(m.Abs(y)), x)))
@@ -62,7 +62,7 @@ def integers_and_logic(m):
 # Moving elements
 
 
-@case(launches=1)
+@case(kernels=1)
 def views(m):
     x = m.Transpose(m.Reshape(m.input(6, 35), [2, 3, 7, 5]), perm=[2, 0, 3, 1])
     x = m.Slice(m.Reshape(x, [14, -1]), [12, 1], [-100, 14], [0, 1], [-3, 2])
@@ -76,7 +76,7 @@ def pads(m):
     return *padded, m.Pad(m.Pad(m.Exp(x), [0, 1, -2, 0, 0, 1], 2.0), [1, 0, 1, 0, 1, 0], -1.0)
 
 
-@case(launches=1)
+@case(kernels=1)
 def concat(m):
     x = m.input(2, 3, 11)
     left, right = m.Split(x, [4, 7], axis=2, outputs=2)
@@ -114,17 +114,17 @@ def empty_and_unit_dimensions(m):
 # Reductions
 
 
-@case(launches=1)
+@case(kernels=1)
 def softmax(m):
     return m.Softmax(m.Mul(m.input(3, 7, 45), 3.0))
 
 
-@case(launches=1)
+@case(kernels=1)
 def softmax_over_channels(m):
     return m.Softmax(m.input(2, 21, 5, 9), axis=1)
 
 
-@case(opset=11, launches=1)
+@case(opset=11, kernels=1)
 def softmax_of_opset_11(m):
     return m.Softmax(m.input(3, 4, 5), axis=1)
 
@@ -134,20 +134,20 @@ def _log_softmax(x):
     return [(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))).astype(np.float32)]
 
 
-@case(expected=_log_softmax, precisions=HALF, launches=1)
+@case(expected=_log_softmax, precisions=HALF, kernels=1)
 def log_of_softmax_with_logits_of_100(m):
     logits = m.random.uniform(-100, 100, (5, 37)).astype(np.float32)
     logits[:, :2] = 100, -100
     return m.Log(m.Softmax(m.input(value=logits)))
 
 
-@case(launches=1)
+@case(kernels=1)
 def layer_norm(m):
     x = m.Add(m.input(2, 19, 77), m.input(2, 19, 77))
     return m.LayerNormalization(m.Add(x, 30.0), m.normal(77), m.normal(77))
 
 
-@case(opset=11, launches=1)
+@case(opset=11, kernels=1)
 def decomposed_layer_norm(m):
     x = m.input(5, 3, 50)
     centred = m.Sub(x, m.ReduceMean(x, axes=[-1]))
@@ -188,7 +188,7 @@ def nan_through_reductions(m):
     return m.ReduceMax(x, axes=[1], keepdims=0), m.ReduceMin(x, axes=[0], keepdims=0)
 
 
-@case(launches=1)
+@case(kernels=1)
 def long_row(m):
     return m.Softmax(m.input(2, 40_009))
 
@@ -207,12 +207,12 @@ def pools(m):
     )
 
 
-@case(launches=1)
+@case(kernels=1)
 def zero_pad_before_max_pool(m):
     return m.MaxPool(m.Pad(m.Sub(m.input(1, 3, 6, 7), 5.0), [0, 0, 1, 1, 0, 0, 1, 1]), kernel_shape=[2, 2])
 
 
-@case(precisions=EVERY, launches=2)
+@case(precisions=EVERY, kernels=2)
 def conv(m):
     y = m.Conv(m.input(2, 5, 13, 11), m.weights(19, 5, 3, 3), m.normal(19), pads=[1, 1, 1, 1])
     return m.Relu(y)
@@ -236,7 +236,7 @@ def depthwise_1d_and_3d_conv(m):
     )
 
 
-@case(precisions=HALF, launches=6)
+@case(precisions=HALF, kernels=6)
 def residual_block(m):
     def conv_and_norm(x, channels):
         y = m.Conv(x, m.weights(32, channels, 3, 3), m.normal(32), pads=[1, 1, 1, 1])
@@ -250,12 +250,12 @@ def residual_block(m):
 # Matrix products
 
 
-@case(precisions=EVERY, launches=1)
+@case(precisions=EVERY, kernels=1)
 def gemm(m):
     return m.Relu(m.linear(m.input(67, 83), 83, 51))
 
 
-@case(precisions=HALF, launches=1)
+@case(precisions=HALF, kernels=1)
 def batched_matmul(m):
     return m.Transpose(
         m.MatMul(m.input(2, 1, 19, 35), m.Transpose(m.input(3, 21, 35), perm=[0, 2, 1])), perm=[0, 2, 1, 3]
@@ -273,7 +273,7 @@ def vector_and_integer_products(m):
     )
 
 
-@case(precisions=HALF, launches=1)
+@case(precisions=HALF, kernels=1)
 def intermediate_that_is_an_output(m):
     y = m.linear(m.input(9, 20), 20, 11)
     return y, m.Sigmoid(y)
@@ -302,7 +302,7 @@ def _padded_mask(m, batch, keys):
     return m.input(value=(np.arange(keys) < np.array([[keys - 9], [4]])[:batch]).astype(np.int64), name="mask")
 
 
-@case(precisions=EVERY, launches=1)
+@case(precisions=EVERY, kernels=1)
 def attention(m):
     q, k, v = m.input(2, 2, 37, 24), m.input(2, 2, 24, 45), m.input(2, 2, 45, 20)
     bias = m.Mul(m.Sub(1.0, m.Cast(m.Unsqueeze(_padded_mask(m, 2, 45), [1, 2]), to=1)), LOWEST)
@@ -316,7 +316,7 @@ def _masked_attention(q, k, v, allowed):
         return [(np.nan_to_num(weights / weights.sum(-1, keepdims=True)) @ v).astype(np.float32)]
 
 
-@case(precisions=HALF, expected=_masked_attention, launches=1)
+@case(precisions=HALF, expected=_masked_attention, kernels=1)
 def attention_with_rows_masked_whole(m):
     q, k, v = m.input(2, 21, 8), m.input(2, 8, 150), m.input(2, 150, 8)
     allowed = np.arange(150) >= np.arange(21)[:, None] * 8  # whole tiles of keys, and the last rows, are masked
@@ -334,7 +334,7 @@ def unfused_scores_and_mask_that_leave_fp16(m):
     return weights, m.MatMul(weights, m.input(2, 13, 5)), m.Softmax(bias)
 
 
-@case(precisions=HALF, launches=7)
+@case(precisions=HALF, kernels=7)
 def transformer_block(m):
     x = m.input(2, 19, 48)
 

@@ -37,7 +37,7 @@ class Case:
     opset: int = 17
     precisions: tuple = ("native",)
     expected: Callable | None = None
-    launches: int | None = None  # how many kernels it must fuse into
+    kernels: int | None = None  # how many kernels it must fuse into
 
     @functools.cached_property
     def prepared(self):
@@ -76,6 +76,7 @@ def check(case, target, mode="eager", precision="native", **options):
     (run,) = program.profile.runs
     faults = (Outcome.COMPILE_ERROR, Outcome.WRONG_RESULT, Outcome.LAUNCH_ERROR, Outcome.TIMEOUT)
     assert not [(c.config, c.reason, c.message) for _, c in run.candidates() if c.outcome in faults]
-    if case.launches is not None:
-        assert len(run.launches) == case.launches, [launch.name for launch in run.launches]
+    if case.kernels is not None:
+        # Kernels, not launches: a split-K candidate adds a prefill and a tail to its kernel.
+        assert sum(problem.uses for problem in run.problems) == case.kernels, [x.name for x in run.launches]
     return run

@@ -92,7 +92,7 @@ def opset_9_keeps_its_meaning(m):
     return m.Softmax(x), m.Hardmax(x), m.Clip(x, min=-0.5), *m.TopK(x, k=2, outputs=2), *resized, *parts
 
 
-@case(OPERATORS, opset=23, launches=1)
+@case(OPERATORS, opset=23, kernels=1)
 def attention_operator_is_one_kernel(m):
     return m.Attention(*(m.input(2, 19, size) for size in (64, 32, 32)), q_num_heads=4, kv_num_heads=2, is_causal=1)
 

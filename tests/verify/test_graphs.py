@@ -19,5 +19,5 @@ def test_graph(name, precision, target, mode):
 @pytest.mark.parametrize(("name", "precision"), RUNS)
 def test_no_result_depends_on_the_optimise_stage(name, precision, monkeypatch):
     monkeypatch.setattr(pipeline, "OPTIMISE", [])
-    monkeypatch.setattr(CASES[name], "launches", None)
+    monkeypatch.setattr(CASES[name], "kernels", None)
     check(CASES[name], "cpu", "eager", precision)

@@ -19,7 +19,11 @@ VARIANTS = {
     "cpu": {
         "pointwise": ["v1:grain=7", "v1:grain=100000"],
         "reduce": ["v1:rows=1", "v1:rows=5", "v1:rows=3,across=1", "v1:rows=1024,across=1"],
-        "matmul": ["v1:rows=5,vectors=1,m=10,n=8,k=16", "v1:rows=1,vectors=4,m=999,n=999,k=999"],
+        "matmul": [
+            "v1:rows=5,vectors=1,m=10,n=8,k=16",
+            "v1:rows=1,vectors=4,m=999,n=999,k=999",
+            "v1:rows=3,vectors=2,m=48,n=16,k=16,split=4",
+        ],
         "attention": ["v1:rows=5,vectors=1,queries=7"],
     },
     "gpu": {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import pkgutil
 import sys
 import traceback
@@ -47,6 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if not words or window.is_file_argument(words[0], list(_COMMANDS)):
         words.insert(0, "window")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII terminal has no µ
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: complain(str(message), "warning")

@@ -59,7 +59,7 @@ def _headline(run: Run) -> Table:
     add_row(grid, "Latency", plain(facts.latency(run.latency), "bold"))
     add_row(grid, "Verification", plain(facts.verification(run), _VERDICT_STYLES[run.verification.status]))
     candidates = units.counted(kernels.candidate_count(run), "candidate")
-    problems = units.counted(len(run.problems), "problem")
+    problems = units.counted(kernels.tuned_problem_count(run), "problem")
     add_row(grid, "Tuning", f"{problems}, {candidates}, {len(kernels.skipped(run)):,} skipped")
     if run.reference_latency:
         add_row(grid, "For reference", f"ONNX Runtime on the CPU takes {facts.latency(run.reference_latency)}")

@@ -3,33 +3,39 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from collections.abc import Iterator
+from json.encoder import encode_basestring
 
 from passlens.ir import ops
-from passlens.ir.graph import Graph, Node
-from passlens.ir.types import compact
+from passlens.ir.graph import Graph, Node, Op
+from passlens.ir.types import TensorType, compact
 
 _PRINTED_ELEMENTS = 4
 _IMPLIED_BY_TYPE = ("shape", "to", "type")
 
 
-def to_text(graph: Graph, origins: bool = False) -> str:
+# What a node's line has besides the numbers of its operands. Successive snapshots share most ops and types.
+Phrases = dict[tuple[Op, TensorType], tuple[str, list[str], str]]
+
+
+def to_text(graph: Graph, origins: bool = False, phrases: Phrases | None = None) -> str:
     """One line for each node. With `origins`, a comment names the ONNX nodes that it came from."""
-    return "\n".join(_lines(graph, "", origins)) + "\n"
+    return "\n".join(_lines(graph, "", origins, {} if phrases is None else phrases)) + "\n"
 
 
-def _lines(graph: Graph, indent: str, origins: bool) -> Iterator[str]:
+def _lines(graph: Graph, indent: str, origins: bool, phrases: Phrases) -> Iterator[str]:
     names = {node: f"%{number}" for number, node in enumerate(graph.nodes)}
     for node in graph.nodes:
-        arguments = ", ".join([*(names[operand] for operand in node.inputs), *_attributes(node)])
-        comment = f"  # {json.dumps(node.origin[0], ensure_ascii=False)}" if origins and node.origin else ""
+        if (phrase := phrases.get(key := (node.op, node.type))) is None:
+            phrase = phrases[key] = node.op.name, _attributes(node), str(node.type)
+        arguments = ", ".join([names[operand] for operand in node.inputs] + phrase[1])
         if isinstance(node.op, ops.Fused):
             yield f"{indent}{names[node]} = fused.{node.op.anchor}({arguments}) {{"
-            yield from _lines(node.op.body, indent + "    ", origins)
+            yield from _lines(node.op.body, indent + "    ", origins, phrases)
             yield indent + "}"
         else:
-            yield f"{indent}{names[node]} = {node.op.name}({arguments}) : {node.type}{comment}"
+            comment = f"  # {encode_basestring(node.origin[0])}" if origins and node.origin else ""
+            yield f"{indent}{names[node]} = {phrase[0]}({arguments}) : {phrase[2]}{comment}"
     yield f"{indent}return " + ", ".join(names[node] for node in graph.outputs.values())
 
 
@@ -41,7 +47,7 @@ def _attributes(node: Node) -> list[str]:
                 return ["..."]
             return [str(item) for item in value.astype(node.dtype.compute.numpy).flat]
         case ops.Input(label):
-            return [json.dumps(label, ensure_ascii=False)]
+            return [encode_basestring(label)]
         case ops.Fused() | ops.Pointwise():
             return []
     fields = (field.name for field in dataclasses.fields(node.op) if field.name not in (*_IMPLIED_BY_TYPE, "fold"))

@@ -17,7 +17,9 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
     With a tail, both have one more buffer than the kernel: the float32 sums.
     """
     core = kernel.core
-    assert isinstance(core, Matmul) and core.k.extent % parts == 0
+    assert isinstance(core, Matmul)
+    if core.k.extent % parts:
+        return split_k(_padded(kernel, core, core.k.extent + -core.k.extent % parts), parts)
     batch, k = Var("batch", core.batch.extent * parts), Var("k", core.k.extent // parts)
     item, part = unflatten(Index.of(batch), (core.batch.extent, parts))
     main = _substituted(kernel, {core.batch: item, core.k: part * k.extent + Index.of(k)})
@@ -63,6 +65,30 @@ def addends_of(kernel: Kernel) -> list[int] | None:
             return None
         addends.append(addend)
     return addends
+
+
+def _padded(kernel: Kernel, core: Matmul, extent: int) -> Kernel:
+    """The same product with a longer k, along which both factors go on as zeros."""
+    k = Var("k", extent)
+    inside = Bound(Index.of(k), core.k.extent)
+    kernel = _substituted(kernel, {core.k: Index.of(k)})
+    values = [
+        dataclasses.replace(value, guard=(*value.guard, inside))
+        if isinstance(value, Load) and k in value.index.atoms()
+        else value
+        for value in kernel.values
+    ]
+    factors = []
+    for number in (core.a, core.b):
+        factor = values[number]
+        if not (isinstance(factor, Load) and inside in factor.guard and factor.fill == 0):
+            values += [Inside(DType.BOOL, (inside,)), Literal(DType.F32, 0.0)]
+            values.append(Apply(DType.F32, Fn.WHERE, (len(values) - 2, number, len(values) - 1)))
+            number = len(values) - 1
+        factors.append(number)
+    return dataclasses.replace(
+        kernel, core=dataclasses.replace(core, k=k, a=factors[0], b=factors[1]), values=tuple(values)
+    )
 
 
 def _substituted(kernel: Kernel, replacements: Mapping[Var, Index]) -> Kernel:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from passlens.errors import Error
 from passlens.ir.graph import Graph
-from passlens.ir.text import to_text
+from passlens.ir.text import Phrases, to_text
 from passlens.options import Options
 from passlens.passes.base import Context, Pass
 from passlens.profile.record import Stage
@@ -18,6 +18,7 @@ class PassManager:
     def __init__(self, options: Options, for_gpu: bool, recorder: Recorder) -> None:
         self._options, self._for_gpu, self._recorder = options, for_gpu, recorder
         self._latest: tuple[Graph, str] | None = None
+        self._phrases: Phrases = {}
 
     def run(self, graph: Graph, stage: Stage, passes: Sequence[Pass]) -> Graph:
         for run_pass in passes:
@@ -39,5 +40,8 @@ class PassManager:
     def snapshot(self, graph: Graph) -> str:
         """The artifact id of the graph's text."""
         if self._latest is None or self._latest[0] is not graph:
-            self._latest = graph, self._recorder.defer_artifact(functools.partial(to_text, graph, origins=True))
+            self._latest = (
+                graph,
+                self._recorder.defer_artifact(functools.partial(to_text, graph, origins=True, phrases=self._phrases)),
+            )
         return self._latest[1]

@@ -97,5 +97,10 @@ def skips_by_reason(run: Run) -> list[SkipGroup]:
     return sorted(groups.values(), key=lambda group: -group.count)
 
 
+def tuned_problem_count(run: Run) -> int:
+    """A log also names kernels that it shows no tuning for."""
+    return sum(bool(problem.candidates) for problem in run.problems)
+
+
 def candidate_count(run: Run) -> int:
     return sum(len(problem.candidates) for problem in run.problems)

@@ -243,7 +243,7 @@ class Contest:
             pinned = {self.problem.id, self.problem.kernel.family} & set(self._setting.options.pins)
             raise CompileError(
                 f"No config of {self.problem.name} (at {', '.join(joined_origin(self.problem.nodes)[:3])}) "
-                f"could be used. {self._first_failure.config}: {self._first_failure.reason}. "
+                f"could be used. {self._first_failure.config}: {(self._first_failure.reason or '').rstrip('.')}. "
                 f"Try another {'config' if pinned else 'precision'} or target."
             )
         return self._winner or standing[0]

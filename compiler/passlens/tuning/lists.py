@@ -10,7 +10,7 @@ from pathlib import Path
 
 from passlens.errors import OptionError
 from passlens.kernels.architecture import Architecture
-from passlens.kernels.spaces import _SPACES
+from passlens.kernels.spaces import SPACES
 from passlens.options import Options
 from passlens.profile import codec
 
@@ -61,7 +61,7 @@ def _parse(data: bytes, arch: Architecture) -> TuneList:
     except (codec.DecodeError, KeyError, TypeError) as error:
         raise OptionError(f"It does not hold lists of configs by family and size. Write it as {_FORM}.") from error
 
-    types = {str(family): spaces[arch.is_gpu].config_type for family, spaces in _SPACES.items()}
+    types = {str(family): spaces[arch.is_gpu].config_type for family, spaces in SPACES.items()}
     for family, classes in lists.items():
         if family not in types:
             raise OptionError(f"'{family}' is no kernel family. Use {', '.join(types)}.")

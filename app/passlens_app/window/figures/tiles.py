@@ -75,7 +75,7 @@ def headline(run: Run) -> Tiles:
         Tile(
             "Candidates",
             f"{kernels.candidate_count(run):,}",
-            f"{units.counted(len(run.problems), 'problem')} · {len(kernels.skipped(run)):,} skipped",
+            f"{units.counted(kernels.tuned_problem_count(run), 'problem')} · {len(kernels.skipped(run)):,} skipped",
             view="Skipped",
         ),
     ]

@@ -170,6 +170,9 @@ class CEmitter(Emitter):
 
     def store(self, store: Store, index: Code, value: Code) -> None:
         buffer = self.kernel.buffers[store.buffer]
+        if store.prefill is not None:
+            self.line(f"__atomic_fetch_add(&{buffer.name}[{index}], {value}, __ATOMIC_RELAXED);")
+            return
         self.line(f"{buffer.name}[{index}] = {f'to_bf16({value})' if buffer.dtype is DType.BF16 else value};")
 
     def apply(self, fn: Fn, dtype: DType, arguments: Sequence[Code]) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from passlens.codegen.artifacts import Source
 from passlens.codegen.c import products
-from passlens.codegen.c.accumulating import AccumulatingEmitter
 from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.emitter import Code, indices_to_store, indices_under
@@ -19,7 +18,7 @@ from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, Pointwise
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
-    out = AccumulatingEmitter(kernel)
+    out = CEmitter(kernel)
     out.declare("task")
     match kernel.core, config:
         case Elements(element), PointwiseConfig(grain):

@@ -171,10 +171,11 @@ class TritonEmitter(Emitter):
         return joined(f"tl.load({self._address(load.buffer, index, mask)}{masked})", [index, mask])
 
     def store(self, store: Store, index: Code, value: Code) -> None:
-        mask = self.limit(*index.variables, *value.variables)
-        self.line(
-            f"tl.store({self._address(store.buffer, index, mask, value)}, {value}{f', mask={mask}' if mask else ''})"
-        )
+        self.masked_store(store, index, value, self.limit(*index.variables, *value.variables))
+
+    def masked_store(self, store: Store, index: Code, value: Code, mask: Code | None) -> None:
+        arguments = f"{self._address(store.buffer, index, mask, value)}, {value}" + f", mask={mask}" * bool(mask)
+        self.line(f"tl.store({arguments})" if store.prefill is None else f'tl.atomic_add({arguments}, sem="relaxed")')
 
     def _address(self, buffer: int, index: Code, *beside: Code | None) -> str:
         """A tile of pointers that is as large as the mask and the value beside it."""

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.emitter import Code, joined
-from passlens.codegen.triton.accumulating import AccumulatingEmitter
 from passlens.codegen.triton.epilogue import load_early, shorten_gelu
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.ir.index import ZERO, Bound, Index, Var, unflatten
@@ -23,7 +22,7 @@ _LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this w
 _MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added on its own
 
 
-def matmul(out: AccumulatingEmitter, core: Matmul, config: MatmulConfig) -> int:
+def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
     rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
     band = next(height for height in _BAND_HEIGHTS if rows % height == 0)
     grid = core.batch.extent * rows * columns
@@ -56,9 +55,7 @@ def matmul(out: AccumulatingEmitter, core: Matmul, config: MatmulConfig) -> int:
     return grid
 
 
-def _sum_tile(
-    out: AccumulatingEmitter, store: Store, core: Matmul, variable: Var, start: Index, size: int, run: int
-) -> None:
+def _sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, start: Index, size: int, run: int) -> None:
     """Sums the tile along one variable, for each run of it that shares an address, and adds those sums to memory."""
     other, axis = (core.n, 0) if variable == core.m else (core.m, 1)
     runs = variable.extent // run
@@ -72,7 +69,7 @@ def _sum_tile(
         index = out.index(out.bound(store.index).substitute({variable: which * run}))
         tests = [test for test in (out.limit(other.name), out.condition([Bound(which, runs)])) if test]
         mask = joined(" & ".join(map(str, tests)), tests) if tests else None
-        out.accumulate(store, index, Code(name, frozenset([other.name])), mask)
+        out.masked_store(store, index, Code(name, frozenset([other.name])), mask)
 
 
 def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:

@@ -9,7 +9,6 @@ from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import Code
 from passlens.codegen.reductions import folds, split_stores
 from passlens.codegen.triton import products
-from passlens.codegen.triton.accumulating import AccumulatingEmitter
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.ir.index import ZERO, Index, Var
@@ -24,7 +23,7 @@ _EARLY_LOADS_PER_WARP = 1024  # elements of each operand that can wait in regist
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
-    out = AccumulatingEmitter(kernel, arch)
+    out = TritonEmitter(kernel, arch)
     out.line(f"block = {out.program_id()}")
     out.declare("block")
     if arch.overlaps_launches:

@@ -12,7 +12,7 @@ from passlens.kernels.spaces.base import Space
 
 AnySpace = Space[Any, Any]
 
-_SPACES: dict[Anchor, tuple[type[AnySpace], type[AnySpace]]] = {
+SPACES: dict[Anchor, tuple[type[AnySpace], type[AnySpace]]] = {
     Anchor.NONE: (cpu.PointwiseSpace, gpu.PointwiseSpace),
     Anchor.REDUCE: (cpu.ReduceSpace, gpu.ReduceSpace),
     Anchor.MATMUL: (cpu.MatmulSpace, gpu.MatmulSpace),
@@ -21,4 +21,4 @@ _SPACES: dict[Anchor, tuple[type[AnySpace], type[AnySpace]]] = {
 
 
 def space_of(kernel: Kernel, arch: Architecture) -> AnySpace:
-    return _SPACES[kernel.family][arch.is_gpu](kernel, kernel.core, arch)
+    return SPACES[kernel.family][arch.is_gpu](kernel, kernel.core, arch)

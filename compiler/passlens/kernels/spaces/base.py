@@ -60,7 +60,12 @@ def shared_memory_excess(needed: int, limit: int) -> str:
     return f"{needed / KIB:.0f} KiB of shared memory; the limit is {limit / KIB:.0f}"
 
 
-def split_impossibility(kernel: Kernel, core: Matmul, parts: int) -> str | None:
+def split_impossibility(kernel: Kernel, parts: int) -> str | None:
     if parts > 1 and kernel.accumulates:
         return "its epilogue already sums atomically, and needs whole products to do so"
+    return None
+
+
+def split_objection(core: Matmul, parts: int) -> str | None:
+    """Unequal parts start off the boundaries that vector loads need."""
     return f"k = {core.k.extent} does not split into {parts} equal parts" if core.k.extent % parts else None

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from passlens.kernels.architecture import Architecture
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
-from passlens.kernels.spaces.base import Space, split_impossibility
+from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
 
 
 def _imbalance(tasks: int, threads: int) -> float:
@@ -157,11 +157,11 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         return config.split > 1
 
     def impossibility(self, config: MatmulConfig) -> str | None:
-        return split_impossibility(self.kernel, self.core, config.split)
+        return split_impossibility(self.kernel, config.split)
 
     def objection(self, config: MatmulConfig) -> str | None:
         m, n = self.core.m.extent, self.core.n.extent
-        if reason := self.impossibility(config):
+        if reason := self.impossibility(config) or split_objection(self.core, config.split):
             return reason
         if config.split > 1 and (m * n > 1024 * self.arch.units or self.core.k.extent < 1024):
             return f"{m}x{n} sums of {self.core.k.extent} terms would not repay a prefill and atomics"

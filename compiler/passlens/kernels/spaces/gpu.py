@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from passlens.ir.ops import Operands
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
-from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility
+from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility, split_objection
 
 MIN_TILE = 16  # the matrix instructions' smallest side
 
@@ -179,7 +179,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         if config.cluster > self.arch.max_cluster:
             limit = f"the limit of this {self.arch.name} and its runtime is {self.arch.max_cluster}"
             return f"a cluster of {config.cluster} blocks cannot be launched; {limit}"
-        return split_impossibility(self.kernel, self.core, config.split)
+        return split_impossibility(self.kernel, config.split)
 
     def _steps(self, config: MatmulConfig) -> int:
         return ceil_div(self.core.k.extent, config.k * config.split)
@@ -211,7 +211,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
 
     def objection(self, config: MatmulConfig) -> str | None:
         core, arch = self.core, self.arch
-        if reason := self.impossibility(config):
+        if reason := self.impossibility(config) or split_objection(self.core, config.split):
             return reason
         if config.split > 1 and (self._steps(config) < 2 or self.blocks(config) > 4 * arch.units):
             terms = core.k.extent // config.split
