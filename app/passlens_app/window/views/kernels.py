@@ -56,7 +56,6 @@ class KernelsView(View):
         if total is not None and run.latency:
             text += f" Their times add up to {units.microseconds(total)};"
             text += f" a whole inference takes {units.microseconds(run.latency.median)}."
-            text += " Each was timed alone, with a warm cache." * (run.target != "cpu" and not run.source)
         elif run.hardware and run.hardware.device is None and not run.source:
             text += f" Only compiled for {run.target}: build times and resources are real, and nothing was run."
         self.summary.setText(text)
