@@ -115,8 +115,8 @@ def test_reasons_that_differ_in_their_numbers_are_one():
     for candidate, reason in zip(run.problems[0].candidates[1:], reasons, strict=True):
         candidate.reason = reason
     assert [(group.reason, group.count) for group in kernels.skips_by_reason(run)] == [
-        ("needs N KiB; the limit is N", 2),
-        ("float32 tiles of N spill", 1),
+        ("needs … KiB; the limit is 227", 2),
+        ("float32 tiles of 64x64 spill", 1),
     ]
 
 

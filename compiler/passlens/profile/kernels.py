@@ -77,7 +77,7 @@ def skips_by_outcome(run: Run) -> dict[Outcome, tuple[int, float]]:
 @dataclass
 class SkipGroup:
     outcome: Outcome
-    reason: str  # with N for each number
+    reason: str  # with … for each number in which its members differ
     count: int = 0
     seconds: float = 0.0
 
@@ -87,14 +87,21 @@ _PARTICULARS = re.compile(r"v\d+:\S+|(?<!\w)\d[\dx.,]*(?<![.,])|(?<=along )\w\b"
 
 def skips_by_reason(run: Run) -> list[SkipGroup]:
     """Reasons that differ in their numbers alone are one. The commonest comes first."""
-    groups: dict[tuple[Outcome, str], SkipGroup] = {}
-    general = functools.cache(lambda reason: _PARTICULARS.sub("N", reason))
+    members: dict[tuple[Outcome, str], list[Candidate]] = defaultdict(list)
+    general = functools.cache(lambda reason: _PARTICULARS.sub("…", reason))
     for _, candidate in skipped(run):
-        key = candidate.outcome, general(candidate.reason or "")
-        group = groups.get(key) or groups.setdefault(key, SkipGroup(*key))
-        group.count += 1
-        group.seconds += candidate.cost_s
-    return sorted(groups.values(), key=lambda group: -group.count)
+        members[candidate.outcome, general(candidate.reason or "")].append(candidate)
+    groups = [
+        SkipGroup(outcome, _common({c.reason or "" for c in alike}), len(alike), sum(c.cost_s for c in alike))
+        for (outcome, _), alike in members.items()
+    ]
+    return sorted(groups, key=lambda group: -group.count)
+
+
+def _common(reasons: set[str]) -> str:
+    columns = zip(*map(_PARTICULARS.findall, reasons), strict=False)
+    shared = (column[0] if len(set(column)) == 1 else "…" for column in columns)
+    return _PARTICULARS.sub(lambda _: next(shared, "…"), min(reasons))
 
 
 def tuned_problem_count(run: Run) -> int:

@@ -196,7 +196,7 @@ def skips_by_reason(run: Run) -> Bars:
         caption = f"{group.count:,}" + " pruned" * (mixed and group.outcome is Outcome.PRUNED)
         caption += f" · {units.seconds(group.seconds)}" if group.seconds else ""
         name = group.reason if group.outcome is Outcome.PRUNED else f"{outcome}: {group.reason}".removesuffix(": ")
-        words = max(re.split(r"\bN\b", group.reason), key=len).strip() or outcome
+        words = max(group.reason.split("…"), key=len).strip() or outcome
         bars.append(Bar(words, name or outcome, group.count, theme.OUTCOMES[group.outcome], caption))
     return Bars(
         "Skipped configs by reason",

@@ -139,6 +139,9 @@ def _label(canvas: Canvas, plot: QRectF, areas: dict[Dot, QRectF], lines: list[Q
             corners += itertools.product((lefts[0], centred, lefts[1]), (area.top() - LINE - gap, area.bottom() + gap))
         boxes = (QRectF(left, top, width, LINE) for left, top in corners)
         free = [box for box in boxes if plot.contains(box) and not any(map(box.intersects, taken))]
+        # Nor may the way from the dot to its label lead through another label.
+        labels = taken[len(areas) :]
+        free = [box for box in free if not any(map(_way(area, box).intersects, labels))] or free
         if free:
             box = next((box for box in free if not any(map(box.intersects, lines))), free[0])
             if abs(box.center().y() - centre.y()) > LINE + area.height() / 2:
@@ -147,3 +150,8 @@ def _label(canvas: Canvas, plot: QRectF, areas: dict[Dot, QRectF], lines: list[Q
                 canvas.line([start, end], canvas.colours.faint, 0.7)
             canvas.text(box, dot.label)
             taken.append(box)
+
+
+def _way(dot: QRectF, box: QRectF) -> QRectF:
+    top, bottom = sorted((dot.center().y(), box.center().y()))
+    return QRectF(dot.center().x() - 1, top, 2, bottom - top)
