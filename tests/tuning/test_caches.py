@@ -63,7 +63,8 @@ def test_a_warm_compile_builds_nothing_benchmarks_nothing_and_starts_no_process(
     warm, outputs = run(dense, tmp_path)
     assert set(psutil.Process().children()) <= before
     assert (warm.cache, lanes(warm), winners(warm)) == ("warm", set(), winners(cold))
-    assert {(c.outcome, c.time_us) for _, c in warm.candidates()} == {(Outcome.CACHED, None)}
+    kept = [c for _, c in warm.candidates() if c.outcome is not Outcome.PRUNED]
+    assert [(c.outcome, c.time_us) for c in kept] == [(Outcome.CACHED, None)] * len(warm.problems)
     np.testing.assert_equal(outputs, expected)
 
 

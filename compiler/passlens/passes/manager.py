@@ -58,4 +58,5 @@ def _no_collections() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            gc.collect(0)  # now, so that its time counts as the pass's
             gc.enable()
