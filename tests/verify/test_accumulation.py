@@ -5,7 +5,7 @@ import pytest
 
 import passlens
 from cases import CASES
-from harness import TARGETS, check
+from harness import TARGETS, Case, check
 from passlens.profile.record import Outcome
 
 SPLIT = {"cpu": "v1:rows=3,vectors=1,m=48,n=16,k=64,split=4", "gpu": "v1:m=16,n=16,k=32,warps=2,stages=2,split=4"}
@@ -77,3 +77,12 @@ def test_a_cluster_is_built_where_the_architecture_has_them_and_pruned_elsewhere
     reasons = [candidate.reason for _, candidate in run.candidates() if "cluster" in candidate.config]
     assert reasons
     assert all("cannot be launched" in reason for reason in reasons)
+
+
+def test_split_sums_beside_other_readers_of_the_convolution():
+    def graph(m):
+        y = m.Conv(m.input(2, 4, 67, 67), m.weights(6, 2, 3, 3), m.normal(6), pads=[1] * 4, group=2)
+        gated = m.Mul(y, m.Sigmoid(m.GlobalAveragePool(m.Add(m.Conv(y, m.weights(6, 6, 1, 1)), y))))
+        return y, gated, m.InstanceNormalization(y, m.normal(6), m.normal(6))
+
+    assert sum("conv" in name and "split_sum" in name for name in names(check(Case(graph), "cpu"))) == 2
