@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from cases import CASES
 from graphs import Model
 from passlens.driver.loading import load
 from passlens.ir import ops
@@ -168,3 +169,10 @@ def test_buffers_that_are_live_together_never_overlap_and_others_share():
         for b in (b for b in buffers if a.key < b.key <= a.last):
             assert offsets[a.key] + a.bytes <= offsets[b.key] or offsets[b.key] + b.bytes <= offsets[a.key]
     assert total < sum(buffer.bytes for buffer in buffers) / 10
+
+
+def test_a_transformers_problems_have_the_same_ids_in_every_mode():
+    m = Model()
+    y = CASES["transformer_block"].build(m)
+    eager, balanced = ([problem.id for problem in find_problems(after(m, y, mode=mode))] for mode in (0, 50))
+    assert eager == balanced

@@ -11,6 +11,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType, compact
 from passlens.passes.base import Context
+from passlens.passes.reshapes import merge_views
 from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
 
 _NEUTRAL = {Fn.ADD: 0, Fn.SUB: 0, Fn.MUL: 1, Fn.DIV: 1, Fn.OR: 0, Fn.XOR: 0}
@@ -20,7 +21,7 @@ _TAME_FACTORS = (2.0**-10, 2.0**10)
 
 def simplify_algebra(graph: Graph, context: Context) -> Graph:
     rules = (neutral_element, known_condition, divide_by_constant, cast_round_trip, bias_before_reshape, scale_product)
-    return rewrite(graph, context, *rules)
+    return rewrite(graph, context, *rules, merge_views)  # some of the rules leave one view on another
 
 
 @rule(ops.Pointwise)
