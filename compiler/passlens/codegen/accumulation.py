@@ -16,9 +16,8 @@ def summed_axis(store: Store, core: Matmul) -> tuple[Var, int]:
 
 
 def _steady_run(index: Index, variable: Var) -> int:
-    divisors = (atom.divisor for atom in index.atoms() if isinstance(atom, Digit) and atom.base == Index.of(variable))
-    lengths = [variable.extent, *divisors]
-    # A base of several terms changes where its own divisor, less the variable's weight in it, says.
+    lengths = [variable.extent]
+    # A digit changes where its divisor, less the variable's weight in its base, says.
     for atom in index.atoms():
         if isinstance(atom, Digit):
             lengths += [

@@ -220,15 +220,20 @@ def arguments_of(kernel: Kernel, number: int) -> list[int]:
     ]
 
 
+def values_under(kernel: Kernel, roots: Iterable[int], given: Iterable[int] = ()) -> list[int]:
+    """The roots and all that they are computed from, in order, short of the given values."""
+    known, pending = set(given), list(roots)
+    found: set[int] = set()
+    while pending:
+        if (number := pending.pop()) not in found and number not in known:
+            found.add(number)
+            pending += arguments_of(kernel, number)
+    return sorted(found)
+
+
 def indices_under(kernel: Kernel, roots: Iterable[int], given: Iterable[int] = ()) -> list[Index]:
     """Every index expression that computing these values takes, short of the given ones."""
-    seen, pending, indices = set(given), list(roots), []
-    while pending:
-        if (number := pending.pop()) not in seen:
-            seen.add(number)
-            indices += _own_indices(kernel, number)
-            pending += arguments_of(kernel, number)
-    return indices
+    return [index for number in values_under(kernel, roots, given) for index in _own_indices(kernel, number)]
 
 
 def _own_indices(kernel: Kernel, number: int) -> list[Index]:

@@ -15,8 +15,6 @@ from passlens_app.window.figures.canvas import Canvas, Figure, Spot
 from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.saving import save_as
 
-__all__ = ["Bar", "BarChart", "Chart"]
-
 
 class Chart(QWidget):
     picked = Signal(object)  # the key of what the user clicked
@@ -104,6 +102,3 @@ class BarChart(Chart):
     @property
     def bars(self) -> Sequence[Bar]:
         return self.figure.bars if isinstance(self.figure, Bars) else ()
-
-    def set_bars(self, title: str, axis: str, bars: Sequence[Bar], when_empty: str = "") -> None:
-        self.show_figure(Bars(title, axis, bars, notice="" if bars else when_empty))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from passlens.codegen.emitter import arguments_of
+from passlens.codegen.emitter import arguments_of, values_under
 from passlens.codegen.triton.language import TritonEmitter
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
-from passlens.kernels.description import Apply, Kernel, Literal, Load
+from passlens.kernels.description import Apply, Literal, Load
 
 # log2(1 - erf(t)) / t for t >= 0, highest power first: a minimax fit that gives erf to within 6e-7.
 _ERF_FIT = (-0.0029441974, 0.0295901764, -0.1486657736, -0.9185093105, -1.627889011)
@@ -16,7 +16,7 @@ _ERF_FIT = (-0.0029441974, 0.0295901764, -0.1486657736, -0.9185093105, -1.627889
 
 def load_early(out: TritonEmitter, roots: Iterable[int]) -> None:
     """Issues the loads that these values need now. A bias comes from memory, and would be waited for on its own."""
-    for number in _needed(out.kernel, roots):
+    for number in values_under(out.kernel, roots):
         if isinstance(out.kernel.values[number], Load) and not arguments_of(out.kernel, number):
             out.value(number)
 
@@ -24,7 +24,7 @@ def load_early(out: TritonEmitter, roots: Iterable[int]) -> None:
 def shorten_gelu(out: TritonEmitter) -> None:
     """Gives each `1 + erf(x)` a formula of half the instructions: only erf's absolute error counts there."""
     values = out.kernel.values
-    for number in _needed(out.kernel, (store.value for store in out.kernel.stores)):
+    for number in values_under(out.kernel, (store.value for store in out.kernel.stores)):
         value = values[number]
         if not (isinstance(value, Apply) and value.fn is Fn.ADD and value.dtype is DType.F32):
             continue
@@ -41,13 +41,3 @@ def shorten_gelu(out: TritonEmitter) -> None:
                     f"{gate} = tl.where({x} < 0.0, {tail}, 2.0 - {tail})  # 1 + erf",
                 )
                 out.give(number, gate, *x.variables)
-
-
-def _needed(kernel: Kernel, roots: Iterable[int]) -> list[int]:
-    """The roots and all that they are computed from, in order."""
-    seen, pending = set(), list(roots)
-    while pending:
-        if (number := pending.pop()) not in seen:
-            seen.add(number)
-            pending += arguments_of(kernel, number)
-    return sorted(seen)
