@@ -37,6 +37,7 @@ def replayed_us(run: Callable[[], object]) -> float:
 def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
     """torch.compile is timed from a cold cache to its first result, with freezing on."""
     import torch
+    import transformers
     from export_models import build, example_inputs
 
     torch.backends.cudnn.benchmark = True
@@ -49,6 +50,9 @@ def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
     if name == "bert":
         # Given a padding mask, transformers reads it on the host, which no graph can capture. This is what it makes.
         inputs[1] = inputs[1].bool()[:, None, None, :].expand(-1, 1, inputs[1].shape[1], -1).contiguous()
+    if name == "vit":
+        # When captured or compiled, transformers makes a mask that hides nothing, and attention takes a slow path.
+        transformers.models.vit.modeling_vit.create_bidirectional_mask = lambda **_: None
     expected = model(*inputs).float()
     figures = {"eager_us": replayed_us(lambda: model(*inputs))}
     if compiled:

@@ -40,8 +40,23 @@ class Panels:
 
 
 @dataclass(frozen=True)
+class TensorMap:
+    """A strided array behind one of a kernel's pointers, which the copy engine (TMA) moves a box at a time.
+
+    All figures count elements, outermost axis first.
+    """
+
+    pointer: int
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    swizzle: int = 0  # how a box is laid out in shared memory, as the driver numbers it; the tool chain chooses
+
+
+@dataclass(frozen=True)
 class Source:
-    """A generated kernel. Its arguments are pointers, and after them any `scalars`, which are int64."""
+    """A generated kernel. Its arguments are pointers, then any `scalars`, which are int64, then any `maps`."""
 
     name: str
     text: str
@@ -53,6 +68,7 @@ class Source:
     scalars: tuple[str, ...] = ()
     scratch_bytes: int = 0  # for each CPU thread
     packings: Mapping[int, Panels] = field(default_factory=dict)  # by buffer
+    maps: Mapping[str, TensorMap] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -69,6 +85,7 @@ class Binary:
     overlaps_launch: bool = False  # it waits by itself for the kernel before it
     registers: int | None = None
     spill_bytes: int | None = None
+    maps: tuple[TensorMap, ...] = ()  # further arguments, which the device makes from the pointers
 
 
 @dataclass(frozen=True)

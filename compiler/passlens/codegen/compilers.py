@@ -18,7 +18,8 @@ class NotCached(Exception):
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
     if options.arch.platform is Platform.INTERPRETER:
-        return Binary(source.name, source.text.encode(), tuple(source.arguments.values()), source.grid)
+        pointers, maps = tuple(source.arguments.values()), tuple(source.maps.values())
+        return Binary(source.name, source.text.encode(), pointers, source.grid, maps=maps)
     if (cache := options.cache) is None:
         return _compile(source, options, log)
     key = _key(source, options, cache)
@@ -42,9 +43,11 @@ def _compile(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
 
 def _key(source: Source, options: BuildOptions, cache: BinaryCache) -> str:
     """All that the tool chain reads. The grid and the config are not among it, so one fill kernel serves all sizes."""
-    text = dataclasses.replace(source, grid=0, packings={})
+    text = vars(dataclasses.replace(source, grid=0, packings={}))
+    if not source.maps:
+        del text["maps"]  # as in the keys of caches that know no maps
     arch = dataclasses.replace(options.arch, units=0)
-    return key_of(vars(text), vars(arch), options.opt_level, options.small_buffers, cache.tools)
+    return key_of(text, vars(arch), options.opt_level, options.small_buffers, cache.tools)
 
 
 def _compile_and_keep(source: Source, options: BuildOptions, log: BuildLog, cache: BinaryCache, key: str) -> Binary:
@@ -59,7 +62,7 @@ def _compile_and_keep(source: Source, options: BuildOptions, log: BuildLog, cach
     finally:
         log.texts.update(own.texts)
     launch = {name: value for name, value in vars(binary).items() if name not in ("code", "arguments", "grid")}
-    header = json.dumps({"launch": launch, "texts": own.texts}).encode()
+    header = json.dumps({"launch": launch, "texts": own.texts}, default=vars).encode()
     cache.store.write(Kind.BINARIES, key, header + b"\n" + binary.code)
     return binary
 
@@ -70,4 +73,10 @@ def _restored(entry: bytes, source: Source, log: BuildLog) -> Binary:
     if "limit" in header:
         raise BuildFailure(Outcome.RESOURCE_LIMIT, header["limit"])
     log.texts.update(header["texts"])
-    return Binary(code=code, arguments=tuple(source.arguments.values()), grid=source.grid, **header["launch"])
+    launch = header["launch"]
+    # The tool chain chose only the box and the swizzle; the rest of a map is the source's.
+    launch["maps"] = tuple(
+        dataclasses.replace(each, box=tuple(kept["box"]), swizzle=kept["swizzle"])
+        for each, kept in zip(source.maps.values(), launch.get("maps", ()), strict=True)
+    )
+    return Binary(code=code, arguments=tuple(source.arguments.values()), grid=source.grid, **launch)

@@ -35,6 +35,11 @@ class Architecture:
     def is_gpu(self) -> bool:
         return self.platform is not Platform.CPU
 
+    @property
+    def has_tma(self) -> bool:
+        """Whether it has NVIDIA's copy engine for tiles, the tensor memory accelerator."""
+        return self.name.startswith("sm_") and int(self.name[3:]) >= 90
+
 
 _NVIDIA = [
     # name, multiprocessors, KiB of shared memory

@@ -11,12 +11,13 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from passlens.codegen.artifacts import Binary
+from passlens.codegen.artifacts import Binary, TensorMap
 from passlens.errors import DeviceError
-from passlens.ir.types import Array
+from passlens.ir.types import Array, DType
 from passlens.runtime.device import Call, Device, Replay
 
 _SCRATCH_ARGUMENTS = (0, 0)  # Triton adds two pointers to every kernel, which these kernels do not use
+_MAP_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16", DType.F32: "FLOAT32"}
 # Timing each launch in its place replays the whole model twice for each. Past this many launch-microseconds, or
 # launches, only its neighbours are replayed.
 _IN_PLACE_MICROSECONDS, _IN_PLACE_LAUNCHES = 500_000, 400
@@ -158,8 +159,32 @@ class CudaDevice(Device):
             cluster.value.clusterDim.x, cluster.value.clusterDim.y, cluster.value.clusterDim.z = binary.cluster, 1, 1
         if attributes:
             config.attrs, config.numAttrs = attributes, len(attributes)
-        values = call.arguments + _SCRATCH_ARGUMENTS
-        _call(driver.cuLaunchKernelEx, config, call.handle, (values, (ctypes.c_void_p,) * len(values)), 0)
+        arguments: list[tuple[Any, Any]] = [(value, ctypes.c_void_p) for value in call.arguments]
+        for each in binary.maps:
+            arguments.append((_encoded(each, call.arguments[each.pointer], binary.arguments[each.pointer]), None))
+            arguments += [(extent, ctypes.c_int32) for extent in each.shape]
+            arguments += [(stride, ctypes.c_int64) for stride in each.strides]
+        arguments += [(value, ctypes.c_void_p) for value in _SCRATCH_ARGUMENTS]
+        _call(driver.cuLaunchKernelEx, config, call.handle, tuple(zip(*arguments, strict=True)), 0)
+
+
+def _encoded(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
+    """The driver lists axes innermost first, and takes strides in bytes, without the first."""
+    rank = len(tensor_map.shape)
+    return _call(
+        driver.cuTensorMapEncodeTiled,
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[dtype]}"),
+        rank,
+        address + tensor_map.offset * dtype.size,
+        [driver.cuuint64_t(extent) for extent in tensor_map.shape[::-1]],
+        [driver.cuuint64_t(stride * dtype.size) for stride in tensor_map.strides[-2::-1]],
+        [driver.cuuint32_t(side) for side in tensor_map.box[::-1]],
+        [driver.cuuint32_t(1)] * rank,
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        driver.CUtensorMapSwizzle(tensor_map.swizzle),
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
 
 
 class _GraphReplay(Replay):

@@ -9,10 +9,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import triton.language as tl
+from triton._C.libtriton import ir
 from triton.runtime import interpreter
 
+from passlens.codegen.artifacts import TensorMap
 from passlens.codegen.triton.module import load_function, pointer_type
-from passlens.ir.types import Array
+from passlens.ir.types import Array, DType
 from passlens.processes import serve
 from passlens.runtime.host_memory import HostMemory
 
@@ -28,12 +30,22 @@ class _Interpreter(HostMemory):
             binary = call.binary
             kernel = load_function(binary.name, binary.code.decode())
             pointers = list(map(_pointer, call.arguments, map(pointer_type, binary.arguments)))
-            kernel[(binary.grid,)](*pointers, *call.arguments[len(pointers) :])
+            maps = [_map(each, call.arguments[each.pointer], binary.arguments[each.pointer]) for each in binary.maps]
+            kernel[(binary.grid,)](*pointers, *call.arguments[len(pointers) :], *maps)
 
 
 def _pointer(address: int, spelling: str) -> Any:
     pointer = tl.str_to_ty(spelling, None)
     return tl.tensor(interpreter.TensorHandle(np.array([address], np.uint64), pointer), pointer)
+
+
+def _map(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
+    base = _pointer(address + tensor_map.offset * dtype.size, pointer_type(dtype))
+    shape, strides = ([*map(interpreter._implicit_cvt, part)] for part in (tensor_map.shape, tensor_map.strides))
+    handles = ([each.handle for each in part] for part in (shape, strides))
+    handle = interpreter.TensorDescHandle(base.handle, *handles, list(tensor_map.box), ir.PADDING_OPTION.PAD_ZERO)
+    handle.validate()
+    return tl.tensor_descriptor(handle, shape, strides, tl.block_type(base.dtype.element_ty, list(tensor_map.box)))
 
 
 def _mend_bfloat16() -> None:
@@ -67,8 +79,20 @@ def _mend_comparisons() -> None:
     builder.binary_op = typed
 
 
+def _mend_ranges() -> None:
+    """The interpreter makes a loop's bound with `int(array)`, which NumPy 2.4 refuses for an array of one element."""
+    patch = interpreter._patch_lang_tensor
+
+    def patch_index(tensor: Any, scope: Any) -> None:
+        patch(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_index
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # NumPy remarks on every NaN in a masked lane
     _mend_bfloat16()
     _mend_comparisons()
+    _mend_ranges()
     serve(_Interpreter())

@@ -14,9 +14,9 @@ from passlens.kernels.description import Apply, Literal, Load
 _ERF_FIT = (-0.0029441974, 0.0295901764, -0.1486657736, -0.9185093105, -1.627889011)
 
 
-def load_early(out: TritonEmitter, roots: Iterable[int]) -> None:
+def load_early(out: TritonEmitter, roots: Iterable[int], but: Iterable[int] = ()) -> None:
     """Issues the loads that these values need now. A bias comes from memory, and would be waited for on its own."""
-    for number in values_under(out.kernel, roots):
+    for number in values_under(out.kernel, roots, but):
         if isinstance(out.kernel.values[number], Load) and not arguments_of(out.kernel, number):
             out.value(number)
 

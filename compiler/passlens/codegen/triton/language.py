@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
+from passlens.codegen.artifacts import TensorMap
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
-from passlens.ir.index import Bound, Guard, Index, Var
+from passlens.ir.index import ZERO, Bound, Guard, Index, Var
 from passlens.ir.ops import Fn, Operands
 from passlens.ir.types import DType
 from passlens.kernels.architecture import Architecture
@@ -79,6 +83,15 @@ def type_name(dtype: DType) -> str:
     return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype.value}"
 
 
+@dataclass(frozen=True)
+class Span:
+    """The stretch of a variable that one tile covers, and the name of its lanes."""
+
+    name: str
+    start: Index
+    size: int
+
+
 class TritonEmitter(Emitter):
     divide = "//"
     conjunction = "&"
@@ -90,6 +103,8 @@ class TritonEmitter(Emitter):
         self.wide = max(*extents, *(buffer.size for buffer in kernel.buffers)) > _INDEX_LIMIT
         self._axes: dict[str, int] = {}  # the tile axis along which each loop variable runs
         self._limits: dict[str, Bound] = {}  # what keeps each loop variable within the problem
+        self.spans: dict[Var, Span] = {}  # the latest of each of the description's variables
+        self.maps: dict[str, TensorMap] = {}  # by argument
 
     def program_id(self) -> str:
         return "tl.program_id(0)" + ".to(tl.int64)" * self.wide
@@ -101,10 +116,18 @@ class TritonEmitter(Emitter):
 
     def tile(self, variable: Var, size: int, axis: int | None, block: Index, name: str = "") -> None:
         """Runs `variable` along one axis of tile number `block`. An axis of None makes the tile a plain vector."""
-        name, start = name or variable.name, block * size
-        self.lanes(name, size, axis, f"{self.index(start)} + " if start.terms else "")
-        self._limits[name] = Bound(Index.of(Var(name, start.high + size)), variable.extent)
-        self.bind(variable, Var(name, variable.extent))
+        self.span(variable, Span(name or variable.name, block * size, size), axis)
+
+    def span(self, variable: Var, span: Span, axis: int | None) -> None:
+        """As `tile`, from any start."""
+        self.lanes(span.name, span.size, axis, f"{self.index(span.start)} + " if span.start != ZERO else "")
+        self._limits[span.name] = Bound(Index.of(Var(span.name, span.start.high + span.size)), variable.extent)
+        self.resume(variable, span)
+
+    def resume(self, variable: Var, span: Span) -> None:
+        """Returns `variable` to a span that it has had before."""
+        self.spans[variable] = span
+        self.bind(variable, Var(span.name, variable.extent))
 
     def lanes(self, name: str, size: int, axis: int | None, start: str = "") -> None:
         shape = "" if axis is None else ("[:, None]", "[None, :]")[axis]
@@ -116,7 +139,17 @@ class TritonEmitter(Emitter):
         """Runs `variable` through a loop's steps, apart from its lanes: what only the step decides stays a scalar."""
         index = Index.of(step) * lanes.extent + Index.of(lanes)
         self._limits[lanes.name] = self._limits[step.name] = Bound(index, variable.extent)
+        self.spans[variable] = Span(lanes.name, Index.of(step) * lanes.extent, lanes.extent)
         self.bind(variable, index)
+
+    def map_argument(self, hint: str, tensor_map: TensorMap) -> str:
+        name = f"{hint}_tiles"
+        if self.maps.setdefault(name, tensor_map) == tensor_map:
+            return name
+        known = (other for other, each in self.maps.items() if other.startswith(name) and each == tensor_map)
+        name = next(known, "") or self.fresh(name)
+        self.maps[name] = tensor_map
+        return name
 
     def limit(self, *names: str) -> Code | None:
         """Whether these loop variables are within the problem."""
@@ -134,15 +167,28 @@ class TritonEmitter(Emitter):
         return code.text if code.text[0].isalpha() else f"tl.full((), {code}, tl.float32)"
 
     def source(self) -> str:
-        body = "\n".join(INDENT + line for line in self.lines)
+        notes = [
+            f"# {name}: {self.kernel.buffers[each.pointer].name}{f' + {each.offset}' * bool(each.offset)} as "
+            f"{each.shape} with strides {each.strides}, in boxes of {each.box}"
+            for name, each in self.maps.items()
+        ]
+        body = "\n".join(INDENT + line for line in (*notes, *self._live_lines()))
         functions = [
             f"def {name}{text}" for name, text in _HELPERS.items() if f" {name}(" in body or f" {name}," in body
         ]
-        functions.append(f"def {self.kernel.name}({', '.join(buffer.name for buffer in self.kernel.buffers)}):\n{body}")
+        arguments = [*(buffer.name for buffer in self.kernel.buffers), *self.maps]
+        functions.append(f"def {self.kernel.name}({', '.join(arguments)}):\n{body}")
         imports = "import triton\nimport triton.language as tl\n"
         if "gdc_" in body:
             imports += "from triton.language.extra.cuda import gdc_wait\n"
         return imports + "".join(f"\n\n@triton.jit\n{function}\n" for function in functions)
+
+    def _live_lines(self) -> list[str]:
+        """Without the lanes that nothing reads, since the copy engine needs none."""
+        if not self.maps:
+            return self.lines
+        mentions = Counter(re.findall(r"\w+", " ".join(self.lines)))
+        return [line for line in self.lines if not ((name := line.split()[0]) in self._axes and mentions[name] == 1)]
 
     def assignment(self, name: str, dtype: DType | None, text: str) -> str:
         return f"{name} = {text}"

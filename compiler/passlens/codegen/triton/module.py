@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+from collections.abc import Sequence
 from typing import Any
 
 from passlens.ir.types import DType
@@ -22,3 +23,7 @@ def load_function(name: str, text: str) -> Any:
 def pointer_type(dtype: DType) -> str:
     """As Triton spells it in a signature."""
     return "*" + _POINTEES.get(dtype, str(dtype))
+
+
+def map_type(dtype: DType, box: Sequence[int]) -> str:
+    return f"tensordesc<{pointer_type(dtype)[1:]}{list(box)}>"

@@ -3,70 +3,144 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.emitter import Code, joined
+from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early, shorten_gelu
-from passlens.codegen.triton.language import TritonEmitter, type_name
+from passlens.codegen.triton.language import Span, TritonEmitter, type_name
 from passlens.ir.index import ZERO, Bound, Index, Var, unflatten
-from passlens.ir.ops import Operands
-from passlens.kernels.config import ceil_div
+from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Attention, Load, Matmul, Store
-from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, head_tile
+from passlens.kernels.spaces.gpu import SLICE_WIDTH, AttentionConfig, MatmulConfig, Tma, head_tile
+from passlens.kernels.views import View, epilogue_views, factor_view
 
 # Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
 _BAND_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
+_CACHED_ELEMENTS = 1 << 22  # a second factor this small stays in the L2 cache whatever the order of the tiles
 _EARLY_LOAD_AREA = 64 * 128  # a larger tile has no registers to spare for its epilogue's operands
 _LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
 _MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added on its own
 
 
+@dataclass(frozen=True)
+class _Part:
+    """Some of a tile's columns, and the name of their sums."""
+
+    product: str
+    span: Span
+
+
 def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
     rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
-    band = next(height for height in _BAND_HEIGHTS if rows % height == 0)
-    grid = core.batch.extent * rows * columns
-    counts = core.batch.extent, rows // band, columns, band
-    batch, bands, column, row = unflatten(Index.of(Var("block", grid)), counts)
-    out.bind(core.batch, batch)
-    out.tile(core.m, config.m, 0, bands * band + row)
-    out.tile(core.n, config.n, 1, column)
-    out.lanes("k_a", config.k, 1)
-    out.lanes("k_b", config.k, 0)
-    if config.m * config.n <= _EARLY_LOAD_AREA:
-        load_early(out, (store.value for store in out.kernel.stores))
-    out.line(f"product = tl.zeros(({config.m}, {config.n}), tl.float32)")
-    with _steps(out, ceil_div(core.k.extent, config.k)) as step:
-        out.step_through(core.k, step, Var("k_a", config.k))
-        _factor(out, "a", core.a, core.operands, (config.m, config.k), "k_a")
-        out.step_through(core.k, step, Var("k_b", config.k))
-        _factor(out, "b", core.b, core.operands, (config.k, config.n), "k_b")
-        out.line(f"product = tl.dot(a, b, product{out.input_precision(core.operands)})")
-    out.give(core.product, "product", "m", "n")
-    shorten_gelu(out)
-    starts = {core.m: (bands * band + row) * config.m, core.n: column * config.n}
-    for store in out.kernel.stores:
-        variable, run = summed_axis(store, core)
-        size = config.m if variable == core.m else config.n
-        if store.prefill is None or run * _MAX_RUNS < size or run == 1:
-            out.store_all([store])
-        else:
-            _sum_tile(out, store, core, variable, starts[variable], size, run)
+    tiles = core.batch.extent * rows * columns
+    grid = min(tiles, config.persist * out.arch.units or tiles)
+    cached = config.tma and core.n.extent * core.k.extent <= _CACHED_ELEMENTS
+    band = 1 if cached else next(height for height in _BAND_HEIGHTS if rows % height == 0)
+    # Flattened, the loads of a block's next tile are in flight during this one's epilogue.
+    each_tile = out.block([f"for tile in tl.range(block, {tiles}, {grid}, flatten=True):"], "tile")
+    with each_tile if grid < tiles else contextlib.nullcontext():
+        number = Index.of(Var("tile" if grid < tiles else "block", tiles))
+        batch, bands, column, row = unflatten(number, (core.batch.extent, rows // band, columns, band))
+        out.bind(core.batch, batch)
+        out.tile(core.m, config.m, 0, bands * band + row)
+        parts = _parts(column * config.n, config.n)
+        for part in parts:
+            out.span(core.n, part.span, 1)
+        _multiply(out, core, config, parts)
+        for part in parts:
+            for piece in _sliced(out, core, part) if config.persist else [part]:
+                _finish(out, core, config, piece)
     return grid
 
 
-def _sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, start: Index, size: int, run: int) -> None:
+def _parts(start: Index, size: int) -> list[_Part]:
+    """Triton's tiles are powers of two, so a width of 192 is two products.
+
+    The wide one is last: the matrix cores then have more to work on while the loop issues its loads.
+    """
+    if size == power_of_two(size):
+        return [_Part("product", Span("n", start, size))]
+    narrow = size // 3
+    return [
+        _Part("product_narrow", Span("n_narrow", start + 2 * narrow, narrow)),
+        _Part("product", Span("n", start, 2 * narrow)),
+    ]
+
+
+def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Sequence[_Part]) -> None:
+    out.lanes("k_a", config.k, 1)
+    out.lanes("k_b", config.k, 0)
+    for part in parts:
+        out.resume(core.n, part.span)
+        if config.m * config.n <= _EARLY_LOAD_AREA and not config.persist:
+            load_early(out, (store.value for store in out.kernel.stores), _tile_loads(out, core, config))
+        out.line(f"{part.product} = tl.zeros(({config.m}, {part.span.size}), tl.float32)")
+    steps = ceil_div(core.k.extent, config.k)
+    by_tma = bool(config.tma) and (steps > 1 or config.persist > 0)
+    with _steps(out, steps) as step:
+        out.step_through(core.k, step, Var("k_a", config.k))
+        _factor(out, "a", core.a, core, (core.m, core.k), core.k, by_tma)
+        out.step_through(core.k, step, Var("k_b", config.k))
+        factors = {part.product: part.product.replace("product", "b") for part in parts}
+        for part in parts:
+            out.resume(core.n, part.span)
+            _factor(out, factors[part.product], core.b, core, (core.k, core.n), core.k, by_tma)
+        for product, b in factors.items():
+            out.line(f"{product} = tl.dot(a, {b}, {product}{out.input_precision(core.operands)})")
+
+
+def _sliced(out: TritonEmitter, core: Matmul, part: _Part) -> Iterator[_Part]:
+    """A persistent block's pipeline keeps its shared memory, so results leave through a small buffer beside it."""
+    span, half = part.span, part.span.size // 2
+    if span.size <= SLICE_WIDTH:
+        yield part
+        return
+    left, right = out.fresh("columns"), out.fresh("columns")
+    out.line(f"{left}, {right} = {part.product}.reshape({out.spans[core.m].size}, 2, {half}).permute(0, 2, 1).split()")
+    for product, start in ((left, span.start), (right, span.start + half)):
+        piece = _Part(product, Span(out.fresh("n"), start, half))
+        out.span(core.n, piece.span, 1)
+        yield from _sliced(out, core, piece)
+
+
+def _tile_loads(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> dict[int, View]:
+    return epilogue_views(out.kernel, core) if config.tma == Tma.ALL else {}
+
+
+def _finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: _Part) -> None:
+    """The epilogue and the stores."""
+    tile = core.m, core.n
+    out.resume(core.n, part.span)
+    out.give(core.product, part.product, "m", part.span.name)
+    if views := _tile_loads(out, core, config):
+        load_early(out, (store.value for store in out.kernel.stores), views)
+        tma.give_loads(out, views, tile)
+    shorten_gelu(out)
+    for store in out.kernel.stores:
+        variable, run = summed_axis(store, core)
+        if store.prefill is None and config.tma == Tma.ALL:
+            tma.store(out, store, core.batch, tile)
+        elif store.prefill is None or run * _MAX_RUNS < out.spans[variable].size or run == 1:
+            out.store_all([store])
+        else:
+            _sum_tile(out, store, core, variable, run)
+
+
+def _sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run: int) -> None:
     """Sums the tile along one variable, for each run of it that shares an address, and adds those sums to memory."""
-    other, axis = (core.n, 0) if variable == core.m else (core.m, 1)
-    runs = variable.extent // run
-    aligned = run % size == 0 or runs == 1
-    for number in range(1 if aligned else min(ceil_div(size - 1, run) + 1, runs)):
-        which = start // run + number
-        within = None if aligned else f"{variable} // {run} == {out.index(which)}"
-        chosen = " & ".join(f"({test})" for test in (out.limit(variable.name), within) if test)
+    other, axis = (out.spans[core.n], 0) if variable == core.m else (out.spans[core.m], 1)
+    span, runs = out.spans[variable], variable.extent // run
+    aligned = runs == 1 or (run % span.size == 0 and span.start % span.size == ZERO)
+    for number in range(1 if aligned else min(ceil_div(span.size - 1, run) + 1, runs)):
+        which = span.start // run + number
+        within = None if aligned else f"{span.name} // {run} == {out.index(which)}"
+        chosen = " & ".join(f"({test})" for test in (out.limit(span.name), within) if test)
         terms, name = out.value(store.value), out.fresh("tile_sum")
         out.line(f"{name} = tl.sum({f'tl.where({chosen}, {terms}, 0.0)' if chosen else terms}, {axis}, keep_dims=True)")
-        index = out.index(out.bound(store.index).substitute({variable: which * run}))
+        index = out.index(out.bound(store.index).substitute({Var(span.name, variable.extent): which * run}))
         tests = [test for test in (out.limit(other.name), out.condition([Bound(which, runs)])) if test]
         mask = joined(" & ".join(map(str, tests)), tests) if tests else None
         out.masked_store(store, index, Code(name, frozenset([other.name])), mask)
@@ -82,7 +156,7 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
     out.bind(core.batch, batch)
     out.tile(core.query, queries, 0, block)
     out.tile(core.depth, depth, 1, ZERO, "depth_q")
-    _factor(out, "q", core.q, core.operands, (queries, depth), "depth_q")
+    _factor(out, "q", core.q, core, (core.query, core.depth), core.depth)
     out.tile(core.depth, depth, 0, ZERO, "depth_k")
     out.tile(core.width, width, 1, ZERO)
     out.line(
@@ -90,48 +164,49 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
         f"total = tl.zeros(({queries}, 1), tl.float32)",
         f"result = tl.zeros(({queries}, {width}), tl.float32)",
     )
-    # Whole tiles need no mask, and the keys that are left over get a tile no larger than they need.
+    # Whole tiles need no mask. The keys that are left over get a tile no larger than they need, and go first, so that
+    # they are loaded together with the queries.
     whole, rest = divmod(core.key.extent, keys)
+    if rest:
+        _attend(out, core, "last_", head_tile(rest), Index.of(whole * keys // head_tile(rest)), by_tma=False)
     if whole:
         with _steps(out, whole) as step:
-            _attend(out, core, queries, "key", keys, Index.of(step))
-    if rest:
-        _attend(out, core, queries, "last_key", head_tile(rest), Index.of(whole * keys // head_tile(rest)))
+            _attend(out, core, "", keys, Index.of(step), by_tma=bool(config.tma) and whole > 1)
     quotient = "result * (1.0 / total)"
     out.line(f"result = tl.where(total > 0.0, {quotient}, 0.0)" if core.zero_masked_rows else f"result = {quotient}")
     out.give(core.result, "result", "query", "width")
-    out.store_all(out.kernel.stores)
+    if config.tma == Tma.ALL:
+        for store in out.kernel.stores:
+            tma.store(out, store, core.batch, (core.query, core.width))
+    else:
+        out.store_all(out.kernel.stores)
     return grid
 
 
-def _attend(out: TritonEmitter, core: Attention, queries: int, name: str, keys: int, block: Index) -> None:
+def _attend(out: TritonEmitter, core: Attention, prefix: str, keys: int, block: Index, by_tma: bool) -> None:
     """Takes one tile of keys into the running sums."""
-    depth, width, precision = (
-        head_tile(core.depth.extent),
-        head_tile(core.width.extent),
-        out.input_precision(core.operands),
-    )
-    for axis, variable in enumerate((f"{name}_v", name)):
-        out.tile(core.key, keys, axis, block, variable)
-        out.line(*[f"{variable} += {block.constant * keys}"] * bool(block.constant))
-        if axis == 0:
-            _factor(out, "v", core.v, core.operands, (keys, width), variable)
-    _factor(out, "k", core.k, core.operands, (depth, keys), "depth_k")
+    # Triton would carry a name that it has seen through the loop, and refuse its change of shape.
+    name, k, v, weights = (prefix + each for each in ("key", "k", "v", "weights"))
+    precision = out.input_precision(core.operands)
+    out.tile(core.key, keys, 0, block, f"{name}_v")
+    _factor(out, v, core.v, core, (core.key, core.width), core.key, by_tma)
+    out.tile(core.key, keys, 1, block, name)
+    _factor(out, k, core.k, core, (core.depth, core.key), core.depth, by_tma)
     logits = out.fresh("logits")
     load_early(out, [core.score])
-    out.line(f"{logits} = tl.dot(q, k{precision})")
+    out.line(f"{logits} = tl.dot(q, {k}{precision})")
     out.give(core.logit, logits, "query", name)
     scores = out.value(core.score).text
     if inside := out.limit(name):
-        scores = f'tl.where({inside}, {scores}, float("-inf"))'
+        out.line(f'{prefix}scores = tl.where({inside}, {scores}, float("-inf"))')
+        scores = f"{prefix}scores"
     out.line(
-        f"scores = {scores}",
-        "new_top = tl.maximum(top, tl.max(scores, 1, keep_dims=True))",
+        f"new_top = tl.maximum(top, tl.max({scores}, 1, keep_dims=True))",
         'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
-        f"weights = tl.exp2((scores - shift) * {_LOG2_E})",
+        f"{weights} = tl.exp2(({scores} - shift) * {_LOG2_E})",
         f"rescale = tl.exp2((top - shift) * {_LOG2_E})",
-        "total = total * rescale + tl.sum(weights, 1, keep_dims=True)",
-        f"result = tl.dot(weights.to({type_name(core.operands.dtype)}), v, result * rescale{precision})",
+        f"total = total * rescale + tl.sum({weights}, 1, keep_dims=True)",
+        f"result = tl.dot({weights}.to({type_name(core.operands.dtype)}), {v}, result * rescale{precision})",
         "top = new_top",
     )
 
@@ -143,15 +218,27 @@ def _steps(out: TritonEmitter, count: int) -> Iterator[Var]:
 
 
 def _factor(
-    out: TritonEmitter, name: str, number: int, operands: Operands, shape: tuple[int, int], summed: str
+    out: TritonEmitter,
+    name: str,
+    number: int,
+    core: Matmul | Attention,
+    tile: tuple[Var, Var],
+    over: Var,
+    by_tma: bool = False,
 ) -> None:
-    """Writes one factor's tile, which is zero where the summed variable leaves the problem."""
-    value = out.kernel.values[number]
+    """Writes one factor's tile, which is zero where the variable that is summed `over` leaves the problem.
+
+    Only loads in a pipelined loop should be `by_tma`: elsewhere each is waited for before the next is issued.
+    """
+    if by_tma and (text := tma.load(out, name, factor_view(out.kernel, number, core.operands, core.batch, tile), tile)):
+        out.line(f"{name} = {text}")
+        return
+    value, summed = out.kernel.values[number], out.spans[over].name
     if isinstance(value, Load) and value.fill == 0:
         code, dtype = out.stored_load(value, summed), out.kernel.buffers[value.buffer].dtype
     else:
         code, dtype = out.value(number), value.dtype
         if inside := out.limit(summed):
             code = Code(f"tl.where({inside}, {code}, 0.0)", code.variables | inside.variables)
-    rounding = f".to({type_name(operands.dtype)})" * (dtype is not operands.dtype)
-    out.line(f"{name} = {out.spread(code, shape)}{rounding}")
+    rounding = f".to({type_name(core.operands.dtype)})" * (dtype is not core.operands.dtype)
+    out.line(f"{name} = {out.spread(code, (out.spans[tile[0]].size, out.spans[tile[1]].size))}{rounding}")

@@ -42,7 +42,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
             raise TypeError(f"{config} does not schedule a {kernel.family} kernel")
     arguments = {buffer.name: buffer.dtype for buffer in kernel.buffers}
     cluster = config.cluster if isinstance(config, MatmulConfig) else 1
-    return Source(kernel.name, out.source(), arguments, grid, warps, stages, cluster)
+    return Source(kernel.name, out.source(), arguments, grid, warps, stages, cluster, maps=out.maps)
 
 
 def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> int:

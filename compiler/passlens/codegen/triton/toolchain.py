@@ -7,6 +7,7 @@ saves hashing its 400 MB library, and stops a config that needs too much shared 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
 import re
 import subprocess
@@ -21,7 +22,7 @@ from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 from triton.compiler.compiler import ASTSource, make_backend
 
 from passlens.codegen.artifacts import Binary, BuildFailure, BuildLog, BuildOptions, Source
-from passlens.codegen.triton.module import load_function, pointer_type
+from passlens.codegen.triton.module import load_function, map_type, pointer_type
 from passlens.kernels.architecture import Platform
 from passlens.kernels.spaces.base import shared_memory_excess
 from passlens.profile.record import Outcome
@@ -59,10 +60,12 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
         # Without the alignment, which the memory planner keeps, every load is a scalar one. Without the range, each
         # masked load on an AMD GPU is a branch, and LLVM unrolls loops of those until they spill.
         promises = [["tt.divisibility", 16], *[["tt.pointer_range", 32]] * (is_amd and options.small_buffers)]
+        pointers = tuple(source.arguments.values())
         tree = ASTSource(
             load_function(source.name, source.text),
             {name: pointer_type(dtype) for name, dtype in source.arguments.items()}
-            | dict.fromkeys(source.scalars, "i64"),
+            | dict.fromkeys(source.scalars, "i64")
+            | {name: map_type(pointers[each.pointer], each.box) for name, each in source.maps.items()},
             attrs={(number,): promises for number in range(len(source.arguments))},
         )
         module = tree.make_ir(
@@ -97,7 +100,7 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     return Binary(
         source.name,
         code,
-        tuple(source.arguments.values()),
+        pointers,
         source.grid,
         block=metadata.get("num_warps", source.warps) * arch.lanes,
         cluster=source.cluster,
@@ -105,6 +108,11 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
         overlaps_launch=arch.overlaps_launches,
         registers=registers,
         spill_bytes=spill_bytes,
+        # Triton cuts a wide box into strips, one for each swizzled stretch of shared memory.
+        maps=tuple(
+            dataclasses.replace(each, box=tuple(chosen["block_size"]), swizzle=chosen["swizzle"])
+            for each, chosen in zip(source.maps.values(), metadata.get("tensordesc_meta") or (), strict=True)
+        ),
     )
 
 

@@ -3,17 +3,36 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from passlens.ir.ops import Operands
+from passlens.kernels.architecture import Architecture
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
 from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility, split_objection
+from passlens.kernels.views import epilogue_views, factor_view
 
 MIN_TILE = 16  # the matrix instructions' smallest side
+SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
+_KEPT_SHARED_BYTES = 1024  # what the driver takes beside each block's own shared memory
+
+
+class Tma:
+    """The values of a config's `tma`: what the copy engine moves, wherever that is a plain strided array."""
+
+    NONE, FACTORS, ALL = range(3)
+
+
+def _tma_fault(tma: int) -> str | None:
+    return "tma must be 0 (none), 1 (factors) or 2 (results too)" if tma > Tma.ALL else None
+
+
+def _tma_impossibility(tma: int, arch: Architecture) -> str | None:
+    return f"{arch.name} has no TMA, which needs sm_90 or later" if tma and not arch.has_tma else None
 
 
 @dataclass(frozen=True)
@@ -117,7 +136,8 @@ class ReduceSpace(Space[Reduction, ReduceConfig]):
 class MatmulConfig(PerfConfig):
     """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead.
 
-    With `split`, that many blocks share the tile's sum. With `cluster`, that many share its area.
+    With `split`, that many blocks share the tile's sum. With `cluster`, that many share its area. With `persist`,
+    that many blocks stay on each multiprocessor and take tile after tile.
     """
 
     m: int
@@ -127,10 +147,16 @@ class MatmulConfig(PerfConfig):
     stages: int
     split: int = 1
     cluster: int = 1
+    tma: int = Tma.NONE
+    persist: int = 0
 
     def fault(self) -> str | None:
-        tiles = self._not_a_power_of_two(MIN_TILE, "m", "n", "k")
-        return super().fault() or tiles or self._not_a_power_of_two(1, "warps", "split", "cluster")
+        in_thirds = self.n == 3 * power_of_two(self.n // 3) >= 3 * MIN_TILE
+        if self.cluster > 1 and (self.tma or self.persist or in_thirds):
+            return "a cluster takes no tma, no persist, and only powers of two"
+        tiles = self._not_a_power_of_two(MIN_TILE, "m", "k", *["n"] * (not in_thirds))
+        counts = self._not_a_power_of_two(1, "warps", "split", "cluster")
+        return super().fault() or tiles or counts or _tma_fault(self.tma)
 
 
 def _oversized(what: str, tile: int, extent: int, smallest: int) -> str | None:
@@ -148,6 +174,14 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
     )  # fmt: skip
     _SPLIT_TILES = ((16, 64), (32, 32), (64, 32), (64, 64))
     _PIPELINES = ((32, 2), (32, 4), (64, 3), (64, 4), (64, 6), (128, 3), (128, 5), (256, 3))
+    _TMA_TILES = (
+        *((64, 64, 4), (64, 128, 4), (64, 192, 4), (128, 64, 4), (128, 96, 4), (128, 128, 4), (128, 128, 8)),
+        *((128, 192, 8), (128, 256, 8), (256, 128, 8), (256, 192, 8)),
+    )  # fmt: skip
+    _PERSISTENT = (
+        *((64, 64, 4, 4, 2), (64, 128, 4, 3, 2), (64, 128, 4, 4, 2), (128, 64, 4, 3, 2), (128, 128, 4, 3, 2)),
+        *((128, 128, 8, 3, 2), (128, 128, 4, 5, 1), (128, 256, 8, 3, 1), (128, 256, 8, 4, 1), (256, 128, 8, 3, 1)),
+    )  # fmt: skip
 
     def configs(self) -> Iterator[MatmulConfig]:
         for (m, n, warps), (k, stages) in itertools.product(self._TILES, self._PIPELINES):
@@ -156,6 +190,35 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
             yield MatmulConfig(m, n, 128, 4, 3, split)
         for m, n, warps in ((128, 128, 4), (256, 128, 8), (256, 256, 8)):
             yield MatmulConfig(m, n, 64, warps, 4, cluster=2)
+        if self._factor_views:
+            yield from self._tma_configs()
+
+    def _tma_configs(self) -> Iterator[MatmulConfig]:
+        for (m, n), (k, stages) in itertools.product(
+            ((32, 32), (64, 16), (64, 32), (64, 64), (64, 128)), ((64, 6), (128, 3), (128, 5), (256, 3), (256, 4))
+        ):
+            yield MatmulConfig(m, n, k, 4, stages, tma=Tma.FACTORS)
+        for (m, n), split in itertools.product(((64, 32), (64, 64)), (2, 4, 8)):
+            yield MatmulConfig(m, n, 128, 4, 3, split, tma=Tma.FACTORS)
+        for (m, n, warps), (k, stages) in itertools.product(self._TMA_TILES, ((64, 3), (64, 4), (64, 5), (128, 3))):
+            yield MatmulConfig(m, n, k, warps, stages, tma=Tma.ALL)
+        for m, n, warps, stages, persist in self._PERSISTENT:
+            yield MatmulConfig(m, n, 64, warps, stages, tma=Tma.ALL, persist=persist)
+
+    @functools.cached_property
+    def _factor_views(self) -> int:
+        """How many of the two factors the copy engine can load."""
+        core = self.core
+        factors = (core.a, (core.m, core.k)), (core.b, (core.k, core.n))
+        views = (factor_view(self.kernel, number, core.operands, core.batch, tile) for number, tile in factors)
+        return sum(map(bool, views)) if self.arch.has_tma else 0
+
+    @functools.cached_property
+    def _slice_bytes(self) -> int:
+        """The shared memory that a persistent block's epilogue needs for each row of its tile."""
+        kernel = self.kernel
+        buffers = [kernel.stores[0].buffer, *(view.buffer for view in epilogue_views(kernel, self.core).values())]
+        return SLICE_WIDTH * sum(kernel.buffers[number].dtype.size for number in buffers)
 
     @property
     def size_class(self) -> str:
@@ -179,7 +242,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         if config.cluster > self.arch.max_cluster:
             limit = f"the limit of this {self.arch.name} and its runtime is {self.arch.max_cluster}"
             return f"a cluster of {config.cluster} blocks cannot be launched; {limit}"
-        return split_impossibility(self.kernel, config.split)
+        return _tma_impossibility(config.tma, self.arch) or split_impossibility(self.kernel, config.split)
 
     def _steps(self, config: MatmulConfig) -> int:
         return ceil_div(self.core.k.extent, config.k * config.split)
@@ -188,6 +251,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         return (config.m // config.cluster + config.n) * config.k * self.core.operands.dtype.size
 
     def _shared_bytes(self, config: MatmulConfig) -> int:
+        if config.persist:
+            return self._stage_bytes(config) * config.stages + config.m * self._slice_bytes
         return self._stage_bytes(config) * (config.stages if self._steps(config) > 1 else 1)
 
     def estimate(self, config: MatmulConfig) -> float:
@@ -207,7 +272,22 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         return (time + 1270 * (config.split > 1)) * (1.1 if area > 16384 else 1) * config.cluster
 
     def effect(self, config: MatmulConfig) -> object:
-        return config if self._steps(config) > 1 else dataclasses.replace(config, stages=0)
+        pipelined = self._steps(config) > 1 or config.persist
+        tma = Tma.NONE if config.tma == Tma.FACTORS and not (pipelined and self._factor_views) else config.tma
+        return dataclasses.replace(config, stages=config.stages if pipelined else 0, tma=tma)
+
+    def _persistence_objection(self, config: MatmulConfig) -> str | None:
+        blocks, resident = self.blocks(config), config.persist * self.arch.units
+        shared = config.persist * (self._shared_bytes(config) + _KEPT_SHARED_BYTES) - _KEPT_SHARED_BYTES
+        if self._factor_views < 2:
+            return "a persistent grid only pays where TMA can load both factors"
+        if blocks <= resident:
+            return f"{blocks} tiles would give none of {resident} persistent blocks a second one"
+        if shared > self.arch.shared_bytes:
+            return f"{config.persist} blocks together would need " + shared_memory_excess(
+                shared, self.arch.shared_bytes
+            )
+        return None
 
     def objection(self, config: MatmulConfig) -> str | None:
         core, arch = self.core, self.arch
@@ -218,6 +298,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
             return f"{self.blocks(config)} blocks of {terms} terms would not repay a prefill and atomics"
         if self._shared_bytes(config) > arch.shared_bytes:
             return "would need " + shared_memory_excess(self._shared_bytes(config), arch.shared_bytes)
+        if config.persist and (reason := self._persistence_objection(config)):
+            return reason
         if core.operands is Operands.F32 and config.m * config.n > 64 * config.warps * arch.lanes:
             return f"float32 products need two accumulators, and {config.m}x{config.n} would spill them"
         blocks, finest = self.blocks(config), self.blocks(MatmulConfig(MIN_TILE, MIN_TILE, 32, 1, 1))
@@ -240,10 +322,11 @@ class AttentionConfig(PerfConfig):
     keys: int
     warps: int
     stages: int
+    tma: int = Tma.NONE
 
     def fault(self) -> str | None:
         tiles = self._not_a_power_of_two(MIN_TILE, "queries", "keys")
-        return super().fault() or tiles or self._not_a_power_of_two(1, "warps")
+        return super().fault() or tiles or self._not_a_power_of_two(1, "warps") or _tma_fault(self.tma)
 
 
 def head_tile(extent: int) -> int:
@@ -259,6 +342,17 @@ class AttentionSpace(Space[Attention, AttentionConfig]):
             tiles, ((32, 2), (64, 2), (64, 3), (128, 2), (256, 1))
         ):
             yield AttentionConfig(queries, keys, warps, stages)
+            if self._keys_are_a_view and queries >= 64 and keys <= 128:
+                yield from (AttentionConfig(queries, keys, warps, stages, tma) for tma in (Tma.FACTORS, Tma.ALL))
+
+    @functools.cached_property
+    def _keys_are_a_view(self) -> bool:
+        core = self.core
+        view = factor_view(self.kernel, core.k, core.operands, core.batch, (core.depth, core.key))
+        return self.arch.has_tma and view is not None
+
+    def impossibility(self, config: AttentionConfig) -> str | None:
+        return _tma_impossibility(config.tma, self.arch)
 
     @property
     def size_class(self) -> str:
@@ -282,9 +376,13 @@ class AttentionSpace(Space[Attention, AttentionConfig]):
         )
 
     def effect(self, config: AttentionConfig) -> object:
-        return config.queries, config.keys, config.warps, config.stages if self.core.key.extent > config.keys else 0
+        if self.core.key.extent >= 2 * config.keys:
+            return config
+        return dataclasses.replace(config, stages=0, tma=config.tma if config.tma == Tma.ALL else Tma.NONE)
 
     def objection(self, config: AttentionConfig) -> str | None:
+        if reason := self.impossibility(config):
+            return reason
         core = self.core
         depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
         shared = (config.queries * depth + config.keys * (depth + width) * config.stages) * core.operands.dtype.size

@@ -1,0 +1,59 @@
+"""Finds the loads and stores that are plain strided arrays, whose tiles NVIDIA's copy engine (TMA) can move."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from passlens.ir.index import Atom, Index, Var
+from passlens.ir.ops import Operands
+from passlens.kernels.description import Kernel, Load, Matmul, Store, Value
+
+_ALIGNMENT = 16  # bytes, of the first element and of every stride but the last
+_MAX_RANK = 5
+_MAX_ELEMENTS = 1 << 30  # positions are int32
+
+
+@dataclass(frozen=True)
+class View:
+    """The last two axes are a tile's variables, and the very last is contiguous. Any others are digits of the batch."""
+
+    buffer: int
+    offset: int
+    axes: tuple[Atom, ...]
+    strides: tuple[int, ...]
+
+
+def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, Var]) -> View | None:
+    if not ((isinstance(access, Load) and not access.guard) or (isinstance(access, Store) and access.prefill is None)):
+        return None
+    buffer, strides = kernel.buffers[access.buffer], dict(access.index.terms)
+    outer = [atom for atom in strides if atom not in tile]
+    if len(strides) != len(outer) + 2 or len(strides) > _MAX_RANK or not all(_is_of(atom, batch) for atom in outer):
+        return None
+    axes = (*outer, *sorted(tile, key=lambda variable: -strides[variable]))
+    # A row that ends inside a 16-byte unit is left to masked pointers as well.
+    aligned = (access.index.constant, axes[-1].extent, *(strides[axis] for axis in axes[:-1]))
+    if (
+        not (buffer.dtype.is_float and buffer.dtype.size <= 4)
+        or any(each.size > _MAX_ELEMENTS for each in kernel.buffers)
+        or strides[axes[-1]] != 1
+        or any(count < 0 or count * buffer.dtype.size % _ALIGNMENT for count in aligned)
+    ):
+        return None
+    return View(access.buffer, access.index.constant, axes, tuple(strides[axis] for axis in axes))
+
+
+def factor_view(kernel: Kernel, number: int, operands: Operands, batch: Var, tile: tuple[Var, Var]) -> View | None:
+    """The view of a factor that the matrix cores can take from shared memory as it arrives."""
+    view = view_of(kernel, kernel.values[number], batch, tile)
+    return view if view and operands.dtype.is_half and kernel.buffers[view.buffer].dtype is operands.dtype else None
+
+
+def epilogue_views(kernel: Kernel, core: Matmul) -> dict[int, View]:
+    """By value, the loads that are as large as the product, such as a residual."""
+    views = (view_of(kernel, value, core.batch, (core.m, core.n)) for value in kernel.values)
+    return {number: view for number, view in enumerate(views) if view}
+
+
+def _is_of(atom: Atom, batch: Var) -> bool:
+    return Index.of(atom).substitute({batch: Index.of(0)}).terms == ()
