@@ -1,4 +1,4 @@
-"""Tiles moved by the copy engine, persistent blocks, and tiles that are no power of two wide."""
+"""Tiles moved by the copy engine, persistent blocks, peeled rows, and tiles that are no power of two wide."""
 
 import re
 
@@ -67,6 +67,7 @@ PINS = [
     ("ragged", "matmul", "v1:m=64,n=96,k=32,warps=4,stages=3,tma=2"),
     ("padded_conv", "matmul", "v1:m=64,n=48,k=32,warps=4,stages=3"),
     ("many_tiles", "matmul", PERSISTENT),
+    ("many_tiles", "matmul", f"{PERSISTENT},peel=1"),
     ("heads", "attention", "v1:queries=64,keys=32,warps=4,stages=2,tma=1"),
     ("heads", "attention", "v1:queries=32,keys=16,warps=2,stages=3,tma=2"),
 ]
@@ -124,6 +125,26 @@ def test_a_persistent_grid_has_a_block_for_each_multiprocessor():
     assert "tl.range(block, 140, 132" in source
 
 
+def test_peeling_leaves_whole_waves():
+    proto, pins = GRAPHS["many_tiles"].prepared[0], {"matmul": f"{PERSISTENT},peel=1"}
+    profile = passlens.compile(proto, "cuda:sm_90", "eager", "fp16", pins=pins).profile
+    (run,) = profile.runs
+    assert [launch.name for launch in run.launches] == [
+        name + suffix for name in (run.launches[0].name, run.launches[2].name) for suffix in ("", "_last_rows")
+    ]
+    # 66 rows of two tiles are one wave, and hold 1,056 of the 1,110 rows.
+    source = profile.artifacts[run.problems[-1].winner.artifacts["source"]]
+    assert "in0 as (1056, 136)" in source
+    assert f"{1056 * 136}" in source
+
+
+@pytest.mark.parametrize("target", GPUS)
+def test_a_peeled_convolution(target):
+    case = Case(lambda m: m.Relu(m.Conv(m.input(3, 8, 19, 19), m.weights(24, 8, 3, 3), pads=[1] * 4)))
+    pins = {"matmul": "v1:m=16,n=16,k=32,warps=1,stages=2,persist=1,peel=1"}
+    assert check(case, target, precision="fp16", pins=pins).launches[-1].name.endswith("_last_rows")
+
+
 def test_maps_come_back_from_the_cache(tmp_path):
     text = "import triton\n@triton.jit\ndef move(x, tiles):\n    tiles.store([0, 0], tiles.load([16, 0]))\n"
     maps = {"tiles": TensorMap(0, 0, (32, 128), (128, 1), (16, 128))}
@@ -151,6 +172,7 @@ def test_others_say_that_they_have_none(target):
     ("config", "fault"),
     [
         (f"{TILE},tma=3", "tma must be"),
+        (f"{TILE},split=2,peel=1", "takes no split"),
         (f"{TILE},tma=1,cluster=2", "a cluster takes no tma"),
         ("v1:m=64,n=80,k=32,warps=4,stages=3", "n must be a power of two"),
     ],

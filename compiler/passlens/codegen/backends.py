@@ -11,6 +11,7 @@ from passlens.codegen.prefill import prefill
 from passlens.codegen.triton import schedules as triton_schedules
 from passlens.errors import OptionError
 from passlens.kernels.description import Kernel
+from passlens.kernels.peel import peel
 from passlens.kernels.spaces import space_of
 from passlens.kernels.split_k import split_k
 
@@ -35,6 +36,8 @@ def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
         if reason := space.impossibility(config):
             raise OptionError(f"The perf config '{config}' does not fit this kernel: {reason}.")
         main, tail = split_k(kernel, config.split) if space.is_atomic(config) else (kernel, None)
+        if rows := space.peeled_rows(config):
+            main, tail = peel(kernel, rows)
         every = tuple(range(len(main.buffers)))
         parts = []
         for store in (store for store in main.stores if store.prefill is not None):
@@ -42,7 +45,7 @@ def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
             parts.append(_Part(source, (store.buffer,), scalars))
         parts.append(central := _Part(schedule(main, config, arch), every))
         if tail:
-            parts.append(_Part(schedule(tail, space_of(tail, arch).ranked()[0], arch), every))
+            parts.append(_Part(schedule(tail, space_of(tail, arch).best_single(), arch), every))
     log.texts["source"] = "\n\n".join(dict.fromkeys(part.source.text for part in (central, *parts)))
 
     # The others' build time counts, but the MLIR and assembly on record are the main kernel's.

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
 
 from passlens.ir.index import Bound, Index, Var, flatten, unflatten
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
-from passlens.kernels.description import Apply, Buffer, Elements, Inside, Kernel, Literal, Load, Matmul, Store, Value
+from passlens.kernels.description import Apply, Buffer, Elements, Inside, Kernel, Literal, Load, Matmul, Store
+from passlens.kernels.substitution import substituted
 
 
 def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
@@ -22,7 +22,7 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
         return split_k(_padded(kernel, core, core.k.extent + -core.k.extent % parts), parts)
     batch, k = Var("batch", core.batch.extent * parts), Var("k", core.k.extent // parts)
     item, part = unflatten(Index.of(batch), (core.batch.extent, parts))
-    main = _substituted(kernel, {core.batch: item, core.k: part * k.extent + Index.of(k)})
+    main = substituted(kernel, {core.batch: item, core.k: part * k.extent + Index.of(k)})
     main = dataclasses.replace(main, core=dataclasses.replace(core, batch=batch, k=k))
     if (addends := addends_of(kernel)) is not None:
         # The first part alone adds what the epilogue adds.
@@ -42,7 +42,7 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
     buffers = (*kernel.buffers, Buffer("partial", DType.F32, element.extent))
     store = Store(sums, flatten((item, Index.of(core.m), Index.of(core.n)), shape), core.product, prefill=0.0)
     main = dataclasses.replace(main, name=f"{kernel.name.split('_')[0]}_split_k", buffers=buffers, stores=(store,))
-    tail = _substituted(
+    tail = substituted(
         kernel, dict(zip((core.batch, core.m, core.n), unflatten(Index.of(element), shape), strict=True))
     )
     values = list(tail.values)
@@ -71,7 +71,7 @@ def _padded(kernel: Kernel, core: Matmul, extent: int) -> Kernel:
     """The same product with a longer k, along which both factors go on as zeros."""
     k = Var("k", extent)
     inside = Bound(Index.of(k), core.k.extent)
-    kernel = _substituted(kernel, {core.k: Index.of(k)})
+    kernel = substituted(kernel, {core.k: Index.of(k)})
     values = [
         dataclasses.replace(value, guard=(*value.guard, inside))
         if isinstance(value, Load) and k in value.index.atoms()
@@ -89,16 +89,3 @@ def _padded(kernel: Kernel, core: Matmul, extent: int) -> Kernel:
     return dataclasses.replace(
         kernel, core=dataclasses.replace(core, k=k, a=factors[0], b=factors[1]), values=tuple(values)
     )
-
-
-def _substituted(kernel: Kernel, replacements: Mapping[Var, Index]) -> Kernel:
-    def value(old: Value) -> Value:
-        if not isinstance(old, Load | Inside):
-            return old
-        guard = tuple(Bound(bound.index.substitute(replacements), bound.limit) for bound in old.guard)
-        if isinstance(old, Inside):
-            return Inside(old.dtype, guard)
-        return dataclasses.replace(old, index=old.index.substitute(replacements), guard=guard)
-
-    stores = tuple(dataclasses.replace(store, index=store.index.substitute(replacements)) for store in kernel.stores)
-    return dataclasses.replace(kernel, values=tuple(map(value, kernel.values)), stores=stores)

@@ -19,7 +19,7 @@ from passlens.kernels.views import View, epilogue_views, factor_view
 
 # Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
 _BAND_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
-_CACHED_ELEMENTS = 1 << 22  # a second factor this small stays in the L2 cache whatever the order of the tiles
+_CACHED_ELEMENTS = 1 << 22  # a lesser second factor this small stays in that cache, so the first is read in order
 _EARLY_LOAD_AREA = 64 * 128  # a larger tile has no registers to spare for its epilogue's operands
 _LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
 _MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added on its own
@@ -37,7 +37,7 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
     rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
     tiles = core.batch.extent * rows * columns
     grid = min(tiles, config.persist * out.arch.units or tiles)
-    cached = config.tma and core.n.extent * core.k.extent <= _CACHED_ELEMENTS
+    cached = config.tma and core.m.extent >= core.n.extent and core.n.extent * core.k.extent <= _CACHED_ELEMENTS
     band = 1 if cached else next(height for height in _BAND_HEIGHTS if rows % height == 0)
     # Flattened, the loads of a block's next tile are in flight during this one's epilogue.
     each_tile = out.block([f"for tile in tl.range(block, {tiles}, {grid}, flatten=True):"], "tile")

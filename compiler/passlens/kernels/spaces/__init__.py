@@ -1,4 +1,4 @@
-"""Config spaces with their heuristics, one module for each kind of processor."""
+"""Config spaces with their heuristics, for each kind of processor."""
 
 from __future__ import annotations
 

@@ -42,6 +42,10 @@ class Space(ABC, Generic[CoreT, ConfigT]):
         """Whether the config sums atomically, so that its rounding varies from run to run."""
         return False
 
+    def peeled_rows(self, config: ConfigT) -> int:
+        """How many of a product's last rows the config leaves to a second launch."""
+        return 0
+
     def effect(self, config: ConfigT) -> object:
         """Configs with equal effects generate the same kernel."""
         return config
@@ -53,7 +57,15 @@ class Space(ABC, Generic[CoreT, ConfigT]):
 
     def ranked(self) -> list[ConfigT]:
         """The space from the heuristic's pick down, with the configs that it objects to last."""
-        return sorted(self.configs(), key=lambda config: (self.objection(config) is not None, self.estimate(config)))
+        return sorted(self.configs(), key=self._rank)
+
+    def best_single(self) -> ConfigT:
+        """The heuristic's pick among the configs that need only one launch."""
+        single = (config for config in self.configs() if not (self.is_atomic(config) or self.peeled_rows(config)))
+        return min(single, key=self._rank)
+
+    def _rank(self, config: ConfigT) -> tuple[bool, float]:
+        return self.objection(config) is not None, self.estimate(config)
 
 
 def shared_memory_excess(needed: int, limit: int) -> str:

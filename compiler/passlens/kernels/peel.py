@@ -1,0 +1,27 @@
+"""Peeling, as a rewrite of a kernel description: a product's last rows become a kernel of their own.
+
+Large tiles are the fastest, but 150 of them take two waves of 132 multiprocessors, and the second is nearly idle. With
+the rows of those 18 peeled off, small tiles can spread them over the whole device.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from passlens.ir.index import Index, Var
+from passlens.kernels.description import Kernel, Matmul
+from passlens.kernels.substitution import substituted
+
+
+def peel(kernel: Kernel, rows: int) -> tuple[Kernel, Kernel]:
+    """The kernel without its last `rows` rows, and one for those."""
+    core = kernel.core
+    assert isinstance(core, Matmul)
+
+    def part(name: str, start: int, extent: int) -> Kernel:
+        m = Var(core.m.name, extent)
+        moved = substituted(kernel, {core.m: Index.of(m) + start})
+        return dataclasses.replace(moved, name=name, core=dataclasses.replace(core, m=m))
+
+    kept = core.m.extent - rows
+    return part(kernel.name, 0, kept), part(f"{kernel.name}_last_rows", kept, rows)

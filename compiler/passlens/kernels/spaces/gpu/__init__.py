@@ -1,0 +1,22 @@
+"""Configs of the Triton schedules."""
+
+from passlens.kernels.spaces.gpu.attention import AttentionConfig, AttentionSpace, head_tile
+from passlens.kernels.spaces.gpu.matmul import SLICE_WIDTH, MatmulConfig, MatmulSpace
+from passlens.kernels.spaces.gpu.pointwise import PointwiseConfig, PointwiseSpace
+from passlens.kernels.spaces.gpu.reduce import ReduceConfig, ReduceSpace
+from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma
+
+__all__ = [
+    "MIN_TILE",
+    "SLICE_WIDTH",
+    "AttentionConfig",
+    "AttentionSpace",
+    "MatmulConfig",
+    "MatmulSpace",
+    "PointwiseConfig",
+    "PointwiseSpace",
+    "ReduceConfig",
+    "ReduceSpace",
+    "Tma",
+    "head_tile",
+]

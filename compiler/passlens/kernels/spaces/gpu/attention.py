@@ -1,0 +1,98 @@
+"""Configs of the attention schedule."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from passlens.ir.ops import Operands
+from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
+from passlens.kernels.description import Attention
+from passlens.kernels.spaces.base import Space, shared_memory_excess
+from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
+from passlens.kernels.views import factor_view
+
+
+@dataclass(frozen=True)
+class AttentionConfig(PerfConfig):
+    """A block takes `queries` rows through all keys, `keys` at a time."""
+
+    queries: int
+    keys: int
+    warps: int
+    stages: int
+    tma: int = Tma.NONE
+
+    def fault(self) -> str | None:
+        tiles = self._not_a_power_of_two(MIN_TILE, "queries", "keys")
+        return super().fault() or tiles or self._not_a_power_of_two(1, "warps") or tma_fault(self.tma)
+
+
+def head_tile(extent: int) -> int:
+    return max(power_of_two(extent), MIN_TILE)
+
+
+class AttentionSpace(Space[Attention, AttentionConfig]):
+    config_type = AttentionConfig
+
+    def configs(self) -> Iterator[AttentionConfig]:
+        tiles = ((16, 1), (16, 4), (32, 2), (32, 4), (64, 4), (128, 4), (128, 8))
+        for (queries, warps), (keys, stages) in itertools.product(
+            tiles, ((32, 2), (64, 2), (64, 3), (128, 2), (256, 1))
+        ):
+            yield AttentionConfig(queries, keys, warps, stages)
+            if self._keys_are_a_view and queries >= 64 and keys <= 128:
+                yield from (AttentionConfig(queries, keys, warps, stages, tma) for tma in (Tma.FACTORS, Tma.ALL))
+
+    @functools.cached_property
+    def _keys_are_a_view(self) -> bool:
+        core = self.core
+        view = factor_view(self.kernel, core.k, core.operands, core.batch, (core.depth, core.key))
+        return self.arch.has_tma and view is not None
+
+    def impossibility(self, config: AttentionConfig) -> str | None:
+        return tma_impossibility(config.tma, self.arch)
+
+    @property
+    def size_class(self) -> str:
+        return "small" if self.core.batch.extent * self.core.query.extent < 64 * self.arch.units else "large"
+
+    def estimate(self, config: AttentionConfig) -> float:
+        core = self.core
+        per_unit = ceil_div(core.batch.extent * ceil_div(core.query.extent, config.queries), self.arch.units)
+        per_warp = config.queries * config.keys / config.warps
+        step = 400 / min(per_unit, 3) + per_warp * (0.25 if config.queries >= 64 else 0.6) * max(config.warps / 4, 1)
+        return (
+            per_unit
+            * (
+                ceil_div(core.key.extent, config.keys)
+                * step
+                * (1 + per_warp / 8192)
+                * (1.5 if per_unit > 2 and (config.queries, config.keys) != (64, 64) else 1)
+                + 300
+            )
+            - config.stages
+        )
+
+    def effect(self, config: AttentionConfig) -> object:
+        if self.core.key.extent >= 2 * config.keys:
+            return config
+        return dataclasses.replace(config, stages=0, tma=config.tma if config.tma == Tma.ALL else Tma.NONE)
+
+    def objection(self, config: AttentionConfig) -> str | None:
+        if reason := self.impossibility(config):
+            return reason
+        core = self.core
+        depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
+        shared = (config.queries * depth + config.keys * (depth + width) * config.stages) * core.operands.dtype.size
+        per_thread = config.queries * (config.keys + width) // (config.warps * self.arch.lanes)
+        if shared > self.arch.shared_bytes:
+            return "would need " + shared_memory_excess(shared, self.arch.shared_bytes)
+        if per_thread > (limit := 96 if core.operands is Operands.F32 else 192):
+            return f"each thread would hold {per_thread} sums; registers take about {limit}"
+        return oversized("the queries", config.queries, core.query.extent, MIN_TILE) or oversized(
+            "the keys", config.keys, core.key.extent, 32
+        )

@@ -1,0 +1,258 @@
+"""Configs of the matrix product schedule."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from passlens.ir.ops import Operands
+from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
+from passlens.kernels.description import Apply, Load, Matmul
+from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility, split_objection
+from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
+from passlens.kernels.views import epilogue_views, factor_view
+
+SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
+_KEPT_SHARED_BYTES = 1024  # what the driver takes beside each block's own shared memory
+_FULL_WAVE = 0.6  # a last wave with more than this share of its blocks is not worth peeling
+_SLOWER_OPERANDS = {Operands.F32: 6, Operands.TF32: 2}
+
+
+@dataclass(frozen=True)
+class MatmulConfig(PerfConfig):
+    """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead.
+
+    With `split`, that many blocks share the tile's sum. With `cluster`, that many share its area. With `persist`, that
+    many blocks stay on each multiprocessor and take tile after tile. With `peel`, the rows that do not fill a last wave
+    of blocks go to a second launch.
+    """
+
+    m: int
+    n: int
+    k: int
+    warps: int
+    stages: int
+    split: int = 1
+    cluster: int = 1
+    tma: int = Tma.NONE
+    persist: int = 0
+    peel: int = 0
+
+    def fault(self) -> str | None:
+        in_thirds = self.n == 3 * power_of_two(self.n // 3) >= 3 * MIN_TILE
+        if self.cluster > 1 and (self.tma or self.persist or in_thirds):
+            return "a cluster takes no tma, no persist, and only powers of two"
+        if self.peel > (self.split == 1):
+            return "peel must be 0 or 1, and takes no split"
+        tiles = self._not_a_power_of_two(MIN_TILE, "m", "k", *["n"] * (not in_thirds))
+        counts = self._not_a_power_of_two(1, "warps", "split", "cluster")
+        return super().fault() or tiles or counts or tma_fault(self.tma)
+
+
+def _pointer_configs() -> Iterator[MatmulConfig]:
+    tiles = (
+        *((16, 16, 2), (16, 32, 4), (16, 64, 4), (32, 16, 4), (32, 32, 4), (32, 64, 4), (64, 16, 4), (64, 32, 4)),
+        *((64, 64, 4), (64, 128, 4), (128, 64, 4), (128, 64, 8), (128, 128, 4), (128, 128, 8)),
+        *((128, 256, 8), (256, 128, 8)),
+    )  # fmt: skip
+    pipelines = (32, 2), (32, 4), (64, 3), (64, 4), (64, 6), (128, 3), (128, 5), (256, 3)
+    for (m, n, warps), (k, stages) in itertools.product(tiles, pipelines):
+        yield MatmulConfig(m, n, k, warps, stages)
+    for (m, n), split in itertools.product(((16, 64), (32, 32), (64, 32), (64, 64)), (2, 4, 8, 32)):
+        yield MatmulConfig(m, n, 128, 4, 3, split)
+    for m, n, warps in ((128, 128, 4), (256, 128, 8), (256, 256, 8)):
+        yield MatmulConfig(m, n, 64, warps, 4, cluster=2)
+
+
+def _tma_configs() -> Iterator[MatmulConfig]:
+    small = (32, 32), (64, 16), (64, 32), (64, 64), (64, 128)
+    for (m, n), (k, stages) in itertools.product(small, ((64, 6), (128, 3), (128, 5), (256, 3), (256, 4))):
+        yield MatmulConfig(m, n, k, 4, stages, tma=Tma.FACTORS)
+    for (m, n), split in itertools.product(((64, 32), (64, 64)), (2, 4, 8)):
+        yield MatmulConfig(m, n, 128, 4, 3, split, tma=Tma.FACTORS)
+    large = (
+        *((64, 64, 4), (64, 128, 4), (64, 192, 4), (128, 64, 4), (128, 96, 4), (128, 128, 4), (128, 128, 8)),
+        *((128, 192, 8), (128, 256, 8), (256, 128, 8), (256, 192, 8)),
+    )  # fmt: skip
+    for (m, n, warps), (k, stages) in itertools.product(large, ((64, 3), (64, 4), (64, 5), (128, 3))):
+        yield MatmulConfig(m, n, k, warps, stages, tma=Tma.ALL)
+    persistent = (
+        *((64, 64, 4, 4, 2), (64, 128, 4, 3, 2), (64, 128, 4, 4, 2), (128, 64, 4, 3, 2), (128, 128, 4, 3, 2)),
+        *((128, 128, 8, 3, 2), (128, 128, 4, 5, 1), (128, 256, 8, 3, 1), (128, 256, 8, 4, 1), (256, 128, 8, 3, 1)),
+    )  # fmt: skip
+    for m, n, warps, stages, persist in persistent:
+        yield MatmulConfig(m, n, 64, warps, stages, tma=Tma.ALL, persist=persist)
+    peeled = (128, 128, 8, 3, 0), (128, 192, 8, 4, 0), (128, 256, 8, 4, 0), (128, 128, 4, 3, 2), (128, 256, 8, 4, 1)
+    for m, n, warps, stages, persist in peeled:
+        yield MatmulConfig(m, n, 64, warps, stages, tma=Tma.ALL, persist=persist, peel=1)
+
+
+_POINTER_CONFIGS, _TMA_CONFIGS = tuple(_pointer_configs()), tuple(_tma_configs())
+
+
+class MatmulSpace(Space[Matmul, MatmulConfig]):
+    config_type = MatmulConfig
+
+    def configs(self) -> Iterator[MatmulConfig]:
+        return iter(_POINTER_CONFIGS + _TMA_CONFIGS if self._factor_views else _POINTER_CONFIGS)
+
+    @property
+    def size_class(self) -> str:
+        outputs = self.kernel.work // self.core.k.extent / self.arch.units
+        return "small" if outputs < 1024 else "medium" if outputs < 8192 else "large"
+
+    def blocks(self, config: MatmulConfig) -> int:
+        core = self.core
+        tiles = core.batch.extent * ceil_div(core.m.extent, config.m) * ceil_div(core.n.extent, config.n)
+        return tiles * config.split * config.cluster
+
+    def is_atomic(self, config: MatmulConfig) -> bool:
+        return config.split > 1
+
+    def peeled_rows(self, config: MatmulConfig) -> int:
+        if not config.peel or self.kernel.accumulates:
+            return 0
+        blocks, wave = self.blocks(config), self._resident(config) * self.arch.units
+        in_a_row = blocks // ceil_div(self.core.m.extent, config.m)
+        kept = (blocks - blocks % wave) // in_a_row * config.m
+        return max(self.core.m.extent - kept, 0) if kept else 0
+
+    def effect(self, config: MatmulConfig) -> object:
+        tma = Tma.NONE if config.tma == Tma.FACTORS and not self._factors_by_tma(config) else config.tma
+        return dataclasses.replace(config, stages=config.stages if self._is_pipelined(config) else 0, tma=tma)
+
+    def estimate(self, config: MatmulConfig) -> float:
+        """The work on one multiprocessor, plus the waits that its resident blocks cannot hide from each other.
+
+        The constants are nanoseconds, fitted to max profiles of ResNet-50 and BERT at three batch sizes on an H100.
+        """
+        m, n, area, steps = config.m, config.n, config.m * config.n, self._steps(config)
+        by_tma, stores_by_tma = self._factors_by_tma(config), config.tma == Tma.ALL
+        loading = self._stage_bytes(config) / (225 if by_tma == 2 else 140)
+        multiplying = 2 * area * config.k / (12000 if m >= 64 else 1470) * _SLOWER_OPERANDS.get(self.core.operands, 1)
+        step = math.hypot(loading, multiplying) * (1.25 if config.warps > 4 and area <= 8192 else 1)
+        step *= 1.42 if n % 3 == 0 else 1
+        stall = (34 if by_tma == 2 else 80) + 396 / max(config.stages - 1, 0.5) ** 2
+        stall += 0.028 * m * config.k / config.warps * self._is_gathered
+        epilogue = area * (1 + 0.93 * self._tile_operands + 0.3 * self._operations)
+        work = steps * step + epilogue / (42 if stores_by_tma else 30)
+        waits = steps * stall + epilogue / (14.4 * config.warps)
+        start = 715 + 1.23 * loading + 204 * (bool(by_tma) + stores_by_tma) + 53 * config.stages * (steps > 1)
+
+        share = self.peeled_rows(config) / self.core.m.extent
+        per_unit = ceil_div(round(self.blocks(config) * (1 - share)), self.arch.units)
+        waves = ceil_div(per_unit, self._resident(config))
+        time = per_unit * work + waves * waits + (start + 600 * waves if config.persist else start * waves)
+        if share:
+            time += 3500 + 2 * time * share / (1 - share)
+        # Eager must wait for the build, whose time goes with the instructions that a thread has in its epilogue.
+        instructions = area / (config.warps * self.arch.lanes) * (2 + self._operations)
+        building = (1 + max(instructions - 600, 0) / 6700) * (1.1 if area > 128 * 192 else 1)
+        return (
+            (time + 1540 * (config.split > 1)) * building * config.cluster
+        )  # a cluster is only worth it when measured
+
+    def impossibility(self, config: MatmulConfig) -> str | None:
+        if config.cluster > self.arch.max_cluster:
+            limit = f"the limit of this {self.arch.name} and its runtime is {self.arch.max_cluster}"
+            return f"a cluster of {config.cluster} blocks cannot be launched; {limit}"
+        return tma_impossibility(config.tma, self.arch) or split_impossibility(self.kernel, config.split)
+
+    def objection(self, config: MatmulConfig) -> str | None:
+        core, arch, blocks = self.core, self.arch, self.blocks(config)
+        if reason := self.impossibility(config) or split_objection(self.core, config.split):
+            return reason
+        if config.split > 1 and (self._steps(config) < 2 or blocks > 4 * arch.units):
+            return f"{blocks} blocks of {core.k.extent // config.split} terms would not repay a prefill and atomics"
+        if self._shared_bytes(config) > arch.shared_bytes:
+            return "would need " + shared_memory_excess(self._shared_bytes(config), arch.shared_bytes)
+        if config.persist and (reason := self._persistence_objection(config)):
+            return reason
+        if config.peel and (reason := self._peeling_objection(config)):
+            return reason
+        if core.operands is Operands.F32 and config.m * config.n > 64 * config.warps * arch.lanes:
+            return f"float32 products need two accumulators, and {config.m}x{config.n} would spill them"
+        if blocks * 4 < arch.units and self.blocks(_POINTER_CONFIGS[0]) > 8 * blocks:
+            return f"{blocks} blocks would leave most of the {arch.units} multiprocessors idle"
+        if blocks > 16 * arch.units and config.m * config.n < 2048 and min(core.m.extent, core.n.extent) >= 64:
+            return f"{blocks} blocks of {config.m}x{config.n} would read the operands too many times"
+        return (
+            oversized("m", config.m, core.m.extent, MIN_TILE)
+            or oversized("n", config.n, core.n.extent, MIN_TILE)
+            or oversized("k", config.k, core.k.extent, 32)
+        )
+
+    def _persistence_objection(self, config: MatmulConfig) -> str | None:
+        blocks, resident = self.blocks(config), config.persist * self.arch.units
+        shared = config.persist * (self._shared_bytes(config) + _KEPT_SHARED_BYTES) - _KEPT_SHARED_BYTES
+        if self._factor_views < 2:
+            return "a persistent grid only pays where TMA can load both factors"
+        if blocks <= resident:
+            return f"{blocks} tiles would give none of {resident} persistent blocks a second one"
+        if shared > self.arch.shared_bytes:
+            excess = shared_memory_excess(shared, self.arch.shared_bytes)
+            return f"{config.persist} blocks together would need {excess}"
+        return None
+
+    def _peeling_objection(self, config: MatmulConfig) -> str | None:
+        blocks, wave = self.blocks(config), self._resident(config) * self.arch.units
+        if self.kernel.accumulates:
+            return "its epilogue sums atomically, over one prefill"
+        if not self.peeled_rows(config) or blocks % wave > _FULL_WAVE * wave:
+            return f"{blocks} tiles in waves of {wave} leave no thin last wave to peel off"
+        return None
+
+    @functools.cached_property
+    def _factor_views(self) -> int:
+        """How many of the two factors the copy engine can load."""
+        core = self.core
+        factors = (core.a, (core.m, core.k)), (core.b, (core.k, core.n))
+        views = (factor_view(self.kernel, number, core.operands, core.batch, tile) for number, tile in factors)
+        return sum(map(bool, views)) if self.arch.has_tma else 0
+
+    @functools.cached_property
+    def _is_gathered(self) -> bool:
+        """Whether each step works out a mask for the first factor, as a padded convolution's does."""
+        factor = self.kernel.values[self.core.a]
+        return isinstance(factor, Load) and bool(factor.guard)
+
+    @functools.cached_property
+    def _operations(self) -> int:
+        return sum(isinstance(value, Apply) for value in self.kernel.values)
+
+    @functools.cached_property
+    def _tile_operands(self) -> int:
+        return len(epilogue_views(self.kernel, self.core))
+
+    @functools.cached_property
+    def _slice_bytes(self) -> int:
+        """The shared memory that a persistent block's epilogue needs for each row of its tile."""
+        kernel = self.kernel
+        buffers = [kernel.stores[0].buffer, *(view.buffer for view in epilogue_views(kernel, self.core).values())]
+        return SLICE_WIDTH * sum(kernel.buffers[number].dtype.size for number in buffers)
+
+    def _steps(self, config: MatmulConfig) -> int:
+        return ceil_div(self.core.k.extent, config.k * config.split)
+
+    def _is_pipelined(self, config: MatmulConfig) -> bool:
+        return config.persist > 0 or self._steps(config) > 1
+
+    def _factors_by_tma(self, config: MatmulConfig) -> int:
+        return self._factor_views if config.tma and self._is_pipelined(config) else 0
+
+    def _stage_bytes(self, config: MatmulConfig) -> int:
+        return (config.m // config.cluster + config.n) * config.k * self.core.operands.dtype.size
+
+    def _shared_bytes(self, config: MatmulConfig) -> int:
+        stages = config.stages if self._is_pipelined(config) else 1
+        return self._stage_bytes(config) * stages + (config.m * self._slice_bytes if config.persist else 0)
+
+    def _resident(self, config: MatmulConfig) -> int:
+        """The blocks that a multiprocessor's shared memory and registers hold at once."""
+        shared = (self.arch.shared_bytes + _KEPT_SHARED_BYTES) // (self._shared_bytes(config) + _KEPT_SHARED_BYTES)
+        registers = 65536 // (config.m * config.n + 48 * config.warps * self.arch.lanes)
+        return config.persist or max(min(shared, registers), 1)

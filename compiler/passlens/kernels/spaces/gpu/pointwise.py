@@ -1,0 +1,41 @@
+"""Configs of the pointwise schedule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from passlens.kernels.config import PerfConfig
+from passlens.kernels.description import Elements
+from passlens.kernels.spaces.base import Space
+
+
+@dataclass(frozen=True)
+class PointwiseConfig(PerfConfig):
+    block: int
+    warps: int
+
+    def fault(self) -> str | None:
+        return self._not_a_power_of_two(1, "block", "warps")
+
+
+class PointwiseSpace(Space[Elements, PointwiseConfig]):
+    config_type = PointwiseConfig
+
+    def configs(self) -> Iterator[PointwiseConfig]:
+        for block, warps in ((128, 4), (256, 2), (256, 4), (512, 2), (512, 4), (1024, 4), (2048, 4), (2048, 8)):
+            yield PointwiseConfig(block, warps)
+
+    def estimate(self, config: PointwiseConfig) -> float:
+        # Several blocks for each multiprocessor, and then up to one 16-byte vector for each thread.
+        wanted = min(max(self.core.element.extent / (4 * self.arch.units), 128), 1024)
+        return abs(math.log2(config.block / wanted)) + abs(config.warps - 4) / 16
+
+    def objection(self, config: PointwiseConfig) -> str | None:
+        size = self.core.element.extent
+        return (
+            f"a block of {config.block} is over twice the {size} elements"
+            if config.block >= 2 * max(size, 128)
+            else None
+        )

@@ -1,0 +1,80 @@
+"""Configs of the reduce schedule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
+from passlens.kernels.description import Reduction
+from passlens.kernels.spaces.base import Space
+
+
+@dataclass(frozen=True)
+class ReduceConfig(PerfConfig):
+    """A tile of rows by columns. With no `columns` a row stays whole in registers; with 1, each thread owns rows."""
+
+    rows: int
+    warps: int
+    columns: int = 0
+
+    def fault(self) -> str | None:
+        return self._not_a_power_of_two(1, "rows", "warps", *(["columns"] if self.columns else []))
+
+    def width(self, extent: int) -> int:
+        return min(self.columns or power_of_two(extent), power_of_two(extent))
+
+
+class ReduceSpace(Space[Reduction, ReduceConfig]):
+    config_type = ReduceConfig
+    _MAX_PER_THREAD = 64
+    _MAX_SERIAL_STEPS = 512
+
+    def configs(self) -> Iterator[ReduceConfig]:
+        for rows, warps in ((1, 1), (1, 2), (1, 4), (1, 8), (2, 2), (4, 4), (8, 4), (16, 4), (64, 4), (256, 4)):
+            yield ReduceConfig(rows, warps)
+        for rows, warps, columns in ((1, 8, 2048), (1, 16, 8192), (4, 4, 512), (16, 8, 256), (64, 8, 64)):
+            yield ReduceConfig(rows, warps, columns)
+        for rows, warps in ((4, 4), (8, 4), (8, 8)):
+            yield ReduceConfig(rows, warps, 256)
+        for rows in (128, 512, 1024):
+            yield ReduceConfig(rows, 4, 1)
+
+    @property
+    def size_class(self) -> str:
+        return "across" if self._across else "along"
+
+    @property
+    def _across(self) -> bool:
+        """Whether neighbours in memory are in different rows, as in channels-last pooling."""
+        load = self.kernel.main_load
+        return load is not None and abs(load.index.stride(self.core.row)) == 1
+
+    def estimate(self, config: ReduceConfig) -> float:
+        rows, columns = self.core.row.extent, self.core.column.extent
+        width, threads = config.width(columns), config.warps * self.arch.lanes
+        per_thread = config.rows * width / threads
+        resident = self.arch.units * min(2048 // threads, 32)
+        waves = max(ceil_div(rows, config.rows) / resident, 1)
+        if width == 1:
+            # Neighbouring threads read neighbouring rows, and the steps of a thread overlap.
+            return waves * columns * (0.1 + per_thread / 32) * (1 if self._across else 8) + waves * 1024 / config.rows
+        contiguous = min(config.rows if self._across else width, 32)
+        step = (4 + per_thread * math.sqrt(32 / contiguous) / 2) * (4 if self._across and columns <= 64 else 1)
+        return waves * (ceil_div(columns, width) * step + math.log2(config.warps))
+
+    def effect(self, config: ReduceConfig) -> object:
+        return config.rows, config.warps, config.width(self.core.column.extent)
+
+    def objection(self, config: ReduceConfig) -> str | None:
+        rows, columns = self.core.row.extent, self.core.column.extent
+        width = config.width(columns)
+        per_thread = config.rows * width // (config.warps * self.arch.lanes)
+        if config.rows >= 2 * rows:
+            return f"a tile of {config.rows} rows is at least twice the problem's {rows}"
+        if per_thread > self._MAX_PER_THREAD:
+            return f"each thread would hold {per_thread} elements; registers take about {self._MAX_PER_THREAD}"
+        if width == 1 and columns > self._MAX_SERIAL_STEPS:
+            return f"each thread would sum {columns} elements one after another"
+        return None

@@ -1,0 +1,27 @@
+"""What the configs of the two schedules for the matrix cores share."""
+
+from __future__ import annotations
+
+from passlens.kernels.architecture import Architecture
+
+MIN_TILE = 16  # the matrix instructions' smallest side
+
+
+class Tma:
+    """The values of a config's `tma`: what the copy engine moves, wherever that is a plain strided array."""
+
+    NONE, FACTORS, ALL = range(3)
+
+
+def tma_fault(tma: int) -> str | None:
+    return "tma must be 0 (none), 1 (factors) or 2 (results too)" if tma > Tma.ALL else None
+
+
+def tma_impossibility(tma: int, arch: Architecture) -> str | None:
+    return f"{arch.name} has no TMA, which needs sm_90 or later" if tma and not arch.has_tma else None
+
+
+def oversized(what: str, tile: int, extent: int, smallest: int) -> str | None:
+    if tile > smallest and tile >= 2 * extent:
+        return f"a tile of {tile} along {what} is at least twice the problem's {extent}"
+    return None

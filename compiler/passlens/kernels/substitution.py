@@ -1,0 +1,24 @@
+"""Changes the variables of a kernel description."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+
+from passlens.ir.index import Bound, Index, Var
+from passlens.kernels.description import Inside, Kernel, Load, Value
+
+
+def substituted(kernel: Kernel, replacements: Mapping[Var, Index]) -> Kernel:
+    """The kernel with these variables replaced in every index. Its core is left as it is."""
+
+    def value(old: Value) -> Value:
+        if not isinstance(old, Load | Inside):
+            return old
+        guard = tuple(Bound(bound.index.substitute(replacements), bound.limit) for bound in old.guard)
+        if isinstance(old, Inside):
+            return Inside(old.dtype, guard)
+        return dataclasses.replace(old, index=old.index.substitute(replacements), guard=guard)
+
+    stores = tuple(dataclasses.replace(store, index=store.index.substitute(replacements)) for store in kernel.stores)
+    return dataclasses.replace(kernel, values=tuple(map(value, kernel.values)), stores=stores)
