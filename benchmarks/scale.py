@@ -6,9 +6,12 @@ Usage: python benchmarks/scale.py [MODEL.onnx]     (a large model with a `batch`
 from __future__ import annotations
 
 import json
+import statistics
 import subprocess
 import sys
+import threading
 import time
+from collections import defaultdict
 from pathlib import Path
 
 import onnx
@@ -25,6 +28,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from graphs import Model
 
 NODES_IN_A_BLOCK = 10
+ROUNDS = 7
 
 
 def tower(nodes: int, batch: int = 1, side: int = 8) -> onnx.ModelProto:
@@ -39,17 +43,18 @@ def tower(nodes: int, batch: int = 1, side: int = 8) -> onnx.ModelProto:
 
 
 def graph_seconds(model: onnx.ModelProto) -> float:
-    """Importing and all graph passes: the least processor time of three."""
+    """The processor time of importing and all graph passes."""
+    options, start = Options(precision="fp16"), time.process_time()
+    recorder = Recorder(options)
+    graph, manager = load(model, options, recorder)[2], PassManager(options, True, recorder)
+    for stage, listed in stages(options):
+        graph = manager.run(graph, stage, listed)
+    return time.process_time() - start
 
-    def once() -> float:
-        options, start = Options(precision="fp16"), time.process_time()
-        recorder = Recorder(options)
-        graph, manager = load(model, options, recorder)[2], PassManager(options, True, recorder)
-        for stage, listed in stages(options):
-            graph = manager.run(graph, stage, listed)
-        return time.process_time() - start
 
-    return min(once() for _ in range(3))
+def growth(small: onnx.ModelProto, large: onnx.ModelProto) -> float:
+    """The median ratio of rounds in which the two take turns, so that a drifting machine slows both alike."""
+    return statistics.median(graph_seconds(large) / graph_seconds(small) for _ in range(ROUNDS))
 
 
 def in_a_fresh_process(model: str) -> dict[str, float]:
@@ -58,13 +63,14 @@ def in_a_fresh_process(model: str) -> dict[str, float]:
 
     from passlens.driver.compile import compile_model
 
-    options, spent = Options("cpu", dim_params={"batch": 1}), []
+    options, spent = Options("cpu", dim_params={"batch": 1}), defaultdict(float)
 
     def timed(method):
         def wrapper(*arguments):
-            start = time.thread_time()
+            thread = threading.get_ident()
+            before, start = spent[thread], time.thread_time()
             method(*arguments)
-            spent.append(time.thread_time() - start)
+            spent[thread] = before + time.thread_time() - start  # a flush emits, which must not count twice
 
         return wrapper
 
@@ -72,23 +78,25 @@ def in_a_fresh_process(model: str) -> dict[str, float]:
     recorder.emit, recorder.flush = timed(recorder.emit), timed(recorder.flush)
     compile_model(model, options, recorder)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return {"peak": peak, "weights": recorder.run.weight_bytes, "recording": sum(spent) / recorder.run.compile_s}
+    share = sum(spent.values()) / recorder.run.compile_s
+    return {"peak": peak, "weights": recorder.run.weight_bytes, "recording": share}
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--child"]:
         print(json.dumps(in_a_fresh_process(sys.argv[2])))
         sys.exit()
-    small = graph_seconds(tower(1000))
+    small = tower(1000)
     rows = [
-        ["Graph passes, 10,000 nodes / 1,000 nodes", f"{graph_seconds(tower(10_000)) / small:.1f}", "12"],
-        ["Graph passes, 64x8x512x512 / 1x8x8x8", f"{graph_seconds(tower(1000, 64, 512)) / small:.2f}", "no growth"],
+        ["Graph passes, 10,000 nodes / 1,000 nodes", f"{growth(small, tower(10_000)):.1f}", "12"],
+        ["Graph passes, 64x8x512x512 / 1x8x8x8", f"{growth(small, tower(1000, 64, 512)):.2f}", "no growth"],
     ]
     for path in sys.argv[1:]:
-        got = json.loads(
-            subprocess.run([sys.executable, __file__, "--child", path], stdout=subprocess.PIPE, check=True).stdout
-        )
-        name, allowed = Path(path).name, 2.5 * got["weights"] + 500e6
-        rows.append([f"Peak memory of {name}", f"{got['peak'] / 1e6:.0f} MB", f"{allowed / 1e6:.0f} MB"])
-        rows.append([f"Recording / compile of {name}", f"{got['recording']:.1%}", "2%"])
+        command = [sys.executable, __file__, "--child", path]
+        runs = [json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) for _ in range(ROUNDS)]
+        name, peak, allowed = Path(path).name, max(run["peak"] for run in runs), 2.5 * runs[0]["weights"] + 500e6
+        shares = sorted(run["recording"] for run in runs)
+        recording = f"{statistics.median(shares):.1%} ({shares[0]:.1%} to {shares[-1]:.1%})"
+        rows.append([f"Peak memory of {name}", f"{peak / 1e6:.0f} MB", f"{allowed / 1e6:.0f} MB"])
+        rows.append([f"Recording / compile of {name}", recording, "2%"])
     print_table(["", "Measured", "At most"], rows)

@@ -3,55 +3,95 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Hashable
 from json.encoder import encode_basestring
+from typing import Any
+
+import numpy as np
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node, Op
-from passlens.ir.types import TensorType, compact
+from passlens.ir.types import Array, DType, Shape, TensorType, compact
 
 _PRINTED_ELEMENTS = 4
+_REMEMBERED = 1024  # texts of types and of small constants, which a model repeats in every layer
 _IMPLIED_BY_TYPE = ("shape", "to", "type")
 
 
-# What a node's line has besides the numbers of its operands. Successive snapshots share most ops and types.
-Phrases = dict[tuple[Op, TensorType], tuple[str, list[str], str]]
+# What a node's line has before and after the numbers of its operands, beside the op that it was made for. Successive
+# snapshots, which must agree on `origins`, share most ops. Those are looked up by identity, since hashing one
+# takes longer than printing its line.
+Phrases = dict[Hashable, tuple[str, str, Op]]
 
 
 def to_text(graph: Graph, origins: bool = False, phrases: Phrases | None = None) -> str:
     """One line for each node. With `origins`, a comment names the ONNX nodes that it came from."""
-    return "\n".join(_lines(graph, "", origins, {} if phrases is None else phrases)) + "\n"
+    return "\n".join(_lines(graph, origins, {} if phrases is None else phrases)) + "\n"
 
 
-def _lines(graph: Graph, indent: str, origins: bool, phrases: Phrases) -> Iterator[str]:
-    names = {node: f"%{number}" for number, node in enumerate(graph.nodes)}
-    for node in graph.nodes:
-        if (phrase := phrases.get(key := (node.op, node.type))) is None:
-            phrase = phrases[key] = node.op.name, _attributes(node), str(node.type)
-        arguments = ", ".join([names[operand] for operand in node.inputs] + phrase[1])
-        if isinstance(node.op, ops.Fused):
-            yield f"{indent}{names[node]} = fused.{node.op.anchor}({arguments}) {{"
-            yield from _lines(node.op.body, indent + "    ", origins, phrases)
-            yield indent + "}"
+def _lines(graph: Graph, origins: bool, phrases: Phrases) -> list[str]:
+    names = dict(zip(graph.nodes, _numbers(1 << len(graph.nodes).bit_length()), strict=False))
+    lines = []
+    for node, name in names.items():
+        result, inputs = node.type, node.inputs
+        if (phrase := phrases.get(key := (id(node.op), id(result.dtype), result.shape, result.order))) is None:
+            phrase = phrases[key] = _phrase(node, origins, phrases)
+        before, after, op = phrase
+        operands = names[inputs[0]] if len(inputs) == 1 else ", ".join([names[x] for x in inputs]) if inputs else ""
+        if origins and node.origin and type(op) is not ops.Fused:
+            lines.append(f"{name}{before}{operands}{after}  # {encode_basestring(node.origin[0])}")
         else:
-            comment = f"  # {encode_basestring(node.origin[0])}" if origins and node.origin else ""
-            yield f"{indent}{names[node]} = {phrase[0]}({arguments}) : {phrase[2]}{comment}"
-    yield f"{indent}return " + ", ".join(names[node] for node in graph.outputs.values())
+            lines.append(f"{name}{before}{operands}{after}")
+    lines.append("return " + ", ".join([names[node] for node in graph.outputs.values()]))
+    return lines
 
 
-def _attributes(node: Node) -> list[str]:
-    match node.op:
-        case ops.Constant(value):
-            value = compact(value)
-            if value.size > _PRINTED_ELEMENTS:
-                return ["..."]
-            return [str(item) for item in value.astype(node.dtype.compute.numpy).flat]
-        case ops.Input(label):
-            return [encode_basestring(label)]
-        case ops.Fused() | ops.Pointwise():
-            return []
-    fields = (field.name for field in dataclasses.fields(node.op) if field.name not in (*_IMPLIED_BY_TYPE, "fold"))
-    return [f"{name}={_attribute(getattr(node.op, name))}" for name in fields]
+@functools.cache
+def _numbers(count: int) -> list[str]:
+    return [f"%{number}" for number in range(count)]
+
+
+def _phrase(node: Node, origins: bool, phrases: Phrases) -> tuple[str, str, Op]:
+    op, result = node.op, node.type
+    if isinstance(op, ops.Constant):
+        before, attributes = " = constant(", _elements(op.value, result.dtype)
+    elif isinstance(op, ops.Fused):
+        body = "\n    ".join(_lines(op.body, origins, phrases))
+        return f" = fused.{op.anchor.value}(", f") {{\n    {body}\n}}", op
+    else:
+        before, attributes = _op_text(op)
+        attributes = f", {attributes}" if attributes and node.inputs else attributes
+    return before, f"{attributes}) : {_type_text(result.dtype, result.shape, result.order)}", op
+
+
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _type_text(dtype: DType, shape: Shape, order: tuple[int, ...] | None) -> str:
+    return str(TensorType(dtype, shape, order))
+
+
+def _elements(value: Array, dtype: DType) -> str:
+    if (value := compact(value)).size > _PRINTED_ELEMENTS:
+        return "..."
+    return _few_elements(value.tobytes(), value.dtype, dtype)
+
+
+@functools.lru_cache(maxsize=_REMEMBERED)
+def _few_elements(data: bytes, held: np.dtype[Any], dtype: DType) -> str:
+    return ", ".join(map(str, np.frombuffer(data, held).astype(dtype.compute.numpy)))
+
+
+def _op_text(op: Op) -> tuple[str, str]:
+    if isinstance(op, ops.Input):
+        return " = input(", encode_basestring(op.label)
+    kind: type = type(op)
+    names = () if kind is ops.Pointwise else _printed_fields(kind)
+    return f" = {op.name}(", ", ".join([f"{name}={_attribute(getattr(op, name))}" for name in names])
+
+
+@functools.cache
+def _printed_fields(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind) if field.name not in (*_IMPLIED_BY_TYPE, "fold")]
 
 
 def _attribute(value: object) -> str:

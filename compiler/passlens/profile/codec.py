@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _Reader = Callable[[Any], Any]
+_PLAIN = frozenset([str, int, float, bool, type(None)])
+_fields: Callable[[Any], tuple[dataclasses.Field[Any], ...]] = functools.cache(dataclasses.fields)
 
 
 class DecodeError(ValueError):
@@ -20,6 +22,8 @@ class DecodeError(ValueError):
 
 def encode(value: Any) -> Any:
     """JSON data for `value`. Optional fields that hold nothing are left out."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, list | tuple):
@@ -27,7 +31,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: encode(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value):
-        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        pairs = ((field, getattr(value, field.name)) for field in _fields(type(value)))
         return {field.name: encode(item) for field, item in pairs if item is not None or field.default is not None}
     return value
 

@@ -215,6 +215,10 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         return sum(map(bool, views)) if self.arch.has_tma else 0
 
     @functools.cached_property
+    def _element_bytes(self) -> int:
+        return self.core.operands.dtype.size
+
+    @functools.cached_property
     def _is_gathered(self) -> bool:
         """Whether each step works out a mask for the first factor, as a padded convolution's does."""
         factor = self.kernel.values[self.core.a]
@@ -245,7 +249,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         return self._factor_views if config.tma and self._is_pipelined(config) else 0
 
     def _stage_bytes(self, config: MatmulConfig) -> int:
-        return (config.m // config.cluster + config.n) * config.k * self.core.operands.dtype.size
+        return (config.m // config.cluster + config.n) * config.k * self._element_bytes
 
     def _shared_bytes(self, config: MatmulConfig) -> int:
         stages = config.stages if self._is_pipelined(config) else 1
