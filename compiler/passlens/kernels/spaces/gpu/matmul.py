@@ -128,33 +128,32 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
     def estimate(self, config: MatmulConfig) -> float:
         """The work on one multiprocessor, plus the waits that its resident blocks cannot hide from each other.
 
-        The constants are nanoseconds, fitted to max profiles of ResNet-50 and BERT at three batch sizes on an H100.
+        The constants are nanoseconds, fitted to max profiles of ResNet-50 and BERT at several batch sizes on an H100.
         """
-        m, n, area, steps = config.m, config.n, config.m * config.n, self._steps(config)
-        by_tma, stores_by_tma = self._factors_by_tma(config), config.tma == Tma.ALL
-        loading = self._stage_bytes(config) / (225 if by_tma == 2 else 140)
-        multiplying = 2 * area * config.k / (12000 if m >= 64 else 1470) * _SLOWER_OPERANDS.get(self.core.operands, 1)
-        step = math.hypot(loading, multiplying) * (1.25 if config.warps > 4 and area <= 8192 else 1)
-        step *= 1.42 if n % 3 == 0 else 1
-        stall = (34 if by_tma == 2 else 80) + 396 / max(config.stages - 1, 0.5) ** 2
-        stall += 0.028 * m * config.k / config.warps * self._is_gathered
-        epilogue = area * (1 + 0.93 * self._tile_operands + 0.3 * self._operations)
-        work = steps * step + epilogue / (42 if stores_by_tma else 30)
-        waits = steps * stall + epilogue / (14.4 * config.warps)
-        start = 715 + 1.23 * loading + 204 * (bool(by_tma) + stores_by_tma) + 53 * config.stages * (steps > 1)
-
         share = self.peeled_rows(config) / self.core.m.extent
         per_unit = ceil_div(round(self.blocks(config) * (1 - share)), self.arch.units)
         waves = ceil_div(per_unit, self._resident(config))
-        time = per_unit * work + waves * waits + (start + 600 * waves if config.persist else start * waves)
-        if share:
-            time += 3500 + 2 * time * share / (1 - share)
+        area, steps, by_tma = config.m * config.n, self._steps(config), self._factors_by_tma(config)
+
+        loading = self._stage_bytes(config) / (260 if by_tma == 2 else 146)
+        rate = (13100 if config.m >= 64 else 1490) / _SLOWER_OPERANDS.get(self.core.operands, 1)
+        step = math.hypot(loading, 2 * area * config.k / rate)
+        step *= 1.23 if config.warps > 4 and area <= 8192 else 1  # too little for each warp
+        step *= 1.37 if config.n % 3 == 0 else 1  # two products
+        step *= 1.3 if by_tma == 2 and per_unit > 1 and area <= 2048 else 1  # many small boxes at once
+        stall = (38 if by_tma == 2 else 82) + 423 / max(config.stages - 1, 0.5) ** 2
+        stall += 0.028 * config.m * config.k / config.warps * self._is_gathered
+        epilogue = area * (1 + 1.2 * self._tile_operands + 0.56 * self._operations)
+        work = steps * step + epilogue / (66 if config.tma == Tma.ALL else 44)
+        waits = steps * stall + epilogue / (16.8 * config.warps)
+        start = 676 + 1.5 * loading + 280 * (bool(by_tma) + (config.tma == Tma.ALL)) + 44 * config.stages * (steps > 1)
+        time = per_unit * work + waves * waits + (start + 560 * waves if config.persist else start * waves)
+        time += 1540 * (config.split > 1) + (3000 + 2.8 * time * share / (1 - share) if share else 0)
+
         # Eager must wait for the build, whose time goes with the instructions that a thread has in its epilogue.
         instructions = area / (config.warps * self.arch.lanes) * (2 + self._operations)
-        building = (1 + max(instructions - 600, 0) / 6700) * (1.1 if area > 128 * 192 else 1)
-        return (
-            (time + 1540 * (config.split > 1)) * building * config.cluster
-        )  # a cluster is only worth it when measured
+        building = (1 + max(instructions - 600, 0) / 6700) * (1.1 if area > 128 * 192 or share else 1)
+        return time * building * config.cluster  # a cluster is only worth it when measured
 
     def impossibility(self, config: MatmulConfig) -> str | None:
         if config.cluster > self.arch.max_cluster:
