@@ -159,7 +159,9 @@ if __name__ == "__main__":
     parser.add_argument("device", choices=["gpu", "cpu"])
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 32])
-    parser.add_argument("--max-batches", nargs="*", type=int, default=[1], help="the batches that max mode is run for")
+    parser.add_argument(
+        "--max-batches", nargs="*", type=int, default=[1, 32], help="the batches that max mode is run for"
+    )
     parser.add_argument("--no-peer-compile", action="store_true", help="leave torch.compile out")
     parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for the models and the profiles")
     chosen = parser.parse_args()

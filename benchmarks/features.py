@@ -1,4 +1,4 @@
-"""Split-K, the fused convolution and group norm, and clusters, each verified and timed with the feature on and off.
+"""The features of the GPU's matrix products, each verified and timed on and off.
 
 Usage: python benchmarks/features.py     (on an sm_90 GPU)
 """
@@ -24,6 +24,13 @@ def gemm(folder: Path, m: int, n: int, k: int) -> str:
     model = Model()
     # The first Relu makes the factor an fp16 tensor, as it is inside a model.
     return model.save(folder / "gemm.onnx", model.Relu(model.linear(model.Relu(model.input(m, k)), k, n)))
+
+
+def half_gemm(folder: Path, m: int, n: int, k: int) -> str:
+    """Float16 from end to end, so that the product is the only kernel."""
+    model = Model()
+    x, weights = model.input(value=model.normal(m, k, dtype=np.float16)), model.weights(k, n).astype(np.float16)
+    return model.save(folder / "half.onnx", model.Add(model.MatMul(x, weights), model.normal(n, dtype=np.float16)))
 
 
 def conv_and_norm(folder: Path, channels: int, side: int) -> str:
@@ -59,6 +66,14 @@ def main(folder: Path) -> None:
     pairs["Cluster of 2, GEMM 2048x2048x4096"] = best_on_and_off(
         gemm(folder, 2048, 2048, 4096), lambda c: "cluster" in c
     )
+    for name, field, shape in (
+        ("TMA", "tma=", (4096, 2304, 768)),
+        ("Persistent blocks", "persist=", (4096, 2304, 768)),
+        ("Tiles 192 wide", "n=192", (4096, 768, 3072)),
+        ("Peeled rows", "peel=", (6304, 768, 3072)),
+    ):
+        model = half_gemm(folder, *shape)
+        pairs["{}, GEMM {}x{}x{}".format(name, *shape)] = best_on_and_off(model, lambda c, field=field: field in c)
     rows = [
         [
             name,

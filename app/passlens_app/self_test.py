@@ -84,6 +84,8 @@ def _trials(target: Target) -> list[_Trial]:
         pinned = {"split-K": "v1:m=32,n=32,k=64,warps=4,stages=2,split=4"}
         if target.arch.max_cluster > 1:
             pinned["cluster"] = "v1:m=128,n=128,k=64,warps=4,stages=3,cluster=2"
+        if target.arch.has_tma:
+            pinned["TMA"] = "v1:m=64,n=64,k=32,warps=4,stages=3,tma=2"
         trials.append(_Trial("tf32", _PRODUCTS, Precision.TF32))
         trials += [_Trial(f"fp16, {name}", ["gemm"], Precision.FP16, pins={"matmul": c}) for name, c in pinned.items()]
     return trials
