@@ -16,6 +16,7 @@ from passlens.profile.record import Profile
 from passlens_app import resources
 from passlens_app.cli import main
 from passlens_app.reports.files import file_name
+from passlens_app.window.figures.catalogue import short_config
 
 EXAMPLE = resources.examples()[0]
 NAME = '=1+1 <script>alert("x")</script> & ../\x07'
@@ -108,3 +109,9 @@ def test_the_trace_has_every_span_in_its_lane(report):
 def test_bad_requests_are_refused_with_the_remedy(report, awkward, capsys, name, words, said):
     assert not report(awkward, name, *words, status=2).exists()
     assert said in capsys.readouterr().err
+
+
+def test_short_configs_tell_persist_from_peel():
+    tile = "v1:m=128,n=192,k=64,warps=8,stages=4"
+    labels = [short_config(f"{tile},{field}") for field in ("split=2", "tma=2,persist=1", "peel=1")]
+    assert labels == [f"m128 n192 k64 w8 s4 {end}" for end in ("split2", "t2 persist1", "peel1")]

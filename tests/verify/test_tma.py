@@ -145,6 +145,11 @@ def test_a_peeled_convolution(target):
     assert check(case, target, precision="fp16", pins=pins).launches[-1].name.endswith("_last_rows")
 
 
+def test_a_peeled_candidate_reports_the_launch_of_its_main_kernel():
+    *_, winner = built("many_tiles", "matmul", "v1:m=16,n=128,k=16,warps=1,stages=2,tma=2,persist=1,peel=1")[-1]
+    assert (winner.grid, winner.block) == (132, 32)
+
+
 def test_maps_come_back_from_the_cache(tmp_path):
     text = "import triton\n@triton.jit\ndef move(x, tiles):\n    tiles.store([0, 0], tiles.load([16, 0]))\n"
     maps = {"tiles": TensorMap(0, 0, (32, 128), (128, 1), (16, 128))}

@@ -108,6 +108,7 @@ class Executable:
     steps: tuple[Step, ...]
     workspaces: tuple[int, ...] = ()  # bytes
     packings: Mapping[int, Panels] = field(default_factory=dict)
+    main: int = 0  # the step that is the kernel itself, and no prefill or tail
 
 
 @dataclass

@@ -54,4 +54,4 @@ def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
         Step(compile_source(p.source, options, own), p.arguments, p.scalars) for p, own in zip(parts, logs, strict=True)
     )
     workspaces = tuple(buffer.bytes for buffer in main.buffers[len(kernel.buffers) :])
-    return Executable(tuple(steps), workspaces, central.source.packings)
+    return Executable(tuple(steps), workspaces, central.source.packings, parts.index(central))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Hashable
 from json.encoder import encode_basestring
 from typing import Any
 
@@ -19,10 +18,11 @@ _REMEMBERED = 1024  # texts of types and of small constants, which a model repea
 _IMPLIED_BY_TYPE = ("shape", "to", "type")
 
 
-# What a node's line has before and after the numbers of its operands, beside the op that it was made for. Successive
-# snapshots, which must agree on `origins`, share most ops. Those are looked up by identity, since hashing one
-# takes longer than printing its line.
-Phrases = dict[Hashable, tuple[str, str, Op]]
+# What a line has before and after the numbers of its operands, and the node that this was made for. Successive
+# snapshots, which must agree on `origins`, share most ops. The key is an op's identity, since hashing one takes longer
+# than printing its line.
+Phrases = dict[int, tuple[str, str, Node]]
+_UNKNOWN = "", "", None
 
 
 def to_text(graph: Graph, origins: bool = False, phrases: Phrases | None = None) -> str:
@@ -34,17 +34,18 @@ def _lines(graph: Graph, origins: bool, phrases: Phrases) -> list[str]:
     names = dict(zip(graph.nodes, _numbers(1 << len(graph.nodes).bit_length()), strict=False))
     lines = []
     for node, name in names.items():
-        result, inputs = node.type, node.inputs
-        if (phrase := phrases.get(key := (id(node.op), id(result.dtype), result.shape, result.order))) is None:
-            phrase = phrases[key] = _phrase(node, origins, phrases)
-        before, after, op = phrase
+        before, after, known = phrases.get(id(node.op), _UNKNOWN)
+        if known is not node and not (known and known.origin is node.origin and _same(known.type, node.type)):
+            before, after, _ = phrases[id(node.op)] = _phrase(node, origins, phrases)
+        inputs = node.inputs
         operands = names[inputs[0]] if len(inputs) == 1 else ", ".join([names[x] for x in inputs]) if inputs else ""
-        if origins and node.origin and type(op) is not ops.Fused:
-            lines.append(f"{name}{before}{operands}{after}  # {encode_basestring(node.origin[0])}")
-        else:
-            lines.append(f"{name}{before}{operands}{after}")
+        lines.append(f"{name}{before}{operands}{after}")
     lines.append("return " + ", ".join([names[node] for node in graph.outputs.values()]))
     return lines
+
+
+def _same(a: TensorType, b: TensorType) -> bool:
+    return a.shape == b.shape and a.dtype is b.dtype and a.order == b.order
 
 
 @functools.cache
@@ -52,17 +53,18 @@ def _numbers(count: int) -> list[str]:
     return [f"%{number}" for number in range(count)]
 
 
-def _phrase(node: Node, origins: bool, phrases: Phrases) -> tuple[str, str, Op]:
+def _phrase(node: Node, origins: bool, phrases: Phrases) -> tuple[str, str, Node]:
     op, result = node.op, node.type
     if isinstance(op, ops.Constant):
         before, attributes = " = constant(", _elements(op.value, result.dtype)
     elif isinstance(op, ops.Fused):
         body = "\n    ".join(_lines(op.body, origins, phrases))
-        return f" = fused.{op.anchor.value}(", f") {{\n    {body}\n}}", op
+        return f" = fused.{op.anchor.value}(", f") {{\n    {body}\n}}", node
     else:
         before, attributes = _op_text(op)
         attributes = f", {attributes}" if attributes and node.inputs else attributes
-    return before, f"{attributes}) : {_type_text(result.dtype, result.shape, result.order)}", op
+    comment = f"  # {encode_basestring(node.origin[0])}" if origins and node.origin else ""
+    return before, f"{attributes}) : {_type_text(result.dtype, result.shape, result.order)}{comment}", node
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)

@@ -34,6 +34,8 @@ class DType(Enum):
     F32 = "float32"
     F64 = "float64"
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every tensor type's hash calls it
+
     @classmethod
     def of(cls, dtype: np.dtype[Any]) -> DType:
         if dtype not in _FROM_NUMPY:

@@ -88,8 +88,11 @@ Event = RunUpdated | SpanUpdated | ProblemFound | CandidateUpdated | ArtifactSto
 _TYPES: dict[str, type[Event]] = {kind.__name__: kind for kind in Event.__args__}
 
 
+_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
+
+
 def to_line(event: Event) -> str:
-    return json.dumps({"event": type(event).__name__, **codec.encode(event)}, separators=(",", ":")) + "\n"
+    return _ENCODER.encode({"event": type(event).__name__, **codec.encode(event)}) + "\n"
 
 
 def from_line(line: str | bytes) -> Event:

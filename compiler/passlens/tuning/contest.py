@@ -228,8 +228,7 @@ class Contest:
         elif self._setting.caches.lasting and log.all_cached:
             candidate.outcome, candidate.reason = Outcome.CACHED, f"its binary was cached, and {candidate.reason}"
             self.used_cache = True
-        binaries = [step.binary for step in result.steps]  # prefills and a tail are lesser than the kernel itself
-        binary = max(binaries, key=lambda binary: (binary.shared_bytes, len(binary.code)))
+        binary = result.steps[result.main].binary
         candidate.grid, candidate.block, candidate.cluster = binary.grid, binary.block, binary.cluster
         candidate.registers, candidate.spill_bytes = binary.registers, binary.spill_bytes
         candidate.shared_bytes = binary.shared_bytes

@@ -78,13 +78,16 @@ def kernel_times(run: Run) -> Bars:
     return _time_bars("Build time by kernel", "worker time", bars, "", facts.why_untimed(run))
 
 
+_SPELLED_OUT = ("persist", "peel")  # either may come without the other
+
+
 def short_config(config: str) -> str:
-    """The details have the whole string; on an axis each field's initial has to do, unless an earlier one took it."""
+    """The details have the whole string; on an axis each field's initial has to do, unless another can have it."""
     if not re.fullmatch(r"v\d+:(\w+=\w+,?)+", config):
         return config
     fields: dict[str, str] = {}
     for name, value in re.findall(r"(\w+)=(\w+)", config):
-        fields[name if name[0] in fields else name[0]] = value
+        fields[name if name[0] in fields or name in _SPELLED_OUT else name[0]] = value
     return " ".join(name + value for name, value in fields.items())
 
 
