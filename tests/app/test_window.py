@@ -346,6 +346,15 @@ def test_logs_open_together_and_say_where_their_figures_come_from(qtbot, window,
     assert "MIGRAPHX_TRACE_BENCHMARKING=2" in visit(window, "Overview").text.toPlainText()
 
 
+def test_a_saved_chart_names_the_log_that_it_shows(qtbot, window, tmp_path, monkeypatch):
+    (tmp_path / "full.log").write_text(migraphx_logs.log())
+    open_runs(qtbot, window, tmp_path / "full.log")
+    chart = visit(window, "Kernels").times
+    monkeypatch.setattr("passlens_app.window.widgets.charts.save_as", lambda *given: given[-1](tmp_path / "chart.svg"))
+    next(action for action in chart.actions() if "Save" in action.text()).trigger()
+    assert "Source: MIGraphX log full.log" in (tmp_path / "chart.svg").read_text()
+
+
 def test_sparse_and_failed_runs_show_in_every_view_and_names_stay_text(window):
     name = "<b>x</b><img src=y>"
     wrong = records.run(records.problem(name, {"a": 2.0, "b": None}), name=name, passes={name: 1.0})

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +21,11 @@ class InterpreterDevice(Device):
 
     def __init__(self) -> None:
         self._service = Service("passlens.runtime.interpreter_process", {"TRITON_INTERPRET": "1"})
+        atexit.register(self._stop, os.getpid())
+
+    def _stop(self, owner: int) -> None:
+        if os.getpid() == owner:  # a forked child must leave its parent's interpreter alone
+            self._service.close()
 
     @property
     def usable(self) -> bool:

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QSplitter, QStackedLayout, QVBoxLayout, QWidget
 
 from passlens.profile.record import Run
 from passlens_app.window.document import Document
+from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
 
 SPREAD_HEIGHT = 470  # from which a view's two pages of charts are shown together
@@ -83,6 +84,8 @@ class View(QWidget):
         if run and not reason:
             self.show_run(run)
             self.show_selection(run)
+        for chart in self.findChildren(Chart):
+            chart.source = self.source.text()
 
     def _selection_changed(self) -> None:
         if self.isVisible() and self.document.run and self._pages.currentWidget() is self._content:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
+from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import QApplication, QSizePolicy, QToolTip, QWidget
 
 from passlens_app.reports import pictures
 from passlens_app.window import theme
 from passlens_app.window.figures.bars import Bar, Bars
-from passlens_app.window.figures.canvas import Canvas, Figure, Spot
+from passlens_app.window.figures.canvas import LINE, Canvas, Figure, Spot
 from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.saving import save_as
 
@@ -22,6 +22,7 @@ class Chart(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.figure = Figure("")
+        self.source = ""  # where the figures come from; the view shows it, and a copy must carry it along
         self.spots: list[Spot] = []
         self._selected: Hashable = None
         self._pressed = self._last = QPointF()
@@ -44,10 +45,21 @@ class Chart(QWidget):
             self.update()
 
     def copy(self) -> None:
-        QApplication.clipboard().setImage(pictures.raster(self.size(), self._draw))
+        QApplication.clipboard().setImage(pictures.raster(*self._picture()))
 
     def _save(self) -> None:
-        save_as(self, self.figure.title, ["png", "svg"], lambda path: pictures.save(path, self.size(), self._draw))
+        save_as(self, self.figure.title, ["png", "svg"], lambda path: pictures.save(path, *self._picture()))
+
+    def _picture(self) -> tuple[QSize, pictures.Drawing]:
+        strip = QRectF(0, self.height(), self.width(), LINE + 6 if self.source else 0)
+
+        def draw(painter: QPainter) -> None:
+            self._draw(painter)
+            canvas = Canvas(painter, theme.current)
+            canvas.fill(strip, canvas.colours.base)
+            canvas.text(strip.adjusted(8, 0, -8, 0), self.source, canvas.colours.faint)
+
+        return QSize(self.width(), round(strip.bottom())), draw
 
     def _draw(self, painter: QPainter) -> None:
         canvas = Canvas(painter, theme.current, self._selected)
