@@ -30,6 +30,13 @@ _KERNELS = {
     ),
     "long_sum": ("float[3,40000] r", "r1 = Abs(r)  long_sum = ReduceMean<axes=[1]>(r1)"),
 }
+# TMA loads only factors that are narrow in memory, as the results of other products are and the inputs are not.
+_CHAINED = {
+    "chained_gemm": (
+        "float[150,8] t, float[8,72] t1, float[72,8] t2, float[8,136] t3",
+        "t4 = MatMul(t, t1)  t5 = MatMul(t2, t3)  chained_gemm = MatMul(t4, t5)",
+    )
+}
 _PRODUCTS = ("gemm", "conv", "attention")
 _FAULTS = (Outcome.COMPILE_ERROR, Outcome.LAUNCH_ERROR, Outcome.WRONG_RESULT, Outcome.TIMEOUT)
 
@@ -84,10 +91,11 @@ def _trials(target: Target) -> list[_Trial]:
         pinned = {"split-K": "v1:m=32,n=32,k=64,warps=4,stages=2,split=4"}
         if target.arch.max_cluster > 1:
             pinned["cluster"] = "v1:m=128,n=128,k=64,warps=4,stages=3,cluster=2"
-        if target.arch.has_tma:
-            pinned["TMA"] = "v1:m=64,n=64,k=32,warps=4,stages=3,tma=2"
         trials.append(_Trial("tf32", _PRODUCTS, Precision.TF32))
         trials += [_Trial(f"fp16, {name}", ["gemm"], Precision.FP16, pins={"matmul": c}) for name, c in pinned.items()]
+    if target.arch.has_tma:
+        pins = {"matmul": "v1:m=64,n=64,k=32,warps=4,stages=3,tma=2"}
+        trials.append(_Trial("fp16, TMA", list(_CHAINED), Precision.FP16, pins=pins))
     return trials
 
 
@@ -95,7 +103,7 @@ def _write_model(path: Path, kernels: Sequence[str]) -> None:
     import onnx
     import onnx.parser
 
-    inputs, nodes = zip(*(_KERNELS[kernel] for kernel in kernels), strict=True)
+    inputs, nodes = zip(*((_KERNELS | _CHAINED)[kernel] for kernel in kernels), strict=True)
     outputs = ", ".join(f"float[] {kernel}" for kernel in kernels)
     text = f'<ir_version: 10, opset_import: ["": 17]> test ({", ".join(inputs)}) => ({outputs}) {{ {" ".join(nodes)} }}'
     onnx.save(onnx.parser.parse_model(text), path)

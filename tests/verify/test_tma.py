@@ -13,6 +13,8 @@ from passlens.codegen.store import Store
 from passlens.errors import OptionError
 from passlens.ir.types import DType
 from passlens.kernels.architecture import NVIDIA_GPUS
+from passlens.runtime.targets import find_target
+from passlens_app import self_test
 
 GPUS = [target for target in TARGETS if target != "cpu"]
 
@@ -148,6 +150,13 @@ def test_a_peeled_convolution(target):
 def test_a_peeled_candidate_reports_the_launch_of_its_main_kernel():
     *_, winner = built("many_tiles", "matmul", "v1:m=16,n=128,k=16,warps=1,stages=2,tma=2,persist=1,peel=1")[-1]
     assert (winner.grid, winner.block) == (132, 32)
+
+
+def test_the_self_test_loads_and_stores_by_tma(tmp_path):
+    (trial,) = (each for each in self_test._trials(find_target("cuda:sm_90")) if "TMA" in each.setting)
+    self_test._write_model(tmp_path / "trial.onnx", trial.kernels)
+    profile = passlens.compile(tmp_path / "trial.onnx", "cuda:sm_90", "eager", trial.precision, pins=trial.pins).profile
+    assert mapped(profile.artifacts[profile.runs[0].problems[-1].winner.artifacts["source"]]) == {"a", "b", "out0"}
 
 
 def test_maps_come_back_from_the_cache(tmp_path):
