@@ -5,6 +5,7 @@ Usage: python benchmarks/features.py     (on an sm_90 GPU)
 
 from __future__ import annotations
 
+import functools
 import sys
 import tempfile
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 from profiled import print_table, profiled
 
-from passlens.profile import units
+from passlens.profile import kernels, units
 from passlens.profile.record import Run
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -23,14 +24,16 @@ from graphs import Model
 def gemm(folder: Path, m: int, n: int, k: int) -> str:
     model = Model()
     # The first Relu makes the factor an fp16 tensor, as it is inside a model.
-    return model.save(folder / "gemm.onnx", model.Relu(model.linear(model.Relu(model.input(m, k)), k, n)))
+    return model.save(folder / f"gemm-{m}x{n}x{k}.onnx", model.Relu(model.linear(model.Relu(model.input(m, k)), k, n)))
 
 
 def half_gemm(folder: Path, m: int, n: int, k: int) -> str:
     """Float16 from end to end, so that the product is the only kernel."""
     model = Model()
     x, weights = model.input(value=model.normal(m, k, dtype=np.float16)), model.weights(k, n).astype(np.float16)
-    return model.save(folder / "half.onnx", model.Add(model.MatMul(x, weights), model.normal(n, dtype=np.float16)))
+    return model.save(
+        folder / f"half-{m}x{n}x{k}.onnx", model.Add(model.MatMul(x, weights), model.normal(n, dtype=np.float16))
+    )
 
 
 def conv_and_norm(folder: Path, channels: int, side: int) -> str:
@@ -45,11 +48,16 @@ def run(model: str, **options: object) -> Run:
     return profiled(model, target="cuda", precision="fp16", **options)
 
 
-def best_on_and_off(model: str, has_feature: Callable[[str], bool]) -> tuple[Run, Run]:
-    """The whole model, pinned to the fastest of max mode's candidates with the feature, and to the fastest without."""
+@functools.cache
+def fastest_first(model: str) -> list[str]:
+    """The configs that max mode measures for the model's one product."""
     (product,) = (problem for problem in run(model, mode="max").problems if problem.family == "matmul")
-    timed = sorted((c for c in product.candidates if c.time_us), key=lambda c: c.time_us or 0)
-    on, off = (next(c.config for c in timed if has_feature(c.config) == wanted) for wanted in (True, False))
+    return [candidate.config for candidate in kernels.ranked_candidates(product) if candidate.time_us]
+
+
+def best_on_and_off(model: str, has_feature: Callable[[str], bool]) -> tuple[Run, Run]:
+    """The whole model, pinned to the fastest config with the feature, and to the fastest without."""
+    on, off = (next(c for c in fastest_first(model) if has_feature(c) == wanted) for wanted in (True, False))
     return run(model, mode="eager", pins={"matmul": on}), run(model, mode="eager", pins={"matmul": off})
 
 

@@ -99,11 +99,7 @@ def _pair(before: dict[str, list[Run]], after: dict[str, list[Run]]) -> list[Com
         [run for name, runs in own.items() if name not in other for run in runs]
         for own, other in ((before, after), (after, before))
     )
-    return by_file + [pair for pair in pair_runs(old, now) if _model(pair.base) == _model(pair.new)]
-
-
-def _model(run: Run) -> str | None:
-    return run.model.name if run.model else None
+    return by_file + [pair for pair in pair_runs(old, now) if pair.base.model_name == pair.new.model_name]
 
 
 def _unpaired(files: dict[str, list[Run]], paired: list[Run]) -> list[str]:

@@ -12,9 +12,10 @@ import typer
 from rich.table import Table
 
 from passlens.errors import OptionError, ProfileError
-from passlens.profile import file, shortlist, units
+from passlens.profile import shortlist, units
 from passlens.profile.record import Run
 from passlens_app.opening import open_runs
+from passlens_app.reports.files import write_file
 from passlens_app.terminal.text import add_row, console, table
 
 
@@ -37,7 +38,7 @@ def tune_list(
     runs = _measured_runs(paths)
     lists = shortlist.everything(runs) if everything else shortlist.derive(runs, max_length, within / 100)
     rule = "Every config measured" if everything else f"At most {max_length} configs a list, to within {within:g}%,"
-    models = _names(run.model.name if run.model else None for run in runs)
+    models = _names(run.model_name for run in runs)
     devices = _names(run.hardware.device if run.hardware else None for run in runs)
     by_family: dict[str, dict[str, list[str]]] = {}
     for entry in lists:
@@ -48,11 +49,7 @@ def tune_list(
         "origin": f"{rule} by `passlens tune-list` from runs of {models} on {devices}.",
         "lists": by_family,
     }
-    try:
-        with file.replacing(output) as stream:
-            stream.write(json.dumps(document, indent=2).encode() + b"\n")
-    except OSError as error:
-        raise ProfileError(f"Cannot write {output}: {error.strerror}. Choose another place.") from error
+    write_file(output, json.dumps(document, indent=2) + "\n")
     console().print(_summary(lists, within))
     print(f"Saved {output}", file=sys.stderr)
 

@@ -120,11 +120,11 @@ class Walk:
                     if follow_reference:
                         stepper.write(result, expected)
                     break
-                if name == self._twins[result][0] and self._is_likely_twin(kernel, result, name):
+                if name == self._twins[result][0] and self._is_likely_twin(result, name):
                     why = self._overflow(result, actual, expected) or f"its result '{name}' {problem}"
             yield result, actual, agreeing, why
 
-    def _is_likely_twin(self, kernel: Node, result: Node, name: str) -> bool:
+    def _is_likely_twin(self, result: Node, name: str) -> bool:
         """Merged products, moved scales and zero points leave results that only look like an ONNX node's."""
         expected = self._reference[name]
         same_kind = DType.of(expected.dtype).is_float == result.dtype.is_float

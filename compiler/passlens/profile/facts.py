@@ -11,7 +11,7 @@ from passlens.profile.record import Run, RunState, Timing, Verdict
 Facts = list[tuple[str, str]]
 
 _DISTINCTIONS: tuple[Callable[[Run], object], ...] = (
-    lambda run: run.model and run.model.name,
+    lambda run: run.model_name,
     lambda run: run.target,
     lambda run: run.options.get("precision"),
     lambda run: f"{run.cache} cache",

@@ -273,6 +273,10 @@ class Run:
     command_s: float | None = None  # of the whole command, where the source gives it
 
     @property
+    def model_name(self) -> str | None:
+        return self.model.name if self.model else None
+
+    @property
     def label(self) -> str:
         """The title; or the mode, with the tuning budget if there was one."""
         if self.title:

@@ -144,10 +144,10 @@ class TritonEmitter(Emitter):
 
     def map_argument(self, hint: str, tensor_map: TensorMap) -> str:
         name = f"{hint}_tiles"
-        if self.maps.setdefault(name, tensor_map) == tensor_map:
-            return name
-        known = (other for other, each in self.maps.items() if other.startswith(name) and each == tensor_map)
-        name = next(known, "") or self.fresh(name)
+        for known, each in self.maps.items():
+            if known.startswith(name) and each == tensor_map:
+                return known
+        name = self.fresh(name) if name in self.maps else name
         self.maps[name] = tensor_map
         return name
 

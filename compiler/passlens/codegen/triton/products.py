@@ -79,7 +79,7 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
             load_early(out, (store.value for store in out.kernel.stores), _tile_loads(out, core, config))
         out.line(f"{part.product} = tl.zeros(({config.m}, {part.span.size}), tl.float32)")
     steps = ceil_div(core.k.extent, config.k)
-    by_tma = bool(config.tma) and (steps > 1 or config.persist > 0)
+    by_tma = bool(config.tma) and config.is_pipelined(steps)
     with _steps(out, steps) as step:
         out.step_through(core.k, step, Var("k_a", config.k))
         _factor(out, "a", core.a, core, (core.m, core.k), core.k, by_tma)

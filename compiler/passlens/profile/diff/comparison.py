@@ -72,10 +72,10 @@ def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:
     if len(base) == len(new) == 1:
         return [Comparison(base[0], new[0])]
     keys: list[Callable[[Run], object]] = [
-        lambda run: (_model(run), _effort(run), run.target, run.options.get("precision")),
-        lambda run: (_model(run), _effort(run)),
+        lambda run: (run.model_name, _effort(run), run.target, run.options.get("precision")),
+        lambda run: (run.model_name, _effort(run)),
     ]
-    if all(len({_model(run) for run in runs}) == 1 for runs in (base, new)):
+    if all(len({run.model_name for run in runs}) == 1 for runs in (base, new)):
         keys.append(_effort)
     partners: dict[int, int] = {}
     for key in keys:
@@ -84,10 +84,6 @@ def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:
             if number not in partners and (partner := next(alike, None)) is not None:
                 partners[number] = partner
     return [Comparison(base[partners[number]], new[number]) for number in sorted(partners)]
-
-
-def _model(run: Run) -> str | None:
-    return run.model.name if run.model else None
 
 
 def _effort(run: Run) -> object:

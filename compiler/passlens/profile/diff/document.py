@@ -33,12 +33,17 @@ def to_json(comparison: Comparison) -> dict[str, Any]:
 
 
 def _identity(run: Run) -> dict[str, Any]:
-    model = run.model.name if run.model else None
-    return {"model": model, "mode": run.mode, "target": run.target, "source": run.source, "unknown": run.unknown}
+    return {
+        "model": run.model_name,
+        "mode": run.mode,
+        "target": run.target,
+        "source": run.source,
+        "unknown": run.unknown,
+    }
 
 
 def name_of(run: Run) -> str:
-    return " · ".join(filter(None, (run.model.name if run.model else None, run.label, run.target)))
+    return " · ".join(filter(None, (run.model_name, run.label, run.target)))
 
 
 def signed(seconds: float) -> str:

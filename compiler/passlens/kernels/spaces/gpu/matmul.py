@@ -52,6 +52,10 @@ class MatmulConfig(PerfConfig):
         counts = self._not_a_power_of_two(1, "warps", "split", "cluster")
         return super().fault() or tiles or counts or tma_fault(self.tma)
 
+    def is_pipelined(self, steps: int) -> bool:
+        """Whether the loads are in a loop, over these steps or over tiles."""
+        return self.persist > 0 or steps > 1
+
 
 def _pointer_configs() -> Iterator[MatmulConfig]:
     tiles = (
@@ -242,7 +246,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         return ceil_div(self.core.k.extent, config.k * config.split)
 
     def _is_pipelined(self, config: MatmulConfig) -> bool:
-        return config.persist > 0 or self._steps(config) > 1
+        return config.is_pipelined(self._steps(config))
 
     def _factors_by_tma(self, config: MatmulConfig) -> int:
         return self._factor_views if config.tma and self._is_pipelined(config) else 0
