@@ -79,7 +79,7 @@ def gpu(arguments: argparse.Namespace) -> None:
             best = profiled(model, record, mode="max", **options) if batch in arguments.max_batches else None
             file.save(record, arguments.folder / f"{name}-{batch}.passlens")
             with tempfile.TemporaryDirectory() as cache:
-                warm = [profiled(model, cache=cache, **options) for _ in range(2)][1] if batch == 1 else None
+                warm = [profiled(model, cache=cache, **options) for _ in range(2)][1]
             torch = peer(name, batch, not arguments.no_peer_compile)
             wait, latency = torch.get("compile_s"), torch.get("compiled_us")
             compiled = f"{units.seconds(wait)}, {units.microseconds(latency)}"
@@ -97,7 +97,7 @@ def gpu(arguments: argparse.Namespace) -> None:
             accounts.append(
                 [
                     label,
-                    units.seconds(warm and warm.compile_s),
+                    units.seconds(warm.compile_s),
                     ratio(kernels.kernel_sum_us(balanced), balanced.latency_us),
                     ratio(balanced.latency_us, roofline_us(balanced, ceilings)),
                     units.percent(min(1 - passes.remainder(run) / run.compile_s for run in record.runs)),

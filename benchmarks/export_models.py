@@ -1,6 +1,6 @@
 """Exports the benchmark models to ONNX with seeded random weights. Needs PyTorch and transformers.
 
-Usage: python benchmarks/export_models.py FOLDER [resnet50 bert vit]
+Usage: python benchmarks/export_models.py FOLDER [resnet50 bert vit gpt2 convnext]
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 import transformers
+import transformers.masking_utils
 
 MODELS = ("resnet50", "bert", "vit")
 TOKENS = 128
@@ -37,9 +38,18 @@ def build(name: str) -> Positional:
     elif name == "bert":
         bert = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)
         model = Positional(bert, ["input_ids", "attention_mask"])
-    else:
+    elif name == "vit":
         vit = transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=1000))
         model = Positional(vit, ["pixel_values"])
+    elif name == "gpt2":
+        # The search for several sequences in one row uses an operator that the exporter lacks.
+        transformers.masking_utils.find_packed_sequence_indices = lambda *_: None
+        model = Positional(transformers.GPT2Model(transformers.GPT2Config(use_cache=False)), ["input_ids"])
+    elif name == "convnext":
+        convnext = transformers.ConvNextForImageClassification(transformers.ConvNextConfig(num_labels=1000))
+        model = Positional(convnext, ["pixel_values"])
+    else:
+        raise SystemExit(f"'{name}' is no benchmark model. Use resnet50, bert, vit, gpt2 or convnext.")
     with torch.no_grad():
         for key, tensor in model.state_dict().items():
             if tensor.ndim != 1:
@@ -54,6 +64,8 @@ def build(name: str) -> Positional:
 
 
 def example_inputs(name: str, batch: int) -> tuple[torch.Tensor, ...]:
+    if name == "gpt2":
+        return (torch.randint(50000, (batch, 2 * TOKENS)),)
     if name != "bert":
         return (torch.randn(batch, 3, 224, 224),)
     mask = torch.ones(batch, TOKENS, dtype=torch.int64)

@@ -44,7 +44,7 @@ def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
     torch.set_grad_enabled(False)
     model = build(name).cuda().half()
     inputs = [x.cuda().half() if x.is_floating_point() else x.cuda() for x in example_inputs(name, batch)]
-    if name == "resnet50":
+    if name in ("resnet50", "convnext"):
         model = model.to(memory_format=torch.channels_last)
         inputs = [x.to(memory_format=torch.channels_last) for x in inputs]
     if name == "bert":
@@ -53,6 +53,9 @@ def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
     if name == "vit":
         # When captured or compiled, transformers makes a mask that hides nothing, and attention takes a slow path.
         transformers.models.vit.modeling_vit.create_bidirectional_mask = lambda **_: None
+    if name == "gpt2":
+        # Likewise. With no mask, attention is still causal, and takes the path that skips the hidden half.
+        transformers.models.gpt2.modeling_gpt2.create_causal_mask = lambda **_: None
     expected = model(*inputs).float()
     figures = {"eager_us": replayed_us(lambda: model(*inputs))}
     if compiled:
