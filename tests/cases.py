@@ -236,6 +236,29 @@ def depthwise_1d_and_3d_conv(m):
     )
 
 
+@case()
+def overlapping_windows(m):
+    """Channels-last, so that they can be taken in strips. No length is a multiple of a strip."""
+    x = m.Transpose(m.Sub(m.input(2, 5, 11, 6), 3.0), perm=[0, 3, 1, 2])
+    sequence = m.Transpose(m.input(1, 13, 3), perm=[0, 2, 1])
+    return (
+        m.Relu(m.Conv(x, m.weights(6, 1, 3, 3), m.normal(6), group=6, pads=[1, 2, 0, 2])),
+        m.Conv(x, m.weights(12, 1, 2, 5), group=6, pads=[0, 2, 0, 2], strides=[1, 2]),
+        m.MaxPool(x, kernel_shape=[2, 3], pads=[1, 1, 0, 1]),
+        m.Conv(sequence, m.weights(3, 1, 7), group=3, pads=[6, 0]),
+    )
+
+
+@case(precisions=HALF, kernels=6)
+def depthwise_block_with_channels_last_products(m):
+    """ConvNeXt's: the channels move to the last axis and back."""
+    x = m.Conv(m.input(2, 3, 10, 18), m.weights(16, 3, 2, 2), strides=[2, 2])
+    y = m.Conv(x, m.weights(16, 1, 7, 7), m.normal(16), group=16, pads=[3] * 4)
+    y = m.LayerNormalization(m.Transpose(y, perm=[0, 2, 3, 1]), m.normal(16), m.normal(16))
+    y = m.linear(m.Relu(m.linear(y, 16, 40)), 40, 16)
+    return m.Add(m.Transpose(y, perm=[0, 3, 1, 2]), x)
+
+
 @case(precisions=HALF, kernels=6)
 def residual_block(m):
     def conv_and_norm(x, channels):
@@ -253,6 +276,14 @@ def residual_block(m):
 @case(precisions=EVERY, kernels=1)
 def gemm(m):
     return m.Relu(m.linear(m.input(67, 83), 83, 51))
+
+
+@case(opset=20, kernels=1)
+def gemm_with_tanh_gelu(m):
+    """Its arguments reach from where exp overflows to where it vanishes."""
+    x = m.input(value=m.normal(33, 24) * np.geomspace(1e-2, 30, 33, dtype=np.float32)[:, None])
+    y = m.Gelu(m.MatMul(x, m.weights(24, 19)), approximate="tanh")
+    return m.Div(y, m.Add(m.Abs(y), 1.0))
 
 
 @case(precisions=HALF, kernels=1)

@@ -11,7 +11,13 @@ from passlens.tuning.lists import shipped_list
 CPU_LISTS = ("avx2", "avx512", "simd128")
 GRAPHS = {
     "pointwise": ["views", "concat"],
-    "reduce": ["layer_norm", "softmax_over_channels", "nan_through_reductions", "zero_pad_before_max_pool"],
+    "reduce": [
+        "layer_norm",
+        "softmax_over_channels",
+        "nan_through_reductions",
+        "zero_pad_before_max_pool",
+        "overlapping_windows",
+    ],
     "matmul": ["gemm", "strided_dilated_grouped_conv", "batched_matmul"],
     "attention": ["attention", "attention_with_rows_masked_whole"],
 }

@@ -106,10 +106,20 @@ class Elements:
 
 
 @dataclass(frozen=True)
+class Slide:
+    """Windows that overlap. The rows are [lines, length, channels], and the columns end in `taps` along the length."""
+
+    length: int
+    channels: int
+    taps: int
+
+
+@dataclass(frozen=True)
 class Reduction:
     family: ClassVar[Anchor] = Anchor.REDUCE
     row: Var
     column: Var
+    slide: Slide | None = None
 
 
 @dataclass(frozen=True)

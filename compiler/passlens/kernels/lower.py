@@ -23,6 +23,7 @@ from passlens.kernels.description import (
     Matmul,
     Product,
     Reduction,
+    Slide,
     Store,
 )
 from passlens.kernels.scalars import Scalars
@@ -34,7 +35,7 @@ def lower(node: Node) -> Kernel:
         case Anchor.NONE:
             return lowering.elements()
         case Anchor.REDUCE:
-            return lowering.reduction(_Lowering(node).memory_order())
+            return lowering.reduction(_Lowering(node).main_strides())
         case Anchor.MATMUL:
             return lowering.matmul()
         case Anchor.ATTENTION:
@@ -55,22 +56,22 @@ class _Lowering:
         self.placed[output] = tuple(digits[axis] for axis in range(output.rank))
         return self._kernel(Elements(element))
 
-    def memory_order(self) -> list[int]:
-        """A reduction's axes, from the one that moves furthest through its main operand to the one that moves least."""
+    def main_strides(self) -> list[int]:
+        """How far each of a reduction's axes moves through its main operand."""
         shape, reduced = self._reduced_axes()
         self._reduce(Domain(shape, axis_variables(shape), reduced))
         load = self._kernel(Elements(Var("element", math.prod(shape)))).main_load
-        strides = [abs(load.index.stride(Var(f"axis{axis}", size))) if load else 0 for axis, size in enumerate(shape)]
-        return sorted(range(len(shape)), key=lambda axis: -(strides[axis] or math.inf))
+        return [abs(load.index.stride(Var(f"axis{axis}", size))) if load else 0 for axis, size in enumerate(shape)]
 
-    def reduction(self, order: Sequence[int]) -> Kernel:
+    def reduction(self, strides: Sequence[int]) -> Kernel:
         shape, reduced = self._reduced_axes()
+        order = sorted(range(len(shape)), key=lambda axis: -(strides[axis] or math.inf))
         columns, rows = [axis for axis in order if axis in reduced], [axis for axis in order if axis not in reduced]
         row = Var("row", math.prod(shape[axis] for axis in rows))
         column = Var("column", math.prod(shape[axis] for axis in columns))
         digits = _digits(row, rows, shape) | _digits(column, columns, shape)
         self._reduce(Domain(shape, tuple(digits[axis] for axis in range(len(shape))), reduced))
-        return self._kernel(Reduction(row, column))
+        return self._kernel(Reduction(row, column, _slide(shape, strides, rows, columns)))
 
     def _reduced_axes(self) -> tuple[Shape, tuple[int, ...]]:
         return next(
@@ -187,6 +188,16 @@ class _Lowering:
             stores.append(self._store(len(buffers), output, stored.strides))
             buffers.append(Buffer(name, stored.dtype, stored.size))
         return Kernel(naming.kernel_name(self.fused), core, tuple(buffers), tuple(self.scalars.values), tuple(stores))
+
+
+def _slide(shape: Shape, strides: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> Slide | None:
+    """If the rows next above the innermost read more than half of what their neighbours read."""
+    if len(rows) < 2 or not columns:
+        return None
+    (along, channel), tap = rows[-2:], columns[-1]
+    if not 0 < 2 * strides[along] < strides[tap] * shape[tap] or strides[along] % strides[tap]:
+        return None
+    return Slide(shape[along], shape[channel], shape[tap])
 
 
 def _variables(**extents: int) -> list[Var]:

@@ -1,35 +1,135 @@
 """Chooses memory orders: images and filters channels-last, weight matrices with their summed axis innermost.
 
-The model's inputs and outputs stay row-major.
+An image is what a convolution reads, or anything computed from a convolution or a pooling. Its channels may have been
+moved to any axis, so they are found by following its elements back. The model's inputs and outputs stay row-major.
 """
 
 from __future__ import annotations
 
-from passlens.ir import ops
+from collections.abc import Iterator, Mapping
+
+from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
+from passlens.ir.index import ZERO, Index, Position, offset
 from passlens.ir.types import TensorType
 from passlens.passes.base import Context
-from passlens.passes.groups import fused_nodes
+from passlens.passes.groups import fused_nodes, under_views
 from passlens.passes.retype import retype
+
+_CHANNELS = 1
+# Distances are averaged over a vector's worth of steps. After a pixel shuffle, the first step alone is short.
+_STEPS = 7
 
 
 def choose_layouts(graph: Graph, context: Context) -> Graph:
+    kernels = [(node, fused, _operands(node, fused)) for node, fused in fused_nodes(graph)]
+    fixed = graph.results | set(graph.inputs.values())
     types: dict[Node, TensorType] = {}
     images: set[Node] = set()
-    for node, fused in fused_nodes(graph):
-        operands = dict(zip(fused.body.inputs.values(), node.inputs, strict=True))
-        shapes = [operand.shape for operand in node.inputs if operand in images and operand.inputs]
+
+    def put_innermost(tensor: Node, axis: int | None) -> None:
+        if axis is not None and tensor not in fixed:
+            types.setdefault(tensor, _with_innermost(tensor.type, axis))
+
+    # What a product wants of its factors comes first.
+    for _, fused, operands in kernels:
         for inner in fused.body.nodes:
             if isinstance(inner.op, ops.Conv):
-                images.update(operands[factor] for factor in inner.inputs if factor in operands)
-                shapes.append(inner.shape)
+                for factor in inner.inputs:
+                    if tensor := operands.get(under_views(factor)):
+                        put_innermost(tensor, _axis_under_views(factor, _CHANNELS))
+                        images.update([tensor] if tensor.inputs else [])
             elif isinstance(inner.op, ops.Dot) and fused.anchor is ops.Anchor.MATMUL:
-                weights, rank = operands.get(inner.inputs[1]), inner.rank
+                weights = operands.get(inner.inputs[1])
                 if weights and isinstance(weights.op, ops.Constant):
-                    types[weights] = weights.type.ordered((*range(rank - 2), rank - 1, rank - 2))
-        # What is made from an image is read best as one, too.
-        images.update(get for get in graph.users[node] if any(len(shape) == get.rank for shape in shapes))
-    for image in images - graph.results - set(graph.inputs.values()):
-        types[image] = image.type.ordered((0, *range(2, image.rank), 1))
-        context.rewrites["channels_last"] += 1
+                    put_innermost(weights, inner.rank - 2)
+
+    # The rest follow the largest tensor that they are made from or combined with.
+    for node, fused, operands in kernels:
+        slides = any(isinstance(inner.op, ops.Conv | views.Window) for inner in fused.body.nodes)
+        if not slides and images.isdisjoint(node.inputs):
+            continue
+        sources = _Sources(fused.body, operands, types)
+        for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
+            images.add(result)
+            put_innermost(result, sources.nearest_axis(output))
+        for operand, user in _constant_operands(fused.body, operands):
+            if (axis := sources.nearest_axis(user)) is not None:
+                put_innermost(operands[under_views(operand)], _axis_under_views(operand, axis))
+
+    if reordered := sum(types[image].order is not None for image in images & types.keys()):
+        context.rewrites["channels_last"] = reordered
     return retype(graph, types)
+
+
+class _Sources:
+    """Where in memory the elements of a kernel's nodes come from. A product counts as stored in its tile's order."""
+
+    def __init__(self, body: Graph, operands: Mapping[Node, Node], types: Mapping[Node, TensorType]) -> None:
+        self._stored: dict[Node, TensorType] = {}
+        self._main_operand: dict[Node, Node] = {}
+        weights: dict[Node, tuple[bool, int, bool]] = {}
+        for node in body.nodes:
+            if isinstance(node.op, ops.Contraction):
+                innermost = _CHANNELS if isinstance(node.op, ops.Conv) else node.rank - 1
+                self._stored[node], weights[node] = _with_innermost(node.type, innermost), (True, 0, True)
+            elif (tensor := operands.get(node)) and not isinstance(tensor.op, ops.Constant):
+                stored = self._stored[node] = types.get(tensor, tensor.type)
+                weights[node] = False, stored.size, stored.order is not None
+            elif known := [operand for operand in node.inputs if operand in weights]:
+                main = self._main_operand[node] = max(known, key=weights.__getitem__)
+                weights[node] = weights[main]
+
+    def nearest_axis(self, node: Node) -> int | None:
+        """The axis along which the node's neighbours are closest in its main source."""
+        if node not in self._stored and node not in self._main_operand:
+            return None
+        origin, distances = self._address(node, _along(node, 0, 0)), []
+        for axis, size in enumerate(node.shape):
+            steps = min(size - 1, _STEPS)
+            if steps > 0 and (distance := abs(self._address(node, _along(node, axis, steps)) - origin)):
+                distances.append((distance / steps, -axis))
+        return -min(distances)[1] if distances else None
+
+    def _address(self, node: Node, position: Position) -> int:
+        while node not in self._stored:
+            node, position = self._main_operand[node], _source(node, self._main_operand[node], position)
+        return offset(position, self._stored[node].strides).constant
+
+
+def _operands(node: Node, fused: ops.Fused) -> dict[Node, Node]:
+    return dict(zip(fused.body.inputs.values(), node.inputs, strict=True))
+
+
+def _constant_operands(body: Graph, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, Node]]:
+    """Views of constants with several long axes, such as depthwise filters, each with its pointwise reader."""
+    for user in body.nodes:
+        for operand in user.inputs if isinstance(user.op, ops.Elementwise) else ():
+            tensor = operands.get(under_views(operand))
+            if tensor and isinstance(tensor.op, ops.Constant) and tensor.type.size > max(tensor.shape, default=1):
+                yield operand, user
+
+
+def _axis_under_views(node: Node, axis: int) -> int | None:
+    """The innermost axis of the tensor under the views that a step along this one moves."""
+    if node.shape[axis] < 2:
+        return None
+    ends = [_along(node, axis, steps) for steps in (0, 1)]
+    while isinstance(node.op, views.View | views.Pad):
+        node, ends = node.inputs[0], [_source(node, node.inputs[0], end) for end in ends]
+    return max((axis for axis, (start, end) in enumerate(zip(*ends, strict=True)) if start != end), default=None)
+
+
+def _source(node: Node, operand: Node, position: Position) -> Position:
+    """Exact for a view. Any other op keeps its operand's axes, which is all that a direction needs."""
+    if isinstance(node.op, views.View):
+        return node.op.source(position, operand.shape)
+    return tuple(Index.of(min(at.constant, size - 1)) for at, size in zip(position, operand.shape, strict=True))
+
+
+def _along(node: Node, axis: int, steps: int) -> Position:
+    return tuple(Index.of(steps) if each == axis else ZERO for each in range(node.rank))
+
+
+def _with_innermost(tensor: TensorType, axis: int) -> TensorType:
+    return tensor.ordered((*(each for each in range(len(tensor.shape)) if each != axis), axis))

@@ -11,7 +11,7 @@ import dataclasses
 
 import numpy as np
 
-from passlens.ir import ops
+from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
 from passlens.ir.split_sum import SplitSum
@@ -20,6 +20,7 @@ from passlens.passes.base import Context
 from passlens.passes.groups import fused_nodes, matrix_operands, under_views
 from passlens.passes.precision import OPERANDS
 from passlens.passes.retype import retype
+from passlens.passes.rewrite import either_order
 
 _LARGE = 6e4
 # Beside an offset of this size, half precision has no digits left for differences of about 1, which a norm needs.
@@ -72,6 +73,27 @@ def _adds_large_offset(node: Node, operands: dict[Node, Node]) -> bool:
     return any(_exceeds(operands.get(source, source), _LARGE_OFFSET) for source in sources)
 
 
+def _normalises(node: Node) -> bool:
+    """Whether it divides x by the root of a sum of its squares, as a norm does. That is small however large x is."""
+    divides = ops.is_fn(node, Fn.DIV)
+    for x, scale in either_order(node)[: 1 if divides else 2]:
+        power = -1.0 if divides else 1.0
+        while len(varying := [operand for operand in scale.inputs if ops.value_of(operand) is None]) == 1:
+            match scale.op:
+                case ops.Pointwise(Fn.SQRT):
+                    power /= 2
+                case ops.Pointwise(Fn.DIV) if varying[0] is scale.inputs[1]:
+                    power = -power
+                case ops.Pointwise(Fn.ADD | Fn.MUL | Fn.DIV) | ops.Reduce(ops.Fold.SUM) | views.Broadcast():
+                    pass
+                case _:
+                    break
+            scale = varying[0]
+        if power == -0.5 and ops.is_fn(scale, Fn.MUL) and scale.inputs == (x, x):
+            return True
+    return False
+
+
 def _may_be_large(node: Node, large: set[Node]) -> bool:
     match node.op:
         case ops.Constant():
@@ -79,6 +101,8 @@ def _may_be_large(node: Node, large: set[Node]) -> bool:
         case ops.Contraction() | ops.Softmax():
             return False
         case ops.Pointwise(fn) if fn in _BOUNDED:
+            return False
+        case ops.Pointwise(Fn.MUL | Fn.DIV) if _normalises(node):
             return False
         case ops.Pointwise(Fn.EXP | Fn.POW) | ops.Reduce(ops.Fold.PROD):
             return True

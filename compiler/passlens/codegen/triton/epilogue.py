@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
-from passlens.codegen.emitter import arguments_of, values_under
+from passlens.codegen.emitter import Code, arguments_of, values_under
 from passlens.codegen.triton.language import TritonEmitter
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
@@ -22,22 +23,28 @@ def load_early(out: TritonEmitter, roots: Iterable[int], but: Iterable[int] = ()
 
 
 def shorten_gelu(out: TritonEmitter) -> None:
-    """Gives each `1 + erf(x)` a formula of half the instructions: only erf's absolute error counts there."""
+    """Gives each `1 + erf(x)` and `1 + tanh(x)` a formula of half the instructions. Only absolute error counts."""
     values = out.kernel.values
     for number in values_under(out.kernel, (store.value for store in out.kernel.stores)):
         value = values[number]
         if not (isinstance(value, Apply) and value.fn is Fn.ADD and value.dtype is DType.F32):
             continue
-        for erf, one in (map(values.__getitem__, order) for order in (value.arguments, value.arguments[::-1])):
-            if isinstance(erf, Apply) and erf.fn is Fn.ERF and one == Literal(DType.F32, 1):
-                x = out.value(erf.arguments[0])
-                size, tail, gate = (out.fresh(name) for name in ("size", "erfc", "gate"))
-                fit = str(_ERF_FIT[0])
-                for coefficient in _ERF_FIT[1:]:
-                    fit = f"({fit} * {size} + {coefficient})"
-                out.line(
-                    f"{size} = tl.abs({out.tensor(x)})",
-                    f"{tail} = tl.exp2({fit} * {size})",
-                    f"{gate} = tl.where({x} < 0.0, {tail}, 2.0 - {tail})  # 1 + erf",
-                )
+        for curve, one in (map(values.__getitem__, order) for order in (value.arguments, value.arguments[::-1])):
+            if isinstance(curve, Apply) and curve.fn in (Fn.ERF, Fn.TANH) and one == Literal(DType.F32, 1):
+                x, gate = out.value(curve.arguments[0]), out.fresh("gate")
+                formula = _one_plus_erf(out, x) if curve.fn is Fn.ERF else _one_plus_tanh(out, x)
+                out.line(f"{gate} = {formula}  # 1 + {curve.fn}")
                 out.give(number, gate, *x.variables)
+
+
+def _one_plus_erf(out: TritonEmitter, x: Code) -> str:
+    size, tail = out.fresh("size"), out.fresh("erfc")
+    fit = str(_ERF_FIT[0])
+    for coefficient in _ERF_FIT[1:]:
+        fit = f"({fit} * {size} + {coefficient})"
+    out.line(f"{size} = tl.abs({out.tensor(x)})", f"{tail} = tl.exp2({fit} * {size})")
+    return f"tl.where({x} < 0.0, {tail}, 2.0 - {tail})"
+
+
+def _one_plus_tanh(out: TritonEmitter, x: Code) -> str:
+    return f"2.0 / (1.0 + tl.exp2({out.tensor(x)} * {-2 / math.log(2)}))"

@@ -135,6 +135,13 @@ class TritonEmitter(Emitter):
         self.declare(name)
         self._axes[name] = axis or 0
 
+    def derive(self, name: str, extent: int, text: str) -> Index:
+        """A loop variable that is computed from the lanes of a plain vector, and is always below `extent`."""
+        self.line(f"{name} = {text}")
+        self.declare(name)
+        self._axes[name] = 0
+        return Index.of(Var(name, extent))
+
     def step_through(self, variable: Var, step: Var, lanes: Var) -> None:
         """Runs `variable` through a loop's steps, apart from its lanes: what only the step decides stays a scalar."""
         index = Index.of(step) * lanes.extent + Index.of(lanes)

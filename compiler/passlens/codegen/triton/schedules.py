@@ -11,6 +11,7 @@ from passlens.codegen.reductions import folds, split_stores
 from passlens.codegen.triton import products
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.language import TritonEmitter, type_name
+from passlens.codegen.triton.strips import reduce_in_strips
 from passlens.ir.index import ZERO, Index, Var
 from passlens.ir.ops import Fold
 from passlens.kernels.architecture import Architecture
@@ -33,7 +34,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         case Elements() as core, PointwiseConfig(warps=warps):
             grid, stages = _pointwise(out, core, config), 1
         case Reduction() as core, ReduceConfig(warps=warps):
-            grid, stages = _reduce(out, core, config), 1
+            grid, stages = (reduce_in_strips if config.windows(kernel) else _reduce)(out, core, config), 1
         case Matmul() as core, MatmulConfig(warps=warps, stages=stages):
             grid = products.matmul(out, core, config)
         case Attention() as core, AttentionConfig(warps=warps, stages=stages):

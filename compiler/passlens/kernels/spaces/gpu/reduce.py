@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
-from passlens.kernels.description import Reduction
+from passlens.kernels.description import Kernel, Reduction
 from passlens.kernels.spaces.base import Space
 
 
 @dataclass(frozen=True)
 class ReduceConfig(PerfConfig):
-    """A tile of rows by columns. With no `columns` a row stays whole in registers; with 1, each thread owns rows."""
+    """A tile of rows by columns. With no `columns` a row stays whole in registers; with 1, each thread owns rows.
+
+    With a `strip`, a row stands for up to that many neighbouring windows, which share their loads.
+    """
 
     rows: int
     warps: int
     columns: int = 0
+    strip: int = 0
 
     def fault(self) -> str | None:
         return self._not_a_power_of_two(1, "rows", "warps", *(["columns"] if self.columns else []))
@@ -25,11 +30,22 @@ class ReduceConfig(PerfConfig):
     def width(self, extent: int) -> int:
         return min(self.columns or power_of_two(extent), power_of_two(extent))
 
+    def windows(self, kernel: Kernel) -> int:
+        """How many a strip has when a line's strips are of equal length. 0 if the kernel cannot run in strips."""
+        core = kernel.core
+        if not (self.strip and isinstance(core, Reduction) and core.slide):
+            return 0
+        # The last strip overlaps the one before, so a result must be one that can be written twice.
+        if kernel.accumulates or any(core.column in store.index.atoms() for store in kernel.stores):
+            return 0
+        return ceil_div(core.slide.length, ceil_div(core.slide.length, self.strip))
+
 
 class ReduceSpace(Space[Reduction, ReduceConfig]):
     config_type = ReduceConfig
     _MAX_PER_THREAD = 64
     _MAX_SERIAL_STEPS = 512
+    _MAX_STRIP_TERMS = 128
 
     def configs(self) -> Iterator[ReduceConfig]:
         for rows, warps in ((1, 1), (1, 2), (1, 4), (1, 8), (2, 2), (4, 4), (8, 4), (16, 4), (64, 4), (256, 4)):
@@ -40,6 +56,9 @@ class ReduceSpace(Space[Reduction, ReduceConfig]):
             yield ReduceConfig(rows, warps, 256)
         for rows in (128, 512, 1024):
             yield ReduceConfig(rows, 4, 1)
+        if self.core.slide:
+            for strip, rows in itertools.product((1, 2, 4, 8), (128, 256, 512, 1024)):
+                yield ReduceConfig(rows, 4, 1, strip)
 
     @property
     def size_class(self) -> str:
@@ -57,6 +76,8 @@ class ReduceSpace(Space[Reduction, ReduceConfig]):
         per_thread = config.rows * width / threads
         resident = self.arch.units * min(2048 // threads, 32)
         waves = max(ceil_div(rows, config.rows) / resident, 1)
+        if windows := config.windows(self.kernel):
+            return abs(math.log2(rows / windows / config.rows / self.arch.units / 4)) + abs(config.rows - 512) / 512
         if width == 1:
             # Neighbouring threads read neighbouring rows, and the steps of a thread overlap.
             return waves * columns * (0.1 + per_thread / 32) * (1 if self._across else 8) + waves * 1024 / config.rows
@@ -65,16 +86,25 @@ class ReduceSpace(Space[Reduction, ReduceConfig]):
         return waves * (ceil_div(columns, width) * step + math.log2(config.warps))
 
     def effect(self, config: ReduceConfig) -> object:
-        return config.rows, config.warps, config.width(self.core.column.extent)
+        return config.rows, config.warps, config.width(self.core.column.extent), config.windows(self.kernel)
 
     def objection(self, config: ReduceConfig) -> str | None:
         rows, columns = self.core.row.extent, self.core.column.extent
         width = config.width(columns)
         per_thread = config.rows * width // (config.warps * self.arch.lanes)
+        if config.strip and (reason := self._objection_to_strips(config)):
+            return reason
         if config.rows >= 2 * rows:
             return f"a tile of {config.rows} rows is at least twice the problem's {rows}"
         if per_thread > self._MAX_PER_THREAD:
             return f"each thread would hold {per_thread} elements; registers take about {self._MAX_PER_THREAD}"
         if width == 1 and columns > self._MAX_SERIAL_STEPS:
             return f"each thread would sum {columns} elements one after another"
+        return None
+
+    def _objection_to_strips(self, config: ReduceConfig) -> str | None:
+        if not (windows := config.windows(self.kernel)) or not self.core.slide:
+            return "it has no overlapping windows to take in strips"
+        if (terms := windows * self.core.slide.taps) > self._MAX_STRIP_TERMS:
+            return f"a strip would unroll {terms} terms; the limit is {self._MAX_STRIP_TERMS}"
         return None

@@ -1,0 +1,56 @@
+"""The reduce schedule for overlapping windows, as in a depthwise convolution.
+
+A thread computes a strip of neighbouring windows of its channels. The emitter writes equal loads once, so a strip reads
+each of its pixels and each filter tap once, where single windows would read them again for every result.
+"""
+
+from __future__ import annotations
+
+from passlens.codegen.emitter import Code
+from passlens.codegen.reductions import folds
+from passlens.codegen.triton.language import TritonEmitter
+from passlens.ir.index import Index, Var
+from passlens.kernels.config import ceil_div
+from passlens.kernels.description import Reduction
+from passlens.kernels.spaces.gpu import ReduceConfig
+
+
+def reduce_in_strips(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
+    assert core.slide
+    length, channels, taps = core.slide.length, core.slide.channels, core.slide.taps
+    windows = config.windows(out.kernel)
+    lines, strips = core.row.extent // (length * channels), ceil_div(length, windows)
+
+    # Nothing needs a mask: the last strip of a line ends with the line, and lanes past the last line start again.
+    out.lanes("row", config.rows, None, f"block * {config.rows} + ")
+    strip = f"row // {channels} % {strips}"
+    overlap = f" - {strip} // {strips - 1} * {-length % windows}" if length % windows else ""
+    line = out.derive("line", lines, f"row // {channels * strips} % {lines}")
+    first = out.derive("first", length - windows + 1, f"{strip} * {windows}{overlap}")
+    channel = out.derive("channel", channels, f"row % {channels}")
+    totals: list[dict[int, str]] = [{} for _ in range(windows)]
+
+    def move_to(window: int) -> None:
+        out.bind(core.row, (line * length + first + window) * channels + channel)
+        for number, name in totals[window].items():
+            out.give(number, name, "row")
+
+    step = Var("step", core.column.extent // taps)
+    for number, folded in folds(out.kernel).items():
+        identity = out.tensor(Code(out.literal(folded.fold.identity(folded.dtype), folded.dtype)))
+        names = [out.fresh(folded.fold.value) for _ in totals]
+        out.line(*(f"{name} = tl.broadcast_to({identity}, ({config.rows},))" for name in names))
+        # Unrolling this loop too makes a 7x7 filter ten times as slow to build.
+        with out.block([f"for step in range({step.extent}):"], "step"):
+            for window, name in enumerate(names):
+                move_to(window)
+                for tap in range(taps):
+                    out.bind(core.column, Index.of(step) * taps + tap)
+                    term = out.value(folded.argument)
+                    out.line(f"{name} = {out.apply(folded.fold.fn, folded.dtype, [Code(name), term])}")
+        for known, name in zip(totals, names, strict=True):
+            known[number] = name
+    for window in range(windows):
+        move_to(window)
+        out.store_all(out.kernel.stores)
+    return ceil_div(lines * strips * channels, config.rows)
