@@ -1,6 +1,6 @@
 """Exports the benchmark models to ONNX with seeded random weights. Needs PyTorch and transformers.
 
-Usage: python benchmarks/export_models.py FOLDER [resnet50 bert vit gpt2 convnext]
+Usage: python benchmarks/export_models.py FOLDER [resnet50 bert vit gpt2 convnext mobilenet]
 """
 
 from __future__ import annotations
@@ -48,8 +48,15 @@ def build(name: str) -> Positional:
     elif name == "convnext":
         convnext = transformers.ConvNextForImageClassification(transformers.ConvNextConfig(num_labels=1000))
         model = Positional(convnext, ["pixel_values"])
+    elif name == "mobilenet":
+        config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+        model = Positional(transformers.MobileNetV2ForImageClassification(config), ["pixel_values"])
+        # With transformers' own filters the image fades out, and the result would not show an early fault.
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.Conv2d):
+                torch.nn.init.kaiming_normal_(layer.weight)
     else:
-        raise SystemExit(f"'{name}' is no benchmark model. Use resnet50, bert, vit, gpt2 or convnext.")
+        raise SystemExit(f"'{name}' is no benchmark model. Use resnet50, bert, vit, gpt2, convnext or mobilenet.")
     with torch.no_grad():
         for key, tensor in model.state_dict().items():
             if tensor.ndim != 1:

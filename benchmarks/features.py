@@ -1,4 +1,4 @@
-"""The features of the GPU's matrix products, each verified and timed on and off.
+"""The features of the GPU's kernels, each verified and timed on and off.
 
 Usage: python benchmarks/features.py     (on an sm_90 GPU)
 """
@@ -44,21 +44,29 @@ def conv_and_norm(folder: Path, channels: int, side: int) -> str:
     return m.save(folder / "norm.onnx", m.Conv(m.Mul(y, m.Sigmoid(y)), m.weights(8, channels, 1, 1)))
 
 
+def depthwise(folder: Path, shape: tuple[int, ...], taps: int) -> str:
+    """Channels-last and float16 from end to end, so that the convolution is the only kernel."""
+    m, channels = Model(), shape[-1]
+    x = m.Transpose(m.input(value=m.normal(*shape, dtype=np.float16)), perm=[0, 3, 1, 2])
+    y = m.Conv(x, m.weights(channels, 1, taps, taps).astype(np.float16), group=channels, pads=[taps // 2] * 4)
+    return m.save(folder / "depthwise.onnx", m.Transpose(y, perm=[0, 2, 3, 1]))
+
+
 def run(model: str, **options: object) -> Run:
     return profiled(model, target="cuda", precision="fp16", **options)
 
 
 @functools.cache
-def fastest_first(model: str) -> list[str]:
-    """The configs that max mode measures for the model's one product."""
-    (product,) = (problem for problem in run(model, mode="max").problems if problem.family == "matmul")
-    return [candidate.config for candidate in kernels.ranked_candidates(product) if candidate.time_us]
+def fastest_first(model: str, family: str) -> list[str]:
+    """The configs that max mode measures for the model's one problem of this family."""
+    (problem,) = (each for each in run(model, mode="max").problems if each.family == family)
+    return [candidate.config for candidate in kernels.ranked_candidates(problem) if candidate.time_us]
 
 
-def best_on_and_off(model: str, has_feature: Callable[[str], bool]) -> tuple[Run, Run]:
+def best_on_and_off(model: str, has_feature: Callable[[str], bool], family: str = "matmul") -> tuple[Run, Run]:
     """The whole model, pinned to the fastest config with the feature, and to the fastest without."""
-    on, off = (next(c for c in fastest_first(model) if has_feature(c) == wanted) for wanted in (True, False))
-    return run(model, mode="eager", pins={"matmul": on}), run(model, mode="eager", pins={"matmul": off})
+    on, off = (next(c for c in fastest_first(model, family) if has_feature(c) == wanted) for wanted in (True, False))
+    return run(model, mode="eager", pins={family: on}), run(model, mode="eager", pins={family: off})
 
 
 def main(folder: Path) -> None:
@@ -82,6 +90,9 @@ def main(folder: Path) -> None:
     ):
         model = half_gemm(folder, *shape)
         pairs["{}, GEMM {}x{}x{}".format(name, *shape)] = best_on_and_off(model, lambda c, field=field: field in c)
+    pairs["Strips, depthwise 7x7 on 32x28x28x192"] = best_on_and_off(
+        depthwise(folder, (32, 28, 28, 192), 7), lambda c: "strip=" in c, "reduce"
+    )
     rows = [
         [
             name,

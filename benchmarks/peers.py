@@ -44,7 +44,7 @@ def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
     torch.set_grad_enabled(False)
     model = build(name).cuda().half()
     inputs = [x.cuda().half() if x.is_floating_point() else x.cuda() for x in example_inputs(name, batch)]
-    if name in ("resnet50", "convnext"):
+    if name in ("resnet50", "convnext", "mobilenet"):
         model = model.to(memory_format=torch.channels_last)
         inputs = [x.to(memory_format=torch.channels_last) for x in inputs]
     if name == "bert":

@@ -57,7 +57,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig]):
         for rows in (128, 512, 1024):
             yield ReduceConfig(rows, 4, 1)
         if self.core.slide:
-            for strip, rows in itertools.product((1, 2, 4, 8), (128, 256, 512, 1024)):
+            for strip, rows in itertools.product((2, 4, 8), (128, 256, 512, 1024)):
                 yield ReduceConfig(rows, 4, 1, strip)
 
     @property
@@ -76,8 +76,9 @@ class ReduceSpace(Space[Reduction, ReduceConfig]):
         per_thread = config.rows * width / threads
         resident = self.arch.units * min(2048 // threads, 32)
         waves = max(ceil_div(rows, config.rows) / resident, 1)
-        if windows := config.windows(self.kernel):
-            return abs(math.log2(rows / windows / config.rows / self.arch.units / 4)) + abs(config.rows - 512) / 512
+        if config.windows(self.kernel):
+            # Below any other cost. On an H100, long strips of two channels for each thread were best or close to it.
+            return (abs(math.log2(per_thread / 2)) + abs(math.log2(config.strip / 8))) / 16
         if width == 1:
             # Neighbouring threads read neighbouring rows, and the steps of a thread overlap.
             return waves * columns * (0.1 + per_thread / 32) * (1 if self._across else 8) + waves * 1024 / config.rows
