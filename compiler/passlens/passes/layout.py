@@ -49,9 +49,12 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
         slides = any(isinstance(inner.op, ops.Conv | views.Window) for inner in fused.body.nodes)
         if not slides and images.isdisjoint(node.inputs):
             continue
+        images.update(graph.users[node])
+        transposes = any(isinstance(inner.op, views.Transpose) for inner in fused.body.nodes)
+        if not (slides or transposes or any(types[x].order for x in node.inputs if x in images and x in types)):
+            continue  # row-major throughout
         sources = _Sources(fused.body, operands, types)
         for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
-            images.add(result)
             put_innermost(result, sources.nearest_axis(output))
         for operand, user in _constant_operands(fused.body, operands):
             if (axis := sources.nearest_axis(user)) is not None:
@@ -124,6 +127,8 @@ def _source(node: Node, operand: Node, position: Position) -> Position:
     """Exact for a view. Any other op keeps its operand's axes, which is all that a direction needs."""
     if isinstance(node.op, views.View):
         return node.op.source(position, operand.shape)
+    if node.shape == operand.shape:
+        return position
     return tuple(Index.of(min(at.constant, size - 1)) for at, size in zip(position, operand.shape, strict=True))
 
 
