@@ -201,6 +201,13 @@ def test_a_norms_result_is_narrow_and_other_quotients_are_not(kind, stored):
     assert results[-2] == f"{stored}[6,8]"
 
 
+def test_a_problem_over_windows_is_named_by_its_unpadded_input_its_taps_and_its_stride():
+    m = Model()
+    y = m.Conv(m.input(1, 4, 9, 9), m.weights(4, 1, 5, 3), group=4, pads=[2, 1, 2, 1])
+    names = [problem.name for problem in find_problems(after(m, m.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2])))]
+    assert names == ["depthwise conv 1x4x9x9 5x3", "max pool 1x4x9x9 2x2 s2"]
+
+
 def test_a_problems_id_comes_from_ops_and_shapes_and_not_from_names_or_weights():
     def problem_id(seed, name, rows):
         m = Model(seed=seed)

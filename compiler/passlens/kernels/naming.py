@@ -48,14 +48,18 @@ def problem_name(fused: ops.Fused) -> str:
         if not isinstance(op, ops.Conv):
             batch = math.prod(x.shape[:-2])
             return f"gemm {f'b{batch} ' if batch > 1 else ''}m{x.shape[-2]} n{w.shape[-1]} k{x.shape[-1]}"
-        extras = {"s": max(op.strides), "d": max(op.dilations), "g": op.groups}
-        suffix = "".join(f" {letter}{value}" for letter, value in extras.items() if value > 1)
+        suffix = _above_one(s=max(op.strides), d=max(op.dilations), g=op.groups)
         return f"conv {_sizes((x.shape[0], *x.shape[2:], x.shape[1]))} k{w.shape[0]} {_sizes(w.shape[2:])}{suffix}"
     shape = fused.results[0].shape
     if fused.anchor is Anchor.REDUCE:
         first = next(node for node in nodes if isinstance(node.op, ops.Reduce | ops.Softmax))
-        source = next((node for node in nodes if isinstance(node.op, views.Window)), first).inputs[0]
-        return f"{(_idiom(fused) or first.op.name).replace('_', ' ')} {_sizes(source.shape)}"
+        kind = (_idiom(fused) or first.op.name).replace("_", " ")
+        for node in nodes:
+            if isinstance(window := node.op, views.Window):
+                (x,) = node.inputs[0].inputs if isinstance(node.inputs[0].op, views.Pad) else node.inputs
+                suffix = _above_one(s=max(window.strides), d=max(window.dilations))
+                return f"{kind} {_sizes(x.shape)} {_sizes(window.taps)}{suffix}"
+        return f"{kind} {_sizes(first.inputs[0].shape)}"
     return f"{kernel_name(fused).removesuffix('_kernel').replace('_', ' ')} {_sizes(shape) or 'scalar'}"
 
 
@@ -75,6 +79,10 @@ def _idiom(fused: ops.Fused) -> str | None:
 
 def _word(node: Node) -> str:
     return {"take": "gather", "dot": "gemm"}.get(node.op.name, node.op.name)
+
+
+def _above_one(**values: int) -> str:
+    return "".join(f" {letter}{value}" for letter, value in values.items() if value > 1)
 
 
 def _sizes(shape: Iterable[int]) -> str:

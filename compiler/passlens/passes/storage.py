@@ -1,8 +1,8 @@
 """Stores tensors between kernels in fp16 or bf16, where that cannot cost their range.
 
 A tensor is stored narrow if matrix cores read it, since they round it anyway; or if it is an ordinary activation:
-made from narrow tensors by ops that do not blow values up. Masks, squares, exponentials and the scores that a softmax
-reads stay in float32.
+made from narrow tensors by a norm, or by ops that do not blow values up. Masks, squares, exponentials and the scores
+that a softmax reads stay in float32.
 """
 
 from __future__ import annotations
