@@ -355,6 +355,14 @@ def test_a_saved_chart_names_the_log_that_it_shows(qtbot, window, tmp_path, monk
     assert "Source: MIGraphX log full.log" in (tmp_path / "chart.svg").read_text()
 
 
+def test_a_comparison_names_the_log_that_is_its_baseline(window):
+    log, own = Run("unknown", "unknown", state=RunState.FINISHED, source="MIGraphX log old.log"), records.run()
+    window.document.set_profile(Profile([log, own]), None)
+    window.document.show_run(own)
+    assert visit(window, "Compare").causes.source == "Source: MIGraphX log old.log"
+    assert visit(window, "Passes").source.text() == ""
+
+
 def test_sparse_and_failed_runs_show_in_every_view_and_names_stay_text(window):
     name = "<b>x</b><img src=y>"
     wrong = records.run(records.problem(name, {"a": 2.0, "b": None}), name=name, passes={name: 1.0})
@@ -365,7 +373,7 @@ def test_sparse_and_failed_runs_show_in_every_view_and_names_stay_text(window):
         window.document.show_run(run)
         for title in window.views:
             view = visit(window, title)
-            assert (name in view.source.text()) == (run is bare)
+            assert (name in view.source.text()) == (run is bare or title == "Compare")
             for chart in view.findChildren(Chart):
                 chart.grab()
         assert said in visit(window, "Overview").text.toPlainText()

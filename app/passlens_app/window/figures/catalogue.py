@@ -78,7 +78,7 @@ def kernel_times(run: Run) -> Bars:
     return _time_bars("Build time by kernel", "worker time", bars, "", facts.why_untimed(run))
 
 
-_SPELLED_OUT = ("persist", "peel")  # either may come without the other
+_SPELLED_OUT = ("persist", "peel", "strip")  # their initials stand for other fields elsewhere
 
 
 def short_config(config: str) -> str:

@@ -53,6 +53,10 @@ class View(QWidget):
     def show_selection(self, run: Run) -> None:
         pass
 
+    def shown_runs(self, run: Run) -> list[Run]:
+        """Those whose figures are on show. Any that came from a log is named above the view and on its charts."""
+        return [run]
+
     def arrange(self, top: QWidget, bottom: QWidget, share: float = 0.58) -> None:
         """`share` is the top's part of the height."""
         splitter = split(Qt.Orientation.Vertical, top, bottom)
@@ -77,13 +81,14 @@ class View(QWidget):
             reason = "Nothing is compiled yet. Press Compile for the chosen mode, or Sweep for all three."
         else:
             reason = "Open an ONNX model or a profile. The File menu has samples and a recorded GPU example."
-        self.source.setText(f"Source: {run.source}" if run and run.source else "")
-        self.source.setVisible(bool(self.source.text()))
         self.notice.setText(reason or "")
         self._pages.setCurrentWidget(self.notice if reason else self._content)
         if run and not reason:
             self.show_run(run)
             self.show_selection(run)
+        sources = dict.fromkeys(each.source for each in (self.shown_runs(run) if run else ()) if each.source)
+        self.source.setText(f"Source: {'; '.join(sources)}" if sources else "")
+        self.source.setVisible(bool(sources))
         for chart in self.findChildren(Chart):
             chart.source = self.source.text()
 

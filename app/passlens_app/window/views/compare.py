@@ -99,6 +99,9 @@ class CompareView(View):
         self.tables[2].show_key(Selection(problem=selection.problem))
         self.largest.show_key(selection.problem)
 
+    def shown_runs(self, run: Run) -> list[Run]:
+        return [self.comparison.base, run] if self.comparison else [run]
+
     def _lay_out(self) -> None:
         choosing = QHBoxLayout()
         for name, box in (("Baseline", self.base_box), ("New", self.new_box)):

@@ -47,12 +47,12 @@ class TradeoffView(View):
         self.points: list[tradeoff.Point] = []
 
     def why_empty(self, run: Run) -> str | None:
-        if any(each.compile_s is not None for each in tradeoff.comparable(run, self.document.profile.runs)):
+        if any(each.compile_s is not None for each in self.shown_runs(run)):
             return None
         return facts.why_untimed(run) if run.source else "No compile has finished. Sweep measures all three modes."
 
     def show_run(self, run: Run) -> None:
-        runs, count = tradeoff.comparable(run, self.document.profile.runs), self._count()
+        runs, count = self.shown_runs(run), self._count()
         self.points = tradeoff.points(runs)
         if not self.points:
             text = facts.why_untimed(run)
@@ -71,6 +71,9 @@ class TradeoffView(View):
         self.reference.setEnabled(any(each.reference_latency for each in runs))
         for widget in (self.table, self.chart):
             widget.show_key(next((number for number, point in enumerate(self.points) if point.holds(run)), None))
+
+    def shown_runs(self, run: Run) -> list[Run]:
+        return tradeoff.comparable(run, self.document.profile.runs)
 
     def _count(self) -> float | None:
         try:
