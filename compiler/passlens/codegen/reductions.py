@@ -12,5 +12,5 @@ def folds(kernel: Kernel) -> dict[int, Folded]:
 
 def split_stores(kernel: Kernel, core: Reduction) -> tuple[list[Store], list[Store]]:
     """The stores that happen once for each row, and those that happen for each element."""
-    per_element = [store for store in kernel.stores if core.column in store.index.atoms()]
+    per_element = [store for store in kernel.stores if core.is_per_element(store)]
     return [store for store in kernel.stores if store not in per_element], per_element

@@ -121,6 +121,10 @@ class Reduction:
     column: Var
     slide: Slide | None = None
 
+    def is_per_element(self, store: Store) -> bool:
+        """Any other store happens once for each row."""
+        return self.column in store.index.atoms()
+
 
 @dataclass(frozen=True)
 class Matmul:

@@ -131,7 +131,7 @@ class _Body:
     def _inline(self, fused: Node) -> list[Node]:
         assert isinstance(fused.op, ops.Fused)
         body = fused.op.body
-        for parameter, operand in zip(body.inputs.values(), fused.inputs, strict=True):
+        for parameter, operand in operands_of(fused).items():
             self._copies[parameter] = self._copy(operand)
         self._members = self._members | set(body.nodes)
         return [self._copy(output) for output in body.outputs.values()]
@@ -143,6 +143,12 @@ class _Body:
         return self._parameters[name]
 
 
+def operands_of(fused: Node) -> dict[Node, Node]:
+    """A fused op's operands, by the parameters that stand for them in its body."""
+    assert isinstance(fused.op, ops.Fused)
+    return dict(zip(fused.op.body.inputs.values(), fused.inputs, strict=True))
+
+
 def matrix_operands(fused: Node) -> set[Node]:
     """The operands of a fused op that reach the matrix cores through nothing but views."""
     assert isinstance(fused.op, ops.Fused)
@@ -150,9 +156,7 @@ def matrix_operands(fused: Node) -> set[Node]:
     factors = {
         under_views(factor) for node in body.nodes if isinstance(node.op, ops.Contraction) for factor in node.inputs
     }
-    return {
-        operand for parameter, operand in zip(body.inputs.values(), fused.inputs, strict=True) if parameter in factors
-    }
+    return {operand for parameter, operand in operands_of(fused).items() if parameter in factors}
 
 
 def under_views(node: Node) -> Node:

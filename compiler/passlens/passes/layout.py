@@ -13,7 +13,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.index import ZERO, Index, Position, offset
 from passlens.ir.types import TensorType
 from passlens.passes.base import Context
-from passlens.passes.groups import fused_nodes, under_views
+from passlens.passes.groups import fused_nodes, operands_of, under_views
 from passlens.passes.retype import retype
 
 _CHANNELS = 1
@@ -22,7 +22,7 @@ _STEPS = 7
 
 
 def choose_layouts(graph: Graph, context: Context) -> Graph:
-    kernels = [(node, fused, _operands(node, fused)) for node, fused in fused_nodes(graph)]
+    kernels = [(node, fused, operands_of(node)) for node, fused in fused_nodes(graph)]
     fixed = graph.results | set(graph.inputs.values())
     types: dict[Node, TensorType] = {}
     images: set[Node] = set()
@@ -33,16 +33,10 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
 
     # What a product wants of its factors comes first.
     for _, fused, operands in kernels:
-        for inner in fused.body.nodes:
-            if isinstance(inner.op, ops.Conv):
-                for factor in inner.inputs:
-                    if tensor := operands.get(under_views(factor)):
-                        put_innermost(tensor, _axis_under_views(factor, _CHANNELS))
-                        images.update([tensor] if tensor.inputs else [])
-            elif isinstance(inner.op, ops.Dot) and fused.anchor is ops.Anchor.MATMUL:
-                weights = operands.get(inner.inputs[1])
-                if weights and isinstance(weights.op, ops.Constant):
-                    put_innermost(weights, inner.rank - 2)
+        for tensor, axis in _factors(fused, operands):
+            put_innermost(tensor, axis)
+            if isinstance(tensor.op, ops.Get):
+                images.add(tensor)
 
     # The rest follow the largest tensor that they are made from or combined with.
     for node, fused, operands in kernels:
@@ -100,8 +94,17 @@ class _Sources:
         return offset(position, self._stored[node].strides).constant
 
 
-def _operands(node: Node, fused: ops.Fused) -> dict[Node, Node]:
-    return dict(zip(fused.body.inputs.values(), node.inputs, strict=True))
+def _factors(fused: ops.Fused, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, int | None]]:
+    """What convolutions read and the weights of matrix products, each with the axis that is summed innermost."""
+    for inner in fused.body.nodes:
+        if isinstance(inner.op, ops.Conv):
+            for factor in inner.inputs:
+                if tensor := operands.get(under_views(factor)):
+                    yield tensor, _axis_under_views(factor, _CHANNELS)
+        elif isinstance(inner.op, ops.Dot) and fused.anchor is ops.Anchor.MATMUL:
+            weights = operands.get(inner.inputs[1])
+            if weights and isinstance(weights.op, ops.Constant):
+                yield weights, inner.rank - 2
 
 
 def _constant_operands(body: Graph, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, Node]]:

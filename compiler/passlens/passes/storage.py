@@ -17,7 +17,7 @@ from passlens.ir.ops import Fn
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, compact
 from passlens.passes.base import Context
-from passlens.passes.groups import fused_nodes, matrix_operands, under_views
+from passlens.passes.groups import fused_nodes, matrix_operands, operands_of, under_views
 from passlens.passes.precision import OPERANDS
 from passlens.passes.retype import retype
 from passlens.passes.rewrite import either_order
@@ -36,9 +36,10 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
     narrow = {factor for node, _ in fused_nodes(graph) for factor in matrix_operands(node)}
     wide: set[Node] = set()
     for node, fused in fused_nodes(graph):
-        parameters = zip(fused.body.inputs.values(), node.inputs, strict=True)
-        inside = {parameter for parameter, x in parameters if x not in narrow and (x in wide or _exceeds(x, _LARGE))}
-        operands = dict(zip(fused.body.inputs.values(), node.inputs, strict=True))
+        operands = operands_of(node)
+        inside = {
+            parameter for parameter, x in operands.items() if x not in narrow and (x in wide or _exceeds(x, _LARGE))
+        }
         for inner in fused.body.nodes:
             if _may_be_large(inner, inside) or _adds_large_offset(inner, operands):
                 inside.add(inner)

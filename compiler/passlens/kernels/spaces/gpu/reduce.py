@@ -36,7 +36,7 @@ class ReduceConfig(PerfConfig):
         if not (self.strip and isinstance(core, Reduction) and core.slide):
             return 0
         # The last strip overlaps the one before, so a result must be one that can be written twice.
-        if kernel.accumulates or any(core.column in store.index.atoms() for store in kernel.stores):
+        if kernel.accumulates or any(map(core.is_per_element, kernel.stores)):
             return 0
         return ceil_div(core.slide.length, ceil_div(core.slide.length, self.strip))
 
