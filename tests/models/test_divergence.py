@@ -55,6 +55,44 @@ def test_overflow_is_named_and_its_remedy_works(target):
     assert verified(m.proto(y), m.feeds, target=target, precision="bf16").status is Verdict.PASSED
 
 
+def fading(scale):
+    """No bias follows the small factor, so every later value is as small."""
+    m = Model()
+    x = m.Abs(m.Mul(m.linear(m.input(9, 24), 24, 40), scale))
+    return m, m.MatMul(m.Relu(m.MatMul(x, m.weights(40, 40))), m.weights(40, 8))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_underflow_is_named_and_its_remedy_works(target):
+    m, y = fading(1e-9)
+    y = m.Tanh(m.Mul(y, 1e9))  # the output itself is of an ordinary size
+    found = verified(m.proto(y), m.feeds, target=target, precision="fp16").divergence
+    assert "Mul_2" in found.onnx_nodes
+    assert "underflows fp16" in found.message
+    assert "--precision bf16" in found.message
+    assert verified(m.proto(y), m.feeds, target=target, precision="bf16").status is Verdict.PASSED
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_no_precision_is_offered_for_values_too_small_for_float32(precision):
+    m, y = fading(1e-41)
+    message = verified(m.proto(y), m.feeds, precision=precision).divergence.message
+    assert "underflows float32" in message
+    assert "--precision" not in message
+
+
+def test_a_model_that_underflows_its_own_fp16_is_told_so():
+    m = Model()
+    x = m.Mul(m.input(value=m.normal(9, 24).astype(np.float16)), np.float16(1e-7))
+    y = m.MatMul(x, m.weights(24, 8).astype(np.float16))
+    assert "Export the model" in verified(m.proto(y), m.feeds).divergence.message
+
+
+def test_a_fault_among_small_float32_values_is_not_called_underflow():
+    (m, y), (faulty, z) = fading(1e-9), fading(2e-9)
+    assert "relative L2 error" in verified(m.proto(y), m.feeds, faulty.proto(z)).divergence.message
+
+
 def test_both_commands_report_it(tmp_path, capsys):
     m, y = layers(scale=5e4)
     flags = [m.save(tmp_path / "m.onnx", y), "--target", "cpu", "--mode", "eager", "--precision", "fp16"]

@@ -27,6 +27,7 @@ from passlens.runtime.stepping import Stepper
 
 _TWINS = 6  # of a kernel's last ONNX nodes
 _FP16_LARGEST = 65504
+_FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
 
 
 class Walk:
@@ -121,7 +122,7 @@ class Walk:
                         stepper.write(result, expected)
                     break
                 if name == self._twins[result][0] and self._is_likely_twin(result, name):
-                    why = self._overflow(result, actual, expected) or f"its result '{name}' {problem}"
+                    why = self._out_of_range(result, actual, expected) or f"its result '{name}' {problem}"
             yield result, actual, agreeing, why
 
     def _is_likely_twin(self, result: Node, name: str) -> bool:
@@ -140,9 +141,8 @@ class Walk:
         for result in results:
             actual, expected = stepper.read(result), evaluated[result]
             if problem := self._problem(actual, expected, quantised=False):
-                return (
-                    self._overflow(result, actual, expected, operands) or f"given its own inputs, its result {problem}"
-                )
+                cause = self._out_of_range(result, actual, expected, operands)
+                return cause or f"given its own inputs, its result {problem}"
         return None
 
     def _problem(self, actual: Array, expected: Array, quantised: bool) -> str | None:
@@ -150,13 +150,33 @@ class Walk:
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         return check_output("", actual, expected, self._limit, quantised).problem
 
-    def _overflow(self, result: Node, actual: Array, expected: Array, operands: Sequence[Array] = ()) -> str | None:
+    def _out_of_range(self, result: Node, actual: Array, expected: Array, operands: Sequence[Array] = ()) -> str | None:
+        return self._overflow(result, actual, expected, operands) or self._underflow(result, expected)
+
+    def _underflow(self, result: Node, expected: Array) -> str | None:
+        """Only a result that is subnormal throughout: a few small elements do not move a relative error."""
+        largest = _largest(expected)
+        if not largest or result.dtype is DType.F64:
+            return None
+        if largest < _FP32_SMALLEST_NORMAL:
+            name, smallest, remedy = "float32", _FP32_SMALLEST_NORMAL, "Check the model's weights and inputs"
+        elif largest < _FP16_SMALLEST_NORMAL and self._precision is Precision.FP16:
+            name, smallest, remedy = "fp16", _FP16_SMALLEST_NORMAL, "Use --precision bf16"
+        elif largest < _FP16_SMALLEST_NORMAL and result.dtype is DType.F16:
+            name, smallest, remedy = "fp16", _FP16_SMALLEST_NORMAL, "Export the model in bf16 or float32"
+        else:
+            return None
+        return (
+            f"it underflows {name}: values reach only {largest:.3g}, "
+            f"and {name} loses digits below {smallest:.2g}. {remedy}"
+        )
+
+    def _overflow(self, result: Node, actual: Array, expected: Array, operands: Sequence[Array]) -> str | None:
         if self._precision is not Precision.FP16 and result.dtype is not DType.F16:
             return None
         if np.isfinite(actual.astype(np.float64))[np.isfinite(expected.astype(np.float64))].all():
             return None
-        sizes = (np.abs(x.astype(np.float64)) for x in (expected, *operands))
-        largest = max(float(size.max(initial=0, where=np.isfinite(size))) for size in sizes)
+        largest = max(map(_largest, (expected, *operands)))
         if self._precision is not Precision.FP16:
             return f"it overflows fp16, which ends at {_FP16_LARGEST:,}. Export the model in bf16 or float32"
         if largest <= _FP16_LARGEST:
@@ -164,3 +184,8 @@ class Walk:
         return (
             f"it overflows fp16: values reach {largest:.3g}, and fp16 ends at {_FP16_LARGEST:,}. Use --precision bf16"
         )
+
+
+def _largest(array: Array) -> float:
+    sizes = np.abs(array.astype(np.float64))
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
