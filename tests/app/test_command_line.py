@@ -43,6 +43,13 @@ def test_show_prints_what_was_saved(passlens_command, sweep):
     assert all(part in text for part in ("fold_constants", "gemm m5 n10 k24", "pruned", "Compile time against latency"))
 
 
+@pytest.mark.parametrize(("words", "flag"), [((), "--version"), (("sweep",), "--deterministic")])
+def test_help_shows_no_value_after_a_flag(passlens_command, words, flag):
+    text = passlens_command(*words, "--help").stdout
+    assert flag in text
+    assert "bool" not in text
+
+
 def test_a_screenshot_needs_no_display(passlens_command, sweep, tmp_path):
     done = passlens_command("window", sweep[0], "--screenshot", tmp_path / "window.png")
     assert done.returncode == 0, done.stderr

@@ -9,23 +9,46 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from passlens import Error, __version__
 from passlens_app.cli import window
 from passlens_app.cli.output import Status, complain
 
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    """Typer's help puts `<bool>` after a flag, as if it took a value."""
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    return parameters
+
+
 app = typer.Typer(
-    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Group,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 _MODULES = [importlib.import_module(module.name) for module in pkgutil.iter_modules(__path__, f"{__name__}.")]
 _COMMANDS = {
     command.__name__.replace("_", "-"): command for module in _MODULES for command in getattr(module, "COMMANDS", ())
 }
 for _name, _command in _COMMANDS.items():
-    app.command(_name, hidden=_name == "serve")(_command)
+    app.command(_name, cls=_Command, hidden=_name == "serve")(_command)
 
 
 def _print_version(wanted: bool) -> None:
