@@ -189,7 +189,8 @@ def test_the_view_compares_two_runs_or_a_run_and_a_file(qtbot, tmp_path):
     qtbot.waitUntil(lambda: "Check the path" in view.message.text())
     view.open_baseline(logged(tmp_path, "old.log"))
     qtbot.waitUntil(lambda: view.comparison.base.source is not None)
-    assert "MIGraphX log old.log" in view.caveats.text()
+    assert "MIGraphX log old.log" in view.source.text()
+    assert "old.log" not in view.caveats.text()
     assert view.causes.grab().width() > 0
     for name, magic in (("a.pdf", b"%PDF"), ("a.png", b"\x89PNG")):
         view.save_report(tmp_path / name)

@@ -88,7 +88,7 @@ class CompareView(View):
         for widget in (self.summary, self.headline, self._details, self.save_button):
             widget.setVisible(comparison is not None)
         self._alone.setVisible(comparison is None)
-        self.caveats.setText(" ".join(rows.caveats(comparison)) if comparison else "")
+        self.caveats.setText(" ".join(rows.caveats(comparison, with_sources=False)) if comparison else "")
         self.caveats.setVisible(bool(self.caveats.text()))
         if comparison:
             self._show(comparison)

@@ -110,11 +110,11 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
     ]
 
 
-def caveats(comparison: Comparison) -> list[str]:
+def caveats(comparison: Comparison, with_sources: bool = True) -> list[str]:
     """Where the figures come from if not from Passlens, and what is missing from them."""
     notes = []
     for side, run in (("Baseline", comparison.base), ("New", comparison.new)):
-        notes += [f"{side}: {text}." for text in (run.source, run.error) if text]
+        notes += [f"{side}: {text}." for text in (run.source if with_sources else None, run.error) if text]
     if unknown := comparison.base.unknown | comparison.new.unknown:
         notes.append("Unknown: " + "; ".join(f"{what} ({remedy})" for what, remedy in unknown.items()) + ".")
     if any(cause.estimated for cause in comparison.causes):
