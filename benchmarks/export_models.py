@@ -1,6 +1,6 @@
 """Exports the benchmark models to ONNX with seeded random weights. Needs PyTorch and transformers.
 
-Usage: python benchmarks/export_models.py FOLDER [resnet50 bert vit gpt2 convnext mobilenet]
+Usage: python benchmarks/export_models.py FOLDER [resnet50 bert vit gpt2 gpt2-long convnext mobilenet]
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import transformers.masking_utils
 
 MODELS = ("resnet50", "bert", "vit")
 TOKENS = 128
+GPT2_TOKENS = {"gpt2": 256, "gpt2-long": 1024}
 
 
 class Positional(torch.nn.Module):
@@ -41,7 +42,7 @@ def build(name: str) -> Positional:
     elif name == "vit":
         vit = transformers.ViTForImageClassification(transformers.ViTConfig(num_labels=1000))
         model = Positional(vit, ["pixel_values"])
-    elif name == "gpt2":
+    elif name in GPT2_TOKENS:
         # The search for several sequences in one row uses an operator that the exporter lacks.
         transformers.masking_utils.find_packed_sequence_indices = lambda *_: None
         model = Positional(transformers.GPT2Model(transformers.GPT2Config(use_cache=False)), ["input_ids"])
@@ -56,7 +57,8 @@ def build(name: str) -> Positional:
             if isinstance(layer, torch.nn.Conv2d):
                 torch.nn.init.kaiming_normal_(layer.weight)
     else:
-        raise SystemExit(f"'{name}' is no benchmark model. Use resnet50, bert, vit, gpt2, convnext or mobilenet.")
+        names = ", ".join([*MODELS, *GPT2_TOKENS, "convnext", "mobilenet"])
+        raise SystemExit(f"'{name}' is no benchmark model. Use one of {names}.")
     with torch.no_grad():
         for key, tensor in model.state_dict().items():
             if tensor.ndim != 1:
@@ -71,8 +73,8 @@ def build(name: str) -> Positional:
 
 
 def example_inputs(name: str, batch: int) -> tuple[torch.Tensor, ...]:
-    if name == "gpt2":
-        return (torch.randint(50000, (batch, 2 * TOKENS)),)
+    if name in GPT2_TOKENS:
+        return (torch.randint(50000, (batch, GPT2_TOKENS[name])),)
     if name != "bert":
         return (torch.randn(batch, 3, 224, 224),)
     mask = torch.ones(batch, TOKENS, dtype=torch.int64)

@@ -38,7 +38,7 @@ def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
     """torch.compile is timed from a cold cache to its first result, with freezing on."""
     import torch
     import transformers
-    from export_models import build, example_inputs
+    from export_models import GPT2_TOKENS, build, example_inputs
 
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
@@ -53,7 +53,7 @@ def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
     if name == "vit":
         # When captured or compiled, transformers makes a mask that hides nothing, and attention takes a slow path.
         transformers.models.vit.modeling_vit.create_bidirectional_mask = lambda **_: None
-    if name == "gpt2":
+    if name in GPT2_TOKENS:
         # Likewise. With no mask, attention is still causal, and takes the path that skips the hidden half.
         transformers.models.gpt2.modeling_gpt2.create_causal_mask = lambda **_: None
     expected = model(*inputs).float()
