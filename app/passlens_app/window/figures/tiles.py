@@ -35,14 +35,20 @@ class Tiles(Figure):
             canvas.panel(box)
             left, top, room = box.left() + 10, box.top(), width - 18
             canvas.text(QRectF(left, top + 7, room, LINE), tile.name, canvas.colours.faint)
+            _fit_font(canvas, tile.note, room, (11, 10))
             canvas.text(QRectF(left, top + 54, room, LINE), tile.note, canvas.colours.faint)
-            for size in (22, 18, 15, 12):
-                canvas.use_font(size, bold=True)
-                if canvas.width(tile.value) <= room:
-                    break
+            _fit_font(canvas, tile.value, room, (22, 18, 15, 12), bold=True)
             canvas.text(QRectF(left, top + 23, room, 30), tile.value, tile.colour)
             canvas.use_font()
             canvas.spots.append(Spot(box, tile.view, f"{tile.name}: {tile.value}\n{tile.note}"))
+
+
+def _fit_font(canvas: Canvas, text: str, room: float, sizes: Sequence[int], bold: bool = False) -> None:
+    """Chooses the first size at which the text fits, or else the last."""
+    for size in sizes:
+        canvas.use_font(size, bold=bold)
+        if canvas.width(text) <= room:
+            return
 
 
 def headline(run: Run) -> Tiles:
