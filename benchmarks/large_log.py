@@ -1,0 +1,37 @@
+"""Measures the memory and time that opening a large synthetic MIGraphX log takes: python benchmarks/large_log.py"""
+
+import resource
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from passlens.profile import kernels
+from passlens_app.opening import open_runs
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+import migraphx_logs
+
+PROBLEMS, CONFIGS = 180, 100
+IR_DUMP = f"@1 = {'x' * 200}\n" * 8000
+
+
+def write(path):
+    """Piece by piece, so that the peak is the reader's."""
+    start, passes_end, end = migraphx_logs.log(winners=()).partition("gpu::compile_ops")
+    with path.open("w") as log:
+        log.write(start)
+        for number in range(PROBLEMS):
+            log.write(IR_DUMP + migraphx_logs.contest(768 + number, CONFIGS, skipped=1, winner=3, level=2))
+        log.write(passes_end + end)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        large = Path(folder) / "large.log"
+        write(large)
+        began = time.perf_counter()
+        (run,) = open_runs([large]).runs
+        seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        print(f"{large.stat().st_size / 1e6:.0f} MB, {kernels.candidate_count(run):,} candidates")
+        print(f"Opened in {seconds:.1f} s, with a peak resident size of {peak:.0f} MiB")
