@@ -16,7 +16,7 @@ PROBLEMS, CONFIGS = 180, 100
 IR_DUMP = f"@1 = {'x' * 200}\n" * 8000
 
 
-def write(path):
+def write(path: Path) -> None:
     """Piece by piece, so that the peak is the reader's."""
     start, passes_end, end = migraphx_logs.log(winners=()).partition("gpu::compile_ops")
     with path.open("w") as log:

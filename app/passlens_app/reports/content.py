@@ -31,7 +31,7 @@ def run_report(run: Run, runs: Sequence[Run]) -> Report:
     """On one run, with its place among the profile's `runs`."""
     about = [run.source, f"{run.label} mode" * (not run.source), facts.device(run), run.target]
     return Report(
-        run.model.name if run.model else "Unnamed model",
+        run.model_name or "Unnamed model",
         " · ".join(filter(None, [*about, run.options.get("precision")])),
         tiles.headline(run).tiles,
         [finding.text for finding in findings(run, runs)],

@@ -47,7 +47,7 @@ class ReportMenu(QMenu):
     def _save(self, what: str, suffixes: Sequence[str], write: Callable[[Path], object]) -> None:
         run = self._document.run
         assert run
-        if path := save_as(self._tabs, f"{run.model.name if run.model else ''} {run.label} {what}", suffixes, write):
+        if path := save_as(self._tabs, f"{run.model_name or ''} {run.label} {what}", suffixes, write):
             self.done.emit(f"Saved {path}")
 
     def _save_report(self, suffix: str) -> None:
