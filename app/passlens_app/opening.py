@@ -6,11 +6,11 @@ import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from passlens.compilers.log_text import is_text
+from passlens.compilers.migraphx.reader import read_log
 from passlens.errors import ProfileError
 from passlens.profile import file
 from passlens.profile.record import Profile
-from passlens_app.logs.reader import read_log
-from passlens_app.logs.text import is_text
 
 _PACKED = (".gz", ".bz2", ".xz")
 _MODELS = (".onnx", ".ort", ".pb")

@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+from passlens.compilers.log_text import Lines
+from passlens.compilers.migraphx import nesting
+from passlens.compilers.migraphx.compiles import Compile
 from passlens.errors import ProfileError
 from passlens.profile.record import Run, RunState
-from passlens_app.logs import nesting
-from passlens_app.logs.compiles import Compile
-from passlens_app.logs.text import Lines
 
 RECORDING = "MIGRAPHX_TIME_PASSES=1 MIGRAPHX_TRACE_BENCHMARKING=2 migraphx-driver perf model.onnx > run.log 2>&1"
 MAX_COMPILES = 100

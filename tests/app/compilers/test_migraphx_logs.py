@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 import migraphx_logs as logs
+from passlens.compilers.migraphx import reader
 from passlens.errors import ProfileError
 from passlens.profile import file, kernels, tradeoff
 from passlens.profile.passes import pass_tree, remainder
 from passlens.profile.record import Outcome, RunState
 from passlens.profile.summary import summarise
-from passlens_app.logs import reader
 from passlens_app.opening import is_model, open_runs
 
 
@@ -173,7 +173,7 @@ def test_a_log_cut_off_anywhere_never_gives_a_wrong_figure(read):
 
 
 def test_a_large_log_streams_in_bounded_memory(read, tmp_path, monkeypatch):
-    monkeypatch.setattr("passlens_app.logs.nesting._MAX_UNPLACED", 1000)
+    monkeypatch.setattr("passlens.compilers.migraphx.nesting._MAX_UNPLACED", 1000)
     bulk = "memory_coloring: 0.03ms\n" * 30_000 + f"@1 = {'x' * 200}\n" * 30_000 + "y" * 8_000_000 + "\n"
     (tmp_path / "big.log").write_text(logs.log().replace("gpu::compile_ops", bulk + "gpu::compile_ops"))
     fractions = []

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
+from passlens.compilers.migraphx.nesting import PassTimes
+from passlens.compilers.migraphx.tuning import Tuning
 from passlens.profile.record import MAIN_LANE, Hardware, Launch, ModelInfo, Problem, Run, RunState, Timing
-from passlens_app.logs.nesting import PassTimes
-from passlens_app.logs.tuning import Tuning
 
 _TRACE = "MIGRAPHX_TRACE_BENCHMARKING"
 _MODEL = re.compile(r"[^\s/\\]+\.(?:onnx|mxr|pb|json|py)(?=\s|$)")

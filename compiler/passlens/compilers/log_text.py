@@ -1,16 +1,17 @@
-"""The lines of a log as people save it: packed, in any common encoding, with colours and prefixes."""
+"""The lines of a log as people save it: packed, with colours and prefixes."""
 
 from __future__ import annotations
 
 import bz2
-import codecs
 import gzip
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import BufferedIOBase, BufferedReader
 from pathlib import Path
+
+import webencodings
 
 _BLOCK_BYTES = 1 << 18
 _LONGEST_LINE = 1 << 12  # a longer one is a dump, whose beginning is enough to tell so
@@ -37,13 +38,9 @@ def _unpacked(stream: BufferedReader) -> BufferedIOBase:
     return next((unpack(stream) for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), stream)
 
 
-def _encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Text that is nearly all ASCII survives any other encoding once its NULs are dropped, even a mixture of them.
-    return "utf-8"
+def _decoded(blocks: Iterable[bytes]) -> Iterator[str]:
+    text: Iterator[str] = webencodings.iter_decode(blocks, "utf-8")[0]
+    return text
 
 
 def is_text(path: Path) -> bool:
@@ -53,7 +50,7 @@ def is_text(path: Path) -> bool:
             head = _unpacked(stream).read1(_LONGEST_LINE)
     except (OSError, *_DAMAGE):
         return False
-    text = _INVISIBLE.sub("", head.decode(_encoding(head), "replace"))
+    text = _INVISIBLE.sub("", "".join(_decoded([head])))
     binary = len(re.findall(r"[\x01-\x07\x0e-\x1a\ufffd]", text))
     return bool(text) and binary <= len(text) // 50
 
@@ -67,21 +64,20 @@ class Lines:
 
     def __iter__(self) -> Iterator[str]:
         rest = ""
-        for block in self._blocks():
+        for block in _decoded(self._blocks()):
             *lines, rest = _INVISIBLE.sub("", rest + block).replace("\r", "\n").replace("\xa0", " ").split("\n")
             rest = rest[:_LONGEST_LINE]
             yield from filter(None, map(_bare, lines))
         if last := _bare(rest):
             yield last
 
-    def _blocks(self) -> Iterator[str]:
-        size, decoder = self._path.stat().st_size, None
+    def _blocks(self) -> Iterator[bytes]:
+        size = self._path.stat().st_size
         with self._path.open("rb") as stream:
             source = _unpacked(stream)
             try:
                 while block := source.read1(_BLOCK_BYTES):
-                    decoder = decoder or codecs.getincrementaldecoder(_encoding(block))("replace")
-                    yield decoder.decode(block)
+                    yield block
                     if size:
                         self._progress(min(stream.tell() / size, 1))
             except _DAMAGE:

@@ -1,1 +1,0 @@
-"""Reads saved MIGraphX logs as runs."""

@@ -1,0 +1,1 @@
+"""The compilers that Passlens profiles, and the readers of their logs."""
