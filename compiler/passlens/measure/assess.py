@@ -1,4 +1,4 @@
-"""Verifies and times a compiled program, and records what it finds."""
+"""Times and verifies a compiled model, and records what it finds."""
 
 from __future__ import annotations
 
@@ -8,45 +8,46 @@ from collections.abc import Mapping
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array
 from passlens.measure.checks import Checks
+from passlens.measure.example import make_example
 from passlens.measure.reference import ReferenceRunner
+from passlens.measure.runnable import Runnable, TimesLaunches
 from passlens.measure.timing import measure_latency, measure_launches
-from passlens.measure.verification import verify_program
+from passlens.measure.verification import first_outputs, verify_outputs
 from passlens.options import Options
 from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
-from passlens.profile.record import Verification
 from passlens.profile.recorder import Recorder
-from passlens.runtime.program import Program
-from passlens.runtime.targets import find_target
 
 
 def assess(
     model: ModelSource,
-    program: Program,
+    runnable: Runnable,
     options: Options,
     checks: Checks,
     given: Mapping[str, Array],
     recorder: Recorder,
+    timed: bool = True,
 ) -> None:
-    target = find_target(options.target, options.threads)
-    if target.compile_only:
-        recorder.emit(RunUpdated(verification=Verification(message=f"this machine has no {target.arch.name} device")))
-        return
+    """Timing comes first: it is quick, and the reference's threads would disturb it."""
+    recorder.progress("preparing the inputs")
+    example = make_example(model, runnable.inputs, given)
+    outputs = first_outputs(runnable, example)
+    if timed:
+        _time(runnable, recorder)
 
     recorder.progress("verifying")
-    verification, inputs = verify_program(model, program, checks.tolerance, given)
+    verification = verify_outputs(example, runnable, outputs, options.precision, checks.tolerance)
     recorder.emit(RunUpdated(verification=verification))
-    if not target.timed:
-        return
-
-    recorder.progress("timing the model")
-    latency = measure_latency(program.replay.time)
-    times = measure_launches(program.replay, latency)
-    launches = [
-        dataclasses.replace(launch, time_us=us) for launch, us in zip(recorder.run.launches, times, strict=True)
-    ]
-    recorder.emit(RunUpdated(latency=latency, launches=launches))
-    if checks.time_reference and verification.reference == "ONNX Runtime":
+    if timed and checks.time_reference and verification.reference == "ONNX Runtime":
         recorder.progress("timing ONNX Runtime")
-        runner = ReferenceRunner(model, inputs, options.threads or usable_cores())
+        runner = ReferenceRunner(model, example.inputs, options.threads or usable_cores())
         recorder.emit(RunUpdated(reference_latency=measure_latency(runner.time)))
+
+
+def _time(runnable: Runnable, recorder: Recorder) -> None:
+    recorder.progress("timing the model")
+    latency = measure_latency(runnable.time)
+    recorder.emit(RunUpdated(latency=latency))
+    if isinstance(runnable, TimesLaunches):
+        times = zip(recorder.run.launches, measure_launches(runnable, latency), strict=True)
+        recorder.emit(RunUpdated(launches=[dataclasses.replace(launch, time_us=us) for launch, us in times]))

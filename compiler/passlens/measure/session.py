@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING
 from passlens.driver.compile import compile_model
 from passlens.measure.checks import Checks
 from passlens.options import Options
+from passlens.profile.events import RunUpdated
+from passlens.profile.record import Verification
 from passlens.profile.recorder import Recorder
+from passlens.runtime.targets import find_target
 from passlens.tuning import helpers
 
 if TYPE_CHECKING:
@@ -30,9 +33,14 @@ def profile_model(model: ModelSource, options: Options, checks: Checks, recorder
     recorder.restart_clock()
     with contextlib.closing(compile_model(model, options, recorder)) as program:
         helpers.stop()  # nothing else may run while the program is timed
+        target = find_target(options.target, options.threads)
+        if target.compile_only:
+            unverified = Verification(message=f"this machine has no {target.arch.name} device")
+            recorder.emit(RunUpdated(verification=unverified))
+            return
         from passlens.measure.assess import assess  # only now: importing the compiler is part of a cold compile
 
-        assess(model, program, options, checks, given, recorder)
+        assess(model, program, options, checks, given, recorder, target.timed)
         if checks.time_reference:
             from passlens.measure.ceilings import record_ceilings
 

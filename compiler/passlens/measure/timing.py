@@ -5,8 +5,8 @@ from __future__ import annotations
 import statistics
 from collections.abc import Callable
 
+from passlens.measure.runnable import TimesLaunches
 from passlens.profile.record import Timing
-from passlens.runtime.device import Replay
 
 ROUNDS = 7
 _BUDGET_US = 1.5e6
@@ -25,7 +25,7 @@ def measure_latency(time: Callable[[int], list[float]]) -> Timing:
     return Timing([[round(sample, 2) for sample in time(samples)] for _ in range(ROUNDS)])
 
 
-def measure_launches(replay: Replay, latency: Timing) -> list[float]:
+def measure_launches(runnable: TimesLaunches, latency: Timing) -> list[float]:
     """The median microseconds of each launch."""
-    samples = replay.time_launches(_fitting(_BUDGET_US / 3, latency.median, 3, 9))
+    samples = runnable.time_launches(_fitting(_BUDGET_US / 3, latency.median, 3, 9))
     return [round(statistics.median(times), 3) for times in samples]

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from passlens.frontend.importer import import_values
-from passlens.frontend.model_file import ModelSource, open_model
+from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array, DType
 from passlens.measure.compare import check_output, default_limit, verify
 from passlens.measure.divergence import Walk
-from passlens.measure.inputs import generate_inputs
+from passlens.measure.example import Example, make_example
 from passlens.measure.reference import NoReference, float64_outputs, reference_outputs
+from passlens.measure.runnable import Runnable
 from passlens.options import Precision
 from passlens.profile.record import Verdict, Verification
-from passlens.runtime.program import Program, checked_inputs
+from passlens.runtime.program import Program
 
 _QUANTISERS = {"DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "QuantizeLinear"}
 # A value that lies between two steps may round either way within one kernel, which moves it by a whole step.
@@ -29,36 +29,47 @@ def verify_program(
     source: ModelSource, program: Program, tolerance: float | None, given: Mapping[str, Array]
 ) -> tuple[Verification, dict[str, Array]]:
     """The verdict, and the inputs that it was reached on."""
-    model, run = open_model(source), program.profile.runs[-1]
-    precision = Precision(run.options["precision"])
-    graph, values = import_values(model, {name: tensor.shape for name, tensor in program.inputs.items()})
-    inputs = checked_inputs({**generate_inputs(graph), **given}, program.inputs)
-    limit = tolerance or default_limit(precision, {node.dtype for node in graph.nodes})
-    program.poison()
-    outputs = program.run(inputs)
+    example = make_example(source, program.inputs, given)
+    precision = Precision(program.profile.runs[-1].options["precision"])
+    return verify_outputs(example, program, first_outputs(program, example), precision, tolerance), example.inputs
+
+
+def first_outputs(runnable: Runnable, example: Example) -> Mapping[str, Array]:
+    """Passlens's own programs start from memory full of NaN, which shows an element that is never written."""
+    if isinstance(runnable, Program):
+        runnable.poison()
+    return runnable.run(example.inputs)
+
+
+def verify_outputs(
+    example: Example, runnable: Runnable, outputs: Mapping[str, Array], precision: Precision, tolerance: float | None
+) -> Verification:
+    source, model, inputs = example.source, example.model, example.inputs
+    limit = tolerance or default_limit(precision, example.dtypes)
     try:
         reference, expected = reference_outputs(source, inputs)
     except NoReference as error:
-        return Verification(message=f"no reference can run this model on these inputs ({error})"), inputs
+        return Verification(message=f"no reference can run this model on these inputs ({error})")
     verification = verify(outputs, expected, limit, reference)
     if verification.status is Verdict.FAILED and (mended := _in_range(source, inputs, outputs, expected)):
         expected |= mended
         verification = verify(outputs, expected, limit, reference)
         verification.message = verification.message or "held to float64 where the reference's float32 is not finite"
-    if verification.status is Verdict.PASSED:
-        return verification, inputs
+    if verification.status is Verdict.PASSED or not isinstance(runnable, Program):
+        return verification
 
     quantised = any(node.op_type in _QUANTISERS for node in model.proto.graph.node)
     limit = tolerance or max(limit, QUANTISED_KERNEL_LIMIT) if quantised else limit
-    with program.held() as loaded:
-        walk = Walk(loaded, model, source, values, inputs, limit, precision)
+    with runnable.held() as loaded:
+        walk = Walk(loaded, model, source, example.values, inputs, limit, precision)
         if quantised:
             verification = _by_kernel(walk, outputs, expected, limit, reference)
         if verification.status is Verdict.FAILED:
             failed = [check.name for check in verification.outputs if not check.passed]
-            verification.divergence = walk.first_divergence(failed, run.launches, follow_reference=quantised)
-    program.run(inputs)  # what is timed next starts from a whole inference
-    return verification, inputs
+            verification.divergence = walk.first_divergence(
+                failed, runnable.profile.runs[-1].launches, follow_reference=quantised
+            )
+    return verification
 
 
 def _in_range(

@@ -71,6 +71,14 @@ class Program:
         """The launches of one inference, for timing them on the inputs of the last `run`."""
         return self._ready().replay
 
+    def time(self, count: int) -> list[float]:
+        """The microseconds of each of `count` inferences on the inputs of the last `run`."""
+        return self.replay.time(count)
+
+    def time_launches(self, count: int) -> list[list[float]]:
+        """For each launch, `count` samples of its own microseconds."""
+        return self.replay.time_launches(count)
+
     def poison(self) -> None:
         """Fills all working memory with NaN, so that the next run shows any element that is read but never written."""
         with self._lock:

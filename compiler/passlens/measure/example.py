@@ -1,0 +1,44 @@
+"""A model with the inputs that it is verified and timed on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx
+
+from passlens.errors import UnsupportedError
+from passlens.frontend.importer import import_values
+from passlens.frontend.model_file import ModelFile, ModelSource, open_model
+from passlens.ir import ops
+from passlens.ir.graph import GraphBuilder, Node
+from passlens.ir.types import Array, DType, TensorType
+from passlens.measure.inputs import generate_inputs
+from passlens.runtime.program import checked_inputs
+
+_HALF_TYPES: dict[int, DType] = {onnx.TensorProto.FLOAT16: DType.F16, onnx.TensorProto.BFLOAT16: DType.BF16}
+
+
+@dataclass(frozen=True)
+class Example:
+    source: ModelSource
+    model: ModelFile
+    inputs: dict[str, Array]
+    values: Mapping[str, Node]  # the IR behind each ONNX name; only the inputs, if Passlens cannot import the model
+
+    @property
+    def dtypes(self) -> set[DType]:
+        """The element types that the model computes in."""
+        stored = {tensor.data_type for tensor in self.model.proto.graph.initializer} & _HALF_TYPES.keys()
+        return {node.dtype for node in self.values.values()} | {_HALF_TYPES[code] for code in stored}
+
+
+def make_example(source: ModelSource, types: Mapping[str, TensorType], given: Mapping[str, Array]) -> Example:
+    """Inputs that are not given are generated, the same ones for every compiler."""
+    model = open_model(source)
+    try:
+        graph, values = import_values(model, {name: tensor.shape for name, tensor in types.items()})
+    except UnsupportedError:
+        values = {name: Node(ops.Input(name, tensor)) for name, tensor in types.items()}
+        graph = GraphBuilder().finish(values, {})
+    return Example(source, model, checked_inputs({**generate_inputs(graph), **given}, types), values)
