@@ -1,0 +1,122 @@
+"""What Passlens 0.1.0 stored still opens whole, and what was written against it still runs.
+
+That release made every file in the folder 0.1.0, from its model.onnx and run.log. None is ever made again.
+NAME.json is what `passlens show NAME.passlens --json` printed; NAME.fields.json has every attribute of the loaded runs.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from PySide6.QtCore import QSettings
+
+import passlens
+from passlens.profile import file
+from passlens_app import cli
+from passlens_app.window.main_window import MainWindow
+from passlens_app.window.settings import Settings
+
+STORED = Path(__file__).parent / "0.1.0"
+PROFILES = ["finished", "cancelled", "compile-only", "from-a-log"]
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    copy = shutil.copytree(STORED, tmp_path / "stored")
+    monkeypatch.chdir(copy)
+    return copy
+
+
+def assert_holds(found, expected, where):
+    """`found`, an object or JSON data, has all that `expected` has. It may have more keys and attributes."""
+    if isinstance(expected, dict):
+        for name, value in expected.items():
+            assert_holds(found[name] if isinstance(found, dict) else getattr(found, name), value, f"{where}.{name}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for number, (item, value) in enumerate(zip(found, expected, strict=True)):
+            assert_holds(item, value, f"{where}[{number}]")
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-9), where
+    else:
+        assert found == expected, where
+
+
+def printed_json(capsys, *words):
+    with pytest.raises(SystemExit) as ending:
+        cli.main([*words, "--json"])
+    assert not ending.value.code
+    return json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_every_field_of_a_stored_profile_answers_as_it_did_also_once_saved_again(name, tmp_path):
+    expected = json.loads((STORED / f"{name}.fields.json").read_text())
+    stored = file.load(STORED / f"{name}.passlens")
+    file.save(stored, tmp_path / "again.passlens")
+    again = file.load(tmp_path / "again.passlens")
+    assert_holds(stored.runs, expected, "runs")
+    assert again.runs == stored.runs
+    assert dict(again.artifacts) == dict(stored.artifacts)
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_the_json_of_a_stored_profile_keeps_its_keys_and_values(name, folder, capsys):
+    expected = json.loads(Path(f"{name}.json").read_text())
+    assert_holds(printed_json(capsys, "show", f"{name}.passlens"), expected, "json")
+
+
+def test_the_json_of_a_comparison_keeps_its_keys_and_figures(folder, capsys):
+    expected = json.loads(Path("diff.json").read_text())
+    found = printed_json(capsys, "diff", *["finished.passlens"] * 2, "--base-run", "eager", "--run", "max")
+    (old,), (new,) = expected.pop("comparisons"), found["comparisons"]
+    assert_holds(found, expected, "json")
+    assert new.keys() >= old.keys()
+    # What is allowed for noise, and the words of the verdict, are judgements that may improve.
+    for figure in ("compile_s", "latency_s"):
+        assert new[figure].keys() >= old[figure].keys()
+        assert (new[figure]["before"], new[figure]["after"]) == (old[figure]["before"], old[figure]["after"])
+    for part in ("base", "new", "whole_command", "differences", "passes", "problems", "kernels"):
+        assert_holds(new[part], old[part], part)
+
+
+def test_a_stored_cache_does_no_harm_and_a_stored_tune_list_is_tried(folder):
+    inputs = dict(np.load("inputs.npz"))
+    (expected,) = onnxruntime.InferenceSession("model.onnx").run(None, inputs)
+    for more in ({}, {"tune_list": "tune-list.json", "mode": "balanced"}):
+        program = passlens.compile("model.onnx", "cpu", dim_params={"rows": 5}, cache="cache", **more)
+        (result,) = program.run(inputs).values()
+        program.close()
+        np.testing.assert_allclose(result, expected, rtol=1e-4)
+    assert "v1:rows=64,across=1" in {candidate.config for _, candidate in program.profile.runs[0].candidates()}
+
+
+def test_the_window_starts_with_its_stored_settings(folder, qtbot):
+    settings = Settings(QSettings("window.conf", QSettings.Format.IniFormat))
+    window = MainWindow(settings, find_devices=False)
+    qtbot.addWidget(window)
+    flags = [
+        "--target auto --mode max --precision fp16",
+        "--jobs 3 --threads 2 --opt-level 2",
+        "--deterministic",
+        "--skip-pass fuse_attention --skip-pass fuse_horizontal",
+        "--tuning-budget 7.5 --tune-list tune-list.json --cache cache",
+        "--remote me@gpu-server",
+        "--tolerance 0.001",
+    ]
+    request, theme = window.request(), settings.get("theme", "system")
+    window.set_theme("light")  # the theme is the application's, and outlives the window
+    assert [flag for flag in flags if flag not in request.job.command()] == []
+    assert "--budget 5 --budget 10 --repeat 2" in request.sweep_command()
+    assert (theme, settings.recent_files()) == ("dark", [Path("finished.passlens")])
+
+
+def test_a_program_that_uses_all_that_was_documented_runs(folder):
+    script = Path(__file__).with_name("documented.py")
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stderr
