@@ -16,7 +16,7 @@ import psutil
 
 from passlens.profile import file, kernels
 from passlens_app import resources
-from passlens_app.reports.headless import start_qt
+from passlens_app.charts.headless import start_qt
 
 CANDIDATES = 20_000
 _START = """
@@ -136,12 +136,13 @@ def alive(process):
 
 def main():
     start_qt()
+    from passlens_app.reports import writing
     from passlens_app.window.main_window import MainWindow
 
     with tempfile.TemporaryDirectory() as folder:
         large_profile(path := Path(folder, "large.passlens"))
         figures = [("start (median of 5)", sorted(start_up(folder) for _ in range(5))[2], 1.5)]
-        window = MainWindow(find_devices=False)
+        window = MainWindow(writing, find_devices=False)
         window.show()
         figures += answering(window, path)
         figures += compiling(window)

@@ -4,20 +4,21 @@ from pathlib import Path
 
 from passlens.profile import file, kernels
 from passlens_app import resources
-from passlens_app.reports.headless import start_qt
+from passlens_app.charts.headless import start_qt
 
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "window.png"
 
 
 def main() -> None:
     start_qt()
-    from passlens_app.reports import pictures
+    from passlens_app.charts import pictures
+    from passlens_app.presentation.selection import Selection
+    from passlens_app.reports import writing
     from passlens_app.window import application
-    from passlens_app.window.document import Selection
 
     profile = file.load(resources.examples()[0])
     run = max(profile.runs, key=kernels.candidate_count)
-    window = application.posed_window(profile, run, (1680, 1000), "light")
+    window = application.posed_window(writing, profile, run, (1680, 1000), "light")
     window.bar.mode.setValue({"eager": 0, "balanced": 50, "max": 100}[run.mode])
     gained = max(kernels.kernel_summaries(run), key=lambda row: (row.gain_us or 0) * (row.problem.family == "matmul"))
     window.document.reveal("Kernels", Selection(problem=gained.problem.id))

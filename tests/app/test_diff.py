@@ -167,6 +167,7 @@ def test_folders_compare_model_by_model(passlens_command, tmp_path):
 
 
 def test_the_view_compares_two_runs_or_a_run_and_a_file(qtbot, tmp_path):
+    from passlens_app.reports.writing import write_report
     from passlens_app.window.document import Document
     from passlens_app.window.views.compare import CompareView
 
@@ -192,6 +193,8 @@ def test_the_view_compares_two_runs_or_a_run_and_a_file(qtbot, tmp_path):
     assert "MIGraphX log old.log" in view.source.text()
     assert "old.log" not in view.caveats.text()
     assert view.causes.grab().width() > 0
+    with qtbot.waitSignal(document.report_wanted) as wanted:
+        view.save_button.click()
     for name, magic in (("a.pdf", b"%PDF"), ("a.png", b"\x89PNG")):
-        view.save_report(tmp_path / name)
+        write_report(wanted.args[0], tmp_path / name)
         assert (tmp_path / name).read_bytes().startswith(magic)

@@ -94,11 +94,14 @@ def test_a_sweep_from_the_command_line_opens_like_a_local_one(server, passlens_c
 
 
 def test_a_sweep_from_the_window(server, qtbot, tmp_path):
+    from passlens_app.reports import writing
     from passlens_app.window.main_window import MainWindow
     from passlens_app.window.theme import application
 
     application()
-    window = MainWindow()
+    window = MainWindow(
+        writing,
+    )
     window.show()
     try:
         with qtbot.waitSignal(window.document.model_changed, timeout=180_000):

@@ -15,8 +15,8 @@ from passlens.profile import file, kernels
 from passlens.profile.record import Profile
 from passlens_app import resources
 from passlens_app.cli import main
-from passlens_app.reports.files import file_name
-from passlens_app.window.figures.catalogue import short_config
+from passlens_app.files import file_name
+from passlens_app.presentation.configs import short_config
 
 EXAMPLE = resources.examples()[0]
 NAME = '=1+1 <script>alert("x")</script> & ../\x07'

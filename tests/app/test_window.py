@@ -25,9 +25,11 @@ from passlens.profile import file
 from passlens.profile.record import Divergence, Profile, Run, RunState, Verdict, Verification
 from passlens_app import resources
 from passlens_app.cli import main, profiling
+from passlens_app.presentation import colours
+from passlens_app.presentation.selection import Selection
+from passlens_app.reports import writing
 from passlens_app.window import theme
 from passlens_app.window.application import settle
-from passlens_app.window.document import Selection
 from passlens_app.window.main_window import MainWindow
 from passlens_app.window.settings import Settings
 from passlens_app.window.widgets import saving
@@ -41,7 +43,7 @@ PATIENCE_MS = 180_000
 def window(qtbot, monkeypatch):
     monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.Discard)
     theme.application()
-    result = MainWindow(find_devices=False)
+    result = MainWindow(writing, find_devices=False)
     result.show()
     yield result
     result.close()
@@ -317,7 +319,9 @@ def test_every_option_can_be_set_and_the_commands_ask_for_the_same(qtbot, monkey
 
 def test_settings_outlast_the_window(window, tmp_path):
     def start():
-        return MainWindow(Settings(QSettings(str(tmp_path / "w.ini"), QSettings.Format.IniFormat)), find_devices=False)
+        return MainWindow(
+            writing, Settings(QSettings(str(tmp_path / "w.ini"), QSettings.Format.IniFormat)), find_devices=False
+        )
 
     first = start()
     first.bar.add_host("me@box")
@@ -329,7 +333,7 @@ def test_settings_outlast_the_window(window, tmp_path):
     assert (second.bar.choices()["remote"], second.options.values(), theme.current) == (
         "me@box",
         {"threads": 5},
-        theme.DARK,
+        colours.DARK,
     )
     second.set_theme("light")
     second.close()
@@ -434,5 +438,5 @@ def test_a_real_window_opens_a_profile_without_the_compiler(tmp_path):
     )
     assert (done.returncode, done.stdout) == (0, "xcb Kernels\n"), done.stderr
     picture = QImage(tmp_path / "x.png")
-    assert theme.GREEN in {picture.pixelColor(x, y).name() for x in range(600, 1000, 5) for y in range(100, 400, 5)}
+    assert colours.GREEN in {picture.pixelColor(x, y).name() for x in range(600, 1000, 5) for y in range(100, 400, 5)}
     assert str(path) in (tmp_path / "passlens" / "window.conf").read_text()

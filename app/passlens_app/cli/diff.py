@@ -123,10 +123,10 @@ def _check(comparisons: list[Comparison], limits: list[gate.Limit]) -> tuple[lis
 
 
 def _write_report(comparisons: list[Comparison], output: Path) -> None:
-    from passlens_app.reports.headless import start_qt
+    from passlens_app.charts.headless import start_qt
 
     start_qt()
-    from passlens_app.reports.comparison import comparison_report  # Qt is loaded only for a report
+    from passlens_app.presentation.comparison import comparison_report  # Qt is loaded only for a report
     from passlens_app.reports.writing import write_report
 
     write_report(comparison_report(comparisons), output)

@@ -12,9 +12,12 @@ import typer
 from passlens.errors import OptionError
 from passlens.profile import facts
 from passlens.profile.record import Profile, Run
+from passlens_app.charts.headless import start_qt
+from passlens_app.files import write_file
 from passlens_app.opening import is_model, open_runs
-from passlens_app.reports.files import write_file
-from passlens_app.reports.headless import start_qt
+from passlens_app.presentation import colours
+from passlens_app.presentation.report import run_figures, run_listings, run_report
+from passlens_app.presentation.tables import to_csv
 from passlens_app.reports.trace import to_trace
 
 T = TypeVar("T")
@@ -52,9 +55,11 @@ def report(
     chosen = choose_run(profile, run)
     if suffix == ".json":
         write_file(output, to_trace([chosen] if run else profile.runs))
+    elif suffix == ".csv":
+        listing = named("table", table or "kernels", run_listings(chosen, profile.runs))
+        write_file(output, to_csv(listing.columns, listing.items))
     else:
-        start_qt()
-        _draw(chosen, profile, output, chart, table, dark)
+        _draw(chosen, profile, output, chart, colours.DARK if dark else colours.LIGHT)
     print(f"Saved {output}", file=sys.stderr)
 
 
@@ -82,23 +87,17 @@ def named(kind: str, name: str, choices: Mapping[str, T]) -> T:
     raise OptionError(f"There is no {kind} '{name}'. Use one of: {'; '.join(choices)}.")
 
 
-def _draw(run: Run, profile: Profile, output: Path, chart: str | None, table: str | None, dark: bool) -> None:
-    from PySide6.QtCore import QRectF, QSize
+def _draw(run: Run, profile: Profile, output: Path, chart: str | None, theme: colours.Theme) -> None:
+    start_qt()
+    from passlens_app.reports import writing  # Qt is loaded only for what is drawn
 
-    from passlens_app.reports import content, pictures, tables, writing
-    from passlens_app.window import theme
-    from passlens_app.window.figures.canvas import Canvas
-
-    colours = theme.DARK if dark else theme.LIGHT
-    if output.suffix.lower() == ".csv":
-        listing = named("table", table or "kernels", content.run_listings(run, profile.runs))
-        write_file(output, tables.to_csv(listing.columns, listing.items))
-    elif chart:
-        figure, area = named("chart", chart, content.run_figures(run, profile.runs)), QRectF(0, 0, 800, 450)
-        figure.title += f" · {run.source}" if run.source else ""
-        pictures.save(output, QSize(800, 450), lambda painter: figure.paint(Canvas(painter, colours), area))
+    if chart:
+        figure = named("chart", chart, run_figures(run, profile.runs))
+        if run.source:
+            figure.title += f" · {run.source}"
+        writing.write_figure(figure, output, theme)
     else:
-        writing.write_report(content.run_report(run, profile.runs), output, colours)
+        writing.write_report(run_report(run, profile.runs), output, theme)
 
 
 COMMANDS = (report,)

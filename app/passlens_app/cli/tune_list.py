@@ -14,8 +14,8 @@ from rich.table import Table
 from passlens.errors import OptionError, ProfileError
 from passlens.profile import shortlist, units
 from passlens.profile.record import Run
+from passlens_app.files import write_file
 from passlens_app.opening import open_runs
-from passlens_app.reports.files import write_file
 from passlens_app.terminal.text import add_row, console, table
 
 

@@ -11,9 +11,9 @@ from typing import Annotated
 import typer
 
 from passlens.errors import Error, OptionError
+from passlens_app.charts.headless import start_qt
 from passlens_app.cli.report import Dark, RunName, choose_run, named, recorded
 from passlens_app.desktop import check_qt, has_display
-from passlens_app.reports.headless import start_qt
 
 
 def is_file_argument(word: str, commands: Sequence[str]) -> bool:
@@ -48,9 +48,10 @@ def window(
         )
     if problem := check_qt():
         raise Error(problem)
+    from passlens_app.reports import writing
     from passlens_app.window import application  # Qt is loaded only for the window
 
-    sys.exit(application.run_window(paths or []))
+    sys.exit(application.run_window(writing, paths or []))
 
 
 def _take_picture(paths: list[Path], picture: Path, view: str, size: str, run: str | None, dark: bool) -> None:
@@ -60,11 +61,12 @@ def _take_picture(paths: list[Path], picture: Path, view: str, size: str, run: s
         raise OptionError(f"--size '{size}' is not understood. Write it as --size 1920x1080.")
     profile = recorded(paths)
     start_qt()
-    from passlens_app.reports import pictures
+    from passlens_app.charts import pictures
+    from passlens_app.reports import writing
     from passlens_app.window import application
 
     pose = choose_run(profile, run), (int(sides[1]), int(sides[2])), "dark" if dark else "light"
-    posed = application.posed_window(profile, *pose)
+    posed = application.posed_window(writing, profile, *pose)
     try:
         posed.tabs.setCurrentWidget(named("view", view, posed.views))
         application.settle()

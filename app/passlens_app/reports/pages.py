@@ -8,12 +8,13 @@ from PySide6.QtCore import QBuffer, QIODevice, QMarginsF, QRectF, QSize
 from PySide6.QtGui import QImage, QPageSize, QPainter, QPdfWriter
 
 from passlens import __version__
-from passlens_app.reports import pictures
-from passlens_app.reports.content import Report
-from passlens_app.reports.tables import Listing
-from passlens_app.window import theme
-from passlens_app.window.figures import tiles
-from passlens_app.window.figures.canvas import LEFT, LINE, RIGHT, Canvas, Figure
+from passlens_app.charts import pictures, tiles
+from passlens_app.charts.canvas import LEFT, LINE, RIGHT, Canvas
+from passlens_app.charts.drawing import drawn
+from passlens_app.presentation import colours as theme
+from passlens_app.presentation.figures import Figure
+from passlens_app.presentation.report import Report
+from passlens_app.presentation.tables import Listing
 
 SHEET_WIDTH, SHEET_SCALE = 1200, 1.6
 _PAGE_WIDTH, _MARGIN, _GAP = 960, 32, 12
@@ -77,7 +78,7 @@ class _Flow:
             row = self.take(height + max(map(len, captions)) * LINE + _GAP + 4)
             for at, (figure, caption) in enumerate(zip(pair, captions, strict=True)):
                 area = QRectF(row.left() + at * (width + _GAP), row.top(), width, height)
-                figure.paint(canvas, area)
+                drawn(figure).paint(canvas, area)
                 for number, line in enumerate(caption):
                     place = QRectF(area.left() + 2, area.bottom() + 4 + number * LINE, width, LINE)
                     canvas.text(place, line, canvas.colours.faint)

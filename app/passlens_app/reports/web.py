@@ -10,10 +10,12 @@ from PySide6.QtCore import QRectF, QSize
 
 from passlens import __version__
 from passlens_app import resources
-from passlens_app.reports import pictures
-from passlens_app.reports.content import Report
-from passlens_app.window import theme
-from passlens_app.window.figures.canvas import Canvas, Figure
+from passlens_app.charts import pictures
+from passlens_app.charts.canvas import Canvas
+from passlens_app.charts.drawing import drawn
+from passlens_app.presentation import colours as theme
+from passlens_app.presentation.figures import Figure
+from passlens_app.presentation.report import Report
 
 _CHART = QSize(570, 320)
 _ROWS = 2000
@@ -32,5 +34,5 @@ def html(report: Report) -> str:
 
 def _svg(figure: Figure) -> str:
     area = QRectF(0, 0, _CHART.width(), _CHART.height())
-    text = pictures.svg(_CHART, lambda painter: figure.paint(Canvas(painter, theme.LIGHT), area))
+    text = pictures.svg(_CHART, lambda painter: drawn(figure).paint(Canvas(painter, theme.LIGHT), area))
     return text[text.index("<svg") :]

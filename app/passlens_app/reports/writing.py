@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from PySide6.QtCore import QRectF, QSize
+from PySide6.QtGui import QImage
+
 from passlens.errors import OptionError
-from passlens_app.reports import pages, pictures
-from passlens_app.reports.content import Report
-from passlens_app.reports.files import write_file
-from passlens_app.window import theme
+from passlens.profile.record import Run
+from passlens_app.charts import pictures
+from passlens_app.charts.canvas import Canvas
+from passlens_app.charts.drawing import drawn
+from passlens_app.files import write_file
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import Figure
+from passlens_app.presentation.report import Report
+from passlens_app.reports import pages
+from passlens_app.reports.trace import to_trace
 
 
-def write_report(report: Report, path: Path, colours: theme.Theme = theme.LIGHT) -> None:
-    """`colours` are those of a sheet; a PDF and a page are always light."""
+def write_report(report: Report, path: Path, theme: colours.Theme = colours.LIGHT) -> None:
+    """`theme` is that of a sheet; a PDF and a page are always light."""
     match path.suffix.lower():
         case ".png" | ".svg":
-            pictures.save(path, *pages.sheet(report, colours), pages.SHEET_SCALE)
+            pictures.save(path, *pages.sheet(report, theme), pages.SHEET_SCALE)
         case ".pdf":
             write_file(path, pages.pdf(report))
         case ".html" | ".htm":
@@ -24,3 +34,16 @@ def write_report(report: Report, path: Path, colours: theme.Theme = theme.LIGHT)
             write_file(path, web.html(report))
         case _:
             raise OptionError(f"A report cannot be saved as {path.name}. End its name in .png, .svg, .pdf or .html.")
+
+
+def write_figure(figure: Figure, path: Path, theme: colours.Theme) -> None:
+    area = QRectF(0, 0, 800, 450)
+    pictures.save(path, QSize(800, 450), lambda painter: drawn(figure).paint(Canvas(painter, theme), area))
+
+
+def write_trace(runs: Sequence[Run], path: Path) -> None:
+    write_file(path, to_trace(runs))
+
+
+def sheet_image(report: Report, theme: colours.Theme) -> QImage:
+    return pictures.raster(*pages.sheet(report, theme), pages.SHEET_SCALE)

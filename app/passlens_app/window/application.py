@@ -8,24 +8,25 @@ from pathlib import Path
 
 from passlens.profile.record import Profile, Run
 from passlens_app.window import theme
+from passlens_app.window.exports import ReportWriter
 from passlens_app.window.main_window import MainWindow
 from passlens_app.window.settings import Settings
 
 
-def run_window(paths: Sequence[Path]) -> int:
+def run_window(writer: ReportWriter, paths: Sequence[Path]) -> int:
     app = theme.application()
     app.setDesktopFileName("passlens")
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's loop would not hear Ctrl-C; a worker ends with its parent
-    window = MainWindow(Settings.of_user())
+    window = MainWindow(writer, Settings.of_user())
     window.show()
     if paths:
         window.open(*paths)
     return app.exec()
 
 
-def posed_window(profile: Profile, run: Run, size: tuple[int, int], colours: str) -> MainWindow:
+def posed_window(writer: ReportWriter, profile: Profile, run: Run, size: tuple[int, int], colours: str) -> MainWindow:
     """A window to take pictures of. It neither reads nor changes the user's settings."""
-    window = MainWindow(find_devices=False)
+    window = MainWindow(writer, find_devices=False)
     window.set_theme(colours)
     window.resize(*size)
     window.document.set_profile(profile, None)

@@ -11,9 +11,9 @@ from PySide6.QtWidgets import QSplitter, QTabBar, QTextBrowser, QVBoxLayout, QWi
 from passlens.profile import facts, units
 from passlens.profile.ir_diff import ir_diff
 from passlens.profile.record import Candidate, Problem, Run, Span
+from passlens_app.presentation.configs import marks
 from passlens_app.window import theme
 from passlens_app.window.document import Document
-from passlens_app.window.figures.catalogue import marks
 from passlens_app.window.widgets.code import CodeView
 from passlens_app.window.widgets.highlighting import language_of
 from passlens_app.window.widgets.labels import escaped

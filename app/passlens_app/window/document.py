@@ -3,20 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import NamedTuple
 
 from PySide6.QtCore import QObject, Signal
 
 from passlens.profile import facts, file
 from passlens.profile.record import ModelInfo, Profile, Run
-
-
-class Selection(NamedTuple):
-    """A span, a problem, or one config of a problem."""
-
-    span: int | None = None
-    problem: str | None = None
-    config: str | None = None
+from passlens_app.presentation.selection import Selection
 
 
 class Document(QObject):
@@ -24,6 +16,7 @@ class Document(QObject):
     runs_changed = Signal()  # a run was added, has grown, or has become the current one
     selection_changed = Signal()
     view_wanted = Signal(str)  # its title
+    report_wanted = Signal(object)  # a Report, which the user wants saved
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)

@@ -4,27 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from PySide6.QtCore import Signal
-from PySide6.QtGui import QPainter
+from PySide6.QtGui import QImage, QPainter
 from PySide6.QtWidgets import QApplication, QMenu, QTabWidget, QWidget
 
-from passlens_app.reports import content, pages, pictures
-from passlens_app.reports.files import write_file
-from passlens_app.reports.trace import to_trace
-from passlens_app.reports.writing import write_report
+from passlens.profile.record import Run
+from passlens_app.charts import pictures
+from passlens_app.presentation.colours import Theme
+from passlens_app.presentation.report import Report, run_report
 from passlens_app.window import theme
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.saving import save_as
 from passlens_app.window.widgets.table import Table
 
 
+class ReportWriter(Protocol):
+    """What the window needs of the reports. Whoever opens the window hands it in, so that neither imports the other."""
+
+    def write_report(self, report: Report, path: Path, theme: Theme) -> None: ...
+
+    def write_trace(self, runs: Sequence[Run], path: Path) -> None: ...
+
+    def sheet_image(self, report: Report, theme: Theme) -> QImage: ...
+
+
 class ReportMenu(QMenu):
     done = Signal(str)
 
-    def __init__(self, document: Document, tabs: QTabWidget, parent: QWidget) -> None:
+    def __init__(self, writer: ReportWriter, document: Document, tabs: QTabWidget, parent: QWidget) -> None:
         super().__init__("Re&port", parent)
-        self._document, self._tabs = document, tabs
+        self._writer, self._document, self._tabs = writer, document, tabs
+        document.report_wanted.connect(self._save_other)
         self.addAction("Save &Sheet as PNG…", "Ctrl+P", lambda: self._save_report("png"))
         self.addAction("Save as P&DF…", lambda: self._save_report("pdf"))
         self.addAction("Save as &HTML…", lambda: self._save_report("html"))
@@ -37,9 +49,9 @@ class ReportMenu(QMenu):
         self.addAction("Save T&race for Perfetto…", self._save_trace)
         self.aboutToShow.connect(lambda: self._csv.setEnabled(bool(self._tables())))
 
-    def _report(self) -> content.Report:
+    def _report(self) -> Report:
         assert self._document.run
-        return content.run_report(self._document.run, self._document.profile.runs)
+        return run_report(self._document.run, self._document.profile.runs)
 
     def _tables(self) -> list[Table]:
         return [table for table in self._tabs.currentWidget().findChildren(Table) if table.isVisible()]
@@ -51,14 +63,17 @@ class ReportMenu(QMenu):
             self.done.emit(f"Saved {path}")
 
     def _save_report(self, suffix: str) -> None:
-        self._save("report", [suffix], lambda path: write_report(self._report(), path, theme.current))
+        self._save("report", [suffix], lambda path: self._writer.write_report(self._report(), path, theme.current))
+
+    def _save_other(self, report: Report) -> None:
+        suffixes = ["html", "pdf", "png", "svg"]
+        self._save("comparison", suffixes, lambda path: self._writer.write_report(report, path, theme.current))
 
     def _save_trace(self) -> None:
-        self._save("trace", ["json"], lambda path: write_file(path, to_trace(self._document.profile.runs)))
+        self._save("trace", ["json"], lambda path: self._writer.write_trace(self._document.profile.runs, path))
 
     def _copy_sheet(self) -> None:
-        image = pictures.raster(*pages.sheet(self._report(), theme.current), pages.SHEET_SCALE)
-        QApplication.clipboard().setImage(image)
+        QApplication.clipboard().setImage(self._writer.sheet_image(self._report(), theme.current))
         self.done.emit("Copied the sheet.")
 
     def _draw_view(self, painter: QPainter) -> None:

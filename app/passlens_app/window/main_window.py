@@ -29,7 +29,7 @@ from passlens_app.window import menus, theme
 from passlens_app.window.compiling import Compiling
 from passlens_app.window.details import Details
 from passlens_app.window.document import Document
-from passlens_app.window.exports import ReportMenu
+from passlens_app.window.exports import ReportMenu, ReportWriter
 from passlens_app.window.loading import Loading
 from passlens_app.window.options_dialog import OptionsDialog
 from passlens_app.window.queries import Query
@@ -54,10 +54,11 @@ _FILTERS = "Models, profiles and logs (*.onnx *.onnx.gz *.passlens *.log *.txt *
 
 
 class MainWindow(QMainWindow):
-    def __init__(self, settings: Settings | None = None, find_devices: bool = True) -> None:
+    def __init__(self, writer: ReportWriter, settings: Settings | None = None, find_devices: bool = True) -> None:
         super().__init__()
         self.settings = settings or Settings()
         self.document = Document(self)
+        theme.application()
         self.set_theme(self.settings.get("theme", "system"))
         self.compiling, self._loading = Compiling(self.document, self), Loading(self)
         self._inspection, self._diagnosis = Query(self), Query(self)
@@ -67,11 +68,14 @@ class MainWindow(QMainWindow):
         self.tabs, self.status = QTabWidget(documentMode=True), Status()
         self.sidebar, self.details = Sidebar(self.document), Details(self.document)
         self.views = {view.title: view(self.document) for view in VIEWS}
-        self.options, self.reports = OptionsDialog(self.settings, self), ReportMenu(self.document, self.tabs, self)
+        self.options, self.reports = (
+            OptionsDialog(self.settings, self),
+            ReportMenu(writer, self.document, self.tabs, self),
+        )
         self._add_actions()
         self.welcome = Welcome(self.settings, self.open_action)
         self._lay_out()
-        menus.add_menus(self)
+        self._add_menus()
         self._connect()
         self._update_actions()
         if find_devices:
@@ -180,6 +184,40 @@ class MainWindow(QMainWindow):
         self.bar.widgetForAction(self.compile_action).setObjectName("primary")
         if isinstance(button := self.bar.widgetForAction(self.reports.menuAction()), QToolButton):
             button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+
+    def _add_menus(self) -> None:
+        bar, new = self.menuBar(), partial(menus.action, self)
+        recent = menus.files_menu(self, "Open &Recent", self.settings.recent_files, self.open)
+        samples = menus.files_menu(self, "Open Sa&mple", lambda: resources.examples() + resources.samples(), self.open)
+        menus.add_menu(
+            bar,
+            "&File",
+            [self.open_action, self.add_action, recent, samples],
+            [self.save_action, self.save_as_action],
+            [new("&Close", "Ctrl+W", self.close_document), new("&Quit", "Ctrl+Q", self.close)],
+        )
+        menus.add_menu(
+            bar,
+            "&Run",
+            [self.compile_action, self.sweep_action, self.cancel_action],
+            [self.options_action, new("Copy Co&mmand", "Ctrl+Shift+C", self.copy_command)],
+        )
+        menus.add_menu(
+            bar,
+            "&View",
+            [new(name, f"Ctrl+{at}", partial(self.show_view, name)) for at, name in enumerate(self.views, 1)],
+            [
+                new("Next Run", "Ctrl+]", partial(self.document.step_run, 1)),
+                new("Previous Run", "Ctrl+[", partial(self.document.step_run, -1)),
+                new("Clear Selection", "Esc", self.document.clear_selection),
+                new("&Filter", "Ctrl+F", self.focus_search),
+                new("Find in Code", "Ctrl+Shift+F", self.details.code.search.setFocus),
+                new("&Widen Details", "Ctrl+E", self.toggle_wide_details),
+                menus.theme_menu(self, self.settings.get("theme", "system"), self.set_theme),
+            ],
+        )
+        bar.addMenu(self.reports)
+        menus.add_menu(bar, "&Help", menus.help_actions(self))
 
     def _lay_out(self) -> None:
         self.tabs.tabBar().setObjectName("views")

@@ -22,6 +22,7 @@ from passlens.errors import InputError
 from passlens.profile import facts, units
 from passlens.profile.record import ModelInfo, Run, RunState, Verdict
 from passlens_app.assignments import parse_shape
+from passlens_app.presentation import colours
 from passlens_app.window import theme
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.labels import label, tooltip
@@ -140,7 +141,7 @@ class Sidebar(QWidget):
         self.runs.addItems([""] * (len(runs) - self.runs.count()))
         for row, (run, name) in enumerate(zip(runs, facts.run_names(runs), strict=True)):
             swatch = QPixmap(4, 28)
-            swatch.fill(QColor(theme.MODES.get(run.mode, theme.GREY)))
+            swatch.fill(QColor(colours.MODES.get(run.mode, colours.GREY)))
             self.runs.item(row).setIcon(QIcon(swatch))
             self.runs.item(row).setText(text := f"{name}\n{_describe(run)}")
             self.runs.item(row).setToolTip(tooltip(f"{text}\n{facts.device(run)}"))

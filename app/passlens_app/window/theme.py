@@ -1,52 +1,17 @@
-"""Colours and fonts. A stage, a mode or an outcome has one colour everywhere, from Okabe and Ito's palette."""
+"""The look of the window's widgets, in the light and the dark theme."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from string import Template
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QColor, QFont, QFontDatabase, QPalette
+from PySide6.QtGui import QColor, QFont, QPalette
 from PySide6.QtWidgets import QApplication
 
-from passlens.profile.record import Outcome, Stage, Verdict
-from passlens_app import resources
+from passlens_app.charts import fonts
+from passlens_app.presentation.colours import BLUE, DARK, GREY, LIGHT, Theme
 
-BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#d9c530"
-ORANGE, RED, PINK, GREY = "#e69f00", "#d55e00", "#cc79a7", "#8b949e"
-
-STAGES = dict(zip(Stage, (GREY, SKY, YELLOW, GREEN, PINK, ORANGE, BLUE, RED), strict=True))
-MODES = {"eager": GREEN, "balanced": BLUE, "max": RED}
-VERDICTS = {Verdict.PASSED: GREEN, Verdict.FAILED: RED, Verdict.NOT_RUN: GREY}
-OUTCOMES = {
-    Outcome.MEASURED: SKY,
-    Outcome.UNMEASURED: SKY,
-    Outcome.CACHED: GREEN,
-    Outcome.PRUNED: GREY,
-    Outcome.COMPILE_ERROR: RED,
-    Outcome.RESOURCE_LIMIT: ORANGE,
-    Outcome.TIMEOUT: YELLOW,
-    Outcome.LAUNCH_ERROR: PINK,
-    Outcome.WRONG_RESULT: RED,
-    Outcome.OVER_BUDGET: BLUE,
-}
-
-
-@dataclass(frozen=True)
-class Theme:
-    window: str
-    base: str
-    stripe: str
-    line: str
-    text: str
-    faint: str
-    selection: str
-    grid: str
-    link: str
-
-
-LIGHT = Theme("#f3f4f6", "#ffffff", "#f7f8fa", "#d5d9df", "#1f2328", "#656d76", "#d6e9f8", "#eceef1", BLUE)
-DARK = Theme("#24282e", "#1a1d21", "#1f2328", "#3b424b", "#e4e7eb", "#9aa4b0", "#23415f", "#2a2f36", SKY)
 current = LIGHT
 
 _STYLE = Template("""
@@ -96,21 +61,12 @@ def monospace(points: int = 8) -> QFont:
     return QFont("DejaVu Sans Mono", points)
 
 
-def ink_on(colour: str) -> str:
-    return "#ffffff" if QColor(colour).lightnessF() < 0.43 else LIGHT.text
-
-
 def application() -> QApplication:
     """The one application, with its fonts. It starts in the system's theme."""
-    app = QApplication.instance() or QApplication(["passlens"])
-    assert isinstance(app, QApplication)
+    app = fonts.application()
     if app.applicationName() != "Passlens":
         app.setApplicationName("Passlens")
-        # A bare system has no font at all, and would draw text as boxes.
-        for path in resources.fonts():
-            QFontDatabase.addApplicationFont(str(path))
         app.setStyle("Fusion")
-        app.setFont(QFont("Inter", 9))
         apply(app, named("system"))
     return app
 

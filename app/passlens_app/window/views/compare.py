@@ -9,24 +9,23 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QPushButton, QTabWidget, QWidget
 
-from passlens.errors import Error
 from passlens.profile import facts
 from passlens.profile.diff import document as rows
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Profile, Run
-from passlens_app.reports import comparison as content
-from passlens_app.reports.writing import write_report
-from passlens_app.window import theme
-from passlens_app.window.document import Document, Selection
-from passlens_app.window.figures import tiles
+from passlens_app.charts import tiles
+from passlens_app.presentation import comparison as content
+from passlens_app.presentation.figures import Tiles
+from passlens_app.presentation.selection import Selection
+from passlens_app.presentation.tables import Row
+from passlens_app.window.document import Document
 from passlens_app.window.loading import Loading
 from passlens_app.window.views.base import View, split
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
-from passlens_app.window.widgets.table_model import Row
 
 _TABS = ("Passes", "Problems and candidates", "Kernels")
 _ALONE = "There is no other run to compare with.\nCompile again, or open a profile or a MIGraphX log as the baseline."
@@ -67,14 +66,6 @@ class CompareView(View):
 
     def open_baseline(self, path: Path) -> None:
         self._loading.start([path])
-
-    def save_report(self, path: Path) -> None:
-        try:
-            if self.comparison:
-                write_report(content.comparison_report([self.comparison]), path, theme.current)
-                self._say(f"Saved {path}")
-        except Error as error:
-            self._say(str(error))
 
     def show_run(self, run: Run) -> None:
         runs = self.document.profile.runs
@@ -136,7 +127,7 @@ class CompareView(View):
 
     def _show(self, comparison: Comparison) -> None:
         self.summary.setText(verdict(comparison))
-        self.headline.show_figure(tiles.Tiles("Headline figures", content.headline_tiles(comparison)))
+        self.headline.show_figure(Tiles("Headline figures", content.headline_tiles(comparison)))
         self.causes.show_figure(content.causes_figure(comparison))
         self._listings = list(rows.listings(comparison).items())
         for table, (_, changes) in zip(self.tables, self._listings, strict=True):
@@ -174,9 +165,8 @@ class CompareView(View):
             self.open_baseline(Path(name))
 
     def _ask_to_save(self) -> None:
-        kinds = "Reports (*.html *.pdf *.png *.svg)"
-        if name := QFileDialog.getSaveFileName(self, "Save Comparison", "comparison.html", kinds)[0]:
-            self.save_report(Path(name))
+        if self.comparison:
+            self.document.report_wanted.emit(content.comparison_report([self.comparison]))
 
 
 def _fill(box: QComboBox, choices: Sequence[tuple[str, Run]], current: Run | None) -> None:

@@ -6,9 +6,18 @@ from PySide6.QtCore import Qt
 
 from passlens.profile import kernels, units
 from passlens.profile.record import Problem, Run, RunState
-from passlens_app.window import listings
-from passlens_app.window.document import Document, Selection
-from passlens_app.window.figures import catalogue
+from passlens_app.presentation.kernels import (
+    CANDIDATES,
+    KERNELS,
+    candidate_rows,
+    candidates,
+    kernel_rows,
+    kernel_times,
+    roofline_figure,
+    tuning_return,
+)
+from passlens_app.presentation.selection import Selection
+from passlens_app.window.document import Document
 from passlens_app.window.views.base import SPREAD_HEIGHT, View, split
 from passlens_app.window.widgets.charts import BarChart, Chart
 from passlens_app.window.widgets.gallery import Gallery
@@ -22,8 +31,8 @@ class KernelsView(View):
         super().__init__(document)
         self.times, self.candidates, self.returns, self.roofline = BarChart(), BarChart(), Chart(), Chart()
         self.table, self.configs = (
-            Table(listings.KERNELS, "Filter kernels"),
-            Table(listings.CANDIDATES, "Filter configs"),
+            Table(KERNELS, "Filter kernels"),
+            Table(CANDIDATES, "Filter configs"),
         )
         self._analyses = split(Qt.Orientation.Horizontal, self.returns, self.roofline)
         pages = {
@@ -48,7 +57,7 @@ class KernelsView(View):
         )
 
     def show_run(self, run: Run) -> None:
-        rows, total = listings.kernel_rows(run), kernels.kernel_sum_us(run)
+        rows, total = kernel_rows(run), kernels.kernel_sum_us(run)
         self._costliest = next((row for row in rows if row.item.problem.candidates), rows[0]).item.problem
         self._listed = None
         launches = units.counted(len(run.launches), "launch", "launches")
@@ -59,9 +68,9 @@ class KernelsView(View):
         elif run.hardware and run.hardware.device is None and not run.source:
             text += f" Only compiled for {run.target}: build times and resources are real, and nothing was run."
         self.summary.setText(text)
-        self.times.show_figure(catalogue.kernel_times(run))
-        self.returns.show_figure(catalogue.tuning_return(run))
-        self.roofline.show_figure(catalogue.roofline_figure(run, self.document.profile.runs))
+        self.times.show_figure(kernel_times(run))
+        self.returns.show_figure(tuning_return(run))
+        self.roofline.show_figure(roofline_figure(run, self.document.profile.runs))
         self.charts.offer(self._analyses, not (self.returns.figure.notice and self.roofline.figure.notice))
         self.table.set_rows(rows)
 
@@ -73,7 +82,7 @@ class KernelsView(View):
             widget.show_key(Selection(problem=problem.id))
         if problem is not self._listed:
             self._listed = problem
-            self.candidates.show_figure(catalogue.candidates(run, problem))
-            self.configs.set_rows(listings.candidate_rows(problem))
+            self.candidates.show_figure(candidates(run, problem))
+            self.configs.set_rows(candidate_rows(problem))
         self.candidates.show_key(selection)
         self.configs.show_key(selection)

@@ -8,10 +8,16 @@ from PySide6.QtWidgets import QTextBrowser
 from passlens.profile import tradeoff
 from passlens.profile.findings import Finding, findings
 from passlens.profile.record import Run
+from passlens_app.charts import tiles
+from passlens_app.presentation import colours
+from passlens_app.presentation.headline import headline
+from passlens_app.presentation.kernels import kernel_times
+from passlens_app.presentation.passes import stages
+from passlens_app.presentation.selection import Selection
+from passlens_app.presentation.timeline import timeline
+from passlens_app.presentation.tradeoff import tradeoff_figure
 from passlens_app.window import theme
-from passlens_app.window.document import Document, Selection
-from passlens_app.window.figures import catalogue, tiles
-from passlens_app.window.figures.timeline import timeline
+from passlens_app.window.document import Document
 from passlens_app.window.views.base import View, split
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import escaped
@@ -45,11 +51,11 @@ class OverviewView(View):
 
     def show_run(self, run: Run) -> None:
         runs = self.document.profile.runs
-        self.tiles.show_figure(tiles.headline(run))
-        self.stages.show_figure(catalogue.stages(run))
-        self.kernels.show_figure(catalogue.kernel_times(run))
+        self.tiles.show_figure(headline(run))
+        self.stages.show_figure(stages(run))
+        self.kernels.show_figure(kernel_times(run))
         self.timeline.show_figure(timeline(run))
-        self.tradeoff.show_figure(catalogue.tradeoff_figure(tradeoff.comparable(run, runs)))
+        self.tradeoff.show_figure(tradeoff_figure(tradeoff.comparable(run, runs)))
         self.findings = findings(run, runs)
         rows = "".join(_row(number, finding) for number, finding in enumerate(self.findings))
         page = f'<table width="100%" cellpadding="2" cellspacing="0">{rows}</table>' if rows else "Nothing to say yet."
@@ -70,7 +76,7 @@ class OverviewView(View):
 
 
 def _row(number: int, finding: Finding) -> str:
-    mark = f'<td width="12" style="color:{theme.RED if finding.alarming else theme.current.faint}">•</td>'
-    style = f' style="color:{theme.RED}; font-weight:600"' * finding.alarming
+    mark = f'<td width="12" style="color:{colours.RED if finding.alarming else theme.current.faint}">•</td>'
+    style = f' style="color:{colours.RED}; font-weight:600"' * finding.alarming
     link = f'<a href="{number}" style="text-decoration:none">{finding.evidence}&nbsp;›</a>' if finding.evidence else ""
     return f'<tr>{mark}<td{style}>{escaped(finding.text)}</td><td align="right" width="72">{link}</td></tr>'

@@ -6,10 +6,9 @@ from PySide6.QtCore import Qt
 
 from passlens.profile import passes, units
 from passlens.profile.record import Run, RunState
-from passlens_app.window import listings
+from passlens_app.presentation.passes import PASSES, longest_passes, pass_path, pass_rows, stages
+from passlens_app.presentation.timeline import timeline
 from passlens_app.window.document import Document
-from passlens_app.window.figures import catalogue
-from passlens_app.window.figures.timeline import timeline
 from passlens_app.window.views.base import SPREAD_HEIGHT, View, split
 from passlens_app.window.widgets.charts import BarChart, Chart
 from passlens_app.window.widgets.gallery import Gallery
@@ -22,7 +21,7 @@ class PassesView(View):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.stages, self.longest, self.timeline = BarChart(), BarChart(), Chart()
-        self.table = Table(listings.PASSES, "Filter passes and problems", tree=True)
+        self.table = Table(PASSES, "Filter passes and problems", tree=True)
         bars = split(Qt.Orientation.Horizontal, self.stages, self.longest)
         bars.setSizes([9_000, 11_000])
         self.charts = Gallery({"Stages and passes": bars, "Timeline": self.timeline}, SPREAD_HEIGHT)
@@ -47,10 +46,10 @@ class PassesView(View):
             text += f"{units.seconds(total)} with a {run.cache} cache."
             text += f" Passes account for {units.percent(1 - passes.remainder(run) / (total or 1))} of it."
         self.summary.setText(text + " The wheel scrolls bars and zooms the timeline.")
-        self.stages.show_figure(catalogue.stages(run))
-        self.longest.show_figure(catalogue.longest_passes(run))
+        self.stages.show_figure(stages(run))
+        self.longest.show_figure(longest_passes(run))
         self.timeline.show_figure(timeline(run))
-        self.table.set_rows(listings.pass_rows(run))
+        self.table.set_rows(pass_rows(run))
 
     def show_selection(self, run: Run) -> None:
         selection = self.document.selection
@@ -58,4 +57,4 @@ class PassesView(View):
         self.timeline.show_key(selection)
         current = self.table.current
         if not (isinstance(current, tuple) and current[0] == selection):
-            self.table.reveal(listings.pass_path(run, selection))
+            self.table.reveal(pass_path(run, selection))

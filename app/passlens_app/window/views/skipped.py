@@ -6,9 +6,9 @@ from PySide6.QtCore import Qt
 
 from passlens.profile import kernels, units
 from passlens.profile.record import Outcome, Run
-from passlens_app.window import listings
-from passlens_app.window.document import Document, Selection
-from passlens_app.window.figures import catalogue
+from passlens_app.presentation.selection import Selection
+from passlens_app.presentation.skips import SKIPS, skip_rows, skips_by_problem, skips_by_reason
+from passlens_app.window.document import Document
 from passlens_app.window.views.base import View, split
 from passlens_app.window.widgets.charts import BarChart
 from passlens_app.window.widgets.table import Table
@@ -22,7 +22,7 @@ class SkippedView(View):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.reasons, self.problems = BarChart(), BarChart()
-        self.table = Table(listings.SKIPS, "Filter by problem, config, outcome or reason")
+        self.table = Table(SKIPS, "Filter by problem, config, outcome or reason")
         charts = split(Qt.Orientation.Horizontal, self.reasons, self.problems)
         charts.setSizes([11_500, 8_500])
         self.arrange(charts, self.table, 0.4)
@@ -40,14 +40,14 @@ class SkippedView(View):
         return f"This {run.label} run skipped none of its {tried}.{hint}"
 
     def show_run(self, run: Run) -> None:
-        rows, by_outcome = listings.skip_rows(run), kernels.skips_by_outcome(run)
+        rows, by_outcome = skip_rows(run), kernels.skips_by_outcome(run)
         text = f"Skipped: {len(rows):,} of {units.counted(kernels.candidate_count(run), 'candidate')}"
         if lost := sum(cost for _, cost in by_outcome.values()):
             text += f", at a cost of {units.seconds(lost)} of worker time"
         pruned = " A pruned config is never built, so it costs nothing." * (Outcome.PRUNED in by_outcome)
         self.summary.setText(f"{text}.{pruned}")
-        self.reasons.show_figure(catalogue.skips_by_reason(run))
-        self.problems.show_figure(catalogue.skips_by_problem(run))
+        self.reasons.show_figure(skips_by_reason(run))
+        self.problems.show_figure(skips_by_problem(run))
         self.table.set_rows(rows)
 
     def show_selection(self, run: Run) -> None:

@@ -8,9 +8,8 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QWidget
 
 from passlens.profile import facts, tradeoff
 from passlens.profile.record import Run
-from passlens_app.window import listings
+from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
 from passlens_app.window.document import Document
-from passlens_app.window.figures import catalogue
 from passlens_app.window.views.base import View
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
@@ -22,7 +21,7 @@ class TradeoffView(View):
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.chart, self.table = Chart(), Table(listings.POINTS)
+        self.chart, self.table = Chart(), Table(POINTS)
         self.table.filter.hide()
         self.inferences = QLineEdit("100,000")
         self.inferences.setFixedWidth(110)
@@ -64,8 +63,8 @@ class TradeoffView(View):
             text = tradeoff.advice(self.points, count)
         others = len(self.document.profile.runs) > len(runs)
         self.summary.setText(text + " Runs of another model, size or device are left out." * others)
-        self.chart.show_figure(catalogue.tradeoff_figure(runs, self.reference.isChecked(), self.estimate.isChecked()))
-        self.table.set_rows(listings.point_rows(self.points, count or 0))
+        self.chart.show_figure(tradeoff_figure(runs, self.reference.isChecked(), self.estimate.isChecked()))
+        self.table.set_rows(point_rows(self.points, count or 0))
         for part in (self.table, self._controls):
             part.setVisible(bool(self.points))
         self.reference.setEnabled(any(each.reference_latency for each in runs))

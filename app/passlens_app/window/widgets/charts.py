@@ -8,10 +8,13 @@ from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import QApplication, QSizePolicy, QToolTip, QWidget
 
-from passlens_app.reports import pictures
+from passlens_app.charts import pictures
+from passlens_app.charts.bars import Bars
+from passlens_app.charts.canvas import LINE, Canvas, Figure, Spot
+from passlens_app.charts.drawing import drawn
+from passlens_app.presentation import figures
+from passlens_app.presentation.figures import Bar
 from passlens_app.window import theme
-from passlens_app.window.figures.bars import Bar, Bars
-from passlens_app.window.figures.canvas import LINE, Canvas, Figure, Spot
 from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.saving import save_as
 
@@ -33,7 +36,8 @@ class Chart(QWidget):
         self.addAction("Copy Chart", self.copy)
         self.addAction("Save Chart As…", self._save)
 
-    def show_figure(self, figure: Figure) -> None:
+    def show_figure(self, shown: figures.Figure) -> None:
+        figure = drawn(shown)
         figure.follow(self.figure)
         self.figure = figure
         self.setAccessibleName(figure.title)

@@ -21,7 +21,7 @@ class _Editor(QPlainTextEdit):
         for _ in range(self.height() // self.fontMetrics().height() + 2):
             if block.isValid() and block.userState() != _COLOURED:
                 ranges = []
-                for start, length, colour in highlighting.colours(block.text()[:_LONGEST_COLOURED], self.language):
+                for start, length, colour in highlighting.coloured(block.text()[:_LONGEST_COLOURED], self.language):
                     ranges.append(stretch := QTextLayout.FormatRange())
                     stretch.start, stretch.length = start, length
                     stretch.format.setForeground(QColor(colour))

@@ -6,6 +6,7 @@ import functools
 import re
 from collections.abc import Iterator
 
+from passlens_app.presentation import colours
 from passlens_app.window import theme
 
 # Pygments has no lexer for MLIR, our IR or AMD assembly, and these all read alike.
@@ -17,13 +18,13 @@ _MACHINE_TEXT = re.compile(
 )
 _TOKENS = {"Comment": "comment", "String": "string", "Number": "number", "Type": "type", "Keyword": "keyword"}
 _COLOURS = {  # on a light and on a dark ground
-    "comment": (theme.LIGHT.faint, theme.DARK.faint),
+    "comment": (colours.LIGHT.faint, colours.DARK.faint),
     "string": ("#00704f", "#5fcfa9"),
     "name": ("#9c3d78", "#e3a3c7"),
-    "keyword": (theme.BLUE, theme.SKY),
+    "keyword": (colours.BLUE, colours.SKY),
     "type": ("#00704f", "#5fcfa9"),
-    "number": ("#a84a00", theme.ORANGE),
-    "+": (theme.BLUE, theme.SKY),
+    "number": ("#a84a00", colours.ORANGE),
+    "+": (colours.BLUE, colours.SKY),
     "-": ("#b34700", "#f0904d"),
 }
 
@@ -33,10 +34,10 @@ def language_of(text: str) -> str:
     return "python" if "triton" in text[:2000] else "c"
 
 
-def colours(line: str, language: str) -> Iterator[tuple[int, int, str]]:
+def coloured(line: str, language: str) -> Iterator[tuple[int, int, str]]:
     """The start, length and colour of each stretch that has one."""
     for start, length, kind in _stretches(line, language):
-        yield start, length, _COLOURS[kind][theme.current is theme.DARK]
+        yield start, length, _COLOURS[kind][theme.current is colours.DARK]
 
 
 def _stretches(line: str, language: str) -> Iterator[tuple[int, int, str]]:

@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from passlens.errors import Error
-from passlens_app.reports.files import file_name
+from passlens_app.files import file_name
 
 _KINDS = {"json": "Chrome and Perfetto trace", "passlens": "Passlens profile"}
 

@@ -19,10 +19,10 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from passlens_app.reports.files import write_file
-from passlens_app.reports.tables import inert, to_csv
+from passlens_app.files import write_file
+from passlens_app.presentation.tables import Column, Row, inert, to_csv
 from passlens_app.window.widgets.saving import save_as
-from passlens_app.window.widgets.table_model import BAR_ROLE, AnyIndex, Column, Row, TableModel
+from passlens_app.window.widgets.table_model import BAR_ROLE, AnyIndex, TableModel
 
 _BAR_OPACITY = 0.35
 

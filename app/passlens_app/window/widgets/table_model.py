@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from PySide6.QtCore import QAbstractItemModel, QModelIndex, QObject, QPersistentModelIndex, Qt
 
+from passlens_app.presentation.tables import Column, Row
 from passlens_app.window.widgets.labels import tooltip
 
 AnyIndex = QModelIndex | QPersistentModelIndex
@@ -18,36 +18,6 @@ _ROLE = Qt.ItemDataRole
 _DISPLAY, _TIP, _ALIGNMENT = _ROLE.DisplayRole.value, _ROLE.ToolTipRole.value, _ROLE.TextAlignmentRole.value
 _ROLES = {_DISPLAY, _TIP, _ALIGNMENT, BAR_ROLE}
 _FLAGS = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
-
-
-@dataclass(frozen=True)
-class Column:
-    """With a `show` function a column holds figures, and is aligned to the right."""
-
-    title: str
-    value: Callable[[Any], Any]
-    width: int = 0  # in characters; 0 shares the space that is left
-    show: Callable[[Any], str] | None = None
-    bar: Callable[[Any], tuple[float, str] | None] | None = None  # a fraction and a colour
-    missing: str = ""
-    brief: Callable[[str], str] = str  # shortens the text on the screen; tooltips, copies and exports have it whole
-
-    def text(self, item: Any) -> str:
-        value = self.value(item)
-        return self.missing if value is None else (self.show or str)(value)
-
-
-@dataclass(eq=False, slots=True)
-class Row:
-    key: Hashable
-    item: Any
-    children: list[Row] = field(default_factory=list)
-    later: Callable[[], list[Row]] | None = None  # makes the children when the row is first opened
-    # Set by the model, as it sorts and filters.
-    parent: Row | None = None
-    position: int = 0
-    visible: list[Row] = field(default_factory=list)
-    words: str | None = None
 
 
 class TableModel(QAbstractItemModel):

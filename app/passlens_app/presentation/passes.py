@@ -1,16 +1,54 @@
-"""The columns of each table, shared by the views and the reports."""
+"""Where a compile's time went: its figures and its table."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 
-from passlens.profile import kernels, passes, tradeoff, units
-from passlens.profile.record import MAIN_LANE, Candidate, Problem, Run, Stage
-from passlens_app.window import theme
-from passlens_app.window.document import Selection
-from passlens_app.window.figures.catalogue import marks, short_config
-from passlens_app.window.widgets.table_model import Column, Row
+from passlens.profile import passes, units
+from passlens.profile.record import (
+    MAIN_LANE,
+    Candidate,
+    Problem,
+    Run,
+    Span,
+    Stage,
+)
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import (
+    Bar,
+    Bars,
+    time_bars,
+)
+from passlens_app.presentation.selection import Selection
+from passlens_app.presentation.tables import Column, Row
+
+
+def _wall_bar(total: float, key: object, name: str, stage: Stage, seconds: float) -> Bar:
+    return Bar(
+        key, name, seconds, colours.STAGES[stage], f"{units.seconds(seconds)} · {units.percent(seconds / total)}"
+    )
+
+
+def stages(run: Run) -> Bars:
+    top, total = passes.pass_tree(run), passes.elapsed(run) or 1
+    longest = {node.span.stage: node.span.id for node in sorted(top, key=lambda node: node.span.seconds)}
+    by_stage = passes.stage_seconds(top)
+    bars = [_wall_bar(total, Selection(longest[stage]), stage, stage, time) for stage, time in by_stage.items()]
+    return time_bars("Compile time by stage", "wall time", bars, "No pass was recorded.")
+
+
+def longest_passes(run: Run) -> Bars:
+    by_name: dict[str, list[Span]] = {}
+    for span in sorted((node.span for node in passes.pass_tree(run)), key=lambda span: -span.seconds):
+        by_name.setdefault(span.name, []).append(span)
+    total, bars = passes.elapsed(run) or 1, []
+    for name, spans in by_name.items():
+        times, seconds = f" ×{len(spans)}" * (len(spans) > 1), sum(span.seconds for span in spans)
+        bars.append(_wall_bar(total, Selection(spans[0].id), name + times, spans[0].stage, seconds))
+    bars.sort(key=lambda bar: -bar.value)
+    caption = "Wall time of each pass, and its share of the compile. A colour is a stage."
+    return time_bars("Compile time by pass", "wall time", bars, "No pass was recorded.", caption)
 
 
 @dataclass(frozen=True)
@@ -26,7 +64,7 @@ class PassItem:
     nodes: tuple[int, int] | None = None
 
     def bar(self, wall: bool) -> tuple[float, str] | None:
-        colour = theme.STAGES[self.stage] if self.stage else theme.GREY
+        colour = colours.STAGES[self.stage] if self.stage else colours.GREY
         return (self.share, colour) if wall == (self.wall is not None) else None
 
 
@@ -38,72 +76,6 @@ PASSES = (
     Column("Worker time", lambda item: item.worker, 11, units.seconds, lambda item: item.bar(wall=False)),
     Column("Nodes", lambda item: item.nodes, 12, lambda nodes: f"{nodes[0]:,} → {nodes[1]:,}"),
 )
-KERNELS = (
-    Column("Problem", lambda row: row.problem.name),
-    Column("Kernel", lambda row: row.problem.kernel, 15),
-    Column("Launches", lambda row: row.launches, 8, str),
-    Column("Time", lambda row: row.time_us, 11, units.microseconds, missing=units.NOT_MEASURED),
-    Column("Share", lambda row: row.share, 7, units.percent, lambda row: (row.share or 0, theme.BLUE)),
-    Column("Configs", lambda row: len(row.problem.candidates), 7, str),
-    Column("Tuning", lambda row: row.tuning_s or None, 7, units.seconds),
-    Column("Gain", lambda row: row.gain_us, 7, units.microseconds),
-)
-CANDIDATES = (
-    Column("Config", lambda c: c.config, brief=short_config),
-    Column("Outcome", lambda c: ", ".join(marks(c)) or c.outcome.replace("_", " "), 16),
-    Column("Time", lambda c: c.time_us, 7, units.microseconds),
-    Column("Noise", lambda c: c.timing and c.timing.noise, 7, units.microseconds),
-    Column("Build", lambda c: c.compile_s or None, 7, units.seconds),
-    Column("Registers", lambda c: c.registers, 8, str),
-    Column("Shared", lambda c: c.shared_bytes, 7, units.size),
-    Column("Spills", lambda c: c.spill_bytes, 6, units.size),
-)
-SKIPS = (
-    Column("Problem", lambda pair: pair[0].name, 24),
-    Column("Config", lambda pair: pair[1].config, 24, brief=short_config),
-    Column("Outcome", lambda pair: pair[1].outcome.replace("_", " "), 11),
-    Column("Cost", lambda pair: None if pair[1].compile_s is None else pair[1].cost_s, 6, units.seconds),
-    Column("Reason", lambda pair: pair[1].reason),
-)
-
-
-@dataclass(frozen=True)
-class PointItem:
-    point: tradeoff.Point
-    worth: str
-    total_s: float
-
-
-POINTS = (
-    Column("Mode", lambda item: item.point.name + f" ×{len(item.point.runs)}" * (len(item.point.runs) > 1), 18),
-    Column("Compile", lambda item: item.point.compile_s, 8, units.seconds),
-    Column("Latency", lambda item: item.point.latency_us, 8, units.microseconds),
-    Column("Noise", lambda item: item.point.noise_us or None, 7, units.microseconds),
-    Column("Total", lambda item: item.total_s, 8, units.seconds),
-    Column("Verified", lambda item: item.point.verdict.replace("_", " "), 7),
-    Column("Worth it", lambda item: item.worth),
-)
-
-
-def point_rows(measured: Sequence[tradeoff.Point], inferences: float) -> list[Row]:
-    return [
-        Row(number, PointItem(point, worth, point.total_s(inferences)))
-        for number, (point, worth) in enumerate(tradeoff.worth(measured).items())
-    ]
-
-
-def kernel_rows(run: Run) -> list[Row]:
-    return [Row(Selection(problem=row.problem.id), row) for row in kernels.kernel_summaries(run)]
-
-
-def candidate_rows(problem: Problem) -> list[Row]:
-    return [Row(Selection(None, problem.id, c.config), c) for c in kernels.ranked_candidates(problem)]
-
-
-def skip_rows(run: Run) -> list[Row]:
-    """The costliest first."""
-    skips = sorted(kernels.skipped(run), key=lambda pair: -pair[1].cost_s)
-    return [Row(Selection(None, pair[0].id, pair[1].config), pair) for pair in skips]
 
 
 def pass_rows(run: Run) -> list[Row]:

@@ -7,21 +7,10 @@ from dataclasses import dataclass
 
 from PySide6.QtCore import QRectF
 
-from passlens_app.window.figures.canvas import LINE, RIGHT, Canvas, Figure, Scale, Spot
+from passlens_app.charts.canvas import LINE, RIGHT, Canvas, Figure, Scale, Spot
+from passlens_app.presentation.figures import Bar
 
 _ROW, _TALLEST_ROW = 17, 30
-
-
-@dataclass(frozen=True)
-class Bar:
-    key: Hashable
-    name: str
-    value: float
-    colour: str
-    caption: str
-    error: float = 0.0
-    tip: str = ""
-    pinned: bool = False  # shown last, where it would be out of sight below
 
 
 @dataclass

@@ -11,7 +11,7 @@ from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
 
 from passlens.errors import OptionError
-from passlens_app.reports.files import write_file
+from passlens_app.files import write_file
 
 Drawing = Callable[[QPainter], object]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPen
 
-from passlens_app.window import theme
+from passlens_app.presentation import colours as theme
 
 _ALIGN = Qt.AlignmentFlag
 LEFT, CENTRE, RIGHT = (
@@ -184,8 +184,3 @@ class Figure:
 
     def follow(self, earlier: Figure) -> None:
         """Takes over the scrolling and zooming of the figure that it replaces."""
-
-
-def time_unit(seconds: float) -> tuple[str, float]:
-    """The unit for an axis that reaches this far, and how many of it make a second."""
-    return ("s", 1.0) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from PySide6.QtCore import QRectF
+from PySide6.QtGui import QColor
 
-from passlens.profile import passes, units
-from passlens.profile.record import BENCHMARK_LANE, MAIN_LANE, Run, Span
-from passlens_app.window import theme
-from passlens_app.window.document import Selection
-from passlens_app.window.figures.canvas import LINE, RIGHT, Canvas, Figure, Scale, Spot, time_unit
+from passlens.profile import units
+from passlens.profile.record import Span
+from passlens_app.charts.canvas import LINE, RIGHT, Canvas, Figure, Scale, Spot
+from passlens_app.presentation import colours as theme
+from passlens_app.presentation.figures import time_unit
+from passlens_app.presentation.selection import Selection
 
 _NARROWEST = 4  # pixels; shorter spans merge with their neighbours
 
@@ -95,7 +96,11 @@ def _draw_lane(canvas: Canvas, row: QRectF, spans: Sequence[Span], start: float,
         colour = theme.STAGES[span.stage]
         canvas.fill(box, colour)
         if right - left > 40 and height >= 12 and count == 1:
-            canvas.text(box.adjusted(3, 0, -3, 0), span.name, theme.ink_on(colour))
+            canvas.text(
+                box.adjusted(3, 0, -3, 0),
+                span.name,
+                "#ffffff" if QColor(colour).lightnessF() < 0.43 else theme.LIGHT.text,
+            )
         key = Selection(None, span.problem, span.config) if span.problem else Selection(span.id)
         more = f"and {count - 1:,} more: zoom in" if count > 1 else ""
         tip = "\n".join(filter(None, [span.name, span.config, f"{span.stage} · {units.seconds(span.seconds)}", more]))
@@ -103,21 +108,3 @@ def _draw_lane(canvas: Canvas, row: QRectF, spans: Sequence[Span], start: float,
     for left, right in marks:
         corners = [(left, 0.0), (right, 0.0), (right, height), (left, height), (left, 0.0)]
         canvas.line([(origin + x, top + y) for x, y in corners], canvas.colours.text, 1.4)
-
-
-def timeline(run: Run) -> Timeline:
-    lanes: dict[str, list[Span]] = {}
-    for span in sorted(run.spans, key=lambda span: span.start):
-        if span.parent is None:
-            lanes.setdefault(span.lane, []).append(span)
-
-    def order(lane: str) -> tuple[bool, bool, bool, int]:
-        return lane != MAIN_LANE, lane != BENCHMARK_LANE, lane.startswith("builder"), int(re.sub(r"\D", "", lane) or 0)
-
-    return Timeline(
-        f"The passes of {run.label}, laid end to end" if run.source else f"Timeline of the {run.label} compile",
-        {lane: lanes[lane] for lane in sorted(lanes, key=order)},
-        passes.elapsed(run) or 1.0,
-        notice="" if lanes else "No pass was recorded.",
-        caption="The main lane adds up to the compile time, and other lanes overlap it. A colour is a stage.",
-    )

@@ -8,19 +8,29 @@ from dataclasses import dataclass
 from passlens.profile import facts, kernels, tradeoff
 from passlens.profile.findings import findings
 from passlens.profile.record import Run
-from passlens_app.reports.tables import Listing
-from passlens_app.window import listings
-from passlens_app.window.figures import catalogue, tiles
-from passlens_app.window.figures.canvas import Figure
-from passlens_app.window.figures.timeline import timeline
-from passlens_app.window.widgets.table_model import Column, Row
+from passlens_app.presentation.figures import Figure, Tile
+from passlens_app.presentation.headline import headline
+from passlens_app.presentation.kernels import (
+    CANDIDATES,
+    KERNELS,
+    candidates,
+    kernel_rows,
+    kernel_times,
+    roofline_figure,
+    tuning_return,
+)
+from passlens_app.presentation.passes import PASSES, longest_passes, pass_rows, stages
+from passlens_app.presentation.skips import SKIPS, skip_rows, skips_by_problem, skips_by_reason
+from passlens_app.presentation.tables import Column, Listing, Row
+from passlens_app.presentation.timeline import timeline
+from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
 
 
 @dataclass(frozen=True)
 class Report:
     title: str
     subtitle: str
-    tiles: Sequence[tiles.Tile]
+    tiles: Sequence[Tile]
     findings: Sequence[str]
     figures: Sequence[Figure]  # the sheet has room for the first four
     listings: Sequence[Listing]
@@ -33,7 +43,7 @@ def run_report(run: Run, runs: Sequence[Run]) -> Report:
     return Report(
         run.model_name or "Unnamed model",
         " · ".join(filter(None, [*about, run.options.get("precision")])),
-        tiles.headline(run).tiles,
+        headline(run).tiles,
         [finding.text for finding in findings(run, runs)],
         [figure for figure in run_figures(run, runs).values() if not figure.notice],
         [listing for listing in run_listings(run, runs).values() if listing.items],
@@ -46,16 +56,16 @@ def run_figures(run: Run, runs: Sequence[Run]) -> dict[str, Figure]:
     costliest = [row.problem for row in kernels.kernel_summaries(run)[:1]]
     none = Figure("Candidates", notice="This run has no kernels.")
     return {
-        "passes": catalogue.longest_passes(run),
-        "kernels": catalogue.kernel_times(run),
-        "skipped": catalogue.skips_by_reason(run),
-        "tradeoff": catalogue.tradeoff_figure(tradeoff.comparable(run, runs)),
+        "passes": longest_passes(run),
+        "kernels": kernel_times(run),
+        "skipped": skips_by_reason(run),
+        "tradeoff": tradeoff_figure(tradeoff.comparable(run, runs)),
         "timeline": timeline(run),
-        "stages": catalogue.stages(run),
-        "candidates": catalogue.candidates(run, costliest[0]) if costliest else none,
-        "tuning": catalogue.tuning_return(run),
-        "roofline": catalogue.roofline_figure(run, runs),
-        "skipped-by-problem": catalogue.skips_by_problem(run),
+        "stages": stages(run),
+        "candidates": candidates(run, costliest[0]) if costliest else none,
+        "tuning": tuning_return(run),
+        "roofline": roofline_figure(run, runs),
+        "skipped-by-problem": skips_by_problem(run),
     }
 
 
@@ -68,7 +78,7 @@ def run_listings(run: Run, runs: Sequence[Run]) -> dict[str, Listing]:
     def of_pair(column: Column) -> Column:
         return Column(column.title, lambda pair: column.value(pair[1]), column.width, column.show)
 
-    points = listings.point_rows(tradeoff.points(tradeoff.comparable(run, runs)), 0)
+    points = point_rows(tradeoff.points(tradeoff.comparable(run, runs)), 0)
     ranked = [
         (row.problem, candidate)
         for row in kernels.kernel_summaries(run)
@@ -76,9 +86,9 @@ def run_listings(run: Run, runs: Sequence[Run]) -> dict[str, Listing]:
         if not candidate.outcome.skipped
     ]
     return {
-        "tradeoff": listing("Modes", [column for column in listings.POINTS if column.title != "Total"], points),
-        "passes": listing("Passes", listings.PASSES, listings.pass_rows(run)),
-        "kernels": listing("Kernels", listings.KERNELS, listings.kernel_rows(run)),
-        "candidates": Listing("Candidates", [listings.SKIPS[0], *map(of_pair, listings.CANDIDATES)], ranked),
-        "skipped": listing("Skipped configs", listings.SKIPS, listings.skip_rows(run)),
+        "tradeoff": listing("Modes", [column for column in POINTS if column.title != "Total"], points),
+        "passes": listing("Passes", PASSES, pass_rows(run)),
+        "kernels": listing("Kernels", KERNELS, kernel_rows(run)),
+        "candidates": Listing("Candidates", [SKIPS[0], *map(of_pair, CANDIDATES)], ranked),
+        "skipped": listing("Skipped configs", SKIPS, skip_rows(run)),
     }

@@ -4,56 +4,30 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from PySide6.QtCore import QPointF, QRectF
 
-from passlens_app.window.figures.canvas import CENTRE, LINE, RIGHT, Canvas, Figure, Scale, Spot
+from passlens_app.charts.canvas import CENTRE, LINE, RIGHT, Canvas, Figure, Scale, Spot
+from passlens_app.presentation.figures import Axis, Dot, Line
 
 
-@dataclass(frozen=True)
-class Dot:
-    key: Hashable
-    x: float
-    y: float
-    colour: str
-    tip: str
-    label: str = ""
-    radius: float = 4.5
-    x_range: tuple[float, float] | None = None
-    y_error: float = 0.0
-
-
-@dataclass(frozen=True)
-class Line:
-    name: str
-    points: Sequence[tuple[float, float]]
-    colour: str
-    dashed: bool = False
-
-
-@dataclass(frozen=True)
-class Axis:
-    title: str = ""
-    log: bool = False
-    from_zero: bool = True
-
-    def scale(self, values: Sequence[float], start: float, end: float) -> Scale:
-        if self.log:
-            positive = [value for value in values if value > 0] or [1.0]
-            margin = max((max(positive) / min(positive)) ** 0.1, 1.15)
-            return Scale(min(positive) / margin, max(positive) * margin, start, end, log=True)
-        low, high = min(values), max(values)
-        margin = max((high - low) * 0.18, abs(high) * 0.05) or 1
-        bottom = 0 if self.from_zero else max(low - margin, 0)
-        return Scale(min(bottom, low - margin / 4), high + margin, start, end)
+def _scale(axis: Axis, values: Sequence[float], start: float, end: float) -> Scale:
+    if axis.log:
+        positive = [value for value in values if value > 0] or [1.0]
+        margin = max((max(positive) / min(positive)) ** 0.1, 1.15)
+        return Scale(min(positive) / margin, max(positive) * margin, start, end, log=True)
+    low, high = min(values), max(values)
+    margin = max((high - low) * 0.18, abs(high) * 0.05) or 1
+    bottom = 0 if axis.from_zero else max(low - margin, 0)
+    return Scale(min(bottom, low - margin / 4), high + margin, start, end)
 
 
 @dataclass
 class Scatter(Figure):
-    x: Axis = Axis()
-    y: Axis = Axis()
+    x: Axis = field(default_factory=Axis)
+    y: Axis = field(default_factory=Axis)
     dots: Sequence[Dot] = ()
     lines: Sequence[Line] = ()
 
@@ -64,9 +38,9 @@ class Scatter(Figure):
             places += zip(dot.x_range or (dot.x, dot.x), (dot.y - dot.y_error, dot.y + dot.y_error), strict=True)
         if not places or area.height() < LINE:
             return
-        y = self.y.scale([place[1] for place in places], area.bottom(), area.top())
+        y = _scale(self.y, [place[1] for place in places], area.bottom(), area.top())
         plot = area.adjusted(self._y_axis(canvas, area, y), 0, -4, 0)
-        x = self.x.scale([place[0] for place in places], plot.left(), plot.right())
+        x = _scale(self.x, [place[0] for place in places], plot.left(), plot.right())
         canvas.x_axis(plot, x, self.x.title)
         taken = []
         for line in self.lines:

@@ -15,7 +15,7 @@ def start_qt() -> None:
         raise Error(problem)
     from PySide6.QtCore import QLoggingCategory
 
-    from passlens_app.window import theme
+    from passlens_app.charts import fonts
 
     QLoggingCategory.setFilterRules("default.warning=false")  # the offscreen platform remarks on window hints
-    theme.application()
+    fonts.application()

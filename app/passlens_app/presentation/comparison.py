@@ -10,13 +10,10 @@ from passlens.profile.diff import document
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.diff.verdict import verdict
-from passlens_app.reports.content import Report
-from passlens_app.reports.tables import Listing
-from passlens_app.window import theme
-from passlens_app.window.figures.bars import Bar, Bars
-from passlens_app.window.figures.canvas import Figure
-from passlens_app.window.figures.tiles import Tile
-from passlens_app.window.widgets.table_model import Column
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import Bar, Bars, Figure, Tile
+from passlens_app.presentation.report import Report
+from passlens_app.presentation.tables import Column, Listing
 
 CHANGES = (
     Column("Name", lambda change: change.name, 30),
@@ -33,7 +30,7 @@ DIFFERENCES = (
 
 
 def _colour(change: float) -> str:
-    return theme.RED if change > 0 else theme.GREEN
+    return colours.RED if change > 0 else colours.GREEN
 
 
 def headline_tiles(comparison: Comparison) -> list[Tile]:

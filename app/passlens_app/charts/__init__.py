@@ -1,0 +1,1 @@
+"""Draws the figures of `presentation`, for the window and the reports alike."""

@@ -1,0 +1,69 @@
+"""Tables as columns over rows of items, and as text that a spreadsheet reads."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from passlens.profile import units
+
+_UNITS: dict[object, str] = {units.seconds: "s", units.microseconds: "µs", units.size: "bytes", units.percent: "of 1"}
+
+
+@dataclass(frozen=True)
+class Column:
+    """With a `show` function a column holds figures, and is aligned to the right."""
+
+    title: str
+    value: Callable[[Any], Any]
+    width: int = 0  # in characters; 0 shares the space that is left
+    show: Callable[[Any], str] | None = None
+    bar: Callable[[Any], tuple[float, str] | None] | None = None  # a fraction and a colour
+    missing: str = ""
+    brief: Callable[[str], str] = str  # shortens the text on the screen; tooltips, copies and exports have it whole
+
+    def text(self, item: Any) -> str:
+        value = self.value(item)
+        return self.missing if value is None else (self.show or str)(value)
+
+
+@dataclass(eq=False, slots=True)
+class Row:
+    key: Hashable
+    item: Any
+    children: list[Row] = field(default_factory=list)
+    later: Callable[[], list[Row]] | None = None  # makes the children when the row is first opened
+    # Set by the model, as it sorts and filters.
+    parent: Row | None = None
+    position: int = 0
+    visible: list[Row] = field(default_factory=list)
+    words: str | None = None
+
+
+@dataclass(frozen=True)
+class Listing:
+    title: str
+    columns: Sequence[Column]
+    items: Sequence[Any]
+
+
+def inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def to_csv(columns: Sequence[Column], items: Iterable[Any]) -> str:
+    """Figures are unrounded, in the unit that their heading names."""
+
+    def cell(column: Column, item: Any) -> object:
+        value = column.value(item)
+        return value if value is None or isinstance(value, int | float) else inert(column.text(item))
+
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(column.title + (f" ({_UNITS[column.show]})" if column.show in _UNITS else "") for column in columns)
+    writer.writerows([cell(column, item) for column in columns] for item in items)
+    return text.getvalue()
