@@ -51,13 +51,20 @@ class Model:
 
         return add
 
+    def microsoft(self, op_type, *inputs, **attributes):
+        """A node of the domain com.microsoft. None stands for an input that is left out."""
+        inputs = ["" if x is None else x for x in inputs]
+        return getattr(self, op_type)(*inputs, domain="com.microsoft", **attributes)
+
     def linear(self, x, rows, columns):
         return self.Add(self.MatMul(x, self.weights(rows, columns)), self.normal(columns, scale=0.5))
 
     def proto(self, *outputs):
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self._nodes, "test", self._inputs, results, self._initializers)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        versions = {node.domain: 1 for node in self._nodes} | {"": self.opset}
+        opsets = [helper.make_opsetid(domain, version) for domain, version in versions.items()]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def save(self, path, *outputs, **options):
         onnx.save(self.proto(*outputs), path, **options)

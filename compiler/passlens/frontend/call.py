@@ -17,6 +17,7 @@ from passlens.ir.types import Array, DType, ShapeError, TensorType
 __all__ = ["OPERATORS", "Call", "Refusal", "TensorList", "operator"]
 
 _REQUIRED: Any = object()
+_SPELLING_OPSET = 23  # in which operators of other domains are spelled with standard ones
 
 
 @dataclass(frozen=True)
@@ -103,8 +104,27 @@ class Call:
             return tuple(int(item) for item in self.static(position).flat)
         return self.attribute(attribute, default)
 
+    def standard(self, op_type: str, *inputs: Node | None, **attributes: Any) -> list[Node]:
+        """The results of a standard operator on these inputs, with this node's attributes and the given ones."""
+        node = onnx.helper.make_node(op_type, [""] * len(inputs), self.node.output, self.node.name, **attributes)
+        node.attribute.extend(own for own in self.node.attribute if own.name not in attributes)
+        results = OPERATORS[op_type](Call(node, inputs, _SPELLING_OPSET, self.model, self.static_values, self.scope))
+        return [results] if isinstance(results, Node) else [result for result in results if result]
 
-Importer = Callable[[Call], Node | Sequence[Node]]
+    def refuse_attributes(self, **supported: Any) -> None:
+        """Refuses the node if one of these attributes has another value than the one given here."""
+        for name, expected in supported.items():
+            if (value := self.attribute(name, expected)) != expected:
+                raise Refusal(f"its attribute {name} is {value!r}. Export the model with {name}={expected!r}")
+
+    def refuse_inputs(self, **positions: int) -> None:
+        """Refuses the node if it has one of these optional inputs."""
+        for name, position in positions.items():
+            if self.optional(position):
+                raise Refusal(f"it has the optional input {name}. Export the model without that")
+
+
+Importer = Callable[[Call], Node | Sequence[Node | None]]
 OPERATORS: dict[str, Importer] = {}
 
 

@@ -8,7 +8,7 @@ import onnx
 
 from passlens.frontend.call import OPERATORS
 
-for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)
 
 # Why a standard operator is left out, where that is no mere gap.
@@ -32,6 +32,7 @@ def supported_operators() -> dict[str, str]:
     """What each standard operator that Passlens compiles is built from."""
     schemas: Any = onnx.defs.get_all_schemas()
     bodies = [x.name for x in schemas if not x.domain and (x.has_function or x.has_context_dependent_function)]
+    written = [name for name in OPERATORS if onnx.defs.has(name)]
     return {name: "ONNX's function body" for name in bodies if name not in WHY_NOT} | dict.fromkeys(
-        OPERATORS, "primitives"
+        written, "primitives"
     )

@@ -1,0 +1,108 @@
+"""GroupQueryAttention: causal attention in which several heads share their keys, with a cache of past tokens.
+
+Each row of the batch has a length of its own, which is data. Its new tokens go into the cache right after its old ones.
+"""
+
+from __future__ import annotations
+
+import math
+
+from passlens.frontend.call import Call
+from passlens.frontend.operators.microsoft import heads, microsoft, rotary
+from passlens.ir import build, views
+from passlens.ir.build import add, apply, cast, reshape, sub, where
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn, require
+from passlens.ir.types import DType
+
+
+@microsoft("GroupQueryAttention")
+def group_query_attention(call: Call) -> list[Node]:
+    call.refuse_attributes(causal=1, sliding_window_cache=0, qk_output=0, k_quant_type="NONE", v_quant_type="NONE")
+    call.refuse_inputs(q_norm_weight=14, k_norm_weight=15, query_seqlens=16)
+    query, key, value = _separate_heads(call)
+    batch, _, new, _ = query.shape
+    total = int(call.static(6).item())
+    require(total >= new == key.shape[2], f"the new tokens do not fit a total length of {total}", query.type, key.type)
+    lengths = add(reshape(cast(call[5], DType.I64), (batch, 1, 1, 1)), 1)
+    # A first prompt starts at 0 in every row, and a shorter row is padded at its end.
+    is_prompt = total == new
+    first = build.full((1, 1, 1, 1), 0, DType.I64) if is_prompt else sub(lengths, new)
+
+    if call.attribute("do_rotary", 0):
+        positions, interleaved = _positions(call, first, new, is_prompt), call.attribute("rotary_interleaved", 0)
+        query, key = (rotary.rotate(x, positions, (call[7], call[8]), interleaved) for x in (query, key))
+    size = max(total, call[3].shape[2]) if call.optional(3) else total
+    if is_prompt:
+        present = [build.pad(x, (0, 0, 0, 0), (0, 0, size - new, 0)) for x in (key, value)]
+    else:
+        present = [_appended(past, x, first, size) for past, x in ((call[3], key), (call[4], value))]
+        key, value = (build.slice_axis(x, 2, 0, total) for x in present)
+    return [_attend(call, query, key, value, first, lengths), *present]
+
+
+def _separate_heads(call: Call) -> list[Node]:
+    counts = call.attribute("num_heads"), call.attribute("kv_num_heads"), call.attribute("kv_num_heads")
+    require(counts[1] > 0 and counts[0] % counts[1] == 0, f"{counts[0]} heads do not divide into {counts[1]} groups")
+    if call.optional(1):
+        parts = [call[0], call[1], call[2]]
+    else:
+        parts = heads.split_columns(call[0], tuple(count * call[0].shape[-1] // sum(counts) for count in counts))
+    return [heads.split_heads(x, count) for x, count in zip(parts, counts, strict=True)]
+
+
+def _positions(call: Call, first: Node, new: int, is_prompt: bool) -> Node:
+    if (given := call.optional(9)) is None:
+        return rotary.counted_from(first, new)
+    if is_prompt:
+        return rotary.counted_from(build.slice_axis(reshape(given, (given.type.size,)), 0, 0, 1), new)
+    return given
+
+
+def _appended(past: Node, new: Node, first: Node, size: int) -> Node:
+    """A cache of `size` tokens: the past ones before `first`, then the new ones, then zeros."""
+    shape = (*new.shape[:2], size, new.shape[3])
+    offset = sub(build.iota((size, 1), 0), first)
+    fresh = Node(views.Take(2), [new, build.broadcast(offset, shape)]) if new.shape[2] > 1 else new
+    old = build.pad(past, (0, 0, 0, 0), (0, 0, size - past.shape[2], 0))
+    return where(apply(Fn.LT, offset, 0), old, where(apply(Fn.LT, offset, new.shape[2]), fresh, 0))
+
+
+def _shared(x: Node, count: int) -> Node:
+    """Each head of keys or values, once for each head of queries in its group."""
+    batch, groups, *rest = x.shape
+    repeated = build.broadcast(reshape(x, (batch, groups, 1, *rest)), (batch, groups, count // groups, *rest))
+    return reshape(repeated, (batch, count, *rest))
+
+
+def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, lengths: Node) -> Node:
+    count, total = query.shape[1], key.shape[2]
+    sink = call.optional(11)
+    if sink is None and call.attribute("smooth_softmax", 0) == 1:
+        sink = build.full((count,), 0, query.dtype)
+    # A sink takes a share of each softmax and gives nothing back, as one more key with a value of zero does.
+    extra = 1 if sink else 0
+    key, value = (_shared(build.pad(x, (0, 0, 0, 0), (0, 0, extra, 0)), count) for x in (key, value))
+
+    scores = heads.scaled_scores(call, query, key)
+    if (cap := call.attribute("softcap", 0.0)) > 0:
+        scores = build.mul(apply(Fn.TANH, build.div(scores, cap)), cap)
+    if bias := call.optional(10):
+        scores = heads.with_bias(scores, build.pad(build.slice_axis(bias, 3, 0, total), (0, 0, 0, 0), (0, 0, 0, extra)))
+    window = call.attribute("local_window_size", -1)
+    scores = _masked(scores, first, lengths, window)
+    if sink:
+        is_sink = apply(Fn.EQ, heads.key_numbers(scores), total)
+        scores = where(is_sink, reshape(cast(sink, scores.dtype), (count, 1, 1)), scores)
+    # The window of a query that is padding may hold nothing but padding.
+    return heads.weighted_values(scores, value, may_see_nothing=0 <= window < query.shape[2])
+
+
+def _masked(scores: Node, first: Node, lengths: Node, window: int) -> Node:
+    """Each query sees the last `window` keys up to its own, or all of them, but none beyond its row's length."""
+    keys = heads.key_numbers(scores)
+    if scores.shape[2] > 1:
+        scores = heads.causal(scores, first)
+    if window >= 0:
+        scores = where(apply(Fn.LT, add(heads.query_numbers(scores), sub(first, window)), keys), scores, -math.inf)
+    return where(apply(Fn.LT, keys, lengths), scores, -math.inf)
