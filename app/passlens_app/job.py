@@ -12,6 +12,7 @@ from passlens.errors import OptionError
 from passlens.measure.checks import Checks
 from passlens.options import Mode, Options
 from passlens.profile.record import Run
+from passlens.profile.recorder import new_run
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Job:
         return [*jobs[:-1], dataclasses.replace(jobs[-1], checks=self.checks)]
 
     def new_run(self) -> Run:
-        return Run(self.options.mode.value, self.options.target, self.options.to_dict(), command=self.command())
+        return dataclasses.replace(new_run(self.options), command=self.command())
 
     def command(self) -> str:
         options, checks = self.options, self.checks

@@ -18,6 +18,7 @@ from PySide6.QtCore import QSettings
 import passlens
 from passlens.profile import file
 from passlens_app import cli
+from passlens_app.reports import writing
 from passlens_app.window.main_window import MainWindow
 from passlens_app.window.settings import Settings
 
@@ -98,7 +99,7 @@ def test_a_stored_cache_does_no_harm_and_a_stored_tune_list_is_tried(folder):
 
 def test_the_window_starts_with_its_stored_settings(folder, qtbot):
     settings = Settings(QSettings("window.conf", QSettings.Format.IniFormat))
-    window = MainWindow(settings, find_devices=False)
+    window = MainWindow(writing, settings, find_devices=False)
     qtbot.addWidget(window)
     flags = [
         "--target auto --mode max --precision fp16",

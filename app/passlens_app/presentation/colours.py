@@ -14,11 +14,11 @@ BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#d9c530"
 
 ORANGE, RED, PINK, GREY = "#e69f00", "#d55e00", "#cc79a7", "#8b949e"
 
-STAGES = dict(zip(Stage, (GREY, SKY, YELLOW, GREEN, PINK, ORANGE, BLUE, RED), strict=True))
+STAGES = dict(zip(Stage, (GREY, SKY, YELLOW, GREEN, PINK, ORANGE, BLUE, RED, GREY), strict=True))
 
 MODES = {"eager": GREEN, "balanced": BLUE, "max": RED}
 
-VERDICTS = {Verdict.PASSED: GREEN, Verdict.FAILED: RED, Verdict.NOT_RUN: GREY}
+VERDICTS = {Verdict.PASSED: GREEN, Verdict.FAILED: RED, Verdict.NOT_RUN: GREY, Verdict.INCONCLUSIVE: ORANGE}
 
 OUTCOMES = {
     Outcome.MEASURED: SKY,

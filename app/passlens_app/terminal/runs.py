@@ -15,7 +15,12 @@ from passlens_app.terminal.text import add_row, bar, plain, table
 
 _KERNEL_ROWS = 12
 _PASS_SHARE_SHOWN = 0.005
-_VERDICT_STYLES = {Verdict.PASSED: "green", Verdict.FAILED: "bold red", Verdict.NOT_RUN: "yellow"}
+_VERDICT_STYLES = {
+    Verdict.PASSED: "green",
+    Verdict.FAILED: "bold red",
+    Verdict.NOT_RUN: "yellow",
+    Verdict.INCONCLUSIVE: "yellow",
+}
 
 
 def print_profile(out: Console, profile: Profile, everything: bool = False) -> None:

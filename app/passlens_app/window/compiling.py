@@ -20,8 +20,6 @@ from passlens_app.window.document import Document
 _POLL_MS = 50
 _DRAIN_S = 0.02
 _REFRESH_S = 0.4
-# The cpu target is timed on the cores that would redraw the views, so they rest while it is.
-_QUIET_ACTIVITIES = ("benchmarking", "timing")
 
 
 class Compiling(QObject):
@@ -100,7 +98,7 @@ class Compiling(QObject):
             progress = event if isinstance(event, Progress) else progress
             self._stale = True
         if progress:
-            self._quiet = builder.run.target == "cpu" and progress.activity.startswith(_QUIET_ACTIVITIES)
+            self._quiet = progress.timing_cpu  # on the cores that would redraw the views
             self.progressed.emit(builder.run.label, progress)
         if self._stale and not self._quiet and time.monotonic() - self._refreshed > _REFRESH_S:
             self._refreshed, self._stale = time.monotonic(), False

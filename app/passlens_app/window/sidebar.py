@@ -163,7 +163,7 @@ def _describe(run: Run) -> str:
     compiled = "compile time unknown" if run.compile_s is None else units.seconds(run.compile_s)
     if run.latency is None:
         return f"{compiled} · not timed"
-    mark = {Verdict.PASSED: "verified", Verdict.FAILED: "WRONG", Verdict.NOT_RUN: "unverified"}[run.verification.status]
+    mark = {Verdict.PASSED: "verified", Verdict.FAILED: "WRONG"}.get(run.verification.status, "unverified")
     return f"{compiled} · {units.microseconds(run.latency_us)} · {mark}"
 
 

@@ -20,6 +20,8 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> tuple[Mod
         recorder.emit(RunUpdated(model=info))
         refuse_unsupported(info)
     with recorder.span("import_onnx", Stage.LOAD, nodes_before=info.nodes) as span:
-        graph = import_graph(model, bind_dims(info.inputs, options.input_dims, options.dim_params))
+        shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)
+        recorder.emit(RunUpdated(shapes={name: list(sizes) for name, sizes in shapes.items()}))
+        graph = import_graph(model, shapes)
         span.nodes_after = len(graph.nodes)
     return model, info, graph

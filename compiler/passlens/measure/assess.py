@@ -39,13 +39,13 @@ def assess(
     verification = verify_outputs(example, runnable, outputs, options.precision, checks.tolerance)
     recorder.emit(RunUpdated(verification=verification))
     if timed and checks.time_reference and verification.reference == "ONNX Runtime":
-        recorder.progress("timing ONNX Runtime")
+        recorder.progress("timing ONNX Runtime", timing_cpu=True)
         runner = ReferenceRunner(model, example.inputs, options.threads or usable_cores())
         recorder.emit(RunUpdated(reference_latency=measure_latency(runner.time)))
 
 
 def _time(runnable: Runnable, recorder: Recorder) -> None:
-    recorder.progress("timing the model")
+    recorder.progress("timing the model", timing_cpu=recorder.run.on_cpu)
     latency = measure_latency(runnable.time)
     recorder.emit(RunUpdated(latency=latency))
     if isinstance(runnable, TimesLaunches):

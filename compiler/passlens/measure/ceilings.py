@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import statistics
-import warnings
 
 import numpy as np
 import onnx
@@ -33,13 +32,13 @@ def record_ceilings(program: Program, options: Options, recorder: Recorder) -> N
     run = recorder.run
     if run.hardware is None or run.latency is None or not worth_a_roofline(run):
         return
-    recorder.progress("timing the device's ceilings")
+    recorder.progress("timing the device's ceilings", timing_cpu=run.on_cpu)
     probe = Options(run.target, Mode.EAGER, _precision(program, options), jobs=options.jobs, threads=options.threads)
     program.close()  # its memory may be needed
     try:
         flops, bandwidth = measure_ceilings(probe)
     except (Error, MemoryError) as error:
-        warnings.warn(f"The device's ceilings were not measured: {error}", stacklevel=2)
+        recorder.warn(f"The device's ceilings were not measured: {error}")
         return
     recorder.emit(RunUpdated(hardware=dataclasses.replace(run.hardware, peak_flops=flops, peak_bytes_per_s=bandwidth)))
 

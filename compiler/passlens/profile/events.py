@@ -5,10 +5,12 @@ from __future__ import annotations
 import dataclasses
 import json
 from dataclasses import dataclass
+from typing import TypeVar
 
 from passlens.profile import codec
 from passlens.profile.record import (
     Candidate,
+    Compiler,
     Hardware,
     Launch,
     ModelInfo,
@@ -20,6 +22,9 @@ from passlens.profile.record import (
     Timing,
     Verification,
 )
+
+K = TypeVar("K")
+T = TypeVar("T")
 
 
 @dataclass
@@ -40,6 +45,10 @@ class RunUpdated:
     latency: Timing | None = None
     reference_latency: Timing | None = None
     verification: Verification | None = None
+    compiler: Compiler | None = None
+    shapes: dict[str, list[int]] | None = None
+    unknown: dict[str, str] | None = None
+    command_s: float | None = None
 
 
 @dataclass
@@ -51,6 +60,8 @@ class SpanUpdated:
 
 @dataclass
 class ProblemFound:
+    """It replaces any earlier problem of the same id, with that one's candidates."""
+
     problem: Problem
 
 
@@ -69,12 +80,20 @@ class ArtifactStored:
 
 
 @dataclass
+class Warned:
+    """Something that a reader of the run's figures should know, as a sentence with its remedy."""
+
+    message: str
+
+
+@dataclass
 class Progress:
     """What is going on now. Not recorded."""
 
     activity: str
     done: int | None = None
     total: int | None = None
+    timing_cpu: bool = False  # whoever listens should leave the cores alone until a later Progress says otherwise
 
 
 @dataclass
@@ -84,10 +103,8 @@ class RunEnded:
     traceback: str | None = None  # only for an internal error; otherwise the user's input was at fault
 
 
-Event = RunUpdated | SpanUpdated | ProblemFound | CandidateUpdated | ArtifactStored | Progress | RunEnded
+Event = RunUpdated | SpanUpdated | ProblemFound | CandidateUpdated | ArtifactStored | Warned | Progress | RunEnded
 _TYPES: dict[str, type[Event]] = {kind.__name__: kind for kind in Event.__args__}
-
-
 _ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
@@ -107,8 +124,8 @@ class RunBuilder:
         self.profile, self.run = profile, run
         profile.runs.append(run)
         self._span_rows: dict[int, int] = {}
-        self._problems: dict[str, Problem] = {}
-        self._candidate_rows: dict[tuple[str, str], int] = {}
+        self._problem_rows: dict[str, int] = {}
+        self._candidate_rows: dict[str, dict[str, int]] = {}  # by problem and config
 
     def apply(self, event: Event) -> None:
         run = self.run
@@ -118,17 +135,17 @@ class RunBuilder:
                     if (value := getattr(event, field.name)) is not None:
                         setattr(run, field.name, value)
             case SpanUpdated(span):
-                row = self._span_rows.setdefault(span.id, len(run.spans))
-                run.spans[row : row + 1] = [span]
+                _put(run.spans, self._span_rows, span.id, span)
             case ProblemFound(problem):
-                self._problems[problem.id] = problem
-                run.problems.append(problem)
+                _put(run.problems, self._problem_rows, problem.id, problem)
+                self._candidate_rows[problem.id] = {each.config: row for row, each in enumerate(problem.candidates)}
             case CandidateUpdated(problem_id, candidate):
-                candidates = self._problems[problem_id].candidates
-                row = self._candidate_rows.setdefault((problem_id, candidate.config), len(candidates))
-                candidates[row : row + 1] = [candidate]
+                candidates = run.problems[self._problem_rows[problem_id]].candidates
+                _put(candidates, self._candidate_rows[problem_id], candidate.config, candidate)
             case ArtifactStored(artifact_id, text):
                 self.profile.artifacts[artifact_id] = text
+            case Warned(message) if message not in run.warnings:
+                run.warnings.append(message)
             case RunEnded(state, error):
                 run.state, run.error = state, error
                 self._close_open_spans()
@@ -139,3 +156,12 @@ class RunBuilder:
         for span in self.run.spans:
             if span.end is None:
                 span.end = last
+
+
+def _put(items: list[T], rows: dict[K, int], key: K, item: T) -> None:
+    """Adds an item, or replaces the one of the same key. `rows` has each key's place."""
+    if key in rows:
+        items[rows[key]] = item
+    else:
+        rows[key] = len(items)
+        items.append(item)

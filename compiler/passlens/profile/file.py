@@ -10,19 +10,26 @@ import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, MutableMapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from passlens.errors import ProfileError
-from passlens.profile import codec
+from passlens.profile import codec, migration
 from passlens.profile.record import Profile, Run
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".passlens"
 MAX_MEMBER_BYTES = 1 << 30
 _MANIFEST = "profile.json"
 _ARTIFACTS = "artifacts/"
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, NotImplementedError, RuntimeError)
+
+
+@dataclass
+class _Manifest:
+    version: int
+    runs: list[Run]
 
 
 def save(profile: Profile, path: str | os.PathLike[str]) -> None:
@@ -47,13 +54,19 @@ def load(path: str | os.PathLike[str]) -> Profile:
         raise ProfileError(f"{path} is not a Passlens profile. `passlens profile MODEL -o FILE{SUFFIX}` writes one.")
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
-        manifest = json.loads(_read(archive, _MANIFEST))
-        if manifest["version"] > FORMAT_VERSION:
+        document = json.loads(_read(archive, _MANIFEST))
+        if isinstance(version := document["version"], int) and version > FORMAT_VERSION:
             raise ProfileError(
-                f"{path} has format version {manifest['version']}, and this Passlens reads up to {FORMAT_VERSION}. "
+                f"{path} has format version {version}, and this Passlens reads up to {FORMAT_VERSION}. "
                 "Upgrade Passlens to open it."
             )
-        return Profile(codec.decode(list[Run], manifest["runs"]), _ArchivedArtifacts(archive))
+        profile = Profile(codec.decode(_Manifest, document).runs, _ArchivedArtifacts(archive))
+        if version == 1:
+            for run in profile.runs:
+                migration.from_format_1(run, profile.artifacts)
+        return profile
+    except codec.DecodeError as error:
+        raise ProfileError(f"{path} is damaged: a value is wrong. {error}. Copy or record it again.") from error
     except _DAMAGE as error:
         raise ProfileError(f"{path} is damaged or cut short ({error}). Copy or record it again.") from error
 

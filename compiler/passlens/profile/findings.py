@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from passlens.profile import facts, kernels, passes, roofline, tradeoff, units
-from passlens.profile.record import Outcome, Run, RunState, Stage, Verdict
+from passlens.profile import facts, kernels, passes, roofline, tradeoff, trust, units
+from passlens.profile.record import Origin, Outcome, Run, RunState, Stage, Verdict
 
 # Tuning that gains less than this share of the kernels' time is called idle.
 _IDLE_GAIN = 0.01
@@ -34,6 +34,7 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
     """What went wrong comes first. `runs` are all of the profile's."""
     return [
         *_trouble(run),
+        *(Finding(warning, alarming=True) for warning in trust.warnings(run, runs)),
         *_modes(run, runs),
         *_compile_time(run),
         *_tuning(run),
@@ -135,7 +136,7 @@ def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         most, problem = max(spills, key=lambda pair: pair[0])
         text = f"Registers spill in {units.counted(len(spills), 'chosen kernel')}, "
         yield Finding(f"{text}most in {problem.name} ({units.size(most)}).", Evidence.KERNELS, problem=problem.id)
-    if run.problems and run.latency is None and run.state is RunState.FINISHED and not run.source:
+    if run.problems and run.latency is None and run.state is RunState.FINISHED and run.origin is Origin.LIVE:
         yield Finding(facts.why_untimed(run))
 
 

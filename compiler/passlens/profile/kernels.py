@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from passlens.profile.record import Candidate, Outcome, Problem, Run
+from passlens.profile.record import Candidate, Outcome, Problem, Run, SkipKind
 
 
 @dataclass
@@ -72,6 +72,15 @@ def skips_by_outcome(run: Run) -> dict[Outcome, tuple[int, float]]:
     for _, candidate in skipped(run):
         groups[candidate.outcome].append(candidate.cost_s)
     return {outcome: (len(groups[outcome]), sum(groups[outcome])) for outcome in Outcome if outcome in groups}
+
+
+def skips_by_kind(run: Run) -> dict[SkipKind, list[tuple[Problem, Candidate]]]:
+    """The commonest kind comes first."""
+    groups: dict[SkipKind, list[tuple[Problem, Candidate]]] = defaultdict(list)
+    for problem, candidate in run.candidates():
+        if kind := candidate.skip_kind:
+            groups[kind].append((problem, candidate))
+    return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
 @dataclass

@@ -6,11 +6,21 @@ import statistics
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta
+
+from passlens.profile.workload import Workload
 
 MAIN_LANE = "main"
 BENCHMARK_LANE = "benchmark"
+MEASURE_LANE = "measure"  # what follows the compile: timing and verifying
 UNNAMED = "unnamed #"  # begins the config of a candidate that a log counts but does not name
+
+# The bounds are checked when a record is read. They keep out NaN and infinity too.
+Amount = Annotated[float, Meta(ge=0, le=1e30)]
+Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Samples = Annotated[list[Amount], Meta(min_length=1)]
 
 
 class Stage(StrEnum):
@@ -24,6 +34,7 @@ class Stage(StrEnum):
     BUILD = "build"
     BENCHMARK = "benchmark"
     BACK_END = "back end"
+    MEASURE = "measure"
 
 
 class Outcome(StrEnum):
@@ -45,10 +56,49 @@ class Outcome(StrEnum):
         return self not in (Outcome.MEASURED, Outcome.UNMEASURED, Outcome.CACHED)
 
 
+class SkipKind(StrEnum):
+    """Why a candidate was skipped, as a short label that is the same whatever the numbers."""
+
+    SHARED_MEMORY = "too much shared memory"
+    TENSOR_MEMORY = "too much tensor memory"
+    REGISTERS = "too many registers"
+    CANNOT_LAUNCH = "cannot be launched"
+    TILE_TOO_LARGE = "tile larger than the problem"
+    POOR_FIT = "tile fits the problem poorly"
+    LITTLE_PARALLELISM = "too little parallelism"
+    SPLIT_DOES_NOT_PAY = "split would not pay"
+    DOES_NOT_APPLY = "feature does not apply"
+    DUPLICATE = "same kernel as another"
+    NOT_DETERMINISTIC = "not deterministic"
+    # These say no more than the outcomes of the same names.
+    PRUNED = "pruned"
+    COMPILE_ERROR = "compile error"
+    RESOURCE_LIMIT = "over a resource limit"
+    TIMEOUT = "timed out"
+    LAUNCH_ERROR = "launch error"
+    WRONG_RESULT = "wrong result"
+    OVER_BUDGET = "over the tuning budget"
+
+
+class Objection(NamedTuple):
+    """What speaks against a config."""
+
+    kind: SkipKind
+    reason: str  # with the numbers
+
+
+class Origin(StrEnum):
+    """Whether Passlens watched a run, or read of it afterwards."""
+
+    LIVE = "live"
+    LOG = "log"
+
+
 class Verdict(StrEnum):
     PASSED = "passed"
     FAILED = "failed"
     NOT_RUN = "not_run"
+    INCONCLUSIVE = "inconclusive"
 
 
 class RunState(StrEnum):
@@ -62,7 +112,7 @@ class RunState(StrEnum):
 class Timing:
     """Raw samples of one measurement in microseconds, in rounds that were taken at different moments."""
 
-    rounds: list[list[float]]
+    rounds: Annotated[list[Samples], Meta(min_length=1)]
 
     @property
     def median(self) -> float:
@@ -87,13 +137,13 @@ class Span:
     lane: str
     name: str
     stage: Stage
-    start: float
-    end: float | None = None
-    nodes_before: int | None = None
-    nodes_after: int | None = None
+    start: Amount
+    end: Amount | None = None
+    nodes_before: Count | None = None
+    nodes_after: Count | None = None
     ir_before: str | None = None  # artifact ids
     ir_after: str | None = None
-    rewrites: dict[str, int] = field(default_factory=dict)  # hits by rule name
+    rewrites: dict[str, Count] = field(default_factory=dict)  # hits by rule name
     problem: str | None = None
     config: str | None = None
 
@@ -112,18 +162,25 @@ class Candidate:
     message: str | None = None  # the tool chain's own words
     selected: bool = False
     heuristic: bool = False  # what eager mode picks
-    compile_s: float | None = None
-    benchmark_s: float | None = None
-    stages: dict[str, float] = field(default_factory=dict)  # seconds by back-end stage
+    compile_s: Amount | None = None
+    benchmark_s: Amount | None = None
+    stages: dict[str, Amount] = field(default_factory=dict)  # seconds by back-end stage
     timing: Timing | None = None
-    finished_at: float | None = None
-    grid: int | None = None
-    block: int | None = None
-    cluster: int | None = None
-    registers: int | None = None
-    shared_bytes: int | None = None
-    spill_bytes: int | None = None
+    finished_at: Amount | None = None
+    grid: Count | None = None
+    block: Count | None = None
+    cluster: Count | None = None
+    registers: Count | None = None
+    shared_bytes: Count | None = None
+    spill_bytes: Count | None = None
     artifacts: dict[str, str] = field(default_factory=dict)  # ids by kind: source, mlir, assembly
+    obstacle: SkipKind | None = None  # where there is more to say of a skip than its outcome
+
+    @property
+    def skip_kind(self) -> SkipKind | None:
+        if not self.outcome.skipped:
+            return None
+        return self.obstacle or SkipKind[self.outcome.name]
 
     @property
     def time_us(self) -> float | None:
@@ -143,11 +200,11 @@ class Problem:
     name: str
     family: str
     kernel: str = ""
-    uses: int = 1
+    uses: Count = 1
     ops: list[str] = field(default_factory=list)
     onnx_nodes: list[str] = field(default_factory=list)
-    flops: int | None = None
-    bytes: int | None = None
+    flops: Count | None = None
+    bytes: Count | None = None
     size_class: str | None = None  # the quick-tune list that applies
     ir: str | None = None  # artifact id
     candidates: list[Candidate] = field(default_factory=list)
@@ -168,7 +225,7 @@ class Launch:
     name: str
     problem: str | None
     onnx_nodes: list[str] = field(default_factory=list)
-    time_us: float | None = None
+    time_us: Amount | None = None
 
 
 @dataclass
@@ -200,6 +257,7 @@ class Verification:
     message: str | None = None
     outputs: list[OutputCheck] = field(default_factory=list)
     divergence: Divergence | None = None
+    empty: bool = False  # the check was tried, and compared nothing
 
 
 @dataclass
@@ -216,12 +274,12 @@ class ModelInfo:
     name: str
     path: str | None = None
     sha256: str | None = None
-    bytes: int | None = None
-    nodes: int | None = None
-    opset: int | None = None
+    bytes: Count | None = None
+    nodes: Count | None = None
+    opset: Count | None = None
     inputs: list[TensorInfo] = field(default_factory=list)
     outputs: list[TensorInfo] = field(default_factory=list)
-    operators: dict[str, int] = field(default_factory=dict)
+    operators: dict[str, Count] = field(default_factory=dict)
     unsupported: dict[str, list[str]] = field(default_factory=dict)  # node names by operator
 
 
@@ -230,16 +288,25 @@ class Hardware:
     """Where a run was made. `device` is None when it was only compiled."""
 
     device: str | None = None
-    units: int | None = None  # multiprocessors, or CPU threads
-    memory_bytes: int | None = None
+    units: Count | None = None  # multiprocessors, or CPU threads
+    memory_bytes: Count | None = None
     driver: str | None = None
     host_cpu: str | None = None
-    host_cores: int | None = None
+    host_cores: Count | None = None
     system: str | None = None
     remote: str | None = None  # the ssh destination, if the run was made on another machine
     # Measured ceilings, in the run's precision: of a large matrix product, and of a large copy.
-    peak_flops: float | None = None
-    peak_bytes_per_s: float | None = None
+    peak_flops: Amount | None = None
+    peak_bytes_per_s: Amount | None = None
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """The compiler whose run this is."""
+
+    name: str = "passlens"  # or migraphx, onnxruntime, tensorrt
+    version: str | None = None
+    setting: str | None = None  # what the run's mode means to another compiler, in that compiler's words
 
 
 @dataclass
@@ -258,19 +325,41 @@ class Run:
     model: ModelInfo | None = None
     cache: str = "cold"
     builders_reused: bool = False
-    compile_s: float | None = None
+    compile_s: Amount | None = None
     spans: list[Span] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
-    arena_bytes: int | None = None
-    weight_bytes: int | None = None
+    arena_bytes: Count | None = None
+    weight_bytes: Count | None = None
     latency: Timing | None = None
     reference_latency: Timing | None = None  # optimised ONNX Runtime on the host's CPU
     verification: Verification = field(default_factory=Verification)
-    source: str | None = None  # where the figures come from, if not from Passlens's own compiler
+    source: str | None = None  # names the log that the run was read from
     unknown: dict[str, str] = field(default_factory=dict)  # what the source lacks, with what would have recorded it
     title: str | None = None  # of a run that its mode does not tell from others, such as a log's
-    command_s: float | None = None  # of the whole command, where the source gives it
+    command_s: Amount | None = None  # of the whole command, where the source gives it
+    compiler: Compiler = Compiler()
+    shapes: dict[str, list[Count]] | None = None  # of the inputs, as they were bound
+    warnings: list[str] = field(default_factory=list)  # those met while it ran; `trust.warnings` has all
+    name: str | None = None  # the user's own
+    note: str | None = None
+
+    @property
+    def origin(self) -> Origin:
+        return Origin.LIVE if self.source is None else Origin.LOG
+
+    @property
+    def workload(self) -> Workload:
+        batch = self.options.get("batch")
+        return Workload(self.model_name, self.model.sha256 if self.model else None, self.shapes, batch)
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.target == "cpu"
+
+    @property
+    def precision(self) -> str | None:
+        return self.options.get("precision")
 
     @property
     def model_name(self) -> str | None:
@@ -278,9 +367,9 @@ class Run:
 
     @property
     def label(self) -> str:
-        """The title; or the mode, with the tuning budget if there was one."""
-        if self.title:
-            return self.title
+        """The name or the title; else the mode, with the tuning budget if there was one."""
+        if given := self.name or self.title:
+            return given
         budget = self.options.get("tuning_budget")
         return self.mode if budget is None else f"{self.mode}, {budget:g} s budget"
 

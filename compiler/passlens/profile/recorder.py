@@ -12,8 +12,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from passlens.options import Options
-from passlens.profile.events import ArtifactStored, Event, Progress, RunBuilder, SpanUpdated
-from passlens.profile.record import MAIN_LANE, Profile, Run, Span, Stage
+from passlens.profile.events import ArtifactStored, Event, Progress, RunBuilder, SpanUpdated, Warned
+from passlens.profile.record import MAIN_LANE, Compiler, Profile, Run, Span, Stage
+from passlens.version import __version__
+
+
+def new_run(options: Options) -> Run:
+    """A run that has not begun. Another compiler says which it is in its first event."""
+    return Run(options.mode.value, options.target, options.to_dict(), compiler=Compiler("passlens", __version__))
 
 
 class Recorder:
@@ -22,7 +28,7 @@ class Recorder:
     def __init__(self, options: Options, listener: Callable[[Event], None] | None = None) -> None:
         self._zero = time.perf_counter()
         self.profile = Profile()
-        self.run = Run(options.mode.value, options.target, options.to_dict())
+        self.run = new_run(options)
         self._builder = RunBuilder(self.profile, self.run)
         self._listener = listener
         self._lock = threading.Lock()
@@ -43,18 +49,25 @@ class Recorder:
             if self._listener:
                 self._listener(event)
 
-    def progress(self, activity: str, done: int | None = None, total: int | None = None) -> None:
-        self.emit(Progress(activity, done, total))
+    def progress(
+        self, activity: str, done: int | None = None, total: int | None = None, timing_cpu: bool = False
+    ) -> None:
+        """While candidates are benchmarked on the CPU, `timing_cpu` is implied."""
+        benchmarking = any(span.stage is Stage.BENCHMARK for span in self._open.get(MAIN_LANE, ()))
+        self.emit(Progress(activity, done, total, timing_cpu or (benchmarking and self.run.on_cpu)))
+
+    def warn(self, message: str) -> None:
+        self.emit(Warned(message))
 
     @contextlib.contextmanager
     def span(self, name: str, stage: Stage, lane: str = MAIN_LANE, **details: Any) -> Iterator[Span]:
         """Times a block. Spans of one lane nest; the block may fill in the span's other fields."""
         stack = self._open.setdefault(lane, [])
         span = Span(next(self._ids), stack[-1].id if stack else None, lane, name, stage, self.now(), **details)
+        stack.append(span)
         if lane == MAIN_LANE:
             self.emit(SpanUpdated(span))
             self.progress(name.replace("_", " "))
-        stack.append(span)
         try:
             yield span
         finally:

@@ -60,4 +60,4 @@ def placed_kernels(run: Run) -> list[Placed]:
 
 def _setting(run: Run) -> object:
     hardware = run.hardware
-    return hardware and (hardware.device, hardware.units, hardware.remote), run.target, run.options.get("precision")
+    return hardware and (hardware.device, hardware.units, hardware.remote), run.target, run.precision

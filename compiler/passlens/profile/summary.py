@@ -4,26 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.profile import codec
+from passlens.profile import codec, trust
 from passlens.profile.kernels import kernel_sum_us
 from passlens.profile.passes import PassNode, pass_tree, remainder
 from passlens.profile.record import Candidate, Problem, Profile, Run, Timing
 
 
 def summarise(profile: Profile) -> dict[str, Any]:
-    return {"runs": [_run(run) for run in profile.runs]}
+    return {"runs": [_run(run, profile.runs) for run in profile.runs]}
 
 
 def _fields(record: object, names: str) -> dict[str, Any]:
     return {name: codec.encode(getattr(record, name)) for name in names.split()}
 
 
-def _run(run: Run) -> dict[str, Any]:
+def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
     return {
         **_fields(
             run,
             "mode target compile_s state error started command options versions hardware model cache source unknown",
         ),
+        **_fields(run, "compiler origin name note"),
+        "workload": _fields(run.workload, "model sha256 shapes"),
+        "warnings": trust.warnings(run, runs),
         "unaccounted_s": round(remainder(run), 6),
         "passes": [_pass(node) for node in pass_tree(run)],
         "problems": [_problem(problem) for problem in run.problems],
@@ -31,7 +34,7 @@ def _run(run: Run) -> dict[str, Any]:
         "kernel_sum_us": kernel_sum_us(run),
         "latency_ms": _milliseconds(run.latency),
         "reference_latency_ms": _milliseconds(run.reference_latency),
-        "verification": _fields(run.verification, "status reference message outputs divergence"),
+        "verification": _fields(run.verification, "status reference message outputs divergence empty"),
     }
 
 
@@ -47,7 +50,7 @@ def _problem(problem: Problem) -> dict[str, Any]:
 
 
 def _candidate(candidate: Candidate) -> dict[str, Any]:
-    names = "config outcome reason compile_s benchmark_s time_us selected heuristic"
+    names = "config outcome skip_kind reason compile_s benchmark_s time_us selected heuristic"
     resources = "grid block cluster registers shared_bytes spill_bytes"
     return {**_fields(candidate, f"{names} {resources}"), "noise_us": candidate.timing and candidate.timing.noise}
 

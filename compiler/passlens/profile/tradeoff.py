@@ -13,6 +13,8 @@ from passlens.profile.facts import run_names
 from passlens.profile.passes import pass_tree, stage_seconds
 from passlens.profile.record import Run, Stage, Verdict
 
+_WORST_FIRST = (Verdict.FAILED, Verdict.NOT_RUN, Verdict.INCONCLUSIVE, Verdict.PASSED)
+
 
 @dataclass(frozen=True, eq=False)
 class Point:
@@ -33,7 +35,7 @@ class Point:
     def verdict(self) -> Verdict:
         """The worst of its runs'."""
         found = {run.verification.status for run in self.runs}
-        return next(verdict for verdict in (Verdict.FAILED, Verdict.NOT_RUN, Verdict.PASSED) if verdict in found)
+        return next(verdict for verdict in _WORST_FIRST if verdict in found)
 
     def holds(self, run: Run | None) -> bool:
         return any(run is each for each in self.runs)
@@ -48,12 +50,9 @@ class Point:
 
 def workloads(runs: Sequence[Run]) -> list[list[Run]]:
     """The runs in groups that do the same work on the same device. Only within one is there a tradeoff."""
-    groups: dict[str, list[Run]] = {}
+    groups: dict[object, list[Run]] = {}
     for run in runs:
-        model = run.model and (run.model.sha256 or run.model.name)
-        sizes = [run.options.get(name) or {} for name in ("input_dims", "dim_params", "batch")]
-        key = [model, sizes, run.target, run.hardware and run.hardware.device]
-        groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
+        groups.setdefault((run.workload.key, run.target, run.hardware and run.hardware.device), []).append(run)
     return list(groups.values())
 
 
@@ -66,7 +65,16 @@ def points(runs: Sequence[Run]) -> list[Point]:
     groups: dict[str, list[Run]] = {}
     for run in runs:
         if run.compile_s is not None and run.latency is not None:
-            key = [run.label, run.target, run.options, run.cache, run.source, run.versions]
+            key = [
+                run.workload.key,
+                run.label,
+                run.target,
+                run.options,
+                run.cache,
+                run.source,
+                run.versions,
+                run.compiler.name,
+            ]
             groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
     names = run_names([group[0] for group in groups.values()])
     return sorted(map(_point, groups.values(), names), key=lambda point: point.compile_s)
@@ -112,7 +120,8 @@ def worth(measured: Sequence[Point]) -> dict[Point, str]:
         hull.append((point, (break_even(hull[-1][0], point) or 0) if hull else 0))
     found = {point: _why_never(point, front) for point in measured}
     for (point, start), (_, end) in itertools.pairwise([*hull, (measured[0], 0.0)] if hull else []):
-        since, until = f"from {units.count(start)} " * bool(start), f"up to {units.count(end)} " * bool(end)
+        since = f"from {units.count(start)} " if start else ""
+        until = f"up to {units.count(end)} " if end else ""
         found[point] = f"cheapest {since}{until}inferences" if since or until else "cheapest at any count"
     return found
 

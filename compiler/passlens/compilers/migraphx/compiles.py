@@ -6,7 +6,7 @@ import re
 
 from passlens.compilers.migraphx.nesting import PassTimes
 from passlens.compilers.migraphx.tuning import Tuning
-from passlens.profile.record import MAIN_LANE, Hardware, Launch, ModelInfo, Problem, Run, RunState, Timing
+from passlens.profile.record import MAIN_LANE, Compiler, Hardware, Launch, ModelInfo, Problem, Run, RunState, Timing
 
 _TRACE = "MIGRAPHX_TRACE_BENCHMARKING"
 _MODEL = re.compile(r"[^\s/\\]+\.(?:onnx|mxr|pb|json|py)(?=\s|$)")
@@ -42,6 +42,7 @@ class Compile:
         run = Run(mode if self.command else "unknown", "unknown", options, RunState.FINISHED)
         run.source = f"{self.not_understood:,} of {self.lines:,} lines not understood"
         run.command, run.command_s, run.cache = self.command, self.command_s, "unknown"
+        run.compiler = Compiler("migraphx", self.version)
         run.versions = {"migraphx": self.version} if self.version else {}
         if model := _MODEL.search(self.model or self.command or ""):
             run.model = ModelInfo(model[0])

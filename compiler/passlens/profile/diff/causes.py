@@ -13,7 +13,7 @@ from enum import StrEnum
 
 from passlens.profile.diff.changes import Change, candidate_pairs, pass_changes, problem_pairs, tuned
 from passlens.profile.passes import pass_tree
-from passlens.profile.record import Candidate, Outcome, Problem, Run, Stage
+from passlens.profile.record import Candidate, Origin, Outcome, Problem, Run, Stage
 
 _PHASES: dict[Stage, Callable[[Candidate], float | None]] = {
     Stage.BUILD: lambda candidate: candidate.compile_s,
@@ -79,7 +79,7 @@ def attribute(base: Run, new: Run) -> list[Cause]:
         return []
     if not (base.spans and new.spans):
         return [Cause(Kind.OTHER, "not attributed", new.compile_s - base.compile_s, "a run has no pass times")]
-    from_logs = bool(base.source or new.source)
+    from_logs = Origin.LOG in (base.origin, new.origin)
     divisible = all(map(counts_candidates if from_logs else tuned, (base, new)))
     tuning = {node.span.name for run in (base, new) for node in pass_tree(run) if node.span.stage in _PHASES}
     parts: dict[Kind, float] = defaultdict(float)
@@ -135,12 +135,12 @@ def _share_by_worker_time(base: Run, new: Run, parts: dict[Kind, float]) -> None
     for stage, cost in _PHASES.items():
         work: dict[Kind, float] = defaultdict(float)
         for old, now in problem_pairs(base, new):
-            cached = _cached(old) != _cached(now)
+            cached_in_one = [_cached(old), _cached(now)].count(True) == 1
             for a, b in candidate_pairs(old, now):
                 before, after = ((cost(each) or 0.0) if each else 0.0 for each in (a, b))
                 if not (old and now):
                     kind = Kind.PROBLEMS
-                elif cached or (a and b and base.cache != new.cache and stage is Stage.BUILD):
+                elif cached_in_one or (a and b and base.cache != new.cache and stage is Stage.BUILD):
                     kind = Kind.CACHE
                 elif any(each and failed(each) for each in (a, b)):
                     kind = Kind.SKIPS
@@ -163,7 +163,7 @@ def _share_by_count(base: Run, new: Run, parts: dict[Kind, float]) -> None:
     for side, run in enumerate((base, new)):
         for problem in tuned(run):
             tally, bad = tallies[problem.family][side], sum(map(failed, problem.candidates))
-            compiles = problem.uses if run.source else 1
+            compiles = problem.uses if run.origin is Origin.LOG else 1
             tally[0] += compiles
             tally[1] += compiles * (sum(map(built, problem.candidates)) - bad)
             tally[2] += compiles * bad
@@ -195,7 +195,7 @@ def _detail(kind: Kind, base: Run, new: Run) -> str:
             added, gone = (sum(pair[side] is None for pair in pairs) for side in (0, 1))
             return f"{both(lambda run: len(tuned(run)), 'problems')}: {added} new, {gone} gone"
         case Kind.CACHE:
-            return both(lambda run: run.cache + ", builders reused" * run.builders_reused)
+            return both(lambda run: f"{run.cache}, builders reused" if run.builders_reused else run.cache)
         case Kind.PARALLELISM:
             return both(busy, "builders busy on average")
         case Kind.CANDIDATE_TIME:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from passlens.profile import units
 from passlens.profile.kernels import kernel_summaries
 from passlens.profile.passes import PassNode, pass_tree
-from passlens.profile.record import UNNAMED, Candidate, Problem, Run
+from passlens.profile.record import UNNAMED, Candidate, Origin, Problem, Run
 
 T = TypeVar("T")
 
@@ -99,7 +99,8 @@ def differences(base: Run, new: Run) -> dict[str, tuple[str, str]]:
 def _facts(run: Run) -> dict[str, str]:
     facts: dict[str, Any] = {f"option {name}": value for name, value in run.options.items()}
     facts |= {"option mode": run.mode, "option target": run.target, "cache": run.cache}
-    facts |= {"builders reused": run.builders_reused, "source": "a log" if run.source else "Passlens"}
+    facts |= {"builders reused": run.builders_reused, "source": "a log" if run.origin is Origin.LOG else "Passlens"}
+    facts |= {"compiler": run.compiler.name, "compiler setting": run.compiler.setting, "input shapes": run.shapes}
     facts |= {f"version of {name}": version for name, version in run.versions.items()}
     for name in ("device", "units", "memory_bytes", "driver", "host_cpu", "host_cores", "system", "remote"):
         facts[f"hardware {name.replace('_', ' ')}"] = getattr(run.hardware, name, None)
@@ -117,12 +118,18 @@ def _passes(before: Sequence[PassNode], after: Sequence[PassNode]) -> list[Chang
     changes = []
     for name, (old, now) in groups.items():
         times = [sum(node.span.seconds for node in nodes) if nodes else None for nodes in (old, now)]
-        note = (
-            "" if len(old) == len(now) else "new" if not old else "gone" if not now else f"{len(old)} → {len(now)} runs"
-        )
+        note = _times_run(len(old), len(now))
         children = _passes(*([child for node in nodes for child in node.children] for nodes in (old, now)))
         changes.append(Change(name, times[0], times[1], note, children))
     return _largest_first(changes)
+
+
+def _times_run(before: int, after: int) -> str:
+    if before == after:
+        return ""
+    if before and after:
+        return f"{before} → {after} runs"
+    return "gone" if before else "new"
 
 
 def _largest_first(changes: list[Change]) -> list[Change]:
@@ -136,7 +143,7 @@ def _cost(candidates: Iterable[Candidate | None]) -> float | None:
 
 def _fate(candidate: Candidate) -> str:
     fate = candidate.outcome.value if candidate.time_us is None else units.microseconds(candidate.time_us)
-    return fate + " (won)" * candidate.selected
+    return f"{fate} (won)" if candidate.selected else fate
 
 
 def _arrow(old: T | None, new: T | None, describe: Callable[[T], str]) -> str:

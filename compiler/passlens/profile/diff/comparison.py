@@ -34,6 +34,11 @@ class Comparison:
     base: Run
     new: Run
 
+    @property
+    def other_work(self) -> list[str]:
+        """How the runs' workloads are known to differ."""
+        return self.base.workload.differences(self.new.workload)
+
     @cached_property
     def causes(self) -> list[Cause]:
         return attribute(self.base, self.new)
@@ -72,7 +77,9 @@ def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:
     if len(base) == len(new) == 1:
         return [Comparison(base[0], new[0])]
     keys: list[Callable[[Run], object]] = [
-        lambda run: (run.model_name, _effort(run), run.target, run.options.get("precision")),
+        lambda run: (run.model_name, _effort(run), run.compiler.name, run.target, run.precision, run.shapes),
+        lambda run: (run.model_name, _effort(run), run.compiler.name, run.target, run.precision),
+        lambda run: (run.model_name, _effort(run), run.shapes),
         lambda run: (run.model_name, _effort(run)),
     ]
     if all(len({run.model_name for run in runs}) == 1 for runs in (base, new)):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from passlens.profile import codec, units
+from passlens.profile import codec, trust, units
 from passlens.profile.diff import changes
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.diff.verdict import verdict
-from passlens.profile.record import Run
+from passlens.profile.record import Origin, Run
 
 _SMALL_SHARE = 0.01
 
@@ -19,6 +19,7 @@ def to_json(comparison: Comparison) -> dict[str, Any]:
     base, new = comparison.base, comparison.new
     return {
         "verdict": verdict(comparison),
+        "same_work": not comparison.other_work,
         "base": _identity(base),
         "new": _identity(new),
         "compile_s": codec.encode(comparison.compile_time),
@@ -39,6 +40,9 @@ def _identity(run: Run) -> dict[str, Any]:
         "target": run.target,
         "source": run.source,
         "unknown": run.unknown,
+        "compiler": codec.encode(run.compiler),
+        "workload": {"shapes": run.shapes},
+        "warnings": trust.warnings(run),
     }
 
 
@@ -51,7 +55,7 @@ def signed(seconds: float) -> str:
 
 
 def amount(cause: Cause) -> str:
-    return "about " * cause.estimated + signed(cause.seconds)
+    return f"about {signed(cause.seconds)}" if cause.estimated else signed(cause.seconds)
 
 
 def listings(comparison: Comparison) -> dict[str, list[changes.Change]]:
@@ -80,7 +84,8 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
 
     def times(name: str, values: list[float | None], shift: Shift | None) -> tuple[str, str, str, str]:
         before, after = (
-            "unknown" if v is None and run.source else units.seconds(v) for v, run in zip(values, runs, strict=True)
+            "unknown" if value is None and run.origin is Origin.LOG else units.seconds(value)
+            for value, run in zip(values, runs, strict=True)
         )
         if shift is None:
             return name, before, after, ""
@@ -115,6 +120,7 @@ def caveats(comparison: Comparison, with_sources: bool = True) -> list[str]:
     notes = []
     for side, run in (("Baseline", comparison.base), ("New", comparison.new)):
         notes += [f"{side}: {text}." for text in (run.source if with_sources else None, run.error) if text]
+        notes += [f"{side}: {warning}" for warning in trust.warnings(run)]
     if unknown := comparison.base.unknown | comparison.new.unknown:
         notes.append("Unknown: " + "; ".join(f"{what} ({remedy})" for what, remedy in unknown.items()) + ".")
     if any(cause.estimated for cause in comparison.causes):

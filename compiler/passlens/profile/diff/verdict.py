@@ -8,29 +8,36 @@ from passlens.profile import units
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates, failed
 from passlens.profile.diff.changes import differences, problem_pairs, tuned
 from passlens.profile.diff.comparison import Comparison, Shift
-from passlens.profile.record import UNNAMED, Run, Verdict
+from passlens.profile.record import UNNAMED, Origin, Run, Verdict
 
 _WORTH_NAMING = 0.25  # of the change
 # The differences that make a run's problems other ones.
 _SHAPING = {
-    "source": "another compiler",
+    "compiler": "another compiler",
     "model": "another model",
     "model hash": "a changed model",
     "option precision": "another precision",
-    "option input_dims": "other dimensions",
-    "option dim_params": "other dimensions",
+    "input shapes": "other dimensions",
     "option skip_passes": "other passes",
 }
 
 
 def verdict(comparison: Comparison) -> str:
+    if not (other_work := comparison.other_work):
+        return _change(comparison)
+    return f"The runs do different work: {', '.join(other_work[:3])}. {_change(comparison)}"
+
+
+def _change(comparison: Comparison) -> str:
     shift, base, new = comparison.compile_time, comparison.base, comparison.new
     if shift is None:
         head, clauses = "Compile time is unknown", _from_counts(base, new)
     elif not shift.significant:
         head, clauses = f"Compile time is within the noise ({shift.fraction:+.0%})", []
     else:
-        head = "The whole command took " * comparison.whole_command + _size(shift, "longer", "shorter")
+        head = _size(shift, "longer", "shorter")
+        if comparison.whole_command:
+            head = f"The whole command took {head}"
         clauses = _reasons(comparison, shift) or _from_counts(base, new)
     sentence = "; ".join([f"{head}: {clauses[0]}" if clauses else head, *clauses[1:], _latency(comparison.latency)])
     wrong = [name for name, run in (("baseline", base), ("new run", new)) if run.verification.status is Verdict.FAILED]
@@ -71,9 +78,8 @@ def _clause(cause: Cause, base: Run, new: Run) -> str:
     amount = f"{units.seconds(abs(cause.seconds))} {'more' if cause.seconds > 0 else 'less'}"
     match cause.kind:
         case Kind.PASS:
-            return f"the pass {cause.title.split(' pass ', 1)[1]} took {amount}" + f", {cause.detail}" * bool(
-                cause.detail
-            )
+            clause = f"the pass {cause.title.split(' pass ', 1)[1]} took {amount}"
+            return f"{clause}, {cause.detail}" if cause.detail else clause
         case Kind.CANDIDATE_TIME:
             return f"the candidates are {'slower' if cause.seconds > 0 else 'faster'} to build and benchmark ({amount})"
         case Kind.SKIPS:
@@ -91,7 +97,9 @@ def _from_counts(base: Run, new: Run) -> list[str]:
     """What can be said with no times to divide."""
     clauses = _candidates(base, new)
     before, after = count(base, failed), count(new, failed)
-    return clauses + [f"skipped configs went from {before:,} to {after:,}"] * (before != after)
+    if before != after:
+        clauses.append(f"skipped configs went from {before:,} to {after:,}")
+    return clauses
 
 
 def _candidates(base: Run, new: Run) -> list[str]:
@@ -114,7 +122,7 @@ def _candidates(base: Run, new: Run) -> list[str]:
 
 def _list_length(run: Run, shared: set[str]) -> int:
     """The configs tried beside the heuristic's picks; for a log, the number that most problems had."""
-    if run.source:
+    if run.compiler.name != "passlens" or run.origin is Origin.LOG:
         return statistics.mode([len(p.candidates) for p in tuned(run) if len(p.candidates) > 1] or [1])
     return len({(p.family, p.size_class, c.config) for p, c in run.candidates() if p.id in shared and not c.heuristic})
 

@@ -1,0 +1,52 @@
+"""Gives a run of format 1 what later formats record, from what it does hold."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+
+from passlens.profile.record import Compiler, Origin, Run, SkipKind
+
+# Format 1 has only the sentence of a skip. The first phrase that it holds decides.
+_SKIP_KINDS = {
+    "shared memory": SkipKind.SHARED_MEMORY,
+    "registers": SkipKind.REGISTERS,
+    "would spill": SkipKind.REGISTERS,
+    "would unroll": SkipKind.REGISTERS,
+    "a cluster of": SkipKind.CANNOT_LAUNCH,
+    "threads; the limit": SkipKind.CANNOT_LAUNCH,
+    "twice the": SkipKind.TILE_TOO_LARGE,
+    "multiprocessors idle": SkipKind.LITTLE_PARALLELISM,
+    "one after another": SkipKind.LITTLE_PARALLELISM,
+    "too many times": SkipKind.POOR_FIT,
+    "issue slots": SkipKind.POOR_FIT,
+    "would not repay": SkipKind.SPLIT_DOES_NOT_PAY,
+    "--deterministic": SkipKind.NOT_DETERMINISTIC,
+    "the same kernel as": SkipKind.DUPLICATE,
+    "persistent": SkipKind.DOES_NOT_APPLY,
+    "to peel off": SkipKind.DOES_NOT_APPLY,
+    "over one prefill": SkipKind.DOES_NOT_APPLY,
+    "in strips": SkipKind.DOES_NOT_APPLY,
+    "equal parts": SkipKind.DOES_NOT_APPLY,
+    "has no TMA": SkipKind.DOES_NOT_APPLY,
+}
+_INPUT_IN_IR = re.compile(r'^%\d+ = input\(("(?:[^"\\]|\\.)*")\) : \w+\[((?:\d+,?)*)\]', re.MULTILINE)
+
+
+def from_format_1(run: Run, artifacts: Mapping[str, str]) -> None:
+    name = "migraphx" if run.origin is Origin.LOG else "passlens"
+    run.compiler = Compiler(name, run.versions.get(name))
+    run.shapes = _bound_shapes(run, artifacts)
+    for _, candidate in run.candidates():
+        if candidate.outcome.skipped and (reason := candidate.reason):
+            candidate.obstacle = next((kind for phrase, kind in _SKIP_KINDS.items() if phrase in reason), None)
+
+
+def _bound_shapes(run: Run, artifacts: Mapping[str, str]) -> dict[str, list[int]] | None:
+    """From the first IR, the only place that has the shapes which --inputs gave."""
+    first = next((span.ir_before for span in run.spans if span.ir_before), None)
+    if first is None or first not in artifacts:
+        return None
+    inputs = _INPUT_IN_IR.findall(artifacts[first])
+    return {json.loads(name): [int(size) for size in re.findall(r"\d+", sizes)] for name, sizes in inputs}

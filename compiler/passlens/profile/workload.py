@@ -1,0 +1,43 @@
+"""What "the same work" means. Runs of different workloads are never repeats of each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A model, and the shapes of its inputs. None is unknown."""
+
+    model: str | None = None  # its name
+    sha256: str | None = None
+    shapes: dict[str, list[int]] | None = None  # those that were bound, by flags or by the arrays of --inputs
+    batch: str | None = None  # as a log's command gives it; a log has no shapes
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for the same work. A model is the same under any name."""
+        shapes = sorted((name, tuple(sizes)) for name, sizes in (self.shapes or {}).items())
+        return self.sha256 or self.model, self.batch, *shapes
+
+    def differences(self, other: Workload) -> list[str]:
+        """What is known to differ, each as `this against that`."""
+        found = []
+        if self.sha256 and other.sha256:
+            if self.sha256 != other.sha256 and self.model == other.model:
+                found.append(f"the model {self.sha256[:8]} against {other.sha256[:8]}")
+            elif self.sha256 != other.sha256:
+                found.append(f"{self.model} against {other.model}")
+        elif self.model and other.model and self.model != other.model:
+            found.append(f"{self.model} against {other.model}")
+        if self.batch and other.batch and self.batch != other.batch:
+            found.append(f"batch {self.batch} against {other.batch}")
+        theirs = other.shapes or {}
+        for name, sizes in (self.shapes or {}).items():
+            if theirs.get(name, sizes) != sizes:
+                found.append(f"{name} is {shape_text(sizes)} against {shape_text(theirs[name])}")
+        return found
+
+
+def shape_text(sizes: list[int]) -> str:
+    return "x".join(map(str, sizes)) or "a scalar"
