@@ -8,7 +8,7 @@ from typing import Any
 from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile.record import Profile, Run, Verdict
-from passlens_app.job import Job
+from passlens_app.jobs.job import Job
 from passlens_app.terminal.progress import run_jobs
 
 

@@ -12,7 +12,7 @@ from passlens.measure.checks import Checks
 from passlens.options import Mode, Options, Precision
 from passlens.profile.record import Outcome, Profile, Run, RunState
 from passlens.runtime.targets import Target, find_target
-from passlens_app.job import Job
+from passlens_app.jobs.job import Job
 from passlens_app.terminal.progress import run_jobs
 
 # In ONNX's text form: the inputs of each kernel, and the nodes that lead to an output of the kernel's name. No size is

@@ -21,11 +21,11 @@ from passlens.profile import file
 from passlens.profile.events import CandidateUpdated, Progress, RunBuilder
 from passlens.profile.record import Profile, RunState, Verdict
 from passlens_app import resources
-from passlens_app.job import Job
+from passlens_app.jobs.job import Job
+from passlens_app.jobs.runner import WorkerRun
 from passlens_app.remote import bundles, ssh
 from passlens_app.remote.protocol import FileEntry, RemoteError, Request, message
 from passlens_app.remote.store import Store
-from passlens_app.runner import WorkerRun
 from sshd import Server, script
 
 EAGER = Options(target="cpu", mode="eager")
@@ -146,7 +146,7 @@ def test_each_file_is_sent_once(server, tmp_path):
 def test_a_run_that_is_cut_short_keeps_what_it_measured(server, how):
     def interrupt(worker):
         running = " ".join(server.processes())
-        assert all(part in running for part in ("remote.client", "ssh_config", "serve", "passlens_app.worker"))
+        assert all(part in running for part in ("remote.client", "ssh_config", "serve", "passlens_app.jobs.worker"))
         server.relay.cut() if how == "cut" else worker.cancel()
 
     result, _ = run(LONG_JOB, interrupt)
@@ -230,5 +230,5 @@ def test_the_store_keeps_only_whole_files_inside_it_and_forgets_unused_ones(tmp_
 
 
 def test_starting_a_remote_run_loads_no_onnx_here():
-    check = "import sys, passlens_app.runner, passlens_app.remote.server; sys.exit('onnx' in sys.modules)"
+    check = "import sys, passlens_app.jobs.runner, passlens_app.remote.server; sys.exit('onnx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -12,7 +12,7 @@ from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile.record import Outcome
-from passlens_app.job import Job
+from passlens_app.jobs.job import Job
 
 GOOD = "v1:m=64,n=32,k=32,warps=4,stages=2"
 

@@ -16,9 +16,9 @@ from passlens.options import Mode, Options
 from passlens.profile import file
 from passlens.profile.events import RunEnded
 from passlens.profile.record import Profile, RunState, Verdict
-from passlens_app import assignments, batch
 from passlens_app.cli.output import AsJson, Everything, Status, complain, present
-from passlens_app.job import Job
+from passlens_app.jobs import assignments, batch
+from passlens_app.jobs.job import Job
 from passlens_app.terminal.progress import run_jobs
 
 

@@ -10,9 +10,9 @@ import typer
 import passlens
 from passlens.measure.checks import Checks
 from passlens.profile.record import Verdict, Verification
-from passlens_app import assignments
 from passlens_app.cli import profiling as flags
 from passlens_app.cli.output import AsJson, Status, complain, print_json
+from passlens_app.jobs import assignments
 from passlens_app.terminal.text import add_row, console, plain, table
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from passlens.errors import InputError
-from passlens_app.job import Job
+from passlens_app.jobs.job import Job
 from passlens_app.remote.protocol import FileEntry
 
 

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from passlens.profile.events import Event, Progress, RunEnded, RunUpdated, from_line
 from passlens.version import __version__
-from passlens_app import worker
-from passlens_app.job import Job
+from passlens_app.jobs import worker
+from passlens_app.jobs.job import Job
 from passlens_app.remote import bundles, ssh
 from passlens_app.remote.protocol import CHUNK_BYTES, GREETING, PATIENCE_S, FileEntry, RemoteError, Request, message
 from passlens_app.remote.store import folder_name

@@ -18,11 +18,11 @@ from passlens.profile import codec
 from passlens.profile.events import RunEnded, to_line
 from passlens.profile.record import RunState
 from passlens.version import __version__
-from passlens_app.job import Job
+from passlens_app.jobs.job import Job
+from passlens_app.jobs.runner import WorkerRun
 from passlens_app.remote.bundles import with_paths
 from passlens_app.remote.protocol import GREETING, PATIENCE_S, RemoteError, Request, message
 from passlens_app.remote.store import Store, default_root
-from passlens_app.runner import WorkerRun
 
 
 class _ClientInput(io.RawIOBase):

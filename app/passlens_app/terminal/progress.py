@@ -9,8 +9,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from passlens.profile import events
 from passlens.profile.record import Profile, RunState
-from passlens_app.job import Job
-from passlens_app.runner import WorkerRun
+from passlens_app.jobs.job import Job
+from passlens_app.jobs.runner import WorkerRun
 from passlens_app.terminal.text import console
 
 

@@ -13,8 +13,8 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from passlens.errors import Error
 from passlens.profile.events import Event, Progress, RunBuilder, RunEnded
 from passlens.profile.record import RunState
-from passlens_app.job import Job
-from passlens_app.runner import WorkerRun
+from passlens_app.jobs.job import Job
+from passlens_app.jobs.runner import WorkerRun
 from passlens_app.window.document import Document
 
 _POLL_MS = 50

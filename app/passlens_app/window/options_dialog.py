@@ -21,7 +21,7 @@ from PySide6.QtWidgets import (
 )
 
 from passlens.errors import OptionError
-from passlens_app import assignments
+from passlens_app.jobs import assignments
 from passlens_app.window import theme
 from passlens_app.window.settings import Settings
 

@@ -21,7 +21,7 @@ from PySide6.QtWidgets import (
 from passlens.errors import InputError
 from passlens.profile import facts, units
 from passlens.profile.record import ModelInfo, Run, RunState, Verdict
-from passlens_app.assignments import parse_shape
+from passlens_app.jobs.assignments import parse_shape
 from passlens_app.presentation import colours
 from passlens_app.window import theme
 from passlens_app.window.document import Document

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from passlens.errors import Error, InputError, ProfileError
 from passlens.profile.record import TensorInfo
-from passlens_app.job import Job
+from passlens_app.jobs.job import Job
 
 
 def jobs_for(job: Job, models: Sequence[str]) -> list[Job]:

@@ -13,7 +13,7 @@ from collections.abc import Generator
 from passlens.processes import child_environment, python_command
 from passlens.profile.events import Event, RunEnded, from_line
 from passlens.profile.record import RunState
-from passlens_app.job import Job
+from passlens_app.jobs.job import Job
 
 _LOG_TAIL_BYTES = 4000
 
@@ -71,7 +71,7 @@ class WorkerRun:
 
     def _command(self, descriptor: str) -> list[str]:
         if self._job.remote is None:
-            return python_command("passlens_app.worker", descriptor)
+            return python_command("passlens_app.jobs.worker", descriptor)
         return python_command("passlens_app.remote.client", descriptor, self._job.remote)
 
     def _kill(self) -> None:

@@ -17,7 +17,7 @@ from passlens.measure.session import profile_model
 from passlens.profile.events import Event, RunEnded, to_line
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
-from passlens_app.job import Job
+from passlens_app.jobs.job import Job
 
 
 def _profile(job: Job, send: Callable[[Event], None]) -> RunEnded:
