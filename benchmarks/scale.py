@@ -21,6 +21,7 @@ from passlens.driver.loading import load
 from passlens.options import Options
 from passlens.passes.manager import PassManager
 from passlens.passes.pipeline import stages
+from passlens.platforms.gpu import Nvidia
 from passlens.profile import events
 from passlens.profile.recorder import Recorder
 
@@ -46,7 +47,7 @@ def graph_seconds(model: onnx.ModelProto) -> float:
     """The processor time of importing and all graph passes."""
     options, start = Options(precision="fp16"), time.process_time()
     recorder = Recorder(options)
-    graph, manager = load(model, options, recorder)[2], PassManager(options, True, recorder)
+    graph, manager = load(model, options, recorder)[2], PassManager(options, Nvidia.traits, recorder)
     for stage, listed in stages(options):
         graph = manager.run(graph, stage, listed)
     return time.process_time() - start

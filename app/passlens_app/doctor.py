@@ -34,19 +34,17 @@ def diagnose() -> Diagnosis:
 
 
 def _device(name: str, target_name: str) -> Check:
-    from passlens.codegen.c.toolchain import zig_path
+    from passlens.platforms import back_end_of
     from passlens.runtime.targets import find_target
 
     try:
         target = find_target(target_name)
-        if not target.arch.is_gpu:
-            zig_path()
+        back_end = back_end_of(target.arch)
+        back_end.check_tools()
     except Error as error:
         return Check(name, False, str(error))
     hardware = target.hardware
-    width = units.counted(
-        target.arch.units, {"hip": "compute unit", "cuda": "multiprocessor", "cpu": "thread"}[target_name]
-    )
+    width = units.counted(target.arch.units, back_end.unit)
     details = [
         hardware.device,
         target.arch.name,

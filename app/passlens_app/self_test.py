@@ -10,6 +10,8 @@ from pathlib import Path
 from passlens.errors import TargetError
 from passlens.measure.checks import Checks
 from passlens.options import Mode, Options, Precision
+from passlens.platforms import back_end_of
+from passlens.platforms.gpu import TritonBackEnd
 from passlens.profile.record import Outcome, Profile, Run, RunState
 from passlens.runtime.targets import Target, find_target
 from passlens_app.jobs.job import Job
@@ -87,7 +89,7 @@ def _trials(target: Target) -> list[_Trial]:
         _Trial("fp16, tuned", _PRODUCTS, Precision.FP16, Mode.BALANCED),
         _Trial("bf16", _PRODUCTS, Precision.BF16),
     ]
-    if target.arch.is_gpu:
+    if isinstance(back_end_of(target.arch), TritonBackEnd):
         pinned = {"split-K": "v1:m=32,n=32,k=64,warps=4,stages=2,split=4"}
         if target.arch.max_cluster > 1:
             pinned["cluster"] = "v1:m=128,n=128,k=64,warps=4,stages=3,cluster=2"

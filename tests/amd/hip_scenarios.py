@@ -40,7 +40,7 @@ def timing():
 
 def memory():
     hip.hipSetDevice(1)  # as a host program might have
-    device = open_device(find_target("hip"))
+    device = open_device(find_target("hip").arch)
     first, second = device.allocate(16), device.allocate(16)
     device.upload(first, np.arange(16, dtype=np.uint8))
     device.fill(first + 4, 255, 8)
@@ -53,7 +53,7 @@ def cluster():
     """No architecture that Triton builds for has clusters, so a plain binary is declared to have one."""
     program, _ = compiled()
     call = program.replay._calls[1]
-    holdings = Holdings(open_device(find_target("hip")))
+    holdings = Holdings(open_device(find_target("hip").arch))
     holdings.record([holdings.call(dataclasses.replace(call.binary, cluster=2), call.arguments)]).run()
     return call.binary.grid, call.binary.block, call.binary.shared_bytes, call.arguments
 

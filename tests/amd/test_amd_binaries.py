@@ -7,7 +7,7 @@ import pytest
 import passlens
 from cases import CASES
 from graphs import Model
-from passlens.kernels.architecture import AMD_GPUS
+from passlens.architecture import AMD_GPUS
 from passlens.profile.record import Outcome
 
 INSTRUCTIONS = {"gfx90a": "v_mfma", "gfx942": "v_mfma", "gfx950": "v_mfma", "gfx1100": "v_wmma", "gfx1201": "v_wmma"}

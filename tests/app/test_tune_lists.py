@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from passlens.architecture import GPUS, cpu_architecture
 from passlens.errors import OptionError
-from passlens.kernels.architecture import GPUS, cpu_architecture
 from passlens.options import Options
 from passlens.profile import file, shortlist
 from passlens.profile.record import Profile

@@ -16,8 +16,9 @@ import pytest
 
 import passlens
 from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Source
-from passlens.codegen.compilers import NotCached, compile_source
-from passlens.codegen.store import Kind, Store, key_of
+from passlens.codegen.binary_cache import NotCached
+from passlens.codegen.cache_folder import CacheFolder, EntryKind, key_of
+from passlens.platforms.candidate import compile_source
 from passlens.profile.record import BENCHMARK_LANE, Outcome
 from passlens.runtime.targets import find_target
 from passlens.tuning import helpers
@@ -27,7 +28,7 @@ SOURCE = Source("nothing", "void nothing(void) {}", {}, grid=1)
 
 @pytest.fixture
 def store(tmp_path):
-    (made := Store(tmp_path / "cache")).create()
+    (made := CacheFolder(tmp_path / "cache")).create()
     return made
 
 
@@ -71,7 +72,7 @@ def test_a_warm_compile_builds_nothing_benchmarks_nothing_and_starts_no_process(
 def test_less_effort_never_answers_more(dense, tmp_path):
     run(dense, tmp_path, mode="eager")
     assert run(dense, tmp_path, mode="eager")[0].cache == "warm"
-    assert Store(tmp_path).usage(Kind.WINNERS).entries == 0
+    assert CacheFolder(tmp_path).usage(EntryKind.WINNERS).entries == 0
     run(dense, tmp_path, tuning_budget=0)
     balanced, _ = run(dense, tmp_path)
     assert (balanced.cache, {c.outcome for _, c in balanced.candidates() if c.selected}) == (
@@ -82,14 +83,14 @@ def test_less_effort_never_answers_more(dense, tmp_path):
     assert BENCHMARK_LANE in lanes(run(dense, tmp_path, threads=3)[0]), "another device"
 
 
-@pytest.mark.parametrize("kind", [Kind.BINARIES, Kind.WINNERS])
+@pytest.mark.parametrize("kind", [EntryKind.BINARIES, EntryKind.WINNERS])
 def test_damaged_entries_are_made_again(dense, tmp_path, kind):
     _, expected = run(dense, tmp_path)
     for number, path in enumerate((tmp_path / kind).glob("?" * 64)):
         data = path.read_bytes()
         path.write_bytes([data[:-9], b"", data[:-1] + bytes([data[-1] ^ 1])][number % 3])
     mended, outputs = run(dense, tmp_path)
-    assert ("builder" if kind is Kind.BINARIES else BENCHMARK_LANE) in lanes(mended)
+    assert ("builder" if kind is EntryKind.BINARIES else BENCHMARK_LANE) in lanes(mended)
     np.testing.assert_allclose(*outputs.values(), *expected.values(), rtol=1e-4)
     assert run(dense, tmp_path)[0].cache == "warm"
 
@@ -128,17 +129,17 @@ def test_processes_share_a_compile_in_flight(store):
     with ProcessPoolExecutor(3, get_context("spawn")) as pool:
         with store.making(key := key_of("held")):  # a lock on another entry holds nobody up
             built = list(pool.map(compiles, [SOURCE] * 6, [options_for(store)] * 6))
-        assert store.read(Kind.BINARIES, key) is None
+        assert store.read(EntryKind.BINARIES, key) is None
     assert sum(built) == 1
 
 
 def test_a_process_killed_while_making_an_entry_holds_nobody_up(store):
     key = key_of("entry")
     code = (
-        "import pathlib, sys, time; from passlens.codegen.store import Store\n"
-        "with Store(pathlib.Path(sys.argv[1])).making(sys.argv[2]): print(flush=True); time.sleep(100)"
+        "import pathlib, sys, time; from passlens.codegen.cache_folder import CacheFolder\n"
+        "with CacheFolder(pathlib.Path(sys.argv[1])).making(sys.argv[2]): print(flush=True); time.sleep(100)"
     )
-    with subprocess.Popen([sys.executable, "-c", code, store.folder, key], stdout=subprocess.PIPE) as maker:
+    with subprocess.Popen([sys.executable, "-c", code, store.path, key], stdout=subprocess.PIPE) as maker:
         maker.stdout.readline()
         previous = signal.signal(signal.SIGALRM, lambda *_: maker.kill())
         signal.setitimer(signal.ITIMER_REAL, 0.3)
@@ -149,25 +150,25 @@ def test_a_process_killed_while_making_an_entry_holds_nobody_up(store):
 
 def test_the_least_recently_used_go_first_and_other_files_stay(store):
     keys = [key_of(number) for number in range(4)]
-    store.write(Kind.WINNERS, keys[0], b"winner")
+    store.write(EntryKind.WINNERS, keys[0], b"winner")
     for age, key in enumerate(keys):
-        store.write(Kind.BINARIES, key, os.urandom(1000))
-        os.utime(store.folder / Kind.BINARIES / key, (0, time.time() - 100 + age))
-    (foreign := store.folder / Kind.BINARIES / "notes.txt").write_text("mine")
-    (abandoned := store.folder / Kind.BINARIES / f"{keys[0]}.abc.part").write_text("half")
+        store.write(EntryKind.BINARIES, key, os.urandom(1000))
+        os.utime(store.path / EntryKind.BINARIES / key, (0, time.time() - 100 + age))
+    (foreign := store.path / EntryKind.BINARIES / "notes.txt").write_text("mine")
+    (abandoned := store.path / EntryKind.BINARIES / f"{keys[0]}.abc.part").write_text("half")
     os.utime(abandoned, (0, 0))
-    store.read(Kind.BINARIES, keys[0])
+    store.read(EntryKind.BINARIES, keys[0])
     store.set_limit(2500)
-    assert [store.read(Kind.BINARIES, key) is not None for key in keys] == [True, False, False, True]
-    assert (store.read(Kind.WINNERS, keys[0]), abandoned.exists()) == (b"winner", False)
+    assert [store.read(EntryKind.BINARIES, key) is not None for key in keys] == [True, False, False, True]
+    assert (store.read(EntryKind.WINNERS, keys[0]), abandoned.exists()) == (b"winner", False)
     store.clear()
-    assert (store.usage(Kind.BINARIES).entries, foreign.read_text(), store.limit) == (0, "mine", 2500)
+    assert (store.usage(EntryKind.BINARIES).entries, foreign.read_text(), store.limit) == (0, "mine", 2500)
 
 
 def test_a_compile_keeps_the_cache_within_its_limit(dense, store):
     store.set_limit(3000)
-    run(dense, store.folder)
-    assert 0 < sum(store.usage(kind).bytes for kind in Kind) <= 3000
+    run(dense, store.path)
+    assert 0 < sum(store.usage(kind).bytes for kind in EntryKind) <= 3000
 
 
 def test_a_file_is_no_cache(dense, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 import passlens
 from graphs import Model
-from passlens.driver import back_end
+from passlens.driver import building
 from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.measure.checks import Checks
 from passlens.options import Options
@@ -58,13 +58,13 @@ def test_a_pin_by_id_outranks_its_family_and_is_not_tuned(dense):
 
 @pytest.mark.parametrize("target", ["cpu", "hip:gfx942", "cuda:sm_80"])
 def test_the_opt_level_reaches_the_tool_chain(target, monkeypatch):
-    codes, linker = [], back_end.Linker
+    codes, linker = [], building.Linker
 
     def spy(graph, executables):
         codes.append([step.binary.code for executable in executables.values() for step in executable.steps])
         return linker(graph, executables)
 
-    monkeypatch.setattr(back_end, "Linker", spy)
+    monkeypatch.setattr(building, "Linker", spy)
     m = Model()
     proto = m.proto(m.Softmax(m.Tanh(m.input(8, 300))))
     for level in (3, 0, 1, 2, 3):
@@ -78,7 +78,7 @@ def test_the_device_process_loads_no_tool_chain_for_gpu_kernels():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert sorted(name for name in loaded if "codegen." in name or name == "triton") == [
         "passlens.codegen.artifacts",
-        "passlens.codegen.store",
+        "passlens.codegen.cache_folder",
     ]
 
 

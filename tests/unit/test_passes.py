@@ -20,6 +20,7 @@ from passlens.options import Options
 from passlens.passes import pipeline
 from passlens.passes.manager import PassManager
 from passlens.passes.memory import ALIGNMENT, Lifetime, plan_memory
+from passlens.platforms.gpu import Nvidia
 from passlens.profile.record import Stage
 from passlens.profile.recorder import Recorder
 
@@ -30,7 +31,7 @@ def after(m, outputs, *passes, **options):
     recorder = Recorder(options)
     before = graph = load(m.proto(*([outputs] if isinstance(outputs, str) else outputs)), options, recorder)[2]
     for stage, listed in [(Stage.REQUIRED, [*pipeline.REQUIRED, *passes])] if passes else pipeline.stages(options):
-        graph = PassManager(options, True, recorder).run(graph, stage, listed)
+        graph = PassManager(options, Nvidia.traits, recorder).run(graph, stage, listed)
     if passes:
         for name, expected in evaluate_graph(before, m.feeds).items():
             np.testing.assert_allclose(evaluate_graph(graph, m.feeds)[name], expected, rtol=1e-4, atol=1e-4)
@@ -249,7 +250,7 @@ def test_snapshots_that_share_phrases_read_as_if_printed_alone():
     options = Options(precision="fp16")
     recorder = Recorder(options)
     graph = load(CASES["transformer_block"].prepared[0], options, recorder)[2]
-    manager, alone = PassManager(options, True, recorder), {}
+    manager, alone = PassManager(options, Nvidia.traits, recorder), {}
     for stage, listed in pipeline.stages(options):
         for each in listed:
             graph = manager.run(graph, stage, [each])

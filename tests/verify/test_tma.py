@@ -7,12 +7,12 @@ import pytest
 import passlens
 from cases import CASES
 from harness import TARGETS, Case, check
+from passlens.architecture import NVIDIA_GPUS
 from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Source, TensorMap
-from passlens.codegen.compilers import compile_source
-from passlens.codegen.store import Store
+from passlens.codegen.cache_folder import CacheFolder
 from passlens.errors import OptionError
 from passlens.ir.types import DType
-from passlens.kernels.architecture import NVIDIA_GPUS
+from passlens.platforms.candidate import compile_source
 from passlens.runtime.targets import find_target
 from passlens_app import self_test
 
@@ -162,8 +162,8 @@ def test_the_self_test_loads_and_stores_by_tma(tmp_path):
 def test_maps_come_back_from_the_cache(tmp_path):
     text = "import triton\n@triton.jit\ndef move(x, tiles):\n    tiles.store([0, 0], tiles.load([16, 0]))\n"
     maps = {"tiles": TensorMap(0, 0, (32, 128), (128, 1), (16, 128))}
-    source, cache = Source("move", text, {"x": DType.F16}, 1, 4, maps=maps), BinaryCache(Store(tmp_path), "tools")
-    cache.store.create()
+    source, cache = Source("move", text, {"x": DType.F16}, 1, 4, maps=maps), BinaryCache(CacheFolder(tmp_path), "tools")
+    cache.folder.create()
     logs = BuildLog(), BuildLog()
     fresh, cached = (compile_source(source, BuildOptions(NVIDIA_GPUS["sm_90"], "", cache=cache), log) for log in logs)
     assert list(logs[1].stages) == ["cache"]

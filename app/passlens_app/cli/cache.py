@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from passlens.codegen.store import Kind, Store
+from passlens.codegen.cache_folder import CacheFolder, EntryKind
 from passlens.errors import OptionError
 from passlens.profile import units
 from passlens_app.cli.output import AsJson, print_json
 from passlens_app.terminal.text import add_row, console, plain, table
 
 _MIB = 1 << 20
-_SHOWN = {Kind.BINARIES: "Binaries", Kind.WINNERS: "Tuning winners"}
+_SHOWN = {EntryKind.BINARIES: "Binaries", EntryKind.WINNERS: "Tuning winners"}
 
 
 def cache(
@@ -27,10 +27,10 @@ def cache(
     as_json: AsJson = False,
 ) -> None:
     """Show, bound or clear the caches in a folder. A compile without --cache keeps none."""
-    store = Store(folder.expanduser())
+    store = CacheFolder(folder.expanduser())
     if limit:
         store.create()
-    if not (store.folder / Kind.BINARIES).is_dir():
+    if not (store.path / EntryKind.BINARIES).is_dir():
         raise OptionError(f"{folder} holds no cache. A compile with --cache {folder} makes one.")
     try:
         if clear:
@@ -42,12 +42,12 @@ def cache(
     usage = {kind: store.usage(kind) for kind in _SHOWN}
     if as_json:
         kinds = {kind.value: dataclasses.asdict(used) for kind, used in usage.items()}
-        print_json({"folder": str(store.folder), "limit_bytes": store.limit, **kinds})
+        print_json({"folder": str(store.path), "limit_bytes": store.limit, **kinds})
         return
     rows = table("Caches", "Kind", ">Entries", ">Size")
     for kind, used in usage.items():
         add_row(rows, _SHOWN[kind], f"{used.entries:,}", units.size(used.bytes))
-    console().print(rows, plain(f"{store.folder} is kept within {units.size(store.limit)}."))
+    console().print(rows, plain(f"{store.path} is kept within {units.size(store.limit)}."))
 
 
 COMMANDS = (cache,)

@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QComboBox, QInputDialog, QSizePolicy, QSlider, QToolBar, QWidget
 
-from passlens.kernels.architecture import GPUS
+from passlens.architecture import GPUS
 from passlens.options import Mode, Precision
 from passlens.profile.record import Run
 from passlens_app.window.settings import Settings

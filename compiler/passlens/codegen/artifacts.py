@@ -7,15 +7,15 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from passlens.codegen.store import Store
+from passlens.architecture import Architecture
+from passlens.codegen.cache_folder import CacheFolder
 from passlens.ir.types import DType
-from passlens.kernels.architecture import Architecture
 from passlens.profile.record import Outcome
 
 
 @dataclass(frozen=True)
 class BinaryCache:
-    store: Store
+    folder: CacheFolder
     tools: str  # stands for the versions of all that builds a binary
     read_only: bool = False  # a binary that it lacks is not built
 

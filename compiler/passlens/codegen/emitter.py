@@ -121,8 +121,10 @@ class Emitter(ABC):
         for bound in dict.fromkeys(bounds):
             if not bound.always:
                 index = self._named_index(bound.index)
-                tests += [Code(f"({index} >= 0)", index.variables)] * (bound.index.low < 0)
-                tests += [Code(f"({index} < {bound.limit})", index.variables)] * (bound.index.high >= bound.limit)
+                if bound.index.low < 0:
+                    tests.append(Code(f"({index} >= 0)", index.variables))
+                if bound.index.high >= bound.limit:
+                    tests.append(Code(f"({index} < {bound.limit})", index.variables))
         if not tests:
             return None
         tests.sort(key=self._depth)
@@ -198,7 +200,9 @@ class Emitter(ABC):
                 return self.define("row", None, joined(self.as_index(value, self.kernel.values[number].dtype), [value]))
             case Digit(base, divisor, modulus):
                 whole = self._named_index(base)
-                text = f"{whole}" + f" {self.divide} {divisor}" * (divisor > 1) + f" % {modulus}" * bool(modulus)
+                text = f"{whole} {self.divide} {divisor}" if divisor > 1 else whole.text
+                if modulus:
+                    text += f" % {modulus}"
                 return self.define("index", None, Code(text, whole.variables))
 
     def _named_index(self, index: Index) -> Code:

@@ -18,7 +18,7 @@ from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import ModelInfo, Stage
 from passlens.profile.recorder import Recorder
-from passlens.runtime.targets import Target, find_target, needs_triton, open_device
+from passlens.runtime.targets import Target, find_target, needs_triton
 from passlens.tuning import helpers
 from passlens.tuning.caches import Caches
 from passlens.version import __version__
@@ -71,8 +71,9 @@ class _Compile:
             opening = self._threads.submit(self._open_device, finding)
             starting = self._threads.submit(self._start_bench, finding)
             recorder.emit(RunUpdated(started=_timestamp(), builders_reused=reused))
-            from passlens.driver import back_end, loading
+            from passlens.driver import building, loading
             from passlens.passes import manager, pipeline
+            from passlens.platforms import back_end_of
 
         with recorder.span("load_model", Stage.LOAD):
             model, info, graph = loading.load(source, options, recorder)
@@ -81,12 +82,12 @@ class _Compile:
             target = finding.result()
             recorder.emit(RunUpdated(target=target.name, hardware=target.hardware))
 
-        passes = manager.PassManager(options, target.arch.is_gpu, recorder)
+        passes = manager.PassManager(options, back_end_of(target.arch).traits, recorder)
         for stage, listed in pipeline.stages(options):
             graph = passes.run(graph, stage, listed)
         bench = self._bench if self._benchmarks(target) else None
-        services = back_end.Services(builders, bench, caches, opening, self._threads, [identity, opening, starting])
-        program = back_end.finish(graph, target, options, services, recorder)
+        services = building.Services(builders, bench, caches, opening, self._threads, [identity, opening, starting])
+        program = building.finish(graph, target, options, services, recorder)
         with recorder.span("clean_up", Stage.BACK_END):
             caches.mark_compiled()
             cleanup.close()
@@ -105,13 +106,9 @@ class _Compile:
         if target.compile_only:
             return None
         with self._recorder.span("open_device", Stage.START_UP, "device"):
-            if not caches.lasting:
-                return open_device(target)
-            from passlens.codegen.artifacts import BinaryCache
-            from passlens.codegen.c.toolchain import caching_libraries
+            from passlens.platforms import back_end_of
 
-            with caching_libraries(BinaryCache(caches.store, caches.tools(target))):
-                return open_device(target)
+            return back_end_of(target.arch).open_device(caches.binaries(target) if caches.lasting else None)
 
     def _beside(self, name: str, lane: str, work: Callable[[], T], stage: Stage = Stage.START_UP) -> Future[T]:
         """Starts work that overlaps the main lane."""

@@ -17,7 +17,7 @@ def op_names(fused: ops.Fused) -> list[str]:
     """The ops that compute something, in order."""
     summed = any(isinstance(node.op, SplitSum) for node in fused.body.nodes)
     # Before a split sum, a reshape says what is summed together.
-    shown = (views.Reshape,) * summed
+    shown = (views.Reshape,) if summed else ()
     nodes = (node for node in fused.body.nodes if node.inputs)
     return [_word(node) for node in nodes if isinstance(node.op, shown) or not isinstance(node.op, views.View)]
 

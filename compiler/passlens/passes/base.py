@@ -11,9 +11,17 @@ from passlens.options import Options
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What passes know of the platform. Its back end has the values."""
+
+    channel_multiple: int  # an input image is padded to a multiple of this many channels
+    enough_rows: int  # a reduction with this many results has work for every multiprocessor, or thread
+
+
+@dataclass(frozen=True)
 class Context:
     options: Options
-    for_gpu: bool
+    traits: Traits
     rewrites: Counter[str] = field(default_factory=Counter)  # a pass counts what it did here, by name
 
 

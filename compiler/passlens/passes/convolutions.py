@@ -14,9 +14,6 @@ from passlens.passes.constants import evaluate_constant
 from passlens.passes.groups import under_views
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
-# A GPU copies at least this many channels at a time into shared memory without passing them through registers.
-_CHANNEL_MULTIPLE = 4
-
 
 def prepare_convolutions(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, depthwise_as_reduction, stage_image, evaluate_constant)
@@ -38,7 +35,7 @@ def stage_image(node: Node, rewriter: Rewriter) -> Node | None:
     if not isinstance(under_views(x).op, ops.Input):
         return None
     filters = ops.value_of(w)
-    extra = -x.shape[1] % _CHANNEL_MULTIPLE if rewriter.context.for_gpu and conv.groups == 1 else 0
+    extra = -x.shape[1] % rewriter.context.traits.channel_multiple if conv.groups == 1 else 0
     if extra and filters is not None:
         w = build.constant(np.pad(filters, [(0, 0), (0, extra), *[(0, 0)] * len(conv.strides)]))
     padded = build.pad(x, (0, 0, *conv.before), (0, w.shape[1] * conv.groups - x.shape[1], *conv.after))

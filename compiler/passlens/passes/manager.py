@@ -11,20 +11,20 @@ from passlens.errors import Error
 from passlens.ir.graph import Graph
 from passlens.ir.text import Phrases, to_text
 from passlens.options import Options
-from passlens.passes.base import Context, Pass
+from passlens.passes.base import Context, Pass, Traits
 from passlens.profile.record import Stage
 from passlens.profile.recorder import Recorder
 
 
 class PassManager:
-    def __init__(self, options: Options, for_gpu: bool, recorder: Recorder) -> None:
-        self._options, self._for_gpu, self._recorder = options, for_gpu, recorder
+    def __init__(self, options: Options, traits: Traits, recorder: Recorder) -> None:
+        self._options, self._traits, self._recorder = options, traits, recorder
         self._latest: tuple[Graph, str] | None = None
         self._phrases: Phrases = {}
 
     def run(self, graph: Graph, stage: Stage, passes: Sequence[Pass]) -> Graph:
         for run_pass in passes:
-            context = Context(self._options, self._for_gpu)
+            context = Context(self._options, self._traits)
             with self._recorder.span(run_pass.__name__, stage) as span, _no_collections():
                 span.nodes_before, span.ir_before = len(graph.nodes), self.snapshot(graph)
                 try:

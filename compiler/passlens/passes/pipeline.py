@@ -54,8 +54,8 @@ OPTIONAL = {each.__name__ for each in (*OPTIMISE, fuse_attention, split_reduce, 
 
 
 def stages(options: Options) -> list[tuple[Stage, list[Pass]]]:
-    for name in set(options.skip_passes) - OPTIONAL:
-        raise OptionError(f"'{name}' is no pass that can be skipped. Use one of: {', '.join(sorted(OPTIONAL))}.")
+    if unknown := [name for name in options.skip_passes if name not in OPTIONAL]:
+        raise OptionError(f"'{unknown[0]}' is no pass that can be skipped. Use one of: {', '.join(sorted(OPTIONAL))}.")
     optimise = OPTIMISE if options.mode is Mode.EAGER else OPTIMISE + OPTIMISE_AGAIN
     listed = [(Stage.REQUIRED, REQUIRED), (Stage.OPTIMISE, optimise), (Stage.FUSE, FUSE)]
     return [(stage, [each for each in passes if each.__name__ not in options.skip_passes]) for stage, passes in listed]

@@ -18,8 +18,7 @@ from passlens.passes.base import Context
 
 # Splitting adds launches, so a sum must be this long. An image's runs against its grain, and gains sooner.
 MIN_TERMS, MIN_TERMS_OF_IMAGE = 8192, 4096
-# With this many results the unsplit kernel has work for every multiprocessor, or thread.
-_ENOUGH_ROWS = {True: 256, False: 8}
+_MAX_ROWS = 256  # with more results, splitting pays on no platform
 _TERMS_PER_BLOCK = 2048
 _MAX_EPILOGUE_DEPTH = 8
 
@@ -37,7 +36,7 @@ def split_reduce(graph: Graph, context: Context) -> Graph:
     found: dict[Node, list[_Sums]] = {}
     claimed: set[Node | None] = set()
     for node in graph.nodes:
-        if node not in claimed and (sums := _long_sums(graph, node, context.for_gpu)):
+        if node not in claimed and (sums := _long_sums(graph, node, context.traits.enough_rows)):
             found.setdefault(_chain(node)[-1], []).append(sums)
             claimed.add(sums.squares)
     if not found:
@@ -67,16 +66,16 @@ def _chain(total: Node) -> list[Node]:
     return chain
 
 
-def _long_sums(graph: Graph, node: Node, for_gpu: bool) -> _Sums | None:
+def _long_sums(graph: Graph, node: Node, enough_rows: int) -> _Sums | None:
     if type(node.op) is not ops.Reduce or node.op.fold is not Fold.SUM or node.dtype is not DType.F32:
         return None
     rows, terms = node.type.size, node.inputs[0].type.size // node.type.size
-    if terms < MIN_TERMS_OF_IMAGE or rows >= _ENOUGH_ROWS[True] or _follows_a_reduction(node):
+    if terms < MIN_TERMS_OF_IMAGE or rows >= _MAX_ROWS or _follows_a_reduction(node):
         return None
     producer = _product_behind(_chain(node)[-1])
     if terms < MIN_TERMS and not (producer and isinstance(producer.op, ops.Conv)):
         return None
-    if producer is None and rows >= _ENOUGH_ROWS[for_gpu]:
+    if producer is None and rows >= enough_rows:
         return None
     return _Sums(node, _centred_squares(graph, node, terms), producer is not None)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _ctypes
 import ctypes
-import importlib.resources
 import tempfile
 import threading
 from collections.abc import Sequence
@@ -12,7 +11,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from passlens.codegen.artifacts import Binary
-from passlens.codegen.c.toolchain import compile_library
 from passlens.errors import DeviceError
 from passlens.ir.types import Array
 from passlens.passes.memory import aligned
@@ -36,11 +34,12 @@ def _open_library(code: bytes) -> ctypes.CDLL:
 
 
 class CpuDevice(HostMemory, Device):
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, launcher: bytes) -> None:
+        """`launcher` is the thread pool, as a shared library."""
         super().__init__()
         ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)  # kernels call it for the rarer functions
-        source = importlib.resources.files(__package__).joinpath("thread_pool.c").read_text()
-        self._pool = _open_library(compile_library(source))
+        self.launcher = launcher
+        self._pool = _open_library(launcher)
         pointer, count = ctypes.c_void_p, ctypes.c_int64
         self._pool.pool_run.argtypes = [pointer, count, count, pointer, count, pointer]
         self.threads: int = self._pool.pool_start(threads)

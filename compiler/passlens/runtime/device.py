@@ -43,6 +43,7 @@ class Replay(ABC):
 class Device(ABC):
     # The cache that a model's weights would have to stay in from one inference to the next. 0 if that matters little.
     cache_bytes = 0
+    launcher = b""  # the host code that launches its kernels, where no driver does
 
     @property
     def usable(self) -> bool:

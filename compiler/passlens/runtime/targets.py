@@ -10,12 +10,12 @@ import os
 import platform
 import sys
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from passlens.errors import DeviceError, TargetError
-from passlens.kernels.architecture import (
+from passlens.architecture import (
     AMD_GPUS,
     GPUS,
     INTERPRETER,
@@ -25,6 +25,7 @@ from passlens.kernels.architecture import (
     amd_architecture,
     cpu_architecture,
 )
+from passlens.errors import DeviceError, TargetError
 from passlens.processes import usable_cores
 from passlens.profile.record import Hardware
 
@@ -102,16 +103,16 @@ _devices: dict[tuple[int, Architecture], Device] = {}
 _opening = threading.Lock()
 
 
-def open_device(target: Target) -> Device:
-    """The target's device. Each is opened once in a process, and shared by its programs."""
-    key = os.getpid(), target.arch
+def open_device(arch: Architecture, launcher: Callable[[], bytes] = bytes) -> Device:
+    """Each device is opened once in a process, and shared by its programs. `launcher` gives a CPU's thread pool."""
+    key = os.getpid(), arch
     with _opening:
         if key not in _devices or not _devices[key].usable:
-            _devices[key] = _new_device(target.arch)
+            _devices[key] = _new_device(arch, launcher)
         return _devices[key]
 
 
-def _new_device(arch: Architecture) -> Device:
+def _new_device(arch: Architecture, launcher: Callable[[], bytes]) -> Device:
     # Imported here, since each brings libraries that the other targets do without.
     match arch.platform:
         case Platform.HIP:
@@ -125,7 +126,7 @@ def _new_device(arch: Architecture) -> Device:
         case Platform.CPU:
             from passlens.runtime.cpu import CpuDevice
 
-            return CpuDevice(arch.units)
+            return CpuDevice(arch.units, launcher())
         case Platform.INTERPRETER:
             from passlens.runtime.interpreter import InterpreterDevice
 
@@ -167,9 +168,9 @@ def _cuda() -> Target:
     if gpu.capability < _OLDEST_CAPABILITY:
         raise TargetError(f"The {gpu.name} is sm_{gpu.capability}; Passlens needs sm_80 or later. {remedy}")
     like = GPUS[f"sm_{max(known for name in NVIDIA_GPUS if (known := int(name[3:])) <= gpu.capability)}"]
-    arch = dataclasses.replace(
-        like, name=f"sm_{gpu.capability}", units=gpu.multiprocessors, shared_bytes=gpu.shared_bytes
-    )
+    arch = dataclasses.replace(like, units=gpu.multiprocessors, shared_bytes=gpu.shared_bytes)
+    if like.name != f"sm_{gpu.capability}":
+        arch = dataclasses.replace(arch, name=f"sm_{gpu.capability}", kin=like.name)
     return _on_gpu(arch, gpu.name, gpu.memory_bytes, gpu.driver)
 
 
@@ -180,7 +181,11 @@ def _on_gpu(arch: Architecture, name: str, memory_bytes: int, driver: str) -> Ta
 
 def _host() -> Hardware:
     system = f"{platform.system()} {platform.machine()}"
-    return Hardware(host_cpu=_cpu_field("model name") or platform.machine(), host_cores=usable_cores(), system=system)
+    return Hardware(host_cpu=cpu_name(), host_cores=usable_cores(), system=system)
+
+
+def cpu_name() -> str:
+    return _cpu_field("model name") or platform.machine()
 
 
 def cpu_features() -> set[str]:

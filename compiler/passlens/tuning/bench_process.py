@@ -13,9 +13,10 @@ from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.types import Array, DType, TensorType
 from passlens.kernels.description import Kernel, Matmul
+from passlens.platforms import back_end_of
 from passlens.processes import serve
 from passlens.runtime.device import POISON, Call, Device, Holdings, Replay
-from passlens.runtime.targets import find_target, open_device
+from passlens.runtime.targets import find_target
 from passlens.runtime.weights import as_stored, pack
 from passlens.tuning.bench import SAMPLE_US
 
@@ -32,13 +33,13 @@ def _noise(dtype: DType) -> Array:
     return np.asarray(values.astype(dtype.numpy))
 
 
-class Bench:
+class BenchServer:
     def __init__(self) -> None:
         self._device: Device | None = None
         self._problem: _Problem | None = None
 
     def open(self, target: str, threads: int | None) -> None:
-        self._device = open_device(find_target(target, threads))
+        self._device = back_end_of(find_target(target, threads).arch).open_device()
 
     def prepare(self, kernel: Kernel, fused: ops.Fused, operands: Sequence[TensorType], weight_bytes: int) -> None:
         assert self._device
@@ -154,4 +155,4 @@ def _close(actual: Array, expected: Array) -> bool:
 
 
 if __name__ == "__main__":
-    serve(Bench())
+    serve(BenchServer())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import os
 import signal
 import socket
@@ -12,10 +13,10 @@ import tempfile
 import traceback
 from multiprocessing.connection import Connection
 
-from passlens.codegen import backends
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable
 from passlens.errors import Error
 from passlens.kernels.description import Kernel
+from passlens.platforms import candidate
 from passlens.processes import parent_socket
 from passlens.profile.record import Outcome
 
@@ -25,11 +26,7 @@ _MESSAGE_BYTES = 20_000
 def main() -> None:
     """Forks a builder for each socket that the parent sends, and answers with its process id."""
     control = parent_socket()
-    if os.environ.get("PASSLENS_PRELOAD") == "triton":
-        with contextlib.suppress(ImportError):  # each build then says so
-            from passlens.codegen.triton import toolchain
-
-            toolchain.warm_up()
+    _preload(with_triton=os.environ.get("PASSLENS_PRELOAD") == "triton")
     gc.freeze()  # keeps the collector from copying the shared pages into each builder
     children: list[int] = []
     with contextlib.suppress(OSError):
@@ -47,6 +44,17 @@ def main() -> None:
     for pid in children:
         os.kill(pid, signal.SIGKILL)
     os._exit(0)
+
+
+def _preload(with_triton: bool) -> None:
+    """Imports what a back end would import on its first kernel, in every builder."""
+    for module in ("c.schedules", "c.toolchain", "triton.schedules"):
+        importlib.import_module(f"passlens.codegen.{module}")
+    if with_triton:
+        with contextlib.suppress(ImportError):  # each build then says so
+            from passlens.codegen.triton import toolchain
+
+            toolchain.warm_up()
 
 
 def _build_until_hung_up(connection: Connection) -> None:
@@ -68,7 +76,7 @@ def _build_until_hung_up(connection: Connection) -> None:
 
 def _build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable | BuildFailure:
     try:
-        return backends.build(kernel, options, log)
+        return candidate.build(kernel, options, log)
     except BuildFailure as failure:
         return failure
     except Error as error:

@@ -49,7 +49,7 @@ class Builders:
             if self._server is None or not self.alive:
                 # With its thread pool, NumPy's BLAS would make forking unsafe.
                 environment = {
-                    "PASSLENS_PRELOAD": "triton" * self._preload_triton,
+                    "PASSLENS_PRELOAD": "triton" if self._preload_triton else "",
                     "OPENBLAS_NUM_THREADS": "1",
                     "TRITON_INTERPRET": "0",
                 }

@@ -10,12 +10,13 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from passlens.codegen.artifacts import BinaryCache, BuildFailure, BuildLog, BuildOptions, Executable
+from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable
 from passlens.errors import CompileError, DeviceError
 from passlens.ir.graph import joined_origin
 from passlens.kernels import naming
 from passlens.kernels.problems import KernelProblem
 from passlens.options import Options
+from passlens.platforms.candidate import build as build_candidate
 from passlens.profile import units
 from passlens.profile.events import CandidateUpdated, ProblemFound
 from passlens.profile.record import BENCHMARK_LANE, Candidate, Outcome, Problem, Stage, Timing
@@ -90,15 +91,13 @@ class Contest:
 
     def recall_binaries(self) -> bool:
         """Takes candidates from the binary cache, with no builder, up to the first that it lacks."""
-        from passlens.codegen import backends  # a cold compile leaves it to its builders
-
         for config in self._in_order():
             if self._entries and config not in self.plan.configs:
                 break
             log, start = BuildLog(), self._recorder.now()
             result: Executable | BuildFailure
             try:
-                result = backends.build(self.problem.kernel, self._build_options(config, read_only=True), log)
+                result = build_candidate(self.problem.kernel, self._build_options(config, read_only=True), log)
             except BuildFailure as failure:
                 result = failure
             except Exception:  # NotCached; or a fault that a builder will meet too, and record
@@ -209,7 +208,7 @@ class Contest:
     def _build_options(self, config: str, read_only: bool = False) -> BuildOptions:
         target, caches = self._setting.target, self._setting.caches
         small = all(buffer.size < _SMALL_ELEMENTS for buffer in self.problem.kernel.buffers)
-        cache = BinaryCache(caches.store, caches.tools(target), read_only)
+        cache = caches.binaries(target, read_only)
         return BuildOptions(target.arch, config, self._setting.options.opt_level, small, cache)
 
     def _enter(self, config: str, result: Executable | BuildFailure, log: BuildLog, seconds: float) -> None:

@@ -8,10 +8,10 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from passlens.architecture import Architecture
 from passlens.errors import OptionError
-from passlens.kernels.architecture import Architecture
-from passlens.kernels.spaces import SPACES
 from passlens.options import Options
+from passlens.platforms import back_end_of
 from passlens.profile import codec
 
 TuneList = Mapping[str, Mapping[str, Sequence[str]]]  # configs by family and size class
@@ -43,7 +43,7 @@ def read_list(path: str, arch: Architecture) -> TuneList:
 
 
 def quick_configs(arch: Architecture, family: str, size_class: str, options: Options) -> Sequence[str]:
-    lists = read_list(options.tune_list, arch) if options.tune_list else shipped_list(arch.name)
+    lists = read_list(options.tune_list, arch) if options.tune_list else shipped_list(arch.kin or arch.name)
     classes = lists.get(family, {})
     return classes.get(size_class, classes.get(_EVERY_SIZE, ()))
 
@@ -61,7 +61,7 @@ def _parse(data: bytes, arch: Architecture) -> TuneList:
     except (codec.DecodeError, KeyError, TypeError) as error:
         raise OptionError(f"It does not hold lists of configs by family and size. Write it as {_FORM}.") from error
 
-    types = {str(family): spaces[arch.is_gpu].config_type for family, spaces in SPACES.items()}
+    types = {str(family): space.config_type for family, space in back_end_of(arch).spaces.items()}
     for family, classes in lists.items():
         if family not in types:
             raise OptionError(f"'{family}' is no kernel family. Use {', '.join(types)}.")

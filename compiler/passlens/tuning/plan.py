@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+from passlens.architecture import Architecture
 from passlens.errors import OptionError
 from passlens.ir.ops import Anchor
-from passlens.kernels.architecture import Architecture
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.problems import KernelProblem
-from passlens.kernels.spaces import space_of
 from passlens.options import Mode, Options
+from passlens.platforms import back_end_of
 from passlens.tuning.lists import quick_configs
 
 _FALLBACKS = 4
@@ -28,7 +28,7 @@ class Plan:
 
 def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     kernel = problem.kernel
-    space = space_of(kernel, arch)
+    space = back_end_of(arch).space(kernel)
     ranked = space.ranked()
     if options.deterministic:
         ranked.sort(key=space.is_atomic)
@@ -39,8 +39,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
 
     listed: list[PerfConfig] = []
     if options.mode is not Mode.EAGER:
-        kin = replace(arch, name=arch.kin or arch.name)
-        listed += map(space.config_type.parse, quick_configs(kin, kernel.family, space.size_class, options))
+        listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class, options))
     if options.mode is Mode.MAX:
         listed += ranked
     kept, pruned = {space.effect(ranked[0]): heuristic}, {}

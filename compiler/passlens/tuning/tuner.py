@@ -9,6 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from passlens.codegen.artifacts import Executable
 from passlens.ir.graph import Node
 from passlens.kernels.problems import KernelProblem
+from passlens.platforms import back_end_of
 from passlens.runtime.device import Holdings
 from passlens.tuning.bench import Bench
 from passlens.tuning.budget import Budget
@@ -25,6 +26,7 @@ class Tuner:
     ) -> None:
         check_pins(problems, setting.options)
         self._setting, self._recorder, self._builders, self._bench = setting, setting.recorder, builders, bench
+        self._overlaps = not back_end_of(setting.target.arch).shares_host_cores  # timing with building
         self._contests = [Contest(problem, setting) for problem in problems]
         self._open = self._contests  # those whose winner is not known from the cache
         self._benchmarks: dict[Contest, Future[None]] = {}
@@ -70,7 +72,7 @@ class Tuner:
                 for future in futures:
                     future.result()
                 contest.build_fallback(self._builders)
-                if self._setting.target.arch.is_gpu and not first_only:
+                if self._overlaps and not first_only:
                     self._queue(contest)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
@@ -86,7 +88,7 @@ class Tuner:
         self._conclude()
 
     def spend(self, seconds: float) -> None:
-        Budget(seconds, self._open, self._bench, self._recorder).spend(self._builders, self._setting.target.arch.is_gpu)
+        Budget(seconds, self._open, self._bench, self._recorder).spend(self._builders, self._overlaps)
         if self._bench:
             for contest in self._open:
                 contest.remember()

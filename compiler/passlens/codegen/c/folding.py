@@ -36,11 +36,16 @@ def fold_along(
 
     def accumulate(term: Code) -> None:
         out.line(f"{name}_rank = __builtin_elementwise_{fold}({name}_rank, rank_of({term}));")
-        out.line(*[f"{name}_nan |= {term} != {term};"] * folded.keeps_nan)
+        if folded.keeps_nan:
+            out.line(f"{name}_nan |= {term} != {term};")
 
-    out.definitions += [_RANKS] * (_RANKS not in out.definitions)
-    out.line(f"i32 {name}_rank = rank_of({identity}){f', {name}_nan = 0' * folded.keeps_nan};")
+    if _RANKS not in out.definitions:
+        out.definitions.append(_RANKS)
+    nan_flag = f", {name}_nan = 0" if folded.keeps_nan else ""
+    out.line(f"i32 {name}_rank = rank_of({identity}){nan_flag};")
     with out.each(variable, indices, pragma=_VECTORISE) as position:
         yield position, accumulate
-    nan = f"{name}_nan ? {out.literal(math.nan, dtype)} : " * folded.keeps_nan
-    out.line(f"const f32 {name} = {nan}from_bits(in_order({name}_rank));")
+    result = f"from_bits(in_order({name}_rank))"
+    if folded.keeps_nan:
+        result = f"{name}_nan ? {out.literal(math.nan, dtype)} : {result}"
+    out.line(f"const f32 {name} = {result};")

@@ -68,6 +68,10 @@ def type_name(dtype: DType) -> str:
     return "u8" if dtype is DType.BOOL else str(dtype)
 
 
+def _float_suffix(dtype: DType) -> str:
+    return "f" if dtype is DType.F32 else ""
+
+
 def widened(text: str, stored: DType) -> str:
     return {DType.BF16: f"from_bf16({text})", DType.F16: f"(f32){text}"}.get(stored, text)
 
@@ -83,7 +87,8 @@ class CEmitter(Emitter):
         self._scratch_floats = 0
 
     def braces(self, header: str, *variables: str, pragma: str = "") -> AbstractContextManager[None]:
-        return self.block([*[pragma] * bool(pragma), f"{header} {{".lstrip()], *variables, footer=["}"])
+        opening = f"{header} {{".lstrip()
+        return self.block([pragma, opening] if pragma else [opening], *variables, footer=["}"])
 
     def loop(
         self, name: str, first: object, end: object, step: int = 1, pragma: str = ""
@@ -92,32 +97,37 @@ class CEmitter(Emitter):
         return self.braces(f"for (i64 {name} = {first}; {name} < {end}; {advance})", name, pragma=pragma)
 
     @contextlib.contextmanager
-    def runs(self, variable: Var, indices: Iterable[Index], span: tuple[str, str] | None = None) -> Iterator[Run]:
+    def runs(
+        self, variable: Var, indices: Iterable[Index], stretch: tuple[str, str] | None = None
+    ) -> Iterator[VariableRun]:
         """Loops over the runs of a variable within which these indices take no division."""
         length = variable.extent
         for atom in (atom for index in indices for atom in self.bound(index).atoms()):
             if isinstance(atom, Digit) and variable in atom.base.atoms():
                 length = math.gcd(length, atom.divisor if atom.divisor > 1 else atom.modulus or 0)
-        first, end = span or ("0", str(variable.extent))
+        first, end = stretch or ("0", str(variable.extent))
         if length in (1, variable.extent):
-            yield Run(self, variable, variable, Index.of(variable), first, end)
+            yield VariableRun(self, variable, variable, Index.of(variable), first, end)
             return
         outer, inner = Var(f"{variable}_run", variable.extent // length), Var(f"{variable}_step", length)
         start = f"{outer} * {length}"
         with self.loop(
-            outer.name, *((f"{first} / {length}", f"({end} + {length - 1}) / {length}") if span else (0, outer.extent))
+            outer.name,
+            *((f"{first} / {length}", f"({end} + {length - 1}) / {length}") if stretch else (0, outer.extent)),
         ):
             within = (
-                (f"greater({first} - {start}, 0)", f"lesser({end} - {start}, {length})") if span else ("0", str(length))
+                (f"greater({first} - {start}, 0)", f"lesser({end} - {start}, {length})")
+                if stretch
+                else ("0", str(length))
             )
-            yield Run(self, variable, inner, Index.of(outer) * length + Index.of(inner), *within)
+            yield VariableRun(self, variable, inner, Index.of(outer) * length + Index.of(inner), *within)
 
     @contextlib.contextmanager
     def each(
-        self, variable: Var, indices: Iterable[Index], span: tuple[str, str] | None = None, pragma: str = ""
+        self, variable: Var, indices: Iterable[Index], stretch: tuple[str, str] | None = None, pragma: str = ""
     ) -> Iterator[str]:
-        """Loops over a variable, or over `span` of it. Yields the variable as an expression."""
-        with self.runs(variable, indices, span) as run, run.each(pragma) as position:
+        """Loops over a variable, or over `stretch` of it. Yields the variable as an expression."""
+        with self.runs(variable, indices, stretch) as run, run.each(pragma) as position:
             yield position
 
     def scratch(self, name: str, floats: int) -> None:
@@ -155,7 +165,7 @@ class CEmitter(Emitter):
     def literal(self, value: float, dtype: DType) -> str:
         if not dtype.is_float:
             return f"({type_name(dtype)}){int(value)}" if abs(value) < 2**31 else f"({dtype}){int(value) % 2**64}ull"
-        suffix = "f" * (dtype is DType.F32)
+        suffix = _float_suffix(dtype)
         if math.isnan(value):
             return f'__builtin_nan{suffix}("")'
         text = f"{abs(float(value))!r}{suffix}" if math.isfinite(value) else f"__builtin_inf{suffix}()"
@@ -177,7 +187,7 @@ class CEmitter(Emitter):
 
     def apply(self, fn: Fn, dtype: DType, arguments: Sequence[Code]) -> str:
         templates = _TEMPLATES.get(dtype, _SIGNED if dtype.is_signed_integer else _UNSIGNED)
-        return templates[fn].format(*arguments, f="f" * (dtype is DType.F32))
+        return templates[fn].format(*arguments, f=_float_suffix(dtype))
 
     def convert(self, argument: Code, source: DType, to: DType) -> str:
         if to is DType.BOOL:
@@ -188,7 +198,7 @@ class CEmitter(Emitter):
         return value.text
 
 
-class Run:
+class VariableRun:
     """One run of a variable, whose loop is still to be opened: other loops can go between."""
 
     def __init__(self, out: CEmitter, variable: Var, inner: Var, index: Index, first: str, end: str) -> None:

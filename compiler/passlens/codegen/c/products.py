@@ -6,6 +6,7 @@ innermost loop is always the same. Plain float32 rows, and weights packed ahead 
 
 from __future__ import annotations
 
+from passlens.architecture import Architecture
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.artifacts import Panels
 from passlens.codegen.c.folding import fold_along
@@ -14,7 +15,6 @@ from passlens.codegen.emitter import Code, indices_to_store, indices_under
 from passlens.ir.index import Digit, Index, Lookup, Var, offset, unflatten
 from passlens.ir.ops import Fold
 from passlens.ir.types import DType
-from passlens.kernels.architecture import Architecture
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Folded, Kernel, Load, Matmul
 from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, RegisterTile, even_block
@@ -72,7 +72,7 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
     counts = core.batch.extent, ceil_div(core.n.extent, n), ceil_div(core.m.extent, m)
     batch, column, row = unflatten(Index.of(Var("task", counts[0] * counts[1] * counts[2])), counts)
     out.bind(core.batch, batch)
-    rows, columns = _span(out, core.m, row, m), _span(out, core.n, column, n)
+    rows, columns = _stretch(out, core.m, row, m), _stretch(out, core.n, column, n)
     weights = _weights(kernel, core)
     _define_tile(out, config, arch, core.m.extent, DType.F32 if weights is None else kernel.buffers[weights].dtype)
     out.scratch("sums", m * n)
@@ -138,7 +138,7 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
     counts = core.batch.extent, ceil_div(core.query.extent, queries)
     batch, block = unflatten(Index.of(Var("task", counts[0] * counts[1])), counts)
     out.bind(core.batch, batch)
-    rows = _span(out, core.query, block, queries)
+    rows = _stretch(out, core.query, block, queries)
     depth, keys = core.depth.extent, core.key.extent
     padded_keys, padded_width = (ceil_div(side.extent, width) * width for side in (core.key, core.width))
     _define_tile(out, config, arch, core.query.extent, DType.F32)
@@ -189,21 +189,21 @@ def _softmax_row(out: CEmitter, core: Attention) -> None:
     out.line("totals[query - first] = total;")
 
 
-_Span = tuple[str, str]
+_Stretch = tuple[str, str]
 
 
-def _whole(variable: Var) -> _Span:
+def _whole(variable: Var) -> _Stretch:
     return "0", str(variable.extent)
 
 
-def _span(out: CEmitter, variable: Var, block: Index, size: int) -> _Span:
+def _stretch(out: CEmitter, variable: Var, block: Index, size: int) -> _Stretch:
     first, end = f"{variable}_first", f"{variable}_end"
     out.line(f"const i64 {first} = {out.index(block * size)}, {end} = lesser({first} + {size}, {variable.extent});")
     return first, end
 
 
 def _define_tile(out: CEmitter, config: RegisterTile, arch: Architecture, rows: int, stored: DType) -> None:
-    words = f"\ntypedef u32 words __attribute__((ext_vector_type({arch.lanes})));" * (stored is DType.BF16)
+    words = f"\ntypedef u32 words __attribute__((ext_vector_type({arch.lanes})));" if stored is DType.BF16 else ""
     factor = _WIDEN_VECTOR[stored].format(f"((const factors *)b)[k * {config.vectors} + v]")
     out.definitions.append(
         _TILE.format(
@@ -222,15 +222,21 @@ def _define_tile(out: CEmitter, config: RegisterTile, arch: Architecture, rows: 
 
 
 def _copy_rows(
-    out: CEmitter, name: str, value: int, rows: tuple[Var, _Span], depth: tuple[Var, _Span], stride: int
+    out: CEmitter, name: str, value: int, rows: tuple[Var, _Stretch], depth: tuple[Var, _Stretch], stride: int
 ) -> None:
-    (row, (first_row, end_row)), (k, span) = rows, depth
-    with out.loop(row.name, first_row, end_row), out.each(k, indices_under(out.kernel, [value]), span) as position:
-        out.line(f"{name}[({row} - {first_row}) * {stride} + {position} - {span[0]}] = {out.value(value)};")
+    (row, (first_row, end_row)), (k, stretch) = rows, depth
+    with out.loop(row.name, first_row, end_row), out.each(k, indices_under(out.kernel, [value]), stretch) as position:
+        out.line(f"{name}[({row} - {first_row}) * {stride} + {position} - {stretch[0]}] = {out.value(value)};")
 
 
 def _copy_panels(
-    out: CEmitter, name: str, value: int, depth: tuple[Var, _Span], columns: tuple[Var, _Span], stride: int, width: int
+    out: CEmitter,
+    name: str,
+    value: int,
+    depth: tuple[Var, _Stretch],
+    columns: tuple[Var, _Stretch],
+    stride: int,
+    width: int,
 ) -> None:
     """Copies a factor as panels of [stride][width]. Columns past the end are zeroed: stale bits could be denormals."""
     (k, (first_k, end_k)), (column, (first, end)) = depth, columns

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.c import products
 from passlens.codegen.c.folding import fold_along
@@ -11,7 +12,6 @@ from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.emitter import Code, indices_to_store, indices_under
 from passlens.codegen.reductions import folds, split_stores
 from passlens.ir.index import Index
-from passlens.kernels.architecture import Architecture
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Store
 from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
@@ -38,7 +38,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
 
 
 def _share(out: CEmitter, extent: int, size: int) -> tuple[str, str]:
-    """The span of a variable that this task covers."""
+    """The stretch of a variable that this task covers."""
     out.line(f"const i64 first = task * {size}, end = lesser(first + {size}, {extent});")
     return "first", "end"
 
@@ -47,11 +47,11 @@ def _column_indices(kernel: Kernel, stores: Sequence[Store]) -> list[Index]:
     return indices_to_store(kernel, stores, given=folds(kernel))
 
 
-def _reduce_along(out: CEmitter, core: Reduction, span: tuple[str, str], rows: int) -> None:
+def _reduce_along(out: CEmitter, core: Reduction, stretch: tuple[str, str], rows: int) -> None:
     """One row at a time, with vectors along it."""
     kernel = out.kernel
     per_row, per_element = split_stores(kernel, core)
-    with out.loop("row", *span):
+    with out.loop("row", *stretch):
         for number, folded in folds(kernel).items():
             name = out.fresh(folded.fold.value)
             indices = indices_under(kernel, [folded.argument], given=folds(kernel))
@@ -64,11 +64,11 @@ def _reduce_along(out: CEmitter, core: Reduction, span: tuple[str, str], rows: i
                 out.store_all(per_element)
 
 
-def _reduce_across(out: CEmitter, core: Reduction, span: tuple[str, str], rows: int) -> None:
+def _reduce_across(out: CEmitter, core: Reduction, stretch: tuple[str, str], rows: int) -> None:
     """Many rows at a time, with one lane of a vector for each."""
     kernel = out.kernel
     per_row, per_element = split_stores(kernel, core)
-    with out.runs(core.row, indices_to_store(kernel, kernel.stores), span) as run:
+    with out.runs(core.row, indices_to_store(kernel, kernel.stores), stretch) as run:
         out.line(f"const i64 base = {run.first};")
         for number, folded in folds(kernel).items():
             name = out.fresh(folded.fold.value)

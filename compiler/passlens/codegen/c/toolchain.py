@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import contextvars
 import functools
+import importlib.resources
 import importlib.util
 import os
 import platform
 import subprocess
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
 from passlens.codegen.artifacts import Binary, BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
-from passlens.codegen.store import Kind, key_of
+from passlens.codegen.cache_folder import EntryKind, key_of
 from passlens.errors import TargetError
 from passlens.profile.record import Outcome
 
@@ -25,34 +23,26 @@ _FLAGS = [
     *("-fno-stack-protector", "-fno-sanitize=all", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing"),
     *("-ffp-contract=fast", "-fno-trapping-math"),
 ]
-_library_cache: contextvars.ContextVar[BinaryCache | None] = contextvars.ContextVar("library_cache", default=None)
 
 
 @functools.cache
 def zig_path() -> Path:
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
-        raise TargetError("The cpu target builds its kernels with ziglang, which is missing. Run: pip install ziglang")
+        raise TargetError(
+            "The cpu target builds its kernels with ziglang, which is missing. VariableRun: pip install ziglang"
+        )
     return Path(spec.origin).with_name("zig")
 
 
-@contextlib.contextmanager
-def caching_libraries(cache: BinaryCache | None) -> Iterator[None]:
-    """Within it, this thread's `compile_library` goes through the cache."""
-    token = _library_cache.set(cache)
-    try:
-        yield
-    finally:
-        _library_cache.reset(token)
-
-
-def compile_library(text: str) -> bytes:
-    """A part of the runtime, as a shared library."""
-    if (cache := _library_cache.get()) is None:
+def thread_pool(cache: BinaryCache | None) -> bytes:
+    """The shared library that launches the cpu target's kernels."""
+    text = importlib.resources.files(__package__).joinpath("thread_pool.c").read_text()
+    if cache is None:
         return _run_zig(text, 3)
     key = key_of(text, cache.tools)
-    if (code := cache.store.read(Kind.BINARIES, key)) is None:
-        cache.store.write(Kind.BINARIES, key, code := _run_zig(text, 3))
+    if (code := cache.folder.read(EntryKind.BINARIES, key)) is None:
+        cache.folder.write(EntryKind.BINARIES, key, code := _run_zig(text, 3))
     return code
 
 

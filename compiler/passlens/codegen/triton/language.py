@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from passlens.architecture import Architecture
 from passlens.codegen.artifacts import TensorMap
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
 from passlens.ir.index import ZERO, Bound, Guard, Index, Var
 from passlens.ir.ops import Fn, Operands
 from passlens.ir.types import DType
-from passlens.kernels.architecture import Architecture
 from passlens.kernels.description import Kernel, Load, Store
 
 _NAN = "propagate_nan=tl.PropagateNan.ALL"
@@ -83,8 +83,12 @@ def type_name(dtype: DType) -> str:
     return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype.value}"
 
 
+def converted(text: str, source: DType, to: DType) -> str:
+    return text if source is to else f"{text}.to({type_name(to)})"
+
+
 @dataclass(frozen=True)
-class Span:
+class Stretch:
     """The stretch of a variable that one tile covers, and the name of its lanes."""
 
     name: str
@@ -103,11 +107,14 @@ class TritonEmitter(Emitter):
         self.wide = max(*extents, *(buffer.size for buffer in kernel.buffers)) > _INDEX_LIMIT
         self._axes: dict[str, int] = {}  # the tile axis along which each loop variable runs
         self._limits: dict[str, Bound] = {}  # what keeps each loop variable within the problem
-        self.spans: dict[Var, Span] = {}  # the latest of each of the description's variables
+        self.stretches: dict[Var, Stretch] = {}  # the latest of each of the description's variables
         self.maps: dict[str, TensorMap] = {}  # by argument
 
     def program_id(self) -> str:
-        return "tl.program_id(0)" + ".to(tl.int64)" * self.wide
+        return self._as_wide_as_indices("tl.program_id(0)")
+
+    def _as_wide_as_indices(self, text: str) -> str:
+        return f"{text}.to(tl.int64)" if self.wide else text
 
     def input_precision(self, operands: Operands) -> str:
         """The last argument of a `tl.dot`, if it needs one."""
@@ -116,22 +123,25 @@ class TritonEmitter(Emitter):
 
     def tile(self, variable: Var, size: int, axis: int | None, block: Index, name: str = "") -> None:
         """Runs `variable` along one axis of tile number `block`. An axis of None makes the tile a plain vector."""
-        self.span(variable, Span(name or variable.name, block * size, size), axis)
+        self.stretch(variable, Stretch(name or variable.name, block * size, size), axis)
 
-    def span(self, variable: Var, span: Span, axis: int | None) -> None:
+    def stretch(self, variable: Var, stretch: Stretch, axis: int | None) -> None:
         """As `tile`, from any start."""
-        self.lanes(span.name, span.size, axis, f"{self.index(span.start)} + " if span.start != ZERO else "")
-        self._limits[span.name] = Bound(Index.of(Var(span.name, span.start.high + span.size)), variable.extent)
-        self.resume(variable, span)
+        self.lanes(stretch.name, stretch.size, axis, f"{self.index(stretch.start)} + " if stretch.start != ZERO else "")
+        self._limits[stretch.name] = Bound(
+            Index.of(Var(stretch.name, stretch.start.high + stretch.size)), variable.extent
+        )
+        self.resume(variable, stretch)
 
-    def resume(self, variable: Var, span: Span) -> None:
-        """Returns `variable` to a span that it has had before."""
-        self.spans[variable] = span
-        self.bind(variable, Var(span.name, variable.extent))
+    def resume(self, variable: Var, stretch: Stretch) -> None:
+        """Returns `variable` to a stretch that it has had before."""
+        self.stretches[variable] = stretch
+        self.bind(variable, Var(stretch.name, variable.extent))
 
     def lanes(self, name: str, size: int, axis: int | None, start: str = "") -> None:
         shape = "" if axis is None else ("[:, None]", "[None, :]")[axis]
-        self.line(f"{name} = {start}tl.arange(0, {size}){'.to(tl.int64)' * self.wide}{shape}")
+        numbers = self._as_wide_as_indices(f"tl.arange(0, {size})")
+        self.line(f"{name} = {start}{numbers}{shape}")
         self.declare(name)
         self._axes[name] = axis or 0
 
@@ -146,7 +156,7 @@ class TritonEmitter(Emitter):
         """Runs `variable` through a loop's steps, apart from its lanes: what only the step decides stays a scalar."""
         index = Index.of(step) * lanes.extent + Index.of(lanes)
         self._limits[lanes.name] = self._limits[step.name] = Bound(index, variable.extent)
-        self.spans[variable] = Span(lanes.name, Index.of(step) * lanes.extent, lanes.extent)
+        self.stretches[variable] = Stretch(lanes.name, Index.of(step) * lanes.extent, lanes.extent)
         self.bind(variable, index)
 
     def map_argument(self, hint: str, tensor_map: TensorMap) -> str:
@@ -174,11 +184,7 @@ class TritonEmitter(Emitter):
         return code.text if code.text[0].isalpha() else f"tl.full((), {code}, tl.float32)"
 
     def source(self) -> str:
-        notes = [
-            f"# {name}: {self.kernel.buffers[each.pointer].name}{f' + {each.offset}' * bool(each.offset)} as "
-            f"{each.shape} with strides {each.strides}, in boxes of {each.box}"
-            for name, each in self.maps.items()
-        ]
+        notes = [self._note(name, each) for name, each in self.maps.items()]
         body = "\n".join(INDENT + line for line in (*notes, *self._live_lines()))
         functions = [
             f"def {name}{text}" for name, text in _HELPERS.items() if f" {name}(" in body or f" {name}," in body
@@ -189,6 +195,14 @@ class TritonEmitter(Emitter):
         if "gdc_" in body:
             imports += "from triton.language.extra.cuda import gdc_wait\n"
         return imports + "".join(f"\n\n@triton.jit\n{function}\n" for function in functions)
+
+    def _note(self, name: str, tensor_map: TensorMap) -> str:
+        start = self.kernel.buffers[tensor_map.pointer].name
+        if tensor_map.offset:
+            start += f" + {tensor_map.offset}"
+        return (
+            f"# {name}: {start} as {tensor_map.shape} with strides {tensor_map.strides}, in boxes of {tensor_map.box}"
+        )
 
     def _live_lines(self) -> list[str]:
         """Without the lanes that nothing reads, since the copy engine needs none."""
@@ -209,8 +223,8 @@ class TritonEmitter(Emitter):
     def load(self, load: Load, index: Code, guard: Guard) -> Code:
         code = self._raw_load(load, index, guard)
         stored = self.kernel.buffers[load.buffer].dtype
-        widening = " != 0" if stored is DType.BOOL else f".to({type_name(load.dtype)})" * (stored is not load.dtype)
-        return Code(code.text + widening, code.variables)
+        text = f"{code} != 0" if stored is DType.BOOL else converted(code.text, stored, load.dtype)
+        return Code(text, code.variables)
 
     def stored_load(self, load: Load, within: str) -> Code:
         """A load in the buffer's own type, which also gives its fill where the variable `within` leaves the problem."""
@@ -227,7 +241,9 @@ class TritonEmitter(Emitter):
         self.masked_store(store, index, value, self.limit(*index.variables, *value.variables))
 
     def masked_store(self, store: Store, index: Code, value: Code, mask: Code | None) -> None:
-        arguments = f"{self._address(store.buffer, index, mask, value)}, {value}" + f", mask={mask}" * bool(mask)
+        arguments = f"{self._address(store.buffer, index, mask, value)}, {value}"
+        if mask:
+            arguments += f", mask={mask}"
         self.line(f"tl.store({arguments})" if store.prefill is None else f'tl.atomic_add({arguments}, sem="relaxed")')
 
     def _address(self, buffer: int, index: Code, *beside: Code | None) -> str:
@@ -236,8 +252,10 @@ class TritonEmitter(Emitter):
             self._axes[name]: name for code in beside if code for name in sorted(code.variables) if name in self._axes
         }
         widening = "".join(f" + 0 * {name}" for axis, name in wanted.items() if axis not in self._axes_of(index))
-        offset = f" + ({index})" if index.text[0] == "-" else f" + {index}" * (index.text != "0")
-        return self.kernel.buffers[buffer].name + offset + widening
+        address = self.kernel.buffers[buffer].name
+        if index.text != "0":
+            address += f" + ({index})" if index.text[0] == "-" else f" + {index}"
+        return address + widening
 
     def _axes_of(self, code: Code) -> set[int]:
         return {self._axes[name] for name in code.variables if name in self._axes}
@@ -255,9 +273,10 @@ class TritonEmitter(Emitter):
     def convert(self, argument: Code, source: DType, to: DType) -> str:
         if to is DType.BOOL:
             return f"{self.tensor(argument)} != 0"
+        if not to.is_half:
+            return f"{self.tensor(argument)}.to({type_name(to)})"
         # Half types convert only to and from float32.
-        steps = [DType.F32] * (to.is_half and source is not DType.F32) + [to] + [DType.F32] * to.is_half
-        return self.tensor(argument) + "".join(f".to({type_name(step)})" for step in steps)
+        return f"{converted(self.tensor(argument), source, DType.F32)}.to({type_name(to)}).to(tl.float32)"
 
     def as_index(self, value: Code, dtype: DType) -> str:
         return f"{value}.to({'tl.int64' if self.wide else 'tl.int32'})"

@@ -10,12 +10,12 @@ from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.emitter import Code, joined
 from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early, shorten_gelu
-from passlens.codegen.triton.language import Span, TritonEmitter, type_name
+from passlens.codegen.triton.language import Stretch, TritonEmitter, converted, type_name
 from passlens.ir.index import ZERO, Bound, Index, Var, unflatten
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Attention, Load, Matmul, Store
 from passlens.kernels.spaces.gpu import SLICE_WIDTH, AttentionConfig, MatmulConfig, Tma, head_tile
-from passlens.kernels.views import View, epilogue_views, factor_view
+from passlens.kernels.strided import StridedArray, epilogue_views, factor_view
 
 # Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
 _BAND_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
@@ -30,7 +30,7 @@ class _Part:
     """Some of a tile's columns, and the name of their sums."""
 
     product: str
-    span: Span
+    stretch: Stretch
 
 
 def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
@@ -48,7 +48,7 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
         out.tile(core.m, config.m, 0, bands * band + row)
         parts = _parts(column * config.n, config.n)
         for part in parts:
-            out.span(core.n, part.span, 1)
+            out.stretch(core.n, part.stretch, 1)
         _multiply(out, core, config, parts)
         for part in parts:
             for piece in _sliced(out, core, part) if config.persist else [part]:
@@ -62,11 +62,11 @@ def _parts(start: Index, size: int) -> list[_Part]:
     The wide one is last: the matrix cores then have more to work on while the loop issues its loads.
     """
     if size == power_of_two(size):
-        return [_Part("product", Span("n", start, size))]
+        return [_Part("product", Stretch("n", start, size))]
     narrow = size // 3
     return [
-        _Part("product_narrow", Span("n_narrow", start + 2 * narrow, narrow)),
-        _Part("product", Span("n", start, 2 * narrow)),
+        _Part("product_narrow", Stretch("n_narrow", start + 2 * narrow, narrow)),
+        _Part("product", Stretch("n", start, 2 * narrow)),
     ]
 
 
@@ -74,10 +74,10 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
     out.lanes("k_a", config.k, 1)
     out.lanes("k_b", config.k, 0)
     for part in parts:
-        out.resume(core.n, part.span)
+        out.resume(core.n, part.stretch)
         if config.m * config.n <= _EARLY_LOAD_AREA and not config.persist:
             load_early(out, (store.value for store in out.kernel.stores), _tile_loads(out, core, config))
-        out.line(f"{part.product} = tl.zeros(({config.m}, {part.span.size}), tl.float32)")
+        out.line(f"{part.product} = tl.zeros(({config.m}, {part.stretch.size}), tl.float32)")
     steps = ceil_div(core.k.extent, config.k)
     by_tma = bool(config.tma) and config.is_pipelined(steps)
     with _steps(out, steps) as step:
@@ -86,7 +86,7 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
         out.step_through(core.k, step, Var("k_b", config.k))
         factors = {part.product: part.product.replace("product", "b") for part in parts}
         for part in parts:
-            out.resume(core.n, part.span)
+            out.resume(core.n, part.stretch)
             _factor(out, factors[part.product], core.b, core, (core.k, core.n), core.k, by_tma)
         for product, b in factors.items():
             out.line(f"{product} = tl.dot(a, {b}, {product}{out.input_precision(core.operands)})")
@@ -94,27 +94,29 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
 
 def _sliced(out: TritonEmitter, core: Matmul, part: _Part) -> Iterator[_Part]:
     """A persistent block's pipeline keeps its shared memory, so results leave through a small buffer beside it."""
-    span, half = part.span, part.span.size // 2
-    if span.size <= SLICE_WIDTH:
+    stretch, half = part.stretch, part.stretch.size // 2
+    if stretch.size <= SLICE_WIDTH:
         yield part
         return
     left, right = out.fresh("columns"), out.fresh("columns")
-    out.line(f"{left}, {right} = {part.product}.reshape({out.spans[core.m].size}, 2, {half}).permute(0, 2, 1).split()")
-    for product, start in ((left, span.start), (right, span.start + half)):
-        piece = _Part(product, Span(out.fresh("n"), start, half))
-        out.span(core.n, piece.span, 1)
+    out.line(
+        f"{left}, {right} = {part.product}.reshape({out.stretches[core.m].size}, 2, {half}).permute(0, 2, 1).split()"
+    )
+    for product, start in ((left, stretch.start), (right, stretch.start + half)):
+        piece = _Part(product, Stretch(out.fresh("n"), start, half))
+        out.stretch(core.n, piece.stretch, 1)
         yield from _sliced(out, core, piece)
 
 
-def _tile_loads(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> dict[int, View]:
+def _tile_loads(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> dict[int, StridedArray]:
     return epilogue_views(out.kernel, core) if config.tma == Tma.ALL else {}
 
 
 def _finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: _Part) -> None:
     """The epilogue and the stores."""
     tile = core.m, core.n
-    out.resume(core.n, part.span)
-    out.give(core.product, part.product, "m", part.span.name)
+    out.resume(core.n, part.stretch)
+    out.give(core.product, part.product, "m", part.stretch.name)
     if views := _tile_loads(out, core, config):
         load_early(out, (store.value for store in out.kernel.stores), views)
         tma.give_loads(out, views, tile)
@@ -123,7 +125,7 @@ def _finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: _Part)
         variable, run = summed_axis(store, core)
         if store.prefill is None and config.tma == Tma.ALL:
             tma.store(out, store, core.batch, tile)
-        elif store.prefill is None or run * _MAX_RUNS < out.spans[variable].size or run == 1:
+        elif store.prefill is None or run * _MAX_RUNS < out.stretches[variable].size or run == 1:
             out.store_all([store])
         else:
             _sum_tile(out, store, core, variable, run)
@@ -131,16 +133,16 @@ def _finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: _Part)
 
 def _sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run: int) -> None:
     """Sums the tile along one variable, for each run of it that shares an address, and adds those sums to memory."""
-    other, axis = (out.spans[core.n], 0) if variable == core.m else (out.spans[core.m], 1)
-    span, runs = out.spans[variable], variable.extent // run
-    aligned = runs == 1 or (run % span.size == 0 and span.start % span.size == ZERO)
-    for number in range(1 if aligned else min(ceil_div(span.size - 1, run) + 1, runs)):
-        which = span.start // run + number
-        within = None if aligned else f"{span.name} // {run} == {out.index(which)}"
-        chosen = " & ".join(f"({test})" for test in (out.limit(span.name), within) if test)
+    other, axis = (out.stretches[core.n], 0) if variable == core.m else (out.stretches[core.m], 1)
+    stretch, runs = out.stretches[variable], variable.extent // run
+    aligned = runs == 1 or (run % stretch.size == 0 and stretch.start % stretch.size == ZERO)
+    for number in range(1 if aligned else min(ceil_div(stretch.size - 1, run) + 1, runs)):
+        which = stretch.start // run + number
+        within = None if aligned else f"{stretch.name} // {run} == {out.index(which)}"
+        chosen = " & ".join(f"({test})" for test in (out.limit(stretch.name), within) if test)
         terms, name = out.value(store.value), out.fresh("tile_sum")
         out.line(f"{name} = tl.sum({f'tl.where({chosen}, {terms}, 0.0)' if chosen else terms}, {axis}, keep_dims=True)")
-        index = out.index(out.bound(store.index).substitute({Var(span.name, variable.extent): which * run}))
+        index = out.index(out.bound(store.index).substitute({Var(stretch.name, variable.extent): which * run}))
         tests = [test for test in (out.limit(other.name), out.condition([Bound(which, runs)])) if test]
         mask = joined(" & ".join(map(str, tests)), tests) if tests else None
         out.masked_store(store, index, Code(name, frozenset([other.name])), mask)
@@ -233,12 +235,12 @@ def _factor(
     if by_tma and (text := tma.load(out, name, factor_view(out.kernel, number, core.operands, core.batch, tile), tile)):
         out.line(f"{name} = {text}")
         return
-    value, summed = out.kernel.values[number], out.spans[over].name
+    value, summed = out.kernel.values[number], out.stretches[over].name
     if isinstance(value, Load) and value.fill == 0:
         code, dtype = out.stored_load(value, summed), out.kernel.buffers[value.buffer].dtype
     else:
         code, dtype = out.value(number), value.dtype
         if inside := out.limit(summed):
             code = Code(f"tl.where({inside}, {code}, 0.0)", code.variables | inside.variables)
-    rounding = f".to({type_name(core.operands.dtype)})" * (dtype is not core.operands.dtype)
-    out.line(f"{name} = {out.spread(code, (out.spans[tile[0]].size, out.spans[tile[1]].size))}{rounding}")
+    whole = out.spread(code, (out.stretches[tile[0]].size, out.stretches[tile[1]].size))
+    out.line(f"{name} = {converted(whole, dtype, core.operands.dtype)}")

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 from passlens.codegen.artifacts import TensorMap
-from passlens.codegen.triton.language import TritonEmitter, type_name
+from passlens.codegen.triton.language import TritonEmitter, converted, type_name
 from passlens.ir.index import Index, Var
 from passlens.kernels.description import Store
-from passlens.kernels.views import View, view_of
+from passlens.kernels.strided import StridedArray, view_of
 
 _MAX_SIDE = 256  # of a box
 
 
-def load(out: TritonEmitter, name: str, view: View | None, tile: tuple[Var, Var]) -> str | None:
+def load(out: TritonEmitter, name: str, view: StridedArray | None, tile: tuple[Var, Var]) -> str | None:
     """The current tile of the two variables, in the buffer's own type. None where pointers must do it."""
     if view is None or not _fits(out, tile):
         return None
     tiles, position, box = _describe(out, name, view, tile)
-    return f"{tiles}.load({position})" + f".reshape{box[-2:]}" * (len(box) > 2) + ".T" * (view.axes[-1] != tile[1])
+    text = f"{tiles}.load({position})"
+    if len(box) > 2:
+        text += f".reshape{box[-2:]}"
+    return text if view.axes[-1] == tile[1] else f"{text}.T"
 
 
-def give_loads(out: TritonEmitter, views: dict[int, View], tile: tuple[Var, Var]) -> None:
+def give_loads(out: TritonEmitter, views: dict[int, StridedArray], tile: tuple[Var, Var]) -> None:
     for number, view in views.items():
         buffer = out.kernel.buffers[view.buffer]
         if text := load(out, buffer.name, view, tile):
             name = out.fresh(buffer.name)
-            out.line(f"{name} = {text}" + ".to(tl.float32)" * buffer.dtype.is_half)
-            out.give(number, name, *(out.spans[variable].name for variable in tile))
+            out.line(f"{name} = {converted(text, buffer.dtype, buffer.dtype.compute)}")
+            out.give(number, name, *(out.stretches[variable].name for variable in tile))
 
 
 def store(out: TritonEmitter, store: Store, batch: Var, tile: tuple[Var, Var]) -> None:
@@ -37,17 +40,21 @@ def store(out: TritonEmitter, store: Store, batch: Var, tile: tuple[Var, Var]) -
     buffer = out.kernel.buffers[store.buffer]
     tiles, position, box = _describe(out, buffer.name, view, tile)
     value = f"{out.spread(out.value(store.value), (box[-2], box[-1]))}.to({type_name(buffer.dtype)})"
-    out.line(f"{tiles}.store({position}, {value}{f'.reshape{box}' * (len(box) > 2)})")
+    if len(box) > 2:
+        value += f".reshape{box}"
+    out.line(f"{tiles}.store({position}, {value})")
 
 
 def _fits(out: TritonEmitter, tile: tuple[Var, Var]) -> bool:
-    return all(out.spans[variable].size <= _MAX_SIDE for variable in tile)
+    return all(out.stretches[variable].size <= _MAX_SIDE for variable in tile)
 
 
-def _describe(out: TritonEmitter, name: str, view: View, tile: tuple[Var, Var]) -> tuple[str, str, tuple[int, ...]]:
+def _describe(
+    out: TritonEmitter, name: str, view: StridedArray, tile: tuple[Var, Var]
+) -> tuple[str, str, tuple[int, ...]]:
     """The argument that holds the view's map, the tile's position in it, and its box."""
-    spans = [out.spans[variable] for variable in (tile if view.axes[-1] == tile[1] else tile[::-1])]
-    starts = [*(out.bound(Index.of(axis)) for axis in view.axes[:-2]), *(span.start for span in spans)]
-    box = (*[1] * (len(view.axes) - 2), *(span.size for span in spans))
+    stretches = [out.stretches[variable] for variable in (tile if view.axes[-1] == tile[1] else tile[::-1])]
+    starts = [*(out.bound(Index.of(axis)) for axis in view.axes[:-2]), *(stretch.start for stretch in stretches)]
+    box = (*[1] * (len(view.axes) - 2), *(stretch.size for stretch in stretches))
     tensor_map = TensorMap(view.buffer, view.offset, tuple(axis.extent for axis in view.axes), view.strides, box)
     return out.map_argument(name, tensor_map), f"[{', '.join(out.index(start).text for start in starts)}]", box

@@ -6,21 +6,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
-from passlens.kernels.architecture import KIB, Architecture
+from passlens.architecture import KIB, Architecture
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Core, Kernel, Matmul
 
 CoreT = TypeVar("CoreT", bound=Core)
 ConfigT = TypeVar("ConfigT", bound=PerfConfig)
+CostsT = TypeVar("CostsT")
 
 
-class Space(ABC, Generic[CoreT, ConfigT]):
+class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
     """The configs of one kernel on one architecture."""
 
     config_type: type[ConfigT]
 
-    def __init__(self, kernel: Kernel, core: CoreT, arch: Architecture) -> None:
-        self.kernel, self.core, self.arch = kernel, core, arch
+    def __init__(self, kernel: Kernel, core: CoreT, arch: Architecture, costs: CostsT) -> None:
+        self.kernel, self.core, self.arch, self.costs = kernel, core, arch, costs
 
     @abstractmethod
     def configs(self) -> Iterable[ConfigT]:

@@ -7,10 +7,37 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from passlens.kernels.architecture import Architecture
+from passlens.architecture import Architecture
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
 from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
+
+
+@dataclass(frozen=True)
+class CpuCosts:
+    """The constants by which these spaces rank configs. They decide a pick, and are never shown as times."""
+
+    task_elements: float  # starting a task costs as much as this many elements
+    strided_penalty: float  # of vectors that run against a reduction's order in memory
+    multiply_latency: float  # in issue slots, as is the next
+    load_slots: float  # what each load adds to a register tile's step
+    # A block of m x n x k copies its factors and resumes its sums. Each costs as much as this many more of its side.
+    block_overheads: tuple[float, float, float]
+    split_penalty: float
+    head_queries: float  # copying a head's keys and values costs as much as this many queries
+
+
+AVX512 = CpuCosts(
+    task_elements=500,
+    strided_penalty=8,
+    multiply_latency=8.5,
+    load_slots=0.4,
+    block_overheads=(6, 5, 8),
+    split_penalty=100,
+    head_queries=12,
+)
+# By architecture. The others borrow AVX-512's costs until they have their own.
+COSTS = {"avx512": AVX512, "avx2": AVX512, "simd128": AVX512}
 
 
 def _imbalance(tasks: int, threads: int) -> float:
@@ -23,7 +50,7 @@ class PointwiseConfig(PerfConfig):
     grain: int  # elements in a task
 
 
-class PointwiseSpace(Space[Elements, PointwiseConfig]):
+class PointwiseSpace(Space[Elements, PointwiseConfig, CpuCosts]):
     config_type = PointwiseConfig
 
     def configs(self) -> Iterator[PointwiseConfig]:
@@ -31,7 +58,7 @@ class PointwiseSpace(Space[Elements, PointwiseConfig]):
 
     def estimate(self, config: PointwiseConfig) -> float:
         tasks = ceil_div(self.core.element.extent, config.grain)
-        return _imbalance(tasks, self.arch.units) * (1 + 500 / config.grain)
+        return _imbalance(tasks, self.arch.units) * (1 + self.costs.task_elements / config.grain)
 
     def effect(self, config: PointwiseConfig) -> object:
         return min(config.grain, self.core.element.extent)
@@ -50,7 +77,7 @@ class ReduceConfig(PerfConfig):
         )
 
 
-class ReduceSpace(Space[Reduction, ReduceConfig]):
+class ReduceSpace(Space[Reduction, ReduceConfig, CpuCosts]):
     config_type = ReduceConfig
 
     def configs(self) -> Iterator[ReduceConfig]:
@@ -65,9 +92,10 @@ class ReduceSpace(Space[Reduction, ReduceConfig]):
 
     def estimate(self, config: ReduceConfig) -> float:
         rows = self.core.row.extent
-        against_the_grain = bool(config.across) != (self.size_class == "across")
-        overhead = 1 + 500 / (min(config.rows, rows) * self.core.column.extent)
-        return _imbalance(ceil_div(rows, config.rows), self.arch.units) * overhead * (8 if against_the_grain else 1)
+        rows_are_neighbours = self.size_class == "across"
+        penalty = 1 if bool(config.across) is rows_are_neighbours else self.costs.strided_penalty
+        overhead = 1 + self.costs.task_elements / (min(config.rows, rows) * self.core.column.extent)
+        return _imbalance(ceil_div(rows, config.rows), self.arch.units) * overhead * penalty
 
     def effect(self, config: ReduceConfig) -> object:
         return min(config.rows, self.core.row.extent), bool(config.across)
@@ -89,12 +117,13 @@ class RegisterTile(PerfConfig):
             return f"would need {needed} vector registers; there are {arch.vector_registers}"
         return None
 
-    def inefficiency(self, m: int, n: int, arch: Architecture) -> float:
+    def inefficiency(self, m: int, n: int, arch: Architecture, costs: CpuCosts) -> float:
         """Time for an m x n result, relative to the multipliers' peak."""
 
         def cycles(rows: int) -> float:
             # A step waits for the multipliers' latency, their throughput, or its loads.
-            return max(8.5, rows * self.vectors, rows + self.vectors) + 0.4 * (rows + self.vectors) if rows else 0
+            loads = rows + self.vectors
+            return max(costs.multiply_latency, rows * self.vectors, loads) + costs.load_slots * loads if rows else 0
 
         panels = ceil_div(n, self.vectors * arch.lanes)
         return (m // self.rows * cycles(self.rows) + cycles(m % self.rows)) * panels / (m * n / arch.lanes)
@@ -131,7 +160,7 @@ class MatmulConfig(RegisterTile):
         )
 
 
-class MatmulSpace(Space[Matmul, MatmulConfig]):
+class MatmulSpace(Space[Matmul, MatmulConfig, CpuCosts]):
     config_type = MatmulConfig
 
     def configs(self) -> Iterator[MatmulConfig]:
@@ -145,10 +174,12 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         core = self.core
         m, n, k = config.block(core, self.arch)
         tasks = core.batch.extent * ceil_div(core.m.extent, m) * ceil_div(core.n.extent, n)
-        traffic = 1 + 5 / n + 6 / m + 8 / k + 100 * (config.split > 1)
-        return (
-            config.inefficiency(core.m.extent, core.n.extent, self.arch) * traffic * _imbalance(tasks, self.arch.units)
-        )
+        more_m, more_n, more_k = self.costs.block_overheads
+        traffic = 1 + more_n / n + more_m / m + more_k / k
+        if config.split > 1:
+            traffic += self.costs.split_penalty
+        product = config.inefficiency(core.m.extent, core.n.extent, self.arch, self.costs)
+        return product * traffic * _imbalance(tasks, self.arch.units)
 
     def effect(self, config: MatmulConfig) -> object:
         return min(config.rows, self.core.m.extent), config.vectors, config.block(self.core, self.arch), config.split
@@ -165,8 +196,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
             return reason
         if config.split > 1 and (m * n > 1024 * self.arch.units or self.core.k.extent < 1024):
             return f"{m}x{n} sums of {self.core.k.extent} terms would not repay a prefill and atomics"
-        best = min(RegisterTile(*tile).inefficiency(m, n, self.arch) for tile in _register_tiles(self.arch))
-        if (ratio := config.inefficiency(m, n, self.arch) / best) > 1.25:
+        best = min(RegisterTile(*tile).inefficiency(m, n, self.arch, self.costs) for tile in _register_tiles(self.arch))
+        if (ratio := config.inefficiency(m, n, self.arch, self.costs) / best) > 1.25:
             tile = f"{config.rows}x{config.vectors * self.arch.lanes}"
             return f"a {tile} register tile needs {ratio:.1f} times the issue slots of the best one for {m}x{n}"
         return config.register_objection(self.arch)
@@ -177,7 +208,7 @@ class AttentionConfig(RegisterTile):
     queries: int  # at most, in a task
 
 
-class AttentionSpace(Space[Attention, AttentionConfig]):
+class AttentionSpace(Space[Attention, AttentionConfig, CpuCosts]):
     config_type = AttentionConfig
 
     def configs(self) -> Iterator[AttentionConfig]:
@@ -188,8 +219,11 @@ class AttentionSpace(Space[Attention, AttentionConfig]):
         core = self.core
         queries = even_block(core.query.extent, config.queries, config.rows)
         tasks = core.batch.extent * ceil_div(core.query.extent, queries)
-        products = (config.inefficiency(core.query.extent, side.extent, self.arch) for side in (core.key, core.width))
-        return math.fsum(products) * (1 + 12 / queries) * _imbalance(tasks, self.arch.units)
+        products = (
+            config.inefficiency(core.query.extent, side.extent, self.arch, self.costs)
+            for side in (core.key, core.width)
+        )
+        return math.fsum(products) * (1 + self.costs.head_queries / queries) * _imbalance(tasks, self.arch.units)
 
     def effect(self, config: AttentionConfig) -> object:
         return config.rows, config.vectors, even_block(self.core.query.extent, config.queries, config.rows)

@@ -12,8 +12,9 @@ from passlens.ir.ops import Operands
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Attention
 from passlens.kernels.spaces.base import Space, shared_memory_excess
+from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
-from passlens.kernels.views import factor_view
+from passlens.kernels.strided import factor_view
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def head_tile(extent: int) -> int:
     return max(power_of_two(extent), MIN_TILE)
 
 
-class AttentionSpace(Space[Attention, AttentionConfig]):
+class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     config_type = AttentionConfig
 
     def configs(self) -> Iterator[AttentionConfig]:
@@ -61,21 +62,15 @@ class AttentionSpace(Space[Attention, AttentionConfig]):
         return "small" if self.core.batch.extent * self.core.query.extent < 64 * self.arch.units else "large"
 
     def estimate(self, config: AttentionConfig) -> float:
-        core = self.core
+        core, costs = self.core, self.costs.attention
         per_unit = ceil_div(core.batch.extent * ceil_div(core.query.extent, config.queries), self.arch.units)
-        per_warp = config.queries * config.keys / config.warps
-        step = 400 / min(per_unit, 3) + per_warp * (0.25 if config.queries >= 64 else 0.6) * max(config.warps / 4, 1)
-        return (
-            per_unit
-            * (
-                ceil_div(core.key.extent, config.keys)
-                * step
-                * (1 + per_warp / 8192)
-                * (1.5 if per_unit > 2 and (config.queries, config.keys) != (64, 64) else 1)
-                + 300
-            )
-            - config.stages
-        )
+        scores = config.queries * config.keys / config.warps  # of a warp, in one step
+        each_score = costs.tall_score if config.queries >= costs.tall_tile else costs.short_score
+        step = costs.step_latency / min(per_unit, costs.hiding_blocks) + scores * each_score * max(config.warps / 4, 1)
+        block = ceil_div(core.key.extent, config.keys) * step * (1 + scores / costs.doubling_scores)
+        if per_unit >= costs.hiding_blocks and (config.queries, config.keys) != costs.shared_tile:
+            block *= costs.sharing_penalty
+        return per_unit * (block + costs.block_start) - config.stages  # among equals, the deeper pipeline
 
     def effect(self, config: AttentionConfig) -> object:
         if self.core.key.extent >= 2 * config.keys:

@@ -13,13 +13,12 @@ from passlens.ir.ops import Operands
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Apply, Load, Matmul
 from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility, split_objection
+from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
-from passlens.kernels.views import epilogue_views, factor_view
+from passlens.kernels.strided import epilogue_views, factor_view
 
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
-_KEPT_SHARED_BYTES = 1024  # what the driver takes beside each block's own shared memory
-_FULL_WAVE = 0.6  # a last wave with more than this share of its blocks is not worth peeling
-_SLOWER_OPERANDS = {Operands.F32: 6, Operands.TF32: 2}
+_OTHER_REGISTERS = 48  # what a thread needs beside its sums
 
 
 @dataclass(frozen=True)
@@ -43,12 +42,14 @@ class MatmulConfig(PerfConfig):
     peel: int = 0
 
     def fault(self) -> str | None:
-        in_thirds = self.n == 3 * power_of_two(self.n // 3) >= 3 * MIN_TILE
+        third = power_of_two(self.n // 3)
+        in_thirds = self.n == 3 * third and third >= MIN_TILE
         if self.cluster > 1 and (self.tma or self.persist or in_thirds):
             return "a cluster takes no tma, no persist, and only powers of two"
-        if self.peel > (self.split == 1):
+        if self.peel > 1 or (self.peel and self.split != 1):
             return "peel must be 0 or 1, and takes no split"
-        tiles = self._not_a_power_of_two(MIN_TILE, "m", "k", *["n"] * (not in_thirds))
+        sides = ("m", "k") if in_thirds else ("m", "k", "n")
+        tiles = self._not_a_power_of_two(MIN_TILE, *sides)
         counts = self._not_a_power_of_two(1, "warps", "split", "cluster")
         return super().fault() or tiles or counts or tma_fault(self.tma)
 
@@ -98,7 +99,7 @@ def _tma_configs() -> Iterator[MatmulConfig]:
 _POINTER_CONFIGS, _TMA_CONFIGS = tuple(_pointer_configs()), tuple(_tma_configs())
 
 
-class MatmulSpace(Space[Matmul, MatmulConfig]):
+class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     config_type = MatmulConfig
 
     def configs(self) -> Iterator[MatmulConfig]:
@@ -130,34 +131,72 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         return dataclasses.replace(config, stages=config.stages if self._is_pipelined(config) else 0, tma=tma)
 
     def estimate(self, config: MatmulConfig) -> float:
-        """The work on one multiprocessor, plus the waits that its resident blocks cannot hide from each other.
-
-        The constants are nanoseconds, fitted to max profiles of ResNet-50 and BERT at several batch sizes on an H100.
-        """
-        share = self.peeled_rows(config) / self.core.m.extent
-        per_unit = ceil_div(round(self.blocks(config) * (1 - share)), self.arch.units)
+        """The work on one multiprocessor, plus the waits that its resident blocks cannot hide from each other."""
+        costs, steps = self.costs.matmul, self._steps(config)
+        peeled = self.peeled_rows(config) / self.core.m.extent
+        per_unit = ceil_div(round(self.blocks(config) * (1 - peeled)), self.arch.units)
         waves = ceil_div(per_unit, self._resident(config))
-        area, steps, by_tma = config.m * config.n, self._steps(config), self._factors_by_tma(config)
 
-        loading = self._stage_bytes(config) / (260 if by_tma == 2 else 146)
-        rate = (13100 if config.m >= 64 else 1490) / _SLOWER_OPERANDS.get(self.core.operands, 1)
-        step = math.hypot(loading, 2 * area * config.k / rate)
-        step *= 1.23 if config.warps > 4 and area <= 8192 else 1  # too little for each warp
-        step *= 1.37 if config.n % 3 == 0 else 1  # two products
-        step *= 1.3 if by_tma == 2 and per_unit > 1 and area <= 2048 else 1  # many small boxes at once
-        stall = (38 if by_tma == 2 else 82) + 423 / max(config.stages - 1, 0.5) ** 2
-        stall += 0.028 * config.m * config.k / config.warps * self._is_gathered
-        epilogue = area * (1 + 1.2 * self._tile_operands + 0.56 * self._operations)
-        work = steps * step + epilogue / (66 if config.tma == Tma.ALL else 44)
-        waits = steps * stall + epilogue / (16.8 * config.warps)
-        start = 676 + 1.5 * loading + 280 * (bool(by_tma) + (config.tma == Tma.ALL)) + 44 * config.stages * (steps > 1)
-        time = per_unit * work + waves * waits + (start + 560 * waves if config.persist else start * waves)
-        time += 1540 * (config.split > 1) + (3000 + 2.8 * time * share / (1 - share) if share else 0)
+        weight = 1 + costs.operand_weight * self._tile_operands + costs.operation_weight * self._operations
+        epilogue = config.m * config.n * weight
+        element_rate = costs.tma_element_rate if config.tma == Tma.ALL else costs.pointer_element_rate
+        work = steps * self._step_time(config, per_unit) + epilogue / element_rate
+        waits = steps * self._stall_time(config) + epilogue / (costs.warp_element_rate * config.warps)
+        start = self._start_time(config)
+        starts = start + costs.next_tile * waves if config.persist else start * waves
 
-        # Eager must wait for the build, whose time goes with the instructions that a thread has in its epilogue.
+        time = per_unit * work + waves * waits + starts
+        if config.split > 1:
+            time += costs.split_launches
+        if peeled:
+            time += costs.peeled_launch + costs.peeled_penalty * time * peeled / (1 - peeled)
+        return time * self._build_penalty(config) * config.cluster  # a cluster is only worth it when measured
+
+    def _loading_time(self, config: MatmulConfig) -> float:
+        costs = self.costs.matmul
+        return self._stage_bytes(config) / (
+            costs.tma_byte_rate if self._all_by_tma(config) else costs.pointer_byte_rate
+        )
+
+    def _step_time(self, config: MatmulConfig, blocks_per_unit: int) -> float:
+        costs, area = self.costs.matmul, config.m * config.n
+        rate = costs.tall_flop_rate if config.m >= costs.tall_tile else costs.short_flop_rate
+        rate /= costs.operand_penalties.get(self.core.operands, 1)
+        time = math.hypot(self._loading_time(config), 2 * area * config.k / rate)
+        if config.warps > 4 and area <= costs.crowded_area:
+            time *= costs.crowded_penalty
+        if config.n % 3 == 0:
+            time *= costs.two_products_penalty
+        if self._all_by_tma(config) and blocks_per_unit > 1 and area <= costs.small_box_area:
+            time *= costs.small_box_penalty
+        return time
+
+    def _stall_time(self, config: MatmulConfig) -> float:
+        costs = self.costs.matmul
+        time = costs.tma_stall if self._all_by_tma(config) else costs.pointer_stall
+        time += costs.load_latency / max(config.stages - 1, 0.5) ** 2
+        if self._is_gathered:
+            time += costs.mask_time * config.m * config.k / config.warps
+        return time
+
+    def _start_time(self, config: MatmulConfig) -> float:
+        costs = self.costs.matmul
+        time = costs.block_start + costs.first_loads * self._loading_time(config)
+        if self._factors_by_tma(config):
+            time += costs.tensor_map_start
+        if config.tma == Tma.ALL:
+            time += costs.tensor_map_start
+        if self._steps(config) > 1:
+            time += costs.stage_start * config.stages
+        return time
+
+    def _build_penalty(self, config: MatmulConfig) -> float:
+        costs, area = self.costs.matmul, config.m * config.n
         instructions = area / (config.warps * self.arch.lanes) * (2 + self._operations)
-        building = (1 + max(instructions - 600, 0) / 6700) * (1.1 if area > 128 * 192 or share else 1)
-        return time * building * config.cluster  # a cluster is only worth it when measured
+        penalty = 1 + max(instructions - costs.free_instructions, 0) / costs.doubling_instructions
+        if area > costs.slow_build_area or self.peeled_rows(config):
+            penalty *= costs.slow_build_penalty
+        return penalty
 
     def impossibility(self, config: MatmulConfig) -> str | None:
         if config.cluster > self.arch.max_cluster:
@@ -191,7 +230,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
 
     def _persistence_objection(self, config: MatmulConfig) -> str | None:
         blocks, resident = self.blocks(config), config.persist * self.arch.units
-        shared = config.persist * (self._shared_bytes(config) + _KEPT_SHARED_BYTES) - _KEPT_SHARED_BYTES
+        reserved = self.costs.multiprocessor.reserved_shared_bytes
+        shared = config.persist * (self._shared_bytes(config) + reserved) - reserved
         if self._factor_views < 2:
             return "a persistent grid only pays where TMA can load both factors"
         if blocks <= resident:
@@ -205,7 +245,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
         blocks, wave = self.blocks(config), self._resident(config) * self.arch.units
         if self.kernel.accumulates:
             return "its epilogue sums atomically, over one prefill"
-        if not self.peeled_rows(config) or blocks % wave > _FULL_WAVE * wave:
+        if not self.peeled_rows(config) or blocks % wave > self.costs.matmul.full_wave * wave:
             return f"{blocks} tiles in waves of {wave} leave no thin last wave to peel off"
         return None
 
@@ -251,6 +291,9 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
     def _factors_by_tma(self, config: MatmulConfig) -> int:
         return self._factor_views if config.tma and self._is_pipelined(config) else 0
 
+    def _all_by_tma(self, config: MatmulConfig) -> bool:
+        return self._factors_by_tma(config) == 2
+
     def _stage_bytes(self, config: MatmulConfig) -> int:
         return (config.m // config.cluster + config.n) * config.k * self._element_bytes
 
@@ -260,6 +303,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig]):
 
     def _resident(self, config: MatmulConfig) -> int:
         """The blocks that a multiprocessor's shared memory and registers hold at once."""
-        shared = (self.arch.shared_bytes + _KEPT_SHARED_BYTES) // (self._shared_bytes(config) + _KEPT_SHARED_BYTES)
-        registers = 65536 // (config.m * config.n + 48 * config.warps * self.arch.lanes)
+        unit = self.costs.multiprocessor
+        reserved = unit.reserved_shared_bytes
+        shared = (self.arch.shared_bytes + reserved) // (self._shared_bytes(config) + reserved)
+        registers = unit.registers // (config.m * config.n + _OTHER_REGISTERS * config.warps * self.arch.lanes)
         return config.persist or max(min(shared, registers), 1)

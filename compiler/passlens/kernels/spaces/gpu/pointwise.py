@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Elements
 from passlens.kernels.spaces.base import Space
+from passlens.kernels.spaces.gpu.costs import GpuCosts
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class PointwiseConfig(PerfConfig):
         return self._not_a_power_of_two(1, "block", "warps")
 
 
-class PointwiseSpace(Space[Elements, PointwiseConfig]):
+class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
     config_type = PointwiseConfig
 
     def configs(self) -> Iterator[PointwiseConfig]:
@@ -34,8 +35,6 @@ class PointwiseSpace(Space[Elements, PointwiseConfig]):
 
     def objection(self, config: PointwiseConfig) -> str | None:
         size = self.core.element.extent
-        return (
-            f"a block of {config.block} is over twice the {size} elements"
-            if config.block >= 2 * max(size, 128)
-            else None
-        )
+        if config.block >= 2 * max(size, 128):
+            return f"a block of {config.block} is over twice the {size} elements"
+        return None

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Reduction
 from passlens.kernels.spaces.base import Space
+from passlens.kernels.spaces.gpu.costs import GpuCosts
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class ReduceConfig(PerfConfig):
         return ceil_div(core.slide.length, ceil_div(core.slide.length, self.strip))
 
 
-class ReduceSpace(Space[Reduction, ReduceConfig]):
+class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
     config_type = ReduceConfig
     _MAX_PER_THREAD = 64
     _MAX_SERIAL_STEPS = 512
@@ -74,7 +75,8 @@ class ReduceSpace(Space[Reduction, ReduceConfig]):
         rows, columns = self.core.row.extent, self.core.column.extent
         width, threads = config.width(columns), config.warps * self.arch.lanes
         per_thread = config.rows * width / threads
-        resident = self.arch.units * min(2048 // threads, 32)
+        unit = self.costs.multiprocessor
+        resident = self.arch.units * min(unit.threads // threads, unit.blocks)
         waves = max(ceil_div(rows, config.rows) / resident, 1)
         if config.windows(self.kernel):
             # Below any other cost. On an H100, long strips of two channels for each thread were best or close to it.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.kernels.architecture import Architecture
+from passlens.architecture import Architecture
 
 MIN_TILE = 16  # the matrix instructions' smallest side
 

@@ -14,6 +14,7 @@ from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.kernels.problems import KernelProblem, find_problems
 from passlens.options import Mode, Options
+from passlens.platforms import back_end_of
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Launch, Stage
 from passlens.profile.recorder import Recorder
@@ -47,8 +48,8 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
         weight_bytes = sum(node.type.bytes for node in constants)
         setting = Setting(target, options, services.caches, recorder, weight_bytes)
         tuner = Tuner(problems, setting, services.builders, services.bench)
-        # A GPU's weights are the same whichever candidate wins, so they travel while the candidates are built.
-        early = constants if target.arch.is_gpu else []
+        # Weights that are the same whichever candidate wins travel while the candidates are built.
+        early = [] if back_end_of(target.arch).packs_weights else constants
         uploads = None if target.compile_only else services.threads.submit(_start_uploads, early, services)
 
     try:

@@ -1,69 +1,59 @@
-"""Hands a source to the tool chain of its architecture, unless the binary cache has what that would give."""
+"""Keeps what a tool chain makes of a source, by all that the tool chain reads."""
 
 from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Callable
 
 from passlens.codegen.artifacts import Binary, BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
-from passlens.codegen.c import toolchain as c_toolchain
-from passlens.codegen.store import Kind, key_of
-from passlens.kernels.architecture import Platform
+from passlens.codegen.cache_folder import EntryKind, key_of
 from passlens.profile.record import Outcome
+
+ToolChain = Callable[[Source, BuildOptions, BuildLog], Binary]
 
 
 class NotCached(Exception):
     """The cache lacks a binary, and was only to be read."""
 
 
-def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-    if options.arch.platform is Platform.INTERPRETER:
-        pointers, maps = tuple(source.arguments.values()), tuple(source.maps.values())
-        return Binary(source.name, source.text.encode(), pointers, source.grid, maps=maps)
-    if (cache := options.cache) is None:
-        return _compile(source, options, log)
+def compile_through_cache(
+    tool_chain: ToolChain, cache: BinaryCache, source: Source, options: BuildOptions, log: BuildLog
+) -> Binary:
     key = _key(source, options, cache)
-    if (entry := cache.store.read(Kind.BINARIES, key)) is None:
+    if (entry := cache.folder.read(EntryKind.BINARIES, key)) is None:
         if cache.read_only:
             raise NotCached
-        with cache.store.making(key):
-            if (entry := cache.store.read(Kind.BINARIES, key)) is None:
-                return _compile_and_keep(source, options, log, cache, key)
+        with cache.folder.making(key):
+            if (entry := cache.folder.read(EntryKind.BINARIES, key)) is None:
+                return _compile_and_keep(tool_chain, source, options, log, cache, key)
     with log.stage("cache"):
         return _restored(entry, source, log)
-
-
-def _compile(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-    if options.arch.platform is Platform.CPU:
-        return c_toolchain.compile_source(source, options, log)
-    from passlens.codegen.triton import toolchain  # imports Triton, which no other target needs
-
-    return toolchain.compile_source(source, options, log)
 
 
 def _key(source: Source, options: BuildOptions, cache: BinaryCache) -> str:
     """All that the tool chain reads. The grid and the config are not among it, so one fill kernel serves all sizes."""
     text = vars(dataclasses.replace(source, grid=0, packings={}))
-    if not source.maps:
-        del text["maps"]  # as in the keys of caches that know no maps
     arch = dataclasses.replace(options.arch, units=0)
     return key_of(text, vars(arch), options.opt_level, options.small_buffers, cache.tools)
 
 
-def _compile_and_keep(source: Source, options: BuildOptions, log: BuildLog, cache: BinaryCache, key: str) -> Binary:
+def _compile_and_keep(
+    tool_chain: ToolChain, source: Source, options: BuildOptions, log: BuildLog, cache: BinaryCache, key: str
+) -> Binary:
     own = BuildLog(log.stages)  # the log may hold the texts of a candidate's other kernels
     try:
-        binary = _compile(source, options, own)
+        binary = tool_chain(source, options, own)
     except BuildFailure as failure:
         # A compile error may be the machine's fault, such as a full disk. A limit will be the same next time.
         if failure.outcome is Outcome.RESOURCE_LIMIT:
-            cache.store.write(Kind.BINARIES, key, json.dumps({"limit": failure.reason}).encode())
+            cache.folder.write(EntryKind.BINARIES, key, json.dumps({"limit": failure.reason}).encode())
         raise
     finally:
         log.texts.update(own.texts)
     launch = {name: value for name, value in vars(binary).items() if name not in ("code", "arguments", "grid")}
     header = json.dumps({"launch": launch, "texts": own.texts}, default=vars).encode()
-    cache.store.write(Kind.BINARIES, key, header + b"\n" + binary.code)
+    cache.folder.write(EntryKind.BINARIES, key, header + b"\n" + binary.code)
     return binary
 
 

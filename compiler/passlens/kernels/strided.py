@@ -14,7 +14,7 @@ _MAX_ELEMENTS = 1 << 30  # positions are int32
 
 
 @dataclass(frozen=True)
-class View:
+class StridedArray:
     """The last two axes are a tile's variables, and the very last is contiguous. Any others are digits of the batch."""
 
     buffer: int
@@ -23,7 +23,7 @@ class View:
     strides: tuple[int, ...]
 
 
-def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, Var]) -> View | None:
+def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, Var]) -> StridedArray | None:
     if not ((isinstance(access, Load) and not access.guard) or (isinstance(access, Store) and access.prefill is None)):
         return None
     buffer, strides = kernel.buffers[access.buffer], dict(access.index.terms)
@@ -40,16 +40,18 @@ def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, 
         or any(count < 0 or count * buffer.dtype.size % _ALIGNMENT for count in aligned)
     ):
         return None
-    return View(access.buffer, access.index.constant, axes, tuple(strides[axis] for axis in axes))
+    return StridedArray(access.buffer, access.index.constant, axes, tuple(strides[axis] for axis in axes))
 
 
-def factor_view(kernel: Kernel, number: int, operands: Operands, batch: Var, tile: tuple[Var, Var]) -> View | None:
+def factor_view(
+    kernel: Kernel, number: int, operands: Operands, batch: Var, tile: tuple[Var, Var]
+) -> StridedArray | None:
     """The view of a factor that the matrix cores can take from shared memory as it arrives."""
     view = view_of(kernel, kernel.values[number], batch, tile)
     return view if view and operands.dtype.is_half and kernel.buffers[view.buffer].dtype is operands.dtype else None
 
 
-def epilogue_views(kernel: Kernel, core: Matmul) -> dict[int, View]:
+def epilogue_views(kernel: Kernel, core: Matmul) -> dict[int, StridedArray]:
     """By value, the loads that are as large as the product, such as a residual."""
     views = (view_of(kernel, value, core.batch, (core.m, core.n)) for value in kernel.values)
     return {number: view for number, view in enumerate(views) if view}

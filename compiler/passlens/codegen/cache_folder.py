@@ -26,7 +26,7 @@ _ABANDONED_S = 3600.0  # a half-written file this old was left by a kill
 _OWN_FILE = re.compile(r"[0-9a-f]{64}(\.\w+\.part)?")
 
 
-class Kind(StrEnum):
+class EntryKind(StrEnum):
     BINARIES = "binaries"
     WINNERS = "winners"
     COMPILES = "compiles"  # empty marks of the compiles that have been through here
@@ -43,23 +43,23 @@ def key_of(*parts: object) -> str:
 
 
 @dataclass(frozen=True)
-class Store:
+class CacheFolder:
     """Removes no file but its own, so any folder can hold one."""
 
-    folder: Path
+    path: Path
 
     def create(self) -> None:
         try:
-            for kind in Kind:
-                (self.folder / kind).mkdir(parents=True, exist_ok=True)
+            for kind in EntryKind:
+                (self.path / kind).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise OptionError(
-                f"Cannot keep a cache in {self.folder}: {error.strerror}. Give --cache a folder that you can write to."
+                f"Cannot keep a cache in {self.path}: {error.strerror}. Give --cache a folder that you can write to."
             ) from None
 
-    def read(self, kind: Kind, key: str) -> bytes | None:
+    def read(self, kind: EntryKind, key: str) -> bytes | None:
         """None if the entry is missing or damaged."""
-        path = self.folder / kind / key
+        path = self.path / kind / key
         try:
             data = path.read_bytes()
         except OSError:
@@ -70,9 +70,9 @@ class Store:
             os.utime(path)  # `trim` goes by last use
         return zlib.decompress(packed)
 
-    def write(self, kind: Kind, key: str, payload: bytes) -> None:
+    def write(self, kind: EntryKind, key: str, payload: bytes) -> None:
         """A full or read-only disk costs the entry, and not the compile."""
-        packed, path = zlib.compress(payload, 1), self.folder / kind / key
+        packed, path = zlib.compress(payload, 1), self.path / kind / key
         part = path.with_name(f"{key}.{os.urandom(6).hex()}.part")
         with contextlib.suppress(OSError):
             try:
@@ -88,7 +88,7 @@ class Store:
 
         with contextlib.ExitStack() as held:
             with contextlib.suppress(OSError):  # some file systems have no locks
-                file = held.enter_context((self.folder / Kind.BINARIES / "lock").open("ab"))
+                file = held.enter_context((self.path / EntryKind.BINARIES / "lock").open("ab"))
                 deadline = time.monotonic() + _PATIENCE_S
                 while time.monotonic() < deadline:
                     try:
@@ -109,13 +109,15 @@ class Store:
         self._limit_file.write_text(f"{size}\n")
         self.trim()
 
-    def usage(self, kind: Kind) -> Usage:
+    def usage(self, kind: EntryKind) -> Usage:
         sizes = [status.st_size for path, status in self._files(kind) if not path.suffix]
         return Usage(len(sizes), sum(sizes))
 
     def trim(self) -> None:
         """Removes the least recently used entries until the rest fit. Winners are tiny and dear, so they go last."""
-        files = sorted(self._files(*Kind), key=lambda file: (file[0].parent.name == Kind.WINNERS, file[1].st_mtime))
+        files = sorted(
+            self._files(*EntryKind), key=lambda file: (file[0].parent.name == EntryKind.WINNERS, file[1].st_mtime)
+        )
         excess = sum(status.st_size for _, status in files) - self.limit
         for path, status in files:
             if status.st_mtime < time.time() - _ABANDONED_S if path.suffix else excess > 0:
@@ -124,16 +126,16 @@ class Store:
                 excess -= status.st_size
 
     def clear(self) -> None:
-        for path, _ in list(self._files(*Kind)):
+        for path, _ in list(self._files(*EntryKind)):
             path.unlink(missing_ok=True)
 
     @property
     def _limit_file(self) -> Path:
-        return self.folder / Kind.BINARIES / "limit"
+        return self.path / EntryKind.BINARIES / "limit"
 
-    def _files(self, *kinds: Kind) -> Iterator[tuple[Path, os.stat_result]]:
+    def _files(self, *kinds: EntryKind) -> Iterator[tuple[Path, os.stat_result]]:
         for kind in kinds:
-            for path in (self.folder / kind).glob("*"):
+            for path in (self.path / kind).glob("*"):
                 if _OWN_FILE.fullmatch(path.name):
                     with contextlib.suppress(FileNotFoundError):  # another process may be trimming
                         yield path, path.stat()

@@ -29,11 +29,7 @@ class Architecture:
     # its own rounding, and still run on the matrix cores.
     float32_products: str = "tf32x3"
     tf32_products: str = "tf32"
-    kin: str | None = None  # the architecture whose quick-tune list serves this one, if it has none of its own
-
-    @property
-    def is_gpu(self) -> bool:
-        return self.platform is not Platform.CPU
+    kin: str | None = None  # the architecture whose quick-tune list and costs serve this one, if it has none
 
     @property
     def has_tma(self) -> bool:

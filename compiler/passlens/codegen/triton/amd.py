@@ -1,0 +1,35 @@
+"""Compiles Triton source to an AMD code object."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from triton._C.libtriton import llvm
+
+from passlens.codegen.artifacts import Binary, BuildLog, BuildOptions, Source
+from passlens.codegen.triton.toolchain import Lowering, Promise, figure
+
+# Without the range, each masked load is a branch, and LLVM unrolls loops of those until they spill.
+_UNDER_2_GIB: Promise = ("tt.pointer_range", 32)
+
+
+def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+    lowering = Lowering(source, options.arch, options.arch.name, log, [_UNDER_2_GIB] if options.small_buffers else [])
+    with _llvm_level(options.opt_level):
+        lowering.to_llvm()
+    assembly = log.texts["assembly"] = lowering.run("amdgcn")
+    registers = figure(r"\.vgpr_count:\s+(\d+)", assembly)  # accumulation registers included
+    spill_bytes = figure(r"\.private_segment_fixed_size:\s+(\d+)", assembly)
+    return lowering.binary(lowering.run("hsaco"), registers, spill_bytes)
+
+
+@contextlib.contextmanager
+def _llvm_level(level: int) -> Iterator[None]:
+    """Triton has no option for LLVM's level: it reads this constant. A builder has one thread, so it can be swapped."""
+    highest = llvm.OPTIMIZE_O3
+    llvm.OPTIMIZE_O3 = getattr(llvm, f"OPTIMIZE_O{level}")
+    try:
+        yield
+    finally:
+        llvm.OPTIMIZE_O3 = highest

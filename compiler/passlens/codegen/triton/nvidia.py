@@ -1,0 +1,37 @@
+"""Compiles Triton source to a cubin."""
+
+from __future__ import annotations
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
+
+from passlens.codegen.artifacts import Binary, BuildFailure, BuildLog, BuildOptions, Source
+from passlens.codegen.triton.toolchain import Lowering, figure
+from passlens.profile.record import Outcome
+
+
+def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+    capability = int(options.arch.name.removeprefix("sm_"))
+    lowering = Lowering(source, options.arch, capability, log)
+    lowering.to_llvm()
+    # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
+    ptx = lowering.run("ptx").replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
+    log.texts["assembly"] = ptx
+    with log.stage("cubin"):
+        code, report = _assemble(ptx, capability, options.opt_level)
+    return lowering.binary(code, figure(r"Used (\d+) registers", report), figure(r"(\d+) bytes spill stores", report))
+
+
+def _assemble(ptx: str, capability: int, opt_level: int) -> tuple[bytes, str]:
+    """The cubin, and ptxas's report of its resources, which Triton would throw away."""
+    with tempfile.TemporaryDirectory() as folder:
+        text, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        text.write_text(ptx)
+        flags = ["-v", f"--opt-level={opt_level}", f"--gpu-name={sm_arch_from_capability(capability)}"]
+        done = subprocess.run([get_ptxas(capability).path, *flags, text, "-o", cubin], capture_output=True, text=True)
+        if done.returncode:
+            raise BuildFailure(Outcome.COMPILE_ERROR, f"ptxas ended with status {done.returncode}", done.stderr)
+        return cubin.read_bytes(), done.stderr

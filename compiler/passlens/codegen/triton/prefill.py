@@ -1,0 +1,32 @@
+"""The kernel that fills an accumulated buffer. Its size and value are arguments, so one binary serves each type."""
+
+from __future__ import annotations
+
+from passlens.architecture import Architecture
+from passlens.codegen.artifacts import Source
+from passlens.kernels.config import ceil_div
+from passlens.kernels.description import Buffer
+
+_BLOCK = 1024
+_TEXT = """\
+import triton
+import triton.language as tl
+{imports}
+
+@triton.jit
+def {name}(out, count, bits):
+    element = tl.program_id(0).to(tl.int64) * {block} + tl.arange(0, {block})
+{wait}    tl.store(out + element, bits.to(tl.int{width}).to(tl.float{width}, bitcast=True), mask=element < count)
+"""
+
+
+def generate(buffer: Buffer, arch: Architecture) -> Source:
+    name = f"prefill_{buffer.dtype}"
+    text = _TEXT.format(
+        name=name,
+        block=_BLOCK,
+        width=buffer.dtype.size * 8,
+        imports="from triton.language.extra.cuda import gdc_wait\n" if arch.overlaps_launches else "",
+        wait="    gdc_wait()\n" if arch.overlaps_launches else "",
+    )
+    return Source(name, text, {"out": buffer.dtype}, ceil_div(buffer.size, _BLOCK), warps=4, scalars=("count", "bits"))

@@ -1,0 +1,144 @@
+"""The constants by which the GPU spaces rank configs. They decide a pick, and are never shown as times."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from passlens.architecture import GPUS
+from passlens.ir.ops import Operands
+
+
+@dataclass(frozen=True)
+class MatmulCosts:
+    """Times are nanoseconds, and rates are for each nanosecond on one multiprocessor. A penalty is a factor."""
+
+    # A step through k: its loads overlap its arithmetic.
+    tma_byte_rate: float  # where the copy engine loads both factors
+    pointer_byte_rate: float
+    tall_tile: int  # the least rows for which the large matrix instructions are used
+    tall_flop_rate: float
+    short_flop_rate: float
+    operand_penalties: Mapping[Operands, float]  # against half types
+    crowded_area: int  # up to this area, a tile has too little for each of more than four warps
+    crowded_penalty: float
+    two_products_penalty: float  # for a width that is no power of two
+    small_box_area: int  # the copy engine is slow at many boxes of up to this area at once
+    small_box_penalty: float
+
+    # What a step waits for.
+    tma_stall: float
+    pointer_stall: float
+    load_latency: float  # falls with the square of the steps that loads are issued ahead
+    mask_time: float  # for each element of a masked first factor that a warp has
+
+    # The epilogue, counted in plain elements.
+    operand_weight: float  # of each load as large as the tile
+    operation_weight: float
+    tma_element_rate: float
+    pointer_element_rate: float
+    warp_element_rate: float
+
+    # Starting a block, and further launches.
+    block_start: float
+    first_loads: float  # steps' worth of loading before the first product
+    tensor_map_start: float  # for the factors' maps, and again for the results'
+    stage_start: float
+    next_tile: float  # of a persistent block
+    split_launches: float  # a prefill, and atomics
+    peeled_launch: float
+    peeled_penalty: float  # of small tiles against large ones
+    full_wave: float  # a last wave with more than this share of its blocks is not worth peeling
+
+    # Eager mode waits for the build, whose time goes with the instructions that a thread has in its epilogue.
+    free_instructions: float
+    doubling_instructions: float  # so many more count as much as the kernel's own time
+    slow_build_area: int
+    slow_build_penalty: float
+
+
+@dataclass(frozen=True)
+class AttentionCosts:
+    """In units of their own, for one step through the keys unless it says otherwise."""
+
+    step_latency: float
+    hiding_blocks: int  # up to this many blocks on a multiprocessor hide each other's latency
+    tall_tile: int  # the least queries for which the large matrix instructions are used
+    tall_score: float  # for each score that a warp computes
+    short_score: float
+    doubling_scores: float  # a warp with so many takes twice as long for each, for want of registers
+    shared_tile: tuple[int, int]  # the queries and keys of which several blocks share a multiprocessor best
+    sharing_penalty: float  # of any other tile
+    block_start: float
+
+
+@dataclass(frozen=True)
+class Multiprocessor:
+    """What limits the blocks that are resident at once, besides shared memory."""
+
+    threads: int
+    blocks: int
+    registers: int
+    reserved_shared_bytes: int  # what the driver takes beside each block's own
+
+
+@dataclass(frozen=True)
+class GpuCosts:
+    matmul: MatmulCosts
+    attention: AttentionCosts
+    multiprocessor: Multiprocessor
+
+
+# Fitted to max profiles of ResNet-50 and BERT at several batch sizes.
+H100 = GpuCosts(
+    MatmulCosts(
+        tma_byte_rate=260,
+        pointer_byte_rate=146,
+        tall_tile=64,
+        tall_flop_rate=13100,
+        short_flop_rate=1490,
+        operand_penalties={Operands.F32: 6, Operands.TF32: 2},
+        crowded_area=8192,
+        crowded_penalty=1.23,
+        two_products_penalty=1.37,
+        small_box_area=2048,
+        small_box_penalty=1.3,
+        tma_stall=38,
+        pointer_stall=82,
+        load_latency=423,
+        mask_time=0.028,
+        operand_weight=1.2,
+        operation_weight=0.56,
+        tma_element_rate=66,
+        pointer_element_rate=44,
+        warp_element_rate=16.8,
+        block_start=676,
+        first_loads=1.5,
+        tensor_map_start=280,
+        stage_start=44,
+        next_tile=560,
+        split_launches=1540,
+        peeled_launch=3000,
+        peeled_penalty=2.8,
+        full_wave=0.6,
+        free_instructions=600,
+        doubling_instructions=6700,
+        slow_build_area=128 * 192,
+        slow_build_penalty=1.1,
+    ),
+    AttentionCosts(
+        step_latency=400,
+        hiding_blocks=3,
+        tall_tile=64,
+        tall_score=0.25,
+        short_score=0.6,
+        doubling_scores=8192,
+        shared_tile=(64, 64),
+        sharing_penalty=1.5,
+        block_start=300,
+    ),
+    Multiprocessor(threads=2048, blocks=32, registers=65536, reserved_shared_bytes=1024),
+)
+
+# By architecture. Only sm_90 has been measured; the others borrow its costs until they have a fit of their own.
+COSTS: dict[str, GpuCosts] = dict.fromkeys(GPUS, H100)

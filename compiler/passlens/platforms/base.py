@@ -1,0 +1,72 @@
+"""What the compiler asks of a platform.
+
+A back end imports its generator and its tool chain when they are first used: a cold compile leaves both to its
+builders, and the device process must be unable to compile a kernel.
+"""
+
+from __future__ import annotations
+
+import importlib.metadata
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+from passlens.architecture import Architecture
+from passlens.codegen.artifacts import Binary, BinaryCache, BuildLog, BuildOptions, Source
+from passlens.ir.ops import Anchor
+from passlens.kernels.config import PerfConfig
+from passlens.kernels.description import Buffer, Kernel
+from passlens.kernels.spaces import AnySpace
+from passlens.passes.base import Traits
+from passlens.runtime import targets
+from passlens.runtime.device import Device
+
+
+@dataclass(frozen=True)
+class BackEnd(ABC):
+    """A platform's config spaces, cost model, source generator, tool chain and device, for one architecture."""
+
+    arch: Architecture
+
+    spaces: ClassVar[Mapping[Anchor, type[AnySpace]]]
+    traits: ClassVar[Traits]
+    tool_package: ClassVar[str]  # the distribution that has its compiler
+    unit: ClassVar[str]  # what `arch.units` counts
+    builds: ClassVar[bool] = True  # False where a kernel's source is its binary, so that there is nothing to cache
+    # Whether kernels run on the cores that build them, so that a build would disturb a timing.
+    shares_host_cores: ClassVar[bool] = False
+    # Whether a config decides how its kernel's weights are laid out.
+    packs_weights: ClassVar[bool] = False
+
+    def space(self, kernel: Kernel) -> AnySpace:
+        return self.spaces[kernel.family](kernel, kernel.core, self.arch, self.costs)
+
+    @property
+    @abstractmethod
+    def costs(self) -> object:
+        """The constants by which its spaces rank configs."""
+
+    @abstractmethod
+    def generate(self, kernel: Kernel, config: PerfConfig) -> Source: ...
+
+    @abstractmethod
+    def generate_prefill(self, buffer: Buffer) -> Source:
+        """The kernel that fills an accumulated buffer. It takes the count and the value's bits as scalars."""
+
+    @abstractmethod
+    def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+        """Runs the tool chain. Raises BuildFailure."""
+
+    def check_tools(self) -> None:  # noqa: B027
+        """Raises TargetError if the tool chain is not installed."""
+
+    def tools(self) -> tuple[object, ...]:
+        """All that decides a binary, apart from its source and its options."""
+        try:
+            return self.tool_package, importlib.metadata.version(self.tool_package)
+        except importlib.metadata.PackageNotFoundError:
+            return self.tool_package, "missing"
+
+    def open_device(self, cache: BinaryCache | None = None) -> Device:
+        return targets.open_device(self.arch)

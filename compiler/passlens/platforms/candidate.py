@@ -1,0 +1,84 @@
+"""Builds one candidate: a kernel and `(arch, perf config, opt level)` in, an executable out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from passlens.codegen.artifacts import Binary, BuildLog, BuildOptions, Executable, Source, Step
+from passlens.codegen.binary_cache import compile_through_cache
+from passlens.errors import OptionError
+from passlens.kernels.description import Kernel
+from passlens.kernels.peel import peel
+from passlens.kernels.split_k import split_k
+from passlens.platforms import back_end_of
+from passlens.platforms.base import BackEnd
+
+
+@dataclass(frozen=True)
+class SourceStep:
+    """A `Step` that is still to be compiled."""
+
+    source: Source
+    arguments: tuple[int, ...]
+    scalars: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Generated:
+    """All the source of a candidate: its prefills, its kernel, and any tail."""
+
+    steps: tuple[SourceStep, ...]
+    workspaces: tuple[int, ...]  # bytes
+    main: int  # the step that is the kernel itself
+
+    @property
+    def text(self) -> str:
+        """The kernel's own source first, and each of the others once."""
+        return "\n\n".join(dict.fromkeys(step.source.text for step in (self.steps[self.main], *self.steps)))
+
+
+def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
+    """Raises OptionError for a config that is none of this kernel's."""
+    space = back_end.space(kernel)
+    config = space.config_type.parse(config_text)
+    if reason := space.impossibility(config):
+        raise OptionError(f"The perf config '{config}' does not fit this kernel: {reason}.")
+    main, tail = split_k(kernel, config.split) if space.is_atomic(config) else (kernel, None)
+    if rows := space.peeled_rows(config):
+        main, tail = peel(kernel, rows)
+
+    prefills = []
+    for store in main.stores:
+        if store.prefill is not None:
+            buffer = main.buffers[store.buffer]
+            bits = int.from_bytes(np.array(store.prefill, buffer.dtype.numpy).tobytes(), "little")
+            prefills.append(SourceStep(back_end.generate_prefill(buffer), (store.buffer,), (buffer.size, bits)))
+    every_buffer = tuple(range(len(main.buffers)))
+    steps = [*prefills, SourceStep(back_end.generate(main, config), every_buffer)]
+    if tail:
+        steps.append(SourceStep(back_end.generate(tail, back_end.space(tail).best_single()), every_buffer))
+    workspaces = tuple(buffer.bytes for buffer in main.buffers[len(kernel.buffers) :])
+    return Generated(tuple(steps), workspaces, main=len(prefills))
+
+
+def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
+    """Raises BuildFailure, or OptionError for a config that is none of this kernel's."""
+    with log.stage("generate"):
+        generated = generate(kernel, options.config, back_end_of(options.arch))
+    log.texts["source"] = generated.text
+    steps = []
+    for number, step in enumerate(generated.steps):
+        # The others' build time counts, but the MLIR and assembly on record are the main kernel's.
+        step_log = log if number == generated.main else BuildLog(stages=log.stages)
+        steps.append(Step(compile_source(step.source, options, step_log), step.arguments, step.scalars))
+    packings = generated.steps[generated.main].source.packings
+    return Executable(tuple(steps), generated.workspaces, packings, generated.main)
+
+
+def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+    back_end = back_end_of(options.arch)
+    if options.cache and back_end.builds:
+        return compile_through_cache(back_end.compile, options.cache, source, options, log)
+    return back_end.compile(source, options, log)

@@ -1,0 +1,63 @@
+"""The back end that generates C for this machine's processor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from passlens.codegen.artifacts import Binary, BinaryCache, BuildLog, BuildOptions, Source
+from passlens.ir.ops import Anchor
+from passlens.kernels.config import PerfConfig
+from passlens.kernels.description import Buffer, Kernel
+from passlens.kernels.spaces import AnySpace, cpu
+from passlens.passes.base import Traits
+from passlens.platforms.base import BackEnd
+from passlens.runtime import targets
+from passlens.runtime.device import Device
+
+
+class Cpu(BackEnd):
+    spaces: ClassVar[Mapping[Anchor, type[AnySpace]]] = {
+        Anchor.NONE: cpu.PointwiseSpace,
+        Anchor.REDUCE: cpu.ReduceSpace,
+        Anchor.MATMUL: cpu.MatmulSpace,
+        Anchor.ATTENTION: cpu.AttentionSpace,
+    }
+    traits = Traits(channel_multiple=1, enough_rows=8)
+    tool_package = "ziglang"
+    unit = "thread"
+    shares_host_cores = True
+    packs_weights = True
+
+    @property
+    def costs(self) -> cpu.CpuCosts:
+        return cpu.COSTS[self.arch.name]
+
+    def generate(self, kernel: Kernel, config: PerfConfig) -> Source:
+        from passlens.codegen.c import schedules
+
+        return schedules.generate(kernel, config, self.arch)
+
+    def generate_prefill(self, buffer: Buffer) -> Source:
+        from passlens.codegen.c import prefill
+
+        return prefill.generate(buffer)
+
+    def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+        from passlens.codegen.c import toolchain
+
+        return toolchain.compile_source(source, options, log)
+
+    def check_tools(self) -> None:
+        from passlens.codegen.c import toolchain
+
+        toolchain.zig_path()
+
+    def tools(self) -> tuple[object, ...]:
+        # C is built for the very processor, and a cache folder may be shared between machines.
+        return *super().tools(), targets.cpu_name(), sorted(targets.cpu_features())
+
+    def open_device(self, cache: BinaryCache | None = None) -> Device:
+        from passlens.codegen.c import toolchain
+
+        return targets.open_device(self.arch, lambda: toolchain.thread_pool(cache))

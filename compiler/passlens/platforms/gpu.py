@@ -1,0 +1,66 @@
+"""The back ends that generate Triton: NVIDIA, AMD, and the interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from passlens.codegen.artifacts import Binary, BuildLog, BuildOptions, Source
+from passlens.ir.ops import Anchor
+from passlens.kernels.config import PerfConfig
+from passlens.kernels.description import Buffer, Kernel
+from passlens.kernels.spaces import AnySpace, gpu
+from passlens.kernels.spaces.gpu.costs import COSTS, GpuCosts
+from passlens.passes.base import Traits
+from passlens.platforms.base import BackEnd
+
+
+class TritonBackEnd(BackEnd):
+    spaces: ClassVar[Mapping[Anchor, type[AnySpace]]] = {
+        Anchor.NONE: gpu.PointwiseSpace,
+        Anchor.REDUCE: gpu.ReduceSpace,
+        Anchor.MATMUL: gpu.MatmulSpace,
+        Anchor.ATTENTION: gpu.AttentionSpace,
+    }
+    # A GPU copies at least four channels at a time into shared memory without passing them through registers.
+    traits = Traits(channel_multiple=4, enough_rows=256)
+    tool_package = "triton"
+    unit = "multiprocessor"
+
+    @property
+    def costs(self) -> GpuCosts:
+        return COSTS[self.arch.kin or self.arch.name]
+
+    def generate(self, kernel: Kernel, config: PerfConfig) -> Source:
+        from passlens.codegen.triton import schedules
+
+        return schedules.generate(kernel, config, self.arch)
+
+    def generate_prefill(self, buffer: Buffer) -> Source:
+        from passlens.codegen.triton import prefill
+
+        return prefill.generate(buffer, self.arch)
+
+
+class Nvidia(TritonBackEnd):
+    def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+        from passlens.codegen.triton import nvidia
+
+        return nvidia.compile_source(source, options, log)
+
+
+class Amd(TritonBackEnd):
+    unit = "compute unit"
+
+    def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+        from passlens.codegen.triton import amd
+
+        return amd.compile_source(source, options, log)
+
+
+class Interpreter(TritonBackEnd):
+    builds = False
+
+    def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+        pointers, maps = tuple(source.arguments.values()), tuple(source.maps.values())
+        return Binary(source.name, source.text.encode(), pointers, source.grid, maps=maps)
