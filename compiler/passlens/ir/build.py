@@ -143,6 +143,11 @@ def cast(x: Node, dtype: DType) -> Node:
     return x if x.dtype is dtype else Node(ops.Cast(dtype), [x if dtype.is_float else _exactly(x)])
 
 
+def in_floats(x: Node) -> Node:
+    """In a type for intermediate results: float32 for a half type, and float64 for integers."""
+    return cast(x, x.dtype.compute if x.dtype.is_float else DType.F64)
+
+
 def _exactly(x: Node) -> Node:
     """For a reader that rounds to whole numbers: a quotient that is off by one bit could be off by one there."""
     return Node(ops.Pointwise(Fn.QUOTIENT), x.inputs) if ops.is_fn(x, Fn.DIV) and x.dtype.is_float else x
@@ -188,7 +193,8 @@ def reduce(fold: Fold, x: Node, axes: Iterable[int]) -> Node:
 
 def mean(x: Node, axes: Iterable[int]) -> Node:
     axes = axes_of(axes, x.rank)
-    total = reduce(Fold.SUM, cast(x, x.dtype.compute), axes)
+    wide = DType.I64 if x.dtype.is_signed_integer else DType.U64
+    total = reduce(Fold.SUM, cast(x, x.dtype.compute if x.dtype.is_float else wide), axes)
     return cast(div(total, math.prod(x.shape[axis] for axis in axes)), x.dtype)
 
 

@@ -26,6 +26,7 @@ from passlens.kernels.description import (
     Slide,
     Store,
 )
+from passlens.kernels.rounding import early_roundings
 from passlens.kernels.scalars import Scalars
 
 
@@ -46,7 +47,9 @@ class _Lowering:
     def __init__(self, node: Node) -> None:
         assert isinstance(node.op, ops.Fused)
         self.node, self.fused, self.body = node, node.op, node.op.body
-        self.scalars = Scalars(list(self.body.inputs.values()), [operand.type for operand in node.inputs])
+        self.scalars = Scalars(
+            list(self.body.inputs.values()), [operand.type for operand in node.inputs], early_roundings(node.op)
+        )
         self.placed: dict[Node, Position] = {}
 
     def elements(self) -> Kernel:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Node
@@ -13,7 +13,10 @@ from passlens.kernels.description import Apply, Convert, Inside, Literal, Load, 
 
 
 class Scalars:
-    def __init__(self, parameters: Sequence[Node], stored: Sequence[TensorType]) -> None:
+    def __init__(
+        self, parameters: Sequence[Node], stored: Sequence[TensorType], roundings: Mapping[Node, DType]
+    ) -> None:
+        self._roundings = roundings
         self.values: list[Value] = []
         self._buffers = {node: (number, stored[number]) for number, node in enumerate(parameters)}
         self._numbers: dict[str, int] = {}
@@ -31,13 +34,13 @@ class Scalars:
 
     def define(self, node: Node, position: Position, value: int) -> None:
         """Says what an element is that the anchor computes."""
-        self._elements[node, position, ()] = value
+        self._elements[node, position, ()] = self._rounded(node, value)
 
     def element(self, node: Node, position: Position, guard: Guard = ()) -> int:
         """The value at a position, which exists only where the guard holds."""
         key = node, position, guard
         if key not in self._elements:
-            self._elements[key] = self._compute(node, position, guard)
+            self._elements[key] = self._rounded(node, self._compute(node, position, guard))
         return self._elements[key]
 
     def padded(self, node: Node, position: Position, guard: Guard, fill: float) -> int:
@@ -53,6 +56,15 @@ class Scalars:
         if isinstance(value, Load) and (value.guard == guard + bounds or value.fill == fill):
             return self.add(Load(value.dtype, value.buffer, value.index, value.guard, fill))
         return self.apply(Fn.WHERE, self.add(Inside(DType.BOOL, bounds)), number, filler)
+
+    def _rounded(self, node: Node, number: int) -> int:
+        to, value = self._roundings.get(node), self.values[number]
+        if to is None or (isinstance(value, Convert) and value.to is to):
+            return number
+        if to.is_half:
+            return self.add(Convert(DType.F32, to, number))
+        # A compiler fuses the multiplication with this addition, and so with no other.
+        return self.apply(Fn.ADD, number, self.add(Literal(to, 0.0)))
 
     def _compute(self, node: Node, position: Position, guard: Guard) -> int:
         dtype = node.dtype.compute

@@ -1,4 +1,4 @@
-"""Applies the chosen precision, which reaches only the factors of matrix products.
+"""Applies the chosen precision, which reaches only the factors of matrix products, and no positions.
 
 Everything else still computes in float32, so masks of -3.4e38, squares inside norms and tiny epsilons keep their
 values. `storage` later decides which tensors may also be stored narrow.
@@ -13,7 +13,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Operands
 from passlens.options import Precision
 from passlens.passes.base import Context
-from passlens.passes.rewrite import Rewriter, rewrite, rule
+from passlens.passes.positions import wide_products
 
 OPERANDS = {
     Precision.NATIVE: Operands.F32,
@@ -24,12 +24,17 @@ OPERANDS = {
 
 
 def set_precision(graph: Graph, context: Context) -> Graph:
-    return graph if context.options.precision is Precision.NATIVE else rewrite(graph, context, round_factors)
-
-
-@rule(ops.Contraction)
-def round_factors(node: Node, rewriter: Rewriter) -> Node | None:
-    assert isinstance(node.op, ops.Contraction)
-    if node.op.operands is not Operands.F32:
-        return None
-    return Node(dataclasses.replace(node.op, operands=OPERANDS[rewriter.context.options.precision]), node.inputs)
+    operands = OPERANDS[context.options.precision]
+    if operands is Operands.F32:
+        return graph
+    wide = wide_products(graph)
+    replaced: dict[Node, Node] = {}
+    for node in graph.nodes:
+        inputs = [replaced[operand] for operand in node.inputs]
+        replaced[node] = node.with_inputs(inputs)
+        if isinstance(node.op, ops.Contraction) and node.op.operands is Operands.F32:
+            context.rewrites["keep_positions_wide" if node in wide else "round_factors"] += 1
+            if node not in wide:
+                replaced[node] = Node(dataclasses.replace(node.op, operands=operands), inputs, node.origin)
+    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
+    return Graph(tuple(replaced.values()), graph.inputs, outputs)

@@ -2,18 +2,21 @@
 
 A tensor is stored narrow if matrix cores read it, since they round it anyway; or if it is an ordinary activation:
 made from narrow tensors by a norm, or by ops that do not blow values up. Masks, squares, exponentials and the scores
-that a softmax reads stay in float32.
+that a softmax reads stay in float32. So does all whose last digit matters: what is compared, angles, and the factors
+of a product that is not narrow.
 """
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
-from passlens.ir import ops, views
+from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
+from passlens.ir.sensitivity import angle_operands, behind, deciding_operands, kept_operands, linear_operands
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, compact
 from passlens.passes.base import Context
@@ -33,7 +36,8 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
     half = OPERANDS[context.options.precision].dtype
     if not half.is_half:
         return graph
-    narrow = {factor for node, _ in fused_nodes(graph) for factor in matrix_operands(node)}
+    exact = _exact_tensors(graph)
+    narrow = {factor for node, _ in fused_nodes(graph) for factor in matrix_operands(node)} - exact
     wide: set[Node] = set()
     for node, fused in fused_nodes(graph):
         operands = operands_of(node)
@@ -49,12 +53,46 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
                 narrow.discard(result)  # atomics add in float32 or wider, whoever reads the sum
             elif output in inside:
                 wide.add(result)
+            elif result in exact:
+                continue
             elif not narrow.isdisjoint(node.inputs) and not any(map(_has_softmax, graph.users[result])):
                 narrow.add(result)
     narrow -= graph.results | set(graph.inputs.values())
     types = {node: dataclasses.replace(node.type, dtype=half) for node in narrow if node.dtype is DType.F32}
     context.rewrites[f"store_as_{half}"] = len(types)
     return retype(graph, types)
+
+
+def _exact_tensors(graph: Graph) -> set[Node]:
+    """The tensors between kernels that must keep all their digits."""
+    compared: set[Node] = set()
+    angles: set[Node] = set()
+    for node, fused in reversed(list(fused_nodes(graph))):
+        outputs = dict(zip(graph.users[node], fused.body.outputs.values(), strict=True))
+        operands = operands_of(node)
+        for found, own, follow in ((compared, _compared, kept_operands), (angles, _wide_operands, _terms)):
+            roots = [operand for inner in fused.body.nodes for operand in own(inner)]
+            roots += [output for result, output in outputs.items() if result in found]
+            found.update(operands[parameter] for parameter in behind(roots, follow) & operands.keys())
+    return compared | angles
+
+
+def _compared(node: Node) -> Sequence[Node]:
+    """Not for its sign alone, as by a leaky ReLU: rounding keeps that."""
+    operands = deciding_operands(node)
+    return () if any(build.uniform_value(operand) == 0 for operand in operands) else operands
+
+
+def _wide_operands(node: Node) -> Sequence[Node]:
+    return node.inputs if _is_wide_product(node) else angle_operands(node)
+
+
+def _is_wide_product(node: Node) -> bool:
+    return isinstance(node.op, ops.Contraction) and not node.op.operands.dtype.is_half
+
+
+def _terms(node: Node) -> Sequence[Node]:
+    return () if isinstance(node.op, ops.Contraction) else linear_operands(node)
 
 
 def _has_softmax(node: Node) -> bool:
@@ -99,6 +137,8 @@ def _may_be_large(node: Node, large: set[Node]) -> bool:
     match node.op:
         case ops.Constant():
             return _exceeds(node, _LARGE)
+        case ops.Contraction() if _is_wide_product(node):
+            return True
         case ops.Contraction() | ops.Softmax():
             return False
         case ops.Pointwise(fn) if fn in _BOUNDED:

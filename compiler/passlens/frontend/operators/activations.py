@@ -30,7 +30,22 @@ def elu(call: Call) -> Node:
 
 @operator("Selu")
 def selu(call: Call) -> Node:
-    return mul(elu_of(call[0], call.attribute("alpha", 1.6732632)), call.attribute("gamma", 1.050701))
+    alpha, gamma = call.attribute("alpha", 1.6732632), call.attribute("gamma", 1.050701)
+    return widely(lambda x: mul(elu_of(x, alpha), gamma), call[0])
+
+
+@operator("Shrink")
+def shrink(call: Call) -> Node:
+    """In floats, since its attributes are fractions even for integers."""
+    x, threshold, bias = build.in_floats(call[0]), call.attribute("lambd", 0.5), call.attribute("bias", 0.0)
+    above = where(apply(Fn.LT, threshold, x), build.sub(x, bias), 0)
+    return build.cast(where(apply(Fn.LT, x, -threshold), add(x, bias), above), call[0].dtype)
+
+
+@operator("ThresholdedRelu")
+def thresholded_relu(call: Call) -> Node:
+    """The threshold is a float32, and must not be rounded to the tensor's type."""
+    return where(apply(Fn.LT, call.attribute("alpha", 1.0), build.in_floats(call[0])), call[0], 0)
 
 
 @operator("HardSigmoid")

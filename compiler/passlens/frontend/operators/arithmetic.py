@@ -18,7 +18,6 @@ _UNARY = {
     "BitwiseNot": Fn.NOT,
     "Ceil": Fn.CEIL,
     "Cos": Fn.COS,
-    "Erf": Fn.ERF,
     "Exp": Fn.EXP,
     "Floor": Fn.FLOOR,
     "IsNaN": Fn.ISNAN,
@@ -67,6 +66,13 @@ def unary(call: Call) -> Node:
     return apply(_UNARY[call.node.op_type], call[0])
 
 
+@operator("Erf")
+def erf(call: Call) -> Node:
+    """Its first version takes integers too."""
+    x = call[0]
+    return apply(Fn.ERF, x) if x.dtype.is_float else cast(apply(Fn.ERF, build.in_floats(x)), x.dtype)
+
+
 @operator("Log")
 def log(call: Call) -> Node:
     """A log-softmax that is spelled out is as exact as the operator."""
@@ -109,7 +115,8 @@ def variadic(call: Call) -> Node:
 
 @operator("Mean")
 def mean(call: Call) -> Node:
-    return build.div(functools.reduce(build.add, call.operands), len(call.operands))
+    total = functools.reduce(build.add, map(build.in_floats, call.operands))
+    return cast(build.div(total, len(call.operands)), call[0].dtype)
 
 
 @operator("Where")
@@ -124,7 +131,7 @@ def reciprocal(call: Call) -> Node:
 
 @operator("Tan")
 def tan(call: Call) -> Node:
-    return build.div(apply(Fn.SIN, call[0]), apply(Fn.COS, call[0]))
+    return functions.widely(lambda x: build.div(apply(Fn.SIN, x), apply(Fn.COS, x)), call[0])
 
 
 @operator("Sign")

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 
+import onnx
+
 from passlens.frontend.call import Call, Refusal, operator
+from passlens.frontend.model_file import element_type
 from passlens.ir import build, views
 from passlens.ir.build import add, apply, cast, div, mul, per_channel, sub
 from passlens.ir.graph import Node
@@ -37,7 +40,16 @@ def _trailing_axes(call: Call) -> range:
 @operator("LayerNormalization")
 def layer_norm(call: Call) -> list[Node]:
     result, mean, scale = _standardise(call, call[0], _trailing_axes(call))
-    return [_affine(result, call[1], call.optional(2), call[0]), mean, scale]
+    stashed = element_type(call.attribute("stash_type", onnx.TensorProto.FLOAT), "The attribute 'stash_type'")
+    return [_affine(result, call[1], call.optional(2), call[0]), cast(mean, stashed), cast(scale, stashed)]
+
+
+@operator("MeanVarianceNormalization")
+def mean_variance_norm(call: Call) -> Node:
+    x, axes = build.in_floats(call[0]), call.attribute("axes", (0, 2, 3))
+    centred = sub(x, build.mean(x, axes))
+    deviation = apply(Fn.SQRT, build.mean(mul(centred, centred), axes))
+    return cast(div(centred, add(deviation, 1e-9)), call[0].dtype)
 
 
 @operator("RMSNormalization")

@@ -13,16 +13,17 @@ from passlens.ir.ops import Fn, Fold
 from passlens.ir.types import DType
 
 
-def _in_floats(fn: Fn, x: Node) -> Node:
-    return apply(fn, x) if x.dtype.is_float else cast(apply(fn, cast(x, DType.F64)), x.dtype)
+def _l2_norm(x: Node, axes: Sequence[int]) -> Node:
+    wide = build.in_floats(x)
+    return apply(Fn.SQRT, reduce(Fold.SUM, build.mul(wide, wide), axes))
 
 
 def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
-    wide = x if x.dtype.is_float else cast(x, DType.F64)
+    wide = build.in_floats(x)
     top = reduce(Fold.MAX, wide, axes)
     shift = build.where(apply(Fn.LT, apply(Fn.ABS, top), float("inf")), top, 0)
     total = reduce(Fold.SUM, apply(Fn.EXP, build.sub(wide, shift)), axes)
-    return cast(build.add(apply(Fn.LOG, total), shift), x.dtype)
+    return build.add(apply(Fn.LOG, total), shift)
 
 
 _REDUCTIONS: dict[str, Callable[[Node, Sequence[int]], Node]] = {
@@ -32,9 +33,9 @@ _REDUCTIONS: dict[str, Callable[[Node, Sequence[int]], Node]] = {
     "ReduceMin": lambda x, axes: reduce(Fold.MIN, x, axes),
     "ReduceMean": build.mean,
     "ReduceL1": lambda x, axes: reduce(Fold.SUM, apply(Fn.ABS, x), axes),
-    "ReduceL2": lambda x, axes: _in_floats(Fn.SQRT, reduce(Fold.SUM, build.mul(x, x), axes)),
+    "ReduceL2": _l2_norm,
     "ReduceSumSquare": lambda x, axes: reduce(Fold.SUM, build.mul(x, x), axes),
-    "ReduceLogSum": lambda x, axes: _in_floats(Fn.LOG, reduce(Fold.SUM, x, axes)),
+    "ReduceLogSum": lambda x, axes: apply(Fn.LOG, reduce(Fold.SUM, build.in_floats(x), axes)),
     "ReduceLogSumExp": _log_sum_exp,
 }
 

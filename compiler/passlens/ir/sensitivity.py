@@ -1,0 +1,63 @@
+"""Finds the values whose last digit matters: those that decide something, and angles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from passlens.ir import ops, views
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn, Fold
+
+_COMPARISONS = (Fn.EQ, Fn.LT, Fn.LE)
+_STEPS = (Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.REM)
+
+
+def behind(roots: Iterable[Node], operands: Callable[[Node], Sequence[Node]]) -> set[Node]:
+    """The roots, and all that is reached from them by following `operands`."""
+    found = set(roots)
+    pending = list(found)
+    while pending:
+        new = set(operands(pending.pop())) - found
+        found |= new
+        pending += new
+    return found
+
+
+def kept_operands(node: Node) -> Sequence[Node]:
+    """The operands whose very numbers the node passes on, perhaps with another sign."""
+    match node.op:
+        case views.Take():
+            return node.inputs[:1]
+        case ops.Pointwise(Fn.WHERE):
+            return node.inputs[1:]
+        case ops.Pointwise(Fn.COPY | Fn.NEG | Fn.ABS | Fn.RELU | Fn.MAX | Fn.MIN) | ops.Reduce(Fold.MAX | Fold.MIN):
+            return node.inputs
+        case views.View() | views.Pad() | views.Concat():
+            return node.inputs
+        case ops.Cast(to) if to.is_float and node.inputs[0].dtype.is_float and to.size > node.inputs[0].dtype.size:
+            return node.inputs
+    return ()
+
+
+def linear_operands(node: Node) -> Sequence[Node]:
+    """The operands whose rounding errors reach the node's result undamped."""
+    match node.op:
+        case ops.Pointwise(Fn.RELU):
+            return ()
+        case ops.Pointwise(Fn.ADD | Fn.SUB | Fn.MUL | Fn.DIV | Fn.QUOTIENT | Fn.REM) | ops.Reduce(Fold.SUM):
+            return node.inputs
+        case ops.Cast() | ops.Contraction():
+            return node.inputs
+    return kept_operands(node)
+
+
+def deciding_operands(node: Node) -> Sequence[Node]:
+    """The floats that the node compares, or cuts to whole numbers. One digit can change its result altogether."""
+    compares_or_steps = isinstance(node.op, ops.Pointwise) and node.op.fn in (*_COMPARISONS, *_STEPS)
+    leaves_floats = isinstance(node.op, ops.Cast) and not node.dtype.is_float
+    return node.inputs if (compares_or_steps or leaves_floats) and node.inputs[0].dtype.is_float else ()
+
+
+def angle_operands(node: Node) -> Sequence[Node]:
+    """What a sine or a cosine reads. Its error counts in radians, however large it is."""
+    return node.inputs if ops.is_fn(node, Fn.SIN) or ops.is_fn(node, Fn.COS) else ()

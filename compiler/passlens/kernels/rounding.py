@@ -1,0 +1,51 @@
+"""Says which values a kernel rounds as soon as it has computed them.
+
+Kernels compute in float32, and round to a half type only to store or to cast. A multiplication may also be fused
+with an addition, and then is not rounded at all. Neither may show as one value with two roundings.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from passlens.ir import ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import Fn, Fold
+from passlens.ir.sensitivity import behind, deciding_operands, kept_operands
+from passlens.ir.types import DType
+
+
+def early_roundings(fused: ops.Fused) -> dict[Node, DType]:
+    """The type that each such node is rounded to. Every use then sees the same number."""
+    body = fused.body
+    uses = Counter([*(operand for node in body.nodes for operand in set(node.inputs)), *body.outputs.values()])
+    rounded_later = [*body.outputs.values(), *(node.inputs[0] for node in body.nodes if _rounds(node))]
+    shared = [node for node in behind(rounded_later, kept_operands) if uses[node] > 1]
+    deciding = [operand for node in body.nodes for operand in deciding_operands(node)]
+    roundings = {
+        node: node.dtype
+        for node in behind([*shared, *deciding], kept_operands)
+        if node.inputs and not kept_operands(node) and (node.dtype.is_half or _may_be_fused(body, node))
+    }
+    for output, stored in zip(body.outputs.values(), fused.results, strict=True):
+        shown = behind([output], _viewed)
+        if stored.dtype is not output.dtype and any(uses[node] > 1 for node in shown):
+            roundings |= {node: stored.dtype for node in shown if not _viewed(node)}
+    return roundings
+
+
+def _rounds(node: Node) -> bool:
+    """A maximum takes its terms rounded, even if they are products."""
+    is_extreme = isinstance(node.op, ops.Reduce) and node.op.fold in (Fold.MAX, Fold.MIN)
+    return is_extreme or (isinstance(node.op, ops.Cast) and node.dtype.is_half)
+
+
+def _viewed(node: Node) -> tuple[Node, ...]:
+    return node.inputs if isinstance(node.op, views.View) else ()
+
+
+def _may_be_fused(body: Graph, node: Node) -> bool:
+    if not (ops.is_fn(node, Fn.MUL) and node.dtype.is_float):
+        return False
+    shown = behind([node], lambda x: [user for user in body.users[x] if _viewed(user) or ops.is_fn(user, Fn.NEG)])
+    return any(ops.is_fn(user, Fn.ADD) or ops.is_fn(user, Fn.SUB) for x in shown for user in body.users[x])
