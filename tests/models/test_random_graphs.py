@@ -3,10 +3,15 @@
 import math
 import os
 
+import ml_dtypes
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from onnx import helper
 
+import passlens
+from graphs import Model
 from harness import TARGETS, Case, check
 
 SIZES = st.sampled_from([1, 2, 3, 5, 8, 17])
@@ -16,6 +21,7 @@ STEPS = []
 def step(function):
     """Takes a tensor and its shape, and gives another with its shape."""
     STEPS.append(function)
+    return function
 
 
 def axis_of(draw, shape):
@@ -116,22 +122,82 @@ def window(m, draw, x, shape, pool):
     return m.Conv(x, weights, m.normal(filters), group=group, **where), (shape[0], filters, *space)
 
 
-def random_graph(m, draw):
+def random_tensors(m, draw, steps):
     shape = tuple(draw(st.lists(SIZES, min_size=1, max_size=4).filter(lambda sizes: math.prod(sizes) < 1500)))
     pool = [(m.input(*shape), shape)]
-    for _ in range(draw(st.integers(3, 9))):
+    for _ in range(steps):
         pool.append(draw(st.sampled_from(STEPS))(m, draw, *draw(st.sampled_from(pool[:-3:-1])), pool))
+    return pool
+
+
+def random_graph(m, draw):
+    pool = random_tensors(m, draw, draw(st.integers(3, 9)))
     return list(dict.fromkeys([pool[-1][0], pool[-2][0], draw(st.sampled_from(pool))[0]]))
 
 
+def seeded(examples):
+    return settings(
+        max_examples=int(os.environ.get("PASSLENS_EXAMPLES", examples)),
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+
+
 @pytest.mark.parametrize("target", TARGETS)
-@settings(
-    max_examples=int(os.environ.get("PASSLENS_EXAMPLES", 25)),
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
+@seeded(25)
 @given(data=st.data())
 def test_random_graph(target, data):
     check(Case(lambda m: random_graph(m, data.draw), opset=18), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@seeded(8)
+@given(data=st.data())
+def test_choices_agree_with_each_other_in_narrow_precisions(target, data):
+    """No reference rounds alike, so the choices are held against each other, and against the values if those leave."""
+    draw, m = data.draw, Model(opset=18)
+    x, shape = random_tensors(m, draw, draw(st.integers(0, 3)))[-1]
+    x, shape = product(m, draw, x, shape, [])
+    also = m.linear(x, shape[-1], 3)  # a reader that wants it narrow
+    if half := draw(st.sampled_from([None, np.float16, ml_dtypes.bfloat16])):
+        x = m.Cast(x, to=helper.np_dtype_to_tensor_dtype(np.dtype(half)))
+        x = m.Add(m.Mul(x, half(0.3)), half(draw(st.sampled_from([0.1, 100]))))  # the larger one makes ties
+    axis, last = axis_of(draw, shape), draw(st.booleans())
+    x = m.Concat(x, x, axis=axis) if draw(st.booleans()) else x
+    top = m.ReduceMax(x, [axis])
+    outputs = [m.Equal(x, top), m.Less(x, top), m.ArgMax(x, axis=axis, select_last_index=last), also]
+    outputs += [x] if draw(st.booleans()) else []
+
+    program = passlens.compile(m.proto(*outputs), target, "eager", draw(st.sampled_from(["fp16", "bf16"])))
+    is_top, is_less, chosen, _, *shown = program.run(m.feeds).values()
+    assert is_top.any(axis).all()
+    np.testing.assert_array_equal(is_less, ~is_top)
+    from_end = is_top.shape[axis] - 1 - np.flip(is_top, axis).argmax(axis, keepdims=True)
+    np.testing.assert_array_equal(chosen, from_end if last else is_top.argmax(axis, keepdims=True))
+    for values in shown:
+        np.testing.assert_array_equal(is_top, values == values.max(axis, keepdims=True))
+
+
+def chain_of_views(m, draw, length):
+    """From a product's epilogue to the next one's factor."""
+    x, shape = m.Reshape(m.linear(m.input(6, 9), 9, 35), [2, 3, 5, 7]), (2, 3, 5, 7)
+    for _ in range(length):
+        x, _ = transpose(m, draw, x, shape, [])
+        x = m.Reshape(x, shape := tuple(draw(st.permutations(shape))))
+        axis, kind = axis_of(draw, shape), draw(st.sampled_from(["", "", "flip", "roll", "shift"]))
+        if kind == "flip":
+            x = m.Slice(x, [-1], [-100], [axis], [-1])
+        elif kind == "roll":
+            x = m.Concat(m.Slice(x, [1], [100], [axis]), m.Slice(x, [0], [1], [axis]), axis=axis)
+        elif kind == "shift":
+            x = m.Pad(m.Slice(x, [1], [100], [axis]), [1, 0], 0.5, [axis])
+    return m.linear(x, shape[-1], 4)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@seeded(3)
+@given(data=st.data())
+def test_long_chain_of_views(target, data):
+    check(Case(lambda m: chain_of_views(m, data.draw, data.draw(st.integers(12, 24))), opset=18), target)

@@ -270,3 +270,14 @@ def test_an_op_that_two_nodes_share_prints_each_ones_type_and_origin():
         '%3 = relu(%1) : f32[3]  # "first"',
         '%4 = relu(%1) : f32[3]  # "second"',
     ]
+
+
+def test_no_kernel_grows_with_a_chain_of_views():
+    def largest_kernel(pairs):
+        m = Model()
+        x = m.Reshape(m.linear(m.input(6, 9), 9, 35), [2, 3, 5, 7])
+        for number in range(pairs):
+            x = m.Reshape(m.Transpose(x, perm=[[0, 2, 1, 3], [3, 1, 0, 2], [1, 3, 2, 0]][number % 3]), [2, 3, 5, 7])
+        return max(len(repr(problem.kernel)) for problem in find_problems(after(m, m.linear(x, 7, 4))))
+
+    assert largest_kernel(600) <= 2 * largest_kernel(24)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from passlens.ir.graph import Op
@@ -49,18 +50,27 @@ class Reshape(Rearrangement):
 def _regroup(position: Position, old: Shape, new: Shape) -> Position:
     """Regroups only the runs of axes that the reshape really mixes, which keeps the other indices as they are."""
     result: Position = ()
-    old_start = 0
+    for before, after in _runs(old, new):
+        result += unflatten(flatten(position[before], old[before]), new[after])
+    return result + (ZERO,) * (len(new) - len(result))
+
+
+def _runs(old: Shape, new: Shape) -> Iterator[tuple[slice, slice]]:
+    """The shortest runs of old axes and of new ones that hold the same elements."""
+    old_start = new_start = 0
     for old_end in range(1, len(old) + 1):
-        wanted, size = math.prod(old[old_start:old_end]), 1
-        new_end = len(result)
+        wanted, size, new_end = math.prod(old[old_start:old_end]), 1, new_start
         while size < wanted:
             size *= new[new_end]
             new_end += 1
         if size == wanted:
-            flat = flatten(position[old_start:old_end], old[old_start:old_end])
-            result += unflatten(flat, new[len(result) : new_end])
-            old_start = old_end
-    return result + (ZERO,) * (len(new) - len(result))
+            yield slice(old_start, old_end), slice(new_start, new_end)
+            old_start, new_start = old_end, new_end
+
+
+def index_copies(old: Shape, new: Shape) -> int:
+    """How many times over a reshape may write out an index: once for each axis that it is split into."""
+    return max([1, *(sum(size > 1 for size in new[after]) for _, after in _runs(old, new))])
 
 
 @dataclass(frozen=True)

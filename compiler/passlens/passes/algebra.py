@@ -83,14 +83,15 @@ def scale_product(node: Node, rewriter: Rewriter) -> Node | None:
 
 
 def _without_scale(node: Node, rewriter: Rewriter) -> tuple[Node, float]:
-    if not rewriter.used_once(node):
-        return node, 1
-    if isinstance(node.op, views.Rearrangement):
-        inner, factor = _without_scale(node.inputs[0], rewriter)
-        return node.with_inputs([inner]), factor
-    for x, other in either_order(node) if ops.is_fn(node, Fn.MUL) else ():
+    source, between = node, []
+    while isinstance(source.op, views.Rearrangement) and rewriter.used_once(source):
+        between.append(source)
+        source = source.inputs[0]
+    for x, other in either_order(source) if ops.is_fn(source, Fn.MUL) and rewriter.used_once(source) else ():
         # A scale on a plain view is attention's. Any other fuses where it is, and may be what keeps fp16 in range.
         if isinstance(x.op, views.View) and (scale := build.uniform_value(other)) is not None and _is_tame(scale):
+            for view in reversed(between):
+                x = view.with_inputs([x])
             return x, scale
     return node, 1
 

@@ -10,6 +10,9 @@ from passlens.ir.ops import Anchor, Fn
 from passlens.passes.base import Context
 from passlens.passes.groups import MAX_GROUP_NODES, Group, matrix_operands, outline
 
+# Through a chain of views, a kernel may spell out an index this many times. Beyond that, the view is stored.
+_MAX_INDEX_COPIES = 64
+
 
 @dataclass(frozen=True)
 class _Reader:
@@ -24,7 +27,8 @@ class _Reader:
 def fuse_pointwise(graph: Graph, context: Context) -> Graph:
     graph = _with_own_outputs(graph)
     groups: list[Group] = []
-    readers: dict[Node, set[_Reader]] = {node: set() for node in graph.nodes}
+    # With each reader, how many times over it writes out an index on its way to the node.
+    readers: dict[Node, dict[_Reader, int]] = {node: {} for node in graph.nodes}
     for node in reversed(graph.nodes):
         if not node.inputs or isinstance(node.op, ops.Get):
             continue
@@ -33,20 +37,33 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
             groups.append(Group(node.op.anchor, {node, *results}, results, results[-1]))
             for operand in node.inputs:
                 repeated = node.op.anchor is Anchor.ATTENTION
-                readers[operand].add(_Reader(len(groups) - 1, None, repeated, operand in factors))
+                readers[operand][_Reader(len(groups) - 1, None, repeated, operand in factors)] = 1
             continue
         if node in graph.results or not _may_inline(node, readers[node], groups):
             context.rewrites["pointwise_kernel"] += 1
             groups.append(Group(Anchor.NONE, {node}, [node], node))
-            readers[node] = {_Reader(len(groups) - 1)}
+            readers[node] = {_Reader(len(groups) - 1): 1}
         for reader in readers[node]:
             groups[reader.group].members.add(node)
-            for operand in node.inputs:
-                readers[operand].add(_past(reader, node))
+        _pass_on(node, readers)
     return outline(graph, groups)
 
 
-def _may_inline(node: Node, readers: set[_Reader], groups: list[Group]) -> bool:
+def _pass_on(node: Node, readers: dict[Node, dict[_Reader, int]]) -> None:
+    """The node's readers read its operands too."""
+    factor = views.index_copies(node.shape, node.inputs[0].shape) if isinstance(node.op, views.Reshape) else 1
+    for reader, copies in readers[node].items():
+        past = _past(reader, node)
+        for operand in node.inputs:
+            known = readers[operand].get(past, 0)
+            # Elementwise ops read their operands at one position, and share them. Each path of views has its own.
+            is_shared = isinstance(node.op, ops.Elementwise)
+            readers[operand][past] = max(known, copies) if is_shared else known + copies * factor
+
+
+def _may_inline(node: Node, readers: dict[_Reader, int], groups: list[Group]) -> bool:
+    if max(readers.values(), default=0) > _MAX_INDEX_COPIES:
+        return False
     if any(len(groups[reader.group].members) >= MAX_GROUP_NODES for reader in readers):
         return False
     if isinstance(node.op, views.View | views.Pad):

@@ -16,6 +16,8 @@ from passlens.ir.types import TensorType, compact
 
 # Keeps a kernel's argument list, and the time that it takes to build, within bounds.
 MAX_GROUP_NODES = 96
+# Reshapes with transposes between them multiply the size of an index expression. A kernel ends at this many terms.
+_MAX_INDEX_ATOMS = 100
 
 
 @dataclass
@@ -46,6 +48,8 @@ def grow(graph: Graph, anchor: Anchor, root: Node, position: Position, domain: D
         if isinstance(node.op, SplitSum) and _may_accumulate(anchor, placed[node.inputs[0]], domain):
             placed[node] = ()  # it is small, and so no second tensor
         elif not isinstance(node.op, SplitSum) and (element := place(node, placed, domain)) is not None:
+            if sum(1 for index in element for _ in index.atoms()) > _MAX_INDEX_ATOMS:
+                break
             placed[node], unread[node] = element, len(graph.users[node])
         else:
             break
