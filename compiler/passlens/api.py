@@ -30,8 +30,8 @@ def compile(
     `input_dims` gives whole inputs their shapes, and `dim_params` gives symbolic dimensions their sizes. Further
     keywords are the other fields of `passlens.options.Options`. Raises `passlens.Error` for anything a user can mend.
     """
-    given: dict[str, Any] = {"mode": mode, "precision": precision, "input_dims": input_dims or {}, **more}
-    options = Options(target=target, dim_params=dim_params or {}, **given)
+    sizes = {"input_dims": input_dims, "dim_params": dim_params}
+    options = Options.from_keywords({"target": target, "mode": mode, "precision": precision, **sizes, **more})
     recorder = Recorder(options)
     program = compile_model(model, options, recorder)
     recorder.emit(RunEnded(RunState.FINISHED))

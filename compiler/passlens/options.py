@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
-import math
-import os
+import difflib
+import json
 import re
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 from passlens.errors import OptionError
+from passlens.flags import kinds
+from passlens.flags.declaration import Declared, Swept, flags_of, option
+
+SECONDS = kinds.Number("a number of seconds")
+_WORKERS = kinds.Whole(1, 4096)
 
 
 class Mode(StrEnum):
@@ -53,60 +57,133 @@ class Precision(StrEnum):
 
 
 @dataclass(frozen=True)
-class Options:
-    """The options of one compile."""
+class Options(Declared):
+    """The options of one compile. Each field is a keyword of `passlens.compile`, and a flag of the commands."""
 
-    target: str = "auto"
-    mode: Mode = Mode.BALANCED
-    precision: Precision = Precision.NATIVE
-    input_dims: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
-    dim_params: Mapping[str, int] = field(default_factory=dict)
-    # Perf configs to use without tuning, by problem id or by kernel family (matmul, attention, reduce, pointwise).
-    pins: Mapping[str, str] = field(default_factory=dict)
-    # Builder processes, and threads of the cpu target. None means one for each core.
-    jobs: int | None = None
-    threads: int | None = None
-    opt_level: int = 3
-    deterministic: bool = False  # leaves out kernels that sum atomically, whose rounding varies from run to run
-    skip_passes: Sequence[str] = ()
-    tuning_budget: float | None = None  # seconds
-    tune_list: str | None = None  # a file to use in place of the architecture's quick-tune list
-    cache: str | None = None  # a folder for binaries and winners; None compiles cold
+    target: str = option(
+        "--target",
+        kinds.Text(lambda name: name.strip().lower()),
+        "auto",
+        title="Target",
+        metavar="NAME",
+        help="auto (default), hip, cuda, cpu, interpreter, or an architecture such as hip:gfx942 or cuda:sm_90.",
+        always_written=True,
+    )
+    mode: Mode = option(
+        "--mode --compile-mode",
+        kinds.Choice(Mode.parse),
+        Mode.BALANCED,
+        title="Mode",
+        metavar="MODE",
+        help="eager, balanced, max, or 0-100 (default: balanced; with --tuning-budget, max).",
+        always_written=True,
+    )
+    precision: Precision = option(
+        "--precision",
+        kinds.Choice(Precision.parse),
+        Precision.NATIVE,
+        title="Precision",
+        metavar="NAME",
+        help="native (default), tf32, fp16 or bf16.",
+        always_written=True,
+        swept=Swept.BY_COMMAS,
+    )
+    input_dims: Mapping[str, tuple[int, ...]] = option(
+        "--input-dim",
+        kinds.Named(kinds.Shape()),
+        {},
+        title="Input shapes",
+        metavar="NAME=1,3,224,224",
+        help="The shape of an input.",
+    )
+    dim_params: Mapping[str, int] = option(
+        "--dim-param",
+        kinds.Named(kinds.Size()),
+        {},
+        title="Dimensions",
+        metavar="NAME=4",
+        help="The size of a symbolic dimension.",
+        swept=Swept.BY_COMMAS,
+    )
+    pins: Mapping[str, str] = option(
+        "--pin",
+        kinds.Named(kinds.Text()),
+        {},
+        title="Pins",
+        metavar="PROBLEM=CONFIG",
+        help="Use this perf config for a problem id or a family.",
+        of_one_model=True,
+    )
+    jobs: int | None = option(
+        "--jobs -j",
+        _WORKERS,
+        title="Builder processes",
+        metavar="N",
+        help="Builder processes (default: one for each core).",
+    )
+    threads: int | None = option(
+        "--threads",
+        _WORKERS,
+        title="CPU threads",
+        metavar="N",
+        help="Threads of the cpu target (default: one for each core).",
+    )
+    opt_level: int = option(
+        "--opt-level",
+        kinds.Whole(0, 3),
+        3,
+        title="Optimisation level",
+        metavar="0..3",
+        help="The tool chain's optimisation level (default 3).",
+    )
+    deterministic: bool = option(
+        "--deterministic",
+        kinds.Switch(),
+        False,
+        title="Deterministic",
+        help="Leave out kernels that sum atomically.",
+    )
+    skip_passes: Sequence[str] = option(
+        "--skip-pass",
+        kinds.Many(kinds.Text()),
+        (),
+        title="Skip passes",
+        metavar="NAME",
+        help="Leave an optional pass out, such as fuse_attention.",
+    )
+    tuning_budget: float | None = option(
+        "--tuning-budget",
+        SECONDS,
+        title="Tuning budget",
+        metavar="SECONDS",
+        help="Tune for at most this many seconds.",
+    )
+    tune_list: str | None = option(
+        "--tune-list",
+        kinds.InputFile(),
+        title="Quick-tune list",
+        metavar="FILE",
+        help="Use this file in place of the architecture's quick-tune list.",
+    )
+    cache: str | None = option(
+        "--cache",
+        kinds.Folder(),
+        title="Cache",
+        metavar="DIR",
+        help="Keep binaries and winners in this folder (default: cold).",
+    )
 
-    def __post_init__(self) -> None:
-        # Callers and JSON hand over strings and lists; this is the one place that makes them canonical.
-        dims = {name: _sizes(f"Input '{name}'", sizes) for name, sizes in self.input_dims.items()}
-        params = {name: _sizes(f"Dimension '{name}'", [size])[0] for name, size in self.dim_params.items()}
-        object.__setattr__(self, "target", str(self.target).strip().lower())
-        object.__setattr__(self, "mode", Mode.parse(self.mode))
-        object.__setattr__(self, "precision", Precision.parse(self.precision))
-        object.__setattr__(self, "input_dims", dims)
-        object.__setattr__(self, "dim_params", params)
-        object.__setattr__(self, "skip_passes", tuple(self.skip_passes))
-        for name in ("tune_list", "cache"):
-            object.__setattr__(self, name, getattr(self, name) and os.fspath(getattr(self, name)))
-        if self.opt_level not in range(4):
-            raise OptionError(f"The optimisation level must be 0, 1, 2 or 3, not {self.opt_level}.")
-        if self.tuning_budget is not None and not 0 <= self.tuning_budget < math.inf:
-            raise OptionError(f"The tuning budget must be a number of seconds, 0 or more, not {self.tuning_budget}.")
-        for name in ("jobs", "threads"):
-            count = getattr(self, name)
-            if count is not None and count < 1:
-                raise OptionError(f"The number of {name} must be at least 1, not {count}.")
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
+        """As `Options(**keywords)`, with a message for one that is misspelt."""
+        known = list(flags_of(cls))
+        if unknown := next((name for name in keywords if name not in known), None):
+            close = difflib.get_close_matches(unknown, known, 1)
+            remedy = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(known)}."
+            raise OptionError(f"There is no option '{unknown}'. {remedy}")
+        return cls(**keywords)
 
     def to_dict(self) -> dict[str, Any]:
         """The options as JSON data; `Options(**data)` reads them back."""
-        data = dataclasses.asdict(self)
-        data["input_dims"] = {name: list(sizes) for name, sizes in self.input_dims.items()}
-        data["skip_passes"] = list(self.skip_passes)
-        return data | {"mode": self.mode.value, "precision": self.precision.value}
-
-
-def _sizes(what: str, sizes: Any) -> tuple[int, ...]:
-    try:
-        result = tuple(size.__index__() for size in sizes)
-    except (AttributeError, TypeError):
-        raise OptionError(f"{what} needs whole numbers as sizes, not {sizes!r}.") from None
-    if any(size < 0 for size in result):
-        raise OptionError(f"{what} has a negative size ({min(result)}). Give the size that you will run with.")
-    return result
+        data: dict[str, Any] = json.loads(json.dumps(self.option_values()))
+        return data

@@ -94,8 +94,9 @@ BAD_FLAGS = [
     ((*ROWS, "-o", "absent/run.passlens"), "missing or read-only"),
     ((*ROWS, "--tuning-budget", "-1"), "0 or more"),
     ((*ROWS, "--opt-level", "4"), "must be 0, 1, 2 or 3"),
-    *[((*ROWS, "--target", "cuda"), "No NVIDIA GPU was found")] * ("cuda" not in TARGETS),
 ]
+if "cuda" not in TARGETS:
+    BAD_FLAGS.append(((*ROWS, "--target", "cuda"), "No NVIDIA GPU was found"))
 
 
 def assert_refused(done, *parts):

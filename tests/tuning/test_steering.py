@@ -9,10 +9,8 @@ import passlens
 from graphs import Model
 from passlens.driver import building
 from passlens.kernels.spaces.gpu import MatmulConfig
-from passlens.measure.checks import Checks
-from passlens.options import Options
 from passlens.profile.record import Outcome
-from passlens_app.jobs.job import Job
+from passlens_app.jobs.request import Request
 
 GOOD = "v1:m=64,n=32,k=32,warps=4,stages=2"
 
@@ -104,11 +102,11 @@ def test_an_ample_budget_tries_everything_and_the_costliest_problem_first():
 
 
 def test_a_sweep_adds_budgets_and_repeats():
-    jobs = Job("model.onnx", Options(), Checks(), "host").sweep([5, 1, 5], 2)
+    jobs = Request("model.onnx", {"remote": "host", "budgets": [5, 1, 5], "repeats": 2}).sweep
     labels = ["eager", "balanced", "max, 1 s budget", "max, 5 s budget", "max"]
     assert [job.new_run().label for job in jobs] == labels * 2
     assert [job.checks.time_reference for job in jobs] == [False] * 9 + [True]
     assert {job.remote for job in jobs} == {"host"}
     for bad in ({"repeats": 0}, {"budgets": [-1]}, {"budgets": [float("nan")]}):
         with pytest.raises(passlens.Error):
-            jobs[0].sweep(**bad)
+            Request("model.onnx", bad)

@@ -3,32 +3,47 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 from passlens.errors import InputError
+from passlens.flags.declaration import flags_of
+from passlens.options import Options
 from passlens.profile import units
 from passlens.profile.record import ModelInfo
+from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, print_json
-from passlens_app.cli.profiling import Model
 from passlens_app.terminal.text import add_row, console, plain, table
 
 
-def inspect(model: Model, as_json: AsJson = False) -> None:
+@takes({name: flags_of(Options)[name] for name in ("input_dims", "dim_params")})
+def inspect(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
     """List a model's inputs, dimensions and operators, and all that is unsupported."""
     # Imported here: onnx is slow to load, and the other commands leave it to their worker.
     from passlens.frontend.describe import describe
+    from passlens.frontend.dims import bind_dims
     from passlens.frontend.importer import refuse_unsupported
     from passlens.frontend.model_file import open_model
 
     info = describe(open_model(model))
+    options, shapes, unbound = Options(**values), None, None
+    try:
+        shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)
+    except InputError as error:
+        if values:
+            raise
+        unbound = error
     if as_json:
-        print_json(dataclasses.asdict(info))
+        print_json(dataclasses.asdict(info) | {"shapes": shapes})
     else:
-        _print_model(info)
+        _print_model(info, shapes or {})
+        if unbound:
+            console().print(plain(unbound))
     refuse_unsupported(info)
 
 
-def _print_model(info: ModelInfo) -> None:
-    from passlens.frontend.dims import bind_dims, signature
+def _print_model(info: ModelInfo, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    from passlens.frontend.dims import signature
 
     out = console()
     out.print(
@@ -37,18 +52,16 @@ def _print_model(info: ModelInfo) -> None:
             "bold",
         )
     )
-    tensors = table("Inputs and outputs", "", "Name and shape", "Type")
+    tensors = table("Inputs and outputs", "", "Name and shape", "Type", "")
     for role, values in (("input", info.inputs), ("output", info.outputs)):
         for value in values:
-            add_row(tensors, role, signature(value), value.dtype)
+            sizes = list(shapes.get(value.name, ()))
+            bound = f"bound to {sizes}" if sizes and sizes != value.dims else ""
+            add_row(tensors, role, signature(value), value.dtype, bound)
     operators = table("Operators", "Operator", ">Nodes", "")
     for name, count in (info.operators | {name: len(nodes) for name, nodes in info.unsupported.items()}).items():
         add_row(operators, name, count, plain("unsupported", "bold red") if name in info.unsupported else "")
     out.print(tensors, operators)
-    try:
-        bind_dims(info.inputs, {}, {})
-    except InputError as unbound:
-        out.print(plain(unbound))
 
 
 COMMANDS = (inspect,)

@@ -4,45 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from typing import Any
 
 import typer
 
 import passlens
+from passlens.flags.declaration import flags_of
 from passlens.measure.checks import Checks
+from passlens.options import Options
 from passlens.profile.record import Verdict, Verification
-from passlens_app.cli import profiling as flags
+from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, Status, complain, print_json
-from passlens_app.jobs import assignments
+from passlens_app.jobs.request import Request
 from passlens_app.terminal.text import add_row, console, plain, table
 
 
-def verify(
-    model: flags.Model,
-    mode: flags.ModeName = "balanced",
-    target: flags.Target = "auto",
-    precision: flags.PrecisionName = "native",
-    input_dim: flags.InputDims = None,
-    dim_param: flags.DimParams = None,
-    inputs: flags.Inputs = None,
-    tolerance: flags.Tolerance = None,
-    pin: flags.Pins = None,
-    skip_pass: flags.SkipPasses = None,
-    cache: flags.Cache = None,
-    as_json: AsJson = False,
-) -> None:
+@takes(flags_of(Options) | flags_of(Checks))
+def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
     """Hold a compiled model against ONNX Runtime, and name the first kernel that diverges."""
     # Imported here: they are slow to load, and most commands do without them.
     from passlens.measure.inputs import read_inputs
     from passlens.measure.verification import verify_program
 
-    checks = Checks(inputs, tolerance)
-    given = read_inputs(inputs) if inputs else {}
-    shapes = {name: array.shape for name, array in given.items()} | assignments.input_dims(input_dim)
-    more = {"pins": assignments.pins(pin), "skip_passes": skip_pass or (), "cache": cache}
+    job = Request(model, values).job
+    checks = job.checks
+    given = read_inputs(checks.inputs_file) if checks.inputs_file else {}
+    shapes = {name: array.shape for name, array in given.items()} | dict(job.options.input_dims)
     with console(stderr=True).status("compiling") as status:
-        program = passlens.compile(
-            model, target, mode or "balanced", precision, shapes, assignments.dim_params(dim_param), **more
-        )
+        program = passlens.compile(model, **dataclasses.replace(job.options, input_dims=shapes).option_values())
         status.update("verifying")
         with contextlib.closing(program):
             verification, _ = verify_program(model, program, checks.tolerance, given)

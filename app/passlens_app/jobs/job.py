@@ -5,76 +5,72 @@ from __future__ import annotations
 import dataclasses
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
 
-from passlens.errors import OptionError
+from passlens.flags import kinds
+from passlens.flags.declaration import Declared, Flag, flags_of, option
 from passlens.measure.checks import Checks
-from passlens.options import Mode, Options
+from passlens.options import Options
 from passlens.profile.record import Run
 from passlens.profile.recorder import new_run
 
+Holder = TypeVar("Holder", "Job", Options, Checks)
+
 
 @dataclass(frozen=True)
-class Job:
+class Job(Declared):
     """One profiled run."""
 
     model: str
     options: Options = field(default_factory=Options)
     checks: Checks = field(default_factory=Checks)
-    remote: str | None = None  # an ssh destination to run on; the worker there never sees this field
+    remote: str | None = option(
+        "--remote", kinds.Text(), title="Remote host", metavar="USER@HOST", help="Run there, through ssh."
+    )
+
+    @classmethod
+    def of(cls, model: str, values: Mapping[str, Any]) -> Job:
+        """`values` go by the names in JOB_FLAGS."""
+        return cls(model).with_values(values)
+
+    def with_values(self, values: Mapping[str, Any]) -> Job:
+        def replaced(holder: Holder) -> Holder:
+            own = {name: value for name, value in values.items() if name in flags_of(type(holder))}
+            return dataclasses.replace(holder, **own)
+
+        return dataclasses.replace(replaced(self), options=replaced(self.options), checks=replaced(self.checks))
+
+    def values(self) -> dict[str, Any]:
+        return self.options.option_values() | self.checks.option_values() | self.option_values()
+
+    def input_files(self) -> dict[str, Path]:
+        """The files that the job names, by the name of the field that names each."""
+        values = self.values()
+        named = {name: values[name] for name, flag in JOB_FLAGS.items() if isinstance(flag.kind, kinds.InputFile)}
+        return {role: Path(path) for role, path in ({"model": self.model} | named).items() if path is not None}
 
     def to_line(self) -> str:
-        data = {"model": self.model, "options": self.options.to_dict(), "checks": dataclasses.asdict(self.checks)}
-        return json.dumps(data) + "\n"
+        """For the worker, which is on the remote host already."""
+        return json.dumps(dataclasses.asdict(dataclasses.replace(self, remote=None))) + "\n"
 
     @classmethod
     def from_line(cls, line: str | bytes) -> Job:
         data = json.loads(line)
-        return cls(data["model"], Options(**data["options"]), Checks(**data["checks"]))
-
-    def sweep(self, budgets: Sequence[float] = (), repeats: int = 1) -> list[Job]:
-        """The same job in each mode, and in max mode within each budget.
-
-        Repeats go round by round, so that a machine's drift falls on all alike. The reference's latency is the same
-        for all, so only the last job measures it.
-        """
-        if repeats < 1:
-            raise OptionError(f"A sweep must run at least once, not {repeats} times.")
-        given = self.options.tuning_budget
-        budgeted = [(Mode.MAX, budget) for budget in sorted(set(budgets))]
-        points = dict.fromkeys([(Mode.EAGER, None), (Mode.BALANCED, given), *budgeted, (Mode.MAX, given)])
-        once = dataclasses.replace(self.checks, time_reference=False)
-        jobs = [
-            dataclasses.replace(
-                self, options=dataclasses.replace(self.options, mode=mode, tuning_budget=budget), checks=once
-            )
-            for mode, budget in [*points] * repeats
-        ]
-        return [*jobs[:-1], dataclasses.replace(jobs[-1], checks=self.checks)]
+        return cls(**data | {"options": Options(**data["options"]), "checks": Checks(**data["checks"])})
 
     def new_run(self) -> Run:
         return dataclasses.replace(new_run(self.options), command=self.command())
 
     def command(self) -> str:
-        options, checks = self.options, self.checks
-        flags: list[tuple[str, object]] = [
-            ("--target", options.target),
-            ("--mode", options.mode),
-            ("--precision", options.precision),
-            *(("--input-dim", f"{name}={','.join(map(str, sizes))}") for name, sizes in options.input_dims.items()),
-            *(("--dim-param", f"{name}={size}") for name, size in options.dim_params.items()),
-            *(("--pin", f"{selector}={config}") for selector, config in options.pins.items()),
-            ("--jobs", options.jobs),
-            ("--threads", options.threads),
-            ("--opt-level", None if options.opt_level == Options.opt_level else options.opt_level),
-            *(("--skip-pass", name) for name in options.skip_passes),
-            ("--tuning-budget", options.tuning_budget),
-            ("--tune-list", options.tune_list),
-            ("--cache", options.cache),
-            ("--remote", self.remote),
-            ("--inputs", checks.inputs_file),
-            ("--tolerance", checks.tolerance),
-        ]
-        words = [str(word) for flag in flags if flag[1] is not None for word in flag]
-        return shlex.join(["passlens", "profile", self.model, *words, *["--deterministic"] * options.deterministic])
+        return command_line("profile", self.model, JOB_FLAGS, self.values())
+
+
+JOB_FLAGS = flags_of(Options) | flags_of(Checks) | flags_of(Job)
+
+
+def command_line(command: str, model: str, flags: Mapping[str, Flag], values: Mapping[str, Any]) -> str:
+    words = [word for name, flag in flags.items() for word in flag.words(values[name])]
+    return shlex.join(["passlens", command, f"./{model}" if model.startswith("-") else model, *words])

@@ -14,14 +14,9 @@ from passlens_app.jobs.job import Job
 from passlens_app.remote.protocol import FileEntry
 
 
-def paths_of(job: Job) -> dict[str, Path]:
-    named = {"model": job.model, "inputs_file": job.checks.inputs_file, "tune_list": job.options.tune_list}
-    return {role: Path(name) for role, name in named.items() if name}
-
-
 def with_paths(job: Job, paths: Mapping[str, str]) -> Job:
-    options = dataclasses.replace(job.options, tune_list=paths.get("tune_list"))
-    return Job(paths["model"], options, dataclasses.replace(job.checks, inputs_file=paths.get("inputs_file")))
+    """`paths` go by the roles of `Job.input_files`. The job keeps no path that is not among them."""
+    return dataclasses.replace(job.with_values(dict.fromkeys(job.input_files()) | dict(paths)), model=paths["model"])
 
 
 def stays_inside(name: str) -> bool:
@@ -32,7 +27,7 @@ def stays_inside(name: str) -> bool:
 
 def collect(job: Job) -> dict[str, list[FileEntry]]:
     bundles = {}
-    for role, path in paths_of(job).items():
+    for role, path in job.input_files().items():
         names = dict.fromkeys([path.name, *(_weight_files(path) if role == "model" else ())])
         bundles[role] = [_entry(path.parent, name) for name in names]
     return bundles

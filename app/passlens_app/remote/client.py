@@ -102,7 +102,7 @@ def run_remotely(job: Job, send: Callable[[Event], None], destination: str) -> R
 
 
 def _files(job: Job, request: Request) -> Iterator[tuple[Path, FileEntry]]:
-    for role, path in bundles.paths_of(job).items():
+    for role, path in job.input_files().items():
         yield from ((path.parent / entry.name, entry) for entry in request.bundles[role])
 
 
@@ -127,7 +127,7 @@ def _event(line: bytes, destination: str) -> Event:
 
 def _with_local_paths(error: str, job: Job, request: Request) -> str:
     """The user can mend only the files here, not the server's copies."""
-    for role, path in bundles.paths_of(job).items():
+    for role, path in job.input_files().items():
         folder = str(path.parent.absolute()).replace("\\", "\\\\")
         error = re.sub(rf"/\S*/{folder_name(request.bundles[role])}", folder, error)
     return error

@@ -24,6 +24,7 @@ from passlens import Error
 from passlens.profile import codec, file
 from passlens.profile.record import ModelInfo, Profile, RunState
 from passlens_app import resources
+from passlens_app.jobs.request import Request
 from passlens_app.opening import is_model
 from passlens_app.window import menus, theme
 from passlens_app.window.compiling import Compiling
@@ -33,7 +34,6 @@ from passlens_app.window.exports import ReportMenu, ReportWriter
 from passlens_app.window.loading import Loading
 from passlens_app.window.options_dialog import OptionsDialog
 from passlens_app.window.queries import Query
-from passlens_app.window.request import Request
 from passlens_app.window.settings import Settings
 from passlens_app.window.sidebar import Sidebar
 from passlens_app.window.status import Status

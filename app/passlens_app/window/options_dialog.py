@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import Signal
@@ -20,44 +18,15 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from passlens.errors import OptionError
-from passlens_app.jobs import assignments
+from passlens.flags import kinds
+from passlens.flags.declaration import Flag
+from passlens_app.jobs.request import SWEEP_FLAGS
 from passlens_app.window import theme
 from passlens_app.window.settings import Settings
 
-
-@dataclass(frozen=True)
-class _Field:
-    title: str
-    hint: str
-    read: Callable[[str], Any] = str
-    browse: Callable[[QWidget], str] | None = None
-    remembered: bool = True  # False for what belongs to one model
-
-
-def _file(parent: QWidget) -> str:
-    return QFileDialog.getOpenFileName(parent)[0]
-
-
-def _words(text: str) -> list[str]:
-    return text.replace(",", " ").split()
-
-
-# By the names in Options, Checks and Job.sweep.
-FIELDS = {
-    "tuning_budget": _Field("Tuning budget", "seconds; none by default", float),
-    "tune_list": _Field("Quick-tune list", "a file, in place of the architecture's own", browse=_file),
-    "cache": _Field("Cache", "a folder; compiles are cold by default", browse=QFileDialog.getExistingDirectory),
-    "pins": _Field("Pins", "PROBLEM=CONFIG, separated by spaces", lambda t: assignments.pins(t.split()), None, False),
-    "skip_passes": _Field("Skip passes", "names, such as fuse_attention", _words),
-    "opt_level": _Field("Optimisation level", "0 to 3; 3 by default", int),
-    "jobs": _Field("Builder processes", "a number; one for each core by default", int),
-    "threads": _Field("CPU threads", "a number; one for each core by default", int),
-    "inputs_file": _Field("Inputs", "an .npz file to verify and time on", browse=_file, remembered=False),
-    "tolerance": _Field("Tolerance", "a relative L2 error, such as 1e-3", float),
-    "budgets": _Field("Sweep: budgets", "seconds, such as 5 10 20", lambda text: list(map(float, _words(text)))),
-    "repeats": _Field("Sweep: repeats", "a number; more than 1 gives error bars on compile time", int),
-}
+# Those that the tool bar and the side bar set.
+_SET_ELSEWHERE = ("target", "precision", "input_dims", "dim_params", "remote")
+_FLAGS = {name: flag for name, flag in SWEEP_FLAGS.items() if name not in _SET_ELSEWHERE}
 
 
 class OptionsDialog(QDialog):
@@ -67,59 +36,72 @@ class OptionsDialog(QDialog):
         super().__init__(parent)
         self.setWindowTitle("Options")
         self._settings = settings
-        self.fields = {name: self._add_field(name, field) for name, field in FIELDS.items()}
-        self.deterministic = QCheckBox("Leave out kernels that sum atomically")
-        self.deterministic.setChecked(settings.get("deterministic", False))
-        self.deterministic.toggled.connect(self._changed)
+        self.fields: dict[str, QLineEdit] = {}
+        self.switches: dict[str, QCheckBox] = {}
         self.commands = QPlainTextEdit(readOnly=True)
         self.commands.setFont(theme.monospace())
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close | QDialogButtonBox.StandardButton.Reset)
         buttons.rejected.connect(self.close)
         buttons.button(QDialogButtonBox.StandardButton.Reset).clicked.connect(self._reset)
         form = QFormLayout(self)
-        for name, field in FIELDS.items():
-            form.addRow(field.title, self.fields[name])
-        form.addRow("Deterministic", self.deterministic)
+        for name, flag in _FLAGS.items():
+            control = (
+                self._add_switch(name, flag) if isinstance(flag.kind, kinds.Switch) else self._add_field(name, flag)
+            )
+            control.setToolTip(f"{flag.name} {flag.metavar}\n{flag.help}")
+            form.addRow(flag.title, control)
         form.addRow("Commands", self.commands)
         form.addRow(buttons)
-        self.resize(620, 560)
+        self.resize(720, 620)
 
     def values(self) -> dict[str, Any]:
         """Those that are set."""
-        found: dict[str, Any] = {"deterministic": True} if self.deterministic.isChecked() else {}
-        for name, field in FIELDS.items():
-            if text := self.fields[name].text().strip():
-                try:
-                    found[name] = field.read(text)
-                except ValueError:
-                    raise OptionError(f"The option '{field.title}' cannot be '{text}'. Give {field.hint}.") from None
-        return found
+        found = {name: not _FLAGS[name].default for name, box in self.switches.items() if box.isChecked()}
+        texts = {name: edit.text().strip() for name, edit in self.fields.items()}
+        return found | {name: _read(_FLAGS[name], text) for name, text in texts.items() if text}
 
     def count(self) -> int:
-        return self.deterministic.isChecked() + sum(bool(edit.text().strip()) for edit in self.fields.values())
+        switched = sum(box.isChecked() for box in self.switches.values())
+        return switched + sum(bool(edit.text().strip()) for edit in self.fields.values())
 
     def forget_model(self) -> None:
-        for name, field in FIELDS.items():
-            if not field.remembered:
-                self.fields[name].clear()
+        for name, edit in self.fields.items():
+            if _FLAGS[name].of_one_model:
+                edit.clear()
 
-    def _add_field(self, name: str, field: _Field) -> QLineEdit:
-        edit = QLineEdit(self._settings.get(name, ""), placeholderText=field.hint)
-        edit.textChanged.connect(self._changed)
-        if browse := field.browse:
+    def _add_switch(self, name: str, flag: Flag) -> QCheckBox:
+        box = self.switches[name] = QCheckBox(flag.help.removesuffix("."))
+        box.setChecked(self._settings.get(name, False))
+        box.toggled.connect(lambda checked: self._changed(name, checked))
+        return box
+
+    def _add_field(self, name: str, flag: Flag) -> QLineEdit:
+        hint = f"{flag.metavar}, separated by spaces" if isinstance(flag.kind, kinds.Named) else flag.help
+        edit = self.fields[name] = QLineEdit(self._settings.get(name, ""), placeholderText=hint.removesuffix("."))
+        edit.textChanged.connect(lambda text: self._changed(name, text))
+        if isinstance(flag.kind, kinds.Location):
             icon = QApplication.style().standardIcon(QStyle.StandardPixmap.SP_DirOpenIcon)
             action = edit.addAction(icon, QLineEdit.ActionPosition.TrailingPosition)
-            action.triggered.connect(lambda: edit.setText(browse(self) or edit.text()))
+            action.triggered.connect(lambda: edit.setText(self._browse(flag) or edit.text()))
         return edit
 
-    def _changed(self) -> None:
-        for name, field in FIELDS.items():
-            if field.remembered:
-                self._settings.set(name, self.fields[name].text())
-        self._settings.set("deterministic", self.deterministic.isChecked())
+    def _browse(self, flag: Flag) -> str:
+        if isinstance(flag.kind, kinds.Folder):
+            return QFileDialog.getExistingDirectory(self, flag.title)
+        return QFileDialog.getOpenFileName(self, flag.title)[0]
+
+    def _changed(self, name: str, value: str | bool) -> None:
+        if not _FLAGS[name].of_one_model:
+            self._settings.set(name, value)
         self.changed.emit()
 
     def _reset(self) -> None:
-        self.deterministic.setChecked(False)
+        for box in self.switches.values():
+            box.setChecked(False)
         for edit in self.fields.values():
             edit.clear()
+
+
+def _read(flag: Flag, text: str) -> Any:
+    takes_several = flag.repeatable or flag.swept is not None
+    return flag.read_for_sweep(text.split() if takes_several else [text], f"'{flag.title}'")

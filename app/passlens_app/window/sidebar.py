@@ -19,9 +19,9 @@ from PySide6.QtWidgets import (
 )
 
 from passlens.errors import InputError
+from passlens.flags.kinds import Shape
 from passlens.profile import facts, units
 from passlens.profile.record import ModelInfo, Run, RunState, Verdict
-from passlens_app.jobs.assignments import parse_shape
 from passlens_app.presentation import colours
 from passlens_app.window import theme
 from passlens_app.window.document import Document
@@ -169,7 +169,7 @@ def _describe(run: Run) -> str:
 
 def _read(what: str, field: QLineEdit, single: bool = False) -> tuple[int, ...]:
     try:
-        sizes = parse_shape(field.text())
+        sizes = Shape().read(field.text())
     except ValueError:
         sizes = ()
     if not sizes or (single and len(sizes) > 1):

@@ -2,20 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
-from passlens.errors import OptionError
+from passlens.flags import kinds
+from passlens.flags.declaration import Declared, option
 
 
 @dataclass(frozen=True)
-class Checks:
+class Checks(Declared):
     """How a compiled program is verified and timed."""
 
-    inputs_file: str | None = None  # an .npz; its arrays also give the inputs their shapes
-    tolerance: float | None = None  # on the relative L2 error; None takes the precision's
+    inputs_file: str | None = option(
+        "--inputs",
+        kinds.InputFile(),
+        title="Inputs",
+        metavar="FILE.npz",
+        help="Verify and time on the arrays of this .npz file, which also give the shapes.",
+        of_one_model=True,
+    )
+    tolerance: float | None = option(
+        "--tolerance",
+        kinds.Number("a number such as 1e-3", may_be_zero=False),
+        title="Tolerance",
+        metavar="X",
+        help="The limit on each output's relative L2 error (default: the precision's).",
+    )
     time_reference: bool = True  # also measure what a whole sweep shares: the reference's latency, the ceilings
-
-    def __post_init__(self) -> None:
-        if self.tolerance is not None and not 0 < self.tolerance < math.inf:
-            raise OptionError(f"The tolerance must be a positive number such as 1e-3, not {self.tolerance}.")

@@ -1,0 +1,57 @@
+"""Gives a command the flags of declared options."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import typer
+
+from passlens.flags import kinds
+from passlens.flags.declaration import Flag, Swept
+
+Command = Callable[..., None]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+
+_HOW_TO_SWEEP = {Swept.BY_COMMAS: "Separate several by commas.", Swept.BY_REPEATING: "Repeat it for several."}
+
+
+def takes(flags: Mapping[str, Flag], sweeps: bool = False) -> Callable[[Command], Command]:
+    """Puts the flags in the place of the command's parameter `values`, which gets those that were given, by name."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            given = {name: words for name in flags if (words := arguments.pop(name)) not in (None, False, [])}
+            command(values={name: _value(flags[name], words, sweeps) for name, words in given.items()}, **arguments)
+
+        parameters = []
+        for own in inspect.signature(command, eval_str=True).parameters.values():
+            if own.name == "values":
+                parameters += [_parameter(name, flag, sweeps) for name, flag in flags.items()]
+            else:
+                parameters.append(own.replace(kind=inspect.Parameter.KEYWORD_ONLY))
+        # Typer makes a command's options from these two.
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return with_flags
+
+    return decorate
+
+
+def _parameter(name: str, flag: Flag, sweeps: bool) -> inspect.Parameter:
+    text = f"{flag.help} {_HOW_TO_SWEEP[flag.swept]}" if sweeps and flag.swept else flag.help
+    option = typer.Option(*flag.names, metavar=flag.metavar, help=text, show_default=False)
+    if isinstance(flag.kind, kinds.Switch):
+        annotation: Any = Annotated[bool, option]
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=annotation)
+    annotation = Annotated[list[str] | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _value(flag: Flag, words: list[str], sweeps: bool) -> Any:
+    if isinstance(flag.kind, kinds.Switch):
+        return not flag.default
+    return flag.read_for_sweep(words, flag.name) if sweeps else flag.read(words, flag.name)

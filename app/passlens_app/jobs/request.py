@@ -1,0 +1,106 @@
+"""What a command or the window's controls ask for: as jobs, and as the command line that asks for the same."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from passlens.errors import OptionError
+from passlens.flags import kinds
+from passlens.flags.declaration import Declared, Several, flags_of, option
+from passlens.options import SECONDS, Mode
+from passlens_app.jobs.job import JOB_FLAGS, Job, command_line
+
+MOST_RUNS = 10_000
+
+
+@dataclass(frozen=True)
+class Sweep(Declared):
+    """The options that only a sweep has."""
+
+    modes: Sequence[Mode] = option(
+        "--modes",
+        kinds.Many(kinds.Choice(Mode.parse)),
+        (),
+        title="Sweep: modes",
+        metavar="MODE,...",
+        help="Run only these modes, such as eager,balanced (default: all three).",
+    )
+    budgets: Sequence[float] = option(
+        "--budget",
+        kinds.Many(SECONDS),
+        (),
+        title="Sweep: budgets",
+        metavar="SECONDS",
+        help="Add a run of max mode within each of these budgets, in seconds.",
+    )
+    repeats: int = option(
+        "--repeat",
+        kinds.Whole(1, MOST_RUNS),
+        1,
+        title="Sweep: repeats",
+        metavar="N",
+        help="Make each run this many times, for error bars.",
+    )
+
+    def efforts(self, budget: float | None) -> list[tuple[Mode, float | None]]:
+        """Each mode with its tuning budget, from the least effort to the most. `budget` is the job's own."""
+        modes = [(mode, None if mode is Mode.EAGER else budget) for mode in Mode if mode in (self.modes or Mode)]
+        lesser = [effort for effort in modes if effort[0] is not Mode.MAX]
+        budgeted = [(Mode.MAX, seconds) for seconds in sorted(self.budgets)]
+        return list(dict.fromkeys([*lesser, *budgeted, *modes]))
+
+
+SWEEP_FLAGS = {name: flag for name, flag in JOB_FLAGS.items() if name != "mode"} | flags_of(Sweep)
+
+
+class Request:
+    """Raises Error for a value that makes no sense."""
+
+    def __init__(self, model: str, values: Mapping[str, Any]) -> None:
+        """`values` go by the names in JOB_FLAGS and SWEEP_FLAGS. Those that a sweep varies are `Several`."""
+        self._varied = {name: value for name, value in values.items() if isinstance(value, Several)}
+        self._sweep = Sweep(**{name: value for name, value in values.items() if name in flags_of(Sweep)})
+        fixed = {name: value for name, value in values.items() if name not in self._varied}
+        # A budget alone asks for the best that so much time can buy.
+        mode = Mode.BALANCED if fixed.get("tuning_budget") is None else Mode.MAX
+        self._job = Job.of(model, {"mode": mode, **fixed})
+
+    @property
+    def is_grid(self) -> bool:
+        """Whether some option has several values, so that only a sweep can do what is asked."""
+        return bool(self._varied)
+
+    @property
+    def job(self) -> Job:
+        if self.is_grid:
+            titles = " and ".join(JOB_FLAGS[name].title.lower() for name in self._varied)
+            raise OptionError(f"One compile cannot take several values ({titles}). Give one, or run a sweep.")
+        return self._job
+
+    @property
+    def sweep(self) -> list[Job]:
+        """Each effort at each point of the grid.
+
+        Repeats go round by round, so that a machine's drift falls on all alike. The reference's latency and the
+        ceilings are the same for all efforts, so only a point's last job measures them.
+        """
+        efforts = self._sweep.efforts(self._job.options.tuning_budget)
+        axes = [several.values for several in self._varied.values()]
+        if (count := math.prod(map(len, axes)) * len(efforts) * self._sweep.repeats) > MOST_RUNS:
+            raise OptionError(f"This sweep has {count:,} runs, and the limit is {MOST_RUNS:,}. Give fewer values.")
+        jobs = []
+        for repeat, point, effort in itertools.product(range(self._sweep.repeats), itertools.product(*axes), efforts):
+            values = dict(zip(self._varied, point, strict=True))
+            job = self._job.with_values(values | {"mode": effort[0], "tuning_budget": effort[1]})
+            last = repeat == self._sweep.repeats - 1 and effort == efforts[-1]
+            jobs.append(dataclasses.replace(job, checks=dataclasses.replace(job.checks, time_reference=last)))
+        return jobs
+
+    def sweep_command(self) -> str:
+        values = self._job.values() | self._sweep.option_values() | self._varied
+        return command_line("sweep", self._job.model, SWEEP_FLAGS, values)

@@ -1,0 +1,195 @@
+"""The kinds of value that an option takes: how each is checked, read from text, and written as text.
+
+A value that does not fit raises TypeError or ValueError, which `Flag` turns into a message.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+class Kind(ABC):
+    @property
+    @abstractmethod
+    def expected(self) -> str:
+        """Completes "It must be ..."."""
+
+    @abstractmethod
+    def check(self, value: Any) -> Any:
+        """The canonical form of a value from Python or JSON."""
+
+    def read(self, text: str) -> Any:
+        return self.check(text)
+
+    def write(self, value: Any) -> str:
+        return str(value)
+
+
+class Switch(Kind):
+    """Its flag takes no value, and asks for the opposite of the default."""
+
+    expected = "True or False"
+
+    def check(self, value: Any) -> bool:
+        if value not in (True, False):
+            raise ValueError
+        return bool(value)
+
+
+@dataclass(frozen=True)
+class Text(Kind):
+    """`parse` may raise an OptionError that says more."""
+
+    parse: Callable[[str], str] = str
+    expected = "text"
+
+    def check(self, value: Any) -> str:
+        if not isinstance(value, str):
+            raise TypeError
+        return self.parse(value)
+
+
+@dataclass(frozen=True)
+class Choice(Kind):
+    """`parse` takes any value, and raises an OptionError that lists the choices."""
+
+    parse: Callable[[Any], str]
+    expected = "one of its choices"
+
+    def check(self, value: Any) -> str:
+        return self.parse(value)
+
+
+@dataclass(frozen=True)
+class Whole(Kind):
+    least: int
+    most: int
+
+    @property
+    def expected(self) -> str:
+        if self.most - self.least < 5:
+            return f"{', '.join(map(str, range(self.least, self.most)))} or {self.most}"
+        return f"a whole number from {self.least} to {self.most:,}"
+
+    def check(self, value: Any) -> int:
+        if not self.least <= (number := operator.index(value)) <= self.most:
+            raise ValueError
+        return int(number)
+
+    def read(self, text: str) -> int:
+        return self.check(int(text))
+
+
+class Size(Whole):
+    """Of one dimension."""
+
+    expected = "a whole number, 0 or more"
+
+    def __init__(self) -> None:
+        super().__init__(0, (1 << 62) - 1)
+
+
+@dataclass(frozen=True)
+class Number(Kind):
+    """A finite one that is not negative."""
+
+    noun: str
+    may_be_zero: bool = True
+
+    @property
+    def expected(self) -> str:
+        return f"{self.noun}, {'0 or more' if self.may_be_zero else 'above 0'}"
+
+    def check(self, value: Any) -> float:
+        if not isinstance(value, numbers.Real):
+            raise TypeError
+        if not 0 <= float(value) < math.inf or (value == 0 and not self.may_be_zero):
+            raise ValueError
+        return float(value)
+
+    def read(self, text: str) -> float:
+        return self.check(float(text))
+
+    def write(self, value: Any) -> str:
+        return repr(value).removesuffix(".0")
+
+
+class Shape(Kind):
+    expected = "a list of whole numbers, 0 or more"
+
+    def check(self, value: Any) -> tuple[int, ...]:
+        return tuple(map(Size().check, value))
+
+    def read(self, text: str) -> tuple[int, ...]:
+        """`1,3,224,224` or `1x3x224x224`, with or without brackets."""
+        bare = text.strip().strip("[]()").strip().removesuffix(",")
+        return tuple(map(Size().read, re.split(r"\s*[,xX×]\s*|\s+", bare))) if bare else ()
+
+    def write(self, value: Any) -> str:
+        return ",".join(map(str, value))
+
+
+class Location(Kind):
+    """A path on the machine that does the run."""
+
+    expected = "a path"
+
+    def check(self, value: Any) -> str | None:
+        if not value:
+            return None
+        if "\0" in (path := os.fsdecode(value)):
+            raise ValueError
+        return path
+
+
+class Folder(Location):
+    pass
+
+
+class InputFile(Location):
+    """A file that the run reads: a remote run sends it along, and no command replaces it."""
+
+
+@dataclass(frozen=True)
+class Many(Kind):
+    """A tuple. Its flag is given once for each item."""
+
+    item: Kind
+
+    @property
+    def expected(self) -> str:
+        return f"a list in which each is {self.item.expected}"
+
+    def check(self, value: Any) -> tuple[Any, ...]:
+        return tuple(map(self.item.check, [value] if isinstance(value, str) else value))
+
+
+@dataclass(frozen=True)
+class Named(Kind):
+    """A dict. Its flag is given once for each entry, as NAME=VALUE."""
+
+    item: Kind
+
+    @property
+    def expected(self) -> str:
+        return f"a dict that gives each name {self.item.expected}"
+
+    def check(self, value: Any) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            raise TypeError
+        return {Text().check(name): self.item.check(item) for name, item in value.items()}
+
+    def split(self, text: str) -> tuple[str, str]:
+        """A model's names may hold `=`, and so may a value that is text; never both."""
+        name, sign, value = text.partition("=") if isinstance(self.item, Text) else text.rpartition("=")
+        if not (name and sign):
+            raise ValueError
+        return name, value
