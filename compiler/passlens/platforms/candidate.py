@@ -43,8 +43,8 @@ def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
     """Raises OptionError for a config that is none of this kernel's."""
     space = back_end.space(kernel)
     config = space.config_type.parse(config_text)
-    if reason := space.impossibility(config):
-        raise OptionError(f"The perf config '{config}' does not fit this kernel: {reason}.")
+    if objection := space.impossibility(config):
+        raise OptionError(f"The perf config '{config}' does not fit this kernel: {objection.reason}.")
     main, tail = split_k(kernel, config.split) if space.is_atomic(config) else (kernel, None)
     if rows := space.peeled_rows(config):
         main, tail = peel(kernel, rows)

@@ -48,8 +48,8 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
             continue
         if options.deterministic and space.is_atomic(config):
             pruned[str(config)] = "it sums atomically, which --deterministic leaves out"
-        elif reason := space.objection(config):
-            pruned[str(config)] = reason
+        elif objection := space.objection(config):
+            pruned[str(config)] = objection.reason
         elif (twin := kept.setdefault(space.effect(config), str(config))) != str(config):
             pruned[str(config)] = f"for this problem it is the same kernel as {twin}"
     planned = list(kept.values())

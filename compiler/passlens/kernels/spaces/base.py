@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from passlens.architecture import KIB, Architecture
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Core, Kernel, Matmul
+from passlens.profile.record import Objection, SkipKind
 
 CoreT = TypeVar("CoreT", bound=Core)
 ConfigT = TypeVar("ConfigT", bound=PerfConfig)
@@ -31,11 +32,11 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
     def estimate(self, config: ConfigT) -> float:
         """A cost by which to rank configs without running them. It is never shown as a time."""
 
-    def objection(self, config: ConfigT) -> str | None:
+    def objection(self, config: ConfigT) -> Objection | None:
         """Why the config is not worth building for this kernel, with the numbers."""
         return None
 
-    def impossibility(self, config: ConfigT) -> str | None:
+    def impossibility(self, config: ConfigT) -> Objection | None:
         """Why the config cannot compute this kernel at all, even when it is pinned."""
         return None
 
@@ -73,12 +74,18 @@ def shared_memory_excess(needed: int, limit: int) -> str:
     return f"{needed / KIB:.0f} KiB of shared memory; the limit is {limit / KIB:.0f}"
 
 
-def split_impossibility(kernel: Kernel, parts: int) -> str | None:
+def split_impossibility(kernel: Kernel, parts: int) -> Objection | None:
     if parts > 1 and kernel.accumulates:
-        return "its epilogue already sums atomically, and needs whole products to do so"
+        return Objection(
+            SkipKind.DOES_NOT_APPLY, "its epilogue already sums atomically, and needs whole products to do so"
+        )
     return None
 
 
-def split_objection(core: Matmul, parts: int) -> str | None:
+def split_objection(core: Matmul, parts: int) -> Objection | None:
     """Unequal parts start off the boundaries that vector loads need."""
-    return f"k = {core.k.extent} does not split into {parts} equal parts" if core.k.extent % parts else None
+    return (
+        Objection(SkipKind.DOES_NOT_APPLY, f"k = {core.k.extent} does not split into {parts} equal parts")
+        if core.k.extent % parts
+        else None
+    )

@@ -11,6 +11,7 @@ from passlens.architecture import Architecture
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
 from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
+from passlens.profile.record import Objection, SkipKind
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,12 @@ class RegisterTile(PerfConfig):
     def fault(self) -> str | None:
         return super().fault() or ("the tile has over 64 vectors" if self.rows * self.vectors > 64 else None)
 
-    def register_objection(self, arch: Architecture) -> str | None:
+    def register_objection(self, arch: Architecture) -> Objection | None:
         needed = self.rows * self.vectors + self.vectors + 1
         if needed > arch.vector_registers:
-            return f"would need {needed} vector registers; there are {arch.vector_registers}"
+            return Objection(
+                SkipKind.REGISTERS, f"would need {needed} vector registers; there are {arch.vector_registers}"
+            )
         return None
 
     def inefficiency(self, m: int, n: int, arch: Architecture, costs: CpuCosts) -> float:
@@ -187,19 +190,25 @@ class MatmulSpace(Space[Matmul, MatmulConfig, CpuCosts]):
     def is_atomic(self, config: MatmulConfig) -> bool:
         return config.split > 1
 
-    def impossibility(self, config: MatmulConfig) -> str | None:
+    def impossibility(self, config: MatmulConfig) -> Objection | None:
         return split_impossibility(self.kernel, config.split)
 
-    def objection(self, config: MatmulConfig) -> str | None:
+    def objection(self, config: MatmulConfig) -> Objection | None:
         m, n = self.core.m.extent, self.core.n.extent
-        if reason := self.impossibility(config) or split_objection(self.core, config.split):
-            return reason
+        if objection := self.impossibility(config) or split_objection(self.core, config.split):
+            return objection
         if config.split > 1 and (m * n > 1024 * self.arch.units or self.core.k.extent < 1024):
-            return f"{m}x{n} sums of {self.core.k.extent} terms would not repay a prefill and atomics"
+            return Objection(
+                SkipKind.SPLIT_DOES_NOT_PAY,
+                f"{m}x{n} sums of {self.core.k.extent} terms would not repay a prefill and atomics",
+            )
         best = min(RegisterTile(*tile).inefficiency(m, n, self.arch, self.costs) for tile in _register_tiles(self.arch))
         if (ratio := config.inefficiency(m, n, self.arch, self.costs) / best) > 1.25:
             tile = f"{config.rows}x{config.vectors * self.arch.lanes}"
-            return f"a {tile} register tile needs {ratio:.1f} times the issue slots of the best one for {m}x{n}"
+            return Objection(
+                SkipKind.POOR_FIT,
+                f"a {tile} register tile needs {ratio:.1f} times the issue slots of the best one for {m}x{n}",
+            )
         return config.register_objection(self.arch)
 
 
@@ -228,5 +237,5 @@ class AttentionSpace(Space[Attention, AttentionConfig, CpuCosts]):
     def effect(self, config: AttentionConfig) -> object:
         return config.rows, config.vectors, even_block(self.core.query.extent, config.queries, config.rows)
 
-    def objection(self, config: AttentionConfig) -> str | None:
+    def objection(self, config: AttentionConfig) -> Objection | None:
         return config.register_objection(self.arch)

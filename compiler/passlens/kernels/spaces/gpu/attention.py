@@ -15,6 +15,7 @@ from passlens.kernels.spaces.base import Space, shared_memory_excess
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
 from passlens.kernels.strided import factor_view
+from passlens.profile.record import Objection, SkipKind
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         view = factor_view(self.kernel, core.k, core.operands, core.batch, (core.depth, core.key))
         return self.arch.has_tma and view is not None
 
-    def impossibility(self, config: AttentionConfig) -> str | None:
+    def impossibility(self, config: AttentionConfig) -> Objection | None:
         return tma_impossibility(config.tma, self.arch)
 
     @property
@@ -77,17 +78,21 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             return config
         return dataclasses.replace(config, stages=0, tma=config.tma if config.tma == Tma.ALL else Tma.NONE)
 
-    def objection(self, config: AttentionConfig) -> str | None:
-        if reason := self.impossibility(config):
-            return reason
+    def objection(self, config: AttentionConfig) -> Objection | None:
+        if objection := self.impossibility(config):
+            return objection
         core = self.core
         depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
         shared = (config.queries * depth + config.keys * (depth + width) * config.stages) * core.operands.dtype.size
         per_thread = config.queries * (config.keys + width) // (config.warps * self.arch.lanes)
         if shared > self.arch.shared_bytes:
-            return "would need " + shared_memory_excess(shared, self.arch.shared_bytes)
+            return Objection(
+                SkipKind.SHARED_MEMORY, "would need " + shared_memory_excess(shared, self.arch.shared_bytes)
+            )
         if per_thread > (limit := 96 if core.operands is Operands.F32 else 192):
-            return f"each thread would hold {per_thread} sums; registers take about {limit}"
+            return Objection(
+                SkipKind.REGISTERS, f"each thread would hold {per_thread} sums; registers take about {limit}"
+            )
         return oversized("the queries", config.queries, core.query.extent, MIN_TILE) or oversized(
             "the keys", config.keys, core.key.extent, 32
         )

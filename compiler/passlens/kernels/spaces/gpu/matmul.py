@@ -16,6 +16,7 @@ from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impo
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
 from passlens.kernels.strided import epilogue_views, factor_view
+from passlens.profile.record import Objection, SkipKind
 
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
 _OTHER_REGISTERS = 48  # what a thread needs beside its sums
@@ -198,55 +199,75 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             penalty *= costs.slow_build_penalty
         return penalty
 
-    def impossibility(self, config: MatmulConfig) -> str | None:
+    def impossibility(self, config: MatmulConfig) -> Objection | None:
         if config.cluster > self.arch.max_cluster:
             limit = f"the limit of this {self.arch.name} and its runtime is {self.arch.max_cluster}"
-            return f"a cluster of {config.cluster} blocks cannot be launched; {limit}"
+            return Objection(
+                SkipKind.CANNOT_LAUNCH, f"a cluster of {config.cluster} blocks cannot be launched; {limit}"
+            )
         return tma_impossibility(config.tma, self.arch) or split_impossibility(self.kernel, config.split)
 
-    def objection(self, config: MatmulConfig) -> str | None:
+    def objection(self, config: MatmulConfig) -> Objection | None:
         core, arch, blocks = self.core, self.arch, self.blocks(config)
-        if reason := self.impossibility(config) or split_objection(self.core, config.split):
-            return reason
+        if objection := self.impossibility(config) or split_objection(self.core, config.split):
+            return objection
         if config.split > 1 and (self._steps(config) < 2 or blocks > 4 * arch.units):
-            return f"{blocks} blocks of {core.k.extent // config.split} terms would not repay a prefill and atomics"
+            return Objection(
+                SkipKind.SPLIT_DOES_NOT_PAY,
+                f"{blocks} blocks of {core.k.extent // config.split} terms would not repay a prefill and atomics",
+            )
         if self._shared_bytes(config) > arch.shared_bytes:
-            return "would need " + shared_memory_excess(self._shared_bytes(config), arch.shared_bytes)
-        if config.persist and (reason := self._persistence_objection(config)):
-            return reason
-        if config.peel and (reason := self._peeling_objection(config)):
-            return reason
+            return Objection(
+                SkipKind.SHARED_MEMORY,
+                "would need " + shared_memory_excess(self._shared_bytes(config), arch.shared_bytes),
+            )
+        if config.persist and (objection := self._persistence_objection(config)):
+            return objection
+        if config.peel and (objection := self._peeling_objection(config)):
+            return objection
         if core.operands is Operands.F32 and config.m * config.n > 64 * config.warps * arch.lanes:
-            return f"float32 products need two accumulators, and {config.m}x{config.n} would spill them"
+            return Objection(
+                SkipKind.REGISTERS,
+                f"float32 products need two accumulators, and {config.m}x{config.n} would spill them",
+            )
         if blocks * 4 < arch.units and self.blocks(_POINTER_CONFIGS[0]) > 8 * blocks:
-            return f"{blocks} blocks would leave most of the {arch.units} multiprocessors idle"
+            return Objection(
+                SkipKind.LITTLE_PARALLELISM,
+                f"{blocks} blocks would leave most of the {arch.units} multiprocessors idle",
+            )
         if blocks > 16 * arch.units and config.m * config.n < 2048 and min(core.m.extent, core.n.extent) >= 64:
-            return f"{blocks} blocks of {config.m}x{config.n} would read the operands too many times"
+            return Objection(
+                SkipKind.POOR_FIT, f"{blocks} blocks of {config.m}x{config.n} would read the operands too many times"
+            )
         return (
             oversized("m", config.m, core.m.extent, MIN_TILE)
             or oversized("n", config.n, core.n.extent, MIN_TILE)
             or oversized("k", config.k, core.k.extent, 32)
         )
 
-    def _persistence_objection(self, config: MatmulConfig) -> str | None:
+    def _persistence_objection(self, config: MatmulConfig) -> Objection | None:
         blocks, resident = self.blocks(config), config.persist * self.arch.units
         reserved = self.costs.multiprocessor.reserved_shared_bytes
         shared = config.persist * (self._shared_bytes(config) + reserved) - reserved
         if self._factor_views < 2:
-            return "a persistent grid only pays where TMA can load both factors"
+            return Objection(SkipKind.DOES_NOT_APPLY, "a persistent grid only pays where TMA can load both factors")
         if blocks <= resident:
-            return f"{blocks} tiles would give none of {resident} persistent blocks a second one"
+            return Objection(
+                SkipKind.DOES_NOT_APPLY, f"{blocks} tiles would give none of {resident} persistent blocks a second one"
+            )
         if shared > self.arch.shared_bytes:
             excess = shared_memory_excess(shared, self.arch.shared_bytes)
-            return f"{config.persist} blocks together would need {excess}"
+            return Objection(SkipKind.SHARED_MEMORY, f"{config.persist} blocks together would need {excess}")
         return None
 
-    def _peeling_objection(self, config: MatmulConfig) -> str | None:
+    def _peeling_objection(self, config: MatmulConfig) -> Objection | None:
         blocks, wave = self.blocks(config), self._resident(config) * self.arch.units
         if self.kernel.accumulates:
-            return "its epilogue sums atomically, over one prefill"
+            return Objection(SkipKind.DOES_NOT_APPLY, "its epilogue sums atomically, over one prefill")
         if not self.peeled_rows(config) or blocks % wave > self.costs.matmul.full_wave * wave:
-            return f"{blocks} tiles in waves of {wave} leave no thin last wave to peel off"
+            return Objection(
+                SkipKind.DOES_NOT_APPLY, f"{blocks} tiles in waves of {wave} leave no thin last wave to peel off"
+            )
         return None
 
     @functools.cached_property

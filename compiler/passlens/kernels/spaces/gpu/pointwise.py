@@ -10,6 +10,7 @@ from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Elements
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu.costs import GpuCosts
+from passlens.profile.record import Objection, SkipKind
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
         wanted = min(max(self.core.element.extent / (4 * self.arch.units), 128), 1024)
         return abs(math.log2(config.block / wanted)) + abs(config.warps - 4) / 16
 
-    def objection(self, config: PointwiseConfig) -> str | None:
+    def objection(self, config: PointwiseConfig) -> Objection | None:
         size = self.core.element.extent
         if config.block >= 2 * max(size, 128):
-            return f"a block of {config.block} is over twice the {size} elements"
+            return Objection(SkipKind.TILE_TOO_LARGE, f"a block of {config.block} is over twice the {size} elements")
         return None

@@ -11,6 +11,7 @@ from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Reduction
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu.costs import GpuCosts
+from passlens.profile.record import Objection, SkipKind
 
 
 @dataclass(frozen=True)
@@ -91,23 +92,30 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
     def effect(self, config: ReduceConfig) -> object:
         return config.rows, config.warps, config.width(self.core.column.extent), config.windows(self.kernel)
 
-    def objection(self, config: ReduceConfig) -> str | None:
+    def objection(self, config: ReduceConfig) -> Objection | None:
         rows, columns = self.core.row.extent, self.core.column.extent
         width = config.width(columns)
         per_thread = config.rows * width // (config.warps * self.arch.lanes)
-        if config.strip and (reason := self._objection_to_strips(config)):
-            return reason
+        if config.strip and (objection := self._objection_to_strips(config)):
+            return objection
         if config.rows >= 2 * rows:
-            return f"a tile of {config.rows} rows is at least twice the problem's {rows}"
+            return Objection(
+                SkipKind.TILE_TOO_LARGE, f"a tile of {config.rows} rows is at least twice the problem's {rows}"
+            )
         if per_thread > self._MAX_PER_THREAD:
-            return f"each thread would hold {per_thread} elements; registers take about {self._MAX_PER_THREAD}"
+            return Objection(
+                SkipKind.REGISTERS,
+                f"each thread would hold {per_thread} elements; registers take about {self._MAX_PER_THREAD}",
+            )
         if width == 1 and columns > self._MAX_SERIAL_STEPS:
-            return f"each thread would sum {columns} elements one after another"
+            return Objection(SkipKind.LITTLE_PARALLELISM, f"each thread would sum {columns} elements one after another")
         return None
 
-    def _objection_to_strips(self, config: ReduceConfig) -> str | None:
+    def _objection_to_strips(self, config: ReduceConfig) -> Objection | None:
         if not (windows := config.windows(self.kernel)) or not self.core.slide:
-            return "it has no overlapping windows to take in strips"
+            return Objection(SkipKind.DOES_NOT_APPLY, "it has no overlapping windows to take in strips")
         if (terms := windows * self.core.slide.taps) > self._MAX_STRIP_TERMS:
-            return f"a strip would unroll {terms} terms; the limit is {self._MAX_STRIP_TERMS}"
+            return Objection(
+                SkipKind.REGISTERS, f"a strip would unroll {terms} terms; the limit is {self._MAX_STRIP_TERMS}"
+            )
         return None
