@@ -11,7 +11,7 @@ from hip import hip
 import passlens
 from graphs import Model
 from passlens.profile.summary import summarise
-from passlens.runtime.device import Holdings
+from passlens.runtime.device import Resources
 from passlens.runtime.targets import find_target, open_device
 
 SPLIT = {"matmul": "v1:m=32,n=32,k=32,warps=2,stages=2,split=4"}
@@ -53,8 +53,8 @@ def cluster():
     """No architecture that Triton builds for has clusters, so a plain binary is declared to have one."""
     program, _ = compiled()
     call = program.replay._calls[1]
-    holdings = Holdings(open_device(find_target("hip").arch))
-    holdings.record([holdings.call(dataclasses.replace(call.binary, cluster=2), call.arguments)]).run()
+    resources = Resources(open_device(find_target("hip").arch))
+    resources.record([resources.call(dataclasses.replace(call.binary, cluster=2), call.arguments)]).run()
     return call.binary.grid, call.binary.block, call.binary.shared_bytes, call.arguments
 
 

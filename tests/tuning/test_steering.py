@@ -7,7 +7,6 @@ import pytest
 
 import passlens
 from graphs import Model
-from passlens.driver import building
 from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.profile.record import Outcome
 from passlens_app.jobs.request import Request
@@ -55,18 +54,11 @@ def test_a_pin_by_id_outranks_its_family_and_is_not_tuned(dense):
 
 
 @pytest.mark.parametrize("target", ["cpu", "hip:gfx942", "cuda:sm_80"])
-def test_the_opt_level_reaches_the_tool_chain(target, monkeypatch):
-    codes, linker = [], building.Linker
-
-    def spy(graph, executables):
-        codes.append([step.binary.code for executable in executables.values() for step in executable.steps])
-        return linker(graph, executables)
-
-    monkeypatch.setattr(building, "Linker", spy)
+def test_the_opt_level_reaches_the_tool_chain(target):
     m = Model()
     proto = m.proto(m.Softmax(m.Tanh(m.input(8, 300))))
-    for level in (3, 0, 1, 2, 3):
-        record_of(proto, target, mode="eager", opt_level=level)
+    images = (passlens.compile(proto, target, "eager", opt_level=level).image for level in (3, 0, 1, 2, 3))
+    codes = [[step.binary.code for step in image.steps] for image in images]
     assert codes[0] == codes[-1] != codes[1]
 
 

@@ -16,13 +16,14 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.text import to_text
 from passlens.ir.types import DType, TensorType
 from passlens.kernels.problems import find_problems
+from passlens.linking.arena import Lifetime, plan_memory
 from passlens.options import Options
 from passlens.passes import pipeline
 from passlens.passes.manager import PassManager
-from passlens.passes.memory import ALIGNMENT, Lifetime, plan_memory
 from passlens.platforms.gpu import Nvidia
 from passlens.profile.record import Stage
 from passlens.profile.recorder import Recorder
+from passlens.runtime.device import ALIGNMENT
 
 
 def after(m, outputs, *passes, **options):

@@ -8,11 +8,12 @@ import passlens
 from cases import CASES
 from harness import TARGETS, Case, check
 from passlens.architecture import NVIDIA_GPUS
-from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Source, TensorMap
+from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Source
 from passlens.codegen.cache_folder import CacheFolder
 from passlens.errors import OptionError
 from passlens.ir.types import DType
 from passlens.platforms.candidate import compile_source
+from passlens.runtime.binary import TensorMap
 from passlens.runtime.targets import find_target
 from passlens_app import self_test
 

@@ -6,11 +6,15 @@ import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from passlens.architecture import Architecture
 from passlens.codegen.cache_folder import CacheFolder
 from passlens.ir.types import DType
 from passlens.profile.record import Outcome
+from passlens.runtime.binary import Binary, TensorMap
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,20 +42,9 @@ class Panels:
     k: int
     width: int
 
-
-@dataclass(frozen=True)
-class TensorMap:
-    """A strided array behind one of a kernel's pointers, which the copy engine (TMA) moves a box at a time.
-
-    All figures count elements, outermost axis first.
-    """
-
-    pointer: int
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    box: tuple[int, ...]
-    swizzle: int = 0  # how a box is laid out in shared memory, as the driver numbers it; the tool chain chooses
+    @property
+    def elements(self) -> int:
+        return self.batch * -(-self.n // self.width) * self.k * self.width
 
 
 @dataclass(frozen=True)
@@ -72,23 +65,6 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Binary:
-    """Code, and all that launching it takes."""
-
-    name: str
-    code: bytes
-    arguments: tuple[DType, ...]  # what its pointers point to
-    grid: int  # clusters; a launch has `grid * cluster` blocks
-    block: int = 1
-    cluster: int = 1
-    shared_bytes: int = 0
-    overlaps_launch: bool = False  # it waits by itself for the kernel before it
-    registers: int | None = None
-    spill_bytes: int | None = None
-    maps: tuple[TensorMap, ...] = ()  # further arguments, which the device makes from the pointers
-
-
-@dataclass(frozen=True)
 class Step:
     """One launch. `arguments` numbers the kernel's buffers, and after them the executable's workspaces."""
 
@@ -96,9 +72,9 @@ class Step:
     arguments: tuple[int, ...]
     scalars: tuple[int, ...] = ()
 
-    def resolve(self, addresses: Sequence[int]) -> list[int]:
-        """The launch's argument values."""
-        return [*(addresses[number] for number in self.arguments), *self.scalars]
+    def resolve(self, buffers: Sequence[T]) -> tuple[T | int, ...]:
+        """The launch's arguments, given what stands for each buffer."""
+        return *(buffers[number] for number in self.arguments), *self.scalars
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ import dataclasses
 import json
 from collections.abc import Callable
 
-from passlens.codegen.artifacts import Binary, BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.cache_folder import EntryKind, key_of
 from passlens.profile.record import Outcome
+from passlens.runtime.binary import Binary
 
 ToolChain = Callable[[Source, BuildOptions, BuildLog], Binary]
 

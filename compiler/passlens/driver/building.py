@@ -13,20 +13,21 @@ from passlens.driver.footprint import check_memory
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.kernels.problems import KernelProblem, find_problems
+from passlens.linking.linker import Linker
 from passlens.options import Mode, Options
 from passlens.platforms import back_end_of
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Launch, Stage
 from passlens.profile.recorder import Recorder
-from passlens.runtime.device import Device, Holdings
-from passlens.runtime.linker import Linker
+from passlens.runtime.device import Device
+from passlens.runtime.image import Weight
+from passlens.runtime.loader import Loader
 from passlens.runtime.program import Program
 from passlens.runtime.targets import Target
-from passlens.runtime.weights import Weights
 from passlens.tuning.bench import Bench
 from passlens.tuning.builders import Builders
 from passlens.tuning.caches import Caches
-from passlens.tuning.contest import Setting
+from passlens.tuning.candidates import Setting
 from passlens.tuning.tuner import Tuner
 
 
@@ -47,34 +48,33 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
         constants = [node for node in graph.nodes if isinstance(node.op, ops.Constant) and node.type.size]
         weight_bytes = sum(node.type.bytes for node in constants)
         setting = Setting(target, options, services.caches, recorder, weight_bytes)
-        tuner = Tuner(problems, setting, services.builders, services.bench)
+        tuner, linker = Tuner(problems, setting, services.builders, services.bench), Linker(graph, target.arch)
         # Weights that are the same whichever candidate wins travel while the candidates are built.
-        early = [] if back_end_of(target.arch).packs_weights else constants
-        uploads = None if target.compile_only else services.threads.submit(_start_uploads, early, services)
+        early = [] if back_end_of(target.arch).packs_weights else list(map(linker.weights.of, constants))
+        opening = services.threads.submit(_open_loader, early, services)
 
     try:
         with contextlib.closing(tuner):
             _tune(tuner, options, services, recorder)
-        with recorder.span("load_kernels" if uploads else "select_kernels", Stage.BACK_END):
-            winners = tuner.winners(uploads.result().holdings if uploads else None)
+        with recorder.span("select_kernels" if target.compile_only else "load_kernels", Stage.BACK_END):
+            loader = opening.result()
+            winners = tuner.select(loader.resources if loader else None)
             recorder.emit(RunUpdated(cache=tuner.warmth))
         with recorder.span("plan_memory", Stage.BACK_END):
-            linker = Linker(graph, winners)
+            image = linker.link(winners)
             launches = _launches(graph, problems, winners)
-            recorder.emit(RunUpdated(launches=launches, arena_bytes=linker.arena_bytes, weight_bytes=weight_bytes))
-        loaded = None
-        if uploads:
-            with recorder.span("upload_weights", Stage.BACK_END):
-                addresses = linker.upload(uploads.result())
-            with recorder.span("capture_graph", Stage.BACK_END):
-                loaded = linker.load(uploads.result().holdings, addresses)
+            recorder.emit(RunUpdated(launches=launches, arena_bytes=image.arena_bytes, weight_bytes=weight_bytes))
+        if loader is None:
+            return Program(image, recorder.profile, None)
+        with recorder.span("upload_weights", Stage.BACK_END):
+            loader.upload(image.weights, services.threads)
+        with recorder.span("capture_graph", Stage.BACK_END):
+            return Program(image, recorder.profile, loader)
     except BaseException:
         with contextlib.suppress(Exception):
-            if uploads:
-                uploads.result().abandon()
+            if loader := opening.result():
+                loader.close()
         raise
-    inputs, outputs = ({name: node.type for name, node in ends.items()} for ends in (graph.inputs, graph.outputs))
-    return Program(inputs, outputs, recorder.profile, loaded)
 
 
 def _tune(tuner: Tuner, options: Options, services: Services, recorder: Recorder) -> None:
@@ -96,13 +96,12 @@ def _tune(tuner: Tuner, options: Options, services: Services, recorder: Recorder
             tuner.benchmark()
 
 
-def _start_uploads(constants: Sequence[Node], services: Services) -> Weights:
-    device = services.device.result()
-    assert device
-    weights = Weights(Holdings(device), services.threads)
-    for node in constants:
-        weights.request(node)
-    return weights
+def _open_loader(early: Sequence[Weight], services: Services) -> Loader | None:
+    if (device := services.device.result()) is None:
+        return None
+    loader = Loader(device)
+    loader.start_uploads(early, services.threads)
+    return loader
 
 
 def _launches(graph: Graph, problems: Sequence[KernelProblem], winners: Mapping[Node, Executable]) -> list[Launch]:

@@ -18,12 +18,13 @@ from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.graph import Node
 from passlens.ir.types import Array, DType
+from passlens.linking.linker import LinkedImage
 from passlens.measure.compare import check_output
 from passlens.measure.reference import NoReference, reference_values
+from passlens.measure.stepping import Stepper
 from passlens.options import Precision
 from passlens.profile.record import Divergence, Launch
-from passlens.runtime.program import Loaded
-from passlens.runtime.stepping import Stepper
+from passlens.runtime.loader import LoadedImage
 
 _TWINS = 6  # of a kernel's last ONNX nodes
 _FP16_LARGEST = 65504
@@ -33,7 +34,7 @@ _FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
 class Walk:
     def __init__(
         self,
-        loaded: Loaded,
+        loaded: LoadedImage,
         model: ModelFile,
         source: ModelSource,
         values: Mapping[str, Node],
@@ -41,14 +42,14 @@ class Walk:
         limit: float,
         precision: Precision,
     ) -> None:
-        assert loaded.graph
-        self._loaded, self._graph, self._source, self._inputs = loaded, loaded.graph, source, inputs
+        assert isinstance(loaded.image, LinkedImage)
+        self._loaded, self._graph, self._source, self._inputs = loaded, loaded.image.graph, source, inputs
         self._limit, self._precision = limit, precision
         made: dict[str, list[str]] = {}
         for node in model.proto.graph.node:
             made.setdefault(node_label(node), []).extend(name for name in node.output if name in values)
         self._twins: dict[Node, list[str]] = {}
-        for kernel in loaded.calls:
+        for kernel in loaded.image.step_numbers:
             names = [name for label in kernel.origin or () for name in made.get(label, ())]
             for result in self._graph.users[kernel]:
                 fitting = [name for name in names if values[name].type.size == result.type.size]

@@ -13,13 +13,14 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from passlens.architecture import Architecture
-from passlens.codegen.artifacts import Binary, BinaryCache, BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Source
 from passlens.ir.ops import Anchor
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel
 from passlens.kernels.spaces import AnySpace
 from passlens.passes.base import Traits
 from passlens.runtime import targets
+from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlens.codegen.artifacts import Binary, BuildLog, BuildOptions, Executable, Source, Step
+from passlens.codegen.artifacts import BuildLog, BuildOptions, Executable, Source, Step
 from passlens.codegen.binary_cache import compile_through_cache
 from passlens.errors import OptionError
 from passlens.kernels.description import Kernel
@@ -14,6 +14,7 @@ from passlens.kernels.peel import peel
 from passlens.kernels.split_k import split_k
 from passlens.platforms import back_end_of
 from passlens.platforms.base import BackEnd
+from passlens.runtime.binary import Binary
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
-from passlens.codegen.artifacts import Binary, BinaryCache, BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Source
 from passlens.ir.ops import Anchor
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel
@@ -13,6 +13,7 @@ from passlens.kernels.spaces import AnySpace, cpu
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
 from passlens.runtime import targets
+from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device
 
 

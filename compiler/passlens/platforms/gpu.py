@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
-from passlens.codegen.artifacts import Binary, BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import BuildLog, BuildOptions, Source
 from passlens.ir.ops import Anchor
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel
@@ -13,6 +13,7 @@ from passlens.kernels.spaces import AnySpace, gpu
 from passlens.kernels.spaces.gpu.costs import COSTS, GpuCosts
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
+from passlens.runtime.binary import Binary
 
 
 class TritonBackEnd(BackEnd):

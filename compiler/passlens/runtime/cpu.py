@@ -10,11 +10,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from passlens.codegen.artifacts import Binary
 from passlens.errors import DeviceError
 from passlens.ir.types import Array
-from passlens.passes.memory import aligned
-from passlens.runtime.device import Call, Device, Replay
+from passlens.runtime.binary import Binary
+from passlens.runtime.device import Call, Device, Replay, aligned
 from passlens.runtime.host_memory import HostMemory
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from passlens.codegen.artifacts import Binary, TensorMap
 from passlens.errors import DeviceError
 from passlens.ir.types import Array, DType
+from passlens.runtime.binary import Binary, TensorMap
 from passlens.runtime.device import Call, Device, Replay
 
 _SCRATCH_ARGUMENTS = (0, 0)  # Triton adds two pointers to every kernel, which these kernels do not use

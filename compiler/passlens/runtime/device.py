@@ -7,11 +7,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from passlens.codegen.artifacts import Binary
 from passlens.ir.types import Array
+from passlens.runtime.binary import Binary
 
 # Every bit set: a NaN in each float type, so that an element which no kernel wrote cannot pass for a result.
 POISON = 0xFF
+# Every buffer that Passlens places starts on such a boundary.
+ALIGNMENT = 256
+
+
+def aligned(size: int) -> int:
+    return -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, size: int) -> int:
-        """At least `size` bytes, aligned as the memory planner promises."""
+        """At least `size` bytes, on a boundary of `ALIGNMENT`."""
 
     @abstractmethod
     def free(self, address: int) -> None: ...
@@ -80,7 +86,7 @@ class Device(ABC):
     def record(self, calls: Sequence[Call]) -> Replay: ...
 
 
-class Holdings:
+class Resources:
     """What one user has taken from a device, to be given back together."""
 
     def __init__(self, device: Device) -> None:

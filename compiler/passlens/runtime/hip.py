@@ -13,9 +13,9 @@ from typing import Any
 
 import hip as bindings
 
-from passlens.codegen.artifacts import Binary
 from passlens.errors import DeviceError
 from passlens.ir.types import Array
+from passlens.runtime.binary import Binary
 from passlens.runtime.device import Call, Device, Replay
 
 hip: Any = bindings.hip  # its stubs leave most of it untyped, and other platforms have none

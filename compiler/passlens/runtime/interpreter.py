@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from passlens.codegen.artifacts import Binary
 from passlens.errors import DeviceError
 from passlens.ir.types import Array
 from passlens.processes import ProcessLost, Service
+from passlens.runtime.binary import Binary
 from passlens.runtime.device import Call, Device, Replay
 
 
@@ -20,7 +20,7 @@ class InterpreterDevice(Device):
     """Triton chooses between compiling and interpreting when it is imported, so this runs in a process of its own."""
 
     def __init__(self) -> None:
-        self._service = Service("passlens.runtime.interpreter_process", {"TRITON_INTERPRET": "1"})
+        self._service = Service("passlens.codegen.triton.interpreter_process", {"TRITON_INTERPRET": "1"})
         atexit.register(self._stop, os.getpid())
 
     def _stop(self, owner: int) -> None:

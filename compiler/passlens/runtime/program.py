@@ -5,65 +5,44 @@ from __future__ import annotations
 import contextlib
 import threading
 import weakref
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from passlens.errors import Error, InputError, TargetError
-from passlens.ir.graph import Graph, Node
 from passlens.ir.types import Array, TensorType
 from passlens.profile.record import Profile
-from passlens.runtime.device import POISON, Call, Holdings, Replay
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """A program's place on a device."""
-
-    holdings: Holdings
-    replay: Replay
-    arena: int
-    arena_bytes: int
-    input_offsets: Mapping[str, int]
-    output_offsets: Mapping[str, int]
-    # For running it one kernel at a time: the fused graph, its tensors' offsets, and each fused node's launches.
-    graph: Graph | None = None
-    offsets: Mapping[Hashable, int] = field(default_factory=dict)
-    calls: Mapping[Node, Sequence[Call]] = field(default_factory=dict)
+from passlens.runtime.device import POISON, Replay
+from passlens.runtime.image import Image
+from passlens.runtime.loader import LoadedImage, Loader
 
 
 class Program:
     """Runs in the caller's process, from any thread. `profile` is the record of its compile."""
 
-    def __init__(
-        self,
-        inputs: Mapping[str, TensorType],
-        outputs: Mapping[str, TensorType],
-        profile: Profile,
-        loaded: Loaded | None,
-    ) -> None:
-        self.inputs, self.outputs, self.profile = inputs, outputs, profile
-        self._loaded = loaded
+    def __init__(self, image: Image, profile: Profile, loader: Loader | None) -> None:
+        """Loads the image, and owns the loader from then on. With no loader, the program is only compiled."""
+        self.image, self.profile = image, profile
+        self.inputs = {name: port.type for name, port in image.inputs.items()}
+        self.outputs = {name: port.type for name, port in image.outputs.items()}
         self._lock = threading.Lock()
-        self._finalizer = weakref.finalize(self, _release, loaded)
+        self._finalizer = weakref.finalize(self, _release, loader)
         self._finalizer.atexit = False
+        self._loaded = loader.load(image) if loader else None
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """One inference. The results are the caller's own C-contiguous arrays."""
         arrays = checked_inputs(inputs, self.inputs)
         results = {name: np.empty(output.shape, output.dtype.numpy) for name, output in self.outputs.items()}
-        with self._lock:
-            loaded = self._ready()
-            device = loaded.holdings.device
+        with self.held() as loaded:
             for name, array in arrays.items():
                 if array.size:
-                    device.upload(loaded.arena + loaded.input_offsets[name], array)
+                    loaded.device.upload(loaded.address_of(loaded.image.inputs[name]), array)
             loaded.replay.run()
             for name, array in results.items():
                 if array.size:
-                    device.download(loaded.arena + loaded.output_offsets[name], array)
+                    loaded.device.download(loaded.address_of(loaded.image.outputs[name]), array)
         return results
 
     @property
@@ -73,20 +52,21 @@ class Program:
 
     def time(self, count: int) -> list[float]:
         """The microseconds of each of `count` inferences on the inputs of the last `run`."""
-        return self.replay.time(count)
+        with self.held() as loaded:
+            return loaded.replay.time(count)
 
     def time_launches(self, count: int) -> list[list[float]]:
         """For each launch, `count` samples of its own microseconds."""
-        return self.replay.time_launches(count)
+        with self.held() as loaded:
+            return loaded.replay.time_launches(count)
 
     def poison(self) -> None:
         """Fills all working memory with NaN, so that the next run shows any element that is read but never written."""
-        with self._lock:
-            loaded = self._ready()
-            loaded.holdings.device.fill(loaded.arena, POISON, loaded.arena_bytes)
+        with self.held() as loaded:
+            loaded.device.fill(loaded.arena, POISON, loaded.image.arena_bytes)
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[Loaded]:
+    def held(self) -> Iterator[LoadedImage]:
         """Its place on the device, with no run in between."""
         with self._lock:
             yield self._ready()
@@ -96,7 +76,7 @@ class Program:
         with self._lock:
             self._finalizer()
 
-    def _ready(self) -> Loaded:
+    def _ready(self) -> LoadedImage:
         if self._loaded is None:
             raise TargetError(
                 f"This program was only compiled: the machine has no {self.profile.runs[0].target} device. "
@@ -142,8 +122,8 @@ def _converted(name: str, array: Array, tensor: TensorType) -> Array:
     )
 
 
-def _release(loaded: Loaded | None) -> None:
+def _release(loader: Loader | None) -> None:
     # A device that has faulted can free nothing, and that has been reported already.
     with contextlib.suppress(Error):
-        if loaded:
-            loaded.holdings.release()
+        if loader:
+            loader.close()

@@ -13,11 +13,11 @@ from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.types import Array, DType, TensorType
 from passlens.kernels.description import Kernel, Matmul
+from passlens.linking.weights import as_stored, pack
 from passlens.platforms import back_end_of
 from passlens.processes import serve
-from passlens.runtime.device import POISON, Call, Device, Holdings, Replay
+from passlens.runtime.device import POISON, Call, Device, Replay, Resources
 from passlens.runtime.targets import find_target
-from passlens.runtime.weights import as_stored, pack
 from passlens.tuning.bench import SAMPLE_US
 
 _MAX_REPEATS = 48
@@ -48,7 +48,7 @@ class BenchServer:
 
     def release(self) -> None:
         if self._problem:
-            self._problem.holdings.release()
+            self._problem.resources.release()
         self._problem = None
 
     def time(self, executables: Mapping[str, Executable], rounds: int, samples: int) -> dict[str, list[list[float]]]:
@@ -72,7 +72,7 @@ class _Problem:
     def __init__(
         self, device: Device, kernel: Kernel, fused: ops.Fused, operands: Sequence[TensorType], weight_bytes: int
     ) -> None:
-        self.holdings = Holdings(device)
+        self.resources = Resources(device)
         self._device, self._kernel, self._fused, self._operands = device, kernel, fused, operands
         # Where a model's weights exceed the cache, each kernel finds its own cold. So do turns on copies.
         self._weights_are_cold = weight_bytes > device.cache_bytes / 2 > 0 and isinstance(kernel.core, Matmul)
@@ -94,31 +94,31 @@ class _Problem:
         if key in self._addresses:
             return self._addresses[key]
         if turn or number >= len(self._operands):
-            address = self.holdings.allocate(buffer.bytes)
+            address = self.resources.allocate(buffer.bytes)
             if turn:
                 self._device.copy(address, self._address(number), buffer.bytes)
         else:
-            address = self.holdings.put(pack(self._data(number), packing) if packing else self._data(number))
+            address = self.resources.put(pack(self._data(number), packing) if packing else self._data(number))
         return self._addresses.setdefault(key, address)
 
     def _calls(self, executable: Executable, turns: int) -> list[Call]:
-        workspaces = [self.holdings.allocate(size) for size in executable.workspaces]
+        workspaces = [self.resources.allocate(size) for size in executable.workspaces]
         calls = []
         for turn in range(turns):
             addresses = [
                 self._address(at, executable.packings.get(at), turn) for at in range(len(self._kernel.buffers))
             ]
             addresses += workspaces
-            calls += [self.holdings.call(step.binary, step.resolve(addresses)) for step in executable.steps]
+            calls += [self.resources.call(step.binary, step.resolve(addresses)) for step in executable.steps]
         return calls
 
     def replay(self, config: str, executable: Executable) -> tuple[Replay, int]:
         """A warmed-up replay, and how often it repeats the candidate."""
         if config not in self._replays:
-            replay = self.holdings.record(self._calls(executable, 1))
+            replay = self.resources.record(self._calls(executable, 1))
             repeats = min(max(int(SAMPLE_US / max(min(replay.time(2)), 1.0)), 1), _MAX_REPEATS)
             self._replays[config] = (
-                self.holdings.record(self._calls(executable, repeats)) if repeats > 1 else replay,
+                self.resources.record(self._calls(executable, repeats)) if repeats > 1 else replay,
                 repeats,
             )
         return self._replays[config]
@@ -127,7 +127,7 @@ class _Problem:
         outputs = [(self._address(store.buffer), self._kernel.buffers[store.buffer]) for store in self._kernel.stores]
         for address, buffer in outputs:
             self._device.fill(address, POISON, buffer.bytes)
-        self.holdings.record(self._calls(executable, 1)).run()
+        self.resources.record(self._calls(executable, 1)).run()
         arrays = [np.empty(buffer.size, buffer.dtype.numpy) for _, buffer in outputs]
         for (address, _), array in zip(outputs, arrays, strict=True):
             self._device.download(address, array)

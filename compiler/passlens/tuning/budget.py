@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import math
+import statistics
 import time
 from collections.abc import Sequence
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
+from passlens.profile.record import Candidate, Outcome
 from passlens.profile.recorder import Recorder
 from passlens.tuning.bench import Bench
 from passlens.tuning.builders import Builders
-from passlens.tuning.contest import Contest
+from passlens.tuning.builds import build
+from passlens.tuning.candidates import Candidates
+from passlens.tuning.timing import Timer, settling_seconds
+
+_LEAST_BUILD_S = 0.05
 
 
 class Budget:
-    """Every contest comes with its first config built, since a program needs that much at any budget."""
+    """Every problem comes with its first config built, since a program needs that much at any budget."""
 
-    def __init__(self, seconds: float, contests: Sequence[Contest], bench: Bench | None, recorder: Recorder) -> None:
-        self._seconds, self._contests, self._bench, self._recorder = seconds, contests, bench, recorder
-        self._waiting = {contest: contest.unbuilt() for contest in contests}
+    def __init__(self, seconds: float, problems: Sequence[Candidates], bench: Bench | None, recorder: Recorder) -> None:
+        self._seconds, self._problems, self._bench, self._recorder = seconds, problems, bench, recorder
+        self._waiting = {candidates: candidates.unbuilt() for candidates in problems}
         self._end = time.monotonic() + seconds
 
     def spend(self, builders: Builders, overlap: bool) -> None:
@@ -26,8 +32,9 @@ class Budget:
         building: set[Future[None]] = set()
         with ThreadPoolExecutor(builders.count) as threads:
             while (deadline := self._search_deadline()) > time.monotonic():
-                while len(building) < 2 * builders.count and (contest := self._most_promising()):
-                    building.add(threads.submit(contest.build, self._waiting[contest].pop(0), builders, deadline))
+                while len(building) < 2 * builders.count and (candidates := self._most_promising()):
+                    config = self._waiting[candidates].pop(0)
+                    building.add(threads.submit(build, candidates, config, builders, deadline))
                 if not building:
                     break
                 self._recorder.progress(f"tuning, {self._end - time.monotonic():.0f} s of the budget left")
@@ -43,32 +50,56 @@ class Budget:
             self._settle()
             for future in building:
                 future.result()
-        for contest in self._contests:
-            contest.give_up(f"the budget of {self._seconds:g} s was spent before its turn")
+        for candidates in self._problems:
+            self._give_up(candidates)
 
     def _search_deadline(self) -> float:
-        """Leaves the time that it will take to confirm the challengers found so far."""
-        return self._end - sum(contest.settling_seconds() for contest in self._contests if contest.gain_us > 0)
+        """Leaves the time that it will take to confirm the faster configs found so far."""
+        return self._end - sum(settling_seconds(each) for each in self._problems if _gain_us(each) > 0)
 
-    def _most_promising(self) -> Contest | None:
+    def _most_promising(self) -> Candidates | None:
         """Gain for each second: a problem's part of an inference, less with each config tried, over a build's cost."""
-        all_timed = all(contest.best_us is not None for contest in self._contests if self._waiting[contest])
+        unfinished = [candidates for candidates in self._problems if self._waiting[candidates]]
+        all_timed = all(candidates.timed() for candidates in unfinished)
 
-        def promise(contest: Contest) -> float:
-            size = (contest.best_us or 0.0) if all_timed else contest.problem.kernel.work
-            tried = len(contest.plan.configs) - len(self._waiting[contest])
-            return size * len(contest.problem.nodes) / math.pow(tried, 1.5) / contest.build_seconds
+        def promise(candidates: Candidates) -> float:
+            size = min(built.time for built in candidates.timed()) if all_timed else candidates.problem.kernel.work
+            tried = len(candidates.plan.configs) - len(self._waiting[candidates])
+            return size * len(candidates.problem.nodes) / math.pow(tried, 1.5) / _build_seconds(candidates)
 
-        return max((contest for contest in self._contests if self._waiting[contest]), key=promise, default=None)
+        return max(unfinished, key=promise, default=None)
 
     def _time_new(self) -> None:
         if self._bench:
-            for contest in sorted(self._contests, key=lambda c: -c.problem.kernel.work * len(c.problem.nodes)):
-                if contest.has_untimed:
-                    contest.time_coarsely(self._bench, self._search_deadline())
+            for candidates in sorted(self._problems, key=lambda c: -c.problem.kernel.work * len(c.problem.nodes)):
+                if candidates.untimed():
+                    Timer(candidates, self._bench).time_coarsely(self._search_deadline())
 
     def _settle(self) -> None:
         if self._bench:
-            for contest in sorted(self._contests, key=lambda contest: -contest.gain_us):
-                if contest.gain_us > 0 and time.monotonic() < self._end:
-                    contest.settle(self._bench)
+            for candidates in sorted(self._problems, key=_gain_us, reverse=True):
+                if _gain_us(candidates) > 0 and time.monotonic() < self._end:
+                    Timer(candidates, self._bench).settle()
+
+    def _give_up(self, candidates: Candidates) -> None:
+        """Ends the candidates that the budget did not reach."""
+        reason = f"the budget of {self._seconds:g} s was spent before its turn"
+        if candidates.usable():
+            for config in candidates.unbuilt():
+                candidates.report(Candidate(config, Outcome.OVER_BUDGET, reason, compile_s=0.0))
+        if candidates.setting.target.timed:
+            for built in candidates.usable()[1:]:
+                if built.candidate.timing is None:
+                    candidates.fail(built.candidate, Outcome.OVER_BUDGET, reason)
+
+
+def _gain_us(candidates: Candidates) -> float:
+    """What an inference would save if the fastest so far replaced the first config."""
+    times = [built.time for built in candidates.timed()]
+    return (times[0] - min(times)) * len(candidates.problem.nodes) if times else 0.0
+
+
+def _build_seconds(candidates: Candidates) -> float:
+    """What one more build is likely to take."""
+    seconds = [candidate.compile_s for candidate in list(candidates.reported.values()) if candidate.compile_s]
+    return max(statistics.fmean(seconds or [0.0]), _LEAST_BUILD_S)

@@ -52,7 +52,7 @@ class Caches:
         return BinaryCache(self.folder, self._tools_key(target), read_only)
 
     def winner(self, problem_id: str, plan: Plan, target: Target) -> Winner | None:
-        """A contest that ran to its end also answers one with a budget."""
+        """A search that ran to its end also answers one with a budget."""
         for budget in dict.fromkeys([None, self._options.tuning_budget]) if self.lasting else ():
             if entry := self.folder.read(EntryKind.WINNERS, self._key(problem_id, plan, target, budget)):
                 return Winner(**json.loads(entry))

@@ -21,7 +21,7 @@ _FALLBACKS = 4
 class Plan:
     size_class: str
     heuristic: str  # what eager mode would pick
-    configs: Sequence[str]  # to build; the first stands unless another beats it
+    configs: Sequence[str]  # to build; the first is used unless another beats it
     pruned: dict[str, str]  # with the reasons
     fallbacks: Sequence[str]  # to try one at a time, if none of the configs can be built
 

@@ -1,4 +1,4 @@
-"""Runs the contests of all problems: builds in parallel, benchmarks in series."""
+"""Tunes all problems: builds in parallel, benchmarks in series."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from passlens.codegen.artifacts import Executable
 from passlens.ir.graph import Node
 from passlens.kernels.problems import KernelProblem
 from passlens.platforms import back_end_of
-from passlens.runtime.device import Holdings
+from passlens.runtime.device import Resources
+from passlens.tuning import builds, winners
 from passlens.tuning.bench import Bench
 from passlens.tuning.budget import Budget
 from passlens.tuning.builders import Builders
-from passlens.tuning.contest import Contest, Setting
+from passlens.tuning.candidates import Candidates, Setting
 from passlens.tuning.plan import check_pins
+from passlens.tuning.timing import Timer
 
 
 class Tuner:
@@ -27,9 +29,9 @@ class Tuner:
         check_pins(problems, setting.options)
         self._setting, self._recorder, self._builders, self._bench = setting, setting.recorder, builders, bench
         self._overlaps = not back_end_of(setting.target.arch).shares_host_cores  # timing with building
-        self._contests = [Contest(problem, setting) for problem in problems]
-        self._open = self._contests  # those whose winner is not known from the cache
-        self._benchmarks: dict[Contest, Future[None]] = {}
+        self._problems = [Candidates(problem, setting) for problem in problems]
+        self._open = self._problems  # those whose winner is not known from the cache
+        self._benchmarks: dict[Candidates, Future[None]] = {}
         self._device_thread = ThreadPoolExecutor(1)
 
     @property
@@ -40,76 +42,81 @@ class Tuner:
     @property
     def warmth(self) -> str:
         """How much the caches answered."""
-        if not any(contest.used_cache for contest in self._contests):
+        if not any(candidates.used_cache for candidates in self._problems):
             return "cold"
-        worked = (self._bench and self._open) or any(contest.used_builder for contest in self._contests)
+        worked = (self._bench and self._open) or any(candidates.used_builder for candidates in self._problems)
         return "partly warm" if worked else "warm"
 
     def read_caches(self) -> None:
-        self._open = [contest for contest in self._contests if not (self._bench and contest.recall_winner())]
+        self._open = [candidates for candidates in self._problems if not (self._bench and winners.recall(candidates))]
         if self._bench and self._open:
             self._device_thread.submit(self._bench.start)
-        for contest in self._contests:
-            if not contest.recall_binaries():
+        for candidates in self._problems:
+            if not builds.take_from_cache(candidates):
                 self._builders.start()
 
     def build(self, first_only: bool) -> None:
         """A GPU is meanwhile benchmarking the problems that are ready; a CPU would be disturbed."""
         # The longest builds go first, so that no builder is still on one when the others have finished.
-        order = sorted(self._contests, key=lambda contest: -contest.problem.kernel.work)
+        order = sorted(self._problems, key=lambda candidates: -candidates.problem.kernel.work)
         wanted = {c: [x for x in c.unbuilt() if not first_only or x == c.plan.configs[0]] for c in order}
         total, counter = sum(map(len, wanted.values())), itertools.count(1)
 
-        def build_one(contest: Contest, config: str) -> None:
-            contest.build(config, self._builders)
-            self._recorder.progress(f"building {contest.problem.name}", next(counter), total)
+        def build_one(candidates: Candidates, config: str) -> None:
+            builds.build(candidates, config, self._builders)
+            self._recorder.progress(f"building {candidates.problem.name}", next(counter), total)
 
         threads = ThreadPoolExecutor(self._builders.count)
         try:
             jobs = {c: [threads.submit(build_one, c, config) for config in configs] for c, configs in wanted.items()}
             self._recorder.flush()
-            for contest, futures in jobs.items():
+            for candidates, futures in jobs.items():
                 for future in futures:
                     future.result()
-                contest.build_fallback(self._builders)
+                builds.build_fallback(candidates, self._builders)
                 if self._overlaps and not first_only:
-                    self._queue(contest)
+                    self._queue(candidates)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def benchmark(self) -> None:
-        for contest in self._open:
-            self._queue(contest)
-        total, done = sum(len(contest.plan.configs) for contest in self._open), 0
-        for contest, future in self._benchmarks.items():
-            self._recorder.progress(f"benchmarking {contest.problem.name}", done, total)
+        for candidates in self._open:
+            self._queue(candidates)
+        total, done = sum(len(candidates.plan.configs) for candidates in self._open), 0
+        for candidates, future in self._benchmarks.items():
+            self._recorder.progress(f"benchmarking {candidates.problem.name}", done, total)
             future.result()
-            done += len(contest.plan.configs)
+            done += len(candidates.plan.configs)
         self._conclude()
 
     def spend(self, seconds: float) -> None:
         Budget(seconds, self._open, self._bench, self._recorder).spend(self._builders, self._overlaps)
         if self._bench:
-            for contest in self._open:
-                contest.remember()
+            for candidates in self._open:
+                winners.remember(candidates)
         self._conclude()
 
-    def winners(self, holdings: Holdings | None) -> dict[Node, Executable]:
+    def select(self, resources: Resources | None) -> dict[Node, Executable]:
         """Loads each on the device, if there is one. Where that fails, the next config steps in."""
-        chosen = {contest: contest.finish(self._builders, holdings) for contest in self._contests}
-        return {node: executable for contest, executable in chosen.items() for node in contest.problem.nodes}
+        chosen = {candidates: winners.select(candidates, self._builders, resources) for candidates in self._problems}
+        return {node: executable for candidates, executable in chosen.items() for node in candidates.problem.nodes}
 
     def close(self) -> None:
         self._device_thread.shutdown(wait=False, cancel_futures=True)
 
-    def _queue(self, contest: Contest) -> None:
-        if self._bench and contest in self._open and contest not in self._benchmarks:
-            self._benchmarks[contest] = self._device_thread.submit(contest.benchmark, self._bench)
+    def _queue(self, candidates: Candidates) -> None:
+        if self._bench and candidates in self._open and candidates not in self._benchmarks:
+            self._benchmarks[candidates] = self._device_thread.submit(_benchmark, candidates, self._bench)
 
     def _conclude(self) -> None:
         """Where every candidate failed on the device, fallbacks get a round of their own, after the loop."""
         if self._bench:
-            for contest in self._open:
-                while contest.build_fallback(self._builders):
-                    contest.benchmark(self._bench)
+            for candidates in self._open:
+                while builds.build_fallback(candidates, self._builders):
+                    _benchmark(candidates, self._bench)
             self._bench.rest()
+
+
+def _benchmark(candidates: Candidates, bench: Bench) -> None:
+    Timer(candidates, bench).benchmark()
+    winners.remember(candidates)  # at once, so that a compile which is cancelled keeps what it has found

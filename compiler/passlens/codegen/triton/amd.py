@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from triton._C.libtriton import llvm
 
-from passlens.codegen.artifacts import Binary, BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import BuildLog, BuildOptions, Source
 from passlens.codegen.triton.toolchain import Lowering, Promise, figure
+from passlens.runtime.binary import Binary
 
 # Without the range, each masked load is a branch, and LLVM unrolls loops of those until they spill.
 _UNDER_2_GIB: Promise = ("tt.pointer_range", 32)

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from passlens.architecture import Architecture
-from passlens.codegen.artifacts import TensorMap
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
 from passlens.ir.index import ZERO, Bound, Guard, Index, Var
 from passlens.ir.ops import Fn, Operands
 from passlens.ir.types import DType
 from passlens.kernels.description import Kernel, Load, Store
+from passlens.runtime.binary import TensorMap
 
 _NAN = "propagate_nan=tl.PropagateNan.ALL"
 _ANY_TYPE = {

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 
-from passlens.codegen.artifacts import Binary, BuildFailure, BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.triton.toolchain import Lowering, figure
 from passlens.profile.record import Outcome
+from passlens.runtime.binary import Binary
 
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:

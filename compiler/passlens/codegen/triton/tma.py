@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from passlens.codegen.artifacts import TensorMap
 from passlens.codegen.triton.language import TritonEmitter, converted, type_name
 from passlens.ir.index import Index, Var
 from passlens.kernels.description import Store
 from passlens.kernels.strided import StridedArray, view_of
+from passlens.runtime.binary import TensorMap
 
 _MAX_SIDE = 256  # of a box
 

@@ -18,10 +18,11 @@ from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler.compiler import ASTSource, make_backend
 
 from passlens.architecture import Architecture
-from passlens.codegen.artifacts import Binary, BuildFailure, BuildLog, Source
+from passlens.codegen.artifacts import BuildFailure, BuildLog, Source
 from passlens.codegen.triton.module import load_function, map_type, pointer_type
 from passlens.kernels.spaces.base import shared_memory_excess
 from passlens.profile.record import Outcome
+from passlens.runtime.binary import Binary
 
 # Line tables slow every stage down, and no debugger will open these kernels.
 os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")

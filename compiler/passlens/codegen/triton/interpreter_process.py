@@ -12,10 +12,10 @@ import triton.language as tl
 from triton._C.libtriton import ir
 from triton.runtime import interpreter
 
-from passlens.codegen.artifacts import TensorMap
 from passlens.codegen.triton.module import load_function, pointer_type
 from passlens.ir.types import Array, DType
 from passlens.processes import serve
+from passlens.runtime.binary import TensorMap
 from passlens.runtime.host_memory import HostMemory
 
 

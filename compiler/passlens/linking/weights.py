@@ -1,8 +1,8 @@
-"""Brings constants into the type and the layout that kernels read, and onto the device."""
+"""Brings constants into the type and the layout that kernels read."""
 
 from __future__ import annotations
 
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+import functools
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from passlens.codegen.artifacts import Panels
 from passlens.ir import ops
 from passlens.ir.graph import Node
 from passlens.ir.types import Array, TensorType
-from passlens.runtime.device import Holdings
+from passlens.runtime.image import Weight
 
 
 def as_stored(value: Array, stored: TensorType, packing: Panels | None = None) -> Array:
@@ -32,21 +32,13 @@ def pack(matrix: Array, packing: Panels) -> Array:
 
 
 class Weights:
-    """Uploads constants on background threads, each form of each once."""
+    """Gives one Weight for each form of each constant, however often it is linked."""
 
-    def __init__(self, holdings: Holdings, threads: ThreadPoolExecutor) -> None:
-        self.holdings, self._threads = holdings, threads
-        self._addresses: dict[tuple[Node, Panels | None], Future[int]] = {}
+    def __init__(self) -> None:
+        self._known: dict[tuple[Node, Panels | None], Weight] = {}
 
-    def request(self, node: Node, packing: Panels | None = None) -> Future[int]:
-        """The address that the constant will have."""
+    def of(self, node: Node, packing: Panels | None = None) -> Weight:
         assert isinstance(node.op, ops.Constant)
-        value, key = node.op.value, (node, packing)
-        if key not in self._addresses:
-            self._addresses[key] = self._threads.submit(lambda: self.holdings.put(as_stored(value, node.type, packing)))
-        return self._addresses[key]
-
-    def abandon(self) -> None:
-        """Gives back all that a compile which failed had taken from the device."""
-        wait([upload for upload in self._addresses.values() if not upload.cancel()])
-        self.holdings.release()
+        size = packing.elements * node.dtype.size if packing else node.type.bytes
+        read = functools.partial(as_stored, node.op.value, node.type, packing)
+        return self._known.setdefault((node, packing), Weight(size, read))

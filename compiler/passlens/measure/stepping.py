@@ -10,19 +10,22 @@ import numpy as np
 from passlens.ir import ops
 from passlens.ir.graph import Node
 from passlens.ir.types import Array
+from passlens.linking.linker import LinkedImage
+from passlens.linking.weights import as_stored
 from passlens.runtime.device import POISON
-from passlens.runtime.program import Loaded
-from passlens.runtime.weights import as_stored
+from passlens.runtime.loader import LoadedImage
 
 
 class Stepper:
     """Kernels share memory, so they must be run in order, and a result read before its last reader has run."""
 
-    def __init__(self, loaded: Loaded, inputs: Mapping[str, Array]) -> None:
-        assert loaded.graph
-        self.graph, self.calls = loaded.graph, loaded.calls
-        self._loaded, self._device = loaded, loaded.holdings.device
-        self._device.fill(loaded.arena, POISON, loaded.arena_bytes)
+    def __init__(self, loaded: LoadedImage, inputs: Mapping[str, Array]) -> None:
+        image = loaded.image
+        assert isinstance(image, LinkedImage)
+        self.graph = image.graph
+        self.calls = {node: [loaded.calls[at] for at in numbers] for node, numbers in image.step_numbers.items()}
+        self._arena, self._offsets, self._device = loaded.arena, image.offsets, loaded.device
+        self._device.fill(loaded.arena, POISON, image.arena_bytes)
         for name, node in self.graph.inputs.items():
             self.write(node, inputs[name])
 
@@ -44,4 +47,4 @@ class Stepper:
             self._device.upload(self._address(node), as_stored(value.reshape(node.shape), node.type))
 
     def _address(self, node: Node) -> int:
-        return self._loaded.arena + self._loaded.offsets[node]
+        return self._arena + self._offsets[node]

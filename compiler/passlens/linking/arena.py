@@ -6,8 +6,7 @@ import bisect
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-# Kernels are compiled on the promise that every buffer starts on such a boundary.
-ALIGNMENT = 256
+from passlens.runtime.device import aligned
 
 
 @dataclass(frozen=True)
@@ -18,10 +17,6 @@ class Lifetime:
     bytes: int
     first: int
     last: int
-
-
-def aligned(size: int) -> int:
-    return -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
 
 
 def plan_memory(lifetimes: Sequence[Lifetime]) -> tuple[dict[Hashable, int], int]:

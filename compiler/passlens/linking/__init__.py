@@ -1,0 +1,1 @@
+"""Joins a fused graph and its built kernels into an image."""

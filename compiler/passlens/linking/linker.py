@@ -1,0 +1,71 @@
+"""Joins a fused graph and its kernels' executables into the launches of one inference."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+
+from passlens.architecture import Architecture
+from passlens.codegen.artifacts import Executable
+from passlens.ir import ops
+from passlens.ir.graph import Graph, Node
+from passlens.linking.arena import Lifetime, plan_memory
+from passlens.linking.weights import Weights
+from passlens.runtime.image import Argument, Image, LaunchStep, Port, Temporary
+
+
+@dataclass(frozen=True, eq=False)
+class LinkedImage(Image):
+    """An image that still knows its graph, so that it can be run one kernel at a time."""
+
+    graph: Graph
+    offsets: Mapping[Hashable, int]  # of the graph's tensors
+    step_numbers: Mapping[Node, range]  # of each fused node
+
+
+class Linker:
+    """All images of one linker hold the same Weights. To swap a kernel, link again with another executable."""
+
+    def __init__(self, graph: Graph, arch: Architecture) -> None:
+        self._graph, self._arch = graph, arch
+        self.weights = Weights()
+
+    def link(self, executables: Mapping[Node, Executable]) -> LinkedImage:
+        """`executables` has an entry for each fused node."""
+        graph = self._graph
+        kernels = {node: executables[node] for node in graph.nodes if node in executables}
+        offsets, arena_bytes = plan_memory(self._lifetimes(kernels))
+        # An empty output has no place.
+        ports = {node: Port(node.type, offsets.get(node, 0)) for node in (*graph.inputs.values(), *graph.results)}
+
+        def place(tensor: Node) -> Argument:
+            return ports.get(tensor) or Temporary(offsets[tensor])
+
+        steps: list[LaunchStep] = []
+        step_numbers = {}
+        for node, executable in kernels.items():
+            buffers = [
+                self.weights.of(x, executable.packings.get(number)) if isinstance(x.op, ops.Constant) else place(x)
+                for number, x in enumerate(node.inputs)
+            ]
+            buffers += map(place, graph.users[node])
+            buffers += [Temporary(offsets[node, number]) for number in range(len(executable.workspaces))]
+            step_numbers[node] = range(len(steps), len(steps) + len(executable.steps))
+            steps += [LaunchStep(step.binary, step.resolve(buffers)) for step in executable.steps]
+        inputs = {name: ports[node] for name, node in graph.inputs.items()}
+        outputs = {name: ports[node] for name, node in graph.outputs.items()}
+        return LinkedImage(self._arch, inputs, outputs, arena_bytes, tuple(steps), graph, offsets, step_numbers)
+
+    def _lifetimes(self, kernels: Mapping[Node, Executable]) -> list[Lifetime]:
+        graph, end = self._graph, len(self._graph.nodes)
+        # Inputs are kept, so that an inference can be replayed for timing.
+        lifetimes = [Lifetime(node, node.type.bytes, 0, end) for node in graph.inputs.values()]
+        for node, executable in kernels.items():
+            step = graph.positions[node]
+            for result in graph.users[node]:
+                last = end if result in graph.results else max(graph.positions[user] for user in graph.users[result])
+                lifetimes.append(Lifetime(result, result.type.bytes, step, last))
+            lifetimes += [
+                Lifetime((node, number), size, step, step) for number, size in enumerate(executable.workspaces)
+            ]
+        return lifetimes

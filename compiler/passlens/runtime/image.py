@@ -1,0 +1,60 @@
+"""A linked program as a value: all that a device needs to run it, and no address on any device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from passlens.architecture import Architecture
+from passlens.ir.types import Array, TensorType
+from passlens.runtime.binary import Binary
+
+
+@dataclass(frozen=True, eq=False)
+class Weight:
+    """A constant as kernels read it. Images that hold the same Weight share one copy on the device."""
+
+    size: int  # bytes
+    # Gives it as a contiguous array. It is made on demand from a mapped file, so that an image takes no host memory.
+    read: Callable[[], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Port:
+    """An input or an output, and its place in the arena."""
+
+    type: TensorType
+    offset: int
+
+
+@dataclass(frozen=True)
+class Temporary:
+    """A place in the arena that only kernels use."""
+
+    offset: int
+
+
+Argument = Port | Temporary | Weight | int
+
+
+@dataclass(frozen=True)
+class LaunchStep:
+    binary: Binary
+    arguments: tuple[Argument, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """One inference at one set of shapes."""
+
+    arch: Architecture
+    inputs: Mapping[str, Port]
+    outputs: Mapping[str, Port]
+    arena_bytes: int
+    steps: tuple[LaunchStep, ...]
+
+    @property
+    def weights(self) -> list[Weight]:
+        """Each once, in the order of first use."""
+        arguments = (argument for step in self.steps for argument in step.arguments)
+        return list(dict.fromkeys(argument for argument in arguments if isinstance(argument, Weight)))

@@ -1,0 +1,98 @@
+"""Puts images on a device."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor, Future, wait
+
+from passlens.runtime.device import Call, Device, Resources
+from passlens.runtime.image import Argument, Image, Port, Temporary, Weight
+
+
+class Loader:
+    """The images that one loader loads share their weights and binaries.
+
+    So an image that differs from a loaded one by a kernel costs that kernel, an arena and a recording of its launches.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.resources = Resources(device)
+        self._uploads: dict[Weight, Future[int]] = {}
+        self._images: list[LoadedImage] = []
+
+    def start_uploads(self, weights: Iterable[Weight], threads: Executor) -> None:
+        """Sends weights ahead in the background. `load` uploads the rest itself."""
+        for weight in weights:
+            if weight not in self._uploads:
+                self._uploads[weight] = threads.submit(self._upload, weight)
+
+    def upload(self, weights: Sequence[Weight], threads: Executor) -> None:
+        """As `start_uploads`, and waits for them."""
+        self.start_uploads(weights, threads)
+        for weight in weights:
+            self.address_of(weight)
+
+    def address_of(self, weight: Weight) -> int:
+        """Waits until the weight is on the device."""
+        if weight not in self._uploads:
+            done: Future[int] = Future()
+            done.set_result(self._upload(weight))
+            self._uploads[weight] = done
+        return self._uploads[weight].result()
+
+    def load(self, image: Image) -> LoadedImage:
+        self._images.append(loaded := LoadedImage(image, self))
+        return loaded
+
+    def close(self) -> None:
+        """Gives back all that it and its images have taken from the device."""
+        wait([upload for upload in self._uploads.values() if not upload.cancel()])
+        self._uploads.clear()
+        with contextlib.ExitStack() as releases:
+            releases.callback(self.resources.release)
+            while self._images:
+                releases.callback(self._images.pop().close)
+
+    def _upload(self, weight: Weight) -> int:
+        return self.resources.put(weight.read())
+
+
+class LoadedImage:
+    """An image's own arena on the device, and its launches as one replay."""
+
+    def __init__(self, image: Image, loader: Loader) -> None:
+        self.image, self.device, self._loader = image, loader.device, loader
+        self.resources = Resources(loader.device)
+        try:
+            self.arena = self.resources.allocate(image.arena_bytes)
+            self.calls = self.calls_with({})
+            self.replay = self.resources.record(self.calls)
+        except BaseException:
+            self.close()
+            raise
+
+    def address_of(self, place: Port | Temporary) -> int:
+        return self.arena + place.offset
+
+    def calls_with(self, elsewhere: Mapping[Port, int]) -> list[Call]:
+        """One for each of the image's steps, with these inputs and outputs at addresses outside the arena."""
+
+        def value(argument: Argument) -> int:
+            match argument:
+                case Port() if argument in elsewhere:
+                    return elsewhere[argument]
+                case Port() | Temporary():
+                    return self.address_of(argument)
+                case Weight():
+                    return self._loader.address_of(argument)
+                case int():
+                    return argument
+
+        shared = self._loader.resources
+        return [shared.call(step.binary, list(map(value, step.arguments))) for step in self.image.steps]
+
+    def close(self) -> None:
+        """Frees the arena and the replay. The weights and the binaries stay with the loader."""
+        self.resources.release()

@@ -1,0 +1,104 @@
+"""Gets a problem's candidates built: by a builder, or from the binary cache."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable
+from passlens.options import Mode
+from passlens.platforms.candidate import build as build_candidate
+from passlens.profile import units
+from passlens.profile.record import Candidate, Outcome, Stage
+from passlens.tuning.builders import Builders
+from passlens.tuning.candidates import Built, Candidates, Setting
+
+_SMALL_ELEMENTS = 1 << 28  # under 2 GiB in any type, so also as a workspace of a wider one
+
+
+def build(candidates: Candidates, config: str, builders: Builders, deadline: float = math.inf) -> None:
+    """Builds one candidate, unless the deadline has passed. Several threads may each build one."""
+    problem = candidates.problem
+    with builders.take() as builder:
+        if time.monotonic() >= deadline:
+            return
+        builder.start()
+        with candidates.recorder.span(
+            problem.name, Stage.BUILD, builder.lane, problem=problem.id, config=config
+        ) as span:
+            allowance = max(deadline - time.monotonic(), 0.0)
+            result, log = builder.build(problem.kernel, _options(candidates, config), allowance)
+    candidates.used_builder = True
+    _record(candidates, config, result, log, span.seconds)
+
+
+def build_fallback(candidates: Candidates, builders: Builders) -> bool:
+    """If no candidate is usable, goes down the heuristic's ranking until one can be built. Says whether one was."""
+    if candidates.usable():
+        return False
+    for config in candidates.in_order():
+        if config not in candidates.reported:
+            build(candidates, config, builders)
+            if candidates.usable():
+                return True
+    return False
+
+
+def take_from_cache(candidates: Candidates) -> bool:
+    """Takes candidates with no builder, up to the first that the cache lacks. Says whether it had them all."""
+    recorder = candidates.recorder
+    for config in candidates.in_order():
+        if candidates.usable() and config not in candidates.plan.configs:
+            break
+        log, start = BuildLog(), recorder.now()
+        result: Executable | BuildFailure
+        try:
+            result = build_candidate(candidates.problem.kernel, _options(candidates, config, read_only=True), log)
+        except BuildFailure as failure:
+            result = failure
+        except Exception:  # NotCached; or a fault that a builder will meet too, and record
+            return False
+        _record(candidates, config, result, log, recorder.now() - start)
+    return True
+
+
+def _options(candidates: Candidates, config: str, read_only: bool = False) -> BuildOptions:
+    setting = candidates.setting
+    small = all(buffer.size < _SMALL_ELEMENTS for buffer in candidates.problem.kernel.buffers)
+    cache = setting.caches.binaries(setting.target, read_only)
+    return BuildOptions(setting.target.arch, config, setting.options.opt_level, small, cache)
+
+
+def _record(
+    candidates: Candidates, config: str, result: Executable | BuildFailure, log: BuildLog, seconds: float
+) -> None:
+    candidate = Candidate(config, Outcome.UNMEASURED, compile_s=round(seconds, 6), stages=log.stages)
+    candidate.heuristic = config == candidates.plan.heuristic
+    if source := log.texts.pop("source", None):
+        candidate.artifacts["source"] = candidates.recorder.artifact(source)
+    if isinstance(result, BuildFailure):
+        candidate.message = result.message
+        candidates.fail(candidate, result.outcome, result.reason)
+        return
+    candidate.reason, recalled = _why_unmeasured(candidates.setting), candidates.recalled
+    if recalled and config == recalled.config:
+        then = f", at {units.microseconds(recalled.time_us)}" if recalled.time_us else ""
+        candidate.outcome, candidate.reason = Outcome.CACHED, f"an earlier run on this device chose it{then}"
+    elif candidates.setting.caches.lasting and log.all_cached:
+        candidate.outcome, candidate.reason = Outcome.CACHED, f"its binary was cached, and {candidate.reason}"
+        candidates.used_cache = True
+    binary = result.steps[result.main].binary
+    candidate.grid, candidate.block, candidate.cluster = binary.grid, binary.block, binary.cluster
+    candidate.registers, candidate.spill_bytes = binary.registers, binary.spill_bytes
+    candidate.shared_bytes = binary.shared_bytes
+    candidates.add(Built(candidate, result, log.texts))
+
+
+def _why_unmeasured(setting: Setting) -> str:
+    if setting.target.compile_only:
+        return f"this machine has no {setting.target.arch.name} device"
+    if not setting.target.timed:
+        return "the interpreter is never timed"
+    if setting.options.mode is Mode.EAGER:
+        return "eager mode benchmarks nothing"
+    return "its turn on the device did not come"

@@ -1,0 +1,99 @@
+"""What has become of each config of one problem. Every change is reported to the profile."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from passlens.codegen.artifacts import Executable
+from passlens.ir.graph import joined_origin
+from passlens.kernels import naming
+from passlens.kernels.problems import KernelProblem
+from passlens.options import Options
+from passlens.profile.events import CandidateUpdated, ProblemFound
+from passlens.profile.record import Candidate, Outcome, Problem
+from passlens.profile.recorder import Recorder
+from passlens.runtime.targets import Target
+from passlens.tuning.caches import Caches, Winner
+from passlens.tuning.plan import plan
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What the problems of one compile share."""
+
+    target: Target
+    options: Options
+    caches: Caches
+    recorder: Recorder
+    weight_bytes: int
+
+
+@dataclass
+class Built:
+    """A candidate that has been built."""
+
+    candidate: Candidate
+    executable: Executable
+    texts: dict[str, str]  # MLIR and assembly
+
+    @property
+    def time(self) -> float:
+        return self.candidate.time_us or 0.0
+
+
+class Candidates:
+    def __init__(self, problem: KernelProblem, setting: Setting) -> None:
+        self.problem, self.setting, self.recorder = problem, setting, setting.recorder
+        self.plan = plan(problem, setting.target.arch, setting.options)
+        self.used_cache = self.used_builder = False
+        self.reported: dict[str, Candidate] = {}  # all that have an outcome, by config
+        self.first_failure: Candidate | None = None
+        self.winner: Built | None = None  # once timing has settled on one
+        self.recalled: Winner | None = None  # from the tuning cache
+        self._usable: dict[str, Built] = {}
+        self.recorder.emit(ProblemFound(self._record()))
+        for config, reason in self.plan.pruned.items():
+            self.report(Candidate(config, Outcome.PRUNED, reason, compile_s=0.0))
+
+    def in_order(self) -> tuple[str, ...]:
+        """The plan's configs, and then its fallbacks."""
+        return (*self.plan.configs, *self.plan.fallbacks)
+
+    def unbuilt(self) -> list[str]:
+        return [config for config in self.plan.configs if config not in self.reported]
+
+    def usable(self) -> list[Built]:
+        """Those that are built and have not failed, in the plan's order."""
+        return [built for config in self.in_order() if (built := self._usable.get(config))]
+
+    def timed(self) -> list[Built]:
+        return [built for built in self.usable() if built.candidate.timing]
+
+    def untimed(self) -> list[Built]:
+        return [built for built in self.usable() if built.candidate.timing is None]
+
+    def add(self, built: Built) -> None:
+        self._usable[built.candidate.config] = built
+        self.report(built.candidate)
+
+    def fail(self, candidate: Candidate, outcome: Outcome, reason: str) -> None:
+        candidate.outcome, candidate.reason, candidate.timing = outcome, reason, None
+        if self._usable.pop(candidate.config, None) is self.winner:
+            self.winner = None
+        self.first_failure = self.first_failure or candidate
+        self.report(candidate)
+
+    def report(self, candidate: Candidate) -> None:
+        if not candidate.selected or candidate.finished_at is None:
+            candidate.finished_at = self.recorder.now()
+        self.reported[candidate.config] = candidate
+        self.recorder.emit(CandidateUpdated(self.problem.id, dataclasses.replace(candidate)))
+
+    def _record(self) -> Problem:
+        problem, kernel = self.problem, self.problem.kernel
+        record = Problem(problem.id, problem.name, kernel.family.value, kernel.name, len(problem.nodes))
+        record.ops, record.onnx_nodes = naming.op_names(problem.fused), list(joined_origin(problem.nodes))
+        record.flops, record.bytes, record.size_class = kernel.flops, kernel.bytes, self.plan.size_class
+        record.ir = self.recorder.artifact(problem.text)
+        return record

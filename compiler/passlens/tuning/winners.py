@@ -1,0 +1,74 @@
+"""Names a problem's winner, and keeps it in the tuning cache."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from passlens.codegen.artifacts import Executable
+from passlens.errors import CompileError, DeviceError
+from passlens.ir.graph import joined_origin
+from passlens.profile.record import Outcome
+from passlens.runtime.device import Resources
+from passlens.tuning.builders import Builders
+from passlens.tuning.builds import build_fallback
+from passlens.tuning.caches import Winner
+from passlens.tuning.candidates import Built, Candidates
+
+
+def recall(candidates: Candidates) -> bool:
+    """Whether the tuning cache knows the winner. The other configs are then only its fallbacks."""
+    setting = candidates.setting
+    recalled = setting.caches.winner(candidates.problem.id, candidates.plan, setting.target)
+    if recalled is None:
+        return False
+    others = [config for config in candidates.in_order() if config != recalled.config]
+    candidates.plan = dataclasses.replace(candidates.plan, configs=[recalled.config], fallbacks=others)
+    candidates.recalled, candidates.used_cache = recalled, True
+    return True
+
+
+def remember(candidates: Candidates) -> None:
+    if usable := candidates.usable():
+        setting, best = candidates.setting, (candidates.winner or usable[0]).candidate
+        outcomes = {candidate.outcome for candidate in candidates.reported.values()}
+        cut_short = Outcome.OVER_BUDGET in outcomes or candidates.winner is None
+        winner = Winner(best.config, best.time_us)
+        setting.caches.remember(candidates.problem.id, candidates.plan, setting.target, winner, cut_short)
+
+
+def select(candidates: Candidates, builders: Builders, resources: Resources | None) -> Executable:
+    """Loads the winner on the device, if there is one. Where that fails, the next config steps in."""
+    winner = _best_usable(candidates, builders)
+    while resources and not _loads(candidates, winner, resources):
+        winner = _best_usable(candidates, builders)
+    winner.candidate.selected = True
+    for built in candidates.usable():
+        # MLIR and assembly are long, so they are kept for the two candidates that people compare.
+        if built is winner or built.candidate.heuristic:
+            built.candidate.artifacts |= {kind: candidates.recorder.artifact(x) for kind, x in built.texts.items()}
+            candidates.report(built.candidate)
+    return winner.executable
+
+
+def _best_usable(candidates: Candidates, builders: Builders) -> Built:
+    build_fallback(candidates, builders)
+    if usable := candidates.usable():
+        return candidates.winner or usable[0]
+    problem, failure = candidates.problem, candidates.first_failure
+    assert failure
+    pinned = {problem.id, problem.kernel.family} & set(candidates.setting.options.pins)
+    raise CompileError(
+        f"No config of {problem.name} (at {', '.join(joined_origin(problem.nodes)[:3])}) could be used. "
+        f"{failure.config}: {(failure.reason or '').rstrip('.')}. "
+        f"Try another {'config' if pinned else 'precision'} or target."
+    )
+
+
+def _loads(candidates: Candidates, built: Built, resources: Resources) -> bool:
+    try:
+        for step in built.executable.steps:
+            resources.load(step.binary)
+    except DeviceError as error:
+        candidates.fail(built.candidate, Outcome.LAUNCH_ERROR, str(error).rstrip("."))
+        return False
+    return True
