@@ -25,27 +25,25 @@ def simplify_algebra(graph: Graph, context: Context) -> Graph:
 
 
 @rule(ops.Pointwise)
-def neutral_element(node: Node, rewriter: Rewriter) -> Node | None:
-    assert isinstance(node.op, ops.Pointwise)
-    fn = node.op.fn
-    neutral = 1 if fn is Fn.AND and node.dtype is DType.BOOL else _NEUTRAL.get(fn)
+def neutral_element(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    neutral = 1 if op.fn is Fn.AND and node.dtype is DType.BOOL else _NEUTRAL.get(op.fn)
     if neutral is None:
         return None
-    pairs = either_order(node)[: 2 if fn in _COMMUTATIVE else 1]
+    pairs = either_order(node) if op.fn in _COMMUTATIVE else [node.inputs]
     return next((x for x, other in pairs if build.uniform_value(other) == neutral), None)
 
 
 @rule(ops.Pointwise)
-def known_condition(node: Node, rewriter: Rewriter) -> Node | None:
-    if not ops.is_fn(node, Fn.WHERE) or (condition := build.uniform_value(node.inputs[0])) is None:
+def known_condition(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    if op.fn is not Fn.WHERE or (condition := build.uniform_value(node.inputs[0])) is None:
         return None
     return node.inputs[1 if condition else 2]
 
 
 @rule(ops.Pointwise)
-def divide_by_constant(node: Node, rewriter: Rewriter) -> Node | None:
+def divide_by_constant(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Only by a power of two, where the product is the same to the last bit."""
-    if not ops.is_fn(node, Fn.DIV) or not node.dtype.is_float:
+    if op.fn is not Fn.DIV or not node.dtype.is_float:
         return None
     divisor = build.uniform_value(node.inputs[1])
     if divisor is None or not _is_tame(divisor) or math.frexp(divisor)[0] != 0.5:
@@ -54,7 +52,7 @@ def divide_by_constant(node: Node, rewriter: Rewriter) -> Node | None:
 
 
 @rule(ops.Cast)
-def cast_round_trip(node: Node, rewriter: Rewriter) -> Node | None:
+def cast_round_trip(node: Node, op: ops.Cast, rewriter: Rewriter) -> Node | None:
     (wide,) = node.inputs
     if not isinstance(wide.op, ops.Cast) or wide.inputs[0].dtype is not node.dtype:
         return None
@@ -63,9 +61,9 @@ def cast_round_trip(node: Node, rewriter: Rewriter) -> Node | None:
 
 
 @rule(ops.Pointwise)
-def bias_before_reshape(node: Node, rewriter: Rewriter) -> Node | None:
+def bias_before_reshape(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Puts a bias next to its matrix product, where horizontal fusion looks for it."""
-    for x, bias in either_order(node) if ops.is_fn(node, Fn.ADD) else ():
+    for x, bias in either_order(node) if op.fn is Fn.ADD else ():
         if not isinstance(x.op, views.Reshape) or not rewriter.used_once(x) or (value := ops.value_of(bias)) is None:
             continue
         product, row = x.inputs[0], compact(value)
@@ -76,7 +74,7 @@ def bias_before_reshape(node: Node, rewriter: Rewriter) -> Node | None:
 
 
 @rule(ops.Dot)
-def scale_product(node: Node, rewriter: Rewriter) -> Node | None:
+def scale_product(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     """Scales a product instead of its factors, which would take a kernel each."""
     (a, first), (b, second) = (_without_scale(operand, rewriter) for operand in node.inputs)
     return None if (a, b) == node.inputs else build.mul(node.with_inputs([a, b]), first * second)

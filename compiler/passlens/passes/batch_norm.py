@@ -18,8 +18,8 @@ def fold_batch_norm(graph: Graph, context: Context) -> Graph:
 
 
 @rule(ops.Pointwise)
-def scale_filters(node: Node, rewriter: Rewriter) -> Node | None:
-    for x, scale in either_order(node) if ops.is_fn(node, Fn.MUL) else ():
+def scale_filters(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    for x, scale in either_order(node) if op.fn is Fn.MUL else ():
         if not _is_per_channel(scale) or (found := _conv_and_bias(x, rewriter)) is None:
             continue
         conv, bias = found
@@ -31,8 +31,8 @@ def scale_filters(node: Node, rewriter: Rewriter) -> Node | None:
 
 
 @rule(ops.Pointwise)
-def merge_biases(node: Node, rewriter: Rewriter) -> Node | None:
-    for x, shift in either_order(node) if ops.is_fn(node, Fn.ADD) else ():
+def merge_biases(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    for x, shift in either_order(node) if op.fn is Fn.ADD else ():
         if _is_per_channel(shift) and (found := _conv_and_bias(x, rewriter)) and found[1]:
             return build.add(found[0], build.add(found[1], shift))
     return None

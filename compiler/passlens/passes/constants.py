@@ -22,7 +22,7 @@ def fold_constants(graph: Graph, context: Context) -> Graph:
 
 
 @rule(Op)
-def evaluate_constant(node: Node, rewriter: Rewriter) -> Node | None:
+def evaluate_constant(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
     values = [value for operand in node.inputs if (value := ops.value_of(operand)) is not None]
     if not values or len(values) < len(node.inputs):
         return None
@@ -42,11 +42,11 @@ def _elements_touched(node: Node, values: list[Array]) -> int:
 
 
 @rule(Op)
-def drop_empty(node: Node, rewriter: Rewriter) -> Node | None:
+def drop_empty(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
     """No kernel reads or writes a tensor with no elements."""
     if not node.inputs or (node.type.size and all(operand.type.size for operand in node.inputs)):
         return None
-    match node.op:
+    match op:
         case views.Concat(axis) if node.type.size:
             return build.concat(node.inputs, axis)
         case ops.Reduce(fold):
@@ -57,10 +57,9 @@ def drop_empty(node: Node, rewriter: Rewriter) -> Node | None:
 
 
 @rule(ops.Constant)
-def find_repeats(node: Node, rewriter: Rewriter) -> Node | None:
+def find_repeats(node: Node, op: ops.Constant, rewriter: Rewriter) -> Node | None:
     """Exporters spell out masks and index tables whose rows are all equal. As broadcasts they simplify further."""
-    assert isinstance(node.op, ops.Constant)
-    value = dense = compact(node.op.value)
+    value = dense = compact(op.value)
     if node.dtype.is_float or not 1 < value.size <= GROWTH_ALLOWANCE:
         return None
     for axis in range(value.ndim):

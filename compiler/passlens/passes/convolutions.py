@@ -20,24 +20,22 @@ def prepare_convolutions(graph: Graph, context: Context) -> Graph:
 
 
 @rule(ops.Conv)
-def depthwise_as_reduction(node: Node, rewriter: Rewriter) -> Node | None:
+def depthwise_as_reduction(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     """With one channel in a group there is no matrix to multiply."""
-    assert isinstance(node.op, ops.Conv)
     x, w = node.inputs
-    return build.conv_as_reduction(x, w, node.op) if node.op.groups > 1 and w.shape[1] == 1 else None
+    return build.conv_as_reduction(x, w, op) if op.groups > 1 and w.shape[1] == 1 else None
 
 
 @rule(ops.Conv)
-def stage_image(node: Node, rewriter: Rewriter) -> Node | None:
+def stage_image(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     """Copies a model input once, padded, so that it can be channels-last and narrow like every other image."""
-    assert isinstance(node.op, ops.Conv)
-    (x, w), conv = node.inputs, node.op
+    x, w = node.inputs
     if not isinstance(under_views(x).op, ops.Input):
         return None
     filters = ops.value_of(w)
-    extra = -x.shape[1] % rewriter.context.traits.channel_multiple if conv.groups == 1 else 0
+    extra = -x.shape[1] % rewriter.context.traits.channel_multiple if op.groups == 1 else 0
     if extra and filters is not None:
-        w = build.constant(np.pad(filters, [(0, 0), (0, extra), *[(0, 0)] * len(conv.strides)]))
-    padded = build.pad(x, (0, 0, *conv.before), (0, w.shape[1] * conv.groups - x.shape[1], *conv.after))
-    unpadded = (0,) * len(conv.strides)
-    return Node(dataclasses.replace(conv, before=unpadded, after=unpadded), [build.apply(Fn.COPY, padded), w])
+        w = build.constant(np.pad(filters, [(0, 0), (0, extra), *[(0, 0)] * len(op.strides)]))
+    padded = build.pad(x, (0, 0, *op.before), (0, w.shape[1] * op.groups - x.shape[1], *op.after))
+    unpadded = (0,) * len(op.strides)
+    return Node(dataclasses.replace(op, before=unpadded, after=unpadded), [build.apply(Fn.COPY, padded), w])

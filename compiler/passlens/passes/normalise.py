@@ -16,7 +16,7 @@ def normalise(graph: Graph, context: Context) -> Graph:
 
 
 @rule(ops.Pointwise)
-def log_of_softmax(node: Node, rewriter: Rewriter) -> Node | None:
+def log_of_softmax(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """A probability underflows to 0 long before its logarithm leaves the float range."""
     if not ops.is_fn(node, Fn.LOG):
         return None
@@ -33,7 +33,7 @@ def log_of_softmax(node: Node, rewriter: Rewriter) -> Node | None:
 
 
 @rule(ops.Pointwise)
-def small_power(node: Node, rewriter: Rewriter) -> Node | None:
+def small_power(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Products are exact where exp(y log x) is not."""
     if not ops.is_fn(node, Fn.POW):
         return None

@@ -16,9 +16,9 @@ def simplify_reshapes(graph: Graph, context: Context) -> Graph:
 
 
 @rule(views.View)
-def merge_views(node: Node, rewriter: Rewriter) -> Node | None:
+def merge_views(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
     (inner,) = node.inputs
-    match node.op, inner.op:
+    match op, inner.op:
         case views.Reshape(shape), views.Reshape():
             return build.reshape(inner.inputs[0], shape)
         case views.Broadcast(shape), views.Broadcast():
@@ -29,14 +29,13 @@ def merge_views(node: Node, rewriter: Rewriter) -> Node | None:
 
 
 @rule(views.Transpose)
-def transpose_of_unit_axes(node: Node, rewriter: Rewriter) -> Node | None:
-    assert isinstance(node.op, views.Transpose)
+def transpose_of_unit_axes(node: Node, op: views.Transpose, rewriter: Rewriter) -> Node | None:
     (x,) = node.inputs
-    return build.reshape(x, node.shape) if x.type.ordered(node.op.axes).order is None else None
+    return build.reshape(x, node.shape) if x.type.ordered(op.axes).order is None else None
 
 
 @rule(ops.Elementwise)
-def pointwise_before_broadcast(node: Node, rewriter: Rewriter) -> Node | None:
+def pointwise_before_broadcast(node: Node, op: ops.Elementwise, rewriter: Rewriter) -> Node | None:
     """An attention mask, for one, is then computed once and not for every head and query."""
     sources = []
     for operand in node.inputs:
@@ -49,7 +48,7 @@ def pointwise_before_broadcast(node: Node, rewriter: Rewriter) -> Node | None:
     shape = build.common_shape(*(source.shape for source in sources))
     if shape == node.shape:
         return None
-    return build.broadcast(Node(node.op, [_spread(source, shape) for source in sources]), node.shape)
+    return build.broadcast(Node(op, [_spread(source, shape) for source in sources]), node.shape)
 
 
 def _spread(node: Node, shape: tuple[int, ...]) -> Node:

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from passlens.ir.graph import Graph, GraphBuilder, Node, Op
 from passlens.ir.types import ShapeError
 from passlens.passes.base import Context
 
-_Apply = Callable[[Node, "Rewriter"], Node | None]
+OpT = TypeVar("OpT", bound=Op)
+_Apply = Callable[[Node, OpT, "Rewriter"], Node | None]
 
 
 @dataclass(frozen=True)
 class Rule:
-    """Gives a node that computes the same as the one that it is shown, or None."""
+    """Is shown each node whose op it matches, with that op. Gives a node that computes the same, or None."""
 
-    matches: tuple[type[Op], ...]
-    apply: _Apply
+    matches: type[Op]
+    apply: _Apply[Any]
 
 
-def rule(*matches: type[Op]) -> Callable[[_Apply], Rule]:
+def rule(matches: type[OpT]) -> Callable[[_Apply[OpT]], Rule]:
     return lambda apply: Rule(matches, apply)
 
 
@@ -52,7 +54,7 @@ class Rewriter:
             return node
         node = node.with_inputs([self._settle(operand, origin) for operand in node.inputs])
         for candidate in self._rules:
-            if isinstance(node.op, candidate.matches) and (better := candidate.apply(node, self)):
+            if isinstance(node.op, candidate.matches) and (better := candidate.apply(node, node.op, self)):
                 if (better.dtype, better.shape) != (node.dtype, node.shape):
                     raise ShapeError(f"{candidate.apply.__name__} turned {node} into {better}")
                 self.context.rewrites[candidate.apply.__name__] += 1

@@ -96,7 +96,6 @@ def _product_behind(node: Node) -> Node | None:
 
 def _follows_a_reduction(node: Node) -> bool:
     """Such a sum, as in a log-softmax, shares one kernel with the maximum before it."""
-    assert isinstance(node.op, ops.Reduce)
     sources = _upstream(node.inputs[0], (ops.Elementwise, views.Broadcast))
     return any(
         isinstance(source.op, ops.Reduce) and source.shape == node.shape and source.op.fold is not Fold.SUM
