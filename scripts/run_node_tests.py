@@ -81,7 +81,7 @@ def operator_table(results):
     others = [f"| {', '.join(sorted(names))} | {reason} |" for reason, names in sorted(missing.items())]
     return [
         f"Passlens compiles {len(supported)} standard operators. Tests: onnx {onnx.__version__}, on `cpu`.",
-        *("", *rows, "", "These are refused, as are all operators of other domains:", ""),
+        *("", *rows, "", "These are refused, as are the other operators of other domains:", ""),
         *("| Operators | Why |", "|---|---|", *others),
     ]
 

@@ -1,12 +1,18 @@
 """Checks of an importer alone. NumPy evaluates its IR, which takes milliseconds where a compile takes a second."""
 
 import numpy as np
+import pytest
 
 from graphs import Model
 from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import open_model
 from passlens.ir.evaluate import evaluate_graph
 from passlens.measure.reference import reference_outputs
+
+
+def each(*variants):
+    """Runs a test once for each dict of options."""
+    return pytest.mark.parametrize("options", variants, ids=lambda options: ",".join(options) or "plain")
 
 
 def built(build, *arguments, opset=21, **options):

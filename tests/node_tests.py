@@ -17,7 +17,7 @@ _TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
 
 @functools.cache
 def plain_tests():
-    """By name, those whose inputs and outputs are tensors of bool, integers of 8 bits or more, and floats of 16."""
+    """By name, those whose inputs and outputs are tensors of the types that Passlens has."""
     with warnings.catch_warnings(action="ignore"):
         tests = load_model_tests(kind="node")
     return {

@@ -7,11 +7,7 @@ import pytest
 
 import passlens
 from harness import TARGETS, Case, check
-from imported import assert_as_onnx_runtime, assert_same, built, evaluated
-
-
-def each(*variants):
-    return pytest.mark.parametrize("options", variants, ids=lambda options: ",".join(options) or "plain")
+from imported import assert_as_onnx_runtime, assert_same, built, each, evaluated
 
 
 def int32(*values):
@@ -272,17 +268,12 @@ def test_fused_gemm(options):
 
 @pytest.mark.parametrize(("channels_last", "activation"), [(0, 0), (1, 1)])
 def test_group_norm(channels_last, activation):
-    """ONNX Runtime has it on GPUs only, so the expected values follow its documentation."""
-    random = np.random.default_rng(0)
-    x, gamma, beta = (random.standard_normal(shape, np.float32) for shape in [(2, 6, 3, 5), 6, 6])
-    groups = x.reshape(2, 3, -1)
-    y = ((groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)).reshape(x.shape)
-    y = y * gamma[:, None, None] + beta[:, None, None]
-    y = y / (1 + np.exp(-y)) if activation else y
-    x, y = (np.moveaxis(array, 1, -1) if channels_last else array for array in (x, y))
-    attributes = {"groups": 3, "activation": activation, "channels_last": channels_last}
-    model = built(lambda m: m.microsoft("GroupNorm", m.input(value=x), gamma, beta, **attributes))
-    assert_same(evaluated(*model), {"y": y})
+    """ONNX Runtime has it on GPUs only. The reference spells it with InstanceNormalization."""
+    attributes = {"groups": 3, "activation": activation, "channels_last": channels_last, "epsilon": 0.01}
+    shape = (2, 3, 5, 6) if channels_last else (2, 6, 3, 5)
+    assert_as_onnx_runtime(
+        *built(lambda m: m.microsoft("GroupNorm", m.input(*shape), m.normal(6), m.normal(6), **attributes))
+    )
 
 
 @pytest.mark.parametrize(

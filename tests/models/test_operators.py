@@ -11,11 +11,12 @@ import node_tests
 import passlens
 from graphs import Model
 from harness import MODES, TARGETS, check
+from imported import assert_as_onnx_runtime, built, each
 from passlens.frontend.operators import supported_operators
 
 
 def runs(cases):
-    return [pytest.param(case, each, id=f"{name}-{each}") for name, case in cases.items() for each in case.precisions]
+    return [pytest.param(case, x, id=f"{name}-{x}") for name, case in cases.items() for x in case.precisions]
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -90,3 +91,19 @@ def test_the_backend_compiles_again_for_other_shapes_only():
     with pytest.raises(passlens.Error, match="exactly these inputs: x, s"):
         prepared.run([x])
     np.testing.assert_array_equal(passlens.backend.run_node(onnx.helper.make_node("Neg", ["a"], ["b"]), [x])[0], -x)
+
+
+def deformed(m, space=(6, 7), taps=(3, 2), result=(4, 6), groups=1, offset_groups=1, masked=False, **attributes):
+    count = offset_groups * np.prod(taps)
+    inputs = [m.input(2, 6, *space), m.weights(4, 6 // groups, *taps), m.input(2, count * len(space), *result)]
+    optional = [m.normal(4), m.input(2, count, *result)] if masked else []
+    return m.DeformConv(*inputs, *optional, group=groups, offset_group=offset_groups, **attributes)
+
+
+@each(
+    {},
+    {"groups": 2, "offset_groups": 3, "masked": True},
+    {"strides": [2, 1], "dilations": [1, 3], "pads": [1, 0, 2, 1], "result": (4, 5), "offset_groups": 2},
+)
+def test_deformable_convolution(options):
+    assert_as_onnx_runtime(*built(deformed, **options))

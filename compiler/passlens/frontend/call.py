@@ -78,6 +78,8 @@ class Call:
         value = onnx.helper.get_attribute_value(self._attributes[name])
         if isinstance(value, onnx.TensorProto):
             return self.model.array(value)
+        if isinstance(value, onnx.SparseTensorProto):
+            return self.model.dense(value)
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         if isinstance(value, list):

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from passlens.frontend.model_file import STANDARD_DOMAINS
+from passlens.frontend.model_file import STANDARD_DOMAINS, initializer_names
 from passlens.frontend.statics import Refusal
 from passlens.ir.graph import Node
 
@@ -80,7 +80,8 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and the values around it that its subgraphs read."""
     names = list(node.input)
     for graph in subgraphs(node):
-        own = {x.name for x in (*graph.input, *graph.initializer)} | {x for inner in graph.node for x in inner.output}
+        own = {x.name for x in graph.input} | {x for inner in graph.node for x in inner.output}
+        own |= initializer_names(graph)
         read = [*(name for inner in graph.node for name in names_read(inner)), *(value.name for value in graph.output)]
         names += [name for name in read if name not in own]
     return names

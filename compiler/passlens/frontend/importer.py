@@ -17,7 +17,7 @@ from passlens.frontend.limits import MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSO
 from passlens.frontend.model_file import ModelFile, element_type, opset_of
 from passlens.frontend.operators import OPERATORS, WHY_NOT
 from passlens.frontend.statics import Refusal, StaticValues
-from passlens.ir import build, ops
+from passlens.ir import ops
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.types import Shape, TensorType
 from passlens.profile.record import ModelInfo
@@ -52,7 +52,7 @@ def import_graph(model: ModelFile, shapes: Mapping[str, Shape]) -> Graph:
 def import_values(model: ModelFile, shapes: Mapping[str, Shape]) -> tuple[Graph, dict[str, Node]]:
     """The graph, and its node for each name in the model's own graph."""
     importer = _Importer(model)
-    values = {name: build.constant(array) for name, array in model.initializers().items()}
+    values = model.initializers()
     inputs = {}
     for value in model.inputs:
         if not value.type.HasField("tensor_type"):
@@ -170,7 +170,7 @@ class _Scope:
         return [values.get(name) for name in body.output]
 
     def inline(self, graph: onnx.GraphProto, arguments: Sequence[Node]) -> list[Node]:
-        own = {tensor.name: build.constant(self.importer.model.array(tensor)) for tensor in graph.initializer}
+        own = self.importer.model.initializers(graph)
         names = [value.name for value in graph.input if value.name not in own]
         ops.require(len(names) == len(arguments), f"its subgraph takes {len(names)} values, not {len(arguments)}")
         values = ChainMap(own | dict(zip(names, arguments, strict=True)), self.values)

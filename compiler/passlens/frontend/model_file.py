@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import itertools
 import math
 import mmap
 import os
@@ -18,8 +19,11 @@ from google.protobuf.message import DecodeError
 from passlens.errors import ModelError, UnsupportedError
 from passlens.frontend import wire
 from passlens.frontend.formats import is_lfs_pointer, refuse_other_formats, unpacked
-from passlens.frontend.limits import MAX_NODES
-from passlens.ir.types import Array, DType, ShapeError
+from passlens.frontend.limits import MAX_FOLDED_ELEMENTS, MAX_NODES
+from passlens.ir import build
+from passlens.ir.graph import Node
+from passlens.ir.quantisation import unpack
+from passlens.ir.types import Array, DType, Shape, ShapeError
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 OLDEST_OPSET = 7
@@ -45,41 +49,82 @@ class ModelFile:
     @property
     def inputs(self) -> list[onnx.ValueInfoProto]:
         """The inputs that a caller must supply. Old exporters list the initializers too."""
-        initialized = {tensor.name for tensor in self.proto.graph.initializer}
+        initialized = initializer_names(self.proto.graph)
         return [value for value in self.proto.graph.input if value.name not in initialized]
 
-    def initializers(self) -> dict[str, Array]:
-        arrays: dict[str, Array] = {}
-        for number, tensor in enumerate(self.proto.graph.initializer):
-            if tensor.name in arrays:
-                raise ModelError(f"{self.name} defines the initializer '{tensor.name}' twice. Export it again.")
-            arrays[tensor.name] = self.array(tensor, self.raw_data[number] if self.raw_data else None)
-        if self.proto.graph.sparse_initializer:
-            raise UnsupportedError(f"{self.name} has sparse initializers. Export it with dense ones.")
-        return arrays
+    def initializers(self, subgraph: onnx.GraphProto | None = None) -> dict[str, Node]:
+        """Those of the model's own graph, or of one of its subgraphs."""
+        graph = subgraph or self.proto.graph
+        raw_data = self.raw_data if subgraph is None else []
+        named = [(x.name, self.constant(x, raw)) for x, raw in itertools.zip_longest(graph.initializer, raw_data)]
+        named += [(x.values.name, build.constant(self.dense(x))) for x in graph.sparse_initializer]
+        constants: dict[str, Node] = {}
+        for name, node in named:
+            if constants.setdefault(name, node) is not node:
+                raise ModelError(f"{self.name} defines the initializer '{name}' twice. Export it again.")
+        return constants
 
     def whole(self) -> onnx.ModelProto:
         """A copy with its initializers' data inside, for other runtimes."""
         proto = copy.deepcopy(self.proto)
-        for tensor, array in zip(proto.graph.initializer, self.initializers().values(), strict=True):
-            tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
+        for tensor, raw in itertools.zip_longest(proto.graph.initializer, self.raw_data):
+            self.fill(tensor, raw)
         return proto
 
-    def array(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> Array:
-        dtype = element_type(tensor.data_type, f"The tensor '{tensor.name}'").numpy
-        if min(tensor.dims, default=0) < 0:
-            raise ModelError(f"The tensor '{tensor.name}' has the shape {list(tensor.dims)}. Export the model again.")
-        needed = math.prod(tensor.dims) * dtype.itemsize
+    def fill(self, tensor: onnx.TensorProto, raw: memoryview | None) -> None:
+        """Puts an initializer's data into a copy of it."""
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            raw = self._external(tensor, needed)
+            raw = self._external(tensor)
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+        if raw is not None:
+            tensor.raw_data = bytes(raw)
+
+    def constant(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> Node:
+        """A tensor of fewer than 8 bits stays packed, as the file has it."""
+        dtype, shape = _type_of(tensor)
+        if dtype.bits >= 8:
+            return build.constant(self.array(tensor, raw))
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raw = self._external(tensor)
+        packed = np.frombuffer(raw or tensor.raw_data or np.asarray(tensor.int32_data).astype(np.uint8), np.uint8)
+        size, per_byte = math.prod(shape), 8 // dtype.bits
+        if packed.size != -(-size // per_byte):
+            raise _unfilled(tensor)
+        if shape and shape[-1] % per_byte == 0:
+            return unpack(build.constant(packed.reshape(*shape[:-1], shape[-1] // per_byte)), dtype)
+        return build.reshape(build.slice_axis(unpack(build.constant(packed), dtype), 0, 0, size), shape)
+
+    def array(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> Array:
+        dtype, shape = _type_of(tensor)
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raw = self._external(tensor)
         try:
             if raw is None:
                 return np.asarray(onnx.numpy_helper.to_array(tensor))
-            return np.frombuffer(raw, dtype).reshape(tuple(tensor.dims))
+            return np.frombuffer(raw, dtype.numpy).reshape(shape)
         except ValueError:
+            raise _unfilled(tensor) from None
+
+    def dense(self, sparse: onnx.SparseTensorProto) -> Array:
+        """Its indices are row-major numbers, or rows of coordinates."""
+        name, shape = sparse.values.name, tuple(sparse.dims)
+        values, indices = self.array(sparse.values), self.array(sparse.indices)
+        if math.prod(shape) > MAX_FOLDED_ELEMENTS:
+            raise UnsupportedError(
+                f"The sparse tensor '{name}' has {math.prod(shape):,} elements, and the limit is "
+                f"{MAX_FOLDED_ELEMENTS:,}. Store it as a dense one."
+            )
+        try:
+            dense = np.zeros(shape, values.dtype)
+            places = np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)
+            dense.flat[np.ravel_multi_index(places, shape)] = values.reshape(len(indices))
+        except (ValueError, TypeError):
             raise ModelError(
-                f"The data of '{tensor.name}' does not fill its shape {list(tensor.dims)}. Export the model again."
+                f"The indices of the sparse tensor '{name}' do not fit its values or its shape {list(shape)}. "
+                "Export the model again."
             ) from None
+        return dense
 
     def digest(self) -> tuple[str, int]:
         """The SHA-256 and the size of the model, followed by the weight files that it has opened."""
@@ -89,7 +134,9 @@ class ModelFile:
             digest.update(part)
         return digest.hexdigest(), sum(map(len, parts))
 
-    def _external(self, tensor: onnx.TensorProto, needed: int) -> memoryview:
+    def _external(self, tensor: onnx.TensorProto) -> memoryview:
+        dtype, shape = _type_of(tensor)
+        needed = -(-math.prod(shape) * dtype.bits // 8)
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, start = entries.get("location", ""), entries.get("offset", "0")
         if self.path is None:
@@ -137,6 +184,22 @@ def open_model(source: ModelSource) -> ModelFile:
             "Export it with one of those, or convert it with onnx.version_converter."
         )
     return model
+
+
+def initializer_names(graph: onnx.GraphProto) -> set[str]:
+    return {tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))}
+
+
+def _type_of(tensor: onnx.TensorProto) -> tuple[DType, Shape]:
+    if min(tensor.dims, default=0) < 0:
+        raise ModelError(f"The tensor '{tensor.name}' has the shape {list(tensor.dims)}. Export the model again.")
+    return element_type(tensor.data_type, f"The tensor '{tensor.name}'"), tuple(tensor.dims)
+
+
+def _unfilled(tensor: onnx.TensorProto) -> ModelError:
+    return ModelError(
+        f"The data of '{tensor.name}' does not fill its shape {list(tensor.dims)}. Export the model again."
+    )
 
 
 def opset_of(proto: onnx.ModelProto | onnx.FunctionProto) -> int | None:

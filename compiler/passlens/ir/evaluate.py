@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from passlens.ir import ops, views
-from passlens.ir.graph import Graph, Node
+from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Fn, Fold
+from passlens.ir.quantisation import Unpack
 from passlens.ir.types import Array, DType, compact
 
 
@@ -32,11 +33,18 @@ def evaluate_graph(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array
 def evaluate(node: Node, operands: Sequence[Array]) -> Array:
     """One node's result. Views stay views, and a broadcast operand is not expanded for a pointwise op."""
     with np.errstate(all="ignore"):
+        if isinstance(node.op, ops.Composite):
+            return _evaluate_expansion(node.op, operands)
         if isinstance(node.op, ops.Elementwise):
             widened = [_widen(compact(operand)) for operand in operands]
             result = _FUNCTIONS[node.op.fn](*widened) if isinstance(node.op, ops.Pointwise) else widened[0]
             return np.broadcast_to(np.asarray(result).astype(node.dtype.numpy, copy=False), node.shape)
         return np.asarray(_evaluate(node, *operands)).astype(node.dtype.numpy, copy=False)
+
+
+def _evaluate_expansion(op: ops.Composite, operands: Sequence[Array]) -> Array:
+    result = op.expand(*(Node(ops.Constant(operand)) for operand in operands))
+    return evaluate_graph(GraphBuilder().finish({}, {"result": result}), {})["result"]
 
 
 def _widen(array: Array) -> Array:
@@ -67,6 +75,9 @@ def _evaluate(node: Node, *operands: Array) -> Any:
         case views.Take(axis):
             size = x.shape[axis]
             return np.take_along_axis(x, np.clip(operands[1] + (operands[1] < 0) * size, 0, size - 1), axis)
+        case Unpack(to):
+            fields = x[..., None] >> np.arange(0, 8, to.bits, dtype=np.uint8) & (2**to.bits - 1)
+            return fields.reshape(node.shape).view(to.numpy)
         case ops.Reduce(fold, axes):
             x = _widen(x)
             return _FOLDS[fold].reduce(x, axes, x.dtype, keepdims=True, initial=fold.identity(node.dtype))

@@ -113,6 +113,15 @@ class Cast(Elementwise):
         return TensorType(self.to, operands[0].shape)
 
 
+@dataclass(frozen=True)
+class Composite(Elementwise):
+    """An op that passes see whole, and that is spelled out only where it is computed."""
+
+    def expand(self, *operands: Node) -> Node:
+        """The same in pointwise ops and casts. An operand of a half or a coded type may be given widened."""
+        raise NotImplementedError
+
+
 class Fold(StrEnum):
     SUM = "sum"
     PROD = "prod"

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, Fold
+from passlens.ir.quantisation import Quantise
 
 _COMPARISONS = (Fn.EQ, Fn.LT, Fn.LE)
 _STEPS = (Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.REM)
@@ -53,6 +54,8 @@ def linear_operands(node: Node) -> Sequence[Node]:
 
 def deciding_operands(node: Node) -> Sequence[Node]:
     """The floats that the node compares, or cuts to whole numbers. One digit can change its result altogether."""
+    if isinstance(node.op, Quantise):
+        return node.inputs[:2]
     compares_or_steps = isinstance(node.op, ops.Pointwise) and node.op.fn in (*_COMPARISONS, *_STEPS)
     leaves_floats = isinstance(node.op, ops.Cast) and not node.dtype.is_float
     return node.inputs if (compares_or_steps or leaves_floats) and node.inputs[0].dtype.is_float else ()

@@ -33,6 +33,15 @@ class DType(Enum):
     BF16 = "bfloat16"
     F32 = "float32"
     F64 = "float64"
+    # Coded types: no target computes in them. Each element takes a byte, which kernels decode as they load it.
+    I2 = "int2"
+    I4 = "int4"
+    U2 = "uint2"
+    U4 = "uint4"
+    F8E4M3FN = "float8_e4m3fn"
+    F8E4M3FNUZ = "float8_e4m3fnuz"
+    F8E5M2 = "float8_e5m2"
+    F8E5M2FNUZ = "float8_e5m2fnuz"
 
     __hash__ = object.__hash__  # Enum's own is written in Python, and every tensor type's hash calls it
 
@@ -51,6 +60,14 @@ class DType(Enum):
         return self.numpy.itemsize
 
     @property
+    def bits(self) -> int:
+        return _FEW_BITS.get(self, 8 * self.size)
+
+    @property
+    def is_coded(self) -> bool:
+        return self in _DECODED
+
+    @property
     def is_float(self) -> bool:
         return "float" in self.value
 
@@ -65,21 +82,34 @@ class DType(Enum):
     @property
     def compute(self) -> DType:
         """The type in which kernels do arithmetic on this one."""
-        return DType.F32 if self.is_half else self
+        return DType.F32 if self.is_half else _DECODED.get(self, self)
+
+    @property
+    def stored(self) -> DType:
+        """The type as which kernels load and store this one."""
+        return DType.U8 if self.is_coded else self
 
     @property
     def limits(self) -> tuple[float, float]:
         """The lowest and the highest value."""
         if self.is_float:
             return -math.inf, math.inf
-        return (0, 1) if self is DType.BOOL else (int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max))
+        if self is DType.BOOL:
+            return 0, 1
+        return (-(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1) if self.is_signed_integer else (0, 2**self.bits - 1)
 
     def __str__(self) -> str:
         return self.name.lower()
 
 
+_FEW_BITS = {DType.I2: 2, DType.U2: 2, DType.I4: 4, DType.U4: 4}
+_DECODED = {
+    **dict.fromkeys([DType.I2, DType.I4], DType.I8),
+    **dict.fromkeys([DType.U2, DType.U4], DType.U8),
+    **dict.fromkeys([DType.F8E4M3FN, DType.F8E4M3FNUZ, DType.F8E5M2, DType.F8E5M2FNUZ], DType.F32),
+}
 _TO_NUMPY: dict[DType, np.dtype[Any]] = {
-    dtype: np.dtype(ml_dtypes.bfloat16 if dtype is DType.BF16 else dtype.value) for dtype in DType
+    dtype: np.dtype(getattr(ml_dtypes, dtype.value, dtype.value)) for dtype in DType
 }
 _FROM_NUMPY = {numpy_type: dtype for dtype, numpy_type in _TO_NUMPY.items()}
 

@@ -178,18 +178,19 @@ class _Lowering:
     def _store(self, buffer: int, output: Node, strides: Shape) -> Store:
         if not isinstance(output.op, SplitSum):
             position = self.placed[output]
-            return Store(buffer, offset(position, strides), self.scalars.element(output, position))
+            value = self.scalars.as_stored(self.scalars.element(output, position), output.dtype)
+            return Store(buffer, offset(position, strides), value)
         position = self.placed[output.inputs[0]]
         row = [ZERO if axis in output.op.axes else index for axis, index in enumerate(position)]
         return Store(buffer, offset(row, strides), self.scalars.element(output.inputs[0], position), prefill=0.0)
 
     def _kernel(self, core: Core) -> Kernel:
         operands = zip(self.body.inputs, self.node.inputs, strict=True)
-        buffers = [Buffer(name, x.dtype, x.type.size, isinstance(x.op, ops.Constant)) for name, x in operands]
+        buffers = [Buffer(name, x.dtype.stored, x.type.size, isinstance(x.op, ops.Constant)) for name, x in operands]
         stores = []
         for (name, output), stored in zip(self.body.outputs.items(), self.fused.results, strict=True):
             stores.append(self._store(len(buffers), output, stored.strides))
-            buffers.append(Buffer(name, stored.dtype, stored.size))
+            buffers.append(Buffer(name, stored.dtype.stored, stored.size))
         return Kernel(naming.kernel_name(self.fused), core, tuple(buffers), tuple(self.scalars.values), tuple(stores))
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from passlens.ir import build, ops, views
+from passlens.ir import build, codes, ops, views
 from passlens.ir.graph import Node
 from passlens.ir.index import Bound, Guard, Index, Lookup, Position, offset
 from passlens.ir.ops import Fn
+from passlens.ir.quantisation import Unpack
 from passlens.ir.types import DType, TensorType
 from passlens.kernels.description import Apply, Convert, Inside, Literal, Load, Value
 
@@ -21,6 +22,7 @@ class Scalars:
         self._buffers = {node: (number, stored[number]) for number, node in enumerate(parameters)}
         self._numbers: dict[str, int] = {}
         self._elements: dict[tuple[Node, Position, Guard], int] = {}
+        self._codes: dict[tuple[int, DType], int] = {}  # the byte that each decoded value came from
 
     def add(self, value: Value) -> int:
         # By text, since 0.0 == -0.0 and NaN != NaN.
@@ -71,6 +73,9 @@ class Scalars:
         match node.op:
             case ops.Input():
                 buffer, stored = self._buffers[node]
+                if stored.dtype.is_coded:
+                    code = self.add(Load(DType.U8, buffer, offset(position, stored.strides), guard))
+                    return self._decoded(code, stored.dtype)
                 return self.add(Load(dtype, buffer, offset(position, stored.strides), guard))
             case ops.Constant() if (number := build.uniform_value(node)) is not None:
                 return self.add(Literal(dtype, number))
@@ -79,7 +84,13 @@ class Scalars:
                 return arguments[0] if fn is Fn.COPY else self.apply(fn, *arguments)
             case ops.Cast(to):
                 argument = self.element(node.inputs[0], position, guard)
+                if to.is_coded:
+                    return self._decoded(self.as_stored(argument, to), to)
                 return argument if self.values[argument].dtype is to else self.add(Convert(dtype, to, argument))
+            case ops.Composite():
+                return self._inline(node.op.expand, *(self.element(x, position, guard) for x in node.inputs))
+            case Unpack():
+                return self._unpacked(node.inputs[0], node.op, position, guard)
             case views.View():
                 return self.element(node.inputs[0], node.op.source(position, node.inputs[0].shape), guard)
             case views.Pad(before, _, fill):
@@ -92,6 +103,40 @@ class Scalars:
                 row = self._lookup(self.element(indices, position, guard), data.shape[axis])
                 return self.element(data, _with(position, axis, row), guard)
         raise TypeError(f"{node} is not at the anchor's position")
+
+    def as_stored(self, number: int, dtype: DType) -> int:
+        """What a store into a tensor of this type writes."""
+        if not dtype.is_coded:
+            return number
+        if (number, dtype) in self._codes:
+            return self._codes[number, dtype]
+        return self._inline(lambda x: codes.encode(x, dtype), number)
+
+    def _decoded(self, code: int, dtype: DType) -> int:
+        number = self._inline(lambda x: codes.decode(x, dtype), code)
+        self._codes[number, dtype] = code
+        return number
+
+    def _unpacked(self, packed: Node, op: Unpack, position: Position, guard: Guard) -> int:
+        byte = self.element(packed, (*position[:-1], position[-1] // op.per_byte), guard)
+        field = byte
+        for place in range(1, op.per_byte):
+            is_here = self.add(Inside(DType.BOOL, (Bound(position[-1] % op.per_byte - place, 1),)))
+            shifted = self.apply(Fn.SHR, byte, self.add(Literal(DType.U8, place * op.to.bits)))
+            field = self.apply(Fn.WHERE, is_here, shifted, field)
+        return self._inline(lambda x: codes.decode(x, op.to), field)
+
+    def _inline(self, function: Callable[..., Node], *arguments: int) -> int:
+        """A function of nodes, applied to values."""
+        operands = []
+        for number in arguments:
+            value = self.values[number]
+            if isinstance(value, Literal):
+                operands.append(build.constant(value.value, value.dtype))
+            else:
+                operands.append(Node(ops.Input("argument", TensorType(value.dtype, ()))))
+                self._elements[operands[-1], (), ()] = number
+        return self.element(function(*operands), ())
 
     def _concat(self, parts: Sequence[Node], axis: int, position: Position, guard: Guard) -> int:
         """Halves the parts, so that the selects nest only logarithmically deep."""

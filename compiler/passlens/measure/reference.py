@@ -13,15 +13,9 @@ import onnx
 
 from passlens.frontend.model_file import ModelSource, open_model
 from passlens.ir.types import Array
+from passlens.measure.adjustments import adjust, needs_adjusting
 
 _PROVIDERS = ["CPUExecutionProvider"]
-# The inputs of each integer product that hold the first factor's zero point, the weights, and their zero point.
-_INTEGER_PRODUCTS = {
-    "MatMulInteger": (2, 1, 3),
-    "ConvInteger": (2, 1, 3),
-    "QLinearMatMul": (2, 3, 5),
-    "QLinearConv": (2, 3, 5),
-}
 
 
 class NoReference(Exception):
@@ -31,7 +25,7 @@ class NoReference(Exception):
 def reference_outputs(model: ModelSource, inputs: Mapping[str, Array]) -> tuple[str, dict[str, Array]]:
     """The reference's name, and its outputs. ONNX Runtime runs the graph as it is written, with no rewrites."""
     try:
-        session = _session(_without_saturation(model), optimise=False)
+        session = _session(_adjusted(model), optimise=False)
         names = [output.name for output in session.get_outputs()]
         return "ONNX Runtime", dict(zip(names, session.run(None, dict(inputs)), strict=True))
     except Exception as refusal:  # its errors share no base class
@@ -76,25 +70,12 @@ def float64_outputs(model: ModelSource, inputs: Mapping[str, Array]) -> dict[str
     )[1]
 
 
-def _without_saturation(model: ModelSource) -> ModelSource:
-    """The same model with int8 weights as uint8, 128 higher.
-
-    On x86 without VNNI, ONNX Runtime adds pairs of uint8-by-int8 products in 16 bits, which saturate.
-    """
-    if not any(node.op_type in _INTEGER_PRODUCTS for node in open_model(model).proto.graph.node):
+def _adjusted(model: ModelSource) -> ModelSource:
+    opened = open_model(model)
+    if not needs_adjusting(opened.proto):
         return model
     proto = _whole(model)
-    signed = {x.name: onnx.numpy_helper.to_array(x) for x in proto.graph.initializer if x.data_type == x.INT8}
-    signed[""] = np.zeros((), np.int8)
-    for number, node in enumerate(proto.graph.node):
-        if node.op_type in _INTEGER_PRODUCTS:
-            first_zero, *weights = _INTEGER_PRODUCTS[node.op_type]
-            node.input.extend([""] * (weights[-1] + 1 - len(node.input)))
-            first_is_signed = node.input[first_zero] and node.input[first_zero] in signed
-            for position in weights if all(node.input[at] in signed for at in weights) and not first_is_signed else ():
-                shifted = np.asarray(signed[node.input[position]].view(np.uint8) ^ 0x80)
-                node.input[position] = f"{node.input[position]} as uint8 {number} {position}"
-                proto.graph.initializer.append(onnx.numpy_helper.from_array(shifted, node.input[position]))
+    adjust(proto, opened.opset)
     return proto
 
 

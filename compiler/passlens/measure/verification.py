@@ -18,7 +18,7 @@ from passlens.options import Precision
 from passlens.profile.record import Verdict, Verification
 from passlens.runtime.program import Program
 
-_QUANTISERS = {"DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "QuantizeLinear"}
+_QUANTISERS = ("DynamicQuantize", "QGemm", "QLinear", "QuantizeLinear")  # how their names start
 # A value that lies between two steps may round either way within one kernel, which moves it by a whole step.
 QUANTISED_KERNEL_LIMIT = 3e-3
 # Over a whole model those flips multiply. This only shows that its kernels also work when they run together.
@@ -58,7 +58,7 @@ def verify_outputs(
     if verification.status is Verdict.PASSED or not isinstance(runnable, Program):
         return verification
 
-    quantised = any(node.op_type in _QUANTISERS for node in model.proto.graph.node)
+    quantised = any(node.op_type.startswith(_QUANTISERS) for node in model.proto.graph.node)
     limit = tolerance or max(limit, QUANTISED_KERNEL_LIMIT) if quantised else limit
     with runnable.held() as loaded:
         walk = Walk(loaded, model, source, example.values, inputs, limit, precision)

@@ -16,6 +16,7 @@ class Traits:
 
     channel_multiple: int  # an input image is padded to a multiple of this many channels
     enough_rows: int  # a reduction with this many results has work for every multiprocessor, or thread
+    unpacks_along_sum: bool  # narrow weights are read along the summed axis, and otherwise across it
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,14 @@ import numpy as np
 from passlens.ir import build, ops, views
 from passlens.ir.evaluate import evaluate
 from passlens.ir.graph import Graph, Node, Op
+from passlens.ir.quantisation import Dequantise, is_narrow_weight
 from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 # A folded result may be this many elements larger than twice its operands; beyond that a kernel computes it.
 GROWTH_ALLOWANCE = 1 << 16
+SMALLEST_NARROW_WEIGHT = 256  # elements
 
 
 def fold_constants(graph: Graph, context: Context) -> Graph:
@@ -23,12 +25,31 @@ def fold_constants(graph: Graph, context: Context) -> Graph:
 
 @rule(Op)
 def evaluate_constant(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
-    values = [value for operand in node.inputs if (value := ops.value_of(operand)) is not None]
-    if not values or len(values) < len(node.inputs):
+    if not node.inputs or not all(map(_is_known, node.inputs)) or _stays_narrow(node):
         return None
+    values = [widened(operand) for operand in node.inputs]
     if _elements_touched(node, values) > 2 * sum(compact(value).size for value in values) + GROWTH_ALLOWANCE:
         return None
     return build.constant(evaluate(node, values))
+
+
+def _is_known(node: Node) -> bool:
+    return isinstance(node.op, ops.Constant) or is_narrow_weight(node)
+
+
+def _stays_narrow(node: Node) -> bool:
+    """A matrix, a filter or a table of 8 bits or fewer is left for the kernels that read it to dequantise."""
+    if not is_narrow_weight(node):
+        return False
+    if isinstance(node.op, Dequantise):
+        return node.inputs[0].dtype.size == 1 and node.rank > 1 and node.type.size >= SMALLEST_NARROW_WEIGHT
+    return node.type.size >= SMALLEST_NARROW_WEIGHT
+
+
+def widened(node: Node) -> Array:
+    """The value of a constant, or of a narrow weight."""
+    value = ops.value_of(node)
+    return evaluate(node, [widened(operand) for operand in node.inputs]) if value is None else value
 
 
 def _elements_touched(node: Node, values: list[Array]) -> int:

@@ -9,8 +9,10 @@ import numpy as np
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, Op, joined_origin
 from passlens.ir.ops import Fn
+from passlens.ir.quantisation import is_narrow_weight
 from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
+from passlens.passes.joined_weights import joined
 from passlens.passes.rewrite import either_order
 
 # Each part must start on a boundary at which its readers can still load vectors.
@@ -21,7 +23,6 @@ _COLUMN_MULTIPLE = 8
 class _Projection:
     product: Node
     result: Node
-    weights: Array
     bias: Array | None
 
 
@@ -30,17 +31,22 @@ def fuse_horizontal(graph: Graph, context: Context) -> Graph:
     for node in graph.nodes:
         if projection := _projection(graph, node):
             siblings.setdefault((node.inputs[0], node.op), []).append(projection)
-    groups = {group[0].product: group for group in siblings.values() if len(group) > 1}
+    groups = {
+        group[0].product: (group, weights)
+        for group in siblings.values()
+        if len(group) > 1 and (weights := joined([member.product.inputs[1] for member in group], 1))
+    }
     if not groups:
         return graph
 
     builder = GraphBuilder()
     replaced: dict[Node, Node] = {}
     for node in graph.nodes:
-        if group := groups.get(node):
+        if node in groups:
+            group, weights = groups[node]
             context.rewrites["merge_products"] += 1
             origin = joined_origin(part for member in group for part in (member.product, member.result))
-            wide, start = builder.adopt(_wide_product(replaced[node.inputs[0]], group), origin), 0
+            wide, start = builder.adopt(_wide_product(replaced[node.inputs[0]], weights, group), origin), 0
             for member in group:
                 width = member.product.shape[1]
                 replaced[member.result] = builder.adopt(build.slice_axis(wide, 1, start, width))
@@ -55,7 +61,7 @@ def _projection(graph: Graph, node: Node) -> _Projection | None:
     """A product with constant weights and perhaps a bias, if merging it loses no other epilogue."""
     if not isinstance(node.op, ops.Dot) or node.rank != 2 or node.shape[1] % _COLUMN_MULTIPLE:
         return None
-    if (weights := ops.value_of(node.inputs[1])) is None:
+    if not (isinstance(node.inputs[1].op, ops.Constant) or is_narrow_weight(node.inputs[1])):
         return None
     result, bias = node, None
     if (user := graph.sole_user(node)) and ops.is_fn(user, Fn.ADD):
@@ -67,13 +73,12 @@ def _projection(graph: Graph, node: Node) -> _Projection | None:
         last = user
     if last in graph.results or (user and isinstance(user.op, ops.Elementwise)):
         return None
-    return _Projection(node, result, weights, bias)
+    return _Projection(node, result, bias)
 
 
-def _wide_product(x: Node, group: list[_Projection]) -> Node:
-    weights = build.constant(np.concatenate([member.weights for member in group], axis=1))
+def _wide_product(x: Node, weights: Node, group: list[_Projection]) -> Node:
     product = Node(group[0].product.op, [x, weights])
     if all(member.bias is None for member in group):
         return product
-    biases = [np.zeros_like(member.weights[0]) if member.bias is None else member.bias for member in group]
+    biases = [np.zeros(each.product.shape[1], x.dtype.numpy) if each.bias is None else each.bias for each in group]
     return build.add(product, build.constant(np.broadcast_to(np.concatenate(biases), product.shape)))

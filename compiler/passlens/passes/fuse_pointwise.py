@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Anchor, Fn
+from passlens.ir.quantisation import is_narrow_weight
 from passlens.passes.base import Context
 from passlens.passes.groups import MAX_GROUP_NODES, Group, matrix_operands, outline
 
@@ -62,6 +63,8 @@ def _pass_on(node: Node, readers: dict[Node, dict[_Reader, int]]) -> None:
 
 
 def _may_inline(node: Node, readers: dict[_Reader, int], groups: list[Group]) -> bool:
+    if is_narrow_weight(node):
+        return True  # a kernel of its own would store it wide
     if max(readers.values(), default=0) > _MAX_INDEX_COPIES:
         return False
     if any(len(groups[reader.group].members) >= MAX_GROUP_NODES for reader in readers):

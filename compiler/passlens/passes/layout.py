@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import ZERO, Index, Position, offset
+from passlens.ir.quantisation import Dequantise
 from passlens.ir.types import TensorType
 from passlens.passes.base import Context
 from passlens.passes.groups import fused_nodes, operands_of, under_views
@@ -37,6 +38,8 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
             put_innermost(tensor, axis)
             if isinstance(tensor.op, ops.Get):
                 images.add(tensor)
+        for tensor, axis in _narrow_weights(fused, operands, context.traits.unpacks_along_sum):
+            put_innermost(tensor, axis)
 
     # The rest follow the largest tensor that they are made from or combined with.
     for node, fused, operands in kernels:
@@ -105,6 +108,25 @@ def _factors(fused: ops.Fused, operands: Mapping[Node, Node]) -> Iterator[tuple[
             weights = operands.get(inner.inputs[1])
             if weights and isinstance(weights.op, ops.Constant):
                 yield weights, inner.rank - 2
+
+
+def _narrow_weights(
+    fused: ops.Fused, operands: Mapping[Node, Node], along_sum: bool
+) -> Iterator[tuple[Node, int | None]]:
+    """The levels, scales and zero points that a product dequantises, each with the axis along which it is read."""
+    for inner in fused.body.nodes:
+        if isinstance(inner.op, ops.Contraction) and isinstance(under_views(inner.inputs[1]).op, Dequantise):
+            summed, columns = (_CHANNELS, 0) if isinstance(inner.op, ops.Conv) else (inner.rank - 2, inner.rank - 1)
+            yield from _parameters_along(inner.inputs[1], summed if along_sum else columns, operands)
+
+
+def _parameters_along(node: Node, axis: int, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, int | None]]:
+    source, moved = under_views(node), _axis_under_views(node, axis)
+    if source in operands:
+        yield operands[source], moved
+    elif moved is not None:
+        for operand in source.inputs:
+            yield from _parameters_along(operand, moved, operands)
 
 
 def _constant_operands(body: Graph, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, Node]]:

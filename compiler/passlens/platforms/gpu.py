@@ -24,7 +24,7 @@ class TritonBackEnd(BackEnd):
         Anchor.ATTENTION: gpu.AttentionSpace,
     }
     # A GPU copies at least four channels at a time into shared memory without passing them through registers.
-    traits = Traits(channel_multiple=4, enough_rows=256)
+    traits = Traits(channel_multiple=4, enough_rows=256, unpacks_along_sum=True)
     tool_package = "triton"
     unit = "multiprocessor"
 

@@ -11,6 +11,7 @@ from passlens.ir import build, functions, ops, views
 from passlens.ir.build import apply, cast, where
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, require
+from passlens.ir.quantisation import saturating_cast
 from passlens.ir.types import DType
 
 _UNARY = {
@@ -186,11 +187,16 @@ def clip(call: Call) -> Node:
     return x
 
 
+def _converted(call: Call, to: DType) -> Node:
+    saturates = to.is_coded and to.is_float and call.attribute("saturate", 1)
+    return saturating_cast(call[0], to) if saturates else cast(call[0], to)
+
+
 @operator("Cast")
 def convert(call: Call) -> Node:
-    return cast(call[0], element_type(call.attribute("to"), f"The result of the Cast '{call.node.name}'"))
+    return _converted(call, element_type(call.attribute("to"), f"The result of the Cast '{call.node.name}'"))
 
 
 @operator("CastLike")
 def convert_like(call: Call) -> Node:
-    return cast(call[0], call[1].dtype)
+    return _converted(call, call[1].dtype)

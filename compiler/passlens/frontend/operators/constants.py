@@ -16,6 +16,7 @@ from passlens.ir.types import DType
 
 _SPELLINGS = {
     "value": None,
+    "sparse_value": None,
     "value_float": DType.F32,
     "value_floats": DType.F32,
     "value_int": DType.I64,
@@ -28,7 +29,7 @@ def constant(call: Call) -> Node:
     for name, dtype in _SPELLINGS.items():
         if (value := call.attribute(name, None)) is not None:
             return build.constant(value, dtype)
-    raise Refusal("it holds strings or a sparse tensor. Export the model with dense numeric constants")
+    raise Refusal("it holds strings. Export the model with numeric constants")
 
 
 @operator("ConstantOfShape")

@@ -8,7 +8,7 @@ import math
 from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.model_file import element_type
 from passlens.frontend.operators.windows import convolution_op
-from passlens.ir import build, ops
+from passlens.ir import build, ops, quantisation
 from passlens.ir.build import add, apply, cast, div, mul, reshape, sub
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, Fold, require
@@ -29,18 +29,26 @@ def _spread(call: Call, parameter: Node) -> Node:
     return build.take(parameter, div(build.iota((x.shape[axis],), 0), block), axis)
 
 
-def _to_integers(x: Node, zero: Node | None, dtype: DType) -> Node:
-    if dtype.is_float:
-        raise Refusal("it quantises to a float type. Export the model with 8-bit or 16-bit integers")
-    rounded = apply(Fn.ROUND, x)
-    # NaN has no integer, and each target would pick another.
-    rounded = build.where(apply(Fn.ISNAN, rounded), -math.inf, add(rounded, cast(zero, x.dtype)) if zero else rounded)
-    return cast(build.clip(rounded, *dtype.limits), dtype)
+def dequantise_blocks(levels: Node, scale: Node, zero: Node | None, axis: int, block: int, to: DType) -> Node:
+    """Each block along the axis has its scale and zero point. These are broadcast within a block, never repeated."""
+    size, count = levels.shape[axis], -(-levels.shape[axis] // block)
+    fits = scale.rank == levels.rank and scale.shape[axis] == count
+    require(fits, f"there must be a scale for each block of {block} along axis {axis}", levels.type, scale.type)
+
+    def per_block(parameter: Node) -> Node:
+        return reshape(parameter, (*parameter.shape[: axis + 1], 1, *parameter.shape[axis + 1 :]))
+
+    blocks = _in_parts(levels, axis, count, block)
+    result = quantisation.dequantise(blocks, per_block(scale), zero and per_block(zero), to)
+    joined = reshape(result, (*levels.shape[:axis], count * block, *levels.shape[axis + 1 :]))
+    return build.slice_axis(joined, axis, 0, size)
 
 
-def _centred(x: Node, zero: Node | None) -> Node:
-    wide = DType.F32 if x.dtype.size <= 2 else x.dtype
-    return cast(sub(cast(x, wide), cast(zero, wide)) if zero else x, DType.F32)
+def _in_parts(x: Node, axis: int, parts: int, length: int = 0) -> Node:
+    """An axis as [parts, length], filled up with zeros. By default the parts are as short as they can be."""
+    length, none = length or -(-x.shape[axis] // parts), [0] * x.rank
+    padded = build.pad(x, none, [*none[:axis], parts * length - x.shape[axis], *none[axis + 1 :]])
+    return reshape(padded, (*x.shape[:axis], parts, length, *x.shape[axis + 1 :]))
 
 
 def _named_type(call: Call, attribute: str, default: DType) -> DType:
@@ -52,16 +60,20 @@ def _named_type(call: Call, attribute: str, default: DType) -> DType:
 def quantise(call: Call) -> Node:
     zero, precision = call.optional(2), _named_type(call, "precision", call[1].dtype)
     precision = precision if precision.is_float else DType.F64
-    ratio = div(cast(call[0], precision), cast(_spread(call, call[1]), precision))
-    dtype = zero.dtype if zero else _named_type(call, "output_dtype", DType.U8)
-    return _to_integers(cast(ratio, precision.compute), zero and _spread(call, zero), dtype)
+    x, scale = cast(call[0], precision), cast(_spread(call, call[1]), precision)
+    zero = _spread(call, zero) if zero else build.constant(0, _named_type(call, "output_dtype", DType.U8))
+    if zero.dtype.is_float and not zero.dtype.is_coded:
+        raise Refusal(f"it quantises to {zero.dtype.value}. Export the model with integers or 8-bit floats")
+    return quantisation.quantise(x, scale, zero, bool(call.attribute("saturate", 1)))
 
 
 @operator("DequantizeLinear")
 def dequantise(call: Call) -> Node:
-    zero = call.optional(2)
-    result = mul(_centred(call[0], zero and _spread(call, zero)), cast(_spread(call, call[1]), DType.F32))
-    return cast(result, _named_type(call, "output_dtype", call[1].dtype))
+    levels, scale, zero = call[0], call[1], call.optional(2)
+    to = _named_type(call, "output_dtype", scale.dtype)
+    if (block := call.attribute("block_size", 0)) and scale.type.size > 1:
+        return dequantise_blocks(levels, scale, zero, build.axis_of(call.attribute("axis", 1), levels.rank), block, to)
+    return quantisation.dequantise(levels, _spread(call, scale), zero and _spread(call, zero), to)
 
 
 @operator("DynamicQuantizeLinear")
@@ -69,27 +81,23 @@ def quantise_dynamically(call: Call) -> list[Node]:
     x = call[0]
     low, high = (apply(fold.fn, reshape(build.reduce(fold, x, range(x.rank)), ()), 0) for fold in (Fold.MIN, Fold.MAX))
     scale = build.where(apply(Fn.EQ, high, low), 1, apply(Fn.QUOTIENT, sub(high, low), 255))
-    zero = _to_integers(div(apply(Fn.NEG, low), scale), None, DType.U8)
-    return [_to_integers(div(x, scale), zero, DType.U8), scale, zero]
+    zero = quantisation.quantise(apply(Fn.NEG, low), scale, build.constant(0, DType.U8))
+    return [quantisation.quantise(x, scale, zero), scale, zero]
 
 
-def _by_row(parameter: Node | None) -> Node | None:
-    return reshape(parameter, (parameter.type.size, 1)) if parameter and parameter.rank == 1 else parameter
+def by_row(parameter: Node) -> Node:
+    """A scale or a zero point of a product's first factor, shaped to broadcast."""
+    return reshape(parameter, (parameter.type.size, 1)) if parameter.rank == 1 else parameter
 
 
 def _factor(x: Node, zero: Node | None) -> Node:
     require(x.dtype in (DType.I8, DType.U8), "8-bit integers are needed", x.type)
-    return _centred(x, reshape(zero, ()) if zero and zero.type.size == 1 else zero)
+    return quantisation.dequantise(x, None, reshape(zero, ()) if zero and zero.type.size == 1 else zero)
 
 
-def _in_parts(x: Node, axis: int, parts: int) -> Node:
-    """An axis as [parts, length], filled up with zeros."""
-    length, none = -(-x.shape[axis] // parts), [0] * x.rank
-    padded = build.pad(x, none, [*none[:axis], parts * length - x.shape[axis], *none[axis + 1 :]])
-    return reshape(padded, (*x.shape[:axis], parts, length, *x.shape[axis + 1 :]))
-
-
-def _integer_product(a: Node, b: Node) -> Node:
+def integer_product(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) -> Node:
+    """(a - a_zero) @ (b - b_zero), exactly, in int32."""
+    a, b = _factor(a, a_zero and by_row(a_zero)), _factor(b, b_zero)
     shape = build.matmul(a, b).shape
     if (parts := -(-a.shape[-1] // _EXACT_TERMS)) <= 1:
         return cast(build.matmul(a, b), DType.I32)
@@ -120,7 +128,7 @@ def _integer_convolution(call: Call, x: Node, x_zero: Node | None, w: Node, w_ze
 
 @operator("MatMulInteger")
 def matmul_integer(call: Call) -> Node:
-    return _integer_product(_factor(call[0], _by_row(call.optional(2))), _factor(call[1], call.optional(3)))
+    return integer_product(call[0], call.optional(2), call[1], call.optional(3))
 
 
 @operator("ConvInteger")
@@ -130,16 +138,15 @@ def conv_integer(call: Call) -> Node:
 
 def _requantised(call: Call, total: Node, first_scale: Node, second_scale: Node) -> Node:
     first, second, last = (cast(scale, DType.F32) for scale in (first_scale, second_scale, call[6]))
-    result = _to_integers(
-        mul(cast(total, DType.F32), apply(Fn.QUOTIENT, mul(first, second), last)), call[7], call[7].dtype
-    )
-    return reshape(result, total.shape)
+    scaled = reshape(mul(cast(total, DType.F32), apply(Fn.QUOTIENT, mul(first, second), last)), total.shape)
+    return quantisation.quantise(scaled, build.constant(1, DType.F32), reshape(call[7], ()))
 
 
 @operator("QLinearMatMul")
 def linear_matmul(call: Call) -> Node:
-    total = _integer_product(_factor(call[0], _by_row(call[2])), _factor(call[3], call[5]))
-    return _requantised(call, total, _by_row(call[1]) or call[1], call[4])
+    if call[0].dtype.is_float:
+        raise Refusal("its factors are 8-bit floats. Export it as DequantizeLinear, MatMul and QuantizeLinear")
+    return _requantised(call, integer_product(call[0], call[2], call[3], call[5]), by_row(call[1]), call[4])
 
 
 @operator("QLinearConv")

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from passlens.frontend.call import Call, Refusal, operator
+from passlens.frontend.operators.windows import Geometry, convolution_op
 from passlens.ir import build, views
 from passlens.ir.build import add, apply, cast, div, mul, reshape, sub, where
 from passlens.ir.graph import Node
@@ -95,3 +96,27 @@ def roi_align(call: Call) -> Node:
     samples = reshape(_sample(images, neighbours, fold), (*images.shape[:2], bins[0], ratio, bins[1], ratio))
     pooled = build.reduce(fold, samples, [3, 5]) if fold is Fold.MAX else build.mean(samples, [3, 5])
     return cast(reshape(pooled, (*images.shape[:2], *bins)), images.dtype)
+
+
+@operator("DeformConv")
+def deformable_conv(call: Call) -> Node:
+    """Samples each tap of each window where its offsets put it. The filters then meet those samples in one product."""
+    x, w, at = call[0], call[1], Geometry.read(call, call[1].shape[2:])
+    conv, planes = convolution_op(call, x, w), x.shape[0] * call.attribute("offset_group", 1)
+    shape = conv.infer(x.type, w.type).shape
+    space, taps, pixels = shape[2:], math.prod(at.taps), math.prod(shape[2:])
+    offsets = reshape(cast(call[2], x.dtype.compute), (planes, *at.taps, len(space), *space))
+    neighbours = []
+    for axis, (tap, stride, dilation, low, _) in enumerate(at.axes()):
+        along_taps = build.iota([tap if other == axis else 1 for other in range(2 * len(space) + 1)], axis)
+        along_pixels = build.iota([space[axis], *[1] * (len(space) - axis - 1)], 0)
+        regular = cast(add(mul(along_taps, dilation), sub(mul(along_pixels, stride), low)), offsets.dtype)
+        moved = add(regular, build.slice_axis(offsets, len(space) + 1, axis, 1))
+        neighbours.append(_neighbours(reshape(moved, (planes, 1, taps * pixels, 1)), 2))
+    samples = _sample(reshape(x, (planes, math.prod(x.shape[:2]) // planes, *x.shape[2:])), neighbours)
+    if mask := call.optional(4):
+        samples = mul(samples, reshape(cast(mask, samples.dtype), (planes, 1, taps * pixels)))
+    columns = reshape(cast(samples, x.dtype), (x.shape[0], conv.groups, w.shape[1] * taps, pixels))
+    filters = reshape(w, (conv.groups, w.shape[0] // conv.groups, w.shape[1] * taps))
+    result = reshape(build.matmul(filters, columns), shape)
+    return add(result, build.per_channel(bias, result.rank)) if (bias := call.optional(3)) else result

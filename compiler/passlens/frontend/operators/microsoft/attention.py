@@ -14,17 +14,24 @@ from passlens.ir.types import DType
 
 @microsoft("Attention")
 def attention(call: Call) -> list[Node]:
-    call.refuse_attributes(do_rotary=0, past_present_share_buffer=0)
     projected = biased(build.matmul(call[0], call[1]), call.optional(2))
+    return attend_to_projections(call, projected, mask=call.optional(3), past=call.optional(4), bias=call.optional(5))
+
+
+def attend_to_projections(
+    call: Call, projected: Node, mask: Node | None, past: Node | None, bias: Node | None
+) -> list[Node]:
+    """Queries, keys and values lie side by side in `projected`, and past keys and values one after the other."""
+    call.refuse_attributes(do_rotary=0, past_present_share_buffer=0)
     widths = call.attribute("qkv_hidden_sizes", (projected.shape[-1] // 3,) * 3)
     query, key, value = (
         heads.split_heads(x, call.attribute("num_heads")) for x in heads.split_columns(projected, widths)
     )
     past_length = 0
-    if past := call.optional(4):
+    if past:
         past_key, past_value = (reshape(build.slice_axis(past, 0, half, 1), past.shape[1:]) for half in (0, 1))
         key, value, past_length = build.concat([past_key, key], 2), build.concat([past_value, value], 2), past.shape[3]
-    result = heads.weighted_values(_scores(call, query, key, call.optional(3), past_length), value)
+    result = heads.weighted_values(_scores(call, query, key, mask, bias, past_length), value)
     return [result, build.stack([key, value], 0)] if call.wants(1) else [result]
 
 
@@ -35,7 +42,8 @@ def multi_head_attention(call: Call) -> list[Node]:
     past_length = 0
     if past_key := call.optional(6):
         key, value, past_length = build.concat([past_key, key], 2), build.concat([call[7], value], 2), past_key.shape[2]
-    return [heads.weighted_values(_scores(call, query, key, call.optional(4), past_length), value), key, value]
+    scores = _scores(call, query, key, call.optional(4), call.optional(5), past_length)
+    return [heads.weighted_values(scores, value), key, value]
 
 
 def _separate_heads(call: Call) -> list[Node]:
@@ -61,8 +69,8 @@ def _unpacked(x: Node) -> list[Node]:
     return [reshape(build.slice_axis(x, 0, part, 1), x.shape[1:]) for part in range(x.shape[0])]
 
 
-def _scores(call: Call, query: Node, key: Node, mask: Node | None, past_length: int) -> Node:
-    scores = heads.with_bias(heads.scaled_scores(call, query, key), call.optional(5))
+def _scores(call: Call, query: Node, key: Node, mask: Node | None, bias: Node | None, past_length: int) -> Node:
+    scores = heads.with_bias(heads.scaled_scores(call, query, key), bias)
     if mask:
         penalty = build.constant(call.attribute("mask_filter_value", -10000.0), scores.dtype)
         scores = heads.with_bias(scores, build.where(_visible(mask, scores), 0, penalty))

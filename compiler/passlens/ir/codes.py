@@ -1,0 +1,89 @@
+"""Converts between the numbers of a coded type, such as int4 or float8, and the bytes that hold them.
+
+Only integer and float32 arithmetic is used, so that every target has these types.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from passlens.ir import build
+from passlens.ir.build import add, apply, cast, div, mul, sub, where
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn
+from passlens.ir.types import DType
+
+_SIGN = 0x80
+
+
+def decode(code: Node, dtype: DType) -> Node:
+    """From uint8 to `dtype.compute`."""
+    if dtype.is_float:
+        return _decode_float(cast(code, DType.I32), dtype)
+    low_bits = apply(Fn.AND, code, 2**dtype.bits - 1)
+    if not dtype.is_signed_integer:
+        return low_bits
+    sign = 2 ** (dtype.bits - 1)
+    return sub(cast(apply(Fn.XOR, low_bits, sign), DType.I8), sign)
+
+
+def encode(x: Node, dtype: DType) -> Node:
+    """To uint8. As in NumPy, an integer wraps, and a float that is too large becomes infinity or else NaN."""
+    if dtype.is_float:
+        return cast(_encode_float(cast(x, DType.F32), dtype), DType.U8)
+    return cast(apply(Fn.AND, cast(x, DType.I32), 2**dtype.bits - 1), DType.U8)
+
+
+def largest(dtype: DType) -> float:
+    """The largest finite number of a float8 type."""
+    return float(_format(dtype).max)
+
+
+def _format(dtype: DType) -> Any:
+    return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
+
+
+def _code_of(number: float, dtype: DType) -> int:
+    return int(np.asarray(number).astype(dtype.numpy).view(np.uint8))
+
+
+def _has_negative_zero(dtype: DType) -> bool:
+    """A type without one uses that code for NaN."""
+    return _code_of(math.nan, dtype) != _SIGN
+
+
+def _decode_float(code: Node, dtype: DType) -> Node:
+    info, unsigned = _format(dtype), apply(Fn.AND, code, _SIGN - 1)
+    doublings = sub(apply(Fn.MAX, apply(Fn.SHR, unsigned, info.nmant), 1), 1)
+    significand = sub(unsigned, apply(Fn.SHL, doublings, info.nmant))
+    power = cast(apply(Fn.SHL, 1, doublings), DType.F32)
+    size = mul(mul(cast(significand, DType.F32), power), float(info.smallest_subnormal))
+    if not _has_negative_zero(dtype):
+        size = where(apply(Fn.EQ, code, _SIGN), math.nan, size)
+    else:
+        size = where(apply(Fn.LT, _code_of(largest(dtype), dtype), unsigned), math.nan, size)
+        if (infinity := _code_of(math.inf, dtype)) != _code_of(math.nan, dtype):
+            size = where(apply(Fn.EQ, unsigned, infinity), math.inf, size)
+    return mul(size, where(apply(Fn.LT, code, _SIGN), 1, build.constant(-1, DType.F32)))
+
+
+def _encode_float(x: Node, dtype: DType) -> Node:
+    info = _format(dtype)
+    # A binary search for the exponent leaves a significand below 2, and below 1 for a subnormal number.
+    significand, doublings = mul(apply(Fn.ABS, x), 2.0**-info.minexp), build.constant(0, DType.F32)
+    for step in (2**bit for bit in reversed(range(info.nexp))):
+        fits = apply(Fn.LE, 2.0**step, significand)
+        significand = where(fits, mul(significand, 2.0**-step), significand)
+        doublings = where(fits, add(doublings, step), doublings)
+    code = add(mul(doublings, 2**info.nmant), apply(Fn.ROUND, mul(significand, 2**info.nmant)))
+    code = where(apply(Fn.LE, code, _code_of(largest(dtype), dtype)), code, _code_of(math.inf, dtype))
+    code = cast(where(apply(Fn.ISNAN, x), _code_of(math.nan, dtype), code), DType.I32)
+    if _has_negative_zero(dtype):
+        negative = apply(Fn.OR, apply(Fn.LT, x, 0), apply(Fn.LT, div(1, x), 0))
+    else:
+        negative = apply(Fn.AND, apply(Fn.LT, x, 0), apply(Fn.LT, 0, code))
+    return where(negative, apply(Fn.OR, code, _SIGN), code)
