@@ -45,7 +45,14 @@ optimize_module: 90000ms
 gpu::prepare_mlir: rewrite_quantization: 0.5ms
 12ms
 """
-BACK = "dead_code_elimination: 1ms\nmemory_coloring: 50ms\ndead_code_elimination: 1ms\neliminate_identity: 1ms\n"
+BACK = """\
+dead_code_elimination: 1ms
+memory_coloring: 49ms
+check_context: 0.5ms
+normalize_ops: 0.5ms
+dead_code_elimination: 1ms
+eliminate_identity: 1ms
+"""
 REPORT = """\
 module: "main"
 x = @param:x -> half_type, {{1, 384, 768}}, {{294912, 768, 1}}

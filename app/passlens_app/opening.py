@@ -1,4 +1,4 @@
-"""Opens the files that hold runs: Passlens's profiles and MIGraphX's logs."""
+"""Opens the files that hold runs: Passlens's profiles and the logs of other compilers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from passlens.compilers.log_text import is_text
-from passlens.compilers.migraphx.reader import read_log
+from passlens.compilers.logs import Log, join_exports, read_log
 from passlens.errors import ProfileError
 from passlens.profile import file
 from passlens.profile.record import Profile
@@ -48,12 +48,13 @@ def open_runs(paths: Sequence[Path], progress: Callable[[float], None] | None = 
         if progress:
             progress((number + fraction) / len(paths))
 
-    profiles = []
+    opened = []
     for number, path in enumerate(paths):
         namesakes = any(other != path and other.name == path.name for other in paths)
-        profiles.append(_open(path, str(path) if namesakes else path.name, functools.partial(report, number)))
+        opened.append(_open(path, str(path) if namesakes else path.name, functools.partial(report, number)))
         report(number, 1)
-    first, *others = profiles
+    join_exports(each for each in opened if isinstance(each, Log))
+    first, *others = (Profile(each.runs()) if isinstance(each, Log) else each for each in opened)
     for other in others:
         first.runs += other.runs
         first.artifacts.update(other.artifacts)
@@ -69,7 +70,7 @@ def run_files(folder: Path) -> list[Path]:
     return [path for path in paths if _suffix(path) in (file.SUFFIX, ".log")]
 
 
-def _open(path: Path, title: str, progress: Callable[[float], None]) -> Profile:
+def _open(path: Path, title: str, progress: Callable[[float], None]) -> Profile | Log:
     if path.is_dir():
         raise ProfileError(f"{path} is a folder. Name the profiles or logs in it.")
     if _is_profile(path):
@@ -78,4 +79,4 @@ def _open(path: Path, title: str, progress: Callable[[float], None]) -> Profile:
         raise ProfileError(
             f"{path} is a model, not a Passlens profile. `passlens profile {path} -o FILE{file.SUFFIX}` records one."
         )
-    return Profile(read_log(path, title, progress))
+    return read_log(path, title, progress)

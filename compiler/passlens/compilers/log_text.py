@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import gzip
+import itertools
 import lzma
 import re
 import zlib
@@ -38,9 +39,13 @@ def _unpacked(stream: BufferedReader) -> BufferedIOBase:
     return next((unpack(stream) for magic, unpack in _UNPACKERS.items() if head.startswith(magic)), stream)
 
 
-def _decoded(blocks: Iterable[bytes]) -> Iterator[str]:
+def decoded(blocks: Iterable[bytes]) -> Iterator[str]:
     text: Iterator[str] = webencodings.iter_decode(blocks, "utf-8")[0]
     return text
+
+
+def visible(text: str) -> str:
+    return _INVISIBLE.sub("", text).replace("\xa0", " ")
 
 
 def is_text(path: Path) -> bool:
@@ -50,28 +55,19 @@ def is_text(path: Path) -> bool:
             head = _unpacked(stream).read1(_LONGEST_LINE)
     except (OSError, *_DAMAGE):
         return False
-    text = _INVISIBLE.sub("", "".join(_decoded([head])))
+    text = visible("".join(decoded([head])))
     binary = len(re.findall(r"[\x01-\x07\x0e-\x1a\ufffd]", text))
     return bool(text) and binary <= len(text) // 50
 
 
-class Lines:
-    """Streams a file's lines, without blank ones. `damaged` says afterwards whether its packing broke off."""
+class SavedFile:
+    """Streams a file's unpacked bytes. `damaged` says afterwards whether its packing broke off."""
 
     def __init__(self, path: Path, progress: Callable[[float], None]) -> None:
         self._path, self._progress = path, progress
         self.damaged = False
 
-    def __iter__(self) -> Iterator[str]:
-        rest = ""
-        for block in _decoded(self._blocks()):
-            *lines, rest = _INVISIBLE.sub("", rest + block).replace("\r", "\n").replace("\xa0", " ").split("\n")
-            rest = rest[:_LONGEST_LINE]
-            yield from filter(None, map(_bare, lines))
-        if last := _bare(rest):
-            yield last
-
-    def _blocks(self) -> Iterator[bytes]:
+    def __iter__(self) -> Iterator[bytes]:
         size = self._path.stat().st_size
         with self._path.open("rb") as stream:
             source = _unpacked(stream)
@@ -84,7 +80,16 @@ class Lines:
                 self.damaged = True
 
 
-def _bare(line: str) -> str:
-    line = line[:_LONGEST_LINE].strip()
+def lines(blocks: Iterable[str]) -> Iterator[str]:
+    """Without colours, and without the blank ones."""
+    rest = ""
+    for block in itertools.chain(blocks, ["\n"]):
+        *whole, rest = visible(rest + block).replace("\r", "\n").split("\n")
+        rest = rest[:_LONGEST_LINE]
+        yield from filter(None, (line[:_LONGEST_LINE].strip() for line in whole))
+
+
+def without_prefix(line: str) -> str:
+    """What the program itself printed, after all that a logger or a CI system put before it."""
     prefix = _PREFIX.match(line)
     return line[prefix.end() :] if prefix else line

@@ -15,6 +15,7 @@ from passlens.profile.workload import Workload
 MAIN_LANE = "main"
 BENCHMARK_LANE = "benchmark"
 MEASURE_LANE = "measure"  # what follows the compile: timing and verifying
+BEFORE_LANE = "before the compile"  # work that another compiler counts as no part of its compile time
 UNNAMED = "unnamed #"  # begins the config of a candidate that a log counts but does not name
 
 # The bounds are checked when a record is read. They keep out NaN and infinity too.

@@ -1,4 +1,4 @@
-"""MIGraphX logs, opened as runs."""
+"""MIGraphX logs, opened as runs: the formats of other versions, and the ways in which a log is saved."""
 
 import bz2
 import gzip
@@ -17,15 +17,6 @@ from passlens.profile.passes import pass_tree, remainder
 from passlens.profile.record import Outcome, RunState
 from passlens.profile.summary import summarise
 from passlens_app.opening import is_model, open_runs
-
-
-@pytest.fixture
-def read(tmp_path):
-    def runs(contents, progress=None):
-        (tmp_path / "run.log").write_bytes(contents.encode() if isinstance(contents, str) else contents)
-        return open_runs([tmp_path / "run.log"], progress).runs
-
-    return runs
 
 
 def milliseconds(nodes):
@@ -75,6 +66,7 @@ SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "powershell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16 with no mark": lambda text: text.encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "utf-8 with a mark": lambda text: text.encode("utf-8-sig"),
     "gzip": lambda text: gzip.compress(text.encode("utf-16")),
     "bzip2": lambda text: bz2.compress(text.encode()),
@@ -146,9 +138,59 @@ def test_a_precise_benchmark_replaces_the_coarse_one(read):
     ]
 
 
+def test_a_benchmark_that_throws_is_a_skip_with_its_message(read):
+    (run,) = read(
+        "Benchmarking fused_reduce: 3 configs\nCoarsely benchmarking solution: {algo: lane}\n"
+        "Exception benchmarking fused_reduce solution {algo: lane}: launch: out of resources\n"
+        "Coarsely benchmarking solution: {algo: wave}\n0.5ms\nFastest solution: {algo: wave}\n"
+        "Skipped 1 configs for fused_reduce\n"
+    )
+    assert [(c.config, c.outcome, c.message) for c in run.problems[0].candidates] == [
+        ("{algo: lane}", Outcome.LAUNCH_ERROR, "launch: out of resources"),
+        ("{algo: wave}", Outcome.MEASURED, None),
+        ("unnamed #3", Outcome.COMPILE_ERROR, None),
+    ]
+
+
+def test_the_passes_of_later_versions(read):
+    later = "promote_storage_type: 1000ms\ndead_code_elimination: 0ms\ngpu::lowering"
+    text = logs.log().replace("gpu::lowering", later)
+    (run,) = read(
+        text.replace("rewrite_quantization: 900ms", "gpu::lower_device_ops: 2000ms\nrewrite_quantization: 1ms")
+    )
+    assert (run.compile_s, ", 0 of " in run.source) == (pytest.approx(30), True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "mode", "target"),
+    [
+        ("--gpu", "balanced", "hip"),
+        ("--gpu-arch gfx950 --compile-mode 0", "eager", "hip:gfx950"),
+        ("--compile-mode 100", "max", "hip"),
+        ("--exhaustive-tune", "max", "hip"),
+        ("--cpu", "balanced", "cpu"),
+    ],
+)
+def test_the_command_gives_the_mode_and_the_target(read, flags, mode, target):
+    (run,) = read(logs.log(level=1).replace("--fp16", flags))
+    assert (run.mode, run.target) == (mode, target)
+
+
+def test_debug_symbols_name_each_kernels_onnx_nodes(read):
+    kernel = "gpu::code_object[code_object=8,symbol_name=add_kernel,](x) -> float_type, {4}, {1}"
+    (run,) = read(
+        f"@1 = {kernel} # /a/Add, /a/Relu: 0.25ms, 20%\n@2 = {kernel} # /b/Add, @output_0:y: 0.75ms, 70%\n"
+        "Summary:\ngpu::code_object::add_kernel: 1ms / 2 = 0.5ms, 90%\nRate: 1 inferences/sec\nTotal time: 1ms\n"
+    )
+    assert [(launch.onnx_nodes, launch.time_us) for launch in run.launches] == [
+        (["/a/Add", "/a/Relu"], 250),
+        (["/b/Add"], 750),
+    ]
+
+
 def test_an_old_report(read):
     (run,) = read("Summary:\ngpu::convolution: 3.5ms, 70%\nload: 0.1ms, 1%\n\nRate: 250/sec\nTotal time: 4ms\n")
-    assert [(launch.name, launch.time_us) for launch in run.launches] == [("gpu::convolution", 3500), ("load", 100)]
+    assert [(launch.name, launch.time_us) for launch in run.launches] == [("gpu::convolution", 3500)]
     assert run.latency_us == 4000
 
 
@@ -196,7 +238,7 @@ def test_what_exceeds_the_limits_is_said(read, monkeypatch):
 
 @pytest.mark.parametrize("contents", [b"", b"hello\nelapsed: 5ms\nTotal time: 3ms\n", bytes(range(256)) * 9])
 def test_a_file_with_nothing_recognisable_says_how_to_record_a_log(read, contents):
-    with pytest.raises(ProfileError, match="MIGRAPHX_TIME_PASSES=1 MIGRAPHX_TRACE_BENCHMARKING=2 migraphx-driver"):
+    with pytest.raises(ProfileError, match=r"MIGRAPHX_TRACE_BENCHMARKING=2 migraphx-driver.*\n  trtexec"):
         read(contents)
 
 

@@ -2,101 +2,178 @@
 
 from __future__ import annotations
 
-import re
-
+from passlens.compilers.migraphx.command import MODEL, TIME_PASSES, TRACE, Command, parse_command
 from passlens.compilers.migraphx.nesting import PassTimes
+from passlens.compilers.migraphx.report import Report
 from passlens.compilers.migraphx.tuning import Tuning
-from passlens.profile.record import MAIN_LANE, Compiler, Hardware, Launch, ModelInfo, Problem, Run, RunState, Timing
+from passlens.profile.record import (
+    BEFORE_LANE,
+    Compiler,
+    Hardware,
+    ModelInfo,
+    Run,
+    RunState,
+    Span,
+    Stage,
+    Timing,
+    Verdict,
+    Verification,
+)
 
-_TRACE = "MIGRAPHX_TRACE_BENCHMARKING"
-_MODEL = re.compile(r"[^\s/\\]+\.(?:onnx|mxr|pb|json|py)(?=\s|$)")
-_MODEL_PATH = re.compile(rf"(?<!\S)\S*{_MODEL.pattern}")
-_FLAG = re.compile(r"(?:^|\s)--?([a-z][\w-]*)=?(.*?)(?=\s--?[a-z]|$)")
+_REFERENCE = "MIGraphX's reference target, by its own verify"
+_MAX_REMARKS = 8
 
 
 class Compile:
     def __init__(self, room: int) -> None:
-        self.passes, self.tuning = PassTimes(), Tuning(room)
-        self.kernels: dict[str, tuple[float, int]] = {}  # milliseconds in all, and launches, by summary row
+        self.passes, self.tuning, self.report = PassTimes(), Tuning(room), Report()
+        self.before: dict[str, float] = {}  # the seconds of what came before the compile, by name
         self.version: str | None = None
         self.command: str | None = None
+        self.variables: dict[str, str] = {}  # those that the driver says it used
+        self.unused_variables: set[str] = set()
         self.model: str | None = None
+        self.shapes: dict[str, list[int]] = {}
         self.stated_s: float | None = None
         self.command_s: float | None = None
         self.latency_ms: float | None = None
-        self.opened = self.closed = self.reporting = False
+        self.verdict = Verdict.NOT_RUN
+        self.verdict_remarks: list[str] = []
+        self.fatal_error: str | None = None
+        self.pass_error: str | None = None  # fatal only if nothing follows it: the tuner catches a candidate's
+        self.opened = self.closed = False  # by the lines that frame a command
+        self.quantising = self.verifying = self.reporting = self.precompiled = False
         self.lines = self.not_understood = 0
 
     @property
     def compiled(self) -> bool:
         """Whether the log has gone on to what follows a compile."""
-        return self.closed or self.reporting or self.stated_s is not None or self.latency_ms is not None
+        if self.closed or self.reporting or self.verdict is not Verdict.NOT_RUN:
+            return True
+        return self.stated_s is not None or self.latency_ms is not None
 
     @property
     def has_figures(self) -> bool:
-        return bool(self.passes.top or self.kernels or self.compiled or self.opened or self.tuning.problems())
+        return bool(self.passes.top or self.compiled or self.opened or self.tuning.begun or self.fatal_error)
+
+    @property
+    def preparing(self) -> bool:
+        """Whether the passes so far only lead up to a compile, as quantising, calibrating and a reference do."""
+        return self.quantising or not self.passes.is_pipeline or (self.verifying and self.passes.target == "ref")
+
+    @property
+    def _begins_late(self) -> bool:
+        return self.passes.lacks_start and not self.opened
+
+    def set_aside(self) -> None:
+        """MIGraphX counts none of what prepares a compile into its time."""
+        if self.passes.top:
+            name = "the reference's compile" if self.passes.target == "ref" and self.verifying else "quantising"
+            self.before[name] = self.before.get(name, 0.0) + self.passes.seconds
+        self.passes, self.tuning = PassTimes(), Tuning(self.tuning.room)
+
+    def remark(self, text: str) -> None:
+        if len(self.verdict_remarks) < _MAX_REMARKS:
+            self.verdict_remarks.append(text)
 
     def to_run(self) -> Run:
-        options = _options(self.command or "")
-        mode = options.get("compile-mode") or ("exhaustive" if "exhaustive-tune" in options else "default")
-        run = Run(mode if self.command else "unknown", "unknown", options, RunState.FINISHED)
-        run.source = f"{self.not_understood:,} of {self.lines:,} lines not understood"
-        run.command, run.command_s, run.cache = self.command, self.command_s, "unknown"
-        run.compiler = Compiler("migraphx", self.version)
+        """The run as far as the log has come. Reading may go on afterwards."""
+        command = parse_command(self.command, self.variables)
+        run = Run(command.mode, self._target(command), command.options, cache="unknown")
+        run.command, run.command_s = self.command, self.command_s
+        run.compiler = Compiler("migraphx", self.version, command.setting)
         run.versions = {"migraphx": self.version} if self.version else {}
-        if model := _MODEL.search(self.model or self.command or ""):
-            run.model = ModelInfo(model[0])
-        if device := self.tuning.architecture:
-            run.target, run.hardware = f"hip:{device[0]}", Hardware(*device)
-        run.problems = self.tuning.problems()
-        self._add_kernels(run)
+        read = MODEL.search(self.model or "")
+        if name := read[0] if read else command.model:
+            run.model = ModelInfo(name)
+        run.shapes = self.shapes or command.shapes or None
+        if self.tuning.architecture:
+            run.hardware = Hardware(*self.tuning.architecture)
+        kernels, run.launches = self.report.kernels(self.tuning.room)
+        run.problems = [*self.tuning.problems(), *kernels]
         run.latency = Timing([[self.latency_ms * 1e3]]) if self.latency_ms else None
-        run.verification.message = "a log holds no results to check"
-
-        cut_off = self.opened and not self.closed and self.latency_ms is None
-        unfinished = not self.compiled and (cut_off or self.passes.ends_early())
-        run.spans = self.passes.spans(self.stated_s)
-        summed = sum(span.seconds for span in run.spans if span.lane == MAIN_LANE and span.parent is None)
-        run.compile_s = self.stated_s if self.stated_s is not None else None if unfinished else summed or None
-        if cut_off or unfinished:
-            run.state = RunState.CANCELLED
-            run.error = f"the log ends before the {'compile' if unfinished else 'command'} does"
-        run.unknown = self._unknown(run, summed)
+        run.verification = self._verification()
+        run.spans = self._spans()
+        run.state, run.error = self._ending()
+        if self.stated_s is not None:
+            run.compile_s = self.stated_s
+        elif self._passes_are_whole() and not self._begins_late:
+            run.compile_s = self.passes.seconds or None
+        run.unknown = self._unknown(run)
         return run
 
-    def _add_kernels(self, run: Run) -> None:
-        """The report does not say which tuning problem a kernel came from, so each row stands alone."""
-        for name, (milliseconds, count) in self.kernels.items():
-            uses = count if count <= self.tuning.room else 1
-            self.tuning.room -= uses
-            run.problems.append(Problem(f"kernel {name}", name, "kernel", name, count))
-            run.launches += [Launch(name, f"kernel {name}", time_us=milliseconds * 1e3 / uses) for _ in range(uses)]
+    def _target(self, command: Command) -> str:
+        if self.tuning.architecture:
+            return f"hip:{self.tuning.architecture[0]}"
+        shown = "hip" if self.passes.target == "gpu" else self.passes.target
+        return command.target or shown or "unknown"
 
-    def _unknown(self, run: Run, summed: float) -> dict[str, str]:
-        tuning, stated = self.tuning, self.stated_s
-        lacking = {
-            "compile time": run.compile_s is None and (run.error or "set MIGRAPHX_TIME_PASSES=1"),
-            "pass times": not run.spans and "set MIGRAPHX_TIME_PASSES=1",
-            "time outside passes": stated is None
-            and run.compile_s
-            and "the compile time is the sum of the passes; builds since May 2026 state it",
-            "nesting of some passes": stated is not None
-            and summed > stated * 1.01 + 0.001
-            and "the passes add up to more than the stated compile time",
-            "tuning problems": not tuning.counted and f"set {_TRACE}=2",
-            "configs and their times": tuning.counted and not tuning.named and f"set {_TRACE}=2",
-            f"{tuning.dropped:,} further candidates": tuning.dropped and "they exceed what one log may hold; split it",
-            "compile time of each candidate": "no MIGraphX setting records it",
-            "kernel times": not run.launches and "run `migraphx-driver perf`",
-            "latency": not run.latency and "run `migraphx-driver perf`",
-            "noise of the latency": run.latency and "a log holds one round of timing",
-        }
-        return {what: remedy for what, remedy in lacking.items() if isinstance(remedy, str)}
+    def _spans(self) -> list[Span]:
+        spans = self.passes.spans()
+        for name, seconds in self.before.items():
+            spans.append(Span(len(spans), None, BEFORE_LANE, name, Stage.LOAD, 0.0, seconds))
+        return spans
 
+    def _verification(self) -> Verification:
+        if self.verdict is Verdict.NOT_RUN:
+            return Verification(message="only `migraphx-driver verify` checks results")
+        return Verification(self.verdict, _REFERENCE, "; ".join(self.verdict_remarks) or None)
 
-def _options(command: str) -> dict[str, str]:
-    options = {name: value.strip() or "on" for name, value in _FLAG.findall(_MODEL_PATH.sub("", command))}
-    if command:
-        options["precision"] = next((name for name in ("fp16", "bf16", "int8", "fp8") if name in options), "native")
-        options.pop(options["precision"], None)
-    return options
+    def _passes_are_whole(self) -> bool:
+        if self.compiled:
+            return not self.fatal_error or self.passes.ended
+        return self.passes.ended and not self.preparing
+
+    def _ending(self) -> tuple[RunState, str | None]:
+        if error := self.fatal_error or (None if self.compiled else self.pass_error):
+            return RunState.FAILED, f"MIGraphX stopped with: {error}"
+        if not self.compiled and not self._passes_are_whole() and (self.opened or self.passes.top):
+            return RunState.CANCELLED, "the log ends before the compile does"
+        if self.opened and not self.closed and self.latency_ms is None and self.verdict is Verdict.NOT_RUN:
+            return RunState.CANCELLED, "the log ends before the command does"
+        return RunState.FINISHED, None
+
+    def _was_set(self, variable: str) -> bool:
+        return variable in self.variables or variable in self.unused_variables
+
+    def _remedy(self, run: Run, advice: str, variable: str | None = None) -> str:
+        """Never advice that the command had followed."""
+        if run.state is RunState.FAILED:
+            return "the run failed first"
+        if variable and self.precompiled:
+            return "the program was loaded already compiled"
+        if variable and self._was_set(variable):
+            return f"{variable} was set, and printed nothing"
+        return advice
+
+    def _unknown(self, run: Run) -> dict[str, str]:
+        tuning, unknown = self.tuning, {}
+        for_passes = self._remedy(run, f"set {TIME_PASSES}=1", TIME_PASSES)
+        if run.compile_s is None:
+            if run.state is RunState.CANCELLED and self.passes.top:
+                unknown["compile time"] = "the log ends before the compile does"
+            else:
+                unknown["compile time"] = "the log begins after the compile does" if self._begins_late else for_passes
+        elif self.stated_s is None:
+            unknown["time outside passes"] = "the compile time is the sum of the passes; builds since May 2026 state it"
+        elif self.passes.seconds > self.stated_s * 1.01 + 0.001:
+            unknown["nesting of some passes"] = "the passes add up to more than the stated compile time"
+        if not self.passes.top:
+            unknown["pass times"] = for_passes
+        if run.target not in ("ref", "cpu"):
+            if not tuning.counted:
+                unknown["tuning problems"] = self._remedy(run, f"set {TRACE}=2", TRACE)
+            elif not tuning.named and any(len(problem.candidates) > 1 for problem in run.problems):
+                unknown["configs and their times"] = f"set {TRACE}=2"
+            unknown["compile time of each candidate"] = "no MIGraphX setting records it"
+        if tuning.dropped:
+            unknown[f"{tuning.dropped:,} further candidates"] = "they exceed what one log may hold; split it"
+        if not run.launches:
+            unknown["kernel times"] = self._remedy(run, "run `migraphx-driver perf`")
+        elif not any(launch.onnx_nodes for launch in run.launches):
+            unknown["the kernels' ONNX nodes"] = "`perf --debug-symbols` names them, in builds that have that flag"
+        if run.latency:
+            unknown["noise of the latency"] = "MIGraphX reports one round of timing"
+        else:
+            unknown["latency"] = self._remedy(run, "run `migraphx-driver perf`")
+        return unknown

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -11,8 +12,16 @@ from passlens.profile.record import MAIN_LANE, Span, Stage
 
 CLEAN_UP = "dead_code_elimination"
 COMPILE_OPS = "gpu::compile_ops"
-FIRST_PASSES = frozenset({"split_single_dyn_dim", "simplify_dyn_ops", "normalize_ops"})
+_SWITCHED_OFF = "id"
+_OPENING = frozenset({"split_single_dyn_dim", "simplify_dyn_ops"})  # a GPU pipeline's first passes
 _BEFORE_KERNELS = frozenset({"replace_allocate", "adjust_allocation"})
+_JUST_BEFORE_KERNELS = frozenset({CLEAN_UP, "lower_device_ops", "gpu::lower_device_ops"})
+# For each target, a pass that only the end of its pipeline has, and the very last one.
+_ENDINGS = {
+    "gpu": ("check_context", "eliminate_identity"),
+    "cpu": ("preallocate_param", CLEAN_UP),
+    "ref": ("ref::lowering", CLEAN_UP),
+}
 _TIDYING = frozenset({CLEAN_UP, "eliminate_common_subexpression"})
 _SIMPLIFYING = _TIDYING | {"simplify_reshapes", "simplify_algebra", "eliminate_convert", "propagate_constant"}
 _RESHAPING = _TIDYING | {"eliminate_identity", "rewrite_reshapes", "simplify_reshapes"}
@@ -45,8 +54,8 @@ _FOR_KERNELS = (
 _PASS_NAME = re.compile(
     r"(?:gpu|cpu|ref)::\w+|id|schedule|dead_code_elimination|memory_coloring|auto_contiguous|optimize_module"
     r"|normalize_(?:ops|attributes)|split_(?:reduce|single_dyn_dim)|(?:replace|adjust)_allocat\w+|inline_module"
-    r"|insert_pad|check_context|promote_literals|preallocate_param|capture_arguments|fp8_ocp_to_fnuz"
-    r"|(?:fuse|simplify|eliminate|rewrite|propagate|layout|truncate|quantize)_\w+"
+    r"|insert_pad|check_context|sync_device|preallocate_param|capture_arguments|fp8_ocp_to_fnuz"
+    r"|(?:fuse|simplify|eliminate|rewrite|propagate|promote|lower|layout|truncate|quantize)_\w+"
 )
 _MAX_UNPLACED, _MAX_NAMES = 20_000, 500
 _ROUNDING = 1 + 1e-5  # times are printed to six digits
@@ -67,46 +76,89 @@ class Pass:
 
 
 class PassTimes:
+    """The passes of one pipeline, or of what prepares a model for one."""
+
     def __init__(self) -> None:
         self.top: list[Pass] = []  # the passes that no parent has claimed yet
-        self.kernels_built = False
+        self.target: str | None = None  # gpu, cpu or ref, once a pass shows it
+        self.is_pipeline = False
+        self.building = False  # whether the GPU's kernels are being built and tuned
+        self._past_opening = self._kernels_built = self._near_end = False
 
     def add(self, name: str, seconds: float) -> None:
         node = Pass(name, seconds)
         if name == COMPILE_OPS:
-            node.beside, self.kernels_built = self._take_kernel_passes(), True
+            first = self._kernel_passes_start()
+            node.beside = _totals(self.top[first:])
+            del self.top[first:]
         elif name in _CHILDREN:
             self._claim_children(node)
         self.top.append(node)
+        self._follow(name)
         if len(self.top) > _MAX_UNPLACED:
             self._condense()
 
-    def ends_early(self) -> bool:
-        """Whether these are a GPU compile's passes that stop short of its kernels."""
-        return not self.kernels_built and any(node.name.startswith("gpu::") for node in self.top)
+    @property
+    def seconds(self) -> float:
+        return sum(node.seconds for node in self._in_order())
 
-    def take_next_compiles(self) -> list[Pass]:
-        """Gives up the passes at the end that open another pipeline, such as one that is switched off."""
+    @property
+    def lacks_start(self) -> bool:
+        """Whether these are the later passes of a pipeline, as in a log that kept only its last lines."""
+        return bool(self.target and self.top and self.top[0].name not in {*_OPENING, _SWITCHED_OFF, "normalize_ops"})
+
+    @property
+    def ended(self) -> bool:
+        """Whether the last pass is one that a pipeline ends with."""
+        if self.target is None or not self.top or self.top[-1].name != _ENDINGS[self.target][1]:
+            return False
+        return self._near_end or (self._kernels_built and self.top[-2].name == CLEAN_UP)
+
+    def is_over_before(self, name: str) -> bool:
+        """Whether a pass of this name can only belong to something that comes after these."""
+        if name in _OPENING:
+            return self._past_opening
+        return self._near_end and self.ended and name != self.top[-1].name
+
+    def take_opening(self) -> list[Pass]:
+        """Gives up the passes at the end that open the next pipeline: one that is switched off, and its clean-up."""
         cut = len(self.top)
-        while cut and self.top[cut - 1].name in ("id", CLEAN_UP):
+        while cut and self.top[cut - 1].name in (_SWITCHED_OFF, CLEAN_UP):
             cut -= 1
+        while cut < len(self.top) and self.top[cut].name == CLEAN_UP:
+            cut += 1
         taken, self.top = self.top[cut:], self.top[:cut]
         return taken
 
-    def spans(self, compile_s: float | None) -> list[Span]:
-        """The passes laid end to end. Those that do not fit a stated compile time ran before it, as quantising does."""
-        if self.ends_early() and any(node.name in _BEFORE_KERNELS for node in self.top):
-            self._take_kernel_passes()
-        top = _merged_neighbours(self.top)
-        if compile_s is not None and sum(node.seconds for node in top) > compile_s + 0.001:
-            top = top[next((number for number, node in enumerate(top) if node.name in FIRST_PASSES), 0) :]
+    def spans(self) -> list[Span]:
+        """The passes laid end to end."""
         spans: list[Span] = []
         start, stage = 0.0, Stage.OPTIMISE
-        for node in top:
+        for node in _merged_neighbours(self._in_order()):
             stage = _stage(node.name, stage)
             _lay_out(node, None, stage, start, spans)
             start += node.seconds
         return spans
+
+    def _in_order(self) -> list[Pass]:
+        """Without the passes of a kernel build that has not ended."""
+        return self.top[: self._kernel_passes_start()] if self.building else self.top
+
+    def _follow(self, name: str) -> None:
+        """Notes how far the pipeline has come."""
+        namespace, separator, _ = name.partition("::")
+        if separator and namespace in _ENDINGS and self.target is None:
+            self.target = namespace
+        if name in _OPENING or self.target:
+            self.is_pipeline = True
+        if name not in _OPENING and name not in (_SWITCHED_OFF, CLEAN_UP):
+            self._past_opening = True
+        if name == "replace_allocate" and self.target == "gpu":
+            self.building = True
+        if name == COMPILE_OPS:
+            self.building, self._kernels_built = False, True
+        if self.target and name == _ENDINGS[self.target][0]:
+            self.building, self._near_end = False, True
 
     def _claim_children(self, parent: Pass) -> None:
         """Takes the passes before it that it may have run, for as long as their times fit into its own."""
@@ -125,15 +177,10 @@ class PassTimes:
         first = next((n + 1 for n in reversed(range(len(top))) if top[n].name in _BEFORE_KERNELS | {COMPILE_OPS}), 0)
         if not first:
             first = next((n + 1 for n in reversed(range(len(top))) if top[n].name not in _FOR_KERNELS), 0)
-        return first + (0 < first < len(top) and top[first].name == CLEAN_UP and top[first - 1].name != COMPILE_OPS)
-
-    def _take_kernel_passes(self) -> dict[str, float]:
-        first = self._kernel_passes_start()
-        totals: dict[str, float] = {}
-        for node in _descendants(self.top[first:]):
-            totals[node.name] = totals.get(node.name, 0.0) + node.seconds
-        del self.top[first:]
-        return totals
+        if first and top[first - 1].name != COMPILE_OPS:
+            while first < len(top) and top[first].name in _JUST_BEFORE_KERNELS:
+                first += 1
+        return first
 
     def _condense(self) -> None:
         """Bounds the memory: older passes keep their totals and lose their order."""
@@ -148,38 +195,36 @@ def _descendants(nodes: Iterable[Pass]) -> Iterator[Pass]:
         yield from _descendants(node.children)
 
 
-def _absorb(into: Pass, other: Pass) -> None:
-    into.seconds += other.seconds
-    if other.children:
-        into.children = _merged_by_name(into.children + other.children)
-    if other.beside:
-        own = into.beside or {}
-        into.beside = own | {name: own.get(name, 0.0) + seconds for name, seconds in other.beside.items()}
+def _totals(nodes: Iterable[Pass]) -> dict[str, float]:
+    totals: dict[str, float] = {}
+    for node in _descendants(nodes):
+        totals[node.name] = totals.get(node.name, 0.0) + node.seconds
+    return totals
+
+
+def _joined(name: str, nodes: list[Pass]) -> Pass:
+    if len(nodes) == 1 and nodes[0].name == name:
+        return nodes[0]
+    children = _merged_by_name(child for node in nodes for child in node.children)
+    beside = _totals(Pass(*total) for node in nodes for total in (node.beside or {}).items())
+    return Pass(name, sum(node.seconds for node in nodes), children, beside)
 
 
 def _merged_by_name(nodes: Iterable[Pass]) -> list[Pass]:
-    merged: dict[str, Pass] = {}
+    groups: dict[str, list[Pass]] = {}
     for node in nodes:
-        if node.name not in merged and len(merged) >= _MAX_NAMES:
-            node.name = "other passes"
-        if merged.setdefault(node.name, node) is not node:
-            _absorb(merged[node.name], node)
-    return list(merged.values())
+        name = node.name if node.name in groups or len(groups) < _MAX_NAMES else "other passes"
+        groups.setdefault(name, []).append(node)
+    return [_joined(name, group) for name, group in groups.items()]
 
 
 def _merged_neighbours(nodes: Iterable[Pass]) -> list[Pass]:
     """A pass prints a line for each module."""
-    merged: list[Pass] = []
-    for node in nodes:
-        if merged and merged[-1].name == node.name:
-            _absorb(merged[-1], node)
-        else:
-            merged.append(node)
-    return merged
+    return [_joined(name, list(group)) for name, group in itertools.groupby(nodes, lambda node: node.name)]
 
 
 def _stage(name: str, previous: Stage) -> Stage:
-    if name in (CLEAN_UP, "id"):
+    if name in (CLEAN_UP, _SWITCHED_OFF):
         return Stage.BACK_END if previous is Stage.BUILD else previous
     if name == COMPILE_OPS:
         return Stage.BUILD

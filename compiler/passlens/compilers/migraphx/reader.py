@@ -1,21 +1,19 @@
-"""Recognises a log's lines, and divides them among its compiles."""
+"""Recognises the lines that MIGraphX prints, and divides them among its compiles."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 
-from passlens.compilers.log_text import Lines
+from passlens.compilers.log_runs import MAX_COMPILES, MAX_RECORDS, Runs
+from passlens.compilers.log_text import without_prefix
 from passlens.compilers.migraphx import nesting
+from passlens.compilers.migraphx.command import MODEL
 from passlens.compilers.migraphx.compiles import Compile
-from passlens.errors import ProfileError
-from passlens.profile.record import Run, RunState
+from passlens.profile.record import Verdict
 
 RECORDING = "MIGRAPHX_TIME_PASSES=1 MIGRAPHX_TRACE_BENCHMARKING=2 migraphx-driver perf model.onnx > run.log 2>&1"
-MAX_COMPILES = 100
-MAX_RECORDS = 200_000  # candidates and launches of one log
-_MAX_KERNELS, _MAX_WAITING = 5_000, 64
+_MAX_WAITING, _MAX_NAMES = 64, 1000
 
 _F = r"-?\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?"
 _N = r"\d{1,9}"
@@ -24,104 +22,165 @@ _PASS = re.compile(rf"({_NAME}): ({_F}) ?ms")
 _PASS_AFTER_TEXT = re.compile(rf".*[\s\]|]{_PASS.pattern}")
 _PIECE = re.compile(rf"\s*(?:({_NAME}):(?: |$)|({_F}) ?ms)")
 _PIECES = re.compile(rf"(?:{_PIECE.pattern})+")
-_ROW = re.compile(rf"(\S+): ({_F})ms(?: / ({_N}) = {_F}ms)?, {_F}%")
+_ROW = re.compile(rf"([^\s<]+(?:<.*>)?): ({_F})ms(?: / ({_N}) = {_F}ms)?, {_F}%")
 _DUMP = re.compile(r'(?:[\w.:]+:)?@\d+ = |\S+ = @param:|module: "|module \{|%\w+(?::\d+)? = |func\.func |return |\}')
+_TIMED = re.compile(rf"\S+ = ([\w:@]+)(.*?)(?: # (.*))?: ({_F})ms, {_F}%")
+_INPUT = re.compile(r"(?!scratch |output )([^\s#]+) = @param:\1 -> \w+, \{(\d{1,15}(?:, \d{1,15})*)\}")
 _CHATTER = re.compile(
-    r"(?:Compiling|Allocating params|Running performance report|Quantizing to \w+) ?\.\.\.|Batch size: |Percentiles \("
-    r"|Total instructions time: |Overhead(?: time)?: "
+    r"Batch size: |Percentiles \(|Total instructions time: |Overhead(?: time)?: |[ar]tol: |Dump: |Aborted\b|USAGE:"
+    r"|\S*migraphx-driver \w+ <|For more information try |(?:Ref|Target) data is all zeros|terminate called recursively"
 )
 _VERSION = r"\[ MIGraphX Version: (\S+) \]"
 _KEYWORD = re.compile(
-    r"MIGraphX Version|enchmark|olution|Problem:|Skipped|binary|Exception| time:|Reading|Summary|Rate"
+    r"MIGraphX|MIGRAPHX_|enchmark|olution|Problem:|Skipped|binary|Exception| time:|Reading|Summary|Rate|\.\.\.$"
+    r"|terminate|what\(\)|[Ee]rror|FAILED|rms_tol|Max diff|ismatch|Non finite|fault"
 )
 
 
-def read_log(path: Path, title: str, progress: Callable[[float], None]) -> list[Run]:
-    """One run for each compile in the log."""
-    reader, lines = _Reader(), Lines(path, progress)
-    try:
-        for line in lines:
-            reader.read(line)
-    except OSError as error:
-        raise ProfileError(f"Cannot open {path}: {error.strerror or error}. Check the path.") from error
-    runs = reader.finish(title)
-    if not runs and lines.damaged:
-        raise ProfileError(f"{path} is damaged or cut short. Copy it again.")
-    if not runs:
-        raise ProfileError(
-            f"{path} is not a Passlens profile, and holds no line of a MIGraphX log. "
-            f"Record a profile with `passlens profile MODEL -o FILE.passlens`, or a log with\n  {RECORDING}"
-        )
-    if lines.damaged:
-        runs[-1].state, runs[-1].error = RunState.CANCELLED, "the packed file is damaged or cut short"
-    return runs
-
-
-class _Reader:
+class Reader:
     def __init__(self) -> None:
-        self._now = Compile(MAX_RECORDS)
-        self._done: list[Run] = []
-        self._passed_over = 0
+        self.now = Compile(MAX_RECORDS)
+        self._runs = Runs("MIGraphX log", MAX_COMPILES)
         self._waiting: list[str] = []  # passes whose names another thread's line has parted from their times
         self._stranger: tuple[str, float] | None = None  # has a pass's form, and an unfamiliar name
+        self._in_main_module = True
+        self._error_goes_on = False
         rules: dict[str, Callable[..., object]] = {
+            r"Exception benchmarking \S+ solution (\{.*?\}|.+?): (.*)": self._launch_failed,
             r"(?:[Bb]enchmarking|Prepared benchmark) solution: (.+)": self._solution,
-            r"No binary(?: for solution: (.+))?$": lambda config: self._tuned().tuning.no_binary(config),
-            rf"Benchmarking (\S+): ({_N}) configs": lambda op, count: self._tuned().tuning.begin(op, count),
-            r"^Problem: (.*(?:gfx|\t| -\w+ |\{).*)": lambda key: self._tuned().tuning.describe(key),
-            r"Fastest solution: (.+)": lambda config: self._tuned().tuning.fastest(config),
-            rf"Skipped ({_N}) configs for (\S+)": lambda count, op: self._tuned().tuning.skipped(count, op),
-            r"^Exception in (\S+): ?(.*)": lambda op, text: self._now.tuning.exception(op, text),
+            r"No binary(?: for solution: (.+))?$": lambda config: self._compiling().tuning.no_binary(config),
+            rf"Benchmarking (\S+): ({_N}) configs": lambda op, count: self._compiling().tuning.begin(op, count),
+            r"^Problem: (.*(?:gfx|\t| -\w+ |\{).*)": lambda key: self._compiling().tuning.describe(key),
+            r"Fastest solution: (.+)": lambda config: self._compiling().tuning.fastest(config),
+            rf"Skipped ({_N}) configs for (\S+)": lambda count, op: self._compiling().tuning.skipped(count, op),
+            r"^Exception in (\S+): ?(.*)": lambda op, text: self.now.tuning.exception(op, text),
             rf"Running {_VERSION}: ?(.*)": self._open,
             rf"{_VERSION} Complete(?:\(({_F})s\))?: ?(.*)": self._close,
+            r"^(Unused environment variable: )?(MIGRAPHX_\w+)=(\S*?)\\?$": self._variable,
+            r"^Reading: (.+)": self._reading,
+            r"^Quantizing .*\.\.\.$": lambda: setattr(self._compiling(), "quantising", True),
+            r"^Compiling ?\.\.\.$": self._compile_begins,
+            r"^The program is already compiled": lambda: setattr(self._compiling(), "precompiled", True),
             rf"Compilation time: ({_F}) ?ms": self._stated,
-            r"^Reading: (.+)": lambda name: setattr(self._now, "model", name),
-            rf"^Total time: ({_F}) ?ms": self._latency,
+            r"^(?:Allocating params|Running(?: performance report)?) ?\.\.\.$": self._report_begins,
             r"^Summary:$": lambda: None,
-            rf"^Rate: {_F}(?: inferences)?/sec": lambda: setattr(self._now, "reporting", True),
+            rf"^Rate: {_F}(?: inferences)?/sec": lambda: setattr(self.now, "reporting", True),
+            rf"^Total time: ({_F}) ?ms": self._latency,
+            r"^rms_tol: ": lambda: setattr(self.now, "verifying", True),
+            r"MIGraphX verification passed": self._passed,
+            r"^FAILED: ": self._failed,
+            r"^((?:RMS Error:|Max diff:|Mismatch at|Shape mismatch|Non finite number) .*)": self._remark,
+            r"terminate called (.*)": self._terminated,
+            r"what\(\): +(.+)": self._what,
+            r"^(?:RuntimeError|[Ee]rror): (.+)": self._driver_error,
+            rf"^Error ({_NAME}): (.+)": self._pass_error,
+            r"(Memory access fault by GPU.*|Segmentation fault.*)": self._crashed,
         }
         self._rules = [(re.compile(pattern), action) for pattern, action in rules.items()]
 
     def read(self, line: str) -> None:
+        line = without_prefix(line)
+        if not line:
+            return
+        error_goes_on, self._error_goes_on = self._error_goes_on, False
         # A pass's line is by far the commonest, so it is tried first.
         if (found := _PASS.fullmatch(line)) and nesting.is_pass(found[1]):
             understood = self._pass(found[1], float(found[2]))
         else:
-            understood = bool(_DUMP.match(line) or self._statement(line) or self._figure(line) or _CHATTER.match(line))
-        self._now.lines += 1
-        self._now.not_understood += not understood
+            understood = self._listing(line) or self._statement(line) or self._figure(line)
+            understood = understood or bool(_CHATTER.match(line))
+        if error_goes_on and not understood:
+            self.now.fatal_error, understood = f"{self.now.fatal_error}: {line}", True
+        self.now.lines += 1
+        if not understood:
+            self.now.not_understood += 1
 
-    def finish(self, title: str) -> list[Run]:
+    def finish(self) -> Runs:
         self._next()
-        for number, run in enumerate(self._done, 1):
-            run.title = title if len(self._done) == 1 else f"{title} #{number}"
-            run.source = f"MIGraphX log {run.title}, {run.source}"
-            if self._passed_over:
-                run.unknown[f"{self._passed_over:,} later compiles"] = f"a log opens with {MAX_COMPILES}; split it"
-        return self._done
+        return self._runs
+
+    # Where one compile ends and the next begins
 
     def _next(self) -> None:
-        if self._now.has_figures:
-            if len(self._done) < MAX_COMPILES:
-                self._done.append(self._now.to_run())
-            else:
-                self._passed_over += 1
-            self._now, self._waiting, self._stranger = Compile(self._now.tuning.room), [], None
-
-    def _tuned(self) -> Compile:
-        """The compile that a pass's or the tuner's line belongs to: a new one, if the last is over."""
-        if self._now.compiled:
-            self._go_on()
-        return self._now
+        last = self.now
+        if last.has_figures:
+            last.tuning.close()
+            run = last.to_run()
+            self._runs.add(run, f"{last.not_understood:,} of {last.lines:,} lines not understood")
+            self.now, self._waiting, self._stranger = Compile(max(last.tuning.room - len(run.launches), 0)), [], None
 
     def _go_on(self) -> None:
         """One command can compile several times."""
-        last = self._now
-        opened, last.opened = last.opened and not last.closed, False
-        last.closed = True
+        last = self.now
+        opened, last.opened = last.opened and not (last.closed or last.fatal_error), False
         self._next()
         if opened:
-            self._now.opened, self._now.version, self._now.command = True, last.version, last.command
+            self.now.opened, self.now.version, self.now.command = True, last.version, last.command
+            self.now.verifying = last.verifying
+
+    def _compiling(self) -> Compile:
+        """The compile that a pass's or the tuner's line belongs to: a new one, if the last is over."""
+        if self.now.compiled:
+            self._go_on()
+        return self.now
+
+    def _measuring(self) -> Compile:
+        """The compile that a report's line belongs to: a new one, if the last has had its report."""
+        if self.now.closed or self.now.latency_ms is not None:
+            self._go_on()
+        self.now.reporting = True
+        return self.now
+
+    def _pipeline_begins(self) -> None:
+        opening = self.now.passes.take_opening()
+        if self.now.preparing:
+            self.now.set_aside()
+        else:
+            self._go_on()
+        self.now.passes.top = opening
+
+    def _compile_begins(self) -> None:
+        now = self._compiling()
+        if now.passes.top or now.quantising:
+            self._pipeline_begins()
+        self.now.quantising = False
+
+    def _reading(self, name: str) -> None:
+        if MODEL.search(name) and (self.now.fatal_error or self.now.compiled or self.now.passes.ended):
+            self._go_on()
+        self.now.model = self.now.model or name
+
+    def _report_begins(self) -> bool:
+        if ours := self.now.has_figures:
+            self._measuring()
+        return ours
+
+    def _open(self, version: str, command: str) -> None:
+        self._next()
+        self.now.opened, self.now.version, self.now.command = True, version, command
+
+    def _close(self, version: str, seconds: str | None, command: str) -> None:
+        if self.now.closed:
+            self._next()
+        now = self.now
+        now.closed, now.version, now.command = True, version, now.command or command
+        now.command_s = max(float(seconds), 0) if seconds else None
+
+    # The kinds of line
+
+    def _listing(self, line: str) -> bool:
+        """A line of a printed program."""
+        if not _DUMP.match(line):
+            return False
+        if line.startswith("module: "):
+            self._in_main_module = line == 'module: "main"'
+        elif line.endswith("%") and (timed := _TIMED.fullmatch(line)):
+            self._measuring().report.add_instruction(timed[1], timed[2], timed[3], float(timed[4]))
+        # The tuner prints programs of its own, whose inputs are not the model's.
+        of_model = self._in_main_module and not self.now.tuning.under_way
+        if of_model and (found := _INPUT.match(line)) and len(self.now.shapes) < _MAX_NAMES:
+            self.now.shapes[found[1]] = [int(size) for size in re.findall(r"\d+", found[2])]
+        return True
 
     def _statement(self, line: str) -> bool:
         if _KEYWORD.search(line):
@@ -147,7 +206,7 @@ class _Reader:
             elif self._waiting:
                 understood &= self._pass(self._waiting.pop(), float(figure))
             else:
-                understood &= self._now.tuning.time(float(figure))
+                understood &= self.now.tuning.time(float(figure))
         # Another program's heading must not take the time of a later line.
         if self._waiting and not nesting.is_pass(self._waiting[-1]):
             self._waiting.pop()
@@ -155,52 +214,98 @@ class _Reader:
         return understood
 
     def _pass(self, name: str, milliseconds: float) -> bool:
-        seconds, passes = max(milliseconds, 0) / 1e3, self._now.passes
+        seconds, passes = max(milliseconds, 0) / 1e3, self.now.passes
         if not nesting.is_pass(name):
             # It counts as a pass only if it proves to stand between two clean-ups, as the pipeline's passes do.
             self._stranger = (name, seconds) if passes.top and passes.top[-1].name == nesting.CLEAN_UP else None
             return False
-        if passes.kernels_built and name in nesting.FIRST_PASSES:
-            opening = passes.take_next_compiles()
-            self._go_on()
-            self._now.passes.top = opening
-        passes = self._tuned().passes
+        if self._compiling().passes.is_over_before(name):
+            self._pipeline_begins()
+        now = self.now
         if self._stranger and name == nesting.CLEAN_UP:
-            passes.add(*self._stranger)
-            self._now.not_understood -= 1
-        self._stranger = None
-        passes.add(name, seconds)
+            now.passes.add(*self._stranger)
+            now.not_understood -= 1
+        self._stranger = now.pass_error = None
+        now.passes.add(name, seconds)
+        if name == nesting.COMPILE_OPS:
+            now.tuning.close()
         return True
 
     def _solution(self, config: str) -> None:
         self._waiting.clear()
-        self._tuned().tuning.solution(config)
+        self._compiling().tuning.solution(config)
+
+    def _launch_failed(self, config: str, text: str) -> None:
+        self._compiling().tuning.launch_failed(config, text)
+
+    def _stated(self, milliseconds: str) -> None:
+        self._compiling().stated_s = max(float(milliseconds), 0) / 1e3
 
     def _row(self, group: str, milliseconds: float, count: int) -> bool:
-        now = self._now
         # Another program's line can have this form, so a report shows itself by a row that only MIGraphX has.
-        if not (now.reporting or now.opened or "::" in group) or len(now.kernels) >= _MAX_KERNELS:
-            return False
-        now.reporting = True
-        now.kernels[group.removeprefix("gpu::code_object::")] = max(milliseconds, 0), max(count, 1)
-        return True
+        if ours := self.now.reporting or self.now.opened or "::" in group:
+            self._measuring().report.add_row(group, milliseconds, count)
+        return ours
 
     def _latency(self, milliseconds: str) -> bool:
-        now = self._now
+        now = self.now
         if ours := (now.opened or now.reporting) and not now.closed and now.latency_ms is None:
             now.latency_ms = max(float(milliseconds), 0)
         return ours
 
-    def _stated(self, milliseconds: str) -> None:
-        self._tuned().stated_s = max(float(milliseconds), 0) / 1e3
+    def _variable(self, unused: str | None, name: str, value: str) -> None:
+        now = self.now
+        if len(now.variables) + len(now.unused_variables) >= _MAX_NAMES:
+            return
+        if unused:
+            now.unused_variables.add(name)
+        else:
+            now.variables[name] = value
 
-    def _open(self, version: str, command: str) -> None:
-        self._next()
-        self._now.opened, self._now.version, self._now.command = True, version, command
+    # Verdicts and errors. Any program may print their words, so they count only where MIGraphX is at work.
 
-    def _close(self, version: str, seconds: str | None, command: str) -> None:
-        if self._now.closed:
-            self._next()
-        now = self._now
-        now.closed, now.version, now.command = True, version, now.command or command
-        now.command_s = float(seconds) if seconds else None
+    def _passed(self) -> None:
+        """It says so of each output, and also after a mismatch of shapes."""
+        if self.now.verdict is not Verdict.FAILED:
+            self.now.verdict = Verdict.PASSED
+
+    def _failed(self) -> bool:
+        if self.now.verifying:
+            self.now.verdict = Verdict.FAILED
+        return self.now.verifying
+
+    def _remark(self, text: str) -> bool:
+        if self.now.verifying:
+            self.now.remark(text)
+        return self.now.verifying
+
+    def _crashed(self, text: str) -> bool:
+        now = self.now
+        if ours := now.has_figures and not now.closed:
+            now.fatal_error = now.fatal_error or now.pass_error or text
+        return ours
+
+    def _terminated(self, text: str) -> bool:
+        if "migraphx" in text and not self.now.has_figures:
+            self.now.fatal_error = f"terminate called {text}"
+        return self._crashed(f"terminate called {text}")
+
+    def _what(self, text: str) -> bool:
+        """The exception's own words, which follow `terminate called`."""
+        now = self.now
+        if now.fatal_error and not now.pass_error:
+            now.fatal_error = text
+        return now.fatal_error is not None
+
+    def _pass_error(self, name: str, text: str) -> bool:
+        if ours := nesting.is_pass(name):
+            self.now.pass_error = f"{text} (in the pass {name})"
+        return ours
+
+    def _driver_error(self, text: str) -> bool:
+        """A refused argument, whose reason is on the next line; or an exception as Python prints it."""
+        refused = self.now.opened and not (self.now.model or self.now.passes.top or self.now.compiled)
+        if not refused and not re.search(r"src/\S+pp:\d+: ", text):
+            return False
+        self._error_goes_on = refused
+        return self._crashed(text)

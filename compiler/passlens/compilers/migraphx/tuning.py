@@ -11,19 +11,33 @@ from passlens.profile.record import UNNAMED, Candidate, Outcome, Problem, Timing
 
 _ARCHITECTURE = re.compile(r"(gfx[0-9a-f]+)\S*\s+(\d+)\b")
 _DESCRIPTION = re.compile(r"(?:\bconv\w* +)?-[A-Za-z]\w* .*")
+_SHAPE_TYPE = re.compile(r"\btype: (\w+)_type\b")
+_SHAPE_SIZES = re.compile(r"\blens: \{([\d, ]*)\}")
 _NOT_NAMED = "the log gives neither its config nor its time"
 _THREW = "its compile threw an exception"
 _MAX_CONFIGS, _MAX_EXCEPTIONS = 20_000, 20
 
 
 @dataclass
-class _Contest:
+class _Benchmark:
+    """The tuning of one problem."""
+
     op: str
     count: int = 0  # of configs, failures included; 0 where the log does not say
     key: str | None = None
     candidates: dict[str, Candidate] = field(default_factory=dict)
     skipped: int = 0
     decided: bool = False
+
+    @property
+    def description(self) -> str:
+        """The key without its device, so that it matches across machines and versions."""
+        found = _DESCRIPTION.search(self.key or "")
+        return " ".join((found[0] if found else self.key or "").split())
+
+    @property
+    def identity(self) -> str:
+        return hashlib.sha256(self.description.encode()).hexdigest()[:16] if self.description else self.op
 
 
 class Tuning:
@@ -37,14 +51,14 @@ class Tuning:
         self._untuned: dict[str, Problem] = {}
         self._seen: Counter[str] = Counter()
         self._exceptions: dict[str, str] = {}
-        self._open: _Contest | None = None
+        self._open: _Benchmark | None = None
         self._awaited: Candidate | None = None
 
     def begin(self, op: str, count: str) -> None:
-        self._close()
+        self.close()
         self.counted = True
         if int(count) != 1:
-            self._open = _Contest(op, min(int(count), _MAX_CONFIGS))
+            self._open = _Benchmark(op, min(int(count), _MAX_CONFIGS))
         elif op in self._untuned:
             self._untuned[op].uses += 1
         elif self._take(1):
@@ -58,6 +72,14 @@ class Tuning:
         self._open.key = key.strip('"').replace("\\t", "\t")
         if found := _ARCHITECTURE.search(self._open.key):
             self.architecture = found[1], int(found[2])
+
+    @property
+    def under_way(self) -> bool:
+        return self._open is not None and not self._open.decided
+
+    @property
+    def begun(self) -> bool:
+        return bool(self._open or self._problems or self._untuned)
 
     def solution(self, config: str) -> None:
         """A precise benchmark names its solution again, and its time replaces the coarse one."""
@@ -79,29 +101,38 @@ class Tuning:
             self._awaited.outcome, self._awaited.reason = Outcome.COMPILE_ERROR, _THREW
         self._awaited = None
 
+    def launch_failed(self, config: str, text: str) -> None:
+        candidate, self._awaited = self._candidate(config), None
+        if candidate.timing is None:
+            candidate.outcome, candidate.reason = Outcome.LAUNCH_ERROR, "its benchmark threw an exception"
+        candidate.message = text
+
     def fastest(self, config: str) -> None:
-        contest = self._open
+        benchmark = self._open
         # Among named candidates, an unknown name is a line that was cut short.
-        if contest and (config in contest.candidates or not contest.candidates):
+        if benchmark and (config in benchmark.candidates or not benchmark.candidates):
             winner = self._candidate(config)
             winner.selected, winner.reason = True, None if winner.timing else "the log does not give its time"
-            contest.decided = True
+            benchmark.decided = True
         self._awaited = None
 
     def skipped(self, count: str, op: str) -> None:
         if self._open is None or self._open.op not in (op, "unknown op"):
-            self._close()
-            self._open = _Contest(op)
+            self.close()
+            self._open = _Benchmark(op)
         self._open.op, self._open.skipped = op, min(int(count), _MAX_CONFIGS)
-        self._close()
+        self.close()
 
     def exception(self, op: str, text: str) -> None:
         if len(self._exceptions) < _MAX_EXCEPTIONS:
             self._exceptions.setdefault(op, text)
 
     def problems(self) -> list[Problem]:
-        self._close()
-        return [*self._problems, *self._untuned.values()]
+        """All so far. One that is still being tuned has the candidates that it has named."""
+        found = [*self._problems, *self._untuned.values()]
+        if self._open and (self._open.key or self._open.candidates):
+            found.append(self._problem(self._open, list(self._open.candidates.values())))
+        return found
 
     def _candidate(self, config: str) -> Candidate:
         if self._open is None or self._open.decided:
@@ -117,35 +148,38 @@ class Tuning:
             self.dropped += count
         return fits
 
-    def _close(self) -> None:
-        contest, self._open, self._awaited = self._open, None, None
-        if contest is None:
+    def close(self) -> None:
+        benchmark, self._open, self._awaited = self._open, None, None
+        if benchmark is None:
             return
-        candidates = list(contest.candidates.values())
-        failed = max(contest.skipped - sum(candidate.outcome.skipped for candidate in candidates), 0)
-        others = max(contest.count - len(candidates) - failed, 0)
+        candidates = list(benchmark.candidates.values())
+        not_built = [candidate for candidate in candidates if candidate.outcome is Outcome.COMPILE_ERROR]
+        failed = max(benchmark.skipped - len(not_built), 0)
+        others = max(benchmark.count - len(candidates) - failed, 0)
         if not self._take(max(len(candidates) + failed + others, 1)):
             return
-        for outcome, reason in [(Outcome.COMPILE_ERROR, _THREW)] * failed + [(Outcome.UNMEASURED, _NOT_NAMED)] * others:
-            candidates.append(Candidate(f"{UNNAMED}{len(candidates) + 1}", outcome, reason))
-        if text := self._exceptions.get(contest.op):
-            message = f"The log does not say which config threw what. Its first exception in {contest.op}: {text}"
+        for _ in range(failed):
+            candidates.append(Candidate(f"{UNNAMED}{len(candidates) + 1}", Outcome.COMPILE_ERROR, _THREW))
+        for _ in range(others):
+            candidates.append(Candidate(f"{UNNAMED}{len(candidates) + 1}", Outcome.UNMEASURED, _NOT_NAMED))
+        if text := self._exceptions.get(benchmark.op):
+            message = f"The log does not say which config threw what. Its first exception in {benchmark.op}: {text}"
             for candidate in candidates:
-                candidate.message = message if candidate.outcome.skipped else None
-        self._problems.append(Problem(*self._identify(contest), contest.op, contest.op, candidates=candidates))
+                if candidate.outcome is Outcome.COMPILE_ERROR:
+                    candidate.message = message
+        self._problems.append(self._problem(benchmark, candidates))
+        self._seen[benchmark.identity] += 1
 
-    def _identify(self, contest: _Contest) -> tuple[str, str]:
-        """An id that leaves the device out, so that it matches across machines and versions; and a name."""
-        found = contest.key and _DESCRIPTION.search(contest.key)
-        description = " ".join((found[0] if found else contest.key or "").split())
-        identity = hashlib.sha256(description.encode()).hexdigest()[:16] if description else contest.op
-        self._seen[identity] += 1
-        if not description:
-            return (f"{identity} #{self._seen[identity]}",) * 2
-        return identity + f" #{self._seen[identity]}" * (self._seen[identity] > 1), _name(description)
+    def _problem(self, benchmark: _Benchmark, candidates: list[Candidate]) -> Problem:
+        op, identity = benchmark.op, benchmark.identity
+        number = self._seen[identity] + 1
+        if number > 1 or not benchmark.description:
+            identity += f" #{number}"
+        name = _name(op, benchmark.description) if benchmark.description else identity
+        return Problem(identity, name, op, op, candidates=candidates)
 
 
-def _name(description: str) -> str:
+def _name(op: str, description: str) -> str:
     flags = dict(re.findall(r"(?:^| )-(\w+) (\S+)", description))
     kind = description.partition(" ")[0]
     if kind.startswith("conv") and flags.keys() >= set("ncHWkyx"):
@@ -153,4 +187,8 @@ def _name(description: str) -> str:
     if flags.keys() >= set("tmnk"):
         batch = "" if flags.get("g", "1") == "1" else f"b{flags['g']} "
         return f"gemm {batch}m{flags['m']} n{flags['n']} k{flags['k']} {flags['t']}"
+    types, sizes = _SHAPE_TYPE.findall(description), _SHAPE_SIZES.findall(description)
+    if types and sizes:  # a reduction's key lists the shapes of its inputs, and then that of its result
+        first, last = (text.replace(", ", "x") for text in (sizes[0], sizes[-1]))
+        return f"{op} {first} to {last} {types[0]}"
     return description[:120]

@@ -1,0 +1,1 @@
+"""NVIDIA's TensorRT, from its logs and the JSON files that trtexec exports."""

@@ -1,0 +1,126 @@
+"""What is known of one build, or of one run of a built engine, and the run that this makes."""
+
+from __future__ import annotations
+
+import re
+
+from passlens.compilers.tensorrt.engine import Engine
+from passlens.compilers.tensorrt.phases import Phases
+from passlens.compilers.tensorrt.tactics import Tactics
+from passlens.options import Mode
+from passlens.profile.record import BEFORE_LANE, Compiler, Hardware, ModelInfo, Run, RunState, Span, Stage, Timing
+
+_DEFAULT_LEVEL = 3
+_FIRST_WITH_TF32 = 80  # a compute capability
+_FLAG = re.compile(r"(?<!\S)--(\w+)(?:=(\S+))?")
+_FILE_FLAGS = re.compile(r"onnx|loadEngine|saveEngine|export\w+|dump\w+|verbose|separateProfileRun")
+_PROFILING = "add --dumpProfile --separateProfileRun to trtexec"
+
+
+class Build:
+    def __init__(self, room: int) -> None:
+        self.phases, self.tactics, self.engine = Phases(), Tactics(room), Engine()
+        self.command: str | None = None
+        self.version: str | None = None
+        self.model: str | None = None
+        self.hardware = Hardware()
+        self.capability: str | None = None
+        self.level: int | None = None
+        self.precisions: str | None = None
+        self.shapes: dict[str, list[int]] = {}
+        self.cache = "unknown"
+        self.parse_s: float | None = None
+        self.built_s: float | None = None
+        self.latency_ms: float | None = None
+        self.error: str | None = None  # the first
+        self.passed: bool | None = None  # trtexec's last word
+        self.building = self.verbose = False  # whether the builder has printed anything, and at that level
+        self.lines = 0
+
+    @property
+    def has_figures(self) -> bool:
+        measured = self.latency_ms is not None or self.engine.times or self.engine.layers
+        return bool(self.command or self.building or self.built_s is not None or self.error or measured)
+
+    def to_run(self) -> Run:
+        mode, setting = self._mode()
+        run = Run(mode, f"cuda:sm_{self.capability}" if self.capability else "cuda", self._options(), cache=self.cache)
+        run.command, run.compiler = self.command, Compiler("tensorrt", self.version, setting)
+        run.versions = {"tensorrt": self.version} if self.version else {}
+        run.model = ModelInfo(re.split(r"[/\\]", self.model)[-1]) if self.model else None
+        run.hardware = self.hardware if self.hardware.device else None
+        run.shapes = self.shapes or None
+        run.problems, run.launches = self.engine.kernels(self.tactics.problems())
+        run.latency = Timing([[self.latency_ms * 1e3]]) if self.latency_ms else None
+        run.verification.message = "trtexec checks no results"
+        run.spans = self.phases.spans()
+        if self.parse_s is not None:
+            run.spans.append(Span(len(run.spans), None, BEFORE_LANE, "parsing", Stage.LOAD, 0.0, self.parse_s))
+        run.state, run.error = self._ending()
+        if self.built_s is not None:
+            run.compile_s = self.built_s
+        elif self.command is None and not self.phases.under_way:
+            run.compile_s = self.phases.seconds
+        run.unknown = self._unknown(run)
+        return run
+
+    def _mode(self) -> tuple[str, str | None]:
+        if self.level is None and not (self.command and self.building):
+            return "unknown", None
+        if self.level is None:  # before 8.6
+            return Mode.BALANCED.value, "its default tuning"
+        level = _DEFAULT_LEVEL if self.level < 0 else self.level
+        mode = Mode.EAGER if level < _DEFAULT_LEVEL else Mode.MAX if level > _DEFAULT_LEVEL else Mode.BALANCED
+        return mode.value, f"builder optimization level {level}"
+
+    def _options(self) -> dict[str, str]:
+        flags = _FLAG.findall(self.command or "")
+        options = {name: value or "on" for name, value in flags if not _FILE_FLAGS.fullmatch(name)}
+        if self.precisions:
+            narrow = [name for name in self.precisions.lower().split("+") if name != "fp32"]
+            for name in narrow:
+                options.pop(name, None)
+            uses_tf32 = int(self.capability or 0) >= _FIRST_WITH_TF32 and "noTF32" not in options
+            options["precision"] = "+".join(narrow) or ("tf32" if uses_tf32 else "native")
+        return options
+
+    def _ending(self) -> tuple[RunState, str | None]:
+        unfinished = self.building and self.built_s is None and (self.command is not None or self.phases.under_way)
+        nothing_built = unfinished or not (self.building or self.built_s or self.latency_ms or self.engine.times)
+        if self.passed is False or (self.error and self.passed is None and nothing_built):
+            return RunState.FAILED, f"TensorRT stopped with: {self.error}" if self.error else "trtexec failed"
+        if self.passed is None and unfinished:
+            return RunState.CANCELLED, "the log ends before the build does"
+        if self.passed is None and self.command:
+            return RunState.CANCELLED, "the log ends before the command does"
+        return RunState.FINISHED, None
+
+    def _unknown(self, run: Run) -> dict[str, str]:
+        verbose = "add --verbose to trtexec, or build with trt.Logger.VERBOSE"
+        cut_short = {RunState.FAILED: "the run failed first", RunState.CANCELLED: run.error}.get(run.state)
+        unknown = {}
+        if not self.building and self.built_s is None:
+            unknown["compile time"] = cut_short or "open the log of the engine's build"
+        elif run.compile_s is None:
+            unknown["compile time"] = cut_short or verbose
+        elif self.built_s is None:
+            unknown["time outside phases"] = "the compile time is the sum of the phases; trtexec states it"
+        if self.building and not self.verbose:
+            unknown["tuning problems"] = verbose
+        if self.building:
+            unknown["compile time of each candidate"] = "no TensorRT setting records it"
+        if self.tactics.dropped:
+            unknown[f"{self.tactics.dropped:,} further candidates"] = "they exceed what one log may hold"
+        if not self.engine.times:
+            unknown["kernel times"] = cut_short or f"{_PROFILING}, or open the file of --exportProfile with this"
+        if run.launches and not self.engine.metadata:
+            unknown["the ONNX nodes of generated kernels"] = (
+                "open the file of --exportLayerInfo --profilingVerbosity=detailed with this"
+            )
+        if run.latency:
+            unknown["noise of the latency"] = "trtexec reports one round of timing"
+        elif self.engine.times and self.command:
+            unknown["latency"] = cut_short or "add --separateProfileRun to trtexec"
+        else:
+            unknown["latency"] = cut_short or "open the log of a trtexec run without --skipInference"
+        return unknown

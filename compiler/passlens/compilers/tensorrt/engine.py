@@ -1,0 +1,110 @@
+"""The layers of a built engine: their times, their ONNX nodes, and the tuning problems that they came from."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from passlens.compilers.tensorrt.tactics import Tuned
+from passlens.profile.record import Launch, Problem
+
+_MAX_LAYERS = 50_000
+_ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\[]|\s*$|\s*\[)")
+_FUSED_PARTS = re.compile(r" \+ | \|\| |\+|, |PWN\(|\)+(?=$|,| \+)")
+_GENERATED = re.compile(r"__my|Reformatting |\(Unnamed |\{ForeignNode|ONNXTRT_|.*\[\w+\]$|.* copy$")
+_REGION_SUFFIX = re.compile(r"_myl\d+_\d+$")
+
+
+def nodes_in_metadata(metadata: str) -> list[str]:
+    return list(dict.fromkeys(_ONNX_LAYER.findall(metadata)))
+
+
+@dataclass
+class Layer:
+    name: str
+    kind: str = "layer"
+    tactic: str | None = None
+    input_type: str | None = None  # of its first input, as the tuner's formats spell it
+
+
+@dataclass
+class Engine:
+    layers: dict[str, Layer] = field(default_factory=dict)  # as the builder or an export lists them
+    times: list[tuple[str, float]] = field(default_factory=list)  # the mean microseconds of each, in order
+    metadata: dict[str, list[str]] = field(default_factory=dict)  # ONNX nodes by layer
+    parsed: dict[str, str] = field(default_factory=dict)  # the ONNX node of each layer that the parser made
+    exported_times: bool = False
+
+    def add_layer(self, layer: Layer) -> None:
+        if len(self.layers) < _MAX_LAYERS:
+            self.layers.setdefault(layer.name, layer)
+
+    def add_time(self, name: str, milliseconds: float) -> None:
+        if len(self.times) < _MAX_LAYERS:
+            self.times.append((name, milliseconds * 1e3))
+
+    def add_metadata(self, name: str, metadata: str) -> None:
+        if len(self.metadata) < _MAX_LAYERS:
+            self.metadata[name] = nodes_in_metadata(metadata)
+
+    def add_parsed(self, name: str, node: str) -> None:
+        if len(self.parsed) < _MAX_LAYERS:
+            self.parsed[name] = node
+
+    def absorb(self, export: Engine) -> bool:
+        """Adds what an export says, unless it is plainly of another engine or would replace another export's times."""
+        names, theirs = self._names(), export._names()
+        # A fused region is one layer to the builder and several to an export, so a name in common is enough.
+        if any("ForeignNode" not in name for name in names) and names.isdisjoint(theirs):
+            return False
+        if export.times and self.exported_times:
+            return False
+        self.times, self.exported_times = export.times or self.times, self.exported_times or export.exported_times
+        if export.layers:
+            self.layers = {name: self.layers.get(name, layer) for name, layer in export.layers.items()}
+        self.metadata |= export.metadata
+        return True
+
+    def _names(self) -> set[str]:
+        return {*self.layers, *(name for name, _ in self.times)}
+
+    def onnx_nodes(self, name: str) -> list[str]:
+        """Without metadata, from the name: TensorRT names a layer after the nodes that it fuses."""
+        if name in self.metadata:
+            return self.metadata[name]
+        if name.startswith(("Reformatting ", "{ForeignNode", "Optimizer Reformat")):
+            return []
+        parts = [part.strip() for part in _FUSED_PARTS.split(_REGION_SUFFIX.sub("", name))]
+        if self.parsed:
+            return list(dict.fromkeys(self.parsed[part] for part in parts if part in self.parsed))
+        return [part for part in dict.fromkeys(parts) if part and not _GENERATED.match(part)]
+
+    def kernels(self, tuning: Sequence[tuple[Tuned, Problem]]) -> tuple[list[Problem], list[Launch]]:
+        """The tuner's problems, with one more for each layer that none of them is known to have made."""
+        problems = {problem.id: problem for _, problem in tuning}
+        by_layer: dict[str | None, list[tuple[Tuned, Problem]]] = defaultdict(list)
+        running: list[tuple[str, float | None]] = [*self.times] or [(name, None) for name in self.layers]
+        for tuned, problem in tuning:
+            by_layer[tuned.layer].append((tuned, problem))
+            problem.onnx_nodes = self.onnx_nodes(tuned.layer or "") if tuned.onnx_nodes is None else tuned.onnx_nodes
+            problem.uses = 0 if running else 1
+        launches = []
+        for name, microseconds in running:
+            layer, nodes = self.layers.get(name, Layer(name)), self.onnx_nodes(name)
+            own = Problem(f"kernel {name}", name, layer.kind, name, 0, onnx_nodes=nodes)
+            problem = _origin(layer, by_layer[name]) or problems.setdefault(own.id, own)
+            problem.uses += 1
+            launches.append(Launch(name, problem.id, nodes, microseconds))
+        return list(problems.values()), launches
+
+
+def _origin(layer: Layer, tuning: Sequence[tuple[Tuned, Problem]]) -> Problem | None:
+    """The problem whose winner the layer runs, where only one combination of formats fits."""
+    fitting = {
+        tuned.formats: problem
+        for tuned, problem in tuning
+        if tuned.winner and tuned.winner[1] == layer.tactic and tuned.formats.startswith(layer.input_type or "")
+    }
+    return fitting.popitem()[1] if len(fitting) == 1 else None

@@ -1,0 +1,63 @@
+"""The JSON files of trtexec's --exportProfile and --exportLayerInfo."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+from passlens.compilers.tensorrt.engine import Engine, Layer
+from passlens.compilers.tensorrt.tactics import tactic_id
+from passlens.profile.record import Amount
+
+_OPENING = re.compile(r'\s*(?:\[\s*\{\s*"(?:count|name|timeMs|averageMs)"|\{\s*"(?:Layers|Bindings)")\s*:')
+_WANTED = frozenset({"Layers", "Name", "LayerType", "TacticValue", "Metadata", "name", "averageMs"})
+
+
+class _LayerTime(msgspec.Struct, rename="camel"):
+    name: str
+    average_ms: Amount
+
+
+class _LayerInfo(msgspec.Struct, rename="pascal"):
+    name: str
+    layer_type: str = "layer"
+    tactic_value: str | None = None
+    metadata: str | None = None
+
+
+class _Layers(msgspec.Struct, rename="pascal"):
+    layers: list[str | _LayerInfo]  # names alone, unless the engine was built with --profilingVerbosity=detailed
+
+
+def is_export(head: str) -> bool:
+    return _OPENING.match(head) is not None
+
+
+def read_export(text: str) -> Engine:
+    """Raises ValueError if it is damaged."""
+    # Some versions leave the separators of the metadata unescaped, which is no strict JSON.
+    data = json.loads(text, strict=False, object_hook=_wanted)
+    engine = Engine()
+    try:
+        if isinstance(data, list):
+            for row in msgspec.convert([row for row in data if row], list[_LayerTime]):
+                engine.add_time(row.name, row.average_ms)
+            engine.exported_times = True
+            return engine
+        layers = msgspec.convert(data, _Layers).layers
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from None
+    for layer in layers:
+        info = _LayerInfo(layer) if isinstance(layer, str) else layer
+        engine.add_layer(Layer(info.name, info.layer_type, tactic_id(info.tactic_value) if info.tactic_value else None))
+        if info.metadata is not None:
+            engine.add_metadata(info.name, info.metadata)
+    return engine
+
+
+def _wanted(entry: dict[str, Any]) -> dict[str, Any]:
+    """Most of a layer's description is its tensors and weights, which need not stay in memory."""
+    return {key: value for key, value in entry.items() if key in _WANTED}

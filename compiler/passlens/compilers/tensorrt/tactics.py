@@ -1,0 +1,159 @@
+"""The builder's timing of tactics. Each layer is tuned once for each combination of formats, which is one problem."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from passlens.profile.record import Candidate, Outcome, Problem, SkipKind, Timing
+
+_MAX_CANDIDATES = 20_000  # of one problem
+_UNNAMED_LAYER = "a layer that the log does not name"
+_REFORMAT = re.compile(r"Optimizer Reformat\((.*?)(?: -> <out>)?\)|Optimizer Reformat")
+
+
+def tactic_id(text: str) -> str:
+    """One spelling for the signed decimals of TensorRT 8.2 and the hexadecimals of later ones."""
+    number = int(text, 16) if text.startswith("0x") else int(text)
+    return f"{number % (1 << 64):#x}"
+
+
+@dataclass
+class Tuned:
+    layer: str | None
+    formats: str
+    reformat: bool = False
+    candidates: dict[tuple[str, str], Candidate] = field(default_factory=dict)  # by runner and tactic
+    winner: tuple[str, str] | None = None
+    onnx_nodes: list[str] | None = None  # for an operation inside a fused region, which names its own
+
+
+class Tactics:
+    """Keeps at most `room` candidates, and counts the rest as `dropped`."""
+
+    def __init__(self, room: int) -> None:
+        self.room, self.dropped = room, 0
+        self.tuned: list[Tuned] = []
+        self.layer: str | None = None
+        self._known: set[tuple[str | None, str]] = set()
+        self._open: Tuned | None = None
+        self._inner: Tuned | None = None
+        self._runner = ""
+        self._names: dict[str, str] = {}  # of the open runner's tactics, which TensorRT 8 gives on lines of their own
+
+    def begin_layer(self, layer: str | None) -> None:
+        self.layer, self._open, self._inner = layer or None, None, None
+
+    def begin_formats(self, kind: str, formats: str) -> None:
+        reformat = kind == "Reformat"
+        self._open, self._inner, self._runner = Tuned(None if reformat else self.layer, formats, reformat), None, ""
+
+    def begin_runner(self, layer: str, runner: str) -> None:
+        if self._open is None:
+            self._open = Tuned(layer, "")
+        self._open.layer, self._runner, self._names = layer, runner, {}
+
+    def name_tactic(self, name: str, tactic: str) -> None:
+        self._names = {tactic_id(tactic): name}
+
+    def timed(self, name: str | None, tactic: str, milliseconds: str) -> None:
+        tactic = tactic_id(tactic)
+        config = f"{self._runner} {name or self._names.get(tactic, '')} {tactic}"
+        self._put(self._current(), (self._runner, tactic), _measured(" ".join(config.split()), milliseconds))
+
+    def fastest(self, tactic: str) -> None:
+        """A reformat has one runner, and no line that chooses it."""
+        if self._open and self._open.reformat:
+            self.choose(self._runner, tactic)
+
+    def choose(self, runner: str, tactic: str) -> None:
+        if self._open is None:
+            return
+        tactic = tactic_id(tactic)
+        # TensorRT 8.0 numbers the runners here.
+        rivals = [key for key in self._open.candidates if key[1] == tactic and (key[0] == runner or runner.isdigit())]
+        if not rivals:
+            rivals = [(runner, tactic)]
+            only = Candidate(f"{runner} {tactic}", Outcome.UNMEASURED, "the log gives no time for it")
+            self._put(self._open, rivals[0], only)
+        self._open.winner = rivals[0]
+
+    def cached(self, layer: str, formats: str, runner: str, tactic: str, milliseconds: str) -> None:
+        """A build that tries several strategies recalls its own results, which are here already."""
+        self._open = None
+        if (layer, formats) not in self._known:
+            key = runner, tactic_id(tactic)
+            candidate = _measured(" ".join(key), milliseconds)
+            candidate.outcome, candidate.reason = Outcome.CACHED, "its time is from the timing cache"
+            self._put(Tuned(layer, formats, bool(_REFORMAT.match(layer)), winner=key), key, candidate)
+
+    def no_tactics(self, runner: str, layer: str | None) -> None:
+        tuned = self._current()
+        tuned.layer = tuned.layer or layer
+        skip = Candidate(runner, Outcome.PRUNED, "it has no tactic for these formats", obstacle=SkipKind.DOES_NOT_APPLY)
+        self._put(tuned, (runner, ""), skip)
+
+    def skipped(self, tactic: str, outcome: Outcome, reason: str, message: str) -> None:
+        """A log that is not verbose has these lines too, with nothing that says whose tactics they are."""
+        tuned, tactic = self._current(), tactic_id(tactic)
+        if tuned.layer is None and (self._runner, tactic) in tuned.candidates:
+            tactic += f" #{len(tuned.candidates) + 1}"
+        config = f"{self._runner} {tactic}".strip()
+        self._put(tuned, (self._runner, tactic), Candidate(config, outcome, reason, message))
+
+    def begin_inner(self, operation: str, onnx_nodes: list[str]) -> None:
+        """Within a fused region, the compiler back end tunes each product and convolution by itself."""
+        self._inner = Tuned(operation, self._current().formats, onnx_nodes=onnx_nodes)
+
+    def inner_timed(self, number: str, milliseconds: str, kernel: str) -> None:
+        """Its table is sorted, with the fastest first."""
+        if self._inner:
+            self._inner.winner = self._inner.winner or ("", number)
+            self._put(self._inner, ("", number), _measured(f"{kernel} #{number}", milliseconds))
+
+    def problems(self) -> list[tuple[Tuned, Problem]]:
+        seen: Counter[str] = Counter()
+        found = []
+        for tuned in self.tuned:
+            for key, candidate in tuned.candidates.items():
+                candidate.selected = key == tuned.winner
+            name = _name(tuned)
+            identity = f"{tuned.layer} {tuned.formats}"
+            seen[identity] += 1
+            repeat = f" #{seen[identity]}" if seen[identity] > 1 else ""
+            family = (tuned.winner or next(iter(tuned.candidates)))[0] or "fused"
+            problem = Problem(identity + repeat, name + repeat, family, name, candidates=[*tuned.candidates.values()])
+            found.append((tuned, problem))
+        return found
+
+    def _current(self) -> Tuned:
+        if self._open is None:
+            self._open = Tuned(self.layer, "")
+        return self._open
+
+    def _put(self, tuned: Tuned, key: tuple[str, str], candidate: Candidate) -> None:
+        if key not in tuned.candidates:
+            if self.room <= 0 or len(tuned.candidates) >= _MAX_CANDIDATES:
+                self.dropped += 1
+                return
+            self.room -= 1
+        if not tuned.candidates:
+            self.tuned.append(tuned)
+            self._known.add((tuned.layer, tuned.formats))
+        tuned.candidates[key] = candidate
+
+
+def _measured(config: str, milliseconds: str) -> Candidate:
+    time = float(milliseconds)
+    if not 0 <= time < math.inf:
+        return Candidate(config, Outcome.LAUNCH_ERROR, "TensorRT could not time it")
+    return Candidate(config, Outcome.MEASURED, timing=Timing([[time * 1e3]]))
+
+
+def _name(tuned: Tuned) -> str:
+    layer = tuned.layer or _UNNAMED_LAYER
+    if reformat := _REFORMAT.fullmatch(layer):
+        layer = f"reformat {reformat[1] or ''}".strip()
+    return f"{layer}: {tuned.formats}" if tuned.formats else layer
