@@ -1,20 +1,39 @@
-"""Writes a report's file whole or not at all, and makes file names from a model's names."""
+"""Writes reports and lists, and makes file names from a model's names."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
-from passlens.errors import ProfileError
-from passlens.profile.file import replacing
+from passlens import outputs
+from passlens.outputs import FileKind
+
+_TEXT = rb"(\xef\xbb\xbf)?\s*"
+_HTML = FileKind("HTML page", rb"(?i)" + _TEXT + rb"<(!doctype html|html)")
+TUNE_LIST = FileKind("quick-tune list", _TEXT + rb'\{.*"lists"\s*:')
+REPORT_KINDS = {
+    ".png": FileKind("PNG picture", rb"\x89PNG"),
+    ".svg": FileKind("SVG picture", _TEXT + rb"(<[?!][^>]*>\s*)*<svg"),
+    ".pdf": FileKind("PDF document", rb"%PDF"),
+    ".html": _HTML,
+    ".htm": _HTML,
+    ".json": FileKind("trace", _TEXT + rb'\{\s*"traceEvents"'),
+    ".csv": FileKind("CSV table", rb"[^\0-\x1f,{]*,[^\0-\x1f]*\r?\n"),
+}
+
+
+def check_report(path: Path, inputs: Iterable[Path]) -> None:
+    """Raises Error where the report that this name asks for may not be written."""
+    outputs.check_output(path, REPORT_KINDS[path.suffix.lower()], inputs)
 
 
 def write_file(path: Path, data: bytes | str) -> None:
-    try:
-        with replacing(path) as stream:
-            stream.write(data.encode(errors="replace") if isinstance(data, str) else data)
-    except OSError as error:
-        raise ProfileError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+    """It replaces only a file of the data's own kind."""
+    contents = data.encode(errors="replace") if isinstance(data, str) else data
+    kind = next(kind for kind in (*REPORT_KINDS.values(), TUNE_LIST) if kind.matches(contents))
+    with outputs.writing(path, kind) as stream:
+        stream.write(contents)
 
 
 def file_name(text: str) -> str:

@@ -31,7 +31,7 @@ def _is_profile(path: Path) -> bool:
             head = stream.read(64)
     except OSError:
         return False
-    return head.startswith(b"PK\x03\x04") and b"profile.json" in head
+    return file.KIND.matches(head)
 
 
 def is_model(path: Path) -> bool:

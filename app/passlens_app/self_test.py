@@ -12,7 +12,7 @@ from passlens.measure.checks import Checks
 from passlens.options import Mode, Options, Precision
 from passlens.platforms import back_end_of
 from passlens.platforms.gpu import TritonBackEnd
-from passlens.profile.record import Outcome, Profile, Run, RunState
+from passlens.profile.record import Outcome, Profile, Run
 from passlens.runtime.targets import Target, find_target
 from passlens_app.jobs.job import Job
 from passlens_app.terminal.progress import run_jobs
@@ -77,8 +77,7 @@ def self_test(target_name: str) -> SelfTest:
             _write_model(path := Path(folder, "self-test.onnx"), trial.kernels)
             options = Options(target.name, trial.mode, trial.precision, pins=trial.pins)
             profile = Profile()
-            if run_jobs([Job(str(path), options, Checks(time_reference=False))], profile).state is RunState.CANCELLED:
-                raise KeyboardInterrupt
+            run_jobs([Job(str(path), options, Checks(time_reference=False))], profile)
             results += _results(trial, profile.runs[0])
     return SelfTest(target.name, results)
 

@@ -10,6 +10,7 @@ from passlens.options import Options
 from passlens.profile.events import RunEnded
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
+from passlens.shortages import explaining_shortages
 
 if TYPE_CHECKING:
     from passlens.frontend.model_file import ModelSource
@@ -33,6 +34,7 @@ def compile(
     sizes = {"input_dims": input_dims, "dim_params": dim_params}
     options = Options.from_keywords({"target": target, "mode": mode, "precision": precision, **sizes, **more})
     recorder = Recorder(options)
-    program = compile_model(model, options, recorder)
+    with explaining_shortages():
+        program = compile_model(model, options, recorder)
     recorder.emit(RunEnded(RunState.FINISHED))
     return program

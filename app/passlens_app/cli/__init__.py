@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import io
 import pkgutil
 import sys
 import traceback
@@ -15,8 +14,10 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from passlens import Error, __version__
-from passlens_app.cli import window
+from passlens.shortages import explaining_shortages
+from passlens_app.cli import streams, window
 from passlens_app.cli.output import Status, complain
+from passlens_app.jobs.interruption import exit_status, on_signals
 
 
 class _Command(TyperCommand):
@@ -68,19 +69,33 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    words = list(sys.argv[1:] if arguments is None else arguments)
-    if not words or window.is_file_argument(words[0], list(_COMMANDS)):
-        words.insert(0, "window")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # an ASCII terminal has no µ
+    streams.make_forgiving()
+    status = _run(list(sys.argv[1:] if arguments is None else arguments))
+    if lost := streams.lost_output():
+        complain(lost)
+        status = status or Status.BAD_INPUT
+    sys.exit(int(status))
+
+
+def _run(words: list[str]) -> int:
+    """The exit status. A signal unwinds the command, so that it leaves no process or temporary file."""
     try:
-        with warnings.catch_warnings():
+        with (
+            on_signals(lambda number: sys.exit(exit_status(number))),
+            warnings.catch_warnings(),
+            explaining_shortages(),
+        ):
             warnings.showwarning = lambda message, *_: complain(str(message), "warning")
+            if not words or window.is_file_argument(words[0], list(_COMMANDS)):
+                words.insert(0, "window")
             app(words, prog_name="passlens")
+    except SystemExit as ending:
+        return int(ending.code or 0)
     except Error as error:
         complain(str(error))
-        sys.exit(Status.BAD_INPUT)
+        return Status.BAD_INPUT
     except Exception as error:
         traceback.print_exc()
         complain(f"Passlens has an internal error: {error}")
-        sys.exit(Status.INTERNAL_ERROR)
+        return Status.INTERNAL_ERROR
+    return Status.FINE

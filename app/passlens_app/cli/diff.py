@@ -14,6 +14,7 @@ from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.record import Run, Verdict
 from passlens_app.cli.output import AsJson, Status, complain, print_json
 from passlens_app.cli.report import choose_run
+from passlens_app.files import check_report
 from passlens_app.opening import run_files
 from passlens_app.terminal.comparison import print_comparison
 from passlens_app.terminal.reading import read_runs
@@ -43,8 +44,10 @@ def diff(
 ) -> None:
     """Compare two profiles or logs, and name what changed the compile time."""
     limits = [gate.Limit.parse(text) for given in fail_on or () for text in given.split(",")]
-    if output and output.resolve() in (base.resolve(), new.resolve()):
-        raise OptionError(f"The report would replace {output}, which it is made from. Give -o another name.")
+    if output:
+        if output.suffix.lower() not in (".html", ".htm", ".pdf", ".png", ".svg"):
+            raise OptionError(f"A report cannot be saved as {output.name}. End its name in .png, .svg, .pdf or .html.")
+        check_report(output, [base, new])
     before, after = _load(base, base_run), _load(new, run)
     comparisons = _pair(before, after)
     if not comparisons:

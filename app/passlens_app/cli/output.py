@@ -23,7 +23,6 @@ class Status(IntEnum):
     CHECK_FAILED = 1
     BAD_INPUT = 2
     INTERNAL_ERROR = 3
-    INTERRUPTED = 130
 
 
 def complain(message: str, kind: str = "error") -> None:

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from passlens.errors import ProfileError
-from passlens.profile import file
 from passlens.profile.events import RunEnded
+from passlens.profile.facts import run_names
 from passlens.profile.record import Profile, RunState, Verdict
+from passlens_app.cli import streams
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, Everything, Status, complain, present
-from passlens_app.jobs import batch
+from passlens_app.jobs import batch, keeping
+from passlens_app.jobs.interruption import exit_status, on_signals
 from passlens_app.jobs.job import JOB_FLAGS, Job
 from passlens_app.jobs.request import SWEEP_FLAGS, Request
-from passlens_app.terminal.progress import run_jobs
+from passlens_app.terminal.progress import JobsInTerminal
 
 Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help="ONNX files.", show_default=False)]
 Output = Annotated[
@@ -57,44 +57,52 @@ def sweep(
 def _run(models: Sequence[Sequence[Job]], output: str | None, as_json: bool, everything: bool) -> None:
     """`models` has the jobs of each model. One that fails does not stop the next."""
     destinations = batch.destinations(output, [jobs[0] for jobs in models])
-    kept, status = Profile(), Status.FINE
+    shown, status, interrupted = Profile(), Status.FINE, None
     for jobs, destination in zip(models, destinations, strict=True):
         record = Profile()
-        ending = run_jobs(jobs, record)
-        # A run that stopped before it had any kernel has measured nothing worth replacing a file with.
-        if ending.state is RunState.FINISHED or any(run.problems for run in record.runs):
-            status = max(status, _save(record, destination))
-            kept.runs += record.runs
+        running = JobsInTerminal(jobs, record)
+        # Saving is inside, so that a second Ctrl-C cannot cut it short.
+        with on_signals(running.interrupt):
+            running.run()
+            measured = keeping.has_finished_run(record) or any(run.problems for run in record.runs)
+            kept = keeping.keep(record, destination, running.complete) if measured and destination else None
+        if measured:
+            shown.runs += record.runs
+            shown.artifacts.update(record.artifacts)
             if not as_json:
                 present(record, as_json, everything)
-        status = max(status, _status(ending, record, f"{jobs[0].model}: " if len(models) > 1 else ""))
-        if ending.state is RunState.CANCELLED:
+        prefix = f"{jobs[0].model}: " if len(models) > 1 else ""
+        status = max(status, _report_runs(record, running.endings, prefix), _report_saving(kept))
+        if interrupted := running.signal:
             break
-    if as_json and kept.runs:
-        present(kept, as_json, everything)
-    raise typer.Exit(status)
+    if as_json and shown.runs:
+        present(shown, as_json, everything)
+    if output is None and keeping.has_finished_run(shown) and (interrupted or streams.lost_output()):
+        print(keeping.rescue(shown), file=sys.stderr)
+    raise typer.Exit(exit_status(interrupted) if interrupted else status)
 
 
-def _save(record: Profile, destination: Path | None) -> Status:
-    if destination:
-        try:
-            file.save(record, destination)
-        except ProfileError as error:
-            complain(str(error))
-            return Status.BAD_INPUT
-        print(f"Saved {destination}", file=sys.stderr)
+def _report_saving(kept: keeping.Kept | None) -> Status:
+    if kept and kept.failed:
+        complain(kept.message)
+        return Status.BAD_INPUT
+    if kept:
+        print(kept.message, file=sys.stderr)
     return Status.FINE
 
 
-def _status(ending: RunEnded, record: Profile, prefix: str) -> Status:
-    if ending.state is RunState.CANCELLED:
-        return Status.INTERRUPTED
-    if ending.state is RunState.FAILED:
+def _report_runs(record: Profile, endings: Sequence[RunEnded], prefix: str) -> Status:
+    """Says why runs failed, each cause once."""
+    failed_check = any(run.verification.status is Verdict.FAILED for run in record.runs)
+    status = Status.CHECK_FAILED if failed_check else Status.FINE
+    failures = {ending.error: ending for ending in endings if ending.state is RunState.FAILED}
+    for error, ending in failures.items():
+        names = [name for name, run in zip(run_names(record.runs), record.runs, strict=True) if run.error == error]
+        which = f"{', '.join(names)}: " if len(names) < len(record.runs) else ""
         print(ending.traceback or "", end="", file=sys.stderr)
-        complain(prefix + (ending.error or "The run failed."))
-        return Status.BAD_INPUT if ending.traceback is None else Status.INTERNAL_ERROR
-    failed = any(run.verification.status is Verdict.FAILED for run in record.runs)
-    return Status.CHECK_FAILED if failed else Status.FINE
+        complain(f"{prefix}{which}{error or 'The run failed.'}")
+        status = max(status, Status.BAD_INPUT if ending.traceback is None else Status.INTERNAL_ERROR)
+    return status
 
 
 COMMANDS = (profile, sweep)

@@ -13,7 +13,7 @@ from passlens.errors import OptionError
 from passlens.profile import facts
 from passlens.profile.record import Profile, Run
 from passlens_app.charts.headless import start_qt
-from passlens_app.files import write_file
+from passlens_app.files import REPORT_KINDS, check_report, write_file
 from passlens_app.opening import is_model, open_runs
 from passlens_app.presentation import colours
 from passlens_app.presentation.report import run_figures, run_listings, run_report
@@ -21,7 +21,6 @@ from passlens_app.presentation.tables import to_csv
 from passlens_app.reports.trace import to_trace
 
 T = TypeVar("T")
-_FORMATS = (".png", ".svg", ".pdf", ".html", ".htm", ".json", ".csv")
 
 RunName = Annotated[
     str | None,
@@ -45,12 +44,11 @@ def report(
 ) -> None:
     """Write a report on a run, to paste into a ticket. Needs no display."""
     suffix = output.suffix.lower()
-    if suffix not in _FORMATS:
-        raise OptionError(f"A report cannot be saved as {output.name}. End its name in one of: {', '.join(_FORMATS)}.")
+    if suffix not in REPORT_KINDS:
+        raise OptionError(f"A report cannot be saved as {output.name}. End its name in: {', '.join(REPORT_KINDS)}.")
     if (chart and suffix not in (".png", ".svg")) or (table and suffix != ".csv"):
         raise OptionError("--chart goes with a .png or .svg file, and --table with a .csv file.")
-    if output.resolve() in {path.resolve() for path in paths}:
-        raise OptionError(f"The report would replace {output}, which it is made from. Give -o another name.")
+    check_report(output, paths)
     profile = recorded(paths)
     chosen = choose_run(profile, run)
     if suffix == ".json":

@@ -11,10 +11,11 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from passlens.errors import OptionError, ProfileError
+from passlens.errors import ProfileError
+from passlens.outputs import check_output
 from passlens.profile import shortlist, units
-from passlens.profile.record import Run
-from passlens_app.files import write_file
+from passlens.profile.record import Origin, Run
+from passlens_app.files import TUNE_LIST, write_file
 from passlens_app.opening import open_runs
 from passlens_app.terminal.text import add_row, console, table
 
@@ -33,8 +34,7 @@ def tune_list(
     everything: Annotated[bool, typer.Option("--all", help="Keep every config that was measured.")] = False,
 ) -> None:
     """Derive a short quick-tune list from measured profiles."""
-    if output.resolve() in {path.resolve() for path in paths}:
-        raise OptionError(f"The list would replace the profile {output}. Give -o another name.")
+    check_output(output, TUNE_LIST, paths)
     runs = _measured_runs(paths)
     lists = shortlist.everything(runs) if everything else shortlist.derive(runs, max_length, within / 100)
     rule = "Every config measured" if everything else f"At most {max_length} configs a list, to within {within:g}%,"
@@ -58,7 +58,9 @@ def _measured_runs(paths: Sequence[Path]) -> list[Run]:
     runs = [
         run
         for run in open_runs(paths).runs
-        if run.source is None and any(candidate.time_us for _, candidate in run.candidates())
+        if run.origin is Origin.LIVE
+        and run.compiler.name == "passlens"
+        and any(candidate.time_us for _, candidate in run.candidates())
     ]
     if not runs:
         raise ProfileError(

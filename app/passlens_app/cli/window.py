@@ -11,9 +11,11 @@ from typing import Annotated
 import typer
 
 from passlens.errors import Error, OptionError
+from passlens.outputs import check_output
 from passlens_app.charts.headless import start_qt
 from passlens_app.cli.report import Dark, RunName, choose_run, named, recorded
 from passlens_app.desktop import check_qt, has_display
+from passlens_app.files import REPORT_KINDS
 
 
 def is_file_argument(word: str, commands: Sequence[str]) -> bool:
@@ -59,6 +61,7 @@ def _take_picture(paths: list[Path], picture: Path, view: str, size: str, run: s
         raise OptionError("--screenshot needs a profile: passlens window FILE.passlens --screenshot FILE.png")
     if not (sides := re.fullmatch(r"(\d{3,4})x(\d{3,4})", size)):
         raise OptionError(f"--size '{size}' is not understood. Write it as --size 1920x1080.")
+    check_output(picture, REPORT_KINDS[".svg" if picture.suffix.lower() == ".svg" else ".png"], paths)
     profile = recorded(paths)
     start_qt()
     from passlens_app.charts import pictures

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from passlens.errors import Error, InputError, ProfileError
+from passlens.outputs import check_output
+from passlens.profile import file
 from passlens.profile.record import TensorInfo
 from passlens_app.jobs.job import Job
 
@@ -20,7 +22,9 @@ def jobs_for(job: Job, models: Sequence[str]) -> list[Job]:
         return [dataclasses.replace(job, model=model) for model in models]
     jobs, unreadable = [], False
     for model in models:
-        unreadable |= (inputs := _inputs(model)) is None
+        inputs = _inputs(model)
+        if inputs is None:
+            unreadable = True
         names, symbols = {x.name for x in inputs or ()}, {dim for x in inputs or () for dim in x.dims or ()}
         input_dims = {name: sizes for name, sizes in options.input_dims.items() if name in names}
         dim_params = {name: size for name, size in options.dim_params.items() if name in symbols}
@@ -48,23 +52,19 @@ def destinations(output: str | None, jobs: Sequence[Job]) -> Sequence[Path | Non
     """The file for each job's model. Checked before any compile, so that its minutes are not lost."""
     if output is None:
         return [None] * len(jobs)
+    if len(jobs) == 1:
+        Path(jobs[0].model).stat()  # a mistyped model is the likelier fault, so it is named first
     paths = [path := Path(output)]
     if len(jobs) > 1 or path.is_dir() or output.endswith(("/", os.sep)):
-        if path.is_file() or (path.suffix == ".passlens" and not path.is_dir()):
+        if path.is_file() or (path.suffix == file.SUFFIX and not path.is_dir()):
             raise ProfileError(f"Each model gets a profile of its own. Give -o a folder, not the file {path}.")
         try:
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise ProfileError(f"Cannot make the folder {path}: {error.strerror}. Choose another.") from None
-        paths = [path / f"{name}.passlens" for name in _distinct_names([Path(job.model) for job in jobs])]
-    sources = {Path(name).resolve() for job in jobs for name in (job.model, job.checks.inputs_file) if name}
+        paths = [path / f"{name}{file.SUFFIX}" for name in _distinct_names([Path(job.model) for job in jobs])]
     for path in paths:
-        if path.resolve() in sources:
-            raise ProfileError(f"The profile would replace {path}, which the run reads. Give -o another name.")
-        if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-            raise ProfileError(
-                f"Cannot write {path}: the folder {path.parent} is missing or read-only. Choose another."
-            )
+        check_output(path, file.KIND, [source for job in jobs for source in job.input_files().values()])
     return paths
 
 

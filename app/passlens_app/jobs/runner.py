@@ -10,22 +10,30 @@ import tempfile
 import threading
 from collections.abc import Generator
 
+from passlens.errors import Error
 from passlens.processes import child_environment, python_command
 from passlens.profile.events import Event, RunEnded, from_line
 from passlens.profile.record import RunState
+from passlens.shortages import explaining_shortages
 from passlens_app.jobs.job import Job
 
 _LOG_TAIL_BYTES = 4000
+# The signals that are no fault of Passlens, with their remedies.
+_FROM_OUTSIDE = {
+    signal.SIGKILL: "The system does that when memory runs out; try smaller dimensions.",
+    signal.SIGXCPU: "Raise the limit on processor time with `ulimit -t`.",
+    **dict.fromkeys([signal.SIGTERM, signal.SIGHUP, signal.SIGINT], "Another program stopped it; run it again."),
+}
 
 
 class WorkerRun:
-    """One thread reads `events`; any thread may `cancel`."""
+    """One thread reads `events`; any thread, or a signal's handler, may `cancel`."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self._process: subprocess.Popen[bytes] | None = None
         self._cancelled = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal's handler may cancel in the thread that holds it
 
     @property
     def pid(self) -> int | None:
@@ -33,6 +41,17 @@ class WorkerRun:
 
     def events(self) -> Generator[Event, None, None]:
         """Runs the job. The last event is always a RunEnded, and no process or file of the run outlives it."""
+        try:
+            with explaining_shortages():
+                yield from self._events()
+        except Error as error:
+            yield RunEnded(RunState.FAILED, str(error))
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self._kill()
+
+    def _events(self) -> Generator[Event, None, None]:
         ending = None
         with contextlib.ExitStack() as cleanup:
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="passlens-", ignore_cleanup_errors=True))
@@ -65,10 +84,6 @@ class WorkerRun:
             printed = log.read().decode(errors="replace")
         yield ending or (RunEnded(RunState.CANCELLED) if self._cancelled else _death(process.returncode, printed))
 
-    def cancel(self) -> None:
-        self._cancelled = True
-        self._kill()
-
     def _command(self, descriptor: str) -> list[str]:
         if self._job.remote is None:
             return python_command("passlens_app.jobs.worker", descriptor)
@@ -87,6 +102,9 @@ class WorkerRun:
 
 
 def _death(status: int, printed: str) -> RunEnded:
-    how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-    hint = " The system does that when memory runs out; try smaller dimensions." * (status == -signal.SIGKILL)
-    return RunEnded(RunState.FAILED, f"The worker process {how}.{hint} What it had measured is kept.", printed)
+    if status >= 0:
+        return RunEnded(RunState.FAILED, f"The worker process exited with status {status}.", printed)
+    killed = f"The worker process was killed by {signal.Signals(-status).name}."
+    if -status in _FROM_OUTSIDE:
+        return RunEnded(RunState.FAILED, f"{killed} {_FROM_OUTSIDE[signal.Signals(-status)]}")
+    return RunEnded(RunState.FAILED, killed, printed)

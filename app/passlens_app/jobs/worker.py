@@ -17,6 +17,7 @@ from passlens.measure.session import profile_model
 from passlens.profile.events import Event, RunEnded, to_line
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
+from passlens.shortages import explaining_shortages
 from passlens_app.jobs.job import Job
 
 
@@ -36,11 +37,10 @@ def work(run: Callable[[Job, Callable[[Event], None]], RunEnded]) -> None:
     try:
         job = Job.from_line(sys.stdin.buffer.readline())
         threading.Thread(target=_end_with_parent, daemon=True).start()
-        ending = run(job, send)
+        with explaining_shortages():
+            ending = run(job, send)
     except Error as error:
         ending = RunEnded(RunState.FAILED, str(error))
-    except MemoryError:
-        ending = RunEnded(RunState.FAILED, "The machine ran out of memory. Use smaller dimensions or fp16.")
     except Exception as error:
         ending = RunEnded(RunState.FAILED, f"Passlens has an internal error: {error}", traceback.format_exc())
     try:

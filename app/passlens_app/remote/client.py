@@ -63,10 +63,8 @@ class _Connection:
 
     def _lost(self) -> RemoteError:
         self._ssh.wait()
-        return RemoteError(
-            f"The connection to {self.destination} was lost ({ssh.last_words(self._printed())}). "
-            "What had been measured is kept; run again for the rest."
-        )
+        said = ssh.last_words(self._printed())
+        return RemoteError(f"The connection to {self.destination} was lost ({said}). Run again.")
 
     def _printed(self) -> str:
         self._log.seek(0)

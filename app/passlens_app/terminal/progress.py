@@ -7,45 +7,77 @@ from collections.abc import Sequence
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from passlens.profile import events
+from passlens.profile import events, units
 from passlens.profile.record import Profile, RunState
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun
+from passlens_app.jobs.schedule import Schedule
 from passlens_app.terminal.text import console
 
 
+class JobsInTerminal:
+    """Adds a run to the profile for each job. `interrupt` is made to be a signal's handler, and raises nothing."""
+
+    def __init__(self, jobs: Sequence[Job], profile: Profile) -> None:
+        self.endings: list[events.RunEnded] = []
+        self.signal: int | None = None
+        self._schedule, self._profile = Schedule(jobs), profile
+        self._worker: WorkerRun | None = None
+
+    @property
+    def complete(self) -> bool:
+        return sum(ending.state is RunState.FINISHED for ending in self.endings) == self._schedule.total
+
+    def interrupt(self, number: int) -> None:
+        self.signal = self.signal or number
+        if self._worker:
+            self._worker.cancel()
+
+    def run(self) -> None:
+        errors = console(stderr=True)
+        columns = (
+            TextColumn("{task.fields[label]}", "bold", markup=False),
+            BarColumn(24),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+        )
+        # Redrawing takes a core's time from what is being measured, so it is done seldom.
+        with Progress(
+            *columns, console=errors, transient=True, refresh_per_second=3, disable=not errors.is_terminal
+        ) as bars:
+            while self._schedule.waiting:
+                job = self._schedule.take()
+                self._worker = WorkerRun(job)
+                if self.signal:
+                    break
+                self._follow(job, self._worker, bars)
+
+    def _follow(self, job: Job, worker: WorkerRun, bars: Progress) -> None:
+        builder = events.RunBuilder(self._profile, job.new_run())
+        task = bars.add_task("starting", total=None, label=self._label(job, builder.run.label))
+        with contextlib.closing(worker.events()) as stream:
+            for event in stream:
+                builder.apply(event)
+                if isinstance(event, events.Progress):
+                    count = f" · {event.done} of {event.total} candidates" if event.total else ""
+                    bars.update(task, description=event.activity + count, completed=event.done, total=event.total)
+                    bars.update(task, label=self._label(job, builder.run.label))
+                elif isinstance(event, events.RunEnded):
+                    self.endings.append(event)
+        bars.remove_task(task)
+        self._schedule.ended(job, builder.run)
+
+    def _label(self, job: Job, name: str) -> str:
+        schedule = self._schedule
+        if schedule.total == 1:
+            return name
+        left = schedule.seconds_left(job)
+        estimate = "" if left is None else f", about {units.rough_seconds(left)} left"
+        return f"{name} ({schedule.number} of {schedule.total}{estimate})"
+
+
 def run_jobs(jobs: Sequence[Job], profile: Profile) -> events.RunEnded:
-    """Adds a run to the profile for each job, up to the first that does not finish. Returns how the last ended."""
-    errors = console(stderr=True)
-    columns = (
-        TextColumn("{task.fields[mode]}", "bold"),
-        BarColumn(24),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    ending = events.RunEnded(RunState.FINISHED)
-    # Redrawing takes a core's time from what is being measured, so it is done seldom.
-    with Progress(
-        *columns, console=errors, transient=True, refresh_per_second=3, disable=not errors.is_terminal
-    ) as bars:
-        for number, job in enumerate(jobs, 1):
-            builder = events.RunBuilder(profile, job.new_run())
-            label = builder.run.label + f" ({number} of {len(jobs)})" * (len(jobs) > 1)
-            task = bars.add_task("starting", total=None, mode=label)
-            try:
-                with contextlib.closing(WorkerRun(job).events()) as stream:
-                    for event in stream:
-                        builder.apply(event)
-                        if isinstance(event, events.Progress):
-                            count = f" · {event.done} of {event.total} candidates" if event.total else ""
-                            bars.update(
-                                task, description=event.activity + count, completed=event.done, total=event.total
-                            )
-                        elif isinstance(event, events.RunEnded):
-                            ending = event
-            except KeyboardInterrupt:
-                builder.apply(ending := events.RunEnded(RunState.CANCELLED))
-            bars.remove_task(task)
-            if ending.state is not RunState.FINISHED:
-                break
-    return ending
+    """Returns how the first job ended that did not finish, if there is one."""
+    running = JobsInTerminal(jobs, profile)
+    running.run()
+    return next((each for each in running.endings if each.state is not RunState.FINISHED), running.endings[-1])

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import signal
-from collections.abc import Sequence
+import socket
+import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from PySide6.QtCore import QSocketNotifier
+
 from passlens.profile.record import Profile, Run
+from passlens_app.jobs import keeping
+from passlens_app.jobs.interruption import exit_status, on_signals
 from passlens_app.window import theme
 from passlens_app.window.exports import ReportWriter
 from passlens_app.window.main_window import MainWindow
@@ -16,12 +23,38 @@ from passlens_app.window.settings import Settings
 def run_window(writer: ReportWriter, paths: Sequence[Path]) -> int:
     app = theme.application()
     app.setDesktopFileName("passlens")
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's loop would not hear Ctrl-C; a worker ends with its parent
     window = MainWindow(writer, Settings.of_user())
     window.show()
     if paths:
         window.open(*paths)
-    return app.exec()
+    with on_signals(lambda number: app.exit(exit_status(number))), _waking_on_signals():
+        status = app.exec()
+        if status:
+            _keep_runs(window)
+    return status
+
+
+@contextlib.contextmanager
+def _waking_on_signals() -> Iterator[None]:
+    """Python handles a signal only while it runs, and in Qt's loop it does not."""
+    listening, ringing = socket.socketpair()
+    with listening, ringing:
+        ringing.setblocking(False)
+        notifier = QSocketNotifier(listening.fileno(), QSocketNotifier.Type.Read)
+        notifier.activated.connect(lambda: listening.recv(1))
+        earlier = signal.set_wakeup_fd(ringing.fileno())
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(earlier)
+            notifier.setEnabled(False)
+
+
+def _keep_runs(window: MainWindow) -> None:
+    """Nobody can be asked where."""
+    window.compiling.cancel()
+    if window.document.unsaved and keeping.has_finished_run(window.document.profile):
+        print(keeping.rescue(window.document.profile), file=sys.stderr)
 
 
 def posed_window(writer: ReportWriter, profile: Profile, run: Run, size: tuple[int, int], colours: str) -> MainWindow:

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
+from passlens.errors import ProfileError
 from passlens.profile import facts, file
 from passlens.profile.record import ModelInfo, Profile, Run
+from passlens_app.jobs import keeping
 from passlens_app.presentation.selection import Selection
 
 
@@ -44,6 +46,8 @@ class Document(QObject):
         self.runs_changed.emit()
 
     def save(self, path: Path) -> None:
+        if not keeping.has_finished_run(self.profile) and path != self.path and keeping.holds_finished_run(path):
+            raise ProfileError(f"{path} holds finished runs, and none of these has finished. Choose another name.")
         file.save(self.profile, path)
         self.path, self.unsaved = path, False
         self.runs_changed.emit()

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
+from passlens import outputs
 from passlens.errors import ProfileError
 from passlens.profile import codec, migration
 from passlens.profile.record import Profile, Run
 
 FORMAT_VERSION = 2
 SUFFIX = ".passlens"
+KIND = outputs.FileKind("Passlens profile", rb"PK\x03\x04.{26}profile\.json")
 MAX_MEMBER_BYTES = 1 << 30
 _MANIFEST = "profile.json"
 _ARTIFACTS = "artifacts/"
@@ -33,15 +32,12 @@ class _Manifest:
 
 
 def save(profile: Profile, path: str | os.PathLike[str]) -> None:
-    """Writes a profile. An existing file is replaced only by a complete one."""
+    """Writes a profile. It replaces no file but a profile, and that only once it is complete."""
     manifest = {"format": "passlens", "version": FORMAT_VERSION, "runs": codec.encode(profile.runs)}
-    try:
-        with replacing(Path(path)) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
-            archive.writestr(_MANIFEST, json.dumps(manifest, separators=(",", ":")))
-            for artifact_id in sorted(_named_artifacts(profile) & set(profile.artifacts)):
-                archive.writestr(_ARTIFACTS + artifact_id, profile.artifacts[artifact_id].encode(errors="replace"))
-    except OSError as error:
-        raise ProfileError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+    with outputs.writing(Path(path), KIND) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(_MANIFEST, json.dumps(manifest, separators=(",", ":")))
+        for artifact_id in sorted(_named_artifacts(profile) & set(profile.artifacts)):
+            archive.writestr(_ARTIFACTS + artifact_id, profile.artifacts[artifact_id].encode(errors="replace"))
 
 
 def load(path: str | os.PathLike[str]) -> Profile:
@@ -69,21 +65,6 @@ def load(path: str | os.PathLike[str]) -> Profile:
         raise ProfileError(f"{path} is damaged: a value is wrong. {error}. Copy or record it again.") from error
     except _DAMAGE as error:
         raise ProfileError(f"{path} is damaged or cut short ({error}). Copy or record it again.") from error
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A stream whose contents take the place of `path` once they are complete and on disk."""
-    path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("wb") as stream:
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _named_artifacts(profile: Profile) -> set[str]:

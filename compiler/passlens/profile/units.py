@@ -23,6 +23,10 @@ def seconds(value: float | None) -> str:
     return f"{significant(value * 1e9)} ns"
 
 
+def rough_seconds(value: float) -> str:
+    return f"{math.ceil(value)} s" if value < 90 else f"{value / 60:,.0f} min"
+
+
 def microseconds(value: float | None) -> str:
     return seconds(None if value is None else value / 1e6)
 

@@ -1,0 +1,56 @@
+"""The jobs of a command or of the window, in turn: which comes next, and how long the rest will take."""
+
+from __future__ import annotations
+
+import collections
+import statistics
+import time
+from collections.abc import Sequence
+
+from passlens.profile.record import Run, RunState
+from passlens_app.jobs.job import Job
+
+
+class Schedule:
+    """A job that fails costs only itself. A cancelled one ends them all."""
+
+    def __init__(self, jobs: Sequence[Job]) -> None:
+        self.total = len(jobs)
+        self.waiting = collections.deque(jobs)
+        self._started = 0.0
+        self._seconds: dict[object, list[float]] = {}  # of finished jobs, by effort
+
+    @property
+    def number(self) -> int:
+        """Of the job that was taken last, from 1."""
+        return self.total - len(self.waiting)
+
+    def take(self) -> Job:
+        self._started = time.monotonic()
+        return self.waiting.popleft()
+
+    def ended(self, job: Job, run: Run) -> None:
+        if run.state is RunState.FINISHED:
+            self._seconds.setdefault(_effort(job), []).append(time.monotonic() - self._started)
+        elif run.state is RunState.CANCELLED:
+            self.waiting.clear()
+        elif not run.problems:
+            # It failed before any tuning, and so would the same work in any other mode.
+            self.waiting = collections.deque(other for other in self.waiting if _work(other) != _work(job))
+
+    def seconds_left(self, running: Job) -> float | None:
+        """An estimate from the finished jobs of the same efforts. None until each effort has had its turn."""
+        efforts = [_effort(job) for job in (running, *self.waiting)]
+        if not self._seconds.keys() >= set(efforts):
+            return None
+        usual = {effort: statistics.fmean(seconds) for effort, seconds in self._seconds.items()}
+        this, *later = (usual[effort] for effort in efforts)
+        return max(this - (time.monotonic() - self._started), 0.0) + sum(later)
+
+
+def _effort(job: Job) -> object:
+    return job.options.mode, job.options.tuning_budget
+
+
+def _work(job: Job) -> object:
+    return job.model, job.values() | {"mode": None, "tuning_budget": None}
