@@ -29,6 +29,8 @@ class Architecture:
     # its own rounding, and still run on the matrix cores.
     float32_products: str = "tf32x3"
     tf32_products: str = "tf32"
+    infinity_cache_bytes: int = 0  # AMD's third level, which its runtime does not report
+    max_launch_threads: int | None = None  # of all blocks of one launch together
     kin: str | None = None  # the architecture whose quick-tune list and costs serve this one, if it has none
 
     @property
@@ -63,16 +65,27 @@ NVIDIA_GPUS = {
 # CDNA multiplies float32 on its matrix cores, and gfx942 alone has tf32. RDNA has neither, and makes both of bf16
 # products. None of these has clusters.
 _AMD = [
-    # name, compute units (work-group processors on RDNA), wave size, KiB of LDS, float32 products, tf32 products
-    ("gfx90a", 110, 64, 64, "ieee", "bf16x3"),
-    ("gfx942", 304, 64, 64, "ieee", "tf32"),
-    ("gfx950", 256, 64, 160, "ieee", "bf16x3"),
-    ("gfx1100", 48, 32, 64, "bf16x6", "bf16x3"),
-    ("gfx1201", 32, 32, 64, "bf16x6", "bf16x3"),
+    # name, compute units (work-group processors on RDNA), wave size, KiB of LDS, MiB of Infinity Cache,
+    # float32 products, tf32 products
+    ("gfx90a", 110, 64, 64, 0, "ieee", "bf16x3"),
+    ("gfx942", 304, 64, 64, 256, "ieee", "tf32"),
+    ("gfx950", 256, 64, 160, 256, "ieee", "bf16x3"),
+    ("gfx1100", 48, 32, 64, 96, "bf16x6", "bf16x3"),
+    ("gfx1201", 32, 32, 64, 64, "bf16x6", "bf16x3"),
 ]
 AMD_GPUS = {
-    name: Architecture(Platform.HIP, name, units, lanes, lds * KIB, float32_products=float32, tf32_products=tf32)
-    for name, units, lanes, lds, float32, tf32 in _AMD
+    name: Architecture(
+        Platform.HIP,
+        name,
+        units,
+        lanes,
+        lds * KIB,
+        float32_products=float32,
+        tf32_products=tf32,
+        infinity_cache_bytes=cache * KIB * KIB,
+        max_launch_threads=2**32 - 1,
+    )
+    for name, units, lanes, lds, cache, float32, tf32 in _AMD
 }
 GPUS = AMD_GPUS | NVIDIA_GPUS
 # GPUs with the same matrix instructions, by the start of their names.
@@ -88,6 +101,15 @@ def amd_architecture(name: str) -> Architecture | None:
         return AMD_GPUS[name]
     kin = next((kin for start, kin in _AMD_KIN.items() if name.startswith(start)), None)
     return replace(AMD_GPUS[kin], name=name, kin=kin) if kin else None
+
+
+def nvidia_architecture(capability: int) -> Architecture | None:
+    """None for a GPU that is older than all in the table. Any other that it lacks is like the one before it."""
+    name = f"sm_{capability}"
+    if name in NVIDIA_GPUS:
+        return NVIDIA_GPUS[name]
+    older = [known for known in NVIDIA_GPUS if int(known.removeprefix("sm_")) < capability]
+    return replace(NVIDIA_GPUS[older[-1]], name=name, kin=older[-1]) if older else None
 
 
 def cpu_architecture(flags: set[str], threads: int) -> Architecture:

@@ -33,8 +33,16 @@ class TargetError(Error):
     """The target is unknown, or this machine does not have it."""
 
 
+class GpuUnusable(TargetError):
+    """The machine seems to have a GPU, but it cannot be used."""
+
+
 class DeviceError(Error):
     """A call to the device's driver failed."""
+
+
+class GpuAbsent(DeviceError):
+    """The machine lacks a vendor's driver, or the driver sees no GPU."""
 
 
 class CompileError(Error):

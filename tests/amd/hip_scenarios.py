@@ -83,6 +83,11 @@ def fallback():
     return summarise(compiled(pins={})[0].profile)["runs"][0]
 
 
+def warnings():
+    (run,) = compiled(pins={})[0].profile.runs
+    return run.target, run.warnings
+
+
 def targets(*names):
     found = []
     for name in names:

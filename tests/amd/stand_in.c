@@ -1,7 +1,8 @@
 // Stands in for libamdhip64.so. It keeps "device" memory on the host, runs no kernel, and writes each call of
 // interest to $STAND_IN_LOG as a line of JSON. Its times are made up, and only tests ever see them.
 //
-// STAND_IN_ARCH names the GPU. STAND_IN_FAIL=FUNCTION:STATUS[:CALL] fails every call of a function, or only that one.
+// STAND_IN_ARCH names the GPUs, and STAND_IN_SECOND_ARCH the second if it differs.
+// STAND_IN_FAIL=FUNCTION:STATUS[:CALL] fails every call of a function, or only that one.
 #define __HIP_PLATFORM_AMD__
 #include <hip/hip_runtime_api.h>
 #include <elf.h>
@@ -32,7 +33,7 @@ static int failure(const char *function, int call) {
 }
 
 hipError_t hipGetDeviceCount(int *count) { ENTER; *count = 2; return hipSuccess; }
-hipError_t hipRuntimeGetVersion(int *version) { ENTER; *version = HIP_VERSION; return hipSuccess; }
+hipError_t hipRuntimeGetVersion(int *version) { ENTER; *version = atoi(getenv("STAND_IN_VERSION") ?: "0") ?: HIP_VERSION; return hipSuccess; }
 hipError_t hipGetDevice(int *device) { ENTER; *device = current_device; return hipSuccess; }
 hipError_t hipSetDevice(int device) { ENTER; current_device = device; return hipSuccess; }
 
@@ -40,7 +41,8 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *found, int device) {
     ENTER;
     *found = (hipDeviceProp_t){.name = "Stand-in", .multiProcessorCount = 80, .sharedMemPerBlock = 65536,
                                .totalGlobalMem = 1 << 30, .l2CacheSize = 4 << 20, .clusterLaunch = 1};
-    strcpy(found->gcnArchName, getenv("STAND_IN_ARCH") ?: "gfx942:sramecc+:xnack-");
+    const char *first = getenv("STAND_IN_ARCH") ?: "gfx942:sramecc+:xnack-";
+    strcpy(found->gcnArchName, device ? getenv("STAND_IN_SECOND_ARCH") ?: first : first);
     return hipSuccess;
 }
 
@@ -48,9 +50,8 @@ hipError_t hipMemGetInfo(size_t *left, size_t *total) { ENTER; *left = 3 << 20; 
 
 hipError_t hipMalloc(void **address, size_t size) {
     ENTER;
-    if (current_device) return hipErrorInvalidDevice;
     *address = aligned_alloc(256, (size + 255) / 256 * 256);
-    SAY("{\"call\": \"malloc\", \"address\": %zu, \"size\": %zu}\n", (size_t)*address, size);
+    SAY("{\"call\": \"malloc\", \"address\": %zu, \"size\": %zu, \"device\": %d}\n", (size_t)*address, size, current_device);
     return hipSuccess;
 }
 
@@ -144,7 +145,7 @@ hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) {
 
 hipError_t hipStreamSynchronize(hipStream_t stream) {
     ENTER;
-    return stream->capture ? hipErrorStreamCaptureUnsupported : hipSuccess;
+    return stream && stream->capture ? hipErrorStreamCaptureUnsupported : hipSuccess;
 }
 
 hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {

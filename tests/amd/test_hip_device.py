@@ -1,10 +1,8 @@
 """The hip target through the real bindings, against a C stand-in for the HIP library. No kernel runs here."""
 
-import importlib.util
 import io
 import json
 import os
-import platform
 import re
 import struct
 import subprocess
@@ -13,23 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from passlens.codegen.c.toolchain import zig_path
 from passlens.processes import child_environment
+from stand_ins import build_library, calls
 
 HERE = Path(__file__).parent
 NOTE_OWNER, METADATA_NOTE = b"AMDGPU\0\0", 32
 
 
 def build_stand_in(folder, *flags):
-    headers = Path(importlib.util.find_spec("triton").origin).parent / "backends/amd/include"
-    (folder / "lib").mkdir(parents=True)
-    target = ("-target", f"{platform.machine()}-linux-gnu", "-D_GNU_SOURCE", "-O1", "-w", "-shared", "-fPIC")
-    # Without -nostdlib zig would first build a C library. The loading process has one.
-    command = [zig_path(), "cc", *target, "-c", *flags, f"-I{headers}", HERE / "stand_in.c", "-o", folder / "hip.o"]
-    caches = {"ZIG_GLOBAL_CACHE_DIR": str(folder), "ZIG_LOCAL_CACHE_DIR": str(folder)}
-    subprocess.run(command, check=True, env=os.environ | caches)
-    link = ("-target", f"{platform.machine()}-linux-none", "-shared", "-nostdlib", folder / "hip.o")
-    subprocess.run([zig_path(), "cc", *link, "-o", folder / "lib/libamdhip64.so"], check=True, env=os.environ | caches)
+    build_library(HERE / "stand_in.c", "amd", folder / "lib/libamdhip64.so", *flags)
     return folder
 
 
@@ -54,10 +44,6 @@ def scenario(environment):
         return json.loads(done.stdout)
 
     return run
-
-
-def calls(folder, kind):
-    return [call for line in (folder / "log").read_text().splitlines() if (call := json.loads(line))["call"] == kind]
 
 
 def unpack(stream):
@@ -121,8 +107,9 @@ def test_times_come_from_events_in_microseconds(scenario):
     assert (whole, each) == ([250.0 * len(each)] * 2, [[250.0]] * len(each))
 
 
-def test_memory_round_trips_and_the_host_keeps_its_gpu(scenario):
+def test_memory_round_trips_and_the_host_keeps_its_gpu(scenario, tmp_path):
     assert scenario("memory") == [[0, 1, 2, 3, *[255] * 8, 12, 13, 14, 15], 1]
+    assert {block["device"] for block in calls(tmp_path, "malloc")} == {0}
 
 
 def test_a_cluster_is_launched_where_the_runtime_can(scenario, tmp_path):
@@ -200,3 +187,30 @@ def test_the_self_test_fails_on_a_device_that_computes_nothing(environment):
     assert [(x["kernel"], x["setting"], x["passed"]) for x in report["self_test"]["results"]] == [
         ("gemm", "fp16, split-K", False)
     ]
+
+
+def test_a_second_gpu_is_found_behind_an_integrated_one(scenario, tmp_path):
+    gpus = {"STAND_IN_ARCH": "gfx1036", "STAND_IN_SECOND_ARCH": "gfx1201"}
+    assert scenario("inference", **gpus)["target"] == "hip:gfx1201"
+    assert {block["device"] for block in calls(tmp_path, "malloc")} == {1}
+    named, second = scenario("targets", "gfx1036=hip:gfx1201", "gfx942=hip:gfx1201", **gpus)
+    assert named[:2] == second[:2] == ["hip:gfx1201", "Stand-in"]
+
+
+def test_a_run_says_why_auto_passed_over_a_gpu(scenario):
+    target, (warning,) = scenario("warnings", STAND_IN_ARCH="gfx1036")
+    assert (target, "This run uses no GPU. The Stand-in is gfx1036; Passlens needs" in warning) == ("cpu", True)
+
+
+@pytest.mark.parametrize("variable", ["ROCM_PATH", "LD_LIBRARY_PATH"])
+def test_a_library_with_only_its_versioned_name_is_used(scenario, rocm, tmp_path, variable):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libamdhip64.so.7").symlink_to(rocm / "lib/libamdhip64.so")
+    places = {"ROCM_PATH": str(tmp_path), "LD_LIBRARY_PATH": str(tmp_path / "lib")}
+    (found,) = scenario("targets", "gfx942=hip", **{"ROCM_PATH": str(tmp_path / "none"), variable: places[variable]})
+    assert found[:2] == ["hip:gfx942", "Stand-in"]
+
+
+def test_an_old_runtime_is_named(scenario):
+    (message,) = scenario("targets", "gfx942=hip", STAND_IN_VERSION="50221153")
+    assert "the runtime is HIP 5.2, and Passlens needs 6.0 or later" in message

@@ -81,8 +81,12 @@ class _Compile:
         with recorder.span("find_device", Stage.START_UP):
             target = finding.result()
             recorder.emit(RunUpdated(target=target.name, hardware=target.hardware))
+            for reason in target.passed_over:
+                recorder.warn(f"This run uses no GPU. {reason}")
+            back_end = back_end_of(target.arch)
+            back_end.check_tools()
 
-        passes = manager.PassManager(options, back_end_of(target.arch).traits, recorder)
+        passes = manager.PassManager(options, back_end.traits, recorder)
         for stage, listed in pipeline.stages(options):
             graph = passes.run(graph, stage, listed)
         bench = self._bench if self._benchmarks(target) else None

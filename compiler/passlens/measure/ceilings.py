@@ -17,6 +17,7 @@ from passlens.profile.events import RunUpdated
 from passlens.profile.recorder import Recorder
 from passlens.profile.roofline import worth_a_roofline
 from passlens.runtime.program import Program
+from passlens.runtime.targets import find_target
 from passlens.tuning import helpers
 
 # The side of the matrices, and the floats to copy: several times the largest cache.
@@ -46,6 +47,7 @@ def record_ceilings(program: Program, options: Options, recorder: Recorder) -> N
 def measure_ceilings(options: Options) -> tuple[float, float]:
     """Floating-point operations, and bytes read and written, in a second."""
     side, floats = _CPU_SIZES if options.target == "cpu" else _GPU_SIZES
+    floats = max(floats, find_target(options.target, options.threads).arch.infinity_cache_bytes)  # of four bytes each
     matrix = np.random.default_rng(0).standard_normal((side, side), np.float32)
     recorder = Recorder(options)
     with contextlib.closing(compile_model(_model(matrix, floats), options, recorder)) as program:

@@ -60,7 +60,7 @@ class BackEnd(ABC):
         """Runs the tool chain. Raises BuildFailure."""
 
     def check_tools(self) -> None:  # noqa: B027
-        """Raises TargetError if the tool chain is not installed."""
+        """Raises TargetError if the tool chain is missing, or cannot build for the architecture."""
 
     def tools(self) -> tuple[object, ...]:
         """All that decides a binary, apart from its source and its options."""

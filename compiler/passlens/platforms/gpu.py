@@ -44,6 +44,12 @@ class TritonBackEnd(BackEnd):
 
 
 class Nvidia(TritonBackEnd):
+    def check_tools(self) -> None:
+        if self.arch.kin:  # the architectures in the table are known to be built for
+            from passlens.codegen.triton import nvidia
+
+            nvidia.check_assembler(self.arch)
+
     def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
         from passlens.codegen.triton import nvidia
 

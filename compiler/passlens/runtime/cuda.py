@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from passlens.errors import DeviceError
+from passlens.errors import DeviceError, GpuAbsent
 from passlens.ir.types import Array, DType
 from passlens.runtime.binary import Binary, TensorMap
 from passlens.runtime.device import Call, Device, Replay
@@ -21,10 +22,16 @@ _MAP_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16", DType.F32: "FLOAT32"
 # Timing each launch in its place replays the whole model twice for each. Past this many launch-microseconds, or
 # launches, only its neighbours are replayed.
 _IN_PLACE_MICROSECONDS, _IN_PLACE_LAUNCHES = 500_000, 400
+_OLDEST_DRIVER = 12000
+_OVERLAP_IN_GRAPHS = 12030  # before it, a graph cannot hold launches that overlap
+_NEW_ELAPSED_TIME = 12080  # the bindings know only the cuEventElapsedTime that came with it
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
-    status, *results = function(*arguments)
+    try:
+        status, *results = function(*arguments)
+    except RuntimeError as error:  # the driver lacks this function
+        raise DeviceError(f"{function.__name__} cannot be called ({error}). Install a newer NVIDIA driver.") from None
     if status != driver.CUresult.CUDA_SUCCESS:
         raise DeviceError(f"{function.__name__} failed with {status.name}.")
     return results[0] if len(results) == 1 else results
@@ -41,14 +48,49 @@ class Properties:
     driver: str
 
 
-def properties() -> Properties:
-    """Of the first visible GPU. Raises DeviceError where there is none."""
+@functools.cache
+def _library() -> ctypes.CDLL:
+    """The driver itself, for the calls that the bindings cannot make to an old one."""
     try:
-        _call(driver.cuInit, 0)
-    except RuntimeError:
-        raise DeviceError("the NVIDIA driver (libcuda) is not installed.") from None
-    device, version = _call(driver.cuDeviceGet, 0), _call(driver.cuDriverGetVersion)
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise GpuAbsent("the NVIDIA driver (libcuda) is not installed.") from None
 
+
+@functools.cache
+def _driver_version() -> int:
+    """As the driver spells it: 12080 for CUDA 12.8."""
+    version = ctypes.c_int()
+    _library().cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def _driver_name() -> str:
+    return f"CUDA {_driver_version() // 1000}.{_driver_version() % 1000 // 10}"
+
+
+def _microseconds_between(start: Any, end: Any) -> float:
+    if _driver_version() >= _NEW_ELAPSED_TIME:
+        return float(_call(driver.cuEventElapsedTime, start, end) * 1000)
+    milliseconds, events = ctypes.c_float(), (ctypes.c_void_p(int(event)) for event in (start, end))
+    if status := _library().cuEventElapsedTime(ctypes.byref(milliseconds), *events):
+        raise DeviceError(f"cuEventElapsedTime failed with {driver.CUresult(status).name}.")
+    return milliseconds.value * 1000
+
+
+def properties() -> list[Properties]:
+    """Of each visible GPU. Raises DeviceError where there is none."""
+    if 0 < _driver_version() < _OLDEST_DRIVER:
+        raise DeviceError(f"the driver has {_driver_name()}, and Passlens needs 12.0. Install driver 525 or later.")
+    if _library().cuInit(0) == driver.CUresult.CUDA_ERROR_NO_DEVICE:
+        raise GpuAbsent("cuInit failed with CUDA_ERROR_NO_DEVICE.")
+    _call(driver.cuInit, 0)  # names any other failure
+    if not (count := _call(driver.cuDeviceGetCount)):
+        raise GpuAbsent("the driver sees no device.")
+    return [_properties_of(_call(driver.cuDeviceGet, ordinal)) for ordinal in range(count)]
+
+
+def _properties_of(device: Any) -> Properties:
     def attribute(name: str) -> int:
         return int(
             _call(
@@ -63,15 +105,15 @@ def properties() -> Properties:
         attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         attribute("L2_CACHE_SIZE"),
         int(_call(driver.cuDeviceTotalMem, device)),
-        f"CUDA {version // 1000}.{version % 1000 // 10}",
+        _driver_name(),
     )
 
 
 class CudaDevice(Device):
-    def __init__(self) -> None:
-        self.cache_bytes = properties().cache_bytes
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal, self.cache_sizes = ordinal, (properties()[ordinal].cache_bytes,)
         # The primary context is the one that a host program's other libraries use, too.
-        self._context = _call(driver.cuDevicePrimaryCtxRetain, _call(driver.cuDeviceGet, 0))
+        self._context = _call(driver.cuDevicePrimaryCtxRetain, _call(driver.cuDeviceGet, ordinal))
         self._modules: dict[int, Any] = {}
         self._events: list[Any] = []
         self._lock = threading.RLock()
@@ -130,9 +172,13 @@ class CudaDevice(Device):
     def load(self, binary: Binary) -> int:
         with self.current():
             module = _call(driver.cuModuleLoadData, binary.code)
-            function = _call(driver.cuModuleGetFunction, module, binary.name.encode())
-            limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            _call(driver.cuFuncSetAttribute, function, limit, binary.shared_bytes)
+            try:
+                function = _call(driver.cuModuleGetFunction, module, binary.name.encode())
+                limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                _call(driver.cuFuncSetAttribute, function, limit, binary.shared_bytes)
+            except DeviceError:
+                driver.cuModuleUnload(module)
+                raise
         self._modules[int(function)] = module
         return int(function)
 
@@ -149,7 +195,7 @@ class CudaDevice(Device):
         config.blockDimX, config.blockDimY, config.blockDimZ = binary.block, 1, 1
         config.sharedMemBytes, config.hStream = binary.shared_bytes, self.stream
         attributes = []
-        if binary.overlaps_launch:
+        if binary.overlaps_launch and _driver_version() >= _OVERLAP_IN_GRAPHS:
             attributes.append(overlap := driver.CUlaunchAttribute())
             overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             overlap.value.programmaticStreamSerializationAllowed = 1
@@ -204,8 +250,10 @@ class _GraphReplay(Replay):
                 driver.cuStreamEndCapture(device.stream)
                 raise
             graph = _call(driver.cuStreamEndCapture, device.stream)
-            self._graph = _call(driver.cuGraphInstantiate, graph, 0)
-            _call(driver.cuGraphDestroy, graph)
+            try:
+                self._graph = _call(driver.cuGraphInstantiate, graph, 0)
+            finally:
+                _call(driver.cuGraphDestroy, graph)
 
     def run(self) -> None:
         self._device.complete(driver.cuGraphLaunch, self._graph)
@@ -219,7 +267,7 @@ class _GraphReplay(Replay):
                 _call(driver.cuGraphLaunch, self._graph, stream)
                 _call(driver.cuEventRecord, event, stream)
             _call(driver.cuStreamSynchronize, stream)
-            return [_call(driver.cuEventElapsedTime, events[at], events[at + 1]) * 1000 for at in range(count)]
+            return [_microseconds_between(events[at], events[at + 1]) for at in range(count)]
 
     def time_launches(self, count: int) -> list[list[float]]:
         """Each launch in its place, with the cache as the model leaves it.
@@ -244,7 +292,7 @@ class _GraphReplay(Replay):
                 times = []
                 for _ in range(count + 1):
                     replay.run()
-                    times.append(_call(driver.cuEventElapsedTime, start, end) * 1000)
+                    times.append(_microseconds_between(start, end))
         return times[1:]
 
     def close(self) -> None:

@@ -47,8 +47,9 @@ class Replay(ABC):
 
 
 class Device(ABC):
-    # The cache that a model's weights would have to stay in from one inference to the next. 0 if that matters little.
-    cache_bytes = 0
+    ordinal = 0  # as its driver numbers the visible devices
+    # The bytes of each cache that could keep weights from one inference to the next. None where that matters little.
+    cache_sizes: tuple[int, ...] = ()
     launcher = b""  # the host code that launches its kernels, where no driver does
 
     @property

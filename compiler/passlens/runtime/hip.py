@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import itertools
+import os
 import struct
 import threading
 from collections.abc import Iterator, Sequence
@@ -12,9 +14,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import hip as bindings
+from rocm.bindings.util import paths
 
-from passlens.errors import DeviceError
+from passlens.errors import DeviceError, GpuAbsent
 from passlens.ir.types import Array
+from passlens.runtime import hip_library
 from passlens.runtime.binary import Binary
 from passlens.runtime.device import Call, Device, Replay
 
@@ -24,6 +28,7 @@ _CLUSTER_LAUNCH = "hipDrvLaunchKernelEx"
 # A hipLaunchAttribute: its id, and in the union of its value three sizes. The bindings cannot reach into that union.
 _CLUSTER_ATTRIBUTE = struct.Struct("=I4x3I52x")
 _LAUNCHES_PER_SAMPLE = 10
+_OLDEST_VERSION = 60_000_000
 
 
 class HipError(DeviceError):
@@ -60,19 +65,42 @@ class Properties:
     runtime: str
 
 
-def properties() -> Properties:
-    """Of the first visible GPU. Raises DeviceError where there is none."""
+@functools.cache
+def _open_library() -> None:
+    """Has the bindings open the runtime, under a versioned name if they find no other."""
+    own_search = paths.get_library_path
+    if own_search("amdhip64") == hip_library.NAME.encode() and (name := hip_library.find()):
+        paths.get_library_path = lambda *_: os.fsencode(name)
+    try:
+        hip.has_symbol("hipGetDeviceCount")  # they look for the library once, at their first call
+    finally:
+        paths.get_library_path = own_search
+
+
+def properties() -> list[Properties]:
+    """Of each visible GPU. Raises DeviceError where there is none."""
+    _open_library()
     try:
         count = _call("hipGetDeviceCount")
-    except HipError:
+    except HipError as error:
+        if error.status == "hipErrorNoDevice":
+            raise GpuAbsent(str(error)) from None
         raise
     except DeviceError as error:
-        if "libamdhip64.so: cannot open" in str(error):
-            raise DeviceError("the HIP runtime is not installed, or ROCM_PATH does not lead to it.") from None
+        if f"{hip_library.NAME}: cannot open" in str(error):
+            raise GpuAbsent("the HIP runtime is not installed, or ROCM_PATH does not lead to it.") from None
         raise DeviceError(f"{error} Put the libraries that it needs on LD_LIBRARY_PATH.") from None
     if count < 1:
-        raise DeviceError("the HIP runtime sees no device.")
-    found, version = _call("hipGetDeviceProperties", 0), _call("hipRuntimeGetVersion")
+        raise GpuAbsent("the HIP runtime sees no device.")
+    version = _call("hipRuntimeGetVersion")
+    runtime = f"HIP {version // 10_000_000}.{version // 100_000 % 100}"
+    if version < _OLDEST_VERSION:
+        raise DeviceError(f"the runtime is {runtime}, and Passlens needs 6.0 or later. Install a newer ROCm.")
+    return [_properties_of(ordinal, runtime) for ordinal in range(count)]
+
+
+def _properties_of(ordinal: int, runtime: str) -> Properties:
+    found = _call("hipGetDeviceProperties", ordinal)
     arch = found.gcnArchName.partition(":")[0]  # features follow, as in gfx942:sramecc+:xnack-
     return Properties(
         found.name.strip() or arch,
@@ -82,14 +110,15 @@ def properties() -> Properties:
         found.l2CacheSize,
         found.totalGlobalMem,
         bool(found.clusterLaunch) and hip.has_symbol(_CLUSTER_LAUNCH),
-        f"HIP {version // 10_000_000}.{version // 100_000 % 100}",
+        runtime,
     )
 
 
 class HipDevice(Device):
-    def __init__(self) -> None:
-        found = properties()
-        self.cache_bytes, self._launches_clusters = found.cache_bytes, found.launches_clusters
+    def __init__(self, ordinal: int, infinity_cache_bytes: int) -> None:
+        found = properties()[ordinal]
+        self.ordinal, self._launches_clusters = ordinal, found.launches_clusters
+        self.cache_sizes = tuple(size for size in (found.cache_bytes, infinity_cache_bytes) if size)
         self._modules: dict[int, tuple[Any, bytes]] = {}
         self._events: list[Any] = []
         self._lock = threading.RLock()
@@ -98,10 +127,10 @@ class HipDevice(Device):
 
     @contextlib.contextmanager
     def selected(self) -> Iterator[None]:
-        """Gives this thread the first GPU and the stream. A host program gets back the GPU that it had chosen."""
+        """Gives this thread the GPU and the stream. A host program gets back the GPU that it had chosen."""
         with self._lock, contextlib.ExitStack() as restore:
-            if previous := _call("hipGetDevice"):
-                _call("hipSetDevice", 0)
+            if (previous := _call("hipGetDevice")) != self.ordinal:
+                _call("hipSetDevice", self.ordinal)
                 restore.callback(_call, "hipSetDevice", previous)
             yield
 

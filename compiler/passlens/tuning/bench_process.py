@@ -74,8 +74,9 @@ class _Problem:
     ) -> None:
         self.resources = Resources(device)
         self._device, self._kernel, self._fused, self._operands = device, kernel, fused, operands
-        # Where a model's weights exceed the cache, each kernel finds its own cold. So do turns on copies.
-        self._weights_are_cold = weight_bytes > device.cache_bytes / 2 > 0 and isinstance(kernel.core, Matmul)
+        # Where a model's weights exceed a cache, no kernel finds its own there. Nor do turns on enough copies.
+        self._cache_bytes = max((size for size in device.cache_sizes if weight_bytes > size / 2), default=0)
+        self._weights_are_cold = self._cache_bytes > 0 and isinstance(kernel.core, Matmul)
         self._addresses: dict[tuple[int, Panels | None, int], int] = {}
         self._replays: dict[str, tuple[Replay, int]] = {}
 
@@ -89,7 +90,7 @@ class _Problem:
     def _address(self, number: int, packing: Panels | None = None, turn: int = 0) -> int:
         buffer = self._kernel.buffers[number]
         rotates = self._weights_are_cold and buffer.constant and packing is None and buffer.bytes >= 1 << 16
-        turn = turn % math.ceil(1.5 * self._device.cache_bytes / buffer.bytes) if rotates else 0
+        turn = turn % math.ceil(1.5 * self._cache_bytes / buffer.bytes) if rotates else 0
         key = number, packing, turn
         if key in self._addresses:
             return self._addresses[key]

@@ -8,10 +8,24 @@ from pathlib import Path
 
 from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 
+from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.triton.toolchain import Lowering, figure
+from passlens.errors import TargetError
 from passlens.profile.record import Outcome
 from passlens.runtime.binary import Binary
+
+
+def check_assembler(arch: Architecture) -> None:
+    """Raises TargetError for a GPU that is newer than ptxas."""
+    capability = int(arch.name.removeprefix("sm_"))
+    ptxas, name = get_ptxas(capability), sm_arch_from_capability(capability)
+    if f"'{name}'" not in subprocess.run([ptxas.path, "--help"], capture_output=True, text=True).stdout:
+        variable = "TRITON_PTXAS_BLACKWELL_PATH" if capability >= 100 else "TRITON_PTXAS_PATH"
+        raise TargetError(
+            f"The GPU is {arch.name}, which the ptxas of CUDA {ptxas.version} that comes with Triton cannot build for. "
+            f"Set {variable} to the ptxas of a newer CUDA toolkit, or use --target cpu."
+        )
 
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
