@@ -76,7 +76,7 @@ def wait(condition):
 
 
 def answering(window, path):
-    from PySide6.QtCore import Qt
+    from PySide6.QtCore import QPointF, Qt
 
     from passlens_app.window.application import settle
 
@@ -98,12 +98,12 @@ def answering(window, path):
     yield "sort (slowest column)", max(sorts), 0.1
     yield "filter (slowest key)", max(filters), 0.1
     window.show_view("Passes")
-    window.views["Passes"].charts.tabs.setCurrentIndex(1)
+    window.views["Passes"].charts.tabs.setCurrentIndex(2)
     settle()
     chart = window.views["Passes"].timeline
     yield (
         "zoom (slowest step)",
-        max(timed(lambda: (chart.figure.wheel(1, 400), chart.update())) for _ in range(25)),
+        max(timed(chart.panel.press, "w", QPointF(400, 100)) for _ in range(25)),
         0.1,
     )
 

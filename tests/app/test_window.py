@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from PySide6.QtCore import QPoint, QPointF, QSettings, Qt, QUrl
-from PySide6.QtGui import QImage, QTextDocument, QWheelEvent
+from PySide6.QtCore import QPointF, QSettings, Qt, QUrl
+from PySide6.QtGui import QImage, QTextDocument
 from PySide6.QtWidgets import QApplication, QInputDialog, QLabel, QMessageBox
 
 import migraphx_logs
@@ -103,14 +103,15 @@ def test_open_sweep_select_save_reopen_and_report(qtbot, qtmodeltester, monkeypa
     ]
 
     passes = visit(window, "Passes")
-    assert "compile_kernels" in [bar.name for bar in passes.longest.bars]
+    assert "fuse_epilogues" in [bar.name for bar in passes.passes.figure.bars]
+    assert "generate" in [bar.name for bar in passes.back_end.figure.bars]
     qtmodeltester.check(passes.table.model)
 
     kernels = visit(window, "Kernels")
     row = next(row for row in kernels.table.model.visible_rows() if row.item.problem.name == "gemm m7 n10 k24")
     cell = kernels.table.view.visualRect(kernels.table.model.index_of(row.key))
     qtbot.mouseClick(kernels.table.view.viewport(), Qt.MouseButton.LeftButton, pos=cell.center())
-    assert sum("winner" in bar.caption for bar in kernels.candidates.bars) == 1
+    assert sum("winner" in bar.caption for bar in kernels.candidates.figure.bars) == 1
     assert "gemm_add_relu" in window.details.code.editor.toPlainText()
 
     skipped = visit(window, "Skipped")
@@ -234,20 +235,17 @@ def test_welcome_opens_the_example_and_a_finding_leads_to_its_evidence(qtbot, wi
     assert window.document.run.problem(finding.problem).name in window.details.facts.toPlainText()
 
 
-def test_the_timeline_zooms_and_shares_its_selection_with_the_tree_and_the_code(qtbot, example):
+def test_the_timeline_shares_its_selection_with_the_tree_and_the_code(qtbot, example):
     passes = visit(example, "Passes")
-    passes.charts.tabs.setCurrentIndex(1)
-    chart, middle = passes.timeline, QPointF(400, 100)
-    chart.grab()
-    buttons, keys, phase = Qt.MouseButton.NoButton, Qt.KeyboardModifier.NoModifier, Qt.ScrollPhase.NoScrollPhase
-    QApplication.sendEvent(chart, QWheelEvent(middle, middle, QPoint(), QPoint(0, 1200), buttons, keys, phase, False))
-    start, end = chart.figure.window
-    assert end - start == pytest.approx(example.document.run.compile_s * 0.75**10)
-    chart.grab()
-    spot = max((spot for spot in chart.spots if spot.key.config), key=lambda spot: spot.area.width())
-    qtbot.mouseClick(chart, Qt.MouseButton.LeftButton, pos=spot.area.center().toPoint())
-    assert example.document.selection == spot.key
-    assert passes.table.model.row_at(passes.table.view.currentIndex()).item.name == spot.key.config
+    passes.charts.tabs.setCurrentIndex(2)
+    settle()
+    chart = passes.timeline
+    lane, block = 7, chart.figure.lanes[7].blocks[20]
+    place = chart.panel.box.mapViewToScene(QPointF((block.start + block.end) / 2, chart.panel.edges[lane] + 1))
+    qtbot.mouseClick(chart.viewport(), Qt.MouseButton.LeftButton, pos=place.toPoint())
+    assert example.document.selection == block.key
+    assert passes.table.model.row_at(passes.table.view.currentIndex()).item.name == block.key.config
+    assert passes.back_end.figure.title == f"Building {block.name}"
 
     code = example.details.code
     qtbot.keyClicks(code.search, "TL.")

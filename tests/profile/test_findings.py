@@ -4,9 +4,10 @@ import pytest
 
 import records
 from passlens.profile import facts, kernels, roofline, tradeoff
+from passlens.profile.diff.comparison import Comparison
 from passlens.profile.findings import findings
 from passlens.profile.ir_diff import ir_diff
-from passlens.profile.record import Span, Stage, Verdict, Verification
+from passlens.profile.record import Span, Stage, Timing, Verdict, Verification
 
 
 def point(mode, compile_s, latency_us, **fields):
@@ -26,7 +27,7 @@ def test_each_mode_is_cheapest_between_its_break_even_counts():
 
 
 def test_a_mode_on_the_front_can_still_be_never_the_cheapest():
-    found = worth(point("eager", 1, 3000), point("balanced", 10, 2900), point("max", 11, 1000))
+    found = worth(point("eager", 1, 3000), point("balanced", 10, 2700), point("max", 11, 1000))
     assert found["balanced"] == "never: another is cheaper at every count"
     assert found["max"] == "cheapest from 5,000 inferences"
 
@@ -34,7 +35,7 @@ def test_a_mode_on_the_front_can_still_be_never_the_cheapest():
 @pytest.mark.parametrize(
     ("latency", "verdict", "expected"),
     [
-        (1999, Verdict.PASSED, "never: within noise of balanced"),
+        (2024, Verdict.PASSED, "no gain on balanced: within the noise"),
         (2200, Verdict.PASSED, "never: 10.0% slower than balanced"),
         (100, Verdict.FAILED, "never: it failed verification"),
     ],
@@ -43,6 +44,22 @@ def test_max_may_lose(latency, verdict, expected):
     runs = point("balanced", 3, 2000), point("max", 13, latency, verification=Verification(verdict))
     assert worth(*runs)["max"] == expected
     assert tradeoff.advice(tradeoff.points(runs), 1e9).startswith("Use balanced")
+
+
+@pytest.mark.parametrize("latency", [1000, 1920, 1999, 2024, 2090, 2200])
+def test_the_tradeoff_and_a_comparison_agree_on_what_is_noise(latency):
+    runs = point("balanced", 3, 2000), point("max", 13, latency)
+    assert ("within the noise" in worth(*runs)["max"]) != Comparison(*runs).latency.significant
+
+
+def test_a_lower_total_inside_the_noise_is_left_open():
+    runs = point("eager", 1, 2630, latency=Timing([[1000], [2630], [4000]])), point("max", 94, 1700)
+    assert worth(*runs) == {
+        "eager": "cheapest up to 100,000 inferences, then can't tell",
+        "max": "can't tell from eager: within the noise",
+    }
+    assert tradeoff.advice(tradeoff.points(runs), 1000).startswith("Use eager")
+    assert tradeoff.advice(tradeoff.points(runs), 1e6).startswith("Can't tell: 2,630 s for eager against 1,790 s")
 
 
 def test_repeats_make_one_point_with_a_range_and_a_budget_makes_its_own():
@@ -109,15 +126,28 @@ def test_ceilings_come_from_a_run_on_the_same_device_in_the_same_precision():
     assert (roof.ridge, roof.attainable(10), roof.attainable(100)) == (40, 2e12, 8e12)
 
 
-def test_reasons_that_differ_in_their_numbers_are_one():
-    run = records.run(records.problem("a", {"x": 1.0, "y": None, "z": None, "w": None}))
-    reasons = "needs 256 KiB; the limit is 227", "needs 1,024 KiB; the limit is 227", "float32 tiles of 64x64 spill"
-    for candidate, reason in zip(run.problems[0].candidates[1:], reasons, strict=True):
-        candidate.reason = reason
-    assert [(group.reason, group.count) for group in kernels.skips_by_reason(run)] == [
-        ("needs … KiB; the limit is 227", 2),
-        ("float32 tiles of 64x64 spill", 1),
-    ]
+def test_problems_of_one_name_get_labels_that_differ():
+    run = records.run(*(records.problem(key, {"x": 1.0}) for key in "abcd"))
+    for problem, name, kernel in zip(run.problems, "xxxy", ("gemm", "gemm_relu", "gemm", "gemm"), strict=True):
+        problem.name, problem.kernel = name, kernel
+    assert kernels.problem_labels(run) == {"a": "x (gemm) #1", "b": "x (gemm_relu)", "c": "x (gemm) #2", "d": "y"}
+
+
+def test_a_default_name_says_what_sets_a_run_apart():
+    def batch(size, **options):
+        return point("eager", 1, 5, shapes={"x": [size, 3]}, options={"dim_params": {"batch": size, "c": 3}, **options})
+
+    assert facts.run_names([batch(1), batch(8)]) == ["eager · batch 1", "eager · batch 8"]
+    assert facts.run_names([batch(1), batch(1, threads=2)]) == ["eager", "eager · threads 2"]
+    here, there, named = batch(1, precision="fp16"), batch(1, precision="bf16"), batch(1, precision="fp16")
+    there.hardware.device, named.name = "Other CPU", "mine"
+    assert facts.run_names([here, there, named]) == ["eager · fp16 · Test CPU", "eager · bf16 · Other CPU", "mine"]
+
+
+def test_a_kernel_above_its_ceiling_gets_the_reason():
+    kernel = roofline.Placed(None, intensity=1, flops=1.98e9, share=1)
+    assert roofline.Ceilings(1e12, 4e9).share_text(kernel) == "49.5% of the memory ceiling"
+    assert "198% of the memory ceiling, which does not hold" in roofline.Ceilings(1e12, 1e9).share_text(kernel)
 
 
 def test_the_ir_diff_passes_over_renumbering():

@@ -1,82 +1,166 @@
-"""Ranked horizontal bars."""
+"""Ranked horizontal bars, and the parts of a whole."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Hashable
 
-from PySide6.QtCore import QRectF
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtWidgets import QGraphicsRectItem, QGraphicsSceneWheelEvent
 
-from passlens_app.charts.canvas import LINE, RIGHT, Canvas, Figure, Scale, Spot
-from passlens_app.presentation.figures import Bar
+from passlens_app.charts.fonts import LINE, font
+from passlens_app.charts.marks import Boxes, Text, Texts, Whisker, Whiskers, ink_on
+from passlens_app.charts.panel import Mark, PlotPanel
+from passlens_app.presentation.figures import Bar, Bars, Shares
 
-_ROW, _TALLEST_ROW = 17, 30
+_ROW, _TALLEST_ROW = 17, 30  # pixels
+_THICKNESS = 0.66  # of a row
+_CAPTION_GAP = 5
 
 
-@dataclass
-class Bars(Figure):
-    """Shows as many bars as have room for their names. The wheel brings up the others."""
+def _mark(bar: Bar) -> Mark:
+    return Mark(bar.key, bar.tip or f"{bar.name}\n{bar.caption}")
 
-    axis: str = ""
-    bars: Sequence[Bar] = ()
-    _first: int = 0
-    _room: int = 0
-    _revealed: Hashable = None
 
-    def aside(self) -> str:
-        hidden = len(self.bars) > self._room > 0
-        return f"{self._first + 1}–{self._first + self._room} of {len(self.bars):,}" if hidden else ""
+class BarsPanel(PlotPanel):
+    """Shows as many bars as have room for their names, on a scale that suits those. The wheel brings up the others."""
 
-    def wheel(self, steps: float, x: float) -> None:
-        self._first -= round(steps * 3)
+    ASIDE_WIDTH = 84
+    figure: Bars
+
+    def __init__(self) -> None:
+        super().__init__(pg.ViewBox(enableMenu=False, enableMouse=False, invertY=True))
+        self.shown: list[Bar] = []
+        self._boxes, self._captions = Boxes(self.box), Texts(self.box)
+        self._whiskers = Whiskers(self.box, upright=False)
+        self._bands: list[QGraphicsRectItem] = []
+        self._area = QRectF()
+        self._first = 0.0  # with the fraction of a row that a touchpad has scrolled
+        self._revealed: frozenset[Hashable] = frozenset()
+        self.left.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
+
+    def load(self, is_update: bool) -> None:
+        if not is_update:
+            self._first, self._revealed = 0, frozenset()
+
+    def draw(self, area: QRectF) -> None:
+        self._area = area
+        height = max(area.height() - 2 * LINE, _ROW)
+        shown = self.shown = self._choose(int(height // _ROW))
+        caption_widths = [font().width(bar.caption) + _CAPTION_GAP + 1 for bar in shown]
+        # Names give way until the bars have a sixth of the width, but keep two fifths of it.
+        name_room = max(area.width() * 0.8 - max(caption_widths, default=0), area.width() * 0.4)
+        names = [font().fitted(bar.name, name_room, Qt.TextElideMode.ElideMiddle) for bar in shown]
+        self.left.dress(self.theme, names=True)
+        self.left.setTicks([list(enumerate(names))])
+        self.left.fit_width(names)
+        self.bottom.dress(self.theme, self.figure.axis)
+        self.bottom.counts = all(isinstance(bar.value, int) for bar in shown)
+        self.place_plot(area)
+
+        # Each caption needs room between its bar's end and the plot's.
+        low = min([0, *(bar.value for bar in shown)])
+        lengths = (
+            (max(bar.value, 0) + bar.error - low) / max(1 - width / max(self.box.width(), 1), 0.2)
+            for bar, width in zip(shown, caption_widths, strict=True)
+        )
+        rows = max(len(shown), height / _TALLEST_ROW)
+        self.box.setRange(xRange=(low, low + (max(lengths, default=0) or 1)), yRange=(-0.5, rows - 0.5), padding=0)
+        self._draw_bars(low)
+        self._draw_bands()
+
+    def mark_at(self, place: QPointF) -> Mark | None:
+        row = round(self.box.mapSceneToView(place).y())
+        return _mark(self.shown[row]) if 0 <= row < len(self.shown) else None
 
     def reset(self) -> None:
-        self._first = 0
+        self._scroll_to(0)
 
-    def follow(self, earlier: Figure) -> None:
-        if isinstance(earlier, Bars) and earlier.title == self.title:
-            self._first, self._revealed = earlier._first, earlier._revealed
+    def wheelEvent(self, event: QGraphicsSceneWheelEvent) -> None:
+        self._scroll_to(self._first - event.delta() / 40)
 
-    def draw(self, canvas: Canvas, area: QRectF) -> None:
-        height = area.height() - 2 * LINE
-        if not (shown := self._shown(canvas.selected, max(int(height // _ROW), 1))):
-            return
-        pitch = min(height / len(shown), _TALLEST_ROW)
-        spare = area.width() * 0.84 - max(canvas.width(bar.caption) for bar in shown)
-        names = min(max(canvas.width(bar.name) for bar in shown), max(spare, area.width() * 0.4))
-        plot = QRectF(area.left() + names + 8, area.top(), area.width() - names - 8, height)
-        counts = all(isinstance(bar.value, int) for bar in shown)
-        # Each caption needs room between its bar's end and the chart's.
-        low = min(0, *(bar.value for bar in shown))
-        spans = (
-            (max(bar.value, 0) + bar.error - low) / max(1 - (canvas.width(bar.caption) + 6) / plot.width(), 0.2)
-            for bar in shown
-        )
-        scale = Scale(low, low + (max(spans) or 1), plot.left(), plot.right(), whole=counts)
-        canvas.x_axis(plot, scale, self.axis)
-        for number, bar in enumerate(shown):
-            row = QRectF(area.left() - 4, plot.top() + number * pitch, area.width() + 8, pitch)
-            if bar.key is not None and bar.key == canvas.selected:
-                canvas.fill(row, canvas.colours.selection)
-            middle, (left, right) = row.center().y(), sorted((scale(0), scale(bar.value)))
-            canvas.text(QRectF(area.left(), row.top(), names, pitch), bar.name, align=RIGHT)
-            canvas.fill(
-                QRectF(left, middle - pitch * 0.33, max(right - left, bool(bar.value)), pitch * 0.66), bar.colour
-            )
-            canvas.whisker((scale(max(bar.value - bar.error, low)), middle), (scale(bar.value + bar.error), middle))
-            after = scale(max(bar.value, 0) + bar.error) + 5
-            canvas.text(QRectF(after, row.top(), plot.right() - after, pitch), bar.caption)
-            canvas.spots.append(Spot(row, bar.key, bar.tip or f"{bar.name}\n{bar.caption}"))
+    def _scroll_to(self, row: float) -> None:
+        self._first = row
+        self.draw(self._area)
+        self.update()
 
-    def _shown(self, selected: Hashable, room: int) -> Sequence[Bar]:
-        if selected != self._revealed:
-            self._revealed = selected
-            at = next((at for at, bar in enumerate(self.bars) if bar.key == selected), self._first)
-            self._first = min(max(self._first, at - room + 1), at)
-        self._room, self._first = room, max(min(self._first, len(self.bars) - room), 0)
-        end = self._first + room
-        shown, pinned = list(self.bars[self._first : end]), [bar for bar in self.bars[end:] if bar.pinned][:1]
-        if pinned and room > 2:
-            del shown[0 if shown[-1].key == selected else -1]
-            return shown + pinned
+    def _choose(self, room: int) -> list[Bar]:
+        bars = self.figure.bars
+        if self.selected != self._revealed:
+            self._revealed = self.selected
+            if (at := next((at for at, bar in enumerate(bars) if bar.key in self.selected), None)) is not None:
+                self._first = min(max(self._first, at - room + 1), at)
+        self._first = max(min(self._first, len(bars) - room), 0)
+        first = round(self._first)
+        self.aside = f"{first + 1}–{first + room} of {len(bars):,}" if len(bars) > room else ""
+        shown = list(bars[first : first + room])
+        if room > 2 and (pinned := next((bar for bar in bars[first + room :] if bar.pinned), None)):
+            del shown[0 if shown[-1].key in self.selected else -1]
+            shown.append(pinned)
         return shown
+
+    def _draw_bars(self, low: float) -> None:
+        across, down = self.pixel()
+        boxes, captions, whiskers = defaultdict(list), [], []
+        for row, bar in enumerate(self.shown):
+            if bar.value:
+                end = math.copysign(max(abs(bar.value), across), bar.value)
+                boxes[self.theme.tone(bar.swatch.colour)].append((0, end, row - _THICKNESS / 2, row + _THICKNESS / 2))
+            if bar.error >= across / 2:
+                whiskers.append(Whisker(bar.value, row, min(bar.error, bar.value - low), bar.error))
+            start = max(bar.value, 0) + bar.error + _CAPTION_GAP * across
+            caption = font().fitted(bar.caption, (self.box.viewRect().right() - start) / across)
+            captions.append(Text(caption, start, row, self.theme.text))
+        self._boxes.show(boxes)
+        self._captions.show(captions)
+        self._whiskers.show(whiskers, 6 * down, self.pen(self.theme.text))
+
+    def _draw_bands(self) -> None:
+        """Behind the selected rows, and their names too."""
+        rows = [row for row, bar in enumerate(self.shown) if bar.key in self.selected]
+        while len(self._bands) < len(rows):
+            self._bands.append(band := QGraphicsRectItem(self))
+            band.setPen(Qt.PenStyle.NoPen)
+            band.setZValue(-1)
+        pitch = 1 / self.pixel()[1]
+        for band, row in zip(self._bands, rows, strict=False):
+            band.setRect(self._area.left() - 4, self._area.top() + row * pitch, self._area.width() + 8, pitch)
+            band.setBrush(pg.mkBrush(self.theme.selection))
+        for number, band in enumerate(self._bands):
+            band.setVisible(number < len(rows))
+
+
+class SharesPanel(PlotPanel):
+    figure: Shares
+
+    def __init__(self) -> None:
+        super().__init__(pg.ViewBox(enableMenu=False, enableMouse=False))
+        self.left.hide()
+        self.bottom.hide()
+        self._boxes, self._names = Boxes(self.box), Texts(self.box)
+
+    def draw(self, area: QRectF) -> None:
+        margin = max(area.height() - 4 - _TALLEST_ROW, 0) / 2
+        self.place_plot(area.adjusted(0, margin, 0, -4 - margin))
+        self.box.setRange(xRange=(0, sum(part.value for part in self.figure.parts) or 1), yRange=(0, 1), padding=0)
+        across, _ = self.pixel()
+        boxes, names = defaultdict(list), []
+        for part, start, end in self._extents():
+            colour, name = self.theme.tone(part.swatch.colour), f"{part.name} · {part.caption}"
+            boxes[colour].append((start, max(end - across, start + across), 0, 1))
+            if font().width(name) + 10 < part.value / across and self.box.height() >= LINE - 3:
+                names.append(Text(name, start + 5 * across, 0.5, ink_on(colour)))
+        self._boxes.show(boxes)
+        self._names.show(names)
+
+    def mark_at(self, place: QPointF) -> Mark | None:
+        if (point := self.point_at(place)) is None:
+            return None
+        return next((_mark(part) for part, start, end in self._extents() if start <= point.x() <= end), None)
+
+    def _extents(self) -> list[tuple[Bar, float, float]]:
+        ends = itertools.accumulate(part.value for part in self.figure.parts)
+        return [(part, end - part.value, end) for part, end in zip(self.figure.parts, ends, strict=True)]

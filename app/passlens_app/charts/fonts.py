@@ -1,13 +1,18 @@
-"""The bundled fonts, and the Qt application that has them."""
+"""The bundled fonts, and the room that text takes in them. Sizes are in pixels of a 96 dpi screen on any device."""
 
 from __future__ import annotations
 
-from PySide6.QtGui import QFont, QFontDatabase
+import functools
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QFont, QFontDatabase, QFontMetricsF
 from PySide6.QtWidgets import QApplication
 
 from passlens_app import resources
 
 FAMILY = "Inter"
+SIZE = 11
+LINE = 16  # the height of a line of text
 
 
 def application() -> QApplication:
@@ -19,3 +24,40 @@ def application() -> QApplication:
             QFontDatabase.addApplicationFont(str(path))
         app.setFont(QFont(FAMILY, 9))
     return app
+
+
+class Font:
+    def __init__(self, size: int, bold: bool) -> None:
+        self.qt = QFont(FAMILY, weight=QFont.Weight.DemiBold if bold else QFont.Weight.Normal)
+        self.qt.setPixelSize(size)
+        self.qt.setHintingPreference(QFont.HintingPreference.PreferVerticalHinting)  # widths that scale
+        self._metrics = QFontMetricsF(self.qt)
+
+    def width(self, text: str) -> float:
+        return self._metrics.horizontalAdvance(text)
+
+    def fitted(self, text: str, width: float, cut: Qt.TextElideMode = Qt.TextElideMode.ElideRight) -> str:
+        """One line, shortened to fit."""
+        return self._metrics.elidedText(_printable(text), cut, width + 1)
+
+    def wrapped(self, text: str, width: float) -> list[str]:
+        """Lines that fit. A word that is too long, such as a hash or a path, is cut."""
+        lines = [""]
+        for word in _printable(text).split():
+            if lines[-1] and self.width(f"{lines[-1]} {word}") > width:
+                lines.append("")
+            lines[-1] = f"{lines[-1]} {word}".lstrip()
+            while len(line := lines[-1]) > 1 and self.width(line) > width:
+                cut = max(int(len(line) * width / self.width(line) * 0.9), 1)
+                lines[-1:] = line[:cut], line[cut:]
+        return lines
+
+
+@functools.cache
+def font(size: int = SIZE, bold: bool = False) -> Font:
+    application()
+    return Font(size, bold)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)

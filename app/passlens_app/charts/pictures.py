@@ -36,7 +36,10 @@ def png(image: QImage) -> bytes:
 
 
 def svg(size: QSize, draw: Drawing) -> str:
-    buffer, generator = QBuffer(), QSvgGenerator()
+    buffer, generator = (
+        QBuffer(),
+        QSvgGenerator(),
+    )  # SVG Tiny, which does not clip: in 1.1 Qt lets a clip outlast its item
     generator.setOutputDevice(buffer)
     generator.setResolution(96)
     generator.setSize(size)

@@ -1,131 +1,199 @@
-"""Points and lines on two axes, with labels placed where they cover nothing."""
+"""Dots and lines on two axes. The wheel zooms, and dragging pans."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from PySide6.QtCore import QPointF, QRectF
+import pyqtgraph as pg
+from PySide6.QtCore import QLineF, QPointF, QRectF
 
-from passlens_app.charts.canvas import CENTRE, LINE, RIGHT, Canvas, Figure, Scale, Spot
-from passlens_app.presentation.figures import Axis, Dot, Line
+from passlens_app.charts.fonts import LINE, font
+from passlens_app.charts.marks import Text, Texts, Whisker, Whiskers, line_style
+from passlens_app.charts.panel import Mark, PlotPanel
+from passlens_app.charts.placement import leader, place_labels
+from passlens_app.presentation.figures import Axis, Dot, Scatter
+
+_Range = tuple[float, float]
+_FARTHEST, _CLOSEST = 2, 1e-4  # how far the view may stray from the marks and close in on them, in whole views
 
 
-def _scale(axis: Axis, values: Sequence[float], start: float, end: float) -> Scale:
+def _along(axis: Axis, value: float) -> float:
+    """pyqtgraph plots the logarithms on a logarithmic axis."""
+    return math.log10(max(value, 1e-12)) if axis.log else value
+
+
+def _whole_range(axis: Axis, values: Sequence[float]) -> _Range:
     if axis.log:
-        positive = [value for value in values if value > 0] or [1.0]
-        margin = max((max(positive) / min(positive)) ** 0.1, 1.15)
-        return Scale(min(positive) / margin, max(positive) * margin, start, end, log=True)
-    low, high = min(values), max(values)
+        places = [math.log10(value) for value in values if value > 0] or [0.0]
+        margin = max((max(places) - min(places)) * 0.1, 0.06)
+        return min(places) - margin, max(places) + margin
+    low, high = min(values, default=0), max(values, default=0)
     margin = max((high - low) * 0.18, abs(high) * 0.05) or 1
-    bottom = 0 if axis.from_zero else max(low - margin, 0)
-    return Scale(min(bottom, low - margin / 4), high + margin, start, end)
+    start = 0 if axis.from_zero else max(low - margin, 0)
+    return min(start, low - margin / 3), high + margin
 
 
-@dataclass
-class Scatter(Figure):
-    x: Axis = field(default_factory=Axis)
-    y: Axis = field(default_factory=Axis)
-    dots: Sequence[Dot] = ()
-    lines: Sequence[Line] = ()
-
-    def draw(self, canvas: Canvas, area: QRectF) -> None:
-        area = area.adjusted(0, self._legend(canvas, area) + 6, 0, -2 * LINE)
-        places = [point for line in self.lines for point in line.points]
-        for dot in self.dots:
-            places += zip(dot.x_range or (dot.x, dot.x), (dot.y - dot.y_error, dot.y + dot.y_error), strict=True)
-        if not places or area.height() < LINE:
-            return
-        y = _scale(self.y, [place[1] for place in places], area.bottom(), area.top())
-        plot = area.adjusted(self._y_axis(canvas, area, y), 0, -4, 0)
-        x = _scale(self.x, [place[0] for place in places], plot.left(), plot.right())
-        canvas.x_axis(plot, x, self.x.title)
-        taken = []
-        for line in self.lines:
-            points = [(x(across), y(up)) for across, up in line.points]
-            canvas.line(points, line.colour, 1.5, line.dashed)
-            taken += _trail(points)
-        areas = {}
-        for dot in sorted(self.dots, key=lambda dot: (dot.key == canvas.selected, -dot.radius)):
-            across, up, reach = x(dot.x), y(dot.y), dot.radius + 2
-            left, right = map(x, dot.x_range or (dot.x, dot.x))
-            upright = [(across, y(dot.y - dot.y_error)), (across, y(dot.y + dot.y_error))]
-            for ends in (upright, [(left, up), (right, up)]):
-                canvas.whisker(*ends)
-                taken += _trail(ends)
-            outline = canvas.colours.text * (dot.key == canvas.selected)
-            canvas.dot(QPointF(across, up), dot.radius, dot.colour, outline)
-            areas[dot] = QRectF(across - reach, up - reach, 2 * reach, 2 * reach)
-            canvas.spots.append(Spot(areas[dot], dot.key, dot.tip))
-        _label(canvas, plot, {dot: areas[dot] for dot in self.dots}, taken)
-
-    def _legend(self, canvas: Canvas, area: QRectF) -> float:
-        """Returns its height."""
-        left, top = area.left(), area.top()
-        for line in self.lines:
-            width = min(canvas.width(line.name) + 26, area.width())
-            if left + width > area.right() + 1:
-                left, top = area.left(), top + LINE
-            canvas.line([(left, top + 7), (left + 20, top + 7)], line.colour, 1.5, line.dashed)
-            canvas.text(QRectF(left + 25, top - 1, width - 25, LINE), line.name, canvas.colours.faint)
-            left += width + 14
-        return top - area.top() + LINE * bool(self.lines)
-
-    def _y_axis(self, canvas: Canvas, area: QRectF, scale: Scale) -> float:
-        """Returns its width."""
-        ticks = scale.ticks(28)
-        width = max((canvas.width(text) for _, text in ticks), default=0) + LINE + 10
-        for value, text in ticks:
-            y = scale(value)
-            canvas.line([(area.left() + width, y), (area.right() - 4, y)], canvas.colours.grid)
-            canvas.text(QRectF(area.left(), y - LINE / 2, width - 5, LINE), text, canvas.colours.faint, RIGHT)
-        canvas.painter.save()
-        canvas.painter.translate(area.left() - 2, area.bottom() + LINE)
-        canvas.painter.rotate(-90)
-        canvas.text(QRectF(0, 0, area.height() + LINE, LINE), self.y.title, canvas.colours.faint, CENTRE)
-        canvas.painter.restore()
-        return width
+def _inside(line: QLineF, view: QRectF) -> QLineF | None:
+    """The part of a line that is in view. An SVG does not clip, and dashes far out of sight are slow to draw."""
+    first, last = 0.0, 1.0
+    for start, step, low, high in (
+        (line.x1(), line.dx(), view.left(), view.right()),
+        (line.y1(), line.dy(), view.top(), view.bottom()),
+    ):
+        if step:
+            enters, leaves = sorted(((low - start) / step, (high - start) / step))
+            first, last = max(first, enters), min(last, leaves)
+        elif not low <= start <= high:
+            return None
+    return QLineF(line.pointAt(first), line.pointAt(last)) if first <= last else None
 
 
-def _trail(points: Sequence[tuple[float, float]]) -> list[QRectF]:
-    """Small boxes along a line."""
-    boxes = {}
-    for (x0, y0), (x1, y1) in itertools.pairwise(points):
-        steps = int(math.hypot(x1 - x0, y1 - y0) // 8) + 1
-        for x, y in ((x0 + (x1 - x0) * at / steps, y0 + (y1 - y0) * at / steps) for at in range(steps)):
-            boxes[x // 4, y // 4] = QRectF(x - 1, y - 1, 2, 2)
-    return list(boxes.values())
+class ScatterPanel(PlotPanel):
+    figure: Scatter
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._zoomed = False
+        self._area = QRectF()
+        self._curves: list[pg.PlotCurveItem] = []
+        self._dots = pg.ScatterPlotItem(useCache=False, antialias=True)  # a cache would put pixels into an SVG
+        self._dots.setZValue(2)
+        self._leaders = pg.PlotCurveItem(connect="pairs", antialias=True)
+        self._upright, self._level = Whiskers(self.box, upright=True), Whiskers(self.box, upright=False)
+        self._labels = Texts(self.box)
+        for item in (self._dots, self._leaders):
+            self.box.addItem(item, ignoreBounds=True)
+        self.box.sigRangeChangedManually.connect(self._moved)
 
-def _label(canvas: Canvas, plot: QRectF, areas: dict[Dot, QRectF], lines: list[QRectF]) -> None:
-    """A label that would cover a dot or another label is left to the tooltip. One crosses a line only if it must."""
-    taken = list(areas.values())
-    for dot, area in areas.items():
-        if not dot.label:
-            continue
-        width, centre = min(canvas.width(dot.label) + 2, plot.width()), area.center()
-        lefts = area.right() + 1, area.left() - width - 1
-        corners = [(left, centre.y() - LINE / 2) for left in lefts]
-        centred = min(max(centre.x() - width / 2, plot.left()), plot.right() - width)
-        for gap in (0, LINE, 2 * LINE):
-            corners += itertools.product((lefts[0], centred, lefts[1]), (area.top() - LINE - gap, area.bottom() + gap))
-        boxes = (QRectF(left, top, width, LINE) for left, top in corners)
-        free = [box for box in boxes if plot.contains(box) and not any(map(box.intersects, taken))]
-        # Nor may the way from the dot to its label lead through another label.
-        labels = taken[len(areas) :]
-        free = [box for box in free if not any(map(_way(area, box).intersects, labels))] or free
-        if free:
-            box = next((box for box in free if not any(map(box.intersects, lines))), free[0])
-            if abs(box.center().y() - centre.y()) > LINE + area.height() / 2:
-                end = min(max(centre.x(), box.left()), box.right()), min(max(centre.y(), box.top()), box.bottom())
-                start = centre.x(), min(max(end[1], area.top()), area.bottom())
-                canvas.line([start, end], canvas.colours.faint, 0.7)
-            canvas.text(box, dot.label)
-            taken.append(box)
+    def load(self, is_update: bool) -> None:
+        self._zoomed = self._zoomed and is_update
 
+    def draw(self, area: QRectF) -> None:
+        figure, theme = self.figure, self.theme
+        self._area = area.adjusted(0, 4, -4, 0)
+        for item, axis in ((self.bottom, figure.x), (self.left, figure.y)):
+            item.dress(theme, axis.title)
+            item.setLogMode(axis.log)
+        self._set_range()
+        spots = []
+        for dot in sorted(figure.dots, key=lambda dot: (dot.key in self.selected, -dot.radius)):
+            pen = self.pen(theme.text, 2) if dot.key in self.selected else self.pen(theme.base, 0.8)
+            brush = pg.mkBrush(theme.tone(dot.swatch.colour))
+            spots.append(
+                {"pos": self._place(dot.x, dot.y), "size": 2 * dot.radius, "pen": pen, "brush": brush, "data": dot}
+            )
+        self._dots.setData(spots)
+        self._follow_view()
 
-def _way(dot: QRectF, box: QRectF) -> QRectF:
-    top, bottom = sorted((dot.center().y(), box.center().y()))
-    return QRectF(dot.center().x() - 1, top, 2, bottom - top)
+    def mark_at(self, place: QPointF) -> Mark | None:
+        if (point := self.point_at(place)) is None:
+            return None
+        return next((Mark(spot.data().key, spot.data().tip) for spot in self._dots.pointsAt(point)), None)
+
+    def reset(self) -> None:
+        self._zoomed = False
+        self._set_range()
+        self._follow_view()
+
+    def _moved(self) -> None:
+        self._zoomed = True
+        self._follow_view()
+
+    def _place(self, x: float, y: float) -> QPointF:
+        return QPointF(_along(self.figure.x, x), _along(self.figure.y, y))
+
+    def _set_range(self) -> None:
+        figure = self.figure
+        xs = [x for line in figure.lines for x, _ in line.points]
+        ys = [y for line in figure.lines for _, y in line.points] + [level.y for level in figure.levels]
+        for dot in figure.dots:
+            xs += dot.x_range or [dot.x]
+            ys += dot.y - dot.y_error, dot.y + dot.y_error
+        (left, right), (low, high) = _whole_range(figure.x, xs), _whole_range(figure.y, ys)
+        width, height = right - left, high - low
+        self.box.setLimits(xMin=left - _FARTHEST * width, xMax=right + _FARTHEST * width, minXRange=_CLOSEST * width)
+        self.box.setLimits(yMin=low - _FARTHEST * height, yMax=high + _FARTHEST * height, minYRange=_CLOSEST * height)
+        if not self._zoomed:
+            self.box.setRange(xRange=(left, right), yRange=(low, high), padding=0)
+
+    def _follow_view(self) -> None:
+        """Redraws what has its size or its place in pixels."""
+        self.place_plot(self._area)
+        self.left.fit_width()
+        self.place_plot(self._area)
+        self._draw_labels([*self._draw_lines(), *self._draw_whiskers()])
+        self.aside = "double click to reset" if self._zoomed else ""
+        self.update()
+
+    def _draw_lines(self) -> list[QLineF]:
+        """Returns their segments."""
+        view, figure = self.box.viewRect(), self.figure
+        lines = [(line.swatch, [self._place(*point) for point in line.points]) for line in figure.lines]
+        for level in figure.levels:
+            y = _along(figure.y, level.y)
+            lines.append((level.swatch, [QPointF(view.left(), y), QPointF(view.right(), y)]))
+        while len(self._curves) < len(lines):
+            self._curves.append(pg.PlotCurveItem(antialias=True))
+            self.box.addItem(self._curves[-1], ignoreBounds=True)
+        for curve in self._curves[len(lines) :]:
+            curve.setData([], [])
+        drawn = []
+        for curve, (swatch, points) in zip(self._curves, lines, strict=False):
+            parts = (_inside(QLineF(*ends), view) for ends in itertools.pairwise(points))
+            segments = [part for part in parts if part is not None]
+            ends = [end for segment in segments for end in (segment.p1(), segment.p2())]
+            pen = self.pen(swatch.colour, 1.5, line_style(swatch))
+            curve.setData([end.x() for end in ends], [end.y() for end in ends], pen=pen)
+            drawn += segments
+        return drawn
+
+    def _draw_whiskers(self) -> list[QLineF]:
+        """Returns their stems."""
+        view, (across, down) = self.box.viewRect(), self.pixel()
+        upright, level, stems = [], [], []
+        for dot in self.figure.dots:
+            at, (least, most) = self._place(dot.x, dot.y), dot.x_range or (dot.x, dot.x)
+            noise = QLineF(self._place(dot.x, dot.y - dot.y_error), self._place(dot.x, dot.y + dot.y_error))
+            if dot.y_error and (stem := _inside(noise, view)) is not None:
+                upright.append(Whisker(at.x(), stem.y1(), 0, stem.dy()))
+                stems.append(stem)
+            spread = QLineF(self._place(least, dot.y), self._place(most, dot.y))
+            if least < most and (stem := _inside(spread, view)) is not None:
+                level.append(Whisker(stem.x1(), at.y(), 0, stem.dx()))
+                stems.append(stem)
+        self._upright.show(upright, 6 * across, self.pen(self.theme.text))
+        self._level.show(level, 6 * down, self.pen(self.theme.text))
+        return stems
+
+    def _labelled(self) -> Sequence[Dot]:
+        figure = self.figure
+        if figure.labelled is None:
+            return figure.dots
+        return [dot for dot in figure.dots if dot.key in self.selected] or figure.dots[: figure.labelled]
+
+    def _draw_labels(self, lines: Sequence[QLineF]) -> None:
+        self.box.updateMatrix()
+        to_pixels, plot = self.box.childGroup.transform(), self.box.rect()
+        to_view = to_pixels.inverted()[0]
+
+        def extent(dot: Dot) -> QRectF:
+            centre, reach = to_pixels.map(self._place(dot.x, dot.y)), dot.radius + 2
+            return QRectF(centre.x() - reach, centre.y() - reach, 2 * reach, 2 * reach)
+
+        dots = [dot for dot in self._labelled() if dot.label and plot.contains(extent(dot).center())]
+        wanted = [(extent(dot), font().width(dot.label) + 2) for dot in dots]
+        boxes = place_labels(wanted, list(map(extent, self.figure.dots)), list(map(to_pixels.map, lines)), plot)
+        texts: list[Text] = []
+        ends: list[QPointF] = []
+        for dot, box in zip(dots, boxes, strict=True):
+            if box is not None:
+                start = to_view.map(QPointF(box.left(), box.top() + LINE / 2))
+                texts.append(Text(font().fitted(dot.label, box.width()), start.x(), start.y(), self.theme.text))
+                if (line := leader(extent(dot), box)) is not None:
+                    ends += to_view.map(line.p1()), to_view.map(line.p2())
+        self._labels.show(texts)
+        self._leaders.setData(
+            [end.x() for end in ends], [end.y() for end in ends], pen=self.pen(self.theme.faint, 0.7), connect="pairs"
+        )

@@ -1,40 +1,46 @@
-"""A run's headline figures, side by side."""
+"""Headline figures, side by side."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
-from PySide6.QtCore import QRectF
+from PySide6.QtCore import QPointF, QRectF
+from PySide6.QtGui import QPainter
 
-from passlens_app.charts.canvas import LINE, Canvas, Figure, Spot
-from passlens_app.presentation.figures import Tile
+from passlens_app.charts.canvas import Canvas
+from passlens_app.charts.fonts import LINE, Font, font
+from passlens_app.charts.panel import Mark, Panel
+from passlens_app.presentation.figures import Tile, Tiles
 
-HEIGHT, GAP = 78, 8
-
-
-@dataclass
-class Tiles(Figure):
-    tiles: Sequence[Tile] = ()
-
-    def paint(self, canvas: Canvas, area: QRectF) -> None:
-        width = (area.width() + GAP) / max(len(self.tiles), 1) - GAP
-        for number, tile in enumerate(self.tiles):
-            box = QRectF(area.left() + number * (width + GAP), area.top(), width, area.height())
-            canvas.panel(box)
-            left, top, room = box.left() + 10, box.top(), width - 18
-            canvas.text(QRectF(left, top + 7, room, LINE), tile.name, canvas.colours.faint)
-            _fit_font(canvas, tile.note, room, (11, 10))
-            canvas.text(QRectF(left, top + 54, room, LINE), tile.note, canvas.colours.faint)
-            _fit_font(canvas, tile.value, room, (22, 18, 15, 12), bold=True)
-            canvas.text(QRectF(left, top + 23, room, 30), tile.value, tile.colour)
-            canvas.use_font()
-            canvas.spots.append(Spot(box, tile.view, f"{tile.name}: {tile.value}\n{tile.note}"))
+_GAP = 8
 
 
-def _fit_font(canvas: Canvas, text: str, room: float, sizes: Sequence[int], bold: bool = False) -> None:
-    """Chooses the first size at which the text fits, or else the last."""
-    for size in sizes:
-        canvas.use_font(size, bold=bold)
-        if canvas.width(text) <= room:
-            return
+class TilesPanel(Panel):
+    figure: Tiles
+
+    def paint(self, painter: QPainter, *_: object) -> None:
+        canvas = Canvas(painter, self.theme)
+        for tile, box in self._boxes():
+            canvas.frame(box)
+            left, room = box.left() + 10, box.width() - 18
+            canvas.text(QRectF(left, 7, room, LINE), tile.name, self.theme.faint)
+            large = _fitting(tile.value, room, (22, 18, 15, 12), bold=True)
+            canvas.text(QRectF(left, 23, room, 30), tile.value, tile.colour, face=large)
+            canvas.text(
+                QRectF(left, 54, room, LINE), tile.note, self.theme.faint, face=_fitting(tile.note, room, (11, 10))
+            )
+
+    def mark_at(self, place: QPointF) -> Mark | None:
+        tile = next((tile for tile, box in self._boxes() if box.contains(place)), None)
+        return Mark(tile.view, f"{tile.name}: {tile.value}\n{tile.note}") if tile else None
+
+    def _boxes(self) -> Iterator[tuple[Tile, QRectF]]:
+        pitch = (self.width() + _GAP) / max(len(self.figure.tiles), 1)
+        for number, tile in enumerate(self.figure.tiles):
+            yield tile, QRectF(number * pitch, 0, pitch - _GAP, self.height())
+
+
+def _fitting(text: str, room: float, sizes: Sequence[int], bold: bool = False) -> Font:
+    """The first size at which the text fits, or else the last."""
+    faces = [font(size, bold) for size in sizes]
+    return next((face for face in faces if face.width(text) <= room), faces[-1])

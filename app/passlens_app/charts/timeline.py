@@ -1,110 +1,201 @@
-"""A run's spans on one clock, in a lane for each worker."""
+"""Blocks in lanes on one clock. The wheel, W and S zoom; dragging, A and D pan; a dragged range is summed."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import bisect
+import itertools
+from typing import Any
 
-from PySide6.QtCore import QRectF
-from PySide6.QtGui import QColor
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import NDArray
+from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 
 from passlens.profile import units
-from passlens.profile.record import Span
-from passlens_app.charts.canvas import LINE, RIGHT, Canvas, Figure, Scale, Spot
-from passlens_app.presentation import colours as theme
-from passlens_app.presentation.figures import time_unit
-from passlens_app.presentation.selection import Selection
+from passlens_app.charts.fonts import LINE, font
+from passlens_app.charts.marks import Boxes, Text, Texts, ink_on
+from passlens_app.charts.panel import Mark, PlotPanel
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import Block, Timeline, time_unit
+from passlens_app.presentation.timeline import block_tip, range_summary
 
-_NARROWEST = 4  # pixels; shorter spans merge with their neighbours
+_Mask = NDArray[np.bool_]
+_TALLEST_LANE, _LOWEST_NAMED = 26, 12  # pixels
+_NARROWEST_NAMED, _MOST_NAMED = 44, 80
+_SHORTEST_VIEW = 1e-6  # of the whole
+_ZOOM_KEYS, _PAN_KEYS = {"w": 0.75, "s": 1 / 0.75}, {"a": -0.15, "d": 0.15}
 
 
-@dataclass
-class Timeline(Figure):
-    """The wheel zooms, and dragging pans."""
+class _TimeBox(pg.ViewBox):
+    range_dragged = Signal(float, float)
 
-    lanes: dict[str, list[Span]] = field(default_factory=dict)  # each in order of time
-    total: float = 1.0
-    window: tuple[float, float] | None = None
-    _plot: QRectF = field(default_factory=lambda: QRectF(0, 0, 1, 1))
+    def __init__(self) -> None:
+        super().__init__(enableMenu=False, invertY=True)
+        self.setMouseEnabled(x=True, y=False)
 
-    def aside(self) -> str:
-        return f"{units.seconds(self.window[1] - self.window[0])} of {units.seconds(self.total)}" if self.window else ""
+    def mouseDragEvent(self, event: Any, axis: int | None = None) -> None:
+        """Dragging with Shift, or along the axis, marks a range."""
+        if axis == self.XAxis or event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
+            event.accept()
+            ends = (self.mapSceneToView(place).x() for place in (event.buttonDownScenePos(), event.scenePos()))
+            self.range_dragged.emit(*sorted(ends))
+        else:
+            super().mouseDragEvent(event, axis)
 
-    def wheel(self, steps: float, x: float) -> None:
-        start, end = self.window or (0, self.total)
-        at, length = (x - self._plot.left()) / self._plot.width(), max((end - start) * 0.75**steps, 1e-5)
-        self._show(start + at * (end - start - length), length)
 
-    def drag(self, pixels: float) -> None:
-        start, end = self.window or (0, self.total)
-        self._show(start - pixels * (end - start) / self._plot.width(), end - start)
+class TimelinePanel(PlotPanel):
+    ASIDE_WIDTH = 110
+    figure: Timeline
+
+    def __init__(self) -> None:
+        super().__init__(_TimeBox())
+        self._zoomed = False
+        self._blocks: list[Block] = []
+        self.edges = [0.0]  # between the lanes, in pixels from the top
+        self._faded, self._strong = Boxes(self.box, opacity=0.22), Boxes(self.box, depth=1)
+        self._names = Texts(self.box)
+        self._outlines = pg.BarGraphItem(x0=[], x1=[], y0=[], y1=[], brush=pg.mkBrush(None))
+        self._failures = pg.ScatterPlotItem(symbol="x", size=10, useCache=False, antialias=True)
+        self.range = pg.LinearRegionItem(movable=False)
+        self.sums = pg.TextItem()
+        self.sums.setFont(font().qt)
+        for depth, item in ((2, self._outlines), (3, self._failures), (20, self.range), (21, self.sums)):
+            item.setZValue(depth)
+            self.box.addItem(item, ignoreBounds=True)
+        self.range.hide()
+        self.box.sigRangeChangedManually.connect(self._moved)
+        self.box.range_dragged.connect(self._mark_range)
+
+    def load(self, is_update: bool) -> None:
+        lanes = self.figure.lanes
+        blocks = self._blocks = [block for lane in lanes for block in lane.blocks]
+        self._starts, self._ends = np.array([b.start for b in blocks]), np.array([b.end for b in blocks])
+        self._lanes = np.repeat(np.arange(len(lanes)), [len(lane.blocks) for lane in lanes])
+        self._failed = np.array([block.failed for block in blocks], bool)
+        self._palette, self._colours = np.unique([block.swatch.colour for block in blocks], return_inverse=True)
+        if not is_update:
+            self._zoomed = False
+            self.range.hide()
+
+    def draw(self, area: QRectF) -> None:
+        theme, total = self.theme, self.figure.total
+        self._chosen = np.array([block.key in self.selected for block in self._blocks], bool)
+        self._prominent = np.array([block.whole in self.selected for block in self._blocks], bool)
+        if not self._prominent.any():
+            self._prominent[:] = True
+        height = max(area.height() - 2 * LINE - 1, 1)
+        self._lay_out_lanes(height, area.width() / 3)
+        self.bottom.dress(theme, self.figure.axis)
+        self.place_plot(area.adjusted(0, 0, -6, 0))
+        self.box.setLimits(xMin=0, xMax=total, minXRange=total * _SHORTEST_VIEW)
+        self.box.setYRange(0, height, padding=0)
+        if not self._zoomed:
+            self.box.setXRange(0, total, padding=0)
+        self._outlines.setOpts(pen=self.pen(theme.text, 1.5))
+        self._follow_view()
+
+    def mark_at(self, place: QPointF) -> Mark | None:
+        if (point := self.point_at(place)) is None:
+            return None
+        lane = bisect.bisect(self.edges, point.y()) - 1
+        distances = np.maximum(self._starts - point.x(), point.x() - self._ends)
+        near = np.flatnonzero((self._lanes == lane) & (distances <= 2 * self.pixel()[0]))
+        if not len(near):
+            return None
+        block = self._blocks[near[distances[near].argmin()]]
+        return Mark(block.key, block_tip(self.figure, block))
 
     def reset(self) -> None:
-        self.window = None
+        self.range.hide()
+        self.box.setXRange(0, self.figure.total, padding=0)
+        self._moved()
 
-    def follow(self, earlier: Figure) -> None:
-        if isinstance(earlier, Timeline) and earlier.title == self.title and earlier.window:
-            self._show(earlier.window[0], earlier.window[1] - earlier.window[0])
+    def press(self, key: str, pointer: QPointF) -> bool:
+        if key in _ZOOM_KEYS:
+            self.box.scaleBy(x=_ZOOM_KEYS[key], center=self.point_at(pointer))
+        elif key in _PAN_KEYS:
+            self.box.translateBy(x=_PAN_KEYS[key] * self.box.viewRect().width())
+        else:
+            return False
+        self._moved()
+        return True
 
-    def _show(self, start: float, length: float) -> None:
-        start = max(min(start, self.total - length), 0)
-        self.window = None if length >= self.total else (start, start + length)
+    def _moved(self) -> None:
+        self._zoomed = self.box.viewRect().width() < self.figure.total * 0.999
+        self._follow_view()
 
-    def draw(self, canvas: Canvas, area: QRectF) -> None:
-        names = max(map(canvas.width, self.lanes)) + 8
-        plot = self._plot = area.adjusted(names, 0, -6, -2 * LINE)
-        start, end = self.window or (0, self.total)
-        unit, factor = time_unit(end)
-        canvas.x_axis(plot, Scale(start * factor, end * factor, plot.left(), plot.right()), f"wall time ({unit})")
-        # The builders' lanes give way first, so that the others keep their names.
-        thin = sum(lane.startswith("builder") for lane in self.lanes)
-        even = plot.height() / len(self.lanes)
-        tall = min(max(even, min(LINE, plot.height() * 0.6 / max(len(self.lanes) - thin, 1))), 26)
-        short = min((plot.height() - tall * (len(self.lanes) - thin)) / max(thin, 1), tall)
-        top, named = plot.top(), plot.top()
-        for lane, spans in self.lanes.items():
-            row = QRectF(plot.left(), top, plot.width(), short if lane.startswith("builder") else tall)
-            if row.center().y() - 6 >= named - 1:
-                canvas.text(QRectF(area.left(), top, names - 6, row.height()), lane, canvas.colours.faint, RIGHT)
-                named = row.center().y() + 6
-            _draw_lane(canvas, row.adjusted(0, 0, 0, -min(row.height() / 5, 2)), spans, start, end)
-            top = row.bottom()
+    def _mark_range(self, start: float, end: float) -> None:
+        self.range.setRegion((max(start, 0), min(end, self.figure.total)))
+        self.range.show()
+        self._draw_range()
 
+    def _lay_out_lanes(self, height: float, name_room: float) -> None:
+        """Thin lanes give way first, so that the others keep their names."""
+        lanes = self.figure.lanes
+        thin = sum(lane.thin for lane in lanes)
+        full = len(lanes) - thin
+        tall = min(max(height / max(len(lanes), 1), min(LINE, height * 0.6 / max(full, 1))), _TALLEST_LANE)
+        short = min((height - tall * full) / max(thin, 1), tall)
+        self.edges = list(itertools.accumulate((short if lane.thin else tall for lane in lanes), initial=0.0))
+        ticks: list[tuple[float, str]] = []
+        for lane, (top, bottom) in zip(lanes, itertools.pairwise(self.edges), strict=True):
+            middle = (top + bottom) / 2
+            if not ticks or middle - ticks[-1][0] >= _LOWEST_NAMED - 1:
+                ticks.append((middle, font().fitted(lane.name, name_room)))
+        self.left.dress(self.theme, names=True)
+        self.left.setTicks([ticks])
+        self.left.fit_width([name for _, name in ticks])
 
-def _draw_lane(canvas: Canvas, row: QRectF, spans: Sequence[Span], start: float, end: float) -> None:
-    chosen = canvas.selected if isinstance(canvas.selected, Selection) else Selection()
-    pixels, top, height, origin = row.width() / (end - start), row.top(), row.height(), row.left()
-    blocks: list[tuple[Span, float, float, int]] = []  # with how many spans each stands for
-    marks = []
-    for span in spans:
-        last = end if span.end is None else span.end
-        if last < start or span.start > end:
-            continue
-        left, right = (max(span.start, start) - start) * pixels, (min(last, end) - start) * pixels
-        if span.id == chosen.span or (
-            span.problem and span.problem == chosen.problem and chosen.config in (None, span.config)
-        ):
-            marks.append((left, right))
-        if blocks and right - left < _NARROWEST:
-            first, since, until, count = blocks[-1]
-            if first.stage is span.stage and left - until < 1 and (count > 1 or until - since < _NARROWEST):
-                blocks[-1] = first, since, right, count + 1
-                continue
-        blocks.append((span, left, right, 1))
-    for span, left, right, count in blocks:
-        box = QRectF(origin + left, top, max(right - left - 0.7, 0.7), height)
-        colour = theme.STAGES[span.stage]
-        canvas.fill(box, colour)
-        if right - left > 40 and height >= 12 and count == 1:
-            canvas.text(
-                box.adjusted(3, 0, -3, 0),
-                span.name,
-                "#ffffff" if QColor(colour).lightnessF() < 0.43 else theme.LIGHT.text,
-            )
-        key = Selection(None, span.problem, span.config) if span.problem else Selection(span.id)
-        more = f"and {count - 1:,} more: zoom in" if count > 1 else ""
-        tip = "\n".join(filter(None, [span.name, span.config, f"{span.stage} · {units.seconds(span.seconds)}", more]))
-        canvas.spots.append(Spot(box, key, tip))
-    for left, right in marks:
-        corners = [(left, 0.0), (right, 0.0), (right, height), (left, height), (left, 0.0)]
-        canvas.line([(origin + x, top + y) for x, y in corners], canvas.colours.text, 1.4)
+    def _follow_view(self) -> None:
+        """Redraws the blocks in view: the gaps between them, their least width and their names are in pixels."""
+        view, (across, _) = self.box.viewRect(), self.pixel()
+        unit, factor = time_unit(view.right())
+        self.bottom.setScale(factor)
+        self.bottom.dress(self.theme, f"{self.figure.axis} ({unit})")
+        self.aside = f"{units.seconds(view.width())} of {units.seconds(self.figure.total)}" if self._zoomed else ""
+
+        left, right = np.maximum(self._starts, view.left()), np.minimum(self._ends, view.right())
+        seen, widths = left <= right, (right - left) / across
+        right = np.maximum(np.where(widths > 4, right - across, right), left + across)
+        edges = np.array(self.edges)
+        top, bottom = edges[self._lanes], edges[self._lanes + 1]
+        bottom = bottom - np.minimum((bottom - top) / 5, 2)
+        boxes, middle = np.stack([left, right, top, bottom], axis=1), (top + bottom) / 2
+
+        def by_colour(mask: _Mask) -> dict[str, NDArray[np.float64]]:
+            return {self.theme.tone(str(c)): boxes[mask & (self._colours == n)] for n, c in enumerate(self._palette)}
+
+        self._strong.show(by_colour(seen & self._prominent))
+        self._faded.show(by_colour(seen & ~self._prominent))
+        chosen, failed = seen & self._chosen, seen & self._failed
+        self._outlines.setOpts(x0=left[chosen], x1=right[chosen], y0=top[chosen], y1=bottom[chosen])
+        self._failures.setData(
+            (left + right)[failed] / 2, middle[failed], brush=self.theme.tone(colours.RED), pen=self.theme.base
+        )
+        names = []
+        for at in np.flatnonzero((widths > _NARROWEST_NAMED) & (bottom - top >= _LOWEST_NAMED))[:_MOST_NAMED]:
+            block = self._blocks[at]
+            ink = ink_on(self.theme.tone(block.swatch.colour)) if self._prominent[at] else self.theme.faint
+            names.append(Text(font().fitted(block.name, widths[at] - 8), left[at] + 3 * across, middle[at], ink))
+        self._names.show(names)
+        self._draw_range()
+        self.update()
+
+    def _draw_range(self) -> None:
+        """Its sums stand beside it, on the side with more room."""
+        self.sums.setVisible(self.range.isVisible())
+        if not self.range.isVisible():
+            return
+        theme, view, (start, end) = self.theme, self.box.viewRect(), self.range.getRegion()
+        shade = pg.mkColor(theme.link)
+        shade.setAlphaF(0.18)
+        self.range.setBrush(shade)
+        for edge in self.range.lines:
+            edge.setPen(theme.link)
+        lines = range_summary(self.figure, start, end)
+        self.sums.setText("\n".join(font().fitted(line, self.box.width() - 16) for line in lines), theme.text)
+        self.sums.fill, self.sums.border = pg.mkBrush(theme.base), pg.mkPen(theme.line)
+        across, _ = self.pixel()
+        width = (self.sums.textItem.boundingRect().width() + 4) * across
+        left = end + 4 * across if view.right() - end > start - view.left() else start - width
+        self.sums.setPos(max(min(left, view.right() - width), view.left()), 2)

@@ -11,14 +11,16 @@ import typer
 
 from passlens.errors import OptionError
 from passlens.profile import facts
+from passlens.profile.findings import Finding, alarms
 from passlens.profile.record import Profile, Run
 from passlens_app.charts.headless import start_qt
 from passlens_app.files import REPORT_KINDS, check_report, write_file
 from passlens_app.opening import is_model, open_runs
 from passlens_app.presentation import colours
-from passlens_app.presentation.report import run_figures, run_listings, run_report
+from passlens_app.presentation.report import run_figures, run_listings, run_report, subtitle
 from passlens_app.presentation.tables import to_csv
 from passlens_app.reports.trace import to_trace
+from passlens_app.terminal.text import console, plain
 
 T = TypeVar("T")
 
@@ -56,6 +58,8 @@ def report(
     elif suffix == ".csv":
         listing = named("table", table or "kernels", run_listings(chosen, profile.runs))
         write_file(output, to_csv(listing.columns, listing.items))
+        for alarm in alarms(chosen, profile.runs):  # a table has no place for them
+            console(stderr=True).print(plain(f"warning: {alarm.text}"), soft_wrap=True)
     else:
         _draw(chosen, profile, output, chart, colours.DARK if dark else colours.LIGHT)
     print(f"Saved {output}", file=sys.stderr)
@@ -75,7 +79,7 @@ def choose_run(profile: Profile, name: str | None) -> Run:
     if name is None:
         return facts.usual_run(runs)
     numbers = {str(number): run for number, run in enumerate(runs, 1)}
-    return named("run", name, {run.label: run for run in runs} | numbers)
+    return named("run", name, {run.mode: run for run in runs} | {run.label: run for run in runs} | numbers)
 
 
 def named(kind: str, name: str, choices: Mapping[str, T]) -> T:
@@ -90,10 +94,8 @@ def _draw(run: Run, profile: Profile, output: Path, chart: str | None, theme: co
     from passlens_app.reports import writing  # Qt is loaded only for what is drawn
 
     if chart:
-        figure = named("chart", chart, run_figures(run, profile.runs))
-        if run.source:
-            figure.title += f" · {run.source}"
-        writing.write_figure(figure, output, theme)
+        notes = [Finding(f"{run.model_name or 'Unnamed model'} · {subtitle(run)}"), *alarms(run, profile.runs)]
+        writing.write_figures(named("chart", chart, run_figures(run, profile.runs)), notes, output, theme)
     else:
         writing.write_report(run_report(run, profile.runs), output, theme)
 

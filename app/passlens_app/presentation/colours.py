@@ -1,24 +1,32 @@
-"""A stage, a mode or an outcome has one colour everywhere, from Okabe and Ito's palette."""
+"""A stage, a mode or an outcome has one colour everywhere, from palettes that colour-blind readers can tell apart."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from passlens.profile.record import (
-    Outcome,
-    Stage,
-    Verdict,
-)
+from passlens.profile.record import Outcome, Run, Stage, Verdict
 
+# Okabe and Ito's palette.
 BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#d9c530"
-
 ORANGE, RED, PINK, GREY = "#e69f00", "#d55e00", "#cc79a7", "#8b949e"
+VIOLET = "#8a6fd1"  # a ninth, for the ninth stage
+MUTED = "#b9c1cb"  # of what must not draw the eye
+# Paul Tol's light palette, which problems take in turn. It is paler than the stages' colours beside it.
+PROBLEMS = ("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33")
 
-STAGES = dict(zip(Stage, (GREY, SKY, YELLOW, GREEN, PINK, ORANGE, BLUE, RED, GREY), strict=True))
-
+STAGES = {
+    Stage.START_UP: GREY,
+    Stage.LOAD: SKY,
+    Stage.REQUIRED: YELLOW,
+    Stage.OPTIMISE: GREEN,
+    Stage.FUSE: PINK,
+    Stage.BUILD: ORANGE,
+    Stage.BENCHMARK: BLUE,
+    Stage.BACK_END: RED,
+    Stage.MEASURE: VIOLET,
+}
 MODES = {"eager": GREEN, "balanced": BLUE, "max": RED}
-
-VERDICTS = {Verdict.PASSED: GREEN, Verdict.FAILED: RED, Verdict.NOT_RUN: GREY, Verdict.INCONCLUSIVE: ORANGE}
 
 OUTCOMES = {
     Outcome.MEASURED: SKY,
@@ -34,7 +42,14 @@ OUTCOMES = {
 }
 
 
-@dataclass(frozen=True)
+def of_check(run: Run) -> str:
+    """The colour of a run's verdict; none where no check was due. One that could not run is as plain as a failure."""
+    if run.verification.empty:
+        return RED
+    return {Verdict.PASSED: GREEN, Verdict.FAILED: RED, Verdict.INCONCLUSIVE: ORANGE}.get(run.verification.status, "")
+
+
+@dataclass(frozen=True, eq=False)
 class Theme:
     window: str
     base: str
@@ -45,8 +60,12 @@ class Theme:
     selection: str
     grid: str
     link: str
+    tones: Mapping[str, str] = field(default_factory=dict)  # in place of colours that would be too dim or too bright
+
+    def tone(self, colour: str) -> str:
+        return self.tones.get(colour, colour)
 
 
 LIGHT = Theme("#f3f4f6", "#ffffff", "#f7f8fa", "#d5d9df", "#1f2328", "#656d76", "#d6e9f8", "#eceef1", BLUE)
-
-DARK = Theme("#24282e", "#1a1d21", "#1f2328", "#3b424b", "#e4e7eb", "#9aa4b0", "#23415f", "#2a2f36", SKY)
+_DARK_TONES = {BLUE: "#1f8ad6", RED: "#ec7423", GREEN: "#12b085", MUTED: "#4b5560"}
+DARK = Theme("#24282e", "#1a1d21", "#1f2328", "#3b424b", "#e4e7eb", "#9aa4b0", "#23415f", "#2a2f36", SKY, _DARK_TONES)

@@ -10,9 +10,10 @@ from passlens.profile.diff import document
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.diff.verdict import verdict
+from passlens.profile.findings import Finding, alarms
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Bar, Bars, Figure, Tile
-from passlens_app.presentation.report import Report
+from passlens_app.presentation.figures import Bar, Bars, Figure, Swatch, Tile, time_bars
+from passlens_app.presentation.report import PRINTED_ROWS, Report
 from passlens_app.presentation.tables import Column, Listing
 
 CHANGES = (
@@ -29,8 +30,8 @@ DIFFERENCES = (
 )
 
 
-def _colour(change: float) -> str:
-    return colours.RED if change > 0 else colours.GREEN
+def _swatch(change: float) -> Swatch:
+    return Swatch("takes longer", colours.RED) if change > 0 else Swatch("takes less", colours.GREEN)
 
 
 def headline_tiles(comparison: Comparison) -> list[Tile]:
@@ -42,11 +43,20 @@ def headline_tiles(comparison: Comparison) -> list[Tile]:
         if shift is None:
             return Tile(name, value, change)
         note = f"{shift.fraction:+.1%}, {'beyond' if shift.significant else 'within'} {noise}"
-        return Tile(name, value, note, _colour(shift.delta) * shift.significant)
+        return Tile(name, value, note, _swatch(shift.delta).colour if shift.significant else "")
 
     compile_time, latency, _, candidates, skipped = document.headline(comparison)
     shifts = (compile_time, comparison.compile_time), (latency, comparison.latency), (candidates, None), (skipped, None)
     return [tile(*pair) for pair in shifts]
+
+
+def both_alarms(comparison: Comparison) -> list[Finding]:
+    runs = comparison.base, comparison.new
+    return [
+        dataclasses.replace(alarm, text=f"{side}: {alarm.text}")
+        for side, run in zip(("Baseline", "New"), runs, strict=True)
+        for alarm in alarms(run, runs)
+    ]
 
 
 def causes_figure(comparison: Comparison) -> Figure:
@@ -55,7 +65,7 @@ def causes_figure(comparison: Comparison) -> Figure:
         why = "The logs hold no pass times. Set MIGRAPHX_TIME_PASSES=1." if comparison.whole_command else why
         return Figure("Causes of the change in compile time", notice=why)
     bars = [
-        Bar(None, cause.title, cause.seconds, _colour(cause.seconds), caption, tip=f"{caption}\n{cause.detail}".strip())
+        Bar(None, cause.title, cause.seconds, _swatch(cause.seconds), caption, tip=f"{caption}\n{cause.detail}".strip())
         for cause in document.main_causes(comparison.causes)
         for caption in [document.amount(cause)]
     ]
@@ -64,16 +74,8 @@ def causes_figure(comparison: Comparison) -> Figure:
 
 
 def changes_figure(title: str, changes: Sequence[Change]) -> Figure:
-    moved = [change for change in changes if change.delta]
-    if not moved:
-        return Figure(title, notice="These times are the same in both runs, or were not measured.")
-    unit, scale = next(pair for pair in (("s", 1), ("ms", 1e3), ("µs", 1e6), ("ns", 1e9)) if _fits(moved, pair[1]))
-    bars = [Bar(c.problem, c.name, c.delta * scale, _colour(c.delta), document.signed(c.delta)) for c in moved]
-    return Bars(title, axis=f"change ({unit})", bars=bars)
-
-
-def _fits(changes: Sequence[Change], scale: float) -> bool:
-    return scale == 1e9 or max(abs(change.delta) for change in changes) * scale >= 1
+    bars = [Bar(c.problem, c.name, c.delta, _swatch(c.delta), document.signed(c.delta)) for c in changes if c.delta]
+    return time_bars(title, "change", bars, "These times are the same in both runs, or were not measured.")
 
 
 def comparison_report(comparisons: Sequence[Comparison]) -> Report:
@@ -86,7 +88,13 @@ def comparison_report(comparisons: Sequence[Comparison]) -> Report:
         f"Comparison of {len(parts)} pairs of runs",
         "The greatest rise in compile time first",
         [],
-        [f"{name}: {report.findings[0]}" for name, _, report in parts],
+        [Finding(f"{name}: {report.findings[0].text}") for name, _, report in parts]
+        + [
+            Finding(f"{name}: {each.text}", alarming=True)
+            for name, _, report in parts
+            for each in report.findings
+            if each.alarming
+        ],
         [dataclasses.replace(figure, title=name) for name, figure, _ in parts if not figure.notice],
         [dataclasses.replace(each, title=f"{name}: {each.title}") for name, _, r in parts for each in r.listings],
         [(name, text) for (name, _, _), each in zip(parts, ordered, strict=True) for text in document.caveats(each)],
@@ -100,8 +108,8 @@ def _report(comparison: Comparison) -> Report:
         f"Comparison: {new.model.name}" if new.model else "Comparison",
         f"{document.name_of(base)}  →  {document.name_of(new)}",
         headline_tiles(comparison),
-        [verdict(comparison), *document.caveats(comparison)],
+        [Finding(verdict(comparison)), *both_alarms(comparison), *map(Finding, document.caveats(comparison))],
         [figure for figure in figures if not figure.notice],
-        [Listing(title, CHANGES, changes) for title, changes in listings.items() if changes],
+        [Listing(title, CHANGES, changes, PRINTED_ROWS) for title, changes in listings.items() if changes],
         [(name, f"{before} → {after}") for name, (before, after) in comparison.differences.items()],
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from passlens.profile.record import (
     Candidate,
@@ -10,6 +11,13 @@ from passlens.profile.record import (
 )
 
 _SPELLED_OUT = ("persist", "peel", "strip")  # their initials stand for other fields elsewhere
+
+
+class Tried(NamedTuple):
+    """A candidate, with its problem's label."""
+
+    label: str
+    candidate: Candidate
 
 
 def short_config(config: str) -> str:
@@ -24,5 +32,13 @@ def short_config(config: str) -> str:
 
 def marks(candidate: Candidate) -> list[str]:
     """One that was never timed has won nothing."""
-    chosen = "chosen" if candidate.outcome is Outcome.UNMEASURED else "winner"
-    return [chosen] * candidate.selected + ["eager pick"] * candidate.heuristic
+    found = []
+    if candidate.selected:
+        found.append("chosen" if candidate.outcome is Outcome.UNMEASURED else "winner")
+    if candidate.heuristic:
+        found.append("eager pick")
+    return found
+
+
+def outcome_text(outcome: Outcome) -> str:
+    return outcome.replace("_", " ")

@@ -1,22 +1,45 @@
-"""The kinds of figure, as data. A mark's key is what a click on it selects."""
+"""The kinds of figure, as data. A mark's key is what a click on it selects, and its tip is its tooltip."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import ClassVar, NamedTuple
 
-from passlens.profile.record import (
-    Span,
-)
+
+class Shape(Enum):
+    BOX = auto()
+    DOT = auto()
+    LINE = auto()
+    DASHES = auto()
+    CROSS = auto()
+    STRIPES = auto()  # of all the colours that problems take in turn
+
+
+class Swatch(NamedTuple):
+    """A colour and what it means. Marks take their colour from one, so that every colour reaches the legend."""
+
+    meaning: str  # empty where the marks' own names say it
+    colour: str
+    shape: Shape = Shape.BOX
 
 
 @dataclass
 class Figure:
     """A titled panel. With a notice, that stands in place of the chart."""
 
+    HEIGHT: ClassVar[int | None] = None  # in pixels, of a kind that does not stretch
+
     title: str
     notice: str = field(default="", kw_only=True)
     caption: str = field(default="", kw_only=True)  # how to read it; under it in a report
+
+    def swatches(self) -> Iterable[Swatch]:
+        return ()
+
+    def legend(self) -> list[Swatch]:
+        return [swatch for swatch in dict.fromkeys(self.swatches()) if swatch.meaning]
 
 
 @dataclass(frozen=True)
@@ -24,7 +47,7 @@ class Bar:
     key: Hashable
     name: str
     value: float
-    colour: str
+    swatch: Swatch
     caption: str
     error: float = 0.0
     tip: str = ""
@@ -33,8 +56,25 @@ class Bar:
 
 @dataclass
 class Bars(Figure):
+    """Ranked horizontal bars."""
+
     axis: str = ""
     bars: Sequence[Bar] = ()
+
+    def swatches(self) -> Iterable[Swatch]:
+        return (bar.swatch for bar in self.bars)
+
+
+@dataclass
+class Shares(Figure):
+    """The parts of a whole, end to end. The legend gives each part's caption."""
+
+    HEIGHT = 86
+
+    parts: Sequence[Bar] = ()
+
+    def swatches(self) -> Iterable[Swatch]:
+        return (Swatch(f"{part.name} {part.caption}", part.swatch.colour) for part in self.parts)
 
 
 @dataclass(frozen=True)
@@ -42,9 +82,9 @@ class Dot:
     key: Hashable
     x: float
     y: float
-    colour: str
+    swatch: Swatch
+    label: str
     tip: str
-    label: str = ""
     radius: float = 4.5
     x_range: tuple[float, float] | None = None
     y_error: float = 0.0
@@ -52,10 +92,16 @@ class Dot:
 
 @dataclass(frozen=True)
 class Line:
-    name: str
+    swatch: Swatch
     points: Sequence[tuple[float, float]]
-    colour: str
-    dashed: bool = False
+
+
+@dataclass(frozen=True)
+class Level:
+    """A line across the whole plot."""
+
+    swatch: Swatch
+    y: float
 
 
 @dataclass(frozen=True)
@@ -71,12 +117,45 @@ class Scatter(Figure):
     y: Axis = Axis()
     dots: Sequence[Dot] = ()
     lines: Sequence[Line] = ()
+    levels: Sequence[Level] = ()
+    # How many of the first dots show their labels until some are selected. With None, all always do.
+    labelled: int | None = None
+
+    def swatches(self) -> Iterable[Swatch]:
+        marks: list[Dot | Line | Level] = [*self.dots, *self.lines, *self.levels]
+        return (mark.swatch for mark in marks)
+
+
+class Block(NamedTuple):
+    """A stretch of a timeline, in seconds."""
+
+    key: Hashable
+    name: str
+    start: float
+    end: float
+    swatch: Swatch
+    details: str = ""  # for the tooltip, below its name and length
+    whole: Hashable = None  # the key of what it is a part of; while that is selected, the other blocks fade
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Lane:
+    name: str
+    blocks: Sequence[Block]  # in order of time
+    clock: str  # such as "wall time": the blocks of lanes with one clock may be added up
+    thin: bool = False  # gives way first, where the lanes are short of room
 
 
 @dataclass
 class Timeline(Figure):
-    lanes: dict[str, list[Span]] = field(default_factory=dict)  # each in order of time
+    axis: str = ""  # without its unit, which follows the zoom
+    lanes: Sequence[Lane] = ()
     total: float = 1.0
+    meanings: Sequence[Swatch] = ()  # the legend
+
+    def swatches(self) -> Iterable[Swatch]:
+        return self.meanings
 
 
 @dataclass(frozen=True)
@@ -90,16 +169,28 @@ class Tile:
 
 @dataclass
 class Tiles(Figure):
+    """Headline figures, side by side."""
+
+    HEIGHT = 78
+
     tiles: Sequence[Tile] = ()
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
     """The unit for an axis that reaches this far, and how many of it make a second."""
-    return ("s", 1.0) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    for unit, factor in (("s", 1.0), ("ms", 1e3), ("µs", 1e6)):
+        if seconds * factor >= 1 or not seconds:
+            return unit, factor
+    return "ns", 1e9
 
 
-def time_bars(title: str, axis: str, bars: Sequence[Bar], empty: str, caption: str = "") -> Bars:
-    """The bars' values are seconds."""
-    unit, factor = time_unit(max((bar.value for bar in bars), default=1))
+def time_bars(title: str, axis: str, bars: Sequence[Bar], why_empty: str, caption: str = "") -> Bars:
+    """Of bars whose values are seconds."""
+    unit, factor = time_unit(max((abs(bar.value) for bar in bars), default=1))
     scaled = [replace(bar, value=bar.value * factor, error=bar.error * factor) for bar in bars]
-    return Bars(title, f"{axis} ({unit})", scaled, notice="" if bars else empty, caption=caption)
+    return Bars(title, f"{axis} ({unit})", scaled, notice="" if bars else why_empty, caption=caption)
+
+
+def lines_of(*lines: str | None) -> str:
+    """A tooltip of the lines that say something."""
+    return "\n".join(filter(None, lines))

@@ -3,50 +3,68 @@
 from __future__ import annotations
 
 from passlens.profile import facts, kernels, passes, units
-from passlens.profile.record import (
-    Run,
-    RunState,
-    Verdict,
-)
+from passlens.profile.record import Origin, Run, RunState, Verdict
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import (
-    Tile,
-    Tiles,
-)
+from passlens_app.presentation.figures import Tile, Tiles
 
 
 def headline(run: Run) -> Tiles:
-    check, noise = run.verification, run.latency and run.latency.noise
-    errors = [output.relative_l2 for output in check.outputs if output.relative_l2 is not None]
-    absent = "unknown" if run.source else units.NOT_MEASURED
-    if run.compile_s is not None:
-        compile_time = units.seconds(run.compile_s), "from a log" if run.source else f"{run.label}, {run.cache} cache"
-    elif run.source:
-        compile_time = absent, f"passes: {units.seconds(passes.elapsed(run))}" * bool(run.spans)
+    return Tiles("Headline figures", [_compile_time(run), _latency(run), _verification(run), _candidates(run)])
+
+
+def _compile_time(run: Run) -> Tile:
+    elapsed = units.seconds(passes.elapsed(run))
+    if run.origin is Origin.LOG and run.compile_s is None:
+        value, note = "unknown", f"passes: {elapsed}" if run.spans else ""
+    elif run.origin is Origin.LOG:
+        value, note = elapsed, "from a log"
+    elif run.compile_s is None:
+        value, note = elapsed, "so far" if run.state is RunState.RUNNING else run.state
     else:
-        compile_time = units.seconds(passes.elapsed(run)), "so far" if run.state is RunState.RUNNING else run.state
-    spread = f"± {units.microseconds(noise)} · " if noise else ""
-    launches = units.counted(len(run.launches), "launch", "launches") * bool(run.launches)
-    tiles = [
-        Tile("Compile time", *compile_time, view="Passes"),
-        Tile(
-            "Latency", units.microseconds(run.latency_us) if run.latency else absent, spread + launches, view="Kernels"
-        ),
-        Tile(
-            "Verification",
-            check.status.replace("_", " "),
-            f"error {max(errors):.2g}, limit {check.outputs[0].limit:g}"
-            if errors
-            else "only compiled"
-            if run.hardware and not run.hardware.device and not run.source
-            else check.message or facts.verdict(check.status),
-            colours.VERDICTS[check.status] * (check.status is not Verdict.NOT_RUN),
-        ),
-        Tile(
-            "Candidates",
-            f"{kernels.candidate_count(run):,}",
-            f"{units.counted(kernels.tuned_problem_count(run), 'problem')} · {len(kernels.skipped(run)):,} skipped",
-            view="Skipped",
-        ),
-    ]
-    return Tiles("Headline figures", tiles)
+        value, note = elapsed, f"{run.label}, {run.cache} cache"
+    return Tile("Compile time", value, note, view="Passes")
+
+
+def _latency(run: Run) -> Tile:
+    notes = []
+    if run.latency is None:
+        value = "unknown" if run.origin is Origin.LOG else units.NOT_MEASURED
+    else:
+        value = units.microseconds(run.latency_us)
+        if noise := run.latency.noise:
+            notes.append(f"± {units.microseconds(noise)}")
+    if run.latency and run.verification.status is not Verdict.PASSED:
+        notes.append(facts.verdict(run))
+    elif run.launches:
+        notes.append(units.counted(len(run.launches), "launch", "launches"))
+    return Tile("Latency", value, " · ".join(notes), view="Kernels")
+
+
+def _verification(run: Run) -> Tile:
+    check = run.verification
+    if (error := facts.largest_error(run)) is not None:
+        note = f"error {error:.2g}, limit {check.outputs[0].limit:g}"
+    elif run.hardware and not run.hardware.device and run.origin is Origin.LIVE:
+        note = "only compiled"
+    else:
+        note = check.message or facts.verdict(run)
+    return Tile("Verification", facts.outcome_of_check(run), note, colours.of_check(run))
+
+
+def _candidates(run: Run) -> Tile:
+    note = f"{units.counted(kernels.tuned_problem_count(run), 'problem')} · {len(kernels.skipped(run)):,} skipped"
+    return Tile("Candidates", f"{kernels.candidate_count(run):,}", note, view="Skipped")
+
+
+def one_line(run: Run) -> str:
+    """How a run went, for a list of runs."""
+    parts = [] if run.state is RunState.FINISHED or run.latency else [str(run.state)]
+    if run.compile_s is not None:
+        parts.append(units.seconds(run.compile_s))
+    elif run.state is RunState.FINISHED:
+        parts.append("compile time unknown")
+    if run.latency:
+        parts += units.microseconds(run.latency_us), facts.verdict(run)
+    elif run.state is RunState.FINISHED:
+        parts.append("not timed" if run.verification.status is Verdict.NOT_RUN else facts.verdict(run))
+    return " · ".join(parts)

@@ -2,56 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from passlens.profile import facts, kernels, roofline, units
-from passlens.profile.record import (
-    Candidate,
-    Problem,
-    Run,
-    Stage,
-)
+from passlens.profile import facts, kernels, units
+from passlens.profile.kernels import KernelSummary
+from passlens.profile.record import Candidate, Origin, Problem, Run
 from passlens_app.presentation import colours
-from passlens_app.presentation.configs import marks, short_config
+from passlens_app.presentation.configs import Tried, marks, outcome_text, short_config
 from passlens_app.presentation.figures import (
     Axis,
     Bar,
     Bars,
     Dot,
-    Line,
     Scatter,
+    Shape,
+    Swatch,
+    lines_of,
     time_bars,
     time_unit,
 )
+from passlens_app.presentation.passes import build_by_problem
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
 _LABELLED_DOTS = 4
+_NO_BENCHMARKS = "Eager mode benchmarks nothing. Compile in balanced mode to compare candidates."
+_WINNER, _EAGER_PICK, _OTHER = (
+    Swatch("winner", colours.BLUE),
+    Swatch("eager pick", colours.GREEN),
+    Swatch("others", colours.MUTED),
+)
+_GAINED, _KEPT = Swatch("a faster config", colours.BLUE, Shape.DOT), Swatch("no gain", colours.GREY, Shape.DOT)
 
-_NO_SIZES = "No kernel of this run is known to do arithmetic."
 
-NO_BENCHMARKS = "Eager mode benchmarks nothing. Compile in balanced mode to compare candidates."
+def launches_text(row: KernelSummary) -> str:
+    """Says why, where a use of the kernel takes several launches."""
+    text = units.counted(row.launches, "launch", "launches")
+    if row.launches_per_use == 1:
+        return text
+    text += f": {units.counted(row.problem.uses, 'use')} of {row.launches_per_use}"
+    winner = row.problem.winner
+    if winner and "split=" in winner.config:
+        text += ", since split-K clears and finishes its sums in launches of their own"
+    return text
+
+
+def _launches_cell(row: KernelSummary) -> str:
+    return str(row.launches) if row.launches_per_use == 1 else f"{row.problem.uses} × {row.launches_per_use}"
+
 
 KERNELS = (
-    Column("Problem", lambda row: row.problem.name),
-    Column("Kernel", lambda row: row.problem.kernel, 15),
-    Column("Launches", lambda row: row.launches, 8, str),
+    Column("Problem", lambda row: row.label),
+    Column("Kernel", lambda row: row.problem.kernel or None),
+    Column("Launches", lambda row: row.launches, 8, str, screen=_launches_cell, tip=launches_text),
     Column("Time", lambda row: row.time_us, 11, units.microseconds, missing=units.NOT_MEASURED),
     Column("Share", lambda row: row.share, 7, units.percent, lambda row: (row.share or 0, colours.BLUE)),
     Column("Configs", lambda row: len(row.problem.candidates), 7, str),
     Column("Tuning", lambda row: row.tuning_s or None, 7, units.seconds),
     Column("Gain", lambda row: row.gain_us, 7, units.microseconds),
 )
-
 CANDIDATES = (
-    Column("Config", lambda c: c.config, brief=short_config),
-    Column("Outcome", lambda c: ", ".join(marks(c)) or c.outcome.replace("_", " "), 16),
-    Column("Time", lambda c: c.time_us, 7, units.microseconds),
-    Column("Noise", lambda c: c.timing and c.timing.noise, 7, units.microseconds),
-    Column("Build", lambda c: c.compile_s or None, 7, units.seconds),
-    Column("Registers", lambda c: c.registers, 8, str),
-    Column("Shared", lambda c: c.shared_bytes, 7, units.size),
-    Column("Spills", lambda c: c.spill_bytes, 6, units.size),
+    Column("Config", lambda tried: tried.candidate.config, screen=lambda tried: short_config(tried.candidate.config)),
+    Column("Outcome", lambda tried: ", ".join(marks(tried.candidate)) or outcome_text(tried.candidate.outcome), 16),
+    Column("Time", lambda tried: tried.candidate.time_us, 7, units.microseconds),
+    Column("Noise", lambda tried: tried.candidate.timing and tried.candidate.timing.noise, 7, units.microseconds),
+    Column("Build", lambda tried: tried.candidate.compile_s or None, 7, units.seconds),
+    Column("Registers", lambda tried: tried.candidate.registers, 8, str),
+    Column("Shared", lambda tried: tried.candidate.shared_bytes, 7, units.size),
+    Column("Spills", lambda tried: tried.candidate.spill_bytes, 6, units.size),
 )
 
 
@@ -59,123 +75,115 @@ def kernel_rows(run: Run) -> list[Row]:
     return [Row(Selection(problem=row.problem.id), row) for row in kernels.kernel_summaries(run)]
 
 
-def candidate_rows(problem: Problem) -> list[Row]:
-    return [Row(Selection(None, problem.id, c.config), c) for c in kernels.ranked_candidates(problem)]
+def candidate_rows(problem: Problem, label: str) -> list[Row]:
+    return [
+        Row(Selection(problem=problem.id, config=candidate.config), Tried(label, candidate))
+        for candidate in kernels.ranked_candidates(problem)
+    ]
+
+
+def kernels_summary(run: Run) -> str:
+    rows, total = kernels.kernel_summaries(run), kernels.kernel_sum_us(run)
+    text = units.counted(len(rows), "kernel")
+    if run.launches:
+        text += f", {units.counted(len(run.launches), 'launch', 'launches')}"
+    if total is not None and run.latency:
+        text += f". Their times add up to {units.microseconds(total)}; "
+        text += f"a whole inference takes {units.microseconds(run.latency.median)}"
+    elif run.hardware and run.hardware.device is None and run.origin is Origin.LIVE:
+        text += f". Only compiled for {run.target}: build times and resources are real, and nothing was run"
+    if split := next((row for row in rows if row.launches_per_use > 1), None):
+        text += f". “{_launches_cell(split)}” is uses × launches: split-K, for one, takes up to three"
+    return f"{text}."
+
+
+def kernel_tip(row: KernelSummary, *more: str) -> str:
+    problem, nodes = row.problem, row.problem.onnx_nodes
+    time = f"{units.microseconds(row.time_us)} · {units.percent(row.share or 0)}" if row.time_us is not None else None
+    others = f" and {len(nodes) - 1:,} more" if len(nodes) > 1 else ""
+    where = f"from {nodes[0]}{others}" if nodes else None
+    return lines_of(
+        row.label, *more, time, launches_text(row), problem.winner.config if problem.winner else None, where
+    )
 
 
 def kernel_times(run: Run) -> Bars:
     """Of a run that was not timed, the build times: those are real."""
-    rows = kernels.kernel_summaries(run)
     bars = [
         Bar(
             Selection(problem=row.problem.id),
-            row.problem.name,
+            row.label,
             row.time_us / 1e6,
-            colours.BLUE,
+            Swatch("", colours.BLUE),
             f"{units.microseconds(row.time_us)} · {units.percent(row.share or 0)}",
+            tip=kernel_tip(row),
         )
-        for row in rows
+        for row in kernels.kernel_summaries(run)
         if row.time_us is not None
     ]
-    costs = [(cost, p) for p in run.problems if (cost := sum(c.compile_s or 0 for c in p.candidates))]
-    if bars or not costs:
-        caption = "Measured time of all launches of each kernel in one inference, and its share of their sum."
-        return time_bars("Inference time by kernel", "all launches", bars, facts.why_untimed(run), caption)
-    bars = [
-        Bar(Selection(problem=problem.id), problem.name, cost, colours.STAGES[Stage.BUILD], units.seconds(cost))
-        for cost, problem in sorted(costs, key=lambda pair: -pair[0])
-    ]
-    return time_bars("Build time by kernel", "worker time", bars, "", facts.why_untimed(run))
+    if not bars and (builds := build_by_problem(run)).bars:
+        return Bars("Build time by kernel", builds.axis, builds.bars, caption=facts.why_untimed(run))
+    caption = "Measured time of all launches of each kernel in one inference, and its share of their sum."
+    return time_bars("Inference time by kernel", "all launches", bars, facts.why_untimed(run), caption)
 
 
 def candidates(run: Run, problem: Problem) -> Bars:
-    ranked = kernels.ranked_candidates(problem)
-    timed = any(candidate.timing for candidate in ranked)
+    """Their times; or, where none was benchmarked, what each took to build."""
+    title, ranked = f"Candidates of {kernels.problem_labels(run)[problem.id]}", kernels.ranked_candidates(problem)
+    if any(candidate.timing for candidate in ranked):
+        bars = [_candidate_bar(problem, each, each.time_us and each.time_us / 1e6) for each in ranked]
+        caption = "Each config's median time; a whisker is the noise between rounds, where there were several."
+        return time_bars(title, "one use", bars, "", caption)
+    if run.mode == "eager":
+        return Bars(title, notice=_NO_BENCHMARKS)
+    if not any(candidate.compile_s for candidate in ranked):
+        return Bars(title, notice=facts.why_untimed(run) if ranked else "No candidate of this kernel is known.")
+    bars = [_candidate_bar(problem, each, None if each.outcome.skipped else each.compile_s) for each in ranked]
+    return time_bars(title, "not benchmarked: time to build", bars, "")
 
-    def bar(candidate: Candidate) -> Bar:
-        if timed:
-            seconds = None if candidate.time_us is None else candidate.time_us / 1e6
-        else:
-            seconds = None if candidate.outcome.skipped else candidate.compile_s
-        figure = candidate.outcome.replace("_", " ") if seconds is None else units.seconds(seconds)
-        caption = " · ".join([figure, *marks(candidate)])
-        colour = colours.BLUE if candidate.selected else colours.GREEN if candidate.heuristic else colours.SKY
-        return Bar(
-            Selection(None, problem.id, candidate.config),
-            short_config(candidate.config),
-            seconds or 0,
-            colour if timed else colours.STAGES[Stage.BUILD],
-            caption,
-            ((candidate.timing and candidate.timing.noise) or 0) / 1e6,
-            "\n".join(filter(None, [candidate.config, caption, candidate.reason])),
-            pinned=candidate.heuristic,
-        )
 
-    eager = run.mode == "eager" and not timed
-    bars = [bar(candidate) for candidate in ranked] if timed or any(c.compile_s for c in ranked) else []
-    return time_bars(
-        f"Candidates of {problem.name}",
-        "one launch" if timed else "not benchmarked: time to build",
-        [] if eager else bars,
-        NO_BENCHMARKS if eager else facts.why_untimed(run) if ranked else "No candidate of this kernel is known.",
-        "Each config's median time; a whisker is the noise between rounds, where there were several." * timed,
+def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None) -> Bar:
+    figure = outcome_text(candidate.outcome) if seconds is None else units.seconds(seconds)
+    caption, noise = " · ".join([figure, *marks(candidate)]), candidate.timing and candidate.timing.noise
+    if candidate.selected:
+        swatch = _WINNER._replace(meaning=marks(candidate)[0])
+    else:
+        swatch = _EAGER_PICK if candidate.heuristic else _OTHER
+    return Bar(
+        Selection(problem=problem.id, config=candidate.config),
+        short_config(candidate.config),
+        seconds or 0.0,
+        swatch,
+        caption,
+        (noise or 0) / 1e6,
+        lines_of(candidate.config, caption, candidate.reason),
+        pinned=candidate.heuristic,
     )
 
 
 def tuning_return(run: Run) -> Scatter:
+    title = "What tuning bought"
     rows = [(row, gain) for row in kernels.kernel_summaries(run) if (gain := row.gain_us) is not None]
+    if not rows:
+        return Scatter(title, notice=_NO_BENCHMARKS if run.mode == "eager" else facts.why_untimed(run))
     rows.sort(key=lambda pair: -pair[1])
-    unit, factor = time_unit(rows[0][1] / 1e6 if rows else 0)
+    unit, factor = time_unit(rows[0][1] / 1e6 or 1e-6)
     dots = [
         Dot(
             Selection(problem=row.problem.id),
             row.tuning_s,
             gain * factor / 1e6,
-            colours.BLUE if gain > 0 else colours.GREY,
-            f"{row.problem.name}\n{units.seconds(row.tuning_s)} spent, {units.microseconds(gain)} gained",
-            row.problem.name * (rank < _LABELLED_DOTS and gain > 0),
+            _GAINED if gain > 0 else _KEPT,
+            row.label,
+            kernel_tip(row, f"{units.seconds(row.tuning_s)} spent, {units.microseconds(gain)} gained"),
         )
-        for rank, (row, gain) in enumerate(rows)
+        for row, gain in rows
     ]
     return Scatter(
-        "What tuning bought",
+        title,
         Axis("worker time spent tuning (s)"),
         Axis(f"gain in an inference ({unit})"),
         dots,
-        notice="" if dots else NO_BENCHMARKS if run.mode == "eager" else facts.why_untimed(run),
+        labelled=min(sum(gain > 0 for _, gain in rows), _LABELLED_DOTS),
         caption="One dot for each problem: the winner against the eager pick, by the tuner's own timings.",
-    )
-
-
-def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
-    placed, roof = roofline.placed_kernels(run), roofline.ceilings(run, runs)
-    if not placed:
-        return Scatter("Roofline", notice=_NO_SIZES if kernels.kernel_sum_us(run) else facts.why_untimed(run))
-    unit, scale = ("TFLOP/s", 1e12) if max(kernel.flops for kernel in placed) > 2e12 else ("GFLOP/s", 1e9)
-    dots = [
-        Dot(
-            Selection(problem=kernel.problem.id),
-            kernel.intensity,
-            kernel.flops / scale,
-            colours.BLUE if kernel.problem.family in ("matmul", "attention") else colours.PINK,
-            f"{kernel.problem.name}\n{units.rate(kernel.flops, 'FLOP')}, {units.significant(kernel.intensity)} FLOP/B",
-            kernel.problem.name * (rank == 0),
-            3 + 9 * kernel.share**0.5,
-        )
-        for rank, kernel in enumerate(placed)
-    ]
-    lines = []
-    if roof:
-        reach = [roof.ridge / 2, roof.ridge * 2, *(kernel.intensity for kernel in placed)]
-        corners = [(at, roof.attainable(at) / scale) for at in (min(reach), roof.ridge, max(reach))]
-        name = f"measured ceilings: {units.rate(roof.bytes_per_s, 'B')}, {units.rate(roof.flops, 'FLOP')}"
-        lines.append(Line(name, corners, colours.ORANGE))
-    return Scatter(
-        "Roofline" if roof else "Roofline (ceilings not measured)",
-        Axis("arithmetic intensity (FLOP/B)", log=True),
-        Axis(unit, log=True),
-        dots,
-        lines,
-        caption="Blue dots are matrix products; size is the share of an inference. The ceilings are those of a large "
-        "product and a large copy. A kernel whose data stays in a cache can pass the memory ceiling.",
     )

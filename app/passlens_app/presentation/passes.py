@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from passlens.profile import passes, units
+from passlens.profile import kernels, passes, units
 from passlens.profile.record import (
     MAIN_LANE,
+    MEASURE_LANE,
     Candidate,
+    Origin,
     Problem,
     Run,
+    RunState,
     Span,
     Stage,
 )
@@ -18,37 +22,121 @@ from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
     Bar,
     Bars,
+    Shares,
+    Swatch,
+    lines_of,
     time_bars,
 )
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
+_NO_PASS = "No pass was recorded."
+_AFTER = Selection(), "after"  # the key of the row that holds the spans after the compile
+_LEAST_REST = 0.01  # of the building, from which the time outside the back end's stages gets a bar
+_BACK_END_STAGES = {
+    "generate": "Passlens writes the kernel's source",
+    "front end": "Triton reads the source",
+    "ttir": "Triton optimises its own IR",
+    "ttgir": "Triton lays the tiles out for the GPU",
+    "llir": "Triton lowers to LLVM's IR, and LLVM optimises that",
+    "ptx": "LLVM writes PTX",
+    "cubin": "ptxas assembles it",
+    "amdgcn": "LLVM writes AMD assembly",
+    "hsaco": "It is assembled and linked",
+    "other": "Outside the stages, such as in builds that failed",
+}
 
-def _wall_bar(total: float, key: object, name: str, stage: Stage, seconds: float) -> Bar:
-    return Bar(
-        key, name, seconds, colours.STAGES[stage], f"{units.seconds(seconds)} · {units.percent(seconds / total)}"
+
+def stage_swatch(stage: Stage) -> Swatch:
+    return Swatch(stage, colours.STAGES[stage])
+
+
+def _share_bar(key: Hashable, name: str, seconds: float, swatch: Swatch, total: float, of: str, *more: str) -> Bar:
+    time, share = units.seconds(seconds), units.percent(seconds / total)
+    return Bar(key, name, seconds, swatch, f"{time} · {share}", tip=lines_of(name, f"{time} · {share} of {of}", *more))
+
+
+def passes_summary(run: Run) -> str:
+    total = passes.elapsed(run)
+    if run.origin is Origin.LOG:
+        return f"The passes add up to {units.seconds(total - passes.remainder(run))}."
+    text = f"The {run.label} compile {'has taken' if run.compile_s is None else 'took'} {units.seconds(total)} "
+    text += (
+        f"with a {run.cache} cache. Passes account for {units.percent(1 - passes.remainder(run) / (total or 1))} of it."
     )
+    if after := sum(passes.after_compile(run).values()):
+        text += f" Timing and verifying took {units.seconds(after)} more."
+    return text
 
 
-def stages(run: Run) -> Bars:
+def stage_shares(run: Run) -> Shares:
     top, total = passes.pass_tree(run), passes.elapsed(run) or 1
     longest = {node.span.stage: node.span.id for node in sorted(top, key=lambda node: node.span.seconds)}
-    by_stage = passes.stage_seconds(top)
-    bars = [_wall_bar(total, Selection(longest[stage]), stage, stage, time) for stage, time in by_stage.items()]
-    return time_bars("Compile time by stage", "wall time", bars, "No pass was recorded.")
+    parts = []
+    for stage, seconds in passes.stage_seconds(top).items():
+        bar = _share_bar(Selection(longest[stage]), stage, seconds, stage_swatch(stage), total, "the compile")
+        parts.append(replace(bar, caption=units.seconds(seconds)))
+    return Shares("Compile time by stage (wall time)", parts, notice="" if parts else _NO_PASS)
 
 
-def longest_passes(run: Run) -> Bars:
-    by_name: dict[str, list[Span]] = {}
-    for span in sorted((node.span for node in passes.pass_tree(run)), key=lambda span: -span.seconds):
-        by_name.setdefault(span.name, []).append(span)
-    total, bars = passes.elapsed(run) or 1, []
-    for name, spans in by_name.items():
-        times, seconds = f" ×{len(spans)}" * (len(spans) > 1), sum(span.seconds for span in spans)
-        bars.append(_wall_bar(total, Selection(spans[0].id), name + times, spans[0].stage, seconds))
+def graph_passes(run: Run) -> Bars:
+    """On a scale of their own: beside building they would be slivers. Without building, all passes are here."""
+    spans = [node.span for node in passes.pass_tree(run)]
+    title, whole = "Compile time by pass", "all passes"
+    if any(candidate.compile_s for _, candidate in run.candidates()):
+        spans = [span for span in spans if span.stage in passes.GRAPH_STAGES]
+        title, whole = "Compile time by pass: graph passes", "the graph passes"
+    by_name: dict[str, list[Span]] = defaultdict(list)
+    for span in sorted(spans, key=lambda span: -span.seconds):
+        by_name[span.name].append(span)
+    total, bars = sum(span.seconds for span in spans) or 1, []
+    for name, alike in by_name.items():
+        longest, seconds = alike[0], sum(span.seconds for span in alike)
+        label = f"{name} ×{len(alike)}" if len(alike) > 1 else name
+        bars.append(_share_bar(Selection(longest.id), label, seconds, stage_swatch(longest.stage), total, whole))
     bars.sort(key=lambda bar: -bar.value)
-    caption = "Wall time of each pass, and its share of the compile. A colour is a stage."
-    return time_bars("Compile time by pass", "wall time", bars, "No pass was recorded.", caption)
+    caption = f"Wall time of each pass, and its share of {whole} ({units.seconds(total)})."
+    return time_bars(title, "wall time", bars, _NO_PASS, caption)
+
+
+def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
+    """Building, opened into the back end's stages: for one problem, or for all."""
+    seconds: dict[str, float] = defaultdict(float)
+    built = [
+        each for source in ([problem] if problem else run.problems) for each in source.candidates if each.compile_s
+    ]
+    for candidate in built:
+        for name, time in candidate.stages.items():
+            seconds[name] += time
+    total = sum(candidate.compile_s or 0 for candidate in built)
+    if seconds and (rest := total - sum(seconds.values())) > _LEAST_REST * total:
+        seconds["other"] = rest
+    swatch, count = Swatch("", colours.STAGES[Stage.BUILD]), units.counted(len(built), "candidate")
+    bars = [
+        _share_bar(None, name, time, swatch, total, f"building {count}", _BACK_END_STAGES.get(name, ""))
+        for name, time in seconds.items()
+    ]
+    title = f"Building {kernels.problem_labels(run)[problem.id]}" if problem else "Building by back-end stage"
+    caption = f"The stages of the back end in their order, summed over {count} and all builders."
+    return time_bars(title, "worker time", bars, _why_no_builds(run), caption)
+
+
+def build_by_problem(run: Run) -> Bars:
+    costs = [(sum(each.compile_s or 0 for each in problem.candidates), problem) for problem in run.problems]
+    total, labels, bars = sum(cost for cost, _ in costs), kernels.problem_labels(run), []
+    for cost, problem in sorted(costs, key=lambda pair: -pair[0]):
+        if cost:
+            count = units.counted(sum(bool(each.compile_s) for each in problem.candidates), "candidate")
+            key, swatch = Selection(problem=problem.id), Swatch("", colours.STAGES[Stage.BUILD])
+            bars.append(_share_bar(key, labels[problem.id], cost, swatch, total, "building", count))
+    caption = "The time that the builders spent on each problem's candidates, and its share of all building."
+    return time_bars("Building by problem", "worker time", bars, _why_no_builds(run), caption)
+
+
+def _why_no_builds(run: Run) -> str:
+    if run.origin is Origin.LOG or run.compiler.name != "passlens":
+        return "This compiler does not say where the building of its kernels spends its time."
+    return "Nothing is built yet." if run.state is RunState.RUNNING else "Nothing was built in this run."
 
 
 @dataclass(frozen=True)
@@ -65,7 +153,8 @@ class PassItem:
 
     def bar(self, wall: bool) -> tuple[float, str] | None:
         colour = colours.STAGES[self.stage] if self.stage else colours.GREY
-        return (self.share, colour) if wall == (self.wall is not None) else None
+        own_column = self.wall is not None if wall else self.wall is None
+        return (self.share, colour) if own_column else None
 
 
 PASSES = (
@@ -94,7 +183,12 @@ def pass_rows(run: Run) -> list[Row]:
         item = PassItem(span.name, span.stage, span.seconds / total, span.seconds, node.self_seconds, worker, nodes)
         return Row((Selection(span.id),), item, children)
 
-    return [*map(row, top), Row((Selection(), "rest"), PassItem("outside any pass", None, rest / total, rest))]
+    rows = [*map(row, top), Row((Selection(), "rest"), PassItem("outside any pass", None, rest / total, rest))]
+    if after := passes.pass_tree(run, MEASURE_LANE):
+        seconds = sum(node.span.seconds for node in after)
+        item = PassItem("after the compile", Stage.MEASURE, 0, seconds)
+        rows.append(Row(_AFTER, item, [row(node) for node in after]))
+    return rows
 
 
 def _problem_rows(run: Run, stage: Stage) -> list[Row]:
@@ -103,6 +197,7 @@ def _problem_rows(run: Run, stage: Stage) -> list[Row]:
 
     totals = [(total, problem) for problem in run.problems if (total := sum(map(cost, problem.candidates)))]
     totals.sort(key=lambda pair: -pair[0])
+    labels = kernels.problem_labels(run)
 
     def item(name: str, seconds: float) -> PassItem:
         return PassItem(name, stage, seconds / totals[0][0], worker=seconds)
@@ -117,14 +212,14 @@ def _problem_rows(run: Run, stage: Stage) -> list[Row]:
         def later() -> list[Row]:
             return [candidate_row(problem, c) for c in sorted(problem.candidates, key=cost, reverse=True) if cost(c)]
 
-        return Row((Selection(problem=problem.id), stage), item(problem.name, total), later=later)
+        return Row((Selection(problem=problem.id), stage), item(labels[problem.id], total), later=later)
 
     return [problem_row(*pair) for pair in totals]
 
 
 def pass_path(run: Run, selection: Selection) -> list[Hashable]:
     """The keys of the rows from the top of the tree down to what is selected."""
-    spans = {span.id: span for span in run.spans if span.lane == MAIN_LANE}
+    spans = {span.id: span for span in run.spans if span.lane in (MAIN_LANE, MEASURE_LANE)}
     if selection.problem:
         builds = [span for span in spans.values() if span.stage is Stage.BUILD and span.parent is None]
         path: list[Hashable] = [(Selection(span.id),) for span in sorted(builds, key=lambda span: span.seconds)[-1:]]
@@ -132,5 +227,8 @@ def pass_path(run: Run, selection: Selection) -> list[Hashable]:
     path, at = [], selection.span
     while at in spans:
         path.insert(0, (Selection(at),))
-        at = spans.pop(at).parent
+        span = spans.pop(at)
+        at = span.parent
+        if at is None and span.lane == MEASURE_LANE:
+            path.insert(0, _AFTER)
     return path

@@ -1,29 +1,31 @@
-"""What a report says, whatever its format."""
+"""What a report on a run says, whatever its format."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from passlens.profile import facts, kernels, tradeoff
-from passlens.profile.findings import findings
-from passlens.profile.record import Run
+from passlens.profile.findings import Finding, findings
+from passlens.profile.record import Origin, Run
+from passlens_app.presentation import passes, skips
 from passlens_app.presentation.figures import Figure, Tile
 from passlens_app.presentation.headline import headline
 from passlens_app.presentation.kernels import (
     CANDIDATES,
     KERNELS,
+    candidate_rows,
     candidates,
     kernel_rows,
     kernel_times,
-    roofline_figure,
     tuning_return,
 )
-from passlens_app.presentation.passes import PASSES, longest_passes, pass_rows, stages
-from passlens_app.presentation.skips import SKIPS, skip_rows, skips_by_problem, skips_by_reason
+from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.tables import Column, Listing, Row
 from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
+
+PRINTED_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -31,64 +33,85 @@ class Report:
     title: str
     subtitle: str
     tiles: Sequence[Tile]
-    findings: Sequence[str]
-    figures: Sequence[Figure]  # the sheet has room for the first four
+    findings: Sequence[Finding]
+    figures: Sequence[Figure]  # the sheet has room for the first few
     listings: Sequence[Listing]
     facts: facts.Facts
 
 
 def run_report(run: Run, runs: Sequence[Run]) -> Report:
     """On one run, with its place among the profile's `runs`."""
-    about = [run.source, f"{run.label} mode" * (not run.source), facts.device(run), run.target]
+    figures = run_figures(run, runs)
+    if len(sweep := tradeoff.comparable(run, runs)) > 1:
+        figures["skipped"] = [skips.skips_of_sweep(sweep)]
+    # A chart may stand under several names, or in place of one that has no data.
+    shown = {figure.title: figure for group in figures.values() for figure in group if not figure.notice}
+    if figures["kernels"][0].title != "Inference time by kernel":
+        shown.pop(passes.build_by_problem(run).title, None)
+    notes = [Finding(f"Note: {run.note}")] if run.note else []
     return Report(
         run.model_name or "Unnamed model",
-        " · ".join(filter(None, [*about, run.options.get("precision")])),
+        subtitle(run),
         headline(run).tiles,
-        [finding.text for finding in findings(run, runs)],
-        [figure for figure in run_figures(run, runs).values() if not figure.notice],
+        [*notes, *findings(run, runs)],
+        list(shown.values()),
         [listing for listing in run_listings(run, runs).values() if listing.items],
         facts.provenance(run),
     )
 
 
-def run_figures(run: Run, runs: Sequence[Run]) -> dict[str, Figure]:
+def subtitle(run: Run) -> str:
+    if run.origin is Origin.LOG:
+        about = [run.name, run.source]
+    else:
+        about = [run.name, f"{run.mode} mode" if run.name else f"{run.label} mode"]
+    if run.compiler.name != "passlens" and run.origin is Origin.LIVE:
+        about.append(facts.compiler(run))
+    return " · ".join(filter(None, [*about, facts.sizes(run), run.precision, facts.device(run), run.target]))
+
+
+def run_figures(run: Run, runs: Sequence[Run]) -> dict[str, list[Figure]]:
     """By the names that `passlens report --chart` takes."""
-    costliest = [row.problem for row in kernels.kernel_summaries(run)[:1]]
-    none = Figure("Candidates", notice="This run has no kernels.")
+    if rows := kernels.kernel_summaries(run):
+        ranked: Figure = candidates(run, rows[0].problem)
+    else:
+        ranked = Figure("Candidates", notice="This run has no kernels.")
     return {
-        "passes": longest_passes(run),
-        "kernels": kernel_times(run),
-        "skipped": skips_by_reason(run),
-        "tradeoff": tradeoff_figure(tradeoff.comparable(run, runs)),
-        "timeline": timeline(run),
-        "stages": stages(run),
-        "candidates": candidates(run, costliest[0]) if costliest else none,
-        "tuning": tuning_return(run),
-        "roofline": roofline_figure(run, runs),
-        "skipped-by-problem": skips_by_problem(run),
+        "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.build_by_stage(run)],
+        "kernels": [kernel_times(run)],
+        "skipped": [skips.skips_by_reason(run)],
+        "tradeoff": [tradeoff_figure(tradeoff.comparable(run, runs))],
+        "builds": [passes.build_by_problem(run)],
+        "timeline": [timeline(run)],
+        "stages": [passes.stage_shares(run)],
+        "candidates": [ranked],
+        "tuning": [tuning_return(run)],
+        "roofline": [roofline_figure(run, runs)],
+        "skipped-by-problem": [skips.skips_by_problem(run)],
     }
 
 
 def run_listings(run: Run, runs: Sequence[Run]) -> dict[str, Listing]:
     """By the names that `passlens report --table` takes."""
-
-    def listing(title: str, columns: Sequence[Column], rows: Sequence[Row]) -> Listing:
-        return Listing(title, columns, [row.item for row in rows])
-
-    def of_pair(column: Column) -> Column:
-        return Column(column.title, lambda pair: column.value(pair[1]), column.width, column.show)
-
     points = point_rows(tradeoff.points(tradeoff.comparable(run, runs)), 0)
-    ranked = [
-        (row.problem, candidate)
-        for row in kernels.kernel_summaries(run)
-        for candidate in kernels.ranked_candidates(row.problem)
-        if not candidate.outcome.skipped
+    built = [
+        candidate
+        for kernel in kernels.kernel_summaries(run)
+        for candidate in candidate_rows(kernel.problem, kernel.label)
+        if not candidate.item.candidate.outcome.skipped
     ]
     return {
-        "tradeoff": listing("Modes", [column for column in POINTS if column.title != "Total"], points),
-        "passes": listing("Passes", PASSES, pass_rows(run)),
-        "kernels": listing("Kernels", KERNELS, kernel_rows(run)),
-        "candidates": Listing("Candidates", [SKIPS[0], *map(of_pair, CANDIDATES)], ranked),
-        "skipped": listing("Skipped configs", SKIPS, skip_rows(run)),
+        "tradeoff": _printed(_listing("Modes", [each for each in POINTS if each.title != "Total"], points)),
+        "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
+        "kernels": _printed(_listing("Kernels", KERNELS, kernel_rows(run))),
+        "candidates": _listing("Candidates", [skips.SKIPS[0], *CANDIDATES], built),
+        "skipped": _listing("Skipped configs", skips.SKIPS, skips.skip_rows(run)),
     }
+
+
+def _listing(title: str, columns: Sequence[Column], rows: Sequence[Row]) -> Listing:
+    return Listing(title, columns, [row.item for row in rows])
+
+
+def _printed(listing: Listing) -> Listing:
+    return replace(listing, printed=PRINTED_ROWS)

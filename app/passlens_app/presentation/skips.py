@@ -3,67 +3,98 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
-from passlens.profile import kernels, units
-from passlens.profile.record import (
-    Outcome,
-    Run,
-)
+from passlens.profile import facts, kernels, units
+from passlens.profile.record import Candidate, Outcome, Problem, Run
 from passlens_app.presentation import colours
-from passlens_app.presentation.configs import short_config
-from passlens_app.presentation.figures import (
-    Bar,
-    Bars,
-)
+from passlens_app.presentation.configs import Tried, outcome_text, short_config
+from passlens_app.presentation.figures import Bar, Bars, Swatch, lines_of
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
+_NONE = "No config was skipped."
+_BY_REASON = "Skipped configs by reason"
 SKIPS = (
-    Column("Problem", lambda pair: pair[0].name, 24),
-    Column("Config", lambda pair: pair[1].config, 24, brief=short_config),
-    Column("Outcome", lambda pair: pair[1].outcome.replace("_", " "), 11),
-    Column("Cost", lambda pair: None if pair[1].compile_s is None else pair[1].cost_s, 6, units.seconds),
-    Column("Reason", lambda pair: pair[1].reason),
+    Column("Problem", lambda tried: tried.label, 24),
+    Column(
+        "Config", lambda tried: tried.candidate.config, 24, screen=lambda tried: short_config(tried.candidate.config)
+    ),
+    Column("Outcome", lambda tried: outcome_text(tried.candidate.outcome), 11),
+    Column(
+        "Cost",
+        lambda tried: tried.candidate.cost_s if tried.candidate.compile_s is not None else None,
+        6,
+        units.seconds,
+    ),
+    Column("Reason", lambda tried: tried.candidate.reason),
+    Column("Kind", lambda tried: tried.candidate.skip_kind, on_screen=False),
 )
 
 
 def skip_rows(run: Run) -> list[Row]:
     """The costliest first."""
-    skips = sorted(kernels.skipped(run), key=lambda pair: -pair[1].cost_s)
-    return [Row(Selection(None, pair[0].id, pair[1].config), pair) for pair in skips]
+    skips, labels = sorted(kernels.skipped(run), key=lambda pair: -pair[1].cost_s), kernels.problem_labels(run)
+    return [
+        Row(Selection(problem=problem.id, config=candidate.config), Tried(labels[problem.id], candidate))
+        for problem, candidate in skips
+    ]
+
+
+def skips_summary(run: Run) -> str:
+    by_outcome = kernels.skips_by_outcome(run)
+    count, cost = (sum(column) for column in zip(*by_outcome.values(), strict=True))
+    text = f"Skipped: {count:,} of {units.counted(kernels.candidate_count(run), 'candidate')}"
+    if cost:
+        text += f", at a cost of {units.seconds(cost)} of worker time"
+    if Outcome.PRUNED in by_outcome:
+        text += ". A pruned config is never built, so it costs nothing"
+    return f"{text}."
+
+
+def _commonest_outcome(skips: Sequence[Candidate]) -> Swatch:
+    [(outcome, _)] = Counter(candidate.outcome for candidate in skips).most_common(1)
+    return Swatch(outcome_text(outcome), colours.OUTCOMES[outcome])
+
+
+def _with_cost(count: str, skips: Sequence[Candidate]) -> str:
+    cost = sum(candidate.cost_s for candidate in skips)
+    return f"{count} · {units.seconds(cost)}" if cost else count
+
+
+def _kind_bar(kind: str, pairs: Sequence[tuple[Problem, Candidate]], swatch: Swatch | None = None) -> Bar:
+    skips = [candidate for _, candidate in pairs]
+    caption, (problem, first) = _with_cost(f"{len(skips):,}", skips), pairs[0]
+    tip = lines_of(kind, caption, first.reason and f"For example, in {problem.name}: {first.reason}")
+    return Bar(str(kind), kind, len(skips), swatch or _commonest_outcome(skips), caption, tip=tip)
 
 
 def skips_by_reason(run: Run) -> Bars:
     """A bar's key is a text by which to filter for its configs."""
-    bars, groups = [], kernels.skips_by_reason(run)
-    mixed = any(group.outcome is not Outcome.PRUNED for group in groups)
-    for group in groups:
-        outcome = group.outcome.replace("_", " ")
-        caption = f"{group.count:,}" + " pruned" * (mixed and group.outcome is Outcome.PRUNED)
-        caption += f" · {units.seconds(group.seconds)}" if group.seconds else ""
-        name = group.reason if group.outcome is Outcome.PRUNED else f"{outcome}: {group.reason}".removesuffix(": ")
-        words = max(group.reason.split("…"), key=len).strip() or outcome
-        bars.append(Bar(words, name or outcome, group.count, colours.OUTCOMES[group.outcome], caption))
-    return Bars(
-        "Skipped configs by reason",
-        "configs" if mixed else "pruned configs",
-        sorted(bars, key=lambda bar: -bar.value),
-        notice="" if bars else "No config was skipped.",
-        caption="Configs that were thrown away, and the worker time that they cost. A pruned one is never built.",
-    )
+    bars = [_kind_bar(kind, pairs) for kind, pairs in kernels.skips_by_kind(run).items()]
+    caption = "Configs that were thrown away, and any worker time that they cost. A pruned one is never built."
+    return Bars(_BY_REASON, "configs", bars, notice="" if bars else _NONE, caption=caption)
+
+
+def skips_of_sweep(runs: Sequence[Run]) -> Bars:
+    """Each mode skips other configs, and the longest search the most."""
+    bars = [
+        _kind_bar(kind, pairs, Swatch(name, colours.MODES.get(run.mode, colours.GREY)))
+        for run, name in zip(runs, facts.run_names(runs), strict=True)
+        for kind, pairs in kernels.skips_by_kind(run).items()
+    ]
+    bars.sort(key=lambda bar: -bar.value)
+    caption = "Configs that each run of the sweep threw away, and any worker time that they cost."
+    return Bars(_BY_REASON, "configs", bars, notice="" if bars else _NONE, caption=caption)
 
 
 def skips_by_problem(run: Run) -> Bars:
-    bars = []
+    bars, labels = [], kernels.problem_labels(run)
     for problem in run.problems:
         if skips := [candidate for candidate in problem.candidates if candidate.outcome.skipped]:
-            cost, [(usual, _)] = sum(c.cost_s for c in skips), Counter(c.outcome for c in skips).most_common(1)
-            caption = f"{len(skips)} of {len(problem.candidates)}" + (f" · {units.seconds(cost)}" if cost else "")
-            bars.append(Bar(Selection(problem=problem.id), problem.name, len(skips), colours.OUTCOMES[usual], caption))
-    return Bars(
-        "Skipped configs by problem",
-        "configs",
-        sorted(bars, key=lambda bar: -bar.value),
-        notice="" if bars else "No config was skipped.",
-        caption="Configs that were thrown away, in the colour of each problem's commonest reason.",
-    )
+            caption = _with_cost(f"{len(skips)} of {len(problem.candidates)}", skips)
+            key = Selection(problem=problem.id)
+            bars.append(Bar(key, labels[problem.id], len(skips), _commonest_outcome(skips), caption))
+    bars.sort(key=lambda bar: -bar.value)
+    caption = "Configs that were thrown away, of all that each problem had."
+    return Bars("Skipped configs by problem", "configs", bars, notice="" if bars else _NONE, caption=caption)

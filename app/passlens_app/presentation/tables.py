@@ -19,11 +19,14 @@ class Column:
 
     title: str
     value: Callable[[Any], Any]
-    width: int = 0  # in characters; 0 shares the space that is left
+    width: int = 0  # in characters; those with 0 share what is left, by the length of their texts
     show: Callable[[Any], str] | None = None
     bar: Callable[[Any], tuple[float, str] | None] | None = None  # a fraction and a colour
     missing: str = ""
-    brief: Callable[[str], str] = str  # shortens the text on the screen; tooltips, copies and exports have it whole
+    screen: Callable[[Any], str] | None = None  # another text for the window; copies and exports have the plain one
+    tip: Callable[[Any], str] | None = None
+    colour: Callable[[Any], str] | None = None  # of the text
+    on_screen: bool = True  # False for one that the window only filters by
 
     def text(self, item: Any) -> str:
         value = self.value(item)
@@ -48,6 +51,7 @@ class Listing:
     title: str
     columns: Sequence[Column]
     items: Sequence[Any]
+    printed: int = 0  # how many of the first rows are worth a place in a PDF
 
 
 def inert(text: str) -> str:
@@ -64,6 +68,6 @@ def to_csv(columns: Sequence[Column], items: Iterable[Any]) -> str:
 
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(column.title + (f" ({_UNITS[column.show]})" if column.show in _UNITS else "") for column in columns)
+    writer.writerow(f"{each.title} ({_UNITS[each.show]})" if each.show in _UNITS else each.title for each in columns)
     writer.writerows([cell(column, item) for column in columns] for item in items)
     return text.getvalue()

@@ -1,34 +1,106 @@
-"""A run's spans on one clock, in a lane for each worker."""
+"""A run's spans on one clock, in a lane for each worker; and what a timeline says of a block or a range."""
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections import defaultdict
 
-from passlens.profile import passes
-from passlens.profile.record import (
-    BENCHMARK_LANE,
-    MAIN_LANE,
-    Run,
-    Span,
-)
-from passlens_app.presentation.figures import (
-    Timeline,
-)
+from passlens.profile import kernels, passes, units
+from passlens.profile.record import BENCHMARK_LANE, MAIN_LANE, MEASURE_LANE, Origin, Run, Span, Stage
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import Block, Lane, Shape, Swatch, Timeline, lines_of
+from passlens_app.presentation.passes import stage_swatch
+from passlens_app.presentation.selection import Selection
+
+_FIRST_LANES = (MAIN_LANE, MEASURE_LANE, BENCHMARK_LANE)
+_NAMED_PROBLEMS = 4  # more would crowd the plot out of its panel
+_LARGEST_IN_RANGE = 2
 
 
 def timeline(run: Run) -> Timeline:
-    lanes: dict[str, list[Span]] = {}
-    for span in sorted(run.spans, key=lambda span: span.start):
-        if span.parent is None:
-            lanes.setdefault(span.lane, []).append(span)
+    spans = sorted((span for span in run.spans if span.parent is None), key=lambda span: span.start)
+    now = max([passes.elapsed(run), *(span.end or span.start for span in spans)])
+    labels, stages = kernels.problem_labels(run), {stage: stage_swatch(stage) for stage in Stage}
+    built = dict.fromkeys(span.problem for span in spans if span.problem and span.stage is Stage.BUILD)
+    problems = {
+        problem: Swatch(labels.get(problem, problem), colour)
+        for problem, colour in zip(built, itertools.cycle(colours.PROBLEMS))
+    }
+    failures = {(problem.id, c.config): c.reason or c.outcome for problem, c in kernels.skipped(run) if c.cost_s}
 
-    def order(lane: str) -> tuple[bool, bool, bool, int]:
-        return lane != MAIN_LANE, lane != BENCHMARK_LANE, lane.startswith("builder"), int(re.sub(r"\D", "", lane) or 0)
+    def block(span: Span) -> Block:
+        end = now if span.end is None else span.end
+        if span.problem is None:
+            return Block(Selection(span.id), span.name, span.start, end, stages[span.stage], span.stage)
+        failure = failures.get((span.problem, span.config or ""))
+        return Block(
+            Selection(problem=span.problem, config=span.config),
+            labels.get(span.problem, span.name),
+            span.start,
+            end,
+            problems[span.problem] if span.stage is Stage.BUILD else stages[span.stage],
+            lines_of(span.stage, span.config, failure and f"failed: {failure}"),
+            whole=Selection(problem=span.problem),
+            failed=failure is not None,
+        )
 
+    lanes: dict[str, list[Block]] = defaultdict(list)
+    for span in spans:
+        lanes[span.lane].append(block(span))
+    blocks = [block for lane in lanes.values() for block in lane]
+    used = {block.swatch for block in blocks}
+    meanings = [swatch for swatch in stages.values() if swatch in used]
+    if len(problems) > _NAMED_PROBLEMS:
+        meanings.append(Swatch("problems, in turn", "", Shape.STRIPES))
+    else:
+        meanings += problems.values()
+    if any(block.failed for block in blocks):
+        meanings.append(Swatch("failed", colours.RED, Shape.CROSS))
+    from_log = run.origin is Origin.LOG
     return Timeline(
-        f"The passes of {run.label}, laid end to end" if run.source else f"Timeline of the {run.label} compile",
-        {lane: lanes[lane] for lane in sorted(lanes, key=order)},
-        passes.elapsed(run) or 1.0,
+        f"The passes of {run.label}, laid end to end" if from_log else f"Timeline of the {run.label} run",
+        "wall time",
+        [Lane(name, lanes[name], _clock(name), _is_builder(name)) for name in sorted(lanes, key=_order)],
+        now or 1.0,
+        meanings,
         notice="" if lanes else "No pass was recorded.",
-        caption="The main lane adds up to the compile time, and other lanes overlap it. A colour is a stage.",
+        caption="The main lane adds up to the compile time. Workers overlap it, and timing and verifying follow it.",
     )
+
+
+def _is_builder(lane: str) -> bool:
+    return lane.startswith("builder")
+
+
+def _clock(lane: str) -> str:
+    return {MAIN_LANE: "compile, wall time", MEASURE_LANE: "after the compile"}.get(lane, "worker time")
+
+
+def _order(lane: str) -> tuple[int, bool, int]:
+    rank = _FIRST_LANES.index(lane) if lane in _FIRST_LANES else len(_FIRST_LANES)
+    return rank, _is_builder(lane), int(re.sub(r"\D", "", lane) or 0)
+
+
+def block_tip(figure: Timeline, block: Block) -> str:
+    seconds = block.end - block.start
+    length = f"{units.seconds(seconds)} · {units.percent(seconds / figure.total)} of the timeline"
+    return lines_of(block.name, length, block.details)
+
+
+def range_summary(figure: Timeline, start: float, end: float) -> list[str]:
+    """Its length, and the parts of blocks that lie in it. Each clock has a sum of its own."""
+    inside: dict[str, list[tuple[str, float]]] = defaultdict(list)
+    for lane in figure.lanes:
+        overlaps = ((block.name, min(block.end, end) - max(block.start, start)) for block in lane.blocks)
+        inside[lane.clock] += (pair for pair in overlaps if pair[1] > 0)
+    lines = [f"{units.seconds(end - start)}, from {units.seconds(start)}"]
+    for clock, parts in inside.items():
+        by_name: dict[str, float] = defaultdict(float)
+        for name, seconds in parts:
+            by_name[name] += seconds
+        if parts:
+            lines.append(f"{clock}: {units.seconds(sum(by_name.values()))} in {units.counted(len(parts), 'span')}")
+            largest = sorted(by_name.items(), key=lambda pair: -pair[1])[:_LARGEST_IN_RANGE]
+            lines += (f"    {name}: {units.seconds(seconds)}" for name, seconds in largest)
+    return lines

@@ -6,23 +6,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from passlens.profile import facts, tradeoff, units
-from passlens.profile.record import (
-    Run,
-)
+from passlens.profile.record import Run
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
     Axis,
     Bar,
     Bars,
     Dot,
+    Level,
     Line,
     Scatter,
+    Shape,
+    Swatch,
     time_bars,
     time_unit,
 )
 from passlens_app.presentation.tables import Column, Row
 
 _WIDE = 5  # the ratio between an axis's ends from which it is logarithmic
+_FRONT = Swatch("Pareto front", colours.GREY, Shape.LINE)
+_ESTIMATE = Swatch("estimate, from the tuner's history", colours.PINK, Shape.DASHES)
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,24 @@ class PointItem:
     worth: str
     total_s: float
 
+    @property
+    def name(self) -> str:
+        repeats = len(self.point.runs)
+        return f"{self.point.name} ×{repeats}" if repeats > 1 else self.point.name
+
 
 POINTS = (
-    Column("Mode", lambda item: item.point.name + f" ×{len(item.point.runs)}" * (len(item.point.runs) > 1), 18),
-    Column("Compile", lambda item: item.point.compile_s, 8, units.seconds),
-    Column("Latency", lambda item: item.point.latency_us, 8, units.microseconds),
+    Column("Mode", lambda item: item.name),
+    Column("Compile", lambda item: item.point.compile_s, 7, units.seconds),
+    Column("Latency", lambda item: item.point.latency_us, 7, units.microseconds),
     Column("Noise", lambda item: item.point.noise_us or None, 7, units.microseconds),
-    Column("Total", lambda item: item.total_s, 8, units.seconds),
-    Column("Verified", lambda item: item.point.verdict.replace("_", " "), 7),
+    Column("Total", lambda item: item.total_s, 7, units.seconds),
+    Column(
+        "Verified",
+        lambda item: facts.outcome_of_check(item.point.least_sure),
+        colour=lambda item: colours.of_check(item.point.least_sure),
+    ),
+    Column("Error", lambda item: item.point.error, 7, lambda error: f"{error:.2g}"),
     Column("Worth it", lambda item: item.worth),
 )
 
@@ -50,10 +63,16 @@ def point_rows(measured: Sequence[tradeoff.Point], inferences: float) -> list[Ro
     ]
 
 
+def _mode_swatch(run: Run, shape: Shape) -> Swatch:
+    if run.mode in colours.MODES:
+        return Swatch(run.mode, colours.MODES[run.mode], shape)
+    return Swatch("another mode", colours.GREY, shape)
+
+
 def compile_times(runs: Sequence[Run]) -> Bars:
     """All that is left of the tradeoff where no latency was measured."""
     bars = [
-        Bar(None, name, run.compile_s, colours.MODES.get(run.mode, colours.GREY), units.seconds(run.compile_s))
+        Bar(None, name, run.compile_s, _mode_swatch(run, Shape.BOX), units.seconds(run.compile_s))
         for run, name in zip(runs, facts.run_names(runs), strict=True)
         if run.compile_s is not None
     ]
@@ -66,35 +85,35 @@ def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool 
     measured = tradeoff.points(runs)
     if not measured:
         return compile_times(runs)
-    unit, factor = time_unit(min(point.latency_us for point in measured) / 1e6)
-    factor /= 1e6
-    dots = []
-    for number, point in enumerate(measured):
-        text = f"{point.name} · {units.microseconds(point.latency_us)} · {facts.verdict(point.verdict)}"
-        tip = f"{text}\ncompiled in {units.seconds(point.compile_s)}, {units.counted(len(point.runs), 'run')}"
-        colour, place = colours.MODES.get(point.run.mode, colours.GREY), (point.compile_s, point.latency_us * factor)
-        dots.append(Dot(number, *place, colour, tip, text, 6, point.compile_range, point.noise_us * factor))
-    lines = []
+    unit, per_second = time_unit(min(point.latency_us for point in measured) / 1e6)
+    factor = per_second / 1e6
+    dots = [_dot(number, point, factor) for number, point in enumerate(measured)]
+    caption = "Dots are measured; whiskers are the latency's noise, and the range of repeated compiles."
+    lines, levels = [], []
     if len(front := tradeoff.pareto_front(measured)) > 1:
-        lines.append(Line("Pareto front", [(p.compile_s, p.latency_us * factor) for p in front], colours.GREY))
+        lines.append(Line(_FRONT, [(point.compile_s, point.latency_us * factor) for point in front]))
     if curve := tradeoff.estimated_curve(measured) if estimate else []:
-        lines.append(
-            Line("estimate, from the tuner's history", [(x, y * factor) for x, y in curve], colours.PINK, True)
-        )
+        lines.append(Line(_ESTIMATE, [(x, y * factor) for x, y in curve]))
+        caption += " The dashed curve is an estimate of tuning that stops early."
     times, latencies = [dot.x for dot in dots] + [x for x, _ in curve[:1]], [dot.y for dot in dots]
     if reference and (peer := next((run.reference_latency for run in runs if run.reference_latency), None)):
         name, level = f"ONNX Runtime on the CPU: {units.microseconds(peer.median)}", peer.median * factor
         if level > _WIDE * max(latencies):  # drawn, it would flatten the differences between the modes
-            lines.append(Line(f"{name}, off the scale", [], colours.ORANGE))
+            lines.append(Line(Swatch(f"{name}, off the scale", colours.ORANGE, Shape.LINE), []))
         else:
-            lines.append(Line(name, [(min(times) * 0.9, level), (max(times) * 1.1, level)], colours.ORANGE))
-    wide, tall = (max(values) > _WIDE * min(values) for values in (times, latencies))
-    return Scatter(
-        "Compile time against latency",
-        Axis(f"compile time (s{', log scale' * wide})", wide),
-        Axis(f"latency ({unit}{', log scale' * tall})", tall, from_zero=False),
-        dots,
-        lines,
-        caption="Dots are measured; whiskers are the latency's noise, and the range of repeated compiles."
-        + " The dashed curve is an estimate of tuning that stops early." * bool(curve),
-    )
+            levels.append(Level(Swatch(name, colours.ORANGE, Shape.LINE), level))
+    x, y = _axis("compile time", "s", times, from_zero=True), _axis("latency", unit, latencies, from_zero=False)
+    return Scatter("Compile time against latency", x, y, dots, lines, levels, caption=caption)
+
+
+def _dot(number: int, point: tradeoff.Point, factor: float) -> Dot:
+    label = f"{point.name} · {units.microseconds(point.latency_us)} · {facts.verdict(point.least_sure)}"
+    tip = f"{label}\ncompiled in {units.seconds(point.compile_s)}, {units.counted(len(point.runs), 'run')}"
+    latency, swatch = point.latency_us * factor, _mode_swatch(point.run, Shape.DOT)
+    return Dot(number, point.compile_s, latency, swatch, label, tip, 6, point.compile_range, point.noise_us * factor)
+
+
+def _axis(name: str, unit: str, values: Sequence[float], from_zero: bool) -> Axis:
+    if max(values) > _WIDE * min(values):
+        return Axis(f"{name} ({unit}, log scale)", log=True)
+    return Axis(f"{name} ({unit})", from_zero=from_zero)

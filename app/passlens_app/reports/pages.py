@@ -2,135 +2,165 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 
 from PySide6.QtCore import QBuffer, QIODevice, QMarginsF, QRectF, QSize
-from PySide6.QtGui import QImage, QPageSize, QPainter, QPdfWriter
+from PySide6.QtGui import QPageSize, QPainter, QPdfWriter
 
 from passlens import __version__
-from passlens_app.charts import pictures, tiles
-from passlens_app.charts.canvas import LEFT, LINE, RIGHT, Canvas
-from passlens_app.charts.drawing import drawn
-from passlens_app.presentation import colours as theme
-from passlens_app.presentation.figures import Figure
+from passlens.profile.findings import Finding
+from passlens_app.charts import pictures
+from passlens_app.charts.canvas import LEFT, RIGHT, Canvas
+from passlens_app.charts.fonts import LINE, Font, font
+from passlens_app.charts.view import draw_figure
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import Figure, Tiles
 from passlens_app.presentation.report import Report
 from passlens_app.presentation.tables import Listing
 
 SHEET_WIDTH, SHEET_SCALE = 1200, 1.6
-_PAGE_WIDTH, _MARGIN, _GAP = 960, 32, 12
-_SHEET_FINDINGS, _PDF_ROWS = 7, 120
+_PDF_DPI = 120  # at which an A4 page is 992 pixels wide
+_MARGIN, _GAP = 32, 12
+_SHEET_FINDINGS, _SHEET_CHARTS, _CHART_HEIGHT = 8, 6, 290
+
+_Step = Callable[[Canvas], object]
 
 
 class _Flow:
-    """`turn` starts a new page, once `bottom` is reached."""
+    """Collects the steps that draw each page. A new page starts where `bottom` would be passed."""
 
-    def __init__(self, canvas: Canvas, width: float, bottom: float, turn: Callable[[], object]) -> None:
-        self.canvas, self.top = canvas, float(_MARGIN)
-        self._width, self._bottom, self._turn = width - 2 * _MARGIN, bottom, turn
+    def __init__(self, theme: colours.Theme, width: float, bottom: float = math.inf, margin: float = _MARGIN) -> None:
+        self.theme, self.top = theme, margin
+        self.pages: list[list[_Step]] = [[]]
+        self._margin, self._width, self._bottom = margin, width - 2 * margin, bottom
 
     def keep(self, height: float) -> bool:
         """Whether it took a new page to have that much room."""
         if full := self.top + height > self._bottom:
-            self._turn()
-            self.top = _MARGIN
+            self.pages.append([])
+            self.top = self._margin
         return full
 
     def take(self, height: float) -> QRectF:
         self.keep(height)
         self.top += height
-        return QRectF(_MARGIN, self.top - height, self._width, height)
+        return QRectF(self._margin, self.top - height, self._width, height)
+
+    def text(self, area: QRectF, text: str, colour: str = "", face: Font | None = None, right: bool = False) -> None:
+        self.pages[-1].append(lambda canvas: canvas.text(area, text, colour, RIGHT if right else LEFT, face))
+
+    def figure(self, area: QRectF, figure: Figure) -> None:
+        self.pages[-1].append(lambda canvas: draw_figure(canvas.painter, area, figure, self.theme))
 
     def heading(self, text: str, size: int = 14) -> None:
         self.keep(6 * LINE)
-        area = self.take(size * 1.4 + 14).adjusted(0, 10, 0, -2)
-        self.canvas.use_font(size, bold=True)
-        self.canvas.text(area, text)
-        self.canvas.use_font()
+        self.text(self.take(size * 1.4 + 14).adjusted(0, 10, 0, -2), text, face=font(size, bold=True))
 
-    def entry(self, name: str, text: str, indent: float, size: int = 12) -> None:
-        canvas = self.canvas
-        canvas.use_font(size)
-        for line in canvas.wrap(text, self._width - indent):
+    def entry(self, name: str, text: str, indent: float, size: int = 12, alarming: bool = False) -> None:
+        face = font(size, bold=alarming)
+        for number, line in enumerate(face.wrapped(text, self._width - indent)):
             area = self.take(size * 1.55)
-            canvas.text(area, name, canvas.colours.faint)
-            canvas.text(area.adjusted(indent, 0, 0, 0), line)
-            name = ""
-        canvas.use_font()
+            if name and number == 0:
+                self.text(area, name, self.theme.faint, face)
+            self.text(area.adjusted(indent, 0, 0, 0), line, colours.RED if alarming else "", face)
 
-    def opening(self, report: Report, findings: Sequence[str]) -> None:
+    def opening(self, report: Report, findings: Sequence[Finding]) -> None:
         self.top -= 14
         self.heading(report.title, 24)
         self.entry("", report.subtitle, 0, 13)
-        if report.tiles:
-            tiles.Tiles("", report.tiles).paint(self.canvas, self.take(tiles.HEIGHT + _GAP).adjusted(0, _GAP, 0, 0))
         self.top += _GAP
+        if report.tiles:
+            self.figures([Tiles("", report.tiles)])
         for finding in findings:
-            self.entry("•", finding, 14)
+            self.entry("•", finding.text, 14, alarming=finding.alarming)
         self.top += _GAP
 
-    def figures(self, figures: Sequence[Figure], height: float) -> None:
-        """Two to a row."""
-        canvas = self.canvas
-        for first in range(0, len(figures), 2):
-            pair = figures[first : first + 2]
-            width = (self._width + _GAP) / len(pair) - _GAP
-            captions = [canvas.wrap("" if each.notice else each.caption, width - 4) for each in pair]
-            row = self.take(height + max(map(len, captions)) * LINE + _GAP + 4)
-            for at, (figure, caption) in enumerate(zip(pair, captions, strict=True)):
-                area = QRectF(row.left() + at * (width + _GAP), row.top(), width, height)
-                drawn(figure).paint(canvas, area)
-                for number, line in enumerate(caption):
-                    place = QRectF(area.left() + 2, area.bottom() + 4 + number * LINE, width, LINE)
-                    canvas.text(place, line, canvas.colours.faint)
+    def figures(self, figures: Sequence[Figure], height: float = _CHART_HEIGHT) -> None:
+        """Two to a row, except those that have a height of their own."""
+        for own_height, group in itertools.groupby(figures, lambda figure: figure.HEIGHT):
+            alike, count = list(group), 1 if own_height else 2
+            for first in range(0, len(alike), count):
+                self._row(alike[first : first + count], own_height or height)
+
+    def _row(self, figures: Sequence[Figure], height: float) -> None:
+        width = (self._width + _GAP) / len(figures) - _GAP
+        captions = [font().wrapped(each.caption, width - 4) if each.caption else [] for each in figures]
+        row = self.take(height + max(map(len, captions)) * LINE + _GAP)
+        for at, (figure, caption) in enumerate(zip(figures, captions, strict=True)):
+            area = QRectF(row.left() + at * (width + _GAP), row.top(), width, height)
+            self.figure(area, figure)
+            for number, line in enumerate(caption):
+                place = QRectF(area.left() + 2, area.bottom() + 3 + number * LINE, width, LINE)
+                self.text(place, line, self.theme.faint)
 
     def facts(self, report: Report) -> None:
-        indent = max((self.canvas.width(name) for name, _ in report.facts), default=0) + 14
+        indent = max((font().width(name) for name, _ in report.facts), default=0) + 14
         for name, value in report.facts:
             self.entry(name, value, indent, 11)
 
     def listing(self, listing: Listing) -> None:
-        canvas, columns, items = self.canvas, listing.columns, listing.items[:_PDF_ROWS]
-        cut = f" (the first {len(items)} of {len(listing.items):,})" * (len(items) < len(listing.items))
+        items = listing.items[: listing.printed]
+        cut = f" (the first {len(items)} of {len(listing.items):,})" if len(items) < len(listing.items) else ""
         self.heading(listing.title + cut)
+        columns = [column for column in listing.columns if any(map(column.text, items))]
         titles, rows = [column.title for column in columns], [[c.text(item) for c in columns] for item in items]
-        widths = [max(map(canvas.width, cells)) + 12 for cells in zip(titles, *rows, strict=True)]
+        widths = [max(map(font().width, cells)) + 12 for cells in zip(titles, *rows, strict=True)]
         while sum(widths) > self._width:  # the widest give way, and wrap
             widths[widths.index(max(widths))] -= 4
         widths = [width * self._width / sum(widths) for width in widths]
 
         def draw(cells: Sequence[str], colour: str = "") -> None:
-            wrapped = [canvas.wrap(cell, width - 9)[:6] for cell, width in zip(cells, widths, strict=True)]
+            wrapped = [font().wrapped(cell, width - 9)[:6] for cell, width in zip(cells, widths, strict=True)]
             if self.keep(height := max(map(len, wrapped)) * LINE + 2):
-                draw(titles, canvas.colours.faint)
+                draw(titles, self.theme.faint)
             row = self.take(height)
             left = row.left()
             for column, lines, width in zip(columns, wrapped, widths, strict=True):
                 for at, line in enumerate(lines):
                     area = QRectF(left, row.top() + 1 + at * LINE, width - 9, LINE)
-                    canvas.text(area, line, colour, RIGHT if column.show else LEFT)
+                    self.text(area, line, colour, right=column.show is not None)
                 left += width
-            canvas.line([(row.left(), row.bottom()), (row.right(), row.bottom())], canvas.colours.grid)
+            rule = QRectF(row.left(), row.bottom(), row.width(), 1)
+            self.pages[-1].append(lambda canvas: canvas.fill(rule, self.theme.grid))
 
-        draw(titles, canvas.colours.faint)
+        draw(titles, self.theme.faint)
         for cells in rows:
             draw(cells)
 
+    def picture(self) -> tuple[QSize, pictures.Drawing]:
+        """Of a flow with one page."""
+        size = QSize(round(self._width + 2 * self._margin), round(self.top + self._margin * 0.75))
 
-def sheet(report: Report, colours: theme.Theme = theme.LIGHT) -> tuple[QSize, pictures.Drawing]:
-    """The headline figures, the four core charts and the facts, as one picture."""
+        def draw(painter: QPainter) -> None:
+            canvas = Canvas(painter, self.theme)
+            canvas.fill(QRectF(0, 0, size.width(), size.height()), self.theme.window)
+            for step in self.pages[0]:
+                step(canvas)
 
-    def draw(painter: QPainter) -> float:
-        flow = _Flow(Canvas(painter, colours), SHEET_WIDTH, float("inf"), lambda: None)
-        flow.canvas.fill(QRectF(0, 0, SHEET_WIDTH, size.height()), colours.window)
-        flow.opening(report, report.findings[:_SHEET_FINDINGS])
-        flow.figures(report.figures[:4], 290)
-        flow.facts(report)
-        return flow.top
+        return size, draw
 
-    size, trial = QSize(SHEET_WIDTH, 1), QImage(1, 1, QImage.Format.Format_RGB32)
-    with QPainter(trial) as painter:
-        size.setHeight(round(draw(painter)) + _MARGIN - 8)
-    return size, draw
+
+def sheet(report: Report, theme: colours.Theme) -> tuple[QSize, pictures.Drawing]:
+    """The headline figures, the core charts and the facts, as one picture. No alarm is left out."""
+    flow = _Flow(theme, SHEET_WIDTH)
+    flow.opening(report, [each for at, each in enumerate(report.findings) if at < _SHEET_FINDINGS or each.alarming])
+    strips = sum(figure.HEIGHT is not None for figure in report.figures)
+    flow.figures(report.figures[: strips + _SHEET_CHARTS], 260)
+    flow.facts(report)
+    return flow.picture()
+
+
+def gallery(
+    figures: Sequence[Figure], notes: Sequence[Finding], theme: colours.Theme
+) -> tuple[QSize, pictures.Drawing]:
+    """A few figures alone, above the notes that say whose they are."""
+    flow = _Flow(theme, 800 if len(figures) == 1 else SHEET_WIDTH, margin=_GAP)
+    flow.figures([figure for figure in figures if not figure.notice] or figures[:1], 420)
+    for note in notes:
+        flow.entry("", note.text, 2, 11, note.alarming)
+    return flow.picture()
 
 
 def pdf(report: Report) -> bytes:
@@ -139,31 +169,27 @@ def pdf(report: Report) -> bytes:
     writer = QPdfWriter(buffer)
     writer.setPageSize(QPageSize(QPageSize.PageSizeId.A4))
     writer.setPageMargins(QMarginsF())
-    writer.setResolution(96)
+    writer.setResolution(_PDF_DPI)
     writer.setTitle(report.title)
     writer.setCreator(f"Passlens {__version__}")
-    scale = writer.width() / (_PAGE_WIDTH + 2 * _GAP)
-    bottom, pages = writer.height() / scale - 2 * _MARGIN, 0
-    with QPainter(writer) as painter:
-        painter.scale(scale, scale)
-        painter.translate(_GAP, _GAP)
-        canvas = Canvas(painter, theme.LIGHT)
-
-        def turn() -> None:
-            nonlocal pages
-            if pages:
-                writer.newPage()
-            pages += 1
-            footer = QRectF(_MARGIN, bottom + _GAP, _PAGE_WIDTH - 2 * _MARGIN, LINE)
-            canvas.text(footer.adjusted(0, 0, -80, 0), f"{report.title} · {report.subtitle}", canvas.colours.faint)
-            canvas.text(footer, f"page {pages}", canvas.colours.faint, RIGHT)
-
-        turn()
-        flow = _Flow(canvas, _PAGE_WIDTH, bottom, turn)
-        flow.opening(report, report.findings)
-        flow.facts(report)
-        flow.top += _GAP
-        flow.figures(report.figures, 290)
-        for listing in report.listings:
+    margin = _MARGIN + _GAP
+    footer = QRectF(margin, writer.height() - margin, writer.width() - 2 * margin, LINE)
+    flow = _Flow(colours.LIGHT, writer.width(), footer.top() - _GAP, margin)
+    flow.opening(report, report.findings)
+    flow.figures(report.figures)
+    for listing in report.listings:
+        if listing.printed:
             flow.listing(listing)
+    if report.facts:
+        flow.heading("Facts")
+        flow.facts(report)
+    with QPainter(writer) as painter:
+        canvas = Canvas(painter, colours.LIGHT)
+        for number, steps in enumerate(flow.pages, 1):
+            if number > 1:
+                writer.newPage()
+            for step in steps:
+                step(canvas)
+            canvas.text(footer.adjusted(0, 0, -90, 0), f"{report.title} · {report.subtitle}", colours.LIGHT.faint)
+            canvas.text(footer, f"page {number} of {len(flow.pages)}", colours.LIGHT.faint, RIGHT)
     return bytes(buffer.data().data())

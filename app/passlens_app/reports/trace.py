@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from passlens.profile import facts
+from passlens.profile.findings import alarms
 from passlens.profile.record import MAIN_LANE, Run
 
 _DETAILS = ("problem", "config", "nodes_before", "nodes_after", "rewrites")
@@ -37,5 +38,8 @@ def to_trace(runs: Sequence[Run]) -> str:
             {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": lane}}
             for lane, tid in lanes.items()
         )
-    about = {name: dict(facts.provenance(run)) for run, name in zip(runs, names, strict=True)}
+    about = {
+        name: dict(facts.provenance(run), Warnings=[alarm.text for alarm in alarms(run, runs)])
+        for run, name in zip(runs, names, strict=True)
+    }
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms", "otherData": about})

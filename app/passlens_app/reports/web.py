@@ -11,9 +11,8 @@ from PySide6.QtCore import QRectF, QSize
 from passlens import __version__
 from passlens_app import resources
 from passlens_app.charts import pictures
-from passlens_app.charts.canvas import Canvas
-from passlens_app.charts.drawing import drawn
-from passlens_app.presentation import colours as theme
+from passlens_app.charts.view import draw_figure
+from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Figure
 from passlens_app.presentation.report import Report
 
@@ -29,10 +28,13 @@ def html(report: Report) -> str:
         for path in resources.fonts()
         if path.name.startswith("Inter")
     }
-    return template.render(report=report, svg=_svg, fonts=fonts, colours=theme.LIGHT, rows=_ROWS, version=__version__)
+    return template.render(
+        report=report, svg=_svg, fonts=fonts, colours=colours.LIGHT, red=colours.RED, rows=_ROWS, version=__version__
+    )
 
 
 def _svg(figure: Figure) -> str:
-    area = QRectF(0, 0, _CHART.width(), _CHART.height())
-    text = pictures.svg(_CHART, lambda painter: drawn(figure).paint(Canvas(painter, theme.LIGHT), area))
+    size = QSize(2 * _CHART.width() + 12, figure.HEIGHT) if figure.HEIGHT else _CHART
+    area = QRectF(0, 0, size.width(), size.height())
+    text = pictures.svg(size, lambda painter: draw_figure(painter, area, figure, colours.LIGHT))
     return text[text.index("<svg") :]

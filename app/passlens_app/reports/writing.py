@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from PySide6.QtCore import QRectF, QSize
 from PySide6.QtGui import QImage
 
 from passlens.errors import OptionError
+from passlens.profile.findings import Finding
 from passlens.profile.record import Run
 from passlens_app.charts import pictures
-from passlens_app.charts.canvas import Canvas
-from passlens_app.charts.drawing import drawn
 from passlens_app.files import write_file
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Figure
@@ -36,9 +34,8 @@ def write_report(report: Report, path: Path, theme: colours.Theme = colours.LIGH
             raise OptionError(f"A report cannot be saved as {path.name}. End its name in .png, .svg, .pdf or .html.")
 
 
-def write_figure(figure: Figure, path: Path, theme: colours.Theme) -> None:
-    area = QRectF(0, 0, 800, 450)
-    pictures.save(path, QSize(800, 450), lambda painter: drawn(figure).paint(Canvas(painter, theme), area))
+def write_figures(figures: Sequence[Figure], notes: Sequence[Finding], path: Path, theme: colours.Theme) -> None:
+    pictures.save(path, *pages.gallery(figures, notes, theme))
 
 
 def write_trace(runs: Sequence[Run], path: Path) -> None:

@@ -21,8 +21,9 @@ from PySide6.QtWidgets import (
 from passlens.errors import InputError
 from passlens.flags.kinds import Shape
 from passlens.profile import facts, units
-from passlens.profile.record import ModelInfo, Run, RunState, Verdict
+from passlens.profile.record import ModelInfo
 from passlens_app.presentation import colours
+from passlens_app.presentation.headline import one_line
 from passlens_app.window import theme
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.labels import label, tooltip
@@ -143,7 +144,7 @@ class Sidebar(QWidget):
             swatch = QPixmap(4, 28)
             swatch.fill(QColor(colours.MODES.get(run.mode, colours.GREY)))
             self.runs.item(row).setIcon(QIcon(swatch))
-            self.runs.item(row).setText(text := f"{name}\n{_describe(run)}")
+            self.runs.item(row).setText(text := f"{name}\n{one_line(run)}")
             self.runs.item(row).setToolTip(tooltip(f"{text}\n{facts.device(run)}"))
             if run is self._document.run:
                 self.runs.setCurrentRow(row)
@@ -155,16 +156,6 @@ def _model_facts(model: ModelInfo) -> Iterator[str]:
         yield units.counted(model.nodes, "node")
     if model.bytes:
         yield units.size(model.bytes)
-
-
-def _describe(run: Run) -> str:
-    if run.state is not RunState.FINISHED:
-        return run.state
-    compiled = "compile time unknown" if run.compile_s is None else units.seconds(run.compile_s)
-    if run.latency is None:
-        return f"{compiled} · not timed"
-    mark = {Verdict.PASSED: "verified", Verdict.FAILED: "WRONG"}.get(run.verification.status, "unverified")
-    return f"{compiled} · {units.microseconds(run.latency_us)} · {mark}"
 
 
 def _read(what: str, field: QLineEdit, single: bool = False) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ from PySide6.QtGui import QColor, QFont, QPalette
 from PySide6.QtWidgets import QApplication
 
 from passlens_app.charts import fonts
-from passlens_app.presentation.colours import BLUE, DARK, GREY, LIGHT, Theme
+from passlens_app.presentation.colours import BLUE, DARK, GREY, LIGHT, RED, Theme
 
 current = LIGHT
 
@@ -40,6 +40,8 @@ QTableView::item { padding: 0 3px; }
 QTableView::item:selected { background: $selection; color: $text; }
 QCheckBox::indicator { width: 10px; height: 10px; border: 1px solid $faint; border-radius: 3px; background: $base; }
 QCheckBox::indicator:checked { border-color: $accent; background: $accent; }
+QLabel#banner { margin: 6px 8px 0 8px; padding: 4px 6px; background: $base; color: $red; }
+QLabel#banner { border: 1px solid $red; border-left-width: 4px; border-radius: 4px; font-weight: 600; }
 QSplitter::handle { background: $window; }
 QScrollBar { background: $base; border: none; }
 QScrollBar:vertical { width: 10px; }
@@ -97,4 +99,4 @@ def apply(app: QApplication, theme: Theme) -> None:
     for each in (role.WindowText, role.Text, role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(GREY))
     app.setPalette(palette)
-    app.setStyleSheet(_STYLE.substitute(asdict(theme), accent=theme.link, blue=BLUE))
+    app.setStyleSheet(_STYLE.substitute(asdict(theme), accent=theme.link, blue=BLUE, red=theme.tone(RED)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from passlens.profile import units
 from passlens.profile.record import Origin, Run, RunState, Timing, Verdict
@@ -11,7 +12,10 @@ from passlens.profile.workload import shape_text
 
 Facts = list[tuple[str, str]]
 
-_DISTINCTIONS: tuple[Callable[[Run], object], ...] = (
+_Fact = Callable[[Run], str | None]
+
+_TELLING_OPTIONS = ("threads", "jobs", "opt_level", "skip_passes", "deterministic", "pins")
+_DISTINCTIONS: tuple[_Fact, ...] = (
     lambda run: run.model_name,
     lambda run: run.compiler.name,
     lambda run: run.target,
@@ -27,17 +31,49 @@ _VERDICTS = {
 
 
 def run_names(runs: Sequence[Run]) -> list[str]:
-    """Each run's label, with whatever else tells the runs apart."""
-    telling = [fact for fact in _DISTINCTIONS if len({fact(run) for run in runs if run.hardware} - {None}) > 1]
-    if (varied := _first_varied_input(runs)) is not None:
-        telling.append(lambda run: shape_text(run.shapes[varied]) if run.shapes and varied in run.shapes else None)
-    names = [" · ".join([run.label, *(str(fact(run)) for fact in telling if fact(run))]) for run in runs]
+    """The user's name for each run; or its label, with whatever else sets it apart."""
+    known = [run for run in runs if run.hardware]  # one that has only just started knows little of itself
+    telling = [fact for fact in (*_size_facts(runs), *_DISTINCTIONS) if len(set(map(fact, known)) - {None}) > 1]
+    if len({(run.target, _device_name(run)) for run in known}) > len({run.target for run in known}):
+        telling.append(_device_name)
+    telling += _option_facts([run for run in known if run.origin is Origin.LIVE])
+    names = [run.name or " · ".join(filter(None, [run.label, *(fact(run) for fact in telling)])) for run in runs]
     totals, seen = Counter(names), Counter[str]()
     for at, name in enumerate(names):
         seen[name] += 1
         if totals[name] > 1:
             names[at] += f" #{seen[name]}"
     return names
+
+
+def _device_name(run: Run) -> str | None:
+    return device(run) if run.hardware and run.hardware.device else None
+
+
+def _size_facts(runs: Sequence[Run]) -> list[_Fact]:
+    """The named dimensions that differ, if they explain all the shapes that do; or else one input's shape."""
+    if (varied := _first_varied_input(runs)) is None:
+        return []
+
+    def dimension(name: str, run: Run) -> str | None:
+        size = (run.options.get("dim_params") or {}).get(name)
+        return None if size is None else f"{name} {size}"
+
+    if all(run.options.get("dim_params") and not run.options.get("input_dims") for run in runs):
+        names = dict.fromkeys(name for run in runs for name in run.options["dim_params"])
+        return [partial(dimension, name) for name in names]
+    return [lambda run: shape_text(run.shapes[varied]) if run.shapes and varied in run.shapes else None]
+
+
+def _option_facts(runs: Sequence[Run]) -> list[_Fact]:
+    def option(name: str, run: Run) -> str | None:
+        value, words = run.options.get(name), name.replace("_", " ")
+        if value is None or value is False or not _spelled(value):
+            return None
+        return words if value is True or isinstance(value, dict) else f"{words} {_spelled(value)}"
+
+    facts: list[_Fact] = [partial(option, name) for name in _TELLING_OPTIONS]
+    return [fact for fact in facts if len(set(map(fact, runs))) > 1]
 
 
 def _first_varied_input(runs: Sequence[Run]) -> str | None:
@@ -52,7 +88,7 @@ def _first_varied_input(runs: Sequence[Run]) -> str | None:
 
 def usual_run(runs: Sequence[Run]) -> Run:
     """The run to show first."""
-    return next((run for run in runs if run.label == "balanced"), runs[-1])
+    return next((run for run in runs if run.mode == "balanced" and run.options.get("tuning_budget") is None), runs[-1])
 
 
 def latency(timing: Timing | None) -> str:
@@ -62,18 +98,48 @@ def latency(timing: Timing | None) -> str:
     return units.microseconds(timing.median) + ("" if noise is None else f" ± {units.microseconds(noise)}")
 
 
-def verdict(status: Verdict) -> str:
+def verdict(run: Run) -> str:
     """As it stands beside a latency."""
-    return _VERDICTS[status]
+    if run.verification.empty:
+        return "could not be verified"
+    if _awaits_check(run):
+        return "not yet verified"
+    return _VERDICTS[run.verification.status]
+
+
+def outcome_of_check(run: Run) -> str:
+    """As it stands after the word "verification"."""
+    if run.verification.empty:
+        return "could not run"
+    return "to come" if _awaits_check(run) else run.verification.status.replace("_", " ")
+
+
+def _awaits_check(run: Run) -> bool:
+    check = run.verification
+    return run.state is RunState.RUNNING and check.status is Verdict.NOT_RUN and not check.message
+
+
+def largest_error(run: Run) -> float | None:
+    """The relative L2 error of the worst output."""
+    return max((each.relative_l2 for each in run.verification.outputs if each.relative_l2 is not None), default=None)
 
 
 def verification(run: Run) -> str:
-    check = run.verification
-    text = check.status.replace("_", " ") + (f" against {check.reference}" if check.reference else "")
-    errors = [output.relative_l2 for output in check.outputs if output.relative_l2 is not None]
+    check, text = run.verification, outcome_of_check(run)
+    if check.reference:
+        text += f" against {check.reference}"
     if check.message:
         return f"{text}: {check.message}"
-    return text + (f", relative L2 error {max(errors):.2g} (limit {check.outputs[0].limit:g})" if errors else "")
+    if (error := largest_error(run)) is not None:
+        text += f", relative L2 error {error:.2g} (limit {check.outputs[0].limit:g})"
+    return text
+
+
+def sizes(run: Run) -> str:
+    """The sizes of the symbolic dimensions where those were given, or else the first input's shape."""
+    if named := run.options.get("dim_params"):
+        return ", ".join(f"{name} {size}" for name, size in named.items())
+    return next((shape_text(shape) for shape in (run.shapes or {}).values()), "")
 
 
 def divergence(run: Run) -> str | None:
@@ -138,14 +204,15 @@ def provenance(run: Run) -> Facts:
     return [(name, value) for name, value in found if value]
 
 
-def _options(run: Run) -> str:
-    def spell(value: object) -> str:
-        if isinstance(value, dict):
-            return " ".join(f"{name}={spell(item)}" for name, item in value.items())
-        return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+def _spelled(value: object) -> str:
+    if isinstance(value, dict):
+        return " ".join(f"{name}={_spelled(item)}" for name, item in value.items())
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
+
+def _options(run: Run) -> str:
     given = {name: value for name, value in run.options.items() if name != "target" and value is not False}
-    words = [f"{name.replace('_', ' ')} {text}" for name, v in given.items() if v is not None and (text := spell(v))]
+    words = [f"{name.replace('_', ' ')} {text}" for name, v in given.items() if v is not None and (text := _spelled(v))]
     if run.origin is Origin.LIVE:
         words.append(f"{run.cache} cache")
     return ", ".join(words)

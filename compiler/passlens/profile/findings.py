@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from passlens.profile import facts, kernels, passes, roofline, tradeoff, trust, units
-from passlens.profile.record import Origin, Outcome, Run, RunState, Stage, Verdict
+from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState, Stage, Verdict
 
 # Tuning that gains less than this share of the kernels' time is called idle.
 _IDLE_GAIN = 0.01
@@ -33,8 +33,7 @@ class Finding:
 def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
     """What went wrong comes first. `runs` are all of the profile's."""
     return [
-        *_trouble(run),
-        *(Finding(warning, alarming=True) for warning in trust.warnings(run, runs)),
+        *alarms(run, runs),
         *_modes(run, runs),
         *_compile_time(run),
         *_tuning(run),
@@ -44,11 +43,16 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
     ]
 
 
+def alarms(run: Run, runs: Sequence[Run]) -> list[Finding]:
+    """What every view and report must say beside the run's figures."""
+    return [*_trouble(run), *(Finding(warning, alarming=True) for warning in trust.warnings(run, runs))]
+
+
 def _trouble(run: Run) -> Iterator[Finding]:
     if run.state in (RunState.CANCELLED, RunState.FAILED):
         text = (run.error or f"the run {'failed' if run.state is RunState.FAILED else 'was cancelled'}").rstrip(".")
         yield Finding(f"The figures are partial: {text}.", alarming=True)
-    if run.verification.status is Verdict.FAILED:
+    if run.verification.status in (Verdict.FAILED, Verdict.INCONCLUSIVE) or run.verification.empty:
         yield Finding(f"Verification {facts.verification(run).rstrip('.')}.", alarming=True)
     if found := run.verification.divergence:
         text = f"The results first go wrong in {(facts.divergence(run) or '').rstrip('.')}."
@@ -69,7 +73,7 @@ def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         if (count := tradeoff.break_even(quick, point)) is not None:
             result = f"cuts latency by {change}, which repays that after {units.count(count)} inferences"
         else:
-            result = f"runs {change} slower" if quick.beats(point) else "gains nothing beyond noise"
+            result = f"runs {change} slower" if quick.beats(point) else "its latency differs by less than the noise"
         yield Finding(f"{point.name[:1].upper()}{point.name[1:]} {longer} and {result}.", Evidence.TRADEOFF)
 
 
@@ -79,10 +83,15 @@ def _compile_time(run: Run) -> Iterator[Finding]:
         return
     span = max((node.span for node in top), key=lambda span: span.seconds)
     text = f"{span.name} took {units.percent(span.seconds / total)} of the compile ({units.seconds(span.seconds)})"
-    graph = sum(node.span.seconds for node in top if node.span.stage in (Stage.REQUIRED, Stage.OPTIMISE, Stage.FUSE))
+    graph = sum(node.span.seconds for node in top if node.span.stage in passes.GRAPH_STAGES)
     if graph and span.stage in (Stage.BUILD, Stage.BENCHMARK):
         text += f"; all graph passes together took {units.percent(graph / total)}"
     yield Finding(f"The pass {text}.", Evidence.PASSES, span.id)
+    if (after := passes.after_compile(run)) and sum(after.values()) > total:
+        name = max(after, key=after.__getitem__)
+        text = f"Timing and verifying took {units.seconds(sum(after.values()))} after the compile, "
+        longest_step = next(span.id for span in run.spans if span.name == name and span.lane == MEASURE_LANE)
+        yield Finding(f"{text}most of all {name} ({units.seconds(after[name])}).", Evidence.PASSES, longest_step)
     builds = [(c.compile_s, problem, c) for problem, c in run.candidates() if c.compile_s]
     if len(builds) > 3:
         builds.sort(key=lambda build: build[0])
@@ -108,7 +117,7 @@ def _tuning(run: Run) -> Iterator[Finding]:
         return
     total = sum(gain for _, gain in tuned)
     text = f"Tuning cut kernel time by {units.percent(total / untuned)} by its own timings; "
-    text += f"{best.problem.name} gave {units.percent(gain / total)} of that ({units.microseconds(gain)})."
+    text += f"{best.label} gave {units.percent(gain / total)} of that ({units.microseconds(gain)})."
     yield Finding(text, Evidence.KERNELS, problem=best.problem.id)
     idle, gained = [], 0.0
     for row, gain in sorted(tuned, key=lambda pair: pair[1] / (pair[0].tuning_s or 1e-9)):
@@ -125,12 +134,11 @@ def _tuning(run: Run) -> Iterator[Finding]:
 def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
     summaries = kernels.kernel_summaries(run)
     if summaries and (row := summaries[0]).share:
-        text = f"The costliest kernel, {row.problem.name}, takes {units.percent(row.share)} of kernel time"
+        text = f"The costliest kernel, {row.label}, takes {units.percent(row.share)} of kernel time"
         text += f" in {units.counted(row.launches, 'launch', 'launches')}"
         roof = roofline.ceilings(run, runs)
         if roof and (spot := next((k for k in roofline.placed_kernels(run) if k.problem is row.problem), None)):
-            bound = "arithmetic" if spot.intensity >= roof.ridge else "memory"
-            text += f", at {units.percent(spot.flops / roof.attainable(spot.intensity))} of the {bound} ceiling"
+            text += f", at {roof.share_text(spot)}"
         yield Finding(f"{text}.", Evidence.KERNELS, problem=row.problem.id)
     if spills := [(w.spill_bytes, r.problem) for r in summaries if (w := r.problem.winner) and w.spill_bytes]:
         most, problem = max(spills, key=lambda pair: pair[0])

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import math
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from passlens.profile.record import Candidate, Outcome, Problem, Run, SkipKind
@@ -16,9 +14,15 @@ class KernelSummary:
     """One problem's part in an inference."""
 
     problem: Problem
+    label: str
     launches: int
     time_us: float | None  # of all its launches
     share: float | None  # of the time of all launches
+
+    @property
+    def launches_per_use(self) -> int:
+        uses = self.problem.uses
+        return self.launches // uses if uses and self.launches % uses == 0 else 1
 
     @property
     def tuning_s(self) -> float:
@@ -34,18 +38,35 @@ class KernelSummary:
         return (eager.time_us - winner.time_us) * self.problem.uses
 
 
+def problem_labels(run: Run) -> dict[str, str]:
+    """By id. Problems of one name are told apart by their kernels, which name the fused ops, or else by a number."""
+    namesakes: dict[str, list[Problem]] = defaultdict(list)
+    for problem in run.problems:
+        namesakes[problem.name].append(problem)
+    labels = {}
+    for name, problems in namesakes.items():
+        totals, seen = Counter(problem.kernel for problem in problems), Counter[str]()
+        for problem in problems:
+            seen[problem.kernel] += 1
+            label = f"{name} ({problem.kernel})" if len(totals) > 1 and problem.kernel else name
+            labels[problem.id] = f"{label} #{seen[problem.kernel]}" if totals[problem.kernel] > 1 else label
+    return labels
+
+
 def kernel_summaries(run: Run) -> list[KernelSummary]:
     """The costliest first."""
     times: dict[str | None, list[float | None]] = defaultdict(list)
     for launch in run.launches:
         times[launch.problem].append(launch.time_us)
-    total = kernel_sum_us(run)
+    total, labels = kernel_sum_us(run), problem_labels(run)
     summaries = []
     for problem in run.problems:
         own = times[problem.id]
         time = None if total is None or not own else sum(filter(None, own))
         summaries.append(
-            KernelSummary(problem, len(own) or problem.uses, time, time / total if time and total else None)
+            KernelSummary(
+                problem, labels[problem.id], len(own) or problem.uses, time, time / total if time and total else None
+            )
         )
     return sorted(
         summaries, key=lambda summary: (-(summary.time_us or 0), -(summary.problem.flops or 0) * summary.launches)
@@ -81,36 +102,6 @@ def skips_by_kind(run: Run) -> dict[SkipKind, list[tuple[Problem, Candidate]]]:
         if kind := candidate.skip_kind:
             groups[kind].append((problem, candidate))
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
-
-
-@dataclass
-class SkipGroup:
-    outcome: Outcome
-    reason: str  # with … for each number in which its members differ
-    count: int = 0
-    seconds: float = 0.0
-
-
-_PARTICULARS = re.compile(r"v\d+:\S+|(?<!\w)\d[\dx.,]*(?<![.,])|(?<=along )\w\b")
-
-
-def skips_by_reason(run: Run) -> list[SkipGroup]:
-    """Reasons that differ in their numbers alone are one. The commonest comes first."""
-    members: dict[tuple[Outcome, str], list[Candidate]] = defaultdict(list)
-    general = functools.cache(lambda reason: _PARTICULARS.sub("…", reason))
-    for _, candidate in skipped(run):
-        members[candidate.outcome, general(candidate.reason or "")].append(candidate)
-    groups = [
-        SkipGroup(outcome, _common({c.reason or "" for c in alike}), len(alike), sum(c.cost_s for c in alike))
-        for (outcome, _), alike in members.items()
-    ]
-    return sorted(groups, key=lambda group: -group.count)
-
-
-def _common(reasons: set[str]) -> str:
-    columns = zip(*map(_PARTICULARS.findall, reasons), strict=False)
-    shared = (column[0] if len(set(column)) == 1 else "…" for column in columns)
-    return _PARTICULARS.sub(lambda _: next(shared, "…"), min(reasons))
 
 
 def tuned_problem_count(run: Run) -> int:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from passlens.profile.record import MAIN_LANE, Run, Span, Stage
+from passlens.profile.record import MAIN_LANE, MEASURE_LANE, Run, Span, Stage
+
+GRAPH_STAGES = (Stage.REQUIRED, Stage.OPTIMISE, Stage.FUSE)
 
 
 @dataclass
@@ -18,10 +20,11 @@ class PassNode:
         return max(self.span.seconds - sum(child.span.seconds for child in self.children), 0.0)
 
 
-def pass_tree(run: Run) -> list[PassNode]:
-    """The main lane's spans, nested and in order. The top-level ones do not overlap. An open one lasts until now."""
-    main, now = sorted((span for span in run.spans if span.lane == MAIN_LANE), key=lambda s: s.start), elapsed(run)
-    nodes = {span.id: PassNode(replace(span, end=now) if span.end is None else span) for span in main}
+def pass_tree(run: Run, lane: str = MAIN_LANE) -> list[PassNode]:
+    """A lane's spans, nested and in order. The top-level ones do not overlap. An open one lasts until now."""
+    spans = sorted((span for span in run.spans if span.lane == lane), key=lambda span: span.start)
+    now = _last_report(run) if any(span.end is None for span in spans) else None
+    nodes = {span.id: PassNode(replace(span, end=now) if span.end is None else span) for span in spans}
     top: list[PassNode] = []
     for node in nodes.values():
         (top if node.span.parent not in nodes else nodes[node.span.parent].children).append(node)
@@ -30,9 +33,19 @@ def pass_tree(run: Run) -> list[PassNode]:
 
 def elapsed(run: Run) -> float:
     """The compile time, or as much of it as an unfinished run has reported."""
-    return (
-        run.compile_s if run.compile_s is not None else max((span.end or span.start for span in run.spans), default=0.0)
-    )
+    return _last_report(run) if run.compile_s is None else run.compile_s
+
+
+def _last_report(run: Run) -> float:
+    return max((span.end or span.start for span in run.spans), default=0.0)
+
+
+def after_compile(run: Run) -> dict[str, float]:
+    """Wall time by the name of each step that follows the compile, such as timing and verifying."""
+    totals: dict[str, float] = {}
+    for node in pass_tree(run, MEASURE_LANE):
+        totals[node.span.name] = totals.get(node.span.name, 0.0) + node.span.seconds
+    return totals
 
 
 def remainder(run: Run) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from passlens.profile import units
 from passlens.profile.kernels import kernel_summaries
 from passlens.profile.record import Problem, Run
 
@@ -24,6 +25,16 @@ class Ceilings:
 
     def attainable(self, intensity: float) -> float:
         return min(self.flops, self.bytes_per_s * intensity)
+
+    def share_text(self, kernel: Placed) -> str:
+        """How near a kernel comes to its ceiling; and where it passes that, how it can."""
+        share = kernel.flops / self.attainable(kernel.intensity)
+        if kernel.intensity >= self.ridge:
+            bound, excuse = "arithmetic", "which is only the speed of one large product"
+        else:
+            bound, excuse = "memory", "which does not hold for data that stays in a cache"
+        text = f"{units.percent(share)} of the {bound} ceiling"
+        return f"{text}, {excuse}" if share > 1 else text
 
 
 @dataclass(frozen=True)

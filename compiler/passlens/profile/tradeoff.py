@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import json
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from passlens.profile import units
-from passlens.profile.facts import run_names
+from passlens.profile import facts, units
+from passlens.profile.diff.noise import latency_noise
 from passlens.profile.passes import pass_tree, stage_seconds
 from passlens.profile.record import Run, Stage, Verdict
 
@@ -32,10 +32,18 @@ class Point:
         return self.runs[len(self.runs) // 2]
 
     @property
+    def least_sure(self) -> Run:
+        """The run with the worst verdict."""
+        return min(self.runs, key=lambda run: (_WORST_FIRST.index(run.verification.status), not run.verification.empty))
+
+    @property
     def verdict(self) -> Verdict:
-        """The worst of its runs'."""
-        found = {run.verification.status for run in self.runs}
-        return next(verdict for verdict in _WORST_FIRST if verdict in found)
+        return self.least_sure.verification.status
+
+    @property
+    def error(self) -> float | None:
+        """The largest relative L2 error of its runs."""
+        return max((error for run in self.runs if (error := facts.largest_error(run)) is not None), default=None)
 
     def holds(self, run: Run | None) -> bool:
         return any(run is each for each in self.runs)
@@ -44,8 +52,9 @@ class Point:
         return self.compile_s + inferences * self.latency_us / 1e6
 
     def beats(self, other: Point) -> bool:
-        """Whether its latency is lower by more than the noise of either."""
-        return other.latency_us - self.latency_us > max(self.noise_us, other.noise_us)
+        """Whether its latency is lower by more than the noise: by the rule of a comparison, and between repeats."""
+        gap = other.latency_us - self.latency_us
+        return gap > max(self.noise_us, other.noise_us) and gap > (latency_noise(other.run, self.run) or 0)
 
 
 def workloads(runs: Sequence[Run]) -> list[list[Run]]:
@@ -76,7 +85,7 @@ def points(runs: Sequence[Run]) -> list[Point]:
                 run.compiler.name,
             ]
             groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
-    names = run_names([group[0] for group in groups.values()])
+    names = facts.run_names([group[0] for group in groups.values()])
     return sorted(map(_point, groups.values(), names), key=lambda point: point.compile_s)
 
 
@@ -100,9 +109,17 @@ def pareto_front(measured: Sequence[Point]) -> list[Point]:
 
 def break_even(quick: Point, slow: Point) -> float | None:
     """The number of inferences from which the slower compile is the cheaper in total. None if it never is."""
-    if not slow.beats(quick):
-        return None
+    return _crossing(quick, slow) if slow.beats(quick) else None
+
+
+def _crossing(quick: Point, slow: Point) -> float:
     return (slow.compile_s - quick.compile_s) * 1e6 / (quick.latency_us - slow.latency_us)
+
+
+def _doubts(best: Point, measured: Sequence[Point]) -> list[Point]:
+    """The points that compile longer and measured faster, but by no more than the noise."""
+    sound = (point for point in measured if point.verdict is not Verdict.FAILED and point.compile_s >= best.compile_s)
+    return [point for point in sound if point.latency_us < best.latency_us and not point.beats(best)]
 
 
 def cheapest(measured: Sequence[Point], inferences: float) -> Point | None:
@@ -110,23 +127,33 @@ def cheapest(measured: Sequence[Point], inferences: float) -> Point | None:
 
 
 def worth(measured: Sequence[Point]) -> dict[Point, str]:
-    """For each point, when it is the one to use, or why it never is."""
+    """For each point, when it is the one to use, why it never is, or that the noise leaves this open."""
     front = pareto_front(measured)
+    found = {point: _why_not(point, front) for point in measured}
     # A point on the front is still never the cheapest if the next one overtakes it before it overtakes the last.
-    hull: list[tuple[Point, float]] = []
+    starts: dict[Point, float] = {}
     for point in front:
-        while hull and (break_even(hull[-1][0], point) or 0) <= hull[-1][1]:
-            hull.pop()
-        hull.append((point, (break_even(hull[-1][0], point) or 0) if hull else 0))
-    found = {point: _why_never(point, front) for point in measured}
-    for (point, start), (_, end) in itertools.pairwise([*hull, (measured[0], 0.0)] if hull else []):
-        since = f"from {units.count(start)} " if start else ""
-        until = f"up to {units.count(end)} " if end else ""
-        found[point] = f"cheapest {since}{until}inferences" if since or until else "cheapest at any count"
+        while starts and _crossing(last := next(reversed(starts)), point) <= starts[last]:
+            del starts[last]
+        starts[point] = _crossing(next(reversed(starts)), point) if starts else 0
+    for (point, start), end in zip(starts.items(), [*list(starts.values())[1:], math.inf], strict=False):
+        doubted = min((_crossing(point, rival) for rival in _doubts(point, measured)), default=math.inf)
+        if end < math.inf or doubted == math.inf:
+            found[point] = _cheapest_between(start, end)
+        elif doubted > start:
+            found[point] = f"{_cheapest_between(start, doubted)}, then can't tell"
+        else:
+            found[point] = f"can't tell from {_doubts(point, measured)[0].name}: within the noise"
     return found
 
 
-def _why_never(point: Point, front: Sequence[Point]) -> str:
+def _cheapest_between(start: float, end: float) -> str:
+    since = f"from {units.count(start)} " if start else ""
+    until = f"up to {units.count(end)} " if end < math.inf else ""
+    return f"cheapest {since}{until}inferences" if since or until else "cheapest at any count"
+
+
+def _why_not(point: Point, front: Sequence[Point]) -> str:
     if point.verdict is Verdict.FAILED:
         return "never: it failed verification"
     if point in front:
@@ -134,13 +161,19 @@ def _why_never(point: Point, front: Sequence[Point]) -> str:
     rival = [each for each in front if each.compile_s <= point.compile_s][-1]
     if rival.beats(point):
         return f"never: {units.percent(point.latency_us / rival.latency_us - 1)} slower than {rival.name}"
-    return f"never: within noise of {rival.name}"
+    if point.latency_us < rival.latency_us:
+        return f"can't tell from {rival.name}: within the noise"
+    return f"no gain on {rival.name}: within the noise"
 
 
 def advice(measured: Sequence[Point], inferences: float) -> str:
     best = cheapest(measured, inferences)
     if best is None:
         return "Every run failed verification, so none can be advised."
+    doubt = min(_doubts(best, measured), key=lambda point: point.total_s(inferences), default=None)
+    if doubt and doubt.total_s(inferences) < best.total_s(inferences):
+        totals = (f"{units.seconds(point.total_s(inferences))} for {point.name}" for point in (best, doubt))
+        return f"Can't tell: {' against '.join(totals)}, but their latencies differ by less than the noise."
     others = [point for point in pareto_front(measured) if point is not best]
     text = f"Use {best.name}: {units.seconds(best.total_s(inferences))} for the compile and all inferences"
     if rival := min(others, key=lambda point: point.total_s(inferences), default=None):

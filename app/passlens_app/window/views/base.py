@@ -8,16 +8,18 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QSplitter, QStackedLayout, QVBoxLayout, QWidget
 
+from passlens.profile import facts
+from passlens.profile.findings import alarms
 from passlens.profile.record import Run
 from passlens_app.window.document import Document
+from passlens_app.window.widgets.banner import Banner
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
-
-SPREAD_HEIGHT = 470  # from which a view's two pages of charts are shown together
 
 
 class View(QWidget):
     title: ClassVar[str]
+    has_banner: ClassVar[bool] = True  # False for a view that lists the run's alarms itself
 
     def __init__(self, document: Document) -> None:
         super().__init__()
@@ -32,10 +34,12 @@ class View(QWidget):
         self.body.addWidget(self.summary)
         self.source = label(bold=True, wrap=True)
         self.source.setContentsMargins(8, 6, 8, 0)
+        self.banner = Banner()
         self._pages, layout = QStackedLayout(), QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(0)
         layout.addWidget(self.source)
+        layout.addWidget(self.banner)
         layout.addLayout(self._pages, 1)
         self._pages.addWidget(self.notice)
         self._pages.addWidget(self._content)
@@ -56,6 +60,16 @@ class View(QWidget):
     def shown_runs(self, run: Run) -> list[Run]:
         """Those whose figures are on show. Any that came from a log is named above the view and on its charts."""
         return [run]
+
+    def alarms(self, run: Run) -> list[str]:
+        """What casts doubt on the figures on show. It stands above the view."""
+        shown, runs = self.shown_runs(run), self.document.profile.runs
+        if len(shown) == 1:
+            return [alarm.text for alarm in alarms(run, runs)]
+        names = facts.run_names(shown)
+        return [
+            f"{name}: {alarm.text}" for name, each in zip(names, shown, strict=True) for alarm in alarms(each, runs)
+        ]
 
     def arrange(self, top: QWidget, bottom: QWidget, share: float = 0.58) -> None:
         """`share` is the top's part of the height."""
@@ -89,6 +103,7 @@ class View(QWidget):
         sources = dict.fromkeys(each.source for each in (self.shown_runs(run) if run else ()) if each.source)
         self.source.setText(f"Source: {'; '.join(sources)}" if sources else "")
         self.source.setVisible(bool(sources))
+        self.banner.show_texts(self.alarms(run) if run and self.has_banner else [])
         for chart in self.findChildren(Chart):
             chart.source = self.source.text()
 

@@ -15,7 +15,6 @@ from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Profile, Run
-from passlens_app.charts import tiles
 from passlens_app.presentation import comparison as content
 from passlens_app.presentation.figures import Tiles
 from passlens_app.presentation.selection import Selection
@@ -93,6 +92,11 @@ class CompareView(View):
     def shown_runs(self, run: Run) -> list[Run]:
         return [self.comparison.base, run] if self.comparison else [run]
 
+    def alarms(self, run: Run) -> list[str]:
+        return (
+            [alarm.text for alarm in content.both_alarms(self.comparison)] if self.comparison else super().alarms(run)
+        )
+
     def _lay_out(self) -> None:
         choosing = QHBoxLayout()
         for name, box in (("Baseline", self.base_box), ("New", self.new_box)):
@@ -107,7 +111,6 @@ class CompareView(View):
         self.message.hide()
         self.summary.setFont(label(bold=True).font())
         self.summary.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.headline.setFixedHeight(tiles.HEIGHT)
         self._alone = label(_ALONE, faint=True, wrap=True)
         self._alone.setAlignment(Qt.AlignmentFlag.AlignCenter)
         for name, table in zip((*_TABS, "Differences"), (*self.tables, self.differences), strict=True):

@@ -8,11 +8,10 @@ from PySide6.QtWidgets import QTextBrowser
 from passlens.profile import tradeoff
 from passlens.profile.findings import Finding, findings
 from passlens.profile.record import Run
-from passlens_app.charts import tiles
 from passlens_app.presentation import colours
 from passlens_app.presentation.headline import headline
 from passlens_app.presentation.kernels import kernel_times
-from passlens_app.presentation.passes import stages
+from passlens_app.presentation.passes import build_by_stage, graph_passes, stage_shares
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import tradeoff_figure
@@ -27,32 +26,35 @@ _ROOMY = 800  # the height from which there is a second row of charts
 
 class OverviewView(View):
     title = "Overview"
+    has_banner = False
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.tiles, self.stages, self.kernels, self.timeline, self.tradeoff = (Chart() for _ in range(5))
-        self.tiles.setFixedHeight(tiles.HEIGHT)
+        self.tiles, self.stages, self.compile, self.kernels, self.timeline, self.tradeoff = (Chart() for _ in range(6))
         self.text = QTextBrowser(openLinks=False)
         self.text.document().setDocumentMargin(8)
         self.findings: list[Finding] = []
         self._page = ""
         self._more = split(Qt.Orientation.Horizontal, self.timeline, self.tradeoff)
         self.summary.hide()
-        for widget in (self.tiles, self.text):
+        for widget in (self.tiles, self.text, self.stages):
             self.body.addWidget(widget)
-        self.body.addWidget(split(Qt.Orientation.Horizontal, self.stages, self.kernels), 4)
+        self.body.addWidget(split(Qt.Orientation.Horizontal, self.compile, self.kernels), 4)
         self.body.addWidget(self._more, 5)
         self.text.document().documentLayout().documentSizeChanged.connect(self._fit)
         self.text.anchorClicked.connect(self._follow)
         self.tiles.picked.connect(document.reveal)
-        for chart, view in ((self.stages, "Passes"), (self.timeline, "Passes"), (self.kernels, "Kernels")):
-            chart.picked.connect(lambda selection, view=view: document.reveal(view, selection))
+        for chart in (self.stages, self.compile, self.timeline):
+            chart.picked.connect(lambda selection: document.reveal("Passes", selection))
+        self.kernels.picked.connect(lambda selection: document.reveal("Kernels", selection))
         self.tradeoff.picked.connect(lambda _: document.reveal("Tradeoff"))
 
     def show_run(self, run: Run) -> None:
         runs = self.document.profile.runs
         self.tiles.show_figure(headline(run))
-        self.stages.show_figure(stages(run))
+        self.stages.show_figure(stage_shares(run))
+        building = build_by_stage(run)
+        self.compile.show_figure(graph_passes(run) if building.notice else building)
         self.kernels.show_figure(kernel_times(run))
         self.timeline.show_figure(timeline(run))
         self.tradeoff.show_figure(tradeoff_figure(tradeoff.comparable(run, runs)))
@@ -63,12 +65,17 @@ class OverviewView(View):
             self._page = page
             self.text.setHtml(page)
 
+    def show_selection(self, run: Run) -> None:
+        selection = self.document.selection
+        for chart in (self.compile, self.kernels, self.timeline):
+            chart.show_key(selection, Selection(problem=selection.problem))
+
     def resizeEvent(self, event: object) -> None:
         self._more.setVisible(self.height() >= _ROOMY)
         self._fit()
 
     def _fit(self) -> None:
-        self.text.setFixedHeight(min(round(self.text.document().size().height()) + 4, max(self.height() * 9 // 20, 60)))
+        self.text.setFixedHeight(min(round(self.text.document().size().height()) + 4, max(self.height() * 2 // 5, 60)))
 
     def _follow(self, link: QUrl) -> None:
         finding = self.findings[int(link.toString())]
@@ -76,7 +83,8 @@ class OverviewView(View):
 
 
 def _row(number: int, finding: Finding) -> str:
-    mark = f'<td width="12" style="color:{colours.RED if finding.alarming else theme.current.faint}">•</td>'
-    style = f' style="color:{colours.RED}; font-weight:600"' * finding.alarming
+    red = theme.current.tone(colours.RED)
+    mark = f'<td width="12" style="color:{red if finding.alarming else theme.current.faint}">•</td>'
+    style = f' style="color:{red}; font-weight:600"' if finding.alarming else ""
     link = f'<a href="{number}" style="text-decoration:none">{finding.evidence}&nbsp;›</a>' if finding.evidence else ""
     return f'<tr>{mark}<td{style}>{escaped(finding.text)}</td><td align="right" width="72">{link}</td></tr>'

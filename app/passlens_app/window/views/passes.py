@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSize, Qt
 
-from passlens.profile import passes, units
-from passlens.profile.record import Run, RunState
-from passlens_app.presentation.passes import PASSES, longest_passes, pass_path, pass_rows, stages
+from passlens.profile.record import Origin, Problem, Run
+from passlens_app.presentation import passes
+from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import timeline
 from passlens_app.window.document import Document
-from passlens_app.window.views.base import SPREAD_HEIGHT, View, split
-from passlens_app.window.widgets.charts import BarChart, Chart
+from passlens_app.window.views.base import View, split
+from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.gallery import Gallery
 from passlens_app.window.widgets.table import Table
 
@@ -20,41 +20,49 @@ class PassesView(View):
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.stages, self.longest, self.timeline = BarChart(), BarChart(), Chart()
-        self.table = Table(PASSES, "Filter passes and problems", tree=True)
-        bars = split(Qt.Orientation.Horizontal, self.stages, self.longest)
-        bars.setSizes([9_000, 11_000])
-        self.charts = Gallery({"Stages and passes": bars, "Timeline": self.timeline}, SPREAD_HEIGHT)
-        self.arrange(self.charts, self.table)
+        self.stages, self.passes, self.back_end, self.problems, self.timeline = (Chart() for _ in range(5))
+        self.table = Table(passes.PASSES, "Filter passes and problems", tree=True)
+        bars = split(Qt.Orientation.Horizontal, self.passes, self.back_end)
+        bars.setSizes([11_000, 9_000])
+        self.charts = Gallery(
+            {"Passes and building": bars, "Costliest problems": self.problems},
+            {"Timeline": self.timeline},
+            spread_from=QSize(1100, 470),
+        )
+        self.body.addWidget(self.stages)
+        self.arrange(self.charts, self.table, 0.66)
         self.table.picked.connect(lambda key: document.select(key[0]))
-        for chart in (self.stages, self.longest, self.timeline):
+        for chart in (self.stages, self.passes, self.problems, self.timeline):
             chart.picked.connect(document.select)
+        self._opened: Problem | None = None
 
     def why_empty(self, run: Run) -> str | None:
         if run.spans:
             return None
-        return (
-            "The log has no pass times. The Overview names the setting for them." if run.source else "No pass has run."
-        )
+        if run.origin is Origin.LOG:
+            return "The log has no pass times. The Overview names the setting for them."
+        return "No pass has run."
 
     def show_run(self, run: Run) -> None:
-        total = passes.elapsed(run)
-        if run.source:
-            text = f"The passes add up to {units.seconds(total - passes.remainder(run))}."
-        else:
-            text = f"The {run.label} compile {'has taken' if run.state is RunState.RUNNING else 'took'} "
-            text += f"{units.seconds(total)} with a {run.cache} cache."
-            text += f" Passes account for {units.percent(1 - passes.remainder(run) / (total or 1))} of it."
-        self.summary.setText(text + " The wheel scrolls bars and zooms the timeline.")
-        self.stages.show_figure(stages(run))
-        self.longest.show_figure(longest_passes(run))
+        self.summary.setText(passes.passes_summary(run))
+        self.stages.show_figure(passes.stage_shares(run))
+        self.passes.show_figure(passes.graph_passes(run))
+        self.problems.show_figure(passes.build_by_problem(run))
         self.timeline.show_figure(timeline(run))
-        self.table.set_rows(pass_rows(run))
+        self.table.set_rows(passes.pass_rows(run))
+        self._open(run, run.problem(self.document.selection.problem))
 
     def show_selection(self, run: Run) -> None:
         selection = self.document.selection
-        self.longest.show_key(selection)
-        self.timeline.show_key(selection)
+        for chart in (self.passes, self.problems, self.timeline):
+            chart.show_key(selection, Selection(problem=selection.problem))
+        if (problem := run.problem(selection.problem)) is not self._opened:
+            self._open(run, problem)
         current = self.table.current
         if not (isinstance(current, tuple) and current[0] == selection):
-            self.table.reveal(pass_path(run, selection))
+            self.table.reveal(passes.pass_path(run, selection))
+
+    def _open(self, run: Run, problem: Problem | None) -> None:
+        """The back end's stages follow the selected problem."""
+        self._opened = problem
+        self.back_end.show_figure(passes.build_by_stage(run, problem))

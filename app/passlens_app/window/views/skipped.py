@@ -5,12 +5,12 @@ from __future__ import annotations
 from PySide6.QtCore import Qt
 
 from passlens.profile import kernels, units
-from passlens.profile.record import Outcome, Run
+from passlens.profile.record import Origin, Run
 from passlens_app.presentation.selection import Selection
-from passlens_app.presentation.skips import SKIPS, skip_rows, skips_by_problem, skips_by_reason
+from passlens_app.presentation.skips import SKIPS, skip_rows, skips_by_problem, skips_by_reason, skips_summary
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import View, split
-from passlens_app.window.widgets.charts import BarChart
+from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.table import Table
 
 _WHOLE_REASON_WIDTH = 1100
@@ -21,34 +21,29 @@ class SkippedView(View):
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.reasons, self.problems = BarChart(), BarChart()
+        self.reasons, self.problems = Chart(), Chart()
         self.table = Table(SKIPS, "Filter by problem, config, outcome or reason")
         charts = split(Qt.Orientation.Horizontal, self.reasons, self.problems)
-        charts.setSizes([11_500, 8_500])
         self.arrange(charts, self.table, 0.4)
         self.table.picked.connect(document.select)
         self.problems.picked.connect(self._problem_picked)
         self.reasons.picked.connect(self._filter)
+        self.table.filter.textChanged.connect(self.reasons.show_key)
 
     def why_empty(self, run: Run) -> str | None:
         if any(candidate.outcome.skipped for _, candidate in run.candidates()):
             return None
-        if run.source:
+        if run.origin is Origin.LOG:
             return "The log shows no skipped config."
         tried = units.counted(kernels.candidate_count(run), "candidate")
         hint = "" if run.mode == "max" else "\nMax mode goes through the whole space, and prunes what cannot win."
         return f"This {run.label} run skipped none of its {tried}.{hint}"
 
     def show_run(self, run: Run) -> None:
-        rows, by_outcome = skip_rows(run), kernels.skips_by_outcome(run)
-        text = f"Skipped: {len(rows):,} of {units.counted(kernels.candidate_count(run), 'candidate')}"
-        if lost := sum(cost for _, cost in by_outcome.values()):
-            text += f", at a cost of {units.seconds(lost)} of worker time"
-        pruned = " A pruned config is never built, so it costs nothing." * (Outcome.PRUNED in by_outcome)
-        self.summary.setText(f"{text}.{pruned}")
+        self.summary.setText(skips_summary(run))
         self.reasons.show_figure(skips_by_reason(run))
         self.problems.show_figure(skips_by_problem(run))
-        self.table.set_rows(rows)
+        self.table.set_rows(skip_rows(run))
 
     def show_selection(self, run: Run) -> None:
         self.table.show_key(self.document.selection)
@@ -60,7 +55,7 @@ class SkippedView(View):
     def _problem_picked(self, selection: Selection) -> None:
         self.document.select(selection)
         if self.document.run and (problem := self.document.run.problem(selection.problem)):
-            self._filter(problem.name)
+            self._filter(kernels.problem_labels(self.document.run)[problem.id])
 
     def _filter(self, text: str) -> None:
         """A second click shows all again."""

@@ -7,7 +7,7 @@ import math
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QWidget
 
 from passlens.profile import facts, tradeoff
-from passlens.profile.record import Run
+from passlens.profile.record import Origin, Run
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import View
@@ -23,6 +23,7 @@ class TradeoffView(View):
         super().__init__(document)
         self.chart, self.table = Chart(), Table(POINTS)
         self.table.filter.hide()
+        self.table.set_lines(2)
         self.inferences = QLineEdit("100,000")
         self.inferences.setFixedWidth(110)
         self.inferences.setToolTip("How often the model runs after each compile")
@@ -39,7 +40,7 @@ class TradeoffView(View):
             box.toggled.connect(self.refresh)
             row.addWidget(box)
         self.body.insertWidget(0, self._controls)
-        self.arrange(self.chart, self.table, 0.72)
+        self.arrange(self.chart, self.table, 0.7)
         self.inferences.textChanged.connect(self.refresh)
         for source in (self.table, self.chart):
             source.picked.connect(lambda number: document.show_run(self.points[number].run))
@@ -48,7 +49,9 @@ class TradeoffView(View):
     def why_empty(self, run: Run) -> str | None:
         if any(each.compile_s is not None for each in self.shown_runs(run)):
             return None
-        return facts.why_untimed(run) if run.source else "No compile has finished. Sweep measures all three modes."
+        if run.origin is Origin.LOG:
+            return facts.why_untimed(run)
+        return "No compile has finished. Sweep measures all three modes."
 
     def show_run(self, run: Run) -> None:
         runs, count = self.shown_runs(run), self._count()
@@ -56,13 +59,15 @@ class TradeoffView(View):
         if not self.points:
             text = facts.why_untimed(run)
         elif len(self.points) == 1:
-            text = "One mode is one point. " + ("Open several logs together." if run.source else "Sweep measures all.")
+            remedy = "Open several logs together." if run.origin is Origin.LOG else "Sweep measures all."
+            text = f"One mode is one point. {remedy}"
         elif count is None:
             text = "Type a number of inferences, such as 5000 or 1e6."
         else:
             text = tradeoff.advice(self.points, count)
-        others = len(self.document.profile.runs) > len(runs)
-        self.summary.setText(text + " Runs of another model, size or device are left out." * others)
+        if len(self.document.profile.runs) > len(runs):
+            text += " Runs of another model, size or device are left out."
+        self.summary.setText(text)
         self.chart.show_figure(tradeoff_figure(runs, self.reference.isChecked(), self.estimate.isChecked()))
         self.table.set_rows(point_rows(self.points, count or 0))
         for part in (self.table, self._controls):

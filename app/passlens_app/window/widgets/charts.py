@@ -2,54 +2,113 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
-from PySide6.QtCore import QEvent, QPointF, QRectF, QSize, Qt, Signal
-from PySide6.QtGui import QHelpEvent, QMouseEvent, QPainter, QPaintEvent, QWheelEvent
-from PySide6.QtWidgets import QApplication, QSizePolicy, QToolTip, QWidget
+from PySide6.QtCore import QEvent, QPoint, QRectF, QSize, Qt, Signal
+from PySide6.QtGui import QCursor, QEnterEvent, QHelpEvent, QKeyEvent, QMouseEvent, QPainter
+from PySide6.QtWidgets import QApplication, QLineEdit, QSizePolicy, QToolTip
 
 from passlens_app.charts import pictures
-from passlens_app.charts.bars import Bars
-from passlens_app.charts.canvas import LINE, Canvas, Figure, Spot
-from passlens_app.charts.drawing import drawn
-from passlens_app.presentation import figures
-from passlens_app.presentation.figures import Bar
+from passlens_app.charts.canvas import Canvas
+from passlens_app.charts.fonts import LINE
+from passlens_app.charts.panel import Mark
+from passlens_app.charts.view import FigureView
+from passlens_app.presentation.figures import Figure, Timeline
 from passlens_app.window import theme
 from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.saving import save_as
 
+_CLICK_REACH = 4  # pixels; a press that moves further is a drag
 
-class Chart(QWidget):
+
+class Chart(FigureView):
     picked = Signal(object)  # the key of what the user clicked
 
     def __init__(self) -> None:
         super().__init__()
-        self.figure = Figure("")
         self.source = ""  # where the figures come from; the view shows it, and a copy must carry it along
-        self.spots: list[Spot] = []
-        self._selected: Hashable = None
-        self._pressed = self._last = QPointF()
+        self._pressed: QPoint | None = None
+        self._stale = False
         self.setMinimumSize(160, 110)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
-        self.setMouseTracking(True)
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.setAcceptDrops(False)  # a dropped file is for the window
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
         self.addAction("Copy Chart", self.copy)
         self.addAction("Save Chart As…", self._save)
 
-    def show_figure(self, shown: figures.Figure) -> None:
-        figure = drawn(shown)
-        figure.follow(self.figure)
-        self.figure = figure
+    def show_figure(self, figure: Figure) -> None:
+        self.figure, self.theme = figure, theme.current
         self.setAccessibleName(figure.title)
-        self.update()
+        if figure.HEIGHT:
+            self.setFixedHeight(figure.HEIGHT)
+        self._redraw_later()
 
-    def show_key(self, key: Hashable) -> None:
-        if key != self._selected:
-            self._selected = key
-            self.update()
+    def show_key(self, *keys: Hashable) -> None:
+        """Marks what has any of these keys as selected, without announcing it."""
+        if (selected := frozenset(keys) - {None}) != self.selected:
+            self.selected = selected
+            self._redraw_later()
 
     def copy(self) -> None:
         QApplication.clipboard().setImage(pictures.raster(*self._picture()))
+
+    def sizeHint(self) -> QSize:
+        return QSize(400, 240)
+
+    def redraw(self, pixel_ratio: float | None = None) -> None:
+        self._stale = False
+        self.setBackground(self.theme.window)
+        super().redraw(pixel_ratio)
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Paint and self._stale:
+            self.redraw()
+        if isinstance(event, QHelpEvent):
+            mark = self._mark_at(event.pos())
+            QToolTip.showText(event.globalPos(), tooltip(mark.tip if mark else self.figure.caption), self)
+            return True
+        return bool(super().viewportEvent(event))
+
+    def enterEvent(self, event: QEnterEvent) -> None:
+        """A timeline under the pointer takes the keys, unless the user is typing."""
+        if isinstance(self.figure, Timeline) and not isinstance(QApplication.focusWidget(), QLineEdit):
+            self.setFocus()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        pointer = self.mapToScene(self.mapFromGlobal(QCursor.pos()))
+        event.setAccepted(self.panel.press(event.text().lower(), pointer))
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        if event.button() != Qt.MouseButton.RightButton:  # the menu would swallow its release
+            self._pressed = event.position().toPoint()
+            super().mousePressEvent(event)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        super().mouseMoveEvent(event)
+        mark = None if event.buttons() else self._mark_at(event.position().toPoint())
+        live = mark is not None and mark.key is not None
+        self.viewport().setCursor(Qt.CursorShape.PointingHandCursor if live else Qt.CursorShape.ArrowCursor)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        super().mouseReleaseEvent(event)
+        place, pressed, self._pressed = event.position().toPoint(), self._pressed, None
+        clicked = pressed is not None and (place - pressed).manhattanLength() < _CLICK_REACH
+        if clicked and (mark := self._mark_at(place)) and mark.key is not None:
+            self.picked.emit(mark.key)
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self.panel.reset()
+
+    def _redraw_later(self) -> None:
+        """When it is next painted: a figure and its selection come one after the other, and it may be hidden."""
+        self._stale = True
+        self.viewport().update()
+
+    def _mark_at(self, place: QPoint) -> Mark | None:
+        if self._stale:
+            self.redraw()
+        return self.panel.mark_at(self.mapToScene(place))
 
     def _save(self) -> None:
         save_as(self, self.figure.title, ["png", "svg"], lambda path: pictures.save(path, *self._picture()))
@@ -58,63 +117,11 @@ class Chart(QWidget):
         strip = QRectF(0, self.height(), self.width(), LINE + 6 if self.source else 0)
 
         def draw(painter: QPainter) -> None:
-            self._draw(painter)
-            canvas = Canvas(painter, theme.current)
-            canvas.fill(strip, canvas.colours.base)
-            canvas.text(strip.adjusted(8, 0, -8, 0), self.source, canvas.colours.faint)
+            self.redraw(painter.device().devicePixelRatioF())
+            self.draw_on(painter, QRectF(self.rect()))
+            self._redraw_later()
+            canvas = Canvas(painter, self.theme)
+            canvas.fill(strip, self.theme.base)
+            canvas.text(strip.adjusted(8, 0, -8, 0), self.source, self.theme.faint)
 
         return QSize(self.width(), round(strip.bottom())), draw
-
-    def _draw(self, painter: QPainter) -> None:
-        canvas = Canvas(painter, theme.current, self._selected)
-        self.figure.paint(canvas, QRectF(self.rect()))
-        self.spots = canvas.spots
-
-    def _spot_at(self, place: QPointF) -> Spot | None:
-        return next((spot for spot in reversed(self.spots) if spot.area.contains(place)), None)
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        with QPainter(self) as painter:
-            self._draw(painter)
-
-    def event(self, event: QEvent) -> bool:
-        if isinstance(event, QHelpEvent):
-            spot = self._spot_at(QPointF(event.pos()))
-            QToolTip.showText(event.globalPos(), tooltip(spot.tip if spot else self.figure.caption), self)
-            return True
-        return super().event(event)
-
-    def mousePressEvent(self, event: QMouseEvent) -> None:
-        self._pressed = self._last = event.position()
-
-    def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        if event.buttons() & Qt.MouseButton.LeftButton:
-            self.figure.drag(event.position().x() - self._last.x())
-            self._last = event.position()
-            self.update()
-        else:
-            spot = self._spot_at(event.position())
-            live = spot is not None and spot.key is not None
-            self.setCursor(Qt.CursorShape.PointingHandCursor if live else Qt.CursorShape.ArrowCursor)
-
-    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        clicked = (
-            event.button() == Qt.MouseButton.LeftButton and (event.position() - self._pressed).manhattanLength() < 4
-        )
-        if clicked and (spot := self._spot_at(event.position())) and spot.key is not None:
-            self.picked.emit(spot.key)
-
-    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
-        self._pressed = QPointF()
-        self.figure.reset()
-        self.update()
-
-    def wheelEvent(self, event: QWheelEvent) -> None:
-        self.figure.wheel(event.angleDelta().y() / 120, event.position().x())
-        self.update()
-
-
-class BarChart(Chart):
-    @property
-    def bars(self) -> Sequence[Bar]:
-        return self.figure.bars if isinstance(self.figure, Bars) else ()

@@ -1,4 +1,4 @@
-"""Pages behind a row of tabs, or one above the other where there is room for all."""
+"""Pages behind a row of tabs, or all at once where there is room."""
 
 from __future__ import annotations
 
@@ -6,30 +6,37 @@ from collections.abc import Mapping
 
 from PySide6.QtCore import QSize
 from PySide6.QtGui import QResizeEvent
-from PySide6.QtWidgets import QLayout, QTabBar, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QHBoxLayout, QLayout, QSplitter, QTabBar, QVBoxLayout, QWidget
 
 
 class Gallery(QWidget):
-    def __init__(self, pages: Mapping[str, QWidget], spread_from: int | None = None) -> None:
-        """`spread_from` is the height from which all pages are shown."""
+    def __init__(self, *rows: Mapping[str, QWidget], spread_from: QSize | None = None) -> None:
+        """From the size `spread_from` on, all pages are shown in their rows."""
         super().__init__()
-        self._pages, self._spread_from = list(pages.values()), spread_from
+        self._pages, self._spread_from = [page for row in rows for page in row.values()], spread_from
+        self._rows: dict[QHBoxLayout, list[QWidget]] = {}
         self._empty: set[QWidget] = set()
         self.tabs = QTabBar(expanding=False)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(6)
-        layout.setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)
-        layout.addWidget(self.tabs)
-        for title, page in pages.items():
-            self.tabs.addTab(title)
-            layout.addWidget(page, 1)
+        self._column = QVBoxLayout(self)
+        self._column.setContentsMargins(0, 0, 0, 0)
+        self._column.setSpacing(8)
+        self._column.setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)
+        self._column.addWidget(self.tabs)
+        for pages in rows:
+            self._column.addLayout(row := QHBoxLayout())
+            self._rows[row] = list(pages.values())
+            for title, page in pages.items():
+                self.tabs.addTab(title)
+                row.addWidget(page, page.count() if isinstance(page, QSplitter) else 1)
         self.tabs.currentChanged.connect(self._arrange)
         self._arrange()
 
     def offer(self, page: QWidget, offered: bool) -> None:
         """A page that would be empty takes no room from the others. Its tab still leads to the reason."""
-        (self._empty.discard if offered else self._empty.add)(page)
+        if offered:
+            self._empty.discard(page)
+        else:
+            self._empty.add(page)
         self._arrange()
 
     def minimumSizeHint(self) -> QSize:
@@ -39,7 +46,10 @@ class Gallery(QWidget):
         self._arrange()
 
     def _arrange(self) -> None:
-        spread = not self._empty and self._spread_from is not None and self.height() >= self._spread_from
+        roomy = self._spread_from is not None and self.size().expandedTo(self._spread_from) == self.size()
+        spread = roomy and not self._empty
         self.tabs.setHidden(spread)
         for number, page in enumerate(self._pages):
             page.setVisible(spread or number == self.tabs.currentIndex())
+        for row, pages in self._rows.items():
+            self._column.setStretchFactor(row, 0 if all(page.isHidden() for page in pages) else 1)

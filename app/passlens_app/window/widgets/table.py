@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from PySide6.QtCore import QModelIndex, QRectF, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QModelIndex, QObject, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QKeySequence, QPainter
 from PySide6.QtWidgets import (
     QAbstractItemView,
     QApplication,
-    QHeaderView,
     QLineEdit,
     QStyledItemDelegate,
     QStyleOptionViewItem,
@@ -21,10 +20,13 @@ from PySide6.QtWidgets import (
 
 from passlens_app.files import write_file
 from passlens_app.presentation.tables import Column, Row, inert, to_csv
+from passlens_app.window import theme
 from passlens_app.window.widgets.saving import save_as
 from passlens_app.window.widgets.table_model import BAR_ROLE, AnyIndex, TableModel
 
 _BAR_OPACITY = 0.35
+_SAMPLED_ROWS = 40  # by whose texts the columns share the width
+_PADDING = 14
 
 
 class _CostBars(QStyledItemDelegate):
@@ -34,7 +36,7 @@ class _CostBars(QStyledItemDelegate):
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
         super().paint(painter, option, index)
         if bar := index.data(BAR_ROLE):
-            area, colour = QRectF(option.rect).adjusted(2, 3, -2, -3), QColor(bar[1])
+            area, colour = QRectF(option.rect).adjusted(2, 3, -2, -3), QColor(theme.current.tone(bar[1]))
             area.setWidth(area.width() * min(bar[0], 1))
             colour.setAlphaF(_BAR_OPACITY)
             painter.fillRect(area, colour)
@@ -54,6 +56,8 @@ class Table(QWidget):
         self.current: Hashable = None
         self._open: dict[Hashable, None] = {}  # in the order of opening, so parents come first
         self._restoring = False
+        self._header = self.view.header() if isinstance(self.view, QTreeView) else self.view.horizontalHeader()
+        self._wishes: dict[int, int] = {}  # the width of the longest text, for each column that has no width of its own
         self._set_up_view()
         self.filter.textChanged.connect(self.model.set_filter)
         self.model.modelReset.connect(self._restore)
@@ -66,6 +70,7 @@ class Table(QWidget):
     def set_rows(self, rows: list[Row]) -> None:
         scrolled = self.view.verticalScrollBar().value()
         self.model.set_rows(rows)
+        self._measure_columns(rows)
         self.view.doItemsLayout()
         self.view.verticalScrollBar().setValue(scrolled)
 
@@ -93,11 +98,15 @@ class Table(QWidget):
         name = f"{self.model.columns[0].title} table".lower()
         save_as(self, name, ["csv"], lambda path: write_file(path, to_csv(self.model.columns, items)))
 
+    def eventFilter(self, viewport: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self._share_width()
+        return False
+
     def _set_up_view(self) -> None:
-        view = self.view
+        view, header = self.view, self._header
         view.setModel(self.model)
         if isinstance(view, QTreeView):
-            header = view.header()
             view.setUniformRowHeights(True)
             view.setIndentation(14)
             view.expanded.connect(
@@ -105,7 +114,6 @@ class Table(QWidget):
             )
             view.collapsed.connect(lambda index: self._open.pop(self.model.row_at(index).key, None))
         else:
-            header = view.horizontalHeader()
             view.verticalHeader().hide()
             view.verticalHeader().setMinimumSectionSize(0)
             view.setTabKeyNavigation(False)
@@ -123,15 +131,37 @@ class Table(QWidget):
         header.setSortIndicatorClearable(True)
         view.setSortingEnabled(True)
         for number, column in enumerate(self.model.columns):
-            if column.width:
-                header.resizeSection(number, column.width * view.fontMetrics().horizontalAdvance("0") + 14)
-            else:
-                header.setSectionResizeMode(number, QHeaderView.ResizeMode.Stretch)
+            header.resizeSection(number, column.width * view.fontMetrics().horizontalAdvance("0") + _PADDING)
+        view.viewport().installEventFilter(self)
+        view.clicked.connect(self._moved)  # also on the row that is current already
         view.selectionModel().currentRowChanged.connect(self._moved)
         copy = view.addAction("Copy", QKeySequence(QKeySequence.StandardKey.Copy), self._copy)
         copy.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
         view.addAction("Save Table as CSV…", self.save_csv)
         view.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+
+    def _measure_columns(self, rows: Sequence[Row]) -> None:
+        """In a flat table, a column that has nothing to say for any row gives up its room."""
+        metrics, wishes = self.view.fontMetrics(), {}
+        for number, column in enumerate(self.model.columns):
+            idle = isinstance(self.view, QTableView) and bool(rows) and not any(column.text(row.item) for row in rows)
+            self._header.setSectionHidden(number, idle)
+            if not column.width and not idle:
+                texts = [column.title, *((column.screen or column.text)(row.item) for row in rows[:_SAMPLED_ROWS])]
+                wishes[number] = max(map(metrics.horizontalAdvance, texts)) + _PADDING + 4
+        self._wishes = wishes
+        self._share_width()
+
+    def _share_width(self) -> None:
+        """The columns that need least are served first, so that only the longest texts are cut."""
+        header = self._header
+        room = self.view.viewport().width() - header.length() + sum(map(header.sectionSize, self._wishes))
+        spare = max(room - sum(self._wishes.values()), 0) // max(len(self._wishes), 1)
+        for served, number in enumerate(sorted(self._wishes, key=self._wishes.__getitem__)):
+            waiting = len(self._wishes) - served
+            width = room if waiting == 1 else min(self._wishes[number] + spare, room // waiting)
+            header.resizeSection(number, max(width, header.minimumSectionSize()))
+            room -= width
 
     def _moved(self, index: QModelIndex) -> None:
         if index.isValid() and not self._restoring:

@@ -6,8 +6,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from PySide6.QtCore import QAbstractItemModel, QModelIndex, QObject, QPersistentModelIndex, Qt
+from PySide6.QtGui import QColor
 
 from passlens_app.presentation.tables import Column, Row
+from passlens_app.window import theme
 from passlens_app.window.widgets.labels import tooltip
 
 AnyIndex = QModelIndex | QPersistentModelIndex
@@ -16,14 +18,15 @@ _ROOT = QModelIndex()
 # Looked up once: `data` is asked for every role of every cell.
 _ROLE = Qt.ItemDataRole
 _DISPLAY, _TIP, _ALIGNMENT = _ROLE.DisplayRole.value, _ROLE.ToolTipRole.value, _ROLE.TextAlignmentRole.value
-_ROLES = {_DISPLAY, _TIP, _ALIGNMENT, BAR_ROLE}
+_COLOUR = _ROLE.ForegroundRole.value
+_ROLES = {_DISPLAY, _TIP, _COLOUR, _ALIGNMENT, BAR_ROLE}
 _FLAGS = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
 
 class TableModel(QAbstractItemModel):
     def __init__(self, columns: Sequence[Column], parent: QObject) -> None:
         super().__init__(parent)
-        self.columns = columns
+        self.columns = [column for column in columns if column.on_screen]
         self._worded = [column.value for column in columns if not column.show]
         self._root = Row(None, None)
         self._by_key: dict[Hashable, Row] = {}
@@ -132,9 +135,14 @@ class TableModel(QAbstractItemModel):
             return None
         column, item = self.columns[index.column()], self.row_at(index).item
         if role == _DISPLAY:
-            return column.brief(column.text(item))
+            return (column.screen or column.text)(item)
         if role == _TIP:
+            if column.tip:
+                return tooltip(column.tip(item))
             return None if column.show else tooltip(column.text(item))
+        if role == _COLOUR:
+            colour = column.colour and column.colour(item)
+            return QColor(theme.current.tone(colour)) if colour else None
         if role == _ALIGNMENT:
             return _alignment(column)
         return column.bar(item) if role == BAR_ROLE and column.bar else None

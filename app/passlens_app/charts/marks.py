@@ -1,0 +1,97 @@
+"""Sets of pyqtgraph items that are filled anew at each change. Items are kept and reused, since making one is slow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import ArrayLike
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QPen
+
+from passlens_app.charts.fonts import font
+from passlens_app.presentation.colours import LIGHT
+from passlens_app.presentation.figures import Shape, Swatch
+
+
+def line_style(swatch: Swatch) -> Qt.PenStyle:
+    return Qt.PenStyle.DashLine if swatch.shape is Shape.DASHES else Qt.PenStyle.SolidLine
+
+
+def ink_on(colour: str) -> str:
+    return "#ffffff" if QColor(colour).lightnessF() < 0.43 else LIGHT.text
+
+
+class Boxes:
+    """Rectangles. One item for each colour draws thousands of them in a single call."""
+
+    def __init__(self, box: pg.ViewBox, depth: float = 0, opacity: float = 1) -> None:
+        self._box, self._depth, self._opacity = box, depth, opacity
+        self._items: dict[str, pg.BarGraphItem] = {}
+
+    def show(self, by_colour: Mapping[str, ArrayLike]) -> None:
+        """A rectangle is a row of left, right, top and bottom."""
+        for colour in by_colour.keys() - self._items.keys():
+            item = self._items[colour] = pg.BarGraphItem(x0=[], x1=[], y0=[], y1=[], pen=None, brush=colour)
+            item.setZValue(self._depth)
+            item.setOpacity(self._opacity)
+            self._box.addItem(item, ignoreBounds=True)
+        for colour, item in self._items.items():
+            rows = np.asarray(by_colour.get(colour, ()), float).reshape(-1, 4)
+            item.setVisible(len(rows) > 0)
+            if len(rows):
+                item.setOpts(x0=rows[:, 0], x1=rows[:, 1], y0=rows[:, 2], y1=rows[:, 3])
+
+
+class Text(NamedTuple):
+    """One line, which starts at x and has its middle at y."""
+
+    text: str
+    x: float
+    y: float
+    colour: str
+
+
+class Texts:
+    def __init__(self, box: pg.ViewBox) -> None:
+        self._box = box
+        self._items: list[pg.TextItem] = []
+
+    def show(self, texts: Sequence[Text]) -> None:
+        while len(self._items) < len(texts):
+            self._items.append(item := pg.TextItem(anchor=(0, 0.5)))
+            item.textItem.document().setDocumentMargin(0)
+            item.setFont(font().qt)
+            item.setZValue(10)
+            self._box.addItem(item, ignoreBounds=True)
+        for item, text in zip(self._items, texts, strict=False):
+            item.setText(text.text, text.colour)
+            item.setPos(text.x, text.y)
+            item.setVisible(True)
+        for item in self._items[len(texts) :]:
+            item.setVisible(False)
+
+
+class Whisker(NamedTuple):
+    """An error bar through a point, by its reach to either side."""
+
+    x: float
+    y: float
+    less: float
+    more: float
+
+
+class Whiskers:
+    def __init__(self, box: pg.ViewBox, upright: bool) -> None:
+        self._sides = ("bottom", "top") if upright else ("left", "right")
+        self._item = pg.ErrorBarItem()
+        self._item.setZValue(1)
+        box.addItem(self._item, ignoreBounds=True)
+
+    def show(self, whiskers: Iterable[Whisker], cap: float, pen: QPen) -> None:
+        """`cap` is the length of the strokes across the ends."""
+        x, y, *reaches = np.array(list(whiskers), float).reshape(-1, 4).T
+        self._item.setData(x=x, y=y, **dict(zip(self._sides, reaches, strict=True)), beam=cap, pen=pen)
+        self._item.setVisible(len(x) > 0)

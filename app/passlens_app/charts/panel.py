@@ -1,0 +1,122 @@
+"""What all figures have: a frame, a title and a legend; and for most of them, a plot."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QPainter, QPen
+
+from passlens_app.charts import legend
+from passlens_app.charts.axes import PlainAxis
+from passlens_app.charts.canvas import RIGHT, Canvas
+from passlens_app.charts.fonts import font
+from passlens_app.presentation.colours import LIGHT, Theme
+from passlens_app.presentation.figures import Figure
+
+_HEADING = 28
+
+
+class Mark(NamedTuple):
+    key: Hashable
+    tip: str
+
+
+class Panel(pg.GraphicsWidget):
+    """Shows a figure's title and notice. Its subclasses draw the kinds of figure."""
+
+    ASIDE_WIDTH = 0  # kept free for `aside`
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.figure, self.theme = Figure(""), LIGHT
+        self.selected: frozenset[Hashable] = frozenset()
+        self.pixel_ratio = 1.0  # of the screen or the picture
+        self.aside = ""  # a few words across from the title, on what is in view
+        self._legend = legend.Legend()
+        self._legend.setParentItem(self)
+
+    def show_figure(self, figure: Figure, theme: Theme, selected: frozenset[Hashable], area: QRectF) -> None:
+        """A figure with the title of the last is its update, and keeps its scrolling and zoom."""
+        earlier, self.figure, self.theme, self.selected = self.figure, figure, theme, selected
+        if figure is not earlier:
+            self.load(is_update=figure.title == earlier.title)
+        self.setGeometry(area)
+        swatches, inner = [] if figure.notice else figure.legend(), self._inner()
+        beside_title = inner.width() - font(12, bold=True).width(figure.title) - 18 - self.ASIDE_WIDTH
+        height = self._legend.arrange(swatches, theme, inner.width())
+        if (width := legend.width_of(swatches)) <= beside_title:
+            self._legend.setPos(inner.right() - self.ASIDE_WIDTH - width, 8)
+        else:
+            self._legend.setPos(inner.left(), inner.top() - 2)
+            inner.setTop(inner.top() + height + 2)
+        self.draw(inner)
+        self.update()
+
+    def load(self, is_update: bool) -> None:
+        """Works out what depends on the figure alone."""
+
+    def draw(self, area: QRectF) -> None:
+        """Fills the items, in the room that the title and the legend leave."""
+
+    def mark_at(self, place: QPointF) -> Mark | None:
+        """`place` is in the scene."""
+        return None
+
+    def reset(self) -> None:
+        """Undoes scrolling and zooming."""
+
+    def press(self, key: str, pointer: QPointF) -> bool:
+        """Whether it has a use for this key."""
+        return False
+
+    def pen(self, colour: str, width: float = 1, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> QPen:
+        """pyqtgraph counts a line's width in the device's pixels, which would be a hairline on a dense screen."""
+        pen: QPen = pg.mkPen(self.theme.tone(colour), width=width * self.pixel_ratio, style=style)
+        return pen
+
+    def paint(self, painter: QPainter, *_: object) -> None:
+        canvas, inner = Canvas(painter, self.theme), self._inner()
+        canvas.frame(self.rect())
+        heading = QRectF(inner.left(), 6, inner.width(), 20)
+        if self.aside:
+            canvas.text(heading, self.aside, self.theme.faint, RIGHT)
+            heading.setWidth(heading.width() - font().width(self.aside) - 8)
+        canvas.text(heading, self.figure.title, face=font(12, bold=True))
+        if self.figure.notice:
+            canvas.notice(inner, self.figure.notice)
+
+    def _inner(self) -> QRectF:
+        inner: QRectF = self.rect().adjusted(10, _HEADING + 2, -12, -5)
+        return inner
+
+
+class PlotPanel(Panel):
+    def __init__(self, box: pg.ViewBox | None = None) -> None:
+        super().__init__()
+        self.box = box or pg.ViewBox(enableMenu=False)
+        self.left, self.bottom = PlainAxis("left"), PlainAxis("bottom")
+        axes = {"left": self.left, "bottom": self.bottom}
+        self.plot = pg.PlotItem(self, viewBox=self.box, axisItems=axes, enableMenu=False)
+        self.plot.hideButtons()
+        self.plot.layout.setContentsMargins(0, 0, 0, 0)
+        self.box.disableAutoRange()
+        for axis in axes.values():
+            axis.setZValue(-1000)  # the grid lies behind the marks
+
+    def place_plot(self, area: QRectF) -> None:
+        """At once, so that sizes in pixels can be asked for."""
+        self.plot.layout.invalidate()
+        self.plot.setGeometry(area)
+        self.plot.layout.activate()
+
+    def pixel(self) -> tuple[float, float]:
+        """The width and the height of a pixel, in the plot's units."""
+        view = self.box.viewRect()
+        return view.width() / max(self.box.width(), 1), view.height() / max(self.box.height(), 1)
+
+    def point_at(self, place: QPointF) -> QPointF | None:
+        """In the plot's units, of a place in the scene. None outside the plot."""
+        return self.box.mapSceneToView(place) if self.box.sceneBoundingRect().contains(place) else None

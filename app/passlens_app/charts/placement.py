@@ -1,0 +1,61 @@
+"""Finds places for labels beside their dots, where they cover nothing. All is in pixels."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from PySide6.QtCore import QLineF, QPointF, QRectF
+
+from passlens_app.charts.fonts import LINE
+
+
+def place_labels(
+    wanted: Iterable[tuple[QRectF, float]], dots: Sequence[QRectF], lines: Sequence[QLineF], plot: QRectF
+) -> Iterator[QRectF | None]:
+    """A box for each dot and width of label; None if it would cover a dot or a label. It crosses a line if it must."""
+    labels: list[QRectF] = []
+    for dot, width in wanted:
+        free = [
+            box
+            for box in _places(dot, min(width, plot.width()), plot)
+            if plot.contains(box) and not any(map(box.intersects, (*labels, *dots)))
+        ]
+        best = min(free, key=lambda box: (_leads_through(dot, box, labels), _crosses(box, lines)), default=None)
+        if best is not None:
+            labels.append(best)
+        yield best
+
+
+def leader(dot: QRectF, label: QRectF) -> QLineF | None:
+    """The line from a dot to a label that does not touch it."""
+    centre = dot.center()
+    if abs(label.center().y() - centre.y()) <= LINE + dot.height() / 2:
+        return None
+    end = QPointF(min(max(centre.x(), label.left()), label.right()), min(max(centre.y(), label.top()), label.bottom()))
+    return QLineF(QPointF(centre.x(), min(max(end.y(), dot.top()), dot.bottom())), end)
+
+
+def _places(dot: QRectF, width: float, plot: QRectF) -> Iterator[QRectF]:
+    """The nearest first."""
+    after, before = dot.right() + 2, dot.left() - width - 1
+    centred = min(max(dot.center().x() - width / 2, plot.left()), plot.right() - width)
+    for left in (after, before):
+        yield QRectF(left, dot.center().y() - LINE / 2, width, LINE)
+    for gap in (0, LINE, 2 * LINE):
+        for left, top in itertools.product((after, centred, before), (dot.top() - LINE - gap, dot.bottom() + gap)):
+            yield QRectF(left, top, width, LINE)
+
+
+def _leads_through(dot: QRectF, box: QRectF, labels: Sequence[QRectF]) -> bool:
+    top, bottom = sorted((dot.center().y(), box.center().y()))
+    return any(map(QRectF(dot.center().x() - 1, top, 2, bottom - top).intersects, labels))
+
+
+def _crosses(box: QRectF, lines: Sequence[QLineF]) -> bool:
+    diagonals = QLineF(box.topLeft(), box.bottomRight()), QLineF(box.bottomLeft(), box.topRight())
+    crossing = QLineF.IntersectionType.BoundedIntersection
+    return any(
+        box.contains(line.p1()) or any(line.intersects(diagonal)[0] == crossing for diagonal in diagonals)
+        for line in lines
+    )

@@ -1,0 +1,73 @@
+"""Shows any figure: on the screen, or on a painter for a report."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, QRectF, QSizeF
+from PySide6.QtGui import QPainter, QResizeEvent
+
+from passlens_app.charts.bars import BarsPanel, SharesPanel
+from passlens_app.charts.panel import Panel
+from passlens_app.charts.scatter import ScatterPanel
+from passlens_app.charts.tiles import TilesPanel
+from passlens_app.charts.timeline import TimelinePanel
+from passlens_app.presentation.colours import LIGHT, Theme
+from passlens_app.presentation.figures import Bars, Figure, Scatter, Shares, Tiles, Timeline
+
+PANELS: dict[type[Figure], type[Panel]] = {
+    Figure: Panel,
+    Bars: BarsPanel,
+    Shares: SharesPanel,
+    Scatter: ScatterPanel,
+    Timeline: TimelinePanel,
+    Tiles: TilesPanel,
+}
+
+
+class FigureView(pg.GraphicsView):
+    def __init__(self) -> None:
+        self._panels: dict[type[Panel], Panel] = {}
+        super().__init__(background=None)
+        self.figure, self.theme = Figure(""), LIGHT
+        self.selected: frozenset[Hashable] = frozenset()
+
+    @property
+    def panel(self) -> Panel:
+        """That of the figure's kind. It is made when it is first needed, and kept."""
+        kind = Panel if self.figure.notice else PANELS[type(self.figure)]
+        if kind not in self._panels:
+            self._panels[kind] = kind()
+            self.addItem(self._panels[kind])
+        return self._panels[kind]
+
+    def redraw(self, pixel_ratio: float | None = None) -> None:
+        current = self.panel
+        current.pixel_ratio = pixel_ratio or self.devicePixelRatioF()
+        for panel in self._panels.values():
+            panel.setVisible(panel is current)
+        current.show_figure(self.figure, self.theme, self.selected, QRectF(QPointF(), QSizeF(self.size())))
+
+    def draw_on(self, painter: QPainter, area: QRectF) -> None:
+        """As it stands, in vectors and real text. The painter must not be scaled: dots and lines would not follow."""
+        self.scene().render(painter, area, QRectF(QPointF(), area.size()))
+
+    def resizeEvent(self, event: QResizeEvent | None) -> None:
+        super().resizeEvent(event)
+        if self._panels:
+            self.redraw()
+
+
+@functools.cache
+def _hidden_view() -> FigureView:
+    return FigureView()
+
+
+def draw_figure(painter: QPainter, area: QRectF, figure: Figure, theme: Theme) -> None:
+    view, pixels = _hidden_view(), area.toRect()
+    view.figure, view.theme = figure, theme
+    view.resize(pixels.size())
+    view.redraw(painter.device().devicePixelRatioF())
+    view.draw_on(painter, QRectF(pixels))

@@ -1,0 +1,57 @@
+"""Each kernel's speed against its arithmetic intensity, under the device's ceilings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from passlens.profile import facts, kernels, roofline, units
+from passlens.profile.record import Run
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import Axis, Dot, Line, Scatter, Shape, Swatch
+from passlens_app.presentation.kernels import kernel_tip
+from passlens_app.presentation.selection import Selection
+
+_NO_SIZES = "No kernel of this run is known to do arithmetic."
+_FAMILIES = {
+    "matmul": Swatch("products", colours.BLUE, Shape.DOT),
+    "attention": Swatch("attention", colours.GREEN, Shape.DOT),
+}
+_OTHER = Swatch("other kernels", colours.PINK, Shape.DOT)
+
+
+def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
+    placed, roof = roofline.placed_kernels(run), roofline.ceilings(run, runs)
+    if not placed:
+        return Scatter("Roofline", notice=_NO_SIZES if kernels.kernel_sum_us(run) else facts.why_untimed(run))
+    unit, scale = ("TFLOP/s", 1e12) if max(kernel.flops for kernel in placed) > 2e12 else ("GFLOP/s", 1e9)
+    rows, dots = {row.problem.id: row for row in kernels.kernel_summaries(run)}, []
+    for kernel in placed:
+        row = rows[kernel.problem.id]
+        speed = f"{units.rate(kernel.flops, 'FLOP')} at {units.significant(kernel.intensity)} FLOP/B"
+        dots.append(
+            Dot(
+                Selection(problem=kernel.problem.id),
+                kernel.intensity,
+                kernel.flops / scale,
+                _FAMILIES.get(kernel.problem.family, _OTHER),
+                row.label,
+                kernel_tip(row, speed, roof.share_text(kernel) if roof else ""),
+                3 + 9 * kernel.share**0.5,
+            )
+        )
+    lines = []
+    if roof:
+        reach = [roof.ridge / 2, roof.ridge * 2, *(kernel.intensity for kernel in placed)]
+        corners = [(at, roof.attainable(at) / scale) for at in (min(reach), roof.ridge, max(reach))]
+        name = f"measured ceilings: {units.rate(roof.bytes_per_s, 'B')}, {units.rate(roof.flops, 'FLOP')}"
+        lines.append(Line(Swatch(name, colours.ORANGE, Shape.LINE), corners))
+    return Scatter(
+        "Roofline" if roof else "Roofline (ceilings not measured)",
+        Axis("arithmetic intensity (FLOP/B)", log=True),
+        Axis(unit, log=True),
+        dots,
+        lines,
+        labelled=1,
+        caption="A dot's size is its share of an inference. The ceilings are those of a large product and a large "
+        "copy. A kernel whose data stays in a cache can pass the memory ceiling.",
+    )
