@@ -47,7 +47,7 @@ class Relay:
     def _pass_on(self, source, sink, counted):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
-                self.bytes_sent += len(data) * counted
+                self.bytes_sent += len(data) if counted else 0
                 sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
@@ -118,6 +118,16 @@ class Server:
         aliases = "\n".join(f"Host {host}\nHostKeyAlias {host}" for host in (*keys, "stranger"))
         (folder / "ssh_config").write_text(f"""
             {aliases}
+            Host behind behind-stranger
+                HostKeyAlias gpu-box
+            Host behind
+                ProxyJump gpu-box,gpu-box
+            Host behind-stranger
+                ProxyJump stranger
+            Host behind* locked rekeyed stranger
+                StdinNull yes
+                SessionType none
+                LogLevel QUIET
             Host locked
                 IdentityFile {folder}/other
             Host * !locked

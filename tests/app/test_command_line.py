@@ -25,7 +25,10 @@ def test_a_sweep_gives_the_documented_json(sweep):
     for run in runs:
         assert (run["target"], run["verification"]["status"]) == ("cpu", "passed")
         assert run["latency_ms"]["median"] > 0
-        assert 0.95 * run["compile_s"] <= sum(entry["seconds"] for entry in run["passes"]) <= run["compile_s"]
+        assert sum(entry["seconds"] for entry in run["passes"]) + run["unaccounted_s"] == pytest.approx(
+            run["compile_s"], abs=1e-4
+        )
+        assert (run["workload"]["shapes"], run["compiler"]["name"]) == ({"x": [5, 24]}, "passlens")
         assert [kernel["name"] for kernel in run["kernels"]] == ["gemm_add_relu", "softmax_kernel"]
         assert [kernel["problem"] for kernel in run["kernels"]] == [problem["id"] for problem in runs[0]["problems"]]
         for problem in run["problems"]:
@@ -63,6 +66,7 @@ def test_given_inputs_bind_the_dimensions_and_a_failed_check_exits_with_1(passle
     (run,) = json.loads(done.stdout)["runs"]
     assert (done.returncode, run["mode"], run["verification"]["status"]) == (1, "eager", "failed")
     assert run["problems"][0]["name"] == "gemm m3 n10 k24"
+    assert run["workload"]["shapes"] == {"x": [3, 24]}
     assert "outside 0-100" in done.stderr
 
 

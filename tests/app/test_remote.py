@@ -173,6 +173,7 @@ def test_the_server_ends_a_run_whose_client_falls_silent(server):
     ("destination", "words"),
     [
         ("stranger", "host key of stranger is not known yet. Run `ssh stranger`"),
+        ("behind-stranger", "host key of stranger is not known yet. Run `ssh behind-stranger`"),
         ("rekeyed", "host key of rekeyed has changed"),
         ("locked", "`ssh-copy-id locked`"),
     ],
@@ -201,15 +202,33 @@ def test_a_missing_or_mismatched_passlens_gets_the_command_that_mends_it(server,
     assert f"gpu-box has Passlens 0.0.1, and this is {__version__}. To install" in run(LONG_JOB)[0].error
 
 
-@pytest.mark.parametrize("name", ["", "-oProxyCommand=true", "a b", "a;b", "$(a)", "`a`@b", "a@-b", "a\n", "a|b"])
+@pytest.mark.parametrize(
+    "name", ["", "-oProxyCommand=true", "a b", "a;b", "$(a)", "`a`@b", "a@-b", "a\n", "a|b", "a:b", "a:99999"]
+)
 def test_a_destination_is_never_an_option_or_a_command(name):
     with pytest.raises(RemoteError, match="is not an ssh destination"):
         ssh.command(name)
 
 
-@pytest.mark.parametrize("name", ["box", "a.b@box.example", "a@b@box", "ssh://a@box:2222", "ssh://[::1]:22", "a@::1"])
-def test_usual_destinations_are_passed_as_they_are(name):
-    assert ssh.command(name)[-3:-1] == ["--", name]
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        *((name, name) for name in ("box", "a.b@box.example", "a@b@box", "a@::1", "fe80::1%eth0")),
+        ("box:2222", "-p 2222 box"),
+        ("ssh://a@box:2222", "-p 2222 a@box"),
+        ("u@[::1]", "u@::1"),
+        ("ssh://[::1]:22", "-p 22 ::1"),
+    ],
+)
+def test_usual_destinations_reach_ssh_as_it_takes_them(name, words):
+    assert ssh.address(name) == words.split()
+
+
+def test_a_host_is_reached_by_its_port_and_through_jump_hosts(server):
+    for destination in (f"gpu-box:{server.relay.port}", "behind"):
+        script(server.passlens, "read line; echo got $line")
+        done = subprocess.run(ssh.command(destination), input="this\n", capture_output=True, text=True, timeout=60)
+        assert done.stdout == "got this\n", done.stderr
 
 
 def test_the_store_keeps_only_whole_files_inside_it_and_forgets_unused_ones(tmp_path):

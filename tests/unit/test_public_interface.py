@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-import time
+import types
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ import pytest
 import passlens
 from graphs import Model
 from passlens.options import Mode
-from passlens.profile import events, file, passes
+from passlens.profile import events, file, passes, recorder
 from passlens_app import resources
 
 
@@ -40,7 +40,11 @@ def test_a_program_takes_any_array_of_the_right_shape_and_returns_the_callers_ow
     program.run({"x": np.zeros((2, 3))})
     assert first.dtype == np.float32
     assert first.tolist() == [[0, 4, 8], [2, 6, 10]]
-    for inputs, message in (({}, "'x' is missing"), ({"x": np.zeros((3, 3))}, r"compiled for \[2, 3\]")):
+    for inputs, message in (
+        ({}, "'x' is missing"),
+        ({"x": np.zeros((3, 3))}, r"compiled for \[2, 3\]"),
+        ({"x": [[1, 2, 3], [4]]}, "'x' is no array"),
+    ):
         with pytest.raises(passlens.Error, match=message):
             program.run(inputs)
 
@@ -56,13 +60,23 @@ def test_a_program_for_an_absent_device_says_why_it_cannot_run(doubler):
         program.run({"x": np.zeros((2, 3))})
 
 
-def test_the_compile_time_is_a_stopwatchs_and_the_passes_account_for_it(tmp_path):
-    compile_ = passlens.compile
-    start = time.perf_counter()
-    program = compile_(resources.samples()[0], target="cpu", mode="eager")
-    stopwatch = time.perf_counter() - start
+def test_the_compile_time_is_a_stopwatchs_and_the_passes_account_for_it(tmp_path, monkeypatch):
+    """On a clock that counts Python's calls in this thread, so that a busy machine changes nothing."""
+    calls = 0
+
+    def count(*_):
+        nonlocal calls
+        calls += 1
+
+    monkeypatch.setattr(recorder, "time", types.SimpleNamespace(perf_counter=lambda: calls / 1e6))
+    compile_, model = passlens.compile, resources.samples()[0]
+    sys.setprofile(count)
+    try:
+        program = compile_(model, target="cpu", mode="eager")
+    finally:
+        sys.setprofile(None)
     (run,) = program.profile.runs
-    assert 0.95 * stopwatch <= run.compile_s <= stopwatch
+    assert 0.95 * calls / 1e6 <= run.compile_s <= calls / 1e6
     assert passes.remainder(run) <= 0.05 * run.compile_s
 
     file.save(program.profile, tmp_path / "run.passlens")

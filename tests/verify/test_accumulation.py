@@ -64,7 +64,9 @@ def test_deterministic_leaves_atomics_out_and_says_so(target):
     run = check(CASES["skinny_gemm"], target, "max", deterministic=True)
     split = [candidate for _, candidate in run.candidates() if "split" in candidate.config]
     assert split
-    assert all(c.outcome is Outcome.PRUNED and "--deterministic" in c.reason for c in split)
+    assert all(c.outcome is Outcome.PRUNED and c.skip_kind == "not deterministic" for c in split)
+    with pytest.raises(passlens.Error, match="which --deterministic forbids"):
+        check(CASES["skinny_gemm"], target, deterministic=True, pins={"matmul": split[0].config})
     assert not any("prefill" in name for name in names(check(CASES["long_sums"], target, deterministic=True)))
 
 

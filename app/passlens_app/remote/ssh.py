@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import shlex
 import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
 
 from passlens.version import __version__
 from passlens_app.remote.protocol import PATIENCE_S, RemoteError
@@ -12,7 +14,12 @@ from passlens_app.remote.protocol import PATIENCE_S, RemoteError
 # Constant, and quoted alike for every login shell. Commands that ssh starts seldom have ~/.local/bin on their path.
 _FAR_COMMAND = """sh -c 'PATH="$HOME/.local/bin:$PATH"; exec passlens serve'"""
 # Some ssh configs hand the destination to a shell (ProxyCommand), so it may hold nothing that a shell acts on.
-_DESTINATION = re.compile(r"(ssh://)?(\w[\w.+@-]*@)?([\w:][\w.:%+-]*|\[[\da-fA-F:.]+\](:\d+)?)")
+_DESTINATION = re.compile(
+    r"""(ssh://)? (?P<user>\w[\w.+@-]*@)?
+    ( (?P<name>\w[\w.%+-]*) | \[(?P<bracketed>[\da-f:][\w:.%]*)\] | (?P<bare>[\da-f]*:[\da-f]*:[\w:.%]*)$ )
+    (:(?P<port>\d{1,5}))?""",
+    re.VERBOSE | re.IGNORECASE,
+)
 _SETTINGS = {
     "BatchMode": "yes",  # the window has no terminal to ask on, and Passlens handles no secret
     "StrictHostKeyChecking": "yes",
@@ -22,42 +29,79 @@ _SETTINGS = {
     "ControlMaster": "no",  # uses a shared connection that is open, and leaves none behind
     "ClearAllForwardings": "yes",
     "RemoteCommand": "none",
+    "LogLevel": "INFO",  # a failure is told by what ssh prints
 }
+# OpenSSH has these from 8.7 on, and refuses a setting that it does not know.
+_NEWER_SETTINGS = {"StdinNull": "no", "SessionType": "default", "ForkAfterAuthentication": "no"}
+_MOST_JUMPS = 5
 _SSH_FAILED, _NOT_FOUND = 255, 127
 
 
 def command(destination: str) -> list[str]:
-    if not _DESTINATION.fullmatch(destination):
-        raise RemoteError(
-            f"{destination!r} is not an ssh destination. "
-            "Write it as user@host, ssh://user@host:port, or a Host of your ssh config."
-        )
+    *port, host = address(destination)
     if not shutil.which("ssh"):
         raise RemoteError("Remote runs need ssh, which is missing. Run: sudo apt-get install openssh-client")
-    settings = [f"-o{name}={value}" for name, value in _SETTINGS.items()]
-    return ["ssh", "-T", "-a", "-x", *settings, "--", destination, _FAR_COMMAND]
+    return ["ssh", "-T", "-a", "-x", *_settings(destination), *port, "--", host, _FAR_COMMAND]
+
+
+def address(destination: str) -> list[str]:
+    """As ssh takes it: any port as an option, then the host with any user."""
+    found = _DESTINATION.fullmatch(destination)
+    if not found or not 0 < int(found["port"] or 22) < 1 << 16:
+        raise RemoteError(
+            f"{destination!r} is not an ssh destination. Write it as user@host, user@host:port, or a Host of your "
+            "ssh config."
+        )
+    host = (found["user"] or "") + (found["name"] or found["bracketed"] or found["bare"])
+    return ["-p", found["port"], host] if found["port"] else [host]
+
+
+def _settings(destination: str, through: Sequence[str] = (), jumps: int = 0) -> list[str]:
+    """What overrides the user's config. ssh hands none of it to a jump host's ssh, so that one is spelt out here."""
+    if jumps > _MOST_JUMPS:
+        raise RemoteError(
+            f"{destination} lies behind over {_MOST_JUMPS} jump hosts. Look for a loop in your ssh config."
+        )
+    asked = ["ssh", "-G", *_spelt(_NEWER_SETTINGS), *address(destination)]
+    config = subprocess.run(asked, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if "Bad configuration option: stdinnull" in config.stderr:
+        return _spelt(_SETTINGS)
+    settings = _spelt(_SETTINGS | _NEWER_SETTINGS)
+    if not through and (listed := re.search(r"^proxyjump (\S+)$", config.stdout, re.MULTILINE)):
+        through = listed[1].split(",")
+    if through:
+        *earlier, last = through
+        *port, host = address(last)
+        hop = shlex.join(["ssh", *_settings(last, earlier, jumps + 1), *port, host]).replace("%", "%%")
+        settings.append(f"-oProxyCommand={hop} -W '[%h]:%p'")
+    return settings
+
+
+def _spelt(settings: Mapping[str, object]) -> list[str]:
+    return [f"-o{name}={value}" for name, value in settings.items()]
 
 
 def no_greeting(destination: str, status: int, printed: str) -> RemoteError:
     """Why ssh ended before Passlens answered."""
-    said, login = last_words(printed), shlex.join(["ssh", destination])
+    said, login = last_words(printed), shlex.join(["ssh", *address(destination)])
     if status == _NOT_FOUND:
         return RemoteError(f"Passlens is not installed on {destination}. {_how_to_install(destination)}")
     if status != _SSH_FAILED:
         return RemoteError(f"Passlens does not start on {destination} ({said}). {_how_to_install(destination)}")
+    named = re.search(r"[Hh]ost key (?:is known )?for (\S+) (?:has changed|and you)", printed)  # perhaps a jump host
+    whose = named[1] if named else destination
     if "IDENTIFICATION HAS CHANGED" in printed:
         return RemoteError(
-            f"The host key of {destination} has changed, so nothing was sent. "
+            f"The host key of {whose} has changed, so nothing was sent. "
             f"Ask its administrator why; `{login}` shows both keys' details."
         )
     if "Host key verification failed" in printed:
-        return RemoteError(
-            f"The host key of {destination} is not known yet. Run `{login}` once, and check its fingerprint."
-        )
+        return RemoteError(f"The host key of {whose} is not known yet. Run `{login}` once, and check its fingerprint.")
     if "Permission denied" in printed:
+        install = shlex.join(["ssh-copy-id", *address(destination)])
         return RemoteError(
             f"{destination} accepts none of your keys, and Passlens asks for no password. "
-            f"Unlock your key with `ssh-add`, or install it with `{shlex.join(['ssh-copy-id', destination])}`."
+            f"Unlock your key with `ssh-add`, or install it with `{install}`."
         )
     return RemoteError(f"Cannot reach {destination} ({said}). Check that `{login}` works.")
 
@@ -79,4 +123,4 @@ def _how_to_install(destination: str) -> str:
         " && ln -sf ../opt/passlens/bin/passlens .local/bin/"
     )
     tarball = f"passlens-{__version__}-linux-x86_64.tar.gz"
-    return f"To install this version there, run: {shlex.join(['ssh', '-T', destination, unpack])} < {tarball}"
+    return f"To install this version there, run: {shlex.join(['ssh', '-T', *address(destination), unpack])} < {tarball}"

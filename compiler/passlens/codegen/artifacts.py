@@ -11,7 +11,7 @@ from typing import TypeVar
 from passlens.architecture import Architecture
 from passlens.codegen.cache_folder import CacheFolder
 from passlens.ir.types import DType
-from passlens.profile.record import Outcome
+from passlens.profile.record import Outcome, SkipKind
 from passlens.runtime.binary import Binary, TensorMap
 
 T = TypeVar("T")
@@ -111,9 +111,15 @@ class BuildLog:
 class BuildFailure(Exception):
     """A config that cannot be built. `message` has the tool chain's own words."""
 
-    def __init__(self, outcome: Outcome, reason: str, message: str | None = None) -> None:
-        super().__init__(outcome, reason, message)
-        self.outcome, self.reason, self.message = outcome, reason, message
+    def __init__(
+        self, outcome: Outcome, reason: str, message: str | None = None, obstacle: SkipKind | None = None
+    ) -> None:
+        super().__init__(outcome, reason, message, obstacle)
+        self.outcome, self.reason, self.message, self.obstacle = outcome, reason, message, obstacle
+
+    @classmethod
+    def over_limit(cls, obstacle: SkipKind, reason: str) -> BuildFailure:
+        return cls(Outcome.RESOURCE_LIMIT, reason, obstacle=obstacle)
 
     def __str__(self) -> str:
         return self.reason

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from passlens.codegen.artifacts import BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.cache_folder import EntryKind, key_of
-from passlens.profile.record import Outcome
+from passlens.profile.record import Outcome, SkipKind
 from passlens.runtime.binary import Binary
 
 ToolChain = Callable[[Source, BuildOptions, BuildLog], Binary]
@@ -48,7 +48,8 @@ def _compile_and_keep(
     except BuildFailure as failure:
         # A compile error may be the machine's fault, such as a full disk. A limit will be the same next time.
         if failure.outcome is Outcome.RESOURCE_LIMIT:
-            cache.folder.write(EntryKind.BINARIES, key, json.dumps({"limit": failure.reason}).encode())
+            refusal = {"limit": failure.reason, "obstacle": failure.obstacle}
+            cache.folder.write(EntryKind.BINARIES, key, json.dumps(refusal).encode())
         raise
     finally:
         log.texts.update(own.texts)
@@ -62,7 +63,7 @@ def _restored(entry: bytes, source: Source, log: BuildLog) -> Binary:
     line, _, code = entry.partition(b"\n")
     header = json.loads(line)
     if "limit" in header:
-        raise BuildFailure(Outcome.RESOURCE_LIMIT, header["limit"])
+        raise BuildFailure.over_limit(SkipKind(header.get("obstacle") or SkipKind.RESOURCE_LIMIT), header["limit"])
     log.texts.update(header["texts"])
     launch = header["launch"]
     # The tool chain chose only the box and the swizzle; the rest of a map is the source's.

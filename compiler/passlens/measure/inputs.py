@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -26,13 +25,16 @@ def read_inputs(path: str | Path) -> dict[str, Array]:
     remedy = "Write it with numpy.savez(file, NAME=array), with one array for each input."
     try:
         archive = np.load(path, allow_pickle=False)
-        if not isinstance(archive, Mapping):
-            raise InputError(f"{path} holds one unnamed array. {remedy}")
-        return dict(archive)
+        arrays = dict(archive) if isinstance(archive, Mapping) else None
     except OSError as error:
         raise InputError(f"Cannot open {path}: {error.strerror or error}. Check the path.") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
-        raise InputError(f"{path} is no .npz file of numeric arrays. {remedy}") from None
+    except Exception:  # damage surfaces as an error of zipfile, zlib, tokenize or NumPy
+        raise InputError(f"{path} is damaged, or is no .npz file of numeric arrays. {remedy}") from None
+    if arrays is None:
+        raise InputError(f"{path} holds one unnamed array. {remedy}")
+    if other := next((name for name, member in arrays.items() if not isinstance(member, np.ndarray)), None):
+        raise InputError(f"{path} is a zip archive, but '{other}' in it is no array. {remedy}")
+    return arrays
 
 
 def generate_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:

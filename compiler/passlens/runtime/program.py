@@ -101,7 +101,10 @@ def checked_inputs(given: Mapping[str, ArrayLike], expected: Mapping[str, Tensor
             )
     arrays = {}
     for name, tensor in expected.items():
-        array = np.asarray(given[name])
+        try:
+            array = np.asarray(given[name])
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The input '{name}' is no array ({error}). The model takes: {wanted}.") from None
         if array.shape != tensor.shape:
             raise InputError(
                 f"The input '{name}' has the shape {list(array.shape)}, but the program was compiled for "

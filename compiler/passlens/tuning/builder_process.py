@@ -68,7 +68,8 @@ def _build_until_hung_up(connection: Connection) -> None:
             if isinstance(result, BuildFailure):
                 noise.seek(0)
                 printed = noise.read(_MESSAGE_BYTES).decode(errors="replace")
-                result = BuildFailure(result.outcome, result.reason, f"{result.message or ''}{printed}" or None)
+                message = f"{result.message or ''}{printed}" or None
+                result = BuildFailure(result.outcome, result.reason, message, result.obstacle)
             noise.seek(0)
             noise.truncate()
             connection.send((result, log))

@@ -78,6 +78,7 @@ def _record(
         candidate.artifacts["source"] = candidates.recorder.artifact(source)
     if isinstance(result, BuildFailure):
         candidate.message = result.message
+        candidate.obstacle = result.obstacle
         candidates.fail(candidate, result.outcome, result.reason)
         return
     candidate.reason, recalled = _why_unmeasured(candidates.setting), candidates.recalled

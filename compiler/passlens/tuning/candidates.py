@@ -53,8 +53,8 @@ class Candidates:
         self.recalled: Winner | None = None  # from the tuning cache
         self._usable: dict[str, Built] = {}
         self.recorder.emit(ProblemFound(self._record()))
-        for config, reason in self.plan.pruned.items():
-            self.report(Candidate(config, Outcome.PRUNED, reason, compile_s=0.0))
+        for config, objection in self.plan.pruned.items():
+            self.report(Candidate(config, Outcome.PRUNED, objection.reason, compile_s=0.0, obstacle=objection.kind))
 
     def in_order(self) -> tuple[str, ...]:
         """The plan's configs, and then its fallbacks."""

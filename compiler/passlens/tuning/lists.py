@@ -52,10 +52,11 @@ def quick_configs(arch: Architecture, family: str, size_class: str, options: Opt
 def _parse(data: bytes, arch: Architecture) -> TuneList:
     try:
         document = json.loads(data)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise OptionError(f"It is not JSON ({error}). Write it as {_FORM}, or with `passlens tune-list`.") from error
     if isinstance(document, dict) and document.get("version", 1) != 1:
-        raise OptionError(f"It has version {document['version']}, and this Passlens reads version 1.")
+        found = json.dumps(document["version"])
+        raise OptionError(f"Its version is {found}, and this Passlens reads only the number 1. Write it as {_FORM}.")
     try:
         lists = codec.decode(dict[str, dict[str, list[str]]], document["lists"])
     except (codec.DecodeError, KeyError, TypeError) as error:

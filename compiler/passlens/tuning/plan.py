@@ -12,9 +12,11 @@ from passlens.kernels.config import PerfConfig
 from passlens.kernels.problems import KernelProblem
 from passlens.options import Mode, Options
 from passlens.platforms import back_end_of
+from passlens.profile.record import Objection, SkipKind
 from passlens.tuning.lists import quick_configs
 
 _FALLBACKS = 4
+_NOT_DETERMINISTIC = Objection(SkipKind.NOT_DETERMINISTIC, "it sums atomically, which --deterministic leaves out")
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Plan:
     size_class: str
     heuristic: str  # what eager mode would pick
     configs: Sequence[str]  # to build; the first is used unless another beats it
-    pruned: dict[str, str]  # with the reasons
+    pruned: dict[str, Objection]
     fallbacks: Sequence[str]  # to try one at a time, if none of the configs can be built
 
 
@@ -35,7 +37,13 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     heuristic = str(ranked[0])
     pin = options.pins.get(problem.id, options.pins.get(kernel.family))
     if pin is not None:
-        return Plan(space.size_class, heuristic, [str(space.config_type.parse(pin))], {}, [])
+        pinned = space.config_type.parse(pin)
+        if options.deterministic and space.is_atomic(pinned):
+            raise OptionError(
+                f"The pin {pin} makes {problem.name} sum atomically, which --deterministic forbids. "
+                "Pin a config that does not split the sum, or leave --deterministic out."
+            )
+        return Plan(space.size_class, heuristic, [str(pinned)], {}, [])
 
     listed: list[PerfConfig] = []
     if options.mode is not Mode.EAGER:
@@ -47,11 +55,11 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
         if config == ranked[0]:
             continue
         if options.deterministic and space.is_atomic(config):
-            pruned[str(config)] = "it sums atomically, which --deterministic leaves out"
+            pruned[str(config)] = _NOT_DETERMINISTIC
         elif objection := space.objection(config):
-            pruned[str(config)] = objection.reason
+            pruned[str(config)] = objection
         elif (twin := kept.setdefault(space.effect(config), str(config))) != str(config):
-            pruned[str(config)] = f"for this problem it is the same kernel as {twin}"
+            pruned[str(config)] = Objection(SkipKind.DUPLICATE, f"for this problem it is the same kernel as {twin}")
     planned = list(kept.values())
     for config in ranked:
         if len(kept) == len(planned) + _FALLBACKS:

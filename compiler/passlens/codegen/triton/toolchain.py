@@ -21,7 +21,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, Source
 from passlens.codegen.triton.module import load_function, map_type, pointer_type
 from passlens.kernels.spaces.base import shared_memory_excess
-from passlens.profile.record import Outcome
+from passlens.profile.record import SkipKind
 from passlens.runtime.binary import Binary
 
 # Line tables slow every stage down, and no debugger will open these kernels.
@@ -82,7 +82,7 @@ class Lowering:
             self.run(stage)
         needed, limit = self.metadata["shared"], self._arch.shared_bytes
         if needed > limit:
-            raise BuildFailure(Outcome.RESOURCE_LIMIT, "needs " + shared_memory_excess(needed, limit))
+            raise BuildFailure.over_limit(SkipKind.SHARED_MEMORY, "needs " + shared_memory_excess(needed, limit))
 
     def binary(self, code: bytes, registers: int | None, spill_bytes: int | None) -> Binary:
         source, metadata = self._source, self.metadata
@@ -107,10 +107,12 @@ class Lowering:
 
 def _check_block(source: Source, arch: Architecture) -> None:
     if source.cluster > arch.max_cluster:
-        raise BuildFailure(Outcome.RESOURCE_LIMIT, f"{arch.name} cannot launch a cluster of {source.cluster} blocks")
+        raise BuildFailure.over_limit(
+            SkipKind.CANNOT_LAUNCH, f"{arch.name} cannot launch a cluster of {source.cluster} blocks"
+        )
     if source.warps * arch.lanes > _MAX_THREADS:
         threads = f"{source.warps} warps of {arch.lanes} are {source.warps * arch.lanes} threads"
-        raise BuildFailure(Outcome.RESOURCE_LIMIT, f"{threads}; the limit is {_MAX_THREADS}")
+        raise BuildFailure.over_limit(SkipKind.CANNOT_LAUNCH, f"{threads}; the limit is {_MAX_THREADS}")
 
 
 def _syntax_tree(source: Source, promises: Sequence[Promise]) -> Any:
