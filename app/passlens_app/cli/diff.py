@@ -117,6 +117,8 @@ def _check(comparisons: list[Comparison], limits: list[gate.Limit]) -> tuple[lis
         name = document.name_of(comparison.new)
         if limits and comparison.new.verification.status is Verdict.FAILED:
             breaches.append(f"{name}: it failed verification")
+        if limits and comparison.new.verification.empty:
+            breaches.append(f"{name}: it could not be verified")
         for limit in limits:
             try:
                 breaches += [f"{name}: {breach}" for breach in [limit.breach(comparison)] if breach]

@@ -14,6 +14,7 @@ from passlens.profile.record import Profile, RunState, Verdict
 from passlens_app.cli import streams
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, Everything, Status, complain, present
+from passlens_app.cli.verify import nothing_verified
 from passlens_app.jobs import batch, keeping
 from passlens_app.jobs.interruption import exit_status, on_signals
 from passlens_app.jobs.job import JOB_FLAGS, Job
@@ -95,6 +96,9 @@ def _report_runs(record: Profile, endings: Sequence[RunEnded], prefix: str) -> S
     """Says why runs failed, each cause once."""
     failed_check = any(run.verification.status is Verdict.FAILED for run in record.runs)
     status = Status.CHECK_FAILED if failed_check else Status.FINE
+    for message in dict.fromkeys(run.verification.message for run in record.runs if run.verification.empty):
+        complain(prefix + nothing_verified(message))
+        status = Status.BAD_INPUT
     failures = {ending.error: ending for ending in endings if ending.state is RunState.FAILED}
     for error, ending in failures.items():
         names = [name for name, run in zip(run_names(record.runs), record.runs, strict=True) if run.error == error]

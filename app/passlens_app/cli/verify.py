@@ -18,6 +18,8 @@ from passlens_app.cli.output import AsJson, Status, complain, print_json
 from passlens_app.jobs.request import Request
 from passlens_app.terminal.text import add_row, console, plain, table
 
+_STYLES = {Verdict.PASSED: "green", Verdict.FAILED: "bold red", Verdict.INCONCLUSIVE: "yellow"}
+
 
 @takes(flags_of(Options) | flags_of(Checks))
 def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
@@ -40,22 +42,27 @@ def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> Non
     elif verification.status is not Verdict.NOT_RUN:
         _print(verification, program.profile.runs[0].target)
     if verification.status is Verdict.NOT_RUN:
-        complain(f"Nothing was verified: {verification.message}. Give valid arrays with --inputs.")
+        complain(nothing_verified(verification.message))
         raise typer.Exit(Status.BAD_INPUT)
-    raise typer.Exit(Status.FINE if verification.status is Verdict.PASSED else Status.CHECK_FAILED)
+    raise typer.Exit(Status.CHECK_FAILED if verification.status is Verdict.FAILED else Status.FINE)
+
+
+def nothing_verified(reason: str | None) -> str:
+    return f"Nothing was verified: {reason}. Check the dimensions, or give valid arrays with --inputs."
 
 
 def _print(verification: Verification, target: str) -> None:
-    out, passed = console(), verification.status is Verdict.PASSED
+    out, style = console(), _STYLES[verification.status]
     outputs = table("Outputs", "Name", ">Relative L2 error", ">Worst element", ">Limit", "")
     for check in verification.outputs:
         errors = ("-" if error is None else f"{error:.2g}" for error in (check.relative_l2, check.worst_element))
-        verdict = plain("passed", "green") if check.passed else plain("failed", "bold red")
+        blamed = "failed" if verification.status is Verdict.FAILED else "inconclusive"
+        verdict = plain("passed", "green") if check.passed else plain(blamed, style)
         add_row(outputs, check.name, *errors, f"{check.limit:g}", verdict)
     out.print(outputs)
-    headline = f"{'Passed' if passed else 'Failed'} on {target} against {verification.reference}"
+    headline = f"{verification.status.capitalize()} on {target} against {verification.reference}"
     details = f": {verification.message}." if verification.message else "."
-    out.print(plain(headline + details, "green" if passed else "bold red"), soft_wrap=True)
+    out.print(plain(headline + details, style), soft_wrap=True)
     if found := verification.divergence:
         out.print(plain(f"\nThe first kernel that diverges is {found.kernel} (problem {found.problem}):", "bold"))
         out.print(plain(f"  {found.message}.\n  ONNX nodes: {', '.join(found.onnx_nodes)}"), soft_wrap=True)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
 import os
 import signal
 import subprocess
@@ -72,7 +74,7 @@ class WorkerRun:
             cleanup.callback(self._reap, process)
             assert process.stdin
             with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(self._job.to_line().encode())
+                process.stdin.write(self._with_shared_answers().to_line().encode())
             for line in () if self._cancelled else lines:
                 if not line.endswith(b"\n"):
                     break
@@ -83,6 +85,12 @@ class WorkerRun:
             log.seek(max(log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
             printed = log.read().decode(errors="replace")
         yield ending or (RunEnded(RunState.CANCELLED) if self._cancelled else _death(process.returncode, printed))
+
+    def _with_shared_answers(self) -> Job:
+        job = self._job
+        if job.remote or job.checks.shared_answers:
+            return job
+        return dataclasses.replace(job, checks=dataclasses.replace(job.checks, shared_answers=_shared_answers()))
 
     def _command(self, descriptor: str) -> list[str]:
         if self._job.remote is None:
@@ -99,6 +107,12 @@ class WorkerRun:
         with self._lock:  # once it is reaped, its id may pass to another process
             self._process = None
         process.communicate()
+
+
+@functools.cache
+def _shared_answers() -> str:
+    """A file for all the runs that this process starts. It is in no folder, so it ends with the process."""
+    return f"/proc/{os.getpid()}/fd/{os.memfd_create('passlens-answers')}"
 
 
 def _death(status: int, printed: str) -> RunEnded:

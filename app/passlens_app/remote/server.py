@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import io
 import json
 import os
@@ -81,7 +82,10 @@ def _receive(request: Request, stream: IO[bytes], outbox: queue.SimpleQueue[byte
             "Make room there, or set XDG_CACHE_HOME on the server."
         ) from None
     paths = {role: str(store.path(bundle, bundle[0])) for role, bundle in request.bundles.items()}
-    return with_paths(Job.from_line(request.job), paths)
+    job = with_paths(Job.from_line(request.job), paths)
+    # Each run of a sweep has a server of its own, so they share the reference through the store.
+    checks = dataclasses.replace(job.checks, shared_answers=str(store.root / "answers.zip"))
+    return dataclasses.replace(job, checks=checks)
 
 
 def _cancel_on_parting(client: _ClientInput, run: WorkerRun) -> None:

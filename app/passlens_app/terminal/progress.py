@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from passlens.profile import events, units
-from passlens.profile.record import Profile, RunState
+from passlens.profile.record import Profile, Run, RunState
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun
 from passlens_app.jobs.schedule import Schedule
-from passlens_app.terminal.text import console
+from passlens_app.terminal.text import console, plain
 
 
 class JobsInTerminal:
@@ -57,7 +57,10 @@ class JobsInTerminal:
         task = bars.add_task("starting", total=None, label=self._label(job, builder.run.label))
         with contextlib.closing(worker.events()) as stream:
             for event in stream:
+                untimed = builder.run.latency is None
                 builder.apply(event)
+                if untimed and builder.run.latency:
+                    bars.console.print(plain(_first_figures(builder.run)), soft_wrap=True)
                 if isinstance(event, events.Progress):
                     count = f" · {event.done} of {event.total} candidates" if event.total else ""
                     bars.update(task, description=event.activity + count, completed=event.done, total=event.total)
@@ -74,6 +77,11 @@ class JobsInTerminal:
         left = schedule.seconds_left(job)
         estimate = "" if left is None else f", about {units.rough_seconds(left)} left"
         return f"{name} ({schedule.number} of {schedule.total}{estimate})"
+
+
+def _first_figures(run: Run) -> str:
+    latency, compile_time = units.microseconds(run.latency_us), units.seconds(run.compile_s)
+    return f"{run.label}: compiled in {compile_time}; latency {latency}, not yet verified"
 
 
 def run_jobs(jobs: Sequence[Job], profile: Profile) -> events.RunEnded:

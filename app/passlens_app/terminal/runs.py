@@ -62,7 +62,8 @@ def _headline(run: Run) -> Table:
     cache = "" if run.source else f" ({run.cache} cache)"
     add_row(grid, "Compile time", plain(units.seconds(run.compile_s) + cache, "bold"))
     add_row(grid, "Latency", plain(facts.latency(run.latency), "bold"))
-    add_row(grid, "Verification", plain(facts.verification(run), _VERDICT_STYLES[run.verification.status]))
+    style = _VERDICT_STYLES[Verdict.FAILED if run.verification.empty else run.verification.status]
+    add_row(grid, "Verification", plain(facts.verification(run), style))
     candidates = units.counted(kernels.candidate_count(run), "candidate")
     problems = units.counted(kernels.tuned_problem_count(run), "problem")
     add_row(grid, "Tuning", f"{problems}, {candidates}, {len(kernels.skipped(run)):,} skipped")

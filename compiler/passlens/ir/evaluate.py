@@ -79,8 +79,10 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             fields = x[..., None] >> np.arange(0, 8, to.bits, dtype=np.uint8) & (2**to.bits - 1)
             return fields.reshape(node.shape).view(to.numpy)
         case ops.Reduce(fold, axes):
+            # Along any axis but the last, NumPy adds one term after another, which float32 cannot do a million times.
             x = _widen(x)
-            return _FOLDS[fold].reduce(x, axes, x.dtype, keepdims=True, initial=fold.identity(node.dtype))
+            working = np.float64 if node.dtype.is_float else x.dtype
+            return _FOLDS[fold].reduce(x, axes, working, keepdims=True, initial=fold.identity(node.dtype))
         case ops.Softmax(axes):
             x = _widen(x)
             weights = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))

@@ -43,13 +43,8 @@ _GROUP_NORM = """
 }}"""
 
 
-def needs_adjusting(model: onnx.ModelProto) -> bool:
-    names = {*_INTEGER_PRODUCTS, "com.microsoft.GroupNorm"}
-    return any(operator_name(node) in names or _accuracy_levels(node) for node in model.graph.node)
-
-
 def adjust(model: onnx.ModelProto, opset: int) -> None:
-    """Changes a model that has its weights inside."""
+    """Changes a model that has its integer weights inside."""
     signed = {x.name: x for x in model.graph.initializer if x.data_type == x.INT8}
     for number, node in enumerate(model.graph.node):
         for attribute in _accuracy_levels(node):

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array
 from passlens.measure.checks import Checks
-from passlens.measure.example import make_example
-from passlens.measure.reference import ReferenceRunner
+from passlens.measure.example import Example, make_example
+from passlens.measure.reference import ONNX_RUNTIME, NoReference, ReferenceRunner
+from passlens.measure.references import References
 from passlens.measure.runnable import Runnable, TimesLaunches
+from passlens.measure.shared_answers import SharedAnswers
 from passlens.measure.timing import measure_latency, measure_launches
-from passlens.measure.verification import first_outputs, verify_outputs
+from passlens.measure.verification import first_outputs, unverifiable, verify_outputs
 from passlens.options import Options
 from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
+from passlens.profile.record import MEASURE_LANE, Stage, Timing, Verification
 from passlens.profile.recorder import Recorder
+
+_FIRST_LOOK_US, _FIRST_LOOK_SAMPLES = 1e5, 100
+# Beside a GPU's, the latency of ONNX Runtime on the CPU is a curiosity. For larger models it would take minutes.
+_MOST_BYTES_TIMED_BESIDE_A_GPU = 1 << 30
+_SLOW_REFERENCE_US = 3e5  # beyond this, two more inferences must do
 
 
 def assess(
@@ -28,26 +37,73 @@ def assess(
     recorder: Recorder,
     timed: bool = True,
 ) -> None:
-    """Timing comes first: it is quick, and the reference's threads would disturb it."""
-    recorder.progress("preparing the inputs")
-    example = make_example(model, runnable.inputs, given)
-    outputs = first_outputs(runnable, example)
+    """One step at a time, so that none disturbs another. Timing comes first, since it is quick."""
+    with _step(recorder, "first_inference", "preparing the inputs"):
+        example = make_example(model, runnable.inputs, given)
+        outputs = first_outputs(runnable, example)
     if timed:
         _time(runnable, recorder)
-
-    recorder.progress("verifying")
-    verification = verify_outputs(example, runnable, outputs, options.precision, checks.tolerance)
+    verification = _verify(example, runnable, outputs, options, checks, recorder)
     recorder.emit(RunUpdated(verification=verification))
-    if timed and checks.time_reference and verification.reference == "ONNX Runtime":
-        recorder.progress("timing ONNX Runtime", timing_cpu=True)
-        runner = ReferenceRunner(model, example.inputs, options.threads or usable_cores())
-        recorder.emit(RunUpdated(reference_latency=measure_latency(runner.time)))
+    if timed and checks.time_reference and verification.reference == ONNX_RUNTIME:
+        _time_reference(example, options, recorder)
+
+
+@contextlib.contextmanager
+def _step(recorder: Recorder, name: str, activity: str, timing_cpu: bool = False) -> Iterator[None]:
+    with recorder.span(name, Stage.MEASURE, MEASURE_LANE):
+        recorder.progress(activity, timing_cpu=timing_cpu)
+        yield
 
 
 def _time(runnable: Runnable, recorder: Recorder) -> None:
-    recorder.progress("timing the model", timing_cpu=recorder.run.on_cpu)
-    latency = measure_latency(runnable.time)
+    on_cpu = recorder.run.on_cpu
+    with _step(recorder, "time_model", "timing the model", on_cpu):
+        if not on_cpu:  # whoever showed it would take a core from the rest of the timing
+            recorder.emit(RunUpdated(latency=_first_look(runnable)))
+        latency = measure_latency(runnable.time)
     recorder.emit(RunUpdated(latency=latency))
     if isinstance(runnable, TimesLaunches):
-        times = zip(recorder.run.launches, measure_launches(runnable, latency), strict=True)
+        with _step(recorder, "time_kernels", "timing the kernels", on_cpu):
+            times = zip(recorder.run.launches, measure_launches(runnable, latency), strict=True)
         recorder.emit(RunUpdated(launches=[dataclasses.replace(launch, time_us=us) for launch, us in times]))
+
+
+def _first_look(runnable: Runnable) -> Timing:
+    """One short round, which stands until the whole measurement replaces it."""
+    count = min(int(_FIRST_LOOK_US / max(runnable.time(1)[0], 1.0)), _FIRST_LOOK_SAMPLES)
+    return Timing([[round(sample, 2) for sample in runnable.time(max(count, 1))]])
+
+
+def _verify(
+    example: Example,
+    runnable: Runnable,
+    outputs: Mapping[str, Array],
+    options: Options,
+    checks: Checks,
+    recorder: Recorder,
+) -> Verification:
+    with _step(recorder, "verify", "verifying"):
+        model_hash, shared = recorder.run.workload.sha256, None
+        if checks.shared_answers and model_hash:
+            shared = SharedAnswers(checks.shared_answers, model_hash, example.inputs)
+        references = References(example, shared)
+        if not references.first_is_shared():
+            try:
+                with _step(recorder, "compute_reference", "verifying: computing the reference"):
+                    _ = references.first
+            except NoReference as error:
+                return unverifiable(error)
+        with _step(recorder, "compare", "verifying: comparing"):
+            return verify_outputs(example, runnable, outputs, options.precision, checks.tolerance, references)
+
+
+def _time_reference(example: Example, options: Options, recorder: Recorder) -> None:
+    run = recorder.run
+    if not run.on_cpu and run.model and (run.model.bytes or 0) > _MOST_BYTES_TIMED_BESIDE_A_GPU:
+        return
+    with _step(recorder, "time_onnx_runtime", "timing ONNX Runtime", timing_cpu=True), contextlib.suppress(NoReference):
+        runner = ReferenceRunner(example.source, example.inputs, options.threads or usable_cores())
+        is_slow = runner.time(1)[0] > _SLOW_REFERENCE_US
+        latency = Timing([[round(us, 2)] for us in runner.time(2)]) if is_slow else measure_latency(runner.time)
+        recorder.emit(RunUpdated(reference_latency=latency))

@@ -14,6 +14,7 @@ from passlens.driver.compile import compile_model
 from passlens.errors import Error
 from passlens.options import Mode, Options, Precision
 from passlens.profile.events import RunUpdated
+from passlens.profile.record import MEASURE_LANE, Stage
 from passlens.profile.recorder import Recorder
 from passlens.profile.roofline import worth_a_roofline
 from passlens.runtime.program import Program
@@ -37,7 +38,8 @@ def record_ceilings(program: Program, options: Options, recorder: Recorder) -> N
     probe = Options(run.target, Mode.EAGER, _precision(program, options), jobs=options.jobs, threads=options.threads)
     program.close()  # its memory may be needed
     try:
-        flops, bandwidth = measure_ceilings(probe)
+        with recorder.span("measure_ceilings", Stage.MEASURE, MEASURE_LANE):
+            flops, bandwidth = measure_ceilings(probe)
     except (Error, MemoryError) as error:
         recorder.warn(f"The device's ceilings were not measured: {error}")
         return

@@ -28,3 +28,4 @@ class Checks(Declared):
         help="The limit on each output's relative L2 error (default: the precision's).",
     )
     time_reference: bool = True  # also measure what a whole sweep shares: the reference's latency, the ceilings
+    shared_answers: str | None = None  # a file in which runs leave the reference's outputs for later ones

@@ -26,9 +26,29 @@ def default_limit(precision: Precision, model_types: Iterable[DType] = ()) -> fl
 def verify(
     actual: Mapping[str, Array], expected: Mapping[str, Array], limit: float, reference: str, quantised: bool = False
 ) -> Verification:
-    checks = [check_output(name, array, expected[name], limit, quantised) for name, array in actual.items()]
+    checks = [
+        check_output(name, actual[name], array, limit, quantised)
+        if name in actual
+        else OutputCheck(name, False, None, None, limit, "is missing")
+        for name, array in expected.items()
+    ]
     message = "; ".join(f"'{check.name}' {check.problem}" for check in checks if not check.passed)
     return Verification(Verdict.FAILED if message else Verdict.PASSED, reference, message or None, checks)
+
+
+def far_elements(actual: Array, expected: Array, limit: float) -> Array:
+    """Which elements differ by more than rounding explains: integers at all, floats by half of what one may."""
+    if not DType.of(expected.dtype).is_float:
+        return np.asarray(actual != expected)
+    ours, theirs, share = actual.astype(np.float64), expected.astype(np.float64), WORST_ELEMENT_FACTOR * limit / 2
+    typical = _root_mean_square(theirs[np.isfinite(theirs)])
+    return np.asarray(~np.isclose(ours, theirs, rtol=share, atol=share * typical, equal_nan=True))
+
+
+def _root_mean_square(values: Array) -> float:
+    """Dividing by the largest value first keeps the squares in range. Zeros are held to an absolute limit."""
+    largest = float(np.abs(values).max(initial=0))
+    return largest * math.sqrt(np.mean((values / largest) ** 2)) if largest else 1.0
 
 
 def check_output(name: str, actual: Array, expected: Array, limit: float, quantised: bool = False) -> OutputCheck:
@@ -64,9 +84,7 @@ def check_output(name: str, actual: Array, expected: Array, limit: float, quanti
     ours, theirs = ours[finite], theirs[finite]
     if not (difference := np.abs(ours - theirs)).any():
         return OutputCheck(name, True, 0.0, 0.0, limit)
-    # Dividing by the largest value first keeps the squares in range. An output of zeros is held to an absolute limit.
-    largest = float(np.abs(theirs).max()) or 1.0
-    typical = largest * math.sqrt(np.mean((theirs / largest) ** 2)) or 1.0
+    largest, typical = float(np.abs(theirs).max()) or 1.0, _root_mean_square(theirs)
     with np.errstate(over="ignore"):
         error = min(math.sqrt(np.mean((difference / typical) ** 2)), 1e300)
         worst = min(float((difference / (np.abs(theirs) + typical)).max()), 1e300)

@@ -6,21 +6,19 @@ with no such twin. Those are judged by what becomes of them, and against NumPy's
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from passlens.frontend.describe import node_label
-from passlens.frontend.model_file import ModelFile, ModelSource
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.graph import Node
 from passlens.ir.types import Array, DType
 from passlens.linking.linker import LinkedImage
 from passlens.measure.compare import check_output
-from passlens.measure.reference import NoReference, reference_values
+from passlens.measure.references import References
 from passlens.measure.stepping import Stepper
 from passlens.options import Precision
 from passlens.profile.record import Divergence, Launch
@@ -32,25 +30,20 @@ _FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
 
 
 class Walk:
-    def __init__(
-        self,
-        loaded: LoadedImage,
-        model: ModelFile,
-        source: ModelSource,
-        values: Mapping[str, Node],
-        inputs: Mapping[str, Array],
-        limit: float,
-        precision: Precision,
-    ) -> None:
+    def __init__(self, loaded: LoadedImage, references: References, limit: float, precision: Precision) -> None:
         assert isinstance(loaded.image, LinkedImage)
-        self._loaded, self._graph, self._source, self._inputs = loaded, loaded.image.graph, source, inputs
+        model, values, self._inputs = references.example.model, references.example.values, references.example.inputs
+        self._loaded, self._graph, self._references = loaded, loaded.image.graph, references
         self._limit, self._precision = limit, precision
         made: dict[str, list[str]] = {}
         for node in model.proto.graph.node:
             made.setdefault(node_label(node), []).extend(name for name in node.output if name in values)
         self._twins: dict[Node, list[str]] = {}
+        # The kernel that completes each ONNX result. An earlier one has only a part, such as the sum of a mean.
+        self._completed_by: dict[str, Node] = {}
         for kernel in loaded.image.step_numbers:
             names = [name for label in kernel.origin or () for name in made.get(label, ())]
+            self._completed_by |= dict.fromkeys(names, kernel)
             for result in self._graph.users[kernel]:
                 fitting = [name for name in names if values[name].type.size == result.type.size]
                 own = [name for name, node in self._graph.outputs.items() if node is result]
@@ -58,9 +51,7 @@ class Walk:
 
     @cached_property
     def _reference(self) -> dict[str, Array]:
-        with contextlib.suppress(NoReference):
-            return reference_values(self._source, self._inputs, (x for names in self._twins.values() for x in names))
-        return {}
+        return self._references.inner_values(name for names in self._twins.values() for name in names)
 
     def follow_reference(self) -> tuple[dict[str, Array], int]:
         """The outputs when every result that agrees with its twin is replaced by it, and how many were."""
@@ -130,7 +121,8 @@ class Walk:
         """Merged products, moved scales and zero points leave results that only look like an ONNX node's."""
         expected = self._reference[name]
         same_kind = DType.of(expected.dtype).is_float == result.dtype.is_float
-        return result in self._graph.results or (same_kind and expected.shape[-1:] == result.shape[-1:])
+        is_whole = self._completed_by.get(name) is result.inputs[0]
+        return result in self._graph.results or (same_kind and is_whole and expected.shape[-1:] == result.shape[-1:])
 
     def _fault(self, stepper: Stepper, kernel: Node, operands: Sequence[Array], results: Sequence[Node]) -> str | None:
         assert isinstance(kernel.op, ops.Fused)

@@ -27,6 +27,10 @@ class Example:
     values: Mapping[str, Node]  # the IR behind each ONNX name; only the inputs, if Passlens cannot import the model
 
     @property
+    def is_imported(self) -> bool:
+        return all(output.name in self.values for output in self.model.proto.graph.output)
+
+    @property
     def dtypes(self) -> set[DType]:
         """The element types that the model computes in."""
         stored = {tensor.data_type for tensor in self.model.proto.graph.initializer} & _HALF_TYPES.keys()

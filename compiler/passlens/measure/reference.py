@@ -1,121 +1,150 @@
-"""The independent answer: ONNX Runtime on the CPU, or `onnx.reference` for a model that it refuses."""
+"""Runs the independent answer: ONNX Runtime on the CPU, or `onnx.reference`."""
 
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 
 from passlens.frontend.model_file import ModelSource, open_model
 from passlens.ir.types import Array
-from passlens.measure.adjustments import adjust, needs_adjusting
+from passlens.measure.adjustments import adjust
+from passlens.measure.model_copy import ModelCopy
 
+ONNX_RUNTIME, ONNX_REFERENCE = "ONNX Runtime", "onnx.reference"
 _PROVIDERS = ["CPUExecutionProvider"]
 
 
 class NoReference(Exception):
-    """Neither reference can run the model on these inputs."""
+    """A reference cannot run the model on these inputs. The message names it, and has its own words."""
 
 
-def reference_outputs(model: ModelSource, inputs: Mapping[str, Array]) -> tuple[str, dict[str, Array]]:
-    """The reference's name, and its outputs. ONNX Runtime runs the graph as it is written, with no rewrites."""
+@dataclass(frozen=True)
+class Answer:
+    reference: str
+    outputs: dict[str, Array]
+
+
+def reference_outputs(source: ModelSource, inputs: Mapping[str, Array]) -> tuple[str, dict[str, Array]]:
+    """The reference's name, and its outputs for the model as it is written."""
+    model = ModelCopy(open_model(source))
     try:
-        session = _session(_adjusted(model), optimise=False)
-        names = [output.name for output in session.get_outputs()]
-        return "ONNX Runtime", dict(zip(names, session.run(None, dict(inputs)), strict=True))
-    except Exception as refusal:  # its errors share no base class
-        try:
-            from onnx.reference import ReferenceEvaluator
-
-            evaluator = ReferenceEvaluator(_whole(model))
-            with np.errstate(all="ignore"):
-                outputs = evaluator.run(None, dict(inputs))
-            return "onnx.reference", dict(zip(evaluator.output_names, map(np.asarray, outputs), strict=True))
-        except Exception as error:
-            raise NoReference(f"ONNX Runtime: {_one_line(refusal)}; onnx.reference: {_one_line(error)}") from None
+        answer = Session(model).run(inputs)
+    except NoReference:
+        answer = by_onnx_reference(model, inputs)
+    return answer.reference, answer.outputs
 
 
-def reference_values(model: ModelSource, inputs: Mapping[str, Array], names: Iterable[str]) -> dict[str, Array]:
-    """The outputs, and these values from inside the graph."""
-    proto = _whole(model)
-    extra = set(names) - {value.name for value in proto.graph.output}
-    proto.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, sorted(extra)))
-    return reference_outputs(proto, inputs)[1]
+class Session:
+    """ONNX Runtime, running the graph as it stands, with no rewrites of its own."""
+
+    def __init__(self, model: ModelCopy) -> None:
+        import onnxruntime
+
+        self._weights, self._wrap = model.weights, onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
+        settings = _settings()
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if model.folder:  # where the weights of subgraphs and Constant nodes may be
+            settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.folder))
+        with _refusal_of(ONNX_RUNTIME):
+            proto = _without_equal_names(copy.deepcopy(model.proto))
+            adjust(proto, model.opset)
+            self._names = [output.name for output in proto.graph.output]
+            self._bfloat16 = _bfloat16_outputs_as_float32(model, proto)
+            self._session = _open(proto.SerializeToString(), settings)
+
+    def run(self, inputs: Mapping[str, Array]) -> Answer:
+        with _refusal_of(ONNX_RUNTIME):
+            feeds = {name: self._feed(array) for name, array in {**inputs, **self._weights}.items()}
+            outputs = dict(zip(self._names, self._session.run(None, feeds), strict=True))
+        return Answer(ONNX_RUNTIME, outputs | {x: outputs[x].astype(ml_dtypes.bfloat16) for x in self._bfloat16})
+
+    def _feed(self, array: Array) -> Any:
+        array = np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])
+        if array.dtype != ml_dtypes.bfloat16:
+            return array
+        return self._wrap(array.view(np.uint16), onnx.TensorProto.BFLOAT16)
 
 
-def float64_outputs(model: ModelSource, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """The outputs with float64 wherever the main graph has float32."""
-    proto, single, double = _whole(model), onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
-    graph = proto.graph
-    attributes = [attribute for node in graph.node for attribute in node.attribute]
-    for attribute in attributes:
-        if attribute.name == "to" and attribute.i == single:
-            attribute.i = double
-        elif attribute.name in ("value_float", "value_floats"):
-            value = np.asarray(onnx.helper.get_attribute_value(attribute), np.float32)
-            attribute.CopyFrom(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(value)))
-    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
-        if tensor.data_type == single:
-            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype(float), tensor.name))
-    for declared in (*graph.input, *graph.output, *graph.value_info):
-        if declared.type.tensor_type.elem_type == single:
-            declared.type.tensor_type.elem_type = double
-    return reference_outputs(
-        proto, {name: x.astype(float) if x.dtype == np.float32 else x for name, x in inputs.items()}
-    )[1]
+def by_onnx_reference(model: ModelCopy, inputs: Mapping[str, Array]) -> Answer:
+    from onnx.reference import ReferenceEvaluator
+
+    with _refusal_of(ONNX_REFERENCE), np.errstate(all="ignore"):
+        evaluator = ReferenceEvaluator(model.proto)
+        outputs = evaluator.run(None, {**inputs, **model.weights})
+        return Answer(ONNX_REFERENCE, dict(zip(evaluator.output_names, map(np.asarray, outputs), strict=True)))
 
 
-def _adjusted(model: ModelSource) -> ModelSource:
-    opened = open_model(model)
-    if not needs_adjusting(opened.proto):
-        return model
-    proto = _whole(model)
-    adjust(proto, opened.opset)
-    return proto
+def _bfloat16_outputs_as_float32(model: ModelCopy, proto: onnx.ModelProto) -> list[str]:
+    """ONNX Runtime cannot give NumPy that type. Returns their names."""
+    names = []
+    for output in proto.graph.output:
+        if (output.type.tensor_type.elem_type or model.types.get(output.name)) == onnx.TensorProto.BFLOAT16:
+            names.append(output.name)
+            output.CopyFrom(onnx.helper.make_empty_tensor_value_info(model.new_name()))
+            proto.graph.node.append(onnx.helper.make_node("Cast", names[-1:], [output.name], to=onnx.TensorProto.FLOAT))
+    return names
 
 
-def _whole(model: ModelSource) -> onnx.ModelProto:
-    proto = open_model(model).whole()
+def _without_equal_names(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX Runtime refuses two nodes of one name. The first keeps it, for the messages."""
+    seen = set()
     for node in proto.graph.node:
-        node.name = ""  # ONNX Runtime refuses two nodes of one name
+        if node.name in seen:
+            node.name = ""
+        seen.add(node.name)
     return proto
 
 
 class ReferenceRunner:
     """ONNX Runtime with all its optimisations, as a latency to compare with."""
 
-    def __init__(self, model: ModelSource, inputs: Mapping[str, Array], threads: int) -> None:
-        self._session, self._inputs = _session(model, optimise=True, threads=threads), dict(inputs)
+    def __init__(self, source: ModelSource, inputs: Mapping[str, Array], threads: int) -> None:
+        self._inputs, settings = dict(inputs), _settings()
+        settings.intra_op_num_threads = threads
+        if not isinstance(source, onnx.ModelProto):
+            # It reads no .gz file, and follows no link out of the model's folder; a copy in memory then serves.
+            with contextlib.suppress(Exception):
+                self._session = _open(os.fspath(source), settings)
+                return
+        with _refusal_of(ONNX_RUNTIME):
+            self._session = _open(_without_equal_names(open_model(source).whole()).SerializeToString(), settings)
 
     def time(self, count: int) -> list[float]:
         samples = []
-        for _ in range(count):
-            start = time.perf_counter()
-            self._session.run(None, self._inputs)
-            samples.append((time.perf_counter() - start) * 1e6)
+        with _refusal_of(ONNX_RUNTIME):
+            for _ in range(count):
+                start = time.perf_counter()
+                self._session.run(None, self._inputs)
+                samples.append((time.perf_counter() - start) * 1e6)
         return samples
 
 
-def _session(model: ModelSource, optimise: bool, threads: int = 0) -> Any:
+def _settings() -> Any:
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = 4
-    settings.intra_op_num_threads = threads
-    if not optimise:
-        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    if not isinstance(model, onnx.ModelProto):
-        # It reads no .gz file, and follows no link out of the model's folder; a copy in memory then serves.
-        with contextlib.suppress(Exception):
-            return onnxruntime.InferenceSession(os.fspath(model), settings, providers=_PROVIDERS, enable_fallback=False)
-        model = _whole(model)
-    return onnxruntime.InferenceSession(model.SerializeToString(), settings, _PROVIDERS, enable_fallback=False)
+    return settings
 
 
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:300]
+def _open(model: str | bytes, settings: Any) -> Any:
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(model, settings, _PROVIDERS, enable_fallback=False)
+
+
+@contextlib.contextmanager
+def _refusal_of(reference: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # their errors share no other base class
+        raise NoReference(f"{reference}: {' '.join(str(error).split())[:300]}") from None

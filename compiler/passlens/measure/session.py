@@ -1,4 +1,4 @@
-"""A profiled run: compile, verify, time."""
+"""A profiled run: compile, time, verify."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from passlens.driver.compile import compile_model
 from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile.events import RunUpdated
-from passlens.profile.record import Verification
+from passlens.profile.record import MEASURE_LANE, Stage, Verification
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import find_target
 from passlens.tuning import helpers
@@ -32,14 +32,14 @@ def profile_model(model: ModelSource, options: Options, checks: Checks, recorder
         options = dataclasses.replace(options, input_dims={**shapes, **options.input_dims})
     recorder.restart_clock()
     with contextlib.closing(compile_model(model, options, recorder)) as program:
-        helpers.stop()  # nothing else may run while the program is timed
-        target = find_target(options.target, options.threads)
+        with recorder.span("stop_builders", Stage.MEASURE, MEASURE_LANE):
+            helpers.stop()  # nothing else may run while the program is timed
+            target = find_target(options.target, options.threads)
+            from passlens.measure.assess import assess  # only now: importing the compiler is part of a cold compile
         if target.compile_only:
             unverified = Verification(message=f"this machine has no {target.arch.name} device")
             recorder.emit(RunUpdated(verification=unverified))
             return
-        from passlens.measure.assess import assess  # only now: importing the compiler is part of a cold compile
-
         assess(model, program, options, checks, given, recorder, target.timed)
         if checks.time_reference:
             from passlens.measure.ceilings import record_ceilings

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from passlens.ir.types import Array, DType
 from passlens.measure.compare import check_output, default_limit, verify
 from passlens.measure.divergence import Walk
 from passlens.measure.example import Example, make_example
-from passlens.measure.reference import NoReference, float64_outputs, reference_outputs
+from passlens.measure.reference import NoReference
+from passlens.measure.references import References
 from passlens.measure.runnable import Runnable
+from passlens.measure.second_opinions import second_opinion
 from passlens.options import Precision
 from passlens.profile.record import Verdict, Verification
 from passlens.runtime.program import Program
@@ -42,50 +45,78 @@ def first_outputs(runnable: Runnable, example: Example) -> Mapping[str, Array]:
 
 
 def verify_outputs(
-    example: Example, runnable: Runnable, outputs: Mapping[str, Array], precision: Precision, tolerance: float | None
+    example: Example,
+    runnable: Runnable,
+    outputs: Mapping[str, Array],
+    precision: Precision,
+    tolerance: float | None,
+    references: References | None = None,
 ) -> Verification:
-    source, model, inputs = example.source, example.model, example.inputs
-    limit = tolerance or default_limit(precision, example.dtypes)
+    references = references or References(example)
     try:
-        reference, expected = reference_outputs(source, inputs)
+        answer = references.first
     except NoReference as error:
-        return Verification(message=f"no reference can run this model on these inputs ({error})")
-    verification = verify(outputs, expected, limit, reference)
-    if verification.status is Verdict.FAILED and (mended := _in_range(source, inputs, outputs, expected)):
-        expected |= mended
-        verification = verify(outputs, expected, limit, reference)
-        verification.message = verification.message or "held to float64 where the reference's float32 is not finite"
-    if verification.status is Verdict.PASSED or not isinstance(runnable, Program):
-        return verification
+        return unverifiable(error)
+    limit = tolerance or default_limit(precision, example.dtypes)
+    verification = verify(outputs, answer.outputs, limit, answer.reference)
+    if verification.status is Verdict.FAILED and answer.outputs.keys() <= outputs.keys():
+        if not isinstance(runnable, Program):
+            verification = second_opinion(references, outputs, limit) or verification
+        elif any(node.op_type.startswith(_QUANTISERS) for node in example.model.proto.graph.node):
+            limit = tolerance or max(limit, QUANTISED_KERNEL_LIMIT)
+            with _walk(references, runnable, limit, precision) as walk:
+                verification = _by_kernel(walk, outputs, answer.outputs, limit, answer.reference)
+                if verification.status is Verdict.FAILED:
+                    _locate(verification, walk, runnable, follow_reference=True)
+        else:
+            verification = second_opinion(references, outputs, limit) or verification
+            # The walk also finds where a model leaves the range of its own float16.
+            misses = not all(check.passed for check in verification.outputs)
+            if verification.status is Verdict.FAILED or (misses and DType.F16 in example.dtypes):
+                with _walk(references, runnable, limit, precision) as walk:
+                    _locate(verification, walk, runnable, follow_reference=False)
+    return verification if verification.status is Verdict.FAILED else _unless_empty(verification, example, outputs)
 
-    quantised = any(node.op_type.startswith(_QUANTISERS) for node in model.proto.graph.node)
-    limit = tolerance or max(limit, QUANTISED_KERNEL_LIMIT) if quantised else limit
-    with runnable.held() as loaded:
-        walk = Walk(loaded, model, source, example.values, inputs, limit, precision)
-        if quantised:
-            verification = _by_kernel(walk, outputs, expected, limit, reference)
-        if verification.status is Verdict.FAILED:
-            failed = [check.name for check in verification.outputs if not check.passed]
-            verification.divergence = walk.first_divergence(
-                failed, runnable.profile.runs[-1].launches, follow_reference=quantised
-            )
+
+def unverifiable(error: NoReference) -> Verification:
+    return Verification(message=f"no reference can run this model on these inputs ({error})", empty=True)
+
+
+def _unless_empty(verification: Verification, example: Example, outputs: Mapping[str, Array]) -> Verification:
+    """NaN in the same places shows nothing, and neither does an output with no elements."""
+    floats, fed = _finite_shares(outputs), _finite_shares(example.inputs)
+    # What a model makes of nothing but NaN shows nothing either, even if it is an integer.
+    telling, what = (floats, "outputs") if floats else (fed, "inputs")
+    if telling and not any(telling.values()) and (floats or len(fed) == len(example.inputs)):
+        message = f"the {what} are nothing but NaN and infinity, for the reference too, so nothing was compared"
+        return Verification(Verdict.NOT_RUN, verification.reference, message, empty=True)
+    if blank := [name for name, share in floats.items() if not share]:
+        message = f"'{blank[0]}' is nothing but NaN and infinity, for the reference too; the other outputs agree"
+        return dataclasses.replace(verification, status=Verdict.INCONCLUSIVE, message=message)
+    if not any(np.size(array) for array in outputs.values()):
+        message = "on these inputs no output has any element, for the reference too"
+        return dataclasses.replace(verification, status=Verdict.INCONCLUSIVE, message=message)
+    if sparse := [name for name, share in floats.items() if share < 0.5]:
+        remark = f"only {floats[sparse[0]]:.0%} of '{sparse[0]}' is finite, for the reference too"
+        return dataclasses.replace(verification, message="; ".join(filter(None, [verification.message, remark])))
     return verification
 
 
-def _in_range(
-    source: ModelSource, inputs: Mapping[str, Array], outputs: Mapping[str, Array], expected: Mapping[str, Array]
-) -> dict[str, Array]:
-    """The expected outputs that left float32's range on the way where ours did not, with float64's values there."""
-    lost = {
-        name: places
-        for name, ours in outputs.items()
-        if ours.dtype == expected[name].dtype == np.float32 and ours.shape == expected[name].shape
-        if (places := np.isfinite(ours) & ~np.isfinite(expected[name])).any()
-    }
-    with contextlib.suppress(NoReference), np.errstate(over="ignore"):
-        exact = float64_outputs(source, inputs) if lost else {}
-        return {name: np.where(at, exact[name].astype(np.float32), expected[name]) for name, at in lost.items()}
-    return {}
+def _finite_shares(arrays: Mapping[str, Array]) -> dict[str, float]:
+    """Of each array that has floats in it."""
+    floats = {name: x for name, x in arrays.items() if x.size and DType.of(x.dtype).is_float}
+    return {name: np.count_nonzero(np.isfinite(x)) / x.size for name, x in floats.items()}
+
+
+@contextlib.contextmanager
+def _walk(references: References, program: Program, limit: float, precision: Precision) -> Iterator[Walk]:
+    with program.held() as loaded:
+        yield Walk(loaded, references, limit, precision)
+
+
+def _locate(verification: Verification, walk: Walk, program: Program, follow_reference: bool) -> None:
+    failed = [check.name for check in verification.outputs if not check.passed]
+    verification.divergence = walk.first_divergence(failed, program.profile.runs[-1].launches, follow_reference)
 
 
 def _by_kernel(
@@ -98,7 +129,12 @@ def _by_kernel(
     if verification.status is Verdict.FAILED:
         return verification
     if not all(check.passed for check in whole):
-        return verify({name: outputs[name] for name in floats}, expected, QUANTISED_MODEL_LIMIT, reference)
+        return verify(
+            {name: outputs[name] for name in floats},
+            {name: expected[name] for name in floats},
+            QUANTISED_MODEL_LIMIT,
+            reference,
+        )
     verification.message = (
         f"quantised, so checked kernel by kernel, restarting from {matched} of the reference's tensors"
     )

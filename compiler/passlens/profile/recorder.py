@@ -13,7 +13,7 @@ from typing import Any
 
 from passlens.options import Options
 from passlens.profile.events import ArtifactStored, Event, Progress, RunBuilder, SpanUpdated, Warned
-from passlens.profile.record import MAIN_LANE, Compiler, Profile, Run, Span, Stage
+from passlens.profile.record import MAIN_LANE, MEASURE_LANE, Compiler, Profile, Run, Span, Stage
 from passlens.version import __version__
 
 
@@ -68,6 +68,8 @@ class Recorder:
         if lane == MAIN_LANE:
             self.emit(SpanUpdated(span))
             self.progress(name.replace("_", " "))
+        elif lane == MEASURE_LANE:
+            self.emit(SpanUpdated(span))
         try:
             yield span
         finally:

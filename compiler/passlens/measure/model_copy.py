@@ -1,0 +1,104 @@
+"""A copy of an ONNX model that can be edited and given to a reference, whatever the size of its weights."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+from onnx import TensorProto, helper
+
+from passlens.frontend.model_file import ModelFile
+from passlens.ir.graph import Node
+from passlens.ir.types import Array, Shape
+
+FLOAT_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
+_FED_ELEMENTS = 1 << 16
+
+
+class ModelCopy:
+    """Large float weights become inputs, fed from the mapped file.
+
+    ONNX Runtime then neither copies nor repacks them, which costs more than the one inference that they are for, and
+    the copy stays below protobuf's limit of 2 GiB. `values` is the IR behind the model's names, as far as it is known.
+    """
+
+    def __init__(self, model: ModelFile, values: Mapping[str, Node] | None = None) -> None:
+        self.opset, self.folder, self._values = model.opset, model.path and model.path.parent, values or {}
+        self.weights: dict[str, Array] = {}
+        rest, rest_data = copy.deepcopy(model.proto), []
+        del rest.graph.initializer[:]
+        declared = {value.name for value in rest.graph.input}
+        for tensor, raw in itertools.zip_longest(model.proto.graph.initializer, model.raw_data):
+            if tensor.data_type in FLOAT_TYPES and math.prod(tensor.dims) >= _FED_ELEMENTS:
+                self.weights[tensor.name] = model.array(tensor, raw)
+                if tensor.name not in declared:
+                    rest.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+            else:
+                rest.graph.initializer.append(tensor)
+                rest_data.append(raw)
+        self.proto = dataclasses.replace(model, proto=rest, raw_data=rest_data).whole()
+        self.proto.ir_version = max(self.proto.ir_version, 4)  # before that, each initializer is an input too
+        self.graph = self.proto.graph
+        self._numbers = itertools.count()
+
+    @cached_property
+    def types(self) -> dict[str, int]:
+        """The element type of each tensor for which it can be told. What `add` makes of a type is not listed."""
+        graph = onnx.shape_inference.infer_shapes(self.proto).graph
+        found = {x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)}
+        found |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+        imported = {name: helper.np_dtype_to_tensor_dtype(node.dtype.numpy) for name, node in self._values.items()}
+        return imported | {name: code for name, code in found.items() if code}
+
+    def shape(self, name: str) -> Shape | None:
+        return self._values[name].shape if name in self._values else None
+
+    def edit(self, change: Callable[[onnx.NodeProto], None]) -> None:
+        """Shows each node of the main graph to `change`, which must `keep` it or `add` others in its place."""
+        nodes = [copy.deepcopy(node) for node in self.graph.node]
+        self.__dict__.pop("types", None)
+        _ = self.types  # while the graph is whole
+        del self.graph.node[:]
+        for node in nodes:
+            change(node)
+
+    def keep(self, node: onnx.NodeProto) -> None:
+        self.graph.node.append(node)
+
+    def add(self, op_type: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        """Appends a node, and gives its result's name."""
+        output = output or self.new_name()
+        self.keep(helper.make_node(op_type, inputs, [output], **attributes))
+        return output
+
+    def constant(self, value: ArrayLike, element_type: int = TensorProto.INT64) -> str:
+        array, name = np.asarray(value).astype(helper.tensor_dtype_to_np_dtype(element_type)), self.new_name()
+        self.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+        return name
+
+    def expose(self, *names: str) -> None:
+        """Makes these tensors outputs too."""
+        extra = set(names) - {value.name for value in self.graph.output}
+        self.graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(extra)))
+
+    def new_name(self) -> str:
+        return f"passlens reference {next(self._numbers)}"
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def set_attributes(node: onnx.NodeProto, **changes: Any) -> None:
+    """None removes one."""
+    kept = [attribute for attribute in node.attribute if attribute.name not in changes]
+    del node.attribute[:]
+    node.attribute.extend([*kept, *(helper.make_attribute(k, v) for k, v in changes.items() if v is not None)])

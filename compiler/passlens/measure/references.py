@@ -1,0 +1,106 @@
+"""The answers that the references give for one example: the first, and second opinions."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+
+from passlens.ir.types import Array
+from passlens.measure.example import Example
+from passlens.measure.model_copy import ModelCopy
+from passlens.measure.reference import Answer, NoReference, Session, by_onnx_reference
+from passlens.measure.restating import restate
+from passlens.measure.shared_answers import SharedAnswers
+from passlens.measure.widening import widen
+
+# onnx.reference has loops in Python. As a second opinion, it is asked only about models with this many elements.
+_SMALL_MODEL = 1 << 22
+
+
+class References:
+    """Each answer is computed when it is first asked for, unless an earlier run has shared it."""
+
+    def __init__(self, example: Example, shared: SharedAnswers | None = None) -> None:
+        self.example, self._shared = example, shared
+
+    def first_is_shared(self) -> bool:
+        return self._shared_first is not None
+
+    @cached_property
+    def first(self) -> Answer:
+        """ONNX Runtime's for the model as it is written, if it has one. Raises NoReference if nothing runs it."""
+        return self._shared_first or self._share("first", self._by_any())
+
+    @cached_property
+    def remarks(self) -> list[str]:
+        """What the second opinions have had spelled out for them."""
+        return restate(self._copy())
+
+    def restated(self) -> Answer | None:
+        return self._second("restated", lambda: self._by_onnx_runtime(self.restated_copy())) if self.remarks else None
+
+    def in_float64(self) -> Answer | None:
+        return self._second("float64", self._in_float64)
+
+    def by_onnx_reference(self) -> Answer | None:
+        elements = sum(node.type.size for node in self.example.values.values())
+        if elements > _SMALL_MODEL or not self.example.is_imported:
+            return None
+        return self._second("onnx.reference", lambda: by_onnx_reference(self.restated_copy(), self.example.inputs))
+
+    def inner_values(self, names: Iterable[str]) -> dict[str, Array]:
+        """The outputs, and these values from inside the graph; or nothing, if no reference can give them."""
+        wanted = sorted(set(names))
+        question = hashlib.sha256(repr(wanted).encode()).hexdigest()
+        answer = self._second(question, lambda: self._by_any(wanted))
+        return answer.outputs if answer else {}
+
+    def restated_copy(self) -> ModelCopy:
+        model = self._copy()
+        restate(model)
+        return model
+
+    @cached_property
+    def _shared_first(self) -> Answer | None:
+        return self._shared.get("first") if self._shared else None
+
+    def _by_any(self, inner_names: Sequence[str] = ()) -> Answer:
+        model = self._copy()
+        model.expose(*inner_names)
+        try:
+            return self._by_onnx_runtime(model)
+        except NoReference as refusal:
+            restate(model)
+            widened = self.restated_copy()
+            widened.expose(*inner_names)
+            widen(widened, to_double=False)
+            with contextlib.suppress(NoReference):
+                return self._by_onnx_runtime(widened)
+            try:
+                return by_onnx_reference(model, self.example.inputs)
+            except NoReference as error:
+                raise NoReference(f"{refusal}; {error}") from None
+
+    def _second(self, question: str, compute: Callable[[], Answer]) -> Answer | None:
+        try:
+            return (self._shared and self._shared.get(question)) or self._share(question, compute())
+        except NoReference:
+            return None
+
+    def _share(self, question: str, answer: Answer) -> Answer:
+        if self._shared:
+            self._shared.put(question, answer)
+        return answer
+
+    def _in_float64(self) -> Answer:
+        model = self.restated_copy()
+        widen(model, to_double=True)
+        return self._by_onnx_runtime(model)
+
+    def _by_onnx_runtime(self, model: ModelCopy) -> Answer:
+        return Session(model).run(self.example.inputs)
+
+    def _copy(self) -> ModelCopy:
+        return ModelCopy(self.example.model, self.example.values)
