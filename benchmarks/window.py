@@ -86,7 +86,11 @@ def answering(window, path):
         settle()
         return time.perf_counter() - start
 
-    yield f"open {CANDIDATES:,} candidates", timed(lambda: (window.open(path), wait(lambda: window.document.run))), 2
+    yield (
+        f"open {CANDIDATES:,} candidates",
+        timed(lambda: (window.files.open(path), wait(lambda: window.document.run))),
+        2,
+    )
     yield "first visit to a view (slowest)", max(timed(window.show_view, name) for name in list(window.views)), 2
     sorts, filters = [], []
     for name in ("Passes", "Kernels", "Skipped"):
@@ -109,7 +113,7 @@ def answering(window, path):
 
 
 def compiling(window):
-    window.open(resources.samples()[0])
+    window.files.open(resources.samples()[0])
     wait(lambda: window.document.compilable)
     window.bar.target.setCurrentIndex(window.bar.target.findData("cpu"))
     window.bar.mode.setValue(100)

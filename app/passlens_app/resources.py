@@ -6,7 +6,8 @@ import importlib.resources
 from pathlib import Path
 
 ROOT = Path(str(importlib.resources.files("passlens_resources")))
-ICON = ROOT / "icons" / "passlens.svg"
+ICONS = ROOT / "icons"
+ICON = ICONS / "passlens.svg"
 
 
 def samples() -> list[Path]:

@@ -105,7 +105,7 @@ def test_a_sweep_from_the_window(server, qtbot, tmp_path):
     window.show()
     try:
         with qtbot.waitSignal(window.document.model_changed, timeout=180_000):
-            window.open(Path(save_relu(tmp_path / "relu.onnx")))
+            window.files.open(Path(save_relu(tmp_path / "relu.onnx")))
         window.bar.add_host("gpu-box")
         window.bar.target.setCurrentText("cpu on gpu-box")
         window.sweep_action.trigger()

@@ -22,10 +22,11 @@ import records
 from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile import file
-from passlens.profile.record import Divergence, Profile, Run, RunState, Verdict, Verification
+from passlens.profile.record import Divergence, ModelInfo, Profile, Run, RunState, TensorInfo, Verdict, Verification
 from passlens_app import resources
 from passlens_app.cli import main, profiling
 from passlens_app.presentation import colours
+from passlens_app.presentation.report import run_report
 from passlens_app.presentation.selection import Selection
 from passlens_app.reports import writing
 from passlens_app.window import theme
@@ -57,7 +58,7 @@ def click(qtbot, window, action):
 
 def open_model(qtbot, window, path):
     with qtbot.waitSignal(window.document.model_changed, timeout=PATIENCE_MS):
-        window.open(Path(path))
+        window.files.open(Path(path))
     window.bar.target.setCurrentIndex(window.bar.target.findData("cpu"))
 
 
@@ -69,7 +70,7 @@ def visit(window, title):
 
 def open_runs(qtbot, window, *paths):
     with qtbot.waitSignal(window.document.model_changed, timeout=PATIENCE_MS):
-        window.open(*paths)
+        window.files.open(*paths)
 
 
 def export(monkeypatch, menu, text, path):
@@ -123,7 +124,7 @@ def test_open_sweep_select_save_reopen_and_report(qtbot, qtmodeltester, monkeypa
     window.sidebar.runs.setCurrentRow(0)
     assert "Eager mode benchmarks nothing" in visit(window, "Kernels").candidates.figure.notice
 
-    assert window.save(tmp_path / "sweep.passlens")
+    assert window.files.save(tmp_path / "sweep.passlens")
     open_runs(qtbot, window, tmp_path / "sweep.passlens")
     assert window.document.profile.runs == runs
     assert window.document.profile.runs is not runs
@@ -202,7 +203,7 @@ def test_a_remote_host_from_the_target_list_makes_the_run(qtbot, monkeypatch, wi
 def test_a_bad_file_leaves_the_open_model_alone(qtbot, window, small_model, tmp_path):
     open_model(qtbot, window, small_model)
     (tmp_path / "page.onnx").write_text("<html>Not found</html>")
-    window.open(tmp_path / "page.onnx")
+    window.files.open(tmp_path / "page.onnx")
     qtbot.waitUntil(lambda: window.error_box is not None, timeout=PATIENCE_MS)
     assert "page.onnx" in window.error_box.text()
     assert window.document.model.name == "small model.onnx"
@@ -211,14 +212,14 @@ def test_a_bad_file_leaves_the_open_model_alone(qtbot, window, small_model, tmp_
 def test_a_cut_profile_is_refused_and_unsaved_runs_are_asked_about(qtbot, monkeypatch, example, tmp_path):
     shown = example.document.profile
     (tmp_path / "cut.passlens").write_bytes(resources.examples()[0].read_bytes()[:5000])
-    example.open(tmp_path / "cut.passlens")
+    example.files.open(tmp_path / "cut.passlens")
     qtbot.waitUntil(lambda: example.error_box is not None, timeout=PATIENCE_MS)
     assert "cut short" in example.error_box.text()
     example.document.unsaved = True
     with monkeypatch.context() as patch:
         patch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.Cancel)
         assert not example.close()
-        example.close_document()
+        example.files.close()
     assert example.document.profile is shown
 
 
@@ -260,6 +261,83 @@ def test_the_timeline_shares_its_selection_with_the_tree_and_the_code(qtbot, exa
     assert any(line.startswith("+") and "fused.matmul" in line for line in code.editor.toPlainText().splitlines())
 
 
+def test_runs_are_renamed_annotated_and_removed_and_the_profile_keeps_that(qtbot, monkeypatch, window, tmp_path):
+    def batch(size):
+        run = records.run(records.problem("a", {"x": 2.0}), shapes={"x": [size]}, options={"dim_params": {"n": size}})
+        run.model.inputs = [TensorInfo("x", "float32", ["n"])]
+        return run
+
+    window.document.set_profile(Profile([batch(1), batch(8), batch(32)]), None)
+    runs = window.sidebar.runs
+    runs.setCurrentRow(1)
+    assert runs.currentItem().text().startswith("balanced · n 8\n")
+    assert window.sidebar.symbols["n"].text() == "8"
+    monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: (" <b>ship</b> it ", True))
+    monkeypatch.setattr(QInputDialog, "getMultiLineText", lambda *_: ("new\ndriver", True))
+    runs.rename_action.trigger()
+    runs.annotate_action.trigger()
+    assert window.isWindowModified()
+    for row in (0, 1):
+        runs.setCurrentRow(row)
+        runs.remove_action.trigger()
+    runs.restore_action.trigger()
+    assert window.files.save(tmp_path / "kept.passlens")
+    saved = [(run.shapes["x"], run.name, run.note) for run in file.load(tmp_path / "kept.passlens").runs]
+    assert saved == [([8], "<b>ship</b> it", "new\ndriver"), ([32], None, None)]
+    for _ in saved:
+        runs.remove_action.trigger()
+    assert "Nothing is compiled yet" in visit(window, "Kernels").notice.text()
+
+    window.sidebar.symbols["n"].setText("1, 4")
+    assert [job.options.dim_params["n"] for job in window.request().sweep] == [1, 1, 1, 4, 4, 4]
+    assert window.sidebar.command.toPlainText().startswith("passlens sweep")
+
+
+def test_enter_keeps_the_options_and_a_profiles_precision_stays_with_it(qtbot, window):
+    window.options.show()
+    qtbot.keyClicks(window.options.fields["threads"], "5\r")
+    assert (window.options.values(), window.options.isVisible()) == ({"threads": 5}, False)
+    window.document.set_profile(Profile([records.run(options={"precision": "fp16"})]), None)
+    window.bar.mode.setValue(0)
+    assert window.bar.choices()["precision"] == "fp16"
+    window.document.set_model(ModelInfo("next.onnx"))
+    assert window.bar.choices()["precision"] == "native"
+
+
+def test_no_kernel_looks_selected_until_it_is_clicked(qtbot, window):
+    window.document.set_profile(Profile([records.run(records.problem("a", {"x": 2.0}))]), None)
+    table = visit(window, "Kernels").table
+    assert not table.view.selectionModel().hasSelection()
+    cell = table.view.visualRect(table.model.index(0, 0))
+    qtbot.mouseClick(table.view.viewport(), Qt.MouseButton.LeftButton, pos=cell.center())
+    assert window.document.selection == Selection(problem="a")
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"warnings": ["The clock was unsteady."]}, "The clock was unsteady."),
+        ({"verification": Verification(message="no reference runs it", empty=True)}, "could not run: no reference"),
+        ({"verification": Verification(Verdict.INCONCLUSIVE, message="all is zero")}, "inconclusive: all is zero"),
+    ],
+)
+def test_what_casts_doubt_stands_in_every_view_and_report(window, tmp_path, fields, said):
+    run = records.run(records.problem("a", {"x": 2.0}), **fields)
+    window.document.set_profile(Profile([run]), None)
+    for title in window.views:
+        view = visit(window, title)
+        assert said in (view.text.toPlainText() if title == "Overview" else view.banner.text())
+    writing.write_report(run_report(run, [run]), tmp_path / "sheet.svg")
+    writing.write_trace([run], tmp_path / "trace.json")
+    assert all(said in path.read_text() for path in tmp_path.iterdir())
+
+
+def test_a_latency_is_marked_until_it_is_verified(window):
+    window.document.set_profile(Profile([records.run(records.problem("a", {"x": 2.0}), state=RunState.RUNNING)]), None)
+    assert "not yet verified" in visit(window, "Overview").tiles.figure.tiles[1].note
+    assert "2.00 µs · not yet verified" in window.sidebar.runs.item(0).text()
+
+
 def test_the_advice_follows_the_number_of_inferences(qtbot, window):
     quick = records.run(records.problem("a", {"x": 2000.0}), mode="eager", compile_s=1.0)
     slow = records.run(records.problem("a", {"x": 1000.0}), compile_s=11.0)
@@ -299,7 +377,8 @@ def test_every_option_can_be_set_and_the_commands_ask_for_the_same(qtbot, monkey
     typed |= {"inputs_file": "x.npz", "tolerance": "1e-3", "budgets": "5 10", "repeats": "2"}
     for name, text in typed.items():
         window.options.fields[name].setText(text)
-    offered = {*window.bar.choices(), *window.sidebar.dimensions(), *window.options.values(), "time_reference"}
+    offered = {*window.bar.choices(), *window.sidebar.dimensions(), *window.options.values()}
+    offered |= {"time_reference", "shared_answers"}  # a sweep sets these itself
     assert {field.name for kind in (Options, Checks) for field in dataclasses.fields(kind)} <= offered
 
     asked = []

@@ -26,7 +26,7 @@ def run_window(writer: ReportWriter, paths: Sequence[Path]) -> int:
     window = MainWindow(writer, Settings.of_user())
     window.show()
     if paths:
-        window.open(*paths)
+        window.files.open(*paths)
     with on_signals(lambda number: app.exit(exit_status(number))), _waking_on_signals():
         status = app.exec()
         if status:

@@ -16,6 +16,7 @@ from passlens_app.presentation.selection import Selection
 class Document(QObject):
     model_changed = Signal()
     runs_changed = Signal()  # a run was added, has grown, or has become the current one
+    run_chosen = Signal()  # the user has turned to another run
     selection_changed = Signal()
     view_wanted = Signal(str)  # its title
     report_wanted = Signal(object)  # a Report, which the user wants saved
@@ -28,6 +29,7 @@ class Document(QObject):
         self.run: Run | None = None
         self.selection = Selection()
         self.unsaved = False
+        self.removed: list[tuple[int, Run]] = []  # with the place that each had
 
     @property
     def compilable(self) -> bool:
@@ -52,7 +54,41 @@ class Document(QObject):
         self.path, self.unsaved = path, False
         self.runs_changed.emit()
 
+    def describe_run(self, run: Run, name: str, note: str) -> None:
+        described = " ".join(name.split()) or None, note.strip() or None
+        if described != (run.name, run.note):
+            run.name, run.note = described
+            self.unsaved = True
+            self.runs_changed.emit()
+
+    def remove_run(self, run: Run) -> None:
+        runs, at = self.profile.runs, self._place_of(run)
+        self.removed.append((at, runs.pop(at)))
+        self.unsaved = True
+        self.show_run(runs[min(at, len(runs) - 1)] if runs else None)
+        self.runs_changed.emit()
+
+    def restore_run(self) -> None:
+        """The one that was removed last."""
+        at, run = self.removed.pop()
+        self.profile.runs.insert(at, run)
+        self.unsaved = True
+        self.show_run(run)
+
+    def withdraw_run(self, run: Run) -> None:
+        """Drops a run that measured nothing, as if it had not been started."""
+        runs = self.profile.runs
+        del runs[self._place_of(run)]
+        if self.run is run:
+            self.follow_run(runs[-1] if runs else None)
+
     def show_run(self, run: Run | None) -> None:
+        if run is not self.run:
+            self.follow_run(run)
+            self.run_chosen.emit()
+
+    def follow_run(self, run: Run | None) -> None:
+        """Turns to a run that the user did not choose, so that the controls keep what was typed."""
         if run is not self.run:
             self.run = run
             # A problem is the same in every run of a model; a span or a config need not be.
@@ -65,7 +101,7 @@ class Document(QObject):
 
     def step_run(self, step: int) -> None:
         if runs := self.profile.runs:
-            self.show_run(runs[(next(at for at, run in enumerate(runs) if run is self.run) + step) % len(runs)])
+            self.show_run(runs[(self._place_of(self.run) + step) % len(runs)])
 
     def reveal(self, view: str, selection: Selection | None = None) -> None:
         """Turns to the view that holds the evidence."""
@@ -80,10 +116,13 @@ class Document(QObject):
             self.selection = selection
             self.selection_changed.emit()
 
+    def _place_of(self, run: Run | None) -> int:
+        return next(at for at, each in enumerate(self.profile.runs) if each is run)
+
     def _reset(self, model: ModelInfo | None, profile: Profile, path: Path | None) -> None:
         self.model, self.profile, self.path, self.unsaved = model, profile, path, False
         self.run = facts.usual_run(profile.runs) if profile.runs else None
-        self.selection = Selection()
+        self.selection, self.removed = Selection(), []
         self.model_changed.emit()
         self.runs_changed.emit()
         self.selection_changed.emit()

@@ -61,5 +61,11 @@ def help_actions(window: QWidget) -> list[QAction]:
 
 def _shortcuts(window: QWidget) -> str:
     keys = {each.shortcut().toString(): each.iconText() for each in window.findChildren(QAction) if each.shortcut()}
-    keys |= {"Wheel": "Scroll bars, zoom the timeline", "Double click": "Reset a chart", "Right click": "Copy or save"}
+    keys |= {
+        "Wheel, drag": "Zoom and pan a plot; scroll bars",
+        "W, S, A, D": "Zoom and pan a timeline",
+        "Shift+drag": "Sum a range of a timeline",
+        "Double click": "Reset a chart",
+        "Right click": "Copy or save a chart or a table",
+    }
     return f"<table>{''.join(f'<tr><td>{key}&emsp;</td><td>{text}</td></tr>' for key, text in keys.items())}</table>"

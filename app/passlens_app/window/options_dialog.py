@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from PySide6.QtCore import Signal
+from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import (
-    QApplication,
     QCheckBox,
     QDialog,
     QDialogButtonBox,
@@ -14,12 +14,12 @@ from PySide6.QtWidgets import (
     QFormLayout,
     QLineEdit,
     QPlainTextEdit,
-    QStyle,
     QWidget,
 )
 
 from passlens.flags import kinds
 from passlens.flags.declaration import Flag
+from passlens_app import resources
 from passlens_app.jobs.request import SWEEP_FLAGS
 from passlens_app.window import theme
 from passlens_app.window.settings import Settings
@@ -42,7 +42,9 @@ class OptionsDialog(QDialog):
         self.commands.setFont(theme.monospace())
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close | QDialogButtonBox.StandardButton.Reset)
         buttons.rejected.connect(self.close)
-        buttons.button(QDialogButtonBox.StandardButton.Reset).clicked.connect(self._reset)
+        self.reset_button = buttons.button(QDialogButtonBox.StandardButton.Reset)
+        self.reset_button.setAutoDefault(False)  # Enter must not erase what was typed
+        self.reset_button.clicked.connect(self._reset)
         form = QFormLayout(self)
         for name, flag in _FLAGS.items():
             control = (
@@ -52,6 +54,7 @@ class OptionsDialog(QDialog):
             form.addRow(flag.title, control)
         form.addRow("Commands", self.commands)
         form.addRow(buttons)
+        buttons.button(QDialogButtonBox.StandardButton.Close).setDefault(True)
         self.resize(720, 620)
 
     def values(self) -> dict[str, Any]:
@@ -80,8 +83,9 @@ class OptionsDialog(QDialog):
         edit = self.fields[name] = QLineEdit(self._settings.get(name, ""), placeholderText=hint.removesuffix("."))
         edit.textChanged.connect(lambda text: self._changed(name, text))
         if isinstance(flag.kind, kinds.Location):
-            icon = QApplication.style().standardIcon(QStyle.StandardPixmap.SP_DirOpenIcon)
-            action = edit.addAction(icon, QLineEdit.ActionPosition.TrailingPosition)
+            action = edit.addAction(
+                QIcon(str(resources.ICONS / "folder.svg")), QLineEdit.ActionPosition.TrailingPosition
+            )
             action.triggered.connect(lambda: edit.setText(self._browse(flag) or edit.text()))
         return edit
 

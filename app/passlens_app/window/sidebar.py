@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
-from PySide6.QtCore import QSize, Qt, Signal
-from PySide6.QtGui import QColor, QIcon, QPixmap
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import (
     QFormLayout,
     QLabel,
     QLineEdit,
-    QListWidget,
     QPlainTextEdit,
     QScrollArea,
     QVBoxLayout,
@@ -19,13 +18,14 @@ from PySide6.QtWidgets import (
 )
 
 from passlens.errors import InputError
+from passlens.flags.declaration import Several
 from passlens.flags.kinds import Shape
 from passlens.profile import facts, units
 from passlens.profile.record import ModelInfo
-from passlens_app.presentation import colours
-from passlens_app.presentation.headline import one_line
+from passlens_app.jobs.request import MOST_RUNS
 from passlens_app.window import theme
 from passlens_app.window.document import Document
+from passlens_app.window.run_list import RunList
 from passlens_app.window.widgets.labels import label, tooltip
 
 _INPUTS_HEIGHT = 220
@@ -46,10 +46,7 @@ class Sidebar(QWidget):
         self._inputs = QScrollArea(widgetResizable=True)
         self._inputs.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self._inputs.setFrameShape(QScrollArea.Shape.NoFrame)
-        self.runs = QListWidget()
-        self.runs.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.runs.setIconSize(QSize(4, 28))
-        self.runs.setStyleSheet("QListWidget::item { padding: 3px 2px; }")
+        self.runs = RunList(document)
         self.command = QPlainTextEdit(readOnly=True)
         self.command.setFont(theme.monospace(8))
         self.command.setFixedHeight(118)
@@ -70,20 +67,27 @@ class Sidebar(QWidget):
             self.command,
             self.absent,
         ):
-            layout.addWidget(widget, int(widget is self.runs))
+            layout.addWidget(widget, 1 if widget is self.runs else 0)
         layout.setContentsMargins(8, 8, 0, 8)
         document.model_changed.connect(self._show_model)
-        document.runs_changed.connect(self._show_runs)
-        self.runs.currentRowChanged.connect(
-            lambda row: document.show_run(document.profile.runs[row]) if row >= 0 else None
-        )
+        document.run_chosen.connect(self._show_sizes)
+        document.runs_changed.connect(self._show_device)
         self._show_model()
 
     def dimensions(self) -> dict[str, Any]:
-        """The fields' values, as `Options` takes them."""
-        shapes = {name: _read(f"the input '{name}'", field) for name, field in self.shapes.items()}
-        sizes = {name: _read(f"the dimension '{name}'", field, single=True)[0] for name, field in self.symbols.items()}
-        return {"input_dims": shapes, "dim_params": sizes}
+        """The fields' values, as `Request` takes them. A dimension with several sizes asks for a sweep over them."""
+        shapes = {name: _read(field, f"the input '{name}' its sizes") for name, field in self.shapes.items()}
+        sizes = {
+            name: _read(field, f"the dimension '{name}' a whole number as its size")
+            for name, field in self.symbols.items()
+        }
+        points = itertools.product(*map(dict.fromkeys, sizes.values()))
+        grid = [dict(zip(sizes, point, strict=True)) for point in itertools.islice(points, MOST_RUNS + 1)]
+        return {"input_dims": shapes, "dim_params": Several(grid) if len(grid) > 1 else grid[0]}
+
+    def focus_empty_field(self) -> None:
+        if field := next((each for each in (*self.symbols.values(), *self.shapes.values()) if not each.text()), None):
+            field.setFocus()
 
     def show_command(self, text: str) -> None:
         document = self._document
@@ -92,12 +96,10 @@ class Sidebar(QWidget):
             widget.setVisible(document.compilable)
 
     def _show_model(self) -> None:
-        model, run = self._document.model, self._document.run
+        model = self._document.model
         self.name.setText(model.name if model else "Unnamed model")
         self.name.setToolTip(tooltip((model and (model.path or model.name)) or ""))
         self.facts.setText(" · ".join(_model_facts(model)) if model else "")
-        recorded = run.options if run else {}
-        sizes, shapes = dict(recorded.get("dim_params", {})), recorded.get("input_dims", {})
         self.symbols, self.shapes = {}, {}
         panel = QWidget()
         form = QFormLayout(panel, rowWrapPolicy=QFormLayout.RowWrapPolicy.WrapLongRows, verticalSpacing=3)
@@ -106,21 +108,19 @@ class Sidebar(QWidget):
             dims = ["?" if dim is None else str(dim) for dim in value.dims or ()]
             form.addRow(label(value.name, wrap=True))
             form.addRow(label(f"{value.dtype} [{', '.join(dims)}]", faint=True, wrap=True))
-            symbols = {axis: dim for axis, dim in enumerate(value.dims or ()) if isinstance(dim, str)}
             if value.dims is None or None in value.dims:
-                text = ", ".join(map(str, shapes.get(value.name, ())))
-                self.shapes[value.name] = QLineEdit(text, placeholderText=", ".join(dims) or "sizes")
+                self.shapes[value.name] = QLineEdit(placeholderText=", ".join(dims) or "sizes")
                 form.addRow(self.shapes[value.name])
                 continue
-            self.symbols |= {
-                dim: QLineEdit(placeholderText="size") for dim in symbols.values() if dim not in self.symbols
-            }
-            sizes |= {dim: shapes[value.name][axis] for axis, dim in symbols.items() if value.name in shapes}
+            for dim in value.dims:
+                if isinstance(dim, str) and dim not in self.symbols:
+                    self.symbols[dim] = QLineEdit(placeholderText="size")
         for row, (dim, field) in enumerate(self.symbols.items()):
             # A first size for the batch is offered where it can be seen and changed; no other can be guessed.
-            field.setText(str(sizes.get(dim, 1 if "batch" in dim.lower() else "")))
-            field.setToolTip(tooltip(f"The size of {dim} to compile for"))
+            field.setText("1" if "batch" in dim.lower() else "")
+            field.setToolTip(tooltip(f"The size of {dim} to compile for. Sweep takes several, such as 1, 8, 32"))
             form.insertRow(row, label(dim), field)
+        self._show_sizes()
         for field in (*self.symbols.values(), *self.shapes.values()):
             field.textChanged.connect(self.changed)
         for each in panel.findChildren(QLabel):
@@ -131,24 +131,23 @@ class Sidebar(QWidget):
         for widget in (self._inputs_title, self._inputs):
             widget.setVisible(form.rowCount() > 0)
 
-    def _show_runs(self) -> None:
-        runs = self._document.profile.runs
-        current = self._document.run
-        self.device.setText(facts.device(current) if current and current.hardware else "")
+    def _show_sizes(self) -> None:
+        """Those that the current run was compiled for."""
+        model, run = self._document.model, self._document.run
+        if model is None or run is None:
+            return
+        shapes, sizes = run.shapes or run.options.get("input_dims") or {}, dict(run.options.get("dim_params") or {})
+        for value in model.inputs:
+            sizes.update(zip(value.dims or (), shapes.get(value.name, ()), strict=False))
+        for name in self.symbols.keys() & sizes.keys():
+            self.symbols[name].setText(str(sizes[name]))
+        for name in self.shapes.keys() & shapes.keys():
+            self.shapes[name].setText(", ".join(map(str, shapes[name])))
+
+    def _show_device(self) -> None:
+        run = self._document.run
+        self.device.setText(facts.device(run) if run and run.hardware else "")
         self.device.setVisible(bool(self.device.text()))
-        self.runs.blockSignals(True)
-        while self.runs.count() > len(runs):
-            self.runs.takeItem(self.runs.count() - 1)
-        self.runs.addItems([""] * (len(runs) - self.runs.count()))
-        for row, (run, name) in enumerate(zip(runs, facts.run_names(runs), strict=True)):
-            swatch = QPixmap(4, 28)
-            swatch.fill(QColor(colours.MODES.get(run.mode, colours.GREY)))
-            self.runs.item(row).setIcon(QIcon(swatch))
-            self.runs.item(row).setText(text := f"{name}\n{one_line(run)}")
-            self.runs.item(row).setToolTip(tooltip(f"{text}\n{facts.device(run)}"))
-            if run is self._document.run:
-                self.runs.setCurrentRow(row)
-        self.runs.blockSignals(False)
 
 
 def _model_facts(model: ModelInfo) -> Iterator[str]:
@@ -158,14 +157,11 @@ def _model_facts(model: ModelInfo) -> Iterator[str]:
         yield units.size(model.bytes)
 
 
-def _read(what: str, field: QLineEdit, single: bool = False) -> tuple[int, ...]:
+def _read(field: QLineEdit, wanted: str) -> tuple[int, ...]:
     try:
         sizes = Shape().read(field.text())
     except ValueError:
         sizes = ()
-    if not sizes or (single and len(sizes) > 1):
-        field.setFocus()
-        raise InputError(
-            f"Give {what} {'a whole number as its size' if single else 'its sizes'}, in the field on the left."
-        )
+    if not sizes:
+        raise InputError(f"Give {wanted}, in the field on the left.")
     return sizes

@@ -31,9 +31,9 @@ class Status(QStatusBar):
         self.bar.setValue(round((fraction or 0) * 100))
         self.bar.setVisible(fraction is not None)
 
-    def show_progress(self, run: str, progress: Progress) -> None:
-        text, done, total = f"{run}: {progress.activity}", progress.done or 0, progress.total
-        if (phase := (run, progress.activity.partition(" ")[0], total)) != self._phase[0]:
+    def show_progress(self, heading: str, progress: Progress) -> None:
+        text, done, total = f"{heading}: {progress.activity}", progress.done or 0, progress.total
+        if (phase := (progress.activity.partition(" ")[0], total)) != self._phase[0]:
             self._phase = phase, time.monotonic(), done
         if total:
             text += f" · {done:,} of {total:,} candidates"

@@ -9,8 +9,9 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QFont, QPalette
 from PySide6.QtWidgets import QApplication
 
+from passlens_app import resources
 from passlens_app.charts import fonts
-from passlens_app.presentation.colours import BLUE, DARK, GREY, LIGHT, RED, Theme
+from passlens_app.presentation.colours import BLUE, DARK, GREY, LIGHT, MUTED, RED, Theme
 
 current = LIGHT
 
@@ -38,8 +39,20 @@ QLineEdit { placeholder-text-color: $faint; }
 QLineEdit:focus { border-color: $accent; }
 QTableView::item { padding: 0 3px; }
 QTableView::item:selected { background: $selection; color: $text; }
-QCheckBox::indicator { width: 10px; height: 10px; border: 1px solid $faint; border-radius: 3px; background: $base; }
-QCheckBox::indicator:checked { border-color: $accent; background: $accent; }
+QCheckBox::indicator { width: 12px; height: 12px; border: 1px solid $faint; border-radius: 3px; background: $base; }
+QCheckBox::indicator:checked { border-color: $blue; background: $blue; image: url("$icons/tick.svg"); }
+QMenu { background: $base; border: 1px solid $edge; padding: 4px; }
+QMenu::item { padding: 4px 24px 4px 12px; border-radius: 3px; }
+QMenu::item:selected { background: $selection; }
+QMenu::item:disabled { color: $grey; }
+QMenu::separator { height: 1px; background: $line; margin: 4px 6px; }
+QDialogButtonBox { dialogbuttonbox-buttons-have-icons: 0; }
+QPushButton { border: 1px solid $line; border-radius: 4px; background: $base; padding: 4px 12px; }
+QPushButton:hover { background: $selection; }
+QPushButton:default, QPushButton:focus { border-color: $accent; }
+QDialogButtonBox QPushButton { min-width: 52px; }
+QLineEdit { lineedit-clear-button-icon: url("$icons/clear.svg"); }
+QLineEdit QToolButton { border: none; background: none; padding: 0; }
 QLabel#banner { margin: 6px 8px 0 8px; padding: 4px 6px; background: $base; color: $red; }
 QLabel#banner { border: 1px solid $red; border-left-width: 4px; border-radius: 4px; font-weight: 600; }
 QSplitter::handle { background: $window; }
@@ -85,7 +98,7 @@ def apply(app: QApplication, theme: Theme) -> None:
     current = theme
     role = QPalette.ColorRole
     palette = QPalette(QColor(theme.window), QColor(theme.window))
-    colours = {
+    roles_by_colour = {
         theme.base: (role.Base, role.ToolTipBase),
         theme.stripe: (role.AlternateBase,),
         theme.selection: (role.Highlight,),
@@ -93,10 +106,13 @@ def apply(app: QApplication, theme: Theme) -> None:
         theme.faint: (role.PlaceholderText,),
         theme.text: (role.WindowText, role.Text, role.ButtonText, role.HighlightedText, role.ToolTipText),
     }
-    for colour, roles in colours.items():
+    for colour, roles in roles_by_colour.items():
         for each in roles:
             palette.setColor(each, QColor(colour))
     for each in (role.WindowText, role.Text, role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(GREY))
     app.setPalette(palette)
-    app.setStyleSheet(_STYLE.substitute(asdict(theme), accent=theme.link, blue=BLUE, red=theme.tone(RED)))
+    others = {"accent": theme.link, "blue": theme.tone(BLUE), "red": theme.tone(RED), "grey": GREY}
+    app.setStyleSheet(
+        _STYLE.substitute(asdict(theme), **others, edge=theme.tone(MUTED), icons=resources.ICONS.as_posix())
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QComboBox, QInputDialog, QSizePolicy, QSlider, QToolBar, QWidget
 
@@ -60,8 +60,8 @@ class CompileBar(QToolBar):
         self.addWidget(gap)
         self.addActions(last)
         self.target.currentIndexChanged.connect(self._target_chosen)
-        self.precision.currentIndexChanged.connect(self._changed)
-        self.mode.valueChanged.connect(self._changed)
+        self.precision.currentTextChanged.connect(lambda text: self._remember("precision", text))
+        self.mode.valueChanged.connect(self._mode_chosen)
 
     def choices(self) -> dict[str, Any]:
         """As `Request` takes them."""
@@ -74,9 +74,10 @@ class CompileBar(QToolBar):
         self._diagnosis = diagnosis or {}
         self._list_targets()
 
-    def adopt(self, run: Run) -> None:
-        """Sets the precision of a recorded run, so that the next compile can be held against it."""
-        self.precision.setCurrentText(str(run.options.get("precision")))
+    def adopt(self, run: Run | None) -> None:
+        """Takes a recorded run's precision, so that the next compile can be held against it; or else the user's."""
+        with QSignalBlocker(self.precision):  # it is not the user's choice, so it is not remembered
+            self.precision.setCurrentText((run and run.precision) or self._settings.get("precision", "native"))
 
     def add_host(self, destination: str) -> None:
         self._settings.remember("hosts", destination)
@@ -106,8 +107,7 @@ class CompileBar(QToolBar):
     def _target_chosen(self) -> None:
         chosen = self.target.currentData()
         if chosen not in (_ADD_HOST, _FORGET_HOSTS):
-            self._settings.set("target", chosen)
-            self.changed.emit()
+            self._remember("target", chosen)
             return
         if chosen == _FORGET_HOSTS:
             self._settings.set("hosts", [])
@@ -118,8 +118,10 @@ class CompileBar(QToolBar):
             if given and text.strip():
                 self.add_host(text.strip())
 
-    def _changed(self) -> None:
-        self._mode_name.setText(Mode.parse(self.mode.value()))
-        self._settings.set("mode", self.mode.value())
-        self._settings.set("precision", self.precision.currentText())
+    def _mode_chosen(self, mode: int) -> None:
+        self._mode_name.setText(Mode.parse(mode))
+        self._remember("mode", mode)
+
+    def _remember(self, name: str, value: object) -> None:
+        self._settings.set(name, value)
         self.changed.emit()

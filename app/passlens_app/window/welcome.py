@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QAction, QIcon
+from PySide6.QtGui import QAction, QIcon, QResizeEvent
 from PySide6.QtWidgets import QGridLayout, QHBoxLayout, QToolButton, QVBoxLayout, QWidget
 
 from passlens_app import resources
@@ -15,7 +15,7 @@ from passlens_app.window import theme
 from passlens_app.window.settings import Settings
 from passlens_app.window.widgets.labels import escaped, label, rich_label
 
-_RECENT_SHOWN = 6
+_RECENT_SHOWN, _USUAL_HEIGHT = 6, 480
 
 
 class Welcome(QWidget):
@@ -48,16 +48,20 @@ class Welcome(QWidget):
         for at, (heading, body) in enumerate((("Try it", self.starters), ("Recent", self.recent))):
             grid.addWidget(label(heading, bold=True), 0, at)
             grid.addWidget(body, 1, at)
-            grid.setColumnStretch(at, 1)
+            body.setFixedWidth(345)
             body.linkActivated.connect(lambda link: self.chosen.emit(self._paths[int(link)]))
+        grid.setRowStretch(5, 1)
         grid.setRowMinimumHeight(2, 12)
         grid.addWidget(label("This machine", bold=True), 3, 0)
         grid.addWidget(self.devices, 4, 0, 1, 2)
         layout = QVBoxLayout(self)
-        layout.addStretch(2)
         layout.addWidget(page, 0, Qt.AlignmentFlag.AlignHCenter)
-        layout.addStretch(3)
+        layout.addStretch()
         self.refresh()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """The page hangs from a fixed place: centred, its links would move when the devices are listed."""
+        self.setContentsMargins(0, max((self.height() - _USUAL_HEIGHT) * 2 // 5, 0), 0, 0)
 
     def set_devices(self, diagnosis: dict[str, Any] | None) -> None:
         self._checks = [check for check in (diagnosis or {}).get("checks", ()) if check["name"] != "Window"]

@@ -1,0 +1,128 @@
+"""Opens models and runs into the document, and saves it. Runs are never lost without a question."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+
+from passlens import Error
+from passlens.profile import codec, file
+from passlens.profile.record import ModelInfo, Profile
+from passlens_app import resources
+from passlens_app.opening import is_model
+from passlens_app.window.compiling import Compiling
+from passlens_app.window.document import Document
+from passlens_app.window.loading import Loading
+from passlens_app.window.queries import Query
+from passlens_app.window.settings import Settings
+from passlens_app.window.status import Status
+from passlens_app.window.widgets import saving
+
+_Button = QMessageBox.StandardButton
+_FILTERS = "Models, profiles and logs (*.onnx *.onnx.gz *.passlens *.log *.txt *.gz);;All files (*)"
+
+
+class Files(QObject):
+    failed = Signal(str, str)  # the message, and the traceback of an internal error
+
+    def __init__(
+        self, window: QWidget, document: Document, compiling: Compiling, settings: Settings, status: Status
+    ) -> None:
+        super().__init__(window)
+        self._window, self._document, self._compiling = window, document, compiling
+        self._settings, self._status = settings, status
+        self._loading, self._inspection = Loading(self), Query(self)
+        self._adding = False
+        self._loading.progressed.connect(lambda fraction: status.say("Reading", fraction))
+        self._loading.loaded.connect(self._runs_read)
+        self._loading.failed.connect(self.failed)
+
+    def stop_reading(self) -> None:
+        self._inspection.drop()
+        self._loading.drop()
+
+    def open(self, *paths: Path, add: bool = False) -> None:
+        """Opens a model, or profiles and logs together. What is shown now stays if that fails."""
+        self.stop_reading()
+        self._adding = add
+        try:
+            model = next((path for path in paths if path.is_file() and is_model(path)), None)
+        except Error as error:
+            self.failed.emit(str(error), "")
+            return
+        if model is None:
+            self._loading.start(paths)
+        elif len(paths) > 1 or add:
+            self.failed.emit(f"{model.name} is no profile or log, so it cannot join other files. Open it alone.", "")
+        else:
+            self._status.say(f"Reading {model.name}")
+            self._inspection.ask(["inspect", "--json", "--", str(model)], partial(self._model_read, model))
+
+    def save(self, path: Path | None = None) -> bool:
+        """Whether the profile was saved."""
+        if (path := path or self._document.path) is None:
+            return self.save_as()
+        try:
+            self._document.save(path)
+        except Error as error:
+            self.failed.emit(str(error), "")
+            return False
+        self._settings.remember("recent", str(path.resolve()))
+        self._status.say(f"Saved {path}")
+        return True
+
+    def close(self) -> None:
+        if self.may_discard():
+            self._document.set_profile(Profile(), None)
+            self._status.say("")
+
+    def choose(self, add: bool = False) -> None:
+        folder = next((str(path.parent) for path in self._settings.recent_files()), "")
+        if names := QFileDialog.getOpenFileNames(self._window, "Add runs" if add else "Open", folder, _FILTERS)[0]:
+            self.open(*map(Path, names), add=add)
+
+    def save_as(self) -> bool:
+        named = self._document.path or self._document.model
+        path = saving.choose_path(self._window, named.name if named else "run", [file.SUFFIX[1:]])
+        return path is not None and self.save(path)
+
+    def may_discard(self) -> bool:
+        """Asks before runs are lost. A compile that is under way goes on unless the answer ends it."""
+        if not self._document.unsaved and not self._compiling.busy:
+            return True
+        buttons = _Button.Save | _Button.Discard | _Button.Cancel
+        answer = QMessageBox.question(
+            self._window, "Passlens", "Save the runs first? They are lost otherwise.", buttons
+        )
+        if answer == _Button.Cancel:
+            return False
+        self._compiling.cancel()
+        return answer == _Button.Discard or self.save()
+
+    def _model_read(self, path: Path, info: Any, error: str | None) -> None:
+        self._status.say("")
+        if error:
+            self.failed.emit(error, "")
+        elif self.may_discard():
+            self._settings.remember("recent", str(path.resolve()))
+            self._document.set_model(codec.decode(ModelInfo, info))
+            self._status.say("Check the sizes on the left, then press Compile or Sweep.")
+
+    def _runs_read(self, profile: Profile, paths: Sequence[Path]) -> None:
+        self._status.say("")
+        if self._adding and not self._compiling.busy:
+            self._document.add_runs(profile)
+        elif self.may_discard():
+            # Save may write to a profile that was opened alone: never to a log or a bundled example.
+            own = len(paths) == 1 and paths[0].suffix.lower() == file.SUFFIX and paths[0] not in resources.examples()
+            self._document.set_profile(profile, paths[0] if own else None)
+        else:
+            return
+        for path in paths:
+            self._settings.remember("recent", str(path.resolve()))
+        self._status.say(f"Opened {', '.join(path.name for path in paths)}")
