@@ -42,7 +42,9 @@ def _latency(run: Run) -> Tile:
 
 def _verification(run: Run) -> Tile:
     check = run.verification
-    if (error := facts.largest_error(run)) is not None:
+    if check.message and check.outputs:
+        note = check.message
+    elif (error := facts.largest_error(run)) is not None:
         note = f"error {error:.2g}, limit {check.outputs[0].limit:g}"
     elif run.hardware and not run.hardware.device and run.origin is Origin.LIVE:
         note = "only compiled"

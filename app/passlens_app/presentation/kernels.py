@@ -45,14 +45,14 @@ def launches_text(row: KernelSummary) -> str:
     return text
 
 
-def _launches_cell(row: KernelSummary) -> str:
+def launches_cell(row: KernelSummary) -> str:
     return str(row.launches) if row.launches_per_use == 1 else f"{row.problem.uses} × {row.launches_per_use}"
 
 
 KERNELS = (
     Column("Problem", lambda row: row.label),
     Column("Kernel", lambda row: row.problem.kernel or None),
-    Column("Launches", lambda row: row.launches, 8, str, screen=_launches_cell, tip=launches_text),
+    Column("Launches", lambda row: row.launches, 8, str, screen=launches_cell, tip=launches_text),
     Column("Time", lambda row: row.time_us, 11, units.microseconds, missing=units.NOT_MEASURED),
     Column("Share", lambda row: row.share, 7, units.percent, lambda row: (row.share or 0, colours.BLUE)),
     Column("Configs", lambda row: len(row.problem.candidates), 7, str),
@@ -93,7 +93,7 @@ def kernels_summary(run: Run) -> str:
     elif run.hardware and run.hardware.device is None and run.origin is Origin.LIVE:
         text += f". Only compiled for {run.target}: build times and resources are real, and nothing was run"
     if split := next((row for row in rows if row.launches_per_use > 1), None):
-        text += f". “{_launches_cell(split)}” is uses × launches: split-K, for one, takes up to three"
+        text += f". “{launches_cell(split)}” is uses × launches: split-K, for one, takes up to three"
     return f"{text}."
 
 

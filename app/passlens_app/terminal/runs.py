@@ -10,7 +10,10 @@ from rich.text import Text
 
 from passlens.profile import facts, kernels, passes, tradeoff, units
 from passlens.profile.findings import findings
-from passlens.profile.record import Profile, Run, RunState, Verdict
+from passlens.profile.record import Origin, Profile, Run, RunState, Verdict
+from passlens_app.presentation.figures import Bars
+from passlens_app.presentation.kernels import launches_cell
+from passlens_app.presentation.passes import build_by_stage
 from passlens_app.terminal.text import add_row, bar, plain, table
 
 _KERNEL_ROWS = 12
@@ -24,13 +27,14 @@ _VERDICT_STYLES = {
 
 
 def print_profile(out: Console, profile: Profile, everything: bool = False) -> None:
-    for run in profile.runs:
-        out.rule(
-            plain(f"{run.model.name + ' · ' if run.model else ''}{run.label} · {run.target}", "bold"), align="left"
-        )
+    for run, name in zip(profile.runs, facts.run_names(profile.runs), strict=True):
+        parts = dict.fromkeys(filter(None, [run.model_name, *name.split(" · "), run.target]))
+        out.rule(plain(" · ".join(parts), "bold"), align="left")
         out.print(_headline(run), "")
         out.print(_findings(run, profile.runs), "")
         out.print(_passes(run, everything))
+        if (stages := build_by_stage(run)).bars:
+            out.print(_building(stages))
         if run.problems:
             out.print(_kernels(run, everything))
         if kernels.skipped(run):
@@ -54,16 +58,24 @@ def _headline(run: Run) -> Table:
     if run.source:
         add_row(grid, "Source", plain(run.source, "yellow"))
     if run.hardware:
-        chosen = " (chosen by auto)" * (run.options.get("target") == "auto")
-        precision = run.options.get("precision")
-        add_row(grid, "Device", f"{facts.device(run)}{chosen}{f', {precision} precision' if precision else ''}")
+        chosen = " (chosen by auto)" if run.options.get("target") == "auto" else ""
+        precision = f", {run.precision} precision" if run.precision else ""
+        add_row(grid, "Device", f"{facts.device(run)}{chosen}{precision}")
+    if run.compiler.name != "passlens":
+        add_row(grid, "Compiler", facts.compiler(run))
+    if sizes := facts.sizes(run):
+        add_row(grid, "Sizes", sizes)
+    if run.note:
+        add_row(grid, "Note", run.note)
     if run.state is not RunState.FINISHED:
         add_row(grid, "State", plain(run.state, "yellow"))
-    cache = "" if run.source else f" ({run.cache} cache)"
+    cache = "" if run.origin is Origin.LOG else f" ({run.cache} cache)"
     add_row(grid, "Compile time", plain(units.seconds(run.compile_s) + cache, "bold"))
     add_row(grid, "Latency", plain(facts.latency(run.latency), "bold"))
-    style = _VERDICT_STYLES[Verdict.FAILED if run.verification.empty else run.verification.status]
-    add_row(grid, "Verification", plain(facts.verification(run), style))
+    add_row(grid, "Verification", plain(facts.verification(run), _verdict_style(run)))
+    if after := passes.after_compile(run):
+        steps = ", ".join(f"{name} {units.seconds(seconds)}" for name, seconds in after.items())
+        add_row(grid, "After the compile", f"{units.seconds(sum(after.values()))}: {steps}")
     candidates = units.counted(kernels.candidate_count(run), "candidate")
     problems = units.counted(kernels.tuned_problem_count(run), "problem")
     add_row(grid, "Tuning", f"{problems}, {candidates}, {len(kernels.skipped(run)):,} skipped")
@@ -104,6 +116,16 @@ def _passes(run: Run, everything: bool) -> Table:
     return result
 
 
+def _building(stages: Bars) -> Table:
+    result, total = (
+        table("Building (worker time)", "Back-end stage", ">Time", ""),
+        sum(each.value for each in stages.bars),
+    )
+    for stage in stages.bars:
+        add_row(result, stage.name, stage.caption, bar(stage.value / total))
+    return result
+
+
 def _kernels(run: Run, everything: bool) -> Table:
     total, summaries = kernels.kernel_sum_us(run), kernels.kernel_summaries(run)
     title = f"Kernels ({units.counted(len(run.launches), 'launch', 'launches')}"
@@ -111,12 +133,12 @@ def _kernels(run: Run, everything: bool) -> Table:
     result = table(title, "Problem", ">Launches", ">Time", ">Share", ">Configs", ">Tuning gain", "Winner")
     for summary in summaries if everything else summaries[:_KERNEL_ROWS]:
         problem, gain = summary.problem, summary.gain_us
-        name = f"{problem.name} [{problem.id}]" if everything else problem.name
+        name = f"{summary.label} [{problem.id}]" if everything else summary.label
         figures = units.microseconds(summary.time_us), units.percent(summary.share), len(problem.candidates)
         add_row(
             result,
             name,
-            summary.launches,
+            launches_cell(summary),
             *figures,
             units.microseconds(gain) if gain else "",
             problem.winner and problem.winner.config,
@@ -127,10 +149,11 @@ def _kernels(run: Run, everything: bool) -> Table:
 
 
 def _skips(run: Run) -> Table:
-    result = table("Skipped configs", "Outcome", ">Count", ">Worker time", "For example")
-    for outcome, (count, seconds) in kernels.skips_by_outcome(run).items():
-        problem, candidate = next(pair for pair in kernels.skipped(run) if pair[1].outcome is outcome)
-        add_row(result, outcome, f"{count:,}", units.seconds(seconds), f"{problem.name}: {candidate.reason}")
+    result = table("Skipped configs", "Reason", "Outcome", ">Count", ">Worker time", "For example")
+    for kind, skips in kernels.skips_by_kind(run).items():
+        (problem, first), seconds = skips[0], sum(candidate.cost_s for _, candidate in skips)
+        outcomes = ", ".join(dict.fromkeys(candidate.outcome for _, candidate in skips))
+        add_row(result, kind, outcomes, f"{len(skips):,}", units.seconds(seconds), f"{problem.name}: {first.reason}")
     return result
 
 
@@ -144,22 +167,28 @@ def _every_skip(run: Run) -> Table:
 
 
 def _tradeoff(runs: Sequence[Run]) -> Table:
-    result = table("Compile time against latency", "Mode", ">Compile time", ">Latency", "Verification", "Worth it")
+    result = table(
+        "Compile time against latency", "Mode", ">Compile time", ">Latency", "Verification", ">Error", "Worth it"
+    )
     measured = tradeoff.points(runs)
     for point, worth in tradeoff.worth(measured).items():
         compile_s = units.seconds(point.compile_s)
         if len(point.runs) > 1:
             compile_s += f" ({' to '.join(map(units.seconds, point.compile_range))} in {len(point.runs)} runs)"
         noise = f" ± {units.microseconds(point.noise_us)}" if point.noise_us else ""
-        add_row(
-            result, point.name, compile_s, units.microseconds(point.latency_us) + noise, _verdict(point.verdict), worth
-        )
+        latency, error = units.microseconds(point.latency_us) + noise, point.error and f"{point.error:.2g}"
+        add_row(result, point.name, compile_s, latency, _verdict(point.least_sure), error, worth)
     for run in runs:
         if not any(point.holds(run) for point in measured):
             figures = units.seconds(run.compile_s), facts.latency(run.latency)
-            add_row(result, run.label, *figures, _verdict(run.verification.status))
+            add_row(result, run.label, *figures, _verdict(run))
     return result
 
 
-def _verdict(status: Verdict) -> Text:
-    return plain(status.replace("_", " "), _VERDICT_STYLES[status])
+def _verdict(run: Run) -> Text:
+    return plain(facts.outcome_of_check(run), _verdict_style(run))
+
+
+def _verdict_style(run: Run) -> str:
+    """A check that could not run is as plain as a failure."""
+    return _VERDICT_STYLES[Verdict.FAILED if run.verification.empty else run.verification.status]

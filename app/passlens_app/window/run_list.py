@@ -25,7 +25,10 @@ _NOTE_SHOWN = 60  # characters
 
 class RunList(QListWidget):
     def __init__(self, document: Document) -> None:
-        super().__init__(wordWrap=True, iconSize=_SWATCH, resizeMode=QListWidget.ResizeMode.Adjust)
+        super().__init__()
+        self.setWordWrap(True)
+        self.setIconSize(_SWATCH)
+        self.setResizeMode(QListWidget.ResizeMode.Adjust)
         self._document = document
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setStyleSheet("QListWidget::item { padding: 3px 2px; }")
@@ -41,7 +44,7 @@ class RunList(QListWidget):
         document.runs_changed.connect(self._show_runs)
         self._show_runs()
 
-    def _action(self, text: str, shortcut: str, change: Callable[[Run], None]) -> QAction:
+    def _action(self, text: str, shortcut: str, change: Callable[[Run], object]) -> QAction:
         action = menus.action(self, text, shortcut, lambda: self._document.run and change(self._document.run))
         self.addAction(action)
         return action
