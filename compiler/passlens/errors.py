@@ -49,5 +49,9 @@ class CompileError(Error):
     """No config of some kernel could be built."""
 
 
+class CompilerError(Error):
+    """Another compiler cannot be found or run, or has failed."""
+
+
 class ProfileError(Error):
     """A profile cannot be read or written."""

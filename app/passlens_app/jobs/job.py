@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from passlens.compilers import choice
 from passlens.flags import kinds
-from passlens.flags.declaration import Declared, Flag, flags_of, option
+from passlens.flags.declaration import Declared, Flag, Swept, flags_of, option
 from passlens.measure.checks import Checks
 from passlens.options import Options
-from passlens.profile.record import Run
+from passlens.profile.record import Compiler, Run
 from passlens.profile.recorder import new_run
 
 Holder = TypeVar("Holder", "Job", Options, Checks)
@@ -29,6 +30,22 @@ class Job(Declared):
     checks: Checks = field(default_factory=Checks)
     remote: str | None = option(
         "--remote", kinds.Text(), title="Remote host", metavar="USER@HOST", help="Run there, through ssh."
+    )
+    compiler: str = option(
+        "--compiler",
+        kinds.Text(choice.parse_name),
+        choice.PASSLENS,
+        title="Compiler",
+        metavar="NAME",
+        help="passlens (default), migraphx, onnxruntime or onnxruntime:PROVIDER. A sweep takes it several times.",
+        swept=Swept.BY_REPEATING,
+    )
+    compiler_path: str | None = option(
+        "--compiler-path",
+        kinds.Text(),
+        title="Compiler path",
+        metavar="PATH",
+        help="migraphx-driver, or the Python that has that ONNX Runtime.",
     )
 
     @classmethod
@@ -62,7 +79,10 @@ class Job(Declared):
         return cls(**data | {"options": Options(**data["options"]), "checks": Checks(**data["checks"])})
 
     def new_run(self) -> Run:
-        return dataclasses.replace(new_run(self.options), command=self.command())
+        run = dataclasses.replace(new_run(self.options), command=self.command())
+        if self.compiler != choice.PASSLENS:
+            run.compiler = Compiler(choice.family(self.compiler))
+        return run
 
     def command(self) -> str:
         return command_line("profile", self.model, JOB_FLAGS, self.values())

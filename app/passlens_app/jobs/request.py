@@ -7,8 +7,10 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
+from passlens.compilers import choice
 from passlens.errors import OptionError
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Several, flags_of, option
@@ -54,6 +56,10 @@ class Sweep(Declared):
         budgeted = [(Mode.MAX, seconds) for seconds in sorted(self.budgets)]
         return list(dict.fromkeys([*lesser, *budgeted, *modes]))
 
+    def plain_efforts(self) -> list[tuple[Mode, float | None]]:
+        """Each mode, with no budget."""
+        return [(mode, None) for mode in Mode if mode in (self.modes or Mode)]
+
 
 SWEEP_FLAGS = {name: flag for name, flag in JOB_FLAGS.items() if name != "mode"} | flags_of(Sweep)
 
@@ -69,6 +75,8 @@ class Request:
         # A budget alone asks for the best that so much time can buy.
         mode = Mode.BALANCED if fixed.get("tuning_budget") is None else Mode.MAX
         self._job = Job.of(model, {"mode": mode, **fixed})
+        compilers = self._varied["compiler"].values if "compiler" in self._varied else [self._job.compiler]
+        self._path_owner = _path_owner(self._job.compiler_path, compilers)
 
     @property
     def is_grid(self) -> bool:
@@ -94,13 +102,31 @@ class Request:
         if (count := math.prod(map(len, axes)) * len(efforts) * self._sweep.repeats) > MOST_RUNS:
             raise OptionError(f"This sweep has {count:,} runs, and the limit is {MOST_RUNS:,}. Give fewer values.")
         jobs = []
-        for repeat, point, effort in itertools.product(range(self._sweep.repeats), itertools.product(*axes), efforts):
-            values = dict(zip(self._varied, point, strict=True))
-            job = self._job.with_values(values | {"mode": effort[0], "tuning_budget": effort[1]})
-            last = repeat == self._sweep.repeats - 1 and effort == efforts[-1]
-            jobs.append(dataclasses.replace(job, checks=dataclasses.replace(job.checks, time_reference=last)))
+        for repeat, point in itertools.product(range(self._sweep.repeats), itertools.product(*axes)):
+            job = self._job.with_values(dict(zip(self._varied, point, strict=True)))
+            if choice.family(job.compiler) != self._path_owner:
+                job = dataclasses.replace(job, compiler_path=None)
+            # Only Passlens's own tuner keeps to a budget.
+            own = efforts if job.compiler == choice.PASSLENS else self._sweep.plain_efforts()
+            for effort in own:
+                last = repeat == self._sweep.repeats - 1 and effort == own[-1]
+                checks = dataclasses.replace(job.checks, time_reference=last)
+                values = {"mode": effort[0], "tuning_budget": effort[1]}
+                jobs.append(dataclasses.replace(job.with_values(values), checks=checks))
         return jobs
 
     def sweep_command(self) -> str:
         values = self._job.values() | self._sweep.option_values() | self._varied
         return command_line("sweep", self._job.model, SWEEP_FLAGS, values)
+
+
+def _path_owner(path: str | None, compilers: Sequence[str]) -> str | None:
+    """The compiler that --compiler-path is meant for. Between the two that take one, the file's name decides."""
+    if path is None:
+        return None
+    takers = {choice.family(choice.parse_name(name)) for name in compilers} - {choice.PASSLENS}
+    if not takers:
+        raise OptionError("Passlens's own compiler has no path. Add --compiler migraphx or --compiler onnxruntime.")
+    if len(takers) == 1:
+        return takers.pop()
+    return choice.MIGRAPHX if choice.MIGRAPHX in PurePath(path).name.lower() else choice.ONNX_RUNTIME

@@ -12,8 +12,8 @@ import threading
 import traceback
 from collections.abc import Callable
 
+from passlens.compilers.choice import compiler_named
 from passlens.errors import Error
-from passlens.measure.session import profile_model
 from passlens.profile.events import Event, RunEnded, to_line
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
@@ -22,7 +22,8 @@ from passlens_app.jobs.job import Job
 
 
 def _profile(job: Job, send: Callable[[Event], None]) -> RunEnded:
-    profile_model(job.model, job.options, job.checks, Recorder(job.options, send))
+    compiler = compiler_named(job.compiler, job.compiler_path)
+    compiler.profile(job.model, job.options, job.checks, Recorder(job.options, send))
     return RunEnded(RunState.FINISHED)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from passlens.profile import codec
 from passlens.profile.record import (
@@ -49,6 +49,8 @@ class RunUpdated:
     shapes: dict[str, list[int]] | None = None
     unknown: dict[str, str] | None = None
     command_s: float | None = None
+    options: dict[str, Any] | None = None
+    spans: list[Span] | None = None  # all of them
 
 
 @dataclass
@@ -134,6 +136,8 @@ class RunBuilder:
                 for field in dataclasses.fields(event):
                     if (value := getattr(event, field.name)) is not None:
                         setattr(run, field.name, value)
+                if event.spans is not None:
+                    self._span_rows = {span.id: row for row, span in enumerate(run.spans)}
             case SpanUpdated(span):
                 _put(run.spans, self._span_rows, span.id, span)
             case ProblemFound(problem):

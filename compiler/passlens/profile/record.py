@@ -227,6 +227,7 @@ class Launch:
     problem: str | None
     onnx_nodes: list[str] = field(default_factory=list)
     time_us: Amount | None = None
+    provider: str | None = None  # the execution provider that ran a node of ONNX Runtime
 
 
 @dataclass
@@ -348,6 +349,11 @@ class Run:
     @property
     def origin(self) -> Origin:
         return Origin.LIVE if self.source is None else Origin.LOG
+
+    @property
+    def is_own(self) -> bool:
+        """Whether Passlens's own compiler made it. The others tell less, and of their tuning least."""
+        return self.compiler.name == "passlens"
 
     @property
     def workload(self) -> Workload:

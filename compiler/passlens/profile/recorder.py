@@ -18,7 +18,7 @@ from passlens.version import __version__
 
 
 def new_run(options: Options) -> Run:
-    """A run that has not begun. Another compiler says which it is in its first event."""
+    """A run that has not begun."""
     return Run(options.mode.value, options.target, options.to_dict(), compiler=Compiler("passlens", __version__))
 
 
@@ -76,6 +76,10 @@ class Recorder:
             stack.pop()
             span.end = self.now()
             self.emit(SpanUpdated(span))
+
+    def span_id(self) -> int:
+        """For a span that another program has timed."""
+        return next(self._ids)
 
     def artifact(self, text: str) -> str:
         """Stores a text once, and returns its id."""

@@ -30,7 +30,7 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         "unaccounted_s": round(remainder(run), 6),
         "passes": [_pass(node) for node in pass_tree(run)],
         "problems": [_problem(problem) for problem in run.problems],
-        "kernels": [_fields(launch, "name problem time_us onnx_nodes") for launch in run.launches],
+        "kernels": [_fields(launch, "name problem time_us onnx_nodes provider") for launch in run.launches],
         "kernel_sum_us": kernel_sum_us(run),
         "latency_ms": _milliseconds(run.latency),
         "reference_latency_ms": _milliseconds(run.reference_latency),

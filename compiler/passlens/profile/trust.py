@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from passlens.profile import roofline, units
 from passlens.profile.kernels import kernel_sum_us
-from passlens.profile.record import Origin, Run
+from passlens.profile.record import Run
 
 # Launches overlap and have gaps between them, so their sum is never quite the latency.
 _MOST_DISAGREEMENT, _GAP_US = 1.5, 10.0
@@ -21,7 +21,7 @@ def warnings(run: Run, runs: Sequence[Run] = ()) -> list[str]:
 
 def _kernels_against_latency(run: Run) -> Iterator[str]:
     kernels, whole = kernel_sum_us(run), run.latency_us
-    if kernels is None or whole is None or run.origin is Origin.LOG:
+    if kernels is None or whole is None or not run.is_own:
         return
     if max(kernels, whole) > _MOST_DISAGREEMENT * min(kernels, whole) + _GAP_US * (len(run.launches) + 1):
         yield (

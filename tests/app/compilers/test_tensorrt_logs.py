@@ -34,10 +34,8 @@ def test_a_trtexec_log(read, version):
     ]
     assert half.candidates[2].reason == "exception no such kernel"
     assert (single.uses, half.uses, run.launches[0].problem) == (0, 1, half.id)
-    assert [(launch.time_us, launch.onnx_nodes) for launch in run.launches] == [
-        (12, ["/stem/Conv", "/stem/Relu"]),
-        (28, []),
-    ]
+    assert [launch.time_us for launch in run.launches] == pytest.approx([12, 28])
+    assert [launch.onnx_nodes for launch in run.launches] == [["/stem/Conv", "/stem/Relu"], []]
 
 
 def test_phases_nest_and_each_strategy_counts(read):

@@ -40,6 +40,7 @@ _KEYWORD = re.compile(
 class Reader:
     def __init__(self) -> None:
         self.now = Compile(MAX_RECORDS)
+        self.last_line = ""
         self._runs = Runs("MIGraphX log", MAX_COMPILES)
         self._waiting: list[str] = []  # passes whose names another thread's line has parted from their times
         self._stranger: tuple[str, float] | None = None  # has a pass's form, and an unfamiliar name
@@ -82,6 +83,7 @@ class Reader:
         line = without_prefix(line)
         if not line:
             return
+        self.last_line = line
         error_goes_on, self._error_goes_on = self._error_goes_on, False
         # A pass's line is by far the commonest, so it is tried first.
         if (found := _PASS.fullmatch(line)) and nesting.is_pass(found[1]):

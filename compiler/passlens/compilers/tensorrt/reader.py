@@ -39,6 +39,7 @@ class Reader:
         self._builds: list[Build] = []
         self.passed_over = 0
         self._last_line = ""
+        self._iterations = 0  # of the table of layer times
         self._row: re.Pattern[str] | None = None  # set within the table of layer times
         rules: dict[str, Callable[..., object]] = {
             # Tuning, the commonest first.
@@ -85,6 +86,7 @@ class Reader:
             r"Engine Layer Information:": lambda: self._now.engine.layers.clear(),
             # Inference.
             rf"GPU Compute Time: .*?median = {_F} ms": self._number("latency_ms"),
+            r"=== Profile \((\d{1,15}) iterations": lambda count: setattr(self, "_iterations", int(count)),
             r"(Layer\s+)?Time ?\(ms\)\s+Avg": self._table_begins,
         }
         self._rules = [(re.compile(pattern), action) for pattern, action in rules.items()]
@@ -116,7 +118,9 @@ class Reader:
             if name == "Total":
                 self._row = None
             else:
-                self._now.engine.add_time(name, float(numbers.split()[1]))
+                # The mean has too few digits in early versions.
+                total, mean = map(float, numbers.split()[:2])
+                self._now.engine.add_time(name, total / self._iterations if self._iterations else mean)
             return
         for pattern, action in self._rules:
             if found := pattern.match(text):

@@ -1,0 +1,213 @@
+"""Profiles MIGraphX by running its driver: `perf` for the figures, and then `verify` for its verdict."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from passlens.compilers import preparation
+from passlens.compilers.base import Installation
+from passlens.compilers.migraphx.command import SKIP_BENCHMARKING, TIME_PASSES, TRACE
+from passlens.compilers.migraphx.driver import Driver
+from passlens.compilers.migraphx.nesting import COMPILE_OPS
+from passlens.compilers.migraphx.reader import Reader
+from passlens.errors import CompilerError, TargetError
+from passlens.measure.checks import Checks
+from passlens.options import Mode, Options, Precision
+from passlens.profile import record
+from passlens.profile.events import ProblemFound, RunUpdated
+from passlens.profile.record import MAIN_LANE, Problem, Run, RunState, Span, Stage, Verdict, Verification
+from passlens.profile.recorder import Recorder
+
+_TRACING = {TIME_PASSES: "1", TRACE: "2"}
+_PRECISIONS = (Precision.FP16, Precision.BF16)
+
+
+class MIGraphX:
+    def __init__(self, path: str | None) -> None:
+        self._path = path
+
+    def find(self) -> Installation:
+        driver = Driver(self._path)
+        return Installation(driver.version, driver.path)
+
+    def profile(self, model: str, options: Options, checks: Checks, recorder: Recorder) -> None:
+        recorder.progress("finding MIGraphX")
+        driver = Driver(self._path)
+        options = preparation.applicable(options, "MIGraphX", ["jobs"], _PRECISIONS, recorder)
+        with tempfile.TemporaryDirectory() as folder:
+            _Session(driver, options, recorder, Path(folder)).run(model, checks)
+
+
+class _Session:
+    def __init__(self, driver: Driver, options: Options, recorder: Recorder, folder: Path) -> None:
+        self._driver, self._options, self._recorder, self._folder = driver, options, recorder, folder
+        self._program = folder / "compiled.mxr"
+        self._environment = _cold_environment(options, folder)
+
+    def run(self, source: str, checks: Checks) -> None:
+        driver, recorder = self._driver, self._recorder
+        command, flags = self._choose_device()
+        mode_flags, setting = self._choose_mode(command)
+        compiler = record.Compiler("migraphx", driver.version, setting)
+        recorder.emit(RunUpdated(compiler=compiler, versions=preparation.versions(migraphx=driver.version)))
+        prepared = preparation.prepare(source, self._options, checks, recorder)
+        if prepared.given:
+            recorder.warn("MIGraphX took the shapes of the arrays in --inputs, and made up their values.")
+        flags += mode_flags + self._precision_flags(command)
+        model = [str(prepared.plain_file(self._folder)), *_input_flags(prepared, command)]
+        wanted = [flag for flag in ("--onnx", "--debug-symbols") if flag in driver.flags(command)]
+        self._measure([command, *model, *flags, *wanted, "--binary", "--output", str(self._program)])
+        if command == "perf":
+            self._verify(model, flags, checks.tolerance)
+        else:
+            message = f"this machine has no {recorder.run.target.partition(':')[2]} device"
+            recorder.emit(RunUpdated(verification=Verification(message=message)))
+
+    def _choose_device(self) -> tuple[str, list[str]]:
+        """The driver's command, and its flags for the target."""
+        asked = "hip" if self._options.target == "auto" else self._options.target
+        platform, _, architecture = asked.partition(":")
+        if platform != "hip" and asked != "cpu":
+            raise TargetError(f"MIGraphX has no target '{asked}'. Use auto, hip, cpu, or a name such as hip:gfx942.")
+        name, hardware = preparation.identify_device(platform)
+        if not architecture or name == asked:
+            self._recorder.emit(RunUpdated(target=name, hardware=hardware))
+            return "perf", ["--cpu" if platform == "cpu" else "--gpu"]
+        if "--gpu-arch" not in self._driver.flags("compile"):
+            raise TargetError(
+                f"No {architecture} device was found, and this MIGraphX cannot compile without one, as it has no "
+                "--gpu-arch. Use --target hip for the device that it finds, or MIGraphX 2.16 or later."
+            )
+        host = dataclasses.replace(hardware, device=None, units=None, memory_bytes=None, driver=None)
+        self._recorder.emit(RunUpdated(target=asked, hardware=host))
+        self._recorder.warn("With no device, MIGraphX builds only the first config of each problem, in any mode.")
+        return "compile", ["--gpu", "--gpu-arch", architecture]
+
+    def _choose_mode(self, command: str) -> tuple[list[str], str]:
+        """The flags, and the setting in words."""
+        mode = self._options.mode
+        if "--compile-mode" in self._driver.flags(command):
+            return ["--compile-mode", mode.value], f"--compile-mode {mode}"
+        if mode is Mode.MAX:
+            return [self._required("--exhaustive-tune", command)], "--exhaustive-tune"
+        if mode is Mode.EAGER:
+            self._environment[SKIP_BENCHMARKING] = "1"
+            return [], f"{SKIP_BENCHMARKING}=1"
+        return [], "its default tuning"
+
+    def _precision_flags(self, command: str) -> list[str]:
+        precision = self._options.precision
+        return [self._required(f"--{precision}", command)] if precision in _PRECISIONS else []
+
+    def _required(self, flag: str, command: str) -> str:
+        if flag not in self._driver.flags(command):
+            raise CompilerError(f"This MIGraphX has no {flag}. Use a later one, or another mode or precision.")
+        return flag
+
+    def _measure(self, arguments: list[str]) -> None:
+        reader, recorder = Reader(), self._recorder
+        reader.now.unused_variables |= _TRACING.keys()  # so that no advice is to set them
+        mirror = _Mirror(reader, recorder)
+        recorder.progress("MIGraphX is reading the model")
+        ended = self._driver.run(arguments, self._environment | _TRACING, reader.read, mirror.update)
+        reader.now.tuning.close()
+        run = mirror.update()
+        if recorder.run.hardware and recorder.run.hardware.device is None:
+            run.unknown = {what: how for what, how in run.unknown.items() if what not in ("latency", "kernel times")}
+        recorder.emit(RunUpdated(unknown=run.unknown, command_s=run.command_s))
+        _raise_if_failed(run, ended, reader.last_line)
+        if arguments[0] == "perf" and run.latency is None:
+            raise CompilerError(f"MIGraphX ended without a report. Its last line was: {reader.last_line}")
+
+    def _verify(self, model: list[str], flags: list[str], tolerance: float | None) -> None:
+        """Of the very program that was timed, where the driver can load it; otherwise it compiles again."""
+        known = self._driver.flags("verify")
+        arguments = ["verify", *model, *flags]
+        if "--onnx" in known:
+            arguments.append("--onnx")
+        if "--compiled-model" in known and self._program.exists():
+            arguments += ["--compiled-model", str(self._program)]
+        if tolerance is not None:
+            arguments += ["--rms-tol" if "--rms-tol" in known else "--tolerance", repr(tolerance)]
+        self._recorder.progress("verifying, by MIGraphX's slow reference target")
+        reader = Reader()
+        reader.now.verifying = True
+        ended = self._driver.run(arguments, self._environment, reader.read)
+        run = reader.now.to_run()
+        if run.verification.status is Verdict.NOT_RUN:  # some versions exit with an error after a verdict of FAILED
+            _raise_if_failed(run, ended, reader.last_line, "While verifying, ")
+            run.verification.message = f"MIGraphX's verify gave no verdict; its last line was: {reader.last_line}"
+        self._recorder.emit(RunUpdated(verification=run.verification))
+
+
+class _Mirror:
+    """Emits what a reader has learnt since the last time."""
+
+    def __init__(self, reader: Reader, recorder: Recorder) -> None:
+        self._reader, self._recorder = reader, recorder
+        self._sent: dict[str, tuple[Problem, int]] = {}  # with its uses, which alone change once it is tuned
+        self._building_since: float | None = None
+
+    def update(self) -> Run:
+        now, recorder = self._reader.now, self._recorder
+        run = now.to_run()
+        if now.passes.building:
+            run.spans.append(self._unfinished_build(run))
+        for problem in run.problems:
+            earlier, uses = self._sent.get(problem.id, (None, 0))
+            if earlier is not problem or uses != problem.uses:
+                self._sent[problem.id] = problem, problem.uses
+                recorder.emit(ProblemFound(problem))
+        # A pass's line comes after its children's, so it changes spans that have been sent.
+        update = RunUpdated(spans=run.spans, compile_s=run.compile_s, launches=run.launches, latency=run.latency)
+        if now.tuning.architecture:
+            update.target = run.target
+        recorder.emit(update)
+        if now.reporting or run.compile_s is not None:
+            recorder.progress("MIGraphX is timing the model", timing_cpu=recorder.run.on_cpu)
+        elif now.passes.building:
+            recorder.progress(f"MIGraphX is building and tuning kernels: {len(run.problems)} problems so far")
+        elif now.passes.top:
+            recorder.progress(f"MIGraphX has run {now.passes.top[-1].name}")
+        return run
+
+    def _unfinished_build(self, run: Run) -> Span:
+        """By our clock, until MIGraphX prints its own figure."""
+        self._building_since = self._building_since or time.monotonic()
+        start = self._reader.now.passes.seconds
+        end = start + time.monotonic() - self._building_since
+        return Span(len(run.spans), None, MAIN_LANE, COMPILE_OPS, Stage.BUILD, start, end)
+
+
+def _cold_environment(options: Options, folder: Path) -> dict[str, str]:
+    """With the caches of MIGraphX, of its kernel compiler and of MIOpen off or empty."""
+    dropped = ("MIGRAPHX_PROBLEM_CACHE", SKIP_BENCHMARKING, *_TRACING)
+    environment = {name: value for name, value in os.environ.items() if name not in dropped}
+    environment |= {"AMD_COMGR_CACHE": "0", "MIOPEN_USER_DB_PATH": str(folder), "MIOPEN_CUSTOM_CACHE_DIR": str(folder)}
+    if options.jobs:
+        environment["MIGRAPHX_GPU_COMPILE_PARALLEL"] = str(options.jobs)
+    return environment
+
+
+def _input_flags(prepared: preparation.Prepared, command: str) -> list[str]:
+    flags = []
+    for value in prepared.info.inputs:
+        if value.dims != list(shape := prepared.shapes[value.name]):
+            flags += ["--input-dim", f"@{value.name}", *map(str, shape)]
+    # The driver's random integers would lie outside most tables. One is valid as an index, a mask and a segment.
+    integers = [value.name for value in prepared.info.inputs if "int" in value.dtype]
+    for name in integers:
+        if name.startswith("-"):
+            raise CompilerError(f"MIGraphX would take the input '{name}' for a flag. Rename it in the model.")
+    return [*flags, "--fill1", *integers] if integers and command == "perf" else flags
+
+
+def _raise_if_failed(run: Run, ended: str | None, last_line: str, when: str = "") -> None:
+    if run.state is RunState.FAILED:
+        raise CompilerError(f"{when}{run.error}")
+    if ended:
+        raise CompilerError(f"{when}MIGraphX {ended}. Its last line was: {last_line or 'none'}")

@@ -1,0 +1,1 @@
+"""Microsoft's ONNX Runtime, with any of its execution providers."""

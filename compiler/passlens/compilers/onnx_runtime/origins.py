@@ -1,0 +1,102 @@
+"""Which of the model's nodes each node of ONNX Runtime's optimised graph does the work of.
+
+ONNX Runtime does not say. But a rewrite keeps the names of the tensors around it, so the nodes that have vanished
+between those tensors are the ones that it fused.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import onnx
+
+from passlens.compilers.preparation import distinct_names
+from passlens.frontend.describe import node_label
+
+_BLOCKED = "_nchwc"  # a node in the CPU's blocked layout is named after its first output, and this
+_FIRST_ADDEND = {"Conv": 3, "Gemm": 2}  # the input that such a node adds to its result
+
+
+def origins(original: onnx.GraphProto, optimised: onnx.GraphProto) -> dict[str, list[str]]:
+    """The labels of the original nodes, in their order, by the name of the optimised node."""
+    claims = _Claims(original)
+    named = [(node, number) for node in optimised.node if (number := claims.namesake(node.name)) is not None]
+    for node, number in named:
+        claims.owners.setdefault(number, node.name)
+    for node in optimised.node:
+        claims.claim_producers(node)
+    for node, number in named:
+        claims.claim_epilogue(node, number)
+    kept = {name for node in optimised.node for name in (*node.input, *node.output)}
+    for number in sorted(claims.owners):
+        claims.claim_upstream(number, kept)
+
+    found: dict[str, list[str]] = defaultdict(list)
+    for number, owner in sorted(claims.owners.items()):
+        found[owner].append(node_label(original.node[number]))
+    # What is left only changes a layout or a shape. It counts to the node that it serves: the one that reads its
+    # result if that is a new tensor, and otherwise the one whose result it restores.
+    makers = {output: node.name for node in optimised.node for output in node.output}
+    readers = {name: node.name for node in optimised.node for name in node.input}
+    for node in reversed(optimised.node):
+        if node.name not in found:
+            served = [readers.get(name) for name in node.output if name not in claims.producers]
+            sources = [makers.get(name) for name in node.input]
+            found[node.name] = next((found[name][:1] for name in [*served, *sources] if name in found and name), [])
+    return dict(found)
+
+
+class _Claims:
+    """The original nodes go by number. Each has at most one owner, the name of an optimised node."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self.owners: dict[int, str] = {}
+        self.producers = {output: number for number, node in enumerate(graph.node) for output in node.output if output}
+        self._nodes = graph.node
+        self._by_name = {name: number for number, name in enumerate(distinct_names(graph))}
+        self._readers: dict[str, list[int]] = defaultdict(list)
+        # The rest was folded into constants, and is no node's work.
+        self._from_data = {value.name for value in graph.input} - {tensor.name for tensor in graph.initializer}
+        for number, node in enumerate(graph.node):
+            for name in node.input:
+                self._readers[name].append(number)
+            if node.op_type not in ("Shape", "Size") and not self._from_data.isdisjoint(node.input):
+                self._from_data.update(node.output)
+
+    def namesake(self, name: str) -> int | None:
+        """A rewrite may name its node after one that it replaced, as in `NODE/MatMulAddFusion`."""
+        if name in self._by_name:
+            return self._by_name[name]
+        if name.endswith(_BLOCKED):
+            return self.producers.get(name.removesuffix(_BLOCKED))
+        return self._by_name.get(name.rstrip("/").rpartition("/")[0])
+
+    def claim_producers(self, node: onnx.NodeProto) -> None:
+        for output in node.output:
+            if output in self.producers:
+                self.owners.setdefault(self.producers[output], node.name)
+
+    def claim_epilogue(self, node: onnx.NodeProto, namesake: int) -> None:
+        """A node whose result has a new name may have taken in the sum and the activation after its namesake."""
+        if node.output[0] in self.producers:
+            return
+        adds = len(node.input) > _FIRST_ADDEND.get(node.op_type, len(node.input))
+        activations = [attribute.s.decode() for attribute in node.attribute if attribute.name == "activation"]
+        tensor = self._nodes[namesake].output[0]
+        for kinds in (["Add", "Sum"] if adds else [], activations):
+            readers = self._readers.get(tensor, [])
+            if len(readers) == 1 and self._nodes[readers[0]].op_type in kinds and not self._keeps_name(readers[0]):
+                self.owners[readers[0]] = node.name
+                tensor = self._nodes[readers[0]].output[0]
+
+    def claim_upstream(self, start: int, kept: set[str]) -> None:
+        pending = [start]
+        while pending:
+            for name in self._nodes[pending.pop()].input:
+                number = self.producers.get(name)
+                if number is not None and number not in self.owners and name in self._from_data and name not in kept:
+                    self.owners[number] = self.owners[start]
+                    pending.append(number)
+
+    def _keeps_name(self, number: int) -> bool:
+        return number in self.owners and self.namesake(self.owners[number]) == number

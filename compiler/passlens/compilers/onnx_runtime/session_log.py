@@ -1,0 +1,102 @@
+"""What ONNX Runtime's verbose log says of the making of a session: its steps, and where it placed the nodes."""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from passlens.profile.record import Stage
+
+_LINE = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+) \[([VIWEF]):onnxruntime:[^\]]*?(\w+)\.\w+:\d+ [^\]]*\] (.*)")
+_LEVEL = re.compile(r"(?:Applying \d+ graph transformer\(s\)|No graph transformers registered) for level (\d+)")
+_APPLYING = re.compile(r"Applying graph transformer (\S+)")
+_APPLIED = re.compile(r"GraphTransformer (\S+) modified: (\d)")
+_PLACED = re.compile(r"placed on \[(\w+)\]\. Number of nodes: (\d+)")
+_MANAGER = "graph_transformer_mgr"  # the source file that applies the transformers
+_BEFORE_PARTITIONING = ("0", "1")  # levels
+
+
+@dataclass
+class Step:
+    """Times are seconds since the session was asked for."""
+
+    name: str
+    stage: Stage
+    start: float
+    end: float = 0.0
+    changed_graph: bool = False
+    transformers: list[Step] = field(default_factory=list)
+
+
+class SessionLog:
+    def __init__(self, lines: Iterable[str], began: datetime.datetime, seconds: float) -> None:
+        self.steps = [Step("load the model", Stage.LOAD, 0.0)]
+        self.placed: dict[str, int] = {}  # nodes by provider
+        self.complaint: str | None = None  # its first warning or error about a provider
+        self._open: Step | None = None
+        self._level: str | None = None
+        self._last = self._manager_last = 0.0
+        for line in lines:
+            if found := _LINE.match(line):
+                stamp = (datetime.datetime.fromisoformat(found[1]) - began).total_seconds()
+                now = min(max(stamp, self._last), seconds)
+                self._read(now, *found.groups()[1:])
+                self._last = now
+        self._end_transformer(self._last)
+        self.steps[-1].end = seconds
+        self.steps = [step for step in self.steps if step.transformers or step.stage is not Stage.OPTIMISE]
+
+    def _read(self, now: float, severity: str, source: str, text: str) -> None:
+        if source == _MANAGER:
+            # Only here, since a transformer that changed the graph checks it after it has logged its result.
+            self._end_transformer(now)
+        if level := _LEVEL.match(text):
+            self._begin_level(level[1], now)
+        elif applying := _APPLYING.match(text):
+            self._open = Step(applying[1], _stage(applying[1]), now)
+        elif applied := _APPLIED.match(text):
+            self._applied(applied[1], applied[2] == "1", now)
+        elif text.startswith("Initializing session"):
+            self._begin("prepare the graph", Stage.REQUIRED, now)
+        elif text.startswith("Node placements"):
+            self._begin("make kernels and pack weights", Stage.BACK_END, now)
+        elif placed := _PLACED.search(text):
+            self.placed[placed[1]] = int(placed[2])
+        elif severity in "WEF" and "provider" in text.lower():
+            self.complaint = self.complaint or text
+        if source == _MANAGER:
+            self._manager_last = now
+
+    def _begin(self, name: str, stage: Stage, start: float) -> None:
+        self._end_transformer(start)
+        self.steps[-1].end = start
+        self.steps.append(Step(name, stage, start))
+
+    def _begin_level(self, level: str, now: float) -> None:
+        if self._level is None:
+            # This version logs their starts. The few that ran unannounced would get all the work before them.
+            self.steps[-1].transformers.clear()
+        # A provider that compiles, such as TensorRT's, does so here.
+        if self._level in _BEFORE_PARTITIONING and level not in _BEFORE_PARTITIONING:
+            self._begin("partition among providers", Stage.BUILD, self._manager_last)
+        self._level = level
+        self._begin(f"level {level} transformers", Stage.OPTIMISE, now)
+
+    def _applied(self, name: str, changed: bool, now: float) -> None:
+        if self._open and self._open.name == name:
+            self._open.changed_graph = changed
+        elif self._open is None and self._level is None:
+            # Older versions log only a transformer's end, so it counts from the line before.
+            self.steps[-1].transformers.append(Step(name, _stage(name), self._last, now, changed))
+
+    def _end_transformer(self, now: float) -> None:
+        if self._open:
+            self._open.end = now
+            self.steps[-1].transformers.append(self._open)
+        self._open = None
+
+
+def _stage(transformer: str) -> Stage:
+    return Stage.FUSE if "Fusion" in transformer else Stage.OPTIMISE

@@ -1,0 +1,126 @@
+"""Holds an ONNX Runtime session, and answers requests for it: one line of JSON in, one out.
+
+A copy of this file runs in the user's own Python, from 3.8 on. It may import NumPy and ONNX Runtime, and nothing of
+Passlens.
+"""
+
+from __future__ import annotations
+
+import datetime
+import json
+import os
+import platform
+import sys
+import time
+from typing import Any
+
+_VERBOSE, _ERRORS_ONLY = 0, 3
+
+
+class Server:
+    def __init__(self) -> None:
+        import onnxruntime
+
+        self._runtime = onnxruntime
+        self._quiet = onnxruntime.RunOptions()
+        self._quiet.log_severity_level = _ERRORS_ONLY
+
+    def describe(self) -> dict[str, Any]:
+        runtime = self._runtime
+        providers = runtime.get_available_providers()
+        return {"version": runtime.__version__, "python": platform.python_version(), "providers": providers}
+
+    def build(self, **settings: Any) -> dict[str, Any]:
+        """Makes the session that is timed. ONNX Runtime logs its steps on standard error, by the local time."""
+        self._settings = settings
+        options = self._options(_VERBOSE)
+        began, start = datetime.datetime.now(), time.perf_counter()
+        self._session = self._new_session(options)
+        seconds = time.perf_counter() - start
+        return {"began": began.isoformat(), "seconds": seconds, "providers": self._session.get_providers()}
+
+    def run(self, inputs: str, names: list[str], outputs: str) -> dict[str, Any]:
+        """Runs once on the arrays in the file `inputs`, which stay bound, and saves the outputs in order."""
+        import numpy as np
+
+        with np.load(inputs) as archive:
+            arrays = {name: archive[f"arr_{number}"] for number, name in enumerate(names)}
+        self._device = self._settings["device"]
+        try:
+            self._inputs = self._placed(arrays)
+        except Exception:  # not every build can allocate on its provider's device; the answer says so
+            self._device = "cpu"
+            self._inputs = self._placed(arrays)
+        self._bind()
+        self.time(1)
+        np.savez(outputs, *self._binding.copy_outputs_to_cpu())
+        return {"names": [output.name for output in self._session.get_outputs()], "device": self._device}
+
+    def time(self, count: int) -> list[float]:
+        """The microseconds of each inference. ONNX Runtime waits for its device before it returns."""
+        samples = []
+        for _ in range(count):
+            # Afresh, since an output's shape may change from one inference to the next.
+            for output in self._session.get_outputs():
+                self._binding.bind_output(output.name, self._device)
+            start = time.perf_counter()
+            self._session.run_with_iobinding(self._binding, self._quiet)
+            samples.append((time.perf_counter() - start) * 1e6)
+        return samples
+
+    def trace(self, count: int, prefix: str, optimised: str | None) -> str:
+        """Runs a second session under the profiler, and returns its trace's path. It saves its graph as `optimised`."""
+        del self._binding, self._session
+        options = self._options(_ERRORS_ONLY)
+        options.enable_profiling, options.profile_file_prefix = True, prefix
+        if optimised:
+            options.optimized_model_filepath = optimised
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "optimised.data"
+            )
+        self._session = self._new_session(options)
+        self._bind()
+        self.time(count)
+        return str(self._session.end_profiling())
+
+    def _options(self, log_level: int) -> Any:
+        options, settings = self._runtime.SessionOptions(), self._settings
+        options.log_severity_level = log_level
+        options.graph_optimization_level = getattr(self._runtime.GraphOptimizationLevel, settings["level"])
+        options.intra_op_num_threads = settings["threads"]
+        for name, size in settings["dimensions"].items():
+            options.add_free_dimension_override_by_name(name, size)
+        return options
+
+    def _new_session(self, options: Any) -> Any:
+        providers = [(self._settings["provider"], self._settings["provider_options"])]
+        session = self._runtime.InferenceSession(self._settings["model"], options, providers, enable_fallback=False)
+        session.disable_fallback()
+        return session
+
+    def _placed(self, arrays: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._runtime.OrtValue.ortvalue_from_numpy(x, self._device, 0) for name, x in arrays.items()}
+
+    def _bind(self) -> None:
+        self._binding = self._session.io_binding()
+        for name, value in self._inputs.items():
+            self._binding.bind_ortvalue_input(name, value)
+        self._binding.synchronize_inputs()
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # providers print there too
+    server = None
+    for line in sys.stdin:
+        method, arguments = json.loads(line)
+        try:
+            server = server or Server()
+            answer = {"result": getattr(server, method)(**arguments)}
+        except Exception as error:  # its errors share no base class
+            answer = {"error": str(error) or type(error).__name__}
+        answers.write("\n" + json.dumps(answer) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,18 @@
+"""Passlens's own compiler, as one among the others."""
+
+from __future__ import annotations
+
+from passlens.compilers.base import Installation
+from passlens.measure.checks import Checks
+from passlens.measure.session import profile_model
+from passlens.options import Options
+from passlens.profile.recorder import Recorder
+from passlens.version import __version__
+
+
+class Passlens:
+    def find(self) -> Installation:
+        return Installation(__version__)
+
+    def profile(self, model: str, options: Options, checks: Checks, recorder: Recorder) -> None:
+        profile_model(model, options, checks, recorder)

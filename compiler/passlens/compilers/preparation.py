@@ -1,0 +1,118 @@
+"""What every run of another compiler begins with: the model, its sizes, and the options that apply."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import datetime
+import platform
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from passlens.errors import TargetError, UnsupportedError
+from passlens.flags.declaration import flags_of
+from passlens.frontend.describe import describe, node_label
+from passlens.frontend.dims import bind_dims
+from passlens.frontend.model_file import ModelFile, open_model
+from passlens.ir.types import Array, Shape
+from passlens.measure.checks import Checks
+from passlens.measure.inputs import read_inputs
+from passlens.options import Options, Precision
+from passlens.profile.events import RunUpdated
+from passlens.profile.record import Hardware, ModelInfo
+from passlens.profile.recorder import Recorder
+from passlens.runtime.targets import find_target
+from passlens.version import __version__
+
+_ALWAYS_APPLY = ("target", "mode", "precision", "input_dims", "dim_params")
+_LARGEST_FILE = 1 << 30  # well under protobuf's limit
+
+
+@dataclass(frozen=True)
+class Prepared:
+    model: ModelFile
+    info: ModelInfo
+    shapes: dict[str, Shape]
+    given: Mapping[str, Array]  # by --inputs
+
+    def plain_file(self, folder: Path, name_nodes: bool = False) -> Path:
+        """The model's file; or a copy in `folder`, if it is one that only Passlens reads.
+
+        That is a packed one, and one whose weights are links, as in Hugging Face's cache. With `name_nodes`, it is
+        also one whose nodes lack distinct names.
+        """
+        path, graph = self.model.path, self.model.proto.graph
+        assert path
+        with path.open("rb") as stream:
+            packed = stream.read(2) == b"\x1f\x8b"
+        locations = {entry.value for x in graph.initializer for entry in x.external_data if entry.key == "location"}
+        linked = any((path.parent / name).is_symlink() or not (path.parent / name).exists() for name in locations)
+        nameless = name_nodes and len({node.name for node in graph.node} - {""}) < len(graph.node)
+        if not (packed or linked or nameless):
+            return path
+        proto, copy = self.model.whole(), folder / "model.onnx"
+        for node, name in zip(proto.graph.node, distinct_names(graph), strict=True):
+            node.name = name
+        onnx.save(proto, copy, save_as_external_data=(self.info.bytes or 0) > _LARGEST_FILE, location="weights")
+        return copy
+
+
+def distinct_names(graph: onnx.GraphProto) -> list[str]:
+    """Each node's label, with its number if an earlier node has the same."""
+    names: dict[str, None] = {}
+    for number, label in enumerate(map(node_label, graph.node)):
+        names[f"{label} #{number}" if label in names else label] = None
+    return list(names)
+
+
+def prepare(source: str, options: Options, checks: Checks, recorder: Recorder) -> Prepared:
+    """Records the same workload as Passlens's own compiler does, so that the runs stand on one curve."""
+    recorder.progress("reading the model")
+    recorder.emit(RunUpdated(started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")))
+    model = open_model(source)
+    info = dataclasses.replace(describe(model), unsupported={})
+    with contextlib.suppress(UnsupportedError):
+        model.initializers()  # opens the files of weights, which the hash covers
+    info.sha256, info.bytes = model.digest()
+    recorder.emit(RunUpdated(model=info))
+    given = read_inputs(checks.inputs_file) if checks.inputs_file else {}
+    input_dims = {name: array.shape for name, array in given.items()} | dict(options.input_dims)
+    shapes = bind_dims(info.inputs, input_dims, options.dim_params)
+    recorder.emit(RunUpdated(shapes={name: list(sizes) for name, sizes in shapes.items()}))
+    return Prepared(model, info, shapes, given)
+
+
+def applicable(
+    options: Options, title: str, also: Collection[str], precisions: Collection[Precision], recorder: Recorder
+) -> Options:
+    """The options without those that mean nothing to the compiler `title`. The run records these, and a warning."""
+    flags, defaults = flags_of(Options), Options()
+    foreign = [name for name in flags if name not in (*_ALWAYS_APPLY, *also)]
+    if ignored := [flags[name].name for name in foreign if getattr(options, name) != getattr(defaults, name)]:
+        recorder.warn(f"{title} ran without {', '.join(ignored)}, which only Passlens's own compiler has.")
+    options = dataclasses.replace(options, **{name: getattr(defaults, name) for name in foreign})
+    if options.precision not in (Precision.NATIVE, *precisions):
+        recorder.warn(
+            f"{title} has no setting for {options.precision}, and ran the model in the types of its file. "
+            "To compare like with like, give it a model that was converted."
+        )
+        options = dataclasses.replace(options, precision=Precision.NATIVE)
+    recorder.emit(RunUpdated(options={name: value for name, value in options.to_dict().items() if name not in foreign}))
+    return options
+
+
+def identify_device(platform_name: str, threads: int | None = None) -> tuple[str, Hardware]:
+    """The target's name and hardware. Another compiler may well use a device that Passlens cannot open."""
+    try:
+        target = find_target(platform_name, threads)
+    except TargetError:
+        return platform_name, dataclasses.replace(find_target("cpu").hardware, device="unidentified device", units=None)
+    return target.name, target.hardware
+
+
+def versions(**others: str | None) -> dict[str, str]:
+    found = {"passlens": __version__, "python": platform.python_version(), **others}
+    return {name: version for name, version in found.items() if version}

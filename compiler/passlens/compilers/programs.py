@@ -1,0 +1,29 @@
+"""Finds another compiler's program, and says how it ended."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+from passlens.errors import CompilerError
+
+
+def given_program(path: str, name: str) -> str:
+    """What `--compiler-path` names: the program, or a folder that has it as `name` or as `bin/name`.
+
+    Links stay as they are, since a virtual environment's Python is one.
+    """
+    place = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    found = shutil.which(name, path=f"{place}{os.pathsep}{place / 'bin'}") if place.is_dir() else None
+    if found := found or shutil.which(place.absolute()) or shutil.which(path):
+        return str(Path(found).absolute())
+    problem = f"has no {name}" if place.is_dir() else "cannot be run" if place.exists() else "does not exist"
+    raise CompilerError(f"{path} {problem}. Give --compiler-path the path of {name}.")
+
+
+def ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"was ended by signal {-status} ({signal.strsignal(-status)})"
