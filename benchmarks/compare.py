@@ -22,7 +22,7 @@ from profiled import print_table, profiled
 
 import passlens
 from passlens.driver.loading import load
-from passlens.measure.inputs import generate_inputs
+from passlens.inputs.generated import generate_inputs
 from passlens.measure.reference import ReferenceRunner
 from passlens.options import Options
 from passlens.processes import usable_cores

@@ -25,6 +25,10 @@ class DynamicShapeError(UnsupportedError):
         self.inputs = inputs
 
 
+class LimitError(UnsupportedError):
+    """The model is past one of the stated limits. No part of it is then left to the host."""
+
+
 class InputError(Error):
     """A dimension or an input array is missing or does not fit the model."""
 

@@ -198,7 +198,10 @@ REFUSED = {
     "types": (text("[sum] y = Add(x, z)", "float[2] x, int64[2] z"), ["'sum'", "f32", "i64"]),
     "attribute_type": (text('[join] y = Concat<axis = "1">(x, x)'), ["'join'", "not valid"]),
     "strings": (strings, ["'x0'", "string"]),
-    "shape_from_data": (text("[view] y = Reshape(x, s)", "float[6] x, int64[2] s"), ["'view'", "the data in 's'"]),
+    "shape_from_data": (
+        text("[view] y = Reshape(x, s)", "float[6] x, int64[2] s"),
+        ["'view'", "its input 's' is data"],
+    ),
     "non_zero": (text("[find] y = NonZero(x)"), ["NonZero (at find", "depends on the data"]),
     "new_opset": (text("y = Neg(x)", opset=99), ["opset 99"]),
     "operators": (

@@ -9,8 +9,8 @@ from graphs import Model
 from harness import TARGETS
 from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import open_model
+from passlens.inputs.generated import generate_inputs
 from passlens.ir import ops
-from passlens.measure.inputs import generate_inputs
 from passlens.passes.positions import wide_products
 
 FREQUENCIES = (1e4 ** -(np.arange(32) / 32)).astype(np.float32)

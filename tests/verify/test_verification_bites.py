@@ -6,8 +6,8 @@ import pytest
 
 import passlens
 from passlens.driver.loading import load
+from passlens.inputs.generated import generate_inputs
 from passlens.measure.compare import default_limit, verify
-from passlens.measure.inputs import generate_inputs
 from passlens.measure.reference import reference_outputs
 from passlens.options import Options, Precision
 from passlens.profile.recorder import Recorder

@@ -10,7 +10,8 @@ from typing import Any, Protocol
 import onnx
 
 from passlens.frontend.model_file import ModelFile
-from passlens.frontend.statics import Refusal, StaticValues
+from passlens.frontend.statics import NotKnown, Refusal, StaticValues
+from passlens.ir import ops
 from passlens.ir.graph import Node, Op
 from passlens.ir.types import Array, DType, ShapeError, TensorType
 
@@ -93,10 +94,13 @@ class Call:
     def known(self, node: Node, what: str) -> Array:
         if (value := self.static_values.get(node)) is None:
             sources = self.static_values.sources(node)
-            raise Refusal(
-                f"{what} depends on the data in {', '.join(map(repr, sorted(sources)))}, and shapes, branches and "
-                "trip counts must be known when compiling. Export the model with that value as a constant",
+            is_input = isinstance(node.op, ops.Input)
+            cause = "is data" if is_input else f"depends on the data in {', '.join(map(repr, sorted(sources)))}"
+            raise NotKnown(
+                f"{what} {cause}, and shapes, branches and trip counts must be known when compiling. "
+                "Export the model with that value as a constant",
                 sources,
+                node,
             )
         return value
 

@@ -23,8 +23,8 @@ def describe(model: ModelFile) -> ModelInfo:
         bytes=len(model.contents) if model.contents else None,
         nodes=len(graph.node),
         opset=model.opset,
-        inputs=[_tensor_info(value) for value in model.inputs],
-        outputs=[_tensor_info(value) for value in graph.output],
+        inputs=[tensor_info(value) for value in model.inputs],
+        outputs=[tensor_info(value) for value in graph.output],
         operators=dict(collections.Counter(map(operator_name, graph.node)).most_common()),
         unsupported=_unsupported(model),
     )
@@ -39,6 +39,18 @@ def node_label(node: onnx.NodeProto) -> str:
     return str(node.name or f"{node.op_type}:{node.output[0] if node.output else ''}")
 
 
+def why_no_importer(node: onnx.NodeProto, model: ModelFile) -> str | None:
+    """Why Passlens compiles no node of this operator, if that is so."""
+    if _has_importer(node, model.opset) or functions.key_of(node) in functions.local_functions(model.proto):
+        return None
+    return WHY_NOT.get(operator_name(node), "Passlens does not have this operator")
+
+
+def _has_importer(node: onnx.NodeProto, opset: int) -> bool:
+    name = operator_name(node)
+    return name in OPERATORS or (name not in WHY_NOT and bool(functions.standard_schema(node, opset)))
+
+
 def _unsupported(model: ModelFile) -> dict[str, list[str]]:
     local = functions.local_functions(model.proto)
     visited: set[functions.FunctionKey] = set()
@@ -50,10 +62,8 @@ def _unsupported(model: ModelFile) -> dict[str, list[str]]:
             if key in local:
                 pending += [] if key in visited else [local[key].node]
                 visited.add(key)
-            elif (name := operator_name(node)) not in OPERATORS and (
-                name in WHY_NOT or not functions.standard_schema(node, model.opset)
-            ):
-                found.setdefault(name, []).append(node_label(node))
+            elif not _has_importer(node, model.opset):
+                found.setdefault(operator_name(node), []).append(node_label(node))
     if searches := _searches_of_data(model):
         found["NonZero"] = searches
     return found
@@ -73,7 +83,7 @@ def _searches_of_data(model: ModelFile) -> list[str]:
     return [node_label(node) for node in nodes if node.op_type == "NonZero" and not data.isdisjoint(node.input)]
 
 
-def _tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
+def tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
     if not value.type.HasField("tensor_type"):
         return TensorInfo(value.name, (value.type.WhichOneof("value") or "unknown").removesuffix("_type"), None)
     tensor = value.type.tensor_type

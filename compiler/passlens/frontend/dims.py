@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from passlens.errors import InputError
+from passlens.frontend.symbols import Symbols
 from passlens.ir.types import Shape
 from passlens.profile.record import TensorInfo
 
@@ -13,17 +14,18 @@ from passlens.profile.record import TensorInfo
 def bind_dims(
     inputs: Sequence[TensorInfo], input_dims: Mapping[str, Shape], dim_params: Mapping[str, int]
 ) -> dict[str, Shape]:
-    symbols = list(dict.fromkeys(dim for value in inputs for dim in value.dims or () if isinstance(dim, str)))
+    symbols = symbols_of(inputs)
     _check_names("input", input_dims, [value.name for value in inputs])
-    _check_names("symbolic dimension", dim_params, symbols)
+    _check_names("symbolic dimension", dim_params, symbols.names)
     sizes = dict(dim_params)
     for value in inputs:
         if value.name in input_dims:
             _match(value, input_dims[value.name], sizes)
+    sizes = symbols.completed(sizes)
 
     shapes: dict[str, Shape] = {}
     flags: dict[str, None] = {}
-    for value in inputs:
+    for value in filter(is_tensor, inputs):
         dims = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in value.dims or ()]
         if value.name in input_dims:
             shapes[value.name] = input_dims[value.name]
@@ -31,14 +33,35 @@ def bind_dims(
             example = ",".join(str(dim) if isinstance(dim, int) else "N" for dim in dims) or "N,N,..."
             flags[f"--input-dim {shlex.quote(f'{value.name}={example}')}"] = None
         else:
-            flags |= {f"--dim-param {shlex.quote(f'{dim}=N')}": None for dim in dims if isinstance(dim, str)}
+            for dim in (dim for dim in dims if isinstance(dim, str)):
+                missing = [name for name in symbols.basic(dim) if name not in sizes] or [dim]
+                flags |= {f"--dim-param {shlex.quote(f'{name}=N')}": None for name in missing}
             shapes[value.name] = tuple(dim for dim in dims if isinstance(dim, int))
     if flags:
         raise InputError(
-            f"The model has dimensions with no size: {'; '.join(map(signature, inputs))}. "
+            f"The model has dimensions with no size: {_signatures(inputs)}. "
             f"Add {' '.join(flags)} with the sizes that you will run (in Python: dim_params, input_dims)."
         )
     return shapes
+
+
+def symbols_of(inputs: Sequence[TensorInfo]) -> Symbols:
+    return Symbols(list(dict.fromkeys(dim for value in inputs for dim in value.dims or () if isinstance(dim, str))))
+
+
+def is_tensor(value: TensorInfo) -> bool:
+    return value.dtype not in ("sequence", "map", "optional", "sparse_tensor")
+
+
+def _signatures(inputs: Sequence[TensorInfo]) -> str:
+    """Many inputs of one shape, such as a language model's cache, are given by their first."""
+    alike: dict[str, list[TensorInfo]] = {}
+    for value in inputs:
+        alike.setdefault(repr(value.dims), []).append(value)
+    return "; ".join(
+        f"{signature(group[0])} and {len(group) - 1} like it" if len(group) > 3 else "; ".join(map(signature, group))
+        for group in alike.values()
+    )
 
 
 def signature(value: TensorInfo) -> str:

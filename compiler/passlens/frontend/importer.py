@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from passlens.errors import DynamicShapeError, ModelError, UnsupportedError
+from passlens.errors import LimitError, ModelError, UnsupportedError
 from passlens.frontend import functions
 from passlens.frontend.call import Call, TensorList
 from passlens.frontend.describe import node_label, operator_name
@@ -35,7 +35,7 @@ def refuse_unsupported(info: ModelInfo) -> None:
     ]
     raise UnsupportedError(
         f"{info.name} uses unsupported operators: {'; '.join(entries)}. "
-        "Export the model without them, or cut it before those nodes with onnx.utils.extract_model."
+        "Export the model without them, or profile the part before them with --until."
     )
 
 
@@ -51,18 +51,15 @@ def import_graph(model: ModelFile, shapes: Mapping[str, Shape]) -> Graph:
 
 def import_values(model: ModelFile, shapes: Mapping[str, Shape]) -> tuple[Graph, dict[str, Node]]:
     """The graph, and its node for each name in the model's own graph."""
-    importer = _Importer(model)
+    importer = Importer(model)
     values = model.initializers()
     inputs = {}
     for value in model.inputs:
-        if not value.type.HasField("tensor_type"):
-            raise UnsupportedError(f"The input '{value.name}' is no tensor. Export the model with tensor inputs.")
         if value.name in inputs:
             raise ModelError(f"The input '{value.name}' is defined twice. Export the model again.")
-        dtype = element_type(value.type.tensor_type.elem_type, f"The input '{value.name}'")
-        node = Node(ops.Input(value.name, TensorType(dtype, shapes[value.name])))
+        node = input_node(value, shapes.get(value.name, ()))
         inputs[value.name] = values[value.name] = importer.adopt(node, (), f"The input '{value.name}'")
-    _Scope(importer, values, model.opset, ()).run(model.proto.graph.node)
+    Scope(importer, values, model.opset, ()).run(model.proto.graph.node)
     outputs = {x.name: _look_up(values, x.name, "The model's output list") for x in model.proto.graph.output}
     for name, node in outputs.items():
         if isinstance(node.op, TensorList):
@@ -70,7 +67,14 @@ def import_values(model: ModelFile, shapes: Mapping[str, Shape]) -> tuple[Graph,
     return importer.builder.finish(inputs, outputs), values
 
 
-class _Importer:
+def input_node(value: onnx.ValueInfoProto, shape: Shape) -> Node:
+    if not value.type.HasField("tensor_type"):
+        raise UnsupportedError(f"The input '{value.name}' is no tensor. Export the model with tensor inputs.")
+    dtype = element_type(value.type.tensor_type.elem_type, f"The input '{value.name}'")
+    return Node(ops.Input(value.name, TensorType(dtype, shape)))
+
+
+class Importer:
     """What all scopes of one import share."""
 
     def __init__(self, model: ModelFile) -> None:
@@ -83,7 +87,7 @@ class _Importer:
 
     def reserve(self, nodes: int) -> None:
         if self.nodes + nodes > MAX_NODES:
-            raise UnsupportedError(
+            raise LimitError(
                 f"{self.model.name} has more than {MAX_NODES:,} nodes once its functions are inlined and its loops "
                 "unrolled, which is the limit. Use fewer steps, or profile a part of it."
             )
@@ -104,7 +108,7 @@ class _Importer:
                 self.adopt(item, origin, where)
             return node
         if node.rank > MAX_RANK or node.type.bytes > MAX_TENSOR_BYTES:
-            raise UnsupportedError(
+            raise LimitError(
                 f"{where} has a tensor of {node.type}, {node.type.bytes / 2**30:,.0f} GiB. The limits are "
                 f"{MAX_RANK} axes and {MAX_TENSOR_BYTES / 2**30:,.0f} GiB. Check the input dimensions."
             )
@@ -112,10 +116,10 @@ class _Importer:
 
 
 @dataclass
-class _Scope:
+class Scope:
     """The values of one graph or function body. `path` names the calls that led here."""
 
-    importer: _Importer
+    importer: Importer
     values: MutableMapping[str, Node]
     opset: int
     path: tuple[str, ...]
@@ -124,7 +128,7 @@ class _Scope:
         self.importer.reserve(self.importer.size(nodes))
         self.importer.nodes += len(nodes) + 1
         defined = self.values.maps[0] if isinstance(self.values, ChainMap) else self.values
-        for node in _in_order(nodes):
+        for node in in_order(nodes):
             path = (*self.path, node_label(node))
             where = f"Node '{'/'.join(path)}' ({operator_name(node)})"
             inputs = [_look_up(self.values, name, where) if name else None for name in node.input]
@@ -135,10 +139,7 @@ class _Scope:
                         f"only its first {len(results)} output(s) can be computed. Export it without the rest"
                     )
             except Refusal as refusal:
-                message = f"{where} is unsupported: {refusal}."
-                raise (
-                    DynamicShapeError(message, refusal.inputs) if refusal.inputs else UnsupportedError(message)
-                ) from None
+                raise refusal.at(where) from None
             except (ValueError, TypeError, LookupError, ArithmeticError) as error:
                 # Operators do their arithmetic on whatever attributes and shapes the file gives them.
                 raise ModelError(f"{where} is not valid: {error}. Check the input dimensions.") from error
@@ -151,14 +152,14 @@ class _Scope:
     def _call(self, node: onnx.NodeProto, inputs: list[Node | None], path: tuple[str, ...]) -> Sequence[Node | None]:
         shared = self.importer
         if len(path) > MAX_NESTING:
-            raise UnsupportedError(
+            raise LimitError(
                 f"Functions and subgraphs nest more than {MAX_NESTING} deep at node '{path[0]}', which is the limit. "
                 "Inline them when exporting."
             )
         body = shared.functions.get(functions.key_of(node))
         if body is None:
             if importer := OPERATORS.get(operator_name(node)):
-                inner = _Scope(shared, self.values, self.opset, path)
+                inner = Scope(shared, self.values, self.opset, path)
                 results = importer(Call(node, inputs, self.opset, shared.model, shared.static_values, inner))
                 return [results] if isinstance(results, Node) else results
             if (schema := functions.standard_schema(node, self.opset)) is None:
@@ -166,7 +167,7 @@ class _Scope:
             body = functions.standard_body(schema, node, inputs, self.opset)
         values = {name: operand for name, operand in zip(body.input, inputs, strict=False) if operand}
         nodes = functions.specialised(body, node, absent=set(body.input) - set(values))
-        _Scope(shared, values, opset_of(body) or self.opset, path).run(nodes)
+        Scope(shared, values, opset_of(body) or self.opset, path).run(nodes)
         return [values.get(name) for name in body.output]
 
     def inline(self, graph: onnx.GraphProto, arguments: Sequence[Node]) -> list[Node]:
@@ -174,7 +175,7 @@ class _Scope:
         names = [value.name for value in graph.input if value.name not in own]
         ops.require(len(names) == len(arguments), f"its subgraph takes {len(names)} values, not {len(arguments)}")
         values = ChainMap(own | dict(zip(names, arguments, strict=True)), self.values)
-        _Scope(self.importer, values, self.opset, self.path).run(graph.node)
+        Scope(self.importer, values, self.opset, self.path).run(graph.node)
         return [_look_up(values, value.name, f"The subgraph of '{self.path[-1]}'") for value in graph.output]
 
     def reserve(self, nodes: int) -> None:
@@ -187,7 +188,7 @@ def _look_up(scope: Mapping[str, Node], name: str, where: str) -> Node:
     return scope[name]
 
 
-def _in_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
+def in_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
     """The nodes with producers before consumers. The file's order is kept when it is such an order."""
     producers = {name: number for number, node in reversed(list(enumerate(nodes))) for name in node.output if name}
     needs = {

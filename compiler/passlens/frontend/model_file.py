@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from passlens.errors import ModelError, UnsupportedError
+from passlens.errors import LimitError, ModelError, UnsupportedError
 from passlens.frontend import wire
 from passlens.frontend.formats import is_lfs_pointer, refuse_other_formats, unpacked
 from passlens.frontend.limits import MAX_FOLDED_ELEMENTS, MAX_NODES
@@ -25,7 +25,6 @@ from passlens.ir.graph import Node
 from passlens.ir.quantisation import unpack
 from passlens.ir.types import Array, DType, Shape, ShapeError
 
-ModelSource = str | os.PathLike[str] | onnx.ModelProto
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -52,11 +51,15 @@ class ModelFile:
         initialized = initializer_names(self.proto.graph)
         return [value for value in self.proto.graph.input if value.name not in initialized]
 
+    def stored(self) -> list[tuple[onnx.TensorProto, memoryview | None]]:
+        """The dense initializers, each with its data if that was left in the file."""
+        return list(itertools.zip_longest(self.proto.graph.initializer, self.raw_data))
+
     def initializers(self, subgraph: onnx.GraphProto | None = None) -> dict[str, Node]:
         """Those of the model's own graph, or of one of its subgraphs."""
         graph = subgraph or self.proto.graph
-        raw_data = self.raw_data if subgraph is None else []
-        named = [(x.name, self.constant(x, raw)) for x, raw in itertools.zip_longest(graph.initializer, raw_data)]
+        stored = [(x, None) for x in subgraph.initializer] if subgraph else self.stored()
+        named = [(x.name, self.constant(x, raw)) for x, raw in stored]
         named += [(x.values.name, build.constant(self.dense(x))) for x in graph.sparse_initializer]
         constants: dict[str, Node] = {}
         for name, node in named:
@@ -111,7 +114,7 @@ class ModelFile:
         name, shape = sparse.values.name, tuple(sparse.dims)
         values, indices = self.array(sparse.values), self.array(sparse.indices)
         if math.prod(shape) > MAX_FOLDED_ELEMENTS:
-            raise UnsupportedError(
+            raise LimitError(
                 f"The sparse tensor '{name}' has {math.prod(shape):,} elements, and the limit is "
                 f"{MAX_FOLDED_ELEMENTS:,}. Store it as a dense one."
             )
@@ -161,7 +164,12 @@ class ModelFile:
         return data
 
 
+ModelSource = str | os.PathLike[str] | onnx.ModelProto | ModelFile
+
+
 def open_model(source: ModelSource) -> ModelFile:
+    if isinstance(source, ModelFile):
+        return source
     if isinstance(source, onnx.ModelProto):
         model = ModelFile(source)
     elif isinstance(source, str | os.PathLike):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from passlens.errors import DynamicShapeError, LimitError, UnsupportedError
 from passlens.frontend.limits import MAX_FOLDED_ELEMENTS
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate
@@ -10,16 +11,38 @@ from passlens.ir.types import Array
 
 
 class Refusal(Exception):
-    """A valid use of an operator that Passlens does not compile. The importer adds the node's name."""
+    """A valid use of an operator that Passlens does not compile."""
 
-    def __init__(self, message: str, inputs: frozenset[str] = frozenset()) -> None:
+    def at(self, where: str) -> UnsupportedError:
+        """The error for the user, with the node's name."""
+        return UnsupportedError(f"{where} is unsupported: {self}.")
+
+
+class PastLimit(Refusal):
+    def at(self, where: str) -> UnsupportedError:
+        return LimitError(*super().at(where).args)
+
+
+class DependsOnData(DynamicShapeError):
+    """`value` is what would have to be known."""
+
+    def __init__(self, message: str, inputs: frozenset[str], value: Node) -> None:
+        super().__init__(message, inputs)
+        self.value = value
+
+
+class NotKnown(Refusal):
+    def __init__(self, message: str, inputs: frozenset[str], value: Node) -> None:
         super().__init__(message)
-        self.inputs = inputs  # the model's inputs that would have to be constants
+        self._inputs, self._value = inputs, value
+
+    def at(self, where: str) -> UnsupportedError:
+        return DependsOnData(str(super().at(where)), self._inputs, self._value)
 
 
 def check_foldable(elements: int) -> None:
     if elements > MAX_FOLDED_ELEMENTS:
-        raise Refusal(
+        raise PastLimit(
             f"it needs a constant of {elements:,} elements computed when compiling, and the limit is "
             f"{MAX_FOLDED_ELEMENTS:,}. Store that tensor as an initializer, or use smaller dimensions"
         )

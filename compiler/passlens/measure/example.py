@@ -10,10 +10,10 @@ import onnx
 from passlens.errors import UnsupportedError
 from passlens.frontend.importer import import_values
 from passlens.frontend.model_file import ModelFile, ModelSource, open_model
+from passlens.inputs.example import example_inputs
 from passlens.ir import ops
-from passlens.ir.graph import GraphBuilder, Node
+from passlens.ir.graph import Node
 from passlens.ir.types import Array, DType, TensorType
-from passlens.measure.inputs import generate_inputs
 from passlens.runtime.program import checked_inputs
 
 _HALF_TYPES: dict[int, DType] = {onnx.TensorProto.FLOAT16: DType.F16, onnx.TensorProto.BFLOAT16: DType.BF16}
@@ -40,9 +40,9 @@ class Example:
 def make_example(source: ModelSource, types: Mapping[str, TensorType], given: Mapping[str, Array]) -> Example:
     """Inputs that are not given are generated, the same ones for every compiler."""
     model = open_model(source)
+    shapes = {name: tensor.shape for name, tensor in types.items()}
     try:
-        graph, values = import_values(model, {name: tensor.shape for name, tensor in types.items()})
+        graph, values = import_values(model, shapes)
     except UnsupportedError:
-        values = {name: Node(ops.Input(name, tensor)) for name, tensor in types.items()}
-        graph = GraphBuilder().finish(values, {})
-    return Example(source, model, checked_inputs({**generate_inputs(graph), **given}, types), values)
+        graph, values = None, {name: Node(ops.Input(name, tensor)) for name, tensor in types.items()}
+    return Example(source, model, checked_inputs(example_inputs(model, shapes, given, graph), types), values)

@@ -112,7 +112,7 @@ class ReferenceRunner:
     def __init__(self, source: ModelSource, inputs: Mapping[str, Array], threads: int) -> None:
         self._inputs, settings = dict(inputs), _settings()
         settings.intra_op_num_threads = threads
-        if not isinstance(source, onnx.ModelProto):
+        if isinstance(source, str | os.PathLike):
             # It reads no .gz file, and follows no link out of the model's folder; a copy in memory then serves.
             with contextlib.suppress(Exception):
                 self._session = _open(os.fspath(source), settings)

@@ -18,6 +18,7 @@ from passlens.profile.record import (
     Profile,
     Run,
     RunState,
+    Segment,
     Span,
     Timing,
     Verification,
@@ -40,6 +41,7 @@ class RunUpdated:
     builders_reused: bool | None = None
     compile_s: float | None = None
     launches: list[Launch] | None = None
+    segments: list[Segment] | None = None
     arena_bytes: int | None = None
     weight_bytes: int | None = None
     latency: Timing | None = None

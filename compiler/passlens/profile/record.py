@@ -230,6 +230,25 @@ class Launch:
     provider: str | None = None  # the execution provider that ran a node of ONNX Runtime
 
 
+class Engine(StrEnum):
+    PASSLENS = "passlens"
+    ONNX_RUNTIME = "onnxruntime"
+
+
+@dataclass
+class Segment:
+    """A part of a model that one engine runs in one go."""
+
+    engine: Engine
+    nodes: list[str] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)  # by node. Other nodes on the host are light work after these
+    guards: list[str] = field(default_factory=list)  # the tensors whose values it is compiled for
+    shapes_from_data: bool = False  # of its inputs
+    time_us: Amount | None = None
+    transfer_us: Amount | None = None  # of copying a compiled segment's inputs to the device, and its results back
+    transfer_bytes: Count | None = None
+
+
 @dataclass
 class OutputCheck:
     """One output against the reference. The errors are None where they are not finite."""
@@ -283,6 +302,7 @@ class ModelInfo:
     outputs: list[TensorInfo] = field(default_factory=list)
     operators: dict[str, Count] = field(default_factory=dict)
     unsupported: dict[str, list[str]] = field(default_factory=dict)  # node names by operator
+    at_fault: dict[str, str] = field(default_factory=dict)  # by node, why the model cannot run
 
 
 @dataclass
@@ -331,6 +351,7 @@ class Run:
     spans: list[Span] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)  # none where the model is compiled whole
     arena_bytes: Count | None = None
     weight_bytes: Count | None = None
     latency: Timing | None = None

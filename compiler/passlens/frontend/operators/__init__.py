@@ -19,7 +19,7 @@ WHY_NOT = {
     ),
     **dict.fromkeys(
         ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
-        "its result is random, so it cannot be verified",
+        "its result is random",
     ),
     "SequenceMap": "it is not written",
     **dict.fromkeys(["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"], "it works on strings"),

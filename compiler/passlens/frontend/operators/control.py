@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from passlens.frontend.call import Call, Refusal, operator
+from passlens.frontend.statics import PastLimit
 from passlens.ir import build
 from passlens.ir.graph import Node
 from passlens.ir.ops import require
@@ -21,10 +22,8 @@ def branch(call: Call) -> list[Node]:
 def loop(call: Call) -> list[Node]:
     body, state = call.attribute("body"), [value for value in call.inputs[2:] if value]
     trips = call.static(0).item() if call.optional(0) else None
-    # With no condition given, the one that the body returns is ignored.
-    conditional = call.optional(1) is not None
-    if trips is None and not conditional:
-        raise Refusal("it has neither a trip count nor a condition, so it never ends. Export it with a trip count")
+    # With a trip count and no condition, the body's is ignored. With neither, it is all that can end the loop.
+    conditional = call.optional(1) is not None or trips is None
     going = call.optional(1) or build.constant(True)
     collected: list[Sequence[Node]] = []
     for step in itertools.count() if trips is None else range(trips):
@@ -32,6 +31,8 @@ def loop(call: Call) -> list[Node]:
             break
         before = going
         going, *results = call.scope.inline(body, [build.constant(step, DType.I64), going, *state])
+        if trips is None and going is before:
+            raise PastLimit("its condition stays true, so it never ends. Export it with a trip count")
         if step == 0 and trips and (going is before or not conditional):
             call.scope.reserve((trips - 1) * (len(body.node) + 1))
         state, scanned = results[: len(state)], results[len(state) :]

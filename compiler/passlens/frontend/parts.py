@@ -1,0 +1,118 @@
+"""Cuts parts out of a model. A part is a model of its own, and shares the mapped weights of the whole."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx
+
+from passlens.errors import OptionError
+from passlens.frontend import functions
+from passlens.frontend.describe import node_label
+from passlens.frontend.importer import in_order
+from passlens.frontend.model_file import ModelFile, initializer_names
+from passlens.ir.types import Array
+
+RANDOM_OPERATORS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+_SEEDS = 1 << 24  # a seed is a float32
+
+
+def needed_for(names: Iterable[str], nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Those of the nodes that these values are computed from. Producers must come before their readers."""
+    wanted, found = set(names), []
+    for node in reversed(nodes):
+        if not wanted.isdisjoint(filter(None, node.output)):
+            found.append(node)
+            wanted.update(functions.names_read(node))
+    return found[::-1]
+
+
+def part_of(
+    model: ModelFile,
+    nodes: Sequence[onnx.NodeProto],
+    inputs: Sequence[onnx.ValueInfoProto],
+    outputs: Sequence[str],
+    constants: Iterable[onnx.TensorProto] = (),
+) -> ModelFile:
+    """These nodes, with the model's initializers and the further constants that they read."""
+    whole, read = model.proto, {*outputs, *(name for node in nodes for name in functions.names_read(node))}
+    kept = [(x, raw) for x, raw in (*model.stored(), *((x, None) for x in constants)) if x.name in read]
+    graph = onnx.helper.make_graph(
+        nodes,
+        whole.graph.name or "model",
+        inputs,
+        [onnx.helper.make_empty_tensor_value_info(name) for name in outputs],
+        [tensor for tensor, _ in kept],
+        sparse_initializer=[x for x in whole.graph.sparse_initializer if x.values.name in read],
+    )
+    # Before version 4, every initializer had to be an input too.
+    versions = {"ir_version": max(whole.ir_version, 4), "opset_imports": whole.opset_import}
+    proto = onnx.helper.make_model(graph, functions=whole.functions, **versions)
+    return dataclasses.replace(model, proto=proto, raw_data=[raw for _, raw in kept])
+
+
+def with_constants(model: ModelFile, values: Mapping[str, Array]) -> ModelFile:
+    """The model with these of its inputs fixed."""
+    graph, inputs = model.proto.graph, [value for value in model.inputs if value.name not in values]
+    constants = [onnx.numpy_helper.from_array(value, name) for name, value in values.items()]
+    return part_of(model, graph.node, inputs, [value.name for value in graph.output], constants)
+
+
+def until(model: ModelFile, name: str) -> ModelFile:
+    """The model up to a node or a tensor of its own graph, with all its inputs."""
+    nodes = in_order(model.proto.graph.node)
+    ends = {node_label(node): list(filter(None, node.output)) for node in nodes}
+    ends |= {output: [output] for node in nodes for output in node.output if output}
+    if name not in ends:
+        close = difflib.get_close_matches(name, ends, 3)
+        remedy = f"Did you mean {' or '.join(map(repr, close))}?" if close else "The window's graph has their names."
+        raise OptionError(f"No node of {model.name} is named '{name}' or computes a tensor of that name. {remedy}")
+    return part_of(model, needed_for(ends[name], nodes), model.inputs, ends[name])
+
+
+def inlined_branch(branch: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Nodes that do what the If does when it takes this branch. Their values are renamed to be unlike all others."""
+    make = onnx.helper.make_node
+    nodes = [make("Constant", [], [x.name], value=x) for x in branch.initializer]
+    nodes += [make("Constant", [], [x.values.name], sparse_value=x) for x in branch.sparse_initializer]
+    nodes += [onnx.NodeProto.FromString(inner.SerializeToString()) for inner in in_order(branch.node)]
+    own = {name for inner in nodes for name in inner.output if name} | initializer_names(branch)
+    prefix = next(filter(None, node.output))
+    renamed = {name: f"{prefix}/{name}" for name in own}
+    for inner in nodes:
+        inner.name = f"{node_label(node)}/{node_label(inner)}"
+    for inner in functions.with_nested(nodes):
+        inner.input[:] = [renamed.get(name, name) for name in inner.input]
+        inner.output[:] = [renamed.get(name, name) for name in inner.output]
+        for graph in functions.subgraphs(inner):
+            for value in (*graph.input, *graph.initializer, *graph.output, *graph.value_info):
+                value.name = renamed.get(value.name, value.name)
+    results = zip(branch.output, node.output, strict=False)
+    return nodes + [
+        make("Identity", [renamed.get(x.name, x.name)], [name], node_label(node)) for x, name in results if name
+    ]
+
+
+def unseeded(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """The random nodes that have no seed."""
+    nodes = functions.with_nested([*model.graph.node, *(node for body in model.functions for node in body.node)])
+    random = (node for node in nodes if node.op_type in RANDOM_OPERATORS or _is_training_dropout(node))
+    return [node for node in random if all(attribute.name != "seed" for attribute in node.attribute)]
+
+
+def seed(model: onnx.ModelProto) -> None:
+    """Gives each random node a seed that depends on its result's name alone, so that any copy draws the same noise."""
+    for node in unseeded(model):
+        number = zlib.crc32(node.output[0].encode()) % _SEEDS
+        node.attribute.append(
+            onnx.helper.make_attribute("seed", number if node.op_type == "Dropout" else float(number))
+        )
+
+
+def _is_training_dropout(node: onnx.NodeProto) -> bool:
+    return node.op_type == "Dropout" and len(node.input) > 2 and bool(node.input[2])

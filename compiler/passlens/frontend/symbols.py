@@ -1,0 +1,89 @@
+"""Sizes that follow from others: exporters name a dimension by a formula, such as `past_sequence_length + 1`."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Mapping, Sequence
+
+_OPERATIONS: dict[type[ast.operator], Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.floordiv,
+    ast.FloorDiv: operator.floordiv,
+}
+_PARTS = (ast.BinOp, ast.Name, ast.Load, *_OPERATIONS)
+_LONGEST_FORMULA = 200
+# What language models' exporters mean by a name, where the model also has the names in the meaning. Optimum calls the
+# mask's length `past + 1` for any number of new tokens.
+_CONVENTIONS = {
+    "total_sequence_length": "past_sequence_length + sequence_length",
+    "past_sequence_length + 1": "past_sequence_length + sequence_length",
+    "past_decoder_sequence_length + 1": "past_decoder_sequence_length + decoder_sequence_length",
+    "encoder_sequence_length_out": "encoder_sequence_length",
+}
+
+
+class Symbols:
+    """The symbolic dimensions of a model's inputs."""
+
+    def __init__(self, dims: Sequence[str]) -> None:
+        formulas = {dim: _parsed(dim) for dim in dims}
+        for dim in formulas.keys() & _CONVENTIONS.keys():
+            if set(_names(meant := ast.parse(_CONVENTIONS[dim], mode="eval").body)) <= formulas.keys():
+                formulas[dim] = meant
+        self._formulas = {dim: formula for dim, formula in formulas.items() if formula}
+        self.names = list(dict.fromkeys([*dims, *(name for dim in dims for name in self.basic(dim))]))
+
+    def basic(self, dim: str) -> list[str]:
+        """The names whose sizes give this one's."""
+        return _names(self._formulas[dim]) if dim in self._formulas else [dim]
+
+    def completed(self, given: Mapping[str, int]) -> dict[str, int]:
+        """With all that follows from the given sizes, forwards or backwards. A given size is never overruled."""
+        sizes, count = dict(given), -1
+        while count < (count := len(sizes)):
+            for dim, formula in self._formulas.items():
+                unknown = [name for name in _names(formula) if name not in sizes]
+                if dim not in sizes and not unknown and (size := _value(formula, sizes)) >= 0:
+                    sizes[dim] = size
+                elif dim in sizes and len(unknown) == 1:
+                    sizes |= _solved(formula, sizes[dim], unknown[0], sizes)
+        return sizes
+
+
+def _parsed(dim: str) -> ast.expr | None:
+    """Sums, products and quotients of names and whole numbers. Any other text is a plain name, as is `batch-size`."""
+    is_hyphenated = all(word.isidentifier() for word in dim.split("-"))
+    if is_hyphenated or len(dim) > _LONGEST_FORMULA:
+        return None
+    try:
+        formula = ast.parse(dim, mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
+    parts = ast.walk(formula)
+    is_plain = all(isinstance(x, _PARTS) or (isinstance(x, ast.Constant) and type(x.value) is int) for x in parts)
+    return formula if is_plain and isinstance(formula, ast.BinOp) else None
+
+
+def _names(formula: ast.expr) -> list[str]:
+    return list(dict.fromkeys(part.id for part in ast.walk(formula) if isinstance(part, ast.Name)))
+
+
+def _value(formula: ast.expr, sizes: Mapping[str, int]) -> int:
+    """A division by zero gives 0."""
+    if isinstance(formula, ast.BinOp):
+        left, right = _value(formula.left, sizes), _value(formula.right, sizes)
+        operation = _OPERATIONS[type(formula.op)]
+        return 0 if operation is operator.floordiv and not right else operation(left, right)
+    return sizes[formula.id] if isinstance(formula, ast.Name) else int(ast.literal_eval(formula))
+
+
+def _solved(formula: ast.expr, size: int, name: str, sizes: Mapping[str, int]) -> dict[str, int]:
+    """The one unknown name's size, if the formula grows evenly with it."""
+    if any(isinstance(part, ast.Div | ast.FloorDiv) for part in ast.walk(formula)):
+        return {}
+    start, second = (_value(formula, {**sizes, name: trial}) for trial in (0, 1))
+    guess = (size - start) // (second - start) if second != start else -1
+    return {name: guess} if guess >= 0 and _value(formula, {**sizes, name: guess}) == size else {}

@@ -1,0 +1,104 @@
+"""Imports a model's nodes one at a time, so that the import can go on after a node that Passlens refuses."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
+
+import onnx
+
+from passlens.errors import LimitError, UnsupportedError
+from passlens.frontend import functions
+from passlens.frontend.call import TensorList
+from passlens.frontend.describe import node_label
+from passlens.frontend.importer import Importer, Scope, in_order, input_node
+from passlens.frontend.model_file import ModelFile
+from passlens.ir import build
+from passlens.ir.graph import Graph, Node
+from passlens.ir.types import Array, Shape
+
+
+class Trial:
+    def __init__(self, model: ModelFile) -> None:
+        self.values: dict[str, Node] = {}
+        self._model, self._importer = model, Importer(model)
+        self._inputs: dict[str, Node] = {}
+        self._foreign: dict[str, str] = {}  # why Passlens cannot hold a value that is there
+        for tensor, raw in model.stored():
+            try:
+                self.values[tensor.name] = model.constant(tensor, raw)
+            except UnsupportedError as error:
+                self._foreign[tensor.name] = str(error)
+        for sparse in model.proto.graph.sparse_initializer:
+            self.values[sparse.values.name] = build.constant(model.dense(sparse))
+
+    def declare(self, value: onnx.ValueInfoProto, shape: Shape) -> None:
+        """Adds an input."""
+        try:
+            self._inputs[value.name] = self.values[value.name] = input_node(value, shape)
+        except UnsupportedError as error:
+            self._foreign[value.name] = str(error)
+
+    def fix(self, name: str, value: Array) -> None:
+        """Makes an input a constant for the nodes that follow."""
+        self.values[name] = build.constant(value, self.values[name].dtype)
+
+    def can_try(self, node: onnx.NodeProto) -> bool:
+        """Whether all that the node reads is there."""
+        return all(name in self.values or name in self._foreign for name in functions.names_read(node) if name)
+
+    def add(self, node: onnx.NodeProto) -> None:
+        """Raises UnsupportedError if the node is refused, which leaves the trial as it was."""
+        if foreign := [name for name in functions.names_read(node) if name in self._foreign]:
+            raise UnsupportedError(self._foreign[foreign[0]])
+        results: dict[str, Node] = {}
+        Scope(self._importer, ChainMap(results, self.values), self._model.opset, ()).run([node])
+        self.values |= results
+
+    def known(self, name: str) -> Array | None:
+        """A value that depends on no input's data."""
+        return self._importer.static_values.get(self.values[name]) if name in self.values else None
+
+    def is_sequence(self, name: str) -> bool:
+        return name in self.values and isinstance(self.values[name].op, TensorList)
+
+    def operands_behind(self, node: onnx.NodeProto, value: Node) -> list[str]:
+        """Which of the node's operands that are data this value inside it is computed from."""
+        operands = {self.values[name]: name for name in functions.names_read(node) if name in self.values}
+        found, seen, pending = [], {value}, [value]
+        while pending:
+            if (each := pending.pop()) not in operands:
+                pending += [operand for operand in each.inputs if operand not in seen]
+                seen.update(each.inputs)
+            elif self._importer.static_values.sources(each):
+                found.append(operands[each])
+        return list(dict.fromkeys(found))
+
+    def graph(self) -> Graph:
+        """All that has been imported, with no outputs."""
+        return self._importer.builder.finish(self._inputs, {})
+
+
+def reachable(
+    model: ModelFile, shapes: Mapping[str, Shape], fixed: Mapping[str, Array]
+) -> tuple[Graph, dict[str, str]]:
+    """The graph of the nodes that no refused one comes before, and why each of those was refused."""
+    trial, refused = Trial(model), {}
+    for value in model.inputs:
+        trial.declare(value, shapes.get(value.name, ()))
+    for name in fixed.keys() & trial.values.keys():
+        trial.fix(name, fixed[name])
+    for node in filter(trial.can_try, in_order(model.proto.graph.node)):
+        try:
+            trial.add(node)
+        except LimitError:
+            raise
+        except UnsupportedError as error:
+            refused[node_label(node)] = cause_of(error)
+    return trial.graph(), refused
+
+
+def cause_of(error: UnsupportedError) -> str:
+    """The message without the node's name and the remedy."""
+    cause = str(error).rpartition(" is unsupported: ")[2].split(". ")[0].removesuffix(".")
+    return cause.replace("The ", "the ", 1) if cause.startswith("The ") else cause

@@ -1,0 +1,1 @@
+"""The example inputs that a model is planned, verified and timed on."""

@@ -1,0 +1,67 @@
+"""Masks, positions and lengths that agree with the sizes of a model's other inputs. They are told by their names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from passlens.frontend.describe import operator_name, tensor_info
+from passlens.frontend.model_file import ModelFile
+from passlens.ir.types import Array, Shape
+from passlens.profile.record import TensorInfo
+
+_TOKENS = ("decoder_input_ids", "input_ids", "inputs_embeds", "query")
+_LENGTHS = re.compile(r"(^|_)(lengths?|lens?)$")
+
+_Values = dict[str, Array | int]
+
+
+def agreeing_inputs(model: ModelFile, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    inputs = {value.name: tensor_info(value) for value in model.inputs if value.name in shapes}
+    values = _lengths(list(inputs.values()), shapes) | _after_a_cache(model, shapes)
+    return {
+        name: np.broadcast_to(value, shapes[name]).astype(inputs[name].dtype, order="C")
+        for name, value in values.items()
+        if name in inputs and np.shape(value) in ((), shapes[name][-1:])
+    }
+
+
+def _lengths(inputs: Sequence[TensorInfo], shapes: Mapping[str, Shape]) -> _Values:
+    """An integer for each row of the batch that is named like a length gets the whole length of the first input."""
+    data = next((value for value in inputs if len(shapes[value.name]) > 1), None)
+    if data is None:
+        return {}
+    shape, found = shapes[data.name], _Values()
+    for value in inputs:
+        rows = shapes[value.name]
+        if "int" in value.dtype and _LENGTHS.search(value.name) and len(rows) == 1 and rows[0] in shape:
+            others = [axis for axis in range(len(shape)) if axis != shape.index(rows[0])]
+            symbolic = [axis for axis in others if data.dims and not isinstance(data.dims[axis], int)]
+            found[value.name] = shape[(symbolic or others)[0]]
+    return found
+
+
+def _after_a_cache(model: ModelFile, shapes: Mapping[str, Shape]) -> _Values:
+    """For a decoder: its cache is full, and its new tokens come right after it."""
+    grouped = [node for node in model.proto.graph.node if operator_name(node) == "com.microsoft.GroupQueryAttention"]
+    caches = [name for name in shapes if "past" in name and "encoder" not in name and "cross" not in name]
+    cache = _first_shape([*caches, *(name for node in grouped for name in node.input[3:4])], shapes, least_rank=3)
+    tokens = _first_shape([*_TOKENS, *(node.input[0] for node in grouped), *shapes], shapes, least_rank=2)
+    if tokens is None or not (cache or grouped):
+        return {}
+    past, new, found = cache[-2] if cache else 0, tokens[1], _Values()
+    mask = "decoder_attention_mask" if "decoder_attention_mask" in shapes else "attention_mask"
+    if len(shapes.get(mask, ())) == 2:
+        found[mask] = 1
+        if new <= shapes[mask][1] < past + new:  # the cache is a buffer with room to spare
+            past = shapes[mask][1] - new
+    for node in grouped:
+        found |= dict(zip(node.input[5:7], (past + new - 1, past + new), strict=False))
+    found["position_ids"] = found["cache_position"] = np.arange(past, past + new)
+    return found | {"past_sequence_length": past, "use_cache_branch": past > 0}
+
+
+def _first_shape(names: Sequence[str], shapes: Mapping[str, Shape], least_rank: int) -> Shape | None:
+    return next((shapes[name] for name in names if len(shapes.get(name, ())) >= least_rank), None)

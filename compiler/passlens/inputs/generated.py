@@ -1,0 +1,130 @@
+"""Random inputs that are valid for what the model does with them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passlens.frontend.statics import StaticValues
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import Fn
+from passlens.ir.sensitivity import angle_operands, behind, linear_operands
+from passlens.ir.types import Array, DType
+from passlens.passes.groups import under_views
+from passlens.passes.rewrite import either_order
+
+_LAST_POSITION, _LAST_TIME_STEP = 4095, 1000
+_MOST_FREQUENCIES = 4096  # a larger factor is a layer's weights
+
+
+def generate_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
+    """Floats are normal; indices stay within their tables; masks are ones that end in zeros, as after padding.
+
+    Positions and time steps that become angles are as large as in real use, since small ones hide rounding errors.
+    """
+    random = np.random.default_rng(seed)
+    arrays = {}
+    for name, node in graph.inputs.items():
+        values: Array
+        if "mask" in name.lower() or node.dtype is DType.BOOL:
+            values = _padded_mask(node.shape, random)
+        elif node.dtype.is_float and (frequency := _highest_frequency(graph, node)):
+            values = np.asarray(random.uniform(0.5, 1, node.shape)) * _LAST_TIME_STEP / max(frequency, 1)
+        elif node.dtype.is_float:
+            values = np.asarray(random.standard_normal(node.shape, np.float32))
+            values = np.abs(values) + 0.1 if _must_be_positive(graph, node) else values
+        else:
+            values = _integers(graph, node, random)
+        arrays[name] = np.asarray(values).astype(node.dtype.numpy, order="C")
+    return arrays
+
+
+def _padded_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    if not shape or shape[-1] < 2:
+        return np.ones(shape)
+    kept = random.integers((shape[-1] + 1) // 2, shape[-1], (*shape[:-1], 1))
+    return np.asarray(np.arange(shape[-1]) < kept)
+
+
+def _carriers(graph: Graph, source: Node) -> set[Node]:
+    """The nodes that hold the source's values, moved or converted but otherwise unchanged."""
+    found, pending = {source}, [source]
+    while pending:
+        node = pending.pop()
+        for user in graph.users[node]:
+            moves = isinstance(user.op, views.View | views.Pad | views.Concat | ops.Cast)
+            picks = isinstance(user.op, views.Take) and user.inputs[0] is node
+            # Importers and exporters wrap negative indices with an addition and a choice.
+            wraps = not node.dtype.is_float and user.dtype is node.dtype and ops.is_fn(user, Fn.WHERE)
+            if (moves or picks or wraps) and user not in found:
+                found.add(user)
+                pending.append(user)
+    return found
+
+
+def _must_be_positive(graph: Graph, source: Node) -> bool:
+    uses = ((node, user) for node in _carriers(graph, source) for user in graph.users[node])
+    return any(_needs_positive(user) and user.inputs[0] is node for node, user in uses)
+
+
+def _needs_positive(node: Node) -> bool:
+    return ops.is_fn(node, Fn.LOG) or ops.is_fn(node, Fn.SQRT) or ops.is_fn(node, Fn.POW)
+
+
+def _integers(graph: Graph, source: Node, random: np.random.Generator) -> Array:
+    """With nothing to go by, 0 and 1: valid as a mask, a segment id and nearly any index."""
+    uses = [(node, user) for node in _carriers(graph, source) for user in graph.users[node]]
+    if any(ops.is_fn(user, fn) and user.inputs[1] is node for node, user in uses for fn in (Fn.DIV, Fn.REM)):
+        return np.asarray(random.integers(1, 8, source.shape))
+    end = _index_end(graph, source)
+    if end is None and (frequency := _highest_frequency(graph, source)):
+        return _positions(source, frequency)
+    if end is None:
+        end = 256 if source.dtype is DType.U8 else 2
+    return np.asarray(random.integers(0, min(end, int(source.dtype.limits[1]) + 1), source.shape))
+
+
+def _index_end(graph: Graph, source: Node) -> int | None:
+    """What the source must stay below, if it picks from tables. Some models add a constant to it first."""
+    ends, offsets = [], dict.fromkeys(_carriers(graph, source), 0)
+    for node in graph.nodes:
+        for x, other in either_order(node) if ops.is_fn(node, Fn.ADD) and not node.dtype.is_float else ():
+            if x in offsets and (step := build.uniform_value(under_views(other))) is not None and step >= 0:
+                shifted = [each for each in _carriers(graph, node) if each not in offsets]
+                offsets |= dict.fromkeys(shifted, offsets[x] + int(step))
+    indices = behind([source], lambda x: _computed_from(graph, x)) | offsets.keys()
+    for node in graph.nodes:
+        if isinstance(node.op, views.Take) and (index := node.inputs[1]) in indices:
+            size = node.inputs[0].shape[node.op.axis]
+            ends.append(size - offsets[index] if index in offsets else 2)
+    return max(min(ends), 1) if ends else None
+
+
+def _computed_from(graph: Graph, node: Node) -> list[Node]:
+    """The integers that grow with the node."""
+    return [x for x in graph.users[node] if not x.dtype.is_float and node in linear_operands(x)]
+
+
+def _highest_frequency(graph: Graph, source: Node) -> float | None:
+    """If the source is spread over several frequencies to make angles: the most radians that one step of it turns."""
+    statics, frequencies, found = StaticValues(), {source: 1.0}, []
+    for node in graph.nodes:
+        if not (own := [frequencies[operand] for operand in node.inputs if operand in frequencies]):
+            continue
+        if angle_operands(node) and node.type.size > source.type.size:
+            found += own
+        elif ops.is_fn(node, Fn.MUL) or isinstance(node.op, ops.Contraction):
+            factor = under_views(next((x for x in node.inputs if x not in frequencies), source))
+            if factor.type.size <= _MOST_FREQUENCIES and (values := statics.get(factor)) is not None:
+                frequencies[node] = max(own) * float(np.abs(values).max(initial=0))
+        elif not frequencies.keys().isdisjoint(linear_operands(node)):
+            frequencies[node] = max(own)
+    return max(found, default=None)
+
+
+def _positions(source: Node, frequency: float) -> Array:
+    """Consecutive along the last axis, and late in a long sequence."""
+    length = source.shape[-1] if source.shape else 1
+    last = min(int(_LAST_POSITION / max(frequency, 1)), int(source.dtype.limits[1]))
+    line = np.arange(length) + max(last - length + 1, 0)
+    return np.broadcast_to(line, source.shape or (1,)).reshape(source.shape)

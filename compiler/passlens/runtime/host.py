@@ -1,0 +1,50 @@
+"""Runs a part of a model with ONNX Runtime, on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from passlens.errors import InputError, UnsupportedError
+
+
+class HostSession:
+    """`nodes` names the part in messages."""
+
+    def __init__(self, model: bytes, nodes: str, threads: int | None) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise UnsupportedError(f"ONNX Runtime has to run {nodes}. Install it: pip install onnxruntime") from None
+
+        settings = onnxruntime.SessionOptions()
+        settings.log_severity_level = 4
+        settings.intra_op_num_threads = threads or 0
+        # Threads that spin after their work would take the cores from the next compiled segment.
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Its further optimisations change results: they merge quantised operators and approximate functions.
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        self._nodes = nodes
+        try:
+            self._session = onnxruntime.InferenceSession(
+                model, settings, ["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # its errors share no base class
+            raise UnsupportedError(
+                f"Passlens cannot compile {nodes}, and ONNX Runtime refuses that too: {_one_line(error)}. "
+                "Export the model without that, or profile the part before it with --until."
+            ) from None
+        self._outputs = [output.name for output in self._session.get_outputs()]
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            return dict(zip(self._outputs, self._session.run(None, dict(inputs)), strict=True))
+        except Exception as error:
+            raise InputError(
+                f"ONNX Runtime cannot run {self._nodes} on these inputs: {_one_line(error)}. "
+                "Give valid inputs (to a command, with --inputs)."
+            ) from None
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:400].removesuffix(".")

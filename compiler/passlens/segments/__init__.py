@@ -1,0 +1,1 @@
+"""Decides which nodes of a model are compiled, and which run on the host."""

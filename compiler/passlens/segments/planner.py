@@ -1,0 +1,340 @@
+"""Cuts a model into parts, in turn as much as Passlens can compile and then what the host must run.
+
+Each part is run on the example inputs before the next is planned, since later shapes may come from its results.
+
+A *free* node computes from constants and shapes alone. It belongs to no part: each part that needs it gets a copy.
+An *anchor* is a node that is worth compiling again for other shapes: a heavy one, or a branch on a flag that the caller
+gives. A value's *causes* are the places where data decides its shape. Light work joins a compiled part only if that
+adds no cause to those of the part's anchors, so it never makes a part compile again.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+from passlens.errors import InputError, LimitError, ModelError, UnsupportedError
+from passlens.frontend import functions, parts
+from passlens.frontend.describe import node_label, why_no_importer
+from passlens.frontend.importer import in_order
+from passlens.frontend.model_file import ModelFile, initializer_names
+from passlens.frontend.operators import WHY_NOT
+from passlens.frontend.statics import DependsOnData
+from passlens.frontend.trial import Trial, cause_of
+from passlens.profile.record import Engine, Segment
+from passlens.segments import operators
+
+Values = dict[str, Any]
+_MOST_GUARDED_ELEMENTS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    model: ModelFile
+    record: Segment
+
+    @property
+    def inputs(self) -> list[str]:
+        return [value.name for value in self.model.inputs]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [value.name for value in self.model.proto.graph.output]
+
+
+@dataclass
+class Plan:
+    parts: list[Part]
+    example: Values  # all that goes in or out of the parts which have run
+    failure: str | None = None  # why the last part is all the rest, and is planned when it first runs
+
+
+def plan_segments(model: ModelFile, example: Values, compute: Callable[[Part, Values], Values], is_real: bool) -> Plan:
+    """`compute` runs a part. Where an example that is not `is_real` fails, the rest is left for real inputs."""
+    planner = _Planner(model, example, compute)
+    try:
+        while not planner.is_done:
+            planner.add_compiled_part()
+            planner.add_host_part()
+    except (InputError, ModelError) as error:
+        if is_real or isinstance(error, UnsupportedError) or not planner.has_tried_host:
+            raise
+        return Plan([*planner.parts, planner.rest()], planner.values, str(error))
+    return Plan(planner.parts, planner.values)
+
+
+@dataclass
+class _Choice:
+    """The compiled part that is being put together."""
+
+    trial: Trial
+    nodes: list[onnx.NodeProto] = field(default_factory=list)
+    guards: list[str] = field(default_factory=list)
+    causes: set[str] = field(default_factory=set)
+    has_anchor: bool = False
+
+
+class _Planner:
+    def __init__(self, model: ModelFile, example: Values, compute: Callable[[Part, Values], Values]) -> None:
+        self.parts: list[Part] = []
+        self.values: Values = {value.name: example.get(value.name) for value in model.inputs}
+        self.has_tried_host = False
+        self._model, self._compute = model, compute
+        self._nodes = list(in_order(model.proto.graph.node))
+        self._outputs = [value.name for value in model.proto.graph.output]
+        self._declared = {value.name: value for value in model.inputs}
+        self._stored = initializer_names(model.proto.graph)
+        self._before_host: Values = {}  # the values as they were before the last host part
+        self._counted: dict[str, Part] = {}  # the part under which each node is listed
+        # All by the names of values.
+        self._refused: dict[str, str] = {}
+        self._free = set(self._stored)
+        self._causes: dict[str, frozenset[str]] = collections.defaultdict(frozenset)
+        self._steered: set[str] = set()
+        self._unsure = {name for name, value in self.values.items() if not _is_numeric(value)}  # of their shapes
+        self._flags = {name for name, value in self.values.items() if _is_guardable(value) and value.size == 1}
+
+    @property
+    def is_done(self) -> bool:
+        return self.values.keys() >= set(self._outputs)
+
+    def pending(self, besides: Sequence[onnx.NodeProto] = ()) -> list[onnx.NodeProto]:
+        """The nodes that the outputs still need."""
+        done = {*self.values, *_results(besides)}
+        nodes = [node for node in self._nodes if done.isdisjoint(node.output)]
+        return parts.needed_for(set(self._outputs) - done, nodes)
+
+    def add_compiled_part(self) -> None:
+        choice = self._choose()
+        while lists := [name for name in self._leaving(choice.nodes) if choice.trial.is_sequence(name)]:
+            self._refused |= dict.fromkeys(lists, "its result is a sequence that leaves its segment")
+            choice = self._choose()
+        self._fold_shapes(choice.trial)
+        needed = set(_results(self.pending()))
+        choice.nodes = [node for node in choice.nodes if _key(node) in needed]
+        is_last = all(self._is_free(node) for node in self.pending(choice.nodes))
+        if not choice.has_anchor and not is_last and self._follows_host():
+            self._refused |= dict.fromkeys(_results(choice.nodes), "")
+        elif choice.nodes or is_last:
+            self._add(self._part(choice.nodes, Engine.PASSLENS, choice.guards))
+
+    def add_host_part(self) -> None:
+        """Right after another host part, it takes that one's place and nodes."""
+        if self.is_done or not self._host_nodes():
+            return
+        if self._follows_host():
+            self._counted = {name: part for name, part in self._counted.items() if part is not self.parts[-1]}
+            self.parts.pop()
+            self.values = self._before_host
+        self._before_host, self.has_tried_host = dict(self.values), True
+        self._add(self._part(self._host_nodes(), Engine.ONNX_RUNTIME))
+
+    def rest(self) -> Part:
+        return self._part([node for node in self.pending() if not self._is_free(node)], Engine.PASSLENS)
+
+    # The compiled part.
+
+    def _choose(self) -> _Choice:
+        choice = _Choice(Trial(self._model))
+        for name, value in self.values.items():
+            choice.trial.declare(self._value_info(name), np.shape(value) if _is_numeric(value) else ())
+        waiting = collections.deque(self.pending())
+        while waiting:
+            self._follow(node := waiting.popleft(), choice.guards)
+            if choice.trial.can_try(node) and self._reason(node) is None:
+                waiting.extendleft(reversed(self._try(node, choice)))
+        return choice
+
+    def _try(self, node: onnx.NodeProto, choice: _Choice) -> Sequence[onnx.NodeProto]:
+        """Adds the node to the choice, refuses it, or leaves it for later. Returns the nodes that replace it."""
+        is_anchor, is_free = self._is_anchor(node), self._is_free(node)
+        if not (is_anchor or is_free or self._causes[_key(node)] <= choice.causes):
+            return ()
+        try:
+            choice.trial.add(node)
+        except LimitError:
+            raise
+        except UnsupportedError as error:
+            taken = choice.trial.known(node.input[0]) if node.op_type == "If" else None
+            if taken is None:
+                return self._after_refusal(node, error, choice)
+            if node.input[0] not in self._unsure and node.input[0] not in choice.guards:
+                return self._inline(node, bool(taken.item()))
+            if not is_anchor:
+                self._refuse(node, cause_of(error))
+                return ()
+            # It is cut further when its segment is compiled for this branch. Its readers wait for its results.
+            self._free.difference_update(node.output)
+            is_free = False
+        if not is_free:
+            choice.nodes.append(node)
+            choice.causes |= self._causes[_key(node)]
+            choice.has_anchor |= is_anchor
+        return ()
+
+    def _after_refusal(self, node: onnx.NodeProto, error: UnsupportedError, choice: _Choice) -> list[onnx.NodeProto]:
+        """An anchor that is steered by a few numbers is compiled for those numbers, once they are on the host."""
+        if not isinstance(error, DependsOnData):
+            self._refuse(node, cause_of(error))
+            return []
+        steering = choice.trial.operands_behind(node, error.value)
+        types = [choice.trial.values[name].type for name in steering]
+        if not self._is_anchor(node) or any(x.dtype.is_float or x.size > _MOST_GUARDED_ELEMENTS for x in types):
+            self._steered.add(_key(node))
+            self._refuse(node, f"the data in {' and '.join(map(repr, steering))} decides a shape, a branch or a loop")
+            return []
+        if not self.values.keys() >= set(steering):
+            return []
+        for name in steering:
+            choice.trial.fix(name, self.values[name])
+        choice.guards += steering
+        return [node]
+
+    def _inline(self, node: onnx.NodeProto, taken: bool) -> list[onnx.NodeProto]:
+        """An If that always goes one way gives way to that branch, so that only a part of it need be on the host."""
+        branch = next(x.g for x in node.attribute if x.name == ("then_branch" if taken else "else_branch"))
+        position = next(number for number, each in enumerate(self._nodes) if each is node)
+        self._nodes[position : position + 1] = inlined = parts.inlined_branch(branch, node)
+        return parts.needed_for(node.output, inlined)
+
+    def _fold_shapes(self, trial: Trial) -> None:
+        """A shape that no input can change becomes a constant, so that no tensor is passed on for its shape alone."""
+        for position, node in enumerate(self._nodes):
+            is_fixed = operators.reads_only_a_shape(node) and _key(node) not in self._unsure
+            if is_fixed and (known := trial.known(_key(node))) is not None:
+                value = onnx.numpy_helper.from_array(known)
+                self._nodes[position] = onnx.helper.make_node(
+                    "Constant", [], node.output, node_label(node), value=value
+                )
+
+    # The host part.
+
+    def _host_nodes(self) -> list[onnx.NodeProto]:
+        ready, found = {"", *self.values, *self._stored}, []
+        for node in self.pending():
+            self._follow(node, ())
+            if ready.issuperset(functions.names_read(node)):
+                if self._is_free(node):
+                    ready.update(node.output)
+                elif self._reason(node) is not None or (self._causes[_key(node)] and not self._is_anchor(node)):
+                    found.append(node)
+                    ready.update(node.output)
+                    self._unsure.update(node.output)
+        return found
+
+    def _follows_host(self) -> bool:
+        return bool(self.parts) and self.parts[-1].record.engine is Engine.ONNX_RUNTIME
+
+    # What is known of nodes.
+
+    def _follow(self, node: onnx.NodeProto, guards: Sequence[str]) -> None:
+        """Carries what is known of the node's operands over to its results."""
+        reads, results = set(functions.names_read(node)) - {""}, _results([node])
+        causes = frozenset(reads.intersection(guards)).union(
+            *(self._causes[x] for x in operators.shaping_operands(node))
+        )
+        is_refused = self._reason(node) is not None
+        if is_refused and (_key(node) in self._steered or operators.has_shape_from_data(node, self._model)):
+            causes |= {_key(node)}
+        self._causes |= dict.fromkeys(results, causes)
+        if causes or is_refused or not reads.isdisjoint(self._unsure):
+            self._unsure.update(results)
+        if not is_refused and (operators.reads_only_a_shape(node) or reads <= self._free):
+            self._free.update(results)
+        else:
+            self._free.difference_update(results)
+        if not is_refused and all(name in self._flags or name in self._free for name in reads):
+            self._flags.update(results)
+
+    def _reason(self, node: onnx.NodeProto) -> str | None:
+        """Why it must be on the host. It is empty for light work that is there only to save a segment."""
+        if refused := [self._refused[name] for name in node.output if name in self._refused]:
+            return refused[0]
+        if node.op_type == "NonZero" and node.input[0] not in self._free:
+            return WHY_NOT["NonZero"]
+        return why_no_importer(node, self._model)
+
+    def _refuse(self, node: onnx.NodeProto, reason: str) -> None:
+        self._refused[_key(node)] = reason
+        self._follow(node, ())
+
+    def _is_free(self, node: onnx.NodeProto) -> bool:
+        return _key(node) in self._free
+
+    def _is_anchor(self, node: onnx.NodeProto) -> bool:
+        on_flag = node.op_type == "If" and node.input[0] in self._flags and node.input[0] not in self._free
+        return on_flag or operators.is_heavy(node, self._model)
+
+    # Making parts.
+
+    def _leaving(self, nodes: Sequence[onnx.NodeProto]) -> list[str]:
+        """The results of these nodes that are needed after them. The last part also gives the outputs that are free."""
+        later = self.pending(nodes)
+        if all(self._is_free(node) for node in later):
+            return [name for name in dict.fromkeys(self._outputs) if name not in self.values]
+        needed = {*self._outputs, *(name for node in later for name in functions.names_read(node))}
+        return [name for name in _results(nodes) if name in needed]
+
+    def _part(self, own: Sequence[onnx.NodeProto], engine: Engine, guards: Sequence[str] = ()) -> Part:
+        outputs, members = self._leaving(own), set(_results(own))
+        nodes = parts.needed_for(outputs, [x for x in self.pending() if _key(x) in members or self._is_free(x)])
+        reads = dict.fromkeys(name for node in nodes for name in functions.names_read(node))
+        inputs = [self._value_info(name) for name in reads if name in self.values]
+        listed = [node for node in nodes if _key(node) not in self._counted]
+        record = Segment(
+            engine,
+            nodes=[node_label(node) for node in listed],
+            reasons={node_label(x): why for x in own if engine is Engine.ONNX_RUNTIME and (why := self._reason(x))},
+            guards=[name for name in guards if name in reads],
+            shapes_from_data=any(self._causes[value.name] for value in inputs),
+        )
+        return Part(parts.part_of(self._model, nodes, inputs, outputs), record)
+
+    def _add(self, part: Part) -> None:
+        is_last = set(self._outputs) <= {*self.values, *part.outputs}
+        try:
+            results = self._compute(part, {name: self.values[name] for name in part.inputs})
+        except InputError:
+            if not is_last or part.record.engine is Engine.PASSLENS:
+                raise
+            results = dict.fromkeys(part.outputs)  # no later shape depends on them
+        self.parts.append(part)
+        self.values = self.values | results
+        for node in part.model.proto.graph.node:
+            self._counted.setdefault(_key(node), part)
+
+    def _value_info(self, name: str) -> onnx.ValueInfoProto:
+        """Of a value that is on the host. It has no shape, since that may change."""
+        if name in self._declared:
+            return self._declared[name]
+        value = self.values[name]
+        if isinstance(value, list):
+            first = value[0] if value else np.zeros((), np.float32)
+            return onnx.helper.make_tensor_sequence_value_info(name, _element_code(first), None)
+        return onnx.helper.make_tensor_value_info(name, _element_code(value), None)
+
+
+def _key(node: onnx.NodeProto) -> str:
+    """Nodes may lack names or share them. Their first results do not."""
+    return str(next(filter(None, node.output), ""))
+
+
+def _results(nodes: Iterable[onnx.NodeProto]) -> list[str]:
+    return [name for node in nodes for name in node.output if name]
+
+
+def _is_numeric(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"
+
+
+def _is_guardable(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biu"
+
+
+def _element_code(value: Any) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(np.asarray(value).dtype))
