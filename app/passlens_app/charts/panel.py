@@ -28,6 +28,7 @@ class Panel(pg.GraphicsWidget):
     """Shows a figure's title and notice. Its subclasses draw the kinds of figure."""
 
     ASIDE_WIDTH = 0  # kept free for `aside`
+    HINT = ""  # how to work it; with no `aside`, it stands there while the pointer is on the panel
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,6 +36,7 @@ class Panel(pg.GraphicsWidget):
         self.selected: frozenset[Hashable] = frozenset()
         self.pixel_ratio = 1.0  # of the screen or the picture
         self.aside = ""  # a few words across from the title, on what is in view
+        self.hovered = False
         self._legend = legend.Legend()
         self._legend.setParentItem(self)
 
@@ -48,11 +50,12 @@ class Panel(pg.GraphicsWidget):
         beside_title = inner.width() - font(12, bold=True).width(figure.title) - 18 - self.ASIDE_WIDTH
         height = self._legend.arrange(swatches, theme, inner.width())
         if (width := legend.width_of(swatches)) <= beside_title:
-            self._legend.setPos(inner.right() - self.ASIDE_WIDTH - width, 8)
+            self.draw(inner)
+            reserved = self.ASIDE_WIDTH if self.aside or self.HINT else 0
+            self._legend.setPos(inner.right() - reserved - width, 8)
         else:
+            self.draw(inner.adjusted(0, height + 2, 0, 0))
             self._legend.setPos(inner.left(), inner.top() - 2)
-            inner.setTop(inner.top() + height + 2)
-        self.draw(inner)
         self.update()
 
     def load(self, is_update: bool) -> None:
@@ -81,9 +84,9 @@ class Panel(pg.GraphicsWidget):
         canvas, inner = Canvas(painter, self.theme), self._inner()
         canvas.frame(self.rect())
         heading = QRectF(inner.left(), 6, inner.width(), 20)
-        if self.aside:
-            canvas.text(heading, self.aside, self.theme.faint, RIGHT)
-            heading.setWidth(heading.width() - font().width(self.aside) - 8)
+        if aside := self.aside or (self.HINT if self.hovered else ""):
+            canvas.text(heading, aside, self.theme.faint, RIGHT)
+            heading.setWidth(heading.width() - font().width(aside) - 8)
         canvas.text(heading, self.figure.title, face=font(12, bold=True))
         if self.figure.notice:
             canvas.notice(inner, self.figure.notice)

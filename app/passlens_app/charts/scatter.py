@@ -124,8 +124,6 @@ class ScatterPanel(PlotPanel):
         self.left.fit_width()
         self.place_plot(self._area)
         self._draw_labels([*self._draw_lines(), *self._draw_whiskers()])
-        self.aside = "double click to reset" if self._zoomed else ""
-        self.update()
 
     def _draw_lines(self) -> list[QLineF]:
         """Returns their segments."""

@@ -20,14 +20,15 @@ class TilesPanel(Panel):
 
     def paint(self, painter: QPainter, *_: object) -> None:
         canvas = Canvas(painter, self.theme)
+        room = min((box.width() for _, box in self._boxes()), default=0) - 18
+        large = _fitting([tile.value for tile in self.figure.tiles], room, (22, 20, 18, 15, 12), bold=True)
         for tile, box in self._boxes():
             canvas.frame(box)
-            left, room = box.left() + 10, box.width() - 18
+            left = box.left() + 10
             canvas.text(QRectF(left, 7, room, LINE), tile.name, self.theme.faint)
-            large = _fitting(tile.value, room, (22, 18, 15, 12), bold=True)
             canvas.text(QRectF(left, 23, room, 30), tile.value, tile.colour, face=large)
             canvas.text(
-                QRectF(left, 54, room, LINE), tile.note, self.theme.faint, face=_fitting(tile.note, room, (11, 10))
+                QRectF(left, 54, room, LINE), tile.note, self.theme.faint, face=_fitting([tile.note], room, (11, 10))
             )
 
     def mark_at(self, place: QPointF) -> Mark | None:
@@ -40,7 +41,7 @@ class TilesPanel(Panel):
             yield tile, QRectF(number * pitch, 0, pitch - _GAP, self.height())
 
 
-def _fitting(text: str, room: float, sizes: Sequence[int], bold: bool = False) -> Font:
-    """The first size at which the text fits, or else the last."""
+def _fitting(texts: Sequence[str], room: float, sizes: Sequence[int], bold: bool = False) -> Font:
+    """The first size at which the texts fit, or else the last."""
     faces = [font(size, bold) for size in sizes]
-    return next((face for face in faces if face.width(text) <= room), faces[-1])
+    return next((face for face in faces if all(face.width(text) <= room for text in texts)), faces[-1])

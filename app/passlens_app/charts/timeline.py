@@ -44,7 +44,7 @@ class _TimeBox(pg.ViewBox):
 
 
 class TimelinePanel(PlotPanel):
-    ASIDE_WIDTH = 110
+    ASIDE_WIDTH, HINT = 124, "W A S D · Shift+drag"
     figure: Timeline
 
     def __init__(self) -> None:

@@ -39,12 +39,15 @@ def sheet_of(run: Run | None, selection: Selection) -> Sheet:
 
 
 def _run_sheet(run: Run) -> Sheet:
-    hardware, provenance = run.hardware, facts.provenance(run)
+    hardware, provenance, after = run.hardware, facts.provenance(run), passes.after_compile(run)
     entries: _Entries = [
         ("Latency", run.latency and f"{facts.latency(run.latency)}, {facts.verdict(run)}"),
         ("Reference", run.reference_latency and f"ONNX Runtime on the CPU: {facts.latency(run.reference_latency)}"),
         ("Compile", run.compile_s and units.seconds(run.compile_s)),
-        ("After it", "\n".join(f"{name} {units.seconds(time)}" for name, time in passes.after_compile(run).items())),
+        (
+            "After it",
+            after and f"{units.seconds(sum(after.values()))}, most of all {max(after, key=after.__getitem__)}",
+        ),
         *(entry for entry in provenance if entry[0] not in _FINE_PRINT),
         ("Weights", run.weight_bytes and units.size(run.weight_bytes)),
         ("Workspace", run.arena_bytes and units.size(run.arena_bytes)),

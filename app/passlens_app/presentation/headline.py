@@ -29,6 +29,8 @@ def _latency(run: Run) -> Tile:
     notes = []
     if run.latency is None:
         value = "unknown" if run.origin is Origin.LOG else units.NOT_MEASURED
+        if run.state is RunState.RUNNING:
+            value = "to come"
     else:
         value = units.microseconds(run.latency_us)
         if noise := run.latency.noise:

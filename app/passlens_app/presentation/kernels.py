@@ -93,7 +93,7 @@ def kernels_summary(run: Run) -> str:
     elif run.hardware and run.hardware.device is None and run.origin is Origin.LIVE:
         text += f". Only compiled for {run.target}: build times and resources are real, and nothing was run"
     if split := next((row for row in rows if row.launches_per_use > 1), None):
-        text += f". “{launches_cell(split)}” is uses × launches: split-K, for one, takes up to three"
+        text += f". “{launches_cell(split)}” is uses × launches for each: split-K takes up to three"
     return f"{text}."
 
 

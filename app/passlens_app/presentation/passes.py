@@ -30,8 +30,8 @@ from passlens_app.presentation.figures import (
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
-_NO_PASS = "No pass was recorded."
 _AFTER = Selection(), "after"  # the key of the row that holds the spans after the compile
+_DOMINANT = 0.8  # the share from which one bar leaves the others nothing to say
 _LEAST_REST = 0.01  # of the building, from which the time outside the back end's stages gets a bar
 _BACK_END_STAGES = {
     "generate": "Passlens writes the kernel's source",
@@ -43,6 +43,8 @@ _BACK_END_STAGES = {
     "cubin": "ptxas assembles it",
     "amdgcn": "LLVM writes AMD assembly",
     "hsaco": "It is assembled and linked",
+    "clang": "Clang compiles the C source",
+    "cache": "The binary is looked up and stored",
     "other": "Outside the stages, such as in builds that failed",
 }
 
@@ -76,12 +78,12 @@ def stage_shares(run: Run) -> Shares:
     for stage, seconds in passes.stage_seconds(top).items():
         bar = _share_bar(Selection(longest[stage]), stage, seconds, stage_swatch(stage), total, "the compile")
         parts.append(replace(bar, caption=units.seconds(seconds)))
-    return Shares("Compile time by stage (wall time)", parts, notice="" if parts else _NO_PASS)
+    return Shares("Compile time by stage (wall time)", parts, notice="" if parts else _why_no_passes(run))
 
 
 def graph_passes(run: Run) -> Bars:
     """On a scale of their own: beside building they would be slivers. Without building, all passes are here."""
-    spans = [node.span for node in passes.pass_tree(run)]
+    spans = [node.span for node in passes.pass_tree(run) if node.span.seconds]
     title, whole = "Compile time by pass", "all passes"
     if any(candidate.compile_s for _, candidate in run.candidates()):
         spans = [span for span in spans if span.stage in passes.GRAPH_STAGES]
@@ -96,7 +98,7 @@ def graph_passes(run: Run) -> Bars:
         bars.append(_share_bar(Selection(longest.id), label, seconds, stage_swatch(longest.stage), total, whole))
     bars.sort(key=lambda bar: -bar.value)
     caption = f"Wall time of each pass, and its share of {whole} ({units.seconds(total)})."
-    return time_bars(title, "wall time", bars, _NO_PASS, caption)
+    return time_bars(title, "wall time", bars, _why_no_passes(run), caption)
 
 
 def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
@@ -131,6 +133,21 @@ def build_by_problem(run: Run) -> Bars:
             bars.append(_share_bar(key, labels[problem.id], cost, swatch, total, "building", count))
     caption = "The time that the builders spent on each problem's candidates, and its share of all building."
     return time_bars("Building by problem", "worker time", bars, _why_no_builds(run), caption)
+
+
+def most_telling(run: Run) -> Bars:
+    """The one chart of the compile, where there is room for no more: the first that is more than a single bar."""
+    stages = build_by_stage(run)
+    lengths = [bar.value for bar in stages.bars]
+    if lengths and max(lengths) < _DOMINANT * sum(lengths):
+        return stages
+    problems = build_by_problem(run)
+    # A run that was not timed has these in place of its kernels' times.
+    return problems if len(problems.bars) > 1 and kernels.kernel_sum_us(run) else graph_passes(run)
+
+
+def _why_no_passes(run: Run) -> str:
+    return "No pass has ended yet." if run.state is RunState.RUNNING else "No pass was recorded."
 
 
 def _why_no_builds(run: Run) -> str:

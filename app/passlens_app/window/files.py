@@ -24,7 +24,7 @@ from passlens_app.window.status import Status
 from passlens_app.window.widgets import saving
 
 _Button = QMessageBox.StandardButton
-_FILTERS = "Models, profiles and logs (*.onnx *.onnx.gz *.passlens *.log *.txt *.gz);;All files (*)"
+_FILTERS = "Models, profiles and logs (*.onnx *.onnx.gz *.passlens *.log *.txt *.json *.gz);;All files (*)"
 
 
 class Files(QObject):

@@ -127,7 +127,7 @@ class MainWindow(QMainWindow):
 
     def _add_actions(self) -> None:
         new = partial(menus.action, self)
-        self.open_action = new("&Open…", "Ctrl+O", self.files.choose, "Open a model, profiles or MIGraphX logs")
+        self.open_action = new("&Open…", "Ctrl+O", self.files.choose, "Open a model, profiles or compilers' logs")
         self.add_action = new("A&dd Runs…", "Ctrl+Shift+O", lambda: self.files.choose(add=True))
         self.save_action = new("&Save", "Ctrl+S", self.files.save)
         self.save_as_action = new("Save &As…", "Ctrl+Shift+S", self.files.save_as)

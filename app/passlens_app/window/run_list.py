@@ -10,7 +10,6 @@ from PySide6.QtGui import QAction, QColor, QIcon, QPixmap
 from PySide6.QtWidgets import QInputDialog, QListWidget, QListWidgetItem
 
 from passlens.profile import facts
-from passlens.profile.findings import alarms
 from passlens.profile.record import Run, RunState
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import lines_of
@@ -54,7 +53,7 @@ class RunList(QListWidget):
             self._document.show_run(self._document.profile.runs[row])
 
     def _rename(self, run: Run) -> None:
-        question = "Its name; with none, it is named by what sets it apart:"
+        question = "Name (leave it empty for one that says what sets the run apart):"
         text, given = QInputDialog.getText(self, "Rename the run", question, text=run.name or "")
         if given:
             self._document.describe_run(run, text, run.note or "")
@@ -84,16 +83,14 @@ class RunList(QListWidget):
     def _fill(self, item: QListWidgetItem, run: Run, name: str) -> None:
         note = textwrap.shorten(run.note or "", _NOTE_SHOWN, placeholder=" …")
         text = lines_of(name, one_line(run), note and f"“{note}”")
-        state = text, run.note, run.state, len(run.warnings), theme.current
-        if item.data(Qt.ItemDataRole.UserRole) == hash(state):
-            return  # a long sweep redraws this list often, and only its last run changes
-        item.setData(Qt.ItemDataRole.UserRole, hash(state))
-        doubts = [alarm.text for alarm in alarms(run, self._document.profile.runs)]
         swatch, icon = QPixmap(_SWATCH), QIcon()
         swatch.fill(QColor(theme.current.tone(colours.MODES.get(run.mode, colours.GREY))))
         for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):  # Qt would tint the selected one
             icon.addPixmap(swatch, mode)
         item.setIcon(icon)
         item.setText(text)
-        item.setForeground(QColor(theme.current.tone(colours.RED) if doubts else theme.current.text))
-        item.setToolTip(tooltip(lines_of(name, one_line(run), facts.device(run), run.note, *doubts)))
+        verdict = colours.of_check(run)
+        item.setForeground(
+            QColor(theme.current.text if verdict in ("", colours.GREEN) else theme.current.tone(verdict))
+        )
+        item.setToolTip(tooltip(lines_of(name, one_line(run), facts.device(run), run.note)))

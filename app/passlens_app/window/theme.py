@@ -53,8 +53,8 @@ QPushButton:default, QPushButton:focus { border-color: $accent; }
 QDialogButtonBox QPushButton { min-width: 52px; }
 QLineEdit { lineedit-clear-button-icon: url("$icons/clear.svg"); }
 QLineEdit QToolButton { border: none; background: none; padding: 0; }
-QLabel#banner { margin: 6px 8px 0 8px; padding: 4px 6px; background: $base; color: $red; }
-QLabel#banner { border: 1px solid $red; border-left-width: 4px; border-radius: 4px; font-weight: 600; }
+QLabel#banner { margin: 6px 8px 0 8px; padding: 4px 6px; background: $base; }
+QLabel#banner { border: 1px solid $red; border-left-width: 4px; border-radius: 4px; }
 QSplitter::handle { background: $window; }
 QScrollBar { background: $base; border: none; }
 QScrollBar:vertical { width: 10px; }

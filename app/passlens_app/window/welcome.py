@@ -31,7 +31,7 @@ class Welcome(QWidget):
         title.setStyleSheet("font-size: 28px; font-weight: 600")
         button = QToolButton()
         button.setObjectName("primary")
-        button.setText("Open a model, a profile or a MIGraphX log…")
+        button.setText("Open a model, a profile or a compiler's log…")
         button.setMinimumSize(300, 32)
         button.clicked.connect(open_action.trigger)
         self.recent, self.starters, self.devices = rich_label(), rich_label(), rich_label()
@@ -84,7 +84,8 @@ class Welcome(QWidget):
         self.recent.setText("".join(recent) or f"<span {faint}>Nothing yet.</span>")
         rows = "".join(
             f'<tr><td style="white-space:pre; padding:0 14px 5px 0">{escaped(check["name"])}</td>'
-            f"<td {'' if check['ok'] else faint}>{escaped(check['detail'])}</td></tr>"
+            f'<td style="padding-bottom:5px; color:{theme.current.text if check["ok"] else theme.current.faint}">'
+            f"{escaped(check['detail'])}</td></tr>"
             for check in self._checks or ()
         )
         waiting = "Looking for devices…" if self._checks is None else "Run `passlens doctor` to list the devices."

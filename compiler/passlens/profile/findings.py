@@ -73,13 +73,13 @@ def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         if (count := tradeoff.break_even(quick, point)) is not None:
             result = f"cuts latency by {change}, which repays that after {units.count(count)} inferences"
         else:
-            result = f"runs {change} slower" if quick.beats(point) else "its latency differs by less than the noise"
+            result = f"runs {change} slower" if quick.beats(point) else "makes no difference beyond the noise"
         yield Finding(f"{point.name[:1].upper()}{point.name[1:]} {longer} and {result}.", Evidence.TRADEOFF)
 
 
 def _compile_time(run: Run) -> Iterator[Finding]:
     top, total = passes.pass_tree(run), passes.elapsed(run)
-    if not top or not total:
+    if not total or not any(node.span.seconds for node in top):
         return
     span = max((node.span for node in top), key=lambda span: span.seconds)
     text = f"{span.name} took {units.percent(span.seconds / total)} of the compile ({units.seconds(span.seconds)})"

@@ -24,6 +24,7 @@ class View(QWidget):
     def __init__(self, document: Document) -> None:
         super().__init__()
         self.document = document
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # or turning to a view would put the cursor into its filter
         self.summary = label(wrap=True)
         self.notice = label(faint=True, wrap=True)
         self.notice.setAlignment(Qt.AlignmentFlag.AlignCenter)

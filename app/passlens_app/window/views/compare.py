@@ -27,7 +27,7 @@ from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
 
 _TABS = ("Passes", "Problems and candidates", "Kernels")
-_ALONE = "There is no other run to compare with.\nCompile again, or open a profile or a MIGraphX log as the baseline."
+_ALONE = "There is no other run to compare with.\nCompile again, or open a profile or a log as the baseline."
 
 
 class CompareView(View):
@@ -163,7 +163,7 @@ class CompareView(View):
         self.refresh()
 
     def _ask_for_baseline(self) -> None:
-        kinds = "Profiles and logs (*.passlens *.log *.txt *.gz);;All files (*)"
+        kinds = "Profiles and logs (*.passlens *.log *.txt *.json *.gz);;All files (*)"
         if name := QFileDialog.getOpenFileName(self, "Open Baseline", "", kinds)[0]:
             self.open_baseline(Path(name))
 

@@ -11,7 +11,7 @@ from passlens.profile.record import Run
 from passlens_app.presentation import colours
 from passlens_app.presentation.headline import headline
 from passlens_app.presentation.kernels import kernel_times
-from passlens_app.presentation.passes import build_by_stage, graph_passes, stage_shares
+from passlens_app.presentation.passes import most_telling, stage_shares
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import tradeoff_figure
@@ -53,8 +53,7 @@ class OverviewView(View):
         runs = self.document.profile.runs
         self.tiles.show_figure(headline(run))
         self.stages.show_figure(stage_shares(run))
-        building = build_by_stage(run)
-        self.compile.show_figure(graph_passes(run) if building.notice else building)
+        self.compile.show_figure(most_telling(run))
         self.kernels.show_figure(kernel_times(run))
         self.timeline.show_figure(timeline(run))
         self.tradeoff.show_figure(tradeoff_figure(tradeoff.comparable(run, runs)))

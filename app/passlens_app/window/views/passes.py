@@ -22,12 +22,12 @@ class PassesView(View):
         super().__init__(document)
         self.stages, self.passes, self.back_end, self.problems, self.timeline = (Chart() for _ in range(5))
         self.table = Table(passes.PASSES, "Filter passes and problems", tree=True)
-        bars = split(Qt.Orientation.Horizontal, self.passes, self.back_end)
-        bars.setSizes([11_000, 9_000])
+        self._building = split(Qt.Orientation.Horizontal, self.back_end, self.problems)
+        self._building.setSizes([9_000, 11_000])
         self.charts = Gallery(
-            {"Passes and building": bars, "Costliest problems": self.problems},
+            {"Building": self._building, "Graph passes": self.passes},
             {"Timeline": self.timeline},
-            spread_from=QSize(1100, 470),
+            spread_from=QSize(1100, 440),
         )
         self.body.addWidget(self.stages)
         self.arrange(self.charts, self.table, 0.66)
@@ -48,6 +48,7 @@ class PassesView(View):
         self.stages.show_figure(passes.stage_shares(run))
         self.passes.show_figure(passes.graph_passes(run))
         self.problems.show_figure(passes.build_by_problem(run))
+        self.charts.offer(self._building, not self.problems.figure.notice)
         self.timeline.show_figure(timeline(run))
         self.table.set_rows(passes.pass_rows(run))
         self._open(run, run.problem(self.document.selection.problem))

@@ -13,7 +13,7 @@ from passlens_app.charts.canvas import Canvas
 from passlens_app.charts.fonts import LINE
 from passlens_app.charts.panel import Mark
 from passlens_app.charts.view import FigureView
-from passlens_app.presentation.figures import Figure, Timeline
+from passlens_app.presentation.figures import Figure
 from passlens_app.window import theme
 from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.saving import save_as
@@ -31,7 +31,7 @@ class Chart(FigureView):
         self._stale = False
         self.setMinimumSize(160, 110)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
-        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
+        self.setFocusPolicy(Qt.FocusPolicy.WheelFocus)
         self.setAcceptDrops(False)  # a dropped file is for the window
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
         self.addAction("Copy Chart", self.copy)
@@ -71,9 +71,17 @@ class Chart(FigureView):
         return bool(super().viewportEvent(event))
 
     def enterEvent(self, event: QEnterEvent) -> None:
-        """A timeline under the pointer takes the keys, unless the user is typing."""
-        if isinstance(self.figure, Timeline) and not isinstance(QApplication.focusWidget(), QLineEdit):
+        """A chart that has keys takes them while it is under the pointer, unless the user is typing."""
+        focused = QApplication.focusWidget()
+        if self.panel.HINT and not (isinstance(focused, QLineEdit) and focused.isModified()):
             self.setFocus()
+        self.panel.hovered = True
+        self.panel.update()
+
+    def leaveEvent(self, event: QEvent) -> None:
+        super().leaveEvent(event)
+        self.panel.hovered = False
+        self.panel.update()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         pointer = self.mapToScene(self.mapFromGlobal(QCursor.pos()))

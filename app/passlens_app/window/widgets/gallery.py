@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from PySide6.QtCore import QSize
+from PySide6.QtCore import QSignalBlocker, QSize
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QHBoxLayout, QLayout, QSplitter, QTabBar, QVBoxLayout, QWidget
 
@@ -16,6 +16,7 @@ class Gallery(QWidget):
         self._pages, self._spread_from = [page for row in rows for page in row.values()], spread_from
         self._rows: dict[QHBoxLayout, list[QWidget]] = {}
         self._empty: set[QWidget] = set()
+        self._chosen = False  # whether a tab was asked for; until then the first page that is not empty is shown
         self.tabs = QTabBar(expanding=False)
         self._column = QVBoxLayout(self)
         self._column.setContentsMargins(0, 0, 0, 0)
@@ -28,7 +29,7 @@ class Gallery(QWidget):
             for title, page in pages.items():
                 self.tabs.addTab(title)
                 row.addWidget(page, page.count() if isinstance(page, QSplitter) else 1)
-        self.tabs.currentChanged.connect(self._arrange)
+        self.tabs.currentChanged.connect(self._turned)
         self._arrange()
 
     def offer(self, page: QWidget, offered: bool) -> None:
@@ -37,12 +38,19 @@ class Gallery(QWidget):
             self._empty.discard(page)
         else:
             self._empty.add(page)
+        if not self._chosen:
+            with QSignalBlocker(self.tabs):
+                self.tabs.setCurrentIndex(next((n for n, each in enumerate(self._pages) if each not in self._empty), 0))
         self._arrange()
 
     def minimumSizeHint(self) -> QSize:
         return QSize(320, 140)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
+        self._arrange()
+
+    def _turned(self) -> None:
+        self._chosen = True
         self._arrange()
 
     def _arrange(self) -> None:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import html
+import textwrap
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QFont, QPalette
 from PySide6.QtWidgets import QLabel
+
+_TIP_WIDTH = 90  # characters; left to itself, Qt breaks a tooltip's lines far too early
 
 
 def label(text: str = "", *, bold: bool = False, faint: bool = False, wrap: bool = False) -> QLabel:
@@ -37,4 +40,5 @@ def escaped(text: str) -> str:
 
 def tooltip(text: str) -> str:
     """Qt takes a tooltip for HTML if it looks like it, so this makes sure that it is, escaped."""
-    return f"<qt>{escaped(text)}</qt>" if text else ""
+    lines = [piece for line in text.splitlines() for piece in textwrap.wrap(line, _TIP_WIDTH)]
+    return f'<p style="white-space:pre">{"<br>".join(map(html.escape, lines))}</p>' if lines else ""

@@ -21,6 +21,7 @@ from PySide6.QtWidgets import (
 from passlens_app.files import write_file
 from passlens_app.presentation.tables import Column, Row, inert, to_csv
 from passlens_app.window import theme
+from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.saving import save_as
 from passlens_app.window.widgets.table_model import BAR_ROLE, AnyIndex, TableModel
 
@@ -61,6 +62,9 @@ class Table(QWidget):
         self._set_up_view()
         self.filter.textChanged.connect(self.model.set_filter)
         self.model.modelReset.connect(self._restore)
+        self._no_match = label("No row matches the filter.", faint=True)
+        self._no_match.hide()
+        QVBoxLayout(self.view.viewport()).addWidget(self._no_match, alignment=Qt.AlignmentFlag.AlignCenter)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
@@ -169,6 +173,7 @@ class Table(QWidget):
             self.picked.emit(self.current)
 
     def _restore(self) -> None:
+        self._no_match.setVisible(bool(self.filter.text()) and not self.model.rowCount())
         self._restoring = True
         if isinstance(self.view, QTreeView):
             found = [row.key for row in self.model.visible_rows() if row.visible] if self.filter.text() else []
