@@ -37,31 +37,29 @@ def replayed_us(run: Callable[[], object]) -> float:
 def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
     """torch.compile is timed from a cold cache to its first result, with freezing on."""
     import torch
-    import transformers
-    from export_models import GPT2_TOKENS, build, example_inputs
+    from models import MODELS
+
+    def first(results: torch.Tensor | tuple[torch.Tensor, ...]) -> torch.Tensor:
+        return (results[0] if isinstance(results, tuple) else results).float()
 
     torch.backends.cudnn.benchmark = True
     torch.set_grad_enabled(False)
-    model = build(name).cuda().half()
-    inputs = [x.cuda().half() if x.is_floating_point() else x.cuda() for x in example_inputs(name, batch)]
-    if name in ("resnet50", "convnext", "mobilenet"):
+    with torch.device("cuda"):
+        model, named = MODELS[name].build().half(), MODELS[name].inputs(batch)
+    MODELS[name].favour_pytorch(named)
+    inputs = [x.half() if x.is_floating_point() else x for x in named.values()]
+    if MODELS[name].channels_last:
         model = model.to(memory_format=torch.channels_last)
-        inputs = [x.to(memory_format=torch.channels_last) for x in inputs]
-    if name == "bert":
-        # Given a padding mask, transformers reads it on the host, which no graph can capture. This is what it makes.
-        inputs[1] = inputs[1].bool()[:, None, None, :].expand(-1, 1, inputs[1].shape[1], -1).contiguous()
-    if name == "vit":
-        # When captured or compiled, transformers makes a mask that hides nothing, and attention takes a slow path.
-        transformers.models.vit.modeling_vit.create_bidirectional_mask = lambda **_: None
-    if name in GPT2_TOKENS:
-        # Likewise. With no mask, attention is still causal, and takes the path that skips the hidden half.
-        transformers.models.gpt2.modeling_gpt2.create_causal_mask = lambda **_: None
-    expected = model(*inputs).float()
+        inputs = [x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.RNNBase):
+            layer.flatten_parameters()  # or cuDNN would copy its weights together in every call
+    expected = first(model(*inputs))
     figures = {"eager_us": replayed_us(lambda: model(*inputs))}
     if compiled:
         start = time.perf_counter()
         program = torch.compile(model)
-        result = program(*inputs).float()
+        result = first(program(*inputs))
         torch.cuda.synchronize()
         figures["compile_s"] = time.perf_counter() - start
         if not (result - expected).norm() <= 1e-2 * expected.norm():

@@ -1,0 +1,45 @@
+"""Image classifiers, as transformers and torchvision define them."""
+
+from __future__ import annotations
+
+import torch
+
+from models.base import Inputs, Model, Positional, floats, with_lively_filters
+
+IMAGE = floats("pixel_values", 3, 224, 224)
+
+
+def _of_transformers(family: str, **settings: object) -> torch.nn.Module:
+    import transformers
+
+    config = getattr(transformers, f"{family}Config")(num_labels=1000, **settings)
+    return Positional(getattr(transformers, f"{family}ForImageClassification")(config), "pixel_values")
+
+
+def _of_torchvision(name: str) -> torch.nn.Module:
+    import torchvision
+
+    return torchvision.models.get_model(name)
+
+
+def _drop_vit_mask(inputs: Inputs) -> None:
+    """When captured or compiled, transformers makes a mask that hides nothing, and attention takes a slow path."""
+    from transformers.models.vit import modeling_vit
+
+    modeling_vit.create_bidirectional_mask = lambda **_: None
+
+
+MODELS = {
+    "resnet50": Model(lambda: _of_transformers("ResNet"), IMAGE, dynamo=False, channels_last=True),
+    "vit": Model(lambda: _of_transformers("ViT"), IMAGE, dynamo=False, favour_pytorch=_drop_vit_mask),
+    "convnext": Model(lambda: _of_transformers("ConvNext"), IMAGE, dynamo=False, channels_last=True),
+    "mobilenet": Model(
+        lambda: with_lively_filters(_of_transformers("MobileNetV2", tf_padding=False)),
+        IMAGE,
+        dynamo=False,
+        channels_last=True,
+    ),
+    "resnext": Model(lambda: _of_torchvision("resnext50_32x4d"), IMAGE, channels_last=True),
+    "efficientnet": Model(lambda: with_lively_filters(_of_torchvision("efficientnet_b0")), IMAGE, channels_last=True),
+    "swin": Model(lambda: _of_torchvision("swin_t"), IMAGE),
+}
