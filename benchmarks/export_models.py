@@ -12,6 +12,7 @@ import warnings
 from pathlib import Path
 
 import torch
+
 from models import MODELS
 
 

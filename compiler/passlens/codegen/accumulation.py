@@ -11,7 +11,7 @@ from passlens.kernels.description import Matmul, Store
 def summed_axis(store: Store, core: Matmul) -> tuple[Var, int]:
     """The variable along which the store's address stays the same longest, and for how many steps."""
     return max(
-        ((variable, _steady_run(store.index, variable)) for variable in (core.m, core.n)), key=lambda pair: pair[1]
+        ((variable, _steady_run(store.index, variable)) for variable in (core.m, core.column)), key=lambda pair: pair[1]
     )
 
 

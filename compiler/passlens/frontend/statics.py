@@ -62,9 +62,9 @@ class StaticValues:
 
     def get(self, root: Node) -> Array | None:
         """The node's value, or None if it depends on the model's inputs."""
-        if isinstance(root.op, ops.Constant):
+        if (value := ops.value_of(root)) is not None:
             check_foldable(root.type.size)
-            return root.op.value
+            return value
         if self.sources(root):
             return None
         for node in _unvisited(root, self._values):

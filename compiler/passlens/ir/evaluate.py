@@ -66,6 +66,10 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             return x[(slice(None),) * axis + (slice(start, None, step),)][(slice(None),) * axis + (slice(count),)]
         case views.Window() as window:
             return _windows(x, window)
+        case views.Diagonals():
+            return np.lib.stride_tricks.sliding_window_view(x, node.shape[1])[::-1]
+        case views.Piece(number, count, run):
+            return x.reshape(len(x), -1, count, run)[:, :, number].reshape(node.shape)
         case views.Pad(before, after, fill):
             padded = np.full(node.shape, fill, x.dtype)
             padded[tuple(slice(low, low + size) for low, size in zip(before, x.shape, strict=True))] = x

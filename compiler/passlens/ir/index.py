@@ -204,6 +204,11 @@ def unflatten(flat: Index, shape: Sequence[int]) -> Position:
     return tuple(reversed(position))
 
 
+def interleaved(index: Index, number: int, count: int, run: int) -> Index:
+    """Where an element of one of `count` lines lies, when the lines take turns in runs of `run` elements."""
+    return index // run * (count * run) + index % run + number * run
+
+
 def axis_variables(shape: Sequence[int]) -> Position:
     """The position of any element: one variable for each axis."""
     return tuple(Index.of(Var(f"axis{axis}", size)) for axis, size in enumerate(shape))

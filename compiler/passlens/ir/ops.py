@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from passlens.ir.graph import Graph, Node, Op
+from passlens.ir.joined import Joined
 from passlens.ir.types import Array, DType, Shape, ShapeError, TensorType
 
 
@@ -27,7 +28,7 @@ class Input(Op):
 class Constant(Op):
     """A known tensor. `value` may be a broadcast view, and is converted to the stored type only on upload."""
 
-    value: Array
+    value: Array | Joined
     stored: TensorType | None = None
 
     __eq__ = object.__eq__
@@ -176,6 +177,7 @@ class Operands(StrEnum):
         return {Operands.F16: DType.F16, Operands.BF16: DType.BF16}.get(self, DType.F32)
 
 
+FEW_ROWS = 4  # a product with no more than these only waits for its second factor to come from memory
 MATRIX_TYPES = {DType.F32: Operands.F32, DType.F16: Operands.F16, DType.BF16: Operands.BF16}
 
 
@@ -267,8 +269,8 @@ class Get(Op):
 
 
 def value_of(node: Node) -> Array | None:
-    """The array behind a constant node."""
-    return node.op.value if isinstance(node.op, Constant) else None
+    """The array behind a constant node, unless that would have to be put together first."""
+    return node.op.value if isinstance(node.op, Constant) and not isinstance(node.op.value, Joined) else None
 
 
 def is_fn(node: Node, fn: Fn) -> bool:

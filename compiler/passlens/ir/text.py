@@ -11,6 +11,7 @@ import numpy as np
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node, Op
+from passlens.ir.joined import Joined
 from passlens.ir.types import Array, DType, Shape, TensorType, compact
 
 _PRINTED_ELEMENTS = 4
@@ -56,7 +57,10 @@ def _numbers(count: int) -> list[str]:
 def _phrase(node: Node, origins: bool, phrases: Phrases) -> tuple[str, str, Node]:
     op, result = node.op, node.type
     if isinstance(op, ops.Constant):
-        before, attributes = " = constant(", _elements(op.value, result.dtype)
+        before, attributes = (
+            " = constant(",
+            "..." if isinstance(op.value, Joined) else _elements(op.value, result.dtype),
+        )
     elif isinstance(op, ops.Fused):
         body = "\n    ".join(_lines(op.body, origins, phrases))
         return f" = fused.{op.anchor.value}(", f") {{\n    {body}\n}}", node

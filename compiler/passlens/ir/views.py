@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from passlens.ir.graph import Op
-from passlens.ir.index import ZERO, Position, flatten, unflatten
+from passlens.ir.index import ZERO, Position, flatten, interleaved, unflatten
 from passlens.ir.ops import require, window_counts
 from passlens.ir.types import DType, Shape, TensorType
 
@@ -142,6 +142,39 @@ class Window(View):
         lead = len(shape) - len(self.taps)
         steps = zip(position[lead : len(shape)], position[len(shape) :], self.strides, self.dilations, strict=True)
         return (*position[:lead], *(window * stride + tap * dilation for window, tap, stride, dilation in steps))
+
+
+@dataclass(frozen=True)
+class Diagonals(View):
+    """A line as a matrix that has one of its elements all along each diagonal, from the lower left corner on."""
+
+    rows: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (line,) = operands
+        require(len(line.shape) == 1 and 0 < self.rows <= line.size, f"it is no line for {self.rows} rows", line)
+        return TensorType(line.dtype, (self.rows, line.size - self.rows + 1))
+
+    def source(self, position: Position, shape: Shape) -> Position:
+        row, column = position
+        return (column - row + (self.rows - 1),)
+
+
+@dataclass(frozen=True)
+class Piece(View):
+    """One of `count` matrices whose columns take turns, in runs of `run`."""
+
+    number: int
+    count: int
+    run: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(len(x.shape) == 2 and x.shape[1] % (self.count * self.run) == 0, "the runs do not fill it", x)
+        return TensorType(x.dtype, (x.shape[0], x.shape[1] // self.count))
+
+    def source(self, position: Position, shape: Shape) -> Position:
+        return position[0], interleaved(position[1], self.number, self.count, self.run)
 
 
 @dataclass(frozen=True)

@@ -127,6 +127,15 @@ class Reduction:
 
 
 @dataclass(frozen=True)
+class Pieces:
+    """A product whose columns are those of several narrower ones, which take turns in runs of equal length."""
+
+    column: Var  # of the narrower products, and so of the epilogue
+    run: int
+    products: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Matmul:
     """product[batch, m, n] = sum over k of a[batch, m, k] * b[batch, k, n]. A convolution is one, too."""
 
@@ -139,6 +148,25 @@ class Matmul:
     b: int
     product: int
     operands: Operands
+    pieces: Pieces | None = None  # what the epilogue reads in place of the product
+
+    @property
+    def column(self) -> Var:
+        """The epilogue's variable beside `m`."""
+        return self.pieces.column if self.pieces else self.n
+
+    @property
+    def piece_count(self) -> int:
+        return len(self.pieces.products) if self.pieces else 1
+
+
+@dataclass(frozen=True)
+class KeyParts:
+    """A block takes only one part of the keys. Its result is then not yet divided by the total of its weights."""
+
+    part: Var
+    top: int  # each query's largest score in the part
+    total: int
 
 
 @dataclass(frozen=True)
@@ -159,6 +187,13 @@ class Attention:
     result: int
     operands: Operands
     zero_masked_rows: bool
+    # The buffers, if any, that get the keys and the values as they pass: a cache with the newest token added.
+    key_copy: int | None = None
+    value_copy: int | None = None
+    parts: KeyParts | None = None
+
+    def copies(self, store: Store) -> bool:
+        return store.buffer in (self.key_copy, self.value_copy)
 
 
 Core = Elements | Reduction | Matmul | Attention

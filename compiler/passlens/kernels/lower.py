@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from passlens.ir import ops
+from passlens.ir import ops, views
 from passlens.ir.graph import Node
 from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset, unflatten
 from passlens.ir.ops import Anchor, Fn, Fold
@@ -21,11 +22,13 @@ from passlens.kernels.description import (
     Folded,
     Kernel,
     Matmul,
+    Pieces,
     Product,
     Reduction,
     Slide,
     Store,
 )
+from passlens.kernels.grouped_queries import with_grouped_queries
 from passlens.kernels.rounding import early_roundings
 from passlens.kernels.scalars import Scalars
 
@@ -53,7 +56,7 @@ class _Lowering:
         self.placed: dict[Node, Position] = {}
 
     def elements(self) -> Kernel:
-        (output,), (stored,) = self.body.outputs.values(), self.fused.results
+        (output,), stored = self.body.results, self.fused.results[0]  # any further result is a copy of it
         element = Var("element", stored.size)
         digits = _digits(element, stored.axes, stored.shape)
         self.placed[output] = tuple(digits[axis] for axis in range(output.rank))
@@ -99,8 +102,15 @@ class _Lowering:
     def matmul(self) -> Kernel:
         (node,) = (node for node in self.body.nodes if isinstance(node.op, ops.Contraction))
         core, position = self._convolution(node) if isinstance(node.op, ops.Conv) else self._dot(node)
-        self._follow(node, position, core.product)
-        return self._kernel(core)
+        pieces = {user: user.op for user in self.body.users[node] if isinstance(user.op, views.Piece)}
+        if not pieces:
+            self._follow({node: core.product}, position)
+            return self._kernel(core)
+        first = next(iter(pieces.values()))
+        column = Var("column", core.n.extent // first.count)
+        products = tuple(self.scalars.add(Product(DType.F32, f"piece {number}")) for number in range(first.count))
+        self._follow({user: products[op.number] for user, op in pieces.items()}, (position[0], Index.of(column)))
+        return self._kernel(dataclasses.replace(core, pieces=Pieces(column, first.run, products)))
 
     def _dot(self, node: Node) -> tuple[Matmul, Position]:
         assert isinstance(node.op, ops.Dot)
@@ -136,10 +146,10 @@ class _Lowering:
             batch=math.prod(q.shape[:-2]), query=q.shape[-2], key=k.shape[-1], depth=q.shape[-1], width=v.shape[-1]
         )
         logit, result = scalars.add(Product(DType.F32, "logit")), scalars.add(Product(DType.F32, "result"))
-        self._follow(first, _at(first, batch, query, key), logit, until=softmax)
+        self._follow({first: logit}, _at(first, batch, query, key), until=softmax)
         score = scalars.element(softmax.inputs[0], self.placed[softmax.inputs[0]])
         self.placed.clear()
-        self._follow(second, _at(second, batch, query, width), result)
+        self._follow({second: result}, _at(second, batch, query, width))
         core = Attention(
             *(batch, query, key, depth, width),
             q=scalars.element(q, _at(q, batch, query, depth)),
@@ -150,17 +160,32 @@ class _Lowering:
             result=result,
             operands=first.op.operands,
             zero_masked_rows=len(self.body.users[softmax]) > 1,
+            key_copy=self._copy_of(k, _at(k, batch, depth, key)),
+            value_copy=self._copy_of(v, _at(v, batch, key, width)),
         )
-        return self._kernel(core)
+        return with_grouped_queries(self._kernel(core), core)
 
-    def _follow(self, root: Node, position: Position, value: int, until: Node | None = None) -> None:
-        """Places the root, and what is computed from it."""
-        self.placed[root] = position
-        self.scalars.define(root, position, value)
-        for node in self.body.nodes[self.body.positions[root] + 1 :]:
+    def _copy_of(self, node: Node, position: Position) -> int | None:
+        """Places the result, if there is one, that this factor is a view of. Gives the number of its buffer."""
+        while isinstance(view := node.op, views.View):
+            (node,) = node.inputs
+            position = view.source(position, node.shape)
+        if node not in self.body.results:
+            return None
+        self.placed[node] = position
+        return len(self.body.inputs) + list(self.body.outputs.values()).index(node)
+
+    def _follow(self, roots: Mapping[Node, int], position: Position, until: Node | None = None) -> None:
+        """Places the roots, which have these values, and what is computed from them."""
+        for root, value in roots.items():
+            self.placed[root] = position
+            self.scalars.define(root, position, value)
+        domain = Domain(next(iter(roots)).shape, position)
+        for node in self.body.nodes[min(self.body.positions[root] for root in roots) :]:
             if node is until:
                 break
-            self._place(node, Domain(root.shape, position))
+            if node not in roots:
+                self._place(node, domain)
 
     def _place(self, node: Node, domain: Domain, is_anchor: bool = False) -> bool:
         if isinstance(node.op, SplitSum):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 
-from passlens.ir.index import Bound, Index, Var, flatten, unflatten
+from passlens.ir.index import Bound, Index, Var, flatten, interleaved, unflatten
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
 from passlens.kernels.description import Apply, Buffer, Elements, Inside, Kernel, Literal, Load, Matmul, Store
@@ -38,22 +39,32 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
         return dataclasses.replace(main, name=f"{kernel.name}_split_k", values=tuple(values), stores=(store,)), None
 
     shape = core.batch.extent, core.m.extent, core.n.extent
-    sums, element = len(kernel.buffers), Var("element", kernel.work // core.k.extent)
-    buffers = (*kernel.buffers, Buffer("partial", DType.F32, element.extent))
+    sums = len(kernel.buffers)
+    buffers = (*kernel.buffers, Buffer("partial", DType.F32, math.prod(shape)))
     store = Store(sums, flatten((item, Index.of(core.m), Index.of(core.n)), shape), core.product, prefill=0.0)
-    main = dataclasses.replace(main, name=f"{kernel.name.split('_')[0]}_split_k", buffers=buffers, stores=(store,))
+    whole = dataclasses.replace(core, batch=batch, k=k, pieces=None)
+    main = Kernel(f"{kernel.name.split('_')[0]}_split_k", whole, buffers, main.values, (store,))
+    return main, _tail(dataclasses.replace(kernel, buffers=buffers), core, sums)
+
+
+def _tail(kernel: Kernel, core: Matmul, sums: int) -> Kernel:
+    """The epilogue alone, on the products in the buffer `sums`."""
+    shape = core.batch.extent, core.m.extent, core.column.extent
+    element = Var("element", math.prod(shape))
     tail = substituted(
-        kernel, dict(zip((core.batch, core.m, core.n), unflatten(Index.of(element), shape), strict=True))
+        kernel, dict(zip((core.batch, core.m, core.column), unflatten(Index.of(element), shape), strict=True))
     )
     values = list(tail.values)
-    values[core.product] = Load(DType.F32, sums, Index.of(element))
-    return main, Kernel(f"{kernel.name}_tail", Elements(element), buffers, tuple(values), tail.stores)
+    products, run = (core.pieces.products, core.pieces.run) if core.pieces else ((core.product,), 1)
+    for number, product in enumerate(products):
+        values[product] = Load(DType.F32, sums, interleaved(Index.of(element), number, len(products), run))
+    return Kernel(f"{kernel.name}_tail", Elements(element), kernel.buffers, tuple(values), tail.stores)
 
 
 def addends_of(kernel: Kernel) -> list[int] | None:
     """What the epilogue adds to the product, if that is all it does and its one result is float32."""
     assert isinstance(kernel.core, Matmul)
-    if len(kernel.stores) > 1 or kernel.buffers[kernel.stores[0].buffer].dtype is not DType.F32:
+    if kernel.core.pieces or len(kernel.stores) > 1 or kernel.buffers[kernel.stores[0].buffer].dtype is not DType.F32:
         return None
     addends, number = [], kernel.stores[0].value
     while number != kernel.core.product:

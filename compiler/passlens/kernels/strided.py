@@ -53,7 +53,7 @@ def factor_view(
 
 def epilogue_views(kernel: Kernel, core: Matmul) -> dict[int, StridedArray]:
     """By value, the loads that are as large as the product, such as a residual."""
-    views = (view_of(kernel, value, core.batch, (core.m, core.n)) for value in kernel.values)
+    views = (view_of(kernel, value, core.batch, (core.m, core.column)) for value in kernel.values)
     return {number: view for number, view in enumerate(views) if view}
 
 

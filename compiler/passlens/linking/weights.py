@@ -9,16 +9,22 @@ import numpy as np
 from passlens.codegen.artifacts import Panels
 from passlens.ir import ops
 from passlens.ir.graph import Node
+from passlens.ir.joined import Joined
 from passlens.ir.types import Array, TensorType
 from passlens.runtime.image import Weight
 
 
-def as_stored(value: Array, stored: TensorType, packing: Panels | None = None) -> Array:
+def as_stored(value: Array | Joined, stored: TensorType, packing: Panels | None = None) -> Array:
     """The tensor's elements in memory order."""
     with np.errstate(over="ignore"):
-        # Converting first reads the large array in its own order, and leaves half as much to transpose.
-        value = value.astype(stored.dtype.numpy, copy=False).transpose(stored.axes)
-    return np.ascontiguousarray(value) if packing is None else pack(value, packing)
+        if isinstance(value, Joined):
+            result = np.empty([stored.shape[axis] for axis in stored.axes], stored.dtype.numpy)
+            for place, part in value.places(result.transpose(np.argsort(stored.axes))):
+                place[...] = part.astype(result.dtype, copy=False)
+        else:
+            # Converting first reads the large array in its own order, and leaves half as much to transpose.
+            result = value.astype(stored.dtype.numpy, copy=False).transpose(stored.axes)
+    return np.ascontiguousarray(result) if packing is None else pack(result, packing)
 
 
 def pack(matrix: Array, packing: Panels) -> Array:

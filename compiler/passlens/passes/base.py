@@ -17,6 +17,9 @@ class Traits:
     channel_multiple: int  # an input image is padded to a multiple of this many channels
     enough_rows: int  # a reduction with this many results has work for every multiprocessor, or thread
     unpacks_along_sum: bool  # narrow weights are read along the summed axis, and otherwise across it
+    # Its products and attention work on tiles: they can take interleaved weights apart, pass over masked tiles, and
+    # store what they load. They want aligned, narrow factors.
+    has_matrix_cores: bool
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from passlens.ir.types import compact
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
-# Larger constants are weights, which are not worth reading to find that they differ.
+# Larger constants are weights, which are not worth reading to find that they differ. They are equal only as
+# equal views of the same memory, which the steps of an unrolled loop take.
 _COMPARED_BYTES = 1 << 16
 
 
@@ -27,6 +28,8 @@ def eliminate_common_subexpressions(graph: Graph, context: Context) -> Graph:
 
 def _identity(node: Node) -> Hashable:
     value = ops.value_of(node)
-    if value is not None and (value := compact(value)).nbytes <= _COMPARED_BYTES:
+    if value is None:
+        return node.op, node.inputs
+    if (value := compact(value)).nbytes <= _COMPARED_BYTES:
         return node.type, value.shape, value.tobytes()
-    return node.op, node.inputs
+    return node.type, value.shape, value.strides, value.ctypes.data

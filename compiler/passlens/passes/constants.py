@@ -80,8 +80,10 @@ def drop_empty(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
 @rule(ops.Constant)
 def find_repeats(node: Node, op: ops.Constant, rewriter: Rewriter) -> Node | None:
     """Exporters spell out masks and index tables whose rows are all equal. As broadcasts they simplify further."""
-    value = dense = compact(op.value)
-    if node.dtype.is_float or not 1 < value.size <= GROWTH_ALLOWANCE:
+    if node.dtype.is_float:
+        return None
+    value = dense = compact(np.asarray(op.value))
+    if not 1 < value.size <= GROWTH_ALLOWANCE:
         return None
     for axis in range(value.ndim):
         if (value == (first := value.take([0], axis))).all():

@@ -12,6 +12,7 @@ from passlens.passes.groups import MAX_GROUP_NODES, Group, grow, outline
 
 # A tile of queries must fit in registers with its whole head.
 MAX_HEAD_SIZE = 256
+_FEW_QUERIES = 16  # one tile of them, so that each key is loaded once
 
 
 def fuse_attention(graph: Graph, context: Context) -> Graph:
@@ -21,8 +22,14 @@ def fuse_attention(graph: Graph, context: Context) -> Graph:
         if isinstance(node.op, ops.Dot) and (chain := _match(graph, node)) and taken.isdisjoint(chain):
             result = chain[-1]
             domain = Domain(result.shape, axis_variables(result.shape))
-            groups.append(grow(graph, ops.Anchor.ATTENTION, result, domain.position, domain, taken))
+            groups.append(grow(graph, ops.Anchor.ATTENTION, [result], domain.position, domain, taken))
             groups[-1].members.update(chain)
+            if context.traits.has_matrix_cores and result.shape[-2] <= _FEW_QUERIES:
+                for factor in (node.inputs[1], result.inputs[1]):
+                    if cache := _grown_cache(graph, factor):
+                        groups[-1].members.update(cache)
+                        groups[-1].outputs.append(cache[-1])
+                        context.rewrites["join_past_and_present"] += 1
             taken |= groups[-1].members
             context.rewrites["attention_kernel"] += 1
     return outline(graph, groups)
@@ -39,6 +46,19 @@ def _match(graph: Graph, scores: Node) -> list[Node] | None:
     if user is None or user.op != scores.op or user.inputs[0] is not chain[-1] or user.inputs[1] is chain[-1]:
         return None
     return [*chain, user] if max(scores.inputs[0].shape[-1], user.shape[-1]) <= MAX_HEAD_SIZE else None
+
+
+def _grown_cache(graph: Graph, factor: Node) -> list[Node] | None:
+    """The views from keys or values back to a concatenation that the model returns, and that nothing else reads.
+
+    The kernel loads all its elements anyway, so it can store them too.
+    """
+    chain = [factor]
+    while isinstance(chain[-1].op, views.Rearrangement | views.Broadcast) and graph.sole_user(chain[-1]):
+        chain.append(chain[-1].inputs[0])
+    cache = chain[-1]
+    returned = isinstance(cache.op, views.Concat) and cache in graph.results and len(graph.users[cache]) == 1
+    return chain if returned else None
 
 
 def _follow(graph: Graph, chain: list[Node], passing: type[ops.Elementwise]) -> Node | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.ir import ops
+from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import axis_variables
 from passlens.ir.placement import Domain
@@ -15,8 +15,10 @@ def fuse_epilogues(graph: Graph, context: Context) -> Graph:
     taken: set[Node] = set()
     for node in graph.nodes:
         if isinstance(node.op, ops.Contraction):
-            domain = Domain(node.shape, axis_variables(node.shape))
-            groups.append(grow(graph, ops.Anchor.MATMUL, node, domain.position, domain, taken))
+            roots = [user for user in graph.users[node] if isinstance(user.op, views.Piece)] or [node]
+            domain = Domain(roots[0].shape, axis_variables(roots[0].shape))
+            groups.append(grow(graph, ops.Anchor.MATMUL, roots, domain.position, domain, taken))
+            groups[-1].members.add(node)
             taken |= groups[-1].members
             context.rewrites[f"{node.op.name}_kernel"] += 1
     return outline(graph, groups)

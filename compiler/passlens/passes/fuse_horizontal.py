@@ -12,7 +12,7 @@ from passlens.ir.ops import Fn
 from passlens.ir.quantisation import is_narrow_weight
 from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
-from passlens.passes.joined_weights import joined
+from passlens.passes.joined_weights import side_by_side
 from passlens.passes.rewrite import either_order
 
 # Each part must start on a boundary at which its readers can still load vectors.
@@ -34,7 +34,7 @@ def fuse_horizontal(graph: Graph, context: Context) -> Graph:
     groups = {
         group[0].product: (group, weights)
         for group in siblings.values()
-        if len(group) > 1 and (weights := joined([member.product.inputs[1] for member in group], 1))
+        if len(group) > 1 and (weights := side_by_side([member.product.inputs[1] for member in group]))
     }
     if not groups:
         return graph
@@ -62,6 +62,8 @@ def _projection(graph: Graph, node: Node) -> _Projection | None:
     if not isinstance(node.op, ops.Dot) or node.rank != 2 or node.shape[1] % _COLUMN_MULTIPLE:
         return None
     if not (isinstance(node.inputs[1].op, ops.Constant) or is_narrow_weight(node.inputs[1])):
+        return None
+    if any(isinstance(user.op, views.Piece) for user in graph.users[node]):
         return None
     result, bias = node, None
     if (user := graph.sole_user(node)) and ops.is_fn(user, Fn.ADD):

@@ -34,7 +34,7 @@ def unsplit_leftover(node: Node, op: SplitSum, rewriter: Rewriter) -> Node | Non
 
 def _alone(graph: Graph, node: Node, domain: Domain, taken: set[Node]) -> Group:
     position = domain.row if isinstance(node.op, ops.Reduce) else domain.position
-    return grow(graph, ops.Anchor.REDUCE, node, position, domain, taken)
+    return grow(graph, ops.Anchor.REDUCE, [node], position, domain, taken)
 
 
 def _with_siblings(graph: Graph, node: Node, domain: Domain, taken: set[Node]) -> Group | None:
@@ -42,5 +42,5 @@ def _with_siblings(graph: Graph, node: Node, domain: Domain, taken: set[Node]) -
     operand = node.inputs[0]
     if operand in taken or not isinstance(operand.op, ops.Elementwise) or len(graph.users[operand]) < 2:
         return None
-    group = grow(graph, ops.Anchor.REDUCE, operand, domain.position, domain, taken)
+    group = grow(graph, ops.Anchor.REDUCE, [operand], domain.position, domain, taken)
     return group if node in group.members and all(isinstance(x.op, SplitSum) for x in group.outputs) else None

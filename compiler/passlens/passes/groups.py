@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from passlens.ir import build, ops, views
@@ -30,15 +30,17 @@ class Group:
     last: Node
 
 
-def grow(graph: Graph, anchor: Anchor, root: Node, position: Position, domain: Domain, taken: Container[Node]) -> Group:
-    """The group of `root` and the nodes after it that can be computed from its elements as they are made.
+def grow(
+    graph: Graph, anchor: Anchor, roots: Sequence[Node], position: Position, domain: Domain, taken: Container[Node]
+) -> Group:
+    """The group of `roots` and the nodes after them that can be computed from their elements as those are made.
 
     Readers join in graph order, up to the first that cannot. No outside node then lies on a path between two members.
     """
-    placed = {root: position}
-    waiting = [graph.positions[user] for user in graph.users[root]]
-    unread = {root: len(waiting)}
-    length = 1
+    placed = dict.fromkeys(roots, position)
+    waiting = sorted(graph.positions[user] for root in roots for user in graph.users[root])
+    unread = {root: len(graph.users[root]) for root in roots}
+    length = len(roots)
     while waiting and len(placed) < MAX_GROUP_NODES:
         node = graph.nodes[heapq.heappop(waiting)]
         if node in placed:
@@ -58,7 +60,8 @@ def grow(graph: Graph, anchor: Anchor, root: Node, position: Position, domain: D
         for user in graph.users[node]:
             heapq.heappush(waiting, graph.positions[user])
         # Stop where one tensor leaves the group: a second would cost the memory traffic that fusion is to save.
-        if sum(map(bool, unread.values())) <= 1 and _may_end(graph, node, anchor):
+        # Several roots may leave half as many, as an LSTM's four gates leave its two states.
+        if sum(map(bool, unread.values())) <= max(len(roots) // 2, 1) and _may_end(graph, node, anchor):
             length = len(placed)
     members = list(placed)[:length]
     inside = set(members)

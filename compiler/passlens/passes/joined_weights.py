@@ -8,8 +8,14 @@ import numpy as np
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Node
+from passlens.ir.joined import Joined
 from passlens.ir.quantisation import Dequantise, Unpack
 from passlens.ir.types import Array, compact
+
+
+def side_by_side(matrices: Sequence[Node]) -> Node | None:
+    plain = [value for matrix in matrices if (value := ops.value_of(matrix)) is not None]
+    return Node(ops.Constant(Joined(tuple(plain)))) if len(plain) == len(matrices) else joined(matrices, 1)
 
 
 def joined(parts: Sequence[Node], axis: int) -> Node | None:
@@ -33,7 +39,7 @@ def joined(parts: Sequence[Node], axis: int) -> Node | None:
 
 def _concatenated(parts: Sequence[Node], axis: int) -> Array:
     """An axis along which all of them are broadcast keeps the size 1."""
-    values = [compact(part.op.value) for part in parts if isinstance(part.op, ops.Constant)]
+    values = [compact(np.asarray(part.op.value)) for part in parts if isinstance(part.op, ops.Constant)]
     sizes = [max(each) for each in zip(*(value.shape for value in values), strict=True)]
     shapes = [(*sizes[:axis], part.shape[axis], *sizes[axis + 1 :]) for part in parts]
     return np.concatenate([np.broadcast_to(x, shape) for x, shape in zip(values, shapes, strict=True)], axis)

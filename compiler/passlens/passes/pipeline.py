@@ -5,6 +5,8 @@ from __future__ import annotations
 from passlens.errors import OptionError
 from passlens.options import Mode, Options
 from passlens.passes.algebra import simplify_algebra
+from passlens.passes.align_products import align_products
+from passlens.passes.bands import find_bands
 from passlens.passes.base import Pass
 from passlens.passes.batch_norm import fold_batch_norm
 from passlens.passes.common_subexpressions import eliminate_common_subexpressions
@@ -17,9 +19,12 @@ from passlens.passes.fuse_horizontal import fuse_horizontal
 from passlens.passes.fuse_pointwise import fuse_pointwise
 from passlens.passes.fuse_reduce import fuse_reduce
 from passlens.passes.layout import choose_layouts
+from passlens.passes.narrow_copies import copy_returned_factors
 from passlens.passes.normalise import normalise
+from passlens.passes.pair_products import pair_products
 from passlens.passes.precision import set_precision
 from passlens.passes.reshapes import simplify_reshapes
+from passlens.passes.split_chunks import split_chunks
 from passlens.passes.split_reduce import split_reduce
 from passlens.passes.storage import narrow_storage
 from passlens.profile.record import Stage
@@ -31,7 +36,10 @@ OPTIMISE: list[Pass] = [
     simplify_reshapes,
     simplify_algebra,
     fold_batch_norm,
+    align_products,
+    split_chunks,
     eliminate_common_subexpressions,
+    pair_products,
     fuse_horizontal,
 ]
 
@@ -40,17 +48,30 @@ OPTIMISE_AGAIN: list[Pass] = [simplify_reshapes, simplify_algebra, eliminate_com
 
 FUSE: list[Pass] = [
     prepare_convolutions,
+    find_bands,
     fuse_attention,
     split_reduce,
     fuse_epilogues,
     fuse_reduce,
     fuse_pointwise,
+    copy_returned_factors,
     choose_layouts,
     narrow_storage,
 ]
 
 
-OPTIONAL = {each.__name__ for each in (*OPTIMISE, fuse_attention, split_reduce, choose_layouts, narrow_storage)}
+OPTIONAL = {
+    each.__name__
+    for each in (
+        *OPTIMISE,
+        find_bands,
+        copy_returned_factors,
+        fuse_attention,
+        split_reduce,
+        choose_layouts,
+        narrow_storage,
+    )
+}
 
 
 def stages(options: Options) -> list[tuple[Stage, list[Pass]]]:

@@ -12,6 +12,7 @@ from passlens.errors import OptionError
 from passlens.kernels.description import Kernel
 from passlens.kernels.peel import peel
 from passlens.kernels.split_k import split_k
+from passlens.kernels.split_keys import split_keys
 from passlens.platforms import back_end_of
 from passlens.platforms.base import BackEnd
 from passlens.runtime.binary import Binary
@@ -49,6 +50,8 @@ def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
     main, tail = split_k(kernel, config.split) if space.is_atomic(config) else (kernel, None)
     if rows := space.peeled_rows(config):
         main, tail = peel(kernel, rows)
+    if (parts := space.key_parts(config)) > 1:
+        main, tail = split_keys(kernel, parts)
 
     prefills = []
     for store in main.stores:

@@ -24,7 +24,7 @@ class Cpu(BackEnd):
         Anchor.MATMUL: cpu.MatmulSpace,
         Anchor.ATTENTION: cpu.AttentionSpace,
     }
-    traits = Traits(channel_multiple=1, enough_rows=8, unpacks_along_sum=False)
+    traits = Traits(channel_multiple=1, enough_rows=8, unpacks_along_sum=False, has_matrix_cores=False)
     tool_package = "ziglang"
     unit = "thread"
     shares_host_cores = True

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from passlens.codegen.artifacts import BuildLog, BuildOptions, Source
-from passlens.ir.ops import Anchor
+from passlens.ir.ops import FEW_ROWS, Anchor
 from passlens.kernels.config import PerfConfig
-from passlens.kernels.description import Buffer, Kernel
+from passlens.kernels.description import Buffer, Kernel, Matmul
 from passlens.kernels.spaces import AnySpace, gpu
 from passlens.kernels.spaces.gpu.costs import COSTS, GpuCosts
 from passlens.passes.base import Traits
@@ -24,9 +24,14 @@ class TritonBackEnd(BackEnd):
         Anchor.ATTENTION: gpu.AttentionSpace,
     }
     # A GPU copies at least four channels at a time into shared memory without passing them through registers.
-    traits = Traits(channel_multiple=4, enough_rows=256, unpacks_along_sum=True)
+    traits = Traits(channel_multiple=4, enough_rows=256, unpacks_along_sum=True, has_matrix_cores=True)
     tool_package = "triton"
     unit = "multiprocessor"
+
+    def space(self, kernel: Kernel) -> AnySpace:
+        if isinstance(kernel.core, Matmul) and kernel.core.m.extent <= FEW_ROWS:
+            return gpu.FewRowsSpace(kernel, kernel.core, self.arch, self.costs)
+        return super().space(kernel)
 
     @property
     def costs(self) -> GpuCosts:

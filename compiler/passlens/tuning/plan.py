@@ -10,6 +10,7 @@ from passlens.errors import OptionError
 from passlens.ir.ops import Anchor
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.problems import KernelProblem
+from passlens.kernels.spaces import AnySpace
 from passlens.options import Mode, Options
 from passlens.platforms import back_end_of
 from passlens.profile.record import Objection, SkipKind
@@ -48,6 +49,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     listed: list[PerfConfig] = []
     if options.mode is not Mode.EAGER:
         listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class, options))
+        listed += _runners_up(space, ranked)
     if options.mode is Mode.MAX:
         listed += ranked
     kept, pruned = {space.effect(ranked[0]): heuristic}, {}
@@ -66,6 +68,15 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
             break
         kept.setdefault(space.effect(config), str(config))
     return Plan(space.size_class, heuristic, planned, pruned, list(kept.values())[len(planned) :])
+
+
+def _runners_up(space: AnySpace, ranked: Sequence[PerfConfig]) -> list[PerfConfig]:
+    distinct: dict[object, PerfConfig] = {}
+    for config in ranked:
+        if len(distinct) > space.runners_up:
+            break
+        distinct.setdefault(space.effect(config), config)
+    return list(distinct.values())[1:]
 
 
 def check_pins(problems: Sequence[KernelProblem], options: Options) -> None:

@@ -11,13 +11,14 @@ from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.artifacts import Panels
 from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
-from passlens.codegen.emitter import Code, indices_to_store, indices_under
+from passlens.codegen.emitter import Code
 from passlens.ir.index import Digit, Index, Lookup, Var, offset, unflatten
 from passlens.ir.ops import Fold
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Folded, Kernel, Load, Matmul
 from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, RegisterTile, even_block
+from passlens.kernels.uses import indices_to_store, indices_under
 
 _WIDEN_VECTOR = {
     DType.F32: "{0}",

@@ -9,12 +9,13 @@ from passlens.codegen.artifacts import Source
 from passlens.codegen.c import products
 from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
-from passlens.codegen.emitter import Code, indices_to_store, indices_under
+from passlens.codegen.emitter import Code
 from passlens.codegen.reductions import folds, split_stores
 from passlens.ir.index import Index
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Store
 from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
+from passlens.kernels.uses import indices_to_store, indices_under
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:

@@ -116,6 +116,17 @@ class TritonEmitter(Emitter):
     def _as_wide_as_indices(self, text: str) -> str:
         return f"{text}.to(tl.int64)" if self.wide else text
 
+    def await_inputs(self, release_next: bool = False) -> None:
+        """Must come before the first access to anything but constants.
+
+        The next launch is otherwise released as this one's blocks end. Releasing it at once pays only between kernels
+        that wait for memory: blocks that use the matrix cores then crowd onto the first free multiprocessors.
+        """
+        if self.arch.overlaps_launches:
+            if release_next:
+                self.line("gdc_launch_dependents()")
+            self.line("gdc_wait()  # the kernel before this one may still be running")
+
     def input_precision(self, operands: Operands) -> str:
         """The last argument of a `tl.dot`, if it needs one."""
         name = {Operands.F32: self.arch.float32_products, Operands.TF32: self.arch.tf32_products}.get(operands)
@@ -132,6 +143,13 @@ class TritonEmitter(Emitter):
             Index.of(Var(stretch.name, stretch.start.high + stretch.size)), variable.extent
         )
         self.resume(variable, stretch)
+
+    def visit(self, variable: Var, stretch: Stretch, axis: int | None) -> None:
+        """As `stretch` the first time, and as `resume` after that."""
+        if stretch.name in self._axes:
+            self.resume(variable, stretch)
+        else:
+            self.stretch(variable, stretch, axis)
 
     def resume(self, variable: Var, stretch: Stretch) -> None:
         """Returns `variable` to a stretch that it has had before."""
@@ -192,8 +210,8 @@ class TritonEmitter(Emitter):
         arguments = [*(buffer.name for buffer in self.kernel.buffers), *self.maps]
         functions.append(f"def {self.kernel.name}({', '.join(arguments)}):\n{body}")
         imports = "import triton\nimport triton.language as tl\n"
-        if "gdc_" in body:
-            imports += "from triton.language.extra.cuda import gdc_wait\n"
+        if controls := [name for name in ("gdc_launch_dependents", "gdc_wait") if name in body]:
+            imports += f"from triton.language.extra.cuda import {', '.join(controls)}\n"
         return imports + "".join(f"\n\n@triton.jit\n{function}\n" for function in functions)
 
     def _note(self, name: str, tensor_map: TensorMap) -> str:
@@ -205,9 +223,7 @@ class TritonEmitter(Emitter):
         )
 
     def _live_lines(self) -> list[str]:
-        """Without the lanes that nothing reads, since the copy engine needs none."""
-        if not self.maps:
-            return self.lines
+        """Without the lanes that nothing reads. The copy engine, for one, needs none."""
         mentions = Counter(re.findall(r"\w+", " ".join(self.lines)))
         return [line for line in self.lines if not ((name := line.split()[0]) in self._axes and mentions[name] == 1)]
 

@@ -1,4 +1,4 @@
-"""The Triton schedules that use the matrix cores: GEMM with implicit-GEMM convolution, and flash attention."""
+"""The Triton schedule of a matrix product, or of a convolution as one, on the matrix cores."""
 
 from __future__ import annotations
 
@@ -10,18 +10,19 @@ from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.emitter import Code, joined
 from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early, shorten_gelu
-from passlens.codegen.triton.language import Stretch, TritonEmitter, converted, type_name
+from passlens.codegen.triton.factors import each_step, write_factor
+from passlens.codegen.triton.language import Stretch, TritonEmitter
+from passlens.codegen.triton.pieces import give_products, go_to_results
 from passlens.ir.index import ZERO, Bound, Index, Var, unflatten
 from passlens.kernels.config import ceil_div, power_of_two
-from passlens.kernels.description import Attention, Load, Matmul, Store
-from passlens.kernels.spaces.gpu import SLICE_WIDTH, AttentionConfig, MatmulConfig, Tma, head_tile
-from passlens.kernels.strided import StridedArray, epilogue_views, factor_view
+from passlens.kernels.description import Matmul, Store
+from passlens.kernels.spaces.gpu import SLICE_WIDTH, MatmulConfig, Tma
+from passlens.kernels.strided import StridedArray, epilogue_views
 
 # Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
 _BAND_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
 _CACHED_ELEMENTS = 1 << 22  # a lesser second factor this small stays in that cache, so the first is read in order
 _EARLY_LOAD_AREA = 64 * 128  # a larger tile has no registers to spare for its epilogue's operands
-_LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
 _MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added on its own
 
 
@@ -74,20 +75,20 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
     out.lanes("k_a", config.k, 1)
     out.lanes("k_b", config.k, 0)
     for part in parts:
-        out.resume(core.n, part.stretch)
         if config.m * config.n <= _EARLY_LOAD_AREA and not config.persist:
+            go_to_results(out, core, part.stretch, 1)
             load_early(out, (store.value for store in out.kernel.stores), _tile_loads(out, core, config))
         out.line(f"{part.product} = tl.zeros(({config.m}, {part.stretch.size}), tl.float32)")
     steps = ceil_div(core.k.extent, config.k)
     by_tma = bool(config.tma) and config.is_pipelined(steps)
-    with _steps(out, steps) as step:
+    with each_step(out, steps) as step:
         out.step_through(core.k, step, Var("k_a", config.k))
-        _factor(out, "a", core.a, core, (core.m, core.k), core.k, by_tma)
+        write_factor(out, "a", core.a, core, (core.m, core.k), core.k, by_tma)
         out.step_through(core.k, step, Var("k_b", config.k))
         factors = {part.product: part.product.replace("product", "b") for part in parts}
         for part in parts:
             out.resume(core.n, part.stretch)
-            _factor(out, factors[part.product], core.b, core, (core.k, core.n), core.k, by_tma)
+            write_factor(out, factors[part.product], core.b, core, (core.k, core.n), core.k, by_tma)
         for product, b in factors.items():
             out.line(f"{product} = tl.dot(a, {b}, {product}{out.input_precision(core.operands)})")
 
@@ -95,7 +96,7 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
 def _sliced(out: TritonEmitter, core: Matmul, part: _Part) -> Iterator[_Part]:
     """A persistent block's pipeline keeps its shared memory, so results leave through a small buffer beside it."""
     stretch, half = part.stretch, part.stretch.size // 2
-    if stretch.size <= SLICE_WIDTH:
+    if stretch.size <= SLICE_WIDTH * core.piece_count:
         yield part
         return
     left, right = out.fresh("columns"), out.fresh("columns")
@@ -114,9 +115,9 @@ def _tile_loads(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> dict[
 
 def _finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: _Part) -> None:
     """The epilogue and the stores."""
-    tile = core.m, core.n
-    out.resume(core.n, part.stretch)
-    out.give(core.product, part.product, "m", part.stretch.name)
+    tile = core.m, core.column
+    go_to_results(out, core, part.stretch, 1)
+    give_products(out, core, part.product)
     if views := _tile_loads(out, core, config):
         load_early(out, (store.value for store in out.kernel.stores), views)
         tma.give_loads(out, views, tile)
@@ -133,7 +134,7 @@ def _finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: _Part)
 
 def _sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run: int) -> None:
     """Sums the tile along one variable, for each run of it that shares an address, and adds those sums to memory."""
-    other, axis = (out.stretches[core.n], 0) if variable == core.m else (out.stretches[core.m], 1)
+    other, axis = (out.stretches[core.column], 0) if variable == core.m else (out.stretches[core.m], 1)
     stretch, runs = out.stretches[variable], variable.extent // run
     aligned = runs == 1 or (run % stretch.size == 0 and stretch.start % stretch.size == ZERO)
     for number in range(1 if aligned else min(ceil_div(stretch.size - 1, run) + 1, runs)):
@@ -146,101 +147,3 @@ def _sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run
         tests = [test for test in (out.limit(other.name), out.condition([Bound(which, runs)])) if test]
         mask = joined(" & ".join(map(str, tests)), tests) if tests else None
         out.masked_store(store, index, Code(name, frozenset([other.name])), mask)
-
-
-def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:
-    """Takes the keys a tile at a time, and rescales the running sums whenever a row's maximum grows."""
-    queries, keys = config.queries, config.keys
-    depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
-    blocks = ceil_div(core.query.extent, queries)
-    grid = core.batch.extent * blocks
-    batch, block = unflatten(Index.of(Var("block", grid)), (core.batch.extent, blocks))
-    out.bind(core.batch, batch)
-    out.tile(core.query, queries, 0, block)
-    out.tile(core.depth, depth, 1, ZERO, "depth_q")
-    _factor(out, "q", core.q, core, (core.query, core.depth), core.depth)
-    out.tile(core.depth, depth, 0, ZERO, "depth_k")
-    out.tile(core.width, width, 1, ZERO)
-    out.line(
-        f'top = tl.full(({queries}, 1), float("-inf"), tl.float32)',
-        f"total = tl.zeros(({queries}, 1), tl.float32)",
-        f"result = tl.zeros(({queries}, {width}), tl.float32)",
-    )
-    # Whole tiles need no mask. The keys that are left over get a tile no larger than they need, and go first, so that
-    # they are loaded together with the queries.
-    whole, rest = divmod(core.key.extent, keys)
-    if rest:
-        _attend(out, core, "last_", head_tile(rest), Index.of(whole * keys // head_tile(rest)), by_tma=False)
-    if whole:
-        with _steps(out, whole) as step:
-            _attend(out, core, "", keys, Index.of(step), by_tma=bool(config.tma) and whole > 1)
-    quotient = "result * (1.0 / total)"
-    out.line(f"result = tl.where(total > 0.0, {quotient}, 0.0)" if core.zero_masked_rows else f"result = {quotient}")
-    out.give(core.result, "result", "query", "width")
-    if config.tma == Tma.ALL:
-        for store in out.kernel.stores:
-            tma.store(out, store, core.batch, (core.query, core.width))
-    else:
-        out.store_all(out.kernel.stores)
-    return grid
-
-
-def _attend(out: TritonEmitter, core: Attention, prefix: str, keys: int, block: Index, by_tma: bool) -> None:
-    """Takes one tile of keys into the running sums."""
-    # Triton would carry a name that it has seen through the loop, and refuse its change of shape.
-    name, k, v, weights = (prefix + each for each in ("key", "k", "v", "weights"))
-    precision = out.input_precision(core.operands)
-    out.tile(core.key, keys, 0, block, f"{name}_v")
-    _factor(out, v, core.v, core, (core.key, core.width), core.key, by_tma)
-    out.tile(core.key, keys, 1, block, name)
-    _factor(out, k, core.k, core, (core.depth, core.key), core.depth, by_tma)
-    logits = out.fresh("logits")
-    load_early(out, [core.score])
-    out.line(f"{logits} = tl.dot(q, {k}{precision})")
-    out.give(core.logit, logits, "query", name)
-    scores = out.value(core.score).text
-    if inside := out.limit(name):
-        out.line(f'{prefix}scores = tl.where({inside}, {scores}, float("-inf"))')
-        scores = f"{prefix}scores"
-    out.line(
-        f"new_top = tl.maximum(top, tl.max({scores}, 1, keep_dims=True))",
-        'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
-        f"{weights} = tl.exp2(({scores} - shift) * {_LOG2_E})",
-        f"rescale = tl.exp2((top - shift) * {_LOG2_E})",
-        f"total = total * rescale + tl.sum({weights}, 1, keep_dims=True)",
-        f"result = tl.dot({weights}.to({type_name(core.operands.dtype)}), {v}, result * rescale{precision})",
-        "top = new_top",
-    )
-
-
-@contextlib.contextmanager
-def _steps(out: TritonEmitter, count: int) -> Iterator[Var]:
-    with out.block([f"for step in range({count}):"], "step") if count > 1 else contextlib.nullcontext():
-        yield Var("step", count)
-
-
-def _factor(
-    out: TritonEmitter,
-    name: str,
-    number: int,
-    core: Matmul | Attention,
-    tile: tuple[Var, Var],
-    over: Var,
-    by_tma: bool = False,
-) -> None:
-    """Writes one factor's tile, which is zero where the variable that is summed `over` leaves the problem.
-
-    Only loads in a pipelined loop should be `by_tma`: elsewhere each is waited for before the next is issued.
-    """
-    if by_tma and (text := tma.load(out, name, factor_view(out.kernel, number, core.operands, core.batch, tile), tile)):
-        out.line(f"{name} = {text}")
-        return
-    value, summed = out.kernel.values[number], out.stretches[over].name
-    if isinstance(value, Load) and value.fill == 0:
-        code, dtype = out.stored_load(value, summed), out.kernel.buffers[value.buffer].dtype
-    else:
-        code, dtype = out.value(number), value.dtype
-        if inside := out.limit(summed):
-            code = Code(f"tl.where({inside}, {code}, 0.0)", code.variables | inside.variables)
-    whole = out.spread(code, (out.stretches[tile[0]].size, out.stretches[tile[1]].size))
-    out.line(f"{name} = {converted(whole, dtype, core.operands.dtype)}")

@@ -10,11 +10,14 @@ from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import Code
 from passlens.codegen.reductions import folds, split_stores
 from passlens.codegen.triton import products
+from passlens.codegen.triton.attention import attention
 from passlens.codegen.triton.epilogue import load_early
+from passlens.codegen.triton.few_rows import stream_weights
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.strips import reduce_in_strips
 from passlens.ir.index import ZERO, Index, Var
-from passlens.ir.ops import Fold
+from passlens.ir.ops import FEW_ROWS, Fold
+from passlens.ir.types import DType
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Folded, Kernel, Matmul, Reduction
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
@@ -27,9 +30,12 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     out = TritonEmitter(kernel, arch)
     out.line(f"block = {out.program_id()}")
     out.declare("block")
-    if arch.overlaps_launches:
-        # The next launch is released only as this one's blocks end. Releasing it earlier measured 10-20% slower.
-        out.line("gdc_wait()  # the kernel before this one may still be running")
+    if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.streams:
+        grid = stream_weights(out, kernel.core, config)
+        return Source(kernel.name, out.source(), _arguments(kernel), grid, config.warps)
+    # The norms and the split attention of a decode step lie between products that can load their weights meanwhile.
+    is_one_row = isinstance(kernel.core, Reduction) and kernel.core.row.extent <= FEW_ROWS
+    out.await_inputs(release_next=is_one_row or (isinstance(kernel.core, Attention) and kernel.core.parts is not None))
     match kernel.core, config:
         case Elements() as core, PointwiseConfig(warps=warps):
             grid, stages = _pointwise(out, core, config), 1
@@ -38,12 +44,15 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         case Matmul() as core, MatmulConfig(warps=warps, stages=stages):
             grid = products.matmul(out, core, config)
         case Attention() as core, AttentionConfig(warps=warps, stages=stages):
-            grid = products.attention(out, core, config)
+            grid = attention(out, core, config)
         case _:
             raise TypeError(f"{config} does not schedule a {kernel.family} kernel")
-    arguments = {buffer.name: buffer.dtype for buffer in kernel.buffers}
     cluster = config.cluster if isinstance(config, MatmulConfig) else 1
-    return Source(kernel.name, out.source(), arguments, grid, warps, stages, cluster, maps=out.maps)
+    return Source(kernel.name, out.source(), _arguments(kernel), grid, warps, stages, cluster, maps=out.maps)
+
+
+def _arguments(kernel: Kernel) -> dict[str, DType]:
+    return {buffer.name: buffer.dtype for buffer in kernel.buffers}
 
 
 def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> int:

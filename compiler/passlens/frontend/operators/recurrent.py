@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from passlens.frontend.call import Call, operator
 from passlens.frontend.operators import activations
 from passlens.ir import build
@@ -14,6 +16,9 @@ from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, require
 
 _NODES_PER_STEP = 20
+_VECTOR, _UNPADDED = 8, 32  # a state that is longer than the second is padded to a multiple of the first
+# By input: W, R, the biases, the initial states and the peepholes, each as a matrix for one direction.
+_HIDDEN_AXES = {1: (0,), 2: (0, 1), 3: (1,), 5: (1,), 6: (1,), 7: (1,)}
 # Each takes a tensor and then its parameters, whose defaults follow it.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
     "relu": (lambda x: apply(Fn.RELU, x), ()),
@@ -68,7 +73,7 @@ def _gru(cell: _Cell, x: Node, state: list[Node]) -> list[Node]:
 
 def _lstm(cell: _Cell, x: Node, state: list[Node]) -> list[Node]:
     h, c = state
-    gates = cell.gates(add(cell.recur(h, 0, 4), x))
+    gates = list(map(add, cell.gates(cell.recur(h, 0, 4)), cell.gates(x)))
 
     def gate(number: int, memory: Node) -> Node:
         peeped = add(gates[number], mul(cell.gates(cell.peepholes)[number], memory)) if cell.peepholes else None
@@ -104,11 +109,19 @@ def recurrent(call: Call) -> list[Node]:
     lengths = call.optional(4)
     running = lengths and apply(Fn.LT, cast(build.iota((steps, 1, 1), 0), lengths.dtype), reshape(lengths, (batch, 1)))
 
+    # The state is padded with zeros, so that each of its rows starts where vectors can be loaded.
+    given_hidden = hidden
+    hidden += -hidden % _VECTOR if hidden > _UNPADDED else 0
+    is_given = build.constant(np.arange(hidden) < given_hidden)
+
     def own(position: int, direction: int, axis: int = 0) -> Node | None:
         if (given := call.optional(position)) is None:
             return None
         row = build.slice_axis(cast(given, x.dtype), axis, direction, 1)
-        return reshape(row, (math.prod(row.shape[:-1]), row.shape[-1]))
+        matrix = reshape(row, (math.prod(row.shape[:-1]), row.shape[-1]))
+        for padded_axis in _HIDDEN_AXES[position]:
+            matrix = _with_longer_blocks(matrix, padded_axis, given_hidden, hidden)
+        return matrix
 
     sequences, finals = [], []
     for direction, backward in enumerate(backwards):
@@ -120,6 +133,8 @@ def recurrent(call: Call) -> list[Node]:
         state, outputs = [own(5 + number, direction, batch_first) or nothing for number in range(states)], {}
         for time in reversed(range(steps)) if backward else range(steps):
             fresh = step(cell, build.step_of(projected, time), state)
+            if hidden > given_hidden:
+                fresh[0] = where(is_given, fresh[0], 0)  # an infinite input would leave NaN there
             if running:
                 active = build.step_of(build.broadcast(running, (steps, batch, hidden)), time)
                 fresh = [where(active, new, old) for new, old in zip(fresh, state, strict=True)]
@@ -129,7 +144,18 @@ def recurrent(call: Call) -> list[Node]:
         # ONNX leaves the state after an empty sequence open; ONNX Runtime gives zeros.
         finals.append([where(build.step_of(running, 0), x, 0) for x in state] if running else state)
     y = build.move_axis(build.stack(sequences, 1), 2, 0) if batch_first else build.stack(sequences, 1)
-    return [cast(result, dtype) for result in (y, *(build.stack(x, batch_first) for x in zip(*finals, strict=True)))]
+    results = y, *(build.stack(x, batch_first) for x in zip(*finals, strict=True))
+    return [cast(build.slice_axis(result, result.rank - 1, 0, given_hidden), dtype) for result in results]
+
+
+def _with_longer_blocks(x: Node, axis: int, size: int, longer: int) -> Node:
+    """Pads each block of `size` elements along an axis, such as one gate's, with zeros."""
+    if size == longer:
+        return x
+    outer, count, inner = x.shape[:axis], x.shape[axis] // size, x.shape[axis + 1 :]
+    blocks = reshape(x, (*outer, count, size, *inner))
+    room = [longer - size if each == axis + 1 else 0 for each in range(blocks.rank)]
+    return reshape(build.pad(blocks, [0] * blocks.rank, room), (*outer, count * longer, *inner))
 
 
 def _functions(call: Call, defaults: tuple[str, ...]) -> Iterator[Callable[[Node], Node]]:

@@ -62,13 +62,15 @@ def _spread(x: Node, w: Node, strides: Shape, dilations: Shape, groups: int) -> 
         w = _fitted(reshape(w, (*outer, tap * dilation, *inner)), axis, 0, steps * stride)
         w = build.flip(reshape(w, (*outer, steps, stride, *inner)), axis)
     taps = w.shape[3::2]
-    w = build.transpose(w, (0, 2, *range(4, w.rank, 2), 1, *range(3, w.rank, 2)))
+    # The filters of one phase stay together, so that a pixel's channels are stored as one vector.
+    w = build.transpose(w, (0, *range(4, w.rank, 2), 2, 1, *range(3, w.rank, 2)))
     w = reshape(w, (groups * filters * math.prod(strides), channels, *taps))
     room = tuple(tap - 1 for tap in taps)
     phases = convolve(x, w, ops.Conv(ops.MATRIX_TYPES.get(x.dtype, ops.Operands.F32), ones, ones, room, room, groups))
     lead, space = (x.shape[0], groups * filters), phases.shape[2:]
-    interleaved = (axis for number in range(2, 2 + rank) for axis in (number + rank, number))
-    image = build.transpose(reshape(phases, (*lead, *strides, *space)), (0, 1, *interleaved))
+    interleaved = (axis for number in range(2, 2 + rank) for axis in (number + rank + 1, number))
+    image = reshape(phases, (x.shape[0], groups, *strides, filters, *space))
+    image = build.transpose(image, (0, 1, 2 + rank, *interleaved))
     return reshape(image, (*lead, *(size * stride for size, stride in zip(space, strides, strict=True))))
 
 

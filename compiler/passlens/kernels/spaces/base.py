@@ -48,6 +48,15 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         """How many of a product's last rows the config leaves to a second launch."""
         return 0
 
+    def key_parts(self, config: ConfigT) -> int:
+        """Among how many blocks the config splits an attention's keys. More than one takes a tail."""
+        return 1
+
+    @property
+    def runners_up(self) -> int:
+        """How many of the heuristic's next picks balanced mode tries, where no list could hold the right ones."""
+        return 0
+
     def effect(self, config: ConfigT) -> object:
         """Configs with equal effects generate the same kernel."""
         return config

@@ -1,7 +1,9 @@
 """Configs of the Triton schedules."""
 
 from passlens.kernels.spaces.gpu.attention import AttentionConfig, AttentionSpace, head_tile
-from passlens.kernels.spaces.gpu.matmul import SLICE_WIDTH, MatmulConfig, MatmulSpace
+from passlens.kernels.spaces.gpu.few_rows import FewRowsSpace
+from passlens.kernels.spaces.gpu.matmul import SLICE_WIDTH, MatmulSpace
+from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.kernels.spaces.gpu.pointwise import PointwiseConfig, PointwiseSpace
 from passlens.kernels.spaces.gpu.reduce import ReduceConfig, ReduceSpace
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma
@@ -11,6 +13,7 @@ __all__ = [
     "SLICE_WIDTH",
     "AttentionConfig",
     "AttentionSpace",
+    "FewRowsSpace",
     "MatmulConfig",
     "MatmulSpace",
     "PointwiseConfig",

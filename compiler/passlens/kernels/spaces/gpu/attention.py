@@ -17,20 +17,27 @@ from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_faul
 from passlens.kernels.strided import factor_view
 from passlens.profile.record import Objection, SkipKind
 
+_KEYS_TO_SHARE = 256
+_MAX_COPIED = 64
+
 
 @dataclass(frozen=True)
 class AttentionConfig(PerfConfig):
-    """A block takes `queries` rows through all keys, `keys` at a time."""
+    """A block takes `queries` rows through all keys, `keys` at a time.
+
+    With `split`, up to that many blocks share the keys, and a second launch joins their results.
+    """
 
     queries: int
     keys: int
     warps: int
     stages: int
     tma: int = Tma.NONE
+    split: int = 1
 
     def fault(self) -> str | None:
         tiles = self._not_a_power_of_two(MIN_TILE, "queries", "keys")
-        return super().fault() or tiles or self._not_a_power_of_two(1, "warps") or tma_fault(self.tma)
+        return super().fault() or tiles or self._not_a_power_of_two(1, "warps", "split") or tma_fault(self.tma)
 
 
 def head_tile(extent: int) -> int:
@@ -48,6 +55,31 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             yield AttentionConfig(queries, keys, warps, stages)
             if self._keys_are_a_view and queries >= 64 and keys <= 128:
                 yield from (AttentionConfig(queries, keys, warps, stages, tma) for tma in (Tma.FACTORS, Tma.ALL))
+        if self._has_few_blocks:
+            queries = min(head_tile(self.core.query.extent), 64)
+            for keys, warps, split in itertools.product((32, 64, 128), (4, 8), (2, 4, 8, 16, 32, 64)):
+                yield AttentionConfig(queries, keys, warps, 2, split=split)
+
+    @property
+    def _has_few_blocks(self) -> bool:
+        """Whether the queries alone leave multiprocessors without enough to do, and there are keys to share."""
+        core = self.core
+        blocks = core.batch.extent * ceil_div(core.query.extent, 64)
+        return blocks < (2 if core.query.extent <= MIN_TILE else 1) * self.arch.units and core.key.extent >= max(_KEYS_TO_SHARE, min(4 * core.query.extent, 2048))
+
+    @property
+    def _copies(self) -> bool:
+        return any(map(self.core.copies, self.kernel.stores))
+
+    @property
+    def runners_up(self) -> int:
+        return 3 if self._has_few_blocks else 0
+
+    def key_parts(self, config: AttentionConfig) -> int:
+        return ceil_div(ceil_div(self.core.key.extent, config.keys), self._steps(config))
+
+    def _steps(self, config: AttentionConfig) -> int:
+        return ceil_div(self.core.key.extent, config.keys * config.split)
 
     @functools.cached_property
     def _keys_are_a_view(self) -> bool:
@@ -64,16 +96,19 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
 
     def estimate(self, config: AttentionConfig) -> float:
         core, costs = self.core, self.costs.attention
-        per_unit = ceil_div(core.batch.extent * ceil_div(core.query.extent, config.queries), self.arch.units)
+        parts = self.key_parts(config)
+        per_unit = ceil_div(core.batch.extent * ceil_div(core.query.extent, config.queries) * parts, self.arch.units)
         scores = config.queries * config.keys / config.warps  # of a warp, in one step
         each_score = costs.tall_score if config.queries >= costs.tall_tile else costs.short_score
         step = costs.step_latency / min(per_unit, costs.hiding_blocks) + scores * each_score * max(config.warps / 4, 1)
-        block = ceil_div(core.key.extent, config.keys) * step * (1 + scores / costs.doubling_scores)
+        block = self._steps(config) * step * (1 + scores / costs.doubling_scores)
         if per_unit >= costs.hiding_blocks and (config.queries, config.keys) != costs.shared_tile:
             block *= costs.sharing_penalty
-        return per_unit * (block + costs.block_start) - config.stages  # among equals, the deeper pipeline
+        tail = costs.tail_launch + costs.tail_part * parts if parts > 1 else 0
+        return per_unit * (block + costs.block_start) + tail - config.stages  # among equals, the deeper pipeline
 
     def effect(self, config: AttentionConfig) -> object:
+        config = dataclasses.replace(config, split=self.key_parts(config))
         if self.core.key.extent >= 2 * config.keys:
             return config
         return dataclasses.replace(config, stages=0, tma=config.tma if config.tma == Tma.ALL else Tma.NONE)
@@ -93,6 +128,9 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             return Objection(
                 SkipKind.REGISTERS, f"each thread would hold {per_thread} sums; registers take about {limit}"
             )
+        if self._copies and config.keys * (depth + width) > _MAX_COPIED * config.warps * self.arch.lanes:
+            reason = f"each thread would copy over {_MAX_COPIED} keys and values at once, which takes long to build"
+            return Objection(SkipKind.REGISTERS, reason)
         return oversized("the queries", config.queries, core.query.extent, MIN_TILE) or oversized(
             "the keys", config.keys, core.key.extent, 32
         )

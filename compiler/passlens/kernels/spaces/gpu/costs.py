@@ -70,6 +70,8 @@ class AttentionCosts:
     shared_tile: tuple[int, int]  # the queries and keys of which several blocks share a multiprocessor best
     sharing_penalty: float  # of any other tile
     block_start: float
+    tail_launch: float  # that joins the parts of split keys
+    tail_part: float
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,8 @@ H100 = GpuCosts(
         shared_tile=(64, 64),
         sharing_penalty=1.5,
         block_start=300,
+        tail_launch=1000,
+        tail_part=5,
     ),
     Multiprocessor(threads=2048, blocks=32, registers=65536, reserved_shared_bytes=1024),
 )

@@ -1,20 +1,19 @@
-"""Configs of the matrix product schedule."""
+"""Ranks and prunes the configs of a matrix product on the matrix cores."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from passlens.ir.ops import Operands
-from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
+from passlens.ir.ops import FEW_ROWS, Operands
+from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Apply, Load, Matmul
 from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility, split_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
+from passlens.kernels.spaces.gpu.matmul_configs import POINTER_CONFIGS, TMA_CONFIGS, MatmulConfig
+from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_impossibility
 from passlens.kernels.strided import epilogue_views, factor_view
 from passlens.profile.record import Objection, SkipKind
 
@@ -22,89 +21,11 @@ SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a ti
 _OTHER_REGISTERS = 48  # what a thread needs beside its sums
 
 
-@dataclass(frozen=True)
-class MatmulConfig(PerfConfig):
-    """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead.
-
-    With `split`, that many blocks share the tile's sum. With `cluster`, that many share its area. With `persist`, that
-    many blocks stay on each multiprocessor and take tile after tile. With `peel`, the rows that do not fill a last wave
-    of blocks go to a second launch.
-    """
-
-    m: int
-    n: int
-    k: int
-    warps: int
-    stages: int
-    split: int = 1
-    cluster: int = 1
-    tma: int = Tma.NONE
-    persist: int = 0
-    peel: int = 0
-
-    def fault(self) -> str | None:
-        third = power_of_two(self.n // 3)
-        in_thirds = self.n == 3 * third and third >= MIN_TILE
-        if self.cluster > 1 and (self.tma or self.persist or in_thirds):
-            return "a cluster takes no tma, no persist, and only powers of two"
-        if self.peel > 1 or (self.peel and self.split != 1):
-            return "peel must be 0 or 1, and takes no split"
-        sides = ("m", "k") if in_thirds else ("m", "k", "n")
-        tiles = self._not_a_power_of_two(MIN_TILE, *sides)
-        counts = self._not_a_power_of_two(1, "warps", "split", "cluster")
-        return super().fault() or tiles or counts or tma_fault(self.tma)
-
-    def is_pipelined(self, steps: int) -> bool:
-        """Whether the loads are in a loop, over these steps or over tiles."""
-        return self.persist > 0 or steps > 1
-
-
-def _pointer_configs() -> Iterator[MatmulConfig]:
-    tiles = (
-        *((16, 16, 2), (16, 32, 4), (16, 64, 4), (32, 16, 4), (32, 32, 4), (32, 64, 4), (64, 16, 4), (64, 32, 4)),
-        *((64, 64, 4), (64, 128, 4), (128, 64, 4), (128, 64, 8), (128, 128, 4), (128, 128, 8)),
-        *((128, 256, 8), (256, 128, 8)),
-    )  # fmt: skip
-    pipelines = (32, 2), (32, 4), (64, 3), (64, 4), (64, 6), (128, 3), (128, 5), (256, 3)
-    for (m, n, warps), (k, stages) in itertools.product(tiles, pipelines):
-        yield MatmulConfig(m, n, k, warps, stages)
-    for (m, n), split in itertools.product(((16, 64), (32, 32), (64, 32), (64, 64)), (2, 4, 8, 32)):
-        yield MatmulConfig(m, n, 128, 4, 3, split)
-    for m, n, warps in ((128, 128, 4), (256, 128, 8), (256, 256, 8)):
-        yield MatmulConfig(m, n, 64, warps, 4, cluster=2)
-
-
-def _tma_configs() -> Iterator[MatmulConfig]:
-    small = (32, 32), (64, 16), (64, 32), (64, 64), (64, 128)
-    for (m, n), (k, stages) in itertools.product(small, ((64, 6), (128, 3), (128, 5), (256, 3), (256, 4))):
-        yield MatmulConfig(m, n, k, 4, stages, tma=Tma.FACTORS)
-    for (m, n), split in itertools.product(((64, 32), (64, 64)), (2, 4, 8)):
-        yield MatmulConfig(m, n, 128, 4, 3, split, tma=Tma.FACTORS)
-    large = (
-        *((64, 64, 4), (64, 128, 4), (64, 192, 4), (128, 64, 4), (128, 96, 4), (128, 128, 4), (128, 128, 8)),
-        *((128, 192, 8), (128, 256, 8), (256, 128, 8), (256, 192, 8)),
-    )  # fmt: skip
-    for (m, n, warps), (k, stages) in itertools.product(large, ((64, 3), (64, 4), (64, 5), (128, 3))):
-        yield MatmulConfig(m, n, k, warps, stages, tma=Tma.ALL)
-    persistent = (
-        *((64, 64, 4, 4, 2), (64, 128, 4, 3, 2), (64, 128, 4, 4, 2), (128, 64, 4, 3, 2), (128, 128, 4, 3, 2)),
-        *((128, 128, 8, 3, 2), (128, 128, 4, 5, 1), (128, 256, 8, 3, 1), (128, 256, 8, 4, 1), (256, 128, 8, 3, 1)),
-    )  # fmt: skip
-    for m, n, warps, stages, persist in persistent:
-        yield MatmulConfig(m, n, 64, warps, stages, tma=Tma.ALL, persist=persist)
-    peeled = (128, 128, 8, 3, 0), (128, 192, 8, 4, 0), (128, 256, 8, 4, 0), (128, 128, 4, 3, 2), (128, 256, 8, 4, 1)
-    for m, n, warps, stages, persist in peeled:
-        yield MatmulConfig(m, n, 64, warps, stages, tma=Tma.ALL, persist=persist, peel=1)
-
-
-_POINTER_CONFIGS, _TMA_CONFIGS = tuple(_pointer_configs()), tuple(_tma_configs())
-
-
 class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     config_type = MatmulConfig
 
     def configs(self) -> Iterator[MatmulConfig]:
-        return iter(_POINTER_CONFIGS + _TMA_CONFIGS if self._factor_views else _POINTER_CONFIGS)
+        return iter(POINTER_CONFIGS + TMA_CONFIGS if self._factor_views else POINTER_CONFIGS)
 
     @property
     def size_class(self) -> str:
@@ -139,7 +60,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         waves = ceil_div(per_unit, self._resident(config))
 
         weight = 1 + costs.operand_weight * self._tile_operands + costs.operation_weight * self._operations
-        epilogue = config.m * config.n * weight
+        epilogue = config.m * config.n * weight / self.core.piece_count
         element_rate = costs.tma_element_rate if config.tma == Tma.ALL else costs.pointer_element_rate
         work = steps * self._step_time(config, per_unit) + epilogue / element_rate
         waits = steps * self._stall_time(config) + epilogue / (costs.warp_element_rate * config.warps)
@@ -193,7 +114,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     def _build_penalty(self, config: MatmulConfig) -> float:
         costs, area = self.costs.matmul, config.m * config.n
-        instructions = area / (config.warps * self.arch.lanes) * (2 + self._operations)
+        instructions = area / self.core.piece_count / (config.warps * self.arch.lanes) * (2 + self._operations)
         penalty = 1 + max(instructions - costs.free_instructions, 0) / costs.doubling_instructions
         if area > costs.slow_build_area or self.peeled_rows(config):
             penalty *= costs.slow_build_penalty
@@ -205,7 +126,25 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             return Objection(
                 SkipKind.CANNOT_LAUNCH, f"a cluster of {config.cluster} blocks cannot be launched; {limit}"
             )
-        return tma_impossibility(config.tma, self.arch) or split_impossibility(self.kernel, config.split)
+        if config.streams:
+            return Objection(
+                SkipKind.DOES_NOT_APPLY,
+                f"m=1 is for products of up to {FEW_ROWS} rows; this one has {self.core.m.extent}",
+            )
+        if config.cluster > 1 and self.core.pieces:
+            return Objection(SkipKind.DOES_NOT_APPLY, "a cluster cannot take interleaved products apart")
+        narrowest = config.n if config.n == power_of_two(config.n) else config.n // 3
+        return (
+            self._pieces_impossibility(narrowest)
+            or tma_impossibility(config.tma, self.arch)
+            or split_impossibility(self.kernel, config.split)
+        )
+
+    def _pieces_impossibility(self, columns: int) -> Objection | None:
+        needed = self.core.pieces.run * self.core.piece_count if self.core.pieces else 1
+        if columns < needed:
+            return Objection(SkipKind.POOR_FIT, f"its epilogue needs {needed} neighbouring columns at once")
+        return None
 
     def objection(self, config: MatmulConfig) -> Objection | None:
         core, arch, blocks = self.core, self.arch, self.blocks(config)
@@ -230,7 +169,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
                 SkipKind.REGISTERS,
                 f"float32 products need two accumulators, and {config.m}x{config.n} would spill them",
             )
-        if blocks * 4 < arch.units and self.blocks(_POINTER_CONFIGS[0]) > 8 * blocks:
+        if blocks * 4 < arch.units and self.blocks(POINTER_CONFIGS[0]) > 8 * blocks:
             return Objection(
                 SkipKind.LITTLE_PARALLELISM,
                 f"{blocks} blocks would leave most of the {arch.units} multiprocessors idle",

@@ -1,0 +1,193 @@
+"""The Triton schedule of attention: the keys pass a tile at a time, and the scores are never stored."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from passlens.codegen.triton import tma
+from passlens.codegen.triton.epilogue import load_early
+from passlens.codegen.triton.factors import each_step, write_factor
+from passlens.codegen.triton.language import TritonEmitter, type_name
+from passlens.ir.index import ZERO, Index, Var, unflatten
+from passlens.kernels.config import ceil_div
+from passlens.kernels.description import Attention
+from passlens.kernels.masks import Band, logit_scale, with_band
+from passlens.kernels.spaces.gpu import AttentionConfig, Tma, head_tile
+
+_LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
+
+
+@dataclass(frozen=True)
+class _Keys:
+    """A tile of keys, and how to take it."""
+
+    prefix: str  # of its names. Triton would carry a name that it has seen through a loop, and refuse a new shape.
+    size: int
+    number: Index
+    score: int
+    by_tma: bool = False
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    """The tiles of keys from `first` up to `end`, but for those in the gap. All are expressions of the block."""
+
+    first: str
+    end: str
+    gap: tuple[str, str] | None = None
+
+
+def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:
+    band = None
+    if not core.parts and core.key_copy is None and core.value_copy is None:
+        out.kernel, band = with_band(out.kernel, core)
+    heads, blocks = core.batch.extent, ceil_div(core.query.extent, config.queries)
+    parts = core.parts.part.extent if core.parts else 1
+    grid = Var("block", heads * blocks * parts)
+    if band:
+        # The last queries see the most keys. They start first, so that the short blocks fill the end.
+        from_the_end, batch = unflatten(Index.of(grid), (blocks, heads))
+        block, part = from_the_end * -1 + (blocks - 1), ZERO
+    else:
+        batch, block, part = unflatten(Index.of(grid), (heads, blocks, parts))
+    out.bind(core.batch, batch)
+    _start(out, core, config, block)
+    if band:
+        _attend_to_band(out, core, config, band)
+    elif core.parts:
+        out.bind(core.parts.part, part)
+        steps = ceil_div(ceil_div(core.key.extent, config.keys), parts)
+        with each_step(out, steps) as step:
+            by_tma = bool(config.tma) and steps > 1
+            _attend(out, core, _Keys("", config.keys, part * steps + Index.of(step), core.score, by_tma))
+    else:
+        _attend_to_all(out, core, config)
+    _finish(out, core, config)
+    return grid.extent
+
+
+def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: Index) -> None:
+    depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
+    out.tile(core.query, config.queries, 0, block)
+    out.tile(core.depth, depth, 1, ZERO, "depth_q")
+    write_factor(out, "q", core.q, core, (core.query, core.depth), core.depth)
+    out.tile(core.depth, depth, 0, ZERO, "depth_k")
+    out.tile(core.width, width, 1, ZERO)
+    out.line(
+        f'top = tl.full(({config.queries}, 1), float("-inf"), tl.float32)',
+        f"total = tl.zeros(({config.queries}, 1), tl.float32)",
+        f"result = tl.zeros(({config.queries}, {width}), tl.float32)",
+    )
+
+
+def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
+    # Whole tiles need no mask. The keys that are left over get a tile no larger than they need, and go first, so that
+    # they are loaded together with the queries.
+    whole, rest = divmod(core.key.extent, config.keys)
+    if rest:
+        size = head_tile(rest)
+        _attend(out, core, _Keys("last_", size, Index.of(whole * config.keys // size), core.score))
+    if whole:
+        with each_step(out, whole) as step:
+            _attend(out, core, _Keys("", config.keys, Index.of(step), core.score, bool(config.tma) and whole > 1))
+
+
+def _attend_to_band(out: TritonEmitter, core: Attention, config: AttentionConfig, band: Band) -> None:
+    """The tiles from `first` to `end` reach into the band, and those from `open_first` to `open_end` lie inside it."""
+    size, first_query = config.keys, out.stretches[core.query].start
+    last_query = first_query + (config.queries - 1)
+    tiles, whole = ceil_div(core.key.extent, size), core.key.extent // size
+
+    def tile_of(key: Index, limit: int) -> str:
+        if key.high < size:
+            return "0"
+        position = f"tl.maximum({out.index(key)}, 0)" if key.low < 0 else f"({out.index(key)})"
+        return f"tl.minimum({position} // {size}, {limit})" if key.high // size > limit else f"{position} // {size}"
+
+    def attend(prefix: str, count: int, score: int, span: _Tiles) -> None:
+        end = f"{span.end} - ({span.gap[1]} - {span.gap[0]})" if span.gap else span.end
+        with out.block([f"for {'step' if span.gap else 'tile'} in range({span.first}, {end}):"], "tile"):
+            if span.gap:
+                out.line(f"tile = tl.where(step < {span.gap[0]}, step, step + {span.gap[1]} - {span.gap[0]})")
+            _attend(out, core, _Keys(prefix, size, Index.of(Var("tile", count)), score, bool(config.tma)))
+
+    out.line(f"end = {tile_of(last_query + (band.high + size), tiles)}")
+    open_end = tile_of(first_query + (band.high + 1), whole)
+    if last_query.high + band.low <= 0:  # causal: the band reaches back to the first key
+        out.line(f"open_end = {open_end}")
+        inner, edges, hidden = _Tiles("0", "open_end"), _Tiles("open_end", "end"), _Tiles("end", str(tiles))
+    else:
+        out.line(
+            f"first = tl.minimum({tile_of(first_query + band.low, tiles)}, end)",
+            f"open_first = tl.minimum({tile_of(last_query + (band.low + size - 1), tiles)}, end)",
+            f"open_end = tl.maximum({open_end}, open_first)",
+        )
+        inner = _Tiles("open_first", "open_end")
+        edges = _Tiles("first", "end", gap=("open_first", "open_end"))
+        hidden = _Tiles("0", str(tiles), gap=("first", "end"))
+    if whole:
+        attend("", whole, band.open_score, inner)
+    attend("edge_", tiles, core.score, edges)
+    if band.floor is not None:
+        inside = out.limit("query")
+        tops = f"tl.where({inside}, top, 0.0)" if inside else "top"
+        with out.block([f"if tl.min({tops}) < {band.floor}:  # a query sees no key, and so weighs all alike"]):
+            attend("hidden_", tiles, core.score, hidden)
+
+
+def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
+    """Takes one tile of keys into the running sums, and rescales those where a row's maximum grows."""
+    name, k, v, weights, masked = (keys.prefix + each for each in ("key", "k", "v", "weights", "scores"))
+    precision = out.input_precision(core.operands)
+    out.tile(core.key, keys.size, 0, keys.number, f"{name}_v")
+    write_factor(out, v, core.v, core, (core.key, core.width), core.key, keys.by_tma)
+    along_rows = out.stretches[core.key]
+    out.tile(core.key, keys.size, 1, keys.number, name)
+    write_factor(out, k, core.k, core, (core.depth, core.key), core.depth, keys.by_tma)
+    along_columns = out.stretches[core.key]
+    for store in filter(core.copies, out.kernel.stores):  # only now, or a load would wait behind a store
+        out.resume(core.key, along_rows if store.buffer == core.value_copy else along_columns)
+        out.store_all([store])
+    out.resume(core.key, along_columns)
+    logits = out.fresh("logits")
+    load_early(out, [keys.score])
+    out.line(f"{logits} = tl.dot(q, {k}{precision})")
+    out.give(core.logit, logits, "query", name)
+
+    # A plain scale joins the exponent's, for one instruction in place of three. That rounds a large shift coarsely,
+    # which only factors of a half type can hide.
+    scale = logit_scale(out.kernel, core, keys.score) if core.operands.dtype.is_half else None
+    scores = logits if scale else out.value(keys.score).text
+    if inside := out.limit(name):
+        out.line(f'{masked} = tl.where({inside}, {scores}, float("-inf"))')
+        scores = masked
+    largest, exponent = f"tl.max({scores}, 1, keep_dims=True)", f"({scores} - shift) * {_LOG2_E}"
+    if scale:
+        largest, exponent = f"{largest} * {scale}", f"{scores} * {scale * _LOG2_E} - shift * {_LOG2_E}"
+    out.line(
+        f"new_top = tl.maximum(top, {largest})",
+        'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
+        f"{weights} = tl.exp2({exponent})",
+        f"rescale = tl.exp2((top - shift) * {_LOG2_E})",
+        f"total = total * rescale + tl.sum({weights}, 1, keep_dims=True)",
+        f"result = tl.dot({weights}.to({type_name(core.operands.dtype)}), {v}, result * rescale{precision})",
+        "top = new_top",
+    )
+
+
+def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
+    if core.parts:
+        out.give(core.parts.top, "top", "query")
+        out.give(core.parts.total, "total", "query")
+    elif core.zero_masked_rows:
+        out.line("result = tl.where(total > 0.0, result * (1.0 / total), 0.0)")
+    else:
+        out.line("result = result * (1.0 / total)")
+    out.give(core.result, "result", "query", "width")
+    for store in out.kernel.stores:
+        if core.copies(store):
+            continue
+        if config.tma == Tma.ALL and not core.parts:
+            tma.store(out, store, core.batch, (core.query, core.width))
+        else:
+            out.store_all([store])

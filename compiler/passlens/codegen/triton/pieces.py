@@ -1,0 +1,42 @@
+"""Hands a tile of a product to its epilogue: whole, or taken apart into the products that it interleaves."""
+
+from __future__ import annotations
+
+from passlens.codegen.triton.language import Stretch, TritonEmitter
+from passlens.kernels.description import Matmul
+
+
+def go_to_results(out: TritonEmitter, core: Matmul, columns: Stretch, axis: int) -> None:
+    """Runs the epilogue's column through the results of these columns of the product."""
+    if not core.pieces:
+        out.resume(core.n, columns)
+        return
+    name, count = columns.name.replace("n", "column", 1), core.piece_count
+    out.visit(core.column, Stretch(name, columns.start // count, columns.size // count), axis)
+
+
+def give_products(out: TritonEmitter, core: Matmul, tile: str) -> None:
+    """`tile` names the sums of the current rows and results."""
+    rows, columns = out.stretches[core.m], out.stretches[core.column]
+    if not core.pieces:
+        out.give(core.product, tile, rows.name, columns.name)
+        return
+    count, run = core.piece_count, core.pieces.run
+    by_piece = f"{tile}.reshape({rows.size}, {columns.size // run}, {count}, {run}).permute(0, 1, 3, 2)"
+    for number, name in zip(core.pieces.products, split(out, by_piece, (rows.size, columns.size), count), strict=True):
+        out.give(number, name, rows.name, columns.name)
+
+
+def split(out: TritonEmitter, tile: str, shape: tuple[int, int], count: int) -> list[str]:
+    """Names for the two or four tiles of `shape` whose elements take turns in this one."""
+    names = [out.fresh("piece") for _ in range(count)]
+    if count == 2:
+        out.line(f"{names[0]}, {names[1]} = {tile}.reshape({shape[0]}, {shape[1]}, 2).split()")
+        return names
+    even, odd = out.fresh("even"), out.fresh("odd")
+    out.line(
+        f"{even}, {odd} = {tile}.reshape({shape[0]}, {shape[1]}, 2, 2).split()",
+        f"{names[0]}, {names[2]} = {even}.split()",
+        f"{names[1]}, {names[3]} = {odd}.split()",
+    )
+    return names

@@ -1,0 +1,43 @@
+"""Weight matrices that count as one wide matrix, and are copied together only when that is needed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from passlens.ir.types import Array, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """The parts' columns stand side by side, or with a `run`, take turns in runs of that length.
+
+    A large model's weights are then read once, by the threads that upload them, and not by a pass.
+    """
+
+    parts: tuple[Array, ...]
+    run: int | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.parts[0].shape[0], sum(part.shape[1] for part in self.parts)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.parts[0].dtype
+
+    def places(self, matrix: Array) -> list[tuple[Array, Array]]:
+        """For each part, the view of the wide matrix that it fills, and the part in that view's shape."""
+        if self.run is None:
+            ends = np.cumsum([part.shape[1] for part in self.parts[:-1]])
+            return list(zip(np.split(matrix, ends, axis=1), self.parts, strict=True))
+        turns = matrix.reshape(len(matrix), -1, len(self.parts), self.run)
+        return [(turns[:, :, at], part.reshape(len(part), -1, self.run)) for at, part in enumerate(self.parts)]
+
+    def __array__(self, dtype: None = None, copy: bool | None = None) -> Array:
+        matrix = np.empty(self.shape, self.dtype)
+        for place, part in self.places(matrix):
+            place[...] = part
+        return matrix

@@ -1,0 +1,32 @@
+"""Heads that share their keys and values become one head with more queries, so that those are read once."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from passlens.ir.index import Index, Var, unflatten
+from passlens.kernels.description import Attention, Kernel
+from passlens.kernels.substitution import substituted
+from passlens.kernels.uses import indices_under
+
+_FULL_TILE = 32  # this many queries keep the matrix cores busy alone, and the cache serves the other heads
+
+
+def with_grouped_queries(kernel: Kernel, core: Attention) -> Kernel:
+    if core.query.extent >= _FULL_TILE or (group := _heads_in_a_group(kernel, core)) == 1:
+        return kernel
+    batch, query = Var("batch", core.batch.extent // group), Var("query", group * core.query.extent)
+    head, own_query = unflatten(Index.of(query), (group, core.query.extent))
+    merged = substituted(kernel, {core.batch: Index.of(batch) * group + head, core.query: own_query})
+    return dataclasses.replace(merged, core=dataclasses.replace(core, batch=batch, query=query))
+
+
+def _heads_in_a_group(kernel: Kernel, core: Attention) -> int:
+    """The longest run of neighbouring heads along which no index of a key or a value changes."""
+    heads, indices = core.batch.extent, indices_under(kernel, [core.k, core.v])
+    for group in (size for size in range(min(heads, 256), 1, -1) if heads % size == 0):
+        head = Var("head", group)
+        batch = Index.of(Var("group", heads // group)) * group + Index.of(head)
+        if not any(head in index.substitute({core.batch: batch}).atoms() for index in indices):
+            return group
+    return 1

@@ -1,0 +1,150 @@
+"""Works out from an attention's score which keys each query cannot see, so that a schedule can pass them over."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from passlens.ir import build, ops
+from passlens.ir.evaluate import evaluate
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn
+from passlens.ir.types import DType
+from passlens.kernels.description import Apply, Attention, Convert, Inside, Kernel, Literal, Load, Value
+from passlens.kernels.uses import values_under
+
+HIDDEN = -6e4  # a mask adds at most this to what it hides; float16's lowest number is -65,504
+
+
+@dataclass(frozen=True)
+class Band:
+    """A query sees only the keys with `low <= key - query <= high`."""
+
+    low: int
+    high: int
+    open_score: int  # the score's value for keys in the band
+    # Where the mask is finite and hides a row's whole band too, that row weighs all keys alike, so the hidden ones
+    # count after all. That has happened if no score in the band is above this. None if it cannot happen.
+    floor: float | None
+
+
+def with_band(kernel: Kernel, core: Attention) -> tuple[Kernel, Band | None]:
+    """The band, if there is one, and the kernel with the values that it refers to."""
+    for number in values_under(kernel, [core.score]):
+        test = kernel.values[number]
+        if not isinstance(test, Inside) or len(test.guard) != 1:
+            continue
+        (bound,) = test.guard
+        if dict(bound.index.terms) != {core.key: 1, core.query: -1}:
+            continue
+        outside = _Assumption(kernel, number, holds=False)
+        level = outside.ceiling(outside.simplified(core.score))
+        if level > HIDDEN:
+            continue
+        inside = _Assumption(kernel, number, holds=True)
+        open_score = inside.simplified(core.score)
+        kernel = dataclasses.replace(kernel, values=tuple(inside.values))
+        low, high = -bound.index.constant, bound.limit - 1 - bound.index.constant
+        reaches_every_row = high >= 0 and core.query.extent - 1 + low < core.key.extent
+        has_other_mask = any(
+            isinstance(kernel.values[each], Load | Inside) for each in values_under(kernel, [open_score])
+        )
+        is_safe = level == -math.inf or (reaches_every_row and not has_other_mask)
+        return kernel, Band(low, high, open_score, None if is_safe else level / 2)
+    return kernel, None
+
+
+def logit_scale(kernel: Kernel, core: Attention, score: int) -> float | None:
+    """The positive number by which this score multiplies the logit, if that is all it does."""
+    if score == core.logit:
+        return 1.0
+    value = kernel.values[score]
+    if not isinstance(value, Apply) or value.fn not in (Fn.MUL, Fn.DIV):
+        return None
+    first, second = value.arguments
+    if value.fn is Fn.MUL and isinstance(kernel.values[first], Literal):
+        first, second = second, first
+    factor, scale = kernel.values[second], logit_scale(kernel, core, first)
+    if scale is None or not isinstance(factor, Literal) or not 0 < factor.value < math.inf:
+        return None
+    return scale * factor.value if value.fn is Fn.MUL else scale / factor.value
+
+
+class _Assumption:
+    """A kernel's values, and after them what they become where one test's outcome is known."""
+
+    def __init__(self, kernel: Kernel, test: int, holds: bool) -> None:
+        self.values = list(kernel.values)
+        self._simplified = {test: self._add(Literal(DType.BOOL, holds))}
+
+    def simplified(self, number: int) -> int:
+        if number not in self._simplified:
+            self._simplified[number] = self._simplify(number)
+        return self._simplified[number]
+
+    def ceiling(self, number: int) -> float:
+        """What a score is at most, given that no logit or bias is anywhere near as large as a mask."""
+        match self.values[number]:
+            case Literal(value=value):
+                return value
+            case Apply(fn=Fn.ADD, arguments=arguments):
+                return min(map(self.ceiling, arguments))
+            case Apply(fn=Fn.WHERE, arguments=(_, *choices)):
+                return max(map(self.ceiling, choices))
+            case Convert(to=to, argument=argument) if to.is_float:
+                return self.ceiling(argument)
+        return math.inf
+
+    def _simplify(self, number: int) -> int:
+        match value := self.values[number]:
+            case Convert(dtype, to, argument):
+                argument = self.simplified(argument)
+                folded = self._folded(ops.Cast(to), dtype, [argument])
+                return self._add(folded or Convert(dtype, to, argument))
+            case Apply(dtype, fn, arguments):
+                arguments = tuple(map(self.simplified, arguments))
+                if folded := self._folded(ops.Pointwise(fn), dtype, arguments):
+                    return self._add(folded)
+                deciding = self._deciding_argument(fn, dtype, arguments)
+                return self._add(dataclasses.replace(value, arguments=arguments)) if deciding is None else deciding
+        return number
+
+    def _folded(self, op: ops.Elementwise, dtype: DType, arguments: Sequence[int]) -> Literal | None:
+        literals = [value for number in arguments if isinstance(value := self.values[number], Literal)]
+        if len(literals) < len(arguments):
+            return None
+        node = Node(op, [build.full((), each.value, each.dtype) for each in literals])
+        result = evaluate(node, [evaluate(operand, []) for operand in node.inputs])
+        return Literal(dtype, result.astype(dtype.numpy).item())
+
+    def _deciding_argument(self, fn: Fn, dtype: DType, arguments: Sequence[int]) -> int | None:
+        """The argument that the result equals, whatever the others are."""
+        if fn is Fn.WHERE and isinstance(condition := self.values[arguments[0]], Literal):
+            return arguments[1] if condition.value else arguments[2]
+        if len(arguments) != 2:
+            return None
+        for known, other in (arguments, arguments[::-1]):
+            if not isinstance(literal := self.values[known], Literal):
+                continue
+            if fn is Fn.AND and dtype is DType.BOOL:
+                return other if literal.value else known
+            if fn is Fn.OR and dtype is DType.BOOL:
+                return known if literal.value else other
+            if (fn, literal.value) in ((Fn.ADD, 0), (Fn.MUL, 1)):
+                return other
+            if fn is Fn.MUL and literal.value == 0 and self._is_whole(other):
+                return known
+        return None
+
+    def _is_whole(self, number: int) -> bool:
+        """Whether it is an integer, or was one, and so is finite."""
+        value = self.values[number]
+        return not value.dtype.is_float or (isinstance(value, Convert) and self._is_whole(value.argument))
+
+    def _add(self, value: Value) -> int:
+        if not isinstance(value, Literal) and value in self.values:
+            return self.values.index(value)
+        self.values.append(value)
+        return len(self.values) - 1

@@ -1,0 +1,84 @@
+"""Ranks and prunes the configs of a product with a few rows, which may also do without the matrix cores."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+from passlens.kernels.spaces.gpu.matmul import MatmulSpace
+from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
+from passlens.kernels.spaces.gpu.tiles import oversized
+from passlens.kernels.uses import indices_under
+from passlens.profile.record import Objection, SkipKind
+
+_VECTOR = 8  # weights that a thread loads at once
+_MAX_STEPS = 64  # they are written out, and so are the rows of each
+_MAX_WAITING = 256  # weights that a thread can hold
+
+
+class FewRowsSpace(MatmulSpace):
+    def configs(self) -> Iterator[MatmulConfig]:
+        if self._sums_along_memory:
+            for n, warps, stages in itertools.product((1, 2, 4, 8, 16), (1, 2, 4, 8, 16), (2, 8)):
+                yield MatmulConfig(1, n, _VECTOR * warps * self.arch.lanes, warps, stages)
+        yield from super().configs()
+
+    @functools.cached_property
+    def _sums_along_memory(self) -> bool:
+        """Whether a column's weights are neighbours, as those of a constant are."""
+        return any(index.stride(self.core.k) == 1 for index in indices_under(self.kernel, [self.core.b]))
+
+    @property
+    def size_class(self) -> str:
+        return "few rows" if self._sums_along_memory else super().size_class
+
+    @property
+    def runners_up(self) -> int:
+        return 3 if self._sums_along_memory else 0
+
+    def effect(self, config: MatmulConfig) -> object:
+        if not config.streams:
+            return super().effect(config)
+        return dataclasses.replace(config, stages=min(config.stages, self._steps(config)))
+
+    def estimate(self, config: MatmulConfig) -> float:
+        if not config.streams:
+            return super().estimate(config)
+        # Below any cost of the matrix cores. On an H100 the narrowest blocks were best, with all their loads at once.
+        steps = self._steps(config)
+        waste = steps * config.k / self.core.k.extent
+        columns = config.n / self.core.m.extent  # each row is loaded again by every block
+        return abs(math.log2(columns)) + abs(math.log2(config.warps / 4)) / 2 + 8 * waste - config.stages / 64
+
+    def impossibility(self, config: MatmulConfig) -> Objection | None:
+        if not config.streams:
+            return super().impossibility(config)
+        if (steps := self._steps(config)) > _MAX_STEPS:
+            return Objection(
+                SkipKind.DOES_NOT_APPLY, f"its sum would be written out as {steps} steps; the limit is {_MAX_STEPS}"
+            )
+        if self.core.pieces and self.core.pieces.run > 1:
+            return Objection(SkipKind.DOES_NOT_APPLY, "m=1 needs products that are interleaved column by column")
+        return self._pieces_impossibility(config.n)
+
+    def objection(self, config: MatmulConfig) -> Objection | None:
+        if not config.streams:
+            return super().objection(config)
+        if reason := self.impossibility(config):
+            return reason
+        steps = self._steps(config)
+        waiting = config.n * min(config.stages, steps) * config.k // (config.warps * self.arch.lanes)
+        if waiting > _MAX_WAITING:
+            return Objection(
+                SkipKind.REGISTERS, f"each thread would hold {waiting} weights; registers take about {_MAX_WAITING}"
+            )
+        if steps * self.core.m.extent > _MAX_STEPS // 2:
+            return Objection(
+                SkipKind.LITTLE_PARALLELISM, f"{steps} steps of {config.k} would leave the sum to few threads"
+            )
+        return oversized("n", config.n, self.core.n.extent, 1) or oversized(
+            "k", config.k, self.core.k.extent, _VECTOR * self.arch.lanes
+        )

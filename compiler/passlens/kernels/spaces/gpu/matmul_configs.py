@@ -1,0 +1,98 @@
+"""The configs of matrix products on a GPU, and which of them make up the space."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from passlens.kernels.config import PerfConfig, power_of_two
+from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, tma_fault
+
+
+@dataclass(frozen=True)
+class MatmulConfig(PerfConfig):
+    """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead.
+
+    With `split`, that many blocks share the tile's sum. With `cluster`, that many share its area. With `persist`, that
+    many blocks stay on each multiprocessor and take tile after tile. With `peel`, the rows that do not fill a last wave
+    of blocks go to a second launch.
+
+    With `m=1` the matrix cores are not used: a block takes every row, and `stages` steps' weights are loaded at once.
+    """
+
+    m: int
+    n: int
+    k: int
+    warps: int
+    stages: int
+    split: int = 1
+    cluster: int = 1
+    tma: int = Tma.NONE
+    persist: int = 0
+    peel: int = 0
+
+    @property
+    def streams(self) -> bool:
+        return self.m == 1
+
+    def fault(self) -> str | None:
+        if self.streams:
+            if self != MatmulConfig(1, self.n, self.k, self.warps, self.stages):
+                return "m=1 takes no split, cluster, tma, persist or peel"
+            return self._not_a_power_of_two(1, "n", "warps") or self._not_a_power_of_two(MIN_TILE, "k")
+        third = power_of_two(self.n // 3)
+        in_thirds = self.n == 3 * third and third >= MIN_TILE
+        if self.cluster > 1 and (self.tma or self.persist or in_thirds):
+            return "a cluster takes no tma, no persist, and only powers of two"
+        if self.peel > 1 or (self.peel and self.split != 1):
+            return "peel must be 0 or 1, and takes no split"
+        sides = ("m", "k") if in_thirds else ("m", "k", "n")
+        tiles = self._not_a_power_of_two(MIN_TILE, *sides)
+        counts = self._not_a_power_of_two(1, "warps", "split", "cluster")
+        return super().fault() or tiles or counts or tma_fault(self.tma)
+
+    def is_pipelined(self, steps: int) -> bool:
+        """Whether the loads are in a loop, over these steps or over tiles."""
+        return self.persist > 0 or steps > 1
+
+
+def _pointer_configs() -> Iterator[MatmulConfig]:
+    tiles = (
+        *((16, 16, 2), (16, 32, 4), (16, 64, 4), (32, 16, 4), (32, 32, 4), (32, 64, 4), (64, 16, 4), (64, 32, 4)),
+        *((64, 64, 4), (64, 128, 4), (128, 64, 4), (128, 64, 8), (128, 128, 4), (128, 128, 8)),
+        *((128, 256, 8), (256, 128, 8)),
+    )  # fmt: skip
+    pipelines = (32, 2), (32, 4), (64, 3), (64, 4), (64, 6), (128, 3), (128, 5), (256, 3)
+    for (m, n, warps), (k, stages) in itertools.product(tiles, pipelines):
+        yield MatmulConfig(m, n, k, warps, stages)
+    for (m, n), split in itertools.product(((16, 64), (32, 32), (64, 32), (64, 64)), (2, 4, 8, 32)):
+        yield MatmulConfig(m, n, 128, 4, 3, split)
+    for m, n, warps in ((128, 128, 4), (256, 128, 8), (256, 256, 8)):
+        yield MatmulConfig(m, n, 64, warps, 4, cluster=2)
+
+
+def _tma_configs() -> Iterator[MatmulConfig]:
+    small = (32, 32), (64, 16), (64, 32), (64, 64), (64, 128)
+    for (m, n), (k, stages) in itertools.product(small, ((64, 6), (128, 3), (128, 5), (256, 3), (256, 4))):
+        yield MatmulConfig(m, n, k, 4, stages, tma=Tma.FACTORS)
+    for (m, n), split in itertools.product(((64, 32), (64, 64)), (2, 4, 8)):
+        yield MatmulConfig(m, n, 128, 4, 3, split, tma=Tma.FACTORS)
+    large = (
+        *((64, 64, 4), (64, 128, 4), (64, 192, 4), (128, 64, 4), (128, 96, 4), (128, 128, 4), (128, 128, 8)),
+        *((128, 192, 8), (128, 256, 8), (256, 128, 8), (256, 192, 8)),
+    )  # fmt: skip
+    for (m, n, warps), (k, stages) in itertools.product(large, ((64, 3), (64, 4), (64, 5), (128, 3))):
+        yield MatmulConfig(m, n, k, warps, stages, tma=Tma.ALL)
+    persistent = (
+        *((64, 64, 4, 4, 2), (64, 128, 4, 3, 2), (64, 128, 4, 4, 2), (128, 64, 4, 3, 2), (128, 128, 4, 3, 2)),
+        *((128, 128, 8, 3, 2), (128, 128, 4, 5, 1), (128, 256, 8, 3, 1), (128, 256, 8, 4, 1), (256, 128, 8, 3, 1)),
+    )  # fmt: skip
+    for m, n, warps, stages, persist in persistent:
+        yield MatmulConfig(m, n, 64, warps, stages, tma=Tma.ALL, persist=persist)
+    peeled = (128, 128, 8, 3, 0), (128, 192, 8, 4, 0), (128, 256, 8, 4, 0), (128, 128, 4, 3, 2), (128, 256, 8, 4, 1)
+    for m, n, warps, stages, persist in peeled:
+        yield MatmulConfig(m, n, 64, warps, stages, tma=Tma.ALL, persist=persist, peel=1)
+
+
+POINTER_CONFIGS, TMA_CONFIGS = tuple(_pointer_configs()), tuple(_tma_configs())

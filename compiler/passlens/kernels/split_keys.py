@@ -1,0 +1,84 @@
+"""Splits an attention's keys among blocks, as a rewrite of its description, for when few queries make few blocks.
+
+Each part leaves its largest score, the total of its weights and its weighted values. A tail brings the parts to one
+scale and adds them in a fixed order, so the result is the same in every run.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from passlens.ir.index import Index, Var, flatten, unflatten
+from passlens.ir.ops import Fn, Fold
+from passlens.ir.types import DType
+from passlens.kernels.description import (
+    Apply,
+    Attention,
+    Buffer,
+    Folded,
+    Kernel,
+    KeyParts,
+    Literal,
+    Load,
+    Product,
+    Reduction,
+    Store,
+    Value,
+)
+from passlens.kernels.substitution import substituted
+
+
+def split_keys(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
+    """The kernel for one part, and the tail. Both have three more buffers than the kernel."""
+    core = kernel.core
+    assert isinstance(core, Attention)
+    part, first = Var("part", parts), len(kernel.buffers)
+    rows = (core.batch, core.query, part)
+    of_row = flatten([Index.of(each) for each in rows], [each.extent for each in rows])
+    of_element = of_row * core.width.extent + Index.of(core.width)
+    sizes = {"tops": of_row.high + 1, "totals": of_row.high + 1, "sums": of_element.high + 1}
+    buffers = (*kernel.buffers, *(Buffer(name, DType.F32, size) for name, size in sizes.items()))
+
+    top, total = len(kernel.values), len(kernel.values) + 1
+    partial = Store(first, of_row, top), Store(first + 1, of_row, total), Store(first + 2, of_element, core.result)
+    copies = [store for store in kernel.stores if core.copies(store)]
+    main = Kernel(
+        f"{kernel.name}_split_keys",
+        dataclasses.replace(core, parts=KeyParts(part, top, total)),
+        buffers,
+        (*kernel.values, Product(DType.F32, "top"), Product(DType.F32, "total")),
+        (*copies, *partial),
+    )
+
+    results = tuple(store for store in kernel.stores if store not in copies)
+    loads = [Load(DType.F32, store.buffer, store.index) for store in partial]
+    tail = Kernel(f"{kernel.name}_tail", core, buffers, _joined(kernel, core, *loads), results)
+    shape = core.batch.extent, core.query.extent, core.width.extent
+    row, column = Var("row", math.prod(shape)), Var("column", parts)
+    position = dict(zip((core.batch, core.query, core.width), unflatten(Index.of(row), shape), strict=True))
+    tail = substituted(tail, position | {part: Index.of(column)})
+    return main, dataclasses.replace(tail, core=Reduction(row, column))
+
+
+def _joined(kernel: Kernel, core: Attention, tops: Load, totals: Load, sums: Load) -> tuple[Value, ...]:
+    """The kernel's values, with the result computed from those of the parts."""
+    values = list(kernel.values)
+
+    def add(value: Value) -> int:
+        values.append(value)
+        return len(values) - 1
+
+    def apply(fn: Fn, *arguments: int) -> int:
+        return add(Apply(DType.BOOL if fn in (Fn.EQ, Fn.LT) else DType.F32, fn, arguments))
+
+    own_top, zero = add(tops), add(Literal(DType.F32, 0.0))
+    top = add(Folded(DType.F32, Fold.MAX, own_top, keeps_nan=False))
+    shift = apply(Fn.WHERE, apply(Fn.EQ, top, add(Literal(DType.F32, -math.inf))), zero, top)
+    weight = apply(Fn.EXP, apply(Fn.SUB, own_top, shift))
+    total = add(Folded(DType.F32, Fold.SUM, apply(Fn.MUL, weight, add(totals))))
+    result = apply(Fn.DIV, add(Folded(DType.F32, Fold.SUM, apply(Fn.MUL, weight, add(sums)))), total)
+    if core.zero_masked_rows:
+        result = apply(Fn.WHERE, apply(Fn.LT, zero, total), result, zero)
+    values[core.result] = values[result]
+    return tuple(values)

@@ -1,0 +1,90 @@
+"""Makes one product of several that read one input and meet in pointwise work: gate and up, or a cell's gates.
+
+Their weights are interleaved by columns, so that one tile of the wide product has all that its epilogue needs.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passlens.ir import ops, views
+from passlens.ir.graph import Graph, GraphBuilder, Node, Op, joined_origin
+from passlens.ir.joined import Joined
+from passlens.passes.base import Context
+
+MAX_PIECES = 4
+_FOLLOWED_NODES = 24  # after a product, in search of its siblings
+# A thread of the matrix cores holds a part of every run of this many columns, so runs are told apart for nothing.
+_MATRIX_CORE_RUN = 8
+
+
+def pair_products(graph: Graph, context: Context) -> Graph:
+    if not context.traits.has_matrix_cores:
+        return graph
+    siblings: dict[tuple[Node, Op, int], list[Node]] = {}
+    for node in graph.nodes:
+        if has_weights(node):
+            siblings.setdefault((node.inputs[0], node.op, node.shape[1]), []).append(node)
+    groups = {group[0]: group for alike in siblings.values() for group in meeting(graph, alike)}
+    if not groups:
+        return graph
+
+    builder = GraphBuilder()
+    replaced: dict[Node, Node] = {}
+    joined: dict[tuple[Node, ...], Node] = {}  # the steps of a recurrence share theirs
+    for node in graph.nodes:
+        if group := groups.get(node):
+            context.rewrites["interleave_weights"] += 1
+            weights = tuple(product.inputs[1] for product in group)
+            run = _run_length(node)
+            if weights not in joined:
+                joined[weights] = _interleaved(weights, run)
+            wide = builder.adopt(Node(node.op, [replaced[node.inputs[0]], joined[weights]]), joined_origin(group))
+            for number, product in enumerate(group):
+                piece = views.Piece(number, wide.shape[1] // node.shape[1], run)
+                replaced[product] = builder.adopt(Node(piece, [wide], product.origin))
+        if node not in replaced:
+            replaced[node] = builder.adopt(node.with_inputs([replaced[operand] for operand in node.inputs]))
+    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
+    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+
+
+def has_weights(node: Node) -> bool:
+    return isinstance(node.op, ops.Dot) and node.rank == 2 and ops.value_of(node.inputs[1]) is not None
+
+
+def meeting(graph: Graph, products: list[Node]) -> list[list[Node]]:
+    """The groups of these products whose results come together, element by element."""
+    groups: list[tuple[list[Node], set[Node]]] = []
+    for product in products if len(products) > 1 else ():
+        reached = _reached(graph, product)
+        for members, shared in groups:
+            if len(members) < MAX_PIECES and not shared.isdisjoint(reached):
+                members.append(product)
+                shared |= reached
+                break
+        else:
+            groups.append(([product], reached))
+    return [members for members, _ in groups if len(members) > 1]
+
+
+def _reached(graph: Graph, start: Node) -> set[Node]:
+    found = [start]
+    for node in found:
+        if len(found) >= _FOLLOWED_NODES:
+            break
+        found += [x for x in graph.users[node] if isinstance(x.op, ops.Elementwise | views.Reshape) and x not in found]
+    return set(found)
+
+
+def _run_length(product: Node) -> int:
+    rows, columns = product.shape
+    return _MATRIX_CORE_RUN if rows > ops.FEW_ROWS and columns % _MATRIX_CORE_RUN == 0 else 1
+
+
+def _interleaved(weights: tuple[Node, ...], run: int) -> Node:
+    """Tiles are powers of two wide, so three matrices get a fourth of zeros."""
+    parts = [value for node in weights if (value := ops.value_of(node)) is not None]
+    if len(parts) == 3:
+        parts.append(np.broadcast_to(np.zeros((), parts[0].dtype), parts[0].shape))
+    return Node(ops.Constant(Joined(tuple(parts), run)))
