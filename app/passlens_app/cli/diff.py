@@ -32,6 +32,9 @@ def diff(
             metavar="LIMIT", help="End with status 1 on a rise over compile-time=20%, latency=5% or skipped=N."
         ),
     ] = None,
+    fail_inconclusive: Annotated[
+        bool, typer.Option("--fail-inconclusive", help="Also end with status 1 where a limit cannot be judged.")
+    ] = False,
     base_run: Annotated[
         str | None, typer.Option(metavar="RUN", help="One run of BASELINE: its mode, or its number from 1.")
     ] = None,
@@ -44,6 +47,8 @@ def diff(
 ) -> None:
     """Compare two profiles or logs, and name what changed the compile time."""
     limits = [gate.Limit.parse(text) for given in fail_on or () for text in given.split(",")]
+    if fail_inconclusive and not limits:
+        raise OptionError("--fail-inconclusive needs a limit to judge. Add one, such as --fail-on latency=5%.")
     if output:
         if output.suffix.lower() not in (".html", ".htm", ".pdf", ".png", ".svg"):
             raise OptionError(f"A report cannot be saved as {output.name}. End its name in .png, .svg, .pdf or .html.")
@@ -55,7 +60,7 @@ def diff(
             f"No run of {base} has the model and mode of a run of {new}. Choose two with --base-run and --run."
         )
     gone, added = _unpaired(before, [c.base for c in comparisons]), _unpaired(after, [c.new for c in comparisons])
-    breaches, unchecked = _check(comparisons, limits)
+    breaches, doubts, unchecked = _check(comparisons, limits)
     if limits and new.is_dir():
         # A model that no longer compiles leaves no profile, and must not pass for that reason.
         unchecked += [
@@ -63,7 +68,8 @@ def diff(
         ]
 
     if as_json:
-        found = {"failures": breaches, "unchecked": unchecked, "only_in_base": gone, "only_in_new": added}
+        found = {"failures": breaches, "inconclusive": doubts, "unchecked": unchecked}
+        found |= {"only_in_base": gone, "only_in_new": added}
         print_json({"comparisons": [document.to_json(comparison) for comparison in comparisons], **found})
     else:
         out = console()
@@ -72,14 +78,18 @@ def diff(
         for path, names in ((base, gone), (new, added)):
             for name in names:
                 out.print(plain(f"Only in {path}: {name}", "yellow"), soft_wrap=True)
-        if limits and not breaches and not unchecked:
+        if limits and not (breaches or doubts or unchecked):
             out.print(plain(f"Passed: {', '.join(limit.text for limit in limits)}", "green"))
     for message in (*breaches, *unchecked):
         complain(message)
+    for message in doubts:
+        complain(message, "error" if fail_inconclusive else "warning")
     if output:
         _write_report(comparisons, output)
-    if breaches or unchecked:
-        raise typer.Exit(Status.CHECK_FAILED if breaches else Status.BAD_INPUT)
+    if breaches or (doubts and fail_inconclusive):
+        raise typer.Exit(Status.CHECK_FAILED)
+    if unchecked:
+        raise typer.Exit(Status.BAD_INPUT)
 
 
 def _load(path: Path, choice: str | None) -> dict[str, list[Run]]:
@@ -110,21 +120,24 @@ def _unpaired(files: dict[str, list[Run]], paired: list[Run]) -> list[str]:
     return [document.name_of(run) for runs in files.values() for run in runs if id(run) not in taken]
 
 
-def _check(comparisons: list[Comparison], limits: list[gate.Limit]) -> tuple[list[str], list[str]]:
-    """The limits that were exceeded, and those that could not be checked."""
-    breaches, unchecked = [], []
+def _check(comparisons: list[Comparison], limits: list[gate.Limit]) -> tuple[list[str], list[str], list[str]]:
+    """The limits that were exceeded, those that were inconclusive, and those that could not be checked."""
+    breaches, doubts, unchecked = [], [], []
     for comparison in comparisons:
-        name = document.name_of(comparison.new)
-        if limits and comparison.new.verification.status is Verdict.FAILED:
+        name, verification = document.name_of(comparison.new), comparison.new.verification
+        if limits and verification.status is Verdict.FAILED:
             breaches.append(f"{name}: it failed verification")
-        if limits and comparison.new.verification.empty:
-            breaches.append(f"{name}: it could not be verified")
+        elif limits and (verification.status is Verdict.INCONCLUSIVE or verification.empty):
+            doubts.append(f"{name}: its verification is inconclusive: {verification.message}")
         for limit in limits:
             try:
-                breaches += [f"{name}: {breach}" for breach in [limit.breach(comparison)] if breach]
+                if breach := limit.breach(comparison):
+                    breaches.append(f"{name}: {breach}")
+                elif doubt := limit.doubt(comparison):
+                    doubts.append(f"{name}: {doubt}")
             except ProfileError as error:
                 unchecked.append(f"{name}: {error}")
-    return breaches, unchecked
+    return breaches, doubts, unchecked
 
 
 def _write_report(comparisons: list[Comparison], output: Path) -> None:

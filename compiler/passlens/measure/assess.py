@@ -10,16 +10,18 @@ from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array
 from passlens.measure.checks import Checks
 from passlens.measure.example import Example, make_example
+from passlens.measure.gpu_load import gpu_load
+from passlens.measure.load import LoadWatch
 from passlens.measure.reference import ONNX_RUNTIME, NoReference, ReferenceRunner
 from passlens.measure.references import References
 from passlens.measure.runnable import Runnable, TimesLaunches
 from passlens.measure.shared_answers import SharedAnswers
-from passlens.measure.timing import measure_latency, measure_launches
+from passlens.measure.timing import Pace, measure_latency, measure_launches
 from passlens.measure.verification import first_outputs, unverifiable, verify_outputs
 from passlens.options import Options
 from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
-from passlens.profile.record import MEASURE_LANE, Stage, Timing, Verification
+from passlens.profile.record import MEASURE_LANE, Disturbance, Run, Stage, Timing, Verification
 from passlens.profile.recorder import Recorder
 
 _FIRST_LOOK_US, _FIRST_LOOK_SAMPLES = 1e5, 100
@@ -61,12 +63,21 @@ def _time(runnable: Runnable, recorder: Recorder) -> None:
     with _step(recorder, "time_model", "timing the model", on_cpu):
         if not on_cpu:  # whoever showed it would take a core from the rest of the timing
             recorder.emit(RunUpdated(latency=_first_look(runnable)))
-        latency = measure_latency(runnable.time)
-    recorder.emit(RunUpdated(latency=latency))
+        latency, disturbance = _watched_latency(runnable, recorder.run)
+    recorder.emit(RunUpdated(latency=latency, timing_disturbance=disturbance))
     if isinstance(runnable, TimesLaunches):
         with _step(recorder, "time_kernels", "timing the kernels", on_cpu):
-            times = zip(recorder.run.launches, measure_launches(runnable, latency), strict=True)
+            times = zip(recorder.run.launches, measure_launches(runnable, latency, on_cpu), strict=True)
         recorder.emit(RunUpdated(launches=[dataclasses.replace(launch, time_us=us) for launch, us in times]))
+
+
+def _watched_latency(runnable: Runnable, run: Run) -> tuple[Timing, Disturbance | None]:
+    watch, pace = LoadWatch(), Pace()
+    latency = measure_latency(runnable.time, True, pace.sample) if run.on_cpu else measure_latency(runnable.time)
+    if disturbance := watch.disturbance():
+        disturbance.pace_us = pace.microseconds
+        disturbance.gpu_users, disturbance.gpu_clock = gpu_load(run.target)
+    return latency, disturbance
 
 
 def _first_look(runnable: Runnable) -> Timing:
@@ -105,5 +116,7 @@ def _time_reference(example: Example, options: Options, recorder: Recorder) -> N
     with _step(recorder, "time_onnx_runtime", "timing ONNX Runtime", timing_cpu=True), contextlib.suppress(NoReference):
         runner = ReferenceRunner(example.source, example.inputs, options.threads or usable_cores())
         is_slow = runner.time(1)[0] > _SLOW_REFERENCE_US
-        latency = Timing([[round(us, 2)] for us in runner.time(2)]) if is_slow else measure_latency(runner.time)
+        latency = (
+            Timing([[round(us, 2)] for us in runner.time(2)]) if is_slow else measure_latency(runner.time, run.on_cpu)
+        )
         recorder.emit(RunUpdated(reference_latency=latency))

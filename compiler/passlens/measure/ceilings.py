@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import statistics
 
 import numpy as np
 import onnx
@@ -59,7 +58,7 @@ def measure_ceilings(options: Options) -> tuple[float, float]:
     seconds: dict[str, float] = {}  # by ONNX node
     for launch, times in zip(recorder.run.launches, samples, strict=True):
         for node in launch.onnx_nodes:
-            seconds[node] = seconds.get(node, 0.0) + statistics.median(times) / 1e6
+            seconds[node] = seconds.get(node, 0.0) + min(times) / 1e6
     product = min(seconds[f"product{number}"] for number in range(_PRODUCTS))
     return 2 * side**3 / product, 2 * 4 * floats / seconds["copy"]
 

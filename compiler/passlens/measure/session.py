@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from passlens.driver.compile import compile_model
 from passlens.measure.checks import Checks
+from passlens.measure.load import LoadWatch
 from passlens.options import Options
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Stage, Verification
@@ -30,9 +31,11 @@ def profile_model(model: ModelSource, options: Options, checks: Checks, recorder
         given = read_inputs(checks.inputs_file)
         shapes = {name: array.shape for name, array in given.items()}
         options = dataclasses.replace(options, input_dims={**shapes, **options.input_dims})
+    watch = LoadWatch()
     recorder.restart_clock()
     with contextlib.closing(compile_model(model, options, recorder)) as program:
         with recorder.span("stop_builders", Stage.MEASURE, MEASURE_LANE):
+            recorder.emit(RunUpdated(compile_disturbance=watch.disturbance()))
             helpers.stop()  # nothing else may run while the program is timed
             target = find_target(options.target, options.threads)
             from passlens.measure.assess import assess  # only now: importing the compiler is part of a cold compile

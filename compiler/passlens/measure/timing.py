@@ -1,31 +1,90 @@
-"""Times a whole inference, within a bounded time whatever the model's size."""
+"""Times a whole inference in many short rounds, within a bounded time whatever the model's size."""
 
 from __future__ import annotations
 
+import os
 import statistics
 from collections.abc import Callable
+from time import perf_counter
+
+import numpy as np
 
 from passlens.measure.runnable import TimesLaunches
-from passlens.profile.record import Timing
+from passlens.profile.record import QUIET_ROUNDS, Timing
 
-ROUNDS = 7
-_BUDGET_US = 1.5e6
+# A shared CPU runs 10 to 70% slower for up to a second at a time. Rounds this short, over this long, find it quiet.
+_ROUND_US, _CPU_ROUNDS, _GPU_ROUNDS = 1e4, 200, 30
+_MOST_IN_A_ROUND, _MOST_KEPT_OF_A_ROUND = 100, 25
+_LONGEST_US = 3e6
+_SETTLED = 1.03  # the slowest of the quietest rounds over the fastest
+_FOR_P99 = 100
 _WARM_UP_US = 1e5  # a GPU raises its clock within this
-_MAX_SAMPLES = 40
+_LAUNCHES_US, _LAUNCH_TRIES = 5e5, 30
 
 
 def _fitting(budget_us: float, each_us: float, least: int, most: int) -> int:
     return min(max(int(budget_us / max(each_us, 1.0)), least), most)
 
 
-def measure_latency(time: Callable[[int], list[float]]) -> Timing:
+def measure_latency(
+    time: Callable[[int], list[float]], on_cpu: bool = False, between: Callable[[], None] = lambda: None
+) -> Timing:
     """`time(count)` runs that many inferences, and gives the microseconds of each."""
     each = min(time(_fitting(_WARM_UP_US, time(1)[0], 1, 200)))
-    samples = _fitting(_BUDGET_US / ROUNDS, each, 1, _MAX_SAMPLES)
-    return Timing([[round(sample, 2) for sample in time(samples)] for _ in range(ROUNDS)])
+    count = _fitting(_ROUND_US, each, 1, _MOST_IN_A_ROUND)
+    wanted = _CPU_ROUNDS if on_cpu else _GPU_ROUNDS
+    timing, spent_us = Timing([]), 0.0
+    while not _is_enough(timing, spent_us, wanted):
+        samples = time(count)
+        timing.rounds.append([round(sample, 2) for sample in samples[-_MOST_KEPT_OF_A_ROUND:]])
+        spent_us += sum(samples)
+        between()
+    return timing
 
 
-def measure_launches(runnable: TimesLaunches, latency: Timing) -> list[float]:
-    """The median microseconds of each launch."""
-    samples = runnable.time_launches(_fitting(_BUDGET_US / 3, latency.median, 3, 9))
-    return [round(statistics.median(times), 3) for times in samples]
+def _is_enough(timing: Timing, spent_us: float, wanted: int) -> bool:
+    """It goes on for longer while the quietest rounds disagree, or the samples are too few for a p99."""
+    rounds = len(timing.rounds)
+    if rounds < QUIET_ROUNDS or (rounds < wanted and spent_us < wanted * _ROUND_US):
+        return False
+    if rounds >= max(1.5 * wanted, _FOR_P99) or spent_us >= _LONGEST_US:
+        return True
+    quietest = timing.quietest
+    return quietest[-1] <= _SETTLED * quietest[0] and sum(map(len, timing.rounds)) >= _FOR_P99
+
+
+def measure_launches(runnable: TimesLaunches, latency: Timing, on_cpu: bool = False) -> list[float]:
+    """The median microseconds of each launch. On a CPU they are those of the quietest of several tries."""
+    count = _fitting(_LAUNCHES_US, latency.median, 3, 9)
+    tries = _fitting(_LAUNCHES_US, count * latency.median, 1, _LAUNCH_TRIES) if on_cpu else 1
+    medians = ([statistics.median(times) for times in runnable.time_launches(count)] for _ in range(tries))
+    return [round(each, 3) for each in min(medians, key=sum)]
+
+
+class Pace:
+    """Times a fixed piece of arithmetic, to tell a slower machine from a slower model."""
+
+    def __init__(self) -> None:
+        self._matrix = np.ones((64, 64), np.float32)  # so small that the library uses one thread
+        self._timing = Timing([])
+
+    @property
+    def microseconds(self) -> float | None:
+        return round(self._timing.median, 3) if self._timing.rounds else None
+
+    def sample(self) -> None:
+        """On the first core and the last, since each may share its hardware with another machine's."""
+        cores = os.sched_getaffinity(0)
+        try:
+            self._timing.rounds.append([self._on(core) for core in {min(cores), max(cores)}])
+        finally:
+            os.sched_setaffinity(0, cores)
+
+    def _on(self, core: int) -> float:
+        os.sched_setaffinity(0, {core})
+        seconds = []
+        for _ in range(15):
+            start = perf_counter()
+            self._matrix @ self._matrix
+            seconds.append(perf_counter() - start)
+        return statistics.median(seconds) * 1e6

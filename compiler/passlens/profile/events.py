@@ -11,6 +11,7 @@ from passlens.profile import codec
 from passlens.profile.record import (
     Candidate,
     Compiler,
+    Disturbance,
     Hardware,
     Launch,
     ModelInfo,
@@ -48,6 +49,8 @@ class RunUpdated:
     reference_latency: Timing | None = None
     verification: Verification | None = None
     compiler: Compiler | None = None
+    compile_disturbance: Disturbance | None = None
+    timing_disturbance: Disturbance | None = None
     shapes: dict[str, list[int]] | None = None
     unknown: dict[str, str] | None = None
     command_s: float | None = None

@@ -24,7 +24,7 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
             run,
             "mode target compile_s state error started command options versions hardware model cache source unknown",
         ),
-        **_fields(run, "compiler origin name note"),
+        **_fields(run, "compiler origin name note compile_disturbance timing_disturbance"),
         "workload": _fields(run.workload, "model sha256 shapes"),
         "warnings": trust.warnings(run, runs),
         "unaccounted_s": round(remainder(run), 6),
@@ -56,5 +56,8 @@ def _candidate(candidate: Candidate) -> dict[str, Any]:
 
 
 def _milliseconds(timing: Timing | None) -> dict[str, float | None]:
-    noise = timing.noise if timing else None
-    return {"median": timing.median / 1000 if timing else None, "noise": None if noise is None else noise / 1000}
+    names = "median", "noise", "p90", "p99"
+    if timing is None:
+        return dict.fromkeys(names)
+    figures = timing.median, timing.noise, timing.percentile(90), timing.percentile(99)
+    return {name: None if us is None else us / 1000 for name, us in zip(names, figures, strict=True)}

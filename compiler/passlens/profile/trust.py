@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from passlens.profile import roofline, units
+from passlens.profile import disturbance, roofline, units
 from passlens.profile.kernels import kernel_sum_us
 from passlens.profile.record import Run
 
@@ -15,8 +15,13 @@ _MOST_OF_CEILING = 1.5
 
 
 def warnings(run: Run, runs: Sequence[Run] = ()) -> list[str]:
-    """Those that were recorded, and figures that contradict each other. `runs` are all of the profile's."""
-    return [*run.warnings, *_kernels_against_latency(run), *_kernels_against_ceiling(run, runs)]
+    """Recorded ones, a disturbed machine, and figures that contradict each other. `runs` are the profile's."""
+    return [
+        *run.warnings,
+        *disturbance.warnings(run),
+        *_kernels_against_latency(run),
+        *_kernels_against_ceiling(run, runs),
+    ]
 
 
 def _kernels_against_latency(run: Run) -> Iterator[str]:

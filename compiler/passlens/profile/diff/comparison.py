@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 
 from passlens.profile.diff import changes, noise
 from passlens.profile.diff.causes import STRUCTURAL, Cause, attribute
+from passlens.profile.diff.noise import Allowance
 from passlens.profile.record import Run
 
 
@@ -19,6 +20,21 @@ class Shift:
     after: float
     noise: float
     significant: bool
+    # The bounds of the change that two undisturbed runs would have shown.
+    least: float
+    most: float
+    inconclusive: bool  # only a disturbance keeps it from being significant
+
+    @classmethod
+    def between(cls, before: float, after: float, allowance: Allowance, proven: float = 0.0) -> Shift:
+        """`proven` is a part of the change that is no matter of the machine's speed."""
+        delta = after - before
+        significant = abs(delta) > allowance.against(delta) or proven != 0
+        least, most = delta - allowance.new_lost, delta + allowance.base_lost
+        if proven > 0:
+            least = max(least, min(proven, delta))
+        inconclusive = not significant and abs(delta) > allowance.usual
+        return cls(before, after, allowance.against(delta), significant, least, most, inconclusive)
 
     @property
     def delta(self) -> float:
@@ -53,19 +69,19 @@ class Comparison:
         before, after = (run.command_s if self.whole_command else run.compile_s for run in (self.base, self.new))
         if not before or not after:
             return None
-        allowance, delta = noise.compile_noise(self.base, self.new, min(before, after)), after - before
+        allowance, delta = noise.compile_allowance(self.base, self.new, min(before, after)), after - before
         # Work that only one run did is no noise, however small a part of the whole it is.
         structural = sum(cause.seconds for cause in self.causes if cause.kind in STRUCTURAL)
         explained = min(abs(structural), abs(delta)) > noise.START_JITTER_S and structural / delta > 0.5
-        return Shift(before, after, allowance, abs(delta) > allowance or explained)
+        return Shift.between(before, after, allowance, structural if explained else 0.0)
 
     @cached_property
     def latency(self) -> Shift | None:
         before, after = self.base.latency_us, self.new.latency_us
-        if not before or not after:
+        allowance = noise.latency_allowance(self.base, self.new)
+        if not before or not after or not allowance:
             return None
-        allowance = noise.latency_noise(self.base, self.new) or 0.0
-        return Shift(before / 1e6, after / 1e6, allowance / 1e6, abs(after - before) > allowance)
+        return Shift.between(before / 1e6, after / 1e6, Allowance(*(us / 1e6 for us in astuple(allowance))))
 
     @cached_property
     def differences(self) -> dict[str, tuple[str, str]]:

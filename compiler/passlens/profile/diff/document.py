@@ -89,7 +89,9 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
         )
         if shift is None:
             return name, before, after, ""
-        if abs(shift.delta) > shift.noise or not shift.significant:
+        if shift.inconclusive:
+            judgement = "inconclusive: a disturbance could explain it"
+        elif abs(shift.delta) > shift.noise or not shift.significant:
             side = "outside" if shift.significant else "inside"
             judgement = f"{side} the ±{units.seconds(shift.noise)} allowed for noise"
         else:

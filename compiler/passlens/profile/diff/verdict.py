@@ -8,6 +8,7 @@ from passlens.profile import units
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates, failed
 from passlens.profile.diff.changes import differences, problem_pairs, tuned
 from passlens.profile.diff.comparison import Comparison, Shift
+from passlens.profile.disturbance import compile_was_disturbed
 from passlens.profile.record import UNNAMED, Origin, Run, Verdict
 
 _WORTH_NAMING = 0.25  # of the change
@@ -32,6 +33,8 @@ def _change(comparison: Comparison) -> str:
     shift, base, new = comparison.compile_time, comparison.base, comparison.new
     if shift is None:
         head, clauses = "Compile time is unknown", _from_counts(base, new)
+    elif shift.inconclusive:
+        head, clauses = f"Compile time is inconclusive ({shift.fraction:+.0%})", [f"{_slower(shift)} was disturbed"]
     elif not shift.significant:
         head, clauses = f"Compile time is within the noise ({shift.fraction:+.0%})", []
     else:
@@ -39,9 +42,15 @@ def _change(comparison: Comparison) -> str:
         if comparison.whole_command:
             head = f"The whole command took {head}"
         clauses = _reasons(comparison, shift) or _from_counts(base, new)
+        if compile_was_disturbed(new if shift.delta > 0 else base):
+            clauses.append(f"a part of it is that {_slower(shift)} was disturbed")
     sentence = "; ".join([f"{head}: {clauses[0]}" if clauses else head, *clauses[1:], _latency(comparison.latency)])
     wrong = [name for name, run in (("baseline", base), ("new run", new)) if run.verification.status is Verdict.FAILED]
     return sentence + "".join(f"; the {name} failed verification" for name in wrong) + "."
+
+
+def _slower(shift: Shift) -> str:
+    return "the new run" if shift.delta > 0 else "the baseline"
 
 
 def _size(shift: Shift, more: str, less: str) -> str:
@@ -54,6 +63,8 @@ def _size(shift: Shift, more: str, less: str) -> str:
 def _latency(shift: Shift | None) -> str:
     if shift is None:
         return "latency was not measured in both"
+    if shift.inconclusive:
+        return f"latency is inconclusive ({shift.fraction:+.1%}), since {_slower(shift)} was disturbed"
     if not shift.significant:
         return f"latency is within the noise ({shift.fraction:+.1%})"
     return f"latency is {_size(shift, 'higher', 'lower')}"
