@@ -14,10 +14,11 @@ from passlens.version import __version__
 if TYPE_CHECKING:
     from passlens.api import compile
     from passlens.runtime.program import Program
+    from passlens.runtime.saved.reader import load
 
-__all__ = ["Error", "Program", "__version__", "compile"]
+__all__ = ["Error", "Program", "__version__", "compile", "load"]
 
-_HOMES = {"compile": "passlens.api", "Program": "passlens.runtime.program"}
+_HOMES = {"compile": "passlens.api", "load": "passlens.runtime.saved.reader", "Program": "passlens.runtime.program"}
 
 
 def __getattr__(name: str) -> Any:

@@ -57,5 +57,9 @@ class CompilerError(Error):
     """Another compiler cannot be found or run, or has failed."""
 
 
+class ProgramFileError(Error):
+    """A saved program cannot be read."""
+
+
 class ProfileError(Error):
     """A profile cannot be read or written."""

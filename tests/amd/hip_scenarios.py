@@ -11,6 +11,7 @@ from hip import hip
 import passlens
 from graphs import Model
 from passlens.profile.summary import summarise
+from passlens.runtime import dlpack
 from passlens.runtime.device import Resources
 from passlens.runtime.targets import find_target, open_device
 
@@ -81,6 +82,17 @@ def failures(*wishes):
 
 def fallback():
     return summarise(compiled(pins={})[0].profile)["runs"][0]
+
+
+def serving(path):
+    """A saved program, on its own result as the next input."""
+    m = Model()
+    passlens.compile(m.proto(m.Relu(x := m.input(8, 8))), "hip", "eager", cache=os.environ["KERNELS"]).save(path)
+    program = passlens.load(path)
+    lent = dlpack.lend(m.feeds[x], m.feeds[x].ctypes.data, program.inputs[x], (dlpack.ROCM, 0))
+    (first,) = program.run({x: dlpack.Borrowed(lent)}).values()
+    (second,) = program.run({x: first}).values()
+    return [m.feeds[x].ctypes.data, *(dlpack.borrow(each).address for each in (first, second))]
 
 
 def warnings():

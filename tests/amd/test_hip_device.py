@@ -211,6 +211,11 @@ def test_a_library_with_only_its_versioned_name_is_used(scenario, rocm, tmp_path
     assert found[:2] == ["hip:gfx942", "Stand-in"]
 
 
+def test_a_saved_program_runs_on_device_tensors_in_place(scenario, tmp_path):
+    given, first, second = scenario("serving", tmp_path / "m.plx")
+    assert [launch["arguments"][:2] for launch in calls(tmp_path, "launch")] == [[given, first], [first, second]]
+
+
 def test_an_old_runtime_is_named(scenario):
     (message,) = scenario("targets", "gfx942=hip", STAND_IN_VERSION="50221153")
     assert "the runtime is HIP 5.2, and Passlens needs 6.0 or later" in message

@@ -3,18 +3,22 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 from cuda.bindings import driver
 
 import passlens
-from graphs import Model
+from passlens.runtime import dlpack
 from passlens.runtime.targets import find_target, open_device
 
 SPLIT = "v1:m=32,n=32,k=32,warps=2,stages=2,split=4"
+TMA = "v1:m=64,n=32,k=64,warps=4,stages=3,tma=1"
 
 
 def compiled(config=SPLIT, precision="fp16", target="auto"):
+    from graphs import Model  # it loads onnx, which `loaded` must do without
+
     m = Model()
     proto = m.proto(m.Softmax(m.Relu(m.linear(m.input(40, 512), 512, 72))))
     return passlens.compile(
@@ -44,6 +48,83 @@ def memory():
     device.copy(second, first, 16)
     device.download(second, result := np.zeros(16, np.uint8))
     return result.tolist(), int(driver.cuCtxGetCurrent()[1])
+
+
+def saved(path):
+    program, feeds = compiled(TMA, target="cuda:sm_90")
+    program.save(path)
+    np.savez(f"{path}.npz", **feeds)
+
+
+def loaded(path):
+    passlens.load(path).run(np.load(f"{path}.npz"))
+    return sorted({"triton", "onnx", "ziglang"} & set(sys.modules))
+
+
+class Lender:
+    """Lends a NumPy array as if it were on a GPU, which to the stand-in it is."""
+
+    def __init__(self, array, ordinal=0):
+        self.array, self.device, self.stream = array, (dlpack.CUDA, ordinal), None
+
+    def __dlpack_device__(self):
+        return self.device
+
+    def __dlpack__(self, *, stream):
+        self.stream, capsule = stream, self.array.__dlpack__()
+        described = dlpack._contents(capsule)
+        described.device_type, described.device_id = self.device
+        return capsule
+
+
+def serving():
+    program, feeds = compiled(TMA)
+    ((name, array),) = feeds.items()
+    lender, references, addresses = Lender(array), sys.getrefcount(array), []
+    Path(os.environ["STAND_IN_LOG"]).write_text("")
+    for _ in range(6):
+        (result,) = program.run({name: lender}).values()
+        addresses.append(dlpack.borrow(result).address)
+    taken = dlpack.borrow(result)
+    described = [taken.device, taken.dtype.value, taken.shape, taken.is_contiguous]
+    held = sys.getrefcount(array) > references
+    result.__dlpack__(stream=0xABC0)
+    program.close()
+    returned = sys.getrefcount(array) == references
+    return {
+        "input": array.ctypes.data,
+        "results": addresses,
+        "last": described,
+        "loan": [lender.stream, held, returned],
+    }
+
+
+def lifetimes():
+    (program, feeds), log = compiled(TMA), Path(os.environ["STAND_IN_LOG"])
+    (result,) = program.run({name: Lender(array) for name, array in feeds.items()}).values()
+    taken = dlpack.borrow(result)
+    freeing = f'"free", "address": {taken.address}'
+    shape = np.asarray(result).shape
+    program.close()
+    del result
+    early = freeing in log.read_text()
+    del taken
+    return shape, early, freeing in log.read_text()
+
+
+def awkward_tensors():
+    program, feeds = compiled(TMA)
+    ((name, array),) = feeds.items()
+    messages = []
+    for lender in (Lender(array, 1), Lender(array.astype(np.float16)), Lender(np.asfortranarray(array))):
+        try:
+            program.run({name: lender})
+        except passlens.Error as error:
+            messages.append(str(error))
+    long = np.zeros(array.size + 4 * 70, np.float32)
+    for start in (1, *range(0, 4 * 70, 4)):
+        program.run({name: Lender(long[start : start + array.size].reshape(array.shape))})
+    return messages, long.ctypes.data
 
 
 def failures(*wishes):

@@ -222,6 +222,7 @@ CUresult cuGraphExecDestroy(CUgraphExec graph) { IN_CONTEXT; free(((CUgraph)grap
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     IN_CONTEXT;
     CUgraph graph = (CUgraph)executable;
+    if (stream == CU_STREAM_LEGACY) SAY("{\"call\": \"start on the default stream\"}\n");
     SAY("%s", graph->text);
     for (int mark = 0; mark < graph->marks; mark++) graph->events[mark]->clock = launches_done + graph->marked_after[mark];
     launches_done += graph->launches;

@@ -12,21 +12,32 @@ from passlens.kernels.problems import find_problems
 from passlens.linking.linker import Linker
 from passlens.platforms import back_end_of
 from passlens.platforms.candidate import build
+from passlens.runtime.image_program import ImageProgram
 from passlens.runtime.loader import Loader
-from passlens.runtime.program import Program
 
 
 def test_the_runtime_imports_no_part_of_the_compiler():
     code = (
         "import importlib, pkgutil, sys, passlens.runtime as runtime\n"
-        "for module in pkgutil.iter_modules(runtime.__path__):\n"
-        "    importlib.import_module('passlens.runtime.' + module.name)\n"
+        "for module in pkgutil.walk_packages(runtime.__path__, 'passlens.runtime.'):\n"
+        "    importlib.import_module(module.name)\n"
         "print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "passlens.runtime.program" in loaded
     packages = {name.split(".")[1] for name in loaded if name.startswith("passlens.")}
-    assert packages <= {"runtime", "ir", "profile", "architecture", "errors", "options", "processes", "version"}
+    assert packages <= {
+        "runtime",
+        "ir",
+        "profile",
+        "architecture",
+        "errors",
+        "flags",
+        "options",
+        "outputs",
+        "processes",
+        "version",
+    }
     assert [name for name in loaded if name.startswith("passlens.ir.")] == ["passlens.ir.types"]
     assert not {"triton", "ziglang", "onnx", "onnxruntime", "PySide6"} & set(loaded)
 
@@ -40,7 +51,7 @@ def test_a_kernel_is_swapped_while_the_weights_stay_on_the_device(monkeypatch):
 
     def program_with(config):
         executable = build(problem.kernel, BuildOptions(arch, config), BuildLog())
-        return Program(linker.link(dict.fromkeys(problem.nodes, executable)), compiled.profile, loader)
+        return ImageProgram(linker.link(dict.fromkeys(problem.nodes, executable)), compiled.profile, loader)
 
     first = program_with("v1:rows=2,vectors=2,m=8,n=64,k=64")
     with monkeypatch.context() as patch:

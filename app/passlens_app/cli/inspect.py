@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from passlens.errors import InputError
 from passlens.flags.declaration import flags_of
@@ -15,10 +16,33 @@ from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, print_json
 from passlens_app.terminal.text import add_row, console, plain, table
 
+if TYPE_CHECKING:
+    from passlens.runtime.saved.container import Container
+
 
 @takes({name: flags_of(Options)[name] for name in ("input_dims", "dim_params")})
 def inspect(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
-    """List a model's inputs, dimensions and operators, and all that is unsupported."""
+    """List a model's inputs, dimensions and operators, and all that is unsupported; or describe a saved program."""
+    from passlens.runtime.saved import container
+
+    if container.is_saved_program(Path(model)):
+        _inspect_program(container.read(Path(model)), values, as_json)
+    else:
+        _inspect_model(model, values, as_json)
+
+
+def _inspect_program(file: Container, values: dict[str, Any], as_json: bool) -> None:
+    from passlens_app.terminal.programs import print_program, summarise_program
+
+    if values:
+        raise InputError(f"The sizes of {file.path} are fixed. Leave out --dim-param and --input-dim to list them.")
+    if as_json:
+        print_json(summarise_program(file))
+    else:
+        print_program(console(), file)
+
+
+def _inspect_model(model: str, values: dict[str, Any], as_json: bool) -> None:
     # Imported here: onnx is slow to load, and the other commands leave it to their worker.
     from passlens.frontend.describe import describe
     from passlens.frontend.dims import bind_dims

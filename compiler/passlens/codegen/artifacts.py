@@ -13,6 +13,7 @@ from passlens.codegen.cache_folder import CacheFolder
 from passlens.ir.types import DType
 from passlens.profile.record import Outcome, SkipKind
 from passlens.runtime.binary import Binary, TensorMap
+from passlens.runtime.panels import Panels
 
 T = TypeVar("T")
 
@@ -31,20 +32,6 @@ class BuildOptions:
     opt_level: int = 3
     small_buffers: bool = False  # promises that each is under 2 GiB, which AMD's buffer instructions need
     cache: BinaryCache | None = None
-
-
-@dataclass(frozen=True)
-class Panels:
-    """Asks for a constant [batch, n, k] as [batch, n / width, k, width], padded with zeros."""
-
-    batch: int
-    n: int
-    k: int
-    width: int
-
-    @property
-    def elements(self) -> int:
-        return self.batch * -(-self.n // self.width) * self.k * self.width
 
 
 @dataclass(frozen=True)

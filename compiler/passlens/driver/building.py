@@ -21,13 +21,14 @@ from passlens.profile.record import Launch, Stage
 from passlens.profile.recorder import Recorder
 from passlens.runtime.device import Device
 from passlens.runtime.image import Weight
+from passlens.runtime.image_program import ImageProgram
 from passlens.runtime.loader import Loader
-from passlens.runtime.program import Program
 from passlens.runtime.targets import Target
 from passlens.tuning.bench import Bench
 from passlens.tuning.builders import Builders
 from passlens.tuning.caches import Caches
 from passlens.tuning.candidates import Setting
+from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.tuner import Tuner
 
 
@@ -39,15 +40,16 @@ class Services:
     device: Future[Device | None]
     threads: ThreadPoolExecutor
     background: Sequence[Future[Any]]  # work that must be over before anything is timed, or the compile ends
+    layouts: WeightLayouts | None
 
 
-def finish(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> Program:
+def finish(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> ImageProgram:
     with recorder.span("lower", Stage.BACK_END):
         check_memory(graph, target)
         problems = find_problems(graph)
         constants = [node for node in graph.nodes if isinstance(node.op, ops.Constant) and node.type.size]
         weight_bytes = sum(node.type.bytes for node in constants)
-        setting = Setting(target, options, services.caches, recorder, weight_bytes)
+        setting = Setting(target, options, services.caches, recorder, weight_bytes, services.layouts)
         tuner, linker = Tuner(problems, setting, services.builders, services.bench), Linker(graph, target.arch)
         # Weights that are the same whichever candidate wins travel while the candidates are built.
         early = [] if back_end_of(target.arch).packs_weights else list(map(linker.weights.of, constants))
@@ -65,11 +67,11 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
             launches = _launches(graph, problems, winners)
             recorder.emit(RunUpdated(launches=launches, arena_bytes=image.arena_bytes, weight_bytes=weight_bytes))
         if loader is None:
-            return Program(image, recorder.profile, None)
+            return ImageProgram(image, recorder.profile, None)
         with recorder.span("upload_weights", Stage.BACK_END):
             loader.upload(image.weights, services.threads)
         with recorder.span("capture_graph", Stage.BACK_END):
-            return Program(image, recorder.profile, loader)
+            return ImageProgram(image, recorder.profile, loader)
     except BaseException:
         with contextlib.suppress(Exception):
             if loader := opening.result():

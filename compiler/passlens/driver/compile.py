@@ -6,17 +6,18 @@ Only light modules are imported here. The rest load inside the first span, while
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import datetime
 import importlib.metadata
 import platform
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from passlens.options import Mode, Options
 from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
-from passlens.profile.record import ModelInfo, Stage
+from passlens.profile.record import Hardware, ModelInfo, Stage
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import Target, find_target, needs_triton
 from passlens.tuning import helpers
@@ -27,16 +28,27 @@ if TYPE_CHECKING:
     from passlens.frontend.model_file import ModelFile, ModelSource
     from passlens.runtime.device import Device
     from passlens.runtime.program import Program
+    from passlens.tuning.layouts import WeightLayouts
 
 T = TypeVar("T")
 _PACKAGES = ("triton", "ziglang", "hip-python", "cuda-bindings", "onnx", "onnxruntime", "numpy")
 
 
-def compile_model(source: ModelSource, options: Options, recorder: Recorder) -> Program:
+@dataclasses.dataclass(frozen=True)
+class Precedent:
+    """What earlier compiles of the model have settled."""
+
+    layouts: WeightLayouts | None = None  # of its other sizes
+    measured_on: Hardware | None = None  # of the run whose winners the options pin, so that nothing needs timing
+
+
+def compile_model(
+    source: ModelSource, options: Options, recorder: Recorder, precedent: Precedent | None = None
+) -> Program:
     threads = ThreadPoolExecutor(usable_cores() + 3)
     try:
         with contextlib.ExitStack() as cleanup:
-            program = _Compile(options, recorder, threads).run(source, cleanup)
+            program = _Compile(options, recorder, threads, precedent or Precedent()).run(source, cleanup)
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     recorder.emit(RunUpdated(compile_s=recorder.now()))
@@ -52,8 +64,8 @@ def versions() -> dict[str, str]:
 
 
 class _Compile:
-    def __init__(self, options: Options, recorder: Recorder, threads: ThreadPoolExecutor) -> None:
-        self._options, self._recorder, self._threads = options, recorder, threads
+    def __init__(self, options: Options, recorder: Recorder, threads: ThreadPoolExecutor, precedent: Precedent) -> None:
+        self._options, self._recorder, self._threads, self._precedent = options, recorder, threads, precedent
 
     def run(self, source: ModelSource, cleanup: contextlib.ExitStack) -> Program:
         options, recorder = self._options, self._recorder
@@ -67,7 +79,7 @@ class _Compile:
             # Before any other thread can: two that enter NumPy by different modules at once may find it half made.
             import numpy  # noqa: F401
 
-            finding = self._beside("find_device", "device", lambda: find_target(options.target, options.threads))
+            finding = self._beside("find_device", "device", self._find_target)
             opening = self._threads.submit(self._open_device, finding)
             starting = self._threads.submit(self._start_bench, finding)
             recorder.emit(RunUpdated(started=_timestamp(), builders_reused=reused))
@@ -90,15 +102,25 @@ class _Compile:
         for stage, listed in pipeline.stages(options):
             graph = passes.run(graph, stage, listed)
         bench = self._bench if self._benchmarks(target) else None
-        services = building.Services(builders, bench, caches, opening, self._threads, [identity, opening, starting])
+        background: list[Future[Any]] = [identity, opening, starting]
+        services = building.Services(
+            builders, bench, caches, opening, self._threads, background, self._precedent.layouts
+        )
         program = building.finish(graph, target, options, services, recorder)
         with recorder.span("clean_up", Stage.BACK_END):
             caches.mark_compiled()
             cleanup.close()
         return program
 
+    def _find_target(self) -> Target:
+        target, measured_on = find_target(self._options.target, self._options.threads), self._precedent.measured_on
+        if target.compile_only and measured_on and measured_on.units:
+            # Persistent grids and peeled rows go by the multiprocessors, of which the measured part may have fewer.
+            return dataclasses.replace(target, arch=dataclasses.replace(target.arch, units=measured_on.units))
+        return target
+
     def _benchmarks(self, target: Target) -> bool:
-        return target.timed and self._options.mode is not Mode.EAGER
+        return target.timed and self._options.mode is not Mode.EAGER and self._precedent.measured_on is None
 
     def _start_bench(self, finding: Future[Target]) -> None:
         if self._benchmarks(finding.result()) and not self._expects_hits:

@@ -50,6 +50,11 @@ class PerfConfig:
             raise OptionError(f"The perf config '{text}' is malformed: {fault}.")
         return config
 
+    @property
+    def weight_layout(self) -> int | None:
+        """Equal for configs that ask for a product's weights in the same layout. None where it asks for none."""
+        return None
+
     def fault(self) -> str | None:
         """Why no kernel could have this config."""
         required = (field.name for field in dataclasses.fields(self) if field.default is dataclasses.MISSING)

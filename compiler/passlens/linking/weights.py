@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import math
 
 import numpy as np
 
-from passlens.codegen.artifacts import Panels
 from passlens.ir import ops
 from passlens.ir.graph import Node
 from passlens.ir.joined import Joined
 from passlens.ir.types import Array, TensorType
 from passlens.runtime.image import Weight
+from passlens.runtime.panels import Panels
 
 
 def as_stored(value: Array | Joined, stored: TensorType, packing: Panels | None = None) -> Array:
@@ -24,17 +25,7 @@ def as_stored(value: Array | Joined, stored: TensorType, packing: Panels | None 
         else:
             # Converting first reads the large array in its own order, and leaves half as much to transpose.
             result = value.astype(stored.dtype.numpy, copy=False).transpose(stored.axes)
-    return np.ascontiguousarray(result) if packing is None else pack(result, packing)
-
-
-def pack(matrix: Array, packing: Panels) -> Array:
-    batch, n, k, width = packing.batch, packing.n, packing.k, packing.width
-    matrix, whole = matrix.reshape(batch, n, k), n // width
-    panels = np.zeros((batch, -(-n // width), k, width), matrix.dtype)
-    panels[:, :whole] = matrix[:, : whole * width].reshape(batch, whole, width, k).swapaxes(2, 3)
-    if n % width:
-        panels[:, whole, :, : n % width] = matrix[:, whole * width :].swapaxes(1, 2)
-    return panels
+    return np.ascontiguousarray(result) if packing is None else packing.pack(result)
 
 
 class Weights:
@@ -45,6 +36,6 @@ class Weights:
 
     def of(self, node: Node, packing: Panels | None = None) -> Weight:
         assert isinstance(node.op, ops.Constant)
-        size = packing.elements * node.dtype.size if packing else node.type.bytes
+        size = math.prod(packing.shape) * node.dtype.size if packing else node.type.bytes
         read = functools.partial(as_stored, node.op.value, node.type, packing)
-        return self._known.setdefault((node, packing), Weight(size, read))
+        return self._known.setdefault((node, packing), Weight(size, read, node.dtype.size, packing))

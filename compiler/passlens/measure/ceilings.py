@@ -54,7 +54,7 @@ def measure_ceilings(options: Options) -> tuple[float, float]:
     with contextlib.closing(compile_model(_model(matrix, floats), options, recorder)) as program:
         helpers.stop()
         program.run({"x": matrix, "source": np.ones(floats, np.float32)})
-        samples = program.replay.time_launches(_SAMPLES)
+        samples = program.time_launches(_SAMPLES)
     seconds: dict[str, float] = {}  # by ONNX node
     for launch, times in zip(recorder.run.launches, samples, strict=True):
         for node in launch.onnx_nodes:

@@ -14,7 +14,7 @@ from passlens.inputs.example import example_inputs
 from passlens.ir import ops
 from passlens.ir.graph import Node
 from passlens.ir.types import Array, DType, TensorType
-from passlens.runtime.program import checked_inputs
+from passlens.runtime.inputs import checked_inputs
 
 _HALF_TYPES: dict[int, DType] = {onnx.TensorProto.FLOAT16: DType.F16, onnx.TensorProto.BFLOAT16: DType.BF16}
 

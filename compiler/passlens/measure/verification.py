@@ -19,6 +19,7 @@ from passlens.measure.runnable import Runnable
 from passlens.measure.second_opinions import second_opinion
 from passlens.options import Precision
 from passlens.profile.record import Verdict, Verification
+from passlens.runtime.image_program import ImageProgram
 from passlens.runtime.program import Program
 
 _QUANTISERS = ("DynamicQuantize", "QGemm", "QLinear", "QuantizeLinear")  # how their names start
@@ -60,7 +61,7 @@ def verify_outputs(
     limit = tolerance or default_limit(precision, example.dtypes)
     verification = verify(outputs, answer.outputs, limit, answer.reference)
     if verification.status is Verdict.FAILED and answer.outputs.keys() <= outputs.keys():
-        if not isinstance(runnable, Program):
+        if not isinstance(runnable, ImageProgram):
             verification = second_opinion(references, outputs, limit) or verification
         elif any(node.op_type.startswith(_QUANTISERS) for node in example.model.proto.graph.node):
             limit = tolerance or max(limit, QUANTISED_KERNEL_LIMIT)
@@ -109,7 +110,7 @@ def _finite_shares(arrays: Mapping[str, Array]) -> dict[str, float]:
 
 
 @contextlib.contextmanager
-def _walk(references: References, program: Program, limit: float, precision: Precision) -> Iterator[Walk]:
+def _walk(references: References, program: ImageProgram, limit: float, precision: Precision) -> Iterator[Walk]:
     with program.held() as loaded:
         yield Walk(loaded, references, limit, precision)
 

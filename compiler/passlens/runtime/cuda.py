@@ -14,6 +14,7 @@ from cuda.bindings import driver
 
 from passlens.errors import DeviceError, GpuAbsent
 from passlens.ir.types import Array, DType
+from passlens.runtime import dlpack
 from passlens.runtime.binary import Binary, TensorMap
 from passlens.runtime.device import Call, Device, Replay
 
@@ -110,6 +111,8 @@ def _properties_of(device: Any) -> Properties:
 
 
 class CudaDevice(Device):
+    dlpack_type = dlpack.CUDA
+
     def __init__(self, ordinal: int) -> None:
         self.ordinal, self.cache_sizes = ordinal, (properties()[ordinal].cache_bytes,)
         # The primary context is the one that a host program's other libraries use, too.
@@ -135,6 +138,10 @@ class CudaDevice(Device):
         with self.current():
             _call(function, *arguments, self.stream)
             _call(driver.cuStreamSynchronize, self.stream)
+
+    def wait_for_default_stream(self) -> None:
+        with self.current():
+            _call(driver.cuStreamSynchronize, driver.CU_STREAM_LEGACY)
 
     def events(self, count: int) -> list[Any]:
         self._events += [_call(driver.cuEventCreate, 0) for _ in range(count - len(self._events))]
@@ -257,6 +264,10 @@ class _GraphReplay(Replay):
 
     def run(self) -> None:
         self._device.complete(driver.cuGraphLaunch, self._graph)
+
+    def start(self) -> None:
+        with self._device.current():
+            _call(driver.cuGraphLaunch, self._graph, driver.CU_STREAM_LEGACY)
 
     def time(self, count: int) -> list[float]:
         """The replays are queued behind one that is not timed, so that the device never waits for the host."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from passlens.ir.types import Array
@@ -34,6 +34,10 @@ class Replay(ABC):
     def run(self) -> None:
         """Runs the sequence, and waits for it."""
 
+    def start(self) -> None:
+        """Queues the sequence on a GPU's default stream, without waiting for it."""
+        self.run()
+
     @abstractmethod
     def time(self, count: int) -> list[float]:
         """Runs it `count` times, and gives the microseconds of each."""
@@ -47,6 +51,7 @@ class Replay(ABC):
 
 
 class Device(ABC):
+    dlpack_type = 0  # DLPack's number for its kind of GPU
     ordinal = 0  # as its driver numbers the visible devices
     # The bytes of each cache that could keep weights from one inference to the next. None where that matters little.
     cache_sizes: tuple[int, ...] = ()
@@ -56,6 +61,9 @@ class Device(ABC):
     def usable(self) -> bool:
         """False once the device has been lost, so that it is opened anew."""
         return True
+
+    def wait_for_default_stream(self) -> None:  # noqa: B027
+        """Waits for the work on a GPU's default stream, which other libraries use too."""
 
     @abstractmethod
     def allocate(self, size: int) -> int:
@@ -119,6 +127,9 @@ class Resources:
         replay = self.device.record(calls)
         self._releases.callback(replay.close)
         return replay
+
+    def on_release(self, release: Callable[[], None]) -> None:
+        self._releases.callback(release)
 
     def release(self) -> None:
         self._handles.clear()

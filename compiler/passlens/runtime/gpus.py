@@ -35,18 +35,17 @@ def may_have_nvidia() -> bool:
 
 def amd_gpus() -> list[Gpu]:
     """One or more. Raises TargetError."""
-    remedy = "Use --target cpu, or name an architecture such as hip:gfx942 to compile without running."
     try:
         from passlens.runtime import hip
 
         present = hip.properties()
     except ImportError:
-        raise GpuUnusable("The hip target needs hip-python. Run: pip install 'hip-python>=10,<11'") from None
+        raise GpuUnusable("The hip target needs hip-python: run `pip install 'hip-python>=10,<11'`.") from None
     except DeviceError as error:
         if os.access("/dev/kfd", os.F_OK) and not os.access("/dev/kfd", os.R_OK | os.W_OK):
             remedy = "You may not open /dev/kfd: join the group that owns it (render), and log in again."
             raise GpuUnusable(f"No AMD GPU was found: {error} {remedy}") from None
-        raise _not_found("AMD", error, remedy) from None
+        raise _not_found("AMD", error) from None
     usable = []
     for ordinal, gpu in enumerate(present):
         if known := amd_architecture(gpu.arch):
@@ -55,22 +54,21 @@ def amd_gpus() -> list[Gpu]:
             usable.append(Gpu(ordinal, gpu.name, arch, gpu.memory_bytes, gpu.runtime))
     if not usable:
         found = " and the ".join(dict.fromkeys(f"{gpu.name} is {gpu.arch}" for gpu in present))
-        raise GpuUnusable(f"The {found}; Passlens needs {', '.join(AMD_GPUS)} or their kin. {remedy}")
+        raise GpuUnusable(f"The {found}; Passlens needs {', '.join(AMD_GPUS)} or their kin.")
     return usable
 
 
 def nvidia_gpus() -> list[Gpu]:
     """One or more. Raises TargetError."""
-    remedy = "Use --target cpu, or name an architecture such as cuda:sm_90 to compile without running."
     try:
         from passlens.runtime import cuda
 
         present = cuda.properties()
     except ImportError:
         missing = GpuUnusable if may_have_nvidia() else TargetError
-        raise missing("The cuda target needs cuda-bindings. Run: pip install 'cuda-bindings>=13,<14'") from None
+        raise missing("The cuda target needs cuda-bindings: run `pip install 'cuda-bindings>=13,<14'`.") from None
     except DeviceError as error:
-        raise _not_found("NVIDIA", error, remedy) from None
+        raise _not_found("NVIDIA", error) from None
     usable = []
     for ordinal, gpu in enumerate(present):
         if known := nvidia_architecture(gpu.capability):
@@ -78,10 +76,10 @@ def nvidia_gpus() -> list[Gpu]:
             usable.append(Gpu(ordinal, gpu.name, arch, gpu.memory_bytes, gpu.driver))
     if not usable:
         found = " and the ".join(dict.fromkeys(f"{gpu.name} is sm_{gpu.capability}" for gpu in present))
-        raise GpuUnusable(f"The {found}; Passlens needs sm_80 or later. {remedy}")
+        raise GpuUnusable(f"The {found}; Passlens needs sm_80 or later.")
     return usable
 
 
-def _not_found(vendor: str, error: DeviceError, remedy: str) -> TargetError:
+def _not_found(vendor: str, error: DeviceError) -> TargetError:
     kind = TargetError if isinstance(error, GpuAbsent) else GpuUnusable
-    return kind(f"No {vendor} GPU was found: {error} {remedy}")
+    return kind(f"No {vendor} GPU was found: {error}")

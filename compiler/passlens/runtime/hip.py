@@ -18,7 +18,7 @@ from rocm.bindings.util import paths
 
 from passlens.errors import DeviceError, GpuAbsent
 from passlens.ir.types import Array
-from passlens.runtime import hip_library
+from passlens.runtime import dlpack, hip_library
 from passlens.runtime.binary import Binary
 from passlens.runtime.device import Call, Device, Replay
 
@@ -115,6 +115,8 @@ def _properties_of(ordinal: int, runtime: str) -> Properties:
 
 
 class HipDevice(Device):
+    dlpack_type = dlpack.ROCM
+
     def __init__(self, ordinal: int, infinity_cache_bytes: int) -> None:
         found = properties()[ordinal]
         self.ordinal, self._launches_clusters = ordinal, found.launches_clusters
@@ -139,6 +141,10 @@ class HipDevice(Device):
         with self.selected():
             _call(function, *arguments, self.stream)
             _call("hipStreamSynchronize", self.stream)
+
+    def wait_for_default_stream(self) -> None:
+        with self.selected():
+            _call("hipStreamSynchronize", None)
 
     def events(self, count: int) -> list[Any]:
         while len(self._events) < count:
@@ -238,6 +244,10 @@ class _HipGraph(Replay):
 
     def run(self) -> None:
         self._device.wait_for("hipGraphLaunch", self._executable)
+
+    def start(self) -> None:
+        with self._device.selected():
+            _call("hipGraphLaunch", self._executable, None)
 
     def time(self, count: int) -> list[float]:
         """An event follows each replay. The first replay is not timed: it keeps the GPU busy while the rest queue."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from passlens.architecture import Architecture
 from passlens.ir.types import Array, TensorType
 from passlens.runtime.binary import Binary
+from passlens.runtime.panels import Panels
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +18,8 @@ class Weight:
     size: int  # bytes
     # Gives it as a contiguous array. It is made on demand from a mapped file, so that an image takes no host memory.
     read: Callable[[], Array]
+    element_bytes: int
+    packing: Panels | None = None
 
 
 @dataclass(frozen=True, eq=False)

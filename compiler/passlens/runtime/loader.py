@@ -63,7 +63,7 @@ class LoadedImage:
     """An image's own arena on the device, and its launches as one replay."""
 
     def __init__(self, image: Image, loader: Loader) -> None:
-        self.image, self.device, self._loader = image, loader.device, loader
+        self.image, self.device, self.loader = image, loader.device, loader
         self.resources = Resources(loader.device)
         try:
             self.arena = self.resources.allocate(image.arena_bytes)
@@ -86,11 +86,11 @@ class LoadedImage:
                 case Port() | Temporary():
                     return self.address_of(argument)
                 case Weight():
-                    return self._loader.address_of(argument)
+                    return self.loader.address_of(argument)
                 case int():
                     return argument
 
-        shared = self._loader.resources
+        shared = self.loader.resources
         return [shared.call(step.binary, list(map(value, step.arguments))) for step in self.image.steps]
 
     def close(self) -> None:

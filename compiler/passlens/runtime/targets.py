@@ -63,7 +63,12 @@ def find_target(name: str, threads: int | None = None) -> Target:
     if sys.platform != "linux":
         raise TargetError("Passlens compiles on Linux only. Profiles made there open here.")
     if name in _GPU_FINDERS:
-        return _on_gpu(_GPU_FINDERS[Platform(name)]()[0])
+        try:
+            return _on_gpu(find_gpus(Platform(name))[0])
+        except TargetError as error:
+            example = "hip:gfx942" if name == Platform.HIP else "cuda:sm_90"
+            remedy = f"Use --target cpu, or name an architecture such as {example} to compile without running."
+            raise TargetError(f"{error} {remedy}") from None
     if name == "cpu":
         return _on_cpu(threads)
     if name == "interpreter":
@@ -82,6 +87,11 @@ def find_target(name: str, threads: int | None = None) -> Target:
     raise TargetError(f"There is no target '{name}'. Use one of: {', '.join(NAMES)}.")
 
 
+def find_gpus(vendor: Platform) -> list[gpus.Gpu]:
+    """One or more. Raises TargetError."""
+    return _GPU_FINDERS[vendor]()
+
+
 def _look_for_gpus(vendors: Sequence[Platform]) -> tuple[list[gpus.Gpu], tuple[str, ...]]:
     """The usable GPUs of the first vendor that has any, and what kept others from being used."""
     reasons = []
@@ -89,7 +99,7 @@ def _look_for_gpus(vendors: Sequence[Platform]) -> tuple[list[gpus.Gpu], tuple[s
         if vendor is Platform.HIP and not gpus.may_have_amd():
             continue
         try:
-            return _GPU_FINDERS[vendor](), ()
+            return find_gpus(vendor), ()
         except GpuUnusable as error:
             reasons.append(str(error))
         except TargetError:
@@ -133,7 +143,7 @@ def _new_device(arch: Architecture, launcher: Callable[[], bytes]) -> Device:
 
 def _ordinal(arch: Architecture) -> int:
     """Of the first GPU that has this architecture, which is the one that `find_target` takes."""
-    return next(gpu.ordinal for gpu in _GPU_FINDERS[arch.platform]() if gpu.arch == arch)
+    return next(gpu.ordinal for gpu in find_gpus(arch.platform) if gpu.arch == arch)
 
 
 def _on_gpu(gpu: gpus.Gpu) -> Target:

@@ -8,15 +8,16 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from passlens.codegen.artifacts import Executable, Panels
+from passlens.codegen.artifacts import Executable
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.types import Array, DType, TensorType
 from passlens.kernels.description import Kernel, Matmul
-from passlens.linking.weights import as_stored, pack
+from passlens.linking.weights import as_stored
 from passlens.platforms import back_end_of
 from passlens.processes import serve
 from passlens.runtime.device import POISON, Call, Device, Replay, Resources
+from passlens.runtime.panels import Panels
 from passlens.runtime.targets import find_target
 from passlens.tuning.bench import SAMPLE_US
 
@@ -99,7 +100,7 @@ class _Problem:
             if turn:
                 self._device.copy(address, self._address(number), buffer.bytes)
         else:
-            address = self.resources.put(pack(self._data(number), packing) if packing else self._data(number))
+            address = self.resources.put(packing.pack(self._data(number)) if packing else self._data(number))
         return self._addresses.setdefault(key, address)
 
     def _calls(self, executable: Executable, turns: int) -> list[Call]:

@@ -15,6 +15,7 @@ from passlens.profile.record import Candidate, Outcome, Problem
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import Target
 from passlens.tuning.caches import Caches, Winner
+from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.plan import plan
 
 
@@ -27,6 +28,7 @@ class Setting:
     caches: Caches
     recorder: Recorder
     weight_bytes: int
+    layouts: WeightLayouts | None = None  # where this compile is one of a model's several sizes
 
 
 @dataclass
@@ -46,6 +48,9 @@ class Candidates:
     def __init__(self, problem: KernelProblem, setting: Setting) -> None:
         self.problem, self.setting, self.recorder = problem, setting, setting.recorder
         self.plan = plan(problem, setting.target.arch, setting.options)
+        self.is_pinned = not setting.options.pins.keys().isdisjoint([problem.id, problem.kernel.family])
+        if setting.layouts and not self.is_pinned:
+            self.plan = setting.layouts.restrict(problem, setting.target.arch, self.plan)
         self.used_cache = self.used_builder = False
         self.reported: dict[str, Candidate] = {}  # all that have an outcome, by config
         self.first_failure: Candidate | None = None

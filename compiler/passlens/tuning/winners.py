@@ -42,6 +42,8 @@ def select(candidates: Candidates, builders: Builders, resources: Resources | No
     while resources and not _loads(candidates, winner, resources):
         winner = _best_usable(candidates, builders)
     winner.candidate.selected = True
+    if layouts := candidates.setting.layouts:
+        layouts.note(candidates.problem, candidates.setting.target.arch, winner.candidate.config)
     for built in candidates.usable():
         # MLIR and assembly are long, so they are kept for the two candidates that people compare.
         if built is winner or built.candidate.heuristic:
@@ -56,11 +58,10 @@ def _best_usable(candidates: Candidates, builders: Builders) -> Built:
         return candidates.winner or usable[0]
     problem, failure = candidates.problem, candidates.first_failure
     assert failure
-    pinned = {problem.id, problem.kernel.family} & set(candidates.setting.options.pins)
     raise CompileError(
         f"No config of {problem.name} (at {', '.join(joined_origin(problem.nodes)[:3])}) could be used. "
         f"{failure.config}: {(failure.reason or '').rstrip('.')}. "
-        f"Try another {'config' if pinned else 'precision'} or target."
+        f"Try another {'config' if candidates.is_pinned else 'precision'} or target."
     )
 
 

@@ -7,13 +7,14 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
-from passlens.codegen.artifacts import Panels, Source
+from passlens.codegen.artifacts import Source
 from passlens.codegen.c.prelude import prelude_for
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
 from passlens.ir.index import Digit, Guard, Index, Var
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
 from passlens.kernels.description import Kernel, Load, Store
+from passlens.runtime.panels import Panels
 
 _ANY_TYPE = {
     Fn.NEG: "-{0}",

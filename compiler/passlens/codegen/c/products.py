@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from passlens.architecture import Architecture
 from passlens.codegen.accumulation import summed_axis
-from passlens.codegen.artifacts import Panels
 from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.emitter import Code
@@ -19,6 +18,7 @@ from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Folded, Kernel, Load, Matmul
 from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, RegisterTile, even_block
 from passlens.kernels.uses import indices_to_store, indices_under
+from passlens.runtime.panels import Panels
 
 _WIDEN_VECTOR = {
     DType.F32: "{0}",

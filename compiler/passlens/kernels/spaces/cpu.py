@@ -155,6 +155,11 @@ class MatmulConfig(RegisterTile):
     def fault(self) -> str | None:
         return super().fault() or self._not_a_power_of_two(1, "split")
 
+    @property
+    def weight_layout(self) -> int:
+        """Weights are packed in panels as wide as the tile. A split sum reads them unpacked."""
+        return self.vectors if self.split == 1 else 0
+
     def block(self, core: Matmul, arch: Architecture) -> tuple[int, int, int]:
         return (
             even_block(core.m.extent, self.m, self.rows),

@@ -65,7 +65,9 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         """Whether the queries alone leave multiprocessors without enough to do, and there are keys to share."""
         core = self.core
         blocks = core.batch.extent * ceil_div(core.query.extent, 64)
-        return blocks < (2 if core.query.extent <= MIN_TILE else 1) * self.arch.units and core.key.extent >= max(_KEYS_TO_SHARE, min(4 * core.query.extent, 2048))
+        return blocks < (2 if core.query.extent <= MIN_TILE else 1) * self.arch.units and core.key.extent >= max(
+            _KEYS_TO_SHARE, min(4 * core.query.extent, 2048)
+        )
 
     @property
     def _copies(self) -> bool:

@@ -1,0 +1,1 @@
+"""Makes a saved program: which sizes to compile, and compiling them."""

@@ -1,0 +1,173 @@
+"""Runs a loaded image on tensors that stay on the GPU: kernels read the caller's inputs, and write its results."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from passlens.errors import DeviceError, InputError
+from passlens.ir.types import Array, TensorType
+from passlens.runtime import dlpack
+from passlens.runtime.device import Device, Replay, Resources, aligned
+from passlens.runtime.image import Port
+from passlens.runtime.inputs import Tensor
+from passlens.runtime.loader import LoadedImage
+
+_POINTER_ALIGNMENT = 16  # what GPU kernels are promised
+_ANY_STREAM = -1  # a taker that sees to the order itself
+_MAX_REPLAYS = 64
+_MAX_SPARE_BLOCKS = 4
+
+
+class DeviceTensor:
+    """A result on the GPU, for any library's `from_dlpack`. It is ready on the default stream."""
+
+    def __init__(self, block: _Block, offset: int, tensor: TensorType) -> None:
+        self._block, self._address, self._type = block, block.address + offset, tensor
+        self.shape, self.dtype = tensor.shape, tensor.dtype.numpy
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._block.device.dlpack_type, self._block.device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
+            raise BufferError("A DeviceTensor is lent only where it is. Copy it afterwards, or use numpy.asarray.")
+        device = self._block.device
+        if stream not in (None, _ANY_STREAM, dlpack.DEFAULT_STREAMS[device.dlpack_type]):
+            device.wait_for_default_stream()
+        return dlpack.lend(self._block, self._address, self._type, self.__dlpack_device__())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """A copy on the host."""
+        if copy is False:
+            raise ValueError("A DeviceTensor must be copied to become an array.")
+        array = np.empty(self.shape, self.dtype)
+        if array.size:
+            self._block.device.wait_for_default_stream()
+            self._block.device.download(self._address, array)
+        return np.asarray(array, dtype)
+
+    def __repr__(self) -> str:
+        return f"DeviceTensor({self._type.dtype.value}{list(self.shape)})"
+
+
+class _Block:
+    """The memory of one inference's results. It goes back to its pool when the last of them is dropped."""
+
+    def __init__(self, pool: _Pool, address: int) -> None:
+        self.device, self.address = pool.device, address
+        weakref.finalize(self, pool.give_back, address).atexit = False
+
+
+class _Pool:
+    """Reuses blocks, since allocating is slow and each new address takes a replay of its own."""
+
+    def __init__(self, device: Device, size: int) -> None:
+        self.device, self._size = device, size
+        self._spare: list[int] = []
+        self._closed = False
+
+    def take(self) -> _Block:
+        return _Block(self, self._spare.pop() if self._spare else self.device.allocate(self._size))
+
+    def give_back(self, address: int) -> None:
+        if not self._closed and len(self._spare) < _MAX_SPARE_BLOCKS:
+            self._spare.append(address)
+            return
+        with contextlib.suppress(DeviceError):  # a finalizer has nobody to tell
+            self.device.wait_for_default_stream()
+            self.device.free(address)
+
+    def close(self) -> None:
+        self._closed = True
+        while self._spare:
+            self.give_back(self._spare.pop())
+
+
+class DeviceRunner:
+    """A replay holds its kernels' addresses, so one is recorded for each set of addresses that is met.
+
+    A serving loop meets few, since allocators reuse their blocks. Past `_MAX_REPLAYS`, and for an input that is not
+    aligned, tensors are copied within the GPU.
+
+    An inference is left running on the default stream, so that the host's work on the next one overlaps it.
+    """
+
+    def __init__(self, loaded: LoadedImage) -> None:
+        self._loaded, self._device, self._image = loaded, loaded.device, loaded.image
+        self._offsets: dict[Port, int] = {}  # of the results in their block
+        size = 0
+        for port in dict.fromkeys(self._image.outputs.values()):
+            self._offsets[port] = size
+            size += aligned(port.type.bytes)
+        self._pool = _Pool(self._device, size)
+        self._replays: dict[tuple[tuple[Port, int], ...], Replay] = {}
+        self._resources = Resources(self._device)
+        self._running: Mapping[str, Tensor] | None = None  # the inputs of an inference that may not have ended
+        loaded.resources.on_release(self._close)
+
+    def run(self, tensors: Mapping[str, Tensor]) -> dict[str, DeviceTensor]:
+        device, loaded, image = self._device, self._loaded, self._image
+        lent = self._addresses_of(tensors)
+        block = self._pool.take()
+        results = {port: block.address + offset for port, offset in self._offsets.items()}
+        in_place = {port: address for port, address in lent.items() if address % _POINTER_ALIGNMENT == 0}
+        # No kernel writes a result that is an input as well.
+        in_place |= {port: address for port, address in results.items() if port not in image.inputs.values()}
+        if (replay := self._replay_with(in_place)) is None:
+            replay, in_place = loaded.replay, {}
+
+        # For what makes the inputs, the last inference, and what still reads the block's last results.
+        device.wait_for_default_stream()
+        for port, address in lent.items():
+            if port not in in_place:
+                device.copy(loaded.address_of(port), address, port.type.bytes)
+        replay.start()
+        self._running = tensors
+        for port, address in results.items():
+            if in_place.get(port) != address and port.type.size:
+                device.wait_for_default_stream()
+                device.copy(address, in_place.get(port, loaded.address_of(port)), port.type.bytes)
+        return {name: DeviceTensor(block, self._offsets[port], port.type) for name, port in image.outputs.items()}
+
+    def finish(self) -> None:
+        """Waits for the last inference, which uses the arena, and gives its inputs back."""
+        if self._running is not None:
+            self._device.wait_for_default_stream()
+            self._running = None
+
+    def _close(self) -> None:
+        self.finish()
+        self._pool.close()
+        self._resources.release()
+
+    def _addresses_of(self, tensors: Mapping[str, Tensor]) -> dict[Port, int]:
+        """Of the inputs that are on the GPU, and have elements."""
+        addresses = {}
+        for name, tensor in tensors.items():
+            if isinstance(tensor, dlpack.Borrowed):
+                if tensor.device != (self._device.dlpack_type, self._device.ordinal):
+                    own = f"GPU {self._device.ordinal}" if self._device.dlpack_type else "the host"
+                    raise InputError(
+                        f"The input '{name}' is on GPU {tensor.device[1]}, and the program on {own}. Move it there."
+                    )
+                if (port := self._image.inputs[name]).type.size:
+                    addresses[port] = tensor.address
+        return addresses
+
+    def _replay_with(self, addresses: Mapping[Port, int]) -> Replay | None:
+        key = tuple(addresses.items())
+        if key not in self._replays and len(self._replays) < _MAX_REPLAYS:
+            self._replays[key] = self._resources.record(self._loaded.calls_with(addresses))
+        return self._replays.get(key)

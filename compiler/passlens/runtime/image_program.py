@@ -1,0 +1,116 @@
+"""The program of one image."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from passlens.errors import Error, TargetError
+from passlens.ir.types import Array
+from passlens.profile.record import Profile
+from passlens.runtime.device import POISON, Replay
+from passlens.runtime.device_tensors import DeviceRunner
+from passlens.runtime.image import Image, Weight
+from passlens.runtime.inputs import checked_tensors
+from passlens.runtime.loader import LoadedImage, Loader
+from passlens.runtime.program import Program
+from passlens.runtime.saved.contents import Size
+
+
+class ImageProgram(Program):
+    def __init__(self, image: Image, profile: Profile, loader: Loader | None) -> None:
+        """Loads the image, and closes the loader when it is closed. With no loader, the program is only compiled."""
+        inputs, outputs = ({name: port.type for name, port in ports.items()} for ports in (image.inputs, image.outputs))
+        super().__init__(inputs, outputs, profile)
+        self.image = image
+        self._lock = threading.Lock()
+        self._finalizer = weakref.finalize(self, _release, loader)
+        self._finalizer.atexit = False
+        self._loaded = loader.load(image) if loader else None
+        self._device_runner: DeviceRunner | None = None
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        tensors = checked_tensors(inputs, self.inputs)
+        arrays = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, np.ndarray)}
+        with self._lock:
+            loaded = self._idle() if arrays else self._ready()
+            for name, array in arrays.items():
+                if array.size:
+                    loaded.device.upload(loaded.address_of(self.image.inputs[name]), array)
+            if len(arrays) < len(tensors):
+                self._device_runner = self._device_runner or DeviceRunner(loaded)
+                return self._device_runner.run(tensors)
+            loaded.replay.run()
+            results = {name: np.empty(output.shape, output.dtype.numpy) for name, output in self.outputs.items()}
+            for name, array in results.items():
+                if array.size:
+                    loaded.device.download(loaded.address_of(self.image.outputs[name]), array)
+        return results
+
+    @property
+    def replay(self) -> Replay:
+        """The launches of one inference, for timing them on the arrays of the last `run`."""
+        return self._ready().replay
+
+    def time(self, count: int) -> list[float]:
+        with self.held() as loaded:
+            return loaded.replay.time(count)
+
+    def time_launches(self, count: int) -> list[list[float]]:
+        with self.held() as loaded:
+            return loaded.replay.time_launches(count)
+
+    def poison(self) -> None:
+        with self.held() as loaded:
+            loaded.device.fill(loaded.arena, POISON, self.image.arena_bytes)
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[LoadedImage]:
+        """Its place on the device, with no run in between."""
+        with self._lock:
+            yield self._idle()
+
+    def close(self) -> None:
+        with self._lock:
+            self._finalizer()
+
+    def contents(self) -> list[Size]:
+        return [Size(self.profile.runs[0], self.image, self._read_weight)]
+
+    def _read_weight(self, weight: Weight) -> Array:
+        """From the device where it can be, since the model's file may have been written to since the compile."""
+        with self._lock:
+            if self._loaded is None or not self._finalizer.alive:
+                return weight.read()
+            data = np.empty(weight.size, np.uint8)
+            if weight.size:
+                self._loaded.device.download(self._loaded.loader.address_of(weight), data)
+            return data
+
+    def _idle(self) -> LoadedImage:
+        loaded = self._ready()
+        if self._device_runner:
+            self._device_runner.finish()
+        return loaded
+
+    def _ready(self) -> LoadedImage:
+        if self._loaded is None:
+            raise TargetError(
+                f"This program was only compiled: the machine has no {self.profile.runs[0].target} device. "
+                "Save it and load it where there is one, or compile for a target that `passlens doctor` lists."
+            )
+        if not self._finalizer.alive:
+            raise Error("This program is closed. Compile or load it again.")
+        return self._loaded
+
+
+def _release(loader: Loader | None) -> None:
+    # A device that has faulted can free nothing, and that has been reported already.
+    with contextlib.suppress(Error):
+        if loader:
+            loader.close()

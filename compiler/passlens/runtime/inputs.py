@@ -1,0 +1,84 @@
+"""Holds what a caller gives a program against what it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from passlens.errors import InputError
+from passlens.ir.types import Array, TensorType
+from passlens.runtime import dlpack
+
+Tensor = Array | dlpack.Borrowed
+
+
+def named_tensors(given: Mapping[str, Any], expected: Mapping[str, TensorType]) -> dict[str, Tensor]:
+    """An array or a device's tensor for each expected name. Their shapes and types are still to be checked."""
+    if not isinstance(given, Mapping):
+        raise InputError(f"Inputs are a dict of arrays by name, not {type(given).__name__}. {_wanted(expected)}")
+    if unknown := [name for name in given if name not in expected]:
+        raise InputError(f"The input '{unknown[0]}' is unknown. {_wanted(expected)}")
+    if missing := [name for name in expected if name not in given]:
+        raise InputError(f"The input '{missing[0]}' is missing. {_wanted(expected)}")
+    return {name: _as_tensor(name, given[name]) for name in expected}
+
+
+def checked_tensors(given: Mapping[str, Any], expected: Mapping[str, TensorType]) -> dict[str, Tensor]:
+    """The inputs, contiguous and of the model's types. Arrays are converted; a device's tensors must be right."""
+    tensors = named_tensors(given, expected)
+    for name, tensor in tensors.items():
+        wanted = expected[name]
+        if tensor.shape != wanted.shape:
+            raise InputError(
+                f"The input '{name}' has the shape {list(tensor.shape)}, but the program was compiled for "
+                f"{list(wanted.shape)}. Compile again with those dimensions."
+            )
+        if isinstance(tensor, np.ndarray):
+            tensors[name] = _converted(name, tensor, wanted)
+        elif tensor.dtype is not wanted.dtype:
+            found = tensor.dtype.value if tensor.dtype else "another type"
+            raise InputError(f"The input '{name}' holds {found}, not {wanted.dtype.value}. Convert it first.")
+        elif not tensor.is_contiguous:
+            raise InputError(f"The input '{name}' is not C-contiguous. Make it so first, as with .contiguous().")
+    return tensors
+
+
+def checked_inputs(given: Mapping[str, Any], expected: Mapping[str, TensorType]) -> dict[str, Array]:
+    """As `checked_tensors`, for a caller that needs the inputs on the host."""
+    arrays = {}
+    for name, tensor in checked_tensors(given, expected).items():
+        if not isinstance(tensor, np.ndarray):
+            raise InputError(f"The input '{name}' is on a GPU, and this program takes it on the host. Move it there.")
+        arrays[name] = tensor
+    return arrays
+
+
+def _wanted(expected: Mapping[str, TensorType]) -> str:
+    listed = ", ".join(f"{name} {tensor.dtype.value}{list(tensor.shape)}" for name, tensor in expected.items())
+    return f"The model takes: {listed or 'none'}."
+
+
+def _as_tensor(name: str, value: Any) -> Tensor:
+    try:
+        if isinstance(value, dlpack.Borrowed):
+            return value
+        if borrowed := dlpack.borrow(value):
+            return borrowed
+        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+            return np.from_dlpack(value)
+        return np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"The input '{name}' cannot be read as an array: {str(error).rstrip('.')}.") from None
+
+
+def _converted(name: str, array: Array, tensor: TensorType) -> Array:
+    if array.dtype == tensor.dtype.numpy or array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = np.asarray(array, tensor.dtype.numpy, order="C")
+        if tensor.dtype.is_float or converted is array or np.array_equal(converted, array):
+            return converted
+    raise InputError(
+        f"The input '{name}' holds {array.dtype} values that are no {tensor.dtype.value}. Convert it first."
+    )

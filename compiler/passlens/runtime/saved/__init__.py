@@ -1,0 +1,1 @@
+"""The `.plx` file, which holds a program."""

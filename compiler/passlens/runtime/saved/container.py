@@ -1,0 +1,120 @@
+"""The bytes of a `.plx` file: a preamble, the data, and a header of JSON. Checksums cover them all."""
+
+from __future__ import annotations
+
+import json
+import mmap
+import stat
+import struct
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from passlens import outputs
+from passlens.errors import ProgramFileError
+from passlens.profile import codec
+from passlens.runtime.saved.contents import Extent, Header
+
+FORMAT_VERSION = 1
+SUFFIX = ".plx"
+_MAGIC = b"PASSLENS PROGRAM"
+KIND = outputs.FileKind("saved program", _MAGIC)
+# The magic, the format's version, a CRC-32 of all that follows the preamble, and the sizes of the data and the header.
+_PREAMBLE = struct.Struct("<16sIIQQ")
+
+
+class ContainerWriter:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._checksum, self._size = stream, 0, 0
+        stream.write(bytes(_PREAMBLE.size))
+
+    def add(self, data: bytes | memoryview) -> Extent:
+        extent = Extent(self._size, len(data))
+        self._stream.write(data)
+        self._checksum, self._size = zlib.crc32(data, self._checksum), self._size + len(data)
+        return extent
+
+    def finish(self, header: Header) -> None:
+        written = self.add(json.dumps(codec.encode(header), separators=(",", ":")).encode())
+        self._stream.seek(0)
+        self._stream.write(_PREAMBLE.pack(_MAGIC, FORMAT_VERSION, self._checksum, written.offset, written.size))
+
+
+@dataclass(frozen=True)
+class Container:
+    """A file that is whole, mapped into memory."""
+
+    path: Path
+    version: int
+    header: Header
+    mapping: mmap.mmap
+
+    def view(self, extent: Extent) -> memoryview:
+        start = _PREAMBLE.size + extent.offset
+        return memoryview(self.mapping)[start : start + extent.size]
+
+    def release_pages(self) -> None:
+        """Lets go of the memory that reading has brought in. The views stay valid."""
+        self.mapping.madvise(mmap.MADV_DONTNEED)
+
+
+def is_saved_program(path: Path) -> bool:
+    """By its name or by its start, so that a damaged one is refused as what it is."""
+    if path.suffix == SUFFIX:
+        return True
+    try:
+        return path.is_file() and _start_of(path) == _MAGIC
+    except OSError:
+        return False
+
+
+def read(path: Path) -> Container:
+    """Checks the whole file, and runs nothing of it. Raises ProgramFileError."""
+    mapping = _mapped(path)
+    _, version, checksum, data_size, header_size = _PREAMBLE.unpack_from(mapping)
+    if version > FORMAT_VERSION:
+        raise ProgramFileError(
+            f"{path} has format version {version}, and this Passlens reads up to {FORMAT_VERSION}. "
+            "Upgrade Passlens, or build it again with this one."
+        )
+    header_start = _PREAMBLE.size + data_size
+    if len(mapping) < header_start + header_size:
+        raise _cut_short(path, f"{len(mapping):,} of {header_start + header_size:,} bytes")
+    is_whole = version > 0 and len(mapping) == header_start + header_size
+    if not is_whole or zlib.crc32(memoryview(mapping)[_PREAMBLE.size :]) != checksum:
+        raise damaged(path, "its checksum does not match")
+    try:
+        header = codec.decode(Header, json.loads(mapping[header_start:]))
+    except (ValueError, codec.DecodeError) as error:
+        raise damaged(path, str(error)) from None
+    if not header.sizes or any(each.extent.offset + each.extent.size > data_size for each in header.weights):
+        raise damaged(path, "its header does not fit its data")
+    return Container(path, version, header, mapping)
+
+
+def damaged(path: Path, cause: str) -> ProgramFileError:
+    return ProgramFileError(f"{path} is damaged: {cause}. Copy or build it again.")
+
+
+def _cut_short(path: Path, size: str) -> ProgramFileError:
+    return ProgramFileError(f"{path} is cut short: it has {size}. Copy or build it again.")
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC))
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    """A file that has a preamble."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode) or not _MAGIC.startswith(_start_of(path)):
+            raise ProgramFileError(f"{path} is no saved program. `passlens build MODEL -o FILE{SUFFIX}` writes one.")
+        if status.st_size < _PREAMBLE.size:
+            raise _cut_short(path, f"only {status.st_size} bytes")
+        with path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise ProgramFileError(f"Cannot open {path}: {error.strerror}. Check the path.") from None

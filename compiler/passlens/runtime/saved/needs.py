@@ -1,0 +1,56 @@
+"""What a saved program needs of a machine, and whether this one has it."""
+
+from __future__ import annotations
+
+import platform
+import re
+from pathlib import Path
+
+from passlens.architecture import Architecture, Platform
+from passlens.errors import TargetError
+from passlens.runtime import targets
+from passlens.runtime.saved.contents import HostCode, Needs
+
+# Of a processor's feature flags on x86 and Arm, those whose instructions a compiler may use unasked.
+_INSTRUCTION_SETS = re.compile(
+    r"s?sse.*|pni|avx.*|apx.*|fma4?|f16c|bmi\d|abm|tbm|xop|adx|movbe|popcnt|gfni|cx16|lahf_lm"
+    r"|asimd.*|fphp|sve.*|atomics|i?lrcpc\d?|i8mm|bf16|fcma|frint|flagm2?|sha3|cssc|mops"
+)
+
+
+def needs_of(arch: Architecture) -> Needs:
+    if arch.platform is Platform.INTERPRETER:
+        raise TargetError("The interpreter's programs cannot be saved. Compile for cpu, or a GPU such as cuda:sm_90.")
+    if arch.platform is not Platform.CPU:
+        return Needs(arch.platform, arch.name)
+    # C is built for the very processor that builds it.
+    features = sorted(filter(_INSTRUCTION_SETS.fullmatch, targets.cpu_features()))
+    return Needs(arch.platform, arch.name, HostCode(platform.machine(), features, targets.open_device(arch).launcher))
+
+
+def architecture_for(path: Path, needs: Needs, threads: int | None) -> Architecture:
+    """That of this machine's device which can run the file. Raises TargetError where there is none."""
+    if needs.host:
+        _check_processor(path, needs.host)
+        return targets.find_target("cpu", threads).arch
+    built_for = f"{path} is built for {needs.platform}:{needs.architecture}"
+    try:
+        present = targets.find_gpus(needs.platform)
+    except TargetError as error:
+        raise TargetError(f"{built_for}. {error}") from None
+    for gpu in present:
+        if gpu.arch.name == needs.architecture:
+            return gpu.arch
+    found = present[0].arch
+    raise TargetError(
+        f"{built_for}, and this machine's {present[0].name} is {found.name}. "
+        f"Build it again with --target {found.platform}:{found.name}."
+    )
+
+
+def _check_processor(path: Path, host: HostCode) -> None:
+    remedy = "Build it again on this machine, or on one with the same processor."
+    if host.machine != platform.machine():
+        raise TargetError(f"{path} is built for {host.machine}, and this machine is {platform.machine()}. {remedy}")
+    if missing := sorted(set(host.features) - targets.cpu_features()):
+        raise TargetError(f"{path} is built for instruction sets that this CPU lacks: {', '.join(missing)}. {remedy}")

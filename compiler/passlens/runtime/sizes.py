@@ -1,0 +1,68 @@
+"""One model at several sizes."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from passlens.errors import InputError
+from passlens.profile.record import Profile
+from passlens.runtime.inputs import named_tensors
+from passlens.runtime.program import Program
+from passlens.runtime.saved.contents import Size
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+class SizedProgram(Program):
+    """Picks one of its programs by the inputs' shapes. `inputs` and `outputs` are those of the first."""
+
+    def __init__(self, programs: Sequence[Program]) -> None:
+        runs = [run for program in programs for run in program.profile.runs]
+        super().__init__(programs[0].inputs, programs[0].outputs, Profile(runs))
+        self._programs, self._latest = programs, programs[0]
+        self._sizes = [shapes for program in programs for shapes in program.sizes]
+        self._lock = threading.Lock()  # the programs share their weights, so none may close while another runs
+
+    @property
+    def sizes(self) -> list[Shapes]:
+        return list(map(dict, self._sizes))
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        tensors = named_tensors(inputs, self.inputs)
+        shapes = {name: tensor.shape for name, tensor in tensors.items()}
+        if shapes not in self._sizes:
+            raise InputError(
+                f"The program has no size for {describe(shapes)}. It has: {'; '.join(map(describe, self._sizes))}. "
+                "Pad the inputs to one of those, or build it with this size too."
+            )
+        with self._lock:
+            self._latest = self._programs[self._sizes.index(shapes)]
+            return self._latest.run(tensors)
+
+    def time(self, count: int) -> list[float]:
+        with self._lock:
+            return self._latest.time(count)
+
+    def time_launches(self, count: int) -> list[list[float]]:
+        with self._lock:
+            return self._latest.time_launches(count)
+
+    def poison(self) -> None:
+        with self._lock:
+            for program in self._programs:
+                program.poison()
+
+    def close(self) -> None:
+        with self._lock, contextlib.ExitStack() as closing:
+            for program in self._programs:
+                closing.callback(program.close)
+
+    def contents(self) -> list[Size]:
+        return [size for program in self._programs for size in program.contents()]
+
+
+def describe(shapes: Mapping[str, Sequence[int]]) -> str:
+    return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()) or "no inputs"
