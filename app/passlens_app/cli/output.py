@@ -11,6 +11,7 @@ from rich.text import Text
 
 from passlens.profile.record import Profile
 from passlens.profile.summary import summarise
+from passlens_app.terminal.layers import print_layers
 from passlens_app.terminal.runs import print_profile
 from passlens_app.terminal.text import console, plain
 
@@ -34,8 +35,10 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=1))
 
 
-def present(profile: Profile, as_json: bool, everything: bool) -> None:
+def present(profile: Profile, as_json: bool, everything: bool, layers: bool = False) -> None:
     if as_json:
         print_json(summarise(profile))
+    elif layers:
+        print_layers(console(), profile, everything)
     else:
         print_profile(console(), profile, everything)

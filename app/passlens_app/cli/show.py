@@ -17,9 +17,13 @@ def show(
     ],
     everything: Everything = False,
     as_json: AsJson = False,
+    layers: Annotated[
+        bool,
+        typer.Option("--layers", help="List the time and the tuning cost of each layer; with --all, of each node."),
+    ] = False,
 ) -> None:
     """Print saved profiles or MIGraphX logs."""
-    present(read_runs(paths), as_json, everything)
+    present(read_runs(paths), as_json, everything, layers)
 
 
 COMMANDS = (show,)

@@ -28,8 +28,7 @@ _VERDICT_STYLES = {
 
 def print_profile(out: Console, profile: Profile, everything: bool = False) -> None:
     for run, name in zip(profile.runs, facts.run_names(profile.runs), strict=True):
-        parts = dict.fromkeys(filter(None, [run.model_name, *name.split(" · "), run.target]))
-        out.rule(plain(" · ".join(parts), "bold"), align="left")
+        print_heading(out, run, name)
         out.print(_headline(run), "")
         out.print(_findings(run, profile.runs), "")
         out.print(_passes(run, everything))
@@ -42,6 +41,11 @@ def print_profile(out: Console, profile: Profile, everything: bool = False) -> N
     for runs in tradeoff.workloads(profile.runs):
         if len(runs) > 1:
             out.print(_tradeoff(runs))
+
+
+def print_heading(out: Console, run: Run, name: str) -> None:
+    parts = dict.fromkeys(filter(None, [run.model_name, *name.split(" · "), run.target]))
+    out.rule(plain(" · ".join(parts), "bold"), align="left")
 
 
 def _findings(run: Run, runs: Sequence[Run]) -> Table:

@@ -14,9 +14,10 @@ import onnx
 
 from passlens.errors import TargetError, UnsupportedError
 from passlens.flags.declaration import flags_of
-from passlens.frontend.describe import describe, node_label
+from passlens.frontend.describe import describe, distinct_names
 from passlens.frontend.dims import bind_dims
 from passlens.frontend.model_file import ModelFile, open_model
+from passlens.frontend.outline import outline
 from passlens.ir.types import Array, Shape
 from passlens.measure.checks import Checks
 from passlens.measure.inputs import read_inputs
@@ -60,14 +61,6 @@ class Prepared:
         return copy
 
 
-def distinct_names(graph: onnx.GraphProto) -> list[str]:
-    """Each node's label, with its number if an earlier node has the same."""
-    names: dict[str, None] = {}
-    for number, label in enumerate(map(node_label, graph.node)):
-        names[f"{label} #{number}" if label in names else label] = None
-    return list(names)
-
-
 def prepare(source: str, options: Options, checks: Checks, recorder: Recorder) -> Prepared:
     """Records the same workload as Passlens's own compiler does, so that the runs stand on one curve."""
     recorder.progress("reading the model")
@@ -77,7 +70,7 @@ def prepare(source: str, options: Options, checks: Checks, recorder: Recorder) -
     with contextlib.suppress(UnsupportedError):
         model.initializers()  # opens the files of weights, which the hash covers
     info.sha256, info.bytes = model.digest()
-    recorder.emit(RunUpdated(model=info))
+    recorder.emit(RunUpdated(model=info, graph=outline(model)))
     given = read_inputs(checks.inputs_file) if checks.inputs_file else {}
     input_dims = {name: array.shape for name, array in given.items()} | dict(options.input_dims)
     shapes = bind_dims(info.inputs, input_dims, options.dim_params)

@@ -12,6 +12,7 @@ from passlens.codegen.artifacts import Executable
 from passlens.driver.footprint import check_memory
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
+from passlens.kernels.naming import anchor_origins
 from passlens.kernels.problems import KernelProblem, find_problems
 from passlens.linking.linker import Linker
 from passlens.options import Mode, Options
@@ -110,5 +111,7 @@ def _launches(graph: Graph, problems: Sequence[KernelProblem], winners: Mapping[
     problem_ids = {node: problem.id for problem in problems for node in problem.nodes}
     kernels = (node for node in graph.nodes if node in winners)
     return [
-        Launch(step.binary.name, problem_ids[x], list(x.origin or ())) for x in kernels for step in winners[x].steps
+        Launch(step.binary.name, problem_ids[x], list(x.origin or ()), anchors=anchor_origins(x))
+        for x in kernels
+        for step in winners[x].steps
     ]

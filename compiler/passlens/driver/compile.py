@@ -14,6 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from passlens.errors import Error
 from passlens.options import Mode, Options
 from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
@@ -49,6 +50,9 @@ def compile_model(
     try:
         with contextlib.ExitStack() as cleanup:
             program = _Compile(options, recorder, threads, precedent or Precedent()).run(source, cleanup)
+    except Error:
+        recorder.flush()  # the graph shows where a model was refused
+        raise
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
     recorder.emit(RunUpdated(compile_s=recorder.now()))

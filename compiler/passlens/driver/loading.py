@@ -6,6 +6,7 @@ from passlens.frontend.describe import describe
 from passlens.frontend.dims import bind_dims
 from passlens.frontend.importer import import_graph, refuse_unsupported
 from passlens.frontend.model_file import ModelFile, ModelSource, open_model
+from passlens.frontend.outline import outline
 from passlens.ir.graph import Graph
 from passlens.options import Options
 from passlens.profile.events import RunUpdated
@@ -18,6 +19,7 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> tuple[Mod
         model = open_model(source)
         info = describe(model)
         recorder.emit(RunUpdated(model=info))
+        recorder.defer(lambda: RunUpdated(graph=outline(model)))
         refuse_unsupported(info)
     with recorder.span("import_onnx", Stage.LOAD, nodes_before=info.nodes) as span:
         shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)

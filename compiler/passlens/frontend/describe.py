@@ -51,6 +51,14 @@ def _has_importer(node: onnx.NodeProto, opset: int) -> bool:
     return name in OPERATORS or (name not in WHY_NOT and bool(functions.standard_schema(node, opset)))
 
 
+def distinct_names(graph: onnx.GraphProto) -> list[str]:
+    """Each node's label, with its number if an earlier node has the same."""
+    names: dict[str, None] = {}
+    for number, label in enumerate(map(node_label, graph.node)):
+        names[f"{label} #{number}" if label in names else label] = None
+    return list(names)
+
+
 def _unsupported(model: ModelFile) -> dict[str, list[str]]:
     local = functions.local_functions(model.proto)
     visited: set[functions.FunctionKey] = set()

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 
 from passlens.ir import ops, views
-from passlens.ir.graph import Node
+from passlens.ir.graph import Node, joined_origin
 from passlens.ir.ops import Anchor, Fn, Fold
 from passlens.ir.split_sum import SplitSum
 
@@ -61,6 +61,15 @@ def problem_name(fused: ops.Fused) -> str:
                 return f"{kind} {_sizes(x.shape)} {_sizes(window.taps)}{suffix}"
         return f"{kind} {_sizes(first.inputs[0].shape)}"
     return f"{kernel_name(fused).removesuffix('_kernel').replace('_', ' ')} {_sizes(shape) or 'scalar'}"
+
+
+def anchor_origins(kernel: Node) -> list[str]:
+    """The ONNX nodes behind its products; failing those its reductions; failing those all that computes."""
+    assert isinstance(kernel.op, ops.Fused)
+    computing = [node for node in kernel.op.body.nodes if node.inputs and not isinstance(node.op, views.View)]
+    products = [node for node in computing if isinstance(node.op, ops.Contraction)]
+    reductions = [node for node in computing if isinstance(node.op, ops.Reduce | ops.Softmax)]
+    return list(joined_origin(products or reductions or computing))
 
 
 def _idiom(fused: ops.Fused) -> str | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from passlens.profile import codec
+from passlens.profile.model_graph import ModelGraph
 from passlens.profile.record import (
     Candidate,
     Compiler,
@@ -54,6 +55,7 @@ class RunUpdated:
     shapes: dict[str, list[int]] | None = None
     unknown: dict[str, str] | None = None
     command_s: float | None = None
+    graph: ModelGraph | None = None
     options: dict[str, Any] | None = None
     spans: list[Span] | None = None  # all of them
 

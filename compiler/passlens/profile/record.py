@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 from msgspec import Meta
 
+from passlens.profile.model_graph import ModelGraph
 from passlens.profile.workload import Workload
 
 MAIN_LANE = "main"
@@ -261,6 +262,7 @@ class Launch:
     onnx_nodes: list[str] = field(default_factory=list)
     time_us: Amount | None = None
     provider: str | None = None  # the execution provider that ran a node of ONNX Runtime
+    anchors: list[str] = field(default_factory=list)  # those of its nodes that do the work, where the compiler says
 
 
 class Engine(StrEnum):
@@ -401,6 +403,7 @@ class Run:
     timing_disturbance: Disturbance | None = None
     name: str | None = None  # the user's own
     note: str | None = None
+    graph: ModelGraph | None = None
 
     @property
     def origin(self) -> Origin:

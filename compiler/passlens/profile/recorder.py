@@ -34,7 +34,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._ids = itertools.count()
         self._open: dict[str, list[Span]] = {}
-        self._deferred: list[tuple[str, Callable[[], str]]] = []
+        self._deferred: list[Callable[[], Event]] = []
 
     def restart_clock(self) -> None:
         """Call it before the first span, to leave out what came before the compile."""
@@ -88,13 +88,16 @@ class Recorder:
             self.emit(ArtifactStored(artifact_id, text))
         return artifact_id
 
+    def defer(self, make_event: Callable[[], Event]) -> None:
+        """Leaves work to `flush`, which is called at a moment when the compile is waiting anyway."""
+        self._deferred.append(make_event)
+
     def defer_artifact(self, render: Callable[[], str]) -> str:
-        """Reserves an id for a text that `flush` renders, at a moment when the compile is waiting anyway."""
+        """Reserves an id for a text that `flush` renders."""
         artifact_id = uuid.uuid4().hex[:20]
-        self._deferred.append((artifact_id, render))
+        self.defer(lambda: ArtifactStored(artifact_id, render()))
         return artifact_id
 
     def flush(self) -> None:
         while self._deferred:
-            artifact_id, render = self._deferred.pop()
-            self.emit(ArtifactStored(artifact_id, render()))
+            self.emit(self._deferred.pop()())

@@ -6,6 +6,7 @@ from typing import Any
 
 from passlens.profile import codec, trust
 from passlens.profile.kernels import kernel_sum_us
+from passlens.profile.layers import Layer, layer_tree
 from passlens.profile.passes import PassNode, pass_tree, remainder
 from passlens.profile.record import Candidate, Problem, Profile, Run, Timing
 
@@ -31,11 +32,31 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         "passes": [_pass(node) for node in pass_tree(run)],
         "problems": [_problem(problem) for problem in run.problems],
         "kernels": [_fields(launch, "name problem time_us onnx_nodes provider") for launch in run.launches],
+        "layers": _layers(run),
         "kernel_sum_us": kernel_sum_us(run),
         "latency_ms": _milliseconds(run.latency),
         "reference_latency_ms": _milliseconds(run.reference_latency),
         "verification": _fields(run.verification, "status reference message outputs divergence empty"),
     }
+
+
+def _layers(run: Run) -> list[dict[str, Any]]:
+    tree = layer_tree(run)
+
+    def below(parent: Layer) -> list[dict[str, Any]]:
+        return [
+            {
+                **_fields(layer, "name time_us launches build_s tuning_s"),
+                "share": tree.share(layer),
+                "node": layer.node and layer.node.name,
+                "problems": list(tree.problems_of(layer)),
+                "children": below(layer),
+            }
+            for layer in parent.children
+            if layer.nodes or layer.shares
+        ]
+
+    return below(tree.root)
 
 
 def _pass(node: PassNode) -> dict[str, Any]:

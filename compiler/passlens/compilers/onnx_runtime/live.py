@@ -21,7 +21,7 @@ from passlens.compilers.onnx_runtime.origins import origins
 from passlens.compilers.onnx_runtime.process import SessionProcess
 from passlens.compilers.onnx_runtime.session_log import SessionLog, Step
 from passlens.errors import CompilerError
-from passlens.frontend.describe import node_label
+from passlens.frontend.describe import distinct_names, node_label
 from passlens.frontend.model_file import element_type
 from passlens.ir.types import Array, TensorType
 from passlens.measure.assess import assess
@@ -200,7 +200,7 @@ class _Session:
         if saved:
             nodes = origins(graph, onnx.load(saved, load_external_data=False).graph)
         else:
-            names = preparation.distinct_names(graph)
+            names = distinct_names(graph)
             nodes = {name: [node_label(node)] for name, node in zip(names, graph.node, strict=True)}
         problems, launches = read_trace(Path(trace), _WARM_UP, nodes)
         for problem in problems:

@@ -10,8 +10,7 @@ from collections import defaultdict
 
 import onnx
 
-from passlens.compilers.preparation import distinct_names
-from passlens.frontend.describe import node_label
+from passlens.frontend.describe import distinct_names, node_label
 
 _BLOCKED = "_nchwc"  # a node in the CPU's blocked layout is named after its first output, and this
 _FIRST_ADDEND = {"Conv": 3, "Gemm": 2}  # the input that such a node adds to its result

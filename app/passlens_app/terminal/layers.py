@@ -1,0 +1,52 @@
+"""Each run's costs by layer, as a table."""
+
+from __future__ import annotations
+
+from rich.console import Console
+from rich.table import Table
+
+from passlens.profile import facts, units
+from passlens.profile.findings import alarms
+from passlens.profile.record import Profile
+from passlens_app.presentation.layers import Layers, layers_summary, outline_rows, sole_kernel
+from passlens_app.terminal.runs import print_heading
+from passlens_app.terminal.text import add_row, bar, plain, table
+
+
+def print_layers(out: Console, profile: Profile, everything: bool) -> None:
+    """Like blocks are folded into one row, unless `everything` is wanted."""
+    for run, name in zip(profile.runs, facts.run_names(profile.runs), strict=True):
+        print_heading(out, run, name)
+        if run.source:
+            out.print(plain(f"Source: {run.source}", "yellow"))
+        for alarm in alarms(run, profile.runs):
+            out.print(plain(alarm.text, "red"))
+        layers = Layers.of(run)
+        if not layers.tree.uses:
+            out.print("This run names no kernels, so its layers have no costs.")
+            continue
+        if layers.tree.root.time_us is None:
+            out.print(plain(facts.why_untimed(run)))
+        out.print(_table(layers, everything))
+
+
+def _table(layers: Layers, everything: bool) -> Table:
+    tree = layers.tree
+    result = table(
+        f"Layers ({layers_summary(layers)})", "Layer", ">Time", ">Share", "", ">Launches", ">Build", ">Tuning", "Kernel"
+    )
+    result.caption, result.caption_justify = "Build and tuning are worker time.", "left"
+    for depth, entry in outline_rows(layers, tree.root if everything else layers.folded, everything):
+        layer, share = entry.layer, tree.share(entry.layer)
+        add_row(
+            result,
+            "  " * depth + entry.name,
+            None if layer.time_us is None else units.microseconds(layer.time_us),
+            units.percent(share),
+            bar(share),
+            layer.launches or None,
+            units.seconds(layer.build_s) if layer.build_s else None,
+            units.seconds(layer.tuning_s) if layer.tuning_s else None,
+            layers.where_it_went(layer) or sole_kernel(layers, layer),
+        )
+    return result

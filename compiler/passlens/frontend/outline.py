@@ -1,0 +1,84 @@
+"""A model's graph for the record: its nodes, their edges and their modules. It reads no weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from passlens.frontend import functions
+from passlens.frontend.describe import distinct_names, operator_name
+from passlens.frontend.model_file import ModelFile
+from passlens.profile import module_paths
+from passlens.profile.model_graph import GraphNode, ModelGraph, ModulePath
+
+_SHAPE_READERS = ("Shape", "Size")
+_MOST_WEIGHTS = 1 << 48
+
+
+def outline(model: ModelFile) -> ModelGraph:
+    """A branch, a loop or a call of a function is one node."""
+    graph = model.proto.graph
+    protos = list(graph.node)
+    producers = {name: place for place, proto in enumerate(protos) for name in proto.output if name}
+    inputs, outputs = {value.name for value in model.inputs}, {value.name for value in graph.output}
+    weights = {tensor.name: _elements(tensor) for tensor in graph.initializer}
+    constants = dict(weights)  # how many elements each has, as far as that is known without computing it
+    nodes, paths = [], []
+    for name, proto in zip(distinct_names(graph), protos, strict=True):
+        read = [value for value in functions.names_read(proto) if value]
+        node = GraphNode(name, operator_name(proto))
+        node.sources = list(dict.fromkeys(producers[value] for value in read if value in producers))
+        node.weights = max((constants[value] for value in read if value in constants), default=0)
+        node.reads_input, node.gives_output = not inputs.isdisjoint(read), not outputs.isdisjoint(proto.output)
+        is_fixed = all(value in constants for value in read) and not node.operator.startswith("Random")
+        node.constant = is_fixed or node.operator in _SHAPE_READERS
+        if node.operator == "Constant":
+            node.weights = max((_elements(attribute.t) for attribute in proto.attribute), default=0)
+        if node.constant:
+            constants.update(dict.fromkeys(proto.output, node.weights))
+        nodes.append(node)
+        paths.append(_stated_path(proto, weights))
+    return ModelGraph.of(nodes, _completed(paths, nodes))
+
+
+def _elements(tensor: onnx.TensorProto) -> int:
+    return min(abs(math.prod(tensor.dims)), _MOST_WEIGHTS)
+
+
+def _stated_path(node: onnx.NodeProto, weights: Mapping[str, int]) -> ModulePath | None:
+    metadata = {entry.key: entry.value for entry in node.metadata_props} if node.metadata_props else {}
+    if (path := module_paths.path_in_metadata(metadata)) is not None:
+        # The dynamo exporter gives a convolution the scope of the batch norm that it has folded into it.
+        if node.op_type == "Conv" and "batch_norm" in metadata.get("namespace", ""):
+            return _beside(path, _path_of_weights(node, weights))
+        return path
+    if (path := module_paths.path_in_name(node.name)) is not None:
+        return path
+    # An optimiser renames the nodes that it fuses, but not their weights or their results.
+    return _path_of_weights(node, weights) or (module_paths.path_in_name(node.output[0]) if node.output else None)
+
+
+def _path_of_weights(node: onnx.NodeProto, weights: Mapping[str, int]) -> ModulePath | None:
+    return next(filter(None, (module_paths.path_of_weight(name) for name in node.input if name in weights)), None)
+
+
+def _beside(path: ModulePath, sibling: ModulePath | None) -> ModulePath:
+    return (*path[:-1], sibling[-1]) if sibling else path
+
+
+def _completed(stated: Sequence[ModulePath | None], nodes: Sequence[GraphNode]) -> list[ModulePath]:
+    """A constant of no known module goes with its reader. So does a product: often only its bias keeps a name."""
+    paths = list(stated)
+    for place in reversed(range(len(nodes))):
+        for source in nodes[place].sources:
+            if paths[source] is None and (nodes[source].constant or _is_weighted_product(nodes[source])):
+                paths[source] = paths[place]
+    # Exporters put constants anywhere, so these say nothing of the nodes around them.
+    filled = module_paths.with_gaps_filled([None if node.constant else paths[at] for at, node in enumerate(nodes)])
+    return [around if path is None else path for path, around in zip(paths, filled, strict=True)]
+
+
+def _is_weighted_product(node: GraphNode) -> bool:
+    return node.operator == "MatMul" and node.weights > 0

@@ -1,0 +1,186 @@
+"""A run's costs by layer: a tree of the model's modules, whose leaves are its ONNX nodes."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from passlens.profile import kernels
+from passlens.profile.attribution import Use, graph_of, uses_of
+from passlens.profile.model_graph import GraphNode, ModelGraph, ModulePath
+from passlens.profile.record import Run
+
+NO_LAYER = "(no layer)"  # has the kernels that name no node of the model
+_WRAPPER_SHARE = 0.9  # of its parent's nodes
+_KEPT_TREES = 8
+
+
+@dataclass(eq=False, slots=True)
+class Layer:
+    """A module, or a node. Its costs include its children's."""
+
+    path: ModulePath
+    parent: Layer | None = None
+    node: GraphNode | None = None
+    place: int = -1  # of the node, in the graph
+    children: list[Layer] = field(default_factory=list)  # in the model's order
+    nodes: int = 0  # those that compute when the model runs
+    shares: dict[int, float] = field(default_factory=dict)  # of the cost of each kernel use, by the use's number
+    time_us: float | None = None
+    launches: int = 0  # a launch that layers share counts in each
+    build_s: float = 0.0  # worker time for all its kernels' candidates
+    tuning_s: float = 0.0  # the part of that which eager mode would not have spent
+    repeats: tuple[Layer, ...] = ()  # the like blocks that it stands for, if it is their sum
+
+    @property
+    def name(self) -> str:
+        return self.path[-1] if self.path else ""
+
+    @property
+    def full_name(self) -> str:
+        return "/".join(self.path)
+
+    def walk(self) -> Iterator[Layer]:
+        """All below it, each before its own children."""
+        waiting = self.children[::-1]
+        while waiting:
+            yield (layer := waiting.pop())
+            waiting += layer.children[::-1]
+
+    def lineage(self) -> list[Layer]:
+        """From the top level down to itself."""
+        return [*self.parent.lineage(), self] if self.parent else []
+
+
+class LayerTree:
+    """The top-level layers' times add up to that of all launches."""
+
+    def __init__(self, graph: ModelGraph, run: Run | None = None) -> None:
+        self.graph, self.root = graph, Layer(())
+        self.by_path: dict[ModulePath, Layer] = {(): self.root}
+        self.leaves = self._add_nodes()  # by the node's place in the graph
+        self.uses = uses_of(run, graph) if run else []
+        self.use_times: list[float] = []
+        if run:
+            self._add_costs(run)
+
+    @property
+    def has_modules(self) -> bool:
+        return any(self.graph.modules)
+
+    def share(self, layer: Layer) -> float | None:
+        """Of the time of all launches."""
+        return layer.time_us / self.root.time_us if layer.time_us and self.root.time_us else None
+
+    def owners(self, use: Use) -> list[Layer]:
+        """The layers that its cost goes to."""
+        return [self.leaves[place] for place in use.shares] or [self.by_path[(NO_LAYER,)]]
+
+    def owners_of_problem(self, problem_id: str | None) -> list[Layer]:
+        return [owner for use in self._uses_by_problem.get(problem_id, ()) for owner in self.owners(use)]
+
+    def problems_of(self, layer: Layer) -> dict[str, float]:
+        """The time that each problem takes in a layer, by id. The costliest comes first."""
+        times: dict[str, float] = collections.defaultdict(float)
+        for number, share in layer.shares.items():
+            if problem := self.uses[number].problem:
+                times[problem.id] += self.use_times[number] * share
+        return dict(sorted(times.items(), key=lambda entry: -entry[1]))
+
+    @cached_property
+    def homes(self) -> dict[int, Use]:
+        """The kernel that computes each node, by the node's place. A view that several read through has the first."""
+        named = {place: use for use in reversed(self.uses) for place in use.nodes}
+        return named | {place: use for use in reversed(self.uses) for place in use.shares}
+
+    @cached_property
+    def trunk(self) -> Layer:
+        """The first layer that branches. Those above it only wrap the model."""
+        layer = self.root
+        while wrapped := [each for each in layer.children if each.nodes > _WRAPPER_SHARE * layer.nodes]:
+            if wrapped[0].node:
+                break
+            layer = wrapped[0]
+        return layer
+
+    @cached_property
+    def _uses_by_problem(self) -> dict[str | None, list[Use]]:
+        grouped: dict[str | None, list[Use]] = {}
+        for use in self.uses:
+            if use.problem:
+                grouped.setdefault(use.problem.id, []).append(use)
+        return grouped
+
+    def _add_nodes(self) -> list[Layer]:
+        modules = {path[:length] for path in self.graph.modules for length in range(len(path) + 1)}
+        leaves = []
+        for place, node in enumerate(self.graph.nodes):
+            module = self._module(self.graph.modules[node.module])
+            path = (*module.path, (node.name.rpartition("/")[2] if module.path else node.name.lstrip("/")) or node.name)
+            if path in modules or path in self.by_path or path == (NO_LAYER,):
+                path = (*module.path, f"{path[-1]} #{place}")
+            leaf = self.by_path[path] = Layer(path, module, node, place, nodes=0 if node.constant else 1)
+            module.children.append(leaf)
+            leaves.append(leaf)
+        for layer in reversed(self.by_path.values()):
+            if layer.parent:
+                layer.parent.nodes += layer.nodes
+        self._order_by_work(leaves)
+        return leaves
+
+    def _module(self, path: ModulePath) -> Layer:
+        if path not in self.by_path:
+            parent = self._module(path[:-1])
+            self.by_path[path] = Layer(path, parent)
+            parent.children.append(self.by_path[path])
+        return self.by_path[path]
+
+    def _order_by_work(self, leaves: list[Layer]) -> None:
+        """A module stands where its first work does. Its constants may come long before."""
+        first = {leaf: (not leaf.nodes, leaf.place) for leaf in leaves}
+        for layer in reversed(self.by_path.values()):
+            if layer.children:
+                layer.children.sort(key=first.__getitem__)
+                first[layer] = first[layer.children[0]]
+
+    def _add_costs(self, run: Run) -> None:
+        costs = {}  # of each use of a problem: all its uses share what it cost to build
+        for row in kernels.kernel_summaries(run):
+            count = len(self._uses_by_problem[row.problem.id])
+            costs[row.problem.id] = sum(each.cost_s for each in row.problem.candidates) / count, row.tuning_s / count
+        timed = kernels.kernel_sum_us(run) is not None
+        for number, use in enumerate(self.uses):
+            self.use_times.append(sum(run.launches[at].time_us or 0.0 for at in use.launches))
+            build_s, tuning_s = costs[use.problem.id] if use.problem else (0.0, 0.0)
+            parts = [(self.leaves[place], share) for place, share in use.shares.items()]
+            for owner, share in parts or [(self._module((NO_LAYER,)), 1.0)]:
+                layer: Layer | None = owner
+                while layer:
+                    if number not in layer.shares:
+                        layer.launches += len(use.launches)
+                    layer.shares[number] = layer.shares.get(number, 0.0) + share
+                    layer.build_s += build_s * share
+                    layer.tuning_s += tuning_s * share
+                    if timed and use.launches:
+                        layer.time_us = (layer.time_us or 0.0) + self.use_times[number] * share
+                    layer = layer.parent
+
+
+_kept: collections.deque[tuple[Run, object, LayerTree]] = collections.deque(maxlen=_KEPT_TREES)
+
+
+def layer_tree(run: Run) -> LayerTree:
+    """Every view asks for it, so it is kept until the run has changed."""
+    state = (
+        id(run.graph),
+        [launch.time_us for launch in run.launches],
+        [(id(problem), sum(each.cost_s for each in problem.candidates)) for problem in run.problems],
+    )
+    for known, known_state, tree in tuple(_kept):
+        if known is run and known_state == state:
+            return tree
+    tree = LayerTree(graph_of(run), run)
+    _kept.append((run, state, tree))
+    return tree

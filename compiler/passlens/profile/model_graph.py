@@ -1,0 +1,44 @@
+"""A model's ONNX nodes, their edges and their modules, as a run records them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+ModulePath = tuple[str, ...]  # from the outermost module; empty for the model itself
+MAX_DEPTH = 32  # of a path; modules below that are not told apart
+
+
+@dataclass
+class GraphNode:
+    name: str
+    operator: str
+    module: int = 0  # its place in the graph's modules
+    sources: list[int] = field(default_factory=list)  # the places of the nodes whose results it reads
+    weights: int = 0  # the elements of its largest constant operand
+    constant: bool = False  # its result follows from weights and shapes alone
+    reads_input: bool = False
+    gives_output: bool = False
+
+
+@dataclass
+class ModelGraph:
+    nodes: list[GraphNode]  # in the model's order
+    modules: list[ModulePath]
+
+    def __post_init__(self) -> None:
+        count = len(self.nodes)
+        for node in self.nodes:
+            if not 0 <= node.module < len(self.modules) or not all(0 <= source < count for source in node.sources):
+                raise ValueError(f"The node '{node.name}' refers to a node or a module that the graph lacks")
+            if not 0 <= node.weights < 1 << 62:
+                raise ValueError(f"The node '{node.name}' has {node.weights} weights")
+        if any(len(path) > MAX_DEPTH for path in self.modules):
+            raise ValueError(f"A module lies more than {MAX_DEPTH} deep")
+
+    @classmethod
+    def of(cls, nodes: list[GraphNode], paths: list[ModulePath]) -> ModelGraph:
+        """Of nodes with a path for each."""
+        places: dict[ModulePath, int] = {}
+        for node, path in zip(nodes, paths, strict=True):
+            node.module = places.setdefault(path[:MAX_DEPTH], len(places))
+        return cls(nodes, list(places))
