@@ -10,8 +10,6 @@ from pathlib import Path
 from passlens.errors import TargetError
 from passlens.measure.checks import Checks
 from passlens.options import Mode, Options, Precision
-from passlens.platforms import back_end_of
-from passlens.platforms.gpu import TritonBackEnd
 from passlens.profile.record import Outcome, Profile, Run
 from passlens.runtime.targets import Target, find_target
 from passlens_app.jobs.job import Job
@@ -83,6 +81,10 @@ def self_test(target_name: str) -> SelfTest:
 
 
 def _trials(target: Target) -> list[_Trial]:
+    # Imported at the top, these would make every command and the window load the compiler.
+    from passlens.platforms import back_end_of
+    from passlens.platforms.gpu import TritonBackEnd
+
     trials = [
         _Trial("float32", list(_KERNELS), Precision.NATIVE),
         _Trial("fp16, tuned", _PRODUCTS, Precision.FP16, Mode.BALANCED),

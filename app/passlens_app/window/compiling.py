@@ -22,6 +22,7 @@ from passlens_app.window.document import Document
 _POLL_MS = 50
 _DRAIN_S = 0.02
 _REFRESH_S = 0.4
+_MOST_OF_A_CORE = 0.1  # that the views of a large run may take from its builders
 
 
 class _Active(NamedTuple):
@@ -44,7 +45,7 @@ class Compiling(QObject):
         self._events: collections.deque[Event] = collections.deque()
         self._active: _Active | None = None
         self._failure: RunEnded | None = None  # the first; it is reported when all jobs have had their turn
-        self._refreshed, self._stale, self._progress = 0.0, False, Progress("")
+        self._refresh_at, self._stale, self._progress = 0.0, False, Progress("")
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._drain)
 
@@ -120,10 +121,11 @@ class Compiling(QObject):
         newly_timed = untimed and builder.run.latency is not None
         if progress or newly_timed:
             self.progressed.emit(self._heading(job, builder.run), self._progress)
-        due = newly_timed or time.monotonic() - self._refreshed > _REFRESH_S
+        due = newly_timed or time.monotonic() > self._refresh_at
         if self._stale and due and not self._progress.timing_cpu:  # on the cores that would redraw the views
-            self._refreshed, self._stale = time.monotonic(), False
+            start, self._stale = time.monotonic(), False
             self._document.runs_changed.emit()
+            self._refresh_at = start + max(_REFRESH_S, (time.monotonic() - start) / _MOST_OF_A_CORE)
 
     def _finish(self, job: Job, run: Run, ending: RunEnded) -> None:
         document, self._active = self._document, None

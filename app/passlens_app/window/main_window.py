@@ -52,7 +52,6 @@ class MainWindow(QMainWindow):
         self.settings = settings or Settings()
         self.document = Document(self)
         theme.application()
-        self.set_theme(self.settings.get("theme", "system"))
         self.compiling, self._diagnosis = Compiling(self.document, self), Query(self)
         self.error_box: QMessageBox | None = None
 
@@ -69,7 +68,8 @@ class MainWindow(QMainWindow):
         self._lay_out()
         self._add_menus()
         self._connect()
-        self._update_actions()
+        # Last, since under a style sheet each widget is styled again whenever it gets a new ancestor.
+        self.set_theme(self.settings.get("theme", "system"))
         if find_devices:
             self._diagnosis.ask(["doctor", "--json"], self._devices_found)
 
@@ -101,9 +101,8 @@ class MainWindow(QMainWindow):
 
     def set_theme(self, name: str) -> None:
         self.settings.set("theme", name)
-        if (colours := theme.named(name)) is not theme.current:
-            theme.apply(theme.application(), colours)
-            self.document.runs_changed.emit()
+        theme.apply(theme.application(), theme.named(name))
+        self.document.runs_changed.emit()
 
     def show_error(self, message: str, details: str | None = None) -> None:
         self.status.say(message)

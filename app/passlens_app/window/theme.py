@@ -77,12 +77,11 @@ def monospace(points: int = 8) -> QFont:
 
 
 def application() -> QApplication:
-    """The one application, with its fonts. It starts in the system's theme."""
+    """The one application, with its fonts."""
     app = fonts.application()
     if app.applicationName() != "Passlens":
         app.setApplicationName("Passlens")
         app.setStyle("Fusion")
-        apply(app, named("system"))
     return app
 
 
@@ -95,6 +94,8 @@ def named(name: str) -> Theme:
 
 def apply(app: QApplication, theme: Theme) -> None:
     global current
+    if theme is current and app.styleSheet():
+        return
     current = theme
     role = QPalette.ColorRole
     palette = QPalette(QColor(theme.window), QColor(theme.window))

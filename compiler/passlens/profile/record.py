@@ -57,7 +57,10 @@ class Outcome(StrEnum):
 
     @property
     def skipped(self) -> bool:
-        return self not in (Outcome.MEASURED, Outcome.UNMEASURED, Outcome.CACHED)
+        return self not in _KEPT
+
+
+_KEPT = (Outcome.MEASURED, Outcome.UNMEASURED, Outcome.CACHED)
 
 
 class SkipKind(StrEnum):
