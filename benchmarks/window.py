@@ -27,7 +27,7 @@ from PySide6.QtWidgets import QApplication
 
 def first_frame():
     QApplication.processEvents()
-    print(*{"triton", "onnx"} & set(sys.modules), flush=True)
+    print(*{"triton", "onnx", "pyqtgraph"} & set(sys.modules), flush=True)
     QApplication.closeAllWindows()
     return 0
 

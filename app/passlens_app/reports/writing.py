@@ -1,4 +1,7 @@
-"""Writes a report in the format that its file name asks for. Qt must have been started: see `headless`."""
+"""Writes a report in the format that its file name asks for. Qt must have been started: see `headless`.
+
+The formats' modules are imported on first use: pyqtgraph and the template engine would slow the window's start.
+"""
 
 from __future__ import annotations
 
@@ -15,19 +18,20 @@ from passlens_app.files import write_file
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Figure
 from passlens_app.presentation.report import Report
-from passlens_app.reports import pages
 from passlens_app.reports.trace import to_trace
 
 
 def write_report(report: Report, path: Path, theme: colours.Theme = colours.LIGHT) -> None:
     """`theme` is that of a sheet; a PDF and a page are always light."""
+    from passlens_app.reports import pages
+
     match path.suffix.lower():
         case ".png" | ".svg":
             pictures.save(path, *pages.sheet(report, theme), pages.SHEET_SCALE)
         case ".pdf":
             write_file(path, pages.pdf(report))
         case ".html" | ".htm":
-            from passlens_app.reports import web  # only now: its template engine would slow the window's start
+            from passlens_app.reports import web
 
             write_file(path, web.html(report))
         case _:
@@ -35,6 +39,8 @@ def write_report(report: Report, path: Path, theme: colours.Theme = colours.LIGH
 
 
 def write_figures(figures: Sequence[Figure], notes: Sequence[Finding], path: Path, theme: colours.Theme) -> None:
+    from passlens_app.reports import pages
+
     pictures.save(path, *pages.gallery(figures, notes, theme))
 
 
@@ -43,4 +49,6 @@ def write_trace(runs: Sequence[Run], path: Path) -> None:
 
 
 def sheet_image(report: Report, theme: colours.Theme) -> QImage:
+    from passlens_app.reports import pages
+
     return pictures.raster(*pages.sheet(report, theme), pages.SHEET_SCALE)

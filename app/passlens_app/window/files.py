@@ -28,6 +28,7 @@ _FILTERS = "Models, profiles and logs (*.onnx *.onnx.gz *.passlens *.log *.txt *
 
 
 class Files(QObject):
+    inspecting = Signal()  # another process has begun to read a model
     failed = Signal(str, str)  # the message, and the traceback of an internal error
 
     def __init__(
@@ -62,6 +63,7 @@ class Files(QObject):
         else:
             self._status.say(f"Reading {model.name}")
             self._inspection.ask(["inspect", "--json", "--", str(model)], partial(self._model_read, model))
+            self.inspecting.emit()
 
     def save(self, path: Path | None = None) -> bool:
         """Whether the profile was saved."""

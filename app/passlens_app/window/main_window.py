@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QByteArray
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QIcon
@@ -14,7 +14,6 @@ from PySide6.QtWidgets import (
     QMessageBox,
     QSplitter,
     QStackedWidget,
-    QTabWidget,
     QToolButton,
 )
 
@@ -32,18 +31,14 @@ from passlens_app.window.queries import Query
 from passlens_app.window.settings import Settings
 from passlens_app.window.sidebar import Sidebar
 from passlens_app.window.status import Status
+from passlens_app.window.tabs import ViewTabs
 from passlens_app.window.toolbar import CompileBar
-from passlens_app.window.views.compare import CompareView
-from passlens_app.window.views.kernels import KernelsView
-from passlens_app.window.views.overview import OverviewView
-from passlens_app.window.views.passes import PassesView
-from passlens_app.window.views.skipped import SkippedView
-from passlens_app.window.views.tradeoff import TradeoffView
 from passlens_app.window.welcome import Welcome
 from passlens_app.window.widgets import saving
 from passlens_app.window.widgets.table import Table
 
-VIEWS = (OverviewView, PassesView, KernelsView, SkippedView, TradeoffView, CompareView)
+if TYPE_CHECKING:
+    from passlens_app.window.views.base import View
 
 
 class MainWindow(QMainWindow):
@@ -55,14 +50,11 @@ class MainWindow(QMainWindow):
         self.compiling, self._diagnosis = Compiling(self.document, self), Query(self)
         self.error_box: QMessageBox | None = None
 
-        self.tabs, self.status = QTabWidget(documentMode=True), Status()
+        self.tabs, self.status = ViewTabs(self.document), Status()
         self.files = Files(self, self.document, self.compiling, self.settings, self.status)
         self.sidebar, self.details = Sidebar(self.document), Details(self.document)
-        self.views = {view.title: view(self.document) for view in VIEWS}
-        self.options, self.reports = (
-            OptionsDialog(self.settings, self),
-            ReportMenu(writer, self.document, self.tabs, self),
-        )
+        self.options = OptionsDialog(self.settings, self)
+        self.reports = ReportMenu(writer, self.document, self.tabs, self)
         self._add_actions()
         self.welcome = Welcome(self.settings, self.open_action)
         self._lay_out()
@@ -72,6 +64,10 @@ class MainWindow(QMainWindow):
         self.set_theme(self.settings.get("theme", "system"))
         if find_devices:
             self._diagnosis.ask(["doctor", "--json"], self._devices_found)
+
+    @property
+    def views(self) -> dict[str, View]:
+        return self.tabs.load()
 
     def request(self) -> Request:
         """What the controls ask for now. Raises Error where they do not make sense."""
@@ -87,7 +83,7 @@ class MainWindow(QMainWindow):
             self.show_error(str(error))
 
     def show_view(self, title: str) -> None:
-        self.tabs.setCurrentWidget(self.views[title])
+        self.tabs.show_view(title)
 
     def focus_search(self) -> None:
         filters = [table.filter for table in self.tabs.findChildren(Table) if table.filter.isVisible()]
@@ -160,10 +156,10 @@ class MainWindow(QMainWindow):
             [self.options_action, new("Copy Co&mmand", "Ctrl+Shift+C", self.copy_command)],
             self.sidebar.runs.actions(),
         )
-        menus.add_menu(
+        view_menu = menus.add_menu(
             bar,
             "&View",
-            [new(name, f"Ctrl+{at}", partial(self.show_view, name)) for at, name in enumerate(self.views, 1)],
+            [],  # the views, once they are loaded
             [
                 new("Next Run", "Ctrl+]", partial(self.document.step_run, 1)),
                 new("Previous Run", "Ctrl+[", partial(self.document.step_run, -1)),
@@ -174,14 +170,11 @@ class MainWindow(QMainWindow):
                 menus.theme_menu(self, self.settings.get("theme", "system"), self.set_theme),
             ],
         )
+        self.tabs.loaded.connect(lambda actions: view_menu.insertActions(view_menu.actions()[0], actions))
         bar.addMenu(self.reports)
         menus.add_menu(bar, "&Help", menus.help_actions(self))
 
     def _lay_out(self) -> None:
-        self.tabs.tabBar().setObjectName("views")
-        self.tabs.tabBar().setExpanding(False)
-        for title, view in self.views.items():
-            self.tabs.addTab(view, title)
         self._panes, self._pages = QSplitter(childrenCollapsible=False, handleWidth=2), QStackedWidget()
         for at, (pane, stretch) in enumerate(((self.sidebar, 0), (self.tabs, 1), (self.details, 1))):
             self._panes.addWidget(pane)
@@ -201,7 +194,7 @@ class MainWindow(QMainWindow):
     def _connect(self) -> None:
         self.document.model_changed.connect(self._model_changed)
         self.document.runs_changed.connect(self._update_actions)
-        self.document.view_wanted.connect(self.show_view)
+        self.files.inspecting.connect(self.tabs.load)  # meanwhile
         self.compiling.busy_changed.connect(self._busy_changed)
         self.compiling.progressed.connect(self.status.show_progress)
         self.compiling.failed.connect(lambda ending: self.show_error(ending.error, ending.traceback))
@@ -233,11 +226,13 @@ class MainWindow(QMainWindow):
         for action in (self.reports.menuAction(), *self.reports.actions()):
             action.setEnabled(document.run is not None)
         empty = not (document.model or document.profile.runs)
-        self._pages.setCurrentWidget(self.welcome if empty else self._panes)
         if empty:
             self.welcome.refresh()
-        name = document.path.name if document.path else document.model.name if document.model else ""
-        self.setWindowTitle(f"{name}[*] – Passlens" if name else "Passlens[*]")
+        else:
+            self.tabs.load()
+        self._pages.setCurrentWidget(self.welcome if empty else self._panes)
+        named = document.path or document.model
+        self.setWindowTitle(f"{named.name}[*] – Passlens" if named else "Passlens[*]")
         self.setWindowModified(document.unsaved)
 
     def _commands(self) -> list[str]:

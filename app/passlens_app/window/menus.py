@@ -20,11 +20,12 @@ def action(parent: QWidget, text: str, shortcut: str, slot: Callable[[], object]
     return result
 
 
-def add_menu(bar: QMenuBar, title: str, *groups: Sequence[QAction]) -> None:
+def add_menu(bar: QMenuBar, title: str, *groups: Sequence[QAction]) -> QMenu:
     menu = bar.addMenu(title)
     for group in groups:
         menu.addActions(group)
-        menu.addSeparator()  # Qt shows none at a menu's end
+        menu.addSeparator()  # Qt shows none at a menu's ends
+    return menu
 
 
 def files_menu(
