@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib.util
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from passlens.compilers import choice
 from passlens.errors import Error
 from passlens.profile import units
 from passlens_app.desktop import check_qt, has_display
@@ -19,18 +21,40 @@ class Check:
 
 
 @dataclass
+class CompilerCheck:
+    name: str  # as --compiler takes it
+    path: str | None  # as --compiler-path was given it
+    ok: bool
+    detail: str  # its version, or the cause and the remedy
+
+
+@dataclass
 class Diagnosis:
     auto: str | None  # the target that `auto` takes
     checks: list[Check]
     versions: dict[str, str]
+    compilers: list[CompilerCheck]
 
 
-def diagnose() -> Diagnosis:
+def diagnose(compiler_paths: Sequence[str] = ()) -> Diagnosis:
     from passlens.driver.compile import versions
 
     devices = [_device("AMD GPU", "hip"), _device("NVIDIA GPU", "cuda"), _device("CPU", "cpu")]
     auto = next((check.target for check in devices if check.ok), None)
-    return Diagnosis(auto, [*devices, _triton(), _window()], versions())
+    return Diagnosis(auto, [*devices, _triton(), _window()], versions(), list(_compilers(compiler_paths)))
+
+
+def _compilers(paths: Sequence[str]) -> Iterator[CompilerCheck]:
+    places = [*((name, None) for name in choice.NAMES), *((choice.likely_owner(path), path) for path in paths)]
+    for name, path in places:
+        try:
+            found = choice.compiler_named(name, path).find()
+        except Error as error:
+            yield CompilerCheck(name, path, False, str(error))
+            continue
+        for full_name in (name, *(f"{name}:{variant}" for variant in found.variants)):
+            yield CompilerCheck(full_name, path, True, ", ".join(filter(None, [found.version, found.path])))
+    yield CompilerCheck("tensorrt", None, False, "Passlens does not run it. Open a log of trtexec.")
 
 
 def _device(name: str, target_name: str) -> Check:

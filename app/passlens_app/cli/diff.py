@@ -12,7 +12,8 @@ from passlens.errors import OptionError, ProfileError
 from passlens.profile.diff import document, gate
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.record import Run, Verdict
-from passlens_app.cli.output import AsJson, Status, complain, print_json
+from passlens.profile.side_by_side import declare_same_work
+from passlens_app.cli.output import AsJson, SameWork, Status, complain, print_json
 from passlens_app.cli.report import choose_run
 from passlens_app.files import check_report
 from passlens_app.opening import run_files
@@ -20,7 +21,7 @@ from passlens_app.terminal.comparison import print_comparison
 from passlens_app.terminal.reading import read_runs
 from passlens_app.terminal.text import console, plain
 
-_SIDE = "A profile, a MIGraphX log, or a folder of them."
+_SIDE = "A profile, a log, or a folder of them."
 
 
 def diff(
@@ -36,13 +37,15 @@ def diff(
         bool, typer.Option("--fail-inconclusive", help="Also end with status 1 where a limit cannot be judged.")
     ] = False,
     base_run: Annotated[
-        str | None, typer.Option(metavar="RUN", help="One run of BASELINE: its mode, or its number from 1.")
+        str | None,
+        typer.Option(metavar="RUN", help="One run of BASELINE: its mode, COMPILER/MODE, or its number from 1."),
     ] = None,
     run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="One run of NEW.")] = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="OUT", help="Also write a report: .html, .pdf, .png, .svg.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="List every pass, candidate and kernel.")] = False,
+    same_work: SameWork = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare two profiles or logs, and name what changed the compile time."""
@@ -54,6 +57,8 @@ def diff(
             raise OptionError(f"A report cannot be saved as {output.name}. End its name in .png, .svg, .pdf or .html.")
         check_report(output, [base, new])
     before, after = _load(base, base_run), _load(new, run)
+    if same_work:
+        declare_same_work([run for side in (before, after) for runs in side.values() for run in runs])
     comparisons = _pair(before, after)
     if not comparisons:
         raise ProfileError(

@@ -16,10 +16,14 @@ from passlens_app.terminal.text import add_row, console, plain, table
 def doctor(
     test: Annotated[bool, typer.Option("--self-test", help="Verify kernels of each kind on the device.")] = False,
     target: Annotated[str, typer.Option("--target", metavar="NAME", help="The device to test.")] = "auto",
+    compiler_paths: Annotated[
+        list[str] | None,
+        typer.Option("--compiler-path", metavar="PATH", help="Also try this migraphx-driver, or this Python."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the devices, drivers and versions here, and how to mend what is missing."""
-    diagnosis = diagnose()
+    """Show the devices, compilers and versions here, and how to mend what is missing."""
+    diagnosis = diagnose(compiler_paths or ())
     tested = self_test(target) if test else None
     if as_json:
         print_json(dataclasses.asdict(diagnosis) | ({"self_test": dataclasses.asdict(tested)} if tested else {}))
@@ -47,9 +51,12 @@ def _print_diagnosis(diagnosis: Diagnosis) -> None:
     )
     for check in diagnosis.checks:
         add_row(checks, check.name, plain("yes", "green") if check.ok else plain("no", "yellow"), check.detail)
+    compilers = table("Compilers", "", "", "Found, or why not")
+    for each in diagnosis.compilers:
+        add_row(compilers, each.name, plain("yes", "green") if each.ok else plain("no", "yellow"), each.detail)
     for row in diagnosis.versions.items():
         add_row(versions, *row)
-    console().print(checks, versions, plain(f"The target auto takes: {diagnosis.auto or 'nothing'}"))
+    console().print(checks, compilers, versions, plain(f"The target auto takes: {diagnosis.auto or 'nothing'}"))
 
 
 COMMANDS = (doctor,)

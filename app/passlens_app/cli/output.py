@@ -16,6 +16,9 @@ from passlens_app.terminal.runs import print_profile
 from passlens_app.terminal.text import console, plain
 
 AsJson = Annotated[bool, typer.Option("--json", help="Leave standard output to one JSON document.")]
+SameWork = Annotated[
+    bool, typer.Option("--same-work", help="Each log is of the other runs' model and sizes, so put all on one curve.")
+]
 Everything = Annotated[bool, typer.Option("--all", help="List every pass, kernel and skipped config.")]
 
 

@@ -13,7 +13,9 @@ from passlens.errors import OptionError
 from passlens.profile import facts
 from passlens.profile.findings import Finding, alarms
 from passlens.profile.record import Profile, Run
+from passlens.profile.side_by_side import declare_same_work
 from passlens_app.charts.headless import start_qt
+from passlens_app.cli.output import SameWork
 from passlens_app.files import REPORT_KINDS, check_report, write_file
 from passlens_app.opening import is_model, open_runs
 from passlens_app.presentation import colours
@@ -26,13 +28,17 @@ T = TypeVar("T")
 
 RunName = Annotated[
     str | None,
-    typer.Option("--run", metavar="RUN", help="A run's mode, or its number from 1 (default: balanced, or the last)."),
+    typer.Option(
+        "--run",
+        metavar="RUN",
+        help="A run's mode, COMPILER/MODE, or its number from 1 (default: balanced, or the last).",
+    ),
 ]
 Dark = Annotated[bool, typer.Option("--dark", help="Draw the picture in the dark theme.")]
 
 
 def report(
-    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Profiles or MIGraphX logs.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Profiles or logs.")],
     output: Annotated[
         Path,
         typer.Option(
@@ -43,6 +49,7 @@ def report(
     chart: Annotated[str | None, typer.Option(metavar="NAME", help="One chart in place of the sheet.")] = None,
     table: Annotated[str | None, typer.Option(metavar="NAME", help="The table of a .csv (default: kernels).")] = None,
     dark: Dark = False,
+    same_work: SameWork = False,
 ) -> None:
     """Write a report on a run, to paste into a ticket. Needs no display."""
     suffix = output.suffix.lower()
@@ -52,6 +59,8 @@ def report(
         raise OptionError("--chart goes with a .png or .svg file, and --table with a .csv file.")
     check_report(output, paths)
     profile = recorded(paths)
+    if same_work:
+        declare_same_work(profile.runs)
     chosen = choose_run(profile, run)
     if suffix == ".json":
         write_file(output, to_trace([chosen] if run else profile.runs))
@@ -79,7 +88,12 @@ def choose_run(profile: Profile, name: str | None) -> Run:
     if name is None:
         return facts.usual_run(runs)
     numbers = {str(number): run for number, run in enumerate(runs, 1)}
-    return named("run", name, {run.mode: run for run in runs} | {run.label: run for run in runs} | numbers)
+    choices = {run.mode: run for run in runs} | {run.label: run for run in runs}
+    if len(engines := dict.fromkeys(run.engine for run in runs)) > 1:
+        choices |= {run.mode: run for run in runs if run.is_own}
+        choices |= {engine: facts.usual_run([run for run in runs if run.engine == engine]) for engine in engines}
+        choices |= {f"{run.engine}/{run.mode}": run for run in runs}
+    return named("run", name, choices | numbers)
 
 
 def named(kind: str, name: str, choices: Mapping[str, T]) -> T:

@@ -7,14 +7,14 @@ from typing import Annotated
 
 import typer
 
-from passlens_app.cli.output import AsJson, Everything, present
+from passlens.profile.side_by_side import declare_same_work
+from passlens_app.cli.output import AsJson, Everything, SameWork, present
 from passlens_app.terminal.reading import read_runs
 
 
 def show(
-    paths: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Profiles or MIGraphX logs.", show_default=False)
-    ],
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Profiles or logs.", show_default=False)],
+    same_work: SameWork = False,
     everything: Everything = False,
     as_json: AsJson = False,
     layers: Annotated[
@@ -22,8 +22,11 @@ def show(
         typer.Option("--layers", help="List the time and the tuning cost of each layer; with --all, of each node."),
     ] = False,
 ) -> None:
-    """Print saved profiles or MIGraphX logs."""
-    present(read_runs(paths), as_json, everything, layers)
+    """Print saved profiles, or logs of MIGraphX and TensorRT."""
+    profile = read_runs(paths)
+    if same_work:
+        declare_same_work(profile.runs)
+    present(profile, as_json, everything, layers)
 
 
 COMMANDS = (show,)

@@ -26,7 +26,7 @@ def is_file_argument(word: str, commands: Sequence[str]) -> bool:
 def window(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="A model, or profiles and MIGraphX logs.", show_default=False),
+        typer.Argument(metavar="[FILE]...", help="A model, or profiles and logs.", show_default=False),
     ] = None,
     screenshot: Annotated[
         Path | None,

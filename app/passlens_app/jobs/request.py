@@ -7,7 +7,6 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 from passlens.compilers import choice
@@ -127,6 +126,4 @@ def _path_owner(path: str | None, compilers: Sequence[str]) -> str | None:
     takers = {choice.family(choice.parse_name(name)) for name in compilers} - {choice.PASSLENS}
     if not takers:
         raise OptionError("Passlens's own compiler has no path. Add --compiler migraphx or --compiler onnxruntime.")
-    if len(takers) == 1:
-        return takers.pop()
-    return choice.MIGRAPHX if choice.MIGRAPHX in PurePath(path).name.lower() else choice.ONNX_RUNTIME
+    return takers.pop() if len(takers) == 1 else choice.likely_owner(path)

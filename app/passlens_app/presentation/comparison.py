@@ -35,7 +35,7 @@ def _swatch(change: float) -> Swatch:
 
 
 def headline_tiles(comparison: Comparison) -> list[Tile]:
-    noise = "assumed noise" if comparison.base.source or comparison.new.source else "the noise"
+    noise = "the noise" if comparison.base.is_own and comparison.new.is_own else "assumed noise"
 
     def tile(row: tuple[str, str, str, str], shift: Shift | None) -> Tile:
         name, before, after, change = row

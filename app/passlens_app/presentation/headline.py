@@ -56,6 +56,8 @@ def _verification(run: Run) -> Tile:
 
 
 def _candidates(run: Run) -> Tile:
+    if "tuning problems" in run.unknown and not kernels.candidate_count(run):
+        return Tile("Candidates", "unknown", "not in the log" if run.origin is Origin.LOG else "not reported")
     note = f"{units.counted(kernels.tuned_problem_count(run), 'problem')} · {len(kernels.skipped(run)):,} skipped"
     return Tile("Candidates", f"{kernels.candidate_count(run):,}", note, view="Skipped")
 

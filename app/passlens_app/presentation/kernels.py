@@ -84,9 +84,14 @@ def candidate_rows(problem: Problem, label: str) -> list[Row]:
 
 def kernels_summary(run: Run) -> str:
     rows, total = kernels.kernel_summaries(run), kernels.kernel_sum_us(run)
-    text = units.counted(len(rows), "kernel")
+    # Another compiler also tunes problems that are not known to have become any kernel.
+    launched = len(rows) if run.is_own else len({launch.problem for launch in run.launches})
+    parts = [units.counted(launched, "kernel")] if launched else []
     if run.launches:
-        text += f", {units.counted(len(run.launches), 'launch', 'launches')}"
+        parts.append(units.counted(len(run.launches), "launch", "launches"))
+    if len(rows) > launched:
+        parts.append(f"{units.counted(len(rows) - launched, 'tuning problem')} with no known launch")
+    text = ", ".join(parts)
     if total is not None and run.latency:
         text += f". Their times add up to {units.microseconds(total)}; "
         text += f"a whole inference takes {units.microseconds(run.latency.median)}"

@@ -60,7 +60,7 @@ def _share_bar(key: Hashable, name: str, seconds: float, swatch: Swatch, total: 
 
 def passes_summary(run: Run) -> str:
     total = passes.elapsed(run)
-    if run.origin is Origin.LOG:
+    if run.origin is Origin.LOG or "time outside passes" in run.unknown:
         return f"The passes add up to {units.seconds(total - passes.remainder(run))}."
     text = f"The {run.label} compile {'has taken' if run.compile_s is None else 'took'} {units.seconds(total)} "
     text += (
@@ -151,7 +151,7 @@ def _why_no_passes(run: Run) -> str:
 
 
 def _why_no_builds(run: Run) -> str:
-    if run.origin is Origin.LOG or run.compiler.name != "passlens":
+    if not run.is_own:
         return "This compiler does not say where the building of its kernels spends its time."
     return "Nothing is built yet." if run.state is RunState.RUNNING else "Nothing was built in this run."
 

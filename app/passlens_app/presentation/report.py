@@ -65,7 +65,7 @@ def subtitle(run: Run) -> str:
         about = [run.name, run.source]
     else:
         about = [run.name, f"{run.mode} mode" if run.name else f"{run.label} mode"]
-    if run.compiler.name != "passlens" and run.origin is Origin.LIVE:
+    if not run.is_own and run.origin is Origin.LIVE:
         about.append(facts.compiler(run))
     return " · ".join(filter(None, [*about, facts.sizes(run), run.precision, facts.device(run), run.target]))
 

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 
 from passlens.profile import kernels, passes, units
-from passlens.profile.record import BENCHMARK_LANE, MAIN_LANE, MEASURE_LANE, Origin, Run, Span, Stage
+from passlens.profile.record import BEFORE_LANE, BENCHMARK_LANE, MAIN_LANE, MEASURE_LANE, Run, Span, Stage
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Block, Lane, Shape, Swatch, Timeline, lines_of
 from passlens_app.presentation.passes import stage_swatch
@@ -57,9 +57,9 @@ def timeline(run: Run) -> Timeline:
         meanings += problems.values()
     if any(block.failed for block in blocks):
         meanings.append(Swatch("failed", colours.RED, Shape.CROSS))
-    from_log = run.origin is Origin.LOG
+    end_to_end = run.compiler.name in ("migraphx", "tensorrt")  # neither tells when a pass began
     return Timeline(
-        f"The passes of {run.label}, laid end to end" if from_log else f"Timeline of the {run.label} run",
+        f"The passes of {run.label}, laid end to end" if end_to_end else f"Timeline of the {run.label} run",
         "wall time",
         [Lane(name, lanes[name], _clock(name), _is_builder(name)) for name in sorted(lanes, key=_order)],
         now or 1.0,
@@ -74,7 +74,9 @@ def _is_builder(lane: str) -> bool:
 
 
 def _clock(lane: str) -> str:
-    return {MAIN_LANE: "compile, wall time", MEASURE_LANE: "after the compile"}.get(lane, "worker time")
+    return {MAIN_LANE: "compile, wall time", MEASURE_LANE: "after the compile", BEFORE_LANE: "wall time"}.get(
+        lane, "worker time"
+    )
 
 
 def _order(lane: str) -> tuple[int, bool, int]:

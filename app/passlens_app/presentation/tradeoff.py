@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from passlens.profile import facts, tradeoff, units
+from passlens.profile import facts, side_by_side, tradeoff, units
 from passlens.profile.record import Run
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
@@ -89,6 +89,8 @@ def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool 
     factor = per_second / 1e6
     dots = [_dot(number, point, factor) for number, point in enumerate(measured)]
     caption = "Dots are measured; whiskers are the latency's noise, and the range of repeated compiles."
+    if side_by_side.notes([point.run for point in measured]):
+        caption += " These runs were not all timed in one way on one device."
     lines, levels = [], []
     if len(front := tradeoff.pareto_front(measured)) > 1:
         lines.append(Line(_FRONT, [(point.compile_s, point.latency_us * factor) for point in front]))

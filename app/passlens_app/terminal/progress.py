@@ -81,7 +81,8 @@ class JobsInTerminal:
 
 def _first_figures(run: Run) -> str:
     latency, compile_time = units.microseconds(run.latency_us), units.seconds(run.compile_s)
-    return f"{run.label}: compiled in {compile_time}; latency {latency}, not yet verified"
+    name = run.label if run.is_own else f"{run.label} · {run.engine}"
+    return f"{name}: compiled in {compile_time}; latency {latency}, not yet verified"
 
 
 def run_jobs(jobs: Sequence[Job], profile: Profile) -> events.RunEnded:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from passlens.profile import facts, kernels, passes, tradeoff, units
+from passlens.profile import facts, kernels, passes, side_by_side, tradeoff, units
 from passlens.profile.findings import findings
 from passlens.profile.record import Origin, Profile, Run, RunState, Verdict
 from passlens_app.presentation.figures import Bars
@@ -41,6 +41,8 @@ def print_profile(out: Console, profile: Profile, everything: bool = False) -> N
     for runs in tradeoff.workloads(profile.runs):
         if len(runs) > 1:
             out.print(_tradeoff(runs))
+            for note in side_by_side.notes(runs):
+                out.print(plain(note, "yellow"))
 
 
 def print_heading(out: Console, run: Run, name: str) -> None:
@@ -65,7 +67,7 @@ def _headline(run: Run) -> Table:
         chosen = " (chosen by auto)" if run.options.get("target") == "auto" else ""
         precision = f", {run.precision} precision" if run.precision else ""
         add_row(grid, "Device", f"{facts.device(run)}{chosen}{precision}")
-    if run.compiler.name != "passlens":
+    if not run.is_own:
         add_row(grid, "Compiler", facts.compiler(run))
     if sizes := facts.sizes(run):
         add_row(grid, "Sizes", sizes)
@@ -77,12 +79,15 @@ def _headline(run: Run) -> Table:
     add_row(grid, "Compile time", plain(units.seconds(run.compile_s) + cache, "bold"))
     add_row(grid, "Latency", plain(facts.latency(run.latency), "bold"))
     add_row(grid, "Verification", plain(facts.verification(run), _verdict_style(run)))
+    if before := facts.before_compile(run):
+        add_row(grid, "Before the compile", before)
     if after := passes.after_compile(run):
         steps = ", ".join(f"{name} {units.seconds(seconds)}" for name, seconds in after.items())
         add_row(grid, "After the compile", f"{units.seconds(sum(after.values()))}: {steps}")
     candidates = units.counted(kernels.candidate_count(run), "candidate")
     problems = units.counted(kernels.tuned_problem_count(run), "problem")
-    add_row(grid, "Tuning", f"{problems}, {candidates}, {len(kernels.skipped(run)):,} skipped")
+    if run.reports_tuning or kernels.candidate_count(run):
+        add_row(grid, "Tuning", f"{problems}, {candidates}, {len(kernels.skipped(run)):,} skipped")
     if run.reference_latency:
         add_row(grid, "For reference", f"ONNX Runtime on the CPU takes {facts.latency(run.reference_latency)}")
     return grid
@@ -182,10 +187,10 @@ def _tradeoff(runs: Sequence[Run]) -> Table:
         noise = f" ± {units.microseconds(point.noise_us)}" if point.noise_us else ""
         latency, error = units.microseconds(point.latency_us) + noise, point.error and f"{point.error:.2g}"
         add_row(result, point.name, compile_s, latency, _verdict(point.least_sure), error, worth)
-    for run in runs:
+    for run, name in zip(runs, facts.run_names(runs), strict=True):
         if not any(point.holds(run) for point in measured):
             figures = units.seconds(run.compile_s), facts.latency(run.latency)
-            add_row(result, run.label, *figures, _verdict(run))
+            add_row(result, name, *figures, _verdict(run))
     return result
 
 

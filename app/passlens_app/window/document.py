@@ -7,7 +7,7 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 
 from passlens.errors import ProfileError
-from passlens.profile import facts, file
+from passlens.profile import facts, file, side_by_side
 from passlens.profile.record import ModelInfo, Profile, Run
 from passlens_app.jobs import keeping
 from passlens_app.presentation.selection import Selection
@@ -60,6 +60,16 @@ class Document(QObject):
             run.name, run.note = described
             self.unsaved = True
             self.runs_changed.emit()
+
+    def declare_same_work(self, declared: bool) -> None:
+        """Of all the logs among the runs. Raises Error if one cannot be."""
+        if declared:
+            side_by_side.declare_same_work(self.profile.runs)
+        else:
+            for run in self.profile.runs:
+                run.declared_work = None
+        self.unsaved = True
+        self.runs_changed.emit()
 
     def remove_run(self, run: Run) -> None:
         runs, at = self.profile.runs, self._place_of(run)

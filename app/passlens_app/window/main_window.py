@@ -63,7 +63,8 @@ class MainWindow(QMainWindow):
         # Last, since under a style sheet each widget is styled again whenever it gets a new ancestor.
         self.set_theme(self.settings.get("theme", "system"))
         if find_devices:
-            self._diagnosis.ask(["doctor", "--json"], self._devices_found)
+            self._diagnose()
+        self.bar.compiler.path_added.connect(self._diagnose)
 
     @property
     def views(self) -> dict[str, View]:
@@ -249,6 +250,10 @@ class MainWindow(QMainWindow):
             commands = [str(error)]
         self.options.commands.setPlainText("\n\n".join(commands))
         self.sidebar.show_command(commands[0])
+
+    def _diagnose(self) -> None:
+        paths = [f"--compiler-path={path}" for path in self.bar.compiler.paths()]
+        self._diagnosis.ask(["doctor", "--json", *paths], self._devices_found)
 
     def _devices_found(self, diagnosis: Any, _: str | None) -> None:
         self.bar.set_devices(diagnosis)

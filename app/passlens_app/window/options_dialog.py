@@ -25,7 +25,7 @@ from passlens_app.window import theme
 from passlens_app.window.settings import Settings
 
 # Those that the tool bar and the side bar set.
-_SET_ELSEWHERE = ("target", "precision", "input_dims", "dim_params", "remote")
+_SET_ELSEWHERE = ("target", "precision", "input_dims", "dim_params", "remote", "compiler", "compiler_path")
 _FLAGS = {name: flag for name, flag in SWEEP_FLAGS.items() if name not in _SET_ELSEWHERE}
 
 

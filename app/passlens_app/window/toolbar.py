@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QComboBox, QInputDialog, QSizePolicy, QSlider, QTo
 from passlens.architecture import GPUS
 from passlens.options import Mode, Precision
 from passlens.profile.record import Run
+from passlens_app.window.compiler_list import CompilerList
 from passlens_app.window.settings import Settings
 from passlens_app.window.widgets.labels import label
 
@@ -29,7 +30,9 @@ class CompileBar(QToolBar):
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)
         self._settings = settings
         self._diagnosis: dict[str, Any] = {}
-        self.target, self.precision = QComboBox(minimumContentsLength=21, maxVisibleItems=24), QComboBox()
+        self.compiler = CompilerList(settings)
+        self.compiler.chosen.connect(self.changed)
+        self.target, self.precision = QComboBox(minimumContentsLength=14, maxVisibleItems=24), QComboBox()
         self.target.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.precision.addItems(list(Precision))
         self.precision.setCurrentText(settings.get("precision", "native"))
@@ -46,7 +49,7 @@ class CompileBar(QToolBar):
         self._list_targets()
         self.addActions(before)
         for title, widgets in (
-            ("Target", [self.target]),
+            ("Target", [self.target, label("with", faint=True), self.compiler]),
             ("Precision", [self.precision]),
             ("Mode", [self.mode, self._mode_name]),
         ):
@@ -67,11 +70,13 @@ class CompileBar(QToolBar):
         """As `Request` takes them."""
         target, _, remote = self.target.currentData().partition(" ")
         precision = self.precision.currentText()
-        return {"target": target, "remote": remote or None, "precision": precision, "mode": self.mode.value()}
+        values = {"target": target, "remote": remote or None, "precision": precision, "mode": self.mode.value()}
+        return values | self.compiler.choices()
 
     def set_devices(self, diagnosis: dict[str, Any] | None) -> None:
         """Takes what `passlens doctor` found."""
         self._diagnosis = diagnosis or {}
+        self.compiler.set_found(self._diagnosis.get("compilers", []))
         self._list_targets()
 
     def adopt(self, run: Run | None) -> None:
@@ -102,11 +107,13 @@ class CompileBar(QToolBar):
         self.target.setCurrentIndex(max(self.target.findData(self._settings.get("target", "auto")), 0))
         self.target.blockSignals(False)
         self.target.view().setMinimumWidth(self.target.view().sizeHintForColumn(0) + 24)
+        self._offer_compilers()
         self.changed.emit()
 
     def _target_chosen(self) -> None:
         chosen = self.target.currentData()
         if chosen not in (_ADD_HOST, _FORGET_HOSTS):
+            self._offer_compilers()
             self._remember("target", chosen)
             return
         if chosen == _FORGET_HOSTS:
@@ -117,6 +124,9 @@ class CompileBar(QToolBar):
             text, given = QInputDialog.getText(self, "Add a remote host", question)
             if given and text.strip():
                 self.add_host(text.strip())
+
+    def _offer_compilers(self) -> None:
+        self.compiler.set_remote(self.choices()["remote"] is not None)
 
     def _mode_chosen(self, mode: int) -> None:
         self._mode_name.setText(Mode.parse(mode))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from passlens.errors import OptionError
@@ -28,6 +29,11 @@ def parse_name(text: str) -> str:
 def family(name: str) -> str:
     """The name without its provider, as a run records it."""
     return name.partition(":")[0]
+
+
+def likely_owner(path: str) -> str:
+    """Which of the two compilers that take a path this one is meant for, by the file's name."""
+    return MIGRAPHX if MIGRAPHX in PurePath(path).name.lower() else ONNX_RUNTIME
 
 
 def compiler_named(name: str, path: str | None = None) -> Compiler:

@@ -5,22 +5,24 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 
 from passlens.profile import units
-from passlens.profile.record import Origin, Run, RunState, Timing, Verdict
+from passlens.profile.record import BEFORE_LANE, Origin, Run, RunState, Timing, Verdict
 from passlens.profile.workload import shape_text
 
 Facts = list[tuple[str, str]]
 
+_engine = attrgetter("engine")
 _Fact = Callable[[Run], str | None]
 
 _TELLING_OPTIONS = ("threads", "jobs", "opt_level", "skip_passes", "deterministic", "pins")
 _DISTINCTIONS: tuple[_Fact, ...] = (
     lambda run: run.model_name,
-    lambda run: run.compiler.name,
+    _engine,
     lambda run: run.target,
     lambda run: run.precision,
-    lambda run: f"{run.cache} cache",
+    lambda run: None if run.cache == "unknown" else f"{run.cache} cache",
 )
 _VERDICTS = {
     Verdict.PASSED: "verified",
@@ -34,6 +36,8 @@ def run_names(runs: Sequence[Run]) -> list[str]:
     """The user's name for each run; or its label, with whatever else sets it apart."""
     known = [run for run in runs if run.hardware]  # one that has only just started knows little of itself
     telling = [fact for fact in (*_size_facts(runs), *_DISTINCTIONS) if len(set(map(fact, known)) - {None}) > 1]
+    if _engine not in telling and any(not run.is_own and run.origin is Origin.LIVE for run in runs):
+        telling.insert(0, _engine)
     if len({(run.target, _device_name(run)) for run in known}) > len({run.target for run in known}):
         telling.append(_device_name)
     telling += _option_facts([run for run in known if run.origin is Origin.LIVE])
@@ -72,8 +76,10 @@ def _option_facts(runs: Sequence[Run]) -> list[_Fact]:
             return None
         return words if value is True or isinstance(value, dict) else f"{words} {_spelled(value)}"
 
+    # Only among the runs of one compiler, since another may lack the option.
+    engines = {run.engine for run in runs}
     facts: list[_Fact] = [partial(option, name) for name in _TELLING_OPTIONS]
-    return [fact for fact in facts if len(set(map(fact, runs))) > 1]
+    return [fact for fact in facts if len({(run.engine, fact(run)) for run in runs}) > len(engines)]
 
 
 def _first_varied_input(runs: Sequence[Run]) -> str | None:
@@ -167,6 +173,11 @@ def compiler(run: Run) -> str:
     return f"{name} ({run.compiler.setting})" if run.compiler.setting else name
 
 
+def before_compile(run: Run) -> str:
+    """What another compiler did first, and counts as no part of its compile time."""
+    return ", ".join(f"{span.name} {units.seconds(span.seconds)}" for span in run.spans if span.lane == BEFORE_LANE)
+
+
 def why_untimed(run: Run) -> str:
     if run.origin is Origin.LOG:
         return "The log does not say. The Overview lists the settings that would record it."
@@ -194,6 +205,7 @@ def provenance(run: Run) -> Facts:
         ("Device", ", ".join(filter(None, [device(run), hardware.driver if hardware else None]))),
         ("Target", target(run)),
         ("Host", ", ".join(str(part) for part in host or () if part)),
+        ("Before the compile", before_compile(run)),
         ("Verification", verification(run)),
         ("Diverges at", divergence(run)),
         ("Options", _options(run)),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from passlens.profile import facts, kernels, passes, roofline, tradeoff, trust, units
+from passlens.profile import facts, kernels, passes, roofline, side_by_side, tradeoff, trust, units
 from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState, Stage, Verdict
 
 # Tuning that gains less than this share of the kernels' time is called idle.
@@ -75,6 +75,8 @@ def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         else:
             result = f"runs {change} slower" if quick.beats(point) else "makes no difference beyond the noise"
         yield Finding(f"{point.name[:1].upper()}{point.name[1:]} {longer} and {result}.", Evidence.TRADEOFF)
+    for note in side_by_side.notes([each for point in measured for each in point.runs]):
+        yield Finding(note, Evidence.TRADEOFF)
 
 
 def _compile_time(run: Run) -> Iterator[Finding]:

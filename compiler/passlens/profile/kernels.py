@@ -63,13 +63,12 @@ def kernel_summaries(run: Run) -> list[KernelSummary]:
     for problem in run.problems:
         own = times[problem.id]
         time = None if total is None or not own else sum(filter(None, own))
-        summaries.append(
-            KernelSummary(
-                problem, labels[problem.id], len(own) or problem.uses, time, time / total if time and total else None
-            )
-        )
+        # Before linking, each use is a launch. What became of another compiler's problem is not known.
+        launches = len(own) or (problem.uses if run.is_own else 0)
+        share = time / total if time and total else None
+        summaries.append(KernelSummary(problem, labels[problem.id], launches, time, share))
     return sorted(
-        summaries, key=lambda summary: (-(summary.time_us or 0), -(summary.problem.flops or 0) * summary.launches)
+        summaries, key=lambda row: (-(row.time_us or 0), -(row.problem.flops or 0) * row.launches, not row.launches)
     )
 
 

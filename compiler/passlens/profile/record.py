@@ -407,6 +407,7 @@ class Run:
     name: str | None = None  # the user's own
     note: str | None = None
     graph: ModelGraph | None = None
+    declared_work: Workload | None = None  # of a log, by the user's word
 
     @property
     def origin(self) -> Origin:
@@ -418,7 +419,20 @@ class Run:
         return self.compiler.name == "passlens"
 
     @property
+    def reports_tuning(self) -> bool:
+        """Whether its count of skipped configs means something. MIGraphX prints that even with no trace."""
+        return self.compiler.name == "migraphx" or "tuning problems" not in self.unknown
+
+    @property
+    def engine(self) -> str:
+        """The compiler as `--compiler` names it: with ONNX Runtime's provider, unless that is the CPU's."""
+        provider = self.options.get("provider", "cpu")
+        return self.compiler.name if provider == "cpu" else f"{self.compiler.name}:{provider}"
+
+    @property
     def workload(self) -> Workload:
+        if self.declared_work:
+            return self.declared_work
         batch = self.options.get("batch")
         return Workload(self.model_name, self.model.sha256 if self.model else None, self.shapes, batch)
 

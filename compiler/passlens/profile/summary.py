@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.profile import codec, trust
+from passlens.profile import codec, side_by_side, tradeoff, trust
 from passlens.profile.kernels import kernel_sum_us
 from passlens.profile.layers import Layer, layer_tree
 from passlens.profile.passes import PassNode, pass_tree, remainder
@@ -12,7 +12,8 @@ from passlens.profile.record import Candidate, Problem, Profile, Run, Timing
 
 
 def summarise(profile: Profile) -> dict[str, Any]:
-    return {"runs": [_run(run, profile.runs) for run in profile.runs]}
+    notes = [note for runs in tradeoff.workloads(profile.runs) for note in side_by_side.notes(runs)]
+    return {"runs": [_run(run, profile.runs) for run in profile.runs], "comparison_notes": notes}
 
 
 def _fields(record: object, names: str) -> dict[str, Any]:

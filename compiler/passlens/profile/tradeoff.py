@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from passlens.profile import facts, units
@@ -58,10 +58,25 @@ class Point:
 
 
 def workloads(runs: Sequence[Run]) -> list[list[Run]]:
-    """The runs in groups that do the same work on the same device. Only within one is there a tradeoff."""
+    """The runs in groups that do the same work. Only within one is there a tradeoff.
+
+    One compiler's runs on different devices are kept apart. Several compilers are not, since each may have a device
+    of its own; `side_by_side.notes` then says so.
+    """
+    groups = []
+    for alike in _grouped(runs, lambda run: run.workload.key):
+        several = alike[0].workload.model is not None and len({run.engine for run in alike}) > 1
+        if several or any(run.declared_work for run in alike):
+            groups.append(alike)
+        else:
+            groups += _grouped(alike, lambda run: (run.target, run.hardware and run.hardware.device))
+    return groups
+
+
+def _grouped(runs: Sequence[Run], key: Callable[[Run], object]) -> list[list[Run]]:
     groups: dict[object, list[Run]] = {}
     for run in runs:
-        groups.setdefault((run.workload.key, run.target, run.hardware and run.hardware.device), []).append(run)
+        groups.setdefault(key(run), []).append(run)
     return list(groups.values())
 
 
@@ -83,6 +98,7 @@ def points(runs: Sequence[Run]) -> list[Point]:
                 run.source,
                 run.versions,
                 run.compiler.name,
+                run.hardware and run.hardware.device,
             ]
             groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
     names = facts.run_names([group[0] for group in groups.values()])
@@ -207,7 +223,7 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     start = point.compile_s - tuning * cost / sum(c.cost_s for _, c in point.run.candidates())
     total, least = sum(best.values()), sum(floor.values())
     first = point.latency_us * total / least
-    if untuned := next((each for each in measured if each.run.mode == "eager"), None):
+    if untuned := next((each for each in measured if each.run.mode == "eager" and each.run.is_own), None):
         start, first = untuned.compile_s, untuned.latency_us
     if start >= point.compile_s or first <= point.latency_us or total <= least:
         return []

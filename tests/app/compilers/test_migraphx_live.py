@@ -39,7 +39,7 @@ def test_a_live_run_has_the_figures_of_its_log(profile, replay, read, small_mode
         assert getattr(live, figure) == getattr(saved, figure)
     assert {problem.id: problem for problem in live.problems} == {problem.id: problem for problem in saved.problems}
     assert (live.error, live.source, live.shapes, live.cache) == (None, None, {"x": [5, 24]}, "cold")
-    assert (live.compiler.version, live.verification.status) == ("2.14.0.", Verdict.PASSED)
+    assert (live.compiler.version, live.verification.status) == ("2.14.0", Verdict.PASSED)
 
 
 def test_the_arguments_reach_the_driver_as_they_are(profile, replay, tmp_path, monkeypatch):

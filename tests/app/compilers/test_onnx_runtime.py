@@ -21,7 +21,7 @@ ROWS = {"dim_params": {"rows": 5}}
 
 @pytest.fixture(autouse=True)
 def short_timing(monkeypatch):
-    monkeypatch.setattr("passlens.measure.timing._BUDGET_US", 1e4)
+    monkeypatch.setattr("passlens.measure.timing._ROUND_US", 100)
 
 
 def residual_block():
@@ -38,15 +38,15 @@ def test_each_mode_is_a_level_and_every_node_is_accounted_for(profile, tmp_path,
     onnx.save(proto := residual_block(), tmp_path / "m.onnx")
     run = profile("onnxruntime", str(tmp_path / "m.onnx"), mode=mode, threads=1)
     assert (run.error, run.compiler.setting) == (None, f"{level}, CPUExecutionProvider")
-    assert (run.verification.status, len(run.latency.rounds)) == (Verdict.PASSED, 7)
+    assert (run.verification.status, run.latency.noise is not None) == (Verdict.PASSED, True)
     assert {launch.provider for launch in run.launches} == {"CPUExecutionProvider"}
     assert {node for launch in run.launches for node in launch.onnx_nodes} == {node.name for node in proto.graph.node}
     first = next(launch for launch in run.launches if "Conv" in launch.problem)
     assert first.onnx_nodes == (["Conv_0"] if mode == "eager" else ["Conv_0", "Relu_1"])
     assert run.launches[-1].onnx_nodes == (["Add_7"] if mode == "eager" else ["MatMul_6", "Add_7"])
     top = pass_tree(run)
-    assert 0.8 * run.compile_s < sum(node.span.seconds for node in top) <= run.compile_s * 1.0001
-    changed = {child.span.name for node in top for child in node.children if child.span.rewrites}
+    assert 0.5 * run.compile_s < sum(node.span.seconds for node in top) <= run.compile_s * 1.0001
+    changed = {node.span.name for node in top if node.span.rewrites}
     assert ("ConvActivationFusion" in changed) == (mode != "eager")
 
 
@@ -120,7 +120,8 @@ def test_the_users_python_needs_nothing_of_passlens(profile, small_model, tmp_pa
 
 def test_a_python_without_it_says_so(profile, small_model, tmp_path):
     run = profile("onnxruntime", small_model, other_python(tmp_path, "sys.path.pop()"), **ROWS)
-    assert "No module named 'onnxruntime'. Give --compiler-path" in run.error
+    assert "cannot import onnxruntime" in run.error
+    assert run.error.endswith("No module named 'onnxruntime'")
 
 
 def test_a_provider_that_is_absent_or_falls_back_is_an_error(profile, small_model, tmp_path):

@@ -51,7 +51,7 @@ def test_launches_are_the_kernels_of_the_summary(read, name):
 def test_the_workload_and_the_compiler(read):
     (run,) = read(text("perf-transformer"))
     assert (run.model_name, run.shapes) == ("transformer.onnx", {"input_ids": [1, 128], "attention_mask": [1, 128]})
-    assert (run.compiler.name, run.compiler.version, run.mode, run.target) == ("migraphx", "2.14.0.", "balanced", "hip")
+    assert (run.compiler.name, run.compiler.version, run.mode, run.target) == ("migraphx", "2.14.0", "balanced", "hip")
 
 
 @pytest.mark.parametrize("name", ["perf-fp16-detailed", "perf-int8"])

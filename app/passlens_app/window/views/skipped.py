@@ -33,8 +33,12 @@ class SkippedView(View):
     def why_empty(self, run: Run) -> str | None:
         if any(candidate.outcome.skipped for _, candidate in run.candidates()):
             return None
+        if not run.reports_tuning:
+            return f"The tuning of this run is unknown: {run.unknown['tuning problems']}."
         if run.origin is Origin.LOG:
             return "The log shows no skipped config."
+        if not run.is_own:
+            return "No config was skipped."
         tried = units.counted(kernels.candidate_count(run), "candidate")
         hint = "" if run.mode == "max" else "\nMax mode goes through the whole space, and prunes what cannot win."
         return f"This {run.label} run skipped none of its {tried}.{hint}"

@@ -6,7 +6,8 @@ import math
 
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QWidget
 
-from passlens.profile import facts, tradeoff
+from passlens.errors import Error
+from passlens.profile import facts, side_by_side, tradeoff
 from passlens.profile.record import Origin, Run
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
 from passlens_app.window.document import Document
@@ -40,6 +41,11 @@ class TradeoffView(View):
             box.toggled.connect(self.refresh)
             row.addWidget(box)
         self.body.insertWidget(0, self._controls)
+        self.same_work = QCheckBox("The logs are of the same model and sizes as the other runs")
+        self.same_work.clicked.connect(self._declare)
+        self.notes = label(faint=True, wrap=True)
+        self.body.addWidget(self.same_work)
+        self.body.addWidget(self.notes)
         self.arrange(self.chart, self.table, 0.7)
         self.inferences.textChanged.connect(self.refresh)
         for source in (self.table, self.chart):
@@ -68,6 +74,9 @@ class TradeoffView(View):
         if len(self.document.profile.runs) > len(runs):
             text += " Runs of another model, size or device are left out."
         self.summary.setText(text)
+        self.notes.setText("\n".join(side_by_side.notes(runs)))
+        self.notes.setVisible(bool(self.notes.text()))
+        self._offer_same_work(runs)
         self.chart.show_figure(tradeoff_figure(runs, self.reference.isChecked(), self.estimate.isChecked()))
         self.table.set_rows(point_rows(self.points, count or 0))
         for part in (self.table, self._controls):
@@ -78,6 +87,20 @@ class TradeoffView(View):
 
     def shown_runs(self, run: Run) -> list[Run]:
         return tradeoff.comparable(run, self.document.profile.runs)
+
+    def _offer_same_work(self, shown: list[Run]) -> None:
+        runs = self.document.profile.runs
+        logs = [run for run in runs if run.origin is Origin.LOG]
+        self.same_work.setChecked(bool(logs) and all(run.declared_work for run in logs))
+        self.same_work.setVisible(self.same_work.isChecked() or (bool(logs) and len(runs) > len(shown)))
+
+    def _declare(self, declared: bool) -> None:
+        try:
+            self.document.declare_same_work(declared)
+        except Error as error:
+            self.same_work.setChecked(False)
+            self.notes.setText(str(error))
+            self.notes.show()
 
     def _count(self) -> float | None:
         try:

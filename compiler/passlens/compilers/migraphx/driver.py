@@ -26,7 +26,7 @@ class Driver:
         self.path = given_program(path, _NAME) if path else _installed()
         self._flags: dict[str, frozenset[str]] = {}
         version = re.search(r"MIGraphX Version: (\S+)", self._answer("--version"))
-        self.version = version[1] if version else None
+        self.version = version[1].rstrip(".") if version else None
         if not self.version and "--input-dim" not in self.flags("perf"):
             said = self._answer("perf", "--help").strip().splitlines() or ["nothing"]
             raise CompilerError(f"{self.path} does not answer as {_NAME} does. It said: {said[-1][:300]}")

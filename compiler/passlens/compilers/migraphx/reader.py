@@ -30,7 +30,7 @@ _CHATTER = re.compile(
     r"Batch size: |Percentiles \(|Total instructions time: |Overhead(?: time)?: |[ar]tol: |Dump: |Aborted\b|USAGE:"
     r"|\S*migraphx-driver \w+ <|For more information try |(?:Ref|Target) data is all zeros|terminate called recursively"
 )
-_VERSION = r"\[ MIGraphX Version: (\S+) \]"
+_VERSION = r"\[ MIGraphX Version: (\S+?)\.? \]"
 _KEYWORD = re.compile(
     r"MIGraphX|MIGRAPHX_|enchmark|olution|Problem:|Skipped|binary|Exception| time:|Reading|Summary|Rate|\.\.\.$"
     r"|terminate|what\(\)|[Ee]rror|FAILED|rms_tol|Max diff|ismatch|Non finite|fault"

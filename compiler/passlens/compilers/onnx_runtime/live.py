@@ -30,7 +30,7 @@ from passlens.options import Mode, Options, Precision
 from passlens.processes import usable_cores
 from passlens.profile import record, units
 from passlens.profile.events import ProblemFound, RunUpdated, SpanUpdated
-from passlens.profile.record import MAIN_LANE, Span, Verdict
+from passlens.profile.record import MAIN_LANE, MEASURE_LANE, Span, Stage, Verdict
 from passlens.profile.recorder import Recorder
 
 _LEVELS = {Mode.EAGER: "ORT_DISABLE_ALL", Mode.BALANCED: "ORT_ENABLE_EXTENDED", Mode.MAX: "ORT_ENABLE_ALL"}
@@ -90,8 +90,7 @@ class OnnxRuntime:
             about: dict[str, Any] = process.call("describe")
         except CompilerError as error:
             raise CompilerError(
-                f"{str(error).rstrip('.')}. Give --compiler-path a Python that can import onnxruntime; "
-                f"{process.python} cannot."
+                f"{process.python} cannot import onnxruntime. Give --compiler-path a Python that can. {error}"
             ) from None
         names = {_short(name): name for name in about["providers"]}
         if self._provider not in names:
@@ -170,7 +169,8 @@ class _Session:
         if verification.status is Verdict.PASSED and options.mode is Mode.EAGER and self._provider == _CPU:
             message = "this level is the reference itself, so that shows only that it repeats"
             recorder.emit(RunUpdated(verification=dataclasses.replace(verification, message=message)))
-        self._time_nodes(prepared.model.proto.graph)
+        with recorder.span("time_kernels", Stage.MEASURE, MEASURE_LANE):
+            self._time_nodes(prepared.model.proto.graph)
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
         files = {role: self._folder / f"{role}.npz" for role in ("inputs", "outputs")}

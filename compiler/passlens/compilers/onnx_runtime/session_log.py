@@ -28,6 +28,7 @@ class Step:
     end: float = 0.0
     changed_graph: bool = False
     transformers: list[Step] = field(default_factory=list)
+    is_level: bool = False
 
 
 class SessionLog:
@@ -46,7 +47,8 @@ class SessionLog:
                 self._last = now
         self._end_transformer(self._last)
         self.steps[-1].end = seconds
-        self.steps = [step for step in self.steps if step.transformers or step.stage is not Stage.OPTIMISE]
+        # A level is nothing but its transformers, which then stand as passes of their own.
+        self.steps = [each for step in self.steps for each in (step.transformers if step.is_level else [step])]
 
     def _read(self, now: float, severity: str, source: str, text: str) -> None:
         if source == _MANAGER:
@@ -82,7 +84,8 @@ class SessionLog:
         if self._level in _BEFORE_PARTITIONING and level not in _BEFORE_PARTITIONING:
             self._begin("partition among providers", Stage.BUILD, self._manager_last)
         self._level = level
-        self._begin(f"level {level} transformers", Stage.OPTIMISE, now)
+        self._begin(f"level {level}", Stage.OPTIMISE, now)
+        self.steps[-1].is_level = True
 
     def _applied(self, name: str, changed: bool, now: float) -> None:
         if self._open and self._open.name == name:

@@ -14,6 +14,7 @@ _DEFAULT_LEVEL = 3
 _FIRST_WITH_TF32 = 80  # a compute capability
 _FLAG = re.compile(r"(?<!\S)--(\w+)(?:=(\S+))?")
 _FILE_FLAGS = re.compile(r"onnx|loadEngine|saveEngine|export\w+|dump\w+|verbose|separateProfileRun")
+_OTHER_LOG = "open the log of the engine's build"
 _PROFILING = "add --dumpProfile --separateProfileRun to trtexec"
 
 
@@ -100,13 +101,13 @@ class Build:
         cut_short = {RunState.FAILED: "the run failed first", RunState.CANCELLED: run.error}.get(run.state)
         unknown = {}
         if not self.building and self.built_s is None:
-            unknown["compile time"] = cut_short or "open the log of the engine's build"
+            unknown["compile time"] = cut_short or _OTHER_LOG
         elif run.compile_s is None:
             unknown["compile time"] = cut_short or verbose
         elif self.built_s is None:
             unknown["time outside phases"] = "the compile time is the sum of the phases; trtexec states it"
-        if self.building and not self.verbose:
-            unknown["tuning problems"] = verbose
+        if not (self.building and self.verbose):
+            unknown["tuning problems"] = verbose if self.building else _OTHER_LOG
         if self.building:
             unknown["compile time of each candidate"] = "no TensorRT setting records it"
         if self.tactics.dropped:

@@ -124,7 +124,7 @@ class Tactics:
             seen[identity] += 1
             repeat = f" #{seen[identity]}" if seen[identity] > 1 else ""
             family = (tuned.winner or next(iter(tuned.candidates)))[0] or "fused"
-            problem = Problem(identity + repeat, name + repeat, family, name, candidates=[*tuned.candidates.values()])
+            problem = Problem(identity + repeat, name + repeat, family, family, candidates=[*tuned.candidates.values()])
             found.append((tuned, problem))
         return found
 

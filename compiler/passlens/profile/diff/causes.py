@@ -1,7 +1,7 @@
 """Divides a change in compile time among its causes, so that the parts add up to it.
 
 A pass's part is measured. Tuning is parallel, so its wall time is shared out in proportion to each candidate's
-worker time; a log does not give that, and its candidates take equal shares.
+worker time; another compiler does not give that, and its candidates take equal shares.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from passlens.profile.diff.changes import Change, candidate_pairs, pass_changes, problem_pairs, tuned
-from passlens.profile.passes import pass_tree
-from passlens.profile.record import Candidate, Origin, Outcome, Problem, Run, Stage
+from passlens.profile.passes import pass_tree, stage_seconds
+from passlens.profile.record import Candidate, Outcome, Problem, Run, Stage
 
 _PHASES: dict[Stage, Callable[[Candidate], float | None]] = {
     Stage.BUILD: lambda candidate: candidate.compile_s,
@@ -29,6 +29,7 @@ class Kind(StrEnum):
     CACHE = "cache"
     PARALLELISM = "parallelism"
     PASS = "pass"
+    STAGE = "stage"
     OTHER = "other"
 
 
@@ -79,12 +80,14 @@ def attribute(base: Run, new: Run) -> list[Cause]:
         return []
     if not (base.spans and new.spans):
         return [Cause(Kind.OTHER, "not attributed", new.compile_s - base.compile_s, "a run has no pass times")]
-    from_logs = Origin.LOG in (base.origin, new.origin)
-    divisible = all(map(counts_candidates if from_logs else tuned, (base, new)))
+    if base.compiler.name != new.compiler.name:
+        return _by_stage(base, new, new.compile_s - base.compile_s)
+    by_count = not new.is_own
+    divisible = all(map(counts_candidates if by_count else tuned, (base, new)))
     tuning = {node.span.name for run in (base, new) for node in pass_tree(run) if node.span.stage in _PHASES}
     parts: dict[Kind, float] = defaultdict(float)
     if divisible:
-        (_share_by_count if from_logs else _share_by_worker_time)(base, new, parts)
+        (_share_by_count if by_count else _share_by_worker_time)(base, new, parts)
     causes = []
     for change in pass_changes(base, new):
         if _is_cache_work(change, base, new):
@@ -93,9 +96,20 @@ def attribute(base: Run, new: Run) -> list[Cause]:
             causes.append(_pass_cause(change))
     rest = new.compile_s - base.compile_s - sum(cause.seconds for cause in causes) - sum(parts.values())
     causes += [
-        Cause(kind, _TITLES[kind][seconds < 0], seconds, _detail(kind, base, new), from_logs and kind is not Kind.OTHER)
+        Cause(kind, _TITLES[kind][seconds < 0], seconds, _detail(kind, base, new), by_count and kind is not Kind.OTHER)
         for kind, seconds in (parts | {Kind.OTHER: rest}).items()
     ]
+    return sorted((cause for cause in causes if abs(cause.seconds) > 1e-9), key=lambda cause: -abs(cause.seconds))
+
+
+def _by_stage(base: Run, new: Run, change_s: float) -> list[Cause]:
+    """Two compilers share no pass and no candidate, but both load, optimise and build."""
+    before, after = (stage_seconds(pass_tree(run)) for run in (base, new))
+    causes = [
+        Cause(Kind.STAGE, f"the {stage} stage", after.get(stage, 0.0) - before.get(stage, 0.0))
+        for stage in before | after
+    ]
+    causes.append(Cause(Kind.OTHER, "outside any pass", change_s - sum(cause.seconds for cause in causes)))
     return sorted((cause for cause in causes if abs(cause.seconds) > 1e-9), key=lambda cause: -abs(cause.seconds))
 
 
@@ -163,7 +177,7 @@ def _share_by_count(base: Run, new: Run, parts: dict[Kind, float]) -> None:
     for side, run in enumerate((base, new)):
         for problem in tuned(run):
             tally, bad = tallies[problem.family][side], sum(map(failed, problem.candidates))
-            compiles = problem.uses if run.origin is Origin.LOG else 1
+            compiles = problem.uses if run.compiler.name == "migraphx" else 1  # it builds an untuned op for each use
             tally[0] += compiles
             tally[1] += compiles * (sum(map(built, problem.candidates)) - bad)
             tally[2] += compiles * bad

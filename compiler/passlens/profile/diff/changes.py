@@ -92,7 +92,10 @@ def kernel_changes(base: Run, new: Run) -> list[Change]:
 def differences(base: Run, new: Run) -> dict[str, tuple[str, str]]:
     """The options, versions, hardware and model of each run, where they are not the same."""
     old, now = _facts(base), _facts(new)
-    pairs = {name: (old.get(name, "none"), now.get(name, "none")) for name in old | now}
+    names = list(old | now)
+    if base.compiler.name != new.compiler.name:  # each has options and packages that mean nothing to the other
+        names = [name for name in names if (name in old and name in now) or not name.startswith(("option", "version"))]
+    pairs = {name: (old.get(name, "none"), now.get(name, "none")) for name in names}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 

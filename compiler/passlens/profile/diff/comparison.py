@@ -93,12 +93,13 @@ def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:
     if len(base) == len(new) == 1:
         return [Comparison(base[0], new[0])]
     keys: list[Callable[[Run], object]] = [
-        lambda run: (run.model_name, _effort(run), run.compiler.name, run.target, run.precision, run.shapes),
-        lambda run: (run.model_name, _effort(run), run.compiler.name, run.target, run.precision),
-        lambda run: (run.model_name, _effort(run), run.shapes),
-        lambda run: (run.model_name, _effort(run)),
+        lambda run: (run.workload.model, _effort(run), run.engine, run.target, run.precision, run.shapes),
+        lambda run: (run.workload.model, _effort(run), run.engine, run.target, run.precision),
+        lambda run: (run.workload.model, _effort(run), run.engine),
+        lambda run: (run.workload.model, _effort(run), run.shapes),
+        lambda run: (run.workload.model, _effort(run)),
     ]
-    if all(len({run.model_name for run in runs}) == 1 for runs in (base, new)):
+    if all(len({run.workload.model for run in runs}) == 1 for runs in (base, new)):
         keys.append(_effort)
     partners: dict[int, int] = {}
     for key in keys:

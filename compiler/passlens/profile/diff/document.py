@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from passlens.profile import codec, trust, units
+from passlens.profile import codec, side_by_side, trust, units
 from passlens.profile.diff import changes
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates
 from passlens.profile.diff.comparison import Comparison, Shift
@@ -20,6 +20,7 @@ def to_json(comparison: Comparison) -> dict[str, Any]:
     return {
         "verdict": verdict(comparison),
         "same_work": not comparison.other_work,
+        "comparison_notes": side_by_side.notes([base, new]),
         "base": _identity(base),
         "new": _identity(new),
         "compile_s": codec.encode(comparison.compile_time),
@@ -47,7 +48,7 @@ def _identity(run: Run) -> dict[str, Any]:
 
 
 def name_of(run: Run) -> str:
-    return " · ".join(filter(None, (run.model_name, run.label, run.target)))
+    return " · ".join(filter(None, (run.model_name, run.label, None if run.is_own else run.engine, run.target)))
 
 
 def signed(seconds: float) -> str:
@@ -113,8 +114,12 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
         times("Latency", [run.latency_us and run.latency_us / 1e6 for run in runs], comparison.latency),
         counts("Problems", *(len(changes.tuned(run)) if counts_candidates(run) else None for run in runs)),
         counts("Candidates built", *(count(run, built) if counts_candidates(run) else None for run in runs)),
-        counts("Skipped configs", *(count(run, lambda candidate: candidate.outcome.skipped) for run in runs)),
+        counts("Skipped configs", *map(_skipped, runs)),
     ]
+
+
+def _skipped(run: Run) -> int | None:
+    return count(run, lambda candidate: candidate.outcome.skipped) if run.reports_tuning else None
 
 
 def caveats(comparison: Comparison, with_sources: bool = True) -> list[str]:
@@ -123,6 +128,7 @@ def caveats(comparison: Comparison, with_sources: bool = True) -> list[str]:
     for side, run in (("Baseline", comparison.base), ("New", comparison.new)):
         notes += [f"{side}: {text}." for text in (run.source if with_sources else None, run.error) if text]
         notes += [f"{side}: {warning}" for warning in trust.warnings(run)]
+    notes += side_by_side.notes([comparison.base, comparison.new])
     if unknown := comparison.base.unknown | comparison.new.unknown:
         notes.append("Unknown: " + "; ".join(f"{what} ({remedy})" for what, remedy in unknown.items()) + ".")
     if any(cause.estimated for cause in comparison.causes):

@@ -42,6 +42,9 @@ class Limit:
             if run.state is not RunState.FINISHED and run.compile_s is None:
                 raise ProfileError(f"Cannot check {self.text}: the {name} did not finish. Record it again.")
         if self.figure == "skipped":
+            if silent := next((run for run in runs.values() if not run.reports_tuning), None):
+                why = silent.unknown["tuning problems"]
+                raise ProfileError(f"Cannot check {self.text}: the tuning of a run is unknown ({why}).")
             before, after = map(skips, runs.values())
             over = after - before > self.amount
             return f"skipped configs rose from {before:,} to {after:,}, over {self.text}" if over else None

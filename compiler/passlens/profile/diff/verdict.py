@@ -9,12 +9,11 @@ from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candi
 from passlens.profile.diff.changes import differences, problem_pairs, tuned
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.disturbance import compile_was_disturbed
-from passlens.profile.record import UNNAMED, Origin, Run, Verdict
+from passlens.profile.record import UNNAMED, Run, Verdict
 
 _WORTH_NAMING = 0.25  # of the change
 # The differences that make a run's problems other ones.
 _SHAPING = {
-    "compiler": "another compiler",
     "model": "another model",
     "model hash": "a changed model",
     "option precision": "another precision",
@@ -24,9 +23,12 @@ _SHAPING = {
 
 
 def verdict(comparison: Comparison) -> str:
-    if not (other_work := comparison.other_work):
-        return _change(comparison)
-    return f"The runs do different work: {', '.join(other_work[:3])}. {_change(comparison)}"
+    base, new, sentences = comparison.base, comparison.new, []
+    if other_work := comparison.other_work:
+        sentences.append(f"The runs do different work: {', '.join(other_work[:3])}.")
+    if base.engine != new.engine:
+        sentences.append(f"This holds {new.engine} against {base.engine}.")
+    return " ".join([*sentences, _change(comparison)])
 
 
 def _change(comparison: Comparison) -> str:
@@ -91,6 +93,8 @@ def _clause(cause: Cause, base: Run, new: Run) -> str:
         case Kind.PASS:
             clause = f"the pass {cause.title.split(' pass ', 1)[1]} took {amount}"
             return f"{clause}, {cause.detail}" if cause.detail else clause
+        case Kind.STAGE:
+            return f"{cause.title} took {amount}"
         case Kind.CANDIDATE_TIME:
             return f"the candidates are {'slower' if cause.seconds > 0 else 'faster'} to build and benchmark ({amount})"
         case Kind.SKIPS:
@@ -106,6 +110,8 @@ def _clause(cause: Cause, base: Run, new: Run) -> str:
 
 def _from_counts(base: Run, new: Run) -> list[str]:
     """What can be said with no times to divide."""
+    if base.compiler.name != new.compiler.name:
+        return []
     clauses = _candidates(base, new)
     before, after = count(base, failed), count(new, failed)
     if before != after:
@@ -133,7 +139,7 @@ def _candidates(base: Run, new: Run) -> list[str]:
 
 def _list_length(run: Run, shared: set[str]) -> int:
     """The configs tried beside the heuristic's picks; for a log, the number that most problems had."""
-    if run.compiler.name != "passlens" or run.origin is Origin.LOG:
+    if not run.is_own:
         return statistics.mode([len(p.candidates) for p in tuned(run) if len(p.candidates) > 1] or [1])
     return len({(p.family, p.size_class, c.config) for p, c in run.candidates() if p.id in shared and not c.heuristic})
 
