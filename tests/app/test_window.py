@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from PySide6.QtCore import QPointF, QSettings, Qt, QUrl
@@ -18,6 +19,7 @@ from PySide6.QtGui import QImage, QTextDocument
 from PySide6.QtWidgets import QApplication, QInputDialog, QLabel, QMessageBox
 
 import migraphx_logs
+import passlens
 import records
 from passlens.measure.checks import Checks
 from passlens.options import Options
@@ -129,6 +131,15 @@ def test_open_sweep_select_save_reopen_and_report(qtbot, qtmodeltester, monkeypa
     assert window.document.profile.runs == runs
     assert window.document.profile.runs is not runs
     assert window.sidebar.symbols["rows"].text() == "7"
+
+    monkeypatch.setattr(saving, "choose_path", lambda *_: tmp_path / "small.plx")
+    assert not window.exporting.sizes_action.isEnabled()
+    window.exporting.run_action.trigger()
+    assert not window.compile_action.isEnabled()
+    qtbot.waitUntil(lambda: not window.exporting.busy, timeout=PATIENCE_MS)
+    with contextlib.closing(passlens.load(tmp_path / "small.plx")) as program:
+        [shares] = program.run({"x": np.ones((7, 24), np.float32)}).values()
+    assert shares.sum(axis=1) == pytest.approx(np.ones(7))
 
     page = export(monkeypatch, window.reports, "HTML", tmp_path / "report.html").read_text()
     assert runs[0].model.sha256 in page

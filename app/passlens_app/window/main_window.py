@@ -24,6 +24,7 @@ from passlens_app.window import menus, theme
 from passlens_app.window.compiling import Compiling
 from passlens_app.window.details import Details
 from passlens_app.window.document import Document
+from passlens_app.window.exporting import Exporting
 from passlens_app.window.exports import ReportMenu, ReportWriter
 from passlens_app.window.files import Files
 from passlens_app.window.options_dialog import OptionsDialog
@@ -52,6 +53,7 @@ class MainWindow(QMainWindow):
 
         self.tabs, self.status = ViewTabs(self.document), Status()
         self.files = Files(self, self.document, self.compiling, self.settings, self.status)
+        self.exporting = Exporting(self.document, self)
         self.sidebar, self.details = Sidebar(self.document), Details(self.document)
         self.options = OptionsDialog(self.settings, self)
         self.reports = ReportMenu(writer, self.document, self.tabs, self)
@@ -109,6 +111,7 @@ class MainWindow(QMainWindow):
         event.setAccepted(self.files.may_discard())
         if event.isAccepted():
             self.files.stop_reading()
+            self.exporting.cancel()
             self._diagnosis.drop()
             self.options.close()
             for key, state in (("geometry", self.saveGeometry()), ("panes", self._panes.saveState())):
@@ -148,6 +151,7 @@ class MainWindow(QMainWindow):
             "&File",
             [self.open_action, self.add_action, recent, samples],
             [self.save_action, self.save_as_action],
+            [self.exporting.run_action, self.exporting.sizes_action],
             [new("&Close", "Ctrl+W", self.files.close), new("&Quit", "Ctrl+Q", self.close)],
         )
         menus.add_menu(
@@ -199,6 +203,10 @@ class MainWindow(QMainWindow):
         self.compiling.busy_changed.connect(self._busy_changed)
         self.compiling.progressed.connect(self.status.show_progress)
         self.compiling.failed.connect(lambda ending: self.show_error(ending.error, ending.traceback))
+        self.cancel_action.triggered.connect(self.exporting.cancel)
+        self.exporting.started.connect(self._export_changed)
+        self.exporting.ended.connect(self._export_changed)
+        self.exporting.failed.connect(self.show_error)
         self.files.failed.connect(self.show_error)
         self.document.run_chosen.connect(self._adopt_run)
         self.welcome.chosen.connect(self.files.open)
@@ -217,7 +225,8 @@ class MainWindow(QMainWindow):
         self._show_command()
 
     def _update_actions(self) -> None:
-        document, busy = self.document, self.compiling.busy
+        document, busy = self.document, self.compiling.busy or self.exporting.busy
+        self.exporting.update_actions(idle=not busy)
         for action in (self.compile_action, self.sweep_action):
             action.setEnabled(document.compilable and not busy)
         self.sidebar.absent.setVisible(not document.compilable)
@@ -263,6 +272,10 @@ class MainWindow(QMainWindow):
         self._update_actions()
         if not busy:
             self.status.say("Cancelled. What was measured is kept." if self.compiling.cancelled else "Done.")
+
+    def _export_changed(self, sentence: str) -> None:
+        self._update_actions()
+        self.status.say(sentence)
 
     def _start(self, sweep: bool) -> None:
         try:

@@ -38,9 +38,12 @@ class Query(QObject):
         program, *words = python_command("passlens_app", *arguments)
         process.start(program, words)
 
-    def drop(self) -> None:
+    def drop(self, patience_ms: int = 0) -> None:
+        """`patience_ms` is the time that the process gets to remove its files."""
         process, self._process = self._process, None
         if process:
+            process.terminate()
+            process.waitForFinished(patience_ms)
             process.kill()
             process.waitForFinished()
             process.deleteLater()

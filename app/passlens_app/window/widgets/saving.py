@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 from passlens.errors import Error
 from passlens_app.files import file_name
 
-_KINDS = {"json": "Chrome and Perfetto trace", "passlens": "Passlens profile"}
+_KINDS = {"json": "Chrome and Perfetto trace", "passlens": "Passlens profile", "plx": "Passlens program"}
 
 
 def choose_path(parent: QWidget, name: str, suffixes: Sequence[str]) -> Path | None:
