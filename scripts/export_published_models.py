@@ -1,7 +1,8 @@
 """Downloads or exports the models that verify_published_models.py checks, with the tools that people use for that.
 
 Usage: python scripts/export_published_models.py FOLDER [NAME ...]
-It needs: pip install torch torchvision timm matplotlib optimum-onnx onnxruntime onnxruntime-genai onnx-ir
+It needs: pip install torch torchvision timm matplotlib optimum-onnx onnxruntime onnxruntime-genai==0.10.0 onnx-ir
+Later versions of onnxruntime-genai need a newer transformers than optimum-onnx allows.
 
 Each model becomes NAME.onnx. Where generated inputs would mean nothing to it, NAME.npz has real ones.
 """

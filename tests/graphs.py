@@ -8,8 +8,9 @@ from onnx import helper, numpy_helper
 class Model:
     """`m.Relu(m.input(2, 3))` adds a node and returns its output's name. Arrays and numbers become initializers."""
 
-    def __init__(self, opset=17, seed=0):
-        self.opset = opset
+    def __init__(self, opset=17, seed=0, prefix=""):
+        """A subgraph needs a `prefix` for its names."""
+        self.opset, self._prefix = opset, prefix
         self.random = np.random.default_rng(seed)
         self.feeds = {}
         self._nodes, self._inputs, self._initializers = [], [], []
@@ -34,7 +35,7 @@ class Model:
         if not isinstance(value, np.ndarray | np.generic):
             value = np.asarray(value)
             value = value.astype(np.float32) if value.dtype == np.float64 else value
-        name = f"c{len(self._initializers)}"
+        name = f"{self._prefix}c{len(self._initializers)}"
         self._initializers.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
@@ -45,7 +46,7 @@ class Model:
         def add(*inputs, outputs=1, domain=None, **attributes):
             names = [x if isinstance(x, str) else self.constant(x) for x in inputs]
             label = f"{op_type}_{len(self._nodes)}"
-            results = [f"{label}_{number}" for number in range(outputs)]
+            results = [f"{self._prefix}{label}_{number}" for number in range(outputs)]
             self._nodes.append(helper.make_node(op_type, names, results, label, domain=domain, **attributes))
             return results[0] if outputs == 1 else results
 

@@ -65,7 +65,7 @@ def case(**details):
 def check(case, target, mode="eager", precision="native", **options):
     """Compiles the case, runs it on poisoned memory and holds it against the reference. Returns the run's record."""
     proto, feeds, expected = case.prepared
-    program = passlens.compile(proto, target=target, mode=mode, precision=precision, **options)
+    program = passlens.compile(proto, target=target, mode=mode, precision=precision, fallback=False, **options)
     program.poison()
     outputs = program.run(feeds)
     program.close()

@@ -32,7 +32,7 @@ def run(name, target, **options):
     test = plain_tests()[name]
     expected = outputs = ()
     try:
-        prepared = backend.prepare(test.model, target=target, **options)
+        prepared = backend.prepare(test.model, target=target, fallback=False, **options)
         for inputs, expected in test.data_sets:
             prepared.run(inputs)
             prepared.program.poison()

@@ -3,6 +3,7 @@
 Shapes are static, so a model is compiled when it is first run, for the shapes of those inputs. Small inputs that
 steer shapes or control flow (a Reshape's shape, a Loop's trip count) are compiled in as constants. Other shapes, or
 other values of those inputs, compile the model again.
+What cannot be compiled runs on the host, unless `fallback=False`.
 """
 
 from __future__ import annotations
@@ -15,13 +16,15 @@ import onnx
 from onnx.backend import base
 
 from passlens import api
-from passlens.errors import DynamicShapeError, InputError, TargetError
+from passlens.errors import DynamicShapeError, InputError, TargetError, UnsupportedError
 from passlens.frontend.describe import describe
-from passlens.frontend.importer import import_graph, refuse_unsupported
+from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import open_model
 from passlens.ir.types import Array
 from passlens.runtime.program import Program
 from passlens.runtime.targets import find_target
+from passlens.segments.admission import check_operators
+from passlens.segments.part import shapes_of
 
 _MAX_STEERING_ELEMENTS = 64
 
@@ -31,7 +34,7 @@ def with_shape_constants(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> 
     bound: list[str] = []
     while True:
         try:
-            import_graph(open_model(model), {name: array.shape for name, array in feeds.items()})
+            import_graph(open_model(model), shapes_of(feeds))
             return bound, model
         except DynamicShapeError as error:
             if any(feeds[name].ndim > 1 or feeds[name].size > _MAX_STEERING_ELEMENTS for name in error.inputs):
@@ -46,17 +49,19 @@ class PreparedModel(base.BackendRep):
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         opened = open_model(model)
-        refuse_unsupported(describe(opened))
+        self._fallback = options.get("fallback", True)
+        check_operators(describe(opened), self._fallback)
         self.program: Program | None = None
         self._model, self._options = model, options
         self._names = [value.name for value in opened.inputs]
+        self._tensors = {value.name for value in opened.inputs if value.type.HasField("tensor_type")}
         self._constants: dict[str, Array] = {}
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list or a dict of arrays. The outputs can be read by position or by name."""
         feeds = self._named(inputs)
         program = self.program if self.program and self._fits(self.program, feeds) else self._compile(feeds)
-        results = program.run({name: feeds[name] for name in program.inputs})
+        results = program.run({name: value for name, value in feeds.items() if name not in self._constants})
         names = [value.name for value in self._model.graph.output]
         return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
 
@@ -66,16 +71,21 @@ class PreparedModel(base.BackendRep):
             inputs = dict(zip(self._names, listed, strict=True)) if len(listed) == len(self._names) else {"": None}
         if set(inputs) != set(self._names):
             raise InputError(f"The model takes exactly these inputs: {', '.join(self._names) or 'none'}.")
-        return {name: as_array(value) for name, value in inputs.items()}
+        return {name: as_array(value) if name in self._tensors else value for name, value in inputs.items()}
 
     def _fits(self, program: Program, feeds: Mapping[str, Array]) -> bool:
         same_shapes = all(feeds[name].shape == tensor.shape for name, tensor in program.inputs.items())
         return same_shapes and all(np.array_equal(feeds[name], value) for name, value in self._constants.items())
 
     def _compile(self, feeds: Mapping[str, Array]) -> Program:
-        bound, model = with_shape_constants(self._model, feeds)
-        shapes = {name: array.shape for name, array in feeds.items() if name not in bound}
-        self.program = api.compile(model, input_dims=shapes, **self._options)
+        try:
+            bound, model = with_shape_constants(self._model, feeds)
+        except UnsupportedError:
+            if not self._fallback:
+                raise
+            bound, model = [], self._model
+        example = {name: value for name, value in feeds.items() if name not in bound}
+        self.program = api.compile(model, inputs=example, **self._options)
         self._constants = {name: feeds[name].copy() for name in bound}
         return self.program
 

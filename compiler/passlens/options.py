@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 import json
 import re
@@ -172,6 +173,21 @@ class Options(Declared):
         metavar="DIR",
         help="Keep binaries and winners in this folder (default: cold).",
     )
+    until: str | None = option(
+        "--until",
+        kinds.Text(),
+        title="Up to",
+        metavar="NODE_OR_TENSOR",
+        help="End the model at this node or tensor.",
+        of_one_model=True,
+    )
+    fallback: bool = option(
+        "--no-fallback",
+        kinds.Switch(),
+        True,
+        title="Fall back to ONNX Runtime",
+        help="Refuse a model that needs a host segment or a guard.",
+    )
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
@@ -182,6 +198,11 @@ class Options(Declared):
             remedy = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(known)}."
             raise OptionError(f"There is no option '{unknown}'. {remedy}")
         return cls(**keywords)
+
+    def with_shapes_of(self, arrays: Mapping[str, Any]) -> Options:
+        """With the shapes of these inputs, where it has none of its own."""
+        shapes = {name: array.shape for name, array in arrays.items() if hasattr(array, "shape")}
+        return dataclasses.replace(self, input_dims={**shapes, **self.input_dims})
 
     def to_dict(self) -> dict[str, Any]:
         """The options as JSON data; `Options(**data)` reads them back."""

@@ -220,12 +220,14 @@ REFUSED = {
         ["limit"],
     ),
 }
+HOSTED = ("strings", "shape_from_data", "non_zero", "operators")  # the rest are refused with a host too
 
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_it_is_refused_with_its_cause(name, tmp_path, run):
     make, phrases = REFUSED[name]
-    status, out, err = run("verify", make(tmp_path))
+    flags = ["--no-fallback"] if name in HOSTED else []
+    status, out, err = run("verify", make(tmp_path), *flags)
     assert (status, out, len(err.strip().splitlines())) == (2, "", 1), err
     assert all(phrase in err for phrase in phrases), err
 

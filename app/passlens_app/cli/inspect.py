@@ -9,20 +9,27 @@ from typing import TYPE_CHECKING, Any
 
 from passlens.errors import InputError
 from passlens.flags.declaration import flags_of
+from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile import units
-from passlens.profile.record import ModelInfo
+from passlens.profile.record import Engine, ModelInfo
+from passlens.profile.segments import summarise
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, print_json
+from passlens_app.terminal.segments import segments_table
 from passlens_app.terminal.text import add_row, console, plain, table
 
 if TYPE_CHECKING:
     from passlens.runtime.saved.container import Container
+    from passlens.segments.preview import Preview
 
 
-@takes({name: flags_of(Options)[name] for name in ("input_dims", "dim_params")})
+@takes(
+    {name: flags_of(Options)[name] for name in ("input_dims", "dim_params", "until", "fallback")}
+    | {"inputs_file": flags_of(Checks)["inputs_file"]}
+)
 def inspect(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
-    """List a model's inputs, dimensions and operators, and all that is unsupported; or describe a saved program."""
+    """List a model's inputs, dimensions and operators, and which nodes will run where; or describe a saved program."""
     from passlens.runtime.saved import container
 
     if container.is_saved_program(Path(model)):
@@ -44,26 +51,41 @@ def _inspect_program(file: Container, values: dict[str, Any], as_json: bool) -> 
 
 def _inspect_model(model: str, values: dict[str, Any], as_json: bool) -> None:
     # Imported here: onnx is slow to load, and the other commands leave it to their worker.
-    from passlens.frontend.describe import describe
-    from passlens.frontend.dims import bind_dims
-    from passlens.frontend.importer import refuse_unsupported
-    from passlens.frontend.model_file import open_model
+    from passlens.segments.preview import preview_model
 
-    info = describe(open_model(model))
-    options, shapes, unbound = Options(**values), None, None
-    try:
-        shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)
-    except InputError as error:
-        if values:
-            raise
-        unbound = error
+    inputs_file = values.pop("inputs_file", None)
+    found = preview_model(model, Options(**values), inputs_file and _read_inputs(inputs_file))
     if as_json:
-        print_json(dataclasses.asdict(info) | {"shapes": shapes})
+        segments = found.segments and summarise(found.segments)
+        if found.segments == []:
+            segments = [{"engine": Engine.PASSLENS, "nodes": found.info.nodes}]
+        print_json(dataclasses.asdict(found.info) | {"shapes": found.shapes, "segments": segments})
     else:
-        _print_model(info, shapes or {})
-        if unbound:
-            console().print(plain(unbound))
-    refuse_unsupported(info)
+        _print_model(found.info, found.shapes or {})
+        _print_plan(found)
+    if found.refusal:
+        raise found.refusal
+
+
+def _read_inputs(path: str) -> dict[str, Any]:
+    from passlens.measure.inputs import read_inputs
+
+    return read_inputs(path)
+
+
+def _print_plan(found: Preview) -> None:
+    out = console()
+    if found.info.at_fault:
+        faults = table("Nodes at fault", "Node", "Why")
+        for node, why in found.info.at_fault.items():
+            add_row(faults, node, why)
+        out.print(faults)
+    elif found.segments:
+        out.print(segments_table(found.segments))
+    elif found.segments is not None:
+        out.print("Passlens compiles all of it, as one segment.")
+    if found.remark:
+        out.print(plain(found.remark))
 
 
 def _print_model(info: ModelInfo, shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -84,7 +106,10 @@ def _print_model(info: ModelInfo, shapes: Mapping[str, tuple[int, ...]]) -> None
             add_row(tensors, role, signature(value), value.dtype, bound)
     operators = table("Operators", "Operator", ">Nodes", "")
     for name, count in (info.operators | {name: len(nodes) for name, nodes in info.unsupported.items()}).items():
-        add_row(operators, name, count, plain("unsupported", "bold red") if name in info.unsupported else "")
+        note = plain("on the host" if name in info.unsupported else "", "yellow")
+        if not info.at_fault.keys().isdisjoint(info.unsupported.get(name, ())):
+            note = plain("unsupported", "bold red")
+        add_row(operators, name, count, note)
     out.print(tensors, operators)
 
 

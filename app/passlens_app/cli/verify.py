@@ -31,9 +31,8 @@ def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> Non
     job = Request(model, values).job
     checks = job.checks
     given = read_inputs(checks.inputs_file) if checks.inputs_file else {}
-    shapes = {name: array.shape for name, array in given.items()} | dict(job.options.input_dims)
     with console(stderr=True).status("compiling") as status:
-        program = passlens.compile(model, **dataclasses.replace(job.options, input_dims=shapes).option_values())
+        program = passlens.compile(model, inputs=given, **job.options.option_values())
         status.update("verifying")
         with contextlib.closing(program):
             verification, _ = verify_program(model, program, checks.tolerance, given)

@@ -12,6 +12,7 @@ from passlens.errors import Error, InputError, ProfileError
 from passlens.outputs import check_output
 from passlens.profile import file
 from passlens.profile.record import TensorInfo
+from passlens.profile.symbols import Symbols
 from passlens_app.jobs.job import Job
 
 
@@ -25,7 +26,7 @@ def jobs_for(job: Job, models: Sequence[str]) -> list[Job]:
         inputs = _inputs(model)
         if inputs is None:
             unreadable = True
-        names, symbols = {x.name for x in inputs or ()}, {dim for x in inputs or () for dim in x.dims or ()}
+        names, symbols = {x.name for x in inputs or ()}, Symbols(inputs or ()).names
         input_dims = {name: sizes for name, sizes in options.input_dims.items() if name in names}
         dim_params = {name: size for name, size in options.dim_params.items() if name in symbols}
         own = dataclasses.replace(options, input_dims=input_dims, dim_params=dim_params)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.profile import facts, kernels, passes, units
+from passlens.profile import facts, kernels, passes, segments, units
 from passlens.profile.record import Origin, Run, RunState, Verdict
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Tile, Tiles
@@ -37,6 +37,8 @@ def _latency(run: Run) -> Tile:
             notes.append(f"± {units.microseconds(noise)}")
     if run.latency and run.verification.status is not Verdict.PASSED:
         notes.append(facts.verdict(run))
+    elif run.latency and segments.on_host(run):
+        notes.append(f"{units.microseconds(segments.host_us(run))} in ONNX Runtime")
     elif run.launches:
         notes.append(units.counted(len(run.launches), "launch", "launches"))
     return Tile("Latency", value, " · ".join(notes), view="Kernels")

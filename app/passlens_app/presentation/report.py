@@ -21,6 +21,7 @@ from passlens_app.presentation.kernels import (
     tuning_return,
 )
 from passlens_app.presentation.roofline import roofline_figure
+from passlens_app.presentation.segments import SEGMENTS, segment_rows, segment_times
 from passlens_app.presentation.tables import Column, Listing, Row
 from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
@@ -79,6 +80,7 @@ def run_figures(run: Run, runs: Sequence[Run]) -> dict[str, list[Figure]]:
     return {
         "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.build_by_stage(run)],
         "kernels": [kernel_times(run)],
+        "segments": [segment_times(run)],
         "skipped": [skips.skips_by_reason(run)],
         "tradeoff": [tradeoff_figure(tradeoff.comparable(run, runs))],
         "builds": [passes.build_by_problem(run)],
@@ -102,6 +104,7 @@ def run_listings(run: Run, runs: Sequence[Run]) -> dict[str, Listing]:
     ]
     return {
         "tradeoff": _printed(_listing("Modes", [each for each in POINTS if each.title != "Total"], points)),
+        "segments": _listing("Segments", [each for each in SEGMENTS if each.on_screen], segment_rows(run.segments)),
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
         "kernels": _printed(_listing("Kernels", KERNELS, kernel_rows(run))),
         "candidates": _listing("Candidates", [skips.SKIPS[0], *CANDIDATES], built),

@@ -14,6 +14,7 @@ from passlens.profile.record import Origin, Profile, Run, RunState, Verdict
 from passlens_app.presentation.figures import Bars
 from passlens_app.presentation.kernels import launches_cell
 from passlens_app.presentation.passes import build_by_stage
+from passlens_app.terminal.segments import segments_table
 from passlens_app.terminal.text import add_row, bar, plain, table
 
 _KERNEL_ROWS = 12
@@ -31,6 +32,8 @@ def print_profile(out: Console, profile: Profile, everything: bool = False) -> N
         print_heading(out, run, name)
         out.print(_headline(run), "")
         out.print(_findings(run, profile.runs), "")
+        if run.segments:
+            out.print(segments_table(run.segments))
         out.print(_passes(run, everything))
         if (stages := build_by_stage(run)).bars:
             out.print(_building(stages))

@@ -22,6 +22,7 @@ from passlens.flags.declaration import Several
 from passlens.flags.kinds import Shape
 from passlens.profile import facts, units
 from passlens.profile.record import ModelInfo
+from passlens.profile.symbols import Symbols
 from passlens_app.jobs.request import MOST_RUNS
 from passlens_app.window import theme
 from passlens_app.window.document import Document
@@ -104,17 +105,20 @@ class Sidebar(QWidget):
         panel = QWidget()
         form = QFormLayout(panel, rowWrapPolicy=QFormLayout.RowWrapPolicy.WrapLongRows, verticalSpacing=3)
         form.setContentsMargins(0, 0, 0, 0)
+        symbols = Symbols(model.inputs if model else ())
         for value in model.inputs if model else ():
             dims = ["?" if dim is None else str(dim) for dim in value.dims or ()]
             form.addRow(label(value.name, wrap=True))
             form.addRow(label(f"{value.dtype} [{', '.join(dims)}]", faint=True, wrap=True))
+            if not value.is_tensor:
+                continue
             if value.dims is None or None in value.dims:
                 self.shapes[value.name] = QLineEdit(placeholderText=", ".join(dims) or "sizes")
                 form.addRow(self.shapes[value.name])
                 continue
-            for dim in value.dims:
-                if isinstance(dim, str) and dim not in self.symbols:
-                    self.symbols[dim] = QLineEdit(placeholderText="size")
+            for name in (name for dim in value.dims if isinstance(dim, str) for name in symbols.basic(dim)):
+                if name not in self.symbols:
+                    self.symbols[name] = QLineEdit(placeholderText="size")
         for row, (dim, field) in enumerate(self.symbols.items()):
             # A first size for the batch is offered where it can be seen and changed; no other can be guessed.
             field.setText("1" if "batch" in dim.lower() else "")

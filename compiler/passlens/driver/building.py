@@ -1,4 +1,4 @@
-"""The recorded steps from a fused graph to a program that is ready to run."""
+"""The recorded steps from an imported graph to a program that is ready to run."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from passlens.kernels.naming import anchor_origins
 from passlens.kernels.problems import KernelProblem, find_problems
 from passlens.linking.linker import Linker
 from passlens.options import Mode, Options
+from passlens.passes import manager, pipeline
 from passlens.platforms import back_end_of
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Launch, Stage
@@ -42,6 +43,14 @@ class Services:
     threads: ThreadPoolExecutor
     background: Sequence[Future[Any]]  # work that must be over before anything is timed, or the compile ends
     layouts: WeightLayouts | None
+
+
+def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder) -> Graph:
+    """Runs the mode's passes, which end with every node in a kernel."""
+    passes = manager.PassManager(options, back_end_of(target.arch).traits, recorder)
+    for stage, listed in pipeline.stages(options):
+        graph = passes.run(graph, stage, listed)
+    return graph
 
 
 def finish(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> ImageProgram:

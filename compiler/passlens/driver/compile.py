@@ -10,7 +10,7 @@ import dataclasses
 import datetime
 import importlib.metadata
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -44,12 +44,17 @@ class Precedent:
 
 
 def compile_model(
-    source: ModelSource, options: Options, recorder: Recorder, precedent: Precedent | None = None
+    source: ModelSource,
+    options: Options,
+    recorder: Recorder,
+    precedent: Precedent | None = None,
+    example: Mapping[str, Any] | None = None,
 ) -> Program:
+    """`example` has inputs for a model of several segments, whose shapes may depend on them. The rest are generated."""
     threads = ThreadPoolExecutor(usable_cores() + 3)
     try:
         with contextlib.ExitStack() as cleanup:
-            program = _Compile(options, recorder, threads, precedent or Precedent()).run(source, cleanup)
+            program = _Compile(options, recorder, threads, precedent or Precedent()).run(source, example or {}, cleanup)
     except Error:
         recorder.flush()  # the graph shows where a model was refused
         raise
@@ -71,7 +76,7 @@ class _Compile:
     def __init__(self, options: Options, recorder: Recorder, threads: ThreadPoolExecutor, precedent: Precedent) -> None:
         self._options, self._recorder, self._threads, self._precedent = options, recorder, threads, precedent
 
-    def run(self, source: ModelSource, cleanup: contextlib.ExitStack) -> Program:
+    def run(self, source: ModelSource, example: Mapping[str, Any], cleanup: contextlib.ExitStack) -> Program:
         options, recorder = self._options, self._recorder
         with recorder.span("start_up", Stage.START_UP):
             caches = self._caches = cleanup.enter_context(contextlib.closing(Caches(options, source)))
@@ -87,8 +92,7 @@ class _Compile:
             opening = self._threads.submit(self._open_device, finding)
             starting = self._threads.submit(self._start_bench, finding)
             recorder.emit(RunUpdated(started=_timestamp(), builders_reused=reused))
-            from passlens.driver import building, loading
-            from passlens.passes import manager, pipeline
+            from passlens.driver import building, loading, segmenting
             from passlens.platforms import back_end_of
 
         with recorder.span("load_model", Stage.LOAD):
@@ -102,15 +106,20 @@ class _Compile:
             back_end = back_end_of(target.arch)
             back_end.check_tools()
 
-        passes = manager.PassManager(options, back_end.traits, recorder)
-        for stage, listed in pipeline.stages(options):
-            graph = passes.run(graph, stage, listed)
         bench = self._bench if self._benchmarks(target) else None
         background: list[Future[Any]] = [identity, opening, starting]
         services = building.Services(
             builders, bench, caches, opening, self._threads, background, self._precedent.layouts
         )
-        program = building.finish(graph, target, options, services, recorder)
+        program: Program
+        if graph:
+            program = building.finish(
+                building.optimise(graph, target, options, recorder), target, options, services, recorder
+            )
+        else:
+            with loading.recording_faults(info, model, options, recorder):
+                segmenter = segmenting.Segmenter(target, options, services, recorder, compile_model)
+                program = segmenter.compile(model, dict(example))
         with recorder.span("clean_up", Stage.BACK_END):
             caches.mark_compiled()
             cleanup.close()

@@ -6,15 +6,15 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from passlens.errors import InputError
-from passlens.frontend.symbols import Symbols
 from passlens.ir.types import Shape
 from passlens.profile.record import TensorInfo
+from passlens.profile.symbols import Symbols
 
 
 def bind_dims(
     inputs: Sequence[TensorInfo], input_dims: Mapping[str, Shape], dim_params: Mapping[str, int]
 ) -> dict[str, Shape]:
-    symbols = symbols_of(inputs)
+    symbols = Symbols(inputs)
     _check_names("input", input_dims, [value.name for value in inputs])
     _check_names("symbolic dimension", dim_params, symbols.names)
     sizes = dict(dim_params)
@@ -25,7 +25,7 @@ def bind_dims(
 
     shapes: dict[str, Shape] = {}
     flags: dict[str, None] = {}
-    for value in filter(is_tensor, inputs):
+    for value in (value for value in inputs if value.is_tensor):
         dims = [sizes.get(dim, dim) if isinstance(dim, str) else dim for dim in value.dims or ()]
         if value.name in input_dims:
             shapes[value.name] = input_dims[value.name]
@@ -43,14 +43,6 @@ def bind_dims(
             f"Add {' '.join(flags)} with the sizes that you will run (in Python: dim_params, input_dims)."
         )
     return shapes
-
-
-def symbols_of(inputs: Sequence[TensorInfo]) -> Symbols:
-    return Symbols(list(dict.fromkeys(dim for value in inputs for dim in value.dims or () if isinstance(dim, str))))
-
-
-def is_tensor(value: TensorInfo) -> bool:
-    return value.dtype not in ("sequence", "map", "optional", "sparse_tensor")
 
 
 def _signatures(inputs: Sequence[TensorInfo]) -> str:

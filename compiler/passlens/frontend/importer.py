@@ -25,7 +25,7 @@ from passlens.profile.record import ModelInfo
 _NAMES_SHOWN = 3
 
 
-def refuse_unsupported(info: ModelInfo) -> None:
+def refuse_unsupported(info: ModelInfo, by_the_host_too: bool = False) -> None:
     """Names every unsupported operator at once."""
     if not info.unsupported:
         return
@@ -33,8 +33,9 @@ def refuse_unsupported(info: ModelInfo) -> None:
         f"{name} (at {_some(nodes)}{f': {WHY_NOT[name]}' if name in WHY_NOT else ''})"
         for name, nodes in info.unsupported.items()
     ]
+    what = "operators that neither Passlens nor ONNX Runtime has" if by_the_host_too else "unsupported operators"
     raise UnsupportedError(
-        f"{info.name} uses unsupported operators: {'; '.join(entries)}. "
+        f"{info.name} uses {what}: {'; '.join(entries)}. "
         "Export the model without them, or profile the part before them with --until."
     )
 

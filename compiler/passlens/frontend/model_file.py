@@ -35,6 +35,7 @@ class ModelFile:
     path: Path | None = None
     contents: memoryview | None = None
     raw_data: list[memoryview | None] = field(default_factory=list)  # by initializer
+    end: str | None = None  # the node or tensor that it is cut at
     _weight_files: dict[str, memoryview] = field(default_factory=dict)
 
     @property
@@ -130,11 +131,12 @@ class ModelFile:
         return dense
 
     def digest(self) -> tuple[str, int]:
-        """The SHA-256 and the size of the model, followed by the weight files that it has opened."""
+        """The SHA-256 and the size of the model, followed by the weight files that it has opened, and its end."""
         parts = [self.contents or self.proto.SerializeToString(), *(d for _, d in sorted(self._weight_files.items()))]
         digest = hashlib.sha256()
         for part in parts:
             digest.update(part)
+        digest.update((self.end or "").encode())
         return digest.hexdigest(), sum(map(len, parts))
 
     def _external(self, tensor: onnx.TensorProto) -> memoryview:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import difflib
 import zlib
@@ -63,8 +64,10 @@ def with_constants(model: ModelFile, values: Mapping[str, Array]) -> ModelFile:
     return part_of(model, graph.node, inputs, [value.name for value in graph.output], constants)
 
 
-def until(model: ModelFile, name: str) -> ModelFile:
+def until(model: ModelFile, name: str | None) -> ModelFile:
     """The model up to a node or a tensor of its own graph, with all its inputs."""
+    if name is None:
+        return model
     nodes = in_order(model.proto.graph.node)
     ends = {node_label(node): list(filter(None, node.output)) for node in nodes}
     ends |= {output: [output] for node in nodes for output in node.output if output}
@@ -72,7 +75,7 @@ def until(model: ModelFile, name: str) -> ModelFile:
         close = difflib.get_close_matches(name, ends, 3)
         remedy = f"Did you mean {' or '.join(map(repr, close))}?" if close else "The window's graph has their names."
         raise OptionError(f"No node of {model.name} is named '{name}' or computes a tensor of that name. {remedy}")
-    return part_of(model, needed_for(ends[name], nodes), model.inputs, ends[name])
+    return dataclasses.replace(part_of(model, needed_for(ends[name], nodes), model.inputs, ends[name]), end=name)
 
 
 def inlined_branch(branch: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.NodeProto]:
@@ -80,7 +83,7 @@ def inlined_branch(branch: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.N
     make = onnx.helper.make_node
     nodes = [make("Constant", [], [x.name], value=x) for x in branch.initializer]
     nodes += [make("Constant", [], [x.values.name], sparse_value=x) for x in branch.sparse_initializer]
-    nodes += [onnx.NodeProto.FromString(inner.SerializeToString()) for inner in in_order(branch.node)]
+    nodes += [copy.deepcopy(inner) for inner in in_order(branch.node)]
     own = {name for inner in nodes for name in inner.output if name} | initializer_names(branch)
     prefix = next(filter(None, node.output))
     renamed = {name: f"{prefix}/{name}" for name in own}
@@ -98,7 +101,7 @@ def inlined_branch(branch: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.N
     ]
 
 
-def unseeded(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+def _unseeded(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """The random nodes that have no seed."""
     nodes = functions.with_nested([*model.graph.node, *(node for body in model.functions for node in body.node)])
     random = (node for node in nodes if node.op_type in RANDOM_OPERATORS or _is_training_dropout(node))
@@ -107,11 +110,18 @@ def unseeded(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 def seed(model: onnx.ModelProto) -> None:
     """Gives each random node a seed that depends on its result's name alone, so that any copy draws the same noise."""
-    for node in unseeded(model):
+    for node in _unseeded(model):
         number = zlib.crc32(node.output[0].encode()) % _SEEDS
         node.attribute.append(
             onnx.helper.make_attribute("seed", number if node.op_type == "Dropout" else float(number))
         )
+
+
+def seeded(model: ModelFile) -> ModelFile:
+    if not _unseeded(model.proto):
+        return model
+    seed(proto := copy.deepcopy(model.proto))
+    return dataclasses.replace(model, proto=proto)
 
 
 def _is_training_dropout(node: onnx.NodeProto) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import onnx
 
@@ -49,11 +49,15 @@ class Trial:
 
     def add(self, node: onnx.NodeProto) -> None:
         """Raises UnsupportedError if the node is refused, which leaves the trial as it was."""
-        if foreign := [name for name in functions.names_read(node) if name in self._foreign]:
-            raise UnsupportedError(self._foreign[foreign[0]])
+        self.require(functions.names_read(node))
         results: dict[str, Node] = {}
         Scope(self._importer, ChainMap(results, self.values), self._model.opset, ()).run([node])
         self.values |= results
+
+    def require(self, names: Iterable[str]) -> None:
+        """Raises UnsupportedError if Passlens cannot hold one of these values."""
+        if foreign := [name for name in names if name in self._foreign]:
+            raise UnsupportedError(self._foreign[foreign[0]])
 
     def known(self, name: str) -> Array | None:
         """A value that depends on no input's data."""

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 
+from passlens.errors import UnsupportedError
+from passlens.frontend.importer import input_node
 from passlens.frontend.model_file import ModelFile
 from passlens.frontend.trial import reachable
 from passlens.inputs.agreeing import agreeing_inputs
 from passlens.inputs.generated import generate_inputs
 from passlens.ir.graph import Graph
-from passlens.ir.types import Shape
+from passlens.ir.types import Shape, TensorType
+from passlens.runtime.inputs import checked_inputs
 
 _WORDS = np.array(["the", "quick", "brown", "fox"], object)
 
@@ -22,11 +26,22 @@ def example_inputs(
     model: ModelFile, shapes: Mapping[str, Shape], given: Mapping[str, Any], graph: Graph | None = None
 ) -> dict[str, Any]:
     """`graph` is the model's, if it can be imported whole. Sequences, maps and optionals are never generated."""
-    settled = agreeing_inputs(model, shapes) | dict(given)
+    types = input_types(model, shapes)
+    numeric = {name: tensor for name, tensor in types.items() if tensor and name in given}
+    settled = agreeing_inputs(model, shapes) | dict(given) | checked_inputs({x: given[x] for x in numeric}, numeric)
     if graph is None:
         graph, _ = reachable(model, shapes, _flags(model, shapes, settled))
     texts = [value.name for value in model.inputs if value.type.tensor_type.elem_type == onnx.TensorProto.STRING]
     return generate_inputs(graph) | {name: np.resize(_WORDS, shapes[name]) for name in texts} | settled
+
+
+def input_types(model: ModelFile, shapes: Mapping[str, Shape]) -> dict[str, TensorType | None]:
+    """None for strings, sequences and whatever else only the host can hold."""
+    types: dict[str, TensorType | None] = dict.fromkeys(value.name for value in model.inputs)
+    for value in model.inputs:
+        with contextlib.suppress(UnsupportedError):
+            types[value.name] = input_node(value, shapes.get(value.name, ())).type
+    return types
 
 
 def _flags(model: ModelFile, shapes: Mapping[str, Shape], settled: Mapping[str, Any]) -> dict[str, Any]:

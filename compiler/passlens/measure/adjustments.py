@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from passlens.frontend.describe import operator_name
+from passlens.frontend.parts import seed
 
 # The inputs of each integer product that hold the first factor's zero point, the weights, and their zero point.
 _INTEGER_PRODUCTS = {
@@ -45,6 +46,7 @@ _GROUP_NORM = """
 
 def adjust(model: onnx.ModelProto, opset: int) -> None:
     """Changes a model that has its integer weights inside."""
+    seed(model)  # as a program's host segments do
     signed = {x.name: x for x in model.graph.initializer if x.data_type == x.INT8}
     for number, node in enumerate(model.graph.node):
         for attribute in _accuracy_levels(node):

@@ -9,20 +9,21 @@ from collections.abc import Iterator, Mapping
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array
 from passlens.measure.checks import Checks
-from passlens.measure.example import Example, make_example
+from passlens.measure.example import Example, ended, make_example
 from passlens.measure.gpu_load import gpu_load
 from passlens.measure.load import LoadWatch
 from passlens.measure.reference import ONNX_RUNTIME, NoReference, ReferenceRunner
 from passlens.measure.references import References
 from passlens.measure.runnable import Runnable, TimesLaunches
 from passlens.measure.shared_answers import SharedAnswers
-from passlens.measure.timing import Pace, measure_latency, measure_launches
+from passlens.measure.timing import Pace, measure_latency, measure_launches, samples_beside
 from passlens.measure.verification import first_outputs, unverifiable, verify_outputs
 from passlens.options import Options
 from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Disturbance, Run, Stage, Timing, Verification
 from passlens.profile.recorder import Recorder
+from passlens.runtime.segments import SegmentedProgram
 
 _FIRST_LOOK_US, _FIRST_LOOK_SAMPLES = 1e5, 100
 # Beside a GPU's, the latency of ONNX Runtime on the CPU is a curiosity. For larger models it would take minutes.
@@ -41,8 +42,11 @@ def assess(
 ) -> None:
     """One step at a time, so that none disturbs another. Timing comes first, since it is quick."""
     with _step(recorder, "first_inference", "preparing the inputs"):
-        example = make_example(model, runnable.inputs, given)
+        example = make_example(ended(model, options.until), runnable.inputs, given, recorder.run.shapes)
         outputs = first_outputs(runnable, example)
+    if isinstance(runnable, SegmentedProgram):
+        # Rounding may have led this inference to other shapes than the compile's, and so to other kernels.
+        recorder.emit(RunUpdated(segments=[step.record for step in runnable.steps], launches=runnable.launches))
     if timed:
         _time(runnable, recorder)
     verification = _verify(example, runnable, outputs, options, checks, recorder)
@@ -59,12 +63,16 @@ def _step(recorder: Recorder, name: str, activity: str, timing_cpu: bool = False
 
 
 def _time(runnable: Runnable, recorder: Recorder) -> None:
-    on_cpu = recorder.run.on_cpu
+    on_cpu = recorder.run.on_cpu or isinstance(runnable, SegmentedProgram)
     with _step(recorder, "time_model", "timing the model", on_cpu):
         if not on_cpu:  # whoever showed it would take a core from the rest of the timing
             recorder.emit(RunUpdated(latency=_first_look(runnable)))
         latency, disturbance = _watched_latency(runnable, recorder.run)
     recorder.emit(RunUpdated(latency=latency, timing_disturbance=disturbance))
+    if isinstance(runnable, SegmentedProgram):
+        with _step(recorder, "time_segments", "timing the segments", timing_cpu=True):
+            segments = runnable.time_segments(samples_beside(latency))
+        recorder.emit(RunUpdated(segments=segments))
     if isinstance(runnable, TimesLaunches):
         with _step(recorder, "time_kernels", "timing the kernels", on_cpu):
             times = zip(recorder.run.launches, measure_launches(runnable, latency, on_cpu), strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -10,11 +10,11 @@ import onnx
 from passlens.errors import UnsupportedError
 from passlens.frontend.importer import import_values
 from passlens.frontend.model_file import ModelFile, ModelSource, open_model
+from passlens.frontend.parts import until
 from passlens.inputs.example import example_inputs
 from passlens.ir import ops
 from passlens.ir.graph import Node
 from passlens.ir.types import Array, DType, TensorType
-from passlens.runtime.inputs import checked_inputs
 
 _HALF_TYPES: dict[int, DType] = {onnx.TensorProto.FLOAT16: DType.F16, onnx.TensorProto.BFLOAT16: DType.BF16}
 
@@ -37,12 +37,23 @@ class Example:
         return {node.dtype for node in self.values.values()} | {_HALF_TYPES[code] for code in stored}
 
 
-def make_example(source: ModelSource, types: Mapping[str, TensorType], given: Mapping[str, Array]) -> Example:
-    """Inputs that are not given are generated, the same ones for every compiler."""
+def make_example(
+    source: ModelSource,
+    types: Mapping[str, TensorType],
+    given: Mapping[str, Array],
+    other_shapes: Mapping[str, Sequence[int]] | None = None,
+) -> Example:
+    """Inputs that are not given are generated, the same ones for every compiler. Strings have `other_shapes`."""
     model = open_model(source)
-    shapes = {name: tensor.shape for name, tensor in types.items()}
+    shapes = {name: tuple(sizes) for name, sizes in (other_shapes or {}).items()}
+    shapes |= {name: tensor.shape for name, tensor in types.items()}
     try:
         graph, values = import_values(model, shapes)
     except UnsupportedError:
         graph, values = None, {name: Node(ops.Input(name, tensor)) for name, tensor in types.items()}
-    return Example(source, model, checked_inputs(example_inputs(model, shapes, given, graph), types), values)
+    return Example(source, model, example_inputs(model, shapes, given, graph), values)
+
+
+def ended(source: ModelSource, name: str | None) -> ModelSource:
+    """The model that a compile with this `until` has compiled."""
+    return source if name is None else until(open_model(source), name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -29,11 +28,10 @@ def profile_model(model: ModelSource, options: Options, checks: Checks, recorder
         from passlens.measure.inputs import read_inputs
 
         given = read_inputs(checks.inputs_file)
-        shapes = {name: array.shape for name, array in given.items()}
-        options = dataclasses.replace(options, input_dims={**shapes, **options.input_dims})
+        options = options.with_shapes_of(given)
     watch = LoadWatch()
     recorder.restart_clock()
-    with contextlib.closing(compile_model(model, options, recorder)) as program:
+    with contextlib.closing(compile_model(model, options, recorder, example=given)) as program:
         with recorder.span("stop_builders", Stage.MEASURE, MEASURE_LANE):
             recorder.emit(RunUpdated(compile_disturbance=watch.disturbance()))
             helpers.stop()  # nothing else may run while the program is timed

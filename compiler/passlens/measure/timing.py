@@ -53,9 +53,14 @@ def _is_enough(timing: Timing, spent_us: float, wanted: int) -> bool:
     return quietest[-1] <= _SETTLED * quietest[0] and sum(map(len, timing.rounds)) >= _FOR_P99
 
 
+def samples_beside(latency: Timing) -> int:
+    """How many to take of each part of an inference."""
+    return _fitting(_LAUNCHES_US, latency.median, 3, 9)
+
+
 def measure_launches(runnable: TimesLaunches, latency: Timing, on_cpu: bool = False) -> list[float]:
     """The median microseconds of each launch. On a CPU they are those of the quietest of several tries."""
-    count = _fitting(_LAUNCHES_US, latency.median, 3, 9)
+    count = samples_beside(latency)
     tries = _fitting(_LAUNCHES_US, count * latency.median, 1, _LAUNCH_TRIES) if on_cpu else 1
     medians = ([statistics.median(times) for times in runnable.time_launches(count)] for _ in range(tries))
     return [round(each, 3) for each in min(medians, key=sum)]

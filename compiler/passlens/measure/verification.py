@@ -10,9 +10,10 @@ import numpy as np
 
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array, DType
+from passlens.measure.by_segment import verify_segments
 from passlens.measure.compare import check_output, default_limit, verify
 from passlens.measure.divergence import Walk
-from passlens.measure.example import Example, make_example
+from passlens.measure.example import Example, ended, make_example
 from passlens.measure.reference import NoReference
 from passlens.measure.references import References
 from passlens.measure.runnable import Runnable
@@ -21,6 +22,7 @@ from passlens.options import Precision
 from passlens.profile.record import Verdict, Verification
 from passlens.runtime.image_program import ImageProgram
 from passlens.runtime.program import Program
+from passlens.runtime.segments import SegmentedProgram
 
 _QUANTISERS = ("DynamicQuantize", "QGemm", "QLinear", "QuantizeLinear")  # how their names start
 # A value that lies between two steps may round either way within one kernel, which moves it by a whole step.
@@ -33,8 +35,9 @@ def verify_program(
     source: ModelSource, program: Program, tolerance: float | None, given: Mapping[str, Array]
 ) -> tuple[Verification, dict[str, Array]]:
     """The verdict, and the inputs that it was reached on."""
-    example = make_example(source, program.inputs, given)
-    precision = Precision(program.profile.runs[-1].options["precision"])
+    run = program.profile.runs[-1]
+    example = make_example(ended(source, run.options.get("until")), program.inputs, given, run.shapes)
+    precision = Precision(run.options["precision"])
     return verify_outputs(example, program, first_outputs(program, example), precision, tolerance), example.inputs
 
 
@@ -59,6 +62,15 @@ def verify_outputs(
     except NoReference as error:
         return unverifiable(error)
     limit = tolerance or default_limit(precision, example.dtypes)
+    if isinstance(runnable, SegmentedProgram):
+
+        def verify_segment(own: Example, program: Program, answers: References) -> Verification:
+            return verify_outputs(own, program, first_outputs(program, own), precision, tolerance, answers)
+
+        try:
+            return verify_segments(runnable, example.inputs, dict(outputs), answer, limit, verify_segment)
+        except NoReference as error:
+            return unverifiable(error)
     verification = verify(outputs, answer.outputs, limit, answer.reference)
     if verification.status is Verdict.FAILED and answer.outputs.keys() <= outputs.keys():
         if not isinstance(runnable, ImageProgram):

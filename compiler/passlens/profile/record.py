@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import statistics
 from collections.abc import Iterator, MutableMapping
@@ -16,6 +17,7 @@ from passlens.profile.workload import Workload
 
 MAIN_LANE = "main"
 BENCHMARK_LANE = "benchmark"
+SEGMENT_LANE = "segments"
 MEASURE_LANE = "measure"  # what follows the compile: timing and verifying
 BEFORE_LANE = "before the compile"  # work that another compiler counts as no part of its compile time
 QUIET_ROUNDS = 7
@@ -286,6 +288,19 @@ class Segment:
     transfer_us: Amount | None = None  # of copying a compiled segment's inputs to the device, and its results back
     transfer_bytes: Count | None = None
 
+    @property
+    def title(self) -> str:
+        """For messages."""
+        first, others = next(iter(self.reasons or self.nodes), "none"), len(self.nodes) - 1
+        return f"the node '{first}'" + (f" with {others:,} more" if others > 0 else "")
+
+    def within(self, outer: Segment) -> Segment:
+        """As a part of a compiled segment that had to be cut further."""
+        if self.engine is not Engine.PASSLENS:
+            return self
+        from_data = self.shapes_from_data or outer.shapes_from_data
+        return dataclasses.replace(self, guards=[*outer.guards, *self.guards], shapes_from_data=from_data)
+
 
 @dataclass
 class OutputCheck:
@@ -326,6 +341,10 @@ class TensorInfo:
     name: str
     dtype: str
     dims: list[int | str | None] | None
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.dtype not in ("sequence", "map", "optional", "sparse_tensor")
 
 
 @dataclass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.profile import codec, side_by_side, tradeoff, trust
+from passlens.profile import codec, segments, side_by_side, tradeoff, trust
 from passlens.profile.kernels import kernel_sum_us
 from passlens.profile.layers import Layer, layer_tree
 from passlens.profile.passes import PassNode, pass_tree, remainder
@@ -34,6 +34,7 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         "problems": [_problem(problem) for problem in run.problems],
         "kernels": [_fields(launch, "name problem time_us onnx_nodes provider") for launch in run.launches],
         "layers": _layers(run),
+        "segments": segments.summarise_run(run),
         "kernel_sum_us": kernel_sum_us(run),
         "latency_ms": _milliseconds(run.latency),
         "reference_latency_ms": _milliseconds(run.reference_latency),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from passlens.profile import disturbance, roofline, units
+from passlens.profile import disturbance, roofline, segments, units
 from passlens.profile.kernels import kernel_sum_us
 from passlens.profile.record import Run
 
@@ -17,6 +17,7 @@ _MOST_OF_CEILING = 1.5
 def warnings(run: Run, runs: Sequence[Run] = ()) -> list[str]:
     """Recorded ones, a disturbed machine, and figures that contradict each other. `runs` are the profile's."""
     return [
+        *filter(None, [segments.host_note(run)]),
         *run.warnings,
         *disturbance.warnings(run),
         *_kernels_against_latency(run),
@@ -26,7 +27,7 @@ def warnings(run: Run, runs: Sequence[Run] = ()) -> list[str]:
 
 def _kernels_against_latency(run: Run) -> Iterator[str]:
     kernels, whole = kernel_sum_us(run), run.latency_us
-    if kernels is None or whole is None or not run.is_own:
+    if kernels is None or whole is None or not run.is_own or run.segments:
         return
     if max(kernels, whole) > _MOST_DISAGREEMENT * min(kernels, whole) + _GAP_US * (len(run.launches) + 1):
         yield (

@@ -6,12 +6,20 @@ from collections.abc import Mapping
 from typing import Any
 
 from passlens.errors import InputError, UnsupportedError
+from passlens.profile.record import Segment
+
+
+class HostRefusal(UnsupportedError):
+    """ONNX Runtime cannot load a host segment. `nodes` has those that are there for a reason of their own."""
+
+    def __init__(self, message: str, nodes: Mapping[str, str]) -> None:
+        super().__init__(message)
+        self.nodes = dict(nodes)
 
 
 class HostSession:
-    """`nodes` names the part in messages."""
-
-    def __init__(self, model: bytes, nodes: str, threads: int | None) -> None:
+    def __init__(self, model: bytes, segment: Segment, threads: int | None) -> None:
+        self._nodes = nodes = segment.title
         try:
             import onnxruntime
         except ImportError:
@@ -24,15 +32,16 @@ class HostSession:
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Its further optimisations change results: they merge quantised operators and approximate functions.
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        self._nodes = nodes
         try:
             self._session = onnxruntime.InferenceSession(
                 model, settings, ["CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:  # its errors share no base class
-            raise UnsupportedError(
-                f"Passlens cannot compile {nodes}, and ONNX Runtime refuses that too: {_one_line(error)}. "
-                "Export the model without that, or profile the part before it with --until."
+            why = next(iter(segment.reasons.values()), "its shapes depend on the data")
+            raise HostRefusal(
+                f"Passlens cannot compile {nodes} ({why}), and ONNX Runtime refuses that too: {_one_line(error)}. "
+                "Export the model without that, or profile the part before it with --until.",
+                segment.reasons,
             ) from None
         self._outputs = [output.name for output in self._session.get_outputs()]
 

@@ -27,24 +27,11 @@ from passlens.frontend.operators import WHY_NOT
 from passlens.frontend.statics import DependsOnData
 from passlens.frontend.trial import Trial, cause_of
 from passlens.profile.record import Engine, Segment
+from passlens.runtime.segments import Values
 from passlens.segments import operators
+from passlens.segments.part import Part, is_numeric
 
-Values = dict[str, Any]
 _MOST_GUARDED_ELEMENTS = 64
-
-
-@dataclass(frozen=True, eq=False)
-class Part:
-    model: ModelFile
-    record: Segment
-
-    @property
-    def inputs(self) -> list[str]:
-        return [value.name for value in self.model.inputs]
-
-    @property
-    def outputs(self) -> list[str]:
-        return [value.name for value in self.model.proto.graph.output]
 
 
 @dataclass
@@ -56,7 +43,7 @@ class Plan:
 
 def plan_segments(model: ModelFile, example: Values, compute: Callable[[Part, Values], Values], is_real: bool) -> Plan:
     """`compute` runs a part. Where an example that is not `is_real` fails, the rest is left for real inputs."""
-    planner = _Planner(model, example, compute)
+    planner = _Planner(parts.seeded(model), example, compute)
     try:
         while not planner.is_done:
             planner.add_compiled_part()
@@ -77,6 +64,7 @@ class _Choice:
     guards: list[str] = field(default_factory=list)
     causes: set[str] = field(default_factory=set)
     has_anchor: bool = False
+    takes_the_rest: bool = False
 
 
 class _Planner:
@@ -96,7 +84,7 @@ class _Planner:
         self._free = set(self._stored)
         self._causes: dict[str, frozenset[str]] = collections.defaultdict(frozenset)
         self._steered: set[str] = set()
-        self._unsure = {name for name, value in self.values.items() if not _is_numeric(value)}  # of their shapes
+        self._unsure = {name for name, value in self.values.items() if not is_numeric(value)}  # of their shapes
         self._flags = {name for name, value in self.values.items() if _is_guardable(value) and value.size == 1}
 
     @property
@@ -111,9 +99,13 @@ class _Planner:
 
     def add_compiled_part(self) -> None:
         choice = self._choose()
-        while lists := [name for name in self._leaving(choice.nodes) if choice.trial.is_sequence(name)]:
+        if choice.takes_the_rest:
+            self._add(self.rest(choice.guards))
+            return
+        if lists := [name for name in self._leaving(choice.nodes) if choice.trial.is_sequence(name)]:
             self._refused |= dict.fromkeys(lists, "its result is a sequence that leaves its segment")
-            choice = self._choose()
+            self.add_compiled_part()
+            return
         self._fold_shapes(choice.trial)
         needed = set(_results(self.pending()))
         choice.nodes = [node for node in choice.nodes if _key(node) in needed]
@@ -121,6 +113,7 @@ class _Planner:
         if not choice.has_anchor and not is_last and self._follows_host():
             self._refused |= dict.fromkeys(_results(choice.nodes), "")
         elif choice.nodes or is_last:
+            choice.trial.require(self._stored.intersection(self._leaving(choice.nodes)))
             self._add(self._part(choice.nodes, Engine.PASSLENS, choice.guards))
 
     def add_host_part(self) -> None:
@@ -134,17 +127,17 @@ class _Planner:
         self._before_host, self.has_tried_host = dict(self.values), True
         self._add(self._part(self._host_nodes(), Engine.ONNX_RUNTIME))
 
-    def rest(self) -> Part:
-        return self._part([node for node in self.pending() if not self._is_free(node)], Engine.PASSLENS)
+    def rest(self, guards: Sequence[str] = ()) -> Part:
+        return self._part([node for node in self.pending() if not self._is_free(node)], Engine.PASSLENS, guards)
 
     # The compiled part.
 
     def _choose(self) -> _Choice:
         choice = _Choice(Trial(self._model))
         for name, value in self.values.items():
-            choice.trial.declare(self._value_info(name), np.shape(value) if _is_numeric(value) else ())
+            choice.trial.declare(self._value_info(name), np.shape(value) if is_numeric(value) else ())
         waiting = collections.deque(self.pending())
-        while waiting:
+        while waiting and not choice.takes_the_rest:
             self._follow(node := waiting.popleft(), choice.guards)
             if choice.trial.can_try(node) and self._reason(node) is None:
                 waiting.extendleft(reversed(self._try(node, choice)))
@@ -160,17 +153,9 @@ class _Planner:
         except LimitError:
             raise
         except UnsupportedError as error:
-            taken = choice.trial.known(node.input[0]) if node.op_type == "If" else None
-            if taken is None:
-                return self._after_refusal(node, error, choice)
-            if node.input[0] not in self._unsure and node.input[0] not in choice.guards:
-                return self._inline(node, bool(taken.item()))
-            if not is_anchor:
-                self._refuse(node, cause_of(error))
-                return ()
-            # It is cut further when its segment is compiled for this branch. Its readers wait for its results.
-            self._free.difference_update(node.output)
-            is_free = False
+            if node.op_type == "If" and (taken := choice.trial.known(node.input[0])) is not None:
+                return self._open_branch(node, bool(taken.item()), error, choice)
+            return self._after_refusal(node, error, choice)
         if not is_free:
             choice.nodes.append(node)
             choice.causes |= self._causes[_key(node)]
@@ -195,8 +180,19 @@ class _Planner:
         choice.guards += steering
         return [node]
 
-    def _inline(self, node: onnx.NodeProto, taken: bool) -> list[onnx.NodeProto]:
-        """An If that always goes one way gives way to that branch, so that only a part of it need be on the host."""
+    def _open_branch(
+        self, node: onnx.NodeProto, taken: bool, error: UnsupportedError, choice: _Choice
+    ) -> list[onnx.NodeProto]:
+        """For an If whose condition is known, and whose branch cannot be compiled whole.
+
+        If it always goes that way, the branch takes its place. If other inputs may change that, all the rest of the
+        model is one part, which is cut anew each time that it is compiled.
+        """
+        if node.input[0] in self._unsure or node.input[0] in choice.guards:
+            choice.takes_the_rest = self._is_anchor(node)
+            if not choice.takes_the_rest:
+                self._refuse(node, cause_of(error))
+            return []
         branch = next(x.g for x in node.attribute if x.name == ("then_branch" if taken else "else_branch"))
         position = next(number for number, each in enumerate(self._nodes) if each is node)
         self._nodes[position : position + 1] = inlined = parts.inlined_branch(branch, node)
@@ -293,14 +289,14 @@ class _Planner:
             guards=[name for name in guards if name in reads],
             shapes_from_data=any(self._causes[value.name] for value in inputs),
         )
-        return Part(parts.part_of(self._model, nodes, inputs, outputs), record)
+        is_last = set(self._outputs) <= {*self.values, *outputs}
+        return Part(parts.part_of(self._model, nodes, inputs, outputs), record, is_last)
 
     def _add(self, part: Part) -> None:
-        is_last = set(self._outputs) <= {*self.values, *part.outputs}
         try:
             results = self._compute(part, {name: self.values[name] for name in part.inputs})
         except InputError:
-            if not is_last or part.record.engine is Engine.PASSLENS:
+            if not part.is_last or part.record.engine is Engine.PASSLENS:
                 raise
             results = dict.fromkeys(part.outputs)  # no later shape depends on them
         self.parts.append(part)
@@ -326,10 +322,6 @@ def _key(node: onnx.NodeProto) -> str:
 
 def _results(nodes: Iterable[onnx.NodeProto]) -> list[str]:
     return [name for node in nodes for name in node.output if name]
-
-
-def _is_numeric(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"
 
 
 def _is_guardable(value: Any) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from passlens.architecture import Architecture
@@ -79,8 +79,8 @@ def _runners_up(space: AnySpace, ranked: Sequence[PerfConfig]) -> list[PerfConfi
     return list(distinct.values())[1:]
 
 
-def check_pins(problems: Sequence[KernelProblem], options: Options) -> None:
-    known = {*Anchor, *(problem.id for problem in problems)}
+def check_pins(problem_ids: Iterable[str], options: Options) -> None:
+    known = {*Anchor, *problem_ids}
     for selector in options.pins:
         if selector not in known:
             raise OptionError(

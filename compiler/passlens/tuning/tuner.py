@@ -26,7 +26,7 @@ class Tuner:
     def __init__(
         self, problems: Sequence[KernelProblem], setting: Setting, builders: Builders, bench: Bench | None
     ) -> None:
-        check_pins(problems, setting.options)
+        check_pins([problem.id for problem in problems], setting.options)
         self._setting, self._recorder, self._builders, self._bench = setting, setting.recorder, builders, bench
         self._overlaps = not back_end_of(setting.target.arch).shares_host_cores  # timing with building
         self._problems = [Candidates(problem, setting) for problem in problems]

@@ -6,6 +6,8 @@ import ast
 import operator
 from collections.abc import Callable, Mapping, Sequence
 
+from passlens.profile.record import TensorInfo
+
 _OPERATIONS: dict[type[ast.operator], Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -28,7 +30,8 @@ _CONVENTIONS = {
 class Symbols:
     """The symbolic dimensions of a model's inputs."""
 
-    def __init__(self, dims: Sequence[str]) -> None:
+    def __init__(self, inputs: Sequence[TensorInfo]) -> None:
+        dims = list(dict.fromkeys(dim for value in inputs for dim in value.dims or () if isinstance(dim, str)))
         formulas = {dim: _parsed(dim) for dim in dims}
         for dim in formulas.keys() & _CONVENTIONS.keys():
             if set(_names(meant := ast.parse(_CONVENTIONS[dim], mode="eval").body)) <= formulas.keys():

@@ -1,0 +1,61 @@
+"""Where the parts of a model run: a figure and a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from passlens.profile import facts, segments, units
+from passlens.profile.record import Engine, Run, Segment
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import Bar, Bars, Swatch, lines_of, time_bars
+from passlens_app.presentation.tables import Column, Row
+
+_TITLE = "Inference time by segment"
+_SWATCHES = {
+    Engine.PASSLENS: Swatch("compiled by Passlens", colours.BLUE),
+    Engine.ONNX_RUNTIME: Swatch("ONNX Runtime on the host", colours.ORANGE),
+}
+_TRANSFERS = Swatch("transfers", colours.GREY)
+
+
+class Numbered(NamedTuple):
+    number: int
+    segment: Segment
+
+
+SEGMENTS = (
+    Column("Segment", lambda item: item.number, 7, str),
+    Column("Engine", lambda item: segments.ENGINES[item.segment.engine], 13),
+    Column("Nodes", lambda item: len(item.segment.nodes), 6, "{:,}".format),
+    Column("Time", lambda item: item.segment.time_us, 8, units.microseconds),
+    Column("Transfers", lambda item: item.segment.transfer_us, 8, units.microseconds),
+    Column("Copied", lambda item: item.segment.transfer_bytes, 8, units.size),
+    Column("Why", lambda item: segments.why(item.segment)),
+    Column("ONNX nodes", lambda item: ", ".join(item.segment.nodes), on_screen=False),
+)
+
+
+def segment_rows(found: Sequence[Segment]) -> list[Row]:
+    return [Row(number, Numbered(number, segment)) for number, segment in enumerate(found, 1)]
+
+
+def segment_times(run: Run) -> Bars:
+    """In the order in which they run."""
+    if not run.segments:
+        return Bars(_TITLE, notice="This model is one segment.")
+    bars = []
+    for number, segment in enumerate(run.segments, 1):
+        name = f"{number}: {units.counted(len(segment.nodes), 'node')}"
+        if segment.time_us is not None:
+            bars.append(_bar(number, name, segment.time_us, _SWATCHES[segment.engine], segments.why(segment)))
+        if segment.transfer_us is not None:
+            copied = f"{units.size(segment.transfer_bytes)} in and out"
+            bars.append(_bar(number, f"{number}: transfers", segment.transfer_us, _TRANSFERS, copied))
+    caption = "Each segment and its transfers, timed alone, in the order in which they run."
+    return time_bars(_TITLE, "one inference", bars, facts.why_untimed(run), caption)
+
+
+def _bar(number: int, name: str, time_us: float, swatch: Swatch, detail: str) -> Bar:
+    caption = units.microseconds(time_us)
+    return Bar(number, name, time_us / 1e6, swatch, caption, tip=lines_of(name, swatch.meaning, caption, detail))

@@ -1,0 +1,21 @@
+"""The table of a model's segments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rich.table import Table
+
+from passlens.profile.record import Segment
+from passlens_app.presentation.segments import SEGMENTS, segment_rows
+from passlens_app.terminal.text import add_row, table
+
+
+def segments_table(segments: Sequence[Segment]) -> Table:
+    """Without the columns that are empty, as the times are before a run."""
+    items = [row.item for row in segment_rows(segments)]
+    columns = [column for column in SEGMENTS if column.on_screen and any(map(column.text, items))]
+    result = table("Segments", *(f">{column.title}" if column.show else column.title for column in columns))
+    for item in items:
+        add_row(result, *(column.text(item) for column in columns))
+    return result

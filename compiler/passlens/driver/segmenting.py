@@ -1,0 +1,177 @@
+"""Compiles a model that needs several segments, each with the shapes that the ones before it give."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from passlens.driver import building
+from passlens.frontend.model_file import ModelFile
+from passlens.inputs.example import example_inputs, input_types
+from passlens.ir.graph import Graph
+from passlens.ir.ops import Anchor
+from passlens.ir.types import DType, Shape, ShapeError, TensorType
+from passlens.kernels.problems import find_problems
+from passlens.options import Options
+from passlens.profile.events import ProblemFound, RunUpdated
+from passlens.profile.record import SEGMENT_LANE, Engine, Launch, Problem, Profile, Segment, Stage
+from passlens.profile.recorder import Recorder
+from passlens.runtime.program import Program
+from passlens.runtime.segments import CompiledSegment, HostSegment, SegmentedProgram, Values
+from passlens.runtime.targets import Target
+from passlens.segments import operators
+from passlens.segments.admission import whole_graph
+from passlens.segments.part import Part, shapes_of
+from passlens.segments.planner import plan_segments
+from passlens.tuning.plan import check_pins
+
+CompileModel = Callable[..., Program]  # `compile_model`, which calls this module
+
+
+@dataclass(frozen=True)
+class Recompiler:
+    """Compiles a segment for inputs that it has not met, with a record of its own."""
+
+    part: Part
+    options: Options
+    compile_model: CompileModel
+
+    def __call__(self, inputs: Values) -> Program:
+        model, own = self.part.variant(inputs)
+        # A problem's id holds its shapes, so only the pins of whole families still apply.
+        pins = {name: config for name, config in self.options.pins.items() if name in set(Anchor)}
+        options = dataclasses.replace(self.options, input_dims=shapes_of(own), dim_params={}, until=None, pins=pins)
+        return self.compile_model(model, options, Recorder(options), example=own)
+
+
+class Segmenter:
+    def __init__(
+        self,
+        target: Target,
+        options: Options,
+        services: building.Services,
+        recorder: Recorder,
+        compile_model: CompileModel,
+    ) -> None:
+        self._target, self._options, self._services = target, options, services
+        self._recorder, self._compile_model = recorder, compile_model
+        self._launches: list[Launch] = []
+        self._problems: dict[str, list[Problem]] = collections.defaultdict(list)
+        self._arena_bytes = self._weight_bytes = 0
+
+    def compile(self, model: ModelFile, given: Values) -> Program:
+        shapes = {name: tuple(sizes) for name, sizes in (self._recorder.run.shapes or {}).items()}
+        program, records = self._segmented(model, shapes, given, 1.0)
+        check_pins(self._problems, self._options)
+        for alike in self._problems.values():  # a kernel that several segments have is one problem
+            nodes = [name for problem in alike for name in problem.onnx_nodes]
+            uses = sum(problem.uses for problem in alike)
+            self._recorder.emit(ProblemFound(dataclasses.replace(alike[-1], uses=uses, onnx_nodes=nodes)))
+        self._recorder.emit(RunUpdated(arena_bytes=self._arena_bytes, weight_bytes=self._weight_bytes))
+        self._recorder.emit(RunUpdated(launches=self._launches, segments=records))
+        return program
+
+    def _segmented(
+        self, model: ModelFile, shapes: Mapping[str, Shape], given: Values, share: float
+    ) -> tuple[Program, list[Segment]]:
+        recorder = self._recorder
+        segments: dict[Part, CompiledSegment] = {}
+        inner: dict[Part, list[Segment]] = {}
+        with contextlib.ExitStack() as undo, contextlib.ExitStack() as planning:
+
+            def compute(part: Part, inputs: Values) -> Values:
+                if part.record.engine is Engine.PASSLENS:
+                    planning.close()
+                    segments[part] = segment = self._compiled_segment(part)
+                    undo.callback(segment.close)
+                    variant, own = part.variant(inputs)
+                    program, inner[part] = self._variant(part, variant, own, share * _share(part, model))
+                    segment.variants[segment.fit(inputs)] = program
+                    planning.enter_context(recorder.span("plan_segments", Stage.LOAD))
+                    if part.is_last:
+                        return _stand_ins(part, program)
+                    if not self._target.compile_only:
+                        return program.run(own)
+                return part.on_the_host(self._options.threads).session().run(inputs)
+
+            planning.enter_context(recorder.span("plan_segments", Stage.LOAD))
+            is_real = all(value.name in given for value in model.inputs)
+            plan = plan_segments(model, example_inputs(model, shapes, given), compute, is_real)
+            if plan.failure:
+                recorder.warn(f"A part of the model is compiled only when it first runs. {plan.failure}")
+            listed = [segments.get(part) or self._unplanned_segment(part) for part in plan.parts]
+            inputs = input_types(model, shapes)
+            outputs = {value.name: _type_of(plan.example.get(value.name)) for value in model.proto.graph.output}
+            undo.pop_all()
+        records = [each for part in plan.parts for each in inner.get(part) or [part.record]]
+        return SegmentedProgram(listed, inputs, outputs, recorder.profile), records
+
+    def _compiled_segment(self, part: Part) -> CompiledSegment:
+        return CompiledSegment(part.record, part.inputs, compile=Recompiler(part, self._options, self._compile_model))
+
+    def _unplanned_segment(self, part: Part) -> HostSegment | CompiledSegment:
+        if part.record.engine is Engine.PASSLENS:
+            return self._compiled_segment(part)
+        return part.on_the_host(self._options.threads)
+
+    def _variant(self, part: Part, model: ModelFile, inputs: Values, share: float) -> tuple[Program, list[Segment]]:
+        """The program for the example, and its own segments if it has any."""
+        recorder = self._recorder
+        with recorder.span("import_onnx", Stage.LOAD, nodes_before=len(model.proto.graph.node)) as span:
+            graph = whole_graph(model, shapes_of(inputs))
+            span.nodes_after = len(graph.nodes) if graph else None
+        if graph is None:
+            program, records = self._segmented(model, shapes_of(inputs), inputs, share)
+            return program, [record.within(part.record) for record in records]
+        name = "segment_for_shapes_from_data" if part.record.shapes_from_data else "segment"
+        with recorder.span(name, Stage.BACK_END, SEGMENT_LANE):
+            program = self._build(graph, share)
+        run = recorder.run
+        program.profile = Profile([dataclasses.replace(run)], recorder.profile.artifacts)  # with its own launches
+        self._launches += run.launches
+        self._arena_bytes += run.arena_bytes or 0
+        self._weight_bytes += run.weight_bytes or 0
+        used = {launch.problem for launch in run.launches}
+        for problem in run.problems:
+            if problem.id in used:
+                self._problems[problem.id].append(problem)
+        return program, []
+
+    def _build(self, graph: Graph, share: float) -> Program:
+        """With a share of the tuning budget, and without the pins that are meant for other segments."""
+        options = self._options
+        graph = building.optimise(graph, self._target, options, self._recorder)
+        known = {*Anchor, *(problem.id for problem in find_problems(graph))} if options.pins else set()
+        options = dataclasses.replace(
+            options,
+            pins={name: config for name, config in options.pins.items() if name in known},
+            tuning_budget=options.tuning_budget and options.tuning_budget * share,
+        )
+        return building.finish(graph, self._target, options, self._services, self._recorder)
+
+
+def _share(part: Part, whole: ModelFile) -> float:
+    """Of the model's heavy nodes."""
+    own, every = (sum(operators.is_heavy(x, whole) for x in model.proto.graph.node) for model in (part.model, whole))
+    return min(own / max(every, 1), 1.0)
+
+
+def _stand_ins(part: Part, program: Program) -> Values:
+    """For results that only the user will read, and whose types are known without running."""
+    types = program.outputs
+    return {
+        name: np.broadcast_to(np.zeros((), types[name].dtype.numpy), types[name].shape) if name in types else None
+        for name in part.outputs
+    }
+
+
+def _type_of(value: object) -> TensorType | None:
+    try:
+        return TensorType(DType.of(value.dtype), value.shape) if isinstance(value, np.ndarray) else None
+    except ShapeError:
+        return None

@@ -1,0 +1,68 @@
+"""Which engine ran which part of a model, and what that cost."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from passlens.profile import units
+from passlens.profile.record import Engine, Run, Segment
+
+ENGINES = {Engine.PASSLENS: "Passlens", Engine.ONNX_RUNTIME: "ONNX Runtime"}
+_REASONS_SHOWN = 3
+
+
+def on_host(run: Run) -> list[Segment]:
+    return [segment for segment in run.segments if segment.engine is Engine.ONNX_RUNTIME]
+
+
+def host_us(run: Run) -> float:
+    return sum(segment.time_us or 0 for segment in on_host(run))
+
+
+def transfer_us(run: Run) -> float:
+    return sum(segment.transfer_us or 0 for segment in run.segments)
+
+
+def host_note(run: Run) -> str | None:
+    """What must stand beside the latency of a model that is not all compiled."""
+    if not (hosted := on_host(run)):
+        return None
+    nodes = units.counted(sum(len(segment.nodes) for segment in hosted), "node")
+    text = f"ONNX Runtime runs {nodes} of this model on the host"
+    if run.latency_us is None or hosted[0].time_us is None:
+        return f"{text}."
+    return (
+        f"{text}, so the latency is not all Passlens's: of its {units.microseconds(run.latency_us)}, those take "
+        f"{units.microseconds(host_us(run))} and the transfers {units.microseconds(transfer_us(run))}."
+    )
+
+
+def why(segment: Segment) -> str:
+    """Why it is on the host, or what a compiled one is compiled for."""
+    if segment.engine is Engine.PASSLENS:
+        guards = [f"the value of '{name}'" for name in segment.guards]
+        fits = [*guards, "the shapes that the data gave"] if segment.shapes_from_data else guards
+        return f"compiled for {' and '.join(fits)}" if fits else ""
+    by_reason: dict[str, list[str]] = {}
+    for node, reason in segment.reasons.items():
+        by_reason.setdefault(reason, []).append(node)
+    parts = [
+        f"{nodes[0]}{f' and {len(nodes) - 1} more' if len(nodes) > 1 else ''}: {reason}"
+        for reason, nodes in by_reason.items()
+    ]
+    if len(parts) > _REASONS_SHOWN:
+        parts[_REASONS_SHOWN:] = [units.counted(len(parts) - _REASONS_SHOWN, "other reason")]
+    return "; ".join(parts) or "light work on shapes that come from data"
+
+
+def summarise(segments: Sequence[Segment]) -> list[dict[str, Any]]:
+    """As `--json` has them."""
+    return [vars(segment) | {"nodes": len(segment.nodes), "onnx_nodes": segment.nodes} for segment in segments]
+
+
+def summarise_run(run: Run) -> list[dict[str, Any]]:
+    """A model that one compiler has whole is one segment."""
+    if run.segments or not (run.model and run.model.nodes is not None):
+        return summarise(run.segments)
+    return [{"engine": run.compiler.name, "nodes": run.model.nodes, "time_us": run.latency_us}]

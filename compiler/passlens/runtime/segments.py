@@ -1,0 +1,240 @@
+"""A program of several segments: compiled ones, and ones that ONNX Runtime runs on the host."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from passlens.errors import Error, InputError
+from passlens.ir.types import TensorType
+from passlens.profile.record import Launch, Profile, Segment
+from passlens.runtime.host import HostSession
+from passlens.runtime.image_program import ImageProgram
+from passlens.runtime.inputs import checked_inputs
+from passlens.runtime.program import Program
+from passlens.runtime.saved.contents import Size
+
+Values = dict[str, Any]
+MOST_VARIANTS = 8  # of one segment. Each has its own copy of the weights on the device
+
+
+@dataclass
+class HostSegment:
+    record: Segment
+    inputs: list[str]
+    model: bytes  # ONNX
+    threads: int | None = None
+    _session: HostSession | None = None
+
+    def session(self) -> HostSession:
+        if self._session is None:
+            self._session = HostSession(self.model, self.record, self.threads)
+        return self._session
+
+    def close(self) -> None:
+        """The next session draws its random numbers from their start again."""
+        self._session = None
+
+
+@dataclass(frozen=True)
+class Fit:
+    """What a variant of a segment is compiled for."""
+
+    shapes: tuple[tuple[int, ...], ...]  # of the segment's inputs
+    guarded: tuple[tuple[int, ...], ...]  # the values of its guards
+
+
+@dataclass
+class CompiledSegment:
+    """It has a variant for each set of shapes and guarded values. A variant may have segments of its own."""
+
+    record: Segment
+    inputs: list[str]
+    variants: dict[Fit, Program] = field(default_factory=dict)  # the one that was used last comes last
+    compile: Callable[[Values], Program] | None = None
+
+    def fit(self, inputs: Values) -> Fit:
+        shapes = (inputs[name].shape if isinstance(inputs[name], np.ndarray) else () for name in self.inputs)
+        guarded = (tuple(map(int, inputs[name].flat)) for name in self.record.guards)
+        return Fit(tuple(shapes), tuple(guarded))
+
+    def variant(self, inputs: Values) -> Program:
+        fit = self.fit(inputs)
+        program = self.variants.pop(fit, None) or self._compiled(inputs)
+        self.variants[fit] = program
+        if len(self.variants) > MOST_VARIANTS:
+            self.variants.pop(next(iter(self.variants))).close()
+        return program
+
+    def unguarded(self, inputs: Values) -> Values:
+        """What a variant is given. The rest is compiled into it."""
+        return {name: value for name, value in inputs.items() if name not in self.record.guards}
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as closing:
+            for program in self.variants.values():
+                closing.callback(program.close)
+
+    def _compiled(self, inputs: Values) -> Program:
+        if self.compile:
+            return self.compile(inputs)
+        shapes = (f"{name} {list(np.shape(value))}" for name, value in self.unguarded(inputs).items())
+        guarded = (f"{name} = {inputs[name].tolist()}" for name in self.record.guards)
+        raise InputError(
+            f"The segment of {self.record.title} would have to be compiled for {', '.join([*shapes, *guarded])}, "
+            "which a saved program cannot do. Run such inputs before saving it, or use passlens.compile."
+        )
+
+
+@dataclass(frozen=True)
+class Step:
+    """A segment as one inference met it."""
+
+    record: Segment
+    runner: HostSession | ImageProgram
+    inputs: Values
+
+
+class SegmentedProgram(Program):
+    """`inputs` has the numeric tensors. `outputs` has the types that the example gave; other inputs may give others."""
+
+    def __init__(
+        self,
+        segments: Sequence[HostSegment | CompiledSegment],
+        inputs: Mapping[str, TensorType | None],
+        outputs: Mapping[str, TensorType | None],
+        profile: Profile,
+    ) -> None:
+        """None stands for strings, sequences and whatever else only the host can hold, and for an unknown type."""
+        tensors_in, tensors_out = ({name: x for name, x in ends.items() if x} for ends in (inputs, outputs))
+        super().__init__(tensors_in, tensors_out, profile)
+        self.segments, self.input_names, self.output_names = segments, list(inputs), list(outputs)
+        self.steps: list[Step] = []  # of the last inference, with those of inner segments in their places
+        self._lock, self._is_closed = threading.Lock(), False
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        values, steps = self._checked(inputs), []
+        with self._held():
+            for segment in self.segments:
+                own = {name: values[name] for name in segment.inputs}
+                runner: Program | HostSession
+                if isinstance(segment, HostSegment):
+                    runner = segment.session()
+                else:
+                    runner, own = segment.variant(own), segment.unguarded(own)
+                values |= runner.run(own)
+                steps += _steps(segment.record, runner, own)
+            self.steps = steps
+        # An output that is an input must not be the caller's array.
+        return {name: _copy(values[name]) if name in self.input_names else values[name] for name in self.output_names}
+
+    @property
+    def launches(self) -> list[Launch]:
+        """Of the last inference."""
+        programs = [step.runner for step in self.steps if isinstance(step.runner, Program)]
+        return [launch for program in programs for launch in program.profile.runs[0].launches]
+
+    def time(self, count: int) -> list[float]:
+        """On the host's clock, with all transfers. Each segment gets the inputs that it had, so none is compiled."""
+        with self._held():
+            return [_microseconds(lambda: [step.runner.run(step.inputs) for step in self.steps]) for _ in range(count)]
+
+    def time_segments(self, count: int) -> list[Segment]:
+        """The segments of the last inference, each with the medians of `count` samples."""
+        with self._held():
+            return [_timed(step, count) for step in self.steps]
+
+    def time_launches(self, count: int) -> list[list[float]]:
+        with self._held():
+            programs = [step.runner for step in self.steps if isinstance(step.runner, Program)]
+            return [samples for program in programs for samples in program.time_launches(count)]
+
+    def poison(self) -> None:
+        """It also restarts the host's random numbers, so that the next run draws what the reference draws."""
+        with self._held():
+            for segment in self.segments:
+                if isinstance(segment, HostSegment):
+                    segment.close()
+                else:
+                    for program in segment.variants.values():
+                        program.poison()
+
+    def close(self) -> None:
+        with self._lock, contextlib.ExitStack() as closing:
+            self._is_closed, self.steps = True, []
+            for segment in self.segments:
+                closing.callback(segment.close)
+
+    def contents(self) -> list[Size]:
+        raise Error("A program with several segments cannot be saved.")
+
+    @contextlib.contextmanager
+    def _held(self) -> Iterator[None]:
+        with self._lock:
+            if self._is_closed:
+                raise Error("This program is closed. Compile or load it again.")
+            yield
+
+    def _checked(self, given: Mapping[str, Any]) -> Values:
+        others = [name for name in self.input_names if name not in self.inputs]
+        if not others or not isinstance(given, Mapping):
+            return checked_inputs(given, self.inputs)
+        if missing := [name for name in others if name not in given]:
+            raise InputError(f"The input '{missing[0]}' is missing. It is no numeric tensor, so it must be given.")
+        tensors = checked_inputs({name: value for name, value in given.items() if name not in others}, self.inputs)
+        return tensors | {name: given[name] for name in others}
+
+
+def _steps(record: Segment, runner: Program | HostSession, inputs: Values) -> list[Step]:
+    if isinstance(runner, SegmentedProgram):
+        return [dataclasses.replace(step, record=step.record.within(record)) for step in runner.steps]
+    assert isinstance(runner, HostSession | ImageProgram)
+    return [Step(record, runner, inputs)]
+
+
+def _timed(step: Step, count: int) -> Segment:
+    runner = step.runner
+    if isinstance(runner, HostSession):
+        return dataclasses.replace(step.record, time_us=_median(lambda: runner.run(step.inputs), count))
+    results = {name: np.empty(output.shape, output.dtype.numpy) for name, output in runner.outputs.items()}
+    inputs = {name: np.asarray(array, order="C") for name, array in step.inputs.items()}
+    with runner.held() as loaded:
+
+        def transfer() -> None:
+            for arrays, ports, copy in (
+                (inputs, loaded.image.inputs, loaded.device.upload),
+                (results, loaded.image.outputs, loaded.device.download),
+            ):
+                for name, array in arrays.items():
+                    if array.size:
+                        copy(loaded.address_of(ports[name]), array)
+
+        transfer_us = _median(transfer, count)
+    return dataclasses.replace(
+        step.record,
+        time_us=round(statistics.median(runner.time(count)), 2),
+        transfer_us=transfer_us,
+        transfer_bytes=sum(array.nbytes for array in (*inputs.values(), *results.values())),
+    )
+
+
+def _median(work: Callable[[], object], count: int) -> float:
+    return round(statistics.median(_microseconds(work) for _ in range(count)), 2)
+
+
+def _microseconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1e6
+
+
+def _copy(value: Any) -> Any:
+    return value.copy() if isinstance(value, np.ndarray) else value

@@ -1,0 +1,65 @@
+"""Decides whether a model is compiled whole, cut into segments, or refused. A refusal notes all nodes at fault."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+
+from passlens.errors import Error, LimitError, UnsupportedError
+from passlens.frontend.dims import bind_dims
+from passlens.frontend.importer import import_graph, refuse_unsupported
+from passlens.frontend.model_file import ModelFile
+from passlens.frontend.operators import WHY_NOT
+from passlens.frontend.trial import reachable
+from passlens.ir.graph import Graph
+from passlens.ir.types import Shape
+from passlens.options import Options
+from passlens.profile.record import ModelInfo
+from passlens.runtime.host import HostRefusal
+
+_NO_ENGINE = "neither Passlens nor ONNX Runtime has this operator"
+
+
+def check_operators(info: ModelInfo, fallback: bool) -> None:
+    """Names all operators that cannot run at once. It needs no sizes."""
+    lacking = {name: nodes for name, nodes in info.unsupported.items() if not (fallback and name in _host_operators())}
+    for name, nodes in lacking.items():
+        why = _NO_ENGINE if fallback else WHY_NOT.get(name, "Passlens does not have this operator")
+        info.at_fault |= dict.fromkeys(nodes, why)
+    refuse_unsupported(dataclasses.replace(info, unsupported=lacking), by_the_host_too=fallback)
+
+
+def whole_graph(model: ModelFile, shapes: Mapping[str, Shape], fallback: bool = True) -> Graph | None:
+    """None for a model that needs segments."""
+    try:
+        return import_graph(model, shapes)
+    except UnsupportedError as error:
+        if fallback and not isinstance(error, LimitError):
+            return None
+        raise
+
+
+@contextlib.contextmanager
+def noting_faults(info: ModelInfo, model: ModelFile, options: Options) -> Iterator[None]:
+    """A refusal names the first node of its kind. This puts the others into `info.at_fault` too."""
+    try:
+        yield
+    except HostRefusal as error:
+        info.at_fault |= error.nodes
+        raise
+    except UnsupportedError as error:
+        if not options.fallback and not isinstance(error, LimitError):
+            with contextlib.suppress(Error):  # the sizes may be missing
+                shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)
+                info.at_fault = reachable(model, shapes, {})[1] | info.at_fault
+        raise
+
+
+@functools.cache
+def _host_operators() -> frozenset[str]:
+    """Those that ONNX Runtime knows. It may still lack a kernel for a node's types."""
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
+
+    return frozenset(f"{schema.domain}.{schema.name}".removeprefix(".") for schema in get_all_operator_schema())

@@ -1,0 +1,49 @@
+"""A part of a model, as the planner has cut it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from passlens.frontend import parts
+from passlens.frontend.model_file import ModelFile
+from passlens.ir.types import Shape
+from passlens.profile.record import Segment
+from passlens.runtime.segments import HostSegment, Values
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    model: ModelFile
+    record: Segment
+    is_last: bool
+
+    @property
+    def inputs(self) -> list[str]:
+        return [value.name for value in self.model.inputs]
+
+    @property
+    def outputs(self) -> list[str]:
+        return [value.name for value in self.model.proto.graph.output]
+
+    def on_the_host(self, threads: int | None = None) -> HostSegment:
+        proto, names = self.model.whole(), set()
+        for node in proto.graph.node:  # ONNX Runtime refuses two nodes of one name
+            node.name = "" if node.name in names else node.name
+            names.add(node.name)
+        return HostSegment(self.record, self.inputs, proto.SerializeToString(), threads)
+
+    def variant(self, inputs: Values) -> tuple[ModelFile, Values]:
+        """The model with the guarded ones of these inputs as constants, and the other inputs."""
+        guarded = {name: inputs[name] for name in self.record.guards}
+        return parts.with_constants(self.model, guarded), {x: y for x, y in inputs.items() if x not in guarded}
+
+
+def shapes_of(values: Mapping[str, object]) -> dict[str, Shape]:
+    return {name: value.shape for name, value in values.items() if isinstance(value, np.ndarray)}
+
+
+def is_numeric(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"

@@ -1,0 +1,71 @@
+"""Tells which nodes will run where, with no compile. ONNX Runtime stands in for Passlens to give the shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from passlens.errors import InputError, UnsupportedError
+from passlens.frontend.describe import describe
+from passlens.frontend.dims import bind_dims
+from passlens.frontend.model_file import ModelFile, ModelSource, open_model
+from passlens.frontend.parts import until
+from passlens.inputs.example import example_inputs
+from passlens.ir.types import Shape
+from passlens.options import Options
+from passlens.profile.record import Engine, ModelInfo, Segment
+from passlens.runtime.segments import Values
+from passlens.segments.admission import check_operators, noting_faults, whole_graph
+from passlens.segments.part import Part, shapes_of
+from passlens.segments.planner import plan_segments
+
+
+@dataclass
+class Preview:
+    info: ModelInfo
+    shapes: dict[str, Shape] | None = None
+    segments: list[Segment] | None = None  # empty for a model that is compiled whole; None where it cannot be told
+    remark: str | None = None  # on what is still open
+    refusal: UnsupportedError | None = None
+
+
+def preview_model(source: ModelSource, options: Options, given: Values | None) -> Preview:
+    """Sizes that are missing are a remark if none were given, and otherwise an error."""
+    model, options = until(open_model(source), options.until), options.with_shapes_of(given or {})
+    found = Preview(info := describe(model))
+    try:
+        found.shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)
+    except InputError as error:
+        if options.input_dims or options.dim_params:
+            raise
+        found.remark = str(error)
+    try:
+        with noting_faults(info, model, options):
+            check_operators(info, options.fallback)
+            if found.shapes is not None:
+                found.segments, failure = _segments(model, found.shapes, given or {}, options.fallback)
+                found.remark = failure and f"The last segment may be cut further when it first runs. {failure}"
+    except UnsupportedError as error:
+        found.refusal = error
+    return found
+
+
+def _segments(
+    model: ModelFile, shapes: Mapping[str, Shape], given: Values, fallback: bool = True
+) -> tuple[list[Segment], str | None]:
+    """The segments, and why the example did not reach their end, if it did not."""
+    if whole_graph(model, shapes, fallback):
+        return [], None
+    inner: dict[Part, list[Segment]] = {}
+
+    def compute(part: Part, inputs: Values) -> Values:
+        if part.record.engine is Engine.PASSLENS:
+            variant, own = part.variant(inputs)
+            inner[part] = [each.within(part.record) for each in _segments(variant, shapes_of(own), own)[0]]
+            if part.is_last:
+                return dict.fromkeys(part.outputs)
+        return part.on_the_host().session().run(inputs)
+
+    is_real = all(value.name in given for value in model.inputs)
+    plan = plan_segments(model, example_inputs(model, shapes, given), compute, is_real)
+    return [segment for part in plan.parts for segment in inner.get(part) or [part.record]], plan.failure
