@@ -52,6 +52,29 @@ class Source:
 
 
 @dataclass(frozen=True)
+class SourceStep:
+    """A `Step` that is still to be compiled."""
+
+    source: Source
+    arguments: tuple[int, ...]
+    scalars: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Generated:
+    """All the source of a candidate: its prefills, its kernel, and any tail."""
+
+    steps: tuple[SourceStep, ...]
+    workspaces: tuple[int, ...]  # bytes
+    main: int  # the step that is the kernel itself
+
+    @property
+    def text(self) -> str:
+        """The kernel's own source first, and each of the others once."""
+        return "\n\n".join(dict.fromkeys(step.source.text for step in (self.steps[self.main], *self.steps)))
+
+
+@dataclass(frozen=True)
 class Step:
     """One launch. `arguments` numbers the kernel's buffers, and after them the executable's workspaces."""
 

@@ -8,6 +8,7 @@ from passlens.frontend.statics import StaticValues
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
+from passlens.ir.ordering import Scatter
 from passlens.ir.sensitivity import angle_operands, behind, linear_operands
 from passlens.ir.types import Array, DType
 from passlens.passes.groups import under_views
@@ -79,6 +80,8 @@ def _integers(graph: Graph, source: Node, random: np.random.Generator) -> Array:
     end = _index_end(graph, source)
     if end is None and (frequency := _highest_frequency(graph, source)):
         return _positions(source, frequency)
+    if end and end >= source.type.size and any(user.op == Scatter(None) for _, user in uses):
+        return np.asarray(random.choice(end, source.shape, replace=False))  # equal ones have no defined result
     if end is None:
         end = 256 if source.dtype is DType.U8 else 2
     return np.asarray(random.integers(0, min(end, int(source.dtype.limits[1]) + 1), source.shape))
@@ -97,6 +100,8 @@ def _index_end(graph: Graph, source: Node) -> int | None:
         if isinstance(node.op, views.Take) and (index := node.inputs[1]) in indices:
             size = node.inputs[0].shape[node.op.axis]
             ends.append(size - offsets[index] if index in offsets else 2)
+        elif isinstance(node.op, Scatter) and (index := node.inputs[1]) in indices:
+            ends.append(node.shape[1] - offsets[index] if index in offsets else 2)
     return max(min(ends), 1) if ends else None
 
 

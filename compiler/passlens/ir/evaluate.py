@@ -12,6 +12,7 @@ import numpy as np
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Fn, Fold
+from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Unpack
 from passlens.ir.types import Array, DType, compact
 
@@ -87,6 +88,10 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             x = _widen(x)
             working = np.float64 if node.dtype.is_float else x.dtype
             return _FOLDS[fold].reduce(x, axes, working, keepdims=True, initial=fold.identity(node.dtype))
+        case Sort():
+            return node.op.evaluate(x)
+        case Scatter():
+            return node.op.evaluate(*operands)
         case ops.Softmax(axes):
             x = _widen(x)
             weights = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))

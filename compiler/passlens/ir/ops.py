@@ -238,6 +238,8 @@ class Anchor(StrEnum):
     REDUCE = "reduce"
     MATMUL = "matmul"
     ATTENTION = "attention"
+    SORT = "sort"
+    SCATTER = "scatter"
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, Fold
+from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Quantise
 
 _COMPARISONS = (Fn.EQ, Fn.LT, Fn.LE)
@@ -29,6 +30,8 @@ def kept_operands(node: Node) -> Sequence[Node]:
     match node.op:
         case views.Take():
             return node.inputs[:1]
+        case Scatter(None | Fold.MAX | Fold.MIN):
+            return node.inputs[::2]
         case ops.Pointwise(Fn.WHERE):
             return node.inputs[1:]
         case ops.Pointwise(Fn.COPY | Fn.NEG | Fn.ABS | Fn.RELU | Fn.MAX | Fn.MIN) | ops.Reduce(Fold.MAX | Fold.MIN):
@@ -56,9 +59,13 @@ def deciding_operands(node: Node) -> Sequence[Node]:
     """The floats that the node compares, or cuts to whole numbers. One digit can change its result altogether."""
     if isinstance(node.op, Quantise):
         return node.inputs[:2]
-    compares_or_steps = isinstance(node.op, ops.Pointwise) and node.op.fn in (*_COMPARISONS, *_STEPS)
+    is_listed = isinstance(node.op, ops.Pointwise) and node.op.fn in (*_COMPARISONS, *_STEPS)
     leaves_floats = isinstance(node.op, ops.Cast) and not node.dtype.is_float
-    return node.inputs if (compares_or_steps or leaves_floats) and node.inputs[0].dtype.is_float else ()
+    return (
+        node.inputs
+        if (is_listed or leaves_floats or isinstance(node.op, Sort)) and node.inputs[0].dtype.is_float
+        else ()
+    )
 
 
 def angle_operands(node: Node) -> Sequence[Node]:

@@ -78,7 +78,7 @@ class Folded:
 
 @dataclass(frozen=True)
 class Product:
-    """An element of a matrix product that the anchor computes."""
+    """What the anchor itself computes: an element of a matrix product, or a sort's position."""
 
     dtype: DType
     label: str
@@ -196,7 +196,34 @@ class Attention:
         return store.buffer in (self.key_copy, self.value_copy)
 
 
-Core = Elements | Reduction | Matmul | Attention
+@dataclass(frozen=True)
+class Sorting:
+    """result[row, rank] = the column whose key has that rank in its row."""
+
+    family: ClassVar[Anchor] = Anchor.SORT
+    row: Var
+    column: Var
+    rank: Var
+    key: int
+    descending: bool
+
+
+@dataclass(frozen=True)
+class Scattering:
+    """The one store copies [outer, row, inner]. Each update [outer, number, inner] then goes to the row `place`."""
+
+    family: ClassVar[Anchor] = Anchor.SCATTER
+    outer: Var
+    row: Var
+    inner: Var
+    number: Var
+    place: int
+    update: int
+    fold: Fold | None
+    by_lane: bool  # whether the place changes along `inner`
+
+
+Core = Elements | Reduction | Matmul | Attention | Sorting | Scattering
 
 
 @dataclass(frozen=True)
@@ -221,8 +248,10 @@ class Kernel:
         match self.core:
             case Elements(element):
                 return element.extent
-            case Reduction(row, column):
+            case Reduction(row, column) | Sorting(row, column):
                 return row.extent * column.extent
+            case Scattering(outer, row, inner, number):
+                return outer.extent * (row.extent + number.extent) * inner.extent
             case Matmul(batch, m, n, k):
                 return batch.extent * m.extent * n.extent * k.extent
             case Attention(batch, query, key, depth, width):

@@ -29,6 +29,7 @@ from passlens.kernels.description import (
     Store,
 )
 from passlens.kernels.grouped_queries import with_grouped_queries
+from passlens.kernels.lower_ordering import lower_scatter, lower_sort
 from passlens.kernels.rounding import early_roundings
 from passlens.kernels.scalars import Scalars
 
@@ -44,6 +45,10 @@ def lower(node: Node) -> Kernel:
             return lowering.matmul()
         case Anchor.ATTENTION:
             return lowering.attention()
+        case Anchor.SORT:
+            return lowering.ordering(*lower_sort(lowering.body, lowering.scalars))
+        case Anchor.SCATTER:
+            return lowering.ordering(*lower_scatter(lowering.body, lowering.scalars))
 
 
 class _Lowering:
@@ -209,9 +214,17 @@ class _Lowering:
         row = [ZERO if axis in output.op.axes else index for axis, index in enumerate(position)]
         return Store(buffer, offset(row, strides), self.scalars.element(output.inputs[0], position), prefill=0.0)
 
-    def _kernel(self, core: Core) -> Kernel:
+    def ordering(self, core: Core, store: Store) -> Kernel:
+        (name,), (stored,) = self.body.outputs, self.fused.results
+        buffers = (*self._operand_buffers(), Buffer(name, stored.dtype, stored.size))
+        return Kernel(naming.kernel_name(self.fused), core, buffers, tuple(self.scalars.values), (store,))
+
+    def _operand_buffers(self) -> list[Buffer]:
         operands = zip(self.body.inputs, self.node.inputs, strict=True)
-        buffers = [Buffer(name, x.dtype.stored, x.type.size, isinstance(x.op, ops.Constant)) for name, x in operands]
+        return [Buffer(name, x.dtype.stored, x.type.size, isinstance(x.op, ops.Constant)) for name, x in operands]
+
+    def _kernel(self, core: Core) -> Kernel:
+        buffers = self._operand_buffers()
         stores = []
         for (name, output), stored in zip(self.body.outputs.items(), self.fused.results, strict=True):
             stores.append(self._store(len(buffers), output, stored.strides))

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from passlens.ir import ops, views
 from passlens.ir.graph import Node, joined_origin
 from passlens.ir.ops import Anchor, Fn, Fold
+from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.split_sum import SplitSum
 
 _MAX_WORDS = 6
@@ -26,6 +27,8 @@ def kernel_name(fused: ops.Fused) -> str:
     words = list(dict.fromkeys(op_names(fused)))
     if fused.anchor is Anchor.ATTENTION:
         return "attention"
+    if fused.anchor in (Anchor.SORT, Anchor.SCATTER):
+        return f"{_ordering_node(fused).op.name}_kernel"
     if idiom := _idiom(fused):
         words = [word for word in words if word in ("gather", "concat", "relu", "sigmoid")] + [idiom]
     elif "erf" in words and "mul" in words:
@@ -50,6 +53,12 @@ def problem_name(fused: ops.Fused) -> str:
             return f"gemm {f'b{batch} ' if batch > 1 else ''}m{x.shape[-2]} n{w.shape[-1]} k{x.shape[-1]}"
         suffix = _above_one(s=max(op.strides), d=max(op.dilations), g=op.groups)
         return f"conv {_sizes((x.shape[0], *x.shape[2:], x.shape[1]))} k{w.shape[0]} {_sizes(w.shape[2:])}{suffix}"
+    if fused.anchor is Anchor.SORT:
+        node = _ordering_node(fused)
+        return f"sort {_sizes(node.inputs[0].shape)} k{node.shape[1]}"
+    if fused.anchor is Anchor.SCATTER:
+        node = _ordering_node(fused)
+        return f"{node.op.name.replace('_', ' ')} {_sizes(node.inputs[2].shape)} into {_sizes(node.shape)}"
     shape = fused.results[0].shape
     if fused.anchor is Anchor.REDUCE:
         first = next(node for node in nodes if isinstance(node.op, ops.Reduce | ops.Softmax))
@@ -68,8 +77,12 @@ def anchor_origins(kernel: Node) -> list[str]:
     assert isinstance(kernel.op, ops.Fused)
     computing = [node for node in kernel.op.body.nodes if node.inputs and not isinstance(node.op, views.View)]
     products = [node for node in computing if isinstance(node.op, ops.Contraction)]
-    reductions = [node for node in computing if isinstance(node.op, ops.Reduce | ops.Softmax)]
+    reductions = [node for node in computing if isinstance(node.op, ops.Reduce | ops.Softmax | Sort | Scatter)]
     return list(joined_origin(products or reductions or computing))
+
+
+def _ordering_node(fused: ops.Fused) -> Node:
+    return next(node for node in fused.body.nodes if isinstance(node.op, Sort | Scatter))
 
 
 def _idiom(fused: ops.Fused) -> str | None:

@@ -14,6 +14,7 @@ from passlens.options import Options
 class Traits:
     """What passes know of the platform. Its back end has the values."""
 
+    scatters_in_order: bool  # a task can apply updates one after another; otherwise they are sorted first
     channel_multiple: int  # an input image is padded to a multiple of this many channels
     enough_rows: int  # a reduction with this many results has work for every multiprocessor, or thread
     unpacks_along_sum: bool  # narrow weights are read along the summed axis, and otherwise across it

@@ -54,11 +54,11 @@ def _pass_on(node: Node, readers: dict[Node, dict[_Reader, int]]) -> None:
     """The node's readers read its operands too."""
     factor = views.index_copies(node.shape, node.inputs[0].shape) if isinstance(node.op, views.Reshape) else 1
     for reader, copies in readers[node].items():
-        past = _past(reader, node)
-        for operand in node.inputs:
+        for number, operand in enumerate(node.inputs):
+            # What is read at the node's own position is shared. Each path through views has another.
+            is_shared = isinstance(node.op, ops.Elementwise) or (isinstance(node.op, views.Take) and number == 1)
+            past = reader if is_shared else _past(reader, node)
             known = readers[operand].get(past, 0)
-            # Elementwise ops read their operands at one position, and share them. Each path of views has its own.
-            is_shared = isinstance(node.op, ops.Elementwise)
             readers[operand][past] = max(known, copies) if is_shared else known + copies * factor
 
 
@@ -82,9 +82,7 @@ def _may_inline(node: Node, readers: dict[_Reader, int], groups: list[Group]) ->
 
 
 def _past(reader: _Reader, node: Node) -> _Reader:
-    """How the reader of a node reads that node's operands."""
-    if isinstance(node.op, ops.Elementwise):
-        return reader
+    """How the reader of a node that moves elements reads that node's operands."""
     repeated = reader.repeated or isinstance(node.op, views.Broadcast | views.Window | views.Take)
     return _Reader(reader.group, node, repeated, reader.by_matrix_cores)
 

@@ -25,6 +25,8 @@ _STEPS = 7
 def choose_layouts(graph: Graph, context: Context) -> Graph:
     kernels = [(node, fused, operands_of(node)) for node, fused in fused_nodes(graph)]
     fixed = graph.results | set(graph.inputs.values())
+    orderings = (node for node, fused, _ in kernels if fused.anchor in (ops.Anchor.SORT, ops.Anchor.SCATTER))
+    fixed |= {result for node in orderings for result in graph.users[node]}
     types: dict[Node, TensorType] = {}
     images: set[Node] = set()
 

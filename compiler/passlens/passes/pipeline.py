@@ -16,6 +16,7 @@ from passlens.passes.dead_code import eliminate_dead_code
 from passlens.passes.fuse_attention import fuse_attention
 from passlens.passes.fuse_epilogues import fuse_epilogues
 from passlens.passes.fuse_horizontal import fuse_horizontal
+from passlens.passes.fuse_ordering import fuse_ordering
 from passlens.passes.fuse_pointwise import fuse_pointwise
 from passlens.passes.fuse_reduce import fuse_reduce
 from passlens.passes.layout import choose_layouts
@@ -24,12 +25,13 @@ from passlens.passes.normalise import normalise
 from passlens.passes.pair_products import pair_products
 from passlens.passes.precision import set_precision
 from passlens.passes.reshapes import simplify_reshapes
+from passlens.passes.scatters import expand_scatters
 from passlens.passes.split_chunks import split_chunks
 from passlens.passes.split_reduce import split_reduce
 from passlens.passes.storage import narrow_storage
 from passlens.profile.record import Stage
 
-REQUIRED: list[Pass] = [eliminate_dead_code, fold_constants, normalise, set_precision]
+REQUIRED: list[Pass] = [eliminate_dead_code, expand_scatters, fold_constants, normalise, set_precision]
 
 # Each of these saves more in kernels that need not be built than it costs, so eager mode runs them too.
 OPTIMISE: list[Pass] = [
@@ -53,6 +55,7 @@ FUSE: list[Pass] = [
     split_reduce,
     fuse_epilogues,
     fuse_reduce,
+    fuse_ordering,
     fuse_pointwise,
     copy_returned_factors,
     choose_layouts,

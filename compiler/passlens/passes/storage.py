@@ -48,9 +48,9 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
             if _may_be_large(inner, inside) or _adds_large_offset(inner, operands):
                 inside.add(inner)
         for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
-            if isinstance(output.op, SplitSum):
+            if isinstance(output.op, SplitSum) or fused.anchor is ops.Anchor.SCATTER:
                 wide.add(result)
-                narrow.discard(result)  # atomics add in float32 or wider, whoever reads the sum
+                narrow.discard(result)  # what is summed in memory is float32 or wider, whoever reads it
             elif output in inside:
                 wide.add(result)
             elif result in exact:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from passlens.architecture import Architecture
-from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Generated, Source
 from passlens.ir.ops import Anchor
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel
@@ -50,6 +50,10 @@ class BackEnd(ABC):
 
     @abstractmethod
     def generate(self, kernel: Kernel, config: PerfConfig) -> Source: ...
+
+    def generate_rounds(self, kernel: Kernel, config: PerfConfig) -> Generated | None:
+        """All the launches, for a kernel that works in rounds. None for any other."""
+        return None
 
     @abstractmethod
     def generate_prefill(self, buffer: Buffer) -> Source:

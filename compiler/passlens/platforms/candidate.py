@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import dataclasses
 
 import numpy as np
 
-from passlens.codegen.artifacts import BuildLog, BuildOptions, Executable, Source, Step
+from passlens.codegen.artifacts import BuildLog, BuildOptions, Executable, Generated, Source, SourceStep, Step
 from passlens.codegen.binary_cache import compile_through_cache
 from passlens.errors import OptionError
 from passlens.kernels.description import Kernel
@@ -18,35 +18,14 @@ from passlens.platforms.base import BackEnd
 from passlens.runtime.binary import Binary
 
 
-@dataclass(frozen=True)
-class SourceStep:
-    """A `Step` that is still to be compiled."""
-
-    source: Source
-    arguments: tuple[int, ...]
-    scalars: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True)
-class Generated:
-    """All the source of a candidate: its prefills, its kernel, and any tail."""
-
-    steps: tuple[SourceStep, ...]
-    workspaces: tuple[int, ...]  # bytes
-    main: int  # the step that is the kernel itself
-
-    @property
-    def text(self) -> str:
-        """The kernel's own source first, and each of the others once."""
-        return "\n\n".join(dict.fromkeys(step.source.text for step in (self.steps[self.main], *self.steps)))
-
-
 def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
     """Raises OptionError for a config that is none of this kernel's."""
     space = back_end.space(kernel)
     config = space.config_type.parse(config_text)
     if objection := space.impossibility(config):
         raise OptionError(f"The perf config '{config}' does not fit this kernel: {objection.reason}.")
+    if rounds := back_end.generate_rounds(kernel, config):
+        return rounds
     main, tail = split_k(kernel, config.split) if space.is_atomic(config) else (kernel, None)
     if rows := space.peeled_rows(config):
         main, tail = peel(kernel, rows)
@@ -73,10 +52,14 @@ def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
         generated = generate(kernel, options.config, back_end_of(options.arch))
     log.texts["source"] = generated.text
     steps = []
+    binaries: dict[str, Binary] = {}  # rounds share theirs
     for number, step in enumerate(generated.steps):
         # The others' build time counts, but the MLIR and assembly on record are the main kernel's.
         step_log = log if number == generated.main else BuildLog(stages=log.stages)
-        steps.append(Step(compile_source(step.source, options, step_log), step.arguments, step.scalars))
+        if step.source.text not in binaries:
+            binaries[step.source.text] = compile_source(step.source, options, step_log)
+        binary = dataclasses.replace(binaries[step.source.text], grid=step.source.grid)
+        steps.append(Step(binary, step.arguments, step.scalars))
     packings = generated.steps[generated.main].source.packings
     return Executable(tuple(steps), generated.workspaces, packings, generated.main)
 

@@ -9,7 +9,7 @@ from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Sour
 from passlens.ir.ops import Anchor
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel
-from passlens.kernels.spaces import AnySpace, cpu
+from passlens.kernels.spaces import AnySpace, cpu, cpu_ordering
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
 from passlens.runtime import targets
@@ -23,8 +23,12 @@ class Cpu(BackEnd):
         Anchor.REDUCE: cpu.ReduceSpace,
         Anchor.MATMUL: cpu.MatmulSpace,
         Anchor.ATTENTION: cpu.AttentionSpace,
+        Anchor.SORT: cpu_ordering.SortSpace,
+        Anchor.SCATTER: cpu_ordering.ScatterSpace,
     }
-    traits = Traits(channel_multiple=1, enough_rows=8, unpacks_along_sum=False, has_matrix_cores=False)
+    traits = Traits(
+        channel_multiple=1, enough_rows=8, unpacks_along_sum=False, has_matrix_cores=False, scatters_in_order=True
+    )
     tool_package = "ziglang"
     unit = "thread"
     shares_host_cores = True

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
-from passlens.codegen.artifacts import BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import BuildLog, BuildOptions, Generated, Source
 from passlens.ir.ops import FEW_ROWS, Anchor
 from passlens.kernels.config import PerfConfig
-from passlens.kernels.description import Buffer, Kernel, Matmul
+from passlens.kernels.description import Buffer, Kernel, Matmul, Sorting
 from passlens.kernels.spaces import AnySpace, gpu
 from passlens.kernels.spaces.gpu.costs import COSTS, GpuCosts
+from passlens.kernels.spaces.gpu.sort import SortConfig, SortSpace
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
 from passlens.runtime.binary import Binary
@@ -22,9 +23,12 @@ class TritonBackEnd(BackEnd):
         Anchor.REDUCE: gpu.ReduceSpace,
         Anchor.MATMUL: gpu.MatmulSpace,
         Anchor.ATTENTION: gpu.AttentionSpace,
+        Anchor.SORT: SortSpace,
     }
     # A GPU copies at least four channels at a time into shared memory without passing them through registers.
-    traits = Traits(channel_multiple=4, enough_rows=256, unpacks_along_sum=True, has_matrix_cores=True)
+    traits = Traits(
+        channel_multiple=4, enough_rows=256, unpacks_along_sum=True, has_matrix_cores=True, scatters_in_order=False
+    )
     tool_package = "triton"
     unit = "multiprocessor"
 
@@ -41,6 +45,13 @@ class TritonBackEnd(BackEnd):
         from passlens.codegen.triton import schedules
 
         return schedules.generate(kernel, config, self.arch)
+
+    def generate_rounds(self, kernel: Kernel, config: PerfConfig) -> Generated | None:
+        from passlens.codegen.triton import sorting
+
+        if isinstance(kernel.core, Sorting) and isinstance(config, SortConfig):
+            return sorting.generate(kernel, kernel.core, config, self.arch)
+        return None
 
     def generate_prefill(self, buffer: Buffer) -> Source:
         from passlens.codegen.triton import prefill

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
-from passlens.codegen.c import products
+from passlens.codegen.c import ordering, products
 from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.emitter import Code
 from passlens.codegen.reductions import folds, split_stores
 from passlens.ir.index import Index
 from passlens.kernels.config import PerfConfig, ceil_div
-from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Store
+from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Scattering, Sorting, Store
 from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
+from passlens.kernels.spaces.cpu_ordering import TasksConfig
 from passlens.kernels.uses import indices_to_store, indices_under
 
 
@@ -33,6 +34,10 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
             tasks = products.matmul(out, core, config, arch)
         case Attention() as core, AttentionConfig():
             tasks = products.attention(out, core, config, arch)
+        case Sorting() as core, TasksConfig():
+            return ordering.sort(kernel, core, config)
+        case Scattering() as core, TasksConfig():
+            return ordering.scatter(kernel, core, config)
         case _:
             raise TypeError(f"{config} does not schedule a {kernel.family} kernel")
     return out.source(tasks)

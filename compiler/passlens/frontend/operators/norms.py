@@ -49,7 +49,7 @@ def mean_variance_norm(call: Call) -> Node:
     x, axes = build.in_floats(call[0]), call.attribute("axes", (0, 2, 3))
     centred = sub(x, build.mean(x, axes))
     deviation = apply(Fn.SQRT, build.mean(mul(centred, centred), axes))
-    return cast(div(centred, add(deviation, 1e-9)), call[0].dtype)
+    return cast(div(centred, add(deviation, call.attribute("epsilon", 1e-9))), call[0].dtype)
 
 
 @operator("RMSNormalization")

@@ -32,8 +32,9 @@ def resize(call: Call) -> Node:
     rule = call.attribute("coordinate_transformation_mode", "half_pixel" if call.opset >= 11 else "asymmetric")
     x = source if mode == "nearest" else cast(source, source.dtype.compute if source.dtype.is_float else DType.F32)
     outside = np.zeros((), bool)
-    # Shrinking first leaves the other axes less to do.
-    for axis in sorted(_axes(call, rule), key=lambda axis: axis.scale):
+    # Shrinking first leaves the other axes less to do. An outer axis blends whole rows, which is fast, so it shrinks
+    # first and grows last.
+    for axis in sorted(_axes(call, rule), key=lambda x: (0, x.number) if x.scale < 1 else (1, -x.number)):
         check_foldable(axis.resized)
         points = _source_points(axis, rule)
         if np.array_equal(points, np.arange(axis.size)):

@@ -6,13 +6,13 @@ import math
 
 from passlens.frontend.call import Call, operator
 from passlens.ir import build, views
-from passlens.ir.build import apply, cast, reshape, where
+from passlens.ir.build import cast, reshape
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.ops import Fold, require
+from passlens.ir.ordering import sort
 from passlens.ir.types import DType
 
 _RADIX = 32  # the most terms that one round of a running sum folds
-_BLOCK = 64  # the fewest elements that one round of TopK ranks among each other
 
 
 @operator("CumSum", "CumProd")
@@ -42,7 +42,6 @@ def running(call: Call) -> Node:
 
 @operator("TopK")
 def top_k(call: Call) -> list[Node]:
-    """A tournament: each round keeps the best k of every block, so the work grows with n times k."""
     axis, largest = call.attribute("axis", -1), bool(call.attribute("largest", 1))
     source = build.move_axis(call[0], axis, -1)
     k = call.integers(1)[0] if call.opset >= 10 else call.attribute("k")
@@ -51,37 +50,5 @@ def top_k(call: Call) -> list[Node]:
     if not rows * k:
         return [build.move_axis(build.full(shape, 0, dtype), -1, axis) for dtype in (source.dtype, DType.I64)]
     values = reshape(source, (rows, source.shape[-1]))
-    places, block = build.iota(values.shape, 1), max(_BLOCK, 4 * k)
-    # Padding comes last and never beats anything, so it loses every tie.
-    worst = source.dtype.limits[0] if largest else math.nan if source.dtype.is_float else source.dtype.limits[1]
-    while True:
-        blocks = -(-values.shape[1] // block)
-        size = -(-values.shape[1] // blocks)
-        room = (0, blocks * size - values.shape[1])
-        values, places = (
-            reshape(build.pad(x, (0, 0), room, fill), (rows * blocks, size))
-            for x, fill in ((values, worst), (places, 0))
-        )
-        best = _best(values, k, largest)
-        values, places = (reshape(Node(views.Take(1), [x, best]), (rows, blocks * k)) for x in (values, places))
-        if blocks == 1:
-            return [build.move_axis(reshape(x, shape), -1, axis) for x in (values, places)]
-
-
-def _best(values: Node, k: int, largest: bool) -> Node:
-    """The positions of each row's best k elements, in order. NaN is the largest, and ties go to the earlier one."""
-    rows, size = values.shape
-    own, other = reshape(values, (rows, size, 1)), reshape(values, (rows, 1, size))
-    low, high = (own, other) if largest else (other, own)
-    position = cast(build.iota((1, 1, size), 2), DType.I32)
-    earlier = apply(Fn.LT, position, reshape(position, (1, size, 1)))
-    ahead = apply(Fn.OR, _below(low, high), apply(Fn.AND, earlier, apply(Fn.NOT, _below(high, low))))
-    rank = reshape(build.reduce(Fold.SUM, cast(ahead, DType.I32), [2]), (rows, 1, size))
-    chosen = where(apply(Fn.EQ, rank, cast(build.iota((1, k, 1), 1), DType.I32)), position, 0)
-    return reshape(build.reduce(Fold.MAX, chosen, [2]), (rows, k))
-
-
-def _below(a: Node, b: Node) -> Node:
-    if not a.dtype.is_float:
-        return apply(Fn.LT, a, b)
-    return apply(Fn.NOT, apply(Fn.OR, apply(Fn.LE, b, a), apply(Fn.ISNAN, a)))
+    places = sort(values, k, descending=largest)
+    return [build.move_axis(reshape(x, shape), -1, axis) for x in (Node(views.Take(1), [values, places]), places)]

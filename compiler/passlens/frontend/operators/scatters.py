@@ -1,4 +1,4 @@
-"""Operators that write at positions. Each element of the result looks for its updates, so no kernel writes by index.
+"""Operators that write at positions. Where those are known when compiling, the writes become a gather.
 
 An update whose index is out of range is dropped. Of updates that replace one element, the last wins.
 """
@@ -10,15 +10,17 @@ import math
 import numpy as np
 
 from passlens.frontend.call import Call, operator
+from passlens.frontend.limits import MAX_FOLDED_ELEMENTS
 from passlens.frontend.operators.indexing import flat_positions, wrapped
-from passlens.frontend.statics import check_foldable
 from passlens.ir import build, views
 from passlens.ir.build import apply, cast, reshape, where
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.ordering import Scatter, with_arrivals
 from passlens.ir.types import Array, DType
 
 _FOLDS = {"add": Fold.SUM, "mean": Fold.SUM, "mul": Fold.PROD, "max": Fold.MAX, "min": Fold.MIN}
+_MOST_PADDING = 4
 
 
 def scatter(call: Call, data: Node, places: Node, updates: Node, reduction: str = "none") -> Node:
@@ -26,43 +28,35 @@ def scatter(call: Call, data: Node, places: Node, updates: Node, reduction: str 
     require(reduction == "none" or reduction in _FOLDS, f"the reduction '{reduction}' is unknown")
     if not (data.type.size and updates.type.size):
         return data
-    (outer, size, inner), (_, count, lanes) = data.shape, places.shape
-    # For each element, along axis 2: the updates that may reach it, and whether they do.
-    if (known := call.static_values.get(places)) is not None:
-        numbers = build.constant(_arrivals(known, size, last_only=reduction == "none"))
-        hit = apply(Fn.LE, 0, numbers)
-        offered = _pick(updates, reshape(numbers, (outer, size * numbers.shape[2], lanes)))
-        offered = reshape(offered, (outer, size, numbers.shape[2], inner))
-    else:
-        numbers = build.iota((1, 1, count, 1), 2)
-        hit = apply(Fn.EQ, reshape(places, (outer, 1, count, lanes)), build.iota((1, size, 1, 1), 1))
-        offered = reshape(updates, (outer, 1, count, inner))
+    known = call.static_values.get(places)
+    table = None if known is None else _arrivals(known, data.shape[1], last_only=reduction == "none")
 
-    def folded(fold: Fold, x: Node) -> Node:
-        return reshape(build.reduce(fold, x, [2]), (outer, size, x.shape[3]))
+    def combined(base: Node, terms: Node, fold: Fold | None) -> Node:
+        if table is None:
+            return Node(Scatter(fold), [base, places, terms])
+        return with_arrivals(base, build.constant(table), terms, fold)
 
     if reduction == "none":
-        last = folded(Fold.MAX, where(hit, numbers, -1))
-        return where(apply(Fn.LT, last, 0), data, _pick(updates, last))
+        return combined(data, updates, None)
     fold, wide = _FOLDS[reduction], DType.U8 if data.dtype is DType.BOOL else data.dtype.compute
     if data.dtype is DType.BOOL and fold is Fold.SUM:
         fold = Fold.MAX
     if reduction == "mean" and not wide.is_float:
         wide = DType.I64 if wide.is_signed_integer else DType.U64
-    result = apply(fold.fn, cast(data, wide), folded(fold, where(hit, cast(offered, wide), fold.identity(wide))))
+    result = combined(cast(data, wide), cast(updates, wide), fold)
     if reduction == "mean":
-        terms = build.add(folded(Fold.SUM, cast(hit, wide)), 1)
+        ones = build.full((*data.shape[:2], places.shape[2]), 1, wide)
+        terms = combined(ones, build.full(places.shape, 1, wide), Fold.SUM)
         result = build.div(result if wide.is_float else build.sub(result, build.modulo(result, terms)), terms)
     return cast(result, data.dtype)
 
 
-def _pick(updates: Node, numbers: Node) -> Node:
-    return Node(views.Take(1), [updates, build.broadcast(numbers, (*numbers.shape[:2], updates.shape[2]))])
+def _arrivals(places: Array, size: int, last_only: bool) -> Array | None:
+    """[outer, size, most arrivals, lanes]: the numbers of the updates that reach each element, then -1.
 
-
-def _arrivals(places: Array, size: int, last_only: bool) -> Array:
-    """[outer, size, most arrivals, lanes]: the numbers of the updates that reach each element, then -1."""
-    outer, _, lanes = places.shape
+    None if so many reach one element that the table would be mostly padding.
+    """
+    outer, count, lanes = places.shape
     row, number, lane = np.nonzero((places >= 0) & (places < size))
     place = places[row, number, lane]
     turn = np.zeros_like(place)
@@ -71,7 +65,8 @@ def _arrivals(places: Array, size: int, last_only: bool) -> Array:
         order = np.argsort(element, kind="stable")
         turn[order] = np.arange(order.size) - np.searchsorted(element[order], element[order])
     shape = (outer, size, int(turn.max(initial=0)) + 1, lanes)
-    check_foldable(math.prod(shape))
+    if size * shape[2] > _MOST_PADDING * (size + count) or math.prod(shape) > MAX_FOLDED_ELEMENTS:
+        return None
     table = np.full(shape, -1, np.int64)
     np.maximum.at(table, (row, place, turn, lane), number)
     return table
@@ -85,6 +80,13 @@ def scatter_elements(call: Call) -> Node:
     require(
         indices.shape == updates.shape and min(room) >= 0, "the shapes do not fit", *(x.type for x in call.operands)
     )
+    if (
+        not any(room)
+        and isinstance(indices.op, views.Broadcast)
+        and math.prod(indices.inputs[0].shape[axis + 1 :]) == 1
+    ):
+        # Graph networks spread one index over a whole row.
+        indices = build.broadcast(indices.inputs[0], (*indices.shape[: axis + 1], *indices.inputs[0].shape[axis + 1 :]))
     places = build.pad(wrapped(indices, data.shape[axis]), [0] * data.rank, room, -1)
     operands = (_around(x, axis) for x in (data, places, build.pad(updates, [0] * data.rank, room)))
     data, places, updates = operands

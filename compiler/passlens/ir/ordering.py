@@ -1,0 +1,94 @@
+"""The two ops in which data decides where an element goes: sorting and scattering. Each is a kernel of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from passlens.ir import build, views
+from passlens.ir.graph import Node, Op
+from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.types import Array, DType, TensorType
+
+SORTED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
+
+
+@dataclass(frozen=True)
+class Sort(Op):
+    """For each row of a matrix, the positions of its first `count` elements in order.
+
+    NaN is the largest number, and of equal elements the earlier comes first.
+    """
+
+    count: int
+    descending: bool
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(len(x.shape) == 2 and x.dtype in SORTED_TYPES, "a matrix of 32-bit or 64-bit numbers is needed", x)
+        return TensorType(DType.I64, (x.shape[0], self.count))
+
+    def evaluate(self, x: Array) -> Array:
+        if not self.descending:
+            return np.argsort(x, kind="stable")[:, : self.count]
+        from_end = np.argsort(x[:, ::-1], kind="stable")[:, ::-1]
+        return np.asarray(x.shape[1] - 1 - from_end[:, : self.count])
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """Data [outer, size, inner] with updates [outer, count, inner] at places [outer, count, inner or 1] of axis 1.
+
+    A place outside [0, size) drops its update. With no fold, the last update of an element replaces it.
+    """
+
+    fold: Fold | None
+
+    @property
+    def name(self) -> str:
+        return f"scatter_{self.fold}" if self.fold else "scatter"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        data, places, updates = operands
+        (outer, _, inner), (_, count, lanes) = data.shape, places.shape
+        fits = places.shape[0] == outer and updates.shape == (outer, count, inner) and lanes in (1, inner)
+        require(fits and data.dtype is updates.dtype, "the updates do not fit", *operands)
+        return TensorType(data.dtype, data.shape)
+
+    def evaluate(self, data: Array, places: Array, updates: Array) -> Array:
+        places, result = np.broadcast_to(places, updates.shape), data.copy()
+        inside = np.nonzero((places >= 0) & (places < data.shape[1]))
+        reached = inside[0], places[inside], inside[2]
+        if self.fold is None:
+            result[reached] = updates[inside]
+        else:
+            ufuncs = {Fold.SUM: np.add, Fold.PROD: np.multiply, Fold.MAX: np.maximum, Fold.MIN: np.minimum}
+            ufuncs[self.fold].at(result, reached, updates[inside])
+        return result
+
+
+def sort(x: Node, count: int, descending: bool) -> Node:
+    """Of a matrix of any type."""
+    if x.dtype is DType.U64:
+        x = build.cast(build.apply(Fn.XOR, x, build.constant(1 << 63, DType.U64)), DType.I64)
+    elif x.dtype not in SORTED_TYPES:
+        x = build.cast(x, DType.F32 if x.dtype.is_float else DType.I64 if x.dtype is DType.U32 else DType.I32)
+    return Node(Sort(count, descending), [x])
+
+
+def pick(updates: Node, numbers: Node) -> Node:
+    """From [outer, count, inner], by numbers [outer, any, inner or 1]."""
+    return Node(views.Take(1), [updates, build.broadcast(numbers, (*numbers.shape[:2], updates.shape[2]))])
+
+
+def with_arrivals(data: Node, numbers: Node, updates: Node, fold: Fold | None) -> Node:
+    """A scatter as a gather. `numbers` is [outer, size, arrivals, inner or 1]: the updates of each element, or -1."""
+    outer, size, arrivals, lanes = numbers.shape
+    if fold is None:
+        last = build.reshape(build.reduce(Fold.MAX, numbers, [2]), (outer, size, lanes))
+        return build.where(build.apply(Fn.LT, last, 0), data, pick(updates, last))
+    offered = pick(updates, build.reshape(numbers, (outer, size * arrivals, lanes)))
+    offered = build.reshape(offered, (outer, size, arrivals, data.shape[2]))
+    terms = build.where(build.apply(Fn.LT, numbers, 0), fold.identity(data.dtype), offered)
+    return build.apply(fold.fn, data, build.reshape(build.reduce(fold, terms, [2]), data.shape))

@@ -1,0 +1,83 @@
+"""Turns a scatter into a sort and gathers, where threads cannot apply updates one after another.
+
+The updates are sorted by place, and each element then finds its own by a binary search. That takes n log n steps
+however the places are spread, for any type and fold, and needs no atomics, so the result is the same in every run.
+"""
+
+from __future__ import annotations
+
+from passlens.ir import build, views
+from passlens.ir.build import apply, cast, reshape, where
+from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import Fn, Fold
+from passlens.ir.ordering import Scatter, pick, sort, with_arrivals
+from passlens.ir.types import DType
+from passlens.passes.base import Context
+from passlens.passes.rewrite import Rewriter, rewrite, rule
+
+_FEW_UPDATES = 32  # each element can look at all of these
+_RADIX = 32  # the most terms that one round folds
+
+
+def expand_scatters(graph: Graph, context: Context) -> Graph:
+    if context.traits.scatters_in_order or not any(isinstance(node.op, Scatter) for node in graph.nodes):
+        return graph
+    return rewrite(graph, context, scatter_of_few, scatter_by_sorting)
+
+
+@rule(Scatter)
+def scatter_of_few(node: Node, op: Scatter, rewriter: Rewriter) -> Node | None:
+    data, places, updates = node.inputs
+    outer, count, lanes = places.shape
+    if count > _FEW_UPDATES:
+        return None
+    hit = apply(Fn.EQ, reshape(places, (outer, 1, count, lanes)), build.iota((1, data.shape[1], 1, 1), 1))
+    return with_arrivals(data, where(hit, build.iota((1, 1, count, 1), 2), -1), updates, op.fold)
+
+
+@rule(Scatter)
+def scatter_by_sorting(node: Node, op: Scatter, rewriter: Rewriter) -> Node:
+    data, places, updates = node.inputs
+    (outer, count, lanes), size = places.shape, data.shape[1]
+
+    def by_element(x: Node) -> Node:
+        return build.swap_last(reshape(x, (outer, lanes, x.shape[1])))
+
+    rows = reshape(build.swap_last(places), (outer * lanes, count))
+    rows = cast(build.clip(rows, -1, size), DType.I32 if max(size, 2 * count) < 2**31 else DType.I64)
+    order = sort(rows, count, descending=False)
+    ranked = _take(rows, order)
+    own = build.broadcast(cast(build.iota((1, size), 1), rows.dtype), (outer * lanes, size))
+    last = _last_up_to(ranked, own)
+    is_reached = by_element(apply(Fn.EQ, _take(ranked, last), own))
+    if op.fold is None:
+        return where(is_reached, pick(updates, by_element(_take(order, last))), data)
+    terms = build.swap_last(pick(updates, by_element(order)))
+    totals = build.swap_last(_running_within(terms, reshape(ranked, (outer, lanes, count)), op.fold))
+    return where(is_reached, apply(op.fold.fn, data, pick(totals, by_element(last))), data)
+
+
+def _take(rows: Node, positions: Node) -> Node:
+    return Node(views.Take(1), [rows, positions])
+
+
+def _last_up_to(ranked: Node, limits: Node) -> Node:
+    """In each sorted row, the position of the last element that is at most the limit; or 0."""
+    found, remaining = build.full(limits.shape, 0, limits.dtype), ranked.shape[1]
+    while half := remaining // 2:
+        probe = build.add(found, half)
+        found, remaining = where(apply(Fn.LE, _take(ranked, probe), limits), probe, found), remaining - half
+    return found
+
+
+def _running_within(terms: Node, places: Node, fold: Fold) -> Node:
+    """Along the last axis, each term folded with those before it that have the same place."""
+    length, identity, reach = terms.shape[-1], fold.identity(terms.dtype), 1
+    while reach < length:
+        taps = min(_RADIX, -(-length // reach))
+        window, room = views.Window((taps,), (1,), (reach,)), (0, 0, (taps - 1) * reach)
+        earlier = Node(window, [build.pad(terms, room, (0, 0, 0), identity)])
+        their_places = Node(window, [build.pad(places, room, (0, 0, 0))])
+        same = apply(Fn.EQ, their_places, reshape(places, (*places.shape, 1)))
+        terms, reach = reshape(build.reduce(fold, where(same, earlier, identity), [3]), terms.shape), reach * taps
+    return terms
