@@ -12,11 +12,12 @@ from passlens.measure.checks import Checks
 from passlens.measure.example import Example, ended, make_example
 from passlens.measure.gpu_load import gpu_load
 from passlens.measure.load import LoadWatch
+from passlens.measure.pace import Pace
 from passlens.measure.reference import ONNX_RUNTIME, NoReference, ReferenceRunner
 from passlens.measure.references import References
 from passlens.measure.runnable import Runnable, TimesLaunches
 from passlens.measure.shared_answers import SharedAnswers
-from passlens.measure.timing import Pace, measure_latency, measure_launches, samples_beside
+from passlens.measure.timing import measure_latency, measure_launches, samples_beside
 from passlens.measure.verification import first_outputs, unverifiable, verify_outputs
 from passlens.options import Options
 from passlens.processes import usable_cores
@@ -80,10 +81,15 @@ def _time(runnable: Runnable, recorder: Recorder) -> None:
 
 
 def _watched_latency(runnable: Runnable, run: Run) -> tuple[Timing, Disturbance | None]:
-    watch, pace = LoadWatch(), Pace()
-    latency = measure_latency(runnable.time, True, pace.sample) if run.on_cpu else measure_latency(runnable.time)
+    watch, pace_us = LoadWatch(), None
+    if run.on_cpu:
+        with contextlib.closing(Pace()) as pace:
+            latency = measure_latency(runnable.time, on_cpu=True, between=pace.read)
+            pace_us = pace.in_quietest_rounds(latency)
+    else:
+        latency = measure_latency(runnable.time)
     if disturbance := watch.disturbance():
-        disturbance.pace_us = pace.microseconds
+        disturbance.pace_us = pace_us
         disturbance.gpu_users, disturbance.gpu_clock = gpu_load(run.target)
     return latency, disturbance
 

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import statistics
 from collections.abc import Callable
-from time import perf_counter
-
-import numpy as np
 
 from passlens.measure.runnable import TimesLaunches
 from passlens.profile.record import QUIET_ROUNDS, Timing
@@ -64,32 +60,3 @@ def measure_launches(runnable: TimesLaunches, latency: Timing, on_cpu: bool = Fa
     tries = _fitting(_LAUNCHES_US, count * latency.median, 1, _LAUNCH_TRIES) if on_cpu else 1
     medians = ([statistics.median(times) for times in runnable.time_launches(count)] for _ in range(tries))
     return [round(each, 3) for each in min(medians, key=sum)]
-
-
-class Pace:
-    """Times a fixed piece of arithmetic, to tell a slower machine from a slower model."""
-
-    def __init__(self) -> None:
-        self._matrix = np.ones((64, 64), np.float32)  # so small that the library uses one thread
-        self._timing = Timing([])
-
-    @property
-    def microseconds(self) -> float | None:
-        return round(self._timing.median, 3) if self._timing.rounds else None
-
-    def sample(self) -> None:
-        """On the first core and the last, since each may share its hardware with another machine's."""
-        cores = os.sched_getaffinity(0)
-        try:
-            self._timing.rounds.append([self._on(core) for core in {min(cores), max(cores)}])
-        finally:
-            os.sched_setaffinity(0, cores)
-
-    def _on(self, core: int) -> float:
-        os.sched_setaffinity(0, {core})
-        seconds = []
-        for _ in range(15):
-            start = perf_counter()
-            self._matrix @ self._matrix
-            seconds.append(perf_counter() - start)
-        return statistics.median(seconds) * 1e6

@@ -46,6 +46,13 @@ def latency_lost_us(run: Run) -> float:
     return latency.median * share * len(latency.quietest) / len(latency.rounds)
 
 
+def slower_cores(run: Run, other: Run) -> float | None:
+    """By what share the same cores were slower in this run's timing than in the other's. None where it is unknown."""
+    own, theirs = (each.timing_disturbance.pace_us if each.timing_disturbance else None for each in (run, other))
+    devices = {each.hardware.device if each.hardware else None for each in (run, other)}
+    return max(own / theirs - 1, 0.0) if own and theirs and len(devices) == 1 else None
+
+
 def compile_was_disturbed(run: Run) -> bool:
     found = run.compile_disturbance
     return found is not None and compile_lost_s(run) > _WORTH_A_WARNING * found.seconds

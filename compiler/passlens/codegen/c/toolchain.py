@@ -30,9 +30,7 @@ _FLAGS = [
 def zig_path() -> Path:
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
-        raise TargetError(
-            "The cpu target builds its kernels with ziglang, which is missing. VariableRun: pip install ziglang"
-        )
+        raise TargetError("The cpu target builds its kernels with ziglang, which is missing. Run: pip install ziglang")
     return Path(spec.origin).with_name("zig")
 
 

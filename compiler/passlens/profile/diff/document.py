@@ -10,9 +10,11 @@ from passlens.profile.diff import changes
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.diff.verdict import verdict
+from passlens.profile.disturbance import slower_cores
 from passlens.profile.record import Origin, Run
 
 _SMALL_SHARE = 0.01
+_NOTABLY_SLOWER = 0.1
 
 
 def to_json(comparison: Comparison) -> dict[str, Any]:
@@ -129,6 +131,14 @@ def caveats(comparison: Comparison, with_sources: bool = True) -> list[str]:
         notes += [f"{side}: {text}." for text in (run.source if with_sources else None, run.error) if text]
         notes += [f"{side}: {warning}" for warning in trust.warnings(run)]
     notes += side_by_side.notes([comparison.base, comparison.new])
+    for name, run, other in (
+        ("baseline", comparison.base, comparison.new),
+        ("new run", comparison.new, comparison.base),
+    ):
+        if (share := slower_cores(run, other) or 0) > _NOTABLY_SLOWER:
+            notes.append(
+                f"The cores did a fixed piece of work {units.percent(share)} slower while the {name} was timed."
+            )
     if unknown := comparison.base.unknown | comparison.new.unknown:
         notes.append("Unknown: " + "; ".join(f"{what} ({remedy})" for what, remedy in unknown.items()) + ".")
     if any(cause.estimated for cause in comparison.causes):

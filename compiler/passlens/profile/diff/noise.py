@@ -10,14 +10,14 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
-from operator import itemgetter
 
 from passlens.profile.diff.changes import candidate_pairs, pass_changes, problem_pairs
-from passlens.profile.disturbance import compile_lost_s, latency_lost_us
+from passlens.profile.disturbance import compile_lost_s, latency_lost_us, slower_cores
 from passlens.profile.record import Origin, Run
 
 START_JITTER_S = 0.3
-_COMPILE_FLOOR, _GPU_FLOOR, _CPU_FLOOR = 0.10, 0.02, 0.05
+_COMPILE_FLOOR, _GPU_FLOOR, _CPU_FLOOR = 0.10, 0.02, 0.06
+_PACE_EFFECT = 0.8  # a model slows by less than the pace does, since it also waits for memory
 _MOST_DRIFT = 0.35  # beyond this, a machine that has become slower is itself the finding
 _CLOCK_US = 1.0
 _SHORTEST_YARDSTICK_S = 0.002
@@ -54,12 +54,15 @@ def latency_allowance(base: Run, new: Run) -> Allowance | None:
     """In microseconds."""
     if base.latency is None or new.latency is None:
         return None
-    (faster_us, faster), (_, slower) = sorted(
-        [(base.latency.median, base), (new.latency.median, new)], key=itemgetter(0)
-    )
-    share = min((_CPU_FLOOR if base.on_cpu else _GPU_FLOOR) + _latency_drift(faster, slower), _MOST_DRIFT)
+    share = min((_CPU_FLOOR if base.on_cpu else _GPU_FLOOR) + _latency_drift(base, new), _MOST_DRIFT)
     spreads = (base.latency.noise or 0.0) + (new.latency.noise or 0.0)
-    return Allowance(max(share * faster_us, spreads, _CLOCK_US), latency_lost_us(base), latency_lost_us(new))
+    usual = max(share * min(base.latency.median, new.latency.median), spreads, _CLOCK_US)
+    return Allowance(usual, _latency_lost_us(base, new), _latency_lost_us(new, base))
+
+
+def _latency_lost_us(run: Run, other: Run) -> float:
+    stretch = 1 + _PACE_EFFECT * (slower_cores(run, other) or 0.0)
+    return max(latency_lost_us(run), (run.latency_us or 0.0) * (1 - 1 / stretch))
 
 
 def latency_noise(base: Run, new: Run) -> float | None:
@@ -68,22 +71,23 @@ def latency_noise(base: Run, new: Run) -> float | None:
     return allowance.against((new.latency_us or 0.0) - (base.latency_us or 0.0)) if allowance else None
 
 
-def _latency_drift(faster: Run, slower: Run) -> float:
-    """How much slower the machine itself was for the slower run."""
-    paces = [run.timing_disturbance.pace_us for run in (faster, slower) if run.timing_disturbance]
-    if len(paces) == 2 and paces[0] and paces[1]:
-        return max(paces[1] / paces[0] - 1, 0.0)
-    if Origin.LOG in (faster.origin, slower.origin) or _setting(faster) != _setting(slower):
+def _latency_drift(base: Run, new: Run) -> float:
+    """For runs that did not measure their cores' pace."""
+    if (
+        slower_cores(base, new) is not None
+        or Origin.LOG in (base.origin, new.origin)
+        or _setting(base) != _setting(new)
+    ):
         return 0.0
     same_code = _ratios(
         (a.time_us, b.time_us)
-        for pair in problem_pairs(faster, slower)
+        for pair in problem_pairs(base, new)
         for a, b in candidate_pairs(*pair)
         if a and b and "source" in a.artifacts and a.artifacts["source"] == b.artifacts.get("source")
     )
     drift = statistics.median(same_code) if len(same_code) >= 3 else 0.0
-    if faster.on_cpu and faster.reference_latency and slower.reference_latency:
-        return max([drift, *_ratios([(faster.reference_latency.median, slower.reference_latency.median)])])
+    if base.on_cpu and base.reference_latency and new.reference_latency:
+        return max([drift, *_ratios([(base.reference_latency.median, new.reference_latency.median)])])
     return drift
 
 
