@@ -14,6 +14,7 @@ from passlens_app.charts.fonts import LINE, font
 from passlens_app.presentation.colours import Theme
 
 _Ticks = list[tuple[float, list[float]]]  # for each level, its spacing and its values
+_LOG_FACTORS = (8, (1, 2, 3, 5, 7)), (3, (1, 2, 5)), (1, (1,))  # by how many labels a decade has room for
 _TEXT_GAP, _OVERHANG = 5, 11
 
 
@@ -62,7 +63,7 @@ class PlainAxis(pg.AxisItem):
         room = size / (high - low) / (50 if self.orientation == "bottom" else 22)  # labels in a decade
         if room < 1:
             return decades
-        factors = (1, 2, 5) if room >= 3 else (1,)
+        factors = next(factors for least, factors in _LOG_FACTORS if room >= least)
         powers = range(math.floor(low), math.ceil(high))
         return [(1, [power + math.log10(factor) for power in powers for factor in factors])]
 

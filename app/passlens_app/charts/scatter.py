@@ -182,7 +182,8 @@ class ScatterPanel(PlotPanel):
 
         dots = [dot for dot in self._labelled() if dot.label and plot.contains(extent(dot).center())]
         wanted = [(extent(dot), font().width(dot.label) + 2) for dot in dots]
-        boxes = place_labels(wanted, list(map(extent, self.figure.dots)), list(map(to_pixels.map, lines)), plot)
+        obstacles = [extent(dot).adjusted(2, 2, -2, -2) for dot in self.figure.dots]
+        boxes = place_labels(wanted, obstacles, list(map(to_pixels.map, lines)), plot)
         texts: list[Text] = []
         ends: list[QPointF] = []
         for dot, box in zip(dots, boxes, strict=True):

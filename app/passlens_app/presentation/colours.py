@@ -1,4 +1,4 @@
-"""A stage, a mode or an outcome has one colour everywhere, from palettes that colour-blind readers can tell apart."""
+"""A stage, a mode, a compiler or an outcome has one colour everywhere, from palettes for colour-blind readers."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ STAGES = {
 }
 MODES = {"eager": GREEN, "balanced": BLUE, "max": RED}
 
+COMPILERS = {"onnxruntime": ORANGE, "migraphx": VIOLET, "tensorrt": SKY}
 OUTCOMES = {
     Outcome.MEASURED: SKY,
     Outcome.UNMEASURED: SKY,
@@ -40,6 +41,11 @@ OUTCOMES = {
     Outcome.WRONG_RESULT: RED,
     Outcome.OVER_BUDGET: BLUE,
 }
+
+
+def of_run(run: Run) -> str:
+    """That of its mode; or of its compiler, if that is not Passlens."""
+    return MODES.get(run.mode, GREY) if run.is_own else COMPILERS.get(run.compiler.name, GREY)
 
 
 def of_check(run: Run) -> str:

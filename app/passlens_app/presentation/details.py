@@ -55,7 +55,7 @@ def _run_sheet(run: Run) -> Sheet:
         ("Best copy", hardware and hardware.peak_bytes_per_s and units.rate(hardware.peak_bytes_per_s, "B")),
     ]
     fine_print = [entry for entry in provenance if entry[0] in _FINE_PRINT]
-    return Sheet(run.name or f"The {run.label} run", entries, "Hash, versions and command", fine_print)
+    return Sheet(run.name or run.title or f"The {run.label} run", entries, "Hash, versions and command", fine_print)
 
 
 def _span_sheet(span: Span) -> Sheet:

@@ -74,7 +74,7 @@ class Shares(Figure):
     parts: Sequence[Bar] = ()
 
     def swatches(self) -> Iterable[Swatch]:
-        return (Swatch(f"{part.name} {part.caption}", part.swatch.colour) for part in self.parts)
+        return (Swatch(f"{part.swatch.meaning} {part.caption}", part.swatch.colour) for part in self.parts)
 
 
 @dataclass(frozen=True)

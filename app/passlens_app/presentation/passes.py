@@ -72,22 +72,25 @@ def passes_summary(run: Run) -> str:
 
 
 def stage_shares(run: Run) -> Shares:
-    top, total = passes.pass_tree(run), passes.elapsed(run) or 1
-    longest = {node.span.stage: node.span.id for node in sorted(top, key=lambda node: node.span.seconds)}
-    parts = []
+    top, total, parts = passes.pass_tree(run), passes.elapsed(run) or 1, []
     for stage, seconds in passes.stage_seconds(top).items():
-        bar = _share_bar(Selection(longest[stage]), stage, seconds, stage_swatch(stage), total, "the compile")
+        spans = sorted((node.span for node in top if node.span.stage is stage), key=lambda span: -span.seconds)
+        names = list(dict.fromkeys(span.name for span in spans))
+        name = names[0] if len(names) == 1 else stage
+        longest = f"{stage}: {', '.join(names[:3])}{', …' if len(names) > 3 else ''}"
+        bar = _share_bar(Selection(spans[0].id), name, seconds, stage_swatch(stage), total, "the compile", longest)
         parts.append(replace(bar, caption=units.seconds(seconds)))
     return Shares("Compile time by stage (wall time)", parts, notice="" if parts else _why_no_passes(run))
 
 
 def graph_passes(run: Run) -> Bars:
-    """On a scale of their own: beside building they would be slivers. Without building, all passes are here."""
+    """On a scale of their own: beside building they would be slivers."""
     spans = [node.span for node in passes.pass_tree(run) if node.span.seconds]
     title, whole = "Compile time by pass", "all passes"
-    if any(candidate.compile_s for _, candidate in run.candidates()):
-        spans = [span for span in spans if span.stage in passes.GRAPH_STAGES]
-        title, whole = "Compile time by pass: graph passes", "the graph passes"
+    # Another compiler's back end is made of passes too, such as MIGraphX's memory colouring.
+    stages = passes.GRAPH_STAGES if run.is_own else set(Stage) - {Stage.BUILD, Stage.BENCHMARK}
+    if 0 < len(graph := [span for span in spans if span.stage in stages]) < len(spans):
+        spans, title, whole = graph, "Compile time by pass: graph passes", "the graph passes"
     by_name: dict[str, list[Span]] = defaultdict(list)
     for span in sorted(spans, key=lambda span: -span.seconds):
         by_name[span.name].append(span)

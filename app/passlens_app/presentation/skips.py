@@ -79,7 +79,7 @@ def skips_by_reason(run: Run) -> Bars:
 def skips_of_sweep(runs: Sequence[Run]) -> Bars:
     """Each mode skips other configs, and the longest search the most."""
     bars = [
-        _kind_bar(kind, pairs, Swatch(name, colours.MODES.get(run.mode, colours.GREY)))
+        _kind_bar(kind, pairs, Swatch(name, colours.of_run(run)))
         for run, name in zip(runs, facts.run_names(runs), strict=True)
         for kind, pairs in kernels.skips_by_kind(run).items()
     ]

@@ -49,6 +49,7 @@ POINTS = (
     Column(
         "Verified",
         lambda item: facts.outcome_of_check(item.point.least_sure),
+        12,
         colour=lambda item: colours.of_check(item.point.least_sure),
     ),
     Column("Error", lambda item: item.point.error, 7, lambda error: f"{error:.2g}"),
@@ -64,9 +65,7 @@ def point_rows(measured: Sequence[tradeoff.Point], inferences: float) -> list[Ro
 
 
 def _mode_swatch(run: Run, shape: Shape) -> Swatch:
-    if run.mode in colours.MODES:
-        return Swatch(run.mode, colours.MODES[run.mode], shape)
-    return Swatch("another mode", colours.GREY, shape)
+    return Swatch(run.mode if run.is_own else run.compiler.name, colours.of_run(run), shape)
 
 
 def compile_times(runs: Sequence[Run]) -> Bars:

@@ -2,35 +2,74 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable
 
-from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QAction, QColor, QIcon, QPixmap
-from PySide6.QtWidgets import QInputDialog, QListWidget, QListWidgetItem
+from PySide6.QtCore import QRectF, QSize, Qt
+from PySide6.QtGui import QAction, QPainter
+from PySide6.QtWidgets import (
+    QInputDialog,
+    QListWidget,
+    QListWidgetItem,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+)
 
 from passlens.profile import facts
 from passlens.profile.record import Run, RunState
+from passlens_app.charts.canvas import Canvas
+from passlens_app.charts.fonts import LINE, Font, font
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import lines_of
 from passlens_app.presentation.headline import one_line
 from passlens_app.window import menus, theme
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.labels import tooltip
+from passlens_app.window.widgets.table_model import AnyIndex
 
-_SWATCH = QSize(4, 28)
-_NOTE_SHOWN = 60  # characters
+_INDENT, _MARGIN, _MOST_LINES = 13, 4, 3  # pixels, and the lines of each part
+_COLOURS_ROLE = Qt.ItemDataRole.UserRole  # of the run's swatch and of its verdict
+
+
+class _Entries(QStyledItemDelegate):
+    """Draws an item's lines wrapped: the name, how the run went, and its note. Qt's own wrapping cuts the verdict."""
+
+    def __init__(self, view: QListWidget) -> None:
+        super().__init__(view)
+        self._view = view
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: AnyIndex) -> QSize:
+        return QSize(1, len(self._lines(index)) * LINE + 2 * _MARGIN)
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
+        canvas, area = Canvas(painter, theme.current), QRectF(option.rect)
+        if option.state & QStyle.StateFlag.State_Selected:
+            canvas.fill(area, canvas.theme.selection)
+        swatch, _ = index.data(_COLOURS_ROLE)
+        canvas.fill(QRectF(area.left() + 4, area.top() + _MARGIN + 2, 4, area.height() - 2 * _MARGIN - 4), swatch)
+        for number, (text, colour, face) in enumerate(self._lines(index)):
+            line = QRectF(area.left() + _INDENT, area.top() + _MARGIN + number * LINE, area.width() - _INDENT, LINE)
+            canvas.text(line, text, colour, face=face)
+
+    def _lines(self, index: AnyIndex) -> list[tuple[str, str, Font]]:
+        width, (_, verdict) = self._view.viewport().width() - _INDENT - 2, index.data(_COLOURS_ROLE)
+        looks = ("", font(12, bold=True)), (verdict, font(12)), (theme.current.faint, font())
+        lines: list[tuple[str, str, Font]] = []
+        for text, (colour, face) in zip(index.data().split("\n"), looks, strict=False):
+            wrapped = face.wrapped(text, width)
+            wrapped[_MOST_LINES - 1 :] = [" ".join(wrapped[_MOST_LINES - 1 :])]  # to be shortened when it is drawn
+            lines += ((line, colour, face) for line in wrapped if line)
+        return lines
 
 
 class RunList(QListWidget):
     def __init__(self, document: Document) -> None:
         super().__init__()
-        self.setWordWrap(True)
-        self.setIconSize(_SWATCH)
+        self.setItemDelegate(_Entries(self))
+        self.setWordWrap(True)  # which makes it ask for the items' sizes again when its width changes
         self.setResizeMode(QListWidget.ResizeMode.Adjust)
         self._document = document
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setStyleSheet("QListWidget::item { padding: 3px 2px; }")
         self.rename_action = self._action("Re&name Run…", "F2", self._rename)
         self.annotate_action = self._action("&Annotate Run…", "Shift+F2", self._annotate)
         self.remove_action = self._action("&Remove Run", "Del", document.remove_run)
@@ -69,9 +108,11 @@ class RunList(QListWidget):
         self.blockSignals(True)
         while self.count() > len(runs):
             self.takeItem(self.count() - 1)
-        self.addItems([""] * (len(runs) - self.count()))
         for row, (run, name) in enumerate(zip(runs, facts.run_names(runs), strict=True)):
-            self._fill(self.item(row), run, name)
+            item = self.item(row) or QListWidgetItem()
+            self._fill(item, run, name)
+            if row == self.count():
+                self.addItem(item)
             if run is current:
                 self.setCurrentRow(row)
         self.blockSignals(False)
@@ -81,16 +122,7 @@ class RunList(QListWidget):
         self.restore_action.setEnabled(bool(self._document.removed))
 
     def _fill(self, item: QListWidgetItem, run: Run, name: str) -> None:
-        note = textwrap.shorten(run.note or "", _NOTE_SHOWN, placeholder=" …")
-        text = lines_of(name, one_line(run), note and f"“{note}”")
-        swatch, icon = QPixmap(_SWATCH), QIcon()
-        swatch.fill(QColor(theme.current.tone(colours.MODES.get(run.mode, colours.GREY))))
-        for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):  # Qt would tint the selected one
-            icon.addPixmap(swatch, mode)
-        item.setIcon(icon)
-        item.setText(text)
         verdict = colours.of_check(run)
-        item.setForeground(
-            QColor(theme.current.text if verdict in ("", colours.GREEN) else theme.current.tone(verdict))
-        )
+        item.setData(_COLOURS_ROLE, (colours.of_run(run), "" if verdict == colours.GREEN else verdict))
+        item.setText("\n".join(" ".join(part.split()) for part in (name, one_line(run), run.note or "")))
         item.setToolTip(tooltip(lines_of(name, one_line(run), facts.device(run), run.note)))

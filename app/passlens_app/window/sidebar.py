@@ -101,6 +101,7 @@ class Sidebar(QWidget):
         self.name.setText(model.name if model else "Unnamed model")
         self.name.setToolTip(tooltip((model and (model.path or model.name)) or ""))
         self.facts.setText(" · ".join(_model_facts(model)) if model else "")
+        self.facts.setVisible(bool(self.facts.text()))
         self.symbols, self.shapes = {}, {}
         panel = QWidget()
         form = QFormLayout(panel, rowWrapPolicy=QFormLayout.RowWrapPolicy.WrapLongRows, verticalSpacing=3)

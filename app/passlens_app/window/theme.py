@@ -38,7 +38,7 @@ QLineEdit { border: 1px solid $line; border-radius: 4px; padding: 2px 4px; backg
 QLineEdit { placeholder-text-color: $faint; }
 QLineEdit:focus { border-color: $accent; }
 QTableView::item { padding: 0 3px; }
-QTableView::item:selected { background: $selection; color: $text; }
+QTableView::item:selected { background: $selection; }
 QCheckBox::indicator { width: 12px; height: 12px; border: 1px solid $faint; border-radius: 3px; background: $base; }
 QCheckBox::indicator:checked { border-color: $blue; background: $blue; image: url("$icons/tick.svg"); }
 QMenu { background: $base; border: 1px solid $edge; padding: 4px; }

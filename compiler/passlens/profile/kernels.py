@@ -22,7 +22,7 @@ class KernelSummary:
     @property
     def launches_per_use(self) -> int:
         uses = self.problem.uses
-        return self.launches // uses if uses and self.launches % uses == 0 else 1
+        return self.launches // uses if 0 < uses < self.launches and self.launches % uses == 0 else 1
 
     @property
     def tuning_s(self) -> float:

@@ -67,10 +67,8 @@ class View(QWidget):
         shown, runs = self.shown_runs(run), self.document.profile.runs
         if len(shown) == 1:
             return [alarm.text for alarm in alarms(run, runs)]
-        names = facts.run_names(shown)
-        return [
-            f"{name}: {alarm.text}" for name, each in zip(names, shown, strict=True) for alarm in alarms(each, runs)
-        ]
+        named = sorted(zip(facts.run_names(shown), shown, strict=True), key=lambda pair: pair[1] is not run)
+        return [f"{name}: {alarm.text}" for name, each in named for alarm in alarms(each, runs)]
 
     def arrange(self, top: QWidget, bottom: QWidget, share: float = 0.58) -> None:
         """`share` is the top's part of the height."""

@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QLabel
 
 from passlens_app.window.widgets.labels import tooltip
 
-_SHOWN, _LONGEST = 2, 240  # the tooltip and the Overview have the rest
+_SHOWN, _LONGEST = 2, 240  # the tooltip has the rest
 
 
 class Banner(QLabel):
@@ -22,7 +22,7 @@ class Banner(QLabel):
     def show_texts(self, texts: Sequence[str]) -> None:
         lines = [textwrap.shorten(text, _LONGEST, placeholder=" …") for text in texts[:_SHOWN]]
         if len(texts) > _SHOWN:
-            lines[-1] += f" The Overview has {len(texts) - _SHOWN} more."
+            lines[-1] += f" (Point here for {len(texts) - _SHOWN} more.)"
         self.setText("\n".join(lines))
         self.setToolTip(tooltip("\n".join(texts)))
         self.setVisible(bool(texts))

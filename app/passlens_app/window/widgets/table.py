@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from PySide6.QtCore import QEvent, QModelIndex, QObject, QRectF, QSize, Qt, Signal
-from PySide6.QtGui import QColor, QKeySequence, QPainter
+from PySide6.QtGui import QColor, QKeySequence, QPainter, QPalette
 from PySide6.QtWidgets import (
     QAbstractItemView,
     QApplication,
     QLineEdit,
+    QStyle,
     QStyledItemDelegate,
     QStyleOptionViewItem,
     QTableView,
@@ -35,6 +36,8 @@ class _CostBars(QStyledItemDelegate):
         return QSize(40, option.fontMetrics.height() + 6)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
+        if option.state & QStyle.StateFlag.State_Selected and (own := index.data(Qt.ItemDataRole.ForegroundRole)):
+            option.palette.setColor(QPalette.ColorRole.HighlightedText, own)
         super().paint(painter, option, index)
         if bar := index.data(BAR_ROLE):
             area, colour = QRectF(option.rect).adjusted(2, 3, -2, -3), QColor(theme.current.tone(bar[1]))
