@@ -52,6 +52,13 @@ OPEN_OR_MISREAD = {
         lambda m: m.ConvTranspose(m.input(1, 2, 4, 4), m.weights(2, 3, 1, 4), m.normal(3), strides=[3, 3], **SAME),
     ),
     "argmax of nan": (18, lambda m: [m.ArgMax(with_nan(m), axis=1), m.ArgMin(with_nan(m), axis=1), m.Neg(m.input(2))]),
+    "pool of nan": (17, lambda m: m.MaxPool(m.Reshape(with_nan(m), [1, 6, 9]), kernel_shape=[2])),
+    "nearest by sizes": (17, lambda m: m.Resize(m.input(1, 1, 10, 14), "", "", [1, 1, 6, 20], nearest_mode="floor")),
+    "nearest by scales": (17, lambda m: m.Resize(m.input(1, 1, 9), "", [1.0, 1.0, 0.6], nearest_mode="floor")),
+    "equal indices": (
+        17,
+        lambda m: m.ScatterND(m.input(9, 16), m.input(value=m.random.integers(0, 9, (99_000, 1))), m.input(99_000, 16)),
+    ),
     "overflow": (17, lambda m: m.ReduceProd(m.input(value=np.int32([[70001, 70003], [3, 5]])), axes=[1])),
     "long mean": (17, lambda m: m.ReduceMean(m.input(value=np.full((400_000, 3), 0.1, np.float32)), axes=[0])),
     "long mean of an image": (

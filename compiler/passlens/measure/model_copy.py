@@ -32,6 +32,7 @@ class ModelCopy:
 
     def __init__(self, model: ModelFile, values: Mapping[str, Node] | None = None) -> None:
         self.opset, self.folder, self._values = model.opset, model.path and model.path.parent, values or {}
+        self.needs_one_thread = False  # for a result that depends on the order of the work
         self.weights: dict[str, Array] = {}
         rest, rest_data = copy.deepcopy(model.proto), []
         del rest.graph.initializer[:]

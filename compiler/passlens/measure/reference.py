@@ -54,6 +54,8 @@ class Session:
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # In the default order, it converts all float16 weights to float32 before it uses the first.
         settings.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        if model.needs_one_thread:
+            settings.intra_op_num_threads = 1
         if model.folder:  # where the weights of subgraphs and Constant nodes may be
             settings.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.folder))
         with _refusal_of(ONNX_RUNTIME):

@@ -44,11 +44,14 @@ class References:
     def in_float64(self) -> Answer | None:
         return self._second("float64", self._in_float64)
 
-    def by_onnx_reference(self) -> Answer | None:
+    def by_onnx_reference(self, widened: bool = False) -> Answer | None:
         elements = sum(node.type.size for node in self.example.values.values())
         if elements > _SMALL_MODEL or not self.example.is_imported:
             return None
-        return self._second("onnx.reference", lambda: by_onnx_reference(self.restated_copy(), self.example.inputs))
+        model = self.restated_copy()
+        if widened:
+            widen(model, to_double=False)
+        return self._second(f"onnx.reference {widened}", lambda: by_onnx_reference(model, self.example.inputs))
 
     def inner_values(self, names: Iterable[str]) -> dict[str, Array]:
         """The outputs, and these values from inside the graph; or nothing, if no reference can give them."""

@@ -5,8 +5,10 @@ Each rule writes the reading that Passlens follows, and says why there is more t
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from fractions import Fraction
 
 import numpy as np
 import onnx
@@ -17,21 +19,34 @@ from passlens.measure.model_copy import FLOAT_TYPES, ModelCopy, attributes_of, s
 
 # A rule changes the node in place and keeps it, or adds others. It gives None if it has done neither.
 _Rule = Callable[[ModelCopy, onnx.NodeProto], str | None]
+_OPEN_ON_NAN = "the specification leaves open what operators such as {} make of a NaN"
+_ROUNDINGS: dict[bytes, Callable[[Fraction], int]] = {
+    b"floor": math.floor,
+    b"ceil": math.ceil,
+    b"round_prefer_floor": lambda x: math.ceil(x - Fraction(1, 2)),
+    b"round_prefer_ceil": lambda x: math.floor(x + Fraction(1, 2)),
+}
 _DEPARTS = "the reference departs from the specification on the SAME padding of {}"
 
 
 def restate(model: ModelCopy) -> list[str]:
     """Edits the model, and gives a remark for each kind of thing that it has spelled out."""
+    remarks, on_nan = _apply(model, _RULES), _apply(model, _NAN_RULES)
+    return remarks or on_nan  # nearly every model has some maximum, and few have a NaN
+
+
+def _apply(model: ModelCopy, rules: Mapping[str, _Rule]) -> list[str]:
     remarks: dict[str, str] = {}
 
     def change(node: onnx.NodeProto) -> None:
-        rule, label = _RULES.get(operator_name(node)), f"'{node_label(node)}'"
+        rule, label = rules.get(operator_name(node)), f"'{node_label(node)}'"
         if (remark := rule(model, node) if rule else None) is None:
             model.keep(node)
         else:
             remarks.setdefault(remark, remark.format(label))
 
-    model.edit(change)
+    if any(node.op_type in rules for node in model.graph.node):
+        model.edit(change)
     return [remark for remark in remarks.values() if remark]
 
 
@@ -43,9 +58,44 @@ def _sorted_top_k(model: ModelCopy, node: onnx.NodeProto) -> str | None:
     return "the specification leaves open the order in which {} gives its elements"
 
 
+def _ordered_scatter(model: ModelCopy, node: onnx.NodeProto) -> str | None:
+    model.needs_one_thread = True
+    model.keep(node)
+    return "the specification leaves open in which order {} applies updates to one element"
+
+
+def _resize(model: ModelCopy, node: onnx.NodeProto) -> str | None:
+    is_nearest = attributes_of(node).get("mode", b"nearest") == b"nearest"
+    return _exact_nearest(model, node) if is_nearest else _rounded_resize(model, node)
+
+
+def _exact_nearest(model: ModelCopy, node: onnx.NodeProto) -> str | None:
+    """Where sizes are given, the positions are fractions, which float32 can tip over a boundary."""
+    given, x, before, after = attributes_of(node), node.input[0], *map(model.shape, (node.input[0], node.output[0]))
+    rule = given.get("coordinate_transformation_mode", b"half_pixel")
+    by_sizes = len(node.input) > 3 and model.shape(node.input[3]) not in (None, (0,))
+    stretches = given.get("keep_aspect_ratio_policy", b"stretch") == b"stretch"
+    if not (by_sizes and stretches and before and after) or rule not in (
+        b"asymmetric",
+        b"half_pixel",
+        b"pytorch_half_pixel",
+    ):
+        return None
+    if all(new % old == 0 for old, new in zip(before, after, strict=True)):
+        return None
+    rounded = _ROUNDINGS[given.get("nearest_mode", b"round_prefer_floor")]
+    for axis, (old, new) in enumerate(zip(before, after, strict=True)):
+        is_centred = rule == b"half_pixel" or (rule == b"pytorch_half_pixel" and new > 1)
+        shift = Fraction(1, 2) if is_centred else 0
+        picked = [rounded((at + shift) * Fraction(old, new) - shift) for at in range(new)]
+        x = model.add("Gather", x, model.constant(np.clip(picked, 0, old - 1)), axis=axis)
+    model.add("Identity", x, output=node.output[0])
+    return "the reference rounds the positions of {} to float32 before it picks the nearest"
+
+
 def _rounded_resize(model: ModelCopy, node: onnx.NodeProto) -> str | None:
     code, result = model.types.get(node.input[0]), node.output[0]
-    if code is None or code in FLOAT_TYPES or attributes_of(node).get("mode", b"nearest") == b"nearest":
+    if code is None or code in FLOAT_TYPES:
         return None
     limits = np.iinfo(helper.tensor_dtype_to_np_dtype(code))
     node.input[0], node.output[0] = model.add("Cast", node.input[0], to=TensorProto.FLOAT), model.new_name()
@@ -85,12 +135,31 @@ def _nan_wins(model: ModelCopy, node: onnx.NodeProto) -> str | None:
         return None
     wide = TensorProto.DOUBLE if code == TensorProto.DOUBLE else TensorProto.FLOAT
     x = model.add("Cast", x, to=wide)
-    nans, axes = model.add("Cast", model.add("IsNaN", x), to=wide), [given.get("axis", 0)]
+    nans = model.add("Cast", model.add("IsNaN", x), to=wide)
+    axes = [given.get("axis", -1 if node.op_type == "Hardmax" else 0)]
     as_input, as_attribute = ([model.constant(axes)], None) if model.opset >= 18 else ([], axes)
     has_nan = model.add("Cast", model.add("ReduceMax", nans, *as_input, axes=as_attribute), to=TensorProto.BOOL)
-    node.input[0] = model.add("Where", has_nan, nans if node.op_type == "ArgMax" else model.add("Neg", nans), x)
+    chosen_from = model.add("Where", has_nan, model.add("Neg", nans) if node.op_type == "ArgMin" else nans, x)
+    node.input[0] = model.add("Cast", chosen_from, to=code)
     model.keep(node)
-    return "the specification leaves open what {} makes of a NaN"
+    return _OPEN_ON_NAN
+
+
+def _nan_spreads(model: ModelCopy, node: onnx.NodeProto) -> str | None:
+    """A maximum or a minimum of anything with a NaN is NaN."""
+    code, result = model.types.get(node.input[0]), node.output[0]
+    if code not in FLOAT_TYPES or model.opset < 9:
+        return None
+    search = copy.deepcopy(node)
+    search.op_type = node.op_type.replace("Min", "Max")
+    is_nan = model.add("IsNaN", model.add("Cast", node.input[0], to=TensorProto.FLOAT))
+    search.input[0], search.output[:] = model.add("Cast", is_nan, to=TensorProto.FLOAT), [model.new_name()]
+    node.output[0] = model.new_name()
+    model.keep(node)
+    model.keep(search)
+    has_nan = model.add("Less", model.constant(0, TensorProto.FLOAT), search.output[0])
+    model.add("Where", has_nan, model.constant(math.nan, code), node.output[0], output=result)
+    return _OPEN_ON_NAN
 
 
 def _explicit_pads(model: ModelCopy, node: onnx.NodeProto) -> str | None:
@@ -154,8 +223,12 @@ _RULES: dict[str, _Rule] = {
     "TopK": _sorted_top_k,
     "Squeeze": _squeeze_of_no_axes,
     "ConvTranspose": _explicit_size,
-    **dict.fromkeys(["Resize", "Upsample"], _rounded_resize),
+    **dict.fromkeys(["Resize", "Upsample"], _resize),
     **dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax"], _flattened),
-    **dict.fromkeys(["ArgMax", "ArgMin"], _nan_wins),
+    "ScatterND": _ordered_scatter,
     **dict.fromkeys(["AveragePool", "Conv", "ConvInteger", "LpPool", "MaxPool", "QLinearConv"], _explicit_pads),
+}
+_NAN_RULES: dict[str, _Rule] = {
+    **dict.fromkeys(["ArgMax", "ArgMin", "Hardmax"], _nan_wins),
+    **dict.fromkeys(["GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMin"], _nan_spreads),
 }

@@ -83,12 +83,10 @@ def _by_the_other_reference(
         return None
     difference = verify(other.outputs, usual.outputs, limit, usual.reference).message or "it is close to the limit"
     passed = _passes(outputs, other, limit, f"the references disagree: beside ONNX Runtime's, {difference}")
+    widened = references.by_onnx_reference(widened=True) if passed and DType.F16 in references.example.dtypes else None
     beside_usual = verify(outputs, usual.outputs, limit, usual.reference)
-    if (
-        passed
-        and DType.F16 in references.example.dtypes
-        and any(x.relative_l2 for x in beside_usual.outputs if not x.passed)
-    ):
+    floats_differ = any(check.relative_l2 for check in beside_usual.outputs if not check.passed)
+    if floats_differ and widened and _passes(widened.outputs, usual, limit, ""):
         # Right by the letter, but not what anyone wants of the model.
         message = f"{beside_usual.message}. onnx.reference, which rounds to float16 at every step, differs alike"
         return dataclasses.replace(beside_usual, status=Verdict.INCONCLUSIVE, message=message)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class _Axis:
     resized: int
     scale: float
     region: tuple[float, float]
+    scale_is_stored: bool  # as a float32, and not the ratio of two sizes
 
 
 @operator("Resize", "Upsample")
@@ -41,7 +43,11 @@ def resize(call: Call) -> Node:
             continue
         if rule == "tf_crop_and_resize":
             outside = outside | ((points < 0) | (points > axis.size - 1)).reshape(-1, *[1] * (x.rank - axis.number - 1))
-        x = _nearest(call, x, axis, points) if mode == "nearest" else _blend(call, x, axis, points, mode == "cubic")
+        x = (
+            _nearest(call, x, axis, points, rule)
+            if mode == "nearest"
+            else _blend(call, x, axis, points, mode == "cubic")
+        )
     if outside.any():
         x = build.where(build.constant(outside), call.attribute("extrapolation_value", 0.0), x)
     if x.dtype.is_float and not source.dtype.is_float:
@@ -54,7 +60,8 @@ def _axes(call: Call, rule: str) -> list[_Axis]:
     numbers = [build.axis_of(axis, x.rank) for axis in call.attribute("axes", range(x.rank))]
     sizes, count = [x.shape[axis] for axis in numbers], len(numbers)
     region = call.static(1).tolist() if rule == "tf_crop_and_resize" else [0.0] * count + [1.0] * count
-    if (given := call.optional(3)) and given.type.size:
+    by_sizes = (given := call.optional(3)) is not None and given.type.size > 0
+    if by_sizes:
         resized = list(call.integers(3))
         scales = [new / old if old else 1.0 for new, old in zip(resized, sizes, strict=True)]
         if (policy := call.attribute("keep_aspect_ratio_policy", "stretch")) != "stretch":
@@ -66,12 +73,12 @@ def _axes(call: Call, rule: str) -> list[_Axis]:
         # In float32, as the scales are stored: 10 times 0.7 is then 7.
         resized = [int(np.float32(size) * np.float32(scale)) for size, scale in zip(sizes, scales, strict=True)]
     regions = zip(region[:count], region[count:], strict=True)
-    return [_Axis(*parts) for parts in zip(numbers, sizes, resized, scales, regions, strict=True)]
+    return [_Axis(*parts, not by_sizes) for parts in zip(numbers, sizes, resized, scales, regions, strict=True)]
 
 
-def _source_points(axis: _Axis, rule: str) -> Array:
+def _source_points(axis: _Axis, rule: str, dtype: type[np.floating[Any]] = np.float64) -> Array:
     """Where along the input each element of the result lies."""
-    at, last, exact = np.arange(axis.resized, dtype=np.float64), axis.size - 1, axis.size * axis.scale
+    at, last, exact = np.arange(axis.resized, dtype=dtype), axis.size - 1, axis.size * axis.scale
     (start, end), centred = axis.region, (at + 0.5) / axis.scale - 0.5
     match rule:
         case "half_pixel":
@@ -92,10 +99,13 @@ def _source_points(axis: _Axis, rule: str) -> Array:
     raise ValueError(f"the coordinate transformation '{rule}' is unknown")
 
 
-def _nearest(call: Call, x: Node, axis: _Axis, points: Array) -> Node:
-    # A scale stored as float32 must not tip a point that lies on a boundary.
-    halves = np.rint(points * 2) / 2
-    points = np.where(np.abs(points - halves) <= 1e-7 * (1 + np.abs(points)), halves, points)
+def _nearest(call: Call, x: Node, axis: _Axis, points: Array, rule: str) -> Node:
+    if axis.scale_is_stored:
+        # On which side of a boundary a point falls is then a matter of float32's rounding, as in other runtimes.
+        points = _source_points(axis, rule, np.float32).astype(np.float64)
+    else:
+        halves = np.rint(points * 2) / 2
+        points = np.where(np.abs(points - halves) <= 1e-7 * (1 + np.abs(points)), halves, points)
     old_rule = "floor" if axis.scale >= 1 else "ceil"
     rounded = {
         "round_prefer_floor": np.ceil(points - 0.5),
