@@ -29,6 +29,9 @@ class Architecture:
     # its own rounding, and still run on the matrix cores.
     float32_products: str = "tf32x3"
     tf32_products: str = "tf32"
+    # From this many rows on, the matrix cores read a tile from shared memory while the kernel goes on. None: never.
+    asynchronous_rows: int | None = None
+    tensor_memory_columns: int = 0  # where such products keep their sums, if not in registers
     infinity_cache_bytes: int = 0  # AMD's third level, which its runtime does not report
     max_launch_threads: int | None = None  # of all blocks of one launch together
     kin: str | None = None  # the architecture whose quick-tune list and costs serve this one, if it has none
@@ -58,6 +61,8 @@ NVIDIA_GPUS = {
         shared * KIB,
         overlaps_launches=int(name[3:]) >= 90,
         max_cluster=8 if name in ("sm_90", "sm_100") else 1,
+        asynchronous_rows=64 if name in ("sm_90", "sm_100") else None,
+        tensor_memory_columns=512 if name == "sm_100" else 0,
     )
     for name, units, shared in _NVIDIA
 }
@@ -92,7 +97,7 @@ GPUS = AMD_GPUS | NVIDIA_GPUS
 _AMD_KIN = {"gfx908": "gfx90a", "gfx11": "gfx1100", "gfx120": "gfx1201"}
 
 # The interpreter runs what would be compiled for sm_90.
-INTERPRETER = Architecture(Platform.INTERPRETER, "sm_90", 132, 32, GPUS["sm_90"].shared_bytes)
+INTERPRETER = Architecture(Platform.INTERPRETER, "sm_90", 132, 32, GPUS["sm_90"].shared_bytes, asynchronous_rows=64)
 
 
 def amd_architecture(name: str) -> Architecture | None:

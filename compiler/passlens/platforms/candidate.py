@@ -6,11 +6,12 @@ import dataclasses
 
 import numpy as np
 
-from passlens.codegen.artifacts import BuildLog, BuildOptions, Executable, Generated, Source, SourceStep, Step
+from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable, Generated, Source, SourceStep, Step
 from passlens.codegen.binary_cache import compile_through_cache
 from passlens.errors import OptionError
 from passlens.kernels.description import Kernel
 from passlens.kernels.peel import peel
+from passlens.kernels.spaces.base import launch_objection
 from passlens.kernels.split_k import split_k
 from passlens.kernels.split_keys import split_keys
 from passlens.platforms import back_end_of
@@ -66,6 +67,9 @@ def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
     back_end = back_end_of(options.arch)
+    # Not the tool chain's to check, since one binary serves any grid.
+    if objection := launch_objection(source.grid * source.cluster, source.warps * options.arch.lanes, options.arch):
+        raise BuildFailure.over_limit(objection.kind, objection.reason)
     if options.cache and back_end.builds:
         return compile_through_cache(back_end.compile, options.cache, source, options, log)
     return back_end.compile(source, options, log)

@@ -13,12 +13,21 @@ from passlens.runtime.binary import Binary
 
 # Without the range, each masked load is a branch, and LLVM unrolls loops of those until they spill.
 _UNDER_2_GIB: Promise = ("tt.pointer_range", 32)
+_KERNEL_ATTRIBUTE = '"amdgpu-flat-work-group-size"'
+# LLVM's optimiser finds these out. Without them a kernel asks the runtime for a hostcall buffer, which a host without
+# PCIe atomics refuses, and for a heap and a queue.
+_NO_SERVICES = " ".join(
+    f'"amdgpu-no-{service}"'
+    for service in ("hostcall-ptr", "heap-ptr", "default-queue", "completion-action", "multigrid-sync-arg")
+)
 
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
     lowering = Lowering(source, options.arch, options.arch.name, log, [_UNDER_2_GIB] if options.small_buffers else [])
     with _llvm_level(options.opt_level):
         lowering.to_llvm()
+    if options.opt_level == 0:
+        lowering.rewrite(lambda text: text.replace(_KERNEL_ATTRIBUTE, f"{_NO_SERVICES} {_KERNEL_ATTRIBUTE}"))
     assembly = log.texts["assembly"] = lowering.run("amdgcn")
     registers = figure(r"\.vgpr_count:\s+(\d+)", assembly)  # accumulation registers included
     spill_bytes = figure(r"\.private_segment_fixed_size:\s+(\d+)", assembly)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 
@@ -12,7 +14,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.triton.toolchain import Lowering, figure
 from passlens.errors import TargetError
-from passlens.profile.record import Outcome
+from passlens.profile.record import Outcome, SkipKind
 from passlens.runtime.binary import Binary
 
 
@@ -32,12 +34,23 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     capability = int(options.arch.name.removeprefix("sm_"))
     lowering = Lowering(source, options.arch, capability, log)
     lowering.to_llvm()
+    _check_limits(lowering.metadata, options.arch)
     # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
     ptx = lowering.run("ptx").replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
     log.texts["assembly"] = ptx
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
     return lowering.binary(code, figure(r"Used (\d+) registers", report), figure(r"(\d+) bytes spill stores", report))
+
+
+def _check_limits(metadata: Mapping[str, Any], arch: Architecture) -> None:
+    """Triton leaves these to its launcher. Past the first, it turns the kernel into a trap."""
+    if (columns := metadata["tmem_size"] or 0) > arch.tensor_memory_columns:
+        reason = f"needs {columns} columns of tensor memory; the limit is {arch.tensor_memory_columns}"
+        raise BuildFailure.over_limit(SkipKind.TENSOR_MEMORY, reason)
+    if scratch := metadata["global_scratch_size"]:
+        reason = f"needs {scratch} bytes of global scratch memory for each block, and is given none"
+        raise BuildFailure.over_limit(SkipKind.CANNOT_LAUNCH, reason)
 
 
 def _assemble(ptx: str, capability: int, opt_level: int) -> tuple[bytes, str]:

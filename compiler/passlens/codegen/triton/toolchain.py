@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from triton._C.libtriton import ir
@@ -75,6 +75,10 @@ class Lowering:
             if stage == "ttgir":
                 self._log.texts["mlir"] = self._module.str_nodebug()
         return self._module
+
+    def rewrite(self, edit: Callable[[str], str]) -> None:
+        """Changes the text that the last stage made."""
+        self._module = edit(self._module)
 
     def to_llvm(self) -> None:
         """The stages that both vendors have. After them, the kernel's shared memory is known."""

@@ -40,6 +40,10 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         """Why the config cannot compute this kernel at all, even when it is pinned."""
         return None
 
+    def may_not_fit(self, config: ConfigT) -> bool:
+        """Whether a build is likely to find it over a limit, though nothing short of one can tell."""
+        return False
+
     def is_atomic(self, config: ConfigT) -> bool:
         """Whether the config sums atomically, so that its rounding varies from run to run."""
         return False
@@ -75,12 +79,19 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         single = (config for config in self.configs() if not (self.is_atomic(config) or self.peeled_rows(config)))
         return min(single, key=self._rank)
 
-    def _rank(self, config: ConfigT) -> tuple[bool, float]:
-        return self.objection(config) is not None, self.estimate(config)
+    def _rank(self, config: ConfigT) -> tuple[bool, bool, float]:
+        return self.objection(config) is not None, self.may_not_fit(config), self.estimate(config)
 
 
 def shared_memory_excess(needed: int, limit: int) -> str:
     return f"{needed / KIB:.0f} KiB of shared memory; the limit is {limit / KIB:.0f}"
+
+
+def launch_objection(blocks: int, threads: int, arch: Architecture) -> Objection | None:
+    if arch.max_launch_threads and blocks * threads > arch.max_launch_threads:
+        size = f"{blocks:,} blocks of {threads} are {blocks * threads:,} threads"
+        return Objection(SkipKind.CANNOT_LAUNCH, f"{size}; a launch takes {arch.max_launch_threads:,}")
+    return None
 
 
 def split_impossibility(kernel: Kernel, parts: int) -> Objection | None:

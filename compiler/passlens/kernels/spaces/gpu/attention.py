@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from passlens.ir.ops import Operands
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Attention
-from passlens.kernels.spaces.base import Space, shared_memory_excess
+from passlens.kernels.spaces.base import Space
+from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
+from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
 from passlens.kernels.strided import factor_view
 from passlens.profile.record import Objection, SkipKind
@@ -115,17 +117,40 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             return config
         return dataclasses.replace(config, stages=0, tma=config.tma if config.tma == Tma.ALL else Tma.NONE)
 
+    def may_not_fit(self, config: AttentionConfig) -> bool:
+        if self.shared_bytes(config).likely > self.arch.shared_bytes:
+            return True
+        core = self.core
+        # Three tf32 products keep two of each sum and of each first factor in tensor memory.
+        columns = 2 * (2 * config.keys + head_tile(core.depth.extent) + head_tile(core.width.extent))
+        is_there = core.operands is Operands.F32 and shared_memory.is_asynchronous(
+            self.arch, config.queries, config.warps
+        )
+        return is_there and 0 < self.arch.tensor_memory_columns < columns
+
+    def shared_bytes(self, config: AttentionConfig) -> SharedBytes:
+        core, (k, v) = self.core, self._factors
+        depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
+        keys = min(config.keys, head_tile(core.key.extent))
+        stages = config.stages if core.key.extent // keys // self.key_parts(config) > 1 else 1
+        asynchronous = shared_memory.is_asynchronous(self.arch, config.queries, config.warps)
+        factors = shared_memory.of_factors([(k, keys * depth), (v, keys * width)], stages, asynchronous)
+        # Products that are not asynchronous may pass the weights through it as well.
+        others = config.queries * (depth if asynchronous else depth + keys) * core.operands.dtype.size
+        return SharedBytes(factors.least, factors.likely + others)
+
+    @functools.cached_property
+    def _factors(self) -> list[Factor]:
+        return [Factor.of(self.kernel, number, self.core.operands) for number in (self.core.k, self.core.v)]
+
     def objection(self, config: AttentionConfig) -> Objection | None:
         if objection := self.impossibility(config):
             return objection
         core = self.core
         depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
-        shared = (config.queries * depth + config.keys * (depth + width) * config.stages) * core.operands.dtype.size
         per_thread = config.queries * (config.keys + width) // (config.warps * self.arch.lanes)
-        if shared > self.arch.shared_bytes:
-            return Objection(
-                SkipKind.SHARED_MEMORY, "would need " + shared_memory_excess(shared, self.arch.shared_bytes)
-            )
+        if objection := self.shared_bytes(config).objection(self.arch):
+            return objection
         if per_thread > (limit := 96 if core.operands is Operands.F32 else 192):
             return Objection(
                 SkipKind.REGISTERS, f"each thread would hold {per_thread} sums; registers take about {limit}"

@@ -11,8 +11,10 @@ from passlens.ir.ops import FEW_ROWS, Operands
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Apply, Load, Matmul
 from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility, split_objection
+from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.matmul_configs import POINTER_CONFIGS, TMA_CONFIGS, MatmulConfig
+from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_impossibility
 from passlens.kernels.strided import epilogue_views, factor_view
 from passlens.profile.record import Objection, SkipKind
@@ -155,11 +157,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
                 SkipKind.SPLIT_DOES_NOT_PAY,
                 f"{blocks} blocks of {core.k.extent // config.split} terms would not repay a prefill and atomics",
             )
-        if self._shared_bytes(config) > arch.shared_bytes:
-            return Objection(
-                SkipKind.SHARED_MEMORY,
-                "would need " + shared_memory_excess(self._shared_bytes(config), arch.shared_bytes),
-            )
+        if objection := self.shared_bytes(config).objection(arch):
+            return objection
         if config.persist and (objection := self._persistence_objection(config)):
             return objection
         if config.peel and (objection := self._peeling_objection(config)):
@@ -187,7 +186,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     def _persistence_objection(self, config: MatmulConfig) -> Objection | None:
         blocks, resident = self.blocks(config), config.persist * self.arch.units
         reserved = self.costs.multiprocessor.reserved_shared_bytes
-        shared = config.persist * (self._shared_bytes(config) + reserved) - reserved
+        shared = config.persist * (self.shared_bytes(config).likely + reserved) - reserved
         if self._factor_views < 2:
             return Objection(SkipKind.DOES_NOT_APPLY, "a persistent grid only pays where TMA can load both factors")
         if blocks <= resident:
@@ -196,8 +195,30 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             )
         if shared > self.arch.shared_bytes:
             excess = shared_memory_excess(shared, self.arch.shared_bytes)
-            return Objection(SkipKind.SHARED_MEMORY, f"{config.persist} blocks together would need {excess}")
+            return Objection(SkipKind.SHARED_MEMORY, f"{config.persist} blocks together would need about {excess}")
         return None
+
+    def may_not_fit(self, config: MatmulConfig) -> bool:
+        if self.shared_bytes(config).likely > self.arch.shared_bytes:
+            return True
+        # Three tf32 products keep two sums, and both halves of the first factor, in tensor memory.
+        columns = 2 * (config.n + config.k) * ceil_div(config.m, 128) if self.core.operands is Operands.F32 else 0
+        return 0 < self.arch.tensor_memory_columns < columns and self._is_asynchronous(config)
+
+    def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
+        a, b = self._factors
+        tiles = (a, config.m // config.cluster * config.k), (b, config.n // config.cluster * config.k)
+        stages = config.stages if self._is_pipelined(config) else 1
+        factors = shared_memory.of_factors(tiles, stages, self._is_asynchronous(config))
+        results = config.m * self._slice_bytes if config.persist else 0
+        return SharedBytes(factors.least, factors.likely + results)
+
+    def _is_asynchronous(self, config: MatmulConfig) -> bool:
+        return shared_memory.is_asynchronous(self.arch, config.m // config.cluster, config.warps)
+
+    @functools.cached_property
+    def _factors(self) -> list[Factor]:
+        return [Factor.of(self.kernel, number, self.core.operands) for number in (self.core.a, self.core.b)]
 
     def _peeling_objection(self, config: MatmulConfig) -> Objection | None:
         blocks, wave = self.blocks(config), self._resident(config) * self.arch.units
@@ -257,7 +278,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     def _stage_bytes(self, config: MatmulConfig) -> int:
         return (config.m // config.cluster + config.n) * config.k * self._element_bytes
 
-    def _shared_bytes(self, config: MatmulConfig) -> int:
+    def _resident_bytes(self, config: MatmulConfig) -> int:
+        """The shared memory of a block, as the costs were fitted with it."""
         stages = config.stages if self._is_pipelined(config) else 1
         return self._stage_bytes(config) * stages + (config.m * self._slice_bytes if config.persist else 0)
 
@@ -265,6 +287,6 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         """The blocks that a multiprocessor's shared memory and registers hold at once."""
         unit = self.costs.multiprocessor
         reserved = unit.reserved_shared_bytes
-        shared = (self.arch.shared_bytes + reserved) // (self._shared_bytes(config) + reserved)
+        shared = (self.arch.shared_bytes + reserved) // (self._resident_bytes(config) + reserved)
         registers = unit.registers // (config.m * config.n + _OTHER_REGISTERS * config.warps * self.arch.lanes)
         return config.persist or max(min(shared, registers), 1)

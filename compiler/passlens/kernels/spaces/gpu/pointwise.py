@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from passlens.kernels.config import PerfConfig
+from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Elements
-from passlens.kernels.spaces.base import Space
+from passlens.kernels.spaces.base import Space, launch_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.profile.record import Objection, SkipKind
 
@@ -38,4 +38,4 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
         size = self.core.element.extent
         if config.block >= 2 * max(size, 128):
             return Objection(SkipKind.TILE_TOO_LARGE, f"a block of {config.block} is over twice the {size} elements")
-        return None
+        return launch_objection(ceil_div(size, config.block), config.warps * self.arch.lanes, self.arch)

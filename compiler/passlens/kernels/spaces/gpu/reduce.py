@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Reduction
-from passlens.kernels.spaces.base import Space
+from passlens.kernels.spaces.base import Space, launch_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.profile.record import Objection, SkipKind
 
@@ -97,6 +97,8 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         width = config.width(columns)
         per_thread = config.rows * width // (config.warps * self.arch.lanes)
         if config.strip and (objection := self._objection_to_strips(config)):
+            return objection
+        if objection := launch_objection(ceil_div(rows, config.rows), config.warps * self.arch.lanes, self.arch):
             return objection
         if config.rows >= 2 * rows:
             return Objection(
