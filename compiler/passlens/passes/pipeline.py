@@ -1,9 +1,9 @@
-"""The graph passes of each mode, in named stages."""
+"""The graph passes, in named stages. Every mode runs the same ones."""
 
 from __future__ import annotations
 
 from passlens.errors import OptionError
-from passlens.options import Mode, Options
+from passlens.options import Options
 from passlens.passes.algebra import simplify_algebra
 from passlens.passes.align_products import align_products
 from passlens.passes.bands import find_bands
@@ -45,9 +45,6 @@ OPTIMISE: list[Pass] = [
     fuse_horizontal,
 ]
 
-# A second look at what merging subexpressions and products has brought together.
-OPTIMISE_AGAIN: list[Pass] = [simplify_reshapes, simplify_algebra, eliminate_common_subexpressions]
-
 FUSE: list[Pass] = [
     prepare_convolutions,
     find_bands,
@@ -80,6 +77,5 @@ OPTIONAL = {
 def stages(options: Options) -> list[tuple[Stage, list[Pass]]]:
     if unknown := [name for name in options.skip_passes if name not in OPTIONAL]:
         raise OptionError(f"'{unknown[0]}' is no pass that can be skipped. Use one of: {', '.join(sorted(OPTIONAL))}.")
-    optimise = OPTIMISE if options.mode is Mode.EAGER else OPTIMISE + OPTIMISE_AGAIN
-    listed = [(Stage.REQUIRED, REQUIRED), (Stage.OPTIMISE, optimise), (Stage.FUSE, FUSE)]
+    listed = [(Stage.REQUIRED, REQUIRED), (Stage.OPTIMISE, OPTIMISE), (Stage.FUSE, FUSE)]
     return [(stage, [each for each in passes if each.__name__ not in options.skip_passes]) for stage, passes in listed]

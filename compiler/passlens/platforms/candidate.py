@@ -6,7 +6,16 @@ import dataclasses
 
 import numpy as np
 
-from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable, Generated, Source, SourceStep, Step
+from passlens.codegen.artifacts import (
+    BuildFailure,
+    BuildLog,
+    BuildOptions,
+    Executable,
+    Generated,
+    Source,
+    SourceStep,
+    Step,
+)
 from passlens.codegen.binary_cache import compile_through_cache
 from passlens.errors import OptionError
 from passlens.kernels.description import Kernel
