@@ -185,7 +185,7 @@ class Options(Declared):
         "--no-fallback",
         kinds.Switch(),
         True,
-        title="Fall back to ONNX Runtime",
+        title="No fallback",
         help="Refuse a model that needs a host segment or a guard.",
     )
 

@@ -110,7 +110,8 @@ class BarsPanel(PlotPanel):
                 end = math.copysign(max(abs(bar.value), across), bar.value)
                 boxes[self.theme.tone(bar.swatch.colour)].append((0, end, row - _THICKNESS / 2, row + _THICKNESS / 2))
             if bar.error >= across / 2:
-                whiskers.append(Whisker(bar.value, row, min(bar.error, bar.value - low), bar.error))
+                least = max(bar.value - bar.error, low)
+                whiskers.append(Whisker(least, row, bar.value + bar.error - least))
             start = max(bar.value, 0) + bar.error + _CAPTION_GAP * across
             caption = font().fitted(bar.caption, (self.box.viewRect().right() - start) / across)
             captions.append(Text(caption, start, row, self.theme.text))

@@ -38,12 +38,12 @@ class Font:
 
     def fitted(self, text: str, width: float, cut: Qt.TextElideMode = Qt.TextElideMode.ElideRight) -> str:
         """One line, shortened to fit."""
-        return self._metrics.elidedText(_printable(text), cut, width + 1)
+        return self._metrics.elidedText(printable(text), cut, width + 1)
 
     def wrapped(self, text: str, width: float) -> list[str]:
         """Lines that fit. A word that is too long, such as a hash or a path, is cut."""
         lines = [""]
-        for word in _printable(text).split():
+        for word in printable(text).split():
             if lines[-1] and self.width(f"{lines[-1]} {word}") > width:
                 lines.append("")
             lines[-1] = f"{lines[-1]} {word}".lstrip()
@@ -59,5 +59,6 @@ def font(size: int = SIZE, bold: bool = False) -> Font:
     return Font(size, bold)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
+    """A control character in a model's names would make an SVG unreadable."""
     return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QPen
 
-from passlens_app.charts.fonts import font
+from passlens_app.charts.fonts import font, printable
 from passlens_app.presentation.colours import LIGHT
 from passlens_app.presentation.figures import Shape, Swatch
 
@@ -67,7 +67,7 @@ class Texts:
             item.setZValue(10)
             self._box.addItem(item, ignoreBounds=True)
         for item, text in zip(self._items, texts, strict=False):
-            item.setText(text.text, text.colour)
+            item.setText(printable(text.text), text.colour)
             item.setPos(text.x, text.y)
             item.setVisible(True)
         for item in self._items[len(texts) :]:
@@ -75,23 +75,23 @@ class Texts:
 
 
 class Whisker(NamedTuple):
-    """An error bar through a point, by its reach to either side."""
+    """An error bar, which starts at x and y."""
 
     x: float
     y: float
-    less: float
-    more: float
+    length: float
 
 
 class Whiskers:
     def __init__(self, box: pg.ViewBox, upright: bool) -> None:
-        self._sides = ("bottom", "top") if upright else ("left", "right")
+        self._side = "top" if upright else "right"
+        self._other_side = "bottom" if upright else "left"
         self._item = pg.ErrorBarItem()
         self._item.setZValue(1)
         box.addItem(self._item, ignoreBounds=True)
 
     def show(self, whiskers: Iterable[Whisker], cap: float, pen: QPen) -> None:
         """`cap` is the length of the strokes across the ends."""
-        x, y, *reaches = np.array(list(whiskers), float).reshape(-1, 4).T
-        self._item.setData(x=x, y=y, **dict(zip(self._sides, reaches, strict=True)), beam=cap, pen=pen)
+        x, y, lengths = np.array(list(whiskers), float).reshape(-1, 3).T
+        self._item.setData(x=x, y=y, **{self._side: lengths, self._other_side: np.zeros_like(x)}, beam=cap, pen=pen)
         self._item.setVisible(len(x) > 0)

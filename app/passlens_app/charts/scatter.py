@@ -155,11 +155,11 @@ class ScatterPanel(PlotPanel):
             at, (least, most) = self._place(dot.x, dot.y), dot.x_range or (dot.x, dot.x)
             noise = QLineF(self._place(dot.x, dot.y - dot.y_error), self._place(dot.x, dot.y + dot.y_error))
             if dot.y_error and (stem := _inside(noise, view)) is not None:
-                upright.append(Whisker(at.x(), stem.y1(), 0, stem.dy()))
+                upright.append(Whisker(at.x(), stem.y1(), stem.dy()))
                 stems.append(stem)
             spread = QLineF(self._place(least, dot.y), self._place(most, dot.y))
             if least < most and (stem := _inside(spread, view)) is not None:
-                level.append(Whisker(stem.x1(), at.y(), 0, stem.dx()))
+                level.append(Whisker(stem.x1(), at.y(), stem.dx()))
                 stems.append(stem)
         self._upright.show(upright, 6 * across, self.pen(self.theme.text))
         self._level.show(level, 6 * down, self.pen(self.theme.text))

@@ -75,7 +75,8 @@ class MainWindow(QMainWindow):
     def request(self) -> Request:
         """What the controls ask for now. Raises Error where they do not make sense."""
         model = self.document.model
-        values = self.bar.choices() | self.sidebar.dimensions() | self.options.values()
+        options = self.options.values()
+        values = self.bar.choices() | self.sidebar.dimensions(required="inputs_file" not in options) | options
         return Request((model and model.path) or "MODEL", values)
 
     def copy_command(self) -> None:

@@ -75,12 +75,18 @@ class Sidebar(QWidget):
         document.runs_changed.connect(self._show_device)
         self._show_model()
 
-    def dimensions(self) -> dict[str, Any]:
-        """The fields' values, as `Request` takes them. A dimension with several sizes asks for a sweep over them."""
-        shapes = {name: _read(field, f"the input '{name}' its sizes") for name, field in self.shapes.items()}
+    def dimensions(self, required: bool = True) -> dict[str, Any]:
+        """The fields' values, as `Request` takes them. A dimension with several sizes asks for a sweep over them.
+
+        Unless they are `required`, empty fields are left out: a file of inputs brings its own shapes.
+        """
+        inputs, symbols = (
+            {name: field for name, field in fields.items() if required or field.text().strip()}
+            for fields in (self.shapes, self.symbols)
+        )
+        shapes = {name: _read(field, f"the input '{name}' its sizes") for name, field in inputs.items()}
         sizes = {
-            name: _read(field, f"the dimension '{name}' a whole number as its size")
-            for name, field in self.symbols.items()
+            name: _read(field, f"the dimension '{name}' a whole number as its size") for name, field in symbols.items()
         }
         points = itertools.product(*map(dict.fromkeys, sizes.values()))
         grid = [dict(zip(sizes, point, strict=True)) for point in itertools.islice(points, MOST_RUNS + 1)]
