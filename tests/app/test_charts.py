@@ -150,6 +150,13 @@ def test_a_timeline_takes_keys_and_sums_a_dragged_range(qtbot, show, run):
     ]
 
 
+def test_a_spans_steps_lie_below_it_and_are_not_summed_twice(run):
+    whole = range_summary(timeline(run), 0, 4)
+    run.spans.append(Span(99, 0, "main", "a step", Stage.OPTIMISE, 0.2, 0.4))
+    assert [block.name for block in timeline(run).lanes[1].blocks] == ["a step"]
+    assert range_summary(timeline(run), 0, 4) == whole
+
+
 def test_builds_are_coloured_by_problem_failures_are_marked_and_the_selected_problem_stands_out(show, run):
     chart = show(timeline(run))
     assert [lane.name for lane in chart.figure.lanes] == ["main", "measure", "builder 1", "builder 2"]
@@ -171,6 +178,7 @@ def test_building_opens_into_its_stages_and_the_graph_passes_have_their_own_scal
     stages = passes.build_by_stage(run)
     assert stages.axis == "worker time (s)"
     assert {bar.name: bar.value for bar in stages.bars} == {"generate": 0.75, "llir": 2.25, "other": 1}
+    assert [(bar.name, bar.value) for bar in passes.build_by_problem(run, "llir").bars] == [("b", 1.5), ("a", 0.75)]
     assert [(bar.name, bar.caption) for bar in passes.graph_passes(run).bars] == [("simplify", "1.00 s · 100%")]
     after = passes.pass_rows(run)[-1]
     assert (after.item.name, [row.item.name for row in after.children]) == ("after the compile", ["verify"])

@@ -4,12 +4,14 @@ import contextlib
 import csv
 import dataclasses
 import os
+import queue
 import shlex
 import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -24,14 +26,26 @@ import records
 from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile import file
-from passlens.profile.record import Divergence, ModelInfo, Profile, Run, RunState, TensorInfo, Verdict, Verification
+from passlens.profile.events import Progress, RunEnded, RunUpdated
+from passlens.profile.record import (
+    Divergence,
+    ModelInfo,
+    Profile,
+    Run,
+    RunState,
+    TensorInfo,
+    Timing,
+    Verdict,
+    Verification,
+)
 from passlens_app import resources
 from passlens_app.cli import main, profiling
+from passlens_app.jobs.job import Job
 from passlens_app.presentation import colours
 from passlens_app.presentation.report import run_report
 from passlens_app.presentation.selection import Selection
 from passlens_app.reports import writing
-from passlens_app.window import theme
+from passlens_app.window import compiling, theme
 from passlens_app.window.application import settle
 from passlens_app.window.main_window import MainWindow
 from passlens_app.window.settings import Settings
@@ -252,8 +266,8 @@ def test_the_timeline_shares_its_selection_with_the_tree_and_the_code(qtbot, exa
     passes.charts.tabs.setCurrentIndex(2)
     settle()
     chart = passes.timeline
-    lane, block = 7, chart.figure.lanes[7].blocks[20]
-    place = chart.panel.box.mapViewToScene(QPointF((block.start + block.end) / 2, chart.panel.edges[lane] + 1))
+    block, top = chart.figure.lanes[-1].blocks[20], chart.panel.edges[-2]
+    place = chart.panel.box.mapViewToScene(QPointF((block.start + block.end) / 2, top + 1))
     qtbot.mouseClick(chart.viewport(), Qt.MouseButton.LeftButton, pos=place.toPoint())
     assert example.document.selection == block.key
     assert passes.table.model.row_at(passes.table.view.currentIndex()).item.name == block.key.config
@@ -347,6 +361,23 @@ def test_a_latency_is_marked_until_it_is_verified(window):
     window.document.set_profile(Profile([records.run(records.problem("a", {"x": 2.0}), state=RunState.RUNNING)]), None)
     assert "not yet verified" in visit(window, "Overview").tiles.figure.tiles[1].note
     assert "2.00 µs · not yet verified" in window.sidebar.runs.item(0).text()
+
+
+def test_the_views_rest_while_a_cpu_is_timed_and_the_status_has_the_latency(qtbot, monkeypatch, window):
+    events = queue.Queue()
+    worker = SimpleNamespace(events=lambda: iter(events.get, None), cancel=lambda: None)
+    monkeypatch.setattr(compiling, "WorkerRun", lambda job: worker)
+    window.compiling.start([Job("model.onnx")])
+    try:
+        with qtbot.assertNotEmitted(window.document.runs_changed, wait=150):
+            events.put(Progress("any words", timing_cpu=True))
+            events.put(RunUpdated(latency=Timing([[5.0]])))
+            qtbot.waitUntil(lambda: "5.00 µs, not yet verified" in window.status.text.text())
+        with qtbot.waitSignal(window.document.runs_changed):
+            events.put(Progress("timing"))
+    finally:
+        events.put(RunEnded(RunState.CANCELLED))
+        events.put(None)
 
 
 def test_the_advice_follows_the_number_of_inferences(qtbot, window):

@@ -140,7 +140,7 @@ class TimelinePanel(PlotPanel):
         ticks: list[tuple[float, str]] = []
         for lane, (top, bottom) in zip(lanes, itertools.pairwise(self.edges), strict=True):
             middle = (top + bottom) / 2
-            if not ticks or middle - ticks[-1][0] >= _LOWEST_NAMED - 1:
+            if lane.name and (not ticks or middle - ticks[-1][0] >= _LOWEST_NAMED - 1):
                 ticks.append((middle, font().fitted(lane.name, name_room)))
         self.left.dress(self.theme, names=True)
         self.left.setTicks([ticks])

@@ -143,7 +143,7 @@ class Block(NamedTuple):
 class Lane:
     name: str
     blocks: Sequence[Block]  # in order of time
-    clock: str  # such as "wall time": the blocks of lanes with one clock may be added up
+    clock: str  # such as "wall time": lanes with one clock may be added up. Empty where another lane has its time
     thin: bool = False  # gives way first, where the lanes are short of room
 
 

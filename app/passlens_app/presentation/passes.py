@@ -105,7 +105,7 @@ def graph_passes(run: Run) -> Bars:
 
 
 def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
-    """Building, opened into the back end's stages: for one problem, or for all."""
+    """Building, opened into the back end's stages: for one problem, or for all. A bar's key is its name."""
     seconds: dict[str, float] = defaultdict(float)
     built = [
         each for source in ([problem] if problem else run.problems) for each in source.candidates if each.compile_s
@@ -118,7 +118,15 @@ def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
         seconds["other"] = rest
     swatch, count = Swatch("", colours.STAGES[Stage.BUILD]), units.counted(len(built), "candidate")
     bars = [
-        _share_bar(None, name, time, swatch, total, f"building {count}", _BACK_END_STAGES.get(name, ""))
+        _share_bar(
+            name if name != "other" else None,
+            name,
+            time,
+            swatch,
+            total,
+            f"building {count}",
+            _BACK_END_STAGES.get(name, ""),
+        )
         for name, time in seconds.items()
     ]
     title = f"Building {kernels.problem_labels(run)[problem.id]}" if problem else "Building by back-end stage"
@@ -126,16 +134,27 @@ def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
     return time_bars(title, "worker time", bars, _why_no_builds(run), caption)
 
 
-def build_by_problem(run: Run) -> Bars:
-    costs = [(sum(each.compile_s or 0 for each in problem.candidates), problem) for problem in run.problems]
+def build_by_problem(run: Run, stage: str | None = None) -> Bars:
+    """In one stage of the back end, or in all."""
+
+    def seconds(candidate: Candidate) -> float:
+        return (candidate.compile_s or 0) if stage is None else candidate.stages.get(stage, 0)
+
+    costs = [(sum(map(seconds, problem.candidates)), problem) for problem in run.problems]
     total, labels, bars = sum(cost for cost, _ in costs), kernels.problem_labels(run), []
     for cost, problem in sorted(costs, key=lambda pair: -pair[0]):
         if cost:
             count = units.counted(sum(bool(each.compile_s) for each in problem.candidates), "candidate")
             key, swatch = Selection(problem=problem.id), Swatch("", colours.STAGES[Stage.BUILD])
-            bars.append(_share_bar(key, labels[problem.id], cost, swatch, total, "building", count))
+            bars.append(_share_bar(key, labels[problem.id], cost, swatch, total, stage or "building", count))
     caption = "The time that the builders spent on each problem's candidates, and its share of all building."
-    return time_bars("Building by problem", "worker time", bars, _why_no_builds(run), caption)
+    return time_bars(
+        f"Building by problem: {stage}" if stage else "Building by problem",
+        "worker time",
+        bars,
+        _why_no_builds(run),
+        caption,
+    )
 
 
 def most_telling(run: Run) -> Bars:

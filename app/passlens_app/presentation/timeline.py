@@ -39,16 +39,25 @@ def timeline(run: Run) -> Timeline:
             labels.get(span.problem, span.name),
             span.start,
             end,
-            problems[span.problem] if span.stage is Stage.BUILD else stages[span.stage],
+            problems[span.problem] if span.stage is Stage.BUILD and span.parent is None else stages[span.stage],
             lines_of(span.stage, span.config, failure and f"failed: {failure}"),
             whole=Selection(problem=span.problem),
             failed=failure is not None,
         )
 
     lanes: dict[str, list[Block]] = defaultdict(list)
+    steps: dict[str, list[Block]] = defaultdict(list)  # the spans' children, by lane
     for span in spans:
         lanes[span.lane].append(block(span))
-    blocks = [block for lane in lanes.values() for block in lane]
+    outer = {span.id for span in spans}
+    for span in sorted((span for span in run.spans if span.parent in outer), key=lambda span: span.start):
+        steps[span.lane].append(block(span))
+    rows = []
+    for name in sorted(lanes, key=_order):
+        rows.append(Lane(name, lanes[name], _clock(name), _is_builder(name)))
+        if steps[name]:
+            rows.append(Lane("", steps[name], clock="", thin=True))
+    blocks = [block for lane in rows for block in lane.blocks]
     used = {block.swatch for block in blocks}
     meanings = [swatch for swatch in stages.values() if swatch in used]
     if len(problems) > _NAMED_PROBLEMS:
@@ -61,7 +70,7 @@ def timeline(run: Run) -> Timeline:
     return Timeline(
         f"The passes of {run.label}, laid end to end" if end_to_end else f"Timeline of the {run.label} run",
         "wall time",
-        [Lane(name, lanes[name], _clock(name), _is_builder(name)) for name in sorted(lanes, key=_order)],
+        rows,
         now or 1.0,
         meanings,
         notice="" if lanes else "No pass was recorded.",
@@ -93,7 +102,7 @@ def block_tip(figure: Timeline, block: Block) -> str:
 def range_summary(figure: Timeline, start: float, end: float) -> list[str]:
     """Its length, and the parts of blocks that lie in it. Each clock has a sum of its own."""
     inside: dict[str, list[tuple[str, float]]] = defaultdict(list)
-    for lane in figure.lanes:
+    for lane in (lane for lane in figure.lanes if lane.clock):
         overlaps = ((block.name, min(block.end, end) - max(block.start, start)) for block in lane.blocks)
         inside[lane.clock] += (pair for pair in overlaps if pair[1] > 0)
     lines = [f"{units.seconds(end - start)}, from {units.seconds(start)}"]

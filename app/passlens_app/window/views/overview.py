@@ -45,7 +45,7 @@ class OverviewView(View):
         self.text.anchorClicked.connect(self._follow)
         self.tiles.picked.connect(document.reveal)
         for chart in (self.stages, self.compile, self.timeline):
-            chart.picked.connect(lambda selection: document.reveal("Passes", selection))
+            chart.picked.connect(lambda key: document.reveal("Passes", key if isinstance(key, Selection) else None))
         self.kernels.picked.connect(lambda selection: document.reveal("Kernels", selection))
         self.tradeoff.picked.connect(lambda _: document.reveal("Tradeoff"))
 

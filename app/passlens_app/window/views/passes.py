@@ -34,7 +34,9 @@ class PassesView(View):
         self.table.picked.connect(lambda key: document.select(key[0]))
         for chart in (self.stages, self.passes, self.problems, self.timeline):
             chart.picked.connect(document.select)
+        self.back_end.picked.connect(self.rank_by)
         self._opened: Problem | None = None
+        self._stage: str | None = None  # of the back end, by which the problems are ranked
 
     def why_empty(self, run: Run) -> str | None:
         if run.spans:
@@ -47,7 +49,7 @@ class PassesView(View):
         self.summary.setText(passes.passes_summary(run))
         self.stages.show_figure(passes.stage_shares(run))
         self.passes.show_figure(passes.graph_passes(run))
-        self.problems.show_figure(passes.build_by_problem(run))
+        self._rank(run)
         self.charts.offer(self._building, not self.problems.figure.notice)
         self.timeline.show_figure(timeline(run))
         self.table.set_rows(passes.pass_rows(run))
@@ -62,6 +64,18 @@ class PassesView(View):
         current = self.table.current
         if not (isinstance(current, tuple) and current[0] == selection):
             self.table.reveal(passes.pass_path(run, selection))
+
+    def rank_by(self, stage: str) -> None:
+        """A second click on a stage ranks the problems by all of their building again."""
+        self._stage = None if stage == self._stage else stage
+        if self.document.run:
+            self._rank(self.document.run)
+
+    def _rank(self, run: Run) -> None:
+        if self._stage and not any(self._stage in candidate.stages for _, candidate in run.candidates()):
+            self._stage = None  # it belongs to another target
+        self.back_end.show_key(self._stage)
+        self.problems.show_figure(passes.build_by_problem(run, self._stage))
 
     def _open(self, run: Run, problem: Problem | None) -> None:
         """The back end's stages follow the selected problem."""
