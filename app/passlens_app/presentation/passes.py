@@ -157,15 +157,19 @@ def build_by_problem(run: Run, stage: str | None = None) -> Bars:
     )
 
 
-def most_telling(run: Run) -> Bars:
-    """The one chart of the compile, where there is room for no more: the first that is more than a single bar."""
+def opened_building(run: Run) -> Bars:
+    """By the back end's stages; or by problem, where one stage is nearly all, as Clang is for the CPU."""
     stages = build_by_stage(run)
     lengths = [bar.value for bar in stages.bars]
-    if lengths and max(lengths) < _DOMINANT * sum(lengths):
-        return stages
-    problems = build_by_problem(run)
-    # A run that was not timed has these in place of its kernels' times.
-    return problems if len(problems.bars) > 1 and kernels.kernel_sum_us(run) else graph_passes(run)
+    return stages if lengths and max(lengths) < _DOMINANT * sum(lengths) else build_by_problem(run)
+
+
+def most_telling(run: Run) -> Bars:
+    """The one chart of the compile, where there is room for no more."""
+    building = opened_building(run)
+    # A run that was not timed shows its building by problem already, in place of its kernels' times.
+    repeated = kernels.kernel_sum_us(run) is None and building == build_by_problem(run)
+    return graph_passes(run) if repeated or len(building.bars) < 2 else building
 
 
 def _why_no_passes(run: Run) -> str:

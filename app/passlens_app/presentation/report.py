@@ -78,12 +78,12 @@ def run_figures(run: Run, runs: Sequence[Run]) -> dict[str, list[Figure]]:
     else:
         ranked = Figure("Candidates", notice="This run has no kernels.")
     return {
-        "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.build_by_stage(run)],
+        "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.opened_building(run)],
         "kernels": [kernel_times(run)],
         "segments": [segment_times(run)],
         "skipped": [skips.skips_by_reason(run)],
         "tradeoff": [tradeoff_figure(tradeoff.comparable(run, runs))],
-        "builds": [passes.build_by_problem(run)],
+        "builds": [passes.build_by_problem(run), passes.build_by_stage(run)],
         "timeline": [timeline(run)],
         "stages": [passes.stage_shares(run)],
         "candidates": [ranked],
