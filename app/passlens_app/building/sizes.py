@@ -24,10 +24,10 @@ from passlens_app.building.winners import options_of, sources_of
 class SizeBuilder:
     """Each program is closed before the next is compiled, so that the device need hold only one."""
 
-    def __init__(self, model: str, say: Callable[[str], None]) -> None:
-        self._model, self._say = model, say
+    def __init__(self, model: str, given: Mapping[str, Array], say: Callable[[str], None]) -> None:
+        self._model, self._given, self._say = model, given, say
 
-    def tuned(self, wishes: Sequence[Options], tolerance: float | None, given: Mapping[str, Array]) -> list[Size]:
+    def tuned(self, wishes: Sequence[Options], tolerance: float | None) -> list[Size]:
         """Verified, where the machine has the device. The largest goes first, and so chooses the weights' layouts."""
         precedent, sizes = Precedent(layouts=WeightLayouts()), []
         for options in sorted(wishes, key=lambda wish: math.prod(wish.dim_params.values()), reverse=True):
@@ -35,7 +35,9 @@ class SizeBuilder:
             with self._compile(options, recorder, precedent) as program:
                 if recorder.run.hardware and recorder.run.hardware.device:
                     recorder.progress("verifying")
-                    recorder.emit(RunUpdated(verification=verify_program(self._model, program, tolerance, given)[0]))
+                    recorder.emit(
+                        RunUpdated(verification=verify_program(self._model, program, tolerance, self._given)[0])
+                    )
                 sizes += program.contents()
         return sizes[::-1]
 
@@ -53,7 +55,7 @@ class SizeBuilder:
             return [dataclasses.replace(size, run=run) for size in program.contents()]
 
     def _compile(self, options: Options, recorder: Recorder, precedent: Precedent) -> Program:
-        program = compile_model(self._model, options, recorder, precedent)
+        program = compile_model(self._model, options, recorder, precedent, self._given)
         recorder.emit(RunEnded(RunState.FINISHED))
         for warning in recorder.run.warnings:
             warnings.warn(warning, stacklevel=1)
@@ -70,9 +72,14 @@ class SizeBuilder:
         return listen
 
 
+def _has_shapes_from_data(run: Run) -> bool:
+    return any(segment.shapes_from_data or segment.guards for segment in run.segments)
+
+
 def _other_kernels(run: Run) -> ProfileError:
     processor = run.hardware.device if run.hardware else None
+    inputs = " Its shapes depend on the data, so give the same --inputs." if _has_shapes_from_data(run) else ""
     return ProfileError(
         f"The kernels here are not those that Passlens {run.compiler.version} measured on {processor or run.target}. "
-        "Build with that version, on such a device or for its architecture; or profile again."
+        f"Build with that version, on such a device or for its architecture; or profile again.{inputs}"
     )

@@ -66,12 +66,12 @@ def build(
     wishes = [dataclasses.replace(job.options, input_dims=shapes | dict(job.options.input_dims)) for job in jobs]
 
     with console(stderr=True).status("starting", refresh_per_second=3) as status:
-        builder = SizeBuilder(model, lambda text: status.update(plain(text)))
+        builder = SizeBuilder(model, given, lambda text: status.update(plain(text)))
         if winners:
             runs = measured_runs(winners, model, wishes, [*values, "input_dims"] if given else list(values))
             sizes = [size for run in runs for size in builder.as_measured(run, wishes[0])]
         else:
-            sizes = builder.tuned(wishes, checks.tolerance, given)
+            sizes = builder.tuned(wishes, checks.tolerance)
         _hold_to_verdicts(sizes)
         status.update("writing")
         writer.write(output, sizes)

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from rich.console import Console
 
+from passlens.ir.types import TensorType
 from passlens.profile import facts, units
 from passlens.runtime.saved.container import Container
-from passlens.runtime.saved.contents import StoredImage, StoredSize
+from passlens.runtime.saved.header import StoredSize
 from passlens_app.terminal.text import add_row, plain, table
 
 
 def summarise_program(file: Container) -> dict[str, Any]:
-    header, run, host = file.header, file.header.sizes[0].run, file.header.needs.host
+    header, run = file.header, file.header.sizes[0].run
+    host = header.needs.host if header.needs else None
     return {
         "format": file.version,
         "written_by": header.written_by,
         "bytes": len(file.mapping),
         "model": {"name": run.model_name, "sha256": run.workload.sha256},
         "target": run.target,
-        "architecture": header.needs.architecture,
+        "architecture": header.needs.architecture if header.needs else None,
         "machine": host.machine if host else None,
         "instruction_sets": host.features if host else [],
+        "needs_onnxruntime": bool(header.host_models()),
         "precision": run.precision,
         "weight_bytes": sum(extent.size for extent in {weight.extent for weight in header.weights}),
         "sizes": list(map(_size, header.sizes)),
@@ -30,28 +34,38 @@ def summarise_program(file: Container) -> dict[str, Any]:
 
 
 def _size(size: StoredSize) -> dict[str, Any]:
-    image, run = size.image, size.run
+    program, run = size.program, size.run
+    images = [part.image for part in program.parts() if part.image]
     return {
         "mode": run.mode,
-        "inputs": _tensors(image, image.inputs),
-        "outputs": _tensors(image, image.outputs),
-        "launches": len(image.steps),
-        "arena_bytes": image.arena_bytes,
+        "inputs": _tensors(program.inputs),
+        "outputs": _tensors(program.outputs),
+        "launches": sum(len(image.steps) for image in images),
+        "arena_bytes": sum(image.arena_bytes for image in images),
+        "segments": [{"engine": x.record.engine, "nodes": len(x.record.nodes)} for x in program.segments],
         "verification": run.verification.status,
         "latency_ms": run.latency_us and run.latency_us / 1000,
     }
 
 
-def _tensors(image: StoredImage, numbers: dict[str, int]) -> dict[str, Any]:
-    types = {name: image.ports[number].type for name, number in numbers.items()}
-    return {name: {"dtype": tensor.dtype.value, "shape": list(tensor.shape)} for name, tensor in types.items()}
+def _tensors(types: Mapping[str, TensorType | None]) -> dict[str, Any]:
+    return {name: {"dtype": x.dtype.value, "shape": list(x.shape)} if x else None for name, x in types.items()}
+
+
+def _needs(summary: Mapping[str, Any]) -> list[str]:
+    needs = []
+    if summary["machine"]:
+        needs.append(f"an {summary['machine']} CPU with {', '.join(summary['instruction_sets'])}")
+    elif summary["architecture"]:
+        needs.append(f"a GPU of the architecture {summary['architecture']}")
+    if summary["needs_onnxruntime"]:
+        needs.append("ONNX Runtime, which runs a part of it on the CPU")
+    return needs
 
 
 def print_program(out: Console, file: Container) -> None:
     summary = summarise_program(file)
-    needs = f"a GPU of the architecture {summary['architecture']}"
-    if summary["machine"]:
-        needs = f"an {summary['machine']} CPU with {', '.join(summary['instruction_sets'])}"
+    needs = "; ".join(_needs(summary))
     title = f"{file.path.name}: {summary['model']['name']} for {summary['target']} in {summary['precision']} precision"
     out.print(plain(title, "bold"), soft_wrap=True)
     out.print(
@@ -63,7 +77,7 @@ def print_program(out: Console, file: Container) -> None:
     sizes = table("Sizes", "Inputs", "Outputs", "Mode", ">Launches", ">Working memory", ">Profiled latency", "Verdict")
     for size, stored in zip(summary["sizes"], file.header.sizes, strict=True):
         ends = (
-            "\n".join(f"{name} {x['dtype']}{x['shape']}" for name, x in size[end].items())
+            "\n".join(f"{name} {x['dtype']}{x['shape']}" if x else name for name, x in size[end].items())
             for end in ("inputs", "outputs")
         )
         figures = size["launches"], units.size(size["arena_bytes"]), units.microseconds(stored.run.latency_us)

@@ -20,7 +20,7 @@ from passlens.runtime.host import HostSession
 from passlens.runtime.image_program import ImageProgram
 from passlens.runtime.inputs import checked_inputs
 from passlens.runtime.program import Program
-from passlens.runtime.saved.contents import Size
+from passlens.runtime.saved.contents import Fit, SegmentContents, SegmentedContents, Size
 
 Values = dict[str, Any]
 MOST_VARIANTS = 8  # of one segment. Each has its own copy of the weights on the device
@@ -39,17 +39,12 @@ class HostSegment:
             self._session = HostSession(self.model, self.record, self.threads)
         return self._session
 
+    def contents(self) -> SegmentContents:
+        return SegmentContents(self.record, self.inputs, host_model=self.model)
+
     def close(self) -> None:
         """The next session draws its random numbers from their start again."""
         self._session = None
-
-
-@dataclass(frozen=True)
-class Fit:
-    """What a variant of a segment is compiled for."""
-
-    shapes: tuple[tuple[int, ...], ...]  # of the segment's inputs
-    guarded: tuple[tuple[int, ...], ...]  # the values of its guards
 
 
 @dataclass
@@ -73,6 +68,10 @@ class CompiledSegment:
         if len(self.variants) > MOST_VARIANTS:
             self.variants.pop(next(iter(self.variants))).close()
         return program
+
+    def contents(self) -> SegmentContents:
+        variants = {fit: program.contents()[0].contents for fit, program in self.variants.items()}
+        return SegmentContents(self.record, self.inputs, variants=variants)
 
     def unguarded(self, inputs: Values) -> Values:
         """What a variant is given. The rest is compiled into it."""
@@ -174,7 +173,11 @@ class SegmentedProgram(Program):
                 closing.callback(segment.close)
 
     def contents(self) -> list[Size]:
-        raise Error("A program with several segments cannot be saved.")
+        inputs = {name: self.inputs.get(name) for name in self.input_names}
+        outputs = {name: self.outputs.get(name) for name in self.output_names}
+        with self._lock:
+            segments = [segment.contents() for segment in self.segments]
+        return [Size(self.profile.runs[0], SegmentedContents(inputs, outputs, segments))]
 
     @contextlib.contextmanager
     def _held(self) -> Iterator[None]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from passlens.errors import InputError
@@ -19,10 +19,12 @@ Shapes = dict[str, tuple[int, ...]]
 class SizedProgram(Program):
     """Picks one of its programs by the inputs' shapes. `inputs` and `outputs` are those of the first."""
 
-    def __init__(self, programs: Sequence[Program]) -> None:
+    def __init__(self, programs: Sequence[Program], other_inputs: Collection[str] = ()) -> None:
+        """`other_inputs` are those that are no numeric tensors, such as strings. They are passed on as they are."""
         runs = [run for program in programs for run in program.profile.runs]
         super().__init__(programs[0].inputs, programs[0].outputs, Profile(runs))
         self._programs, self._latest = programs, programs[0]
+        self._other_inputs = other_inputs
         self._sizes = [shapes for program in programs for shapes in program.sizes]
         self._lock = threading.Lock()  # the programs share their weights, so none may close while another runs
 
@@ -31,6 +33,10 @@ class SizedProgram(Program):
         return list(map(dict, self._sizes))
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        others = {}
+        if self._other_inputs and isinstance(inputs, Mapping):
+            others = {name: value for name, value in inputs.items() if name in self._other_inputs}
+            inputs = {name: value for name, value in inputs.items() if name not in others}
         tensors = named_tensors(inputs, self.inputs)
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
         if shapes not in self._sizes:
@@ -40,7 +46,7 @@ class SizedProgram(Program):
             )
         with self._lock:
             self._latest = self._programs[self._sizes.index(shapes)]
-            return self._latest.run(tensors)
+            return self._latest.run(tensors | others)
 
     def time(self, count: int) -> list[float]:
         with self._lock:

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from passlens import outputs
 from passlens.errors import ProgramFileError
 from passlens.profile import codec
-from passlens.runtime.saved.contents import Extent, Header
+from passlens.runtime.saved.header import Extent, Header
 
 FORMAT_VERSION = 1
 SUFFIX = ".plx"
@@ -88,7 +88,7 @@ def read(path: Path) -> Container:
         header = codec.decode(Header, json.loads(mapping[header_start:]))
     except (ValueError, codec.DecodeError) as error:
         raise damaged(path, str(error)) from None
-    if not header.sizes or any(each.extent.offset + each.extent.size > data_size for each in header.weights):
+    if not header.sizes or any(extent.offset + extent.size > data_size for extent in header.extents()):
         raise damaged(path, "its header does not fit its data")
     return Container(path, version, header, mapping)
 

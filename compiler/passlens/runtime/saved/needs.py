@@ -9,7 +9,7 @@ from pathlib import Path
 from passlens.architecture import Architecture, Platform
 from passlens.errors import TargetError
 from passlens.runtime import targets
-from passlens.runtime.saved.contents import HostCode, Needs
+from passlens.runtime.saved.header import HostCode, Needs
 
 # Of a processor's feature flags on x86 and Arm, those whose instructions a compiler may use unasked.
 _INSTRUCTION_SETS = re.compile(

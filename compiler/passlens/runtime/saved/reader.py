@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-from passlens.architecture import Architecture
 from passlens.ir.types import Array
 from passlens.options import Options
 from passlens.processes import usable_cores
@@ -20,10 +20,14 @@ from passlens.runtime.loader import Loader
 from passlens.runtime.program import Program
 from passlens.runtime.saved import container
 from passlens.runtime.saved.container import Container
-from passlens.runtime.saved.contents import StoredArgument, StoredImage, StoredWeight
+from passlens.runtime.saved.contents import Fit
+from passlens.runtime.saved.header import StoredArgument, StoredImage, StoredProgram, StoredSegment, StoredWeight
 from passlens.runtime.saved.needs import architecture_for
+from passlens.runtime.segments import CompiledSegment, HostSegment, SegmentedProgram
 from passlens.runtime.sizes import SizedProgram
 from passlens.runtime.targets import open_device
+
+_COPIERS = 4  # threads; a few fill the memory's bandwidth
 
 
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
@@ -34,27 +38,64 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
     """
     threads = Options(threads=threads).threads
     file = container.read(Path(path))
-    header = file.header
-    arch = architecture_for(file.path, header.needs, threads)
-    weights = [_weight(stored, file) for stored in header.weights]
-    try:
-        images = [_image(size.image, file, weights, arch) for size in header.sizes]
-    except IndexError:
-        raise container.damaged(file.path, "its header names a part that it lacks") from None
+    with contextlib.ExitStack() as undo:
+        reader = _Reader(file, threads, undo)
+        try:
+            programs = [reader.program(size.program, Profile([size.run])) for size in file.header.sizes]
+        except IndexError:
+            raise container.damaged(file.path, "its header names a part that it lacks") from None
+        undo.pop_all()
+    file.release_pages()
+    first = file.header.sizes[0].program
+    return SizedProgram(programs, [name for name, tensor in first.inputs.items() if tensor is None])
 
-    host = header.needs.host
-    loader = Loader(open_device(arch, lambda: host.launcher if host else b""))
-    try:
-        with ThreadPoolExecutor(min(usable_cores(), 4)) as copiers:
-            loader.upload(weights, copiers)
-        file.release_pages()
-        programs = [
-            ImageProgram(image, Profile([size.run]), loader) for image, size in zip(images, header.sizes, strict=True)
-        ]
-    except BaseException:
-        loader.close()
-        raise
-    return SizedProgram(programs)
+
+class _Reader:
+    """All programs of a file share one loader, and so their weights."""
+
+    def __init__(self, file: Container, threads: int | None, undo: contextlib.ExitStack) -> None:
+        self._file, self._threads = file, threads
+        self._weights = [_weight(stored, file) for stored in file.header.weights]
+        if needs := file.header.needs:
+            self._arch = architecture_for(file.path, needs, threads)
+            self._loader = Loader(open_device(self._arch, lambda: needs.host.launcher if needs.host else b""))
+            undo.callback(self._loader.close)
+            with ThreadPoolExecutor(min(usable_cores(), _COPIERS)) as copiers:
+                self._loader.upload(self._weights, copiers)
+
+    def program(self, stored: StoredProgram, profile: Profile) -> Program:
+        if stored.image:
+            return ImageProgram(self._image(stored.image), profile, self._loader)
+        segments = [self._segment(segment, profile) for segment in stored.segments]
+        return SegmentedProgram(segments, stored.inputs, stored.outputs, profile)
+
+    def _segment(self, stored: StoredSegment, profile: Profile) -> HostSegment | CompiledSegment:
+        if stored.host_model:
+            segment = HostSegment(
+                stored.record, stored.inputs, bytes(self._file.view(stored.host_model)), self._threads
+            )
+            segment.session()  # a machine without ONNX Runtime learns it now, and not from its first request
+            return segment
+        variants = {Fit(each.shapes, each.guarded): self.program(each.program, profile) for each in stored.variants}
+        return CompiledSegment(stored.record, stored.inputs, variants)
+
+    def _image(self, stored: StoredImage) -> Image:
+        def argument(entry: StoredArgument) -> Argument:
+            match entry:
+                case "port", number:
+                    return stored.ports[number]
+                case "weight", number:
+                    return self._weights[number]
+                case "temporary", offset:
+                    return Temporary(offset)
+                case _, value:
+                    return value
+
+        binaries = self._file.header.binaries
+        steps = (LaunchStep(binaries[step.binary], tuple(map(argument, step.arguments))) for step in stored.steps)
+        inputs = {name: stored.ports[number] for name, number in stored.inputs.items()}
+        outputs = {name: stored.ports[number] for name, number in stored.outputs.items()}
+        return Image(self._arch, inputs, outputs, stored.arena_bytes, tuple(steps))
 
 
 def _weight(stored: StoredWeight, file: Container) -> Weight:
@@ -71,21 +112,3 @@ def _weight(stored: StoredWeight, file: Container) -> Weight:
     elif packing := stored.stored_packing:
         size = packing.batch * packing.n * packing.k * stored.element_bytes
     return Weight(size, read, stored.element_bytes, stored.packing)
-
-
-def _image(stored: StoredImage, file: Container, weights: list[Weight], arch: Architecture) -> Image:
-    def argument(entry: StoredArgument) -> Argument:
-        match entry:
-            case "port", number:
-                return stored.ports[number]
-            case "weight", number:
-                return weights[number]
-            case "temporary", offset:
-                return Temporary(offset)
-            case _, value:
-                return value
-
-    steps = (LaunchStep(file.header.binaries[x.binary], tuple(map(argument, x.arguments))) for x in stored.steps)
-    inputs = {name: stored.ports[number] for name, number in stored.inputs.items()}
-    outputs = {name: stored.ports[number] for name, number in stored.outputs.items()}
-    return Image(arch, inputs, outputs, stored.arena_bytes, tuple(steps))

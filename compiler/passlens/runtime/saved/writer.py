@@ -4,25 +4,30 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from passlens import outputs
+from passlens.architecture import Architecture
+from passlens.ir.types import TensorType
 from passlens.profile.record import Run
 from passlens.runtime.binary import Binary
 from passlens.runtime.image import Argument, Port, Temporary, Weight
 from passlens.runtime.panels import Panels
 from passlens.runtime.saved.container import KIND, ContainerWriter
-from passlens.runtime.saved.contents import (
+from passlens.runtime.saved.contents import Contents, ImageContents, SegmentContents, Size
+from passlens.runtime.saved.header import (
     Extent,
     Header,
-    Size,
     StoredArgument,
     StoredImage,
+    StoredProgram,
+    StoredSegment,
     StoredSize,
     StoredStep,
+    StoredVariant,
     StoredWeight,
 )
 from passlens.runtime.saved.needs import needs_of
@@ -31,11 +36,11 @@ from passlens.version import __version__
 
 def write(path: Path, sizes: Sequence[Size]) -> None:
     """The sizes are of one model, and for one target."""
-    needs = needs_of(sizes[0].image.arch)
     with outputs.writing(path, KIND) as stream:
         container = ContainerWriter(stream)
         tables = _Tables(container)
-        stored = [StoredSize(_summary(size.run), tables.store(size)) for size in sizes]
+        stored = [StoredSize(_summary(size.run), tables.store(size.contents)) for size in sizes]
+        needs = needs_of(tables.arch) if tables.arch else None
         container.finish(Header(__version__, needs, list(tables.weights), list(tables.binaries), stored))
 
 
@@ -57,19 +62,40 @@ def _summary(run: Run) -> Run:
         verification=run.verification,
         compiler=run.compiler,
         shapes=run.shapes,
+        segments=run.segments,
     )
+
+
+def _types(ports: Mapping[str, Port]) -> dict[str, TensorType | None]:
+    return {name: port.type for name, port in ports.items()}
 
 
 class _Tables:
     def __init__(self, container: ContainerWriter) -> None:
         self.weights: dict[StoredWeight, int] = {}  # with their numbers
         self.binaries: dict[Binary, int] = {}
+        self.arch: Architecture | None = None  # of the images
         self._container = container
+        self._host_models: dict[bytes, Extent] = {}
         self._stored: dict[Weight, StoredWeight] = {}
         self._written: dict[tuple[bytes, int], tuple[Extent, Panels | None]] = {}
 
-    def store(self, size: Size) -> StoredImage:
-        image = size.image
+    def store(self, contents: Contents) -> StoredProgram:
+        if isinstance(contents, ImageContents):
+            image = contents.image
+            return StoredProgram(_types(image.inputs), _types(image.outputs), self._stored_image(contents), [])
+        segments = list(map(self._stored_segment, contents.segments))
+        return StoredProgram(contents.inputs, contents.outputs, None, segments)
+
+    def _stored_segment(self, segment: SegmentContents) -> StoredSegment:
+        if (model := segment.host_model) is not None and model not in self._host_models:
+            self._host_models[model] = self._container.add(model)
+        variants = [StoredVariant(fit.shapes, fit.guarded, self.store(each)) for fit, each in segment.variants.items()]
+        return StoredSegment(segment.record, segment.inputs, self._host_models[model] if model else None, variants)
+
+    def _stored_image(self, contents: ImageContents) -> StoredImage:
+        image = contents.image
+        self.arch = image.arch
         ports = list(dict.fromkeys([*image.inputs.values(), *image.outputs.values()]))
         port_numbers = {port: number for number, port in enumerate(ports)}
 
@@ -80,7 +106,7 @@ class _Tables:
                 case Temporary(offset):
                     return "temporary", offset
                 case Weight():
-                    return "weight", self.weights.setdefault(self._stored_weight(argument, size), len(self.weights))
+                    return "weight", self.weights.setdefault(self._stored_weight(argument, contents), len(self.weights))
                 case int():
                     return "scalar", argument
 
@@ -92,10 +118,10 @@ class _Tables:
         results = {name: port_numbers[port] for name, port in image.outputs.items()}
         return StoredImage(ports, inputs, results, image.arena_bytes, steps)
 
-    def _stored_weight(self, weight: Weight, size: Size) -> StoredWeight:
+    def _stored_weight(self, weight: Weight, contents: ImageContents) -> StoredWeight:
         """Sizes are compiled apart, so their constants are told to be equal by their bytes."""
         if weight not in self._stored:
-            elements = size.read_weight(weight).reshape(-1).view(f"u{weight.element_bytes}")
+            elements = contents.read_weight(weight).reshape(-1).view(f"u{weight.element_bytes}")
             digest = hashlib.sha256((weight.packing.unpack(elements) if weight.packing else elements).data).digest()
             key = digest, weight.element_bytes
             if key not in self._written:

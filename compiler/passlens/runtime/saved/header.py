@@ -1,0 +1,121 @@
+"""The header of a `.plx` file, which is these classes as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from passlens.architecture import Platform
+from passlens.ir.types import TensorType
+from passlens.profile.record import Count, Run, Segment
+from passlens.runtime.binary import Binary
+from passlens.runtime.image import Port
+from passlens.runtime.panels import Panels
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A stretch of the file's data."""
+
+    offset: Count
+    size: Count
+
+
+@dataclass(frozen=True)
+class StoredWeight:
+    """Sizes that read one constant in different panels share its extent, which holds it as the first of them does."""
+
+    extent: Extent
+    element_bytes: int
+    stored_packing: Panels | None
+    packing: Panels | None
+
+
+@dataclass(frozen=True)
+class HostCode:
+    """What the cpu target's kernels need of the machine, and the thread pool that launches them."""
+
+    machine: str
+    features: list[str]
+    launcher: bytes
+
+
+@dataclass(frozen=True)
+class Needs:
+    platform: Platform
+    architecture: str
+    host: HostCode | None = None
+
+
+# A number in the image's ports, an offset in its arena, a number in the header's weights, or a value.
+StoredArgument = tuple[Literal["port", "temporary", "weight", "scalar"], int]
+
+
+@dataclass(frozen=True)
+class StoredStep:
+    binary: Count  # a number in the header's binaries
+    arguments: list[StoredArgument]
+
+
+@dataclass(frozen=True)
+class StoredImage:
+    ports: list[Port]
+    inputs: dict[str, Count]  # numbers in `ports`
+    outputs: dict[str, Count]
+    arena_bytes: Count
+    steps: list[StoredStep]
+
+
+@dataclass(frozen=True)
+class StoredVariant:
+    shapes: tuple[tuple[Count, ...], ...]
+    guarded: tuple[tuple[int, ...], ...]
+    program: StoredProgram
+
+
+@dataclass(frozen=True)
+class StoredSegment:
+    record: Segment
+    inputs: list[str]
+    host_model: Extent | None
+    variants: list[StoredVariant]
+
+
+@dataclass(frozen=True)
+class StoredProgram:
+    """It has an image, or else segments. A type of None is no numeric tensor's, or is not known."""
+
+    inputs: dict[str, TensorType | None]
+    outputs: dict[str, TensorType | None]
+    image: StoredImage | None
+    segments: list[StoredSegment]
+
+    def parts(self) -> Iterator[StoredProgram]:
+        """Itself, and the programs of its segments."""
+        yield self
+        for segment in self.segments:
+            for variant in segment.variants:
+                yield from variant.program.parts()
+
+
+@dataclass(frozen=True)
+class StoredSize:
+    run: Run
+    program: StoredProgram
+
+
+@dataclass(frozen=True)
+class Header:
+    written_by: str  # a version of Passlens
+    needs: Needs | None  # None where all of it runs on the host
+    weights: list[StoredWeight]
+    binaries: list[Binary]
+    sizes: list[StoredSize]
+
+    def host_models(self) -> set[Extent]:
+        programs = (part for size in self.sizes for part in size.program.parts())
+        return {segment.host_model for program in programs for segment in program.segments if segment.host_model}
+
+    def extents(self) -> set[Extent]:
+        return {weight.extent for weight in self.weights} | self.host_models()
