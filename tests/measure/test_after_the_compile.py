@@ -30,8 +30,22 @@ def test_a_sweep_shows_each_latency_first_and_computes_the_reference_once(tmp_pa
         )
     assert capsys.readouterr().err.count("not yet verified") == 2
     first, second = file.load(tmp_path / "p.passlens").runs
-    assert steps(first)[2:] == ["time_model", "time_kernels", "verify", "compute_reference", "compare"]
-    assert steps(second)[2:7] == ["time_model", "time_kernels", "verify", "compare", "time_onnx_runtime"]
+    assert steps(first)[2:] == [
+        "time_model",
+        "time_kernels",
+        "time_with_copies",
+        "verify",
+        "compute_reference",
+        "compare",
+    ]
+    assert steps(second)[2:8] == [
+        "time_model",
+        "time_kernels",
+        "time_with_copies",
+        "verify",
+        "compare",
+        "time_onnx_runtime",
+    ]
     assert second.verification.status is Verdict.PASSED
     assert min(span.start for span in first.spans if span.lane == MEASURE_LANE) >= first.compile_s
 

@@ -9,8 +9,10 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
+from passlens.profile.deployment import NO_LIMITS, Limits, choices
 from passlens.profile.record import Profile
 from passlens.profile.summary import summarise
+from passlens_app.terminal.deployment import print_deployment
 from passlens_app.terminal.layers import print_layers
 from passlens_app.terminal.runs import print_profile
 from passlens_app.terminal.text import console, plain
@@ -38,10 +40,14 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=1))
 
 
-def present(profile: Profile, as_json: bool, everything: bool, layers: bool = False) -> None:
+def present(
+    profile: Profile, as_json: bool, everything: bool, layers: bool = False, limits: Limits = NO_LIMITS
+) -> None:
     if as_json:
-        print_json(summarise(profile))
+        print_json(summarise(profile, limits))
     elif layers:
         print_layers(console(), profile, everything)
     else:
         print_profile(console(), profile, everything)
+        for choosing in choices(profile.runs, limits):
+            print_deployment(console(), choosing)

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from passlens.flags.declaration import flags_of
+from passlens.profile.deployment import NO_LIMITS, Limits
 from passlens.profile.events import RunEnded
 from passlens.profile.facts import run_names
 from passlens.profile.record import Profile, RunState, Verdict
@@ -47,15 +49,18 @@ def profile(
     _run([[job] for job in jobs], output, as_json, everything)
 
 
-@takes(SWEEP_FLAGS, sweeps=True)
+@takes(SWEEP_FLAGS | flags_of(Limits), sweeps=True)
 def sweep(
     model: Model, values: dict[str, Any], output: Output = None, everything: Everything = False, as_json: AsJson = False
 ) -> None:
-    """Profile a model in each mode, and show what each longer compile buys."""
-    _run([Request(model, values).sweep], output, as_json, everything)
+    """Profile a model in each mode, size and precision. Show what each longer compile buys, and what to deploy."""
+    limits = Limits(**{name: values.pop(name, None) for name in flags_of(Limits)})
+    _run([Request(model, values).sweep], output, as_json, everything, limits)
 
 
-def _run(models: Sequence[Sequence[Job]], output: str | None, as_json: bool, everything: bool) -> None:
+def _run(
+    models: Sequence[Sequence[Job]], output: str | None, as_json: bool, everything: bool, limits: Limits = NO_LIMITS
+) -> None:
     """`models` has the jobs of each model. One that fails does not stop the next."""
     destinations = batch.destinations(output, [jobs[0] for jobs in models])
     shown, status, interrupted = Profile(), Status.FINE, None
@@ -71,13 +76,13 @@ def _run(models: Sequence[Sequence[Job]], output: str | None, as_json: bool, eve
             shown.runs += record.runs
             shown.artifacts.update(record.artifacts)
             if not as_json:
-                present(record, as_json, everything)
+                present(record, as_json, everything, limits=limits)
         prefix = f"{jobs[0].model}: " if len(models) > 1 else ""
         status = max(status, _report_runs(record, running.endings, prefix), _report_saving(kept))
         if interrupted := running.signal:
             break
     if as_json and shown.runs:
-        present(shown, as_json, everything)
+        present(shown, as_json, everything, limits=limits)
     if output is None and keeping.has_finished_run(shown) and (interrupted or streams.lost_output()):
         print(keeping.rescue(shown), file=sys.stderr)
     raise typer.Exit(exit_status(interrupted) if interrupted else status)

@@ -5,16 +5,19 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from passlens.errors import OptionError
+from passlens.flags.declaration import flags_of
 from passlens.profile import facts
+from passlens.profile.deployment import Limits
 from passlens.profile.findings import Finding, alarms
 from passlens.profile.record import Profile, Run
 from passlens.profile.side_by_side import declare_same_work
 from passlens_app.charts.headless import start_qt
+from passlens_app.cli.flags import takes
 from passlens_app.cli.output import SameWork
 from passlens_app.files import REPORT_KINDS, check_report, write_file
 from passlens_app.opening import is_model, open_runs
@@ -37,6 +40,7 @@ RunName = Annotated[
 Dark = Annotated[bool, typer.Option("--dark", help="Draw the picture in the dark theme.")]
 
 
+@takes(flags_of(Limits))
 def report(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Profiles or logs.")],
     output: Annotated[
@@ -45,6 +49,7 @@ def report(
             "-o", "--output", metavar="OUT", help=".png or .svg (a sheet), .pdf, .html, .json (a trace), .csv."
         ),
     ],
+    values: dict[str, Any],
     run: RunName = None,
     chart: Annotated[str | None, typer.Option(metavar="NAME", help="One chart in place of the sheet.")] = None,
     table: Annotated[str | None, typer.Option(metavar="NAME", help="The table of a .csv (default: kernels).")] = None,
@@ -61,16 +66,16 @@ def report(
     profile = recorded(paths)
     if same_work:
         declare_same_work(profile.runs)
-    chosen = choose_run(profile, run)
+    chosen, limits = choose_run(profile, run), Limits(**values)
     if suffix == ".json":
         write_file(output, to_trace([chosen] if run else profile.runs))
     elif suffix == ".csv":
-        listing = named("table", table or "kernels", run_listings(chosen, profile.runs))
+        listing = named("table", table or "kernels", run_listings(chosen, profile.runs, limits))
         write_file(output, to_csv(listing.columns, listing.items))
         for alarm in alarms(chosen, profile.runs):  # a table has no place for them
             console(stderr=True).print(plain(f"warning: {alarm.text}"), soft_wrap=True)
     else:
-        _draw(chosen, profile, output, chart, colours.DARK if dark else colours.LIGHT)
+        _draw(chosen, profile, output, chart, colours.DARK if dark else colours.LIGHT, limits)
     print(f"Saved {output}", file=sys.stderr)
 
 
@@ -103,15 +108,15 @@ def named(kind: str, name: str, choices: Mapping[str, T]) -> T:
     raise OptionError(f"There is no {kind} '{name}'. Use one of: {'; '.join(choices)}.")
 
 
-def _draw(run: Run, profile: Profile, output: Path, chart: str | None, theme: colours.Theme) -> None:
+def _draw(run: Run, profile: Profile, output: Path, chart: str | None, theme: colours.Theme, limits: Limits) -> None:
     start_qt()
     from passlens_app.reports import writing  # Qt is loaded only for what is drawn
 
     if chart:
         notes = [Finding(f"{run.model_name or 'Unnamed model'} · {subtitle(run)}"), *alarms(run, profile.runs)]
-        writing.write_figures(named("chart", chart, run_figures(run, profile.runs)), notes, output, theme)
+        writing.write_figures(named("chart", chart, run_figures(run, profile.runs, limits)), notes, output, theme)
     else:
-        writing.write_report(run_report(run, profile.runs), output, theme)
+        writing.write_report(run_report(run, profile.runs, limits), output, theme)
 
 
 COMMANDS = (report,)

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from passlens.flags.declaration import flags_of
+from passlens.profile.deployment import Limits
 from passlens.profile.side_by_side import declare_same_work
+from passlens_app.cli.flags import takes
 from passlens_app.cli.output import AsJson, Everything, SameWork, present
 from passlens_app.terminal.reading import read_runs
 
 
+@takes(flags_of(Limits))
 def show(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Profiles or logs.", show_default=False)],
+    values: dict[str, Any],
     same_work: SameWork = False,
     everything: Everything = False,
     as_json: AsJson = False,
@@ -26,7 +31,7 @@ def show(
     profile = read_runs(paths)
     if same_work:
         declare_same_work(profile.runs)
-    present(profile, as_json, everything, layers)
+    present(profile, as_json, everything, layers, Limits(**values))
 
 
 COMMANDS = (show,)

@@ -7,8 +7,11 @@ import statistics
 import time
 from collections.abc import Sequence
 
+from passlens.profile import units
 from passlens.profile.record import Run, RunState
-from passlens_app.jobs.job import Job
+from passlens_app.jobs.job import JOB_FLAGS, Job
+
+_NAMING = [name for name, flag in JOB_FLAGS.items() if flag.swept]
 
 
 class Schedule:
@@ -17,6 +20,7 @@ class Schedule:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.total = len(jobs)
         self.waiting = collections.deque(jobs)
+        self._varied = [name for name in _NAMING if any(job.values()[name] != jobs[0].values()[name] for job in jobs)]
         self._started = 0.0
         self._seconds: dict[object, list[float]] = {}  # of finished jobs, by effort
 
@@ -28,6 +32,20 @@ class Schedule:
     def take(self) -> Job:
         self._started = time.monotonic()
         return self.waiting.popleft()
+
+    def name(self, job: Job) -> str:
+        """The job's mode, with its place in the grid."""
+        values = job.values()
+        places = (" ".join(JOB_FLAGS[name].words(values[name])[1::2]) or str(values[name]) for name in self._varied)
+        return " · ".join([job.new_run().label, *places])
+
+    def heading(self, job: Job) -> str:
+        """Of the job that is running: its name, its number, and the time left."""
+        if self.total == 1:
+            return self.name(job)
+        left = self.seconds_left(job)
+        estimate = "" if left is None else f", about {units.rough_seconds(left)} left"
+        return f"{self.name(job)} ({self.number} of {self.total}{estimate})"
 
     def ended(self, job: Job, run: Run) -> None:
         if run.state is RunState.FINISHED:

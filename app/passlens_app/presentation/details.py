@@ -42,6 +42,7 @@ def _run_sheet(run: Run) -> Sheet:
     hardware, provenance, after = run.hardware, facts.provenance(run), passes.after_compile(run)
     entries: _Entries = [
         ("Latency", run.latency and f"{facts.latency(run.latency)}, {facts.verdict(run)}"),
+        ("Serving", facts.serving(run)),
         ("Reference", run.reference_latency and f"ONNX Runtime on the CPU: {facts.latency(run.reference_latency)}"),
         ("Compile", run.compile_s and units.seconds(run.compile_s)),
         (

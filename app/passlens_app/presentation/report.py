@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from passlens.profile import facts, kernels, tradeoff
+from passlens.profile import deployment, facts, kernels, tradeoff
 from passlens.profile.findings import Finding, findings
 from passlens.profile.record import Origin, Run
 from passlens_app.presentation import passes, skips
+from passlens_app.presentation.deployment import CHOICES, choice_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile
 from passlens_app.presentation.headline import headline
 from passlens_app.presentation.kernels import (
@@ -40,23 +41,27 @@ class Report:
     facts: facts.Facts
 
 
-def run_report(run: Run, runs: Sequence[Run]) -> Report:
+def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> Report:
     """On one run, with its place among the profile's `runs`."""
-    figures = run_figures(run, runs)
+    figures, listings = run_figures(run, runs, limits), run_listings(run, runs, limits)
+    notes = [Finding(f"Note: {run.note}")] if run.note else []
+    if (choosing := deployment.around(run, runs, limits)).has_choices and choosing.offers:
+        notes.append(Finding(choosing.advice()))
+    else:
+        del figures["deployment"], listings["deployment"]
     if len(sweep := tradeoff.comparable(run, runs)) > 1:
         figures["skipped"] = [skips.skips_of_sweep(sweep)]
     # A chart may stand under several names, or in place of one that has no data.
     shown = {figure.title: figure for group in figures.values() for figure in group if not figure.notice}
     if figures["kernels"][0].title != "Inference time by kernel":
         shown.pop(passes.build_by_problem(run).title, None)
-    notes = [Finding(f"Note: {run.note}")] if run.note else []
     return Report(
         run.model_name or "Unnamed model",
         subtitle(run),
         headline(run).tiles,
         [*notes, *findings(run, runs)],
         list(shown.values()),
-        [listing for listing in run_listings(run, runs).values() if listing.items],
+        [listing for listing in listings.values() if listing.items],
         facts.provenance(run),
     )
 
@@ -71,13 +76,16 @@ def subtitle(run: Run) -> str:
     return " · ".join(filter(None, [*about, facts.sizes(run), run.precision, facts.device(run), run.target]))
 
 
-def run_figures(run: Run, runs: Sequence[Run]) -> dict[str, list[Figure]]:
+def run_figures(
+    run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS
+) -> dict[str, list[Figure]]:
     """By the names that `passlens report --chart` takes."""
     if rows := kernels.kernel_summaries(run):
         ranked: Figure = candidates(run, rows[0].problem)
     else:
         ranked = Figure("Candidates", notice="This run has no kernels.")
     return {
+        "deployment": [deployment_figure(deployment.around(run, runs, limits))],
         "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.opened_building(run)],
         "kernels": [kernel_times(run)],
         "segments": [segment_times(run)],
@@ -93,7 +101,7 @@ def run_figures(run: Run, runs: Sequence[Run]) -> dict[str, list[Figure]]:
     }
 
 
-def run_listings(run: Run, runs: Sequence[Run]) -> dict[str, Listing]:
+def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> dict[str, Listing]:
     """By the names that `passlens report --table` takes."""
     points = point_rows(tradeoff.points(tradeoff.comparable(run, runs)), 0)
     built = [
@@ -103,6 +111,7 @@ def run_listings(run: Run, runs: Sequence[Run]) -> dict[str, Listing]:
         if not candidate.item.candidate.outcome.skipped
     ]
     return {
+        "deployment": _printed(_listing("Deployment", CHOICES, choice_rows(deployment.around(run, runs, limits)))),
         "tradeoff": _printed(_listing("Modes", [each for each in POINTS if each.title != "Total"], points)),
         "segments": _listing("Segments", [each for each in SEGMENTS if each.on_screen], segment_rows(run.segments)),
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),

@@ -54,34 +54,25 @@ class JobsInTerminal:
 
     def _follow(self, job: Job, worker: WorkerRun, bars: Progress) -> None:
         builder = events.RunBuilder(self._profile, job.new_run())
-        task = bars.add_task("starting", total=None, label=self._label(job, builder.run.label))
+        task = bars.add_task("starting", total=None, label=self._schedule.heading(job))
         with contextlib.closing(worker.events()) as stream:
             for event in stream:
                 untimed = builder.run.latency is None
                 builder.apply(event)
                 if untimed and builder.run.latency:
-                    bars.console.print(plain(_first_figures(builder.run)), soft_wrap=True)
+                    bars.console.print(plain(_first_figures(self._schedule.name(job), builder.run)), soft_wrap=True)
                 if isinstance(event, events.Progress):
                     count = f" · {event.done} of {event.total} candidates" if event.total else ""
                     bars.update(task, description=event.activity + count, completed=event.done, total=event.total)
-                    bars.update(task, label=self._label(job, builder.run.label))
+                    bars.update(task, label=self._schedule.heading(job))
                 elif isinstance(event, events.RunEnded):
                     self.endings.append(event)
         bars.remove_task(task)
         self._schedule.ended(job, builder.run)
 
-    def _label(self, job: Job, name: str) -> str:
-        schedule = self._schedule
-        if schedule.total == 1:
-            return name
-        left = schedule.seconds_left(job)
-        estimate = "" if left is None else f", about {units.rough_seconds(left)} left"
-        return f"{name} ({schedule.number} of {schedule.total}{estimate})"
 
-
-def _first_figures(run: Run) -> str:
+def _first_figures(name: str, run: Run) -> str:
     latency, compile_time = units.microseconds(run.latency_us), units.seconds(run.compile_s)
-    name = run.label if run.is_own else f"{run.label} · {run.engine}"
     return f"{name}: compiled in {compile_time}; latency {latency}, not yet verified"
 
 

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from passlens.profile import facts, kernels, passes, side_by_side, tradeoff, units
+from passlens.profile import deployment, facts, kernels, passes, side_by_side, tradeoff, units
 from passlens.profile.findings import findings
 from passlens.profile.record import Origin, Profile, Run, RunState, Verdict
 from passlens_app.presentation.figures import Bars
@@ -82,6 +82,10 @@ def _headline(run: Run) -> Table:
     add_row(grid, "Compile time", plain(units.seconds(run.compile_s) + cache, "bold"))
     add_row(grid, "Latency", plain(facts.latency(run.latency), "bold"))
     add_row(grid, "Verification", plain(facts.verification(run), _verdict_style(run)))
+    if throughput := deployment.throughput(run):
+        add_row(
+            grid, "Serving", ", ".join(filter(None, [f"{units.significant(throughput)} items/s", facts.serving(run)]))
+        )
     if before := facts.before_compile(run):
         add_row(grid, "Before the compile", before)
     if after := passes.after_compile(run):

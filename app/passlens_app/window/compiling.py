@@ -94,11 +94,7 @@ class Compiling(QObject):
 
     def _heading(self, job: Job, run: Run) -> str:
         """It has the latency as soon as that is known, even while the views must rest."""
-        schedule, text = self._schedule, run.label
-        if schedule.total > 1:
-            left = schedule.seconds_left(job)
-            estimate = "" if left is None else f", about {units.rough_seconds(left)} left"
-            text += f" ({schedule.number} of {schedule.total}{estimate})"
+        text = self._schedule.heading(job)
         if run.latency:
             text += f" · {units.microseconds(run.latency_us)}, {facts.verdict(run)}"
         return text

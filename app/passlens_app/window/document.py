@@ -8,6 +8,7 @@ from PySide6.QtCore import QObject, Signal
 
 from passlens.errors import ProfileError
 from passlens.profile import facts, file, side_by_side
+from passlens.profile.deployment import NO_LIMITS
 from passlens.profile.record import ModelInfo, Profile, Run
 from passlens_app.jobs import keeping
 from passlens_app.presentation.selection import Selection
@@ -28,6 +29,7 @@ class Document(QObject):
         self.path: Path | None = None
         self.run: Run | None = None
         self.selection = Selection()
+        self.limits = NO_LIMITS  # on what to deploy
         self.unsaved = False
         self.removed: list[tuple[int, Run]] = []  # with the place that each had
 

@@ -51,7 +51,7 @@ class ReportMenu(QMenu):
 
     def _report(self) -> Report:
         assert self._document.run
-        return run_report(self._document.run, self._document.profile.runs)
+        return run_report(self._document.run, self._document.profile.runs, self._document.limits)
 
     def _tables(self) -> list[Table]:
         return [table for table in self._tabs.currentWidget().findChildren(Table) if table.isVisible()]

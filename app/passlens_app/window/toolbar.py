@@ -10,7 +10,8 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QComboBox, QInputDialog, QSizePolicy, QSlider, QToolBar, QWidget
 
 from passlens.architecture import GPUS
-from passlens.options import Mode, Precision
+from passlens.flags.declaration import flags_of
+from passlens.options import Mode, Options, Precision
 from passlens.profile.record import Run
 from passlens_app.window.compiler_list import CompilerList
 from passlens_app.window.settings import Settings
@@ -34,9 +35,12 @@ class CompileBar(QToolBar):
         self.compiler.chosen.connect(self.changed)
         self.target, self.precision = QComboBox(minimumContentsLength=14, maxVisibleItems=24), QComboBox()
         self.target.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        self.precision.addItems(list(Precision))
+        self.precision.addItems([*Precision, "fp16,bf16", "native,fp16,bf16"])
+        self.precision.setMinimumContentsLength(7)
+        self.precision.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.precision.view().setMinimumWidth(self.precision.view().sizeHintForColumn(0) + 24)
         self.precision.setCurrentText(settings.get("precision", "native"))
-        self.precision.setToolTip("The type in which float32 matrices are multiplied")
+        self.precision.setToolTip("The type in which float32 matrices are multiplied. Sweep takes several")
         self.mode = QSlider(Qt.Orientation.Horizontal)
         self.mode.setRange(0, 100)
         self.mode.setValue(settings.get("mode", 50))
@@ -69,7 +73,7 @@ class CompileBar(QToolBar):
     def choices(self) -> dict[str, Any]:
         """As `Request` takes them."""
         target, _, remote = self.target.currentData().partition(" ")
-        precision = self.precision.currentText()
+        precision = flags_of(Options)["precision"].read_for_sweep([self.precision.currentText()], "Precision")
         values = {"target": target, "remote": remote or None, "precision": precision, "mode": self.mode.value()}
         return values | self.compiler.choices()
 

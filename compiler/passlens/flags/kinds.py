@@ -122,6 +122,23 @@ class Number(Kind):
         return repr(value).removesuffix(".0")
 
 
+class Duration(Number):
+    """Seconds. As text it needs its unit, since a bare 5 might be meant as milliseconds."""
+
+    expected = "a time with its unit, such as 5ms, 300us or 0.2s"
+
+    def __init__(self) -> None:
+        super().__init__("a time", may_be_zero=False)
+
+    def read(self, text: str) -> float:
+        if not (found := re.fullmatch(r"(.+?)\s*([muµμ]?)s", text.strip().lower())):
+            raise ValueError
+        return self.check(float(found[1]) / {"": 1, "m": 1e3}.get(found[2], 1e6))
+
+    def write(self, value: Any) -> str:
+        return f"{value!r}s"
+
+
 class Shape(Kind):
     expected = "a list of whole numbers, 0 or more"
 

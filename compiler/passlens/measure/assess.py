@@ -17,7 +17,7 @@ from passlens.measure.reference import ONNX_RUNTIME, NoReference, ReferenceRunne
 from passlens.measure.references import References
 from passlens.measure.runnable import Runnable, TimesLaunches
 from passlens.measure.shared_answers import SharedAnswers
-from passlens.measure.timing import measure_latency, measure_launches, samples_beside
+from passlens.measure.timing import measure_calls, measure_latency, measure_launches, samples_beside
 from passlens.measure.verification import first_outputs, unverifiable, verify_outputs
 from passlens.options import Options
 from passlens.processes import usable_cores
@@ -50,6 +50,7 @@ def assess(
         recorder.emit(RunUpdated(segments=[step.record for step in runnable.steps], launches=runnable.launches))
     if timed:
         _time(runnable, recorder)
+        _time_with_copies(runnable, example, recorder)
     verification = _verify(example, runnable, outputs, options, checks, recorder)
     recorder.emit(RunUpdated(verification=verification))
     if timed and checks.time_reference and verification.reference == ONNX_RUNTIME:
@@ -78,6 +79,14 @@ def _time(runnable: Runnable, recorder: Recorder) -> None:
         with _step(recorder, "time_kernels", "timing the kernels", on_cpu):
             times = zip(recorder.run.launches, measure_launches(runnable, latency, on_cpu), strict=True)
         recorder.emit(RunUpdated(launches=[dataclasses.replace(launch, time_us=us) for launch, us in times]))
+
+
+def _time_with_copies(runnable: Runnable, example: Example, recorder: Recorder) -> None:
+    """Another compiler's program may be in another process, and the way there is no part of it."""
+    if recorder.run.is_own and (latency := recorder.run.latency):
+        with _step(recorder, "time_with_copies", "timing with inputs and outputs copied", timing_cpu=True):
+            timing = measure_calls(lambda: runnable.run(example.inputs), latency)
+        recorder.emit(RunUpdated(latency_with_copies=timing))
 
 
 def _watched_latency(runnable: Runnable, run: Run) -> tuple[Timing, Disturbance | None]:

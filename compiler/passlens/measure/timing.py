@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Callable
+from time import perf_counter
 
 from passlens.measure.runnable import TimesLaunches
 from passlens.profile.record import QUIET_ROUNDS, Timing
@@ -14,6 +15,7 @@ _MOST_IN_A_ROUND, _MOST_KEPT_OF_A_ROUND = 100, 25
 _LONGEST_US = 3e6
 _SETTLED = 1.03  # the slowest of the quietest rounds over the fastest
 _FOR_P99 = 100
+_CALLS_US = 3e5
 _WARM_UP_US = 1e5  # a GPU raises its clock within this
 _LAUNCHES_US, _LAUNCH_TRIES = 5e5, 30
 
@@ -47,6 +49,19 @@ def _is_enough(timing: Timing, spent_us: float, wanted: int) -> bool:
         return True
     quietest = timing.quietest
     return quietest[-1] <= _SETTLED * quietest[0] and sum(map(len, timing.rounds)) >= _FOR_P99
+
+
+def measure_calls(call: Callable[[], object], latency: Timing) -> Timing:
+    """On the host's clock, and briefly: `latency` says about how long each will take."""
+
+    def once() -> float:
+        start = perf_counter()
+        call()
+        return round((perf_counter() - start) * 1e6, 2)
+
+    count = _fitting(_ROUND_US, latency.median, 1, _MOST_KEPT_OF_A_ROUND)
+    rounds = _fitting(_CALLS_US, count * latency.median, 1, 2 * QUIET_ROUNDS)
+    return Timing([[once() for _ in range(count)] for _ in range(rounds)])
 
 
 def samples_beside(latency: Timing) -> int:

@@ -50,6 +50,7 @@ class RunUpdated:
     reference_latency: Timing | None = None
     verification: Verification | None = None
     compiler: Compiler | None = None
+    latency_with_copies: Timing | None = None
     compile_disturbance: Disturbance | None = None
     timing_disturbance: Disturbance | None = None
     shapes: dict[str, list[int]] | None = None

@@ -6,7 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
+from typing import Any
 
+from passlens.flags.declaration import flags_of
+from passlens.flags.kinds import Switch
+from passlens.options import Options
 from passlens.profile import units
 from passlens.profile.record import BEFORE_LANE, Origin, Run, RunState, Timing, Verdict
 from passlens.profile.workload import shape_text
@@ -94,7 +98,10 @@ def _first_varied_input(runs: Sequence[Run]) -> str | None:
 
 def usual_run(runs: Sequence[Run]) -> Run:
     """The run to show first."""
-    return next((run for run in runs if run.mode == "balanced" and run.options.get("tuning_budget") is None), runs[-1])
+    whole = [run for run in runs if run.state is RunState.FINISHED] or runs
+    return next(
+        (run for run in whole if run.mode == "balanced" and run.options.get("tuning_budget") is None), whole[-1]
+    )
 
 
 def latency(timing: Timing | None) -> str:
@@ -102,6 +109,17 @@ def latency(timing: Timing | None) -> str:
         return units.NOT_MEASURED
     noise = timing.noise
     return units.microseconds(timing.median) + ("" if noise is None else f" ± {units.microseconds(noise)}")
+
+
+def serving(run: Run) -> str:
+    """What matters to a server beside the latency, as far as it was measured."""
+    times = {f"p{percent}": run.latency.percentile(percent) for percent in (90, 99)} if run.latency else {}
+    if run.latency_with_copies:
+        times["with inputs and outputs copied"] = run.latency_with_copies.median
+    parts = [f"{name} {units.microseconds(us)}" for name, us in times.items() if us is not None]
+    if run.device_bytes is not None:
+        parts.append(f"device memory {units.size(run.device_bytes)}")
+    return ", ".join(parts)
 
 
 def verdict(run: Run) -> str:
@@ -222,8 +240,14 @@ def _spelled(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
+def set_options(run: Run) -> dict[str, Any]:
+    """Without the switches that were left alone, which a profile from before such a switch does not have."""
+    switches = {name: flag.default for name, flag in flags_of(Options).items() if isinstance(flag.kind, Switch)}
+    return {name: value for name, value in run.options.items() if switches.get(name) is not value}
+
+
 def _options(run: Run) -> str:
-    given = {name: value for name, value in run.options.items() if name != "target" and value is not False}
+    given = {name: value for name, value in set_options(run).items() if name != "target"}
     words = [f"{name.replace('_', ' ')} {text}" for name, v in given.items() if v is not None and (text := _spelled(v))]
     if run.origin is Origin.LIVE:
         words.append(f"{run.cache} cache")

@@ -421,6 +421,7 @@ class Run:
     compiler: Compiler = Compiler()
     shapes: dict[str, list[Count]] | None = None  # of the inputs, as they were bound
     warnings: list[str] = field(default_factory=list)  # those met while it ran; `trust.warnings` has all
+    latency_with_copies: Timing | None = None  # of `Program.run` from and to the host's arrays, on its clock
     compile_disturbance: Disturbance | None = None
     timing_disturbance: Disturbance | None = None
     name: str | None = None  # the user's own
@@ -452,8 +453,13 @@ class Run:
     def workload(self) -> Workload:
         if self.declared_work:
             return self.declared_work
-        batch = self.options.get("batch")
-        return Workload(self.model_name, self.model.sha256 if self.model else None, self.shapes, batch)
+        sha256 = self.model.sha256 if self.model else None
+        return Workload(self.model_name, sha256, self.shapes, self.options.get("batch"), self.options.get("until"))
+
+    @property
+    def device_bytes(self) -> int | None:
+        """What the program allocates: its weights, and one arena for inputs, outputs and all between."""
+        return None if self.arena_bytes is None else self.arena_bytes + (self.weight_bytes or 0)
 
     @property
     def on_cpu(self) -> bool:

@@ -4,16 +4,37 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.profile import codec, segments, side_by_side, tradeoff, trust
+from passlens.profile import codec, deployment, segments, side_by_side, tradeoff, trust
 from passlens.profile.kernels import kernel_sum_us
 from passlens.profile.layers import Layer, layer_tree
 from passlens.profile.passes import PassNode, pass_tree, remainder
 from passlens.profile.record import Candidate, Problem, Profile, Run, Timing
 
 
-def summarise(profile: Profile) -> dict[str, Any]:
+def summarise(profile: Profile, limits: deployment.Limits = deployment.NO_LIMITS) -> dict[str, Any]:
     notes = [note for runs in tradeoff.workloads(profile.runs) for note in side_by_side.notes(runs)]
-    return {"runs": [_run(run, profile.runs) for run in profile.runs], "comparison_notes": notes}
+    return {
+        "runs": [_run(run, profile.runs) for run in profile.runs],
+        "comparison_notes": notes,
+        "deployment": [_deployment(each, profile.runs) for each in deployment.choices(profile.runs, limits)],
+    }
+
+
+def _deployment(choosing: deployment.Deployment, runs: list[Run]) -> dict[str, Any]:
+    places = {id(run): place for place, run in enumerate(runs)}
+    points = [
+        {
+            "name": offer.name,
+            "runs": sorted(places[id(run)] for run in offer.point.runs),
+            **_fields(offer, "batch throughput"),
+            "latency_ms": offer.point.latency_us / 1000,
+            **_fields(offer.point, "error compile_s"),
+            "standing": choosing.standing(offer),
+        }
+        for offer in choosing.offers
+    ]
+    best, ties = choosing.best and choosing.best.name, [offer.name for offer in choosing.ties]
+    return {"advice": choosing.advice(), "best": best, "ties": ties, "points": points}
 
 
 def _fields(record: object, names: str) -> dict[str, Any]:
@@ -37,6 +58,10 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         "segments": segments.summarise_run(run),
         "kernel_sum_us": kernel_sum_us(run),
         "latency_ms": _milliseconds(run.latency),
+        "latency_with_copies_ms": _milliseconds(run.latency_with_copies),
+        "batch": deployment.batch_size(run),
+        "throughput": deployment.throughput(run),
+        "device_memory_bytes": run.device_bytes,
         "reference_latency_ms": _milliseconds(run.reference_latency),
         "verification": _fields(run.verification, "status reference message outputs divergence empty"),
     }

@@ -13,12 +13,13 @@ class Workload:
     sha256: str | None = None
     shapes: dict[str, list[int]] | None = None  # those that were bound, by flags or by the arrays of --inputs
     batch: str | None = None  # as a log's command gives it; a log has no shapes
+    until: str | None = None  # the node or tensor at which the model was cut
 
     @property
     def key(self) -> tuple[object, ...]:
         """Equal for the same work. A model is the same under any name."""
         shapes = sorted((name, tuple(sizes)) for name, sizes in (self.shapes or {}).items())
-        return self.sha256 or self.model, self.batch, *shapes
+        return self.sha256 or self.model, self.batch, self.until, *shapes
 
     def differences(self, other: Workload) -> list[str]:
         """What is known to differ, each as `this against that`."""
@@ -32,6 +33,8 @@ class Workload:
             found.append(f"{self.model} against {other.model}")
         if self.batch and other.batch and self.batch != other.batch:
             found.append(f"batch {self.batch} against {other.batch}")
+        if self.until != other.until:
+            found.append(f"up to {self.until or 'its end'} against up to {other.until or 'its end'}")
         theirs = other.shapes or {}
         for name, sizes in (self.shapes or {}).items():
             if theirs.get(name, sizes) != sizes:

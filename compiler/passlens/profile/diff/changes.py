@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from passlens.profile import units
+from passlens.profile.facts import set_options
 from passlens.profile.kernels import kernel_summaries
 from passlens.profile.passes import PassNode, pass_tree
 from passlens.profile.record import UNNAMED, Candidate, Origin, Problem, Run
@@ -100,9 +101,12 @@ def differences(base: Run, new: Run) -> dict[str, tuple[str, str]]:
 
 
 def _facts(run: Run) -> dict[str, str]:
-    facts: dict[str, Any] = {f"option {name}": value for name, value in run.options.items()}
+    facts: dict[str, Any] = {f"option {name}": value for name, value in set_options(run).items()}
     facts |= {"option mode": run.mode, "option target": run.target, "cache": run.cache}
-    facts |= {"builders reused": run.builders_reused, "source": "a log" if run.origin is Origin.LOG else "Passlens"}
+    facts |= {
+        "builders reused": run.builders_reused or None,
+        "source": "a log" if run.origin is Origin.LOG else "Passlens",
+    }
     facts |= {"compiler": run.compiler.name, "compiler setting": run.compiler.setting, "input shapes": run.shapes}
     facts |= {f"version of {name}": version for name, version in run.versions.items()}
     for name in ("device", "units", "memory_bytes", "driver", "host_cpu", "host_cores", "system", "remote"):
@@ -110,7 +114,7 @@ def _facts(run: Run) -> dict[str, str]:
     if model := run.model:
         facts |= {"model": model.name, "model hash": model.sha256 and model.sha256[:12], "model nodes": model.nodes}
     facts |= {"state": run.state, "verification": run.verification.status.replace("_", " ")}
-    return {name: str(value) for name, value in facts.items() if value is not False and value not in (None, [], {}, ())}
+    return {name: str(value) for name, value in facts.items() if value not in (None, [], {}, ())}
 
 
 def _passes(before: Sequence[PassNode], after: Sequence[PassNode]) -> list[Change]:

@@ -1,0 +1,76 @@
+"""What should I deploy?"""
+
+from __future__ import annotations
+
+from PySide6.QtWidgets import QHBoxLayout, QLineEdit
+
+from passlens.errors import Error
+from passlens.flags.declaration import flags_of
+from passlens.profile import deployment, facts
+from passlens.profile.record import Run
+from passlens_app.presentation.deployment import CHOICES, choice_rows, deployment_figure
+from passlens_app.presentation.tables import Row
+from passlens_app.window.document import Document
+from passlens_app.window.views.base import View
+from passlens_app.window.widgets.charts import Chart
+from passlens_app.window.widgets.labels import label
+from passlens_app.window.widgets.table import Table
+
+_FLAGS = flags_of(deployment.Limits)
+_EXAMPLES = {"max_latency": "such as 5ms", "max_error": "such as 1e-3"}
+_HOW_TO_SWEEP = (
+    "For more points, give a dimension several sizes (1,8,32) or choose several precisions, and press Sweep."
+)
+
+
+class DeployView(View):
+    title = "Deploy"
+
+    def __init__(self, document: Document) -> None:
+        super().__init__(document)
+        self.chart, self.table = Chart(), Table(CHOICES)
+        self.table.filter.hide()
+        self.table.set_lines(2)
+        self.limits = {name: QLineEdit(placeholderText=_EXAMPLES[name]) for name in _FLAGS}
+        controls = QHBoxLayout()
+        for name, field in self.limits.items():
+            field.setFixedWidth(110)
+            field.setToolTip(_FLAGS[name].help)
+            field.textChanged.connect(self.refresh)
+            controls.addWidget(label(_FLAGS[name].title, bold=True))
+            controls.addWidget(field)
+        controls.addStretch()
+        self.body.insertLayout(0, controls)
+        self.arrange(self.chart, self.table)
+        self._rows: list[Row] = []
+        for source in (self.table, self.chart):
+            source.picked.connect(lambda number: document.show_run(self._rows[number].item.run))
+
+    def why_empty(self, run: Run) -> str | None:
+        return None if any(each.latency_us for each in self.shown_runs(run)) else facts.why_untimed(run)
+
+    def shown_runs(self, run: Run) -> list[Run]:
+        return list(deployment.around(run, self.document.profile.runs).runs)
+
+    def show_run(self, run: Run) -> None:
+        mistake = self._read_limits()
+        choosing = deployment.around(run, self.document.profile.runs, self.document.limits)
+        advice = choosing.advice() if choosing.has_choices else f"{choosing.advice()} {_HOW_TO_SWEEP}"
+        self.summary.setText(mistake or advice)
+        self._rows = choice_rows(choosing)
+        self.chart.show_figure(deployment_figure(choosing))
+        self.table.set_rows(self._rows)
+        current = next((row.key for row in self._rows if row.item.run is run), None)
+        for widget in (self.table, self.chart):
+            widget.show_key(current)
+
+    def _read_limits(self) -> str | None:
+        """Gives them to the document, for its reports. Returns what is wrong with them."""
+        texts = {name: text for name, field in self.limits.items() if (text := field.text().strip())}
+        try:
+            values = {name: _FLAGS[name].read([text], f"'{_FLAGS[name].title}'") for name, text in texts.items()}
+        except Error as error:
+            self.document.limits = deployment.NO_LIMITS
+            return str(error)
+        self.document.limits = deployment.Limits(**values)
+        return None

@@ -1,0 +1,95 @@
+"""The choice of what to deploy, on runs whose answer can be worked out on paper."""
+
+import json
+
+import pytest
+
+import records
+from passlens.profile import deployment, file
+from passlens.profile.deployment import Limits
+from passlens.profile.record import ModelInfo, OutputCheck, Profile, RunState, TensorInfo, Verdict, Verification
+from passlens_app import cli
+from passlens_app.reports import writing
+from passlens_app.window.main_window import MainWindow
+
+
+def point(batch, precision, us, error, status=Verdict.PASSED, length=16):
+    run = records.run(records.problem("p", {"h": us}), shapes={"x": [length, batch]}, arena_bytes=64, weight_bytes=32)
+    run.model = ModelInfo("m.onnx", inputs=[TensorInfo("x", "float32", ["length", "Batch"])])
+    run.options |= {"precision": precision, "dim_params": {"Batch": batch, "length": length}}
+    run.verification = Verification(status, outputs=[OutputCheck("y", True, error, error, 1.0)])
+    return run
+
+
+def grid():
+    too_large = point(512, "fp16", 1.0, 0.0, Verdict.NOT_RUN)
+    too_large.state, too_large.error, too_large.latency = RunState.FAILED, "It needs 90 GiB.", None
+    return [
+        point(1, "fp16", 1000, 1e-3),  # 1,000 items a second
+        point(8, "native", 4000, 1e-7),  # 2,000
+        point(8, "fp16", 2000, 1e-3),  # 4,000
+        point(8, "bf16", 1000, 0.5, Verdict.FAILED),
+        point(32, "fp16", 6400, 1e-3),  # 5,000
+        too_large,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("limits", "best", "ties", "said"),
+    [
+        (Limits(), "Batch 32 · fp16", [], "5,000 items a second at 6.40 ms"),
+        (Limits(0.005), "Batch 8 · fp16", [], "The best verified point within 5.00 ms is"),
+        (Limits(0.005, 1e-4), "Batch 8 · native", [], "and an error of 0.0001"),
+        (Limits(0.0063), "Batch 8 · fp16", ["Batch 32 · fp16"], "The noise cannot tell"),
+        (Limits(0.0065), "Batch 32 · fp16", [], "within the noise of the limit"),
+        (Limits(0.0005), None, [], "No verified point is within 500 µs."),
+    ],
+)
+def test_the_best_point_is_verified_and_keeps_to_both_limits(limits, best, ties, said):
+    (choosing,) = deployment.choices(grid(), limits)
+    assert (choosing.best and choosing.best.name.removeprefix("balanced · ")) == best
+    assert [offer.name.removeprefix("balanced · ") for offer in choosing.ties] == ties
+    assert said in choosing.advice()
+
+
+def test_throughputs_within_the_noise_tie_and_other_lengths_do_not_compete():
+    runs = [point(8, "fp16", 2000, 1e-3), point(16, "fp16", 4100, 1e-3), point(8, "fp16", 10, 1e-3, length=1)]
+    (choosing,) = deployment.choices(runs)
+    assert (choosing.best.batch, [offer.batch for offer in choosing.ties], len(choosing.offers)) == (8, [16], 2)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "batch"), [({"x": [4, 3], "y": [7]}, 4), ({"scale": [], "x": [4, 3]}, 4), ({"x": [16000]}, 1), (None, 1)]
+)
+def test_an_unnamed_batch_is_the_first_axis_of_an_input_that_has_another(shapes, batch):
+    assert deployment.batch_size(records.run(shapes=shapes)) == batch
+
+
+def test_the_commands_and_the_window_name_the_same_point_and_the_one_that_failed(tmp_path, capsys, qtbot):
+    file.save(Profile(grid()), path := tmp_path / "grid.passlens")
+
+    def printed(*words):
+        with pytest.raises(SystemExit, match=r"^0$"):
+            cli.main([*words, str(path), "--max-latency", "5 ms", "--max-error", "1e-2"])
+        return capsys.readouterr().out
+
+    document = json.loads(printed("show", "--json"))
+    (choice,), run = document["deployment"], document["runs"][2]
+    assert (choice["best"], run["throughput"], run["device_memory_bytes"]) == ("balanced · Batch 8 · fp16", 4000, 96)
+    printed("report", "-o", f"{tmp_path}/report.html")
+    for text in (printed("show"), (tmp_path / "report.html").read_text()):
+        assert all(part in text for part in ("Throughput against latency", "failed: It needs 90 GiB.", "4,000 items"))
+
+    window = MainWindow(writing, find_devices=False)
+    qtbot.addWidget(window)
+    window.document.set_profile(file.load(path), None)
+    window.show()
+    window.show_view("Deploy")
+    view = window.views["Deploy"]
+    view.limits["max_latency"].setText("5")
+    assert "a time with its unit" in view.summary.text()
+    view.limits["max_latency"].setText("5ms")
+    view.limits["max_error"].setText("1e-2")
+    assert view.summary.text() == choice["advice"]
+    window.bar.precision.setCurrentText("fp16,bf16")
+    assert window.bar.choices()["precision"].values == ["fp16", "bf16"]
