@@ -1,6 +1,6 @@
-"""Times PyTorch on a benchmark model in fp16 under a CUDA graph, and prints one JSON line.
+"""Times torch.compile on a benchmark model in fp16 under a CUDA graph, and prints one JSON line.
 
-Usage: python benchmarks/peers.py MODEL BATCH [compile]
+Usage: python benchmarks/peers.py MODEL BATCH
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def replayed_us(run: Callable[[], object]) -> float:
     return 1000 * statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events[-REPLAYS:]))
 
 
-def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
+def measure(name: str, batch: int) -> dict[str, float]:
     """torch.compile is timed from a cold cache to its first result, with freezing on."""
     import torch
 
@@ -56,20 +56,17 @@ def measure(name: str, batch: int, compiled: bool) -> dict[str, float]:
         if isinstance(layer, torch.nn.RNNBase):
             layer.flatten_parameters()  # or cuDNN would copy its weights together in every call
     expected = first(model(*inputs))
-    figures = {"eager_us": replayed_us(lambda: model(*inputs))}
-    if compiled:
-        start = time.perf_counter()
-        program = torch.compile(model)
-        result = first(program(*inputs))
-        torch.cuda.synchronize()
-        figures["compile_s"] = time.perf_counter() - start
-        if not (result - expected).norm() <= 1e-2 * expected.norm():
-            raise SystemExit("torch.compile's result differs from eager PyTorch's")
-        figures["compiled_us"] = replayed_us(lambda: program(*inputs))
-    return figures
+    start = time.perf_counter()
+    program = torch.compile(model)
+    result = first(program(*inputs))
+    torch.cuda.synchronize()
+    seconds = time.perf_counter() - start
+    if not (result - expected).norm() <= 1e-2 * expected.norm():
+        raise SystemExit("torch.compile's result differs from eager PyTorch's")
+    return {"compile_s": seconds, "compiled_us": replayed_us(lambda: program(*inputs))}
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, TRITON_CACHE_DIR=f"{cache}/triton", TORCHINDUCTOR_FREEZING="1")
-        print(json.dumps(measure(sys.argv[1], int(sys.argv[2]), "compile" in sys.argv[3:])))
+        print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 from passlens.measure.checks import Checks
 from passlens.options import Options
+from passlens.profile import units
 from passlens.profile.record import Profile, Run, Verdict
 from passlens_app.jobs.job import Job
 from passlens_app.terminal.progress import run_jobs
@@ -20,6 +23,22 @@ def profiled(model: Path | str, into: Profile | None = None, with_reference: boo
     if run.verification.status is not Verdict.PASSED:
         raise SystemExit(f"{run.command}\n{ending.traceback or ''}{ending.error or run.verification.message}")
     return run
+
+
+def export(models: list[str], folder: Path) -> list[Path]:
+    """The files of these NAMEs or NAME:BATCHes. Those that are not there yet are exported, all at once."""
+    paths = [folder / f"{model.replace(':', '-')}.onnx" for model in models]
+    command = [sys.executable, Path(__file__).with_name("export_models.py"), folder]
+    missing = [model for model, path in zip(models, paths, strict=True) if not path.exists()]
+    exports = [subprocess.Popen([*command, model], stdout=subprocess.DEVNULL) for model in missing]
+    statuses = [process.wait() for process in exports]
+    if any(statuses):
+        raise SystemExit("A model could not be exported.")
+    return paths
+
+
+def compile_and_latency(run: Run) -> str:
+    return f"{units.seconds(run.compile_s)}, {units.microseconds(run.latency_us)}"
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

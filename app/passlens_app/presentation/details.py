@@ -99,6 +99,7 @@ def _candidate_entries(candidate: Candidate) -> _Entries:
         ("Reason", candidate.reason),
         ("Message", candidate.message),
         ("Time", candidate.timing and facts.latency(candidate.timing)),
+        ("In the model", facts.trial(candidate)),
         ("Launch", ", ".join(f"{name} {size:,}" for name, size in launch.items() if size)),
         ("Registers", candidate.registers and f"{candidate.registers}, {units.size(candidate.spill_bytes)} spilled"),
         ("Shared" if candidate.registers else "Scratch", candidate.shared_bytes and units.size(candidate.shared_bytes)),

@@ -41,7 +41,7 @@ def launches_text(row: KernelSummary) -> str:
     text += f": {units.counted(row.problem.uses, 'use')} of {row.launches_per_use}"
     winner = row.problem.winner
     if winner and "split=" in winner.config:
-        text += ", since split-K clears and finishes its sums in launches of their own"
+        text += ", since a split sum is finished, and perhaps cleared, by launches of its own"
     return text
 
 
@@ -64,6 +64,7 @@ CANDIDATES = (
     Column("Outcome", lambda tried: ", ".join(marks(tried.candidate)) or outcome_text(tried.candidate.outcome), 16),
     Column("Time", lambda tried: tried.candidate.time_us, 7, units.microseconds),
     Column("Noise", lambda tried: tried.candidate.timing and tried.candidate.timing.noise, 7, units.microseconds),
+    Column("In model", lambda tried: facts.trial(tried.candidate), on_screen=False),
     Column("Build", lambda tried: tried.candidate.compile_s or None, 7, units.seconds),
     Column("Registers", lambda tried: tried.candidate.registers, 8, str),
     Column("Shared", lambda tried: tried.candidate.shared_bytes, 7, units.size),

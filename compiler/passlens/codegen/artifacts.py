@@ -49,6 +49,7 @@ class Source:
     scratch_bytes: int = 0  # for each CPU thread
     packings: Mapping[int, Panels] = field(default_factory=dict)  # by buffer
     maps: Mapping[str, TensorMap] = field(default_factory=dict)
+    is_gluon: bool = False
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,9 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
     try:
         with contextlib.closing(tuner):
             _tune(tuner, options, services, recorder)
+        if tuner.wants_trials and (loader := opening.result()):
+            with recorder.span("try_in_model", Stage.BENCHMARK):
+                tuner.try_in_model(linker, loader)
         with recorder.span("select_kernels" if target.compile_only else "load_kernels", Stage.BACK_END):
             loader = opening.result()
             winners = tuner.select(loader.resources if loader else None)

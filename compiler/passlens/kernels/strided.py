@@ -57,5 +57,15 @@ def epilogue_views(kernel: Kernel, core: Matmul) -> dict[int, StridedArray]:
     return {number: view for number, view in enumerate(views) if view}
 
 
+def team_views(kernel: Kernel, core: Matmul) -> tuple[StridedArray, StridedArray, StridedArray] | None:
+    """The factors and the one result, if all are plain matrices, and both factors are contiguous along their sum."""
+    a = factor_view(kernel, core.a, core.operands, core.batch, (core.m, core.k))
+    b = factor_view(kernel, core.b, core.operands, core.batch, (core.k, core.n))
+    result = view_of(kernel, kernel.stores[0], core.batch, (core.m, core.column))
+    if not (a and b and result) or len(kernel.stores) > 1 or core.batch.extent > 1:
+        return None
+    return (a, b, result) if (a.axes[-1], b.axes[-1], result.axes[-1]) == (core.k, core.k, core.column) else None
+
+
 def _is_of(atom: Atom, batch: Var) -> bool:
     return Index.of(atom).substitute({batch: Index.of(0)}).terms == ()

@@ -9,7 +9,7 @@ from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Anchor, Fn
 from passlens.ir.quantisation import is_narrow_weight
 from passlens.passes.base import Context
-from passlens.passes.groups import MAX_GROUP_NODES, Group, matrix_operands, outline
+from passlens.passes.groups import MAX_GROUP_NODES, Group, matrix_operands, operands_of, outline
 
 # Through a chain of views, a kernel may spell out an index this many times. Beyond that, the view is stored.
 _MAX_INDEX_COPIES = 64
@@ -36,9 +36,11 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
         if isinstance(node.op, ops.Fused):
             results, factors = graph.users[node], matrix_operands(node)
             groups.append(Group(node.op.anchor, {node, *results}, results, results[-1]))
+            queries = _queries(node, node.op) if context.traits.has_matrix_cores else None
             for operand in node.inputs:
-                repeated = node.op.anchor is Anchor.ATTENTION
-                readers[operand][_Reader(len(groups) - 1, None, repeated, operand in factors)] = 1
+                in_loop = operand is not queries
+                repeated = in_loop and node.op.anchor is Anchor.ATTENTION
+                readers[operand][_Reader(len(groups) - 1, None, repeated, in_loop and operand in factors)] = 1
             continue
         if node in graph.results or not _may_inline(node, readers[node], groups):
             context.rewrites["pointwise_kernel"] += 1
@@ -48,6 +50,19 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
             groups[reader.group].members.add(node)
         _pass_on(node, readers)
     return outline(graph, groups)
+
+
+def _queries(kernel: Node, op: ops.Fused) -> Node | None:
+    """The operand that an attention loads once, before its loop, so that it may as well compute it there."""
+    if op.anchor is not Anchor.ATTENTION:
+        return None
+    scores = next(node for node in op.body.nodes if isinstance(node.op, ops.Dot))
+    queries = scores.inputs[0]
+    return (
+        operands_of(kernel).get(queries)
+        if op.body.users[queries] == [scores] and scores.inputs[1] is not queries
+        else None
+    )
 
 
 def _pass_on(node: Node, readers: dict[Node, dict[_Reader, int]]) -> None:

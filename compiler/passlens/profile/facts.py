@@ -12,7 +12,7 @@ from passlens.flags.declaration import flags_of
 from passlens.flags.kinds import Switch
 from passlens.options import Options
 from passlens.profile import units
-from passlens.profile.record import BEFORE_LANE, Origin, Run, RunState, Timing, Verdict
+from passlens.profile.record import BEFORE_LANE, Candidate, Origin, Run, RunState, Timing, Verdict
 from passlens.profile.workload import shape_text
 
 Facts = list[tuple[str, str]]
@@ -252,3 +252,10 @@ def _options(run: Run) -> str:
     if run.origin is Origin.LIVE:
         words.append(f"{run.cache} cache")
     return ", ".join(words)
+
+
+def trial(candidate: Candidate) -> str | None:
+    if candidate.trial is None:
+        return None
+    before, after = (f"{time:,.1f} µs" for time in (candidate.trial.before_us, candidate.trial.after_us))
+    return f"an inference took {after} with it, and {before} with {candidate.trial.against}"

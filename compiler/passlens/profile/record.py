@@ -193,6 +193,15 @@ class Span:
 
 
 @dataclass
+class Trial:
+    """A candidate's turn in the linked model, in the place of the best config until then."""
+
+    against: str
+    before_us: Amount  # of a whole inference
+    after_us: Amount
+
+
+@dataclass
 class Candidate:
     """One perf config of one problem, and what became of it."""
 
@@ -215,6 +224,7 @@ class Candidate:
     spill_bytes: Count | None = None
     artifacts: dict[str, str] = field(default_factory=dict)  # ids by kind: source, mlir, assembly
     obstacle: SkipKind | None = None  # where there is more to say of a skip than its outcome
+    trial: Trial | None = None
 
     @property
     def skip_kind(self) -> SkipKind | None:

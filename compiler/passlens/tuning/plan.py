@@ -27,6 +27,7 @@ class Plan:
     configs: Sequence[str]  # to build; the first is used unless another beats it
     pruned: dict[str, Objection]
     fallbacks: Sequence[str]  # to try one at a time, if none of the configs can be built
+    quick: Sequence[str] = ()  # those that balanced mode tries
 
 
 def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
@@ -50,6 +51,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     if options.mode is not Mode.EAGER:
         listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class, options))
         listed += _runners_up(space, ranked)
+    quick = [heuristic, *map(str, listed)]
     if options.mode is Mode.MAX:
         listed += ranked
     kept, pruned = {space.effect(ranked[0]): heuristic}, {}
@@ -67,7 +69,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
         if len(kept) == len(planned) + _FALLBACKS:
             break
         kept.setdefault(space.effect(config), str(config))
-    return Plan(space.size_class, heuristic, planned, pruned, list(kept.values())[len(planned) :])
+    return Plan(space.size_class, heuristic, planned, pruned, list(kept.values())[len(planned) :], quick)
 
 
 def _runners_up(space: AnySpace, ranked: Sequence[PerfConfig]) -> list[PerfConfig]:

@@ -38,6 +38,13 @@ class Timer:
         with self._on_device():
             self._settle()
 
+    def prefer(self, built: Built) -> bool:
+        """Makes it the winner, if its results are right."""
+        with self._on_device():
+            if is_right := self._checked(built) is built:
+                self._candidates.winner = built
+        return is_right
+
     @contextlib.contextmanager
     def _on_device(self) -> Iterator[None]:
         problem = self._candidates.problem

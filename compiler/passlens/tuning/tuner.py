@@ -9,8 +9,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from passlens.codegen.artifacts import Executable
 from passlens.ir.graph import Node
 from passlens.kernels.problems import KernelProblem
+from passlens.linking.linker import Linker
 from passlens.platforms import back_end_of
 from passlens.runtime.device import Resources
+from passlens.runtime.loader import Loader
 from passlens.tuning import builds, winners
 from passlens.tuning.bench import Bench
 from passlens.tuning.budget import Budget
@@ -18,6 +20,7 @@ from passlens.tuning.builders import Builders
 from passlens.tuning.candidates import Candidates, Setting
 from passlens.tuning.plan import check_pins
 from passlens.tuning.timing import Timer
+from passlens.tuning.trials import Trials
 
 
 class Tuner:
@@ -95,6 +98,17 @@ class Tuner:
             for candidates in self._open:
                 winners.remember(candidates)
         self._conclude()
+
+    def try_in_model(self, linker: Linker, loader: Loader) -> None:
+        assert self._bench
+        Trials(self._problems, linker, loader, self._bench).run(self._setting.options.mode, self._recorder.now())
+        self._bench.rest()
+
+    @property
+    def wants_trials(self) -> bool:
+        """Not on a CPU, whose speed drifts by more than its candidates differ, nor past a budget."""
+        timed_all = self._bench is not None and bool(self._open) and self._setting.options.tuning_budget is None
+        return timed_all and self._overlaps and all(candidates.usable() for candidates in self._problems)
 
     def select(self, resources: Resources | None) -> dict[Node, Executable]:
         """Loads each on the device, if there is one. Where that fails, the next config steps in."""

@@ -99,6 +99,7 @@ class Stretch:
 class TritonEmitter(Emitter):
     divide = "//"
     conjunction = "&"
+    tensors = "tl"  # the module whose functions make tensors
 
     def __init__(self, kernel: Kernel, arch: Architecture) -> None:
         super().__init__(kernel)
@@ -158,7 +159,7 @@ class TritonEmitter(Emitter):
 
     def lanes(self, name: str, size: int, axis: int | None, start: str = "") -> None:
         shape = "" if axis is None else ("[:, None]", "[None, :]")[axis]
-        numbers = self._as_wide_as_indices(f"tl.arange(0, {size})")
+        numbers = self._as_wide_as_indices(f"{self.tensors}.arange(0, {size})")
         self.line(f"{name} = {start}{numbers}{shape}")
         self.declare(name)
         self._axes[name] = axis or 0
@@ -199,14 +200,12 @@ class TritonEmitter(Emitter):
 
     def tensor(self, code: Code) -> str:
         """A float expression that has a tensor's methods, which a Python number lacks."""
-        return code.text if code.text[0].isalpha() else f"tl.full((), {code}, tl.float32)"
+        return code.text if code.text[0].isalpha() else f"{self.tensors}.full((), {code}, tl.float32)"
 
     def source(self) -> str:
         notes = [self._note(name, each) for name, each in self.maps.items()]
-        body = "\n".join(INDENT + line for line in (*notes, *self._live_lines()))
-        functions = [
-            f"def {name}{text}" for name, text in _HELPERS.items() if f" {name}(" in body or f" {name}," in body
-        ]
+        body = "\n".join(INDENT + line for line in (*notes, *self.body()))
+        functions = helper_functions(body)
         arguments = [*(buffer.name for buffer in self.kernel.buffers), *self.maps]
         functions.append(f"def {self.kernel.name}({', '.join(arguments)}):\n{body}")
         imports = "import triton\nimport triton.language as tl\n"
@@ -222,7 +221,7 @@ class TritonEmitter(Emitter):
             f"# {name}: {start} as {tensor_map.shape} with strides {tensor_map.strides}, in boxes of {tensor_map.box}"
         )
 
-    def _live_lines(self) -> list[str]:
+    def body(self) -> list[str]:
         """Without the lanes that nothing reads. The copy engine, for one, needs none."""
         mentions = Counter(re.findall(r"\w+", " ".join(self.lines)))
         return [line for line in self.lines if not ((name := line.split()[0]) in self._axes and mentions[name] == 1)]
@@ -232,9 +231,9 @@ class TritonEmitter(Emitter):
 
     def literal(self, value: float, dtype: DType) -> str:
         if not dtype.is_float:
-            return f"tl.full((), {int(value)}, {type_name(dtype)})"
+            return f"{self.tensors}.full((), {int(value)}, {type_name(dtype)})"
         plain = dtype is DType.F32 and (_SMALLEST_NORMAL <= abs(value) <= _LARGEST or repr(float(value)) == "0.0")
-        return repr(float(value)) if plain else f"tl.full((), {number(value)}, {type_name(dtype)})"
+        return repr(float(value)) if plain else f"{self.tensors}.full((), {number(value)}, {type_name(dtype)})"
 
     def load(self, load: Load, index: Code, guard: Guard) -> Code:
         code = self._raw_load(load, index, guard)
@@ -296,6 +295,10 @@ class TritonEmitter(Emitter):
 
     def as_index(self, value: Code, dtype: DType) -> str:
         return f"{value}.to({'tl.int64' if self.wide else 'tl.int32'})"
+
+
+def helper_functions(body: str) -> list[str]:
+    return [f"def {name}{text}" for name, text in _HELPERS.items() if f" {name}(" in body or f" {name}," in body]
 
 
 def number(value: float) -> str:

@@ -27,3 +27,10 @@ def pointer_type(dtype: DType) -> str:
 
 def map_type(dtype: DType, box: Sequence[int]) -> str:
     return f"tensordesc<{pointer_type(dtype)[1:]}{list(box)}>"
+
+
+def gluon_map_type(dtype: DType, box: Sequence[int]) -> str:
+    """Gluon also wants to know how a box lies in shared memory."""
+    swizzle = min(box[-1] * dtype.size, 128)
+    layout = f"NVMMASharedLayout(swizzle_byte_width={swizzle}, element_bitwidth={dtype.bits}, rank={len(box)})"
+    return f"{map_type(dtype, box)[:-1]},{layout}>"

@@ -34,19 +34,29 @@ class _Part:
     stretch: Stretch
 
 
-def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
+def tile_count(core: Matmul, config: MatmulConfig) -> int:
+    return core.batch.extent * ceil_div(core.m.extent, config.m) * ceil_div(core.n.extent, config.n)
+
+
+def tile_position(core: Matmul, config: MatmulConfig, number: Index) -> tuple[Index, Index, Index]:
+    """Its batch, its row of tiles and its column of tiles."""
     rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
-    tiles = core.batch.extent * rows * columns
-    grid = min(tiles, config.persist * out.arch.units or tiles)
     cached = config.tma and core.m.extent >= core.n.extent and core.n.extent * core.k.extent <= _CACHED_ELEMENTS
     band = 1 if cached else next(height for height in _BAND_HEIGHTS if rows % height == 0)
+    batch, bands, column, row = unflatten(number, (core.batch.extent, rows // band, columns, band))
+    return batch, bands * band + row, column
+
+
+def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
+    tiles = tile_count(core, config)
+    grid = min(tiles, config.persist * out.arch.units or tiles)
     # Flattened, the loads of a block's next tile are in flight during this one's epilogue.
     each_tile = out.block([f"for tile in tl.range(block, {tiles}, {grid}, flatten=True):"], "tile")
     with each_tile if grid < tiles else contextlib.nullcontext():
         number = Index.of(Var("tile" if grid < tiles else "block", tiles))
-        batch, bands, column, row = unflatten(number, (core.batch.extent, rows // band, columns, band))
+        batch, row, column = tile_position(core, config, number)
         out.bind(core.batch, batch)
-        out.tile(core.m, config.m, 0, bands * band + row)
+        out.tile(core.m, config.m, 0, row)
         parts = _parts(column * config.n, config.n)
         for part in parts:
             out.stretch(core.n, part.stretch, 1)

@@ -9,7 +9,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import Code
 from passlens.codegen.reductions import folds, split_stores
-from passlens.codegen.triton import products
+from passlens.codegen.triton import products, teams
 from passlens.codegen.triton.attention import attention
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.few_rows import stream_weights
@@ -27,6 +27,8 @@ _EARLY_LOADS_PER_WARP = 1024  # elements of each operand that can wait in regist
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
+    if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.teams:
+        return teams.generate(kernel, kernel.core, config, arch)
     out = TritonEmitter(kernel, arch)
     out.line(f"block = {out.program_id()}")
     out.declare("block")

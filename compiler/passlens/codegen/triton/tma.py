@@ -15,7 +15,7 @@ def load(out: TritonEmitter, name: str, view: StridedArray | None, tile: tuple[V
     """The current tile of the two variables, in the buffer's own type. None where pointers must do it."""
     if view is None or not _fits(out, tile):
         return None
-    tiles, position, box = _describe(out, name, view, tile)
+    tiles, position, box = describe(out, name, view, tile)
     text = f"{tiles}.load({position})"
     if len(box) > 2:
         text += f".reshape{box[-2:]}"
@@ -38,7 +38,7 @@ def store(out: TritonEmitter, store: Store, batch: Var, tile: tuple[Var, Var]) -
         out.store_all([store])
         return
     buffer = out.kernel.buffers[store.buffer]
-    tiles, position, box = _describe(out, buffer.name, view, tile)
+    tiles, position, box = describe(out, buffer.name, view, tile)
     value = f"{out.spread(out.value(store.value), (box[-2], box[-1]))}.to({type_name(buffer.dtype)})"
     if len(box) > 2:
         value += f".reshape{box}"
@@ -49,7 +49,7 @@ def _fits(out: TritonEmitter, tile: tuple[Var, Var]) -> bool:
     return all(out.stretches[variable].size <= _MAX_SIDE for variable in tile)
 
 
-def _describe(
+def describe(
     out: TritonEmitter, name: str, view: StridedArray, tile: tuple[Var, Var]
 ) -> tuple[str, str, tuple[int, ...]]:
     """The argument that holds the view's map, the tile's position in it, and its box."""

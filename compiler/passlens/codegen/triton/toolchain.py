@@ -16,10 +16,11 @@ from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget, Language
 from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler.compiler import ASTSource, make_backend
+from triton.experimental.gluon._runtime import GluonASTSource
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, Source
-from passlens.codegen.triton.module import load_function, map_type, pointer_type
+from passlens.codegen.triton.module import gluon_map_type, load_function, map_type, pointer_type
 from passlens.kernels.spaces.base import shared_memory_excess
 from passlens.profile.record import SkipKind
 from passlens.runtime.binary import Binary
@@ -60,7 +61,7 @@ class Lowering:
                     "sanitize_overflow": False,
                 }
             )
-            backend.add_stages(self._stages, settings, Language.TRITON)
+            backend.add_stages(self._stages, settings, Language.GLUON if source.is_gluon else Language.TRITON)
             self._context = ir.context()  # the module lives in it
             ir.load_dialects(self._context)
             backend.load_dialects(self._context)
@@ -83,7 +84,8 @@ class Lowering:
     def to_llvm(self) -> None:
         """The stages that both vendors have. After them, the kernel's shared memory is known."""
         for stage in ("ttir", "ttgir", "llir"):
-            self.run(stage)
+            if stage in self._stages:  # Gluon starts at the second
+                self.run(stage)
         needed, limit = self.metadata["shared"], self._arch.shared_bytes
         if needed > limit:
             raise BuildFailure.over_limit(SkipKind.SHARED_MEMORY, "needs " + shared_memory_excess(needed, limit))
@@ -121,13 +123,15 @@ def _check_block(source: Source, arch: Architecture) -> None:
 
 def _syntax_tree(source: Source, promises: Sequence[Promise]) -> Any:
     pointers = tuple(source.arguments.values())
+    spell_map = gluon_map_type if source.is_gluon else map_type
     signature = (
         {name: pointer_type(dtype) for name, dtype in source.arguments.items()}
         | dict.fromkeys(source.scalars, "i64")
-        | {name: map_type(pointers[each.pointer], each.box) for name, each in source.maps.items()}
+        | {name: spell_map(pointers[each.pointer], each.box) for name, each in source.maps.items()}
     )
     attributes = {(number,): list(map(list, promises)) for number in range(len(pointers))}
-    return ASTSource(load_function(source.name, source.text), signature, attrs=attributes)
+    tree = GluonASTSource if source.is_gluon else ASTSource
+    return tree(load_function(source.name, source.text), signature, attrs=attributes)
 
 
 def figure(pattern: str, report: str) -> int | None:

@@ -19,8 +19,8 @@ from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_faul
 from passlens.kernels.strided import factor_view
 from passlens.profile.record import Objection, SkipKind
 
-_KEYS_TO_SHARE = 256
-_MAX_COPIED = 64
+_KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
+_MAX_COPIED = 64  # for each thread; twice as many take ptxas several times as long
 
 
 @dataclass(frozen=True)
@@ -66,10 +66,11 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     def _has_few_blocks(self) -> bool:
         """Whether the queries alone leave multiprocessors without enough to do, and there are keys to share."""
         core = self.core
+        if core.key.extent < max(_KEYS_TO_SHARE, min(4 * core.query.extent, _MANY_KEYS)):
+            return False
         blocks = core.batch.extent * ceil_div(core.query.extent, 64)
-        return blocks < (2 if core.query.extent <= MIN_TILE else 1) * self.arch.units and core.key.extent >= max(
-            _KEYS_TO_SHARE, min(4 * core.query.extent, 2048)
-        )
+        wanted = 2 * self.arch.units if core.query.extent <= MIN_TILE else self.arch.units
+        return self._copies or blocks < wanted
 
     @property
     def _copies(self) -> bool:
@@ -106,6 +107,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         each_score = costs.tall_score if config.queries >= costs.tall_tile else costs.short_score
         step = costs.step_latency / min(per_unit, costs.hiding_blocks) + scores * each_score * max(config.warps / 4, 1)
         block = self._steps(config) * step * (1 + scores / costs.doubling_scores)
+        if self._copies:
+            block += costs.copying_step * (self._steps(config) - 1)
         if per_unit >= costs.hiding_blocks and (config.queries, config.keys) != costs.shared_tile:
             block *= costs.sharing_penalty
         tail = costs.tail_launch + costs.tail_part * parts if parts > 1 else 0

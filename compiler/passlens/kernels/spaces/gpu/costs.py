@@ -55,6 +55,7 @@ class MatmulCosts:
     doubling_instructions: float  # so many more count as much as the kernel's own time
     slow_build_area: int
     slow_build_penalty: float
+    teams_penalty: float  # they take three times as long to build, for a few percent
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ class AttentionCosts:
     block_start: float
     tail_launch: float  # that joins the parts of split keys
     tail_part: float
+    copying_step: float  # a step that stores its keys and values does not overlap the next
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,7 @@ H100 = GpuCosts(
         doubling_instructions=6700,
         slow_build_area=128 * 192,
         slow_build_penalty=1.1,
+        teams_penalty=2,
     ),
     AttentionCosts(
         step_latency=400,
@@ -140,6 +143,7 @@ H100 = GpuCosts(
         block_start=300,
         tail_launch=1000,
         tail_part=5,
+        copying_step=600,
     ),
     Multiprocessor(threads=2048, blocks=32, registers=65536, reserved_shared_bytes=1024),
 )

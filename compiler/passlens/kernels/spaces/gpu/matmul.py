@@ -7,16 +7,23 @@ import functools
 import math
 from collections.abc import Iterator
 
+from passlens.architecture import Platform
 from passlens.ir.ops import FEW_ROWS, Operands
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Apply, Load, Matmul
 from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility, split_objection
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.kernels.spaces.gpu.matmul_configs import POINTER_CONFIGS, TMA_CONFIGS, MatmulConfig
+from passlens.kernels.spaces.gpu.matmul_configs import (
+    FEW_FILTER_CONFIGS,
+    POINTER_CONFIGS,
+    TEAM_CONFIGS,
+    TMA_CONFIGS,
+    MatmulConfig,
+)
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_impossibility
-from passlens.kernels.strided import epilogue_views, factor_view
+from passlens.kernels.strided import epilogue_views, factor_view, team_views
 from passlens.profile.record import Objection, SkipKind
 
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
@@ -27,7 +34,18 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     config_type = MatmulConfig
 
     def configs(self) -> Iterator[MatmulConfig]:
-        return iter(POINTER_CONFIGS + TMA_CONFIGS if self._factor_views else POINTER_CONFIGS)
+        configs = POINTER_CONFIGS + TMA_CONFIGS if self._factor_views else POINTER_CONFIGS
+        if self._takes_teams:
+            configs += TEAM_CONFIGS
+        if self.core.n.extent <= 64:
+            configs += FEW_FILTER_CONFIGS
+        return iter(configs)
+
+    @functools.cached_property
+    def _takes_teams(self) -> bool:
+        """The instructions that they use are Hopper's alone, and the interpreter runs no Gluon."""
+        is_hopper = (self.arch.platform, self.arch.name) == (Platform.CUDA, "sm_90")
+        return is_hopper and team_views(self.kernel, self.core) is not None
 
     @property
     def size_class(self) -> str:
@@ -74,6 +92,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             time += costs.split_launches
         if peeled:
             time += costs.peeled_launch + costs.peeled_penalty * time * peeled / (1 - peeled)
+        if config.teams:
+            time *= costs.teams_penalty
         return time * self._build_penalty(config) * config.cluster  # a cluster is only worth it when measured
 
     def _loading_time(self, config: MatmulConfig) -> float:
@@ -133,6 +153,9 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
                 SkipKind.DOES_NOT_APPLY,
                 f"m=1 is for products of up to {FEW_ROWS} rows; this one has {self.core.m.extent}",
             )
+        if config.teams and not self._takes_teams:
+            reason = "teams need an sm_90 GPU, and factors and one result that are plain matrices"
+            return Objection(SkipKind.DOES_NOT_APPLY, reason)
         if config.cluster > 1 and self.core.pieces:
             return Objection(SkipKind.DOES_NOT_APPLY, "a cluster cannot take interleaved products apart")
         narrowest = config.n if config.n == power_of_two(config.n) else config.n // 3
@@ -206,6 +229,11 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return 0 < self.arch.tensor_memory_columns < columns and self._is_asynchronous(config)
 
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
+        if config.teams:
+            results = config.teams * config.m * config.n // self.core.piece_count
+            result_bytes = results * self.kernel.buffers[self.kernel.stores[0].buffer].dtype.size
+            exact = self._stage_bytes(config) * config.stages + result_bytes
+            return SharedBytes(exact, exact)
         a, b = self._factors
         tiles = (a, config.m // config.cluster * config.k), (b, config.n // config.cluster * config.k)
         stages = config.stages if self._is_pipelined(config) else 1

@@ -18,6 +18,8 @@ class MatmulConfig(PerfConfig):
     many blocks stay on each multiprocessor and take tile after tile. With `peel`, the rows that do not fill a last wave
     of blocks go to a second launch.
 
+    With `teams`, one warp of a persistent block only loads, and that many teams of `warps` take turns at its tiles.
+
     With `m=1` the matrix cores are not used: a block takes every row, and `stages` steps' weights are loaded at once.
     """
 
@@ -31,6 +33,7 @@ class MatmulConfig(PerfConfig):
     tma: int = Tma.NONE
     persist: int = 0
     peel: int = 0
+    teams: int = 0
 
     @property
     def streams(self) -> bool:
@@ -41,6 +44,8 @@ class MatmulConfig(PerfConfig):
             if self != MatmulConfig(1, self.n, self.k, self.warps, self.stages):
                 return "m=1 takes no split, cluster, tma, persist or peel"
             return self._not_a_power_of_two(1, "n", "warps") or self._not_a_power_of_two(MIN_TILE, "k")
+        if self.teams:
+            return self._teams_fault()
         third = power_of_two(self.n // 3)
         in_thirds = self.n == 3 * third and third >= MIN_TILE
         if self.cluster > 1 and (self.tma or self.persist or in_thirds):
@@ -52,9 +57,18 @@ class MatmulConfig(PerfConfig):
         counts = self._not_a_power_of_two(1, "warps", "split", "cluster")
         return super().fault() or tiles or counts or tma_fault(self.tma)
 
+    def _teams_fault(self) -> str | None:
+        if self != MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, tma=Tma.ALL, teams=self.teams):
+            return "teams take tma=2, and no split, cluster, persist or peel"
+        if self.teams > 2 or self.warps != 4 or self.m < 64 or self.stages < 2:
+            return "it takes one or two teams of 4 warps, 64 rows or more, and 2 stages or more"
+        if max(self.m, self.n, self.k) > 256:
+            return "teams take tiles of up to 256"
+        return self._not_a_power_of_two(32, "m", "n", "k")
+
     def is_pipelined(self, steps: int) -> bool:
         """Whether the loads are in a loop, over these steps or over tiles."""
-        return self.persist > 0 or steps > 1
+        return self.persist > 0 or self.teams > 0 or steps > 1
 
 
 def _pointer_configs() -> Iterator[MatmulConfig]:
@@ -95,4 +109,18 @@ def _tma_configs() -> Iterator[MatmulConfig]:
         yield MatmulConfig(m, n, 64, warps, stages, tma=Tma.ALL, persist=persist, peel=1)
 
 
+def _team_configs() -> Iterator[MatmulConfig]:
+    """Each has as many stages as fit beside its results."""
+    for m, n, k, stages in ((128, 128, 64, 5), (256, 64, 64, 4), (128, 64, 64, 8), (64, 128, 128, 4)):
+        yield MatmulConfig(m, n, k, 4, stages, tma=Tma.ALL, teams=2)
+
+
+def _few_filter_configs() -> Iterator[MatmulConfig]:
+    """Tall tiles, which load the filters less often. A step of 32 stays within one tap of 32 channels."""
+    for m, n, warps in ((128, 32, 4), (256, 32, 4), (256, 64, 8)):
+        yield MatmulConfig(m, n, 32, warps, 4)
+        yield MatmulConfig(m, n, 64, warps, 3)
+
+
+TEAM_CONFIGS, FEW_FILTER_CONFIGS = tuple(_team_configs()), tuple(_few_filter_configs())
 POINTER_CONFIGS, TMA_CONFIGS = tuple(_pointer_configs()), tuple(_tma_configs())

@@ -13,6 +13,8 @@ from passlens.kernels.spaces.base import Space, launch_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.profile.record import Objection, SkipKind
 
+_SHORT_SUM = 64
+
 
 @dataclass(frozen=True)
 class ReduceConfig(PerfConfig):
@@ -56,6 +58,9 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
             yield ReduceConfig(rows, warps, columns)
         for rows, warps in ((4, 4), (8, 4), (8, 8)):
             yield ReduceConfig(rows, warps, 256)
+        if self._across:
+            for rows, warps, columns in ((8, 8, 1024), (8, 16, 2048), (16, 8, 512), (16, 16, 1024), (32, 8, 256)):
+                yield ReduceConfig(rows, warps, columns)
         for rows in (128, 512, 1024):
             yield ReduceConfig(rows, 4, 1)
         if self.core.slide:
@@ -85,8 +90,13 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         if width == 1:
             # Neighbouring threads read neighbouring rows, and the steps of a thread overlap.
             return waves * columns * (0.1 + per_thread / 32) * (1 if self._across else 8) + waves * 1024 / config.rows
+        if self._across and columns > _SHORT_SUM:
+            # Memory comes in sectors of 16 narrow rows, and each multiprocessor has to read all those of its blocks.
+            per_unit = ceil_div(ceil_div(rows, config.rows), self.arch.units)
+            sectors = per_unit * width * max(config.rows / 16, 1)
+            return ceil_div(columns, width) * (4 * waves + per_thread / 8 + sectors / 128) + math.log2(config.warps)
         contiguous = min(config.rows if self._across else width, 32)
-        step = (4 + per_thread * math.sqrt(32 / contiguous) / 2) * (4 if self._across and columns <= 64 else 1)
+        step = (4 + per_thread * math.sqrt(32 / contiguous) / 2) * (4 if self._across else 1)
         return waves * (ceil_div(columns, width) * step + math.log2(config.warps))
 
     def effect(self, config: ReduceConfig) -> object:

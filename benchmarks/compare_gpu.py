@@ -1,0 +1,94 @@
+"""Passlens beside torch.compile on an NVIDIA GPU, in fp16, every result verified, as a table of ratios.
+
+    python benchmarks/compare_gpu.py [SUITE | NAME:BATCH]... [--modes eager balanced max] [--warm] [--no-peer]
+
+The suites are `fitted`, `others` and `families`. Models are exported into --folder unless they are there.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from profiled import compile_and_latency, export, print_table, profiled
+
+from passlens.profile import file, kernels, units
+from passlens.profile.record import Hardware, Profile, Run
+
+SUITES = {
+    "fitted": "resnet50:1 bert:1 vit:1 resnet50:32 bert:32 vit:32",
+    "others": "convnext:1 mobilenet:1 gpt2:1 convnext:32 mobilenet:32 gpt2:32 gpt2-long:1 gpt2-long:4 gru:20",
+    "families": "llama-decode:1 llama-prefill:1 lstm:20 unet:1 speaker:4 diffusion-decoder:1 resnext:8 whisper:1 "
+    "efficientnet:8 swin:8",
+}
+
+
+def peer(model: str) -> dict[str, float]:
+    command = [sys.executable, Path(__file__).with_name("peers.py"), *model.split(":")]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+
+
+def roofline_us(run: Run, hardware: Hardware) -> float:
+    """Each kernel at the nearer of the device's two measured ceilings, summed."""
+    flops, bandwidth = hardware.peak_flops, hardware.peak_bytes_per_s
+    return 1e6 * sum(p.uses * max(p.flops / flops, p.bytes / bandwidth) for p in run.problems)
+
+
+def measure(model: str, path: Path, arguments: argparse.Namespace) -> tuple[dict[str, str], dict[str, float]]:
+    """The model's figures and its ratios, each by its column's title."""
+    record, options = Profile(), {"target": "cuda", "precision": "fp16"}
+    runs = {
+        mode: profiled(path, record, mode == "balanced" and arguments.roofline, mode=mode, **options)
+        for mode in arguments.modes
+    }
+    file.save(record, path.with_suffix(".passlens"))
+    balanced = runs["balanced"]
+    figures = {mode: compile_and_latency(run) for mode, run in runs.items()}
+    ratios = {
+        f"{mode} / balanced": run.latency_us / balanced.latency_us for mode, run in runs.items() if run is not balanced
+    }
+    if not arguments.no_peer:
+        torch = peer(model)
+        figures["torch.compile"] = f"{units.seconds(torch['compile_s'])}, {units.microseconds(torch['compiled_us'])}"
+        ratios["Latency / torch.compile"] = balanced.latency_us / torch["compiled_us"]
+        ratios["Compile / torch.compile"] = balanced.compile_s / torch["compile_s"]
+    ratios["Kernel sum / latency"] = kernels.kernel_sum_us(balanced) / balanced.latency_us
+    if arguments.roofline:
+        ratios["Latency / roofline"] = balanced.latency_us / roofline_us(balanced, balanced.hardware)
+    if arguments.warm:
+        with tempfile.TemporaryDirectory() as cache:
+            profiled(path, cache=cache, **options)
+            figures["Warm compile"] = units.seconds(profiled(path, cache=cache, **options).compile_s)
+    errors = (output.relative_l2 for run in record.runs for output in run.verification.outputs)
+    figures["Error"] = f"{max(errors):.1e}"
+    return figures, ratios
+
+
+def main(arguments: argparse.Namespace) -> None:
+    models = [model for wanted in arguments.models for model in SUITES.get(wanted, wanted).split()]
+    rows, every_ratio = [], []
+    for model, path in zip(models, export(models, arguments.folder), strict=True):
+        figures, ratios = measure(model, path, arguments)
+        rows.append([model, *figures.values(), *(f"{ratio:.2f}" for ratio in ratios.values())])
+        every_ratio.append(ratios.values())
+        print(rows[-1], file=sys.stderr, flush=True)
+    means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*every_ratio, strict=True))
+    print_table(
+        ["Compile time, latency", *figures, *ratios], [*rows, ["Geometric mean", *("" for _ in figures), *means]]
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", default=["fitted"])
+    parser.add_argument("--modes", nargs="+", default=["eager", "balanced"], help="balanced must be among them")
+    parser.add_argument("--warm", action="store_true", help="also time a compile whose cache is filled")
+    parser.add_argument("--roofline", action="store_true", help="also measure the device's ceilings")
+    parser.add_argument("--no-peer", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for the models and the profiles")
+    main(parser.parse_args())

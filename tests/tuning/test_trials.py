@@ -1,0 +1,54 @@
+"""The last round, inside the model. It is meant for GPUs; here the CPU runs it, with clocks that the tests set."""
+
+import numpy as np
+import pytest
+
+import passlens
+from passlens.runtime.loader import LoadedImage
+from passlens.tuning import trials
+from passlens.tuning.tuner import Tuner
+
+
+@pytest.fixture
+def later_images_take(monkeypatch):
+    """Sets the latency of every image but the first, which takes 100 µs."""
+
+    def set_latency(microseconds):
+        latencies = [100.0]
+
+        def load(image, loader):
+            loaded, latency = LoadedImage(image, loader), latencies[-1]
+            latencies.append(microseconds)
+            loaded.replay.time = lambda count: [latency] * count
+            return loaded
+
+        monkeypatch.setattr(trials, "LoadedImage", load)
+        monkeypatch.setattr(Tuner, "wants_trials", property(lambda tuner: tuner._bench and not tuner.is_decided))
+        monkeypatch.setattr(trials, "_MARGINS", {"balanced": 1000.0})
+        monkeypatch.setattr(trials, "_TIME_SHARES", {"balanced": 1000.0})
+
+    return set_latency
+
+
+def tried(program):
+    return [candidate for _, candidate in program.profile.runs[0].candidates() if candidate.trial]
+
+
+def test_a_rival_that_is_faster_in_the_model_wins_and_is_remembered(dense, later_images_take, tmp_path):
+    later_images_take(90.0)
+    proto, feeds = dense
+    program = passlens.compile(proto, "cpu", cache=tmp_path)
+    (winner,) = (candidate for candidate in tried(program) if candidate.selected)
+    assert (winner.trial.before_us, winner.trial.after_us) == (100.0, 90.0)
+    (result,), (expected,) = program.run(feeds).values(), passlens.compile(proto, "cpu", "eager").run(feeds).values()
+    np.testing.assert_allclose(result, expected, rtol=1e-4)
+    again = passlens.compile(proto, "cpu", cache=tmp_path).profile.runs[0]
+    assert winner.config in [problem.winner.config for problem in again.problems]
+
+
+def test_a_rival_that_is_no_faster_is_recorded_and_loses(dense, later_images_take):
+    later_images_take(100.0)
+    program = passlens.compile(dense[0], "cpu")
+    assert tried(program)
+    assert not any(candidate.selected for candidate in tried(program))
+    assert sum(span.name.endswith("in the model") for span in program.profile.runs[0].spans) == len(tried(program))
