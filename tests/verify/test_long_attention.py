@@ -120,7 +120,7 @@ def test_a_prompts_keys_and_values_are_returned_wide_and_read_narrow(target):
     check(case, target, precision="fp16")
     program = passlens.compile(case.prepared[0], target, "eager", "fp16")
     (problem,) = (problem for problem in program.profile.runs[0].problems if problem.family == "attention")
-    assert program.profile.artifacts[problem.ir].startswith("(f32[1,64,16], f16[1,16,64], f16[1,64,16])")
+    assert program.profile.artifacts[problem.ir].startswith("(f16[1,64,16], f16[1,16,64], f16[1,64,16])")
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_90", "hip:gfx942"])

@@ -12,7 +12,7 @@ from passlens.passes.groups import MAX_GROUP_NODES, Group, grow, outline
 
 # A tile of queries must fit in registers with its whole head.
 MAX_HEAD_SIZE = 256
-_FEW_QUERIES = 16  # one tile of them, so that each key is loaded once
+FEW_QUERIES = 16  # one tile of them, so that each key is loaded once
 
 
 def fuse_attention(graph: Graph, context: Context) -> Graph:
@@ -24,7 +24,7 @@ def fuse_attention(graph: Graph, context: Context) -> Graph:
             domain = Domain(result.shape, axis_variables(result.shape))
             groups.append(grow(graph, ops.Anchor.ATTENTION, [result], domain.position, domain, taken))
             groups[-1].members.update(chain)
-            if context.traits.has_matrix_cores and result.shape[-2] <= _FEW_QUERIES:
+            if context.traits.has_matrix_cores and result.shape[-2] <= FEW_QUERIES:
                 for factor in (node.inputs[1], result.inputs[1]):
                     if cache := _grown_cache(graph, factor):
                         groups[-1].members.update(cache)

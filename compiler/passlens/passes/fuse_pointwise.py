@@ -9,6 +9,7 @@ from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Anchor, Fn
 from passlens.ir.quantisation import is_narrow_weight
 from passlens.passes.base import Context
+from passlens.passes.fuse_attention import FEW_QUERIES
 from passlens.passes.groups import MAX_GROUP_NODES, Group, matrix_operands, operands_of, outline
 
 # Through a chain of views, a kernel may spell out an index this many times. Beyond that, the view is stored.
@@ -53,11 +54,16 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
 
 
 def _queries(kernel: Node, op: ops.Fused) -> Node | None:
-    """The operand that an attention loads once, before its loop, so that it may as well compute it there."""
+    """The operand that an attention loads once, before its loop, so that it may as well compute it there.
+
+    Only a few queries: a whole tile of them would cost the loop its registers.
+    """
     if op.anchor is not Anchor.ATTENTION:
         return None
     scores = next(node for node in op.body.nodes if isinstance(node.op, ops.Dot))
     queries = scores.inputs[0]
+    if queries.shape[-2] > FEW_QUERIES:
+        return None
     return (
         operands_of(kernel).get(queries)
         if op.body.users[queries] == [scores] and scores.inputs[1] is not queries
