@@ -17,6 +17,7 @@ from pathlib import Path
 import onnx
 from profiled import print_table
 
+import passlens
 from passlens.driver.loading import load
 from passlens.options import Options
 from passlens.passes.manager import PassManager
@@ -58,6 +59,19 @@ def growth(small: onnx.ModelProto, large: onnx.ModelProto) -> float:
     return statistics.median(graph_seconds(large) / graph_seconds(small) for _ in range(ROUNDS))
 
 
+def chain_seconds(pairs: int) -> float:
+    """The wall time of an eager compile of transposes with reshapes between them, which no rewrite can merge."""
+    m = Model()
+    x = m.input(2, 3, 5, 7)
+    for number in range(pairs):
+        x = m.Reshape(m.Transpose(x, perm=[[0, 2, 1, 3], [3, 1, 0, 2], [1, 3, 2, 0]][number % 3]), [2, 3, 5, 7])
+    return passlens.compile(m.proto(m.Relu(x)), "cpu", "eager").profile.runs[0].compile_s
+
+
+def chain_growth() -> float:
+    return statistics.median(chain_seconds(1000) / chain_seconds(100) for _ in range(ROUNDS))
+
+
 def in_a_fresh_process(model: str) -> dict[str, float]:
     """A balanced compile's peak memory, and the processor time that its record takes, streaming included."""
     import resource
@@ -91,6 +105,7 @@ if __name__ == "__main__":
     rows = [
         ["Graph passes, 10,000 nodes / 1,000 nodes", f"{growth(small, tower(10_000)):.1f}", "12"],
         ["Graph passes, 64x8x512x512 / 1x8x8x8", f"{growth(small, tower(1000, 64, 512)):.2f}", "no growth"],
+        ["Compile, a chain of 2,000 views / 200 views", f"{chain_growth():.1f}", "10"],
     ]
     for path in sys.argv[1:]:
         command = [sys.executable, __file__, "--child", path]

@@ -33,6 +33,6 @@ def test_another_engine_is_timed_and_then_verified(function, verdict):
     y = m.Unique(m.input(4, 3, 3))
     recorder = Recorder(Options(), events.append)
     assess(m.proto(y), ByNumPy(y, function), Options(), Checks(time_reference=False), {}, recorder)
-    *_, latency, verification = (event for event in events if isinstance(event, RunUpdated))
-    assert latency.latency.median == 5e5
-    assert verification.verification.status is verdict
+    first, *_, last = (event for event in events if isinstance(event, RunUpdated))
+    assert first.latency.median == 5e5
+    assert last.verification.status is verdict

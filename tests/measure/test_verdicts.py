@@ -136,6 +136,12 @@ def test_nothing_but_nan_is_no_pass():
     assert judged(m, [m.Neg(x), m.Neg(m.input(3))]).status is Verdict.INCONCLUSIVE
 
 
+def test_nothing_but_nan_is_no_pass_for_a_model_in_segments():
+    m = Model()
+    proto = m.proto(m.Det(m.linear(m.input(value=np.full((4, 4), np.nan, np.float32)), 4, 4)))
+    assert verify_program(proto, passlens.compile(proto, "cpu", "eager"), None, m.feeds)[0].empty
+
+
 def test_inputs_that_no_reference_takes_are_no_pass():
     m = Model()
     verification = judged(m, m.Gather(m.normal(5, 3), m.input(value=np.array([7]))))

@@ -15,6 +15,7 @@ from passlens.passes.groups import under_views
 from passlens.passes.rewrite import either_order
 
 _LAST_POSITION, _LAST_TIME_STEP = 4095, 1000
+_MOST_DRAWN = 1_000_003  # a prime, so that no two rows or images come out equal
 _MOST_FREQUENCIES = 4096  # a larger factor is a layer's weights
 
 
@@ -32,12 +33,19 @@ def generate_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
         elif node.dtype.is_float and (frequency := _highest_frequency(graph, node)):
             values = np.asarray(random.uniform(0.5, 1, node.shape)) * _LAST_TIME_STEP / max(frequency, 1)
         elif node.dtype.is_float:
-            values = np.asarray(random.standard_normal(node.shape, np.float32))
+            values = _normal(node, random)
             values = np.abs(values) + 0.1 if _must_be_positive(graph, node) else values
         else:
             values = _integers(graph, node, random)
         arrays[name] = np.asarray(values).astype(node.dtype.numpy, order="C")
     return arrays
+
+
+def _normal(node: Node, random: np.random.Generator) -> Array:
+    """A larger tensor, such as a cache, repeats its numbers: drawing them all would take seconds."""
+    if node.type.size <= _MOST_DRAWN:
+        return np.asarray(random.standard_normal(node.shape, np.float32))
+    return np.resize(random.standard_normal(_MOST_DRAWN, np.float32).astype(node.dtype.numpy), node.shape)
 
 
 def _padded_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:

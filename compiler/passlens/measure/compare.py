@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from passlens.ir.types import Array, DType
 from passlens.options import Precision
+from passlens.processes import usable_cores
 from passlens.profile.record import OutputCheck, Verdict, Verification
 
 # On the relative L2 error of an output.
@@ -26,12 +28,15 @@ def default_limit(precision: Precision, model_types: Iterable[DType] = ()) -> fl
 def verify(
     actual: Mapping[str, Array], expected: Mapping[str, Array], limit: float, reference: str, quantised: bool = False
 ) -> Verification:
-    checks = [
-        check_output(name, actual[name], array, limit, quantised)
-        if name in actual
-        else OutputCheck(name, False, None, None, limit, "is missing")
-        for name, array in expected.items()
-    ]
+
+    def check(name: str) -> OutputCheck:
+        if name not in actual:
+            return OutputCheck(name, False, None, None, limit, "is missing")
+        return check_output(name, actual[name], expected[name], limit, quantised)
+
+    # A language model's caches are many outputs, and gigabytes in all.
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        checks = list(threads.map(check, expected))
     message = "; ".join(f"'{check.name}' {check.problem}" for check in checks if not check.passed)
     return Verification(Verdict.FAILED if message else Verdict.PASSED, reference, message or None, checks)
 
@@ -76,12 +81,14 @@ def check_output(name: str, actual: Array, expected: Array, limit: float, quanti
 
     ours, theirs = actual.astype(np.float64).reshape(-1), expected.astype(np.float64).reshape(-1)
     finite = np.isfinite(ours) & np.isfinite(theirs)
-    if misplaced := np.count_nonzero(~(finite | (ours == theirs) | (np.isnan(ours) & np.isnan(theirs)))):
+    own, other = ours[~finite], theirs[~finite]
+    if misplaced := np.count_nonzero((own != other) & ~(np.isnan(own) & np.isnan(other))):
         counts = (
             f"{np.count_nonzero(~np.isfinite(ours))} here, {np.count_nonzero(~np.isfinite(theirs))} in the reference"
         )
         return failed(f"has NaN or infinity in {misplaced} other places than the reference ({counts})")
-    ours, theirs = ours[finite], theirs[finite]
+    if own.size:
+        ours, theirs = ours[finite], theirs[finite]
     if not (difference := np.abs(ours - theirs)).any():
         return OutputCheck(name, True, 0.0, 0.0, limit)
     largest, typical = float(np.abs(theirs).max()) or 1.0, _root_mean_square(theirs)

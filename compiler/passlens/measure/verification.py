@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping
-
-import numpy as np
 
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array, DType
 from passlens.measure.by_segment import verify_segments
 from passlens.measure.compare import check_output, default_limit, verify
 from passlens.measure.divergence import Walk
+from passlens.measure.emptiness import unless_empty
 from passlens.measure.example import Example, ended, make_example
 from passlens.measure.reference import NoReference
 from passlens.measure.references import References
@@ -68,57 +66,47 @@ def verify_outputs(
             return verify_outputs(own, program, first_outputs(program, own), precision, tolerance, answers)
 
         try:
-            return verify_segments(runnable, example.inputs, dict(outputs), answer, limit, verify_segment)
+            verification = verify_segments(runnable, example.inputs, dict(outputs), answer, limit, verify_segment)
         except NoReference as error:
             return unverifiable(error)
-    verification = verify(outputs, answer.outputs, limit, answer.reference)
-    if verification.status is Verdict.FAILED and answer.outputs.keys() <= outputs.keys():
-        if not isinstance(runnable, ImageProgram):
-            verification = second_opinion(references, outputs, limit) or verification
-        elif any(node.op_type.startswith(_QUANTISERS) for node in example.model.proto.graph.node):
-            limit = tolerance or max(limit, QUANTISED_KERNEL_LIMIT)
-            with _walk(references, runnable, limit, precision) as walk:
-                verification = _by_kernel(walk, outputs, answer.outputs, limit, answer.reference)
-                if verification.status is Verdict.FAILED:
-                    _locate(verification, walk, runnable, follow_reference=True)
-        else:
-            verification = second_opinion(references, outputs, limit) or verification
-            # The walk also finds where a model leaves the range of its own float16.
-            misses = not all(check.passed for check in verification.outputs)
-            if verification.status is Verdict.FAILED or (misses and DType.F16 in example.dtypes):
-                with _walk(references, runnable, limit, precision) as walk:
-                    _locate(verification, walk, runnable, follow_reference=False)
-    return verification if verification.status is Verdict.FAILED else _unless_empty(verification, example, outputs)
+    else:
+        verification = verify(outputs, answer.outputs, limit, answer.reference)
+        if verification.status is Verdict.FAILED and answer.outputs.keys() <= outputs.keys():
+            verification = _reconsidered(verification, references, runnable, outputs, precision, tolerance)
+    return unless_empty(verification, example.inputs, outputs)
+
+
+def _reconsidered(
+    failed: Verification,
+    references: References,
+    runnable: Runnable,
+    outputs: Mapping[str, Array],
+    precision: Precision,
+    tolerance: float | None,
+) -> Verification:
+    """The verdict on outputs that miss the first reference's, with the kernel at fault if there is one."""
+    example, answer = references.example, references.first
+    limit = tolerance or default_limit(precision, example.dtypes)
+    if not isinstance(runnable, ImageProgram):
+        return second_opinion(references, outputs, limit) or failed
+    if any(node.op_type.startswith(_QUANTISERS) for node in example.model.proto.graph.node):
+        limit = tolerance or max(limit, QUANTISED_KERNEL_LIMIT)
+        with _walk(references, runnable, limit, precision) as walk:
+            verification = _by_kernel(walk, outputs, answer.outputs, limit, answer.reference)
+            if verification.status is Verdict.FAILED:
+                _locate(verification, walk, runnable, follow_reference=True)
+        return verification
+    verification = second_opinion(references, outputs, limit) or failed
+    # The walk also finds where a model leaves the range of its own float16.
+    misses = not all(check.passed for check in verification.outputs)
+    if verification.status is Verdict.FAILED or (misses and DType.F16 in example.dtypes):
+        with _walk(references, runnable, limit, precision) as walk:
+            _locate(verification, walk, runnable, follow_reference=False)
+    return verification
 
 
 def unverifiable(error: NoReference) -> Verification:
     return Verification(message=f"no reference can run this model on these inputs ({error})", empty=True)
-
-
-def _unless_empty(verification: Verification, example: Example, outputs: Mapping[str, Array]) -> Verification:
-    """NaN in the same places shows nothing, and neither does an output with no elements."""
-    floats, fed = _finite_shares(outputs), _finite_shares(example.inputs)
-    # What a model makes of nothing but NaN shows nothing either, even if it is an integer.
-    telling, what = (floats, "outputs") if floats else (fed, "inputs")
-    if telling and not any(telling.values()) and (floats or len(fed) == len(example.inputs)):
-        message = f"the {what} are nothing but NaN and infinity, for the reference too, so nothing was compared"
-        return Verification(Verdict.NOT_RUN, verification.reference, message, empty=True)
-    if blank := [name for name, share in floats.items() if not share]:
-        message = f"'{blank[0]}' is nothing but NaN and infinity, for the reference too; the other outputs agree"
-        return dataclasses.replace(verification, status=Verdict.INCONCLUSIVE, message=message)
-    if not any(np.size(array) for array in outputs.values()):
-        message = "on these inputs no output has any element, for the reference too"
-        return dataclasses.replace(verification, status=Verdict.INCONCLUSIVE, message=message)
-    if sparse := [name for name, share in floats.items() if share < 0.5]:
-        remark = f"only {floats[sparse[0]]:.0%} of '{sparse[0]}' is finite, for the reference too"
-        return dataclasses.replace(verification, message="; ".join(filter(None, [verification.message, remark])))
-    return verification
-
-
-def _finite_shares(arrays: Mapping[str, Array]) -> dict[str, float]:
-    """Of each array that has floats in it."""
-    floats = {name: x for name, x in arrays.items() if x.size and DType.of(x.dtype).is_float}
-    return {name: np.count_nonzero(np.isfinite(x)) / x.size for name, x in floats.items()}
 
 
 @contextlib.contextmanager
