@@ -16,7 +16,7 @@ import onnx
 from onnx.backend import base
 
 from passlens import api
-from passlens.errors import DynamicShapeError, InputError, TargetError, UnsupportedError
+from passlens.errors import DynamicShapeError, InputError, ModelError, TargetError, UnsupportedError
 from passlens.frontend.describe import describe
 from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import open_model
@@ -49,6 +49,10 @@ class PreparedModel(base.BackendRep):
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         opened = open_model(model)
+        if not isinstance(model, onnx.ModelProto):
+            raise ModelError(
+                "The backend takes an onnx.ModelProto. Load the file with onnx.load, or use passlens.compile."
+            )
         self._fallback = options.get("fallback", True)
         check_operators(describe(opened), self._fallback)
         self.program: Program | None = None
@@ -93,7 +97,10 @@ class PreparedModel(base.BackendRep):
 def as_array(value: Any) -> Array:
     if isinstance(value, onnx.TensorProto):
         return np.asarray(onnx.numpy_helper.to_array(value))
-    return np.asarray(value, object) if isinstance(value, list) and _is_ragged(value) else np.asarray(value)
+    try:
+        return np.asarray(value, object) if isinstance(value, list) and _is_ragged(value) else np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"One of the inputs is no array: {error}") from None
 
 
 def _is_ragged(items: list[Any]) -> bool:
@@ -112,6 +119,8 @@ class Backend(base.Backend):
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
         helper, names = onnx.helper, [name for name in node.input if name]
+        if len(inputs) != len(names) and not isinstance(inputs, Mapping):
+            raise InputError(f"The node takes exactly these inputs: {', '.join(names) or 'none'}.")
         given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
         feeds = {name: as_array(value) for name, value in given.items()}
         declared = [
@@ -132,7 +141,7 @@ class Backend(base.Backend):
 
 
 def _target(device: str) -> str:
-    return device.lower().removesuffix(":0")
+    return str(device).lower().removesuffix(":0")
 
 
 prepare = Backend.prepare

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import reprlib
 import shutil
 import stat
 import uuid
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from passlens.errors import ProfileError
+from passlens.errors import OptionError, ProfileError
 
 _HEAD_BYTES = 1 << 16
 
@@ -27,6 +28,18 @@ class FileKind:
 
     def matches(self, contents: bytes) -> bool:
         return re.match(self.start, contents[:_HEAD_BYTES], re.DOTALL) is not None
+
+
+def as_path(given: str | os.PathLike[str]) -> Path:
+    """A path that a caller of the library gave."""
+    if not isinstance(given, str | os.PathLike) or "\0" in os.fsdecode(given):
+        raise OptionError(f"{reprlib.repr(given)} is no path. Give a file's name, as text or as a pathlib.Path.")
+    return Path(os.fsdecode(given))
+
+
+def with_home(path: str | Path) -> Path:
+    """With a leading ~ or ~user replaced. As in a shell, one that names no user stays."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises)
 
 
 def check_output(path: Path, kind: FileKind, inputs: Iterable[Path] = ()) -> None:

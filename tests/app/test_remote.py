@@ -24,8 +24,8 @@ from passlens_app import resources
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun
 from passlens_app.remote import bundles, ssh
-from passlens_app.remote.protocol import FileEntry, RemoteError, Request, message
-from passlens_app.remote.store import Store
+from passlens_app.remote.protocol import FileEntry, RemoteError, Submission, message
+from passlens_app.remote.store import FileStore
 from sshd import Server, script
 
 EAGER = Options(target="cpu", mode="eager")
@@ -158,7 +158,7 @@ def test_a_run_that_is_cut_short_keeps_what_it_measured(server, how):
 
 def test_the_server_ends_a_run_whose_client_falls_silent(server):
     """As when a laptop's lid closes: the connection stays open, and nothing is sent or read."""
-    request = Request(LONG_JOB.to_line(), bundles.collect(LONG_JOB), patience_s=3)
+    request = Submission(LONG_JOB.to_line(), bundles.collect(LONG_JOB), patience_s=3)
     with subprocess.Popen(ssh.command("gpu-box"), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as client:
         client.stdin.write(message(request))
         if json.loads(next(line for line in client.stdout if line.startswith(b"["))):
@@ -232,7 +232,7 @@ def test_a_host_is_reached_by_its_port_and_through_jump_hosts(server):
 
 
 def test_the_store_keeps_only_whole_files_inside_it_and_forgets_unused_ones(tmp_path):
-    job, store = Job(save_relu(tmp_path / "relu.onnx")), Store(tmp_path / "store")
+    job, store = Job(save_relu(tmp_path / "relu.onnx")), FileStore(tmp_path / "store")
     bundle, data = bundles.collect(job)["model"], (tmp_path / "relu.onnx").read_bytes()
     with pytest.raises(RemoteError, match="no place"):
         store.lacking([[FileEntry("a/../../b", bundle[0].sha256, 1)]])

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import passlens
 import records
 from passlens import Error
 from passlens.options import Options
@@ -61,6 +62,8 @@ def test_every_skipped_outcome_has_a_kind():
         ("compile_s", "long"),
         ("state", "paused"),
         ("arena_bytes", 10**400),
+        ("options.tuning_budget", "soon"),
+        ("options.dim_params", [1]),
     ],
 )
 def test_a_damaged_value_is_named(tmp_path, place, value):
@@ -72,8 +75,15 @@ def test_a_damaged_value_is_named(tmp_path, place, value):
     holder[name] = value
     with zipfile.ZipFile(tmp_path / "damaged.passlens", "w") as damaged:
         damaged.writestr("profile.json", json.dumps(manifest))
-    with pytest.raises(Error, match=rf"damaged.passlens is damaged.*runs\[1\]\.{place}"):
+    with pytest.raises(Error, match=rf"damaged.passlens is damaged.*\.{name}"):
         file.load(tmp_path / "damaged.passlens")
+
+
+@pytest.mark.parametrize("path", [None, 3, "a\0b"])
+def test_what_is_no_path_is_an_error_of_ours(path):
+    for use in (file.load, passlens.load, passlens.compile, lambda path: file.save(Profile(), path)):
+        with pytest.raises(Error, match="path"):
+            use(path)
 
 
 def test_a_name_that_is_not_utf_8_and_a_numpy_figure_survive_the_file_and_the_events(tmp_path):

@@ -10,6 +10,7 @@ import typer
 
 from passlens.codegen.cache_folder import CacheFolder, EntryKind
 from passlens.errors import OptionError
+from passlens.outputs import with_home
 from passlens.profile import units
 from passlens_app.cli.output import AsJson, print_json
 from passlens_app.terminal.text import add_row, console, plain, table
@@ -27,7 +28,7 @@ def cache(
     as_json: AsJson = False,
 ) -> None:
     """Show, bound or clear the caches in a folder. A compile without --cache keeps none."""
-    store = CacheFolder(folder.expanduser())
+    store = CacheFolder(with_home(folder))
     if limit:
         store.create()
     if not (store.path / EntryKind.BINARIES).is_dir():

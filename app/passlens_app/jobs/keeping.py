@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from passlens.errors import ProfileError
-from passlens.outputs import check_output
+from passlens.outputs import check_output, with_home
 from passlens.profile import file
 from passlens.profile.record import Profile, RunState
 from passlens_app.files import file_name
@@ -50,7 +50,7 @@ def keep(profile: Profile, destination: Path, complete: bool) -> Kept:
 
 def rescue(profile: Profile) -> str:
     """Saves runs that have no other place, on the first disk with room. Returns a sentence that says where."""
-    state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "passlens")  # noqa: PTH111
+    state = Path(os.environ.get("XDG_STATE_HOME") or with_home("~/.local/state"), "passlens")
     folders = [state, *map(Path, [os.environ.get("TMPDIR") or "/tmp", "/var/tmp", "/dev/shm"])]
     model = next((run.model_name for run in profile.runs if run.model_name), "runs")
     name = f"{file_name(model)[:40]}-{datetime.datetime.now():%Y%m%d-%H%M%S}"

@@ -23,7 +23,7 @@ _MOST_LABELS = 8
 
 
 @dataclass(frozen=True)
-class Choice:
+class Contender:
     """A row: an offer, or a run that has no latency."""
 
     name: str
@@ -33,45 +33,45 @@ class Choice:
     is_best: bool = False
 
 
-def _measured(figure: Callable[[Offer], Any]) -> Callable[[Choice], Any]:
-    return lambda choice: figure(choice.offer) if choice.offer else None
+def _measured(figure: Callable[[Offer], Any]) -> Callable[[Contender], Any]:
+    return lambda contender: figure(contender.offer) if contender.offer else None
 
 
-def _percentile(percent: int) -> Callable[[Choice], float | None]:
-    return lambda choice: choice.run.latency.percentile(percent) if choice.run.latency else None
+def _percentile(percent: int) -> Callable[[Contender], float | None]:
+    return lambda contender: contender.run.latency.percentile(percent) if contender.run.latency else None
 
 
-def _with_copies(choice: Choice) -> float | None:
-    return choice.run.latency_with_copies.median if choice.run.latency_with_copies else None
+def _with_copies(contender: Contender) -> float | None:
+    return contender.run.latency_with_copies.median if contender.run.latency_with_copies else None
 
 
-def _standing_colour(choice: Choice) -> str:
-    if choice.is_best:
+def _standing_colour(contender: Contender) -> str:
+    if contender.is_best:
         return colours.GREEN
-    return colours.RED if choice.offer is None else ""
+    return colours.RED if contender.offer is None else ""
 
 
-CHOICES = (
-    Column("Point", lambda choice: choice.name),
+CONTENDERS = (
+    Column("Point", lambda contender: contender.name),
     Column("Items/s", _measured(lambda offer: offer.throughput), 10, units.significant),
     Column("Latency", _measured(lambda offer: offer.point.latency_us), 7, units.microseconds),
     Column("p90", _percentile(90), 7, units.microseconds, on_screen=False),
     Column("p99", _percentile(99), 7, units.microseconds),
     Column("With copies", _with_copies, 7, units.microseconds, on_screen=False),
-    Column("Memory", lambda choice: choice.run.device_bytes, 8, units.size, on_screen=False),
+    Column("Memory", lambda contender: contender.run.device_bytes, 8, units.size, on_screen=False),
     Column("Error", _measured(lambda offer: offer.point.error), 7, lambda error: f"{error:.2g}"),
     Column("Compile", _measured(lambda offer: offer.point.compile_s), 7, units.seconds),
-    Column("Standing", lambda choice: choice.standing, colour=_standing_colour),
+    Column("Standing", lambda contender: contender.standing, colour=_standing_colour),
 )
 
 
-def choice_rows(choosing: Deployment) -> list[Row]:
+def contender_rows(choosing: Deployment) -> list[Row]:
     """An offer's key is its place among the offers."""
     measured = [
-        Choice(offer.name, offer.point.run, choosing.standing(offer), offer, offer is choosing.best)
+        Contender(offer.name, offer.point.run, choosing.standing(offer), offer, offer is choosing.best)
         for offer in choosing.offers
     ]
-    others = [Choice(name, run, deployment.why_unmeasured(run)) for name, run in choosing.unmeasured]
+    others = [Contender(name, run, deployment.why_unmeasured(run)) for name, run in choosing.unmeasured]
     return list(itertools.starmap(Row, enumerate([*measured, *others])))
 
 
@@ -79,7 +79,7 @@ def deployment_figure(choosing: Deployment) -> Figure:
     if not choosing.offers:
         return Figure(_TITLE, notice="No run has a latency.")
     unit, per_second = time_unit(statistics.median(offer.point.latency_us for offer in choosing.offers) / 1e6)
-    rows = sorted((row for row in choice_rows(choosing) if row.item.offer), key=lambda row: not row.item.is_best)
+    rows = sorted((row for row in contender_rows(choosing) if row.item.offer), key=lambda row: not row.item.is_best)
     dots = [_dot(row, choosing, per_second / 1e6) for row in rows]
     latencies, throughputs = [dot.x for dot in dots], [dot.y for dot in dots]
     lines = []
@@ -98,18 +98,18 @@ def deployment_figure(choosing: Deployment) -> Figure:
 
 
 def _dot(row: Row, choosing: Deployment, factor: float) -> Dot:
-    choice: Choice = row.item
-    assert choice.offer
-    point, precision = choice.offer.point, choice.run.precision or "unknown"
+    contender: Contender = row.item
+    assert contender.offer
+    point, precision = contender.offer.point, contender.run.precision or "unknown"
     swatch = Swatch(precision, _PRECISIONS.get(precision, colours.ORANGE), Shape.DOT)
-    if choice.offer.objection or point.latency_us > choosing.limits.latency_us:
+    if contender.offer.objection or point.latency_us > choosing.limits.latency_us:
         swatch = _RULED_OUT
     error = None if point.error is None else f"error {point.error:.1e}"
-    label = " · ".join(filter(None, [choice.name, error, units.seconds(point.compile_s)]))
-    tip = lines_of(*(f"{column.title}: {text}" for column in CHOICES if (text := column.text(choice))))
+    label = " · ".join(filter(None, [contender.name, error, units.seconds(point.compile_s)]))
+    tip = lines_of(*(f"{column.title}: {text}" for column in CONTENDERS if (text := column.text(contender))))
     spread = (point.latency_us - point.noise_us) * factor, (point.latency_us + point.noise_us) * factor
-    radius = 9 if choice.is_best else 5
-    return Dot(row.key, point.latency_us * factor, choice.offer.throughput, swatch, label, tip, radius, spread)
+    radius = 9 if contender.is_best else 5
+    return Dot(row.key, point.latency_us * factor, contender.offer.throughput, swatch, label, tip, radius, spread)
 
 
 def _axis(title: str, values: list[float]) -> Axis:

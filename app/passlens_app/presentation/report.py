@@ -9,7 +9,7 @@ from passlens.profile import deployment, facts, kernels, tradeoff
 from passlens.profile.findings import Finding, findings
 from passlens.profile.record import Origin, Run
 from passlens_app.presentation import passes, skips
-from passlens_app.presentation.deployment import CHOICES, choice_rows, deployment_figure
+from passlens_app.presentation.deployment import CONTENDERS, contender_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile
 from passlens_app.presentation.headline import headline
 from passlens_app.presentation.kernels import (
@@ -111,7 +111,9 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         if not candidate.item.candidate.outcome.skipped
     ]
     return {
-        "deployment": _printed(_listing("Deployment", CHOICES, choice_rows(deployment.around(run, runs, limits)))),
+        "deployment": _printed(
+            _listing("Deployment", CONTENDERS, contender_rows(deployment.around(run, runs, limits)))
+        ),
         "tradeoff": _printed(_listing("Modes", [each for each in POINTS if each.title != "Total"], points)),
         "segments": _listing("Segments", [each for each in SEGMENTS if each.on_screen], segment_rows(run.segments)),
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),

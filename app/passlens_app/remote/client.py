@@ -21,7 +21,7 @@ from passlens.version import __version__
 from passlens_app.jobs import worker
 from passlens_app.jobs.job import Job
 from passlens_app.remote import bundles, ssh
-from passlens_app.remote.protocol import CHUNK_BYTES, GREETING, PATIENCE_S, FileEntry, RemoteError, Request, message
+from passlens_app.remote.protocol import CHUNK_BYTES, GREETING, PATIENCE_S, FileEntry, RemoteError, Submission, message
 from passlens_app.remote.store import folder_name
 
 _PROGRESS_S = 0.2
@@ -74,14 +74,14 @@ class _Connection:
 def run_remotely(job: Job, send: Callable[[Event], None], destination: str) -> RunEnded:
     command = ssh.command(destination)
     send(Progress("hashing the model"))
-    request = Request(job.to_line(), bundles.collect(job))
+    submission = Submission(job.to_line(), bundles.collect(job))
     send(Progress(f"connecting to {destination}"))
     connection = _Connection(destination, command)
     connection.await_greeting()
-    connection.write(message(request))
+    connection.write(message(submission))
     line = connection.read()
     if line.startswith(b"["):
-        files = {entry.sha256: (path, entry) for path, entry in _files(job, request)}
+        files = {entry.sha256: (path, entry) for path, entry in _files(job, submission)}
         for sha256 in json.loads(line):
             _upload(connection, *files[sha256], send)
         threading.Thread(target=connection.keep_alive, daemon=True).start()
@@ -95,13 +95,13 @@ def run_remotely(job: Job, send: Callable[[Event], None], destination: str) -> R
         send(event)
         line = connection.read()
     if event.error:
-        event.error = f"On {destination}: {_with_local_paths(event.error, job, request)}"
+        event.error = f"On {destination}: {_with_local_paths(event.error, job, submission)}"
     return event
 
 
-def _files(job: Job, request: Request) -> Iterator[tuple[Path, FileEntry]]:
+def _files(job: Job, submission: Submission) -> Iterator[tuple[Path, FileEntry]]:
     for role, path in job.input_files().items():
-        yield from ((path.parent / entry.name, entry) for entry in request.bundles[role])
+        yield from ((path.parent / entry.name, entry) for entry in submission.bundles[role])
 
 
 def _upload(connection: _Connection, path: Path, entry: FileEntry, send: Callable[[Event], None]) -> None:
@@ -123,11 +123,11 @@ def _event(line: bytes, destination: str) -> Event:
         raise ssh.mismatch(destination, f"{__version__} from another build") from None
 
 
-def _with_local_paths(error: str, job: Job, request: Request) -> str:
+def _with_local_paths(error: str, job: Job, submission: Submission) -> str:
     """The user can mend only the files here, not the server's copies."""
     for role, path in job.input_files().items():
         folder = str(path.parent.absolute()).replace("\\", "\\\\")
-        error = re.sub(rf"/\S*/{folder_name(request.bundles[role])}", folder, error)
+        error = re.sub(rf"/\S*/{folder_name(submission.bundles[role])}", folder, error)
     return error
 
 

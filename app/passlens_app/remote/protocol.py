@@ -1,7 +1,7 @@
 """What the two sides say to each other on ssh's standard input and output.
 
     server: the greeting, with its version
-    client: a Request, as one line
+    client: a Submission, as one line
     server: the hashes of the files that it lacks, as one line; or a RunEnded
     client: those files' bytes; after them a newline now and then, as a sign of life
     server: the run's events, up to its RunEnded
@@ -35,7 +35,7 @@ class FileEntry:
 
 
 @dataclass
-class Request:
+class Submission:
     job: str  # as `Job.to_line` writes it
     # By the job's field that names them: that file, and after it those that must lie beside it.
     bundles: dict[str, list[FileEntry]]

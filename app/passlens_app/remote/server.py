@@ -22,8 +22,8 @@ from passlens.version import __version__
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun
 from passlens_app.remote.bundles import with_paths
-from passlens_app.remote.protocol import GREETING, PATIENCE_S, RemoteError, Request, message
-from passlens_app.remote.store import Store, default_root
+from passlens_app.remote.protocol import GREETING, PATIENCE_S, RemoteError, Submission, message
+from passlens_app.remote.store import FileStore, default_root
 
 
 class _ClientInput(io.RawIOBase):
@@ -52,10 +52,10 @@ def serve() -> None:
     stream = io.BufferedReader(client)
     if not (line := stream.readline()).endswith(b"\n"):
         return
-    request = codec.decode(Request, json.loads(line))
-    client.patience_s = request.patience_s
+    submission = codec.decode(Submission, json.loads(line))
+    client.patience_s = submission.patience_s
     try:
-        run = WorkerRun(_receive(request, stream, outbox))
+        run = WorkerRun(_receive(submission, stream, outbox))
     except Error as error:
         outbox.put(to_line(RunEnded(RunState.FAILED, str(error))).encode())
         _await_parting(client)
@@ -68,21 +68,21 @@ def serve() -> None:
     watcher.join()  # the client hangs up once it has the last event
 
 
-def _receive(request: Request, stream: IO[bytes], outbox: queue.SimpleQueue[bytes]) -> Job:
+def _receive(submission: Submission, stream: IO[bytes], outbox: queue.SimpleQueue[bytes]) -> Job:
     """The job, on this machine's copies of its files."""
     try:
-        store = Store(default_root())
-        lacking = store.lacking(request.bundles.values())
+        store = FileStore(default_root())
+        lacking = store.lacking(submission.bundles.values())
         outbox.put(message(lacking))
-        store.fill(request.bundles.values(), lacking, stream)
+        store.fill(submission.bundles.values(), lacking, stream)
         store.forget_unused()
     except OSError as error:
         raise RemoteError(
             f"The server cannot keep the model in {default_root()}: {error.strerror}. "
             "Make room there, or set XDG_CACHE_HOME on the server."
         ) from None
-    paths = {role: str(store.path(bundle, bundle[0])) for role, bundle in request.bundles.items()}
-    job = with_paths(Job.from_line(request.job), paths)
+    paths = {role: str(store.path(bundle, bundle[0])) for role, bundle in submission.bundles.items()}
+    job = with_paths(Job.from_line(submission.job), paths)
     # Each run of a sweep has a server of its own, so they share the reference through the store.
     checks = dataclasses.replace(job.checks, shared_answers=str(store.root / "answers.zip"))
     return dataclasses.replace(job, checks=checks)

@@ -31,7 +31,7 @@ def folder_name(bundle: list[FileEntry]) -> str:
     return "bundle-" + hashlib.sha256(message(bundle)).hexdigest()[:32]
 
 
-class Store:
+class FileStore:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)

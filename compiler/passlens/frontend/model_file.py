@@ -24,6 +24,7 @@ from passlens.ir import build
 from passlens.ir.graph import Node
 from passlens.ir.quantisation import unpack
 from passlens.ir.types import Array, DType, Shape, ShapeError
+from passlens.outputs import as_path
 
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -175,7 +176,7 @@ def open_model(source: ModelSource) -> ModelFile:
     if isinstance(source, onnx.ModelProto):
         model = ModelFile(source)
     elif isinstance(source, str | os.PathLike):
-        model = _parse(Path(source))
+        model = _parse(as_path(source))
     else:
         raise ModelError(f"A model is a path or an onnx.ModelProto, not {type(source).__name__}.")
     if not model.proto.graph.output:

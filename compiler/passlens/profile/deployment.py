@@ -176,7 +176,7 @@ class Deployment:
             return f"No verified point is{within or ' there'}." + (
                 f" The noise cannot rule out {ties}." if ties else ""
             )
-        figures = f"{units.count(best.throughput)} items a second at {units.microseconds(best.point.latency_us)}"
+        figures = f"{units.significant(best.throughput)} items a second at {units.microseconds(best.point.latency_us)}"
         if (error := best.point.error) is not None:
             figures += f", with an error of {error:.2g}"
         if self.ties:

@@ -9,12 +9,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from passlens import outputs
 from passlens.errors import ProfileError
 from passlens.profile import codec, migration
-from passlens.profile.record import Profile, Run
+from passlens.profile.record import Amount, Count, Profile, Run
 
 FORMAT_VERSION = 2
 SUFFIX = ".passlens"
@@ -26,6 +25,18 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueE
 
 
 @dataclass
+class _Options:
+    """A run's options may hold anything. These are the ones that the analyses read."""
+
+    precision: str | None = None
+    tuning_budget: Amount | None = None
+    dim_params: dict[str, Count] | None = None
+    input_dims: dict[str, list[Count]] | None = None
+    batch: str | None = None
+    until: str | None = None
+
+
+@dataclass
 class _Manifest:
     version: int
     runs: list[Run]
@@ -33,8 +44,13 @@ class _Manifest:
 
 def save(profile: Profile, path: str | os.PathLike[str]) -> None:
     """Writes a profile. It replaces no file but a profile, and that only once it is complete."""
+    if not isinstance(profile, Profile):
+        raise ProfileError(f"A {type(profile).__name__} is no profile. A program's is `program.profile`.")
     manifest = {"format": "passlens", "version": FORMAT_VERSION, "runs": codec.encode(profile.runs)}
-    with outputs.writing(Path(path), KIND) as stream, zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+    with (
+        outputs.writing(outputs.as_path(path), KIND) as stream,
+        zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive,
+    ):
         archive.writestr(_MANIFEST, json.dumps(manifest, separators=(",", ":")))
         for artifact_id in sorted(_named_artifacts(profile) & set(profile.artifacts)):
             archive.writestr(_ARTIFACTS + artifact_id, profile.artifacts[artifact_id].encode(errors="replace"))
@@ -43,7 +59,7 @@ def save(profile: Profile, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Profile:
     """Reads a profile. Its artifacts stay compressed until they are asked for."""
     try:
-        data = Path(path).read_bytes()
+        data = outputs.as_path(path).read_bytes()
     except OSError as error:
         raise ProfileError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
     if not data.startswith(b"PK"):
@@ -57,8 +73,9 @@ def load(path: str | os.PathLike[str]) -> Profile:
                 "Upgrade Passlens to open it."
             )
         profile = Profile(codec.decode(_Manifest, document).runs, _ArchivedArtifacts(archive))
-        if version == 1:
-            for run in profile.runs:
+        for run in profile.runs:
+            codec.decode(_Options, run.options)
+            if version == 1:
                 migration.from_format_1(run, profile.artifacts)
         return profile
     except codec.DecodeError as error:

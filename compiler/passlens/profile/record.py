@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import statistics
+import sys
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -26,6 +27,7 @@ UNNAMED = "unnamed #"  # begins the config of a candidate that a log counts but 
 # The bounds are checked when a record is read. They keep out NaN and infinity too.
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
 Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Ratio = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 Samples = Annotated[list[Amount], Meta(min_length=1)]
 
 
@@ -318,9 +320,9 @@ class OutputCheck:
 
     name: str
     passed: bool
-    relative_l2: float | None
-    worst_element: float | None
-    limit: float
+    relative_l2: Ratio | None
+    worst_element: Ratio | None
+    limit: Ratio
     problem: str | None = None
 
 

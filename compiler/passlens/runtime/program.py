@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 from passlens.ir.types import Shape, TensorType
+from passlens.outputs import as_path
 from passlens.profile.record import Profile
 from passlens.runtime.saved import writer
 from passlens.runtime.saved.contents import Size
@@ -54,7 +54,7 @@ class Program(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `passlens.load`. It replaces no file but a saved program, and that only once complete."""
-        writer.write(Path(path), self.contents())
+        writer.write(as_path(path), self.contents())
 
     def __enter__(self) -> Self:
         return self

@@ -10,11 +10,11 @@ import os
 import shutil
 import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from passlens.codegen.cache_folder import CacheFolder, EntryKind, key_of
 from passlens.options import Options
+from passlens.outputs import with_home
 from passlens.runtime.targets import Target
 from passlens.version import __version__
 
@@ -35,7 +35,7 @@ class Caches:
     def __init__(self, options: Options, model: object) -> None:
         self._options = options
         self.lasting = bool(options.cache)
-        folder = Path(options.cache or tempfile.mkdtemp(prefix="passlens-")).expanduser().absolute()
+        folder = with_home(options.cache or tempfile.mkdtemp(prefix="passlens-")).absolute()
         self.folder = CacheFolder(folder)
         self.folder.create()
         self._compile = key_of(model if isinstance(model, str | os.PathLike) else None, options.to_dict())

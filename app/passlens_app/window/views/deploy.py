@@ -8,7 +8,7 @@ from passlens.errors import Error
 from passlens.flags.declaration import flags_of
 from passlens.profile import deployment, facts
 from passlens.profile.record import Run
-from passlens_app.presentation.deployment import CHOICES, choice_rows, deployment_figure
+from passlens_app.presentation.deployment import CONTENDERS, contender_rows, deployment_figure
 from passlens_app.presentation.tables import Row
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import View
@@ -28,7 +28,7 @@ class DeployView(View):
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.chart, self.table = Chart(), Table(CHOICES)
+        self.chart, self.table = Chart(), Table(CONTENDERS)
         self.table.filter.hide()
         self.table.set_lines(2)
         self.limits = {name: QLineEdit(placeholderText=_EXAMPLES[name]) for name in _FLAGS}
@@ -57,7 +57,7 @@ class DeployView(View):
         choosing = deployment.around(run, self.document.profile.runs, self.document.limits)
         advice = choosing.advice() if choosing.has_choices else f"{choosing.advice()} {_HOW_TO_SWEEP}"
         self.summary.setText(mistake or advice)
-        self._rows = choice_rows(choosing)
+        self._rows = contender_rows(choosing)
         self.chart.show_figure(deployment_figure(choosing))
         self.table.set_rows(self._rows)
         current = next((row.key for row in self._rows if row.item.run is run), None)

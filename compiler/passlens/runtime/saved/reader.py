@@ -6,12 +6,12 @@ import contextlib
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 
 from passlens.ir.types import Array
 from passlens.options import Options
+from passlens.outputs import as_path
 from passlens.processes import usable_cores
 from passlens.profile.record import Profile
 from passlens.runtime.image import Argument, Image, LaunchStep, Temporary, Weight
@@ -37,7 +37,7 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
     damaged, or not built for this machine.
     """
     threads = Options(threads=threads).threads
-    file = container.read(Path(path))
+    file = container.read(as_path(path))
     with contextlib.ExitStack() as undo:
         reader = _Reader(file, threads, undo)
         try:
