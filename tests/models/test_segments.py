@@ -16,6 +16,7 @@ from passlens.measure.verification import verify_program
 from passlens.profile.record import Verdict
 from passlens.runtime import segments
 from passlens_app.cli import main
+from published_kinds import branch_of
 
 HOST, OWN = "onnxruntime", "passlens"
 
@@ -67,11 +68,6 @@ def voice(m, noisy=False):
     # Shape arithmetic on a tensor from the host, between two convolutions.
     hidden = m.Reshape(hidden, m.Concat([1, 2], m.Mul(m.Shape(spread, start=2), 2), axis=0))
     return [m.Tanh(m.Conv(hidden, m.weights(1, 2, 1)))]
-
-
-def branch_of(m, build):
-    inner = Model(m.opset, prefix=f"{build.__name__}_")
-    return inner.proto(build(inner)).graph
 
 
 def cached_decoder(m):
