@@ -93,8 +93,10 @@ def verify(row, folder, options):
 
 
 def cell(result):
-    by_segment = " by segment" if "segment by segment" in (result["message"] or "") else ""
-    return f"{result['error']:.1e}{by_segment}" if result["passed"] else result["verdict"]
+    how = next(
+        (f" by {part}" for part in ("kernel", "segment") if f"{part} by {part}" in (result["message"] or "")), ""
+    )
+    return f"{result['error']:.1e}{how}" if result["passed"] else result["verdict"]
 
 
 def write_page(results):

@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import onnx
+import onnxruntime
 from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
@@ -16,30 +17,66 @@ _TYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy) for dtype in DType}
 
 
 @functools.cache
+def all_tests():
+    with warnings.catch_warnings(action="ignore"):
+        return {test.name.removeprefix("test_"): test for test in load_model_tests(kind="node")}
+
+
+@functools.cache
 def plain_tests():
     """By name, those whose inputs and outputs are tensors of the types that Passlens has."""
-    with warnings.catch_warnings(action="ignore"):
-        tests = load_model_tests(kind="node")
     return {
-        test.name.removeprefix("test_"): test
-        for test in tests
+        name: test
+        for name, test in all_tests().items()
         if all(x.type.tensor_type.elem_type in _TYPES for x in [*test.model.graph.input, *test.model.graph.output])
     }
 
 
-def run(name, target, **options):
+def _values(items):
+    """Sequences and absent optionals stay as they are."""
+    return [item if item is None or isinstance(item, list) else backend.as_array(item) for item in items]
+
+
+def _feeds(test, inputs):
+    return dict(zip((value.name for value in test.model.graph.input), _values(inputs), strict=False))
+
+
+def needs_the_host(name):
+    test = all_tests()[name]
+    try:
+        backend.with_shape_constants(test.model, _feeds(test, test.data_sets[0][0]))
+    except UnsupportedError:
+        return True
+    return False
+
+
+def onnx_runtime_passes(name):
+    test, settings = all_tests()[name], onnxruntime.SessionOptions()
+    settings.log_severity_level = 4
+    try:
+        session = onnxruntime.InferenceSession(test.model.SerializeToString(), settings)
+        for inputs, expected in test.data_sets:
+            Runner.assert_similar_outputs(
+                _values(expected), session.run(None, _feeds(test, inputs)), test.rtol, test.atol
+            )
+    except Exception:  # its errors share no base class
+        return False
+    return True
+
+
+def run(name, target, fallback=False, **options):
     """The outcome (passed, refused, rounding, differs or error) and its reason."""
-    test = plain_tests()[name]
+    test = all_tests()[name]
     expected = outputs = ()
     try:
-        prepared = backend.prepare(test.model, target=target, fallback=False, **options)
+        prepared = backend.prepare(test.model, target=target, fallback=fallback, **options)
         for inputs, expected in test.data_sets:
             prepared.run(inputs)
             prepared.program.poison()
             outputs = prepared.run(inputs)
             prepared.program.close()
             prepared.program = None
-            expected = list(map(backend.as_array, expected))
+            expected = _values(expected)
             Runner.assert_similar_outputs(expected, outputs, test.rtol, test.atol)
     except UnsupportedError as error:
         return "refused", str(error)
@@ -53,6 +90,8 @@ def run(name, target, **options):
 def _is_half_rounding(expected, outputs):
     """ONNX allows float16 about one step, though its expected values were rounded after every operation."""
     pairs = list(zip(expected, outputs, strict=False))
-    if not pairs or any((a.dtype, a.shape) != (np.float16, b.shape) or b.dtype != a.dtype for a, b in pairs):
+    if not pairs or not all(isinstance(x, np.ndarray) for pair in pairs for x in pair):
+        return False
+    if any((a.dtype, a.shape) != (np.float16, b.shape) or b.dtype != a.dtype for a, b in pairs):
         return False
     return all(np.allclose(b.astype(float), a.astype(float), rtol=2 * 2.0**-10, atol=0) for a, b in pairs)

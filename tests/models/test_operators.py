@@ -78,6 +78,13 @@ def test_a_share_of_the_node_tests(target, stride):
     assert sum(outcome == "passed" for outcome, _ in results.values()) > 0.85 * len(results)
 
 
+@pytest.mark.parametrize("name", ["not_2d", "unique_sorted_with_axis", "sequence_insert_at_back", "string_concat"])
+def test_node_tests_that_need_the_host(name):
+    """scripts/run_hosted_node_tests.py runs them all."""
+    assert node_tests.run(name, "cpu")[0] == "refused"
+    assert node_tests.run(name, "cpu", fallback=True) == ("passed", "")
+
+
 def test_the_backend_compiles_again_for_other_shapes_only():
     model = onnx.parser.parse_model(
         '<ir_version: 10, opset_import: ["": 18]> g (float[N] x, int64[2] s) => (float[A, B] y) { y = Reshape(x, s) }'

@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 
 import passlens
@@ -35,3 +36,25 @@ def test_it_verifies_on_generated_inputs_with_all_its_products_compiled(name, ta
     assert len(hosted) == host_segments
     assert not [label for nodes in hosted for label in nodes if "Conv" in label or "MatMul" in label]
     assert sum(problem.uses for problem in run.problems if problem.family == "attention") == attentions
+
+
+def phase_of_silence(m, last_factor=1.0, reordered=False):
+    """Ten of a product's columns are nothing but rounding errors, and their signs steer all that follows."""
+    w = m.weights(200, 40)
+    w[:, :10] -= w[:, :10].mean(0)
+    w = w[::-1] if reordered else w  # the same sums, rounded otherwise
+    spectrum = m.MatMul(m.input(value=np.ones((16, 200), np.float32) * m.normal(16, 1)), w)
+    signs = m.Where(m.Greater(m.Slice(spectrum, [0], [10], [1]), 0.0), 1.0, -1.0)
+    return m.MatMul(m.Concat(signs, spectrum, axis=1), m.weights(50, 9) * np.float32(last_factor))
+
+
+@pytest.mark.parametrize(("last_factor", "verdict"), [(1, Verdict.PASSED), (1.001, Verdict.FAILED)])
+def test_a_model_that_magnifies_rounding_is_checked_kernel_by_kernel(last_factor, verdict, monkeypatch):
+    monkeypatch.setattr("passlens.measure.verification.second_opinion", lambda *arguments: None)
+    proto, feeds = built(phase_of_silence)
+    with passlens.compile(
+        built(phase_of_silence, last_factor, reordered=True)[0], target="cpu", mode="eager"
+    ) as program:
+        verification, _ = verify_program(proto, program, None, feeds)
+    assert verification.status is verdict
+    assert ("kernel by kernel" in verification.message) is (verdict is Verdict.PASSED)

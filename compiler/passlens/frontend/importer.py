@@ -14,7 +14,7 @@ from passlens.frontend import functions
 from passlens.frontend.call import Call, TensorList
 from passlens.frontend.describe import node_label, operator_name
 from passlens.frontend.limits import MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES
-from passlens.frontend.model_file import ModelFile, element_type, opset_of
+from passlens.frontend.model_file import OLDEST_OPSET, ModelFile, element_type, opset_of, unread_opset
 from passlens.frontend.operators import OPERATORS, WHY_NOT
 from passlens.frontend.statics import Refusal, StaticValues
 from passlens.ir import ops
@@ -152,6 +152,8 @@ class Scope:
 
     def _call(self, node: onnx.NodeProto, inputs: list[Node | None], path: tuple[str, ...]) -> Sequence[Node | None]:
         shared = self.importer
+        if 0 < shared.model.opset < OLDEST_OPSET:
+            raise unread_opset(shared.model)
         if len(path) > MAX_NESTING:
             raise LimitError(
                 f"Functions and subgraphs nest more than {MAX_NESTING} deep at node '{path[0]}', which is the limit. "

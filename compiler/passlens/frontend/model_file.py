@@ -188,13 +188,16 @@ def open_model(source: ModelSource) -> ModelFile:
         )
     if not model.proto.opset_import:
         raise ModelError(f"{model.name} names no opset, so it is probably cut short. Copy or export it again.")
-    newest = onnx.defs.onnx_opset_version()
-    if opset_of(model.proto) is not None and not OLDEST_OPSET <= model.opset <= newest:
-        raise UnsupportedError(
-            f"{model.name} uses opset {model.opset}; Passlens reads {OLDEST_OPSET} to {newest}. "
-            "Export it with one of those, or convert it with onnx.version_converter."
-        )
+    if model.opset > onnx.defs.onnx_opset_version():
+        raise unread_opset(model)
     return model
+
+
+def unread_opset(model: ModelFile) -> UnsupportedError:
+    return UnsupportedError(
+        f"{model.name} uses opset {model.opset}; Passlens reads {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}. "
+        "Export it with one of those, or convert it with onnx.version_converter."
+    )
 
 
 def initializer_names(graph: onnx.GraphProto) -> set[str]:

@@ -6,7 +6,7 @@ with no such twin. Those are judged by what becomes of them, and against NumPy's
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,7 @@ class Walk:
         model, values, self._inputs = references.example.model, references.example.values, references.example.inputs
         self._loaded, self._graph, self._references = loaded, loaded.image.graph, references
         self._limit, self._precision = limit, precision
+        self._node_limits: Mapping[str, float] = {}
         made: dict[str, list[str]] = {}
         for node in model.proto.graph.node:
             made.setdefault(node_label(node), []).extend(name for name in node.output if name in values)
@@ -53,8 +54,12 @@ class Walk:
     def _reference(self) -> dict[str, Array]:
         return self._references.inner_values(name for names in self._twins.values() for name in names)
 
-    def follow_reference(self) -> tuple[dict[str, Array], int]:
-        """The outputs when every result that agrees with its twin is replaced by it, and how many were."""
+    def follow_reference(self, node_limits: Mapping[str, float] | None = None) -> tuple[dict[str, Array], int]:
+        """The outputs when every result that agrees with its twin is replaced by it, and how many were.
+
+        A kernel with an ONNX node in `node_limits` agrees within that limit too.
+        """
+        self._node_limits = node_limits or {}
         stepper, results, matched = Stepper(self._loaded, self._inputs), {}, 0
         for kernel in stepper.calls:
             stepper.run(kernel)
@@ -103,11 +108,12 @@ class Walk:
         self, stepper: Stepper, kernel: Node, follow_reference: bool
     ) -> Iterator[tuple[Node, Array, str | None, str | None]]:
         """Each result of the kernel that has run: its value, and the twin that agrees or how a likely one differs."""
+        limit = max([self._limit, *(self._node_limits.get(label, 0) for label in kernel.origin or ())])
         for result in self._graph.users[kernel]:
             actual, agreeing, why = stepper.read(result), None, None
             for name in (name for name in self._twins[result] if name in self._reference):
                 expected = self._reference[name].reshape(result.shape)
-                problem = self._problem(actual, expected, follow_reference)
+                problem = self._problem(actual, expected, limit, follow_reference)
                 if problem is None:
                     agreeing = name
                     if follow_reference:
@@ -133,15 +139,15 @@ class Walk:
         evaluated = dict(zip(self._graph.users[kernel], evaluate_graph(body, arguments).values(), strict=True))
         for result in results:
             actual, expected = stepper.read(result), evaluated[result]
-            if problem := self._problem(actual, expected, quantised=False):
+            if problem := self._problem(actual, expected, self._limit, quantised=False):
                 cause = self._out_of_range(result, actual, expected, operands)
                 return cause or f"given its own inputs, its result {problem}"
         return None
 
-    def _problem(self, actual: Array, expected: Array, quantised: bool) -> str | None:
+    def _problem(self, actual: Array, expected: Array, limit: float, quantised: bool) -> str | None:
         if DType.of(actual.dtype).is_float or actual.dtype != expected.dtype:
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-        return check_output("", actual, expected, self._limit, quantised).problem
+        return check_output("", actual, expected, limit, quantised).problem
 
     def _out_of_range(self, result: Node, actual: Array, expected: Array, operands: Sequence[Array] = ()) -> str | None:
         return self._overflow(result, actual, expected, operands) or self._underflow(result, expected)

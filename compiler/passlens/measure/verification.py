@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array, DType
+from passlens.measure import magnifying
 from passlens.measure.by_segment import verify_segments
 from passlens.measure.compare import check_output, default_limit, verify
 from passlens.measure.divergence import Walk
@@ -97,6 +98,9 @@ def _reconsidered(
                 _locate(verification, walk, runnable, follow_reference=True)
         return verification
     verification = second_opinion(references, outputs, limit) or failed
+    if verification.status is Verdict.FAILED and magnifying.moves_as_far(references, verification, limit):
+        with _walk(references, runnable, limit, precision) as walk:
+            verification = magnifying.by_kernel(walk, references, verification, limit)
     # The walk also finds where a model leaves the range of its own float16.
     misses = not all(check.passed for check in verification.outputs)
     if verification.status is Verdict.FAILED or (misses and DType.F16 in example.dtypes):

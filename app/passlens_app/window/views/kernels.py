@@ -6,7 +6,7 @@ from PySide6.QtCore import QSize, Qt
 
 from passlens.profile.kernels import KernelSummary
 from passlens.profile.record import Origin, Run, RunState
-from passlens_app.presentation import kernels
+from passlens_app.presentation import kernels, segments
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.selection import Selection
 from passlens_app.window.document import Document
@@ -30,7 +30,10 @@ class KernelsView(View):
             {"Tuning and roofline": self._analyses},
             spread_from=QSize(0, 470),
         )
-        self.tables = Gallery({"All kernels": self.table, "Candidates": self.configs})
+        self.segments, self.segment_times = Table(segments.SEGMENTS, "Filter segments and their nodes"), Chart()
+        self._segment_page = split(Qt.Orientation.Horizontal, self.segments, self.segment_times)
+        self._segment_page.setStretchFactor(0, 2)
+        self.tables = Gallery({"All kernels": self.table, "Candidates": self.configs, "Segments": self._segment_page})
         self.arrange(self.charts, self.tables)
         for source in (self.table, self.configs, self.times, self.candidates, self.returns, self.roofline):
             source.picked.connect(document.select)
@@ -40,6 +43,8 @@ class KernelsView(View):
     def why_empty(self, run: Run) -> str | None:
         if run.problems:
             return None
+        if run.segments and run.state is RunState.FINISHED:
+            return "No kernel was compiled: ONNX Runtime runs all of this model."
         if run.origin is Origin.LOG:
             return "The log names no kernels. The Overview lists the settings that would record them."
         if run.state is RunState.FINISHED:
@@ -55,6 +60,9 @@ class KernelsView(View):
         self.roofline.show_figure(roofline_figure(run, self.document.profile.runs))
         self.charts.offer(self._analyses, not (self.returns.figure.notice and self.roofline.figure.notice))
         self.table.set_rows(rows)
+        self.segments.set_rows(segments.segment_rows(run.segments))
+        self.segment_times.show_figure(segments.segment_times(run))
+        self.tables.show_tab(self._segment_page, bool(run.segments))
 
     def show_selection(self, run: Run) -> None:
         """Until a kernel is selected, the candidates are those of the costliest."""

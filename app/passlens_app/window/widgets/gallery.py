@@ -43,6 +43,10 @@ class Gallery(QWidget):
                 self.tabs.setCurrentIndex(next((n for n, each in enumerate(self._pages) if each not in self._empty), 0))
         self._arrange()
 
+    def show_tab(self, page: QWidget, shown: bool) -> None:
+        """For a page that most runs have no use for."""
+        self.tabs.setTabVisible(self._pages.index(page), shown)
+
     def minimumSizeHint(self) -> QSize:
         return QSize(320, 140)
 
