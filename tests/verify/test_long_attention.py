@@ -84,6 +84,20 @@ def test_bands_in_half_precision_with_tma(name, target):
     check(Case(build), target, precision="fp16", pins={"attention": "v1:queries=64,keys=32,warps=4,stages=2,tma=2"})
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_onnxs_attention_with_a_mask_is_one_kernel(target):
+    def build(m):
+        seen = m.input(value=band(40, 40, -40, -3))  # the first queries see no key
+        return m.Attention(*(m.input(1, 2, 40, 16) for _ in "qkv"), seen)
+
+    def expected(seen, q, k, v):
+        weights = np.exp(q @ k.swapaxes(2, 3) / 4) * seen
+        return [weights @ v / np.maximum(weights.sum(3, keepdims=True), 1e-30)]
+
+    run = check(Case(build, opset=23, expected=expected), target)
+    assert [problem.family for problem in run.problems if problem.family in ("attention", "matmul")] == ["attention"]
+
+
 def decode_step(m, past=299, queries=1, padded=False):
     """Six heads on two, with the new keys and values appended to the past ones."""
     shared = []

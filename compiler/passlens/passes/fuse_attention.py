@@ -7,8 +7,10 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.index import axis_variables
 from passlens.ir.ops import Fn
 from passlens.ir.placement import Domain
+from passlens.ir.types import compact
 from passlens.passes.base import Context
 from passlens.passes.groups import MAX_GROUP_NODES, Group, grow, outline
+from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 # A tile of queries must fit in registers with its whole head.
 MAX_HEAD_SIZE = 256
@@ -16,6 +18,7 @@ FEW_QUERIES = 16  # one tile of them, so that each key is loaded once
 
 
 def fuse_attention(graph: Graph, context: Context) -> Graph:
+    graph = rewrite(graph, context, zero_rows_afterwards)
     groups: list[Group] = []
     taken: set[Node] = set()
     for node in graph.nodes:
@@ -33,6 +36,23 @@ def fuse_attention(graph: Graph, context: Context) -> Graph:
             taken |= groups[-1].members
             context.rewrites["attention_kernel"] += 1
     return outline(graph, groups)
+
+
+@rule(ops.Dot)
+def zero_rows_afterwards(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
+    """ONNX's Attention zeroes the weights of a query that is masked whole. Its result may be zeroed instead."""
+    weights, values = node.inputs
+    if not ops.is_fn(weights, Fn.WHERE) or not rewriter.used_once(weights):
+        return None
+    hidden, zero, kept = weights.inputs
+    softmax = kept.inputs[0] if isinstance(kept.op, ops.Cast) else kept
+    if build.uniform_value(zero) != 0 or not isinstance(softmax.op, ops.Softmax):
+        return None
+    if (known := ops.value_of(hidden)) is not None:
+        rows = build.constant(compact(known))
+    else:
+        rows = hidden.inputs[0] if isinstance(hidden.op, views.Broadcast) else hidden
+    return build.where(rows, 0, node.with_inputs([kept, values])) if rows.shape[-1] == 1 else None
 
 
 def _match(graph: Graph, scores: Node) -> list[Node] | None:
