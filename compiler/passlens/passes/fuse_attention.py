@@ -69,7 +69,7 @@ def _match(graph: Graph, scores: Node) -> list[Node] | None:
 
 
 def _grown_cache(graph: Graph, factor: Node) -> list[Node] | None:
-    """The views from keys or values back to a concatenation that the model returns, and that nothing else reads.
+    """The views from keys or values back to a cache that the model extends and returns, and nothing else reads.
 
     The kernel loads all its elements anyway, so it can store them too.
     """
@@ -77,8 +77,8 @@ def _grown_cache(graph: Graph, factor: Node) -> list[Node] | None:
     while isinstance(chain[-1].op, views.Rearrangement | views.Broadcast) and graph.sole_user(chain[-1]):
         chain.append(chain[-1].inputs[0])
     cache = chain[-1]
-    returned = isinstance(cache.op, views.Concat) and cache in graph.results and len(graph.users[cache]) == 1
-    return chain if returned else None
+    joins = isinstance(cache.op, views.Concat) or ops.is_fn(cache, Fn.WHERE)
+    return chain if joins and cache in graph.results and len(graph.users[cache]) == 1 else None
 
 
 def _follow(graph: Graph, chain: list[Node], passing: type[ops.Elementwise]) -> Node | None:

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from passlens.codegen.accumulation import summed_axis
-from passlens.codegen.emitter import Code, joined
 from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early, shorten_gelu
 from passlens.codegen.triton.factors import each_step, write_factor
 from passlens.codegen.triton.language import Stretch, TritonEmitter
 from passlens.codegen.triton.pieces import give_products, go_to_results
-from passlens.ir.index import ZERO, Bound, Index, Var, unflatten
+from passlens.codegen.triton.tile_sums import sum_tile
+from passlens.ir.index import Index, Var, unflatten
 from passlens.kernels.config import ceil_div, power_of_two
-from passlens.kernels.description import Matmul, Store
+from passlens.kernels.description import Matmul
 from passlens.kernels.spaces.gpu import SLICE_WIDTH, MatmulConfig, Tma
 from passlens.kernels.strided import StridedArray, epilogue_views
 
@@ -139,21 +139,4 @@ def _finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: _Part)
         elif store.prefill is None or run * _MAX_RUNS < out.stretches[variable].size or run == 1:
             out.store_all([store])
         else:
-            _sum_tile(out, store, core, variable, run)
-
-
-def _sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run: int) -> None:
-    """Sums the tile along one variable, for each run of it that shares an address, and adds those sums to memory."""
-    other, axis = (out.stretches[core.column], 0) if variable == core.m else (out.stretches[core.m], 1)
-    stretch, runs = out.stretches[variable], variable.extent // run
-    aligned = runs == 1 or (run % stretch.size == 0 and stretch.start % stretch.size == ZERO)
-    for number in range(1 if aligned else min(ceil_div(stretch.size - 1, run) + 1, runs)):
-        which = stretch.start // run + number
-        within = None if aligned else f"{stretch.name} // {run} == {out.index(which)}"
-        chosen = " & ".join(f"({test})" for test in (out.limit(stretch.name), within) if test)
-        terms, name = out.value(store.value), out.fresh("tile_sum")
-        out.line(f"{name} = tl.sum({f'tl.where({chosen}, {terms}, 0.0)' if chosen else terms}, {axis}, keep_dims=True)")
-        index = out.index(out.bound(store.index).substitute({Var(stretch.name, variable.extent): which * run}))
-        tests = [test for test in (out.limit(other.name), out.condition([Bound(which, runs)])) if test]
-        mask = joined(" & ".join(map(str, tests)), tests) if tests else None
-        out.masked_store(store, index, Code(name, frozenset([other.name])), mask)
+            sum_tile(out, store, core, variable, run)

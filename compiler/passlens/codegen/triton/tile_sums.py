@@ -1,0 +1,73 @@
+"""Sums a product's tile before it is added to memory, as a norm's statistics are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from passlens.codegen.emitter import Code, joined
+from passlens.codegen.triton.language import TritonEmitter
+from passlens.ir.index import ZERO, Bound, Var
+from passlens.ir.ops import Fn
+from passlens.ir.types import DType
+from passlens.kernels.config import ceil_div
+from passlens.kernels.description import Apply, Convert, Matmul, Store
+
+
+def sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run: int) -> None:
+    """Sums the tile along one variable, for each run of it that shares an address, and adds those sums to memory."""
+    other, axis = (out.stretches[core.column], 0) if variable == core.m else (out.stretches[core.m], 1)
+    stretch, runs = out.stretches[variable], variable.extent // run
+    aligned = runs == 1 or (run % stretch.size == 0 and stretch.start % stretch.size == ZERO)
+    for number in range(1 if aligned else min(ceil_div(stretch.size - 1, run) + 1, runs)):
+        which = stretch.start // run + number
+        within = None if aligned else f"{stretch.name} // {run} == {out.index(which)}"
+        chosen = " & ".join(f"({test})" for test in (out.limit(stretch.name), within) if test)
+        name = _Sums(out, variable, axis, chosen).of(store.value, in_float32=core.operands.dtype.is_half)
+        index = out.index(out.bound(store.index).substitute({Var(stretch.name, variable.extent): which * run}))
+        tests = [test for test in (out.limit(other.name), out.condition([Bound(which, runs)])) if test]
+        mask = joined(" & ".join(map(str, tests)), tests) if tests else None
+        out.masked_store(store, index, Code(name, frozenset([other.name])), mask)
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """Sums along one of the tile's axes, over the lanes that are `chosen`."""
+
+    out: TritonEmitter
+    variable: Var
+    axis: int
+    chosen: str  # empty for all
+
+    def of(self, number: int, in_float32: bool) -> str:
+        """Float64 arithmetic on every element would take a third of a convolution's time.
+
+        With `in_float32`, a tile's squares are summed about its own mean, which float32 does well enough, and only that
+        mean's square is added in float64.
+        """
+        value = self.out.kernel.values[number]
+        is_square = isinstance(value, Apply) and value.fn is Fn.MUL and len(set(value.arguments)) == 1
+        narrow = self._widened(value.arguments[0] if isinstance(value, Apply) and is_square else number)
+        if narrow is None or not in_float32:
+            return self._sum("tile_sum", self.out.value(number)).text
+        x = self.out.value(narrow)
+        total = self._sum("tile_sum", x)
+        if not is_square:
+            return f"{total}.to(tl.float64)"
+        count = str(self.out.stretches[self.variable].size)
+        if self.chosen:
+            count = f"tl.maximum({self._sum('count', Code('1.0', x.variables))}, 1.0)"
+        centred = self.out.define("centred", DType.F32, Code(f"{x} - {total} / {count}", x.variables))
+        squares = self._sum("squares", Code(f"{centred} * {centred}", x.variables))
+        return f"{squares}.to(tl.float64) + {total}.to(tl.float64) * {total}.to(tl.float64) / {count}"
+
+    def _widened(self, number: int) -> int | None:
+        """The float32 value that this one is the float64 form of."""
+        values = self.out.kernel.values
+        value = values[number]
+        if isinstance(value, Convert) and value.to is DType.F64 and values[value.argument].dtype is DType.F32:
+            return value.argument
+        return None
+
+    def _sum(self, hint: str, terms: Code) -> Code:
+        text = f"tl.where({self.chosen}, {terms}, 0.0)" if self.chosen else terms.text
+        return self.out.define(hint, DType.F32, Code(f"tl.sum({text}, {self.axis}, keep_dims=True)", terms.variables))
