@@ -10,12 +10,13 @@ from PySide6.QtCore import QPointF, QRectF, QSizeF
 from PySide6.QtGui import QPainter, QResizeEvent
 
 from passlens_app.charts.bars import BarsPanel, SharesPanel
+from passlens_app.charts.diagram import DiagramPanel
 from passlens_app.charts.panel import Panel
 from passlens_app.charts.scatter import ScatterPanel
 from passlens_app.charts.tiles import TilesPanel
 from passlens_app.charts.timeline import TimelinePanel
 from passlens_app.presentation.colours import LIGHT, Theme
-from passlens_app.presentation.figures import Bars, Figure, Scatter, Shares, Tiles, Timeline
+from passlens_app.presentation.figures import Bars, Diagram, Figure, Scatter, Shares, Tiles, Timeline
 
 PANELS: dict[type[Figure], type[Panel]] = {
     Figure: Panel,
@@ -24,6 +25,7 @@ PANELS: dict[type[Figure], type[Panel]] = {
     Scatter: ScatterPanel,
     Timeline: TimelinePanel,
     Tiles: TilesPanel,
+    Diagram: DiagramPanel,
 }
 
 

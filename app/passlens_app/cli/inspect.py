@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from passlens.errors import InputError
 from passlens.flags.declaration import flags_of
 from passlens.measure.checks import Checks
 from passlens.options import Options
-from passlens.profile import units
+from passlens.profile import codec, units
 from passlens.profile.record import Engine, ModelInfo
 from passlens.profile.segments import summarise
 from passlens_app.cli.flags import Model, takes
@@ -28,12 +31,21 @@ if TYPE_CHECKING:
     {name: flags_of(Options)[name] for name in ("input_dims", "dim_params", "until", "fallback")}
     | {"inputs_file": flags_of(Checks)["inputs_file"]}
 )
-def inspect(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
+def inspect(
+    model: Model,
+    values: dict[str, Any],
+    as_json: AsJson = False,
+    graph: Annotated[
+        bool, typer.Option("--graph", help="Print JSON with the model's nodes, edges and modules, and plan nothing.")
+    ] = False,
+) -> None:
     """List a model's inputs, dimensions and operators, and which nodes will run where; or describe a saved program."""
     from passlens.runtime.saved import container
 
     if container.is_saved_program(Path(model)):
         _inspect_program(container.read(Path(model)), values, as_json)
+    elif graph:
+        _inspect_graph(model, values)
     else:
         _inspect_model(model, values, as_json)
 
@@ -47,6 +59,22 @@ def _inspect_program(file: Container, values: dict[str, Any], as_json: bool) -> 
         print_json(summarise_program(file))
     else:
         print_program(console(), file)
+
+
+def _inspect_graph(source: str, values: dict[str, Any]) -> None:
+    """It needs no sizes. The document is printed also of a model that is refused for its operators."""
+    from passlens.frontend.describe import describe
+    from passlens.frontend.model_file import open_model
+    from passlens.frontend.outline import outline
+    from passlens.frontend.parts import until
+    from passlens.segments.admission import check_operators
+
+    model = until(open_model(source), values.get("until"))
+    info, graph = describe(model), outline(model)
+    try:
+        check_operators(info, values.get("fallback", True))
+    finally:
+        print(json.dumps(codec.encode(info) | {"graph": codec.encode(graph)}))
 
 
 def _inspect_model(model: str, values: dict[str, Any], as_json: bool) -> None:

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from passlens.profile import facts, kernels, passes, units
+from passlens.profile.attribution import Work, work_of
+from passlens.profile.layers import Layer
 from passlens.profile.record import Candidate, Problem, Run, Span
 from passlens_app.presentation.configs import marks, outcome_text
 from passlens_app.presentation.kernels import launches_text
+from passlens_app.presentation.layers import Entry, Layers, compile_cost
+from passlens_app.presentation.remarks import Remarks
 from passlens_app.presentation.selection import Selection
 
 _Entries = Sequence[tuple[str, object]]  # an entry whose value is empty is left out
 _ARTIFACTS = {"source": "Source", "mlir": "MLIR", "assembly": "Assembly"}
-_NUMBER = re.compile(r"(?<=[._])\d+")  # of a repeated block or node, as exporters count them
+_MOST_LISTED = 8
+_WHOLE = 0.999  # the sum of all shares of a kernel, less rounding
 _FINE_PRINT = ("SHA-256", "Target", "Host", "Options", "Versions", "Recorded", "Command")
 
 
@@ -30,7 +34,7 @@ class Sheet:
 
 def sheet_of(run: Run | None, selection: Selection) -> Sheet:
     if run is None:
-        return Sheet("Details", [("", "Select a pass, a kernel or a config.")])
+        return Sheet("Details", [("", "Select a layer, a pass, a kernel or a config.")])
     if problem := run.problem(selection.problem):
         return _problem_sheet(run, problem, selection.config)
     if span := next((span for span in run.spans if span.id == selection.span), None):
@@ -74,20 +78,18 @@ def _span_sheet(span: Span) -> Sheet:
 
 def _problem_sheet(run: Run, problem: Problem, config: str | None) -> Sheet:
     row = next(row for row in kernels.kernel_summaries(run) if row.problem is problem)
-    usual = problem.winner or next((each for each in problem.candidates if each.artifacts), None)
+    layers, usual = Layers.of(run), _usual_candidate(problem)
     candidate = next((each for each in problem.candidates if each.config == config), usual)
     entries: _Entries = [
         *(_candidate_entries(candidate) if candidate else ()),
         ("Inference", row.time_us and f"{units.microseconds(row.time_us)} in {launches_text(row)}"),
         ("Fused ops", ", ".join(problem.ops)),
-        ("ONNX nodes", grouped_nodes(problem.onnx_nodes)),
+        ("Layers", _first_of(layers.names_of_problem(problem.id))),
+        ("Fused in", _first_of(layers.names_fused_into(problem.id))),
         ("Problem id", problem.id),
     ]
-    artifacts = candidate.artifacts if candidate else {}
-    texts: dict[str, tuple[str, ...]] = {title: (artifacts.get(kind, ""),) for kind, title in _ARTIFACTS.items()}
-    texts["IR"] = (problem.ir or "",)
     every_node = [("", "\n".join(problem.onnx_nodes))] if len(problem.onnx_nodes) > 1 else []
-    return Sheet(row.label, entries, f"All {len(problem.onnx_nodes):,} nodes", every_node, texts)
+    return Sheet(row.label, entries, f"All {len(problem.onnx_nodes):,} nodes", every_node, _texts(problem, candidate))
 
 
 def _candidate_entries(candidate: Candidate) -> _Entries:
@@ -107,17 +109,48 @@ def _candidate_entries(candidate: Candidate) -> _Entries:
     ]
 
 
-def grouped_nodes(names: Sequence[str]) -> str:
-    """A line for each module. Names that differ in their numbers alone are counted as one, with * for the numbers."""
-    alike: dict[str, list[str]] = defaultdict(list)
-    for name in names:
-        alike[_NUMBER.sub("*", name)].append(name)
-    modules: dict[str, Counter[str]] = defaultdict(Counter)
-    for pattern, members in alike.items():
-        module, _, node = (pattern if len(members) > 1 else members[0]).rpartition("/")
-        modules[module.lstrip("/")][node] += len(members)
-    lines = []
-    for module, nodes in modules.items():
-        listed = ", ".join(f"{node} ×{count}" if count > 1 else node for node, count in nodes.items())
-        lines.append(f"{module}: {listed}" if module else listed)
-    return "\n".join(lines)
+def layer_sheet(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str | None) -> Sheet:
+    """Its texts are those of one of its problems."""
+    tree, run, entry, node = layers.tree, layers.run, Entry(layers, layer), layer.node
+    remark = next(filter(None, (remarks.by_path.get(each.path) for each in layer.repeats or (layer,))), None)
+    times = tree.problems_of(layer)
+    listed = [f"{layers.labels[id_]}{f': {units.microseconds(us)}' if us else ''}" for id_, us in times.items()]
+    shared = any(share < _WHOLE for share in layer.shares.values())
+    skips = sum(c.outcome.skipped for problem, c in run.candidates() if problem.id in times) if run else 0
+    operators = Counter(each.node.operator for each in layer.walk() if each.node and each.nodes)
+    inside = [tree.graph.nodes[each.place] for each in layers.nodes_in(layer)]
+    weights = sum(each.weights for each in inside if work_of(each.operator) is Work.PRODUCT)
+    entries: _Entries = [
+        (remark.swatch.meaning.capitalize() if remark else "", remark and remark.text),
+        ("Node", node and len(layer.repeats) < 2 and node.name),
+        ("Operator", node and node.operator),
+        ("Blocks", len(layer.repeats) > 1 and f"{len(layer.repeats)} alike, summed"),
+        ("Time", layer.time_us and f"{units.microseconds(layer.time_us)}, {units.percent(entry.share)} of all kernels"),
+        ("Launches", layer.launches and f"{layer.launches:,}{', some shared with other layers' if shared else ''}"),
+        ("Build", compile_cost(layer)),
+        ("Skipped", skips and units.counted(skips, "config")),
+        ("It was", not layer.shares and layers.where_it_went(layer)),
+        ("Kernels", _first_of(listed)),
+        ("Nodes", ", ".join(f"{count} × {name}" for name, count in operators.most_common())),
+        ("Weights", weights and f"{weights:,} in products"),
+    ]
+    problem = run.problem(problem_id) if run else None
+    if problem and len(times) != 1:
+        entries = [*entries, ("Code of", layers.labels[problem.id])]
+    texts = _texts(problem, _usual_candidate(problem)) if problem else {}
+    every_kernel = [("", "\n".join(listed))] if len(listed) > _MOST_LISTED else []
+    return Sheet(tree.short_name(layer), entries, f"All {len(listed):,} kernels", every_kernel, texts)
+
+
+def _first_of(lines: Sequence[str]) -> str:
+    more = [f"and {len(lines) - _MOST_LISTED:,} more"] if len(lines) > _MOST_LISTED else []
+    return "\n".join([*lines[:_MOST_LISTED], *more])
+
+
+def _usual_candidate(problem: Problem) -> Candidate | None:
+    return problem.winner or next((each for each in problem.candidates if each.artifacts), None)
+
+
+def _texts(problem: Problem, candidate: Candidate | None) -> dict[str, tuple[str, ...]]:
+    artifacts = candidate.artifacts if candidate else {}
+    return {**{title: (artifacts.get(kind, ""),) for kind, title in _ARTIFACTS.items()}, "IR": (problem.ir or "",)}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 
 class Shape(Enum):
@@ -153,6 +153,61 @@ class Timeline(Figure):
     lanes: Sequence[Lane] = ()
     total: float = 1.0
     meanings: Sequence[Swatch] = ()  # the legend
+
+    def swatches(self) -> Iterable[Swatch]:
+        return self.meanings
+
+
+class Rect(NamedTuple):
+    left: float
+    top: float
+    width: float
+    height: float
+
+    @property
+    def right(self) -> float:
+        return self.left + self.width
+
+    @property
+    def bottom(self) -> float:
+        return self.top + self.height
+
+    def joined(self, other: Rect) -> Rect:
+        left, top = min(self.left, other.left), min(self.top, other.top)
+        return Rect(left, top, max(self.right, other.right) - left, max(self.bottom, other.bottom) - top)
+
+    def grown(self, margin: float) -> Rect:
+        return Rect(self.left - margin, self.top - margin, self.width + 2 * margin, self.height + 2 * margin)
+
+
+class Card(NamedTuple):
+    """A box of a diagram."""
+
+    key: Hashable
+    rect: Rect
+    title: str
+    swatch: Swatch
+    opens: bool = False
+    remark: Swatch | None = None  # of a badge on its corner
+
+
+@dataclass
+class Diagram(Figure):
+    """Boxes that are already laid out, and their edges. There may be thousands, so their texts are made on demand."""
+
+    cards: Sequence[Card] = ()
+    frames: Sequence[Card] = ()  # open boxes, outer ones first
+    ports: Sequence[tuple[Rect, str]] = ()
+    strokes: Sequence[tuple[float, float, float, float]] = ()  # from x, y to x, y
+    arrows: Sequence[tuple[float, float]] = ()
+    outlines: Sequence[Rect] = ()
+    outline_colour: str = ""
+    meanings: Sequence[Swatch] = ()  # the legend
+    note: Callable[[Any], str] = str  # a box's second line, by its key
+    tip: Callable[[Any], str] = str
+    found: Callable[[Any], bool] | None = None  # under a filter, the other boxes fade
+    start: Hashable = None  # the box that must be in sight at first
+    pivot: Hashable = None  # the box that was just opened or closed, which the view holds still
 
     def swatches(self) -> Iterable[Swatch]:
         return self.meanings

@@ -1,37 +1,151 @@
-"""Which layer is slow: the rows of the module tree, and the words for a layer."""
+"""Which layer is slow: the words for a layer, and the rows of the module tree."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from passlens.profile import kernels, units
-from passlens.profile.attribution import Use
+from passlens.profile import facts, kernels, segments, units
+from passlens.profile.attribution import Use, Work, work_of
 from passlens.profile.fates import Became, Fates
 from passlens.profile.layers import NO_LAYER, Layer, LayerTree, layer_tree
-from passlens.profile.record import Run
+from passlens.profile.model_graph import ModulePath
+from passlens.profile.record import Run, RunState
 from passlens.profile.repeats import folded
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import lines_of
+from passlens_app.presentation.remarks import Remark, Remarks
+from passlens_app.presentation.selection import Selection
+from passlens_app.presentation.tables import Column, Row
+
+_FIRST_ROWS = 14  # of the tree, and boxes of the graph: modules are opened while they fit in this many
 
 
 class Layers:
-    """A tree of layers, with what a run adds to its words."""
+    """A tree of layers, with what the views ask about it."""
 
-    def __init__(self, tree: LayerTree, run: Run | None = None) -> None:
-        self.tree, self.run = tree, run
-        self.labels = kernels.problem_labels(run) if run else {}
+    def __init__(self, tree: LayerTree) -> None:
+        self.tree, self.run = tree, tree.run
+        self.labels = kernels.problem_labels(tree.run) if tree.run else {}
 
-    @classmethod
-    def of(cls, run: Run) -> Layers:
-        return cls(layer_tree(run), run)
+    @staticmethod
+    def of(run: Run) -> Layers:
+        return _layers_of(layer_tree(run))
 
     @functools.cached_property
     def fates(self) -> Fates:
         return Fates(self.tree)
 
-    @functools.cached_property
+    @property
     def folded(self) -> Layer:
         return folded(self.tree)
+
+    @functools.cached_property
+    def has_repeats(self) -> bool:
+        return any(len(layer.repeats) > 1 for layer in self.folded.walk())
+
+    @functools.cached_property
+    def _folded_by_path(self) -> dict[ModulePath, Layer]:
+        """Under its own path, and under that of each layer that it stands for."""
+        return {each.path: layer for layer in self.folded.walk() for each in (layer, *layer.repeats)}
+
+    def find(self, path: ModulePath | None) -> Layer | None:
+        return (self.tree.by_path.get(path) or self._folded_by_path.get(path)) if path else None
+
+    def as_listed(self, layer: Layer, fold: bool) -> Layer:
+        """The layer whose row shows this one."""
+        if fold:
+            return self._folded_by_path[layer.path]
+        return layer.repeats[0] if layer.repeats else layer
+
+    def completed(self, selection: Selection) -> Selection:
+        """With a layer's costliest problem, which the other views then show."""
+        layer = self.find(selection.layer)
+        if layer is None:
+            return selection
+        use = None if layer.shares else self.fates.of(self._first_node(layer).place).use
+        host = use.problem.id if use and use.problem else None
+        return selection._replace(problem=next(iter(self.tree.problems_of(layer)), host))
+
+    def first_open(self, fold: bool) -> list[Layer]:
+        """The modules that wrap the model; then the largest, one after another, for as long as there is room."""
+        opened = [self.as_listed(layer, fold) for layer in self.tree.trunk.lineage()]
+        closed = [
+            child
+            for parent in (self.folded if fold else self.tree.root, *opened)
+            for child in parent.children
+            if child.nodes and child not in opened
+        ]
+        while modules := [layer for layer in closed if any(not child.node for child in layer.children)]:
+            largest = max(modules, key=lambda layer: layer.nodes)
+            inside = [child for child in largest.children if child.nodes]
+            is_one_of_many = not fold and len(self._folded_by_path[largest.path].repeats) > 1
+            if is_one_of_many or len(closed) + len(inside) > _FIRST_ROWS:
+                break
+            opened.append(largest)
+            closed = [layer for layer in closed if layer is not largest] + inside
+        return opened
+
+    def search(self, text: str) -> set[ModulePath]:
+        """The layers whose path, node or operator holds the text, and the modules around them."""
+        found: set[ModulePath] = set()
+        text = text.casefold()
+        for leaf, words in zip(self.tree.leaves, self._words, strict=True):
+            layer: Layer | None = leaf if text in words else None
+            while layer and layer.path not in found:
+                found.add(layer.path)
+                layer = layer.parent
+        return found
+
+    @functools.cached_property
+    def _words(self) -> list[str]:
+        return [_names_in(leaf).casefold() for leaf in self.tree.leaves]
+
+    def sole_use(self, layer: Layer) -> int | None:
+        """A key for the kernel that computes all of a layer, if one does."""
+        if len(layer.shares) > 1:
+            return None
+        homes = self.tree.homes
+        # A view at a module's edge is often read through by the next kernel.
+        working = (each for each in layer.walk() if each.node and work_of(each.node.operator) is not Work.VIEW)
+        uses = {id(homes[each.place]) for each in (layer, *working) if each.nodes and each.place in homes}
+        return uses.pop() if len(uses) == 1 else None
+
+    def nodes_in(self, layer: Layer) -> list[Layer]:
+        """Of like blocks, those of all."""
+        return [each for member in layer.repeats or (layer,) for each in (member, *member.walk()) if each.node]
+
+    def names_of_problem(self, problem_id: str) -> list[str]:
+        """The layers that its cost goes to, with like blocks folded."""
+        return self._names(self.tree.owners_of_problem(problem_id))
+
+    def names_fused_into(self, problem_id: str) -> list[str]:
+        """The other layers that it computes."""
+        uses = self.tree.uses_by_problem.get(problem_id, ())
+        fused = [self.tree.leaves[place] for use in uses for place in use.nodes if self.tree.homes[place] is use]
+        own = set(self.names_of_problem(problem_id))
+        return [name for name in self._names(fused) if name not in own]
+
+    def _names(self, leaves: Sequence[Layer]) -> list[str]:
+        """A node goes by the name of its module, unless that holds other modules too."""
+        rows = dict.fromkeys(self._folded_by_path[leaf.path] for leaf in leaves)
+        named = (self._innermost.get(row.path[:-1], row) for row in rows)
+        return list(dict.fromkeys(map(self.tree.short_name, named)))
+
+    @functools.cached_property
+    def _innermost(self) -> dict[ModulePath, Layer]:
+        modules = (layer for layer in self.folded.walk() if not layer.node and layer.path != self.tree.trunk.path)
+        return {layer.path: layer for layer in modules if all(child.node for child in layer.children)}
+
+    def last_node(self, layer: Layer) -> str:
+        """The name of the last node that runs in a layer; of like blocks, in the first."""
+        first = self.as_listed(layer, fold=False)
+        return self.tree.graph.nodes[max(each.place for each in (first, *first.walk()) if each.nodes)].name
+
+    def _first_node(self, layer: Layer) -> Layer:
+        """A module's constants come last among its children."""
+        return self._first_node(layer.children[0]) if layer.children else layer
 
     def kernel_name(self, use: Use) -> str:
         if use.problem:
@@ -43,11 +157,12 @@ class Layers:
         if layer.path == (NO_LAYER,):
             return "kernels that name no node"
         if not layer.node:
-            first = None if layer.shares else next((each for each in layer.walk() if each.node and each.nodes), None)
-            return self.where_it_went(first) if first else ""
+            return "" if layer.shares else self.where_it_went(self._first_node(layer))
         became, use = self.fates.of(layer.place)
         if became is Became.CONSTANT:
             return "computed while compiling"
+        if became is Became.HOSTED:
+            return "on the host"
         if use is None:
             return "optimised away" if became is Became.FOLDED else ""
         if became is Became.ANCHOR:
@@ -56,18 +171,39 @@ class Layers:
         return f"{'fused' if became is Became.FUSED else 'folded'} into {_seen_from(layer, owner)}"
 
 
+_layers_of = functools.lru_cache(maxsize=8)(Layers)
+
+
 class Entry(NamedTuple):
     """A row's item."""
 
     layers: Layers
     layer: Layer
+    remark: Remark | None = None
 
     @property
     def name(self) -> str:
         """With the number of blocks, where they are folded here."""
         layer = self.layer
         above = len(layer.parent.repeats) if layer.parent else 0
-        return f"{layer.name} ({len(layer.repeats) // above})" if 0 < above < len(layer.repeats) else layer.name
+        is_folded_here = 0 < above < len(layer.repeats) and layer.name != layer.repeats[0].name
+        return f"{layer.name} ({len(layer.repeats) // above})" if is_folded_here else layer.name
+
+    @property
+    def kernel(self) -> str:
+        return self.layers.where_it_went(self.layer) or sole_kernel(self.layers, self.layer)
+
+    @property
+    def share(self) -> float | None:
+        return self.layers.tree.share(self.layer)
+
+
+def _names_in(layer: Layer) -> str:
+    """All that a filter finds a layer by."""
+    return "\n".join(
+        f"{each.full_name}\n{each.node.name}\n{each.node.operator}" if each.node else each.full_name
+        for each in layer.repeats or (layer,)
+    )
 
 
 def _seen_from(layer: Layer, other: Layer) -> str:
@@ -98,11 +234,93 @@ def sole_kernel(layers: Layers, layer: Layer) -> str:
     return names.pop() if len(names) == 1 else ""
 
 
-def layers_summary(layers: Layers) -> str:
+def layer_tip(entry: Entry, remarks: Remarks | None = None) -> str:
+    layer, remark = entry.layer, remarks.by_path.get(entry.layer.path) if remarks else entry.remark
+    time = None if layer.time_us is None else f"{units.microseconds(layer.time_us)} · {units.percent(entry.share or 0)}"
+    launches = units.counted(layer.launches, "launch", "launches") if layer.launches else None
+    return lines_of(
+        layer.full_name,
+        layer.node.operator if layer.node else units.counted(layer.nodes, "node"),
+        remark and f"{remark.swatch.meaning}: {remark.text}",
+        " in ".join(filter(None, [time, launches])),
+        compile_cost(layer),
+        entry.kernel,
+    )
+
+
+def compile_cost(layer: Layer) -> str:
+    if not layer.build_s:
+        return ""
+    tuning = f", of which {units.seconds(layer.tuning_s)} is tuning" if layer.tuning_s else ""
+    return f"{units.seconds(layer.build_s)} of worker time{tuning}"
+
+
+def _ink(entry: Entry) -> str:
+    if entry.remark:
+        return entry.remark.swatch.colour
+    works = entry.layer.shares if entry.layers.tree.root.shares else entry.layer.nodes
+    return "" if works else colours.GREY
+
+
+_FIGURES = (
+    Column("Time", lambda entry: entry.layer.time_us, 7, units.microseconds),
+    Column("Share", lambda entry: entry.share, 6, units.percent, lambda entry: (entry.share or 0, colours.BLUE)),
+    Column("Launches", lambda entry: entry.layer.launches or None, 8, str),
+    Column("Build", lambda entry: entry.layer.build_s or None, 6, units.seconds),
+    Column("Tuning", lambda entry: entry.layer.tuning_s or None, 6, units.seconds),
+)
+_OPERATOR = Column("Operator", lambda entry: entry.layer.node and entry.layer.node.operator, 18, colour=_ink)
+LAYERS = (
+    Column("Layer", lambda entry: entry.name, screen=lambda entry: entry.name, tip=layer_tip, colour=_ink),
+    _OPERATOR,
+    Column("Nodes", lambda entry: None if entry.layer.node else entry.layer.nodes, 7, "{:,}".format),
+    *_FIGURES,
+    Column("Kernel", lambda entry: entry.kernel or None, 28, colour=_ink),
+    Column("Full name", lambda entry: _names_in(entry.layer), on_screen=False),
+)
+# For a flat table, in which a row must say where it belongs.
+LAYER_LIST = (
+    Column("Layer", lambda entry: entry.layer.full_name),
+    *_FIGURES,
+    Column("Kernel", lambda e: e.kernel or None),
+)
+
+
+def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:
+    """In the model's order; but beside modules, the nodes that have no cost come last."""
+
+    def rows(children: Sequence[Layer]) -> list[Row]:
+        if not all(layer.node for layer in children):
+            children = sorted(children, key=lambda layer: layer.node is not None and not layer.shares)
+        return [Row(Selection(layer=layer.path), entry(layer), rows(layer.children)) for layer in children]
+
+    def entry(layer: Layer) -> Entry:
+        if not remarks.by_path:
+            return Entry(layers, layer)
+        marked = (remarks.by_path.get(each.path) for each in layer.repeats or (layer,))
+        return Entry(layers, layer, next(filter(None, marked), None))
+
+    return rows((layers.folded if fold else layers.tree.root).children)
+
+
+def totals(layers: Layers) -> str:
     tree = layers.tree
-    text = f"{units.counted(len(tree.graph.nodes), 'node')}"
+    text = units.counted(len(tree.graph.nodes), "node")
     if tree.root.launches:
         text += f" in {units.counted(tree.root.launches, 'launch', 'launches')}"
     if tree.root.time_us is not None:
         text += f", {units.microseconds(tree.root.time_us)} in sum"
     return text
+
+
+def layers_summary(layers: Layers, remarks: Remarks) -> str:
+    run, text = layers.run, f"{totals(layers)}."
+    if remarks.at_fault:
+        return f"{text} {units.counted(len(remarks.at_fault), 'node is', 'nodes are')} at fault, and marked in red."
+    if run is None:
+        return f"{text} Press Compile to see what each layer costs."
+    if host_us := segments.host_us(run):
+        text += f" The nodes on the host take {units.microseconds(host_us)} more, which no layer includes."
+    if layers.tree.root.time_us is None and run.state is not RunState.RUNNING:
+        return f"{text} {facts.why_untimed(run)}"
+    return f"{text} Build and tuning are worker time." if layers.tree.root.build_s else text

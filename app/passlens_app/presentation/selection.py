@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 
 class Selection(NamedTuple):
-    """A span, a problem, or one config of a problem."""
+    """A span, a problem, one config of a problem, or a layer. A layer comes with its costliest problem."""
 
     span: int | None = None
     problem: str | None = None
     config: str | None = None
+    layer: tuple[str, ...] | None = None  # its path

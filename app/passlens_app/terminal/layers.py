@@ -8,7 +8,7 @@ from rich.table import Table
 from passlens.profile import facts, units
 from passlens.profile.findings import alarms
 from passlens.profile.record import Profile
-from passlens_app.presentation.layers import Layers, layers_summary, outline_rows, sole_kernel
+from passlens_app.presentation.layers import Layers, outline_rows, totals
 from passlens_app.terminal.runs import print_heading
 from passlens_app.terminal.text import add_row, bar, plain, table
 
@@ -33,7 +33,7 @@ def print_layers(out: Console, profile: Profile, everything: bool) -> None:
 def _table(layers: Layers, everything: bool) -> Table:
     tree = layers.tree
     result = table(
-        f"Layers ({layers_summary(layers)})", "Layer", ">Time", ">Share", "", ">Launches", ">Build", ">Tuning", "Kernel"
+        f"Layers ({totals(layers)})", "Layer", ">Time", ">Share", "", ">Launches", ">Build", ">Tuning", "Kernel"
     )
     result.caption, result.caption_justify = "Build and tuning are worker time.", "left"
     for depth, entry in outline_rows(layers, tree.root if everything else layers.folded, everything):
@@ -47,6 +47,6 @@ def _table(layers: Layers, everything: bool) -> Table:
             layer.launches or None,
             units.seconds(layer.build_s) if layer.build_s else None,
             units.seconds(layer.tuning_s) if layer.tuning_s else None,
-            layers.where_it_went(layer) or sole_kernel(layers, layer),
+            entry.kernel,
         )
     return result

@@ -9,8 +9,12 @@ from PySide6.QtCore import QObject, Signal
 from passlens.errors import ProfileError
 from passlens.profile import facts, file, side_by_side
 from passlens.profile.deployment import NO_LIMITS
+from passlens.profile.layers import LayerTree
+from passlens.profile.model_graph import ModelGraph
 from passlens.profile.record import ModelInfo, Profile, Run
 from passlens_app.jobs import keeping
+from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.remarks import Remarks, faults_of, remarks_on
 from passlens_app.presentation.selection import Selection
 
 
@@ -21,10 +25,13 @@ class Document(QObject):
     selection_changed = Signal()
     view_wanted = Signal(str)  # its title
     report_wanted = Signal(object)  # a Report, which the user wants saved
+    until_wanted = Signal(str)  # the node up to which the user wants the model profiled
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
         self.model: ModelInfo | None = None
+        self._outline: Layers | None = None  # of a model that was opened, with no costs
+        self._faults: dict[str, str] = {}  # why the last compile refused the model, by node
         self.profile = Profile()
         self.path: Path | None = None
         self.run: Run | None = None
@@ -37,8 +44,20 @@ class Document(QObject):
     def compilable(self) -> bool:
         return bool(self.model and self.model.path and Path(self.model.path).is_file())
 
-    def set_model(self, model: ModelInfo) -> None:
-        self._reset(model, Profile(), None)
+    @property
+    def layers(self) -> Layers | None:
+        """Those of the run; the opened model's until the run has its own. None where no node is known."""
+        run = self.run
+        if run is None or (run.graph is None and self._outline and not run.launches):
+            return self._outline
+        layers = Layers.of(run)
+        return layers if layers.tree.graph.nodes else None
+
+    def remarks(self, layers: Layers) -> Remarks:
+        return remarks_on(layers.tree, self.run.model if self.run else self.model, self._faults)
+
+    def set_model(self, model: ModelInfo, graph: ModelGraph | None = None) -> None:
+        self._reset(model, Profile(), None, graph)
 
     def set_profile(self, profile: Profile, path: Path | None) -> None:
         self._reset(facts.usual_run(profile.runs).model if profile.runs else None, profile, path)
@@ -93,6 +112,9 @@ class Document(QObject):
         del runs[self._place_of(run)]
         if self.run is run:
             self.follow_run(runs[-1] if runs else None)
+        if run.graph and (faults := faults_of(run)):
+            self._faults, self.selection = faults, Selection()
+            self.reveal("Layers")
 
     def show_run(self, run: Run | None) -> None:
         if run is not self.run:
@@ -102,11 +124,11 @@ class Document(QObject):
     def follow_run(self, run: Run | None) -> None:
         """Turns to a run that the user did not choose, so that the controls keep what was typed."""
         if run is not self.run:
-            self.run = run
-            # A problem is the same in every run of a model; a span or a config need not be.
-            self.selection = Selection(problem=self.selection.problem)
+            self.run, self._faults = run, {}
+            # A problem or a layer is the same in every run of a model; a span or a config need not be.
+            self.selection = Selection(problem=self.selection.problem, layer=self.selection.layer)
             if run and run.model and _is_another(run.model, self.model):
-                self.model = run.model
+                self.model, self._outline = run.model, None
                 self.model_changed.emit()
             self.runs_changed.emit()
             self.selection_changed.emit()
@@ -131,8 +153,11 @@ class Document(QObject):
     def _place_of(self, run: Run | None) -> int:
         return next(at for at, each in enumerate(self.profile.runs) if each is run)
 
-    def _reset(self, model: ModelInfo | None, profile: Profile, path: Path | None) -> None:
+    def _reset(
+        self, model: ModelInfo | None, profile: Profile, path: Path | None, graph: ModelGraph | None = None
+    ) -> None:
         self.model, self.profile, self.path, self.unsaved = model, profile, path, False
+        self._outline, self._faults = Layers(LayerTree(graph)) if graph else None, {}
         self.run = facts.usual_run(profile.runs) if profile.runs else None
         self.selection, self.removed = Selection(), []
         self.model_changed.emit()

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from passlens import Error
 from passlens.profile import codec, file
+from passlens.profile.model_graph import ModelGraph
 from passlens.profile.record import ModelInfo, Profile
 from passlens_app import resources
 from passlens_app.opening import is_model
@@ -62,7 +63,7 @@ class Files(QObject):
             self.failed.emit(f"{model.name} is no profile or log, so it cannot join other files. Open it alone.", "")
         else:
             self._status.say(f"Reading {model.name}")
-            self._inspection.ask(["inspect", "--json", "--", str(model)], partial(self._model_read, model))
+            self._inspection.ask(["inspect", "--graph", "--", str(model)], partial(self._model_read, model))
             self.inspecting.emit()
 
     def save(self, path: Path | None = None) -> bool:
@@ -107,13 +108,15 @@ class Files(QObject):
         return answer == _Button.Discard or self.save()
 
     def _model_read(self, path: Path, info: Any, error: str | None) -> None:
+        """A model that is refused for its operators opens too, to show where they are."""
         self._status.say("")
+        if info is not None and self.may_discard():
+            self._settings.remember("recent", str(path.resolve()))
+            self._document.set_model(codec.decode(ModelInfo, info), codec.decode(ModelGraph, info["graph"]))
+            self._document.reveal("Layers")
+            self._status.say("Check the sizes on the left, then press Compile or Sweep.")
         if error:
             self.failed.emit(error, "")
-        elif self.may_discard():
-            self._settings.remember("recent", str(path.resolve()))
-            self._document.set_model(codec.decode(ModelInfo, info))
-            self._status.say("Check the sizes on the left, then press Compile or Sweep.")
 
     def _runs_read(self, profile: Profile, paths: Sequence[Path]) -> None:
         self._status.say("")

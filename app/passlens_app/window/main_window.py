@@ -210,6 +210,7 @@ class MainWindow(QMainWindow):
         self.exporting.failed.connect(self.show_error)
         self.files.failed.connect(self.show_error)
         self.document.run_chosen.connect(self._adopt_run)
+        self.document.until_wanted.connect(self._profile_until)
         self.welcome.chosen.connect(self.files.open)
         self.reports.done.connect(self.status.say)
         for controls in (self.bar, self.sidebar, self.options):
@@ -277,6 +278,10 @@ class MainWindow(QMainWindow):
     def _export_changed(self, sentence: str) -> None:
         self._update_actions()
         self.status.say(sentence)
+
+    def _profile_until(self, node: str) -> None:
+        self.options.fields["until"].setText(node)
+        self.compile_action.trigger()
 
     def _start(self, sweep: bool) -> None:
         try:

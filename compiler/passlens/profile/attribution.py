@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,7 @@ class Work(IntEnum):
 _FAMILIES = {"matmul": Work.PRODUCT, "reduce": Work.REDUCTION, "attention": Work.REDUCTION}
 
 
+@functools.lru_cache(maxsize=1024)
 def work_of(operator: str) -> Work:
     if _PRODUCT.search(operator):
         return Work.PRODUCT
@@ -85,8 +87,7 @@ class _Sharer:
     def __init__(self, nodes: Sequence[GraphNode]) -> None:
         self._nodes = nodes
         self._places = {node.name: place for place, node in enumerate(nodes)}
-        kinds = {operator: work_of(operator) for operator in {node.operator for node in nodes}}
-        self._work = [kinds[node.operator] for node in nodes]
+        self._work = [work_of(node.operator) for node in nodes]
         self._anchored: set[int] = set()
 
     def places(self, names: Sequence[str]) -> list[int]:

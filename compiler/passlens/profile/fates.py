@@ -5,6 +5,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import NamedTuple
 
+from passlens.profile import segments
 from passlens.profile.attribution import Use
 from passlens.profile.layers import LayerTree
 
@@ -16,6 +17,7 @@ class Became(Enum):
     FUSED = auto()  # a kernel computes it beside another node's work
     FOLDED = auto()  # no kernel names it: it changes only an index or a weight, or repeats another node
     CONSTANT = auto()  # computed while compiling
+    HOSTED = auto()  # ONNX Runtime runs it
     UNKNOWN = auto()
 
 
@@ -28,13 +30,17 @@ class Fates:
     def __init__(self, tree: LayerTree) -> None:
         self._tree, nodes = tree, tree.graph.nodes
         self._first_readers = {source: at for at in reversed(range(len(nodes))) for source in nodes[at].sources}
+        self._hosted = {node for segment in segments.on_host(tree.run) for node in segment.nodes} if tree.run else set()
         # Where some kernels name no nodes, a node that none names may be in one of those.
         self._is_complete = any(use.launches for use in tree.uses) and all(use.nodes for use in tree.uses)
 
     def of(self, place: int) -> Fate:
         if (use := self._tree.homes.get(place)) and place in use.shares:
             return Fate(Became.ANCHOR, use)
-        if self._tree.graph.nodes[place].constant:
+        node = self._tree.graph.nodes[place]
+        if node.name in self._hosted:
+            return Fate(Became.HOSTED)
+        if node.constant:
             return Fate(Became.CONSTANT)
         if use:
             return Fate(Became.FUSED, use)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +14,7 @@ from passlens.profile.model_graph import GraphNode, ModelGraph, ModulePath
 from passlens.profile.record import Run
 
 NO_LAYER = "(no layer)"  # has the kernels that name no node of the model
-_WRAPPER_SHARE = 0.9  # of its parent's nodes
+_WRAPPER_SHARE = 0.85  # of its parent's nodes
 _KEPT_TREES = 8
 
 
@@ -58,7 +59,7 @@ class LayerTree:
     """The top-level layers' times add up to that of all launches."""
 
     def __init__(self, graph: ModelGraph, run: Run | None = None) -> None:
-        self.graph, self.root = graph, Layer(())
+        self.graph, self.run, self.root = graph, run, Layer(())
         self.by_path: dict[ModulePath, Layer] = {(): self.root}
         self.leaves = self._add_nodes()  # by the node's place in the graph
         self.uses = uses_of(run, graph) if run else []
@@ -74,12 +75,17 @@ class LayerTree:
         """Of the time of all launches."""
         return layer.time_us / self.root.time_us if layer.time_us and self.root.time_us else None
 
+    def short_name(self, layer: Layer) -> str:
+        """Its path without the modules that wrap the whole model."""
+        pairs = zip(self.trunk.path, layer.path[:-1], strict=False)
+        return "/".join(layer.path[len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))) :])
+
     def owners(self, use: Use) -> list[Layer]:
         """The layers that its cost goes to."""
         return [self.leaves[place] for place in use.shares] or [self.by_path[(NO_LAYER,)]]
 
     def owners_of_problem(self, problem_id: str | None) -> list[Layer]:
-        return [owner for use in self._uses_by_problem.get(problem_id, ()) for owner in self.owners(use)]
+        return [owner for use in self.uses_by_problem.get(problem_id, ()) for owner in self.owners(use)]
 
     def problems_of(self, layer: Layer) -> dict[str, float]:
         """The time that each problem takes in a layer, by id. The costliest comes first."""
@@ -106,7 +112,7 @@ class LayerTree:
         return layer
 
     @cached_property
-    def _uses_by_problem(self) -> dict[str | None, list[Use]]:
+    def uses_by_problem(self) -> dict[str | None, list[Use]]:
         grouped: dict[str | None, list[Use]] = {}
         for use in self.uses:
             if use.problem:
@@ -148,7 +154,7 @@ class LayerTree:
     def _add_costs(self, run: Run) -> None:
         costs = {}  # of each use of a problem: all its uses share what it cost to build
         for row in kernels.kernel_summaries(run):
-            count = len(self._uses_by_problem[row.problem.id])
+            count = len(self.uses_by_problem[row.problem.id])
             costs[row.problem.id] = sum(each.cost_s for each in row.problem.candidates) / count, row.tuning_s / count
         timed = kernels.kernel_sum_us(run) is not None
         for number, use in enumerate(self.uses):
@@ -168,7 +174,7 @@ class LayerTree:
                     layer = layer.parent
 
 
-_kept: collections.deque[tuple[Run, object, LayerTree]] = collections.deque(maxlen=_KEPT_TREES)
+_kept: collections.deque[tuple[object, LayerTree]] = collections.deque(maxlen=_KEPT_TREES)
 
 
 def layer_tree(run: Run) -> LayerTree:
@@ -178,9 +184,9 @@ def layer_tree(run: Run) -> LayerTree:
         [launch.time_us for launch in run.launches],
         [(id(problem), sum(each.cost_s for each in problem.candidates)) for problem in run.problems],
     )
-    for known, known_state, tree in tuple(_kept):
-        if known is run and known_state == state:
+    for known_state, tree in tuple(_kept):
+        if tree.run is run and known_state == state:
             return tree
     tree = LayerTree(graph_of(run), run)
-    _kept.append((run, state, tree))
+    _kept.append((state, tree))
     return tree

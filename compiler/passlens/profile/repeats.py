@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -13,17 +14,27 @@ from passlens.profile.model_graph import ModulePath
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 
 
+@functools.lru_cache(maxsize=8)
 def folded(tree: LayerTree) -> Layer:
     """The root of a second tree. A layer with nothing folded in or above it is the first tree's own."""
     return _Folder(tree).fold([tree.root], (), None)
 
 
+def costliest_layers(tree: LayerTree) -> list[Layer]:
+    """The innermost modules with like blocks folded, and the nodes beside modules. They add up to the whole."""
+    found, waiting = [], folded(tree).children[::-1]
+    while waiting:
+        if (layer := waiting.pop()).shares:
+            if any(child.shares and not child.node for child in layer.children) or layer.path == tree.trunk.path:
+                waiting += layer.children[::-1]
+            else:
+                found.append(layer)
+    return sorted(found, key=lambda layer: (-(layer.time_us or 0), -layer.build_s))
+
+
 class _Folder:
     def __init__(self, tree: LayerTree) -> None:
         self._tree = tree
-        self._products = {
-            name for name in {node.operator for node in tree.graph.nodes} if work_of(name) is Work.PRODUCT
-        }
         self._has_weights = any(node.weights for node in tree.graph.nodes)
         self._builds: dict[Layer, Hashable] = {}
 
@@ -78,7 +89,7 @@ class _Folder:
         """What like blocks agree in: the modules that have products, and the weights of those."""
         if layer not in self._builds:
             if layer.node:
-                self._builds[layer] = (self._size(layer.place),) if layer.node.operator in self._products else ()
+                self._builds[layer] = (self._size(layer.place),) if work_of(layer.node.operator) is Work.PRODUCT else ()
             else:
                 parts = (
                     ("" if child.node else child.name.rstrip("0123456789."), self._build(child))

@@ -16,6 +16,8 @@ from passlens_app.window.widgets.banner import Banner
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
 
+_NOT_COMPILED = "Nothing is compiled yet. Press Compile for the chosen mode, or Sweep for all three."
+
 
 class View(QWidget):
     title: ClassVar[str]
@@ -51,6 +53,10 @@ class View(QWidget):
     def why_empty(self, run: Run) -> str | None:
         """What to tell the user in place of the view."""
         return None
+
+    def show_model(self) -> bool:
+        """Shows what it can of a model that has no run yet. Whether that is anything."""
+        return False
 
     def show_run(self, run: Run) -> None:
         raise NotImplementedError
@@ -91,7 +97,7 @@ class View(QWidget):
         if run is not None:
             reason = self.why_empty(run)
         elif self.document.model:
-            reason = "Nothing is compiled yet. Press Compile for the chosen mode, or Sweep for all three."
+            reason = None if self.show_model() else _NOT_COMPILED
         else:
             reason = "Open an ONNX model or a profile. The File menu has samples and a recorded GPU example."
         self.notice.setText(reason or "")

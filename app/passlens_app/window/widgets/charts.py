@@ -65,7 +65,7 @@ class Chart(FigureView):
         if event.type() == QEvent.Type.Paint and self._stale:
             self.redraw()
         if isinstance(event, QHelpEvent):
-            mark = self._mark_at(event.pos())
+            mark = self.mark_at(event.pos())
             QToolTip.showText(event.globalPos(), tooltip(mark.tip if mark else self.figure.caption), self)
             return True
         return bool(super().viewportEvent(event))
@@ -94,7 +94,7 @@ class Chart(FigureView):
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         super().mouseMoveEvent(event)
-        mark = None if event.buttons() else self._mark_at(event.position().toPoint())
+        mark = None if event.buttons() else self.mark_at(event.position().toPoint())
         live = mark is not None and mark.key is not None
         self.viewport().setCursor(Qt.CursorShape.PointingHandCursor if live else Qt.CursorShape.ArrowCursor)
 
@@ -102,7 +102,7 @@ class Chart(FigureView):
         super().mouseReleaseEvent(event)
         place, pressed, self._pressed = event.position().toPoint(), self._pressed, None
         clicked = pressed is not None and (place - pressed).manhattanLength() < _CLICK_REACH
-        if clicked and (mark := self._mark_at(place)) and mark.key is not None:
+        if clicked and (mark := self.mark_at(place)) and mark.key is not None:
             self.picked.emit(mark.key)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
@@ -113,7 +113,7 @@ class Chart(FigureView):
         self._stale = True
         self.viewport().update()
 
-    def _mark_at(self, place: QPoint) -> Mark | None:
+    def mark_at(self, place: QPoint) -> Mark | None:
         if self._stale:
             self.redraw()
         return self.panel.mark_at(self.mapToScene(place))

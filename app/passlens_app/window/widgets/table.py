@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from PySide6.QtCore import QEvent, QModelIndex, QObject, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QKeySequence, QPainter, QPalette
@@ -29,6 +29,7 @@ from passlens_app.window.widgets.table_model import BAR_ROLE, AnyIndex, TableMod
 _BAR_OPACITY = 0.35
 _SAMPLED_ROWS = 40  # by whose texts the columns share the width
 _PADDING = 14
+_MOST_OPENED_ROWS = 150  # by a filter; more would be slow, and out of sight
 
 
 class _CostBars(QStyledItemDelegate):
@@ -60,6 +61,7 @@ class Table(QWidget):
         self.current: Hashable = None
         self._open: dict[Hashable, None] = {}  # in the order of opening, so parents come first
         self._restoring = False
+        self._hidden: Collection[str] = ()
         self._header = self.view.header() if isinstance(self.view, QTreeView) else self.view.horizontalHeader()
         self._wishes: dict[int, int] = {}  # the width of the longest text, for each column that has no width of its own
         self._set_up_view()
@@ -92,6 +94,16 @@ class Table(QWidget):
         """Opens the branches of a tree along these keys, and selects the last."""
         self._open |= dict.fromkeys(path[:-1])
         self.show_key(path[-1] if path else None)
+
+    def open_branches(self, keys: Sequence[Hashable]) -> None:
+        """These alone, parents first."""
+        self._open = dict.fromkeys(keys)
+        self._restore()
+
+    def hide_columns(self, titles: Collection[str]) -> None:
+        if titles != self._hidden:
+            self._hidden = titles
+            self._measure_columns(self.model.top_rows)
 
     def set_lines(self, lines: int) -> None:
         """How many lines of text a row of a flat table has room for."""
@@ -151,7 +163,9 @@ class Table(QWidget):
         """In a flat table, a column that has nothing to say for any row gives up its room."""
         metrics, wishes = self.view.fontMetrics(), {}
         for number, column in enumerate(self.model.columns):
-            idle = isinstance(self.view, QTableView) and bool(rows) and not any(column.text(row.item) for row in rows)
+            idle = column.title in self._hidden or (
+                isinstance(self.view, QTableView) and bool(rows) and not any(column.text(row.item) for row in rows)
+            )
             self._header.setSectionHidden(number, idle)
             if not column.width and not idle:
                 texts = [column.title, *((column.screen or column.text)(row.item) for row in rows[:_SAMPLED_ROWS])]
@@ -179,7 +193,7 @@ class Table(QWidget):
         self._no_match.setVisible(bool(self.filter.text()) and not self.model.rowCount())
         self._restoring = True
         if isinstance(self.view, QTreeView):
-            found = [row.key for row in self.model.visible_rows() if row.visible] if self.filter.text() else []
+            found = self.model.branches_to_matches(_MOST_OPENED_ROWS) if self.filter.text() else []
             for index in map(self.model.index_of, [*found, *self._open]):
                 self.model.fetchMore(index)
                 self.view.expand(index)

@@ -58,6 +58,20 @@ class TableModel(QAbstractItemModel):
             yield (row := waiting.pop())
             waiting += row.visible[::-1]
 
+    @property
+    def top_rows(self) -> list[Row]:
+        return self._root.children
+
+    def branches_to_matches(self, most_rows: int) -> list[Hashable]:
+        """The keys of the rows to open so that the first matches show. A row that matches stays as it is."""
+        keys, waiting = [], self._root.visible[::-1]
+        while waiting and most_rows > 0:
+            row, most_rows = waiting.pop(), most_rows - 1
+            if row.visible and not self._matches(row):
+                keys.append(row.key)
+                waiting += row.visible[::-1]
+        return keys
+
     def _rearrange(self, root: Row) -> None:
         self.beginResetModel()
         self._root, self._by_key = root, {}

@@ -1,0 +1,111 @@
+"""Where the boxes of a model's graph go. A closed module is one box; an open one is a frame around its children."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from passlens.profile.layers import Layer, LayerTree
+from passlens.profile.model_graph import ModulePath
+from passlens_app.presentation.figures import Rect
+from passlens_app.presentation.flow_layout import Flow, Point, Size, Stroke, lay_out
+
+HEADER = 22.0  # of a frame
+_PADDING = 14.0
+_CARD_HEIGHT, _PORT = 38.0, (150.0, 22.0)
+_NARROWEST, _WIDEST, _LETTER = 124.0, 230.0, 7.0
+_Edge = tuple[str | None, str | None]  # between a module's children, by name; None is the outside
+
+
+@dataclass
+class GraphLayout:
+    """It depends on no run: costs only colour it."""
+
+    cards: dict[ModulePath, Rect] = field(default_factory=dict)
+    frames: dict[ModulePath, Rect] = field(default_factory=dict)  # outer ones first
+    ports: list[Rect] = field(default_factory=list)  # the model's inputs and its outputs, if the graph has edges
+    strokes: list[Stroke] = field(default_factory=list)
+    arrows: list[Point] = field(default_factory=list)
+
+
+class GraphArranger:
+    """Constant nodes are left out, as they are of an inference, unless they are among `kept`."""
+
+    def __init__(self, tree: LayerTree, kept: Collection[ModulePath] = ()) -> None:
+        self.graph, self._tree, self.kept = tree.graph, tree, kept
+        self._forced = {path[:length] for path in kept for length in range(len(path) + 1)}
+        self._edges = _edges_by_module(tree)
+        self._flows: dict[ModulePath, tuple[list[Size], Flow]] = {}
+
+    def arrange(self, opened: Collection[ModulePath]) -> GraphLayout:
+        layout = GraphLayout()
+        self._measure(self._tree.root, opened)
+        self._place(self._tree.root, opened, 0.0, 0.0, layout)
+        if self._edges:
+            sizes, flow = self._flows[()]
+            layout.ports = [Rect(*flow.corners[end], *sizes[end]) for end in (0, -1)]
+        return layout
+
+    def _shown(self, module: Layer) -> list[Layer]:
+        return [child for child in module.children if child.nodes or child.path in self._forced]
+
+    def _measure(self, layer: Layer, opened: Collection[ModulePath]) -> Size:
+        """Lays out an open module, unless its children have the sizes that they had the last time."""
+        own_width = min(max(len(layer.name) * _LETTER + 34, _NARROWEST), _WIDEST)
+        if layer.node or (layer.path and layer.path not in opened):
+            return own_width, _CARD_HEIGHT
+        children = self._shown(layer)
+        end = _PORT if self._edges and not layer.path else (0.0, 0.0)
+        sizes = [end, *(self._measure(child, opened) for child in children), end]
+        if layer.path not in self._flows or self._flows[layer.path][0] != sizes:
+            self._flows[layer.path] = sizes, self._flow(layer, children, sizes)
+        flow = self._flows[layer.path][1]
+        return max(2 * (flow.half_width + _PADDING), own_width + 60), flow.height + HEADER
+
+    def _flow(self, module: Layer, children: list[Layer], sizes: list[Size]) -> Flow:
+        if not self._edges:  # none were recorded, so the boxes stand in their order, unjoined
+            flow = lay_out(sizes, [(box, box + 1) for box in range(len(sizes) - 1)])
+            return Flow(flow.corners, half_width=flow.half_width, height=flow.height)
+        boxes: dict[str | None, int] = {child.name: number for number, child in enumerate(children, 1)}
+        edges = self._edges.get(module.path, ())
+        return lay_out(sizes, [(boxes.get(source, 0), boxes.get(target, len(sizes) - 1)) for source, target in edges])
+
+    def _place(self, module: Layer, opened: Collection[ModulePath], x: float, y: float, layout: GraphLayout) -> None:
+        sizes, flow = self._flows[module.path]
+        layout.strokes += [(x0 + x, y0 + y, x1 + x, y1 + y) for x0, y0, x1, y1 in flow.strokes]
+        layout.arrows += [(across + x, down + y) for across, down in flow.arrows]
+        for child, (left, top), size in zip(self._shown(module), flow.corners[1:-1], sizes[1:-1], strict=True):
+            rect = Rect(left + x, top + y, *size)
+            if child.node or child.path not in opened:
+                layout.cards[child.path] = rect
+            else:
+                layout.frames[child.path] = rect
+                self._place(child, opened, rect.left + rect.width / 2, rect.top + HEADER, layout)
+
+
+def _edges_by_module(tree: LayerTree) -> dict[ModulePath, dict[_Edge, None]]:
+    """An edge between two nodes leaves each module around the one, and enters each around the other."""
+    edges: dict[ModulePath, dict[_Edge, None]] = defaultdict(dict)
+
+    def join(source: ModulePath, target: ModulePath) -> None:
+        depth = 0
+        while source and target and source[depth] == target[depth]:
+            depth += 1
+        edges[(source or target)[:depth]][source[depth] if source else None, target[depth] if target else None] = None
+        for inner in range(depth + 1, len(source)):
+            edges[source[:inner]][source[inner], None] = None
+        for inner in range(depth + 1, len(target)):
+            edges[target[:inner]][None, target[inner]] = None
+
+    for leaf, node in zip(tree.leaves, tree.graph.nodes, strict=True):
+        if node.constant:
+            continue
+        for source in node.sources:
+            if tree.leaves[source].nodes and source != leaf.place:
+                join(tree.leaves[source].path, leaf.path)
+        if node.reads_input:
+            join((), leaf.path)
+        if node.gives_output:
+            join(leaf.path, ())
+    return edges

@@ -1,0 +1,140 @@
+"""A model's graph as a figure: boxes coloured by cost, with an outline around those that one kernel computes."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from passlens.profile import units
+from passlens.profile.layers import Layer
+from passlens.profile.record import ModelInfo, TensorInfo
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import Card, Diagram, Rect, Shape, Swatch
+from passlens_app.presentation.graph_layout import GraphLayout
+from passlens_app.presentation.layers import Entry, Layers, layer_tip
+from passlens_app.presentation.remarks import Remarks
+from passlens_app.presentation.selection import Selection
+
+_STEP = 3  # each colour reaches this many times as far as the one before
+_OUTLINE_MARGIN = 6.0
+_FUSED = Swatch("one kernel", colours.BLUE, Shape.DASHES)
+_FREE = Swatch("none", colours.PLAIN)
+_MODULE, _NODE = Swatch("module", colours.MUTED), Swatch("node", colours.PLAIN)
+
+
+class Cost(NamedTuple):
+    """What the boxes may be coloured by."""
+
+    name: str
+    seconds: Callable[[Layer], float]
+
+
+TIME = Cost("inference time", lambda layer: (layer.time_us or 0.0) / 1e6)
+BUILD = Cost("build time", lambda layer: layer.build_s)
+TUNING = Cost("tuning time", lambda layer: layer.tuning_s)
+COSTS = (TIME, BUILD, TUNING)
+
+
+def known_costs(layers: Layers) -> list[Cost]:
+    return [cost for cost in COSTS if cost.seconds(layers.tree.root)]
+
+
+def graph_figure(
+    layers: Layers, layout: GraphLayout, cost: Cost | None, remarks: Remarks, model: ModelInfo | None
+) -> Diagram:
+    tree = layers.tree
+    closed = [tree.by_path[path] for path in layout.cards]
+    scale = _Scale(cost, closed)
+
+    def card(layer: Layer, rect: Rect, swatch: Swatch) -> Card:
+        remark = remarks.by_path.get(layer.path)
+        return Card(Selection(layer=layer.path), rect, layer.name, swatch, not layer.node, remark and remark.swatch)
+
+    def note(key: Selection) -> str:
+        return _note(layers, tree.by_path[key.layer or ()], cost)
+
+    def tip(key: Selection) -> str:
+        return layer_tip(Entry(layers, tree.by_path[key.layer or ()]), remarks)
+
+    cards = [card(layer, rect, scale.swatch(layer)) for layer, rect in zip(closed, layout.cards.values(), strict=True)]
+    outlines = list(_outlines(layers, closed, list(layout.cards.values())))
+    used = {each.swatch for each in cards}
+    meanings = [swatch for swatch in (_MODULE, _NODE, _FREE, *scale.swatches) if swatch in used]
+    names = (_names(model.inputs), _names(model.outputs)) if model else ("inputs", "outputs")
+    return Diagram(
+        "Graph" if layout.ports else "Layers in order (no edges were recorded)",
+        cards,
+        [card(tree.by_path[path], rect, _MODULE) for path, rect in layout.frames.items()],
+        list(zip(layout.ports, names, strict=False)),
+        layout.strokes,
+        layout.arrows,
+        outlines,
+        _FUSED.colour,
+        [*meanings, *([_FUSED] if outlines else []), *remarks.swatches],
+        note,
+        tip,
+        start=next((each.key for each in cards if each.swatch in scale.swatches[-2:]), None),
+        notice="" if cards else "No node is known that computes anything.",
+        caption=f"The model's modules{f', coloured by {cost.name}' if cost else ''}. Constants are left out.",
+    )
+
+
+class _Scale:
+    """It ends at the costliest box on show, so that the boxes differ however far the modules are opened."""
+
+    def __init__(self, cost: Cost | None, layers: Sequence[Layer]) -> None:
+        self._cost = cost
+        top = max(map(cost.seconds, layers), default=0.0) if cost else 0.0
+        self._limits = [top / _STEP**step for step in reversed(range(len(colours.HEAT)))]
+        self.swatches = [
+            Swatch(f"≤ {units.seconds(limit)}", colour)
+            for limit, colour in zip(self._limits, colours.HEAT, strict=True)
+        ]
+
+    def swatch(self, layer: Layer) -> Swatch:
+        if self._cost is None:
+            return _NODE if layer.node else _MODULE
+        seconds = self._cost.seconds(layer)
+        return self.swatches[bisect.bisect_left(self._limits, seconds)] if seconds else _FREE
+
+
+def _note(layers: Layers, layer: Layer, cost: Cost | None) -> str:
+    """A box's second line."""
+    if cost and (seconds := cost.seconds(layer)):
+        return f"{units.seconds(seconds)} · {units.percent(seconds / cost.seconds(layers.tree.root))}"
+    if cost and (went := layers.where_it_went(layer)):
+        return went.partition(" into ")[0]
+    return layer.node.operator if layer.node else units.counted(layer.nodes, "node")
+
+
+def _names(tensors: Sequence[TensorInfo]) -> str:
+    if len(tensors) < 2:
+        return tensors[0].name if tensors else "none"
+    return f"{tensors[0].name} +{len(tensors) - 1}"
+
+
+def _outlines(layers: Layers, closed: Sequence[Layer], rects: Sequence[Rect]) -> Iterator[Rect]:
+    """One around each kernel's boxes; several, where one would take in a box of something else."""
+    members: dict[int, list[int]] = defaultdict(list)
+    for number, layer in enumerate(closed):
+        if (kernel := layers.sole_use(layer)) is not None:
+            members[kernel].append(number)
+    by_top = sorted(range(len(rects)), key=lambda number: rects[number].top)
+    tops = [rects[number].top for number in by_top]
+
+    def holds_others(area: Rect, own: Sequence[int]) -> bool:
+        near = by_top[bisect.bisect_left(tops, area.top) : bisect.bisect_left(tops, area.bottom)]
+        return any(at not in own and area.left < rects[at].right and rects[at].left < area.right for at in near)
+
+    for own in members.values():
+        if len(own) > 1:
+            area, *others = sorted((rects[number] for number in own), key=lambda rect: rect.top)
+            for rect in others:
+                if holds_others(wider := area.joined(rect), own):
+                    yield area.grown(_OUTLINE_MARGIN)
+                    area = rect
+                else:
+                    area = wider
+            yield area.grown(_OUTLINE_MARGIN)

@@ -1,0 +1,169 @@
+"""Which layer is slow?"""
+
+from __future__ import annotations
+
+from PySide6.QtCore import QEvent, QObject, Qt
+from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QStackedWidget
+
+from passlens.profile.layers import Layer
+from passlens.profile.record import Run
+from passlens_app.presentation import inference, layer_graph
+from passlens_app.presentation.layers import LAYERS, Layers, layer_rows, layers_summary
+from passlens_app.presentation.selection import Selection
+from passlens_app.window.document import Document
+from passlens_app.window.views.base import View, split
+from passlens_app.window.widgets.charts import Chart
+from passlens_app.window.widgets.graph import GraphChart
+from passlens_app.window.widgets.table import Table
+
+_FILTER_HINT = "Filter layers and nodes"
+_WIDE_TABLE = 640  # pixels, from which it has room for all columns
+
+
+class LayersView(View):
+    title = "Layers"
+
+    def __init__(self, document: Document) -> None:
+        super().__init__(document)
+        self.tree, self._flat = Table(LAYERS, _FILTER_HINT, tree=True), Table(LAYERS, _FILTER_HINT)
+        self.table = self.tree  # a model without modules may be a list too long for a tree
+        self.graph, self.timeline = GraphChart(), Chart()
+        self.fold, self.colouring = QCheckBox("Fold like blocks"), QComboBox()
+        self._layers: Layers | None = None
+        self._lay_out()
+        self.fold.toggled.connect(self.refresh)
+        self.colouring.activated.connect(self.refresh)
+        for source in (self.tree, self._flat, self.graph, self.timeline):
+            source.picked.connect(self._select)
+        for table in (self.tree, self._flat):
+            table.filter.textChanged.connect(self.graph.find_text)
+        self._kernels_action = self.addAction("Show Its Kernels", lambda: document.reveal("Kernels"))
+        self.until_action = self.addAction("Profile Up to Here", self._profile_until)
+        for widget in (self.graph, self.tree.view, self._flat.view):
+            widget.insertActions(widget.actions()[0], [self._kernels_action, self.until_action])
+        document.model_changed.connect(self._forget_model)
+
+    def why_empty(self, run: Run) -> str | None:
+        if self.document.layers:
+            return None
+        self._layers = None
+        return "This run names no ONNX nodes, so it has no layers. The Overview lists what would record them."
+
+    def show_model(self) -> bool:
+        if self.document.layers is None:
+            return False
+        self.timeline.hide()
+        self._show_layers()
+        self.show_selection(None)
+        return True
+
+    def show_run(self, run: Run) -> None:
+        self._show_layers()
+        self.timeline.show_figure(inference.inference_timeline(run))
+        self.timeline.setVisible(not self.timeline.figure.notice)
+
+    def show_selection(self, run: Run | None) -> None:
+        if (layers := self._layers) is None:
+            return
+        selection = self.document.selection
+        layer = layers.find(selection.layer)
+        marked = list(layer.repeats or [layer]) if layer else layers.tree.owners_of_problem(selection.problem)
+        self.graph.mark(marked, reveal=layer is not None)
+        self.timeline.show_key(*inference.stand_out(layers, selection))
+        listed = layer or next(iter(marked), None)
+        self.table.reveal(self._keys_down_to(layers, listed) if listed else [])
+        self._kernels_action.setEnabled(selection.problem is not None)
+        self.until_action.setEnabled(layer is not None and layer.nodes > 0 and self.document.compilable)
+
+    def eventFilter(self, tables: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self._choose_columns()
+        return False
+
+    def _selection_changed(self) -> None:
+        if self.document.run:
+            super()._selection_changed()
+        elif self.isVisible():
+            self.show_selection(None)
+
+    def _lay_out(self) -> None:
+        self.fold.setChecked(True)
+        self.colouring.setAccessibleName("Colour the graph by")
+        self.colouring.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        heading = QHBoxLayout()
+        heading.addWidget(self.summary, 1)
+        heading.addWidget(self.fold)
+        heading.addWidget(self.colouring)
+        self.body.insertLayout(0, heading)
+        self._tables = QStackedWidget()
+        self._tables.addWidget(self.tree)
+        self._tables.addWidget(self._flat)
+        top = split(Qt.Orientation.Horizontal, self._tables, self.graph)
+        top.setSizes([11_000, 9_000])
+        self._tables.installEventFilter(self)
+        self.arrange(top, self.timeline, 0.72)
+        self.timeline.setMinimumHeight(150)
+        self.timeline.setMaximumHeight(210)
+
+    def _forget_model(self) -> None:
+        self._layers = None
+        self.graph.forget()
+        for table in (self.tree, self._flat):
+            table.filter.clear()
+
+    def _show_layers(self) -> None:
+        document, is_new = self.document, self._layers is None
+        layers = self._layers = document.layers
+        assert layers
+        remarks, tree = document.remarks(layers), layers.tree
+        self.summary.setText(layers_summary(layers, remarks))
+        self.table = self.tree if tree.has_modules else self._flat
+        self._tables.setCurrentWidget(self.table)
+        self.fold.setVisible(layers.has_repeats)
+        self.table.set_rows(layer_rows(layers, remarks, self.fold.isChecked()))
+        self._choose_columns()
+        self.graph.show_layers(layers, self._cost(layers), remarks, document.model)
+        if is_new:
+            self.table.open_branches(
+                [Selection(layer=layer.path) for layer in layers.first_open(self.fold.isChecked())]
+            )
+        if remarks.at_fault and document.selection == Selection():
+            document.select(Selection(layer=remarks.at_fault[0]))
+
+    def _cost(self, layers: Layers) -> layer_graph.Cost | None:
+        """The chosen one, once the run has it."""
+        costs = layer_graph.known_costs(layers)
+        if costs != [self.colouring.itemData(at) for at in range(self.colouring.count())]:
+            self.colouring.clear()
+            for cost in costs:
+                self.colouring.addItem(f"Colour by {cost.name}", cost)
+        self.colouring.setVisible(bool(costs))
+        return costs[self.colouring.currentIndex()] if costs else None
+
+    def _choose_columns(self) -> None:
+        if self._layers is None:
+            return
+        root, is_wide = self._layers.tree.root, self._tables.width() >= _WIDE_TABLE
+        has_costs = bool(root.shares)
+        shown = {
+            "Nodes": not has_costs,
+            "Time": root.time_us is not None,
+            "Share": root.time_us is not None,
+            "Launches": root.launches > 0,
+            "Build": root.build_s > 0 and (is_wide or not root.tuning_s),
+            "Tuning": root.tuning_s > 0,
+            "Kernel": has_costs and is_wide,
+            "Operator": not has_costs,
+        }
+        self.table.hide_columns({title for title, is_shown in shown.items() if not is_shown})
+
+    def _keys_down_to(self, layers: Layers, layer: Layer) -> list[Selection]:
+        row = layers.as_listed(layer, self.fold.isChecked())
+        return [Selection(layer=row.path[:length]) for length in range(1, len(row.path) + 1)]
+
+    def _select(self, selection: Selection) -> None:
+        self.document.select(self._layers.completed(selection) if self._layers else selection)
+
+    def _profile_until(self) -> None:
+        if self._layers and (layer := self._layers.find(self.document.selection.layer)):
+            self.document.until_wanted.emit(self._layers.last_node(layer))
