@@ -10,7 +10,7 @@ from PySide6.QtGui import QTextDocument
 from PySide6.QtWidgets import QMessageBox
 
 import layered
-from passlens.profile.record import Engine, Profile, Segment
+from passlens.profile.record import Candidate, Engine, Outcome, Profile, Segment
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Rect
 from passlens_app.presentation.flow_layout import lay_out
@@ -197,3 +197,18 @@ def test_boxes_never_overlap_and_no_edge_crosses_one(seed):
     assert all(rects[source].bottom < rects[target].top for source, target in edges if source < target)
     strokes = [Rect(x0, y0, 0, 0).joined(Rect(x1, y1, 0, 0)) for x0, y0, x1, y1 in flow.strokes]
     assert not any(meet(stroke, rect) for stroke in strokes for rect in rects)
+
+
+def test_the_other_views_filter_by_layer_and_node(window):
+    run = layered.run()
+    run.problems[2].candidates.append(Candidate("c", Outcome.PRUNED, "a reason"))
+    show(window, layered.run(), run)
+    window.document.show_run(run)
+    for title, found in (("Kernels", 1), ("Skipped", 1), ("Passes", 4), ("Compare", 1)):
+        window.show_view(title)
+        settle()
+        table = window.views[title].tables[2] if title == "Compare" else window.views[title].table
+        table.filter.setText("layer.1/act/relu")
+        assert len(list(table.model.visible_rows())) == found
+        table.filter.setText("layer.2")
+        assert not list(table.model.visible_rows())

@@ -91,6 +91,7 @@ def test_csv_has_raw_figures_and_no_formulas(report, awkward):
 def test_the_trace_has_every_span_in_its_lane(report):
     run = max(file.load(EXAMPLE).runs, key=kernels.candidate_count)
     events = json.loads(report(EXAMPLE, "trace.json", "--run", run.label).read_text())["traceEvents"]
+    events = [event for event in events if event["pid"] == 1]  # the next process is an inference
     lanes = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
     found = sorted((lanes[event["tid"]], event["ts"], event["name"]) for event in events if event["ph"] == "X")
     assert found == sorted((span.lane, round(span.start * 1e6), span.name) for span in run.spans)

@@ -14,6 +14,7 @@ from passlens.profile.findings import Finding, alarms
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Bar, Bars, Figure, Swatch, Tile, time_bars
 from passlens_app.presentation.report import PRINTED_ROWS, Report
+from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Listing
 
 CHANGES = (
@@ -73,8 +74,13 @@ def causes_figure(comparison: Comparison) -> Figure:
     return Bars(f"Causes of the change in compile time ({total})", axis="change in wall time (s)", bars=bars)
 
 
+def key_of(change: Change) -> Selection | None:
+    """What a click on it selects."""
+    return Selection(None, change.problem, change.config, change.layer) if change.problem or change.layer else None
+
+
 def changes_figure(title: str, changes: Sequence[Change]) -> Figure:
-    bars = [Bar(c.problem, c.name, c.delta, _swatch(c.delta), document.signed(c.delta)) for c in changes if c.delta]
+    bars = [Bar(key_of(c), c.name, c.delta, _swatch(c.delta), document.signed(c.delta)) for c in changes if c.delta]
     return time_bars(title, "change", bars, "These times are the same in both runs, or were not measured.")
 
 

@@ -23,21 +23,22 @@ _KINDS = {
     Work.POINTWISE: Swatch("other", colours.SKY),
 }
 _ATTENTION = Swatch("attention", colours.PINK)
-TIMELINE_TITLE = "Inference timeline"
+_TITLE = "Inference timeline"
 
 
-def inference_timeline(run: Run) -> Timeline:
+def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
     layers = Layers.of(run)
     tree = layers.tree
     if not tree.root.time_us:
-        return Timeline(TIMELINE_TITLE, notice=facts.why_untimed(run))
+        return Timeline(_TITLE, notice=facts.why_untimed(run))
     first = len(tree.trunk.path)
-    levels = [_modules(layers, depth, is_top=depth == first) for depth in range(first, first + _LEVELS)]
-    lanes = [Lane(f"level {number}", blocks, f"level {number}") for number, blocks in enumerate(levels, 1) if blocks]
+    deepest = min(first + levels, max(map(len, tree.graph.modules), default=0))
+    rows = [_modules(layers, depth, is_top=depth == first) for depth in range(first, deepest)]
+    lanes = [Lane(f"level {number}", blocks, f"level {number}") for number, blocks in enumerate(rows, 1) if blocks]
     launches = list(_launches(run, layers))
     used = {block.swatch for block in launches}
     return Timeline(
-        TIMELINE_TITLE,
+        _TITLE,
         "composed from per-launch times",
         [*lanes, Lane("kernels", launches, "kernels")],
         tree.root.time_us / 1e6,
@@ -60,7 +61,7 @@ def stand_out(layers: Layers, selection: Selection) -> list[Hashable]:
     return [*uses, *(each.path for owner in owners for each in owner.lineage())]
 
 
-def module_stretches(layers: Layers, depth: int, is_top: bool = False) -> list[tuple[ModulePath, float, float]]:
+def _stretches(layers: Layers, depth: int, is_top: bool) -> list[tuple[ModulePath, float, float]]:
     """From when to when each module at this depth runs, in microseconds. A shared launch is cut up among its layers.
 
     With `is_top`, what lies outside the wrapping modules is included under its own innermost module.
@@ -84,7 +85,7 @@ def module_stretches(layers: Layers, depth: int, is_top: bool = False) -> list[t
 def _modules(layers: Layers, depth: int, is_top: bool) -> list[Block]:
     return [
         Block(Selection(layer=path), path[-1], start / 1e6, end / 1e6, _MODULE, "/".join(path), whole=path)
-        for path, start, end in module_stretches(layers, depth, is_top)
+        for path, start, end in _stretches(layers, depth, is_top)
     ]
 
 

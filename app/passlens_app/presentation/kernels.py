@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from passlens.profile import facts, kernels, units
 from passlens.profile.kernels import KernelSummary
 from passlens.profile.record import Candidate, Origin, Problem, Run
@@ -19,6 +21,7 @@ from passlens_app.presentation.figures import (
     time_bars,
     time_unit,
 )
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.passes import build_by_problem
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
@@ -49,6 +52,11 @@ def launches_cell(row: KernelSummary) -> str:
     return str(row.launches) if row.launches_per_use == 1 else f"{row.problem.uses} × {row.launches_per_use}"
 
 
+@dataclass
+class KernelRow(KernelSummary):
+    layers: str
+
+
 KERNELS = (
     Column("Problem", lambda row: row.label),
     Column("Kernel", lambda row: row.problem.kernel or None),
@@ -58,6 +66,7 @@ KERNELS = (
     Column("Configs", lambda row: len(row.problem.candidates), 7, str),
     Column("Tuning", lambda row: row.tuning_s or None, 7, units.seconds),
     Column("Gain", lambda row: row.gain_us, 7, units.microseconds),
+    Column("Layers", lambda row: row.layers or None),
 )
 CANDIDATES = (
     Column("Config", lambda tried: tried.candidate.config, screen=lambda tried: short_config(tried.candidate.config)),
@@ -73,12 +82,20 @@ CANDIDATES = (
 
 
 def kernel_rows(run: Run) -> list[Row]:
-    return [Row(Selection(problem=row.problem.id), row) for row in kernels.kernel_summaries(run)]
-
-
-def candidate_rows(problem: Problem, label: str) -> list[Row]:
+    layers = Layers.of(run)
     return [
-        Row(Selection(problem=problem.id, config=candidate.config), Tried(label, candidate))
+        Row(
+            Selection(problem=row.problem.id),
+            KernelRow(**vars(row), layers=layers.briefly(row.problem.id)),
+            aliases=layers.aliases[row.problem.id],
+        )
+        for row in kernels.kernel_summaries(run)
+    ]
+
+
+def candidate_rows(problem: Problem, label: str, aliases: str = "") -> list[Row]:
+    return [
+        Row(Selection(problem=problem.id, config=candidate.config), Tried(label, candidate), aliases=aliases)
         for candidate in kernels.ranked_candidates(problem)
     ]
 
@@ -103,11 +120,10 @@ def kernels_summary(run: Run) -> str:
     return f"{text}."
 
 
-def kernel_tip(row: KernelSummary, *more: str) -> str:
-    problem, nodes = row.problem, row.problem.onnx_nodes
+def kernel_tip(layers: Layers, row: KernelSummary, *more: str) -> str:
+    problem, names = row.problem, layers.briefly(row.problem.id)
     time = f"{units.microseconds(row.time_us)} · {units.percent(row.share or 0)}" if row.time_us is not None else None
-    others = f" and {len(nodes) - 1:,} more" if len(nodes) > 1 else ""
-    where = f"from {nodes[0]}{others}" if nodes else None
+    where = f"in {names}" if names else None
     return lines_of(
         row.label, *more, time, launches_text(row), problem.winner.config if problem.winner else None, where
     )
@@ -115,6 +131,7 @@ def kernel_tip(row: KernelSummary, *more: str) -> str:
 
 def kernel_times(run: Run) -> Bars:
     """Of a run that was not timed, the build times: those are real."""
+    layers = Layers.of(run)
     bars = [
         Bar(
             Selection(problem=row.problem.id),
@@ -122,7 +139,7 @@ def kernel_times(run: Run) -> Bars:
             row.time_us / 1e6,
             Swatch("", colours.BLUE),
             f"{units.microseconds(row.time_us)} · {units.percent(row.share or 0)}",
-            tip=kernel_tip(row),
+            tip=kernel_tip(layers, row),
         )
         for row in kernels.kernel_summaries(run)
         if row.time_us is not None
@@ -174,6 +191,7 @@ def tuning_return(run: Run) -> Scatter:
         return Scatter(title, notice=_NO_BENCHMARKS if run.mode == "eager" else facts.why_untimed(run))
     rows.sort(key=lambda pair: -pair[1])
     unit, factor = time_unit(rows[0][1] / 1e6 or 1e-6)
+    layers = Layers.of(run)
     dots = [
         Dot(
             Selection(problem=row.problem.id),
@@ -181,7 +199,7 @@ def tuning_return(run: Run) -> Scatter:
             gain * factor / 1e6,
             _GAINED if gain > 0 else _KEPT,
             row.label,
-            kernel_tip(row, f"{units.seconds(row.tuning_s)} spent, {units.microseconds(gain)} gained"),
+            kernel_tip(layers, row, f"{units.seconds(row.tuning_s)} spent, {units.microseconds(gain)} gained"),
         )
         for row, gain in rows
     ]

@@ -19,6 +19,7 @@ from passlens_app.presentation.remarks import Remark, Remarks
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
+_MOST_NAMED = 3
 _FIRST_ROWS = 14  # of the tree, and boxes of the graph: modules are opened while they fit in this many
 
 
@@ -68,6 +69,13 @@ class Layers:
         host = use.problem.id if use and use.problem else None
         return selection._replace(problem=next(iter(self.tree.problems_of(layer)), host))
 
+    def problem_keys(self, selection: Selection) -> list[Selection]:
+        """The selected problem, and the others of a selected layer."""
+        layer = self.find(selection.layer)
+        return [
+            Selection(problem=each) for each in (selection.problem, *(self.tree.problems_of(layer) if layer else ()))
+        ]
+
     def first_open(self, fold: bool) -> list[Layer]:
         """The modules that wrap the model; then the largest, one after another, for as long as there is room."""
         opened = [self.as_listed(layer, fold) for layer in self.tree.trunk.lineage()]
@@ -102,6 +110,18 @@ class Layers:
     def _words(self) -> list[str]:
         return [_names_in(leaf).casefold() for leaf in self.tree.leaves]
 
+    @functools.cached_property
+    def aliases(self) -> dict[str, str]:
+        """The names of each problem's layers and nodes, as a row has them for its filter."""
+        return {
+            problem_id: "\n".join(
+                [self._words[place] for use in uses for place in use.nodes]
+                + [name.casefold() for name in self.names_of_problem(problem_id)]
+            )
+            for problem_id, uses in self.tree.uses_by_problem.items()
+            if problem_id
+        }
+
     def sole_use(self, layer: Layer) -> int | None:
         """A key for the kernel that computes all of a layer, if one does."""
         if len(layer.shares) > 1:
@@ -118,7 +138,13 @@ class Layers:
 
     def names_of_problem(self, problem_id: str) -> list[str]:
         """The layers that its cost goes to, with like blocks folded."""
-        return self._names(self.tree.owners_of_problem(problem_id))
+        return self._names([owner for owner in self.tree.owners_of_problem(problem_id) if owner.node])
+
+    def briefly(self, problem_id: str) -> str:
+        """The layers of a problem, in one line."""
+        names = self.names_of_problem(problem_id)
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        return ", ".join(names[:_MOST_NAMED]) + more
 
     def names_fused_into(self, problem_id: str) -> list[str]:
         """The other layers that it computes."""
@@ -278,12 +304,22 @@ LAYERS = (
     Column("Kernel", lambda entry: entry.kernel or None, 28, colour=_ink),
     Column("Full name", lambda entry: _names_in(entry.layer), on_screen=False),
 )
-# For a flat table, in which a row must say where it belongs.
+# For a file, in which a row must say where it belongs.
 LAYER_LIST = (
     Column("Layer", lambda entry: entry.layer.full_name),
+    Column("Depth", lambda entry: len(entry.layer.path), 5, str),
+    _OPERATOR,
     *_FIGURES,
-    Column("Kernel", lambda e: e.kernel or None),
+    Column("Kernel", lambda entry: entry.kernel or None),
 )
+
+
+def layer_list(run: Run) -> list[Entry]:
+    """Every module and node that runs, each before its children."""
+    layers = Layers.of(run)
+    if not layers.tree.graph.nodes:
+        return []
+    return [Entry(layers, layer) for layer in layers.tree.root.walk() if layer.nodes or layer.shares]
 
 
 def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:

@@ -27,6 +27,7 @@ from passlens_app.presentation.figures import (
     lines_of,
     time_bars,
 )
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
@@ -240,7 +241,7 @@ def _problem_rows(run: Run, stage: Stage) -> list[Row]:
 
     totals = [(total, problem) for problem in run.problems if (total := sum(map(cost, problem.candidates)))]
     totals.sort(key=lambda pair: -pair[0])
-    labels = kernels.problem_labels(run)
+    labels, aliases = kernels.problem_labels(run), Layers.of(run).aliases
 
     def item(name: str, seconds: float) -> PassItem:
         return PassItem(name, stage, seconds / totals[0][0], worker=seconds)
@@ -255,7 +256,12 @@ def _problem_rows(run: Run, stage: Stage) -> list[Row]:
         def later() -> list[Row]:
             return [candidate_row(problem, c) for c in sorted(problem.candidates, key=cost, reverse=True) if cost(c)]
 
-        return Row((Selection(problem=problem.id), stage), item(labels[problem.id], total), later=later)
+        return Row(
+            (Selection(problem=problem.id), stage),
+            item(labels[problem.id], total),
+            later=later,
+            aliases=aliases[problem.id],
+        )
 
     return [problem_row(*pair) for pair in totals]
 
@@ -266,7 +272,10 @@ def pass_path(run: Run, selection: Selection) -> list[Hashable]:
     if selection.problem:
         builds = [span for span in spans.values() if span.stage is Stage.BUILD and span.parent is None]
         path: list[Hashable] = [(Selection(span.id),) for span in sorted(builds, key=lambda span: span.seconds)[-1:]]
-        return path + [(each, Stage.BUILD) for each in dict.fromkeys([Selection(problem=selection.problem), selection])]
+        return path + [
+            (each, Stage.BUILD)
+            for each in dict.fromkeys([Selection(problem=selection.problem), selection._replace(layer=None)])
+        ]
     path, at = [], selection.span
     while at in spans:
         path.insert(0, (Selection(at),))

@@ -12,6 +12,7 @@ from passlens_app.presentation import passes, skips
 from passlens_app.presentation.deployment import CONTENDERS, contender_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile
 from passlens_app.presentation.headline import headline
+from passlens_app.presentation.inference import inference_timeline, layer_times
 from passlens_app.presentation.kernels import (
     CANDIDATES,
     KERNELS,
@@ -21,6 +22,7 @@ from passlens_app.presentation.kernels import (
     kernel_times,
     tuning_return,
 )
+from passlens_app.presentation.layers import LAYER_LIST, layer_list
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.segments import SEGMENTS, segment_rows, segment_times
 from passlens_app.presentation.tables import Column, Listing, Row
@@ -87,12 +89,14 @@ def run_figures(
     return {
         "deployment": [deployment_figure(deployment.around(run, runs, limits))],
         "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.opened_building(run)],
+        "layers": [layer_times(run)],
         "kernels": [kernel_times(run)],
         "segments": [segment_times(run)],
         "skipped": [skips.skips_by_reason(run)],
         "tradeoff": [tradeoff_figure(tradeoff.comparable(run, runs))],
         "builds": [passes.build_by_problem(run), passes.build_by_stage(run)],
         "timeline": [timeline(run)],
+        "inference": [inference_timeline(run)],
         "stages": [passes.stage_shares(run)],
         "candidates": [ranked],
         "tuning": [tuning_return(run)],
@@ -117,6 +121,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         "tradeoff": _printed(_listing("Modes", [each for each in POINTS if each.title != "Total"], points)),
         "segments": _listing("Segments", [each for each in SEGMENTS if each.on_screen], segment_rows(run.segments)),
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
+        "layers": Listing("Layers", LAYER_LIST, layer_list(run)),
         "kernels": _printed(_listing("Kernels", KERNELS, kernel_rows(run))),
         "candidates": _listing("Candidates", [skips.SKIPS[0], *CANDIDATES], built),
         "skipped": _listing("Skipped configs", skips.SKIPS, skips.skip_rows(run)),

@@ -9,6 +9,7 @@ from passlens.profile.record import Run
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Axis, Dot, Line, Scatter, Shape, Swatch
 from passlens_app.presentation.kernels import kernel_tip
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 
 _NO_SIZES = "No kernel of this run is known to do arithmetic."
@@ -25,6 +26,7 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
         return Scatter("Roofline", notice=_NO_SIZES if kernels.kernel_sum_us(run) else facts.why_untimed(run))
     unit, scale = ("TFLOP/s", 1e12) if max(kernel.flops for kernel in placed) > 2e12 else ("GFLOP/s", 1e9)
     rows, dots = {row.problem.id: row for row in kernels.kernel_summaries(run)}, []
+    layers = Layers.of(run)
     for kernel in placed:
         row = rows[kernel.problem.id]
         speed = f"{units.rate(kernel.flops, 'FLOP')} at {units.significant(kernel.intensity)} FLOP/B"
@@ -35,7 +37,7 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
                 kernel.flops / scale,
                 _FAMILIES.get(kernel.problem.family, _OTHER),
                 row.label,
-                kernel_tip(row, speed, roof.share_text(kernel) if roof else ""),
+                kernel_tip(layers, row, speed, roof.share_text(kernel) if roof else ""),
                 3 + 9 * kernel.share**0.5,
             )
         )

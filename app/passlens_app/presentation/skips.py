@@ -10,6 +10,7 @@ from passlens.profile.record import Candidate, Outcome, Problem, Run
 from passlens_app.presentation import colours
 from passlens_app.presentation.configs import Tried, outcome_text, short_config
 from passlens_app.presentation.figures import Bar, Bars, Swatch, lines_of
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
@@ -35,8 +36,13 @@ SKIPS = (
 def skip_rows(run: Run) -> list[Row]:
     """The costliest first."""
     skips, labels = sorted(kernels.skipped(run), key=lambda pair: -pair[1].cost_s), kernels.problem_labels(run)
+    aliases = Layers.of(run).aliases
     return [
-        Row(Selection(problem=problem.id, config=candidate.config), Tried(labels[problem.id], candidate))
+        Row(
+            Selection(problem=problem.id, config=candidate.config),
+            Tried(labels[problem.id], candidate),
+            aliases=aliases[problem.id],
+        )
         for problem, candidate in skips
     ]
 

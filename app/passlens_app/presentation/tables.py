@@ -39,6 +39,7 @@ class Row:
     item: Any
     children: list[Row] = field(default_factory=list)
     later: Callable[[], list[Row]] | None = None  # makes the children when the row is first opened
+    aliases: str = ""  # further names that a filter finds it by, casefolded; many rows may share one long text
     # Set by the model, as it sorts and filters.
     parent: Row | None = None
     position: int = 0

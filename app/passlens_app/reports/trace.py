@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from passlens.profile import facts
 from passlens.profile.findings import alarms
+from passlens.profile.model_graph import MAX_DEPTH
 from passlens.profile.record import MAIN_LANE, Run
+from passlens_app.presentation.inference import inference_timeline
+from passlens_app.presentation.layers import Layers
 
 _DETAILS = ("problem", "config", "nodes_before", "nodes_after", "rewrites")
 
 
 def to_trace(runs: Sequence[Run]) -> str:
-    """A process for each run, and a thread for each lane."""
+    """A process for each run, and a thread for each lane. One inference of each timed run is a further process."""
     events: list[dict[str, Any]] = []
     names = facts.run_names(runs)
     for pid, (run, name) in enumerate(zip(runs, names, strict=True), 1):
         events.append({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
-        lanes = {MAIN_LANE: 1}
+        lanes, layers = {MAIN_LANE: 1}, Layers.of(run)
+        named = {problem.id: {"layers": text} for problem in run.problems if (text := layers.briefly(problem.id))}
         for span in sorted(run.spans, key=lambda span: (span.start, -span.seconds)):
             start = round(span.start * 1e6)
             events.append(
@@ -31,15 +35,30 @@ def to_trace(runs: Sequence[Run]) -> str:
                     "tid": lanes.setdefault(span.lane, len(lanes) + 1),
                     "ts": start,
                     "dur": round((span.start + span.seconds) * 1e6) - start,
-                    "args": {field: value for field in _DETAILS if (value := getattr(span, field))},
+                    "args": {field: value for field in _DETAILS if (value := getattr(span, field))}
+                    | named.get(span.problem or "", {}),
                 }
             )
         events += (
             {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": lane}}
             for lane, tid in lanes.items()
         )
+    for pid, (run, name) in enumerate(zip(runs, names, strict=True), len(runs) + 1):
+        events += _inference(run, name, pid)
     about = {
         name: dict(facts.provenance(run), Warnings=[alarm.text for alarm in alarms(run, runs)])
         for run, name in zip(runs, names, strict=True)
     }
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms", "otherData": about})
+
+
+def _inference(run: Run, name: str, pid: int) -> Iterator[dict[str, Any]]:
+    figure = inference_timeline(run, levels=MAX_DEPTH)
+    if figure.lanes:
+        yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": f"{name}: one inference, {figure.axis}"}}
+    for tid, lane in enumerate(figure.lanes, 1):
+        yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": lane.name}}
+        for block in lane.blocks:
+            start, end = round(block.start * 1e6, 3), round(block.end * 1e6, 3)
+            timing = {"ph": "X", "pid": pid, "tid": tid, "ts": start, "dur": round(end - start, 3)}
+            yield {**timing, "name": block.name, "cat": "inference", "args": {"where": block.details}}

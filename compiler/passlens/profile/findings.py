@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from passlens.profile import facts, kernels, passes, roofline, side_by_side, tradeoff, trust, units
+from passlens.profile.layers import NO_LAYER, layer_tree
+from passlens.profile.model_graph import ModulePath
 from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState, Stage, Verdict
+from passlens.profile.repeats import costliest_layers
 
 # Tuning that gains less than this share of the kernels' time is called idle.
 _IDLE_GAIN = 0.01
 
 
 class Evidence(StrEnum):
+    LAYERS = "Layers"
     PASSES = "Passes"
     KERNELS = "Kernels"
     SKIPPED = "Skipped"
@@ -28,6 +32,7 @@ class Finding:
     problem: str | None = None
     config: str | None = None
     alarming: bool = False
+    layer: ModulePath | None = None
 
 
 def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
@@ -37,6 +42,7 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
         *_modes(run, runs),
         *_compile_time(run),
         *_tuning(run),
+        *_layers(run),
         *_inference(run, runs),
         *_skips(run),
         *(Finding(f"Unknown: {what} ({how}).") for what, how in run.unknown.items()),
@@ -131,6 +137,27 @@ def _tuning(run: Run) -> Iterator[Finding]:
         text = f"{len(idle)} of {len(tuned)} problems took {units.percent(share)} of the tuning "
         text += f"and gained {units.percent(gained / untuned)}."
         yield Finding(text, Evidence.KERNELS, problem=max(idle, key=lambda row: row.tuning_s).problem.id)
+
+
+def _layers(run: Run) -> Iterator[Finding]:
+    tree = layer_tree(run)
+    named = [layer for layer in costliest_layers(tree) if layer.name != NO_LAYER]
+    if len(named) < 2:
+        return
+    slowest, dearest = named[0], max(named, key=lambda layer: layer.build_s)
+    clauses = []
+    if share := tree.share(slowest):
+        blocks = f" in {len(slowest.repeats)} like blocks" if len(slowest.repeats) > 1 else ""
+        time = f"{units.percent(share)} of kernel time ({units.microseconds(slowest.time_us)}{blocks})"
+        clauses.append(f"The slowest layer is {tree.short_name(slowest)}, with {time}")
+    if dearest.build_s:
+        name = "it" if clauses and dearest is slowest else tree.short_name(dearest)
+        cost = f"{units.percent(dearest.build_s / tree.root.build_s)} of the worker time"
+        clauses.append(f"{name if clauses else f'The layer {name}'} cost most to compile, with {cost}")
+    if clauses:
+        layer = slowest if share else dearest
+        problem = next(iter(tree.problems_of(layer)), None)
+        yield Finding(f"{'; '.join(clauses)}.", Evidence.LAYERS, problem=problem, layer=layer.path)
 
 
 def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from PySide6.QtCore import Qt
@@ -17,6 +17,7 @@ from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Profile, Run
 from passlens_app.presentation import comparison as content
 from passlens_app.presentation.figures import Tiles
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Row
 from passlens_app.window.document import Document
@@ -26,7 +27,12 @@ from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
 
-_TABS = ("Passes", "Problems and candidates", "Kernels")
+_TABS = {
+    "Passes": rows.PASSES,
+    "Problems and candidates": rows.PROBLEMS,
+    "Kernels": rows.KERNELS,
+    "Layers": rows.LAYERS,
+}
 _ALONE = "There is no other run to compare with.\nCompile again, or open a profile or a log as the baseline."
 
 
@@ -42,6 +48,7 @@ class CompareView(View):
         self._baselines: list[Run] = []
         self._chosen: Run | None = None
         self._listings: list[tuple[str, list[Change]]] = []
+        self._leading = rows.PASSES  # the listing that comes first, which the view turns to when it changes
         self._loading = Loading(self)
         self.base_box, self.new_box = QComboBox(), QComboBox()
         self.open_button, self.save_button = QPushButton("Open Baseline…"), QPushButton("Save Comparison…")
@@ -56,9 +63,9 @@ class CompareView(View):
         self.open_button.clicked.connect(self._ask_for_baseline)
         self.save_button.clicked.connect(self._ask_to_save)
         self.tabs.currentChanged.connect(self._show_largest)
-        self.largest.picked.connect(lambda problem: document.select(Selection(problem=problem)))
+        self.largest.picked.connect(document.select)
         for table in self.tables[1:]:
-            table.picked.connect(document.select)
+            table.picked.connect(self._select)
         self._loading.progressed.connect(lambda fraction: self._say(f"Reading the baseline: {fraction:.0%}"))
         self._loading.failed.connect(lambda message, _: self._say(message))
         self._loading.loaded.connect(self._baseline_loaded)
@@ -87,7 +94,8 @@ class CompareView(View):
         selection = self.document.selection
         self.tables[1].show_key(Selection(None, selection.problem, selection.config))
         self.tables[2].show_key(Selection(problem=selection.problem))
-        self.largest.show_key(selection.problem)
+        self.tables[3].show_key(selection)
+        self.largest.show_key(selection, Selection(problem=selection.problem))
 
     def shown_runs(self, run: Run) -> list[Run]:
         return [self.comparison.base, run] if self.comparison else [run]
@@ -132,16 +140,26 @@ class CompareView(View):
         self.summary.setText(verdict(comparison))
         self.headline.show_figure(Tiles("Headline figures", content.headline_tiles(comparison)))
         self.causes.show_figure(content.causes_figure(comparison))
-        self._listings = list(rows.listings(comparison).items())
+        listings = rows.listings(comparison)
+        self._listings = [(title, listings[title]) for title in _TABS.values()]
+        aliases = {**Layers.of(comparison.base).aliases, **Layers.of(comparison.new).aliases}
         for table, (_, changes) in zip(self.tables, self._listings, strict=True):
-            table.set_rows(_rows(changes, ()))
+            table.set_rows(_rows(changes, (), aliases))
         self.differences.set_rows([Row(entry[0], entry) for entry in comparison.differences.items()])
         self.tabs.setTabText(len(_TABS), f"Differences ({len(comparison.differences)})")
+        leading = next((title for title, changes in listings.items() if changes), rows.PASSES)
+        if leading != self._leading:
+            self._leading = leading
+            self.tabs.setCurrentIndex(list(_TABS.values()).index(leading))
         self._show_largest()
 
     def _show_largest(self) -> None:
         if self._listings:
             self.largest.show_figure(content.changes_figure(*self._listings[self.tabs.currentIndex() % len(_TABS)]))
+
+    def _select(self, key: object) -> None:
+        if isinstance(key, Selection):
+            self.document.select(key)
 
     def _say(self, text: str) -> None:
         self.message.setText(text)
@@ -181,12 +199,11 @@ def _fill(box: QComboBox, choices: Sequence[tuple[str, Run]], current: Run | Non
     box.setEnabled(bool(names))
 
 
-def _rows(changes: Sequence[Change], path: tuple[str, ...]) -> list[Row]:
+def _rows(changes: Sequence[Change], path: tuple[str, ...], aliases: Mapping[str, str]) -> list[Row]:
     result = []
     for change in changes:
         own = (*path, change.name)
-        later = functools.partial(_rows, change.children, own) if change.children else None
-        result.append(
-            Row(Selection(None, change.problem, change.config) if change.problem else own, change, later=later)
-        )
+        later = functools.partial(_rows, change.children, own, aliases) if change.children else None
+        also = "" if change.layer else aliases.get(change.problem or "", "")
+        result.append(Row(content.key_of(change) or own, change, later=later, aliases=also))
     return result

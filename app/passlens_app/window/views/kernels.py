@@ -7,6 +7,7 @@ from PySide6.QtCore import QSize, Qt
 from passlens.profile.kernels import KernelSummary
 from passlens.profile.record import Origin, Run, RunState
 from passlens_app.presentation import kernels, segments
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.selection import Selection
 from passlens_app.window.document import Document
@@ -15,6 +16,8 @@ from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.gallery import Gallery
 from passlens_app.window.widgets.table import Table
 
+_ALL_COLUMNS_WIDTH = 1000
+
 
 class KernelsView(View):
     title = "Kernels"
@@ -22,7 +25,7 @@ class KernelsView(View):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.times, self.candidates, self.returns, self.roofline = (Chart() for _ in range(4))
-        self.table = Table(kernels.KERNELS, "Filter kernels")
+        self.table = Table(kernels.KERNELS, "Filter by kernel, layer or node")
         self.configs = Table(kernels.CANDIDATES, "Filter configs")
         self._analyses = split(Qt.Orientation.Horizontal, self.returns, self.roofline)
         self.charts = Gallery(
@@ -64,17 +67,24 @@ class KernelsView(View):
         self.segment_times.show_figure(segments.segment_times(run))
         self.tables.show_tab(self._segment_page, bool(run.segments))
 
+    def resizeEvent(self, event: object) -> None:
+        self.table.hide_columns(["Kernel"] if self.width() < _ALL_COLUMNS_WIDTH else [])
+
     def show_selection(self, run: Run) -> None:
         """Until a kernel is selected, the candidates are those of the costliest."""
         selection = self.document.selection
-        for widget in (self.table, self.times, self.returns, self.roofline):
-            widget.show_key(Selection(problem=selection.problem))
+        layers = Layers.of(run)
+        self.table.show_key(Selection(problem=selection.problem))
+        for chart in (self.times, self.returns, self.roofline):
+            chart.show_key(*layers.problem_keys(selection))
         costliest = next((kernel for kernel in self._kernels if kernel.problem.candidates), self._kernels[0])
         kernel = next((kernel for kernel in self._kernels if kernel.problem.id == selection.problem), costliest)
         if kernel is not self._listed:
             self._listed = kernel
             self.candidates.show_figure(kernels.candidates(run, kernel.problem))
-            self.configs.set_rows(kernels.candidate_rows(kernel.problem, kernel.label))
+            self.configs.set_rows(
+                kernels.candidate_rows(kernel.problem, kernel.label, layers.aliases[kernel.problem.id])
+            )
             self.tables.tabs.setTabText(1, f"Candidates of {kernel.label}".replace("&", "&&"))
         self.candidates.show_key(selection)
         self.configs.show_key(selection)

@@ -78,7 +78,9 @@ class OverviewView(View):
 
     def _follow(self, link: QUrl) -> None:
         finding = self.findings[int(link.toString())]
-        self.document.reveal(finding.evidence or "", Selection(finding.span, finding.problem, finding.config))
+        self.document.reveal(
+            finding.evidence or "", Selection(finding.span, finding.problem, finding.config, finding.layer)
+        )
 
 
 def _row(number: int, finding: Finding) -> str:

@@ -6,6 +6,7 @@ from PySide6.QtCore import Qt
 
 from passlens.profile import kernels, units
 from passlens.profile.record import Origin, Run
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.skips import SKIPS, skip_rows, skips_by_problem, skips_by_reason, skips_summary
 from passlens_app.window.document import Document
@@ -22,7 +23,7 @@ class SkippedView(View):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.reasons, self.problems = Chart(), Chart()
-        self.table = Table(SKIPS, "Filter by problem, config, outcome or reason")
+        self.table = Table(SKIPS, "Filter by problem, layer, config, outcome or reason")
         charts = split(Qt.Orientation.Horizontal, self.reasons, self.problems)
         self.arrange(charts, self.table, 0.4)
         self.table.picked.connect(document.select)
@@ -51,7 +52,7 @@ class SkippedView(View):
 
     def show_selection(self, run: Run) -> None:
         self.table.show_key(self.document.selection)
-        self.problems.show_key(Selection(problem=self.document.selection.problem))
+        self.problems.show_key(*Layers.of(run).problem_keys(self.document.selection))
 
     def resizeEvent(self, event: object) -> None:
         self.table.set_lines(1 if self.width() > _WHOLE_REASON_WIDTH else 2)

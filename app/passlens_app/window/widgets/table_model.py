@@ -30,6 +30,7 @@ class TableModel(QAbstractItemModel):
         self._worded = [column.value for column in columns if not column.show]
         self._root = Row(None, None)
         self._by_key: dict[Hashable, Row] = {}
+        self._in_aliases: dict[str, bool] = {}
         self._filter, self._order = "", (-1, False)
 
     def set_rows(self, rows: list[Row]) -> None:
@@ -74,7 +75,7 @@ class TableModel(QAbstractItemModel):
 
     def _rearrange(self, root: Row) -> None:
         self.beginResetModel()
-        self._root, self._by_key = root, {}
+        self._root, self._by_key, self._in_aliases = root, {}, {}
         self._arrange(root, not self._filter)
         self.endResetModel()
 
@@ -98,7 +99,9 @@ class TableModel(QAbstractItemModel):
     def _matches(self, row: Row) -> bool:
         if row.words is None:
             row.words = "\n".join([str(value(row.item) or "") for value in self._worded]).casefold()
-        return self._filter in row.words
+        if row.aliases not in self._in_aliases:
+            self._in_aliases[row.aliases] = self._filter in row.aliases
+        return self._in_aliases[row.aliases] or self._filter in row.words
 
     def _holds_match(self, row: Row) -> bool:
         return self._matches(row) or (bool(row.children) and any(map(self._holds_match, row.children)))

@@ -27,6 +27,7 @@ class Change:
     children: list[Change] = field(default_factory=list)
     problem: str | None = None
     config: str | None = None
+    layer: tuple[str, ...] | None = None
 
     @property
     def delta(self) -> float:
@@ -71,8 +72,8 @@ def problem_changes(base: Run, new: Run) -> list[Change]:
             if (each := b or a) and not each.config.startswith(UNNAMED)
         ]
         costs = [_cost(each.candidates) if each else None for each in (old, now)]
-        changes.append(Change(problem.name, costs[0], costs[1], note, _largest_first(children), problem.id))
-    return _largest_first(changes)
+        changes.append(Change(problem.name, costs[0], costs[1], note, largest_first(children), problem.id))
+    return largest_first(changes)
 
 
 def kernel_changes(base: Run, new: Run) -> list[Change]:
@@ -87,7 +88,7 @@ def kernel_changes(base: Run, new: Run) -> list[Change]:
             note = "the same config" if a.config == b.config else f"{a.config} → {b.config}"
         before, after = ((each.time_us or 0.0) / 1e6 if each else None for each in (old, now))
         changes.append(Change(summary.problem.name, before, after, note, problem=summary.problem.id))
-    return _largest_first(changes)
+    return largest_first(changes)
 
 
 def differences(base: Run, new: Run) -> dict[str, tuple[str, str]]:
@@ -128,7 +129,7 @@ def _passes(before: Sequence[PassNode], after: Sequence[PassNode]) -> list[Chang
         note = _times_run(len(old), len(now))
         children = _passes(*([child for node in nodes for child in node.children] for nodes in (old, now)))
         changes.append(Change(name, times[0], times[1], note, children))
-    return _largest_first(changes)
+    return largest_first(changes)
 
 
 def _times_run(before: int, after: int) -> str:
@@ -139,7 +140,7 @@ def _times_run(before: int, after: int) -> str:
     return "gone" if before else "new"
 
 
-def _largest_first(changes: list[Change]) -> list[Change]:
+def largest_first(changes: list[Change]) -> list[Change]:
     return sorted(changes, key=lambda change: -abs(change.delta))
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from passlens.profile.diff import changes, noise
 from passlens.profile.diff.causes import STRUCTURAL, Cause, attribute
+from passlens.profile.diff.layers import layer_changes
 from passlens.profile.diff.noise import Allowance
 from passlens.profile.record import Run
 
@@ -82,6 +83,10 @@ class Comparison:
         if not before or not after or not allowance:
             return None
         return Shift.between(before / 1e6, after / 1e6, Allowance(*(us / 1e6 for us in astuple(allowance))))
+
+    @cached_property
+    def layers(self) -> list[changes.Change]:
+        return layer_changes(self.base, self.new)
 
     @cached_property
     def differences(self) -> dict[str, tuple[str, str]]:

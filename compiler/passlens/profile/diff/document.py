@@ -13,6 +13,8 @@ from passlens.profile.diff.verdict import verdict
 from passlens.profile.disturbance import slower_cores
 from passlens.profile.record import Origin, Run
 
+PASSES, PROBLEMS = "Passes (wall time)", "Problems (worker time)"
+LAYERS, KERNELS = "Layers (time in one inference)", "Kernels (time in one inference)"
 _SMALL_SHARE = 0.01
 _NOTABLY_SLOWER = 0.1
 
@@ -33,6 +35,7 @@ def to_json(comparison: Comparison) -> dict[str, Any]:
         "passes": codec.encode(changes.pass_changes(base, new)),
         "problems": codec.encode(changes.problem_changes(base, new)),
         "kernels": codec.encode(changes.kernel_changes(base, new)),
+        "layers": codec.encode(comparison.layers),
     }
 
 
@@ -62,13 +65,15 @@ def amount(cause: Cause) -> str:
 
 
 def listings(comparison: Comparison) -> dict[str, list[changes.Change]]:
-    """By title; the largest change first."""
+    """By title; the largest change first. Of two compilers only the layers match, so they lead."""
     base, new = comparison.base, comparison.new
-    return {
-        "Passes (wall time)": changes.pass_changes(base, new),
-        "Problems (worker time)": changes.problem_changes(base, new),
-        "Kernels (time in one inference)": changes.kernel_changes(base, new),
+    found = {
+        PASSES: changes.pass_changes(base, new),
+        PROBLEMS: changes.problem_changes(base, new),
+        LAYERS: comparison.layers,
+        KERNELS: changes.kernel_changes(base, new),
     }
+    return {LAYERS: comparison.layers, **found} if base.compiler.name != new.compiler.name else found
 
 
 def main_causes(causes: Sequence[Cause]) -> list[Cause]:

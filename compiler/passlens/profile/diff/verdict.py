@@ -8,6 +8,7 @@ from passlens.profile import units
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates, failed
 from passlens.profile.diff.changes import differences, problem_pairs, tuned
 from passlens.profile.diff.comparison import Comparison, Shift
+from passlens.profile.diff.layers import most_changed
 from passlens.profile.disturbance import compile_was_disturbed
 from passlens.profile.record import UNNAMED, Run, Verdict
 
@@ -46,7 +47,7 @@ def _change(comparison: Comparison) -> str:
         clauses = _reasons(comparison, shift) or _from_counts(base, new)
         if compile_was_disturbed(new if shift.delta > 0 else base):
             clauses.append(f"a part of it is that {_slower(shift)} was disturbed")
-    sentence = "; ".join([f"{head}: {clauses[0]}" if clauses else head, *clauses[1:], _latency(comparison.latency)])
+    sentence = "; ".join([f"{head}: {clauses[0]}" if clauses else head, *clauses[1:], _latency(comparison)])
     wrong = [name for name, run in (("baseline", base), ("new run", new)) if run.verification.status is Verdict.FAILED]
     return sentence + "".join(f"; the {name} failed verification" for name in wrong) + "."
 
@@ -62,14 +63,19 @@ def _size(shift: Shift, more: str, less: str) -> str:
     return f"{amount} {more if shift.delta > 0 else less}"
 
 
-def _latency(shift: Shift | None) -> str:
+def _latency(comparison: Comparison) -> str:
+    shift = comparison.latency
     if shift is None:
         return "latency was not measured in both"
     if shift.inconclusive:
         return f"latency is inconclusive ({shift.fraction:+.1%}), since {_slower(shift)} was disturbed"
     if not shift.significant:
         return f"latency is within the noise ({shift.fraction:+.1%})"
-    return f"latency is {_size(shift, 'higher', 'lower')}"
+    text = f"latency is {_size(shift, 'higher', 'lower')}"
+    if layer := most_changed(comparison.layers, shift.delta):
+        amount = f"{units.seconds(abs(layer.delta))} {'slower' if layer.delta > 0 else 'faster'}"
+        text += f", most of all in the layer {layer.name} ({amount})"
+    return text
 
 
 def _reasons(comparison: Comparison, shift: Shift) -> list[str]:

@@ -1,0 +1,81 @@
+"""Two runs matched by layer, which works also between compilers whose kernels have nothing in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from passlens.profile import units
+from passlens.profile.diff.changes import Change, largest_first
+from passlens.profile.layers import NO_LAYER, Layer, LayerTree, layer_tree
+from passlens.profile.record import Run
+from passlens.profile.repeats import folded
+
+_ALONE = 0.75  # of the change in like blocks: one that has this much is named by itself
+
+
+def layer_changes(base: Run, new: Run) -> list[Change]:
+    """Seconds in one inference, of the innermost modules. Like blocks are summed, and listed below their sum."""
+    before, after = _tree(base, new), _tree(new, base)
+    if any(tree.root.time_us is None or not tree.graph.nodes for tree in (before, after)):
+        return []
+    return largest_first(list(_below(folded(after), before, after)))
+
+
+def most_changed(changes: Sequence[Change], direction: float) -> Change | None:
+    """The layer that moved furthest in this direction."""
+    along = (change for change in changes if change.delta * direction > 0 and change.name != NO_LAYER)
+    if (found := next(along, None)) is None:
+        return None
+    return next((block for block in found.children if block.delta / found.delta >= _ALONE), found)
+
+
+def _tree(run: Run, other: Run) -> LayerTree:
+    """A run without a graph borrows the other's, if its kernels name nodes of that."""
+    if run.graph is None and other.graph:
+        borrowed = LayerTree(other.graph, run)
+        if any(use.nodes for use in borrowed.uses):
+            return borrowed
+    return layer_tree(run)
+
+
+def _below(parent: Layer, before: LayerTree, after: LayerTree) -> Iterator[Change]:
+    for layer in parent.children:
+        members = layer.repeats or (layer,)
+        if not _has_time(layer, before):
+            continue
+        if layer.path == after.trunk.path or any(
+            _has_time(child, before) for child in layer.children if not child.node
+        ):
+            yield from _below(layer, before, after)
+            continue
+        blocks = [_change(member, [member], before, after) for member in members] if len(members) > 1 else []
+        change = _change(layer, members, before, after)
+        change.children = largest_first(blocks)
+        yield change
+    for twin in _twins(parent.repeats, before):
+        for gone in twin.children:
+            if gone.time_us is not None and gone.path not in after.by_path:
+                yield Change(before.short_name(gone), gone.time_us / 1e6, None, "gone")
+
+
+def _has_time(layer: Layer, before: LayerTree) -> bool:
+    return bool(layer.shares or _twins(layer.repeats or (layer,), before))
+
+
+def _twins(layers: Sequence[Layer], tree: LayerTree) -> list[Layer]:
+    """Those of the same paths in the other run that take time there."""
+    return [twin for layer in layers if (twin := tree.by_path.get(layer.path)) and twin.time_us is not None]
+
+
+def _change(layer: Layer, members: Sequence[Layer], before: LayerTree, after: LayerTree) -> Change:
+    twins = _twins(members, before)
+    launches = sum(len(before.uses[number].launches) for number in {n for twin in twins for n in twin.shares})
+    note = units.counted(layer.launches, "launch", "launches")
+    return Change(
+        after.short_name(layer),
+        sum(twin.time_us or 0.0 for twin in twins) / 1e6 if twins else None,
+        None if layer.time_us is None else layer.time_us / 1e6,
+        note if launches == layer.launches else f"{launches:,} → {note}",
+        problem=next(iter(after.problems_of(layer)), None),
+        layer=layer.path,
+    )
