@@ -55,6 +55,7 @@ TV Subgraph compilation completed in 3.5 seconds.
 TV {HEAD} (Myelin[0x80000023]) profiling completed in 4 seconds. Fastest Tactic: 0xd15ea5edd15ea5ed Time: inf
 TV Formats and tactics selection completed in 7.5 seconds.
 TI Engine generation completed in 8 seconds.
+TI Local timing cache in use. Profiling results in this builder pass will not be stored.
 TV Graph optimization time: 0.25 seconds.
 TV {CONV} [{HALF}] got cached result: CaskConvolution, tactic 0xffffffffffffffff, 0.01 ms
 TV Formats and tactics selection completed in 0.5 seconds.

@@ -56,6 +56,11 @@ def test_a_python_program_that_builds_twice(read):
     assert "trtexec" in runs[0].unknown["latency"]
 
 
+def test_a_python_build_of_version_8_that_is_not_verbose_has_ended_but_has_no_time(read):
+    (run,) = read("[TRT] [I] Local timing cache in use.\n[TRT] [I] [MemUsageStats] Peak memory usage\n")
+    assert (run.state, run.compile_s, "VERBOSE" in run.unknown["compile time"]) == (RunState.FINISHED, None, True)
+
+
 def test_a_log_that_is_not_verbose_says_what_would_record_more(read):
     (run,) = read("".join(line for line in logs.trtexec().splitlines(keepends=True) if "[V]" not in line))
     assert (run.compile_s, "--verbose" in run.unknown["tuning problems"]) == (10, True)

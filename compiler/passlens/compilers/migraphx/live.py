@@ -16,6 +16,7 @@ from passlens.compilers.migraphx.nesting import COMPILE_OPS
 from passlens.compilers.migraphx.reader import Reader
 from passlens.errors import CompilerError, TargetError
 from passlens.measure.checks import Checks
+from passlens.measure.load import LoadWatch
 from passlens.options import Mode, Options, Precision
 from passlens.profile import record
 from passlens.profile.events import ProblemFound, RunUpdated
@@ -151,6 +152,7 @@ class _Mirror:
         self._reader, self._recorder = reader, recorder
         self._sent: dict[str, tuple[Problem, int]] = {}  # with its uses, which alone change once it is tuned
         self._building_since: float | None = None
+        self._watch: LoadWatch | None = LoadWatch()
 
     def update(self) -> Run:
         now, recorder = self._reader.now, self._recorder
@@ -166,6 +168,8 @@ class _Mirror:
         update = RunUpdated(spans=run.spans, compile_s=run.compile_s, launches=run.launches, latency=run.latency)
         if now.tuning.architecture:
             update.target = run.target
+        if self._watch and run.compile_s is not None:
+            update.compile_disturbance, self._watch = self._watch.disturbance(), None
         recorder.emit(update)
         if now.reporting or run.compile_s is not None:
             recorder.progress("MIGraphX is timing the model", timing_cpu=recorder.run.on_cpu)

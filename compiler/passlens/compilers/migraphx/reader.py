@@ -15,7 +15,7 @@ from passlens.profile.record import Verdict
 RECORDING = "MIGRAPHX_TIME_PASSES=1 MIGRAPHX_TRACE_BENCHMARKING=2 migraphx-driver perf model.onnx > run.log 2>&1"
 _MAX_WAITING, _MAX_NAMES = 64, 1000
 
-_F = r"-?\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?"
+_F = r"-?\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?"
 _N = r"\d{1,9}"
 _NAME = r"[a-z]\w{0,80}(?:::\w{1,80}){0,4}"
 _PASS = re.compile(rf"({_NAME}): ({_F}) ?ms")

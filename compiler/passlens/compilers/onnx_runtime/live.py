@@ -26,6 +26,7 @@ from passlens.frontend.model_file import element_type
 from passlens.ir.types import Array, TensorType
 from passlens.measure.assess import assess
 from passlens.measure.checks import Checks
+from passlens.measure.load import LoadWatch
 from passlens.options import Mode, Options, Precision
 from passlens.processes import usable_cores
 from passlens.profile import record, units
@@ -143,6 +144,7 @@ class _Session:
             self.inputs[value.name] = TensorType(dtype, prepared.shapes[value.name])
         path = prepared.plain_file(self._folder, name_nodes=True)
         recorder.progress("ONNX Runtime is making a session")
+        watch = LoadWatch()
         recorder.restart_clock()
         built = self._process.call(
             "build",
@@ -154,13 +156,14 @@ class _Session:
             threads=options.threads or usable_cores(),
             dimensions=_named_sizes(prepared),
         )
+        disturbance = watch.disturbance()
         log = SessionLog(self._process.logged(), datetime.datetime.fromisoformat(built["began"]), built["seconds"])
         if self._provider not in built["providers"]:
             raise self._fell_back("could not start", log.complaint or "Check its libraries and its device.")
         if log.placed and self._provider not in log.placed:
             raise self._fell_back("took no node of the model", "Choose a provider that supports it.")
         self._record(log.steps, None)
-        recorder.emit(RunUpdated(compile_s=built["seconds"]))
+        recorder.emit(RunUpdated(compile_s=built["seconds"], compile_disturbance=disturbance))
 
     def measure(self, model: str, prepared: preparation.Prepared, options: Options, checks: Checks) -> None:
         recorder = self._recorder

@@ -36,7 +36,13 @@ class Build:
         self.error: str | None = None  # the first
         self.passed: bool | None = None  # trtexec's last word
         self.building = self.verbose = False  # whether the builder has printed anything, and at that level
+        self.summed_up = False  # whether it has stated its peak memory, as it does once, near the end
         self.lines = 0
+
+    @property
+    def builder_ended(self) -> bool:
+        """TensorRT 8 prints the end of its last phase only in a verbose log."""
+        return not self.phases.under_way or (self.summed_up and not self.verbose)
 
     @property
     def has_figures(self) -> bool:
@@ -86,7 +92,7 @@ class Build:
         return options
 
     def _ending(self) -> tuple[RunState, str | None]:
-        unfinished = self.building and self.built_s is None and (self.command is not None or self.phases.under_way)
+        unfinished = self.building and self.built_s is None and (self.command is not None or not self.builder_ended)
         nothing_built = unfinished or not (self.building or self.built_s or self.latency_ms or self.engine.times)
         if self.passed is False or (self.error and self.passed is None and nothing_built):
             return RunState.FAILED, f"TensorRT stopped with: {self.error}" if self.error else "trtexec failed"

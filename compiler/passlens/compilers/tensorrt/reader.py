@@ -15,12 +15,15 @@ RECORDING = "trtexec --onnx=model.onnx --verbose --dumpProfile --separateProfile
 _MAX_INPUTS = 1000
 _NONE_WORKED = "0xd15ea5edd15ea5ed"  # as the fastest tactic
 
-_F = r"(\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?)"
-_TIME = r"(\d{1,15}(?:\.\d{1,20})?(?:e[+-]?\d{1,2})?|inf|-?nan)"
+_F = r"(\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?)"
+_TIME = r"(\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?|inf|-?nan)"
 _TACTIC = r"(0x[0-9a-f]{1,16}|-?\d{1,20})\b"
 _SHAPE = r"(\d{1,15}(?:x\d{1,15})*)"
-# trtexec's prefix; that of Python's logger; and that of Python's logger in TensorRT 8.0.
-_PREFIX = re.compile(r"\d:\d\d\] \[([VIWEF])\] ?(?:\[TRT\] )?|\[TRT\] \[([VIWEF])\] ?|\[TensorRT\] ([VIWE])[A-Z ]+: ")
+# trtexec's prefix, and what is left of it without its stamp; that of Python's logger; and that of Python's logger in TensorRT 8.0.
+_PREFIX = re.compile(
+    r"/\d{4}-\d\d:\d\d:\d\d\] \[([VIWEF])\] ?(?:\[TRT\] )?|\[([VIWEF])\] \[TRT\] "
+    r"|\[TRT\] \[([VIWEF])\] ?|\[TensorRT\] ([VIWE])[A-Z ]+: "
+)
 _FRAME = re.compile(r"&&&& (RUNNING|PASSED|FAILED) TensorRT\.trtexec (?:\[TensorRT v(\d+)\] )?(?:\[b\d+\] )?# ?(.*)")
 _ENGINE_LAYER = re.compile(rf"Layer\((\w+)\): (.+?), Tactic: {_TACTIC}, (?:.*?[\[(](Float|Half|BFloat16|Int\d+)[\[(])?")
 _ENDS_IN_FIGURE = re.compile(r"(?:[Tt]ime|Tactic|SMs|Capability|dimensions):? [\w.-]+$")
@@ -66,6 +69,7 @@ class Reader:
             rf"Subgraph compilation completed in {_F} s": lambda time: self._now.phases.compiled_subgraph(float(time)),
             rf"Formats and tactics selection completed in {_F} s": lambda time: self._now.phases.selected(float(time)),
             rf"Engine generation completed in {_F} s": lambda time: self._building().phases.generated(float(time)),
+            r"\[MemUsageStats\] Peak memory usage": lambda: setattr(self._now, "summed_up", True),
             r"(Local|Global) timing cache in use": self._cache_in_use,
             r"Loaded \d+ bytes of timing cache": lambda: setattr(self._now, "cache", "warm"),
             rf"Finished parsing network model\. Parse time: {_F}": self._number("parse_s"),
@@ -105,7 +109,7 @@ class Reader:
 
     def _take(self, line: str) -> None:
         if prefix := _PREFIX.search(line):
-            self._message(prefix[1] or prefix[2] or prefix[3], line[prefix.end() :].strip())
+            self._message(next(filter(None, prefix.groups())), line[prefix.end() :].strip())
         elif frame := _FRAME.search(line):
             self._frame(*frame.groups())
         elif layer := _ENGINE_LAYER.search(line):
@@ -151,7 +155,7 @@ class Reader:
 
     def _build_begins(self) -> None:
         """A Python program may build several engines, with no frame around any."""
-        if self._now.command is None and not self._now.phases.under_way:
+        if self._now.command is None and self._now.builder_ended:
             self._next()
 
     def _building(self) -> Build:
@@ -174,7 +178,8 @@ class Reader:
         self._building().phases.constructed(name, float(seconds))
 
     def _cache_in_use(self, scope: str) -> None:
-        self._build_begins()
+        if self._now.summed_up:  # it says so for each strategy that one build tries
+            self._build_begins()
         now = self._building()
         # trtexec says so when it has loaded a cache, and a Python program does not.
         if now.cache == "unknown" and (scope == "Local" or now.command):
