@@ -93,6 +93,13 @@ def test_a_sweep_from_the_command_line_opens_like_a_local_one(server, passlens_c
     assert json.loads(passlens_command("show", saved, "--json").stdout)["runs"][2]["latency_ms"]["median"] > 0
 
 
+def test_another_compiler_runs_there(server, small_model):
+    options = Options(mode="max", dim_params={"rows": 5}, threads=1)
+    there, _ = run(Job(small_model, options, remote="gpu-box", compiler="onnxruntime"))
+    assert (there.state, there.compiler.name) == (RunState.FINISHED, "onnxruntime")
+    assert (there.hardware.remote, len(there.launches)) == ("gpu-box", 2)
+
+
 def test_a_sweep_from_the_window(server, qtbot, tmp_path):
     from passlens_app.reports import writing
     from passlens_app.window.main_window import MainWindow

@@ -15,7 +15,7 @@ from passlens.frontend.describe import describe as describe_model
 from passlens.frontend.dims import bind_dims
 from passlens.frontend.model_file import open_model
 from passlens.options import Options
-from passlens.profile.record import Origin, Run, RunState, Verdict
+from passlens.profile.record import Run, RunState, Verdict
 from passlens.profile.recorder import Recorder
 from passlens.runtime.sizes import describe
 from passlens_app.opening import open_runs
@@ -60,7 +60,7 @@ def sources_of(run: Run) -> Mapping[str, str | None]:
 
 
 def _usable(path: Path) -> list[Run]:
-    own = [run for run in open_runs([path]).runs if run.origin is Origin.LIVE and run.compiler.name == "passlens"]
+    own = [run for run in open_runs([path]).runs if run.is_own]
     finished = [run for run in own if run.state is RunState.FINISHED]
     if not finished:
         raise ProfileError(

@@ -14,7 +14,7 @@ from rich.table import Table
 from passlens.errors import ProfileError
 from passlens.outputs import check_output
 from passlens.profile import shortlist, units
-from passlens.profile.record import Origin, Run
+from passlens.profile.record import Run
 from passlens_app.files import TUNE_LIST, write_file
 from passlens_app.opening import open_runs
 from passlens_app.terminal.text import add_row, console, table
@@ -58,9 +58,7 @@ def _measured_runs(paths: Sequence[Path]) -> list[Run]:
     runs = [
         run
         for run in open_runs(paths).runs
-        if run.origin is Origin.LIVE
-        and run.compiler.name == "passlens"
-        and any(candidate.time_us for _, candidate in run.candidates())
+        if run.is_own and any(candidate.time_us for _, candidate in run.candidates())
     ]
     if not runs:
         raise ProfileError(

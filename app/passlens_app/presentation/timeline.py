@@ -15,6 +15,8 @@ from passlens_app.presentation.selection import Selection
 
 _FIRST_LANES = (MAIN_LANE, MEASURE_LANE, BENCHMARK_LANE)
 _NAMED_PROBLEMS = 4  # more would crowd the plot out of its panel
+_MEASURED = "The main lane adds up to the compile time. Workers overlap it, and timing and verifying follow it."
+_END_TO_END = "The lengths are measured; this compiler does not tell when each began. Other lanes add to no total."
 _LARGEST_IN_RANGE = 2
 
 
@@ -74,7 +76,7 @@ def timeline(run: Run) -> Timeline:
         now or 1.0,
         meanings,
         notice="" if lanes else "No pass was recorded.",
-        caption="The main lane adds up to the compile time. Workers overlap it, and timing and verifying follow it.",
+        caption=_END_TO_END if end_to_end else _MEASURED,
     )
 
 

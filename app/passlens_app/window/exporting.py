@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QWidget
 
 from passlens.errors import Error
 from passlens.profile import file, units
-from passlens.profile.record import Origin, Profile, Run, RunState, Verdict
+from passlens.profile.record import Profile, Run, RunState, Verdict
 from passlens_app.window import menus
 from passlens_app.window.document import Document
 from passlens_app.window.queries import Query
@@ -20,7 +20,7 @@ from passlens_app.window.widgets import saving
 
 
 def _can_be_built(run: Run) -> bool:
-    own = run.origin is Origin.LIVE and run.compiler.name == "passlens"
+    own = run.is_own
     return own and run.state is RunState.FINISHED and run.verification.status is not Verdict.FAILED
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 from passlens.errors import ProfileError
 from passlens.profile import facts
 from passlens.profile.record import Origin, Run
-from passlens.profile.workload import Workload
+from passlens.profile.workload import Workload, shape_text
 
 _COMPILE_TIME_COVERS = {
     "passlens": "all from its start-up to a loaded program",
@@ -76,10 +75,20 @@ def declare_same_work(runs: Sequence[Run]) -> None:
 
 
 def _fitting(log: Run, workloads: Sequence[Workload]) -> Workload:
-    sizes = dataclasses.replace(log.workload, model=None, sha256=None)
-    fitting = [workload for workload in workloads if not sizes.differences(workload)]
+    fitting = [workload for workload in workloads if not _misfit(log, workload)]
     if not fitting:
-        raise ProfileError(f"{log.label} cannot be the same work: {sizes.differences(workloads[0])[0]}.")
+        raise ProfileError(f"{log.label} cannot be the same work: {_misfit(log, workloads[0])}.")
     if len(fitting) > 1:
         raise ProfileError(f"{log.label} fits {len(fitting)} models or sizes among these runs. Open it beside one.")
     return fitting[0]
+
+
+def _misfit(log: Run, workload: Workload) -> str | None:
+    """Another export of a model may give its inputs other names, but not other shapes."""
+    if differences := Workload(shapes=log.shapes, batch=log.options.get("batch")).differences(workload):
+        return differences[0]
+    ours, theirs = log.shapes or {}, workload.shapes or {}
+    for name, sizes in ours.items():
+        if theirs and sizes not in theirs.values():
+            return f"{name} is {shape_text(sizes)}, and no input of the other runs is"
+    return None

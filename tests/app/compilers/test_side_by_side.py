@@ -92,6 +92,8 @@ def test_a_log_joins_only_on_the_users_word(read, tmp_path):
 def test_a_log_that_fits_no_workload_or_several_is_refused(read):
     with pytest.raises(ProfileError, match="cannot be the same work: x is 1x1x8x8 against 8x1x8x8"):
         side_by_side.declare_same_work([live(shape=(8, 1, 8, 8)), *read(tensorrt_logs.trtexec())])
+    with pytest.raises(ProfileError, match="no input of the other runs"):
+        side_by_side.declare_same_work([live(shape=(8,)), *read(tensorrt_logs.trtexec().replace("for x", "for image"))])
     with pytest.raises(ProfileError, match="fits 2 models or sizes"):
         side_by_side.declare_same_work([live(), live(shape=(8,)), *read(migraphx_logs.log(framed=False))])
 

@@ -19,7 +19,7 @@ _F = r"(\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?)"
 _TIME = r"(\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?|inf|-?nan)"
 _TACTIC = r"(0x[0-9a-f]{1,16}|-?\d{1,20})\b"
 _SHAPE = r"(\d{1,15}(?:x\d{1,15})*)"
-# trtexec's prefix, and what is left of it without its stamp; that of Python's logger; and that of Python's logger in TensorRT 8.0.
+# trtexec's prefix, with and without its stamp; that of Python's logger; and the same in TensorRT 8.0.
 _PREFIX = re.compile(
     r"/\d{4}-\d\d:\d\d:\d\d\] \[([VIWEF])\] ?(?:\[TRT\] )?|\[([VIWEF])\] \[TRT\] "
     r"|\[TRT\] \[([VIWEF])\] ?|\[TensorRT\] ([VIWE])[A-Z ]+: "
