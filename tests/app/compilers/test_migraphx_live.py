@@ -79,6 +79,12 @@ def test_a_mode_is_asked_for_as_this_driver_takes_it(profile, replay, small_mode
     assert ("SKIP_BENCHMARKING" in asked) == ("SKIP_BENCHMARKING" in setting)
 
 
+def test_an_eager_mode_that_still_benchmarks_says_so(profile, replay, small_model):
+    replay.script(perf="perf-exhaustive")
+    (warning,) = profile("migraphx", small_model, replay.path, mode="eager", **ROWS).warnings
+    assert "same as its balanced one" in warning
+
+
 def test_an_absent_architecture_is_only_compiled_for(profile, replay, small_model):
     assert "no --gpu-arch" in profile("migraphx", small_model, replay.path, target="hip:gfx90a", **ROWS).error
     replay.script(perf="compile-bf16", flags=["--gpu-arch"])

@@ -120,6 +120,12 @@ class _Session:
         if recorder.run.hardware and recorder.run.hardware.device is None:
             run.unknown = {what: how for what, how in run.unknown.items() if what not in ("latency", "kernel times")}
         recorder.emit(RunUpdated(unknown=run.unknown, command_s=run.command_s))
+        benchmarked = any(candidate.timing for _, candidate in run.candidates())
+        if SKIP_BENCHMARKING in self._environment and (benchmarked or SKIP_BENCHMARKING in reader.now.unused_variables):
+            recorder.warn(
+                f"This MIGraphX has no --compile-mode and made no use of {SKIP_BENCHMARKING}, "
+                "so its eager compile is the same as its balanced one."
+            )
         _raise_if_failed(run, ended, reader.last_line)
         if arguments[0] == "perf" and run.latency is None:
             raise CompilerError(f"MIGraphX ended without a report. Its last line was: {reader.last_line}")
