@@ -74,11 +74,11 @@ class Tactics:
         tactic = tactic_id(tactic)
         # TensorRT 8.0 numbers the runners here.
         rivals = [key for key in self._open.candidates if key[1] == tactic and (key[0] == runner or runner.isdigit())]
-        if not rivals:
+        if not rivals and self.room > 0:
             rivals = [(runner, tactic)]
             only = Candidate(f"{runner} {tactic}", Outcome.UNMEASURED, "the log gives no time for it")
             self._put(self._open, rivals[0], only)
-        self._open.winner = rivals[0]
+        self._open.winner = rivals[0] if rivals else None
 
     def cached(self, layer: str, formats: str, runner: str, tactic: str, milliseconds: str) -> None:
         """A build that tries several strategies recalls its own results, which are here already."""
