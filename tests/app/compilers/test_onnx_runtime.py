@@ -66,7 +66,7 @@ def test_nodes_without_names_are_labelled_as_passlens_labels_them(profile, tmp_p
     assert run.launches[0].onnx_nodes == ["Conv:Conv_0_0", "Relu:Relu_1_0"]
 
 
-def test_what_passlens_cannot_compile_runs_on_the_given_inputs(profile, tmp_path):
+def test_the_inputs_are_checked_and_a_precision_that_it_lacks_is_said(profile, tmp_path):
     m = Model()
     model = m.save(tmp_path / "m.onnx", m.NonZero(m.input(4, name="file", declared=["n"])))
     np.savez(tmp_path / "in.npz", np.arange(6, dtype=np.float32))
@@ -87,6 +87,14 @@ def test_the_nodes_of_a_branch_count_once(profile, tmp_path):
     }
     model = m.save(tmp_path / "m.onnx", m.If(m.input(value=True), **branches))
     assert [launch.onnx_nodes for launch in profile("onnxruntime", model, threads=1).launches] == [["If_0"]]
+
+
+def test_outputs_that_are_strings_or_sequences_are_verified(profile, tmp_path):
+    m = Model()
+    x = m.input(2, 3)
+    model = m.save(tmp_path / "m.onnx", m.SplitToSequence(x), m.Cast(x, to=onnx.TensorProto.STRING))
+    run = profile("onnxruntime", model, threads=1)
+    assert (run.error, run.verification.status) == (None, Verdict.PASSED)
 
 
 def test_its_own_refusal_is_shown(profile, tmp_path):

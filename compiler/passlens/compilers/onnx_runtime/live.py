@@ -182,7 +182,7 @@ class _Session:
         if ran["device"] == "cpu" and self._provider != _CPU:
             self._recorder.warn("The latency includes any copies of the inputs and outputs to and from the device.")
         with np.load(files["outputs"]) as archive:
-            return {name: archive[f"arr_{number}"] for number, name in enumerate(ran["names"])}
+            return {name: _restored(place, archive) for name, place in ran["outputs"].items()}
 
     def time(self, count: int) -> list[float]:
         return list(self._process.call("time", count=count))
@@ -222,6 +222,18 @@ class _Session:
 
     def _fell_back(self, what: str, remedy: str) -> CompilerError:
         return CompilerError(f"{self._provider} {what}, and ONNX Runtime fell back to the CPU. {remedy}")
+
+
+def _restored(place: Any, archive: Mapping[str, Array]) -> Any:
+    """An output as ONNX Runtime gave it, from the script's description."""
+    if isinstance(place, list):
+        return [_restored(item, archive) for item in place]
+    if isinstance(place, dict):
+        return dict(place["items"])
+    if place is None:
+        return None
+    array = archive[f"arr_{place}"]
+    return array.astype(object) if array.dtype.kind == "U" else array
 
 
 def _short(provider: str) -> str:

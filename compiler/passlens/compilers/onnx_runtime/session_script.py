@@ -40,7 +40,7 @@ class Server:
         return {"began": began.isoformat(), "seconds": seconds, "providers": self._session.get_providers()}
 
     def run(self, inputs: str, names: list[str], outputs: str) -> dict[str, Any]:
-        """Runs once on the arrays in the file `inputs`, which stay bound, and saves the outputs in order."""
+        """Runs once on the arrays in the file `inputs`, which stay bound, and saves the outputs' arrays."""
         import numpy as np
 
         with np.load(inputs) as archive:
@@ -52,9 +52,12 @@ class Server:
             self._device = "cpu"
             self._inputs = self._placed(arrays)
         self._bind()
-        self.time(1)
-        np.savez(outputs, *self._binding.copy_outputs_to_cpu())
-        return {"names": [output.name for output in self._session.get_outputs()], "device": self._device}
+        # Not through the binding, which crashes when it copies out strings.
+        results = zip(self._session.get_outputs(), self._session.run(None, arrays, self._quiet))  # noqa: B905
+        saved: list[Any] = []
+        places = {output.name: _set_aside(value, saved) for output, value in results}
+        np.savez(outputs, *saved)
+        return {"outputs": places, "device": self._device}
 
     def time(self, count: int) -> list[float]:
         """The microseconds of each inference. ONNX Runtime waits for its device before it returns."""
@@ -106,6 +109,18 @@ class Server:
         for name, value in self._inputs.items():
             self._binding.bind_ortvalue_input(name, value)
         self._binding.synchronize_inputs()
+
+
+def _set_aside(value: Any, saved: list[Any]) -> Any:
+    """JSON for an output: an array as its place in `saved`, a sequence as a list, and a map as its items."""
+    if isinstance(value, list):
+        return [_set_aside(item, saved) for item in value]
+    if isinstance(value, dict):
+        return {"items": list(value.items())}
+    if value is None:
+        return None
+    saved.append(value.astype(str) if value.dtype == object else value)
+    return len(saved) - 1
 
 
 def main() -> None:
