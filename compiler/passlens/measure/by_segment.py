@@ -28,7 +28,7 @@ VerifyOne = Callable[[Example, Program, References], Verification]
 def verify_segments(
     program: SegmentedProgram, inputs: Values, outputs: Values, answer: Answer, limit: float, verify_one: VerifyOne
 ) -> Verification:
-    whole = _verify_values(outputs, answer, limit)
+    whole = verify_values(outputs, answer, limit)
     # A detector that finds nothing agrees with any other that does.
     has_elements = any(not is_numeric(value) or (value.size and np.isfinite(value).any()) for value in outputs.values())
     if whole.status is Verdict.PASSED and has_elements:
@@ -38,7 +38,7 @@ def verify_segments(
         if verdict.status is Verdict.FAILED:
             return dataclasses.replace(verdict, message=f"in segment {number}, {verdict.message}")
         verdicts.append(verdict)
-    joined = _verify_values({name: values[name] for name in outputs}, answer, limit)
+    joined = verify_values({name: values[name] for name in outputs}, answer, limit)
     if joined.status is Verdict.FAILED or not verdicts:
         return whole
     why = f"run whole, {whole.message}" if whole.message else "on these inputs the outputs hold no number"
@@ -69,7 +69,7 @@ def _segment_verdicts(
         yield number, verify_one(example, variant, references)
 
 
-def _verify_values(outputs: Values, answer: Answer, limit: float) -> Verification:
+def verify_values(outputs: Values, answer: Answer, limit: float) -> Verification:
     """Strings, sequences and maps are held against the reference's piece by piece."""
     ours, theirs = dict(_pieces(outputs)), dict(_pieces(answer.outputs))
     numbers = {name: x for name, x in ours.items() if is_numeric(x) and is_numeric(theirs.get(name))}

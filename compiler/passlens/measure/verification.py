@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array, DType
 from passlens.measure import magnifying
-from passlens.measure.by_segment import verify_segments
+from passlens.measure.by_segment import verify_segments, verify_values
 from passlens.measure.compare import check_output, default_limit, verify
 from passlens.measure.divergence import Walk
 from passlens.measure.emptiness import unless_empty
@@ -22,6 +22,7 @@ from passlens.profile.record import Verdict, Verification
 from passlens.runtime.image_program import ImageProgram
 from passlens.runtime.program import Program
 from passlens.runtime.segments import SegmentedProgram
+from passlens.segments.part import is_numeric
 
 _QUANTISERS = ("DynamicQuantize", "QGemm", "QLinear", "QuantizeLinear")  # how their names start
 # A value that lies between two steps may round either way within one kernel, which moves it by a whole step.
@@ -70,6 +71,8 @@ def verify_outputs(
             verification = verify_segments(runnable, example.inputs, dict(outputs), answer, limit, verify_segment)
         except NoReference as error:
             return unverifiable(error)
+    elif not all(map(is_numeric, outputs.values())):  # another compiler's strings, sequences or maps
+        verification = verify_values(dict(outputs), answer, limit)
     else:
         verification = verify(outputs, answer.outputs, limit, answer.reference)
         if verification.status is Verdict.FAILED and answer.outputs.keys() <= outputs.keys():

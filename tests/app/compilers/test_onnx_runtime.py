@@ -97,6 +97,14 @@ def test_outputs_that_are_strings_or_sequences_are_verified(profile, tmp_path):
     assert (run.error, run.verification.status) == (None, Verdict.PASSED)
 
 
+def test_an_input_of_strings(profile, tmp_path):
+    m = Model()
+    model = m.save(tmp_path / "m.onnx", m.Cast(m.input(value=np.array(["1"], object), name="s"), to=1))
+    np.savez(tmp_path / "in.npz", s=np.array(["2.5"]))
+    run = profile("onnxruntime", model, checks=Checks(str(tmp_path / "in.npz")), threads=1)
+    assert (run.error, run.verification.status, len(run.launches)) == (None, Verdict.PASSED, 1)
+
+
 def test_its_own_refusal_is_shown(profile, tmp_path):
     m = Model()
     run = profile("onnxruntime", m.save(tmp_path / "m.onnx", m.Fancy(m.input(4), domain="custom")))

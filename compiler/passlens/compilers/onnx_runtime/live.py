@@ -140,8 +140,9 @@ class _Session:
     def build(self, prepared: preparation.Prepared, options: Options) -> None:
         recorder = self._recorder
         for value in prepared.model.inputs:
-            dtype = element_type(value.type.tensor_type.elem_type, f"The input '{value.name}'")
-            self.inputs[value.name] = TensorType(dtype, prepared.shapes[value.name])
+            if (code := value.type.tensor_type.elem_type) != onnx.TensorProto.STRING:
+                dtype = element_type(code, f"The input '{value.name}'")
+                self.inputs[value.name] = TensorType(dtype, prepared.shapes[value.name])
         path = prepared.plain_file(self._folder, name_nodes=True)
         recorder.progress("ONNX Runtime is making a session")
         watch = LoadWatch()
@@ -177,7 +178,7 @@ class _Session:
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
         files = {role: self._folder / f"{role}.npz" for role in ("inputs", "outputs")}
-        np.savez(files["inputs"], *inputs.values())
+        np.savez(files["inputs"], *(x.astype(str) if x.dtype == object else x for x in inputs.values()))
         ran = self._process.call("run", names=list(inputs), **{role: str(path) for role, path in files.items()})
         if ran["device"] == "cpu" and self._provider != _CPU:
             self._recorder.warn("The latency includes any copies of the inputs and outputs to and from the device.")

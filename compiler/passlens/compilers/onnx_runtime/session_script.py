@@ -7,11 +7,13 @@ Passlens.
 from __future__ import annotations
 
 import datetime
+import functools
 import json
 import os
 import platform
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
 _VERBOSE, _ERRORS_ONLY = 0, 3
@@ -22,6 +24,7 @@ class Server:
         import onnxruntime
 
         self._runtime = onnxruntime
+        self._placed: dict[str, Any] | None = None  # the inputs on the device
         self._quiet = onnxruntime.RunOptions()
         self._quiet.log_severity_level = _ERRORS_ONLY
 
@@ -45,13 +48,13 @@ class Server:
 
         with np.load(inputs) as archive:
             arrays = {name: archive[f"arr_{number}"] for number, name in enumerate(names)}
+        self._arrays = arrays = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in arrays.items()}
         self._device = self._settings["device"]
         try:
-            self._inputs = self._placed(arrays)
-        except Exception:  # not every build can allocate on its provider's device; the answer says so
-            self._device = "cpu"
-            self._inputs = self._placed(arrays)
-        self._bind()
+            place = self._runtime.OrtValue.ortvalue_from_numpy
+            self._placed = {name: place(x, self._device, 0) for name, x in arrays.items()}
+        except Exception:  # strings cannot be bound, and not every build can allocate on its provider's device
+            self._device, self._placed = "cpu", None
         # Not through the binding, which crashes when it copies out strings.
         results = zip(self._session.get_outputs(), self._session.run(None, arrays, self._quiet))  # noqa: B905
         saved: list[Any] = []
@@ -63,17 +66,15 @@ class Server:
         """The microseconds of each inference. ONNX Runtime waits for its device before it returns."""
         samples = []
         for _ in range(count):
-            # Afresh, since an output's shape may change from one inference to the next.
-            for output in self._session.get_outputs():
-                self._binding.bind_output(output.name, self._device)
+            infer = self._inference()
             start = time.perf_counter()
-            self._session.run_with_iobinding(self._binding, self._quiet)
+            infer()
             samples.append((time.perf_counter() - start) * 1e6)
         return samples
 
     def trace(self, count: int, prefix: str, optimised: str | None) -> str:
         """Runs a second session under the profiler, and returns its trace's path. It saves its graph as `optimised`."""
-        del self._binding, self._session
+        del self._session
         options = self._options(_ERRORS_ONLY)
         options.enable_profiling, options.profile_file_prefix = True, prefix
         if optimised:
@@ -82,7 +83,6 @@ class Server:
                 "session.optimized_model_external_initializers_file_name", "optimised.data"
             )
         self._session = self._new_session(options)
-        self._bind()
         self.time(count)
         return str(self._session.end_profiling())
 
@@ -101,14 +101,17 @@ class Server:
         session.disable_fallback()
         return session
 
-    def _placed(self, arrays: dict[str, Any]) -> dict[str, Any]:
-        return {name: self._runtime.OrtValue.ortvalue_from_numpy(x, self._device, 0) for name, x in arrays.items()}
-
-    def _bind(self) -> None:
-        self._binding = self._session.io_binding()
-        for name, value in self._inputs.items():
-            self._binding.bind_ortvalue_input(name, value)
-        self._binding.synchronize_inputs()
+    def _inference(self) -> Callable[[], object]:
+        """Bound afresh, since an output's shape may change from one inference to the next."""
+        if self._placed is None:
+            return functools.partial(self._session.run, None, self._arrays, self._quiet)
+        binding = self._session.io_binding()
+        for name, value in self._placed.items():
+            binding.bind_ortvalue_input(name, value)
+        for output in self._session.get_outputs():
+            binding.bind_output(output.name, self._device)
+        binding.synchronize_inputs()
+        return functools.partial(self._session.run_with_iobinding, binding, self._quiet)
 
 
 def _set_aside(value: Any, saved: list[Any]) -> Any:
