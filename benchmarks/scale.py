@@ -18,6 +18,7 @@ import onnx
 from profiled import print_table
 
 import passlens
+from passlens.architecture import GPUS
 from passlens.driver.loading import load
 from passlens.options import Options
 from passlens.passes.manager import PassManager
@@ -48,7 +49,7 @@ def graph_seconds(model: onnx.ModelProto) -> float:
     """The processor time of importing and all graph passes."""
     options, start = Options(precision="fp16"), time.process_time()
     recorder = Recorder(options)
-    graph, manager = load(model, options, recorder)[2], PassManager(options, Nvidia.traits, recorder)
+    graph, manager = load(model, options, recorder)[2], PassManager(options, Nvidia(GPUS["sm_90"]).traits, recorder)
     for stage, listed in stages(options):
         graph = manager.run(graph, stage, listed)
     return time.process_time() - start

@@ -23,6 +23,7 @@ class Architecture:
     lanes: int  # threads in a warp, or floats in a vector register
     shared_bytes: int = 0  # for one block
     vector_registers: int = 0  # CPUs only
+    integer_terms: int = 1  # CPUs only: the products of 8-bit integers that one instruction adds to each of its sums
     overlaps_launches: bool = False  # a kernel may start while the one before it drains
     max_cluster: int = 1  # blocks that can be launched as one cluster
     # Triton's names for how float32 and tf32 factors are multiplied. Three tf32 products give a float32 one to within
@@ -120,7 +121,9 @@ def nvidia_architecture(capability: int) -> Architecture | None:
 def cpu_architecture(flags: set[str], threads: int) -> Architecture:
     """From the processor's feature flags, as Linux names them."""
     if "avx512f" in flags:
-        return Architecture(Platform.CPU, "avx512", threads, 16, vector_registers=32)
+        terms = 4 if "avx512_vnni" in flags else 2 if "avx512bw" in flags else 1
+        return Architecture(Platform.CPU, "avx512", threads, 16, vector_registers=32, integer_terms=terms)
     if "avx2" in flags:
-        return Architecture(Platform.CPU, "avx2", threads, 8, vector_registers=16)
+        terms = 4 if "avx_vnni" in flags else 2
+        return Architecture(Platform.CPU, "avx2", threads, 8, vector_registers=16, integer_terms=terms)
     return Architecture(Platform.CPU, "simd128", threads, 4, vector_registers=32 if "asimd" in flags else 16)

@@ -9,6 +9,7 @@ import pytest
 
 from cases import CASES
 from graphs import Model
+from passlens.architecture import GPUS
 from passlens.driver.loading import load
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
@@ -32,7 +33,7 @@ def after(m, outputs, *passes, **options):
     recorder = Recorder(options)
     before = graph = load(m.proto(*([outputs] if isinstance(outputs, str) else outputs)), options, recorder)[2]
     for stage, listed in [(Stage.REQUIRED, [*pipeline.REQUIRED, *passes])] if passes else pipeline.stages(options):
-        graph = PassManager(options, Nvidia.traits, recorder).run(graph, stage, listed)
+        graph = PassManager(options, Nvidia(GPUS["sm_90"]).traits, recorder).run(graph, stage, listed)
     if passes:
         for name, expected in evaluate_graph(before, m.feeds).items():
             np.testing.assert_allclose(evaluate_graph(graph, m.feeds)[name], expected, rtol=1e-4, atol=1e-4)
@@ -251,7 +252,7 @@ def test_snapshots_that_share_phrases_read_as_if_printed_alone():
     options = Options(precision="fp16")
     recorder = Recorder(options)
     graph = load(CASES["transformer_block"].prepared[0], options, recorder)[2]
-    manager, alone = PassManager(options, Nvidia.traits, recorder), {}
+    manager, alone = PassManager(options, Nvidia(GPUS["sm_90"]).traits, recorder), {}
     for stage, listed in pipeline.stages(options):
         for each in listed:
             graph = manager.run(graph, stage, [each])

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from passlens.ir.index import Atom, Bound, Digit, Guard, Index, Lookup, Var
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
-from passlens.kernels.description import Apply, Convert, Inside, Kernel, Literal, Load, Store
+from passlens.kernels.description import Apply, Convert, Inside, Kernel, LastByte, Literal, Load, Recoded, Store
 
 INDENT = "    "
 
@@ -168,6 +168,12 @@ class Emitter(ABC):
         """Converts to `to`, and widens that if it is a half type."""
 
     @abstractmethod
+    def last_byte(self, argument: Code, dtype: DType) -> str: ...
+
+    def recode(self, argument: Code, float8: DType, to: DType) -> str:
+        raise TypeError(f"this language has no {float8}")
+
+    @abstractmethod
     def as_index(self, value: Code, dtype: DType) -> str: ...
 
     def _render(self, number: int) -> Code:
@@ -186,6 +192,12 @@ class Emitter(ABC):
             case Convert(dtype, to, argument):
                 code = self.value(argument)
                 return self.define(str(to), dtype, joined(self.convert(code, values[argument].dtype, to), [code]))
+            case LastByte(dtype, argument):
+                code = self.value(argument)
+                return self.define("level", dtype, joined(self.last_byte(code, dtype), [code]))
+            case Recoded(dtype, float8, argument):
+                code = self.value(argument)
+                return self.define(str(dtype), dtype, joined(self.recode(code, float8, dtype), [code]))
         raise TypeError(f"the schedule has not computed {value}")
 
     def bound_guard(self, guard: Guard) -> Guard:

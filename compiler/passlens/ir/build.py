@@ -227,24 +227,24 @@ def log_softmax(x: Node, axes: Sequence[int]) -> Node:
     return cast(sub(shifted, log_sum_of_shifted(shifted, axes)), x.dtype)
 
 
-def matmul(a: Node, b: Node) -> Node:
+def matmul(a: Node, b: Node, operands: ops.Operands | None = None) -> Node:
     """NumPy's `matmul`. A product with a plain matrix becomes one tall product, not a batch."""
     require(a.rank > 0 and b.rank > 0, "scalars cannot be multiplied as matrices", a.type, b.type)
     require(a.shape[-1] == b.shape[max(b.rank - 2, 0)], "the matrices do not multiply", a.type, b.type)
     if b.rank <= 2:
         rows = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
-        product = _dot(rows, reshape(b, (b.shape[0], math.prod(b.shape[1:]))))
+        product = _dot(rows, reshape(b, (b.shape[0], math.prod(b.shape[1:]))), operands)
         return reshape(product, a.shape[:-1] + b.shape[1:])
     batch = common_shape(a.shape[:-2], b.shape[:-2])
     rows_shape = a.shape[-2:] if a.rank > 1 else (1, *a.shape)
-    product = _dot(broadcast(a, batch + rows_shape), broadcast(b, batch + b.shape[-2:]))
+    product = _dot(broadcast(a, batch + rows_shape), broadcast(b, batch + b.shape[-2:]), operands)
     return reshape(product, (*batch, *a.shape[-2:-1], b.shape[-1]))
 
 
-def _dot(a: Node, b: Node) -> Node:
-    if a.dtype in ops.MATRIX_TYPES:
-        return Node(ops.Dot(ops.MATRIX_TYPES[a.dtype]), [a, b])
-    # Matrix cores take neither integers nor float64.
+def _dot(a: Node, b: Node, operands: ops.Operands | None) -> Node:
+    if operands := operands or ops.MATRIX_TYPES.get(a.dtype):
+        return Node(ops.Dot(operands), [a, b])
+    # Matrix cores give neither float64 nor integers of their factors' own type.
     products = mul(reshape(a, (*a.shape, 1)), reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
     return reshape(reduce(Fold.SUM, products, [-2]), (*a.shape[:-1], b.shape[-1]))
 

@@ -43,6 +43,10 @@ def largest(dtype: DType) -> float:
     return float(_format(dtype).max)
 
 
+def fraction_bits(dtype: DType) -> int:
+    return int(_format(dtype).nmant)
+
+
 def _format(dtype: DType) -> Any:
     return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
 

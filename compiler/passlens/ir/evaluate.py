@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from passlens.ir import ops, views
+from passlens.ir import codes, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.levels import LowByte, Recode
 from passlens.ir.ops import Fn, Fold
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Unpack
@@ -36,6 +37,10 @@ def evaluate(node: Node, operands: Sequence[Array]) -> Array:
     with np.errstate(all="ignore"):
         if isinstance(node.op, ops.Composite):
             return _evaluate_expansion(node.op, operands)
+        if isinstance(node.op, LowByte):
+            return operands[0].view(np.int32).astype(node.dtype.numpy)
+        if isinstance(node.op, Recode) and node.dtype.is_coded:
+            return np.clip(operands[0], -codes.largest(node.dtype), codes.largest(node.dtype)).astype(node.dtype.numpy)
         if isinstance(node.op, ops.Elementwise):
             widened = [_widen(compact(operand)) for operand in operands]
             result = _FUNCTIONS[node.op.fn](*widened) if isinstance(node.op, ops.Pointwise) else widened[0]
@@ -50,6 +55,11 @@ def _evaluate_expansion(op: ops.Composite, operands: Sequence[Array]) -> Array:
 
 def _widen(array: Array) -> Array:
     return array.astype(DType.of(array.dtype).compute.numpy, copy=False)
+
+
+def _as_factor(array: Array) -> Array:
+    """NumPy multiplies integer matrices slowly, and float64 holds every sum of int8 products."""
+    return array.astype(np.float64) if array.dtype == np.int8 else _widen(array)
 
 
 def _evaluate(node: Node, *operands: Array) -> Any:
@@ -97,10 +107,10 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             weights = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
             return weights / weights.sum(axes, keepdims=True)
         case ops.Dot():
-            return _widen(x) @ _widen(operands[1])
+            return _as_factor(x) @ _as_factor(operands[1])
         case ops.Conv(_, strides, dilations, before, after, groups):
-            w = _widen(operands[1])
-            padded = np.pad(_widen(x), [(0, 0), (0, 0), *zip(before, after, strict=True)])
+            w = _as_factor(operands[1])
+            padded = np.pad(_as_factor(x), [(0, 0), (0, 0), *zip(before, after, strict=True)])
             patches = _windows(padded, views.Window(w.shape[2:], strides, dilations))
             pairs = zip(np.split(patches, groups, 1), np.split(w, groups), strict=True)
             summed = ([1, *range(x.ndim, patches.ndim)], list(range(1, w.ndim)))
@@ -155,4 +165,6 @@ _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.SHL: np.left_shift,
     Fn.SHR: np.right_shift,
     Fn.WHERE: np.where,
+    Fn.FMA: lambda a, b, c: a.astype(np.float64) * b + c,
+    Fn.AT_LEAST: np.fmax,
 }

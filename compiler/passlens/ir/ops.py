@@ -76,11 +76,13 @@ class Fn(StrEnum):
     SHL = "shl"  # by less than the type's width, as SHR
     SHR = "shr"
     WHERE = "where"
+    FMA = "fma"  # a * b + c, rounded once
+    AT_LEAST = "at_least"  # the larger of two floats, and the second where the first is NaN
 
 
 PREDICATES = frozenset({Fn.EQ, Fn.LT, Fn.LE, Fn.ISNAN})
 TRANSCENDENTAL = frozenset({Fn.EXP, Fn.LOG, Fn.SQRT, Fn.ERF, Fn.TANH, Fn.SIGMOID, Fn.SIN, Fn.COS, Fn.POW})
-_FLOAT_ONLY = TRANSCENDENTAL | {Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.ISNAN, Fn.QUOTIENT}
+_FLOAT_ONLY = TRANSCENDENTAL | {Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.ISNAN, Fn.QUOTIENT, Fn.FMA, Fn.AT_LEAST}
 
 
 @dataclass(frozen=True)
@@ -165,16 +167,29 @@ class Softmax(Op):
 
 
 class Operands(StrEnum):
-    """What the factors of a matrix product are rounded to. The sums are always float32."""
+    """What the factors of a matrix product are rounded to. Those of 8 bits are of that type already."""
 
     F32 = "f32"
     TF32 = "tf32"
     F16 = "f16"
     BF16 = "bf16"
+    I8 = "i8"
+    F8E4M3FN = "f8e4m3fn"
+    F8E4M3FNUZ = "f8e4m3fnuz"
+    F8E5M2 = "f8e5m2"
+    F8E5M2FNUZ = "f8e5m2fnuz"
 
     @property
     def dtype(self) -> DType:
-        return {Operands.F16: DType.F16, Operands.BF16: DType.BF16}.get(self, DType.F32)
+        return DType.F32 if self is Operands.TF32 else DType[self.name]
+
+    @property
+    def are_bytes(self) -> bool:
+        return self.dtype.size == 1
+
+    @property
+    def sums(self) -> DType:
+        return DType.I32 if self is Operands.I8 else DType.F32
 
 
 FEW_ROWS = 4  # a product with no more than these only waits for its second factor to come from memory
@@ -187,6 +202,9 @@ class Contraction(Op):
 
     operands: Operands
 
+    def result_type(self, factors: DType) -> DType:
+        return self.operands.sums if self.operands.are_bytes else factors
+
 
 @dataclass(frozen=True)
 class Dot(Contraction):
@@ -196,7 +214,7 @@ class Dot(Contraction):
         a, b = operands
         require(a.dtype is b.dtype, "element types differ", a, b)
         require(a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2], "the matrices do not multiply", a, b)
-        return TensorType(a.dtype, (*a.shape[:-1], b.shape[-1]))
+        return TensorType(self.result_type(a.dtype), (*a.shape[:-1], b.shape[-1]))
 
 
 @dataclass(frozen=True)
@@ -217,7 +235,7 @@ class Conv(Contraction):
         require(fits, f"the channels do not fit {self.groups} group(s)", x, w)
         padded = [size + low + high for size, low, high in zip(x.shape[2:], self.before, self.after, strict=True)]
         counts = window_counts(tuple(padded), w.shape[2:], self.strides, self.dilations)
-        return TensorType(x.dtype, (x.shape[0], w.shape[0], *counts))
+        return TensorType(self.result_type(x.dtype), (x.shape[0], w.shape[0], *counts))
 
 
 def window_counts(sizes: Shape, taps: Shape, strides: Shape, dilations: Shape) -> Shape:

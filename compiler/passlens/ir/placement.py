@@ -32,7 +32,7 @@ def place(node: Node, placed: Mapping[Node, Position], domain: Domain) -> Positi
     position = positions.pop() if positions else domain.position
     source = node.inputs[0].shape
     match node.op:
-        case ops.Elementwise():
+        case ops.Elementwise() | views.LookUp():
             return position
         case views.Rearrangement():
             return node.op.destination(position, source)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from passlens.ir import build, codes, ops, views
 from passlens.ir.build import add, apply, cast, mul, sub, where
-from passlens.ir.graph import Node, Op
+from passlens.ir.graph import Graph, Node, Op
 from passlens.ir.ops import Fn, require
 from passlens.ir.types import DType, TensorType
 
@@ -57,6 +57,24 @@ class Dequantise(ops.Composite):
 
 
 @dataclass(frozen=True)
+class FlipSign(ops.Composite):
+    """uint8 less 128 as int8, and back. Levels whose zero point moves with them stand for the same numbers."""
+
+    @property
+    def name(self) -> str:
+        return "flip_sign"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        (x,) = operands
+        require(x.dtype in (DType.I8, DType.U8), "8-bit integers are needed", x)
+        return TensorType(DType.U8 if x.dtype is DType.I8 else DType.I8, x.shape)
+
+    def expand(self, *operands: Node) -> Node:
+        (x,) = operands
+        return cast(apply(Fn.XOR, cast(x, DType.U8), 128), self.infer(x.type).dtype)
+
+
+@dataclass(frozen=True)
 class Unpack(Op):
     """Each byte as several elements of `to` along the last axis, the lowest bits first."""
 
@@ -82,6 +100,18 @@ def dequantise(levels: Node, scale: Node | None, zero: Node | None, to: DType = 
     scale = cast(scale, DType.F32) if scale else build.constant(1, DType.F32)
     zero = zero or build.constant(0, levels.dtype)
     return Node(Dequantise(to), [levels, *(build.broadcast(each, levels.shape) for each in (scale, zero))])
+
+
+def signed(levels: Node) -> Node:
+    return levels if levels.dtype is DType.I8 else Node(FlipSign(), [levels])
+
+
+def is_quantised(graph: Graph) -> bool:
+    return any(isinstance(node.op, Quantise | Dequantise | FlipSign) for node in graph.nodes)
+
+
+def widens_bytes(node: Node) -> bool:
+    return isinstance(node.op, Dequantise) and node.inputs[0].dtype.size == 1
 
 
 def unpack(packed: Node, to: DType) -> Node:

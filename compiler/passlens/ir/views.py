@@ -213,3 +213,12 @@ class Take(Op):
         require(len(others) == 1, f"the operands differ outside axis {self.axis}", *operands)
         require(data.shape[self.axis] > 0 or indices.size == 0, "nothing can be taken from an empty axis", data)
         return TensorType(data.dtype, indices.shape)
+
+
+@dataclass(frozen=True)
+class LookUp(Take):
+    """A take from one small table, which a kernel can do for each element that it computes."""
+
+    @property
+    def name(self) -> str:
+        return "look_up"

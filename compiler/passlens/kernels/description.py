@@ -67,6 +67,23 @@ class Convert:
 
 
 @dataclass(frozen=True)
+class LastByte:
+    """Of the argument's bits, which are a float32's."""
+
+    dtype: DType
+    argument: int
+
+
+@dataclass(frozen=True)
+class Recoded:
+    """A float32 as the byte of a float8 type if `dtype` is uint8, and otherwise the reverse."""
+
+    dtype: DType
+    float8: DType
+    argument: int
+
+
+@dataclass(frozen=True)
 class Folded:
     """The argument folded over a reduction's columns."""
 
@@ -84,7 +101,7 @@ class Product:
     label: str
 
 
-Value = Literal | Load | Inside | Apply | Convert | Folded | Product
+Value = Literal | Load | Inside | Apply | Convert | LastByte | Recoded | Folded | Product
 
 
 @dataclass(frozen=True)
@@ -170,6 +187,14 @@ class KeyParts:
 
 
 @dataclass(frozen=True)
+class Reweighting:
+    """What multiplies the values is computed from the softmax's result, as when that is quantised."""
+
+    probability: int
+    weight: int
+
+
+@dataclass(frozen=True)
 class Attention:
     """result[query, width] = softmax over keys of score(logit), times v[key, width]; logit = q . k over depth."""
 
@@ -191,6 +216,7 @@ class Attention:
     key_copy: int | None = None
     value_copy: int | None = None
     parts: KeyParts | None = None
+    reweighting: Reweighting | None = None
 
     def copies(self, store: Store) -> bool:
         return store.buffer in (self.key_copy, self.value_copy)

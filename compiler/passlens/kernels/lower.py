@@ -11,6 +11,7 @@ from passlens.ir.graph import Node
 from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset, unflatten
 from passlens.ir.ops import Anchor, Fn, Fold
 from passlens.ir.placement import Domain, place
+from passlens.ir.sensitivity import behind
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, Shape
 from passlens.kernels import naming
@@ -21,10 +22,12 @@ from passlens.kernels.description import (
     Elements,
     Folded,
     Kernel,
+    Load,
     Matmul,
     Pieces,
     Product,
     Reduction,
+    Reweighting,
     Slide,
     Store,
 )
@@ -113,7 +116,9 @@ class _Lowering:
             return self._kernel(core)
         first = next(iter(pieces.values()))
         column = Var("column", core.n.extent // first.count)
-        products = tuple(self.scalars.add(Product(DType.F32, f"piece {number}")) for number in range(first.count))
+        products = tuple(
+            self.scalars.add(Product(core.operands.sums, f"piece {number}")) for number in range(first.count)
+        )
         self._follow({user: products[op.number] for user, op in pieces.items()}, (position[0], Index.of(column)))
         return self._kernel(dataclasses.replace(core, pieces=Pieces(column, first.run, products)))
 
@@ -122,7 +127,8 @@ class _Lowering:
         x, w = node.inputs
         batch, m, n, k = _variables(batch=math.prod(x.shape[:-2]), m=x.shape[-2], n=w.shape[-1], k=x.shape[-1])
         a, b = self.scalars.element(x, _at(x, batch, m, k)), self.scalars.element(w, _at(w, batch, k, n))
-        product = self.scalars.add(Product(DType.F32, "product"))
+        a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
+        product = self.scalars.add(Product(node.op.operands.sums, "product"))
         return Matmul(batch, m, n, k, a, b, product, node.op.operands), _at(node, batch, m, n)
 
     def _convolution(self, node: Node) -> tuple[Matmul, Position]:
@@ -138,14 +144,15 @@ class _Lowering:
         filter_ = Index.of(group) * filters + Index.of(n)
         a = self.scalars.padded(x, (image, Index.of(group) * channels + channel, *source), (), 0)
         b = self.scalars.element(w, (filter_, channel, *taps))
-        product = self.scalars.add(Product(DType.F32, "product"))
+        a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
+        product = self.scalars.add(Product(conv.operands.sums, "product"))
         return Matmul(group, m, n, k, a, b, product, conv.operands), (image, filter_, *pixel)
 
     def attention(self) -> Kernel:
         scalars = self.scalars
         first, second = (node for node in self.body.nodes if isinstance(node.op, ops.Dot))
         (softmax,) = (node for node in self.body.nodes if isinstance(node.op, ops.Softmax))
-        assert isinstance(first.op, ops.Dot)
+        assert isinstance(first.op, ops.Dot) and isinstance(second.op, ops.Dot)
         (q, k), v = first.inputs, second.inputs[1]
         batch, query, key, depth, width = _variables(
             batch=math.prod(q.shape[:-2]), query=q.shape[-2], key=k.shape[-1], depth=q.shape[-1], width=v.shape[-1]
@@ -153,6 +160,7 @@ class _Lowering:
         logit, result = scalars.add(Product(DType.F32, "logit")), scalars.add(Product(DType.F32, "result"))
         self._follow({first: logit}, _at(first, batch, query, key), until=softmax)
         score = scalars.element(softmax.inputs[0], self.placed[softmax.inputs[0]])
+        reweighting = self._reweighting(softmax, second)
         self.placed.clear()
         self._follow({second: result}, _at(second, batch, query, width))
         core = Attention(
@@ -163,12 +171,23 @@ class _Lowering:
             logit=logit,
             score=score,
             result=result,
-            operands=first.op.operands,
-            zero_masked_rows=len(self.body.users[softmax]) > 1,
+            operands=second.op.operands if first.op.operands.dtype.is_half else first.op.operands,
+            zero_masked_rows=len(self.body.users[softmax]) > 1 and not reweighting,
+            reweighting=reweighting,
             key_copy=self._copy_of(k, _at(k, batch, depth, key)),
             value_copy=self._copy_of(v, _at(v, batch, key, width)),
         )
         return with_grouped_queries(self._kernel(core), core)
+
+    def _reweighting(self, softmax: Node, product: Node) -> Reweighting | None:
+        weights = product.inputs[0]
+        between = behind([weights], lambda node: () if node is softmax else node.inputs)
+        if not any(node.dtype.size == 1 and node.dtype is not DType.BOOL for node in between):
+            return None
+        probability, position = self.scalars.add(Product(DType.F32, "probability")), self.placed[softmax.inputs[0]]
+        self.placed.clear()
+        self._follow({softmax: probability}, position, until=product)
+        return Reweighting(probability, self.scalars.element(weights, self.placed[weights]))
 
     def _copy_of(self, node: Node, position: Position) -> int | None:
         """Places the result, if there is one, that this factor is a view of. Gives the number of its buffer."""
@@ -200,7 +219,7 @@ class _Lowering:
         position = place(node, self.placed, domain)
         assert position is not None, f"{node} should not have been fused"
         self.placed[node] = position
-        if not isinstance(node.op, ops.Elementwise) and not is_anchor:
+        if not isinstance(node.op, ops.Elementwise | views.LookUp) and not is_anchor:
             # A view's element is the very one that its operand has just been given.
             self.scalars.define(node, position, self.scalars.element(node.inputs[0], self.placed[node.inputs[0]]))
         return True
@@ -225,6 +244,11 @@ class _Lowering:
 
     def _kernel(self, core: Core) -> Kernel:
         buffers = self._operand_buffers()
+        if isinstance(core, Matmul) and core.operands.dtype.is_coded:
+            # The matrix cores can take these straight from memory only if they are known as what they are.
+            for load in (self.scalars.values[number] for number in (core.a, core.b)):
+                if isinstance(load, Load):
+                    buffers[load.buffer] = dataclasses.replace(buffers[load.buffer], dtype=core.operands.dtype)
         stores = []
         for (name, output), stored in zip(self.body.outputs.items(), self.fused.results, strict=True):
             stores.append(self._store(len(buffers), output, stored.strides))

@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from passlens.ir import build, codes, ops, views
 from passlens.ir.graph import Node
 from passlens.ir.index import Bound, Guard, Index, Lookup, Position, offset
+from passlens.ir.levels import LowByte, Recode
 from passlens.ir.ops import Fn
 from passlens.ir.quantisation import Unpack
 from passlens.ir.types import DType, TensorType
-from passlens.kernels.description import Apply, Convert, Inside, Literal, Load, Value
+from passlens.kernels.description import Apply, Convert, Inside, LastByte, Literal, Load, Recoded, Value
 
 
 class Scalars:
@@ -52,12 +53,17 @@ class Scalars:
         if any(bound.never for bound in bounds):
             return filler
         number = self.element(node, position, guard + bounds)
-        value = self.values[number]
         if not bounds:
             return number
+        if fill == 0 and (number, node.dtype) in self._codes:  # the code of 0 is 0
+            return self._decoded(self._filled(self._codes[number, node.dtype], guard, bounds, 0), node.dtype)
+        return self._filled(number, guard, bounds, fill)
+
+    def _filled(self, number: int, guard: Guard, bounds: Guard, fill: float) -> int:
+        value = self.values[number]
         if isinstance(value, Load) and (value.guard == guard + bounds or value.fill == fill):
             return self.add(Load(value.dtype, value.buffer, value.index, value.guard, fill))
-        return self.apply(Fn.WHERE, self.add(Inside(DType.BOOL, bounds)), number, filler)
+        return self.apply(Fn.WHERE, self.add(Inside(DType.BOOL, bounds)), number, self.add(Literal(value.dtype, fill)))
 
     def _rounded(self, node: Node, number: int) -> int:
         to, value = self._roundings.get(node), self.values[number]
@@ -87,6 +93,14 @@ class Scalars:
                 if to.is_coded:
                     return self._decoded(self.as_stored(argument, to), to)
                 return argument if self.values[argument].dtype is to else self.add(Convert(dtype, to, argument))
+            case LowByte(to):
+                return self.add(LastByte(to, self.element(node.inputs[0], position, guard)))
+            case Recode(to):
+                (x,) = node.inputs
+                argument = self.element(x, position, guard)
+                if to.is_coded:
+                    return self._decoded(self.add(Recoded(DType.U8, to, argument)), to)
+                return self.add(Recoded(to, x.dtype, self.as_stored(argument, x.dtype)))
             case ops.Composite():
                 return self._inline(node.op.expand, *(self.element(x, position, guard) for x in node.inputs))
             case Unpack():

@@ -15,7 +15,7 @@ from passlens.kernels.substitution import substituted
 def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
     """The accumulating kernel, and the tail that it needs if it cannot take the epilogue.
 
-    With a tail, both have one more buffer than the kernel: the float32 sums.
+    With a tail, both have one more buffer than the kernel: the sums.
     """
     core = kernel.core
     assert isinstance(core, Matmul)
@@ -40,7 +40,7 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
 
     shape = core.batch.extent, core.m.extent, core.n.extent
     sums = len(kernel.buffers)
-    buffers = (*kernel.buffers, Buffer("partial", DType.F32, math.prod(shape)))
+    buffers = (*kernel.buffers, Buffer("partial", core.operands.sums, math.prod(shape)))
     store = Store(sums, flatten((item, Index.of(core.m), Index.of(core.n)), shape), core.product, prefill=0.0)
     whole = dataclasses.replace(core, batch=batch, k=k, pieces=None)
     main = Kernel(f"{kernel.name.split('_')[0]}_split_k", whole, buffers, main.values, (store,))
@@ -57,7 +57,7 @@ def _tail(kernel: Kernel, core: Matmul, sums: int) -> Kernel:
     values = list(tail.values)
     products, run = (core.pieces.products, core.pieces.run) if core.pieces else ((core.product,), 1)
     for number, product in enumerate(products):
-        values[product] = Load(DType.F32, sums, interleaved(Index.of(element), number, len(products), run))
+        values[product] = Load(core.operands.sums, sums, interleaved(Index.of(element), number, len(products), run))
     return Kernel(f"{kernel.name}_tail", Elements(element), kernel.buffers, tuple(values), tail.stores)
 
 
@@ -93,8 +93,8 @@ def _padded(kernel: Kernel, core: Matmul, extent: int) -> Kernel:
     for number in (core.a, core.b):
         factor = values[number]
         if not (isinstance(factor, Load) and inside in factor.guard and factor.fill == 0):
-            values += [Inside(DType.BOOL, (inside,)), Literal(DType.F32, 0.0)]
-            values.append(Apply(DType.F32, Fn.WHERE, (len(values) - 2, number, len(values) - 1)))
+            values += [Inside(DType.BOOL, (inside,)), Literal(factor.dtype, 0.0)]
+            values.append(Apply(factor.dtype, Fn.WHERE, (len(values) - 2, number, len(values) - 1)))
             number = len(values) - 1
         factors.append(number)
     return dataclasses.replace(

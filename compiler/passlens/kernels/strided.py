@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from passlens.ir.index import Atom, Index, Var
 from passlens.ir.ops import Operands
+from passlens.ir.types import DType
 from passlens.kernels.description import Kernel, Load, Matmul, Store, Value
 
 _ALIGNMENT = 16  # bytes, of the first element and of every stride but the last
@@ -34,7 +35,7 @@ def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, 
     # A row that ends inside a 16-byte unit is left to masked pointers as well.
     aligned = (access.index.constant, axes[-1].extent, *(strides[axis] for axis in axes[:-1]))
     if (
-        not (buffer.dtype.is_float and buffer.dtype.size <= 4)
+        not ((buffer.dtype.is_float and buffer.dtype.size <= 4) or buffer.dtype in (DType.I8, DType.U8))
         or any(each.size > _MAX_ELEMENTS for each in kernel.buffers)
         or strides[axes[-1]] != 1
         or any(count < 0 or count * buffer.dtype.size % _ALIGNMENT for count in aligned)
@@ -48,7 +49,7 @@ def factor_view(
 ) -> StridedArray | None:
     """The view of a factor that the matrix cores can take from shared memory as it arrives."""
     view = view_of(kernel, kernel.values[number], batch, tile)
-    return view if view and operands.dtype.is_half and kernel.buffers[view.buffer].dtype is operands.dtype else None
+    return view if view and operands.dtype.size <= 2 and kernel.buffers[view.buffer].dtype is operands.dtype else None
 
 
 def epilogue_views(kernel: Kernel, core: Matmul) -> dict[int, StridedArray]:
@@ -62,7 +63,7 @@ def team_views(kernel: Kernel, core: Matmul) -> tuple[StridedArray, StridedArray
     a = factor_view(kernel, core.a, core.operands, core.batch, (core.m, core.k))
     b = factor_view(kernel, core.b, core.operands, core.batch, (core.k, core.n))
     result = view_of(kernel, kernel.stores[0], core.batch, (core.m, core.column))
-    if not (a and b and result) or len(kernel.stores) > 1 or core.batch.extent > 1:
+    if not (a and b and result) or len(kernel.stores) > 1:
         return None
     return (a, b, result) if (a.axes[-1], b.axes[-1], result.axes[-1]) == (core.k, core.k, core.column) else None
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from passlens.ir import codes
 from passlens.ir.types import Array, DType
 from passlens.options import Precision
 from passlens.processes import usable_cores
@@ -99,6 +100,8 @@ def check_output(name: str, actual: Array, expected: Array, limit: float, quanti
         return failed(f"has a relative L2 error of {error:.2g}; the limit is {limit:g}", error, worst)
     # One flip moves an element by a whole step of the 255, which can be a tenth of a typical value and more.
     worst_limit = max(WORST_ELEMENT_FACTOR * limit, largest / typical / 64 if quantised else 0)
+    if quantised and DType.of(actual.dtype).is_coded:  # a float8's step is a share of its value
+        worst_limit += 2.0 ** -codes.fraction_bits(DType.of(actual.dtype))
     if worst > worst_limit:
         return failed(f"has an element that is off by {worst:.2g}; the limit is {worst_limit:g}", error, worst)
     return OutputCheck(name, True, error, worst, limit)

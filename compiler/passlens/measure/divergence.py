@@ -112,7 +112,7 @@ class Walk:
         for result in self._graph.users[kernel]:
             actual, agreeing, why = stepper.read(result), None, None
             for name in (name for name in self._twins[result] if name in self._reference):
-                expected = self._reference[name].reshape(result.shape)
+                expected = _as_stored(self._reference[name].reshape(result.shape), result.dtype)
                 problem = self._problem(actual, expected, limit, follow_reference)
                 if problem is None:
                     agreeing = name
@@ -145,7 +145,7 @@ class Walk:
         return None
 
     def _problem(self, actual: Array, expected: Array, limit: float, quantised: bool) -> str | None:
-        if DType.of(actual.dtype).is_float or actual.dtype != expected.dtype:
+        if actual.dtype != expected.dtype:
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         return check_output("", actual, expected, limit, quantised).problem
 
@@ -183,6 +183,13 @@ class Walk:
         return (
             f"it overflows fp16: values reach {largest:.3g}, and fp16 ends at {_FP16_LARGEST:,}. Use --precision bf16"
         )
+
+
+def _as_stored(levels: Array, dtype: DType) -> Array:
+    """Kernels keep unsigned levels as signed ones."""
+    if levels.dtype == np.uint8 and dtype is DType.I8:
+        return (levels ^ 128).view(np.int8)
+    return levels
 
 
 def _largest(array: Array) -> float:

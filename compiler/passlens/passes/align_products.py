@@ -9,7 +9,7 @@ from passlens.passes.base import Context
 from passlens.passes.constants import evaluate_constant
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
-_VECTOR = 8  # elements of a half type
+_VECTOR, _VECTOR_OF_BYTES = 8, 16  # elements
 _LEAST_WORK = 1 << 26  # multiply-adds that repay a launch for the padded copy
 
 
@@ -20,7 +20,7 @@ def align_products(graph: Graph, context: Context) -> Graph:
 @rule(ops.Dot)
 def pad_sum(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     x, w = node.inputs
-    extra = -x.shape[-1] % _VECTOR
+    extra = -x.shape[-1] % (_VECTOR_OF_BYTES if op.operands.are_bytes else _VECTOR)
     if not extra or node.rank != 2 or ops.value_of(w) is None or node.type.size * x.shape[-1] < _LEAST_WORK:
         return None
     padded = build.apply(Fn.COPY, build.pad(x, (0, 0), (0, extra)))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from passlens.ir.graph import Graph
+from passlens.ir.types import DType
 from passlens.options import Options
 
 
@@ -21,6 +22,7 @@ class Traits:
     # Its products and attention work on tiles: they can take interleaved weights apart, pass over masked tiles, and
     # store what they load. They want aligned, narrow factors.
     has_matrix_cores: bool
+    float8_types: tuple[DType, ...] = ()  # that it multiplies and converts by instructions of its own
 
 
 @dataclass(frozen=True)

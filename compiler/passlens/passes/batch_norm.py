@@ -42,6 +42,7 @@ def _conv_and_bias(node: Node, rewriter: Rewriter) -> tuple[Node, Node | None] |
     choices: list[tuple[Node, Node | None]] = [*either_order(node)] if ops.is_fn(node, Fn.ADD) else [(node, None)]
     for conv, bias in choices:
         constant_filters = isinstance(conv.op, ops.Conv) and isinstance(conv.inputs[1].op, ops.Constant)
+        constant_filters = constant_filters and conv.inputs[1].dtype is conv.dtype
         unshared = rewriter.used_once(node) and rewriter.used_once(conv)
         if constant_filters and unshared and (bias is None or _is_per_channel(bias)):
             return conv, bias

@@ -7,6 +7,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.index import axis_variables
 from passlens.ir.ops import Fn
 from passlens.ir.placement import Domain
+from passlens.ir.quantisation import Dequantise, Quantise
 from passlens.ir.types import compact
 from passlens.passes.base import Context
 from passlens.passes.groups import MAX_GROUP_NODES, Group, grow, outline
@@ -57,15 +58,23 @@ def zero_rows_afterwards(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | 
 
 def _match(graph: Graph, scores: Node) -> list[Node] | None:
     """The nodes from the first product to the second."""
+    if scores.inputs[0].dtype.size == 1:
+        return None
     chain = [scores]
     user = _follow(graph, chain, ops.Elementwise)
     if user is None or user.op != ops.Softmax((user.rank - 1,)):
         return None
     chain += [user, *_nan_guard(graph, user)]
-    user = _follow(graph, chain, ops.Cast)
-    if user is None or user.op != scores.op or user.inputs[0] is not chain[-1] or user.inputs[1] is chain[-1]:
+    user = _follow(graph, chain, ops.Cast, Quantise, Dequantise)
+    if (
+        user is None
+        or not isinstance(user.op, ops.Dot)
+        or user.inputs[0] is not chain[-1]
+        or user.inputs[1] is chain[-1]
+    ):
         return None
-    return [*chain, user] if max(scores.inputs[0].shape[-1], user.shape[-1]) <= MAX_HEAD_SIZE else None
+    fits = max(scores.inputs[0].shape[-1], user.shape[-1]) <= MAX_HEAD_SIZE and not user.op.operands.are_bytes
+    return [*chain, user] if fits else None
 
 
 def _grown_cache(graph: Graph, factor: Node) -> list[Node] | None:
@@ -81,11 +90,12 @@ def _grown_cache(graph: Graph, factor: Node) -> list[Node] | None:
     return chain if joins and cache in graph.results and len(graph.users[cache]) == 1 else None
 
 
-def _follow(graph: Graph, chain: list[Node], passing: type[ops.Elementwise]) -> Node | None:
+def _follow(graph: Graph, chain: list[Node], *passing: type[ops.Elementwise]) -> Node | None:
     """Extends the chain over ops that keep each score in its place, and returns the reader after them."""
     while (user := graph.sole_user(chain[-1])) and len(chain) < MAX_GROUP_NODES:
         regroups_heads = isinstance(user.op, views.Reshape) and user.shape[-2:] == chain[-1].shape[-2:]
-        if not (regroups_heads or (isinstance(user.op, passing) and user.dtype.is_float)):
+        stays_a_score = user.dtype.is_float or isinstance(user.op, Quantise)
+        if not (regroups_heads or (isinstance(user.op, passing) and stays_a_score)):
             return user
         chain.append(user)
     return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Anchor, Fn
-from passlens.ir.quantisation import is_narrow_weight
+from passlens.ir.quantisation import is_narrow_weight, widens_bytes
 from passlens.passes.base import Context
 from passlens.passes.fuse_attention import FEW_QUERIES
 from passlens.passes.groups import MAX_GROUP_NODES, Group, matrix_operands, operands_of, outline
@@ -98,6 +98,8 @@ def _may_inline(node: Node, readers: dict[_Reader, int], groups: list[Group]) ->
     if len(readers) > 1:
         return False
     (reader,) = readers
+    if widens_bytes(node) and groups[reader.group].anchor is Anchor.ATTENTION:
+        return True
     costly = isinstance(node.op, ops.Pointwise) and node.op.fn in ops.TRANSCENDENTAL
     return not (reader.by_matrix_cores or (reader.repeated and costly))
 

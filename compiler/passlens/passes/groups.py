@@ -11,6 +11,7 @@ from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
 from passlens.ir.index import Position
 from passlens.ir.ops import Anchor
 from passlens.ir.placement import Domain, place
+from passlens.ir.quantisation import Quantise, widens_bytes
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import TensorType, compact
 
@@ -61,7 +62,10 @@ def grow(
             heapq.heappush(waiting, graph.positions[user])
         # Stop where one tensor leaves the group: a second would cost the memory traffic that fusion is to save.
         # Several roots may leave half as many, as an LSTM's four gates leave its two states.
-        if sum(map(bool, unread.values())) <= max(len(roots) // 2, 1) and _may_end(graph, node, anchor):
+        # One more may be quantised, which its reader could not do for itself.
+        leaving = [member for member, count in unread.items() if count]
+        allowed = max(len(roots) // 2, 1) + (1 if any(isinstance(x.op, Quantise) for x in leaving) else 0)
+        if len(leaving) <= allowed and not any(map(widens_bytes, leaving)) and _may_end(graph, node, anchor):
             length = len(placed)
     members = list(placed)[:length]
     inside = set(members)

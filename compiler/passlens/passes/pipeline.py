@@ -20,27 +20,36 @@ from passlens.passes.fuse_ordering import fuse_ordering
 from passlens.passes.fuse_pointwise import fuse_pointwise
 from passlens.passes.fuse_reduce import fuse_reduce
 from passlens.passes.layout import choose_layouts
+from passlens.passes.multiply_levels import multiply_levels
 from passlens.passes.narrow_copies import copy_returned_factors
 from passlens.passes.normalise import normalise
 from passlens.passes.pair_products import pair_products
 from passlens.passes.precision import set_precision
+from passlens.passes.quantisers import move_quantisers, place_quantisers
 from passlens.passes.reshapes import simplify_reshapes
 from passlens.passes.scatters import expand_scatters
+from passlens.passes.shorten_quantisers import shorten_quantisers
 from passlens.passes.split_chunks import split_chunks
 from passlens.passes.split_reduce import split_reduce
+from passlens.passes.stack_products import stack_products
 from passlens.passes.storage import narrow_storage
+from passlens.passes.tabulate import tabulate_levels
 from passlens.profile.record import Stage
 
 REQUIRED: list[Pass] = [eliminate_dead_code, expand_scatters, fold_constants, normalise, set_precision]
 
 # Each of these saves more in kernels that need not be built than it costs, so eager mode runs them too.
 OPTIMISE: list[Pass] = [
+    move_quantisers,
+    tabulate_levels,
+    multiply_levels,
     simplify_reshapes,
     simplify_algebra,
     fold_batch_norm,
     align_products,
     split_chunks,
     eliminate_common_subexpressions,
+    stack_products,
     pair_products,
     fuse_horizontal,
 ]
@@ -50,6 +59,7 @@ FUSE: list[Pass] = [
     find_bands,
     fuse_attention,
     split_reduce,
+    place_quantisers,
     fuse_epilogues,
     fuse_reduce,
     fuse_ordering,
@@ -57,6 +67,7 @@ FUSE: list[Pass] = [
     copy_returned_factors,
     choose_layouts,
     narrow_storage,
+    shorten_quantisers,
 ]
 
 
@@ -70,6 +81,8 @@ OPTIONAL = {
         split_reduce,
         choose_layouts,
         narrow_storage,
+        place_quantisers,
+        shorten_quantisers,
     )
 }
 

@@ -88,7 +88,7 @@ def _wide_operands(node: Node) -> Sequence[Node]:
 
 
 def _is_wide_product(node: Node) -> bool:
-    return isinstance(node.op, ops.Contraction) and not node.op.operands.dtype.is_half
+    return isinstance(node.op, ops.Contraction) and node.op.operands.dtype is DType.F32
 
 
 def _terms(node: Node) -> Sequence[Node]:

@@ -31,7 +31,6 @@ class BackEnd(ABC):
     arch: Architecture
 
     spaces: ClassVar[Mapping[Anchor, type[AnySpace]]]
-    traits: ClassVar[Traits]
     tool_package: ClassVar[str]  # the distribution that has its compiler
     unit: ClassVar[str]  # what `arch.units` counts
     builds: ClassVar[bool] = True  # False where a kernel's source is its binary, so that there is nothing to cache
@@ -42,6 +41,10 @@ class BackEnd(ABC):
 
     def space(self, kernel: Kernel) -> AnySpace:
         return self.spaces[kernel.family](kernel, kernel.core, self.arch, self.costs)
+
+    @property
+    @abstractmethod
+    def traits(self) -> Traits: ...
 
     @property
     @abstractmethod

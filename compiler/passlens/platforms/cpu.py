@@ -26,13 +26,16 @@ class Cpu(BackEnd):
         Anchor.SORT: cpu_ordering.SortSpace,
         Anchor.SCATTER: cpu_ordering.ScatterSpace,
     }
-    traits = Traits(
-        channel_multiple=1, enough_rows=8, unpacks_along_sum=False, has_matrix_cores=False, scatters_in_order=True
-    )
     tool_package = "ziglang"
     unit = "thread"
     shares_host_cores = True
     packs_weights = True
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            channel_multiple=1, enough_rows=8, unpacks_along_sum=False, has_matrix_cores=False, scatters_in_order=True
+        )
 
     @property
     def costs(self) -> cpu.CpuCosts:

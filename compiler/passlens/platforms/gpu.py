@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from passlens.codegen.artifacts import BuildLog, BuildOptions, Generated, Source
 from passlens.ir.ops import FEW_ROWS, Anchor
+from passlens.ir.types import DType
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel, Matmul, Sorting
 from passlens.kernels.spaces import AnySpace, gpu
@@ -15,6 +16,9 @@ from passlens.kernels.spaces.gpu.sort import SortConfig, SortSpace
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
 from passlens.runtime.binary import Binary
+
+_FLOAT8 = DType.F8E4M3FN, DType.F8E5M2
+_AMD_FLOAT8 = {"gfx942": (DType.F8E4M3FNUZ, DType.F8E5M2FNUZ), "gfx950": _FLOAT8, "gfx1201": _FLOAT8}
 
 
 class TritonBackEnd(BackEnd):
@@ -25,10 +29,6 @@ class TritonBackEnd(BackEnd):
         Anchor.ATTENTION: gpu.AttentionSpace,
         Anchor.SORT: SortSpace,
     }
-    # A GPU copies at least four channels at a time into shared memory without passing them through registers.
-    traits = Traits(
-        channel_multiple=4, enough_rows=256, unpacks_along_sum=True, has_matrix_cores=True, scatters_in_order=False
-    )
     tool_package = "triton"
     unit = "multiprocessor"
 
@@ -36,6 +36,23 @@ class TritonBackEnd(BackEnd):
         if isinstance(kernel.core, Matmul) and kernel.core.m.extent <= FEW_ROWS:
             return gpu.FewRowsSpace(kernel, kernel.core, self.arch, self.costs)
         return super().space(kernel)
+
+    @property
+    def traits(self) -> Traits:
+        # A GPU copies at least four channels at a time into shared memory without passing them through registers.
+        return Traits(
+            channel_multiple=4,
+            enough_rows=256,
+            unpacks_along_sum=True,
+            has_matrix_cores=True,
+            scatters_in_order=False,
+            float8_types=self.float8_types,
+        )
+
+    @property
+    def float8_types(self) -> tuple[DType, ...]:
+        """Those that its matrix cores multiply."""
+        return _FLOAT8 if int(self.arch.name.removeprefix("sm_")) >= 89 else ()
 
     @property
     def costs(self) -> GpuCosts:
@@ -74,6 +91,10 @@ class Nvidia(TritonBackEnd):
 
 class Amd(TritonBackEnd):
     unit = "compute unit"
+
+    @property
+    def float8_types(self) -> tuple[DType, ...]:
+        return _AMD_FLOAT8.get(self.arch.kin or self.arch.name, ())
 
     def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
         from passlens.codegen.triton import amd

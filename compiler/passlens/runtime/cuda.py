@@ -226,7 +226,9 @@ def _encoded(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
     rank = len(tensor_map.shape)
     return _call(
         driver.cuTensorMapEncodeTiled,
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_MAP_TYPES[dtype]}"),
+        getattr(
+            driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{'UINT8' if dtype.size == 1 else _MAP_TYPES[dtype]}"
+        ),
         rank,
         address + tensor_map.offset * dtype.size,
         [driver.cuuint64_t(extent) for extent in tensor_map.shape[::-1]],

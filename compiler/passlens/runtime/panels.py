@@ -11,26 +11,38 @@ from passlens.ir.types import Array
 
 @dataclass(frozen=True)
 class Panels:
-    """A constant [batch, n, k] as [batch, n / width, k, width], padded with zeros."""
+    """A constant [batch, n, k] as [batch, n / width, k / terms, width, terms], padded with zeros."""
 
     batch: int
     n: int
     k: int
     width: int
+    terms: int = 1
+    unsigned: bool = False  # int8 with 128 added
+
+    @property
+    def depth(self) -> int:
+        return -(-self.k // self.terms) * self.terms
 
     @property
     def shape(self) -> tuple[int, int, int, int]:
-        return self.batch, -(-self.n // self.width), self.k, self.width
+        return self.batch, -(-self.n // self.width), self.depth // self.terms, self.width * self.terms
 
     def pack(self, matrix: Array) -> Array:
-        batch, n, k, width = self.batch, self.n, self.k, self.width
-        matrix, whole = matrix.reshape(batch, n, k), n // width
-        panels = np.zeros(self.shape, matrix.dtype)
-        panels[:, :whole] = matrix[:, : whole * width].reshape(batch, whole, width, k).swapaxes(2, 3)
+        batch, n, width = self.batch, self.n, self.width
+        matrix, whole = matrix.reshape(batch, n, self.k), n // width
+        if self.depth > self.k:
+            matrix = np.pad(matrix, [(0, 0), (0, 0), (0, self.depth - self.k)])
+        steps = self.depth // self.terms, self.terms
+        panels = np.zeros((*self.shape[:3], width, self.terms), matrix.dtype)
+        panels[:, :whole] = matrix[:, : whole * width].reshape(batch, whole, width, *steps).swapaxes(2, 3)
         if n % width:
-            panels[:, whole, :, : n % width] = matrix[:, whole * width :].swapaxes(1, 2)
-        return panels
+            panels[:, whole, :, : n % width] = matrix[:, whole * width :].reshape(batch, -1, *steps).swapaxes(1, 2)
+        return self._shifted(panels).reshape(self.shape)
 
     def unpack(self, panels: Array) -> Array:
-        rows = panels.reshape(self.shape).swapaxes(2, 3).reshape(self.batch, -1, self.k)
-        return np.ascontiguousarray(rows[:, : self.n])
+        steps = self._shifted(panels).reshape(*self.shape[:3], self.width, self.terms)
+        return np.ascontiguousarray(steps.swapaxes(2, 3).reshape(self.batch, -1, self.depth)[:, : self.n, : self.k])
+
+    def _shifted(self, panels: Array) -> Array:
+        return (panels.view(np.uint8) ^ 128).view(panels.dtype) if self.unsigned else panels

@@ -24,6 +24,7 @@ from passlens.tuning.bench import SAMPLE_US
 _MAX_REPEATS = 48
 _COMPARED_ELEMENTS = 1 << 16
 _TOLERANCE = 0.03
+_FLIPPED_SHARE = 0.005  # of quantised results, which the order of a sum may move to another level
 
 
 @functools.cache
@@ -83,8 +84,8 @@ class _Problem:
 
     def _data(self, number: int) -> Array:
         buffer, core = self._kernel.buffers[number], self._kernel.core
-        values = np.roll(_noise(buffer.dtype), 1009 * number)[: buffer.size]
-        if isinstance(core, Matmul) and buffer.constant and buffer.dtype.is_float:
+        values = np.roll(_noise(self._operands[number].dtype), 1009 * number)[: buffer.size]
+        if isinstance(core, Matmul) and buffer.constant and buffer.dtype.is_float and buffer.dtype.size > 1:
             values = (values.astype(np.float32) / math.sqrt(core.k.extent)).astype(values.dtype)
         return np.resize(values, buffer.size)
 
@@ -130,7 +131,7 @@ class _Problem:
         for address, buffer in outputs:
             self._device.fill(address, POISON, buffer.bytes)
         self.resources.record(self._calls(executable, 1)).run()
-        arrays = [np.empty(buffer.size, buffer.dtype.numpy) for _, buffer in outputs]
+        arrays = [np.empty(stored.size, stored.dtype.numpy) for stored in self._fused.results]
         for (address, _), array in zip(outputs, arrays, strict=True):
             self._device.download(address, array)
         return arrays
@@ -153,7 +154,9 @@ def _close(actual: Array, expected: Array) -> bool:
     a, b = (np.concatenate([array[::step], array[-4096:]]).astype(np.float64) for array in (actual, expected))
     finite = np.abs(b[np.isfinite(b)])
     scale = float(finite.mean()) if finite.size else 0.0
-    return bool(np.allclose(a, b, rtol=_TOLERANCE, atol=_TOLERANCE * scale, equal_nan=True))
+    differing = ~np.isclose(a, b, rtol=_TOLERANCE, atol=_TOLERANCE * scale, equal_nan=True)
+    are_levels = actual.itemsize == 1 and actual.dtype != np.bool_
+    return bool(differing.mean() <= (_FLIPPED_SHARE if are_levels else 0))
 
 
 if __name__ == "__main__":

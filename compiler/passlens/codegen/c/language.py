@@ -16,6 +16,7 @@ from passlens.ir.types import DType
 from passlens.kernels.description import Kernel, Load, Store
 from passlens.runtime.panels import Panels
 
+_CACHE_LINE = 64
 _ANY_TYPE = {
     Fn.NEG: "-{0}",
     Fn.RELU: "{0} < 0 ? 0 : {0}",
@@ -38,6 +39,7 @@ _LIBRARY = {
     Fn.ROUND: "rint{f}({0})",
     Fn.REM: "fmod{f}({0}, {1})",
     Fn.POW: "pow{f}({0}, {1})",
+    Fn.FMA: "fma{f}({0}, {1}, {2})",
 }
 _DOUBLE = _ANY_TYPE | {
     **{fn: f"__builtin_{call}" for fn, call in _LIBRARY.items()},
@@ -45,6 +47,7 @@ _DOUBLE = _ANY_TYPE | {
     Fn.ISNAN: "{0} != {0}",
     Fn.DIV: "{0} / {1}",
     Fn.QUOTIENT: "{0} / {1}",
+    Fn.AT_LEAST: "{0} > {1} ? {0} : {1}",
     Fn.MAX: "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
     Fn.MIN: "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
 }
@@ -85,7 +88,7 @@ class CEmitter(Emitter):
         super().__init__(kernel)
         self.definitions: list[str] = []
         self.packings: dict[int, Panels] = {}
-        self._scratch_floats = 0
+        self._scratch_bytes = 0
 
     def braces(self, header: str, *variables: str, pragma: str = "") -> AbstractContextManager[None]:
         opening = f"{header} {{".lstrip()
@@ -131,10 +134,10 @@ class CEmitter(Emitter):
         with self.runs(variable, indices, stretch) as run, run.each(pragma) as position:
             yield position
 
-    def scratch(self, name: str, floats: int) -> None:
+    def scratch(self, name: str, size: int, dtype: DType = DType.F32) -> None:
         """Declares an array in the thread's scratch memory, on a cache line of its own."""
-        self.line(f"f32 *restrict {name} = (f32 *)scratch + {self._scratch_floats};")
-        self._scratch_floats += -(-floats // 16) * 16
+        self.line(f"{dtype} *restrict {name} = ({dtype} *)(scratch + {self._scratch_bytes});")
+        self._scratch_bytes += -(-size * dtype.size // _CACHE_LINE) * _CACHE_LINE
 
     def source(self, tasks: int) -> Source:
         kernel, written = self.kernel, {store.buffer for store in self.kernel.stores}
@@ -156,7 +159,7 @@ class CEmitter(Emitter):
         )
         types = {buffer.name: buffer.dtype for buffer in kernel.buffers}
         text = f"{prelude_for(code)}\n\n{code}"
-        return Source(kernel.name, text, types, tasks, scratch_bytes=self._scratch_floats * 4, packings=self.packings)
+        return Source(kernel.name, text, types, tasks, scratch_bytes=self._scratch_bytes, packings=self.packings)
 
     def assignment(self, name: str, dtype: DType | None, text: str) -> str:
         return (
@@ -194,6 +197,9 @@ class CEmitter(Emitter):
         if to is DType.BOOL:
             return f"{argument} != 0"
         return widened(f"to_bf16({argument})" if to is DType.BF16 else f"({to}){argument}", to)
+
+    def last_byte(self, argument: Code, dtype: DType) -> str:
+        return f"({dtype})to_bits({argument})"
 
     def as_index(self, value: Code, dtype: DType) -> str:
         return value.text

@@ -25,10 +25,11 @@ _DEFINITIONS = {name: f"typedef {spelling} {name};" for name, spelling in _TYPES
     "lesser": "INLINE i64 lesser(i64 a, i64 b) { return a < b ? a : b; }",
     "greater": "INLINE i64 greater(i64 a, i64 b) { return a > b ? a : b; }",
     "from_bits": "INLINE f32 from_bits(u32 bits) { return (union { u32 bits; f32 value; }){bits}.value; }",
+    "to_bits": "INLINE u32 to_bits(f32 value) { return (union { f32 value; u32 bits; }){value}.bits; }",
     "from_bf16": "INLINE f32 from_bf16(bf16 x) { return from_bits((u32)x << 16); }",
     "to_bf16": """
 INLINE bf16 to_bf16(f32 x) {
-    u32 bits = (union { f32 value; u32 bits; }){x}.bits;
+    u32 bits = to_bits(x);
     return x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }""",
     "exp_f32": """

@@ -6,65 +6,22 @@ innermost loop is always the same. Plain float32 rows, and weights packed ahead 
 
 from __future__ import annotations
 
+import math
+
 from passlens.architecture import Architecture
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
+from passlens.codegen.c.register_tile import Arithmetic, define_tile, float_arithmetic, integer_arithmetic
 from passlens.codegen.emitter import Code
 from passlens.ir.index import Digit, Index, Lookup, Var, offset, unflatten
-from passlens.ir.ops import Fold
+from passlens.ir.ops import Fold, Operands
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Folded, Kernel, Load, Matmul
-from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, RegisterTile, even_block
+from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, even_block
 from passlens.kernels.uses import indices_to_store, indices_under
 from passlens.runtime.panels import Panels
-
-_WIDEN_VECTOR = {
-    DType.F32: "{0}",
-    DType.F16: "__builtin_convertvector({0}, floats)",
-    DType.BF16: "(floats)(__builtin_convertvector({0}, words) << 16)",
-}
-_TILE = """\
-typedef f32 floats __attribute__((ext_vector_type({lanes}), aligned(4)));
-typedef {stored} factors __attribute__((ext_vector_type({lanes}), aligned({size})));{words}
-
-// sums[rows][{width}] (+)= a[rows][depth] * b[depth][{width}], with all sums in registers.
-INLINE void multiply_tile(const f32 *a, i64 a_stride, const {stored} *b, f32 *sums, i64 sums_stride, i64 depth,
-                          int rows, int resume, const char *ahead) {{
-    floats tile[{rows}][{vectors}];
-    for (int r = 0; r < rows; r++)
-        for (int v = 0; v < {vectors}; v++)
-            tile[r][v] = resume ? ((floats *)(sums + r * sums_stride))[v] : 0;
-    #pragma clang loop unroll_count(4)
-    for (i64 k = 0; k < depth; k++) {{
-        floats factor[{vectors}];
-        __builtin_prefetch(ahead + k * 64, 0, 2);
-        for (int v = 0; v < {vectors}; v++)
-            factor[v] = {factor};
-        #pragma clang loop unroll(full)
-        for (int r = 0; r < rows; r++)
-            for (int v = 0; v < {vectors}; v++)
-                tile[r][v] += a[r * a_stride + k] * factor[v];
-    }}
-    for (int r = 0; r < rows; r++)
-        for (int v = 0; v < {vectors}; v++)
-            ((floats *)(sums + r * sums_stride))[v] = tile[r][v];
-}}
-
-// The same for `rows` rows: whole tiles, and then the rows that the problem leaves over. Meanwhile the next
-// panel, `next` elements on, is fetched into the second-level cache, a part of it by each tile.
-INLINE void multiply_panel(const f32 *a, i64 a_stride, const {stored} *b, f32 *sums, i64 sums_stride, i64 depth,
-                           i64 rows, int resume, i64 next) {{
-    const char *ahead = (const char *)(b + next);
-    i64 r = 0;
-    for (; r + {rows} <= rows; r += {rows})
-        multiply_tile(a + r * a_stride, a_stride, b, sums + r * sums_stride, sums_stride, depth, {rows}, resume,
-                      ahead + r / {rows} % {lines} * depth * 64);{tail}
-}}"""
-_TAIL = """
-    if (r < rows)
-        multiply_tile(a + r * a_stride, a_stride, b, sums + r * sums_stride, sums_stride, depth, {0}, resume, ahead);"""
 
 
 def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture) -> int:
@@ -75,39 +32,51 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
     out.bind(core.batch, batch)
     rows, columns = _stretch(out, core.m, row, m), _stretch(out, core.n, column, n)
     weights = _weights(kernel, core)
-    _define_tile(out, config, arch, core.m.extent, DType.F32 if weights is None else kernel.buffers[weights].dtype)
-    out.scratch("sums", m * n)
+    if core.operands is Operands.I8:
+        arithmetic = integer_arithmetic(arch)
+    else:
+        arithmetic = float_arithmetic(DType.F32 if weights is None else kernel.buffers[weights].dtype, arch)
+    define_tile(out, config, arch, core.m.extent, arithmetic)
+    terms = arithmetic.terms
+    stride = ceil_div(k, terms) * terms
+    out.scratch("sums", m * n, arithmetic.sums)
     plain = _plain_rows(kernel, core)
     if plain is None:
-        out.scratch("a_block", m * k)
+        out.scratch("a_block", m * stride, arithmetic.first)
     if weights is None:
-        out.scratch("b_block", k * n)
+        out.scratch("b_block", stride * n, arithmetic.second)
+    if arithmetic.shifts_second:
+        out.scratch("row_sums", m, DType.I32)
 
     with out.loop("k_first", 0, core.k.extent, k):
         out.line(f"const i64 k_end = lesser(k_first + {k}, {core.k.extent});")
         depths = "k_first", "k_end"
+        steps = "k_end - k_first" if terms == 1 else f"(k_end - k_first + {terms - 1}) / {terms}"
         if plain is None:
-            _copy_rows(out, "a_block", core.a, (core.m, rows), (core.k, depths), k)
-            a = f"a_block, {k}"
+            _copy_rows(out, "a_block", core.a, (core.m, rows), (core.k, depths), stride)
+            _finish_rows(out, core, arithmetic, stride)
+            a = f"({type_name(arithmetic.sums)} *)a_block, {stride // terms}"
         else:
-            corner = out.bound(plain.index.substitute({core.m: Index(), core.k: Index()}))
-            stride = plain.index.stride(core.m)
-            a = f"{kernel.buffers[plain.buffer].name} + ({out.index(corner)}) + m_first * {stride} + k_first, {stride}"
+            corner = out.index(out.bound(plain.index.substitute({core.m: Index(), core.k: Index()})))
+            between = plain.index.stride(core.m)
+            a = f"{kernel.buffers[plain.buffer].name} + ({corner}) + m_first * {between} + k_first, {between}"
         if weights is None:
-            _copy_panels(out, "b_block", core.b, (core.k, depths), (core.n, columns), k, width)
-            b = f"b_block + (panel - n_first) * {k}"
+            _copy_panels(out, "b_block", core.b, (core.k, depths), (core.n, columns), stride, width, arithmetic)
+            b, ahead = f"b_block + (panel - n_first) * {stride}", 0
         else:
-            out.packings[weights] = Panels(core.batch.extent, core.n.extent, core.k.extent, width)
-            start = out.index(batch * (ceil_div(core.n.extent, width) * width * core.k.extent))
-            b = f"{kernel.buffers[weights].name} + {start} + panel * {core.k.extent} + k_first * {width}"
+            packing = Panels(core.batch.extent, core.n.extent, core.k.extent, width, terms, arithmetic.shifts_second)
+            out.packings[weights], ahead = packing, packing.depth * width
+            start = out.index(batch * math.prod(packing.shape[1:]))
+            b = f"{kernel.buffers[weights].name} + {start} + panel * {packing.depth} + k_first * {width}"
         with out.loop("panel", *columns, width):
             out.line(
-                f"multiply_panel({a}, {b}, sums + panel - n_first, {n}, k_end - k_first, m_end - m_first, "
-                f"k_first > 0, {core.k.extent * width if weights is not None else 0});"
+                f"multiply_panel({a}, {b}, sums + panel - n_first, {n}, {steps}, m_end - m_first, "
+                f"k_first > 0, {ahead});"
             )
 
     def give_product(position: str) -> None:
-        out.line(f"const f32 product = sums[(m - m_first) * {n} + {position} - n_first];")
+        shift = " - 128 * row_sums[m - m_first]" if arithmetic.shifts_second else ""
+        out.line(f"const {arithmetic.sums} product = sums[(m - m_first) * {n} + {position} - n_first]{shift};")
         out.give(core.product, "product", *out.innermost_variables)
 
     summed = [store for store in kernel.stores if store.prefill is not None and summed_axis(store, core)[1] > 1]
@@ -142,12 +111,17 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
     rows = _stretch(out, core.query, block, queries)
     depth, keys = core.depth.extent, core.key.extent
     padded_keys, padded_width = (ceil_div(side.extent, width) * width for side in (core.key, core.width))
-    _define_tile(out, config, arch, core.query.extent, DType.F32)
+    floats = float_arithmetic(DType.F32, arch)
+    define_tile(out, config, arch, core.query.extent, floats)
     sizes = {"keys": depth * padded_keys, "values": keys * padded_width, "queries": tile * depth}
     for name, size in (sizes | {"scores": tile * padded_keys, "sums": tile * padded_width, "totals": tile}).items():
         out.scratch(name, size)
-    _copy_panels(out, "keys", core.k, (core.depth, _whole(core.depth)), (core.key, _whole(core.key)), depth, width)
-    _copy_panels(out, "values", core.v, (core.key, _whole(core.key)), (core.width, _whole(core.width)), keys, width)
+    _copy_panels(
+        out, "keys", core.k, (core.depth, _whole(core.depth)), (core.key, _whole(core.key)), depth, width, floats
+    )
+    _copy_panels(
+        out, "values", core.v, (core.key, _whole(core.key)), (core.width, _whole(core.width)), keys, width, floats
+    )
 
     with out.loop("first", *rows, tile):
         out.line(f"const i64 end = lesser(first + {tile}, query_end);")
@@ -187,7 +161,13 @@ def _softmax_row(out: CEmitter, core: Attention) -> None:
     with fold_along(out, "total", Folded(DType.F32, Fold.SUM, core.score), core.key, []) as (position, accumulate):
         out.line(f"row[{position}] = exp_f32(row[{position}] - top);")
         accumulate(Code(f"row[{position}]"))
-    out.line("totals[query - first] = total;")
+    if core.reweighting:
+        weight = core.reweighting.weight
+        with out.each(core.key, indices_under(out.kernel, [weight])) as position:
+            out.line(f"const f32 probability = row[{position}] / total;")
+            out.give(core.reweighting.probability, "probability", *out.innermost_variables)
+            out.line(f"row[{position}] = {out.value(weight)};")
+    out.line(f"totals[query - first] = {1 if core.reweighting else 'total'};")
 
 
 _Stretch = tuple[str, str]
@@ -203,31 +183,29 @@ def _stretch(out: CEmitter, variable: Var, block: Index, size: int) -> _Stretch:
     return first, end
 
 
-def _define_tile(out: CEmitter, config: RegisterTile, arch: Architecture, rows: int, stored: DType) -> None:
-    words = f"\ntypedef u32 words __attribute__((ext_vector_type({arch.lanes})));" if stored is DType.BF16 else ""
-    factor = _WIDEN_VECTOR[stored].format(f"((const factors *)b)[k * {config.vectors} + v]")
-    out.definitions.append(
-        _TILE.format(
-            lanes=arch.lanes,
-            stored=type_name(stored),
-            size=stored.size,
-            words=words,
-            rows=config.rows,
-            vectors=config.vectors,
-            width=config.vectors * arch.lanes,
-            lines=ceil_div(config.vectors * arch.lanes * stored.size, 64),
-            factor=factor,
-            tail=_TAIL.format(rows % config.rows) if rows % config.rows else "",
-        )
-    )
-
-
 def _copy_rows(
     out: CEmitter, name: str, value: int, rows: tuple[Var, _Stretch], depth: tuple[Var, _Stretch], stride: int
 ) -> None:
     (row, (first_row, end_row)), (k, stretch) = rows, depth
     with out.loop(row.name, first_row, end_row), out.each(k, indices_under(out.kernel, [value]), stretch) as position:
         out.line(f"{name}[({row} - {first_row}) * {stride} + {position} - {stretch[0]}] = {out.value(value)};")
+
+
+def _finish_rows(out: CEmitter, core: Matmul, arithmetic: Arithmetic, stride: int) -> None:
+    """Fills the last word of each copied row with zeros, and sums the row if that must correct the product."""
+    is_ragged = core.k.extent % arithmetic.terms
+    if not (is_ragged or arithmetic.shifts_second):
+        return
+    with out.loop("m", "m_first", "m_end"):
+        out.line(f"{arithmetic.first} *row = a_block + (m - m_first) * {stride};")
+        if is_ragged:
+            out.line(f"for (i64 k = k_end - k_first; k % {arithmetic.terms}; k++) row[k] = 0;")
+        if arithmetic.shifts_second:
+            out.line(
+                "i32 total = k_first ? row_sums[m - m_first] : 0;",
+                "for (i64 k = 0; k < k_end - k_first; k++) total += row[k];",
+                "row_sums[m - m_first] = total;",
+            )
 
 
 def _copy_panels(
@@ -238,16 +216,21 @@ def _copy_panels(
     columns: tuple[Var, _Stretch],
     stride: int,
     width: int,
+    arithmetic: Arithmetic,
 ) -> None:
-    """Copies a factor as panels of [stride][width]. Columns past the end are zeroed: stale bits could be denormals."""
+    """Copies a factor in the form of `Panels`. Columns past the end are zeroed: stale bits could be denormals."""
     (k, (first_k, end_k)), (column, (first, end)) = depth, columns
     with out.loop("panel", first, end, width), out.loop(k.name, first_k, end_k):
-        out.line(f"f32 *line = {name} + (panel - {first}) * {stride} + ({k} - {first_k}) * {width};")
+        terms, down = arithmetic.terms, f"({k} - {first_k})"
+        start = f"{down} * {width}" if terms == 1 else f"{down} / {terms} * {terms * width} + {down} % {terms}"
+        spaced = "" if terms == 1 else f" * {terms}"
+        out.line(f"{arithmetic.second} *line = {name} + (panel - {first}) * {stride} + {start};")
         out.line(f"const i64 panel_end = lesser(panel + {width}, {end});")
         with out.each(column, indices_under(out.kernel, [value]), ("panel", "panel_end")) as position:
-            out.line(f"line[{position} - panel] = {out.value(value)};")
+            shift = " + 128" if arithmetic.shifts_second else ""
+            out.line(f"line[({position} - panel){spaced}] = {out.value(value)}{shift};")
         if column.extent % width:
-            out.line(f"for (i64 lane = panel_end - panel; lane < {width}; lane++) line[lane] = 0;")
+            out.line(f"for (i64 lane = panel_end - panel; lane < {width}; lane++) line[lane{spaced}] = 0;")
 
 
 def _weights(kernel: Kernel, core: Matmul) -> int | None:

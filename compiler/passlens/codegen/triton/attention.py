@@ -10,7 +10,7 @@ from passlens.codegen.triton.factors import each_step, write_factor
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.ir.index import ZERO, Index, Var, unflatten
 from passlens.kernels.config import ceil_div
-from passlens.kernels.description import Attention
+from passlens.kernels.description import Attention, Reweighting
 from passlens.kernels.masks import Band, logit_scale, with_band
 from passlens.kernels.spaces.gpu import AttentionConfig, Tma, head_tile
 
@@ -39,7 +39,7 @@ class _Tiles:
 
 def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:
     band = None
-    if not core.parts and core.key_copy is None and core.value_copy is None:
+    if not (core.parts or core.reweighting) and core.key_copy is None and core.value_copy is None:
         out.kernel, band = with_band(out.kernel, core)
     heads, blocks = core.batch.extent, ceil_div(core.query.extent, config.queries)
     parts = core.parts.part.extent if core.parts else 1
@@ -54,6 +54,8 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
     _start(out, core, config, block)
     if band:
         _attend_to_band(out, core, config, band)
+    elif core.reweighting:
+        _attend_twice(out, core, config, core.reweighting)
     elif core.parts:
         out.bind(core.parts.part, part)
         steps = ceil_div(ceil_div(core.key.extent, config.keys), parts)
@@ -90,6 +92,47 @@ def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig)
     if whole:
         with each_step(out, whole) as step:
             _attend(out, core, _Keys("", config.keys, Index.of(step), core.score, bool(config.tma) and whole > 1))
+
+
+def _attend_twice(out: TritonEmitter, core: Attention, config: AttentionConfig, reweighting: Reweighting) -> None:
+    """A weight needs its row's total, so keys of several tiles pass once for that and again for the result."""
+    steps, precision = ceil_div(core.key.extent, config.keys), out.input_precision(core.operands)
+
+    def take_scores(step: Var) -> str:
+        out.tile(core.key, config.keys, 1, Index.of(step), "key")
+        write_factor(out, "k", core.k, core, (core.depth, core.key), core.depth)
+        load_early(out, [core.score])
+        out.line(f"{(logits := out.fresh('logits'))} = tl.dot(q, k{precision})")
+        out.give(core.logit, logits, "query", "key")
+        scores, inside = out.value(core.score), out.limit("key")
+        return f'tl.where({inside}, {scores}, float("-inf"))' if inside else scores.text
+
+    def take_values(step: Var) -> None:
+        out.tile(core.key, config.keys, 0, Index.of(step), "key_v")
+        write_factor(out, "v", core.v, core, (core.key, core.width), core.key)
+        out.store_all(store for store in out.kernel.stores if store.buffer == core.value_copy)
+
+    with each_step(out, steps) as step:
+        if steps == 1:
+            take_values(step)
+        scores = take_scores(step)
+        out.store_all(store for store in out.kernel.stores if store.buffer == core.key_copy)
+        out.line(
+            f"scores = {scores}",
+            "new_top = tl.maximum(top, tl.max(scores, 1, keep_dims=True))",
+            'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
+            f"powers = tl.exp2((scores - shift) * {_LOG2_E})",
+            f"total = total * tl.exp2((top - shift) * {_LOG2_E}) + tl.sum(powers, 1, keep_dims=True)",
+            "top = new_top",
+        )
+    with each_step(out, steps) as step:
+        if steps > 1:
+            take_values(step)
+            out.line(f"powers = tl.exp2(({take_scores(step)} - top) * {_LOG2_E})")
+        out.line("probabilities = powers * (1.0 / total)")
+        out.give(reweighting.probability, "probabilities", "query", "key")
+        weights = f"{out.value(reweighting.weight)}.to({type_name(core.operands.dtype)})"
+        out.line(f"result = tl.dot({weights}, v, result{precision})")
 
 
 def _attend_to_band(out: TritonEmitter, core: Attention, config: AttentionConfig, band: Band) -> None:
@@ -181,7 +224,7 @@ def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> Non
         out.give(core.parts.total, "total", "query")
     elif core.zero_masked_rows:
         out.line("result = tl.where(total > 0.0, result * (1.0 / total), 0.0)")
-    else:
+    elif not core.reweighting:
         out.line("result = result * (1.0 / total)")
     out.give(core.result, "result", "query", "width")
     for store in out.kernel.stores:

@@ -23,6 +23,13 @@ def load_early(out: TritonEmitter, roots: Iterable[int], but: Iterable[int] = ()
             out.value(number)
 
 
+def load_scalars(out: TritonEmitter) -> None:
+    """Issues the loads of single numbers, such as a quantiser's scale, which take no room to wait in."""
+    for number in values_under(out.kernel, (store.value for store in out.kernel.stores)):
+        if isinstance(value := out.kernel.values[number], Load) and not value.index.terms and not value.guard:
+            out.value(number)
+
+
 def shorten_gelu(out: TritonEmitter) -> None:
     """Gives each `1 + erf(x)` and `1 + tanh(x)` a formula of half the instructions. Only absolute error counts."""
     values = out.kernel.values

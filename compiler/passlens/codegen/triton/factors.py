@@ -48,5 +48,8 @@ def factor(out: TritonEmitter, number: int, over: Var) -> tuple[Code, DType]:
         return out.stored_load(value, summed), out.kernel.buffers[value.buffer].dtype
     code = out.value(number)
     if inside := out.limit(summed):
-        code = Code(f"tl.where({inside}, {code}, 0.0)", code.variables | inside.variables)
+        code = Code(
+            f"tl.where({inside}, {code}, {0.0 if value.dtype.is_float else out.literal(0, value.dtype)})",
+            code.variables | inside.variables,
+        )
     return code, value.dtype

@@ -72,8 +72,8 @@ def _load_weights(out: TritonEmitter, core: Matmul, config: MatmulConfig, step: 
 def _widened(out: TritonEmitter, hint: str, code: Code, dtype: DType, core: Matmul) -> Code:
     """Rounded as the matrix cores would round it, so that the result does not depend on the schedule."""
     narrow = core.operands.dtype
-    text = converted(converted(out.tensor(code), dtype, narrow), narrow, DType.F32)
-    return out.define(hint, DType.F32, Code(text, code.variables))
+    text = converted(converted(out.tensor(code), dtype, narrow), narrow, core.operands.sums)
+    return out.define(hint, core.operands.sums, Code(text, code.variables))
 
 
 def _finish(out: TritonEmitter, core: Matmul, sums: str) -> None:

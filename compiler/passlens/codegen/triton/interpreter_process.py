@@ -13,6 +13,7 @@ from triton._C.libtriton import ir
 from triton.runtime import interpreter
 
 from passlens.codegen.triton.module import load_function, pointer_type
+from passlens.ir import codes
 from passlens.ir.types import Array, DType
 from passlens.processes import serve
 from passlens.runtime.binary import TensorMap
@@ -67,6 +68,40 @@ def _mend_bfloat16() -> None:
     builder.cast_impl = rounding_cast
 
 
+def _mend_float8() -> None:
+    """The interpreter rounds to float8 with ties upwards, and neither saturates nor knows NaN."""
+    builder = interpreter.InterpreterBuilder
+    dot, convert = builder.create_dot, builder.create_fp_to_fp
+    types = {tl.float8e4nv: DType.F8E4M3FN, tl.float8e5: DType.F8E5M2}
+
+    def widened(tile: Any) -> Any:
+        if (dtype := types.get(tile.dtype.scalar)) is None:
+            return tile
+        return interpreter.TensorHandle(tile.data.view(dtype.numpy).astype(np.float32), tl.float32)
+
+    def rounding_convert(self: Any, tile: Any, to: Any, mode: Any) -> Any:
+        if dtype := types.get(to.scalar):
+            limited = np.clip(tile.data, -codes.largest(dtype), codes.largest(dtype))
+            return interpreter.TensorHandle(limited.astype(dtype.numpy).view(np.uint8), to.scalar)
+        return self.cast_impl(widened(tile), to) if tile.dtype.scalar in types else convert(self, tile, to, mode)
+
+    builder.create_dot = lambda self, a, b, *rest: dot(self, widened(a), widened(b), *rest)
+    builder.create_fp_to_fp = rounding_convert
+
+
+def _mend_arithmetic() -> None:
+    """The interpreter rounds a fused multiply-add twice, and its plain maximum passes NaN on where a GPU's does not."""
+    builder = interpreter.InterpreterBuilder
+
+    def fused(self: Any, a: Any, b: Any, c: Any) -> Any:
+        return interpreter.TensorHandle(
+            (a.data.astype(np.float64) * b.data + c.data).astype(c.data.dtype), c.dtype.scalar
+        )
+
+    builder.create_fma = fused
+    builder.create_maxnumf = lambda self, a, b: self.binary_op(a, b, np.fmax)
+
+
 def _mend_comparisons() -> None:
     """The interpreter gives a comparison its operands' type, so that broadcasting one turns it into floats."""
     builder = interpreter.InterpreterBuilder
@@ -93,6 +128,8 @@ def _mend_ranges() -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # NumPy remarks on every NaN in a masked lane
     _mend_bfloat16()
+    _mend_float8()
+    _mend_arithmetic()
     _mend_comparisons()
     _mend_ranges()
     serve(_Interpreter())

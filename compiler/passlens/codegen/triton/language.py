@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from passlens.architecture import Architecture
+from passlens.architecture import Architecture, Platform
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
+from passlens.ir import codes
 from passlens.ir.index import ZERO, Bound, Guard, Index, Var
 from passlens.ir.ops import Fn, Operands
 from passlens.ir.types import DType
@@ -46,6 +47,8 @@ _FLOAT = _ANY_TYPE | {
     Fn.QUOTIENT: "tl.div_rn({0}, {1})",
     Fn.REM: "{0} % {1}",
     Fn.POW: "power({0}, {1})",
+    Fn.FMA: "tl.fma({0}, {1}, {2})",
+    Fn.AT_LEAST: "tl.maximum({0}, {1})",
     Fn.MAX: f"tl.maximum({{0}}, {{1}}, {_NAN})",
     Fn.MIN: f"tl.minimum({{0}}, {{1}}, {_NAN})",
 }
@@ -75,16 +78,27 @@ _HELPERS = {
     "multiply": """(a, b):
     return a * b""",
 }
+_TYPE_NAMES = {
+    DType.BOOL: "tl.int1",
+    DType.F8E4M3FN: "tl.float8e4nv",
+    DType.F8E4M3FNUZ: "tl.float8e4b8",
+    DType.F8E5M2: "tl.float8e5",
+    DType.F8E5M2FNUZ: "tl.float8e5b16",
+}
 _SMALLEST_NORMAL, _LARGEST = 2.0**-126, 3.4028234663852886e38
 _INDEX_LIMIT = 2**31 - 2**20  # leaves room for a tile to hang over the end
 
 
 def type_name(dtype: DType) -> str:
-    return "tl.int1" if dtype is DType.BOOL else f"tl.{dtype.value}"
+    return _TYPE_NAMES.get(dtype, f"tl.{dtype.value}")
 
 
 def converted(text: str, source: DType, to: DType) -> str:
-    return text if source is to else f"{text}.to({type_name(to)})"
+    """A float8 and the uint8 that holds its code have the same bits."""
+    if source is to:
+        return text
+    is_code = DType.U8 in (source, to) and source.stored is to.stored
+    return f"{text}.to({type_name(to)}{', bitcast=True' if is_code else ''})"
 
 
 @dataclass(frozen=True)
@@ -130,6 +144,8 @@ class TritonEmitter(Emitter):
 
     def input_precision(self, operands: Operands) -> str:
         """The last argument of a `tl.dot`, if it needs one."""
+        if operands is Operands.I8:
+            return ", out_dtype=tl.int32"
         name = {Operands.F32: self.arch.float32_products, Operands.TF32: self.arch.tf32_products}.get(operands)
         return f', input_precision="{name}"' if name else ""
 
@@ -248,7 +264,7 @@ class TritonEmitter(Emitter):
     def _raw_load(self, load: Load, index: Code, guard: Guard, within: Sequence[str] = ()) -> Code:
         names = {*within, *index.variables, *(name for bound in guard for name in self.index(bound.index).variables)}
         mask = self.condition([*guard, *self._bounds(names)])
-        fill = number(load.fill) if load.dtype.is_float else int(load.fill)
+        fill = number(load.fill) if self.kernel.buffers[load.buffer].dtype.is_float else int(load.fill)
         masked = f", mask={mask}, other={fill}" if mask else ""
         return joined(f"tl.load({self._address(load.buffer, index, mask)}{masked})", [index, mask])
 
@@ -281,7 +297,7 @@ class TritonEmitter(Emitter):
             return f"{texts[0]} ^ {self.literal(dtype.limits[1], dtype)}"  # the interpreter cannot invert these
         if fn is Fn.QUOTIENT and dtype is DType.F64:
             fn = Fn.DIV
-        if fn in (Fn.POW, Fn.QUOTIENT) or not any(text[0].isalpha() for text in texts):
+        if fn in (Fn.POW, Fn.QUOTIENT, Fn.FMA) or not any(text[0].isalpha() for text in texts):
             texts = [self.tensor(argument) for argument in arguments]
         return (_FLOAT if dtype.is_float else _INTEGER)[fn].format(*texts)
 
@@ -292,6 +308,17 @@ class TritonEmitter(Emitter):
             return f"{self.tensor(argument)}.to({type_name(to)})"
         # Half types convert only to and from float32.
         return f"{converted(self.tensor(argument), source, DType.F32)}.to({type_name(to)}).to(tl.float32)"
+
+    def last_byte(self, argument: Code, dtype: DType) -> str:
+        return f"{self.tensor(argument)}.to(tl.int32, bitcast=True).to({type_name(dtype)})"
+
+    def recode(self, argument: Code, float8: DType, to: DType) -> str:
+        if to is DType.F32:
+            return converted(converted(argument.text, DType.U8, float8), float8, to)
+        text = self.tensor(argument)
+        if self.arch.platform is Platform.HIP:  # NVIDIA's instruction saturates by itself
+            text = f"tl.clamp({text}, {-codes.largest(float8)}, {codes.largest(float8)}, {_NAN})"
+        return converted(converted(text, DType.F32, float8), float8, to)
 
     def as_index(self, value: Code, dtype: DType) -> str:
         return f"{value}.to({'tl.int64' if self.wide else 'tl.int32'})"

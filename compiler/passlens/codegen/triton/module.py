@@ -9,7 +9,16 @@ from typing import Any
 from passlens.ir.types import DType
 
 _FILE_NAME = "<passlens kernel>"
-_POINTEES = {DType.BOOL: "u8", DType.F16: "fp16", DType.F32: "fp32", DType.F64: "fp64"}
+_POINTEES = {
+    DType.BOOL: "u8",
+    DType.F16: "fp16",
+    DType.F32: "fp32",
+    DType.F64: "fp64",
+    DType.F8E4M3FN: "fp8e4nv",
+    DType.F8E4M3FNUZ: "fp8e4b8",
+    DType.F8E5M2: "fp8e5",
+    DType.F8E5M2FNUZ: "fp8e5b16",
+}
 
 
 def load_function(name: str, text: str) -> Any:

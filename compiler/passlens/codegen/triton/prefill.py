@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
+from passlens.codegen.triton.language import type_name
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Buffer
 
@@ -16,7 +17,7 @@ import triton.language as tl
 @triton.jit
 def {name}(out, count, bits):
     element = tl.program_id(0).to(tl.int64) * {block} + tl.arange(0, {block})
-{wait}    tl.store(out + element, bits.to(tl.int{width}).to(tl.float{width}, bitcast=True), mask=element < count)
+{wait}    tl.store(out + element, bits.to(tl.int{width}).to({type}, bitcast=True), mask=element < count)
 """
 
 
@@ -25,6 +26,7 @@ def generate(buffer: Buffer, arch: Architecture) -> Source:
     text = _TEXT.format(
         name=name,
         block=_BLOCK,
+        type=type_name(buffer.dtype),
         width=buffer.dtype.size * 8,
         imports="from triton.language.extra.cuda import gdc_wait\n" if arch.overlaps_launches else "",
         wait="    gdc_wait()\n" if arch.overlaps_launches else "",

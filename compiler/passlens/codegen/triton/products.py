@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.triton import tma
-from passlens.codegen.triton.epilogue import load_early, shorten_gelu
+from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
 from passlens.codegen.triton.factors import each_step, write_factor
-from passlens.codegen.triton.language import Stretch, TritonEmitter
+from passlens.codegen.triton.language import Stretch, TritonEmitter, type_name
 from passlens.codegen.triton.pieces import give_products, go_to_results
 from passlens.codegen.triton.tile_sums import sum_tile
 from passlens.ir.index import Index, Var, unflatten
@@ -82,13 +82,14 @@ def _parts(start: Index, size: int) -> list[_Part]:
 
 
 def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Sequence[_Part]) -> None:
+    load_scalars(out)
     out.lanes("k_a", config.k, 1)
     out.lanes("k_b", config.k, 0)
     for part in parts:
         if config.m * config.n <= _EARLY_LOAD_AREA and not config.persist:
             go_to_results(out, core, part.stretch, 1)
             load_early(out, (store.value for store in out.kernel.stores), _tile_loads(out, core, config))
-        out.line(f"{part.product} = tl.zeros(({config.m}, {part.stretch.size}), tl.float32)")
+        out.line(f"{part.product} = tl.zeros(({config.m}, {part.stretch.size}), {type_name(core.operands.sums)})")
     steps = ceil_div(core.k.extent, config.k)
     by_tma = bool(config.tma) and config.is_pipelined(steps)
     with each_step(out, steps) as step:

@@ -10,7 +10,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import INDENT
 from passlens.codegen.triton import tma
-from passlens.codegen.triton.epilogue import load_early, shorten_gelu
+from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
 from passlens.codegen.triton.language import TritonEmitter, helper_functions, type_name
 from passlens.codegen.triton.pieces import give_products, go_to_results
 from passlens.codegen.triton.products import tile_count, tile_position
@@ -32,6 +32,7 @@ from triton.language.extra.cuda import gdc_wait
 """
 _RING = "a_slots, b_slots, filled, emptied"
 _TEAM_REGISTERS, _LOADER_REGISTERS = 232, 24
+_INSTRUCTION_BYTES = 32  # of each row of a factor, that one matrix instruction takes
 
 
 class _GluonEmitter(TritonEmitter):
@@ -54,7 +55,8 @@ class _Product:
         return out
 
     def _go_to_tile(self, out: TritonEmitter) -> None:
-        _, row, column = tile_position(self.core, self.config, Index.of(Var("tile", self.tiles)))
+        batch, row, column = tile_position(self.core, self.config, Index.of(Var("tile", self.tiles)))
+        out.bind(self.core.batch, batch)
         out.tile(self.core.m, self.config.m, 0, row)
         out.tile(self.core.n, self.config.n, 1, column)
 
@@ -79,15 +81,23 @@ class _Product:
 
     def team(self) -> list[str]:
         out, config = self._start(), self.config
-        layout = f"gl.NVMMADistributedLayout([3, 0], [{config.warps}, 1], [16, {config.n}, 16])"
+        operands = self.core.operands
+        depth = _INSTRUCTION_BYTES // operands.dtype.size
+        layout = f"gl.NVMMADistributedLayout([3, 0], [{config.warps}, 1], [16, {config.n}, {depth}])"
         tiles = f"range(gl.program_id(0) + team * {self.grid}, {self.tiles}, {config.teams * self.grid})"
         with out.block([f"for tile in {tiles}:"], "tile", footer=["tma.store_wait(0)"]):
             self._go_to_tile(out)
-            out.line(f"product = gl.zeros(({config.m}, {config.n}), gl.float32, {layout})")
+            load_scalars(out)
+            out.line(f"product = gl.zeros(({config.m}, {config.n}), {type_name(operands.sums)}, {layout})")
             out.line(f"count = tile // {self.grid} * {self.steps}")
             self._multiply(out)
             self._finish(out)
         return out.body()
+
+    def _as_matrix(self, slot: str, name: str) -> str:
+        """The box of a batch has further axes, of size 1."""
+        box = self.maps[f"{name}_tiles"].box
+        return slot if len(box) == 2 else f"{slot}.reshape({list(box[-2:])})"
 
     def _multiply(self, out: TritonEmitter) -> None:
         stages, in_turns = self.config.stages, self.config.teams > 1
@@ -97,7 +107,8 @@ class _Product:
             out.line(
                 f"slot = count % {stages}",
                 f"mbarrier.wait(filled.index(slot), count // {stages} % 2)",
-                "a, b = a_slots.index(slot), b_slots.index(slot).permute((1, 0))",
+                f"a = {self._as_matrix('a_slots.index(slot)', 'a')}",
+                f"b = {self._as_matrix('b_slots.index(slot)', 'b')}.permute((1, 0))",
                 "running = hopper.warpgroup_mma(a, b, product, is_async=True)",
                 "product = hopper.warpgroup_mma_wait(1, [running])  # for the step before this one",
                 "gl.thread_barrier()",
@@ -120,8 +131,9 @@ class _Product:
         load_early(out, [store.value])
         shorten_gelu(out)
         tiles, position, _ = tma.describe(out, "result", self.result, (core.m, core.column))
+        result = f"{out.value(store.value)}.to({type_name(self.kernel.buffers[store.buffer].dtype)})"
         out.line(
-            f"finished.store({out.value(store.value)}.to({type_name(self.kernel.buffers[store.buffer].dtype)}))",
+            f"{self._as_matrix('finished', 'result')}.store({result})",
             "hopper.fence_async_shared()",
             "gl.thread_barrier()",
             f"tma.async_copy_shared_to_global({tiles}, {position}, finished)",

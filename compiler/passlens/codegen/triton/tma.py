@@ -27,7 +27,7 @@ def give_loads(out: TritonEmitter, views: dict[int, StridedArray], tile: tuple[V
         buffer = out.kernel.buffers[view.buffer]
         if text := load(out, buffer.name, view, tile):
             name = out.fresh(buffer.name)
-            out.line(f"{name} = {converted(text, buffer.dtype, buffer.dtype.compute)}")
+            out.line(f"{name} = {converted(text, buffer.dtype, buffer.dtype.stored.compute)}")
             out.give(number, name, *(out.stretches[variable].name for variable in tile))
 
 

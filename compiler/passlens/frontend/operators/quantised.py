@@ -1,4 +1,4 @@
-"""Quantised operators. Integer products run on the float32 matrix kernels, in parts short enough to be exact."""
+"""Quantised operators. Integer products are exact."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import math
 from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.model_file import element_type
 from passlens.frontend.operators.windows import convolution_op
-from passlens.ir import build, ops, quantisation
+from passlens.ir import build, integer_products, ops, quantisation
 from passlens.ir.build import add, apply, cast, div, mul, reshape, sub
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, Fold, require
@@ -90,27 +90,39 @@ def by_row(parameter: Node) -> Node:
     return reshape(parameter, (parameter.type.size, 1)) if parameter.rank == 1 else parameter
 
 
-def _factor(x: Node, zero: Node | None) -> Node:
+def _zero_point(x: Node, zero: Node | None) -> Node:
     require(x.dtype in (DType.I8, DType.U8), "8-bit integers are needed", x.type)
-    return quantisation.dequantise(x, None, reshape(zero, ()) if zero and zero.type.size == 1 else zero)
+    if zero is None:
+        return build.constant(0, x.dtype)
+    require(zero.dtype is x.dtype, "the zero point has another type", x.type, zero.type)
+    return reshape(zero, ()) if zero.type.size == 1 else zero
 
 
 def integer_product(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) -> Node:
     """(a - a_zero) @ (b - b_zero), exactly, in int32."""
-    a, b = _factor(a, a_zero and by_row(a_zero)), _factor(b, b_zero)
-    shape = build.matmul(a, b).shape
-    if (parts := -(-a.shape[-1] // _EXACT_TERMS)) <= 1:
-        return cast(build.matmul(a, b), DType.I32)
-    if b.rank <= 2:
-        a, b = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1])), reshape(b, (b.shape[0], math.prod(b.shape[1:])))
-    a = reshape(a, (1, *a.shape)) if a.rank == 1 else a
-    partial = build.matmul(build.move_axis(_in_parts(a, a.rank - 1, parts), -2, -3), _in_parts(b, b.rank - 2, parts))
-    return reshape(build.reduce(Fold.SUM, cast(partial, DType.I32), [-3]), shape)
+    a_zero, b_zero = _zero_point(a, a_zero and by_row(a_zero)), _zero_point(b, b_zero)
+    shape = build.matmul(cast(a, DType.F32), cast(b, DType.F32)).shape
+    a, b = reshape(a, (1, *a.shape)) if a.rank == 1 else a, reshape(b, (*b.shape, 1)) if b.rank == 1 else b
+    return reshape(sub(*integer_products.product_and_offset(a, a_zero, b, b_zero)), shape)
 
 
 def _integer_convolution(call: Call, x: Node, x_zero: Node | None, w: Node, w_zero: Node | None) -> Node:
-    x, w = _factor(x, x_zero), _factor(w, w_zero and reshape(w_zero, (w_zero.type.size, *[1] * (w.rank - 1))))
-    conv, taps = convolution_op(call, x, w), w.shape[2:]
+    conv, x_zero = convolution_op(call, cast(x, DType.F32), cast(w, DType.F32)), _zero_point(x, x_zero)
+    w_zero = _zero_point(w, w_zero and reshape(w_zero, (w_zero.type.size, *[1] * (w.rank - 1))))
+    filters, filter_zero = call.static_values.get(w), call.static_values.get(w_zero)
+    is_depthwise = conv.groups > 1 and w.shape[1] == 1
+    if filters is not None and filter_zero is not None and filters.size and not (is_depthwise or x_zero.rank):
+        centred = integer_products.centred_filters(filters, filter_zero)
+        if centred is not None:
+            return sub(*integer_products.convolution_and_offset(conv, x, x_zero, centred))
+    return _convolution_in_floats(
+        conv, quantisation.dequantise(x, None, x_zero), quantisation.dequantise(w, None, w_zero)
+    )
+
+
+def _convolution_in_floats(conv: ops.Conv, x: Node, w: Node) -> Node:
+    """Of levels less their zero points, in parts that are short enough to be exact."""
+    taps = w.shape[2:]
     if math.prod(taps) > _EXACT_TERMS:
         return build.conv_as_reduction(cast(x, DType.I32), cast(w, DType.I32), conv)
     shape, groups = conv.infer(x.type, w.type).shape, conv.groups

@@ -52,7 +52,7 @@ def fused_matmul(call: Call) -> Node:
             require(x.rank > 2, f"transBatch{side} needs a batch of matrices", x.type)
             x = build.move_axis(x, 0, -2)
         factors.append(build.swap_last(x) if call.attribute(f"trans{side}", 0) and x.rank > 1 else x)
-    product, alpha = build.matmul(*factors), call.attribute("alpha", 1.0)
+    product, alpha = build.matmul(factors[0], factors[1]), call.attribute("alpha", 1.0)
     return product if alpha == 1 else mul(product, alpha)
 
 

@@ -57,7 +57,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             yield AttentionConfig(queries, keys, warps, stages)
             if self._keys_are_a_view and queries >= 64 and keys <= 128:
                 yield from (AttentionConfig(queries, keys, warps, stages, tma) for tma in (Tma.FACTORS, Tma.ALL))
-        if self._has_few_blocks:
+        if self._has_few_blocks and not self.core.reweighting:
             queries = min(head_tile(self.core.query.extent), 64)
             for keys, warps, split in itertools.product((32, 64, 128), (4, 8), (2, 4, 8, 16, 32, 64)):
                 yield AttentionConfig(queries, keys, warps, 2, split=split)
@@ -93,6 +93,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return self.arch.has_tma and view is not None
 
     def impossibility(self, config: AttentionConfig) -> Objection | None:
+        if config.split > 1 and self.core.reweighting:
+            return Objection(SkipKind.DOES_NOT_APPLY, "its quantised weights need the total over all keys")
         return tma_impossibility(config.tma, self.arch)
 
     @property
@@ -111,6 +113,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             block += costs.copying_step * (self._steps(config) - 1)
         if per_unit >= costs.hiding_blocks and (config.queries, config.keys) != costs.shared_tile:
             block *= costs.sharing_penalty
+        if core.reweighting and self._steps(config) > 1:
+            block *= 2  # the keys pass twice
         tail = costs.tail_launch + costs.tail_part * parts if parts > 1 else 0
         return per_unit * (block + costs.block_start) + tail - config.stages  # among equals, the deeper pipeline
 

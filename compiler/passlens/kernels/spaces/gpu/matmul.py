@@ -20,10 +20,12 @@ from passlens.kernels.spaces.gpu.matmul_configs import (
     TEAM_CONFIGS,
     TMA_CONFIGS,
     MatmulConfig,
+    for_bytes,
 )
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_impossibility
 from passlens.kernels.strided import epilogue_views, factor_view, team_views
+from passlens.kernels.uses import arguments_of, values_under
 from passlens.profile.record import Objection, SkipKind
 
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
@@ -39,7 +41,11 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             configs += TEAM_CONFIGS
         if self.core.n.extent <= 64:
             configs += FEW_FILTER_CONFIGS
-        return iter(configs)
+        return iter(for_bytes(configs) if self.core.operands.are_bytes else configs)
+
+    @property
+    def runners_up(self) -> int:
+        return 2 if self.core.operands.are_bytes else 0
 
     @functools.cached_property
     def _takes_teams(self) -> bool:
@@ -50,7 +56,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     @property
     def size_class(self) -> str:
         outputs = self.kernel.work // self.core.k.extent / self.arch.units
-        return "small" if outputs < 1024 else "medium" if outputs < 8192 else "large"
+        size = "small" if outputs < 1024 else "medium" if outputs < 8192 else "large"
+        return f"{size}, 8 bits" if self.core.operands.are_bytes else size
 
     def blocks(self, config: MatmulConfig) -> int:
         core = self.core
@@ -156,6 +163,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         if config.teams and not self._takes_teams:
             reason = "teams need an sm_90 GPU, and factors and one result that are plain matrices"
             return Objection(SkipKind.DOES_NOT_APPLY, reason)
+        if self.core.operands.are_bytes and config.k < 2 * MIN_TILE:
+            return Objection(SkipKind.DOES_NOT_APPLY, f"8-bit factors are multiplied {2 * MIN_TILE} terms at a time")
         if config.cluster > 1 and self.core.pieces:
             return Objection(SkipKind.DOES_NOT_APPLY, "a cluster cannot take interleaved products apart")
         narrowest = config.n if config.n == power_of_two(config.n) else config.n // 3
@@ -203,7 +212,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return (
             oversized("m", config.m, core.m.extent, MIN_TILE)
             or oversized("n", config.n, core.n.extent, MIN_TILE)
-            or oversized("k", config.k, core.k.extent, 32)
+            or oversized("k", config.k, core.k.extent, 64 if core.operands.are_bytes else 32)
         )
 
     def _persistence_objection(self, config: MatmulConfig) -> Objection | None:
@@ -278,7 +287,15 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     @functools.cached_property
     def _operations(self) -> int:
-        return sum(isinstance(value, Apply) for value in self.kernel.values)
+        """Quantisers work much on their scales alone, which does not count."""
+        kernel, core = self.kernel, self.core
+        if not core.operands.are_bytes:
+            return sum(isinstance(value, Apply) for value in kernel.values)
+        on_tiles = {core.product, *(core.pieces.products if core.pieces else ()), *epilogue_views(kernel, core)}
+        for number in values_under(kernel, (store.value for store in kernel.stores)):
+            if not on_tiles.isdisjoint(arguments_of(kernel, number)):
+                on_tiles.add(number)
+        return len(on_tiles)
 
     @functools.cached_property
     def _tile_operands(self) -> int:

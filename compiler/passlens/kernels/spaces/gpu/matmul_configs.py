@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -120,6 +122,13 @@ def _few_filter_configs() -> Iterator[MatmulConfig]:
     for m, n, warps in ((128, 32, 4), (256, 32, 4), (256, 64, 8)):
         yield MatmulConfig(m, n, 32, warps, 4)
         yield MatmulConfig(m, n, 64, warps, 3)
+
+
+@functools.cache
+def for_bytes(configs: tuple[MatmulConfig, ...]) -> tuple[MatmulConfig, ...]:
+    """Tiles of 8-bit factors are twice as deep in the same memory. The shallow ones remain for short sums."""
+    deeper = (dataclasses.replace(config, k=2 * config.k) for config in configs)
+    return tuple(dict.fromkeys([*deeper, *(config for config in configs if config.k == 64)]))
 
 
 TEAM_CONFIGS, FEW_FILTER_CONFIGS = tuple(_team_configs()), tuple(_few_filter_configs())

@@ -44,7 +44,7 @@ class Factor:
         if not (isinstance(value, Load) and value.fill == 0 and _is_in_vectors(value)):
             return cls(operands, None, False)
         stored = kernel.buffers[value.buffer].dtype
-        return cls(operands, stored.size, stored is operands.dtype and stored.is_half)
+        return cls(operands, stored.size, stored is operands.dtype and stored.size <= 2)
 
 
 def is_asynchronous(arch: Architecture, rows: int, warps: int) -> bool:

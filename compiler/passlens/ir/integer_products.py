@@ -1,0 +1,65 @@
+"""Products of 8-bit integers with zero points, as products of plain int8 and an offset to subtract from their sums."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from passlens.ir import build, ops
+from passlens.ir.build import add, cast, mul, sub
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fold, Operands
+from passlens.ir.quantisation import signed
+from passlens.ir.types import Array, DType
+
+MAX_TERMS = 2**31 // 255**2  # a longer sum could overflow int32
+
+
+def product_and_offset(a: Node, a_zero: Node, b: Node, b_zero: Node) -> tuple[Node, Node]:
+    """(a - a_zero) @ (b - b_zero) is the first less the second. The zero points do not vary along the sum."""
+    a, b = signed(a), signed(b)
+    a_zero, b_zero = (cast(signed(zero), DType.I32) for zero in (a_zero, b_zero))
+    row_sums = build.reduce(Fold.SUM, cast(a, DType.I32), [-1])
+    column_sums = build.reduce(Fold.SUM, cast(b, DType.I32), [-2])
+    offset = add(mul(a_zero, column_sums), mul(b_zero, sub(row_sums, mul(a_zero, a.shape[-1]))))
+    product = build.matmul(a, b, Operands.I8)
+    return product, build.broadcast(offset, product.shape)
+
+
+def centred_filters(filters: Array, zero: Array) -> Array | None:
+    """Less their zero points, if int8 holds that."""
+    centred = filters.astype(np.int16) - zero
+    low, high = DType.I8.limits
+    return centred.astype(np.int8) if low <= centred.min(initial=0) and centred.max(initial=0) <= high else None
+
+
+def convolution_and_offset(conv: ops.Conv, x: Node, x_zero: Node, filters: Array) -> tuple[Node, Node]:
+    """The convolution of x - x_zero is the first less the second. x has one zero point.
+
+    The padding is plain zeros, which cost nothing to load. So a pixel's offset counts only its taps inside the image.
+    """
+    product = Node(dataclasses.replace(conv, operands=Operands.I8), [signed(x), build.constant(filters)])
+    patterns, pattern_of_pixel = _taps_inside(conv, x.shape[2:], filters.shape[2:], product.shape[2:])
+    sums = patterns @ filters.sum(1, dtype=np.int32).reshape(len(filters), -1).T
+    table = mul(build.constant(sums, DType.I32), cast(signed(build.reshape(x_zero, ())), DType.I32))
+    if len(patterns) == 1:
+        offset = build.per_channel(table, product.rank)
+    else:
+        offset = build.move_axis(build.take(table, build.constant(pattern_of_pixel, DType.I32), 0), -1, 0)
+    return product, build.broadcast(offset, product.shape)
+
+
+def _taps_inside(
+    conv: ops.Conv, sizes: tuple[int, ...], taps: tuple[int, ...], pixels: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """The distinct patterns of taps that lie inside the image, as rows of 0 and 1, and which of them each pixel has."""
+    by_axis, numbers = [], np.zeros((), np.int32)
+    for axis, size in enumerate(sizes):
+        starts = np.arange(pixels[axis]) * conv.strides[axis] - conv.before[axis]
+        places = starts[:, None] + np.arange(taps[axis]) * conv.dilations[axis]
+        patterns, which = np.unique((places >= 0) & (places < size), axis=0, return_inverse=True)
+        by_axis.append(patterns.astype(np.int32))
+        numbers = np.add.outer(numbers * len(patterns), which.reshape(-1))
+    return functools.reduce(np.kron, by_axis), numbers

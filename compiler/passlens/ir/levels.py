@@ -1,0 +1,82 @@
+"""Quantising in the few instructions that an epilogue can afford. These ops stand only in the bodies of kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from passlens.ir import build, ops
+from passlens.ir.build import add, apply, cast, mul, sub
+from passlens.ir.graph import Node
+from passlens.ir.ops import Fn
+from passlens.ir.types import DType, TensorType
+
+# A float32 this large has no bits for a fraction, so adding it rounds to the nearest whole number, and ties to even.
+ROUNDER = 1.5 * 2**23
+
+
+@dataclass(frozen=True)
+class CountSteps(ops.Composite):
+    """Of x, a scale and a zero point: ROUNDER plus the whole steps that x is from 0, as far as the levels reach.
+
+    It multiplies by the scale's reciprocal, which may miss the quotient's last bit. With `exact`, the remainder
+    corrects that, so that a tie stays one.
+    """
+
+    levels: DType
+    exact: bool
+
+    @property
+    def name(self) -> str:
+        return "quantise"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(DType.F32, operands[0].shape)
+
+    def expand(self, *operands: Node) -> Node:
+        x, scale, zero = operands
+        lowest, highest = (sub(limit, cast(zero, DType.F32)) for limit in self.levels.limits)
+        reciprocal = apply(Fn.QUOTIENT, 1, scale)
+        if not self.exact:
+            return _within(apply(Fn.FMA, x, reciprocal, ROUNDER), add(lowest, ROUNDER), add(highest, ROUNDER))
+        x = _within(x, mul(lowest, scale), mul(highest, scale))
+        estimate = mul(x, reciprocal)
+        remainder = apply(Fn.FMA, estimate, apply(Fn.NEG, scale), x)
+        return add(apply(Fn.FMA, remainder, reciprocal, estimate), ROUNDER)
+
+
+def _within(x: Node, low: Node, high: Node) -> Node:
+    """NaN becomes the lowest level, as in `Quantise`."""
+    return apply(Fn.MIN, apply(Fn.AT_LEAST, x, low), high)
+
+
+@dataclass(frozen=True)
+class LowByte(ops.Elementwise):
+    """The last byte of a float32. Of ROUNDER plus a level, it is the level, with no conversion."""
+
+    to: DType
+
+    @property
+    def name(self) -> str:
+        return "quantise"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.to, operands[0].shape)
+
+
+@dataclass(frozen=True)
+class Recode(ops.Elementwise):
+    """Between float32 and a float8 type, by the platform's own instruction. What is too large becomes the largest."""
+
+    to: DType
+
+    @property
+    def name(self) -> str:
+        return "quantise" if self.to.is_coded else "dequantise"
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(self.to, operands[0].shape)
+
+
+def level_of(steps: Node, zero: Node) -> Node:
+    moved = steps if build.uniform_value(zero) == 0 else add(steps, cast(zero, DType.F32))
+    return Node(LowByte(zero.dtype), [moved])

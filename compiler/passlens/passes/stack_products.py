@@ -1,0 +1,112 @@
+"""Makes one batched product of the 8-bit products that read one input and are finished alike, such as Q, K and V.
+
+Each has scales and zero points of its own. In a batch these stay single numbers for each block of the kernel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
+from passlens.ir.quantisation import Dequantise, is_quantised
+from passlens.ir.types import compact
+from passlens.passes.base import Context
+
+_LEAST_WIDTH = 64  # columns of each matrix in the batch
+
+_Chain = list[Node]  # a product, and the ops that finish it one after another
+
+
+def stack_products(graph: Graph, context: Context) -> Graph:
+    if not context.traits.has_matrix_cores or not is_quantised(graph):
+        return graph
+    siblings: dict[tuple[Node, Hashable], list[_Chain]] = {}
+    for node in graph.nodes:
+        if chain := _chain(graph, node):
+            siblings.setdefault((node.inputs[0], _form(chain)), []).append(chain)
+    stacks = {
+        chains[0][0]: chains for chains in siblings.values() if len(chains) > 1 and _width(chains) >= _LEAST_WIDTH
+    }
+    if not stacks:
+        return graph
+
+    builder = GraphBuilder()
+    replaced: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if chains := stacks.get(node):
+            context.rewrites["stack_products"] += 1
+            origin = joined_origin(each for chain in chains for each in chain)
+            stack, start = builder.adopt(_stacked(replaced[node.inputs[0]], chains), origin), 0
+            for chain in chains:
+                count = chain[0].shape[1] // stack.shape[2]
+                own = build.transpose(build.slice_axis(stack, 0, start, count), (1, 0, 2))
+                replaced[chain[-1]] = builder.adopt(build.reshape(own, chain[-1].shape))
+                start += count
+        if node not in replaced:
+            replaced[node] = builder.adopt(node.with_inputs([replaced[operand] for operand in node.inputs]))
+    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
+    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+
+
+def _chain(graph: Graph, product: Node) -> _Chain | None:
+    """None where stacking would part the product from other work that its epilogue could do."""
+    if not (isinstance(product.op, ops.Dot) and product.op.operands.are_bytes and product.rank == 2):
+        return None
+    if ops.value_of(product.inputs[1]) is None:
+        return None
+    chain = [product]
+    while (user := graph.sole_user(chain[-1])) and user.shape[-1:] == product.shape[-1:]:
+        by_columns = isinstance(user.op, ops.Elementwise) and all(_is_row(x) for x in user.inputs if x is not chain[-1])
+        if not (by_columns or isinstance(user.op, views.Reshape)):
+            break
+        chain.append(user)
+    last = chain[-1]
+    while (user := graph.sole_user(last)) and isinstance(user.op, views.Rearrangement):
+        last = user
+    goes_on = user and isinstance(user.op, ops.Elementwise) and not _only_widens(graph, user)
+    return None if goes_on or last in graph.results else chain
+
+
+def _only_widens(graph: Graph, node: Node) -> bool:
+    return isinstance(node.op, Dequantise) and all(isinstance(x.op, ops.Dot) for x in graph.users[node])
+
+
+def _is_row(node: Node) -> bool:
+    return (value := ops.value_of(node)) is not None and math.prod(compact(value).shape[:-1]) == 1
+
+
+def _computing(chain: _Chain) -> _Chain:
+    return [node for node in chain if not isinstance(node.op, views.Reshape)]
+
+
+def _form(chain: _Chain) -> Hashable:
+    """Its ops, and which of their operands are constants."""
+    return tuple((node.op, *((x.dtype, ops.value_of(x) is None) for x in node.inputs)) for node in _computing(chain))
+
+
+def _width(chains: Sequence[_Chain]) -> int:
+    return math.gcd(*(chain[0].shape[1] for chain in chains))
+
+
+def _stacked(x: Node, chains: Sequence[_Chain]) -> Node:
+    products, *steps = zip(*map(_computing, chains), strict=True)
+    weights = np.concatenate([np.asarray(ops.value_of(product.inputs[1])) for product in products], 1)
+    weights = weights.reshape(len(weights), -1, _width(chains)).swapaxes(0, 1)
+    result = Node(products[0].op, [build.broadcast(x, (len(weights), *x.shape)), build.constant(weights)])
+    for step in steps:
+        operands = zip(*(node.inputs for node in step), strict=True)
+        result = Node(step[0].op, [_stacked_rows(each, result) if _is_row(each[0]) else result for each in operands])
+    return result
+
+
+def _stacked_rows(rows: Sequence[Node], like: Node) -> Node:
+    values = [np.broadcast_to(compact(np.asarray(ops.value_of(row))).reshape(-1), row.shape[-1:]) for row in rows]
+    stacked = np.concatenate(values).reshape(like.shape[0], 1, like.shape[2])
+    for axis in (2, 0):
+        if (stacked == (first := stacked.take([0], axis))).all():
+            stacked = first
+    return build.constant(np.broadcast_to(stacked, like.shape))
