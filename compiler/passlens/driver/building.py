@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +43,7 @@ class Services:
     threads: ThreadPoolExecutor
     background: Sequence[Future[Any]]  # work that must be over before anything is timed, or the compile ends
     layouts: WeightLayouts | None
+    while_waiting: Callable[[], None]  # work that was put off until the builders are busy
 
 
 def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder) -> Graph:
@@ -98,7 +99,7 @@ def _tune(tuner: Tuner, options: Options, services: Services, recorder: Recorder
         with recorder.span("read_caches", Stage.BACK_END):
             tuner.read_caches()
     with recorder.span("compile_kernels", Stage.BUILD):
-        tuner.build(first_only=budget is not None)
+        tuner.build(budget is not None, services.while_waiting)
         for work in services.background:
             work.result()
     if tuner.is_decided:

@@ -11,16 +11,17 @@ import datetime
 import importlib.metadata
 import platform
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from passlens.errors import Error
+from passlens.garbage import no_collections
 from passlens.options import Mode, Options
 from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
-from passlens.profile.record import Hardware, ModelInfo, Stage
+from passlens.profile.record import MEASURE_LANE, Hardware, ModelInfo, Stage
 from passlens.profile.recorder import Recorder
-from passlens.runtime.targets import Target, find_target, needs_triton
+from passlens.runtime.targets import Target, find_target, needs_triton, start_driver
 from passlens.tuning import helpers
 from passlens.tuning.caches import Caches
 from passlens.version import __version__
@@ -53,14 +54,20 @@ def compile_model(
     """`example` has inputs for a model of several segments, whose shapes may depend on them. The rest are generated."""
     threads = ThreadPoolExecutor(usable_cores() + 3)
     try:
+        compilation = _Compile(options, recorder, threads, precedent or Precedent())
         with contextlib.ExitStack() as cleanup:
-            program = _Compile(options, recorder, threads, precedent or Precedent()).run(source, example or {}, cleanup)
+            program = compilation.run(source, example or {}, cleanup)
+        recorder.emit(RunUpdated(compile_s=recorder.now()))
+        # The program is ready without the model's hash, which for a large model takes longer than the compile.
+        if not compilation.identity.done():
+            with recorder.span("finish_hashing", Stage.MEASURE, MEASURE_LANE):
+                wait([compilation.identity])
+        compilation.identity.result()
     except Error:
         recorder.flush()  # the graph shows where a model was refused
         raise
     finally:
         threads.shutdown(wait=False, cancel_futures=True)
-    recorder.emit(RunUpdated(compile_s=recorder.now()))
     return program
 
 
@@ -78,12 +85,15 @@ class _Compile:
 
     def run(self, source: ModelSource, example: Mapping[str, Any], cleanup: contextlib.ExitStack) -> Program:
         options, recorder = self._options, self._recorder
+        until_building = cleanup.enter_context(contextlib.ExitStack())
         with recorder.span("start_up", Stage.START_UP):
+            until_building.enter_context(no_collections())
             caches = self._caches = cleanup.enter_context(contextlib.closing(Caches(options, source)))
             builders = helpers.builders(options.jobs or usable_cores(), needs_triton(options.target))
             reused, self._expects_hits = builders.alive, caches.expects_hits
             if not self._expects_hits:
                 builders.start()
+            self._threads.submit(start_driver, options.target)
             self._bench = helpers.bench(options.target, options.threads)
             # Before any other thread can: two that enter NumPy by different modules at once may find it half made.
             import numpy  # noqa: F401
@@ -92,12 +102,12 @@ class _Compile:
             opening = self._threads.submit(self._open_device, finding)
             starting = self._threads.submit(self._start_bench, finding)
             recorder.emit(RunUpdated(started=_timestamp(), builders_reused=reused))
-            from passlens.driver import building, loading, segmenting
+            from passlens.driver import building, loading
             from passlens.platforms import back_end_of
 
         with recorder.span("load_model", Stage.LOAD):
             model, info, graph = loading.load(source, options, recorder)
-        identity = self._beside("hash_model", "model", lambda: _identify(model, info, recorder), Stage.LOAD)
+        self.identity = self._beside("hash_model", "model", lambda: _identify(model, info, recorder), Stage.LOAD)
         with recorder.span("find_device", Stage.START_UP):
             target = finding.result()
             recorder.emit(RunUpdated(target=target.name, hardware=target.hardware))
@@ -107,9 +117,11 @@ class _Compile:
             back_end.check_tools()
 
         bench = self._bench if self._benchmarks(target) else None
-        background: list[Future[Any]] = [identity, opening, starting]
+        background: list[Future[Any]] = [opening, starting]
+        if bench and back_end.shares_host_cores:
+            background.append(self.identity)
         services = building.Services(
-            builders, bench, caches, opening, self._threads, background, self._precedent.layouts
+            builders, bench, caches, opening, self._threads, background, self._precedent.layouts, until_building.close
         )
         program: Program
         if graph:
@@ -118,6 +130,8 @@ class _Compile:
             )
         else:
             with loading.recording_faults(info, model, options, recorder):
+                from passlens.driver import segmenting
+
                 segmenter = segmenting.Segmenter(target, options, services, recorder, compile_model)
                 program = segmenter.compile(model, dict(example))
         with recorder.span("clean_up", Stage.BACK_END):

@@ -14,18 +14,37 @@ from passlens.ir.types import Array, TensorType
 from passlens.runtime.image import Weight
 from passlens.runtime.panels import Panels
 
+_STRIP_ROWS, _STRIP_ELEMENTS = 128, 1 << 18  # at least
+
 
 def as_stored(value: Array | Joined, stored: TensorType, packing: Panels | None = None) -> Array:
     """The tensor's elements in memory order."""
-    with np.errstate(over="ignore"):
-        if isinstance(value, Joined):
-            result = np.empty([stored.shape[axis] for axis in stored.axes], stored.dtype.numpy)
-            for place, part in value.places(result.transpose(np.argsort(stored.axes))):
-                place[...] = part.astype(result.dtype, copy=False)
-        else:
-            # Converting first reads the large array in its own order, and leaves half as much to transpose.
-            result = value.astype(stored.dtype.numpy, copy=False).transpose(stored.axes)
-    return np.ascontiguousarray(result) if packing is None else packing.pack(result)
+    if (
+        isinstance(value, np.ndarray)
+        and value.dtype == stored.dtype.numpy
+        and value.transpose(stored.axes).flags.c_contiguous
+    ):
+        result = np.atleast_1d(value.transpose(stored.axes))
+    else:
+        result = np.empty([stored.shape[axis] for axis in stored.axes], stored.dtype.numpy)
+        whole = result.transpose(np.argsort(stored.axes))
+        with np.errstate(over="ignore"):
+            for place, part in value.places(whole) if isinstance(value, Joined) else [(whole, value)]:
+                _fill(place, part)
+        result = np.atleast_1d(result)
+    return result if packing is None else packing.pack(result)
+
+
+def _fill(place: Array, part: Array) -> None:
+    """A strip at a time, so that what is converted is still in the cache when it is transposed."""
+    if part.ndim < 2:
+        place[...] = part.astype(place.dtype, copy=False)
+        return
+    outermost = max(range(part.ndim), key=lambda axis: abs(part.strides[axis]) if part.shape[axis] > 1 else 0)
+    place, part = np.moveaxis(place, outermost, 0), np.moveaxis(part, outermost, 0)
+    rows = max(_STRIP_ROWS, _STRIP_ELEMENTS * len(part) // max(part.size, 1))
+    for start in range(0, len(part), rows):
+        place[start : start + rows] = part[start : start + rows].astype(place.dtype, copy=False)
 
 
 class Weights:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from passlens.errors import Error
+from passlens.garbage import no_collections
 from passlens.ir.graph import Graph
 from passlens.ir.text import Phrases, to_text
 from passlens.options import Options
@@ -25,7 +24,7 @@ class PassManager:
     def run(self, graph: Graph, stage: Stage, passes: Sequence[Pass]) -> Graph:
         for run_pass in passes:
             context = Context(self._options, self._traits)
-            with self._recorder.span(run_pass.__name__, stage) as span, _no_collections():
+            with self._recorder.span(run_pass.__name__, stage) as span, no_collections():
                 span.nodes_before, span.ir_before = len(graph.nodes), self.snapshot(graph)
                 try:
                     if (result := run_pass(graph, context)) is not graph:
@@ -47,16 +46,3 @@ class PassManager:
                 self._recorder.defer_artifact(functools.partial(to_text, graph, origins=True, phrases=self._phrases)),
             )
         return self._latest[1]
-
-
-@contextlib.contextmanager
-def _no_collections() -> Iterator[None]:
-    """Nodes form no cycles, and each full collection would walk all graphs so far, which is worse than linear."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.collect(0)  # now, so that its time counts as the pass's
-            gc.enable()

@@ -10,7 +10,6 @@ from typing import Any, Self
 from passlens.ir.types import Shape, TensorType
 from passlens.outputs import as_path
 from passlens.profile.record import Profile
-from passlens.runtime.saved import writer
 from passlens.runtime.saved.contents import Size
 
 
@@ -54,6 +53,8 @@ class Program(ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `passlens.load`. It replaces no file but a saved program, and that only once complete."""
+        from passlens.runtime.saved import writer  # a cold compile would wait for its import
+
         writer.write(as_path(path), self.contents())
 
     def __enter__(self) -> Self:

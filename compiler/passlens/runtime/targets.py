@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import dataclasses
 import os
 import platform
@@ -57,6 +58,13 @@ def needs_triton(name: str) -> bool:
     if name == "auto":
         return gpus.may_have_amd() or gpus.may_have_nvidia()
     return name not in ("cpu", "interpreter")
+
+
+def start_driver(name: str) -> None:
+    """Has NVIDIA's driver start, which takes a while and needs nothing imported. `find_target` reports any failure."""
+    if name.partition(":")[0] == Platform.CUDA or (name == "auto" and not gpus.may_have_amd()):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL("libcuda.so.1").cuInit(0)
 
 
 def find_target(name: str, threads: int | None = None) -> Target:

@@ -17,6 +17,7 @@ from passlens.profile.record import Objection, SkipKind
 from passlens.tuning.lists import quick_configs
 
 _FALLBACKS = 4
+_EAGER_CHOICES = 16  # enough for a pick and its fallbacks, though several are the same kernel
 _NOT_DETERMINISTIC = Objection(SkipKind.NOT_DETERMINISTIC, "it sums atomically, which --deterministic leaves out")
 
 
@@ -33,7 +34,7 @@ class Plan:
 def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     kernel = problem.kernel
     space = back_end_of(arch).space(kernel)
-    ranked = space.ranked()
+    ranked = space.best(_EAGER_CHOICES) if options.mode is Mode.EAGER and not options.deterministic else space.ranked()
     if options.deterministic:
         ranked.sort(key=space.is_atomic)
     heuristic = str(ranked[0])

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from passlens.codegen.artifacts import Executable
 from passlens.ir.graph import Node
@@ -21,6 +21,8 @@ from passlens.tuning.candidates import Candidates, Setting
 from passlens.tuning.plan import check_pins
 from passlens.tuning.timing import Timer
 from passlens.tuning.trials import Trials
+
+_HANDING_OUT_S = 0.25
 
 
 class Tuner:
@@ -58,7 +60,7 @@ class Tuner:
             if not builds.take_from_cache(candidates):
                 self._builders.start()
 
-    def build(self, first_only: bool) -> None:
+    def build(self, first_only: bool, while_waiting: Callable[[], None]) -> None:
         """A GPU is meanwhile benchmarking the problems that are ready; a CPU would be disturbed."""
         # The longest builds go first, so that no builder is still on one when the others have finished.
         order = sorted(self._problems, key=lambda candidates: -candidates.problem.kernel.work)
@@ -72,6 +74,9 @@ class Tuner:
         threads = ThreadPoolExecutor(self._builders.count)
         try:
             jobs = {c: [threads.submit(build_one, c, config) for config in configs] for c, configs in wanted.items()}
+            # Not at once: it would hold the interpreter's lock against the threads that hand out the first builds.
+            wait([future for futures in jobs.values() for future in futures], _HANDING_OUT_S, FIRST_COMPLETED)
+            while_waiting()
             self._recorder.flush()
             for candidates, futures in jobs.items():
                 for future in futures:

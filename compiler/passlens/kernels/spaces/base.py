@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Generic, TypeVar
@@ -73,6 +74,13 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
     def ranked(self) -> list[ConfigT]:
         """The space from the heuristic's pick down, with the configs that it objects to last."""
         return sorted(self.configs(), key=self._rank)
+
+    def best(self, count: int) -> list[ConfigT]:
+        """The start of `ranked`, without holding every config against every limit."""
+        by_estimate = sorted(self.configs(), key=self.estimate)
+        sound = (config for config in by_estimate if not (self.objection(config) or self.may_not_fit(config)))
+        found = list(itertools.islice(sound, count))
+        return found if len(found) == count else self.ranked()
 
     def best_single(self) -> ConfigT:
         """The heuristic's pick among the configs that need only one launch."""
