@@ -80,17 +80,19 @@ def scatter_elements(call: Call) -> Node:
     require(
         indices.shape == updates.shape and min(room) >= 0, "the shapes do not fit", *(x.type for x in call.operands)
     )
-    if (
-        not any(room)
-        and isinstance(indices.op, views.Broadcast)
-        and math.prod(indices.inputs[0].shape[axis + 1 :]) == 1
-    ):
+    # Along the other axes, the updates reach only as far as the indices do.
+    reached = data
+    for other in set(range(data.rank)) - {axis}:
+        reached = build.slice_axis(reached, other, 0, indices.shape[other])
+    if isinstance(indices.op, views.Broadcast) and math.prod(within := indices.inputs[0].shape[axis + 1 :]) == 1:
         # Graph networks spread one index over a whole row.
-        indices = build.broadcast(indices.inputs[0], (*indices.shape[: axis + 1], *indices.inputs[0].shape[axis + 1 :]))
-    places = build.pad(wrapped(indices, data.shape[axis]), [0] * data.rank, room, -1)
-    operands = (_around(x, axis) for x in (data, places, build.pad(updates, [0] * data.rank, room)))
-    data, places, updates = operands
-    return reshape(scatter(call, data, places, updates, call.attribute("reduction", "none")), call[0].shape)
+        indices = build.broadcast(indices.inputs[0], (*indices.shape[: axis + 1], *within))
+    table, places, rows = (_around(x, axis) for x in (reached, wrapped(indices, data.shape[axis]), updates))
+    result = reshape(scatter(call, table, places, rows, call.attribute("reduction", "none")), reached.shape)
+    if not any(room):
+        return result
+    is_reached = build.pad(build.full(reached.shape, True, DType.BOOL), [0] * data.rank, room)
+    return build.where(is_reached, build.pad(result, [0] * data.rank, room), data)
 
 
 def _around(x: Node, axis: int) -> Node:
