@@ -113,6 +113,14 @@ def test_a_near_tie_may_fall_either_way_and_no_other_choice():
     assert verify_program(proto, wrong, None, feeds)[0].status is Verdict.FAILED
 
 
+def test_open_points_are_spelled_out_for_a_quantised_model_too():
+    m, grid = Model(21), (np.float32(0.001), np.int16(0))
+    proto = m.proto(
+        *m.TopK(m.DequantizeLinear(m.QuantizeLinear(m.input(4, 200), *grid), *grid), [9], outputs=2, sorted=0)
+    )
+    assert verify_program(proto, passlens.compile(proto, "cpu", "eager"), None, m.feeds)[0].status is Verdict.PASSED
+
+
 def test_a_true_tie_must_be_broken_rightly():
     m = Model()
     x = m.Mul(m.input(40, 8), 0.3)

@@ -7,6 +7,7 @@ import copy
 import os
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,8 +69,19 @@ class Session:
     def run(self, inputs: Mapping[str, Array]) -> Answer:
         with _refusal_of(ONNX_RUNTIME):
             feeds = {name: self._feed(array) for name, array in {**inputs, **self._weights}.items()}
-            outputs = dict(zip(self._names, self._session.run(None, feeds), strict=True))
+            outputs = dict(zip(self._names, self._interruptibly(feeds), strict=True))
         return Answer(ONNX_RUNTIME, outputs | {x: outputs[x].astype(ml_dtypes.bfloat16) for x in self._bfloat16})
+
+    def _interruptibly(self, feeds: Mapping[str, Any]) -> Any:
+        """In another thread, since Python acts on Ctrl-C only between the calls of this one."""
+        import onnxruntime
+
+        options = onnxruntime.RunOptions()
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                return thread.submit(self._session.run, None, feeds, options).result()
+            finally:
+                options.terminate = True
 
     def _feed(self, array: Array) -> Any:
         array = np.require(array, requirements=["C_CONTIGUOUS", "ALIGNED"])

@@ -31,7 +31,7 @@ class References:
     @cached_property
     def first(self) -> Answer:
         """ONNX Runtime's for the model as it is written, if it has one. Raises NoReference if nothing runs it."""
-        return self._shared_first or self._share("first", self._by_any())
+        return self._shared_first or self._share("first", self._by_any(self._copy()))
 
     @cached_property
     def remarks(self) -> list[str]:
@@ -57,7 +57,7 @@ class References:
         """The outputs, and these values from inside the graph; or nothing, if no reference can give them."""
         wanted = sorted(set(names))
         question = hashlib.sha256(repr(wanted).encode()).hexdigest()
-        answer = self._second(question, lambda: self._by_any(wanted))
+        answer = self._second(question, lambda: self._by_any(self.restated_copy(), wanted))
         return answer.outputs if answer else {}
 
     def restated_copy(self) -> ModelCopy:
@@ -69,14 +69,13 @@ class References:
     def _shared_first(self) -> Answer | None:
         return self._shared.get("first") if self._shared else None
 
-    def _by_any(self, inner_names: Sequence[str] = ()) -> Answer:
-        model = self._copy()
+    def _by_any(self, model: ModelCopy, inner_names: Sequence[str] = ()) -> Answer:
         model.expose(*inner_names)
         try:
             return self._by_onnx_runtime(model)
         except NoReference as refusal:
-            restate(model)
-            widened = self.restated_copy()
+            model, widened = self.restated_copy(), self.restated_copy()
+            model.expose(*inner_names)
             widened.expose(*inner_names)
             widen(widened, to_double=False)
             with contextlib.suppress(NoReference):

@@ -89,12 +89,12 @@ def _reconsidered(
     tolerance: float | None,
 ) -> Verification:
     """The verdict on outputs that miss the first reference's, with the kernel at fault if there is one."""
-    example, answer = references.example, references.first
+    example = references.example
     limit = tolerance or default_limit(precision, example.dtypes)
     if not isinstance(runnable, ImageProgram):
         return second_opinion(references, outputs, limit) or failed
     if any(node.op_type.startswith(_QUANTISERS) for node in example.model.proto.graph.node):
-        limit = tolerance or max(limit, QUANTISED_KERNEL_LIMIT)
+        limit, answer = tolerance or max(limit, QUANTISED_KERNEL_LIMIT), references.restated() or references.first
         with _walk(references, runnable, limit, precision) as walk:
             verification = _by_kernel(walk, outputs, answer.outputs, limit, answer.reference)
             if verification.status is Verdict.FAILED:
