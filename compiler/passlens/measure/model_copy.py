@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Mapping
@@ -21,6 +20,7 @@ from passlens.ir.types import Array, Shape
 
 FLOAT_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _FED_ELEMENTS = 1 << 16
+_MOST_COPIED_ELEMENTS = 1 << 30
 
 
 class ModelCopy:
@@ -45,7 +45,15 @@ class ModelCopy:
             else:
                 rest.graph.initializer.append(tensor)
                 rest_data.append(raw)
-        self.proto = dataclasses.replace(model, proto=rest, raw_data=rest_data).whole()
+        # Quantised weights that are too many for one message stay in their files, for ONNX Runtime to find.
+        outside = [tensor for tensor in rest.graph.initializer if tensor.data_location == TensorProto.EXTERNAL]
+        too_many = sum(math.prod(tensor.dims) for tensor in outside) > _MOST_COPIED_ELEMENTS
+        self.proto = rest
+        for tensor, raw in zip(rest.graph.initializer, rest_data, strict=True):
+            if not (
+                too_many and tensor.data_location == TensorProto.EXTERNAL and math.prod(tensor.dims) >= _FED_ELEMENTS
+            ):
+                model.fill(tensor, raw)
         self.proto.ir_version = max(self.proto.ir_version, 4)  # before that, each initializer is an input too
         self.graph = self.proto.graph
         self._numbers = itertools.count()
