@@ -71,9 +71,9 @@ def one_run(path: Path, planted: str) -> None:
         if planted == "compile":
             patches.enter_context(mock.patch.object(driver._Compile, "run", longer(driver._Compile.run)))
         if planted == "latency":
-            from passlens.runtime.program import Program
+            from passlens.runtime.image_program import ImageProgram
 
-            patches.enter_context(mock.patch.object(Program, "time", slower(Program.time)))
+            patches.enter_context(mock.patch.object(ImageProgram, "time", slower(ImageProgram.time)))
         profile_model(resources.ROOT / "samples/transformer.onnx", options, Checks(time_reference=False), recorder)
     recorder.emit(RunEnded(RunState.FINISHED))
     file.save(recorder.profile, path)

@@ -29,11 +29,12 @@ def _profile(job: Job, send: Callable[[Event], None]) -> RunEnded:
 
 def work(run: Callable[[Job, Callable[[Event], None]], RunEnded]) -> None:
     """The life of a worker that does its job with `run`."""
-    channel = os.fdopen(int(sys.argv[1]), "w", buffering=1, encoding="ascii")
+    channel = os.fdopen(int(sys.argv[1]), "wb")
     os.set_inheritable(channel.fileno(), False)
 
     def send(event: Event) -> None:
         channel.write(to_line(event))
+        channel.flush()
 
     try:
         job = Job.from_line(sys.stdin.buffer.readline())

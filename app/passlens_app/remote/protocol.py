@@ -11,7 +11,6 @@ Names and options travel only here, so that no shell ever reads them.
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 
 from passlens.errors import Error
@@ -43,4 +42,4 @@ class Submission:
 
 
 def message(value: object) -> bytes:
-    return json.dumps(codec.encode(value)).encode() + b"\n"
+    return codec.to_json(value) + b"\n"

@@ -57,14 +57,14 @@ def serve() -> None:
     try:
         run = WorkerRun(_receive(submission, stream, outbox))
     except Error as error:
-        outbox.put(to_line(RunEnded(RunState.FAILED, str(error))).encode())
+        outbox.put(to_line(RunEnded(RunState.FAILED, str(error))))
         _await_parting(client)
         return
     watcher = threading.Thread(target=_cancel_on_parting, args=(client, run), daemon=True)
     watcher.start()
     with contextlib.closing(run.events()) as events:
         for event in events:
-            outbox.put(to_line(event).encode())
+            outbox.put(to_line(event))
     watcher.join()  # the client hangs up once it has the last event
 
 

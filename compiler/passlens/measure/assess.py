@@ -94,7 +94,7 @@ def _watched_latency(runnable: Runnable, run: Run) -> tuple[Timing, Disturbance 
     if run.on_cpu:
         with contextlib.closing(Pace()) as pace:
             latency = measure_latency(runnable.time, on_cpu=True, between=pace.read)
-            pace_us = pace.in_quietest_rounds(latency)
+            pace_us = pace.microseconds
     else:
         latency = measure_latency(runnable.time)
     if disturbance := watch.disturbance():

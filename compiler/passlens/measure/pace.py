@@ -6,6 +6,7 @@ core, which slows arithmetic. Two cores may be moved apart, to different caches,
 
 from __future__ import annotations
 
+import math
 import os
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +19,9 @@ from passlens.profile.record import Timing
 
 _PRODUCTS, _SIDE = 24, 64  # so small that the library multiplies in the calling thread
 _HANDED_OVER = 1 << 16  # numbers, which fit a core's own cache
-# With this weight the pace followed the sample transformer's latency best (a correlation of 0.9).
+# With this weight the pace followed the sample transformer's latency best (a correlation above 0.9).
 _HANDOVER_WEIGHT = 0.15
-_ROUNDS_READ = 15
-_FRESH_S = 0.005  # the shortest rounds share a reading
+_FRESH_S = 0.005  # the shortest rounds need no reading each
 
 
 class Pace:
@@ -36,25 +36,24 @@ class Pace:
         self._factors = np.broadcast_to(np.ones((_SIDE, _SIDE), np.float32), (_PRODUCTS, _SIDE, _SIDE))
         self._results = [np.empty(self._factors.shape, np.float32) for _ in self._threads]
         self._shared = np.zeros(_HANDED_OVER, np.int32)
-        self._readings: list[float] = []
-        self._read_at = 0.0
+        self._readings = Timing([])
+        self._read_at = -math.inf
 
     def read(self) -> None:
         """Call it after each round."""
-        if self._readings and perf_counter() - self._read_at < _FRESH_S:
-            self._readings.append(self._readings[-1])
+        if perf_counter() - self._read_at < _FRESH_S:
             return
         pairs = zip(self._threads, self._results, strict=True)
         products = [thread.submit(self._multiply, results) for thread, results in pairs]
         arithmetic = statistics.fmean(product.result() for product in products)
         _, *handovers = (thread.submit(self._touch).result() for thread in self._threads * 2)
-        self._readings.append(1e6 * (arithmetic + _HANDOVER_WEIGHT * statistics.median(handovers)))
+        self._readings.rounds.append([1e6 * (arithmetic + _HANDOVER_WEIGHT * statistics.median(handovers))])
         self._read_at = perf_counter()
 
-    def in_quietest_rounds(self, timing: Timing) -> float:
-        """In microseconds."""
-        by_speed = sorted(zip(map(statistics.median, timing.rounds), self._readings, strict=True))
-        return round(statistics.median(reading for _, reading in by_speed[:_ROUNDS_READ]), 3)
+    @property
+    def microseconds(self) -> float:
+        """Of the quietest readings, as a latency is of the quietest rounds."""
+        return round(self._readings.median, 3)
 
     def close(self) -> None:
         for thread in self._threads:

@@ -1,10 +1,8 @@
-"""Dataclasses to JSON data and back, checked against their annotations. Reading runs no code from the data.
-
-The `json` module makes the text: msgspec's own refuses a file name that is not UTF-8, which a record may hold.
-"""
+"""Dataclasses to JSON data and back, checked against their annotations. Reading runs no code from the data."""
 
 from __future__ import annotations
 
+import json
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,7 +14,19 @@ DecodeError = msgspec.ValidationError
 
 
 def encode(value: Any) -> Any:
-    return msgspec.to_builtins(value, enc_hook=lambda numpy_scalar: numpy_scalar.item())
+    return msgspec.to_builtins(value, enc_hook=_plain)
+
+
+def to_json(value: Any) -> bytes:
+    """Read it with `json.loads`: msgspec neither writes nor reads a file name that is not UTF-8."""
+    try:
+        return msgspec.json.encode(value, enc_hook=_plain)
+    except UnicodeEncodeError:
+        return json.dumps(encode(value)).encode()
+
+
+def _plain(numpy_scalar: Any) -> Any:
+    return numpy_scalar.item()
 
 
 def decode(schema: type[T], data: Any) -> T:

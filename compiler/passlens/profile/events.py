@@ -115,11 +115,10 @@ class RunEnded:
 
 Event = RunUpdated | SpanUpdated | ProblemFound | CandidateUpdated | ArtifactStored | Warned | Progress | RunEnded
 _TYPES: dict[str, type[Event]] = {kind.__name__: kind for kind in Event.__args__}
-_ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
-def to_line(event: Event) -> str:
-    return _ENCODER.encode({"event": type(event).__name__, **codec.encode(event)}) + "\n"
+def to_line(event: Event) -> bytes:
+    return codec.to_json({"event": type(event).__name__, **vars(event)}) + b"\n"
 
 
 def from_line(line: str | bytes) -> Event:

@@ -165,7 +165,7 @@ class Disturbance:
     waited_s: Amount  # its threads were ready, and had no core
     other_s: Amount  # the processor time of other programs, on the cores that the run may use
     stolen_s: Amount  # a hypervisor gave to other machines, of each core
-    pace_us: Amount | None = None  # of a fixed piece of work beside the quietest rounds: how fast the cores were
+    pace_us: Amount | None = None  # of a fixed piece of work between the rounds: how fast the cores were
     gpu_users: Count | None = None  # other processes
     gpu_clock: Amount | None = None  # as a share of its highest; 1 unless it was throttled
 

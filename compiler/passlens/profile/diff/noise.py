@@ -17,7 +17,7 @@ from passlens.profile.record import Origin, Run
 
 START_JITTER_S = 0.3
 _COMPILE_FLOOR, _GPU_FLOOR, _CPU_FLOOR = 0.10, 0.02, 0.06
-_PACE_EFFECT = 0.8  # a model slows by less than the pace does, since it also waits for memory
+_PACE_EFFECT = 0.9  # a model slows by less than the pace does, since it also waits for memory
 _MOST_DRIFT = 0.35  # beyond this, a machine that has become slower is itself the finding
 _CLOCK_US = 1.0
 _SHORTEST_YARDSTICK_S = 0.002
