@@ -11,7 +11,7 @@ from passlens.flags import kinds
 from passlens.flags.declaration import Declared, option
 from passlens.profile import facts, tradeoff, units
 from passlens.profile.diff.noise import latency_allowance
-from passlens.profile.record import Run, RunState, Verdict
+from passlens.profile.record import Origin, Run, RunState, Verdict
 from passlens.profile.tradeoff import Point
 
 
@@ -83,14 +83,14 @@ def _item_shapes(run: Run) -> dict[str, list[int]]:
 
 
 def rivals(runs: Sequence[Run]) -> list[list[Run]]:
-    """The runs in groups that do the same for each item, in whatever batch. A run with no latency joins its model's."""
+    """The runs in groups that do the same for each item, in whatever batch. One that failed joins its model's."""
     groups: dict[object, list[Run]] = {}
     for run in runs:
         if run.latency_us:
             groups.setdefault(dataclasses.replace(run.workload, shapes=_item_shapes(run), batch=None).key, []).append(
                 run
             )
-    for run in (run for run in runs if not run.latency_us):
+    for run in (run for run in runs if not run.latency_us and run.origin is Origin.LIVE):
         namesakes = [group for group in groups.values() if run.model_name in (group[0].model_name, None)]
         alike = [group for group in namesakes if _item_shapes(group[0]) == _item_shapes(run)]
         if homes := alike or namesakes:

@@ -1,0 +1,56 @@
+"""The schema of a profile. None always means "not measured"; all times of a run are seconds on one clock."""
+
+from passlens.profile.record.figures import QUIET_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
+from passlens.profile.record.inference import Engine, Launch, Segment
+from passlens.profile.record.run import Profile, Run, RunState
+from passlens.profile.record.setting import Compiler, Hardware, ModelInfo, Origin, TensorInfo
+from passlens.profile.record.spans import (
+    BEFORE_LANE,
+    BENCHMARK_LANE,
+    MAIN_LANE,
+    MEASURE_LANE,
+    SEGMENT_LANE,
+    Span,
+    Stage,
+)
+from passlens.profile.record.tuning import UNNAMED, Candidate, Objection, Outcome, Problem, SkipKind, Trial
+from passlens.profile.record.verdicts import Divergence, OutputCheck, Verdict, Verification
+
+__all__ = [
+    "BEFORE_LANE",
+    "BENCHMARK_LANE",
+    "MAIN_LANE",
+    "MEASURE_LANE",
+    "QUIET_ROUNDS",
+    "SEGMENT_LANE",
+    "UNNAMED",
+    "Amount",
+    "Candidate",
+    "Compiler",
+    "Count",
+    "Disturbance",
+    "Divergence",
+    "Engine",
+    "Hardware",
+    "Launch",
+    "ModelInfo",
+    "Objection",
+    "Origin",
+    "Outcome",
+    "OutputCheck",
+    "Problem",
+    "Profile",
+    "Ratio",
+    "Run",
+    "RunState",
+    "Samples",
+    "Segment",
+    "SkipKind",
+    "Span",
+    "Stage",
+    "TensorInfo",
+    "Timing",
+    "Trial",
+    "Verdict",
+    "Verification",
+]

@@ -1,0 +1,47 @@
+"""What verification found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from passlens.profile.record.figures import Ratio
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_RUN = "not_run"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass
+class OutputCheck:
+    """One output against the reference. The errors are None where they are not finite."""
+
+    name: str
+    passed: bool
+    relative_l2: Ratio | None
+    worst_element: Ratio | None
+    limit: Ratio
+    problem: str | None = None
+
+
+@dataclass
+class Divergence:
+    """The first kernel whose result is not the reference's."""
+
+    kernel: str
+    problem: str | None
+    onnx_nodes: list[str]
+    message: str
+
+
+@dataclass
+class Verification:
+    status: Verdict = Verdict.NOT_RUN
+    reference: str | None = None
+    message: str | None = None
+    outputs: list[OutputCheck] = field(default_factory=list)
+    divergence: Divergence | None = None
+    empty: bool = False  # the check was tried, and compared nothing
