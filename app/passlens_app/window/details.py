@@ -114,4 +114,5 @@ def _table(entries: Sequence[tuple[str, object]]) -> str:
 
 def _breakable(text: str) -> str:
     """A table's cell grows to its longest word, so a zero-width space lets configs and hashes break."""
+    text = re.sub(r"(?<=\d) (?=(?:[mµn]?s|[KMG]iB)\b)", "\xa0", text)  # a figure keeps its unit
     return re.sub(r"[^\s,/]{20}(?=\S{4})|,(?=\D\w*=)", "\\g<0>\u200b", text)

@@ -200,7 +200,7 @@ class MainWindow(QMainWindow):
     def _connect(self) -> None:
         self.document.model_changed.connect(self._model_changed)
         self.document.runs_changed.connect(self._update_actions)
-        self.files.inspecting.connect(self.tabs.load)  # meanwhile
+        self.files.inspecting.connect(self.tabs.load_soon)
         self.compiling.busy_changed.connect(self._busy_changed)
         self.compiling.progressed.connect(self.status.show_progress)
         self.compiling.failed.connect(lambda ending: self.show_error(ending.error, ending.traceback))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QTabWidget
 
 from passlens_app.window import menus
@@ -13,6 +13,8 @@ from passlens_app.window.document import Document
 
 if TYPE_CHECKING:
     from passlens_app.window.views.base import View
+
+_PAINT_MS = 80
 
 
 class ViewTabs(QTabWidget):
@@ -40,6 +42,10 @@ class ViewTabs(QTabWidget):
                 actions.append(menus.action(self, title, f"Ctrl+{number}", partial(self.show_view, title)))
             self.loaded.emit(actions)
         return self._views
+
+    def load_soon(self) -> None:
+        """While another process reads a model, but not before the window has been painted."""
+        QTimer.singleShot(_PAINT_MS, self, self.load)
 
     def show_view(self, title: str) -> None:
         self.setCurrentWidget(self.load()[title])

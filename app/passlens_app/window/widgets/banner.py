@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QLabel
 
 from passlens_app.window.widgets.labels import tooltip
 
-_SHOWN, _LONGEST = 2, 240  # the tooltip has the rest
+_LONGEST = 240  # characters
 
 
 class Banner(QLabel):
@@ -20,9 +20,8 @@ class Banner(QLabel):
         self.setMinimumWidth(1)
 
     def show_texts(self, texts: Sequence[str]) -> None:
-        lines = [textwrap.shorten(text, _LONGEST, placeholder=" …") for text in texts[:_SHOWN]]
-        if len(texts) > _SHOWN:
-            lines[-1] += f" (Point here for {len(texts) - _SHOWN} more.)"
-        self.setText("\n".join(lines))
+        """The first, which is the gravest. The tooltip has all."""
+        first = textwrap.shorten(texts[0], _LONGEST, placeholder=" …") if texts else ""
+        self.setText(f"{first} (Point here for {len(texts) - 1} more.)" if len(texts) > 1 else first)
         self.setToolTip(tooltip("\n".join(texts)))
         self.setVisible(bool(texts))
