@@ -5,6 +5,7 @@ run with its problems repeated.
 """
 
 import copy
+import dataclasses
 import itertools
 import subprocess
 import sys
@@ -12,13 +13,16 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+import onnx
 import psutil
+from onnx import helper, numpy_helper
 
 from passlens.profile import file, kernels
 from passlens_app import resources
 from passlens_app.charts.headless import start_qt
 
-CANDIDATES = 20_000
+CANDIDATES, NODES = 20_000, 10_000
 _START = """
 import sys
 from passlens_app.cli import main
@@ -75,16 +79,17 @@ def wait(condition):
     loop.exec()
 
 
-def answering(window, path):
-    from PySide6.QtCore import QPointF, Qt
-
+def timed(action, *arguments):
     from passlens_app.window.application import settle
 
-    def timed(action, *arguments):
-        start = time.perf_counter()
-        action(*arguments)
-        settle()
-        return time.perf_counter() - start
+    start = time.perf_counter()
+    action(*arguments)
+    settle()
+    return time.perf_counter() - start
+
+
+def answering(window, path):
+    from PySide6.QtCore import QPointF, Qt
 
     yield (
         f"open {CANDIDATES:,} candidates",
@@ -102,8 +107,7 @@ def answering(window, path):
     yield "sort (slowest column)", max(sorts), 0.1
     yield "filter (slowest key)", max(filters), 0.1
     window.show_view("Passes")
-    window.views["Passes"].charts.tabs.setCurrentIndex(2)
-    settle()
+    timed(window.views["Passes"].charts.tabs.setCurrentIndex, 2)
     chart = window.views["Passes"].timeline
     yield (
         "zoom (slowest step)",
@@ -112,9 +116,68 @@ def answering(window, path):
     )
 
 
+def large_model(path, named):
+    """Residual blocks of ten nodes. With names they are 40 stages of 25 blocks, each of two modules."""
+    nodes, x = [], "x"
+
+    def add(module, operator, *inputs):
+        name = f"/{module}/{operator}" if named else ""
+        nodes.append(helper.make_node(operator, inputs, [f"t{len(nodes)}"], name))
+        return nodes[-1].output[0]
+
+    for number in range(NODES // 10):
+        block = f"stages.{number // 25}/blocks.{number % 25}"
+        for module in (f"{block}/mixer", f"{block}/mlp"):
+            inner = add(f"{module}/fc1", "Add", add(f"{module}/fc1", "MatMul", x, "w"), "b")
+            x = add(module, "Add", x, add(f"{module}/fc2", "MatMul", add(f"{module}/act", "Relu", inner), "w"))
+    ports = [[helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [8, 8])] for name in ("x", x)]
+    weights = [numpy_helper.from_array(np.ones(shape, np.float32), name) for name, shape in (("w", (8, 8)), ("b", 8))]
+    graph = helper.make_graph(nodes, "large", *ports, weights)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+
+
+def with_costs(graph, path):
+    """A profile of that model, whose products take the kernels and times of the recorded example's launches in turn."""
+    profile = file.load(resources.examples()[0])
+    run, recorded = profile.runs[0], itertools.cycle(profile.runs[0].launches)
+    names = [node.name for node in graph.nodes]
+    fused = (names[start + at : start + end] for start in range(0, NODES, 5) for at, end in ((0, 3), (3, 5)))
+    run.launches = [dataclasses.replace(next(recorded), onnx_nodes=nodes, anchors=nodes[:1]) for nodes in fused]
+    run.graph, profile.runs = graph, [run]
+    file.save(profile, path)
+
+
+def layers(window, folder, named):
+    from PySide6.QtCore import QPointF
+
+    def opened(path):
+        shown = window.document.model
+        window.files.open(path)
+        wait(lambda: window.document.model is not shown)
+        window.show_view("Layers")
+
+    def zoom(key):
+        view.graph.panel.press(key, QPointF(150, 200))
+
+    kind, view = f"{NODES:,} {'named' if named else 'unnamed'} nodes", window.views["Layers"]
+    large_model(model := Path(folder, "large.onnx"), named)
+    yield f"{kind}: open the model", timed(opened, model), 2
+    with_costs(window.document.layers.tree.graph, profile := Path(folder, "layers.passlens"))
+    yield f"{kind}: open a profile", timed(opened, profile), 2
+    if named:
+        paths = [("stages.20", "blocks.12", "mlp", "fc1")[:length] for length in (1, 2, 3, 4, 1)]
+        opening = [timed(view.graph.toggle, path) for path in paths]
+        view.fold.setChecked(False)
+        opening += [timed(view.table.view.expand, view.table.model.index(row, 0)) for row in (0, 20)]
+        yield f"{kind}: expand", max(opening), 0.1
+    yield f"{kind}: zoom", max(timed(zoom, key) for key in "s" * 16 + "w" * 20), 0.1
+    texts = ("m", "ma", "matmul", "stages.31", "t777", "")
+    yield f"{kind}: filter", max(timed(view.table.filter.setText, text) for text in texts), 0.1
+
+
 def compiling(window):
     window.files.open(resources.samples()[0])
-    wait(lambda: window.document.compilable)
+    wait(lambda: window.document.run is None)
     window.bar.target.setCurrentIndex(window.bar.target.findData("cpu"))
     window.bar.mode.setValue(100)
     window.show_view("Kernels")
@@ -149,9 +212,10 @@ def main():
         window = MainWindow(writing, find_devices=False)
         window.show()
         figures += answering(window, path)
+        figures += [*layers(window, folder, named=True), *layers(window, folder, named=False)]
         figures += compiling(window)
     for name, seconds, target in figures:
-        print(f"{name:34} {seconds * 1000:7.0f} ms   target {target * 1000:5.0f} ms{'   MISSED' * (seconds > target)}")
+        print(f"{name:40} {seconds * 1000:7.0f} ms   target {target * 1000:5.0f} ms{'   MISSED' * (seconds > target)}")
     return any(seconds > target for _, seconds, target in figures)
 
 

@@ -522,7 +522,7 @@ def look():
     if window.document.run and window.windowHandle().isExposed():
         timer.stop()
         bar = window.tabs.tabBar()
-        QTest.mouseClick(bar, Qt.MouseButton.LeftButton, pos=bar.tabRect(2).center())
+        QTest.mouseClick(bar, Qt.MouseButton.LeftButton, pos=bar.tabRect(3).center())
         QTest.qWait(300)
         window.screen().grabWindow(window.winId()).save(sys.argv[2])
         print(app.platformName(), window.tabs.currentWidget().title, *{"triton", "onnx"} & set(sys.modules))

@@ -16,7 +16,7 @@ from passlens_app.presentation.layers import Entry, Layers, layer_tip
 from passlens_app.presentation.selection import Selection
 
 _LEVELS = 4  # of modules, below the one that wraps the model
-_MODULE = Swatch("module", colours.MUTED)
+_MODULE = Swatch("layer", colours.MUTED)
 _KINDS = {
     Work.PRODUCT: Swatch("product", colours.BLUE),
     Work.REDUCTION: Swatch("reduction", colours.GREEN),
@@ -35,6 +35,8 @@ def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
     deepest = min(first + levels, max(map(len, tree.graph.modules), default=0))
     rows = [_modules(layers, depth, is_top=depth == first) for depth in range(first, deepest)]
     lanes = [Lane(f"level {number}", blocks, f"level {number}") for number, blocks in enumerate(rows, 1) if blocks]
+    if not tree.has_modules and tree.graph.nodes:
+        lanes = [Lane("nodes", _modules(layers, 0, is_top=True), "nodes")]
     launches = list(_launches(run, layers))
     used = {block.swatch for block in launches}
     return Timeline(
@@ -64,14 +66,15 @@ def stand_out(layers: Layers, selection: Selection) -> list[Hashable]:
 def _stretches(layers: Layers, depth: int, is_top: bool) -> list[tuple[ModulePath, float, float]]:
     """From when to when each module at this depth runs, in microseconds. A shared launch is cut up among its layers.
 
-    With `is_top`, what lies outside the wrapping modules is included under its own innermost module.
+    With `is_top`, what lies outside the wrapping modules is included under its own innermost module. In a
+    model without modules, the nodes stand in for them.
     """
-    tree, now = layers.tree, 0.0
+    tree, has_modules, now = layers.tree, layers.tree.has_modules, 0.0
     stretches: list[tuple[ModulePath, float, float]] = []
     for use, time in zip(tree.uses, tree.use_times, strict=True):
         for owner, share in zip(tree.owners(use), use.shares.values() or [1.0], strict=True):
             start, now = now, now + time * share
-            module = owner.path[:-1] if owner.node else owner.path
+            module = owner.path[:-1] if owner.node and has_modules else owner.path
             outside = module[:depth] != tree.trunk.path
             if not time or not (len(module) > depth or (is_top and module and outside)):
                 continue

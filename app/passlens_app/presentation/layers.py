@@ -11,6 +11,7 @@ from passlens.profile.attribution import Use, Work, work_of
 from passlens.profile.fates import Became, Fates
 from passlens.profile.layers import NO_LAYER, Layer, LayerTree, layer_tree
 from passlens.profile.model_graph import ModulePath
+from passlens.profile.module_paths import common_path
 from passlens.profile.record import Run, RunState
 from passlens.profile.repeats import folded
 from passlens_app.presentation import colours
@@ -96,7 +97,7 @@ class Layers:
         return opened
 
     def search(self, text: str) -> set[ModulePath]:
-        """The layers whose path, node or operator holds the text, and the modules around them."""
+        """The layers whose path, node, operator or kernel holds the text, and the modules around them."""
         found: set[ModulePath] = set()
         text = text.casefold()
         for leaf, words in zip(self.tree.leaves, self._words, strict=True):
@@ -108,7 +109,17 @@ class Layers:
 
     @functools.cached_property
     def _words(self) -> list[str]:
-        return [_names_in(leaf).casefold() for leaf in self.tree.leaves]
+        """All that a filter finds each node by."""
+        names = {place: self.kernel_name(use) for use in self.tree.uses for place in use.shares}
+        return [
+            f"{leaf.full_name}\n{node.name}\n{node.operator}\n{names.get(leaf.place, '')}".casefold()
+            for leaf, node in zip(self.tree.leaves, self.tree.graph.nodes, strict=True)
+        ]
+
+    def words_of(self, layer: Layer) -> str:
+        """Of like blocks, those of all."""
+        members = (layer, *layer.repeats)
+        return "\n".join([self._words[each.place] if each.node else each.full_name.casefold() for each in members])
 
     @functools.cached_property
     def aliases(self) -> dict[str, str]:
@@ -224,20 +235,10 @@ class Entry(NamedTuple):
         return self.layers.tree.share(self.layer)
 
 
-def _names_in(layer: Layer) -> str:
-    """All that a filter finds a layer by."""
-    return "\n".join(
-        f"{each.full_name}\n{each.node.name}\n{each.node.operator}" if each.node else each.full_name
-        for each in layer.repeats or (layer,)
-    )
-
-
 def _seen_from(layer: Layer, other: Layer) -> str:
     """The other's path, from the module that both lie in."""
     own = (layer.repeats[0] if layer.repeats else layer).path
-    pairs = zip(own[:-1], other.path[:-1], strict=False)
-    shared = next((at for at, (a, b) in enumerate(pairs) if a != b), min(len(own), len(other.path)) - 1)
-    return "/".join(other.path[shared:])
+    return "/".join(other.path[len(common_path(own[:-1], other.path[:-1])) :])
 
 
 def outline_rows(layers: Layers, root: Layer, everything: bool) -> Iterator[tuple[int, Entry]]:
@@ -292,17 +293,16 @@ _FIGURES = (
     Column("Time", lambda entry: entry.layer.time_us, 7, units.microseconds),
     Column("Share", lambda entry: entry.share, 6, units.percent, lambda entry: (entry.share or 0, colours.BLUE)),
     Column("Launches", lambda entry: entry.layer.launches or None, 8, str),
-    Column("Build", lambda entry: entry.layer.build_s or None, 6, units.seconds),
-    Column("Tuning", lambda entry: entry.layer.tuning_s or None, 6, units.seconds),
+    Column("Build", lambda entry: entry.layer.build_s or None, 7, units.seconds),
+    Column("Tuning", lambda entry: entry.layer.tuning_s or None, 7, units.seconds),
 )
 _OPERATOR = Column("Operator", lambda entry: entry.layer.node and entry.layer.node.operator, 18, colour=_ink)
 LAYERS = (
-    Column("Layer", lambda entry: entry.name, screen=lambda entry: entry.name, tip=layer_tip, colour=_ink),
+    Column("Layer", lambda entry: entry.layer.full_name, screen=lambda entry: entry.name, tip=layer_tip, colour=_ink),
     _OPERATOR,
     Column("Nodes", lambda entry: None if entry.layer.node else entry.layer.nodes, 7, "{:,}".format),
     *_FIGURES,
     Column("Kernel", lambda entry: entry.kernel or None, 28, colour=_ink),
-    Column("Full name", lambda entry: _names_in(entry.layer), on_screen=False),
 )
 # For a file, in which a row must say where it belongs.
 LAYER_LIST = (
@@ -328,7 +328,10 @@ def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:
     def rows(children: Sequence[Layer]) -> list[Row]:
         if not all(layer.node for layer in children):
             children = sorted(children, key=lambda layer: layer.node is not None and not layer.shares)
-        return [Row(Selection(layer=layer.path), entry(layer), rows(layer.children)) for layer in children]
+        return [
+            Row(Selection(layer=layer.path), entry(layer), rows(layer.children), words=layers.words_of(layer))
+            for layer in children
+        ]
 
     def entry(layer: Layer) -> Entry:
         if not remarks.by_path:

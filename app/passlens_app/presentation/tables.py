@@ -40,11 +40,11 @@ class Row:
     children: list[Row] = field(default_factory=list)
     later: Callable[[], list[Row]] | None = None  # makes the children when the row is first opened
     aliases: str = ""  # further names that a filter finds it by, casefolded; many rows may share one long text
+    words: str | None = None  # all that it is found by, casefolded; by default the texts of its columns
     # Set by the model, as it sorts and filters.
     parent: Row | None = None
     position: int = 0
     visible: list[Row] = field(default_factory=list)
-    words: str | None = None
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 def names_read(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and the values around it that its subgraphs read."""
-    names = list(node.input)
+    names: list[str] = node.input[:]
     for graph in subgraphs(node):
         own = {x.name for x in graph.input} | {x for inner in graph.node for x in inner.output}
         own |= initializer_names(graph)

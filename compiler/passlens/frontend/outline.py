@@ -11,45 +11,46 @@ from passlens.frontend import functions
 from passlens.frontend.describe import distinct_names, operator_name
 from passlens.frontend.model_file import ModelFile
 from passlens.profile import module_paths
-from passlens.profile.model_graph import GraphNode, ModelGraph, ModulePath
+from passlens.profile.model_graph import MAX_WEIGHTS, GraphNode, ModelGraph, ModulePath
 
 _SHAPE_READERS = ("Shape", "Size")
-_MOST_WEIGHTS = 1 << 48
 
 
 def outline(model: ModelFile) -> ModelGraph:
     """A branch, a loop or a call of a function is one node."""
     graph = model.proto.graph
-    protos = list(graph.node)
-    producers = {name: place for place, proto in enumerate(protos) for name in proto.output if name}
+    # Each field is read once: that takes longer than all else here.
+    described = [(proto, proto.output[:]) for proto in graph.node]
+    producers = {name: place for place, (_, results) in enumerate(described) for name in results if name}
     inputs, outputs = {value.name for value in model.inputs}, {value.name for value in graph.output}
     weights = {tensor.name: _elements(tensor) for tensor in graph.initializer}
-    constants = dict(weights)  # how many elements each has, as far as that is known without computing it
+    constants = {"": 0, **weights}  # how many elements each has, as far as that is known without computing it
     nodes, paths = [], []
-    for name, proto in zip(distinct_names(graph), protos, strict=True):
-        read = [value for value in functions.names_read(proto) if value]
-        node = GraphNode(name, operator_name(proto))
-        node.sources = list(dict.fromkeys(producers[value] for value in read if value in producers))
-        node.weights = max((constants[value] for value in read if value in constants), default=0)
-        node.reads_input, node.gives_output = not inputs.isdisjoint(read), not outputs.isdisjoint(proto.output)
-        is_fixed = all(value in constants for value in read) and not node.operator.startswith("Random")
-        node.constant = is_fixed or node.operator in _SHAPE_READERS
+    for name, (proto, results) in zip(distinct_names(graph), described, strict=True):
+        node = GraphNode(name, operator_name(proto), gives_output=not outputs.isdisjoint(results))
         if node.operator == "Constant":
-            node.weights = max((_elements(attribute.t) for attribute in proto.attribute), default=0)
+            node.constant, node.weights = True, _elements(proto.attribute[0].t) if proto.attribute else 0
+        else:
+            read = functions.names_read(proto)
+            sizes = [constants[value] for value in read if value in constants]
+            node.sources = list(dict.fromkeys([producers[value] for value in read if value in producers]))
+            node.weights, node.reads_input = max(sizes, default=0), not inputs.isdisjoint(read)
+            is_fixed = len(sizes) == len(read) and not node.operator.startswith("Random")
+            node.constant = is_fixed or node.operator in _SHAPE_READERS
         if node.constant:
-            constants.update(dict.fromkeys(proto.output, node.weights))
+            constants.update(dict.fromkeys(results, node.weights))
         nodes.append(node)
         paths.append(_stated_path(proto, weights))
     return ModelGraph.of(nodes, _completed(paths, nodes))
 
 
 def _elements(tensor: onnx.TensorProto) -> int:
-    return min(abs(math.prod(tensor.dims)), _MOST_WEIGHTS)
+    return min(abs(math.prod(tensor.dims[:])), MAX_WEIGHTS)
 
 
 def _stated_path(node: onnx.NodeProto, weights: Mapping[str, int]) -> ModulePath | None:
-    metadata = {entry.key: entry.value for entry in node.metadata_props} if node.metadata_props else {}
-    if (path := module_paths.path_in_metadata(metadata)) is not None:
+    metadata = {entry.key: entry.value for entry in entries} if (entries := node.metadata_props) else None
+    if metadata and (path := module_paths.path_in_metadata(metadata)) is not None:
         # The dynamo exporter gives a convolution the scope of the batch norm that it has folded into it.
         if node.op_type == "Conv" and "batch_norm" in metadata.get("namespace", ""):
             return _beside(path, _path_of_weights(node, weights))

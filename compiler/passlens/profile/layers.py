@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +10,7 @@ from functools import cached_property
 from passlens.profile import kernels
 from passlens.profile.attribution import Use, graph_of, uses_of
 from passlens.profile.model_graph import GraphNode, ModelGraph, ModulePath
+from passlens.profile.module_paths import common_path
 from passlens.profile.record import Run
 
 NO_LAYER = "(no layer)"  # has the kernels that name no node of the model
@@ -77,8 +77,7 @@ class LayerTree:
 
     def short_name(self, layer: Layer) -> str:
         """Its path without the modules that wrap the whole model."""
-        pairs = zip(self.trunk.path, layer.path[:-1], strict=False)
-        return "/".join(layer.path[len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))) :])
+        return "/".join(layer.path[len(common_path(self.trunk.path, layer.path[:-1])) :])
 
     def owners(self, use: Use) -> list[Layer]:
         """The layers that its cost goes to."""

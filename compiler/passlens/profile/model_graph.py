@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
 
 ModulePath = tuple[str, ...]  # from the outermost module; empty for the model itself
+MAX_WEIGHTS = 1 << 48
 MAX_DEPTH = 32  # of a path; modules below that are not told apart
 
 
-@dataclass
-class GraphNode:
+class GraphNode(msgspec.Struct, omit_defaults=True):
     name: str
     operator: str
     module: int = 0  # its place in the graph's modules
-    sources: list[int] = field(default_factory=list)  # the places of the nodes whose results it reads
-    weights: int = 0  # the elements of its largest constant operand
+    sources: list[int] = msgspec.field(default_factory=list)  # the places of the nodes whose results it reads
+    weights: Annotated[int, msgspec.Meta(ge=0, le=MAX_WEIGHTS)] = 0  # the elements of its largest constant operand
     constant: bool = False  # its result follows from weights and shapes alone
     reads_input: bool = False
     gives_output: bool = False
@@ -26,12 +29,10 @@ class ModelGraph:
     modules: list[ModulePath]
 
     def __post_init__(self) -> None:
-        count = len(self.nodes)
-        for node in self.nodes:
-            if not 0 <= node.module < len(self.modules) or not all(0 <= source < count for source in node.sources):
-                raise ValueError(f"The node '{node.name}' refers to a node or a module that the graph lacks")
-            if not 0 <= node.weights < 1 << 62:
-                raise ValueError(f"The node '{node.name}' has {node.weights} weights")
+        sources = {source for node in self.nodes for source in node.sources}
+        modules = {node.module for node in self.nodes}
+        if not sources.issubset(range(len(self.nodes))) or not modules.issubset(range(len(self.modules))):
+            raise ValueError("A node refers to a node or a module that the graph lacks")
         if any(len(path) > MAX_DEPTH for path in self.modules):
             raise ValueError(f"A module lies more than {MAX_DEPTH} deep")
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from passlens.profile.model_graph import ModulePath
 
@@ -18,7 +17,12 @@ _OPERATOR = re.compile(r"(?:^|/)(?:node_)?([A-Za-z][A-Za-z0-9]*)[^/]*$")
 def path_in_name(name: str) -> ModulePath | None:
     """`/encoder/layer.3/MatMul`, as TorchScript and TensorFlow write it. Of merged nodes' names, the first counts."""
     module, slash, _ = name.partition(";")[0].rpartition("/")
-    return tuple(filter(None, module.split("/"))) if slash else None
+    return _split(module) if slash else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _split(module: str) -> ModulePath:
+    return tuple(filter(None, module.split("/")))
 
 
 def path_of_weight(name: str) -> ModulePath | None:
@@ -53,19 +57,22 @@ def operator_in_name(name: str) -> str:
     return found[1] if found else ""
 
 
-def common_path(paths: Iterable[ModulePath]) -> ModulePath:
-    shared = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
-    return tuple(names[0] for names in shared)
+def common_path(a: ModulePath, b: ModulePath) -> ModulePath:
+    """Of the innermost module that holds both."""
+    length = min(len(a), len(b))
+    while a[:length] != b[:length]:
+        length -= 1
+    return a[:length]
 
 
 def with_gaps_filled(paths: Sequence[ModulePath | None]) -> list[ModulePath]:
     """A node of no known module goes to the innermost that holds the known nodes before it and after it."""
     filled: list[ModulePath] = []
-    before: ModulePath | None = None
+    before: ModulePath = ()
     for at, path in enumerate(paths):
         if path is not None:
             if gap := at - len(filled):
-                filled += [common_path([before or (), path])] * gap
+                filled += [common_path(before, path)] * gap
             filled.append(path)
             before = path
     return filled + [()] * (len(paths) - len(filled))

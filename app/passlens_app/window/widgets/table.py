@@ -29,7 +29,7 @@ from passlens_app.window.widgets.table_model import BAR_ROLE, AnyIndex, TableMod
 _BAR_OPACITY = 0.35
 _SAMPLED_ROWS = 40  # by whose texts the columns share the width
 _PADDING = 14
-_MOST_OPENED_ROWS = 150  # by a filter; more would be slow, and out of sight
+_MOST_OPENED_ROWS = 70  # by a filter; more would be slow, and out of sight
 
 
 class _CostBars(QStyledItemDelegate):
