@@ -1,5 +1,6 @@
 """Module paths, and a run's costs by layer."""
 
+import dataclasses
 import json
 import zipfile
 
@@ -155,3 +156,15 @@ def test_a_graph_is_saved_and_a_damaged_one_is_refused(tmp_path):
         archive.writestr("profile.json", json.dumps(document))
     with pytest.raises(ProfileError, match="refers to a node"):
         file.load(path)
+
+
+def test_an_attention_goes_to_its_softmax_with_or_without_anchors():
+    program = passlens.compile(
+        next(path for path in resources.samples() if path.stem == "transformer"), mode="eager", target="cpu"
+    )
+    program.close()
+    (run,) = program.profile.runs
+    attention = next(problem.id for problem in run.problems if problem.family == "attention")
+    guessed = dataclasses.replace(run, launches=[dataclasses.replace(each, anchors=[]) for each in run.launches])
+    for each in (run, guessed):
+        assert {owner.node.operator for owner in layer_tree(each).owners_of_problem(attention)} == {"Softmax"}

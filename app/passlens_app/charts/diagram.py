@@ -12,6 +12,7 @@ from PySide6.QtCore import QPointF, QRectF
 from passlens_app.charts.diagram_items import CardsItem, DiagramLook, EdgesItem, FramesItem, OutlinesItem
 from passlens_app.charts.panel import Mark, Panel
 from passlens_app.presentation.figures import Card, Diagram, Rect
+from passlens_app.presentation.graph_layout import HEADER
 
 _SMALLEST, _LEAST_READABLE, _LARGEST = 0.04, 0.72, 2.5  # pixels for each unit of the diagram
 _MARGIN = 12  # pixels
@@ -19,13 +20,14 @@ _ZOOM_KEYS, _PAN_KEYS = {"w": 1.25, "s": 0.8}, {"a": -0.15, "d": 0.15}
 
 
 class DiagramPanel(Panel):
-    HINT = "double-click opens · wheel zooms · drag pans"
+    ASIDE_WIDTH, HINT = 104, "double-click opens"
     figure: Diagram
 
     def __init__(self) -> None:
         super().__init__()
         self.box = pg.ViewBox(self, enableMenu=False, invertY=True)
         self.box.disableAutoRange()
+        self.box.state["wheelScaleFactor"] /= 2
         self._layers = FramesItem(), EdgesItem(), OutlinesItem(), CardsItem()
         for depth, item in enumerate(self._layers):
             item.setZValue(depth)
@@ -43,18 +45,19 @@ class DiagramPanel(Panel):
         figure = self.figure
         if figure.cards is self._cards:
             return
-        before = self._rect_of(figure.pivot) if is_update else None
+        before, earlier_bounds = self._rect_of(figure.pivot) if is_update else None, self._bounds
         self._cards, self._boxes = figure.cards, [*figure.frames, *figure.cards]
         self._places = {box.key: place for place, box in enumerate(self._boxes)}
         rects = np.array([*(box.rect for box in self._boxes), *(rect for rect, _ in figure.ports)], float)
         (left, top), (right, bottom) = rects[:, :2].min(0), (rects[:, :2] + rects[:, 2:]).max(0)
         self._rects, self._bounds = rects[: len(self._boxes)], Rect(left - 24, top, right - left + 48, bottom - top)
+        self._rects[: len(figure.frames), 3] = HEADER  # a frame is clicked by its heading
         for item in self._layers:
             item.load(figure)
         if before and (after := self._rect_of(figure.pivot)):
             self._hold_still(before, after)
-        elif not is_update:
-            self._moved_by_user = False
+        elif self._bounds != earlier_bounds:
+            self._moved_by_user, self._revealed = False, frozenset()
 
     def draw(self, area: QRectF) -> None:
         self.box.setGeometry(area.adjusted(-6, 0, 8, 0))

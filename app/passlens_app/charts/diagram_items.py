@@ -84,12 +84,10 @@ class FramesItem(_Shapes):
 
     def draw(self, canvas: Canvas, seen: Sequence[int], detailed: bool) -> None:
         painter, theme, figure = canvas.painter, self._look.theme, self._look.figure
-        tint = QColor(theme.faint)
-        tint.setAlphaF(0.06)
         for frame in map(figure.frames.__getitem__, seen):
             area = QRectF(*frame.rect)
             painter.setPen(self._border(frame._replace(remark=None)))
-            painter.setBrush(tint)
+            painter.setBrush(QColor(theme.tone(frame.swatch.colour)))
             painter.drawRoundedRect(area, 6, 6)
             if detailed:
                 heading = QRectF(area.left() + 8, area.top() + 2, area.width() - 16, HEADER - 3)

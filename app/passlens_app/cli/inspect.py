@@ -43,6 +43,10 @@ def inspect(
     from passlens.runtime.saved import container
 
     if container.is_saved_program(Path(model)):
+        if graph:
+            raise InputError(
+                f"{model} is a saved program, which holds no graph. Open the model that it was built from."
+            )
         _inspect_program(container.read(Path(model)), values, as_json)
     elif graph:
         _inspect_graph(model, values)

@@ -12,7 +12,8 @@ BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#d9c530"
 ORANGE, RED, PINK, GREY = "#e69f00", "#d55e00", "#cc79a7", "#8b949e"
 VIOLET = "#8a6fd1"  # a ninth, for the ninth stage
 MUTED = "#b9c1cb"  # of what must not draw the eye
-PLAIN = "#eef1f4"  # of a box that has no cost
+PLAIN = "#e9edf1"  # of a box that has no cost
+FRAMES = ("#fefefe", "#f6f7f9")  # which nested frames take in turn
 # From cheap to costly: ColorBrewer's yellow-orange-brown, which differ in lightness too.
 HEAT = ("#fff7bc", "#fee391", "#fec44f", "#fe9929", "#d95f0e")
 # Paul Tol's light palette, which problems take in turn. It is paler than the stages' colours beside it.
@@ -77,5 +78,6 @@ class Theme:
 
 LIGHT = Theme("#f3f4f6", "#ffffff", "#f7f8fa", "#d5d9df", "#1f2328", "#656d76", "#d6e9f8", "#eceef1", BLUE)
 _DARK_TONES = {BLUE: "#1f8ad6", RED: "#ec7423", GREEN: "#12b085", MUTED: "#4b5560", PLAIN: "#30363d"}
+_DARK_TONES |= dict(zip(FRAMES, ("#1b1e22", "#22262b"), strict=True))
 _DARK_TONES |= dict(zip(HEAT, ("#4a4228", "#75591f", "#a8701a", "#e08a1e", "#ffb454"), strict=True))
 DARK = Theme("#24282e", "#1a1d21", "#1f2328", "#3b424b", "#e4e7eb", "#9aa4b0", "#23415f", "#2a2f36", SKY, _DARK_TONES)

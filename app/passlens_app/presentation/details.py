@@ -114,7 +114,7 @@ def layer_sheet(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str 
     tree, run, entry, node = layers.tree, layers.run, Entry(layers, layer), layer.node
     remark = next(filter(None, (remarks.by_path.get(each.path) for each in layer.repeats or (layer,))), None)
     times = tree.problems_of(layer)
-    listed = [f"{layers.labels[id_]}{f': {units.microseconds(us)}' if us else ''}" for id_, us in times.items()]
+    listed = [(units.microseconds(us) if us else "Kernel", layers.labels[problem]) for problem, us in times.items()]
     shared = any(share < _WHOLE for share in layer.shares.values())
     skips = sum(c.outcome.skipped for problem, c in run.candidates() if problem.id in times) if run else 0
     operators = Counter(each.node.operator for each in layer.walk() if each.node and each.nodes)
@@ -130,16 +130,19 @@ def layer_sheet(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str 
         ("Build", compile_cost(layer)),
         ("Skipped", skips and units.counted(skips, "config")),
         ("It was", not layer.shares and layers.where_it_went(layer)),
-        ("Kernels", _first_of(listed)),
-        ("Nodes", ", ".join(f"{count} × {name}" for name, count in operators.most_common())),
+        (
+            "Each has" if len(layer.repeats) > 1 else "Nodes",
+            ", ".join(f"{count}\xa0×\xa0{name}" for name, count in operators.most_common()),
+        ),
         ("Weights", weights and f"{weights:,} in products"),
+        *listed[:_MOST_LISTED],
     ]
     problem = run.problem(problem_id) if run else None
     if problem and len(times) != 1:
         entries = [*entries, ("Code of", layers.labels[problem.id])]
     texts = _texts(problem, _usual_candidate(problem)) if problem else {}
-    every_kernel = [("", "\n".join(listed))] if len(listed) > _MOST_LISTED else []
-    return Sheet(tree.short_name(layer), entries, f"All {len(listed):,} kernels", every_kernel, texts)
+    others = listed[_MOST_LISTED:]
+    return Sheet(tree.short_name(layer), entries, units.counted(len(others), "more kernel"), others, texts)
 
 
 def _first_of(lines: Sequence[str]) -> str:

@@ -66,7 +66,10 @@ def graph_figure(
     return Diagram(
         "Graph" if layout.ports else "Layers in order (no edges were recorded)",
         cards,
-        [card(tree.by_path[path], rect, _MODULE) for path, rect in layout.frames.items()],
+        [
+            card(tree.by_path[path], rect, Swatch("", colours.FRAMES[len(path) % 2]))
+            for path, rect in layout.frames.items()
+        ],
         list(zip(layout.ports, names, strict=False)),
         layout.strokes,
         layout.arrows,
@@ -106,7 +109,9 @@ def _note(layers: Layers, layer: Layer, cost: Cost | None) -> str:
         return f"{units.seconds(seconds)} · {units.percent(seconds / cost.seconds(layers.tree.root))}"
     if cost and (went := layers.where_it_went(layer)):
         return went.partition(" into ")[0]
-    return layer.node.operator if layer.node else units.counted(layer.nodes, "node")
+    if not layer.node:
+        return units.counted(layer.nodes, "node")
+    return "" if layer.name.startswith(layer.node.operator) else layer.node.operator
 
 
 def _names(tensors: Sequence[TensorInfo]) -> str:

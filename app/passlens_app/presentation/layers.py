@@ -89,7 +89,7 @@ class Layers:
         while modules := [layer for layer in closed if any(not child.node for child in layer.children)]:
             largest = max(modules, key=lambda layer: layer.nodes)
             inside = [child for child in largest.children if child.nodes]
-            is_one_of_many = not fold and len(self._folded_by_path[largest.path].repeats) > 1
+            is_one_of_many = largest.name[-1:].isdigit()
             if is_one_of_many or len(closed) + len(inside) > _FIRST_ROWS:
                 break
             opened.append(largest)
@@ -135,7 +135,7 @@ class Layers:
 
     def sole_use(self, layer: Layer) -> int | None:
         """A key for the kernel that computes all of a layer, if one does."""
-        if len(layer.shares) > 1:
+        if len(layer.shares) > 2:  # a copy may prepare its input
             return None
         homes = self.tree.homes
         # A view at a module's edge is often read through by the next kernel.
@@ -323,15 +323,18 @@ def layer_list(run: Run) -> list[Entry]:
 
 
 def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:
-    """In the model's order; but beside modules, the nodes that have no cost come last."""
+    """In the model's order; but among modules, what has no cost comes last."""
 
     def rows(children: Sequence[Layer]) -> list[Row]:
         if not all(layer.node for layer in children):
-            children = sorted(children, key=lambda layer: layer.node is not None and not layer.shares)
+            children = sorted(children, key=comes_last)
         return [
             Row(Selection(layer=layer.path), entry(layer), rows(layer.children), words=layers.words_of(layer))
             for layer in children
         ]
+
+    def comes_last(layer: Layer) -> bool:
+        return not layer.shares if layers.tree.root.shares else layer.node is not None
 
     def entry(layer: Layer) -> Entry:
         if not remarks.by_path:
@@ -345,6 +348,8 @@ def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:
 def totals(layers: Layers) -> str:
     tree = layers.tree
     text = units.counted(len(tree.graph.nodes), "node")
+    if layers.run and layers.run.graph is None:
+        text += " named"
     if tree.root.launches:
         text += f" in {units.counted(tree.root.launches, 'launch', 'launches')}"
     if tree.root.time_us is not None:

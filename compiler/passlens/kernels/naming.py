@@ -73,11 +73,16 @@ def problem_name(fused: ops.Fused) -> str:
 
 
 def anchor_origins(kernel: Node) -> list[str]:
-    """The ONNX nodes behind its products; failing those its reductions; failing those all that computes."""
+    """The ONNX nodes behind its products; failing those its reductions; failing those all that computes.
+
+    An attention is one piece of work, and goes by its softmax.
+    """
     assert isinstance(kernel.op, ops.Fused)
     computing = [node for node in kernel.op.body.nodes if node.inputs and not isinstance(node.op, views.View)]
     products = [node for node in computing if isinstance(node.op, ops.Contraction)]
     reductions = [node for node in computing if isinstance(node.op, ops.Reduce | ops.Softmax | Sort | Scatter)]
+    if kernel.op.anchor is Anchor.ATTENTION:
+        return list(joined_origin(reductions))
     return list(joined_origin(products or reductions or computing))
 
 

@@ -27,7 +27,7 @@ class Work(IntEnum):
     PRODUCT = 3
 
 
-# An attention is known by its softmax: it may store its result in the shape that the next product wants, and name that.
+# An attention goes by its softmax.
 _FAMILIES = {"matmul": Work.PRODUCT, "reduce": Work.REDUCTION, "attention": Work.REDUCTION}
 
 

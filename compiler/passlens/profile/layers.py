@@ -96,9 +96,9 @@ class LayerTree:
 
     @cached_property
     def homes(self) -> dict[int, Use]:
-        """The kernel that computes each node, by the node's place. A view that several read through has the first."""
+        """The kernel that computes each node, by its place: the last that it pays for, or else the first to name it."""
         named = {place: use for use in reversed(self.uses) for place in use.nodes}
-        return named | {place: use for use in reversed(self.uses) for place in use.shares}
+        return named | {place: use for use in self.uses for place in use.shares}
 
     @cached_property
     def trunk(self) -> Layer:

@@ -35,7 +35,6 @@ def costliest_layers(tree: LayerTree) -> list[Layer]:
 class _Folder:
     def __init__(self, tree: LayerTree) -> None:
         self._tree = tree
-        self._has_weights = any(node.weights for node in tree.graph.nodes)
         self._builds: dict[Layer, Hashable] = {}
 
     def fold(self, members: Sequence[Layer], path: ModulePath, parent: Layer | None) -> Layer:
@@ -86,7 +85,7 @@ class _Folder:
         return names
 
     def _build(self, layer: Layer) -> Hashable:
-        """What like blocks agree in: the modules that have products, and the weights of those."""
+        """What like blocks agree in: the modules that have products, and the sizes of those."""
         if layer not in self._builds:
             if layer.node:
                 self._builds[layer] = (self._size(layer.place),) if work_of(layer.node.operator) is Work.PRODUCT else ()
@@ -99,11 +98,10 @@ class _Folder:
         return self._builds[layer]
 
     def _size(self, place: int) -> Hashable:
-        """Without a recorded graph no weights are known, but a problem's name has its sizes."""
-        if self._has_weights:
-            return self._tree.graph.nodes[place].weights
-        use = self._tree.homes.get(place)
-        return use.problem.name if use and use.problem else None
+        """The name of one of Passlens's problems has its sizes. Another compiler's may differ in every block."""
+        run, use = self._tree.run, self._tree.homes.get(place)
+        sizes = use.problem.name if run and run.is_own and use and use.problem else None
+        return self._tree.graph.nodes[place].weights, sizes
 
 
 def _by_role(siblings: Sequence[Layer]) -> dict[Hashable, Layer]:

@@ -68,7 +68,7 @@ class KernelsView(View):
         self.tables.show_tab(self._segment_page, bool(run.segments))
 
     def resizeEvent(self, event: object) -> None:
-        self.table.hide_columns(["Kernel"] if self.width() < _ALL_COLUMNS_WIDTH else [])
+        self.table.hide_columns(["Layers"] if self.width() < _ALL_COLUMNS_WIDTH else [])
 
     def show_selection(self, run: Run) -> None:
         """Until a kernel is selected, the candidates are those of the costliest."""

@@ -36,11 +36,11 @@ class GraphChart(Chart):
         self._arranger: GraphArranger | None = None
         self._layout = GraphLayout()
         self._marked: Sequence[Layer] = ()
-        self._text, self._is_new = "", True
+        self._text = ""
         self.addAction("Close All Modules", self.close_all)
 
     def forget(self) -> None:
-        self._shown, self._arranger, self._marked, self._is_new = None, None, (), True
+        self._shown, self._arranger, self._marked = None, None, ()
 
     def show_layers(self, layers: Layers, cost: Cost | None, remarks: Remarks, model: ModelInfo | None) -> None:
         """The boxes stay where they are while the graph is the same, as it is in every run of a model."""
@@ -68,7 +68,7 @@ class GraphChart(Chart):
 
     def close_all(self) -> None:
         if self._shown:
-            self.opened, self._is_new = {layer.path for layer in self._shown.layers.tree.trunk.lineage()}, True
+            self.opened = {layer.path for layer in self._shown.layers.tree.trunk.lineage()}
             self._rearrange(None)
 
     def find_text(self, text: str) -> None:
@@ -76,13 +76,6 @@ class GraphChart(Chart):
         self._text = text
         if isinstance(self.figure, Diagram):
             self.show_figure(self._filtered(self.figure))
-
-    def redraw(self, pixel_ratio: float | None = None) -> None:
-        super().redraw(pixel_ratio)
-        if self._is_new and self._shown:
-            self._is_new = False
-            if not self.selected:
-                self.panel.reset()
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         """The menu is about the box under the pointer."""
