@@ -81,7 +81,7 @@ def key_of(change: Change) -> Selection | None:
 
 def changes_figure(title: str, changes: Sequence[Change]) -> Figure:
     bars = [Bar(key_of(c), c.name, c.delta, _swatch(c.delta), document.signed(c.delta)) for c in changes if c.delta]
-    return time_bars(title, "change", bars, "These times are the same in both runs, or were not measured.")
+    return time_bars(title, "change", bars, "These times are the same, were not measured, or are of two compilers.")
 
 
 def comparison_report(comparisons: Sequence[Comparison]) -> Report:
@@ -109,12 +109,13 @@ def comparison_report(comparisons: Sequence[Comparison]) -> Report:
 
 def _report(comparison: Comparison) -> Report:
     base, new, listings = comparison.base, comparison.new, document.listings(comparison)
+    caveats = document.caveats(comparison, with_warnings=False)  # the alarms have those
     figures = [causes_figure(comparison), *(changes_figure(title, changes) for title, changes in listings.items())]
     return Report(
         f"Comparison: {new.model.name}" if new.model else "Comparison",
         f"{document.name_of(base)}  →  {document.name_of(new)}",
         headline_tiles(comparison),
-        [Finding(verdict(comparison)), *both_alarms(comparison), *map(Finding, document.caveats(comparison))],
+        [Finding(verdict(comparison)), *both_alarms(comparison), *map(Finding, caveats)],
         [figure for figure in figures if not figure.notice],
         [Listing(title, CHANGES, changes, PRINTED_ROWS) for title, changes in listings.items() if changes],
         [(name, f"{before} → {after}") for name, (before, after) in comparison.differences.items()],

@@ -10,6 +10,7 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QComboBox, QInputDialog, QSizePolicy, QSlider, QToolBar, QWidget
 
 from passlens.architecture import GPUS
+from passlens.compilers import choice
 from passlens.flags.declaration import flags_of
 from passlens.options import Mode, Options, Precision
 from passlens.profile.record import Run
@@ -32,7 +33,7 @@ class CompileBar(QToolBar):
         self._settings = settings
         self._diagnosis: dict[str, Any] = {}
         self.compiler = CompilerList(settings)
-        self.compiler.chosen.connect(self.changed)
+        self.compiler.chosen.connect(self._list_targets)
         self.target, self.precision = QComboBox(minimumContentsLength=14, maxVisibleItems=24), QComboBox()
         self.target.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.precision.addItems([*Precision, "fp16,bf16", "native,fp16,bf16"])
@@ -94,7 +95,9 @@ class CompileBar(QToolBar):
         self._list_targets()
 
     def _list_targets(self) -> None:
-        auto, hosts = self._diagnosis.get("auto"), self._settings.listed("hosts")
+        # Another compiler makes its own choice of device.
+        auto = self._diagnosis.get("auto") if self.compiler.choices()["compiler"] == choice.PASSLENS else None
+        hosts = self._settings.listed("hosts")
         entries = {"auto": f"auto ({auto})" if auto else "auto"}
         for check in self._diagnosis.get("checks", ()):
             if check["target"]:

@@ -134,6 +134,18 @@ def test_the_users_python_needs_nothing_of_passlens(profile, small_model, tmp_pa
     assert (run.error, run.verification.status, len(run.launches)) == (None, Verdict.PASSED, 2)
 
 
+def test_a_session_that_logs_its_inferences_is_not_the_one_that_is_timed(profile, small_model, tmp_path):
+    patch = """import onnxruntime as o, time
+run = o.InferenceSession.run_with_iobinding
+def logging(session, binding):
+    if session.get_session_options().log_severity_level == 0:
+        print("launch kernel", file=sys.stderr, flush=True)
+        time.sleep(0.1)
+    run(session, binding)
+o.InferenceSession.run_with_iobinding = logging"""
+    assert profile("onnxruntime", small_model, other_python(tmp_path, patch), threads=1, **ROWS).latency_us < 1e5
+
+
 def test_a_python_without_it_says_so(profile, small_model, tmp_path):
     run = profile("onnxruntime", small_model, other_python(tmp_path, "sys.path.pop()"), **ROWS)
     assert "cannot import onnxruntime" in run.error

@@ -66,7 +66,10 @@ def test_three_compilers_stand_on_one_curve_and_compare(passlens_command, replay
     comparison = Comparison(runs[0], runs[1])
     assert document.to_json(comparison)["verdict"].startswith("This holds onnxruntime against passlens.")
     assert sum(cause.seconds for cause in comparison.causes) == pytest.approx(comparison.compile_time.delta)
-    assert gate.Limit.parse("compile-time=20%").breach(Comparison(runs[1], runs[2]))
+    assert comparison.layers
+    assert not Comparison(runs[2], runs[1]).layers  # this MIGraphX names no nodes
+    undisturbed = dataclasses.replace(runs[2], compile_disturbance=None)
+    assert gate.Limit.parse("compile-time=20%").breach(Comparison(runs[1], undisturbed))
     with pytest.raises(ProfileError, match="ONNX Runtime reports none"):
         gate.Limit.parse("skipped=0").breach(comparison)
 

@@ -85,7 +85,9 @@ class CompareView(View):
         for widget in (self.summary, self.headline, self._details, self.save_button):
             widget.setVisible(comparison is not None)
         self._alone.setVisible(comparison is None)
-        self.caveats.setText(" ".join(rows.caveats(comparison, with_sources=False)) if comparison else "")
+        # The sources and the warnings stand above the view.
+        caveats = rows.caveats(comparison, with_sources=False, with_warnings=False) if comparison else []
+        self.caveats.setText(" ".join(caveats))
         self.caveats.setVisible(bool(self.caveats.text()))
         if comparison:
             self._show(comparison)

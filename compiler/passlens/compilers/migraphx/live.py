@@ -119,7 +119,9 @@ class _Session:
         run = mirror.update()
         if recorder.run.hardware and recorder.run.hardware.device is None:
             run.unknown = {what: how for what, how in run.unknown.items() if what not in ("latency", "kernel times")}
-        recorder.emit(RunUpdated(unknown=run.unknown, command_s=run.command_s))
+        # The timing is too short to watch by itself, so the whole command stands for it.
+        disturbance = mirror.watch.disturbance() if run.latency else None
+        recorder.emit(RunUpdated(unknown=run.unknown, command_s=run.command_s, timing_disturbance=disturbance))
         benchmarked = any(candidate.timing for _, candidate in run.candidates())
         if SKIP_BENCHMARKING in self._environment and (benchmarked or SKIP_BENCHMARKING in reader.now.unused_variables):
             recorder.warn(
@@ -158,7 +160,7 @@ class _Mirror:
         self._reader, self._recorder = reader, recorder
         self._sent: dict[str, tuple[Problem, int]] = {}  # with its uses, which alone change once it is tuned
         self._building_since: float | None = None
-        self._watch: LoadWatch | None = LoadWatch()
+        self.watch = LoadWatch()
 
     def update(self) -> Run:
         now, recorder = self._reader.now, self._recorder
@@ -174,8 +176,8 @@ class _Mirror:
         update = RunUpdated(spans=run.spans, compile_s=run.compile_s, launches=run.launches, latency=run.latency)
         if now.tuning.architecture:
             update.target = run.target
-        if self._watch and run.compile_s is not None:
-            update.compile_disturbance, self._watch = self._watch.disturbance(), None
+        if run.compile_s is not None and recorder.run.compile_s is None:
+            update.compile_disturbance = self.watch.disturbance()
         recorder.emit(update)
         if now.reporting or run.compile_s is not None:
             recorder.progress("MIGraphX is timing the model", timing_cpu=recorder.run.on_cpu)

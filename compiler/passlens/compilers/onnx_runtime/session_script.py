@@ -25,8 +25,6 @@ class Server:
 
         self._runtime = onnxruntime
         self._placed: dict[str, Any] | None = None  # the inputs on the device
-        self._quiet = onnxruntime.RunOptions()
-        self._quiet.log_severity_level = _ERRORS_ONLY
 
     def describe(self) -> dict[str, Any]:
         runtime = self._runtime
@@ -56,10 +54,11 @@ class Server:
         except Exception:  # strings cannot be bound, and not every build can allocate on its provider's device
             self._device, self._placed = "cpu", None
         # Not through the binding, which crashes when it copies out strings.
-        results = zip(self._session.get_outputs(), self._session.run(None, arrays, self._quiet))  # noqa: B905
+        results = zip(self._session.get_outputs(), self._session.run(None, arrays))  # noqa: B905
         saved: list[Any] = []
         places = {output.name: _set_aside(value, saved) for output, value in results}
         np.savez(outputs, *saved)
+        self._keep_quiet()
         return {"outputs": places, "device": self._device}
 
     def time(self, count: int) -> list[float]:
@@ -86,6 +85,14 @@ class Server:
         self.time(count)
         return str(self._session.end_profiling())
 
+    def _keep_quiet(self) -> None:
+        """Some versions log each node that a verbose session runs. A RunOptions would stop that, at 40 µs a call."""
+        logged = os.fstat(sys.stderr.fileno()).st_size
+        self.time(1)
+        if os.fstat(sys.stderr.fileno()).st_size > logged:
+            del self._session
+            self._session = self._new_session(self._options(_ERRORS_ONLY))
+
     def _options(self, log_level: int) -> Any:
         options, settings = self._runtime.SessionOptions(), self._settings
         options.log_severity_level = log_level
@@ -104,14 +111,14 @@ class Server:
     def _inference(self) -> Callable[[], object]:
         """Bound afresh, since an output's shape may change from one inference to the next."""
         if self._placed is None:
-            return functools.partial(self._session.run, None, self._arrays, self._quiet)
+            return functools.partial(self._session.run, None, self._arrays)
         binding = self._session.io_binding()
         for name, value in self._placed.items():
             binding.bind_ortvalue_input(name, value)
         for output in self._session.get_outputs():
             binding.bind_output(output.name, self._device)
         binding.synchronize_inputs()
-        return functools.partial(self._session.run_with_iobinding, binding, self._quiet)
+        return functools.partial(self._session.run_with_iobinding, binding)
 
 
 def _set_aside(value: Any, saved: list[Any]) -> Any:

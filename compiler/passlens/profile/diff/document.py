@@ -65,15 +65,16 @@ def amount(cause: Cause) -> str:
 
 
 def listings(comparison: Comparison) -> dict[str, list[changes.Change]]:
-    """By title; the largest change first. Of two compilers only the layers match, so they lead."""
+    """By title; the largest change first. Of two compilers only the layers match, so the other lists are empty."""
     base, new = comparison.base, comparison.new
-    found = {
+    if base.compiler.name != new.compiler.name:
+        return {LAYERS: comparison.layers, PASSES: [], PROBLEMS: [], KERNELS: []}
+    return {
         PASSES: changes.pass_changes(base, new),
         PROBLEMS: changes.problem_changes(base, new),
         LAYERS: comparison.layers,
         KERNELS: changes.kernel_changes(base, new),
     }
-    return {LAYERS: comparison.layers, **found} if base.compiler.name != new.compiler.name else found
 
 
 def main_causes(causes: Sequence[Cause]) -> list[Cause]:
@@ -129,12 +130,13 @@ def _skipped(run: Run) -> int | None:
     return count(run, lambda candidate: candidate.outcome.skipped) if run.reports_tuning else None
 
 
-def caveats(comparison: Comparison, with_sources: bool = True) -> list[str]:
+def caveats(comparison: Comparison, with_sources: bool = True, with_warnings: bool = True) -> list[str]:
     """Where the figures come from if not from Passlens, and what is missing from them."""
     notes = []
     for side, run in (("Baseline", comparison.base), ("New", comparison.new)):
         notes += [f"{side}: {text}." for text in (run.source if with_sources else None, run.error) if text]
-        notes += [f"{side}: {warning}" for warning in trust.warnings(run)]
+        if with_warnings:
+            notes += [f"{side}: {warning}" for warning in trust.warnings(run)]
     notes += side_by_side.notes([comparison.base, comparison.new])
     for name, run, other in (
         ("baseline", comparison.base, comparison.new),

@@ -16,7 +16,8 @@ _ALONE = 0.75  # of the change in like blocks: one that has this much is named b
 def layer_changes(base: Run, new: Run) -> list[Change]:
     """Seconds in one inference, of the innermost modules. Like blocks are summed, and listed below their sum."""
     before, after = _tree(base, new), _tree(new, base)
-    if any(tree.root.time_us is None or not tree.graph.nodes for tree in (before, after)):
+    # If one run's kernels name no nodes, every layer of the other would pass for new.
+    if any(tree.root.time_us is None or not any(use.nodes for use in tree.uses) for tree in (before, after)):
         return []
     return largest_first(list(_below(folded(after), before, after)))
 
