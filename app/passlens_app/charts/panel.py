@@ -52,7 +52,7 @@ class Panel(pg.GraphicsWidget):
         if (width := legend.width_of(swatches)) <= beside_title:
             self.draw(inner)
             reserved = self.ASIDE_WIDTH if self.aside or self.HINT else 0
-            self._legend.setPos(inner.right() - reserved - width, 8)
+            self._legend.setPos(inner.right() - reserved - width, 8.5)
         else:
             self.draw(inner.adjusted(0, height + 2, 0, 0))
             self._legend.setPos(inner.left(), inner.top() - 2)
