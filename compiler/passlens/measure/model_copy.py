@@ -6,7 +6,6 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,34 +33,35 @@ class ModelCopy:
         self.opset, self.folder, self._values = model.opset, model.path and model.path.parent, values or {}
         self.needs_one_thread = False  # for a result that depends on the order of the work
         self.weights: dict[str, Array] = {}
-        rest, rest_data = copy.deepcopy(model.proto), []
-        del rest.graph.initializer[:]
-        declared = {value.name for value in rest.graph.input}
-        for tensor, raw in itertools.zip_longest(model.proto.graph.initializer, model.raw_data):
-            if tensor.data_type in FLOAT_TYPES and math.prod(tensor.dims) >= _FED_ELEMENTS:
-                self.weights[tensor.name] = model.array(tensor, raw)
-                if tensor.name not in declared:
-                    rest.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-            else:
-                rest.graph.initializer.append(tensor)
-                rest_data.append(raw)
-        # Quantised weights that are too many for one message stay in their files, for ONNX Runtime to find.
-        outside = [tensor for tensor in rest.graph.initializer if tensor.data_location == TensorProto.EXTERNAL]
-        too_many = sum(math.prod(tensor.dims) for tensor in outside) > _MOST_COPIED_ELEMENTS
-        self.proto = rest
-        for tensor, raw in zip(rest.graph.initializer, rest_data, strict=True):
-            if not (
-                too_many and tensor.data_location == TensorProto.EXTERNAL and math.prod(tensor.dims) >= _FED_ELEMENTS
-            ):
-                model.fill(tensor, raw)
+        self.types: dict[str, int] = {}  # during an edit, those of the tensors from before it
+        self._numbers = itertools.count()
+        self.proto = copy.deepcopy(model.proto)
         self.proto.ir_version = max(self.proto.ir_version, 4)  # before that, each initializer is an input too
         self.graph = self.proto.graph
-        self._numbers = itertools.count()
+        self._take_weights(model)
 
-    @cached_property
-    def types(self) -> dict[str, int]:
-        """The element type of each tensor for which it can be told. What `add` makes of a type is not listed."""
-        graph = onnx.shape_inference.infer_shapes(self.proto).graph
+    def _take_weights(self, model: ModelFile) -> None:
+        tensors, declared = model.proto.graph.initializer, {value.name for value in self.graph.input}
+        # Quantised weights that are too many for one message stay in their files, for ONNX Runtime to find.
+        too_many = sum(math.prod(x.dims) for x in tensors if x.data_type not in FLOAT_TYPES) > _MOST_COPIED_ELEMENTS
+        del self.graph.initializer[:]
+        for tensor, raw in itertools.zip_longest(tensors, model.raw_data):
+            is_large = math.prod(tensor.dims) >= _FED_ELEMENTS
+            if is_large and tensor.data_type in FLOAT_TYPES:
+                self.weights[tensor.name] = model.array(tensor, raw)
+                if tensor.name not in declared:
+                    self.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+                continue
+            self.graph.initializer.append(tensor)
+            if not (is_large and too_many and tensor.data_location == TensorProto.EXTERNAL):
+                model.fill(self.graph.initializer[-1], raw)
+
+    def infer_types(self) -> dict[str, int]:
+        """The element type of each tensor for which it can be told."""
+        try:
+            graph = onnx.shape_inference.infer_shapes(self.proto).graph
+        except onnx.shape_inference.InferenceError:
+            graph = self.graph
         found = {x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)}
         found |= {tensor.name: tensor.data_type for tensor in graph.initializer}
         imported = {name: helper.np_dtype_to_tensor_dtype(node.dtype.numpy) for name, node in self._values.items()}
@@ -73,8 +73,7 @@ class ModelCopy:
     def edit(self, change: Callable[[onnx.NodeProto], None]) -> None:
         """Shows each node of the main graph to `change`, which must `keep` it or `add` others in its place."""
         nodes = [copy.deepcopy(node) for node in self.graph.node]
-        self.__dict__.pop("types", None)
-        _ = self.types  # while the graph is whole
+        self.types = self.infer_types()
         del self.graph.node[:]
         for node in nodes:
             change(node)

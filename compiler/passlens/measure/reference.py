@@ -102,8 +102,9 @@ def by_onnx_reference(model: ModelCopy, inputs: Mapping[str, Array]) -> Answer:
 def _bfloat16_outputs_as_float32(model: ModelCopy, proto: onnx.ModelProto) -> list[str]:
     """ONNX Runtime cannot give NumPy that type. Returns their names."""
     names = []
+    inferred = {} if all(output.type.tensor_type.elem_type for output in proto.graph.output) else model.infer_types()
     for output in proto.graph.output:
-        if (output.type.tensor_type.elem_type or model.types.get(output.name)) == onnx.TensorProto.BFLOAT16:
+        if (output.type.tensor_type.elem_type or inferred.get(output.name)) == onnx.TensorProto.BFLOAT16:
             names.append(output.name)
             output.CopyFrom(onnx.helper.make_empty_tensor_value_info(model.new_name()))
             proto.graph.node.append(onnx.helper.make_node("Cast", names[-1:], [output.name], to=onnx.TensorProto.FLOAT))

@@ -71,7 +71,8 @@ def _resize(model: ModelCopy, node: onnx.NodeProto) -> str | None:
 
 def _exact_nearest(model: ModelCopy, node: onnx.NodeProto) -> str | None:
     """Where sizes are given, the positions are fractions, which float32 can tip over a boundary."""
-    given, x, before, after = attributes_of(node), node.input[0], *map(model.shape, (node.input[0], node.output[0]))
+    given, x = attributes_of(node), node.input[0]
+    before, after = model.shape(x), model.shape(node.output[0])
     rule = given.get("coordinate_transformation_mode", b"half_pixel")
     by_sizes = len(node.input) > 3 and model.shape(node.input[3]) not in (None, (0,))
     stretches = given.get("keep_aspect_ratio_policy", b"stretch") == b"stretch"

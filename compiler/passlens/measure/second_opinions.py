@@ -14,7 +14,7 @@ from passlens.measure.near_ties import NearTies
 from passlens.measure.reference import ONNX_RUNTIME, Answer, NoReference
 from passlens.measure.references import References
 from passlens.measure.widening import widen
-from passlens.profile.record import Verdict, Verification
+from passlens.profile.record import OutputCheck, Verdict, Verification
 
 # Where float32 itself misses the limit, two right results can differ in their errors by this factor.
 _AS_INEXACT = 4
@@ -47,26 +47,26 @@ def _in_float64(references: References, outputs: Outputs, usual: Answer, limit: 
         return None
     # Where both have left the range of the model's type in the same way, that is the model's answer.
     exact = {name: _with_shared_overflows(x, outputs[name], usual.outputs[name]) for name, x in wide.outputs.items()}
-    theirs = verify(usual.outputs, exact, limit, wide.reference)
-    errors = [check.relative_l2 for check in theirs.outputs if check.relative_l2]
-    finite = all(check.passed or check.relative_l2 for check in theirs.outputs)
-    off = (
-        f"is itself off by {max(errors):.2g}" if errors and finite else "gives another answer in the model's own types"
-    )
-    if passed := _passes(
-        outputs, Answer(wide.reference, exact), limit, f"the reference {off}, so it was run in float64"
-    ):
-        return passed
-    ours = verify(outputs, exact, limit, wide.reference)
-    for own, other in zip(ours.outputs, theirs.outputs, strict=True):
-        errors_known = own.relative_l2 is not None and other.relative_l2 is not None
-        comparable = errors_known and (own.relative_l2 or 0) <= _AS_INEXACT * (other.relative_l2 or 0)
-        if not own.passed and (other.passed or not comparable):
-            return None
-    message = (
-        f"on these inputs the model magnifies rounding errors. Beside float64, {ours.message}, and the reference {off}"
-    )
-    return dataclasses.replace(ours, status=Verdict.INCONCLUSIVE, message=message)
+    ours, theirs = (verify(each, exact, limit, wide.reference) for each in (outputs, usual.outputs))
+    if ours.status is Verdict.PASSED:
+        return dataclasses.replace(ours, message=f"{_own_error(theirs)}, so it was run in float64")
+    if all(own.passed or _misses_alike(own, other) for own, other in zip(ours.outputs, theirs.outputs, strict=True)):
+        message = f"the model magnifies rounding errors. Beside float64, {ours.message}, and {_own_error(theirs)}"
+        return dataclasses.replace(ours, status=Verdict.INCONCLUSIVE, message=message)
+    return None
+
+
+def _own_error(beside_float64: Verification) -> str:
+    errors = [check.relative_l2 for check in beside_float64.outputs]
+    if None in errors or not any(errors):
+        return "the reference gives another answer in the model's own types"
+    return f"the reference is itself off by {max(filter(None, errors)):.2g}"
+
+
+def _misses_alike(ours: OutputCheck, theirs: OutputCheck) -> bool:
+    if theirs.passed or ours.relative_l2 is None or theirs.relative_l2 is None:
+        return False
+    return ours.relative_l2 <= _AS_INEXACT * theirs.relative_l2
 
 
 def _with_shared_overflows(exact: Array, ours: Array, theirs: Array) -> Array:
@@ -83,14 +83,21 @@ def _by_the_other_reference(
         return None
     difference = verify(other.outputs, usual.outputs, limit, usual.reference).message or "it is close to the limit"
     passed = _passes(outputs, other, limit, f"the references disagree: beside ONNX Runtime's, {difference}")
-    widened = references.by_onnx_reference(widened=True) if passed and DType.F16 in references.example.dtypes else None
     beside_usual = verify(outputs, usual.outputs, limit, usual.reference)
     floats_differ = any(check.relative_l2 for check in beside_usual.outputs if not check.passed)
-    if floats_differ and widened and _passes(widened.outputs, usual, limit, ""):
+    if passed and floats_differ and _float16_is_why(references, usual, limit):
         # Right by the letter, but not what anyone wants of the model.
         message = f"{beside_usual.message}. onnx.reference, which rounds to float16 at every step, differs alike"
         return dataclasses.replace(beside_usual, status=Verdict.INCONCLUSIVE, message=message)
     return passed
+
+
+def _float16_is_why(references: References, usual: Answer, limit: float) -> bool:
+    """Whether the references agree once onnx.reference computes in float32, as ONNX Runtime does."""
+    widened = references.by_onnx_reference(widened=True) if DType.F16 in references.example.dtypes else None
+    if widened is None:
+        return False
+    return verify(widened.outputs, usual.outputs, limit, usual.reference).status is Verdict.PASSED
 
 
 def _apart_from_near_ties(references: References, outputs: Outputs, usual: Answer, limit: float) -> Verification | None:

@@ -83,5 +83,5 @@ def _cropped(image: Node, before: Shape, sizes: Shape) -> Node:
 
 def _fitted(x: Node, axis: int, start: int, size: int) -> Node:
     """`size` elements along an axis from `start`, with zeros past its end."""
-    room = [max(start + size - x.shape[axis], 0) * (other == axis) for other in range(x.rank)]
+    room = [max(start + size - x.shape[axis], 0) if other == axis else 0 for other in range(x.rank)]
     return build.slice_axis(build.pad(x, [0] * x.rank, room), axis, start, size)

@@ -49,7 +49,8 @@ class Geometry:
         for size, (tap, stride, dilation, low, high) in zip(sizes, self.axes(), strict=True):
             span = (tap - 1) * dilation + 1
             count = math.ceil((size + low + high - span) / stride) + 1
-            count -= (count - 1) * stride >= size + low
+            if (count - 1) * stride >= size + low:
+                count -= 1
             after.append(max((count - 1) * stride + span - size - low, 0))
         return dataclasses.replace(self, after=tuple(after))
 
