@@ -27,6 +27,7 @@ from passlens.processes import usable_cores
 from passlens.profile import file, trust
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.diff.gate import Limit
+from passlens.profile.disturbance import slower_cores
 from passlens.profile.events import RunEnded
 from passlens.profile.record import Run, RunState
 from passlens.profile.recorder import Recorder
@@ -103,19 +104,27 @@ def slower(timer: Callable[..., list[float]]) -> Callable[..., list[float]]:
 def judge(folder: Path) -> None:
     runs = {group: [file.load(path).runs[0] for path in sorted(folder.glob(f"{group}-*"))] for group in GROUPS}
     busy = runs["mixed"][1::2]
+    slowed = list(itertools.product(runs["idle"], runs["slower"]))
     both = [LATENCY, COMPILE_TIME]
     rows = [
         ("Identical, idle", itertools.permutations(runs["idle"], 2), both),
         ("Identical, every core busy in half", itertools.permutations(runs["mixed"], 2), both),
-        ("15% slower, idle", itertools.product(runs["idle"], runs["slower"]), [LATENCY]),
+        ("15% slower, idle", slowed, [LATENCY]),
+        ("Those of them in which the cores kept their pace to 10%", filter(at_one_pace, slowed), [LATENCY]),
         ("Eightfold compile time, busy", itertools.product(runs["mixed"], runs["longer"]), [COMPILE_TIME]),
     ]
     print("| Runs | Pairs | Tripped | Inconclusive | Passed |\n|---|---|---|---|---|")
     for title, pairs, limits in rows:
         tally = Counter(outcome(base, new, limits) for base, new in pairs)
         print(f"| {title} | {tally.total()} | {tally['tripped']} | {tally['inconclusive']} | {tally['passed']} |")
+    latencies = [run.latency_us for run in runs["idle"]]
+    print(f"The identical idle runs took {min(latencies):.0f} to {max(latencies):.0f} µs.")
     for name, group in (("idle", runs["idle"] + runs["mixed"][::2] + runs["slower"]), ("busy", busy + runs["longer"])):
         print(f"{sum(bool(trust.warnings(run)) for run in group)} of {len(group)} {name} runs carry a warning.")
+
+
+def at_one_pace(pair: tuple[Run, Run]) -> bool:
+    return all((slower_cores(*order) or 0) <= 0.1 for order in itertools.permutations(pair))
 
 
 def outcome(base: Run, new: Run, limits: list[Limit]) -> str:

@@ -14,7 +14,10 @@ from rich.table import Table
 from passlens.errors import ProfileError
 from passlens.outputs import check_output
 from passlens.profile import shortlist, units
+from passlens.profile.diff.document import name_of
+from passlens.profile.disturbance import compile_was_disturbed
 from passlens.profile.record import Run
+from passlens_app.cli.output import complain
 from passlens_app.files import TUNE_LIST, write_file
 from passlens_app.opening import open_runs
 from passlens_app.terminal.text import add_row, console, table
@@ -51,6 +54,11 @@ def tune_list(
     }
     write_file(output, json.dumps(document, indent=2) + "\n")
     console().print(_summary(lists, within))
+    for run in runs:
+        if compile_was_disturbed(run):
+            complain(
+                f"The machine was busy while {name_of(run)} was tuned. Record it again for a better list.", "warning"
+            )
     print(f"Saved {output}", file=sys.stderr)
 
 

@@ -58,13 +58,14 @@ def compile_model(
         with contextlib.ExitStack() as cleanup:
             program = compilation.run(source, example or {}, cleanup)
         recorder.emit(RunUpdated(compile_s=recorder.now()))
+        recorder.finish()
         # The program is ready without the model's hash, which for a large model takes longer than the compile.
         if not compilation.identity.done():
             with recorder.span("finish_hashing", Stage.MEASURE, MEASURE_LANE):
                 wait([compilation.identity])
         compilation.identity.result()
     except Error:
-        recorder.flush()  # the graph shows where a model was refused
+        recorder.finish()  # the graph shows where a model was refused
         raise
     finally:
         threads.shutdown(wait=False, cancel_futures=True)

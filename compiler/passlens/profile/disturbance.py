@@ -37,13 +37,12 @@ def latency_lost_us(run: Run) -> float:
     found, latency = run.timing_disturbance, run.latency
     if found is None or latency is None:
         return 0.0
-    if not run.on_cpu:
-        own_share = (found.gpu_clock or 1.0) / (1 + (found.gpu_users or 0))
-        return latency.median * max(1 - own_share, 0.0)
-    if (share := _stalled_share(found)) >= _NO_QUIET_ROUND:
-        return latency.median * (1 - 1 / _WORST_STALL)
+    on_gpu = 1 - (found.gpu_clock or 1.0) / (1 + (found.gpu_users or 0))
+    stalled = _stalled_share(found) if _needs_cores(run) else 0.0
     # The more rounds were passed over, the less likely it is that the quietest were hit.
-    return latency.median * share * len(latency.quietest) / len(latency.rounds)
+    exposure = len(latency.quietest) / len(latency.rounds)
+    on_cores = 1 - 1 / _WORST_STALL if stalled >= _NO_QUIET_ROUND else stalled * exposure
+    return latency.median * max(on_gpu, on_cores)
 
 
 def slower_cores(run: Run, other: Run) -> float | None:
@@ -68,7 +67,7 @@ def warnings(run: Run) -> Iterator[str]:
     timing, latency = run.timing_disturbance, run.latency
     if timing is None or latency is None:
         return
-    if run.on_cpu and _stalled_share(timing) > _WORTH_A_WARNING:
+    if _needs_cores(run) and _stalled_share(timing) > _WORTH_A_WARNING:
         yield (
             f"The machine was busy while the model was timed: {_culprit(timing)}, "
             f"so its times may be too high. {_REMEDY}"
@@ -87,6 +86,11 @@ def warnings(run: Run) -> Iterator[str]:
             f"The GPU was throttled to {units.percent(timing.gpu_clock)} of its clock, by heat or by its power limit. "
             "Compare it only with runs at the same clock."
         )
+
+
+def _needs_cores(run: Run) -> bool:
+    """A GPU's inferences are queued ahead and timed by the GPU, unless the host has a part in them."""
+    return run.on_cpu or bool(run.segments)
 
 
 def _stalled_share(found: Disturbance) -> float:

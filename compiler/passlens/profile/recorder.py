@@ -34,6 +34,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._ids = itertools.count()
         self._open: dict[str, list[Span]] = {}
+        self._after_compile: list[Callable[[], Event]] = []
         self._deferred: list[Callable[[], Event]] = []
 
     def restart_clock(self) -> None:
@@ -89,15 +90,21 @@ class Recorder:
         return artifact_id
 
     def defer(self, make_event: Callable[[], Event]) -> None:
-        """Leaves work to `flush`, which is called at a moment when the compile is waiting anyway."""
-        self._deferred.append(make_event)
+        """Leaves work to `finish`, so that it takes no core from the compile."""
+        self._after_compile.append(make_event)
 
     def defer_artifact(self, render: Callable[[], str]) -> str:
-        """Reserves an id for a text that `flush` renders."""
+        """Reserves an id for a text that `flush` renders, at a moment when the compile is waiting anyway."""
         artifact_id = uuid.uuid4().hex[:20]
-        self.defer(lambda: ArtifactStored(artifact_id, render()))
+        self._deferred.append(lambda: ArtifactStored(artifact_id, render()))
         return artifact_id
 
     def flush(self) -> None:
         while self._deferred:
             self.emit(self._deferred.pop()())
+
+    def finish(self) -> None:
+        """Does all that was deferred. Call it once the compile has ended, well or not."""
+        self.flush()
+        while self._after_compile:
+            self.emit(self._after_compile.pop()())
