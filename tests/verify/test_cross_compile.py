@@ -1,10 +1,15 @@
 """Real GPU binaries, built with no GPU."""
 
+import re
+
 import pytest
 
 import passlens
 from cases import CASES
 from graphs import Model
+from passlens.architecture import GPUS
+from passlens.codegen.artifacts import BuildLog, BuildOptions, Source
+from passlens.ir.types import DType
 from passlens.profile.record import Outcome
 
 
@@ -31,6 +36,24 @@ def test_products_use_vector_loads_and_matrix_instructions(kind, arch, instructi
     assert copies
     assert all("0x10," in line or ", 16" in line for line in copies), "each copy moves 16 bytes"
     assert "ld.global" not in ptx
+
+
+def test_the_small_math_library_gives_the_instructions_of_libdevice(monkeypatch):
+    """The last function is not in it, and is found missing only once the kernel is lowered."""
+    from passlens.codegen.triton import nvidia
+
+    def instructions(expression):
+        text = "import triton\nimport triton.language as tl\n@triton.jit\ndef f(p):\n    x = tl.load(p)\n"
+        text += f"    tl.store(p, {expression})\n"
+        source, log = Source("f", text, {"p": DType.F32}, 1, 1), BuildLog()
+        nvidia.compile_source(source, BuildOptions(GPUS["sm_90"], ""), log)
+        return re.findall(r"^\t([a-z][\w.]+)", log.texts["assembly"], re.MULTILINE)
+
+    expressions = "tl.exp2(tl.sqrt(tl.abs(x)))", "tl.exp2(tl.rsqrt(x))"
+    with_small = list(map(instructions, expressions))
+    monkeypatch.setattr(nvidia, "_RARER_MATH", re.compile(""))
+    assert with_small == list(map(instructions, expressions))
+    assert "ex2.approx.ftz.f32" in with_small[0]
 
 
 def test_attention_uses_matrix_instructions():

@@ -46,7 +46,15 @@ class Node:
         return len(self.type.shape)
 
     def with_inputs(self, inputs: Sequence[Node]) -> Node:
-        return self if tuple(inputs) == self.inputs else Node(self.op, inputs, self.origin)
+        inputs = tuple(inputs)
+        if inputs == self.inputs:
+            return self
+        if [operand.type for operand in inputs] != [operand.type for operand in self.inputs]:
+            return Node(self.op, inputs, self.origin)
+        # One rewrite gives all later nodes new operands of the same types, so inferring again would be slow.
+        node = Node.__new__(Node)
+        node.op, node.inputs, node.type, node.origin = self.op, inputs, self.type, self.origin
+        return node
 
     def __repr__(self) -> str:
         return f"<{self.op.name}: {self.type}>"
@@ -112,16 +120,16 @@ class GraphBuilder:
 
     def adopt(self, root: Node, origin: tuple[str, ...] = ()) -> Node:
         """Adds a node after those of its operands that are new. Nodes that have no origin get this one."""
-        stack = [root]
+        stack, known = [root], self._nodes
         while stack:
             node = stack[-1]
-            missing = [operand for operand in node.inputs if operand not in self._nodes]
+            missing = [operand for operand in node.inputs if operand not in known]
             if missing:
                 stack += reversed(missing)
                 continue
             if node.origin is None:
                 node.origin = origin
-            self._nodes[stack.pop()] = None
+            known[stack.pop()] = None
         return root
 
     def finish(self, inputs: Mapping[str, Node], outputs: Mapping[str, Node]) -> Graph:

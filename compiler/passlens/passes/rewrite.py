@@ -41,7 +41,7 @@ class Rewriter:
         replaced: dict[Node, Node] = {}
         for old in graph.nodes:
             node = old.with_inputs([replaced[operand] for operand in old.inputs])
-            replaced[old] = new = self._settle(node, old.origin or ())
+            replaced[old] = new = self._apply_rules(node, old.origin or ())
             self._uses[new] = self._uses.get(new, 1) - 1 + len(graph.users[old]) + (old in graph.results)
         if all(new is old for old, new in replaced.items()):
             return graph
@@ -52,7 +52,10 @@ class Rewriter:
         """Rewrites a node, and what its rules put in its place, until no rule applies."""
         if node in self._builder:
             return node
-        node = node.with_inputs([self._settle(operand, origin) for operand in node.inputs])
+        return self._apply_rules(node.with_inputs([self._settle(operand, origin) for operand in node.inputs]), origin)
+
+    def _apply_rules(self, node: Node, origin: tuple[str, ...]) -> Node:
+        """To a node whose operands are settled."""
         for candidate in self._rules:
             if isinstance(node.op, candidate.matches) and (better := candidate.apply(node, node.op, self)):
                 if (better.dtype, better.shape) != (node.dtype, node.shape):

@@ -22,7 +22,7 @@ def named_tensors(given: Mapping[str, Any], expected: Mapping[str, TensorType]) 
         raise InputError(f"The input '{unknown[0]}' is unknown. {_wanted(expected)}")
     if missing := [name for name in expected if name not in given]:
         raise InputError(f"The input '{missing[0]}' is missing. {_wanted(expected)}")
-    return {name: _as_tensor(name, given[name]) for name in expected}
+    return {name: _as_tensor(name, given[name], expected) for name in expected}
 
 
 def checked_tensors(given: Mapping[str, Any], expected: Mapping[str, TensorType]) -> dict[str, Tensor]:
@@ -60,7 +60,7 @@ def _wanted(expected: Mapping[str, TensorType]) -> str:
     return f"The model takes: {listed or 'none'}."
 
 
-def _as_tensor(name: str, value: Any) -> Tensor:
+def _as_tensor(name: str, value: Any, expected: Mapping[str, TensorType]) -> Tensor:
     try:
         if isinstance(value, dlpack.Borrowed):
             return value
@@ -70,7 +70,7 @@ def _as_tensor(name: str, value: Any) -> Tensor:
             return np.from_dlpack(value)
         return np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"The input '{name}' cannot be read as an array: {str(error).rstrip('.')}.") from None
+        raise InputError(f"The input '{name}' is no array ({error}). {_wanted(expected)}") from None
 
 
 def _converted(name: str, array: Array, tensor: TensorType) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 import tempfile
 from collections.abc import Mapping
@@ -14,8 +15,13 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.triton.toolchain import Lowering, figure
 from passlens.errors import TargetError
+from passlens.ir.types import DType
 from passlens.profile.record import Outcome, SkipKind
 from passlens.runtime.binary import Binary
+
+_COMMON_MATH = Path(__file__).with_name("common_math.ll")
+_RARER_MATH = re.compile(r"\btl\.(log|erf|sin|cos|floor|ceil|float64)\b")
+_MISSING_FUNCTION = re.compile(r"^declare .*@__nv_", re.MULTILINE)
 
 
 def check_assembler(arch: Architecture) -> None:
@@ -32,8 +38,7 @@ def check_assembler(arch: Architecture) -> None:
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
     capability = int(options.arch.name.removeprefix("sm_"))
-    lowering = Lowering(source, options.arch, capability, log)
-    lowering.to_llvm()
+    lowering = _lowered(source, options.arch, capability, log)
     _check_limits(lowering.metadata, options.arch)
     # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
     ptx = lowering.run("ptx").replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
@@ -41,6 +46,17 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
     return lowering.binary(code, figure(r"Used (\d+) registers", report), figure(r"(\d+) bytes spill stores", report))
+
+
+def _lowered(source: Source, arch: Architecture, capability: int, log: BuildLog) -> Lowering:
+    """Reading all of libdevice for one function is a good part of a build, so a small library is tried first."""
+    if not _RARER_MATH.search(source.text) and DType.F64 not in source.arguments.values():
+        lowering = Lowering(source, arch, capability, log, libraries={"libdevice": str(_COMMON_MATH)})
+        if not _MISSING_FUNCTION.search(lowering.to_llvm()):
+            return lowering
+    lowering = Lowering(source, arch, capability, log)
+    lowering.to_llvm()
+    return lowering
 
 
 def _check_limits(metadata: Mapping[str, Any], arch: Architecture) -> None:

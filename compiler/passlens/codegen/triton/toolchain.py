@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from triton._C.libtriton import ir
@@ -44,8 +44,12 @@ class Lowering:
         triton_arch: str | int,
         log: BuildLog,
         promises: Sequence[Promise] = (),
+        libraries: Mapping[str, str] | None = None,
     ) -> None:
-        """`promises` are those that hold for every pointer, besides its alignment."""
+        """`promises` are those that hold for every pointer, besides its alignment.
+
+        `libraries` are files of LLVM code, by the names of those of Triton's own that they replace.
+        """
         _check_block(source, arch)
         self._source, self._arch, self._log = source, arch, log
         self._stages: dict[str, Any] = {}
@@ -59,6 +63,7 @@ class Lowering:
                     "num_stages": source.stages,
                     "num_ctas": source.cluster,
                     "sanitize_overflow": False,
+                    "extern_libs": libraries,
                 }
             )
             backend.add_stages(self._stages, settings, Language.GLUON if source.is_gluon else Language.TRITON)
@@ -81,7 +86,7 @@ class Lowering:
         """Changes the text that the last stage made."""
         self._module = edit(self._module)
 
-    def to_llvm(self) -> None:
+    def to_llvm(self) -> str:
         """The stages that both vendors have. After them, the kernel's shared memory is known."""
         for stage in ("ttir", "ttgir", "llir"):
             if stage in self._stages:  # Gluon starts at the second
@@ -89,6 +94,7 @@ class Lowering:
         needed, limit = self.metadata["shared"], self._arch.shared_bytes
         if needed > limit:
             raise BuildFailure.over_limit(SkipKind.SHARED_MEMORY, "needs " + shared_memory_excess(needed, limit))
+        return str(self._module)
 
     def binary(self, code: bytes, registers: int | None, spill_bytes: int | None) -> Binary:
         source, metadata = self._source, self.metadata
