@@ -172,6 +172,19 @@ def test_quantised_attention():
     assert_as_onnx_runtime(*built(attention))
 
 
+@pytest.mark.parametrize("segments", [False, True])
+def test_quantised_embeddings(segments):
+    def embeddings(m):
+        ids = [m.input(value=m.random.integers(0, count, (2, 5), np.int32)) for count in (13, 2)]
+        tables = [levels(m, np.uint8, *shape) for shape in [(13, 7), (9, 7), (2, 7), (7,), (7,)]]
+        inputs = [*ids, *tables, ids[1], *(scales(m) for _ in tables), *(levels(m, np.uint8) for _ in tables)]
+        for position in () if segments else (1, 4, 10, 15):
+            inputs[position] = None
+        return m.microsoft("QEmbedLayerNormalization", *inputs, outputs=2)
+
+    assert_as_onnx_runtime(*built(embeddings))
+
+
 def qlinear(m, dtype):
     def step():
         return scales(m), levels(m, dtype)

@@ -8,12 +8,20 @@ import pytest
 from onnx import TensorProto
 
 import passlens
+import published_kinds
 from graphs import Model
+from imported import built
 from passlens.driver import building
+from passlens.driver.segmenting import Recompiler
 from passlens.errors import CompileError
+from passlens.measure import assess
+from passlens.measure.checks import Checks
 from passlens.measure.reference import reference_outputs
+from passlens.measure.session import profile_model
 from passlens.measure.verification import verify_program
-from passlens.profile.record import Verdict
+from passlens.options import Options
+from passlens.profile.record import Timing, Verdict
+from passlens.profile.recorder import Recorder
 from passlens.runtime import segments
 from passlens_app.cli import main
 from published_kinds import branch_of
@@ -136,6 +144,15 @@ def test_noise_is_new_in_each_run_and_the_references_when_verified():
     assert (verification.status, verification.message) == (Verdict.PASSED, None)
 
 
+def test_nothing_is_compiled_while_noisy_durations_are_timed(monkeypatch):
+    proto, options = built(published_kinds.voice, opset=17)[0], Options(target="cpu", mode="eager")
+    monkeypatch.setattr(Recompiler, "__call__", lambda *_: pytest.fail("it compiled again"))
+    monkeypatch.setattr(assess, "_watched_latency", lambda program, run: (Timing([program.time(20)]), None))
+    profile_model(proto, options, Checks(time_reference=False), recorder := Recorder(options))
+    assert recorder.run.verification.status is Verdict.PASSED
+    assert all(segment.time_us for segment in recorder.run.segments)
+
+
 def test_a_branch_on_a_flag_is_compiled_for_its_value_and_guarded():
     proto, feeds = made(cached_decoder)
     with compiled(proto) as program:
@@ -188,6 +205,30 @@ def test_light_work_between_host_nodes_joins_them_and_after_them_is_compiled():
     with compiled(proto) as program:
         found = [segment.nodes for segment in program.profile.runs[0].segments]
         assert found == [["Relu:a"], ["Det:b", "Neg:c", "Det:d"], ["Abs:y"]]
+
+
+def test_attention_whose_total_length_is_an_input_is_guarded_by_it():
+    m = Model()
+    lengths = m.input(value=np.int32([4]), name="last"), m.input(value=np.int32(5), name="total")
+    tensors = [m.input(*shape) for shape in [(1, 1, 16), (1, 1, 8), (1, 1, 8), (1, 1, 4, 8), (1, 1, 4, 8)]]
+    proto = m.proto(*m.microsoft("GroupQueryAttention", *tensors, *lengths, num_heads=2, kv_num_heads=1, outputs=3))
+    with compiled(proto) as program:
+        assert [(x.engine, x.guards) for x in program.profile.runs[0].segments] == [(OWN, ["total"])]
+        assert_right(program, proto, m.feeds)
+        assert variants(program) == [1]  # the generated length was the right one
+        assert_right(program, proto, m.feeds | {"last": np.int32([2]), "total": np.array(3, np.int32)})
+
+
+def test_a_function_is_opened_so_that_its_product_is_compiled():
+    proto = parsed(
+        """(float[4, 4] x) => (y) { a = own.picked(x) y = own.picked(a) }
+        <domain: "own", opset_import: ["": 18]> picked (m) => (n) {
+            t = Transpose(m) p = MatMul(t, m) n = Unique<axis = 0>(p) }"""
+    )
+    feeds = {"x": np.arange(16, dtype=np.float32).reshape(4, 4)}
+    with compiled(proto, inputs=feeds) as program:
+        assert (where_run(program, "MatMul"), where_run(program, "Unique")) == ({OWN}, {HOST})
+        assert_right(program, proto, feeds)
 
 
 def test_what_generated_inputs_cannot_reach_is_compiled_when_it_first_runs():

@@ -52,7 +52,7 @@ def segment_times(run: Run) -> Bars:
         if segment.transfer_us is not None:
             copied = f"{units.size(segment.transfer_bytes)} in and out"
             bars.append(_bar(number, f"{number}: transfers", segment.transfer_us, _TRANSFERS, copied))
-    caption = "Each segment and its transfers, timed alone, in the order in which they run."
+    caption = "Each segment and its transfers, in the order in which they run."
     return time_bars(_TITLE, "one inference", bars, facts.why_untimed(run), caption)
 
 

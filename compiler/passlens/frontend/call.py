@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import onnx
 
@@ -134,10 +134,13 @@ Importer = Callable[[Call], Node | Sequence[Node | None]]
 OPERATORS: dict[str, Importer] = {}
 
 
-def operator(*names: str) -> Callable[[Importer], Importer]:
+AnImporter = TypeVar("AnImporter", bound=Importer)
+
+
+def operator(*names: str) -> Callable[[AnImporter], AnImporter]:
     """Registers a function as the importer of these operators."""
 
-    def register(importer: Importer) -> Importer:
+    def register(importer: AnImporter) -> AnImporter:
         OPERATORS.update(dict.fromkeys(names, importer))
         return importer
 

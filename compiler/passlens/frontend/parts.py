@@ -14,7 +14,7 @@ from passlens.errors import OptionError
 from passlens.frontend import functions
 from passlens.frontend.describe import node_label
 from passlens.frontend.importer import in_order
-from passlens.frontend.model_file import ModelFile, initializer_names
+from passlens.frontend.model_file import ModelFile
 from passlens.ir.types import Array
 
 RANDOM_OPERATORS = frozenset(
@@ -79,26 +79,37 @@ def until(model: ModelFile, name: str | None) -> ModelFile:
 
 
 def inlined_branch(branch: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """Nodes that do what the If does when it takes this branch. Their values are renamed to be unlike all others."""
+    """Nodes that do what the If does when it takes this branch."""
     make = onnx.helper.make_node
     nodes = [make("Constant", [], [x.name], value=x) for x in branch.initializer]
     nodes += [make("Constant", [], [x.values.name], sparse_value=x) for x in branch.sparse_initializer]
-    nodes += [copy.deepcopy(inner) for inner in in_order(branch.node)]
-    own = {name for inner in nodes for name in inner.output if name} | initializer_names(branch)
-    prefix = next(filter(None, node.output))
-    renamed = {name: f"{prefix}/{name}" for name in own}
+    nodes += map(copy.deepcopy, in_order(branch.node))
+    return _in_place_of(node, nodes, {}, [value.name for value in branch.output])
+
+
+def inlined_function(body: onnx.FunctionProto, node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    """Nodes that do what this call of one of the model's own functions does."""
+    arguments = {name: given for name, given in zip(body.input, node.input, strict=False) if given}
+    nodes = functions.specialised(body, node, absent=set(body.input) - set(arguments))
+    return _in_place_of(node, in_order(nodes), arguments, body.output)
+
+
+def _in_place_of(
+    node: onnx.NodeProto, nodes: Sequence[onnx.NodeProto], arguments: Mapping[str, str], results: Sequence[str]
+) -> list[onnx.NodeProto]:
+    """Renames the nodes' own values to be unlike all others, and gives their results the names of the node's."""
+    prefix, label = next(filter(None, node.output)), node_label(node)
+    renamed = {name: f"{prefix}/{name}" for inner in nodes for name in inner.output if name} | dict(arguments)
     for inner in nodes:
-        inner.name = f"{node_label(node)}/{node_label(inner)}"
+        inner.name = f"{label}/{node_label(inner)}"
     for inner in functions.with_nested(nodes):
         inner.input[:] = [renamed.get(name, name) for name in inner.input]
         inner.output[:] = [renamed.get(name, name) for name in inner.output]
         for graph in functions.subgraphs(inner):
             for value in (*graph.input, *graph.initializer, *graph.output, *graph.value_info):
                 value.name = renamed.get(value.name, value.name)
-    results = zip(branch.output, node.output, strict=False)
-    return nodes + [
-        make("Identity", [renamed.get(x.name, x.name)], [name], node_label(node)) for x, name in results if name
-    ]
+    pairs = [(renamed.get(result, result), name) for result, name in zip(results, node.output, strict=False) if name]
+    return [*nodes, *(onnx.helper.make_node("Identity", [result], [name], label) for result, name in pairs)]
 
 
 def _unseeded(model: onnx.ModelProto) -> list[onnx.NodeProto]:

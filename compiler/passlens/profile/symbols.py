@@ -45,8 +45,8 @@ class Symbols:
 
     def completed(self, given: Mapping[str, int]) -> dict[str, int]:
         """With all that follows from the given sizes, forwards or backwards. A given size is never overruled."""
-        sizes, count = dict(given), -1
-        while count < (count := len(sizes)):
+        sizes = dict(given)
+        for _ in self.names:  # each round that finds anything finds one more size at least
             for dim, formula in self._formulas.items():
                 unknown = [name for name in _names(formula) if name not in sizes]
                 if dim not in sizes and not unknown and (size := _value(formula, sizes)) >= 0:

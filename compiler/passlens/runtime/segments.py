@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import statistics
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +19,7 @@ from passlens.runtime.image_program import ImageProgram
 from passlens.runtime.inputs import checked_inputs
 from passlens.runtime.program import Program
 from passlens.runtime.saved.contents import Fit, SegmentContents, SegmentedContents, Size
+from passlens.runtime.steps import Step, time_each, time_whole
 
 Values = dict[str, Any]
 MOST_VARIANTS = 8  # of one segment. Each has its own copy of the weights on the device
@@ -93,15 +92,6 @@ class CompiledSegment:
         )
 
 
-@dataclass(frozen=True)
-class Step:
-    """A segment as one inference met it."""
-
-    record: Segment
-    runner: HostSession | ImageProgram
-    inputs: Values
-
-
 class SegmentedProgram(Program):
     """`inputs` has the numeric tensors. `outputs` has the types that the example gave; other inputs may give others."""
 
@@ -144,12 +134,12 @@ class SegmentedProgram(Program):
     def time(self, count: int) -> list[float]:
         """On the host's clock, with all transfers. Each segment gets the inputs that it had, so none is compiled."""
         with self._held():
-            return [_microseconds(lambda: [step.runner.run(step.inputs) for step in self.steps]) for _ in range(count)]
+            return time_whole(self.steps, count)
 
     def time_segments(self, count: int) -> list[Segment]:
         """The segments of the last inference, each with the medians of `count` samples."""
         with self._held():
-            return [_timed(step, count) for step in self.steps]
+            return time_each(self.steps, count)
 
     def time_launches(self, count: int) -> list[list[float]]:
         with self._held():
@@ -201,42 +191,6 @@ def _steps(record: Segment, runner: Program | HostSession, inputs: Values) -> li
         return [dataclasses.replace(step, record=step.record.within(record)) for step in runner.steps]
     assert isinstance(runner, HostSession | ImageProgram)
     return [Step(record, runner, inputs)]
-
-
-def _timed(step: Step, count: int) -> Segment:
-    runner = step.runner
-    if isinstance(runner, HostSession):
-        return dataclasses.replace(step.record, time_us=_median(lambda: runner.run(step.inputs), count))
-    results = {name: np.empty(output.shape, output.dtype.numpy) for name, output in runner.outputs.items()}
-    inputs = {name: np.asarray(array, order="C") for name, array in step.inputs.items()}
-    with runner.held() as loaded:
-
-        def transfer() -> None:
-            for arrays, ports, copy in (
-                (inputs, loaded.image.inputs, loaded.device.upload),
-                (results, loaded.image.outputs, loaded.device.download),
-            ):
-                for name, array in arrays.items():
-                    if array.size:
-                        copy(loaded.address_of(ports[name]), array)
-
-        transfer_us = _median(transfer, count)
-    return dataclasses.replace(
-        step.record,
-        time_us=round(statistics.median(runner.time(count)), 2),
-        transfer_us=transfer_us,
-        transfer_bytes=sum(array.nbytes for array in (*inputs.values(), *results.values())),
-    )
-
-
-def _median(work: Callable[[], object], count: int) -> float:
-    return round(statistics.median(_microseconds(work) for _ in range(count)), 2)
-
-
-def _microseconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return (time.perf_counter() - start) * 1e6
 
 
 def _copy(value: Any) -> Any:

@@ -155,6 +155,9 @@ class _Planner:
         except UnsupportedError as error:
             if node.op_type == "If" and (taken := choice.trial.known(node.input[0])) is not None:
                 return self._open_branch(node, bool(taken.item()), error, choice)
+            body = functions.local_functions(self._model.proto).get(functions.key_of(node))
+            if body and is_anchor:
+                return self._replace(node, parts.inlined_function(body, node))
             return self._after_refusal(node, error, choice)
         if not is_free:
             choice.nodes.append(node)
@@ -194,8 +197,11 @@ class _Planner:
                 self._refuse(node, cause_of(error))
             return []
         branch = next(x.g for x in node.attribute if x.name == ("then_branch" if taken else "else_branch"))
+        return self._replace(node, parts.inlined_branch(branch, node))
+
+    def _replace(self, node: onnx.NodeProto, inlined: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
         position = next(number for number, each in enumerate(self._nodes) if each is node)
-        self._nodes[position : position + 1] = inlined = parts.inlined_branch(branch, node)
+        self._nodes[position : position + 1] = inlined
         return parts.needed_for(node.output, inlined)
 
     def _fold_shapes(self, trial: Trial) -> None:

@@ -34,9 +34,10 @@ class KernelsView(View):
             spread_from=QSize(0, 470),
         )
         self.segments, self.segment_times = Table(segments.SEGMENTS, "Filter segments and their nodes"), Chart()
-        self._segment_page = split(Qt.Orientation.Horizontal, self.segments, self.segment_times)
-        self._segment_page.setStretchFactor(0, 2)
-        self.tables = Gallery({"All kernels": self.table, "Candidates": self.configs, "Segments": self._segment_page})
+        self.tables = Gallery(
+            {"All kernels": self.table, "Candidates": self.configs},
+            {"Segments": self.segments, "Segment times": self.segment_times},
+        )
         self.arrange(self.charts, self.tables)
         for source in (self.table, self.configs, self.times, self.candidates, self.returns, self.roofline):
             source.picked.connect(document.select)
@@ -65,7 +66,8 @@ class KernelsView(View):
         self.table.set_rows(rows)
         self.segments.set_rows(segments.segment_rows(run.segments))
         self.segment_times.show_figure(segments.segment_times(run))
-        self.tables.show_tab(self._segment_page, bool(run.segments))
+        for page in (self.segments, self.segment_times):
+            self.tables.show_tab(page, bool(run.segments))
 
     def resizeEvent(self, event: object) -> None:
         self.table.hide_columns(["Layers"] if self.width() < _ALL_COLUMNS_WIDTH else [])

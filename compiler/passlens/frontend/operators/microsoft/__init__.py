@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from passlens.frontend.call import Importer, operator
+from passlens.frontend.call import AnImporter, operator
 
 
-def microsoft(*names: str) -> Callable[[Importer], Importer]:
+def microsoft(*names: str) -> Callable[[AnImporter], AnImporter]:
     """Registers a function as the importer of these operators of the domain com.microsoft."""
     return operator(*(f"com.microsoft.{name}" for name in names))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 
 from passlens.frontend.call import Call, Refusal
 from passlens.frontend.operators.microsoft import microsoft
 from passlens.frontend.operators.microsoft.attention import attend_to_projections
 from passlens.frontend.operators.microsoft.fused import biased
+from passlens.frontend.operators.microsoft.norms import embed_layer_norm
 from passlens.frontend.operators.quantised import by_row, dequantise_blocks, integer_product
 from passlens.ir import build, quantisation
 from passlens.ir.build import apply, cast, mul, reshape
@@ -88,6 +90,21 @@ def quantised_attention(call: Call) -> list[Node]:
     total = integer_product(call[0], call.optional(6), call[1], call.optional(7))
     projected = biased(_scaled_total(total, call[3], call[4]), call[2])
     return attend_to_projections(call, projected, mask=call.optional(5), past=call.optional(8), bias=None)
+
+
+@microsoft("QEmbedLayerNormalization")
+def quantised_embed_layer_norm(call: Call) -> list[Node]:
+    """Its three tables, gamma and beta are followed by the mask, their five scales and their five zero points."""
+
+    def real(position: int) -> Node | None:
+        levels = call.optional(position)
+        return levels and quantisation.dequantise(
+            levels, reshape(call[position + 6], ()), reshape(call[position + 11], ())
+        )
+
+    return embed_layer_norm(
+        dataclasses.replace(call, inputs=[*call.inputs[:2], *map(real, range(2, 7)), call.optional(7)])
+    )
 
 
 @microsoft("QGemm")

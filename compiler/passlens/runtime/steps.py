@@ -1,0 +1,75 @@
+"""The segments as one inference met them, and their times."""
+
+from __future__ import annotations
+
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from passlens.profile.record import Segment
+from passlens.runtime.host import HostSession
+from passlens.runtime.image_program import ImageProgram
+
+_TRIES = 3  # inferences for each that is kept
+
+
+@dataclass(frozen=True)
+class Step:
+    record: Segment
+    runner: HostSession | ImageProgram
+    inputs: Mapping[str, Any]
+
+
+class _Sample(NamedTuple):
+    work_us: float
+    transfer_us: float = 0.0
+
+
+def time_whole(steps: Sequence[Step], count: int) -> list[float]:
+    return [_microseconds(lambda: [step.runner.run(step.inputs) for step in steps]) for _ in range(count)]
+
+
+def time_each(steps: Sequence[Step], count: int) -> list[Segment]:
+    """They run in their order, so each finds the caches as an inference leaves them. The quietest inferences count."""
+    inferences = [[_sample(step) for step in steps] for _ in range(_TRIES * count)]
+    quietest = sorted(inferences, key=lambda samples: sum(map(sum, samples)))[:count]
+    return [_with_times(step, samples) for step, samples in zip(steps, zip(*quietest, strict=True), strict=True)]
+
+
+def _sample(step: Step) -> _Sample:
+    runner = step.runner
+    if isinstance(runner, HostSession):
+        return _Sample(_microseconds(lambda: runner.run(step.inputs)))
+    inputs = {name: np.asarray(array, order="C") for name, array in step.inputs.items() if np.size(array)}
+    results = {name: np.empty(x.shape, x.dtype.numpy) for name, x in runner.outputs.items() if x.size}
+    with runner.held() as loaded:
+
+        def upload() -> None:
+            for name, array in inputs.items():
+                loaded.device.upload(loaded.address_of(loaded.image.inputs[name]), array)
+
+        def download() -> None:
+            for name, array in results.items():
+                loaded.device.download(loaded.address_of(loaded.image.outputs[name]), array)
+
+        there, (work,), back = _microseconds(upload), loaded.replay.time(1), _microseconds(download)
+    return _Sample(work, there + back)
+
+
+def _with_times(step: Step, samples: Sequence[_Sample]) -> Segment:
+    work_us, transfer_us = (round(statistics.median(column), 2) for column in zip(*samples, strict=True))
+    if isinstance(step.runner, HostSession):
+        return dataclasses.replace(step.record, time_us=work_us)
+    copied = sum(tensor.bytes for tensor in (*step.runner.inputs.values(), *step.runner.outputs.values()))
+    return dataclasses.replace(step.record, time_us=work_us, transfer_us=transfer_us, transfer_bytes=copied)
+
+
+def _microseconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1e6
