@@ -66,7 +66,11 @@ def endings(monkeypatch):
             yield RunEnded(RunState.CANCELLED) if self.cancelled else ending
 
     monkeypatch.setattr(progress, "WorkerRun", Worker)
-    return planned
+    # Under nohup, or in a shell's background, the tests inherit these as ignored.
+    inherited = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGHUP)}
+    yield planned
+    for number, handler in inherited.items():
+        signal.signal(number, handler)
 
 
 def contents():
@@ -180,7 +184,7 @@ def test_a_closed_pipe_leaves_the_verdict_alone_and_an_output_that_fails_is_name
 
 
 def test_a_tool_chain_that_fails_on_a_full_disk_is_not_blamed(monkeypatch):
-    def compile_model(*_):
+    def compile_model(*_, **__):
         raise CompileError("No config could be used.")
 
     monkeypatch.setattr(api, "compile_model", compile_model)
