@@ -10,6 +10,9 @@ from PySide6.QtGui import QTextDocument
 from PySide6.QtWidgets import QMessageBox
 
 import layered
+from passlens.frontend import model_file
+from passlens.frontend.describe import describe
+from passlens.frontend.outline import outline
 from passlens.profile.record import Candidate, Engine, Outcome, Profile, Segment
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Rect
@@ -212,3 +215,36 @@ def test_the_other_views_filter_by_layer_and_node(window):
         assert len(list(table.model.visible_rows())) == found
         table.filter.setText("layer.2")
         assert not list(table.model.visible_rows())
+
+
+def odd_models():
+    def named(*names):
+        model = layered.model("none")
+        for node, name in zip(model.graph.node, itertools.cycle(names)):
+            node.name = name
+        return model
+
+    looped, empty = layered.model(), layered.model()
+    looped.graph.node[0].input[0], looped.graph.node[3].input[0] = "t5", "t3"
+    del empty.graph.node[:]
+    return {
+        "slashes": named("/", "//", "a/", "/a/b", "/a", "a", "(no layer)", "/a/b/c;d/e", "/²/x", "/a.٣/x"),
+        "one name": named("/m/node"),
+        "deep": named("/m" * 500),
+        "not UTF-8": onnx.load_from_string(named("/QQ/x").SerializeToString().replace(b"QQ", b"\xff\xfe")),
+        "a cycle": looped,
+        "no nodes": empty,
+    }
+
+
+@pytest.mark.parametrize("name", odd_models())
+def test_any_names_and_edges_give_a_graph_with_a_box_for_each_node(window, name):
+    model = model_file.open_model(odd_models()[name])
+    window.document.set_model(describe(model), outline(model))
+    window.show_view("Layers")
+    settle()
+    view, tree = window.views["Layers"], window.document.layers.tree
+    for leaf in tree.leaves:
+        view.table.picked.emit(Selection(layer=leaf.path))
+    settle()
+    assert len(cards(view)) == len(model.proto.graph.node)

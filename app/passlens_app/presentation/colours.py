@@ -15,7 +15,7 @@ MUTED = "#b9c1cb"  # of what must not draw the eye
 PLAIN = "#e9edf1"  # of a box that has no cost
 FRAMES = ("#fefefe", "#f6f7f9")  # which nested frames take in turn
 # From cheap to costly: ColorBrewer's yellow-orange-brown, which differ in lightness too.
-HEAT = ("#fff7bc", "#fee391", "#fec44f", "#fe9929", "#d95f0e")
+HEAT = ("#fff7bc", "#fee391", "#fec44f", "#fe9929", "#ec7014")
 # Paul Tol's light palette, which problems take in turn. It is paler than the stages' colours beside it.
 PROBLEMS = ("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33")
 

@@ -12,7 +12,8 @@ from passlens.profile.layers import Layer
 from passlens.profile.record import Candidate, Problem, Run, Span
 from passlens_app.presentation.configs import marks, outcome_text
 from passlens_app.presentation.kernels import launches_text
-from passlens_app.presentation.layers import Entry, Layers, compile_cost
+from passlens_app.presentation.layer_rows import Entry, compile_cost
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.remarks import Remarks
 from passlens_app.presentation.selection import Selection
 

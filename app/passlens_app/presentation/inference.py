@@ -12,7 +12,8 @@ from passlens.profile.record import Run
 from passlens.profile.repeats import costliest_layers
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Bar, Bars, Block, Lane, Swatch, Timeline, lines_of, time_bars
-from passlens_app.presentation.layers import Entry, Layers, layer_tip
+from passlens_app.presentation.layer_rows import Entry, layer_tip
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 
 _LEVELS = 4  # of modules, below the one that wraps the model

@@ -13,7 +13,8 @@ from passlens.profile.record import ModelInfo, TensorInfo
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Card, Diagram, Rect, Shape, Swatch
 from passlens_app.presentation.graph_layout import GraphLayout
-from passlens_app.presentation.layers import Entry, Layers, layer_tip
+from passlens_app.presentation.layer_rows import Entry, layer_tip
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.remarks import Remarks
 from passlens_app.presentation.selection import Selection
 

@@ -22,7 +22,7 @@ from passlens_app.presentation.kernels import (
     kernel_times,
     tuning_return,
 )
-from passlens_app.presentation.layers import LAYER_LIST, layer_list
+from passlens_app.presentation.layer_rows import LAYER_LIST, layer_list
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.segments import SEGMENTS, segment_rows, segment_times
 from passlens_app.presentation.tables import Column, Listing, Row

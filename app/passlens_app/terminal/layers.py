@@ -8,7 +8,8 @@ from rich.table import Table
 from passlens.profile import facts, units
 from passlens.profile.findings import alarms
 from passlens.profile.record import Profile
-from passlens_app.presentation.layers import Layers, outline_rows, totals
+from passlens_app.presentation.layer_rows import outline_rows, totals
+from passlens_app.presentation.layers import Layers
 from passlens_app.terminal.runs import print_heading
 from passlens_app.terminal.text import add_row, bar, plain, table
 

@@ -88,7 +88,7 @@ class Compiling(QObject):
         reader = threading.Thread(target=read, name="worker events", daemon=True)
         self._active = _Active(job, worker, reader, builder)
         reader.start()
-        self._document.follow_run(builder.run)
+        self._document.begin_run(builder.run)
         self._progress = Progress("starting")
         self.progressed.emit(self._heading(job, builder.run), self._progress)
 

@@ -46,11 +46,10 @@ class Document(QObject):
 
     @property
     def layers(self) -> Layers | None:
-        """Those of the run; the opened model's until the run has its own. None where no node is known."""
-        run = self.run
-        if run is None or (run.graph is None and self._outline and not run.launches):
+        """Those of the run, or with no run those of the opened model. None where no node is known."""
+        if self.run is None:
             return self._outline
-        layers = Layers.of(run)
+        layers = Layers.of(self.run)
         return layers if layers.tree.graph.nodes else None
 
     def remarks(self, layers: Layers) -> Remarks:
@@ -120,6 +119,12 @@ class Document(QObject):
         if run is not self.run:
             self.follow_run(run)
             self.run_chosen.emit()
+
+    def begin_run(self, run: Run) -> None:
+        """A worker sends the graph only after the compile. Until then, and if it is cancelled, the model's serves."""
+        if self._outline:
+            run.graph = self._outline.tree.graph
+        self.follow_run(run)
 
     def follow_run(self, run: Run | None) -> None:
         """Turns to a run that the user did not choose, so that the controls keep what was typed."""

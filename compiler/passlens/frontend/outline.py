@@ -49,20 +49,21 @@ def _elements(tensor: onnx.TensorProto) -> int:
 
 
 def _stated_path(node: onnx.NodeProto, weights: Mapping[str, int]) -> ModulePath | None:
-    metadata = {entry.key: entry.value for entry in entries} if (entries := node.metadata_props) else None
+    """protobuf gives a text that is not UTF-8 as bytes, hence each `str`."""
+    metadata = {entry.key: str(entry.value) for entry in entries} if (entries := node.metadata_props) else None
     if metadata and (path := module_paths.path_in_metadata(metadata)) is not None:
         # The dynamo exporter gives a convolution the scope of the batch norm that it has folded into it.
         if node.op_type == "Conv" and "batch_norm" in metadata.get("namespace", ""):
             return _beside(path, _path_of_weights(node, weights))
         return path
-    if (path := module_paths.path_in_name(node.name)) is not None:
+    if (path := module_paths.path_in_name(str(node.name))) is not None:
         return path
     # An optimiser renames the nodes that it fuses, but not their weights or their results.
-    return _path_of_weights(node, weights) or (module_paths.path_in_name(node.output[0]) if node.output else None)
+    return _path_of_weights(node, weights) or (module_paths.path_in_name(str(node.output[0])) if node.output else None)
 
 
 def _path_of_weights(node: onnx.NodeProto, weights: Mapping[str, int]) -> ModulePath | None:
-    return next(filter(None, (module_paths.path_of_weight(name) for name in node.input if name in weights)), None)
+    return next(filter(None, (module_paths.path_of_weight(str(name)) for name in node.input if name in weights)), None)
 
 
 def _beside(path: ModulePath, sibling: ModulePath | None) -> ModulePath:

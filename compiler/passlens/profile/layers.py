@@ -11,7 +11,7 @@ from passlens.profile import kernels
 from passlens.profile.attribution import Use, graph_of, uses_of
 from passlens.profile.model_graph import GraphNode, ModelGraph, ModulePath
 from passlens.profile.module_paths import common_path
-from passlens.profile.record import Run
+from passlens.profile.record import Run, RunState
 
 NO_LAYER = "(no layer)"  # has the kernels that name no node of the model
 _WRAPPER_SHARE = 0.85  # of its parent's nodes
@@ -181,7 +181,9 @@ def layer_tree(run: Run) -> LayerTree:
     state = (
         id(run.graph),
         [launch.time_us for launch in run.launches],
-        [(id(problem), sum(each.cost_s for each in problem.candidates)) for problem in run.problems],
+        [(id(problem), len(problem.candidates)) for problem in run.problems],
+        # A candidate's cost grows only while the run does, and a finished run may have tens of thousands.
+        sum(candidate.cost_s for _, candidate in run.candidates()) if run.state is RunState.RUNNING else None,
     )
     for known_state, tree in tuple(_kept):
         if tree.run is run and known_state == state:

@@ -8,7 +8,8 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QStackedWidget
 from passlens.profile.layers import Layer
 from passlens.profile.record import Run
 from passlens_app.presentation import inference, layer_graph
-from passlens_app.presentation.layers import LAYERS, Layers, layer_rows, layers_summary
+from passlens_app.presentation.layer_rows import LAYERS, layer_rows, layers_summary
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import View, split

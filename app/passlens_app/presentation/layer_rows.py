@@ -1,0 +1,169 @@
+"""Which layer is slow: the rows of the module tree, their tooltips, and the sentence above them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from passlens.profile import facts, segments, units
+from passlens.profile.layers import Layer
+from passlens.profile.record import Run, RunState
+from passlens_app.presentation import colours
+from passlens_app.presentation.figures import lines_of
+from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.remarks import Remark, Remarks
+from passlens_app.presentation.selection import Selection
+from passlens_app.presentation.tables import Column, Row
+
+
+class Entry(NamedTuple):
+    """A row's item."""
+
+    layers: Layers
+    layer: Layer
+    remark: Remark | None = None
+
+    @property
+    def name(self) -> str:
+        """With the number of blocks, where they are folded here."""
+        layer = self.layer
+        above = len(layer.parent.repeats) if layer.parent else 0
+        is_folded_here = 0 < above < len(layer.repeats) and layer.name != layer.repeats[0].name
+        return f"{layer.name} ({len(layer.repeats) // above})" if is_folded_here else layer.name
+
+    @property
+    def kernel(self) -> str:
+        return self.layers.where_it_went(self.layer) or sole_kernel(self.layers, self.layer)
+
+    @property
+    def share(self) -> float | None:
+        return self.layers.tree.share(self.layer)
+
+
+def outline_rows(layers: Layers, root: Layer, everything: bool) -> Iterator[tuple[int, Entry]]:
+    """Each with its depth. Short of `everything`, those with a cost; and a node only beside something else."""
+
+    def below(parent: Layer, depth: int) -> Iterator[tuple[int, Entry]]:
+        shown = [layer for layer in parent.children if everything or layer.shares]
+        if depth and len(shown) == 1 and shown[0].node and not everything:
+            return
+        for layer in shown:
+            yield depth, Entry(layers, layer)
+            yield from below(layer, depth + 1)
+
+    return below(root, 0)
+
+
+def sole_kernel(layers: Layers, layer: Layer) -> str:
+    """The name of a layer's kernel, if it has just one."""
+    names = {layers.kernel_name(layers.tree.uses[number]) for number in layer.shares}
+    return names.pop() if len(names) == 1 else ""
+
+
+def layer_tip(entry: Entry, remarks: Remarks | None = None) -> str:
+    layer, remark = entry.layer, remarks.by_path.get(entry.layer.path) if remarks else entry.remark
+    time = None if layer.time_us is None else f"{units.microseconds(layer.time_us)} · {units.percent(entry.share or 0)}"
+    launches = units.counted(layer.launches, "launch", "launches") if layer.launches else None
+    return lines_of(
+        layer.full_name,
+        layer.node.operator if layer.node else units.counted(layer.nodes, "node"),
+        remark and f"{remark.swatch.meaning}: {remark.text}",
+        " in ".join(filter(None, [time, launches])),
+        compile_cost(layer),
+        entry.kernel,
+    )
+
+
+def compile_cost(layer: Layer) -> str:
+    if not layer.build_s:
+        return ""
+    tuning = f", of which {units.seconds(layer.tuning_s)} is tuning" if layer.tuning_s else ""
+    return f"{units.seconds(layer.build_s)} of worker time{tuning}"
+
+
+def _ink(entry: Entry) -> str:
+    if entry.remark:
+        return entry.remark.swatch.colour
+    works = entry.layer.shares if entry.layers.tree.root.shares else entry.layer.nodes
+    return "" if works else colours.GREY
+
+
+_FIGURES = (
+    Column("Time", lambda entry: entry.layer.time_us, 7, units.microseconds),
+    Column("Share", lambda entry: entry.share, 6, units.percent, lambda entry: (entry.share or 0, colours.BLUE)),
+    Column("Launches", lambda entry: entry.layer.launches or None, 8, str),
+    Column("Build", lambda entry: entry.layer.build_s or None, 7, units.seconds),
+    Column("Tuning", lambda entry: entry.layer.tuning_s or None, 7, units.seconds),
+)
+_OPERATOR = Column("Operator", lambda entry: entry.layer.node and entry.layer.node.operator, 18, colour=_ink)
+LAYERS = (
+    Column("Layer", lambda entry: entry.layer.full_name, screen=lambda entry: entry.name, tip=layer_tip, colour=_ink),
+    _OPERATOR,
+    Column("Nodes", lambda entry: None if entry.layer.node else entry.layer.nodes, 7, "{:,}".format),
+    *_FIGURES,
+    Column("Kernel", lambda entry: entry.kernel or None, 28, colour=_ink),
+)
+# For a file, in which a row must say where it belongs.
+LAYER_LIST = (
+    Column("Layer", lambda entry: entry.layer.full_name),
+    Column("Depth", lambda entry: len(entry.layer.path), 5, str),
+    _OPERATOR,
+    *_FIGURES,
+    Column("Kernel", lambda entry: entry.kernel or None),
+)
+
+
+def layer_list(run: Run) -> list[Entry]:
+    """Every module and node that runs, each before its children."""
+    layers = Layers.of(run)
+    if not layers.tree.graph.nodes:
+        return []
+    return [Entry(layers, layer) for layer in layers.tree.root.walk() if layer.nodes or layer.shares]
+
+
+def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:
+    """In the model's order; but among modules, what has no cost comes last."""
+
+    def rows(children: Sequence[Layer]) -> list[Row]:
+        if not all(layer.node for layer in children):
+            children = sorted(children, key=comes_last)
+        return [
+            Row(Selection(layer=layer.path), entry(layer), rows(layer.children), words=layers.words_of(layer))
+            for layer in children
+        ]
+
+    def comes_last(layer: Layer) -> bool:
+        return not layer.shares if layers.tree.root.shares else layer.node is not None
+
+    def entry(layer: Layer) -> Entry:
+        if not remarks.by_path:
+            return Entry(layers, layer)
+        marked = (remarks.by_path.get(each.path) for each in layer.repeats or (layer,))
+        return Entry(layers, layer, next(filter(None, marked), None))
+
+    return rows((layers.folded if fold else layers.tree.root).children)
+
+
+def totals(layers: Layers) -> str:
+    tree = layers.tree
+    text = units.counted(len(tree.graph.nodes), "node")
+    if layers.run and layers.run.graph is None:
+        text += " named"
+    if tree.root.launches:
+        text += f" in {units.counted(tree.root.launches, 'launch', 'launches')}"
+    if tree.root.time_us is not None:
+        text += f", {units.microseconds(tree.root.time_us)} in sum"
+    return text
+
+
+def layers_summary(layers: Layers, remarks: Remarks) -> str:
+    run, text = layers.run, f"{totals(layers)}."
+    if remarks.at_fault:
+        return f"{text} {units.counted(len(remarks.at_fault), 'node is', 'nodes are')} at fault, and marked in red."
+    if run is None:
+        return f"{text} Press Compile to see what each layer costs."
+    if host_us := segments.host_us(run):
+        text += f" The nodes on the host take {units.microseconds(host_us)} more, which no layer includes."
+    if layers.tree.root.time_us is None and run.state is not RunState.RUNNING:
+        return f"{text} {facts.why_untimed(run)}"
+    return f"{text} Build and tuning are worker time." if layers.tree.root.build_s else text
