@@ -70,6 +70,8 @@ def test_a_disturbed_run_says_so_and_nothing_else_is_blamed():
         "Compile time is inconclusive (+75%): the new run was disturbed; "
         "latency is inconclusive (+180.0%), since the new run was disturbed."
     )
+    (cause,) = Comparison(quiet, busy).causes
+    assert (cause.title, cause.seconds) == ("cannot be told from the disturbance", pytest.approx(3))
     busy.mode = "max"
     first, second = tradeoff.points([quiet, busy])
     assert not first.beats(second)

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from functools import cached_property
 
 from passlens.profile.diff import changes, noise
-from passlens.profile.diff.causes import STRUCTURAL, Cause, attribute
+from passlens.profile.diff.causes import STRUCTURAL, Cause, Kind, attribute
 from passlens.profile.diff.layers import layer_changes
 from passlens.profile.diff.noise import Allowance
 from passlens.profile.record import Run
@@ -58,6 +58,16 @@ class Comparison:
 
     @cached_property
     def causes(self) -> list[Cause]:
+        """Where a disturbance can explain the change, no pass or candidate is blamed for being slower."""
+        shift = self.compile_time
+        if shift is None or not shift.inconclusive:
+            return self._attributed
+        certain = [cause for cause in self._attributed if cause.kind in STRUCTURAL]
+        rest = shift.delta - sum(cause.seconds for cause in certain)
+        return [Cause(Kind.OTHER, "cannot be told from the disturbance", rest, "record that run again"), *certain]
+
+    @cached_property
+    def _attributed(self) -> list[Cause]:
         return attribute(self.base, self.new)
 
     @property
@@ -72,7 +82,7 @@ class Comparison:
             return None
         allowance, delta = noise.compile_allowance(self.base, self.new, min(before, after)), after - before
         # Work that only one run did is no noise, however small a part of the whole it is.
-        structural = sum(cause.seconds for cause in self.causes if cause.kind in STRUCTURAL)
+        structural = sum(cause.seconds for cause in self._attributed if cause.kind in STRUCTURAL)
         explained = min(abs(structural), abs(delta)) > noise.START_JITTER_S and structural / delta > 0.5
         return Shift.between(before, after, allowance, structural if explained else 0.0)
 
