@@ -1,5 +1,7 @@
 """A value has one rounding, and intermediate results have types that hold them. The expected values are exact."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -28,6 +30,17 @@ def test_a_half_value_is_one_number_for_all_its_readers(target):
     np.testing.assert_array_equal(above, rounded - rounded.min(-1, keepdims=True))
     np.testing.assert_array_equal(less, rounded < rounded[0])
     assert same.all()
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_90", "hip:gfx942"])
+def test_no_gpu_fuses_a_rounded_product_in_its_half_type(target):
+    """LLVM does half arithmetic in that type, and would then subtract the minimum from the exact product."""
+    m = Model()
+    x = m.Mul(m.input(value=m.normal(40, 8, dtype=np.float16)), np.float16(0.3))
+    profile = passlens.compile(m.proto(m.Sub(x, m.ReduceMin(x, axes=[-1]))), target, "eager").profile
+    assembly = profile.artifacts[profile.runs[0].problems[0].winner.artifacts["assembly"]]
+    assert re.search(r"sub[._]f16", assembly)
+    assert not re.search(r"fma(\.rn\.|_)f16", assembly)
 
 
 def test_bfloat16_makes_ties_that_go_to_the_first():

@@ -7,6 +7,8 @@ with an addition, and then is not rounded at all. Neither may show as one value 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
@@ -15,23 +17,28 @@ from passlens.ir.sensitivity import behind, deciding_operands, kept_operands
 from passlens.ir.types import DType
 
 
-def early_roundings(fused: ops.Fused) -> dict[Node, DType]:
-    """The type that each such node is rounded to. Every use then sees the same number."""
+@dataclass(frozen=True)
+class Roundings:
+    """After these, every use of a node sees the same number."""
+
+    to_half: Mapping[Node, DType]
+    products: Set[Node]  # multiplications that no addition may take unrounded
+
+
+def early_roundings(fused: ops.Fused) -> Roundings:
     body = fused.body
     uses = Counter([*(operand for node in body.nodes for operand in set(node.inputs)), *body.outputs.values()])
     rounded_later = [*body.outputs.values(), *(node.inputs[0] for node in body.nodes if _rounds(node))]
     shared = [node for node in behind(rounded_later, kept_operands) if uses[node] > 1]
     deciding = [operand for node in body.nodes for operand in deciding_operands(node)]
-    roundings = {
-        node: node.dtype
-        for node in behind([*shared, *deciding], kept_operands)
-        if node.inputs and not kept_operands(node) and (node.dtype.is_half or _may_be_fused(body, node))
-    }
+    once = [node for node in behind([*shared, *deciding], kept_operands) if node.inputs and not kept_operands(node)]
+    to_half = {node: node.dtype for node in once if node.dtype.is_half}
     for output, stored in zip(body.outputs.values(), fused.results, strict=True):
         shown = behind([output], _viewed)
         if stored.dtype is not output.dtype and any(uses[node] > 1 for node in shown):
-            roundings |= {node: stored.dtype for node in shown if not _viewed(node)}
-    return roundings
+            to_half |= {node: stored.dtype for node in shown if not _viewed(node)}
+    products = {node for node in behind([*once, *to_half], _converted) if _may_be_fused(body, node)}
+    return Roundings(to_half, products)
 
 
 def _rounds(node: Node) -> bool:
@@ -44,8 +51,14 @@ def _viewed(node: Node) -> tuple[Node, ...]:
     return node.inputs if isinstance(node.op, views.View) else ()
 
 
+def _converted(node: Node) -> tuple[Node, ...]:
+    """The operand of what a compiler sees through: it may do a half type's arithmetic in that type, with no casts."""
+    is_float_cast = isinstance(node.op, ops.Cast) and node.dtype.is_float
+    return node.inputs if is_float_cast or ops.is_fn(node, Fn.NEG) else _viewed(node)
+
+
 def _may_be_fused(body: Graph, node: Node) -> bool:
     if not (ops.is_fn(node, Fn.MUL) and node.dtype.is_float):
         return False
-    shown = behind([node], lambda x: [user for user in body.users[x] if _viewed(user) or ops.is_fn(user, Fn.NEG)])
+    shown = behind([node], lambda x: [user for user in body.users[x] if _converted(user)])
     return any(ops.is_fn(user, Fn.ADD) or ops.is_fn(user, Fn.SUB) for x in shown for user in body.users[x])

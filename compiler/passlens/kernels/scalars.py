@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from passlens.ir import build, codes, ops, views
 from passlens.ir.graph import Node
@@ -12,12 +12,11 @@ from passlens.ir.ops import Fn
 from passlens.ir.quantisation import Unpack
 from passlens.ir.types import DType, TensorType
 from passlens.kernels.description import Apply, Convert, Inside, LastByte, Literal, Load, Recoded, Value
+from passlens.kernels.rounding import Roundings
 
 
 class Scalars:
-    def __init__(
-        self, parameters: Sequence[Node], stored: Sequence[TensorType], roundings: Mapping[Node, DType]
-    ) -> None:
+    def __init__(self, parameters: Sequence[Node], stored: Sequence[TensorType], roundings: Roundings) -> None:
         self._roundings = roundings
         self.values: list[Value] = []
         self._buffers = {node: (number, stored[number]) for number, node in enumerate(parameters)}
@@ -66,13 +65,13 @@ class Scalars:
         return self.apply(Fn.WHERE, self.add(Inside(DType.BOOL, bounds)), number, self.add(Literal(value.dtype, fill)))
 
     def _rounded(self, node: Node, number: int) -> int:
-        to, value = self._roundings.get(node), self.values[number]
+        if node in self._roundings.products:
+            # A compiler fuses the multiplication with this addition, and so with no other.
+            number = self.apply(Fn.ADD, number, self.add(Literal(node.dtype.compute, 0.0)))
+        to, value = self._roundings.to_half.get(node), self.values[number]
         if to is None or (isinstance(value, Convert) and value.to is to):
             return number
-        if to.is_half:
-            return self.add(Convert(DType.F32, to, number))
-        # A compiler fuses the multiplication with this addition, and so with no other.
-        return self.apply(Fn.ADD, number, self.add(Literal(to, 0.0)))
+        return self.add(Convert(DType.F32, to, number))
 
     def _compute(self, node: Node, position: Position, guard: Guard) -> int:
         dtype = node.dtype.compute
