@@ -193,6 +193,7 @@ REFUSED = {
     "weights_outside": (weights_outside, ["outside the model's folder"]),
     "cycle": (text("a = Add(x, y) y = Neg(a)"), ["cycle", "Add:a", "Neg:y"]),
     "dangling": (text("y = Add(x, ghost)"), ["'ghost', which nothing defines"]),
+    "dangling_after_the_host": (text("a = Det(x) y = Add(a, ghost)"), ["'ghost', which nothing defines"]),
     "defined_twice": (text("y = Neg(x) y = Abs(x)"), ["'y', which is already defined"]),
     "shapes": (text("[sum] y = Add(x, z)", "float[2, 3] x, float[4] z"), ["'sum'", "[2, 3]", "[4]"]),
     "types": (text("[sum] y = Add(x, z)", "float[2] x, int64[2] z"), ["'sum'", "f32", "i64"]),

@@ -14,7 +14,7 @@ from passlens.frontend import functions
 from passlens.frontend.call import Call, TensorList
 from passlens.frontend.describe import node_label, operator_name
 from passlens.frontend.limits import MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES
-from passlens.frontend.model_file import OLDEST_OPSET, ModelFile, element_type, opset_of, unread_opset
+from passlens.frontend.model_file import OLDEST_OPSET, ModelFile, element_type, initializer_names, opset_of, unread_opset
 from passlens.frontend.operators import OPERATORS, WHY_NOT
 from passlens.frontend.statics import Refusal, StaticValues
 from passlens.ir import ops
@@ -66,6 +66,19 @@ def import_values(model: ModelFile, shapes: Mapping[str, Shape]) -> tuple[Graph,
         if isinstance(node.op, TensorList):
             raise UnsupportedError(f"The output '{name}' is a sequence. Export the model with tensor outputs.")
     return importer.builder.finish(inputs, outputs), values
+
+
+def check_definitions(model: ModelFile) -> None:
+    """That each value of the model's own graph is defined once. An import that is refused midway has not seen all."""
+    graph = model.proto.graph
+    defined = {"", *initializer_names(graph), *(value.name for value in graph.input)}
+    for node in in_order(graph.node):
+        where = f"Node '{node_label(node)}' ({operator_name(node)})"
+        if missing := [name for name in functions.names_read(node) if name not in defined]:
+            raise _undefined(missing[0], where)
+        if again := [name for name in node.output if name and name in defined]:
+            raise _defined_again(again[0], where)
+        defined.update(node.output)
 
 
 def input_node(value: onnx.ValueInfoProto, shape: Shape) -> Node:
@@ -146,7 +159,7 @@ class Scope:
                 raise ModelError(f"{where} is not valid: {error}. Check the input dimensions.") from error
             for name, result in zip(node.output, results, strict=False):
                 if name in defined:
-                    raise ModelError(f"{where} defines '{name}', which is already defined. Export the model again.")
+                    raise _defined_again(name, where)
                 if name and result is not None:
                     self.values[name] = self.importer.adopt(result, path[:1], where)
 
@@ -187,8 +200,16 @@ class Scope:
 
 def _look_up(scope: Mapping[str, Node], name: str, where: str) -> Node:
     if name not in scope:
-        raise ModelError(f"{where} reads '{name}', which nothing defines. Export the model again.")
+        raise _undefined(name, where)
     return scope[name]
+
+
+def _undefined(name: str, where: str) -> ModelError:
+    return ModelError(f"{where} reads '{name}', which nothing defines. Export the model again.")
+
+
+def _defined_again(name: str, where: str) -> ModelError:
+    return ModelError(f"{where} defines '{name}', which is already defined. Export the model again.")
 
 
 def in_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:

@@ -21,7 +21,7 @@ import onnx
 from passlens.errors import InputError, LimitError, ModelError, UnsupportedError
 from passlens.frontend import functions, parts
 from passlens.frontend.describe import node_label, why_no_importer
-from passlens.frontend.importer import in_order
+from passlens.frontend.importer import check_definitions, in_order
 from passlens.frontend.model_file import ModelFile, initializer_names
 from passlens.frontend.operators import WHY_NOT
 from passlens.frontend.statics import DependsOnData
@@ -43,6 +43,7 @@ class Plan:
 
 def plan_segments(model: ModelFile, example: Values, compute: Callable[[Part, Values], Values], is_real: bool) -> Plan:
     """`compute` runs a part. Where an example that is not `is_real` fails, the rest is left for real inputs."""
+    check_definitions(model)
     planner = _Planner(parts.seeded(model), example, compute)
     try:
         while not planner.is_done:
@@ -172,9 +173,11 @@ class _Planner:
             return []
         steering = choice.trial.operands_behind(node, error.value)
         types = [choice.trial.values[name].type for name in steering]
-        if not self._is_anchor(node) or any(x.dtype.is_float or x.size > _MOST_GUARDED_ELEMENTS for x in types):
+        are_few_numbers = all(not x.dtype.is_float and x.size <= _MOST_GUARDED_ELEMENTS for x in types)
+        if not (steering and are_few_numbers and self._is_anchor(node)):
             self._steered.add(_key(node))
-            self._refuse(node, f"the data in {' and '.join(map(repr, steering))} decides a shape, a branch or a loop")
+            source = " and ".join(map(repr, steering)) or "a sequence"
+            self._refuse(node, f"the data in {source} decides a shape, a branch or a loop")
             return []
         if not self.values.keys() >= set(steering):
             return []
