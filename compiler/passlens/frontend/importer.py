@@ -14,7 +14,14 @@ from passlens.frontend import functions
 from passlens.frontend.call import Call, TensorList
 from passlens.frontend.describe import node_label, operator_name
 from passlens.frontend.limits import MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES
-from passlens.frontend.model_file import OLDEST_OPSET, ModelFile, element_type, initializer_names, opset_of, unread_opset
+from passlens.frontend.model_file import (
+    OLDEST_OPSET,
+    ModelFile,
+    element_type,
+    initializer_names,
+    opset_of,
+    unread_opset,
+)
 from passlens.frontend.operators import OPERATORS, WHY_NOT
 from passlens.frontend.statics import Refusal, StaticValues
 from passlens.ir import ops
