@@ -41,7 +41,7 @@ if sys.argv[2] != "cpu":
 started = time.perf_counter()
 program = load(sys.argv[1])
 end = time.perf_counter()
-memory = dict(line.split(":") for line in open("/proc/self/status"))["VmRSS"]
+memory = dict(line.split(":") for line in open("/proc/self/status"))["VmHWM"]
 print(json.dumps([imported - start, started - imported, end - started, int(memory.split()[0]) / 1024]))
 """
 
@@ -56,7 +56,7 @@ def check_loading(path: Path, target: str) -> bool:
     imports, device, loading, memory = map(statistics.median, zip(*map(json.loads, runs), strict=True))
     text = (
         f"{path.stat().st_size / 2**20:.0f} MiB load in {loading:.3f} s, after {imports:.3f} s of imports and "
-        f"{device:.3f} s to start the device; the process then has {memory:.0f} MiB"
+        f"{device:.3f} s to start the device; the process's peak is {memory:.0f} MiB"
     )
     return verdict(text, imports + loading <= LOAD_LIMIT_S)
 

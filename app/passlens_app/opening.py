@@ -14,6 +14,7 @@ from passlens.profile.record import Profile
 
 _PACKED = (".gz", ".bz2", ".xz")
 _MODELS = (".onnx", ".ort", ".pb")
+_PROGRAM = ".plx"
 _LOGS = (".log", ".txt", ".out", ".err")
 
 
@@ -36,7 +37,7 @@ def _is_profile(path: Path) -> bool:
 
 def is_model(path: Path) -> bool:
     """Whether a file is to be compiled, rather than opened as runs. Its content decides where its name does not."""
-    if _suffix(path) in (*_MODELS, *_LOGS):
+    if _suffix(path) in (*_MODELS, *_LOGS, _PROGRAM):
         return _suffix(path) in _MODELS
     return not _is_profile(path) and not is_text(path)
 
@@ -79,4 +80,6 @@ def _open(path: Path, title: str, progress: Callable[[float], None]) -> Profile 
         raise ProfileError(
             f"{path} is a model, not a Passlens profile. `passlens profile {path} -o FILE{file.SUFFIX}` records one."
         )
+    if path.suffix.lower() == _PROGRAM and path.exists():
+        raise ProfileError(f"{path} is a saved program, not a profile. `passlens inspect {path}` describes it.")
     return read_log(path, title, progress)

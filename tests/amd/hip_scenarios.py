@@ -95,6 +95,10 @@ def serving(path):
     return [m.feeds[x].ctypes.data, *(dlpack.borrow(each).address for each in (first, second))]
 
 
+def caches():
+    return open_device(find_target("hip").arch).cache_sizes
+
+
 def warnings():
     (run,) = compiled(pins={})[0].profile.runs
     return run.target, run.warnings

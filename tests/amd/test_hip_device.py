@@ -216,6 +216,10 @@ def test_a_saved_program_runs_on_device_tensors_in_place(scenario, tmp_path):
     assert [launch["arguments"][:2] for launch in calls(tmp_path, "launch")] == [[given, first], [first, second]]
 
 
+def test_the_infinity_cache_counts_though_the_runtime_does_not_report_it(scenario):
+    assert scenario("caches") == [4 << 20, 256 << 20]
+
+
 def test_an_old_runtime_is_named(scenario):
     (message,) = scenario("targets", "gfx942=hip", STAND_IN_VERSION="50221153")
     assert "the runtime is HIP 5.2, and Passlens needs 6.0 or later" in message

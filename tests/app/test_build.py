@@ -67,6 +67,8 @@ def test_sizes_share_their_weights_and_inspect_describes_them(command, model, tm
         ([48, 96], "passed"),
     ]
     assert len(container.read(path).header.weights) == 2, "the matrix in one layout, and the bias"
+    status, _, message = command("show", path)
+    assert (status, "is a saved program, not a profile" in message) == (2, True)
     loaded, x = passlens.load(path), np.random.default_rng(0).random((48, 96), np.float32)
     assert loaded.sizes == [{"x": (1, 96)}, {"x": (48, 96)}]
     (all_rows,), (first_row,) = loaded.run({"x": x}).values(), loaded.run({"x": x[:1]}).values()

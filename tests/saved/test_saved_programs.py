@@ -149,7 +149,11 @@ def test_a_file_that_is_cut_short_newer_or_of_another_kind_is_named(saved, refus
         assert "is cut short" in refusal(data[:size])
     assert "has format version 2, and this Passlens reads up to 1" in refusal(data[:16] + b"\2" + data[17:])
     assert "is no saved program" in refusal(network()[0].SerializeToString())
-    for path, message in (("missing.plx", "No such file"), (saved[0].parent, "is no saved program")):
+    for path, message in (
+        ("missing.plx", "No such file"),
+        (saved[0].parent, "is no saved program"),
+        (None, "is no path"),
+    ):
         with pytest.raises(passlens.Error, match=message):
             passlens.load(path)
 

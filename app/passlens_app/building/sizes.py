@@ -16,7 +16,7 @@ from passlens.profile.events import Event, Progress, RunEnded, RunUpdated
 from passlens.profile.record import Run, RunState
 from passlens.profile.recorder import Recorder
 from passlens.runtime.program import Program
-from passlens.runtime.saved.contents import Size
+from passlens.runtime.saved.contents import SizeContents
 from passlens.tuning.layouts import WeightLayouts
 from passlens_app.building.winners import options_of, sources_of
 
@@ -27,7 +27,7 @@ class SizeBuilder:
     def __init__(self, model: str, given: Mapping[str, Array], say: Callable[[str], None]) -> None:
         self._model, self._given, self._say = model, given, say
 
-    def tuned(self, wishes: Sequence[Options], tolerance: float | None) -> list[Size]:
+    def tuned(self, wishes: Sequence[Options], tolerance: float | None) -> list[SizeContents]:
         """Verified, where the machine has the device. The largest goes first, and so chooses the weights' layouts."""
         precedent, sizes = Precedent(layouts=WeightLayouts()), []
         for options in sorted(wishes, key=lambda wish: math.prod(wish.dim_params.values()), reverse=True):
@@ -41,7 +41,7 @@ class SizeBuilder:
                 sizes += program.contents()
         return sizes[::-1]
 
-    def as_measured(self, run: Run, wish: Options) -> list[Size]:
+    def as_measured(self, run: Run, wish: Options) -> list[SizeContents]:
         """With the run's own record, so that the file says what was measured."""
         options = options_of(run, wish)
         recorder = Recorder(options, self._listener(options))

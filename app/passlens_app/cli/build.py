@@ -23,7 +23,7 @@ from passlens_app.jobs.request import Request
 from passlens_app.terminal.text import console, plain
 
 if TYPE_CHECKING:
-    from passlens.runtime.saved.contents import Size
+    from passlens.runtime.saved.contents import SizeContents
 
 MOST_SIZES = 64
 # One file has one target and one precision.
@@ -82,7 +82,7 @@ def build(
     print(f"Saved {output}", file=sys.stderr)
 
 
-def _hold_to_verdicts(sizes: Sequence[Size]) -> None:
+def _hold_to_verdicts(sizes: Sequence[SizeContents]) -> None:
     for run in (size.run for size in sizes):
         sentence = f"At {facts.sizes(run) or 'its one size'}, verification {facts.verification(run)}."
         if run.verification.status is Verdict.FAILED:

@@ -19,20 +19,19 @@ _STRIP_ROWS, _STRIP_ELEMENTS = 128, 1 << 18  # at least
 
 def as_stored(value: Array | Joined, stored: TensorType, packing: Panels | None = None) -> Array:
     """The tensor's elements in memory order."""
-    if (
-        isinstance(value, np.ndarray)
-        and value.dtype == stored.dtype.numpy
-        and value.transpose(stored.axes).flags.c_contiguous
-    ):
-        result = np.atleast_1d(value.transpose(stored.axes))
+    if isinstance(value, np.ndarray) and _is_stored(value, stored):
+        result = value.transpose(stored.axes)
     else:
         result = np.empty([stored.shape[axis] for axis in stored.axes], stored.dtype.numpy)
         whole = result.transpose(np.argsort(stored.axes))
         with np.errstate(over="ignore"):
             for place, part in value.places(whole) if isinstance(value, Joined) else [(whole, value)]:
                 _fill(place, part)
-        result = np.atleast_1d(result)
-    return result if packing is None else packing.pack(result)
+    return packing.pack(result) if packing else np.atleast_1d(result)
+
+
+def _is_stored(value: Array, stored: TensorType) -> bool:
+    return bool(value.dtype == stored.dtype.numpy and value.transpose(stored.axes).flags.c_contiguous)
 
 
 def _fill(place: Array, part: Array) -> None:

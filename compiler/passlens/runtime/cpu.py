@@ -13,7 +13,7 @@ import numpy as np
 from passlens.errors import DeviceError
 from passlens.ir.types import Array
 from passlens.runtime.binary import Binary
-from passlens.runtime.device import Call, Device, Replay, aligned
+from passlens.runtime.device import Device, KernelCall, Replay, aligned
 from passlens.runtime.host_memory import HostMemory
 
 
@@ -54,7 +54,7 @@ class CpuDevice(HostMemory, Device):
     def unload(self, handle: int) -> None:
         _ctypes.dlclose(self._libraries.pop(handle)._handle)
 
-    def record(self, calls: Sequence[Call]) -> Replay:
+    def record(self, calls: Sequence[KernelCall]) -> Replay:
         return _CpuReplay(self, calls)
 
     def run(self, launches: ctypes.Array[_Launch], repeats: int, scratch: int, stride: int) -> Array:
@@ -66,7 +66,7 @@ class CpuDevice(HostMemory, Device):
 
 
 class _CpuReplay(Replay):
-    def __init__(self, device: CpuDevice, calls: Sequence[Call]) -> None:
+    def __init__(self, device: CpuDevice, calls: Sequence[KernelCall]) -> None:
         self._device = device
         self._arguments = [(ctypes.c_void_p * len(call.arguments))(*call.arguments) for call in calls]
         pairs = zip(calls, self._arguments, strict=True)

@@ -16,7 +16,7 @@ from passlens.errors import DeviceError, GpuAbsent
 from passlens.ir.types import Array, DType
 from passlens.runtime import dlpack
 from passlens.runtime.binary import Binary, TensorMap
-from passlens.runtime.device import Call, Device, Replay
+from passlens.runtime.device import Device, KernelCall, Replay
 
 _SCRATCH_ARGUMENTS = (0, 0)  # Triton adds two pointers to every kernel, which these kernels do not use
 _MAP_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16", DType.F32: "FLOAT32"}
@@ -193,10 +193,10 @@ class CudaDevice(Device):
         with self.current():
             _call(driver.cuModuleUnload, self._modules.pop(handle))
 
-    def record(self, calls: Sequence[Call]) -> Replay:
+    def record(self, calls: Sequence[KernelCall]) -> Replay:
         return _GraphReplay(self, calls)
 
-    def launch(self, call: Call) -> None:
+    def launch(self, call: KernelCall) -> None:
         binary, config = call.binary, driver.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = binary.grid * binary.cluster, 1, 1
         config.blockDimX, config.blockDimY, config.blockDimZ = binary.block, 1, 1
@@ -243,7 +243,7 @@ def _encoded(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
 
 
 class _GraphReplay(Replay):
-    def __init__(self, device: CudaDevice, calls: Sequence[Call], marks: Mapping[int, Any] | None = None) -> None:
+    def __init__(self, device: CudaDevice, calls: Sequence[KernelCall], marks: Mapping[int, Any] | None = None) -> None:
         """`marks` has events to record once that many of the calls have ended."""
         self._device, self._calls = device, calls
         with device.current():
@@ -298,7 +298,7 @@ class _GraphReplay(Replay):
             samples.append([max(a - b, 0.0) for a, b in zip(sorted(both), sorted(before), strict=True)])
         return samples
 
-    def _window(self, calls: Sequence[Call], length: int, count: int) -> list[float]:
+    def _window(self, calls: Sequence[KernelCall], length: int, count: int) -> list[float]:
         with self._device.current():
             start, end = self._device.events(2)
             with contextlib.closing(_GraphReplay(self._device, calls, {0: start, length: end})) as replay:

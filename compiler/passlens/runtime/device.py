@@ -21,7 +21,9 @@ def aligned(size: int) -> int:
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelCall:
+    """A launch with its addresses on one device."""
+
     binary: Binary
     handle: int
     arguments: tuple[int, ...]
@@ -92,7 +94,7 @@ class Device(ABC):
     def unload(self, handle: int) -> None: ...
 
     @abstractmethod
-    def record(self, calls: Sequence[Call]) -> Replay: ...
+    def record(self, calls: Sequence[KernelCall]) -> Replay: ...
 
 
 class Resources:
@@ -120,10 +122,10 @@ class Resources:
             self._releases.callback(self.device.unload, self._handles[key])
         return self._handles[key]
 
-    def call(self, binary: Binary, arguments: Sequence[int]) -> Call:
-        return Call(binary, self.load(binary), tuple(arguments))
+    def call(self, binary: Binary, arguments: Sequence[int]) -> KernelCall:
+        return KernelCall(binary, self.load(binary), tuple(arguments))
 
-    def record(self, calls: Sequence[Call]) -> Replay:
+    def record(self, calls: Sequence[KernelCall]) -> Replay:
         replay = self.device.record(calls)
         self._releases.callback(replay.close)
         return replay

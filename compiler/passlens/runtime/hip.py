@@ -20,7 +20,7 @@ from passlens.errors import DeviceError, GpuAbsent
 from passlens.ir.types import Array
 from passlens.runtime import dlpack, hip_library
 from passlens.runtime.binary import Binary
-from passlens.runtime.device import Call, Device, Replay
+from passlens.runtime.device import Device, KernelCall, Replay
 
 hip: Any = bindings.hip  # its stubs leave most of it untyped, and other platforms have none
 _SCRATCH_POINTERS = (0, 0)  # the last arguments of every Triton kernel; ours leave them unused
@@ -200,10 +200,10 @@ class HipDevice(Device):
         with self.selected():
             _call("hipModuleUnload", module)
 
-    def record(self, calls: Sequence[Call]) -> Replay:
+    def record(self, calls: Sequence[KernelCall]) -> Replay:
         return _HipGraph(self, calls)
 
-    def launch(self, call: Call) -> None:
+    def launch(self, call: KernelCall) -> None:
         binary = call.binary
         # Pointers and scalars alike are 8 bytes. The runtime takes the address of each, and copies them at once.
         values = (ctypes.c_uint64 * (len(call.arguments) + len(_SCRATCH_POINTERS)))(*call.arguments, *_SCRATCH_POINTERS)
@@ -225,7 +225,7 @@ class HipDevice(Device):
 
 
 class _HipGraph(Replay):
-    def __init__(self, device: HipDevice, calls: Sequence[Call]) -> None:
+    def __init__(self, device: HipDevice, calls: Sequence[KernelCall]) -> None:
         self._device, self._calls = device, calls
         with device.selected():
             _call("hipStreamBeginCapture", device.stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed)

@@ -19,7 +19,7 @@ from passlens.runtime.image import Image, Weight
 from passlens.runtime.inputs import checked_tensors
 from passlens.runtime.loader import LoadedImage, Loader
 from passlens.runtime.program import Program
-from passlens.runtime.saved.contents import ImageContents, Size
+from passlens.runtime.saved.contents import ImageContents, SizeContents
 
 
 class ImageProgram(Program):
@@ -79,8 +79,8 @@ class ImageProgram(Program):
         with self._lock:
             self._finalizer()
 
-    def contents(self) -> list[Size]:
-        return [Size(self.profile.runs[0], ImageContents(self.image, self._read_weight))]
+    def contents(self) -> list[SizeContents]:
+        return [SizeContents(self.profile.runs[0], ImageContents(self.image, self._read_weight))]
 
     def _read_weight(self, weight: Weight) -> Array:
         """From the device where it can be, since the model's file may have been written to since the compile."""

@@ -13,7 +13,7 @@ from passlens.errors import DeviceError
 from passlens.ir.types import Array
 from passlens.processes import ProcessLost, Service
 from passlens.runtime.binary import Binary
-from passlens.runtime.device import Call, Device, Replay
+from passlens.runtime.device import Device, KernelCall, Replay
 
 
 class InterpreterDevice(Device):
@@ -61,12 +61,12 @@ class InterpreterDevice(Device):
     def unload(self, handle: int) -> None:
         pass
 
-    def record(self, calls: Sequence[Call]) -> Replay:
+    def record(self, calls: Sequence[KernelCall]) -> Replay:
         return _InterpretedReplay(self, calls)
 
 
 class _InterpretedReplay(Replay):
-    def __init__(self, device: InterpreterDevice, calls: Sequence[Call]) -> None:
+    def __init__(self, device: InterpreterDevice, calls: Sequence[KernelCall]) -> None:
         self._device, self._calls = device, calls
 
     def run(self) -> None:

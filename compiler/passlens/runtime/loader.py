@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 
-from passlens.runtime.device import Call, Device, Resources
+from passlens.runtime.device import Device, KernelCall, Resources
 from passlens.runtime.image import Argument, Image, Port, Temporary, Weight
 
 
@@ -76,7 +76,7 @@ class LoadedImage:
     def address_of(self, place: Port | Temporary) -> int:
         return self.arena + place.offset
 
-    def calls_with(self, elsewhere: Mapping[Port, int]) -> list[Call]:
+    def calls_with(self, elsewhere: Mapping[Port, int]) -> list[KernelCall]:
         """One for each of the image's steps, with these inputs and outputs at addresses outside the arena."""
 
         def value(argument: Argument) -> int:

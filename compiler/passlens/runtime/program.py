@@ -10,7 +10,7 @@ from typing import Any, Self
 from passlens.ir.types import Shape, TensorType
 from passlens.outputs import as_path
 from passlens.profile.record import Profile
-from passlens.runtime.saved.contents import Size
+from passlens.runtime.saved.contents import SizeContents
 
 
 class Program(ABC):
@@ -48,7 +48,7 @@ class Program(ABC):
         """Frees the device's memory now, not when the program is collected."""
 
     @abstractmethod
-    def contents(self) -> list[Size]:
+    def contents(self) -> list[SizeContents]:
         """What a file must hold of it. They can be written after it is closed, too."""
 
     def save(self, path: str | os.PathLike[str]) -> None:

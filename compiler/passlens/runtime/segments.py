@@ -18,7 +18,7 @@ from passlens.runtime.host import HostSession
 from passlens.runtime.image_program import ImageProgram
 from passlens.runtime.inputs import checked_inputs
 from passlens.runtime.program import Program
-from passlens.runtime.saved.contents import Fit, SegmentContents, SegmentedContents, Size
+from passlens.runtime.saved.contents import Fit, SegmentContents, SegmentedContents, SizeContents
 from passlens.runtime.steps import Step, time_each, time_whole
 
 Values = dict[str, Any]
@@ -162,12 +162,12 @@ class SegmentedProgram(Program):
             for segment in self.segments:
                 closing.callback(segment.close)
 
-    def contents(self) -> list[Size]:
+    def contents(self) -> list[SizeContents]:
         inputs = {name: self.inputs.get(name) for name in self.input_names}
         outputs = {name: self.outputs.get(name) for name in self.output_names}
         with self._lock:
             segments = [segment.contents() for segment in self.segments]
-        return [Size(self.profile.runs[0], SegmentedContents(inputs, outputs, segments))]
+        return [SizeContents(self.profile.runs[0], SegmentedContents(inputs, outputs, segments))]
 
     @contextlib.contextmanager
     def _held(self) -> Iterator[None]:

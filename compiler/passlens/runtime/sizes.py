@@ -11,7 +11,7 @@ from passlens.errors import InputError
 from passlens.profile.record import Profile
 from passlens.runtime.inputs import named_tensors
 from passlens.runtime.program import Program
-from passlens.runtime.saved.contents import Size
+from passlens.runtime.saved.contents import SizeContents
 
 Shapes = dict[str, tuple[int, ...]]
 
@@ -66,7 +66,7 @@ class SizedProgram(Program):
             for program in self._programs:
                 closing.callback(program.close)
 
-    def contents(self) -> list[Size]:
+    def contents(self) -> list[SizeContents]:
         return [size for program in self._programs for size in program.contents()]
 
 

@@ -16,7 +16,7 @@ from passlens.kernels.description import Kernel, Matmul
 from passlens.linking.weights import as_stored
 from passlens.platforms import back_end_of
 from passlens.processes import serve
-from passlens.runtime.device import POISON, Call, Device, Replay, Resources
+from passlens.runtime.device import POISON, Device, KernelCall, Replay, Resources
 from passlens.runtime.panels import Panels
 from passlens.runtime.targets import find_target
 from passlens.tuning.bench import SAMPLE_US
@@ -104,7 +104,7 @@ class _Problem:
             address = self.resources.put(packing.pack(self._data(number)) if packing else self._data(number))
         return self._addresses.setdefault(key, address)
 
-    def _calls(self, executable: Executable, turns: int) -> list[Call]:
+    def _calls(self, executable: Executable, turns: int) -> list[KernelCall]:
         workspaces = [self.resources.allocate(size) for size in executable.workspaces]
         calls = []
         for turn in range(turns):

@@ -22,6 +22,7 @@ _MAGIC = b"PASSLENS PROGRAM"
 KIND = outputs.FileKind("saved program", _MAGIC)
 # The magic, the format's version, a CRC-32 of all that follows the preamble, and the sizes of the data and the header.
 _PREAMBLE = struct.Struct("<16sIIQQ")
+_CHECKED_BYTES = 8 << 20  # at a time, so that the whole file is never in this process's memory
 
 
 class ContainerWriter:
@@ -54,9 +55,9 @@ class Container:
         start = _PREAMBLE.size + extent.offset
         return memoryview(self.mapping)[start : start + extent.size]
 
-    def release_pages(self) -> None:
-        """Lets go of the memory that reading has brought in. The views stay valid."""
-        self.mapping.madvise(mmap.MADV_DONTNEED)
+    def release(self, extent: Extent) -> None:
+        """Lets go of the pages that reading it has brought in. Its view stays valid."""
+        _release(self.mapping, _PREAMBLE.size + extent.offset, extent.size)
 
 
 def is_saved_program(path: Path) -> bool:
@@ -82,7 +83,7 @@ def read(path: Path) -> Container:
     if len(mapping) < header_start + header_size:
         raise _cut_short(path, f"{len(mapping):,} of {header_start + header_size:,} bytes")
     is_whole = version > 0 and len(mapping) == header_start + header_size
-    if not is_whole or zlib.crc32(memoryview(mapping)[_PREAMBLE.size :]) != checksum:
+    if not is_whole or _checksum(mapping) != checksum:
         raise damaged(path, "its checksum does not match")
     try:
         header = codec.decode(Header, json.loads(mapping[header_start:]))
@@ -95,6 +96,19 @@ def read(path: Path) -> Container:
 
 def damaged(path: Path, cause: str) -> ProgramFileError:
     return ProgramFileError(f"{path} is damaged: {cause}. Copy or build it again.")
+
+
+def _checksum(mapping: mmap.mmap) -> int:
+    checksum = 0
+    for start in range(_PREAMBLE.size, len(mapping), _CHECKED_BYTES):
+        checksum = zlib.crc32(memoryview(mapping)[start : start + _CHECKED_BYTES], checksum)
+        _release(mapping, start, _CHECKED_BYTES)
+    return checksum
+
+
+def _release(mapping: mmap.mmap, start: int, size: int) -> None:
+    before = start % mmap.PAGESIZE
+    mapping.madvise(mmap.MADV_DONTNEED, start - before, before + size)
 
 
 def _cut_short(path: Path, size: str) -> ProgramFileError:

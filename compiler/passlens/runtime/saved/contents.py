@@ -43,7 +43,7 @@ Contents = ImageContents | SegmentedContents
 
 
 @dataclass(frozen=True)
-class Size:
+class SizeContents:
     """The program for one set of input shapes, and the record of its compile."""
 
     run: Run

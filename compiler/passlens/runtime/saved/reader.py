@@ -45,7 +45,6 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
         except IndexError:
             raise container.damaged(file.path, "its header names a part that it lacks") from None
         undo.pop_all()
-    file.release_pages()
     first = file.header.sizes[0].program
     return SizedProgram(programs, [name for name, tensor in first.inputs.items() if tensor is None])
 
@@ -61,7 +60,10 @@ class _Reader:
             self._loader = Loader(open_device(self._arch, lambda: needs.host.launcher if needs.host else b""))
             undo.callback(self._loader.close)
             with ThreadPoolExecutor(min(usable_cores(), _COPIERS)) as copiers:
-                self._loader.upload(self._weights, copiers)
+                self._loader.start_uploads(self._weights, copiers)
+                for weight, stored in zip(self._weights, file.header.weights, strict=True):
+                    self._loader.address_of(weight)
+                    file.release(stored.extent)
 
     def program(self, stored: StoredProgram, profile: Profile) -> Program:
         if stored.image:

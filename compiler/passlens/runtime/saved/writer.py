@@ -17,7 +17,7 @@ from passlens.runtime.binary import Binary
 from passlens.runtime.image import Argument, Port, Temporary, Weight
 from passlens.runtime.panels import Panels
 from passlens.runtime.saved.container import KIND, ContainerWriter
-from passlens.runtime.saved.contents import Contents, ImageContents, SegmentContents, Size
+from passlens.runtime.saved.contents import Contents, ImageContents, SegmentContents, SizeContents
 from passlens.runtime.saved.header import (
     Extent,
     Header,
@@ -34,7 +34,7 @@ from passlens.runtime.saved.needs import needs_of
 from passlens.version import __version__
 
 
-def write(path: Path, sizes: Sequence[Size]) -> None:
+def write(path: Path, sizes: Sequence[SizeContents]) -> None:
     """The sizes are of one model, and for one target."""
     with outputs.writing(path, KIND) as stream:
         container = ContainerWriter(stream)
