@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 
+import numpy as np
 import pytest
 
 import passlens
@@ -24,6 +25,10 @@ def graph(kind):
         return m.proto(m.MatMul(m.Softmax(m.MatMul(q, m.Transpose(k, perm=[0, 2, 1]))), v))
     if kind == "conv":
         return m.proto(m.Conv(m.Relu(m.input(1, 32, 16, 16)), m.weights(64, 32, 3, 3), pads=[1, 1, 1, 1]))
+    if kind == "int8":
+        scale, zero = np.float32(0.05), np.int8(0)
+        x = m.DequantizeLinear(m.QuantizeLinear(m.input(512, 256), scale, zero), scale, zero)
+        return m.proto(m.MatMul(x, m.DequantizeLinear(m.normal(256, 256, scale=30).astype(np.int8), scale, zero)))
     if kind == "unaligned":
         return m.proto(m.MatMul(m.Relu(m.input(128, 255)), m.Relu(m.input(255, 127))))
     x = m.input(512, 256)
@@ -52,7 +57,11 @@ KEYS = "v1:queries=64,keys=32,warps=4,stages=3"
     ("name", "kind", "config"),
     [
         *((name, "gemm", TILE) for name in GPUS),
-        *((name, kind, TILE) for name in ("sm_90", "gfx942") for kind in ("conv", "float32 input", "unaligned")),
+        *(
+            (name, kind, TILE)
+            for name in ("sm_90", "gfx942")
+            for kind in ("conv", "float32 input", "int8", "unaligned")
+        ),
         *((name, "attention", KEYS) for name in ("sm_86", "sm_90", "gfx1100")),
         *((name, "gemm", "v1:m=64,n=16,k=32,warps=4,stages=3,tma=2,persist=1") for name in ("sm_90", "sm_120")),
         ("sm_90", "gemm", "v1:m=32,n=32,k=32,warps=4,stages=4"),

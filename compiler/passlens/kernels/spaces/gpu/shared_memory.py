@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from passlens.architecture import Architecture
+from passlens.ir.index import Lookup
 from passlens.ir.ops import Operands
 from passlens.kernels.description import Kernel, Load
 from passlens.kernels.spaces.base import shared_memory_excess
@@ -69,6 +70,8 @@ def of_factors(tiles: Sequence[tuple[Factor, int]], stages: int, asynchronous: b
 
 def _is_in_vectors(load: Load) -> bool:
     """Whether the load is made of aligned runs. Scattered elements are not worth Triton's while to load ahead."""
+    if any(isinstance(atom, Lookup) for atom in load.index.atoms()):
+        return False  # the pipeline's stages are shared with the loads of the positions
     runs = [atom.extent for atom, scale in load.index.terms if scale == 1]
     starts = [load.index.constant, *(scale for _, scale in load.index.terms if scale != 1)]
     return len(runs) == 1 and all(count % _VECTOR_ELEMENTS == 0 for count in (*runs, *starts))
