@@ -12,6 +12,7 @@ import typer
 
 from passlens.errors import InputError
 from passlens.flags.declaration import flags_of
+from passlens.garbage import no_collections
 from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile import codec, units
@@ -65,18 +66,21 @@ def _inspect_program(file: Container, values: dict[str, Any], as_json: bool) -> 
         print_program(console(), file)
 
 
+@no_collections()
 def _inspect_graph(source: str, values: dict[str, Any]) -> None:
     """It needs no sizes. The document is printed also of a model that is refused for its operators."""
     from passlens.frontend.describe import describe
     from passlens.frontend.model_file import open_model
     from passlens.frontend.outline import outline
     from passlens.frontend.parts import until
-    from passlens.segments.admission import check_operators
 
     model = until(open_model(source), values.get("until"))
     info, graph = describe(model), outline(model)
     try:
-        check_operators(info, values.get("fallback", True))
+        if info.unsupported:
+            from passlens.segments.admission import check_operators
+
+            check_operators(info, values.get("fallback", True))
     finally:
         print(json.dumps(codec.encode(info) | {"graph": codec.encode(graph)}))
 

@@ -10,12 +10,14 @@ import onnx
 from passlens.frontend import functions
 from passlens.frontend.describe import distinct_names, operator_name
 from passlens.frontend.model_file import ModelFile
+from passlens.garbage import no_collections
 from passlens.profile import module_paths
 from passlens.profile.model_graph import MAX_WEIGHTS, GraphNode, ModelGraph, ModulePath
 
 _SHAPE_READERS = ("Shape", "Size")
 
 
+@no_collections()
 def outline(model: ModelFile) -> ModelGraph:
     """A branch, a loop or a call of a function is one node."""
     graph = model.proto.graph

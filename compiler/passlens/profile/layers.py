@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from passlens.garbage import no_collections
 from passlens.profile import kernels
 from passlens.profile.attribution import Use, graph_of, uses_of
 from passlens.profile.model_graph import GraphNode, ModelGraph, ModulePath
@@ -58,6 +59,7 @@ class Layer:
 class LayerTree:
     """The top-level layers' times add up to that of all launches."""
 
+    @no_collections()
     def __init__(self, graph: ModelGraph, run: Run | None = None) -> None:
         self.graph, self.run, self.root = graph, run, Layer(())
         self.by_path: dict[ModulePath, Layer] = {(): self.root}

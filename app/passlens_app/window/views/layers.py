@@ -5,6 +5,7 @@ from __future__ import annotations
 from PySide6.QtCore import QEvent, QObject, Qt
 from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QStackedWidget
 
+from passlens.garbage import no_collections
 from passlens.profile.layers import Layer
 from passlens.profile.record import Run
 from passlens_app.presentation import inference, layer_graph
@@ -112,6 +113,7 @@ class LayersView(View):
         for table in (self.tree, self._flat):
             table.filter.clear()
 
+    @no_collections()
     def _show_layers(self) -> None:
         document, is_new = self.document, self._layers is None
         layers = self._layers = document.layers

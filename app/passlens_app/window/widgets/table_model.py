@@ -80,9 +80,14 @@ class TableModel(QAbstractItemModel):
         self.endResetModel()
 
     def _arrange(self, parent: Row, keep_all: bool) -> None:
-        rows, (column, descending) = parent.children, self._order
-        if not keep_all:
-            rows = [row for row in rows if self._holds_match(row)]
+        """A row stays if it matches the filter, or one above or below it does."""
+        rows, (column, descending) = [], self._order
+        for row in parent.children:
+            matches = keep_all or self._matches(row)
+            if row.children:
+                self._arrange(row, matches)
+            if matches or row.visible:
+                rows.append(row)
         if column >= 0:
             value_of = self.columns[column].value
             values = [value_of(row.item) for row in rows]
@@ -93,8 +98,6 @@ class TableModel(QAbstractItemModel):
         for position, row in enumerate(rows):
             row.parent, row.position = parent, position
             self._by_key[row.key] = row
-            if row.children:
-                self._arrange(row, keep_all or self._matches(row))
 
     def _matches(self, row: Row) -> bool:
         if row.words is None:
@@ -102,9 +105,6 @@ class TableModel(QAbstractItemModel):
         if row.aliases not in self._in_aliases:
             self._in_aliases[row.aliases] = self._filter in row.aliases
         return self._in_aliases[row.aliases] or self._filter in row.words
-
-    def _holds_match(self, row: Row) -> bool:
-        return self._matches(row) or (bool(row.children) and any(map(self._holds_match, row.children)))
 
     def index(self, row: int, column: int, parent: AnyIndex = _ROOT) -> QModelIndex:
         rows = self.row_at(parent).visible
