@@ -13,11 +13,13 @@ from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 
 _NO_SIZES = "No kernel of this run is known to do arithmetic."
+# The colours are those of the inference timeline.
 _FAMILIES = {
     "matmul": Swatch("products", colours.BLUE, Shape.DOT),
-    "attention": Swatch("attention", colours.GREEN, Shape.DOT),
+    "attention": Swatch("attention", colours.PINK, Shape.DOT),
+    "reduce": Swatch("reductions", colours.GREEN, Shape.DOT),
 }
-_OTHER = Swatch("other kernels", colours.PINK, Shape.DOT)
+_OTHER = Swatch("others", colours.SKY, Shape.DOT)
 
 
 def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:

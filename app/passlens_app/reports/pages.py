@@ -23,7 +23,7 @@ from passlens_app.presentation.tables import Listing
 SHEET_WIDTH, SHEET_SCALE = 1200, 1.6
 _PDF_DPI = 120  # at which an A4 page is 992 pixels wide
 _MARGIN, _GAP = 32, 12
-_SHEET_FINDINGS, _SHEET_CHARTS, _CHART_HEIGHT = 8, 6, 290
+_SHEET_FINDINGS, _SHEET_CHARTS, _CHART_HEIGHT = 8, 6, 266
 
 _Step = Callable[[Canvas], object]
 
@@ -147,7 +147,7 @@ def sheet(report: Report, theme: colours.Theme) -> tuple[QSize, pictures.Drawing
     flow = _Flow(theme, SHEET_WIDTH)
     flow.opening(report, [each for at, each in enumerate(report.findings) if at < _SHEET_FINDINGS or each.alarming])
     strips = sum(figure.HEIGHT is not None for figure in report.figures)
-    flow.figures(report.figures[: strips + _SHEET_CHARTS], 260)
+    flow.figures(report.figures[: strips + _SHEET_CHARTS])
     flow.facts(report)
     return flow.picture()
 
