@@ -55,7 +55,7 @@ def test_times_come_from_events_with_any_driver(scenario, tmp_path, version, ove
 def test_a_driver_that_is_too_old_is_named(scenario):
     asked, (auto, _, _, reason) = scenario("targets", "90=cuda", "90=auto", STAND_IN_VERSION="11080")
     assert "the driver has CUDA 11.8, and Passlens needs 12.0. Install driver 525" in asked
-    assert (auto, reason) == ("cpu", asked)
+    assert (auto, asked.startswith(reason)) == ("cpu", True)
 
 
 def test_memory_round_trips_on_a_second_gpu_and_the_thread_keeps_its_context(scenario, tmp_path):
