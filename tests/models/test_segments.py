@@ -305,8 +305,9 @@ def detector_file(tmp_path):
     return tmp_path / "detector.onnx"
 
 
-def test_a_profile_says_what_ran_where(detector_file, command):
-    status, out, err = command("profile", detector_file, "--target", "cpu", "--mode", "eager", "--json")
+def test_a_profile_says_what_ran_where(detector_file, command, tmp_path):
+    saved = tmp_path / "detector.passlens"
+    status, out, err = command("profile", detector_file, "--target", "cpu", "--mode", "eager", "--json", "-o", saved)
     (run,) = json.loads(out)["runs"]
     own, host = run["segments"]
     assert (status, run["verification"]["status"]) == (0, "passed"), err
@@ -314,6 +315,9 @@ def test_a_profile_says_what_ran_where(detector_file, command):
     assert min(own["time_us"], own["transfer_us"], host["time_us"]) > 0
     assert "depends on the data" in host["reasons"]["NonZero_7"]
     assert any("ONNX Runtime" in warning for warning in run["warnings"])
+    assert "On the host: NonZero_7, NonMaxSuppression" in command("show", saved)[1]
+    command("report", saved, "--table", "host-nodes", "-o", tmp_path / "nodes.csv")
+    assert len((tmp_path / "nodes.csv").read_text().splitlines()) == 1 + host["nodes"]
 
 
 def test_inspect_tells_the_same_before_any_compile(detector_file, command):

@@ -24,7 +24,7 @@ from passlens_app.presentation.kernels import (
 )
 from passlens_app.presentation.layer_rows import LAYER_LIST, layer_list
 from passlens_app.presentation.roofline import roofline_figure
-from passlens_app.presentation.segments import SEGMENTS, segment_rows, segment_times
+from passlens_app.presentation.segments import HOST_NODES, SEGMENTS, host_nodes, segment_rows, segment_times
 from passlens_app.presentation.tables import Column, Listing, Row
 from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
@@ -120,6 +120,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         ),
         "tradeoff": _printed(_listing("Modes", [each for each in POINTS if each.title != "Total"], points)),
         "segments": _listing("Segments", [each for each in SEGMENTS if each.on_screen], segment_rows(run.segments)),
+        "host-nodes": _printed(Listing("Nodes on the host", HOST_NODES, host_nodes(run.segments))),
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
         "layers": Listing("Layers", LAYER_LIST, layer_list(run)),
         "kernels": _printed(_listing("Kernels", KERNELS, kernel_rows(run))),

@@ -24,6 +24,12 @@ class Numbered(NamedTuple):
     segment: Segment
 
 
+class HostNode(NamedTuple):
+    name: str
+    segment: int
+    why: str
+
+
 SEGMENTS = (
     Column("Segment", lambda item: item.number, 7, str),
     Column("Engine", lambda item: segments.ENGINES[item.segment.engine], 13),
@@ -34,6 +40,24 @@ SEGMENTS = (
     Column("Why", lambda item: segments.why(item.segment)),
     Column("ONNX nodes", lambda item: ", ".join(item.segment.nodes), on_screen=False),
 )
+
+
+HOST_NODES = (
+    Column("Node", lambda item: item.name),
+    Column("Segment", lambda item: item.segment, 7, str),
+    Column("Why", lambda item: item.why),
+)
+
+
+def host_nodes(found: Sequence[Segment]) -> list[HostNode]:
+    """Those with a reason of their own come first."""
+    nodes = [
+        HostNode(name, number, segment.reasons.get(name, ""))
+        for number, segment in enumerate(found, 1)
+        if segment.engine is Engine.ONNX_RUNTIME
+        for name in segment.nodes
+    ]
+    return sorted(nodes, key=lambda node: not node.why)
 
 
 def segment_rows(found: Sequence[Segment]) -> list[Row]:

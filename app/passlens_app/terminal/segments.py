@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from rich.table import Table
 
 from passlens.profile.record import Segment
-from passlens_app.presentation.segments import SEGMENTS, segment_rows
-from passlens_app.terminal.text import add_row, table
+from passlens_app.presentation.segments import SEGMENTS, host_nodes, segment_rows
+from passlens_app.terminal.text import add_row, plain, table
+
+_NAMES_SHOWN = 20
 
 
 def segments_table(segments: Sequence[Segment]) -> Table:
@@ -18,4 +20,10 @@ def segments_table(segments: Sequence[Segment]) -> Table:
     result = table("Segments", *(f">{column.title}" if column.show else column.title for column in columns))
     for item in items:
         add_row(result, *(column.text(item) for column in columns))
+    if names := [node.name for node in host_nodes(segments)]:
+        more = f" and {len(names) - _NAMES_SHOWN:,} more (--json has all)" if len(names) > _NAMES_SHOWN else ""
+        result.caption, result.caption_justify = (
+            plain(f"On the host: {', '.join(names[:_NAMES_SHOWN])}{more}\n"),
+            "left",
+        )
     return result
