@@ -1,6 +1,6 @@
 """Passlens beside ONNX Runtime on this machine's processor, every result verified.
 
-    python benchmarks/compare_cpu.py [--models resnet50 bert minilm]
+    python benchmarks/compare_cpu.py [--models resnet50 bert minilm minilm-int8]
 
 Models are fetched or exported into --folder unless they are there. That needs PyTorch and transformers.
 """
@@ -28,14 +28,16 @@ from passlens.profile.record import Profile
 from passlens.profile.recorder import Recorder
 
 SAMPLES = Path(__file__).parent.parent / "resources/passlens_resources/samples"
+MINILM = {"minilm": "onnx/model.onnx", "minilm-int8": "onnx/model_quantized.onnx"}
 
 
 def fetch(names: list[str], folder: Path) -> None:
-    export([name for name in names if name != "minilm"], folder)
-    if "minilm" in names and not (folder / "minilm.onnx").exists():
-        from huggingface_hub import hf_hub_download
+    export([name for name in names if name not in MINILM], folder)
+    for name in names:
+        if name in MINILM and not (folder / f"{name}.onnx").exists():
+            from huggingface_hub import hf_hub_download
 
-        shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "minilm.onnx")
+            shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", MINILM[name]), folder / f"{name}.onnx")
 
 
 def side_by_side(model: Path, sizes: dict[str, int]) -> tuple[float, float, float]:
@@ -54,7 +56,7 @@ def side_by_side(model: Path, sizes: dict[str, int]) -> tuple[float, float, floa
 def main(arguments: argparse.Namespace) -> None:
     rows = []
     for name in arguments.models:
-        sizes = {"batch_size": 1, "sequence_length": 128} if name == "minilm" else {"batch": 1}
+        sizes = {"batch_size": 1, "sequence_length": 128} if name in MINILM else {"batch": 1}
         model, record = arguments.folder / f"{name}.onnx", Profile()
         modes = ("eager", "balanced", "max")
         runs = [profiled(model, record, target="cpu", mode=mode, dim_params=sizes) for mode in modes]
@@ -80,7 +82,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--models", nargs="+", default=["resnet50", "bert", "minilm"])
+    parser.add_argument("--models", nargs="+", default=["resnet50", "bert", *MINILM])
     parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for the models and the profiles")
     chosen = parser.parse_args()
     fetch(chosen.models, chosen.folder)

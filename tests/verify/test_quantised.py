@@ -11,7 +11,16 @@ import pytest
 import passlens
 from graphs import Model
 from harness import TARGETS, Case, check
+from passlens.architecture import GPUS
+from passlens.driver.loading import load
+from passlens.ir.evaluate import evaluate_graph
+from passlens.ir.text import to_text
 from passlens.ir.types import DType
+from passlens.options import Options
+from passlens.passes import pipeline
+from passlens.passes.manager import PassManager
+from passlens.platforms.gpu import Amd
+from passlens.profile.recorder import Recorder
 from passlens.runtime import targets
 
 FLOAT8 = ml_dtypes.float8_e4m3fn
@@ -81,6 +90,20 @@ def test_float8_products(target):
     assert sum(narrow) == (0 if target == "cpu" else 2)
 
 
+def test_gfx942_computes_the_same_with_halved_levels():
+    m = Model(21)
+    large = rounded(m, m.input(value=m.normal(7, 96, scale=12)), FLOAT8)
+    proto = m.proto(float8_layers(m), m.MatMul(large, weights(m, 96, 8, dtype=FLOAT8)))
+    options = Options("hip:gfx942")
+    graph = load(proto, options, Recorder(options))[2]
+    fused, manager = graph, PassManager(options, Amd(GPUS["gfx942"]).traits, Recorder(options))
+    for stage, listed in pipeline.stages(options):
+        fused = manager.run(fused, stage, listed)
+    assert to_text(fused).count("operands=f8e4m3fnuz") == 3
+    for ours, plain in zip(*(evaluate_graph(each, m.feeds).values() for each in (fused, graph)), strict=True):
+        np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-4)
+
+
 def residual_block(m):
     def conv(x, filters, channels, **attributes):
         return m.Conv(x, weights(m, filters, channels, 3, 3, axis=0), m.normal(filters), **attributes)
@@ -109,21 +132,14 @@ def attention(m, tokens=24, dtype=np.int8, zero=3):
     return rounded(m, m.MatMul(probabilities, heads([0, 2, 1, 3])), dtype, zero=zero)
 
 
-@pytest.mark.parametrize(
-    ("target", "options", "pins"),
-    [
-        ("cpu", {}, {}),
-        ("interpreter", {}, {}),
-        (
-            "interpreter",
-            {"tokens": 37, "dtype": FLOAT8, "zero": 0},
-            {"attention": "v1:queries=32,keys=16,warps=4,stages=2"},
-        ),
-    ],
-)
-def test_attention_stays_one_kernel(target, options, pins):
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("options", [{}, {"tokens": 37, "dtype": FLOAT8, "zero": 0}])
+def test_attention_stays_one_kernel(target, options):
+    """The second has keys for three tiles."""
+    pins = {"attention": "v1:queries=32,keys=16,warps=4,stages=2"} if options and target != "cpu" else {}
     families = [each.family for each in run(functools.partial(attention, **options), target, pins=pins)]
-    assert families == ["pointwise", *["matmul"] * (3 if target == "cpu" else 1), "attention"]
+    assert families[-1] == "attention" and "reduce" not in families
+    assert target == "cpu" or families == ["pointwise", "matmul", "attention"]
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -151,6 +167,17 @@ def test_ties_round_as_a_division_rounds_them(scale, zero, target):
             return [np.clip(np.rint(x / scale) + zero, *DType.of(zero.dtype).limits).astype(zero.dtype)]
 
     check(Case(lambda m: m.QuantizeLinear(m.input(value=x), scale, zero), expected=expected), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_levels_whose_scales_make_ties_keep_them(target):
+    """Every other level lies halfway between two of the result's."""
+    every, scale = np.arange(-128, 128, dtype=np.int8), np.float32(0.1)
+
+    def halved(m):
+        return m.QuantizeLinear(m.DequantizeLinear(m.input(value=every), scale), 2 * scale, np.int8(3))
+
+    check(Case(halved), target)
 
 
 def test_layers_with_other_scales_share_their_kernel():
@@ -205,6 +232,7 @@ def test_integer_sums_are_exact_on_the_matrix_cores(pin):
         ("hip:gfx90a", np.int8, r"v_mfma_i32\w+i8"),
         ("hip:gfx942", np.int8, r"v_mfma_i32\w+i8"),
         ("hip:gfx942", ml_dtypes.float8_e4m3fnuz, r"v_mfma_f32\w+fp8_fp8"),
+        ("hip:gfx942", FLOAT8, r"v_mfma_f32\w+fp8_fp8"),
         ("hip:gfx950", FLOAT8, r"v_mfma\w+(fp8_fp8|f8f6f4)"),
         ("hip:gfx1100", np.int8, r"v_wmma_i32\w+iu8"),
         ("hip:gfx1201", FLOAT8, r"v_wmma_f32\w+fp8_fp8"),

@@ -166,5 +166,6 @@ _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.SHR: np.right_shift,
     Fn.WHERE: np.where,
     Fn.FMA: lambda a, b, c: a.astype(np.float64) * b + c,
+    Fn.SATURATE: lambda x: np.fmin(np.fmax(x, 0), 1),
     Fn.AT_LEAST: np.fmax,
 }

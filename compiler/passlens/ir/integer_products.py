@@ -7,7 +7,7 @@ import functools
 
 import numpy as np
 
-from passlens.ir import build, ops
+from passlens.ir import build, ops, views
 from passlens.ir.build import add, cast, mul, sub
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fold, Operands
@@ -47,7 +47,9 @@ def convolution_and_offset(conv: ops.Conv, x: Node, x_zero: Node, filters: Array
     if len(patterns) == 1:
         offset = build.per_channel(table, product.rank)
     else:
-        offset = build.move_axis(build.take(table, build.constant(pattern_of_pixel, DType.I32), 0), -1, 0)
+        rows = np.broadcast_to(pattern_of_pixel.reshape(-1, 1).astype(np.int32), (pattern_of_pixel.size, len(filters)))
+        by_pixel = Node(views.LookUp(0), [table, build.constant(rows)])
+        offset = build.reshape(build.swap_last(by_pixel), product.shape[1:])
     return product, build.broadcast(offset, product.shape)
 
 

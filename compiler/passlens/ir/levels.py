@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from passlens.ir import build, ops
-from passlens.ir.build import add, apply, cast, mul, sub
+from passlens.ir.build import add, apply, cast, div, mul, sub
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType, TensorType
@@ -18,8 +18,8 @@ ROUNDER = 1.5 * 2**23
 class CountSteps(ops.Composite):
     """Of x, a scale and a zero point: ROUNDER plus the whole steps that x is from 0, as far as the levels reach.
 
-    It multiplies by the scale's reciprocal, which may miss the quotient's last bit. With `exact`, the remainder
-    corrects that, so that a tie stays one.
+    Without `exact`, the quotient may be off by a few hundred-thousandths of a step. With it, a tie stays one.
+    NaN becomes the lowest level, as in `Quantise`.
     """
 
     levels: DType
@@ -35,18 +35,16 @@ class CountSteps(ops.Composite):
     def expand(self, *operands: Node) -> Node:
         x, scale, zero = operands
         lowest, highest = (sub(limit, cast(zero, DType.F32)) for limit in self.levels.limits)
-        reciprocal = apply(Fn.QUOTIENT, 1, scale)
         if not self.exact:
-            return _within(apply(Fn.FMA, x, reciprocal, ROUNDER), add(lowest, ROUNDER), add(highest, ROUNDER))
-        x = _within(x, mul(lowest, scale), mul(highest, scale))
+            # As a share of the whole range, which a GPU holds between 0 and 1 as part of the multiplication.
+            span = 2**self.levels.bits - 1
+            share = apply(Fn.FMA, x, div(1 / span, scale), mul(lowest, -1 / span))
+            return apply(Fn.FMA, apply(Fn.SATURATE, share), span, add(lowest, ROUNDER))
+        x = apply(Fn.MIN, apply(Fn.AT_LEAST, x, mul(lowest, scale)), mul(highest, scale))
+        reciprocal = apply(Fn.QUOTIENT, 1, scale)
         estimate = mul(x, reciprocal)
         remainder = apply(Fn.FMA, estimate, apply(Fn.NEG, scale), x)
         return add(apply(Fn.FMA, remainder, reciprocal, estimate), ROUNDER)
-
-
-def _within(x: Node, low: Node, high: Node) -> Node:
-    """NaN becomes the lowest level, as in `Quantise`."""
-    return apply(Fn.MIN, apply(Fn.AT_LEAST, x, low), high)
 
 
 @dataclass(frozen=True)

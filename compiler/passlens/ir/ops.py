@@ -77,12 +77,13 @@ class Fn(StrEnum):
     SHR = "shr"
     WHERE = "where"
     FMA = "fma"  # a * b + c, rounded once
+    SATURATE = "saturate"  # held between 0 and 1, with 0 for NaN
     AT_LEAST = "at_least"  # the larger of two floats, and the second where the first is NaN
 
 
 PREDICATES = frozenset({Fn.EQ, Fn.LT, Fn.LE, Fn.ISNAN})
 TRANSCENDENTAL = frozenset({Fn.EXP, Fn.LOG, Fn.SQRT, Fn.ERF, Fn.TANH, Fn.SIGMOID, Fn.SIN, Fn.COS, Fn.POW})
-_FLOAT_ONLY = TRANSCENDENTAL | {Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.ISNAN, Fn.QUOTIENT, Fn.FMA, Fn.AT_LEAST}
+_FLOAT_ONLY = TRANSCENDENTAL | {Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.ISNAN, Fn.QUOTIENT, Fn.FMA, Fn.SATURATE, Fn.AT_LEAST}
 
 
 @dataclass(frozen=True)

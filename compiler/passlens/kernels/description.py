@@ -153,6 +153,16 @@ class Pieces:
 
 
 @dataclass(frozen=True)
+class PackedWeights:
+    """What a product's second factor is made of: (level - zero) * scale. The level is in the loaded byte."""
+
+    levels: DType
+    byte: int
+    scale: int
+    zero: int | None
+
+
+@dataclass(frozen=True)
 class Matmul:
     """product[batch, m, n] = sum over k of a[batch, m, k] * b[batch, k, n]. A convolution is one, too."""
 
@@ -166,6 +176,7 @@ class Matmul:
     product: int
     operands: Operands
     pieces: Pieces | None = None  # what the epilogue reads in place of the product
+    packed: PackedWeights | None = None  # for a schedule that has a quicker way to `b`
 
     @property
     def column(self) -> Var:

@@ -33,6 +33,7 @@ from passlens.kernels.description import (
 )
 from passlens.kernels.grouped_queries import with_grouped_queries
 from passlens.kernels.lower_ordering import lower_scatter, lower_sort
+from passlens.kernels.packed_weights import describe_packing
 from passlens.kernels.rounding import early_roundings
 from passlens.kernels.scalars import Scalars
 
@@ -129,7 +130,8 @@ class _Lowering:
         a, b = self.scalars.element(x, _at(x, batch, m, k)), self.scalars.element(w, _at(w, batch, k, n))
         a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
         product = self.scalars.add(Product(node.op.operands.sums, "product"))
-        return Matmul(batch, m, n, k, a, b, product, node.op.operands), _at(node, batch, m, n)
+        packed = describe_packing(self.scalars, w, _at(w, batch, k, n))
+        return Matmul(batch, m, n, k, a, b, product, node.op.operands, packed=packed), _at(node, batch, m, n)
 
     def _convolution(self, node: Node) -> tuple[Matmul, Position]:
         """An implicit GEMM: a row for each output pixel, and the sum over taps with channels innermost."""

@@ -98,5 +98,5 @@ def _padded(kernel: Kernel, core: Matmul, extent: int) -> Kernel:
             number = len(values) - 1
         factors.append(number)
     return dataclasses.replace(
-        kernel, core=dataclasses.replace(core, k=k, a=factors[0], b=factors[1]), values=tuple(values)
+        kernel, core=dataclasses.replace(core, k=k, a=factors[0], b=factors[1], packed=None), values=tuple(values)
     )

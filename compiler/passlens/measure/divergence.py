@@ -46,7 +46,7 @@ class Walk:
             names = [name for label in kernel.origin or () for name in made.get(label, ())]
             self._completed_by |= dict.fromkeys(names, kernel)
             for result in self._graph.users[kernel]:
-                fitting = [name for name in names if values[name].type.size == result.type.size]
+                fitting = [name for name in names if _may_be_twins(result, values[name])]
                 own = [name for name, node in self._graph.outputs.items() if node is result]
                 self._twins[result] = own or fitting[::-1][:_TWINS]
 
@@ -91,7 +91,7 @@ class Walk:
             on_trail = [result for result in graph.users[kernel] if result in trail]
             operands = [stepper.read(operand) for operand in kernel.inputs] if on_trail else []
             stepper.run(kernel)
-            if on_trail and (fault := self._fault(stepper, kernel, operands, on_trail)):
+            if on_trail and (fault := self._fault(stepper, kernel, operands, on_trail, follow_reference)):
                 found = kernel, fault
                 break
             if found is None and (why := next(filter(None, map(suspects.get, on_trail)), None)):
@@ -112,7 +112,8 @@ class Walk:
         for result in self._graph.users[kernel]:
             actual, agreeing, why = stepper.read(result), None, None
             for name in (name for name in self._twins[result] if name in self._reference):
-                expected = _as_stored(self._reference[name].reshape(result.shape), result.dtype)
+                own = self._references.example.values[name].dtype
+                expected = _as_stored(self._reference[name].reshape(result.shape), own, result.dtype)
                 problem = self._problem(actual, expected, limit, follow_reference)
                 if problem is None:
                     agreeing = name
@@ -130,7 +131,9 @@ class Walk:
         is_whole = self._completed_by.get(name) is result.inputs[0]
         return result in self._graph.results or (same_kind and is_whole and expected.shape[-1:] == result.shape[-1:])
 
-    def _fault(self, stepper: Stepper, kernel: Node, operands: Sequence[Array], results: Sequence[Node]) -> str | None:
+    def _fault(
+        self, stepper: Stepper, kernel: Node, operands: Sequence[Array], results: Sequence[Node], quantised: bool
+    ) -> str | None:
         assert isinstance(kernel.op, ops.Fused)
         body = kernel.op.body
         arguments = {
@@ -139,7 +142,7 @@ class Walk:
         evaluated = dict(zip(self._graph.users[kernel], evaluate_graph(body, arguments).values(), strict=True))
         for result in results:
             actual, expected = stepper.read(result), evaluated[result]
-            if problem := self._problem(actual, expected, self._limit, quantised=False):
+            if problem := self._problem(actual, expected, self._limit, quantised):
                 cause = self._out_of_range(result, actual, expected, operands)
                 return cause or f"given its own inputs, its result {problem}"
         return None
@@ -185,11 +188,20 @@ class Walk:
         )
 
 
-def _as_stored(levels: Array, dtype: DType) -> Array:
-    """Kernels keep unsigned levels as signed ones."""
-    if levels.dtype == np.uint8 and dtype is DType.I8:
-        return (levels ^ 128).view(np.int8)
-    return levels
+def _as_stored(value: Array, own: DType, stored: DType) -> Array:
+    """A tensor of the model's `own` type, in the form in which kernels keep its levels."""
+    if own.is_coded and value.dtype == np.uint8:
+        value = value.view(own.numpy)  # ONNX Runtime gives a float8 as its code
+    if (own, stored) == (DType.U8, DType.I8):
+        return (value ^ 128).view(np.int8)
+    if (own, stored) == (DType.F8E4M3FN, DType.F8E4M3FNUZ):
+        return (value.astype(np.float32) / 2).astype(stored.numpy)
+    return value
+
+
+def _may_be_twins(result: Node, value: Node) -> bool:
+    """Levels are held against levels only, which spares the reference several float tensors for each."""
+    return value.type.size == result.type.size and (result.dtype.size > 1 or value.dtype.size == 1)
 
 
 def _largest(array: Array) -> float:

@@ -27,6 +27,9 @@ def fold_constants(graph: Graph, context: Context) -> Graph:
 def evaluate_constant(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
     if not node.inputs or not all(map(_is_known, node.inputs)) or _stays_narrow(node):
         return None
+    if isinstance(op, views.LookUp):  # its table stays small
+        number = build.uniform_value(node.inputs[0])
+        return None if number is None else build.full(node.shape, number, node.dtype)
     values = [widened(operand) for operand in node.inputs]
     if _elements_touched(node, values) > 2 * sum(compact(value).size for value in values) + GROWTH_ALLOWANCE:
         return None

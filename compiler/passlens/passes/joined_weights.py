@@ -40,6 +40,8 @@ def joined(parts: Sequence[Node], axis: int) -> Node | None:
 def _concatenated(parts: Sequence[Node], axis: int) -> Array:
     """An axis along which all of them are broadcast keeps the size 1."""
     values = [compact(np.asarray(part.op.value)) for part in parts if isinstance(part.op, ops.Constant)]
+    if all(value.size == 1 and value == values[0] for value in values):
+        return values[0]
     sizes = [max(each) for each in zip(*(value.shape for value in values), strict=True)]
     shapes = [(*sizes[:axis], part.shape[axis], *sizes[axis + 1 :]) for part in parts]
     return np.concatenate([np.broadcast_to(x, shape) for x, shape in zip(values, shapes, strict=True)], axis)

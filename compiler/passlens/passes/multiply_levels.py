@@ -16,7 +16,7 @@ from passlens.ir.types import Array, DType, compact
 from passlens.passes.base import Context
 from passlens.passes.constants import evaluate_constant, find_repeats
 from passlens.passes.groups import under_views
-from passlens.passes.quantisers import times_zero
+from passlens.passes.quantisers import times_zero, with_first
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 _INTEGERS = DType.I8, DType.U8
@@ -124,9 +124,17 @@ def _staged(conv: ops.Conv, x: _Factor, filters: Array, multiple: int) -> tuple[
     if not isinstance(source.op, ops.Input) or conv.groups > 1:
         return conv, x.levels, filters
     extra, unpadded = -filters.shape[1] % multiple, (0,) * len(conv.strides)
-    padded = build.pad(x.levels, (0, 0, *conv.before), (0, extra, *conv.after), float(x.zero.item()))
+    pads = (0, 0, *conv.before), (0, extra, *conv.after)
+    if isinstance(x.levels.op, Quantise) and _has_same_step(x.levels, x):
+        padded = with_first(x.levels, build.pad(x.levels.inputs[0], *pads))
+    else:
+        padded = build.apply(Fn.COPY, build.pad(x.levels, *pads, float(x.zero.item())))
     filters = np.pad(filters, [(0, 0), (0, extra), *[(0, 0)] * len(unpadded)])
-    return dataclasses.replace(conv, before=unpadded, after=unpadded), build.apply(Fn.COPY, padded), filters
+    return dataclasses.replace(conv, before=unpadded, after=unpadded), padded, filters
+
+
+def _has_same_step(quantiser: Node, x: _Factor) -> bool:
+    return [build.uniform_value(each) for each in quantiser.inputs[1:]] == [x.scale.item(), x.zero.item()]
 
 
 def _scaled(node: Node, product: Node, scale: Array, offset: Node | None = None) -> Node:

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from passlens.ir import ops, views
+from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, Op, joined_origin
 from passlens.ir.joined import Joined
+from passlens.ir.quantisation import is_narrow_weight
 from passlens.passes.base import Context
+from passlens.passes.joined_weights import side_by_side
 
 MAX_PIECES = 4
 _FOLLOWED_NODES = 24  # after a product, in search of its siblings
@@ -23,25 +25,26 @@ def pair_products(graph: Graph, context: Context) -> Graph:
         return graph
     siblings: dict[tuple[Node, Op, int], list[Node]] = {}
     for node in graph.nodes:
-        if has_weights(node):
+        if has_weights(node) or _has_narrow_weights(node):
             siblings.setdefault((node.inputs[0], node.op, node.shape[1]), []).append(node)
-    groups = {group[0]: group for alike in siblings.values() for group in meeting(graph, alike)}
+    groups: dict[Node, list[Node]] = {}
+    joined: dict[tuple[Node, ...], Node | None] = {}  # the steps of a recurrence share theirs
+    for group in (group for alike in siblings.values() for group in meeting(graph, alike)):
+        if (weights := _weights_of(group)) not in joined:
+            joined[weights] = _interleaved(weights, _run_length(group[0]))
+        if joined[weights]:
+            groups[group[0]] = group
     if not groups:
         return graph
 
     builder = GraphBuilder()
     replaced: dict[Node, Node] = {}
-    joined: dict[tuple[Node, ...], Node] = {}  # the steps of a recurrence share theirs
     for node in graph.nodes:
-        if group := groups.get(node):
+        if (group := groups.get(node, [])) and (both := joined[_weights_of(group)]):
             context.rewrites["interleave_weights"] += 1
-            weights = tuple(product.inputs[1] for product in group)
-            run = _run_length(node)
-            if weights not in joined:
-                joined[weights] = _interleaved(weights, run)
-            wide = builder.adopt(Node(node.op, [replaced[node.inputs[0]], joined[weights]]), joined_origin(group))
+            wide = builder.adopt(Node(node.op, [replaced[node.inputs[0]], both]), joined_origin(group))
             for number, product in enumerate(group):
-                piece = views.Piece(number, wide.shape[1] // node.shape[1], run)
+                piece = views.Piece(number, wide.shape[1] // node.shape[1], _run_length(node))
                 replaced[product] = builder.adopt(Node(piece, [wide], product.origin))
         if node not in replaced:
             replaced[node] = builder.adopt(node.with_inputs([replaced[operand] for operand in node.inputs]))
@@ -51,6 +54,14 @@ def pair_products(graph: Graph, context: Context) -> Graph:
 
 def has_weights(node: Node) -> bool:
     return isinstance(node.op, ops.Dot) and node.rank == 2 and ops.value_of(node.inputs[1]) is not None
+
+
+def _has_narrow_weights(node: Node) -> bool:
+    return isinstance(node.op, ops.Dot) and node.rank == 2 and is_narrow_weight(node.inputs[1])
+
+
+def _weights_of(products: list[Node]) -> tuple[Node, ...]:
+    return tuple(product.inputs[1] for product in products)
 
 
 def meeting(graph: Graph, products: list[Node]) -> list[list[Node]]:
@@ -82,9 +93,19 @@ def _run_length(product: Node) -> int:
     return _MATRIX_CORE_RUN if rows > ops.FEW_ROWS and columns % _MATRIX_CORE_RUN == 0 else 1
 
 
-def _interleaved(weights: tuple[Node, ...], run: int) -> Node:
+def _interleaved(weights: tuple[Node, ...], run: int) -> Node | None:
     """Tiles are powers of two wide, so three matrices get a fourth of zeros."""
     parts = [value for node in weights if (value := ops.value_of(node)) is not None]
+    if len(parts) < len(weights):
+        return _interleaved_narrow(weights, run)
     if len(parts) == 3:
         parts.append(np.broadcast_to(np.zeros((), parts[0].dtype), parts[0].shape))
     return Node(ops.Constant(Joined(tuple(parts), run)))
+
+
+def _interleaved_narrow(weights: tuple[Node, ...], run: int) -> Node | None:
+    """They lie side by side in memory, and take turns only in a view."""
+    if len(weights) == 3 or (wide := side_by_side(weights)) is None:
+        return None
+    runs = build.reshape(wide, (wide.shape[0], len(weights), weights[0].shape[1] // run, run))
+    return build.reshape(build.transpose(runs, (0, 2, 1, 3)), wide.shape)

@@ -13,6 +13,7 @@ from passlens.passes.common_subexpressions import eliminate_common_subexpression
 from passlens.passes.constants import fold_constants
 from passlens.passes.convolutions import prepare_convolutions
 from passlens.passes.dead_code import eliminate_dead_code
+from passlens.passes.float8_kinds import halve_float8
 from passlens.passes.fuse_attention import fuse_attention
 from passlens.passes.fuse_epilogues import fuse_epilogues
 from passlens.passes.fuse_horizontal import fuse_horizontal
@@ -41,6 +42,7 @@ REQUIRED: list[Pass] = [eliminate_dead_code, expand_scatters, fold_constants, no
 # Each of these saves more in kernels that need not be built than it costs, so eager mode runs them too.
 OPTIMISE: list[Pass] = [
     move_quantisers,
+    halve_float8,
     tabulate_levels,
     multiply_levels,
     simplify_reshapes,

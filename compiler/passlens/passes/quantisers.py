@@ -60,7 +60,7 @@ def dequantise_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Nod
     (wide,) = node.inputs
     if not _has_one_step(wide) or isinstance(op, views.Window):
         return None
-    return _with_first(wide, node.with_inputs(wide.inputs[:1]))
+    return with_first(wide, node.with_inputs(wide.inputs[:1]))
 
 
 @rule(ops.Reduce)
@@ -77,7 +77,7 @@ def dequantise_after_pooling(node: Node, op: ops.Reduce, rewriter: Rewriter) -> 
     levels = wide.inputs[0]
     if padding:
         levels = build.pad(levels, padding.before, padding.after, levels.dtype.limits[0])
-    return _with_first(wide, node.with_inputs([windows.with_inputs([levels])]))
+    return with_first(wide, node.with_inputs([windows.with_inputs([levels])]))
 
 
 @rule(Quantise)
@@ -88,7 +88,7 @@ def quantise_before_view(node: Node, op: Quantise, rewriter: Rewriter) -> Node |
     if step is None or build.uniform_value(zero) is None or not rewriter.used_once(x):
         return None
     if isinstance(x.op, views.Rearrangement):
-        return Node(x.op, [_with_first(node, x.inputs[0])], (*(x.origin or ()), *(node.origin or ())))
+        return Node(x.op, [with_first(node, x.inputs[0])], (*(x.origin or ()), *(node.origin or ())))
     for view, other in either_order(x) if ops.is_fn(x, Fn.MUL) and x.dtype is DType.F32 else ():
         factor = build.uniform_value(other)
         if isinstance(view.op, views.Rearrangement) and factor and 2**-10 <= factor <= 2**10:
@@ -119,7 +119,7 @@ def _has_one_step(node: Node) -> bool:
     return all(build.uniform_value(parameter) is not None for parameter in node.inputs[1:])
 
 
-def _with_first(node: Node, first: Node) -> Node:
+def with_first(node: Node, first: Node) -> Node:
     """A quantiser with one scale and one zero point, applied to a tensor of another shape."""
     parameters = (build.full(first.shape, build.uniform_value(each) or 0, each.dtype) for each in node.inputs[1:])
     return node.with_inputs([first, *parameters])

@@ -13,11 +13,12 @@ from passlens.ir import build, levels, ops, views
 from passlens.ir.build import apply, cast, mul, sub
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.levels import ROUNDER, CountSteps, Recode
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn
 from passlens.ir.quantisation import Dequantise, Quantise, is_quantised
-from passlens.ir.types import DType, TensorType, compact
+from passlens.ir.types import Array, DType, TensorType, compact
 from passlens.passes.base import Context
 from passlens.passes.groups import operands_of, under_views
+from passlens.passes.ties import may_tie
 
 _TAME_SCALES = 2.0**-60, 2.0**60  # their reciprocals and remainders are far from the ends of float32's range
 
@@ -43,7 +44,6 @@ class _Body:
     def __init__(self, kernel: Node, body: Graph, context: Context) -> None:
         self._operands, self._float8 = operands_of(kernel), context.traits.float8_types
         self._steps: dict[Node, tuple[Node, Node]] = {}  # what integer levels were made of: steps and a zero point
-        self._summed: set[Node] = set()  # their last bits depend on the order of a sum, so a tie means nothing
         self._replaced: dict[Node, Node] = {}
         self._loads: dict[tuple[Node, int], Node] = {}
         inputs, self.more_operands = dict(body.inputs), []
@@ -55,8 +55,6 @@ class _Body:
         builder = GraphBuilder()
         for node in body.nodes:
             self._replaced[node] = builder.adopt(self._shortened(node), node.origin or ())
-            if _sums(node) or not (isinstance(node.op, Quantise) or self._summed.isdisjoint(node.inputs)):
-                self._summed.add(node)
         outputs = {name: self._replaced[node] for name, node in body.outputs.items()}
         self.graph = builder.finish(inputs, outputs).without_dead_nodes()
 
@@ -78,12 +76,16 @@ class _Body:
         return build.broadcast(cast(build.reshape(load, ()), operand.dtype), operand.shape)
 
     def _quantised(self, node: Node, op: Quantise, x: Node, scale: Node, zero: Node) -> Node:
-        exact = node.inputs[0] not in self._summed
+        exact = may_tie(node, self._operands) if op.to.is_coded else self._needs_exact_quotient(node)
+        if not exact and isinstance(x.op, Dequantise) and self._is_single(node.inputs[0].inputs[1]):
+            # One multiplication for both scales.
+            one = build.full(x.shape, 1, DType.F32)
+            x, scale = x.with_inputs([x.inputs[0], one, x.inputs[2]]), build.div(scale, x.inputs[1])
         if op.to in (DType.I8, DType.U8):
             self._steps[node] = Node(CountSteps(op.to, exact), [x, scale, zero]), zero
             return levels.level_of(*self._steps[node])
         if op.to in self._float8 and op.saturate and build.uniform_value(zero) == 0:
-            ratio = apply(Fn.QUOTIENT, x, scale) if exact else mul(x, apply(Fn.QUOTIENT, 1, scale))
+            ratio = apply(Fn.QUOTIENT, x, scale) if exact else mul(x, build.div(1, scale))
             return Node(Recode(op.to), [ratio])
         return node.with_inputs([x, scale, zero])
 
@@ -97,17 +99,22 @@ class _Body:
             codes, zero = Node(Recode(DType.F32), [codes]), build.full(node.shape, 0, DType.F32)
         return node.with_inputs([codes, scale, zero])
 
-    def _is_tame(self, scale: Node) -> bool:
+    def _known(self, scale: Node) -> Array | None:
         source = under_views(scale)
-        if (value := ops.value_of(self._operands.get(source, source))) is None:
-            return False
-        return bool(_TAME_SCALES[0] <= np.min(compact(value)) and np.max(compact(value)) <= _TAME_SCALES[1])
+        value = ops.value_of(self._operands.get(source, source))
+        return None if value is None else compact(value)
 
+    def _is_tame(self, scale: Node) -> bool:
+        value = self._known(scale)
+        return value is not None and bool(_TAME_SCALES[0] <= value.min() and value.max() <= _TAME_SCALES[1])
 
-def _sums(node: Node) -> bool:
-    if isinstance(node.op, ops.Reduce):
-        return node.op.fold is Fold.SUM
-    return isinstance(node.op, ops.Contraction | ops.Softmax)
+    def _is_single(self, scale: Node) -> bool:
+        return self._is_tame(scale) and build.uniform_value(scale) is not None
+
+    def _needs_exact_quotient(self, quantiser: Node) -> bool:
+        """With powers of two for scales, even a sum is exact, and ties."""
+        scales = self._known(quantiser.inputs[1])
+        return scales is None or bool((np.frexp(scales)[0] == 0.5).any()) or may_tie(quantiser, self._operands)
 
 
 def _varying_numbers(body: Graph) -> dict[tuple[Node, int], float]:

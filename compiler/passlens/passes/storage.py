@@ -9,13 +9,14 @@ of a product that is not narrow.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
+from passlens.ir.quantisation import Dequantise
 from passlens.ir.sensitivity import angle_operands, behind, deciding_operands, kept_operands, linear_operands
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, compact
@@ -26,6 +27,7 @@ from passlens.passes.retype import retype
 from passlens.passes.rewrite import either_order
 
 _LARGE = 6e4
+_SMALL_SCALE = 2.0**-11
 # Beside an offset of this size, half precision has no digits left for differences of about 1, which a norm needs.
 _LARGE_OFFSET = 64
 _SCANNED_ELEMENTS = 1 << 22
@@ -57,10 +59,29 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
                 continue
             elif not narrow.isdisjoint(node.inputs) and not any(map(_has_softmax, graph.users[result])):
                 narrow.add(result)
+    narrow |= {scales for node, _ in fused_nodes(graph) for scales in _block_scales(node)} - exact
     narrow -= graph.results | set(graph.inputs.values())
     types = {node: dataclasses.replace(node.type, dtype=half) for node in narrow if node.dtype is DType.F32}
     context.rewrites[f"store_as_{half}"] = len(types)
     return retype(graph, types)
+
+
+def _block_scales(kernel: Node) -> Iterator[Node]:
+    """Those of a product's narrow weights, where they are a large part of its bytes. The weights are rounded anyway."""
+    operands = operands_of(kernel)
+    assert isinstance(kernel.op, ops.Fused)
+    for product in kernel.op.body.nodes:
+        if isinstance(product.op, ops.Dot) and product.op.operands.dtype.is_half:
+            weights = under_views(product.inputs[1])
+            scales = operands.get(under_views(weights.inputs[1])) if isinstance(weights.op, Dequantise) else None
+            if scales and scales.type.size > max(product.inputs[1].shape) and _are_normal_halves(scales):
+                yield scales
+
+
+def _are_normal_halves(scales: Node) -> bool:
+    """Apart from those that are too small beside the largest to matter."""
+    value = ops.value_of(scales)
+    return value is not None and _SMALL_SCALE < max(value.max(), -value.min()) < _LARGE
 
 
 def _exact_tensors(graph: Graph) -> set[Node]:

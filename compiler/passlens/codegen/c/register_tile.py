@@ -21,7 +21,7 @@ INLINE void multiply_tile(const {word} *a, i64 a_stride, const {stored} *b, {wor
     for (int r = 0; r < rows; r++)
         for (int v = 0; v < {vectors}; v++)
             tile[r][v] = resume ? ((words *)(sums + r * sums_stride))[v] : 0;
-    #pragma clang loop unroll_count(4)
+    #pragma clang loop unroll_count({unrolled})
     for (i64 k = 0; k < depth; k++) {{
         words factor[{vectors}];
         __builtin_prefetch(ahead + k * 64, 0, 2);
@@ -62,6 +62,7 @@ class Arithmetic:
     widen: str = "{0}"  # a vector of the second factor
     step: str = "{sum} + {a} * {b}"
     more_types: str = ""
+    unrolled: int = 4  # steps
 
     @property
     def terms(self) -> int:
@@ -89,7 +90,9 @@ def integer_arithmetic(arch: Architecture) -> Arithmetic:
     if arch.integer_terms == 2:
         widen = "(words)__builtin_convertvector({0}, shorts)"
         step = f"{{sum}} + (words)__builtin_ia32_pmaddwd{bits}((shorts)(words){{a}}, (shorts){{b}})"
-        return Arithmetic(DType.I32, DType.I16, DType.I8, widen, step, _vector_type("shorts", "i16", 2 * arch.lanes))
+        shorts = _vector_type("shorts", "i16", 2 * arch.lanes)
+        # Clang would reorder the integer additions of several steps, and run out of registers.
+        return Arithmetic(DType.I32, DType.I16, DType.I8, widen, step, shorts, unrolled=1)
     return Arithmetic(DType.I32, DType.I32, DType.I8, "__builtin_convertvector({0}, words)")
 
 
@@ -108,6 +111,7 @@ def define_tile(out: CEmitter, config: RegisterTile, arch: Architecture, rows: i
             factors=factors,
             size=arithmetic.second.size,
             more_types=arithmetic.more_types,
+            unrolled=arithmetic.unrolled,
             rows=config.rows,
             vectors=config.vectors,
             width=width,

@@ -6,19 +6,31 @@ constants, so their loads are issued while the kernel before this one is still r
 
 from __future__ import annotations
 
+from typing import Protocol, TypeVar
+
 from passlens.codegen.emitter import Code
 from passlens.codegen.triton import pieces
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.factors import factor
+from passlens.codegen.triton.few_rows_packed import PackedSteps
 from passlens.codegen.triton.language import Stretch, TritonEmitter, converted
 from passlens.ir.index import Index, Var, unflatten
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Load, Matmul
+from passlens.kernels.packed_weights import terms_in_a_run
 from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.kernels.uses import values_under
 
 _VECTOR = 8  # neighbouring terms that one thread holds, and so can add up alone
+_LoadedT = TypeVar("_LoadedT")
+
+
+class _Steps(Protocol[_LoadedT]):
+    def load(self, step: int) -> _LoadedT: ...
+
+    def multiply(self, step: int, loaded: _LoadedT, sums: list[str]) -> None:
+        """Adds the step's terms to each row's sums, which are a tile with a line for each column."""
 
 
 def stream_weights(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
@@ -26,9 +38,17 @@ def stream_weights(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> in
     batch, tile = unflatten(Index.of(Var("block", core.batch.extent * tiles)), (core.batch.extent, tiles))
     out.bind(core.batch, batch)
     out.tile(core.n, config.n, 0, tile)
-    steps = ceil_div(core.k.extent, config.k)
-    ahead = min(config.stages, steps) if _is_constant(out, core.b) else 0
-    weights = [_load_weights(out, core, config, step) for step in range(ahead)]
+    if run := terms_in_a_run(out.kernel, core):
+        _stream(out, core, config, PackedSteps(out, core, config, run))
+    else:
+        _stream(out, core, config, _PlainSteps(out, core, config))
+    return core.batch.extent * tiles
+
+
+def _stream(out: TritonEmitter, core: Matmul, config: MatmulConfig, steps: _Steps[_LoadedT]) -> None:
+    count = ceil_div(core.k.extent, config.k)
+    ahead = min(config.stages, count) if _is_constant(out, core.b) else 0
+    weights = [steps.load(step) for step in range(ahead)]
     out.await_inputs(release_next=True)
     pieces.go_to_results(out, core, out.stretches[core.n], 0)
     rows = range(core.m.extent)
@@ -37,21 +57,13 @@ def stream_weights(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> in
         load_early(out, (store.value for store in out.kernel.stores))
 
     sums = [out.fresh("sums") for _ in rows]
-    for step in range(steps):
+    for step in range(count):
         if step >= ahead:
-            weights.append(_load_weights(out, core, config, step))
-        _go_to_step(out, core, config, step)
-        b = _widened(out, "b", *weights[step], core)
-        for row, name in zip(rows, sums, strict=True):
-            out.bind(core.m, Index.of(row))
-            a = _widened(out, "a", *factor(out, core.a, core.k), core)
-            terms = f"{out.spread(b, (config.n, config.k))} * {a}"
-            partial = f"tl.sum(({terms}).reshape({config.n}, {config.k // _VECTOR}, {_VECTOR}), 2)"
-            out.line(f"{name} += {partial}" if step else f"{name} = {partial}")
+            weights.append(steps.load(step))
+        steps.multiply(step, weights[step], sums)
     for row, name in zip(rows, sums, strict=True):
         out.bind(core.m, Index.of(row))
         _finish(out, core, name)
-    return core.batch.extent * tiles
 
 
 def _is_constant(out: TritonEmitter, number: int) -> bool:
@@ -59,21 +71,34 @@ def _is_constant(out: TritonEmitter, number: int) -> bool:
     return all(out.kernel.buffers[value.buffer].constant for value in values if isinstance(value, Load))
 
 
-def _go_to_step(out: TritonEmitter, core: Matmul, config: MatmulConfig, step: int) -> None:
-    out.visit(core.k, Stretch(f"k_{step + 1}", Index.of(step * config.k), config.k), 1)
+class _PlainSteps:
+    def __init__(self, out: TritonEmitter, core: Matmul, config: MatmulConfig) -> None:
+        self._out, self._core, self._config = out, core, config
 
+    def _go_to(self, step: int) -> None:
+        size = self._config.k
+        self._out.visit(self._core.k, Stretch(f"k_{step + 1}", Index.of(step * size), size), 1)
 
-def _load_weights(out: TritonEmitter, core: Matmul, config: MatmulConfig, step: int) -> tuple[Code, DType]:
-    _go_to_step(out, core, config, step)
-    code, dtype = factor(out, core.b, core.k)
-    return out.define("weights", dtype, code), dtype
+    def load(self, step: int) -> tuple[Code, DType]:
+        self._go_to(step)
+        code, dtype = factor(self._out, self._core.b, self._core.k)
+        return self._out.define("weights", dtype, code), dtype
 
+    def multiply(self, step: int, loaded: tuple[Code, DType], sums: list[str]) -> None:
+        out, core, config = self._out, self._core, self._config
+        self._go_to(step)
+        b = self._widened("b", *loaded)
+        for row, name in enumerate(sums):
+            out.bind(core.m, Index.of(row))
+            terms = f"{out.spread(b, (config.n, config.k))} * {self._widened('a', *factor(out, core.a, core.k))}"
+            partial = f"tl.sum(({terms}).reshape({config.n}, {config.k // _VECTOR}, {_VECTOR}), 2)"
+            out.line(f"{name} += {partial}" if step else f"{name} = {partial}")
 
-def _widened(out: TritonEmitter, hint: str, code: Code, dtype: DType, core: Matmul) -> Code:
-    """Rounded as the matrix cores would round it, so that the result does not depend on the schedule."""
-    narrow = core.operands.dtype
-    text = converted(converted(out.tensor(code), dtype, narrow), narrow, core.operands.sums)
-    return out.define(hint, core.operands.sums, Code(text, code.variables))
+    def _widened(self, hint: str, code: Code, dtype: DType) -> Code:
+        """Rounded as the matrix cores would round it, so that the result does not depend on the schedule."""
+        narrow, sums = self._core.operands.dtype, self._core.operands.sums
+        text = converted(converted(self._out.tensor(code), dtype, narrow), narrow, sums)
+        return self._out.define(hint, sums, Code(text, code.variables))
 
 
 def _finish(out: TritonEmitter, core: Matmul, sums: str) -> None:

@@ -48,6 +48,7 @@ _FLOAT = _ANY_TYPE | {
     Fn.REM: "{0} % {1}",
     Fn.POW: "power({0}, {1})",
     Fn.FMA: "tl.fma({0}, {1}, {2})",
+    Fn.SATURATE: "tl.minimum(tl.maximum({0}, 0.0), 1.0)",
     Fn.AT_LEAST: "tl.maximum({0}, {1})",
     Fn.MAX: f"tl.maximum({{0}}, {{1}}, {_NAN})",
     Fn.MIN: f"tl.minimum({{0}}, {{1}}, {_NAN})",
@@ -260,6 +261,15 @@ class TritonEmitter(Emitter):
     def stored_load(self, load: Load, within: str) -> Code:
         """A load in the buffer's own type, which also gives its fill where the variable `within` leaves the problem."""
         return self._raw_load(load, self.index(self.bound(load.index)), self.bound_guard(load.guard), [within])
+
+    def word_load(self, number: int) -> Code:
+        """The uint32 that starts at the byte which this value loads, and 0 outside the problem."""
+        load = self.kernel.values[number]
+        assert isinstance(load, Load)
+        index = self.index(self.bound(load.index) // DType.I32.size)
+        mask = self.limit(*index.variables)
+        words = f"{self.kernel.buffers[load.buffer].name}.to(tl.pointer_type(tl.uint32))"
+        return joined(f"tl.load({words} + {index}{f', mask={mask}, other=0' if mask else ''})", [index, mask])
 
     def _raw_load(self, load: Load, index: Code, guard: Guard, within: Sequence[str] = ()) -> Code:
         names = {*within, *index.variables, *(name for bound in guard for name in self.index(bound.index).variables)}

@@ -28,15 +28,15 @@ def give_products(out: TritonEmitter, core: Matmul, tile: str) -> None:
 
 
 def split(out: TritonEmitter, tile: str, shape: tuple[int, int], count: int) -> list[str]:
-    """Names for the two or four tiles of `shape` whose elements take turns in this one."""
-    names = [out.fresh("piece") for _ in range(count)]
-    if count == 2:
-        out.line(f"{names[0]}, {names[1]} = {tile}.reshape({shape[0]}, {shape[1]}, 2).split()")
-        return names
-    even, odd = out.fresh("even"), out.fresh("odd")
-    out.line(
-        f"{even}, {odd} = {tile}.reshape({shape[0]}, {shape[1]}, 2, 2).split()",
-        f"{names[0]}, {names[2]} = {even}.split()",
-        f"{names[1]}, {names[3]} = {odd}.split()",
-    )
-    return names
+    """Names for the tiles of `shape` whose elements take turns in this one. Their count is a power of two."""
+    sides = (*shape, *(2 for _ in range(count.bit_length() - 1)))
+    return _halves(out, f"{tile}.reshape{sides}", count)
+
+
+def _halves(out: TritonEmitter, tile: str, count: int) -> list[str]:
+    if count == 1:
+        return [tile]
+    even, odd = out.fresh("piece"), out.fresh("piece")
+    out.line(f"{even}, {odd} = {tile}.split()")
+    pairs = zip(_halves(out, even, count // 2), _halves(out, odd, count // 2), strict=True)
+    return [name for pair in pairs for name in pair]

@@ -11,11 +11,13 @@ from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
 from passlens.codegen.triton.factors import each_step, write_factor
 from passlens.codegen.triton.language import Stretch, TritonEmitter, type_name
+from passlens.codegen.triton.packed_factor import word_lanes, write_packed_factor
 from passlens.codegen.triton.pieces import give_products, go_to_results
 from passlens.codegen.triton.tile_sums import sum_tile
 from passlens.ir.index import Index, Var, unflatten
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Matmul
+from passlens.kernels.packed_weights import terms_in_a_run
 from passlens.kernels.spaces.gpu import SLICE_WIDTH, MatmulConfig, Tma
 from passlens.kernels.strided import StridedArray, epilogue_views
 
@@ -85,6 +87,9 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
     load_scalars(out)
     out.lanes("k_a", config.k, 1)
     out.lanes("k_b", config.k, 0)
+    if in_words := terms_in_a_run(out.kernel, core) is not None:
+        words = word_lanes(core, config.k)
+        out.lanes(words.name, words.extent, 0)
     for part in parts:
         if config.m * config.n <= _EARLY_LOAD_AREA and not config.persist:
             go_to_results(out, core, part.stretch, 1)
@@ -99,7 +104,10 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
         factors = {part.product: part.product.replace("product", "b") for part in parts}
         for part in parts:
             out.resume(core.n, part.stretch)
-            write_factor(out, factors[part.product], core.b, core, (core.k, core.n), core.k, by_tma)
+            if in_words:
+                write_packed_factor(out, factors[part.product], core, step, config.k)
+            else:
+                write_factor(out, factors[part.product], core.b, core, (core.k, core.n), core.k, by_tma)
         for product, b in factors.items():
             out.line(f"{product} = tl.dot(a, {b}, {product}{out.input_precision(core.operands)})")
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from passlens.architecture import Architecture
+from passlens.ir.ops import Operands
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
 from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
@@ -112,8 +113,8 @@ class RegisterTile(PerfConfig):
     def fault(self) -> str | None:
         return super().fault() or ("the tile has over 64 vectors" if self.rows * self.vectors > 64 else None)
 
-    def register_objection(self, arch: Architecture) -> Objection | None:
-        needed = self.rows * self.vectors + self.vectors + 1
+    def register_objection(self, arch: Architecture, spare: int = 1) -> Objection | None:
+        needed = self.rows * self.vectors + self.vectors + spare
         if needed > arch.vector_registers:
             return Objection(
                 SkipKind.REGISTERS, f"would need {needed} vector registers; there are {arch.vector_registers}"
@@ -214,7 +215,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, CpuCosts]):
                 SkipKind.POOR_FIT,
                 f"a {tile} register tile needs {ratio:.1f} times the issue slots of the best one for {m}x{n}",
             )
-        return config.register_objection(self.arch)
+        adds_apart = self.core.operands is Operands.I8 and self.arch.integer_terms < 4  # each product needs a register
+        return config.register_objection(self.arch, 2 if adds_apart else 1)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,10 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from passlens.kernels.packed_weights import terms_in_a_run, terms_in_a_vector
 from passlens.kernels.spaces.gpu.matmul import MatmulSpace
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
+from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
 from passlens.kernels.spaces.gpu.tiles import oversized
 from passlens.kernels.uses import indices_under
 from passlens.profile.record import Objection, SkipKind
@@ -17,19 +19,29 @@ from passlens.profile.record import Objection, SkipKind
 _VECTOR = 8  # weights that a thread loads at once
 _MAX_STEPS = 64  # they are written out, and so are the rows of each
 _MAX_WAITING = 256  # weights that a thread can hold
+_PACKED_COLUMNS = 8  # a block needs so many, to repay loading and scaling a row that is larger than a column
 
 
 class FewRowsSpace(MatmulSpace):
     def configs(self) -> Iterator[MatmulConfig]:
         if self._sums_along_memory:
             for n, warps, stages in itertools.product((1, 2, 4, 8, 16), (1, 2, 4, 8, 16), (2, 8)):
-                yield MatmulConfig(1, n, _VECTOR * warps * self.arch.lanes, warps, stages)
+                yield MatmulConfig(1, n, self._vector * warps * self.arch.lanes, warps, stages)
         yield from super().configs()
+
+    @functools.cached_property
+    def _is_packed(self) -> bool:
+        return terms_in_a_run(self.kernel, self.core) is not None
+
+    @property
+    def _vector(self) -> int:
+        return terms_in_a_vector(self.core.packed) if self.core.packed and self._is_packed else _VECTOR
 
     @functools.cached_property
     def _sums_along_memory(self) -> bool:
         """Whether a column's weights are neighbours, as those of a constant are."""
-        return any(index.stride(self.core.k) == 1 for index in indices_under(self.kernel, [self.core.b]))
+        indices = indices_under(self.kernel, [self.core.b])
+        return self._is_packed or any(index.stride(self.core.k) == 1 for index in indices)
 
     @property
     def size_class(self) -> str:
@@ -37,7 +49,12 @@ class FewRowsSpace(MatmulSpace):
 
     @property
     def runners_up(self) -> int:
+        if self._is_packed:
+            return 5
         return 3 if self._sums_along_memory else 0
+
+    def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
+        return SharedBytes(0, 0) if config.streams else super().shared_bytes(config)
 
     def effect(self, config: MatmulConfig) -> object:
         if not config.streams:
@@ -51,6 +68,8 @@ class FewRowsSpace(MatmulSpace):
         steps = self._steps(config)
         waste = steps * config.k / self.core.k.extent
         columns = config.n / self.core.m.extent  # each row is loaded again by every block
+        if self._is_packed:
+            columns /= _PACKED_COLUMNS
         return abs(math.log2(columns)) + abs(math.log2(config.warps / 4)) / 2 + 8 * waste - config.stages / 64
 
     def impossibility(self, config: MatmulConfig) -> Objection | None:
@@ -60,6 +79,8 @@ class FewRowsSpace(MatmulSpace):
             return Objection(
                 SkipKind.DOES_NOT_APPLY, f"its sum would be written out as {steps} steps; the limit is {_MAX_STEPS}"
             )
+        if config.k < self._vector:
+            return Objection(SkipKind.DOES_NOT_APPLY, f"a thread takes {self._vector} of these weights at once")
         if self.core.pieces and self.core.pieces.run > 1:
             return Objection(SkipKind.DOES_NOT_APPLY, "m=1 needs products that are interleaved column by column")
         return self._pieces_impossibility(config.n)
@@ -71,14 +92,14 @@ class FewRowsSpace(MatmulSpace):
             return reason
         steps = self._steps(config)
         waiting = config.n * min(config.stages, steps) * config.k // (config.warps * self.arch.lanes)
-        if waiting > _MAX_WAITING:
+        if waiting > (limit := _MAX_WAITING * self._vector // _VECTOR):
             return Objection(
-                SkipKind.REGISTERS, f"each thread would hold {waiting} weights; registers take about {_MAX_WAITING}"
+                SkipKind.REGISTERS, f"each thread would hold {waiting} weights; registers take about {limit}"
             )
         if steps * self.core.m.extent > _MAX_STEPS // 2:
             return Objection(
                 SkipKind.LITTLE_PARALLELISM, f"{steps} steps of {config.k} would leave the sum to few threads"
             )
         return oversized("n", config.n, self.core.n.extent, 1) or oversized(
-            "k", config.k, self.core.k.extent, _VECTOR * self.arch.lanes
+            "k", config.k, self.core.k.extent, self._vector * self.arch.lanes
         )

@@ -29,6 +29,7 @@ from passlens.kernels.uses import arguments_of, values_under
 from passlens.profile.record import Objection, SkipKind
 
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
+_WHOLE_LINE = 128  # bytes
 _OTHER_REGISTERS = 48  # what a thread needs beside its sums
 
 
@@ -191,6 +192,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             )
         if objection := self.shared_bytes(config).objection(arch):
             return objection
+        if core.operands.are_bytes and config.k < _WHOLE_LINE and core.k.extent % _WHOLE_LINE == 0:
+            return Objection(SkipKind.POOR_FIT, f"steps of {config.k} bytes would load halves of cache lines")
         if config.persist and (objection := self._persistence_objection(config)):
             return objection
         if config.peel and (objection := self._peeling_objection(config)):

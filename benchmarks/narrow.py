@@ -1,0 +1,88 @@
+"""Quantised models beside Passlens's own fp16 of their float originals, in balanced mode, every result verified.
+
+    python benchmarks/narrow.py [bert:32:int8 llama-7b-decode:1:4bit-32 ...]
+
+A case is MODEL:BATCH:FORM, with the forms of quantise.py. Files are made in --folder unless they are there. That needs
+PyTorch, and for some models transformers or torchvision.
+"""
+
+from __future__ import annotations
+
+import argparse
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from profiled import compile_and_latency, export, print_table, profiled
+from quantise import FORMS
+
+from passlens.profile import file
+from passlens.profile.record import Profile, Run
+
+CASES = ["bert:32:int8", "bert:32:int8-symmetric", "bert:32:fp8", "resnet50:32:int8"]
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    batch: int
+    form: str
+
+    @classmethod
+    def parse(cls, text: str) -> Case:
+        model, batch, form = text.split(":")
+        if form not in FORMS:
+            raise argparse.ArgumentTypeError(f"'{form}' is no form. Use one of {', '.join(FORMS)}.")
+        return cls(model, int(batch), form)
+
+    @property
+    def exported(self) -> str:
+        """A free batch size lets the quantiser calibrate on a small one. A decoder's cache fixes it."""
+        return f"{self.model}:{self.batch}" if "decode" in self.model else self.model
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {"batch": self.batch} if self.exported == self.model else {}
+
+
+def quantise_all(cases: list[Case], originals: dict[str, Path]) -> dict[Case, Path]:
+    paths = {case: originals[case.exported].with_suffix(f".{case.form}.onnx") for case in cases}
+    command = [sys.executable, Path(__file__).with_name("quantise.py")]
+    running = [
+        subprocess.Popen([*command, originals[case.exported], case.form, path], stdout=subprocess.DEVNULL)
+        for case, path in paths.items()
+        if not path.exists()
+    ]
+    statuses = [process.wait() for process in running]
+    if any(statuses):
+        raise SystemExit("A model could not be quantised.")
+    return paths
+
+
+def main(cases: list[Case], target: str, folder: Path) -> None:
+    names = list(dict.fromkeys(case.exported for case in cases))
+    originals = dict(zip(names, export(names, folder), strict=True))
+    record, rows = Profile(), []
+    floats: dict[tuple[str, int], Run] = {}
+    for case, path in quantise_all(cases, originals).items():
+        settings = {"target": target, "precision": "fp16", "dim_params": case.sizes}
+        if (key := (case.model, case.batch)) not in floats:
+            floats[key] = profiled(originals[case.exported], record, False, **settings)
+        wide, narrow = floats[key], profiled(path, record, False, **settings)
+        assert wide.latency_us and narrow.latency_us
+        ratio = f"{narrow.latency_us / wide.latency_us:.2f}"
+        rows.append([f"{case.model}, batch {case.batch}", case.form, *map(compile_and_latency, (wide, narrow)), ratio])
+        print(*rows[-1], narrow.verification.message or "", sep="; ", file=sys.stderr, flush=True)
+        file.save(record, folder / "narrow.passlens")
+    print(f"{record.runs[0].hardware.device}\n")
+    print_table(["Compile time, latency", "Form", "fp16", "Quantised", "Ratio"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", type=Case.parse, default=list(map(Case.parse, CASES)))
+    parser.add_argument("--target", default="cuda")
+    parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for the models and the profile")
+    chosen = parser.parse_args()
+    main(chosen.cases, chosen.target, chosen.folder)

@@ -1,0 +1,56 @@
+"""A tile of 4-bit or 8-bit weights for the matrix cores: loaded and scaled a word at a time, with no conversion."""
+
+from __future__ import annotations
+
+from passlens.codegen.emitter import Code
+from passlens.codegen.triton.language import TritonEmitter, converted
+from passlens.ir.index import Index, Var
+from passlens.ir.types import DType
+from passlens.kernels.description import Matmul
+from passlens.kernels.packed_weights import WORD_BITS
+
+_FRACTION_BITS, _EXPONENT_BIAS = 23, 127  # of a float32
+_HALF_WORD = WORD_BITS // 2
+
+
+def unsigned_words(out: TritonEmitter, core: Matmul) -> tuple[str, int]:
+    """The words that start at the current terms, and what has been added to each level to make it unsigned."""
+    assert core.packed
+    levels, words = core.packed.levels, out.word_load(core.packed.byte)
+    middle = 2 ** (levels.bits - 1) if levels.is_signed_integer else 0
+    if middle:
+        signs = sum(middle << place for place in range(0, WORD_BITS, levels.bits))
+        words = Code(f"{words} ^ {signs:#x}", words.variables)
+    return out.define("words", DType.U32, words).text, middle
+
+
+def word_lanes(core: Matmul, depth: int) -> Var:
+    assert core.packed
+    return Var("word", depth * core.packed.levels.bits // WORD_BITS)
+
+
+def write_packed_factor(out: TritonEmitter, name: str, core: Matmul, step: Var, depth: int) -> None:
+    """The schedule has made the lanes of `word_lanes`."""
+    assert core.packed
+    packed, lanes, columns = core.packed, word_lanes(core, depth), out.stretches[core.n].size
+    terms = depth // lanes.extent
+    out.step_through(Var("words", core.k.extent // terms), step, lanes)
+    out.bind(core.k, (Index.of(step) * lanes.extent + Index.of(lanes)) * terms)
+    (words, middle), scale = unsigned_words(out, core), out.value(packed.scale)
+    zero = "" if packed.zero is None else f" - {out.value(packed.zero)}"
+    weights = []
+    for place in range(0, WORD_BITS, packed.levels.bits):
+        # Under this exponent, a level's lowest bit counts 1.
+        source, low = (words, place) if place < _HALF_WORD else (f"({words} >> {_HALF_WORD})", place - _HALF_WORD)
+        power, mask = _FRACTION_BITS - low, (2**packed.levels.bits - 1) << low
+        bits = f"{source} & {mask:#x} | {(_EXPONENT_BIAS + power) << _FRACTION_BITS:#x}"
+        level = f"({bits}).to(tl.float32, bitcast=True) - {float(2**power + middle)}{zero}"
+        weights.append(out.fresh("weights"))
+        out.line(f"{weights[-1]} = {converted(f'(({level}) * {scale})', DType.F32, core.operands.dtype)}")
+    by_word = f"{_joined(weights)}.reshape({lanes.extent}, {columns}, {terms})"
+    out.line(f"{name} = {by_word}.permute(0, 2, 1).reshape({depth}, {columns})")
+
+
+def _joined(tiles: list[str]) -> str:
+    """Along new last axes, on which they stand in this order."""
+    return tiles[0] if len(tiles) == 1 else f"tl.join({_joined(tiles[::2])}, {_joined(tiles[1::2])})"
