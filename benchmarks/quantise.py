@@ -1,6 +1,8 @@
 """Quantises a float model with ONNX Runtime's own tools, in the forms that people publish.
 
 Usage: python benchmarks/quantise.py MODEL FORM OUT
+
+The 4-bit forms need the onnx-ir package.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.index import axis_variables
 from passlens.ir.ops import Fn
 from passlens.ir.placement import Domain
-from passlens.ir.quantisation import Dequantise, Quantise
+from passlens.ir.quantisation import Quantise
 from passlens.ir.types import compact
 from passlens.passes.base import Context
 from passlens.passes.groups import MAX_GROUP_NODES, Group, grow, outline
@@ -65,7 +65,10 @@ def _match(graph: Graph, scores: Node) -> list[Node] | None:
     if user is None or user.op != ops.Softmax((user.rank - 1,)):
         return None
     chain += [user, *_nan_guard(graph, user)]
-    user = _follow(graph, chain, ops.Cast, Quantise, Dequantise)
+    ahead = chain[-1:]
+    _follow(graph, ahead, ops.Elementwise)
+    are_quantised = any(isinstance(node.op, Quantise) for node in ahead)
+    user = _follow(graph, chain, ops.Elementwise if are_quantised else ops.Cast)
     if (
         user is None
         or not isinstance(user.op, ops.Dot)
@@ -90,7 +93,7 @@ def _grown_cache(graph: Graph, factor: Node) -> list[Node] | None:
     return chain if joins and cache in graph.results and len(graph.users[cache]) == 1 else None
 
 
-def _follow(graph: Graph, chain: list[Node], *passing: type[ops.Elementwise]) -> Node | None:
+def _follow(graph: Graph, chain: list[Node], passing: type[ops.Elementwise]) -> Node | None:
     """Extends the chain over ops that keep each score in its place, and returns the reader after them."""
     while (user := graph.sole_user(chain[-1])) and len(chain) < MAX_GROUP_NODES:
         regroups_heads = isinstance(user.op, views.Reshape) and user.shape[-2:] == chain[-1].shape[-2:]

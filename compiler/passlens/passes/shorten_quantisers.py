@@ -118,7 +118,7 @@ class _Body:
 
 
 def _varying_numbers(body: Graph) -> dict[tuple[Node, int], float]:
-    """The scales and the zero points that other layers will have others for, by their quantiser and their place."""
+    """The scales, clipping limits and zero points that differ between layers, by their reader and their place."""
     scales, zeros = {}, {}
     for node in body.nodes:
         if isinstance(node.op, Quantise | Dequantise):
@@ -127,4 +127,9 @@ def _varying_numbers(body: Graph) -> dict[tuple[Node, int], float]:
                 scales[node, 1] = number
             if zero.dtype in (DType.I8, DType.U8) and (number := build.uniform_value(zero)) is not None:
                 zeros[node, 2] = number
+            clip = node.inputs[0]
+            while clip.dtype is DType.F32 and (ops.is_fn(clip, Fn.MIN) or ops.is_fn(clip, Fn.MAX)):
+                if limit := build.uniform_value(clip.inputs[1]):
+                    scales[clip, 1] = limit
+                clip = clip.inputs[0]
     return scales | zeros if any(zeros.values()) else scales

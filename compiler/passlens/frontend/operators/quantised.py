@@ -150,7 +150,9 @@ def conv_integer(call: Call) -> Node:
 
 def _requantised(call: Call, total: Node, first_scale: Node, second_scale: Node) -> Node:
     first, second, last = (cast(scale, DType.F32) for scale in (first_scale, second_scale, call[6]))
-    scaled = reshape(mul(cast(total, DType.F32), apply(Fn.QUOTIENT, mul(first, second), last)), total.shape)
+    ratio = apply(Fn.QUOTIENT, mul(first, second), last)
+    spread = build.broadcast(total, build.common_shape(total.shape, ratio.shape))
+    scaled = reshape(quantisation.dequantise(spread, ratio, None), total.shape)
     return quantisation.quantise(scaled, build.constant(1, DType.F32), reshape(call[7], ()))
 
 
@@ -158,7 +160,14 @@ def _requantised(call: Call, total: Node, first_scale: Node, second_scale: Node)
 def linear_matmul(call: Call) -> Node:
     if call[0].dtype.is_float:
         raise Refusal("its factors are 8-bit floats. Export it as DequantizeLinear, MatMul and QuantizeLinear")
-    return _requantised(call, integer_product(call[0], call[2], call[3], call[5]), by_row(call[1]), call[4])
+    a, b = call[0], call[3]
+    if call.static_values.get(b) is None and a.shape[-1] <= _EXACT_TERMS:
+        # As exact in floats, in which two activations' product can become part of an attention kernel.
+        zeros = _zero_point(a, by_row(call[2])), _zero_point(b, call[5])
+        total = build.matmul(quantisation.dequantise(a, None, zeros[0]), quantisation.dequantise(b, None, zeros[1]))
+    else:
+        total = integer_product(a, call[2], b, call[5])
+    return _requantised(call, total, by_row(call[1]), call[4])
 
 
 @operator("QLinearConv")
