@@ -120,6 +120,15 @@ def test_padding_stands_for_zero_whatever_the_zero_point(target):
     assert [problem.family for problem in run(residual_block, target)] == ["pointwise", "matmul", "reduce", "matmul"]
 
 
+def test_negative_padding_fills_every_byte_of_a_word():
+    m = Model(21)
+    y = m.Pad(m.input(value=levels(m, np.int8, 512, 64)), [1, 0, 1, 0], np.int8(-100))
+    pins = {"pointwise": "v1:block=1024,warps=4"}
+    profile = passlens.compile(m.proto(y), target="cuda:sm_90", mode="eager", pins=pins).profile
+    ptx = profile.artifacts[profile.runs[0].problems[0].winner.artifacts["assembly"]]
+    assert "ld.global.v2.b32" in ptx and "0xffffff" not in ptx
+
+
 def attention(m, tokens=24, dtype=np.int8, zero=3):
     x = rounded(m, m.input(2, tokens, 64), dtype, zero=zero)
 

@@ -6,7 +6,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from passlens.architecture import Architecture, Platform
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
@@ -275,6 +275,11 @@ class TritonEmitter(Emitter):
         names = {*within, *index.variables, *(name for bound in guard for name in self.index(bound.index).variables)}
         mask = self.condition([*guard, *self._bounds(names)])
         fill = number(load.fill) if self.kernel.buffers[load.buffer].dtype.is_float else int(load.fill)
+        if mask and _has_sign_bit(load):
+            # Triton extends such a fill's sign over its neighbours in a word. It would also undo a plain `where`.
+            zeros = self._raw_load(replace(load, fill=0), index, guard, within)
+            fills = ", ".join(self.literal(each, load.dtype) for each in (0, load.fill))
+            return Code(f"({zeros} | tl.where({mask}, {fills}))", zeros.variables)
         masked = f", mask={mask}, other={fill}" if mask else ""
         return joined(f"tl.load({self._address(load.buffer, index, mask)}{masked})", [index, mask])
 
@@ -336,6 +341,11 @@ class TritonEmitter(Emitter):
 
 def helper_functions(body: str) -> list[str]:
     return [f"def {name}{text}" for name, text in _HELPERS.items() if f" {name}(" in body or f" {name}," in body]
+
+
+def _has_sign_bit(load: Load) -> bool:
+    """Whether its fill is an integer of under 32 bits whose highest is set."""
+    return not load.dtype.is_float and load.dtype.bits < 32 and not 0 <= load.fill < 2 ** (load.dtype.bits - 1)
 
 
 def number(value: float) -> str:
