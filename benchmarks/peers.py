@@ -8,17 +8,16 @@ from __future__ import annotations
 import itertools
 import json
 import os
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 
-REPLAYS = 200
+from passlens.measure.timing import measure_latency
 
 
 def replayed_us(run: Callable[[], object]) -> float:
-    """The median of graph replays that are queued back to back, as Passlens times its own."""
+    """Graph replays that are queued back to back, timed in the rounds in which Passlens times its own."""
     import torch
 
     for _ in range(3):
@@ -26,12 +25,16 @@ def replayed_us(run: Callable[[], object]) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         run()
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(REPLAYS + 50)]
-    for event in events:
-        graph.replay()
-        event.record()
-    torch.cuda.synchronize()
-    return 1000 * statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events[-REPLAYS:]))
+
+    def time_replays(count: int) -> list[float]:
+        events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
+        for event in events:
+            graph.replay()
+            event.record()
+        torch.cuda.synchronize()
+        return [1000 * a.elapsed_time(b) for a, b in itertools.pairwise(events)]
+
+    return measure_latency(time_replays).median
 
 
 def measure(name: str, batch: int) -> dict[str, float]:
