@@ -16,10 +16,12 @@ from passlens.driver.loading import load
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.text import to_text
 from passlens.ir.types import DType
+from passlens.measure.verification import verify_program
 from passlens.options import Options
 from passlens.passes import pipeline
 from passlens.passes.manager import PassManager
 from passlens.platforms.gpu import Amd
+from passlens.profile.record import Verdict
 from passlens.profile.recorder import Recorder
 from passlens.runtime import targets
 
@@ -197,6 +199,19 @@ def test_layers_with_other_scales_share_their_kernel():
         return x
 
     assert [problem.uses for problem in run(layers, "cpu")] == [1, 3, 3, 3, 1]
+
+
+def test_verification_restarts_after_a_kernel_that_quantises_twice():
+    """The inner step is three of the outer, so its flips move a stored level by more than one."""
+    m = Model(21)
+    x = rounded(m, m.input(2048, 64))
+    for _ in range(8):
+        x = rounded(m, m.Add(rounded(m, m.MatMul(x, weights(m, 64, 64)), size=36), x), size=12)
+    proto = m.proto(x)
+    program = passlens.compile(proto, target="cpu", mode="eager")
+    verification = verify_program(proto, program, None, m.feeds)[0]
+    program.close()
+    assert verification.status is Verdict.PASSED, verification.message
 
 
 def extreme_product(depth):

@@ -57,8 +57,10 @@ def _root_mean_square(values: Array) -> float:
     return largest * math.sqrt(np.mean((values / largest) ** 2)) if largest else 1.0
 
 
-def check_output(name: str, actual: Array, expected: Array, limit: float, quantised: bool = False) -> OutputCheck:
-    """In a `quantised` model, a share of `limit` of the 8-bit and 16-bit integers may be one step off."""
+def check_output(
+    name: str, actual: Array, expected: Array, limit: float, quantised: bool = False, steps: int = 1
+) -> OutputCheck:
+    """In a `quantised` model, a share of `limit` of the 8-bit and 16-bit integers may be up to `steps` off."""
 
     def failed(problem: str, error: float | None = None, worst: float | None = None) -> OutputCheck:
         return OutputCheck(name, False, error, worst, limit, problem)
@@ -72,7 +74,7 @@ def check_output(name: str, actual: Array, expected: Array, limit: float, quanti
         flips = (
             quantised and actual.dtype.kind in "iu" and actual.itemsize <= 2 and wrong <= math.ceil(limit * actual.size)
         )
-        if flips and np.abs(actual.astype(np.int32) - expected).max(initial=0) <= 1:
+        if flips and np.abs(actual.astype(np.int32) - expected).max(initial=0) <= steps:
             return OutputCheck(name, True, None, None, limit)
         return (
             failed(f"differs in {wrong} of {actual.size} elements")

@@ -15,7 +15,10 @@ from passlens.frontend.describe import node_label
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.graph import Node
+from passlens.ir.levels import CountSteps
+from passlens.ir.quantisation import Quantise
 from passlens.ir.types import Array, DType
+from passlens.ir.views import LookUp
 from passlens.linking.linker import LinkedImage
 from passlens.measure.compare import check_output
 from passlens.measure.references import References
@@ -25,6 +28,7 @@ from passlens.profile.record import Divergence, Launch
 from passlens.runtime.loader import LoadedImage
 
 _TWINS = 6  # of a kernel's last ONNX nodes
+_STEPS_OF_AN_INNER_FLIP = 4  # as for the elements of a float result
 _FP16_LARGEST = 65504
 _FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
 
@@ -114,7 +118,7 @@ class Walk:
             for name in (name for name in self._twins[result] if name in self._reference):
                 own = self._references.example.values[name].dtype
                 expected = _as_stored(self._reference[name].reshape(result.shape), own, result.dtype)
-                problem = self._problem(actual, expected, limit, follow_reference)
+                problem = self._problem(actual, expected, limit, follow_reference, _steps_of_a_flip(kernel))
                 if problem is None:
                     agreeing = name
                     if follow_reference:
@@ -142,15 +146,15 @@ class Walk:
         evaluated = dict(zip(self._graph.users[kernel], evaluate_graph(body, arguments).values(), strict=True))
         for result in results:
             actual, expected = stepper.read(result), evaluated[result]
-            if problem := self._problem(actual, expected, self._limit, quantised):
+            if problem := self._problem(actual, expected, self._limit, quantised, _steps_of_a_flip(kernel)):
                 cause = self._out_of_range(result, actual, expected, operands)
                 return cause or f"given its own inputs, its result {problem}"
         return None
 
-    def _problem(self, actual: Array, expected: Array, limit: float, quantised: bool) -> str | None:
+    def _problem(self, actual: Array, expected: Array, limit: float, quantised: bool, steps: int) -> str | None:
         if actual.dtype != expected.dtype:
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-        return check_output("", actual, expected, limit, quantised).problem
+        return check_output("", actual, expected, limit, quantised, steps).problem
 
     def _out_of_range(self, result: Node, actual: Array, expected: Array, operands: Sequence[Array] = ()) -> str | None:
         return self._overflow(result, actual, expected, operands) or self._underflow(result, expected)
@@ -197,6 +201,13 @@ def _as_stored(value: Array, own: DType, stored: DType) -> Array:
     if (own, stored) == (DType.F8E4M3FN, DType.F8E4M3FNUZ):
         return (value.astype(np.float32) / 2).astype(stored.numpy)
     return value
+
+
+def _steps_of_a_flip(kernel: Node) -> int:
+    """How far one flip may move a level that the kernel stores. An inner quantiser's step may be several of those."""
+    assert isinstance(kernel.op, ops.Fused)
+    rounding = [node for node in kernel.op.body.nodes if isinstance(node.op, Quantise | CountSteps | LookUp)]
+    return _STEPS_OF_AN_INNER_FLIP if len(rounding) > 1 else 1
 
 
 def _may_be_twins(result: Node, value: Node) -> bool:
