@@ -3,11 +3,12 @@
 import pytest
 
 import records
-from passlens.profile import facts, kernels, roofline, tradeoff
+from passlens.profile import facts, file, kernels, roofline, tradeoff
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.findings import findings
 from passlens.profile.ir_diff import ir_diff
 from passlens.profile.record import Span, Stage, Timing, Verdict, Verification
+from passlens_app import resources
 
 
 def point(mode, compile_s, latency_us, **fields):
@@ -154,3 +155,10 @@ def test_the_ir_diff_passes_over_renumbering():
     before, after = "%0 = input\n%1 = copy(%0)\n%2 = relu(%1)\n", "%0 = input\n%1 = relu(%0)\n"
     assert ir_diff(before, after).splitlines()[1:] == ["  %0 = input", "- %1 = copy(%0)", "  %1 = relu(%0)"]
     assert ir_diff(before, before) == ""
+
+
+def test_the_estimated_curve_never_dips_below_what_was_measured():
+    """In this example, a winner of the round inside the model is slower alone than the eager pick."""
+    runs = file.load(next(path for path in resources.examples() if "vit" in path.name)).runs
+    latencies = [latency for _, latency in tradeoff.estimated_curve(tradeoff.points(runs))]
+    assert min(latencies) == pytest.approx(latencies[-1])

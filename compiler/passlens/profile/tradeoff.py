@@ -212,7 +212,9 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     for problem in point.run.problems:
         eager, winner = problem.eager_pick, problem.winner
         if eager and winner and eager.time_us and winner.time_us:
-            best[problem.id], floor[problem.id] = eager.time_us * problem.uses, winner.time_us * problem.uses
+            # A config that won inside the model may be the slower one alone.
+            best[problem.id] = eager.time_us * problem.uses
+            floor[problem.id] = min(winner.time_us, eager.time_us) * problem.uses
             tried = enumerate(c for c in problem.candidates if c.cost_s and c is not eager)
             steps += [(at, problem.id, c.cost_s, c.time_us and c.time_us * problem.uses) for at, c in tried]
     stages = stage_seconds(pass_tree(point.run))
