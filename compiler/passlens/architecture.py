@@ -33,6 +33,8 @@ class Architecture:
     # From this many rows on, the matrix cores read a tile from shared memory while the kernel goes on. None: never.
     asynchronous_rows: int | None = None
     tensor_memory_columns: int = 0  # where such products keep their sums, if not in registers
+    has_teams: bool = False  # Gluon compiles Hopper's warp-group products for it
+    saturates_float8: bool = False  # its conversion gives the largest float8 for a value beyond it
     infinity_cache_bytes: int = 0  # AMD's third level, which its runtime does not report
     max_launch_threads: int | None = None  # of all blocks of one launch together
     kin: str | None = None  # the architecture whose quick-tune list and costs serve this one, if it has none
@@ -64,6 +66,8 @@ NVIDIA_GPUS = {
         max_cluster=8 if name in ("sm_90", "sm_100") else 1,
         asynchronous_rows=64 if name in ("sm_90", "sm_100") else None,
         tensor_memory_columns=512 if name == "sm_100" else 0,
+        has_teams=name == "sm_90",
+        saturates_float8=True,
     )
     for name, units, shared in _NVIDIA
 }
@@ -98,7 +102,9 @@ GPUS = AMD_GPUS | NVIDIA_GPUS
 _AMD_KIN = {"gfx908": "gfx90a", "gfx11": "gfx1100", "gfx120": "gfx1201"}
 
 # The interpreter runs what would be compiled for sm_90.
-INTERPRETER = Architecture(Platform.INTERPRETER, "sm_90", 132, 32, GPUS["sm_90"].shared_bytes, asynchronous_rows=64)
+INTERPRETER = Architecture(
+    Platform.INTERPRETER, "sm_90", 132, 32, GPUS["sm_90"].shared_bytes, asynchronous_rows=64, saturates_float8=True
+)
 
 
 def amd_architecture(name: str) -> Architecture | None:
@@ -115,7 +121,7 @@ def nvidia_architecture(capability: int) -> Architecture | None:
     if name in NVIDIA_GPUS:
         return NVIDIA_GPUS[name]
     older = [known for known in NVIDIA_GPUS if int(known.removeprefix("sm_")) < capability]
-    return replace(NVIDIA_GPUS[older[-1]], name=name, kin=older[-1]) if older else None
+    return replace(NVIDIA_GPUS[older[-1]], name=name, kin=older[-1], has_teams=False) if older else None
 
 
 def cpu_architecture(flags: set[str], threads: int) -> Architecture:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from passlens.architecture import Architecture, Platform
+from passlens.architecture import Architecture
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
 from passlens.ir import codes
 from passlens.ir.index import ZERO, Bound, Guard, Index, Var
@@ -331,7 +331,7 @@ class TritonEmitter(Emitter):
         if to is DType.F32:
             return converted(converted(argument.text, DType.U8, float8), float8, to)
         text = self.tensor(argument)
-        if self.arch.platform is Platform.HIP:  # NVIDIA's instruction saturates by itself
+        if not self.arch.saturates_float8:
             text = f"tl.clamp({text}, {-codes.largest(float8)}, {codes.largest(float8)}, {_NAN})"
         return converted(converted(text, DType.F32, float8), float8, to)
 

@@ -19,12 +19,13 @@ from passlens.profile.record import Objection, SkipKind
 _VECTOR = 8  # weights that a thread loads at once
 _MAX_STEPS = 64  # they are written out, and so are the rows of each
 _MAX_WAITING = 256  # weights that a thread can hold
+_MIN_TERMS = 64  # a shorter sum leaves most of a warp idle, in a block for every few columns
 _PACKED_COLUMNS = 8  # a block needs so many, to repay loading and scaling a row that is larger than a column
 
 
 class FewRowsSpace(MatmulSpace):
     def configs(self) -> Iterator[MatmulConfig]:
-        if self._sums_along_memory:
+        if self._can_stream:
             for n, warps, stages in itertools.product((1, 2, 4, 8, 16), (1, 2, 4, 8, 16), (2, 8)):
                 yield MatmulConfig(1, n, self._vector * warps * self.arch.lanes, warps, stages)
         yield from super().configs()
@@ -38,20 +39,22 @@ class FewRowsSpace(MatmulSpace):
         return terms_in_a_vector(self.core.packed) if self.core.packed and self._is_packed else _VECTOR
 
     @functools.cached_property
-    def _sums_along_memory(self) -> bool:
-        """Whether a column's weights are neighbours, as those of a constant are."""
+    def _can_stream(self) -> bool:
+        """Whether a column has many weights, and they are neighbours, as those of a constant are."""
+        if self._is_packed:
+            return True
         indices = indices_under(self.kernel, [self.core.b])
-        return self._is_packed or any(index.stride(self.core.k) == 1 for index in indices)
+        return self.core.k.extent >= _MIN_TERMS and any(index.stride(self.core.k) == 1 for index in indices)
 
     @property
     def size_class(self) -> str:
-        return "few rows" if self._sums_along_memory else super().size_class
+        return "few rows" if self._can_stream else super().size_class
 
     @property
     def runners_up(self) -> int:
         if self._is_packed:
             return 5
-        return 3 if self._sums_along_memory else 0
+        return 3 if self._can_stream else 0
 
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
         return SharedBytes(0, 0) if config.streams else super().shared_bytes(config)

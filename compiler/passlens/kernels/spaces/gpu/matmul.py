@@ -7,7 +7,6 @@ import functools
 import math
 from collections.abc import Iterator
 
-from passlens.architecture import Platform
 from passlens.ir.ops import FEW_ROWS, Operands
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Apply, Load, Matmul
@@ -50,9 +49,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     @functools.cached_property
     def _takes_teams(self) -> bool:
-        """The instructions that they use are Hopper's alone, and the interpreter runs no Gluon."""
-        is_hopper = (self.arch.platform, self.arch.name) == (Platform.CUDA, "sm_90")
-        return is_hopper and team_views(self.kernel, self.core) is not None
+        return self.arch.has_teams and team_views(self.kernel, self.core) is not None
 
     @property
     def size_class(self) -> str:
