@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from PySide6.QtCore import QEvent, QPoint, QRectF, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QPoint, QRectF, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QCursor, QEnterEvent, QHelpEvent, QKeyEvent, QMouseEvent, QPainter
 from PySide6.QtWidgets import QApplication, QLineEdit, QSizePolicy, QToolTip
 
@@ -109,13 +109,18 @@ class Chart(FigureView):
         self.panel.reset()
 
     def _redraw_later(self) -> None:
-        """When it is next painted: a figure and its selection come one after the other, and it may be hidden."""
+        """A figure and its selection come one after the other. A hidden chart waits until it is painted."""
         self._stale = True
-        self.viewport().update()
+        if self.isVisible():  # in a turn of its own: with the painting of a whole view it would stall the window
+            QTimer.singleShot(0, self, self._catch_up)
 
-    def mark_at(self, place: QPoint) -> Mark | None:
+    def _catch_up(self) -> None:
         if self._stale:
             self.redraw()
+            self.viewport().update()
+
+    def mark_at(self, place: QPoint) -> Mark | None:
+        self._catch_up()
         return self.panel.mark_at(self.mapToScene(place))
 
     def _save(self) -> None:
