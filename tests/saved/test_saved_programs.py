@@ -139,7 +139,7 @@ def test_a_change_to_any_part_is_refused(saved, refusal):
     data = saved[0].read_bytes()
     for at in [*range(48), *range(48, len(data), len(data) // 50), len(data) - 1]:
         refusal(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :])
-    assert "is damaged" in refusal(data[:999] + b"?" + data[1000:])
+    assert "is damaged" in refusal(data[:999] + bytes([data[999] ^ 1]) + data[1000:])
     assert "is damaged" in refusal(data + b"\n")
 
 

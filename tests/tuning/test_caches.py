@@ -13,6 +13,7 @@ from multiprocessing import get_context
 import numpy as np
 import psutil
 import pytest
+from msgspec.structs import replace
 
 import passlens
 from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Source
@@ -47,7 +48,7 @@ def winners(record):
 
 
 def options_for(store, **changes):
-    return dataclasses.replace(BuildOptions(find_target("cpu").arch, "", cache=BinaryCache(store, "tools")), **changes)
+    return replace(BuildOptions(find_target("cpu").arch, "", cache=BinaryCache(store, "tools")), **changes)
 
 
 def compiles(source, options):
@@ -116,9 +117,9 @@ def test_a_cold_compile_stays_cold_and_leaves_nothing(dense, tmp_path, monkeypat
 def test_the_key_has_all_that_the_tool_chain_reads_and_no_more(store):
     options = options_for(store)
     assert compiles(SOURCE, options)
-    assert not compiles(larger := dataclasses.replace(SOURCE, grid=99), options_for(store, config="another"))
+    assert not compiles(larger := replace(SOURCE, grid=99), options_for(store, config="another"))
     assert compile_source(larger, options, BuildLog()).grid == 99
-    assert compiles(dataclasses.replace(SOURCE, text=SOURCE.text + "int x;"), options)
+    assert compiles(replace(SOURCE, text=SOURCE.text + "int x;"), options)
     assert compiles(SOURCE, options_for(store, opt_level=1))
     assert compiles(SOURCE, options_for(store, arch=dataclasses.replace(options.arch, name="another")))
     with pytest.raises(NotCached):

@@ -14,6 +14,7 @@ from passlens.tuning import bench, builders, helpers
 # Python imports this as the builders' fork server starts. It spoils the configs that faults.json names, for real.
 SABOTEUR = """
 import dataclasses, json, os, pathlib, re, sys, time
+from msgspec.structs import replace
 
 if "passlens.tuning.builder_process" in sys.orig_argv:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -32,7 +33,7 @@ if "passlens.tuning.builder_process" in sys.orig_argv:
         if fault in STATEMENTS:
             text, count = re.subn(rf"({source.name}\\([^{{]*{{)", rf"\\1 {STATEMENTS[fault]}", text, count=1)
             assert count
-        binary = honest(dataclasses.replace(source, text=text), options, log)
+        binary = honest(replace(source, text=text), options, log)
         return dataclasses.replace(binary, code=b"no library") if fault == "unloadable" else binary
 
     toolchain.compile_source = spoiled

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import TypeVar
+
+from msgspec import Struct, field
 
 from passlens.architecture import Architecture
 from passlens.codegen.cache_folder import CacheFolder
@@ -18,15 +19,13 @@ from passlens.runtime.panels import Panels
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class BinaryCache:
+class BinaryCache(Struct, frozen=True):
     folder: CacheFolder
     tools: str  # stands for the versions of all that builds a binary
     read_only: bool = False  # a binary that it lacks is not built
 
 
-@dataclass(frozen=True)
-class BuildOptions:
+class BuildOptions(Struct, frozen=True):
     arch: Architecture
     config: str
     opt_level: int = 3
@@ -34,8 +33,7 @@ class BuildOptions:
     cache: BinaryCache | None = None
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     """A generated kernel. Its arguments are pointers, then any `scalars`, which are int64, then any `maps`."""
 
     name: str
@@ -52,8 +50,7 @@ class Source:
     is_gluon: bool = False
 
 
-@dataclass(frozen=True)
-class SourceStep:
+class SourceStep(Struct, frozen=True):
     """A `Step` that is still to be compiled."""
 
     source: Source
@@ -61,8 +58,7 @@ class SourceStep:
     scalars: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True)
-class Generated:
+class Generated(Struct, frozen=True):
     """All the source of a candidate: its prefills, its kernel, and any tail."""
 
     steps: tuple[SourceStep, ...]
@@ -75,8 +71,7 @@ class Generated:
         return "\n\n".join(dict.fromkeys(step.source.text for step in (self.steps[self.main], *self.steps)))
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     """One launch. `arguments` numbers the kernel's buffers, and after them the executable's workspaces."""
 
     binary: Binary
@@ -88,8 +83,7 @@ class Step:
         return *(buffers[number] for number in self.arguments), *self.scalars
 
 
-@dataclass(frozen=True)
-class Executable:
+class Executable(Struct, frozen=True):
     """A built candidate: the small program that computes one kernel description."""
 
     steps: tuple[Step, ...]
@@ -98,8 +92,7 @@ class Executable:
     main: int = 0  # the step that is the kernel itself, and no prefill or tail
 
 
-@dataclass
-class BuildLog:
+class BuildLog(Struct):
     """What a build leaves for the profile, whether it succeeds or not."""
 
     stages: dict[str, float] = field(default_factory=dict)

@@ -6,6 +6,8 @@ import dataclasses
 import json
 from collections.abc import Callable
 
+from msgspec.structs import asdict
+
 from passlens.codegen.artifacts import BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.cache_folder import EntryKind, key_of
 from passlens.profile.record import Outcome, SkipKind
@@ -34,7 +36,7 @@ def compile_through_cache(
 
 def _key(source: Source, options: BuildOptions, cache: BinaryCache) -> str:
     """All that the tool chain reads. The grid and the config are not among it, so one fill kernel serves all sizes."""
-    text = vars(dataclasses.replace(source, grid=0, packings={}))
+    text = asdict(source) | {"grid": 0, "packings": {}}
     arch = dataclasses.replace(options.arch, units=0)
     return key_of(text, vars(arch), options.opt_level, options.small_buffers, cache.tools)
 

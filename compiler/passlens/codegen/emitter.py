@@ -9,7 +9,8 @@ import contextlib
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from passlens.ir.index import Atom, Bound, Digit, Guard, Index, Lookup, Var
 from passlens.ir.ops import Fn
@@ -19,8 +20,7 @@ from passlens.kernels.description import Apply, Convert, Inside, Kernel, LastByt
 INDENT = "    "
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     """An expression, and the loop variables that it depends on."""
 
     text: str
@@ -34,8 +34,7 @@ def joined(text: str, parts: Iterable[Code | None]) -> Code:
     return Code(text, frozenset().union(*(part.variables for part in parts if part)))
 
 
-@dataclass
-class _Block:
+class _Block(Struct):
     lines: list[str] = field(default_factory=list)
     variables: set[str] = field(default_factory=set)
     names: dict[str, str] = field(default_factory=dict)  # by the expression that they stand for

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from passlens.codegen.artifacts import Executable
 from passlens.driver.footprint import check_memory
@@ -34,8 +35,7 @@ from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.tuner import Tuner
 
 
-@dataclass(frozen=True)
-class Services:
+class Services(Struct, frozen=True):
     builders: Builders
     bench: Bench | None
     caches: Caches

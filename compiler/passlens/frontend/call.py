@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import onnx
+from msgspec import Struct
 
 from passlens.frontend.model_file import ModelFile
 from passlens.frontend.statics import NotKnown, Refusal, StaticValues
@@ -21,8 +21,7 @@ _REQUIRED: Any = object()
 _SPELLING_OPSET = 23  # in which operators of other domains are spelled with standard ones
 
 
-@dataclass(frozen=True)
-class TensorList(Op):
+class TensorList(Op, frozen=True):
     """A sequence of its operands. It exists only while importing."""
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -39,8 +38,7 @@ class Scope(Protocol):
         """Refuses the model now if this many more nodes would be too many."""
 
 
-@dataclass
-class Call:
+class Call(Struct, dict=True):
     node: onnx.NodeProto
     inputs: Sequence[Node | None]
     opset: int

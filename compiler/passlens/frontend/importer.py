@@ -5,9 +5,9 @@ from __future__ import annotations
 import graphlib
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
 
 import onnx
+from msgspec import Struct
 
 from passlens.errors import LimitError, ModelError, UnsupportedError
 from passlens.frontend import functions
@@ -136,8 +136,7 @@ class Importer:
         return self.builder.adopt(node, origin)
 
 
-@dataclass
-class Scope:
+class Scope(Struct):
     """The values of one graph or function body. `path` names the calls that led here."""
 
     importer: Importer

@@ -9,12 +9,12 @@ import math
 import mmap
 import os
 import stat
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from msgspec import Struct, field
 
 from passlens.errors import LimitError, ModelError, UnsupportedError
 from passlens.frontend import wire
@@ -30,8 +30,7 @@ OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 
-@dataclass
-class ModelFile:
+class ModelFile(Struct):
     proto: onnx.ModelProto  # without its initializers' data, when it came from a file
     path: Path | None = None
     contents: memoryview | None = None

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import difflib
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
+from msgspec.structs import replace
 
 from passlens.errors import OptionError
 from passlens.frontend import functions
@@ -54,7 +54,7 @@ def part_of(
     # Before version 4, every initializer had to be an input too.
     versions = {"ir_version": max(whole.ir_version, 4), "opset_imports": whole.opset_import}
     proto = onnx.helper.make_model(graph, functions=whole.functions, **versions)
-    return dataclasses.replace(model, proto=proto, raw_data=[raw for _, raw in kept])
+    return replace(model, proto=proto, raw_data=[raw for _, raw in kept])
 
 
 def with_constants(model: ModelFile, values: Mapping[str, Array]) -> ModelFile:
@@ -75,7 +75,7 @@ def until(model: ModelFile, name: str | None) -> ModelFile:
         close = difflib.get_close_matches(name, ends, 3)
         remedy = f"Did you mean {' or '.join(map(repr, close))}?" if close else "The window's graph has their names."
         raise OptionError(f"No node of {model.name} is named '{name}' or computes a tensor of that name. {remedy}")
-    return dataclasses.replace(part_of(model, needed_for(ends[name], nodes), model.inputs, ends[name]), end=name)
+    return replace(part_of(model, needed_for(ends[name], nodes), model.inputs, ends[name]), end=name)
 
 
 def inlined_branch(branch: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.NodeProto]:
@@ -132,7 +132,7 @@ def seeded(model: ModelFile) -> ModelFile:
     if not _unseeded(model.proto):
         return model
     seed(proto := copy.deepcopy(model.proto))
-    return dataclasses.replace(model, proto=proto)
+    return replace(model, proto=proto)
 
 
 def _is_training_dropout(node: onnx.NodeProto) -> bool:

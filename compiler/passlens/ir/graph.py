@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from passlens.ir.types import DType, Shape, ShapeError, TensorType
 
 
-@dataclass(frozen=True)
-class Op:
+class Op(Struct, frozen=True):
     """An operation with its attributes. Equal ops on equal operands give equal results."""
 
     @property
@@ -60,8 +60,7 @@ class Node:
         return f"<{self.op.name}: {self.type}>"
 
 
-@dataclass(frozen=True, eq=False)
-class Graph:
+class Graph(Struct, frozen=True, eq=False, dict=True):
     """Nodes in an order in which they can run, with the named ones that go in and come out."""
 
     nodes: tuple[Node, ...]

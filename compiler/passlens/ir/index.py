@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
+from msgspec import Struct
 
-@dataclass(frozen=True)
-class Var:
+
+class Var(Struct, frozen=True):
     """A loop variable in [0, extent)."""
 
     name: str
@@ -23,8 +23,7 @@ class Var:
         return self.name
 
 
-@dataclass(frozen=True)
-class Lookup:
+class Lookup(Struct, frozen=True):
     """A position read from data: the kernel's value number `value`, which is known to lie in [0, extent)."""
 
     value: int
@@ -34,8 +33,7 @@ class Lookup:
         return f"%{self.value}"
 
 
-@dataclass(frozen=True)
-class Digit:
+class Digit(Struct, frozen=True):
     """`base // divisor % modulus`. The base is never negative, so truncating division computes it."""
 
     base: Index
@@ -54,8 +52,7 @@ class Digit:
 Atom = Var | Lookup | Digit
 
 
-@dataclass(frozen=True)
-class Index:
+class Index(Struct, frozen=True, dict=True, cache_hash=True):
     """`constant + sum(coefficient * atom)`. Make them with `Index.of` and the operators."""
 
     terms: tuple[tuple[Atom, int], ...] = ()
@@ -164,8 +161,7 @@ ZERO = Index()
 Position = tuple[Index, ...]
 
 
-@dataclass(frozen=True)
-class Bound:
+class Bound(Struct, frozen=True):
     """The predicate `0 <= index < limit`."""
 
     index: Index

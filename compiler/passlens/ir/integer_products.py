@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 
 import numpy as np
+from msgspec.structs import replace
 
 from passlens.ir import build, ops, views
 from passlens.ir.build import add, cast, mul, sub
@@ -40,7 +40,7 @@ def convolution_and_offset(conv: ops.Conv, x: Node, x_zero: Node, filters: Array
 
     The padding is plain zeros, which cost nothing to load. So a pixel's offset counts only its taps inside the image.
     """
-    product = Node(dataclasses.replace(conv, operands=Operands.I8), [signed(x), build.constant(filters)])
+    product = Node(replace(conv, operands=Operands.I8), [signed(x), build.constant(filters)])
     patterns, pattern_of_pixel = _taps_inside(conv, x.shape[2:], filters.shape[2:], product.shape[2:])
     sums = patterns @ filters.sum(1, dtype=np.int32).reshape(len(filters), -1).T
     table = mul(build.constant(sums, DType.I32), cast(signed(build.reshape(x_zero, ())), DType.I32))

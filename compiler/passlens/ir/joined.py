@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from passlens.ir.types import Array, Shape
 
 
-@dataclass(frozen=True, eq=False)
-class Joined:
+class Joined(Struct, frozen=True, eq=False):
     """The parts' columns stand side by side, or with a `run`, take turns in runs of that length.
 
     A large model's weights are then read once, by the threads that upload them, and not by a pass.

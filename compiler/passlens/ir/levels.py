@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from passlens.ir import build, ops
 from passlens.ir.build import add, apply, cast, div, mul, sub
 from passlens.ir.graph import Node
@@ -14,8 +12,7 @@ from passlens.ir.types import DType, TensorType
 ROUNDER = 1.5 * 2**23
 
 
-@dataclass(frozen=True)
-class CountSteps(ops.Composite):
+class CountSteps(ops.Composite, frozen=True):
     """Of x, a scale and a zero point: ROUNDER plus the whole steps that x is from 0, as far as the levels reach.
 
     Without `exact`, the quotient may be off by a few hundred-thousandths of a step. With it, a tie stays one.
@@ -47,8 +44,7 @@ class CountSteps(ops.Composite):
         return add(apply(Fn.FMA, remainder, reciprocal, estimate), ROUNDER)
 
 
-@dataclass(frozen=True)
-class LowByte(ops.Elementwise):
+class LowByte(ops.Elementwise, frozen=True):
     """The last byte of a float32. Of ROUNDER plus a level, it is the level, with no conversion."""
 
     to: DType
@@ -61,8 +57,7 @@ class LowByte(ops.Elementwise):
         return TensorType(self.to, operands[0].shape)
 
 
-@dataclass(frozen=True)
-class Recode(ops.Elementwise):
+class Recode(ops.Elementwise, frozen=True):
     """Between float32 and a float8 type, by the platform's own instruction. What is too large becomes the largest."""
 
     to: DType

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import StrEnum
 
 from passlens.ir.graph import Graph, Node, Op
@@ -15,8 +14,7 @@ def require(condition: bool, message: str, *operands: TensorType) -> None:
         raise ShapeError(f"{message} ({', '.join(map(str, operands))})" if operands else message)
 
 
-@dataclass(frozen=True)
-class Input(Op):
+class Input(Op, frozen=True):
     label: str
     type: TensorType
 
@@ -24,8 +22,7 @@ class Input(Op):
         return self.type
 
 
-@dataclass(frozen=True, eq=False)
-class Constant(Op):
+class Constant(Op, frozen=True, eq=False):
     """A known tensor. `value` may be a broadcast view, and is converted to the stored type only on upload."""
 
     value: Array | Joined
@@ -86,13 +83,11 @@ TRANSCENDENTAL = frozenset({Fn.EXP, Fn.LOG, Fn.SQRT, Fn.ERF, Fn.TANH, Fn.SIGMOID
 _FLOAT_ONLY = TRANSCENDENTAL | {Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.ISNAN, Fn.QUOTIENT, Fn.FMA, Fn.SATURATE, Fn.AT_LEAST}
 
 
-@dataclass(frozen=True)
-class Elementwise(Op):
+class Elementwise(Op, frozen=True):
     """Each element of the result depends on the operands' elements at the same position."""
 
 
-@dataclass(frozen=True)
-class Pointwise(Elementwise):
+class Pointwise(Elementwise, frozen=True):
     fn: Fn
 
     @property
@@ -109,16 +104,14 @@ class Pointwise(Elementwise):
         return TensorType(DType.BOOL if self.fn in PREDICATES else last.dtype, last.shape)
 
 
-@dataclass(frozen=True)
-class Cast(Elementwise):
+class Cast(Elementwise, frozen=True):
     to: DType
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(self.to, operands[0].shape)
 
 
-@dataclass(frozen=True)
-class Composite(Elementwise):
+class Composite(Elementwise, frozen=True):
     """An op that passes see whole, and that is spelled out only where it is computed."""
 
     def expand(self, *operands: Node) -> Node:
@@ -141,8 +134,7 @@ class Fold(StrEnum):
         return {Fold.SUM: 0, Fold.PROD: 1, Fold.MAX: lowest, Fold.MIN: highest}[self]
 
 
-@dataclass(frozen=True)
-class Reduce(Op):
+class Reduce(Op, frozen=True):
     """Folds the axes, which stay in the result with size 1."""
 
     fold: Fold
@@ -158,8 +150,7 @@ class Reduce(Op):
         return TensorType(source.dtype, tuple(1 if at in self.axes else size for at, size in enumerate(source.shape)))
 
 
-@dataclass(frozen=True)
-class Softmax(Op):
+class Softmax(Op, frozen=True):
     axes: tuple[int, ...]
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -197,8 +188,7 @@ FEW_ROWS = 4  # a product with no more than these only waits for its second fact
 MATRIX_TYPES = {DType.F32: Operands.F32, DType.F16: Operands.F16, DType.BF16: Operands.BF16}
 
 
-@dataclass(frozen=True)
-class Contraction(Op):
+class Contraction(Op, frozen=True):
     """An op for the matrix cores."""
 
     operands: Operands
@@ -207,8 +197,7 @@ class Contraction(Op):
         return self.operands.sums if self.operands.are_bytes else factors
 
 
-@dataclass(frozen=True)
-class Dot(Contraction):
+class Dot(Contraction, frozen=True):
     """[..., M, K] times [..., K, N], with equal batch axes."""
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -218,8 +207,7 @@ class Dot(Contraction):
         return TensorType(self.result_type(a.dtype), (*a.shape[:-1], b.shape[-1]))
 
 
-@dataclass(frozen=True)
-class Conv(Contraction):
+class Conv(Contraction, frozen=True):
     """[N, C, *space] with filters [K, C / groups, *taps], padded with zeros."""
 
     strides: Shape
@@ -261,8 +249,7 @@ class Anchor(StrEnum):
     SCATTER = "scatter"
 
 
-@dataclass(frozen=True, eq=False)
-class Fused(Op):
+class Fused(Op, frozen=True, eq=False):
     """A subgraph that becomes one kernel. `Get` reads its results, which may be stored narrower than computed."""
 
     anchor: Anchor
@@ -278,8 +265,7 @@ class Fused(Op):
         return self.results[0]
 
 
-@dataclass(frozen=True)
-class Get(Op):
+class Get(Op, frozen=True):
     """One result of a fused op."""
 
     index: int

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from passlens.ir import build, views
@@ -14,8 +12,7 @@ from passlens.ir.types import Array, DType, TensorType
 SORTED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
 
 
-@dataclass(frozen=True)
-class Sort(Op):
+class Sort(Op, frozen=True):
     """For each row of a matrix, the positions of its first `count` elements in order.
 
     NaN is the largest number, and of equal elements the earlier comes first.
@@ -36,8 +33,7 @@ class Sort(Op):
         return np.asarray(x.shape[1] - 1 - from_end[:, : self.count])
 
 
-@dataclass(frozen=True)
-class Scatter(Op):
+class Scatter(Op, frozen=True):
     """Data [outer, size, inner] with updates [outer, count, inner] at places [outer, count, inner or 1] of axis 1.
 
     A place outside [0, size) drops its update. With no fold, the last update of an element replaces it.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
@@ -11,8 +12,7 @@ from passlens.ir.index import ZERO, Position
 from passlens.ir.types import Shape
 
 
-@dataclass(frozen=True)
-class Domain:
+class Domain(Struct, frozen=True):
     """What a kernel iterates over: the element at `position` of a tensor of `shape`, folded along `reduced`."""
 
     shape: Shape

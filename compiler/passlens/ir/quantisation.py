@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from passlens.ir import build, codes, ops, views
 from passlens.ir.build import add, apply, cast, mul, sub, where
@@ -12,8 +11,7 @@ from passlens.ir.ops import Fn, require
 from passlens.ir.types import DType, TensorType
 
 
-@dataclass(frozen=True)
-class Quantise(ops.Composite):
+class Quantise(ops.Composite, frozen=True):
     """Of x, a scale and a zero point: x / scale + zero, rounded to `to` and held within its range."""
 
     to: DType
@@ -37,8 +35,7 @@ class Quantise(ops.Composite):
         return cast(build.clip(where(apply(Fn.ISNAN, level), -math.inf, level), *self.to.limits), self.to)
 
 
-@dataclass(frozen=True)
-class Dequantise(ops.Composite):
+class Dequantise(ops.Composite, frozen=True):
     """Of levels, a float32 scale and a zero point: (levels - zero) * scale, in float32 and then as `to`."""
 
     to: DType
@@ -56,8 +53,7 @@ class Dequantise(ops.Composite):
         return cast(result if build.uniform_value(scale) == 1 else mul(result, scale), self.to)
 
 
-@dataclass(frozen=True)
-class FlipSign(ops.Composite):
+class FlipSign(ops.Composite, frozen=True):
     """uint8 less 128 as int8, and back. Levels whose zero point moves with them stand for the same numbers."""
 
     @property
@@ -74,8 +70,7 @@ class FlipSign(ops.Composite):
         return cast(apply(Fn.XOR, cast(x, DType.U8), 128), self.infer(x.type).dtype)
 
 
-@dataclass(frozen=True)
-class Unpack(Op):
+class Unpack(Op, frozen=True):
     """Each byte as several elements of `to` along the last axis, the lowest bits first."""
 
     to: DType

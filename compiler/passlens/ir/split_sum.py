@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from passlens.ir import ops
 from passlens.ir.graph import Node
 
 
-@dataclass(frozen=True)
-class SplitSum(ops.Reduce):
+class SplitSum(ops.Reduce, frozen=True):
     """A sum that many blocks add to atomically, over a prefill of zero. Nothing in its kernel can read it."""
 
     @property

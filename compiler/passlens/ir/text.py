@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from json.encoder import encode_basestring
 from typing import Any
@@ -90,14 +89,14 @@ def _few_elements(data: bytes, held: np.dtype[Any], dtype: DType) -> str:
 def _op_text(op: Op) -> tuple[str, str]:
     if isinstance(op, ops.Input):
         return " = input(", encode_basestring(op.label)
-    kind: type = type(op)
+    kind = type(op)
     names = () if kind is ops.Pointwise else _printed_fields(kind)
     return f" = {op.name}(", ", ".join([f"{name}={_attribute(getattr(op, name))}" for name in names])
 
 
 @functools.cache
-def _printed_fields(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind) if field.name not in (*_IMPLIED_BY_TYPE, "fold")]
+def _printed_fields(kind: type[Op]) -> list[str]:
+    return [name for name in kind.__struct_fields__ if name not in (*_IMPLIED_BY_TYPE, "fold")]
 
 
 def _attribute(value: object) -> str:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 import ml_dtypes
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -114,8 +114,7 @@ _TO_NUMPY: dict[DType, np.dtype[Any]] = {
 _FROM_NUMPY = {numpy_type: dtype for dtype, numpy_type in _TO_NUMPY.items()}
 
 
-@dataclass(frozen=True, slots=True)
-class TensorType:
+class TensorType(Struct, frozen=True):
     """A static shape, and how a dense tensor of that shape lies in memory."""
 
     dtype: DType

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from passlens.ir.graph import Op
 from passlens.ir.index import ZERO, Position, flatten, interleaved, unflatten
@@ -12,8 +11,7 @@ from passlens.ir.ops import require, window_counts
 from passlens.ir.types import DType, Shape, TensorType
 
 
-@dataclass(frozen=True)
-class View(Op):
+class View(Op, frozen=True):
     """Each element of the result is an element of the one operand, at a position known when compiling."""
 
     def source(self, position: Position, shape: Shape) -> Position:
@@ -21,8 +19,7 @@ class View(Op):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
-class Rearrangement(View):
+class Rearrangement(View, frozen=True):
     """A view that shows every element exactly once, so that a producer can write through it."""
 
     def destination(self, position: Position, shape: Shape) -> Position:
@@ -30,8 +27,7 @@ class Rearrangement(View):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
-class Reshape(Rearrangement):
+class Reshape(Rearrangement, frozen=True):
     shape: Shape
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -73,8 +69,7 @@ def index_copies(old: Shape, new: Shape) -> int:
     return max([1, *(sum(size > 1 for size in new[after]) for _, after in _runs(old, new))])
 
 
-@dataclass(frozen=True)
-class Transpose(Rearrangement):
+class Transpose(Rearrangement, frozen=True):
     axes: tuple[int, ...]
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -89,8 +84,7 @@ class Transpose(Rearrangement):
         return tuple(position[axis] for axis in self.axes)
 
 
-@dataclass(frozen=True)
-class Broadcast(View):
+class Broadcast(View, frozen=True):
     """Repeats unit axes. The rank stays."""
 
     shape: Shape
@@ -105,8 +99,7 @@ class Broadcast(View):
         return tuple(ZERO if size == 1 else index for index, size in zip(position, shape, strict=True))
 
 
-@dataclass(frozen=True)
-class Slice(View):
+class Slice(View, frozen=True):
     """`count` elements along one axis, from `start` in steps that may be negative."""
 
     axis: int
@@ -124,8 +117,7 @@ class Slice(View):
         return (*position[: self.axis], position[self.axis] * self.step + self.start, *position[self.axis + 1 :])
 
 
-@dataclass(frozen=True)
-class Window(View):
+class Window(View, frozen=True):
     """Sliding windows over the last axes: [..., *space] becomes [..., *windows, *taps]."""
 
     taps: Shape
@@ -144,8 +136,7 @@ class Window(View):
         return (*position[:lead], *(window * stride + tap * dilation for window, tap, stride, dilation in steps))
 
 
-@dataclass(frozen=True)
-class Diagonals(View):
+class Diagonals(View, frozen=True):
     """A line as a matrix that has one of its elements all along each diagonal, from the lower left corner on."""
 
     rows: int
@@ -160,8 +151,7 @@ class Diagonals(View):
         return (column - row + (self.rows - 1),)
 
 
-@dataclass(frozen=True)
-class Piece(View):
+class Piece(View, frozen=True):
     """One of `count` matrices whose columns take turns, in runs of `run`."""
 
     number: int
@@ -177,8 +167,7 @@ class Piece(View):
         return position[0], interleaved(position[1], self.number, self.count, self.run)
 
 
-@dataclass(frozen=True)
-class Pad(Op):
+class Pad(Op, frozen=True):
     before: Shape
     after: Shape
     fill: float
@@ -189,8 +178,7 @@ class Pad(Op):
         return TensorType(x.dtype, tuple(map(sum, zip(x.shape, self.before, self.after, strict=True))))
 
 
-@dataclass(frozen=True)
-class Concat(Op):
+class Concat(Op, frozen=True):
     axis: int
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -200,8 +188,7 @@ class Concat(Op):
         return TensorType(dtype, (*outer, sum(x.shape[self.axis] for x in operands), *inner))
 
 
-@dataclass(frozen=True)
-class Take(Op):
+class Take(Op, frozen=True):
     """The data's elements at the indices along one axis. Negative ones count from the end; the rest are clamped."""
 
     axis: int
@@ -215,8 +202,7 @@ class Take(Op):
         return TensorType(data.dtype, indices.shape)
 
 
-@dataclass(frozen=True)
-class LookUp(Take):
+class LookUp(Take, frozen=True):
     """A take from one small table, which a kernel can do for each element that it computes."""
 
     @property

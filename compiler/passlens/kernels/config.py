@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from dataclasses import dataclass
 from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from passlens.errors import OptionError
 
@@ -21,18 +22,21 @@ def power_of_two(size: int) -> int:
     return 1 << max(size - 1, 0).bit_length()
 
 
-@dataclass(frozen=True)
-class PerfConfig:
+class PerfConfig(Struct, frozen=True):
     """Prints as `v1:m=64,n=32,...`. A field at its default is left out, so that adding one changes no old string."""
 
     def __str__(self) -> str:
-        pairs = ((field, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return f"{VERSION}:" + ",".join(f"{field.name}={value}" for field, value in pairs if value != field.default)
+        defaults = dict(zip(reversed(self.__struct_fields__), reversed(self.__struct_defaults__), strict=False))
+        pairs = (f"{name}={value}" for name, value in asdict(self).items() if value != defaults.get(name))
+        return f"{VERSION}:" + ",".join(pairs)
+
+    @classmethod
+    def _required_fields(cls) -> tuple[str, ...]:
+        return cls.__struct_fields__[: len(cls.__struct_fields__) - len(cls.__struct_defaults__)]
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        fields = dataclasses.fields(cls)
-        form = f"{VERSION}:" + ",".join(f"{field.name}=N" for field in fields if field.default is dataclasses.MISSING)
+        form = f"{VERSION}:" + ",".join(f"{name}=N" for name in cls._required_fields())
         if not text.strip():
             raise OptionError(f"The perf config is empty. Write it as {form}.")
         version, _, body = text.strip().partition(":")
@@ -57,7 +61,7 @@ class PerfConfig:
 
     def fault(self) -> str | None:
         """Why no kernel could have this config."""
-        required = (field.name for field in dataclasses.fields(self) if field.default is dataclasses.MISSING)
+        required = self._required_fields()
         return next((f"{name} must be at least 1" for name in required if getattr(self, name) < 1), None)
 
     def _not_a_power_of_two(self, least: int, *names: str) -> str | None:

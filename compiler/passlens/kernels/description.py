@@ -5,16 +5,16 @@ Values are numbered, and refer to each other by number. Their types are never ha
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import ClassVar
+
+from msgspec import Struct
 
 from passlens.ir.index import Guard, Index, Var
 from passlens.ir.ops import Anchor, Fn, Fold, Operands
 from passlens.ir.types import DType
 
 
-@dataclass(frozen=True)
-class Buffer:
+class Buffer(Struct, frozen=True):
     name: str
     dtype: DType
     size: int
@@ -25,14 +25,12 @@ class Buffer:
         return self.size * self.dtype.size
 
 
-@dataclass(frozen=True)
-class Literal:
+class Literal(Struct, frozen=True):
     dtype: DType
     value: float
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(Struct, frozen=True):
     """A buffer's element, or `fill` where the guard fails. Memory is not touched there."""
 
     dtype: DType
@@ -42,23 +40,20 @@ class Load:
     fill: float = 0
 
 
-@dataclass(frozen=True)
-class Inside:
+class Inside(Struct, frozen=True):
     """Whether a guard holds."""
 
     dtype: DType
     guard: Guard
 
 
-@dataclass(frozen=True)
-class Apply:
+class Apply(Struct, frozen=True):
     dtype: DType
     fn: Fn
     arguments: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Convert:
+class Convert(Struct, frozen=True):
     """The argument converted to `to`, which `dtype` holds exactly."""
 
     dtype: DType
@@ -66,16 +61,14 @@ class Convert:
     argument: int
 
 
-@dataclass(frozen=True)
-class LastByte:
+class LastByte(Struct, frozen=True):
     """Of the argument's bits, which are a float32's."""
 
     dtype: DType
     argument: int
 
 
-@dataclass(frozen=True)
-class Recoded:
+class Recoded(Struct, frozen=True):
     """A float32 as the byte of a float8 type if `dtype` is uint8, and otherwise the reverse."""
 
     dtype: DType
@@ -83,8 +76,7 @@ class Recoded:
     argument: int
 
 
-@dataclass(frozen=True)
-class Folded:
+class Folded(Struct, frozen=True):
     """The argument folded over a reduction's columns."""
 
     dtype: DType
@@ -93,8 +85,7 @@ class Folded:
     keeps_nan: bool = True  # False where a NaN reaches the result by another way
 
 
-@dataclass(frozen=True)
-class Product:
+class Product(Struct, frozen=True):
     """What the anchor itself computes: an element of a matrix product, or a sort's position."""
 
     dtype: DType
@@ -104,8 +95,7 @@ class Product:
 Value = Literal | Load | Inside | Apply | Convert | LastByte | Recoded | Folded | Product
 
 
-@dataclass(frozen=True)
-class Store:
+class Store(Struct, frozen=True):
     """With a prefill, the buffer is first filled with that, and each value is added to it atomically."""
 
     buffer: int
@@ -114,16 +104,14 @@ class Store:
     prefill: float | None = None
 
 
-@dataclass(frozen=True)
-class Elements:
+class Elements(Struct, frozen=True):
     """No anchor: every element is independent."""
 
     family: ClassVar[Anchor] = Anchor.NONE
     element: Var
 
 
-@dataclass(frozen=True)
-class Slide:
+class Slide(Struct, frozen=True):
     """Windows that overlap. The rows are [lines, length, channels], and the columns end in `taps` along the length."""
 
     length: int
@@ -131,8 +119,7 @@ class Slide:
     taps: int
 
 
-@dataclass(frozen=True)
-class Reduction:
+class Reduction(Struct, frozen=True):
     family: ClassVar[Anchor] = Anchor.REDUCE
     row: Var
     column: Var
@@ -143,8 +130,7 @@ class Reduction:
         return self.column in store.index.atoms()
 
 
-@dataclass(frozen=True)
-class Pieces:
+class Pieces(Struct, frozen=True):
     """A product whose columns are those of several narrower ones, which take turns in runs of equal length."""
 
     column: Var  # of the narrower products, and so of the epilogue
@@ -152,8 +138,7 @@ class Pieces:
     products: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class PackedWeights:
+class PackedWeights(Struct, frozen=True):
     """What a product's second factor is made of: (level - zero) * scale. The level is in the loaded byte."""
 
     levels: DType
@@ -162,8 +147,7 @@ class PackedWeights:
     zero: int | None
 
 
-@dataclass(frozen=True)
-class Matmul:
+class Matmul(Struct, frozen=True):
     """product[batch, m, n] = sum over k of a[batch, m, k] * b[batch, k, n]. A convolution is one, too."""
 
     family: ClassVar[Anchor] = Anchor.MATMUL
@@ -188,8 +172,7 @@ class Matmul:
         return len(self.pieces.products) if self.pieces else 1
 
 
-@dataclass(frozen=True)
-class KeyParts:
+class KeyParts(Struct, frozen=True):
     """A block takes only one part of the keys. Its result is then not yet divided by the total of its weights."""
 
     part: Var
@@ -197,16 +180,14 @@ class KeyParts:
     total: int
 
 
-@dataclass(frozen=True)
-class Reweighting:
+class Reweighting(Struct, frozen=True):
     """What multiplies the values is computed from the softmax's result, as when that is quantised."""
 
     probability: int
     weight: int
 
 
-@dataclass(frozen=True)
-class Attention:
+class Attention(Struct, frozen=True):
     """result[query, width] = softmax over keys of score(logit), times v[key, width]; logit = q . k over depth."""
 
     family: ClassVar[Anchor] = Anchor.ATTENTION
@@ -233,8 +214,7 @@ class Attention:
         return store.buffer in (self.key_copy, self.value_copy)
 
 
-@dataclass(frozen=True)
-class Sorting:
+class Sorting(Struct, frozen=True):
     """result[row, rank] = the column whose key has that rank in its row."""
 
     family: ClassVar[Anchor] = Anchor.SORT
@@ -245,8 +225,7 @@ class Sorting:
     descending: bool
 
 
-@dataclass(frozen=True)
-class Scattering:
+class Scattering(Struct, frozen=True):
     """The one store copies [outer, row, inner]. Each update [outer, number, inner] then goes to the row `place`."""
 
     family: ClassVar[Anchor] = Anchor.SCATTER
@@ -263,8 +242,7 @@ class Scattering:
 Core = Elements | Reduction | Matmul | Attention | Sorting | Scattering
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(Struct, frozen=True):
     name: str
     core: Core
     buffers: tuple[Buffer, ...]  # operands, then results

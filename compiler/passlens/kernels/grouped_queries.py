@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+from msgspec.structs import replace
 
 from passlens.ir.index import Index, Var, unflatten
 from passlens.kernels.description import Attention, Kernel
@@ -18,7 +18,7 @@ def with_grouped_queries(kernel: Kernel, core: Attention) -> Kernel:
     batch, query = Var("batch", core.batch.extent // group), Var("query", group * core.query.extent)
     head, own_query = unflatten(Index.of(query), (group, core.query.extent))
     merged = substituted(kernel, {core.batch: Index.of(batch) * group + head, core.query: own_query})
-    return dataclasses.replace(merged, core=dataclasses.replace(core, batch=batch, query=query))
+    return replace(merged, core=replace(core, batch=batch, query=query))
 
 
 def _heads_in_a_group(kernel: Kernel, core: Attention) -> int:

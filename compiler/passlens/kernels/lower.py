@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
@@ -121,7 +122,7 @@ class _Lowering:
             self.scalars.add(Product(core.operands.sums, f"piece {number}")) for number in range(first.count)
         )
         self._follow({user: products[op.number] for user, op in pieces.items()}, (position[0], Index.of(column)))
-        return self._kernel(dataclasses.replace(core, pieces=Pieces(column, first.run, products)))
+        return self._kernel(replace(core, pieces=Pieces(column, first.run, products)))
 
     def _dot(self, node: Node) -> tuple[Matmul, Position]:
         assert isinstance(node.op, ops.Dot)
@@ -250,7 +251,7 @@ class _Lowering:
             # The matrix cores can take these straight from memory only if they are known as what they are.
             for load in (self.scalars.values[number] for number in (core.a, core.b)):
                 if isinstance(load, Load):
-                    buffers[load.buffer] = dataclasses.replace(buffers[load.buffer], dtype=core.operands.dtype)
+                    buffers[load.buffer] = replace(buffers[load.buffer], dtype=core.operands.dtype)
         stores = []
         for (name, output), stored in zip(self.body.outputs.items(), self.fused.results, strict=True):
             stores.append(self._store(len(buffers), output, stored.strides))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from passlens.ir import build, ops
 from passlens.ir.evaluate import evaluate
@@ -18,8 +19,7 @@ from passlens.kernels.uses import values_under
 HIDDEN = -6e4  # a mask adds at most this to what it hides; float16's lowest number is -65,504
 
 
-@dataclass(frozen=True)
-class Band:
+class Band(Struct, frozen=True):
     """A query sees only the keys with `low <= key - query <= high`."""
 
     low: int
@@ -45,7 +45,7 @@ def with_band(kernel: Kernel, core: Attention) -> tuple[Kernel, Band | None]:
             continue
         inside = _Assumption(kernel, number, holds=True)
         open_score = inside.simplified(core.score)
-        kernel = dataclasses.replace(kernel, values=tuple(inside.values))
+        kernel = replace(kernel, values=tuple(inside.values))
         low, high = -bound.index.constant, bound.limit - 1 - bound.index.constant
         reaches_every_row = high >= 0 and core.query.extent - 1 + low < core.key.extent
         has_other_mask = any(
@@ -108,7 +108,7 @@ class _Assumption:
                 if folded := self._folded(ops.Pointwise(fn), dtype, arguments):
                     return self._add(folded)
                 deciding = self._deciding_argument(fn, dtype, arguments)
-                return self._add(dataclasses.replace(value, arguments=arguments)) if deciding is None else deciding
+                return self._add(replace(value, arguments=arguments)) if deciding is None else deciding
         return number
 
     def _folded(self, op: ops.Elementwise, dtype: DType, arguments: Sequence[int]) -> Literal | None:

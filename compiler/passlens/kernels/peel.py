@@ -6,7 +6,7 @@ the rows of those 18 peeled off, small tiles can spread them over the whole devi
 
 from __future__ import annotations
 
-import dataclasses
+from msgspec.structs import replace
 
 from passlens.ir.index import Index, Var
 from passlens.kernels.description import Kernel, Matmul
@@ -21,7 +21,7 @@ def peel(kernel: Kernel, rows: int) -> tuple[Kernel, Kernel]:
     def part(name: str, start: int, extent: int) -> Kernel:
         m = Var(core.m.name, extent)
         moved = substituted(kernel, {core.m: Index.of(m) + start})
-        return dataclasses.replace(moved, name=name, core=dataclasses.replace(core, m=m))
+        return replace(moved, name=name, core=replace(core, m=m))
 
     kept = core.m.extent - rows
     return part(kernel.name, 0, kept), part(f"{kernel.name}_last_rows", kept, rows)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
@@ -13,8 +14,7 @@ from passlens.kernels.description import Kernel
 from passlens.kernels.lower import lower
 
 
-@dataclass(eq=False)
-class KernelProblem:
+class KernelProblem(Struct, eq=False):
     id: str
     name: str
     text: str  # what the id is a hash of

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
@@ -17,8 +18,7 @@ from passlens.ir.sensitivity import behind, deciding_operands, kept_operands
 from passlens.ir.types import DType
 
 
-@dataclass(frozen=True)
-class Roundings:
+class Roundings(Struct, frozen=True):
     """After these, every use of a node sees the same number."""
 
     to_half: Mapping[Node, DType]

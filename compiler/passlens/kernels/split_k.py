@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
+
+from msgspec.structs import replace
 
 from passlens.ir.index import Bound, Index, Var, flatten, interleaved, unflatten
 from passlens.ir.ops import Fn
@@ -24,7 +25,7 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
     batch, k = Var("batch", core.batch.extent * parts), Var("k", core.k.extent // parts)
     item, part = unflatten(Index.of(batch), (core.batch.extent, parts))
     main = substituted(kernel, {core.batch: item, core.k: part * k.extent + Index.of(k)})
-    main = dataclasses.replace(main, core=dataclasses.replace(core, batch=batch, k=k))
+    main = replace(main, core=replace(core, batch=batch, k=k))
     if (addends := addends_of(kernel)) is not None:
         # The first part alone adds what the epilogue adds.
         values, total = [*main.values, Inside(DType.BOOL, (Bound(part, 1),)), Literal(DType.F32, 0.0)], core.product
@@ -35,16 +36,16 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
                 Apply(DType.F32, Fn.ADD, (total, len(values))),
             ]
             total = len(values) - 1
-        store = dataclasses.replace(main.stores[0], value=total, prefill=0.0)
-        return dataclasses.replace(main, name=f"{kernel.name}_split_k", values=tuple(values), stores=(store,)), None
+        store = replace(main.stores[0], value=total, prefill=0.0)
+        return replace(main, name=f"{kernel.name}_split_k", values=tuple(values), stores=(store,)), None
 
     shape = core.batch.extent, core.m.extent, core.n.extent
     sums = len(kernel.buffers)
     buffers = (*kernel.buffers, Buffer("partial", core.operands.sums, math.prod(shape)))
     store = Store(sums, flatten((item, Index.of(core.m), Index.of(core.n)), shape), core.product, prefill=0.0)
-    whole = dataclasses.replace(core, batch=batch, k=k, pieces=None)
+    whole = replace(core, batch=batch, k=k, pieces=None)
     main = Kernel(f"{kernel.name.split('_')[0]}_split_k", whole, buffers, main.values, (store,))
-    return main, _tail(dataclasses.replace(kernel, buffers=buffers), core, sums)
+    return main, _tail(replace(kernel, buffers=buffers), core, sums)
 
 
 def _tail(kernel: Kernel, core: Matmul, sums: int) -> Kernel:
@@ -84,9 +85,7 @@ def _padded(kernel: Kernel, core: Matmul, extent: int) -> Kernel:
     inside = Bound(Index.of(k), core.k.extent)
     kernel = substituted(kernel, {core.k: Index.of(k)})
     values = [
-        dataclasses.replace(value, guard=(*value.guard, inside))
-        if isinstance(value, Load) and k in value.index.atoms()
-        else value
+        replace(value, guard=(*value.guard, inside)) if isinstance(value, Load) and k in value.index.atoms() else value
         for value in kernel.values
     ]
     factors = []
@@ -97,6 +96,4 @@ def _padded(kernel: Kernel, core: Matmul, extent: int) -> Kernel:
             values.append(Apply(factor.dtype, Fn.WHERE, (len(values) - 2, number, len(values) - 1)))
             number = len(values) - 1
         factors.append(number)
-    return dataclasses.replace(
-        kernel, core=dataclasses.replace(core, k=k, a=factors[0], b=factors[1], packed=None), values=tuple(values)
-    )
+    return replace(kernel, core=replace(core, k=k, a=factors[0], b=factors[1], packed=None), values=tuple(values))

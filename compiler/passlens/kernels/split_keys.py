@@ -6,8 +6,9 @@ scale and adds them in a fixed order, so the result is the same in every run.
 
 from __future__ import annotations
 
-import dataclasses
 import math
+
+from msgspec.structs import replace
 
 from passlens.ir.index import Index, Var, flatten, unflatten
 from passlens.ir.ops import Fn, Fold
@@ -45,7 +46,7 @@ def split_keys(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
     copies = [store for store in kernel.stores if core.copies(store)]
     main = Kernel(
         f"{kernel.name}_split_keys",
-        dataclasses.replace(core, parts=KeyParts(part, top, total)),
+        replace(core, parts=KeyParts(part, top, total)),
         buffers,
         (*kernel.values, Product(DType.F32, "top"), Product(DType.F32, "total")),
         (*copies, *partial),
@@ -58,7 +59,7 @@ def split_keys(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
     row, column = Var("row", math.prod(shape)), Var("column", parts)
     position = dict(zip((core.batch, core.query, core.width), unflatten(Index.of(row), shape), strict=True))
     tail = substituted(tail, position | {part: Index.of(column)})
-    return main, dataclasses.replace(tail, core=Reduction(row, column))
+    return main, replace(tail, core=Reduction(row, column))
 
 
 def _joined(kernel: Kernel, core: Attention, tops: Load, totals: Load, sums: Load) -> tuple[Value, ...]:

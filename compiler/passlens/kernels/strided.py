@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from passlens.ir.index import Atom, Index, Var
 from passlens.ir.ops import Operands
@@ -14,8 +14,7 @@ _MAX_RANK = 5
 _MAX_ELEMENTS = 1 << 30  # positions are int32
 
 
-@dataclass(frozen=True)
-class StridedArray:
+class StridedArray(Struct, frozen=True):
     """The last two axes are a tile's variables, and the very last is contiguous. Any others are digits of the batch."""
 
     buffer: int

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
+
+from msgspec.structs import replace
 
 from passlens.ir.index import Bound, Index, Var
 from passlens.kernels.description import Inside, Kernel, Load, Value
@@ -18,7 +19,7 @@ def substituted(kernel: Kernel, replacements: Mapping[Var, Index]) -> Kernel:
         guard = tuple(Bound(bound.index.substitute(replacements), bound.limit) for bound in old.guard)
         if isinstance(old, Inside):
             return Inside(old.dtype, guard)
-        return dataclasses.replace(old, index=old.index.substitute(replacements), guard=guard)
+        return replace(old, index=old.index.substitute(replacements), guard=guard)
 
-    stores = tuple(dataclasses.replace(store, index=store.index.substitute(replacements)) for store in kernel.stores)
-    return dataclasses.replace(kernel, values=tuple(map(value, kernel.values)), stores=stores)
+    stores = tuple(replace(store, index=store.index.substitute(replacements)) for store in kernel.stores)
+    return replace(kernel, values=tuple(map(value, kernel.values)), stores=stores)

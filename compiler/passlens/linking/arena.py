@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.runtime.device import aligned
 
 
-@dataclass(frozen=True)
-class Lifetime:
+class Lifetime(Struct, frozen=True):
     """A buffer that is needed from step `first` to step `last`, both included."""
 
     key: Hashable

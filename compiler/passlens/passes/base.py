@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from passlens.ir.graph import Graph
 from passlens.ir.types import DType
 from passlens.options import Options
 
 
-@dataclass(frozen=True)
-class Traits:
+class Traits(Struct, frozen=True):
     """What passes know of the platform. Its back end has the values."""
 
     scatters_in_order: bool  # a task can apply updates one after another; otherwise they are sorted first
@@ -25,8 +25,7 @@ class Traits:
     float8_types: tuple[DType, ...] = ()  # that it multiplies and converts by instructions of its own
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Struct, frozen=True):
     options: Options
     traits: Traits
     rewrites: Counter[str] = field(default_factory=Counter)  # a pass counts what it did here, by name

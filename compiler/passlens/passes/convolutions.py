@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 import numpy as np
+from msgspec.structs import replace
 
 from passlens.ir import build, ops
 from passlens.ir.graph import Graph, Node
@@ -44,7 +43,7 @@ def stage_image(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
         w = build.constant(np.pad(widened(w), [(0, 0), (0, extra), *[(0, 0)] * len(op.strides)]))
     padded = build.pad(x, (0, 0, *op.before), (0, w.shape[1] * op.groups - x.shape[1], *op.after))
     unpadded = (0,) * len(op.strides)
-    return Node(dataclasses.replace(op, before=unpadded, after=unpadded), [build.apply(Fn.COPY, padded), w])
+    return Node(replace(op, before=unpadded, after=unpadded), [build.apply(Fn.COPY, padded), w])
 
 
 @rule(ops.Conv)
@@ -61,7 +60,7 @@ def merge_groups(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     for group in range(merged):
         wide[:, group, :, group] = groups[:, group]
     wider = build.constant(wide.reshape(w.shape[0], merged * channels, *w.shape[2:]))
-    return Node(dataclasses.replace(op, groups=op.groups // merged), [x, wider])
+    return Node(replace(op, groups=op.groups // merged), [x, wider])
 
 
 @rule(ops.Conv)
@@ -85,6 +84,6 @@ def widen_pixels(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
         np.pad(weights, [(shift, 1 - shift) if each == axis else (0, 0) for each in range(w.rank)]) for shift in (0, 1)
     ]
     strides = tuple(2 if each == axis else 1 for each in range(2, w.rank))
-    pairs = Node(dataclasses.replace(op, strides=strides), [x, build.constant(np.concatenate(shifted))])
+    pairs = Node(replace(op, strides=strides), [x, build.constant(np.concatenate(shifted))])
     apart = build.reshape(pairs, (x.shape[0], 2, filters, *pairs.shape[2:]))
     return build.reshape(build.move_axis(apart, 1, axis + 1), node.shape)

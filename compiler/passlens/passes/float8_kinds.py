@@ -5,8 +5,6 @@ Half of each number of the common kind is a number of the other, so the levels a
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from passlens.ir import build, codes, ops, views
 from passlens.ir.build import cast, mul
 from passlens.ir.graph import Graph, Node
@@ -19,8 +17,7 @@ from passlens.passes.rewrite import Rewriter, rewrite, rule
 _COMMON, _FNUZ = DType.F8E4M3FN, DType.F8E4M3FNUZ
 
 
-@dataclass(frozen=True)
-class Doubled(ops.Composite):
+class Doubled(ops.Composite, frozen=True):
     """Halved levels, as the model has them."""
 
     def infer(self, *operands: TensorType) -> TensorType:

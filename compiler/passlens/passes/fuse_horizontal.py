@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, Op, joined_origin
@@ -19,8 +18,7 @@ from passlens.passes.rewrite import either_order
 _COLUMN_MULTIPLE = 8
 
 
-@dataclass(frozen=True)
-class _Projection:
+class _Projection(Struct, frozen=True):
     product: Node
     result: Node
     bias: Array | None

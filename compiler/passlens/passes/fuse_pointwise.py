@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node
@@ -16,8 +16,7 @@ from passlens.passes.groups import MAX_GROUP_NODES, Group, matrix_operands, oper
 _MAX_INDEX_COPIES = 64
 
 
-@dataclass(frozen=True)
-class _Reader:
+class _Reader(Struct, frozen=True):
     """One way in which a kernel comes to read a node."""
 
     group: int

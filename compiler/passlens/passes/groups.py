@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Collection, Container, Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
@@ -21,8 +22,7 @@ MAX_GROUP_NODES = 96
 _MAX_INDEX_ATOMS = 100
 
 
-@dataclass
-class Group:
+class Group(Struct):
     """Nodes that become one kernel, which takes the place of `last`. Outside readers of `outputs` come after that."""
 
     anchor: Anchor

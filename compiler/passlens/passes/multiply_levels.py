@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from passlens.ir import build, integer_products, ops, quantisation, views
 from passlens.ir.evaluate import evaluate
@@ -22,8 +21,7 @@ from passlens.passes.rewrite import Rewriter, rewrite, rule
 _INTEGERS = DType.I8, DType.U8
 
 
-@dataclass(frozen=True)
-class _Factor:
+class _Factor(Struct, frozen=True):
     """The scale and the zero point have the levels' rank, and the size 1 along each axis on which they do not vary."""
 
     levels: Node
@@ -75,7 +73,7 @@ def narrow_convolution(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | N
         return _scaled(node, product, scale, offset)
     if operands := _float8_operands(x, w, rewriter.context):
         op, image, filters = _staged(op, x, filters, multiple)
-        return _scaled(node, Node(dataclasses.replace(op, operands=operands), [image, build.constant(filters)]), scale)
+        return _scaled(node, Node(replace(op, operands=operands), [image, build.constant(filters)]), scale)
     return _in_halves(node, op, x, w, scale)
 
 
@@ -109,7 +107,7 @@ def _float8_operands(a: _Factor, b: _Factor, context: Context) -> Operands | Non
 def _in_halves(node: Node, op: ops.Contraction, a: _Factor, b: _Factor, scale: Array) -> Node | None:
     """Where there is no instruction for the bytes, and in attention. Levels are exact in either half type."""
     if not op.operands.dtype.is_half:
-        op = dataclasses.replace(op, operands=Operands.F16)
+        op = replace(op, operands=Operands.F16)
     elif (a.scale == 1).all() and (b.scale == 1).all():
         return None
     centred = [quantisation.dequantise(each.levels, None, build.constant(each.zero)) for each in (a, b)]
@@ -130,7 +128,7 @@ def _staged(conv: ops.Conv, x: _Factor, filters: Array, multiple: int) -> tuple[
     else:
         padded = build.apply(Fn.COPY, build.pad(x.levels, *pads, float(x.zero.item())))
     filters = np.pad(filters, [(0, 0), (0, extra), *[(0, 0)] * len(unpadded)])
-    return dataclasses.replace(conv, before=unpadded, after=unpadded), padded, filters
+    return replace(conv, before=unpadded, after=unpadded), padded, filters
 
 
 def _has_same_step(quantiser: Node, x: _Factor) -> bool:

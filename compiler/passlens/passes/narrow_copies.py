@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+from msgspec.structs import replace
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, GraphBuilder, Node
@@ -34,7 +34,7 @@ def copy_returned_factors(graph: Graph, context: Context) -> Graph:
         context.rewrites["store_twice"] += len(wanted)
         results = [*graph.users[node], *wanted]
         outputs = {f"out{number}": _computed(result) for number, result in enumerate(results)}
-        body = dataclasses.replace(node.op.body, outputs=outputs)
+        body = replace(node.op.body, outputs=outputs)
         op = ops.Fused(node.op.anchor, body, tuple(result.type for result in results))
         replaced[node] = builder.adopt(Node(op, inputs, node.origin))
         for number, result in enumerate(results):

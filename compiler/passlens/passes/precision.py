@@ -6,7 +6,7 @@ values. `storage` later decides which tensors may also be stored narrow.
 
 from __future__ import annotations
 
-import dataclasses
+from msgspec.structs import replace
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
@@ -35,6 +35,6 @@ def set_precision(graph: Graph, context: Context) -> Graph:
         if isinstance(node.op, ops.Contraction) and node.op.operands is Operands.F32:
             context.rewrites["keep_positions_wide" if node in wide else "round_factors"] += 1
             if node not in wide:
-                replaced[node] = Node(dataclasses.replace(node.op, operands=operands), inputs, node.origin)
+                replaced[node] = Node(replace(node.op, operands=operands), inputs, node.origin)
     outputs = {name: replaced[node] for name, node in graph.outputs.items()}
     return Graph(tuple(replaced.values()), graph.inputs, outputs)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
+
+from msgspec.structs import replace
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
@@ -18,7 +19,7 @@ def retype(graph: Graph, types: Mapping[Node, TensorType]) -> Graph:
     for node in graph.nodes:
         op, wanted = node.op, types.get(node, node.type)
         if isinstance(op, ops.Fused):
-            op = dataclasses.replace(op, results=tuple(types.get(get, get.type) for get in graph.users[node]))
+            op = replace(op, results=tuple(types.get(get, get.type) for get in graph.users[node]))
         elif isinstance(op, ops.Get):
             op = ops.Get(op.index, wanted)
         elif isinstance(op, ops.Constant):

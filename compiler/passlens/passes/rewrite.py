@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from passlens.ir.graph import Graph, GraphBuilder, Node, Op
 from passlens.ir.types import ShapeError
@@ -14,8 +15,7 @@ OpT = TypeVar("OpT", bound=Op)
 _Apply = Callable[[Node, OpT, "Rewriter"], Node | None]
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True):
     """Is shown each node whose op it matches, with that op. Gives a node that computes the same, or None."""
 
     matches: type[Op]

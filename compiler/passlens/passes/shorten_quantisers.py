@@ -5,9 +5,8 @@ With its scales written into its code, each layer of a model would be a kernel o
 
 from __future__ import annotations
 
-import dataclasses
-
 import numpy as np
+from msgspec.structs import replace
 
 from passlens.ir import build, levels, ops, views
 from passlens.ir.build import apply, cast, mul, sub
@@ -31,7 +30,7 @@ def shorten_quantisers(graph: Graph, context: Context) -> Graph:
         if isinstance(node.op, ops.Fused) and is_quantised(node.op.body):
             context.rewrites["quantised_kernel"] += 1
             body = _Body(node, node.op.body, context)
-            op = dataclasses.replace(node.op, body=body.graph)
+            op = replace(node.op, body=body.graph)
             replaced[node] = builder.adopt(Node(op, [*operands, *body.more_operands], node.origin))
         else:
             replaced[node] = builder.adopt(node.with_inputs(operands))

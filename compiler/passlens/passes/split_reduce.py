@@ -7,7 +7,8 @@ both in float64: in float32 their difference has no digits left once the mean is
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
@@ -23,8 +24,7 @@ _TERMS_PER_BLOCK = 2048
 _MAX_EPILOGUE_DEPTH = 8
 
 
-@dataclass(frozen=True)
-class _Sums:
+class _Sums(Struct, frozen=True):
     total: Node
     squares: Node | None  # the sum of squares about the mean, if there is one
     in_epilogue: bool

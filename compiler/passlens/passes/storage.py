@@ -8,10 +8,10 @@ of a product that is not narrow.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
@@ -61,7 +61,7 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
                 narrow.add(result)
     narrow |= {scales for node, _ in fused_nodes(graph) for scales in _block_scales(node)} - exact
     narrow -= graph.results | set(graph.inputs.values())
-    types = {node: dataclasses.replace(node.type, dtype=half) for node in narrow if node.dtype is DType.F32}
+    types = {node: replace(node.type, dtype=half) for node in narrow if node.dtype is DType.F32}
     context.rewrites[f"store_as_{half}"] = len(types)
     return retype(graph, types)
 

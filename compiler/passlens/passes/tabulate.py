@@ -5,9 +5,8 @@ A round trip that gives every level back is dropped. An activation function beco
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from passlens.ir import build, ops, views
 from passlens.ir.evaluate import evaluate
@@ -19,8 +18,7 @@ from passlens.passes.base import Context
 _LEVELS = np.arange(-128, 128, dtype=np.int8)
 
 
-@dataclass(frozen=True)
-class _Function:
+class _Function(Struct, frozen=True):
     levels: Node  # its argument
     table: Array
     origin: tuple[str, ...] = ()

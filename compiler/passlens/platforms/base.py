@@ -9,7 +9,6 @@ from __future__ import annotations
 import importlib.metadata
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import ClassVar
 
 from passlens.architecture import Architecture
@@ -24,11 +23,8 @@ from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device
 
 
-@dataclass(frozen=True)
 class BackEnd(ABC):
     """A platform's config spaces, cost model, source generator, tool chain and device, for one architecture."""
-
-    arch: Architecture
 
     spaces: ClassVar[Mapping[Anchor, type[AnySpace]]]
     tool_package: ClassVar[str]  # the distribution that has its compiler
@@ -38,6 +34,9 @@ class BackEnd(ABC):
     shares_host_cores: ClassVar[bool] = False
     # Whether a config decides how its kernel's weights are laid out.
     packs_weights: ClassVar[bool] = False
+
+    def __init__(self, arch: Architecture) -> None:
+        self.arch = arch
 
     def space(self, kernel: Kernel) -> AnySpace:
         return self.spaces[kernel.family](kernel, kernel.core, self.arch, self.costs)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.codegen.artifacts import Executable
 from passlens.ir.graph import joined_origin
@@ -19,8 +20,7 @@ from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.plan import plan
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     """What the problems of one compile share."""
 
     target: Target
@@ -31,8 +31,7 @@ class Setting:
     layouts: WeightLayouts | None = None  # where this compile is one of a model's several sizes
 
 
-@dataclass
-class Built:
+class Built(Struct):
     """A candidate that has been built."""
 
     candidate: Candidate

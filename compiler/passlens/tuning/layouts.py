@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+from msgspec.structs import replace
 
 from passlens.architecture import Architecture
 from passlens.ir.graph import joined_origin
@@ -41,9 +41,7 @@ class WeightLayouts:
         others = [config for config in plan.configs if config not in configs]
         pruned = {config: objection for config, objection in plan.pruned.items() if config not in configs}
         fallbacks = [config for config in plan.fallbacks if config not in configs]
-        return dataclasses.replace(
-            plan, configs=configs, pruned=pruned | dict.fromkeys(others, _OTHER_LAYOUT), fallbacks=fallbacks
-        )
+        return replace(plan, configs=configs, pruned=pruned | dict.fromkeys(others, _OTHER_LAYOUT), fallbacks=fallbacks)
 
 
 def _keys(problem: KernelProblem) -> list[tuple[str, int, int]]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.architecture import Architecture
 from passlens.errors import OptionError
@@ -21,8 +22,7 @@ _EAGER_CHOICES = 16  # enough for a pick and its fallbacks, though several are t
 _NOT_DETERMINISTIC = Objection(SkipKind.NOT_DETERMINISTIC, "it sums atomically, which --deterministic leaves out")
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     size_class: str
     heuristic: str  # what eager mode would pick
     configs: Sequence[str]  # to build; the first is used unless another beats it

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+from msgspec.structs import replace
 
 from passlens.codegen.artifacts import Executable
 from passlens.errors import CompileError, DeviceError
@@ -22,7 +22,7 @@ def recall(candidates: Candidates) -> bool:
     if recalled is None:
         return False
     others = [config for config in candidates.in_order() if config != recalled.config]
-    candidates.plan = dataclasses.replace(candidates.plan, configs=[recalled.config], fallbacks=others)
+    candidates.plan = replace(candidates.plan, configs=[recalled.config], fallbacks=others)
     candidates.recalled, candidates.used_cache = recalled, True
     return True
 

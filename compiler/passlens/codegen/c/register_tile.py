@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from passlens.architecture import Architecture
 from passlens.codegen.c.language import CEmitter, type_name
@@ -52,8 +52,7 @@ _TAIL = """
         multiply_tile(a + r * a_stride, a_stride, b, sums + r * sums_stride, sums_stride, depth, {0}, resume, ahead);"""
 
 
-@dataclass(frozen=True)
-class Arithmetic:
+class Arithmetic(Struct, frozen=True):
     """How a tile multiplies. Each step takes a 32-bit word of the first factor, which may hold several terms."""
 
     sums: DType

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early
@@ -17,8 +17,7 @@ from passlens.kernels.spaces.gpu import AttentionConfig, Tma, head_tile
 _LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
 
 
-@dataclass(frozen=True)
-class _Keys:
+class _Keys(Struct, frozen=True):
     """A tile of keys, and how to take it."""
 
     prefix: str  # of its names. Triton would carry a name that it has seen through a loop, and refuse a new shape.
@@ -28,8 +27,7 @@ class _Keys:
     by_tma: bool = False
 
 
-@dataclass(frozen=True)
-class _Tiles:
+class _Tiles(Struct, frozen=True):
     """The tiles of keys from `first` up to `end`, but for those in the gap. All are expressions of the block."""
 
     first: str

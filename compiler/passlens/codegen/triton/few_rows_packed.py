@@ -6,7 +6,7 @@ two, which the other factor makes up for. The zero point and the scale are appli
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from passlens.codegen.emitter import Code
 from passlens.codegen.triton import pieces
@@ -25,8 +25,7 @@ _LINEAR_BITS = 24  # so many of a float32's low bits count in steps of the lowes
 _BOOST = 64  # the power of two that keeps the products normal, for any other factor from 2^-41 to 2^63
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(Struct, frozen=True):
     """One step's words, and for each run in a vector its scale and its zero point."""
 
     words: str

@@ -6,7 +6,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from passlens.architecture import Architecture
 from passlens.codegen.emitter import INDENT, Code, Emitter, joined
@@ -102,8 +104,7 @@ def converted(text: str, source: DType, to: DType) -> str:
     return f"{text}.to({type_name(to)}{', bitcast=True' if is_code else ''})"
 
 
-@dataclass(frozen=True)
-class Stretch:
+class Stretch(Struct, frozen=True):
     """The stretch of a variable that one tile covers, and the name of its lanes."""
 
     name: str
@@ -119,7 +120,7 @@ class TritonEmitter(Emitter):
     def __init__(self, kernel: Kernel, arch: Architecture) -> None:
         super().__init__(kernel)
         self.arch = arch
-        extents = [part.extent for part in vars(kernel.core).values() if isinstance(part, Var)]
+        extents = [part.extent for part in astuple(kernel.core) if isinstance(part, Var)]
         self.wide = max(*extents, *(buffer.size for buffer in kernel.buffers)) > _INDEX_LIMIT
         self._axes: dict[str, int] = {}  # the tile axis along which each loop variable runs
         self._limits: dict[str, Bound] = {}  # what keeps each loop variable within the problem

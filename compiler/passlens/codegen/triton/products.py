@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.triton import tma
@@ -28,8 +29,7 @@ _EARLY_LOAD_AREA = 64 * 128  # a larger tile has no registers to spare for its e
 _MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added on its own
 
 
-@dataclass(frozen=True)
-class _Part:
+class _Part(Struct, frozen=True):
     """Some of a tile's columns, and the name of their sums."""
 
     product: str

@@ -5,9 +5,10 @@ A run keeps only as many elements as are wanted. So the best k of n take n log k
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
-from dataclasses import dataclass
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Generated, Source, SourceStep
@@ -76,8 +77,7 @@ def merge_runs(keys, positions, merged_keys, merged_positions, span, width, runs
 """
 
 
-@dataclass(frozen=True)
-class _Runs:
+class _Runs(Struct, frozen=True):
     """How each row lies in memory between two launches."""
 
     span: int  # the columns that a run stands for
@@ -100,7 +100,7 @@ def generate(kernel: Kernel, core: Sorting, config: SortConfig, arch: Architectu
     steps = [SourceStep(first, (*range(result), *written_by(0)))]
     merge = _merge_runs(core, config, key_type, is_wide, arch)
     for launch, (runs, merged) in enumerate(itertools.pairwise(rounds)):
-        source = dataclasses.replace(merge, grid=ceil_div(slots[launch], config.block))
+        source = replace(merge, grid=ceil_div(slots[launch], config.block))
         scalars = runs.span, runs.width, runs.count, merged.width
         steps.append(SourceStep(source, (*written_by(launch), *written_by(launch + 1)), scalars))
     workspaces = (max(slots[turn::2], default=1) * dtype.size for turn in (0, 1) for dtype in (key_type, DType.I64))
@@ -120,7 +120,7 @@ def _rank_runs(
     kernel: Kernel, core: Sorting, runs: _Runs, key_type: DType, is_wide: bool, arch: Architecture
 ) -> Source:
     written = Buffer("keys", key_type, 0), Buffer("positions", DType.I64, 0)
-    out = TritonEmitter(dataclasses.replace(kernel, buffers=(*kernel.buffers[:-1], *written)), arch)
+    out = TritonEmitter(replace(kernel, buffers=(*kernel.buffers[:-1], *written)), arch)
     out.wide |= is_wide
     rows, length, span, groups = core.row.extent, core.column.extent, runs.span, _FIRST_BLOCK // runs.span
     out.line(f"block = {out.program_id()}")

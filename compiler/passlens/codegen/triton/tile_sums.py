@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from passlens.codegen.emitter import Code, joined
 from passlens.codegen.triton.language import TritonEmitter
@@ -29,8 +29,7 @@ def sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run:
         out.masked_store(store, index, Code(name, frozenset([other.name])), mask)
 
 
-@dataclass(frozen=True)
-class _Sums:
+class _Sums(Struct, frozen=True):
     """Sums along one of the tile's axes, over the lanes that are `chosen`."""
 
     out: TritonEmitter

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
+
+from msgspec.structs import replace
 
 from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.model_file import element_type
@@ -132,7 +133,7 @@ def _convolution_in_floats(conv: ops.Conv, x: Node, w: Node) -> Node:
     w = build.move_axis(_in_parts(reshape(w, (groups, shape[1] // groups, *w.shape[1:])), 2, parts), 2, 1)
     x = reshape(x, (x.shape[0], math.prod(x.shape[1:4]), *x.shape[4:]))
     w = reshape(w, (shape[1] * parts, *w.shape[3:]))
-    partial = cast(Node(dataclasses.replace(conv, groups=groups * parts, operands=ops.Operands.F32), [x, w]), DType.I32)
+    partial = cast(Node(replace(conv, groups=groups * parts, operands=ops.Operands.F32), [x, w]), DType.I32)
     return reshape(
         build.reduce(Fold.SUM, reshape(partial, (shape[0], groups, parts, shape[1] // groups, *shape[2:])), [2]), shape
     )

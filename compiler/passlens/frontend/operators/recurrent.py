@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from passlens.frontend.call import Call, operator
 from passlens.frontend.operators import activations
@@ -35,8 +35,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
 }
 
 
-@dataclass(frozen=True)
-class _Cell:
+class _Cell(Struct, frozen=True):
     """One direction's weights. A step takes the input's share of the gates and the state, and gives the next state."""
 
     call: Call

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from passlens.frontend.call import Call, operator
 from passlens.frontend.statics import check_foldable
@@ -17,8 +17,7 @@ from passlens.ir.ops import Fn, Fold, require
 from passlens.ir.types import Array, DType
 
 
-@dataclass(frozen=True)
-class _Axis:
+class _Axis(Struct, frozen=True):
     number: int
     size: int
     resized: int

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
 from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.operators.norms import lp_norm
@@ -17,8 +17,7 @@ from passlens.ir.ops import Fn, Fold, require
 from passlens.ir.types import Shape
 
 
-@dataclass(frozen=True)
-class Geometry:
+class Geometry(Struct, frozen=True):
     """Where the windows lie, with `auto_pad` resolved."""
 
     taps: Shape
@@ -52,7 +51,7 @@ class Geometry:
             if (count - 1) * stride >= size + low:
                 count -= 1
             after.append(max((count - 1) * stride + span - size - low, 0))
-        return dataclasses.replace(self, after=tuple(after))
+        return replace(self, after=tuple(after))
 
     def axes(self) -> list[tuple[int, int, int, int, int]]:
         return list(zip(self.taps, self.strides, self.dilations, self.before, self.after, strict=True))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.architecture import Architecture
 from passlens.ir.ops import Operands
@@ -15,8 +16,7 @@ from passlens.kernels.spaces.base import Space, split_impossibility, split_objec
 from passlens.profile.record import Objection, SkipKind
 
 
-@dataclass(frozen=True)
-class CpuCosts:
+class CpuCosts(Struct, frozen=True):
     """The constants by which these spaces rank configs. They decide a pick, and are never shown as times."""
 
     task_elements: float  # starting a task costs as much as this many elements
@@ -47,8 +47,7 @@ def _imbalance(tasks: int, threads: int) -> float:
     return ceil_div(tasks, threads) * threads / tasks
 
 
-@dataclass(frozen=True)
-class PointwiseConfig(PerfConfig):
+class PointwiseConfig(PerfConfig, frozen=True):
     grain: int  # elements in a task
 
 
@@ -66,8 +65,7 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, CpuCosts]):
         return min(config.grain, self.core.element.extent)
 
 
-@dataclass(frozen=True)
-class ReduceConfig(PerfConfig):
+class ReduceConfig(PerfConfig, frozen=True):
     """`rows` to a task. Vectors run along each row, or with `across` over neighbouring rows."""
 
     rows: int
@@ -103,8 +101,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, CpuCosts]):
         return min(config.rows, self.core.row.extent), bool(config.across)
 
 
-@dataclass(frozen=True)
-class RegisterTile(PerfConfig):
+class RegisterTile(PerfConfig, frozen=True):
     """The innermost product holds `rows` by `vectors` vector registers of sums."""
 
     rows: int
@@ -144,8 +141,7 @@ def even_block(extent: int, at_most: int, multiple: int) -> int:
     return ceil_div(ceil_div(extent, ceil_div(extent, at_most)), multiple) * multiple
 
 
-@dataclass(frozen=True)
-class MatmulConfig(RegisterTile):
+class MatmulConfig(RegisterTile, frozen=True):
     """A task computes a block of at most m x n, k deep at a time. With `split`, that many share the block's sum."""
 
     m: int
@@ -219,8 +215,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, CpuCosts]):
         return config.register_objection(self.arch, 2 if adds_apart else 1)
 
 
-@dataclass(frozen=True)
-class AttentionConfig(RegisterTile):
+class AttentionConfig(RegisterTile, frozen=True):
     queries: int  # at most, in a task
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Scattering, Sorting
@@ -15,8 +14,7 @@ _UPDATE_COST, _SKIP_COST = 4, 30
 _WAKING_COST = 20_000  # of a second thread
 
 
-@dataclass(frozen=True)
-class TasksConfig(PerfConfig):
+class TasksConfig(PerfConfig, frozen=True):
     tasks: int  # at most
 
 

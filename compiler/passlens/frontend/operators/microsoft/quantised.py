@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
+
+from msgspec.structs import replace
 
 from passlens.frontend.call import Call, Refusal
 from passlens.frontend.operators.microsoft import microsoft
@@ -102,9 +103,7 @@ def quantised_embed_layer_norm(call: Call) -> list[Node]:
             levels, reshape(call[position + 6], ()), reshape(call[position + 11], ())
         )
 
-    return embed_layer_norm(
-        dataclasses.replace(call, inputs=[*call.inputs[:2], *map(real, range(2, 7)), call.optional(7)])
-    )
+    return embed_layer_norm(replace(call, inputs=[*call.inputs[:2], *map(real, range(2, 7)), call.optional(7)]))
 
 
 @microsoft("QGemm")

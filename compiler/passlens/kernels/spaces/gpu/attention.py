@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from passlens.ir.ops import Operands
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
@@ -23,8 +23,7 @@ _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
 _MAX_COPIED = 64  # for each thread; twice as many take ptxas several times as long
 
 
-@dataclass(frozen=True)
-class AttentionConfig(PerfConfig):
+class AttentionConfig(PerfConfig, frozen=True):
     """A block takes `queries` rows through all keys, `keys` at a time.
 
     With `split`, up to that many blocks share the keys, and a second launch joins their results.
@@ -119,10 +118,10 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return per_unit * (block + costs.block_start) + tail - config.stages  # among equals, the deeper pipeline
 
     def effect(self, config: AttentionConfig) -> object:
-        config = dataclasses.replace(config, split=self.key_parts(config))
+        config = replace(config, split=self.key_parts(config))
         if self.core.key.extent >= 2 * config.keys:
             return config
-        return dataclasses.replace(config, stages=0, tma=config.tma if config.tma == Tma.ALL else Tma.NONE)
+        return replace(config, stages=0, tma=config.tma if config.tma == Tma.ALL else Tma.NONE)
 
     def may_not_fit(self, config: AttentionConfig) -> bool:
         if self.shared_bytes(config).likely > self.arch.shared_bytes:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.architecture import GPUS
 from passlens.ir.ops import Operands
 
 
-@dataclass(frozen=True)
-class MatmulCosts:
+class MatmulCosts(Struct, frozen=True):
     """Times are nanoseconds, and rates are for each nanosecond on one multiprocessor. A penalty is a factor."""
 
     # A step through k: its loads overlap its arithmetic.
@@ -58,8 +58,7 @@ class MatmulCosts:
     teams_penalty: float  # they take three times as long to build, for a few percent
 
 
-@dataclass(frozen=True)
-class AttentionCosts:
+class AttentionCosts(Struct, frozen=True):
     """In units of their own, for one step through the keys unless it says otherwise."""
 
     step_latency: float
@@ -76,8 +75,7 @@ class AttentionCosts:
     copying_step: float  # a step that stores its keys and values does not overlap the next
 
 
-@dataclass(frozen=True)
-class Multiprocessor:
+class Multiprocessor(Struct, frozen=True):
     """What limits the blocks that are resident at once, besides shared memory."""
 
     threads: int
@@ -86,8 +84,7 @@ class Multiprocessor:
     reserved_shared_bytes: int  # what the driver takes beside each block's own
 
 
-@dataclass(frozen=True)
-class GpuCosts:
+class GpuCosts(Struct, frozen=True):
     matmul: MatmulCosts
     attention: AttentionCosts
     multiprocessor: Multiprocessor

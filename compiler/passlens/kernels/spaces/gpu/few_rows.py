@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from passlens.kernels.packed_weights import terms_in_a_run, terms_in_a_vector
 from passlens.kernels.spaces.gpu.matmul import MatmulSpace
@@ -62,7 +63,7 @@ class FewRowsSpace(MatmulSpace):
     def effect(self, config: MatmulConfig) -> object:
         if not config.streams:
             return super().effect(config)
-        return dataclasses.replace(config, stages=min(config.stages, self._steps(config)))
+        return replace(config, stages=min(config.stages, self._steps(config)))
 
     def estimate(self, config: MatmulConfig) -> float:
         if not config.streams:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 from collections.abc import Iterator
+
+from msgspec.structs import replace
 
 from passlens.ir.ops import FEW_ROWS, Operands
 from passlens.kernels.config import ceil_div, power_of_two
@@ -75,7 +76,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     def effect(self, config: MatmulConfig) -> object:
         tma = Tma.NONE if config.tma == Tma.FACTORS and not self._factors_by_tma(config) else config.tma
-        return dataclasses.replace(config, stages=config.stages if self._is_pipelined(config) else 0, tma=tma)
+        return replace(config, stages=config.stages if self._is_pipelined(config) else 0, tma=tma)
 
     def estimate(self, config: MatmulConfig) -> float:
         """The work on one multiprocessor, plus the waits that its resident blocks cannot hide from each other."""

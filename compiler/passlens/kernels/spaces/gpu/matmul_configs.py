@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from passlens.kernels.config import PerfConfig, power_of_two
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, tma_fault
 
 
-@dataclass(frozen=True)
-class MatmulConfig(PerfConfig):
+class MatmulConfig(PerfConfig, frozen=True):
     """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead.
 
     With `split`, that many blocks share the tile's sum. With `cluster`, that many share its area. With `persist`, that
@@ -127,7 +126,7 @@ def _few_filter_configs() -> Iterator[MatmulConfig]:
 @functools.cache
 def for_bytes(configs: tuple[MatmulConfig, ...]) -> tuple[MatmulConfig, ...]:
     """Tiles of 8-bit factors are twice as deep in the same memory. The shallow ones remain for short sums."""
-    deeper = (dataclasses.replace(config, k=2 * config.k) for config in configs)
+    deeper = (replace(config, k=2 * config.k) for config in configs)
     return tuple(dict.fromkeys([*deeper, *(config for config in configs if config.k == 64)]))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Elements
@@ -13,8 +12,7 @@ from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.profile.record import Objection, SkipKind
 
 
-@dataclass(frozen=True)
-class PointwiseConfig(PerfConfig):
+class PointwiseConfig(PerfConfig, frozen=True):
     block: int
     warps: int
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Reduction
@@ -16,8 +15,7 @@ from passlens.profile.record import Objection, SkipKind
 _SHORT_SUM = 64
 
 
-@dataclass(frozen=True)
-class ReduceConfig(PerfConfig):
+class ReduceConfig(PerfConfig, frozen=True):
     """A tile of rows by columns. With no `columns` a row stays whole in registers; with 1, each thread owns rows.
 
     With a `strip`, a row stands for up to that many neighbouring windows, which share their loads.

@@ -7,7 +7,8 @@ only the least may prune a config, and the likely one keeps the heuristic from p
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.architecture import Architecture
 from passlens.ir.index import Lookup
@@ -19,8 +20,7 @@ from passlens.profile.record import Objection, SkipKind
 _VECTOR_ELEMENTS = 8
 
 
-@dataclass(frozen=True)
-class SharedBytes:
+class SharedBytes(Struct, frozen=True):
     least: int
     likely: int
 
@@ -31,8 +31,7 @@ class SharedBytes:
         return None
 
 
-@dataclass(frozen=True)
-class Factor:
+class Factor(Struct, frozen=True):
     """How a factor reaches the matrix cores."""
 
     operands: Operands

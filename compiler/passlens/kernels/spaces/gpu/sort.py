@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Sorting
@@ -15,8 +14,7 @@ from passlens.kernels.spaces.gpu.costs import GpuCosts
 FIRST_RUN = 32  # elements that are ranked by comparing each with all
 
 
-@dataclass(frozen=True)
-class SortConfig(PerfConfig):
+class SortConfig(PerfConfig, frozen=True):
     block: int
     ways: int  # runs that one launch merges into one
 
