@@ -96,7 +96,7 @@ def answering(window, path):
         timed(lambda: (window.files.open(path), wait(lambda: window.document.run))),
         2,
     )
-    yield "first visit to a view (slowest)", max(timed(window.show_view, name) for name in list(window.views)), 2
+    yield "first visit to a view (slowest)", max(timed(window.show_view, name) for name in window.tabs.load()), 2
     sorts, filters = [], []
     for name in ("Passes", "Kernels", "Skipped"):
         window.show_view(name)
@@ -114,6 +114,15 @@ def answering(window, path):
         max(timed(chart.panel.press, "w", QPointF(400, 100)) for _ in range(25)),
         0.1,
     )
+    chart.panel.reset()
+    yield "point (slowest)", pointing(chart), 0.1
+
+
+def pointing(chart):
+    """Finding what is under the pointer, down the middle of a chart."""
+    from PySide6.QtCore import QPoint
+
+    return max(timed(chart.mark_at, QPoint(chart.width() // 2, y)) for y in range(0, chart.height(), 10))
 
 
 def large_model(path, named):
@@ -171,6 +180,7 @@ def layers(window, folder, named):
         opening += [timed(view.table.view.expand, view.table.model.index(row, 0)) for row in (0, 20)]
         yield f"{kind}: expand", max(opening), 0.1
     yield f"{kind}: zoom", max(timed(zoom, key) for key in "s" * 16 + "w" * 20), 0.1
+    yield f"{kind}: point", pointing(view.graph), 0.1
     texts = ("m", "ma", "matmul", "stages.31", "t777", "")
     yield f"{kind}: filter", max(timed(view.table.filter.setText, text) for text in texts), 0.1
 

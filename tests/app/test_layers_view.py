@@ -137,7 +137,7 @@ def test_the_graph_zooms_about_the_pointer_within_limits(window):
 
 def test_a_model_shows_before_any_compile_and_is_profiled_up_to_a_layer(qtbot, window, tmp_path):
     view = open_model(qtbot, window, layered.model("dynamo"), tmp_path / "model.onnx")
-    assert window.tabs.currentWidget() is view
+    assert window.tabs.title == view.title
     assert BLOCK in cards(view)
     window.bar.target.setCurrentIndex(window.bar.target.findData("cpu"))
     window.bar.mode.setValue(0)

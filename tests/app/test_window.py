@@ -256,7 +256,7 @@ def test_welcome_opens_the_example_and_a_finding_leads_to_its_evidence(qtbot, wi
     overview = visit(window, "Overview")
     number, finding = next(pair for pair in enumerate(overview.findings) if "costliest" in pair[1].text)
     overview.text.anchorClicked.emit(QUrl(str(number)))
-    assert window.tabs.currentWidget() is window.views["Kernels"]
+    assert window.tabs.title == "Kernels"
     assert window.views["Kernels"].table.current == Selection(problem=finding.problem)
     assert window.document.run.problem(finding.problem).name in window.details.facts.toPlainText()
 
@@ -525,7 +525,7 @@ def look():
         QTest.mouseClick(bar, Qt.MouseButton.LeftButton, pos=bar.tabRect(3).center())
         QTest.qWait(300)
         window.screen().grabWindow(window.winId()).save(sys.argv[2])
-        print(app.platformName(), window.tabs.currentWidget().title, *{"triton", "onnx"} & set(sys.modules))
+        print(app.platformName(), window.tabs.title, *{"triton", "onnx"} & set(sys.modules))
         window.close()
 
 app, timer = theme.application(), QTimer(interval=50)

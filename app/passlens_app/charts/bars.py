@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 import pyqtgraph as pg
-from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtCore import QRectF, Qt
 from PySide6.QtWidgets import QGraphicsRectItem, QGraphicsSceneWheelEvent
 
 from passlens_app.charts.fonts import LINE, font
+from passlens_app.charts.hotspots import Hotspots
 from passlens_app.charts.marks import Boxes, Text, Texts, Whisker, Whiskers, ink_on
 from passlens_app.charts.panel import Mark, PlotPanel
 from passlens_app.presentation.figures import Bar, Bars, Shares
@@ -71,10 +72,7 @@ class BarsPanel(PlotPanel):
         self.box.setRange(xRange=(low, low + (max(lengths, default=0) or 1)), yRange=(-0.5, rows - 0.5), padding=0)
         self._draw_bars(low)
         self._draw_bands()
-
-    def mark_at(self, place: QPointF) -> Mark | None:
-        row = round(self.box.mapSceneToView(place).y())
-        return _mark(self.shown[row]) if 0 <= row < len(self.shown) else None
+        self.hotspots = Hotspots([(self._row(row), _mark(bar)) for row, bar in enumerate(shown)])
 
     def reset(self) -> None:
         self._scroll_to(0)
@@ -119,16 +117,20 @@ class BarsPanel(PlotPanel):
         self._captions.show(captions)
         self._whiskers.show(whiskers, 6 * down, self.pen(self.theme.text))
 
+    def _row(self, row: int) -> QRectF:
+        """In pixels, with its name."""
+        pitch = 1 / self.pixel()[1]
+        return QRectF(self._area.left() - 4, self._area.top() + row * pitch, self._area.width() + 8, pitch)
+
     def _draw_bands(self) -> None:
-        """Behind the selected rows, and their names too."""
+        """Behind the selected rows."""
         rows = [row for row, bar in enumerate(self.shown) if bar.key in self.selected]
         while len(self._bands) < len(rows):
             self._bands.append(band := QGraphicsRectItem(self))
             band.setPen(Qt.PenStyle.NoPen)
-            band.setZValue(-1)
-        pitch = 1 / self.pixel()[1]
+            band.setZValue(self.left.zValue() - 1)
         for band, row in zip(self._bands, rows, strict=False):
-            band.setRect(self._area.left() - 4, self._area.top() + row * pitch, self._area.width() + 8, pitch)
+            band.setRect(self._row(row))
             band.setBrush(pg.mkBrush(self.theme.selection))
         for number, band in enumerate(self._bands):
             band.setVisible(number < len(rows))
@@ -148,20 +150,15 @@ class SharesPanel(PlotPanel):
         self.place_plot(area.adjusted(0, margin, 0, -4 - margin))
         self.box.setRange(xRange=(0, sum(part.value for part in self.figure.parts) or 1), yRange=(0, 1), padding=0)
         across, _ = self.pixel()
-        boxes, names = defaultdict(list), []
-        for part, start, end in self._extents():
+        boxes, names, spots = defaultdict(list), [], []
+        ends = itertools.accumulate(part.value for part in self.figure.parts)
+        for part, end in zip(self.figure.parts, ends, strict=True):
+            start = end - part.value
+            spots.append((self.box.mapViewToScene(QRectF(start, 0, part.value, 1)).boundingRect(), _mark(part)))
             colour, name = self.theme.tone(part.swatch.colour), f"{part.name} · {part.caption}"
             boxes[colour].append((start, max(end - across, start + across), 0, 1))
             if font().width(name) + 10 < part.value / across and self.box.height() >= LINE - 3:
                 names.append(Text(name, start + 5 * across, 0.5, ink_on(colour)))
         self._boxes.show(boxes)
         self._names.show(names)
-
-    def mark_at(self, place: QPointF) -> Mark | None:
-        if (point := self.point_at(place)) is None:
-            return None
-        return next((_mark(part) for part, start, end in self._extents() if start <= point.x() <= end), None)
-
-    def _extents(self) -> list[tuple[Bar, float, float]]:
-        ends = itertools.accumulate(part.value for part in self.figure.parts)
-        return [(part, end - part.value, end) for part, end in zip(self.figure.parts, ends, strict=True)]
+        self.hotspots = Hotspots(spots)

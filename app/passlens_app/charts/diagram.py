@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 import pyqtgraph as pg
-from numpy.typing import NDArray
 from PySide6.QtCore import QPointF, QRectF
 
 from passlens_app.charts.diagram_items import CardsItem, DiagramLook, EdgesItem, FramesItem, OutlinesItem
+from passlens_app.charts.hotspots import Hotspots
 from passlens_app.charts.panel import Mark, Panel
 from passlens_app.presentation.figures import Card, Diagram, Rect
 from passlens_app.presentation.graph_layout import HEADER
@@ -28,13 +28,14 @@ class DiagramPanel(Panel):
         self.box = pg.ViewBox(self, enableMenu=False, invertY=True)
         self.box.disableAutoRange()
         self.box.state["wheelScaleFactor"] /= 2
-        self._layers = FramesItem(), EdgesItem(), OutlinesItem(), CardsItem()
+        self._frames_item, self._cards_item = FramesItem(), CardsItem()
+        self._layers = self._frames_item, EdgesItem(), OutlinesItem(), self._cards_item
         for depth, item in enumerate(self._layers):
             item.setZValue(depth)
             self.box.addItem(item, ignoreBounds=True)
         self._cards: Sequence[Card] = ()
         self._boxes: list[Card] = []  # the frames, and then the cards
-        self._rects: NDArray[np.float64] = np.empty((0, 4))
+        self._keys = Hotspots[Hashable]()  # in the diagram's own units
         self._places: dict[Hashable, int] = {}
         self._bounds = Rect(0, 0, 1, 1)
         self.zoom, self._centre, self._top = 1.0, 0.0, 0.0
@@ -50,8 +51,7 @@ class DiagramPanel(Panel):
         self._places = {box.key: place for place, box in enumerate(self._boxes)}
         rects = np.array([*(box.rect for box in self._boxes), *(rect for rect, _ in figure.ports)], float)
         (left, top), (right, bottom) = rects[:, :2].min(0), (rects[:, :2] + rects[:, 2:]).max(0)
-        self._rects, self._bounds = rects[: len(self._boxes)], Rect(left - 24, top, right - left + 48, bottom - top)
-        self._rects[: len(figure.frames), 3] = HEADER  # a frame is clicked by its heading
+        self._bounds = Rect(left - 24, top, right - left + 48, bottom - top)
         for item in self._layers:
             item.load(figure)
         if before and (after := self._rect_of(figure.pivot)):
@@ -71,13 +71,8 @@ class DiagramPanel(Panel):
     def mark_at(self, place: QPointF) -> Mark | None:
         if not self.box.sceneBoundingRect().contains(place):
             return None
-        point, (left, top, width, height) = self.box.mapSceneToView(place), self._rects.T
-        across, down = point.x() - left, point.y() - top
-        inside = np.flatnonzero((across >= 0) & (across <= width) & (down >= 0) & (down <= height))
-        if not len(inside):
-            return None
-        key = self._boxes[inside[-1]].key
-        return Mark(key, self.figure.tip(key))
+        key = self._keys.at(self.box.mapSceneToView(place))
+        return None if key is None else Mark(key, self.figure.tip(key))
 
     def place_of(self, key: Hashable) -> QPointF | None:
         """In the scene: the middle of a box's first line."""
@@ -153,3 +148,11 @@ class DiagramPanel(Panel):
         self.box.setRange(self._view(), padding=0)
         for item in self._layers:
             item.look_at(DiagramLook(self.figure, self.theme, self.selected, self._view(), self.zoom))
+        self._keys = Hotspots(self._keys_in_view())
+
+    def _keys_in_view(self) -> Iterator[tuple[QRectF, Hashable]]:
+        """A frame is clicked by its heading."""
+        for frame in map(self.figure.frames.__getitem__, self._frames_item.seen()):
+            yield QRectF(*frame.rect._replace(height=HEADER)), frame.key
+        for card in map(self.figure.cards.__getitem__, self._cards_item.seen()):
+            yield QRectF(*card.rect), card.key

@@ -52,10 +52,15 @@ class _Shapes(pg.GraphicsObject):
     def boundingRect(self) -> QRectF:
         return self._look.view
 
-    def paint(self, painter: QPainter, *_: object) -> None:
+    def seen(self) -> list[int]:
+        """The numbers of its shapes that are in view."""
         view, (left, top, right, bottom) = self._look.view, self._corners.T
         across = (right >= view.left() - 8) & (left <= view.right() + 8)
-        seen = np.flatnonzero(across & (bottom >= view.top() - 8) & (top <= view.bottom() + 8)).tolist()
+        numbers: list[int] = np.flatnonzero(across & (bottom >= view.top() - 8) & (top <= view.bottom() + 8)).tolist()
+        return numbers
+
+    def paint(self, painter: QPainter, *_: object) -> None:
+        seen = self.seen()
         canvas = Canvas(painter, self._look.theme)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, len(seen) <= _MOST_DETAILED)
         self.draw(canvas, seen, self._look.zoom >= _LEGIBLE and len(seen) <= _MOST_DETAILED)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyqtgraph as pg
 from numpy.typing import ArrayLike
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPen
 
 from passlens_app.charts.fonts import font, printable
@@ -33,6 +33,7 @@ class Boxes:
 
     def show(self, by_colour: Mapping[str, ArrayLike]) -> None:
         """A rectangle is a row of left, right, top and bottom."""
+        by_colour = {colour: rows for colour, rows in by_colour.items() if np.size(rows)}
         for colour in by_colour.keys() - self._items.keys():
             item = self._items[colour] = pg.BarGraphItem(x0=[], x1=[], y0=[], y1=[], pen=None, brush=colour)
             item.setZValue(self._depth)
@@ -55,9 +56,12 @@ class Text(NamedTuple):
 
 
 class Texts:
+    """They stand in the box's pixels, so they are shown again when its view changes."""
+
     def __init__(self, box: pg.ViewBox) -> None:
         self._box = box
         self._items: list[pg.TextItem] = []
+        self._shown: list[Text] = []
 
     def show(self, texts: Sequence[Text]) -> None:
         while len(self._items) < len(texts):
@@ -65,13 +69,15 @@ class Texts:
             item.textItem.document().setDocumentMargin(0)
             item.setFont(font().qt)
             item.setZValue(10)
-            self._box.addItem(item, ignoreBounds=True)
-        for item, text in zip(self._items, texts, strict=False):
-            item.setText(printable(text.text), text.colour)
-            item.setPos(text.x, text.y)
-            item.setVisible(True)
-        for item in self._items[len(texts) :]:
+            item.setParentItem(self._box)
+        for item, text, before in zip(self._items, texts, [*self._shown, *[None] * len(texts)], strict=False):
+            if before is None or (text.text, text.colour) != (before.text, before.colour):
+                item.setText(printable(text.text), text.colour)
+                item.setVisible(True)
+            item.setPos(self._box.mapFromView(QPointF(text.x, text.y)))
+        for item in self._items[len(texts) : len(self._shown)]:
             item.setVisible(False)
+        self._shown = list(texts)
 
 
 class Whisker(NamedTuple):

@@ -13,6 +13,7 @@ from passlens_app.charts import legend
 from passlens_app.charts.axes import PlainAxis
 from passlens_app.charts.canvas import RIGHT, Canvas
 from passlens_app.charts.fonts import font
+from passlens_app.charts.hotspots import Hotspots
 from passlens_app.presentation.colours import LIGHT, Theme
 from passlens_app.presentation.figures import Figure
 
@@ -37,6 +38,7 @@ class Panel(pg.GraphicsWidget):
         self.pixel_ratio = 1.0  # of the screen or the picture
         self.aside = ""  # a few words across from the title, on what is in view
         self.hovered = False
+        self.hotspots = Hotspots[Mark]()  # in the scene
         self._legend = legend.Legend()
         self._legend.setParentItem(self)
 
@@ -66,7 +68,7 @@ class Panel(pg.GraphicsWidget):
 
     def mark_at(self, place: QPointF) -> Mark | None:
         """`place` is in the scene."""
-        return None
+        return self.hotspots.at(place)
 
     def reset(self) -> None:
         """Undoes scrolling and zooming."""
@@ -97,23 +99,24 @@ class Panel(pg.GraphicsWidget):
 
 
 class PlotPanel(Panel):
+    """A view box between two axes. A PlotItem would also build a hidden menu, which takes longer than all the rest."""
+
     def __init__(self, box: pg.ViewBox | None = None) -> None:
         super().__init__()
         self.box = box or pg.ViewBox(enableMenu=False)
-        self.left, self.bottom = PlainAxis("left"), PlainAxis("bottom")
-        axes = {"left": self.left, "bottom": self.bottom}
-        self.plot = pg.PlotItem(self, viewBox=self.box, axisItems=axes, enableMenu=False)
-        self.plot.hideButtons()
-        self.plot.layout.setContentsMargins(0, 0, 0, 0)
+        self.box.setParentItem(self)
         self.box.disableAutoRange()
-        for axis in axes.values():
+        self.left, self.bottom = PlainAxis("left"), PlainAxis("bottom")
+        for axis in (self.left, self.bottom):
+            axis.setParentItem(self)
+            axis.linkToView(self.box)
             axis.setZValue(-1000)  # the grid lies behind the marks
 
     def place_plot(self, area: QRectF) -> None:
-        """At once, so that sizes in pixels can be asked for."""
-        self.plot.layout.invalidate()
-        self.plot.setGeometry(area)
-        self.plot.layout.activate()
+        inside = area.adjusted(self.left.maximumWidth(), 0, 0, -self.bottom.maximumHeight())
+        self.box.setGeometry(inside)
+        self.left.setGeometry(area.left(), inside.top(), self.left.maximumWidth(), inside.height())
+        self.bottom.setGeometry(inside.left(), inside.bottom(), inside.width(), self.bottom.maximumHeight())
 
     def pixel(self) -> tuple[float, float]:
         """The width and the height of a pixel, in the plot's units."""

@@ -1,11 +1,16 @@
-"""Finds places for labels beside their dots, where they cover nothing. All is in pixels."""
+"""Finds places for labels beside their dots, where they cover nothing. Neither Qt nor pyqtgraph does that.
+
+All is in pixels.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from PySide6.QtCore import QLineF, QPointF, QRectF
+from PySide6.QtGui import QPainterPath
 
 from passlens_app.charts.fonts import LINE
 
@@ -15,13 +20,18 @@ def place_labels(
 ) -> Iterator[QRectF | None]:
     """A box for each dot and width of label; None if it would cover a dot or a label. It crosses a line if it must."""
     labels: list[QRectF] = []
+    paths = [_path_of(line) for line in lines]
+
+    def drawbacks(dot: QRectF, box: QRectF) -> tuple[bool, bool]:
+        return _leads_through(dot, box, labels), any(path.intersects(box) for path in paths)
+
     for dot, width in wanted:
         free = [
             box
             for box in _places(dot, min(width, plot.width()), plot)
             if plot.contains(box) and not any(map(box.intersects, (*labels, *dots)))
         ]
-        best = min(free, key=lambda box: (_leads_through(dot, box, labels), _crosses(box, lines)), default=None)
+        best = min(free, key=functools.partial(drawbacks, dot), default=None)
         if best is not None:
             labels.append(best)
         yield best
@@ -52,10 +62,7 @@ def _leads_through(dot: QRectF, box: QRectF, labels: Sequence[QRectF]) -> bool:
     return any(map(QRectF(dot.center().x() - 1, top, 2, bottom - top).intersects, labels))
 
 
-def _crosses(box: QRectF, lines: Sequence[QLineF]) -> bool:
-    diagonals = QLineF(box.topLeft(), box.bottomRight()), QLineF(box.bottomLeft(), box.topRight())
-    crossing = QLineF.IntersectionType.BoundedIntersection
-    return any(
-        box.contains(line.p1()) or any(line.intersects(diagonal)[0] == crossing for diagonal in diagonals)
-        for line in lines
-    )
+def _path_of(line: QLineF) -> QPainterPath:
+    path = QPainterPath(line.p1())
+    path.lineTo(line.p2())
+    return path

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from PySide6.QtCore import QPointF, QRectF
+from PySide6.QtCore import QRectF
 from PySide6.QtGui import QPainter
 
 from passlens_app.charts.canvas import Canvas
 from passlens_app.charts.fonts import LINE, Font, font
+from passlens_app.charts.hotspots import Hotspots
 from passlens_app.charts.panel import Mark, Panel
 from passlens_app.presentation.figures import Tile, Tiles
 
@@ -17,6 +18,11 @@ _GAP = 8
 
 class TilesPanel(Panel):
     figure: Tiles
+
+    def draw(self, area: QRectF) -> None:
+        self.hotspots = Hotspots(
+            [(box, Mark(tile.view, f"{tile.name}: {tile.value}\n{tile.note}")) for tile, box in self._boxes()]
+        )
 
     def paint(self, painter: QPainter, *_: object) -> None:
         canvas = Canvas(painter, self.theme)
@@ -30,10 +36,6 @@ class TilesPanel(Panel):
             canvas.text(
                 QRectF(left, 54, room, LINE), tile.note, self.theme.faint, face=_fitting([tile.note], room, (11, 10))
             )
-
-    def mark_at(self, place: QPointF) -> Mark | None:
-        tile = next((tile for tile, box in self._boxes() if box.contains(place)), None)
-        return Mark(tile.view, f"{tile.name}: {tile.value}\n{tile.note}") if tile else None
 
     def _boxes(self) -> Iterator[tuple[Tile, QRectF]]:
         pitch = (self.width() + _GAP) / max(len(self.figure.tiles), 1)

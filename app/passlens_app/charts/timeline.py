@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import bisect
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,19 @@ from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 
 from passlens.profile import units
 from passlens_app.charts.fonts import LINE, font
+from passlens_app.charts.hotspots import Hotspots
 from passlens_app.charts.marks import Boxes, Text, Texts, ink_on
 from passlens_app.charts.panel import Mark, PlotPanel
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Block, Timeline, time_unit
+from passlens_app.presentation.figures import Block, Lane, Timeline, time_unit
 from passlens_app.presentation.timeline import block_tip, range_summary
 
 _Mask = NDArray[np.bool_]
 _TALLEST_LANE, _LOWEST_NAMED = 26, 12  # pixels
 _NARROWEST_NAMED, _MOST_NAMED = 44, 80
 _SHORTEST_VIEW = 1e-6  # of the whole
+_STEPS = 1e6  # of the whole, among the hotspots
+_REACH = 2  # pixels, within which the pointer finds a block that it is not on
 _ZOOM_KEYS, _PAN_KEYS = {"w": 0.75, "s": 1 / 0.75}, {"a": -0.15, "d": 0.15}
 
 
@@ -72,7 +75,9 @@ class TimelinePanel(PlotPanel):
         self._starts, self._ends = np.array([b.start for b in blocks]), np.array([b.end for b in blocks])
         self._lanes = np.repeat(np.arange(len(lanes)), [len(lane.blocks) for lane in lanes])
         self._failed = np.array([block.failed for block in blocks], bool)
-        self._palette, self._colours = np.unique([block.swatch.colour for block in blocks], return_inverse=True)
+        self._palette: dict[str, int] = {}
+        self._colours = np.array([self._palette.setdefault(b.swatch.colour, len(self._palette)) for b in blocks])
+        self._block_spots = [Hotspots(self._extents(lane)) for lane in lanes]
         if not is_update:
             self._zoomed = False
             self.range.hide()
@@ -97,13 +102,11 @@ class TimelinePanel(PlotPanel):
     def mark_at(self, place: QPointF) -> Mark | None:
         if (point := self.point_at(place)) is None:
             return None
-        lane = bisect.bisect(self.edges, point.y()) - 1
-        distances = np.maximum(self._starts - point.x(), point.x() - self._ends)
-        near = np.flatnonzero((self._lanes == lane) & (distances <= 2 * self.pixel()[0]))
-        if not len(near):
+        if (blocks := self._lane_spots.at(QPointF(0, point.y()))) is None:
             return None
-        block = self._blocks[near[distances[near].argmin()]]
-        return Mark(block.key, block_tip(self.figure, block))
+        x, reach = (self._in_steps(seconds) for seconds in (point.x(), _REACH * self.pixel()[0]))
+        block = blocks.at(QPointF(x, 0.5)) or blocks.at(QRectF(x - reach, 0, 2 * reach, 1))
+        return Mark(block.key, block_tip(self.figure, block)) if block else None
 
     def reset(self) -> None:
         self.range.hide()
@@ -119,6 +122,14 @@ class TimelinePanel(PlotPanel):
             return False
         self._moved()
         return True
+
+    def _in_steps(self, seconds: float) -> float:
+        """Qt's geometry takes lengths as small as a launch's seconds for none."""
+        return seconds / self.figure.total * _STEPS
+
+    def _extents(self, lane: Lane) -> Iterator[tuple[QRectF, Block]]:
+        for block in lane.blocks:
+            yield QRectF(self._in_steps(block.start), 0, self._in_steps(block.end - block.start), 1), block
 
     def _moved(self) -> None:
         self._zoomed = self.box.viewRect().width() < self.figure.total * 0.999
@@ -137,6 +148,8 @@ class TimelinePanel(PlotPanel):
         tall = min(max(height / max(len(lanes), 1), min(LINE, height * 0.6 / max(full, 1))), _TALLEST_LANE)
         short = min((height - tall * full) / max(thin, 1), tall)
         self.edges = list(itertools.accumulate((short if lane.thin else tall for lane in lanes), initial=0.0))
+        rows = [QRectF(-1, top, 2, bottom - top) for top, bottom in itertools.pairwise(self.edges)]
+        self._lane_spots = Hotspots(zip(rows, self._block_spots, strict=True))
         ticks: list[tuple[float, str]] = []
         for lane, (top, bottom) in zip(lanes, itertools.pairwise(self.edges), strict=True):
             middle = (top + bottom) / 2
@@ -163,7 +176,7 @@ class TimelinePanel(PlotPanel):
         boxes, middle = np.stack([left, right, top, bottom], axis=1), (top + bottom) / 2
 
         def by_colour(mask: _Mask) -> dict[str, NDArray[np.float64]]:
-            return {self.theme.tone(str(c)): boxes[mask & (self._colours == n)] for n, c in enumerate(self._palette)}
+            return {self.theme.tone(c): boxes[mask & (self._colours == n)] for c, n in self._palette.items()}
 
         self._strong.show(by_colour(seen & self._prominent))
         self._faded.show(by_colour(seen & ~self._prominent))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,14 +11,14 @@ import typer
 
 from passlens.errors import InputError
 from passlens.flags.declaration import flags_of
-from passlens.garbage import no_collections
 from passlens.measure.checks import Checks
 from passlens.options import Options
-from passlens.profile import codec, units
+from passlens.profile import units
 from passlens.profile.record import Engine, ModelInfo
 from passlens.profile.segments import summarise
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, print_json
+from passlens_app.jobs.outline import print_outline
 from passlens_app.terminal.segments import segments_table
 from passlens_app.terminal.text import add_row, console, plain, table
 
@@ -50,7 +49,7 @@ def inspect(
             )
         _inspect_program(container.read(Path(model)), values, as_json)
     elif graph:
-        _inspect_graph(model, values)
+        print_outline(model, values.get("until"), values.get("fallback", True))
     else:
         _inspect_model(model, values, as_json)
 
@@ -64,25 +63,6 @@ def _inspect_program(file: Container, values: dict[str, Any], as_json: bool) -> 
         print_json(summarise_program(file))
     else:
         print_program(console(), file)
-
-
-@no_collections()
-def _inspect_graph(source: str, values: dict[str, Any]) -> None:
-    """It needs no sizes. The document is printed also of a model that is refused for its operators."""
-    from passlens.frontend.describe import describe
-    from passlens.frontend.model_file import open_model
-    from passlens.frontend.outline import outline
-    from passlens.frontend.parts import until
-
-    model = until(open_model(source), values.get("until"))
-    info, graph = describe(model), outline(model)
-    try:
-        if info.unsupported:
-            from passlens.segments.admission import check_operators
-
-            check_operators(info, values.get("fallback", True))
-    finally:
-        print(json.dumps(codec.encode(info) | {"graph": codec.encode(graph)}))
 
 
 def _inspect_model(model: str, values: dict[str, Any], as_json: bool) -> None:

@@ -71,7 +71,7 @@ def _take_picture(paths: list[Path], picture: Path, view: str, size: str, run: s
     pose = choose_run(profile, run), (int(sides[1]), int(sides[2])), "dark" if dark else "light"
     posed = application.posed_window(writing, profile, *pose)
     try:
-        posed.tabs.setCurrentWidget(named("view", view, posed.views))
+        posed.show_view(named("view", view, posed.views).title)
         application.settle()
         pictures.save(picture, posed.size(), pictures.of_widget(posed), scale=1)
     finally:

@@ -42,9 +42,15 @@ def skip_rows(run: Run) -> list[Row]:
             Selection(problem=problem.id, config=candidate.config),
             Tried(labels[problem.id], candidate),
             aliases=aliases[problem.id],
+            words=_words(labels[problem.id], candidate),
         )
         for problem, candidate in skips
     ]
+
+
+def _words(label: str, skip: Candidate) -> str:
+    """The texts of its columns. Taken from those, they would hold up the first key in a filter of thousands."""
+    return f"{label}\n{skip.config}\n{outcome_text(skip.outcome)}\n{skip.reason or ''}\n{skip.skip_kind}".casefold()
 
 
 def skips_summary(run: Run) -> str:

@@ -44,7 +44,6 @@ class Row:
     # Set by the model, as it sorts and filters.
     parent: Row | None = None
     position: int = 0
-    visible: list[Row] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

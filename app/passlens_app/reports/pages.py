@@ -14,7 +14,7 @@ from passlens.profile.findings import Finding
 from passlens_app.charts import pictures
 from passlens_app.charts.canvas import LEFT, RIGHT, Canvas
 from passlens_app.charts.fonts import LINE, Font, font
-from passlens_app.charts.view import draw_figure
+from passlens_app.charts.widget import draw_figure
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Figure, Tiles
 from passlens_app.presentation.report import Report

@@ -11,7 +11,7 @@ from PySide6.QtCore import QRectF, QSize
 from passlens import __version__
 from passlens_app import resources
 from passlens_app.charts import pictures
-from passlens_app.charts.view import draw_figure
+from passlens_app.charts.widget import draw_figure
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Figure
 from passlens_app.presentation.report import Report

@@ -14,7 +14,7 @@ from PySide6.QtCore import QSocketNotifier
 from passlens.profile.record import Profile, Run
 from passlens_app.jobs import keeping
 from passlens_app.jobs.interruption import exit_status, on_signals
-from passlens_app.window import theme
+from passlens_app.window import theme, turns
 from passlens_app.window.exports import ReportWriter
 from passlens_app.window.main_window import MainWindow
 from passlens_app.window.settings import Settings
@@ -70,4 +70,5 @@ def posed_window(writer: ReportWriter, profile: Profile, run: Run, size: tuple[i
 
 def settle() -> None:
     for _ in range(4):  # each round of layout can ask for another
+        turns.finish()
         theme.application().processEvents()

@@ -17,6 +17,7 @@ from passlens.profile.record import Run, RunState
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun
 from passlens_app.jobs.schedule import Schedule
+from passlens_app.window import turns
 from passlens_app.window.document import Document
 
 _POLL_MS = 50
@@ -99,6 +100,7 @@ class Compiling(QObject):
             text += f" · {units.microseconds(run.latency_us)}, {facts.verdict(run)}"
         return text
 
+    @turns.unhurried()
     def _drain(self) -> None:
         if self._active is None:
             return

@@ -14,7 +14,7 @@ from passlens.profile.record import Run
 from passlens_app.charts import pictures
 from passlens_app.presentation.colours import Theme
 from passlens_app.presentation.report import Report, run_report
-from passlens_app.window import theme
+from passlens_app.window import theme, turns
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.saving import save_as
 from passlens_app.window.widgets.table import Table
@@ -77,6 +77,7 @@ class ReportMenu(QMenu):
         self.done.emit("Copied the sheet.")
 
     def _draw_view(self, painter: QPainter) -> None:
+        turns.finish()
         pictures.of_widget(self._tabs.currentWidget())(painter)
 
     def _save_view(self) -> None:

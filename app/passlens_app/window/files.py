@@ -16,6 +16,7 @@ from passlens.profile.model_graph import ModelGraph
 from passlens.profile.record import ModelInfo, Profile
 from passlens_app import resources
 from passlens_app.opening import is_model
+from passlens_app.window import memory
 from passlens_app.window.compiling import Compiling
 from passlens_app.window.document import Document
 from passlens_app.window.loading import Loading
@@ -38,7 +39,7 @@ class Files(QObject):
         super().__init__(window)
         self._window, self._document, self._compiling = window, document, compiling
         self._settings, self._status = settings, status
-        self._loading, self._inspection = Loading(self), Query(self)
+        self._loading, self._inspection = Loading(self), Query(self, "passlens_app.jobs.outline")
         self._adding = False
         self._loading.progressed.connect(lambda fraction: status.say("Reading", fraction))
         self._loading.loaded.connect(self._runs_read)
@@ -58,12 +59,14 @@ class Files(QObject):
             self.failed.emit(str(error), "")
             return
         if model is None:
+            memory.release()
             self._loading.start(paths)
         elif len(paths) > 1 or add:
             self.failed.emit(f"{model.name} is no profile or log, so it cannot join other files. Open it alone.", "")
         else:
             self._status.say(f"Reading {model.name}")
-            self._inspection.ask(["inspect", "--graph", "--", str(model)], partial(self._model_read, model))
+            self._inspection.ask([str(model)], partial(self._model_read, model))
+            memory.release()
             self.inspecting.emit()
 
     def save(self, path: Path | None = None) -> bool:
@@ -112,8 +115,9 @@ class Files(QObject):
         self._status.say("")
         if info is not None and self.may_discard():
             self._settings.remember("recent", str(path.resolve()))
-            self._document.set_model(codec.decode(ModelInfo, info), codec.decode(ModelGraph, info["graph"]))
-            self._document.reveal("Layers")
+            with memory.lasting():
+                self._document.set_model(codec.decode(ModelInfo, info), codec.decode(ModelGraph, info["graph"]))
+                self._document.reveal("Layers")
             self._status.say("Check the sizes on the left, then press Compile or Sweep.")
         if error:
             self.failed.emit(error, "")
@@ -125,7 +129,8 @@ class Files(QObject):
         elif self.may_discard():
             # Save may write to a profile that was opened alone: never to a log or a bundled example.
             own = len(paths) == 1 and paths[0].suffix.lower() == file.SUFFIX and paths[0] not in resources.examples()
-            self._document.set_profile(profile, paths[0] if own else None)
+            with memory.lasting():
+                self._document.set_profile(profile, paths[0] if own else None)
         else:
             return
         for path in paths:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 import traceback
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from passlens.errors import Error
 from passlens.profile.record import Profile
 from passlens_app.opening import open_runs
+from passlens_app.window import memory
 
 
 class _Dropped(Exception):
@@ -45,18 +45,13 @@ class Loading(QObject):
             self._fraction = fraction
 
         def read() -> None:
-            # The records hold no cycles, and each collection that went through them would stall the window.
-            gc.disable()
             try:
-                result.set_result(open_runs(paths, progress))
+                with memory.lasting():
+                    profile = open_runs(paths, progress)
+                result.set_result(profile)
             except Exception as error:
                 result.set_exception(error)
-            finally:
-                gc.freeze()
-                gc.enable()
 
-        gc.unfreeze()
-        gc.collect()
         threading.Thread(target=read, name="open", daemon=True).start()
         self._timer.start()
 

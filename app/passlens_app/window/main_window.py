@@ -39,7 +39,7 @@ from passlens_app.window.widgets import saving
 from passlens_app.window.widgets.table import Table
 
 if TYPE_CHECKING:
-    from passlens_app.window.views.base import View
+    from passlens_app.window.views.base import BaseView
 
 
 class MainWindow(QMainWindow):
@@ -69,8 +69,9 @@ class MainWindow(QMainWindow):
         self.bar.compiler.path_added.connect(self._diagnose)
 
     @property
-    def views(self) -> dict[str, View]:
-        return self.tabs.load()
+    def views(self) -> dict[str, BaseView]:
+        """All of them by title, made now if they have not been on show."""
+        return {title: self.tabs.view(title) for title in self.tabs.load()}
 
     def request(self) -> Request:
         """What the controls ask for now. Raises Error where they do not make sense."""

@@ -1,4 +1,4 @@
-"""Asks the command line for JSON, so that the window loads neither onnx nor a driver."""
+"""Asks another process for JSON, so that the window loads neither onnx nor a driver."""
 
 from __future__ import annotations
 
@@ -8,14 +8,16 @@ from typing import Any
 
 from PySide6.QtCore import QObject, QProcess
 
+from passlens.garbage import no_collections
 from passlens.processes import child_environment, python_command
 
 
 class Query(QObject):
     """Only the latest question is answered."""
 
-    def __init__(self, parent: QObject) -> None:
+    def __init__(self, parent: QObject, module: str = "passlens_app") -> None:
         super().__init__(parent)
+        self._module = module
         self._process: QProcess | None = None
 
     def ask(self, arguments: list[str], answer: Callable[[Any, str | None], None]) -> None:
@@ -31,11 +33,13 @@ class Query(QObject):
             )
             self.drop()
             message = errors.decode(errors="replace").rpartition("\nerror: ")[2].removeprefix("error: ").strip()
-            answer(json.loads(output) if output else None, (message or "The helper process ended.") if status else None)
+            with no_collections():
+                document = json.loads(output) if output else None
+            answer(document, (message or "The helper process ended.") if status else None)
 
         process.finished.connect(finished)
         process.setEnvironment([f"{name}={value}" for name, value in child_environment().items()])
-        program, *words = python_command("passlens_app", *arguments)
+        program, *words = python_command(self._module, *arguments)
         process.start(program, words)
 
     def drop(self, patience_ms: int = 0) -> None:

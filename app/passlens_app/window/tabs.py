@@ -2,50 +2,81 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QTimer, Signal
-from PySide6.QtWidgets import QTabWidget
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
 from passlens_app.window import menus
 from passlens_app.window.document import Document
 
 if TYPE_CHECKING:
-    from passlens_app.window.views.base import View
+    from passlens_app.window.views.base import BaseView
 
 _PAINT_MS = 80
 
 
+class _Tab(QWidget):
+    """Makes its view when that is first wanted."""
+
+    def __init__(self, kind: type[BaseView], document: Document) -> None:
+        super().__init__()
+        self._kind, self._document = kind, document
+        self._layout = QVBoxLayout(self)
+        self._layout.setContentsMargins(0, 0, 0, 0)
+
+    @cached_property
+    def view(self) -> BaseView:
+        view = self._kind(self._document)
+        view.resize(self.size())
+        self._layout.addWidget(view)
+        return view
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.view.show()
+
+
 class ViewTabs(QTabWidget):
-    """The views wait until a file is opened: pyqtgraph would add a third to the window's start."""
+    """The tabs wait until a file is opened: pyqtgraph would add a third to the window's start."""
 
     loaded = Signal(list)  # the actions that turn to the views
 
     def __init__(self, document: Document) -> None:
         super().__init__(documentMode=True)
         self._document = document
-        self._views: dict[str, View] = {}
+        self._tabs: dict[str, _Tab] = {}
         self.tabBar().setObjectName("views")
         self.tabBar().setExpanding(False)
         document.view_wanted.connect(self.show_view)
 
-    def load(self) -> dict[str, View]:
-        """The views by title."""
-        if not self._views:
+    def load(self) -> list[str]:
+        """The views' titles."""
+        if not self._tabs:
             from passlens_app.window.views.catalogue import VIEWS
 
-            self._views = {view.title: view(self._document) for view in VIEWS}
+            self._tabs = {kind.title: _Tab(kind, self._document) for kind in VIEWS}
             actions = []
-            for number, (title, view) in enumerate(self._views.items(), 1):
-                self.addTab(view, title)
+            for number, (title, tab) in enumerate(self._tabs.items(), 1):
+                self.addTab(tab, title)
                 actions.append(menus.action(self, title, f"Ctrl+{number}", partial(self.show_view, title)))
             self.loaded.emit(actions)
-        return self._views
+        return list(self._tabs)
+
+    def view(self, title: str) -> BaseView:
+        self.load()
+        return self._tabs[title].view
 
     def load_soon(self) -> None:
         """While another process reads a model, but not before the window has been painted."""
         QTimer.singleShot(_PAINT_MS, self, self.load)
 
     def show_view(self, title: str) -> None:
-        self.setCurrentWidget(self.load()[title])
+        self.load()
+        self.setCurrentWidget(self._tabs[title])
+
+    @property
+    def title(self) -> str:
+        """Of the view on show."""
+        return self.tabText(self.currentIndex())

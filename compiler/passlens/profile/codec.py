@@ -18,11 +18,19 @@ def encode(value: Any) -> Any:
 
 
 def to_json(value: Any) -> bytes:
-    """Read it with `json.loads`: msgspec neither writes nor reads a file name that is not UTF-8."""
+    """msgspec neither writes nor reads a file name that is not UTF-8."""
     try:
         return msgspec.json.encode(value, enc_hook=_plain)
     except UnicodeEncodeError:
         return json.dumps(encode(value)).encode()
+
+
+def from_json(schema: type[T], text: bytes) -> T:
+    """As `decode`. Only Python's reader, which takes twice as long, can read a file name that is not UTF-8."""
+    try:
+        return msgspec.json.decode(text, type=schema)
+    except msgspec.DecodeError:
+        return decode(schema, json.loads(text))
 
 
 def _plain(numpy_scalar: Any) -> Any:

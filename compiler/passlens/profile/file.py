@@ -37,8 +37,12 @@ class _Options:
 
 
 @dataclass
-class _Manifest:
+class _Heading:
     version: int
+
+
+@dataclass
+class _Manifest:
     runs: list[Run]
 
 
@@ -66,13 +70,13 @@ def load(path: str | os.PathLike[str]) -> Profile:
         raise ProfileError(f"{path} is not a Passlens profile. `passlens profile MODEL -o FILE{SUFFIX}` writes one.")
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
-        document = json.loads(_read(archive, _MANIFEST))
-        if isinstance(version := document["version"], int) and version > FORMAT_VERSION:
+        text = _read(archive, _MANIFEST)
+        if (version := codec.from_json(_Heading, text).version) > FORMAT_VERSION:
             raise ProfileError(
                 f"{path} has format version {version}, and this Passlens reads up to {FORMAT_VERSION}. "
                 "Upgrade Passlens to open it."
             )
-        profile = Profile(codec.decode(_Manifest, document).runs, _ArchivedArtifacts(archive))
+        profile = Profile(codec.from_json(_Manifest, text).runs, _ArchivedArtifacts(archive))
         for run in profile.runs:
             codec.decode(_Options, run.options)
             if version == 1:

@@ -45,6 +45,9 @@ def problem_labels(run: Run) -> dict[str, str]:
         namesakes[problem.name].append(problem)
     labels = {}
     for name, problems in namesakes.items():
+        if len(problems) == 1:
+            labels[problems[0].id] = name
+            continue
         totals, seen = Counter(problem.kernel for problem in problems), Counter[str]()
         for problem in problems:
             seen[problem.kernel] += 1

@@ -19,7 +19,7 @@ from passlens_app.window.widgets.labels import label
 _NOT_COMPILED = "Nothing is compiled yet. Press Compile for the chosen mode, or Sweep for all three."
 
 
-class View(QWidget):
+class BaseView(QWidget):
     title: ClassVar[str]
     has_banner: ClassVar[bool] = True  # False for a view that lists the run's alarms itself
 

@@ -22,7 +22,7 @@ from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Row
 from passlens_app.window.document import Document
 from passlens_app.window.loading import Loading
-from passlens_app.window.views.base import View, split
+from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
@@ -36,7 +36,7 @@ _TABS = {
 _ALONE = "There is no other run to compare with.\nCompile again, or open a profile or a log as the baseline."
 
 
-class CompareView(View):
+class CompareView(BaseView):
     """Holds the window's current run against a baseline: another run of the profile, or one from a file."""
 
     title = "Compare"

@@ -11,7 +11,7 @@ from passlens.profile.record import Run
 from passlens_app.presentation.deployment import CONTENDERS, contender_rows, deployment_figure
 from passlens_app.presentation.tables import Row
 from passlens_app.window.document import Document
-from passlens_app.window.views.base import View
+from passlens_app.window.views.base import BaseView
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
@@ -23,7 +23,7 @@ _HOW_TO_SWEEP = (
 )
 
 
-class DeployView(View):
+class DeployView(BaseView):
     title = "Deploy"
 
     def __init__(self, document: Document) -> None:

@@ -11,7 +11,7 @@ from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.selection import Selection
 from passlens_app.window.document import Document
-from passlens_app.window.views.base import View, split
+from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.gallery import Gallery
 from passlens_app.window.widgets.table import Table
@@ -19,7 +19,7 @@ from passlens_app.window.widgets.table import Table
 _ALL_COLUMNS_WIDTH = 1000
 
 
-class KernelsView(View):
+class KernelsView(BaseView):
     title = "Kernels"
 
     def __init__(self, document: Document) -> None:

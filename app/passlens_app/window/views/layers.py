@@ -13,7 +13,7 @@ from passlens_app.presentation.layer_rows import LAYERS, layer_rows, layers_summ
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 from passlens_app.window.document import Document
-from passlens_app.window.views.base import View, split
+from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.graph import GraphChart
 from passlens_app.window.widgets.table import Table
@@ -22,7 +22,7 @@ _FILTER_HINT = "Filter layers and nodes"
 _WIDE_TABLE = 640  # pixels, from which it has room for all columns
 
 
-class LayersView(View):
+class LayersView(BaseView):
     title = "Layers"
 
     def __init__(self, document: Document) -> None:
@@ -123,8 +123,8 @@ class LayersView(View):
         self.table = self.tree if tree.has_modules else self._flat
         self._tables.setCurrentWidget(self.table)
         self.fold.setVisible(layers.has_repeats)
-        self.table.set_rows(layer_rows(layers, remarks, self.fold.isChecked()))
         self._choose_columns()
+        self.table.set_rows(layer_rows(layers, remarks, self.fold.isChecked()))
         self.graph.show_layers(layers, self._cost(layers), remarks, document.model)
         if is_new:
             self.table.open_branches(

@@ -15,16 +15,16 @@ from passlens_app.presentation.passes import most_telling, stage_shares
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import tradeoff_figure
-from passlens_app.window import theme
+from passlens_app.window import theme, turns
 from passlens_app.window.document import Document
-from passlens_app.window.views.base import View, split
+from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import escaped
 
 _ROOMY = 800  # the height from which there is a second row of charts
 
 
-class OverviewView(View):
+class OverviewView(BaseView):
     title = "Overview"
     has_banner = False
 
@@ -55,8 +55,7 @@ class OverviewView(View):
         self.stages.show_figure(stage_shares(run))
         self.compile.show_figure(most_telling(run))
         self.kernels.show_figure(kernel_times(run))
-        self.timeline.show_figure(timeline(run))
-        self.tradeoff.show_figure(tradeoff_figure(tradeoff.comparable(run, runs)))
+        turns.later(self, self._show_more)
         self.findings = findings(run, runs)
         rows = "".join(_row(number, finding) for number, finding in enumerate(self.findings))
         page = f'<table width="100%" cellpadding="2" cellspacing="0">{rows}</table>' if rows else "Nothing to say yet."
@@ -70,8 +69,17 @@ class OverviewView(View):
             chart.show_key(selection, Selection(problem=selection.problem))
 
     def resizeEvent(self, event: object) -> None:
-        self._more.setVisible(self.height() >= _ROOMY)
+        is_roomy = self.height() >= _ROOMY
+        if is_roomy and self._more.isHidden():
+            turns.later(self, self._show_more)
+        self._more.setVisible(is_roomy)
         self._fit()
+
+    def _show_more(self) -> None:
+        """These two take longest, and a low window has no room for them."""
+        if (run := self.document.run) and not self._more.isHidden():
+            self.timeline.show_figure(timeline(run))
+            self.tradeoff.show_figure(tradeoff_figure(tradeoff.comparable(run, self.document.profile.runs)))
 
     def _fit(self) -> None:
         self.text.setFixedHeight(min(round(self.text.document().size().height()) + 4, max(self.height() * 2 // 5, 60)))

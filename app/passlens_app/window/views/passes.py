@@ -9,13 +9,13 @@ from passlens_app.presentation import passes
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import timeline
 from passlens_app.window.document import Document
-from passlens_app.window.views.base import View, split
+from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.gallery import Gallery
 from passlens_app.window.widgets.table import Table
 
 
-class PassesView(View):
+class PassesView(BaseView):
     title = "Passes"
 
     def __init__(self, document: Document) -> None:

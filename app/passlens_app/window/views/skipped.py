@@ -10,14 +10,14 @@ from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.skips import SKIPS, skip_rows, skips_by_problem, skips_by_reason, skips_summary
 from passlens_app.window.document import Document
-from passlens_app.window.views.base import View, split
+from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.table import Table
 
 _WHOLE_REASON_WIDTH = 1100
 
 
-class SkippedView(View):
+class SkippedView(BaseView):
     title = "Skipped"
 
     def __init__(self, document: Document) -> None:

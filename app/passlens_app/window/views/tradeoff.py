@@ -11,13 +11,13 @@ from passlens.profile import facts, side_by_side, tradeoff
 from passlens.profile.record import Origin, Run
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
 from passlens_app.window.document import Document
-from passlens_app.window.views.base import View
+from passlens_app.window.views.base import BaseView
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
 
 
-class TradeoffView(View):
+class TradeoffView(BaseView):
     title = "Tradeoff"
 
     def __init__(self, document: Document) -> None:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from PySide6.QtCore import QEvent, QPoint, QRectF, QSize, Qt, QTimer, Signal
+from pyqtgraph.GraphicsScene.mouseEvents import MouseClickEvent
+from PySide6.QtCore import QEvent, QPoint, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QCursor, QEnterEvent, QHelpEvent, QKeyEvent, QMouseEvent, QPainter
 from PySide6.QtWidgets import QApplication, QLineEdit, QSizePolicy, QToolTip
 
@@ -12,32 +13,33 @@ from passlens_app.charts import pictures
 from passlens_app.charts.canvas import Canvas
 from passlens_app.charts.fonts import LINE
 from passlens_app.charts.panel import Mark
-from passlens_app.charts.view import FigureView
+from passlens_app.charts.widget import FigureWidget
 from passlens_app.presentation.figures import Figure
-from passlens_app.window import theme
+from passlens_app.window import theme, turns
 from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.saving import save_as
 
-_CLICK_REACH = 4  # pixels; a press that moves further is a drag
 
-
-class Chart(FigureView):
+class Chart(FigureWidget):
     picked = Signal(object)  # the key of what the user clicked
 
     def __init__(self) -> None:
         super().__init__()
         self.source = ""  # where the figures come from; the view shows it, and a copy must carry it along
-        self._pressed: QPoint | None = None
         self._stale = False
+        self._can_wait = False  # for its turn, even if it must be painted before that
         self.setMinimumSize(160, 110)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.setFocusPolicy(Qt.FocusPolicy.WheelFocus)
         self.setAcceptDrops(False)  # a dropped file is for the window
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self.scene().sigMouseClicked.connect(self._clicked)
         self.addAction("Copy Chart", self.copy)
         self.addAction("Save Chart As…", self._save)
 
     def show_figure(self, figure: Figure) -> None:
+        if figure == self.figure and theme.current is self.theme:
+            return
         self.figure, self.theme = figure, theme.current
         self.setAccessibleName(figure.title)
         if figure.HEIGHT:
@@ -61,8 +63,11 @@ class Chart(FigureView):
         self.setBackground(self.theme.window)
         super().redraw(pixel_ratio)
 
+    def resized(self) -> None:
+        self._stale = True  # it is painted next, perhaps after more changes of size
+
     def viewportEvent(self, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Paint and self._stale:
+        if event.type() == QEvent.Type.Paint and self._stale and not self._can_wait:
             self.redraw()
         if isinstance(event, QHelpEvent):
             mark = self.mark_at(event.pos())
@@ -89,7 +94,6 @@ class Chart(FigureView):
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         if event.button() != Qt.MouseButton.RightButton:  # the menu would swallow its release
-            self._pressed = event.position().toPoint()
             super().mousePressEvent(event)
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
@@ -98,21 +102,24 @@ class Chart(FigureView):
         live = mark is not None and mark.key is not None
         self.viewport().setCursor(Qt.CursorShape.PointingHandCursor if live else Qt.CursorShape.ArrowCursor)
 
-    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        super().mouseReleaseEvent(event)
-        place, pressed, self._pressed = event.position().toPoint(), self._pressed, None
-        clicked = pressed is not None and (place - pressed).manhattanLength() < _CLICK_REACH
-        if clicked and (mark := self.mark_at(place)) and mark.key is not None:
-            self.picked.emit(mark.key)
-
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self.panel.reset()
+
+    def _clicked(self, click: MouseClickEvent) -> None:
+        if (mark := self.mark_at(self.mapFromScene(click.scenePos()))) and mark.key is not None:
+            self.picked.emit(mark.key)
 
     def _redraw_later(self) -> None:
         """A figure and its selection come one after the other. A hidden chart waits until it is painted."""
         self._stale = True
+        self._can_wait = self.isVisible() and turns.is_unhurried
         if self.isVisible():  # in a turn of its own: with the painting of a whole view it would stall the window
-            QTimer.singleShot(0, self, self._catch_up)
+            turns.later(self, self._take_turn)
+
+    def _take_turn(self) -> None:
+        self._can_wait = False
+        if self.isVisible():
+            self._catch_up()
 
     def _catch_up(self) -> None:
         if self._stale:

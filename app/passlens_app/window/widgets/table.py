@@ -24,23 +24,36 @@ from passlens_app.presentation.tables import Column, Row, inert, to_csv
 from passlens_app.window import theme
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.saving import save_as
-from passlens_app.window.widgets.table_model import BAR_ROLE, AnyIndex, TableModel
+from passlens_app.window.widgets.table_model import AnyIndex, TableModel
 
 _BAR_OPACITY = 0.35
 _SAMPLED_ROWS = 40  # by whose texts the columns share the width
 _PADDING = 14
 _MOST_OPENED_ROWS = 70  # by a filter; more would be slow, and out of sight
+_CELL, _HAS_TEXT = QStyle.ControlElement.CE_ItemViewItem, QStyleOptionViewItem.ViewItemFeature.HasDisplay
+_TEXT_ROLES = QPalette.ColorRole.Text, QPalette.ColorRole.HighlightedText
 
 
 class _CostBars(QStyledItemDelegate):
+    def __init__(self, view: QAbstractItemView, model: TableModel) -> None:
+        super().__init__(view)
+        self._view, self._model = view, model
+
     def sizeHint(self, option: QStyleOptionViewItem, index: AnyIndex) -> QSize:
         return QSize(40, option.fontMetrics.height() + 6)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
-        if option.state & QStyle.StateFlag.State_Selected and (own := index.data(Qt.ItemDataRole.ForegroundRole)):
-            option.palette.setColor(QPalette.ColorRole.HighlightedText, own)
-        super().paint(painter, option, index)
-        if bar := index.data(BAR_ROLE):
+        """Fills the option itself: Qt would ask the model for seven roles of each cell."""
+        model = self._model
+        column, item = model.columns[index.column()], model.row_at(index).item
+        option.text = (column.screen or column.text)(item).replace("\n", "\u2028")
+        option.features |= _HAS_TEXT
+        option.displayAlignment = model.alignments[index.column()]
+        if own := column.colour and column.colour(item):
+            for role in _TEXT_ROLES:
+                option.palette.setColor(role, QColor(theme.current.tone(own)))
+        self._view.style().drawControl(_CELL, option, painter, self._view)
+        if bar := column.bar and column.bar(item):
             area, colour = QRectF(option.rect).adjusted(2, 3, -2, -3), QColor(theme.current.tone(bar[1]))
             area.setWidth(area.width() * min(bar[0], 1))
             colour.setAlphaF(_BAR_OPACITY)
@@ -139,7 +152,7 @@ class Table(QWidget):
             self.set_lines(1)
             view.setShowGrid(False)
         view.setWordWrap(False)
-        view.setItemDelegate(_CostBars(view))
+        view.setItemDelegate(_CostBars(view, self.model))
         view.setAlternatingRowColors(True)
         view.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         view.setSelectionMode(QAbstractItemView.SelectionMode.ExtendedSelection)

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from PySide6.QtCore import QAbstractItemModel, QModelIndex, QObject, QPersistentModelIndex, Qt
-from PySide6.QtGui import QColor
 
 from passlens_app.presentation.tables import Column, Row
-from passlens_app.window import theme
 from passlens_app.window.widgets.labels import tooltip
 
 AnyIndex = QModelIndex | QPersistentModelIndex
-BAR_ROLE = Qt.ItemDataRole.UserRole + 1
 _ROOT = QModelIndex()
-# Looked up once: `data` is asked for every role of every cell.
+# Looked up once, since Qt asks often.
 _ROLE = Qt.ItemDataRole
 _DISPLAY, _TIP, _ALIGNMENT = _ROLE.DisplayRole.value, _ROLE.ToolTipRole.value, _ROLE.TextAlignmentRole.value
-_COLOUR = _ROLE.ForegroundRole.value
-_ROLES = {_DISPLAY, _TIP, _COLOUR, _ALIGNMENT, BAR_ROLE}
 _FLAGS = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
 
@@ -27,22 +23,26 @@ class TableModel(QAbstractItemModel):
     def __init__(self, columns: Sequence[Column], parent: QObject) -> None:
         super().__init__(parent)
         self.columns = [column for column in columns if column.on_screen]
+        self.alignments = [_alignment(column) for column in self.columns]
         self._worded = [column.value for column in columns if not column.show]
         self._root = Row(None, None)
         self._by_key: dict[Hashable, Row] = {}
+        self._shown: dict[Row, list[Row]] = {}  # the children, filtered and sorted, of the rows that were asked about
         self._in_aliases: dict[str, bool] = {}
         self._filter, self._order = "", (-1, False)
 
     def set_rows(self, rows: list[Row]) -> None:
-        self._rearrange(Row(None, None, rows))
+        with self._rearranging():
+            self._root, self._by_key = Row(None, None, rows), {}
+            self._adopt(self._root)
 
     def set_filter(self, text: str) -> None:
-        self._filter = text.casefold()
-        self._rearrange(self._root)
+        with self._rearranging():
+            self._filter = text.casefold()
 
     def sort(self, column: int, order: Qt.SortOrder = Qt.SortOrder.AscendingOrder) -> None:
-        self._order = column, order == Qt.SortOrder.DescendingOrder
-        self._rearrange(self._root)
+        with self._rearranging():
+            self._order = column, order == Qt.SortOrder.DescendingOrder
 
     def row_at(self, index: AnyIndex) -> Row:
         row: Row = index.internalPointer() if index.isValid() else self._root
@@ -50,14 +50,14 @@ class TableModel(QAbstractItemModel):
 
     def index_of(self, key: Hashable) -> QModelIndex:
         row = self._by_key.get(key)
-        return self.createIndex(row.position, 0, row) if row else QModelIndex()
+        return self.createIndex(row.position, 0, row) if row and self._is_shown(row) else QModelIndex()
 
     def visible_rows(self) -> Iterator[Row]:
         """From top to bottom."""
-        waiting = self._root.visible[::-1]
+        waiting = self._below(self._root)[::-1]
         while waiting:
             yield (row := waiting.pop())
-            waiting += row.visible[::-1]
+            waiting += self._below(row)[::-1]
 
     @property
     def top_rows(self) -> list[Row]:
@@ -65,49 +65,71 @@ class TableModel(QAbstractItemModel):
 
     def branches_to_matches(self, most_rows: int) -> list[Hashable]:
         """The keys of the rows to open so that the first matches show. A row that matches stays as it is."""
-        keys, waiting = [], self._root.visible[::-1]
+        keys, waiting = [], self._below(self._root)[::-1]
         while waiting and most_rows > 0:
             row, most_rows = waiting.pop(), most_rows - 1
-            if row.visible and not self._matches(row):
+            if not self._matches(row) and self._below(row):
                 keys.append(row.key)
-                waiting += row.visible[::-1]
+                waiting += self._below(row)[::-1]
         return keys
 
-    def _rearrange(self, root: Row) -> None:
+    @contextlib.contextmanager
+    def _rearranging(self) -> Iterator[None]:
         self.beginResetModel()
-        self._root, self._by_key, self._in_aliases = root, {}, {}
-        self._arrange(root, not self._filter)
+        yield
+        self._shown, self._in_aliases = {}, {}
         self.endResetModel()
 
-    def _arrange(self, parent: Row, keep_all: bool) -> None:
-        """A row stays if it matches the filter, or one above or below it does."""
-        rows, (column, descending) = [], self._order
+    def _adopt(self, parent: Row) -> None:
         for row in parent.children:
-            matches = keep_all or self._matches(row)
+            row.parent, self._by_key[row.key] = parent, row
             if row.children:
-                self._arrange(row, matches)
-            if matches or row.visible:
-                rows.append(row)
+                self._adopt(row)
+
+    def _is_shown(self, row: Row) -> bool:
+        if row.parent is None:
+            return True
+        siblings = self._below(row.parent) if self._is_shown(row.parent) else []
+        return row in siblings[row.position : row.position + 1]
+
+    def _below(self, parent: Row) -> list[Row]:
+        """Closed branches are never arranged, which is most of a large tree."""
+        if parent not in self._shown:
+            self._shown[parent] = self._arranged(parent)
+        return self._shown[parent]
+
+    def _arranged(self, parent: Row) -> list[Row]:
+        """A row stays if it matches the filter, or one above or below it does."""
+        rows, (column, descending) = parent.children, self._order
+        if self._filter and not self._lies_in_match(parent):
+            rows = list(filter(self._holds_match, rows))
         if column >= 0:
             value_of = self.columns[column].value
             values = [value_of(row.item) for row in rows]
             known = [at for at, value in enumerate(values) if value is not None]
             known.sort(key=values.__getitem__, reverse=descending)
             rows = [rows[at] for at in known] + [rows[at] for at, value in enumerate(values) if value is None]
-        parent.visible = rows
         for position, row in enumerate(rows):
-            row.parent, row.position = parent, position
-            self._by_key[row.key] = row
+            row.position = position
+        return rows
+
+    def _lies_in_match(self, row: Row) -> bool:
+        return row.parent is not None and (self._matches(row) or self._lies_in_match(row.parent))
+
+    def _holds_match(self, row: Row) -> bool:
+        return self._matches(row) or any(map(self._holds_match, row.children))
 
     def _matches(self, row: Row) -> bool:
         if row.words is None:
             row.words = "\n".join([str(value(row.item) or "") for value in self._worded]).casefold()
+        if self._filter in row.words:
+            return True
         if row.aliases not in self._in_aliases:
             self._in_aliases[row.aliases] = self._filter in row.aliases
-        return self._in_aliases[row.aliases] or self._filter in row.words
+        return self._in_aliases[row.aliases]
 
     def index(self, row: int, column: int, parent: AnyIndex = _ROOT) -> QModelIndex:
-        rows = self.row_at(parent).visible
+        rows = self._below(self.row_at(parent))
         inside = 0 <= row < len(rows) and 0 <= column < len(self.columns) and parent.column() <= 0
         return self.createIndex(row, column, rows[row]) if inside else QModelIndex()
 
@@ -116,7 +138,7 @@ class TableModel(QAbstractItemModel):
         return QModelIndex() if parent in (None, self._root) else self.createIndex(parent.position, 0, parent)
 
     def rowCount(self, parent: AnyIndex = _ROOT) -> int:
-        return len(self.row_at(parent).visible) if parent.column() <= 0 else 0
+        return len(self._below(self.row_at(parent))) if parent.column() <= 0 else 0
 
     def hasChildren(self, parent: AnyIndex = _ROOT) -> bool:
         return self.canFetchMore(parent) or self.rowCount(parent) > 0
@@ -130,7 +152,8 @@ class TableModel(QAbstractItemModel):
         if later and (children := later()):
             self.beginInsertRows(parent, 0, len(children) - 1)
             row.children = children
-            self._arrange(row, keep_all=True)
+            self._adopt(row)
+            self._shown.pop(row, None)
             self.endInsertRows()
 
     def flags(self, index: AnyIndex) -> Qt.ItemFlag:
@@ -142,27 +165,20 @@ class TableModel(QAbstractItemModel):
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         if orientation != Qt.Orientation.Horizontal:
             return None
-        column = self.columns[section]
         if role == _ALIGNMENT:
-            return _alignment(column)
-        return column.title if role == Qt.ItemDataRole.DisplayRole else None
+            return self.alignments[section]
+        return self.columns[section].title if role == _DISPLAY else None
 
     def data(self, index: AnyIndex, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
-        if role not in _ROLES or not index.isValid():
+        """Texts alone. The table's delegate takes colours and bars from the columns."""
+        if role not in (_DISPLAY, _TIP) or not index.isValid():
             return None
         column, item = self.columns[index.column()], self.row_at(index).item
         if role == _DISPLAY:
             return (column.screen or column.text)(item)
-        if role == _TIP:
-            if column.tip:
-                return tooltip(column.tip(item))
-            return None if column.show else tooltip(column.text(item))
-        if role == _COLOUR:
-            colour = column.colour and column.colour(item)
-            return QColor(theme.current.tone(colour)) if colour else None
-        if role == _ALIGNMENT:
-            return _alignment(column)
-        return column.bar(item) if role == BAR_ROLE and column.bar else None
+        if column.tip:
+            return tooltip(column.tip(item))
+        return None if column.show else tooltip(column.text(item))
 
 
 def _alignment(column: Column) -> Qt.AlignmentFlag:

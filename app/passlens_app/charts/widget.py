@@ -29,7 +29,7 @@ PANELS: dict[type[Figure], type[Panel]] = {
 }
 
 
-class FigureView(pg.GraphicsView):
+class FigureWidget(pg.GraphicsView):
     def __init__(self) -> None:
         self._panels: dict[type[Panel], Panel] = {}
         super().__init__(background=None)
@@ -59,16 +59,19 @@ class FigureView(pg.GraphicsView):
     def resizeEvent(self, event: QResizeEvent | None) -> None:
         super().resizeEvent(event)
         if self._panels:
-            self.redraw()
+            self.resized()
+
+    def resized(self) -> None:
+        self.redraw()
 
 
 @functools.cache
-def _hidden_view() -> FigureView:
-    return FigureView()
+def _hidden_widget() -> FigureWidget:
+    return FigureWidget()
 
 
 def draw_figure(painter: QPainter, area: QRectF, figure: Figure, theme: Theme) -> None:
-    view, pixels = _hidden_view(), area.toRect()
+    view, pixels = _hidden_widget(), area.toRect()
     view.figure, view.theme = figure, theme
     view.resize(pixels.size())
     view.redraw(painter.device().devicePixelRatioF())

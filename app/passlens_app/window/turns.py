@@ -1,0 +1,52 @@
+"""Work that waits for a turn of its own, so that the window answers between its pieces."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Callable, Iterator
+
+import shiboken6
+from PySide6.QtCore import QObject, QTimer
+
+_PAUSE_MS = 1  # with none, Qt would take the next piece before input and timers
+is_unhurried = False
+_waiting: collections.deque[tuple[QObject, Callable[[], None]]] = collections.deque()
+
+
+@contextlib.contextmanager
+def unhurried() -> Iterator[None]:
+    """For changes that the user did not ask for. They may reach the screen piece by piece."""
+    global is_unhurried
+    earlier, is_unhurried = is_unhurried, True
+    try:
+        yield
+    finally:
+        is_unhurried = earlier
+
+
+def later(owner: QObject, work: Callable[[], None]) -> None:
+    """It is dropped if its owner is gone by then."""
+    if not _waiting:
+        QTimer.singleShot(_PAUSE_MS, _take_turn)
+    if (owner, work) not in _waiting:
+        _waiting.append((owner, work))
+
+
+def finish() -> None:
+    """Does all that waits, now."""
+    while _waiting:
+        _do_next()
+
+
+def _take_turn() -> None:
+    if len(_waiting) > 1:
+        QTimer.singleShot(_PAUSE_MS, _take_turn)
+    if _waiting:
+        _do_next()
+
+
+def _do_next() -> None:
+    owner, work = _waiting.popleft()
+    if shiboken6.isValid(owner):
+        work()
