@@ -188,6 +188,14 @@ class Options(Declared):
         title="No fallback",
         help="Refuse a model that needs a host segment or a guard.",
     )
+    add_passes: Sequence[str] = option(
+        "--add-pass",
+        kinds.Many(kinds.Text()),
+        (),
+        title="Add passes",
+        metavar="NAME",
+        help="Run a pass that only max mode would try, such as fold_norms.",
+    )
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:

@@ -6,6 +6,7 @@ import pytest
 import passlens
 from cases import CASES
 from harness import TARGETS, Case, check
+from passlens.linking import prefills
 from passlens.profile.record import Outcome
 
 SPLIT = {"cpu": "v1:rows=3,vectors=1,m=48,n=16,k=64,split=4", "gpu": "v1:m=16,n=16,k=32,warps=2,stages=2,split=4"}
@@ -37,8 +38,23 @@ def test_a_split_convolution(target, precision):
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_convolution_and_its_norms_sums_are_one_kernel_with_a_prefilled_tuple_output(target):
     run = check(CASES["conv_and_group_norm_with_a_mean_of_1000"], target)
-    assert names(run)[1:4] == ["prefill_f64", "prefill_f64", "conv_add_reshape_cast_split_sum_mul"]
+    assert names(run)[1:3] == ["prefill_f64", "conv_add_reshape_cast_split_sum_mul"]
     assert not any("reduce" in name for name in names(run))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("most_bytes", "launches"), [(1 << 20, 1), (5000, 2), (1, 3)])
+def test_one_launch_clears_the_sums_of_several_kernels(target, most_bytes, launches, monkeypatch):
+    monkeypatch.setattr(prefills, "_MOST_BYTES", most_bytes)
+
+    def build(m):
+        x = m.input(8, 64)
+        for _ in range(3):
+            x = m.Relu(m.linear(x, 64, 64))
+        return x
+
+    run = check(Case(build), target, pins={"matmul": split_config(target)})
+    assert names(run).count("prefill_f32") == launches
 
 
 @pytest.mark.parametrize("target", TARGETS)

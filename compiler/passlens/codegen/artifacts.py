@@ -48,6 +48,7 @@ class Source(Struct, frozen=True):
     packings: Mapping[int, Panels] = field(default_factory=dict)  # by buffer
     maps: Mapping[str, TensorMap] = field(default_factory=dict)
     is_gluon: bool = False
+    fills_per_block: int = 0  # elements, if it is a prefill
 
 
 class SourceStep(Struct, frozen=True):
@@ -77,6 +78,7 @@ class Step(Struct, frozen=True):
     binary: Binary
     arguments: tuple[int, ...]
     scalars: tuple[int, ...] = ()
+    zeros_per_block: int = 0  # of a prefill with zeros. Its scalars are its count of elements, and their bits.
 
     def resolve(self, buffers: Sequence[T]) -> tuple[T | int, ...]:
         """The launch's arguments, given what stands for each buffer."""

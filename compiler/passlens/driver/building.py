@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from msgspec import Struct
 
-from passlens.codegen.artifacts import Executable
 from passlens.driver.footprint import check_memory
-from passlens.ir import ops
-from passlens.ir.graph import Graph, Node
+from passlens.ir.graph import Graph
 from passlens.kernels.naming import anchor_origins
 from passlens.kernels.problems import KernelProblem, find_problems
-from passlens.linking.linker import Linker
+from passlens.linking import weights
+from passlens.linking.linker import LinkedImage, Linker
 from passlens.options import Mode, Options
 from passlens.passes import manager, pipeline
 from passlens.platforms import back_end_of
@@ -58,8 +57,7 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
     with recorder.span("lower", Stage.BACK_END):
         check_memory(graph, target)
         problems = find_problems(graph)
-        constants = [node for node in graph.nodes if isinstance(node.op, ops.Constant) and node.type.size]
-        weight_bytes = sum(node.type.bytes for node in constants)
+        constants, weight_bytes = weights.constants_of(graph), weights.weight_bytes(graph)
         setting = Setting(target, options, services.caches, recorder, weight_bytes, services.layouts)
         tuner, linker = Tuner(problems, setting, services.builders, services.bench), Linker(graph, target.arch)
         # Weights that are the same whichever candidate wins travel while the candidates are built.
@@ -78,7 +76,7 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
             recorder.emit(RunUpdated(cache=tuner.warmth))
         with recorder.span("plan_memory", Stage.BACK_END):
             image = linker.link(winners)
-            launches = _launches(graph, problems, winners)
+            launches = _launches(image, problems)
             recorder.emit(RunUpdated(launches=launches, arena_bytes=image.arena_bytes, weight_bytes=weight_bytes))
         if loader is None:
             return ImageProgram(image, recorder.profile, None)
@@ -120,11 +118,10 @@ def _open_loader(early: Sequence[Weight], services: Services) -> Loader | None:
     return loader
 
 
-def _launches(graph: Graph, problems: Sequence[KernelProblem], winners: Mapping[Node, Executable]) -> list[Launch]:
+def _launches(image: LinkedImage, problems: Sequence[KernelProblem]) -> list[Launch]:
     problem_ids = {node: problem.id for problem in problems for node in problem.nodes}
-    kernels = (node for node in graph.nodes if node in winners)
     return [
-        Launch(step.binary.name, problem_ids[x], list(x.origin or ()), anchors=anchor_origins(x))
-        for x in kernels
-        for step in winners[x].steps
+        Launch(image.steps[number].binary.name, problem_ids[x], list(x.origin or ()), anchors=anchor_origins(x))
+        for x, numbers in image.step_numbers.items()
+        for number in numbers
     ]

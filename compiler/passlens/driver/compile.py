@@ -126,9 +126,12 @@ class _Compile:
         )
         program: Program
         if graph:
-            program = building.finish(
-                building.optimise(graph, target, options, recorder), target, options, services, recorder
-            )
+            if options.mode is Mode.MAX or options.pins:
+                from passlens.driver import variants
+
+                options = variants.choose(graph, target, options, services, recorder)
+            graph = building.optimise(graph, target, options, recorder)
+            program = building.finish(graph, target, options, services, recorder)
         else:
             with loading.recording_faults(info, model, options, recorder):
                 from passlens.driver import segmenting

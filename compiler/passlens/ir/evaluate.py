@@ -73,6 +73,8 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             return x.transpose(axes)
         case views.Broadcast(shape):
             return np.broadcast_to(x, shape)
+        case views.Roll(axis, start):
+            return np.roll(x, -start, axis)
         case views.Slice(axis, start, step, count):
             return x[(slice(None),) * axis + (slice(start, None, step),)][(slice(None),) * axis + (slice(count),)]
         case views.Window() as window:

@@ -84,6 +84,26 @@ class Transpose(Rearrangement, frozen=True):
         return tuple(position[axis] for axis in self.axes)
 
 
+class Roll(Rearrangement, frozen=True):
+    """Begins one axis at `start`, and puts the elements before that at its end."""
+
+    axis: int
+    start: int
+
+    def infer(self, *operands: TensorType) -> TensorType:
+        return TensorType(operands[0].dtype, operands[0].shape)
+
+    def source(self, position: Position, shape: Shape) -> Position:
+        return self._moved(position, shape, self.start)
+
+    def destination(self, position: Position, shape: Shape) -> Position:
+        return self._moved(position, shape, shape[self.axis] - self.start)
+
+    def _moved(self, position: Position, shape: Shape, steps: int) -> Position:
+        axis = self.axis
+        return (*position[:axis], (position[axis] + steps) % shape[axis], *position[axis + 1 :])
+
+
 class Broadcast(View, frozen=True):
     """Repeats unit axes. The rank stays."""
 

@@ -29,6 +29,8 @@ def kernel_name(fused: ops.Fused) -> str:
         return "attention"
     if fused.anchor in (Anchor.SORT, Anchor.SCATTER):
         return f"{_ordering_node(fused).op.name}_kernel"
+    if fused.anchor is Anchor.MATMUL and "sqrt" in words and "div" in words:
+        words = _with_folded_norm(words)
     if idiom := _idiom(fused):
         words = [word for word in words if word in ("gather", "concat", "relu", "sigmoid")] + [idiom]
     elif "erf" in words and "mul" in words:
@@ -38,6 +40,13 @@ def kernel_name(fused: ops.Fused) -> str:
     name = "_".join(words) or "copy"
     # One word alone could be a keyword, or a function of the target's language.
     return name if "_" in name else f"{name}_kernel"
+
+
+def _with_folded_norm(words: list[str]) -> list[str]:
+    """One word for the arithmetic with which a product's epilogue turns a row's sums into its scale."""
+    product = next(word for word in words if word in ("gemm", "conv"))
+    arithmetic = (product, "reshape", "add", "sub", "mul", "div", "relu", "sqrt")
+    return [product, "norm", *("gelu" if word == "erf" else word for word in words if word not in arithmetic)]
 
 
 def problem_name(fused: ops.Fused) -> str:
@@ -93,6 +102,8 @@ def _ordering_node(fused: ops.Fused) -> Node:
 def _idiom(fused: ops.Fused) -> str | None:
     """The familiar name of a chain of reductions."""
     nodes = fused.body.nodes
+    if fused.anchor is Anchor.MATMUL:
+        return None
     reductions = [node for node in nodes if isinstance(node.op, ops.Reduce)]
     folds = [node.op.fold for node in reductions if isinstance(node.op, ops.Reduce)]
     if folds and any(isinstance(node.op, views.Window) for node in nodes):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from passlens.architecture import Architecture
@@ -10,6 +10,7 @@ from passlens.codegen.artifacts import Executable
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.linking.arena import Lifetime, plan_memory
+from passlens.linking.prefills import Prefill, cleared_by, shared_prefills
 from passlens.linking.weights import Weights
 from passlens.runtime.image import Argument, Image, LaunchStep, Port, Temporary
 
@@ -34,7 +35,8 @@ class Linker:
         """`executables` has an entry for each fused node."""
         graph = self._graph
         kernels = {node: executables[node] for node in graph.nodes if node in executables}
-        offsets, arena_bytes = plan_memory(self._lifetimes(kernels))
+        prefills = shared_prefills(graph, kernels)
+        offsets, arena_bytes = self._plan(kernels, prefills)
         # An empty output has no place.
         ports = {node: Port(node.type, offsets.get(node, 0)) for node in (*graph.inputs.values(), *graph.results)}
 
@@ -50,11 +52,23 @@ class Linker:
             ]
             buffers += map(place, graph.users[node])
             buffers += [Temporary(offsets[node, number]) for number in range(len(executable.workspaces))]
-            step_numbers[node] = range(len(steps), len(steps) + len(executable.steps))
-            steps += [LaunchStep(step.binary, step.resolve(buffers)) for step in executable.steps]
+            first = len(steps)
+            steps += [prefill.launch(offsets[prefill]) for prefill in prefills if prefill.kernel is node]
+            own = (step for step in executable.steps if cleared_by(step, node, graph) is None)
+            steps += [LaunchStep(step.binary, step.resolve(buffers)) for step in own]
+            step_numbers[node] = range(first, len(steps))
         inputs = {name: ports[node] for name, node in graph.inputs.items()}
         outputs = {name: ports[node] for name, node in graph.outputs.items()}
         return LinkedImage(self._arch, inputs, outputs, arena_bytes, tuple(steps), graph, offsets, step_numbers)
+
+    def _plan(self, kernels: Mapping[Node, Executable], prefills: Sequence[Prefill]) -> tuple[dict[Hashable, int], int]:
+        lifetimes = {lifetime.key: lifetime for lifetime in self._lifetimes(kernels)}
+        for prefill in prefills:
+            lifetimes[prefill] = prefill.lifetime(map(lifetimes.pop, prefill.offsets))
+        offsets, arena_bytes = plan_memory(list(lifetimes.values()))
+        for prefill in prefills:
+            offsets |= {buffer: offsets[prefill] + within for buffer, within in prefill.offsets.items()}
+        return offsets, arena_bytes
 
     def _lifetimes(self, kernels: Mapping[Node, Executable]) -> list[Lifetime]:
         graph, end = self._graph, len(self._graph.nodes)

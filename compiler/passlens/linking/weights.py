@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from passlens.ir import ops
-from passlens.ir.graph import Node
+from passlens.ir.graph import Graph, Node
 from passlens.ir.joined import Joined
 from passlens.ir.types import Array, TensorType
 from passlens.runtime.image import Weight
@@ -44,6 +44,14 @@ def _fill(place: Array, part: Array) -> None:
     rows = max(_STRIP_ROWS, _STRIP_ELEMENTS * len(part) // max(part.size, 1))
     for start in range(0, len(part), rows):
         place[start : start + rows] = part[start : start + rows].astype(place.dtype, copy=False)
+
+
+def constants_of(graph: Graph) -> list[Node]:
+    return [node for node in graph.nodes if isinstance(node.op, ops.Constant) and node.type.size]
+
+
+def weight_bytes(graph: Graph) -> int:
+    return sum(node.type.bytes for node in constants_of(graph))
 
 
 class Weights:

@@ -20,6 +20,7 @@ from passlens.ir.types import TensorType, compact
 MAX_GROUP_NODES = 96
 # Reshapes with transposes between them multiply the size of an index expression. A kernel ends at this many terms.
 _MAX_INDEX_ATOMS = 100
+_MAX_VIEWS = 16
 
 
 class Group(Struct):
@@ -62,15 +63,29 @@ def grow(
             heapq.heappush(waiting, graph.positions[user])
         # Stop where one tensor leaves the group: a second would cost the memory traffic that fusion is to save.
         # Several roots may leave half as many, as an LSTM's four gates leave its two states.
-        # One more may be quantised, which its reader could not do for itself.
+        # One more may be quantised, or be a factor of a product, which its reader could not compute for itself.
         leaving = [member for member, count in unread.items() if count]
-        allowed = max(len(roots) // 2, 1) + (1 if any(isinstance(x.op, Quantise) for x in leaving) else 0)
+        has_one_more = any(isinstance(x.op, Quantise) for x in leaving) or _is_computed_factor(graph, node)
+        allowed = max(len(roots) // 2, 1) + (1 if has_one_more else 0)
         if len(leaving) <= allowed and not any(map(widens_bytes, leaving)) and _may_end(graph, node, anchor):
             length = len(placed)
     members = list(placed)[:length]
     inside = set(members)
     outputs = [node for node in members if node in graph.results or not inside.issuperset(graph.users[node])]
     return Group(anchor, inside, outputs, members[-1])
+
+
+def _is_computed_factor(graph: Graph, node: Node) -> bool:
+    """Whether only products read it, through a few views."""
+    if not isinstance(node.op, ops.Elementwise):
+        return False
+    seen = [node]
+    for each in seen:
+        others = [user for user in graph.users[each] if not isinstance(user.op, ops.Contraction)]
+        if each in graph.results or len(seen) > _MAX_VIEWS or not all(isinstance(x.op, views.View) for x in others):
+            return False
+        seen += others
+    return True
 
 
 def _may_accumulate(anchor: Anchor, position: Position, domain: Domain) -> bool:

@@ -1,4 +1,4 @@
-"""The graph passes, in named stages. Every mode runs the same ones."""
+"""The graph passes, in named stages. Every mode runs the same ones, but for the few that max puts to the test."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from passlens.passes.base import Pass
 from passlens.passes.batch_norm import fold_batch_norm
 from passlens.passes.common_subexpressions import eliminate_common_subexpressions
 from passlens.passes.constants import fold_constants
-from passlens.passes.convolutions import prepare_convolutions
+from passlens.passes.convolutions import prepare_convolutions, widen_convolutions
 from passlens.passes.dead_code import eliminate_dead_code
 from passlens.passes.float8_kinds import halve_float8
+from passlens.passes.fold_norms import fold_norms
+from passlens.passes.fold_upsampling import fold_upsampling
 from passlens.passes.fuse_attention import fuse_attention
 from passlens.passes.fuse_epilogues import fuse_epilogues
 from passlens.passes.fuse_horizontal import fuse_horizontal
@@ -31,6 +33,7 @@ from passlens.passes.reshapes import simplify_reshapes
 from passlens.passes.scatters import expand_scatters
 from passlens.passes.shorten_quantisers import shorten_quantisers
 from passlens.passes.split_chunks import split_chunks
+from passlens.passes.split_joined_images import split_joined_images
 from passlens.passes.split_reduce import split_reduce
 from passlens.passes.stack_products import stack_products
 from passlens.passes.storage import narrow_storage
@@ -57,9 +60,13 @@ OPTIMISE: list[Pass] = [
 ]
 
 FUSE: list[Pass] = [
+    fold_upsampling,
+    split_joined_images,
     prepare_convolutions,
+    widen_convolutions,
     find_bands,
     fuse_attention,
+    fold_norms,
     split_reduce,
     place_quantisers,
     fuse_epilogues,
@@ -88,9 +95,17 @@ OPTIONAL = {
     )
 }
 
+# These trade one cost for another, so that only a measurement can tell. They run where the options add them.
+EXTRA = [each.__name__ for each in (fold_norms, fold_upsampling, split_joined_images, widen_convolutions)]
+# Max mode tries the model with each of those, and without each of the rest.
+WORTH_TRYING = [*EXTRA, *(each.__name__ for each in (pair_products, fuse_horizontal, split_reduce))]
+
 
 def stages(options: Options) -> list[tuple[Stage, list[Pass]]]:
-    if unknown := [name for name in options.skip_passes if name not in OPTIONAL]:
+    if unknown := [name for name in options.skip_passes if name not in (*OPTIONAL, *EXTRA)]:
         raise OptionError(f"'{unknown[0]}' is no pass that can be skipped. Use one of: {', '.join(sorted(OPTIONAL))}.")
+    if unknown := [name for name in options.add_passes if name not in EXTRA]:
+        raise OptionError(f"'{unknown[0]}' is no pass that can be added. Use one of: {', '.join(EXTRA)}.")
+    left_out = {*options.skip_passes, *(name for name in EXTRA if name not in options.add_passes)}
     listed = [(Stage.REQUIRED, REQUIRED), (Stage.OPTIMISE, OPTIMISE), (Stage.FUSE, FUSE)]
-    return [(stage, [each for each in passes if each.__name__ not in options.skip_passes]) for stage, passes in listed]
+    return [(stage, [each for each in passes if each.__name__ not in left_out]) for stage, passes in listed]

@@ -12,7 +12,7 @@ from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 
 def simplify_reshapes(graph: Graph, context: Context) -> Graph:
-    return rewrite(graph, context, merge_views, transpose_of_unit_axes, pointwise_before_broadcast)
+    return rewrite(graph, context, merge_views, transpose_of_unit_axes, find_roll, pointwise_before_broadcast)
 
 
 @rule(views.View)
@@ -32,6 +32,19 @@ def merge_views(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
 def transpose_of_unit_axes(node: Node, op: views.Transpose, rewriter: Rewriter) -> Node | None:
     (x,) = node.inputs
     return build.reshape(x, node.shape) if x.type.ordered(op.axes).order is None else None
+
+
+@rule(views.Concat)
+def find_roll(node: Node, op: views.Concat, rewriter: Rewriter) -> Node | None:
+    """Exporters spell a roll as its two halves, which a kernel would have to copy."""
+    if len(node.inputs) != 2:
+        return None
+    (end, beginning), size = node.inputs, node.shape[op.axis]
+    start = beginning.shape[op.axis]
+    if (end.op, beginning.op) != (views.Slice(op.axis, start, 1, size - start), views.Slice(op.axis, 0, 1, start)):
+        return None
+    is_whole = end.inputs == beginning.inputs and end.inputs[0].shape == node.shape
+    return Node(views.Roll(op.axis, start), end.inputs) if is_whole else None
 
 
 @rule(ops.Elementwise)

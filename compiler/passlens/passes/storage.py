@@ -66,6 +66,18 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
     return retype(graph, types)
 
 
+def large_values(graph: Graph) -> set[Node]:
+    """Before fusion, the nodes that could not be stored narrow."""
+    large: set[Node] = set()
+    for node in graph.nodes:
+        is_weights = isinstance(node.op, ops.Constant) and all(
+            isinstance(user.op, ops.Contraction) for user in graph.users[node]
+        )
+        if not is_weights and (_may_be_large(node, large) or _adds_large_offset(node, {})):
+            large.add(node)
+    return large
+
+
 def _block_scales(kernel: Node) -> Iterator[Node]:
     """Those of a product's narrow weights, where they are a large part of its bytes. The weights are rounded anyway."""
     operands = operands_of(kernel)

@@ -69,7 +69,8 @@ def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
         if step.source.text not in binaries:
             binaries[step.source.text] = compile_source(step.source, options, step_log)
         binary = dataclasses.replace(binaries[step.source.text], grid=step.source.grid)
-        steps.append(Step(binary, step.arguments, step.scalars))
+        zeros = step.source.fills_per_block if step.scalars[1:] == (0,) else 0
+        steps.append(Step(binary, step.arguments, step.scalars, zeros))
     packings = generated.steps[generated.main].source.packings
     return Executable(tuple(steps), generated.workspaces, packings, generated.main)
 

@@ -23,6 +23,7 @@ from passlens.profile.record import (
     Segment,
     Span,
     Timing,
+    Variant,
     Verification,
 )
 
@@ -58,6 +59,7 @@ class RunUpdated:
     command_s: float | None = None
     graph: ModelGraph | None = None
     options: dict[str, Any] | None = None
+    variants: list[Variant] | None = None
     spans: list[Span] | None = None  # all of them
 
 

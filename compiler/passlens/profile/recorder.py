@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import hashlib
 import itertools
 import threading
@@ -36,6 +37,19 @@ class Recorder:
         self._open: dict[str, list[Span]] = {}
         self._after_compile: list[Callable[[], Event]] = []
         self._deferred: list[Callable[[], Event]] = []
+
+    def aside(self) -> Recorder:
+        """For work whose results are no part of the run. Only how busy it keeps the helpers' lanes is passed on."""
+
+        def pass_on(event: Event) -> None:
+            if isinstance(event, Progress):
+                self.emit(event)
+            elif isinstance(event, SpanUpdated) and (span := event.span).lane != MAIN_LANE and span.parent is None:
+                self.emit(SpanUpdated(dataclasses.replace(span, id=self.span_id(), problem=None)))
+
+        other = Recorder(Options(), pass_on)
+        other._zero = self._zero
+        return other
 
     def restart_clock(self) -> None:
         """Call it before the first span, to leave out what came before the compile."""

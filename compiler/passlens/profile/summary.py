@@ -53,6 +53,7 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         "unaccounted_s": round(remainder(run), 6),
         "passes": [_pass(node) for node in pass_tree(run)],
         "problems": [_problem(problem) for problem in run.problems],
+        "variants": [_fields(each, "name is_added kept before_us after_us reason") for each in run.variants],
         "kernels": [_fields(launch, "name problem time_us onnx_nodes provider") for launch in run.launches],
         "layers": _layers(run),
         "segments": segments.summarise_run(run),

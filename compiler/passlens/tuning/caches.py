@@ -63,6 +63,15 @@ class Caches:
             key = self._key(problem_id, plan, target, self._options.tuning_budget if cut_short else None)
             self.folder.write(EntryKind.WINNERS, key, json.dumps(vars(winner)).encode())
 
+    def variant(self, question: object, target: Target) -> list[str] | None:
+        """The passes that max mode added to or left out of this graph."""
+        entry = self.folder.read(EntryKind.WINNERS, self._variant_key(question, target)) if self.lasting else None
+        return None if entry is None else list(json.loads(entry))
+
+    def remember_variant(self, question: object, target: Target, passes: list[str]) -> None:
+        if self.lasting:
+            self.folder.write(EntryKind.WINNERS, self._variant_key(question, target), json.dumps(passes).encode())
+
     def mark_compiled(self) -> None:
         if self.lasting:
             self.folder.write(EntryKind.COMPILES, self._compile, b"")
@@ -81,6 +90,12 @@ class Caches:
         return self._tools
 
     def _key(self, problem_id: str, plan: Plan, target: Target, budget: float | None) -> str:
-        device = target.hardware.device, target.hardware.driver, vars(target.arch)
         effort = self._options.mode, list(plan.configs), budget and float(budget)
-        return key_of(problem_id, device, effort, self._options.opt_level, self._tools_key(target))
+        return key_of(problem_id, _device(target), effort, self._options.opt_level, self._tools_key(target))
+
+    def _variant_key(self, question: object, target: Target) -> str:
+        return key_of("variant", question, _device(target), self._options.opt_level, self._tools_key(target))
+
+
+def _device(target: Target) -> object:
+    return target.hardware.device, target.hardware.driver, vars(target.arch)

@@ -9,14 +9,12 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from passlens.errors import DeviceError
 from passlens.linking.linker import Linker
 from passlens.options import Mode
-from passlens.profile.record import BENCHMARK_LANE, Stage, Timing, Trial
+from passlens.profile.record import BENCHMARK_LANE, Stage, Trial
 from passlens.runtime.loader import LoadedImage, Loader
-from passlens.tuning import winners
+from passlens.tuning import races, winners
 from passlens.tuning.bench import Bench
 from passlens.tuning.candidates import Built, Candidates
 from passlens.tuning.timing import Timer
@@ -26,8 +24,6 @@ _TIME_SHARES = {Mode.BALANCED: 0.08, Mode.MAX: 0.25}
 _MARGINS = {Mode.BALANCED: 1.1, Mode.MAX: 1.25}
 _FURTHER_RIVALS = {Mode.BALANCED: 1, Mode.MAX: 4}
 _LEAST_SHARE = 0.01  # of all kernels' time, for a problem to be worth a trial
-_ROUNDS, _ROUND_US = 5, 1000.0
-_NOISE_ELEMENTS = 1 << 16
 
 
 class Trials:
@@ -42,13 +38,12 @@ class Trials:
         with contextlib.ExitStack() as cleanup, contextlib.suppress(DeviceError):  # no room for a second arena
             best = self._load(self._chosen)
             cleanup.callback(lambda: best.close())
-            _fill_inputs(best)
-            samples = max(round(_ROUND_US / max(min(best.replay.time(8)), 1.0)), 2)
+            races.fill_inputs(best)
             deadline = time.monotonic() + _TIME_SHARES[mode] * seconds_so_far
             for candidates, rival in rivals:
                 if time.monotonic() >= deadline:
                     break
-                if rival is not self._chosen[candidates] and (better := self._try(candidates, rival, best, samples)):
+                if rival is not self._chosen[candidates] and (better := self._try(candidates, rival, best)):
                     best.close()
                     best = better
 
@@ -71,20 +66,18 @@ class Trials:
         others.sort(key=lambda other: other[0])
         return of_shorter_modes + [(candidates, built) for _, candidates, built in others]
 
-    def _try(self, candidates: Candidates, rival: Built, best: LoadedImage, samples: int) -> LoadedImage | None:
+    def _try(self, candidates: Candidates, rival: Built, best: LoadedImage) -> LoadedImage | None:
         """The model with the rival in it, if that is faster and right."""
         with contextlib.ExitStack() as cleanup:
             with self._recorded(candidates, rival):
                 other = self._load(self._chosen | {candidates: rival})
                 cleanup.callback(other.close)
-                _copy_inputs(best, other)
-                rounds = [(best.replay.time(samples), other.replay.time(samples)) for _ in range(_ROUNDS)]
-            before, after = (Timing([list(each) for each in side]) for side in zip(*rounds, strict=True))
+                races.copy_inputs(best, other)
+                race = races.race(best, other)
             against = self._chosen[candidates].candidate.config
-            rival.candidate.trial = Trial(against, round(before.median, 2), round(after.median, 2))
+            rival.candidate.trial = Trial(against, race.before_us, race.after_us)
             candidates.report(rival.candidate)
-            noise = max(before.noise or 0.0, after.noise or 0.0)
-            if before.median - after.median <= noise or not Timer(candidates, self._bench).prefer(rival):
+            if not race.is_won or not Timer(candidates, self._bench).prefer(rival):
                 return None
             self._chosen[candidates] = rival
             winners.remember(candidates)
@@ -104,20 +97,3 @@ class Trials:
     def _load(self, chosen: dict[Candidates, Built]) -> LoadedImage:
         executables = {node: built.executable for each, built in chosen.items() for node in each.problem.nodes}
         return LoadedImage(self._linker.link(executables), self._loader)
-
-
-def _fill_inputs(loaded: LoadedImage) -> None:
-    """Floats are random, since zeros take less power and run faster. Ones are valid as an index and as a mask."""
-    noise = np.random.default_rng(0).standard_normal(_NOISE_ELEMENTS, np.float32)
-    for port in loaded.image.inputs.values():
-        if port.type.size:
-            values = noise if port.type.dtype.is_float else np.ones(1)
-            loaded.device.upload(
-                loaded.address_of(port), np.resize(values.astype(port.type.dtype.numpy), port.type.size)
-            )
-
-
-def _copy_inputs(source: LoadedImage, target: LoadedImage) -> None:
-    for name, port in source.image.inputs.items():
-        if port.type.size:
-            source.device.copy(target.address_of(target.image.inputs[name]), source.address_of(port), port.type.bytes)

@@ -20,4 +20,5 @@ void {name}(void **arguments, long long task, char *scratch) {{
 def generate(buffer: Buffer) -> Source:
     name = f"prefill_{buffer.dtype}"
     text = _TEXT.format(name=name, block=_BLOCK, width=buffer.dtype.size * 8)
-    return Source(name, text, {"out": buffer.dtype}, ceil_div(buffer.size, _BLOCK), scalars=("count", "bits"))
+    grid = ceil_div(buffer.size, _BLOCK)
+    return Source(name, text, {"out": buffer.dtype}, grid, scalars=("count", "bits"), fills_per_block=_BLOCK)

@@ -17,7 +17,7 @@ from passlens.codegen.triton.language import Stretch, TritonEmitter, converted
 from passlens.ir.index import Index, Var, unflatten
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
-from passlens.kernels.description import Load, Matmul
+from passlens.kernels.description import Load, Matmul, Store
 from passlens.kernels.packed_weights import terms_in_a_run
 from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.kernels.uses import values_under
@@ -110,4 +110,15 @@ def _finish(out: TritonEmitter, core: Matmul, sums: str) -> None:
             out.give(number, name, columns.name)
     else:
         out.give(core.product, product, columns.name)
-    out.store_all(out.kernel.stores)
+    for store in out.kernel.stores:
+        if store.prefill is not None and core.column not in store.index.atoms():
+            _add_columns(out, store, columns)
+        else:
+            out.store_all([store])
+
+
+def _add_columns(out: TritonEmitter, store: Store, columns: Stretch) -> None:
+    terms = out.spread(out.value(store.value), (columns.size, 1))
+    if inside := out.limit(columns.name):
+        terms = f"tl.where({inside}, {terms}, 0.0)"
+    out.masked_store(store, out.index(out.bound(store.index)), Code(f"tl.sum({terms})"), None)

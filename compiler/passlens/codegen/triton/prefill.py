@@ -31,4 +31,5 @@ def generate(buffer: Buffer, arch: Architecture) -> Source:
         imports="from triton.language.extra.cuda import gdc_wait\n" if arch.overlaps_launches else "",
         wait="    gdc_wait()\n" if arch.overlaps_launches else "",
     )
-    return Source(name, text, {"out": buffer.dtype}, ceil_div(buffer.size, _BLOCK), warps=4, scalars=("count", "bits"))
+    grid = ceil_div(buffer.size, _BLOCK)
+    return Source(name, text, {"out": buffer.dtype}, grid, warps=4, scalars=("count", "bits"), fills_per_block=_BLOCK)

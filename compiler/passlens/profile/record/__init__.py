@@ -13,7 +13,7 @@ from passlens.profile.record.spans import (
     Span,
     Stage,
 )
-from passlens.profile.record.tuning import UNNAMED, Candidate, Objection, Outcome, Problem, SkipKind, Trial
+from passlens.profile.record.tuning import UNNAMED, Candidate, Objection, Outcome, Problem, SkipKind, Trial, Variant
 from passlens.profile.record.verdicts import Divergence, OutputCheck, Verdict, Verification
 
 __all__ = [
@@ -51,6 +51,7 @@ __all__ = [
     "TensorInfo",
     "Timing",
     "Trial",
+    "Variant",
     "Verdict",
     "Verification",
 ]

@@ -14,7 +14,7 @@ from passlens.profile.record.setting import Compiler, Hardware, ModelInfo, Origi
 from passlens.profile.record.spans import (
     Span,
 )
-from passlens.profile.record.tuning import Candidate, Problem
+from passlens.profile.record.tuning import Candidate, Problem, Variant
 from passlens.profile.record.verdicts import Verification
 from passlens.profile.workload import Workload
 
@@ -66,6 +66,7 @@ class Run:
     note: str | None = None
     graph: ModelGraph | None = None
     declared_work: Workload | None = None  # of a log, by the user's word
+    variants: list[Variant] = field(default_factory=list)
 
     @property
     def origin(self) -> Origin:

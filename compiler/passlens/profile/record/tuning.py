@@ -74,6 +74,22 @@ class Trial:
 
 
 @dataclass
+class Variant:
+    """The whole model with one pass more or less, timed against the best form until then."""
+
+    name: str  # of the pass
+    is_added: bool
+    kept: bool = False
+    before_us: Amount | None = None  # of a whole inference, both tuned as in balanced mode
+    after_us: Amount | None = None
+    reason: str | None = None  # where the times do not explain the outcome
+
+    @property
+    def label(self) -> str:
+        return f"{'with' if self.is_added else 'without'} {self.name}"
+
+
+@dataclass
 class Candidate:
     """One perf config of one problem, and what became of it."""
 

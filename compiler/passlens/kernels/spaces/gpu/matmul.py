@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from passlens.ir.ops import FEW_ROWS, Operands
+from passlens.ir.ops import FEW_ROWS, Fn, Operands
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Apply, Load, Matmul
 from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility, split_objection
@@ -288,9 +288,10 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     @functools.cached_property
     def _operations(self) -> int:
-        """Quantisers work much on their scales alone, which does not count."""
+        """Quantisers and folded norms work much on their scales alone, which does not count."""
         kernel, core = self.kernel, self.core
-        if not core.operands.are_bytes:
+        has_scales = any(isinstance(value, Apply) and value.fn is Fn.SQRT for value in kernel.values)
+        if not (core.operands.are_bytes or has_scales):
             return sum(isinstance(value, Apply) for value in kernel.values)
         on_tiles = {core.product, *(core.pieces.products if core.pieces else ()), *epilogue_views(kernel, core)}
         for number in values_under(kernel, (store.value for store in kernel.stores)):

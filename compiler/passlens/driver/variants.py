@@ -1,0 +1,183 @@
+"""Max mode's first round: it compiles the model with a pass more or less, and keeps the changes that make it faster.
+
+One kernel's timing cannot tell whether two should be one. Each variant is tuned as balanced mode would tune it, and
+only the best graph gets the whole search.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from passlens.codegen.artifacts import Executable
+from passlens.driver.building import Services, optimise
+from passlens.errors import CompileError, DeviceError
+from passlens.ir.graph import Graph
+from passlens.ir.ops import Anchor
+from passlens.kernels.problems import KernelProblem, find_problems
+from passlens.linking.linker import Linker
+from passlens.linking.weights import weight_bytes
+from passlens.options import Mode, Options
+from passlens.passes import pipeline
+from passlens.platforms import back_end_of
+from passlens.profile.events import RunUpdated
+from passlens.profile.record import Stage, Variant
+from passlens.profile.recorder import Recorder
+from passlens.runtime.loader import LoadedImage, Loader
+from passlens.runtime.targets import Target
+from passlens.tuning import races
+from passlens.tuning.candidates import Setting
+from passlens.tuning.tuner import Tuner
+
+_LEAST_GAIN = 0.003  # of the latency, since two loads of one program differ by about half of it
+
+
+def choose(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> Options:
+    """The options, with the passes to add and to skip."""
+    if not _is_gpu(target):
+        return options
+    if pinned := options.pins.keys() - set(Anchor):
+        return _with_problems(pinned, graph, target, options, recorder)
+    if options.mode is not Mode.MAX or options.tuning_budget is not None or services.bench is None:
+        return options
+    with recorder.span("try_variants", Stage.BENCHMARK):
+        return _Search(graph, target, services, recorder).run(options)
+
+
+def _is_gpu(target: Target) -> bool:
+    """A CPU's speed drifts by more than variants differ."""
+    return not back_end_of(target.arch).shares_host_cores
+
+
+def _changed(options: Options, names: Sequence[str]) -> Options:
+    added = [name for name in names if name in pipeline.EXTRA]
+    skipped = [name for name in names if name not in added]
+    return dataclasses.replace(
+        options, add_passes=(*options.add_passes, *added), skip_passes=(*options.skip_passes, *skipped)
+    )
+
+
+def _open_choices(options: Options) -> list[str]:
+    return [name for name in pipeline.WORTH_TRYING if name not in (*options.add_passes, *options.skip_passes)]
+
+
+class _Fused(Struct, frozen=True):
+    options: Options
+    graph: Graph
+    problems: list[KernelProblem]
+
+    @classmethod
+    def of(cls, graph: Graph, target: Target, options: Options, recorder: Recorder) -> _Fused:
+        fused = optimise(graph, target, options, recorder.aside())
+        return cls(options, fused, find_problems(fused))
+
+    @property
+    def uses(self) -> dict[str, int]:
+        return {problem.id: len(problem.nodes) for problem in self.problems}
+
+
+def _with_problems(ids: set[str], graph: Graph, target: Target, options: Options, recorder: Recorder) -> Options:
+    """Pins that come from a max run name the problems of the variant that it kept."""
+
+    def problems_with(names: Sequence[str]) -> dict[str, int]:
+        return _Fused.of(graph, target, _changed(options, names), recorder).uses
+
+    with recorder.span("find_pinned_variant", Stage.OPTIMISE):
+        plain = problems_with([])
+        if ids <= plain.keys():
+            return options
+        names = [name for name in _open_choices(options) if problems_with([name]) != plain]
+        subsets = (subset for size in range(len(names)) for subset in itertools.combinations(names, size + 1))
+        return _changed(options, next((subset for subset in subsets if ids <= problems_with(subset).keys()), ()))
+
+
+class _Search:
+    def __init__(self, graph: Graph, target: Target, services: Services, recorder: Recorder) -> None:
+        self._graph, self._target, self._services, self._recorder = graph, target, services, recorder
+        self._executables: dict[str, Executable] = {}  # by problem, for all variants
+        self._tried: list[Variant] = []
+        self._best: LoadedImage | None = None
+
+    def run(self, options: Options) -> Options:
+        caches, best = self._services.caches, self._fuse(options)
+        question = best.uses, _open_choices(options)
+        kept = caches.variant(question, self._target)
+        if kept is None:
+            try:
+                kept = self._try_each(best)
+            finally:
+                if self._best:
+                    self._best.loader.close()
+            caches.remember_variant(question, self._target, kept)
+        else:
+            for name in kept:
+                self._report(
+                    Variant(name, name in pipeline.EXTRA, True, reason="an earlier run on this device kept it")
+                )
+        return _changed(options, kept)
+
+    def _try_each(self, best: _Fused) -> list[str]:
+        for name in _open_choices(best.options):
+            other = self._fuse(_changed(best.options, [name]))
+            if other.uses == best.uses:
+                continue
+            variant = Variant(name, is_added=name in pipeline.EXTRA)
+            try:
+                self._best = self._best or self._load(best, "as it is")
+                if self._race(variant, self._best, self._load(other, variant.label)):
+                    best = other
+            except (CompileError, DeviceError) as error:
+                variant.reason = str(error).rstrip(".")
+            self._report(variant)
+        return [variant.name for variant in self._tried if variant.kept]
+
+    def _race(self, variant: Variant, best: LoadedImage, other: LoadedImage) -> bool:
+        """The loser is closed."""
+        loser = other
+        try:
+            race = races.race(best, other)
+            variant.before_us, variant.after_us = race.before_us, race.after_us
+            if race.is_won and race.after_us < (1 - _LEAST_GAIN) * race.before_us:
+                variant.reason = races.disagreement(best, other)
+                variant.kept = variant.reason is None
+            if variant.kept:
+                loser, self._best = best, other
+        finally:
+            loser.loader.close()
+        return variant.kept
+
+    def _fuse(self, options: Options) -> _Fused:
+        return _Fused.of(self._graph, self._target, options, self._recorder)
+
+    def _load(self, fused: _Fused, label: str) -> LoadedImage:
+        services = self._services
+        with self._recorder.span(f"the model {label}", Stage.BENCHMARK), contextlib.ExitStack() as cleanup:
+            device = services.device.result()
+            assert device
+            loader = cleanup.enter_context(contextlib.closing(Loader(device)))
+            self._tune(fused)
+            executables = {node: self._executables[each.id] for each in fused.problems for node in each.nodes}
+            image = Linker(fused.graph, self._target.arch).link(executables)
+            loader.upload(image.weights, services.threads)
+            loaded = loader.load(image)
+            races.fill_inputs(loaded)
+            cleanup.pop_all()
+        return loaded
+
+    def _tune(self, fused: _Fused) -> None:
+        services, options = self._services, dataclasses.replace(fused.options, mode=Mode.BALANCED)
+        problems = [problem for problem in fused.problems if problem.id not in self._executables]
+        setting = Setting(self._target, options, services.caches, self._recorder.aside(), weight_bytes(fused.graph))
+        with contextlib.closing(Tuner(problems, setting, services.builders, services.bench)) as tuner:
+            tuner.build(False, services.while_waiting)
+            tuner.benchmark()
+        winners = tuner.select(None)
+        self._executables |= {problem.id: winners[problem.nodes[0]] for problem in problems}
+
+    def _report(self, variant: Variant) -> None:
+        self._tried.append(variant)
+        self._recorder.emit(RunUpdated(variants=list(self._tried)))

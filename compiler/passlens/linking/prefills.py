@@ -1,0 +1,65 @@
+"""Lets one launch clear the sums of several kernels, which then lie side by side in the arena."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from passlens.codegen.artifacts import Executable, Step
+from passlens.ir.graph import Graph, Node
+from passlens.linking.arena import Lifetime
+from passlens.runtime.device import aligned
+from passlens.runtime.image import LaunchStep, Temporary
+
+_MOST_BYTES = 4 << 20  # of one launch, since they are all taken from its turn on
+# Zeros should still be in the cache when they are added to. A launch serves the kernels within this much traffic.
+_REACH_BYTES = 1 << 30
+
+
+@dataclass(eq=False)
+class Prefill:
+    kernel: Node  # whose first launch it is
+    step: Step  # the kernel's own prefill, whose binary serves for all
+    offsets: dict[Hashable, int] = field(default_factory=dict)  # of the buffers, from the start of the first
+    bytes: int = 0
+
+    def add(self, buffer: Hashable, size: int) -> None:
+        self.offsets[buffer] = self.bytes
+        self.bytes += aligned(size)
+
+    def lifetime(self, of_buffers: Iterable[Lifetime]) -> Lifetime:
+        firsts, lasts = zip(*((each.first, each.last) for each in of_buffers), strict=True)
+        return Lifetime(self, self.bytes, min(firsts), max(lasts))
+
+    def launch(self, offset: int) -> LaunchStep:
+        binary = self.step.binary
+        count = self.bytes // binary.arguments[0].size
+        wider = dataclasses.replace(binary, grid=-(-count // self.step.zeros_per_block))
+        return LaunchStep(wider, (Temporary(offset), count, 0))
+
+
+def shared_prefills(graph: Graph, kernels: Mapping[Node, Executable]) -> list[Prefill]:
+    prefills: list[Prefill] = []
+    traffic = 0
+    for kernel, executable in kernels.items():
+        for step in executable.steps:
+            if (buffer := cleared_by(step, kernel, graph)) is None:
+                continue
+            size = step.scalars[0] * step.binary.arguments[0].size
+            if not prefills or traffic > _REACH_BYTES or prefills[-1].bytes + size > _MOST_BYTES:
+                prefills.append(Prefill(kernel, step))
+                traffic = 0
+            prefills[-1].add(buffer, size)
+        traffic += sum(tensor.type.bytes for tensor in (*kernel.inputs, *graph.users[kernel]))
+    return prefills
+
+
+def cleared_by(step: Step, kernel: Node, graph: Graph) -> Hashable | None:
+    """The tensor or the workspace that a prefill clears. Not an output, which the caller may put elsewhere."""
+    if not step.zeros_per_block:
+        return None
+    results, number = graph.users[kernel], step.arguments[0] - len(kernel.inputs)
+    if number >= len(results):
+        return kernel, number - len(results)
+    return None if results[number] in graph.results else results[number]

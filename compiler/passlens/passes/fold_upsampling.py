@@ -1,0 +1,66 @@
+"""Computes a 3x3 convolution of an image whose pixels were doubled from the small image, with 4/9 of the work.
+
+Two of any three neighbouring pixels are the same one, so their taps are added when compiling. Which two depends on
+whether the result's pixel is even or odd, so each such phase becomes a group of its own.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+import numpy as np
+from msgspec.structs import replace
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.index import axis_variables
+from passlens.passes.base import Context
+from passlens.passes.rewrite import Rewriter, rewrite, rule
+
+# For an even and an odd pixel: which of the three taps fall on each of two pixels of the small image.
+_MERGED_TAPS = np.array([[[1, 0, 0], [0, 1, 1]], [[1, 1, 0], [0, 0, 1]]], np.float32)
+
+
+def fold_upsampling(graph: Graph, context: Context) -> Graph:
+    return rewrite(graph, context, convolve_phases)
+
+
+@rule(ops.Conv)
+def convolve_phases(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
+    x, w = node.inputs
+    weights, rank = ops.value_of(w), len(op.strides)
+    is_plain = set(w.shape[2:]) == {3} and {*op.strides, *op.dilations, *op.before, *op.after, op.groups} == {1}
+    if weights is None or not is_plain or (small := _before_doubling(x)) is None:
+        return None
+    (batch, channels, *space), phases, ones = small.shape, 2**rank, (1,) * rank
+
+    filters = []
+    for phase in itertools.product(_MERGED_TAPS, repeat=rank):
+        merged = weights
+        for taps in phase:
+            merged = np.tensordot(merged, taps, (2, 1))  # which moves the axis to the end
+        filters.append(merged.astype(weights.dtype))
+    # Each phase reads the padded image from its own corner on.
+    reach = tuple(size + 1 for size in space)
+    shifted = build.windows(small, reach, ones, ones, ones, ones, 0)
+    shifted = build.move_axis(build.reshape(shifted, (batch, channels, phases, *reach)), 2, 1)
+    grouped = replace(op, before=(0,) * rank, after=(0,) * rank, groups=phases)
+    image = build.reshape(shifted, (batch, phases * channels, *reach))
+    product = Node(grouped, [image, build.constant(np.concatenate(filters))])
+
+    apart = build.reshape(product, (batch, *(2,) * rank, w.shape[0], *space))
+    pairs = (axis for number in range(rank) for axis in (rank + 2 + number, 1 + number))
+    return build.reshape(build.transpose(apart, (0, rank + 1, *pairs)), node.shape)
+
+
+def _before_doubling(image: Node) -> Node | None:
+    """The tensor of which this is a view with each pixel repeated once along each axis."""
+    position = axis_variables(image.shape)
+    halved = (*position[:2], *(index // 2 for index in position[2:]))
+    shape = (*image.shape[:2], *(size / 2 for size in image.shape[2:]))
+    while isinstance(view := image.op, views.View):
+        (image,) = image.inputs
+        position = view.source(position, image.shape)
+        if (position, image.shape) == (halved, shape):
+            return image
+    return None

@@ -1,0 +1,95 @@
+"""Recognises a layer norm or an RMS norm over the last axis, however it is spelled."""
+
+from __future__ import annotations
+
+import numpy as np
+from msgspec import Struct
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import Fn, Fold
+from passlens.ir.types import Array, DType, compact
+from passlens.passes.rewrite import either_order
+
+
+class Norm(Struct, frozen=True):
+    """result = (x - mean) * f(squares) * weights + bias. An RMS norm has no mean."""
+
+    x: Node
+    is_centred: bool
+    squares: Node  # their sum along each row, about the mean if there is one
+    spread: list[Node]  # the pointwise nodes that make f of it, in order
+    divides: bool  # by f, where others multiply
+    weights: Array | None
+    bias: Array | None
+    members: list[Node]  # which end with the result
+
+    @property
+    def result(self) -> Node:
+        return self.members[-1]
+
+    @property
+    def width(self) -> int:
+        return self.x.shape[-1]
+
+
+def norm_around(graph: Graph, squares: Node) -> Norm | None:
+    """The norm that has this sum of squares, if nothing else reads what it computes on the way."""
+    if not _is_row_sum(squares) or squares.dtype is not DType.F32:
+        return None
+    (square,) = squares.inputs
+    if not ops.is_fn(square, Fn.MUL) or square.inputs[0] is not square.inputs[1]:
+        return None
+    centred, spread = square.inputs[0], []
+    node = graph.sole_user(squares)
+    while node and isinstance(node.op, ops.Pointwise) and _varying_operands(node) == 1:
+        spread.append(node)
+        node = graph.sole_user(node)
+    if not (spread and node and isinstance(node.op, views.Broadcast) and (scaled := graph.sole_user(node))):
+        return None
+    divides = ops.is_fn(scaled, Fn.DIV) and scaled.inputs == (centred, node)
+    if not (divides or (ops.is_fn(scaled, Fn.MUL) and (centred, node) in either_order(scaled))):
+        return None
+
+    centring = _centring(graph, centred) if set(graph.users[centred]) == {square, scaled} else []
+    members = [*centring, square, squares, *spread, node, scaled]
+    vectors = []
+    for fn in (Fn.MUL, Fn.ADD):
+        user = graph.sole_user(members[-1])
+        vectors.append(row_vector(user, fn, members[-1]) if user else None)
+        if user and vectors[-1] is not None:
+            members.append(user)
+    x = centred.inputs[0] if centring else centred
+    return Norm(x, bool(centring), squares, spread, divides, vectors[0], vectors[1], members)
+
+
+def row_vector(node: Node, fn: Fn, operand: Node) -> Array | None:
+    """The constant that the node combines with each row of `operand` by `fn`."""
+    for x, other in either_order(node) if ops.is_fn(node, fn) else ():
+        value = ops.value_of(other)
+        if x is operand and value is not None and set(compact(value).shape[:-1]) <= {1}:
+            return np.asarray(value[(0,) * (value.ndim - 1)])
+    return None
+
+
+def _is_row_sum(node: Node) -> bool:
+    return node.op == ops.Reduce(Fold.SUM, (node.rank - 1,))
+
+
+def _varying_operands(node: Node) -> int:
+    return sum(build.uniform_value(operand) is None for operand in node.inputs)
+
+
+def _centring(graph: Graph, centred: Node) -> list[Node]:
+    """The nodes that compute it as x less the mean of its row. None do where it is anything else."""
+    if not ops.is_fn(centred, Fn.SUB) or centred in graph.results:
+        return []
+    x, means = centred.inputs
+    if not isinstance(means.op, views.Broadcast) or len((mean := means.inputs[0]).inputs) != 2:
+        return []
+    total, factor = mean.inputs[0], build.uniform_value(mean.inputs[1])
+    divides = ops.is_fn(mean, Fn.DIV) and factor == x.shape[-1]
+    multiplies = ops.is_fn(mean, Fn.MUL) and factor == 1 / x.shape[-1]
+    if not (divides or multiplies) or not _is_row_sum(total) or total.inputs[0] is not x:
+        return []
+    return [total, mean, means, centred] if all(map(graph.sole_user, (total, mean, means))) else []
