@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 import records
 from passlens.frontend.model_file import open_model
 from passlens.frontend.outline import outline
-from passlens.profile.record import Launch
+from passlens.profile.record import Engine, Launch, Segment
 
 WIDTH = 16
 
@@ -48,6 +48,23 @@ def model(naming="torchscript", blocks=2):
     ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [8, WIDTH])] for name in ("x", y)]
     graph = helper.make_graph(nodes, "layered", *ports, weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10)
+
+
+def with_host_segments():
+    """The first block's last five nodes take 100 µs on the host, and the head 70 µs. The kernels take 130 µs."""
+    result = run()
+    first, second = result.launches.pop(2), result.launches.pop()
+    del result.problems[-1]
+    before, after = (
+        [node for each in part for node in each.onnx_nodes] for part in (result.launches[:2], result.launches[2:])
+    )
+    result.segments = [
+        Segment(Engine.PASSLENS, before, time_us=50.0, transfer_us=2.0),
+        Segment(Engine.ONNX_RUNTIME, first.onnx_nodes, {first.onnx_nodes[0]: "a reason"}, time_us=100.0),
+        Segment(Engine.PASSLENS, after, time_us=80.0, transfer_us=2.0),
+        Segment(Engine.ONNX_RUNTIME, second.onnx_nodes, time_us=70.0),
+    ]
+    return result
 
 
 def run(out_us=(30.0, 30.0)):

@@ -9,10 +9,12 @@ import layered
 from passlens.profile import file
 from passlens.profile.diff import document
 from passlens.profile.diff.comparison import Comparison
+from passlens.profile.diff.layers import layer_changes
 from passlens.profile.diff.verdict import verdict
 from passlens.profile.findings import findings
 from passlens.profile.record import Compiler, Launch, Profile
 from passlens_app.cli import main
+from passlens_app.presentation.inference import inference_timeline
 from passlens_app.presentation.kernels import kernel_times
 
 HOSTILE = "=[red]<img src=x>\x1b[2J"
@@ -105,3 +107,40 @@ def test_two_compilers_line_up_by_layer():
         assert title == document.LAYERS
         assert (deltas["layer.*/kv"], deltas["layer.*/act"], deltas["(no layer)"]) == (40, -5, -3)
         assert sum(deltas.values()) == 200 - 48
+
+
+def test_host_segments_have_layers_of_their_own_and_the_kernels_still_add_up(tmp_path, capsys):
+    run = layered.with_host_segments()
+    file.save(Profile([run]), path := tmp_path / "run.passlens")
+    command("show", path, "--json")
+    [summary] = json.loads(capsys.readouterr().out)["runs"]
+    top = [(layer["name"], layer["time_us"], layer["host_us"]) for layer in summary["layers"]]
+    assert top == [("encoder", summary["kernel_sum_us"], 100), ("head", None, 70)]
+    assert sum(layer["share"] for layer in summary["layers"]) == pytest.approx(1)
+
+    command("show", path, "--layers")
+    text = " ".join(capsys.readouterr().out.split())
+    assert "encoder 130 µs 100 µs 76.7%" in text
+    assert "(on the host) 100 µs 33.3%" in text
+    rows = csv.DictReader(report(path, "layers.csv", "--table", "layers").splitlines())
+    assert {row["Layer"]: row["Host (µs)"] for row in rows}["encoder/layer.0/(on the host)"] == "100.0"
+    assert any("(on the host), with 33.3% of kernel and host time" in each.text for each in findings(run, [run]))
+
+    steps = inference_timeline(run).lanes[-1].blocks
+    assert [step.name for step in steps] == [
+        "merged",
+        "mix",
+        "host segment 2",
+        "merged",
+        "mix",
+        "out",
+        "host segment 4",
+    ]
+    assert steps[-1].end == pytest.approx(300e-6)
+
+
+def test_a_comparison_names_a_layer_that_got_slower_on_the_host():
+    base, new = layered.with_host_segments(), layered.with_host_segments()
+    new.segments[-1].time_us = 170.0
+    largest = layer_changes(base, new)[0]
+    assert (largest.name, largest.delta) == ("head", pytest.approx(100e-6))

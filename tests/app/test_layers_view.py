@@ -173,7 +173,8 @@ def test_nodes_on_the_host_are_marked(window):
     view = show(window, run)
     assert cards(view)["head",].remark.meaning == "on the host"
     assert "a reason" in view.graph.figure.tip(Selection(layer=("head",)))
-    assert "9.00 µs more" in view.summary.text()
+    assert "160 µs in sum, and 9.00 µs on the host" in view.summary.text()
+    assert view.graph.figure.note(Selection(layer=("head",))) == "9.00 µs · 5.3%"
 
 
 def test_the_timeline_lays_launches_end_to_end_under_their_modules():

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from passlens.profile import facts, kernels, passes, units
+from passlens.profile import facts, kernels, passes, segments, units
 from passlens.profile.attribution import Work, work_of
-from passlens.profile.layers import Layer
+from passlens.profile.layers import ON_HOST, Layer
 from passlens.profile.record import Candidate, Problem, Run, Span
 from passlens_app.presentation.configs import marks, outcome_text
 from passlens_app.presentation.kernels import launches_text
-from passlens_app.presentation.layer_rows import Entry, compile_cost
+from passlens_app.presentation.layer_rows import Entry, compile_cost, host_part
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.remarks import Remarks
 from passlens_app.presentation.selection import Selection
@@ -121,16 +121,19 @@ def layer_sheet(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str 
     operators = Counter(each.node.operator for each in layer.walk() if each.node and each.nodes)
     inside = [tree.graph.nodes[each.place] for each in layers.nodes_in(layer)]
     weights = sum(each.weights for each in inside if work_of(each.operator) is Work.PRODUCT)
+    hosted, total = layers.hosted_in(layer)[:_MOST_LISTED], "kernels and host" if tree.hosted else "all kernels"
     entries: _Entries = [
         (remark.swatch.meaning.capitalize() if remark else "", remark and remark.text),
         ("Node", node and len(layer.repeats) < 2 and node.name),
         ("Operator", node and node.operator),
         ("Blocks", len(layer.repeats) > 1 and f"{len(layer.repeats)} alike, summed"),
-        ("Time", layer.time_us and f"{units.microseconds(layer.time_us)}, {units.percent(entry.share)} of all kernels"),
+        ("Time", layer.whole_us and f"{units.microseconds(layer.whole_us)}, {units.percent(entry.share)} of {total}"),
+        ("", host_part(layer)),
+        *((f"Segment {each.number}", segments.why(each.segment)) for each in hosted if not node),
         ("Launches", layer.launches and f"{layer.launches:,}{', some shared with other layers' if shared else ''}"),
         ("Build", compile_cost(layer)),
         ("Skipped", skips and units.counted(skips, "config")),
-        ("It was", not layer.shares and layers.where_it_went(layer)),
+        ("It was", not layer.has_cost and layers.where_it_went(layer)),
         (
             "Each has" if len(layer.repeats) > 1 else "Nodes",
             ", ".join(f"{count}\xa0×\xa0{name}" for name, count in operators.most_common()),
@@ -142,6 +145,9 @@ def layer_sheet(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str 
     if problem and len(times) != 1:
         entries = [*entries, ("Code of", layers.labels[problem.id])]
     texts = _texts(problem, _usual_candidate(problem)) if problem else {}
+    if layer.name == ON_HOST:
+        names = [each.node.name for each in layers.stands_for(layer) if each.node]
+        return Sheet(tree.short_name(layer), entries, f"All {len(names):,} nodes", [("", "\n".join(names))])
     others = listed[_MOST_LISTED:]
     return Sheet(tree.short_name(layer), entries, units.counted(len(others), "more kernel"), others, texts)
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+import collections
+from collections.abc import Hashable, Iterator, Sequence
 
 from passlens.profile import facts, units
 from passlens.profile.attribution import Use, Work, work_of
-from passlens.profile.layers import Layer
+from passlens.profile.layers import Hosted, Layer
 from passlens.profile.model_graph import ModulePath
 from passlens.profile.record import Run
 from passlens.profile.repeats import costliest_layers
+from passlens.profile.segments import why
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Bar, Bars, Block, Lane, Swatch, Timeline, lines_of, time_bars
 from passlens_app.presentation.layer_rows import Entry, layer_tip
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 
+_Parts = Sequence[tuple[Layer, float]]
 _LEVELS = 4  # of modules, below the one that wraps the model
 _MODULE = Swatch("layer", colours.MUTED)
 _KINDS = {
@@ -24,28 +27,30 @@ _KINDS = {
     Work.POINTWISE: Swatch("other", colours.SKY),
 }
 _ATTENTION = Swatch("attention", colours.PINK)
+_HOST = Swatch("on the host", colours.VIOLET)
 _TITLE = "Inference timeline"
 
 
 def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
     layers = Layers.of(run)
     tree = layers.tree
-    if not tree.root.time_us:
+    if not tree.root.whole_us:
         return Timeline(_TITLE, notice=facts.why_untimed(run))
     first = len(tree.trunk.path)
     deepest = min(first + levels, max(map(len, tree.graph.modules), default=0))
-    rows = [_modules(layers, depth, is_top=depth == first) for depth in range(first, deepest)]
+    parts = list(_parts(layers))
+    rows = [_modules(layers, parts, depth, is_top=depth == first) for depth in range(first, deepest)]
     lanes = [Lane(f"level {number}", blocks, f"level {number}") for number, blocks in enumerate(rows, 1) if blocks]
     if not tree.has_modules and tree.graph.nodes:
-        lanes = [Lane("nodes", _modules(layers, 0, is_top=True), "nodes")]
+        lanes = [Lane("nodes", _modules(layers, parts, 0, is_top=True), "nodes")]
     launches = list(_launches(run, layers))
     used = {block.swatch for block in launches}
     return Timeline(
         _TITLE,
         "composed from per-launch times",
         [*lanes, Lane("kernels", launches, "kernels")],
-        tree.root.time_us / 1e6,
-        [*([_MODULE] if lanes else []), *(each for each in (*_KINDS.values(), _ATTENTION) if each in used)],
+        tree.root.whole_us / 1e6,
+        [*([_MODULE] if lanes else []), *(each for each in (*_KINDS.values(), _ATTENTION, _HOST) if each in used)],
         caption="Each launch's own time, laid end to end under its modules. It is no trace: launches may overlap.",
     )
 
@@ -56,7 +61,8 @@ def stand_out(layers: Layers, selection: Selection) -> list[Hashable]:
         members = layer.repeats or (layer,)
         around = [each for member in members for each in (*member.lineage(), *member.walk())]
         keys = [Selection(layer=member.path) for member in members]
-        return [*keys, *layer.shares, *(each.path for each in around if not each.node)]
+        hosted = [("host", each.number) for each in layers.tree.hosted if each.layer in around]
+        return [*keys, *layer.shares, *hosted, *(each.path for each in around if not each.node)]
     owners = layers.tree.owners_of_problem(selection.problem)
     uses = [
         number for number, use in enumerate(layers.tree.uses) if use.problem and use.problem.id == selection.problem
@@ -64,21 +70,48 @@ def stand_out(layers: Layers, selection: Selection) -> list[Hashable]:
     return [*uses, *(each.path for owner in owners for each in owner.lineage())]
 
 
-def _stretches(layers: Layers, depth: int, is_top: bool) -> list[tuple[ModulePath, float, float]]:
-    """From when to when each module at this depth runs, in microseconds. A shared launch is cut up among its layers.
+def _steps(layers: Layers) -> list[int | Hosted]:
+    """The numbers of the kernels' uses and the host segments, in the order in which they run."""
+    tree, run = layers.tree, layers.run
+    if not (run and tree.hosted):
+        return list(range(len(tree.uses)))
+    segment_of = {node: number for number, segment in enumerate(run.segments, 1) for node in segment.nodes}
+    steps: list[int | Hosted] = []
+    waiting = collections.deque(tree.hosted)
+    for number, use in enumerate(tree.uses):
+        # A constant is listed under the first segment that needs it.
+        segment = max((segment_of.get(tree.graph.nodes[place].name, 0) for place in use.nodes), default=0)
+        while waiting and waiting[0].number < segment:
+            steps.append(waiting.popleft())
+        steps.append(number)
+    return [*steps, *waiting]
+
+
+def _parts(layers: Layers) -> Iterator[tuple[Layer, float]]:
+    """The layers in the order in which they run, with their microseconds. A shared launch is cut up among them."""
+    tree = layers.tree
+    for step in _steps(layers):
+        if isinstance(step, Hosted):
+            yield step.layer, step.segment.time_us or 0.0
+        elif time := tree.use_times[step]:
+            use = tree.uses[step]
+            for owner, share in zip(tree.owners(use), use.shares.values() or [1.0], strict=True):
+                yield owner, time * share
+
+
+def _stretches(layers: Layers, parts: _Parts, depth: int, is_top: bool) -> list[tuple[ModulePath, float, float]]:
+    """From when to when each module at this depth runs, in microseconds.
 
     With `is_top`, what lies outside the wrapping modules is included under its own innermost module. In a
     model without modules, the nodes stand in for them.
     """
     tree, has_modules, now = layers.tree, layers.tree.has_modules, 0.0
     stretches: list[tuple[ModulePath, float, float]] = []
-    for use, time in zip(tree.uses, tree.use_times, strict=True):
-        for owner, share in zip(tree.owners(use), use.shares.values() or [1.0], strict=True):
-            start, now = now, now + time * share
-            module = owner.path[:-1] if owner.node and has_modules else owner.path
-            outside = module[:depth] != tree.trunk.path
-            if not time or not (len(module) > depth or (is_top and module and outside)):
-                continue
+    for owner, time in parts:
+        start, now = now, now + time
+        module = owner.path[:-1] if owner.node and has_modules else owner.path
+        outside = module[:depth] != tree.trunk.path
+        if len(module) > depth or (is_top and module and outside):
             path = module[: depth + 1]
             if stretches and stretches[-1][0] == path and stretches[-1][2] == start:
                 start = stretches.pop()[1]
@@ -86,22 +119,29 @@ def _stretches(layers: Layers, depth: int, is_top: bool) -> list[tuple[ModulePat
     return stretches
 
 
-def _modules(layers: Layers, depth: int, is_top: bool) -> list[Block]:
+def _modules(layers: Layers, parts: _Parts, depth: int, is_top: bool) -> list[Block]:
     return [
         Block(Selection(layer=path), path[-1], start / 1e6, end / 1e6, _MODULE, "/".join(path), whole=path)
-        for path, start, end in _stretches(layers, depth, is_top)
+        for path, start, end in _stretches(layers, parts, depth, is_top)
     ]
 
 
 def _launches(run: Run, layers: Layers) -> Iterator[Block]:
     now = 0.0
-    for number, use in enumerate(layers.tree.uses):
+    for step in _steps(layers):
+        if isinstance(step, Hosted):
+            start, now = now, now + (step.segment.time_us or 0.0) / 1e6
+            name = f"host segment {step.number}"
+            details = lines_of(f"{units.counted(len(step.segment.nodes), 'node')} in ONNX Runtime", why(step.segment))
+            yield Block(Selection(layer=step.layer.path), name, start, now, _HOST, details, ("host", step.number))
+            continue
+        use = layers.tree.uses[step]
         name, swatch = layers.kernel_name(use), _kind(layers, use)
         key = Selection(problem=use.problem.id) if use.problem else None
         where = ", ".join(owner.full_name for owner in layers.tree.owners(use)[:3])
         for launch in run.launches[use.launches.start : use.launches.stop]:
             start, now = now, now + (launch.time_us or 0.0) / 1e6
-            yield Block(key, name, start, now, swatch, lines_of(launch.name, where), whole=number)
+            yield Block(key, name, start, now, swatch, lines_of(launch.name, where), whole=step)
 
 
 def _kind(layers: Layers, use: Use) -> Swatch:
@@ -114,14 +154,16 @@ def _kind(layers: Layers, use: Use) -> Swatch:
 def layer_times(run: Run) -> Bars:
     """Of a run that was not timed, the build times."""
     layers = Layers.of(run)
-    tree, timed = layers.tree, layers.tree.root.time_us is not None
+    tree, timed = layers.tree, layers.tree.root.whole_us is not None
 
     def bar(layer: Layer) -> Bar:
-        seconds = (layer.time_us or 0.0) / 1e6 if timed else layer.build_s
+        seconds = (layer.whole_us or 0.0) / 1e6 if timed else layer.build_s
         caption = (
             f"{units.seconds(seconds)} · {units.percent(tree.share(layer) or 0)}" if timed else units.seconds(seconds)
         )
         swatch, tip = Swatch("", colours.BLUE if timed else colours.ORANGE), layer_tip(Entry(layers, layer))
+        if tree.hosted:
+            swatch = _HOST if (layer.host_us or 0) > (layer.time_us or 0) else Swatch("in kernels", colours.BLUE)
         return Bar(Selection(layer=layer.path), tree.short_name(layer), seconds, swatch, caption, tip=tip)
 
     bars = [bar(layer) for layer in costliest_layers(tree)] if tree.graph.nodes else []
@@ -131,4 +173,4 @@ def layer_times(run: Run) -> Bars:
     caption = (
         "The innermost modules, with like blocks summed. A fused node's time is in the layer of its kernel's anchor."
     )
-    return time_bars("Inference time by layer", "all launches", bars, why_empty, caption)
+    return time_bars("Inference time by layer", "one inference", bars, why_empty, caption)

@@ -32,7 +32,7 @@ class Cost(NamedTuple):
     seconds: Callable[[Layer], float]
 
 
-TIME = Cost("inference time", lambda layer: (layer.time_us or 0.0) / 1e6)
+TIME = Cost("inference time", lambda layer: (layer.whole_us or 0.0) / 1e6)
 BUILD = Cost("build time", lambda layer: layer.build_s)
 TUNING = Cost("tuning time", lambda layer: layer.tuning_s)
 COSTS = (TIME, BUILD, TUNING)

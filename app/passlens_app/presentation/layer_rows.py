@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from passlens.profile import facts, segments, units
-from passlens.profile.layers import Layer
+from passlens.profile.layers import ON_HOST, Layer
 from passlens.profile.record import Run, RunState
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import lines_of
@@ -44,7 +44,7 @@ def outline_rows(layers: Layers, root: Layer, everything: bool) -> Iterator[tupl
     """Each with its depth. Short of `everything`, those with a cost; and a node only beside something else."""
 
     def below(parent: Layer, depth: int) -> Iterator[tuple[int, Entry]]:
-        shown = [layer for layer in parent.children if everything or layer.shares]
+        shown = [layer for layer in parent.children if everything or layer.has_cost]
         if depth and len(shown) == 1 and shown[0].node and not everything:
             return
         for layer in shown:
@@ -62,16 +62,24 @@ def sole_kernel(layers: Layers, layer: Layer) -> str:
 
 def layer_tip(entry: Entry, remarks: Remarks | None = None) -> str:
     layer, remark = entry.layer, remarks.by_path.get(entry.layer.path) if remarks else entry.remark
-    time = None if layer.time_us is None else f"{units.microseconds(layer.time_us)} · {units.percent(entry.share or 0)}"
+    whole = layer.whole_us
+    time = None if whole is None else f"{units.microseconds(whole)} · {units.percent(entry.share or 0)}"
     launches = units.counted(layer.launches, "launch", "launches") if layer.launches else None
     return lines_of(
         layer.full_name,
-        layer.node.operator if layer.node else units.counted(layer.nodes, "node"),
+        layer.node.operator if layer.node else units.counted(layer.nodes, "node") if layer.children else None,
         remark and f"{remark.swatch.meaning}: {remark.text}",
         " in ".join(filter(None, [time, launches])),
+        host_part(layer),
         compile_cost(layer),
         entry.kernel,
     )
+
+
+def host_part(layer: Layer) -> str:
+    if layer.host_us is None:
+        return ""
+    return f"{units.microseconds(layer.host_us) if layer.time_us else 'all'} of it in ONNX Runtime on the host"
 
 
 def compile_cost(layer: Layer) -> str:
@@ -84,12 +92,15 @@ def compile_cost(layer: Layer) -> str:
 def _ink(entry: Entry) -> str:
     if entry.remark:
         return entry.remark.swatch.colour
-    works = entry.layer.shares if entry.layers.tree.root.shares else entry.layer.nodes
+    if entry.layer.name == ON_HOST:
+        return colours.VIOLET
+    works = entry.layer.has_cost if entry.layers.tree.root.has_cost else entry.layer.nodes
     return "" if works else colours.GREY
 
 
 _FIGURES = (
     Column("Time", lambda entry: entry.layer.time_us, 7, units.microseconds),
+    Column("Host", lambda entry: entry.layer.host_us, 7, units.microseconds),
     Column("Share", lambda entry: entry.share, 6, units.percent, lambda entry: (entry.share or 0, colours.BLUE)),
     Column("Launches", lambda entry: entry.layer.launches or None, 8, str),
     Column("Build", lambda entry: entry.layer.build_s or None, 7, units.seconds),
@@ -118,14 +129,14 @@ def layer_list(run: Run) -> list[Entry]:
     layers = Layers.of(run)
     if not layers.tree.graph.nodes:
         return []
-    return [Entry(layers, layer) for layer in layers.tree.root.walk() if layer.nodes or layer.shares]
+    return [Entry(layers, layer) for layer in layers.tree.root.walk() if layer.nodes or layer.has_cost]
 
 
 def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:
     """In the model's order; but among modules, what has no cost comes last."""
 
     def rows(children: Sequence[Layer]) -> list[Row]:
-        if not all(layer.node for layer in children):
+        if any(layer.children for layer in children):
             children = sorted(children, key=comes_last)
         return [
             Row(Selection(layer=layer.path), entry(layer), rows(layer.children), words=layers.words_of(layer))
@@ -133,7 +144,7 @@ def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:
         ]
 
     def comes_last(layer: Layer) -> bool:
-        return not layer.shares if layers.tree.root.shares else layer.node is not None
+        return not layer.has_cost if layers.tree.root.has_cost else layer.node is not None
 
     def entry(layer: Layer) -> Entry:
         if not remarks.by_path:
@@ -153,6 +164,8 @@ def totals(layers: Layers) -> str:
         text += f" in {units.counted(tree.root.launches, 'launch', 'launches')}"
     if tree.root.time_us is not None:
         text += f", {units.microseconds(tree.root.time_us)} in sum"
+    if tree.root.host_us is not None:
+        text += f", and {units.microseconds(tree.root.host_us)} on the host"
     return text
 
 
@@ -162,8 +175,8 @@ def layers_summary(layers: Layers, remarks: Remarks) -> str:
         return f"{text} {units.counted(len(remarks.at_fault), 'node is', 'nodes are')} at fault, and marked in red."
     if run is None:
         return f"{text} Press Compile to see what each layer costs."
-    if host_us := segments.host_us(run):
-        text += f" The nodes on the host take {units.microseconds(host_us)} more, which no layer includes."
-    if layers.tree.root.time_us is None and run.state is not RunState.RUNNING:
+    if transfer_us := segments.transfer_us(run):
+        text += f" Transfers take {units.microseconds(transfer_us)} more."
+    if layers.tree.root.whole_us is None and run.state is not RunState.RUNNING:
         return f"{text} {facts.why_untimed(run)}"
     return f"{text} Build and tuning are worker time." if layers.tree.root.build_s else text

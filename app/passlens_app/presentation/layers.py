@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from passlens.profile import kernels
+from passlens.profile import kernels, units
 from passlens.profile.attribution import Use, Work, work_of
 from passlens.profile.fates import Became, Fates
-from passlens.profile.layers import NO_LAYER, Layer, LayerTree, layer_tree
+from passlens.profile.layers import NO_LAYER, ON_HOST, Hosted, Layer, LayerTree, layer_tree
 from passlens.profile.model_graph import ModulePath
 from passlens.profile.module_paths import common_path
 from passlens.profile.record import Run
@@ -61,7 +61,7 @@ class Layers:
         layer = self.find(selection.layer)
         if layer is None:
             return selection
-        use = None if layer.shares else self.fates.of(self._first_node(layer).place).use
+        use = None if layer.has_cost else self.fates.of(self._first_node(layer).place).use
         host = use.problem.id if use and use.problem else None
         return selection._replace(problem=next(iter(self.tree.problems_of(layer)), host))
 
@@ -142,6 +142,17 @@ class Layers:
         """Of like blocks, those of all."""
         return [each for member in layer.repeats or (layer,) for each in (member, *member.walk()) if each.node]
 
+    def hosted_in(self, layer: Layer) -> list[Hosted]:
+        """The host segments whose time is its own; of like blocks, those of all."""
+        return [each for each in self.tree.hosted if each.layer in (layer, *layer.repeats)]
+
+    def stands_for(self, layer: Layer) -> list[Layer]:
+        """The layers of the model that a row sums: like blocks, the nodes of host segments, or just itself."""
+        if layer.name != ON_HOST:
+            return list(layer.repeats or [layer])
+        names = {name for each in self.hosted_in(layer) for name in each.segment.nodes}
+        return [leaf for leaf in self.tree.leaves if leaf.node and leaf.nodes and leaf.node.name in names]
+
     def names_of_problem(self, problem_id: str) -> list[str]:
         """The layers that its cost goes to, with like blocks folded."""
         return self._names([owner for owner in self.tree.owners_of_problem(problem_id) if owner.node])
@@ -188,8 +199,10 @@ class Layers:
         """The kernel of a node. A module that costs nothing itself has that of its first node."""
         if layer.path == (NO_LAYER,):
             return "kernels that name no node"
+        if layer.name == ON_HOST:
+            return f"{units.counted(len(self.stands_for(layer)), 'node')}, timed together"
         if not layer.node:
-            return "" if layer.shares else self.where_it_went(self._first_node(layer))
+            return "" if layer.has_cost else self.where_it_went(self._first_node(layer))
         became, use = self.fates.of(layer.place)
         if became is Became.CONSTANT:
             return "computed while compiling"

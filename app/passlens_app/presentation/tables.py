@@ -53,6 +53,10 @@ class Listing:
     items: Sequence[Any]
     printed: int = 0  # how many of the first rows are worth a place in a PDF
 
+    def used_columns(self, items: Sequence[Any]) -> list[Column]:
+        """Those that say something of any of these items."""
+        return [column for column in self.columns if any(map(column.text, items))]
+
 
 def inert(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""

@@ -104,7 +104,7 @@ class _Flow:
         items = listing.items[: listing.printed]
         cut = f" (the first {len(items)} of {len(listing.items):,})" if len(items) < len(listing.items) else ""
         self.heading(listing.title + cut)
-        columns = [column for column in listing.columns if any(map(column.text, items))]
+        columns = listing.used_columns(items)
         titles, rows = [column.title for column in columns], [[c.text(item) for c in columns] for item in items]
         widths = [max(map(font().width, cells)) + 12 for cells in zip(titles, *rows, strict=True)]
         while sum(widths) > self._width:  # the widest give way, and wrap

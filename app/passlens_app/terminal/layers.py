@@ -23,18 +23,19 @@ def print_layers(out: Console, profile: Profile, everything: bool) -> None:
         for alarm in alarms(run, profile.runs):
             out.print(plain(alarm.text, "red"))
         layers = Layers.of(run)
-        if not layers.tree.uses:
+        if not layers.tree.root.has_cost:
             out.print("This run names no kernels, so its layers have no costs.")
             continue
-        if layers.tree.root.time_us is None:
+        if layers.tree.root.whole_us is None:
             out.print(plain(facts.why_untimed(run)))
         out.print(_table(layers, everything))
 
 
 def _table(layers: Layers, everything: bool) -> Table:
     tree = layers.tree
+    times = [">Time", ">Host"] if tree.hosted else [">Time"]
     result = table(
-        f"Layers ({totals(layers)})", "Layer", ">Time", ">Share", "", ">Launches", ">Build", ">Tuning", "Kernel"
+        f"Layers ({totals(layers)})", "Layer", *times, ">Share", "", ">Launches", ">Build", ">Tuning", "Kernel"
     )
     result.caption, result.caption_justify = "Build and tuning are worker time.", "left"
     for depth, entry in outline_rows(layers, tree.root if everything else layers.folded, everything):
@@ -42,7 +43,7 @@ def _table(layers: Layers, everything: bool) -> Table:
         add_row(
             result,
             "  " * depth + entry.name,
-            None if layer.time_us is None else units.microseconds(layer.time_us),
+            *(None if us is None else units.microseconds(us) for us in (layer.time_us, layer.host_us)[: len(times)]),
             units.percent(share),
             bar(share),
             layer.launches or None,

@@ -148,7 +148,8 @@ def _layers(run: Run) -> Iterator[Finding]:
     clauses = []
     if share := tree.share(slowest):
         blocks = f" in {len(slowest.repeats)} like blocks" if len(slowest.repeats) > 1 else ""
-        time = f"{units.percent(share)} of kernel time ({units.microseconds(slowest.time_us)}{blocks})"
+        of = "kernel and host time" if tree.hosted else "kernel time"
+        time = f"{units.percent(share)} of {of} ({units.microseconds(slowest.whole_us)}{blocks})"
         clauses.append(f"The slowest layer is {tree.short_name(slowest)}, with {time}")
     if dearest.build_s:
         name = "it" if clauses and dearest is slowest else tree.short_name(dearest)

@@ -5,16 +5,18 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 from passlens.garbage import no_collections
 from passlens.profile import kernels
 from passlens.profile.attribution import Use, graph_of, uses_of
 from passlens.profile.model_graph import GraphNode, ModelGraph, ModulePath
 from passlens.profile.module_paths import common_path
-from passlens.profile.record import Run, RunState
+from passlens.profile.record import Engine, Run, RunState, Segment
 
 NO_LAYER = "(no layer)"  # has the kernels that name no node of the model
+ON_HOST = "(on the host)"  # in a module, has the host segments of several nodes that lie within it
 _WRAPPER_SHARE = 0.85  # of its parent's nodes
 _KEPT_TREES = 8
 
@@ -31,6 +33,7 @@ class Layer:
     nodes: int = 0  # those that compute when the model runs
     shares: dict[int, float] = field(default_factory=dict)  # of the cost of each kernel use, by the use's number
     time_us: float | None = None
+    host_us: float | None = None  # of the host segments that lie wholly within it. It is no part of `time_us`
     launches: int = 0  # a launch that layers share counts in each
     build_s: float = 0.0  # worker time for all its kernels' candidates
     tuning_s: float = 0.0  # the part of that which eager mode would not have spent
@@ -44,6 +47,15 @@ class Layer:
     def full_name(self) -> str:
         return "/".join(self.path)
 
+    @property
+    def whole_us(self) -> float | None:
+        """In kernels and on the host."""
+        return self.time_us if self.host_us is None else self.host_us + (self.time_us or 0.0)
+
+    @property
+    def has_cost(self) -> bool:
+        return bool(self.shares) or self.host_us is not None
+
     def walk(self) -> Iterator[Layer]:
         """All below it, each before its own children."""
         waiting = self.children[::-1]
@@ -56,8 +68,16 @@ class Layer:
         return [*self.parent.lineage(), self] if self.parent else []
 
 
+class Hosted(NamedTuple):
+    """A timed host segment."""
+
+    number: int  # among the run's segments, from 1
+    segment: Segment
+    layer: Layer  # which has its time
+
+
 class LayerTree:
-    """The top-level layers' times add up to that of all launches."""
+    """The top-level layers' times add up to that of all launches, and their host times to that of the host segments."""
 
     @no_collections()
     def __init__(self, graph: ModelGraph, run: Run | None = None) -> None:
@@ -66,16 +86,19 @@ class LayerTree:
         self.leaves = self._add_nodes()  # by the node's place in the graph
         self.uses = uses_of(run, graph) if run else []
         self.use_times: list[float] = []
+        self.hosted: list[Hosted] = []
         if run:
             self._add_costs(run)
+            self._add_host_times(run)
 
     @property
     def has_modules(self) -> bool:
         return any(self.graph.modules)
 
     def share(self, layer: Layer) -> float | None:
-        """Of the time of all launches."""
-        return layer.time_us / self.root.time_us if layer.time_us and self.root.time_us else None
+        """Of the time of all launches and host segments."""
+        own, total = layer.whole_us, self.root.whole_us
+        return own / total if own and total else None
 
     def short_name(self, layer: Layer) -> str:
         """Its path without the modules that wrap the whole model."""
@@ -126,7 +149,7 @@ class LayerTree:
         for place, node in enumerate(self.graph.nodes):
             module = self._module(self.graph.modules[node.module])
             path = (*module.path, (node.name.rpartition("/")[2] if module.path else node.name.lstrip("/")) or node.name)
-            if path in modules or path in self.by_path or path == (NO_LAYER,):
+            if path in modules or path in self.by_path or path[-1] in (NO_LAYER, ON_HOST):
                 path = (*module.path, f"{path[-1]} #{place}")
             leaf = self.by_path[path] = Layer(path, module, node, place, nodes=0 if node.constant else 1)
             module.children.append(leaf)
@@ -174,6 +197,19 @@ class LayerTree:
                         layer.time_us = (layer.time_us or 0.0) + self.use_times[number] * share
                     layer = layer.parent
 
+    def _add_host_times(self, run: Run) -> None:
+        """A segment is timed as a whole, so its time is not divided among its nodes."""
+        leaves = {leaf.node.name: leaf for leaf in self.leaves if leaf.node and leaf.nodes} if run.segments else {}
+        for number, segment in enumerate(run.segments, 1):
+            if segment.engine is not Engine.ONNX_RUNTIME or segment.time_us is None:
+                continue
+            own = [leaves[name] for name in segment.nodes if name in leaves]
+            around = reduce(common_path, [leaf.path[:-1] for leaf in own] or [()])
+            owner = own[0] if len(own) == 1 else self._module((*around, ON_HOST))
+            self.hosted.append(Hosted(number, segment, owner))
+            for layer in (self.root, *owner.lineage()):
+                layer.host_us = (layer.host_us or 0.0) + segment.time_us
+
 
 _kept: collections.deque[tuple[object, LayerTree]] = collections.deque(maxlen=_KEPT_TREES)
 
@@ -183,6 +219,7 @@ def layer_tree(run: Run) -> LayerTree:
     state = (
         id(run.graph),
         [launch.time_us for launch in run.launches],
+        [segment.time_us for segment in run.segments],
         [(id(problem), len(problem.candidates)) for problem in run.problems],
         # A candidate's cost grows only while the run does, and a finished run may have tens of thousands.
         sum(candidate.cost_s for _, candidate in run.candidates()) if run.state is RunState.RUNNING else None,

@@ -24,12 +24,12 @@ def costliest_layers(tree: LayerTree) -> list[Layer]:
     """The innermost modules with like blocks folded, and the nodes beside modules. They add up to the whole."""
     found, waiting = [], folded(tree).children[::-1]
     while waiting:
-        if (layer := waiting.pop()).shares:
-            if any(child.shares and not child.node for child in layer.children) or layer.path == tree.trunk.path:
+        if (layer := waiting.pop()).has_cost:
+            if any(child.has_cost and not child.node for child in layer.children) or layer.path == tree.trunk.path:
                 waiting += layer.children[::-1]
             else:
                 found.append(layer)
-    return sorted(found, key=lambda layer: (-(layer.time_us or 0), -layer.build_s))
+    return sorted(found, key=lambda layer: (-(layer.whole_us or 0), -layer.build_s))
 
 
 class _Folder:
@@ -48,6 +48,8 @@ class _Folder:
             layer.tuning_s += member.tuning_s
             if member.time_us is not None:
                 layer.time_us = (layer.time_us or 0.0) + member.time_us
+            if member.host_us is not None:
+                layer.host_us = (layer.host_us or 0.0) + member.host_us
             for number, share in member.shares.items():
                 layer.shares[number] = layer.shares.get(number, 0.0) + share
         layer.launches = sum(len(self._tree.uses[number].launches) for number in layer.shares)

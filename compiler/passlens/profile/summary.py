@@ -74,14 +74,14 @@ def _layers(run: Run) -> list[dict[str, Any]]:
     def below(parent: Layer) -> list[dict[str, Any]]:
         return [
             {
-                **_fields(layer, "name time_us launches build_s tuning_s"),
+                **_fields(layer, "name time_us host_us launches build_s tuning_s"),
                 "share": tree.share(layer),
                 "node": layer.node and layer.node.name,
                 "problems": list(tree.problems_of(layer)),
                 "children": below(layer),
             }
             for layer in parent.children
-            if layer.nodes or layer.shares
+            if layer.nodes or layer.has_cost
         ]
 
     return below(tree.root)

@@ -69,7 +69,7 @@ class LayersView(BaseView):
             return
         selection = self.document.selection
         layer = layers.find(selection.layer)
-        marked = list(layer.repeats or [layer]) if layer else layers.tree.owners_of_problem(selection.problem)
+        marked = layers.stands_for(layer) if layer else layers.tree.owners_of_problem(selection.problem)
         self.graph.mark(marked, reveal=layer is not None)
         self.timeline.show_key(*inference.stand_out(layers, selection))
         listed = layer or next(iter(marked), None)
@@ -147,12 +147,13 @@ class LayersView(BaseView):
         if self._layers is None:
             return
         root, is_wide = self._layers.tree.root, self._tables.width() >= _WIDE_TABLE
-        has_costs = bool(root.shares)
+        has_costs = root.has_cost
         shown = {
             "Nodes": not has_costs,
             "Time": root.time_us is not None,
-            "Share": root.time_us is not None,
-            "Launches": root.launches > 0,
+            "Host": root.host_us is not None,
+            "Share": root.whole_us is not None,
+            "Launches": root.launches > 0 and (is_wide or root.host_us is None),
             "Build": root.build_s > 0 and (is_wide or not root.tuning_s),
             "Tuning": root.tuning_s > 0,
             "Kernel": has_costs and is_wide,

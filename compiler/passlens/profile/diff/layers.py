@@ -17,7 +17,7 @@ def layer_changes(base: Run, new: Run) -> list[Change]:
     """Seconds in one inference, of the innermost modules. Like blocks are summed, and listed below their sum."""
     before, after = _tree(base, new), _tree(new, base)
     # If one run's kernels name no nodes, every layer of the other would pass for new.
-    if any(tree.root.time_us is None or not any(use.nodes for use in tree.uses) for tree in (before, after)):
+    if any(tree.root.whole_us is None or not any(use.nodes for use in tree.uses) for tree in (before, after)):
         return []
     return largest_first(list(_below(folded(after), before, after)))
 
@@ -55,28 +55,32 @@ def _below(parent: Layer, before: LayerTree, after: LayerTree) -> Iterator[Chang
         yield change
     for twin in _twins(parent.repeats, before):
         for gone in twin.children:
-            if gone.time_us is not None and gone.path not in after.by_path:
-                yield Change(before.short_name(gone), gone.time_us / 1e6, None, "gone")
+            if gone.whole_us is not None and gone.path not in after.by_path:
+                yield Change(before.short_name(gone), gone.whole_us / 1e6, None, "gone")
 
 
 def _has_time(layer: Layer, before: LayerTree) -> bool:
-    return bool(layer.shares or _twins(layer.repeats or (layer,), before))
+    return bool(layer.has_cost or _twins(layer.repeats or (layer,), before))
 
 
 def _twins(layers: Sequence[Layer], tree: LayerTree) -> list[Layer]:
     """Those of the same paths in the other run that take time there."""
-    return [twin for layer in layers if (twin := tree.by_path.get(layer.path)) and twin.time_us is not None]
+    return [twin for layer in layers if (twin := tree.by_path.get(layer.path)) and twin.whole_us is not None]
 
 
 def _change(layer: Layer, members: Sequence[Layer], before: LayerTree, after: LayerTree) -> Change:
     twins = _twins(members, before)
     launches = sum(len(before.uses[number].launches) for number in {n for twin in twins for n in twin.shares})
     note = units.counted(layer.launches, "launch", "launches")
+    if launches != layer.launches:
+        note = f"{launches:,} → {note}"
+    if layer.host_us is not None:
+        note = f"{note}, and on the host" if launches or layer.launches else "on the host"
     return Change(
         after.short_name(layer),
-        sum(twin.time_us or 0.0 for twin in twins) / 1e6 if twins else None,
-        None if layer.time_us is None else layer.time_us / 1e6,
-        note if launches == layer.launches else f"{launches:,} → {note}",
+        sum(twin.whole_us or 0.0 for twin in twins) / 1e6 if twins else None,
+        None if layer.whole_us is None else layer.whole_us / 1e6,
+        note,
         problem=next(iter(after.problems_of(layer)), None),
         layer=layer.path,
     )
