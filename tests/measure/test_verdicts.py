@@ -10,6 +10,7 @@ from graphs import Model
 from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import open_model
 from passlens.ir.evaluate import evaluate_graph
+from passlens.measure.compare import check_output
 from passlens.measure.example import make_example
 from passlens.measure.verification import verify_outputs, verify_program
 from passlens.options import Precision
@@ -166,3 +167,18 @@ def test_a_part_of_a_nodes_work_is_not_held_against_its_result():
     program = passlens.compile(scaled_mean(2.0)[0], "cpu", "eager")
     assert len(program.profile.runs[0].problems) == 2
     assert "Mul_2" in verify_program(proto, program, None, feeds)[0].divergence.onnx_nodes
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e200, 1e-200])
+def test_a_large_output_is_measured_as_one_though_it_is_taken_in_blocks(scale):
+    expected = np.random.default_rng(0).standard_normal(300_000) * np.linspace(1, 50, 300_000)
+    actual = expected + 1e-4
+    actual[-1] += 0.5
+    typical = np.sqrt(np.mean(expected**2))
+    error, worst = np.linalg.norm(actual - expected) / np.linalg.norm(expected), 0.5001 / (abs(expected[-1]) + typical)
+    actual, expected = (np.append(x * scale, [np.nan, np.inf]) for x in (actual, expected))
+    check = check_output("y", actual, expected, 1e-4)
+    assert "has an element" in check.problem and check.relative_l2 == pytest.approx(error)
+    assert check.worst_element == pytest.approx(worst)
+    actual[-1] = -np.inf
+    assert "in 1 other places" in check_output("y", actual, expected, 1e-4).problem

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from passlens.ir import codes
 from passlens.ir.types import Array, DType
+from passlens.measure.distance import distance, root_mean_square
 from passlens.options import Precision
-from passlens.processes import usable_cores
 from passlens.profile.record import OutputCheck, Verdict, Verification
 
 # On the relative L2 error of an output.
@@ -35,9 +34,7 @@ def verify(
             return OutputCheck(name, False, None, None, limit, "is missing")
         return check_output(name, actual[name], expected[name], limit, quantised)
 
-    # A language model's caches are many outputs, and gigabytes in all.
-    with ThreadPoolExecutor(usable_cores()) as threads:
-        checks = list(threads.map(check, expected))
+    checks = [check(name) for name in expected]
     message = "; ".join(f"'{check.name}' {check.problem}" for check in checks if not check.passed)
     return Verification(Verdict.FAILED if message else Verdict.PASSED, reference, message or None, checks)
 
@@ -47,14 +44,8 @@ def far_elements(actual: Array, expected: Array, limit: float) -> Array:
     if not DType.of(expected.dtype).is_float:
         return np.asarray(actual != expected)
     ours, theirs, share = actual.astype(np.float64), expected.astype(np.float64), WORST_ELEMENT_FACTOR * limit / 2
-    typical = _root_mean_square(theirs[np.isfinite(theirs)])
+    typical = root_mean_square(theirs[np.isfinite(theirs)])
     return np.asarray(~np.isclose(ours, theirs, rtol=share, atol=share * typical, equal_nan=True))
-
-
-def _root_mean_square(values: Array) -> float:
-    """Dividing by the largest value first keeps the squares in range. Zeros are held to an absolute limit."""
-    largest = float(np.abs(values).max(initial=0))
-    return largest * math.sqrt(np.mean((values / largest) ** 2)) if largest else 1.0
 
 
 def check_output(
@@ -70,11 +61,12 @@ def check_output(
             f"is {actual.dtype}{list(actual.shape)}, and the reference's {expected.dtype}{list(expected.shape)}"
         )
     if not DType.of(actual.dtype).is_float:
-        wrong = int(np.count_nonzero(actual != expected))
+        differs = actual != expected
+        wrong = int(np.count_nonzero(differs))
         flips = (
             quantised and actual.dtype.kind in "iu" and actual.itemsize <= 2 and wrong <= math.ceil(limit * actual.size)
         )
-        if flips and np.abs(actual.astype(np.int32) - expected).max(initial=0) <= steps:
+        if flips and np.abs(actual[differs].astype(np.int32) - expected[differs]).max(initial=0) <= steps:
             return OutputCheck(name, True, None, None, limit)
         return (
             failed(f"differs in {wrong} of {actual.size} elements")
@@ -82,26 +74,16 @@ def check_output(
             else OutputCheck(name, True, 0.0, 0.0, limit)
         )
 
-    ours, theirs = actual.astype(np.float64).reshape(-1), expected.astype(np.float64).reshape(-1)
-    finite = np.isfinite(ours) & np.isfinite(theirs)
-    own, other = ours[~finite], theirs[~finite]
-    if misplaced := np.count_nonzero((own != other) & ~(np.isnan(own) & np.isnan(other))):
-        counts = (
-            f"{np.count_nonzero(~np.isfinite(ours))} here, {np.count_nonzero(~np.isfinite(theirs))} in the reference"
-        )
-        return failed(f"has NaN or infinity in {misplaced} other places than the reference ({counts})")
-    if own.size:
-        ours, theirs = ours[finite], theirs[finite]
-    if not (difference := np.abs(ours - theirs)).any():
-        return OutputCheck(name, True, 0.0, 0.0, limit)
-    largest, typical = float(np.abs(theirs).max()) or 1.0, _root_mean_square(theirs)
-    with np.errstate(over="ignore"):
-        error = min(math.sqrt(np.mean((difference / typical) ** 2)), 1e300)
-        worst = min(float((difference / (np.abs(theirs) + typical)).max()), 1e300)
+    apart = distance(actual, expected)
+    if apart.misplaced:
+        own, other = (np.count_nonzero(~np.isfinite(array)) for array in (actual, expected))
+        counts = f"{own} here, {other} in the reference"
+        return failed(f"has NaN or infinity in {apart.misplaced} other places than the reference ({counts})")
+    error, worst = apart.error, apart.worst
     if error > limit:
         return failed(f"has a relative L2 error of {error:.2g}; the limit is {limit:g}", error, worst)
     # One flip moves an element by a whole step of the 255, which can be a tenth of a typical value and more.
-    worst_limit = max(WORST_ELEMENT_FACTOR * limit, largest / typical / 64 if quantised else 0)
+    worst_limit = max(WORST_ELEMENT_FACTOR * limit, (apart.largest or 1.0) / apart.typical / 64 if quantised else 0)
     if quantised and DType.of(actual.dtype).is_coded:  # a float8's step is a share of its value
         worst_limit += 2.0 ** -codes.fraction_bits(DType.of(actual.dtype))
     if worst > worst_limit:
