@@ -7,17 +7,21 @@ The 4-bit forms need the onnx-ir package.
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
+from onnx.external_data_helper import load_external_data_for_tensor, uses_external_data
 from onnxruntime import quantization
 from onnxruntime.quantization import CalibrationMethod, QuantFormat, QuantType
+from onnxruntime.quantization.onnx_model import ONNXModel
 
 _CALIBRATION_BATCH = 2
 _FLOAT8_OPSET = 19
@@ -26,9 +30,9 @@ _FLOAT8_OPSET = 19
 class _Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
     """One batch: normal floats, tokens that every vocabulary has, and masks of ones."""
 
-    def __init__(self, model: Path) -> None:
+    def __init__(self, model: onnx.ModelProto) -> None:
         random, batch = np.random.default_rng(0), {}
-        for port in onnx.load(model, load_external_data=False).graph.input:
+        for port in model.graph.input:
             shape = [dim.dim_value or _CALIBRATION_BATCH for dim in port.type.tensor_type.shape.dim]
             if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
                 batch[port.name] = random.standard_normal(shape, np.float32)
@@ -40,8 +44,16 @@ class _Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._batches, None)
 
 
-def _static(model: Path, out: Path, **settings: Any) -> None:
-    quantization.quantize_static(model, out, _Examples(model), **settings)
+def _static(model: Path, out: Path, opset: int | None = None, **settings: Any) -> None:
+    """Given a path, the tool would work in a file beside it, whose name other forms being made have too."""
+    proto = onnx.load(model)
+    if opset:
+        proto = onnx.version_converter.convert_version(proto, opset)
+    quantization.quantize_static(proto, out, _Examples(proto), **settings)
+
+
+def _dynamic(model: Path, out: Path) -> None:
+    quantization.quantize_dynamic(onnx.load(model), out)
 
 
 def _for_tensorrt(model: Path, out: Path, **settings: Any) -> None:
@@ -52,16 +64,32 @@ def _for_tensorrt(model: Path, out: Path, **settings: Any) -> None:
 
 
 def _float8(model: Path, out: Path) -> None:
-    onnx.save(onnx.version_converter.convert_version(onnx.load(model), _FLOAT8_OPSET), out)
-    kind = QuantType.QFLOAT8E4M3FN
-    _for_tensorrt(out, out, activation_type=kind, weight_type=kind, calibrate_method=CalibrationMethod.Distribution)
+    kind, method = QuantType.QFLOAT8E4M3FN, CalibrationMethod.Distribution
+    with mock.patch.object(ONNXModel, "_check_init", _refuse_float8_nan):
+        _for_tensorrt(model, out, opset=_FLOAT8_OPSET, activation_type=kind, weight_type=kind, calibrate_method=method)
+
+
+def _refuse_float8_nan(_: ONNXModel, tensor: onnx.TensorProto, *stage: str) -> onnx.TensorProto:
+    """The tool's own check, which there is a loop in Python over every byte, and takes most of its time."""
+    if tensor.data_type == tensor.FLOAT8E4M3FN and (np.frombuffer(tensor.raw_data, np.uint8) & 127 == 127).any():
+        raise ValueError(f"The weights '{tensor.name}' hold a NaN.")
+    return tensor
 
 
 def _four_bits(model: Path, out: Path, block_size: int, is_symmetric: bool) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-    quantiser = MatMulNBitsQuantizer(onnx.load(model), block_size=block_size, is_symmetric=is_symmetric)
-    quantiser.process()
+    proto = onnx.load(model, load_external_data=False)
+    quantiser = MatMulNBitsQuantizer(proto, block_size=block_size, is_symmetric=is_symmetric)
+    # The tool passes over Gemm, which a decoder's head is exported as. Published decoders have that in 4 bits too.
+    for node in proto.graph.node:
+        weights = quantiser.model.get_initializer(node.input[1]) if node.op_type == "Gemm" else None
+        if weights and uses_external_data(weights):
+            load_external_data_for_tensor(weights, str(model.parent))
+    quantiser.model.replace_gemm_with_matmul()
+    with contextlib.chdir(model.parent):  # from where the tool maps each of the other weights in its turn
+        quantiser.process()
+    onnx.load_external_data_for_model(proto, str(model.parent))
     quantiser.model.save_model_to_file(str(out), use_external_data_format=True)
 
 
@@ -70,7 +98,7 @@ FORMS: dict[str, Callable[[Path, Path], None]] = {
     "int8-symmetric": partial(_for_tensorrt, per_channel=True),
     "uint8": partial(_static, activation_type=QuantType.QUInt8, per_channel=True),
     "int8-operators": partial(_static, quant_format=QuantFormat.QOperator, activation_type=QuantType.QUInt8),
-    "int8-dynamic": quantization.quantize_dynamic,
+    "int8-dynamic": _dynamic,
     "fp8": _float8,
     "4bit-32": partial(_four_bits, block_size=32, is_symmetric=True),
     "4bit-128-zeros": partial(_four_bits, block_size=128, is_symmetric=False),
