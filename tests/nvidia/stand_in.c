@@ -48,6 +48,14 @@ static int capability(int device) {
 }
 
 CUresult cuDriverGetVersion(int *found) { *found = version(); return CUDA_SUCCESS; }
+
+#define NAME(known) if (status == known) *name = #known
+CUresult cuGetErrorName(CUresult status, const char **name) {
+    *name = NULL;
+    NAME(CUDA_ERROR_NO_DEVICE); NAME(CUDA_ERROR_INVALID_VALUE); NAME(CUDA_ERROR_ILLEGAL_ADDRESS);
+    return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuInit(unsigned flags) { ENTER; return capability(0) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
 CUresult cuDeviceGetCount(int *count) { ENTER; for (*count = 0; capability(*count);) ++*count; return CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { ENTER; *device = ordinal; return CUDA_SUCCESS; }

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from passlens.architecture import Architecture
 from passlens.codegen.cache_folder import CacheFolder
 from passlens.ir.types import DType
-from passlens.profile.record import Outcome, SkipKind
+from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.runtime.binary import Binary, TensorMap
 from passlens.runtime.panels import Panels
 

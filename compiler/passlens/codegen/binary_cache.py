@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from passlens.codegen.artifacts import BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.cache_folder import EntryKind, key_of
-from passlens.profile.record import Outcome, SkipKind
+from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.runtime.binary import Binary
 
 ToolChain = Callable[[Source, BuildOptions, BuildLog], Binary]

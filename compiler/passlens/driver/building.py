@@ -38,7 +38,7 @@ class Services(Struct, frozen=True):
     builders: Builders
     bench: Bench | None
     caches: Caches
-    device: Future[Device | None]
+    open_device: Callable[[], Device | None]
     threads: ThreadPoolExecutor
     background: Sequence[Future[Any]]  # work that must be over before anything is timed, or the compile ends
     layouts: WeightLayouts | None
@@ -62,16 +62,16 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
         tuner, linker = Tuner(problems, setting, services.builders, services.bench), Linker(graph, target.arch)
         # Weights that are the same whichever candidate wins travel while the candidates are built.
         early = [] if back_end_of(target.arch).packs_weights else list(map(linker.weights.of, constants))
-        opening = services.threads.submit(_open_loader, early, services)
+        opening = _Opening(early, services)
 
     try:
         with contextlib.closing(tuner):
-            _tune(tuner, options, services, recorder)
-        if tuner.wants_trials and (loader := opening.result()):
+            _tune(tuner, options, services, opening, recorder)
+        if tuner.wants_trials and (loader := opening.loader()):
             with recorder.span("try_in_model", Stage.BENCHMARK):
                 tuner.try_in_model(linker, loader)
         with recorder.span("select_kernels" if target.compile_only else "load_kernels", Stage.BACK_END):
-            loader = opening.result()
+            loader = opening.loader()
             winners = tuner.select(loader.resources if loader else None)
             recorder.emit(RunUpdated(cache=tuner.warmth))
         with recorder.span("plan_memory", Stage.BACK_END):
@@ -85,19 +85,46 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
         with recorder.span("capture_graph", Stage.BACK_END):
             return ImageProgram(image, recorder.profile, loader)
     except BaseException:
-        with contextlib.suppress(Exception):
-            if loader := opening.result():
-                loader.close()
+        opening.abandon()
         raise
 
 
-def _tune(tuner: Tuner, options: Options, services: Services, recorder: Recorder) -> None:
+class _Opening:
+    """Opens the device and sends it the first weights, beside the compile."""
+
+    def __init__(self, early: Sequence[Weight], services: Services) -> None:
+        self._early, self._services = early, services
+        self._work: Future[Loader | None] | None = None
+
+    def start(self) -> Future[Loader | None]:
+        self._work = self._work or self._services.threads.submit(self._open)
+        return self._work
+
+    def loader(self) -> Loader | None:
+        """There is none for a target that this machine does not have."""
+        return self.start().result()
+
+    def abandon(self) -> None:
+        with contextlib.suppress(Exception):
+            if self._work and (loader := self._work.result()):
+                loader.close()
+
+    def _open(self) -> Loader | None:
+        if (device := self._services.open_device()) is None:
+            return None
+        loader = Loader(device)
+        loader.start_uploads(self._early, self._services.threads)
+        return loader
+
+
+def _tune(tuner: Tuner, options: Options, services: Services, opening: _Opening, recorder: Recorder) -> None:
     budget = None if options.mode is Mode.EAGER else options.tuning_budget
     if services.caches.lasting:
         with recorder.span("read_caches", Stage.BACK_END):
+            opening.start()
             tuner.read_caches()
     with recorder.span("compile_kernels", Stage.BUILD):
-        tuner.build(budget is not None, services.while_waiting)
+        tuner.build(budget is not None, services.while_waiting, opening.start)
         for work in services.background:
             work.result()
     if tuner.is_decided:
@@ -108,14 +135,6 @@ def _tune(tuner: Tuner, options: Options, services: Services, recorder: Recorder
     elif services.bench:
         with recorder.span("benchmark_kernels", Stage.BENCHMARK):
             tuner.benchmark()
-
-
-def _open_loader(early: Sequence[Weight], services: Services) -> Loader | None:
-    if (device := services.device.result()) is None:
-        return None
-    loader = Loader(device)
-    loader.start_uploads(early, services.threads)
-    return loader
 
 
 def _launches(image: LinkedImage, problems: Sequence[KernelProblem]) -> list[Launch]:

@@ -100,7 +100,7 @@ class _Compile:
             import numpy  # noqa: F401
 
             finding = self._beside("find_device", "device", self._find_target)
-            opening = self._threads.submit(self._open_device, finding)
+            opening = self._threads.submit(self._start_device, finding)
             starting = self._threads.submit(self._start_bench, finding)
             recorder.emit(RunUpdated(started=_timestamp(), builders_reused=reused))
             from passlens.driver import building, loading
@@ -121,8 +121,20 @@ class _Compile:
         background: list[Future[Any]] = [opening, starting]
         if bench and back_end.shares_host_cores:
             background.append(self.identity)
+
+        def open_device() -> Device | None:
+            opening.result()
+            return None if target.compile_only else back_end.open_device()
+
         services = building.Services(
-            builders, bench, caches, opening, self._threads, background, self._precedent.layouts, until_building.close
+            builders,
+            bench,
+            caches,
+            open_device,
+            self._threads,
+            background,
+            self._precedent.layouts,
+            until_building.close,
         )
         program: Program
         if graph:
@@ -158,14 +170,12 @@ class _Compile:
             with self._recorder.span("start_device_process", Stage.START_UP, "device process"):
                 self._bench.start()
 
-    def _open_device(self, finding: Future[Target]) -> Device | None:
-        target, caches = finding.result(), self._caches
-        if target.compile_only:
-            return None
-        with self._recorder.span("open_device", Stage.START_UP, "device"):
-            from passlens.platforms import back_end_of
+    def _start_device(self, finding: Future[Target]) -> None:
+        if not (target := finding.result()).compile_only:
+            with self._recorder.span("open_device", Stage.START_UP, "device"):
+                from passlens.platforms import back_end_of
 
-            return back_end_of(target.arch).open_device(caches.binaries(target) if caches.lasting else None)
+                back_end_of(target.arch).start_device(self._caches.binaries(target) if self._caches.lasting else None)
 
     def _beside(self, name: str, lane: str, work: Callable[[], T], stage: Stage = Stage.START_UP) -> Future[T]:
         """Starts work that overlaps the main lane."""

@@ -156,7 +156,7 @@ class _Search:
     def _load(self, fused: _Fused, label: str) -> LoadedImage:
         services = self._services
         with self._recorder.span(f"the model {label}", Stage.BENCHMARK), contextlib.ExitStack() as cleanup:
-            device = services.device.result()
+            device = services.open_device()
             assert device
             loader = cleanup.enter_context(contextlib.closing(Loader(device)))
             self._tune(fused)

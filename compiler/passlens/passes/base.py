@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, field
 
 from passlens.ir.graph import Graph
 from passlens.ir.types import DType
-from passlens.options import Options
+
+if TYPE_CHECKING:
+    from passlens.options import Options
 
 
 class Traits(Struct, frozen=True):

@@ -75,5 +75,9 @@ class BackEnd(ABC):
         except importlib.metadata.PackageNotFoundError:
             return self.tool_package, "missing"
 
+    def start_device(self, cache: BinaryCache | None) -> None:
+        """The part of `open_device` that is worth doing while the model is still being read."""
+        self.open_device(cache)
+
     def open_device(self, cache: BinaryCache | None = None) -> Device:
         return targets.open_device(self.arch)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
-from passlens.codegen.artifacts import BuildLog, BuildOptions, Generated, Source
+from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Generated, Source
 from passlens.ir.ops import FEW_ROWS, Anchor
 from passlens.ir.types import DType
 from passlens.kernels.config import PerfConfig
@@ -15,6 +15,7 @@ from passlens.kernels.spaces.gpu.costs import COSTS, GpuCosts
 from passlens.kernels.spaces.gpu.sort import SortConfig, SortSpace
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
+from passlens.runtime import cuda_driver, targets
 from passlens.runtime.binary import Binary
 
 _FLOAT8 = DType.F8E4M3FN, DType.F8E5M2
@@ -82,6 +83,10 @@ class Nvidia(TritonBackEnd):
             from passlens.codegen.triton import nvidia
 
             nvidia.check_assembler(self.arch)
+
+    def start_device(self, cache: BinaryCache | None) -> None:
+        """Only the context. The bindings' import would take the interpreter's lock from the passes."""
+        cuda_driver.primary_context(targets.ordinal_of(self.arch))
 
     def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
         from passlens.codegen.triton import nvidia

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from cuda.bindings import driver
 
-from passlens.errors import DeviceError, GpuAbsent
+from passlens.errors import DeviceError
 from passlens.ir.types import Array, DType
-from passlens.runtime import dlpack
+from passlens.runtime import cuda_driver, dlpack
 from passlens.runtime.binary import Binary, TensorMap
 from passlens.runtime.device import Device, KernelCall, Replay
 
@@ -23,7 +21,6 @@ _MAP_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16", DType.F32: "FLOAT32"
 # Timing each launch in its place replays the whole model twice for each. Past this many launch-microseconds, or
 # launches, only its neighbours are replayed.
 _IN_PLACE_MICROSECONDS, _IN_PLACE_LAUNCHES = 500_000, 400
-_OLDEST_DRIVER = 12000
 _OVERLAP_IN_GRAPHS = 12030  # before it, a graph cannot hold launches that overlap
 _NEW_ELAPSED_TIME = 12080  # the bindings know only the cuEventElapsedTime that came with it
 
@@ -38,85 +35,20 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-@dataclass(frozen=True)
-class Properties:
-    name: str
-    capability: int
-    multiprocessors: int
-    shared_bytes: int
-    cache_bytes: int
-    memory_bytes: int
-    driver: str
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    """The driver itself, for the calls that the bindings cannot make to an old one."""
-    try:
-        return ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        raise GpuAbsent("the NVIDIA driver (libcuda) is not installed.") from None
-
-
-@functools.cache
-def _driver_version() -> int:
-    """As the driver spells it: 12080 for CUDA 12.8."""
-    version = ctypes.c_int()
-    _library().cuDriverGetVersion(ctypes.byref(version))
-    return version.value
-
-
-def _driver_name() -> str:
-    return f"CUDA {_driver_version() // 1000}.{_driver_version() % 1000 // 10}"
-
-
 def _microseconds_between(start: Any, end: Any) -> float:
-    if _driver_version() >= _NEW_ELAPSED_TIME:
+    if cuda_driver.version() >= _NEW_ELAPSED_TIME:
         return float(_call(driver.cuEventElapsedTime, start, end) * 1000)
     milliseconds, events = ctypes.c_float(), (ctypes.c_void_p(int(event)) for event in (start, end))
-    if status := _library().cuEventElapsedTime(ctypes.byref(milliseconds), *events):
-        raise DeviceError(f"cuEventElapsedTime failed with {driver.CUresult(status).name}.")
+    cuda_driver.call("cuEventElapsedTime", ctypes.byref(milliseconds), *events)
     return milliseconds.value * 1000
-
-
-def properties() -> list[Properties]:
-    """Of each visible GPU. Raises DeviceError where there is none."""
-    if 0 < _driver_version() < _OLDEST_DRIVER:
-        raise DeviceError(f"the driver has {_driver_name()}, and Passlens needs 12.0. Install driver 525 or later.")
-    if _library().cuInit(0) == driver.CUresult.CUDA_ERROR_NO_DEVICE:
-        raise GpuAbsent("cuInit failed with CUDA_ERROR_NO_DEVICE.")
-    _call(driver.cuInit, 0)  # names any other failure
-    if not (count := _call(driver.cuDeviceGetCount)):
-        raise GpuAbsent("the driver sees no device.")
-    return [_properties_of(_call(driver.cuDeviceGet, ordinal)) for ordinal in range(count)]
-
-
-def _properties_of(device: Any) -> Properties:
-    def attribute(name: str) -> int:
-        return int(
-            _call(
-                driver.cuDeviceGetAttribute, getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device
-            )
-        )
-
-    return Properties(
-        _call(driver.cuDeviceGetName, 128, device).split(b"\0")[0].decode(errors="replace").strip(),
-        attribute("COMPUTE_CAPABILITY_MAJOR") * 10 + attribute("COMPUTE_CAPABILITY_MINOR"),
-        attribute("MULTIPROCESSOR_COUNT"),
-        attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
-        attribute("L2_CACHE_SIZE"),
-        int(_call(driver.cuDeviceTotalMem, device)),
-        _driver_name(),
-    )
 
 
 class CudaDevice(Device):
     dlpack_type = dlpack.CUDA
 
     def __init__(self, ordinal: int) -> None:
-        self.ordinal, self.cache_sizes = ordinal, (properties()[ordinal].cache_bytes,)
-        # The primary context is the one that a host program's other libraries use, too.
-        self._context = _call(driver.cuDevicePrimaryCtxRetain, _call(driver.cuDeviceGet, ordinal))
+        self.ordinal, self.cache_sizes = ordinal, (cuda_driver.properties()[ordinal].cache_bytes,)
+        self._context = driver.CUcontext(cuda_driver.primary_context(ordinal))
         self._modules: dict[int, Any] = {}
         self._events: list[Any] = []
         self._lock = threading.RLock()
@@ -202,7 +134,7 @@ class CudaDevice(Device):
         config.blockDimX, config.blockDimY, config.blockDimZ = binary.block, 1, 1
         config.sharedMemBytes, config.hStream = binary.shared_bytes, self.stream
         attributes = []
-        if binary.overlaps_launch and _driver_version() >= _OVERLAP_IN_GRAPHS:
+        if binary.overlaps_launch and cuda_driver.version() >= _OVERLAP_IN_GRAPHS:
             attributes.append(overlap := driver.CUlaunchAttribute())
             overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             overlap.value.programmaticStreamSerializationAllowed = 1

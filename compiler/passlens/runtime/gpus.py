@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
+import importlib.util
 import os
 from dataclasses import dataclass
 
 from passlens.architecture import AMD_GPUS, Architecture, amd_architecture, nvidia_architecture
 from passlens.errors import DeviceError, GpuAbsent, GpuUnusable, TargetError
-from passlens.runtime import hip_library
+from passlens.runtime import cuda_driver, hip_library
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ def may_have_amd() -> bool:
 
 def may_have_nvidia() -> bool:
     try:
-        return bool(ctypes.CDLL("libcuda.so.1"))
-    except OSError:
+        return bool(cuda_driver.library())
+    except GpuAbsent:
         return False
 
 
@@ -61,14 +61,11 @@ def amd_gpus() -> list[Gpu]:
 def nvidia_gpus() -> list[Gpu]:
     """One or more. Raises TargetError."""
     try:
-        from passlens.runtime import cuda
-
-        present = cuda.properties()
-    except ImportError:
-        missing = GpuUnusable if may_have_nvidia() else TargetError
-        raise missing("The cuda target needs cuda-bindings: run `pip install 'cuda-bindings>=13,<14'`.") from None
+        present = cuda_driver.properties()
     except DeviceError as error:
         raise _not_found("NVIDIA", error) from None
+    if not (importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings")):
+        raise GpuUnusable("The cuda target needs cuda-bindings: run `pip install 'cuda-bindings>=13,<14'`.")
     usable = []
     for ordinal, gpu in enumerate(present):
         if known := nvidia_architecture(gpu.capability):

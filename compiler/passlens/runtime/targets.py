@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import dataclasses
 import os
 import platform
@@ -21,12 +20,12 @@ from passlens.architecture import (
     Platform,
     cpu_architecture,
 )
-from passlens.errors import GpuUnusable, TargetError
+from passlens.errors import DeviceError, GpuUnusable, TargetError
 from passlens.processes import usable_cores
-from passlens.profile.record import Hardware
-from passlens.runtime import gpus
+from passlens.runtime import cuda_driver, gpus
 
 if TYPE_CHECKING:
+    from passlens.profile.record import Hardware
     from passlens.runtime.device import Device
 
 NAMES = ("auto", "hip", "cuda", "cpu", "interpreter", *(f"{arch.platform}:{name}" for name, arch in GPUS.items()))
@@ -63,8 +62,8 @@ def needs_triton(name: str) -> bool:
 def start_driver(name: str) -> None:
     """Has NVIDIA's driver start, which takes a while and needs nothing imported. `find_target` reports any failure."""
     if name.partition(":")[0] == Platform.CUDA or (name == "auto" and not gpus.may_have_amd()):
-        with contextlib.suppress(OSError):
-            ctypes.CDLL("libcuda.so.1").cuInit(0)
+        with contextlib.suppress(DeviceError):
+            cuda_driver.call("cuInit", 0)
 
 
 def find_target(name: str, threads: int | None = None) -> Target:
@@ -134,11 +133,11 @@ def _new_device(arch: Architecture, launcher: Callable[[], bytes]) -> Device:
         case Platform.HIP:
             from passlens.runtime.hip import HipDevice
 
-            return HipDevice(_ordinal(arch), arch.infinity_cache_bytes)
+            return HipDevice(ordinal_of(arch), arch.infinity_cache_bytes)
         case Platform.CUDA:
             from passlens.runtime.cuda import CudaDevice
 
-            return CudaDevice(_ordinal(arch))
+            return CudaDevice(ordinal_of(arch))
         case Platform.CPU:
             from passlens.runtime.cpu import CpuDevice
 
@@ -149,7 +148,7 @@ def _new_device(arch: Architecture, launcher: Callable[[], bytes]) -> Device:
             return InterpreterDevice()
 
 
-def _ordinal(arch: Architecture) -> int:
+def ordinal_of(arch: Architecture) -> int:
     """Of the first GPU that has this architecture, which is the one that `find_target` takes."""
     return next(gpu.ordinal for gpu in find_gpus(arch.platform) if gpu.arch == arch)
 
@@ -167,6 +166,8 @@ def _on_cpu(threads: int | None) -> Target:
 
 
 def _host() -> Hardware:
+    from passlens.profile.record import Hardware  # not above: builders import this module, and record nothing
+
     system = f"{platform.system()} {platform.machine()}"
     return Hardware(host_cpu=cpu_name(), host_cores=usable_cores(), system=system)
 

@@ -12,7 +12,7 @@ from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Exe
 from passlens.errors import Error
 from passlens.kernels.description import Kernel
 from passlens.platforms import candidate
-from passlens.profile.record import Outcome
+from passlens.profile.outcomes import Outcome
 
 _MESSAGE_BYTES = 20_000
 

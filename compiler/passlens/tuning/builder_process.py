@@ -14,7 +14,7 @@ from passlens.processes import parent_socket
 
 
 def main() -> None:
-    """Forks a builder for each socket that the parent sends, and answers with its process id."""
+    """Forks a builder for each socket that the parent sends, and writes its process id there."""
     control = parent_socket()
     gc.disable()  # it would take a fifth of the imports' time, for which the first builds wait
     from passlens.tuning.builder_loop import build_until_hung_up
@@ -28,12 +28,12 @@ def main() -> None:
             if (pid := os.fork()) == 0:
                 control.close()
                 try:
+                    os.write(descriptors[0], os.getpid().to_bytes(8, "little"))
                     build_until_hung_up(Connection(descriptors[0]))
                 finally:
                     os._exit(0)
             os.close(descriptors[0])
             children.append(pid)
-            control.sendall(pid.to_bytes(8, "little"))
     # Children are never reaped, so no id here can have passed to another process.
     for pid in children:
         os.kill(pid, signal.SIGKILL)

@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from passlens.kernels.description import Kernel
 
 BUILD_TIMEOUT_S = 120.0
+# A compiler makes and frees small objects by the million. These keep freed ones at hand, and the heap from shrinking.
+_MALLOC_SETTINGS = (
+    "glibc.malloc.tcache_count=20000:glibc.malloc.top_pad=0x1000000:glibc.malloc.mmap_threshold=0x2000000"
+)
 
 
 class Builders:
@@ -52,6 +56,8 @@ class Builders:
                     "PASSLENS_PRELOAD": "triton" if self._preload_triton else "",
                     "OPENBLAS_NUM_THREADS": "1",
                     "TRITON_INTERPRET": "0",
+                    "TRITON_BACKENDS_IN_TREE": "1",  # or it reads the entry points of every installed package
+                    "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _MALLOC_SETTINGS),
                 }
                 self._server = spawn("passlens.tuning.builder_process", environment)
             return self._server[1]
@@ -67,9 +73,10 @@ class Builders:
 
     def fork(self) -> tuple[int, Connection]:
         ours, theirs = socket.socketpair()
-        with self._forking, theirs, contextlib.suppress(OSError):
-            socket.send_fds(control := self.start(), [b"."], [theirs.fileno()])
-            if len(answer := control.recv(8, socket.MSG_WAITALL)) == 8:
+        with contextlib.suppress(OSError):
+            with self._forking, theirs:
+                socket.send_fds(self.start(), [b"."], [theirs.fileno()])
+            if len(answer := ours.recv(8, socket.MSG_WAITALL)) == 8:
                 return int.from_bytes(answer, "little"), Connection(ours.detach())
         ours.close()
         raise ProcessLost("the builders' fork server has ended")

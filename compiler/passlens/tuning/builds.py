@@ -6,6 +6,7 @@ import math
 import time
 
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable
+from passlens.kernels.description import Attention, Elements, Load, Matmul
 from passlens.options import Mode
 from passlens.platforms.candidate import build as build_candidate
 from passlens.profile import units
@@ -14,6 +15,14 @@ from passlens.tuning.builders import Builders
 from passlens.tuning.candidates import Built, Candidates, Setting
 
 _SMALL_ELEMENTS = 1 << 28  # under 2 GiB in any type, so also as a workspace of a wider one
+
+
+def effort(candidates: Candidates) -> tuple[bool, bool, int]:
+    """Orders problems by how long their builds will probably take. Masks in a loop make for the most code."""
+    kernel, core = candidates.problem.kernel, candidates.problem.kernel.core
+    factor = kernel.values[core.a] if isinstance(core, Matmul) else None
+    has_masks = isinstance(core, Attention) or (isinstance(factor, Load) and bool(factor.guard))
+    return has_masks, not isinstance(core, Elements), kernel.work
 
 
 def build(candidates: Candidates, config: str, builders: Builders, deadline: float = math.inf) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 from msgspec import Struct
 
@@ -11,13 +12,14 @@ from passlens.ir.graph import joined_origin
 from passlens.kernels import naming
 from passlens.kernels.problems import KernelProblem
 from passlens.options import Options
+from passlens.platforms import back_end_of
 from passlens.profile.events import CandidateUpdated, ProblemFound
 from passlens.profile.record import Candidate, Outcome, Problem
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import Target
 from passlens.tuning.caches import Caches, Winner
 from passlens.tuning.layouts import WeightLayouts
-from passlens.tuning.plan import plan
+from passlens.tuning.plan import Plan, plan
 
 
 class Setting(Struct, frozen=True):
@@ -46,10 +48,7 @@ class Built(Struct):
 class Candidates:
     def __init__(self, problem: KernelProblem, setting: Setting) -> None:
         self.problem, self.setting, self.recorder = problem, setting, setting.recorder
-        self.plan = plan(problem, setting.target.arch, setting.options)
         self.is_pinned = not setting.options.pins.keys().isdisjoint([problem.id, problem.kernel.family])
-        if setting.layouts and not self.is_pinned:
-            self.plan = setting.layouts.restrict(problem, setting.target.arch, self.plan)
         self.used_cache = self.used_builder = False
         self.reported: dict[str, Candidate] = {}  # all that have an outcome, by config
         self.first_failure: Candidate | None = None
@@ -57,8 +56,17 @@ class Candidates:
         self.recalled: Winner | None = None  # from the tuning cache
         self._usable: dict[str, Built] = {}
         self.recorder.emit(ProblemFound(self._record()))
-        for config, objection in self.plan.pruned.items():
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """Made when it is first needed, so that one problem is built while the next one's configs are ranked."""
+        setting = self.setting
+        planned = plan(self.problem, setting.target.arch, setting.options)
+        if setting.layouts and not self.is_pinned:
+            planned = setting.layouts.restrict(self.problem, setting.target.arch, planned)
+        for config, objection in planned.pruned.items():
             self.report(Candidate(config, Outcome.PRUNED, objection.reason, compile_s=0.0, obstacle=objection.kind))
+        return planned
 
     def in_order(self) -> tuple[str, ...]:
         """The plan's configs, and then its fallbacks."""
@@ -98,6 +106,7 @@ class Candidates:
         problem, kernel = self.problem, self.problem.kernel
         record = Problem(problem.id, problem.name, kernel.family.value, kernel.name, len(problem.nodes))
         record.ops, record.onnx_nodes = naming.op_names(problem.fused), list(joined_origin(problem.nodes))
-        record.flops, record.bytes, record.size_class = kernel.flops, kernel.bytes, self.plan.size_class
+        record.flops, record.bytes = kernel.flops, kernel.bytes
+        record.size_class = back_end_of(self.setting.target.arch).space(kernel).size_class
         record.ir = self.recorder.artifact(problem.text)
         return record

@@ -23,7 +23,6 @@ _NOT_DETERMINISTIC = Objection(SkipKind.NOT_DETERMINISTIC, "it sums atomically, 
 
 
 class Plan(Struct, frozen=True):
-    size_class: str
     heuristic: str  # what eager mode would pick
     configs: Sequence[str]  # to build; the first is used unless another beats it
     pruned: dict[str, Objection]
@@ -46,7 +45,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
                 f"The pin {pin} makes {problem.name} sum atomically, which --deterministic forbids. "
                 "Pin a config that does not split the sum, or leave --deterministic out."
             )
-        return Plan(space.size_class, heuristic, [str(pinned)], {}, [])
+        return Plan(heuristic, [str(pinned)], {}, [])
 
     listed: list[PerfConfig] = []
     if options.mode is not Mode.EAGER:
@@ -70,7 +69,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
         if len(kept) == len(planned) + _FALLBACKS:
             break
         kept.setdefault(space.effect(config), str(config))
-    return Plan(space.size_class, heuristic, planned, pruned, list(kept.values())[len(planned) :], quick)
+    return Plan(heuristic, planned, pruned, list(kept.values())[len(planned) :], quick)
 
 
 def _runners_up(space: AnySpace, ranked: Sequence[PerfConfig]) -> list[PerfConfig]:

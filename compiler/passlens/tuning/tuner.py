@@ -60,12 +60,12 @@ class Tuner:
             if not builds.take_from_cache(candidates):
                 self._builders.start()
 
-    def build(self, first_only: bool, while_waiting: Callable[[], None]) -> None:
+    def build(
+        self, first_only: bool, while_waiting: Callable[[], None], once_planned: Callable[[], object] = lambda: None
+    ) -> None:
         """A GPU is meanwhile benchmarking the problems that are ready; a CPU would be disturbed."""
-        # The longest builds go first, so that no builder is still on one when the others have finished.
-        order = sorted(self._problems, key=lambda candidates: -candidates.problem.kernel.work)
-        wanted = {c: [x for x in c.unbuilt() if not first_only or x == c.plan.configs[0]] for c in order}
-        total, counter = sum(map(len, wanted.values())), itertools.count(1)
+        jobs: dict[Candidates, list[Future[None]]] = {}
+        total, counter = 0, itertools.count(1)
 
         def build_one(candidates: Candidates, config: str) -> None:
             builds.build(candidates, config, self._builders)
@@ -73,7 +73,12 @@ class Tuner:
 
         threads = ThreadPoolExecutor(self._builders.count)
         try:
-            jobs = {c: [threads.submit(build_one, c, config) for config in configs] for c, configs in wanted.items()}
+            # The longest builds go first, so that no builder is still on one when the others have finished.
+            for candidates in sorted(self._problems, key=builds.effort, reverse=True):
+                wanted = [x for x in candidates.unbuilt() if not first_only or x == candidates.plan.configs[0]]
+                total += len(wanted)
+                jobs[candidates] = [threads.submit(build_one, candidates, config) for config in wanted]
+            once_planned()
             # Not at once: it would hold the interpreter's lock against the threads that hand out the first builds.
             wait([future for futures in jobs.values() for future in futures], _HANDING_OUT_S, FIRST_COMPLETED)
             while_waiting()

@@ -14,7 +14,7 @@ from pathlib import Path
 from passlens.codegen.artifacts import BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.cache_folder import EntryKind, key_of
 from passlens.errors import TargetError
-from passlens.profile.record import Outcome
+from passlens.profile.outcomes import Outcome
 from passlens.runtime.binary import Binary
 
 # Without headers or a C library, zig has nothing of its own to build first. The few library calls that remain are

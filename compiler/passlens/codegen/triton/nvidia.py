@@ -16,7 +16,7 @@ from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Sou
 from passlens.codegen.triton.toolchain import Lowering, figure
 from passlens.errors import TargetError
 from passlens.ir.types import DType
-from passlens.profile.record import Outcome, SkipKind
+from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.runtime.binary import Binary
 
 _COMMON_MATH = Path(__file__).with_name("common_math.ll")

@@ -22,7 +22,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, Source
 from passlens.codegen.triton.module import gluon_map_type, load_function, map_type, pointer_type
 from passlens.kernels.spaces.base import shared_memory_excess
-from passlens.profile.record import SkipKind
+from passlens.profile.outcomes import SkipKind
 from passlens.runtime.binary import Binary
 
 # Line tables slow every stage down, and no debugger will open these kernels.

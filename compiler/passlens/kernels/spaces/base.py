@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from passlens.architecture import KIB, Architecture
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Core, Kernel, Matmul
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.outcomes import Objection, SkipKind
 
 CoreT = TypeVar("CoreT", bound=Core)
 ConfigT = TypeVar("ConfigT", bound=PerfConfig)

@@ -13,7 +13,7 @@ from passlens.ir.ops import Operands
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
 from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.outcomes import Objection, SkipKind
 
 
 class CpuCosts(Struct, frozen=True):

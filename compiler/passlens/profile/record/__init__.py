@@ -1,5 +1,6 @@
 """The schema of a profile. None always means "not measured"; all times of a run are seconds on one clock."""
 
+from passlens.profile.outcomes import Objection, Outcome, SkipKind
 from passlens.profile.record.figures import QUIET_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
 from passlens.profile.record.inference import Engine, Launch, Segment
 from passlens.profile.record.run import Profile, Run, RunState
@@ -13,7 +14,7 @@ from passlens.profile.record.spans import (
     Span,
     Stage,
 )
-from passlens.profile.record.tuning import UNNAMED, Candidate, Objection, Outcome, Problem, SkipKind, Trial, Variant
+from passlens.profile.record.tuning import UNNAMED, Candidate, Problem, Trial, Variant
 from passlens.profile.record.verdicts import Divergence, OutputCheck, Verdict, Verification
 
 __all__ = [

@@ -17,7 +17,7 @@ from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
 from passlens.kernels.strided import factor_view
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.outcomes import Objection, SkipKind
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
 _MAX_COPIED = 64  # for each thread; twice as many take ptxas several times as long

@@ -15,7 +15,7 @@ from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
 from passlens.kernels.spaces.gpu.tiles import oversized
 from passlens.kernels.uses import indices_under
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.outcomes import Objection, SkipKind
 
 _VECTOR = 8  # weights that a thread loads at once
 _MAX_STEPS = 64  # they are written out, and so are the rows of each

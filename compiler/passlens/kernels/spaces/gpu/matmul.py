@@ -26,7 +26,7 @@ from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_impossibility
 from passlens.kernels.strided import epilogue_views, factor_view, team_views
 from passlens.kernels.uses import arguments_of, values_under
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.outcomes import Objection, SkipKind
 
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
 _WHOLE_LINE = 128  # bytes

@@ -9,7 +9,7 @@ from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Elements
 from passlens.kernels.spaces.base import Space, launch_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.outcomes import Objection, SkipKind
 
 
 class PointwiseConfig(PerfConfig, frozen=True):

@@ -10,7 +10,7 @@ from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Reduction
 from passlens.kernels.spaces.base import Space, launch_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.outcomes import Objection, SkipKind
 
 _SHORT_SUM = 64
 

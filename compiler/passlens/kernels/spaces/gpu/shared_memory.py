@@ -15,7 +15,7 @@ from passlens.ir.index import Lookup
 from passlens.ir.ops import Operands
 from passlens.kernels.description import Kernel, Load
 from passlens.kernels.spaces.base import shared_memory_excess
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.outcomes import Objection, SkipKind
 
 _VECTOR_ELEMENTS = 8
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passlens.architecture import Architecture
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.outcomes import Objection, SkipKind
 
 MIN_TILE = 16  # the matrix instructions' smallest side
 

@@ -1,0 +1,59 @@
+"""How a candidate can end. Apart from the rest of the record, which builders need not import."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Outcome(StrEnum):
+    """How a candidate ended."""
+
+    MEASURED = "measured"
+    UNMEASURED = "unmeasured"
+    CACHED = "cached"
+    PRUNED = "pruned"
+    COMPILE_ERROR = "compile_error"
+    RESOURCE_LIMIT = "resource_limit"
+    TIMEOUT = "timeout"
+    LAUNCH_ERROR = "launch_error"
+    WRONG_RESULT = "wrong_result"
+    OVER_BUDGET = "over_budget"
+
+    @property
+    def skipped(self) -> bool:
+        return self not in _KEPT
+
+
+_KEPT = (Outcome.MEASURED, Outcome.UNMEASURED, Outcome.CACHED)
+
+
+class SkipKind(StrEnum):
+    """Why a candidate was skipped, as a short label that is the same whatever the numbers."""
+
+    SHARED_MEMORY = "too much shared memory"
+    TENSOR_MEMORY = "too much tensor memory"
+    REGISTERS = "too many registers"
+    CANNOT_LAUNCH = "cannot be launched"
+    TILE_TOO_LARGE = "tile larger than the problem"
+    POOR_FIT = "tile fits the problem poorly"
+    LITTLE_PARALLELISM = "too little parallelism"
+    SPLIT_DOES_NOT_PAY = "split would not pay"
+    DOES_NOT_APPLY = "feature does not apply"
+    DUPLICATE = "same kernel as another"
+    NOT_DETERMINISTIC = "not deterministic"
+    # These say no more than the outcomes of the same names.
+    PRUNED = "pruned"
+    COMPILE_ERROR = "compile error"
+    RESOURCE_LIMIT = "over a resource limit"
+    TIMEOUT = "timed out"
+    LAUNCH_ERROR = "launch error"
+    WRONG_RESULT = "wrong result"
+    OVER_BUDGET = "over the tuning budget"
+
+
+class Objection(NamedTuple):
+    """What speaks against a config."""
+
+    kind: SkipKind
+    reason: str  # with the numbers
