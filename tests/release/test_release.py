@@ -24,6 +24,13 @@ from passlens_app.window.settings import Settings
 
 STORED = Path(__file__).parent / "0.1.0"
 PROFILES = ["finished", "cancelled", "compile-only", "from-a-log"]
+TABLES = {
+    "kernels": "Problem,Kernel,Launches,Time (µs),Share (of 1),Configs,Tuning (s),Gain (µs)",
+    "passes": "Pass,Stage,Wall time (s),Self (s),Worker time (s),Nodes",
+    "candidates": "Problem,Config,Outcome,Time (µs),Noise (µs),Build (s),Registers,Shared (bytes),Spills (bytes)",
+    "skipped": "Problem,Config,Outcome,Cost (s),Reason",
+    "tradeoff": "Mode,Compile (s),Latency (µs),Noise (µs),Verified,Worth it",
+}
 
 
 @pytest.fixture
@@ -70,6 +77,30 @@ def test_every_field_of_a_stored_profile_answers_as_it_did_also_once_saved_again
 def test_the_json_of_a_stored_profile_keeps_its_keys_and_values(name, folder, capsys):
     expected = json.loads(Path(f"{name}.json").read_text())
     assert_holds(printed_json(capsys, "show", f"{name}.passlens"), expected, "json")
+
+
+def test_a_log_reads_as_it_did_and_pairs_with_the_profile_that_was_made_of_it(folder, capsys):
+    (expected,) = json.loads(Path("from-a-log.json").read_text())["runs"]
+    (found,) = printed_json(capsys, "show", "run.log")["runs"]
+    assert found["mode"] == "default" and found["unknown"].keys() >= expected.pop("unknown").keys()
+    del expected["verification"]["message"]  # sentences may improve
+    assert_holds(found, expected, "json")
+    (comparison,) = printed_json(capsys, "diff", "from-a-log.passlens", "run.log")["comparisons"]
+    assert comparison["differences"] == {}
+
+
+@pytest.mark.parametrize("name", ["exhaustive", "max"])
+def test_a_log_is_chosen_by_migraphxs_name_for_its_mode_or_by_ours(name, folder, capsys):
+    Path("long.log").write_text(Path("run.log").read_text().replace("--fp16", "--exhaustive-tune"))
+    found = printed_json(capsys, "diff", "run.log", "long.log", "--base-run", "default", "--run", name)
+    assert found["comparisons"][0]["differences"]["option mode"] == ["default", "exhaustive"]
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_the_columns_of_a_csv_keep_their_places(table, folder):
+    with pytest.raises(SystemExit):
+        cli.main(["report", "finished.passlens", "-o", "table.csv", "--table", table])
+    assert Path("table.csv").read_text(encoding="utf-8").startswith(TABLES[table])
 
 
 def test_the_json_of_a_comparison_keeps_its_keys_and_figures(folder, capsys):

@@ -73,11 +73,11 @@ CANDIDATES = (
     Column("Outcome", lambda tried: ", ".join(marks(tried.candidate)) or outcome_text(tried.candidate.outcome), 16),
     Column("Time", lambda tried: tried.candidate.time_us, 7, units.microseconds),
     Column("Noise", lambda tried: tried.candidate.timing and tried.candidate.timing.noise, 7, units.microseconds),
-    Column("In model", lambda tried: facts.trial(tried.candidate), on_screen=False),
     Column("Build", lambda tried: tried.candidate.compile_s or None, 7, units.seconds),
     Column("Registers", lambda tried: tried.candidate.registers, 8, str),
     Column("Shared", lambda tried: tried.candidate.shared_bytes, 7, units.size),
     Column("Spills", lambda tried: tried.candidate.spill_bytes, 6, units.size),
+    Column("In model", lambda tried: facts.trial(tried.candidate), on_screen=False),
 )
 
 

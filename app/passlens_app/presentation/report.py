@@ -30,6 +30,8 @@ from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
 
 PRINTED_ROWS = 20
+# Scripts read a CSV by position, so the column that is newest stands last.
+_POINTS = sorted((each for each in POINTS if each.title != "Total"), key=lambda each: each.title == "Error")
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         "deployment": _printed(
             _listing("Deployment", CONTENDERS, contender_rows(deployment.around(run, runs, limits)))
         ),
-        "tradeoff": _printed(_listing("Modes", [each for each in POINTS if each.title != "Total"], points)),
+        "tradeoff": _printed(_listing("Modes", _POINTS, points)),
         "segments": _listing("Segments", [each for each in SEGMENTS if each.on_screen], segment_rows(run.segments)),
         "host-nodes": _printed(Listing("Nodes on the host", HOST_NODES, host_nodes(run.segments))),
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),

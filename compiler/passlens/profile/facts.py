@@ -100,7 +100,7 @@ def usual_run(runs: Sequence[Run]) -> Run:
     """The run to show first."""
     whole = [run for run in runs if run.state is RunState.FINISHED] or runs
     return next(
-        (run for run in whole if run.mode == "balanced" and run.options.get("tuning_budget") is None), whole[-1]
+        (run for run in whole if run.effort == "balanced" and run.options.get("tuning_budget") is None), whole[-1]
     )
 
 

@@ -41,7 +41,7 @@ class SkippedView(BaseView):
         if not run.is_own:
             return "No config was skipped."
         tried = units.counted(kernels.candidate_count(run), "candidate")
-        hint = "" if run.mode == "max" else "\nMax mode goes through the whole space, and prunes what cannot win."
+        hint = "" if run.effort == "max" else "\nMax mode goes through the whole space, and prunes what cannot win."
         return f"This {run.label} run skipped none of its {tried}.{hint}"
 
     def show_run(self, run: Run) -> None:

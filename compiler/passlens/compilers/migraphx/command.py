@@ -64,5 +64,5 @@ def _mode(options: Mapping[str, str]) -> tuple[str, str]:
     if options.get(SKIP_BENCHMARKING, "0") != "0":
         return Mode.EAGER.value, f"{SKIP_BENCHMARKING}=1"
     if "exhaustive-tune" in options:
-        return Mode.MAX.value, "--exhaustive-tune"
-    return Mode.BALANCED.value, "its default tuning"
+        return "exhaustive", "--exhaustive-tune"
+    return "default", "its default tuning"

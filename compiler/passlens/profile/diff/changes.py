@@ -97,6 +97,11 @@ def differences(base: Run, new: Run) -> dict[str, tuple[str, str]]:
     names = list(old | now)
     if base.compiler.name != new.compiler.name:  # each has options and packages that mean nothing to the other
         names = [name for name in names if (name in old and name in now) or not name.startswith(("option", "version"))]
+    else:
+        untold = {"input shapes", "compiler setting"} & (old.keys() ^ now.keys())  # as by a profile of 0.1.0
+        names = [name for name in names if name not in untold]
+    if base.effort == new.effort:
+        names.remove("option mode")
     pairs = {name: (old.get(name, "none"), now.get(name, "none")) for name in names}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 

@@ -131,10 +131,10 @@ def _candidates(base: Run, new: Run) -> list[str]:
         return []
     shared = {a.id for a, b in problem_pairs(base, new) if a and b}
     old, now = _list_length(base, shared), _list_length(new, shared)
-    if base.mode != new.mode:
+    if base.effort != new.effort:
         clause = f"{new.mode} mode built {units.counted(after, 'candidate')} where {base.mode} built {before:,}"
     elif old != now and base.options.get("tuning_budget") == new.options.get("tuning_budget"):
-        what = "the search space" if new.mode in ("max", "exhaustive") else "the quick-tune list"
+        what = "the search space" if new.effort == "max" else "the quick-tune list"
         clause = f"{what} {'grew' if now > old else 'shrank'} from {old:,} to {units.counted(now, 'config')}"
     elif before != after:
         clause = f"the candidates built went from {before:,} to {after:,}"

@@ -18,6 +18,8 @@ from passlens.profile.record.tuning import Candidate, Problem, Variant
 from passlens.profile.record.verdicts import Verification
 from passlens.profile.workload import Workload
 
+_EFFORTS = {"default": "balanced", "exhaustive": "max"}  # the modes of a MIGraphX log with no --compile-mode
+
 
 class RunState(StrEnum):
     RUNNING = "running"
@@ -46,7 +48,6 @@ class Run:
     spans: list[Span] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
-    segments: list[Segment] = field(default_factory=list)  # none where the model is compiled whole
     arena_bytes: Count | None = None
     weight_bytes: Count | None = None
     latency: Timing | None = None
@@ -56,6 +57,7 @@ class Run:
     unknown: dict[str, str] = field(default_factory=dict)  # what the source lacks, with what would have recorded it
     title: str | None = None  # of a run that its mode does not tell from others, such as a log's
     command_s: Amount | None = None  # of the whole command, where the source gives it
+    segments: list[Segment] = field(default_factory=list)  # none where the model is compiled whole
     compiler: Compiler = field(default_factory=Compiler)
     shapes: dict[str, list[Count]] | None = None  # of the inputs, as they were bound
     warnings: list[str] = field(default_factory=list)  # those met while it ran; `trust.warnings` has all
@@ -71,6 +73,11 @@ class Run:
     @property
     def origin(self) -> Origin:
         return Origin.LIVE if self.source is None else Origin.LOG
+
+    @property
+    def effort(self) -> str:
+        """The mode by Passlens's name for it, which lines up the runs of different compilers."""
+        return _EFFORTS.get(self.mode, self.mode)
 
     @property
     def is_own(self) -> bool:
