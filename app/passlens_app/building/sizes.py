@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -52,7 +51,7 @@ class SizeBuilder:
         with program:
             if sources_of(recorder.run) != sources_of(run):
                 raise _other_kernels(run)
-            return [dataclasses.replace(size, run=run) for size in program.contents()]
+            return [SizeContents(run, size.contents) for size in program.contents()]
 
     def _compile(self, options: Options, recorder: Recorder, precedent: Precedent) -> Program:
         program = compile_model(self._model, options, recorder, precedent, self._given)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import hashlib
 import itertools
 import math
@@ -30,7 +31,7 @@ OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 
-class ModelFile(Struct):
+class ModelFile(Struct, dict=True):
     proto: onnx.ModelProto  # without its initializers' data, when it came from a file
     path: Path | None = None
     contents: memoryview | None = None
@@ -42,7 +43,7 @@ class ModelFile(Struct):
     def name(self) -> str:
         return self.path.name if self.path else self.proto.graph.name or "model"
 
-    @property
+    @functools.cached_property
     def opset(self) -> int:
         return opset_of(self.proto) or 0
 

@@ -18,8 +18,10 @@ MAX_CONCAT_PARTS = 32
 
 
 def constant(value: Any, dtype: DType | None = None) -> Node:
+    if dtype is None:
+        return Node(ops.Constant(np.asarray(value)))
     with np.errstate(over="ignore"):
-        return Node(ops.Constant(np.asarray(value, dtype.numpy if dtype else None)))
+        return Node(ops.Constant(np.asarray(value, dtype.numpy)))
 
 
 def full(shape: Sequence[int], value: float, dtype: DType) -> Node:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 
 from msgspec import Struct
 
 from passlens.ir.types import DType, Shape, ShapeError, TensorType
+
+_type_of = attrgetter("type")
 
 
 class Op(Struct, frozen=True):
@@ -25,35 +28,30 @@ class Op(Struct, frozen=True):
 class Node:
     """One op applied to other nodes. It stands for its result."""
 
-    __slots__ = ("inputs", "op", "origin", "type")
+    __slots__ = ("dtype", "inputs", "op", "origin", "shape", "type")
 
     def __init__(self, op: Op, inputs: Sequence[Node] = (), origin: tuple[str, ...] | None = None) -> None:
         self.op = op
         self.inputs = tuple(inputs)
-        self.type: TensorType = op.infer(*(operand.type for operand in self.inputs))
+        self.type: TensorType = op.infer(*map(_type_of, self.inputs))
+        self.shape: Shape = self.type.shape
+        self.dtype: DType = self.type.dtype
         self.origin = origin  # names of the ONNX nodes behind it; set when a graph adopts the node
 
     @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
     def rank(self) -> int:
-        return len(self.type.shape)
+        return len(self.shape)
 
-    def with_inputs(self, inputs: Sequence[Node]) -> Node:
+    def with_inputs(self, inputs: Iterable[Node]) -> Node:
         inputs = tuple(inputs)
         if inputs == self.inputs:
             return self
-        if [operand.type for operand in inputs] != [operand.type for operand in self.inputs]:
+        if list(map(_type_of, inputs)) != list(map(_type_of, self.inputs)):
             return Node(self.op, inputs, self.origin)
         # One rewrite gives all later nodes new operands of the same types, so inferring again would be slow.
         node = Node.__new__(Node)
         node.op, node.inputs, node.type, node.origin = self.op, inputs, self.type, self.origin
+        node.shape, node.dtype = self.shape, self.dtype
         return node
 
     def __repr__(self) -> str:
@@ -72,7 +70,7 @@ class Graph(Struct, frozen=True, eq=False, dict=True):
         """For each node, the distinct nodes that read it, in order."""
         users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
         for node in self.nodes:
-            for operand in dict.fromkeys(node.inputs):
+            for operand in dict.fromkeys(node.inputs) if len(node.inputs) > 1 else node.inputs:
                 users[operand].append(node)
         return users
 
@@ -83,6 +81,11 @@ class Graph(Struct, frozen=True, eq=False, dict=True):
     @cached_property
     def results(self) -> frozenset[Node]:
         return frozenset(self.outputs.values())
+
+    @cached_property
+    def kinds(self) -> frozenset[type[Op]]:
+        """The classes of its ops."""
+        return frozenset(map(type, map(attrgetter("op"), self.nodes)))
 
     def sole_user(self, node: Node) -> Node | None:
         """The only reader of a node that is no output."""
@@ -119,7 +122,13 @@ class GraphBuilder:
 
     def adopt(self, root: Node, origin: tuple[str, ...] = ()) -> Node:
         """Adds a node after those of its operands that are new. Nodes that have no origin get this one."""
-        stack, known = [root], self._nodes
+        known = self._nodes
+        if all(map(known.__contains__, root.inputs)):  # as with most nodes that a pass copies
+            if root.origin is None:
+                root.origin = origin
+            known[root] = None
+            return root
+        stack = [root]
         while stack:
             node = stack[-1]
             missing = [operand for operand in node.inputs if operand not in known]

@@ -96,9 +96,10 @@ class Pointwise(Elementwise, frozen=True):
 
     def infer(self, *operands: TensorType) -> TensorType:
         last = operands[-1]
-        data = operands[1:] if self.fn is Fn.WHERE else operands
-        require(all(operand.shape == last.shape for operand in operands), "shapes differ", *operands)
-        require(all(operand.dtype is last.dtype for operand in data), "element types differ", *operands)
+        if operands.count(last) < len(operands):
+            data = operands[1:] if self.fn is Fn.WHERE else operands
+            require(all(operand.shape == last.shape for operand in operands), "shapes differ", *operands)
+            require(all(operand.dtype is last.dtype for operand in data), "element types differ", *operands)
         require(self.fn is not Fn.WHERE or operands[0].dtype is DType.BOOL, "the condition is no bool", operands[0])
         require(self.fn not in _FLOAT_ONLY or last.dtype.is_float, "floating-point operands are needed", last)
         return TensorType(DType.BOOL if self.fn in PREDICATES else last.dtype, last.shape)

@@ -102,7 +102,7 @@ def signed(levels: Node) -> Node:
 
 
 def is_quantised(graph: Graph) -> bool:
-    return any(isinstance(node.op, Quantise | Dequantise | FlipSign) for node in graph.nodes)
+    return any(issubclass(kind, (Quantise, Dequantise, FlipSign)) for kind in graph.kinds)
 
 
 def widens_bytes(node: Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 
@@ -43,6 +44,7 @@ class Reshape(Rearrangement, frozen=True):
         return _regroup(position, shape, self.shape)
 
 
+@functools.lru_cache(maxsize=1024)  # a model's layers repeat their reshapes
 def _regroup(position: Position, old: Shape, new: Shape) -> Position:
     """Regroups only the runs of axes that the reshape really mixes, which keeps the other indices as they are."""
     result: Position = ()

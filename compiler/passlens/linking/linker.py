@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Executable
@@ -15,8 +14,7 @@ from passlens.linking.weights import Weights
 from passlens.runtime.image import Argument, Image, LaunchStep, Port, Temporary
 
 
-@dataclass(frozen=True, eq=False)
-class LinkedImage(Image):
+class LinkedImage(Image, frozen=True, eq=False):
     """An image that still knows its graph, so that it can be run one kernel at a time."""
 
     graph: Graph

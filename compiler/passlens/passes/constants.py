@@ -68,7 +68,7 @@ def _elements_touched(node: Node, values: list[Array]) -> int:
 @rule(Op)
 def drop_empty(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
     """No kernel reads or writes a tensor with no elements."""
-    if not node.inputs or (node.type.size and all(operand.type.size for operand in node.inputs)):
+    if not node.inputs or (0 not in node.shape and all(0 not in operand.shape for operand in node.inputs)):
         return None
     match op:
         case views.Concat(axis) if node.type.size:

@@ -152,7 +152,7 @@ class _Body:
             return self._parameter(node)
         if isinstance(node.op, ops.Get):
             return self._inline(node.inputs[0])[node.op.index]
-        return Node(node.op, [self._copy(operand) for operand in node.inputs], node.origin)
+        return node.with_inputs(map(self._copy, node.inputs))
 
     def _inline(self, fused: Node) -> list[Node]:
         assert isinstance(fused.op, ops.Fused)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -29,7 +30,7 @@ def rule(matches: type[OpT]) -> Callable[[_Apply[OpT]], Rule]:
 class Rewriter:
     def __init__(self, rules: Sequence[Rule], context: Context) -> None:
         self.context = context
-        self._rules = rules
+        self._rules_for = functools.cache(lambda kind: [each for each in rules if issubclass(kind, each.matches)])
         self._builder = GraphBuilder()
         self._uses: dict[Node, int] = {}
 
@@ -38,12 +39,16 @@ class Rewriter:
         return self._uses.get(node, 1) <= 1
 
     def run(self, graph: Graph) -> Graph:
+        if not any(map(self._rules_for, graph.kinds)):
+            return graph
         replaced: dict[Node, Node] = {}
+        uses, users, results, changed = self._uses, graph.users, graph.results, False
         for old in graph.nodes:
-            node = old.with_inputs([replaced[operand] for operand in old.inputs])
+            node = old.with_inputs(map(replaced.__getitem__, old.inputs)) if changed and old.inputs else old
             replaced[old] = new = self._apply_rules(node, old.origin or ())
-            self._uses[new] = self._uses.get(new, 1) - 1 + len(graph.users[old]) + (old in graph.results)
-        if all(new is old for old, new in replaced.items()):
+            uses[new] = uses.get(new, 1) - 1 + len(users[old]) + (old in results)
+            changed = changed or new is not old
+        if not changed:
             return graph
         outputs = {name: replaced[node] for name, node in graph.outputs.items()}
         return self._builder.finish(graph.inputs, outputs).without_dead_nodes()
@@ -56,8 +61,8 @@ class Rewriter:
 
     def _apply_rules(self, node: Node, origin: tuple[str, ...]) -> Node:
         """To a node whose operands are settled."""
-        for candidate in self._rules:
-            if isinstance(node.op, candidate.matches) and (better := candidate.apply(node, node.op, self)):
+        for candidate in self._rules_for(type(node.op)):
+            if better := candidate.apply(node, node.op, self):
                 if (better.dtype, better.shape) != (node.dtype, node.shape):
                     raise ShapeError(f"{candidate.apply.__name__} turned {node} into {better}")
                 self.context.rewrites[candidate.apply.__name__] += 1

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from passlens.architecture import Architecture
 from passlens.ir.types import Array, TensorType
@@ -11,8 +12,7 @@ from passlens.runtime.binary import Binary
 from passlens.runtime.panels import Panels
 
 
-@dataclass(frozen=True, eq=False)
-class Weight:
+class Weight(Struct, frozen=True, eq=False):
     """A constant as kernels read it. Images that hold the same Weight share one copy on the device."""
 
     size: int  # bytes
@@ -22,16 +22,14 @@ class Weight:
     packing: Panels | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Port:
+class Port(Struct, frozen=True, eq=False):
     """An input or an output, and its place in the arena."""
 
     type: TensorType
     offset: int
 
 
-@dataclass(frozen=True)
-class Temporary:
+class Temporary(Struct, frozen=True):
     """A place in the arena that only kernels use."""
 
     offset: int
@@ -40,14 +38,12 @@ class Temporary:
 Argument = Port | Temporary | Weight | int
 
 
-@dataclass(frozen=True)
-class LaunchStep:
+class LaunchStep(Struct, frozen=True):
     binary: Binary
     arguments: tuple[Argument, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class Image:
+class Image(Struct, frozen=True, eq=False):
     """One inference at one set of shapes."""
 
     arch: Architecture

@@ -3,37 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from passlens.ir.types import Array, Shape, TensorType
 from passlens.profile.record import Run, Segment
 from passlens.runtime.image import Image, Weight
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(Struct, frozen=True):
     """What a variant of a segment is compiled for."""
 
     shapes: tuple[Shape, ...]  # of the segment's inputs
     guarded: tuple[tuple[int, ...], ...]  # the values of its guards
 
 
-@dataclass(frozen=True)
-class ImageContents:
+class ImageContents(Struct, frozen=True):
     image: Image
     read_weight: Callable[[Weight], Array]
 
 
-@dataclass(frozen=True)
-class SegmentContents:
+class SegmentContents(Struct, frozen=True):
     record: Segment
     inputs: list[str]
     host_model: bytes | None = None
     variants: Mapping[Fit, Contents] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class SegmentedContents:
+class SegmentedContents(Struct, frozen=True):
     inputs: dict[str, TensorType | None]
     outputs: dict[str, TensorType | None]
     segments: Sequence[SegmentContents]
@@ -42,8 +39,7 @@ class SegmentedContents:
 Contents = ImageContents | SegmentedContents
 
 
-@dataclass(frozen=True)
-class SizeContents:
+class SizeContents(Struct, frozen=True):
     """The program for one set of input shapes, and the record of its compile."""
 
     run: Run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -69,7 +70,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
     def size_class(self) -> str:
         return "across" if self._across else "along"
 
-    @property
+    @functools.cached_property
     def _across(self) -> bool:
         """Whether neighbours in memory are in different rows, as in channels-last pooling."""
         load = self.kernel.main_load
