@@ -5,9 +5,11 @@ import json
 import os
 import platform
 import subprocess
+import sys
 from pathlib import Path
 
 from passlens.codegen.c.toolchain import zig_path
+from passlens.processes import child_environment
 
 
 def build_library(source, vendor, library, *flags):
@@ -21,6 +23,24 @@ def build_library(source, vendor, library, *flags):
     # Without -nostdlib zig would first build a C library. The loading process has one.
     linking = ("-target", f"{machine}-linux-none", "-shared", "-nostdlib", folder / "stand_in.o")
     subprocess.run([zig_path(), "cc", *linking, "-o", library], check=True, env=environment)
+
+
+def scenario_environment(library_folder, log_folder, **variables):
+    """The tests of one stand-in share a binary cache, so that each kernel is built once."""
+    own = {"STAND_IN_LOG": log_folder / "log", "KERNELS": library_folder / "kernels"}
+    return child_environment() | own | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
+
+
+def scenario_runner(script, environment):
+    """Runs a function of the script or of scenarios.py, with further variables, and gives its result."""
+
+    def run(*words, **variables):
+        command = [sys.executable, script, *words]
+        done = subprocess.run(command, env=environment | variables, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return run
 
 
 def calls(folder, kind):

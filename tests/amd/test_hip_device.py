@@ -1,18 +1,16 @@
 """The hip target through the real bindings, against a C stand-in for the HIP library. No kernel runs here."""
 
-import io
 import json
-import os
 import re
 import struct
 import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 
-from passlens.processes import child_environment
-from stand_ins import build_library, calls
+from stand_ins import build_library, calls, scenario_environment, scenario_runner
 
 HERE = Path(__file__).parent
 NOTE_OWNER, METADATA_NOTE = b"AMDGPU\0\0", 32
@@ -30,41 +28,20 @@ def rocm(tmp_path_factory):
 
 @pytest.fixture
 def environment(rocm, tmp_path):
-    """The tests share one binary cache, so that each kernel is built once."""
-    own = {"ROCM_PATH": str(rocm), "STAND_IN_LOG": str(tmp_path / "log"), "KERNELS": str(rocm / "kernels")}
-    return child_environment(own) | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    return scenario_environment(rocm, tmp_path, ROCM_PATH=rocm)
 
 
 @pytest.fixture
 def scenario(environment):
-    def run(*words, **variables):
-        command = [sys.executable, HERE / "hip_scenarios.py", *words]
-        done = subprocess.run(command, env=environment | variables, capture_output=True, text=True, timeout=300)
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
-
-    return run
-
-
-def unpack(stream):
-    """The part of MessagePack that code objects use."""
-    tag = stream.read(1)[0]
-    if tag < 0x80 or tag in (0xC2, 0xC3):
-        return tag if tag < 0x80 else tag == 0xC3
-    widths = {0xCC: 1, 0xCD: 2, 0xCE: 4, 0xD9: 1, 0xDA: 2, 0xDC: 2, 0xDE: 2}
-    number = int.from_bytes(stream.read(widths[tag])) if tag >= 0xC0 else tag & (0x1F if tag >= 0xA0 else 0x0F)
-    if tag < 0x90 or tag == 0xDE:
-        return {unpack(stream): unpack(stream) for _ in range(number)}
-    if tag < 0xA0 or tag == 0xDC:
-        return [unpack(stream) for _ in range(number)]
-    return stream.read(number).decode() if tag < 0xC0 or tag in (0xD9, 0xDA) else number
+    return scenario_runner(HERE / "hip_scenarios.py", environment)
 
 
 def metadata(folder, launch):
     """What the launched code object says of its kernel."""
     code = (folder / f"log.{launch['code']}").read_bytes()
     at = code.index(struct.pack("<I", METADATA_NOTE) + NOTE_OWNER)
-    (kernel,) = unpack(io.BytesIO(code[at + 12 :]))["amdhsa.kernels"]
+    (size,) = struct.unpack_from("<I", code, at - 4)
+    (kernel,) = msgspec.msgpack.decode(code[at + 12 :][:size])["amdhsa.kernels"]
     return kernel
 
 
@@ -90,11 +67,7 @@ def test_launches_agree_with_their_code_objects(scenario, tmp_path, arch):
     sums, count, bits = prefill["arguments"][:3]
     assert (count, bits, prefill["grid"], sums in product["arguments"]) == (40 * 72, 0, [3, 1, 1], True)
     assert product["grid"] == [2 * 3 * 4, 1, 1], "tiles of 32x32, each in four parts"
-    winner = run["winners"][0]
-    assert (product["shared"], metadata(tmp_path, product)[".vgpr_count"]) == (
-        winner["shared_bytes"],
-        winner["registers"],
-    )
+    assert (product["shared"], metadata(tmp_path, product)[".vgpr_count"]) == (run["shared"], run["registers"])
     *_, given, taken = calls(tmp_path, "copy")
     assert (given["to"] in product["arguments"], given["size"], given["kind"]) == (True, 40 * 512 * 4, 1)
     assert (taken["from"] in softmax["arguments"], taken["size"], taken["kind"]) == (True, 40 * 72 * 4, 2)
@@ -129,7 +102,9 @@ def test_every_failure_is_reported_by_name(scenario):
     functions = [name for name in functions if not re.search(elsewhere, name)]
     functions.sort(key=lambda name: name != "hipStreamCreateWithFlags")  # a device is opened once
     special = ["hipGetDevicePropertiesR0600:101", "hipMalloc:2", "hipGraphLaunch:4321", "nothing:1"]
-    *plain, device, memory, unknown, none = scenario("failures", *(f"{name}:700" for name in functions), *special)
+    *plain, device, memory, unknown, none = scenario(
+        "failures", "hip", *(f"{name}:700" for name in functions), *special
+    )
     for name, message in zip(functions, plain, strict=True):
         assert f"{name} failed with hipErrorIllegalAddress" in message
     assert "No AMD GPU was found: hipGetDeviceProperties failed with hipErrorInvalidDevice" in device

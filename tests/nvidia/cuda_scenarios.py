@@ -1,6 +1,5 @@
-"""What the tests do with the CUDA stand-in. A process loads one driver for good, so each runs in its own."""
+"""What the tests do with the CUDA stand-in. See scenarios.py."""
 
-import json
 import os
 import sys
 from pathlib import Path
@@ -10,48 +9,17 @@ from cuda.bindings import driver
 
 import passlens
 from passlens.runtime import dlpack
-from passlens.runtime.targets import find_target, open_device
+from scenarios import compiled, found_targets, main, round_trip
 
-SPLIT = "v1:m=32,n=32,k=32,warps=2,stages=2,split=4"
-TMA = "v1:m=64,n=32,k=64,warps=4,stages=3,tma=1"
-
-
-def compiled(config=SPLIT, precision="fp16", target="auto"):
-    from graphs import Model  # it loads onnx, which `loaded` must do without
-
-    m = Model()
-    proto = m.proto(m.Softmax(m.Relu(m.linear(m.input(40, 512), 512, 72))))
-    return passlens.compile(
-        proto, target, "eager", precision, pins={"matmul": config}, cache=os.environ["KERNELS"]
-    ), m.feeds
-
-
-def inference(*how):
-    program, feeds = compiled(*how)
-    program.run(feeds)
-    program.close()
-    (run,) = program.profile.runs
-    launches = [launch.name for launch in run.launches]
-    return {"target": run.target, "launches": launches, "shared": run.problems[0].winner.shared_bytes}
-
-
-def timing():
-    program, _ = compiled()
-    return program.time(2), program.time_launches(1)
+TMA = {"matmul": "v1:m=64,n=32,k=64,warps=4,stages=3,tma=1"}
 
 
 def memory():
-    device = open_device(find_target("cuda").arch)
-    first, second = device.allocate(16), device.allocate(16)
-    device.upload(first, np.arange(16, dtype=np.uint8))
-    device.fill(first + 4, 255, 8)
-    device.copy(second, first, 16)
-    device.download(second, result := np.zeros(16, np.uint8))
-    return result.tolist(), int(driver.cuCtxGetCurrent()[1])
+    return round_trip("cuda"), int(driver.cuCtxGetCurrent()[1])
 
 
 def saved(path):
-    program, feeds = compiled(TMA, target="cuda:sm_90")
+    program, feeds = compiled(pins=TMA, target="cuda:sm_90")
     program.save(path)
     np.savez(f"{path}.npz", **feeds)
 
@@ -78,7 +46,7 @@ class Lender:
 
 
 def serving():
-    program, feeds = compiled(TMA)
+    program, feeds = compiled(pins=TMA)
     ((name, array),) = feeds.items()
     lender, references, addresses = Lender(array), sys.getrefcount(array), []
     Path(os.environ["STAND_IN_LOG"]).write_text("")
@@ -100,7 +68,7 @@ def serving():
 
 
 def lifetimes():
-    (program, feeds), log = compiled(TMA), Path(os.environ["STAND_IN_LOG"])
+    (program, feeds), log = compiled(pins=TMA), Path(os.environ["STAND_IN_LOG"])
     (result,) = program.run({name: Lender(array) for name, array in feeds.items()}).values()
     taken = dlpack.borrow(result)
     freeing = f'"free", "address": {taken.address}'
@@ -113,7 +81,7 @@ def lifetimes():
 
 
 def awkward_tensors():
-    program, feeds = compiled(TMA)
+    program, feeds = compiled(pins=TMA)
     ((name, array),) = feeds.items()
     messages = []
     for lender in (Lender(array, 1), Lender(array.astype(np.float16)), Lender(np.asfortranarray(array))):
@@ -127,36 +95,12 @@ def awkward_tensors():
     return messages, long.ctypes.data
 
 
-def failures(*wishes):
-    """The message of each failure in turn. The device must still work after each."""
-    messages = []
-    for wish in wishes:
-        os.environ["STAND_IN_FAIL"] = wish
-        try:
-            program, feeds = compiled(target="cuda")
-            program.poison()
-            program.run(feeds)
-            program.time_launches(1)
-            messages.append(None)
-        except passlens.Error as error:
-            messages.append(str(error))
-    return messages
-
-
 def targets(*wishes):
-    found = []
-    for wish in wishes:
-        os.environ["STAND_IN_GPUS"], _, name = wish.partition("=")
-        try:
-            target = find_target(name)
-            found.append([target.name, target.hardware.device == "Stand-in", target.arch.kin, *target.passed_over])
-        except passlens.Error as error:
-            found.append(str(error))
-    return found
+    def describe(target):
+        return [target.name, target.hardware.device == "Stand-in", target.arch.kin, *target.passed_over]
+
+    return found_targets("STAND_IN_GPUS", describe, wishes)
 
 
 if __name__ == "__main__":
-    try:
-        print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
-    except passlens.Error as error:
-        print(json.dumps(str(error)))
+    main(globals())

@@ -86,7 +86,7 @@ def test_every_failure_is_reported_by_name(scenario):
     # A device and its events are made once.
     functions.sort(key=lambda name: name not in ("cuDevicePrimaryCtxRetain", "cuStreamCreate", "cuEventCreate"))
     wishes = [f"{name.replace('Instantiate', 'InstantiateWithFlags')}:700" for name in functions]
-    *plain, memory, none = scenario("failures", *wishes, "cuMemAlloc:2", "nothing:1")
+    *plain, memory, none = scenario("failures", "cuda", *wishes, "cuMemAlloc:2", "nothing:1")
     for name, message in zip(functions, plain, strict=True):
         assert f"{name} failed with CUDA_ERROR_ILLEGAL_ADDRESS" in message
     assert ("3 of 1,024 MiB free" in memory, none) == (True, None)
