@@ -18,6 +18,7 @@ from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Rect
 from passlens_app.presentation.flow_layout import lay_out
 from passlens_app.presentation.inference import inference_timeline
+from passlens_app.presentation.layers import OTHER_NODES
 from passlens_app.presentation.selection import Selection
 from passlens_app.reports import writing
 from passlens_app.window import theme
@@ -249,3 +250,32 @@ def test_any_names_and_edges_give_a_graph_with_a_box_for_each_node(window, name)
         view.table.picked.emit(Selection(layer=leaf.path))
     settle()
     assert len(cards(view)) == len(model.proto.graph.node)
+
+
+def test_many_nodes_without_a_cost_stand_under_one_row_that_opens_for_the_selection(window):
+    view = show(window, layered.run())
+    window.document.select(Selection(layer=(*BLOCK, "Transpose")))
+    block = view.table.model.row_at(view.table.model.index_of(Selection(layer=("encoder", "layer.*"))))
+    assert OTHER_NODES not in [row.item.name for row in block.children]  # three are left as they are
+
+    run = layered.run()
+    run.launches = [launch for launch in run.launches if launch.problem != "mix"]
+    del run.problems[1]
+    view = show(window, run)
+    window.document.select(Selection(layer=(*BLOCK, "Slice")))
+    current = view.table.view.currentIndex()
+    assert (current.data(), current.siblingAtColumn(3).data()) == ("Slice", "fused")
+    assert current.parent().data() == OTHER_NODES
+    assert view.table.view.isExpanded(current.parent())
+    view.table.view.setCurrentIndex(current.parent())
+    assert view.table.view.currentIndex().data() == OTHER_NODES
+    assert "Transpose" in window.details.facts.toPlainText()
+
+
+def test_a_selection_made_with_ctrl_down_replaces_the_one_before(qtbot, window):
+    view = show(window, layered.run())
+    window.document.select(Selection(layer=("head",)))
+    qtbot.keyPress(window, Qt.Key.Key_Control, Qt.KeyboardModifier.ControlModifier)
+    window.document.select(Selection(layer=("encoder",)))
+    qtbot.keyRelease(window, Qt.Key.Key_Control)
+    assert [index.data() for index in view.table.view.selectionModel().selectedRows()] == ["encoder"]

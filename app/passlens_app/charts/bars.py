@@ -41,11 +41,12 @@ class BarsPanel(PlotPanel):
         self._area = QRectF()
         self._first = 0.0  # with the fraction of a row that a touchpad has scrolled
         self._revealed: frozenset[Hashable] = frozenset()
+        self._before_revealing: float | None = None  # the first row then, until the user scrolls
         self.left.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
 
     def load(self, is_update: bool) -> None:
         if not is_update:
-            self._first, self._revealed = 0, frozenset()
+            self._first, self._revealed, self._before_revealing = 0, frozenset(), None
 
     def draw(self, area: QRectF) -> None:
         self._area = area
@@ -81,16 +82,17 @@ class BarsPanel(PlotPanel):
         self._scroll_to(self._first - event.delta() / 40)
 
     def _scroll_to(self, row: float) -> None:
-        self._first = row
+        self._first, self._before_revealing = row, None
         self.draw(self._area)
         self.update()
 
     def _choose(self, room: int) -> list[Bar]:
         bars = self.figure.bars
         if self.selected != self._revealed:
-            self._revealed = self.selected
-            if (at := next((at for at, bar in enumerate(bars) if bar.key in self.selected), None)) is not None:
-                self._first = min(max(self._first, at - room + 1), at)
+            self._revealed, self._before_revealing = self.selected, self._first
+        at = next((at for at, bar in enumerate(bars) if bar.key in self.selected), None)
+        if at is not None and self._before_revealing is not None:  # anew each time, since the room may have grown
+            self._first = min(max(self._before_revealing, at - room + 1), at)
         self._first = max(min(self._first, len(bars) - room), 0)
         first = round(self._first)
         self.aside = f"{first + 1}–{first + room} of {len(bars):,}" if len(bars) > room else ""

@@ -20,7 +20,7 @@ _ZOOM_KEYS, _PAN_KEYS = {"w": 1.25, "s": 0.8}, {"a": -0.15, "d": 0.15}
 
 
 class DiagramPanel(Panel):
-    ASIDE_WIDTH, HINT = 104, "double-click opens"
+    ASIDE_WIDTH, HINT = 116, "double-click opens"
     figure: Diagram
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ from passlens_app.presentation.timeline import block_tip, range_summary
 
 _Mask = NDArray[np.bool_]
 _TALLEST_LANE, _LOWEST_NAMED = 26, 12  # pixels
-_NARROWEST_NAMED, _MOST_NAMED = 44, 80
+_NARROWEST_NAMED, _NARROWEST_CUT, _MOST_NAMED = 22, 44, 120
 _SHORTEST_VIEW = 1e-6  # of the whole
 _STEPS = 1e6  # of the whole, among the hotspots
 _REACH = 2  # pixels, within which the pointer finds a block that it is not on
@@ -189,7 +189,8 @@ class TimelinePanel(PlotPanel):
         for at in np.flatnonzero((widths > _NARROWEST_NAMED) & (bottom - top >= _LOWEST_NAMED))[:_MOST_NAMED]:
             block = self._blocks[at]
             ink = ink_on(self.theme.tone(block.swatch.colour)) if self._prominent[at] else self.theme.faint
-            names.append(Text(font().fitted(block.name, widths[at] - 8), left[at] + 3 * across, middle[at], ink))
+            if (name := font().fitted(block.name, widths[at] - 7)) == block.name or widths[at] > _NARROWEST_CUT:
+                names.append(Text(name, left[at] + 3 * across, middle[at], ink))
         self._names.show(names)
         self._draw_range()
         self.update()

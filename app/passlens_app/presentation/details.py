@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from passlens.profile import facts, kernels, passes, segments, units
 from passlens.profile.attribution import Work, work_of
 from passlens.profile.layers import ON_HOST, Layer
-from passlens.profile.record import Candidate, Problem, Run, Span
+from passlens.profile.record import Candidate, ModelInfo, Problem, Run, Span
 from passlens_app.presentation.configs import marks, outcome_text
 from passlens_app.presentation.kernels import launches_text
 from passlens_app.presentation.layer_rows import Entry, compile_cost, host_part
@@ -41,6 +41,25 @@ def sheet_of(run: Run | None, selection: Selection) -> Sheet:
     if span := next((span for span in run.spans if span.id == selection.span), None):
         return _span_sheet(span)
     return _run_sheet(run)
+
+
+def model_sheet(model: ModelInfo) -> Sheet:
+    """Of one that has no run yet."""
+    outputs = [
+        f"{each.name}: {each.dtype} [{', '.join('?' if dim is None else str(dim) for dim in each.dims or ())}]"
+        for each in model.outputs
+    ]
+    entries: _Entries = [
+        ("Opset", model.opset),
+        ("Outputs", _first_of(outputs)),
+        ("Operators", _counts(model.operators.items())),
+        ("Not compiled", _counts((name, len(nodes)) for name, nodes in model.unsupported.items())),
+    ]
+    return Sheet(model.name, entries)
+
+
+def _counts(operators: Iterable[tuple[str, int]]) -> str:
+    return ", ".join(f"{count:,}\xa0×\xa0{name}" for name, count in operators)
 
 
 def _run_sheet(run: Run) -> Sheet:
@@ -136,7 +155,7 @@ def layer_sheet(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str 
         ("It was", not layer.has_cost and layers.where_it_went(layer)),
         (
             "Each has" if len(layer.repeats) > 1 else "Nodes",
-            ", ".join(f"{count}\xa0×\xa0{name}" for name, count in operators.most_common()),
+            _counts(operators.most_common()),
         ),
         ("Weights", weights and f"{weights:,} in products"),
         *listed[:_MOST_LISTED],
@@ -146,7 +165,7 @@ def layer_sheet(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str 
         entries = [*entries, ("Code of", layers.labels[problem.id])]
     texts = _texts(problem, _usual_candidate(problem)) if problem else {}
     if layer.name == ON_HOST:
-        names = [each.node.name for each in layers.stands_for(layer) if each.node]
+        names = [name for each in layers.hosted_in(layer) for name in each.segment.nodes]
         return Sheet(tree.short_name(layer), entries, f"All {len(names):,} nodes", [("", "\n".join(names))])
     others = listed[_MOST_LISTED:]
     return Sheet(tree.short_name(layer), entries, units.counted(len(others), "more kernel"), others, texts)

@@ -147,6 +147,8 @@ def _launches(run: Run, layers: Layers) -> Iterator[Block]:
 def _kind(layers: Layers, use: Use) -> Swatch:
     if use.problem and use.problem.family == "attention":
         return _ATTENTION
+    if use.problem and use.problem.family == "pointwise":  # also a copy whose cost goes to a product
+        return _KINDS[Work.POINTWISE]
     node = layers.tree.owners(use)[0].node
     return _KINDS.get(work_of(node.operator) if node else Work.VIEW, _KINDS[Work.POINTWISE])
 

@@ -18,7 +18,6 @@ from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.remarks import Remarks
 from passlens_app.presentation.selection import Selection
 
-_STEP = 3  # each colour reaches this many times as far as the one before
 _OUTLINE_MARGIN = 6.0
 _FUSED = Swatch("one kernel", colours.BLUE, Shape.DASHES)
 _FREE = Swatch("none", colours.PLAIN)
@@ -91,7 +90,7 @@ class _Scale:
     def __init__(self, cost: Cost | None, layers: Sequence[Layer]) -> None:
         self._cost = cost
         top = max(map(cost.seconds, layers), default=0.0) if cost else 0.0
-        self._limits = [top / _STEP**step for step in reversed(range(len(colours.HEAT)))]
+        self._limits = [top * (step / len(colours.HEAT)) for step in range(1, len(colours.HEAT) + 1)]
         self.swatches = [
             Swatch(f"≤ {units.seconds(limit)}", colour)
             for limit, colour in zip(self._limits, colours.HEAT, strict=True)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from passlens.profile import facts, segments, units
-from passlens.profile.layers import ON_HOST, Layer
+from passlens.profile.layers import Layer
 from passlens.profile.record import Run, RunState
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import lines_of
@@ -92,14 +92,21 @@ def compile_cost(layer: Layer) -> str:
 def _ink(entry: Entry) -> str:
     if entry.remark:
         return entry.remark.swatch.colour
-    if entry.layer.name == ON_HOST:
-        return colours.VIOLET
     works = entry.layer.has_cost if entry.layers.tree.root.has_cost else entry.layer.nodes
     return "" if works else colours.GREY
 
 
+def _time_or_fate(entry: Entry) -> str:
+    time = entry.layer.time_us
+    return entry.layers.fate_in_a_word(entry.layer) if time is None else units.microseconds(time)
+
+
+def _time_ink(entry: Entry) -> str:
+    return colours.GREY if entry.layer.time_us is None else ""
+
+
 _FIGURES = (
-    Column("Time", lambda entry: entry.layer.time_us, 7, units.microseconds),
+    Column("Time", lambda entry: entry.layer.time_us, 7, units.microseconds, screen=_time_or_fate, colour=_time_ink),
     Column("Host", lambda entry: entry.layer.host_us, 7, units.microseconds),
     Column("Share", lambda entry: entry.share, 6, units.percent, lambda entry: (entry.share or 0, colours.BLUE)),
     Column("Launches", lambda entry: entry.layer.launches or None, 8, str),
@@ -135,24 +142,30 @@ def layer_list(run: Run) -> list[Entry]:
 def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:
     """In the model's order; but among modules, what has no cost comes last."""
 
-    def rows(children: Sequence[Layer]) -> list[Row]:
+    def rows(parent: Layer) -> list[Row]:
+        children = parent.children
         if any(layer.children for layer in children):
-            children = sorted(children, key=comes_last)
+            children = sorted(children, key=layers.comes_last)
+            if others := layers.other_nodes(parent):
+                loose = set(others.children)
+                children = [*(layer for layer in children if layer not in loose), others]
         return [
-            Row(Selection(layer=layer.path), entry(layer), rows(layer.children), words=layers.words_of(layer))
+            Row(
+                Selection(layer=layer.path),
+                entry(layer),
+                rows(layer) if layer.children else [],
+                words=layers.words_of(layer),
+            )
             for layer in children
         ]
-
-    def comes_last(layer: Layer) -> bool:
-        return not layer.has_cost if layers.tree.root.has_cost else layer.node is not None
 
     def entry(layer: Layer) -> Entry:
         if not remarks.by_path:
             return Entry(layers, layer)
-        marked = (remarks.by_path.get(each.path) for each in layer.repeats or (layer,))
+        marked = (remarks.by_path.get(each.path) for each in layers.stands_for(layer))
         return Entry(layers, layer, next(filter(None, marked), None))
 
-    return rows((layers.folded if fold else layers.tree.root).children)
+    return rows(layers.folded if fold else layers.tree.root)
 
 
 def totals(layers: Layers) -> str:
@@ -160,6 +173,8 @@ def totals(layers: Layers) -> str:
     text = units.counted(len(tree.graph.nodes), "node")
     if layers.run and layers.run.graph is None:
         text += " named"
+    if layers.run is None and (constant := len(tree.graph.nodes) - tree.root.nodes):
+        text += f", {constant:,} of them constant"
     if tree.root.launches:
         text += f" in {units.counted(tree.root.launches, 'launch', 'launches')}"
     if tree.root.time_us is not None:

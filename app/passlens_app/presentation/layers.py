@@ -15,7 +15,10 @@ from passlens.profile.record import Run
 from passlens.profile.repeats import folded
 from passlens_app.presentation.selection import Selection
 
+OTHER_NODES = "(other nodes)"
+_MOST_LOOSE = 3  # nodes of no interest beside modules; more are listed under one row
 _MOST_NAMED = 3
+_FATES = {Became.FUSED: "fused", Became.FOLDED: "folded", Became.CONSTANT: "constant"}
 _FIRST_ROWS = 14  # of the tree, and boxes of the graph: modules are opened while they fit in this many
 
 
@@ -48,10 +51,38 @@ class Layers:
         return {each.path: layer for layer in self.folded.walk() for each in (layer, *layer.repeats)}
 
     def find(self, path: ModulePath | None) -> Layer | None:
-        return (self.tree.by_path.get(path) or self._folded_by_path.get(path)) if path else None
+        if not path:
+            return None
+        found = self.tree.by_path.get(path) or self._folded_by_path.get(path)
+        if found is None and path[-1] == OTHER_NODES:
+            parent = self.find(path[:-1]) if len(path) > 1 else self.tree.root
+            return parent and self.other_nodes(parent)
+        return found
+
+    def comes_last(self, layer: Layer) -> bool:
+        """Among modules: what has no cost, or before a compile any node."""
+        return not layer.has_cost if self.tree.root.has_cost else layer.node is not None
+
+    def other_nodes(self, parent: Layer) -> Layer | None:
+        """A row for the nodes that come last beside its modules, where they would push other modules out of sight."""
+        if not any(child.children for child in parent.children):
+            return None
+        loose = [child for child in parent.children if child.node and self.comes_last(child)]
+        if len(loose) <= _MOST_LOOSE:
+            return None
+        return Layer((*parent.path, OTHER_NODES), parent, children=loose, nodes=sum(each.nodes for each in loose))
+
+    def rows_down_to(self, layer: Layer, fold: bool) -> list[ModulePath]:
+        """The paths of the tree's rows, from the top level to the one that shows this layer."""
+        row = self.as_listed(layer, fold)
+        paths = [row.path[:length] for length in range(1, len(row.path) + 1)]
+        others = self.find((*row.path[:-1], OTHER_NODES)) if row.node and self.comes_last(row) else None
+        return [*paths[:-1], others.path, row.path] if others else paths
 
     def as_listed(self, layer: Layer, fold: bool) -> Layer:
         """The layer whose row shows this one."""
+        if layer.name == OTHER_NODES and not layer.node:
+            return layer
         if fold:
             return self._folded_by_path[layer.path]
         return layer.repeats[0] if layer.repeats else layer
@@ -148,6 +179,8 @@ class Layers:
 
     def stands_for(self, layer: Layer) -> list[Layer]:
         """The layers of the model that a row sums: like blocks, the nodes of host segments, or just itself."""
+        if layer.name == OTHER_NODES and not layer.node:
+            return [member for node in layer.children for member in node.repeats or [node]]
         if layer.name != ON_HOST:
             return list(layer.repeats or [layer])
         names = {name for each in self.hosted_in(layer) for name in each.segment.nodes}
@@ -195,14 +228,19 @@ class Layers:
             return self.labels[use.problem.id]
         return self.run.launches[use.launches.start].name if self.run else ""
 
+    def fate_in_a_word(self, layer: Layer) -> str:
+        """Of a node without a cost."""
+        return _FATES.get(self.fates.of(layer.place).became, "") if layer.node else ""
+
     def where_it_went(self, layer: Layer) -> str:
         """The kernel of a node. A module that costs nothing itself has that of its first node."""
         if layer.path == (NO_LAYER,):
             return "kernels that name no node"
         if layer.name == ON_HOST:
-            return f"{units.counted(len(self.stands_for(layer)), 'node')}, timed together"
+            count = sum(len(each.segment.nodes) for each in self.hosted_in(layer))
+            return f"{units.counted(count, 'node')}, timed together"
         if not layer.node:
-            return "" if layer.has_cost else self.where_it_went(self._first_node(layer))
+            return "" if layer.has_cost or layer.name == OTHER_NODES else self.where_it_went(self._first_node(layer))
         became, use = self.fates.of(layer.place)
         if became is Became.CONSTANT:
             return "computed while compiling"

@@ -48,6 +48,7 @@ _BACK_END_STAGES = {
     "cache": "The binary is looked up and stored",
     "other": "Outside the stages, such as in builds that failed",
 }
+_STAGE_ORDER = {name: place for place, name in enumerate(_BACK_END_STAGES)}
 
 
 def stage_swatch(stage: Stage) -> Swatch:
@@ -128,7 +129,7 @@ def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
             f"building {count}",
             _BACK_END_STAGES.get(name, ""),
         )
-        for name, time in seconds.items()
+        for name, time in sorted(seconds.items(), key=lambda entry: _STAGE_ORDER.get(entry[0], 0))
     ]
     title = f"Building {kernels.problem_labels(run)[problem.id]}" if problem else "Building by back-end stage"
     caption = f"The stages of the back end in their order, summed over {count} and all builders."

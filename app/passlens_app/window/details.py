@@ -9,7 +9,7 @@ from PySide6.QtCore import QMimeData, Qt
 from PySide6.QtWidgets import QSplitter, QTabBar, QTextBrowser, QVBoxLayout, QWidget
 
 from passlens.profile.ir_diff import ir_diff
-from passlens_app.presentation.details import layer_sheet, sheet_of
+from passlens_app.presentation.details import layer_sheet, model_sheet, sheet_of
 from passlens_app.window import theme
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.code import CodeView
@@ -56,6 +56,8 @@ class Details(QSplitter):
         layers = document.layers if selection.layer else None
         if layers and (layer := layers.find(selection.layer)):
             sheet = layer_sheet(layers, layer, document.remarks(layers), selection.problem)
+        elif document.model and document.run is None:
+            sheet = model_sheet(document.model)
         else:
             sheet = sheet_of(document.run, selection)
         page = f'<p style="font-weight:600; margin:0 0 4px 2px">{escaped(sheet.title)}</p>{_table(sheet.entries)}'

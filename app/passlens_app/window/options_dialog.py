@@ -41,6 +41,8 @@ class OptionsDialog(QDialog):
         self.commands = QPlainTextEdit(readOnly=True)
         self.commands.setFont(theme.monospace())
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close | QDialogButtonBox.StandardButton.Reset)
+        for button in buttons.buttons():
+            button.setIcon(QIcon())  # the style sheet that takes stock icons away may come later
         buttons.rejected.connect(self.close)
         self.reset_button = buttons.button(QDialogButtonBox.StandardButton.Reset)
         self.reset_button.setAutoDefault(False)  # Enter must not erase what was typed

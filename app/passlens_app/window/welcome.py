@@ -43,7 +43,7 @@ class Welcome(QWidget):
         column.addWidget(label("Compiles an ONNX model, and shows where the compile time went and what it bought."))
         column.addLayout(_row(button, label("or drop files here", faint=True)))
         column.addSpacing(12)
-        column.addLayout(grid)
+        column.addLayout(grid, 1)
         grid.setVerticalSpacing(6)
         for at, (heading, body) in enumerate((("Try it", self.starters), ("Recent", self.recent))):
             grid.addWidget(label(heading, bold=True), 0, at)
@@ -55,8 +55,7 @@ class Welcome(QWidget):
         grid.addWidget(label("This machine", bold=True), 3, 0)
         grid.addWidget(self.devices, 4, 0, 1, 2)
         layout = QVBoxLayout(self)
-        layout.addWidget(page, 0, Qt.AlignmentFlag.AlignHCenter)
-        layout.addStretch()
+        layout.addWidget(page, 1, Qt.AlignmentFlag.AlignHCenter)
         self.refresh()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
@@ -70,12 +69,14 @@ class Welcome(QWidget):
     def refresh(self) -> None:
         faint, self._paths = f'style="color:{theme.current.faint}"', []
 
+        linked = f'style="text-decoration:none; color:{theme.current.link}"'
+
         def fitted(text: str) -> str:
             return escaped(self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, 165))
 
         def link(path: Path, note: str) -> str:
             self._paths.append(path)
-            anchor = f'<a href="{len(self._paths) - 1}" style="text-decoration:none">{fitted(path.name)}</a>'
+            anchor = f'<a href="{len(self._paths) - 1}" {linked}>{fitted(path.name)}</a>'
             return f'<p style="margin:0 0 5px 0">{anchor} &nbsp;<span {faint}>{fitted(note)}</span></p>'
 
         examples = [link(path, "a recorded GPU sweep") for path in resources.examples()]

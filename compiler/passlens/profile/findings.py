@@ -39,10 +39,10 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
     """What went wrong comes first. `runs` are all of the profile's."""
     return [
         *alarms(run, runs),
+        *_layers(run),
         *_modes(run, runs),
         *_compile_time(run),
         *_tuning(run),
-        *_layers(run),
         *_inference(run, runs),
         *_skips(run),
         *(Finding(f"Unknown: {what} ({how}).") for what, how in run.unknown.items()),
@@ -152,7 +152,7 @@ def _layers(run: Run) -> Iterator[Finding]:
         time = f"{units.percent(share)} of {of} ({units.microseconds(slowest.whole_us)}{blocks})"
         clauses.append(f"The slowest layer is {tree.short_name(slowest)}, with {time}")
     if dearest.build_s:
-        name = "it" if clauses and dearest is slowest else tree.short_name(dearest)
+        name = "it also" if clauses and dearest is slowest else tree.short_name(dearest)
         cost = f"{units.percent(dearest.build_s / tree.root.build_s)} of the worker time"
         clauses.append(f"{name if clauses else f'The layer {name}'} cost most to compile, with {cost}")
     if clauses:

@@ -121,9 +121,13 @@ class LayerTree:
 
     @cached_property
     def homes(self) -> dict[int, Use]:
-        """The kernel that computes each node, by its place: the last that it pays for, or else the first to name it."""
-        named = {place: use for use in reversed(self.uses) for place in use.nodes}
-        return named | {place: use for use in self.uses for place in use.shares}
+        """The kernel that computes each node, by its place: the last that it pays for, or else the first to name it.
+
+        A copy that only prepares a product's input names the nodes of the product too, so it counts last.
+        """
+        paid_for = {place: use for use in self.uses for place in use.shares}
+        ranked = sorted(self.uses, key=lambda use: any(paid_for[place] is not use for place in use.shares))
+        return {place: use for use in reversed(ranked) for place in use.nodes} | paid_for
 
     @cached_property
     def trunk(self) -> Layer:

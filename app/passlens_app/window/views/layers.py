@@ -6,7 +6,6 @@ from PySide6.QtCore import QEvent, QObject, Qt
 from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QStackedWidget
 
 from passlens.garbage import no_collections
-from passlens.profile.layers import Layer
 from passlens.profile.record import Run
 from passlens_app.presentation import inference, layer_graph
 from passlens_app.presentation.layer_rows import LAYERS, layer_rows, layers_summary
@@ -73,7 +72,8 @@ class LayersView(BaseView):
         self.graph.mark(marked, reveal=layer is not None)
         self.timeline.show_key(*inference.stand_out(layers, selection))
         listed = layer or next(iter(marked), None)
-        self.table.reveal(self._keys_down_to(layers, listed) if listed else [])
+        paths = layers.rows_down_to(listed, self.fold.isChecked()) if listed else []
+        self.table.reveal([Selection(layer=path) for path in paths])
         self._kernels_action.setEnabled(selection.problem is not None)
         self.until_action.setEnabled(layer is not None and layer.nodes > 0 and self.document.compilable)
 
@@ -160,10 +160,6 @@ class LayersView(BaseView):
             "Operator": not has_costs,
         }
         self.table.hide_columns({title for title, is_shown in shown.items() if not is_shown})
-
-    def _keys_down_to(self, layers: Layers, layer: Layer) -> list[Selection]:
-        row = layers.as_listed(layer, self.fold.isChecked())
-        return [Selection(layer=row.path[:length]) for length in range(1, len(row.path) + 1)]
 
     def _select(self, selection: Selection) -> None:
         self.document.select(self._layers.completed(selection) if self._layers else selection)

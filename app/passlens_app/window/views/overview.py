@@ -7,9 +7,11 @@ from PySide6.QtWidgets import QTextBrowser
 
 from passlens.profile import tradeoff
 from passlens.profile.findings import Finding, findings
+from passlens.profile.layers import layer_tree
 from passlens.profile.record import Run
 from passlens_app.presentation import colours
 from passlens_app.presentation.headline import headline
+from passlens_app.presentation.inference import layer_times
 from passlens_app.presentation.kernels import kernel_times
 from passlens_app.presentation.passes import most_telling, stage_shares
 from passlens_app.presentation.selection import Selection
@@ -30,7 +32,9 @@ class OverviewView(BaseView):
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.tiles, self.stages, self.compile, self.kernels, self.timeline, self.tradeoff = (Chart() for _ in range(6))
+        self.tiles, self.stages, self.compile, self.inference, self.timeline, self.tradeoff = (
+            Chart() for _ in range(6)
+        )
         self.text = QTextBrowser(openLinks=False)
         self.text.document().setDocumentMargin(8)
         self.findings: list[Finding] = []
@@ -39,14 +43,14 @@ class OverviewView(BaseView):
         self.summary.hide()
         for widget in (self.tiles, self.text, self.stages):
             self.body.addWidget(widget)
-        self.body.addWidget(split(Qt.Orientation.Horizontal, self.compile, self.kernels), 4)
+        self.body.addWidget(split(Qt.Orientation.Horizontal, self.compile, self.inference), 4)
         self.body.addWidget(self._more, 5)
         self.text.document().documentLayout().documentSizeChanged.connect(self._fit)
         self.text.anchorClicked.connect(self._follow)
         self.tiles.picked.connect(document.reveal)
         for chart in (self.stages, self.compile, self.timeline):
             chart.picked.connect(lambda key: document.reveal("Passes", key if isinstance(key, Selection) else None))
-        self.kernels.picked.connect(lambda selection: document.reveal("Kernels", selection))
+        self.inference.picked.connect(self._explain)
         self.tradeoff.picked.connect(lambda _: document.reveal("Tradeoff"))
 
     def show_run(self, run: Run) -> None:
@@ -54,7 +58,7 @@ class OverviewView(BaseView):
         self.tiles.show_figure(headline(run))
         self.stages.show_figure(stage_shares(run))
         self.compile.show_figure(most_telling(run))
-        self.kernels.show_figure(kernel_times(run))
+        self.inference.show_figure(layer_times(run) if layer_tree(run).has_modules else kernel_times(run))
         turns.later(self, self._show_more)
         self.findings = findings(run, runs)
         rows = "".join(_row(number, finding) for number, finding in enumerate(self.findings))
@@ -65,8 +69,8 @@ class OverviewView(BaseView):
 
     def show_selection(self, run: Run) -> None:
         selection = self.document.selection
-        for chart in (self.compile, self.kernels, self.timeline):
-            chart.show_key(selection, Selection(problem=selection.problem))
+        for chart in (self.compile, self.inference, self.timeline):
+            chart.show_key(selection, Selection(problem=selection.problem), Selection(layer=selection.layer))
 
     def resizeEvent(self, event: object) -> None:
         is_roomy = self.height() >= _ROOMY
@@ -83,6 +87,12 @@ class OverviewView(BaseView):
 
     def _fit(self) -> None:
         self.text.setFixedHeight(min(round(self.text.document().size().height()) + 4, max(self.height() * 2 // 5, 60)))
+
+    def _explain(self, selection: Selection) -> None:
+        if selection.layer and (layers := self.document.layers):
+            self.document.reveal("Layers", layers.completed(selection))
+        else:
+            self.document.reveal("Kernels", selection)
 
     def _follow(self, link: QUrl) -> None:
         finding = self.findings[int(link.toString())]

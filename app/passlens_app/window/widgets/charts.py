@@ -76,9 +76,8 @@ class Chart(FigureWidget):
         return bool(super().viewportEvent(event))
 
     def enterEvent(self, event: QEnterEvent) -> None:
-        """A chart that has keys takes them while it is under the pointer, unless the user is typing."""
-        focused = QApplication.focusWidget()
-        if self.panel.HINT and not (isinstance(focused, QLineEdit) and focused.isModified()):
+        """A chart that has keys takes them while it is under the pointer, unless a field waits for text."""
+        if self.panel.HINT and not isinstance(QApplication.focusWidget(), QLineEdit):
             self.setFocus()
         self.panel.hovered = True
         self.panel.update()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 
-from PySide6.QtCore import QEvent, QModelIndex, QObject, QRectF, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QItemSelectionModel, QModelIndex, QObject, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QKeySequence, QPainter, QPalette
 from PySide6.QtWidgets import (
     QAbstractItemView,
@@ -28,9 +28,10 @@ from passlens_app.window.widgets.table_model import AnyIndex, TableModel
 
 _BAR_OPACITY = 0.35
 _SAMPLED_ROWS = 40  # by whose texts the columns share the width
-_PADDING = 14
+_PADDING, _INDENT = 14, 12
 _MOST_OPENED_ROWS = 70  # by a filter; more would be slow, and out of sight
 _CELL, _HAS_TEXT = QStyle.ControlElement.CE_ItemViewItem, QStyleOptionViewItem.ViewItemFeature.HasDisplay
+_ONLY_THIS_ROW = QItemSelectionModel.SelectionFlag.ClearAndSelect | QItemSelectionModel.SelectionFlag.Rows
 _TEXT_ROLES = QPalette.ColorRole.Text, QPalette.ColorRole.HighlightedText
 
 
@@ -52,6 +53,8 @@ class _CostBars(QStyledItemDelegate):
         if own := column.colour and column.colour(item):
             for role in _TEXT_ROLES:
                 option.palette.setColor(role, QColor(theme.current.tone(own)))
+        if index.column() in model.indented:
+            option.rect = option.rect.adjusted(_INDENT, 0, 0, 0)
         self._view.style().drawControl(_CELL, option, painter, self._view)
         if bar := column.bar and column.bar(item):
             area, colour = QRectF(option.rect).adjusted(2, 3, -2, -3), QColor(theme.current.tone(bar[1]))
@@ -163,7 +166,8 @@ class Table(QWidget):
         header.setSortIndicatorClearable(True)
         view.setSortingEnabled(True)
         for number, column in enumerate(self.model.columns):
-            header.resizeSection(number, column.width * view.fontMetrics().horizontalAdvance("0") + _PADDING)
+            width = column.width * view.fontMetrics().horizontalAdvance("0")
+            header.resizeSection(number, width + self._padding(number))
         view.viewport().installEventFilter(self)
         view.clicked.connect(self._moved)  # also on the row that is current already
         view.selectionModel().currentRowChanged.connect(self._moved)
@@ -171,6 +175,9 @@ class Table(QWidget):
         copy.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
         view.addAction("Save Table as CSV…", self.save_csv)
         view.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+
+    def _padding(self, column: int) -> int:
+        return _PADDING + (_INDENT if column in self.model.indented else 0)
 
     def _measure_columns(self, rows: Sequence[Row]) -> None:
         """In a flat table, a column that has nothing to say for any row gives up its room."""
@@ -182,7 +189,7 @@ class Table(QWidget):
             self._header.setSectionHidden(number, idle)
             if not column.width and not idle:
                 texts = [column.title, *((column.screen or column.text)(row.item) for row in rows[:_SAMPLED_ROWS])]
-                wishes[number] = max(map(metrics.horizontalAdvance, texts)) + _PADDING + 4
+                wishes[number] = max(map(metrics.horizontalAdvance, texts)) + self._padding(number) + 4
         self._wishes = wishes
         self._share_width()
 
@@ -211,7 +218,8 @@ class Table(QWidget):
                 self.model.fetchMore(index)
                 self.view.expand(index)
         self.view.setAutoScroll(False)
-        self.view.setCurrentIndex(self.model.index_of(self.current))
+        # The view's own method would add to the selection while Ctrl is down, as it is after Ctrl+3.
+        self.view.selectionModel().setCurrentIndex(self.model.index_of(self.current), _ONLY_THIS_ROW)
         self.view.setAutoScroll(True)
         self._restoring = False
 

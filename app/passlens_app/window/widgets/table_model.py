@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ _ROOT = QModelIndex()
 # Looked up once, since Qt asks often.
 _ROLE = Qt.ItemDataRole
 _DISPLAY, _TIP, _ALIGNMENT = _ROLE.DisplayRole.value, _ROLE.ToolTipRole.value, _ROLE.TextAlignmentRole.value
+_FIRST_ORDER = _ROLE.InitialSortOrderRole.value
 _FLAGS = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
 
@@ -24,6 +26,8 @@ class TableModel(QAbstractItemModel):
         super().__init__(parent)
         self.columns = [column for column in columns if column.on_screen]
         self.alignments = [_alignment(column) for column in self.columns]
+        # Text would touch the figures in the column before it.
+        self.indented = {at + 1 for at, (a, b) in enumerate(itertools.pairwise(self.columns)) if a.show and not b.show}
         self._worded = [column.value for column in columns if not column.show]
         self._root = Row(None, None)
         self._by_key: dict[Hashable, Row] = {}
@@ -167,7 +171,12 @@ class TableModel(QAbstractItemModel):
             return None
         if role == _ALIGNMENT:
             return self.alignments[section]
-        return self.columns[section].title if role == _DISPLAY else None
+        if role == _FIRST_ORDER:  # of figures, the largest are wanted
+            return (Qt.SortOrder.DescendingOrder if self.columns[section].show else Qt.SortOrder.AscendingOrder).value
+        if role != _DISPLAY:
+            return None
+        title = self.columns[section].title
+        return f"\N{EM SPACE}{title}" if section in self.indented else title
 
     def data(self, index: AnyIndex, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         """Texts alone. The table's delegate takes colours and bars from the columns."""
