@@ -225,7 +225,8 @@ def main():
         figures += [*layers(window, folder, named=True), *layers(window, folder, named=False)]
         figures += compiling(window)
     for name, seconds, target in figures:
-        print(f"{name:40} {seconds * 1000:7.0f} ms   target {target * 1000:5.0f} ms{'   MISSED' * (seconds > target)}")
+        verdict = "   MISSED" if seconds > target else ""
+        print(f"{name:40} {seconds * 1000:7.0f} ms   target {target * 1000:5.0f} ms{verdict}")
     return any(seconds > target for _, seconds, target in figures)
 
 

@@ -20,7 +20,8 @@ def main() -> None:
     run = max(profile.runs, key=kernels.candidate_count)
     window = application.posed_window(writing, profile, run, (1680, 1000), "light")
     window.bar.mode.setValue({"eager": 0, "balanced": 50, "max": 100}[run.mode])
-    gained = max(kernels.kernel_summaries(run), key=lambda row: (row.gain_us or 0) * (row.problem.family == "matmul"))
+    products = [row for row in kernels.kernel_summaries(run) if row.problem.family == "matmul"]
+    gained = max(products, key=lambda row: row.gain_us or 0)
     window.document.reveal("Kernels", Selection(problem=gained.problem.id))
     application.settle()
     PICTURE.parent.mkdir(exist_ok=True)

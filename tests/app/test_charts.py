@@ -15,7 +15,7 @@ from passlens.profile import file
 from passlens.profile.record import MEASURE_LANE, Outcome, Span, Stage
 from passlens_app import resources
 from passlens_app.presentation import colours, passes
-from passlens_app.presentation.figures import Axis, Bar, Bars, Dot, Scatter, Swatch
+from passlens_app.presentation.figures import Axis, Bar, Bars, PlotDot, ScatterPlot, Swatch
 from passlens_app.presentation.report import run_figures
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import range_summary, timeline
@@ -90,8 +90,8 @@ def texts(chart):
 
 def test_a_scatter_plot_zooms_pans_resets_and_keeps_its_zoom_through_an_update(qtbot, show):
     def figure():
-        dots = [Dot(n, 10.0**n, n, BLUE, f"dot {n}", "") for n in range(4)]
-        return Scatter("Dots", Axis("x", log=True), Axis("y"), dots, labelled=1)
+        dots = [PlotDot(n, 10.0**n, n, BLUE, f"dot {n}", "") for n in range(4)]
+        return ScatterPlot("Dots", Axis("x", log=True), Axis("y"), dots, labelled=1)
 
     chart = show(figure())
     box = chart.panel.box

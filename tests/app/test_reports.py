@@ -1,6 +1,7 @@
 """`passlens report`, on the recorded GPU example and on a run with awkward names."""
 
 import csv
+import io
 import json
 import os
 import re
@@ -9,14 +10,19 @@ from xml.etree import ElementTree
 
 import pytest
 from PySide6.QtGui import QImage
+from rich.console import Console
 
 import records
 from passlens.profile import file, kernels
-from passlens.profile.record import Profile
+from passlens.profile.kernels import KernelSummary
+from passlens.profile.record import Profile, Variant
 from passlens_app import resources
 from passlens_app.cli import main
 from passlens_app.files import file_name
 from passlens_app.presentation.configs import short_config
+from passlens_app.presentation.kernels import launches_cell, launches_text
+from passlens_app.presentation.report import run_report
+from passlens_app.terminal.runs import print_profile
 
 EXAMPLE = resources.examples()[0]
 NAME = '=1+1 <script>alert("x")</script> & ../\x07'
@@ -116,3 +122,24 @@ def test_short_configs_tell_persist_from_peel():
     tile = "v1:m=128,n=192,k=64,warps=8,stages=4"
     labels = [short_config(f"{tile},{field}") for field in ("split=2", "tma=2,persist=1", "peel=1")]
     assert labels == [f"m128 n192 k64 w8 s4 {end}" for end in ("split2", "t2 persist1", "peel1")]
+
+
+def test_variants_reach_the_findings_the_terminal_and_a_table():
+    run = records.run(records.problem("a", {"x": 1.0}))
+    run.variants = [
+        Variant("fold_norms", is_added=True, kept=True, before_us=100.0, after_us=96.0),
+        Variant("merge_products", is_added=False, before_us=96.0, after_us=99.0),
+    ]
+    report = run_report(run, [run])
+    sentence = "Max tried 2 variants of the whole model: with fold_norms it is 4.0% faster."
+    assert sentence in [finding.text for finding in report.findings]
+    assert "Variants of the model" in [listing.title for listing in report.listings]
+    out = Console(record=True, width=120, file=io.StringIO())
+    print_profile(out, Profile([run]))
+    assert "without merge_products 96.0 µs 99.0 µs +3.1% left: no faster" in " ".join(out.export_text().split())
+
+
+def test_a_split_sums_launches_are_explained_when_one_clearing_serves_all_uses():
+    row = KernelSummary(records.problem("a", {"v1:split=4": 1.0}, uses=5), "a", 11, None, None)
+    assert launches_cell(row) == "5 × 2 + 1"
+    assert "split sum" in launches_text(row)

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QGraphicsRectItem, QGraphicsSceneWheelEvent
 
 from passlens_app.charts.fonts import LINE, font
 from passlens_app.charts.hotspots import Hotspots
-from passlens_app.charts.marks import Boxes, Text, Texts, Whisker, Whiskers, ink_on
+from passlens_app.charts.marks import Boxes, PlacedText, Texts, Whisker, Whiskers, ink_on
 from passlens_app.charts.panel import Mark, PlotPanel
 from passlens_app.presentation.figures import Bar, Bars, Shares
 
@@ -114,7 +114,7 @@ class BarsPanel(PlotPanel):
                 whiskers.append(Whisker(least, row, bar.value + bar.error - least))
             start = max(bar.value, 0) + bar.error + _CAPTION_GAP * across
             caption = font().fitted(bar.caption, (self.box.viewRect().right() - start) / across)
-            captions.append(Text(caption, start, row, self.theme.text))
+            captions.append(PlacedText(caption, start, row, self.theme.text))
         self._boxes.show(boxes)
         self._captions.show(captions)
         self._whiskers.show(whiskers, 6 * down, self.pen(self.theme.text))
@@ -160,7 +160,7 @@ class SharesPanel(PlotPanel):
             colour, name = self.theme.tone(part.swatch.colour), f"{part.name} · {part.caption}"
             boxes[colour].append((start, max(end - across, start + across), 0, 1))
             if font().width(name) + 10 < part.value / across and self.box.height() >= LINE - 3:
-                names.append(Text(name, start + 5 * across, 0.5, ink_on(colour)))
+                names.append(PlacedText(name, start + 5 * across, 0.5, ink_on(colour)))
         self._boxes.show(boxes)
         self._names.show(names)
         self.hotspots = Hotspots(spots)

@@ -16,7 +16,7 @@ from passlens_app.charts.fonts import font
 from passlens_app.charts.marks import ink_on
 from passlens_app.presentation import colours
 from passlens_app.presentation.colours import Theme
-from passlens_app.presentation.figures import Card, Diagram, Rect, Shape
+from passlens_app.presentation.figures import Card, Diagram, Rect, SwatchShape
 from passlens_app.presentation.graph_layout import HEADER
 
 _LEGIBLE = 0.42  # the zoom below which there is no text
@@ -174,5 +174,5 @@ class CardsItem(_Shapes):
             painter.setPen(QPen(QColor(self._look.theme.base), 1.5))
             painter.setBrush(QColor(self._look.theme.tone(card.remark.colour)))
             painter.drawEllipse(corner, 7, 7)
-            if card.remark.shape is Shape.CROSS:
+            if card.remark.shape is SwatchShape.CROSS:
                 painter.drawLines([QLineF(-3, -3, 3, 3).translated(corner), QLineF(-3, 3, 3, -3).translated(corner)])

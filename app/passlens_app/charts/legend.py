@@ -12,10 +12,10 @@ from PySide6.QtGui import QColor, QPainter, QPen
 from passlens_app.charts.fonts import LINE, SIZE, font
 from passlens_app.charts.marks import line_style
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Shape, Swatch
+from passlens_app.presentation.figures import Swatch, SwatchShape
 
 _GAP, _SPACE = 4, 12  # between a sample and its text, and before the next sample
-_WIDE = (Shape.LINE, Shape.DASHES, Shape.STRIPES)
+_WIDE = (SwatchShape.LINE, SwatchShape.DASHES, SwatchShape.STRIPES)
 
 
 def _sample_width(swatch: Swatch) -> int:
@@ -38,20 +38,20 @@ class _Sample(pg.ItemSample):
         box = QRectF(0, middle - 4.5, width, 9)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         match self._swatch.shape:
-            case Shape.BOX:
+            case SwatchShape.BOX:
                 painter.fillRect(box, colour)
-            case Shape.DOT:
+            case SwatchShape.DOT:
                 painter.setPen(Qt.PenStyle.NoPen)
                 painter.setBrush(colour)
                 painter.drawEllipse(box)
-            case Shape.LINE | Shape.DASHES:
+            case SwatchShape.LINE | SwatchShape.DASHES:
                 painter.setPen(QPen(colour, 1.5, line_style(self._swatch)))
                 painter.drawLine(QPointF(0, middle), QPointF(width, middle))
-            case Shape.CROSS:
+            case SwatchShape.CROSS:
                 box.adjust(1, 1, -1, -1)
                 painter.setPen(QPen(colour, 2))
                 painter.drawLines([QLineF(box.topLeft(), box.bottomRight()), QLineF(box.topRight(), box.bottomLeft())])
-            case Shape.STRIPES:
+            case SwatchShape.STRIPES:
                 box.setWidth(width / len(colours.PROBLEMS))
                 for number, stripe in enumerate(colours.PROBLEMS):
                     painter.fillRect(box.translated(number * box.width(), 0), QColor(stripe))

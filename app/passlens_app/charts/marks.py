@@ -13,11 +13,11 @@ from PySide6.QtGui import QColor, QPen
 
 from passlens_app.charts.fonts import font, printable
 from passlens_app.presentation.colours import LIGHT
-from passlens_app.presentation.figures import Shape, Swatch
+from passlens_app.presentation.figures import Swatch, SwatchShape
 
 
 def line_style(swatch: Swatch) -> Qt.PenStyle:
-    return Qt.PenStyle.DashLine if swatch.shape is Shape.DASHES else Qt.PenStyle.SolidLine
+    return Qt.PenStyle.DashLine if swatch.shape is SwatchShape.DASHES else Qt.PenStyle.SolidLine
 
 
 def ink_on(colour: str) -> str:
@@ -46,7 +46,7 @@ class Boxes:
                 item.setOpts(x0=rows[:, 0], x1=rows[:, 1], y0=rows[:, 2], y1=rows[:, 3])
 
 
-class Text(NamedTuple):
+class PlacedText(NamedTuple):
     """One line, which starts at x and has its middle at y."""
 
     text: str
@@ -61,9 +61,9 @@ class Texts:
     def __init__(self, box: pg.ViewBox) -> None:
         self._box = box
         self._items: list[pg.TextItem] = []
-        self._shown: list[Text] = []
+        self._shown: list[PlacedText] = []
 
-    def show(self, texts: Sequence[Text]) -> None:
+    def show(self, texts: Sequence[PlacedText]) -> None:
         while len(self._items) < len(texts):
             self._items.append(item := pg.TextItem(anchor=(0, 0.5)))
             item.textItem.document().setDocumentMargin(0)

@@ -10,10 +10,10 @@ import pyqtgraph as pg
 from PySide6.QtCore import QLineF, QPointF, QRectF
 
 from passlens_app.charts.fonts import LINE, font
-from passlens_app.charts.marks import Text, Texts, Whisker, Whiskers, line_style
+from passlens_app.charts.marks import PlacedText, Texts, Whisker, Whiskers, line_style
 from passlens_app.charts.panel import Mark, PlotPanel
 from passlens_app.charts.placement import leader, place_labels
-from passlens_app.presentation.figures import Axis, Dot, Scatter
+from passlens_app.presentation.figures import Axis, PlotDot, ScatterPlot
 
 _Range = tuple[float, float]
 _FARTHEST, _CLOSEST = 2, 1e-4  # how far the view may stray from the marks and close in on them, in whole views
@@ -51,7 +51,7 @@ def _inside(line: QLineF, view: QRectF) -> QLineF | None:
 
 
 class ScatterPanel(PlotPanel):
-    figure: Scatter
+    figure: ScatterPlot
 
     def __init__(self) -> None:
         super().__init__()
@@ -165,7 +165,7 @@ class ScatterPanel(PlotPanel):
         self._level.show(level, 6 * down, self.pen(self.theme.text))
         return stems
 
-    def _labelled(self) -> Sequence[Dot]:
+    def _labelled(self) -> Sequence[PlotDot]:
         figure = self.figure
         if figure.labelled is None:
             return figure.dots
@@ -176,7 +176,7 @@ class ScatterPanel(PlotPanel):
         to_pixels, plot = self.box.childGroup.transform(), self.box.rect()
         to_view = to_pixels.inverted()[0]
 
-        def extent(dot: Dot) -> QRectF:
+        def extent(dot: PlotDot) -> QRectF:
             centre, reach = to_pixels.map(self._place(dot.x, dot.y)), dot.radius + 2
             return QRectF(centre.x() - reach, centre.y() - reach, 2 * reach, 2 * reach)
 
@@ -184,12 +184,12 @@ class ScatterPanel(PlotPanel):
         wanted = [(extent(dot), font().width(dot.label) + 2) for dot in dots]
         obstacles = [extent(dot).adjusted(2, 2, -2, -2) for dot in self.figure.dots]
         boxes = place_labels(wanted, obstacles, list(map(to_pixels.map, lines)), plot)
-        texts: list[Text] = []
+        texts: list[PlacedText] = []
         ends: list[QPointF] = []
         for dot, box in zip(dots, boxes, strict=True):
             if box is not None:
                 start = to_view.map(QPointF(box.left(), box.top() + LINE / 2))
-                texts.append(Text(font().fitted(dot.label, box.width()), start.x(), start.y(), self.theme.text))
+                texts.append(PlacedText(font().fitted(dot.label, box.width()), start.x(), start.y(), self.theme.text))
                 if (line := leader(extent(dot), box)) is not None:
                     ends += to_view.map(line.p1()), to_view.map(line.p2())
         self._labels.show(texts)

@@ -14,7 +14,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 from passlens.profile import units
 from passlens_app.charts.fonts import LINE, font
 from passlens_app.charts.hotspots import Hotspots
-from passlens_app.charts.marks import Boxes, Text, Texts, ink_on
+from passlens_app.charts.marks import Boxes, PlacedText, Texts, ink_on
 from passlens_app.charts.panel import Mark, PlotPanel
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Block, Lane, Timeline, time_unit
@@ -190,7 +190,7 @@ class TimelinePanel(PlotPanel):
             block = self._blocks[at]
             ink = ink_on(self.theme.tone(block.swatch.colour)) if self._prominent[at] else self.theme.faint
             if (name := font().fitted(block.name, widths[at] - 7)) == block.name or widths[at] > _NARROWEST_CUT:
-                names.append(Text(name, left[at] + 3 * across, middle[at], ink))
+                names.append(PlacedText(name, left[at] + 3 * across, middle[at], ink))
         self._names.show(names)
         self._draw_range()
         self.update()

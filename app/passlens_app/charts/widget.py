@@ -16,13 +16,13 @@ from passlens_app.charts.scatter import ScatterPanel
 from passlens_app.charts.tiles import TilesPanel
 from passlens_app.charts.timeline import TimelinePanel
 from passlens_app.presentation.colours import LIGHT, Theme
-from passlens_app.presentation.figures import Bars, Diagram, Figure, Scatter, Shares, Tiles, Timeline
+from passlens_app.presentation.figures import Bars, Diagram, Figure, ScatterPlot, Shares, Tiles, Timeline
 
 PANELS: dict[type[Figure], type[Panel]] = {
     Figure: Panel,
     Bars: BarsPanel,
     Shares: SharesPanel,
-    Scatter: ScatterPanel,
+    ScatterPlot: ScatterPanel,
     Timeline: TimelinePanel,
     Tiles: TilesPanel,
     Diagram: DiagramPanel,

@@ -43,7 +43,8 @@ def headline_tiles(comparison: Comparison) -> list[Tile]:
         value = before if before == after else f"{before} → {after}"
         if shift is None:
             return Tile(name, value, change)
-        note = f"{shift.fraction:+.1%}, {'beyond' if shift.significant else 'within'} {noise}"
+        judgement = f"{'beyond' if shift.significant else 'within'} {noise}"
+        note = f"{shift.fraction:+.1%}, {'inconclusive' if shift.inconclusive else judgement}"
         return Tile(name, value, note, _swatch(shift.delta).colour if shift.significant else "")
 
     compile_time, latency, _, candidates, skipped = document.headline(comparison)

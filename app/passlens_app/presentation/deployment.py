@@ -12,13 +12,23 @@ from passlens.profile import deployment, units
 from passlens.profile.deployment import Deployment, Offer
 from passlens.profile.record import Run
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Axis, Dot, Figure, Line, Scatter, Shape, Swatch, lines_of, time_unit
+from passlens_app.presentation.figures import (
+    Axis,
+    Figure,
+    Line,
+    PlotDot,
+    ScatterPlot,
+    Swatch,
+    SwatchShape,
+    lines_of,
+    time_unit,
+)
 from passlens_app.presentation.tables import Column, Row
 
 _TITLE = "Throughput against latency"
 _WIDE = 5  # the ratio between an axis's ends from which it is logarithmic
 _PRECISIONS = {"native": colours.BLUE, "tf32": colours.SKY, "fp16": colours.GREEN, "bf16": colours.PINK}
-_RULED_OUT = Swatch("ruled out", colours.GREY, Shape.DOT)
+_RULED_OUT = Swatch("ruled out", colours.GREY, SwatchShape.DOT)
 _MOST_LABELS = 8
 
 
@@ -84,9 +94,9 @@ def deployment_figure(choosing: Deployment) -> Figure:
     latencies, throughputs = [dot.x for dot in dots], [dot.y for dot in dots]
     lines = []
     if limit := choosing.limits.max_latency:
-        swatch = Swatch(f"latency limit, {units.seconds(limit)}", colours.RED, Shape.DASHES)
+        swatch = Swatch(f"latency limit, {units.seconds(limit)}", colours.RED, SwatchShape.DASHES)
         lines.append(Line(swatch, [(limit * per_second, y) for y in (0.9 * min(throughputs), 1.1 * max(throughputs))]))
-    return Scatter(
+    return ScatterPlot(
         _TITLE,
         _axis(f"latency ({unit})", latencies),
         _axis("items/s", throughputs),
@@ -97,11 +107,11 @@ def deployment_figure(choosing: Deployment) -> Figure:
     )
 
 
-def _dot(row: Row, choosing: Deployment, factor: float) -> Dot:
+def _dot(row: Row, choosing: Deployment, factor: float) -> PlotDot:
     contender: Contender = row.item
     assert contender.offer
     point, precision = contender.offer.point, contender.run.precision or "unknown"
-    swatch = Swatch(precision, _PRECISIONS.get(precision, colours.ORANGE), Shape.DOT)
+    swatch = Swatch(precision, _PRECISIONS.get(precision, colours.ORANGE), SwatchShape.DOT)
     if contender.offer.objection or point.latency_us > choosing.limits.latency_us:
         swatch = _RULED_OUT
     error = None if point.error is None else f"error {point.error:.1e}"
@@ -109,7 +119,7 @@ def _dot(row: Row, choosing: Deployment, factor: float) -> Dot:
     tip = lines_of(*(f"{column.title}: {text}" for column in CONTENDERS if (text := column.text(contender))))
     spread = (point.latency_us - point.noise_us) * factor, (point.latency_us + point.noise_us) * factor
     radius = 9 if contender.is_best else 5
-    return Dot(row.key, point.latency_us * factor, contender.offer.throughput, swatch, label, tip, radius, spread)
+    return PlotDot(row.key, point.latency_us * factor, contender.offer.throughput, swatch, label, tip, radius, spread)
 
 
 def _axis(title: str, values: list[float]) -> Axis:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
 
-class Shape(Enum):
+class SwatchShape(Enum):
     BOX = auto()
     DOT = auto()
     LINE = auto()
@@ -22,7 +22,7 @@ class Swatch(NamedTuple):
 
     meaning: str  # empty where the marks' own names say it
     colour: str
-    shape: Shape = Shape.BOX
+    shape: SwatchShape = SwatchShape.BOX
 
 
 @dataclass
@@ -34,6 +34,11 @@ class Figure:
     title: str
     notice: str = field(default="", kw_only=True)
     caption: str = field(default="", kw_only=True)  # how to read it; under it in a report
+
+    @property
+    def strip_height(self) -> int | None:
+        """In pixels, of one that takes a report's whole width."""
+        return self.HEIGHT
 
     def swatches(self) -> Iterable[Swatch]:
         return ()
@@ -78,7 +83,7 @@ class Shares(Figure):
 
 
 @dataclass(frozen=True)
-class Dot:
+class PlotDot:
     key: Hashable
     x: float
     y: float
@@ -112,17 +117,17 @@ class Axis:
 
 
 @dataclass
-class Scatter(Figure):
+class ScatterPlot(Figure):
     x: Axis = Axis()
     y: Axis = Axis()
-    dots: Sequence[Dot] = ()
+    dots: Sequence[PlotDot] = ()
     lines: Sequence[Line] = ()
     levels: Sequence[Level] = ()
     # How many of the first dots show their labels until some are selected. With None, all always do.
     labelled: int | None = None
 
     def swatches(self) -> Iterable[Swatch]:
-        marks: list[Dot | Line | Level] = [*self.dots, *self.lines, *self.levels]
+        marks: list[PlotDot | Line | Level] = [*self.dots, *self.lines, *self.levels]
         return (mark.swatch for mark in marks)
 
 
@@ -153,6 +158,10 @@ class Timeline(Figure):
     lanes: Sequence[Lane] = ()
     total: float = 1.0
     meanings: Sequence[Swatch] = ()  # the legend
+
+    @property
+    def strip_height(self) -> int:
+        return min(88 + sum(10 if lane.thin else 20 for lane in self.lanes), 420)
 
     def swatches(self) -> Iterable[Swatch]:
         return self.meanings

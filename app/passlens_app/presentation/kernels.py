@@ -13,10 +13,10 @@ from passlens_app.presentation.figures import (
     Axis,
     Bar,
     Bars,
-    Dot,
-    Scatter,
-    Shape,
+    PlotDot,
+    ScatterPlot,
     Swatch,
+    SwatchShape,
     lines_of,
     time_bars,
     time_unit,
@@ -33,7 +33,10 @@ _WINNER, _EAGER_PICK, _OTHER = (
     Swatch("eager pick", colours.GREEN),
     Swatch("others", colours.MUTED),
 )
-_GAINED, _KEPT = Swatch("a faster config", colours.BLUE, Shape.DOT), Swatch("no gain", colours.GREY, Shape.DOT)
+_GAINED, _KEPT = (
+    Swatch("a faster config", colours.BLUE, SwatchShape.DOT),
+    Swatch("no gain", colours.GREY, SwatchShape.DOT),
+)
 
 
 def launches_text(row: KernelSummary) -> str:
@@ -42,14 +45,18 @@ def launches_text(row: KernelSummary) -> str:
     if row.launches_per_use == 1:
         return text
     text += f": {units.counted(row.problem.uses, 'use')} of {row.launches_per_use}"
-    winner = row.problem.winner
-    if winner and "split=" in winner.config:
+    if rest := row.launches % row.problem.uses:
+        text += f" and {rest} more"
+    if row.is_split:
         text += ", since a split sum is finished, and perhaps cleared, by launches of its own"
     return text
 
 
 def launches_cell(row: KernelSummary) -> str:
-    return str(row.launches) if row.launches_per_use == 1 else f"{row.problem.uses} × {row.launches_per_use}"
+    if row.launches_per_use == 1:
+        return str(row.launches)
+    text, rest = f"{row.problem.uses} × {row.launches_per_use}", row.launches % row.problem.uses
+    return f"{text} + {rest}" if rest else text
 
 
 @dataclass
@@ -184,16 +191,16 @@ def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None
     )
 
 
-def tuning_return(run: Run) -> Scatter:
+def tuning_return(run: Run) -> ScatterPlot:
     title = "What tuning bought"
     rows = [(row, gain) for row in kernels.kernel_summaries(run) if (gain := row.gain_us) is not None]
     if not rows:
-        return Scatter(title, notice=_NO_BENCHMARKS if run.mode == "eager" else facts.why_untimed(run))
+        return ScatterPlot(title, notice=_NO_BENCHMARKS if run.mode == "eager" else facts.why_untimed(run))
     rows.sort(key=lambda pair: -pair[1])
     unit, factor = time_unit(rows[0][1] / 1e6 or 1e-6)
     layers = Layers.of(run)
     dots = [
-        Dot(
+        PlotDot(
             Selection(problem=row.problem.id),
             row.tuning_s,
             gain * factor / 1e6,
@@ -203,7 +210,7 @@ def tuning_return(run: Run) -> Scatter:
         )
         for row, gain in rows
     ]
-    return Scatter(
+    return ScatterPlot(
         title,
         Axis("worker time spent tuning (s)"),
         Axis(f"gain in an inference ({unit})"),

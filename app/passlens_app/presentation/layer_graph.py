@@ -11,7 +11,7 @@ from passlens.profile import units
 from passlens.profile.layers import Layer
 from passlens.profile.record import ModelInfo, TensorInfo
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Card, Diagram, Rect, Shape, Swatch
+from passlens_app.presentation.figures import Card, Diagram, Rect, Swatch, SwatchShape
 from passlens_app.presentation.graph_layout import GraphLayout
 from passlens_app.presentation.layer_rows import Entry, layer_tip
 from passlens_app.presentation.layers import Layers
@@ -19,7 +19,7 @@ from passlens_app.presentation.remarks import Remarks
 from passlens_app.presentation.selection import Selection
 
 _OUTLINE_MARGIN = 6.0
-_FUSED = Swatch("one kernel", colours.BLUE, Shape.DASHES)
+_FUSED = Swatch("one kernel", colours.BLUE, SwatchShape.DASHES)
 _FREE = Swatch("none", colours.PLAIN)
 _MODULE, _NODE = Swatch("module", colours.MUTED), Swatch("node", colours.PLAIN)
 

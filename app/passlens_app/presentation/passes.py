@@ -217,11 +217,11 @@ def pass_rows(run: Run) -> list[Row]:
     total, rest = passes.elapsed(run) or 1, passes.remainder(run)
     top = passes.pass_tree(run)
     # Building and benchmarking open into problems, candidates and the back end's stages.
-    longest = {node.span.stage: node for node in sorted(top, key=lambda node: node.span.seconds)}
+    opening = {node.span.stage: node for node in sorted(top, key=lambda node: _claim_to_problems(node.span))}
 
     def row(node: passes.PassNode) -> Row:
         span, children = node.span, [row(child) for child in node.children]
-        if span.stage in (Stage.BUILD, Stage.BENCHMARK) and longest.get(span.stage) is node:
+        if span.stage in (Stage.BUILD, Stage.BENCHMARK) and opening.get(span.stage) is node:
             children += _problem_rows(run, span.stage)
         worker = sum(child.item.worker or 0 for child in children) or None
         nodes = None if span.nodes_before is None or span.nodes_after is None else (span.nodes_before, span.nodes_after)
@@ -234,6 +234,11 @@ def pass_rows(run: Run) -> list[Row]:
         item = PassItem("after the compile", Stage.MEASURE, 0, seconds)
         rows.append(Row(_AFTER, item, [row(node) for node in after]))
     return rows
+
+
+def _claim_to_problems(span: Span) -> tuple[bool, float]:
+    """Of a stage's spans, the one that is about the kernels lists them, though a trial in the model may be longer."""
+    return span.name in ("compile_kernels", "benchmark_kernels"), span.seconds
 
 
 def _problem_rows(run: Run, stage: Stage) -> list[Row]:
@@ -272,7 +277,7 @@ def pass_path(run: Run, selection: Selection) -> list[Hashable]:
     spans = {span.id: span for span in run.spans if span.lane in (MAIN_LANE, MEASURE_LANE)}
     if selection.problem:
         builds = [span for span in spans.values() if span.stage is Stage.BUILD and span.parent is None]
-        path: list[Hashable] = [(Selection(span.id),) for span in sorted(builds, key=lambda span: span.seconds)[-1:]]
+        path: list[Hashable] = [(Selection(span.id),) for span in sorted(builds, key=_claim_to_problems)[-1:]]
         return path + [
             (each, Stage.BUILD)
             for each in dict.fromkeys([Selection(problem=selection.problem), selection._replace(layer=None)])

@@ -11,10 +11,10 @@ from passlens.profile.layers import LayerTree
 from passlens.profile.model_graph import ModulePath
 from passlens.profile.record import ModelInfo, Run
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Shape, Swatch
+from passlens_app.presentation.figures import Swatch, SwatchShape
 
-AT_FAULT = Swatch("at fault", colours.RED, Shape.CROSS)
-ON_HOST = Swatch("on the host", colours.VIOLET, Shape.DOT)
+AT_FAULT = Swatch("at fault", colours.RED, SwatchShape.CROSS)
+ON_HOST = Swatch("on the host", colours.VIOLET, SwatchShape.DOT)
 _NODE_IN_ERROR = re.compile(r"Node '(.+?)' \(")  # as the importer names the one that it stops at
 
 

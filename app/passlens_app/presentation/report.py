@@ -28,6 +28,7 @@ from passlens_app.presentation.segments import HOST_NODES, SEGMENTS, host_nodes,
 from passlens_app.presentation.tables import Column, Listing, Row
 from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
+from passlens_app.presentation.variants import VARIANTS, variant_rows
 
 PRINTED_ROWS = 20
 # Scripts read a CSV by position, so the column that is newest stands last.
@@ -126,6 +127,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
         "layers": Listing("Layers", LAYER_LIST, layer_list(run)),
         "kernels": _printed(_listing("Kernels", KERNELS, kernel_rows(run))),
+        "variants": _printed(_listing("Variants of the model", VARIANTS, variant_rows(run))),
         "candidates": _listing("Candidates", [skips.SKIPS[0], *CANDIDATES], built),
         "skipped": _listing("Skipped configs", skips.SKIPS, skips.skip_rows(run)),
     }

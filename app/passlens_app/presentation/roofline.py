@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from passlens.profile import facts, kernels, roofline, units
 from passlens.profile.record import Run
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Axis, Dot, Line, Scatter, Shape, Swatch
+from passlens_app.presentation.figures import Axis, Line, PlotDot, ScatterPlot, Swatch, SwatchShape
 from passlens_app.presentation.kernels import kernel_tip
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
@@ -15,17 +15,17 @@ from passlens_app.presentation.selection import Selection
 _NO_SIZES = "No kernel of this run is known to do arithmetic."
 # The colours are those of the inference timeline.
 _FAMILIES = {
-    "matmul": Swatch("products", colours.BLUE, Shape.DOT),
-    "attention": Swatch("attention", colours.PINK, Shape.DOT),
-    "reduce": Swatch("reductions", colours.GREEN, Shape.DOT),
+    "matmul": Swatch("products", colours.BLUE, SwatchShape.DOT),
+    "attention": Swatch("attention", colours.PINK, SwatchShape.DOT),
+    "reduce": Swatch("reductions", colours.GREEN, SwatchShape.DOT),
 }
-_OTHER = Swatch("others", colours.SKY, Shape.DOT)
+_OTHER = Swatch("others", colours.SKY, SwatchShape.DOT)
 
 
-def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
+def roofline_figure(run: Run, runs: Sequence[Run]) -> ScatterPlot:
     placed, roof = roofline.placed_kernels(run), roofline.ceilings(run, runs)
     if not placed:
-        return Scatter("Roofline", notice=_NO_SIZES if kernels.kernel_sum_us(run) else facts.why_untimed(run))
+        return ScatterPlot("Roofline", notice=_NO_SIZES if kernels.kernel_sum_us(run) else facts.why_untimed(run))
     unit, scale = ("TFLOP/s", 1e12) if max(kernel.flops for kernel in placed) > 2e12 else ("GFLOP/s", 1e9)
     rows, dots = {row.problem.id: row for row in kernels.kernel_summaries(run)}, []
     layers = Layers.of(run)
@@ -33,7 +33,7 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
         row = rows[kernel.problem.id]
         speed = f"{units.rate(kernel.flops, 'FLOP')} at {units.significant(kernel.intensity)} FLOP/B"
         dots.append(
-            Dot(
+            PlotDot(
                 Selection(problem=kernel.problem.id),
                 kernel.intensity,
                 kernel.flops / scale,
@@ -48,8 +48,8 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> Scatter:
         reach = [roof.ridge / 2, roof.ridge * 2, *(kernel.intensity for kernel in placed)]
         corners = [(at, roof.attainable(at) / scale) for at in (min(reach), roof.ridge, max(reach))]
         name = f"measured ceilings: {units.rate(roof.bytes_per_s, 'B')}, {units.rate(roof.flops, 'FLOP')}"
-        lines.append(Line(Swatch(name, colours.ORANGE, Shape.LINE), corners))
-    return Scatter(
+        lines.append(Line(Swatch(name, colours.ORANGE, SwatchShape.LINE), corners))
+    return ScatterPlot(
         "Roofline" if roof else "Roofline (ceilings not measured)",
         Axis("arithmetic intensity (FLOP/B)", log=True),
         Axis(unit, log=True),

@@ -14,7 +14,7 @@ from passlens_app.presentation.tables import Column, Row
 _TITLE = "Inference time by segment"
 _SWATCHES = {
     Engine.PASSLENS: Swatch("compiled by Passlens", colours.BLUE),
-    Engine.ONNX_RUNTIME: Swatch("ONNX Runtime on the host", colours.ORANGE),
+    Engine.ONNX_RUNTIME: Swatch("ONNX Runtime on the host", colours.VIOLET),
 }
 _TRANSFERS = Swatch("transfers", colours.GREY)
 

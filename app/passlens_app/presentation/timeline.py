@@ -9,7 +9,7 @@ from collections import defaultdict
 from passlens.profile import kernels, passes, units
 from passlens.profile.record import BEFORE_LANE, BENCHMARK_LANE, MAIN_LANE, MEASURE_LANE, Run, Span, Stage
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Block, Lane, Shape, Swatch, Timeline, lines_of
+from passlens_app.presentation.figures import Block, Lane, Swatch, SwatchShape, Timeline, lines_of
 from passlens_app.presentation.passes import stage_swatch
 from passlens_app.presentation.selection import Selection
 
@@ -63,11 +63,11 @@ def timeline(run: Run) -> Timeline:
     used = {block.swatch for block in blocks}
     meanings = [swatch for swatch in stages.values() if swatch in used]
     if len(problems) > _NAMED_PROBLEMS:
-        meanings.append(Swatch("problems, in turn", "", Shape.STRIPES))
+        meanings.append(Swatch("problems, in turn", "", SwatchShape.STRIPES))
     else:
         meanings += problems.values()
     if any(block.failed for block in blocks):
-        meanings.append(Swatch("failed", colours.RED, Shape.CROSS))
+        meanings.append(Swatch("failed", colours.RED, SwatchShape.CROSS))
     end_to_end = run.compiler.name in ("migraphx", "tensorrt")  # neither tells when a pass began
     return Timeline(
         f"The passes of {run.label}, laid end to end" if end_to_end else f"Timeline of the {run.label} run",

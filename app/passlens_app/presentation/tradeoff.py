@@ -12,20 +12,20 @@ from passlens_app.presentation.figures import (
     Axis,
     Bar,
     Bars,
-    Dot,
     Level,
     Line,
-    Scatter,
-    Shape,
+    PlotDot,
+    ScatterPlot,
     Swatch,
+    SwatchShape,
     time_bars,
     time_unit,
 )
 from passlens_app.presentation.tables import Column, Row
 
 _WIDE = 5  # the ratio between an axis's ends from which it is logarithmic
-_FRONT = Swatch("Pareto front", colours.GREY, Shape.LINE)
-_ESTIMATE = Swatch("estimate, from the tuner's history", colours.PINK, Shape.DASHES)
+_FRONT = Swatch("Pareto front", colours.GREY, SwatchShape.LINE)
+_ESTIMATE = Swatch("estimate, from the tuner's history", colours.PINK, SwatchShape.DASHES)
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,14 @@ def point_rows(measured: Sequence[tradeoff.Point], inferences: float) -> list[Ro
     ]
 
 
-def _mode_swatch(run: Run, shape: Shape) -> Swatch:
+def _mode_swatch(run: Run, shape: SwatchShape) -> Swatch:
     return Swatch(run.mode if run.is_own else run.compiler.name, colours.of_run(run), shape)
 
 
 def compile_times(runs: Sequence[Run]) -> Bars:
     """All that is left of the tradeoff where no latency was measured."""
     bars = [
-        Bar(None, name, run.compile_s, _mode_swatch(run, Shape.BOX), units.seconds(run.compile_s))
+        Bar(None, name, run.compile_s, _mode_swatch(run, SwatchShape.BOX), units.seconds(run.compile_s))
         for run, name in zip(runs, facts.run_names(runs), strict=True)
         if run.compile_s is not None
     ]
@@ -79,7 +79,7 @@ def compile_times(runs: Sequence[Run]) -> Bars:
     return time_bars("Compile time (latency not measured)", "wall time", bars, why, why)
 
 
-def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool = True) -> Scatter | Bars:
+def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool = True) -> ScatterPlot | Bars:
     """A dot's key is its place among the points."""
     measured = tradeoff.points(runs)
     if not measured:
@@ -100,18 +100,20 @@ def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool 
     if reference and (peer := next((run.reference_latency for run in runs if run.reference_latency), None)):
         name, level = f"ONNX Runtime on the CPU: {units.microseconds(peer.median)}", peer.median * factor
         if level > _WIDE * max(latencies):  # drawn, it would flatten the differences between the modes
-            lines.append(Line(Swatch(f"{name}, off the scale", colours.ORANGE, Shape.LINE), []))
+            lines.append(Line(Swatch(f"{name}, off the scale", colours.ORANGE, SwatchShape.LINE), []))
         else:
-            levels.append(Level(Swatch(name, colours.ORANGE, Shape.LINE), level))
+            levels.append(Level(Swatch(name, colours.ORANGE, SwatchShape.LINE), level))
     x, y = _axis("compile time", "s", times, from_zero=True), _axis("latency", unit, latencies, from_zero=False)
-    return Scatter("Compile time against latency", x, y, dots, lines, levels, caption=caption)
+    return ScatterPlot("Compile time against latency", x, y, dots, lines, levels, caption=caption)
 
 
-def _dot(number: int, point: tradeoff.Point, factor: float) -> Dot:
+def _dot(number: int, point: tradeoff.Point, factor: float) -> PlotDot:
     label = f"{point.name} · {units.microseconds(point.latency_us)} · {facts.verdict(point.least_sure)}"
     tip = f"{label}\ncompiled in {units.seconds(point.compile_s)}, {units.counted(len(point.runs), 'run')}"
-    latency, swatch = point.latency_us * factor, _mode_swatch(point.run, Shape.DOT)
-    return Dot(number, point.compile_s, latency, swatch, label, tip, 6, point.compile_range, point.noise_us * factor)
+    latency, swatch = point.latency_us * factor, _mode_swatch(point.run, SwatchShape.DOT)
+    return PlotDot(
+        number, point.compile_s, latency, swatch, label, tip, 6, point.compile_range, point.noise_us * factor
+    )
 
 
 def _axis(name: str, unit: str, values: Sequence[float], from_zero: bool) -> Axis:

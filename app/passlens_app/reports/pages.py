@@ -79,7 +79,7 @@ class _Flow:
 
     def figures(self, figures: Sequence[Figure], height: float = _CHART_HEIGHT) -> None:
         """Two to a row, except those that have a height of their own."""
-        for own_height, group in itertools.groupby(figures, lambda figure: figure.HEIGHT):
+        for own_height, group in itertools.groupby(figures, lambda figure: figure.strip_height):
             alike, count = list(group), 1 if own_height else 2
             for first in range(0, len(alike), count):
                 self._row(alike[first : first + count], own_height or height)

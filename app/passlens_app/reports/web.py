@@ -34,7 +34,7 @@ def html(report: Report) -> str:
 
 
 def _svg(figure: Figure) -> str:
-    size = QSize(2 * _CHART.width() + 12, figure.HEIGHT) if figure.HEIGHT else _CHART
+    size = QSize(2 * _CHART.width() + 12, figure.strip_height) if figure.strip_height else _CHART
     area = QRectF(0, 0, size.width(), size.height())
     text = pictures.svg(size, lambda painter: draw_figure(painter, area, figure, colours.LIGHT))
     return text[text.index("<svg") :]

@@ -14,6 +14,7 @@ from passlens.profile.record import Origin, Profile, Run, RunState, Verdict
 from passlens_app.presentation.figures import Bars
 from passlens_app.presentation.kernels import launches_cell
 from passlens_app.presentation.passes import build_by_stage
+from passlens_app.presentation.variants import VARIANTS
 from passlens_app.terminal.segments import segments_table
 from passlens_app.terminal.text import add_row, bar, plain, table
 
@@ -39,6 +40,8 @@ def print_profile(out: Console, profile: Profile, everything: bool = False) -> N
             out.print(_building(stages))
         if run.problems:
             out.print(_kernels(run, everything))
+        if run.variants:
+            out.print(_variants(run))
         if kernels.skipped(run):
             out.print(_every_skip(run) if everything else _skips(run))
     for runs in tradeoff.workloads(profile.runs):
@@ -98,6 +101,13 @@ def _headline(run: Run) -> Table:
     if run.reference_latency:
         add_row(grid, "For reference", f"ONNX Runtime on the CPU takes {facts.latency(run.reference_latency)}")
     return grid
+
+
+def _variants(run: Run) -> Table:
+    result = table("Variants of the model", *(f">{each.title}" if each.show else each.title for each in VARIANTS))
+    for variant in run.variants:
+        add_row(result, *(column.text(variant) for column in VARIANTS))
+    return result
 
 
 def _passes(run: Run, everything: bool) -> Table:

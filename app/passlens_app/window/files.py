@@ -22,7 +22,7 @@ from passlens_app.window.document import Document
 from passlens_app.window.loading import Loading
 from passlens_app.window.queries import Query
 from passlens_app.window.settings import Settings
-from passlens_app.window.status import Status
+from passlens_app.window.status import StatusBar
 from passlens_app.window.widgets import saving
 
 _Button = QMessageBox.StandardButton
@@ -34,7 +34,7 @@ class Files(QObject):
     failed = Signal(str, str)  # the message, and the traceback of an internal error
 
     def __init__(
-        self, window: QWidget, document: Document, compiling: Compiling, settings: Settings, status: Status
+        self, window: QWidget, document: Document, compiling: Compiling, settings: Settings, status: StatusBar
     ) -> None:
         super().__init__(window)
         self._window, self._document, self._compiling = window, document, compiling

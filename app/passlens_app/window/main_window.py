@@ -31,7 +31,7 @@ from passlens_app.window.options_dialog import OptionsDialog
 from passlens_app.window.queries import Query
 from passlens_app.window.settings import Settings
 from passlens_app.window.sidebar import Sidebar
-from passlens_app.window.status import Status
+from passlens_app.window.status import StatusBar
 from passlens_app.window.tabs import ViewTabs
 from passlens_app.window.toolbar import CompileBar
 from passlens_app.window.welcome import Welcome
@@ -51,7 +51,7 @@ class MainWindow(QMainWindow):
         self.compiling, self._diagnosis = Compiling(self.document, self), Query(self)
         self.error_box: QMessageBox | None = None
 
-        self.tabs, self.status = ViewTabs(self.document), Status()
+        self.tabs, self.status = ViewTabs(self.document), StatusBar()
         self.files = Files(self, self.document, self.compiling, self.settings, self.status)
         self.exporting = Exporting(self.document, self)
         self.sidebar, self.details = Sidebar(self.document), Details(self.document)

@@ -11,7 +11,7 @@ from passlens.profile.events import Progress
 from passlens_app.window.widgets.labels import label
 
 
-class Status(QStatusBar):
+class StatusBar(QStatusBar):
     def __init__(self) -> None:
         super().__init__(sizeGripEnabled=False)
         self.text = label(faint=True)

@@ -42,6 +42,7 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
         *_layers(run),
         *_modes(run, runs),
         *_compile_time(run),
+        *_variants(run),
         *_tuning(run),
         *_inference(run, runs),
         *_skips(run),
@@ -108,6 +109,21 @@ def _compile_time(run: Run) -> Iterator[Finding]:
             text = f"One config of {problem.name} took {units.seconds(longest)} to build, "
             text += f"{longest / usual:.0f} times the median."
             yield Finding(text, Evidence.KERNELS, None, problem.id, candidate.config)
+
+
+def _variants(run: Run) -> Iterator[Finding]:
+    if not (tried := run.variants):
+        return
+    kept = [variant for variant in tried if variant.kept]
+    labels = " and ".join(variant.label for variant in kept)
+    if not kept:
+        text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model, and kept none."
+    elif (before := kept[0].before_us) and (after := kept[-1].after_us):
+        text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model: {labels} it is "
+        text += f"{units.percent(1 - after / before)} faster."
+    else:
+        text = f"The model is compiled {labels}, as an earlier run on this device chose."
+    yield Finding(text, Evidence.KERNELS)
 
 
 def _tuning(run: Run) -> Iterator[Finding]:

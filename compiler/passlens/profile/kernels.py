@@ -21,8 +21,16 @@ class KernelSummary:
 
     @property
     def launches_per_use(self) -> int:
+        """A launch that clears split sums serves several uses, so it may be left over."""
         uses = self.problem.uses
-        return self.launches // uses if 0 < uses < self.launches and self.launches % uses == 0 else 1
+        if not 0 < uses < self.launches:
+            return 1
+        return self.launches // uses if self.is_split or self.launches % uses == 0 else 1
+
+    @property
+    def is_split(self) -> bool:
+        winner = self.problem.winner
+        return winner is not None and "split=" in winner.config
 
     @property
     def tuning_s(self) -> float:

@@ -11,7 +11,7 @@ from passlens.profile.record import Problem, Run
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ProblemTimes:
     """What was measured for one problem of one model. A loss of 0.1 is 10% slower than the problem's best."""
 
     weight: float  # the problem's share of its model's kernel time, so that each model counts alike
@@ -29,7 +29,7 @@ class Shortlist:
     family: str
     size_class: str
     configs: list[str]  # the most useful first
-    evidence: list[Evidence]
+    evidence: list[ProblemTimes]
 
     @property
     def measured(self) -> int:
@@ -53,11 +53,11 @@ def everything(runs: Sequence[Run]) -> list[Shortlist]:
     return [Shortlist(*key, _measured(evidence), evidence) for key, evidence in _gather(runs).items()]
 
 
-def _measured(evidence: Sequence[Evidence]) -> list[str]:
+def _measured(evidence: Sequence[ProblemTimes]) -> list[str]:
     return sorted({config for problem in evidence for config in problem.losses})
 
 
-def _gather(runs: Sequence[Run]) -> dict[tuple[str, str], list[Evidence]]:
+def _gather(runs: Sequence[Run]) -> dict[tuple[str, str], list[ProblemTimes]]:
     # Runs with the same problems are one model, so a sweep counts no more than a single run.
     models: dict[frozenset[str], dict[str, list[Problem]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
@@ -66,7 +66,7 @@ def _gather(runs: Sequence[Run]) -> dict[tuple[str, str], list[Evidence]]:
             if problem.size_class and any(candidate.time_us for candidate in problem.candidates):
                 model[problem.id].append(problem)
 
-    classes: dict[tuple[str, str], list[Evidence]] = defaultdict(list)
+    classes: dict[tuple[str, str], list[ProblemTimes]] = defaultdict(list)
     for model in models.values():
         timed = [(repeats[-1], _times(repeats)) for repeats in model.values()]
         total = sum(problem.uses * min(times.values()) for problem, times in timed)
@@ -76,7 +76,7 @@ def _gather(runs: Sequence[Run]) -> dict[tuple[str, str], list[Evidence]]:
             # Where the heuristic's pick failed, nothing better than the worst config can be counted on.
             unlisted = losses.get(pick.config if pick else "", max(losses.values()))
             classes[problem.family, problem.size_class or ""].append(
-                Evidence(problem.uses * best / total, losses, unlisted)
+                ProblemTimes(problem.uses * best / total, losses, unlisted)
             )
     return dict(sorted(classes.items()))
 
@@ -90,7 +90,7 @@ def _times(repeats: Sequence[Problem]) -> dict[str, float]:
     return {config: statistics.median(each) for config, each in times.items()}
 
 
-def _choose(evidence: Sequence[Evidence], max_length: int, within: float) -> list[str]:
+def _choose(evidence: Sequence[ProblemTimes], max_length: int, within: float) -> list[str]:
     """Adds the most useful config, then exchanges any that a better one can replace, until the list suffices."""
     pool = _measured(evidence)
 

@@ -112,7 +112,7 @@ def test_the_window_joins_a_log_and_lists_the_compilers(qtbot, read, replay, mon
     window = posed_window(writing, Profile(runs), runs[0], (1280, 720), "light")
     qtbot.addWidget(window)
     view = window.views["Tradeoff"]
-    window.tabs.setCurrentWidget(view)
+    window.show_view(view.title)
     assert (len(view.points), view.same_work.isVisible()) == (1, True)
     view.same_work.click()
     assert (len(view.points), "different devices" in view.notes.text()) == (2, True)

@@ -6,7 +6,7 @@ from PySide6.QtCore import QSize, Qt
 
 from passlens.profile.kernels import KernelSummary
 from passlens.profile.record import Origin, Run, RunState
-from passlens_app.presentation import kernels, segments
+from passlens_app.presentation import kernels, segments, variants
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.selection import Selection
@@ -34,8 +34,9 @@ class KernelsView(BaseView):
             spread_from=QSize(0, 470),
         )
         self.segments, self.segment_times = Table(segments.SEGMENTS, "Filter segments and their nodes"), Chart()
+        self.variants = Table(variants.VARIANTS, "Filter variants")
         self.tables = Gallery(
-            {"All kernels": self.table, "Candidates": self.configs},
+            {"All kernels": self.table, "Candidates": self.configs, "Variants of the model": self.variants},
             {"Segments": self.segments, "Segment times": self.segment_times},
         )
         self.arrange(self.charts, self.tables)
@@ -64,6 +65,8 @@ class KernelsView(BaseView):
         self.roofline.show_figure(roofline_figure(run, self.document.profile.runs))
         self.charts.offer(self._analyses, not (self.returns.figure.notice and self.roofline.figure.notice))
         self.table.set_rows(rows)
+        self.variants.set_rows(variants.variant_rows(run))
+        self.tables.show_tab(self.variants, bool(run.variants))
         self.segments.set_rows(segments.segment_rows(run.segments))
         self.segment_times.show_figure(segments.segment_times(run))
         for page in (self.segments, self.segment_times):

@@ -37,7 +37,8 @@ def language_of(text: str) -> str:
 def coloured(line: str, language: str) -> Iterator[tuple[int, int, str]]:
     """The start, length and colour of each stretch that has one."""
     for start, length, kind in _stretches(line, language):
-        yield start, length, _COLOURS[kind][theme.current is colours.DARK]
+        on_light, on_dark = _COLOURS[kind]
+        yield start, length, on_dark if theme.current is colours.DARK else on_light
 
 
 def _stretches(line: str, language: str) -> Iterator[tuple[int, int, str]]:

@@ -95,10 +95,10 @@ def attribute(base: Run, new: Run) -> list[Cause]:
         elif not divisible or change.name not in tuning:
             causes.append(_pass_cause(change))
     rest = new.compile_s - base.compile_s - sum(cause.seconds for cause in causes) - sum(parts.values())
-    causes += [
-        Cause(kind, _TITLES[kind][seconds < 0], seconds, _detail(kind, base, new), by_count and kind is not Kind.OTHER)
-        for kind, seconds in (parts | {Kind.OTHER: rest}).items()
-    ]
+    for kind, seconds in (parts | {Kind.OTHER: rest}).items():
+        if_longer, if_shorter = _TITLES[kind]
+        title = if_shorter if seconds < 0 else if_longer
+        causes.append(Cause(kind, title, seconds, _detail(kind, base, new), by_count and kind is not Kind.OTHER))
     return sorted((cause for cause in causes if abs(cause.seconds) > 1e-9), key=lambda cause: -abs(cause.seconds))
 
 
