@@ -78,6 +78,11 @@ def test_a_share_of_the_node_tests(target, stride):
     assert sum(outcome == "passed" for outcome, _ in results.values()) > 0.85 * len(results)
 
 
+@pytest.mark.parametrize("name", ["attention_4d_causal_fp16", "attention_4d_gqa_with_past_and_present_fp16"])
+def test_half_attention_of_few_queries_is_within_a_step(name):
+    assert node_tests.run(name, "interpreter") == ("passed", "")
+
+
 @pytest.mark.parametrize("name", ["not_2d", "unique_sorted_with_axis", "sequence_insert_at_back", "string_concat"])
 def test_node_tests_that_need_the_host(name):
     """scripts/run_hosted_node_tests.py runs them all."""

@@ -12,7 +12,7 @@ from passlens.ir.index import ZERO, Index, Var, unflatten
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Reweighting
 from passlens.kernels.masks import Band, logit_scale, with_band
-from passlens.kernels.spaces.gpu import AttentionConfig, Tma, head_tile
+from passlens.kernels.spaces.gpu import MIN_TILE, AttentionConfig, Tma, head_tile
 
 _LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
 
@@ -205,13 +205,17 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     largest, exponent = f"tl.max({scores}, 1, keep_dims=True)", f"({scores} - shift) * {_LOG2_E}"
     if scale:
         largest, exponent = f"{largest} * {scale}", f"{scores} * {scale * _LOG2_E} - shift * {_LOG2_E}"
+    # Dividing by the sum of the weights as they were rounded cancels that rounding in what the values have in common.
+    # It takes a conversion for each score, so only kernels with few queries, which wait for their keys, do it.
+    factors = f"{weights}.to({type_name(core.operands.dtype)})"
+    summed = f"{factors}.to(tl.float32)" if core.operands.dtype.is_half and core.query.extent <= MIN_TILE else weights
     out.line(
         f"new_top = tl.maximum(top, {largest})",
         'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
         f"{weights} = tl.exp2({exponent})",
         f"rescale = tl.exp2((top - shift) * {_LOG2_E})",
-        f"total = total * rescale + tl.sum({weights}, 1, keep_dims=True)",
-        f"result = tl.dot({weights}.to({type_name(core.operands.dtype)}), {v}, result * rescale{precision})",
+        f"total = total * rescale + tl.sum({summed}, 1, keep_dims=True)",
+        f"result = tl.dot({factors}, {v}, result * rescale{precision})",
         "top = new_top",
     )
 
