@@ -37,14 +37,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     if options.deterministic:
         ranked.sort(key=space.is_atomic)
     heuristic = str(ranked[0])
-    pin = options.pins.get(problem.id, options.pins.get(kernel.family))
-    if pin is not None:
-        pinned = space.config_type.parse(pin)
-        if options.deterministic and space.is_atomic(pinned):
-            raise OptionError(
-                f"The pin {pin} makes {problem.name} sum atomically, which --deterministic forbids. "
-                "Pin a config that does not split the sum, or leave --deterministic out."
-            )
+    if pinned := pinned_config(problem, arch, options):
         return Plan(heuristic, [str(pinned)], {}, [])
 
     listed: list[PerfConfig] = []
@@ -70,6 +63,20 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
             break
         kept.setdefault(space.effect(config), str(config))
     return Plan(heuristic, planned, pruned, list(kept.values())[len(planned) :], quick)
+
+
+def pinned_config(problem: KernelProblem, arch: Architecture, options: Options) -> PerfConfig | None:
+    pin = options.pins.get(problem.id, options.pins.get(problem.kernel.family))
+    if pin is None:
+        return None
+    space = back_end_of(arch).space(problem.kernel)
+    pinned: PerfConfig = space.config_type.parse(pin)
+    if options.deterministic and space.is_atomic(pinned):
+        raise OptionError(
+            f"The pin {pin} makes {problem.name} sum atomically, which --deterministic forbids. "
+            "Pin a config that does not split the sum, or leave --deterministic out."
+        )
+    return pinned
 
 
 def _runners_up(space: AnySpace, ranked: Sequence[PerfConfig]) -> list[PerfConfig]:

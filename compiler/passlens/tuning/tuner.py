@@ -18,7 +18,7 @@ from passlens.tuning.bench import Bench
 from passlens.tuning.budget import Budget
 from passlens.tuning.builders import Builders
 from passlens.tuning.candidates import Candidates, Setting
-from passlens.tuning.plan import check_pins
+from passlens.tuning.plan import check_pins, pinned_config
 from passlens.tuning.timing import Timer
 from passlens.tuning.trials import Trials
 
@@ -32,6 +32,8 @@ class Tuner:
         self, problems: Sequence[KernelProblem], setting: Setting, builders: Builders, bench: Bench | None
     ) -> None:
         check_pins([problem.id for problem in problems], setting.options)
+        for problem in problems:  # a bad pin is refused before any work is done or reported
+            pinned_config(problem, setting.target.arch, setting.options)
         self._setting, self._recorder, self._builders, self._bench = setting, setting.recorder, builders, bench
         self._overlaps = not back_end_of(setting.target.arch).shares_host_cores  # timing with building
         self._problems = [Candidates(problem, setting) for problem in problems]
