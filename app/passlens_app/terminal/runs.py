@@ -44,9 +44,10 @@ def print_profile(out: Console, profile: Profile, everything: bool = False) -> N
             out.print(_variants(run))
         if kernels.skipped(run):
             out.print(_every_skip(run) if everything else _skips(run))
-    for runs in tradeoff.workloads(profile.runs):
+    workloads = tradeoff.workloads(profile.runs)
+    for runs in workloads:
         if len(runs) > 1:
-            out.print(_tradeoff(runs))
+            out.print(_tradeoff(runs, among_others=len(workloads) > 1))
             for note in side_by_side.notes(runs):
                 out.print(plain(note, "yellow"))
 
@@ -192,10 +193,10 @@ def _every_skip(run: Run) -> Table:
     return result
 
 
-def _tradeoff(runs: Sequence[Run]) -> Table:
-    result = table(
-        "Compile time against latency", "Mode", ">Compile time", ">Latency", "Verification", ">Error", "Worth it"
-    )
+def _tradeoff(runs: Sequence[Run], among_others: bool) -> Table:
+    work = " · ".join(filter(None, [runs[0].model_name, facts.sizes(runs[0])])) if among_others else ""
+    title = f"Compile time against latency: {work}" if work else "Compile time against latency"
+    result = table(title, "Mode", ">Compile time", ">Latency", "Verification", ">Error", "Worth it")
     measured = tradeoff.points(runs)
     for point, worth in tradeoff.worth(measured).items():
         compile_s = units.seconds(point.compile_s)

@@ -166,7 +166,8 @@ def worth(measured: Sequence[Point]) -> dict[Point, str]:
 def _cheapest_between(start: float, end: float) -> str:
     since = f"from {units.count(start)} " if start else ""
     until = f"up to {units.count(end)} " if end < math.inf else ""
-    return f"cheapest {since}{until}inferences" if since or until else "cheapest at any count"
+    noun = "inference" if units.count(end if until else start) == "1" else "inferences"
+    return f"cheapest {since}{until}{noun}" if since or until else "cheapest at any count"
 
 
 def _why_not(point: Point, front: Sequence[Point]) -> str:
