@@ -92,6 +92,7 @@ BAD_FLAGS = [
     (("--input-dim", "x=5x25"), "fixes dimension 1 at 24"),
     (("--input-dim", "x=5,24", "--dim-param", "rows=6"), "'rows' is 5 here and 6 elsewhere"),
     ((*ROWS, "--target", "tpu"), "There is no target 'tpu'"),
+    ((*ROWS, "--precision", "fp16,bf16"), "Only a sweep takes several"),
     ((*ROWS, "--mode", "fast"), "Use eager, balanced, max"),
     ((*ROWS, "--pin", "matmul=v9:m=1"), "unknown version v9"),
     ((*ROWS, "--inputs", "absent.npz"), "Cannot open absent.npz"),

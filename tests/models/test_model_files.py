@@ -5,6 +5,7 @@ import json
 import pickle
 import struct
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -129,6 +130,7 @@ def checkpoint(folder):
     return folder / "model.pt"
 
 
+RELEASED = Path(__file__).parents[1] / "release/0.1.0"
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
 
 
@@ -184,6 +186,10 @@ REFUSED = {
     "truncated_gzip": (lambda folder: written(folder, gzipped(folder).read_bytes()[:900]), ["cut-short gzip"]),
     "lfs": (lambda folder: written(folder, LFS), ["Git LFS pointer", "git lfs pull"]),
     "html": (lambda folder: written(folder, b"\n\n<!DOCTYPE html><html></html>"), ["HTML page"]),
+    "profile": (lambda _: RELEASED / "finished.passlens", ["a Passlens profile", "passlens show"]),
+    "arrays": (lambda _: RELEASED / "inputs.npz", ["--inputs"]),
+    "saved_program": (lambda folder: written(folder, b"PASSLENS PROGRAM" + bytes(99)), ["a saved program"]),
+    "some_sizes": (text("y = Add(x, z)", "float[n, 3] x, float[3] z"), ["no size: x [n, 3]. Add --dim-param n=N"]),
     "checkpoint": (checkpoint, ["PyTorch", "torch.onnx.export"]),
     "old_checkpoint": (lambda folder: written(folder, pickle.dumps({}, 2)), ["PyTorch"]),
     "safetensors": (lambda folder: written(folder, struct.pack("<Q", 8) + b'{"a": 1}'), ["safetensors"]),

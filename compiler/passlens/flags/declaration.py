@@ -66,6 +66,8 @@ class Flag:
                 return {name: values[0] for name, values in self._entries(named, words, called, False).items()}
             case Many(item):
                 return tuple(_read(item, part, called) for word in words for part in word.split(",") if part)
+        if self.swept is Swept.BY_COMMAS and "," in words[-1]:
+            raise OptionError(f"{called} cannot be '{words[-1]}'. Only a sweep takes several.")
         return _read(self.kind, words[-1], called)
 
     def read_for_sweep(self, words: Sequence[str], called: str) -> Any:

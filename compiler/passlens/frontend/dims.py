@@ -36,10 +36,12 @@ def bind_dims(
             for dim in (dim for dim in dims if isinstance(dim, str)):
                 missing = [name for name in symbols.basic(dim) if name not in sizes] or [dim]
                 flags |= {f"--dim-param {shlex.quote(f'{name}=N')}": None for name in missing}
-            shapes[value.name] = tuple(dim for dim in dims if isinstance(dim, int))
+            if len(known := tuple(dim for dim in dims if isinstance(dim, int))) == len(dims):
+                shapes[value.name] = known
     if flags:
+        unsized = [x for x in inputs if x.is_tensor and x.name not in shapes]
         raise InputError(
-            f"The model has dimensions with no size: {_signatures(inputs)}. "
+            f"The model has dimensions with no size: {_signatures(unsized)}. "
             f"Add {' '.join(flags)} with the sizes that you will run (in Python: dim_params, input_dims)."
         )
     return shapes

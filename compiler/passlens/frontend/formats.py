@@ -23,6 +23,9 @@ _OTHER_FORMATS = {
     rb"PK\x03\x04.{26}[^\0]*(data\.pkl|\.data/|/data/|archive_format)|\x80[\x02-\x05]": (
         f"a PyTorch checkpoint, not an ONNX model. {_EXPORT}"
     ),
+    rb"PK\x03\x04.{26}profile\.json": "a Passlens profile, not an ONNX model. `passlens show` prints it.",
+    rb"PASSLENS PROGRAM": "a saved program, not an ONNX model. `passlens inspect` describes it.",
+    rb"PK\x03\x04.{26}[^\0]*\.npy": "an .npz file of arrays, not an ONNX model. Give it after --inputs.",
     rb"PK\x03\x04": "a zip archive, not an ONNX model. Unpack it, or export the model to ONNX.",
     rb".{4}\0{4}\{\s*[\"}]": f"a safetensors file, which holds weights and no graph. {_EXPORT}",
     rb"GGUF": "a GGUF file, not an ONNX model. Export the original model to ONNX.",
