@@ -46,7 +46,8 @@ class Compiling(QObject):
         self._events: collections.deque[Event] = collections.deque()
         self._active: _Active | None = None
         self._failure: RunEnded | None = None  # the first; it is reported when all jobs have had their turn
-        self._refresh_at, self._stale, self._progress = 0.0, False, Progress("")
+        self._refreshed_at, self._spent_before_s = 0.0, 0.0  # the views' last refresh, and their turns until then
+        self._stale, self._progress = False, Progress("")
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._drain)
 
@@ -61,6 +62,7 @@ class Compiling(QObject):
     def start(self, jobs: Sequence[Job]) -> None:
         if not self.busy:
             self._schedule, self.cancelled, self._failure = Schedule(jobs), False, None
+            self._spent_before_s = turns.spent_s
             self._start_next()
             self._timer.start()
             self.busy_changed.emit(True)
@@ -119,11 +121,11 @@ class Compiling(QObject):
         newly_timed = untimed and builder.run.latency is not None
         if progress or newly_timed:
             self.progressed.emit(self._heading(job, builder.run), self._progress)
-        due = newly_timed or time.monotonic() > self._refresh_at
+        rest_s = max(_REFRESH_S, (turns.spent_s - self._spent_before_s) / _MOST_OF_A_CORE)
+        due = newly_timed or time.monotonic() > self._refreshed_at + rest_s
         if self._stale and due and not self._progress.timing_cpu:  # on the cores that would redraw the views
-            start, self._stale = time.monotonic(), False
+            self._refreshed_at, self._spent_before_s, self._stale = time.monotonic(), turns.spent_s, False
             self._document.runs_changed.emit()
-            self._refresh_at = start + max(_REFRESH_S, (time.monotonic() - start) / _MOST_OF_A_CORE)
 
     def _finish(self, job: Job, run: Run, ending: RunEnded) -> None:
         document, self._active = self._document, None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 
 import shiboken6
@@ -11,6 +12,8 @@ from PySide6.QtCore import QObject, QTimer
 
 _PAUSE_MS = 1  # with none, Qt would take the next piece before input and timers
 is_unhurried = False
+spent_s = 0.0  # in all turns so far
+_is_due = False  # whether a turn is asked for, or under way
 _waiting: collections.deque[tuple[QObject, Callable[[], None]]] = collections.deque()
 
 
@@ -27,10 +30,9 @@ def unhurried() -> Iterator[None]:
 
 def later(owner: QObject, work: Callable[[], None]) -> None:
     """It is dropped if its owner is gone by then."""
-    if not _waiting:
-        QTimer.singleShot(_PAUSE_MS, _take_turn)
     if (owner, work) not in _waiting:
         _waiting.append((owner, work))
+    _ask_for_turn()
 
 
 def finish() -> None:
@@ -40,10 +42,21 @@ def finish() -> None:
 
 
 def _take_turn() -> None:
-    if len(_waiting) > 1:
+    global spent_s, _is_due
+    start = time.monotonic()
+    try:
+        if _waiting:
+            _do_next()
+    finally:
+        spent_s, _is_due = spent_s + time.monotonic() - start, False
+        _ask_for_turn()  # only now, so that what fell due in this turn goes before the next
+
+
+def _ask_for_turn() -> None:
+    global _is_due
+    if _waiting and not _is_due:
+        _is_due = True
         QTimer.singleShot(_PAUSE_MS, _take_turn)
-    if _waiting:
-        _do_next()
 
 
 def _do_next() -> None:

@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QSplitter, QStackedLayout, QVBoxLayout, QWidget
 from passlens.profile import facts
 from passlens.profile.findings import alarms
 from passlens.profile.record import Run
+from passlens_app.window import turns
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.banner import Banner
 from passlens_app.window.widgets.charts import Chart
@@ -47,7 +48,7 @@ class BaseView(QWidget):
         self._pages.addWidget(self.notice)
         self._pages.addWidget(self._content)
         self._stale = True
-        document.runs_changed.connect(self.refresh)
+        document.runs_changed.connect(self._runs_changed)
         document.selection_changed.connect(self._selection_changed)
 
     def why_empty(self, run: Run) -> str | None:
@@ -112,8 +113,24 @@ class BaseView(QWidget):
         for chart in self.findChildren(Chart):
             chart.source = self.source.text()
 
+    def _runs_changed(self) -> None:
+        if turns.is_unhurried and self.isVisible():
+            self._stale = True
+            turns.later(self, self._catch_up)
+        else:
+            self.refresh()
+
+    @turns.unhurried()
+    def _catch_up(self) -> None:
+        if self._stale:
+            self.refresh()
+
+    @property
+    def _is_current(self) -> bool:
+        return self.isVisible() and not self._stale
+
     def _selection_changed(self) -> None:
-        if self.isVisible() and self.document.run and self._pages.currentWidget() is self._content:
+        if self._is_current and self.document.run and self._pages.currentWidget() is self._content:
             self.show_selection(self.document.run)
 
 

@@ -85,7 +85,7 @@ class LayersView(BaseView):
     def _selection_changed(self) -> None:
         if self.document.run:
             super()._selection_changed()
-        elif self.isVisible():
+        elif self._is_current:
             self.show_selection(None)
 
     def _lay_out(self) -> None:

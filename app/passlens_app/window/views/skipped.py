@@ -5,7 +5,7 @@ from __future__ import annotations
 from PySide6.QtCore import Qt
 
 from passlens.profile import kernels, units
-from passlens.profile.record import Origin, Run
+from passlens.profile.record import Origin, Run, SkipKind
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.skips import SKIPS, skip_rows, skips_by_problem, skips_by_reason, skips_summary
@@ -29,7 +29,7 @@ class SkippedView(BaseView):
         self.table.picked.connect(document.select)
         self.problems.picked.connect(self._problem_picked)
         self.reasons.picked.connect(self._filter)
-        self.table.filter.textChanged.connect(self.reasons.show_key)
+        self.table.filter.textChanged.connect(self._mark_reason)
 
     def why_empty(self, run: Run) -> str | None:
         if any(candidate.outcome.skipped for _, candidate in run.candidates()):
@@ -61,6 +61,9 @@ class SkippedView(BaseView):
         self.document.select(selection)
         if self.document.run and (problem := self.document.run.problem(selection.problem)):
             self._filter(kernels.problem_labels(self.document.run)[problem.id])
+
+    def _mark_reason(self, text: str) -> None:
+        self.reasons.show_key(*(kind for kind in SkipKind if kind == text))
 
     def _filter(self, text: str) -> None:
         """A second click shows all again."""

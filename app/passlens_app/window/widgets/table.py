@@ -81,7 +81,7 @@ class Table(QWidget):
         self._header = self.view.header() if isinstance(self.view, QTreeView) else self.view.horizontalHeader()
         self._wishes: dict[int, int] = {}  # the width of the longest text, for each column that has no width of its own
         self._set_up_view()
-        self.filter.textChanged.connect(self.model.set_filter)
+        self.filter.textChanged.connect(self._filter_rows)
         self.model.modelReset.connect(self._restore)
         self._no_match = label("No row matches the filter.", faint=True)
         self._no_match.hide()
@@ -203,6 +203,10 @@ class Table(QWidget):
             width = room if waiting == 1 else min(self._wishes[number] + spare, room // waiting)
             header.resizeSection(number, max(width, header.minimumSectionSize()))
             room -= width
+
+    def _filter_rows(self, text: str) -> None:
+        self.model.set_filter(text)
+        self.view.doItemsLayout()  # now, or the rows are painted again when the scroll bar comes or goes
 
     def _moved(self, index: QModelIndex) -> None:
         if index.isValid() and not self._restoring:

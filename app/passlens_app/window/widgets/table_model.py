@@ -32,12 +32,13 @@ class TableModel(QAbstractItemModel):
         self._root = Row(None, None)
         self._by_key: dict[Hashable, Row] = {}
         self._shown: dict[Row, list[Row]] = {}  # the children, filtered and sorted, of the rows that were asked about
+        self._sorted: dict[Row, list[Row]] = {}  # all of their children; kept while a filter is typed
         self._in_aliases: dict[str, bool] = {}
         self._filter, self._order = "", (-1, False)
 
     def set_rows(self, rows: list[Row]) -> None:
         with self._rearranging():
-            self._root, self._by_key = Row(None, None, rows), {}
+            self._root, self._by_key, self._sorted = Row(None, None, rows), {}, {}
             self._adopt(self._root)
 
     def set_filter(self, text: str) -> None:
@@ -46,7 +47,7 @@ class TableModel(QAbstractItemModel):
 
     def sort(self, column: int, order: Qt.SortOrder = Qt.SortOrder.AscendingOrder) -> None:
         with self._rearranging():
-            self._order = column, order == Qt.SortOrder.DescendingOrder
+            self._order, self._sorted = (column, order == Qt.SortOrder.DescendingOrder), {}
 
     def row_at(self, index: AnyIndex) -> Row:
         row: Row = index.internalPointer() if index.isValid() else self._root
@@ -104,18 +105,25 @@ class TableModel(QAbstractItemModel):
 
     def _arranged(self, parent: Row) -> list[Row]:
         """A row stays if it matches the filter, or one above or below it does."""
-        rows, (column, descending) = parent.children, self._order
+        if parent not in self._sorted:
+            self._sorted[parent] = self._in_order(parent.children)
+        rows = self._sorted[parent]
         if self._filter and not self._lies_in_match(parent):
             rows = list(filter(self._holds_match, rows))
-        if column >= 0:
-            value_of = self.columns[column].value
-            values = [value_of(row.item) for row in rows]
-            known = [at for at, value in enumerate(values) if value is not None]
-            known.sort(key=values.__getitem__, reverse=descending)
-            rows = [rows[at] for at in known] + [rows[at] for at, value in enumerate(values) if value is None]
         for position, row in enumerate(rows):
             row.position = position
         return rows
+
+    def _in_order(self, rows: list[Row]) -> list[Row]:
+        """Those without a value come last."""
+        column, descending = self._order
+        if column < 0:
+            return rows
+        value_of = self.columns[column].value
+        values = [value_of(row.item) for row in rows]
+        known = [at for at, value in enumerate(values) if value is not None]
+        known.sort(key=values.__getitem__, reverse=descending)
+        return [rows[at] for at in known] + [rows[at] for at, value in enumerate(values) if value is None]
 
     def _lies_in_match(self, row: Row) -> bool:
         return row.parent is not None and (self._matches(row) or self._lies_in_match(row.parent))
@@ -158,6 +166,7 @@ class TableModel(QAbstractItemModel):
             row.children = children
             self._adopt(row)
             self._shown.pop(row, None)
+            self._sorted.pop(row, None)
             self.endInsertRows()
 
     def flags(self, index: AnyIndex) -> Qt.ItemFlag:
