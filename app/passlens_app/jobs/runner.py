@@ -112,7 +112,8 @@ class WorkerRun:
 @functools.cache
 def _shared_answers() -> str:
     """A file for all the runs that this process starts. It is in no folder, so it ends with the process."""
-    return f"/proc/{os.getpid()}/fd/{os.memfd_create('passlens-answers')}"
+    with tempfile.TemporaryFile() as file:
+        return f"/proc/{os.getpid()}/fd/{os.dup(file.fileno())}"
 
 
 def _death(status: int, printed: str) -> RunEnded:
