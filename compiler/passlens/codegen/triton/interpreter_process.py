@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -125,6 +126,18 @@ def _mend_ranges() -> None:
     interpreter._patch_lang_tensor = patch_index
 
 
+def _skip_idle_work() -> None:
+    """Most of the interpreter's time goes on work that changes nothing."""
+    # It computes whether each integer operation overflows, and drops the answer unless it is debugging.
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    # It searches the language for built-ins to patch at each call of a function such as tl.sum. This process never
+    # compiles, so the patches can be made once and stay.
+    interpreter._patch_lang(tl.sum.fn)  # what its module sees: tl.core
+    interpreter._patch_lang(_skip_idle_work)  # what a kernel sees: tl
+    interpreter._patch_lang = lambda function: interpreter._LangPatchScope()
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # NumPy remarks on every NaN in a masked lane
     _mend_bfloat16()
@@ -132,4 +145,5 @@ if __name__ == "__main__":
     _mend_arithmetic()
     _mend_comparisons()
     _mend_ranges()
+    _skip_idle_work()
     serve(_Interpreter())
