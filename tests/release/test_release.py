@@ -4,6 +4,7 @@ That release made every file in the folder 0.1.0, from its model.onnx and run.lo
 NAME.json is what `passlens show NAME.passlens --json` printed; NAME.fields.json has every attribute of the loaded runs.
 """
 
+import csv
 import json
 import shutil
 import subprocess
@@ -101,6 +102,13 @@ def test_the_columns_of_a_csv_keep_their_places(table, folder):
     with pytest.raises(SystemExit):
         cli.main(["report", "finished.passlens", "-o", "table.csv", "--table", table])
     assert Path("table.csv").read_text(encoding="utf-8").startswith(TABLES[table])
+
+
+def test_a_logs_tuned_problems_keep_their_launches(folder):
+    with pytest.raises(SystemExit):
+        cli.main(["report", "run.log", "-o", "table.csv"])
+    rows = csv.DictReader(Path("table.csv").read_text(encoding="utf-8").splitlines())
+    assert [row["Launches"] for row in rows][:4] == ["4", "2", "1", "1"]
 
 
 def test_the_json_of_a_comparison_keeps_its_keys_and_figures(folder, capsys):

@@ -74,8 +74,8 @@ def kernel_summaries(run: Run) -> list[KernelSummary]:
     for problem in run.problems:
         own = times[problem.id]
         time = None if total is None or not own else sum(filter(None, own))
-        # Before linking, each use is a launch. What became of another compiler's problem is not known.
-        launches = len(own) or (problem.uses if run.is_own else 0)
+        # Before linking, and where a log does not say which kernel a problem became, each use counts as a launch.
+        launches = len(own) or problem.uses
         share = time / total if time and total else None
         summaries.append(KernelSummary(problem, labels[problem.id], launches, time, share))
     return sorted(
