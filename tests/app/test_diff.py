@@ -143,6 +143,27 @@ def test_sweeps_pair_by_mode():
     assert [(pair.base.mode, pair.new.mode) for pair in pair_runs(old, new)] == [("max", "max")]
 
 
+def sized(batch, precision="native", times=TIMES):
+    options = {"mode": "balanced", "precision": precision, "dim_params": {"batch": batch}}
+    return run(problem("p", times), options=options, shapes={"x": [batch, 3]})
+
+
+def test_runs_of_another_precision_pair_by_size():
+    pairs = pair_runs([sized(1), sized(8)], [sized(8, "fp16"), sized(1, "fp16")])
+    assert [(pair.base.shapes["x"][0], pair.new.shapes["x"][0]) for pair in pairs] == [(8, 8), (1, 1)]
+    assert Comparison(sized(1), sized(8)).differences["input shapes"] == ("x 1x3", "x 8x3")
+
+
+def test_the_gate_names_the_size_that_failed(passlens_command, tmp_path):
+    file.save(Profile([sized(1), sized(8), sized(8, "fp16")]), tmp_path / "old.passlens")
+    file.save(Profile([sized(1), sized(8, times={"h": 2000})]), tmp_path / "new.passlens")
+    done = passlens_command("diff", "old.passlens", "new.passlens", "--fail-on", "latency=5%", cwd=tmp_path)
+    assert done.returncode == 1
+    assert done.stderr.startswith("error: model.onnx · balanced · cpu · batch 8: latency")
+    assert "cpu · batch 1  →  model.onnx" in done.stdout
+    assert "Only in old.passlens: model.onnx · balanced · cpu · batch 8 · fp16" in done.stdout
+
+
 def test_folders_compare_model_by_model(passlens_command, tmp_path):
     def save(name, model, times=TIMES, **fields):
         (tmp_path / name).parent.mkdir(exist_ok=True)

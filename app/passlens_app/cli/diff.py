@@ -17,7 +17,7 @@ from passlens_app.cli.output import AsJson, SameWork, Status, complain, print_js
 from passlens_app.cli.report import choose_run
 from passlens_app.files import check_report
 from passlens_app.opening import run_files
-from passlens_app.terminal.comparison import print_comparison
+from passlens_app.terminal.comparison import print_comparisons
 from passlens_app.terminal.reading import read_runs
 from passlens_app.terminal.text import console, plain
 
@@ -78,8 +78,7 @@ def diff(
         print_json({"comparisons": [document.to_json(comparison) for comparison in comparisons], **found})
     else:
         out = console()
-        for comparison in comparisons:
-            print_comparison(out, comparison, everything)
+        print_comparisons(out, comparisons, everything)
         for path, names in ((base, gone), (new, added)):
             for name in names:
                 out.print(plain(f"Only in {path}: {name}", "yellow"), soft_wrap=True)
@@ -121,15 +120,16 @@ def _pair(before: dict[str, list[Run]], after: dict[str, list[Run]]) -> list[Com
 
 
 def _unpaired(files: dict[str, list[Run]], paired: list[Run]) -> list[str]:
-    taken = set(map(id, paired))
-    return [document.name_of(run) for runs in files.values() for run in runs if id(run) not in taken]
+    taken, every = set(map(id, paired)), [run for runs in files.values() for run in runs]
+    return [document.name_of(run, every) for run in every if id(run) not in taken]
 
 
 def _check(comparisons: list[Comparison], limits: list[gate.Limit]) -> tuple[list[str], list[str], list[str]]:
     """The limits that were exceeded, those that were inconclusive, and those that could not be checked."""
     breaches, doubts, unchecked = [], [], []
+    runs = [comparison.new for comparison in comparisons]
     for comparison in comparisons:
-        name, verification = document.name_of(comparison.new), comparison.new.verification
+        name, verification = document.name_of(comparison.new, runs), comparison.new.verification
         if limits and verification.status is Verdict.FAILED:
             breaches.append(f"{name}: it failed verification")
         elif limits and (verification.status is Verdict.INCONCLUSIVE or verification.empty):

@@ -90,7 +90,8 @@ def comparison_report(comparisons: Sequence[Comparison]) -> Report:
     if len(comparisons) == 1:
         return _report(comparisons[0])
     ordered = sorted(comparisons, key=lambda each: -each.compile_time.delta if each.compile_time else 0)
-    parts = [(document.name_of(each.new), causes_figure(each), _report(each)) for each in ordered]
+    runs = [each.new for each in comparisons]
+    parts = [(document.name_of(each.new, runs), causes_figure(each), _report(each)) for each in ordered]
     return Report(
         f"Comparison of {len(parts)} pairs of runs",
         "The greatest rise in compile time first",
@@ -114,7 +115,7 @@ def _report(comparison: Comparison) -> Report:
     figures = [causes_figure(comparison), *(changes_figure(title, changes) for title, changes in listings.items())]
     return Report(
         f"Comparison: {new.model.name}" if new.model else "Comparison",
-        f"{document.name_of(base)}  →  {document.name_of(new)}",
+        document.title(comparison, [base, new]),
         headline_tiles(comparison),
         [Finding(verdict(comparison)), *both_alarms(comparison), *map(Finding, caveats)],
         [figure for figure in figures if not figure.notice],

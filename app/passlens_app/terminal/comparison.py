@@ -16,9 +16,14 @@ from passlens_app.terminal.text import add_row, bar, plain, table
 _ROWS = 6
 
 
-def print_comparison(out: Console, comparison: Comparison, everything: bool) -> None:
-    base, new = comparison.base, comparison.new
-    out.rule(plain(f"{document.name_of(base)}  →  {document.name_of(new)}", "bold"), align="left")
+def print_comparisons(out: Console, comparisons: Sequence[Comparison], everything: bool) -> None:
+    runs = document.runs_of(comparisons)
+    for comparison in comparisons:
+        out.rule(plain(document.title(comparison, runs), "bold"), align="left")
+        _print_comparison(out, comparison, everything)
+
+
+def _print_comparison(out: Console, comparison: Comparison, everything: bool) -> None:
     out.print(plain(verdict(comparison), "bold"), soft_wrap=True)
     for caveat in document.caveats(comparison):
         out.print(plain(caveat, "yellow"))

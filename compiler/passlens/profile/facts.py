@@ -166,6 +166,10 @@ def sizes(run: Run) -> str:
     return next((shape_text(shape) for shape in (run.shapes or {}).values()), "")
 
 
+def inputs(run: Run) -> str:
+    return ", ".join(f"{name} {shape_text(shape)}" for name, shape in (run.shapes or {}).items())
+
+
 def divergence(run: Run) -> str | None:
     if (found := run.verification.divergence) is None:
         return None
@@ -218,7 +222,7 @@ def provenance(run: Run) -> Facts:
         ("State", run.state is not RunState.FINISHED and ": ".join(filter(None, [run.state, run.error]))),
         ("Model", model.name if model else "unknown"),
         ("SHA-256", (model and model.sha256) or "unknown"),
-        ("Inputs", ", ".join(f"{name} {shape_text(sizes)}" for name, sizes in (run.shapes or {}).items())),
+        ("Inputs", inputs(run)),
         ("Compiler", compiler(run)),
         ("Device", ", ".join(filter(None, [device(run), hardware.driver if hardware else None]))),
         ("Target", target(run)),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from passlens.profile import units
-from passlens.profile.facts import set_options
+from passlens.profile.facts import inputs, set_options
 from passlens.profile.kernels import kernel_summaries
 from passlens.profile.passes import PassNode, pass_tree
 from passlens.profile.record import UNNAMED, Candidate, Origin, Problem, Run
@@ -113,7 +113,11 @@ def _facts(run: Run) -> dict[str, str]:
         "builders reused": run.builders_reused or None,
         "source": "a log" if run.origin is Origin.LOG else "Passlens",
     }
-    facts |= {"compiler": run.compiler.name, "compiler setting": run.compiler.setting, "input shapes": run.shapes}
+    facts |= {
+        "compiler": run.compiler.name,
+        "compiler setting": run.compiler.setting,
+        "input shapes": inputs(run) or None,
+    }
     facts |= {f"version of {name}": version for name, version in run.versions.items()}
     for name in ("device", "units", "memory_bytes", "driver", "host_cpu", "host_cores", "system", "remote"):
         facts[f"hardware {name.replace('_', ' ')}"] = getattr(run.hardware, name, None)

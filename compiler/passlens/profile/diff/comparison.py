@@ -110,6 +110,7 @@ def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:
     keys: list[Callable[[Run], object]] = [
         lambda run: (run.workload.model, _effort(run), run.engine, run.target, run.precision, run.shapes),
         lambda run: (run.workload.model, _effort(run), run.engine, run.target, run.precision),
+        lambda run: (run.workload.model, _effort(run), run.engine, run.shapes),
         lambda run: (run.workload.model, _effort(run), run.engine),
         lambda run: (run.workload.model, _effort(run), run.shapes),
         lambda run: (run.workload.model, _effort(run)),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from passlens.profile import codec, side_by_side, trust, units
+from passlens.profile import codec, facts, side_by_side, trust, units
 from passlens.profile.diff import changes
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates
 from passlens.profile.diff.comparison import Comparison, Shift
@@ -52,7 +52,24 @@ def _identity(run: Run) -> dict[str, Any]:
     }
 
 
-def name_of(run: Run) -> str:
+def name_of(run: Run, among: Sequence[Run] = ()) -> str:
+    """With its sizes and its precision, where one of `among` has the same name and differs in those."""
+    name = _plain_name(run)
+    namesakes = [other for other in among if _plain_name(other) == name]
+    sizes = facts.sizes(run) if any(other.shapes != run.shapes for other in namesakes) else None
+    precision = run.precision if any(other.precision != run.precision for other in namesakes) else None
+    return " · ".join(filter(None, (name, sizes, precision)))
+
+
+def runs_of(comparisons: Sequence[Comparison]) -> list[Run]:
+    return [run for comparison in comparisons for run in (comparison.base, comparison.new)]
+
+
+def title(comparison: Comparison, among: Sequence[Run]) -> str:
+    return f"{name_of(comparison.base, among)}  →  {name_of(comparison.new, among)}"
+
+
+def _plain_name(run: Run) -> str:
     return " · ".join(filter(None, (run.model_name, run.label, None if run.is_own else run.engine, run.target)))
 
 
