@@ -88,6 +88,7 @@ def test_inspect_and_doctor(passlens_command, small_model):
 BAD_FLAGS = [
     ((), "--dim-param rows=N"),
     (("--dim-param", "row=5"), "Use one of: rows"),
+    (("--dim-param", "rows=5,batch=1"), "Repeat the flag for each name"),
     (("--dim-param", "rows=many"), "Write it as --dim-param NAME=4"),
     (("--input-dim", "x=5x25"), "fixes dimension 1 at 24"),
     (("--input-dim", "x=5,24", "--dim-param", "rows=6"), "'rows' is 5 here and 6 elsewhere"),

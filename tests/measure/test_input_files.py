@@ -5,6 +5,8 @@ import zipfile
 import numpy as np
 import pytest
 
+import passlens
+from graphs import Model
 from passlens import Error
 from passlens.measure.inputs import read_inputs
 
@@ -29,3 +31,11 @@ def test_a_zip_of_other_things_is_named(tmp_path):
         archive.writestr("notes.txt", "hello")
     with pytest.raises(Error, match=r"'notes\.txt' in it is no array"):
         read_inputs(tmp_path / "in.npz")
+
+
+def test_an_array_that_was_saved_without_a_name_is_explained(tmp_path):
+    m = Model()
+    proto = m.proto(m.Relu(m.input(3)))
+    np.savez(tmp_path / "in.npz", *m.feeds.values())
+    with pytest.raises(Error, match=r"'arr_0'\. Use one of: x0\. .*numpy\.savez\(file, NAME=array\)"):
+        passlens.compile(proto, "cpu", inputs=read_inputs(tmp_path / "in.npz"))

@@ -189,6 +189,8 @@ REFUSED = {
     "profile": (lambda _: RELEASED / "finished.passlens", ["a Passlens profile", "passlens show"]),
     "arrays": (lambda _: RELEASED / "inputs.npz", ["--inputs"]),
     "saved_program": (lambda folder: written(folder, b"PASSLENS PROGRAM" + bytes(99)), ["a saved program"]),
+    "as_text": (lambda folder: written(folder, str(small()).encode()), ["is text", "onnx.load"]),
+    "repository": (lambda folder: saved(small(), folder / "onnx").parents[1], ["a folder", "onnx/model.onnx"]),
     "some_sizes": (text("y = Add(x, z)", "float[n, 3] x, float[3] z"), ["no size: x [n, 3]. Add --dim-param n=N"]),
     "checkpoint": (checkpoint, ["PyTorch", "torch.onnx.export"]),
     "old_checkpoint": (lambda folder: written(folder, pickle.dumps({}, 2)), ["PyTorch"]),

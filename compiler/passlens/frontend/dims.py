@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 
@@ -67,7 +68,15 @@ def _check_names(kind: str, given: Mapping[str, object], known: Sequence[str]) -
     for name in given:
         if name not in known:
             others = f"Use one of: {', '.join(known)}." if known else "It has none; leave the option out."
-            raise InputError(f"The model has no {kind} named '{name}'. {others}")
+            raise InputError(f"The model has no {kind} named '{name}'. {others}{_likely_slip(name)}")
+
+
+def _likely_slip(name: str) -> str:
+    if "=" in name:
+        return " Repeat the flag for each name."
+    if re.fullmatch(r"arr_\d+", name):
+        return " NumPy gives that name to an array without one: write numpy.savez(file, NAME=array)."
+    return ""
 
 
 def _match(value: TensorInfo, shape: Shape, sizes: dict[str, int]) -> None:

@@ -33,6 +33,11 @@ _OTHER_FORMATS = {
     rb".{4}ORTM": "in ONNX Runtime's own format. Use the .onnx file that it was made from.",
     rb"\x89HDF": "an HDF5 file, not an ONNX model. Export the Keras model to ONNX.",
     rb".{257}ustar": "a tar archive, not an ONNX model. Unpack it.",
+    rb"\x93NUMPY": "an .npy file of one array, not an ONNX model.",
+    rb"[^\0-\x08\x0e-\x1f]+\Z": (
+        "text, not an ONNX model's file. `passlens show` reads a log, and "
+        "onnx.save(onnx.load(FILE), 'model.onnx') converts a model that was saved as text."
+    ),
 }
 _CHUNK = 1 << 24
 

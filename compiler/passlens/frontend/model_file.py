@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import functools
 import hashlib
@@ -231,7 +232,7 @@ def element_type(code: int, what: str) -> DType:
 
 
 def _parse(path: Path) -> ModelFile:
-    contents = unpacked(path, _map(path, "Check the path."))
+    contents = unpacked(path, _map(path, _instead_of(path)))
     refuse_other_formats(path, contents)
     try:
         graph, raw_data = wire.split_weights(contents)
@@ -241,6 +242,14 @@ def _parse(path: Path) -> ModelFile:
             f"{path} is not an ONNX model, or is cut short: {error}. Export the model to ONNX, or copy it again."
         ) from None
     return ModelFile(proto, path.absolute(), contents, raw_data)
+
+
+def _instead_of(path: Path) -> str:
+    """A downloaded repository has its models at the top, or in a folder `onnx`."""
+    with contextlib.suppress(OSError):
+        if models := [*path.glob("*.onnx"), *path.glob("onnx/*.onnx")]:
+            return f"Name a model in it, such as {min(models)}."
+    return "Check the path."
 
 
 def _map(path: Path, remedy: str) -> memoryview:
