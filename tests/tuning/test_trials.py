@@ -5,7 +5,7 @@ import pytest
 
 import passlens
 from passlens.runtime.loader import LoadedImage
-from passlens.tuning import trials
+from passlens.tuning import rivals, trials, tuner
 from passlens.tuning.tuner import Tuner
 
 
@@ -16,16 +16,16 @@ def later_images_take(monkeypatch):
     def set_latency(microseconds):
         latencies = [100.0]
 
-        def load(image, loader):
-            loaded, latency = LoadedImage(image, loader), latencies[-1]
+        def load(image, loader, arena):
+            loaded, latency = LoadedImage(image, loader, arena), latencies[-1]
             latencies.append(microseconds)
             loaded.replay.time = lambda count: [latency] * count
             return loaded
 
         monkeypatch.setattr(trials, "LoadedImage", load)
         monkeypatch.setattr(Tuner, "wants_trials", property(lambda tuner: tuner._bench and not tuner.is_decided))
-        monkeypatch.setattr(trials, "_MARGINS", {"balanced": 1000.0})
-        monkeypatch.setattr(trials, "_TIME_SHARES", {"balanced": 1000.0})
+        monkeypatch.setattr(rivals, "_MARGINS", {"balanced": 1000.0})
+        monkeypatch.setattr(tuner, "_TRIAL_SHARES", {"balanced": 1000.0})
 
     return set_latency
 

@@ -6,7 +6,6 @@ import pytest
 import passlens
 from harness import TARGETS, Case, check
 from passlens.errors import OptionError
-from passlens.passes import convolutions
 
 GPU_TARGETS = [target for target in TARGETS if target != "cpu"]
 WIDTH = 48
@@ -47,6 +46,13 @@ def test_a_norm_between_products_needs_no_kernel(norm, rows, target):
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(("norm", "rows", "kernels"), [(rms_norm, 3, 2), (rms_norm, 5, 3), (layer_norm, 3, 3)])
+def test_every_mode_folds_the_rms_norms_of_a_decode_step(norm, rows, kernels, target):
+    case = Case(lambda m: m.linear(norm(m, m.linear(m.input(rows, 80), 80, WIDTH)), WIDTH, 24), kernels=kernels)
+    check(case, target, precision="fp16")
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
 def test_a_residual_reads_the_folded_norm_too(target):
     def build(m):
         x = m.input(19, WIDTH)
@@ -55,6 +61,14 @@ def test_a_residual_reads_the_folded_norm_too(target):
         return x
 
     assert folded(build, target) == [*["matmul"] * 6, "reduce"]
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_the_tail_of_a_split_product_sums_the_rows(target):
+    case = Case(lambda m: m.linear(layer_norm(m, m.linear(m.input(3, 7, 128), 128, WIDTH)), WIDTH, 24))
+    pins = {"matmul": "v1:m=16,n=16,k=16,warps=2,stages=2,split=2"}
+    run = check(case, target, precision="fp16", add_passes=["fold_norms"], pins=pins)
+    assert [launch.name.endswith("tail") for launch in run.launches] == [False, False, True, False, True]
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
@@ -105,14 +119,6 @@ def test_the_parts_of_a_joined_image_are_not_copied(target):
 
     run = check(Case(build), target, add_passes=["split_joined_images"])
     assert not [problem for problem in run.problems if "concat" in problem.ops]
-
-
-@pytest.mark.parametrize("target", GPU_TARGETS)
-def test_more_convolutions_compute_two_pixels_at_once(target, monkeypatch):
-    monkeypatch.setattr(convolutions, "_SOME_PIXELS", 1)
-    case = Case(lambda m: m.Conv(m.Relu(m.input(1, 8, 5, 6)), m.weights(48, 8, 3, 3), pads=[1] * 4))
-    run = check(case, target, add_passes=["widen_convolutions"])
-    assert run.problems[-1].name.endswith("k96 3x4 s2")
 
 
 def test_only_those_passes_can_be_added():

@@ -33,7 +33,7 @@ from passlens.tuning import races
 from passlens.tuning.candidates import Setting
 from passlens.tuning.tuner import Tuner
 
-_LEAST_GAIN = 0.003  # of the latency, since two loads of one program differ by about half of it
+_LEAST_GAIN = 0.01  # of the latency. Two loads of one program differ by up to that much.
 
 
 def choose(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> Options:

@@ -59,6 +59,11 @@ class PerfConfig(Struct, frozen=True):
         """Equal for configs that ask for a product's weights in the same layout. None where it asks for none."""
         return None
 
+    @property
+    def releases_early(self) -> bool:
+        """Whether the next kernel's blocks may start before this one's end."""
+        return False
+
     def fault(self) -> str | None:
         """Why no kernel could have this config."""
         required = self._required_fields()

@@ -7,9 +7,21 @@ import math
 from msgspec.structs import replace
 
 from passlens.ir.index import Bound, Index, Var, flatten, interleaved, unflatten
-from passlens.ir.ops import Fn
+from passlens.ir.ops import Fn, Fold
 from passlens.ir.types import DType
-from passlens.kernels.description import Apply, Buffer, Elements, Inside, Kernel, Literal, Load, Matmul, Store
+from passlens.kernels.description import (
+    Apply,
+    Buffer,
+    Elements,
+    Folded,
+    Inside,
+    Kernel,
+    Literal,
+    Load,
+    Matmul,
+    Reduction,
+    Store,
+)
 from passlens.kernels.substitution import substituted
 
 
@@ -51,21 +63,46 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
 def _tail(kernel: Kernel, core: Matmul, sums: int) -> Kernel:
     """The epilogue alone, on the products in the buffer `sums`."""
     shape = core.batch.extent, core.m.extent, core.column.extent
-    element = Var("element", math.prod(shape))
-    tail = substituted(
-        kernel, dict(zip((core.batch, core.m, core.column), unflatten(Index.of(element), shape), strict=True))
-    )
+    schedule: Elements | Reduction
+    if kernel.accumulates:
+        schedule = Reduction(Var("row", shape[0] * shape[1]), Var("column", shape[2]))
+        element = Index.of(schedule.row) * shape[2] + Index.of(schedule.column)
+    else:
+        schedule = Elements(Var("element", math.prod(shape)))
+        element = Index.of(schedule.element)
+    tail = substituted(kernel, dict(zip((core.batch, core.m, core.column), unflatten(element, shape), strict=True)))
     values = list(tail.values)
     products, run = (core.pieces.products, core.pieces.run) if core.pieces else ((core.product,), 1)
     for number, product in enumerate(products):
-        values[product] = Load(core.operands.sums, sums, interleaved(Index.of(element), number, len(products), run))
-    return Kernel(f"{kernel.name}_tail", Elements(element), kernel.buffers, tuple(values), tail.stores)
+        values[product] = Load(core.operands.sums, sums, interleaved(element, number, len(products), run))
+    stores = []
+    for store in tail.stores:
+        if store.prefill is None:
+            stores.append(store)
+        else:
+            values.append(Folded(values[store.value].dtype, Fold.SUM, store.value))
+            stores.append(Store(store.buffer, store.index, len(values) - 1))
+    return Kernel(f"{kernel.name}_tail", schedule, kernel.buffers, tuple(values), tuple(stores))
+
+
+def sums_whole_rows(kernel: Kernel) -> bool:
+    """Whether all that the epilogue sums is each row by itself, which a tail can do with no atomics."""
+    core = kernel.core
+    assert isinstance(core, Matmul)
+    rows = core.batch.extent * core.m.extent
+    return all(
+        core.column not in store.index.atoms() and kernel.buffers[store.buffer].size == rows
+        for store in kernel.stores
+        if store.prefill is not None
+    )
 
 
 def addends_of(kernel: Kernel) -> list[int] | None:
     """What the epilogue adds to the product, if that is all it does and its one result is float32."""
     assert isinstance(kernel.core, Matmul)
-    if kernel.core.pieces or len(kernel.stores) > 1 or kernel.buffers[kernel.stores[0].buffer].dtype is not DType.F32:
+    if kernel.core.pieces or len(kernel.stores) > 1 or kernel.accumulates:
+        return None
+    if kernel.buffers[kernel.stores[0].buffer].dtype is not DType.F32:
         return None
     addends, number = [], kernel.stores[0].value
     while number != kernel.core.product:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from passlens.ir.index import Index, Lookup
-from passlens.kernels.description import Apply, Inside, Kernel, Load, Store
+from passlens.kernels.description import Apply, Buffer, Inside, Kernel, Load, Matmul, Store
 
 
 def arguments_of(kernel: Kernel, number: int) -> list[int]:
@@ -43,3 +43,10 @@ def _own_indices(kernel: Kernel, number: int) -> list[Index]:
 
 def indices_to_store(kernel: Kernel, stores: Sequence[Store], given: Iterable[int] = ()) -> list[Index]:
     return [*(store.index for store in stores), *indices_under(kernel, (store.value for store in stores), given)]
+
+
+def weights_of(kernel: Kernel, core: Matmul) -> Buffer | None:
+    """The largest constant that a product's second factor is made of."""
+    values = (kernel.values[number] for number in values_under(kernel, [core.b]))
+    buffers = (kernel.buffers[value.buffer] for value in values if isinstance(value, Load))
+    return max((buffer for buffer in buffers if buffer.constant), key=lambda buffer: buffer.bytes, default=None)

@@ -6,15 +6,16 @@ import dataclasses
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from passlens.codegen.artifacts import Executable, Step
 from passlens.ir.graph import Graph, Node
 from passlens.linking.arena import Lifetime
 from passlens.runtime.device import aligned
 from passlens.runtime.image import LaunchStep, Temporary
 
-_MOST_BYTES = 4 << 20  # of one launch, since they are all taken from its turn on
-# Zeros should still be in the cache when they are added to. A launch serves the kernels within this much traffic.
-_REACH_BYTES = 1 << 30
+_MOST_BYTES = 8 << 20  # of one launch, since they are all taken from its turn on
+_SMALL_BYTES = _MOST_BYTES // 8
 
 
 @dataclass(eq=False)
@@ -41,18 +42,25 @@ class Prefill:
 
 def shared_prefills(graph: Graph, kernels: Mapping[Node, Executable]) -> list[Prefill]:
     prefills: list[Prefill] = []
-    traffic = 0
     for kernel, executable in kernels.items():
         for step in executable.steps:
             if (buffer := cleared_by(step, kernel, graph)) is None:
                 continue
-            size = step.scalars[0] * step.binary.arguments[0].size
-            if not prefills or traffic > _REACH_BYTES or prefills[-1].bytes + size > _MOST_BYTES:
+            size = _cleared_bytes(step)
+            if not prefills or prefills[-1].bytes + size > _MOST_BYTES:
                 prefills.append(Prefill(kernel, step))
-                traffic = 0
             prefills[-1].add(buffer, size)
-        traffic += sum(tensor.type.bytes for tensor in (*kernel.inputs, *graph.users[kernel]))
     return prefills
+
+
+def without_small_prefills(executable: Executable) -> Executable:
+    """What it adds to a model's time, where those share a launch with many others. Its results are then wrong."""
+    steps = (step for step in executable.steps if not step.zeros_per_block or _cleared_bytes(step) > _SMALL_BYTES)
+    return replace(executable, steps=tuple(steps))
+
+
+def _cleared_bytes(prefill: Step) -> int:
+    return prefill.scalars[0] * prefill.binary.arguments[0].size
 
 
 def cleared_by(step: Step, kernel: Node, graph: Graph) -> Hashable | None:

@@ -52,15 +52,16 @@ def _is_enough(timing: Timing, spent_us: float, wanted: int) -> bool:
 
 
 def measure_calls(call: Callable[[], object], latency: Timing) -> Timing:
-    """On the host's clock, and briefly: `latency` says about how long each will take."""
+    """On the host's clock, and briefly: each takes at least `latency`."""
 
     def once() -> float:
         start = perf_counter()
         call()
         return round((perf_counter() - start) * 1e6, 2)
 
-    count = _fitting(_ROUND_US, latency.median, 1, _MOST_KEPT_OF_A_ROUND)
-    rounds = _fitting(_CALLS_US, count * latency.median, 1, 2 * QUIET_ROUNDS)
+    each_us = max(latency.median, once())  # copying a large cache takes many times as long as the inference
+    count = _fitting(_ROUND_US, each_us, 1, _MOST_KEPT_OF_A_ROUND)
+    rounds = _fitting(_CALLS_US, count * each_us, 1, 2 * QUIET_ROUNDS)
     return Timing([[once() for _ in range(count)] for _ in range(rounds)])
 
 

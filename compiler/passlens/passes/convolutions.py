@@ -16,15 +16,10 @@ from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 _GROUP_WIDTH = 32  # channels and filters
 _FEW_FILTERS, _MANY_PIXELS = 32, 1 << 16
-_SOME_FILTERS, _SOME_PIXELS = 64, 1 << 15  # up to here it pays for some convolutions
 
 
 def prepare_convolutions(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, depthwise_as_reduction, merge_groups, stage_image, widen_pixels, evaluate_constant)
-
-
-def widen_convolutions(graph: Graph, context: Context) -> Graph:
-    return rewrite(graph, context, widen_more_pixels)
 
 
 @rule(ops.Conv)
@@ -70,19 +65,12 @@ def merge_groups(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
 
 @rule(ops.Conv)
 def widen_pixels(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
-    return _widened(node, op, _FEW_FILTERS, _MANY_PIXELS) if rewriter.context.traits.has_matrix_cores else None
-
-
-@rule(ops.Conv)
-def widen_more_pixels(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
-    return _widened(node, op, _SOME_FILTERS, _SOME_PIXELS)
-
-
-def _widened(node: Node, op: ops.Conv, most_filters: int, least_pixels: int) -> Node | None:
     """Two neighbouring pixels as one with twice the filters. They share most of their taps, which are loaded once."""
     x, w = node.inputs
     weights, filters = ops.value_of(w), w.shape[0]
-    if weights is None or op.groups > 1 or filters > most_filters or node.type.size // filters < least_pixels:
+    if weights is None or not rewriter.context.traits.has_matrix_cores or op.groups > 1:
+        return None
+    if filters > _FEW_FILTERS or node.type.size // filters < _MANY_PIXELS:
         return None
     suits = [
         axis

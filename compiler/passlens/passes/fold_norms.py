@@ -8,6 +8,8 @@ The variance is then a difference of float32 sums. With half factors that costs 
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from msgspec import Struct
 
@@ -20,13 +22,29 @@ from passlens.ir.types import Array, DType
 from passlens.passes.base import Context
 from passlens.passes.constants import widened
 from passlens.passes.norms import Norm, norm_around, row_vector
+from passlens.passes.precision import OPERANDS
 from passlens.passes.storage import large_values
 
 
 def fold_norms(graph: Graph, context: Context) -> Graph:
-    if context.options.deterministic or not context.traits.has_matrix_cores:
+    """Whether that pays depends on the tiles, whose epilogues grow."""
+    return _fold(graph, context, lambda norm: True)
+
+
+def fold_norms_of_few_rows(graph: Graph, context: Context) -> Graph:
+    """In a decode step it always pays. A mean or a bias would have to be multiplied by all the weights first."""
+
+    def is_wanted(norm: Norm) -> bool:
+        return norm.squares.type.size <= ops.FEW_ROWS and not norm.is_centred and norm.bias is None
+
+    return _fold(graph, context, is_wanted)
+
+
+def _fold(graph: Graph, context: Context, is_wanted: Callable[[Norm], bool]) -> Graph:
+    is_half = OPERANDS[context.options.precision].dtype.is_half
+    if context.options.deterministic or not (is_half and context.traits.has_matrix_cores):
         return graph
-    norms = [norm for node in graph.nodes if (norm := norm_around(graph, node))]
+    norms = [norm for node in graph.nodes if (norm := norm_around(graph, node)) and is_wanted(norm)]
     large = large_values(graph) if norms else set()
     folds = [
         _Fold(norm, *readers)

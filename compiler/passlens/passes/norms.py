@@ -73,7 +73,7 @@ def row_vector(node: Node, fn: Fn, operand: Node) -> Array | None:
 
 
 def _is_row_sum(node: Node) -> bool:
-    return node.op == ops.Reduce(Fold.SUM, (node.rank - 1,))
+    return type(node.op) is ops.Reduce and node.op == ops.Reduce(Fold.SUM, (node.rank - 1,))
 
 
 def _varying_operands(node: Node) -> int:

@@ -11,10 +11,10 @@ from passlens.passes.base import Pass
 from passlens.passes.batch_norm import fold_batch_norm
 from passlens.passes.common_subexpressions import eliminate_common_subexpressions
 from passlens.passes.constants import fold_constants
-from passlens.passes.convolutions import prepare_convolutions, widen_convolutions
+from passlens.passes.convolutions import prepare_convolutions
 from passlens.passes.dead_code import eliminate_dead_code
 from passlens.passes.float8_kinds import halve_float8
-from passlens.passes.fold_norms import fold_norms
+from passlens.passes.fold_norms import fold_norms, fold_norms_of_few_rows
 from passlens.passes.fold_upsampling import fold_upsampling
 from passlens.passes.fuse_attention import fuse_attention
 from passlens.passes.fuse_epilogues import fuse_epilogues
@@ -63,10 +63,10 @@ FUSE: list[Pass] = [
     fold_upsampling,
     split_joined_images,
     prepare_convolutions,
-    widen_convolutions,
     find_bands,
     fuse_attention,
     fold_norms,
+    fold_norms_of_few_rows,
     split_reduce,
     place_quantisers,
     fuse_epilogues,
@@ -87,6 +87,7 @@ OPTIONAL = {
         find_bands,
         copy_returned_factors,
         fuse_attention,
+        fold_norms_of_few_rows,
         split_reduce,
         choose_layouts,
         narrow_storage,
@@ -96,9 +97,12 @@ OPTIONAL = {
 }
 
 # These trade one cost for another, so that only a measurement can tell. They run where the options add them.
-EXTRA = [each.__name__ for each in (fold_norms, fold_upsampling, split_joined_images, widen_convolutions)]
+EXTRA = [each.__name__ for each in (fold_norms, fold_upsampling, split_joined_images)]
 # Max mode tries the model with each of those, and without each of the rest.
-WORTH_TRYING = [*EXTRA, *(each.__name__ for each in (pair_products, fuse_horizontal, split_reduce))]
+WORTH_TRYING = [
+    *EXTRA,
+    *(each.__name__ for each in (pair_products, fuse_horizontal, fold_norms_of_few_rows, split_reduce)),
+]
 
 
 def stages(options: Options) -> list[tuple[Stage, list[Pass]]]:

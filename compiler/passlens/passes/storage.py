@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
-from passlens.ir.quantisation import Dequantise
+from passlens.ir.quantisation import Dequantise, is_narrow_weight
 from passlens.ir.sensitivity import angle_operands, behind, deciding_operands, kept_operands, linear_operands
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, compact
@@ -68,12 +68,11 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
 
 def large_values(graph: Graph) -> set[Node]:
     """Before fusion, the nodes that could not be stored narrow."""
+    factors = (node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Contraction))
+    weights = behind((x for x in factors if not x.inputs or is_narrow_weight(x)), lambda node: node.inputs)
     large: set[Node] = set()
     for node in graph.nodes:
-        is_weights = isinstance(node.op, ops.Constant) and all(
-            isinstance(user.op, ops.Contraction) for user in graph.users[node]
-        )
-        if not is_weights and (_may_be_large(node, large) or _adds_large_offset(node, {})):
+        if node not in weights and (_may_be_large(node, large) or _adds_large_offset(node, {})):
             large.add(node)
     return large
 

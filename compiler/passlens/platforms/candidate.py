@@ -18,8 +18,10 @@ from passlens.codegen.artifacts import (
 )
 from passlens.codegen.binary_cache import compile_through_cache
 from passlens.errors import OptionError
+from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Kernel
 from passlens.kernels.peel import peel
+from passlens.kernels.spaces import AnySpace
 from passlens.kernels.spaces.base import launch_objection
 from passlens.kernels.split_k import split_k
 from passlens.kernels.split_keys import split_keys
@@ -51,9 +53,15 @@ def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
     every_buffer = tuple(range(len(main.buffers)))
     steps = [*prefills, SourceStep(back_end.generate(main, config), every_buffer)]
     if tail:
-        steps.append(SourceStep(back_end.generate(tail, back_end.space(tail).best_single()), every_buffer))
+        steps.append(SourceStep(back_end.generate(tail, _tail_config(back_end.space(tail), config)), every_buffer))
     workspaces = tuple(buffer.bytes for buffer in main.buffers[len(kernel.buffers) :])
     return Generated(tuple(steps), workspaces, main=len(prefills))
+
+
+def _tail_config(space: AnySpace, of_kernel: PerfConfig) -> PerfConfig:
+    """A tail overlaps with what follows it if its kernel does."""
+    config: PerfConfig = space.best_single()
+    return next(iter(space.overlapped(config)), config) if of_kernel.releases_early else config
 
 
 def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:

@@ -262,4 +262,5 @@ def trial(candidate: Candidate) -> str | None:
     if candidate.trial is None:
         return None
     before, after = (f"{time:,.1f} µs" for time in (candidate.trial.before_us, candidate.trial.after_us))
-    return f"an inference took {after} with it, and {before} with {candidate.trial.against}"
+    others = f" and {candidate.trial.companions} other kernels' rivals" if candidate.trial.companions else ""
+    return f"an inference took {after} with it{others}, and {before} with {candidate.trial.against}"

@@ -62,11 +62,12 @@ class Loader:
 class LoadedImage:
     """An image's own arena on the device, and its launches as one replay."""
 
-    def __init__(self, image: Image, loader: Loader) -> None:
+    def __init__(self, image: Image, loader: Loader, arena: int | None = None) -> None:
+        """It can borrow an `arena` that is large enough."""
         self.image, self.device, self.loader = image, loader.device, loader
         self.resources = Resources(loader.device)
         try:
-            self.arena = self.resources.allocate(image.arena_bytes)
+            self.arena = self.resources.allocate(image.arena_bytes) if arena is None else arena
             self.calls = self.calls_with({})
             self.replay = self.resources.record(self.calls)
         except BaseException:

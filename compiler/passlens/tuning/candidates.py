@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -49,6 +50,7 @@ class Candidates:
     def __init__(self, problem: KernelProblem, setting: Setting) -> None:
         self.problem, self.setting, self.recorder = problem, setting, setting.recorder
         self.is_pinned = not setting.options.pins.keys().isdisjoint([problem.id, problem.kernel.family])
+        self.late_configs: list[str] = []  # made from the winner and its rivals, for trials in the model
         self.used_cache = self.used_builder = False
         self.reported: dict[str, Candidate] = {}  # all that have an outcome, by config
         self.first_failure: Candidate | None = None
@@ -69,15 +71,18 @@ class Candidates:
         return planned
 
     def in_order(self) -> tuple[str, ...]:
-        """The plan's configs, and then its fallbacks."""
-        return (*self.plan.configs, *self.plan.fallbacks)
+        """The plan's configs, then its fallbacks, and then the late ones."""
+        return (*self.plan.configs, *self.plan.fallbacks, *self.late_configs)
 
     def unbuilt(self) -> list[str]:
         return [config for config in self.plan.configs if config not in self.reported]
 
     def usable(self) -> list[Built]:
         """Those that are built and have not failed, in the plan's order."""
-        return [built for config in self.in_order() if (built := self._usable.get(config))]
+        return self.usable_of(self.in_order())
+
+    def usable_of(self, configs: Sequence[str]) -> list[Built]:
+        return [built for config in configs if (built := self._usable.get(config))]
 
     def timed(self) -> list[Built]:
         return [built for built in self.usable() if built.candidate.timing]

@@ -57,9 +57,3 @@ def fill_inputs(loaded: LoadedImage) -> None:
             loaded.device.upload(
                 loaded.address_of(port), np.resize(values.astype(port.type.dtype.numpy), port.type.size)
             )
-
-
-def copy_inputs(source: LoadedImage, target: LoadedImage) -> None:
-    for name, port in source.image.inputs.items():
-        if port.type.size:
-            source.device.copy(target.address_of(target.image.inputs[name]), source.address_of(port), port.type.bytes)

@@ -38,12 +38,9 @@ class Timer:
         with self._on_device():
             self._settle()
 
-    def prefer(self, built: Built) -> bool:
-        """Makes it the winner, if its results are right."""
+    def is_right(self, built: Built) -> bool:
         with self._on_device():
-            if is_right := self._checked(built) is built:
-                self._candidates.winner = built
-        return is_right
+            return self._checked(built) is built
 
     @contextlib.contextmanager
     def _on_device(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""The last round of tuning: a winner's closest rivals take its place in the linked model, and the whole is timed.
+"""The last round of tuning: rivals take their winners' places in the linked model, and the whole is timed.
 
 Alone, a kernel has the caches to itself and no launch to overlap with, so a config that wins there can lose here.
 """
@@ -11,89 +11,79 @@ from collections.abc import Iterator, Sequence
 
 from passlens.errors import DeviceError
 from passlens.linking.linker import Linker
-from passlens.options import Mode
 from passlens.profile.record import BENCHMARK_LANE, Stage, Trial
+from passlens.runtime.image import Image
 from passlens.runtime.loader import LoadedImage, Loader
 from passlens.tuning import races, winners
 from passlens.tuning.bench import Bench
-from passlens.tuning.candidates import Built, Candidates
+from passlens.tuning.candidates import Candidates
+from passlens.tuning.rivals import Chosen
 from passlens.tuning.timing import Timer
 
-# The share of the compile so far that the round may add, and how much slower alone a rival may be.
-_TIME_SHARES = {Mode.BALANCED: 0.08, Mode.MAX: 0.25}
-_MARGINS = {Mode.BALANCED: 1.1, Mode.MAX: 1.25}
-_FURTHER_RIVALS = {Mode.BALANCED: 1, Mode.MAX: 4}
-_LEAST_SHARE = 0.01  # of all kernels' time, for a problem to be worth a trial
+_SPARE_BYTES = 64 << 20  # for the rivals' workspaces
 
 
 class Trials:
     def __init__(self, problems: Sequence[Candidates], linker: Linker, loader: Loader, bench: Bench) -> None:
-        self._problems, self._linker, self._loader, self._bench = problems, linker, loader, bench
-        self._chosen = {candidates: candidates.winner or candidates.usable()[0] for candidates in problems}
+        self._linker, self._loader, self._bench = linker, loader, bench
+        self.chosen = {candidates: candidates.winner or candidates.usable()[0] for candidates in problems}
 
-    def run(self, mode: Mode, seconds_so_far: float) -> None:
-        rivals = self._rivals(mode)
-        if not rivals:
+    def run(self, swaps: Sequence[Chosen], seconds: float) -> None:
+        """Tries one swap after another, each of one problem's kernel or of several."""
+        if not any(swaps):
             return
         with contextlib.ExitStack() as cleanup, contextlib.suppress(DeviceError):  # no room for a second arena
-            best = self._load(self._chosen)
+            # All use one arena, whose inputs they share. Where that lies in memory moves the latency by up to 1%.
+            image, device = self._link(self.chosen), self._loader.device
+            room = image.arena_bytes + _SPARE_BYTES
+            arena = device.allocate(room)
+            cleanup.callback(device.free, arena)
+            best = LoadedImage(image, self._loader, arena)
             cleanup.callback(lambda: best.close())
             races.fill_inputs(best)
-            deadline = time.monotonic() + _TIME_SHARES[mode] * seconds_so_far
-            for candidates, rival in rivals:
-                if time.monotonic() >= deadline:
-                    break
-                if rival is not self._chosen[candidates] and (better := self._try(candidates, rival, best)):
+            deadline = time.monotonic() + seconds
+            for swap in swaps:
+                changes = {each: built for each, built in swap.items() if built is not self.chosen[each]}
+                if not changes or (image := self._link({**self.chosen, **changes})).arena_bytes > room:
+                    continue
+                if better := self._try(changes, image, best):
                     best.close()
                     best = better
+                if time.monotonic() >= deadline:
+                    break
 
-    def _rivals(self, mode: Mode) -> list[tuple[Candidates, Built]]:
-        """First what a shorter mode would have picked, so that a longer one is no slower. Dear problems go first."""
-        costs = {candidates: built.time * len(candidates.problem.nodes) for candidates, built in self._chosen.items()}
-        least = _LEAST_SHARE * sum(costs.values())
-        of_shorter_modes, others = [], []
-        for candidates in sorted(costs, key=costs.__getitem__, reverse=True):
-            winner = candidates.winner
-            if winner is None or costs[candidates] < least:
-                continue
-            timed = sorted(candidates.timed(), key=lambda built: built.time)
-            quick = [built for built in timed if built.candidate.config in candidates.plan.quick]
-            picks = [*(built for built in timed if built.candidate.heuristic), *quick[:1]]
-            close = [built for built in timed if built is not winner and built.time <= _MARGINS[mode] * winner.time]
-            of_shorter_modes += [(candidates, built) for built in close if any(built is pick for pick in picks)]
-            rest = [built for built in close if all(built is not pick for pick in picks)]
-            others += [(rank, candidates, built) for rank, built in enumerate(rest[: _FURTHER_RIVALS[mode]])]
-        others.sort(key=lambda other: other[0])
-        return of_shorter_modes + [(candidates, built) for _, candidates, built in others]
-
-    def _try(self, candidates: Candidates, rival: Built, best: LoadedImage) -> LoadedImage | None:
-        """The model with the rival in it, if that is faster and right."""
+    def _try(self, swap: Chosen, image: Image, best: LoadedImage) -> LoadedImage | None:
+        """The model with these rivals in it, if that is faster and they are right."""
         with contextlib.ExitStack() as cleanup:
-            with self._recorded(candidates, rival):
-                other = self._load(self._chosen | {candidates: rival})
+            with self._recorded(swap):
+                other = LoadedImage(image, self._loader, best.arena)
                 cleanup.callback(other.close)
-                races.copy_inputs(best, other)
                 race = races.race(best, other)
-            against = self._chosen[candidates].candidate.config
-            rival.candidate.trial = Trial(against, race.before_us, race.after_us)
-            candidates.report(rival.candidate)
-            if not race.is_won or not Timer(candidates, self._bench).prefer(rival):
+            for candidates, rival in swap.items():
+                against = self.chosen[candidates].candidate.config
+                rival.candidate.trial = Trial(against, race.before_us, race.after_us, len(swap) - 1)
+                candidates.report(rival.candidate)
+            if not race.is_won or not all(Timer(each, self._bench).is_right(rival) for each, rival in swap.items()):
                 return None
-            self._chosen[candidates] = rival
-            winners.remember(candidates)
+            for candidates, rival in swap.items():
+                self.chosen[candidates] = candidates.winner = rival
+                winners.remember(candidates)
             cleanup.pop_all()
             return other
 
     @contextlib.contextmanager
-    def _recorded(self, candidates: Candidates, rival: Built) -> Iterator[None]:
-        problem, candidate = candidates.problem, rival.candidate
-        name = f"{problem.name}, in the model"
-        with candidates.recorder.span(
-            name, Stage.BENCHMARK, BENCHMARK_LANE, problem=problem.id, config=candidate.config
-        ) as span:
+    def _recorded(self, swap: Chosen) -> Iterator[None]:
+        candidates, rival = next(iter(swap.items()))
+        name, details = f"{len(swap)} kernels", {}
+        if len(swap) == 1:
+            name = candidates.problem.name
+            details = {"problem": candidates.problem.id, "config": rival.candidate.config}
+        with candidates.recorder.span(f"{name}, in the model", Stage.BENCHMARK, BENCHMARK_LANE, **details) as span:
             yield
-        candidate.benchmark_s = round((candidate.benchmark_s or 0.0) + span.seconds, 6)
+        for candidate in (built.candidate for built in swap.values()):
+            candidate.benchmark_s = round((candidate.benchmark_s or 0.0) + span.seconds / len(swap), 6)
 
-    def _load(self, chosen: dict[Candidates, Built]) -> LoadedImage:
-        executables = {node: built.executable for each, built in chosen.items() for node in each.problem.nodes}
-        return LoadedImage(self._linker.link(executables), self._loader)
+    def _link(self, chosen: Chosen) -> Image:
+        return self._linker.link(
+            {node: built.executable for each, built in chosen.items() for node in each.problem.nodes}
+        )

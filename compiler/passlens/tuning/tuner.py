@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from passlens.codegen.artifacts import Executable
 from passlens.ir.graph import Node
 from passlens.kernels.problems import KernelProblem
 from passlens.linking.linker import Linker
+from passlens.options import Mode
 from passlens.platforms import back_end_of
+from passlens.profile.record import Stage
 from passlens.runtime.device import Resources
 from passlens.runtime.loader import Loader
-from passlens.tuning import builds, winners
+from passlens.tuning import builds, rivals, winners
 from passlens.tuning.bench import Bench
 from passlens.tuning.budget import Budget
 from passlens.tuning.builders import Builders
@@ -23,6 +26,7 @@ from passlens.tuning.timing import Timer
 from passlens.tuning.trials import Trials
 
 _HANDING_OUT_S = 0.25
+_TRIAL_SHARES = {Mode.BALANCED: 0.08, Mode.MAX: 0.25}  # of the compile so far, that a round in the model may add
 
 
 class Tuner:
@@ -113,8 +117,25 @@ class Tuner:
 
     def try_in_model(self, linker: Linker, loader: Loader) -> None:
         assert self._bench
-        Trials(self._problems, linker, loader, self._bench).run(self._setting.options.mode, self._recorder.now())
+        mode, trials = self._setting.options.mode, Trials(self._problems, linker, loader, self._bench)
+        seconds = _TRIAL_SHARES[mode] * self._recorder.now()
+        trials.run(rivals.close_rivals(trials.chosen, mode), seconds)
+        if mode is Mode.MAX and (configs := rivals.overlapped_configs(trials.chosen)):
+            self._add_late(configs, self._bench)
+            trials.run(rivals.overlapped_rivals(trials.chosen, configs), seconds)
         self._bench.rest()
+
+    def _add_late(self, configs: Mapping[Candidates, Sequence[str]], bench: Bench) -> None:
+        """They are timed alone too, in the device process, before they are let into the model."""
+        with self._recorder.span("compile_kernels", Stage.BUILD), ThreadPoolExecutor(self._builders.count) as threads:
+            jobs = []
+            for candidates, listed in configs.items():
+                candidates.late_configs = [config for config in listed if config not in candidates.reported]
+                jobs += [threads.submit(builds.build, candidates, x, self._builders) for x in candidates.late_configs]
+            for job in jobs:
+                job.result()
+        for candidates in configs:
+            Timer(candidates, bench).time_coarsely(math.inf)
 
     @property
     def wants_trials(self) -> bool:

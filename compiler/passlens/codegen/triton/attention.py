@@ -13,6 +13,7 @@ from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Reweighting
 from passlens.kernels.masks import Band, logit_scale, with_band
 from passlens.kernels.spaces.gpu import MIN_TILE, AttentionConfig, Tma, head_tile
+from passlens.kernels.spaces.gpu.overlap import Release
 
 _LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
 
@@ -62,6 +63,8 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
             _attend(out, core, _Keys("", config.keys, part * steps + Index.of(step), core.score, by_tma))
     else:
         _attend_to_all(out, core, config)
+    if config.release == Release.BEFORE_STORING:
+        out.release_next()
     _finish(out, core, config)
     return grid.extent
 

@@ -89,6 +89,7 @@ _TYPE_NAMES = {
     DType.F8E5M2FNUZ: "tl.float8e5b16",
 }
 _SMALLEST_NORMAL, _LARGEST = 2.0**-126, 3.4028234663852886e38
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # a float32 whose last bit counts 1
 _INDEX_LIMIT = 2**31 - 2**20  # leaves room for a tile to hang over the end
 
 
@@ -136,13 +137,17 @@ class TritonEmitter(Emitter):
     def await_inputs(self, release_next: bool = False) -> None:
         """Must come before the first access to anything but constants.
 
-        The next launch is otherwise released as this one's blocks end. Releasing it at once pays only between kernels
-        that wait for memory: blocks that use the matrix cores then crowd onto the first free multiprocessors.
+        The next launch is otherwise released as this one's blocks end. Releasing it at once is sure to pay only between
+        kernels that wait for memory: blocks that use the matrix cores may crowd onto the first free multiprocessors.
         """
+        if release_next:
+            self.release_next()
         if self.arch.overlaps_launches:
-            if release_next:
-                self.line("gdc_launch_dependents()")
             self.line("gdc_wait()  # the kernel before this one may still be running")
+
+    def release_next(self) -> None:
+        if self.arch.overlaps_launches:
+            self.line("gdc_launch_dependents()  # the next kernel's blocks may start")
 
     def input_precision(self, operands: Operands) -> str:
         """The last argument of a `tl.dot`, if it needs one."""
@@ -320,6 +325,9 @@ class TritonEmitter(Emitter):
     def convert(self, argument: Code, source: DType, to: DType) -> str:
         if to is DType.BOOL:
             return f"{self.tensor(argument)} != 0"
+        if to is DType.F32 and source in (DType.I8, DType.U8) and argument.variables:
+            # An H100 converts bytes at an eighth of the rate at which it adds.
+            return f"({argument}.to(tl.int32) + {_ROUNDER_BITS:#x}).to(tl.float32, bitcast=True) - {_ROUNDER}"
         if not to.is_half:
             return f"{self.tensor(argument)}.to({type_name(to)})"
         # Half types convert only to and from float32.

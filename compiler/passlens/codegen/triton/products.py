@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from passlens.architecture import Architecture
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
@@ -20,6 +21,7 @@ from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Matmul
 from passlens.kernels.packed_weights import terms_in_a_run
 from passlens.kernels.spaces.gpu import SLICE_WIDTH, MatmulConfig, Tma
+from passlens.kernels.spaces.gpu.overlap import Release
 from passlens.kernels.strided import StridedArray, epilogue_views
 
 # Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
@@ -40,6 +42,11 @@ def tile_count(core: Matmul, config: MatmulConfig) -> int:
     return core.batch.extent * ceil_div(core.m.extent, config.m) * ceil_div(core.n.extent, config.n)
 
 
+def block_count(core: Matmul, config: MatmulConfig, arch: Architecture) -> int:
+    tiles = tile_count(core, config)
+    return min(tiles, config.persist * arch.units or tiles)
+
+
 def tile_position(core: Matmul, config: MatmulConfig, number: Index) -> tuple[Index, Index, Index]:
     """Its batch, its row of tiles and its column of tiles."""
     rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
@@ -51,7 +58,7 @@ def tile_position(core: Matmul, config: MatmulConfig, number: Index) -> tuple[In
 
 def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
     tiles = tile_count(core, config)
-    grid = min(tiles, config.persist * out.arch.units or tiles)
+    grid = block_count(core, config, out.arch)
     # Flattened, the loads of a block's next tile are in flight during this one's epilogue.
     each_tile = out.block([f"for tile in tl.range(block, {tiles}, {grid}, flatten=True):"], "tile")
     with each_tile if grid < tiles else contextlib.nullcontext():
@@ -63,6 +70,8 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
         for part in parts:
             out.stretch(core.n, part.stretch, 1)
         _multiply(out, core, config, parts)
+        if config.release == Release.BEFORE_STORING and grid == tiles:
+            out.release_next()
         for part in parts:
             for piece in _sliced(out, core, part) if config.persist else [part]:
                 _finish(out, core, config, piece)

@@ -14,6 +14,7 @@ from passlens.codegen.triton.attention import attention
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.few_rows import stream_weights
 from passlens.codegen.triton.language import TritonEmitter, type_name
+from passlens.codegen.triton.prefetch import prefetch_weights
 from passlens.codegen.triton.strips import reduce_in_strips
 from passlens.ir.index import ZERO, Index, Var
 from passlens.ir.ops import FEW_ROWS, Fold
@@ -21,6 +22,7 @@ from passlens.ir.types import DType
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Folded, Kernel, Matmul, Reduction
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
+from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release
 
 _UNROLLED_STEPS = 64
 _EARLY_LOADS_PER_WARP = 1024  # elements of each operand that can wait in registers
@@ -35,9 +37,9 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.streams:
         grid = stream_weights(out, kernel.core, config)
         return Source(kernel.name, out.source(), _arguments(kernel), grid, config.warps)
-    # The norms and the split attention of a decode step lie between products that can load their weights meanwhile.
-    is_one_row = isinstance(kernel.core, Reduction) and kernel.core.row.extent <= FEW_ROWS
-    out.await_inputs(release_next=is_one_row or (isinstance(kernel.core, Attention) and kernel.core.parts is not None))
+    if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.prefetch:
+        prefetch_weights(out, kernel.core, products.block_count(kernel.core, config, arch))
+    out.await_inputs(release_next=_releases_at_once(kernel, config))
     match kernel.core, config:
         case Elements() as core, PointwiseConfig(warps=warps):
             grid, stages = _pointwise(out, core, config), 1
@@ -51,6 +53,19 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
             raise TypeError(f"{config} does not schedule a {kernel.family} kernel")
     cluster = config.cluster if isinstance(config, MatmulConfig) else 1
     return Source(kernel.name, out.source(), _arguments(kernel), grid, warps, stages, cluster, maps=out.maps)
+
+
+def _releases_at_once(kernel: Kernel, config: PerfConfig) -> bool:
+    """The norms and the split attention of a decode step lie between products that can load their weights meanwhile."""
+    release = config.release if isinstance(config, GpuConfig) else Release.AT_THE_END
+    match kernel.core:
+        case Reduction(row=row) if row.extent <= FEW_ROWS:
+            return True
+        case Attention(parts=parts) if parts:
+            return True
+        case Matmul() | Attention():
+            return release == Release.AT_THE_START
+    return release != Release.AT_THE_END
 
 
 def _arguments(kernel: Kernel) -> dict[str, DType]:

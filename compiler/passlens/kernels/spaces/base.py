@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from passlens.architecture import KIB, Architecture
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Core, Kernel, Matmul
+from passlens.kernels.split_k import sums_whole_rows
 from passlens.profile.outcomes import Objection, SkipKind
 
 CoreT = TypeVar("CoreT", bound=Core)
@@ -62,6 +63,10 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         """How many of the heuristic's next picks balanced mode tries, where no list could hold the right ones."""
         return 0
 
+    def overlapped(self, config: ConfigT) -> list[ConfigT]:
+        """The config in the ways in which it can overlap with its neighbours, the likeliest to pay first."""
+        return []
+
     def effect(self, config: ConfigT) -> object:
         """Configs with equal effects generate the same kernel."""
         return config
@@ -102,8 +107,8 @@ def launch_objection(blocks: int, threads: int, arch: Architecture) -> Objection
     return None
 
 
-def split_impossibility(kernel: Kernel, parts: int) -> Objection | None:
-    if parts > 1 and kernel.accumulates:
+def split_impossibility(kernel: Kernel, parts: int, takes_row_sums: bool = False) -> Objection | None:
+    if parts > 1 and kernel.accumulates and not (takes_row_sums and sums_whole_rows(kernel)):
         return Objection(
             SkipKind.DOES_NOT_APPLY, "its epilogue already sums atomically, and needs whole products to do so"
         )

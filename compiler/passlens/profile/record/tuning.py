@@ -17,6 +17,7 @@ class Trial:
     against: str
     before_us: Amount  # of a whole inference
     after_us: Amount
+    companions: Count = 0  # other problems' candidates that had their turn with it
 
 
 @dataclass

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from passlens.ir.ops import Operands
-from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
+from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Attention
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
+from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release, overlapped
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
 from passlens.kernels.strided import factor_view
@@ -23,7 +24,7 @@ _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
 _MAX_COPIED = 64  # for each thread; twice as many take ptxas several times as long
 
 
-class AttentionConfig(PerfConfig, frozen=True):
+class AttentionConfig(GpuConfig, frozen=True):
     """A block takes `queries` rows through all keys, `keys` at a time.
 
     With `split`, up to that many blocks share the keys, and a second launch joins their results.
@@ -38,7 +39,8 @@ class AttentionConfig(PerfConfig, frozen=True):
 
     def fault(self) -> str | None:
         tiles = self._not_a_power_of_two(MIN_TILE, "queries", "keys")
-        return super().fault() or tiles or self._not_a_power_of_two(1, "warps", "split") or tma_fault(self.tma)
+        counts = self._not_a_power_of_two(1, "warps", "split")
+        return super().fault() or tiles or counts or tma_fault(self.tma) or self.overlap_fault()
 
 
 def head_tile(extent: int) -> int:
@@ -99,6 +101,9 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     @property
     def size_class(self) -> str:
         return "small" if self.core.batch.extent * self.core.query.extent < 64 * self.arch.units else "large"
+
+    def overlapped(self, config: AttentionConfig) -> list[AttentionConfig]:
+        return [] if config.split > 1 else overlapped(config, [Release.BEFORE_STORING, Release.AT_THE_START])
 
     def estimate(self, config: AttentionConfig) -> float:
         core, costs = self.core, self.costs.attention

@@ -22,6 +22,7 @@ _MAX_STEPS = 64  # they are written out, and so are the rows of each
 _MAX_WAITING = 256  # weights that a thread can hold
 _MIN_TERMS = 64  # a shorter sum leaves most of a warp idle, in a block for every few columns
 _PACKED_COLUMNS = 8  # a block needs so many, to repay loading and scaling a row that is larger than a column
+_SUMMED_COLUMNS = 4  # where each block adds to one sum in memory, which takes them one at a time
 
 
 class FewRowsSpace(MatmulSpace):
@@ -74,6 +75,8 @@ class FewRowsSpace(MatmulSpace):
         columns = config.n / self.core.m.extent  # each row is loaded again by every block
         if self._is_packed:
             columns /= _PACKED_COLUMNS
+        elif self.kernel.accumulates:
+            columns /= _SUMMED_COLUMNS
         return abs(math.log2(columns)) + abs(math.log2(config.warps / 4)) / 2 + 8 * waste - config.stages / 64
 
     def impossibility(self, config: MatmulConfig) -> Objection | None:

@@ -22,14 +22,16 @@ from passlens.kernels.spaces.gpu.matmul_configs import (
     MatmulConfig,
     for_bytes,
 )
+from passlens.kernels.spaces.gpu.overlap import Release, overlapped
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_impossibility
 from passlens.kernels.strided import epilogue_views, factor_view, team_views
-from passlens.kernels.uses import arguments_of, values_under
+from passlens.kernels.uses import arguments_of, values_under, weights_of
 from passlens.profile.outcomes import Objection, SkipKind
 
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
 _WHOLE_LINE = 128  # bytes
+_PREFETCHED_BYTES = 12 << 20  # more would push out of the cache what the kernels are working on
 _OTHER_REGISTERS = 48  # what a thread needs beside its sums
 
 
@@ -73,6 +75,16 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         in_a_row = blocks // ceil_div(self.core.m.extent, config.m)
         kept = (blocks - blocks % wave) // in_a_row * config.m
         return max(self.core.m.extent - kept, 0) if kept else 0
+
+    def overlapped(self, config: MatmulConfig) -> list[MatmulConfig]:
+        if config.streams or config.teams:
+            return []
+        weights = weights_of(self.kernel, self.core)
+        releases = [Release.AT_THE_END] if config.persist else [Release.BEFORE_STORING, Release.AT_THE_END]
+        if weights is None or weights.bytes > _PREFETCHED_BYTES:
+            return overlapped(config, releases)
+        forms = overlapped(config, [*releases, Release.AT_THE_START], [1])
+        return forms + overlapped(config, releases[:1])
 
     def effect(self, config: MatmulConfig) -> object:
         tma = Tma.NONE if config.tma == Tma.FACTORS and not self._factors_by_tma(config) else config.tma
@@ -170,7 +182,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return (
             self._pieces_impossibility(narrowest)
             or tma_impossibility(config.tma, self.arch)
-            or split_impossibility(self.kernel, config.split)
+            or split_impossibility(self.kernel, config.split, takes_row_sums=True)
         )
 
     def _pieces_impossibility(self, columns: int) -> Objection | None:

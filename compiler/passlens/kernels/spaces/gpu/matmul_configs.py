@@ -8,11 +8,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from passlens.kernels.config import PerfConfig, power_of_two
+from passlens.kernels.config import power_of_two
+from passlens.kernels.spaces.gpu.overlap import GpuConfig
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, tma_fault
 
 
-class MatmulConfig(PerfConfig, frozen=True):
+class MatmulConfig(GpuConfig, frozen=True):
     """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead.
 
     With `split`, that many blocks share the tile's sum. With `cluster`, that many share its area. With `persist`, that
@@ -43,7 +44,7 @@ class MatmulConfig(PerfConfig, frozen=True):
     def fault(self) -> str | None:
         if self.streams:
             if self != MatmulConfig(1, self.n, self.k, self.warps, self.stages):
-                return "m=1 takes no split, cluster, tma, persist or peel"
+                return "m=1 takes no split, cluster, tma, persist, peel, release or prefetch"
             return self._not_a_power_of_two(1, "n", "warps") or self._not_a_power_of_two(MIN_TILE, "k")
         if self.teams:
             return self._teams_fault()
@@ -56,11 +57,11 @@ class MatmulConfig(PerfConfig, frozen=True):
         sides = ("m", "k") if in_thirds else ("m", "k", "n")
         tiles = self._not_a_power_of_two(MIN_TILE, *sides)
         counts = self._not_a_power_of_two(1, "warps", "split", "cluster")
-        return super().fault() or tiles or counts or tma_fault(self.tma)
+        return super().fault() or tiles or counts or tma_fault(self.tma) or self.overlap_fault()
 
     def _teams_fault(self) -> str | None:
         if self != MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, tma=Tma.ALL, teams=self.teams):
-            return "teams take tma=2, and no split, cluster, persist or peel"
+            return "teams take tma=2, and no split, cluster, persist, peel, release or prefetch"
         if self.teams > 2 or self.warps != 4 or self.m < 64 or self.stages < 2:
             return "it takes one or two teams of 4 warps, 64 rows or more, and 2 stages or more"
         if max(self.m, self.n, self.k) > 256:

@@ -5,19 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from passlens.kernels.config import PerfConfig, ceil_div
+from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Elements
 from passlens.kernels.spaces.base import Space, launch_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
+from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release, overlapped
 from passlens.profile.outcomes import Objection, SkipKind
 
 
-class PointwiseConfig(PerfConfig, frozen=True):
+class PointwiseConfig(GpuConfig, frozen=True):
     block: int
     warps: int
 
     def fault(self) -> str | None:
-        return self._not_a_power_of_two(1, "block", "warps")
+        return self._not_a_power_of_two(1, "block", "warps") or self.overlap_fault()
 
 
 class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
@@ -26,6 +27,9 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
     def configs(self) -> Iterator[PointwiseConfig]:
         for block, warps in ((128, 4), (256, 2), (256, 4), (512, 2), (512, 4), (1024, 4), (2048, 4), (2048, 8)):
             yield PointwiseConfig(block, warps)
+
+    def overlapped(self, config: PointwiseConfig) -> list[PointwiseConfig]:
+        return overlapped(config, [Release.AT_THE_START])
 
     def estimate(self, config: PointwiseConfig) -> float:
         # Several blocks for each multiprocessor, and then up to one 16-byte vector for each thread.

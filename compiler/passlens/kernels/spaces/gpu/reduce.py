@@ -7,16 +7,17 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from passlens.kernels.config import PerfConfig, ceil_div, power_of_two
+from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Reduction
 from passlens.kernels.spaces.base import Space, launch_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
+from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release, overlapped
 from passlens.profile.outcomes import Objection, SkipKind
 
 _SHORT_SUM = 64
 
 
-class ReduceConfig(PerfConfig, frozen=True):
+class ReduceConfig(GpuConfig, frozen=True):
     """A tile of rows by columns. With no `columns` a row stays whole in registers; with 1, each thread owns rows.
 
     With a `strip`, a row stands for up to that many neighbouring windows, which share their loads.
@@ -28,7 +29,8 @@ class ReduceConfig(PerfConfig, frozen=True):
     strip: int = 0
 
     def fault(self) -> str | None:
-        return self._not_a_power_of_two(1, "rows", "warps", *(["columns"] if self.columns else []))
+        sizes = self._not_a_power_of_two(1, "rows", "warps", *(["columns"] if self.columns else []))
+        return sizes or self.overlap_fault()
 
     def width(self, extent: int) -> int:
         return min(self.columns or power_of_two(extent), power_of_two(extent))
@@ -75,6 +77,9 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         """Whether neighbours in memory are in different rows, as in channels-last pooling."""
         load = self.kernel.main_load
         return load is not None and abs(load.index.stride(self.core.row)) == 1
+
+    def overlapped(self, config: ReduceConfig) -> list[ReduceConfig]:
+        return overlapped(config, [Release.AT_THE_START])
 
     def estimate(self, config: ReduceConfig) -> float:
         rows, columns = self.core.row.extent, self.core.column.extent
