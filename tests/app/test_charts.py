@@ -148,6 +148,7 @@ def test_a_timeline_takes_keys_and_sums_a_dragged_range(qtbot, show, run):
         "    a: 2.00 s",
         "    b: 1.00 s",
     ]
+    assert range_summary(chart.figure, 0.5, 2.5, room=5)[2::2] == ["    compile_kernels: 1.50 s", "    a: 2.00 s"]
 
 
 def test_a_spans_steps_lie_below_it_and_are_not_summed_twice(run):

@@ -136,7 +136,7 @@ def test_variants_reach_the_findings_the_terminal_and_a_table():
     assert "Variants of the model" in [listing.title for listing in report.listings]
     out = Console(record=True, width=120, file=io.StringIO())
     print_profile(out, Profile([run]))
-    assert "without merge_products 96.0 µs 99.0 µs +3.1% left: no faster" in " ".join(out.export_text().split())
+    assert "without merge_products 96.0 µs 99.0 µs +3.1% dropped: no faster" in " ".join(out.export_text().split())
 
 
 def test_a_split_sums_launches_are_explained_when_one_clearing_serves_all_uses():

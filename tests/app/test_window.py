@@ -35,6 +35,8 @@ from passlens.profile.record import (
     RunState,
     TensorInfo,
     Timing,
+    Trial,
+    Variant,
     Verdict,
     Verification,
 )
@@ -259,6 +261,28 @@ def test_welcome_opens_the_example_and_a_finding_leads_to_its_evidence(qtbot, wi
     assert window.tabs.title == "Kernels"
     assert window.views["Kernels"].table.current == Selection(problem=finding.problem)
     assert window.document.run.problem(finding.problem).name in window.details.facts.toPlainText()
+
+
+def test_findings_lead_to_a_variant_and_to_a_trial_in_the_model(window):
+    run = records.run(records.problem("a", {"x": 1.0, "y": 1.1}))
+    first, rival = run.problems[0].candidates
+    first.selected, rival.selected, rival.trial = False, True, Trial("x", 100.0, 98.0)
+    run.variants = [Variant("split_reduce", False, False, 100.0, 104.0), Variant("fold_norms", True, True, 100.0, 96.0)]
+    window.document.set_profile(Profile([run]), None)
+
+    def follow(words):
+        overview = visit(window, "Overview")
+        number = next(number for number, finding in enumerate(overview.findings) if words in finding.text)
+        overview.text.anchorClicked.emit(QUrl(str(number)))
+        return window.views["Kernels"]
+
+    variants = follow("2 variants").variants
+    assert variants.isVisible() and variants.view.currentIndex().data() == "with fold_norms"
+    assert "--add-pass fold_norms" in window.details.facts.toPlainText()
+    configs = follow("1 close rival inside the whole model, and 1 won there").configs
+    row = configs.model.row_at(configs.view.currentIndex())
+    cells = {column.title: column.text(row.item) for column in configs.model.columns}
+    assert (cells["Config"], cells["Outcome"], cells["In model"]) == ("y", "won in the model", "-2.0%")
 
 
 def test_the_timeline_shares_its_selection_with_the_tree_and_the_code(qtbot, example):

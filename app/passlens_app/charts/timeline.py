@@ -62,7 +62,9 @@ class TimelinePanel(PlotPanel):
         self.range = pg.LinearRegionItem(movable=False)
         self.sums = pg.TextItem()
         self.sums.setFont(font().qt)
-        for depth, item in ((2, self._outlines), (3, self._failures), (20, self.range), (21, self.sums)):
+        self.sums.setParentItem(self.box)  # as the names are, which it covers
+        self.sums.setZValue(21)
+        for depth, item in ((2, self._outlines), (3, self._failures), (20, self.range)):
             item.setZValue(depth)
             self.box.addItem(item, ignoreBounds=True)
         self.range.hide()
@@ -206,10 +208,10 @@ class TimelinePanel(PlotPanel):
         self.range.setBrush(shade)
         for edge in self.range.lines:
             edge.setPen(theme.link)
-        lines = range_summary(self.figure, start, end)
+        lines = range_summary(self.figure, start, end, int(self.box.height() // LINE))
         self.sums.setText("\n".join(font().fitted(line, self.box.width() - 16) for line in lines), theme.text)
         self.sums.fill, self.sums.border = pg.mkBrush(theme.base), pg.mkPen(theme.line)
         across, _ = self.pixel()
         width = (self.sums.textItem.boundingRect().width() + 4) * across
         left = end + 4 * across if view.right() - end > start - view.left() else start - width
-        self.sums.setPos(max(min(left, view.right() - width), view.left()), 2)
+        self.sums.setPos(self.box.mapFromView(QPointF(max(min(left, view.right() - width), view.left()), 2)))

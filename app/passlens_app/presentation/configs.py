@@ -33,7 +33,9 @@ def short_config(config: str) -> str:
 def marks(candidate: Candidate) -> list[str]:
     """One that was never timed has won nothing."""
     found = []
-    if candidate.selected:
+    if candidate.selected and candidate.trial:
+        found.append("won in the model")
+    elif candidate.selected:
         found.append("chosen" if candidate.outcome is Outcome.UNMEASURED else "winner")
     if candidate.heuristic:
         found.append("eager pick")

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from passlens.profile import facts, kernels, passes, segments, units
 from passlens.profile.attribution import Work, work_of
 from passlens.profile.layers import ON_HOST, Layer
-from passlens.profile.record import Candidate, ModelInfo, Problem, Run, Span
+from passlens.profile.record import Candidate, ModelInfo, Problem, Run, Span, Variant
 from passlens_app.presentation.configs import marks, outcome_text
 from passlens_app.presentation.kernels import launches_text
 from passlens_app.presentation.layer_rows import Entry, compile_cost, host_part
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.remarks import Remarks
 from passlens_app.presentation.selection import Selection
+from passlens_app.presentation.variants import variant_outcome
 
 _Entries = Sequence[tuple[str, object]]  # an entry whose value is empty is left out
 _ARTIFACTS = {"source": "Source", "mlir": "MLIR", "assembly": "Assembly"}
@@ -40,6 +41,8 @@ def sheet_of(run: Run | None, selection: Selection) -> Sheet:
         return _problem_sheet(run, problem, selection.config)
     if span := next((span for span in run.spans if span.id == selection.span), None):
         return _span_sheet(span)
+    if variant := next((each for each in run.variants if each.name == selection.variant), None):
+        return _variant_sheet(variant)
     return _run_sheet(run)
 
 
@@ -94,6 +97,17 @@ def _span_sheet(span: Span) -> Sheet:
     ]
     before, after = span.ir_before or "", span.ir_after or ""
     return Sheet(span.name, entries, texts={"Diff": (before, after), "IR before": (before,), "IR after": (after,)})
+
+
+def _variant_sheet(variant: Variant) -> Sheet:
+    before, after = variant.before_us, variant.after_us
+    entries: _Entries = [
+        ("Outcome", variant_outcome(variant)),
+        ("Latency", after and f"{units.microseconds(after)}, with its kernels tuned as in balanced mode"),
+        ("Against", before and f"{units.microseconds(before)} for the best form until then, timed in turns with it"),
+        ("In any mode", f"{'--add-pass' if variant.is_added else '--skip-pass'} {variant.name}"),
+    ]
+    return Sheet(f"The model {variant.label}", entries)
 
 
 def _problem_sheet(run: Run, problem: Problem, config: str | None) -> Sheet:

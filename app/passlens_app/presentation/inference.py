@@ -40,7 +40,11 @@ def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
     deepest = min(first + levels, max(map(len, tree.graph.modules), default=0))
     parts = list(_parts(layers))
     rows = [_modules(layers, parts, depth, is_top=depth == first) for depth in range(first, deepest)]
-    lanes = [Lane(f"level {number}", blocks, f"level {number}") for number, blocks in enumerate(rows, 1) if blocks]
+    lanes = [
+        Lane(f"level {number}", blocks, "layers" if number == 1 else "")
+        for number, blocks in enumerate(rows, 1)
+        if blocks
+    ]
     if not tree.has_modules and tree.graph.nodes:
         lanes = [Lane("nodes", _modules(layers, parts, 0, is_top=True), "nodes")]
     launches = list(_launches(run, layers))

@@ -59,6 +59,16 @@ def launches_cell(row: KernelSummary) -> str:
     return f"{text} + {rest}" if rest else text
 
 
+def _change_in_model(tried: Tried) -> float | None:
+    """Of a whole inference, with this candidate in its winner's place."""
+    trial = tried.candidate.trial
+    return trial.after_us / trial.before_us - 1 if trial and trial.before_us else None
+
+
+def _trial_text(candidate: Candidate) -> str | None:
+    return f"In the model, {facts.trial(candidate)}" if candidate.trial else None
+
+
 @dataclass
 class KernelRow(KernelSummary):
     layers: str
@@ -77,14 +87,14 @@ KERNELS = (
 )
 CANDIDATES = (
     Column("Config", lambda tried: tried.candidate.config, screen=lambda tried: short_config(tried.candidate.config)),
-    Column("Outcome", lambda tried: ", ".join(marks(tried.candidate)) or outcome_text(tried.candidate.outcome), 16),
+    Column("Outcome", lambda tried: ", ".join(marks(tried.candidate)) or outcome_text(tried.candidate.outcome)),
     Column("Time", lambda tried: tried.candidate.time_us, 7, units.microseconds),
     Column("Noise", lambda tried: tried.candidate.timing and tried.candidate.timing.noise, 7, units.microseconds),
     Column("Build", lambda tried: tried.candidate.compile_s or None, 7, units.seconds),
     Column("Registers", lambda tried: tried.candidate.registers, 8, str),
     Column("Shared", lambda tried: tried.candidate.shared_bytes, 7, units.size),
     Column("Spills", lambda tried: tried.candidate.spill_bytes, 6, units.size),
-    Column("In model", lambda tried: facts.trial(tried.candidate), on_screen=False),
+    Column("In model", _change_in_model, 8, "{:+z.1%}".format, tip=lambda tried: _trial_text(tried.candidate) or ""),
 )
 
 
@@ -186,7 +196,7 @@ def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None
         swatch,
         caption,
         (noise or 0) / 1e6,
-        lines_of(candidate.config, caption, candidate.reason),
+        lines_of(candidate.config, caption, candidate.reason, _trial_text(candidate)),
         pinned=candidate.heuristic,
     )
 

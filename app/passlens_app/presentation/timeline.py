@@ -101,19 +101,23 @@ def block_tip(figure: Timeline, block: Block) -> str:
     return lines_of(block.name, length, block.details)
 
 
-def range_summary(figure: Timeline, start: float, end: float) -> list[str]:
-    """Its length, and the parts of blocks that lie in it. Each clock has a sum of its own."""
+def range_summary(figure: Timeline, start: float, end: float, room: int = 10) -> list[str]:
+    """Its length, and the parts of blocks that lie in it. Each clock has a sum of its own.
+
+    Their largest parts follow the sums, as far as there is `room` for lines.
+    """
     inside: dict[str, list[tuple[str, float]]] = defaultdict(list)
     for lane in (lane for lane in figure.lanes if lane.clock):
         overlaps = ((block.name, min(block.end, end) - max(block.start, start)) for block in lane.blocks)
         inside[lane.clock] += (pair for pair in overlaps if pair[1] > 0)
     lines = [f"{units.seconds(end - start)}, from {units.seconds(start)}"]
+    inside = {clock: parts for clock, parts in inside.items() if parts}
     for clock, parts in inside.items():
         by_name: dict[str, float] = defaultdict(float)
         for name, seconds in parts:
             by_name[name] += seconds
-        if parts:
-            lines.append(f"{clock}: {units.seconds(sum(by_name.values()))} in {units.counted(len(parts), 'span')}")
-            largest = sorted(by_name.items(), key=lambda pair: -pair[1])[:_LARGEST_IN_RANGE]
-            lines += (f"    {name}: {units.seconds(seconds)}" for name, seconds in largest)
+        lines.append(f"{clock}: {units.seconds(sum(by_name.values()))} in {units.counted(len(parts), 'span')}")
+        listed = min(max((room - 1) // len(inside) - 1, 0), _LARGEST_IN_RANGE)
+        largest = sorted(by_name.items(), key=lambda pair: -pair[1])[:listed]
+        lines += (f"    {name}: {units.seconds(seconds)}" for name, seconds in largest)
     return lines

@@ -5,6 +5,7 @@ from __future__ import annotations
 from passlens.profile import units
 from passlens.profile.record import Run, Variant
 from passlens_app.presentation import colours
+from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
 
@@ -14,23 +15,23 @@ def _change(variant: Variant) -> float | None:
     return None
 
 
-def _outcome(variant: Variant) -> str:
+def variant_outcome(variant: Variant) -> str:
     if variant.kept:
         return f"kept: {variant.reason}" if variant.reason else "kept"
     if variant.reason:
-        return f"left: {variant.reason}"
-    return "left: too small a gain to be sure of" if (_change(variant) or 0) < 0 else "left: no faster"
+        return f"dropped: {variant.reason}"
+    return "dropped: too small a gain to be sure of" if (_change(variant) or 0) < 0 else "dropped: no faster"
 
 
 VARIANTS = (
     Column("Variant", lambda variant: variant.label),
-    Column("Best before", lambda variant: variant.before_us, 11, units.microseconds),
+    Column("Against", lambda variant: variant.before_us, 8, units.microseconds),
     Column("Latency", lambda variant: variant.after_us, 8, units.microseconds),
-    Column("Change", _change, 7, "{:+.1%}".format),
-    Column("Outcome", _outcome, colour=lambda variant: colours.GREEN if variant.kept else ""),
+    Column("Change", _change, 7, "{:+z.1%}".format),
+    Column("Outcome", variant_outcome, colour=lambda variant: colours.GREEN if variant.kept else ""),
 )
 
 
 def variant_rows(run: Run) -> list[Row]:
     """In the order in which they were tried."""
-    return [Row(number, variant) for number, variant in enumerate(run.variants)]
+    return [Row(Selection(variant=variant.name), variant) for variant in run.variants]

@@ -132,6 +132,8 @@ class Document(QObject):
             self.run, self._faults = run, {}
             # A problem or a layer is the same in every run of a model; a span or a config need not be.
             self.selection = Selection(problem=self.selection.problem, layer=self.selection.layer)
+            if run and self.selection.layer and not run.problem(self.selection.problem):  # as at another size
+                self.selection = Layers.of(run).completed(self.selection)
             if run and run.model and _is_another(run.model, self.model):
                 self.model, self._outline = run.model, None
                 self.model_changed.emit()

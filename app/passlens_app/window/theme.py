@@ -64,6 +64,9 @@ QScrollBar::handle:vertical { min-height: 24px; }
 QScrollBar::handle:horizontal { min-width: 24px; }
 QScrollBar::add-line, QScrollBar::sub-line { width: 0; height: 0; }
 QScrollBar::add-page, QScrollBar::sub-page { background: none; }
+QSlider::groove { height: 4px; border-radius: 2px; background: $edge; }
+QSlider::handle { width: 14px; margin: -5px 0; border-radius: 7px; background: $blue; }
+QSlider::handle:focus { background: $text; }
 QProgressBar { border: none; border-radius: 3px; background: $line; }
 QProgressBar::chunk { border-radius: 3px; background: $accent; }
 QAbstractScrollArea::corner { background: $base; border: none; }

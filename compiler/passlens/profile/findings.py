@@ -33,6 +33,7 @@ class Finding:
     config: str | None = None
     alarming: bool = False
     layer: ModulePath | None = None
+    variant: str | None = None
 
 
 def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
@@ -45,6 +46,7 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
         *_variants(run),
         *_tuning(run),
         *_inference(run, runs),
+        *_trials(run),
         *_skips(run),
         *(Finding(f"Unknown: {what} ({how}).") for what, how in run.unknown.items()),
     ]
@@ -123,7 +125,20 @@ def _variants(run: Run) -> Iterator[Finding]:
         text += f"{units.percent(1 - after / before)} faster."
     else:
         text = f"The model is compiled {labels}, as an earlier run on this device chose."
-    yield Finding(text, Evidence.KERNELS)
+    yield Finding(text, Evidence.KERNELS, variant=(kept or tried)[0].name)
+
+
+def _trials(run: Run) -> Iterator[Finding]:
+    tried = [
+        (each.trial.after_us - each.trial.before_us, problem, each) for problem, each in run.candidates() if each.trial
+    ]
+    if not tried:
+        return
+    won = [entry for entry in tried if entry[2].selected]
+    _, problem, candidate = min(won or tried, key=lambda entry: entry[0])
+    text = f"Tuning also timed {units.counted(len(tried), 'close rival')} inside the whole model, "
+    text += f"and {len(won) or 'none'} won there."
+    yield Finding(text, Evidence.KERNELS, problem=problem.id, config=candidate.config)
 
 
 def _tuning(run: Run) -> Iterator[Finding]:

@@ -40,7 +40,15 @@ class KernelsView(BaseView):
             {"Segments": self.segments, "Segment times": self.segment_times},
         )
         self.arrange(self.charts, self.tables)
-        for source in (self.table, self.configs, self.times, self.candidates, self.returns, self.roofline):
+        for source in (
+            self.table,
+            self.configs,
+            self.variants,
+            self.times,
+            self.candidates,
+            self.returns,
+            self.roofline,
+        ):
             source.picked.connect(document.select)
         self._kernels: list[KernelSummary] = []
         self._listed: KernelSummary | None = None
@@ -93,3 +101,6 @@ class KernelsView(BaseView):
             self.tables.tabs.setTabText(1, f"Candidates of {kernel.label}".replace("&", "&&"))
         self.candidates.show_key(selection)
         self.configs.show_key(selection)
+        if selection.variant and selection != self.variants.current:
+            self.tables.turn_to(self.variants)
+        self.variants.show_key(selection)

@@ -101,7 +101,7 @@ class LayersView(BaseView):
         self._tables.addWidget(self.tree)
         self._tables.addWidget(self._flat)
         top = split(Qt.Orientation.Horizontal, self._tables, self.graph)
-        top.setSizes([11_000, 9_000])
+        top.setSizes([12_000, 8_000])
         self._tables.installEventFilter(self)
         self.arrange(top, self.timeline, 0.72)
         self.timeline.setMinimumHeight(150)

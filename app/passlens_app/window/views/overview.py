@@ -97,7 +97,8 @@ class OverviewView(BaseView):
     def _follow(self, link: QUrl) -> None:
         finding = self.findings[int(link.toString())]
         self.document.reveal(
-            finding.evidence or "", Selection(finding.span, finding.problem, finding.config, finding.layer)
+            finding.evidence or "",
+            Selection(finding.span, finding.problem, finding.config, finding.layer, finding.variant),
         )
 
 

@@ -47,6 +47,9 @@ class Gallery(QWidget):
         """For a page that most runs have no use for."""
         self.tabs.setTabVisible(self._pages.index(page), shown)
 
+    def turn_to(self, page: QWidget) -> None:
+        self.tabs.setCurrentIndex(self._pages.index(page))
+
     def minimumSizeHint(self) -> QSize:
         return QSize(320, 140)
 

@@ -54,6 +54,8 @@ class _CostBars(QStyledItemDelegate):
             for role in _TEXT_ROLES:
                 option.palette.setColor(role, QColor(theme.current.tone(own)))
         if index.column() in model.indented:
+            if option.state & QStyle.StateFlag.State_Selected:
+                painter.fillRect(option.rect, option.palette.highlight())
             option.rect = option.rect.adjusted(_INDENT, 0, 0, 0)
         self._view.style().drawControl(_CELL, option, painter, self._view)
         if bar := column.bar and column.bar(item):
@@ -143,7 +145,7 @@ class Table(QWidget):
         view.setModel(self.model)
         if isinstance(view, QTreeView):
             view.setUniformRowHeights(True)
-            view.setIndentation(14)
+            view.setIndentation(11)
             view.expanded.connect(
                 lambda index: None if self._restoring else self._open.setdefault(self.model.row_at(index).key)
             )
