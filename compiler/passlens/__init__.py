@@ -6,6 +6,7 @@ Names load on first use, so that reading a profile imports no part of the compil
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from passlens.errors import Error
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
     from passlens.runtime.saved.reader import load
 
 __all__ = ["Error", "Program", "__version__", "compile", "load"]
+
+# ONNX Runtime's builds would report each model that is verified to their maker. It reads this when it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {"compile": "passlens.api", "load": "passlens.runtime.saved.reader", "Program": "passlens.runtime.program"}
 

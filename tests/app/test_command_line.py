@@ -1,6 +1,7 @@
 """The commands, run as users run them."""
 
 import json
+import os
 
 import numpy as np
 import pytest
@@ -171,3 +172,12 @@ def test_the_self_test_passes_here_and_needs_a_device(passlens_command):
     done = passlens_command("doctor", "--self-test", "--target", "cpu")
     assert (done.returncode, "13 of 13 checks passed" in done.stdout) == (0, True), done.stdout
     assert_refused(passlens_command("doctor", "--self-test", "--target", "cuda:sm_87"), "no sm_87 device to test")
+
+
+def test_a_verified_run_leaves_nothing_in_the_users_folders(passlens_command, small_model, tmp_path):
+    """With its telemetry on, ONNX Runtime keeps an identifier and a queue of events there."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_"))}
+    environment |= {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+    done = passlens_command("verify", small_model, *ROWS, "--target", "cpu", env=environment)
+    assert done.returncode == 0, done.stderr
+    assert list(tmp_path.rglob("*")) == []
