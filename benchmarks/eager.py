@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from profiled import print_table
 
@@ -28,7 +29,7 @@ from passlens.profile.recorder import new_run
 HERE = Path(__file__).resolve().parents[1]
 
 
-def cold_compile(checkout: Path, model: Path, options: dict[str, str]) -> list[bytes]:
+def cold_compile(checkout: Path, model: Path, options: dict[str, Any]) -> list[bytes]:
     """The worker's events, up to the one that has the compile time."""
     (worker,) = (checkout / "app").glob("passlens_app/**/worker.py")
     module = ".".join(worker.relative_to(checkout / "app").with_suffix("").parts)
@@ -64,7 +65,7 @@ def compile_seconds(line: bytes) -> float | None:
     return json.loads(line).get("compile_s")
 
 
-def as_profile(compiles: list[list[bytes]], options: dict[str, str]) -> Profile:
+def as_profile(compiles: list[list[bytes]], options: dict[str, Any]) -> Profile:
     profile = Profile()
     for lines in compiles:
         builder = events.RunBuilder(profile, new_run(Options(**options)))
@@ -83,11 +84,13 @@ def main() -> None:
     parser.add_argument("--against", type=Path, required=True, metavar="FOLDER", help="the other checkout")
     parser.add_argument("--target", default="cuda")
     parser.add_argument("--precision", default="fp16")
+    parser.add_argument("--dim-param", action="append", default=[], metavar="NAME=4", help="for every model")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="save this checkout's profile of each model here")
     parser.add_argument("--no-warm-up", action="store_true", help="both have just run, so their bytecode is written")
     arguments = parser.parse_args()
-    options = {"target": arguments.target, "mode": "eager", "precision": arguments.precision}
+    sizes = {name: int(size) for name, size in (each.split("=") for each in arguments.dim_param)}
+    options = {"target": arguments.target, "mode": "eager", "precision": arguments.precision, "dim_params": sizes}
     checkouts = [HERE, arguments.against.resolve()]
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     if not arguments.no_warm_up:

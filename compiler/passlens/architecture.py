@@ -133,3 +133,7 @@ def cpu_architecture(flags: set[str], threads: int) -> Architecture:
         terms = 4 if "avx_vnni" in flags else 2
         return Architecture(Platform.CPU, "avx2", threads, 8, vector_registers=16, integer_terms=terms)
     return Architecture(Platform.CPU, "simd128", threads, 4, vector_registers=32 if "asimd" in flags else 16)
+
+
+def shared_memory_excess(needed: int, limit: int) -> str:
+    return f"{needed / KIB:.0f} KiB of shared memory; the limit is {limit / KIB:.0f}"

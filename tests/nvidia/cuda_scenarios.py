@@ -2,6 +2,7 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,35 @@ from cuda.bindings import driver
 
 import passlens
 from passlens.runtime import dlpack
-from scenarios import compiled, found_targets, main, round_trip
+from passlens.runtime.targets import find_target, open_device
+from scenarios import compiled, found_targets, inference, main, round_trip
 
 TMA = {"matmul": "v1:m=64,n=32,k=64,warps=4,stages=3,tma=1"}
 
 
 def memory():
     return round_trip("cuda"), int(driver.cuCtxGetCurrent()[1])
+
+
+def sending():
+    """Whether arrays that many threads send at once arrive whole."""
+    device = open_device(find_target("cuda").arch)
+    arrays = [np.random.default_rng(size).integers(0, 255, size, np.uint8) for size in (9, 2**20, 2**22, 2**23 + 5)]
+
+    def arrives(array):
+        device.send(address := device.allocate(array.nbytes), array)
+        device.download(address, found := np.zeros_like(array))
+        return np.array_equal(found, array)
+
+    with ThreadPoolExecutor(len(arrays)) as threads:
+        return list(threads.map(arrives, arrays * 2))
+
+
+def converting():
+    from passlens.driver import conversion  # a saved program must do without the compiler
+
+    conversion._LEAST_FOR_A_WEIGHT = conversion._LEAST_FOR_A_CONVERTER = 1000
+    inference()
 
 
 def saved(path):

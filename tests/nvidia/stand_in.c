@@ -93,6 +93,13 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags) {
+    IN_CONTEXT;
+    *address = malloc(size);
+    SAY("{\"call\": \"pin\", \"address\": %zu, \"size\": %zu}\n", (size_t)*address, size);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemFree(CUdeviceptr address) {
     IN_CONTEXT;
     SAY("{\"call\": \"free\", \"address\": %llu}\n", address);
@@ -168,9 +175,11 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **parameters, void **extra) {
     IN_CONTEXT;
-    FILE *out = c->hStream->capture;
-    if (!out || extra || c->blockDimX != function->threads || c->sharedMemBytes > function->shared_limit)
+    if (extra || c->blockDimX != function->threads || c->sharedMemBytes > function->shared_limit)
         return CUDA_ERROR_INVALID_VALUE;
+    char *line;
+    size_t length;
+    FILE *out = c->hStream->capture ?: open_memstream(&line, &length);
     int overlaps = 0, cluster = 1;
     for (CUlaunchAttribute *each = c->attrs; each < c->attrs + c->numAttrs; each++) {
         if (each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) cluster = each->value.clusterDim.x;
@@ -185,7 +194,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *c, CUfunction function, void **p
         fprintf(out, "%s[%zu, %zu]", number ? ", " : "", size, value);
     }
     fprintf(out, "]}\n");
-    c->hStream->graph->launches++;
+    if (c->hStream->capture) c->hStream->graph->launches++;
+    else { fclose(out); SAY("%s", line); free(line); }
     return CUDA_SUCCESS;
 }
 
@@ -269,6 +279,6 @@ CUresult cuGetProcAddress(const char *name, void **found, int since, cuuint64_t 
     OFFER(cuTensorMapEncodeTiled); OFFER(cuLaunchKernelEx); OFFER(cuStreamCreate); OFFER(cuStreamSynchronize);
     OFFER(cuStreamBeginCapture); OFFER(cuStreamEndCapture); OFFER(cuGraphInstantiateWithFlags); OFFER(cuGraphDestroy);
     OFFER(cuGraphExecDestroy); OFFER(cuGraphLaunch); OFFER(cuEventCreate); OFFER(cuEventRecord);
-    OFFER(cuEventRecordWithFlags); OFFER(cuEventElapsedTime);
+    OFFER(cuEventRecordWithFlags); OFFER(cuEventElapsedTime); OFFER(cuMemHostAlloc);
     return CUDA_SUCCESS;
 }

@@ -63,6 +63,27 @@ def test_memory_round_trips_on_a_second_gpu_and_the_thread_keeps_its_context(sce
     assert {block["device"] for block in calls(tmp_path, "malloc")} == {1}
 
 
+def test_large_arrays_travel_through_a_few_pinned_buffers(scenario, tmp_path):
+    assert scenario("sending") == [True] * 8
+    pinned = {block["address"]: block["size"] for block in calls(tmp_path, "pin")}
+    sent = [copy for copy in calls(tmp_path, "copy") if copy["kind"] == "in" and copy["size"] != 9]
+    assert (len(sent), len(pinned) <= 4) == (10, True)
+    assert all(copy["size"] <= pinned[copy["from"]] for copy in sent)
+
+
+def test_a_large_weight_is_converted_where_its_kernel_reads_it(scenario, tmp_path):
+    scenario("converting")
+    conversion, _, product, *_ = calls(tmp_path, "launch")
+    given, stored, *scalars = (value for _, value in conversion["arguments"])
+    assert (conversion["name"], conversion["grid"], conversion["overlaps"]) == ("convert_f32_to_f16", 72, 0)
+    assert scalars == [1, 1, 72, 512, 0, 0, 1, 72, 0, 0, 512, 1, 0, 0]
+    assert [copy["size"] for copy in calls(tmp_path, "copy") if copy["to"] == given][-1] == 512 * 72 * 4
+    assert [8, stored] in product["arguments"]
+    assert sorted(x["address"] for x in calls(tmp_path, "free")) == sorted(
+        x["address"] for x in calls(tmp_path, "malloc")
+    )
+
+
 def test_targets(scenario):
     wishes = "80,90=cuda:sm_90", "80=cuda:sm_90", "121=auto", "0=auto", "75=auto", "0=cuda"
     second, absent, kin, none, old, asked = scenario("targets", *wishes)
@@ -81,7 +102,7 @@ def test_a_gpu_outside_the_table_is_built_for_only_if_the_assembler_knows_it(sce
 def test_every_failure_is_reported_by_name(scenario):
     functions = re.findall(r"^CUresult (cu\w+)\(", Path(__file__).with_name("stand_in.c").read_text(), re.MULTILINE)
     # These cannot fail, or are called only in other scenarios or when a program is closed.
-    elsewhere = "Version|ErrorName|Pop|GetCurrent|ProcAddress|MemGetInfo|DtoD|TensorMap|Free|Unload"
+    elsewhere = "Version|HostAlloc|ErrorName|Pop|GetCurrent|ProcAddress|MemGetInfo|DtoD|TensorMap|Free|Unload"
     functions = [name for name in functions if not re.search(elsewhere, name)]
     # A device and its events are made once.
     functions.sort(key=lambda name: name not in ("cuDevicePrimaryCtxRetain", "cuStreamCreate", "cuEventCreate"))

@@ -8,6 +8,7 @@ import pytest
 
 import passlens
 from passlens.measure.reference import reference_outputs
+from passlens.platforms import candidate
 from passlens.profile.record import BENCHMARK_LANE, Outcome
 from passlens.tuning import bench, builders, helpers
 
@@ -17,7 +18,6 @@ import dataclasses, json, os, pathlib, re, sys, time
 from msgspec.structs import replace
 
 if "passlens.tuning.builder_process" in sys.orig_argv:
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from passlens.codegen.c import toolchain
 
     honest = toolchain.compile_source
@@ -95,7 +95,7 @@ def test_a_bad_candidate_costs_only_itself(compile_with, configs, monkeypatch, f
     bad = candidates.pop(configs[1])
     assert (bad.outcome, bad.selected, bad.time_us, bad.cost_s > 0) == (outcome, False, None, True)
     assert reason in bad.reason
-    assert [candidate.outcome for candidate in candidates.values()] == [Outcome.MEASURED] * (len(configs) - 1)
+    assert [each.outcome for each in candidates.values()] == [Outcome.MEASURED] * (len(configs) - 1)
 
 
 @pytest.mark.parametrize(("fault", "outcome"), [("crash", Outcome.COMPILE_ERROR), ("unloadable", Outcome.LAUNCH_ERROR)])
@@ -128,3 +128,15 @@ def test_on_the_cpu_nothing_is_built_while_anything_is_timed(compile_with, confi
     benchmarks = [span for span in record.spans if span.lane == BENCHMARK_LANE]
     assert len(builds) > len(record.problems) <= len(benchmarks)
     assert not [(a, b) for a in builds for b in benchmarks if a.start < b.end and b.start < a.end]
+
+
+def test_a_fault_of_the_generator_costs_its_candidate(compile_with, configs, monkeypatch):
+    honest = candidate.generate
+
+    def spoiled(kernel, config, back_end):
+        return 1 / 0 if config == configs[1] else honest(kernel, config, back_end)
+
+    monkeypatch.setattr(candidate, "generate", spoiled)
+    bad = compile_with({})[1][configs[1]]
+    assert (bad.outcome, bad.reason) == (Outcome.COMPILE_ERROR, "the compiler stopped: division by zero")
+    assert "in spoiled" in bad.message

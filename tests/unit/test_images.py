@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import passlens
 from graphs import Model
@@ -38,7 +39,7 @@ def test_the_runtime_imports_no_part_of_the_compiler():
         "processes",
         "version",
     }
-    assert [name for name in loaded if name.startswith("passlens.ir.")] == ["passlens.ir.types"]
+    assert {name for name in loaded if name.startswith("passlens.ir.")} == {"passlens.ir.types", "passlens.ir.dtypes"}
     assert not {"triton", "ziglang", "onnx", "onnxruntime", "PySide6"} & set(loaded)
 
 
@@ -60,3 +61,11 @@ def test_a_kernel_is_swapped_while_the_weights_stay_on_the_device(monkeypatch):
     assert first.image.steps[0].binary.code != second.image.steps[0].binary.code
     for program in (first, second):
         np.testing.assert_allclose(*program.run(m.feeds).values(), *compiled.run(m.feeds).values(), atol=1e-4)
+
+
+@pytest.mark.parametrize("tool_chain", ["c.toolchain", "triton.nvidia", "triton.amd"])
+def test_a_builder_starts_without_numpy_and_the_generators(tool_chain):
+    code = f"import sys, passlens.tuning.builder_loop, passlens.codegen.{tool_chain}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "passlens.codegen.tool_chains" in loaded
+    assert not {"numpy", "passlens.kernels"} & set(loaded)

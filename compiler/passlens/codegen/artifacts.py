@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import time
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct, field
 
 from passlens.architecture import Architecture
 from passlens.codegen.cache_folder import CacheFolder
-from passlens.ir.types import DType
+from passlens.errors import Error
+from passlens.ir.dtypes import DType
 from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.runtime.binary import Binary, TensorMap
-from passlens.runtime.panels import Panels
+
+if TYPE_CHECKING:
+    from passlens.runtime.panels import Panels
 
 T = TypeVar("T")
 
@@ -67,9 +71,16 @@ class Generated(Struct, frozen=True):
     main: int  # the step that is the kernel itself
 
     @property
+    def sources(self) -> list[Source]:
+        """The kernel's own first, and each of the others once: rounds share theirs."""
+        distinct: dict[str, Source] = {}
+        for step in (self.steps[self.main], *self.steps):
+            distinct.setdefault(step.source.text, step.source)
+        return list(distinct.values())
+
+    @property
     def text(self) -> str:
-        """The kernel's own source first, and each of the others once."""
-        return "\n\n".join(dict.fromkeys(step.source.text for step in (self.steps[self.main], *self.steps)))
+        return "\n\n".join(source.text for source in self.sources)
 
 
 class Step(Struct, frozen=True):
@@ -105,6 +116,11 @@ class BuildLog(Struct):
         """Whether the binary cache had every kernel, so that no tool chain ran."""
         return self.stages.keys() == {"generate", "cache"}
 
+    def add(self, other: BuildLog) -> None:
+        self.texts.update(other.texts)
+        for name, seconds in other.stages.items():
+            self.stages[name] = round(self.stages.get(name, 0.0) + seconds, 6)
+
     @contextlib.contextmanager
     def stage(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
@@ -126,6 +142,17 @@ class BuildFailure(Exception):
     @classmethod
     def over_limit(cls, obstacle: SkipKind, reason: str) -> BuildFailure:
         return cls(Outcome.RESOURCE_LIMIT, reason, obstacle=obstacle)
+
+    @classmethod
+    def caused_by(cls, error: Exception) -> BuildFailure:
+        """Whatever stops one build costs its candidate and nothing else."""
+        if isinstance(error, BuildFailure):
+            return error
+        if isinstance(error, Error):
+            return cls(Outcome.COMPILE_ERROR, str(error))
+        last_line = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+        trace = "".join(traceback.format_exception(error))
+        return cls(Outcome.COMPILE_ERROR, f"the compiler stopped: {last_line}", trace)
 
     def __str__(self) -> str:
         return self.reason

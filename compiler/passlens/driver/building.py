@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from passlens.driver.footprint import check_memory
+from passlens.driver.opening import Opening
 from passlens.ir.graph import Graph
 from passlens.kernels.naming import anchor_origins
 from passlens.kernels.problems import KernelProblem, find_problems
@@ -22,9 +23,7 @@ from passlens.profile.events import RunUpdated
 from passlens.profile.record import Launch, Stage
 from passlens.profile.recorder import Recorder
 from passlens.runtime.device import Device
-from passlens.runtime.image import Weight
 from passlens.runtime.image_program import ImageProgram
-from passlens.runtime.loader import Loader
 from passlens.runtime.targets import Target
 from passlens.tuning.bench import Bench
 from passlens.tuning.builders import Builders
@@ -60,9 +59,8 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
         constants, weight_bytes = weights.constants_of(graph), weights.weight_bytes(graph)
         setting = Setting(target, options, services.caches, recorder, weight_bytes, services.layouts)
         tuner, linker = Tuner(problems, setting, services.builders, services.bench), Linker(graph, target.arch)
-        # Weights that are the same whichever candidate wins travel while the candidates are built.
-        early = [] if back_end_of(target.arch).packs_weights else list(map(linker.weights.of, constants))
-        opening = _Opening(early, services)
+        opening = Opening(services.open_device, linker.weights, services.threads, services.bench)
+        opening.plan(constants, setting, services.builders)
 
     try:
         with contextlib.closing(tuner):
@@ -89,35 +87,7 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
         raise
 
 
-class _Opening:
-    """Opens the device and sends it the first weights, beside the compile."""
-
-    def __init__(self, early: Sequence[Weight], services: Services) -> None:
-        self._early, self._services = early, services
-        self._work: Future[Loader | None] | None = None
-
-    def start(self) -> Future[Loader | None]:
-        self._work = self._work or self._services.threads.submit(self._open)
-        return self._work
-
-    def loader(self) -> Loader | None:
-        """There is none for a target that this machine does not have."""
-        return self.start().result()
-
-    def abandon(self) -> None:
-        with contextlib.suppress(Exception):
-            if self._work and (loader := self._work.result()):
-                loader.close()
-
-    def _open(self) -> Loader | None:
-        if (device := self._services.open_device()) is None:
-            return None
-        loader = Loader(device)
-        loader.start_uploads(self._early, self._services.threads)
-        return loader
-
-
-def _tune(tuner: Tuner, options: Options, services: Services, opening: _Opening, recorder: Recorder) -> None:
+def _tune(tuner: Tuner, options: Options, services: Services, opening: Opening, recorder: Recorder) -> None:
     budget = None if options.mode is Mode.EAGER else options.tuning_budget
     if services.caches.lasting:
         with recorder.span("read_caches", Stage.BACK_END):
@@ -127,6 +97,8 @@ def _tune(tuner: Tuner, options: Options, services: Services, opening: _Opening,
         tuner.build(budget is not None, services.while_waiting, opening.start)
         for work in services.background:
             work.result()
+        if budget is not None:
+            opening.loader()  # or the budget would run while the converters have the device
     if tuner.is_decided:
         return
     if budget is not None:

@@ -19,19 +19,27 @@ _STRIP_ROWS, _STRIP_ELEMENTS = 128, 1 << 18  # at least
 
 def as_stored(value: Array | Joined, stored: TensorType, packing: Panels | None = None) -> Array:
     """The tensor's elements in memory order."""
-    if isinstance(value, np.ndarray) and _is_stored(value, stored):
-        result = value.transpose(stored.axes)
+    if is_stored(value, stored):
+        result = np.transpose(value, stored.axes)
     else:
-        result = np.empty([stored.shape[axis] for axis in stored.axes], stored.dtype.numpy)
-        whole = result.transpose(np.argsort(stored.axes))
+        result, pairs = places(value, stored)
         with np.errstate(over="ignore"):
-            for place, part in value.places(whole) if isinstance(value, Joined) else [(whole, value)]:
+            for place, part in pairs:
                 _fill(place, part)
     return packing.pack(result) if packing else np.atleast_1d(result)
 
 
-def _is_stored(value: Array, stored: TensorType) -> bool:
+def is_stored(value: Array | Joined, stored: TensorType) -> bool:
+    if isinstance(value, Joined):
+        return False
     return bool(value.dtype == stored.dtype.numpy and value.transpose(stored.axes).flags.c_contiguous)
+
+
+def places(value: Array | Joined, stored: TensorType) -> tuple[Array, list[tuple[Array, Array]]]:
+    """An empty array in memory order. And for each part of the value, the view of that which it fills, and the part."""
+    result = np.empty([stored.shape[axis] for axis in stored.axes], stored.dtype.numpy)
+    whole = result.transpose(np.argsort(stored.axes))
+    return result, value.places(whole) if isinstance(value, Joined) else [(whole, value)]
 
 
 def _fill(place: Array, part: Array) -> None:

@@ -1,7 +1,7 @@
 """What the compiler asks of a platform.
 
-A back end imports its generator and its tool chain when they are first used: a cold compile leaves both to its
-builders, and the device process must be unable to compile a kernel.
+A back end imports its generator and its tool chain when they are first used: a cold compile leaves the tool chain to
+its builders, and the device process must be unable to compile a kernel.
 """
 
 from __future__ import annotations
@@ -12,14 +12,13 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from passlens.architecture import Architecture
-from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Generated, Source
+from passlens.codegen.artifacts import BinaryCache, Generated, Source
 from passlens.ir.ops import Anchor
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel
 from passlens.kernels.spaces import AnySpace
 from passlens.passes.base import Traits
 from passlens.runtime import targets
-from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device
 
 
@@ -27,6 +26,7 @@ class BackEnd(ABC):
     """A platform's config spaces, cost model, source generator, tool chain and device, for one architecture."""
 
     spaces: ClassVar[Mapping[Anchor, type[AnySpace]]]
+    tool_chain: ClassVar[str]  # the module whose `compile_source` makes a binary
     tool_package: ClassVar[str]  # the distribution that has its compiler
     unit: ClassVar[str]  # what `arch.units` counts
     builds: ClassVar[bool] = True  # False where a kernel's source is its binary, so that there is nothing to cache
@@ -34,6 +34,8 @@ class BackEnd(ABC):
     shares_host_cores: ClassVar[bool] = False
     # Whether a config decides how its kernel's weights are laid out.
     packs_weights: ClassVar[bool] = False
+    # Whether large weights reach the device fast enough as the file has them, to get their type and order there.
+    converts_weights: ClassVar[bool] = False
 
     def __init__(self, arch: Architecture) -> None:
         self.arch = arch
@@ -60,10 +62,6 @@ class BackEnd(ABC):
     @abstractmethod
     def generate_prefill(self, buffer: Buffer) -> Source:
         """The kernel that fills an accumulated buffer. It takes the count and the value's bits as scalars."""
-
-    @abstractmethod
-    def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-        """Runs the tool chain. Raises BuildFailure."""
 
     def check_tools(self) -> None:  # noqa: B027
         """Raises TargetError if the tool chain is missing, or cannot build for the architecture."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 
 import numpy as np
+from msgspec.structs import replace
 
+from passlens.codegen import tool_chains
 from passlens.codegen.artifacts import (
     BuildFailure,
     BuildLog,
@@ -16,7 +18,7 @@ from passlens.codegen.artifacts import (
     SourceStep,
     Step,
 )
-from passlens.codegen.binary_cache import compile_through_cache
+from passlens.codegen.tool_chains import Runner
 from passlens.errors import OptionError
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Kernel
@@ -65,29 +67,40 @@ def _tail_config(space: AnySpace, of_kernel: PerfConfig) -> PerfConfig:
 
 
 def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
-    """Raises BuildFailure, or OptionError for a config that is none of this kernel's."""
+    """In this process. Raises BuildFailure, or OptionError for a config that is none of this kernel's."""
+    return compile_all(write(kernel, options, log), options, log)
+
+
+def write(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Generated:
+    """The first half of a build."""
     with log.stage("generate"):
         generated = generate(kernel, options.config, back_end_of(options.arch))
     log.texts["source"] = generated.text
+    return generated
+
+
+def compile_all(
+    generated: Generated, options: BuildOptions, log: BuildLog, run: Runner = tool_chains.run
+) -> Executable:
+    """The second half."""
+    main, *others = generated.sources
+    binaries = {main.text: compile_source(main, options, log, run)}
+    for source in others:
+        # Their build time counts, but the MLIR and assembly on record are the main kernel's.
+        binaries[source.text] = compile_source(source, options, BuildLog(stages=log.stages), run)
     steps = []
-    binaries: dict[str, Binary] = {}  # rounds share theirs
-    for number, step in enumerate(generated.steps):
-        # The others' build time counts, but the MLIR and assembly on record are the main kernel's.
-        step_log = log if number == generated.main else BuildLog(stages=log.stages)
-        if step.source.text not in binaries:
-            binaries[step.source.text] = compile_source(step.source, options, step_log)
+    for step in generated.steps:
         binary = dataclasses.replace(binaries[step.source.text], grid=step.source.grid)
         zeros = step.source.fills_per_block if step.scalars[1:] == (0,) else 0
         steps.append(Step(binary, step.arguments, step.scalars, zeros))
-    packings = generated.steps[generated.main].source.packings
-    return Executable(tuple(steps), generated.workspaces, packings, generated.main)
+    return Executable(tuple(steps), generated.workspaces, main.packings, generated.main)
 
 
-def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+def compile_source(source: Source, options: BuildOptions, log: BuildLog, run: Runner = tool_chains.run) -> Binary:
     back_end = back_end_of(options.arch)
     # Not the tool chain's to check, since one binary serves any grid.
     if objection := launch_objection(source.grid * source.cluster, source.warps * options.arch.lanes, options.arch):
         raise BuildFailure.over_limit(objection.kind, objection.reason)
-    if options.cache and back_end.builds:
-        return compile_through_cache(back_end.compile, options.cache, source, options, log)
-    return back_end.compile(source, options, log)
+    # Nor does it read the packings, for which a builder would import NumPy.
+    source = replace(source, packings={})
+    return run(back_end.tool_chain, source, options if back_end.builds else replace(options, cache=None), log)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
-from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Source
+from passlens.codegen.artifacts import BinaryCache, Source
 from passlens.ir.ops import Anchor
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel
@@ -13,7 +13,6 @@ from passlens.kernels.spaces import AnySpace, cpu, cpu_ordering
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
 from passlens.runtime import targets
-from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device
 
 
@@ -26,6 +25,7 @@ class Cpu(BackEnd):
         Anchor.SORT: cpu_ordering.SortSpace,
         Anchor.SCATTER: cpu_ordering.ScatterSpace,
     }
+    tool_chain = "passlens.codegen.c.toolchain"
     tool_package = "ziglang"
     unit = "thread"
     shares_host_cores = True
@@ -50,11 +50,6 @@ class Cpu(BackEnd):
         from passlens.codegen.c import prefill
 
         return prefill.generate(buffer)
-
-    def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-        from passlens.codegen.c import toolchain
-
-        return toolchain.compile_source(source, options, log)
 
     def check_tools(self) -> None:
         from passlens.codegen.c import toolchain

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import ClassVar
 
-from passlens.codegen.artifacts import BinaryCache, BuildLog, BuildOptions, Generated, Source
+from passlens.codegen.artifacts import BinaryCache, Generated, Source
 from passlens.ir.ops import FEW_ROWS, Anchor
 from passlens.ir.types import DType
 from passlens.kernels.config import PerfConfig
@@ -16,7 +16,6 @@ from passlens.kernels.spaces.gpu.sort import SortConfig, SortSpace
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
 from passlens.runtime import cuda_driver, targets
-from passlens.runtime.binary import Binary
 
 _FLOAT8 = DType.F8E4M3FN, DType.F8E5M2
 _AMD_FLOAT8 = {"gfx942": (DType.F8E4M3FNUZ, DType.F8E5M2FNUZ), "gfx950": _FLOAT8, "gfx1201": _FLOAT8}
@@ -78,6 +77,9 @@ class TritonBackEnd(BackEnd):
 
 
 class Nvidia(TritonBackEnd):
+    tool_chain = "passlens.codegen.triton.nvidia"
+    converts_weights = True
+
     def check_tools(self) -> None:
         if self.arch.kin:  # the architectures in the table are known to be built for
             from passlens.codegen.triton import nvidia
@@ -88,28 +90,16 @@ class Nvidia(TritonBackEnd):
         """Only the context. The bindings' import would take the interpreter's lock from the passes."""
         cuda_driver.primary_context(targets.ordinal_of(self.arch))
 
-    def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-        from passlens.codegen.triton import nvidia
-
-        return nvidia.compile_source(source, options, log)
-
 
 class Amd(TritonBackEnd):
+    tool_chain = "passlens.codegen.triton.amd"
     unit = "compute unit"
 
     @property
     def float8_types(self) -> tuple[DType, ...]:
         return _AMD_FLOAT8.get(self.arch.kin or self.arch.name, ())
 
-    def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-        from passlens.codegen.triton import amd
-
-        return amd.compile_source(source, options, log)
-
 
 class Interpreter(TritonBackEnd):
+    tool_chain = "passlens.codegen.triton.interpreted"
     builds = False
-
-    def compile(self, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-        pointers, maps = tuple(source.arguments.values()), tuple(source.maps.values())
-        return Binary(source.name, source.text.encode(), pointers, source.grid, maps=maps)

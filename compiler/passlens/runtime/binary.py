@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from passlens.ir.types import DType
+from passlens.ir.dtypes import DType
 
 
 @dataclass(frozen=True)

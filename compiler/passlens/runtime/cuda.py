@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ _MAP_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16", DType.F32: "FLOAT32"
 # Timing each launch in its place replays the whole model twice for each. Past this many launch-microseconds, or
 # launches, only its neighbours are replayed.
 _IN_PLACE_MICROSECONDS, _IN_PLACE_LAUNCHES = 500_000, 400
+_LANES, _LANE_BYTES = 16, 1 << 22
 _OVERLAP_IN_GRAPHS = 12030  # before it, a graph cannot hold launches that overlap
 _NEW_ELAPSED_TIME = 12080  # the bindings know only the cuEventElapsedTime that came with it
 
@@ -43,6 +45,10 @@ def _microseconds_between(start: Any, end: Any) -> float:
     return milliseconds.value * 1000
 
 
+def _new_stream() -> Any:
+    return _call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+
 class CudaDevice(Device):
     dlpack_type = dlpack.CUDA
 
@@ -52,18 +58,26 @@ class CudaDevice(Device):
         self._modules: dict[int, Any] = {}
         self._events: list[Any] = []
         self._lock = threading.RLock()
+        # A pinned buffer and a stream for each thread that is sending, made when it is first needed.
+        self._lanes: queue.LifoQueue[tuple[int, Any] | None] = queue.LifoQueue()
+        for _ in range(_LANES):
+            self._lanes.put(None)
         with self.current():
-            self.stream = _call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+            self.stream = _new_stream()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         """Gives this thread the context and the stream, and afterwards leaves it the context that it had."""
-        with self._lock:
-            _call(driver.cuCtxPushCurrent, self._context)
-            try:
-                yield
-            finally:
-                driver.cuCtxPopCurrent()
+        with self._lock, self._in_context():
+            yield
+
+    @contextlib.contextmanager
+    def _in_context(self) -> Iterator[None]:
+        _call(driver.cuCtxPushCurrent, self._context)
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
 
     def complete(self, function: Callable[..., Any], *arguments: Any) -> None:
         """Puts an operation on the stream, and waits for it."""
@@ -99,6 +113,22 @@ class CudaDevice(Device):
     def upload(self, address: int, array: Array) -> None:
         self.complete(driver.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes)
 
+    def send(self, address: int, array: Array) -> None:
+        """The driver copies ordinary memory at the pace of one core, however many threads ask. So each pins its own."""
+        if array.nbytes < _LANE_BYTES // 4:
+            return self.upload(address, array)
+        lane, start = self._lanes.get(), array.ctypes.data
+        try:
+            with self._in_context():
+                pinned, stream = lane = lane or (int(_call(driver.cuMemHostAlloc, _LANE_BYTES, 0)), _new_stream())
+                for done in range(0, array.nbytes, _LANE_BYTES):
+                    size = min(array.nbytes - done, _LANE_BYTES)
+                    ctypes.memmove(pinned, start + done, size)
+                    _call(driver.cuMemcpyHtoDAsync, address + done, pinned, size, stream)
+                    _call(driver.cuStreamSynchronize, stream)
+        finally:
+            self._lanes.put(lane)
+
     def download(self, address: int, array: Array) -> None:
         self.complete(driver.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes)
 
@@ -127,6 +157,11 @@ class CudaDevice(Device):
 
     def record(self, calls: Sequence[KernelCall]) -> Replay:
         return _GraphReplay(self, calls)
+
+    def launch_and_wait(self, call: KernelCall) -> None:
+        with self.current():
+            self.launch(call)
+            _call(driver.cuStreamSynchronize, self.stream)
 
     def launch(self, call: KernelCall) -> None:
         binary, config = call.binary, driver.CUlaunchConfig()

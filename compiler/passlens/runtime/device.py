@@ -78,6 +78,10 @@ class Device(ABC):
     def upload(self, address: int, array: Array) -> None:
         """The array is C-contiguous, here and in `download`."""
 
+    def send(self, address: int, array: Array) -> None:
+        """As `upload`, for memory that no kernel is using. Many threads may be at it, each with a large array."""
+        self.upload(address, array)
+
     @abstractmethod
     def download(self, address: int, array: Array) -> None: ...
 
@@ -96,6 +100,11 @@ class Device(ABC):
     @abstractmethod
     def record(self, calls: Sequence[KernelCall]) -> Replay: ...
 
+    def launch_and_wait(self, call: KernelCall) -> None:
+        """For a kernel that is no part of an inference."""
+        with contextlib.closing(self.record([call])) as replay:
+            replay.run()
+
 
 class Resources:
     """What one user has taken from a device, to be given back together."""
@@ -112,7 +121,7 @@ class Resources:
 
     def put(self, array: Array) -> int:
         address = self.allocate(array.nbytes)
-        self.device.upload(address, array)
+        self.device.send(address, array)
         return address
 
     def load(self, binary: Binary) -> int:

@@ -37,10 +37,13 @@ class Loader:
     def address_of(self, weight: Weight) -> int:
         """Waits until the weight is on the device."""
         if weight not in self._uploads:
-            done: Future[int] = Future()
-            done.set_result(self._upload(weight))
-            self._uploads[weight] = done
+            self._place(weight, self._upload(weight))
         return self._uploads[weight].result()
+
+    def reserve(self, weight: Weight) -> int:
+        """The address of a weight that the caller brings there itself."""
+        self._place(weight, address := self.resources.allocate(weight.size))
+        return address
 
     def load(self, image: Image) -> LoadedImage:
         self._images.append(loaded := LoadedImage(image, self))
@@ -54,6 +57,10 @@ class Loader:
             releases.callback(self.resources.release)
             while self._images:
                 releases.callback(self._images.pop().close)
+
+    def _place(self, weight: Weight, address: int) -> None:
+        self._uploads[weight] = Future()
+        self._uploads[weight].set_result(address)
 
     def _upload(self, weight: Weight) -> int:
         return self.resources.put(weight.read())

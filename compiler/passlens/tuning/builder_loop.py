@@ -1,18 +1,15 @@
-"""What a builder does: it builds each candidate that it is sent, and answers with the result and its log."""
+"""What a builder does: it compiles each source that it is sent, and answers with the result and its log."""
 
 from __future__ import annotations
 
 import os
 import sys
 import tempfile
-import traceback
 from multiprocessing.connection import Connection
 
-from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable
-from passlens.errors import Error
-from passlens.kernels.description import Kernel
-from passlens.platforms import candidate
-from passlens.profile.outcomes import Outcome
+from passlens.codegen import tool_chains
+from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
+from passlens.runtime.binary import Binary
 
 _MESSAGE_BYTES = 20_000
 
@@ -22,9 +19,9 @@ def build_until_hung_up(connection: Connection) -> None:
     with tempfile.TemporaryFile(buffering=0) as noise:
         os.dup2(noise.fileno(), sys.stderr.fileno())
         while True:
-            kernel, options = connection.recv()
+            tool_chain, source, options = connection.recv()
             log = BuildLog()
-            result = _build(kernel, options, log)
+            result = _compile(tool_chain, source, options, log)
             if isinstance(result, BuildFailure):
                 noise.seek(0)
                 printed = noise.read(_MESSAGE_BYTES).decode(errors="replace")
@@ -35,13 +32,8 @@ def build_until_hung_up(connection: Connection) -> None:
             connection.send((result, log))
 
 
-def _build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable | BuildFailure:
+def _compile(tool_chain: str, source: Source, options: BuildOptions, log: BuildLog) -> Binary | BuildFailure:
     try:
-        return candidate.build(kernel, options, log)
-    except BuildFailure as failure:
-        return failure
-    except Error as error:
-        return BuildFailure(Outcome.COMPILE_ERROR, str(error))
+        return tool_chains.run(tool_chain, source, options, log)
     except Exception as error:
-        last_line = (str(error).strip().splitlines() or [type(error).__name__])[-1]
-        return BuildFailure(Outcome.COMPILE_ERROR, f"the compiler stopped: {last_line}", traceback.format_exc())
+        return BuildFailure.caused_by(error)

@@ -1,4 +1,4 @@
-"""The fork server, from which builders start. It imports the back ends once, and never Qt or a device."""
+"""The fork server, from which builders start. It imports a tool chain once, and never NumPy, Qt or a device."""
 
 from __future__ import annotations
 
@@ -41,14 +41,14 @@ def main() -> None:
 
 
 def _preload(with_triton: bool) -> None:
-    """Imports what a back end would import on its first kernel, in every builder."""
-    for module in ("triton.schedules",) if with_triton else ("c.schedules", "c.toolchain"):
-        importlib.import_module(f"passlens.codegen.{module}")
-    if with_triton:
-        with contextlib.suppress(ImportError):  # each build then says so
+    """Imports what every builder would import on its first kernel."""
+    with contextlib.suppress(ImportError):  # each build then says so
+        if with_triton:
             from passlens.codegen.triton import toolchain
 
             toolchain.warm_up()
+        else:
+            importlib.import_module("passlens.codegen.c.toolchain")
 
 
 if __name__ == "__main__":

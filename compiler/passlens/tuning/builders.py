@@ -10,16 +10,14 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
-from typing import TYPE_CHECKING
 
+from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.processes import ProcessLost, ProcessTimeout, exchange, spawn
 from passlens.profile.record import Outcome
-
-if TYPE_CHECKING:
-    from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable
-    from passlens.kernels.description import Kernel
+from passlens.runtime.binary import Binary
 
 BUILD_TIMEOUT_S = 120.0
 # A compiler makes and frees small objects by the million. These keep freed ones at hand, and the heap from shrinking.
@@ -51,10 +49,8 @@ class Builders:
             if self._closed:
                 raise ProcessLost("the builders have been stopped")
             if self._server is None or not self.alive:
-                # With its thread pool, NumPy's BLAS would make forking unsafe.
                 environment = {
                     "PASSLENS_PRELOAD": "triton" if self._preload_triton else "",
-                    "OPENBLAS_NUM_THREADS": "1",
                     "TRITON_INTERPRET": "0",
                     "TRITON_BACKENDS_IN_TREE": "1",  # or it reads the entry points of every installed package
                     "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _MALLOC_SETTINGS),
@@ -102,29 +98,32 @@ class Builder:
         process = self._process = self._process or self._pool.fork()
         return process[1]
 
-    def build(
-        self, kernel: Kernel, options: BuildOptions, allowance: float = math.inf
-    ) -> tuple[Executable | BuildFailure, BuildLog]:
-        """`allowance` is the seconds that a tuning budget has left."""
-        # Not imported above, since it would load NumPy before the pool starts.
-        from passlens.codegen.artifacts import BuildFailure, BuildLog
-
-        connection = self.start()
+    def run(
+        self, tool_chain: str, source: Source, options: BuildOptions, log: BuildLog, deadline: float = math.inf
+    ) -> Binary:
+        """Runs a tool chain there. Raises BuildFailure. `deadline` is the end of a tuning budget."""
+        connection, allowance = self.start(), max(deadline - time.monotonic(), 0.0)
+        result: Binary | BuildFailure
         try:
-            result, log = exchange(connection, (kernel, options), min(BUILD_TIMEOUT_S, allowance))
-            return result, log
-        except ProcessTimeout:
-            if allowance < BUILD_TIMEOUT_S:
-                failure = BuildFailure(Outcome.OVER_BUDGET, f"the budget ended {allowance:.2f} s into its build")
-            else:
-                failure = BuildFailure(Outcome.TIMEOUT, f"the build was stopped after {BUILD_TIMEOUT_S:g} s")
-        except ProcessLost:
-            failure = BuildFailure(Outcome.COMPILE_ERROR, "the compiler crashed")
-        self.kill()
-        return failure, BuildLog()
+            result, its_log = exchange(connection, (tool_chain, source, options), min(BUILD_TIMEOUT_S, allowance))
+        except ProcessLost as loss:
+            self.kill()
+            raise _failure(loss, allowance) from None
+        log.add(its_log)
+        if isinstance(result, Binary):
+            return result
+        raise result
 
     def kill(self) -> None:
         process, self._process = self._process, None
         if process:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process[0], signal.SIGKILL)
+
+
+def _failure(loss: ProcessLost, allowance: float) -> BuildFailure:
+    if not isinstance(loss, ProcessTimeout):
+        return BuildFailure(Outcome.COMPILE_ERROR, "the compiler crashed")
+    if allowance < BUILD_TIMEOUT_S:
+        return BuildFailure(Outcome.OVER_BUDGET, f"the budget ended {allowance:.2f} s into its build")
+    return BuildFailure(Outcome.TIMEOUT, f"the build was stopped after {BUILD_TIMEOUT_S:g} s")

@@ -2,32 +2,44 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
+import threading
 import time
 
-from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable
-from passlens.kernels.description import Attention, Elements, Load, Matmul
+from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable, Generated, Source
+from passlens.codegen.binary_cache import NotCached
+from passlens.kernels.description import Attention, Elements, Kernel, Load, Matmul, Reduction
 from passlens.options import Mode
+from passlens.platforms import back_end_of
 from passlens.platforms.candidate import build as build_candidate
+from passlens.platforms.candidate import compile_all, compile_source, write
 from passlens.profile import units
 from passlens.profile.record import Candidate, Outcome, Stage
+from passlens.runtime.binary import Binary
 from passlens.tuning.builders import Builders
 from passlens.tuning.candidates import Built, Candidates, Setting
 
 _SMALL_ELEMENTS = 1 << 28  # under 2 GiB in any type, so also as a workspace of a wider one
+_writing = threading.Lock()  # or the first source would be ready no sooner than the last
 
 
-def effort(candidates: Candidates) -> tuple[bool, bool, int]:
-    """Orders problems by how long their builds will probably take. Masks in a loop make for the most code."""
+def effort(candidates: Candidates) -> tuple[bool, bool, bool, int]:
+    """Orders problems by how long their builds will probably take. Masks in a loop, and unrolled sums, are long."""
     kernel, core = candidates.problem.kernel, candidates.problem.kernel.core
     factor = kernel.values[core.a] if isinstance(core, Matmul) else None
     has_masks = isinstance(core, Attention) or (isinstance(factor, Load) and bool(factor.guard))
-    return has_masks, not isinstance(core, Elements), kernel.work
+    return has_masks, isinstance(core, Reduction), not isinstance(core, Elements), kernel.work
 
 
 def build(candidates: Candidates, config: str, builders: Builders, deadline: float = math.inf) -> None:
     """Builds one candidate, unless the deadline has passed. Several threads may each build one."""
-    problem = candidates.problem
+    problem, options, log = candidates.problem, _options(candidates, config), BuildLog()
+    if isinstance(generated := _write(problem.kernel, options, log), BuildFailure):
+        _record(candidates, config, generated, log, log.stages["generate"])
+        return
+    result: Executable | BuildFailure
     with builders.take() as builder:
         if time.monotonic() >= deadline:
             return
@@ -35,10 +47,59 @@ def build(candidates: Candidates, config: str, builders: Builders, deadline: flo
         with candidates.recorder.span(
             problem.name, Stage.BUILD, builder.lane, problem=problem.id, config=config
         ) as span:
-            allowance = max(deadline - time.monotonic(), 0.0)
-            result, log = builder.build(problem.kernel, _options(candidates, config), allowance)
+            try:
+                result = compile_all(generated, options, log, functools.partial(builder.run, deadline=deadline))
+            except BuildFailure as failure:
+                result = failure
     candidates.used_builder = True
-    _record(candidates, config, result, log, span.seconds)
+    _record(candidates, config, result, log, log.stages["generate"] + span.seconds)
+
+
+def _write(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Generated | BuildFailure:
+    """Here and not in a builder: at the start of a compile, this process would only be waiting for the builders."""
+    with _writing:
+        try:
+            return write(kernel, options, log)
+        except Exception as error:
+            return BuildFailure.caused_by(error)
+
+
+def has_side_steps(candidates: Candidates, config: str) -> bool:
+    """Whether a prefill or a tail comes with the kernel."""
+    space = back_end_of(candidates.setting.target.arch).space(candidates.problem.kernel)
+    parsed = space.config_type.parse(config)
+    return not space.impossibility(parsed) and bool(
+        space.is_atomic(parsed) or space.peeled_rows(parsed) or space.key_parts(parsed) > 1
+    )
+
+
+def build_side_steps(candidates: Candidates, config: str, builders: Builders) -> None:
+    """Into the binary cache, while another builder is on the kernel itself. That one reports any failure."""
+    problem, options = candidates.problem, _options(candidates, config)
+    if isinstance(generated := _write(problem.kernel, options, BuildLog()), BuildFailure):
+        return
+    with builders.take() as builder, contextlib.suppress(BuildFailure):
+        builder.start()
+        with candidates.recorder.span(problem.name, Stage.BUILD, builder.lane, problem=problem.id, config=config):
+            for source in generated.sources[1:]:
+                compile_source(source, options, BuildLog(), builder.run)
+
+
+def build_source(source: Source, setting: Setting, builders: Builders) -> Binary | None:
+    """A kernel that is no part of the model. None if it cannot be built."""
+
+    def options(read_only: bool) -> BuildOptions:
+        return BuildOptions(setting.target.arch, "", cache=setting.caches.binaries(setting.target, read_only))
+
+    with contextlib.suppress(BuildFailure):
+        if setting.caches.lasting:
+            with contextlib.suppress(NotCached):
+                return compile_source(source, options(read_only=True), BuildLog())
+        with builders.take() as builder:
+            builder.start()
+            with setting.recorder.span(source.name, Stage.BUILD, builder.lane):
+                return compile_source(source, options(read_only=False), BuildLog(), builder.run)
+    return None
 
 
 def build_fallback(candidates: Candidates, builders: Builders) -> bool:

@@ -77,6 +77,8 @@ class Tuner:
             builds.build(candidates, config, self._builders)
             self._recorder.progress(f"building {candidates.problem.name}", next(counter), total)
 
+        # With one build for each problem and builders to spare, the compile waits for the longest build alone.
+        shares_builds = self._setting.options.mode is Mode.EAGER and len(self._problems) < 2 * self._builders.count
         threads = ThreadPoolExecutor(self._builders.count)
         try:
             # The longest builds go first, so that no builder is still on one when the others have finished.
@@ -84,6 +86,10 @@ class Tuner:
                 wanted = [x for x in candidates.unbuilt() if not first_only or x == candidates.plan.configs[0]]
                 total += len(wanted)
                 jobs[candidates] = [threads.submit(build_one, candidates, config) for config in wanted]
+                if shares_builds and wanted and builds.has_side_steps(candidates, wanted[0]):
+                    jobs[candidates].append(
+                        threads.submit(builds.build_side_steps, candidates, wanted[0], self._builders)
+                    )
             once_planned()
             # Not at once: it would hold the interpreter's lock against the threads that hand out the first builds.
             wait([future for futures in jobs.values() for future in futures], _HANDING_OUT_S, FIRST_COMPLETED)

@@ -6,7 +6,7 @@ import linecache
 from collections.abc import Sequence
 from typing import Any
 
-from passlens.ir.types import DType
+from passlens.ir.dtypes import DType
 
 _FILE_NAME = "<passlens kernel>"
 _POINTEES = {

@@ -15,7 +15,7 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.triton.toolchain import Lowering, figure
 from passlens.errors import TargetError
-from passlens.ir.types import DType
+from passlens.ir.dtypes import DType
 from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.runtime.binary import Binary
 
@@ -50,12 +50,13 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
 
 def _lowered(source: Source, arch: Architecture, capability: int, log: BuildLog) -> Lowering:
     """Reading all of libdevice for one function is a good part of a build, so a small library is tried first."""
+    tidy = source.is_gluon or bool(source.maps)  # others give the same machine code without
     if not _RARER_MATH.search(source.text) and DType.F64 not in source.arguments.values():
         lowering = Lowering(source, arch, capability, log, libraries={"libdevice": str(_COMMON_MATH)})
-        if not _MISSING_FUNCTION.search(lowering.to_llvm()):
+        if not _MISSING_FUNCTION.search(lowering.to_llvm(tidy)):
             return lowering
     lowering = Lowering(source, arch, capability, log)
-    lowering.to_llvm()
+    lowering.to_llvm(tidy)
     return lowering
 
 

@@ -6,22 +6,22 @@ saves hashing its 400 MB library, and stops a config that needs too much shared 
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from triton._C.libtriton import ir
+from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget, Language
 from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler.compiler import ASTSource, make_backend
 from triton.experimental.gluon._runtime import GluonASTSource
 
-from passlens.architecture import Architecture
+from passlens.architecture import Architecture, shared_memory_excess
 from passlens.codegen.artifacts import BuildFailure, BuildLog, Source
 from passlens.codegen.triton.module import gluon_map_type, load_function, map_type, pointer_type
-from passlens.kernels.spaces.base import shared_memory_excess
 from passlens.profile.outcomes import SkipKind
 from passlens.runtime.binary import Binary
 
@@ -86,11 +86,13 @@ class Lowering:
         """Changes the text that the last stage made."""
         self._module = edit(self._module)
 
-    def to_llvm(self) -> str:
+    def to_llvm(self, tidy: bool = True) -> str:
         """The stages that both vendors have. After them, the kernel's shared memory is known."""
-        for stage in ("ttir", "ttgir", "llir"):
+        for stage in ("ttir", "ttgir"):
             if stage in self._stages:  # Gluon starts at the second
                 self.run(stage)
+        with contextlib.nullcontext() if tidy else _without_tidying():
+            self.run("llir")
         needed, limit = self.metadata["shared"], self._arch.shared_bytes
         if needed > limit:
             raise BuildFailure.over_limit(SkipKind.SHARED_MEMORY, "needs " + shared_memory_excess(needed, limit))
@@ -115,6 +117,21 @@ class Lowering:
                 for each, chosen in zip(source.maps.values(), metadata.get("tensordesc_meta") or (), strict=True)
             ),
         )
+
+
+@contextlib.contextmanager
+def _without_tidying() -> Iterator[None]:
+    """Leaves MLIR's canonicaliser and CSE out of a stage. On LLVM's dialect they only do slowly what LLVM does next.
+
+    Triton has no option for it: it lists a stage's passes with these functions. A builder has one thread.
+    """
+    common = passes.common
+    usual = common.add_canonicalizer, common.add_cse
+    common.add_canonicalizer = common.add_cse = lambda manager: None
+    try:
+        yield
+    finally:
+        common.add_canonicalizer, common.add_cse = usual
 
 
 def _check_block(source: Source, arch: Architecture) -> None:

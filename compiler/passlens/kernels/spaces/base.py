@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Generic, TypeVar
 
-from passlens.architecture import KIB, Architecture
+from passlens.architecture import Architecture
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Core, Kernel, Matmul
 from passlens.kernels.split_k import sums_whole_rows
@@ -94,10 +94,6 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
 
     def _rank(self, config: ConfigT) -> tuple[bool, bool, float]:
         return self.objection(config) is not None, self.may_not_fit(config), self.estimate(config)
-
-
-def shared_memory_excess(needed: int, limit: int) -> str:
-    return f"{needed / KIB:.0f} KiB of shared memory; the limit is {limit / KIB:.0f}"
 
 
 def launch_objection(blocks: int, threads: int, arch: Architecture) -> Objection | None:

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from passlens.architecture import shared_memory_excess
 from passlens.ir.ops import FEW_ROWS, Fn, Operands
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Apply, Load, Matmul
-from passlens.kernels.spaces.base import Space, shared_memory_excess, split_impossibility, split_objection
+from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.matmul_configs import (

@@ -10,11 +10,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from passlens.architecture import Architecture
+from passlens.architecture import Architecture, shared_memory_excess
 from passlens.ir.index import Lookup
 from passlens.ir.ops import Operands
 from passlens.kernels.description import Kernel, Load
-from passlens.kernels.spaces.base import shared_memory_excess
 from passlens.profile.outcomes import Objection, SkipKind
 
 _VECTOR_ELEMENTS = 8

@@ -1,0 +1,25 @@
+"""Runs a tool chain on a source. This is all that a builder does, so it imports no generator and no NumPy."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+
+from passlens.codegen.artifacts import BuildLog, BuildOptions, Source
+from passlens.codegen.binary_cache import compile_through_cache
+from passlens.runtime.binary import Binary
+
+
+def run(tool_chain: str, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+    """`tool_chain` names a module, which is imported only for a binary that the cache lacks. Raises BuildFailure."""
+
+    def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
+        binary: Binary = importlib.import_module(tool_chain).compile_source(source, options, log)
+        return binary
+
+    if options.cache:
+        return compile_through_cache(compile_source, options.cache, source, options, log)
+    return compile_source(source, options, log)
+
+
+Runner = Callable[[str, Source, BuildOptions, BuildLog], Binary]  # as `run`, here or in a builder
