@@ -10,15 +10,14 @@ import time
 
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable, Generated, Source
 from passlens.codegen.binary_cache import NotCached
-from passlens.kernels.description import Attention, Elements, Kernel, Load, Matmul, Reduction
+from passlens.kernels.description import Attention, Elements, Load, Matmul, Reduction
 from passlens.options import Mode
-from passlens.platforms import back_end_of
 from passlens.platforms.candidate import build as build_candidate
 from passlens.platforms.candidate import compile_all, compile_source, write
 from passlens.profile import units
-from passlens.profile.record import Candidate, Outcome, Stage
+from passlens.profile.record import Candidate, Outcome, Span, Stage
 from passlens.runtime.binary import Binary
-from passlens.tuning.builders import Builders
+from passlens.tuning.builders import Builder, Builders
 from passlens.tuning.candidates import Built, Candidates, Setting
 
 _SMALL_ELEMENTS = 1 << 28  # under 2 GiB in any type, so also as a workspace of a wider one
@@ -33,56 +32,58 @@ def effort(candidates: Candidates) -> tuple[bool, bool, bool, int]:
     return has_masks, isinstance(core, Reduction), not isinstance(core, Elements), kernel.work
 
 
+class Build:
+    """One candidate's source, generated in this process, which at the start would only be waiting for the builders."""
+
+    def __init__(self, candidates: Candidates, config: str) -> None:
+        self._candidates, self._config = candidates, config
+        self._options, self._log = _options(candidates, config), BuildLog()
+        self._generated: Generated | BuildFailure
+        with _writing:
+            try:
+                self._generated = write(candidates.problem.kernel, self._options, self._log)
+            except Exception as error:
+                self._generated = BuildFailure.caused_by(error)
+
+    @property
+    def side_steps(self) -> list[Source]:
+        """Its prefills and its tail."""
+        return self._generated.sources[1:] if isinstance(self._generated, Generated) else []
+
+    def run(self, builders: Builders, deadline: float = math.inf) -> None:
+        """Has it compiled and records the outcome, unless the deadline has passed."""
+        seconds = self._log.stages["generate"]
+        if isinstance(self._generated, BuildFailure):
+            _record(self._candidates, self._config, self._generated, self._log, seconds)
+            return
+        result: Executable | BuildFailure
+        with builders.take() as builder:
+            if time.monotonic() >= deadline:
+                return
+            with self._span_on(builder) as span:
+                try:
+                    run = functools.partial(builder.run, deadline=deadline)
+                    result = compile_all(self._generated, self._options, self._log, run)
+                except BuildFailure as failure:
+                    result = failure
+        self._candidates.used_builder = True
+        _record(self._candidates, self._config, result, self._log, seconds + span.seconds)
+
+    def run_side_steps(self, builders: Builders) -> None:
+        """Into the binary cache, while another builder is on the kernel itself. That one reports any failure."""
+        with builders.take() as builder, self._span_on(builder), contextlib.suppress(BuildFailure):
+            for source in self.side_steps:
+                compile_source(source, self._options, BuildLog(), builder.run)
+
+    def _span_on(self, builder: Builder) -> contextlib.AbstractContextManager[Span]:
+        builder.start()
+        problem, recorder = self._candidates.problem, self._candidates.recorder
+        return recorder.span(problem.name, Stage.BUILD, builder.lane, problem=problem.id, config=self._config)
+
+
 def build(candidates: Candidates, config: str, builders: Builders, deadline: float = math.inf) -> None:
     """Builds one candidate, unless the deadline has passed. Several threads may each build one."""
-    problem, options, log = candidates.problem, _options(candidates, config), BuildLog()
-    if isinstance(generated := _write(problem.kernel, options, log), BuildFailure):
-        _record(candidates, config, generated, log, log.stages["generate"])
-        return
-    result: Executable | BuildFailure
-    with builders.take() as builder:
-        if time.monotonic() >= deadline:
-            return
-        builder.start()
-        with candidates.recorder.span(
-            problem.name, Stage.BUILD, builder.lane, problem=problem.id, config=config
-        ) as span:
-            try:
-                result = compile_all(generated, options, log, functools.partial(builder.run, deadline=deadline))
-            except BuildFailure as failure:
-                result = failure
-    candidates.used_builder = True
-    _record(candidates, config, result, log, log.stages["generate"] + span.seconds)
-
-
-def _write(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Generated | BuildFailure:
-    """Here and not in a builder: at the start of a compile, this process would only be waiting for the builders."""
-    with _writing:
-        try:
-            return write(kernel, options, log)
-        except Exception as error:
-            return BuildFailure.caused_by(error)
-
-
-def has_side_steps(candidates: Candidates, config: str) -> bool:
-    """Whether a prefill or a tail comes with the kernel."""
-    space = back_end_of(candidates.setting.target.arch).space(candidates.problem.kernel)
-    parsed = space.config_type.parse(config)
-    return not space.impossibility(parsed) and bool(
-        space.is_atomic(parsed) or space.peeled_rows(parsed) or space.key_parts(parsed) > 1
-    )
-
-
-def build_side_steps(candidates: Candidates, config: str, builders: Builders) -> None:
-    """Into the binary cache, while another builder is on the kernel itself. That one reports any failure."""
-    problem, options = candidates.problem, _options(candidates, config)
-    if isinstance(generated := _write(problem.kernel, options, BuildLog()), BuildFailure):
-        return
-    with builders.take() as builder, contextlib.suppress(BuildFailure):
-        builder.start()
-        with candidates.recorder.span(problem.name, Stage.BUILD, builder.lane, problem=problem.id, config=config):
-            for source in generated.sources[1:]:
-                compile_source(source, options, BuildLog(), builder.run)
+    Build(candidates, config).run(builders, deadline)
 
 
 def build_source(source: Source, setting: Setting, builders: Builders) -> Binary | None:

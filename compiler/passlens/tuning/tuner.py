@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from passlens.codegen.artifacts import Executable
@@ -26,6 +28,7 @@ from passlens.tuning.timing import Timer
 from passlens.tuning.trials import Trials
 
 _HANDING_OUT_S = 0.25
+_SHORT_TURN_S = 0.0002
 _TRIAL_SHARES = {Mode.BALANCED: 0.08, Mode.MAX: 0.25}  # of the compile so far, that a round in the model may add
 
 
@@ -73,23 +76,29 @@ class Tuner:
         jobs: dict[Candidates, list[Future[None]]] = {}
         total, counter = 0, itertools.count(1)
 
-        def build_one(candidates: Candidates, config: str) -> None:
-            builds.build(candidates, config, self._builders)
+        def build_one(candidates: Candidates, config: str, written: builds.Build | None = None) -> None:
+            (written or builds.Build(candidates, config)).run(self._builders)
             self._recorder.progress(f"building {candidates.problem.name}", next(counter), total)
 
         # With one build for each problem and builders to spare, the compile waits for the longest build alone.
         shares_builds = self._setting.options.mode is Mode.EAGER and len(self._problems) < 2 * self._builders.count
+
+        def hand_out(candidates: Candidates, first: str, *others: str) -> list[Future[None]]:
+            # In this thread, since another would get no further with it until all problems were ranked.
+            written = builds.Build(candidates, first)
+            futures = [threads.submit(build_one, candidates, first, written)]
+            if shares_builds and written.side_steps:
+                futures.append(threads.submit(written.run_side_steps, self._builders))
+            return futures + [threads.submit(build_one, candidates, config) for config in others]
+
         threads = ThreadPoolExecutor(self._builders.count)
         try:
             # The longest builds go first, so that no builder is still on one when the others have finished.
-            for candidates in sorted(self._problems, key=builds.effort, reverse=True):
-                wanted = [x for x in candidates.unbuilt() if not first_only or x == candidates.plan.configs[0]]
-                total += len(wanted)
-                jobs[candidates] = [threads.submit(build_one, candidates, config) for config in wanted]
-                if shares_builds and wanted and builds.has_side_steps(candidates, wanted[0]):
-                    jobs[candidates].append(
-                        threads.submit(builds.build_side_steps, candidates, wanted[0], self._builders)
-                    )
+            with _short_turns():
+                for candidates in sorted(self._problems, key=builds.effort, reverse=True):
+                    wanted = [x for x in candidates.unbuilt() if not first_only or x == candidates.plan.configs[0]]
+                    total += len(wanted)
+                    jobs[candidates] = hand_out(candidates, *wanted) if wanted else []
             once_planned()
             # Not at once: it would hold the interpreter's lock against the threads that hand out the first builds.
             wait([future for futures in jobs.values() for future in futures], _HANDING_OUT_S, FIRST_COMPLETED)
@@ -173,3 +182,14 @@ class Tuner:
 def _benchmark(candidates: Candidates, bench: Bench) -> None:
     Timer(candidates, bench).benchmark()
     winners.remember(candidates)  # at once, so that a compile which is cancelled keeps what it has found
+
+
+@contextlib.contextmanager
+def _short_turns() -> Iterator[None]:
+    """Beside a thread that computes, another waits 5 ms for the interpreter's lock after each of its system calls."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(_SHORT_TURN_S)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
