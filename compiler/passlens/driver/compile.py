@@ -10,16 +10,17 @@ import dataclasses
 import datetime
 import importlib.metadata
 import platform
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import TYPE_CHECKING, Any, TypeVar
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
 
 from passlens.errors import Error
 from passlens.garbage import no_collections
 from passlens.options import Mode, Options
 from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
-from passlens.profile.record import MEASURE_LANE, Hardware, ModelInfo, Stage
+from passlens.profile.record import Hardware, ModelInfo, Stage
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import Target, find_target, needs_triton, start_driver
 from passlens.tuning import helpers
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
     from passlens.runtime.program import Program
     from passlens.tuning.layouts import WeightLayouts
 
-T = TypeVar("T")
 _PACKAGES = ("triton", "ziglang", "hip-python", "cuda-bindings", "onnx", "onnxruntime", "numpy")
 
 
@@ -59,11 +59,8 @@ def compile_model(
             program = compilation.run(source, example or {}, cleanup)
         recorder.emit(RunUpdated(compile_s=recorder.now()))
         recorder.finish()
-        # The program is ready without the model's hash, which for a large model takes longer than the compile.
-        if not compilation.identity.done():
-            with recorder.span("finish_hashing", Stage.MEASURE, MEASURE_LANE):
-                wait([compilation.identity])
-        compilation.identity.result()
+        if program.hashing and compilation.needs_the_hash:
+            program.hashing.result()
     except Error:
         recorder.finish()  # the graph shows where a model was refused
         raise
@@ -99,7 +96,7 @@ class _Compile:
             # Before any other thread can: two that enter NumPy by different modules at once may find it half made.
             import numpy  # noqa: F401
 
-            finding = self._beside("find_device", "device", self._find_target)
+            finding = self._threads.submit(self._find_target)
             opening = self._threads.submit(self._start_device, finding)
             starting = self._threads.submit(self._start_bench, finding)
             recorder.emit(RunUpdated(started=_timestamp(), builders_reused=reused))
@@ -108,7 +105,7 @@ class _Compile:
 
         with recorder.span("load_model", Stage.LOAD):
             model, info, graph = loading.load(source, options, recorder)
-        self.identity = self._beside("hash_model", "model", lambda: _identify(model, info, recorder), Stage.LOAD)
+        hashing = _start_hashing(model, info, recorder)
         with recorder.span("find_device", Stage.START_UP):
             target = finding.result()
             recorder.emit(RunUpdated(target=target.name, hardware=target.hardware))
@@ -120,7 +117,7 @@ class _Compile:
         bench = self._bench if self._benchmarks(target) else None
         background: list[Future[Any]] = [opening, starting]
         if bench and back_end.shares_host_cores:
-            background.append(self.identity)
+            background.append(hashing)
 
         def open_device() -> Device | None:
             opening.result()
@@ -153,10 +150,14 @@ class _Compile:
         with recorder.span("clean_up", Stage.BACK_END):
             caches.mark_compiled()
             cleanup.close()
+        program.hashing = hashing
+        self.needs_the_hash = not model.can_be_hashed_later
         return program
 
     def _find_target(self) -> Target:
-        target, measured_on = find_target(self._options.target, self._options.threads), self._precedent.measured_on
+        with self._recorder.span("find_device", Stage.START_UP, "device"):
+            target = find_target(self._options.target, self._options.threads)
+        measured_on = self._precedent.measured_on
         if target.compile_only and measured_on and measured_on.units:
             # Persistent grids and peeled rows go by the multiprocessors, of which the measured part may have fewer.
             return dataclasses.replace(target, arch=dataclasses.replace(target.arch, units=measured_on.units))
@@ -177,19 +178,23 @@ class _Compile:
 
                 back_end_of(target.arch).start_device(self._caches.binaries(target) if self._caches.lasting else None)
 
-    def _beside(self, name: str, lane: str, work: Callable[[], T], stage: Stage = Stage.START_UP) -> Future[T]:
-        """Starts work that overlaps the main lane."""
 
-        def recorded() -> T:
-            with self._recorder.span(name, stage, lane):
-                return work()
+def _start_hashing(model: ModelFile, info: ModelInfo, recorder: Recorder) -> Future[None]:
+    """In no pool's thread, for which the process would wait at its exit."""
+    hashing: Future[None] = Future()
 
-        return self._threads.submit(recorded)
+    def identify() -> None:
+        try:
+            with recorder.span("hash_model", Stage.LOAD, "model"):
+                info.sha256, info.bytes = model.digest()
+                recorder.emit(RunUpdated(model=info, versions=versions()))
+        except Exception as error:
+            hashing.set_exception(error)
+        else:
+            hashing.set_result(None)
 
-
-def _identify(model: ModelFile, info: ModelInfo, recorder: Recorder) -> None:
-    info.sha256, info.bytes = model.digest()
-    recorder.emit(RunUpdated(model=info, versions=versions()))
+    threading.Thread(target=identify, daemon=True).start()
+    return hashing
 
 
 def _timestamp() -> str:

@@ -8,9 +8,7 @@ import functools
 import hashlib
 import itertools
 import math
-import mmap
 import os
-import stat
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +20,7 @@ from passlens.errors import LimitError, ModelError, UnsupportedError
 from passlens.frontend import wire
 from passlens.frontend.formats import is_lfs_pointer, refuse_other_formats, unpacked
 from passlens.frontend.limits import MAX_FOLDED_ELEMENTS, MAX_NODES
+from passlens.frontend.mapping import blocks, map_file
 from passlens.ir import build
 from passlens.ir.graph import Node
 from passlens.ir.quantisation import unpack
@@ -30,6 +29,7 @@ from passlens.outputs import as_path
 
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
+_MOST_KEPT_OPEN = 64  # weight files. Some exporters write one for each tensor.
 
 
 class ModelFile(Struct, dict=True):
@@ -132,12 +132,19 @@ class ModelFile(Struct, dict=True):
             ) from None
         return dense
 
+    @property
+    def can_be_hashed_later(self) -> bool:
+        """Whether `digest` survives whatever its owner does to the model meanwhile."""
+        return self.path is not None and len(self._weight_files) <= _MOST_KEPT_OPEN
+
     def digest(self) -> tuple[str, int]:
         """The SHA-256 and the size of the model, followed by the weight files that it has opened, and its end."""
-        parts = [self.contents or self.proto.SerializeToString(), *(d for _, d in sorted(self._weight_files.items()))]
+        own = self.contents or memoryview(self.proto.SerializeToString())
+        parts = [own, *(data for _, data in sorted(self._weight_files.items()))]
         digest = hashlib.sha256()
         for part in parts:
-            digest.update(part)
+            for block in blocks(part):
+                digest.update(block)
         digest.update((self.end or "").encode())
         return digest.hexdigest(), sum(map(len, parts))
 
@@ -157,7 +164,8 @@ class ModelFile(Struct, dict=True):
             remedy = f"It holds the weights of {self.name}; put it beside the model."
             # A link to a model may lie in a folder without its weights; those of the Hugging Face cache do not.
             places = [self.path.parent / location, self.path.resolve().parent / location]
-            self._weight_files[location] = _map(next(filter(os.path.exists, places), places[0]), remedy)
+            place = next(filter(os.path.exists, places), places[0])
+            self._weight_files[location] = map_file(place, remedy, len(self._weight_files) < _MOST_KEPT_OPEN)
         data = self._weight_files[location][int(start) :][:needed] if start.isdecimal() else memoryview(b"")
         if is_lfs_pointer(self._weight_files[location]):
             raise ModelError(f"{location} is a Git LFS pointer, not the weights of {self.name}. Run: git lfs pull")
@@ -232,7 +240,7 @@ def element_type(code: int, what: str) -> DType:
 
 
 def _parse(path: Path) -> ModelFile:
-    contents = unpacked(path, _map(path, _instead_of(path)))
+    contents = unpacked(path, map_file(path, _instead_of(path)))
     refuse_other_formats(path, contents)
     try:
         graph, raw_data = wire.split_weights(contents)
@@ -250,17 +258,3 @@ def _instead_of(path: Path) -> str:
         if models := [*path.glob("*.onnx"), *path.glob("onnx/*.onnx")]:
             return f"Name a model in it, such as {min(models)}."
     return "Check the path."
-
-
-def _map(path: Path, remedy: str) -> memoryview:
-    try:
-        if not stat.S_ISREG(path.stat().st_mode):
-            raise ModelError(
-                f"Cannot open {path}: it is {'a folder' if path.is_dir() else 'no regular file'}. {remedy}"
-            )
-        with path.open("rb") as stream:
-            if os.fstat(stream.fileno()).st_size == 0:
-                return memoryview(b"")
-            return memoryview(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
-    except OSError as error:
-        raise ModelError(f"Cannot open {path}: {error.strerror}. {remedy}") from None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
+from concurrent.futures import wait
 
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array
@@ -24,6 +25,7 @@ from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Disturbance, Run, Stage, Timing, Verification
 from passlens.profile.recorder import Recorder
+from passlens.runtime.program import Program
 from passlens.runtime.segments import SegmentedProgram
 
 _FIRST_LOOK_US, _FIRST_LOOK_SAMPLES = 1e5, 100
@@ -50,6 +52,8 @@ def assess(
         recorder.emit(RunUpdated(segments=[step.record for step in runnable.steps], launches=runnable.launches))
     if timed:
         _time(runnable, recorder)
+    finish_hashing(runnable, recorder)
+    if timed:
         _time_with_copies(runnable, example, recorder)
     verification = _verify(example, runnable, outputs, options, checks, recorder)
     recorder.emit(RunUpdated(verification=verification))
@@ -64,8 +68,19 @@ def _step(recorder: Recorder, name: str, activity: str, timing_cpu: bool = False
         yield
 
 
+def finish_hashing(runnable: Runnable, recorder: Recorder) -> None:
+    """The hash takes a core, so only a GPU is timed beside it."""
+    if isinstance(runnable, Program) and runnable.hashing:
+        if not runnable.hashing.done():
+            with _step(recorder, "finish_hashing", "hashing the model"):
+                wait([runnable.hashing])
+        runnable.hashing.result()
+
+
 def _time(runnable: Runnable, recorder: Recorder) -> None:
     on_cpu = recorder.run.on_cpu or isinstance(runnable, SegmentedProgram)
+    if on_cpu:
+        finish_hashing(runnable, recorder)
     with _step(recorder, "time_model", "timing the model", on_cpu):
         if not on_cpu:  # whoever showed it would take a core from the rest of the timing
             recorder.emit(RunUpdated(latency=_first_look(runnable)))

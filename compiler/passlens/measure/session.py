@@ -36,8 +36,10 @@ def profile_model(model: ModelSource, options: Options, checks: Checks, recorder
             recorder.emit(RunUpdated(compile_disturbance=watch.disturbance()))
             helpers.stop()  # nothing else may run while the program is timed
             target = find_target(options.target, options.threads)
-            from passlens.measure.assess import assess  # only now: importing the compiler is part of a cold compile
+            # Only now: importing the compiler is part of a cold compile.
+            from passlens.measure.assess import assess, finish_hashing
         if target.compile_only:
+            finish_hashing(program, recorder)
             unverified = Verification(message=f"this machine has no {target.arch.name} device")
             recorder.emit(RunUpdated(verification=unverified))
             return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from concurrent.futures import Future
 from typing import Any, Self
 
 from passlens.ir.types import Shape, TensorType
@@ -14,10 +15,22 @@ from passlens.runtime.saved.contents import SizeContents
 
 
 class Program(ABC):
-    """Runs in the caller's process, from any thread. `profile` is the record of its compile."""
+    """Runs in the caller's process, from any thread."""
 
     def __init__(self, inputs: Mapping[str, TensorType], outputs: Mapping[str, TensorType], profile: Profile) -> None:
-        self.inputs, self.outputs, self.profile = inputs, outputs, profile
+        self.inputs, self.outputs, self._profile = inputs, outputs, profile
+        self.hashing: Future[None] | None = None  # of the model, which for a large one outlasts the compile
+
+    @property
+    def profile(self) -> Profile:
+        """The record of its compile. It waits for the model's hash, which `run` does not."""
+        if self.hashing:
+            self.hashing.result()
+        return self._profile
+
+    @profile.setter
+    def profile(self, profile: Profile) -> None:
+        self._profile = profile
 
     @property
     def sizes(self) -> list[dict[str, Shape]]:
