@@ -105,6 +105,16 @@ def test_a_layer_leads_to_its_kernel_and_back(qtbot, window):
     assert {key.layer for key in view.graph.selected} == {("encoder", "layer.0"), BLOCK}
 
 
+def test_the_selected_box_stays_in_view_when_the_graph_gets_less_room(window):
+    view = show(window, layered.run())
+    window.resize(1280, 1400)
+    window.document.select(Selection(layer=(*BLOCK, "Add")))
+    settle()
+    window.resize(1280, 600)
+    settle()
+    assert view.graph.mark_at(place_of(view, (*BLOCK, "Add"))).key == Selection(layer=(*BLOCK, "Add"))
+
+
 def test_a_row_opens_the_graph_down_to_its_box(window):
     view = show(window, layered.run())
     view.fold.setChecked(False)
@@ -149,6 +159,7 @@ def test_a_model_shows_before_any_compile_and_is_profiled_up_to_a_layer(qtbot, w
     assert window.document.run.options["until"] == "node_Add_1"
     assert listed(view.table) == ["encoder", "layer.0", "q", "node_MatMul_0", "node_Add_1"]
     assert view.timeline.isVisible()
+    assert window.document.run.problem(window.document.selection.problem).family == "matmul"
 
 
 def test_a_refused_model_opens_with_its_nodes_marked_and_their_names_as_text(qtbot, window, tmp_path):

@@ -387,21 +387,32 @@ def test_a_latency_is_marked_until_it_is_verified(window):
     assert "2.00 µs · not yet verified" in window.sidebar.runs.item(0).text()
 
 
-def test_the_views_rest_while_a_cpu_is_timed_and_the_status_has_the_latency(qtbot, monkeypatch, window):
+def test_the_views_rest_while_a_cpu_is_timed_but_show_the_latency(qtbot, monkeypatch, window):
     events = queue.Queue()
     worker = SimpleNamespace(events=lambda: iter(events.get, None), cancel=lambda: None)
     monkeypatch.setattr(compiling, "WorkerRun", lambda job: worker)
     window.compiling.start([Job("model.onnx")])
     try:
+        tiles = visit(window, "Overview").tiles
         with qtbot.assertNotEmitted(window.document.runs_changed, wait=150):
             events.put(Progress("any words", timing_cpu=True))
             events.put(RunUpdated(latency=Timing([[5.0]])))
             qtbot.waitUntil(lambda: "5.00 µs, not yet verified" in window.status.text.text())
+        assert (tiles.figure.tiles[1].value, tiles.figure.tiles[1].note) == ("5.00 µs", "not yet verified")
+        assert "5.00 µs · not yet verified" in window.sidebar.runs.item(0).text()
         with qtbot.waitSignal(window.document.runs_changed):
             events.put(Progress("timing"))
     finally:
         events.put(RunEnded(RunState.CANCELLED))
         events.put(None)
+
+
+def test_a_run_is_first_held_against_one_that_did_the_same_work(window):
+    runs = [records.run(records.problem("a", {"x": 2.0}), shapes={"x": [size]}) for size in (1, 8, 1, 32)]
+    window.document.set_profile(Profile(runs), None)
+    for new, base in ((0, 2), (2, 0), (1, 0), (3, 2)):
+        window.document.show_run(runs[new])
+        assert visit(window, "Compare").comparison.base is runs[base]
 
 
 def test_the_advice_follows_the_number_of_inferences(qtbot, window):

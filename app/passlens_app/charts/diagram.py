@@ -60,10 +60,11 @@ class DiagramPanel(Panel):
             self._moved_by_user, self._revealed = False, frozenset()
 
     def draw(self, area: QRectF) -> None:
+        was_in_view = self._shows_selection()
         self.box.setGeometry(area.adjusted(-6, 0, 8, 0))
         if not self._moved_by_user:
             self._fit()
-        if self.selected != self._revealed:
+        if self.selected != self._revealed or was_in_view:  # a smaller panel keeps it in view
             self._revealed = self.selected
             self._reveal()
         self._show()
@@ -120,14 +121,20 @@ class DiagramPanel(Panel):
         lowest = max(self.box.height() - after.height * self.zoom - _MARGIN, _MARGIN)
         self._centre, self._top = after.left + after.width / 2, after.top - min(pixels_down, lowest) / self.zoom
 
+    def _selected_rects(self) -> Iterator[Rect]:
+        return filter(None, map(self._rect_of, self.selected))
+
+    def _shows_selection(self) -> bool:
+        view = self._view()
+        return any(view.contains(rect.left + rect.width / 2, rect.top + 20) for rect in self._selected_rects())
+
     def _reveal(self) -> None:
         """Scrolls to the selection, unless some of it is in view."""
-        rects = sorted(filter(None, map(self._rect_of, self.selected)), key=lambda rect: rect.top)
-        view = self._view()
-        if rects and not any(view.contains(rect.left + rect.width / 2, rect.top + 20) for rect in rects):
+        first = min(self._selected_rects(), key=lambda rect: rect.top, default=None)
+        if first and not self._shows_selection():
             self._moved_by_user = True
-            room = max(view.height() - rects[0].height, 2 * _MARGIN)
-            self._centre, self._top = rects[0].left + rects[0].width / 2, rects[0].top - room / 2
+            room = max(self._view().height() - first.height, 2 * _MARGIN)
+            self._centre, self._top = first.left + first.width / 2, first.top - room / 2
 
     def _view(self) -> QRectF:
         width, height = self.box.width() / self.zoom, self.box.height() / self.zoom

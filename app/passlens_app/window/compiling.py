@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import os
 import threading
 import time
 import traceback
@@ -17,13 +18,15 @@ from passlens.profile.record import Run, RunState
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun
 from passlens_app.jobs.schedule import Schedule
+from passlens_app.presentation.headline import one_line
 from passlens_app.window import turns
 from passlens_app.window.document import Document
 
 _POLL_MS = 50
 _DRAIN_S = 0.02
-_REFRESH_S = 0.4
-_MOST_OF_A_CORE = 0.1  # that the views of a large run may take from its builders
+_SHORTEST_REST_S, _LONGEST_REST_S = 0.4, 3.0  # between two refreshes of the views
+_FIRST_REST_S = 1.2  # one refresh would be a tenth of a shorter compile
+_MOST_OF_THE_CORES = 0.04  # that the window may take from the builders, whose time is being measured
 
 
 class _Active(NamedTuple):
@@ -31,6 +34,19 @@ class _Active(NamedTuple):
     worker: WorkerRun
     reader: threading.Thread
     builder: RunBuilder
+
+
+class _Rest:
+    """A pause that grows with the processor time that the window has used in it, painting included."""
+
+    def __init__(self, shortest_s: float = _SHORTEST_REST_S) -> None:
+        self._shortest_s = shortest_s
+        self._start, self._used_before_s = time.monotonic(), time.process_time()
+
+    @property
+    def is_over(self) -> bool:
+        owed_s = (time.process_time() - self._used_before_s) / (_MOST_OF_THE_CORES * (os.cpu_count() or 1))
+        return time.monotonic() - self._start > min(max(owed_s, self._shortest_s), _LONGEST_REST_S)
 
 
 class Compiling(QObject):
@@ -46,7 +62,7 @@ class Compiling(QObject):
         self._events: collections.deque[Event] = collections.deque()
         self._active: _Active | None = None
         self._failure: RunEnded | None = None  # the first; it is reported when all jobs have had their turn
-        self._refreshed_at, self._spent_before_s = 0.0, 0.0  # the views' last refresh, and their turns until then
+        self._rest = _Rest()
         self._stale, self._progress = False, Progress("")
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._drain)
@@ -62,7 +78,6 @@ class Compiling(QObject):
     def start(self, jobs: Sequence[Job]) -> None:
         if not self.busy:
             self._schedule, self.cancelled, self._failure = Schedule(jobs), False, None
-            self._spent_before_s = turns.spent_s
             self._start_next()
             self._timer.start()
             self.busy_changed.emit(True)
@@ -91,6 +106,7 @@ class Compiling(QObject):
         reader = threading.Thread(target=read, name="worker events", daemon=True)
         self._active = _Active(job, worker, reader, builder)
         reader.start()
+        self._rest = _Rest(_FIRST_REST_S)
         self._document.begin_run(builder.run)
         self._progress = Progress("starting")
         self.progressed.emit(self._heading(job, builder.run), self._progress)
@@ -107,7 +123,7 @@ class Compiling(QObject):
         if self._active is None:
             return
         job, _, reader, builder = self._active
-        progress, untimed = None, builder.run.latency is None
+        progress, untimed, known = None, builder.run.latency is None, one_line(builder.run)
         deadline = time.monotonic() + _DRAIN_S
         while self._events and (time.monotonic() < deadline or not reader.is_alive()):
             builder.apply(event := self._events.popleft())
@@ -121,11 +137,12 @@ class Compiling(QObject):
         newly_timed = untimed and builder.run.latency is not None
         if progress or newly_timed:
             self.progressed.emit(self._heading(job, builder.run), self._progress)
-        rest_s = max(_REFRESH_S, (turns.spent_s - self._spent_before_s) / _MOST_OF_A_CORE)
-        due = newly_timed or time.monotonic() > self._refreshed_at + rest_s
+        due = newly_timed or self._rest.is_over
         if self._stale and due and not self._progress.timing_cpu:  # on the cores that would redraw the views
-            self._refreshed_at, self._spent_before_s, self._stale = time.monotonic(), turns.spent_s, False
+            self._rest, self._stale = _Rest(), False
             self._document.runs_changed.emit()
+        elif one_line(builder.run) != known:
+            self._document.headline_changed.emit()
 
     def _finish(self, job: Job, run: Run, ending: RunEnded) -> None:
         document, self._active = self._document, None
@@ -136,6 +153,7 @@ class Compiling(QObject):
             document.withdraw_run(run)  # bad input measures nothing
         else:
             document.unsaved = True
+        document.complete_selection()
         document.runs_changed.emit()
         document.selection_changed.emit()
         if self._schedule.waiting:

@@ -21,6 +21,7 @@ from passlens_app.presentation.selection import Selection
 class Document(QObject):
     model_changed = Signal()
     runs_changed = Signal()  # a run was added, has grown, or has become the current one
+    headline_changed = Signal()  # of the running run, at a time when whole views would cost too much to redraw
     run_chosen = Signal()  # the user has turned to another run
     selection_changed = Signal()
     view_wanted = Signal(str)  # its title
@@ -132,13 +133,17 @@ class Document(QObject):
             self.run, self._faults = run, {}
             # A problem or a layer is the same in every run of a model; a span or a config need not be.
             self.selection = Selection(problem=self.selection.problem, layer=self.selection.layer)
-            if run and self.selection.layer and not run.problem(self.selection.problem):  # as at another size
-                self.selection = Layers.of(run).completed(self.selection)
+            self.complete_selection()
             if run and run.model and _is_another(run.model, self.model):
                 self.model, self._outline = run.model, None
                 self.model_changed.emit()
             self.runs_changed.emit()
             self.selection_changed.emit()
+
+    def complete_selection(self) -> None:
+        """Gives this run's kernel to a layer that was selected before the compile, or at another size."""
+        if self.run and self.selection.layer and not self.run.problem(self.selection.problem):
+            self.selection = Layers.of(self.run).completed(self.selection)
 
     def step_run(self, step: int) -> None:
         if runs := self.profile.runs:

@@ -80,6 +80,7 @@ class RunList(QListWidget):
         self.itemDoubleClicked.connect(lambda: self.rename_action.trigger())
         self.currentRowChanged.connect(self._chosen)
         document.runs_changed.connect(self._show_runs)
+        document.headline_changed.connect(self._show_runs)
         self._show_runs()
 
     def _action(self, text: str, shortcut: str, change: Callable[[Run], object]) -> QAction:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 
 import shiboken6
@@ -12,7 +11,6 @@ from PySide6.QtCore import QObject, QTimer
 
 _PAUSE_MS = 1  # with none, Qt would take the next piece before input and timers
 is_unhurried = False
-spent_s = 0.0  # in all turns so far
 _is_due = False  # whether a turn is asked for, or under way
 _waiting: collections.deque[tuple[QObject, Callable[[], None]]] = collections.deque()
 
@@ -42,13 +40,12 @@ def finish() -> None:
 
 
 def _take_turn() -> None:
-    global spent_s, _is_due
-    start = time.monotonic()
+    global _is_due
     try:
         if _waiting:
             _do_next()
     finally:
-        spent_s, _is_due = spent_s + time.monotonic() - start, False
+        _is_due = False
         _ask_for_turn()  # only now, so that what fell due in this turn goes before the next
 
 

@@ -132,11 +132,13 @@ class CompareView(BaseView):
             self.body.addWidget(widget, stretch)
 
     def _baseline(self, run: Run) -> Run | None:
-        """The user's choice; else the run before this one; else any."""
+        """The user's choice; else the nearest run that did the same work; else the nearest. Earlier runs go first."""
         if any(other is self._chosen for other in self._baselines):
             return self._chosen
         position = next(number for number, other in enumerate(self.document.profile.runs) if other is run)
-        return self._baselines[max(position - 1, 0)] if self._baselines else None
+        nearest = self._baselines[:position][::-1] + self._baselines[position:]
+        alike = [other for other in nearest if other.workload.key == run.workload.key]
+        return next(iter(alike or nearest), None)
 
     def _show(self, comparison: Comparison) -> None:
         self.summary.setText(verdict(comparison))

@@ -48,6 +48,7 @@ class OverviewView(BaseView):
         self.text.document().documentLayout().documentSizeChanged.connect(self._fit)
         self.text.anchorClicked.connect(self._follow)
         self.tiles.picked.connect(document.reveal)
+        document.headline_changed.connect(self._show_headline)
         for chart in (self.stages, self.compile, self.timeline):
             chart.picked.connect(lambda key: document.reveal("Passes", key if isinstance(key, Selection) else None))
         self.inference.picked.connect(self._explain)
@@ -55,7 +56,7 @@ class OverviewView(BaseView):
 
     def show_run(self, run: Run) -> None:
         runs = self.document.profile.runs
-        self.tiles.show_figure(headline(run))
+        self._show_headline()
         self.stages.show_figure(stage_shares(run))
         self.compile.show_figure(most_telling(run))
         self.inference.show_figure(layer_times(run) if layer_tree(run).has_modules else kernel_times(run))
@@ -78,6 +79,10 @@ class OverviewView(BaseView):
             turns.later(self, self._show_more)
         self._more.setVisible(is_roomy)
         self._fit()
+
+    def _show_headline(self) -> None:
+        if run := self.document.run:
+            self.tiles.show_figure(headline(run))
 
     def _show_more(self) -> None:
         """These two take longest, and a low window has no room for them."""
