@@ -18,7 +18,7 @@ import psutil
 import pytest
 from PySide6.QtCore import QPointF, QSettings, Qt, QUrl
 from PySide6.QtGui import QImage, QTextDocument
-from PySide6.QtWidgets import QApplication, QInputDialog, QLabel, QMessageBox
+from PySide6.QtWidgets import QApplication, QInputDialog, QLabel, QLineEdit, QMessageBox
 
 import migraphx_logs
 import passlens
@@ -115,6 +115,7 @@ def test_open_sweep_select_save_reopen_and_report(qtbot, qtmodeltester, monkeypa
     qtbot.keyClicks(window.sidebar.symbols["rows"], "7")
     with qtbot.waitSignal(window.compiling.progressed):
         click(qtbot, window, window.sweep_action)
+    assert not isinstance(window.focusWidget(), QLineEdit)  # or W over a timeline would be typed into the size
     qtbot.waitUntil(lambda: not window.compiling.busy, timeout=PATIENCE_MS)
     runs = window.document.profile.runs
     assert [(run.mode, run.verification.status) for run in runs] == [
@@ -413,6 +414,17 @@ def test_a_run_is_first_held_against_one_that_did_the_same_work(window):
     for new, base in ((0, 2), (2, 0), (1, 0), (3, 2)):
         window.document.show_run(runs[new])
         assert visit(window, "Compare").comparison.base is runs[base]
+
+
+def test_a_chart_that_goes_out_of_sight_puts_the_cursor_into_no_field(qtbot, example):
+    """There it would catch the keys that are meant for the next chart under the pointer."""
+    example.activateWindow()
+    qtbot.waitUntil(example.isActiveWindow)
+    passes = visit(example, "Passes")
+    passes.charts.turn_to(passes.timeline)
+    passes.timeline.setFocus()
+    passes.charts.tabs.setCurrentIndex(0)
+    assert not isinstance(QApplication.focusWidget(), QLineEdit)
 
 
 def test_the_advice_follows_the_number_of_inferences(qtbot, window):

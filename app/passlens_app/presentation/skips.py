@@ -17,10 +17,8 @@ from passlens_app.presentation.tables import Column, Row
 _NONE = "No config was skipped."
 _BY_REASON = "Skipped configs by reason"
 SKIPS = (
-    Column("Problem", lambda tried: tried.label, 24),
-    Column(
-        "Config", lambda tried: tried.candidate.config, 24, screen=lambda tried: short_config(tried.candidate.config)
-    ),
+    Column("Problem", lambda tried: tried.label),
+    Column("Config", lambda tried: tried.candidate.config, screen=lambda tried: short_config(tried.candidate.config)),
     Column("Outcome", lambda tried: outcome_text(tried.candidate.outcome), 11),
     Column(
         "Cost",

@@ -292,4 +292,5 @@ class MainWindow(QMainWindow):
             self.sidebar.focus_empty_field()
             self.show_error(str(error))
             return
+        self.tabs.view(self.tabs.title).setFocus()  # a size's field would catch the keys that are meant for a chart
         self.compiling.start(jobs)

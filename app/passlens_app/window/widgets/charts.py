@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from pyqtgraph.GraphicsScene.mouseEvents import MouseClickEvent
 from PySide6.QtCore import QEvent, QPoint, QRectF, QSize, Qt, Signal
-from PySide6.QtGui import QCursor, QEnterEvent, QHelpEvent, QKeyEvent, QMouseEvent, QPainter
+from PySide6.QtGui import QCursor, QEnterEvent, QHelpEvent, QHideEvent, QKeyEvent, QMouseEvent, QPainter
 from PySide6.QtWidgets import QApplication, QLineEdit, QSizePolicy, QToolTip
 
 from passlens_app.charts import pictures
@@ -86,6 +86,9 @@ class Chart(FigureWidget):
         super().leaveEvent(event)
         self.panel.hovered = False
         self.panel.update()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self.clearFocus()  # or Qt would hand the keys to the next field
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         pointer = self.mapToScene(self.mapFromGlobal(QCursor.pos()))

@@ -27,8 +27,9 @@ from passlens_app.window.widgets.saving import save_as
 from passlens_app.window.widgets.table_model import AnyIndex, TableModel
 
 _BAR_OPACITY = 0.35
-_SAMPLED_ROWS = 40  # by whose texts the columns share the width
+_SAMPLED_ROWS = 40  # from the top, and as many from all over, by whose texts the columns share the width
 _PADDING, _INDENT = 14, 12
+_WORD = 44  # pixels that a wrapped line may lose at its end
 _MOST_OPENED_ROWS = 70  # by a filter; more would be slow, and out of sight
 _CELL, _HAS_TEXT = QStyle.ControlElement.CE_ItemViewItem, QStyleOptionViewItem.ViewItemFeature.HasDisplay
 _ONLY_THIS_ROW = QItemSelectionModel.SelectionFlag.ClearAndSelect | QItemSelectionModel.SelectionFlag.Rows
@@ -78,7 +79,7 @@ class Table(QWidget):
         self.view: QTreeView | QTableView = QTreeView() if tree else QTableView()
         self.current: Hashable = None
         self._open: dict[Hashable, None] = {}  # in the order of opening, so parents come first
-        self._restoring = False
+        self._restoring, self._lines = False, 1
         self._hidden: Collection[str] = ()
         self._header = self.view.header() if isinstance(self.view, QTreeView) else self.view.horizontalHeader()
         self._wishes: dict[int, int] = {}  # the width of the longest text, for each column that has no width of its own
@@ -126,8 +127,10 @@ class Table(QWidget):
     def set_lines(self, lines: int) -> None:
         """How many lines of text a row of a flat table has room for."""
         if isinstance(self.view, QTableView):
+            self._lines = lines
             self.view.setWordWrap(lines > 1)
             self.view.verticalHeader().setDefaultSectionSize(self.view.fontMetrics().height() * lines + 6)
+            self._share_width()
 
     def save_csv(self) -> None:
         """The rows as they are filtered and sorted."""
@@ -184,13 +187,14 @@ class Table(QWidget):
     def _measure_columns(self, rows: Sequence[Row]) -> None:
         """In a flat table, a column that has nothing to say for any row gives up its room."""
         metrics, wishes = self.view.fontMetrics(), {}
+        sample = [*rows[:_SAMPLED_ROWS], *rows[_SAMPLED_ROWS :: len(rows) // _SAMPLED_ROWS + 1]]
         for number, column in enumerate(self.model.columns):
             idle = column.title in self._hidden or (
                 isinstance(self.view, QTableView) and bool(rows) and not any(column.text(row.item) for row in rows)
             )
             self._header.setSectionHidden(number, idle)
             if not column.width and not idle:
-                texts = [column.title, *((column.screen or column.text)(row.item) for row in rows[:_SAMPLED_ROWS])]
+                texts = [column.title, *((column.screen or column.text)(row.item) for row in sample)]
                 wishes[number] = max(map(metrics.horizontalAdvance, texts)) + self._padding(number) + 4
         self._wishes = wishes
         self._share_width()
@@ -199,10 +203,13 @@ class Table(QWidget):
         """The columns that need least are served first, so that only the longest texts are cut."""
         header = self._header
         room = self.view.viewport().width() - header.length() + sum(map(header.sectionSize, self._wishes))
-        spare = max(room - sum(self._wishes.values()), 0) // max(len(self._wishes), 1)
-        for served, number in enumerate(sorted(self._wishes, key=self._wishes.__getitem__)):
-            waiting = len(self._wishes) - served
-            width = room if waiting == 1 else min(self._wishes[number] + spare, room // waiting)
+        wishes = self._wishes
+        if sum(wishes.values()) > room:
+            wishes = {number: min(wish, wish // self._lines + _WORD) for number, wish in wishes.items()}
+        spare = max(room - sum(wishes.values()), 0) // max(len(wishes), 1)
+        for served, number in enumerate(sorted(wishes, key=wishes.__getitem__)):
+            waiting = len(wishes) - served
+            width = room if waiting == 1 else min(wishes[number] + spare, room // waiting)
             header.resizeSection(number, max(width, header.minimumSectionSize()))
             room -= width
 
