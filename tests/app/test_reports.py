@@ -143,3 +143,13 @@ def test_a_split_sums_launches_are_explained_when_one_clearing_serves_all_uses()
     row = KernelSummary(records.problem("a", {"v1:split=4": 1.0}, uses=5), "a", 11, None, None)
     assert launches_cell(row) == "5 × 2 + 1"
     assert "split sum" in launches_text(row)
+
+
+def test_a_page_and_its_findings_say_why_a_kernel_has_more_launches_than_uses(report, tmp_path):
+    run = records.run(records.problem("a", {"v1:split=4": 1.0}, uses=5))
+    run.launches *= 3
+    file.save(Profile([run]), path := tmp_path / "split.passlens")
+    page = report(path, "page.html").read_text()
+    assert "15 (split-K: 5 × 3)" in page
+    assert "in 15 launches (split-K takes 3 for each use)" in page
+    assert next(csv.DictReader(report(path, "kernels.csv").open()))["Launches"] == "15"

@@ -297,6 +297,7 @@ def test_the_timeline_shares_its_selection_with_the_tree_and_the_code(qtbot, exa
     assert example.document.selection == block.key
     assert passes.table.model.row_at(passes.table.view.currentIndex()).item.name == block.key.config
     assert passes.back_end.figure.title == f"Building {block.name}"
+    assert "/convolution" in chart.mark_at(place.toPoint()).tip
 
     code = example.details.code
     qtbot.keyClicks(code.search, "TL.")

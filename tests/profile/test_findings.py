@@ -7,7 +7,7 @@ from passlens.profile import facts, file, kernels, roofline, tradeoff
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.findings import findings
 from passlens.profile.ir_diff import ir_diff
-from passlens.profile.record import Span, Stage, Timing, Verdict, Verification
+from passlens.profile.record import Span, Stage, Timing, Trial, Verdict, Verification
 from passlens_app import resources
 
 
@@ -162,3 +162,12 @@ def test_the_estimated_curve_never_dips_below_what_was_measured():
     runs = file.load(next(path for path in resources.examples() if "vit" in path.name)).runs
     latencies = [latency for _, latency in tradeoff.estimated_curve(tradeoff.points(runs))]
     assert min(latencies) == pytest.approx(latencies[-1])
+
+
+@pytest.mark.parametrize(("companions", "gain"), [(0, 2 * 1.0 + 3.0), (2, 2 * 1.0 + 1.0)])
+def test_a_config_that_won_in_the_model_gains_what_it_saved_there(companions, gain):
+    problem = records.problem("a", {"eager": 5.0, "fastest alone": 4.0, "rival": 6.0}, uses=2)
+    _, fastest, rival = problem.candidates
+    fastest.selected, rival.selected, rival.trial = False, True, Trial("fastest alone", 100.0, 97.0, companions)
+    [row] = kernels.kernel_summaries(records.run(problem))
+    assert row.gain_us == pytest.approx(gain)

@@ -59,6 +59,12 @@ def launches_cell(row: KernelSummary) -> str:
     return f"{text} + {rest}" if rest else text
 
 
+def _in_print(row: KernelSummary) -> str:
+    if row.launches_per_use == 1:
+        return str(row.launches)
+    return f"{row.launches} ({'split-K: ' if row.is_split else ''}{launches_cell(row)})"
+
+
 def _change_in_model(tried: Tried) -> float | None:
     """Of a whole inference, with this candidate in its winner's place."""
     trial = tried.candidate.trial
@@ -77,7 +83,7 @@ class KernelRow(KernelSummary):
 KERNELS = (
     Column("Problem", lambda row: row.label),
     Column("Kernel", lambda row: row.problem.kernel or None),
-    Column("Launches", lambda row: row.launches, 8, str, screen=launches_cell, tip=launches_text),
+    Column("Launches", lambda row: row.launches, 8, str, screen=launches_cell, printed=_in_print, tip=launches_text),
     Column("Time", lambda row: row.time_us, 11, units.microseconds, missing=units.NOT_MEASURED),
     Column("Share", lambda row: row.share, 7, units.percent, lambda row: (row.share or 0, colours.BLUE)),
     Column("Configs", lambda row: len(row.problem.candidates), 7, str),

@@ -24,6 +24,7 @@ class Column:
     bar: Callable[[Any], tuple[float, str] | None] | None = None  # a fraction and a colour
     missing: str = ""
     screen: Callable[[Any], str] | None = None  # another text for the window; copies and exports have the plain one
+    printed: Callable[[Any], str] | None = None  # another for a PDF or a page, which have no tooltips
     tip: Callable[[Any], str] | None = None
     colour: Callable[[Any], str] | None = None  # of the text
     on_screen: bool = True  # False for one that the window only filters by
@@ -31,6 +32,9 @@ class Column:
     def text(self, item: Any) -> str:
         value = self.value(item)
         return self.missing if value is None else (self.show or str)(value)
+
+    def in_print(self, item: Any) -> str:
+        return (self.printed or self.text)(item)
 
 
 @dataclass(eq=False, slots=True)

@@ -10,6 +10,7 @@ from passlens.profile import kernels, passes, units
 from passlens.profile.record import BEFORE_LANE, BENCHMARK_LANE, MAIN_LANE, MEASURE_LANE, Run, Span, Stage
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Block, Lane, Swatch, SwatchShape, Timeline, lines_of
+from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.passes import stage_swatch
 from passlens_app.presentation.selection import Selection
 
@@ -30,6 +31,8 @@ def timeline(run: Run) -> Timeline:
         for problem, colour in zip(built, itertools.cycle(colours.PROBLEMS))
     }
     failures = {(problem.id, c.config): c.reason or c.outcome for problem, c in kernels.skipped(run) if c.cost_s}
+    layers = Layers.of(run)
+    places = {problem.id: f"in {names}" for problem in run.problems if (names := layers.briefly(problem.id))}
 
     def block(span: Span) -> Block:
         end = now if span.end is None else span.end
@@ -42,7 +45,7 @@ def timeline(run: Run) -> Timeline:
             span.start,
             end,
             problems[span.problem] if span.stage is Stage.BUILD and span.parent is None else stages[span.stage],
-            lines_of(span.stage, span.config, failure and f"failed: {failure}"),
+            lines_of(span.stage, span.config, places.get(span.problem), failure and f"failed: {failure}"),
             whole=Selection(problem=span.problem),
             failed=failure is not None,
         )

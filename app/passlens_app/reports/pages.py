@@ -105,7 +105,7 @@ class _Flow:
         cut = f" (the first {len(items)} of {len(listing.items):,})" if len(items) < len(listing.items) else ""
         self.heading(listing.title + cut)
         columns = listing.used_columns(items)
-        titles, rows = [column.title for column in columns], [[c.text(item) for c in columns] for item in items]
+        titles, rows = [column.title for column in columns], [[c.in_print(item) for c in columns] for item in items]
         widths = [max(map(font().width, cells)) + 12 for cells in zip(titles, *rows, strict=True)]
         while sum(widths) > self._width:  # the widest give way, and wrap
             widths[widths.index(max(widths))] -= 4

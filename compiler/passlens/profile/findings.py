@@ -197,6 +197,8 @@ def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
     if summaries and (row := summaries[0]).share:
         text = f"The costliest kernel, {row.label}, takes {units.percent(row.share)} of kernel time"
         text += f" in {units.counted(row.launches, 'launch', 'launches')}"
+        if row.is_split and row.launches_per_use > 1:
+            text += f" (split-K takes {row.launches_per_use} for each use)"
         roof = roofline.ceilings(run, runs)
         if roof and (spot := next((k for k in roofline.placed_kernels(run) if k.problem is row.problem), None)):
             text += f", at {roof.share_text(spot)}"

@@ -39,11 +39,21 @@ class KernelSummary:
 
     @property
     def gain_us(self) -> float | None:
-        """What the winner saves in one inference over the eager pick, by the tuner's own timings."""
-        winner, eager = self.problem.winner, self.problem.eager_pick
-        if not winner or not eager or winner.time_us is None or eager.time_us is None:
+        """What the winner saves in one inference over the eager pick, by the tuner's own timings.
+
+        One that won in the model may be slower alone. It saves what it did there, and what the one that it beat had.
+        """
+        best, eager = self.problem.winner, self.problem.eager_pick
+        others = {each.config: each for each in self.problem.candidates if each is not best}
+        in_model = 0.0
+        while best and best is not eager and (trial := best.trial) and trial.against in others:
+            if trial.after_us >= trial.before_us:
+                break
+            in_model += (trial.before_us - trial.after_us) / (trial.companions + 1)
+            best = others.pop(trial.against)
+        if not best or not eager or best.time_us is None or eager.time_us is None:
             return None
-        return (eager.time_us - winner.time_us) * self.problem.uses
+        return (eager.time_us - best.time_us) * self.problem.uses + in_model
 
 
 def problem_labels(run: Run) -> dict[str, str]:
