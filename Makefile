@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SAMPLE := resources/passlens_resources/samples/cnn.onnx
 
-.PHONY: run test lint setup installer test-installer
+.PHONY: run test pytest lint setup installer test-installer
 
 run: setup
 	@if [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then \
@@ -14,7 +14,9 @@ run: setup
 		echo "There is no display, so the window's picture is in build/screenshot.png"; \
 	fi
 
-test: lint
+test: lint pytest
+
+pytest: setup
 	@PYTHON="$(PYTHON)" sh scripts/setup.sh openssh-server
 	$(BIN)/pytest -q -n 2
 

@@ -237,9 +237,9 @@ def depthwise_1d_and_3d_conv(m):
 
 
 @case()
-def overlapping_windows(m):
+def overlapping_windows(m, images=(2, 5, 11)):
     """Channels-last, so that they can be taken in strips. No length is a multiple of a strip."""
-    x = m.Transpose(m.Sub(m.input(2, 5, 11, 6), 3.0), perm=[0, 3, 1, 2])
+    x = m.Transpose(m.Sub(m.input(*images, 6), 3.0), perm=[0, 3, 1, 2])
     sequence = m.Transpose(m.input(1, 13, 3), perm=[0, 2, 1])
     return (
         m.Relu(m.Conv(x, m.weights(6, 1, 3, 3), m.normal(6), group=6, pads=[1, 2, 0, 2])),

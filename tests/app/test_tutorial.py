@@ -7,12 +7,23 @@ import subprocess
 import sys
 from pathlib import Path
 
+from graphs import Model
+
 ROOT = Path(__file__).parents[2]
+
+
+def save_feed_forward(path):
+    """It stands in for the sample, whose many kernels make the same point in several times as long."""
+    m = Model()
+    m.save(path, m.linear(m.input(13, 96), 96, 384))
 
 
 def test_the_tutorial_finds_the_bloated_list_and_trims_it(tmp_path):
     steps = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/regressions.md").read_text(), re.DOTALL)
-    (tmp_path / "resources").symlink_to(ROOT / "resources")
+    (sample,) = re.findall(r"model=(\S+)", steps[0])
+    assert (ROOT / sample).is_file()
+    (tmp_path / sample).parent.mkdir(parents=True)
+    save_feed_forward(tmp_path / sample)
     script = 'passlens() { "$PYTHON" -m passlens_app "$@"; }\n' + "".join(steps)
     environment = os.environ | {"PYTHON": sys.executable}
     done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)

@@ -28,14 +28,14 @@ def test_operator(case, precision, target):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("case", "precision"), runs(FAULTS))
-def test_kind_of_fault(case, precision, target, mode):
-    check(case, target, mode, precision)
+def test_kind_of_fault(case, precision, target, mode, cache):
+    check(case, target, mode, precision, cache=cache)
 
 
 @pytest.mark.parametrize(("target", "mode"), [*((target, "eager") for target in TARGETS), ("cpu", "balanced")])
 @pytest.mark.parametrize(("case", "precision"), runs(NETWORKS))
-def test_network(case, precision, target, mode):
-    check(case, target, mode, precision)
+def test_network(case, precision, target, mode, cache):
+    check(case, target, mode, precision, cache=cache)
 
 
 @pytest.mark.parametrize("target", [target for target in TARGETS if target != "interpreter"])

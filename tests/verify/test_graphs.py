@@ -17,8 +17,8 @@ SETTINGS = [(target, mode) for target in TARGETS for mode in MODES if target != 
 
 @pytest.mark.parametrize(("target", "mode"), SETTINGS)
 @pytest.mark.parametrize(("name", "precision"), RUNS)
-def test_graph(name, precision, target, mode):
-    check(CASES[name], target, mode, precision)
+def test_graph(name, precision, target, mode, cache):
+    check(CASES[name], target, mode, precision, cache=cache)
 
 
 @pytest.mark.parametrize(("name", "precision"), RUNS)
@@ -35,16 +35,16 @@ def test_a_sample_of_what_max_mode_could_pick_for_a_gpu(name, precision):
 
 
 @pytest.mark.parametrize(("name", "precision"), RUNS)
-def test_no_result_depends_on_an_optional_pass(name, precision, monkeypatch):
+def test_no_result_depends_on_an_optional_pass(name, precision, monkeypatch, cache):
     monkeypatch.setattr(CASES[name], "kernels", None)
-    run = check(CASES[name], "cpu", "eager", precision, skip_passes=sorted(pipeline.OPTIONAL))
+    run = check(CASES[name], "cpu", "eager", precision, skip_passes=sorted(pipeline.OPTIONAL), cache=cache)
     assert not pipeline.OPTIONAL & {span.name for span in run.spans}
 
 
 @pytest.mark.parametrize("skipped", sorted(pipeline.OPTIONAL))
-def test_each_optional_pass_can_be_skipped_alone(skipped, monkeypatch):
+def test_each_optional_pass_can_be_skipped_alone(skipped, monkeypatch, cache):
     monkeypatch.setattr(CASES["attention"], "kernels", None)
-    run = check(CASES["attention"], "cpu", "eager", "fp16", skip_passes=[skipped])
+    run = check(CASES["attention"], "cpu", "eager", "fp16", skip_passes=[skipped], cache=cache)
     assert pipeline.OPTIONAL - {span.name for span in run.spans} == {skipped}
     is_fused = any(problem.family == "attention" for problem in run.problems)
     assert is_fused is (skipped != "fuse_attention")

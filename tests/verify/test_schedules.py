@@ -1,11 +1,12 @@
 """Forces every schedule variant, and every config of every shipped quick-tune list."""
 
 import importlib.resources
+import re
 
 import pytest
 
-from cases import CASES
-from harness import TARGETS, check
+from cases import CASES, overlapping_windows
+from harness import TARGETS, Case, check
 from passlens.tuning.lists import shipped_list
 
 CPU_LISTS = ("avx2", "avx512", "simd128")
@@ -39,6 +40,8 @@ VARIANTS = {
         "attention": ["v1:queries=16,keys=16,warps=1,stages=2", "v1:queries=64,keys=256,warps=4,stages=1"],
     },
 }
+# The interpreter takes milliseconds for each block, and a tile of few rows makes thousands of the whole images.
+FOR_FEW_ROWS = CASES | {"overlapping_windows": Case(lambda m: overlapping_windows(m, images=(1, 3, 5)))}
 
 
 def forced(kind):
@@ -62,8 +65,9 @@ def forced(kind):
     [(target, *pair) for target in TARGETS for pair in forced("cpu" if target == "cpu" else "gpu")],
 )
 def test_forced_config(target, family, config):
+    cases = FOR_FEW_ROWS if target == "interpreter" and re.match(r"v1:rows=[1-8],", config) else CASES
     for name in GRAPHS[family]:
         # GPU lists are sized for half-precision tiles.
         precision = "fp16" if target != "cpu" and family in ("matmul", "attention") else "native"
-        run = check(CASES[name], target, precision=precision, pins={family: config})
+        run = check(cases[name], target, precision=precision, pins={family: config})
         assert {problem.winner.config for problem in run.problems if problem.family == family} == {config}
