@@ -34,7 +34,7 @@ def variants_take(monkeypatch):
 
         monkeypatch.setattr(races, "race", race)
 
-    monkeypatch.setattr(variants, "_is_gpu", lambda target: True)
+    monkeypatch.setattr(variants, "_times_steadily", lambda target: True)
     return set_latency
 
 

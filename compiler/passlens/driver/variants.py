@@ -38,7 +38,7 @@ _LEAST_GAIN = 0.01  # of the latency. Two loads of one program differ by up to t
 
 def choose(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> Options:
     """The options, with the passes to add and to skip."""
-    if not _is_gpu(target):
+    if not _times_steadily(target):
         return options
     if pinned := options.pins.keys() - set(Anchor):
         return _with_problems(pinned, graph, target, options, recorder)
@@ -48,7 +48,7 @@ def choose(graph: Graph, target: Target, options: Options, services: Services, r
         return _Search(graph, target, services, recorder).run(options)
 
 
-def _is_gpu(target: Target) -> bool:
+def _times_steadily(target: Target) -> bool:
     """A CPU's speed drifts by more than variants differ."""
     return not back_end_of(target.arch).shares_host_cores
 
