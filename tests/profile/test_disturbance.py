@@ -12,6 +12,7 @@ import records
 from passlens.measure import gpu_load, load, timing
 from passlens.profile import file, tradeoff, trust
 from passlens.profile.diff.comparison import Comparison
+from passlens.profile.diff.document import caveats
 from passlens.profile.diff.gate import Limit
 from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Disturbance, Profile, Timing
@@ -60,6 +61,26 @@ def judged(text, base, new):
 )
 def test_the_gate_trips_only_on_what_no_disturbance_explains(limit, base, new, expected):
     assert expected in judged(limit, base, new)
+
+
+@pytest.mark.parametrize(
+    ("shared_us", "tuned_us", "mode", "target", "is_slower"),
+    [
+        (960, 240, "max", "cpu", False),  # all kernels are a fifth slower
+        (800, 400, "max", "cpu", True),  # only the one that tuning changed is
+        (960, 240, "balanced", "cpu", True),
+        (960, 240, "max", "cuda:sm_90", True),
+    ],
+)
+def test_a_mode_is_not_blamed_for_kernels_that_it_left_alone(shared_us, tuned_us, mode, target, is_slower):
+    base = records.run(records.problem("shared", {"h": 800}), records.problem("tuned", {"h": 200}), target=target)
+    problems = records.problem("shared", {"h": shared_us}), records.problem("tuned", {"other": tuned_us})
+    new = records.run(*problems, mode=mode, target=target)
+    for each in (base, new):
+        each.timing_disturbance = stretch(2, busy=False, pace_us=10)
+    assert (judged("latency=5%", base, new) == "tripped") is is_slower
+    notes = " ".join(caveats(Comparison(base, new)))
+    assert ("both runs share were at least 20.0% slower in the new run" in notes) is not is_slower
 
 
 def test_a_disturbed_run_says_so_and_nothing_else_is_blamed():

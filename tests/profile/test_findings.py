@@ -12,7 +12,7 @@ from passlens_app import resources
 
 
 def point(mode, compile_s, latency_us, **fields):
-    return records.run(records.problem("a", {"x": latency_us}), mode=mode, compile_s=compile_s, **fields)
+    return records.run(records.problem("a", {f"of {mode}": latency_us}), mode=mode, compile_s=compile_s, **fields)
 
 
 def worth(*runs):

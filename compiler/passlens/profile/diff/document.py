@@ -9,6 +9,7 @@ from passlens.profile import codec, facts, side_by_side, trust, units
 from passlens.profile.diff import changes
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates
 from passlens.profile.diff.comparison import Comparison, Shift
+from passlens.profile.diff.noise import slower_shared_kernels
 from passlens.profile.diff.verdict import verdict
 from passlens.profile.disturbance import slower_cores
 from passlens.profile.record import Origin, Run
@@ -163,6 +164,8 @@ def caveats(comparison: Comparison, with_sources: bool = True, with_warnings: bo
             notes.append(
                 f"The cores did a fixed piece of work {units.percent(share)} slower while the {name} was timed."
             )
+        if (share := slower_shared_kernels(run, other)) > _NOTABLY_SLOWER:
+            notes.append(f"The kernels that both runs share were at least {units.percent(share)} slower in the {name}.")
     if unknown := comparison.base.unknown | comparison.new.unknown:
         notes.append("Unknown: " + "; ".join(f"{what} ({remedy})" for what, remedy in unknown.items()) + ".")
     if any(cause.estimated for cause in comparison.causes):

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from passlens.profile.diff.changes import candidate_pairs, pass_changes, problem_pairs
 from passlens.profile.disturbance import compile_lost_s, latency_lost_us, slower_cores
+from passlens.profile.kernels import kernel_sum_us, kernel_summaries
 from passlens.profile.record import Origin, Run
 
 START_JITTER_S = 0.3
@@ -21,6 +22,7 @@ _PACE_EFFECT = 0.9  # a model slows by less than the pace does, since it also wa
 _MOST_DRIFT = 0.35  # beyond this, a machine that has become slower is itself the finding
 _CLOCK_US = 1.0
 _SHORTEST_YARDSTICK_S = 0.002
+_LEAST_SHARED = 0.25  # of the kernels' time, for those that two modes share to be a yardstick
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,33 @@ def latency_allowance(base: Run, new: Run) -> Allowance | None:
 
 
 def _latency_lost_us(run: Run, other: Run) -> float:
-    stretch = 1 + _PACE_EFFECT * (slower_cores(run, other) or 0.0)
+    stretch = 1 + max(_PACE_EFFECT * (slower_cores(run, other) or 0.0), slower_shared_kernels(run, other))
     return max(latency_lost_us(run), (run.latency_us or 0.0) * (1 - 1 / stretch))
+
+
+def slower_shared_kernels(run: Run, other: Run) -> float:
+    """By what share the CPU kernels that two modes have in common were slower in this run.
+
+    Tuning cannot have caused that, and the pace misses a neighbour that takes cache or memory bandwidth. Between runs
+    of one mode it is no excuse: there a slower runtime may be the regression that is looked for.
+    """
+    if not (run.on_cpu and run.is_own and other.is_own) or run.mode == other.mode or _setting(run) != _setting(other):
+        return 0.0
+    own, theirs = _winners_times(run), _winners_times(other)
+    shared = own.keys() & theirs.keys()
+    own_us, their_us = sum(own[key] for key in shared), sum(theirs[key] for key in shared)
+    if their_us <= _LEAST_SHARED * (kernel_sum_us(other) or 0.0):
+        return 0.0
+    return min(max(own_us / their_us - 1, 0.0), _MOST_DRIFT)
+
+
+def _winners_times(run: Run) -> dict[tuple[str, str], float]:
+    """Microseconds in one inference, by problem and config."""
+    return {
+        (summary.problem.id, summary.problem.winner.config): summary.time_us
+        for summary in kernel_summaries(run)
+        if summary.problem.winner and summary.time_us
+    }
 
 
 def latency_noise(base: Run, new: Run) -> float | None:
