@@ -7,7 +7,7 @@ from passlens.profile import facts, file, kernels, roofline, tradeoff
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.findings import findings
 from passlens.profile.ir_diff import ir_diff
-from passlens.profile.record import Span, Stage, Timing, Trial, Verdict, Verification
+from passlens.profile.record import Span, Stage, Timing, Trial, Variant, Verdict, Verification
 from passlens_app import resources
 
 
@@ -89,6 +89,16 @@ def test_the_estimate_replays_the_candidates_in_rounds():
     anchored = tradeoff.estimated_curve(tradeoff.points([point("eager", 1, 34), run]))
     assert anchored == [pytest.approx(pair) for pair in expected]
     assert tradeoff.estimated_curve(tradeoff.points([point("eager", 1, 5)])) == []
+
+
+def test_the_estimate_does_not_credit_a_short_tuning_with_a_variant():
+    run = records.run(records.problem("a", {"x": 20.0, "y": 16.0}))
+    run.variants = [
+        Variant("kept", True, kept=True, before_us=25, after_us=20),
+        Variant("lost", True, before_us=20, after_us=30),
+    ]
+    curve = tradeoff.estimated_curve(tradeoff.points([point("eager", 1, 24), run]))
+    assert [latency for _, latency in curve] == pytest.approx([24, 20, 20, 16])
 
 
 def test_findings_name_their_figures_and_their_evidence():

@@ -203,7 +203,8 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
 
     The candidates are replayed in rounds, each problem's first and then its second, in the order they were built.
     Latency follows the best kernel times so far, and compile time the share of worker time spent. The curve ends
-    at that run's measured point, and starts at eager's if there is one.
+    at that run's measured point, and starts at eager's if there is one. What a variant of the model gained comes in
+    one last step, since tuning on a budget tries none.
     """
     if not measured:
         return []
@@ -225,16 +226,25 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
         return []
     start = point.compile_s - tuning * cost / sum(c.cost_s for _, c in point.run.candidates())
     total, least = sum(best.values()), sum(floor.values())
-    first = point.latency_us * total / least
+    last = point.latency_us / _variants_ratio(point.run)
+    first = last * total / least
     if untuned := next((each for each in measured if each.run.mode == "eager" and each.run.is_own), None):
         start, first = untuned.compile_s, untuned.latency_us
-    if start >= point.compile_s or first <= point.latency_us or total <= least:
+    if start >= point.compile_s or first <= last or total <= least:
         return []
     curve, latency, spent = [(start, first)], first, 0.0
     for _, key, seconds, time in sorted(steps, key=lambda step: step[0]):
         spent += seconds
         if time is not None and (gain := best[key] - max(time, floor[key])) > 0:
             best[key] -= gain
-            latency -= gain / (total - least) * (first - point.latency_us)
+            latency -= gain / (total - least) * (first - last)
             curve.append((start + (point.compile_s - start) * spent / cost, latency))
+    if last > point.latency_us:
+        curve.append((point.compile_s, last))
     return [*curve, (point.compile_s, point.latency_us)]
+
+
+def _variants_ratio(run: Run) -> float:
+    """The latency with the variants that were kept, over that without them."""
+    kept = [variant for variant in run.variants if variant.kept]
+    return math.prod(each.after_us / each.before_us for each in kept if each.after_us and each.before_us)
