@@ -125,3 +125,8 @@ def test_figures_that_contradict_each_other_carry_a_warning():
     for path in resources.examples():
         runs = file.load(path).runs
         assert [trust.warnings(each, runs) for each in runs] == [[]] * len(runs)
+
+
+def test_an_example_points_at_no_file_of_the_users():
+    runs = [run for path in resources.examples() for run in file.load(path).runs]
+    assert {run.model.path for run in runs} == {None}

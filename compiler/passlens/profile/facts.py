@@ -180,7 +180,7 @@ def divergence(run: Run) -> str | None:
 def device(run: Run) -> str:
     hardware = run.hardware
     if hardware is None:
-        return "unknown device"
+        return "device to come" if run.state is RunState.RUNNING else "unknown device"
     name = hardware.device or ("unknown device" if run.origin is Origin.LOG else "no device: compile only")
     return name + (f" on {hardware.remote}" if hardware.remote else "")
 
@@ -215,13 +215,14 @@ def why_untimed(run: Run) -> str:
 def provenance(run: Run) -> Facts:
     """All that someone needs to trust a run and to repeat it."""
     model, hardware = run.model, run.hardware
+    missing = "to come" if run.state is RunState.RUNNING else "unknown"
     host = hardware and [hardware.host_cpu, hardware.host_cores and f"{hardware.host_cores} cores", hardware.system]
     found = [
         ("Source", run.source),
         ("Note", run.note),
         ("State", run.state is not RunState.FINISHED and ": ".join(filter(None, [run.state, run.error]))),
-        ("Model", model.name if model else "unknown"),
-        ("SHA-256", (model and model.sha256) or "unknown"),
+        ("Model", model.name if model else missing),
+        ("SHA-256", (model and model.sha256) or missing),
         ("Inputs", inputs(run)),
         ("Compiler", compiler(run)),
         ("Device", ", ".join(filter(None, [device(run), hardware.driver if hardware else None]))),
