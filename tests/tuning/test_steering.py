@@ -9,6 +9,7 @@ import passlens
 from graphs import Model
 from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.profile.record import Outcome
+from passlens.tuning import plan
 from passlens_app.jobs.request import Request
 
 GOOD = "v1:m=64,n=32,k=32,warps=4,stages=2"
@@ -102,3 +103,13 @@ def test_a_sweep_adds_budgets_and_repeats():
     for bad in ({"repeats": 0}, {"budgets": [-1]}, {"budgets": [float("nan")]}):
         with pytest.raises(passlens.Error):
             Request("model.onnx", bad)
+
+
+@pytest.mark.parametrize(("rows", "configs"), [(8, 6), (64, 1)])
+def test_balanced_looks_past_its_list_for_large_weights_with_few_rows(rows, configs, monkeypatch):
+    monkeypatch.setattr(plan, "quick_configs", lambda *_: [])
+    m = Model()
+    proto = m.proto(m.MatMul(m.input(rows, 1024), m.weights(1024, 1024)))
+    run = record_of(proto, "cuda:sm_90", mode="balanced", precision="fp16")
+    (product,) = (problem for problem in run.problems if problem.family == "matmul")
+    assert len(product.candidates) == configs

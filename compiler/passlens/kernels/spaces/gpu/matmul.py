@@ -33,6 +33,7 @@ from passlens.profile.outcomes import Objection, SkipKind
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
 _WHOLE_LINE = 128  # bytes
 _PREFETCHED_BYTES = 12 << 20  # more would push out of the cache what the kernels are working on
+_SHORT_ROWS, _MANY_WEIGHTS = 32, 1 << 20
 _OTHER_REGISTERS = 48  # what a thread needs beside its sums
 
 
@@ -49,7 +50,10 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     @property
     def runners_up(self) -> int:
-        return 2 if self.core.operands.are_bytes else 0
+        core = self.core
+        if core.m.extent <= _SHORT_ROWS and core.n.extent * core.k.extent >= _MANY_WEIGHTS:
+            return 5  # as in a batch of decode steps, for which the lists' tiles are too tall
+        return 2 if core.operands.are_bytes else 0
 
     @functools.cached_property
     def _takes_teams(self) -> bool:
