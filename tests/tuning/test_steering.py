@@ -1,12 +1,16 @@
 """Perf configs, pins, optimisation levels and budgets."""
 
+import pickle
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import passlens
 from graphs import Model
+from passlens.ir import build
+from passlens.ir.types import DType
 from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.profile.record import Outcome
 from passlens.tuning import plan
@@ -43,6 +47,13 @@ def test_a_perf_config_round_trips():
 def test_a_bad_perf_config_says_what_is_wrong(dense, config, message):
     with pytest.raises(passlens.Error, match=message):
         record_of(dense[0], "hip:gfx942", pins={"matmul": config})
+
+
+def test_a_problem_goes_to_the_device_process_without_its_constants_repeats():
+    constant = build.full((1000, 1000), 0.5, DType.F32).op
+    sent = pickle.dumps(constant)
+    assert len(sent) < 1000
+    np.testing.assert_array_equal(pickle.loads(sent).value, np.full((1000, 1000), 0.5, np.float32), strict=True)
 
 
 def test_a_pin_by_id_outranks_its_family_and_is_not_tuned(dense):

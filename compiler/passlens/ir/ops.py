@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import StrEnum
+
+import numpy as np
 
 from passlens.ir.graph import Graph, Node, Op
 from passlens.ir.joined import Joined
-from passlens.ir.types import Array, DType, Shape, ShapeError, TensorType
+from passlens.ir.types import Array, DType, Shape, ShapeError, TensorType, compact
 
 
 def require(condition: bool, message: str, *operands: TensorType) -> None:
@@ -33,6 +36,16 @@ class Constant(Op, frozen=True, eq=False):
 
     def infer(self, *operands: TensorType) -> TensorType:
         return self.stored or TensorType(DType.of(self.value.dtype), self.value.shape)
+
+    def __reduce__(self) -> tuple[Callable[..., Constant], tuple[object, ...]]:
+        """For another process. NumPy would send a broadcast view with all its repeats."""
+        if isinstance(self.value, Joined):
+            return Constant, (self.value, self.stored)
+        return _broadcast_constant, (compact(self.value), self.value.shape, self.stored)
+
+
+def _broadcast_constant(value: Array, shape: Shape, stored: TensorType | None) -> Constant:
+    return Constant(np.broadcast_to(value, shape), stored)
 
 
 class Fn(StrEnum):
