@@ -17,11 +17,13 @@ from passlens.errors import TargetError
 from passlens.profile.outcomes import Outcome
 from passlens.runtime.binary import Binary
 
+# With AVX-512, clang would copy short rows a column at a time, by scatters that take ten times as long as plain stores.
+_PROCESSOR = "native+prefer_no_scatter" if platform.machine() == "x86_64" else "native"
 # Without headers or a C library, zig has nothing of its own to build first. The few library calls that remain are
 # resolved against the loading process.
 _FLAGS = [
-    *("-target", f"{platform.machine()}-linux-none", "-mcpu=native", "-g0", "-w", "-fPIC", "-shared", "-nostdlib"),
-    *("-fno-stack-protector", "-fno-sanitize=all", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing"),
+    *("-target", f"{platform.machine()}-linux-none", f"-mcpu={_PROCESSOR}", "-g0", "-w", "-fPIC", "-shared"),
+    *("-nostdlib", "-fno-stack-protector", "-fno-sanitize=all", "-fwrapv", "-fno-math-errno", "-fno-strict-aliasing"),
     *("-ffp-contract=fast", "-fno-trapping-math"),
 ]
 
