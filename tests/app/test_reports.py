@@ -124,6 +124,15 @@ def test_short_configs_tell_persist_from_peel():
     assert labels == [f"m128 n192 k64 w8 s4 {end}" for end in ("split2", "t2 persist1", "peel1")]
 
 
+def test_the_gain_of_several_variants_leaves_out_the_drift_between_their_races():
+    run = records.run(records.problem("a", {"x": 1.0}))
+    run.variants = [
+        Variant("fold_norms", is_added=True, kept=True, before_us=100.0, after_us=90.0),
+        Variant("fold_upsampling", is_added=True, kept=True, before_us=100.0, after_us=90.0),
+    ]
+    assert any(finding.text.endswith("it is 19.0% faster.") for finding in run_report(run, [run]).findings)
+
+
 def test_variants_reach_the_findings_the_terminal_and_a_table():
     run = records.run(records.problem("a", {"x": 1.0}))
     run.variants = [

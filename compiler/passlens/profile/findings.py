@@ -120,9 +120,9 @@ def _variants(run: Run) -> Iterator[Finding]:
     labels = " and ".join(variant.label for variant in kept)
     if not kept:
         text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model, and kept none."
-    elif (before := kept[0].before_us) and (after := kept[-1].after_us):
+    elif ratio := run.variants_ratio:
         text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model: {labels} it is "
-        text += f"{units.percent(1 - after / before)} faster."
+        text += f"{units.percent(1 - ratio)} faster."
     else:
         text = f"The model is compiled {labels}, as an earlier run on this device chose."
     yield Finding(text, Evidence.KERNELS, variant=(kept or tried)[0].name)

@@ -226,7 +226,7 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
         return []
     start = point.compile_s - tuning * cost / sum(c.cost_s for _, c in point.run.candidates())
     total, least = sum(best.values()), sum(floor.values())
-    last = point.latency_us / _variants_ratio(point.run)
+    last = point.latency_us / (point.run.variants_ratio or 1.0)
     first = last * total / least
     if untuned := next((each for each in measured if each.run.mode == "eager" and each.run.is_own), None):
         start, first = untuned.compile_s, untuned.latency_us
@@ -242,9 +242,3 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     if last > point.latency_us:
         curve.append((point.compile_s, last))
     return [*curve, (point.compile_s, point.latency_us)]
-
-
-def _variants_ratio(run: Run) -> float:
-    """The latency with the variants that were kept, over that without them."""
-    kept = [variant for variant in run.variants if variant.kept]
-    return math.prod(each.after_us / each.before_us for each in kept if each.after_us and each.before_us)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -106,6 +107,13 @@ class Run:
     def device_bytes(self) -> int | None:
         """What the program allocates: its weights, and one arena for inputs, outputs and all between."""
         return None if self.arena_bytes is None else self.arena_bytes + (self.weight_bytes or 0)
+
+    @property
+    def variants_ratio(self) -> float | None:
+        """The latency with the variants that were kept, over that without them. Each was timed in a race of its own."""
+        kept = [variant for variant in self.variants if variant.kept]
+        ratios = [each.after_us / each.before_us for each in kept if each.after_us and each.before_us]
+        return math.prod(ratios) if ratios else None
 
     @property
     def on_cpu(self) -> bool:
