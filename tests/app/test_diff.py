@@ -9,6 +9,7 @@ import pytest
 import migraphx_logs as logs
 from passlens.errors import OptionError, ProfileError
 from passlens.profile import file
+from passlens.profile.diff import document
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.diff.gate import Limit
 from passlens.profile.diff.verdict import verdict
@@ -45,6 +46,14 @@ CHANGED = {
 def test_one_change_is_given_to_its_one_cause(title):
     new, seconds = CHANGED[title]
     assert [(c.title, c.seconds) for c in Comparison(BASE, new).causes] == [(title, pytest.approx(seconds))]
+
+
+def test_problems_of_one_name_are_told_apart_across_both_runs():
+    old, new = problem("p", TIMES), problem("q", TIMES)
+    new.name, old.kernel, new.kernel = old.name, "gemm_add", "gemm_relu"
+    listings = document.listings(Comparison(run(old), run(new)))
+    for title in (document.PROBLEMS, document.KERNELS):
+        assert {change.name for change in listings[title]} == {"p (gemm_add)", "p (gemm_relu)"}
 
 
 def test_the_parts_add_up_largest_first_and_mirror_when_the_runs_are_exchanged():

@@ -56,10 +56,10 @@ class KernelSummary:
         return (eager.time_us - best.time_us) * self.problem.uses + in_model
 
 
-def problem_labels(run: Run) -> dict[str, str]:
+def problem_labels(*runs: Run) -> dict[str, str]:
     """By id. Problems of one name are told apart by their kernels, which name the fused ops, or else by a number."""
     namesakes: dict[str, list[Problem]] = defaultdict(list)
-    for problem in run.problems:
+    for problem in {each.id: each for run in runs for each in run.problems}.values():
         namesakes[problem.name].append(problem)
     labels = {}
     for name, problems in namesakes.items():

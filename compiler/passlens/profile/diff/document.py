@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from passlens.profile import codec, facts, side_by_side, trust, units
@@ -12,6 +13,7 @@ from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.diff.noise import slower_shared_kernels
 from passlens.profile.diff.verdict import verdict
 from passlens.profile.disturbance import slower_cores
+from passlens.profile.kernels import problem_labels
 from passlens.profile.record import Origin, Run
 
 PASSES, PROBLEMS = "Passes (wall time)", "Problems (worker time)"
@@ -87,11 +89,16 @@ def listings(comparison: Comparison) -> dict[str, list[changes.Change]]:
     base, new = comparison.base, comparison.new
     if base.compiler.name != new.compiler.name:
         return {LAYERS: comparison.layers, PASSES: [], PROBLEMS: [], KERNELS: []}
+    labels = problem_labels(new, base)
+
+    def labelled(listed: list[changes.Change]) -> list[changes.Change]:
+        return [replace(change, name=labels[change.problem]) for change in listed if change.problem]
+
     return {
         PASSES: changes.pass_changes(base, new),
-        PROBLEMS: changes.problem_changes(base, new),
+        PROBLEMS: labelled(changes.problem_changes(base, new)),
         LAYERS: comparison.layers,
-        KERNELS: changes.kernel_changes(base, new),
+        KERNELS: labelled(changes.kernel_changes(base, new)),
     }
 
 
