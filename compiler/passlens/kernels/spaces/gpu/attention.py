@@ -60,8 +60,10 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
                 yield from (AttentionConfig(queries, keys, warps, stages, tma) for tma in (Tma.FACTORS, Tma.ALL))
         if self._has_few_blocks and not self.core.reweighting:
             queries = min(head_tile(self.core.query.extent), 64)
+            # A pipeline would keep a tile in shared memory for each of the many loads that a copied cache is made of.
+            stages = 1 if self._copies else 2
             for keys, warps, split in itertools.product((32, 64, 128), (4, 8), (2, 4, 8, 16, 32, 64)):
-                yield AttentionConfig(queries, keys, warps, 2, split=split)
+                yield AttentionConfig(queries, keys, warps, stages, split=split)
 
     @property
     def _has_few_blocks(self) -> bool:
