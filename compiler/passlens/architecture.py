@@ -40,9 +40,14 @@ class Architecture:
     kin: str | None = None  # the architecture whose quick-tune list and costs serve this one, if it has none
 
     @property
+    def is_nvidia(self) -> bool:
+        """The interpreter counts, since it runs what would be compiled for one."""
+        return self.name.startswith("sm_")
+
+    @property
     def has_tma(self) -> bool:
         """Whether it has NVIDIA's copy engine for tiles, the tensor memory accelerator."""
-        return self.name.startswith("sm_") and int(self.name[3:]) >= 90
+        return self.is_nvidia and int(self.name[3:]) >= 90
 
 
 _NVIDIA = [

@@ -116,7 +116,7 @@ def test_a_sweep_adds_budgets_and_repeats():
             Request("model.onnx", bad)
 
 
-@pytest.mark.parametrize(("rows", "configs"), [(8, 6), (64, 1)])
+@pytest.mark.parametrize(("rows", "configs"), [(8, 7), (64, 3), (512, 1)])
 def test_balanced_looks_past_its_list_for_large_weights_with_few_rows(rows, configs, monkeypatch):
     monkeypatch.setattr(plan, "quick_configs", lambda *_: [])
     m = Model()

@@ -46,7 +46,9 @@ def test_a_norm_between_products_needs_no_kernel(norm, rows, target):
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
-@pytest.mark.parametrize(("norm", "rows", "kernels"), [(rms_norm, 3, 2), (rms_norm, 5, 3), (layer_norm, 3, 3)])
+@pytest.mark.parametrize(
+    ("norm", "rows", "kernels"), [(rms_norm, 3, 2), (rms_norm, 32, 2), (rms_norm, 33, 3), (layer_norm, 3, 3)]
+)
 def test_every_mode_folds_the_rms_norms_of_a_decode_step(norm, rows, kernels, target):
     case = Case(lambda m: m.linear(norm(m, m.linear(m.input(rows, 80), 80, WIDTH)), WIDTH, 24), kernels=kernels)
     check(case, target, precision="fp16")

@@ -120,6 +120,22 @@ def test_a_step_on_a_past_is_one_kernel(split, queries, padded, target):
     assert run.problems[0].winner.grid == 4 * {1: 1, 4: 3, 64: 5}[split]
 
 
+def test_the_pick_for_a_batch_of_steps_fits_in_shared_memory():
+    """The new keys are made of several loads, as rotated ones are, and each block takes two tiles of the cache."""
+
+    def build(m):
+        def present():
+            new = m.Add(*(m.Mul(m.input(32, 1, 64), m.input(32, 1, 64)) for _ in range(2)))
+            return m.Concat(m.input(32, 2047, 64), new, axis=1)
+
+        keys, values = present(), present()
+        scores = m.MatMul(m.input(32, 8, 64), m.Transpose(keys, perm=[0, 2, 1]))
+        return m.MatMul(m.Softmax(scores), values), keys, values
+
+    run = passlens.compile(Case(build).prepared[0], "cuda:sm_90", "eager", "fp16").profile.runs[0]
+    assert [candidate.heuristic for _, candidate in run.candidates()] == [True]
+
+
 def test_grouped_queries_on_the_cpu():
     check(Case(lambda m: decode_step(m, queries=2, padded=True)), "cpu")
 

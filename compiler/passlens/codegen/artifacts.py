@@ -53,6 +53,8 @@ class Source(Struct, frozen=True):
     maps: Mapping[str, TensorMap] = field(default_factory=dict)
     is_gluon: bool = False
     fills_per_block: int = 0  # elements, if it is a prefill
+    read_once: tuple[int, ...] = ()  # the arguments whose lines should be the first to leave the cache
+    loads_half_lines: bool = False  # of those, so that the cache had better fetch both halves at once
 
 
 class SourceStep(Struct, frozen=True):

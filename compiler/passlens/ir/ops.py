@@ -199,6 +199,7 @@ class Operands(StrEnum):
 
 
 FEW_ROWS = 4  # a product with no more than these only waits for its second factor to come from memory
+SHORT_ROWS = 32  # nor does one of up to these wait for much else, if the matrix cores multiply it
 MATRIX_TYPES = {DType.F32: Operands.F32, DType.F16: Operands.F16, DType.BF16: Operands.BF16}
 
 

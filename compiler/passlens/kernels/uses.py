@@ -45,6 +45,12 @@ def indices_to_store(kernel: Kernel, stores: Sequence[Store], given: Iterable[in
     return [*(store.index for store in stores), *indices_under(kernel, (store.value for store in stores), given)]
 
 
+def is_constant(kernel: Kernel, number: int) -> bool:
+    """Whether the value needs nothing that another kernel writes."""
+    values = (kernel.values[each] for each in values_under(kernel, [number]))
+    return all(kernel.buffers[value.buffer].constant for value in values if isinstance(value, Load))
+
+
 def weights_of(kernel: Kernel, core: Matmul) -> Buffer | None:
     """The largest constant that a product's second factor is made of."""
     values = (kernel.values[number] for number in values_under(kernel, [core.b]))

@@ -35,7 +35,7 @@ def fold_norms_of_few_rows(graph: Graph, context: Context) -> Graph:
     """In a decode step it always pays. A mean or a bias would have to be multiplied by all the weights first."""
 
     def is_wanted(norm: Norm) -> bool:
-        return norm.squares.type.size <= ops.FEW_ROWS and not norm.is_centred and norm.bias is None
+        return norm.squares.type.size <= ops.SHORT_ROWS and not norm.is_centred and norm.bias is None
 
     return _fold(graph, context, is_wanted)
 

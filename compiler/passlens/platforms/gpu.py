@@ -25,7 +25,7 @@ class TritonBackEnd(BackEnd):
     spaces: ClassVar[Mapping[Anchor, type[AnySpace]]] = {
         Anchor.NONE: gpu.PointwiseSpace,
         Anchor.REDUCE: gpu.ReduceSpace,
-        Anchor.MATMUL: gpu.MatmulSpace,
+        Anchor.MATMUL: gpu.SlicedSpace,
         Anchor.ATTENTION: gpu.AttentionSpace,
         Anchor.SORT: SortSpace,
     }

@@ -43,7 +43,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
     listed: list[PerfConfig] = []
     if options.mode is not Mode.EAGER:
         listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class, options))
-        listed += _runners_up(space, ranked)
+        listed += _runners_up(space, ranked) + space.other_picks(ranked)
     quick = [heuristic, *map(str, listed)]
     if options.mode is Mode.MAX:
         listed += ranked

@@ -17,10 +17,10 @@ from passlens.codegen.triton.language import Stretch, TritonEmitter, converted
 from passlens.ir.index import Index, Var, unflatten
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
-from passlens.kernels.description import Load, Matmul, Store
+from passlens.kernels.description import Matmul, Store
 from passlens.kernels.packed_weights import terms_in_a_run
 from passlens.kernels.spaces.gpu import MatmulConfig
-from passlens.kernels.uses import values_under
+from passlens.kernels.uses import is_constant
 
 _VECTOR = 8  # neighbouring terms that one thread holds, and so can add up alone
 _LoadedT = TypeVar("_LoadedT")
@@ -47,7 +47,7 @@ def stream_weights(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> in
 
 def _stream(out: TritonEmitter, core: Matmul, config: MatmulConfig, steps: _Steps[_LoadedT]) -> None:
     count = ceil_div(core.k.extent, config.k)
-    ahead = min(config.stages, count) if _is_constant(out, core.b) else 0
+    ahead = min(config.stages, count) if is_constant(out.kernel, core.b) else 0
     weights = [steps.load(step) for step in range(ahead)]
     out.await_inputs(release_next=True)
     pieces.go_to_results(out, core, out.stretches[core.n], 0)
@@ -64,11 +64,6 @@ def _stream(out: TritonEmitter, core: Matmul, config: MatmulConfig, steps: _Step
     for row, name in zip(rows, sums, strict=True):
         out.bind(core.m, Index.of(row))
         _finish(out, core, name)
-
-
-def _is_constant(out: TritonEmitter, number: int) -> bool:
-    values = (out.kernel.values[each] for each in values_under(out.kernel, [number]))
-    return all(out.kernel.buffers[value.buffer].constant for value in values if isinstance(value, Load))
 
 
 class _PlainSteps:

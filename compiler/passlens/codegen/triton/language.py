@@ -160,30 +160,35 @@ class TritonEmitter(Emitter):
         """Runs `variable` along one axis of tile number `block`. An axis of None makes the tile a plain vector."""
         self.stretch(variable, Stretch(name or variable.name, block * size, size), axis)
 
-    def stretch(self, variable: Var, stretch: Stretch, axis: int | None) -> None:
+    def stretch(self, variable: Var, stretch: Stretch, axis: int | None, numbers: str = "") -> None:
         """As `tile`, from any start."""
-        self.lanes(stretch.name, stretch.size, axis, f"{self.index(stretch.start)} + " if stretch.start != ZERO else "")
+        start = f"{self.index(stretch.start)} + " if stretch.start != ZERO else ""
+        self.lanes(stretch.name, stretch.size, axis, start, numbers)
         self._limits[stretch.name] = Bound(
             Index.of(Var(stretch.name, stretch.start.high + stretch.size)), variable.extent
         )
         self.resume(variable, stretch)
 
-    def visit(self, variable: Var, stretch: Stretch, axis: int | None) -> None:
+    def visit(self, variable: Var, stretch: Stretch, axis: int | None, numbers: str = "") -> None:
         """As `stretch` the first time, and as `resume` after that."""
         if stretch.name in self._axes:
             self.resume(variable, stretch)
         else:
-            self.stretch(variable, stretch, axis)
+            self.stretch(variable, stretch, axis, numbers)
 
     def resume(self, variable: Var, stretch: Stretch) -> None:
         """Returns `variable` to a stretch that it has had before."""
         self.stretches[variable] = stretch
         self.bind(variable, Var(stretch.name, variable.extent))
 
-    def lanes(self, name: str, size: int, axis: int | None, start: str = "") -> None:
-        shape = "" if axis is None else ("[:, None]", "[None, :]")[axis]
-        numbers = self._as_wide_as_indices(f"{self.tensors}.arange(0, {size})")
-        self.line(f"{name} = {start}{numbers}{shape}")
+    def lanes(self, name: str, size: int, axis: int | None, start: str = "", numbers: str = "") -> None:
+        """`numbers` has those below `size` in an arrangement of the schedule's own. Otherwise they are in a line."""
+        if not numbers:
+            shape = "" if axis is None else ("[:, None]", "[None, :]")[axis]
+            numbers = self._as_wide_as_indices(f"{self.tensors}.arange(0, {size})") + shape
+        elif self.wide:
+            numbers = self._as_wide_as_indices(f"({numbers})")
+        self.line(f"{name} = {start}{numbers}")
         self.declare(name)
         self._axes[name] = axis or 0
 
@@ -217,7 +222,7 @@ class TritonEmitter(Emitter):
     def _bounds(self, names: Iterable[str]) -> list[Bound]:
         return [self._limits[name] for name in sorted(names) if name in self._limits]
 
-    def spread(self, code: Code, shape: tuple[int, int]) -> str:
+    def spread(self, code: Code, shape: tuple[int, ...]) -> str:
         """The expression as a whole tile, even if it does not vary along both axes."""
         return code.text if len(self._axes_of(code)) == 2 else f"tl.broadcast_to({self.tensor(code)}, {shape})"
 

@@ -13,6 +13,7 @@ from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
+from passlens.codegen.triton.eviction import with_eviction_hints
 from passlens.codegen.triton.toolchain import Lowering, figure
 from passlens.errors import TargetError
 from passlens.ir.dtypes import DType
@@ -42,7 +43,7 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     _check_limits(lowering.metadata, options.arch)
     # Every trip count is a constant, and ptxas would spend seconds unrolling loops that are already pipelined.
     ptx = lowering.run("ptx").replace(".address_size 64", '.address_size 64\n.pragma "nounroll";', 1)
-    log.texts["assembly"] = ptx
+    log.texts["assembly"] = ptx = with_eviction_hints(ptx, source)
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
     return lowering.binary(code, figure(r"Used (\d+) registers", report), figure(r"(\d+) bytes spill stores", report))

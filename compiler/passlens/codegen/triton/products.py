@@ -31,7 +31,7 @@ _EARLY_LOAD_AREA = 64 * 128  # a larger tile has no registers to spare for its e
 _MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added on its own
 
 
-class _Part(Struct, frozen=True):
+class Part(Struct, frozen=True):
     """Some of a tile's columns, and the name of their sums."""
 
     product: str
@@ -74,25 +74,25 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
             out.release_next()
         for part in parts:
             for piece in _sliced(out, core, part) if config.persist else [part]:
-                _finish(out, core, config, piece)
+                finish(out, core, config, piece)
     return grid
 
 
-def _parts(start: Index, size: int) -> list[_Part]:
+def _parts(start: Index, size: int) -> list[Part]:
     """Triton's tiles are powers of two, so a width of 192 is two products.
 
     The wide one is last: the matrix cores then have more to work on while the loop issues its loads.
     """
     if size == power_of_two(size):
-        return [_Part("product", Stretch("n", start, size))]
+        return [Part("product", Stretch("n", start, size))]
     narrow = size // 3
     return [
-        _Part("product_narrow", Stretch("n_narrow", start + 2 * narrow, narrow)),
-        _Part("product", Stretch("n", start, 2 * narrow)),
+        Part("product_narrow", Stretch("n_narrow", start + 2 * narrow, narrow)),
+        Part("product", Stretch("n", start, 2 * narrow)),
     ]
 
 
-def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Sequence[_Part]) -> None:
+def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Sequence[Part]) -> None:
     load_scalars(out)
     out.lanes("k_a", config.k, 1)
     out.lanes("k_b", config.k, 0)
@@ -121,7 +121,7 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
             out.line(f"{product} = tl.dot(a, {b}, {product}{out.input_precision(core.operands)})")
 
 
-def _sliced(out: TritonEmitter, core: Matmul, part: _Part) -> Iterator[_Part]:
+def _sliced(out: TritonEmitter, core: Matmul, part: Part) -> Iterator[Part]:
     """A persistent block's pipeline keeps its shared memory, so results leave through a small buffer beside it."""
     stretch, half = part.stretch, part.stretch.size // 2
     if stretch.size <= SLICE_WIDTH * core.piece_count:
@@ -132,7 +132,7 @@ def _sliced(out: TritonEmitter, core: Matmul, part: _Part) -> Iterator[_Part]:
         f"{left}, {right} = {part.product}.reshape({out.stretches[core.m].size}, 2, {half}).permute(0, 2, 1).split()"
     )
     for product, start in ((left, stretch.start), (right, stretch.start + half)):
-        piece = _Part(product, Stretch(out.fresh("n"), start, half))
+        piece = Part(product, Stretch(out.fresh("n"), start, half))
         out.stretch(core.n, piece.stretch, 1)
         yield from _sliced(out, core, piece)
 
@@ -141,7 +141,7 @@ def _tile_loads(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> dict[
     return epilogue_views(out.kernel, core) if config.tma == Tma.ALL else {}
 
 
-def _finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: _Part) -> None:
+def finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: Part) -> None:
     """The epilogue and the stores."""
     tile = core.m, core.column
     go_to_results(out, core, part.stretch, 1)

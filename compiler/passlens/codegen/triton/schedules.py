@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import Code
@@ -15,12 +17,13 @@ from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.few_rows import stream_weights
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.prefetch import prefetch_weights
+from passlens.codegen.triton.sliced import sliced_product
 from passlens.codegen.triton.strips import reduce_in_strips
 from passlens.ir.index import ZERO, Index, Var
-from passlens.ir.ops import FEW_ROWS, Fold
-from passlens.ir.types import DType
+from passlens.ir.ops import SHORT_ROWS, Fold
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Folded, Kernel, Matmul, Reduction
+from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release
 
@@ -36,7 +39,10 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     out.declare("block")
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.streams:
         grid = stream_weights(out, kernel.core, config)
-        return Source(kernel.name, out.source(), _arguments(kernel), grid, config.warps)
+        return _source(out, grid, config.warps)
+    if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.sliced:
+        grid = sliced_product(out, kernel.core, config)
+        return replace(_source(out, grid, config.warps), loads_half_lines=True)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.prefetch:
         prefetch_weights(out, kernel.core, products.block_count(kernel.core, config, arch))
     out.await_inputs(release_next=_releases_at_once(kernel, config))
@@ -52,24 +58,27 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         case _:
             raise TypeError(f"{config} does not schedule a {kernel.family} kernel")
     cluster = config.cluster if isinstance(config, MatmulConfig) else 1
-    return Source(kernel.name, out.source(), _arguments(kernel), grid, warps, stages, cluster, maps=out.maps)
+    return _source(out, grid, warps, stages, cluster)
+
+
+def _source(out: TritonEmitter, grid: int, warps: int, stages: int = 1, cluster: int = 1) -> Source:
+    kernel = out.kernel
+    arguments = {buffer.name: buffer.dtype for buffer in kernel.buffers}
+    hinted = read_once(kernel) if out.arch.is_nvidia else ()
+    return Source(kernel.name, out.source(), arguments, grid, warps, stages, cluster, maps=out.maps, read_once=hinted)
 
 
 def _releases_at_once(kernel: Kernel, config: PerfConfig) -> bool:
     """The norms and the split attention of a decode step lie between products that can load their weights meanwhile."""
     release = config.release if isinstance(config, GpuConfig) else Release.AT_THE_END
     match kernel.core:
-        case Reduction(row=row) if row.extent <= FEW_ROWS:
+        case Reduction(row=row) if row.extent <= SHORT_ROWS:
             return True
         case Attention(parts=parts) if parts:
             return True
         case Matmul() | Attention():
             return release == Release.AT_THE_START
     return release != Release.AT_THE_END
-
-
-def _arguments(kernel: Kernel) -> dict[str, DType]:
-    return {buffer.name: buffer.dtype for buffer in kernel.buffers}
 
 
 def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
 from passlens.architecture import Architecture
@@ -62,6 +62,10 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
     def runners_up(self) -> int:
         """How many of the heuristic's next picks balanced mode tries, where no list could hold the right ones."""
         return 0
+
+    def other_picks(self, ranked: Sequence[ConfigT]) -> list[ConfigT]:
+        """The best of another schedule than the heuristic's pick, which balanced mode tries too."""
+        return []
 
     def overlapped(self, config: ConfigT) -> list[ConfigT]:
         """The config in the ways in which it can overlap with its neighbours, the likeliest to pay first."""

@@ -58,6 +58,18 @@ class MatmulCosts(Struct, frozen=True):
     teams_penalty: float  # they take three times as long to build, for a few percent
 
 
+class SlicedCosts(Struct, frozen=True):
+    """In elements of the first factor that one multiprocessor loads."""
+
+    late_weight: float  # a weight that is not loaded ahead
+    wave: float  # of blocks
+    round_of_loads: float  # that a block waits for
+    term_of_a_warp: float  # whose products wait for each other
+    # A model's width is the lesser side of its weights. Slices beat a pipeline up to this many rows times that width,
+    row_elements: int
+    one_row_width: int  # and the schedule without matrix cores up to this width
+
+
 class AttentionCosts(Struct, frozen=True):
     """In units of their own, for one step through the keys unless it says otherwise."""
 
@@ -86,6 +98,7 @@ class Multiprocessor(Struct, frozen=True):
 
 class GpuCosts(Struct, frozen=True):
     matmul: MatmulCosts
+    sliced: SlicedCosts
     attention: AttentionCosts
     multiprocessor: Multiprocessor
 
@@ -127,6 +140,15 @@ H100 = GpuCosts(
         slow_build_area=128 * 192,
         slow_build_penalty=1.1,
         teams_penalty=2,
+    ),
+    # Fitted to trials inside decoders, an LSTM and ResNet-50 on an H200, which has the same multiprocessors.
+    SlicedCosts(
+        late_weight=0.25,
+        wave=20_000,
+        round_of_loads=10_000,
+        term_of_a_warp=64,
+        row_elements=16 * 4096,
+        one_row_width=2048,
     ),
     AttentionCosts(
         step_latency=400,

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from passlens.kernels.packed_weights import terms_in_a_run, terms_in_a_vector
-from passlens.kernels.spaces.gpu.matmul import MatmulSpace
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
+from passlens.kernels.spaces.gpu.sliced import SlicedSpace
 from passlens.kernels.spaces.gpu.tiles import oversized
 from passlens.kernels.uses import indices_under
 from passlens.profile.outcomes import Objection, SkipKind
@@ -25,7 +25,7 @@ _PACKED_COLUMNS = 8  # a block needs so many, to repay loading and scaling a row
 _SUMMED_COLUMNS = 4  # where each block adds to one sum in memory, which takes them one at a time
 
 
-class FewRowsSpace(MatmulSpace):
+class FewRowsSpace(SlicedSpace):
     def configs(self) -> Iterator[MatmulConfig]:
         if self._can_stream:
             for n, warps, stages in itertools.product((1, 2, 4, 8, 16), (1, 2, 4, 8, 16), (2, 8)):
@@ -69,7 +69,7 @@ class FewRowsSpace(MatmulSpace):
     def estimate(self, config: MatmulConfig) -> float:
         if not config.streams:
             return super().estimate(config)
-        # Below any cost of the matrix cores. On an H100 the narrowest blocks were best, with all their loads at once.
+        # Below any cost of a pipeline. On an H100 the narrowest blocks were best, with all their loads at once.
         steps = self._steps(config)
         waste = steps * config.k / self.core.k.extent
         columns = config.n / self.core.m.extent  # each row is loaded again by every block
@@ -82,10 +82,8 @@ class FewRowsSpace(MatmulSpace):
     def impossibility(self, config: MatmulConfig) -> Objection | None:
         if not config.streams:
             return super().impossibility(config)
-        if (steps := self._steps(config)) > _MAX_STEPS:
-            return Objection(
-                SkipKind.DOES_NOT_APPLY, f"its sum would be written out as {steps} steps; the limit is {_MAX_STEPS}"
-            )
+        if objection := self._unrolling_impossibility(config, _MAX_STEPS):
+            return objection
         if config.k < self._vector:
             return Objection(SkipKind.DOES_NOT_APPLY, f"a thread takes {self._vector} of these weights at once")
         if self.core.pieces and self.core.pieces.run > 1:

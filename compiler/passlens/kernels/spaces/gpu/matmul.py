@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from passlens.architecture import shared_memory_excess
-from passlens.ir.ops import FEW_ROWS, Fn, Operands
+from passlens.ir.ops import FEW_ROWS, SHORT_ROWS, Fn, Operands
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Apply, Load, Matmul
 from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
@@ -33,7 +33,7 @@ from passlens.profile.outcomes import Objection, SkipKind
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
 _WHOLE_LINE = 128  # bytes
 _PREFETCHED_BYTES = 12 << 20  # more would push out of the cache what the kernels are working on
-_SHORT_ROWS, _MANY_WEIGHTS = 32, 1 << 20
+_MANY_WEIGHTS = 1 << 20
 _OTHER_REGISTERS = 48  # what a thread needs beside its sums
 
 
@@ -51,7 +51,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     @property
     def runners_up(self) -> int:
         core = self.core
-        if core.m.extent <= _SHORT_ROWS and core.n.extent * core.k.extent >= _MANY_WEIGHTS:
+        if core.m.extent <= SHORT_ROWS and core.n.extent * core.k.extent >= _MANY_WEIGHTS:
             return 5  # as in a batch of decode steps, for which the lists' tiles are too tall
         return 2 if core.operands.are_bytes else 0
 

@@ -12,6 +12,8 @@ from passlens.kernels.config import power_of_two
 from passlens.kernels.spaces.gpu.overlap import GpuConfig
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, tma_fault
 
+LOADED_LINES, LOADED_TERMS = 8, 32  # of one load of a warp, where the sum is sliced: 16 bytes for each thread
+
 
 class MatmulConfig(GpuConfig, frozen=True):
     """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead.
@@ -21,6 +23,8 @@ class MatmulConfig(GpuConfig, frozen=True):
     of blocks go to a second launch.
 
     With `teams`, one warp of a persistent block only loads, and that many teams of `warps` take turns at its tiles.
+
+    With `sliced`, each warp takes a slice of every step through the whole tile, and `stages` steps are loaded ahead.
 
     With `m=1` the matrix cores are not used: a block takes every row, and `stages` steps' weights are loaded at once.
     """
@@ -36,6 +40,7 @@ class MatmulConfig(GpuConfig, frozen=True):
     persist: int = 0
     peel: int = 0
     teams: int = 0
+    sliced: int = 0
 
     @property
     def streams(self) -> bool:
@@ -44,8 +49,10 @@ class MatmulConfig(GpuConfig, frozen=True):
     def fault(self) -> str | None:
         if self.streams:
             if self != MatmulConfig(1, self.n, self.k, self.warps, self.stages):
-                return "m=1 takes no split, cluster, tma, persist, peel, release or prefetch"
+                return "m=1 takes no split, cluster, tma, persist, peel, slices, release or prefetch"
             return self._not_a_power_of_two(1, "n", "warps") or self._not_a_power_of_two(MIN_TILE, "k")
+        if self.sliced:
+            return self._slices_fault()
         if self.teams:
             return self._teams_fault()
         third = power_of_two(self.n // 3)
@@ -58,6 +65,16 @@ class MatmulConfig(GpuConfig, frozen=True):
         tiles = self._not_a_power_of_two(MIN_TILE, *sides)
         counts = self._not_a_power_of_two(1, "warps", "split", "cluster")
         return super().fault() or tiles or counts or tma_fault(self.tma) or self.overlap_fault()
+
+    def _slices_fault(self) -> str | None:
+        if self != MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, sliced=1):
+            return "sliced must be 0 or 1, and takes no split, cluster, tma, persist, peel, teams, release or prefetch"
+        return (
+            super().fault()
+            or self._not_a_power_of_two(LOADED_LINES, "m", "n")
+            or self._not_a_power_of_two(2, "warps")
+            or self._not_a_power_of_two(LOADED_TERMS * self.warps, "k")
+        )
 
     def _teams_fault(self) -> str | None:
         if self != MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, tma=Tma.ALL, teams=self.teams):

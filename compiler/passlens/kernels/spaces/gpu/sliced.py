@@ -1,0 +1,142 @@
+"""Ranks and prunes the configs of a product whose warps may each take a slice of its sum."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from passlens.ir.index import Index
+from passlens.ir.ops import SHORT_ROWS
+from passlens.kernels.config import ceil_div, power_of_two
+from passlens.kernels.description import Load
+from passlens.kernels.spaces.gpu.matmul import MatmulSpace
+from passlens.kernels.spaces.gpu.matmul_configs import LOADED_LINES, LOADED_TERMS, MatmulConfig
+from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
+from passlens.kernels.spaces.gpu.tiles import MIN_TILE, oversized
+from passlens.kernels.uses import is_constant
+from passlens.profile.outcomes import Objection, SkipKind
+
+_MOST_ROWS, _LEAST_TERMS = 256, 256
+_USUAL_STEPS, _MANY_STEPS, _MAX_STEPS = 12, 24, 64  # they are written out
+_OTHER_REGISTERS = 32  # what a thread needs beside its weights and its sums
+_LAST = 1e12  # beyond any other schedule's estimate
+
+
+class SlicedSpace(MatmulSpace):
+    def configs(self) -> Iterator[MatmulConfig]:
+        yield from self._sliced_configs
+        yield from super().configs()
+
+    @functools.cached_property
+    def _sliced_configs(self) -> list[MatmulConfig]:
+        if not self._suits_slices:
+            return []
+        rows = min(max(power_of_two(self.core.m.extent), LOADED_LINES), SHORT_ROWS)
+        heights = (rows, MIN_TILE) if self.core.m.extent > SHORT_ROWS else (rows,)
+        shapes = itertools.product(heights, (16, 32), (2, 4, 8, 16), (1, 2))
+        return list(dict.fromkeys(itertools.starmap(self._config, shapes)))
+
+    def _config(self, m: int, n: int, warps: int, sharing: int) -> MatmulConfig:
+        """It loads as many weights ahead as registers hold, or for `sharing` with other blocks, a part of them."""
+        terms, depth = self.core.k.extent, warps * LOADED_TERMS
+        if terms > 3 * depth:  # a warp then takes whole cache lines
+            depth *= 4 if terms > 2 * depth * _USUAL_STEPS else 2
+        registers = 64 if warps > 8 else 96 if m > MIN_TILE else 128
+        ahead = registers // sharing // self._weight_registers(n, depth, warps)
+        return MatmulConfig(m, n, depth, warps, max(min(ahead, ceil_div(terms, depth)), 1), sliced=1)
+
+    def _weight_registers(self, n: int, terms: int, warps: int) -> int:
+        return n * terms // (2 * warps * self.arch.lanes)
+
+    @functools.cached_property
+    def _suits_slices(self) -> bool:
+        core = self.core
+        is_small = core.m.extent <= SHORT_ROWS or (core.m.extent <= _MOST_ROWS and super().size_class == "small")
+        if not is_small or core.k.extent < _LEAST_TERMS or self._misfit():
+            return False
+        return self._is_in_vectors_along_sum(core.a) and self._is_in_vectors_along_sum(core.b)
+
+    def _is_in_vectors_along_sum(self, number: int) -> bool:
+        load = self.kernel.values[number]
+        if not isinstance(load, Load) or Factor.of(self.kernel, number, self.core.operands).loaded_bytes is None:
+            return False
+        return any(scale == 1 and self.core.k in Index.of(atom).atoms() for atom, scale in load.index.terms)
+
+    @functools.cached_property
+    def _slices_lead(self) -> bool:
+        """They save a few microseconds of waiting, but every block loads the rows again."""
+        core, costs = self.core, self.costs.sliced
+        width = min(core.n.extent, core.k.extent)
+        if not self._suits_slices or core.m.extent > SHORT_ROWS:
+            return False
+        return width <= costs.one_row_width if core.m.extent == 1 else core.m.extent * width <= costs.row_elements
+
+    @property
+    def runners_up(self) -> int:
+        return 3 if self._slices_lead else super().runners_up
+
+    def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
+        if self._slices_lead:
+            return [config for config in ranked if not config.sliced][:3]
+        return [config for config in ranked if config.sliced][:2]
+
+    def overlapped(self, config: MatmulConfig) -> list[MatmulConfig]:
+        return [] if config.sliced else super().overlapped(config)
+
+    def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
+        return SharedBytes(0, 4 * config.m * config.n * config.warps) if config.sliced else super().shared_bytes(config)
+
+    def effect(self, config: MatmulConfig) -> object:
+        if config.sliced:
+            return replace(config, stages=min(config.stages, self._steps(config)))
+        return super().effect(config)
+
+    def estimate(self, config: MatmulConfig) -> float:
+        """Their own costs only order the sliced configs, which stand together before all others or after them."""
+        if not config.sliced:
+            return super().estimate(config)
+        return self._sliced_cost(config) + (-_LAST if self._slices_lead else _LAST)
+
+    def _sliced_cost(self, config: MatmulConfig) -> float:
+        costs, steps, threads = self.costs.sliced, self._steps(config), config.warps * self.arch.lanes
+        waiting = self._weight_registers(config.n, config.k * config.stages, config.warps)
+        registers = waiting + config.m * config.n // self.arch.lanes + _OTHER_REGISTERS
+        per_unit = ceil_div(self.blocks(config), self.arch.units)
+        waves = ceil_div(per_unit, max(self.costs.multiprocessor.registers // (threads * registers), 1))
+        late_columns = config.n * (1 - config.stages / steps)
+        loads = per_unit * self.core.k.extent * (config.m + costs.late_weight * late_columns)
+        waits = costs.round_of_loads * steps / config.stages + costs.term_of_a_warp * steps * config.k / config.warps
+        return loads + waves * (costs.wave + waits)
+
+    def _misfit(self) -> str | None:
+        if not self.arch.is_nvidia:
+            return "slices are laid out for NVIDIA's matrix instructions"
+        if not (self.core.operands.dtype.is_half and is_constant(self.kernel, self.core.b)):
+            return "slices need fp16 or bf16 factors, of which the second is a constant"
+        return None
+
+    def impossibility(self, config: MatmulConfig) -> Objection | None:
+        if not config.sliced:
+            return super().impossibility(config)
+        if reason := self._misfit():
+            return Objection(SkipKind.DOES_NOT_APPLY, reason)
+        return self._unrolling_impossibility(config, _MAX_STEPS) or self._pieces_impossibility(config.n)
+
+    def _unrolling_impossibility(self, config: MatmulConfig, limit: int) -> Objection | None:
+        if (steps := self._steps(config)) > limit:
+            reason = f"its sum would be written out as {steps} steps; the limit is {limit}"
+            return Objection(SkipKind.DOES_NOT_APPLY, reason)
+        return None
+
+    def objection(self, config: MatmulConfig) -> Objection | None:
+        if not config.sliced:
+            return super().objection(config)
+        return (
+            self.impossibility(config)
+            or self._unrolling_impossibility(config, _MANY_STEPS)
+            or oversized("n", config.n, self.core.n.extent, MIN_TILE)
+            or oversized("k", config.k, self.core.k.extent, LOADED_TERMS)
+        )
