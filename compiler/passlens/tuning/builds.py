@@ -10,6 +10,7 @@ import time
 
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable, Generated, Source
 from passlens.codegen.binary_cache import NotCached
+from passlens.ir.ops import SHORT_ROWS
 from passlens.kernels.description import Attention, Elements, Load, Matmul, Reduction
 from passlens.options import Mode
 from passlens.platforms.candidate import build as build_candidate
@@ -29,7 +30,8 @@ def effort(candidates: Candidates) -> tuple[bool, bool, bool, int]:
     kernel, core = candidates.problem.kernel, candidates.problem.kernel.core
     factor = kernel.values[core.a] if isinstance(core, Matmul) else None
     has_masks = isinstance(core, Attention) or (isinstance(factor, Load) and bool(factor.guard))
-    return has_masks, isinstance(core, Reduction), not isinstance(core, Elements), kernel.work
+    is_unrolled = isinstance(core, Reduction) or (isinstance(core, Matmul) and core.m.extent <= SHORT_ROWS)
+    return has_masks, is_unrolled, not isinstance(core, Elements), kernel.work
 
 
 class Build:

@@ -148,7 +148,7 @@ H100 = GpuCosts(
         round_of_loads=10_000,
         term_of_a_warp=64,
         row_elements=16 * 4096,
-        one_row_width=2048,
+        one_row_width=1024,
     ),
     AttentionCosts(
         step_latency=400,
