@@ -5,10 +5,8 @@ They would push out what is about to be needed: the kernel's results, and small 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from passlens.kernels.description import Attention, Kernel, Load, Matmul
-from passlens.kernels.uses import values_under, weights_of
+from passlens.kernels.uses import buffers_under, weights_of
 
 # Beyond these, a product's tiles come back to a factor long after the first has read it.
 _MOST_ROWS, _MOST_COLUMNS = 512, 256
@@ -21,16 +19,11 @@ def read_once(kernel: Kernel) -> tuple[int, ...]:
     core, buffers = kernel.core, kernel.buffers
     if isinstance(core, Attention):
         return ()
-    loaded = _loaded(kernel, range(len(kernel.values)))
+    loaded = (value.buffer for value in kernel.values if isinstance(value, Load))
     found = {at for at in loaded if not buffers[at].constant and buffers[at].bytes >= _LEAST_ACTIVATION_BYTES}
     if isinstance(core, Matmul):
-        found -= _loaded(kernel, [core.a, core.b] if core.n.extent > _MOST_COLUMNS else [core.b])
+        found -= set(buffers_under(kernel, [core.a, core.b] if core.n.extent > _MOST_COLUMNS else [core.b]))
         weights = weights_of(kernel, core)
         if weights and weights.bytes >= _LEAST_WEIGHT_BYTES and core.m.extent <= _MOST_ROWS:
             found.add(buffers.index(weights))
     return tuple(sorted(found))
-
-
-def _loaded(kernel: Kernel, roots: Iterable[int]) -> set[int]:
-    values = (kernel.values[number] for number in values_under(kernel, roots))
-    return {value.buffer for value in values if isinstance(value, Load)}

@@ -45,14 +45,18 @@ def indices_to_store(kernel: Kernel, stores: Sequence[Store], given: Iterable[in
     return [*(store.index for store in stores), *indices_under(kernel, (store.value for store in stores), given)]
 
 
+def buffers_under(kernel: Kernel, roots: Iterable[int]) -> list[int]:
+    """The numbers of the buffers that computing these values loads from."""
+    values = (kernel.values[number] for number in values_under(kernel, roots))
+    return [value.buffer for value in values if isinstance(value, Load)]
+
+
 def is_constant(kernel: Kernel, number: int) -> bool:
     """Whether the value needs nothing that another kernel writes."""
-    values = (kernel.values[each] for each in values_under(kernel, [number]))
-    return all(kernel.buffers[value.buffer].constant for value in values if isinstance(value, Load))
+    return all(kernel.buffers[at].constant for at in buffers_under(kernel, [number]))
 
 
 def weights_of(kernel: Kernel, core: Matmul) -> Buffer | None:
     """The largest constant that a product's second factor is made of."""
-    values = (kernel.values[number] for number in values_under(kernel, [core.b]))
-    buffers = (kernel.buffers[value.buffer] for value in values if isinstance(value, Load))
+    buffers = (kernel.buffers[at] for at in buffers_under(kernel, [core.b]))
     return max((buffer for buffer in buffers if buffer.constant), key=lambda buffer: buffer.bytes, default=None)

@@ -73,7 +73,7 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
         if config.release == Release.BEFORE_STORING and grid == tiles:
             out.release_next()
         for part in parts:
-            for piece in _sliced(out, core, part) if config.persist else [part]:
+            for piece in _column_slices(out, core, part) if config.persist else [part]:
                 finish(out, core, config, piece)
     return grid
 
@@ -121,7 +121,7 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
             out.line(f"{product} = tl.dot(a, {b}, {product}{out.input_precision(core.operands)})")
 
 
-def _sliced(out: TritonEmitter, core: Matmul, part: Part) -> Iterator[Part]:
+def _column_slices(out: TritonEmitter, core: Matmul, part: Part) -> Iterator[Part]:
     """A persistent block's pipeline keeps its shared memory, so results leave through a small buffer beside it."""
     stretch, half = part.stretch, part.stretch.size // 2
     if stretch.size <= SLICE_WIDTH * core.piece_count:
@@ -134,7 +134,7 @@ def _sliced(out: TritonEmitter, core: Matmul, part: Part) -> Iterator[Part]:
     for product, start in ((left, stretch.start), (right, stretch.start + half)):
         piece = Part(product, Stretch(out.fresh("n"), start, half))
         out.stretch(core.n, piece.stretch, 1)
-        yield from _sliced(out, core, piece)
+        yield from _column_slices(out, core, piece)
 
 
 def _tile_loads(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> dict[int, StridedArray]:

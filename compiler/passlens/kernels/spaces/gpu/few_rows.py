@@ -7,18 +7,15 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from passlens.kernels.packed_weights import terms_in_a_run, terms_in_a_vector
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
-from passlens.kernels.spaces.gpu.sliced import SlicedSpace
+from passlens.kernels.spaces.gpu.sliced import MAX_STEPS, SlicedSpace
 from passlens.kernels.spaces.gpu.tiles import oversized
 from passlens.kernels.uses import indices_under
 from passlens.profile.outcomes import Objection, SkipKind
 
 _VECTOR = 8  # weights that a thread loads at once
-_MAX_STEPS = 64  # they are written out, and so are the rows of each
 _MAX_WAITING = 256  # weights that a thread can hold
 _MIN_TERMS = 64  # a shorter sum leaves most of a warp idle, in a block for every few columns
 _PACKED_COLUMNS = 8  # a block needs so many, to repay loading and scaling a row that is larger than a column
@@ -61,11 +58,6 @@ class FewRowsSpace(SlicedSpace):
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
         return SharedBytes(0, 0) if config.streams else super().shared_bytes(config)
 
-    def effect(self, config: MatmulConfig) -> object:
-        if not config.streams:
-            return super().effect(config)
-        return replace(config, stages=min(config.stages, self._steps(config)))
-
     def estimate(self, config: MatmulConfig) -> float:
         if not config.streams:
             return super().estimate(config)
@@ -82,7 +74,7 @@ class FewRowsSpace(SlicedSpace):
     def impossibility(self, config: MatmulConfig) -> Objection | None:
         if not config.streams:
             return super().impossibility(config)
-        if objection := self._unrolling_impossibility(config, _MAX_STEPS):
+        if objection := self._unrolling_impossibility(config, MAX_STEPS):
             return objection
         if config.k < self._vector:
             return Objection(SkipKind.DOES_NOT_APPLY, f"a thread takes {self._vector} of these weights at once")
@@ -101,7 +93,7 @@ class FewRowsSpace(SlicedSpace):
             return Objection(
                 SkipKind.REGISTERS, f"each thread would hold {waiting} weights; registers take about {limit}"
             )
-        if steps * self.core.m.extent > _MAX_STEPS // 2:
+        if steps * self.core.m.extent > MAX_STEPS // 2:  # each row of a step is written out too
             return Objection(
                 SkipKind.LITTLE_PARALLELISM, f"{steps} steps of {config.k} would leave the sum to few threads"
             )

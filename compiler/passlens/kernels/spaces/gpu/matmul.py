@@ -82,7 +82,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return max(self.core.m.extent - kept, 0) if kept else 0
 
     def overlapped(self, config: MatmulConfig) -> list[MatmulConfig]:
-        if config.streams or config.teams:
+        if config.is_unrolled or config.teams:
             return []
         weights = weights_of(self.kernel, self.core)
         releases = [Release.AT_THE_END] if config.persist else [Release.BEFORE_STORING, Release.AT_THE_END]
@@ -92,6 +92,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return forms + overlapped(config, releases[:1])
 
     def effect(self, config: MatmulConfig) -> object:
+        if config.is_unrolled:
+            return replace(config, stages=min(config.stages, self._steps(config)))
         tma = Tma.NONE if config.tma == Tma.FACTORS and not self._factors_by_tma(config) else config.tma
         return replace(config, stages=config.stages if self._is_pipelined(config) else 0, tma=tma)
 

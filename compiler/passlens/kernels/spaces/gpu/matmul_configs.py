@@ -46,6 +46,11 @@ class MatmulConfig(GpuConfig, frozen=True):
     def streams(self) -> bool:
         return self.m == 1
 
+    @property
+    def is_unrolled(self) -> bool:
+        """Whether its steps are written out, with the first ones' weights loaded before it waits for its inputs."""
+        return self.streams or bool(self.sliced)
+
     def fault(self) -> str | None:
         if self.streams:
             if self != MatmulConfig(1, self.n, self.k, self.warps, self.stages):

@@ -6,8 +6,6 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import replace
-
 from passlens.ir.index import Index
 from passlens.ir.ops import SHORT_ROWS
 from passlens.kernels.config import ceil_div, power_of_two
@@ -20,17 +18,16 @@ from passlens.kernels.uses import is_constant
 from passlens.profile.outcomes import Objection, SkipKind
 
 _MOST_ROWS, _LEAST_TERMS = 256, 256
-_USUAL_STEPS, _MANY_STEPS, _MAX_STEPS = 12, 24, 64  # they are written out
+_USUAL_STEPS, _MANY_STEPS, MAX_STEPS = 12, 24, 64  # they are written out
 _OTHER_REGISTERS = 32  # what a thread needs beside its weights and its sums
 _LAST = 1e12  # beyond any other schedule's estimate
 
 
 class SlicedSpace(MatmulSpace):
     def configs(self) -> Iterator[MatmulConfig]:
-        yield from self._sliced_configs
+        yield from self._sliced_configs()
         yield from super().configs()
 
-    @functools.cached_property
     def _sliced_configs(self) -> list[MatmulConfig]:
         if not self._suits_slices:
             return []
@@ -83,16 +80,8 @@ class SlicedSpace(MatmulSpace):
             return [config for config in ranked if not config.sliced][:3]
         return [config for config in ranked if config.sliced][:2]
 
-    def overlapped(self, config: MatmulConfig) -> list[MatmulConfig]:
-        return [] if config.sliced else super().overlapped(config)
-
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
         return SharedBytes(0, 4 * config.m * config.n * config.warps) if config.sliced else super().shared_bytes(config)
-
-    def effect(self, config: MatmulConfig) -> object:
-        if config.sliced:
-            return replace(config, stages=min(config.stages, self._steps(config)))
-        return super().effect(config)
 
     def estimate(self, config: MatmulConfig) -> float:
         """Their own costs only order the sliced configs, which stand together before all others or after them."""
@@ -123,7 +112,7 @@ class SlicedSpace(MatmulSpace):
             return super().impossibility(config)
         if reason := self._misfit():
             return Objection(SkipKind.DOES_NOT_APPLY, reason)
-        return self._unrolling_impossibility(config, _MAX_STEPS) or self._pieces_impossibility(config.n)
+        return self._unrolling_impossibility(config, MAX_STEPS) or self._pieces_impossibility(config.n)
 
     def _unrolling_impossibility(self, config: MatmulConfig, limit: int) -> Objection | None:
         if (steps := self._steps(config)) > limit:
