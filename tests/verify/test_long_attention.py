@@ -68,10 +68,19 @@ def source_of(profile):
 @pytest.mark.parametrize("name", MASKS)
 def test_masks_in_bands(name, target):
     build, skips, may_return = MASKS[name]
-    case = Case(build, kernels=1)
-    check(case, target, pins={"attention": SMALL_TILES})
-    source = source_of(passlens.compile(case.prepared[0], "interpreter", "eager").profile)
+    case, pins = Case(build, kernels=1), {"attention": SMALL_TILES}
+    check(case, target, pins=pins)
+    source = source_of(passlens.compile(case.prepared[0], "interpreter", "eager", pins=pins).profile)
     assert ("open_end" in source, "hidden_key" in source) == (skips, may_return)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("name", ["causal", "rows with no key", "padding"])
+def test_keys_of_one_tile_take_no_loop(name, target):
+    case, pins = Case(MASKS[name][0], kernels=1), {"attention": "v1:queries=32,keys=128,warps=4,stages=1"}
+    check(case, target, pins=pins)
+    source = source_of(passlens.compile(case.prepared[0], "interpreter", "eager", pins=pins).profile)
+    assert " in range(" not in source
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
