@@ -75,6 +75,11 @@ def test_the_heuristic_slices_products_of_a_few_rows(rows, width, is_sliced):
     assert ("sliced=1" in candidate.config) == is_sliced
 
 
+def test_a_classifier_of_one_row_takes_no_matrix_cores():
+    candidate, _ = winner(lambda m: product(m, 1, 2048, 1000))
+    assert candidate.config.startswith("v1:m=1,")
+
+
 def test_balanced_tries_both_schedules():
     (run,) = passlens.compile(CASES[0].prepared[0], "interpreter", "balanced", "fp16").profile.runs
     built = [each.config for each in run.problems[-1].candidates if not each.outcome.skipped]

@@ -69,7 +69,10 @@ class SlicedSpace(MatmulSpace):
         width = min(core.n.extent, core.k.extent)
         if not self._suits_slices or core.m.extent > SHORT_ROWS:
             return False
-        return width <= costs.one_row_width if core.m.extent == 1 else core.m.extent * width <= costs.row_elements
+        if core.m.extent > 1:
+            return core.m.extent * width <= costs.row_elements
+        # Without matrix cores, a long sum is as fast and builds sooner, unless its many blocks all add to one total.
+        return (width if self.kernel.accumulates else core.k.extent) <= costs.one_row_width
 
     @property
     def runners_up(self) -> int:
