@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+import passlens
 from cases import CASES, overlapping_windows
 from harness import TARGETS, Case, check
 from passlens.tuning.lists import shipped_list
@@ -71,3 +72,12 @@ def test_forced_config(target, family, config):
         precision = "fp16" if target != "cpu" and family in ("matmul", "attention") else "native"
         run = check(cases[name], target, precision=precision, pins={family: config})
         assert {problem.winner.config for problem in run.problems if problem.family == family} == {config}
+
+
+@pytest.mark.parametrize(("batch", "is_serial"), [(1, False), (32, True)])
+def test_a_thread_sums_a_whole_pool_only_where_there_are_many(batch, is_serial):
+    def pool(m):
+        return m.GlobalAveragePool(m.Transpose(m.input(batch, 7, 7, 2048), perm=[0, 3, 1, 2]))
+
+    (problem,) = passlens.compile(Case(pool).prepared[0], "cuda:sm_90", "eager", "fp16").profile.runs[0].problems
+    assert problem.winner.config.endswith("columns=1") == is_serial
