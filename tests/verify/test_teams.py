@@ -1,10 +1,8 @@
 """Products whose warps are specialised. The interpreter runs no Gluon, so without a GPU they are only built."""
 
-import numpy as np
 import pytest
 
 import passlens
-from graphs import Model
 from harness import TARGETS, Case, check
 
 CONFIG = "v1:m=128,n=64,k=64,warps=4,stages=3,tma=2,teams=2"
@@ -30,19 +28,6 @@ def test_the_loader_and_the_teams_are_separate_warps():
 @pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")
 def test_teams_give_the_right_result():
     check(Case(feed_forward), "cuda", precision="fp16", pins={"matmul": CONFIG})
-
-
-@pytest.mark.parametrize(
-    ("rows", "columns", "terms", "expected"),
-    [(4096, 2048, 768, 2), (4096, 768, 2048, 1), (1024, 768, 8192, 0), (4096, 2048, 256, 0)],
-    ids=["large", "only short tiles are enough", "too few tiles", "too little work"],
-)
-def test_balanced_tries_teams_on_large_products(rows, columns, terms, expected):
-    m = Model()
-    x = m.input(value=np.zeros((rows, terms), np.float16))
-    proto = m.proto(m.MatMul(x, np.ones((terms, columns), np.float16)))
-    (problem,) = passlens.compile(proto, "cuda:sm_90", "balanced", "fp16").profile.runs[0].problems
-    assert sum("teams=2" in each.config for each in problem.candidates if not each.outcome.skipped) == expected
 
 
 @pytest.mark.parametrize("target", ["interpreter", "cuda:sm_120"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -34,8 +34,6 @@ SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a ti
 _WHOLE_LINE = 128  # bytes
 _PREFETCHED_BYTES = 12 << 20  # more would push out of the cache what the kernels are working on
 _MANY_WEIGHTS = 1 << 20
-_WORK_FOR_TEAMS = 5_000_000_000  # multiply-adds; about 15 µs, of which a few percent repay two long builds
-_TEAM_COLUMNS = 128  # narrower tiles gained nothing in a model
 _OTHER_REGISTERS = 48  # what a thread needs beside its sums
 
 
@@ -56,13 +54,6 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         if core.m.extent <= SHORT_ROWS and core.n.extent * core.k.extent >= _MANY_WEIGHTS:
             return 5  # as in a batch of decode steps, for which the lists' tiles are too tall
         return 2 if core.operands.are_bytes else 0
-
-    def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
-        """Teams, where there are enough tiles for them to take turns."""
-        if self.kernel.work < _WORK_FOR_TEAMS:
-            return []
-        wide = [config for config in ranked if config.teams and config.n == _TEAM_COLUMNS]
-        return [config for config in wide if self.blocks(config) >= config.teams * self.arch.units][:2]
 
     @functools.cached_property
     def _takes_teams(self) -> bool:

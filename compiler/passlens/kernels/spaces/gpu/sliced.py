@@ -81,7 +81,7 @@ class SlicedSpace(MatmulSpace):
     def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
         if self._slices_lead:
             return [config for config in ranked if not config.sliced][:3]
-        return [config for config in ranked if config.sliced][:2] + super().other_picks(ranked)
+        return [config for config in ranked if config.sliced][:2]
 
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
         return SharedBytes(0, 4 * config.m * config.n * config.warps) if config.sliced else super().shared_bytes(config)
