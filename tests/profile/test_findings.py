@@ -169,7 +169,7 @@ def test_the_ir_diff_passes_over_renumbering():
 
 def test_the_estimated_curve_never_dips_below_what_was_measured():
     """In this example, a winner of the round inside the model is slower alone than the eager pick."""
-    runs = file.load(next(path for path in resources.examples() if "vit" in path.name)).runs
+    runs = file.load(next(path for path in resources.examples() if "resnet50" in path.name)).runs
     latencies = [latency for _, latency in tradeoff.estimated_curve(tradeoff.points(runs))]
     assert min(latencies) == pytest.approx(latencies[-1])
 

@@ -4,6 +4,7 @@ import json
 import sys
 
 import numpy as np
+import psutil
 import pytest
 
 import passlens
@@ -24,7 +25,11 @@ if "passlens.tuning.builder_process" in sys.orig_argv:
     STATEMENTS = {"fault": "*(volatile int *)8 = 0;", "spin": "for (volatile int i = 0;; i++) {}", "idle": "return;"}
 
     def spoiled(source, options, log):
-        fault = json.loads(pathlib.Path(__file__).with_name("faults.json").read_text()).get(options.config)
+        faults = pathlib.Path(__file__).with_name("faults.json")
+        fault = json.loads(faults.read_text()).get(options.config)
+        if fault == "crash once":
+            faults.write_text("{}")
+            os.abort()
         if fault == "hang":
             time.sleep(1000)
         if fault == "crash":
@@ -114,6 +119,24 @@ def test_a_fallback_steps_in_when_every_candidate_faults(compile_with, configs):
 def test_a_pinned_config_has_no_fallback(compile_with, configs):
     with pytest.raises(passlens.Error, match=r"No config of gemm.*the compiler crashed. Try another config"):
         compile_with({configs[0]: "crash"}, pins={"matmul": configs[0]})
+
+
+def test_a_crash_that_does_not_repeat_costs_no_candidate(compile_with, configs, faults_file):
+    candidates = compile_with({configs[0]: "crash once"}, pins={"matmul": configs[0]}, jobs=1)[1]
+    assert candidates[configs[0]].selected
+    assert faults_file.read_text() == "{}"
+
+
+def test_a_builder_that_died_while_idle_costs_no_candidate(compile_with, configs):
+    options = {"pins": {"matmul": configs[0]}, "jobs": 1}
+    compile_with({}, **options)
+    servers = [child for child in psutil.Process().children() if "passlens.tuning.builder_process" in child.cmdline()]
+    idle = [builder for server in servers for builder in server.children()]
+    assert idle
+    for builder in idle:
+        builder.kill()
+    record, _ = compile_with({}, **options)
+    assert Outcome.COMPILE_ERROR not in {each.outcome for _, each in record.candidates()}
 
 
 def test_a_budget_stops_a_build_that_hangs(compile_with, configs):

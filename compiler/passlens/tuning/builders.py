@@ -102,17 +102,29 @@ class Builder:
         self, tool_chain: str, source: Source, options: BuildOptions, log: BuildLog, deadline: float = math.inf
     ) -> Binary:
         """Runs a tool chain there. Raises BuildFailure. `deadline` is the end of a tuning budget."""
-        connection, allowance = self.start(), max(deadline - time.monotonic(), 0.0)
-        result: Binary | BuildFailure
-        try:
-            result, its_log = exchange(connection, (tool_chain, source, options), min(BUILD_TIMEOUT_S, allowance))
-        except ProcessLost as loss:
-            self.kill()
-            raise _failure(loss, allowance) from None
+        request = (tool_chain, source, options)
+        # A builder may have died while idle, or of what earlier builds left in it. So a fresh one has the last word.
+        answer = self._ask(request, deadline) or self._ask(request, deadline)
+        if answer is None:
+            raise BuildFailure(Outcome.COMPILE_ERROR, "the compiler crashed")
+        result, its_log = answer
         log.add(its_log)
         if isinstance(result, Binary):
             return result
         raise result
+
+    def _ask(self, request: object, deadline: float) -> tuple[Binary | BuildFailure, BuildLog] | None:
+        """None if the process dies first."""
+        connection, allowance = self.start(), max(deadline - time.monotonic(), 0.0)
+        try:
+            result, log = exchange(connection, request, min(BUILD_TIMEOUT_S, allowance))
+        except ProcessTimeout:
+            self.kill()
+            raise _out_of_time(allowance) from None
+        except ProcessLost:
+            self.kill()
+            return None
+        return result, log
 
     def kill(self) -> None:
         process, self._process = self._process, None
@@ -121,9 +133,7 @@ class Builder:
                 os.kill(process[0], signal.SIGKILL)
 
 
-def _failure(loss: ProcessLost, allowance: float) -> BuildFailure:
-    if not isinstance(loss, ProcessTimeout):
-        return BuildFailure(Outcome.COMPILE_ERROR, "the compiler crashed")
+def _out_of_time(allowance: float) -> BuildFailure:
     if allowance < BUILD_TIMEOUT_S:
         return BuildFailure(Outcome.OVER_BUDGET, f"the budget ended {allowance:.2f} s into its build")
     return BuildFailure(Outcome.TIMEOUT, f"the build was stopped after {BUILD_TIMEOUT_S:g} s")
