@@ -103,8 +103,10 @@ class Builder:
     ) -> Binary:
         """Runs a tool chain there. Raises BuildFailure. `deadline` is the end of a tuning budget."""
         request = (tool_chain, source, options)
-        # A builder may have died while idle, or of what earlier builds left in it. So a fresh one has the last word.
-        answer = self._ask(request, deadline) or self._ask(request, deadline)
+        answer = self._ask(request, deadline)
+        if answer is None:
+            # It may have died while idle, or of what earlier builds left in it. So a fresh one has the last word.
+            answer = self._ask(request, deadline)
         if answer is None:
             raise BuildFailure(Outcome.COMPILE_ERROR, "the compiler crashed")
         result, its_log = answer

@@ -67,7 +67,7 @@ class SlicedCosts(Struct, frozen=True):
     term_of_a_warp: float  # whose products wait for each other
     # A model's width is the lesser side of its weights. Slices beat a pipeline up to this many rows times that width,
     row_elements: int
-    one_row_width: int  # and the schedule without matrix cores up to this width
+    one_row_width: int  # and the schedule without matrix cores up to this many terms, or this width if it accumulates
 
 
 class AttentionCosts(Struct, frozen=True):

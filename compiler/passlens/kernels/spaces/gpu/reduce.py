@@ -15,7 +15,7 @@ from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release, overlapped
 from passlens.profile.outcomes import Objection, SkipKind
 
 _SHORT_SUM = 64
-_FEW_ROWS = 32  # for each multiprocessor: with a thread to a row, most of the GPU would be idle
+_SPARSE_ROWS = 32  # for each multiprocessor: with a thread to a row, most of the GPU would be idle
 
 
 class ReduceConfig(GpuConfig, frozen=True):
@@ -95,7 +95,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         if width == 1:
             # Neighbouring threads read neighbouring rows, and the steps of a thread overlap.
             return waves * columns * (0.1 + per_thread / 32) * (1 if self._across else 8) + waves * 1024 / config.rows
-        if self._across and (columns > _SHORT_SUM or rows <= _FEW_ROWS * self.arch.units):
+        if self._across and (columns > _SHORT_SUM or rows <= _SPARSE_ROWS * self.arch.units):
             # Memory comes in sectors of 16 narrow rows, and each multiprocessor has to read all those of its blocks.
             per_unit = ceil_div(ceil_div(rows, config.rows), self.arch.units)
             sectors = per_unit * width * max(config.rows / 16, 1)
