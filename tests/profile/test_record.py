@@ -14,6 +14,7 @@ from passlens.options import Options
 from passlens.profile import events, facts, file, kernels, tradeoff, trust
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.diff.verdict import verdict
+from passlens.profile.findings import findings
 from passlens.profile.record import Compiler, Origin, Outcome, Profile, SkipKind, Stage, Timing
 from passlens.profile.recorder import Recorder
 from passlens.profile.summary import summarise
@@ -125,6 +126,18 @@ def test_figures_that_contradict_each_other_carry_a_warning():
     for path in resources.examples():
         runs = file.load(path).runs
         assert [trust.warnings(each, runs) for each in runs] == [[]] * len(runs)
+
+
+def test_a_product_of_another_type_may_pass_the_arithmetic_ceiling():
+    run = records.run(records.problem("a", {"x": 13_000.0}))
+    [problem] = run.problems
+    problem.flops, problem.bytes, problem.operands = 13 * 229 * 10**6, 10**6, "i8"
+    run.hardware.peak_flops, run.hardware.peak_bytes_per_s, run.hardware.peak_operands = 100e9, 10e9, "f32"
+    assert trust.warnings(run) == []
+    assert any("at 229% of the ceiling for f32 products, but in i8." in each.text for each in findings(run, [run]))
+    problem.operands = "f32"
+    [warning] = trust.warnings(run)
+    assert "229% of the arithmetic ceiling" in warning
 
 
 def test_an_example_points_at_no_file_of_the_users():

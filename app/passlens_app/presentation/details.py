@@ -118,6 +118,7 @@ def _problem_sheet(run: Run, problem: Problem, config: str | None) -> Sheet:
         *(_candidate_entries(candidate) if candidate else ()),
         ("Inference", row.time_us and f"{units.microseconds(row.time_us)} in {launches_text(row)}"),
         ("Fused ops", ", ".join(problem.ops)),
+        ("Multiplies", problem.operands),
         ("Layers", _first_of(layers.names_of_problem(problem.id))),
         ("Fused in", _first_of(layers.names_fused_into(problem.id))),
         ("Problem id", problem.id),

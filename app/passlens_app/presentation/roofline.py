@@ -48,6 +48,8 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> ScatterPlot:
         reach = [roof.ridge / 2, roof.ridge * 2, *(kernel.intensity for kernel in placed)]
         corners = [(at, roof.attainable(at) / scale) for at in (min(reach), roof.ridge, max(reach))]
         name = f"measured ceilings: {units.rate(roof.bytes_per_s, 'B')}, {units.rate(roof.flops, 'FLOP')}"
+        if roof.operands:
+            name += f" in {roof.operands}"
         lines.append(Line(Swatch(name, colours.ORANGE, SwatchShape.LINE), corners))
     return ScatterPlot(
         "Roofline" if roof else "Roofline (ceilings not measured)",
@@ -57,5 +59,6 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> ScatterPlot:
         lines,
         labelled=1,
         caption="A dot's size is its share of an inference. The ceilings are those of a large product and a large "
-        "copy. A kernel whose data stays in a cache can pass the memory ceiling.",
+        "copy. A kernel whose data stays in a cache can pass the memory ceiling, and a product of a narrower type "
+        "the arithmetic one.",
     )

@@ -254,6 +254,10 @@ class Kernel(Struct, frozen=True):
         return self.core.family
 
     @property
+    def operands(self) -> Operands | None:
+        return self.core.operands if isinstance(self.core, Matmul | Attention) else None
+
+    @property
     def accumulates(self) -> bool:
         return any(store.prefill is not None for store in self.stores)
 

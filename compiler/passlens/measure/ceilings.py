@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -11,11 +12,12 @@ from onnx import helper, numpy_helper
 
 from passlens.driver.compile import compile_model
 from passlens.errors import Error
+from passlens.ir.ops import Operands
 from passlens.options import Mode, Options, Precision
 from passlens.profile.events import RunUpdated
-from passlens.profile.record import MEASURE_LANE, Stage
+from passlens.profile.record import MEASURE_LANE, Run, Stage
 from passlens.profile.recorder import Recorder
-from passlens.profile.roofline import worth_a_roofline
+from passlens.profile.roofline import Ceilings, worth_a_roofline
 from passlens.runtime.program import Program
 from passlens.runtime.targets import find_target
 from passlens.tuning import helpers
@@ -25,7 +27,12 @@ _CPU_SIZES, _GPU_SIZES = (768, 1 << 25), (4096, 1 << 26)
 # The middle product reads and writes its operands as narrow as the precision stores them inside a model.
 _PRODUCTS = 3
 _SAMPLES = 7
-_NARROW = {"float16": Precision.FP16, "bfloat16": Precision.BF16}
+_PRECISIONS: dict[str | None, Precision] = {
+    Operands.F32: Precision.NATIVE,
+    Operands.TF32: Precision.TF32,
+    Operands.F16: Precision.FP16,
+    Operands.BF16: Precision.BF16,
+}
 
 
 def record_ceilings(program: Program, options: Options, recorder: Recorder) -> None:
@@ -34,18 +41,21 @@ def record_ceilings(program: Program, options: Options, recorder: Recorder) -> N
     if run.hardware is None or run.latency is None or not worth_a_roofline(run):
         return
     recorder.progress("timing the device's ceilings", timing_cpu=run.on_cpu)
-    probe = Options(run.target, Mode.EAGER, _precision(program, options), jobs=options.jobs, threads=options.threads)
+    probe = Options(run.target, Mode.EAGER, _precision(run, options), jobs=options.jobs, threads=options.threads)
     program.close()  # its memory may be needed
     try:
         with recorder.span("measure_ceilings", Stage.MEASURE, MEASURE_LANE):
-            flops, bandwidth = measure_ceilings(probe)
+            found = measure_ceilings(probe)
     except (Error, MemoryError) as error:
         recorder.warn(f"The device's ceilings were not measured: {error}")
         return
-    recorder.emit(RunUpdated(hardware=dataclasses.replace(run.hardware, peak_flops=flops, peak_bytes_per_s=bandwidth)))
+    hardware = dataclasses.replace(
+        run.hardware, peak_flops=found.flops, peak_bytes_per_s=found.bytes_per_s, peak_operands=found.operands
+    )
+    recorder.emit(RunUpdated(hardware=hardware))
 
 
-def measure_ceilings(options: Options) -> tuple[float, float]:
+def measure_ceilings(options: Options) -> Ceilings:
     """Floating-point operations, and bytes read and written, in a second."""
     side, floats = _CPU_SIZES if options.target == "cpu" else _GPU_SIZES
     floats = max(floats, find_target(options.target, options.threads).arch.infinity_cache_bytes)  # of four bytes each
@@ -60,13 +70,17 @@ def measure_ceilings(options: Options) -> tuple[float, float]:
         for node in launch.onnx_nodes:
             seconds[node] = seconds.get(node, 0.0) + min(times) / 1e6
     product = min(seconds[f"product{number}"] for number in range(_PRODUCTS))
-    return 2 * side**3 / product, 2 * 4 * floats / seconds["copy"]
+    operands = next(problem.operands for problem in recorder.run.problems if problem.operands)
+    return Ceilings(2 * side**3 / product, 2 * 4 * floats / seconds["copy"], operands)
 
 
-def _precision(program: Program, options: Options) -> Precision:
-    """A model that is narrow itself multiplies in its own type, whatever the option says."""
-    types = (tensor.dtype.numpy.name for tensor in (*program.inputs.values(), *program.outputs.values()))
-    return next((_NARROW[name] for name in types if name in _NARROW), options.precision)
+def _precision(run: Run, options: Options) -> Precision:
+    """That of most of the run's float products. A narrow model multiplies in its own type, whatever the option says."""
+    work: Counter[Precision] = Counter()
+    for problem in run.problems:
+        if problem.operands in _PRECISIONS:
+            work[_PRECISIONS[problem.operands]] += (problem.flops or 0) * problem.uses
+    return max(work, key=work.__getitem__, default=options.precision)
 
 
 def _model(matrix: np.ndarray, floats: int) -> onnx.ModelProto:

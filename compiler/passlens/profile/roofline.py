@@ -17,6 +17,7 @@ LEAST_FLOPS = 1_000_000
 class Ceilings:
     flops: float  # in a second
     bytes_per_s: float
+    operands: str | None = None  # the type of the product that gave `flops`
 
     @property
     def ridge(self) -> float:
@@ -26,9 +27,15 @@ class Ceilings:
     def attainable(self, intensity: float) -> float:
         return min(self.flops, self.bytes_per_s * intensity)
 
+    def is_for(self, kernel: Placed) -> bool:
+        """False if the kernel is known to multiply another type, which can be many times as fast or as slow."""
+        return self.operands is None or kernel.operands in (None, self.operands)
+
     def share_text(self, kernel: Placed) -> str:
         """How near a kernel comes to its ceiling; and where it passes that, how it can."""
         share = kernel.flops / self.attainable(kernel.intensity)
+        if kernel.intensity >= self.ridge and not self.is_for(kernel):
+            return f"{units.percent(share)} of the ceiling for {self.operands} products, but in {kernel.operands}"
         if kernel.intensity >= self.ridge:
             bound, excuse = "arithmetic", "which is only the speed of one large product"
         else:
@@ -45,6 +52,7 @@ class Placed:
     intensity: float  # operations for each byte of its operands and results
     flops: float  # in a second
     share: float
+    operands: str | None = None
 
 
 def worth_a_roofline(run: Run) -> bool:
@@ -56,17 +64,19 @@ def ceilings(run: Run, runs: Sequence[Run]) -> Ceilings | None:
     for other in (run, *runs):
         found = other.hardware
         if found and found.peak_flops and found.peak_bytes_per_s and _setting(other) == _setting(run):
-            return Ceilings(found.peak_flops, found.peak_bytes_per_s)
+            return Ceilings(found.peak_flops, found.peak_bytes_per_s, found.peak_operands)
     return None
 
 
 def placed_kernels(run: Run) -> list[Placed]:
     """Those that were timed and do arithmetic."""
-    return [
-        Placed(problem, problem.flops / problem.bytes, problem.flops * problem.uses / row.time_us * 1e6, row.share or 0)
-        for row in kernel_summaries(run)
-        if row.time_us and (problem := row.problem).flops and problem.bytes
-    ]
+    placed = []
+    for row in kernel_summaries(run):
+        problem = row.problem
+        if row.time_us and problem.flops and problem.bytes:
+            speed = problem.flops * problem.uses / row.time_us * 1e6
+            placed.append(Placed(problem, problem.flops / problem.bytes, speed, row.share or 0, problem.operands))
+    return placed
 
 
 def _setting(run: Run) -> object:

@@ -94,7 +94,7 @@ def _pass(node: PassNode) -> dict[str, Any]:
 
 
 def _problem(problem: Problem) -> dict[str, Any]:
-    details = _fields(problem, "id name family kernel uses ops onnx_nodes flops bytes")
+    details = _fields(problem, "id name family kernel uses ops onnx_nodes flops bytes operands")
     return {**details, "candidates": [_candidate(candidate) for candidate in problem.candidates]}
 
 

@@ -38,8 +38,10 @@ def _kernels_against_latency(run: Run) -> Iterator[str]:
 
 def _kernels_against_ceiling(run: Run, runs: Sequence[Run]) -> Iterator[str]:
     roof = roofline.ceilings(run, runs)
-    fastest = max(roofline.placed_kernels(run), key=lambda kernel: kernel.flops, default=None)
-    if roof and fastest and fastest.flops > _MOST_OF_CEILING * roof.flops:
+    if roof is None:
+        return
+    fastest = max(filter(roof.is_for, roofline.placed_kernels(run)), key=lambda kernel: kernel.flops, default=None)
+    if fastest and fastest.flops > _MOST_OF_CEILING * roof.flops:
         yield (
             f"{fastest.problem.name} reaches {units.percent(fastest.flops / roof.flops)} of the arithmetic ceiling, "
             "so the ceiling was measured too low. Do not rely on the roofline; run it again on a quiet machine."

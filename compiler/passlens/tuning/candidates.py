@@ -112,6 +112,7 @@ class Candidates:
         record = Problem(problem.id, problem.name, kernel.family.value, kernel.name, len(problem.nodes))
         record.ops, record.onnx_nodes = naming.op_names(problem.fused), list(joined_origin(problem.nodes))
         record.flops, record.bytes = kernel.flops, kernel.bytes
+        record.operands = kernel.operands.value if kernel.operands else None
         record.size_class = back_end_of(self.setting.target.arch).space(kernel).size_class
         record.ir = self.recorder.artifact(problem.text)
         return record

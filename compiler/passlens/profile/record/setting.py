@@ -55,9 +55,10 @@ class Hardware:
     host_cores: Count | None = None
     system: str | None = None
     remote: str | None = None  # the ssh destination, if the run was made on another machine
-    # Measured ceilings, in the run's precision: of a large matrix product, and of a large copy.
+    # Measured ceilings: of a large matrix product, and of a large copy.
     peak_flops: Amount | None = None
     peak_bytes_per_s: Amount | None = None
+    peak_operands: str | None = None  # the type that this product multiplied
 
 
 @dataclass(frozen=True)

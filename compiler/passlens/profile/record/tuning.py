@@ -93,6 +93,7 @@ class Problem:
     size_class: str | None = None  # the quick-tune list that applies
     ir: str | None = None  # artifact id
     candidates: list[Candidate] = field(default_factory=list)
+    operands: str | None = None  # of a product or an attention: the type that it multiplies, such as f16 or i8
 
     @property
     def winner(self) -> Candidate | None:
