@@ -12,8 +12,8 @@ from onnx import helper, numpy_helper
 
 from passlens.driver.compile import compile_model
 from passlens.errors import Error
-from passlens.ir.ops import Operands
 from passlens.options import Mode, Options, Precision
+from passlens.passes.precision import OPERANDS
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Run, Stage
 from passlens.profile.recorder import Recorder
@@ -27,12 +27,7 @@ _CPU_SIZES, _GPU_SIZES = (768, 1 << 25), (4096, 1 << 26)
 # The middle product reads and writes its operands as narrow as the precision stores them inside a model.
 _PRODUCTS = 3
 _SAMPLES = 7
-_PRECISIONS: dict[str | None, Precision] = {
-    Operands.F32: Precision.NATIVE,
-    Operands.TF32: Precision.TF32,
-    Operands.F16: Precision.FP16,
-    Operands.BF16: Precision.BF16,
-}
+_PRECISIONS: dict[str | None, Precision] = {operands: precision for precision, operands in OPERANDS.items()}
 
 
 def record_ceilings(program: Program, options: Options, recorder: Recorder) -> None:
@@ -70,8 +65,7 @@ def measure_ceilings(options: Options) -> Ceilings:
         for node in launch.onnx_nodes:
             seconds[node] = seconds.get(node, 0.0) + min(times) / 1e6
     product = min(seconds[f"product{number}"] for number in range(_PRODUCTS))
-    operands = next(problem.operands for problem in recorder.run.problems if problem.operands)
-    return Ceilings(2 * side**3 / product, 2 * 4 * floats / seconds["copy"], operands)
+    return Ceilings(2 * side**3 / product, 2 * 4 * floats / seconds["copy"], OPERANDS[options.precision].value)
 
 
 def _precision(run: Run, options: Options) -> Precision:

@@ -29,13 +29,14 @@ class Ceilings:
 
     def is_for(self, kernel: Placed) -> bool:
         """False if the kernel is known to multiply another type, which can be many times as fast or as slow."""
-        return self.operands is None or kernel.operands in (None, self.operands)
+        return self.operands is None or kernel.problem.operands in (None, self.operands)
 
     def share_text(self, kernel: Placed) -> str:
         """How near a kernel comes to its ceiling; and where it passes that, how it can."""
         share = kernel.flops / self.attainable(kernel.intensity)
         if kernel.intensity >= self.ridge and not self.is_for(kernel):
-            return f"{units.percent(share)} of the ceiling for {self.operands} products, but in {kernel.operands}"
+            own = kernel.problem.operands
+            return f"{units.percent(share)} of the ceiling for {self.operands} products, but in {own}"
         if kernel.intensity >= self.ridge:
             bound, excuse = "arithmetic", "which is only the speed of one large product"
         else:
@@ -52,7 +53,6 @@ class Placed:
     intensity: float  # operations for each byte of its operands and results
     flops: float  # in a second
     share: float
-    operands: str | None = None
 
 
 def worth_a_roofline(run: Run) -> bool:
@@ -75,7 +75,7 @@ def placed_kernels(run: Run) -> list[Placed]:
         problem = row.problem
         if row.time_us and problem.flops and problem.bytes:
             speed = problem.flops * problem.uses / row.time_us * 1e6
-            placed.append(Placed(problem, problem.flops / problem.bytes, speed, row.share or 0, problem.operands))
+            placed.append(Placed(problem, problem.flops / problem.bytes, speed, row.share or 0))
     return placed
 
 
