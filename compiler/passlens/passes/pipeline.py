@@ -38,12 +38,14 @@ from passlens.passes.split_reduce import split_reduce
 from passlens.passes.stack_products import stack_products
 from passlens.passes.storage import narrow_storage
 from passlens.passes.tabulate import tabulate_levels
+from passlens.passes.unused_rows import drop_unused_rows
 from passlens.profile.record import Stage
 
 REQUIRED: list[Pass] = [eliminate_dead_code, expand_scatters, fold_constants, normalise, set_precision]
 
 # Each of these saves more in kernels that need not be built than it costs, so eager mode runs them too.
 OPTIMISE: list[Pass] = [
+    drop_unused_rows,
     move_quantisers,
     halve_float8,
     tabulate_levels,

@@ -34,7 +34,12 @@ class Cpu(BackEnd):
     @property
     def traits(self) -> Traits:
         return Traits(
-            channel_multiple=1, enough_rows=8, unpacks_along_sum=False, has_matrix_cores=False, scatters_in_order=True
+            channel_multiple=1,
+            enough_rows=8,
+            work_worth_a_kernel=1 << 22,
+            unpacks_along_sum=False,
+            has_matrix_cores=False,
+            scatters_in_order=True,
         )
 
     @property

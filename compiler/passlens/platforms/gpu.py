@@ -43,6 +43,7 @@ class TritonBackEnd(BackEnd):
         return Traits(
             channel_multiple=4,
             enough_rows=256,
+            work_worth_a_kernel=1 << 31,
             unpacks_along_sum=True,
             has_matrix_cores=True,
             scatters_in_order=False,

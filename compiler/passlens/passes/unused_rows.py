@@ -1,0 +1,155 @@
+"""Computes only the rows that a slice keeps, as when a model goes on with its first or its last token alone.
+
+The slice moves back through everything that treats each row by itself: norms, activations and products with weights.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+from msgspec import Struct
+
+from passlens.ir import build, ops, views
+from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.quantisation import Quantise
+from passlens.ir.types import Shape, compact
+from passlens.passes.base import Context
+
+
+class _Rows(Struct, frozen=True):
+    """The part [:, start : start + count, :] of a tensor that is seen as [outer, total, the rest].
+
+    A reshape leaves that the same, whichever axes it merges.
+    """
+
+    outer: int
+    total: int
+    start: int
+    count: int
+
+    def axis_in(self, shape: Shape) -> int | None:
+        """The axis that holds all `total` positions, if one does."""
+        before = 1
+        for axis, size in enumerate(shape):
+            if self.outer % before == 0 and before * size % (self.outer * self.total) == 0:
+                return axis
+            before *= size
+        return None
+
+    def kept_shape(self, shape: Shape) -> Shape:
+        axis = self.axis_in(shape)
+        assert axis is not None
+        return (*shape[:axis], shape[axis] // self.total * self.count, *shape[axis + 1 :])
+
+    def cut_from(self, x: Node) -> Node:
+        axis, kept = self.axis_in(x.shape), self.kept_shape(x.shape)
+        assert axis is not None
+        value = ops.value_of(x)
+        if value is not None and compact(value).shape[axis] == 1:
+            return build.constant(np.broadcast_to(compact(value), kept))
+        groups = self.outer // math.prod(x.shape[:axis])
+        run = x.shape[axis] // (groups * self.total)
+        # A slice alone, if possible: a reshape would join the kernel that makes x, and set it apart from its like.
+        if groups == 1:
+            return build.slice_axis(x, axis, self.start * run, self.count * run)
+        if self.count == run == 1:
+            return build.slice_axis(x, axis, self.start, groups, step=self.total)
+        apart = build.reshape(x, (*x.shape[:axis], groups, self.total, run, *x.shape[axis + 1 :]))
+        return build.reshape(build.slice_axis(apart, axis + 1, self.start, self.count), kept)
+
+
+def drop_unused_rows(graph: Graph, context: Context) -> Graph:
+    # A model with quantised activations is verified kernel by kernel, against the reference's whole tensors.
+    if views.Slice not in graph.kinds or Quantise in graph.kinds:
+        return graph
+    narrowed = _worthwhile(_narrowable(graph), context.traits.work_worth_a_kernel)
+    if not narrowed:
+        return graph
+
+    builder = GraphBuilder()
+    replaced: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if rows := narrowed.get(node):
+            inputs = [replaced[x] for x in node.inputs]
+            for place, x in enumerate(_by_rows(node, rows)):
+                if x not in narrowed:
+                    inputs[place] = rows.cut_from(inputs[place])
+            replaced[node] = builder.adopt(_with_fewer_rows(node, rows, inputs), node.origin or ())
+            if isinstance(node.op, ops.Dot):
+                context.rewrites["shorten_product"] += 1
+        elif isinstance(node.op, views.Slice) and node.inputs[0] in narrowed:
+            replaced[node] = replaced[node.inputs[0]]
+        else:
+            replaced[node] = builder.adopt(node.with_inputs([replaced[x] for x in node.inputs]))
+    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
+    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+
+
+def _narrowable(graph: Graph) -> dict[Node, _Rows]:
+    """The nodes of which every reader wants the same rows, and which can make these from their operands' rows."""
+    found: dict[Node, _Rows] = {}
+    for node in reversed(graph.nodes):
+        if node in graph.results:
+            continue
+        wanted = {_wanted(user, node, found.get(user)) for user in graph.users[node]}
+        if len(wanted) == 1 and (rows := wanted.pop()) and _by_rows(node, rows):
+            found[node] = rows
+    # Views of a whole tensor stay whole, so that its kernel writes through them as those of the other layers do.
+    for node in graph.nodes:
+        if node in found and isinstance(node.op, views.View) and node.inputs[0] not in found:
+            del found[node]
+    return found
+
+
+def _wanted(user: Node, operand: Node, rows: _Rows | None) -> _Rows | None:
+    """What a node that computes these rows reads of an operand. None is all of it."""
+    if rows:
+        others = user.inputs[len(_by_rows(user, rows)) :]
+        return None if operand in others else rows
+    op = user.op
+    if isinstance(op, views.Slice) and op.step == 1 and 0 < op.count < operand.shape[op.axis]:
+        return _Rows(math.prod(operand.shape[: op.axis]), operand.shape[op.axis], op.start, op.count)
+    return None
+
+
+def _by_rows(node: Node, rows: _Rows) -> tuple[Node, ...]:
+    """The leading operands whose rows give the node's rows, one for one. There are none if it mixes rows."""
+    axis = rows.axis_in(node.shape)
+    if axis is None:
+        return ()
+    match node.op:
+        case ops.Pointwise() | ops.Cast():
+            return node.inputs
+        case ops.Reduce(axes=axes) | ops.Softmax(axes=axes) if all(other > axis for other in axes):
+            return node.inputs
+        case views.Slice(axis=other) if other > axis:
+            return node.inputs
+        case views.Broadcast() if node.inputs[0].shape[: axis + 1] == node.shape[: axis + 1]:
+            return node.inputs
+        case views.Reshape() if rows.axis_in(node.inputs[0].shape) is not None:
+            return node.inputs
+        case ops.Dot() if node.rank == 2 and axis == 0:
+            return node.inputs[:1]
+    return ()
+
+
+def _worthwhile(narrowable: Mapping[Node, _Rows], least: int) -> dict[Node, _Rows]:
+    """A model's layers share their kernels. One with fewer rows needs its own, which each compile has to build."""
+    saved: Counter[_Rows] = Counter()
+    for node, rows in narrowable.items():
+        if isinstance(node.op, ops.Dot):
+            work = node.type.size * node.inputs[0].shape[1]
+            saved[rows] += work // rows.total * (rows.total - rows.count)
+    return {node: rows for node, rows in narrowable.items() if saved[rows] >= least}
+
+
+def _with_fewer_rows(node: Node, rows: _Rows, inputs: list[Node]) -> Node:
+    match node.op:
+        case views.Reshape():
+            return build.reshape(inputs[0], rows.kept_shape(node.shape))
+        case views.Broadcast():
+            return build.broadcast(inputs[0], rows.kept_shape(node.shape))
+    return node.with_inputs(inputs)
