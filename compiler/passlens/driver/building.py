@@ -30,6 +30,7 @@ from passlens.tuning.builders import Builders
 from passlens.tuning.caches import Caches
 from passlens.tuning.candidates import Setting
 from passlens.tuning.layouts import WeightLayouts
+from passlens.tuning.short_lists import ShortLists
 from passlens.tuning.tuner import Tuner
 
 
@@ -57,7 +58,8 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
         check_memory(graph, target)
         problems = find_problems(graph)
         constants, weight_bytes = weights.constants_of(graph), weights.weight_bytes(graph)
-        setting = Setting(target, options, services.caches, recorder, weight_bytes, services.layouts)
+        short_lists = ShortLists(problems, target.arch, options)
+        setting = Setting(target, options, services.caches, recorder, weight_bytes, short_lists, services.layouts)
         tuner, linker = Tuner(problems, setting, services.builders, services.bench), Linker(graph, target.arch)
         opening = Opening(services.open_device, linker.weights, services.threads, services.bench)
         opening.plan(constants, setting, services.builders)

@@ -31,6 +31,7 @@ from passlens.runtime.loader import LoadedImage, Loader
 from passlens.runtime.targets import Target
 from passlens.tuning import races
 from passlens.tuning.candidates import Setting
+from passlens.tuning.short_lists import ShortLists
 from passlens.tuning.tuner import Tuner
 
 _LEAST_GAIN = 0.01  # of the latency. Two loads of one program differ by up to that much.
@@ -171,7 +172,8 @@ class _Search:
     def _tune(self, fused: _Fused) -> None:
         services, options = self._services, dataclasses.replace(fused.options, mode=Mode.BALANCED)
         problems = [problem for problem in fused.problems if problem.id not in self._executables]
-        setting = Setting(self._target, options, services.caches, self._recorder.aside(), weight_bytes(fused.graph))
+        recorder, short_lists = self._recorder.aside(), ShortLists(fused.problems, self._target.arch, options)
+        setting = Setting(self._target, options, services.caches, recorder, weight_bytes(fused.graph), short_lists)
         with contextlib.closing(Tuner(problems, setting, services.builders, services.bench)) as tuner:
             tuner.build(False, services.while_waiting)
             tuner.benchmark()

@@ -42,6 +42,7 @@ class SkipKind(StrEnum):
     DOES_NOT_APPLY = "feature does not apply"
     DUPLICATE = "same kernel as another"
     NOT_DETERMINISTIC = "not deterministic"
+    MANY_PRODUCTS = "too many products to tune"
     # These say no more than the outcomes of the same names.
     PRUNED = "pruned"
     COMPILE_ERROR = "compile error"

@@ -21,6 +21,7 @@ from passlens.runtime.targets import Target
 from passlens.tuning.caches import Caches, Winner
 from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.plan import Plan, plan
+from passlens.tuning.short_lists import ShortLists
 
 
 class Setting(Struct, frozen=True):
@@ -31,6 +32,7 @@ class Setting(Struct, frozen=True):
     caches: Caches
     recorder: Recorder
     weight_bytes: int
+    short_lists: ShortLists
     layouts: WeightLayouts | None = None  # where this compile is one of a model's several sizes
 
 
@@ -63,7 +65,7 @@ class Candidates:
     def plan(self) -> Plan:
         """Made when it is first needed, so that one problem is built while the next one's configs are ranked."""
         setting = self.setting
-        planned = plan(self.problem, setting.target.arch, setting.options)
+        planned = setting.short_lists.restrict(self.problem, plan(self.problem, setting.target.arch, setting.options))
         if setting.layouts and not self.is_pinned:
             planned = setting.layouts.restrict(self.problem, setting.target.arch, planned)
         for config, objection in planned.pruned.items():
