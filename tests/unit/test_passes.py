@@ -124,6 +124,19 @@ def test_projections_of_one_input_merge_with_their_biases():
     assert [node.shape for node in graph.nodes if isinstance(node.op, ops.Dot)] == [(5, 40), (5, 5)]
 
 
+@pytest.mark.parametrize(
+    ("read", "widths"),
+    [(lambda m, v: [], [16, 24]), (lambda m, v: [m.Relu(v)], [16, 24]), (lambda m, v: [m.Softmax(v)], [40])],
+    ids=["by nothing", "by an epilogue", "by another kernel"],
+)
+def test_a_returned_projection_merges_only_if_another_kernel_reads_it(read, widths):
+    m = Model()
+    x = m.input(5, 16)
+    q, k, v = m.linear(x, 16, 8), m.linear(x, 16, 8), m.linear(x, 16, 24)
+    graph = after(m, [m.Softmax(q), m.Softmax(k), v, *read(m, v)], pipeline.fuse_horizontal)
+    assert [node.shape[1] for node in graph.nodes if isinstance(node.op, ops.Dot)] == widths
+
+
 def test_attention_whose_weights_are_also_an_output_is_not_fused():
     m = Model()
     weights = m.Softmax(m.MatMul(m.input(2, 5, 4), m.input(2, 4, 6)))

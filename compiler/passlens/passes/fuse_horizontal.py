@@ -71,9 +71,16 @@ def _projection(graph: Graph, node: Node) -> _Projection | None:
     last = result
     while (user := graph.sole_user(last)) and isinstance(user.op, views.Rearrangement):
         last = user
-    if last in graph.results or (user and isinstance(user.op, ops.Elementwise)):
+    if user and isinstance(user.op, ops.Elementwise):
+        return None
+    if last in graph.results and not _is_worth_a_copy(graph.users[last]):
         return None
     return _Projection(node, result, bias)
+
+
+def _is_worth_a_copy(readers: list[Node]) -> bool:
+    """Of a returned part of the wide product. A prompt's values are, which attention reads too."""
+    return bool(readers) and not any(isinstance(reader.op, ops.Elementwise) for reader in readers)
 
 
 def _wide_product(x: Node, weights: Node, group: list[_Projection]) -> Node:

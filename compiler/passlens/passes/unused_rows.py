@@ -91,15 +91,16 @@ def drop_unused_rows(graph: Graph, context: Context) -> Graph:
 def _narrowable(graph: Graph) -> dict[Node, _Rows]:
     """The nodes of which every reader wants the same rows, and which can make these from their operands' rows."""
     found: dict[Node, _Rows] = {}
+    reached = {node.inputs[0] for node in graph.nodes if type(node.op) is views.Slice}
     for node in reversed(graph.nodes):
-        if node in graph.results:
-            continue
-        wanted = {_wanted(user, node, found.get(user)) for user in graph.users[node]}
-        if len(wanted) == 1 and (rows := wanted.pop()) and _by_rows(node, rows):
-            found[node] = rows
+        if node in reached and node not in graph.results:
+            wanted = {_wanted(user, node, found.get(user)) for user in graph.users[node]}
+            if len(wanted) == 1 and (rows := wanted.pop()) and _by_rows(node, rows):
+                found[node] = rows
+                reached.update(node.inputs)
     # Views of a whole tensor stay whole, so that its kernel writes through them as those of the other layers do.
-    for node in graph.nodes:
-        if node in found and isinstance(node.op, views.View) and node.inputs[0] not in found:
+    for node in reversed(list(found)):
+        if isinstance(node.op, views.View) and node.inputs[0] not in found:
             del found[node]
     return found
 
