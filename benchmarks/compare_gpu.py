@@ -2,7 +2,7 @@
 
     python benchmarks/compare_gpu.py [SUITE | NAME:BATCH]... [--modes eager balanced max] [--warm] [--no-peer]
 
-The suites are `fitted`, `others` and `families`. Models are exported into --folder unless they are there.
+The suites are `fitted`, `others`, `families` and `relatives`. Models are exported into --folder unless they are there.
 """
 
 from __future__ import annotations
@@ -25,6 +25,8 @@ SUITES = {
     "others": "convnext:1 mobilenet:1 gpt2:1 convnext:32 mobilenet:32 gpt2:32 gpt2-long:1 gpt2-long:4 gru:20",
     "families": "llama-decode:1 llama-prefill:1 lstm:20 unet:1 speaker:4 diffusion-decoder:1 resnext:8 whisper:1 "
     "efficientnet:8 swin:8",
+    "relatives": "narrow-llama-decode:1 wide-llama-decode:4 narrow-llama-prefill:1 wide-llama-prefill:1 wide-lstm:64 "
+    "narrow-gru:1 narrow-unet:8 vocoder:1 wav2vec2:1 whisper-small:2",
 }
 
 

@@ -55,12 +55,13 @@ def measure(name: str, batch: int) -> dict[str, float]:
     if MODELS[name].channels_last:
         model = model.to(memory_format=torch.channels_last)
         inputs = [x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.RNNBase):
-            layer.flatten_parameters()  # or cuDNN would copy its weights together in every call
+    recurrences = [layer for layer in model.modules() if isinstance(layer, torch.nn.RNNBase)]
+    for layer in recurrences:
+        layer.flatten_parameters()  # or cuDNN would copy its weights together in every call
     expected = first(model(*inputs))
     start = time.perf_counter()
-    program = torch.compile(model)
+    # A break in the graph would slow PyTorch unnoticed. Only recurrences, which it never traces, may have one.
+    program = torch.compile(model, fullgraph=not recurrences)
     result = first(program(*inputs))
     torch.cuda.synchronize()
     seconds = time.perf_counter() - start

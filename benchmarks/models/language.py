@@ -84,7 +84,8 @@ class LlamaLayer(nn.Module):
         queries, keys, values = rotated(heads(self.query)), rotated(heads(self.key)), heads(self.value)
         if past:
             keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, is_causal=not past, enable_gqa=True)
+        is_prompt = len(past) == 0  # PyTorch 2.11 cannot trace `not past`
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, is_causal=is_prompt, enable_gqa=True)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         normed = self.mlp_norm(x)
         return x + self.down(functional.silu(self.gate(normed)) * self.up(normed)), keys, values
@@ -112,7 +113,7 @@ class Llama(nn.Module):
         return self.head(self.norm(x[:, -1])), *cache
 
 
-def _decode_step(size: LlamaSize, past: int) -> Model:
+def decode_step(size: LlamaSize, past: int) -> Model:
     def inputs(batch: int) -> Inputs:
         names = [f"past_{kind}_{layer}" for layer in range(size.layers) for kind in ("keys", "values")]
         cache = {name: torch.randn(batch, size.key_heads, past, size.depth) for name in names}
@@ -142,8 +143,8 @@ MODELS = {
     "gpt2": Model(_gpt2, tokens(256, 50000), dynamo=False, favour_pytorch=_drop_gpt2_mask),
     "gpt2-long": Model(_gpt2, tokens(1024, 50000), dynamo=False, favour_pytorch=_drop_gpt2_mask),
     "llama-prefill": Model(lambda: Llama(SMALL_LLAMA, range(2048)), tokens(2048, SMALL_LLAMA.vocabulary)),
-    "llama-decode": _decode_step(SMALL_LLAMA, past=2047),
-    "llama-7b-decode": _decode_step(LLAMA_7B, past=1023),
+    "llama-decode": decode_step(SMALL_LLAMA, past=2047),
+    "llama-7b-decode": decode_step(LLAMA_7B, past=1023),
     "lstm": Model(lambda: RecurrentModel(nn.LSTM), tokens(35, 10000), dynamo=False),
     "gru": Model(lambda: RecurrentModel(nn.GRU), tokens(35, 10000), dynamo=False),
 }
