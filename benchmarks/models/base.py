@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,18 @@ class Positional(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> Any:
         return self.model(**dict(zip(self.names, tensors, strict=True)), return_dict=False)[0]
+
+
+def without_mask(family: str, maker: str = "create_bidirectional_mask") -> Callable[[Inputs], None]:
+    """When captured or compiled, transformers makes a mask that attention does not need, and it takes a slow path.
+
+    A bidirectional one hides nothing. With no causal one, attention is still causal, and skips the hidden half.
+    """
+
+    def drop(inputs: Inputs) -> None:
+        setattr(importlib.import_module(f"transformers.models.{family}.modeling_{family}"), maker, lambda **_: None)
+
+    return drop
 
 
 def with_lively_filters(module: torch.nn.Module) -> torch.nn.Module:

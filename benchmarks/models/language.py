@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.base import Inputs, Model, Positional, tokens
+from models.base import Inputs, Model, Positional, tokens, without_mask
 
 BERT_TOKENS = 128
+_drop_gpt2_mask = without_mask("gpt2", "create_causal_mask")
 
 
 def _bert() -> nn.Module:
@@ -39,13 +40,6 @@ def _gpt2() -> nn.Module:
     # The search for several sequences in one row uses an operator that the exporter lacks.
     transformers.masking_utils.find_packed_sequence_indices = lambda *_: None
     return Positional(transformers.GPT2Model(transformers.GPT2Config(use_cache=False)), "input_ids")
-
-
-def _drop_gpt2_mask(inputs: Inputs) -> None:
-    """With no mask, attention is still causal, and takes the path that skips the hidden half."""
-    from transformers.models.gpt2 import modeling_gpt2
-
-    modeling_gpt2.create_causal_mask = lambda **_: None
 
 
 @dataclass(frozen=True)
@@ -113,6 +107,10 @@ class Llama(nn.Module):
         return self.head(self.norm(x[:, -1])), *cache
 
 
+def prompt(size: LlamaSize, length: int) -> Model:
+    return Model(lambda: Llama(size, range(length)), tokens(length, size.vocabulary))
+
+
 def decode_step(size: LlamaSize, past: int) -> Model:
     def inputs(batch: int) -> Inputs:
         names = [f"past_{kind}_{layer}" for layer in range(size.layers) for kind in ("keys", "values")]
@@ -142,7 +140,7 @@ MODELS = {
     "bert": Model(_bert, _padded_text, dynamo=False, favour_pytorch=_expand_bert_mask),
     "gpt2": Model(_gpt2, tokens(256, 50000), dynamo=False, favour_pytorch=_drop_gpt2_mask),
     "gpt2-long": Model(_gpt2, tokens(1024, 50000), dynamo=False, favour_pytorch=_drop_gpt2_mask),
-    "llama-prefill": Model(lambda: Llama(SMALL_LLAMA, range(2048)), tokens(2048, SMALL_LLAMA.vocabulary)),
+    "llama-prefill": prompt(SMALL_LLAMA, 2048),
     "llama-decode": decode_step(SMALL_LLAMA, past=2047),
     "llama-7b-decode": decode_step(LLAMA_7B, past=1023),
     "lstm": Model(lambda: RecurrentModel(nn.LSTM), tokens(35, 10000), dynamo=False),

@@ -5,9 +5,10 @@ from __future__ import annotations
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.base import Inputs, Model, Positional, floats, tokens, with_lively_filters
+from models.base import Model, Positional, floats, tokens, with_lively_filters, without_mask
 from models.generative import UNet
-from models.language import Llama, LlamaSize, RecurrentModel, decode_step
+from models.language import LlamaSize, RecurrentModel, decode_step, prompt
+from models.speech import whisper_encoder
 
 _LEAK = 0.1
 
@@ -60,21 +61,6 @@ def _wav2vec2() -> nn.Module:
     return Positional(model, "input_values")
 
 
-def _drop_wav2vec2_mask(inputs: Inputs) -> None:
-    """As ViT's, it hides nothing."""
-    from transformers.models.wav2vec2 import modeling_wav2vec2
-
-    modeling_wav2vec2.create_bidirectional_mask = lambda **_: None
-
-
-def _whisper_small_encoder() -> nn.Module:
-    from transformers import WhisperConfig
-    from transformers.models.whisper.modeling_whisper import WhisperEncoder
-
-    small = WhisperConfig(d_model=768, encoder_layers=12, encoder_attention_heads=12, encoder_ffn_dim=3072)
-    return Positional(WhisperEncoder(small), "input_features")
-
-
 # The layers of Qwen2.5 at 0.5B and of Llama 3 at 8B, fewer of them.
 NARROW_LLAMA = LlamaSize(layers=12, width=896, inner=4864, heads=14, key_heads=2)
 WIDE_LLAMA = LlamaSize(layers=2, width=4096, inner=14336, heads=32, key_heads=8)
@@ -82,14 +68,14 @@ WIDE_LLAMA = LlamaSize(layers=2, width=4096, inner=14336, heads=32, key_heads=8)
 MODELS = {
     "narrow-llama-decode": decode_step(NARROW_LLAMA, past=700),
     "wide-llama-decode": decode_step(WIDE_LLAMA, past=4095),
-    "narrow-llama-prefill": Model(lambda: Llama(NARROW_LLAMA, range(700)), tokens(700, NARROW_LLAMA.vocabulary)),
-    "wide-llama-prefill": Model(lambda: Llama(WIDE_LLAMA, range(1024)), tokens(1024, WIDE_LLAMA.vocabulary)),
+    "narrow-llama-prefill": prompt(NARROW_LLAMA, 700),
+    "wide-llama-prefill": prompt(WIDE_LLAMA, 1024),
     "wide-lstm": Model(lambda: RecurrentModel(nn.LSTM, width=1500), tokens(70, 10000), dynamo=False),
     "narrow-gru": Model(lambda: RecurrentModel(nn.GRU, width=256), tokens(100, 10000), dynamo=False),
     "narrow-unet": Model(
         lambda: with_lively_filters(UNet((32, 64, 128, 256))), floats("image", 3, 256, 256), channels_last=True
     ),
     "vocoder": Model(Vocoder, floats("spectrogram", 80, 400)),
-    "wav2vec2": Model(_wav2vec2, floats("input_values", 160000), dynamo=False, favour_pytorch=_drop_wav2vec2_mask),
-    "whisper-small": Model(_whisper_small_encoder, floats("input_features", 80, 3000)),
+    "wav2vec2": Model(_wav2vec2, floats("input_values", 160000), dynamo=False, favour_pytorch=without_mask("wav2vec2")),
+    "whisper-small": whisper_encoder(width=768, layers=12, heads=12),
 }

@@ -46,15 +46,20 @@ class SpeakerResNet(nn.Module):
         return self.embedding(torch.cat([x.mean(-1), (x.var(-1) + 1e-7).sqrt()], 1))
 
 
-def _whisper_encoder() -> nn.Module:
-    from transformers import WhisperConfig
-    from transformers.models.whisper.modeling_whisper import WhisperEncoder
+def whisper_encoder(width: int, layers: int, heads: int) -> Model:
+    def create() -> nn.Module:
+        from transformers import WhisperConfig
+        from transformers.models.whisper.modeling_whisper import WhisperEncoder
 
-    base = WhisperConfig(d_model=512, encoder_layers=6, encoder_attention_heads=8, encoder_ffn_dim=2048)
-    return Positional(WhisperEncoder(base), "input_features")
+        config = WhisperConfig(
+            d_model=width, encoder_layers=layers, encoder_attention_heads=heads, encoder_ffn_dim=4 * width
+        )
+        return Positional(WhisperEncoder(config), "input_features")
+
+    return Model(create, floats("input_features", BANDS, 3000))
 
 
 MODELS = {
     "speaker": Model(lambda: with_lively_filters(SpeakerResNet()), floats("features", 998, BANDS), channels_last=True),
-    "whisper": Model(_whisper_encoder, floats("input_features", BANDS, 3000)),
+    "whisper": whisper_encoder(width=512, layers=6, heads=8),
 }

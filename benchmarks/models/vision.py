@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from models.base import Inputs, Model, Positional, floats, with_lively_filters
+from models.base import Model, Positional, floats, with_lively_filters, without_mask
 
 IMAGE = floats("pixel_values", 3, 224, 224)
 
@@ -22,16 +22,9 @@ def _of_torchvision(name: str) -> torch.nn.Module:
     return torchvision.models.get_model(name)
 
 
-def _drop_vit_mask(inputs: Inputs) -> None:
-    """When captured or compiled, transformers makes a mask that hides nothing, and attention takes a slow path."""
-    from transformers.models.vit import modeling_vit
-
-    modeling_vit.create_bidirectional_mask = lambda **_: None
-
-
 MODELS = {
     "resnet50": Model(lambda: _of_transformers("ResNet"), IMAGE, dynamo=False, channels_last=True),
-    "vit": Model(lambda: _of_transformers("ViT"), IMAGE, dynamo=False, favour_pytorch=_drop_vit_mask),
+    "vit": Model(lambda: _of_transformers("ViT"), IMAGE, dynamo=False, favour_pytorch=without_mask("vit")),
     "convnext": Model(lambda: _of_transformers("ConvNext"), IMAGE, dynamo=False, channels_last=True),
     "mobilenet": Model(
         lambda: with_lively_filters(_of_transformers("MobileNetV2", tf_padding=False)),
