@@ -43,7 +43,7 @@ from passlens.profile.record import Stage
 
 REQUIRED: list[Pass] = [eliminate_dead_code, expand_scatters, fold_constants, normalise, set_precision]
 
-# Each of these saves more in kernels that need not be built than it costs, so eager mode runs them too.
+# Eager mode runs these too. Most leave it fewer kernels to build; the first adds a few, where that saves much work.
 OPTIMISE: list[Pass] = [
     drop_unused_rows,
     move_quantisers,
