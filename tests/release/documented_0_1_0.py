@@ -3,12 +3,8 @@
 It runs in a copy of the folder 0.1.0, and must pass on that release as on every later one. Only ever add to it.
 """
 
-import contextlib
-import io
 import json
 import os
-import runpy
-import sys
 from pathlib import Path
 from unittest import mock
 
@@ -17,26 +13,11 @@ import onnx
 
 import passlens
 import passlens.backend
+from commands import document, passlens_command
 from passlens.options import Options
 from passlens.profile import file
 
 X = np.load("inputs.npz")["x"]
-
-
-def passlens_command(line, status=0):
-    """What `python -m passlens_app LINE` prints. One process serves all commands, since Qt is slow to load."""
-    printed, ended = io.StringIO(), 0
-    with mock.patch.object(sys, "argv", ["passlens", *line.split()]), contextlib.redirect_stdout(printed):
-        try:
-            runpy.run_module("passlens_app", run_name="__main__")
-        except SystemExit as stop:
-            ended = stop.code or 0
-    assert ended == status, f"passlens {line} ended with {ended}"
-    return printed.getvalue()
-
-
-def document(line, status=0):
-    return json.loads(passlens_command(f"{line} --json", status))
 
 
 def use_the_library():

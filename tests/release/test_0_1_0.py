@@ -22,6 +22,7 @@ from passlens_app import cli
 from passlens_app.reports import writing
 from passlens_app.window.main_window import MainWindow
 from passlens_app.window.settings import Settings
+from stored import assert_holds, printed_json
 
 STORED = Path(__file__).parent / "0.1.0"
 PROFILES = ["finished", "cancelled", "compile-only", "from-a-log"]
@@ -39,28 +40,6 @@ def folder(tmp_path, monkeypatch):
     copy = shutil.copytree(STORED, tmp_path / "stored")
     monkeypatch.chdir(copy)
     return copy
-
-
-def assert_holds(found, expected, where):
-    """`found`, an object or JSON data, has all that `expected` has. It may have more keys and attributes."""
-    if isinstance(expected, dict):
-        for name, value in expected.items():
-            assert_holds(found[name] if isinstance(found, dict) else getattr(found, name), value, f"{where}.{name}")
-    elif isinstance(expected, list):
-        assert len(found) == len(expected), where
-        for number, (item, value) in enumerate(zip(found, expected, strict=True)):
-            assert_holds(item, value, f"{where}[{number}]")
-    elif isinstance(expected, float):
-        assert found == pytest.approx(expected, rel=1e-9), where
-    else:
-        assert found == expected, where
-
-
-def printed_json(capsys, *words):
-    with pytest.raises(SystemExit) as ending:
-        cli.main([*words, "--json"])
-    assert not ending.value.code
-    return json.loads(capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("name", PROFILES)
@@ -157,6 +136,6 @@ def test_the_window_starts_with_its_stored_settings(folder, qtbot):
 
 
 def test_a_program_that_uses_all_that_was_documented_runs(folder):
-    script = Path(__file__).with_name("documented.py")
+    script = Path(__file__).with_name("documented_0_1_0.py")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
