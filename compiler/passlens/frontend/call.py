@@ -24,6 +24,8 @@ _SPELLING_OPSET = 23  # in which operators of other domains are spelled with sta
 class TensorList(Op, frozen=True):
     """A sequence of its operands. It exists only while importing."""
 
+    mnemonic = "tensorlist"
+
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(DType.BOOL, (0,))
 

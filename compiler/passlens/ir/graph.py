@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
+from typing import ClassVar
 
 from msgspec import Struct
 
@@ -14,11 +15,18 @@ _type_of = attrgetter("type")
 
 
 class Op(Struct, frozen=True):
-    """An operation with its attributes. Equal ops on equal operands give equal results."""
+    """An operation with its attributes. Equal ops on equal operands give equal results.
+
+    An op's name and its fields' names appear in the IR's text, from which problem ids are hashed. To rename a field in
+    the code and keep its text, declare it with `field(name=...)`.
+    """
+
+    mnemonic: ClassVar[str]
 
     @property
     def name(self) -> str:
-        return type(self).__name__.lower()
+        """The op's name in the IR's text. An op whose name depends on its attributes overrides this."""
+        return self.mnemonic
 
     def infer(self, *operands: TensorType) -> TensorType:
         """The result's type. Raises ShapeError where the operands do not fit."""

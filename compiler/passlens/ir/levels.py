@@ -19,12 +19,10 @@ class CountSteps(ops.Composite, frozen=True):
     NaN becomes the lowest level, as in `Quantise`.
     """
 
+    mnemonic = "quantise"
+
     levels: DType
     exact: bool
-
-    @property
-    def name(self) -> str:
-        return "quantise"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(DType.F32, operands[0].shape)
@@ -47,11 +45,9 @@ class CountSteps(ops.Composite, frozen=True):
 class LowByte(ops.Elementwise, frozen=True):
     """The last byte of a float32. Of ROUNDER plus a level, it is the level, with no conversion."""
 
-    to: DType
+    mnemonic = "quantise"
 
-    @property
-    def name(self) -> str:
-        return "quantise"
+    to: DType
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(self.to, operands[0].shape)

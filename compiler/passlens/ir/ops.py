@@ -18,6 +18,8 @@ def require(condition: bool, message: str, *operands: TensorType) -> None:
 
 
 class Input(Op, frozen=True):
+    mnemonic = "input"
+
     label: str
     type: TensorType
 
@@ -27,6 +29,8 @@ class Input(Op, frozen=True):
 
 class Constant(Op, frozen=True, eq=False):
     """A known tensor. `value` may be a broadcast view, and is converted to the stored type only on upload."""
+
+    mnemonic = "constant"
 
     value: Array | Joined
     stored: TensorType | None = None
@@ -119,6 +123,8 @@ class Pointwise(Elementwise, frozen=True):
 
 
 class Cast(Elementwise, frozen=True):
+    mnemonic = "cast"
+
     to: DType
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -165,6 +171,8 @@ class Reduce(Op, frozen=True):
 
 
 class Softmax(Op, frozen=True):
+    mnemonic = "softmax"
+
     axes: tuple[int, ...]
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -215,6 +223,8 @@ class Contraction(Op, frozen=True):
 class Dot(Contraction, frozen=True):
     """[..., M, K] times [..., K, N], with equal batch axes."""
 
+    mnemonic = "dot"
+
     def infer(self, *operands: TensorType) -> TensorType:
         a, b = operands
         require(a.dtype is b.dtype, "element types differ", a, b)
@@ -224,6 +234,8 @@ class Dot(Contraction, frozen=True):
 
 class Conv(Contraction, frozen=True):
     """[N, C, *space] with filters [K, C / groups, *taps], padded with zeros."""
+
+    mnemonic = "conv"
 
     strides: Shape
     dilations: Shape
@@ -267,6 +279,8 @@ class Anchor(StrEnum):
 class Fused(Op, frozen=True, eq=False):
     """A subgraph that becomes one kernel. `Get` reads its results, which may be stored narrower than computed."""
 
+    mnemonic = "fused"
+
     anchor: Anchor
     body: Graph
     results: tuple[TensorType, ...]
@@ -282,6 +296,8 @@ class Fused(Op, frozen=True, eq=False):
 
 class Get(Op, frozen=True):
     """One result of a fused op."""
+
+    mnemonic = "get"
 
     index: int
     type: TensorType

@@ -18,6 +18,8 @@ class Sort(Op, frozen=True):
     NaN is the largest number, and of equal elements the earlier comes first.
     """
 
+    mnemonic = "sort"
+
     count: int
     descending: bool
 

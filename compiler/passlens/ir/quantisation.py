@@ -14,6 +14,8 @@ from passlens.ir.types import DType, TensorType
 class Quantise(ops.Composite, frozen=True):
     """Of x, a scale and a zero point: x / scale + zero, rounded to `to` and held within its range."""
 
+    mnemonic = "quantise"
+
     to: DType
     saturate: bool = True  # otherwise a float that is too large becomes infinity or NaN
 
@@ -38,6 +40,8 @@ class Quantise(ops.Composite, frozen=True):
 class Dequantise(ops.Composite, frozen=True):
     """Of levels, a float32 scale and a zero point: (levels - zero) * scale, in float32 and then as `to`."""
 
+    mnemonic = "dequantise"
+
     to: DType
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -56,9 +60,7 @@ class Dequantise(ops.Composite, frozen=True):
 class FlipSign(ops.Composite, frozen=True):
     """uint8 less 128 as int8, and back. Levels whose zero point moves with them stand for the same numbers."""
 
-    @property
-    def name(self) -> str:
-        return "flip_sign"
+    mnemonic = "flip_sign"
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
@@ -72,6 +74,8 @@ class FlipSign(ops.Composite, frozen=True):
 
 class Unpack(Op, frozen=True):
     """Each byte as several elements of `to` along the last axis, the lowest bits first."""
+
+    mnemonic = "unpack"
 
     to: DType
 

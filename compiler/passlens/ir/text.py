@@ -90,13 +90,15 @@ def _op_text(op: Op) -> tuple[str, str]:
     if isinstance(op, ops.Input):
         return " = input(", encode_basestring(op.label)
     kind = type(op)
-    names = () if kind is ops.Pointwise else _printed_fields(kind)
-    return f" = {op.name}(", ", ".join([f"{name}={_attribute(getattr(op, name))}" for name in names])
+    fields = () if kind is ops.Pointwise else printed_fields(kind)
+    return f" = {op.name}(", ", ".join([f"{label}={_attribute(getattr(op, name))}" for name, label in fields])
 
 
 @functools.cache
-def _printed_fields(kind: type[Op]) -> list[str]:
-    return [name for name in kind.__struct_fields__ if name not in (*_IMPLIED_BY_TYPE, "fold")]
+def printed_fields(kind: type[Op]) -> list[tuple[str, str]]:
+    """Lists the fields that an op prints, each as its name in the code and its label in the text."""
+    fields = zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True)
+    return [(name, label) for name, label in fields if label not in (*_IMPLIED_BY_TYPE, "fold")]
 
 
 def _attribute(value: object) -> str:

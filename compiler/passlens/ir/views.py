@@ -29,6 +29,8 @@ class Rearrangement(View, frozen=True):
 
 
 class Reshape(Rearrangement, frozen=True):
+    mnemonic = "reshape"
+
     shape: Shape
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -72,6 +74,8 @@ def index_copies(old: Shape, new: Shape) -> int:
 
 
 class Transpose(Rearrangement, frozen=True):
+    mnemonic = "transpose"
+
     axes: tuple[int, ...]
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -88,6 +92,8 @@ class Transpose(Rearrangement, frozen=True):
 
 class Roll(Rearrangement, frozen=True):
     """Begins one axis at `start`, and puts the elements before that at its end."""
+
+    mnemonic = "roll"
 
     axis: int
     start: int
@@ -109,6 +115,8 @@ class Roll(Rearrangement, frozen=True):
 class Broadcast(View, frozen=True):
     """Repeats unit axes. The rank stays."""
 
+    mnemonic = "broadcast"
+
     shape: Shape
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -123,6 +131,8 @@ class Broadcast(View, frozen=True):
 
 class Slice(View, frozen=True):
     """`count` elements along one axis, from `start` in steps that may be negative."""
+
+    mnemonic = "slice"
 
     axis: int
     start: int
@@ -141,6 +151,8 @@ class Slice(View, frozen=True):
 
 class Window(View, frozen=True):
     """Sliding windows over the last axes: [..., *space] becomes [..., *windows, *taps]."""
+
+    mnemonic = "window"
 
     taps: Shape
     strides: Shape
@@ -161,6 +173,8 @@ class Window(View, frozen=True):
 class Diagonals(View, frozen=True):
     """A line as a matrix that has one of its elements all along each diagonal, from the lower left corner on."""
 
+    mnemonic = "diagonals"
+
     rows: int
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -176,6 +190,8 @@ class Diagonals(View, frozen=True):
 class Piece(View, frozen=True):
     """One of `count` matrices whose columns take turns, in runs of `run`."""
 
+    mnemonic = "piece"
+
     number: int
     count: int
     run: int
@@ -190,6 +206,8 @@ class Piece(View, frozen=True):
 
 
 class Pad(Op, frozen=True):
+    mnemonic = "pad"
+
     before: Shape
     after: Shape
     fill: float
@@ -201,6 +219,8 @@ class Pad(Op, frozen=True):
 
 
 class Concat(Op, frozen=True):
+    mnemonic = "concat"
+
     axis: int
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -212,6 +232,8 @@ class Concat(Op, frozen=True):
 
 class Take(Op, frozen=True):
     """The data's elements at the indices along one axis. Negative ones count from the end; the rest are clamped."""
+
+    mnemonic = "take"
 
     axis: int
 
@@ -227,6 +249,4 @@ class Take(Op, frozen=True):
 class LookUp(Take, frozen=True):
     """A take from one small table, which a kernel can do for each element that it computes."""
 
-    @property
-    def name(self) -> str:
-        return "look_up"
+    mnemonic = "look_up"

@@ -20,6 +20,8 @@ _COMMON, _FNUZ = DType.F8E4M3FN, DType.F8E4M3FNUZ
 class Doubled(ops.Composite, frozen=True):
     """Halved levels, as the model has them."""
 
+    mnemonic = "doubled"
+
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(_COMMON, operands[0].shape)
 
