@@ -45,7 +45,11 @@ def serving(path):
     lent = dlpack.lend(m.feeds[x], m.feeds[x].ctypes.data, program.inputs[x], (dlpack.ROCM, 0))
     (first,) = program.run({x: dlpack.Borrowed(lent)}).values()
     (second,) = program.run({x: first}).values()
-    return [m.feeds[x].ctypes.data, *(dlpack.borrow(each).address for each in (first, second))]
+    addresses = [m.feeds[x].ctypes.data, *(dlpack.borrow(each).address for each in (first, second))]
+    del first
+    program.run({x: second})  # its input is held until the next run
+    program.run({x: second})
+    return addresses
 
 
 def caches():

@@ -148,6 +148,12 @@ hipError_t hipStreamSynchronize(hipStream_t stream) {
     return stream && stream->capture ? hipErrorStreamCaptureUnsupported : hipSuccess;
 }
 
+hipError_t hipDeviceSynchronize(void) {
+    ENTER;
+    SAY("{\"call\": \"wait for all streams\"}\n");
+    return hipSuccess;
+}
+
 hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {
     ENTER;
     if (stream->capture) return hipErrorIllegalState;

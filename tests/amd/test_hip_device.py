@@ -98,7 +98,7 @@ def test_a_cluster_is_launched_where_the_runtime_can(scenario, tmp_path):
 def test_every_failure_is_reported_by_name(scenario):
     functions = re.findall(r"hipError_t (hip\w+)\(", (HERE / "stand_in.c").read_text())
     # These are called only in other scenarios, or when a program is closed.
-    elsewhere = "SetDevice|Properties|MemGetInfo|KernelEx|Free|Unload|ExecDestroy"
+    elsewhere = "SetDevice|Properties|MemGetInfo|KernelEx|Free|Unload|ExecDestroy|DeviceSync"
     functions = [name for name in functions if not re.search(elsewhere, name)]
     functions.sort(key=lambda name: name != "hipStreamCreateWithFlags")  # a device is opened once
     special = ["hipGetDevicePropertiesR0600:101", "hipMalloc:2", "hipGraphLaunch:4321", "nothing:1"]
@@ -188,7 +188,11 @@ def test_a_library_with_only_its_versioned_name_is_used(scenario, rocm, tmp_path
 
 def test_a_saved_program_runs_on_device_tensors_in_place(scenario, tmp_path):
     given, first, second = scenario("serving", tmp_path / "m.plx")
-    assert [launch["arguments"][:2] for launch in calls(tmp_path, "launch")] == [[given, first], [first, second]]
+    launches = [launch["arguments"][:2] for launch in calls(tmp_path, "launch")]
+    assert launches[:2] == [[given, first], [first, second]]
+    order = re.findall(r'"call": "(wait for all|launch)', (tmp_path / "log").read_text())
+    assert launches[3][1] in (first, launches[2][1]), "a dropped result's memory is used again"
+    assert order[:5] == ["launch"] * 3 + ["wait for all", "launch"]
 
 
 def test_the_infinity_cache_counts_though_the_runtime_does_not_report_it(scenario):

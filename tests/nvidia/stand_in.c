@@ -208,6 +208,8 @@ CUresult cuStreamSynchronize(CUstream stream) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxSynchronize(void) { IN_CONTEXT; SAY("{\"call\": \"wait for all streams\"}\n"); return CUDA_SUCCESS; }
+
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     IN_CONTEXT;
     if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
@@ -279,6 +281,6 @@ CUresult cuGetProcAddress(const char *name, void **found, int since, cuuint64_t 
     OFFER(cuTensorMapEncodeTiled); OFFER(cuLaunchKernelEx); OFFER(cuStreamCreate); OFFER(cuStreamSynchronize);
     OFFER(cuStreamBeginCapture); OFFER(cuStreamEndCapture); OFFER(cuGraphInstantiateWithFlags); OFFER(cuGraphDestroy);
     OFFER(cuGraphExecDestroy); OFFER(cuGraphLaunch); OFFER(cuEventCreate); OFFER(cuEventRecord);
-    OFFER(cuEventRecordWithFlags); OFFER(cuEventElapsedTime); OFFER(cuMemHostAlloc);
+    OFFER(cuEventRecordWithFlags); OFFER(cuEventElapsedTime); OFFER(cuMemHostAlloc); OFFER(cuCtxSynchronize);
     return CUDA_SUCCESS;
 }

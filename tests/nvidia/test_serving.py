@@ -31,6 +31,16 @@ def test_a_serving_loop_copies_nothing_and_records_twice(scenario, tmp_path):
     assert order.startswith("waitstart" * 6 + "wait" * 2), "a taker on another stream waits, and so does closing"
 
 
+def test_a_dropped_result_is_neither_written_nor_freed_while_any_stream_may_read_it(scenario, tmp_path):
+    results = scenario("serving")["results"]
+    assert results[2:] == results[:2] * 2
+    order = re.findall(r'"call": "(wait for all|wait|start)', (tmp_path / "log").read_text())
+    assert order[:12] == ["wait", "start"] * 2 + ["wait for all", "start"] * 4
+    for address in results[:2]:
+        before, _ = (tmp_path / "log").read_text().split(f'{{"call": "free", "address": {address}}}')
+        assert before.endswith('"wait for all streams"}\n')
+
+
 def test_a_result_lasts_as_long_as_its_taker_needs_it(scenario):
     assert scenario("lifetimes") == [[40, 72], False, True]
 

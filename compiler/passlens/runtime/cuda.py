@@ -12,6 +12,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from passlens.errors import DeviceError
+from passlens.garbage import no_collections
 from passlens.ir.types import Array, DType
 from passlens.runtime import cuda_driver, dlpack
 from passlens.runtime.binary import Binary, TensorMap
@@ -88,6 +89,10 @@ class CudaDevice(Device):
     def wait_for_default_stream(self) -> None:
         with self.current():
             _call(driver.cuStreamSynchronize, driver.CU_STREAM_LEGACY)
+
+    def wait_for_all_streams(self) -> None:
+        with self.current():
+            _call(driver.cuCtxSynchronize)
 
     def events(self, count: int) -> list[Any]:
         self._events += [_call(driver.cuEventCreate, 0) for _ in range(count - len(self._events))]
@@ -213,7 +218,8 @@ class _GraphReplay(Replay):
     def __init__(self, device: CudaDevice, calls: Sequence[KernelCall], marks: Mapping[int, Any] | None = None) -> None:
         """`marks` has events to record once that many of the calls have ended."""
         self._device, self._calls = device, calls
-        with device.current():
+        # The finalizer of a collected result waits for all streams, which would invalidate the capture.
+        with no_collections(), device.current():
             _call(driver.cuStreamBeginCapture, device.stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
             try:
                 for done in range(len(calls) + 1):

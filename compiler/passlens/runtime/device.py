@@ -67,6 +67,9 @@ class Device(ABC):
     def wait_for_default_stream(self) -> None:  # noqa: B027
         """Waits for the work on a GPU's default stream, which other libraries use too."""
 
+    def wait_for_all_streams(self) -> None:  # noqa: B027
+        """Waits for all the work that this process has queued on the GPU, whichever library queued it."""
+
     @abstractmethod
     def allocate(self, size: int) -> int:
         """At least `size` bytes, on a boundary of `ALIGNMENT`."""

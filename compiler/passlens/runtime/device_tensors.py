@@ -65,13 +65,17 @@ class DeviceTensor:
 class _Block:
     """The memory of one inference's results. It goes back to its pool when the last of them is dropped."""
 
-    def __init__(self, pool: _Pool, address: int) -> None:
-        self.device, self.address = pool.device, address
+    def __init__(self, pool: _Pool, address: int, is_reused: bool) -> None:
+        self.device, self.address, self.is_reused = pool.device, address, is_reused
         weakref.finalize(self, pool.give_back, address).atexit = False
 
 
 class _Pool:
-    """Reuses blocks, since allocating is slow and each new address takes a replay of its own."""
+    """Reuses blocks, since allocating is slow and each new address takes a replay of its own.
+
+    A caller may drop a result while work that reads it is still queued, and DLPack does not say on which streams. So a
+    block is neither written again nor freed until all streams have been waited for.
+    """
 
     def __init__(self, device: Device, size: int) -> None:
         self.device, self._size = device, size
@@ -79,14 +83,16 @@ class _Pool:
         self._closed = False
 
     def take(self) -> _Block:
-        return _Block(self, self._spare.pop() if self._spare else self.device.allocate(self._size))
+        if self._spare:
+            return _Block(self, self._spare.pop(), is_reused=True)
+        return _Block(self, self.device.allocate(self._size), is_reused=False)
 
     def give_back(self, address: int) -> None:
         if not self._closed and len(self._spare) < _MAX_SPARE_BLOCKS:
             self._spare.append(address)
             return
         with contextlib.suppress(DeviceError):  # a finalizer has nobody to tell
-            self.device.wait_for_default_stream()
+            self.device.wait_for_all_streams()
             self.device.free(address)
 
     def close(self) -> None:
@@ -128,8 +134,11 @@ class DeviceRunner:
         if (replay := self._replay_with(in_place)) is None:
             replay, in_place = loaded.replay, {}
 
-        # For what makes the inputs, the last inference, and what still reads the block's last results.
-        device.wait_for_default_stream()
+        # The default stream has the last inference, and the work that makes the inputs.
+        if block.is_reused:
+            device.wait_for_all_streams()
+        else:
+            device.wait_for_default_stream()
         for port, address in lent.items():
             if port not in in_place:
                 device.copy(loaded.address_of(port), address, port.type.bytes)

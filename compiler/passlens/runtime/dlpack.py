@@ -13,7 +13,17 @@ CUDA, ROCM = 2, 10  # device types
 # The protocol's number for the default stream of each.
 DEFAULT_STREAMS = {CUDA: 1, ROCM: 0}
 # The protocol's codes for kinds of elements, by NumPy's name of a type without its width.
-_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "bool": 6, "float8_e4m3fn": 10, "float8_e5m2": 12}
+_CODES = {
+    "int": 0,
+    "uint": 1,
+    "float": 2,
+    "bfloat": 4,
+    "bool": 6,
+    "float8_e4m3fn": 10,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2": 12,
+    "float8_e5m2fnuz": 13,
+}
 _TYPES = {
     (code, dtype.size * 8): dtype
     for dtype in DType

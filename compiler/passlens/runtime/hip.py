@@ -17,6 +17,7 @@ import hip as bindings
 from rocm.bindings.util import paths
 
 from passlens.errors import DeviceError, GpuAbsent
+from passlens.garbage import no_collections
 from passlens.ir.types import Array
 from passlens.runtime import dlpack, hip_library
 from passlens.runtime.binary import Binary
@@ -146,6 +147,10 @@ class HipDevice(Device):
         with self.selected():
             _call("hipStreamSynchronize", None)
 
+    def wait_for_all_streams(self) -> None:
+        with self.selected():
+            _call("hipDeviceSynchronize")
+
     def events(self, count: int) -> list[Any]:
         while len(self._events) < count:
             self._events.append(_call("hipEventCreate"))
@@ -227,7 +232,8 @@ class HipDevice(Device):
 class _HipGraph(Replay):
     def __init__(self, device: HipDevice, calls: Sequence[KernelCall]) -> None:
         self._device, self._calls = device, calls
-        with device.selected():
+        # The finalizer of a collected result waits for all streams, which would invalidate the capture.
+        with no_collections(), device.selected():
             _call("hipStreamBeginCapture", device.stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed)
             try:
                 for call in calls:
