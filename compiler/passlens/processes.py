@@ -43,7 +43,9 @@ def python_command(module: str, *arguments: str) -> list[str]:
 
 def child_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """An environment in which a child imports the same packages as this process."""
-    path = os.pathsep.join(str(Path(entry).resolve()) for entry in sys.path[1:] if entry)
+    # Without -P, the first entry is the script's folder or the working directory, whose files could hide a package.
+    entries = sys.path if sys.flags.safe_path else sys.path[1:]
+    path = os.pathsep.join(str(Path(entry).resolve()) for entry in entries if entry)
     here = str(Path(__file__).resolve().parents[1])
     if here not in path.split(os.pathsep):
         path = os.pathsep.join([here, path])
