@@ -5,6 +5,8 @@ Their weights are interleaved by columns, so that one tile of the wide product h
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from passlens.ir import build, ops, views
@@ -27,22 +29,21 @@ def pair_products(graph: Graph, context: Context) -> Graph:
     for node in graph.nodes:
         if has_weights(node) or _has_narrow_weights(node):
             siblings.setdefault((node.inputs[0], node.op, node.shape[1]), []).append(node)
-    groups: dict[Node, list[Node]] = {}
-    joined: dict[tuple[Node, ...], Node | None] = {}  # the steps of a recurrence share theirs
+    groups: dict[Node, tuple[list[Node], Node]] = {}
+    interleaved = functools.cache(_interleaved)  # the steps of a recurrence share one copy
     for group in (group for alike in siblings.values() for group in meeting(graph, alike)):
-        if (weights := _weights_of(group)) not in joined:
-            joined[weights] = _interleaved(weights, _run_length(group[0]))
-        if joined[weights]:
-            groups[group[0]] = group
+        if weights := interleaved(tuple(product.inputs[1] for product in group), _run_length(group[0])):
+            groups[group[0]] = group, weights
     if not groups:
         return graph
 
     builder = GraphBuilder()
     replaced: dict[Node, Node] = {}
     for node in graph.nodes:
-        if (group := groups.get(node, [])) and (both := joined[_weights_of(group)]):
+        if node in groups:
+            group, weights = groups[node]
             context.rewrites["interleave_weights"] += 1
-            wide = builder.adopt(Node(node.op, [replaced[node.inputs[0]], both]), joined_origin(group))
+            wide = builder.adopt(Node(node.op, [replaced[node.inputs[0]], weights]), joined_origin(group))
             for number, product in enumerate(group):
                 piece = views.Piece(number, wide.shape[1] // node.shape[1], _run_length(node))
                 replaced[product] = builder.adopt(Node(piece, [wide], product.origin))
@@ -58,10 +59,6 @@ def has_weights(node: Node) -> bool:
 
 def _has_narrow_weights(node: Node) -> bool:
     return isinstance(node.op, ops.Dot) and node.rank == 2 and is_narrow_weight(node.inputs[1])
-
-
-def _weights_of(products: list[Node]) -> tuple[Node, ...]:
-    return tuple(product.inputs[1] for product in products)
 
 
 def meeting(graph: Graph, products: list[Node]) -> list[list[Node]]:

@@ -20,11 +20,12 @@ def split_chunks(graph: Graph, context: Context) -> Graph:
     cut = {chunk for node in graph.nodes if has_weights(node) for chunk in _chunks(graph, node)}
     if not cut:
         return graph
-    wanted = {(chunk.op, chunk.origin) for chunk in cut}
+    # A rewrite gives later nodes new operands, so a chunk is recognised by its description. Names may repeat.
+    wanted = {(chunk.op, chunk.type, chunk.origin) for chunk in cut}
 
     @rule(views.Slice)
     def chunk_of_weights(node: Node, op: views.Slice, rewriter: Rewriter) -> Node | None:
-        return _columns(node.inputs[0], op) if (op, node.origin) in wanted else None
+        return _columns(node.inputs[0], op) if (op, node.type, node.origin) in wanted else None
 
     return rewrite(graph, context, chunk_of_weights, evaluate_constant)
 
