@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
 
 import numpy as np
@@ -19,14 +20,21 @@ from passlens.runtime.targets import find_target
 MODES = ["eager", "balanced", "max"]
 
 
-def _has_gpu():
+def why_no_gpu():
+    """Returns the reason why kernels cannot run on an NVIDIA GPU here, or None if they can."""
     try:
-        return find_target("cuda").timed
-    except TargetError:
-        return False
+        return None if find_target("cuda").timed else "The NVIDIA GPU cannot run kernels."
+    except TargetError as error:
+        return str(error)
 
 
-TARGETS = ["cpu", "interpreter"] + ["cuda"] * _has_gpu()
+NO_GPU = why_no_gpu()
+if NO_GPU and os.environ.get("PASSLENS_REQUIRE_GPU") == "1":
+    raise RuntimeError(f"PASSLENS_REQUIRE_GPU is set, but the tests cannot use a GPU. {NO_GPU}")
+
+# Without a GPU, test_gpu_presence.py reports one skip for all the `cuda` cases that are left out.
+GPU_TARGETS = ["interpreter"] if NO_GPU else ["interpreter", "cuda"]
+TARGETS = ["cpu", *GPU_TARGETS]
 
 
 @dataclasses.dataclass
@@ -63,7 +71,7 @@ def case(**details):
 
 
 def check(case, target, mode="eager", precision="native", **options):
-    """Compiles the case, runs it on poisoned memory and holds it against the reference. Returns the run's record."""
+    """Compiles the case, runs it on poisoned memory and compares it with the reference. Returns the run's record."""
     proto, feeds, expected = case.prepared
     program = passlens.compile(proto, target=target, mode=mode, precision=precision, fallback=False, **options)
     program.poison()

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import passlens
-from harness import TARGETS, Case, check
+from harness import GPU_TARGETS, TARGETS, Case, check
 from passlens.errors import OptionError
 
-GPU_TARGETS = [target for target in TARGETS if target != "cpu"]
 WIDTH = 48
 
 

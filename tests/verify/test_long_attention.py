@@ -5,9 +5,8 @@ import pytest
 from onnx import TensorProto
 
 import passlens
-from harness import TARGETS, Case, check
+from harness import GPU_TARGETS, TARGETS, Case, check
 
-GPU_TARGETS = [target for target in TARGETS if target != "cpu"]
 LOWEST = float(np.finfo(np.float32).min)
 SMALL_TILES = "v1:queries=32,keys=16,warps=2,stages=2"
 

@@ -2,10 +2,8 @@
 
 import pytest
 
-from harness import TARGETS, Case, check
+from harness import GPU_TARGETS, Case, check
 from passlens.passes import convolutions
-
-GPU_TARGETS = [target for target in TARGETS if target != "cpu"]
 
 
 def names(run):

@@ -9,9 +9,7 @@ import pytest
 
 import passlens
 from graphs import Model
-from harness import TARGETS, Case, check
-
-GPUS = [target for target in TARGETS if target != "cpu"]
+from harness import GPU_TARGETS, Case, check
 
 
 def n_bits(m, x, depth, columns, block=32, bits=4, zero=False):
@@ -52,7 +50,7 @@ FORMS = {
     ("rows", "pin"), [(2, "v1:m=1,n=8,k=256,warps=1,stages=1"), (19, "v1:m=32,n=32,k=256,warps=4,stages=2")]
 )
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("target", GPUS)
+@pytest.mark.parametrize("target", GPU_TARGETS)
 def test_levels_come_out_of_their_words(target, form, rows, pin):
     build = functools.partial(FORMS[form], rows=rows)
     check(Case(build, opset=21, kernels=1), target, pins={"matmul": pin})
@@ -60,7 +58,7 @@ def test_levels_come_out_of_their_words(target, form, rows, pin):
 
 
 @pytest.mark.parametrize("size", [1e-9, 1e9])
-@pytest.mark.parametrize("target", GPUS)
+@pytest.mark.parametrize("target", GPU_TARGETS)
 def test_small_and_large_rows_keep_their_digits(target, size):
     check(Case(functools.partial(gated, rows=1, size=size)), target)
 

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 import passlens
-from harness import TARGETS, Case, check
-
-GPU_TARGETS = [target for target in TARGETS if target != "cpu"]
+from harness import GPU_TARGETS, TARGETS, Case, check
 
 
 def gated(m, rows=37, inner=72):

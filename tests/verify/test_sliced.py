@@ -5,9 +5,8 @@ import re
 import pytest
 
 import passlens
-from harness import TARGETS, Case, check
+from harness import GPU_TARGETS, Case, check
 
-GPU_TARGETS = [target for target in TARGETS if target != "cpu"]
 CONFIGS = [
     "v1:m=8,n=16,k=64,warps=2,stages=2,sliced=1",
     "v1:m=32,n=32,k=256,warps=4,stages=1,sliced=1",

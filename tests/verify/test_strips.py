@@ -5,10 +5,8 @@ import pytest
 import passlens
 from cases import CASES
 from graphs import Model
-from harness import TARGETS, check
+from harness import GPU_TARGETS, check
 from passlens.profile.record import Outcome
-
-GPU_TARGETS = [target for target in TARGETS if target != "cpu"]
 
 
 def pinned(strip):
