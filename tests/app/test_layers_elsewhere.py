@@ -13,6 +13,7 @@ from passlens.profile.diff.layers import layer_changes
 from passlens.profile.diff.verdict import verdict
 from passlens.profile.findings import findings
 from passlens.profile.record import Compiler, Launch, Profile
+from passlens.profile.record.capabilities import TENSORRT
 from passlens_app.cli import main
 from passlens_app.presentation.inference import inference_timeline
 from passlens_app.presentation.kernels import kernel_times
@@ -98,6 +99,7 @@ def test_a_comparison_names_the_layer_that_changed(out_us, named):
 def test_two_compilers_line_up_by_layer():
     other = layered.run()
     other.compiler, other.problems, other.graph = Compiler("tensorrt"), [], None
+    other.capabilities = TENSORRT
     nodes = {"q/MatMul": 20.0, "kv/MatMul": 20.0, "act/Relu": 5.0}
     other.launches = [Launch(node, None, [f"/encoder/layer.0/{node}"], time) for node, time in nodes.items()]
     other.launches.append(Launch("reformat", None, [], 3.0))

@@ -15,7 +15,7 @@ from passlens.profile import events, facts, file, kernels, tradeoff, trust
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.diff.verdict import verdict
 from passlens.profile.findings import findings
-from passlens.profile.record import Compiler, Origin, Outcome, Profile, SkipKind, Stage, Timing
+from passlens.profile.record import Capabilities, Compiler, Origin, Outcome, Profile, SkipKind, Stage, Timing
 from passlens.profile.recorder import Recorder
 from passlens.profile.summary import summarise
 from passlens_app import resources
@@ -46,6 +46,24 @@ def test_a_run_of_format_1_gains_its_compiler_shapes_and_skip_kinds():
     for path in (STORED / "finished.passlens", *resources.examples()):
         kinds = kernels.skips_by_kind(file.load(path).runs[-1])
         assert kinds and SkipKind.PRUNED not in kinds
+
+
+@pytest.mark.parametrize(("stored", "mode"), [("default", "balanced"), ("exhaustive", "max"), ("eager", "eager")])
+def test_a_run_of_format_2_gains_its_capabilities_and_the_shared_name_of_its_mode(tmp_path, stored, mode):
+    names = ["passlens", "migraphx", "tensorrt", "onnxruntime"]
+    runs = [{"mode": stored, "target": "hip", "compiler": {"name": name}} for name in names]
+    with zipfile.ZipFile(tmp_path / "old.passlens", "w") as old:
+        old.writestr("profile.json", json.dumps({"version": 2, "runs": runs}))
+    runs = file.load(tmp_path / "old.passlens").runs
+    assert {run.mode for run in runs} == {mode}
+    assert [run.capabilities.rebuildable for run in runs] == [True, False, False, False]
+    assert [run.capabilities.pass_starts for run in runs] == [True, False, False, True]
+
+
+def test_a_saved_run_keeps_what_it_recorded_whatever_its_compiler_is_called(tmp_path):
+    run = records.run(compiler=Compiler("another"), capabilities=Capabilities("tracing", candidate_costs=True))
+    file.save(Profile([run]), tmp_path / "new.passlens")
+    assert file.load(tmp_path / "new.passlens").runs[0].capabilities == run.capabilities
 
 
 def test_every_skipped_outcome_has_a_kind():

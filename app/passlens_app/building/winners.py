@@ -60,7 +60,7 @@ def sources_of(run: Run) -> Mapping[str, str | None]:
 
 
 def _usable(path: Path) -> list[Run]:
-    own = [run for run in open_runs([path]).runs if run.is_own]
+    own = [run for run in open_runs([path]).runs if run.capabilities.rebuildable]
     finished = [run for run in own if run.state is RunState.FINISHED]
     if not finished:
         raise ProfileError(

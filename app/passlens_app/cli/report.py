@@ -93,11 +93,11 @@ def choose_run(profile: Profile, name: str | None) -> Run:
     if name is None:
         return facts.usual_run(runs)
     numbers = {str(number): run for number, run in enumerate(runs, 1)}
-    choices = {word: run for run in runs for word in (run.effort, run.mode)} | {run.label: run for run in runs}
+    choices = {run.mode: run for run in runs} | {run.label: run for run in runs}
     if len(engines := dict.fromkeys(run.engine for run in runs)) > 1:
-        choices |= {run.mode: run for run in runs if run.is_own}
+        choices |= {run.mode: run for run in runs if not run.engine_label}
         choices |= {engine: facts.usual_run([run for run in runs if run.engine == engine]) for engine in engines}
-        choices |= {f"{run.engine}/{word}": run for run in runs for word in (run.effort, run.mode)}
+        choices |= {f"{run.engine}/{run.mode}": run for run in runs}
     return named("run", name, choices | numbers)
 
 

@@ -66,7 +66,7 @@ def _measured_runs(paths: Sequence[Path]) -> list[Run]:
     runs = [
         run
         for run in open_runs(paths).runs
-        if run.is_own and any(candidate.time_us for _, candidate in run.candidates())
+        if run.capabilities.search_space and any(candidate.time_us for _, candidate in run.candidates())
     ]
     if not runs:
         raise ProfileError(

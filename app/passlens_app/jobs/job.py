@@ -15,7 +15,7 @@ from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Flag, Swept, flags_of, option
 from passlens.measure.checks import Checks
 from passlens.options import Options
-from passlens.profile.record import Compiler, Run
+from passlens.profile.record import Compiler, Run, usual_capabilities
 from passlens.profile.recorder import new_run
 
 Holder = TypeVar("Holder", "Job", Options, Checks)
@@ -82,6 +82,7 @@ class Job(Declared):
         run = dataclasses.replace(new_run(self.options), command=self.command())
         if self.compiler != choice.PASSLENS:
             run.compiler = Compiler(choice.family(self.compiler))
+            run.capabilities = usual_capabilities(run.compiler.name)
         return run
 
     def command(self) -> str:

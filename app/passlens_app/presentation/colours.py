@@ -49,7 +49,7 @@ OUTCOMES = {
 
 def of_run(run: Run) -> str:
     """That of its mode; or of its compiler, if that is not Passlens."""
-    return MODES.get(run.mode, GREY) if run.is_own else COMPILERS.get(run.compiler.name, GREY)
+    return COMPILERS.get(run.compiler.name, GREY) if run.engine_label else MODES.get(run.mode, GREY)
 
 
 def of_check(run: Run) -> str:

@@ -36,7 +36,8 @@ def _swatch(change: float) -> Swatch:
 
 
 def headline_tiles(comparison: Comparison) -> list[Tile]:
-    noise = "the noise" if comparison.base.is_own and comparison.new.is_own else "assumed noise"
+    known = comparison.base.capabilities.known_noise and comparison.new.capabilities.known_noise
+    noise = "the noise" if known else "assumed noise"
 
     def tile(row: tuple[str, str, str, str], shift: Shift | None) -> Tile:
         name, before, after, change = row

@@ -126,7 +126,7 @@ def candidate_rows(problem: Problem, label: str, aliases: str = "") -> list[Row]
 def kernels_summary(run: Run) -> str:
     rows, total = kernels.kernel_summaries(run), kernels.kernel_sum_us(run)
     # Another compiler also tunes problems that are not known to have become any kernel.
-    launched = len(rows) if run.is_own else len({launch.problem for launch in run.launches})
+    launched = len(rows) if run.capabilities.problems_are_kernels else len({launch.problem for launch in run.launches})
     parts = [units.counted(launched, "kernel")] if launched else []
     if run.launches:
         parts.append(units.counted(len(run.launches), "launch", "launches"))

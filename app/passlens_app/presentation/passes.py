@@ -89,8 +89,7 @@ def graph_passes(run: Run) -> Bars:
     """On a scale of their own: beside building they would be slivers."""
     spans = [node.span for node in passes.pass_tree(run) if node.span.seconds]
     title, whole = "Compile time by pass", "all passes"
-    # Another compiler's back end is made of passes too, such as MIGraphX's memory colouring.
-    stages = passes.GRAPH_STAGES if run.is_own else set(Stage) - {Stage.BUILD, Stage.BENCHMARK}
+    stages = set(Stage) - {Stage.BUILD, Stage.BENCHMARK} if run.capabilities.back_end_passes else passes.GRAPH_STAGES
     if 0 < len(graph := [span for span in spans if span.stage in stages]) < len(spans):
         spans, title, whole = graph, "Compile time by pass: graph passes", "the graph passes"
     by_name: dict[str, list[Span]] = defaultdict(list)
@@ -179,7 +178,7 @@ def _why_no_passes(run: Run) -> str:
 
 
 def _why_no_builds(run: Run) -> str:
-    if not run.is_own:
+    if not run.capabilities.candidate_costs:
         return "This compiler does not say where the building of its kernels spends its time."
     return "Nothing is built yet." if run.state is RunState.RUNNING else "Nothing was built in this run."
 

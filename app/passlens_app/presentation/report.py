@@ -76,7 +76,7 @@ def subtitle(run: Run) -> str:
         about = [run.name, run.source]
     else:
         about = [run.name, f"{run.mode} mode" if run.name else f"{run.label} mode"]
-    if not run.is_own and run.origin is Origin.LIVE:
+    if run.engine_label and run.origin is Origin.LIVE:
         about.append(facts.compiler(run))
     return " · ".join(filter(None, [*about, facts.sizes(run), run.precision, facts.device(run), run.target]))
 

@@ -71,7 +71,7 @@ def timeline(run: Run) -> Timeline:
         meanings += problems.values()
     if any(block.failed for block in blocks):
         meanings.append(Swatch("failed", colours.RED, SwatchShape.CROSS))
-    end_to_end = run.compiler.name in ("migraphx", "tensorrt")  # neither tells when a pass began
+    end_to_end = not run.capabilities.pass_starts
     return Timeline(
         f"The passes of {run.label}, laid end to end" if end_to_end else f"Timeline of the {run.label} run",
         "wall time",

@@ -65,7 +65,7 @@ def point_rows(measured: Sequence[tradeoff.Point], inferences: float) -> list[Ro
 
 
 def _mode_swatch(run: Run, shape: SwatchShape) -> Swatch:
-    return Swatch(run.mode if run.is_own else run.compiler.name, colours.of_run(run), shape)
+    return Swatch(run.compiler.name if run.engine_label else run.mode, colours.of_run(run), shape)
 
 
 def compile_times(runs: Sequence[Run]) -> Bars:

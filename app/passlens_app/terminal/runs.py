@@ -74,7 +74,7 @@ def _headline(run: Run) -> Table:
         chosen = " (chosen by auto)" if run.options.get("target") == "auto" else ""
         precision = f", {run.precision} precision" if run.precision else ""
         add_row(grid, "Device", f"{facts.device(run)}{chosen}{precision}")
-    if not run.is_own:
+    if run.engine_label:
         add_row(grid, "Compiler", facts.compiler(run))
     if sizes := facts.sizes(run):
         add_row(grid, "Sizes", sizes)

@@ -20,8 +20,8 @@ from passlens_app.window.widgets import saving
 
 
 def _can_be_built(run: Run) -> bool:
-    own = run.is_own
-    return own and run.state is RunState.FINISHED and run.verification.status is not Verdict.FAILED
+    finished = run.state is RunState.FINISHED
+    return run.capabilities.rebuildable and finished and run.verification.status is not Verdict.FAILED
 
 
 class Exporting(QObject):

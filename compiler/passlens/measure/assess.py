@@ -101,7 +101,7 @@ def _time_with_copies(runnable: Runnable, example: Example, recorder: Recorder) 
     if isinstance(runnable, SegmentedProgram):
         # Its latency has the copies already, and a real run with new noise could compile.
         recorder.emit(RunUpdated(latency_with_copies=recorder.run.latency))
-    elif recorder.run.is_own and (latency := recorder.run.latency):
+    elif recorder.run.capabilities.in_process and (latency := recorder.run.latency):
         with _step(recorder, "time_with_copies", "timing with inputs and outputs copied", timing_cpu=True):
             timing = measure_calls(lambda: runnable.run(example.inputs), latency)
         recorder.emit(RunUpdated(latency_with_copies=timing))

@@ -11,6 +11,7 @@ from passlens.profile import codec
 from passlens.profile.model_graph import ModelGraph
 from passlens.profile.record import (
     Candidate,
+    Capabilities,
     Compiler,
     Disturbance,
     Hardware,
@@ -51,6 +52,7 @@ class RunUpdated:
     reference_latency: Timing | None = None
     verification: Verification | None = None
     compiler: Compiler | None = None
+    capabilities: Capabilities | None = None
     latency_with_copies: Timing | None = None
     compile_disturbance: Disturbance | None = None
     timing_disturbance: Disturbance | None = None

@@ -40,7 +40,7 @@ def run_names(runs: Sequence[Run]) -> list[str]:
     """The user's name for each run; or its label, with whatever else sets it apart."""
     known = [run for run in runs if run.hardware]  # one that has only just started knows little of itself
     telling = [fact for fact in (*_size_facts(runs), *_DISTINCTIONS) if len(set(map(fact, known)) - {None}) > 1]
-    if _engine not in telling and any(not run.is_own and run.origin is Origin.LIVE for run in runs):
+    if _engine not in telling and any(run.engine_label and run.origin is Origin.LIVE for run in runs):
         telling.insert(0, _engine)
     if len({(run.target, _device_name(run)) for run in known}) > len({run.target for run in known}):
         telling.append(_device_name)
@@ -100,7 +100,7 @@ def usual_run(runs: Sequence[Run]) -> Run:
     """The run to show first."""
     whole = [run for run in runs if run.state is RunState.FINISHED] or runs
     return next(
-        (run for run in whole if run.effort == "balanced" and run.options.get("tuning_budget") is None), whole[-1]
+        (run for run in whole if run.mode == "balanced" and run.options.get("tuning_budget") is None), whole[-1]
     )
 
 

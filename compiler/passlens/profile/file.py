@@ -15,7 +15,7 @@ from passlens.errors import ProfileError
 from passlens.profile import codec, migration
 from passlens.profile.record import Amount, Count, Profile, Run
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUFFIX = ".passlens"
 KIND = outputs.FileKind("Passlens profile", rb"PK\x03\x04.{26}profile\.json")
 MAX_MEMBER_BYTES = 1 << 30
@@ -81,6 +81,8 @@ def load(path: str | os.PathLike[str]) -> Profile:
             codec.decode(_Options, run.options)
             if version == 1:
                 migration.from_format_1(run, profile.artifacts)
+            if version <= 2:
+                migration.from_format_2(run)
         return profile
     except codec.DecodeError as error:
         raise ProfileError(f"{path} is damaged: a value is wrong. {error}. Copy or record it again.") from error

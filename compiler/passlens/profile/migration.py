@@ -1,4 +1,4 @@
-"""Gives a run of format 1 what later formats record, from what it does hold."""
+"""Gives a run of an earlier format what later formats record, from what it does hold."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 
-from passlens.profile.record import Compiler, Origin, Run, SkipKind
+from passlens.profile.record import Compiler, Origin, Run, SkipKind, usual_capabilities
 
 # Format 1 has only the sentence of a skip. The first phrase that it holds decides.
 _SKIP_KINDS = {
@@ -31,6 +31,8 @@ _SKIP_KINDS = {
     "equal parts": SkipKind.DOES_NOT_APPLY,
     "has no TMA": SkipKind.DOES_NOT_APPLY,
 }
+# Formats 1 and 2 have these names for the modes of a MIGraphX log with no --compile-mode.
+_MODES = {"default": "balanced", "exhaustive": "max"}
 _INPUT_IN_IR = re.compile(r'^%\d+ = input\(("(?:[^"\\]|\\.)*")\) : \w+\[((?:\d+,?)*)\]', re.MULTILINE)
 
 
@@ -41,6 +43,11 @@ def from_format_1(run: Run, artifacts: Mapping[str, str]) -> None:
     for _, candidate in run.candidates():
         if candidate.outcome.skipped and (reason := candidate.reason):
             candidate.obstacle = next((kind for phrase, kind in _SKIP_KINDS.items() if phrase in reason), None)
+
+
+def from_format_2(run: Run) -> None:
+    run.mode = _MODES.get(run.mode, run.mode)
+    run.capabilities = usual_capabilities(run.compiler.name)
 
 
 def _bound_shapes(run: Run, artifacts: Mapping[str, str]) -> dict[str, list[int]] | None:

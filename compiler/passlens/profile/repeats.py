@@ -102,7 +102,7 @@ class _Folder:
     def _size(self, place: int) -> Hashable:
         """The name of one of Passlens's problems has its sizes. Another compiler's may differ in every block."""
         run, use = self._tree.run, self._tree.homes.get(place)
-        sizes = use.problem.name if run and run.is_own and use and use.problem else None
+        sizes = use.problem.name if run and run.capabilities.problems_are_kernels and use and use.problem else None
         return self._tree.graph.nodes[place].weights, sizes
 
 

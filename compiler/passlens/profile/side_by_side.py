@@ -9,18 +9,6 @@ from passlens.profile import facts
 from passlens.profile.record import Origin, Run
 from passlens.profile.workload import Workload, shape_text
 
-_COMPILE_TIME_COVERS = {
-    "passlens": "all from its start-up to a loaded program",
-    "migraphx": "its passes, without reading or quantising the model",
-    "onnxruntime": "the making of a session",
-    "tensorrt": "the engine's build",
-}
-_LATENCY_TIMED_BY = {
-    "migraphx": "its own driver, on the host's clock and its own inputs",
-    "onnxruntime": "the host's clock around a call from Python",
-    "tensorrt": "trtexec, with device events and its own inputs",
-}
-
 
 def notes(runs: Sequence[Run]) -> list[str]:
     """What a reader must know before holding these runs' figures against each other."""
@@ -31,7 +19,7 @@ def notes(runs: Sequence[Run]) -> list[str]:
         *_contrast(
             "The compile times cover different work",
             [run for run in runs if run.compile_s is not None],
-            lambda run: _COMPILE_TIME_COVERS.get(run.compiler.name, "what it reports"),
+            lambda run: run.capabilities.compile_covers,
         ),
         *(f"{run.label} was declared to be the same work; that was not checked." for run in runs if run.declared_work),
     ]
@@ -53,9 +41,7 @@ def _contrast(claim: str, runs: Sequence[Run], fact: Callable[[Run], str]) -> It
 
 
 def _latency_method(run: Run) -> str:
-    if run.is_own:
-        return "a clock in its thread pool" if run.on_cpu else "device events around a graph replay"
-    return _LATENCY_TIMED_BY.get(run.compiler.name, "its own method")
+    return (run.capabilities.cpu_latency_method if run.on_cpu else None) or run.capabilities.latency_method
 
 
 def declare_same_work(runs: Sequence[Run]) -> None:

@@ -228,7 +228,8 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     total, least = sum(best.values()), sum(floor.values())
     last = point.latency_us / (point.run.variants_ratio or 1.0)
     first = last * total / least
-    if untuned := next((each for each in measured if each.run.mode == "eager" and each.run.is_own), None):
+    eager = (each for each in measured if each.run.mode == "eager" and each.run.capabilities.search_space)
+    if untuned := next(eager, None):
         start, first = untuned.compile_s, untuned.latency_us
     if start >= point.compile_s or first <= last or total <= least:
         return []

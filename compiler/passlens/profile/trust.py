@@ -27,7 +27,7 @@ def warnings(run: Run, runs: Sequence[Run] = ()) -> list[str]:
 
 def _kernels_against_latency(run: Run) -> Iterator[str]:
     kernels, whole = kernel_sum_us(run), run.latency_us
-    if kernels is None or whole is None or not run.is_own or run.segments:
+    if kernels is None or whole is None or not run.capabilities.kernel_times_add_up or run.segments:
         return
     if max(kernels, whole) > _MOST_DISAGREEMENT * min(kernels, whole) + _GAP_US * (len(run.launches) + 1):
         yield (

@@ -162,18 +162,20 @@ def test_the_passes_of_later_versions(read):
 
 
 @pytest.mark.parametrize(
-    ("flags", "mode", "effort", "target"),
+    ("flags", "mode", "target"),
     [
-        ("--gpu", "default", "balanced", "hip"),
-        ("--gpu-arch gfx950 --compile-mode 0", "eager", "eager", "hip:gfx950"),
-        ("--compile-mode 100", "max", "max", "hip"),
-        ("--exhaustive-tune", "exhaustive", "max", "hip"),
-        ("--cpu", "default", "balanced", "cpu"),
+        ("--gpu", "balanced", "hip"),
+        ("--gpu-arch gfx950 --compile-mode 0", "eager", "hip:gfx950"),
+        ("--compile-mode 100", "max", "hip"),
+        ("--compile-mode balanced --exhaustive-tune", "max", "hip"),
+        ("--compile-mode soon", "unknown", "hip"),
+        ("--exhaustive-tune", "max", "hip"),
+        ("--cpu", "balanced", "cpu"),
     ],
 )
-def test_the_command_gives_the_mode_and_the_target(read, flags, mode, effort, target):
+def test_the_command_gives_the_mode_and_the_target(read, flags, mode, target):
     (run,) = read(logs.log(level=1).replace("--fp16", flags))
-    assert (run.mode, run.effort, run.target) == (mode, effort, target)
+    assert (run.mode, run.target) == (mode, target)
 
 
 def test_debug_symbols_name_each_kernels_onnx_nodes(read):

@@ -51,7 +51,7 @@ def test_launches_are_the_kernels_of_the_summary(read, name):
 def test_the_workload_and_the_compiler(read):
     (run,) = read(text("perf-transformer"))
     assert (run.model_name, run.shapes) == ("transformer.onnx", {"input_ids": [1, 128], "attention_mask": [1, 128]})
-    assert (run.compiler.name, run.compiler.version, run.mode, run.target) == ("migraphx", "2.14.0", "default", "hip")
+    assert (run.compiler.name, run.compiler.version, run.mode, run.target) == ("migraphx", "2.14.0", "balanced", "hip")
 
 
 @pytest.mark.parametrize("name", ["perf-fp16-detailed", "perf-int8"])
@@ -64,7 +64,7 @@ def test_quantising_and_calibrating_are_no_part_of_the_compile(read, name):
 def test_a_reduction_is_named_by_its_shapes(read):
     (run,) = read(text("perf-exhaustive"))
     problem = run.problems[0]
-    assert (run.mode, problem.name, len(problem.candidates)) == ("exhaustive", "fused_reduce 4x256 to 4x1 float", 6)
+    assert (run.mode, problem.name, len(problem.candidates)) == ("max", "fused_reduce 4x256 to 4x1 float", 6)
     assert problem.winner is min(problem.candidates, key=lambda candidate: candidate.time_us)
 
 

@@ -12,7 +12,7 @@ from passlens.flags.declaration import Several
 from passlens.profile import file, side_by_side, tradeoff
 from passlens.profile.diff import document, gate
 from passlens.profile.diff.comparison import Comparison
-from passlens.profile.record import Compiler, Hardware, ModelInfo, Profile, Run, RunState, Timing
+from passlens.profile.record import Compiler, Hardware, ModelInfo, Profile, Run, RunState, Timing, usual_capabilities
 from passlens_app.doctor import diagnose
 from passlens_app.jobs.request import Request
 from passlens_app.reports import writing
@@ -22,6 +22,7 @@ from passlens_app.window.application import posed_window
 def live(compiler="passlens", target="cuda:sm_90", device="H100", shape=(1, 1, 8, 8)):
     model = ModelInfo("model.onnx", sha256="ab" * 32)
     run = Run("balanced", target, state=RunState.FINISHED, model=model, hardware=Hardware(device), compile_s=2.0)
+    run.capabilities = usual_capabilities(compiler)
     return dataclasses.replace(run, compiler=Compiler(compiler), shapes={"x": list(shape)}, latency=Timing([[90.0]]))
 
 

@@ -38,10 +38,10 @@ class SkippedView(BaseView):
             return f"The tuning of this run is unknown: {run.unknown['tuning problems']}."
         if run.origin is Origin.LOG:
             return "The log shows no skipped config."
-        if not run.is_own:
+        if not run.capabilities.search_space:
             return "No config was skipped."
         tried = units.counted(kernels.candidate_count(run), "candidate")
-        hint = "" if run.effort == "max" else "\nMax mode goes through the whole space, and prunes what cannot win."
+        hint = "" if run.mode == "max" else "\nMax mode goes through the whole space, and prunes what cannot win."
         return f"This {run.label} run skipped none of its {tried}.{hint}"
 
     def show_run(self, run: Run) -> None:

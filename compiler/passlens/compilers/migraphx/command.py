@@ -13,6 +13,7 @@ from passlens.options import Mode
 
 TIME_PASSES, TRACE = "MIGRAPHX_TIME_PASSES", "MIGRAPHX_TRACE_BENCHMARKING"
 SKIP_BENCHMARKING = "MIGRAPHX_SKIP_BENCHMARKING"
+EXHAUSTIVE = "--exhaustive-tune"
 MODEL = re.compile(r"[^\s/\\]+\.(?:onnx|mxr|pb|json|py)(?=\s|$)")
 
 _OUTPUT = re.compile(r"\s(?:-o|--output|-c|--compiled-model)[ =]\S+")
@@ -57,12 +58,16 @@ def parse_command(line: str | None, variables: Mapping[str, str]) -> Command:
 
 
 def _mode(options: Mapping[str, str]) -> tuple[str, str]:
+    """Returns the mode by the name that all compilers share, and the flags that chose it."""
+    exhaustive = "exhaustive-tune" in options
     if level := options.get("compile-mode"):
+        setting = f"--compile-mode {level}" + (f" {EXHAUSTIVE}" if exhaustive else "")
         with contextlib.suppress(OptionError), warnings.catch_warnings(action="ignore"):
-            return Mode.parse(level).value, f"--compile-mode {level}"
-        return level, f"--compile-mode {level}"
+            mode = Mode.parse(level)
+            return (Mode.MAX if exhaustive and mode is Mode.BALANCED else mode).value, setting
+        return "unknown", setting
     if options.get(SKIP_BENCHMARKING, "0") != "0":
         return Mode.EAGER.value, f"{SKIP_BENCHMARKING}=1"
-    if "exhaustive-tune" in options:
-        return "exhaustive", "--exhaustive-tune"
-    return "default", "its default tuning"
+    if exhaustive:
+        return Mode.MAX.value, EXHAUSTIVE
+    return Mode.BALANCED.value, "its default tuning"

@@ -19,6 +19,7 @@ from passlens.profile.record import (
     Verdict,
     Verification,
 )
+from passlens.profile.record.capabilities import MIGRAPHX
 
 _REFERENCE = "MIGraphX's reference target, by its own verify"
 _MAX_REMARKS = 8
@@ -79,7 +80,7 @@ class Compile:
     def to_run(self) -> Run:
         """The run as far as the log has come. Reading may go on afterwards."""
         command = parse_command(self.command, self.variables)
-        run = Run(command.mode, self._target(command), command.options, cache="unknown")
+        run = Run(command.mode, self._target(command), command.options, cache="unknown", capabilities=MIGRAPHX)
         run.command, run.command_s = self.command, self.command_s
         run.compiler = Compiler("migraphx", self.version, command.setting)
         run.versions = {"migraphx": self.version} if self.version else {}

@@ -21,6 +21,7 @@ from passlens.options import Mode, Options, Precision
 from passlens.profile import record
 from passlens.profile.events import ProblemFound, RunUpdated
 from passlens.profile.record import MAIN_LANE, Problem, Run, RunState, Span, Stage, Verdict, Verification
+from passlens.profile.record.capabilities import MIGRAPHX
 from passlens.profile.recorder import Recorder
 
 _TRACING = {TIME_PASSES: "1", TRACE: "2"}
@@ -54,7 +55,8 @@ class _Session:
         command, flags = self._choose_device()
         mode_flags, setting = self._choose_mode(command)
         compiler = record.Compiler("migraphx", driver.version, setting)
-        recorder.emit(RunUpdated(compiler=compiler, versions=preparation.versions(migraphx=driver.version)))
+        versions = preparation.versions(migraphx=driver.version)
+        recorder.emit(RunUpdated(compiler=compiler, capabilities=MIGRAPHX, versions=versions))
         prepared = preparation.prepare(source, self._options, checks, recorder)
         if prepared.given:
             recorder.warn("MIGraphX took the shapes of the arrays in --inputs, and made up their values.")

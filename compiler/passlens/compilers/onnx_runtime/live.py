@@ -32,6 +32,7 @@ from passlens.processes import usable_cores
 from passlens.profile import record, units
 from passlens.profile.events import ProblemFound, RunUpdated, SpanUpdated
 from passlens.profile.record import MAIN_LANE, MEASURE_LANE, Span, Stage, Verdict
+from passlens.profile.record.capabilities import ONNX_RUNTIME
 from passlens.profile.recorder import Recorder
 
 _LEVELS = {Mode.EAGER: "ORT_DISABLE_ALL", Mode.BALANCED: "ORT_ENABLE_EXTENDED", Mode.MAX: "ORT_ENABLE_ALL"}
@@ -131,6 +132,7 @@ class _Session:
                 hardware=hardware,
                 options=recorder.run.options | {"target": target, "provider": short},
                 compiler=record.Compiler("onnxruntime", about["version"], f"{_LEVELS[options.mode]}, {self._provider}"),
+                capabilities=ONNX_RUNTIME,
                 versions=preparation.versions(onnxruntime=about["version"], python=about["python"]),
                 unknown={"tuning problems": "ONNX Runtime reports none"},
             )

@@ -9,6 +9,7 @@ from passlens.compilers.tensorrt.phases import Phases
 from passlens.compilers.tensorrt.tactics import Tactics
 from passlens.options import Mode
 from passlens.profile.record import BEFORE_LANE, Compiler, Hardware, ModelInfo, Run, RunState, Span, Stage, Timing
+from passlens.profile.record.capabilities import TENSORRT
 
 _DEFAULT_LEVEL = 3
 _FIRST_WITH_TF32 = 80  # a compute capability
@@ -53,6 +54,7 @@ class Build:
         mode, setting = self._mode()
         run = Run(mode, f"cuda:sm_{self.capability}" if self.capability else "cuda", self._options(), cache=self.cache)
         run.command, run.compiler = self.command, Compiler("tensorrt", self.version, setting)
+        run.capabilities = TENSORRT
         run.versions = {"tensorrt": self.version} if self.version else {}
         run.model = ModelInfo(re.split(r"[/\\]", self.model)[-1]) if self.model else None
         run.hardware = self.hardware if self.hardware.device else None

@@ -82,7 +82,7 @@ def attribute(base: Run, new: Run) -> list[Cause]:
         return [Cause(Kind.OTHER, "not attributed", new.compile_s - base.compile_s, "a run has no pass times")]
     if base.compiler.name != new.compiler.name:
         return _by_stage(base, new, new.compile_s - base.compile_s)
-    by_count = not new.is_own
+    by_count = not new.capabilities.candidate_costs
     divisible = all(map(counts_candidates if by_count else tuned, (base, new)))
     tuning = {node.span.name for run in (base, new) for node in pass_tree(run) if node.span.stage in _PHASES}
     parts: dict[Kind, float] = defaultdict(float)
@@ -177,7 +177,7 @@ def _share_by_count(base: Run, new: Run, parts: dict[Kind, float]) -> None:
     for side, run in enumerate((base, new)):
         for problem in tuned(run):
             tally, bad = tallies[problem.family][side], sum(map(failed, problem.candidates))
-            compiles = problem.uses if run.compiler.name == "migraphx" else 1  # it builds an untuned op for each use
+            compiles = problem.uses if run.capabilities.builds_each_use else 1
             tally[0] += compiles
             tally[1] += compiles * (sum(map(built, problem.candidates)) - bad)
             tally[2] += compiles * bad

@@ -100,8 +100,6 @@ def differences(base: Run, new: Run) -> dict[str, tuple[str, str]]:
     else:
         untold = {"input shapes", "compiler setting"} & (old.keys() ^ now.keys())  # as by a profile of 0.1.0
         names = [name for name in names if name not in untold]
-    if base.effort == new.effort:
-        names.remove("option mode")
     pairs = {name: (old.get(name, "none"), now.get(name, "none")) for name in names}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 

@@ -127,4 +127,4 @@ def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:
 
 
 def _effort(run: Run) -> object:
-    return run.effort, run.options.get("tuning_budget")
+    return run.mode, run.options.get("tuning_budget")

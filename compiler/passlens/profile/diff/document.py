@@ -73,7 +73,7 @@ def title(comparison: Comparison, among: Sequence[Run]) -> str:
 
 
 def _plain_name(run: Run) -> str:
-    return " · ".join(filter(None, (run.model_name, run.label, None if run.is_own else run.engine, run.target)))
+    return " · ".join(filter(None, (run.model_name, run.label, run.engine_label, run.target)))
 
 
 def signed(seconds: float) -> str:

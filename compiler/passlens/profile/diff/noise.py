@@ -73,7 +73,8 @@ def slower_shared_kernels(run: Run, other: Run) -> float:
     Tuning cannot have caused that, and the pace misses a neighbour that takes cache or memory bandwidth. Between runs
     of one mode it is no excuse: there a slower runtime may be the regression that is looked for.
     """
-    if not (run.on_cpu and run.is_own and other.is_own) or run.mode == other.mode or _setting(run) != _setting(other):
+    comparable = run.capabilities.problems_are_kernels and other.capabilities.problems_are_kernels
+    if not (run.on_cpu and comparable) or run.mode == other.mode or _setting(run) != _setting(other):
         return 0.0
     own, theirs = _winners_times(run), _winners_times(other)
     shared = own.keys() & theirs.keys()

@@ -131,10 +131,10 @@ def _candidates(base: Run, new: Run) -> list[str]:
         return []
     shared = {a.id for a, b in problem_pairs(base, new) if a and b}
     old, now = _list_length(base, shared), _list_length(new, shared)
-    if base.effort != new.effort:
+    if base.mode != new.mode:
         clause = f"{new.mode} mode built {units.counted(after, 'candidate')} where {base.mode} built {before:,}"
     elif old != now and base.options.get("tuning_budget") == new.options.get("tuning_budget"):
-        what = "the search space" if new.effort == "max" else "the quick-tune list"
+        what = "the search space" if new.mode == "max" else "the quick-tune list"
         clause = f"{what} {'grew' if now > old else 'shrank'} from {old:,} to {units.counted(now, 'config')}"
     elif before != after:
         clause = f"the candidates built went from {before:,} to {after:,}"
@@ -145,7 +145,7 @@ def _candidates(base: Run, new: Run) -> list[str]:
 
 def _list_length(run: Run, shared: set[str]) -> int:
     """The configs tried beside the heuristic's picks; for a log, the number that most problems had."""
-    if not run.is_own:
+    if not run.capabilities.search_space:
         return statistics.mode([len(p.candidates) for p in tuned(run) if len(p.candidates) > 1] or [1])
     return len({(p.family, p.size_class, c.config) for p, c in run.candidates() if p.id in shared and not c.heuristic})
 

@@ -1,6 +1,7 @@
 """The schema of a profile. None always means "not measured"; all times of a run are seconds on one clock."""
 
 from passlens.profile.outcomes import Objection, Outcome, SkipKind
+from passlens.profile.record.capabilities import Capabilities, usual_capabilities
 from passlens.profile.record.figures import QUIET_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
 from passlens.profile.record.inference import Engine, Launch, Segment
 from passlens.profile.record.run import Profile, Run, RunState
@@ -27,6 +28,7 @@ __all__ = [
     "UNNAMED",
     "Amount",
     "Candidate",
+    "Capabilities",
     "Compiler",
     "Count",
     "Disturbance",
@@ -55,4 +57,5 @@ __all__ = [
     "Variant",
     "Verdict",
     "Verification",
+    "usual_capabilities",
 ]

@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any
 
 from passlens.profile.model_graph import ModelGraph
+from passlens.profile.record.capabilities import PASSLENS, Capabilities
 from passlens.profile.record.figures import Amount, Count, Disturbance, Timing
 from passlens.profile.record.inference import Launch, Segment
 from passlens.profile.record.setting import Compiler, Hardware, ModelInfo, Origin
@@ -18,8 +19,6 @@ from passlens.profile.record.spans import (
 from passlens.profile.record.tuning import Candidate, Problem, Variant
 from passlens.profile.record.verdicts import Verification
 from passlens.profile.workload import Workload
-
-_EFFORTS = {"default": "balanced", "exhaustive": "max"}  # the modes of a MIGraphX log with no --compile-mode
 
 
 class RunState(StrEnum):
@@ -33,7 +32,7 @@ class RunState(StrEnum):
 class Run:
     """One compile in one mode, with its measurements."""
 
-    mode: str
+    mode: str  # eager, balanced or max for every compiler; unknown where a log does not say
     target: str
     options: dict[str, Any] = field(default_factory=dict)
     state: RunState = RunState.RUNNING
@@ -70,31 +69,27 @@ class Run:
     graph: ModelGraph | None = None
     declared_work: Workload | None = None  # of a log, by the user's word
     variants: list[Variant] = field(default_factory=list)
+    capabilities: Capabilities = PASSLENS
 
     @property
     def origin(self) -> Origin:
         return Origin.LIVE if self.source is None else Origin.LOG
 
     @property
-    def effort(self) -> str:
-        """The mode by Passlens's name for it, which lines up the runs of different compilers."""
-        return _EFFORTS.get(self.mode, self.mode)
-
-    @property
-    def is_own(self) -> bool:
-        """Whether Passlens's own compiler made it. The others tell less, and of their tuning least."""
-        return self.compiler.name == "passlens"
-
-    @property
     def reports_tuning(self) -> bool:
-        """Whether its count of skipped configs means something. MIGraphX prints that even with no trace."""
-        return self.compiler.name == "migraphx" or "tuning problems" not in self.unknown
+        """Whether its count of skipped configs means something."""
+        return self.capabilities.always_counts_skips or "tuning problems" not in self.unknown
 
     @property
     def engine(self) -> str:
         """The compiler as `--compiler` names it: with ONNX Runtime's provider, unless that is the CPU's."""
         provider = self.options.get("provider", "cpu")
         return self.compiler.name if provider == "cpu" else f"{self.compiler.name}:{provider}"
+
+    @property
+    def engine_label(self) -> str | None:
+        """The engine as labels show it. They leave out the default one."""
+        return None if self.engine == Compiler().name else self.engine
 
     @property
     def workload(self) -> Workload:

@@ -1,0 +1,59 @@
+"""What a compiler can tell about a run. The run records it, so that no analysis has to know the compiler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """Says how a run's figures were obtained, and which details it has. The defaults claim nothing."""
+
+    compile_covers: str = "what it reports"  # completes "The compile time covers"
+    latency_method: str = "its own method"  # completes "The latency is timed by"
+    cpu_latency_method: str | None = None  # where it is another on the CPU
+
+    pass_starts: bool = False  # It tells when each pass began. Otherwise the passes are laid end to end.
+    back_end_passes: bool = False  # Its back end is made of passes too, such as MIGraphX's memory colouring.
+    candidate_costs: bool = False  # It tells each candidate's build time, by back-end stage.
+    search_space: bool = False  # It tells the heuristic's pick, the quick-tune list and the pruned configs.
+    always_counts_skips: bool = False  # It counts skipped configs even when it lists no tuning problems.
+    builds_each_use: bool = False  # It builds an untuned op again for each use.
+    problems_are_kernels: bool = False  # Each problem becomes one kernel, and is named after its sizes.
+    kernel_times_add_up: bool = False  # The kernels' times should add up to about the latency.
+    known_noise: bool = False  # The allowances for noise were measured on this compiler's runs.
+    in_process: bool = False  # Its program runs in the profiling process, so a call with its copies can be timed.
+    rebuildable: bool = False  # A saved program can be built from the run's winners.
+
+
+PASSLENS = Capabilities(
+    "all from its start-up to a loaded program",
+    "device events around a graph replay",
+    "a clock in its thread pool",
+    pass_starts=True,
+    candidate_costs=True,
+    search_space=True,
+    problems_are_kernels=True,
+    kernel_times_add_up=True,
+    known_noise=True,
+    in_process=True,
+    rebuildable=True,
+)
+MIGRAPHX = Capabilities(
+    "its passes, without reading or quantising the model",
+    "its own driver, on the host's clock and its own inputs",
+    back_end_passes=True,
+    always_counts_skips=True,
+    builds_each_use=True,
+)
+ONNX_RUNTIME = Capabilities(
+    "the making of a session", "the host's clock around a call from Python", pass_starts=True, back_end_passes=True
+)
+TENSORRT = Capabilities("the engine's build", "trtexec, with device events and its own inputs", back_end_passes=True)
+
+_BY_COMPILER = {"passlens": PASSLENS, "migraphx": MIGRAPHX, "onnxruntime": ONNX_RUNTIME, "tensorrt": TENSORRT}
+
+
+def usual_capabilities(compiler: str) -> Capabilities:
+    """Returns what the compiler of this name tells, for a run that has not recorded it."""
+    return _BY_COMPILER.get(compiler, Capabilities())
