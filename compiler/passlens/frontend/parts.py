@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import difflib
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
@@ -16,11 +15,6 @@ from passlens.frontend.describe import node_label
 from passlens.frontend.importer import in_order
 from passlens.frontend.model_file import ModelFile
 from passlens.ir.types import Array
-
-RANDOM_OPERATORS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
-_SEEDS = 1 << 24  # a seed is a float32
 
 
 def needed_for(names: Iterable[str], nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
@@ -110,30 +104,3 @@ def _in_place_of(
                 value.name = renamed.get(value.name, value.name)
     pairs = [(renamed.get(result, result), name) for result, name in zip(results, node.output, strict=False) if name]
     return [*nodes, *(onnx.helper.make_node("Identity", [result], [name], label) for result, name in pairs)]
-
-
-def _unseeded(model: onnx.ModelProto) -> list[onnx.NodeProto]:
-    """The random nodes that have no seed."""
-    nodes = functions.with_nested([*model.graph.node, *(node for body in model.functions for node in body.node)])
-    random = (node for node in nodes if node.op_type in RANDOM_OPERATORS or _is_training_dropout(node))
-    return [node for node in random if all(attribute.name != "seed" for attribute in node.attribute)]
-
-
-def seed(model: onnx.ModelProto) -> None:
-    """Gives each random node a seed that depends on its result's name alone, so that any copy draws the same noise."""
-    for node in _unseeded(model):
-        number = zlib.crc32(node.output[0].encode()) % _SEEDS
-        node.attribute.append(
-            onnx.helper.make_attribute("seed", number if node.op_type == "Dropout" else float(number))
-        )
-
-
-def seeded(model: ModelFile) -> ModelFile:
-    if not _unseeded(model.proto):
-        return model
-    seed(proto := copy.deepcopy(model.proto))
-    return replace(model, proto=proto)
-
-
-def _is_training_dropout(node: onnx.NodeProto) -> bool:
-    return node.op_type == "Dropout" and len(node.input) > 2 and bool(node.input[2])

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from passlens.frontend.describe import operator_name
-from passlens.frontend.parts import seed
+from passlens.frontend.seeds import seed
 
 # The inputs of each integer product that hold the first factor's zero point, the weights, and their zero point.
 _INTEGER_PRODUCTS = {

@@ -24,6 +24,7 @@ from passlens.frontend.describe import node_label, why_no_importer
 from passlens.frontend.importer import check_definitions, in_order
 from passlens.frontend.model_file import ModelFile, initializer_names
 from passlens.frontend.operators import WHY_NOT
+from passlens.frontend.seeds import seeded
 from passlens.frontend.statics import DependsOnData
 from passlens.frontend.trial import Trial, cause_of
 from passlens.profile.record import Engine, Segment
@@ -44,7 +45,7 @@ class Plan:
 def plan_segments(model: ModelFile, example: Values, compute: Callable[[Part, Values], Values], is_real: bool) -> Plan:
     """`compute` runs a part. Where an example that is not `is_real` fails, the rest is left for real inputs."""
     check_definitions(model)
-    planner = _Planner(parts.seeded(model), example, compute)
+    planner = _Planner(seeded(model), example, compute)
     try:
         while not planner.is_done:
             planner.add_compiled_part()
