@@ -8,6 +8,8 @@ import pytest
 import passlens
 from harness import TARGETS, Case, check
 from imported import assert_as_onnx_runtime, assert_same, built, each, evaluated
+from passlens.measure.reference import reference_outputs
+from passlens.profile.record import Engine
 
 
 def int32(*values):
@@ -78,6 +80,7 @@ def multi_head(m, mask=None, past=0, bias=None, biased=False, keys=5, width=5, c
     {"mask": "keys", "bias": (2, 3), "keys": 9},
     {"mask": "pairs", "mask_filter_value": -1.5},
     {"unidirectional": 1},
+    {"unidirectional": 1, "keys": 7},
     {"past": 3, "unidirectional": 1, "biased": True, "mask": "keys", "bias": (1, 1)},
 )
 def test_multi_head_attention(options):
@@ -145,9 +148,29 @@ def grouped(m, new=5, past=None, lengths=None, packed=False, pairs=0, positions=
     {"softcap": 1.5, "bias": (2, 6)},
     {"new": 1, "past": 6, "lengths": [4, 7], "bias": (1, 1), "sink": True},
     {"smooth_softmax": 1, "local_window_size": 2},
+    {"new": 7, "lengths": [7, 2], "local_window_size": 3, "softcap": 1.5},
+    {"new": 7, "lengths": [7, 4], "local_window_size": 2, "sink": True},
 )
 def test_group_query_attention(options):
     assert_as_onnx_runtime(*built(grouped, **options))
+
+
+def borrowing(m):
+    """A layer that reads another layer's KV cache has no keys and values of its own."""
+    tokens = m.input(1, 1, 64), m.input(1, 0, 32), m.input(1, 0, 32), m.input(1, 2, 9, 16), m.input(1, 2, 9, 16)
+    inputs = *tokens, m.input(value=int32(7)), np.int32(8), *tables(m, 40, 8)
+    return m.microsoft("GroupQueryAttention", *inputs, num_heads=4, kv_num_heads=2, do_rotary=1, outputs=3)
+
+
+def test_a_node_that_does_not_fit_the_importer_runs_on_the_host():
+    def vector_times_matrices(m):
+        weights = m.random.integers(0, 255, (2, 9, 5), np.uint8), np.float32(m.random.uniform(0.1, 1, (2, 1, 5)))
+        return m.microsoft("DynamicQuantizeMatMul", m.input(9), *weights)
+
+    proto, feeds = built(vector_times_matrices)
+    with passlens.compile(proto, target="cpu", mode="eager") as program:
+        assert [segment.engine for segment in program.profile.runs[0].segments] == [Engine.ONNX_RUNTIME]
+        assert_same(program.run(feeds), reference_outputs(proto, feeds)[1])
 
 
 def rotary(m, shape=(2, 5, 18), pairs=3, offset=False, **attributes):
@@ -301,8 +324,11 @@ def decoder_step(m):
         functools.partial(attention, mask="keys", unidirectional=1),
         functools.partial(grouped, past=0, lengths=[5, 1], pairs=8, local_window_size=3),
         decoder_step,
+        functools.partial(multi_head, unidirectional=1, keys=7),
+        functools.partial(grouped, past=0, lengths=[5, 2], local_window_size=2, softcap=1.5),
+        borrowing,
     ],
-    ids=["attention", "prompt", "step"],
+    ids=["attention", "prompt", "step", "more keys than queries", "padded window", "borrowed cache"],
 )
 def test_attention_is_one_kernel(build, target):
     run = check(Case(build), target)

@@ -23,6 +23,7 @@ from passlens.frontend.model_file import (
     unread_opset,
 )
 from passlens.frontend.operators import OPERATORS, WHY_NOT
+from passlens.frontend.operators.microsoft import is_defined_by_onnx_runtime
 from passlens.frontend.statics import Refusal, StaticValues
 from passlens.ir import ops
 from passlens.ir.graph import Graph, GraphBuilder, Node
@@ -162,6 +163,8 @@ class Scope(Struct):
                 raise refusal.at(where) from None
             except (ValueError, TypeError, LookupError, ArithmeticError) as error:
                 # Operators do their arithmetic on whatever attributes and shapes the file gives them.
+                if is_defined_by_onnx_runtime(node):
+                    raise Refusal(f"{error}. Check the input dimensions").at(where) from error
                 raise ModelError(f"{where} is not valid: {error}. Check the input dimensions.") from error
             for name, result in zip(node.output, results, strict=False):
                 if name in defined:

@@ -75,8 +75,17 @@ def _scores(call: Call, query: Node, key: Node, mask: Node | None, bias: Node | 
         penalty = build.constant(call.attribute("mask_filter_value", -10000.0), scores.dtype)
         scores = heads.with_bias(scores, build.where(_visible(mask, scores), 0, penalty))
     if call.attribute("unidirectional", 0) and query.shape[2] > 1:
-        scores = heads.causal(scores, past_length)
+        scores = _causal(scores, past_length)
     return scores
+
+
+def _causal(scores: Node, past_length: int) -> Node:
+    """ONNX Runtime hides nothing from the last query, even where there are more new keys than queries."""
+    queries, keys = scores.shape[-2:]
+    if keys <= past_length + queries:
+        return heads.causal(scores, past_length)
+    is_last = apply(Fn.EQ, heads.query_numbers(scores), queries - 1)
+    return heads.causal(scores, build.where(is_last, keys, build.constant(past_length, DType.I64)))
 
 
 def _visible(mask: Node, scores: Node) -> Node:

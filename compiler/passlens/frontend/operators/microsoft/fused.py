@@ -46,6 +46,8 @@ def quick_gelu(call: Call) -> Node:
 
 @microsoft("FusedMatMul", "TransposeMatMul")
 def fused_matmul(call: Call) -> Node:
+    if call.attribute("transA", 0) and call[0].rank > 1 and call[1].rank == 1:
+        raise Refusal("ONNX Runtime does not transpose A as it is told to where B is a vector. Export B as a matrix")
     factors = []
     for x, side in zip(call.operands, "AB", strict=True):
         if call.attribute(f"transBatch{side}", 0):

@@ -1,6 +1,7 @@
 """GroupQueryAttention: causal attention in which several heads share their keys, with a cache of past tokens.
 
 Each row of the batch has a length of its own, which is data. Its new tokens go into the cache right after its old ones.
+A layer that borrows another layer's cache has keys and values of no tokens, and finds the new ones in that cache.
 """
 
 from __future__ import annotations
@@ -23,7 +24,9 @@ def group_query_attention(call: Call) -> list[Node]:
     query, key, value = _separate_heads(call)
     batch, _, new, _ = query.shape
     total = int(call.static(6).item())
-    require(total >= new == key.shape[2], f"the new tokens do not fit a total length of {total}", query.type, key.type)
+    fits = total >= new and key.shape[2] in (new, 0)
+    require(fits, f"the new tokens do not fit a total length of {total}", query.type, key.type)
+    borrows_cache = key.shape[2] < new
     lengths = add(reshape(cast(call[5], DType.I64), (batch, 1, 1, 1)), 1)
     # A first prompt starts at 0 in every row, and a shorter row is padded at its end.
     is_prompt = total == new
@@ -31,14 +34,22 @@ def group_query_attention(call: Call) -> list[Node]:
 
     if call.attribute("do_rotary", 0):
         positions, interleaved = _positions(call, first, new, is_prompt), call.attribute("rotary_interleaved", 0)
-        query, key = (rotary.rotate(x, positions, (call[7], call[8]), interleaved) for x in (query, key))
+        query = rotary.rotate(query, positions, (call[7], call[8]), interleaved)
+        key = key if borrows_cache else rotary.rotate(key, positions, (call[7], call[8]), interleaved)
     size = max(total, call[3].shape[2]) if call.optional(3) else total
-    if is_prompt:
-        present = [build.pad(x, (0, 0, 0, 0), (0, 0, size - new, 0)) for x in (key, value)]
+    if borrows_cache:
+        present = [where(apply(Fn.LT, build.iota((size, 1), 0), lengths), _padded(call[x], size), 0) for x in (3, 4)]
+    elif is_prompt:
+        present = [_padded(x, size) for x in (key, value)]
     else:
         present = [_appended(past, x, first, size) for past, x in ((call[3], key), (call[4], value))]
+    if borrows_cache or not is_prompt:
         key, value = (build.slice_axis(x, 2, 0, total) for x in present)
     return [_attend(call, query, key, value, first, lengths), *present]
+
+
+def _padded(tokens: Node, size: int) -> Node:
+    return build.pad(tokens, (0, 0, 0, 0), (0, 0, size - tokens.shape[2], 0))
 
 
 def _separate_heads(call: Call) -> list[Node]:
@@ -64,7 +75,7 @@ def _appended(past: Node, new: Node, first: Node, size: int) -> Node:
     shape = (*new.shape[:2], size, new.shape[3])
     offset = sub(build.iota((size, 1), 0), first)
     fresh = Node(views.Take(2), [new, build.broadcast(offset, shape)]) if new.shape[2] > 1 else new
-    old = build.pad(past, (0, 0, 0, 0), (0, 0, size - past.shape[2], 0))
+    old = _padded(past, size)
     return where(apply(Fn.LT, offset, 0), old, where(apply(Fn.LT, offset, new.shape[2]), fresh, 0))
 
 
@@ -90,7 +101,11 @@ def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, length
     if bias := call.optional(10):
         scores = heads.with_bias(scores, build.pad(build.slice_axis(bias, 3, 0, total), (0, 0, 0, 0), (0, 0, 0, extra)))
     window = call.attribute("local_window_size", -1)
-    scores = _masked(scores, first, lengths, window)
+    # Only a prompt has queries that are padding. ONNX Runtime's flash attention, which takes plain float32 nodes, moves
+    # their windows on into the padding. Its other kernel leaves them at the row's last token.
+    is_flash = query.dtype is DType.F32 and not cap and not sink
+    stops_at_padding = query.shape[2] == total and 0 < window < total and not is_flash
+    scores = _masked(scores, first, lengths, window, stops_at_padding)
     if sink:
         is_sink = apply(Fn.EQ, heads.key_numbers(scores), total)
         scores = where(is_sink, reshape(cast(sink, scores.dtype), (count, 1, 1)), scores)
@@ -98,11 +113,14 @@ def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, length
     return heads.weighted_values(scores, value, may_see_nothing=0 <= window < query.shape[2])
 
 
-def _masked(scores: Node, first: Node, lengths: Node, window: int) -> Node:
+def _masked(scores: Node, first: Node, lengths: Node, window: int, stops_at_padding: bool) -> Node:
     """Each query sees the last `window` keys up to its own, or all of them, but none beyond its row's length."""
     keys = heads.key_numbers(scores)
     if scores.shape[2] > 1:
         scores = heads.causal(scores, first)
-    if window >= 0:
+    if stops_at_padding:
+        last = apply(Fn.MIN, heads.query_numbers(scores), sub(lengths, 1))
+        scores = where(apply(Fn.LT, sub(last, window), keys), scores, -math.inf)
+    elif window >= 0:
         scores = where(apply(Fn.LT, add(heads.query_numbers(scores), sub(first, window)), keys), scores, -math.inf)
     return where(apply(Fn.LT, keys, lengths), scores, -math.inf)

@@ -12,6 +12,7 @@ from passlens.frontend.operators.microsoft.attention import attend_to_projection
 from passlens.frontend.operators.microsoft.fused import biased
 from passlens.frontend.operators.microsoft.norms import embed_layer_norm
 from passlens.frontend.operators.quantised import by_row, dequantise_blocks, integer_product
+from passlens.frontend.operators.windows import Geometry
 from passlens.ir import build, quantisation
 from passlens.ir.build import apply, cast, mul, reshape
 from passlens.ir.graph import Node
@@ -75,6 +76,9 @@ def _scaled_total(total: Node, first_scale: Node, second_scale: Node) -> Node:
 
 @microsoft("MatMulIntegerToFloat")
 def matmul_integer_to_float(call: Call) -> Node:
+    if call[2].type.size > 1 and (call.optional(6) or call[2].rank == 1):
+        # ONNX Runtime multiplies the whole result by such scales, bias and all, and a vector of them goes by column.
+        raise Refusal("its first operand has several scales, as a vector or with a bias. Export it with one scale")
     total = integer_product(call[0], call.optional(4), call[1], call.optional(5))
     return biased(_scaled_total(total, call[2], call[3]), call.optional(6))
 
@@ -142,9 +146,19 @@ def binary(call: Call) -> Node:
     return _quantised(call, result, 6, call[0].dtype)
 
 
-@microsoft("QLinearLeakyRelu", "QLinearSigmoid", "QLinearReduceMean", "QLinearAveragePool", "QLinearGlobalAveragePool")
+@microsoft("QLinearLeakyRelu", "QLinearSigmoid", "QLinearReduceMean", "QLinearGlobalAveragePool")
 def unary(call: Call) -> Node:
     (result,) = call.standard(_plain_name(call), _channels_first(call, _real(call, 0)))
+    return _quantised(call, _as_given(call, result), 3, call[0].dtype)
+
+
+@microsoft("QLinearAveragePool")
+def average_pool(call: Call) -> Node:
+    """Unlike AveragePool, its count_include_pad also counts the padding that ceil_mode adds."""
+    x = _channels_first(call, _real(call, 0))
+    at = Geometry.read(replace(call, inputs=[x]), call.attribute("kernel_shape"))
+    at = at.rounded_up(x.shape[2:]) if call.attribute("ceil_mode", 0) else at
+    (result,) = call.standard("AveragePool", x, pads=at.before + at.after, auto_pad="NOTSET", ceil_mode=0)
     return _quantised(call, _as_given(call, result), 3, call[0].dtype)
 
 
