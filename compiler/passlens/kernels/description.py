@@ -210,6 +210,11 @@ class Attention(Struct, frozen=True):
     parts: KeyParts | None = None
     reweighting: Reweighting | None = None
 
+    @property
+    def reads_every_key(self) -> bool:
+        """Whether it must also visit the keys that a mask hides."""
+        return any(each is not None for each in (self.parts, self.reweighting, self.key_copy, self.value_copy))
+
     def copies(self, store: Store) -> bool:
         return store.buffer in (self.key_copy, self.value_copy)
 
@@ -275,17 +280,6 @@ class Kernel(Struct, frozen=True):
                 return batch.extent * m.extent * n.extent * k.extent
             case Attention(batch, query, key, depth, width):
                 return batch.extent * query.extent * key.extent * (depth.extent + width.extent)
-
-    @property
-    def flops(self) -> int:
-        if isinstance(self.core, Matmul | Attention):
-            return 2 * self.work
-        return self.work * sum(isinstance(value, Apply | Folded) for value in self.values)
-
-    @property
-    def bytes(self) -> int:
-        """The least memory traffic: each buffer once, but no more of it than there are steps to read it."""
-        return sum(min(buffer.size, self.work) * buffer.dtype.size for buffer in self.buffers)
 
     @property
     def main_load(self) -> Load | None:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from passlens.codegen.artifacts import Executable
 from passlens.ir.graph import joined_origin
 from passlens.kernels import naming
+from passlens.kernels.counts import count
 from passlens.kernels.problems import KernelProblem
 from passlens.options import Options
 from passlens.platforms import back_end_of
@@ -113,8 +114,9 @@ class Candidates:
         problem, kernel = self.problem, self.problem.kernel
         record = Problem(problem.id, problem.name, kernel.family.value, kernel.name, len(problem.nodes))
         record.ops, record.onnx_nodes = naming.op_names(problem.fused), list(joined_origin(problem.nodes))
-        record.flops, record.bytes = kernel.flops, kernel.bytes
+        back_end = back_end_of(self.setting.target.arch)
+        record.flops, record.bytes = count(kernel, skips_masked_keys=back_end.traits.has_matrix_cores)
         record.operands = kernel.operands.value if kernel.operands else None
-        record.size_class = back_end_of(self.setting.target.arch).space(kernel).size_class
+        record.size_class = back_end.space(kernel).size_class
         record.ir = self.recorder.artifact(problem.text)
         return record

@@ -38,8 +38,7 @@ class _Tiles(Struct, frozen=True):
 
 def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:
     band = None
-    reads_every_key = core.parts or core.reweighting or core.key_copy is not None or core.value_copy is not None
-    if core.key.extent > config.keys and not reads_every_key:
+    if core.key.extent > config.keys and not core.reads_every_key:
         out.kernel, band = with_band(out.kernel, core)
     heads, blocks = core.batch.extent, ceil_div(core.query.extent, config.queries)
     parts = core.parts.part.extent if core.parts else 1

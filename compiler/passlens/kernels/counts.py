@@ -1,0 +1,134 @@
+"""Counts a kernel's arithmetic and its least memory traffic, for the roofline. No heuristic reads these counts."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from passlens.ir.index import Bound, Index, Var
+from passlens.ir.ops import Fn
+from passlens.kernels.description import (
+    Apply,
+    Attention,
+    Elements,
+    Folded,
+    Inside,
+    Kernel,
+    Load,
+    Matmul,
+    Reduction,
+    Scattering,
+    Sorting,
+)
+from passlens.kernels.footprint import elements_read
+from passlens.kernels.masks import with_band
+from passlens.kernels.uses import arguments_of, indices_under, values_under
+
+
+class Counts(NamedTuple):
+    flops: int
+    bytes: int  # each element that is loaded or stored counts once
+
+
+def count(kernel: Kernel, skips_masked_keys: bool) -> Counts:
+    """Counts one use of a kernel. With `skips_masked_keys`, attention leaves out what a causal or window mask hides."""
+    core, loads = kernel.core, _loads(kernel)
+    if skips_masked_keys and isinstance(core, Attention) and not core.reads_every_key:
+        _, band = with_band(kernel, core)
+        if band:
+            return _masked_attention(kernel, core, loads, band.low, band.high)
+    return Counts(_flops(kernel), _bytes_read(kernel, loads) + _bytes_written(kernel))
+
+
+def _masked_attention(kernel: Kernel, core: Attention, loads: list[Load], low: int, high: int) -> Counts:
+    """Counts an attention whose queries see only the keys with `low <= key - query <= high`."""
+    queries, keys = np.arange(core.query.extent), core.key.extent
+    starts, ends = np.clip(queries + low, 0, keys), np.clip(queries + high + 1, 0, keys)
+    visible, every = int((ends - starts).sum()), len(queries) * keys
+    is_seen = Bound(Index.of(core.key) - int(starts[0]), int(ends[-1] - starts[0]))
+    by_pair, others = [], []
+    for load in loads:
+        atoms = set(load.index.atoms())
+        if {core.query, core.key} <= atoms:  # a bias
+            by_pair.append(load)
+        else:
+            others.append(replace(load, guard=(*load.guard, is_seen)) if core.key in atoms else load)
+    read = _bytes_read(kernel, others) + _bytes_read(kernel, by_pair) * visible // every
+    return Counts(2 * kernel.work * visible // every, read + _bytes_written(kernel))
+
+
+def _loads(kernel: Kernel) -> list[Load]:
+    """Returns the loads that a result depends on. Lowering also leaves others, which are never emitted."""
+    roots = [store.value for store in kernel.stores]
+    match core := kernel.core:
+        case Matmul():
+            roots += core.a, core.b
+        case Attention():
+            roots += core.q, core.k, core.v, core.score, *([core.reweighting.weight] if core.reweighting else [])
+        case Sorting():
+            roots.append(core.key)
+        case Scattering():
+            roots += core.place, core.update
+    return [value for number in values_under(kernel, roots) if isinstance(value := kernel.values[number], Load)]
+
+
+def _bytes_read(kernel: Kernel, loads: Iterable[Load]) -> int:
+    by_buffer = collections.defaultdict(list)
+    for load in loads:
+        by_buffer[load.buffer].append(load)
+    return sum(elements_read(kernel, own) * kernel.buffers[at].dtype.size for at, own in by_buffer.items())
+
+
+def _bytes_written(kernel: Kernel) -> int:
+    return sum(kernel.buffers[at].bytes for at in {store.buffer for store in kernel.stores})
+
+
+def _flops(kernel: Kernel) -> int:
+    """Counts two for each multiply-add of a matmul or an attention. In other kernels, each operation counts one."""
+    stored = [store.value for store in kernel.stores]
+    match core := kernel.core:
+        case Matmul() | Attention():
+            return 2 * kernel.work
+        case Elements():
+            return kernel.work * len(_operations(kernel, stored))
+        case Sorting():
+            return kernel.work * len(_operations(kernel, [core.key]))
+        case Reduction(row, column):
+            by_column = _by_column(kernel, column)
+            return sum(kernel.work if each in by_column else row.extent for each in _operations(kernel, stored))
+        case Scattering(outer, row, inner, number):
+            per_update = len(_operations(kernel, [core.update])) + (core.fold is not None)
+            per_line = row.extent * len(_operations(kernel, stored)) + number.extent * per_update
+            return outer.extent * inner.extent * per_line
+
+
+def _operations(kernel: Kernel, roots: Iterable[int]) -> list[int]:
+    """Returns the arithmetic behind these values. Finding a gather's address or a concat's part is no arithmetic."""
+    loads = [number for number, value in enumerate(kernel.values) if isinstance(value, Load | Inside)]
+
+    def is_arithmetic(number: int) -> bool:
+        value = kernel.values[number]
+        if isinstance(value, Apply):
+            return value.fn is not Fn.WHERE or not isinstance(kernel.values[value.arguments[0]], Inside)
+        return isinstance(value, Folded)
+
+    return list(filter(is_arithmetic, values_under(kernel, roots, given=loads)))
+
+
+def _by_column(kernel: Kernel, column: Var) -> set[int]:
+    """Returns the values of a reduction that take a step for each element. The others are computed once a row."""
+    varying: set[int] = set()
+    folds: set[int] = set()
+    for number, value in enumerate(kernel.values):
+        if isinstance(value, Folded):
+            folds.add(number)
+        elif isinstance(value, Load | Inside):
+            if any(column in index.atoms() for index in indices_under(kernel, [number])):
+                varying.add(number)
+        elif varying.intersection(arguments_of(kernel, number)):
+            varying.add(number)
+    return varying | folds
