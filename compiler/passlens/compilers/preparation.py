@@ -69,7 +69,7 @@ def prepare(source: str, options: Options, checks: Checks, recorder: Recorder) -
     info = dataclasses.replace(describe(model), unsupported={})
     with contextlib.suppress(UnsupportedError):
         model.initializers()  # opens the files of weights, which the hash covers
-    info.sha256, info.bytes = model.digest()
+    info.sha256, _ = model.digest()
     recorder.emit(RunUpdated(model=info, graph=outline(model)))
     given = read_inputs(checks.inputs_file) if checks.inputs_file else {}
     input_dims = {name: array.shape for name, array in given.items()} | dict(options.input_dims)

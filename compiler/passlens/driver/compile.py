@@ -186,7 +186,8 @@ def _start_hashing(model: ModelFile, info: ModelInfo, recorder: Recorder) -> Fut
     def identify() -> None:
         try:
             with recorder.span("hash_model", Stage.LOAD, "model"):
-                info.sha256, info.bytes = model.digest()
+                info.sha256, hashed_bytes = model.digest()
+                info.bytes = info.bytes or hashed_bytes  # a model in memory has no file to measure
                 recorder.emit(RunUpdated(model=info, versions=versions()))
         except Exception as error:
             hashing.set_exception(error)

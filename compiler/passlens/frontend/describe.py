@@ -8,6 +8,7 @@ from collections.abc import Iterable
 import onnx
 
 from passlens.frontend import functions
+from passlens.frontend.external_size import external_bytes
 from passlens.frontend.model_file import STANDARD_DOMAINS, ModelFile
 from passlens.frontend.operators import OPERATORS, WHY_NOT
 from passlens.profile.record import ModelInfo, TensorInfo
@@ -20,7 +21,7 @@ def describe(model: ModelFile) -> ModelInfo:
     return ModelInfo(
         name=model.name,
         path=str(model.path) if model.path else None,
-        bytes=len(model.contents) if model.contents else None,
+        bytes=len(model.contents) + external_bytes(model.proto) if model.contents else None,
         nodes=len(graph.node),
         opset=model.opset,
         inputs=[tensor_info(value) for value in model.inputs],
