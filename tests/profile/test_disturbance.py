@@ -10,6 +10,7 @@ from cuda.bindings import driver, nvml
 
 import records
 from passlens.measure import gpu_load, load, timing
+from passlens.measure.timing import measure_launches
 from passlens.profile import file, tradeoff, trust
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.diff.document import caveats
@@ -163,3 +164,12 @@ def test_the_drivers_tell_of_other_users_and_of_throttling(tmp_path, monkeypatch
     assert gpu_load.gpu_load("cuda:sm_90") == (2, 0.5)
     shared, throttled = trust.warnings(run(target="cuda:sm_90", gpu_users=2, gpu_clock=0.5))
     assert "2 other processes" in shared and "throttled to 50.0%" in throttled
+
+
+def test_stalls_in_most_inferences_do_not_reach_a_launchs_time():
+    class Stalled:
+        def time_launches(self, count):
+            assert count == 3
+            return [[9000.0, 983.0, 7000.0], [500.0, 8000.0, 500.0]]
+
+    assert measure_launches(Stalled(), Timing([[4e5]]), on_cpu=True) == [983.0, 500.0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import statistics
 from collections.abc import Callable
 from time import perf_counter
@@ -18,6 +20,7 @@ _FOR_P99 = 100
 _CALLS_US = 3e5
 _WARM_UP_US = 1e5  # a GPU raises its clock within this
 _LAUNCHES_US, _LAUNCH_TRIES = 5e5, 30
+_QUIET_SHARE = 1 / 3  # of a launch's samples
 
 
 def _fitting(budget_us: float, each_us: float, least: int, most: int) -> int:
@@ -71,8 +74,13 @@ def samples_beside(latency: Timing) -> int:
 
 
 def measure_launches(runnable: TimesLaunches, latency: Timing, on_cpu: bool = False) -> list[float]:
-    """The median microseconds of each launch. On a CPU they are those of the quietest of several tries."""
+    """Returns the median microseconds of each launch. On a CPU it is the median of the launch's quietest samples."""
     count = samples_beside(latency)
-    tries = _fitting(_LAUNCHES_US, count * latency.median, 1, _LAUNCH_TRIES) if on_cpu else 1
-    medians = ([statistics.median(times) for times in runnable.time_launches(count)] for _ in range(tries))
-    return [round(each, 3) for each in min(medians, key=sum)]
+    if not on_cpu:
+        return [round(statistics.median(times), 3) for times in runnable.time_launches(count)]
+    # A busy machine stalls some launch of nearly every inference, so each launch is judged by its own samples.
+    tries = [
+        runnable.time_launches(count) for _ in range(_fitting(_LAUNCHES_US, count * latency.median, 1, _LAUNCH_TRIES))
+    ]
+    samples = (sorted(itertools.chain.from_iterable(own)) for own in zip(*tries, strict=True))
+    return [round(statistics.median(times[: math.ceil(_QUIET_SHARE * len(times))]), 3) for times in samples]
