@@ -31,8 +31,7 @@ from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figu
 from passlens_app.presentation.variants import VARIANTS, variant_rows
 
 PRINTED_ROWS = 20
-# Scripts read a CSV by position, so the column that is newest stands last.
-_POINTS = sorted((each for each in POINTS if each.title != "Total"), key=lambda each: each.title == "Error")
+_POINTS = [each for each in POINTS if each.title != "Total"]  # a report has no number of inferences
 
 
 @dataclass(frozen=True)
