@@ -15,7 +15,7 @@ from passlens.profile import file
 from passlens.profile.record import MEASURE_LANE, Outcome, Span, Stage
 from passlens_app import resources
 from passlens_app.presentation import colours, passes
-from passlens_app.presentation.figures import Axis, Bar, Bars, PlotDot, ScatterPlot, Swatch
+from passlens_app.presentation.figures import Axis, Bar, Bars, PlotDot, ScatterPlot, Swatch, fitting_axis
 from passlens_app.presentation.report import run_figures
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import range_summary, timeline
@@ -206,3 +206,17 @@ print(*{"PySide6", "pyqtgraph"} & set(sys.modules))
         [sys.executable, "-c", script, resources.examples()[0], *paths], capture_output=True, text=True
     )
     assert (done.stdout, [path.exists() for path in paths]) == ("\n", [True, True])
+
+
+def test_log_axes_keep_a_point_whose_noise_exceeds_its_value(show):
+    noisy = PlotDot("noisy", 1, 1, BLUE, "", "", x_range=(0, 30), y_error=29)
+    dots = [noisy, PlotDot("calm", 100, 100, BLUE, "", "")]
+    chart = show(ScatterPlot("", Axis(log=True), Axis(log=True), dots))
+    panel = chart.panel
+    assert all(panel.box.viewRect().contains(QPointF(power, power)) for power in (0, 2))
+    bars = [item for item in panel.box.childGroup.childItems() if isinstance(item, pg.ErrorBarItem)]
+    assert [len(item.opts["x"]) for item in bars] == [1, 1]
+
+
+def test_a_zero_keeps_an_axis_linear():
+    assert [fitting_axis("time", "s", [least, 100]).log for least in (0, 1, 50)] == [False, True, False]

@@ -7,8 +7,19 @@ import pytest
 import records
 from passlens.profile import deployment, file
 from passlens.profile.deployment import Limits
-from passlens.profile.record import ModelInfo, OutputCheck, Profile, RunState, TensorInfo, Verdict, Verification
+from passlens.profile.record import (
+    Disturbance,
+    ModelInfo,
+    OutputCheck,
+    Profile,
+    RunState,
+    TensorInfo,
+    Timing,
+    Verdict,
+    Verification,
+)
 from passlens_app import cli
+from passlens_app.presentation.deployment import deployment_figure
 from passlens_app.reports import writing
 from passlens_app.window.main_window import MainWindow
 
@@ -102,3 +113,23 @@ def test_each_sizes_tradeoff_says_which_it_is(tmp_path, capsys):
         cli.main(["show", str(tmp_path / "grid.passlens")])
     text = " ".join(capsys.readouterr().out.split())
     assert all(f"Compile time against latency: m.onnx · Batch {batch}, length 16" in text for batch in (1, 8))
+
+
+@pytest.mark.parametrize(
+    ("limit_ms", "is_busy", "standing"),
+    [
+        (10, False, "over the latency limit"),
+        (10, True, "over the latency limit; its timing was disturbed"),
+        (47, True, "over the latency limit, perhaps by noise"),
+        (47, False, "over the latency limit, perhaps by noise"),
+    ],
+)
+def test_only_a_point_whose_whisker_reaches_the_limit_is_over_it_perhaps_by_noise(limit_ms, is_busy, standing):
+    slow = point(64, "fp16", 49_100, 1e-3)
+    slow.latency = Timing([[us] for us in (47_450, 47_450, 49_100, 50_750, 50_750)])
+    slow.timing_disturbance = Disturbance(1.0, 1.0, 0.5, 1.0, 0.0) if is_busy else None
+    (choosing,) = deployment.choices([point(1, "fp16", 1000, 1e-3), slow], Limits(limit_ms / 1000))
+    assert choosing.standing(choosing.offers[1]) == standing
+    figure = deployment_figure(choosing)
+    assert (figure.dots[1].x_range[0] <= figure.lines[0].points[0][0]) == ("by noise" in standing)
+    assert ("noise cannot tell" in choosing.advice()) == ("by noise" in standing)

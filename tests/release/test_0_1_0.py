@@ -31,7 +31,7 @@ TABLES = {
     "passes": "Pass,Stage,Wall time (s),Self (s),Worker time (s),Nodes",
     "candidates": "Problem,Config,Outcome,Time (µs),Noise (µs),Build (s),Registers,Shared (bytes),Spills (bytes)",
     "skipped": "Problem,Config,Outcome,Cost (s),Reason",
-    "tradeoff": "Mode,Compile (s),Latency (µs),Noise (µs),Verified,Worth it",
+    "tradeoff": "Mode,Compile (s),Latency (µs),Noise (µs),Verified,Error,Worth it",
 }
 
 
@@ -83,11 +83,11 @@ def test_the_columns_of_a_csv_keep_their_places(table, folder):
     assert Path("table.csv").read_text(encoding="utf-8").startswith(TABLES[table])
 
 
-def test_a_logs_tuned_problems_keep_their_launches(folder):
+def test_a_logs_tuned_problems_have_only_the_launches_that_it_shows(folder):
     with pytest.raises(SystemExit):
         cli.main(["report", "run.log", "-o", "table.csv"])
     rows = csv.DictReader(Path("table.csv").read_text(encoding="utf-8").splitlines())
-    assert [row["Launches"] for row in rows][:4] == ["4", "2", "1", "1"]
+    assert [row["Launches"] for row in rows][:4] == ["4", "2", "", ""]
 
 
 def test_the_json_of_a_comparison_keeps_its_keys_and_figures(folder, capsys):

@@ -14,6 +14,7 @@ from passlens.options import Options
 from passlens.profile.events import Event, Progress, RunEnded, RunUpdated
 from passlens.profile.record import Run, RunState
 from passlens.profile.recorder import Recorder
+from passlens.profile.segments import compiled_for_data
 from passlens.runtime.program import Program
 from passlens.runtime.saved.contents import SizeContents
 from passlens.tuning.layouts import WeightLayouts
@@ -71,13 +72,9 @@ class SizeBuilder:
         return listen
 
 
-def _has_shapes_from_data(run: Run) -> bool:
-    return any(segment.shapes_from_data or segment.guards for segment in run.segments)
-
-
 def _other_kernels(run: Run) -> ProfileError:
     processor = run.hardware.device if run.hardware else None
-    inputs = " Its shapes depend on the data, so give the same --inputs." if _has_shapes_from_data(run) else ""
+    inputs = " Its shapes depend on the data, so give the same --inputs." if compiled_for_data(run) else ""
     return ProfileError(
         f"The kernels here are not those that Passlens {run.compiler.version} measured on {processor or run.target}. "
         f"Build with that version, on such a device or for its architecture; or profile again.{inputs}"

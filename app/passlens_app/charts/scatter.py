@@ -28,7 +28,8 @@ def _whole_range(axis: Axis, values: Sequence[float]) -> _Range:
     if axis.log:
         places = [math.log10(value) for value in values if value > 0] or [0.0]
         margin = max((max(places) - min(places)) * 0.1, 0.06)
-        return min(places) - margin, max(places) + margin
+        # A whisker that reaches zero has no end on this axis. It gets room, and runs to the edge.
+        return min(places) - margin * (1 if min(values, default=1) > 0 else 2), max(places) + margin
     low, high = min(values, default=0), max(values, default=0)
     margin = max((high - low) * 0.18, abs(high) * 0.05) or 1
     start = 0 if axis.from_zero else max(low - margin, 0)
@@ -109,8 +110,8 @@ class ScatterPanel(PlotPanel):
         xs = [x for line in figure.lines for x, _ in line.points]
         ys = [y for line in figure.lines for _, y in line.points] + [level.y for level in figure.levels]
         for dot in figure.dots:
-            xs += dot.x_range or [dot.x]
-            ys += dot.y - dot.y_error, dot.y + dot.y_error
+            xs += dot.x, *(dot.x_range or ())
+            ys += dot.y, dot.y - dot.y_error, dot.y + dot.y_error
         (left, right), (low, high) = _whole_range(figure.x, xs), _whole_range(figure.y, ys)
         width, height = right - left, high - low
         self.box.setLimits(xMin=left - _FARTHEST * width, xMax=right + _FARTHEST * width, minXRange=_CLOSEST * width)

@@ -50,6 +50,7 @@ def build(
     from passlens.runtime.saved import container, writer
     from passlens_app.building.sizes import SizeBuilder
     from passlens_app.building.winners import measured_runs
+    from passlens_app.presentation.refusals import limit_of
     from passlens_app.terminal.programs import print_program, summarise_program
 
     dims = values.get("dim_params", {})
@@ -75,11 +76,16 @@ def build(
         _hold_to_verdicts(sizes)
         status.update("writing")
         writer.write(output, sizes)
+    written = container.read(output)
+    summary = summarise_program(written)
     if as_json:
-        print_json(summarise_program(container.read(output)))
+        print_json(summary)
     else:
-        print_program(console(), container.read(output))
-    print(f"Saved {output}", file=sys.stderr)
+        print_program(console(), written)
+    if limit := limit_of(output, summary):
+        complain(limit, "warning")
+    else:
+        print(f"Saved {output}", file=sys.stderr)
 
 
 def _hold_to_verdicts(sizes: Sequence[SizeContents]) -> None:

@@ -13,20 +13,19 @@ from passlens.profile.deployment import Deployment, Offer
 from passlens.profile.record import Run
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
-    Axis,
     Figure,
     Line,
     PlotDot,
     ScatterPlot,
     Swatch,
     SwatchShape,
+    fitting_axis,
     lines_of,
     time_unit,
 )
 from passlens_app.presentation.tables import Column, Row
 
 _TITLE = "Throughput against latency"
-_WIDE = 5  # the ratio between an axis's ends from which it is logarithmic
 _PRECISIONS = {"native": colours.BLUE, "tf32": colours.SKY, "fp16": colours.GREEN, "bf16": colours.PINK}
 _RULED_OUT = Swatch("ruled out", colours.GREY, SwatchShape.DOT)
 _MOST_LABELS = 8
@@ -78,7 +77,7 @@ CONTENDERS = (
 def contender_rows(choosing: Deployment) -> list[Row]:
     """An offer's key is its place among the offers."""
     measured = [
-        Contender(offer.name, offer.point.run, choosing.standing(offer), offer, offer is choosing.best)
+        Contender(offer.name, offer.point.timed_run, choosing.standing(offer), offer, offer is choosing.best)
         for offer in choosing.offers
     ]
     others = [Contender(name, run, deployment.why_unmeasured(run)) for name, run in choosing.unmeasured]
@@ -98,12 +97,13 @@ def deployment_figure(choosing: Deployment) -> Figure:
         lines.append(Line(swatch, [(limit * per_second, y) for y in (0.9 * min(throughputs), 1.1 * max(throughputs))]))
     return ScatterPlot(
         _TITLE,
-        _axis(f"latency ({unit})", latencies),
-        _axis("items/s", throughputs),
+        fitting_axis("latency", unit, latencies),
+        fitting_axis("throughput", "items/s", throughputs),
         dots,
         lines,
         labelled=_MOST_LABELS if len(dots) > _MOST_LABELS else None,
-        caption="Labels have each point's relative L2 error and compile time. The large dot measured best.",
+        caption="Labels have each point's relative L2 error and compile time; whiskers are the latency's noise. "
+        "The large dot measured best.",
     )
 
 
@@ -117,12 +117,7 @@ def _dot(row: Row, choosing: Deployment, factor: float) -> PlotDot:
     error = None if point.error is None else f"error {point.error:.1e}"
     label = " · ".join(filter(None, [contender.name, error, units.seconds(point.compile_s)]))
     tip = lines_of(*(f"{column.title}: {text}" for column in CONTENDERS if (text := column.text(contender))))
-    spread = (point.latency_us - point.noise_us) * factor, (point.latency_us + point.noise_us) * factor
+    noise = contender.offer.noise_us
+    spread = max(point.latency_us - noise, 0.0) * factor, (point.latency_us + noise) * factor
     radius = 9 if contender.is_best else 5
     return PlotDot(row.key, point.latency_us * factor, contender.offer.throughput, swatch, label, tip, radius, spread)
-
-
-def _axis(title: str, values: list[float]) -> Axis:
-    if min(values) > 0 and max(values) > _WIDE * min(values):
-        return Axis(f"{title}, log scale", log=True)
-    return Axis(title)

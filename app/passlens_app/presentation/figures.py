@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
+_WIDE = 5  # the ratio between an axis's ends from which it is logarithmic
+
 
 class SwatchShape(Enum):
     BOX = auto()
@@ -246,6 +248,13 @@ def time_unit(seconds: float) -> tuple[str, float]:
         if seconds * factor >= 1 or not seconds:
             return unit, factor
     return "ns", 1e9
+
+
+def fitting_axis(name: str, unit: str, values: Sequence[float], from_zero: bool = True) -> Axis:
+    """Returns a logarithmic axis for values that lie far apart, unless one is zero and would have no place on it."""
+    if 0 < _WIDE * min(values) < max(values):
+        return Axis(f"{name} ({unit}, log scale)", log=True)
+    return Axis(f"{name} ({unit})", from_zero=from_zero)
 
 
 def time_bars(title: str, axis: str, bars: Sequence[Bar], why_empty: str, caption: str = "") -> Bars:

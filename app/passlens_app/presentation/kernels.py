@@ -41,7 +41,7 @@ _GAINED, _KEPT = (
 
 def launches_text(row: KernelSummary) -> str:
     """Says why, where a use of the kernel takes several launches."""
-    text = units.counted(row.launches, "launch", "launches")
+    text = units.counted(row.launches, "launch", "launches") if row.launches else "no known launch"
     if row.launches_per_use == 1:
         return text
     text += f": {units.counted(row.problem.uses, 'use')} of {row.launches_per_use}"
@@ -54,14 +54,14 @@ def launches_text(row: KernelSummary) -> str:
 
 def launches_cell(row: KernelSummary) -> str:
     if row.launches_per_use == 1:
-        return str(row.launches)
+        return str(row.launches or "")
     text, rest = f"{row.problem.uses} × {row.launches_per_use}", row.launches % row.problem.uses
     return f"{text} + {rest}" if rest else text
 
 
 def _in_print(row: KernelSummary) -> str:
     if row.launches_per_use == 1:
-        return str(row.launches)
+        return launches_cell(row)
     return f"{row.launches} ({'split-K: ' if row.is_split else ''}{launches_cell(row)})"
 
 
@@ -83,7 +83,9 @@ class KernelRow(KernelSummary):
 KERNELS = (
     Column("Problem", lambda row: row.label),
     Column("Kernel", lambda row: row.problem.kernel or None),
-    Column("Launches", lambda row: row.launches, 8, str, screen=launches_cell, printed=_in_print, tip=launches_text),
+    Column(
+        "Launches", lambda row: row.launches or None, 8, str, screen=launches_cell, printed=_in_print, tip=launches_text
+    ),
     Column("Time", lambda row: row.time_us, 11, units.microseconds, missing=units.NOT_MEASURED),
     Column("Share", lambda row: row.share, 7, units.percent, lambda row: (row.share or 0, colours.BLUE)),
     Column("Configs", lambda row: len(row.problem.candidates), 7, str),
@@ -139,7 +141,8 @@ def kernels_summary(run: Run) -> str:
     elif run.hardware and run.hardware.device is None and run.origin is Origin.LIVE:
         text += f". Only compiled for {run.target}: build times and resources are real, and nothing was run"
     if split := next((row for row in rows if row.launches_per_use > 1), None):
-        text += f". “{launches_cell(split)}” is uses × launches for each: split-K takes up to three"
+        text += f". “{launches_cell(split)}” is uses × launches for each"
+        text += ": split-K takes up to three" if split.is_split else ""
     return f"{text}."
 
 

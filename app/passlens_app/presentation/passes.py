@@ -33,7 +33,8 @@ from passlens_app.presentation.tables import Column, Row
 
 _AFTER = Selection(), "after"  # the key of the row that holds the spans after the compile
 _DOMINANT = 0.8  # the share from which one bar leaves the others nothing to say
-_LEAST_REST = 0.01  # of the building, from which the time outside the back end's stages gets a bar
+_LEAST_REST = 0.01  # of a whole, from which the time outside its parts gets a bar
+_OUTSIDE = Swatch("outside any pass", colours.MUTED)
 _BACK_END_STAGES = {
     "generate": "Passlens writes the kernel's source",
     "front end": "Triton reads the source",
@@ -74,14 +75,18 @@ def passes_summary(run: Run) -> str:
 
 
 def stage_shares(run: Run) -> Shares:
-    top, total, parts = passes.pass_tree(run), passes.elapsed(run) or 1, []
-    for stage, seconds in passes.stage_seconds(top).items():
-        spans = sorted((node.span for node in top if node.span.stage is stage), key=lambda span: -span.seconds)
-        names = list(dict.fromkeys(span.name for span in spans))
+    total, whole, parts = passes.elapsed(run) or 1, passes.what_elapsed(run), []
+    for part in passes.stage_parts(run):
+        stage, names = part.stage, list(part.passes)
         name = names[0] if len(names) == 1 else stage
         longest = f"{stage}: {', '.join(names[:3])}{', …' if len(names) > 3 else ''}"
-        bar = _share_bar(Selection(spans[0].id), name, seconds, stage_swatch(stage), total, "the compile", longest)
-        parts.append(replace(bar, caption=units.seconds(seconds)))
+        bar = _share_bar(
+            Selection(part.main_pass[0].id), name, part.seconds, stage_swatch(stage), total, whole, longest
+        )
+        parts.append(replace(bar, caption=units.seconds(part.seconds)))
+    if parts and (rest := passes.remainder(run)) > _LEAST_REST * total:  # so that each part's width is its share
+        bar = _share_bar(None, _OUTSIDE.meaning, rest, _OUTSIDE, total, whole)
+        parts.append(replace(bar, caption=units.seconds(rest)))
     return Shares("Compile time by stage (wall time)", parts, notice="" if parts else _why_no_passes(run))
 
 
@@ -92,15 +97,11 @@ def graph_passes(run: Run) -> Bars:
     stages = set(Stage) - {Stage.BUILD, Stage.BENCHMARK} if run.capabilities.back_end_passes else passes.GRAPH_STAGES
     if 0 < len(graph := [span for span in spans if span.stage in stages]) < len(spans):
         spans, title, whole = graph, "Compile time by pass: graph passes", "the graph passes"
-    by_name: dict[str, list[Span]] = defaultdict(list)
-    for span in sorted(spans, key=lambda span: -span.seconds):
-        by_name[span.name].append(span)
-    total, bars = sum(span.seconds for span in spans) or 1, []
-    for name, alike in by_name.items():
-        longest, seconds = alike[0], sum(span.seconds for span in alike)
+    total, bars = passes.total_seconds(spans) or 1, []
+    for name, alike in passes.by_name(spans).items():
+        longest, seconds = alike[0], passes.total_seconds(alike)
         label = f"{name} ×{len(alike)}" if len(alike) > 1 else name
         bars.append(_share_bar(Selection(longest.id), label, seconds, stage_swatch(longest.stage), total, whole))
-    bars.sort(key=lambda bar: -bar.value)
     caption = f"Wall time of each pass, and its share of {whole} ({units.seconds(total)})."
     return time_bars(title, "wall time", bars, _why_no_passes(run), caption)
 
@@ -227,7 +228,7 @@ def pass_rows(run: Run) -> list[Row]:
         item = PassItem(span.name, span.stage, span.seconds / total, span.seconds, node.self_seconds, worker, nodes)
         return Row((Selection(span.id),), item, children)
 
-    rows = [*map(row, top), Row((Selection(), "rest"), PassItem("outside any pass", None, rest / total, rest))]
+    rows = [*map(row, top), Row((Selection(), "rest"), PassItem(_OUTSIDE.meaning, None, rest / total, rest))]
     if after := passes.pass_tree(run, MEASURE_LANE):
         seconds = sum(node.span.seconds for node in after)
         item = PassItem("after the compile", Stage.MEASURE, 0, seconds)

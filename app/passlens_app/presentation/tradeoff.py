@@ -9,7 +9,6 @@ from passlens.profile import facts, side_by_side, tradeoff, units
 from passlens.profile.record import Run
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
-    Axis,
     Bar,
     Bars,
     Level,
@@ -18,12 +17,13 @@ from passlens_app.presentation.figures import (
     ScatterPlot,
     Swatch,
     SwatchShape,
+    fitting_axis,
     time_bars,
     time_unit,
 )
 from passlens_app.presentation.tables import Column, Row
 
-_WIDE = 5  # the ratio between an axis's ends from which it is logarithmic
+_OFF_THE_SCALE = 5  # times the highest latency
 _FRONT = Swatch("Pareto front", colours.GREY, SwatchShape.LINE)
 _ESTIMATE = Swatch("estimate, from the tuner's history", colours.PINK, SwatchShape.DASHES)
 
@@ -99,11 +99,11 @@ def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool 
     times, latencies = [dot.x for dot in dots] + [x for x, _ in curve[:1]], [dot.y for dot in dots]
     if reference and (peer := next((run.reference_latency for run in runs if run.reference_latency), None)):
         name, level = f"ONNX Runtime on the CPU: {units.microseconds(peer.median)}", peer.median * factor
-        if level > _WIDE * max(latencies):  # drawn, it would flatten the differences between the modes
+        if level > _OFF_THE_SCALE * max(latencies):  # drawn, it would flatten the differences between the modes
             lines.append(Line(Swatch(f"{name}, off the scale", colours.ORANGE, SwatchShape.LINE), []))
         else:
             levels.append(Level(Swatch(name, colours.ORANGE, SwatchShape.LINE), level))
-    x, y = _axis("compile time", "s", times, from_zero=True), _axis("latency", unit, latencies, from_zero=False)
+    x, y = fitting_axis("compile time", "s", times), fitting_axis("latency", unit, latencies, from_zero=False)
     return ScatterPlot("Compile time against latency", x, y, dots, lines, levels, caption=caption)
 
 
@@ -114,9 +114,3 @@ def _dot(number: int, point: tradeoff.Point, factor: float) -> PlotDot:
     return PlotDot(
         number, point.compile_s, latency, swatch, label, tip, 6, point.compile_range, point.noise_us * factor
     )
-
-
-def _axis(name: str, unit: str, values: Sequence[float], from_zero: bool) -> Axis:
-    if max(values) > _WIDE * min(values):
-        return Axis(f"{name} ({unit}, log scale)", log=True)
-    return Axis(f"{name} ({unit})", from_zero=from_zero)

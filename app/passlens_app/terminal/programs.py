@@ -11,6 +11,7 @@ from passlens.ir.types import TensorType
 from passlens.profile import facts, units
 from passlens.runtime.saved.container import Container
 from passlens.runtime.saved.header import StoredSize
+from passlens_app.presentation.refusals import refused_inputs
 from passlens_app.terminal.text import add_row, plain, table
 
 
@@ -44,6 +45,7 @@ def _size(size: StoredSize) -> dict[str, Any]:
         "arena_bytes": sum(image.arena_bytes for image in images),
         "segments": [{"engine": x.record.engine, "nodes": len(x.record.nodes)} for x in program.segments],
         "verification": run.verification.status,
+        "refuses": refused_inputs(program),
         "latency_ms": run.latency_us and run.latency_us / 1000,
     }
 
@@ -81,5 +83,12 @@ def print_program(out: Console, file: Container) -> None:
             for end in ("inputs", "outputs")
         )
         figures = size["launches"], units.size(size["arena_bytes"]), units.microseconds(stored.run.latency_us)
-        add_row(sizes, *ends, stored.run.label, *figures, facts.verdict(stored.run))
+        verdict = facts.verdict(stored.run) + (", but refuses some inputs" if size["refuses"] else "")
+        add_row(sizes, *ends, stored.run.label, *figures, verdict)
     out.print(sizes)
+    for size, stored in zip(summary["sizes"], file.header.sizes, strict=True):
+        if size["refuses"]:
+            at = f"At {facts.sizes(stored.run)}, this" if len(summary["sizes"]) > 1 else "This"
+            out.print(plain(f"{at} file cannot compile, so it refuses:", "yellow"), soft_wrap=True)
+            for refusal in size["refuses"]:
+                out.print(plain(f"- {refusal}"), soft_wrap=True)

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import QWidget
 from passlens.errors import Error
 from passlens.profile import file, units
 from passlens.profile.record import Profile, Run, RunState, Verdict
+from passlens_app.presentation.refusals import limit_of
 from passlens_app.window import menus
 from passlens_app.window.document import Document
 from passlens_app.window.queries import Query
@@ -81,17 +82,17 @@ class Exporting(QObject):
             self._built(path, str(error))
             return
 
-        def answered(_: Any, error: str | None) -> None:
-            self._built(path, error and error.replace(str(winners), "The profile"))
+        def answered(summary: Any, error: str | None) -> None:
+            self._built(path, error.replace(str(winners), "The profile") if error else limit_of(path, summary))
 
         self._build.ask(["build", "--json", "--winners", str(winners), "-o", str(path), "--", model.path], answered)
         self.started.emit(f"Building {path.name}")
 
-    def _built(self, path: Path, error: str | None) -> None:
+    def _built(self, path: Path, trouble: str | None) -> None:
         self._clean_up()
-        if error:
+        if trouble:
             self.ended.emit("")
-            self.failed.emit(error)
+            self.failed.emit(trouble)
         else:
             self.ended.emit(f"Saved {path} ({units.size(path.stat().st_size)}). passlens.load runs it.")
 

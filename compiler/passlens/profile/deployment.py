@@ -117,19 +117,24 @@ class Offer:
     def throughput(self) -> float:
         return self.batch * 1e6 / self.point.latency_us
 
-    def latency_range(self, beside: Offer) -> tuple[float, float]:
-        """Where another run's latency may lie, by the one rule for noise."""
-        point = self.point
-        own, compared = latency_allowance(point.run, point.run), latency_allowance(beside.point.run, point.run)
-        assert own and compared
-        noise = max(own.usual, point.noise_us)
-        return point.latency_us - compared.new_lost - noise, point.latency_us + noise
+    @property
+    def noise_us(self) -> float:
+        """How far the latency of another undisturbed run may lie from this one's, by the one rule for noise."""
+        allowance = latency_allowance(self.point.timed_run, self.point.timed_run)
+        assert allowance
+        return max(allowance.usual, self.point.noise_us)
+
+    def least_latency_us(self, beside: Offer) -> float:
+        """Returns the latency less its noise, and less all that a disturbance may have added to it."""
+        compared = latency_allowance(beside.point.timed_run, self.point.timed_run)
+        assert compared
+        return self.point.latency_us - compared.new_lost - self.noise_us
 
     def may_match(self, best: Offer) -> bool:
         """Whether the noise leaves open that its throughput is as high."""
         if self.batch == best.batch:
             return not best.point.beats(self.point)
-        return self.batch * 1e6 >= best.throughput * self.latency_range(best)[0]
+        return self.batch * 1e6 >= best.throughput * self.least_latency_us(best)
 
 
 class Deployment:
@@ -145,14 +150,17 @@ class Deployment:
         sound = [offer for offer in self.offers if offer.objection is None]
         within = [offer for offer in sound if offer.point.latency_us <= limits.latency_us]
         self.best = best = max(within, key=lambda offer: offer.throughput, default=None)
-        # Those that the noise keeps from being ruled out.
-        self.ties = [
+        still_open = [
             offer
             for offer in sound
             if offer is not best
-            and offer.latency_range(best or offer)[0] <= limits.latency_us
+            and offer.least_latency_us(best or offer) <= limits.latency_us
             and (best is None or offer.may_match(best))
         ]
+        # Those that the noise keeps from being ruled out.
+        self.ties = [offer for offer in still_open if offer.point.latency_us - offer.noise_us <= limits.latency_us]
+        # Those that are over the limit by more than their noise, but by less than a disturbance may have cost them.
+        self.disturbed = [offer for offer in still_open if offer not in self.ties]
 
     @property
     def has_choices(self) -> bool:
@@ -165,11 +173,19 @@ class Deployment:
             return offer.objection
         if offer is self.best:
             return "best, within the noise" if self.ties else "best"
+        if offer in self.disturbed:
+            return "over the latency limit; its timing was disturbed"
         if offer.point.latency_us > self.limits.latency_us:
             return "over the latency limit, perhaps by noise" if offer in self.ties else "over the latency limit"
         return "can't tell from the best" if offer in self.ties else "less throughput"
 
     def advice(self) -> str:
+        if not self.disturbed:
+            return self._choice()
+        names = _listed([f"'{offer.name}'" for offer in self.disturbed])
+        return f"{self._choice()} The timing of {names} was disturbed, so sweep again on a quiet machine."
+
+    def _choice(self) -> str:
         best, within = self.best, f" within {self.limits}" if str(self.limits) else ""
         ties = _listed([f"'{offer.name}'" for offer in sorted(self.ties, key=lambda offer: -offer.throughput)])
         if best is None:
@@ -185,7 +201,7 @@ class Deployment:
                 f"but {ties} may be as good. Sweep again on a quiet machine, or take the one with the least error."
             )
         text = f"The best verified point{within} is '{best.name}': {figures}."
-        if best.latency_range(best)[1] > self.limits.latency_us:
+        if best.point.latency_us + best.noise_us > self.limits.latency_us:
             text += " Its latency is within the noise of the limit."
         return text
 

@@ -57,6 +57,15 @@ def compile_was_disturbed(run: Run) -> bool:
     return found is not None and compile_lost_s(run) > _WORTH_A_WARNING * found.seconds
 
 
+def timing_was_disturbed(run: Run) -> bool:
+    found = run.timing_disturbance
+    return found is not None and (_was_busy(run, found) or bool(found.gpu_users))
+
+
+def _was_busy(run: Run, timing: Disturbance) -> bool:
+    return _needs_cores(run) and _stalled_share(timing) > _WORTH_A_WARNING
+
+
 def warnings(run: Run) -> Iterator[str]:
     if (compiling := run.compile_disturbance) and compile_was_disturbed(run):
         share = units.percent(min(compile_lost_s(run) / compiling.seconds, 1))
@@ -67,7 +76,7 @@ def warnings(run: Run) -> Iterator[str]:
     timing, latency = run.timing_disturbance, run.latency
     if timing is None or latency is None:
         return
-    if _needs_cores(run) and _stalled_share(timing) > _WORTH_A_WARNING:
+    if _was_busy(run, timing):
         yield (
             f"The machine was busy while the model was timed: {_culprit(timing)}, "
             f"so its times may be too high. {_REMEDY}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from passlens.profile import facts, kernels, passes, roofline, side_by_side, tradeoff, trust, units
+from passlens.profile import disturbance, facts, kernels, passes, roofline, side_by_side, tradeoff, trust, units
 from passlens.profile.layers import NO_LAYER, layer_tree
 from passlens.profile.model_graph import ModulePath
 from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState, Stage, Verdict
@@ -14,6 +14,8 @@ from passlens.profile.repeats import costliest_layers
 
 # Tuning that gains less than this share of the kernels' time is called idle.
 _IDLE_GAIN = 0.01
+# A layer with less than this share of the build time does not explain a long compile.
+_NOTABLE_SHARE = 0.1
 
 
 class Evidence(StrEnum):
@@ -42,6 +44,7 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
         *alarms(run, runs),
         *_layers(run),
         *_modes(run, runs),
+        *_longest_stage(run),
         *_compile_time(run),
         *_variants(run),
         *_tuning(run),
@@ -75,12 +78,19 @@ def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
     measured = tradeoff.points(tradeoff.comparable(run, runs))
     sound = [point for point in measured if point.verdict is not Verdict.FAILED]
     front = tradeoff.pareto_front(sound)
+    cheapest = tradeoff.cheapest_from(measured)
     for point in sound[1:]:
-        quick = [each for each in front if each is not point and each.compile_s <= point.compile_s][-1]
+        # Against the point that it takes over from, so that the count is the one in the table.
+        others = cheapest if point in cheapest else front
+        if not (quicker := [each for each in others if each is not point and each.compile_s <= point.compile_s]):
+            continue
+        quick = quicker[-1]
         longer = f"compiles {units.seconds(point.compile_s - quick.compile_s)} longer than {quick.name}"
         change = units.percent(abs(point.latency_us / quick.latency_us - 1))
         if (count := tradeoff.break_even(quick, point)) is not None:
             result = f"cuts latency by {change}, which repays that after {units.count(count)} inferences"
+            if point not in cheapest:
+                result = f"cuts latency by {change}, but another is cheaper at every count"
         else:
             result = f"runs {change} slower" if quick.beats(point) else "makes no difference beyond the noise"
         yield Finding(f"{point.name[:1].upper()}{point.name[1:]} {longer} and {result}.", Evidence.TRADEOFF)
@@ -88,27 +98,37 @@ def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         yield Finding(note, Evidence.TRADEOFF)
 
 
-def _compile_time(run: Run) -> Iterator[Finding]:
-    top, total = passes.pass_tree(run), passes.elapsed(run)
-    if not total or not any(node.span.seconds for node in top):
+def _longest_stage(run: Run) -> Iterator[Finding]:
+    parts, total = passes.stage_parts(run), passes.elapsed(run)
+    if not total or not parts:
         return
-    span = max((node.span for node in top), key=lambda span: span.seconds)
-    text = f"{span.name} took {units.percent(span.seconds / total)} of the compile ({units.seconds(span.seconds)})"
-    graph = sum(node.span.seconds for node in top if node.span.stage in passes.GRAPH_STAGES)
-    if graph and span.stage in (Stage.BUILD, Stage.BENCHMARK):
+    part = max(parts, key=lambda part: part.seconds)
+    spans, share = part.main_pass, f"{units.percent(part.seconds / total)} of {passes.what_elapsed(run)}"
+    time = units.seconds(passes.total_seconds(spans)) + (f" in {len(spans):,} calls" if len(spans) > 1 else "")
+    if len(part.passes) == 1:
+        text = f"The pass {spans[0].name} took {share} ({time})"
+    else:
+        text = f"The {part.stage} stage took {share} ({units.seconds(part.seconds)}), "
+        text += f"and its longest pass is {spans[0].name} ({time})"
+    graph = sum(each.seconds for each in parts if each.stage in passes.GRAPH_STAGES)
+    if graph and part.stage in (Stage.BUILD, Stage.BENCHMARK):
         text += f"; all graph passes together took {units.percent(graph / total)}"
-    yield Finding(f"The pass {text}.", Evidence.PASSES, span.id)
+    yield Finding(f"{text}.", Evidence.PASSES, spans[0].id)
+
+
+def _compile_time(run: Run) -> Iterator[Finding]:
+    total = passes.elapsed(run)
     if (after := passes.after_compile(run)) and sum(after.values()) > total:
         name = max(after, key=after.__getitem__)
         text = f"Timing and verifying took {units.seconds(sum(after.values()))} after the compile, "
         longest_step = next(span.id for span in run.spans if span.name == name and span.lane == MEASURE_LANE)
         yield Finding(f"{text}most of all {name} ({units.seconds(after[name])}).", Evidence.PASSES, longest_step)
     builds = [(c.compile_s, problem, c) for problem, c in run.candidates() if c.compile_s]
-    if len(builds) > 3:
+    if len(builds) > 3 and not disturbance.compile_was_disturbed(run):  # each build is a single sample
         builds.sort(key=lambda build: build[0])
         (longest, problem, candidate), usual = builds[-1], builds[len(builds) // 2][0]
         if longest > 5 * usual:
-            text = f"One config of {problem.name} took {units.seconds(longest)} to build, "
+            text = f"One config of {kernels.problem_labels(run)[problem.id]} took {units.seconds(longest)} to build, "
             text += f"{longest / usual:.0f} times the median."
             yield Finding(text, Evidence.KERNELS, None, problem.id, candidate.config)
 
@@ -121,8 +141,8 @@ def _variants(run: Run) -> Iterator[Finding]:
     if not kept:
         text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model, and kept none."
     elif ratio := run.variants_ratio:
-        text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model: {labels} it is "
-        text += f"{units.percent(1 - ratio)} faster."
+        text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model: "
+        text += f"{labels} it is {units.percent(1 - ratio)} faster."
     else:
         text = f"The model is compiled {labels}, as an earlier run on this device chose."
     yield Finding(text, Evidence.KERNELS, variant=(kept or tried)[0].name)
@@ -142,10 +162,9 @@ def _trials(run: Run) -> Iterator[Finding]:
 
 
 def _tuning(run: Run) -> Iterator[Finding]:
-    tuned = [(row, gain) for row in kernels.kernel_summaries(run) if (gain := row.gain_us) is not None]
-    untuned = sum(
-        ((row.problem.eager_pick and row.problem.eager_pick.time_us) or 0) * row.problem.uses for row, _ in tuned
-    )
+    rows = kernels.kernel_summaries(run)
+    tuned = [(row, gain) for row in rows if (gain := row.gain_us) is not None]
+    untuned = sum(row.untuned_us for row in rows)
     cost = sum(row.tuning_s for row, _ in tuned)
     if not untuned or not cost:
         return
@@ -155,15 +174,19 @@ def _tuning(run: Run) -> Iterator[Finding]:
         yield Finding(text, Evidence.KERNELS)
         return
     total = sum(gain for _, gain in tuned)
-    text = f"Tuning cut kernel time by {units.percent(total / untuned)} by its own timings; "
-    text += f"{best.label} gave {units.percent(gain / total)} of that ({units.microseconds(gain)})."
+    if total >= gain:
+        text = f"Tuning cut kernel time by {units.percent(total / untuned)} by its own timings; "
+        text += f"{best.label} gave {units.percent(gain / total)} of that ({units.microseconds(gain)})."
+    else:
+        text = f"By the tuner's own timings, {best.label} gained {units.microseconds(gain)}, "
+        text += f"and the other kernels together lost {units.microseconds(gain - total)}."
     yield Finding(text, Evidence.KERNELS, problem=best.problem.id)
     idle, gained = [], 0.0
     for row, gain in sorted(tuned, key=lambda pair: pair[1] / (pair[0].tuning_s or 1e-9)):
         if gained + gain > _IDLE_GAIN * untuned:
             break
         idle.append(row)
-        gained += gain
+        gained += max(gain, 0.0)
     if (share := sum(row.tuning_s for row in idle) / cost) >= 0.1 and len(idle) < len(tuned):
         text = f"{len(idle)} of {len(tuned)} problems took {units.percent(share)} of the tuning "
         text += f"and gained {units.percent(gained / untuned)}."
@@ -172,17 +195,20 @@ def _tuning(run: Run) -> Iterator[Finding]:
 
 def _layers(run: Run) -> Iterator[Finding]:
     tree = layer_tree(run)
-    named = [layer for layer in costliest_layers(tree) if layer.name != NO_LAYER]
+    ranked = costliest_layers(tree)
+    named = [layer for layer in ranked if layer.name != NO_LAYER]
     if len(named) < 2:
         return
     slowest, dearest = named[0], max(named, key=lambda layer: layer.build_s)
     clauses = []
-    if share := tree.share(slowest):
+    share = tree.share(slowest) if trust.can_rank(run, tree.problems_of(slowest)) else None
+    if share:
         blocks = f" in {len(slowest.repeats)} like blocks" if len(slowest.repeats) > 1 else ""
         of = "kernel and host time" if tree.hosted else "kernel time"
         time = f"{units.percent(share)} of {of} ({units.microseconds(slowest.whole_us)}{blocks})"
-        clauses.append(f"The slowest layer is {tree.short_name(slowest)}, with {time}")
-    if dearest.build_s:
+        noun = "layer" if slowest is ranked[0] else "named layer"
+        clauses.append(f"The slowest {noun} is {tree.short_name(slowest)}, with {time}")
+    if dearest.build_s > _NOTABLE_SHARE * tree.root.build_s:
         name = "it also" if clauses and dearest is slowest else tree.short_name(dearest)
         cost = f"{units.percent(dearest.build_s / tree.root.build_s)} of the worker time"
         clauses.append(f"{name if clauses else f'The layer {name}'} cost most to compile, with {cost}")
@@ -194,7 +220,7 @@ def _layers(run: Run) -> Iterator[Finding]:
 
 def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
     summaries = kernels.kernel_summaries(run)
-    if summaries and (row := summaries[0]).share:
+    if summaries and (row := summaries[0]).share and trust.can_rank(run, [row.problem.id]):
         text = f"The costliest kernel, {row.label}, takes {units.percent(row.share)} of kernel time"
         text += f" in {units.counted(row.launches, 'launch', 'launches')}"
         if row.is_split and row.launches_per_use > 1:
@@ -203,10 +229,10 @@ def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         if roof and (spot := next((k for k in roofline.placed_kernels(run) if k.problem is row.problem), None)):
             text += f", at {roof.share_text(spot)}"
         yield Finding(f"{text}.", Evidence.KERNELS, problem=row.problem.id)
-    if spills := [(w.spill_bytes, r.problem) for r in summaries if (w := r.problem.winner) and w.spill_bytes]:
-        most, problem = max(spills, key=lambda pair: pair[0])
+    if spills := [(w.spill_bytes, row) for row in summaries if (w := row.problem.winner) and w.spill_bytes]:
+        most, row = max(spills, key=lambda pair: pair[0])
         text = f"Registers spill in {units.counted(len(spills), 'chosen kernel')}, "
-        yield Finding(f"{text}most in {problem.name} ({units.size(most)}).", Evidence.KERNELS, problem=problem.id)
+        yield Finding(f"{text}most in {row.label} ({units.size(most)}).", Evidence.KERNELS, problem=row.problem.id)
     if run.problems and run.latency is None and run.state is RunState.FINISHED and run.origin is Origin.LIVE:
         yield Finding(facts.why_untimed(run))
 

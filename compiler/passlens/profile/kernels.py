@@ -15,7 +15,7 @@ class KernelSummary:
 
     problem: Problem
     label: str
-    launches: int
+    launches: int  # none before linking, or where a log does not say which kernel a problem became
     time_us: float | None  # of all its launches
     share: float | None  # of the time of all launches
 
@@ -36,6 +36,12 @@ class KernelSummary:
     def tuning_s(self) -> float:
         """Worker time spent on candidates that eager mode would not have built, and on benchmarking."""
         return sum((c.benchmark_s or 0.0) if c.heuristic else c.cost_s for c in self.problem.candidates)
+
+    @property
+    def untuned_us(self) -> float:
+        """The eager pick's time in one inference by the tuner's timing, or the kernel's own where it had no choice."""
+        eager = self.problem.eager_pick
+        return eager.time_us * self.problem.uses if eager and eager.time_us else self.time_us or 0.0
 
     @property
     def gain_us(self) -> float | None:
@@ -84,12 +90,10 @@ def kernel_summaries(run: Run) -> list[KernelSummary]:
     for problem in run.problems:
         own = times[problem.id]
         time = None if total is None or not own else sum(filter(None, own))
-        # Before linking, and where a log does not say which kernel a problem became, each use counts as a launch.
-        launches = len(own) or problem.uses
         share = time / total if time and total else None
-        summaries.append(KernelSummary(problem, labels[problem.id], launches, time, share))
+        summaries.append(KernelSummary(problem, labels[problem.id], len(own), time, share))
     return sorted(
-        summaries, key=lambda row: (-(row.time_us or 0), -(row.problem.flops or 0) * row.launches, not row.launches)
+        summaries, key=lambda row: (-(row.time_us or 0), -(row.problem.flops or 0) * row.problem.uses, not row.launches)
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from passlens.profile.record import MAIN_LANE, MEASURE_LANE, Run, Span, Stage
+from passlens.profile.record import MAIN_LANE, MEASURE_LANE, Origin, Run, Span, Stage
 
 GRAPH_STAGES = (Stage.REQUIRED, Stage.OPTIMISE, Stage.FUSE)
 
@@ -51,6 +51,47 @@ def after_compile(run: Run) -> dict[str, float]:
 def remainder(run: Run) -> float:
     """The compile time that no pass accounts for."""
     return max(elapsed(run) - sum(node.span.seconds for node in pass_tree(run)), 0.0)
+
+
+@dataclass(frozen=True)
+class StagePart:
+    """One stage of a compile, as the Overview's bar and its finding both show it."""
+
+    stage: Stage
+    passes: dict[str, list[Span]]  # by name. The pass with the largest sum comes first, as does its longest span
+
+    @property
+    def seconds(self) -> float:
+        return sum(map(total_seconds, self.passes.values()))
+
+    @property
+    def main_pass(self) -> list[Span]:
+        return next(iter(self.passes.values()))
+
+
+def stage_parts(run: Run) -> list[StagePart]:
+    """Returns the stages that took time, in their order."""
+    top = pass_tree(run)
+    return [
+        StagePart(stage, by_name(node.span for node in top if node.span.stage is stage)) for stage in stage_seconds(top)
+    ]
+
+
+def by_name(spans: Iterable[Span]) -> dict[str, list[Span]]:
+    """Groups the spans of a pass that ran several times, as it does in a segmented model. The longest come first."""
+    groups: dict[str, list[Span]] = {}
+    for span in sorted(spans, key=lambda span: -span.seconds):
+        groups.setdefault(span.name, []).append(span)
+    return dict(sorted(groups.items(), key=lambda group: -total_seconds(group[1])))
+
+
+def total_seconds(spans: Iterable[Span]) -> float:
+    return sum(span.seconds for span in spans)
+
+
+def what_elapsed(run: Run) -> str:
+    """Names what `elapsed` measures. A log may give the passes without the compile time."""
+    return "the logged time" if run.origin is Origin.LOG and run.compile_s is None else "the compile"
 
 
 def stage_seconds(top: Iterable[PassNode]) -> dict[Stage, float]:

@@ -38,6 +38,28 @@ def host_note(run: Run) -> str | None:
     )
 
 
+def compiled_for_data(run: Run) -> dict[int, Segment]:
+    """Returns the segments that other data of the same shapes can compile again, by their number from 1."""
+    numbered = enumerate(run.segments, 1)
+    return {number: segment for number, segment in numbered if segment.depends_on_data}
+
+
+def recompile_note(run: Run) -> str | None:
+    """Returns what must stand beside the latency of a model that other data compiles again."""
+    if not (found := compiled_for_data(run)):
+        return None
+    causes = [f"another value of '{name}'" for name in dict.fromkeys(x for each in found.values() for x in each.guards)]
+    if len(causes) > _REASONS_SHOWN:
+        causes[_REASONS_SHOWN:] = [f"other values of {units.counted(len(causes) - _REASONS_SHOWN, 'more tensor')}"]
+    if any(segment.shapes_from_data for segment in found.values()):
+        causes.append("data that gives other shapes")
+    which = f"segment {next(iter(found))}" if len(found) == 1 else f"{len(found):,} segments"
+    return (
+        f"Other inputs can compile again: {which} will be compiled during the call for {' or '.join(causes)}. "
+        "The latency leaves that time out, and a saved program refuses such inputs."
+    )
+
+
 def why(segment: Segment) -> str:
     """Why it is on the host, or what a compiled one is compiled for."""
     if segment.engine is Engine.PASSLENS:

@@ -57,6 +57,7 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         "kernels": [_fields(launch, "name problem time_us onnx_nodes provider") for launch in run.launches],
         "layers": _layers(run),
         "segments": segments.summarise_run(run),
+        "compiles_again": bool(segments.compiled_for_data(run)),
         "kernel_sum_us": kernel_sum_us(run),
         "latency_ms": _milliseconds(run.latency),
         "latency_with_copies_ms": _milliseconds(run.latency_with_copies),

@@ -32,6 +32,11 @@ class Point:
         return self.runs[len(self.runs) // 2]
 
     @property
+    def timed_run(self) -> Run:
+        """The run with the median latency. It need not be the one with the median compile time."""
+        return sorted(self.runs, key=lambda run: run.latency_us or 0.0)[(len(self.runs) - 1) // 2]
+
+    @property
     def least_sure(self) -> Run:
         """The run with the worst verdict."""
         return min(self.runs, key=lambda run: (_WORST_FIRST.index(run.verification.status), not run.verification.empty))
@@ -54,7 +59,7 @@ class Point:
     def beats(self, other: Point) -> bool:
         """Whether its latency is lower by more than the noise: by the rule of a comparison, and between repeats."""
         gap = other.latency_us - self.latency_us
-        return gap > max(self.noise_us, other.noise_us) and gap > (latency_noise(other.run, self.run) or 0)
+        return gap > max(self.noise_us, other.noise_us) and gap > (latency_noise(other.timed_run, self.timed_run) or 0)
 
 
 def workloads(runs: Sequence[Run]) -> list[list[Run]]:
@@ -142,16 +147,21 @@ def cheapest(measured: Sequence[Point], inferences: float) -> Point | None:
     return min(pareto_front(measured), key=lambda point: point.total_s(inferences), default=None)
 
 
-def worth(measured: Sequence[Point]) -> dict[Point, str]:
-    """For each point, when it is the one to use, why it never is, or that the noise leaves this open."""
-    front = pareto_front(measured)
-    found = {point: _why_not(point, front) for point in measured}
+def cheapest_from(measured: Sequence[Point]) -> dict[Point, float]:
+    """Returns the points that are ever the cheapest, in order, each with the number of inferences from which it is."""
     # A point on the front is still never the cheapest if the next one overtakes it before it overtakes the last.
     starts: dict[Point, float] = {}
-    for point in front:
+    for point in pareto_front(measured):
         while starts and _crossing(last := next(reversed(starts)), point) <= starts[last]:
             del starts[last]
         starts[point] = _crossing(next(reversed(starts)), point) if starts else 0
+    return starts
+
+
+def worth(measured: Sequence[Point]) -> dict[Point, str]:
+    """For each point, when it is the one to use, why it never is, or that the noise leaves this open."""
+    front, starts = pareto_front(measured), cheapest_from(measured)
+    found = {point: _why_not(point, front) for point in measured}
     for (point, start), end in zip(starts.items(), [*list(starts.values())[1:], math.inf], strict=False):
         doubted = min((_crossing(point, rival) for rival in _doubts(point, measured)), default=math.inf)
         if end < math.inf or doubted == math.inf:

@@ -45,6 +45,11 @@ class Segment:
         first, others = next(iter(self.reasons or self.nodes), "none"), len(self.nodes) - 1
         return f"the node '{first}'" + (f" with {others:,} more" if others > 0 else "")
 
+    @property
+    def depends_on_data(self) -> bool:
+        """Whether it is compiled for values or shapes that other inputs of the same shapes may change."""
+        return self.engine is Engine.PASSLENS and (self.shapes_from_data or bool(self.guards))
+
     def within(self, outer: Segment) -> Segment:
         """As a part of a compiled segment that had to be cut further."""
         if self.engine is not Engine.PASSLENS:

@@ -1,0 +1,69 @@
+"""Says which inputs a saved program refuses. It cannot compile, so a segment runs only with its saved variants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from passlens.profile import units
+
+if TYPE_CHECKING:
+    from passlens.ir.types import TensorType
+    from passlens.runtime.saved.header import StoredProgram, StoredSegment, StoredVariant
+
+_MOST_NAMED = 3
+
+
+def refused_inputs(program: StoredProgram) -> list[str]:
+    """Returns a phrase for each kind of input that has the program's shapes and is refused all the same."""
+    return list(dict.fromkeys(phrase for part in program.parts() for phrase in _refusals(part)))
+
+
+def limit_of(path: Path, summary: Mapping[str, Any]) -> str | None:
+    """Returns the warning for a file that refuses some inputs. `summary` is what `passlens build --json` prints."""
+    if not (refused := [phrase for size in summary["sizes"] for phrase in size["refuses"]]):
+        return None
+    more = f" (and {len(refused) - 1:,} more such limits, which `passlens inspect` lists)" if len(refused) > 1 else ""
+    return (
+        f"{path} was written, but it does not run on all inputs. It refuses {refused[0]}{more}. "
+        "Serve this model with passlens.compile, or run the inputs that you need before program.save."
+    )
+
+
+def _refusals(program: StoredProgram) -> Iterator[str]:
+    types = dict(program.inputs)
+    for segment in program.segments:
+        if segment.host_model is None and not segment.variants:
+            yield f"every input, since the segment of {segment.record.title} was never compiled"
+        elif segment.record.depends_on_data and not _has_every_variant(segment, types):
+            cases = [_case(segment, variant, program) for variant in segment.variants]
+            if any(cases):
+                yield f"any input unless {', or '.join(dict.fromkeys(cases))}"
+        for variant in segment.variants:
+            types |= variant.program.outputs
+
+
+def _has_every_variant(segment: StoredSegment, types: Mapping[str, TensorType | None]) -> bool:
+    """Whether only boolean flags choose among its variants, and each of their combinations was saved."""
+    flags = [found for name in segment.record.guards if (found := types.get(name)) and found.dtype.value == "bool"]
+    if segment.record.shapes_from_data or len(flags) < len(segment.record.guards):
+        return False
+    return len(segment.variants) >= 1 << sum(flag.size for flag in flags)
+
+
+def _case(segment: StoredSegment, variant: StoredVariant, program: StoredProgram) -> str:
+    """Says what a variant was compiled for. The shapes of the program's own inputs never change, and are left out."""
+    guards = segment.record.guards
+    conditions = [f"'{name}' is {_value(values)}" for name, values in zip(guards, variant.guarded, strict=True)]
+    if segment.record.shapes_from_data:
+        shapes = zip(segment.inputs, variant.shapes, strict=True)
+        free = [(name, shape) for name, shape in shapes if shape and name not in (*guards, *program.inputs)]
+        conditions += [f"'{name}' has the shape {list(shape)}" for name, shape in free]
+    if len(conditions) > _MOST_NAMED + 1:
+        conditions[_MOST_NAMED:] = [f"{units.counted(len(conditions) - _MOST_NAMED, 'more tensor')} match"]
+    return " and ".join(conditions)
+
+
+def _value(values: Sequence[int]) -> str:
+    return str(values[0] if len(values) == 1 else list(values))
