@@ -6,6 +6,8 @@ import pytest
 
 from passlens_app import cli
 
+RENAMED_MODES = {"default": "balanced", "exhaustive": "max"}  # of a MIGraphX log
+
 
 def assert_holds(found, expected, where):
     """`found`, an object or JSON data, has all that `expected` has. It may have more keys and attributes."""
@@ -18,6 +20,8 @@ def assert_holds(found, expected, where):
             assert_holds(item, value, f"{where}[{number}]")
     elif isinstance(expected, float):
         assert found == pytest.approx(expected, rel=1e-9), where
+    elif where.endswith(".mode"):
+        assert found == RENAMED_MODES.get(expected, expected), where
     else:
         assert found == expected, where
 

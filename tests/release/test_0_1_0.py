@@ -62,18 +62,17 @@ def test_the_json_of_a_stored_profile_keeps_its_keys_and_values(name, folder, ca
 def test_a_log_reads_as_it_did_and_pairs_with_the_profile_that_was_made_of_it(folder, capsys):
     (expected,) = json.loads(Path("from-a-log.json").read_text())["runs"]
     (found,) = printed_json(capsys, "show", "run.log")["runs"]
-    assert found["mode"] == "default" and found["unknown"].keys() >= expected.pop("unknown").keys()
+    assert found["mode"] == "balanced" and found["unknown"].keys() >= expected.pop("unknown").keys()
     del expected["verification"]["message"]  # sentences may improve
     assert_holds(found, expected, "json")
     (comparison,) = printed_json(capsys, "diff", "from-a-log.passlens", "run.log")["comparisons"]
     assert comparison["differences"] == {}
 
 
-@pytest.mark.parametrize("name", ["exhaustive", "max"])
-def test_a_log_is_chosen_by_migraphxs_name_for_its_mode_or_by_ours(name, folder, capsys):
+def test_a_log_is_chosen_by_its_mode(folder, capsys):
     Path("long.log").write_text(Path("run.log").read_text().replace("--fp16", "--exhaustive-tune"))
-    found = printed_json(capsys, "diff", "run.log", "long.log", "--base-run", "default", "--run", name)
-    assert found["comparisons"][0]["differences"]["option mode"] == ["default", "exhaustive"]
+    found = printed_json(capsys, "diff", "run.log", "long.log", "--base-run", "balanced", "--run", "max")
+    assert found["comparisons"][0]["differences"]["option mode"] == ["balanced", "max"]
 
 
 @pytest.mark.parametrize("table", TABLES)
