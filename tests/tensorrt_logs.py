@@ -133,3 +133,23 @@ def exported_layers():
         {"Name": "__myl_FcSoft_myl1_0", "Metadata": "[ONNX Layer: /head/Gemm]\x1f[ONNX Layer: /head/Softmax[0]]"},
     ]
     return json.dumps({"Layers": layers, "Bindings": ["x", "z"]}, indent=2)
+
+
+def exported_times(milliseconds):
+    return json.dumps([{"startEnqMs": at, "computeMs": ms, "latencyMs": ms + 1} for at, ms in enumerate(milliseconds)])
+
+
+POLYGRAPHY = """\
+[I] RUNNING | Command: polygraphy run net.onnx --trt --fp16 -v
+[V] Loaded Module: tensorrt | Version: 10.3.0 | Path: ['/opt/tensorrt']
+[V] Input filename:   /models/net.onnx
+[I] Building engine with configuration:
+    Flags                  | [FP16, TF32]
+    Engine Capability      | EngineCapability.STANDARD
+[V] Global timing cache in use. Profiling results in this builder pass will be stored.
+[V] Engine generation completed in 6.5 seconds.
+[V] [MemUsageStats] Peak memory usage of TRT CPU/GPU memory allocators: CPU 1 MiB, GPU 2 MiB
+[I] Finished engine building in 7.250 seconds
+[I] trt-runner-N0-03/04/26-10:00:00     | Completed 4 iteration(s) in 6 ms | Average inference time: 1.5 ms.
+[I] PASSED | Runtime: 9.100s | Command: polygraphy run net.onnx --trt --fp16 -v
+"""

@@ -27,7 +27,7 @@ def show(
         typer.Option("--layers", help="List the time and the tuning cost of each layer; with --all, of each node."),
     ] = False,
 ) -> None:
-    """Print saved profiles, or logs of MIGraphX and TensorRT."""
+    """Print saved profiles, or logs of MIGraphX, TensorRT and ONNX Runtime."""
     profile = read_runs(paths)
     if same_work:
         declare_same_work(profile.runs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bz2
+import datetime
 import gzip
 import itertools
 import lzma
@@ -32,6 +33,7 @@ _PREFIX = re.compile(
     )(?:\s+|$))+""",
     re.VERBOSE,
 )
+_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d+)?")
 
 
 def _unpacked(stream: BufferedReader) -> BufferedIOBase:
@@ -87,6 +89,14 @@ def lines(blocks: Iterable[str]) -> Iterator[str]:
         *whole, rest = visible(rest + block).replace("\r", "\n").split("\n")
         rest = rest[:_LONGEST_LINE]
         yield from filter(None, (line[:_LONGEST_LINE].strip() for line in whole))
+
+
+def last_stamp(line: str) -> datetime.datetime | None:
+    """Returns the date and time that stand nearest to the message. Earlier ones are a CI system's."""
+    try:
+        return datetime.datetime.fromisoformat(_STAMP.findall(line)[-1])
+    except (IndexError, ValueError):
+        return None
 
 
 def without_prefix(line: str) -> str:

@@ -49,6 +49,7 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
         *_variants(run),
         *_tuning(run),
         *_inference(run, runs),
+        *_providers(run),
         *_trials(run),
         *_skips(run),
         *(Finding(f"Unknown: {what} ({how}).") for what, how in run.unknown.items()),
@@ -235,6 +236,16 @@ def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         yield Finding(f"{text}most in {row.label} ({units.size(most)}).", Evidence.KERNELS, problem=row.problem.id)
     if run.problems and run.latency is None and run.state is RunState.FINISHED and run.origin is Origin.LIVE:
         yield Finding(facts.why_untimed(run))
+
+
+def _providers(run: Run) -> Iterator[Finding]:
+    if total := kernels.kernel_sum_us(run):
+        parts = [
+            f"{name} {units.percent(time / total)} ({units.microseconds(time)} in {units.counted(count, 'node')})"
+            for name, (count, time) in kernels.launches_by_provider(run).items()
+        ]
+        if parts:
+            yield Finding(f"Kernel time by provider: {'; '.join(parts)}.", Evidence.KERNELS)
 
 
 def _skips(run: Run) -> Iterator[Finding]:

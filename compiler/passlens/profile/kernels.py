@@ -102,6 +102,15 @@ def kernel_sum_us(run: Run) -> float | None:
     return sum(times) if times else None
 
 
+def launches_by_provider(run: Run) -> dict[str, tuple[int, float]]:
+    """Returns the number of nodes and the microseconds of each of ONNX Runtime's providers, the costliest first."""
+    times: dict[str, list[float]] = defaultdict(list)
+    for launch in run.launches:
+        if launch.provider and launch.time_us is not None:
+            times[launch.provider].append(launch.time_us)
+    return {name: (len(times[name]), sum(times[name])) for name in sorted(times, key=lambda name: -sum(times[name]))}
+
+
 def ranked_candidates(problem: Problem) -> list[Candidate]:
     """The fastest first; then those that were only built; then the skipped."""
     return sorted(problem.candidates, key=lambda c: (c.outcome.skipped, c.time_us or math.inf, not c.selected))

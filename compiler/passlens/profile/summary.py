@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from passlens.profile import codec, deployment, segments, side_by_side, tradeoff, trust
-from passlens.profile.kernels import kernel_sum_us
+from passlens.profile.kernels import kernel_sum_us, launches_by_provider
 from passlens.profile.layers import Layer, layer_tree
 from passlens.profile.passes import PassNode, pass_tree, remainder
 from passlens.profile.record import Candidate, Problem, Profile, Run, Timing
@@ -55,6 +55,9 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         "problems": [_problem(problem) for problem in run.problems],
         "variants": [_fields(each, "name is_added kept before_us after_us reason") for each in run.variants],
         "kernels": [_fields(launch, "name problem time_us onnx_nodes provider") for launch in run.launches],
+        "providers": [
+            {"name": name, "nodes": count, "time_us": time} for name, (count, time) in launches_by_provider(run).items()
+        ],
         "layers": _layers(run),
         "segments": segments.summarise_run(run),
         "compiles_again": bool(segments.compiled_for_data(run)),

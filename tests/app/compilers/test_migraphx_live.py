@@ -68,6 +68,7 @@ def test_the_arguments_reach_the_driver_as_they_are(profile, replay, tmp_path, m
         ("eager", [], "MIGRAPHX_SKIP_BENCHMARKING=1"),
         ("max", [], "--exhaustive-tune"),
         ("eager", ["--compile-mode"], "--compile-mode eager"),
+        ("max", ["--compile-mode"], "--compile-mode max --exhaustive-tune"),
     ],
 )
 def test_a_mode_is_asked_for_as_this_driver_takes_it(profile, replay, small_model, mode, flags, setting):
@@ -150,3 +151,19 @@ def test_a_real_driver(profile, small_model):
     assert 0.5 * run.command_s < run.compile_s < run.command_s
     assert run.latency_us > 0
     assert 0 < len(run.launches) <= 4
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ('{"problem_cache_files": ["/a,b].json", "c"], "layout": "last"}', '{ "layout": "last"}'),
+        ("{layout:last,read_only_problem_cache_files:[a,b],problem_cache_files:[c]}", "{layout:last}"),
+    ],
+)
+def test_no_cache_or_log_level_of_the_environment_reaches_it(profile, replay, small_model, monkeypatch, given, kept):
+    for name in ("MIGRAPHX_BINARY_CACHE", "MIGRAPHX_PROBLEM_CACHE", "MIGRAPHX_LOG_LEVEL"):
+        monkeypatch.setenv(name, "1")
+    monkeypatch.setenv("MIGRAPHX_GPU_OPTIONS", given)
+    profile("migraphx", small_model, replay.path, **ROWS)
+    assert replay.calls[1]["variables"] == {"MIGRAPHX_GPU_OPTIONS": kept}
+    assert not any("CACHE" in name or "LEVEL" in name for name in replay.calls[0]["variables"])

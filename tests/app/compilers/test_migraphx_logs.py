@@ -13,6 +13,7 @@ import migraphx_logs as logs
 from passlens.compilers.migraphx import reader
 from passlens.errors import ProfileError
 from passlens.profile import file, kernels, tradeoff
+from passlens.profile.deployment import throughput
 from passlens.profile.passes import pass_tree, remainder
 from passlens.profile.record import Outcome, RunState
 from passlens.profile.summary import summarise
@@ -265,3 +266,50 @@ def test_several_logs_make_a_tradeoff_curve(passlens_command, tmp_path):
     ]
     runs = json.loads(passlens_command("show", *paths, "--json").stdout)["runs"]
     assert [run["latency_ms"]["median"] for run in runs] == [2, 1.94]
+
+
+def test_a_reports_batch_size_counts_in_its_throughput(read):
+    report = "Batch size: {}\nRate: 1/sec\nTotal time: 2ms\n"
+    assert [throughput(run) for run in read(report.format(8) + report.format(1))] == [4000, 500]
+
+
+def test_a_precise_time_replaces_the_coarse_one_and_a_failed_launch_is_kept(read):
+    lines = [
+        "Benchmarking gpu::mlir_op: 3 configs",
+        *["Benchmarking solution: x", "Coarse time: 0.5ms"],
+        *["Benchmarking solution: y", "Benchmark failed: out of resources"],
+        *["Benchmarking solution: z", "Coarse time: 0.25ms"],
+        *["Precise solution: z", "Precise time: 0.125ms", "Fastest solution: z"],
+        "Skipped 1 configs for gpu::mlir_op",
+    ]
+    (run,) = read("\n".join(lines))
+    assert [(c.config, c.outcome, c.time_us, c.selected, c.message) for _, c in run.candidates()] == [
+        ("x", Outcome.MEASURED, 500, False, None),
+        ("y", Outcome.LAUNCH_ERROR, None, False, "out of resources"),
+        ("z", Outcome.MEASURED, 125, True, None),
+    ]
+
+
+@pytest.mark.parametrize("line", ["Refined time: 0.5ms", "0.5ms", "new_pass: 500ms", "simplify_algebra: 0,5ms"])
+def test_a_measurement_that_is_not_understood_is_counted_and_quoted(read, line):
+    (plain,), (run,) = read(logs.log()), read(logs.log().replace("Summary:", f"{line}\nSummary:"))
+    assert (plain.warnings, len(run.warnings)) == ([], 1)
+    assert run.warnings[0].endswith(f"1 line that looks like a measurement. The first is: {line}")
+
+
+def test_max_mode_without_exhaustive_tuning_says_what_it_left_out(read):
+    alone, both = (
+        read(logs.log().replace("--fp16", f"--compile-mode max {more}"))[0] for more in ("", "--exhaustive-tune")
+    )
+    assert ("rocMLIR's full space" in alone.warnings[0], both.warnings) == (True, [])
+
+
+def test_the_compiles_of_onnx_runtimes_provider_are_timed_by_its_stamps(read):
+    line = "2026-02-0{} [V:onnxruntime:Default, migraphx_execution_provider.cc:9 compile_program] Model Compile: {}\n"
+    begin, end = line.format("1 23:59:50.250000000", "Begin"), line.format("2 00:00:02.750000000", "Complete")
+    runs = read(begin + end + begin + "gpu::compile_ops: 100ms\n" + end + begin)
+    assert [(run.state, run.compile_s, bool(run.spans)) for run in runs] == [
+        (RunState.FINISHED, 12.5, False),
+        (RunState.FINISHED, 12.5, True),
+        (RunState.CANCELLED, None, False),
+    ]

@@ -1,6 +1,7 @@
 """ONNX Runtime, driven live."""
 
 import datetime
+import json
 import shlex
 import sys
 import sysconfig
@@ -171,3 +172,50 @@ def test_an_older_log_gives_each_transformer_the_time_since_the_line_before():
     load, prepare = SessionLog(lines, datetime.datetime(2026, 1, 1, 10), 2).steps
     assert (load.end, prepare.end) == (1, 2)
     assert [(step.name, step.start, step.end) for step in prepare.transformers] == [("A", 1, 1.25)]
+
+
+# Makes the CPU pass for a GPU provider, and notes what it is given. Its clock jumps 1000 s in the first inference.
+PRETEND_GPU = """import onnxruntime as o, json, os, time
+names = ['TensorrtExecutionProvider', 'MIGraphXExecutionProvider', 'CUDAExecutionProvider', 'CPUExecutionProvider']
+o.get_available_providers = lambda: names
+seen, place, clock, late = {{}}, o.OrtValue.ortvalue_from_numpy, time.perf_counter, [0]
+time.perf_counter = lambda: clock() + late[0]
+def note(**facts):
+    seen.update(facts)
+    json.dump(seen, open({notes!r}, 'w'))
+class Session(o.InferenceSession):
+    def __init__(self, model, options, providers, **more):
+        note(providers=providers, tf32=os.environ.get('NVIDIA_TF32_OVERRIDE'))
+        options.log_severity_level = 3
+        super().__init__(model, options, ['CPUExecutionProvider'])
+    def get_providers(self):
+        return names
+    def run(self, *arguments):
+        late[0] = 1000
+        return super().run(*arguments)
+def placed(x, device, number, vendor_id=-1):
+    note(device=[device, vendor_id])
+    if device == 'cuda':
+        raise RuntimeError('no device')
+    return place(x)
+o.InferenceSession, o.OrtValue.ortvalue_from_numpy = Session, placed"""
+
+
+@pytest.mark.parametrize(
+    ("provider", "precision", "behind", "override", "device"),
+    [
+        ("tensorrt", "native", [["CUDAExecutionProvider", {"use_tf32": "0"}]], "0", ["cuda", -1]),
+        ("tensorrt", "tf32", [["CUDAExecutionProvider", {}]], None, ["cuda", -1]),
+        ("migraphx", "native", [], None, ["gpu", 0x1002]),
+    ],
+)
+def test_a_gpu_provider_is_set_up_and_its_first_inference_counts_as_compiling(
+    profile, small_model, tmp_path, provider, precision, behind, override, device
+):
+    python = other_python(tmp_path, PRETEND_GPU.format(notes=str(tmp_path / "notes")))
+    run = profile(f"onnxruntime:{provider}", small_model, python, precision=precision, threads=1, **ROWS)
+    seen = json.loads((tmp_path / "notes").read_text())
+    assert (seen["providers"][1:], seen["tf32"], seen["device"]) == (behind, override, device)
+    (build,) = (span for span in run.spans if span.name == "build in the first inference")
+    assert (build.seconds > 900, build.end, run.latency is not None) == (True, run.compile_s, True)
+    assert "took no node" in run.error  # the profiler shows who really ran them

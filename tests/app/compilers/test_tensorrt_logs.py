@@ -1,12 +1,14 @@
 """TensorRT's logs and exports, opened as runs."""
 
 import gzip
+import re
 import tracemalloc
 
 import pytest
 
 import tensorrt_logs as logs
 from passlens.errors import ProfileError
+from passlens.profile.layers import layer_tree
 from passlens.profile.passes import pass_tree
 from passlens.profile.record import Outcome, RunState
 from passlens_app.opening import is_model, open_runs
@@ -133,3 +135,110 @@ def test_two_exported_profiles_stay_two_runs(tmp_path):
 def test_a_damaged_export_says_so(read, text):
     with pytest.raises(ProfileError, match="cut short, damaged"):
         read(text)
+
+
+def open_texts(folder, *texts):
+    for number, text in enumerate(texts):
+        (folder / str(number)).write_text(text)
+    return open_runs([folder / str(number) for number in range(len(texts))]).runs
+
+
+def with_line(text, before="[03/04/2026-10:00:00] [I] Engine built"):
+    return logs.trtexec().replace(before, f"[03/04/2026-10:00:00] [I] {text}\n{before}")
+
+
+def test_tactics_with_settings_before_their_number_are_timed(read):
+    text = logs.trtexec().replace("conv_b Tactic", "conv_b numSplitK: 2 numBuffers: 1 Tactic")
+    (run,) = read(text)
+    winner = run.problems[0].winner
+    assert (winner.config, winner.time_us) == ("CaskConvolution conv_b numSplitK=2 numBuffers=1 0xbb", 30)
+    assert run.warnings == []
+
+
+@pytest.mark.parametrize(
+    "line", ["Tactic 0x5 (new form) Time: 0.5", "Weights refitted in 2.5 seconds.", "Tactic: 0x5 Time: 0,5"]
+)
+def test_a_measurement_that_is_not_understood_is_counted_and_quoted(read, line):
+    ((warning,),) = (run.warnings for run in read(with_line(line)))
+    assert ("1 line that looks like a measurement" in warning, warning.endswith(line)) == (True, True)
+
+
+def test_a_loaded_engine_has_no_known_precision_or_mode(read):
+    lines = [line for line in logs.trtexec().splitlines() if "[TRT]" not in line and "Engine built" not in line]
+    (run,) = read("\n".join(lines).replace("--onnx=/models/net.onnx --fp16", "--loadEngine=net.plan"))
+    assert (run.mode, run.precision, run.compiler.setting, run.latency_us) == ("unknown", None, None, 50)
+    assert "precision and optimization level" in run.unknown
+
+
+@pytest.mark.parametrize(
+    ("line", "cache"),
+    [
+        ("Loaded 4096 bytes of timing cache from t.cache", "warm"),
+        ("Loaded 4096 bytes of cache from file: t.cache", "warm"),
+        ("Loaded 0 bytes of cache from file: t.cache", "cold"),
+    ],
+)
+def test_a_loaded_timing_cache_makes_a_build_warm(read, line, cache):
+    (run,) = read(with_line(line, "[03/04/2026-10:00:00] [I] Finished parsing"))
+    assert run.cache == cache
+
+
+@pytest.mark.parametrize(
+    ("flag", "precision", "graph"), [("", "tf32", True), ("--noTF32 --noCudaGraph", "native", False)]
+)
+def test_version_11_is_strongly_typed_and_uses_a_cuda_graph(read, flag, precision, graph):
+    text = logs.trtexec().replace("FP32+FP16", "Strongly Typed").replace("10.3.0", "11.0.0").replace("--fp16", flag)
+    (run,) = read(text)
+    assert (run.precision, "useCudaGraph" in run.options) == (precision, graph)
+    assert ("CUDA graph" in run.capabilities.latency_method) == graph
+
+
+@pytest.mark.parametrize("weight", ["stem.weight", "onnx::Conv_12", "dense/kernel:0", "517", "W"])
+def test_a_weight_in_a_layers_name_is_no_node(read, weight):
+    (run,) = read(logs.exported_profile().replace(logs.CONV, f"{weight} + QuantizeLinear_1 + Conv_2"))
+    assert run.launches[0].onnx_nodes == ["QuantizeLinear_1", "Conv_2"]
+    assert layer_tree(run).by_path[("Conv_2",)].time_us == 12.5
+
+
+@pytest.mark.parametrize("prefix", ["[{0}] ", "", "[TRT] ", "INFO:root:", "2026-03-04 10:00:00,5 - app - DEBUG - "])
+def test_a_programs_own_logger_may_give_any_prefix(read, prefix):
+    text = re.sub(r"(?m)^\S+ \[TRT\] \[(\w)\] ", lambda found: prefix.format(found[1]), logs.python_builder())
+    (run,), (expected,) = read(text), read(logs.python_builder())
+    assert (run.state, run.compile_s, run.warnings) == (RunState.FINISHED, 9.5, [])
+    assert (run.problems, run.spans, run.unknown) == (expected.problems, expected.spans, expected.unknown)
+
+
+def test_another_programs_levels_make_no_tensorrt_log(read):
+    with pytest.raises(ProfileError, match="holds no line"):
+        read("[I] Model: net.onnx\n[E] Out of memory after 3 s\n")
+
+
+def test_polygraphys_builds(read):
+    runs = read(logs.POLYGRAPHY * 2)
+    assert [(run.state, run.compile_s, run.latency_us, run.precision, run.warnings) for run in runs] == [
+        (RunState.FINISHED, 7.25, 1500, "fp16", [])
+    ] * 2
+    assert [(run.compiler.version, run.model_name) for run in runs] == [("10.3.0", "net.onnx")] * 2
+    assert "Polygraphy" in runs[0].capabilities.latency_method
+    (cut,) = read(logs.POLYGRAPHY.partition("[I] Finished")[0])
+    assert (cut.state, cut.compile_s) == (RunState.CANCELLED, None)
+
+
+def test_exported_times_alone(read):
+    (run,) = read(logs.exported_times([0.25, 0.5, 2]))
+    assert (run.latency.rounds, run.latency_us, run.compile_s) == ([[250, 500, 2000]], 500, None)
+
+
+def test_exported_times_join_their_log_without_the_warm_up(tmp_path):
+    log = with_line("Timing trace has 3 queries over 1 s")
+    (run,) = open_texts(tmp_path, log, logs.exported_times([9, 9, 9, 9, 0.04, 0.05, 0.1]), logs.exported_profile())
+    assert (run.latency.rounds, run.compile_s, run.launches[0].time_us) == ([[40, 50, 100]], 10, 12.5)
+
+
+def test_exported_times_of_another_run_stay_apart(tmp_path):
+    assert [run.latency_us for run in open_texts(tmp_path, logs.trtexec(), logs.exported_times([3]))] == [50, 3000]
+
+
+def test_other_programs_times_and_errors_around_trtexec_are_not_its_own(read):
+    (run,) = read(f"Downloaded in 3 s\n{logs.trtexec()}ERROR: upload failed after 2 s\n")
+    assert (run.state, run.warnings) == (RunState.FINISHED, [])

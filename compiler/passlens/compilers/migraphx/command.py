@@ -41,6 +41,15 @@ class Command:
             return f"hip:{architecture.partition(':')[0]}"
         return "hip" if self.options else None
 
+    @property
+    def warnings(self) -> list[str]:
+        if self.mode == Mode.MAX and "exhaustive-tune" not in self.options:
+            return [
+                "--compile-mode max alone tunes only MIOpen and the BLAS libraries exhaustively. "
+                f"Add {EXHAUSTIVE} for rocMLIR's full space."
+            ]
+        return []
+
 
 def parse_command(line: str | None, variables: Mapping[str, str]) -> Command:
     if not line:

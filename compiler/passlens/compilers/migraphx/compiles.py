@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import datetime
+
 from passlens.compilers.migraphx.command import MODEL, TIME_PASSES, TRACE, Command, parse_command
 from passlens.compilers.migraphx.nesting import PassTimes
 from passlens.compilers.migraphx.report import Report
 from passlens.compilers.migraphx.tuning import Tuning
+from passlens.compilers.unread import Unread
 from passlens.profile.record import (
     BEFORE_LANE,
     Compiler,
@@ -22,6 +25,7 @@ from passlens.profile.record import (
 from passlens.profile.record.capabilities import MIGRAPHX
 
 _REFERENCE = "MIGraphX's reference target, by its own verify"
+_PROVIDER = "as ONNX Runtime's provider"
 _MAX_REMARKS = 8
 
 
@@ -44,7 +48,11 @@ class Compile:
         self.pass_error: str | None = None  # fatal only if nothing follows it: the tuner catches a candidate's
         self.opened = self.closed = False  # by the lines that frame a command
         self.quantising = self.verifying = self.reporting = self.precompiled = False
+        self.by_provider = False  # whether ONNX Runtime's provider asked for it
+        self.began: datetime.datetime | None = None  # by that provider's stamp
+        self.batch = 1
         self.lines = self.not_understood = 0
+        self.unread = Unread()
 
     @property
     def compiled(self) -> bool:
@@ -55,7 +63,8 @@ class Compile:
 
     @property
     def has_figures(self) -> bool:
-        return bool(self.passes.top or self.compiled or self.opened or self.tuning.begun or self.fatal_error)
+        begun = self.opened or self.by_provider or self.passes.top or self.tuning.begun
+        return bool(begun or self.compiled or self.fatal_error)
 
     @property
     def preparing(self) -> bool:
@@ -81,8 +90,10 @@ class Compile:
         """The run as far as the log has come. Reading may go on afterwards."""
         command = parse_command(self.command, self.variables)
         run = Run(command.mode, self._target(command), command.options, cache="unknown", capabilities=MIGRAPHX)
+        if self.batch > 1:
+            run.options["batch"] = str(self.batch)
         run.command, run.command_s = self.command, self.command_s
-        run.compiler = Compiler("migraphx", self.version, command.setting)
+        run.compiler = Compiler("migraphx", self.version, _PROVIDER if self.by_provider else command.setting)
         run.versions = {"migraphx": self.version} if self.version else {}
         read = MODEL.search(self.model or "")
         if name := read[0] if read else command.model:
@@ -101,12 +112,13 @@ class Compile:
         elif self._passes_are_whole() and not self._begins_late:
             run.compile_s = self.passes.seconds or None
         run.unknown = self._unknown(run)
+        run.warnings = [*command.warnings, *self.unread.warnings()]
         return run
 
     def _target(self, command: Command) -> str:
         if self.tuning.architecture:
             return f"hip:{self.tuning.architecture[0]}"
-        shown = "hip" if self.passes.target == "gpu" else self.passes.target
+        shown = "hip" if self.passes.target == "gpu" or self.by_provider else self.passes.target
         return command.target or shown or "unknown"
 
     def _spans(self) -> list[Span]:
@@ -128,7 +140,7 @@ class Compile:
     def _ending(self) -> tuple[RunState, str | None]:
         if error := self.fatal_error or (None if self.compiled else self.pass_error):
             return RunState.FAILED, f"MIGraphX stopped with: {error}"
-        if not self.compiled and not self._passes_are_whole() and (self.opened or self.passes.top):
+        if not self.compiled and not self._passes_are_whole() and (self.opened or self.by_provider or self.passes.top):
             return RunState.CANCELLED, "the log ends before the compile does"
         if self.opened and not self.closed and self.latency_ms is None and self.verdict is Verdict.NOT_RUN:
             return RunState.CANCELLED, "the log ends before the command does"
@@ -151,7 +163,7 @@ class Compile:
         tuning, unknown = self.tuning, {}
         for_passes = self._remedy(run, f"set {TIME_PASSES}=1", TIME_PASSES)
         if run.compile_s is None:
-            if run.state is RunState.CANCELLED and self.passes.top:
+            if run.state is RunState.CANCELLED and (self.passes.top or self.by_provider):
                 unknown["compile time"] = "the log ends before the compile does"
             else:
                 unknown["compile time"] = "the log begins after the compile does" if self._begins_late else for_passes

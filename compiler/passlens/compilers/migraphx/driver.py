@@ -40,7 +40,7 @@ class Driver:
         self,
         arguments: Sequence[str],
         environment: Mapping[str, str],
-        read: Callable[[str], None],
+        read: Callable[[str], object],
         tick: Callable[[], object] = lambda: None,
     ) -> str | None:
         """Gives `read` each line, and calls `tick` a few times a second. Returns how it ended, if not well.

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from passlens.compilers import preparation
 from passlens.compilers.base import Installation
-from passlens.compilers.migraphx.command import SKIP_BENCHMARKING, TIME_PASSES, TRACE
+from passlens.compilers.migraphx.command import EXHAUSTIVE, SKIP_BENCHMARKING, TIME_PASSES, TRACE
 from passlens.compilers.migraphx.driver import Driver
+from passlens.compilers.migraphx.environment import without_caches
 from passlens.compilers.migraphx.nesting import COMPILE_OPS
 from passlens.compilers.migraphx.reader import Reader
 from passlens.errors import CompilerError, TargetError
@@ -25,6 +26,7 @@ from passlens.profile.record.capabilities import MIGRAPHX
 from passlens.profile.recorder import Recorder
 
 _TRACING = {TIME_PASSES: "1", TRACE: "2"}
+_LOG_LEVEL = "MIGRAPHX_LOG_LEVEL"  # can hide the compile time, the skips and the verdict
 _PRECISIONS = (Precision.FP16, Precision.BF16)
 
 
@@ -93,10 +95,11 @@ class _Session:
     def _choose_mode(self, command: str) -> tuple[list[str], str]:
         """The flags, and the setting in words."""
         mode = self._options.mode
-        if "--compile-mode" in self._driver.flags(command):
-            return ["--compile-mode", mode.value], f"--compile-mode {mode}"
-        if mode is Mode.MAX:
-            return [self._required("--exhaustive-tune", command)], "--exhaustive-tune"
+        flags = ["--compile-mode", mode.value] if "--compile-mode" in self._driver.flags(command) else []
+        if mode is Mode.MAX:  # that mode alone reaches MIOpen and the BLAS libraries, but not rocMLIR
+            flags.append(self._required(EXHAUSTIVE, command))
+        if flags:
+            return flags, " ".join(flags)
         if mode is Mode.EAGER:
             self._environment[SKIP_BENCHMARKING] = "1"
             return [], f"{SKIP_BENCHMARKING}=1"
@@ -116,7 +119,12 @@ class _Session:
         reader.now.unused_variables |= _TRACING.keys()  # so that no advice is to set them
         mirror = _Mirror(reader, recorder)
         recorder.progress("MIGraphX is reading the model")
-        ended = self._driver.run(arguments, self._environment | _TRACING, reader.read, mirror.update)
+
+        def read(line: str) -> None:
+            if not reader.read(line):
+                reader.pass_over(line)
+
+        ended = self._driver.run(arguments, self._environment | _TRACING, read, mirror.update)
         reader.now.tuning.close()
         run = mirror.update()
         if recorder.run.hardware and recorder.run.hardware.device is None:
@@ -124,6 +132,8 @@ class _Session:
         # The timing is too short to watch by itself, so the whole command stands for it.
         disturbance = mirror.watch.disturbance() if run.latency else None
         recorder.emit(RunUpdated(unknown=run.unknown, command_s=run.command_s, timing_disturbance=disturbance))
+        for warning in reader.now.unread.warnings():
+            recorder.warn(warning)
         benchmarked = any(candidate.timing for _, candidate in run.candidates())
         if SKIP_BENCHMARKING in self._environment and (benchmarked or SKIP_BENCHMARKING in reader.now.unused_variables):
             recorder.warn(
@@ -198,10 +208,9 @@ class _Mirror:
 
 
 def _cold_environment(options: Options, folder: Path) -> dict[str, str]:
-    """With the caches of MIGraphX, of its kernel compiler and of MIOpen off or empty."""
-    dropped = ("MIGRAPHX_PROBLEM_CACHE", SKIP_BENCHMARKING, *_TRACING)
-    environment = {name: value for name, value in os.environ.items() if name not in dropped}
-    environment |= {"AMD_COMGR_CACHE": "0", "MIOPEN_USER_DB_PATH": str(folder), "MIOPEN_CUSTOM_CACHE_DIR": str(folder)}
+    """Leaves out the caches, and the variables that would change the mode or hide what is read."""
+    dropped = (SKIP_BENCHMARKING, _LOG_LEVEL, *_TRACING)
+    environment = without_caches({name: value for name, value in os.environ.items() if name not in dropped}, folder)
     if options.jobs:
         environment["MIGRAPHX_GPU_COMPILE_PARALLEL"] = str(options.jobs)
     return environment

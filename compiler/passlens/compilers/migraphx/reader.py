@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 from collections.abc import Callable
 
 from passlens.compilers.log_runs import MAX_COMPILES, MAX_RECORDS, Runs
-from passlens.compilers.log_text import without_prefix
+from passlens.compilers.log_text import last_stamp, without_prefix
 from passlens.compilers.migraphx import nesting
 from passlens.compilers.migraphx.command import MODEL
 from passlens.compilers.migraphx.compiles import Compile
+from passlens.compilers.unread import Unread
 from passlens.profile.record import Verdict
 
 RECORDING = "MIGRAPHX_TIME_PASSES=1 MIGRAPHX_TRACE_BENCHMARKING=2 migraphx-driver perf model.onnx > run.log 2>&1"
@@ -27,12 +29,13 @@ _DUMP = re.compile(r'(?:[\w.:]+:)?@\d+ = |\S+ = @param:|module: "|module \{|%\w+
 _TIMED = re.compile(rf"\S+ = ([\w:@]+)(.*?)(?: # (.*))?: ({_F})ms, {_F}%")
 _INPUT = re.compile(r"(?!scratch |output )([^\s#]+) = @param:\1 -> \w+, \{(\d{1,15}(?:, \d{1,15})*)\}")
 _CHATTER = re.compile(
-    r"Batch size: |Percentiles \(|Total instructions time: |Overhead(?: time)?: |[ar]tol: |Dump: |Aborted\b|USAGE:"
+    r"Percentiles \(|Total instructions time: |Overhead(?: time)?: |[ar]tol: |Dump: |Aborted\b|USAGE:"
     r"|\S*migraphx-driver \w+ <|For more information try |(?:Ref|Target) data is all zeros|terminate called recursively"
 )
 _VERSION = r"\[ MIGraphX Version: (\S+?)\.? \]"
+_PROVIDER = re.compile(r"Model Compile: (Begin|Complete)")  # as ONNX Runtime logs it
 _KEYWORD = re.compile(
-    r"MIGraphX|MIGRAPHX_|enchmark|olution|Problem:|Skipped|binary|Exception| time:|Reading|Summary|Rate|\.\.\.$"
+    r"MIGraphX|MIGRAPHX_|enchmark|olution|Problem:|Skipped|binary|Exception| time:|Reading|Summary|Rate|Batch|\.\.\.$"
     r"|terminate|what\(\)|[Ee]rror|FAILED|rms_tol|Max diff|ismatch|Non finite|fault"
 )
 
@@ -44,11 +47,14 @@ class Reader:
         self._runs = Runs("MIGraphX log", MAX_COMPILES)
         self._waiting: list[str] = []  # passes whose names another thread's line has parted from their times
         self._stranger: tuple[str, float] | None = None  # has a pass's form, and an unfamiliar name
+        self._batch = 1  # of the report whose rate comes next
         self._in_main_module = True
         self._error_goes_on = False
         rules: dict[str, Callable[..., object]] = {
             r"Exception benchmarking \S+ solution (\{.*?\}|.+?): (.*)": self._launch_failed,
-            r"(?:[Bb]enchmarking|Prepared benchmark) solution: (.+)": self._solution,
+            r"(?:[Bb]enchmarking|Prepared benchmark|Precise) solution: (.+)": self._solution,
+            rf"(?:Coarse|Precise) time: ({_F}) ?ms": lambda time: self.now.tuning.time(float(time)),
+            r"Benchmark failed(?:: (.*))?$": lambda text: self.now.tuning.benchmark_failed(text),
             r"No binary(?: for solution: (.+))?$": lambda config: self._compiling().tuning.no_binary(config),
             rf"Benchmarking (\S+): ({_N}) configs": lambda op, count: self._compiling().tuning.begin(op, count),
             r"^Problem: (.*(?:gfx|\t| -\w+ |\{).*)": lambda key: self._compiling().tuning.describe(key),
@@ -65,7 +71,8 @@ class Reader:
             rf"Compilation time: ({_F}) ?ms": self._stated,
             r"^(?:Allocating params|Running(?: performance report)?) ?\.\.\.$": self._report_begins,
             r"^Summary:$": lambda: None,
-            rf"^Rate: {_F}(?: inferences)?/sec": lambda: setattr(self.now, "reporting", True),
+            rf"^Batch size: ({_N})$": lambda size: setattr(self, "_batch", int(size)),
+            rf"^Rate: {_F}(?: inferences)?/sec": self._rate,
             rf"^Total time: ({_F}) ?ms": self._latency,
             r"^rms_tol: ": lambda: setattr(self.now, "verifying", True),
             r"MIGraphX verification passed": self._passed,
@@ -79,15 +86,18 @@ class Reader:
         }
         self._rules = [(re.compile(pattern), action) for pattern, action in rules.items()]
 
-    def read(self, line: str) -> None:
-        line = without_prefix(line)
+    def read(self, printed: str) -> bool:
+        """Returns whether the line is one that MIGraphX prints."""
+        line = without_prefix(printed)
         if not line:
-            return
+            return False
         self.last_line = line
         error_goes_on, self._error_goes_on = self._error_goes_on, False
         # A pass's line is by far the commonest, so it is tried first.
         if (found := _PASS.fullmatch(line)) and nesting.is_pass(found[1]):
             understood = self._pass(found[1], float(found[2]))
+        elif provider := _PROVIDER.search(line):
+            understood = self._provider_compile(provider[1], last_stamp(printed))
         else:
             understood = self._listing(line) or self._statement(line) or self._figure(line)
             understood = understood or bool(_CHATTER.match(line))
@@ -96,6 +106,14 @@ class Reader:
         self.now.lines += 1
         if not understood:
             self.now.not_understood += 1
+        return understood
+
+    def pass_over(self, line: str) -> None:
+        """Takes a line that no reader understood."""
+        line = without_prefix(line)
+        is_stranger = self._stranger and _PASS.fullmatch(line)  # the next pass decides what that one is
+        if not (is_stranger or self.now.closed):
+            self.now.unread.note(line)
 
     def finish(self) -> Runs:
         self._next()
@@ -107,6 +125,7 @@ class Reader:
         last = self.now
         if last.has_figures:
             last.tuning.close()
+            self._reject_stranger()
             run = last.to_run()
             self._runs.add(run, f"{last.not_understood:,} of {last.lines:,} lines not understood")
             self.now, self._waiting, self._stranger = Compile(max(last.tuning.room - len(run.launches), 0)), [], None
@@ -147,6 +166,22 @@ class Reader:
             self._pipeline_begins()
         self.now.quantising = False
 
+    def _provider_compile(self, event: str, stamp: datetime.datetime | None) -> bool:
+        """ONNX Runtime's provider marks where a compile begins and ends, and its logger stamps those lines."""
+        if event == "Begin":
+            if self.now.by_provider:
+                self._next()
+            self._compile_begins()
+            self.now.by_provider, self.now.began = True, stamp
+            return True
+        if self.now.closed or not self.now.by_provider:
+            self.now.unread.add(f"Model Compile: {event}")
+            return True
+        self.now.closed = True
+        if stamp and self.now.began and stamp >= self.now.began:
+            self.now.stated_s = (stamp - self.now.began).total_seconds()
+        return True
+
     def _reading(self, name: str) -> None:
         if MODEL.search(name) and (self.now.fatal_error or self.now.compiled or self.now.passes.ended):
             self._go_on()
@@ -160,6 +195,7 @@ class Reader:
     def _open(self, version: str, command: str) -> None:
         self._next()
         self.now.opened, self.now.version, self.now.command = True, version, command
+        self.now.unread = Unread()  # what came before was another program's
 
     def _close(self, version: str, seconds: str | None, command: str) -> None:
         if self.now.closed:
@@ -219,6 +255,7 @@ class Reader:
         seconds, passes = max(milliseconds, 0) / 1e3, self.now.passes
         if not nesting.is_pass(name):
             # It counts as a pass only if it proves to stand between two clean-ups, as the pipeline's passes do.
+            self._reject_stranger()
             self._stranger = (name, seconds) if passes.top and passes.top[-1].name == nesting.CLEAN_UP else None
             return False
         if self._compiling().passes.is_over_before(name):
@@ -227,11 +264,19 @@ class Reader:
         if self._stranger and name == nesting.CLEAN_UP:
             now.passes.add(*self._stranger)
             now.not_understood -= 1
-        self._stranger = now.pass_error = None
+            self._stranger = None
+        self._reject_stranger()
+        now.pass_error = None
         now.passes.add(name, seconds)
         if name == nesting.COMPILE_OPS:
             now.tuning.close()
         return True
+
+    def _reject_stranger(self) -> None:
+        if self._stranger:
+            name, seconds = self._stranger
+            self.now.unread.add(f"{name}: {seconds * 1e3:g}ms")
+        self._stranger = None
 
     def _solution(self, config: str) -> None:
         self._waiting.clear()
@@ -248,6 +293,9 @@ class Reader:
         if ours := self.now.reporting or self.now.opened or "::" in group:
             self._measuring().report.add_row(group, milliseconds, count)
         return ours
+
+    def _rate(self) -> None:
+        self._measuring().batch, self._batch = self._batch, 1
 
     def _latency(self, milliseconds: str) -> bool:
         now = self.now

@@ -101,7 +101,14 @@ class Tuning:
             self._awaited.outcome, self._awaited.reason = Outcome.COMPILE_ERROR, _THREW
         self._awaited = None
 
-    def launch_failed(self, config: str, text: str) -> None:
+    def benchmark_failed(self, text: str | None) -> bool:
+        """Marks the candidate that was named last. Returns whether there was one."""
+        awaited = self._awaited
+        if awaited:
+            self.launch_failed(awaited.config, text)
+        return awaited is not None
+
+    def launch_failed(self, config: str, text: str | None) -> None:
         candidate, self._awaited = self._candidate(config), None
         if candidate.timing is None:
             candidate.outcome, candidate.reason = Outcome.LAUNCH_ERROR, "its benchmark threw an exception"
@@ -155,6 +162,8 @@ class Tuning:
         candidates = list(benchmark.candidates.values())
         not_built = [candidate for candidate in candidates if candidate.outcome is Outcome.COMPILE_ERROR]
         failed = max(benchmark.skipped - len(not_built), 0)
+        if benchmark.count:  # a config that failed to launch is named already, and may be counted as skipped too
+            failed = min(failed, max(benchmark.count - len(candidates), 0))
         others = max(benchmark.count - len(candidates) - failed, 0)
         if not self._take(max(len(candidates) + failed + others, 1)):
             return

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +23,10 @@ _TAIL_BYTES = 2000
 class SessionProcess:
     """It stays in this process's group, so that whatever cancels the run ends it too."""
 
-    def __init__(self, python: str | None, folder: Path) -> None:
+    def __init__(self, python: str | None, folder: Path, environment: Mapping[str, str]) -> None:
         self.python = given_program(python, "python") if python else sys.executable
         self._log = folder / "session.log"
-        environment = dict(os.environ)
+        environment = dict(environment)
         if python:
             # A worker's PYTHONPATH names Passlens's packages, whose ONNX Runtime would hide the user's.
             environment.pop("PYTHONPATH", None)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from passlens.profile.record import Stage
+from passlens.profile.record import MAIN_LANE, Span, Stage
 
-_LINE = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+) \[([VIWEF]):onnxruntime:[^\]]*?(\w+)\.\w+:\d+ [^\]]*\] (.*)")
+LINE = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d+) \[([VIWEF]):onnxruntime:[^\]]*?(\w+)\.\w+:\d+ [^\]]*\] (.*)")
 _LEVEL = re.compile(r"(?:Applying \d+ graph transformer\(s\)|No graph transformers registered) for level (\d+)")
 _APPLYING = re.compile(r"Applying graph transformer (\S+)")
 _APPLIED = re.compile(r"GraphTransformer (\S+) modified: (\d)")
@@ -40,7 +40,7 @@ class SessionLog:
         self._level: str | None = None
         self._last = self._manager_last = 0.0
         for line in lines:
-            if found := _LINE.match(line):
+            if found := LINE.search(line):
                 stamp = (datetime.datetime.fromisoformat(found[1]) - began).total_seconds()
                 now = min(max(stamp, self._last), seconds)
                 self._read(now, *found.groups()[1:])
@@ -99,6 +99,14 @@ class SessionLog:
             self._open.end = now
             self.steps[-1].transformers.append(self._open)
         self._open = None
+
+
+def spans_of(steps: Sequence[Step], new_id: Callable[[], int], parent: int | None = None) -> Iterator[Span]:
+    for step in steps:
+        span = Span(new_id(), parent, MAIN_LANE, step.name, step.stage, step.start, step.end)
+        span.rewrites = {"changed the graph": 1} if step.changed_graph else {}
+        yield span
+        yield from spans_of(step.transformers, new_id, span.id)
 
 
 def _stage(transformer: str) -> Stage:

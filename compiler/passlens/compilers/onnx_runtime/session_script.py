@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import datetime
 import functools
+import inspect
 import json
 import os
 import platform
@@ -25,6 +26,8 @@ class Server:
 
         self._runtime = onnxruntime
         self._placed: dict[str, Any] | None = None  # the inputs on the device
+        self._outputs: dict[str, Any] = {}  # those that are allocated beforehand
+        self._has_run = False
 
     def describe(self) -> dict[str, Any]:
         runtime = self._runtime
@@ -47,19 +50,37 @@ class Server:
         with np.load(inputs) as archive:
             arrays = {name: archive[f"arr_{number}"] for number, name in enumerate(names)}
         self._arrays = arrays = {name: x.astype(object) if x.dtype.kind == "U" else x for name, x in arrays.items()}
-        self._device = self._settings["device"]
+        results, seconds = self._run_unbound()
+        first_extra_s = 0.0  # by how much the session's first inference is slower than its second
+        if not self._has_run and self._settings["providers"][0][0] != "CPUExecutionProvider":
+            first_extra_s = max(seconds - self._run_unbound()[1], 0.0)
+        self._has_run = True
         try:
-            place = self._runtime.OrtValue.ortvalue_from_numpy
-            self._placed = {name: place(x, self._device, 0) for name, x in arrays.items()}
+            self._place(results)
         except Exception:  # strings cannot be bound, and not every build can allocate on its provider's device
             self._device, self._placed = "cpu", None
-        # Not through the binding, which crashes when it copies out strings.
-        results = zip(self._session.get_outputs(), self._session.run(None, arrays))  # noqa: B905
         saved: list[Any] = []
-        places = {output.name: _set_aside(value, saved) for output, value in results}
+        places = {name: _set_aside(value, saved) for name, value in results.items()}
         np.savez(outputs, *saved)
         self._keep_quiet()
-        return {"outputs": places, "device": self._device}
+        return {"outputs": places, "device": self._device, "first_extra_s": first_extra_s}
+
+    def _run_unbound(self) -> tuple[dict[str, Any], float]:
+        """Returns the outputs and the seconds of a run with no binding, since that crashes on copying out strings."""
+        start = time.perf_counter()
+        values = self._session.run(None, self._arrays)
+        seconds = time.perf_counter() - start
+        return {output.name: values[at] for at, output in enumerate(self._session.get_outputs())}, seconds
+
+    def _place(self, results: dict[str, Any]) -> None:
+        """Copies the inputs to the device. Versions that know vendors call only NVIDIA's GPUs "cuda"."""
+        place = self._runtime.OrtValue.ortvalue_from_numpy
+        self._device, vendor = self._settings["device"], self._settings["vendor"]
+        if vendor and "vendor_id" in inspect.signature(place).parameters:
+            self._device, place = "gpu", functools.partial(place, vendor_id=vendor)
+            # `bind_output` takes no vendor.
+            self._outputs = {name: place(x, self._device, 0) for name, x in results.items()}
+        self._placed = {name: place(x, self._device, 0) for name, x in self._arrays.items()}
 
     def time(self, count: int) -> list[float]:
         """The microseconds of each inference. ONNX Runtime waits for its device before it returns."""
@@ -92,6 +113,7 @@ class Server:
         if os.fstat(sys.stderr.fileno()).st_size > logged:
             del self._session
             self._session = self._new_session(self._options(_ERRORS_ONLY))
+            self.time(1)  # a provider may build in it
 
     def _options(self, log_level: int) -> Any:
         options, settings = self._runtime.SessionOptions(), self._settings
@@ -103,7 +125,8 @@ class Server:
         return options
 
     def _new_session(self, options: Any) -> Any:
-        providers = [(self._settings["provider"], self._settings["provider_options"])]
+        available = self._runtime.get_available_providers()
+        providers = [(name, chosen) for name, chosen in self._settings["providers"] if name in available]
         session = self._runtime.InferenceSession(self._settings["model"], options, providers, enable_fallback=False)
         session.disable_fallback()
         return session
@@ -116,7 +139,10 @@ class Server:
         for name, value in self._placed.items():
             binding.bind_ortvalue_input(name, value)
         for output in self._session.get_outputs():
-            binding.bind_output(output.name, self._device)
+            if output.name in self._outputs:
+                binding.bind_ortvalue_output(output.name, self._outputs[output.name])
+            else:
+                binding.bind_output(output.name, self._device)
         binding.synchronize_inputs()
         return functools.partial(self._session.run_with_iobinding, binding)
 

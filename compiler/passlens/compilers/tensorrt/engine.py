@@ -8,12 +8,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from passlens.compilers.tensorrt.tactics import Tuned
+from passlens.profile.attribution import Work, work_of
+from passlens.profile.module_paths import operator_in_name
 from passlens.profile.record import Launch, Problem
 
 _MAX_LAYERS = 50_000
 _ONNX_LAYER = re.compile(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f\[]|\s*$|\s*\[)")
 _FUSED_PARTS = re.compile(r" \+ | \|\| |\+|, |PWN\(|\)+(?=$|,| \+)")
 _GENERATED = re.compile(r"__my|Reformatting |\(Unnamed |\{ForeignNode|ONNXTRT_|.*\[\w+\]$|.* copy$")
+# As exporters name initializers: `conv.weight`, `dense/kernel:0`, `fc.w_0`, `onnx::MatMul_12`, or a bare number.
+_WEIGHT = re.compile(
+    r"(?:.*[._/])?(?:weights?|bias|kernel|gamma|beta|running_(?:mean|var)|scale|zero_point|[wb]_\d+)"
+    r"(?:_quantized|_\d+|_clone_\d+)*|.*:\d+|onnx::.*|\d+"
+)
 _REGION_SUFFIX = re.compile(r"_myl\d+_\d+$")
 
 
@@ -36,6 +43,7 @@ class Engine:
     metadata: dict[str, list[str]] = field(default_factory=dict)  # ONNX nodes by layer
     parsed: dict[str, str] = field(default_factory=dict)  # the ONNX node of each layer that the parser made
     exported_times: bool = False
+    dropped: int = 0  # times that it has no room for
 
     def add_layer(self, layer: Layer) -> None:
         if len(self.layers) < _MAX_LAYERS:
@@ -44,6 +52,8 @@ class Engine:
     def add_time(self, name: str, milliseconds: float) -> None:
         if len(self.times) < _MAX_LAYERS:
             self.times.append((name, milliseconds * 1e3))
+        else:
+            self.dropped += 1
 
     def add_metadata(self, name: str, metadata: str) -> None:
         if len(self.metadata) < _MAX_LAYERS:
@@ -65,6 +75,7 @@ class Engine:
         if export.layers:
             self.layers = {name: self.layers.get(name, layer) for name, layer in export.layers.items()}
         self.metadata |= export.metadata
+        self.dropped += export.dropped
         return True
 
     def _names(self) -> set[str]:
@@ -76,7 +87,7 @@ class Engine:
             return self.metadata[name]
         if name.startswith(("Reformatting ", "{ForeignNode", "Optimizer Reformat")):
             return []
-        parts = [part.strip() for part in _FUSED_PARTS.split(_REGION_SUFFIX.sub("", name))]
+        parts = _without_weights([part.strip() for part in _FUSED_PARTS.split(_REGION_SUFFIX.sub("", name))])
         if self.parsed:
             return list(dict.fromkeys(self.parsed[part] for part in parts if part in self.parsed))
         return [part for part in dict.fromkeys(parts) if part and not _GENERATED.match(part)]
@@ -98,6 +109,14 @@ class Engine:
             problem.uses += 1
             launches.append(Launch(name, problem.id, nodes, microseconds))
         return list(problems.values()), launches
+
+
+def _without_weights(parts: list[str]) -> list[str]:
+    """A constant that is fused into a layer lends it the weight's name, which is no node's."""
+    operators = [operator_in_name(part) for part in parts]
+    # In `W + QuantizeLinear + Conv`, W is the weight whatever it is called.
+    quantised = operators[1:2] == ["QuantizeLinear"] and any(work_of(each) is Work.PRODUCT for each in operators[2:])
+    return [part for part in parts[quantised:] if not _WEIGHT.fullmatch(part)] or parts
 
 
 def _origin(layer: Layer, tuning: Sequence[tuple[Tuned, Problem]]) -> Problem | None:

@@ -1,4 +1,4 @@
-"""The JSON files of trtexec's --exportProfile and --exportLayerInfo."""
+"""The JSON files of trtexec's --exportProfile, --exportTimes and --exportLayerInfo."""
 
 from __future__ import annotations
 
@@ -8,17 +8,22 @@ from typing import Any
 
 import msgspec
 
-from passlens.compilers.tensorrt.engine import Engine, Layer
+from passlens.compilers.tensorrt.builds import Build
+from passlens.compilers.tensorrt.engine import Layer
 from passlens.compilers.tensorrt.tactics import tactic_id
 from passlens.profile.record import Amount
 
-_OPENING = re.compile(r'\s*(?:\[\s*\{\s*"(?:count|name|timeMs|averageMs)"|\{\s*"(?:Layers|Bindings)")\s*:')
-_WANTED = frozenset({"Layers", "Name", "LayerType", "TacticValue", "Metadata", "name", "averageMs"})
+_OPENING = re.compile(r'\s*(?:\[\s*\{\s*"(?:count|name|\w+Ms)"|\{\s*"(?:Layers|Bindings)")\s*:')
+_WANTED = frozenset({"Layers", "Name", "LayerType", "TacticValue", "Metadata", "name", "averageMs", "computeMs"})
 
 
 class _LayerTime(msgspec.Struct, rename="camel"):
     name: str
     average_ms: Amount
+
+
+class _Inference(msgspec.Struct, rename="camel"):
+    compute_ms: Amount
 
 
 class _LayerInfo(msgspec.Struct, rename="pascal"):
@@ -36,17 +41,21 @@ def is_export(head: str) -> bool:
     return _OPENING.match(head) is not None
 
 
-def read_export(text: str) -> Engine:
+def read_export(text: str) -> Build:
     """Raises ValueError if it is damaged."""
     # Some versions leave the separators of the metadata unescaped, which is no strict JSON.
     data = json.loads(text, strict=False, object_hook=_wanted)
-    engine = Engine()
+    build = Build(0)
+    engine = build.engine
     try:
+        if isinstance(data, list) and data and "computeMs" in data[0]:
+            build.samples_ms = [row.compute_ms for row in msgspec.convert(data, list[_Inference])]
+            return build
         if isinstance(data, list):
             for row in msgspec.convert([row for row in data if row], list[_LayerTime]):
                 engine.add_time(row.name, row.average_ms)
             engine.exported_times = True
-            return engine
+            return build
         layers = msgspec.convert(data, _Layers).layers
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
@@ -55,7 +64,7 @@ def read_export(text: str) -> Engine:
         engine.add_layer(Layer(info.name, info.layer_type, tactic_id(info.tactic_value) if info.tactic_value else None))
         if info.metadata is not None:
             engine.add_metadata(info.name, info.metadata)
-    return engine
+    return build
 
 
 def _wanted(entry: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Recognises the lines of trtexec and of the builder's logger, and divides them among the builds."""
+"""Recognises the lines of trtexec, of Polygraphy and of the builder's logger, and divides them among the builds."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from collections.abc import Callable
 from passlens.compilers.log_runs import MAX_COMPILES, MAX_RECORDS
 from passlens.compilers.tensorrt.builds import Build
 from passlens.compilers.tensorrt.engine import Layer, nodes_in_metadata
+from passlens.compilers.tensorrt.prefixes import Message, is_marked, message_in
 from passlens.compilers.tensorrt.tactics import tactic_id
+from passlens.compilers.unread import Unread
 from passlens.profile.record import Outcome
 
 RECORDING = "trtexec --onnx=model.onnx --verbose --dumpProfile --separateProfileRun > run.log 2>&1"
@@ -19,21 +21,22 @@ _F = r"(\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?)"
 _TIME = r"(\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?|inf|-?nan)"
 _TACTIC = r"(0x[0-9a-f]{1,16}|-?\d{1,20})\b"
 _SHAPE = r"(\d{1,15}(?:x\d{1,15})*)"
-# trtexec's prefix, with and without its stamp; that of Python's logger; and the same in TensorRT 8.0.
-_PREFIX = re.compile(
-    r"/\d{4}-\d\d:\d\d:\d\d\] \[([VIWEF])\] ?(?:\[TRT\] )?|\[([VIWEF])\] \[TRT\] "
-    r"|\[TRT\] \[([VIWEF])\] ?|\[TensorRT\] ([VIWE])[A-Z ]+: "
-)
 _FRAME = re.compile(r"&&&& (RUNNING|PASSED|FAILED) TensorRT\.trtexec (?:\[TensorRT v(\d+)\] )?(?:\[b\d+\] )?# ?(.*)")
 _ENGINE_LAYER = re.compile(rf"Layer\((\w+)\): (.+?), Tactic: {_TACTIC}, (?:.*?[\[(](Float|Half|BFloat16|Int\d+)[\[(])?")
 _ENDS_IN_FIGURE = re.compile(r"(?:[Tt]ime|Tactic|SMs|Capability|dimensions):? [\w.-]+$")
 _NUMBERS = r"(\d{1,15}\.\d{1,9}(?:\s+\d{1,15}\.\d{1,9}){2,3})"
+_SOME_ROW = re.compile(r"\d[.,]\d+\s+\S*\d[.,]\d")
 _ROW_NAME_LAST = re.compile(rf"{_NUMBERS}\s+(.+)")  # from TensorRT 9 on
 _ROW_NAME_FIRST = re.compile(rf"(.*?\S)\s+{_NUMBERS}")
 
 
-def is_tensorrt(line: str) -> bool:
-    return ("] [" in line or "TensorRT" in line) and bool(_PREFIX.search(line) or "TensorRT.trtexec" in line)
+# Times that other lines give again, or that are settings or estimates.
+_REDUNDANT = re.compile(
+    r"Average on \d+ runs|(?:Sleep|Idle) time:|Duration:|Warmup completed|Throughput:|Total (?:Host Wall|GPU Compute )"
+    r"|(?:H2D |D2H |End-to-End Host )?Latency: min|Enqueue Time: min|Engine (?:deserialized|loaded) in"
+    r"|Deserialization required|\[BlockAssignment\]|\[MS\] |.*estimated inference time|(?:PASSED|FAILED) \| Runtime"
+)
+_ERROR_LEVELS = ("E", "F", "!")
 
 
 class Reader:
@@ -41,12 +44,15 @@ class Reader:
         self._now = Build(MAX_RECORDS)
         self._builds: list[Build] = []
         self.passed_over = 0
-        self._last_line = ""
+        self.recognised = False  # whether any line has shown that the log is TensorRT's
         self._iterations = 0  # of the table of layer times
         self._row: re.Pattern[str] | None = None  # set within the table of layer times
-        rules: dict[str, Callable[..., object]] = {
+        # No other program prints these, so they count with any prefix or none.
+        distinctive: dict[str, Callable[..., object]] = {
             # Tuning, the commonest first.
-            rf"(?:Tactic Name: (\S+) )?Tactic: {_TACTIC}(?: A valid.*?)? Time: {_TIME}": self._tactics("timed"),
+            rf"(?:Tactic Name: (\S+) )?((?:\w+: \w+ )*?)Tactic: {_TACTIC}(?: A valid.*?)? Time: {_TIME}(?![\d,.]*\d)": (
+                self._tactics("timed")
+            ),
             rf"\(foreignNode\) +(\d{{1,9}}), {_F}, [^,]+, [^,]+, ([^,]+),": self._tactics("inner_timed"),
             r"-+ Timing Runner: (.+) \((\w+)(?:\[\w+\])?\)$": self._tactics("begin_runner"),
             r"\*+ Autotuning (Reformat|format combination): ?(.*?) \*+$": self._tactics("begin_formats"),
@@ -71,70 +77,119 @@ class Reader:
             rf"Engine generation completed in {_F} s": lambda time: self._building().phases.generated(float(time)),
             r"\[MemUsageStats\] Peak memory usage": lambda: setattr(self._now, "summed_up", True),
             r"(Local|Global) timing cache in use": self._cache_in_use,
-            r"Loaded \d+ bytes of timing cache": lambda: setattr(self._now, "cache", "warm"),
+            r"Timing cache disabled": lambda: setattr(self._now, "cache", "cold"),
+            r"Loaded [1-9]\d* bytes of (?:timing cache|cache from file)": self._cache_loaded,
             rf"Finished parsing network model\. Parse time: {_F}": self._number("parse_s"),
-            rf"Engine built in {_F} sec": self._number("built_s"),
-            # What was built, and where.
-            r"(?:Input filename|Model): +(\S.*)": self._model,
+            rf"(?:Engine built|Finished engine building) in {_F} sec": self._number("built_s"),
+            rf"TensorRT engine build for \S+ took: {_F}ms": self._built_by_provider,
+            r"\[MemUsageChange\] Init (?:CUDA|builder)": lambda: None,
+            r"Input filename: +(\S.*)": self._model,
+            r"Registering layer: (.+) for ONNX node: (.+)": lambda *names: self._now.engine.add_parsed(*names),
+            r"ForeignNode (.+?) metadata: (.*)": lambda *found: self._now.engine.add_metadata(*found),
+            r"Name: (.+?), LayerType: .*, Metadata: (.*)": lambda *found: self._now.engine.add_metadata(*found),
+            r"Engine Layer Information:": lambda: self._now.engine.layers.clear(),
+            # Polygraphy.
+            r"Loaded Module: tensorrt +\| Version: (\S+)": self._polygraphy_version,
+            r"Building engine with configuration:": self._polygraphy_builds,
+            r"(?:.*\s)?Flags +\| \[([A-Z\d_, ]*)\]$": self._builder_flags,
+            rf"trt-runner.* \| Average inference time: {_F} ms": self._polygraphy_timed,
+            # Inference.
+            rf"GPU Compute Time: min = {_F} ms, max = {_F} ms, .*?median = {_F} ms": self._compute_time,
+            r"=== Profile \((\d{1,15}) iterations": lambda count: setattr(self, "_iterations", int(count)),
+        }
+        # These count only under a logger's level, in a log that is known to be TensorRT's.
+        common: dict[str, Callable[..., object]] = {
+            r"Model: +(\S.*)": self._model,
+            r"Load engine: \S": lambda: setattr(self._now, "loaded", True),
+            r"CUDA Graph: (En|Dis)abled": lambda word: setattr(self._now, "cuda_graph", word == "En"),
             r"TensorRT version: (\S+)": lambda version: setattr(self._now, "version", version),
-            r"Precision: (FP32\S*)": lambda names: setattr(self._now, "precisions", names),
+            r"Precision: (FP32\S*|Strongly Typed)": lambda names: setattr(self._now, "precisions", names),
             r"BuilderOptimizationLevel: (-?\d)": lambda level: setattr(self._now, "level", int(level)),
             r"Selected Device: (.+)": lambda name: setattr(self._now.hardware, "device", name),
             r"SMs: (\d{1,9})$": lambda count: setattr(self._now.hardware, "units", int(count)),
             r"Compute Capability: (\d\d?)\.(\d)": lambda major, minor: setattr(self._now, "capability", major + minor),
             rf"Input inference shape ?: (.+)={_SHAPE}$": self._shape,
             rf"(?:Created input|Input) binding for (.+) with dimensions {_SHAPE}": self._shape,
-            r"Registering layer: (.+) for ONNX node: (.+)": lambda *names: self._now.engine.add_parsed(*names),
-            r"ForeignNode (.+?) metadata: (.*)": lambda *found: self._now.engine.add_metadata(*found),
-            r"Name: (.+?), LayerType: .*, Metadata: (.*)": lambda *found: self._now.engine.add_metadata(*found),
-            r"Engine Layer Information:": lambda: self._now.engine.layers.clear(),
-            # Inference.
-            rf"GPU Compute Time: .*?median = {_F} ms": self._number("latency_ms"),
-            r"=== Profile \((\d{1,15}) iterations": lambda count: setattr(self, "_iterations", int(count)),
+            r"Timing trace has (\d{1,15}) queries": lambda count: setattr(self._now, "queries", int(count)),
             r"(Layer\s+)?Time ?\(ms\)\s+Avg": self._table_begins,
         }
-        self._rules = [(re.compile(pattern), action) for pattern, action in rules.items()]
+        self._distinctive = [(re.compile(pattern), action) for pattern, action in distinctive.items()]
+        self._common = [(re.compile(pattern), action) for pattern, action in common.items()]
 
-    def read(self, line: str) -> None:
-        if self._last_line:
-            self._take(self._last_line)
-        self._last_line = line
+    def read(self, line: str, is_last: bool = False) -> bool:
+        """Returns whether the line was understood."""
+        self._now.lines += self.recognised or is_marked(line)
+        if frame := _FRAME.search(line):
+            self.recognised = True
+            self._frame(*frame.groups())
+            return True
+        if is_last and _ENDS_IN_FIGURE.search(line):  # a log that was cut off may end in the first digits of a number
+            return False
+        message = message_in(line)
+        self.recognised |= message.is_marked
+        if self._table_row(message.text) or self._apply_rules(message):
+            understood = True
+        elif self.recognised and (layer := _ENGINE_LAYER.search(line)):
+            self._now.engine.add_layer(Layer(layer[2], layer[1], tactic_id(layer[3]), layer[4]))
+            understood = True
+        else:
+            if message.level in _ERROR_LEVELS and message.text and (message.is_marked or self._is_unframed_build):
+                self._now.error = self._now.error or message.text
+            understood = self.recognised and bool(_REDUNDANT.match(message.text))
+        # Polygraphy's [V] is TensorRT's INFO, so only TensorRT's own prefix shows a verbose log.
+        self._now.verbose |= message.is_marked and message.level == "V"
+        return understood
+
+    def pass_over(self, line: str) -> None:
+        """Takes a line that no reader understood."""
+        message, now = message_in(line), self._now
+        if not self._has_ended:
+            now.unread.note(message.text)
+        elif message.is_marked:
+            self._builds[-1].unread.note(message.text)
 
     def finish(self) -> list[Build]:
-        # A log that was cut off may end in the first digits of a number.
-        if self._last_line and not _ENDS_IN_FIGURE.search(self._last_line):
-            self._take(self._last_line)
         self._next()
         return self._builds
 
-    def _take(self, line: str) -> None:
-        if prefix := _PREFIX.search(line):
-            self._message(next(filter(None, prefix.groups())), line[prefix.end() :].strip())
-        elif frame := _FRAME.search(line):
-            self._frame(*frame.groups())
-        elif layer := _ENGINE_LAYER.search(line):
-            self._now.engine.add_layer(Layer(layer[2], layer[1], tactic_id(layer[3]), layer[4]))
-        self._now.lines += 1
+    @property
+    def _has_ended(self) -> bool:
+        """Whether trtexec has had its last word, and nothing has begun since."""
+        return bool(self._builds) and self._builds[-1].passed is not None and not self._now.has_figures
 
-    def _message(self, level: str, text: str) -> None:
-        if self._row and (row := self._row.fullmatch(text)):
-            numbers, name = row.groups() if self._row is _ROW_NAME_LAST else reversed(row.groups())
-            if name == "Total":
-                self._row = None
-            else:
-                # The mean has too few digits in early versions.
-                total, mean = map(float, numbers.split()[:2])
-                self._now.engine.add_time(name, total / self._iterations if self._iterations else mean)
-            return
-        for pattern, action in self._rules:
-            if found := pattern.match(text):
-                action(*found.groups())
-                break
+    @property
+    def _is_unframed_build(self) -> bool:
+        """Whether a program other than trtexec has begun a build. Only then may a line with any prefix be its error."""
+        return self._now.command is None and bool(self._now.model or self._now.building)
+
+    def _table_row(self, text: str) -> bool:
+        if not self._row:
+            return False
+        row = self._row.fullmatch(text)
+        if not row:
+            if _SOME_ROW.search(text):
+                self._now.unread.add(text)
+            return False
+        numbers, name = row.groups() if self._row is _ROW_NAME_LAST else reversed(row.groups())
+        if name == "Total":
+            self._row = None
         else:
-            if level in "EF" and text:
-                self._now.error = self._now.error or text
-        if level == "V":
-            self._now.verbose = True
+            # The mean has too few digits in early versions.
+            total, mean = map(float, numbers.split()[:2])
+            self._now.engine.add_time(name, total / self._iterations if self._iterations else mean)
+        return True
+
+    def _apply_rules(self, message: Message) -> bool:
+        for pattern, action in self._distinctive:
+            if found := pattern.match(message.text):
+                self.recognised = True
+                return action(*found.groups()) is not False
+        if message.level and self.recognised:
+            for pattern, action in self._common:
+                if found := pattern.match(message.text):
+                    action(*found.groups())
+                    return True
+        return False
 
     def _next(self) -> None:
         if self._now.has_figures:
@@ -147,6 +202,7 @@ class Reader:
     def _frame(self, word: str, version: str | None, command: str) -> None:
         if word == "RUNNING":
             self._next()
+            self._now.unread = Unread()  # what came before was another program's
         now = self._now
         now.command, now.version = now.command or command, now.version or version
         if word != "RUNNING":
@@ -176,6 +232,40 @@ class Reader:
     def _constructed(self, name: str, seconds: str) -> None:
         self._build_begins()
         self._building().phases.constructed(name, float(seconds))
+        self._now.verbose = True
+
+    def _cache_loaded(self) -> None:
+        self._build_begins()
+        self._now.cache = "warm"
+
+    def _built_by_provider(self, milliseconds: str) -> None:
+        """ONNX Runtime's provider says this of each engine, with `trt_detailed_build_log`."""
+        if self._now.built_s is not None:
+            self._next()
+        self._now.built_s = float(milliseconds) / 1e3
+
+    def _polygraphy_version(self, version: str) -> None:
+        self._build_begins()
+        self._now.version = version
+
+    def _polygraphy_builds(self) -> None:
+        version = self._now.version
+        self._build_begins()
+        now = self._building()
+        now.by_polygraphy, now.version = True, version
+
+    def _builder_flags(self, flags: str) -> None:
+        self._now.builder_flags = re.findall(r"\w+", flags.lower())
+
+    def _polygraphy_timed(self, milliseconds: str) -> None:
+        if self._now.latency_ms is not None:
+            self._next()
+        self._now.by_polygraphy, self._now.latency_ms = True, float(milliseconds)
+
+    def _compute_time(self, least: str, most: str, median: str) -> None:
+        if self._now.latency_ms is not None and self._now.command is None:
+            self._next()
+        self._now.latency_ms, self._now.latency_range = float(median), (float(least), float(most))
 
     def _cache_in_use(self, scope: str) -> None:
         if self._now.summed_up:  # it says so for each strategy that one build tries

@@ -58,10 +58,15 @@ class Tactics:
     def name_tactic(self, name: str, tactic: str) -> None:
         self._names = {tactic_id(tactic): name}
 
-    def timed(self, name: str | None, tactic: str, milliseconds: str) -> None:
-        tactic = tactic_id(tactic)
-        config = f"{self._runner} {name or self._names.get(tactic, '')} {tactic}"
-        self._put(self._current(), (self._runner, tactic), _measured(" ".join(config.split()), milliseconds))
+    def timed(self, name: str | None, settings: str, tactic: str, milliseconds: str) -> None:
+        """`settings` are such as `numSplitK: 2 numBuffers: 1`."""
+        tuned, tactic = self._current(), tactic_id(tactic)
+        name = name or self._names.get(tactic, "")
+        earlier = tuned.candidates.get((self._runner, tactic))
+        if earlier and earlier.timing:  # a tactic that is timed again keeps both times
+            tactic += f" #{len(tuned.candidates) + 1}"
+        config = f"{self._runner} {name} {settings.replace(': ', '=')} {tactic}"
+        self._put(tuned, (self._runner, tactic), _measured(" ".join(config.split()), milliseconds))
 
     def fastest(self, tactic: str) -> None:
         """A reformat has one runner, and no line that chooses it."""
@@ -107,11 +112,12 @@ class Tactics:
         """Within a fused region, the compiler back end tunes each product and convolution by itself."""
         self._inner = Tuned(operation, self._current().formats, onnx_nodes=onnx_nodes)
 
-    def inner_timed(self, number: str, milliseconds: str, kernel: str) -> None:
-        """Its table is sorted, with the fastest first."""
+    def inner_timed(self, number: str, milliseconds: str, kernel: str) -> bool:
+        """Returns whether an operation was being tuned. Its table is sorted, with the fastest first."""
         if self._inner:
             self._inner.winner = self._inner.winner or ("", number)
             self._put(self._inner, ("", number), _measured(f"{kernel} #{number}", milliseconds))
+        return self._inner is not None
 
     def problems(self) -> list[tuple[Tuned, Problem]]:
         seen: Counter[str] = Counter()

@@ -1,0 +1,39 @@
+"""Separates a message of TensorRT from the prefix that trtexec, Polygraphy or a program's own logger gave it."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+# trtexec's prefix, with and without its stamp; that of Python's logger; and the same in TensorRT 8.0.
+_OWN = re.compile(
+    r"/\d{4}-\d\d:\d\d:\d\d\] \[([VIWEF])\] ?(?:\[TRT\] )?|\[([VIWEF])\] \[TRT\] "
+    r"|\[TRT\] \[([VIWEF])\] ?|\[TensorRT\] ([VIWE])[A-Z ]+: "
+)
+# A level as Polygraphy and other programs write it: `[I] `, `[INFO] `, `INFO:root:`, ` - INFO - `, `Severity.INFO: `.
+_LEVEL = re.compile(
+    r"(?<![^\s\]])\[([UXVIWEF!])\](?: |$)"
+    r"|\b(?=VERBOSE\b|DEBUG\b|INFO\b|WARN(?:ING)?\b|ERROR\b)(\w)\w+(?::[\w.]+:|\s*[\]:|-]:?\s*|\s+)"
+)
+_TAG = re.compile(r"\[(?:TRT|TensorRT)\]:? *")
+_LONGEST_PREFIX = 200
+
+
+class Message(NamedTuple):
+    text: str
+    level: str | None  # its first letter
+    is_marked: bool  # whether its prefix shows that it is TensorRT's
+
+
+def is_marked(line: str) -> bool:
+    return ("] [" in line or "TensorRT" in line) and bool(_OWN.search(line) or "TensorRT.trtexec" in line)
+
+
+def message_in(line: str) -> Message:
+    if own := _OWN.search(line):
+        return Message(line[own.end() :].strip(), next(filter(None, own.groups())), True)
+    level = _LEVEL.search(line, 0, _LONGEST_PREFIX)
+    text = line[level.end() :] if level else line
+    if tag := _TAG.search(text, 0, _LONGEST_PREFIX):
+        text = text[tag.end() :]
+    return Message(text.strip(), level and (level[1] or level[2]), False)
