@@ -14,9 +14,14 @@ from passlens.ir.graph import Node
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
 from passlens.kernels.description import Apply, Attention, Convert, Inside, Kernel, Literal, Load, Value
+from passlens.kernels.hidden_scores import ScoreBound, bound_score
 from passlens.kernels.uses import values_under
 
 HIDDEN = -6e4  # a mask adds at most this to what it hides; float16's lowest number is -65,504
+_BEYOND_LOGITS = -3e38  # float32's or bfloat16's lowest number: scores that differ by so much overflow in the softmax
+_LARGEST_HALF = 65504.0
+_BEYOND_HALF_KEYS = -1e8  # with such a mask, float16's own range is a tight enough limit on the keys
+WORK_WORTH_A_LAUNCH = 1 << 28  # multiply-adds; a smaller attention reads all its keys in less time than bounding them
 
 
 class Band(Struct, frozen=True):
@@ -25,13 +30,18 @@ class Band(Struct, frozen=True):
     low: int
     high: int
     open_score: int  # the score's value for keys in the band
-    # Where the mask is finite and hides a row's whole band too, that row weighs all keys alike, so the hidden ones
-    # count after all. That has happened if no score in the band is above this. None if it cannot happen.
-    floor: float | None
+    # A finite mask does not hide a key whose score still comes near the best one in the band. The schedule checks this
+    # bound, and goes back for the skipped keys if it must. None if that cannot happen.
+    bound: ScoreBound | None
+
+
+def with_band_for_tiles(kernel: Kernel, core: Attention, tile_keys: int) -> tuple[Kernel, Band | None]:
+    """Does what `with_band` does, if a schedule with tiles of this many keys has any to skip."""
+    return with_band(kernel, core) if core.key.extent > tile_keys and not core.reads_every_key else (kernel, None)
 
 
 def with_band(kernel: Kernel, core: Attention) -> tuple[Kernel, Band | None]:
-    """The band, if there is one, and the kernel with the values that it refers to."""
+    """Returns the band, if it is worth skipping the keys outside it, and the kernel with the values that it needs."""
     for number in values_under(kernel, [core.score]):
         test = kernel.values[number]
         if not isinstance(test, Inside) or len(test.guard) != 1:
@@ -39,21 +49,32 @@ def with_band(kernel: Kernel, core: Attention) -> tuple[Kernel, Band | None]:
         (bound,) = test.guard
         if dict(bound.index.terms) != {core.key: 1, core.query: -1}:
             continue
-        outside = _Assumption(kernel, number, holds=False)
-        level = outside.ceiling(outside.simplified(core.score))
+        outside = _Assumption(kernel.values, number, holds=False)
+        hidden_score = outside.simplified(core.score)
+        level = outside.mask_level(hidden_score)
         if level > HIDDEN:
             continue
-        inside = _Assumption(kernel, number, holds=True)
+        inside = _Assumption(outside.values, number, holds=True)
         open_score = inside.simplified(core.score)
-        kernel = replace(kernel, values=tuple(inside.values))
-        low, high = -bound.index.constant, bound.limit - 1 - bound.index.constant
-        reaches_every_row = high >= 0 and core.query.extent - 1 + low < core.key.extent
-        has_other_mask = any(
-            isinstance(kernel.values[each], Load | Inside) for each in values_under(kernel, [open_score])
-        )
-        is_safe = level == -math.inf or (reaches_every_row and not has_other_mask)
-        return kernel, Band(low, high, open_score, None if is_safe else level / 2)
+        band = Band(-bound.index.constant, bound.limit - 1 - bound.index.constant, open_score, None)
+        extended = replace(kernel, values=tuple(inside.values))
+        if level <= _BEYOND_LOGITS:
+            return _with_lowest_mask(extended, core, band, level)
+        in_range = core.operands.dtype is DType.F16 and level <= _BEYOND_HALF_KEYS
+        bounded = bound_score(extended, core, hidden_score, _LARGEST_HALF if in_range else None)
+        if bounded and (bounded[1].maxima_kernel is None or kernel.work >= WORK_WORTH_A_LAUNCH):
+            return bounded[0], replace(band, bound=bounded[1])
     return kernel, None
+
+
+def _with_lowest_mask(kernel: Kernel, core: Attention, band: Band, level: float) -> tuple[Kernel, Band]:
+    """Handles a mask that no logit can outweigh. A row that it hides whole still weighs all keys alike."""
+    reaches_every_row = band.high >= 0 and core.query.extent - 1 + band.low < core.key.extent
+    has_other_mask = any(isinstance(kernel.values[x], Load | Inside) for x in values_under(kernel, [band.open_score]))
+    if level == -math.inf or (reaches_every_row and not has_other_mask):
+        return kernel, band
+    values = (*kernel.values, Literal(DType.F32, level / 2))
+    return replace(kernel, values=values), replace(band, bound=ScoreBound(len(values) - 1))
 
 
 def logit_scale(kernel: Kernel, core: Attention, score: int) -> float | None:
@@ -75,8 +96,8 @@ def logit_scale(kernel: Kernel, core: Attention, score: int) -> float | None:
 class _Assumption:
     """A kernel's values, and after them what they become where one test's outcome is known."""
 
-    def __init__(self, kernel: Kernel, test: int, holds: bool) -> None:
-        self.values = list(kernel.values)
+    def __init__(self, values: Sequence[Value], test: int, holds: bool) -> None:
+        self.values = list(values)
         self._simplified = {test: self._add(Literal(DType.BOOL, holds))}
 
     def simplified(self, number: int) -> int:
@@ -84,17 +105,17 @@ class _Assumption:
             self._simplified[number] = self._simplify(number)
         return self._simplified[number]
 
-    def ceiling(self, number: int) -> float:
-        """What a score is at most, given that no logit or bias is anywhere near as large as a mask."""
+    def mask_level(self, number: int) -> float:
+        """Returns the constant that a mask puts into a score, leaving the logit and any bias aside."""
         match self.values[number]:
             case Literal(value=value):
                 return value
             case Apply(fn=Fn.ADD, arguments=arguments):
-                return min(map(self.ceiling, arguments))
+                return min(map(self.mask_level, arguments))
             case Apply(fn=Fn.WHERE, arguments=(_, *choices)):
-                return max(map(self.ceiling, choices))
+                return max(map(self.mask_level, choices))
             case Convert(to=to, argument=argument) if to.is_float:
-                return self.ceiling(argument)
+                return self.mask_level(argument)
         return math.inf
 
     def _simplify(self, number: int) -> int:

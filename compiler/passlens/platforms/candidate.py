@@ -46,18 +46,22 @@ def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
     if (parts := space.key_parts(config)) > 1:
         main, tail = split_keys(kernel, parts)
 
-    prefills = []
+    earlier = []
     for store in main.stores:
         if store.prefill is not None:
             buffer = main.buffers[store.buffer]
             bits = int.from_bytes(np.array(store.prefill, buffer.dtype.numpy).tobytes(), "little")
-            prefills.append(SourceStep(back_end.generate_prefill(buffer), (store.buffer,), (buffer.size, bits)))
-    every_buffer = tuple(range(len(main.buffers)))
-    steps = [*prefills, SourceStep(back_end.generate(main, config), every_buffer)]
+            earlier.append(SourceStep(back_end.generate_prefill(buffer), (store.buffer,), (buffer.size, bits)))
+    maxima = space.maxima_kernel(config)
+    buffers = (maxima or main).buffers
+    every_buffer = tuple(range(len(buffers)))
+    if maxima:
+        earlier.append(SourceStep(back_end.generate(maxima, back_end.space(maxima).best_single()), every_buffer))
+    steps = [*earlier, SourceStep(back_end.generate(main, config), every_buffer)]
     if tail:
         steps.append(SourceStep(back_end.generate(tail, _tail_config(back_end.space(tail), config)), every_buffer))
-    workspaces = tuple(buffer.bytes for buffer in main.buffers[len(kernel.buffers) :])
-    return Generated(tuple(steps), workspaces, main=len(prefills))
+    workspaces = tuple(buffer.bytes for buffer in buffers[len(kernel.buffers) :])
+    return Generated(tuple(steps), workspaces, main=len(earlier))
 
 
 def _tail_config(space: AnySpace, of_kernel: PerfConfig) -> PerfConfig:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from passlens.codegen.emitter import Code
 from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.factors import each_step, write_factor
@@ -11,11 +12,13 @@ from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.ir.index import ZERO, Index, Var, unflatten
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Reweighting
-from passlens.kernels.masks import Band, logit_scale, with_band
+from passlens.kernels.hidden_scores import ScoreBound
+from passlens.kernels.masks import Band, logit_scale, with_band_for_tiles
 from passlens.kernels.spaces.gpu import MIN_TILE, AttentionConfig, Tma, head_tile
 from passlens.kernels.spaces.gpu.overlap import Release
 
 _LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
+_NO_WEIGHT = 104.0  # a score so far below the largest has a weight of exactly 0 in float32
 
 
 class _Keys(Struct, frozen=True):
@@ -37,9 +40,7 @@ class _Tiles(Struct, frozen=True):
 
 
 def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:
-    band = None
-    if core.key.extent > config.keys and not core.reads_every_key:
-        out.kernel, band = with_band(out.kernel, core)
+    out.kernel, band = with_band_for_tiles(out.kernel, core, config.keys)
     heads, blocks = core.batch.extent, ceil_div(core.query.extent, config.queries)
     parts = core.parts.part.extent if core.parts else 1
     grid = Var("block", heads * blocks * parts)
@@ -155,6 +156,7 @@ def _attend_to_band(out: TritonEmitter, core: Attention, config: AttentionConfig
                 out.line(f"tile = tl.where(step < {span.gap[0]}, step, step + {span.gap[1]} - {span.gap[0]})")
             _attend(out, core, _Keys(prefix, size, Index.of(Var("tile", count)), score, bool(config.tma)))
 
+    ceiling = band.bound and _hidden_ceiling(out, band.bound)
     out.line(f"end = {tile_of(last_query + (band.high + size), tiles)}")
     open_end = tile_of(first_query + (band.high + 1), whole)
     if last_query.high + band.low <= 0:  # causal: the band reaches back to the first key
@@ -172,11 +174,20 @@ def _attend_to_band(out: TritonEmitter, core: Attention, config: AttentionConfig
     if whole:
         attend("", whole, band.open_score, inner)
     attend("edge_", tiles, core.score, edges)
-    if band.floor is not None:
-        inside = out.limit("query")
-        tops = f"tl.where({inside}, top, 0.0)" if inside else "top"
-        with out.block([f"if tl.min({tops}) < {band.floor}:  # a query sees no key, and so weighs all alike"]):
+    if ceiling:
+        leads = f"top - {ceiling}"
+        if inside := out.limit("query"):
+            leads = f"tl.where({inside}, {leads}, {_NO_WEIGHT})"
+        with out.block([f"if tl.min({leads}) < {_NO_WEIGHT}:  # a skipped key may have a weight after all"]):
             attend("hidden_", tiles, core.score, hidden)
+
+
+def _hidden_ceiling(out: TritonEmitter, bound: ScoreBound) -> Code:
+    """Computes, for each query, a number that no score outside the band exceeds."""
+    if bound.query_size is not None:
+        out.line("query_size = tl.sum(tl.abs(q.to(tl.float32)), 1, keep_dims=True)")
+        out.give(bound.query_size, "query_size", "query")
+    return out.value(bound.ceiling)
 
 
 def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:

@@ -58,6 +58,10 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         """Among how many blocks the config splits an attention's keys. More than one takes a tail."""
         return 1
 
+    def maxima_kernel(self, config: ConfigT) -> Kernel | None:
+        """Returns the kernel that must run before an attention that skips keys under a finite mask, if there is one."""
+        return None
+
     @property
     def runners_up(self) -> int:
         """How many of the heuristic's next picks balanced mode tries, where no list could hold the right ones."""

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from passlens.ir.ops import Operands
 from passlens.kernels.config import ceil_div, power_of_two
-from passlens.kernels.description import Attention
+from passlens.kernels.description import Attention, Kernel
+from passlens.kernels.masks import with_band_for_tiles
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
@@ -85,6 +86,10 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
 
     def key_parts(self, config: AttentionConfig) -> int:
         return ceil_div(ceil_div(self.core.key.extent, config.keys), self._steps(config))
+
+    def maxima_kernel(self, config: AttentionConfig) -> Kernel | None:
+        _, band = with_band_for_tiles(self.kernel, self.core, config.keys)
+        return band.bound.maxima_kernel if band and band.bound and self.key_parts(config) == 1 else None
 
     def _steps(self, config: AttentionConfig) -> int:
         return ceil_div(self.core.key.extent, config.keys * config.split)
