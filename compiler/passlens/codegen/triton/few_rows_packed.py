@@ -1,7 +1,9 @@
 """The steps of a product with a few rows whose weights are 4-bit or 8-bit integers. A thread takes a vector of them.
 
-No level is converted. Masked in its word and read as a float32, it is a subnormal number: the level times a power of
-two, which the other factor makes up for. The zero point and the scale are applied once for each run of terms.
+No weight goes through an integer conversion. Masked in its word and read as a float32, it is a subnormal number: its
+value times a power of two, which the activation makes up for. Float32 has the range for that only beside float16
+activations. For others, each weight gets an exponent, and one subtraction makes it its own value.
+The scale is applied once for each run of terms.
 """
 
 from __future__ import annotations
@@ -12,17 +14,19 @@ from passlens.codegen.emitter import Code
 from passlens.codegen.triton import pieces
 from passlens.codegen.triton.factors import factor
 from passlens.codegen.triton.language import Stretch, TritonEmitter, converted
-from passlens.codegen.triton.packed_factor import unsigned_words
+from passlens.codegen.triton.packed_factor import biased_weight, unsigned_words
 from passlens.ir.index import Index, Var
 from passlens.ir.types import DType
-from passlens.kernels.description import Load, Matmul
+from passlens.kernels.description import Convert, Load, Matmul
 from passlens.kernels.packed_weights import VECTOR_BYTES, WORD_BITS, terms_in_a_vector
 from passlens.kernels.spaces.gpu import MatmulConfig
 
 _WORDS = VECTOR_BYTES * 8 // WORD_BITS
 _LOWEST_BIT = -149  # of a float32, as a power of two
 _LINEAR_BITS = 24  # so many of a float32's low bits count in steps of the lowest
-_BOOST = 64  # the power of two that keeps the products normal, for any other factor from 2^-41 to 2^63
+_BOOST = 64  # the power of two that keeps the products normal, for activations from 2^-41 to 2^63
+
+_Field = tuple[str, int]  # a word, and the lowest bit of a weight in it
 
 
 class Loaded(Struct, frozen=True):
@@ -58,35 +62,57 @@ class PackedSteps:
         return Loaded(words, middle, runs)
 
     def multiply(self, step: int, loaded: Loaded, sums: list[str]) -> None:
-        out, middle = self._out, loaded.middle
+        out = self._out
+        sum_run = self._sum_subnormals if self._core.operands.dtype is DType.F16 else self._sum_values
         words = pieces.split(out, loaded.words, (self._columns, self._lanes), _WORDS)
-        fields = [field for word in words for field in self._fields(word)]
+        fields = [(word, place) for word in words for place in range(0, WORD_BITS, self._packed.levels.bits)]
         for row, name in enumerate(sums):
             out.bind(self._core.m, Index.of(row))
             terms = self._other_factor(step)
             for number, (scale, zero) in enumerate(loaded.runs):
                 own = slice(number * self._run, (number + 1) * self._run)
-                part = self._sum_run(fields[own], terms[own])
-                if zero or middle:
-                    centre = f"({zero} + {float(middle)})" if zero and middle else zero or float(middle)
-                    part += f" - {centre} * ({' + '.join(terms[own])})"
+                part = sum_run(fields[own], terms[own], zero, loaded.middle)
                 out.line(f"{name} {'+=' if step or number else '='} ({part}) * {scale}")
 
-    def _fields(self, word: str) -> list[tuple[str, int]]:
-        """Each level of the word as a float, with the bit at which it stands."""
-        bits, fields = self._packed.levels.bits, []
-        for place in range(0, WORD_BITS, bits):
+    def _sum_subnormals(self, fields: list[_Field], terms: list[str], zero: Code | None, middle: int) -> str:
+        """Sums one run with a mask and a multiply-add for each weight. The zero point is applied to the sum."""
+        products = []
+        for (word, place), term in zip(fields, terms, strict=True):
             shift = 0 if place < _LINEAR_BITS else WORD_BITS - _LINEAR_BITS
             source = f"({word} >> {shift})" if shift else word
-            mask = (2**bits - 1) << (place - shift)
-            fields.append((f"({source} & {mask:#x}).to(tl.float32, bitcast=True)", place - shift))
-        return fields
+            mask = (2**self._packed.levels.bits - 1) << (place - shift)
+            weight = f"({source} & {mask:#x}).to(tl.float32, bitcast=True)"
+            products.append(f"{weight} * ({term} * 2.0**{_BOOST - place + shift})")
+        part = f"{self._sum(products)} * 2.0**{-_LOWEST_BIT - _BOOST}"
+        if zero or middle:
+            centre = f"({zero} + {float(middle)})" if zero and middle else zero or float(middle)
+            part += f" - {centre} * ({' + '.join(terms)})"
+        return part
 
-    def _sum_run(self, fields: list[tuple[str, int]], terms: list[str]) -> str:
+    def _sum_values(self, fields: list[_Field], terms: list[str], zero: Code | None, middle: int) -> str:
+        """Sums one run of activations of any size, with one more subtraction for each weight."""
+        products, is_whole = [], self._has_whole_zero_point
+        for (word, place), term in zip(fields, terms, strict=True):
+            biased, bias = biased_weight(word, place, self._packed.levels.bits)
+            offset = float(bias + middle)
+            if zero is None:
+                weight = f"{biased} - {offset}"
+            else:
+                # The sum of two whole numbers is exact, and is computed once for the run.
+                weight = f"{biased} - ({zero} + {offset})" if is_whole else f"{biased} - {offset} - {zero}"
+            products.append(f"({weight}) * {term}")
+        return self._sum(products)
+
+    @property
+    def _has_whole_zero_point(self) -> bool:
+        values = self._out.kernel.values
+        zero = None if self._packed.zero is None else values[self._packed.zero]
+        return isinstance(zero, Convert) and not values[zero.argument].dtype.is_float
+
+    def _sum(self, products: list[str]) -> str:
         part = self._out.fresh("run")
-        for number, ((level, place), term) in enumerate(zip(fields, terms, strict=True)):
-            self._out.line(f"{part} {'+=' if number else '='} {level} * ({term} * 2.0**{_BOOST - place})")
-        return f"{part} * 2.0**{-_LOWEST_BIT - _BOOST}"
+        self._out.line(*(f"{part} {'+=' if number else '='} {product}" for number, product in enumerate(products)))
+        return part
 
     def _other_factor(self, step: int) -> list[str]:
         """Each of a vector's terms, as a row with a lane for each vector. They are loaded 16 bytes at a time too."""

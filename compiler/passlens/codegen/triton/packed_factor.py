@@ -24,6 +24,14 @@ def unsigned_words(out: TritonEmitter, core: Matmul) -> tuple[str, int]:
     return out.define("words", DType.U32, words).text, middle
 
 
+def biased_weight(word: str, place: int, bits: int) -> tuple[str, int]:
+    """Returns a float32 that is the word's field at bit `place` plus a power of two, and that power."""
+    source, low = (word, place) if place < _HALF_WORD else (f"({word} >> {_HALF_WORD})", place - _HALF_WORD)
+    power, mask = _FRACTION_BITS - low, (2**bits - 1) << low  # under this exponent, the field's lowest bit counts 1
+    pattern = f"{source} & {mask:#x} | {(_EXPONENT_BIAS + power) << _FRACTION_BITS:#x}"
+    return f"({pattern}).to(tl.float32, bitcast=True)", 2**power
+
+
 def word_lanes(core: Matmul, depth: int) -> Var:
     assert core.packed
     return Var("word", depth * core.packed.levels.bits // WORD_BITS)
@@ -40,11 +48,8 @@ def write_packed_factor(out: TritonEmitter, name: str, core: Matmul, step: Var, 
     zero = "" if packed.zero is None else f" - {out.value(packed.zero)}"
     weights = []
     for place in range(0, WORD_BITS, packed.levels.bits):
-        # Under this exponent, a level's lowest bit counts 1.
-        source, low = (words, place) if place < _HALF_WORD else (f"({words} >> {_HALF_WORD})", place - _HALF_WORD)
-        power, mask = _FRACTION_BITS - low, (2**packed.levels.bits - 1) << low
-        bits = f"{source} & {mask:#x} | {(_EXPONENT_BIAS + power) << _FRACTION_BITS:#x}"
-        level = f"({bits}).to(tl.float32, bitcast=True) - {float(2**power + middle)}{zero}"
+        biased, bias = biased_weight(words, place, packed.levels.bits)
+        level = f"{biased} - {float(bias + middle)}{zero}"
         weights.append(out.fresh("weights"))
         out.line(f"{weights[-1]} = {converted(f'(({level}) * {scale})', DType.F32, core.operands.dtype)}")
     by_word = f"{_joined(weights)}.reshape({lanes.extent}, {columns}, {terms})"
