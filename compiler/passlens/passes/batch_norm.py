@@ -7,7 +7,7 @@ import numpy as np
 from passlens.ir import build, ops
 from passlens.ir.graph import Graph, Node, joined_origin
 from passlens.ir.ops import Fn
-from passlens.ir.types import compact
+from passlens.ir.types import Array, DType, compact
 from passlens.passes.base import Context
 from passlens.passes.constants import evaluate_constant
 from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
@@ -25,6 +25,8 @@ def scale_filters(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | N
         conv, bias = found
         image, filters = conv.inputs
         factors = compact(np.asarray(ops.value_of(scale))).reshape(-1, *(1,) * (filters.rank - 1))
+        if not _stay_in_range(conv, factors):
+            continue
         scaled = Node(conv.op, [image, build.mul(filters, build.constant(factors))], joined_origin([conv, node]))
         return build.add(scaled, build.mul(bias, scale)) if bias else scaled
     return None
@@ -36,6 +38,17 @@ def merge_biases(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | No
         if _is_per_channel(shift) and (found := _conv_and_bias(x, rewriter)) and found[1]:
             return build.add(found[0], build.add(found[1], shift))
     return None
+
+
+def _stay_in_range(conv: Node, factors: Array) -> bool:
+    """Returns whether no filter overflows, or shrinks into the subnormal numbers, in the type that is multiplied."""
+    assert isinstance(conv.op, ops.Conv)
+    if conv.op.operands.dtype is not DType.F16:
+        return True
+    filters, scales = np.asarray(ops.value_of(conv.inputs[1])), np.abs(factors.reshape(-1), dtype=np.float32)
+    largest, limits = np.abs(filters).max(tuple(range(1, filters.ndim))) * scales, np.finfo(np.float16)
+    underflows = (largest > 0) & (largest < limits.smallest_normal) & (scales < 1)
+    return not (underflows | (largest > limits.max)).any()
 
 
 def _conv_and_bias(node: Node, rewriter: Rewriter) -> tuple[Node, Node | None] | None:

@@ -25,6 +25,10 @@ from passlens.passes.norms import Norm, norm_around, row_vector
 from passlens.passes.precision import OPERANDS
 from passlens.passes.storage import large_values
 
+# A norm's largest weight may be this many times all but the smallest tenth. Each factor of two takes a bit of float16's
+# range from the other channels, since they are stored at a scale at which the largest cannot overflow.
+_MAX_WEIGHT_SPREAD = 64
+
 
 def fold_norms(graph: Graph, context: Context) -> Graph:
     """Whether that pays depends on the tiles, whose epilogues grow."""
@@ -41,10 +45,12 @@ def fold_norms_of_few_rows(graph: Graph, context: Context) -> Graph:
 
 
 def _fold(graph: Graph, context: Context, is_wanted: Callable[[Norm], bool]) -> Graph:
-    is_half = OPERANDS[context.options.precision].dtype.is_half
-    if context.options.deterministic or not (is_half and context.traits.has_matrix_cores):
+    dtype = OPERANDS[context.options.precision].dtype
+    if context.options.deterministic or not (dtype.is_half and context.traits.has_matrix_cores):
         return graph
     norms = [norm for node in graph.nodes if (norm := norm_around(graph, node)) and is_wanted(norm)]
+    if dtype is DType.F16:
+        norms = list(filter(_has_even_weights, norms))
     large = large_values(graph) if norms else set()
     folds = [
         _Fold(norm, *readers)
@@ -52,6 +58,13 @@ def _fold(graph: Graph, context: Context, is_wanted: Callable[[Norm], bool]) -> 
         if norm.x not in large and _ends_an_epilogue(graph, norm.x) and (readers := _readers(graph, norm.result))
     ]
     return _Folding(graph, context).run(folds) if folds else graph
+
+
+def _has_even_weights(norm: Norm) -> bool:
+    if norm.weights is None or not norm.weights.any():
+        return True
+    sizes = np.sort(np.abs(norm.weights[norm.weights != 0]))
+    return bool(sizes[-1] <= _MAX_WEIGHT_SPREAD * sizes[len(sizes) // 10])
 
 
 class _Fold(Struct, frozen=True):
@@ -105,12 +118,13 @@ def _has_half_weights(node: Node) -> bool:
 class _Rows:
     """What is known of a norm's rows once the first product's kernel has ended."""
 
-    def __init__(self, norm: Norm, x: Node, headroom: float) -> None:
-        self.norm, self.x, self.headroom = norm, x, 1.0 if norm.weights is None else headroom
+    def __init__(self, norm: Norm, x: Node, shared_headroom: float | None) -> None:
+        self.norm, self.x, self._shares_headroom = norm, x, shared_headroom is not None
+        self._headroom = 1.0 if norm.weights is None else shared_headroom or _headroom(norm.weights)
         self.total = split_sum(x, [x.rank - 1]) if norm.is_centred else None
         self.squares = split_sum(build.mul(x, x), [x.rank - 1])
         weights = np.ones(norm.width, np.float32) if norm.weights is None else norm.weights
-        self.weights = weights / self.headroom
+        self.weights = weights / self._headroom
         self.weighted = x if norm.weights is None else build.mul(x, build.constant(self.weights))
 
     def stored(self) -> list[Node]:
@@ -129,6 +143,14 @@ class _Rows:
             numbers = map(build.uniform_value, node.inputs)
             scale = Node(node.op, [scale if x is None else build.full(shape, x, DType.F32) for x in numbers])
         return mean, build.div(1, scale) if norm.divides else scale
+
+    def with_headroom(self, scale: Node) -> Node:
+        """Multiplies the rows' scale by what the weights were divided by."""
+        if self._shares_headroom or self.norm.weights is None:
+            return scale if self._headroom == 1 else build.mul(scale, self._headroom)
+        # A single number would be written into the kernel's code, and make each layer a kernel of its own to build.
+        loaded = Node(views.Slice(0, 0, 1, 1), [build.constant([self._headroom, 0], DType.F32)])
+        return build.mul(scale, loaded)
 
     def normalised(self) -> Node:
         norm = self.norm
@@ -155,7 +177,7 @@ class _Folding:
     def run(self, folds: list[_Fold]) -> Graph:
         graph, builder, replaced = self._graph, self._builder, self._replaced
         starting_at = {fold.norm.x: fold for fold in folds}  # of two norms of one tensor, one keeps its kernel
-        headroom = _headroom(folds)
+        headroom = _shared_headroom(folds)
         multiplied: dict[Node, _Rows] = {}
         read: dict[Node, dict[Node, _Rows]] = {}
         for node in graph.nodes:
@@ -198,8 +220,7 @@ class _Folding:
         pieces = [user for user in self._graph.users[product] if isinstance(user.op, views.Piece)]
         parts = {piece: self._builder.adopt(piece.with_inputs([plain])) for piece in pieces} or {product: plain}
         mean, scale = rows.mean_and_scale(moves, next(iter(parts)).shape)
-        if rows.headroom != 1:
-            scale = build.mul(scale, rows.headroom)
+        scale = rows.with_headroom(scale)
         for old, new in parts.items():
             if mean and of_mean is not None:
                 new = build.sub(new, build.mul(mean, build.constant(_columns(of_mean, old))))
@@ -215,10 +236,16 @@ class _Folding:
         return (user, bias + own) if user and own is not None else (product, bias)
 
 
-def _headroom(folds: list[_Fold]) -> float:
-    """The weights are divided by it, so that x times them fits wherever x does. One for all keeps layers equal."""
-    largest = max(1.0, *(np.abs(1 if fold.norm.weights is None else fold.norm.weights).max() for fold in folds))
-    return float(2.0 ** np.ceil(np.log2(largest)))
+def _headroom(weights: Array) -> float:
+    """Returns the power of two by which a norm's weights are divided, so that x times them has the range of x."""
+    largest = float(np.abs(weights).max())
+    return float(2.0 ** np.ceil(np.log2(largest))) if 0 < largest < 2.0**127 else 1.0
+
+
+def _shared_headroom(folds: list[_Fold]) -> float | None:
+    """Returns one headroom for all norms, if that costs none of them more than a bit of its range."""
+    own = [_headroom(fold.norm.weights) for fold in folds if fold.norm.weights is not None] or [1.0]
+    return max(own) if max(own) <= 2 * min(own) else None
 
 
 def _times(vector: Array, weights: Node) -> Array:
