@@ -259,4 +259,6 @@ def conv_as_reduction(x: Node, w: Node, conv: ops.Conv) -> Node:
     patches = windows(x, taps, conv.strides, conv.dilations, conv.before, conv.after, 0)
     patches = reshape(patches, (x.shape[0], conv.groups, 1, channels, *space, *taps))
     weights = reshape(w, (1, conv.groups, filters, channels, *(1,) * len(space), *taps))
+    if isinstance(conv, ops.SparseConv) and x.dtype.is_float:
+        patches = where(apply(Fn.EQ, weights, 0), 0, patches)
     return reshape(reduce(Fold.SUM, mul(patches, weights), [3, *range(-len(taps), 0)]), result)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from enum import StrEnum
 
 import numpy as np
+from msgspec.structs import astuple
 
 from passlens.ir.graph import Graph, Node, Op
 from passlens.ir.joined import Joined
@@ -252,6 +253,17 @@ class Conv(Contraction, frozen=True):
         padded = [size + low + high for size, low, high in zip(x.shape[2:], self.before, self.after, strict=True)]
         counts = window_counts(tuple(padded), w.shape[2:], self.strides, self.dilations)
         return TensorType(self.result_type(x.dtype), (x.shape[0], w.shape[0], *counts))
+
+
+class SparseConv(Conv, frozen=True):
+    """A convolution whose filters were padded with zeros. A zero weight adds nothing, even to an infinity or a NaN."""
+
+    mnemonic = "sparse_conv"
+
+
+def sparse(conv: Conv) -> Conv:
+    """Returns the op for filters that have been padded with zeros. Integers have no infinity, and need no other."""
+    return SparseConv(*astuple(conv)) if conv.operands.sums.is_float else conv
 
 
 def window_counts(sizes: Shape, taps: Shape, strides: Shape, dilations: Shape) -> Shape:

@@ -161,6 +161,7 @@ class Matmul(Struct, frozen=True):
     operands: Operands
     pieces: Pieces | None = None  # what the epilogue reads in place of the product
     packed: PackedWeights | None = None  # for a schedule that has a quicker way to `b`
+    skips_zero_weights: bool = False  # a zero of `b` adds nothing to the sum, whatever `a` is
 
     @property
     def column(self) -> Var:

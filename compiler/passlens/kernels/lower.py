@@ -149,7 +149,8 @@ class _Lowering:
         b = self.scalars.element(w, (filter_, channel, *taps))
         a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
         product = self.scalars.add(Product(conv.operands.sums, "product"))
-        return Matmul(group, m, n, k, a, b, product, conv.operands), (image, filter_, *pixel)
+        skips = isinstance(conv, ops.SparseConv) and conv.operands.sums.is_float
+        return Matmul(group, m, n, k, a, b, product, conv.operands, skips_zero_weights=skips), (image, filter_, *pixel)
 
     def attention(self) -> Kernel:
         scalars = self.scalars

@@ -116,7 +116,7 @@ def _idiom(fused: ops.Fused) -> str | None:
 
 
 def _word(node: Node) -> str:
-    return {"take": "gather", "dot": "gemm"}.get(node.op.name, node.op.name)
+    return {"take": "gather", "dot": "gemm", "sparse_conv": "conv"}.get(node.op.name, node.op.name)
 
 
 def _above_one(**values: int) -> str:

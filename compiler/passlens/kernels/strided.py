@@ -62,7 +62,7 @@ def team_views(kernel: Kernel, core: Matmul) -> tuple[StridedArray, StridedArray
     a = factor_view(kernel, core.a, core.operands, core.batch, (core.m, core.k))
     b = factor_view(kernel, core.b, core.operands, core.batch, (core.k, core.n))
     result = view_of(kernel, kernel.stores[0], core.batch, (core.m, core.column))
-    if not (a and b and result) or len(kernel.stores) > 1:
+    if not (a and b and result) or len(kernel.stores) > 1 or core.skips_zero_weights:
         return None
     return (a, b, result) if (a.axes[-1], b.axes[-1], result.axes[-1]) == (core.k, core.k, core.column) else None
 

@@ -60,7 +60,7 @@ def merge_groups(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     for group in range(merged):
         wide[:, group, :, group] = groups[:, group]
     wider = build.constant(wide.reshape(w.shape[0], merged * channels, *w.shape[2:]))
-    return Node(replace(op, groups=op.groups // merged), [x, wider])
+    return Node(ops.sparse(replace(op, groups=op.groups // merged)), [x, wider])
 
 
 @rule(ops.Conv)
@@ -84,6 +84,6 @@ def widen_pixels(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
         np.pad(weights, [(shift, 1 - shift) if each == axis else (0, 0) for each in range(w.rank)]) for shift in (0, 1)
     ]
     strides = tuple(2 if each == axis else 1 for each in range(2, w.rank))
-    pairs = Node(replace(op, strides=strides), [x, build.constant(np.concatenate(shifted))])
+    pairs = Node(ops.sparse(replace(op, strides=strides)), [x, build.constant(np.concatenate(shifted))])
     apart = build.reshape(pairs, (x.shape[0], 2, filters, *pairs.shape[2:]))
     return build.reshape(build.move_axis(apart, 1, axis + 1), node.shape)

@@ -14,7 +14,7 @@ from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.c.register_tile import Arithmetic, define_tile, float_arithmetic, integer_arithmetic
 from passlens.codegen.emitter import Code
-from passlens.ir.index import Digit, Index, Lookup, Var, offset, unflatten
+from passlens.ir.index import Digit, Index, Lookup, Var, flatten, offset, unflatten
 from passlens.ir.ops import Fold, Operands
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
@@ -74,6 +74,9 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
                 f"k_first > 0, {ahead});"
             )
 
+    if core.skips_zero_weights:
+        _recompute_nans(out, core, n, batch)
+
     def give_product(position: str) -> None:
         shift = " - 128 * row_sums[m - m_first]" if arithmetic.shifts_second else ""
         out.line(f"const {arithmetic.sums} product = sums[(m - m_first) * {n} + {position} - n_first]{shift};")
@@ -99,6 +102,28 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
             out.bind(variable, Index.of(Var("run", variable.extent // run)) * run)
             out.store(store, out.index(out.bound(store.index)), Code(total))
     return counts[0] * counts[1] * counts[2]
+
+
+def _weight(out: CEmitter, core: Matmul, batch: Index) -> Code:
+    """Returns the float weight at the loop variables `n` and `k`, from its panel if the weights are packed."""
+    load = out.kernel.values[core.b]
+    if not isinstance(load, Load) or (packing := out.packings.get(load.buffer)) is None:
+        return out.value(core.b)
+    column = Index.of(core.n)
+    index = flatten((batch, column // packing.width, Index.of(core.k), column % packing.width), packing.shape)
+    return out.load(load, out.index(index), ())
+
+
+def _recompute_nans(out: CEmitter, core: Matmul, stride: int, batch: Index) -> None:
+    """Sums each NaN of the block again without the zero weights, which may have made it from an infinity."""
+    total = f"sums[(m - m_first) * {stride} + n - n_first]"
+    with out.loop("m", "m_first", "m_end"):
+        out.line("i32 has_nan = 0;", f"for (i64 n = n_first; n < n_end; n++) has_nan |= {total} != {total};")
+        with out.braces("if (has_nan)"), out.loop("n", "n_first", "n_end"), out.braces(f"if ({total} != {total})"):
+            out.line(f"{total} = 0;")
+            with out.loop("k", 0, core.k.extent):
+                weight = _weight(out, core, batch)
+                out.line(f"if ({weight} != 0) {total} += {out.value(core.a)} * {weight};")
 
 
 def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Architecture) -> int:

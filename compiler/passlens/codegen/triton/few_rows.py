@@ -86,6 +86,8 @@ class _PlainSteps:
         for row, name in enumerate(sums):
             out.bind(core.m, Index.of(row))
             terms = f"{out.spread(b, (config.n, config.k))} * {self._widened('a', *factor(out, core.a, core.k))}"
+            if core.skips_zero_weights:
+                terms = f"tl.where({b} == 0.0, 0.0, {terms})"
             partial = f"tl.sum(({terms}).reshape({config.n}, {config.k // _VECTOR}, {_VECTOR}), 2)"
             out.line(f"{name} += {partial}" if step else f"{name} = {partial}")
 

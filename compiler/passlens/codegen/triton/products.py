@@ -15,6 +15,7 @@ from passlens.codegen.triton.factors import each_step, write_factor
 from passlens.codegen.triton.language import Stretch, TritonEmitter, type_name
 from passlens.codegen.triton.packed_factor import word_lanes, write_packed_factor
 from passlens.codegen.triton.pieces import give_products, go_to_results
+from passlens.codegen.triton.sparse import recompute_if_nan
 from passlens.codegen.triton.tile_sums import sum_tile
 from passlens.ir.index import Index, Var, unflatten
 from passlens.kernels.config import ceil_div, power_of_two
@@ -70,6 +71,9 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
         for part in parts:
             out.stretch(core.n, part.stretch, 1)
         _multiply(out, core, config, parts)
+        for part in parts:
+            out.resume(core.n, part.stretch)
+            recompute_if_nan(out, core, part.product)
         if config.release == Release.BEFORE_STORING and grid == tiles:
             out.release_next()
         for part in parts:

@@ -11,6 +11,7 @@ from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.factors import factor
 from passlens.codegen.triton.language import Stretch, TritonEmitter, converted
 from passlens.codegen.triton.pieces import go_to_results, split
+from passlens.codegen.triton.sparse import recompute_if_nan
 from passlens.ir.index import Index, Var
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Matmul
@@ -45,6 +46,8 @@ def sliced_product(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> in
     of_each_warp = split(out, "sums.permute(2, 1, 0)", (config.m, config.n), config.warps)
     out.line(f"product = {' + '.join(of_each_warp)}")
     out.resume(core.m, rows)
+    out.resume(core.n, columns)
+    recompute_if_nan(out, core, "product")
     products.finish(out, core, config, products.Part("product", columns))
     return tiles
 

@@ -43,11 +43,11 @@ def columns_to_image(call: Call) -> Node:
     padded = tuple(map(sum, zip(sizes, pads[:rank], pads[rank:], strict=True)))
     blocks = reshape(x, (x.shape[0] * x.shape[1] // area, area, *ops.window_counts(padded, taps, strides, dilations)))
     each_to_its_place = build.constant(np.eye(area).reshape(area, 1, *taps), x.dtype)
-    image = _cropped(_spread(blocks, each_to_its_place, strides, dilations, 1), pads[:rank], sizes)
+    image = _cropped(_spread(blocks, each_to_its_place, strides, dilations, 1, has_zeros=True), pads[:rank], sizes)
     return reshape(image, (x.shape[0], x.shape[1] // area, *sizes))
 
 
-def _spread(x: Node, w: Node, strides: Shape, dilations: Shape, groups: int) -> Node:
+def _spread(x: Node, w: Node, strides: Shape, dilations: Shape, groups: int, has_zeros: bool = False) -> Node:
     """One plain convolution computes every phase of the stride as channels, so no product with a gap is made."""
     rank, ones = len(strides), (1,) * len(strides)
     require(min(*strides, *dilations) > 0, "strides and dilations must be positive")
@@ -58,6 +58,7 @@ def _spread(x: Node, w: Node, strides: Shape, dilations: Shape, groups: int) -> 
         outer, tap, inner = w.shape[:axis], w.shape[axis], w.shape[axis + 1 :]
         span = (tap - 1) * dilation + 1
         steps = -(-span // stride)
+        has_zeros |= steps * stride > tap
         w = _fitted(reshape(w, (*outer, tap, 1, *inner)), axis + 1, 0, dilation)
         w = _fitted(reshape(w, (*outer, tap * dilation, *inner)), axis, 0, steps * stride)
         w = build.flip(reshape(w, (*outer, steps, stride, *inner)), axis)
@@ -66,7 +67,8 @@ def _spread(x: Node, w: Node, strides: Shape, dilations: Shape, groups: int) -> 
     w = build.transpose(w, (0, *range(4, w.rank, 2), 2, 1, *range(3, w.rank, 2)))
     w = reshape(w, (groups * filters * math.prod(strides), channels, *taps))
     room = tuple(tap - 1 for tap in taps)
-    phases = convolve(x, w, ops.Conv(ops.MATRIX_TYPES.get(x.dtype, ops.Operands.F32), ones, ones, room, room, groups))
+    conv = ops.Conv(ops.MATRIX_TYPES.get(x.dtype, ops.Operands.F32), ones, ones, room, room, groups)
+    phases = convolve(x, w, ops.sparse(conv) if has_zeros else conv)
     lead, space = (x.shape[0], groups * filters), phases.shape[2:]
     interleaved = (axis for number in range(2, 2 + rank) for axis in (number + rank + 1, number))
     image = reshape(phases, (x.shape[0], groups, *strides, filters, *space))

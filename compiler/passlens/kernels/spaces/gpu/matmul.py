@@ -185,6 +185,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             return Objection(SkipKind.DOES_NOT_APPLY, f"8-bit factors are multiplied {2 * MIN_TILE} terms at a time")
         if config.cluster > 1 and self.core.pieces:
             return Objection(SkipKind.DOES_NOT_APPLY, "a cluster cannot take interleaved products apart")
+        if config.cluster > 1 and self.core.skips_zero_weights:
+            return Objection(SkipKind.DOES_NOT_APPLY, "a cluster cannot check a sparse convolution's tile for NaN")
         narrowest = config.n if config.n == power_of_two(config.n) else config.n // 3
         return (
             self._pieces_impossibility(narrowest)
