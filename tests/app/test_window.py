@@ -23,6 +23,7 @@ from PySide6.QtWidgets import QApplication, QInputDialog, QLabel, QLineEdit, QMe
 import migraphx_logs
 import passlens
 import records
+from graphs import Model
 from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile import file
@@ -161,6 +162,20 @@ def test_open_sweep_select_save_reopen_and_report(qtbot, qtmodeltester, monkeypa
     page = export(monkeypatch, window.reports, "HTML", tmp_path / "report.html").read_text()
     assert runs[0].model.sha256 in page
     assert "--dim-param rows=7" in page
+
+
+def test_export_says_which_inputs_its_file_refuses(qtbot, monkeypatch, window, tmp_path):
+    m = Model()
+    x = m.input(6, 8)
+    positive = m.Compress(x, m.Greater(m.Gather(x, 0, axis=1), 0.0), axis=0)
+    with passlens.compile(m.save(tmp_path / "m.onnx", m.MatMul(positive, m.weights(8, 8))), "cpu", "eager") as program:
+        file.save(program.profile, tmp_path / "m.passlens")
+    open_runs(qtbot, window, tmp_path / "m.passlens")
+    monkeypatch.setattr(saving, "choose_path", lambda *_: tmp_path / "m.plx")
+    window.exporting.run_action.trigger()
+    qtbot.waitUntil(lambda: not window.exporting.busy, timeout=PATIENCE_MS)
+    assert "m.plx was written, but it does not run on all inputs" in window.error_box.text()
+    assert (tmp_path / "m.plx").exists()
 
 
 def start_long_compile(qtbot, window):

@@ -37,8 +37,6 @@ def _latency(run: Run) -> Tile:
             notes.append(f"± {units.microseconds(noise)}")
     if run.latency and run.verification.status is not Verdict.PASSED:
         notes.append(facts.verdict(run))
-    elif run.latency and segments.compiled_for_data(run):
-        notes.append("other inputs can compile again")
     elif run.latency and segments.on_host(run):
         notes.append(f"{units.microseconds(segments.host_us(run))} in ONNX Runtime")
     elif run.launches:

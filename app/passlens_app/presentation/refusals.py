@@ -26,7 +26,7 @@ def limit_of(path: Path, summary: Mapping[str, Any]) -> str | None:
         return None
     more = f" (and {len(refused) - 1:,} more such limits, which `passlens inspect` lists)" if len(refused) > 1 else ""
     return (
-        f"{path} was written, but it does not run on all inputs. It refuses {refused[0]}{more}. "
+        f"{path} was written, but it does not run on all inputs. It refuses {refused[-1]}{more}. "
         "Serve this model with passlens.compile, or run the inputs that you need before program.save."
     )
 

@@ -209,7 +209,8 @@ def _layers(run: Run) -> Iterator[Finding]:
         time = f"{units.percent(share)} of {of} ({units.microseconds(slowest.whole_us)}{blocks})"
         noun = "layer" if slowest is ranked[0] else "named layer"
         clauses.append(f"The slowest {noun} is {tree.short_name(slowest)}, with {time}")
-    if dearest.build_s > _NOTABLE_SHARE * tree.root.build_s:
+    # Nodes share a kernel's cost, so without modules the costliest node need not have the costliest kernel.
+    if tree.has_modules and dearest.build_s > _NOTABLE_SHARE * tree.root.build_s:
         name = "it also" if clauses and dearest is slowest else tree.short_name(dearest)
         cost = f"{units.percent(dearest.build_s / tree.root.build_s)} of the worker time"
         clauses.append(f"{name if clauses else f'The layer {name}'} cost most to compile, with {cost}")

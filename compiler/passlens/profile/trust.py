@@ -77,9 +77,7 @@ class _Outlier(NamedTuple):
 def _outliers(run: Run) -> dict[str, _Outlier]:
     """Returns the kernels whose time is far above their other launches' or the tuner's, by problem."""
     total, whole = kernel_sum_us(run), run.latency_us
-    if (
-        not run.capabilities.kernel_times_add_up or not total
-    ):  # another compiler's kernels of one name may differ in size
+    if not run.capabilities.problems_are_kernels or not total:  # otherwise kernels of one name may differ in size
         return {}
     # Alone, a kernel finds its data in the cache. So the tuner's time counts only beside a sign of a disturbance.
     is_disturbed = disturbance.timing_was_disturbed(run) or (whole is not None and total > _MOST_OF_LATENCY * whole)

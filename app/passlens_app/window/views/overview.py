@@ -59,7 +59,8 @@ class OverviewView(BaseView):
         self._show_headline()
         self.stages.show_figure(stage_shares(run))
         self.compile.show_figure(most_telling(run))
-        self.inference.show_figure(layer_times(run) if layer_tree(run).has_modules else kernel_times(run))
+        tree = layer_tree(run)  # only the layers have the host's time
+        self.inference.show_figure(layer_times(run) if tree.has_modules or tree.hosted else kernel_times(run))
         turns.later(self, self._show_more)
         self.findings = findings(run, runs)
         rows = "".join(_row(number, finding) for number, finding in enumerate(self.findings))
