@@ -238,8 +238,8 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     total, least = sum(best.values()), sum(floor.values())
     last = point.latency_us / (point.run.variants_ratio or 1.0)
     first = last * total / least
-    eager = (each for each in measured if each.run.mode == "eager" and each.run.capabilities.search_space)
-    if untuned := next(eager, None):
+    eager_points = (each for each in measured if each.run.mode == "eager" and each.run.capabilities.search_space)
+    if untuned := next(eager_points, None):
         start, first = untuned.compile_s, untuned.latency_us
     if start >= point.compile_s or first <= last or total <= least:
         return []
