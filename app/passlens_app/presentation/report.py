@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from passlens.profile import deployment, facts, kernels, tradeoff
 from passlens.profile.findings import Finding, findings
+from passlens.profile.private_names import public_text
 from passlens.profile.record import Origin, Run
 from passlens_app.presentation import passes, skips
 from passlens_app.presentation.deployment import CONTENDERS, contender_rows, deployment_figure
@@ -63,7 +64,7 @@ def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deploy
         run.model_name or "Unnamed model",
         subtitle(run),
         headline(run).tiles,
-        [*notes, *findings(run, runs)],
+        [*notes, *(replace(each, text=public_text(each.text, run)) for each in findings(run, runs))],
         list(shown.values()),
         [listing for listing in listings.values() if listing.items],
         facts.provenance(run),

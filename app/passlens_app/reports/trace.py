@@ -9,6 +9,7 @@ from typing import Any
 from passlens.profile import facts
 from passlens.profile.findings import alarms
 from passlens.profile.model_graph import MAX_DEPTH
+from passlens.profile.private_names import public_text
 from passlens.profile.record import MAIN_LANE, Run
 from passlens_app.presentation.inference import inference_timeline
 from passlens_app.presentation.layers import Layers
@@ -46,7 +47,7 @@ def to_trace(runs: Sequence[Run]) -> str:
     for pid, (run, name) in enumerate(zip(runs, names, strict=True), len(runs) + 1):
         events += _inference(run, name, pid)
     about = {
-        name: dict(facts.provenance(run), Warnings=[alarm.text for alarm in alarms(run, runs)])
+        name: dict(facts.provenance(run), Warnings=[public_text(alarm.text, run) for alarm in alarms(run, runs)])
         for run, name in zip(runs, names, strict=True)
     }
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms", "otherData": about})

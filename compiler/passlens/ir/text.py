@@ -13,8 +13,7 @@ from passlens.ir.graph import Graph, Node, Op
 from passlens.ir.joined import Joined
 from passlens.ir.types import Array, DType, Shape, TensorType, compact
 
-_PRINTED_ELEMENTS = 4
-_REMEMBERED = 1024  # texts of types and of small constants, which a model repeats in every layer
+_REMEMBERED = 1024  # texts of types and of scalars, which a model repeats in every layer
 _IMPLIED_BY_TYPE = ("shape", "to", "type")
 
 
@@ -76,13 +75,14 @@ def _type_text(dtype: DType, shape: Shape, order: tuple[int, ...] | None) -> str
 
 
 def _elements(value: Array, dtype: DType) -> str:
-    if (value := compact(value)).size > _PRINTED_ELEMENTS:
+    """Prints only a scalar, which kernels have as a literal. The text goes into profiles, which hold no weights."""
+    if (value := compact(value)).size > 1:
         return "..."
-    return _few_elements(value.tobytes(), value.dtype, dtype)
+    return _scalar_text(value.tobytes(), value.dtype, dtype)
 
 
 @functools.lru_cache(maxsize=_REMEMBERED)
-def _few_elements(data: bytes, held: np.dtype[Any], dtype: DType) -> str:
+def _scalar_text(data: bytes, held: np.dtype[Any], dtype: DType) -> str:
     return ", ".join(map(str, np.frombuffer(data, held).astype(dtype.compute.numpy)))
 
 

@@ -12,6 +12,7 @@ from passlens.flags.declaration import flags_of
 from passlens.flags.kinds import Switch
 from passlens.options import Options
 from passlens.profile import units
+from passlens.profile.private_names import host_of, public_command, public_text
 from passlens.profile.record import BEFORE_LANE, Candidate, Origin, Run, RunState, Timing, Verdict
 from passlens.profile.workload import shape_text
 
@@ -182,7 +183,7 @@ def device(run: Run) -> str:
     if hardware is None:
         return "device to come" if run.state is RunState.RUNNING else "unknown device"
     name = hardware.device or ("unknown device" if run.origin is Origin.LOG else "no device: compile only")
-    return name + (f" on {hardware.remote}" if hardware.remote else "")
+    return name + (f" on {host_of(hardware.remote)}" if hardware.remote else "")
 
 
 def target(run: Run) -> str:
@@ -234,9 +235,9 @@ def provenance(run: Run) -> Facts:
         ("Options", _options(run)),
         ("Versions", ", ".join(f"{name} {version}" for name, version in run.versions.items())),
         ("Recorded", run.started and run.started.replace("T", " ").replace("+00:00", " UTC")),
-        ("Command", run.command),
+        ("Command", public_command(run)),
     ]
-    return [(name, value) for name, value in found if value]
+    return [(name, value if name == "Note" else public_text(value, run)) for name, value in found if value]
 
 
 def _spelled(value: object) -> str:

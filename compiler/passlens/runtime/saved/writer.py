@@ -12,6 +12,7 @@ import numpy as np
 from passlens import outputs
 from passlens.architecture import Architecture
 from passlens.ir.types import TensorType
+from passlens.profile.private_names import host_of, public_options
 from passlens.profile.record import Run
 from passlens.runtime.binary import Binary
 from passlens.runtime.image import Argument, Port, Temporary, Weight
@@ -45,15 +46,18 @@ def write(path: Path, sizes: Sequence[SizeContents]) -> None:
 
 
 def _summary(run: Run) -> Run:
-    """What says where a program came from, without the story of its compile."""
+    """What says where a program came from, without the story of its compile or its user's folders."""
+    hardware = run.hardware
+    if hardware and hardware.remote:
+        hardware = dataclasses.replace(hardware, remote=host_of(hardware.remote))
     return Run(
         run.mode,
         run.target,
-        run.options,
+        public_options(run),
         run.state,
         started=run.started,
         versions=run.versions,
-        hardware=run.hardware,
+        hardware=hardware,
         model=run.model and dataclasses.replace(run.model, path=None),
         compile_s=run.compile_s,
         arena_bytes=run.arena_bytes,

@@ -1,0 +1,82 @@
+"""Takes the user's folders and login name out of what is passed on to others: reports and saved programs."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import PureWindowsPath
+from typing import Any
+
+from passlens.flags.declaration import flags_of
+from passlens.flags.kinds import Location
+from passlens.options import Options
+from passlens.profile.record import Run
+
+_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
+# A path that leaves the working folder, alone or after a name, as in --onnx=/models/m.onnx.
+_PATH = re.compile(r"(|.*?[=:])((?:/|~|\.\./|[A-Za-z]:\\).*)", re.DOTALL)
+_FLAGS = flags_of(Options)
+# An ONNX name such as /encoder/Add looks like a path.
+_FLAGS_OF_NAMES = {name for flag in _FLAGS.values() if not isinstance(flag.kind, Location) for name in flag.names}
+
+
+def host_of(destination: str) -> str:
+    """Returns an ssh destination without its login name."""
+    return re.sub(r"[^/]*@", "", destination)
+
+
+def public_options(run: Run) -> dict[str, Any]:
+    """Returns the run's options, with each file or folder by its last name alone."""
+    return run.options | {name: _last_name(path) for name, path in _paths_in_options(run).items()}
+
+
+def public_command(run: Run) -> str | None:
+    if run.command is None:
+        return None
+    words = []
+    for before, word in _words(run.command):
+        if before == "--remote":
+            word = host_of(word)
+        elif found := _path_in(before, word):
+            word = shlex.quote(found[1] + _last_name(found[2]))
+        words.append(word)
+    return " ".join(words)
+
+
+def public_text(text: str, run: Run) -> str:
+    """Returns a message without the folders and the login name that the run was given."""
+    paths = [*_paths_in_options(run).values(), (run.model and run.model.path) or ""]
+    paths += [found[2] for pair in _words(run.command or "") if (found := _path_in(*pair))]
+    folders = {path.rstrip("/\\").removesuffix(_last_name(path)) for path in paths if _PATH.fullmatch(path)}
+    for folder in sorted(folders - {"/", ""}, key=len, reverse=True):
+        text = text.replace(folder, "")
+    logins = [word for before, word in _words(run.command or "") if before == "--remote"]
+    for destination in filter(None, [*logins, run.hardware.remote if run.hardware else None]):
+        text = text.replace(destination, host_of(destination))
+    return text
+
+
+def _paths_in_options(run: Run) -> dict[str, str]:
+    names = (name for name, flag in _FLAGS.items() if isinstance(flag.kind, Location))
+    return {name: path for name in names if isinstance(path := run.options.get(name), str)}
+
+
+def _words(command: str) -> Iterator[tuple[str, str]]:
+    """Yields each word, still quoted, after the one before it. A command from a log need not be valid in a shell."""
+    words = _WORD.findall(command)
+    return zip(["", *words], words, strict=False)
+
+
+def _path_in(before: str, word: str) -> re.Match[str] | None:
+    if before in _FLAGS_OF_NAMES:
+        return None
+    try:
+        (bare,) = shlex.split(word) if re.search("['\"]", word) else [word]
+    except ValueError:
+        bare = word
+    return _PATH.fullmatch(bare)
+
+
+def _last_name(path: str) -> str:
+    return PureWindowsPath(path).name or "."  # it splits at either kind of slash, and a log may come from Windows

@@ -1,0 +1,75 @@
+"""Profiles hold no weights, and reports and saved programs none of the user's folders."""
+
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import helper, numpy_helper
+
+import passlens
+from passlens.options import Options
+from passlens.profile import facts, file
+from passlens.profile.record import Hardware, RunState
+from passlens.runtime.saved import container
+from passlens_app.jobs.job import Job
+
+SECRETS = np.array([9.87654, 8.76543, 7.65432, 6.54321], np.float32)
+
+
+def small_weights():
+    constants = {"w": SECRETS.reshape(4, 1), "bias": SECRETS[:2].reshape(2, 1), "epsilon": np.float32(0.03125)}
+    nodes = [
+        helper.make_node("Constant", [], ["scale"], value_floats=SECRETS.tolist()),
+        helper.make_node("Mul", ["x", "scale"], ["a"]),
+        helper.make_node("MatMul", ["a", "w"], ["b"]),
+        helper.make_node("Add", ["b", "bias"], ["c"]),
+        helper.make_node("Add", ["c", "epsilon"], ["y"]),
+    ]
+    ends = [helper.make_tensor_value_info("x", 1, [2, 4])], [helper.make_empty_tensor_value_info("y")]
+    graph = helper.make_graph(nodes, "g", *ends, [numpy_helper.from_array(x, name) for name, x in constants.items()])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda:sm_90", "hip:gfx942"])
+def test_no_small_weight_is_in_a_profile_and_no_folder_in_a_saved_program(tmp_path, target):
+    program = passlens.compile(small_weights(), target, "eager", cache=tmp_path / "kernels", jobs=1)
+    file.save(program.profile, tmp_path / "p.passlens")
+    with zipfile.ZipFile(tmp_path / "p.passlens") as archive:
+        text = "".join(archive.read(name).decode() for name in archive.namelist()).lower()
+    spellings = [each for x in SECRETS for each in (str(x)[:6], f"{x.view(np.uint32):08x}", float(x).hex()[:9])]
+    assert [each for each in spellings if each in text] == []
+    assert "constant(0.03125)" in text
+
+    program.save(path := tmp_path / "m.plx")
+    header = container.read(path).header
+    contents = b"".join([path.read_bytes(), *(binary.code for binary in header.binaries)])
+    folders = [tmp_path, Path.cwd(), Path(passlens.__file__).parent, sys.prefix]
+    assert [folder for folder in folders if str(folder).encode() in contents] == []
+    assert header.sizes[0].run.options["cache"] == "kernels"
+
+
+def test_the_facts_of_a_run_name_no_folder_and_no_login():
+    options = Options(cache="/home/alice/my cache", tune_list="../alice/list.json", until="/encoder/Add")
+    job = Job("/home/alice/models/m.onnx", options, remote="alice@gpu1", compiler_path="~alice/bin/driver")
+    run = job.with_values({"inputs_file": "data/x.npz"}).new_run()
+    run.hardware = Hardware(remote="alice@gpu1")
+    run.state, run.error = RunState.FAILED, "Cannot open /home/alice/models/weights.bin at /encoder/Add"
+    found = dict(facts.provenance(run))
+    assert "alice" not in str(found)
+    assert found["State"].endswith("Cannot open weights.bin at /encoder/Add")
+    for words in (
+        "profile m.onnx ",
+        "--cache 'my cache'",
+        "--until /encoder/Add",
+        "--inputs data/x.npz",
+        "--remote gpu1",
+    ):
+        assert words in found["Command"]
+
+
+def test_a_command_from_a_log_names_no_folder():
+    run = Job("m.onnx").new_run()
+    run.command = r"C:\Users\alice\trtexec --onnx=/home/alice/m.onnx --loadInputs=x:/home/alice/x.bin --shapes=x:1x3"
+    assert dict(facts.provenance(run))["Command"] == "trtexec --onnx=m.onnx --loadInputs=x:x.bin --shapes=x:1x3"
