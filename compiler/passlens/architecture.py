@@ -103,8 +103,12 @@ AMD_GPUS = {
     for name, units, lanes, lds, cache, float32, tf32 in _AMD
 }
 GPUS = AMD_GPUS | NVIDIA_GPUS
-# GPUs with the same matrix instructions, by the start of their names.
-_AMD_KIN = {"gfx908": "gfx90a", "gfx11": "gfx1100", "gfx120": "gfx1201"}
+# The other GPUs that Triton's LLVM knows, each with the one above that has the same matrix instructions.
+AMD_KIN = {
+    "gfx908": "gfx90a",
+    **dict.fromkeys(["gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"], "gfx1100"),
+    "gfx1200": "gfx1201",
+}
 
 # The interpreter runs what would be compiled for sm_90.
 INTERPRETER = Architecture(
@@ -116,7 +120,7 @@ def amd_architecture(name: str) -> Architecture | None:
     """None for a GPU that has no matrix cores, or none that the tool chain can use."""
     if name in AMD_GPUS:
         return AMD_GPUS[name]
-    kin = next((kin for start, kin in _AMD_KIN.items() if name.startswith(start)), None)
+    kin = AMD_KIN.get(name)
     return replace(AMD_GPUS[kin], name=name, kin=kin) if kin else None
 
 

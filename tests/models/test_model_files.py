@@ -124,6 +124,13 @@ def test_names_never_reach_generated_code(target):
     assert not any("marker" in source for source in sources)
 
 
+def exported_program(folder):
+    with zipfile.ZipFile(folder / "model.pt2", "w") as archive:
+        archive.writestr("model/data/weights/weight_0", b"1234")
+        archive.writestr("model/archive_format", "pt2")
+    return folder / "model.pt2"
+
+
 def checkpoint(folder):
     with zipfile.ZipFile(folder / "model.pt", "w") as archive:
         archive.writestr("model/data.pkl", pickle.dumps({}))
@@ -193,6 +200,7 @@ REFUSED = {
     "repository": (lambda folder: saved(small(), folder / "onnx").parents[1], ["a folder", "onnx/model.onnx"]),
     "some_sizes": (text("y = Add(x, z)", "float[n, 3] x, float[3] z"), ["no size: x [n, 3]. Add --dim-param n=N"]),
     "checkpoint": (checkpoint, ["PyTorch", "torch.onnx.export"]),
+    "exported_program": (exported_program, ["from torch.export", "torch.export.load"]),
     "old_checkpoint": (lambda folder: written(folder, pickle.dumps({}, 2)), ["PyTorch"]),
     "safetensors": (lambda folder: written(folder, struct.pack("<Q", 8) + b'{"a": 1}'), ["safetensors"]),
     "missing_weights": (with_weights(None), ["weights.bin", "beside the model"]),

@@ -20,7 +20,11 @@ _OTHER_FORMATS = {
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": (
         "an HTML page, not an ONNX model. Download the file itself, by its 'raw' or 'resolve' link."
     ),
-    rb"PK\x03\x04.{26}[^\0]*(data\.pkl|\.data/|/data/|archive_format)|\x80[\x02-\x05]": (
+    rb"PK\x03\x04.{26}[^\0]*(archive_format|serialized_exported_program|/models/|/data/[a-z_]+/)": (
+        "a program from torch.export (.pt2), not an ONNX model. "
+        "Convert it with torch.onnx.export(torch.export.load(FILE), f='model.onnx')."
+    ),
+    rb"PK\x03\x04.{26}[^\0]*(data\.pkl|\.data/|/data/)|\x80[\x02-\x05]": (
         f"a PyTorch checkpoint, not an ONNX model. {_EXPORT}"
     ),
     rb"PK\x03\x04.{26}profile\.json": "a Passlens profile, not an ONNX model. `passlens show` prints it.",

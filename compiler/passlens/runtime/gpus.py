@@ -7,7 +7,7 @@ import importlib.util
 import os
 from dataclasses import dataclass
 
-from passlens.architecture import AMD_GPUS, Architecture, amd_architecture, nvidia_architecture
+from passlens.architecture import AMD_GPUS, AMD_KIN, Architecture, amd_architecture, nvidia_architecture
 from passlens.errors import DeviceError, GpuAbsent, GpuUnusable, TargetError
 from passlens.runtime import cuda_driver, hip_library
 
@@ -54,7 +54,7 @@ def amd_gpus() -> list[Gpu]:
             usable.append(Gpu(ordinal, gpu.name, arch, gpu.memory_bytes, gpu.runtime))
     if not usable:
         found = " and the ".join(dict.fromkeys(f"{gpu.name} is {gpu.arch}" for gpu in present))
-        raise GpuUnusable(f"The {found}; Passlens needs {', '.join(AMD_GPUS)} or their kin.")
+        raise GpuUnusable(f"The {found}; Passlens needs {', '.join(AMD_GPUS)} or their kin ({', '.join(AMD_KIN)}).")
     return usable
 
 
