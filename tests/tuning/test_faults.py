@@ -91,7 +91,8 @@ def configs(compile_with):
         ("idle", Outcome.WRONG_RESULT, "differ from NumPy's"),
     ],
 )
-def test_a_bad_candidate_costs_only_itself(compile_with, configs, monkeypatch, fault, outcome, reason):
+def test_a_bad_candidate_costs_only_itself(compile_with, configs, candidates_take, monkeypatch, fault, outcome, reason):
+    candidates_take(lambda kernel, config: 1.0 if config == configs[1] else 10.0)  # only a leader's results are checked
     if fault == "hang":
         monkeypatch.setattr(builders, "BUILD_TIMEOUT_S", 4)
     if fault == "spin":

@@ -93,7 +93,8 @@ def test_no_budget_leaves_the_heuristic_and_says_so(dense):
     assert "the budget of 0 s was spent before its turn" in {candidate.reason for candidate in rest}
 
 
-def test_an_ample_budget_tries_everything_and_the_costliest_problem_first():
+def test_an_ample_budget_tries_everything_and_the_costliest_problem_first(candidates_take):
+    candidates_take(lambda kernel, config: kernel.work / 1e6)
     m = Model()
     proto = m.proto(m.linear(m.input(32, 32), 32, 64), m.linear(m.input(256, 512), 512, 512))
     record = record_of(proto, tuning_budget=600, jobs=1)

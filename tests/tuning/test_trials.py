@@ -10,8 +10,9 @@ from passlens.tuning.tuner import Tuner
 
 
 @pytest.fixture
-def later_images_take(monkeypatch):
-    """Sets the latency of every image but the first, which takes 100 µs."""
+def later_images_take(monkeypatch, candidates_take):
+    """Sets the latency of every image but the first, which takes 100 µs. Alone, all candidates are equally fast."""
+    candidates_take(lambda kernel, config: 10.0)
 
     def set_latency(microseconds):
         latencies = [100.0]
