@@ -8,6 +8,7 @@ What cannot be compiled runs on the host, unless `fallback=False`.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -56,7 +57,7 @@ class PreparedModel(base.BackendRep):
         self._fallback = options.get("fallback", True)
         check_operators(describe(opened), self._fallback)
         self.program: Program | None = None
-        self._model, self._options = model, options
+        self._model, self._options = copy.deepcopy(model), options  # it is compiled only when it runs
         self._names = [value.name for value in opened.inputs]
         self._tensors = {value.name for value in opened.inputs if value.type.HasField("tensor_type")}
         self._constants: dict[str, Array] = {}

@@ -29,6 +29,10 @@ class LimitError(UnsupportedError):
     """The model is past one of the stated limits. No part of it is then left to the host."""
 
 
+class FileChanged(Error):
+    """A model's file or a saved program was written to while its weights were still needed."""
+
+
 class InputError(Error):
     """A dimension or an input array is missing or does not fit the model."""
 
@@ -51,6 +55,10 @@ class GpuAbsent(DeviceError):
 
 class CompileError(Error):
     """No config of some kernel could be built."""
+
+
+class HelperError(Error):
+    """A process that Passlens started has died, and starting it again did not help."""
 
 
 class CompilerError(Error):

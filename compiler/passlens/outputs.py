@@ -8,12 +8,12 @@ import re
 import reprlib
 import shutil
 import stat
-import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
+from passlens import temporary
 from passlens.errors import OptionError, ProfileError
 
 _HEAD_BYTES = 1 << 16
@@ -75,17 +75,18 @@ def writing(path: Path, kind: FileKind) -> Iterator[BinaryIO]:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A stream whose contents take the place of `path` once they are complete and on disk."""
     path = path.resolve()
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("wb") as stream:
-            if path.exists():
-                shutil.copymode(path, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with temporary.watching(path.parent, ".") as watch:
+        draft = Path(f"{watch.prefix}draft.tmp")
+        try:
+            with draft.open("wb") as stream:
+                if path.exists():
+                    shutil.copymode(path, draft)
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from passlens.errors import Error
+from passlens.shortages import explaining_shortages
 
 
 class ProcessLost(Exception):
@@ -129,7 +130,8 @@ def serve(service: object) -> None:
             method, arguments = connection.recv()
             answer: tuple[Exception | None, object]
             try:
-                answer = None, getattr(service, method)(*arguments)
+                with explaining_shortages():
+                    answer = None, getattr(service, method)(*arguments)
             except Error as error:
                 answer = error, None
             except Exception:

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 
-from passlens.errors import CompileError, Error
+from passlens.errors import CompileError, Error, HelperError
 
 # A tool chain that runs out of room fails in many ways, and takes its files with it. So the room is looked at.
 _LEAST_TEMPORARY_BYTES = 32 << 20
@@ -31,13 +31,15 @@ def explaining_shortages() -> Iterator[None]:
     except MemoryError as error:
         raise Error("The machine ran out of memory. Use smaller dimensions or fp16.") from error
     except Exception as error:
-        explained = isinstance(error, Error) and not isinstance(error, CompileError)
+        explained = isinstance(error, Error) and not isinstance(error, CompileError | HelperError)
         if not explained and (cause := _cause(error)):
             raise Error(cause) from error
         raise
 
 
 def _cause(error: Exception) -> str | None:
+    if isinstance(error, RuntimeError) and str(error) == "can't start new thread":
+        return f"The system refused another thread. {_REMEDIES[errno.EAGAIN]}"
     if not isinstance(error, OSError):
         return _no_temporary_room()
     if error.errno == errno.ENOSPC:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import threading
 
 from hip import hip
 
@@ -50,6 +51,23 @@ def serving(path):
     program.run({x: second})  # its input is held until the next run
     program.run({x: second})
     return addresses
+
+
+def first_caller(target):
+    from passlens.runtime import hip as runtime
+
+    threads, call = [], runtime._call
+    runtime._call = lambda *arguments: (threads.append(threading.current_thread().name), call(*arguments))[1]
+    compiled(target=target)
+    return threads[0]
+
+
+def built_for(*names):
+    targets = []
+    for name in names:
+        os.environ["STAND_IN_ARCH"] = name
+        targets.append(compiled(target="hip")[0].profile.runs[0].target)
+    return targets
 
 
 def caches():

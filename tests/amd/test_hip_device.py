@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from passlens.architecture import AMD_KIN
 from stand_ins import build_library, calls, scenario_environment, scenario_runner
 
 HERE = Path(__file__).parent
@@ -147,6 +148,18 @@ def test_targets(scenario):
     assert kin == ["hip:gfx1151", "Stand-in", 80, "gfx1100"]
     assert "is gfx1030; Passlens needs" in old
     assert not passed_over[0].startswith("hip")
+
+
+def test_every_gpu_that_is_accepted_can_be_built_for(scenario):
+    assert scenario("built_for", *AMD_KIN) == [f"hip:{name}" for name in AMD_KIN]
+    for name in ("gfx1170", "gfx1154", "gfx1202", "gfx1250"):
+        assert f"is {name}; Passlens needs" in scenario("built_for", name)
+
+
+@pytest.mark.parametrize("target", ["hip", "hip:gfx942", "auto"])
+def test_the_callers_thread_is_the_first_to_call_hip(scenario, target):
+    """HIP 6.3 crashes at exit if the main thread uses it after another thread has started it."""
+    assert scenario("first_caller", target) == "MainThread"
 
 
 def test_the_self_test_fails_on_a_device_that_computes_nothing(environment):

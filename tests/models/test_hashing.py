@@ -9,7 +9,8 @@ import pytest
 
 import passlens
 from graphs import Model
-from passlens.frontend import mapping, model_file
+from passlens import open_files
+from passlens.frontend import model_file
 
 
 def save_layers(folder, count, one_file):
@@ -24,7 +25,9 @@ def save_layers(folder, count, one_file):
 
 @pytest.mark.parametrize(("count", "one_file"), [(2, True), (40, False)])
 def test_the_hash_is_that_of_the_model_and_its_weight_files(tmp_path, monkeypatch, count, one_file):
-    monkeypatch.setattr(mapping, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(open_files, "_BLOCK_BYTES", 1000)
+    monkeypatch.setattr(model_file, "_MOST_COPIED_BYTES", 0)
+    monkeypatch.setattr(model_file, "_TINY_FILE_BYTES", 1000)
     path, weights = save_layers(tmp_path, count, one_file)
     contents = b"".join(each.read_bytes() for each in (path, *weights))
     with passlens.compile(path, target="cpu", mode="eager") as program:
@@ -32,15 +35,19 @@ def test_the_hash_is_that_of_the_model_and_its_weight_files(tmp_path, monkeypatc
     assert (model.sha256, model.bytes) == (hashlib.sha256(contents).hexdigest(), len(contents))
 
 
-def test_a_program_runs_before_its_model_is_hashed_and_survives_a_new_export(tmp_path, monkeypatch):
-    may_hash = threading.Event()
+@pytest.mark.parametrize("is_mapped", [False, True])
+def test_a_program_runs_before_its_model_is_hashed_and_never_gets_a_new_exports_hash(tmp_path, monkeypatch, is_mapped):
+    may_hash, blocks = threading.Event(), open_files.OpenFile.blocks
 
-    def held_back(contents):
+    def held_back(file):
         assert may_hash.wait(60)
-        return mapping.blocks(contents)
+        return blocks(file)
 
-    monkeypatch.setattr(model_file, "blocks", held_back)
+    monkeypatch.setattr(open_files.OpenFile, "blocks", held_back)
+    if is_mapped:
+        monkeypatch.setattr(model_file, "_MOST_COPIED_BYTES", 0)
     path, weights = save_layers(tmp_path, 2, one_file=True)
+    digest = hashlib.sha256(b"".join(each.read_bytes() for each in (path, *weights))).hexdigest()
     with passlens.compile(path, target="cpu", mode="eager") as program:
         (name,) = program.inputs
         (result,) = program.run({name: np.ones((2, 40), np.float32)}).values()
@@ -49,4 +56,6 @@ def test_a_program_runs_before_its_model_is_hashed_and_survives_a_new_export(tmp
         for each in (path, *weights):
             each.write_bytes(b"")
         may_hash.set()
-        assert program.profile.runs[0].model.sha256
+        (run,) = program.profile.runs
+    assert run.model.sha256 == (None if is_mapped else digest)
+    assert any("SHA-256 is unknown" in warning for warning in run.warnings) == is_mapped

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from passlens.driver.compile import Precedent, compile_model
 from passlens.errors import OptionError, ProfileError
+from passlens.frontend.pinned_path import PinnedPath
 from passlens.ir.types import Array
 from passlens.measure.verification import verify_program
 from passlens.options import Options
@@ -25,14 +26,14 @@ class SizeBuilder:
     """Each program is closed before the next is compiled, so that the device need hold only one."""
 
     def __init__(self, model: str, given: Mapping[str, Array], say: Callable[[str], None]) -> None:
-        self._model, self._given, self._say = model, given, say
+        self._model, self._given, self._say = PinnedPath(model), given, say
 
     def tuned(self, wishes: Sequence[Options], tolerance: float | None) -> list[SizeContents]:
         """Verified, where the machine has the device. The largest goes first, and so chooses the weights' layouts."""
         precedent, sizes = Precedent(layouts=WeightLayouts()), []
         for options in sorted(wishes, key=lambda wish: math.prod(wish.dim_params.values()), reverse=True):
             recorder = Recorder(options, self._listener(options))
-            with self._compile(options, recorder, precedent) as program:
+            with self._model.reading(), self._compile(options, recorder, precedent) as program:
                 if recorder.run.hardware and recorder.run.hardware.device:
                     recorder.progress("verifying")
                     recorder.emit(

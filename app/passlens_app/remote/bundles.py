@@ -5,9 +5,8 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from passlens.errors import InputError
 from passlens_app.jobs.job import Job
@@ -43,19 +42,7 @@ def _entry(folder: Path, name: str) -> FileEntry:
 
 def _weight_files(model: Path) -> list[str]:
     """Those that are missing, or outside the model's folder, are left for the compiler to refuse."""
-    from passlens.frontend.model_file import open_model  # the server has no use for onnx
+    from passlens.frontend.model_file import open_model, weight_locations  # the server has no use for onnx
 
-    names = {os.path.normpath(location) for location in _locations(open_model(model).proto)}
+    names = {os.path.normpath(location) for location in weight_locations(open_model(model).proto)}
     return sorted(name for name in names if stays_inside(name) and (model.parent / name).is_file())
-
-
-def _locations(message: Any) -> Iterator[str]:
-    """Tensors also stand in attributes, subgraphs and functions, so the whole model is searched."""
-    if message.DESCRIPTOR.name == "TensorProto":
-        if message.data_location == message.EXTERNAL:
-            yield from (entry.value for entry in message.external_data if entry.key == "location")
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for item in [value] if hasattr(value, "ListFields") else value:
-                yield from _locations(item)

@@ -21,7 +21,7 @@ def summarise_program(file: Container) -> dict[str, Any]:
     return {
         "format": file.version,
         "written_by": header.written_by,
-        "bytes": len(file.mapping),
+        "bytes": len(file.file.contents),
         "model": {"name": run.model_name, "sha256": run.workload.sha256},
         "target": run.target,
         "architecture": header.needs.architecture if header.needs else None,

@@ -23,7 +23,7 @@ from passlens.profile.events import RunUpdated
 from passlens.profile.record import Launch, Stage
 from passlens.profile.recorder import Recorder
 from passlens.runtime.device import Device
-from passlens.runtime.image_program import ImageProgram
+from passlens.runtime.image_program import ImageProgram, Reading
 from passlens.runtime.targets import Target
 from passlens.tuning.bench import Bench
 from passlens.tuning.builders import Builders
@@ -43,6 +43,7 @@ class Services(Struct, frozen=True):
     background: Sequence[Future[Any]]  # work that must be over before anything is timed, or the compile ends
     layouts: WeightLayouts | None
     while_waiting: Callable[[], None]  # work that was put off until the builders are busy
+    reading_model: Reading
 
 
 def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder) -> Graph:
@@ -79,11 +80,11 @@ def finish(graph: Graph, target: Target, options: Options, services: Services, r
             launches = _launches(image, problems)
             recorder.emit(RunUpdated(launches=launches, arena_bytes=image.arena_bytes, weight_bytes=weight_bytes))
         if loader is None:
-            return ImageProgram(image, recorder.profile, None)
+            return ImageProgram(image, recorder.profile, None, services.reading_model)
         with recorder.span("upload_weights", Stage.BACK_END):
             loader.upload(image.weights, services.threads)
         with recorder.span("capture_graph", Stage.BACK_END):
-            return ImageProgram(image, recorder.profile, loader)
+            return ImageProgram(image, recorder.profile, loader, services.reading_model)
     except BaseException:
         opening.abandon()
         raise

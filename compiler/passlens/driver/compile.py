@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
+import functools
 import importlib.metadata
 import platform
 import threading
@@ -15,14 +16,15 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from passlens.errors import Error
+from passlens.errors import Error, FileChanged
 from passlens.garbage import no_collections
+from passlens.open_files import reading
 from passlens.options import Mode, Options
 from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Hardware, ModelInfo, Stage
 from passlens.profile.recorder import Recorder
-from passlens.runtime.targets import Target, find_target, needs_triton, start_driver
+from passlens.runtime.targets import Target, find_target, needs_triton, start_driver, start_hip
 from passlens.tuning import helpers
 from passlens.tuning.caches import Caches
 from passlens.version import __version__
@@ -96,6 +98,7 @@ class _Compile:
             # Before any other thread can: two that enter NumPy by different modules at once may find it half made.
             import numpy  # noqa: F401
 
+            start_hip(options.target)
             finding = self._threads.submit(self._find_target)
             opening = self._threads.submit(self._start_device, finding)
             starting = self._threads.submit(self._start_bench, finding)
@@ -105,6 +108,7 @@ class _Compile:
 
         with recorder.span("load_model", Stage.LOAD):
             model, info, graph = loading.load(source, options, recorder)
+        cleanup.enter_context(model.reading())
         hashing = _start_hashing(model, info, recorder)
         with recorder.span("find_device", Stage.START_UP):
             target = finding.result()
@@ -132,6 +136,7 @@ class _Compile:
             background,
             self._precedent.layouts,
             until_building.close,
+            functools.partial(reading, model.files.copy),
         )
         program: Program
         if graph:
@@ -151,7 +156,7 @@ class _Compile:
             caches.mark_compiled()
             cleanup.close()
         program.hashing = hashing
-        self.needs_the_hash = not model.can_be_hashed_later
+        self.needs_the_hash = model.path is None  # a ModelProto's owner may change it from now on
         return program
 
     def _find_target(self) -> Target:
@@ -186,8 +191,11 @@ def _start_hashing(model: ModelFile, info: ModelInfo, recorder: Recorder) -> Fut
     def identify() -> None:
         try:
             with recorder.span("hash_model", Stage.LOAD, "model"):
-                info.sha256, hashed_bytes = model.digest()
-                info.bytes = info.bytes or hashed_bytes  # a model in memory has no file to measure
+                try:
+                    info.sha256, hashed_bytes = model.digest()
+                    info.bytes = info.bytes or hashed_bytes  # a model in memory has no file to measure
+                except FileChanged:
+                    recorder.warn(f"{model.name} was overwritten before it had been hashed, so its SHA-256 is unknown.")
                 recorder.emit(RunUpdated(model=info, versions=versions()))
         except Exception as error:
             hashing.set_exception(error)

@@ -28,12 +28,15 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> tuple[Mod
         recorder.defer(lambda: RunUpdated(graph=outline(model)))
     with (
         recorder.span("import_onnx", Stage.LOAD, nodes_before=info.nodes) as span,
+        model.reading(),
         recording_faults(info, model, options, recorder),
     ):
         check_operators(info, options.fallback)
         shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)
         recorder.emit(RunUpdated(shapes={name: list(sizes) for name, sizes in shapes.items()}))
         graph = whole_graph(model, shapes, options.fallback)
+        if graph is None:
+            model.open_weight_files()
         span.nodes_after = len(graph.nodes) if graph else None
     return model, info, graph
 

@@ -1,4 +1,4 @@
-"""Opens an ONNX model. Weights, inside the file or beside it, are mapped and not read until they are used."""
+"""Opens an ONNX model. A large one's weights, inside the file or beside it, are not read until they are used."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ import hashlib
 import itertools
 import math
 import os
+import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -20,16 +23,19 @@ from passlens.errors import LimitError, ModelError, UnsupportedError
 from passlens.frontend import wire
 from passlens.frontend.formats import is_lfs_pointer, refuse_other_formats, unpacked
 from passlens.frontend.limits import MAX_FOLDED_ELEMENTS, MAX_NODES
-from passlens.frontend.mapping import blocks, map_file
+from passlens.frontend.pinned_path import PinnedPath
 from passlens.ir import build
 from passlens.ir.graph import Node
 from passlens.ir.quantisation import unpack
 from passlens.ir.types import Array, DType, Shape, ShapeError
+from passlens.open_files import OpenFile, reading
 from passlens.outputs import as_path
 
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
-_MOST_KEPT_OPEN = 64  # weight files. Some exporters write one for each tensor.
+# A model's files are copied into memory up to this size in all, and mapped beyond it. Tiny ones are always copied: some
+# exporters write a file for each tensor, and a mapping takes a descriptor.
+_MOST_COPIED_BYTES, _TINY_FILE_BYTES = 64 << 20, 64 << 10
 
 
 class ModelFile(Struct, dict=True):
@@ -38,7 +44,9 @@ class ModelFile(Struct, dict=True):
     contents: memoryview | None = None
     raw_data: list[memoryview | None] = field(default_factory=list)  # by initializer
     end: str | None = None  # the node or tensor that it is cut at
-    _weight_files: dict[str, memoryview] = field(default_factory=dict)
+    _own_file: OpenFile | None = None  # None for a compressed one, whose contents are in memory
+    _weight_files: dict[str, OpenFile] = field(default_factory=dict)  # all that are open, by location
+    _used_locations: set[str] = field(default_factory=set)
 
     @property
     def name(self) -> str:
@@ -133,31 +141,52 @@ class ModelFile(Struct, dict=True):
         return dense
 
     @property
-    def can_be_hashed_later(self) -> bool:
-        """Whether `digest` survives whatever its owner does to the model meanwhile."""
-        return self.path is not None and len(self._weight_files) <= _MOST_KEPT_OPEN
+    def files(self) -> list[OpenFile]:
+        return list(filter(None, [self._own_file, *self._weight_files.values()]))
+
+    def reading(self) -> contextlib.AbstractContextManager[None]:
+        """Raises FileChanged if the block may have read weights that were overwritten."""
+        return reading(lambda: self.files)
+
+    def open_weight_files(self) -> None:
+        """Opens those that only a later compile will use, before a new export can replace them."""
+        for location in weight_locations(self.proto):
+            with contextlib.suppress(ModelError):  # it is an error only once its weights are needed
+                self._weight_file(location, "")
 
     def digest(self) -> tuple[str, int]:
-        """The SHA-256 and the size of the model, followed by the weight files that it has opened, and its end."""
-        own = self.contents or memoryview(self.proto.SerializeToString())
-        parts = [own, *(data for _, data in sorted(self._weight_files.items()))]
-        digest = hashlib.sha256()
-        for part in parts:
-            for block in blocks(part):
+        """The SHA-256 and the size of the model, followed by the weight files that it has used, and its end."""
+        files = [self._own_file, *(self._weight_files[location] for location in sorted(self._used_locations))]
+        digest, size = hashlib.sha256(), 0
+        for file in files:
+            for block in file.blocks() if file else [self.contents or self.proto.SerializeToString()]:
                 digest.update(block)
+                size += len(block)
         digest.update((self.end or "").encode())
-        return digest.hexdigest(), sum(map(len, parts))
+        return digest.hexdigest(), size
 
     def _external(self, tensor: onnx.TensorProto) -> memoryview:
         dtype, shape = _type_of(tensor)
         needed = -(-math.prod(shape) * dtype.bits // 8)
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, start = entries.get("location", ""), entries.get("offset", "0")
+        contents = self._weight_file(location, tensor.name).contents
+        self._used_locations.add(location)
+        data = contents[int(start) :][:needed] if start.isdecimal() else memoryview(b"")
+        if is_lfs_pointer(contents):
+            raise ModelError(f"{location} is a Git LFS pointer, not the weights of {self.name}. Run: git lfs pull")
+        if len(data) < needed:
+            raise ModelError(
+                f"{location} is too short: '{tensor.name}' needs {needed:,} bytes from offset {start}. Copy it again."
+            )
+        return data
+
+    def _weight_file(self, location: str, tensor_name: str) -> OpenFile:
         if self.path is None:
-            raise ModelError(f"The weights of '{tensor.name}' are in {location}. Pass the model's path, or load them.")
+            raise ModelError(f"The weights of '{tensor_name}' are in {location}. Pass the model's path, or load them.")
         if Path(location).is_absolute() or os.path.normpath(location).split(os.sep)[0] == "..":  # noqa: PTH206
             raise ModelError(
-                f"The weights of '{tensor.name}' are said to be in {location}, outside the model's folder. "
+                f"The weights of '{tensor_name}' are said to be in {location}, outside the model's folder. "
                 "Save the model with its weights beside it."
             )
         if location not in self._weight_files:
@@ -165,15 +194,9 @@ class ModelFile(Struct, dict=True):
             # A link to a model may lie in a folder without its weights; those of the Hugging Face cache do not.
             places = [self.path.parent / location, self.path.resolve().parent / location]
             place = next(filter(os.path.exists, places), places[0])
-            self._weight_files[location] = map_file(place, remedy, len(self._weight_files) < _MOST_KEPT_OPEN)
-        data = self._weight_files[location][int(start) :][:needed] if start.isdecimal() else memoryview(b"")
-        if is_lfs_pointer(self._weight_files[location]):
-            raise ModelError(f"{location} is a Git LFS pointer, not the weights of {self.name}. Run: git lfs pull")
-        if len(data) < needed:
-            raise ModelError(
-                f"{location} is too short: '{tensor.name}' needs {needed:,} bytes from offset {start}. Copy it again."
-            )
-        return data
+            copied = sum(len(file.contents) for file in self.files if not file.is_mapped)
+            self._weight_files[location] = _open(place, remedy, max(_MOST_COPIED_BYTES - copied, _TINY_FILE_BYTES))
+        return self._weight_files[location]
 
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto | ModelFile
@@ -182,6 +205,9 @@ ModelSource = str | os.PathLike[str] | onnx.ModelProto | ModelFile
 def open_model(source: ModelSource) -> ModelFile:
     if isinstance(source, ModelFile):
         return source
+    if isinstance(source, PinnedPath):
+        source.model = source.model or open_model(os.fspath(source))
+        return source.model
     if isinstance(source, onnx.ModelProto):
         model = ModelFile(source)
     elif isinstance(source, str | os.PathLike):
@@ -213,6 +239,18 @@ def initializer_names(graph: onnx.GraphProto) -> set[str]:
     return {tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))}
 
 
+def weight_locations(message: Any) -> Iterator[str]:
+    """Yields the file of each external tensor, including those in attributes, subgraphs and functions."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        if message.data_location == message.EXTERNAL:
+            yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for described, value in message.ListFields():
+        if described.message_type:
+            for item in [value] if hasattr(value, "ListFields") else value:
+                yield from weight_locations(item)
+
+
 def _type_of(tensor: onnx.TensorProto) -> tuple[DType, Shape]:
     if min(tensor.dims, default=0) < 0:
         raise ModelError(f"The tensor '{tensor.name}' has the shape {list(tensor.dims)}. Export the model again.")
@@ -239,17 +277,29 @@ def element_type(code: int, what: str) -> DType:
         ) from None
 
 
-def _parse(path: Path) -> ModelFile:
-    contents = unpacked(path, map_file(path, _instead_of(path)))
-    refuse_other_formats(path, contents)
+def _open(path: Path, remedy: str, most_copied_bytes: int) -> OpenFile:
     try:
-        graph, raw_data = wire.split_weights(contents)
-        proto = onnx.ModelProto.FromString(graph)
-    except (ValueError, DecodeError) as error:
-        raise ModelError(
-            f"{path} is not an ONNX model, or is cut short: {error}. Export the model to ONNX, or copy it again."
-        ) from None
-    return ModelFile(proto, path.absolute(), contents, raw_data)
+        if not stat.S_ISREG(path.stat().st_mode):
+            what = "a folder" if path.is_dir() else "no regular file"
+            raise ModelError(f"Cannot open {path}: it is {what}. {remedy}")
+        return OpenFile(path, most_copied_bytes)
+    except OSError as error:
+        raise ModelError(f"Cannot open {path}: {error.strerror}. {remedy}") from None
+
+
+def _parse(path: Path) -> ModelFile:
+    file = _open(path, _instead_of(path), _MOST_COPIED_BYTES)
+    with reading(lambda: [file]):
+        contents = unpacked(path, file.contents)
+        refuse_other_formats(path, contents)
+        try:
+            graph, raw_data = wire.split_weights(contents)
+            proto = onnx.ModelProto.FromString(graph)
+        except (ValueError, DecodeError) as error:
+            raise ModelError(
+                f"{path} is not an ONNX model, or is cut short: {error}. Export the model to ONNX, or copy it again."
+            ) from None
+    return ModelFile(proto, path.absolute(), contents, raw_data, _own_file=file if contents is file.contents else None)
 
 
 def _instead_of(path: Path) -> str:

@@ -55,7 +55,8 @@ def assess(
     finish_hashing(runnable, recorder)
     if timed:
         _time_with_copies(runnable, example, recorder)
-    verification = _verify(example, runnable, outputs, options, checks, recorder)
+    with example.model.reading():
+        verification = _verify(example, runnable, outputs, options, checks, recorder)
     recorder.emit(RunUpdated(verification=verification))
     if timed and checks.time_reference and verification.reference == ONNX_RUNTIME:
         _time_reference(example, options, recorder)

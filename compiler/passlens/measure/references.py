@@ -93,7 +93,8 @@ class References:
 
     def _share(self, question: str, answer: Answer) -> Answer:
         if self._shared:
-            self._shared.put(question, answer)
+            with self.example.model.reading():  # an answer from overwritten weights must not be kept
+                self._shared.put(question, answer)
         return answer
 
     def _in_float64(self) -> Answer:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from passlens.driver.compile import compile_model
+from passlens.frontend.pinned_path import PinnedPath
 from passlens.measure.checks import Checks
 from passlens.measure.load import LoadWatch
 from passlens.options import Options
@@ -23,6 +25,13 @@ if TYPE_CHECKING:
 
 def profile_model(model: ModelSource, options: Options, checks: Checks, recorder: Recorder) -> None:
     """Records one whole run. The recorder's clock starts here."""
+    if not isinstance(model, str | os.PathLike):
+        return _profile(model, options, checks, recorder)
+    with (path := PinnedPath(model)).reading():
+        return _profile(path, options, checks, recorder)
+
+
+def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Recorder) -> None:
     given: Mapping[str, Array] = {}
     if checks.inputs_file:
         from passlens.measure.inputs import read_inputs

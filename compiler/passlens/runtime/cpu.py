@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import _ctypes
 import ctypes
+import os
 import tempfile
-import threading
 from collections.abc import Sequence
 
 import numpy as np
 
+from passlens import temporary
 from passlens.errors import DeviceError
+from passlens.forks import ProcessLock
 from passlens.ir.types import Array
 from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device, KernelCall, Replay, aligned
@@ -22,7 +24,10 @@ class _Launch(ctypes.Structure):
 
 
 def _open_library(code: bytes) -> ctypes.CDLL:
-    with tempfile.NamedTemporaryFile(prefix="passlens-", suffix=".so") as file:
+    with (
+        temporary.shared_watch() as watch,
+        tempfile.NamedTemporaryFile(prefix=watch.prefix.name, suffix=".so", dir=watch.prefix.parent) as file,
+    ):
         file.write(code)
         file.flush()
         try:
@@ -38,12 +43,16 @@ class CpuDevice(HostMemory, Device):
         super().__init__()
         ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)  # kernels call it for the rarer functions
         self.launcher = launcher
-        self._pool = _open_library(launcher)
+        self.threads = self._start_pool(threads)
+        self._libraries: dict[int, ctypes.CDLL] = {}
+        self._running = ProcessLock()
+
+    def _start_pool(self, threads: int) -> int:
+        """Returns the number of threads that it got."""
+        self._pool, self._started_in = _open_library(self.launcher), os.getpid()
         pointer, count = ctypes.c_void_p, ctypes.c_int64
         self._pool.pool_run.argtypes = [pointer, count, count, pointer, count, pointer]
-        self.threads: int = self._pool.pool_start(threads)
-        self._libraries: dict[int, ctypes.CDLL] = {}
-        self._running = threading.Lock()
+        return int(self._pool.pool_start(threads))
 
     def load(self, binary: Binary) -> int:
         library = _open_library(binary.code)
@@ -61,6 +70,8 @@ class CpuDevice(HostMemory, Device):
         """The microseconds of each launch in each repeat."""
         stamps = np.empty(len(launches) * repeats + 1, np.int64)
         with self._running:
+            if self._started_in != os.getpid():  # a forked child has no threads, and perhaps half a launch's state
+                self._start_pool(self.threads)
             self._pool.pool_run(launches, len(launches), repeats, scratch, stride, stamps.ctypes.data)
         return np.diff(stamps).reshape(repeats, len(launches)) / 1000
 

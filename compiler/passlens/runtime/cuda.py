@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +17,7 @@ from passlens.garbage import no_collections
 from passlens.ir.types import Array, DType
 from passlens.runtime import cuda_driver, dlpack
 from passlens.runtime.binary import Binary, TensorMap
-from passlens.runtime.device import Device, KernelCall, Replay
+from passlens.runtime.device import Device, KernelCall, Replay, refuse_after_fork
 
 _SCRATCH_ARGUMENTS = (0, 0)  # Triton adds two pointers to every kernel, which these kernels do not use
 _MAP_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16", DType.F32: "FLOAT32"}
@@ -58,7 +59,7 @@ class CudaDevice(Device):
         self._context = driver.CUcontext(cuda_driver.primary_context(ordinal))
         self._modules: dict[int, Any] = {}
         self._events: list[Any] = []
-        self._lock = threading.RLock()
+        self._lock, self._opened_in = threading.RLock(), os.getpid()
         # A pinned buffer and a stream for each thread that is sending, made when it is first needed.
         self._lanes: queue.LifoQueue[tuple[int, Any] | None] = queue.LifoQueue()
         for _ in range(_LANES):
@@ -69,6 +70,7 @@ class CudaDevice(Device):
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
         """Gives this thread the context and the stream, and afterwards leaves it the context that it had."""
+        refuse_after_fork(self._opened_in)
         with self._lock, self._in_context():
             yield
 

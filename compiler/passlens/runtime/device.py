@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from passlens.errors import DeviceError
 from passlens.ir.types import Array
 from passlens.runtime.binary import Binary
 
@@ -18,6 +20,15 @@ ALIGNMENT = 256
 
 def aligned(size: int) -> int:
     return -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
+
+
+def refuse_after_fork(opened_in: int) -> None:
+    """Raises DeviceError in any other process than the one that opened the device."""
+    if os.getpid() != opened_in:
+        raise DeviceError(
+            "This program's device was opened before the process forked, and only the parent can use it. Compile or "
+            "load the program after the fork, or start the process with multiprocessing's 'spawn' method."
+        )
 
 
 @dataclass(frozen=True)

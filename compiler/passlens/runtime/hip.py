@@ -21,7 +21,7 @@ from passlens.garbage import no_collections
 from passlens.ir.types import Array
 from passlens.runtime import dlpack, hip_library
 from passlens.runtime.binary import Binary
-from passlens.runtime.device import Device, KernelCall, Replay
+from passlens.runtime.device import Device, KernelCall, Replay, refuse_after_fork
 
 hip: Any = bindings.hip  # its stubs leave most of it untyped, and other platforms have none
 _SCRATCH_POINTERS = (0, 0)  # the last arguments of every Triton kernel; ours leave them unused
@@ -124,13 +124,14 @@ class HipDevice(Device):
         self.cache_sizes = tuple(size for size in (found.cache_bytes, infinity_cache_bytes) if size)
         self._modules: dict[int, tuple[Any, bytes]] = {}
         self._events: list[Any] = []
-        self._lock = threading.RLock()
+        self._lock, self._opened_in = threading.RLock(), os.getpid()
         with self.selected():
             self.stream = _call("hipStreamCreateWithFlags", hip.hipStreamNonBlocking)
 
     @contextlib.contextmanager
     def selected(self) -> Iterator[None]:
         """Gives this thread the GPU and the stream. A host program gets back the GPU that it had chosen."""
+        refuse_after_fork(self._opened_in)
         with self._lock, contextlib.ExitStack() as restore:
             if (previous := _call("hipGetDevice")) != self.ordinal:
                 _call("hipSetDevice", self.ordinal)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +20,23 @@ class HostRefusal(UnsupportedError):
         self.nodes = dict(nodes)
 
 
+_sessions: weakref.WeakSet[HostSession] = weakref.WeakSet()
+
+
+def _give_up_sessions() -> None:
+    """A forked child lacks the sessions' threads. Using one may hang, and so may freeing it."""
+    for session in _sessions:
+        session.is_inherited = True
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_give_up_sessions)
+
+
 class HostSession:
+    is_inherited = False  # from the parent of a forked process
+
     def __init__(self, model: bytes, segment: Segment, threads: int | None) -> None:
         self._nodes = nodes = segment.title
         try:
@@ -44,6 +63,7 @@ class HostSession:
                 segment.reasons,
             ) from None
         self._outputs = [output.name for output in self._session.get_outputs()]
+        _sessions.add(self)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         try:

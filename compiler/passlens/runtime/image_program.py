@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from passlens.errors import Error, TargetError
+from passlens.forks import ProcessLock
 from passlens.ir.types import Array
 from passlens.profile.record import Profile
 from passlens.runtime.device import POISON, Replay
@@ -20,20 +20,27 @@ from passlens.runtime.inputs import checked_tensors
 from passlens.runtime.loader import LoadedImage, Loader
 from passlens.runtime.program import Program
 from passlens.runtime.saved.contents import ImageContents, SizeContents
+from passlens.shortages import explaining_shortages
+
+# Gives a block in which the file that the weights came from may be read. See `open_files.reading`.
+Reading = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class ImageProgram(Program):
-    def __init__(self, image: Image, profile: Profile, loader: Loader | None) -> None:
+    def __init__(
+        self, image: Image, profile: Profile, loader: Loader | None, reading: Reading = contextlib.nullcontext
+    ) -> None:
         """Loads the image, and closes the loader when it is closed. With no loader, the program is only compiled."""
         inputs, outputs = ({name: port.type for name, port in ports.items()} for ports in (image.inputs, image.outputs))
         super().__init__(inputs, outputs, profile)
-        self.image = image
-        self._lock = threading.Lock()
+        self.image, self._reading = image, reading
+        self._lock = ProcessLock()
         self._finalizer = weakref.finalize(self, _release, loader)
         self._finalizer.atexit = False
         self._loaded = loader.load(image) if loader else None
         self._device_runner: DeviceRunner | None = None
 
+    @explaining_shortages()
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         tensors = checked_tensors(inputs, self.inputs)
         arrays = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, np.ndarray)}
@@ -86,7 +93,8 @@ class ImageProgram(Program):
         """From the device where it can be, since the model's file may have been written to since the compile."""
         with self._lock:
             if self._loaded is None or not self._finalizer.alive:
-                return weight.read()
+                with self._reading():
+                    return weight.read().copy()
             data = np.empty(weight.size, np.uint8)
             if weight.size:
                 self._loaded.device.download(self._loaded.loader.address_of(weight), data)

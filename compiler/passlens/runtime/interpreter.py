@@ -13,7 +13,7 @@ from passlens.errors import DeviceError
 from passlens.ir.types import Array
 from passlens.processes import ProcessLost, Service
 from passlens.runtime.binary import Binary
-from passlens.runtime.device import Device, KernelCall, Replay
+from passlens.runtime.device import Device, KernelCall, Replay, refuse_after_fork
 
 
 class InterpreterDevice(Device):
@@ -21,10 +21,11 @@ class InterpreterDevice(Device):
 
     def __init__(self) -> None:
         self._service = Service("passlens.codegen.triton.interpreter_process", {"TRITON_INTERPRET": "1"})
-        atexit.register(self._stop, os.getpid())
+        self._opened_in = os.getpid()
+        atexit.register(self._stop)
 
-    def _stop(self, owner: int) -> None:
-        if os.getpid() == owner:  # a forked child must leave its parent's interpreter alone
+    def _stop(self) -> None:
+        if os.getpid() == self._opened_in:  # a forked child must leave its parent's interpreter alone
             self._service.close()
 
     @property
@@ -32,6 +33,7 @@ class InterpreterDevice(Device):
         return self._service.alive
 
     def request(self, method: str, *arguments: object) -> Any:
+        refuse_after_fork(self._opened_in)
         try:
             return self._service.call(method, *arguments)
         except ProcessLost as error:

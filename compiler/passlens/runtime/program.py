@@ -12,6 +12,7 @@ from passlens.ir.types import Shape, TensorType
 from passlens.outputs import as_path
 from passlens.profile.record import Profile
 from passlens.runtime.saved.contents import SizeContents
+from passlens.shortages import explaining_shortages
 
 
 class Program(ABC):
@@ -20,11 +21,12 @@ class Program(ABC):
     def __init__(self, inputs: Mapping[str, TensorType], outputs: Mapping[str, TensorType], profile: Profile) -> None:
         self.inputs, self.outputs, self._profile = inputs, outputs, profile
         self.hashing: Future[None] | None = None  # of the model, which for a large one outlasts the compile
+        self._made_in = os.getpid()
 
     @property
     def profile(self) -> Profile:
         """The record of its compile. It waits for the model's hash, which `run` does not."""
-        if self.hashing:
+        if self.hashing and os.getpid() == self._made_in:  # a forked child lacks the thread that hashes
             self.hashing.result()
         return self._profile
 
@@ -64,6 +66,7 @@ class Program(ABC):
     def contents(self) -> list[SizeContents]:
         """What a file must hold of it. They can be written after it is closed, too."""
 
+    @explaining_shortages()
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `passlens.load`. It replaces no file but a saved program, and that only once complete."""
         from passlens.runtime.saved import writer  # a cold compile would wait for its import

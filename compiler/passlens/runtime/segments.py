@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from passlens.errors import Error, InputError
+from passlens.forks import ProcessLock
 from passlens.ir.types import TensorType
 from passlens.profile.record import Launch, Profile, Segment
 from passlens.runtime.host import HostSession
@@ -20,6 +20,7 @@ from passlens.runtime.inputs import checked_inputs
 from passlens.runtime.program import Program
 from passlens.runtime.saved.contents import Fit, SegmentContents, SegmentedContents, SizeContents
 from passlens.runtime.steps import Step, time_each, time_whole
+from passlens.shortages import explaining_shortages
 
 Values = dict[str, Any]
 MOST_VARIANTS = 8  # of one segment. Each has its own copy of the weights on the device
@@ -34,7 +35,7 @@ class HostSegment:
     _session: HostSession | None = None
 
     def session(self) -> HostSession:
-        if self._session is None:
+        if self._session is None or self._session.is_inherited:
             self._session = HostSession(self.model, self.record, self.threads)
         return self._session
 
@@ -62,8 +63,9 @@ class CompiledSegment:
 
     def variant(self, inputs: Values) -> Program:
         fit = self.fit(inputs)
-        program = self.variants.pop(fit, None) or self._compiled(inputs)
-        self.variants[fit] = program
+        program = self.variants.get(fit) or self._compiled(inputs)
+        # In one assignment, so that a child which another thread forks now still has the variant.
+        self.variants = {other: each for other, each in self.variants.items() if other != fit} | {fit: program}
         if len(self.variants) > MOST_VARIANTS:
             self.variants.pop(next(iter(self.variants))).close()
         return program
@@ -107,8 +109,9 @@ class SegmentedProgram(Program):
         super().__init__(tensors_in, tensors_out, profile)
         self.segments, self.input_names, self.output_names = segments, list(inputs), list(outputs)
         self.steps: list[Step] = []  # of the last inference, with those of inner segments in their places
-        self._lock, self._is_closed = threading.Lock(), False
+        self._lock, self._is_closed = ProcessLock(), False
 
+    @explaining_shortages()
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         values, steps = self._checked(inputs), []
         with self._held():

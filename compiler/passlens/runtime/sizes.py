@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from passlens.errors import InputError
+from passlens.forks import ProcessLock
 from passlens.profile.record import Profile
 from passlens.runtime.inputs import named_tensors
 from passlens.runtime.program import Program
@@ -26,7 +26,7 @@ class SizedProgram(Program):
         self._programs, self._latest = programs, programs[0]
         self._other_inputs = other_inputs
         self._sizes = [shapes for program in programs for shapes in program.sizes]
-        self._lock = threading.Lock()  # the programs share their weights, so none may close while another runs
+        self._lock = ProcessLock()  # the programs share their weights, so none may close while another runs
 
     @property
     def sizes(self) -> list[Shapes]:

@@ -7,7 +7,6 @@ import dataclasses
 import os
 import platform
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from passlens.architecture import (
     cpu_architecture,
 )
 from passlens.errors import DeviceError, GpuUnusable, TargetError
+from passlens.forks import ProcessLock
 from passlens.processes import usable_cores
 from passlens.runtime import cuda_driver, gpus
 
@@ -64,6 +64,16 @@ def start_driver(name: str) -> None:
     if name.partition(":")[0] == Platform.CUDA or (name == "auto" and not gpus.may_have_amd()):
         with contextlib.suppress(DeviceError):
             cuda_driver.call("cuInit", 0)
+
+
+def start_hip(name: str) -> None:
+    """Makes the first HIP call on this thread. `find_target` reports any failure.
+
+    HIP 6.3 crashes at exit if the main thread has used it but another thread called it first.
+    """
+    if name == Platform.HIP or (name.partition(":")[0] in (Platform.HIP, "auto") and gpus.may_have_amd()):
+        with contextlib.suppress(TargetError):
+            gpus.amd_gpus()
 
 
 def find_target(name: str, threads: int | None = None) -> Target:
@@ -115,7 +125,7 @@ def _look_for_gpus(vendors: Sequence[Platform]) -> tuple[list[gpus.Gpu], tuple[s
 
 
 _devices: dict[tuple[int, Architecture], Device] = {}
-_opening = threading.Lock()
+_opening = ProcessLock()
 
 
 def open_device(arch: Architecture, launcher: Callable[[], bytes] = bytes) -> Device:

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from passlens.errors import DeviceError
+from passlens.errors import DeviceError, HelperError
 from passlens.processes import ProcessLost, ProcessTimeout, Service
 from passlens.profile.record import Outcome
 
@@ -35,11 +35,27 @@ class Bench:
         """Waits until the device process has its device."""
         with self._lock:
             if self._service is None or not self._service.alive:
-                # Its BLAS threads would spin on the cores that the cpu target is being timed on.
-                self._service = Service("passlens.tuning.bench_process", {"OPENBLAS_NUM_THREADS": "1"})
-                self._prepared = False
-                self._service.call("open", *self._target)
+                with contextlib.suppress(ProcessLost):  # a second try tells a chance kill from a lasting cause
+                    return self._open()
+                try:
+                    return self._open()
+                except ProcessLost as error:
+                    raise HelperError(
+                        f"The device process, which times kernels, could not start: {error}. Check that the machine "
+                        "has memory to spare, or use --mode eager, which times nothing."
+                    ) from None
             return self._service
+
+    def _open(self) -> Service:
+        # Its BLAS threads would spin on the cores that the cpu target is being timed on.
+        service = self._service = Service("passlens.tuning.bench_process", {"OPENBLAS_NUM_THREADS": "1"})
+        self._prepared = False
+        try:
+            service.call("open", *self._target)
+        except BaseException:
+            service.close()  # or the next compile would take it for one that has its device
+            raise
+        return service
 
     @contextlib.contextmanager
     def working_on(self, *problem: object) -> Iterator[None]:
@@ -66,7 +82,7 @@ class Bench:
 
     def rest(self) -> None:
         """Frees the last problem's memory."""
-        with self._lock, contextlib.suppress(ProcessLost):
+        with self._lock, contextlib.suppress(ProcessLost, DeviceError):
             if self._service and self._service.alive:
                 self._service.call("release")
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
+from passlens.errors import HelperError
 from passlens.processes import ProcessLost, ProcessTimeout, exchange, spawn
 from passlens.profile.record import Outcome
 from passlens.runtime.binary import Binary
@@ -47,7 +48,7 @@ class Builders:
         """Starts the fork server, unless it is running. The first build would, too."""
         with self._forking:
             if self._closed:
-                raise ProcessLost("the builders have been stopped")
+                raise HelperError("The builders were stopped during the compile. Compile again.")
             if self._server is None or not self.alive:
                 environment = {
                     "PASSLENS_PRELOAD": "triton" if self._preload_triton else "",
@@ -68,14 +69,27 @@ class Builders:
             self._idle.put(builder)
 
     def fork(self) -> tuple[int, Connection]:
+        """Starts a builder. A fork server that has died is replaced once."""
+        if process := self._ask_for_builder() or self._ask_for_builder():
+            return process
+        raise HelperError(
+            "The process that starts the builders has died twice. Check that the machine has memory to spare, and run "
+            "`passlens doctor`."
+        )
+
+    def _ask_for_builder(self) -> tuple[int, Connection] | None:
         ours, theirs = socket.socketpair()
-        with contextlib.suppress(OSError):
-            with self._forking, theirs:
-                socket.send_fds(self.start(), [b"."], [theirs.fileno()])
+        with self._forking, theirs:
+            control, server = self.start(), self._server
+            with contextlib.suppress(OSError):
+                socket.send_fds(control, [b"."], [theirs.fileno()])
+        with ours, contextlib.suppress(OSError):
             if len(answer := ours.recv(8, socket.MSG_WAITALL)) == 8:
                 return int.from_bytes(answer, "little"), Connection(ours.detach())
-        ours.close()
-        raise ProcessLost("the builders' fork server has ended")
+        if server:  # its sockets close a moment before it counts as dead
+            server[0].kill()
+            server[0].wait()
+        return None
 
     def close(self) -> None:
         self._closed = True

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import threading
 import time
 
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable, Generated, Source
 from passlens.codegen.binary_cache import NotCached
+from passlens.forks import ProcessLock
 from passlens.ir.ops import SHORT_ROWS
 from passlens.kernels.description import Attention, Elements, Load, Matmul, Reduction
 from passlens.options import Mode
@@ -22,7 +22,7 @@ from passlens.tuning.builders import Builder, Builders
 from passlens.tuning.candidates import Built, Candidates, Setting
 
 _SMALL_ELEMENTS = 1 << 28  # under 2 GiB in any type, so also as a workspace of a wider one
-_writing = threading.Lock()  # or the first source would be ready no sooner than the last
+_writing = ProcessLock()  # or the first source would be ready no sooner than the last
 
 
 def effort(candidates: Candidates) -> tuple[bool, bool, bool, int]:

@@ -5,13 +5,13 @@ It is opened before the helper processes start, so whatever loads NumPy is impor
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-import shutil
-import tempfile
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from passlens import temporary
 from passlens.codegen.cache_folder import CacheFolder, EntryKind, key_of
 from passlens.options import Options
 from passlens.outputs import with_home
@@ -35,7 +35,8 @@ class Caches:
     def __init__(self, options: Options, model: object) -> None:
         self._options = options
         self.lasting = bool(options.cache)
-        folder = with_home(options.cache or tempfile.mkdtemp(prefix="passlens-")).absolute()
+        self._removal = contextlib.ExitStack()
+        folder = with_home(options.cache or self._removal.enter_context(temporary.folder())).absolute()
         self.folder = CacheFolder(folder)
         self.folder.create()
         self._compile = key_of(model if isinstance(model, str | os.PathLike) else None, options.to_dict())
@@ -79,8 +80,7 @@ class Caches:
     def close(self) -> None:
         if self.lasting:
             self.folder.trim()
-        else:
-            shutil.rmtree(self.folder.path, ignore_errors=True)
+        self._removal.close()
 
     def _tools_key(self, target: Target) -> str:
         if self._tools is None:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import atexit
 import os
-import threading
 
+from passlens.forks import ProcessLock
 from passlens.tuning.bench import Bench
 from passlens.tuning.builders import Builders
 
 # The keys hold the process id, since a forked child must not talk to its parent's helpers.
 _builders: dict[tuple[int, int, bool], Builders] = {}
 _benches: dict[tuple[int, str, int | None], Bench] = {}
-_lock = threading.Lock()
+_lock = ProcessLock()
 
 
 def builders(count: int, preload_triton: bool) -> Builders:

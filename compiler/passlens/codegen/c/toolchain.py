@@ -8,12 +8,12 @@ import importlib.util
 import os
 import platform
 import subprocess
-import tempfile
 from pathlib import Path
 
+from passlens import temporary
 from passlens.codegen.artifacts import BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.cache_folder import EntryKind, key_of
-from passlens.errors import TargetError
+from passlens.errors import HelperError, TargetError
 from passlens.profile.outcomes import Outcome
 from passlens.runtime.binary import Binary
 
@@ -40,21 +40,31 @@ def thread_pool(cache: BinaryCache | None) -> bytes:
     """The shared library that launches the cpu target's kernels."""
     text = importlib.resources.files(__package__).joinpath("thread_pool.c").read_text()
     if cache is None:
-        return _run_zig(text, 3)
+        return _build_thread_pool(text)
     key = key_of(text, cache.tools)
     if (code := cache.folder.read(EntryKind.BINARIES, key)) is None:
-        cache.folder.write(EntryKind.BINARIES, key, code := _run_zig(text, 3))
+        cache.folder.write(EntryKind.BINARIES, key, code := _build_thread_pool(text))
     return code
+
+
+def _build_thread_pool(text: str) -> bytes:
+    try:
+        return _run_zig(text, 3)
+    except BuildFailure as failure:
+        raise HelperError(
+            f"The cpu target's thread pool cannot be built: {failure.reason}. Try again, or run `passlens doctor`."
+        ) from failure
 
 
 def _run_zig(text: str, opt_level: int) -> bytes:
     """The shared library. Zig's caches live and die with the build, so that it is a cold one."""
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary.shared_watch() as watch, temporary.folder() as folder:
         Path(folder, "kernel.c").write_text(text)
         done = subprocess.run(
             [zig_path(), "cc", *_FLAGS, f"-O{opt_level}", "kernel.c", "-o", "kernel.so"],
             cwd=folder,
-            env={**os.environ, "ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder},
+            env={**os.environ, "ZIG_GLOBAL_CACHE_DIR": str(folder), "ZIG_LOCAL_CACHE_DIR": str(folder)},
+            pass_fds=watch.descriptors,  # if it outlives this process, it would make the folder again
             capture_output=True,
             text=True,
         )

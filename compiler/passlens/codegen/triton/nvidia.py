@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import subprocess
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 
+from passlens import temporary
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.triton.eviction import with_eviction_hints
@@ -73,7 +73,7 @@ def _check_limits(metadata: Mapping[str, Any], arch: Architecture) -> None:
 
 def _assemble(ptx: str, capability: int, opt_level: int) -> tuple[bytes, str]:
     """The cubin, and ptxas's report of its resources, which Triton would throw away."""
-    with tempfile.TemporaryDirectory() as folder:
+    with temporary.folder() as folder:
         text, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         text.write_text(ptx)
         flags = ["-v", f"--opt-level={opt_level}", f"--gpu-name={sm_arch_from_capability(capability)}"]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import mmap
 import stat
 import struct
 import zlib
@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from passlens import outputs
 from passlens.errors import ProgramFileError
+from passlens.open_files import OpenFile, reading
 from passlens.profile import codec
 from passlens.runtime.saved.header import Extent, Header
 
@@ -23,6 +24,7 @@ KIND = outputs.FileKind("saved program", _MAGIC)
 # The magic, the format's version, a CRC-32 of all that follows the preamble, and the sizes of the data and the header.
 _PREAMBLE = struct.Struct("<16sIIQQ")
 _CHECKED_BYTES = 8 << 20  # at a time, so that the whole file is never in this process's memory
+_MOST_COPIED_BYTES = 1 << 20  # a larger file is mapped
 
 
 class ContainerWriter:
@@ -44,20 +46,24 @@ class ContainerWriter:
 
 @dataclass(frozen=True)
 class Container:
-    """A file that is whole, mapped into memory."""
+    """A file that was whole when it was opened."""
 
     path: Path
     version: int
     header: Header
-    mapping: mmap.mmap
+    file: OpenFile
+
+    def reading(self) -> contextlib.AbstractContextManager[None]:
+        """Raises FileChanged if the block may have read data that was overwritten."""
+        return reading(lambda: [self.file])
 
     def view(self, extent: Extent) -> memoryview:
         start = _PREAMBLE.size + extent.offset
-        return memoryview(self.mapping)[start : start + extent.size]
+        return self.file.contents[start : start + extent.size]
 
     def release(self, extent: Extent) -> None:
         """Lets go of the pages that reading it has brought in. Its view stays valid."""
-        _release(self.mapping, _PREAMBLE.size + extent.offset, extent.size)
+        self.file.release(_PREAMBLE.size + extent.offset, extent.size)
 
 
 def is_saved_program(path: Path) -> bool:
@@ -72,43 +78,46 @@ def is_saved_program(path: Path) -> bool:
 
 def read(path: Path) -> Container:
     """Checks the whole file, and runs nothing of it. Raises ProgramFileError."""
-    mapping = _mapped(path)
-    _, version, checksum, data_size, header_size = _PREAMBLE.unpack_from(mapping)
+    file = _opened(path)
+    with reading(lambda: [file]):
+        return _checked(path, file)
+
+
+def _checked(path: Path, file: OpenFile) -> Container:
+    contents = file.contents
+    if len(contents) < _PREAMBLE.size:
+        raise _cut_short(path, f"only {len(contents)} bytes")
+    _, version, checksum, data_size, header_size = _PREAMBLE.unpack_from(contents)
     if version > FORMAT_VERSION:
         raise ProgramFileError(
             f"{path} has format version {version}, and this Passlens reads up to {FORMAT_VERSION}. "
             "Upgrade Passlens, or build it again with this one."
         )
     header_start = _PREAMBLE.size + data_size
-    if len(mapping) < header_start + header_size:
-        raise _cut_short(path, f"{len(mapping):,} of {header_start + header_size:,} bytes")
-    is_whole = version > 0 and len(mapping) == header_start + header_size
-    if not is_whole or _checksum(mapping) != checksum:
+    if len(contents) < header_start + header_size:
+        raise _cut_short(path, f"{len(contents):,} of {header_start + header_size:,} bytes")
+    is_whole = version > 0 and len(contents) == header_start + header_size
+    if not is_whole or _checksum(file) != checksum:
         raise damaged(path, "its checksum does not match")
     try:
-        header = codec.decode(Header, json.loads(mapping[header_start:]))
+        header = codec.decode(Header, json.loads(bytes(contents[header_start:])))
     except (ValueError, codec.DecodeError) as error:
         raise damaged(path, str(error)) from None
     if not header.sizes or any(extent.offset + extent.size > data_size for extent in header.extents()):
         raise damaged(path, "its header does not fit its data")
-    return Container(path, version, header, mapping)
+    return Container(path, version, header, file)
 
 
 def damaged(path: Path, cause: str) -> ProgramFileError:
     return ProgramFileError(f"{path} is damaged: {cause}. Copy or build it again.")
 
 
-def _checksum(mapping: mmap.mmap) -> int:
+def _checksum(file: OpenFile) -> int:
     checksum = 0
-    for start in range(_PREAMBLE.size, len(mapping), _CHECKED_BYTES):
-        checksum = zlib.crc32(memoryview(mapping)[start : start + _CHECKED_BYTES], checksum)
-        _release(mapping, start, _CHECKED_BYTES)
+    for start in range(_PREAMBLE.size, len(file.contents), _CHECKED_BYTES):
+        checksum = zlib.crc32(file.contents[start : start + _CHECKED_BYTES], checksum)
+        file.release(start, _CHECKED_BYTES)
     return checksum
-
-
-def _release(mapping: mmap.mmap, start: int, size: int) -> None:
-    before = start % mmap.PAGESIZE
-    mapping.madvise(mmap.MADV_DONTNEED, start - before, before + size)
 
 
 def _cut_short(path: Path, size: str) -> ProgramFileError:
@@ -120,15 +129,11 @@ def _start_of(path: Path) -> bytes:
         return file.read(len(_MAGIC))
 
 
-def _mapped(path: Path) -> mmap.mmap:
-    """A file that has a preamble."""
+def _opened(path: Path) -> OpenFile:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) or not _MAGIC.startswith(_start_of(path)):
             raise ProgramFileError(f"{path} is no saved program. `passlens build MODEL -o FILE{SUFFIX}` writes one.")
-        if status.st_size < _PREAMBLE.size:
-            raise _cut_short(path, f"only {status.st_size} bytes")
-        with path.open("rb") as file:
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return OpenFile(path, _MOST_COPIED_BYTES)
     except OSError as error:
         raise ProgramFileError(f"Cannot open {path}: {error.strerror}. Check the path.") from None

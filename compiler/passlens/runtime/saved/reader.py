@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from passlens import temporary
 from passlens.ir.types import Array
 from passlens.options import Options
 from passlens.outputs import as_path
@@ -26,10 +27,12 @@ from passlens.runtime.saved.needs import architecture_for
 from passlens.runtime.segments import CompiledSegment, HostSegment, SegmentedProgram
 from passlens.runtime.sizes import SizedProgram
 from passlens.runtime.targets import open_device
+from passlens.shortages import explaining_shortages
 
 _COPIERS = 4  # threads; a few fill the memory's bandwidth
 
 
+@explaining_shortages()
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
     """Loads a program that `Program.save` or `passlens build` wrote. The file holds code: trust it as a library.
 
@@ -38,12 +41,15 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
     """
     threads = Options(threads=threads).threads
     file = container.read(as_path(path))
-    with contextlib.ExitStack() as undo:
-        reader = _Reader(file, threads, undo)
-        try:
-            programs = [reader.program(size.program, Profile([size.run])) for size in file.header.sizes]
-        except IndexError:
-            raise container.damaged(file.path, "its header names a part that it lacks") from None
+    is_for_cpu = file.header.needs and file.header.needs.host
+    # Each of the CPU's kernels passes through a temporary file, and one watcher serves them all.
+    with contextlib.ExitStack() as undo, temporary.shared_watch() if is_for_cpu else contextlib.nullcontext():
+        with file.reading():
+            reader = _Reader(file, threads, undo)
+            try:
+                programs = [reader.program(size.program, Profile([size.run])) for size in file.header.sizes]
+            except IndexError:
+                raise container.damaged(file.path, "its header names a part that it lacks") from None
         undo.pop_all()
     first = file.header.sizes[0].program
     return SizedProgram(programs, [name for name, tensor in first.inputs.items() if tensor is None])
@@ -67,7 +73,7 @@ class _Reader:
 
     def program(self, stored: StoredProgram, profile: Profile) -> Program:
         if stored.image:
-            return ImageProgram(self._image(stored.image), profile, self._loader)
+            return ImageProgram(self._image(stored.image), profile, self._loader, self._file.reading)
         segments = [self._segment(segment, profile) for segment in stored.segments]
         return SegmentedProgram(segments, stored.inputs, stored.outputs, profile)
 
