@@ -34,10 +34,11 @@ def test_a_sample_of_what_max_mode_could_pick_for_a_gpu(name, precision):
     assert {key: pinned.problem(key).winner.config for key in pins} == pins
 
 
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("name", "precision"), RUNS)
-def test_no_result_depends_on_an_optional_pass(name, precision, monkeypatch, cache):
+def test_no_result_depends_on_an_optional_pass(name, precision, target, monkeypatch, cache):
     monkeypatch.setattr(CASES[name], "kernels", None)
-    run = check(CASES[name], "cpu", "eager", precision, skip_passes=sorted(pipeline.OPTIONAL), cache=cache)
+    run = check(CASES[name], target, "eager", precision, skip_passes=sorted(pipeline.OPTIONAL), cache=cache)
     assert not pipeline.OPTIONAL & {span.name for span in run.spans}
 
 
