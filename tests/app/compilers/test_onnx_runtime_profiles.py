@@ -128,7 +128,9 @@ def test_time_by_provider_takes_a_gpus_kernels_and_nodes_on_other_threads(read):
         ("/fc/MatMul/MatMulAddFusion", ["/fc/MatMul"]),
         ("/act/Mul/QuickGeluFusion/", ["/act/Mul"]),
         ("/stem/Conv_output_0_nchwc", ["/stem/Conv"]),
+        ("/stem/Relu_output_0_nchwc", ["/stem/Relu (Conv)"]),
         ("ReorderOutput_token_3", []),
+        ("gemm_input_reshape_token_8", []),
         ("TensorrtExecutionProvider_TRTKernel_graph_main_1_0", []),
     ],
 )

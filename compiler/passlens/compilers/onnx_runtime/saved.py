@@ -27,7 +27,9 @@ _CAPABILITIES = dataclasses.replace(
     ONNX_RUNTIME, latency_method="ONNX Runtime's profiler, on the host's clock and with its own overhead"
 )
 # Nodes that ONNX Runtime adds, or that stand for a provider's whole subgraph.
-_INSERTED = re.compile(r"(?:Reorder(?:In|Out)put|Memcpy)(?:_token)?(?:_\d+)?|Inserted\w*Cast_.*|\w+Provider_.*")
+_INSERTED = re.compile(
+    r"(?:Reorder(?:In|Out)put|Memcpy|gemm_(?:in|out)put_reshape)(?:_token)?(?:_\d+)?|Inserted\w*Cast_.*|\w+Provider_.*"
+)
 # What a rewrite adds to the name of a node that it replaces, or of that node's output.
 _ADDED = re.compile(r"^fused |(?:(?:/+\w*(?:Fusion|Transformer)\w*)+/?|(?:_output_\d+\w*?)?_nchwc)(?:_token_\d+)?$")
 
@@ -79,11 +81,20 @@ def _kernels(times: Sequence[NodeTime]) -> tuple[list[Problem], list[Launch]]:
     for node, description, time in times:
         seen[node.name] += 1
         name = node.name if seen[node.name] == 1 else f"{node.name} #{seen[node.name]}"
-        nodes = [] if _INSERTED.fullmatch(node.name) else [_ADDED.sub("", name) or name]
+        nodes = _model_nodes(name, node.operator)
         label = f"{name}: {description}"
         problems.append(Problem(name, label, node.operator, node.operator, ops=[node.operator], onnx_nodes=nodes))
         launches.append(Launch(name, name, nodes, time, node.provider or None))
     return problems, launches
+
+
+def _model_nodes(name: str, operator: str) -> list[str]:
+    """Returns the model's node that a node of the optimised graph is named after, if there is one."""
+    if _INSERTED.fullmatch(name):
+        return []
+    original = _ADDED.sub("", name) or name
+    # A convolution in the CPU's blocked layout is named after the activation that it took in.
+    return [f"{original} ({operator})" if "_nchwc" in name and operator not in original else original]
 
 
 def _unknown(run: Run, trace: Trace) -> dict[str, str]:
