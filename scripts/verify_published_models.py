@@ -82,10 +82,10 @@ def verify(row, folder, options):
         (run,), left_out = program.profile.runs, list(heavy_on_the_host(program))
     hosted = [segment for segment in run.segments if segment.engine is Engine.ONNX_RUNTIME]
     return {
-        "passed": verification.status is Verdict.PASSED and not left_out,
+        "sound": verification.status in (Verdict.PASSED, Verdict.INCONCLUSIVE) and not left_out,
         "verdict": f"{left_out[0]} is on the host" if left_out else verification.status,
         "message": verification.message,
-        "error": max((check.relative_l2 or 0 for check in verification.outputs), default=0),
+        "error": verification.error,
         "segments": f"{max(len(run.segments) - len(hosted), 1)} + {len(hosted)}",
         "host_nodes": sum(len(segment.nodes) for segment in hosted),
         "attention": sum(problem.uses for problem in run.problems if problem.family == "attention"),
@@ -93,10 +93,8 @@ def verify(row, folder, options):
 
 
 def cell(result):
-    how = next(
-        (f" by {part}" for part in ("kernel", "segment") if f"{part} by {part}" in (result["message"] or "")), ""
-    )
-    return f"{result['error']:.1e}{how}" if result["passed"] else result["verdict"]
+    error = "" if result["error"] is None else f"{result['error']:.1e}"
+    return error if result["verdict"] == Verdict.PASSED else ", ".join(filter(None, [error, result["verdict"]]))
 
 
 def write_page(results):
@@ -135,7 +133,7 @@ def main():
             print(f"{kept.stem}: {by_mode[-1]}", flush=True)
     if arguments.write:
         write_page(results)
-    return not all(result["passed"] for _, by_mode in results for result in by_mode)
+    return not all(result["sound"] for _, by_mode in results for result in by_mode)
 
 
 if __name__ == "__main__":

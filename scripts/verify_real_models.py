@@ -26,7 +26,7 @@ def verify(path, target, mode, precision):
     (run,) = program.profile.runs
     fused = sum(problem.uses for problem in run.problems if problem.family == "attention")
     written = info.operators.get("Softmax", 0) + info.operators.get("Attention", 0)
-    error = max((check.relative_l2 or 0 for check in verification.outputs), default=0)
+    error = verification.error or 0
     cells = [path.stem, mode, verification.status, f"{error:.1e}", f"{fused} of {written}", verification.message or ""]
     print(f"| {' | '.join(cells)} |", verification.divergence or "", flush=True)
     return verification.status is Verdict.PASSED and fused == written

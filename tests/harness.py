@@ -11,10 +11,13 @@ import passlens
 from graphs import Model
 from passlens.errors import TargetError
 from passlens.ir.types import DType
-from passlens.measure.compare import default_limit, verify
-from passlens.measure.reference import reference_outputs
+from passlens.measure.compare import compare, default_limit, problems
+from passlens.measure.example import make_example
+from passlens.measure.reference import Answer, reference_outputs
+from passlens.measure.references import References
+from passlens.measure.yardstick import Yardstick
 from passlens.options import Precision
-from passlens.profile.record import Outcome, Verdict
+from passlens.profile.record import Outcome
 from passlens.runtime.targets import find_target
 
 MODES = ["eager", "balanced", "max"]
@@ -78,8 +81,10 @@ def check(case, target, mode="eager", precision="native", **options):
     outputs = program.run(feeds)
     program.close()
     limit = default_limit(Precision(precision), {DType.of(array.dtype) for array in feeds.values()})
-    verification = verify(outputs, {name: np.asarray(x) for name, x in expected.items()}, limit, "reference")
-    assert verification.status is Verdict.PASSED, verification.message
+    expected = {name: np.asarray(x) for name, x in expected.items()}
+    if problems(compare(outputs, expected, limit)):  # small values may differ as far as rounding moves the reference's
+        yardstick = Yardstick(References(make_example(proto, program.inputs, feeds)), Precision(precision), limit)
+        assert not problems(yardstick.check(outputs, Answer("reference", expected)))
     assert all(array.flags.c_contiguous for array in outputs.values())
     (run,) = program.profile.runs
     faults = (Outcome.COMPILE_ERROR, Outcome.WRONG_RESULT, Outcome.LAUNCH_ERROR, Outcome.TIMEOUT)

@@ -139,7 +139,8 @@ def test_a_quantised_model_is_checked_kernel_by_kernel(kind):
     proto, feeds = quantised(kind)
     verification = verified(proto, feeds)
     assert verification.status is Verdict.PASSED, verification
-    assert "kernel by kernel" in verification.message
+    assert "with the reference's choices, the outputs agree" in verification.message
+    assert verification.error > verification.outputs[0].limit  # the whole model's
 
     verification = verified(proto, feeds, quantised(kind, bias_share=0.5)[0])
     assert verification.status is Verdict.FAILED

@@ -48,13 +48,13 @@ def phase_of_silence(m, last_factor=1.0, reordered=False):
     return m.MatMul(m.Concat(signs, spectrum, axis=1), m.weights(50, 9) * np.float32(last_factor))
 
 
-@pytest.mark.parametrize(("last_factor", "verdict"), [(1, Verdict.PASSED), (1.001, Verdict.FAILED)])
-def test_a_model_that_magnifies_rounding_is_checked_kernel_by_kernel(last_factor, verdict, monkeypatch):
-    monkeypatch.setattr("passlens.measure.verification.second_opinion", lambda *arguments: None)
+@pytest.mark.parametrize(("last_factor", "verdict"), [(1, Verdict.INCONCLUSIVE), (1.001, Verdict.FAILED)])
+def test_an_ill_conditioned_model_is_blamed_only_for_a_wrong_kernel(last_factor, verdict):
     proto, feeds = built(phase_of_silence)
     with passlens.compile(
         built(phase_of_silence, last_factor, reordered=True)[0], target="cpu", mode="eager"
     ) as program:
         verification, _ = verify_program(proto, program, None, feeds)
     assert verification.status is verdict
-    assert ("kernel by kernel" in verification.message) is (verdict is Verdict.PASSED)
+    assert "with the reference's choices" in verification.message
+    assert verification.error > 0.1

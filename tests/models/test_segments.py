@@ -269,8 +269,8 @@ def spoiled(program, change):
     variant.run = lambda inputs: {name: change(array) for name, array in run(inputs).items()}
 
 
-@pytest.mark.parametrize(("factor", "verdict"), [(1 + 2e-6, Verdict.PASSED), (1.01, Verdict.FAILED)])
-def test_a_flipped_choice_is_verified_by_segment_and_a_wrong_segment_is_not_excused(factor, verdict):
+@pytest.mark.parametrize(("factor", "verdict"), [(1 + 2e-6, Verdict.INCONCLUSIVE), (1.01, Verdict.FAILED)])
+def test_a_flipped_choice_is_explained_by_segment_and_a_wrong_segment_is_not_excused(factor, verdict):
     m = Model()
     scores = m.MatMul(m.input(1, 8), m.weights(8, 5))
     same_scores = reference_outputs(m.proto(scores), m.feeds)[1][scores]

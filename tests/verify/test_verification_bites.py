@@ -7,7 +7,7 @@ import pytest
 import passlens
 from passlens.driver.loading import load
 from passlens.inputs.generated import generate_inputs
-from passlens.measure.compare import default_limit, verify
+from passlens.measure.compare import compare, default_limit, problems
 from passlens.measure.reference import reference_outputs
 from passlens.options import Options, Precision
 from passlens.profile.recorder import Recorder
@@ -28,12 +28,11 @@ def test_a_dropped_term_fails(fault):
     inputs = generate_inputs(load(model, Options(), Recorder(Options()))[2])
     assert set(np.unique(inputs["attention_mask"])) == {0, 1}
     assert 0 <= inputs["input_ids"].min() < 400 < inputs["input_ids"].max() < 500
-    reference, expected = reference_outputs(model, inputs)
+    _, expected = reference_outputs(model, inputs)
 
     values = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     for node in [node for node in model.graph.node if FAULTS[fault](node, values.get(node.input[-1]))][-1:]:
         node.op_type = "Identity"
         del node.input[1:]
     outputs = passlens.compile(model, target="cpu", mode="eager", precision="fp16").run(inputs)
-    status = verify(outputs, expected, default_limit(Precision.FP16), reference).status
-    assert status == ("passed" if fault == "none" else "failed")
+    assert bool(problems(compare(outputs, expected, default_limit(Precision.FP16)))) is (fault != "none")

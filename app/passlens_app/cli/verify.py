@@ -37,7 +37,7 @@ def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> Non
         with contextlib.closing(program):
             verification, _ = verify_program(model, program, checks.tolerance, given)
     if as_json:
-        print_json(dataclasses.asdict(verification))
+        print_json(dataclasses.asdict(verification) | {"error": verification.error})
     elif verification.status is not Verdict.NOT_RUN:
         _print(verification, program.profile.runs[0].target)
     if verification.status is Verdict.NOT_RUN:

@@ -48,7 +48,7 @@ def _verification(run: Run) -> Tile:
     check = run.verification
     if check.message and check.outputs:
         note = check.message
-    elif (error := facts.largest_error(run)) is not None:
+    elif (error := check.error) is not None:
         note = f"error {error:.2g}, limit {check.outputs[0].limit:g}"
     elif run.hardware and not run.hardware.device and run.origin is Origin.LIVE:
         note = "only compiled"

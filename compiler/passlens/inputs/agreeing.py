@@ -6,9 +6,14 @@ import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import onnx
 
+from passlens.errors import UnsupportedError
 from passlens.frontend.describe import operator_name, tensor_info
+from passlens.frontend.importer import import_values
 from passlens.frontend.model_file import ModelFile
+from passlens.frontend.parts import until
+from passlens.frontend.statics import StaticValues
 from passlens.ir.types import Array, Shape
 from passlens.profile.record import TensorInfo
 
@@ -18,9 +23,9 @@ _LENGTHS = re.compile(r"(^|_)(lengths?|lens?)$")
 _Values = dict[str, Array | int]
 
 
-def agreeing_inputs(model: ModelFile, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+def agreeing_inputs(model: ModelFile, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> dict[str, Array]:
     inputs = {value.name: tensor_info(value) for value in model.inputs if value.name in shapes}
-    values = _lengths(list(inputs.values()), shapes) | _after_a_cache(model, shapes)
+    values = _lengths(list(inputs.values()), shapes) | _after_a_cache(model, shapes, given)
     return {
         name: np.broadcast_to(value, shapes[name]).astype(inputs[name].dtype, order="C")
         for name, value in values.items()
@@ -43,8 +48,8 @@ def _lengths(inputs: Sequence[TensorInfo], shapes: Mapping[str, Shape]) -> _Valu
     return found
 
 
-def _after_a_cache(model: ModelFile, shapes: Mapping[str, Shape]) -> _Values:
-    """For a decoder: its cache is full, and its new tokens come right after it."""
+def _after_a_cache(model: ModelFile, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> _Values:
+    """Returns a decoder's inputs for a KV cache that is as full as it can be, with the new tokens right after it."""
     grouped = [node for node in model.proto.graph.node if operator_name(node) == "com.microsoft.GroupQueryAttention"]
     caches = [name for name in shapes if "past" in name and "encoder" not in name and "cross" not in name]
     cache = _first_shape([*caches, *(name for node in grouped for name in node.input[3:4])], shapes, least_rank=3)
@@ -57,10 +62,40 @@ def _after_a_cache(model: ModelFile, shapes: Mapping[str, Shape]) -> _Values:
         found[mask] = 1
         if new <= shapes[mask][1] < past + new:  # the cache is a buffer with room to spare
             past = shapes[mask][1] - new
+    for node in grouped[:1]:
+        past = max(_total_length(model, node, shapes, given, past + new) - new, 0)
     for node in grouped:
         found |= dict(zip(node.input[5:7], (past + new - 1, past + new), strict=False))
     found["position_ids"] = found["cache_position"] = np.arange(past, past + new)
     return found | {"past_sequence_length": past, "use_cache_branch": past > 0}
+
+
+def _total_length(
+    model: ModelFile, node: onnx.NodeProto, shapes: Mapping[str, Shape], given: Mapping[str, Array], most: int
+) -> int:
+    """Returns the tokens that a GroupQueryAttention attends to. In a shared buffer, that is fewer than `most`."""
+    lengths, total, table = (*node.input[5:8], "")[:3]
+    if total in given:
+        return int(np.max(given[total]))
+    if total not in shapes:
+        fixed = _fixed_value(model, total, shapes) if lengths in shapes else None
+        return most if fixed is None else int(fixed.max())
+    if lengths in given:
+        return int(np.max(given[lengths])) + 1
+    rows = [x.dims[0] for x in model.proto.graph.initializer if x.name == table] + list(shapes.get(table, ())[:1])
+    present = (tensor_info(x).dims for x in model.proto.graph.output if x.name in node.output[1:2])
+    room = [dims[-2] for dims in present if dims and isinstance(dims[-2], int)]
+    return min([most, *rows, *room])
+
+
+def _fixed_value(model: ModelFile, name: str, shapes: Mapping[str, Shape]) -> Array | None:
+    """Returns a tensor that follows from constants and shapes alone."""
+    if stored := [(tensor, raw) for tensor, raw in model.stored() if tensor.name == name]:
+        return model.array(*stored[0])
+    try:
+        return StaticValues().get(import_values(until(model, name), shapes)[1][name])
+    except UnsupportedError:
+        return None
 
 
 def _first_shape(names: Sequence[str], shapes: Mapping[str, Shape], least_rank: int) -> Shape | None:

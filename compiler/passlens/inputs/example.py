@@ -28,7 +28,9 @@ def example_inputs(
     """`graph` is the model's, if it can be imported whole. Sequences, maps and optionals are never generated."""
     types = input_types(model, shapes)
     numeric = {name: tensor for name, tensor in types.items() if tensor and name in given}
-    settled = agreeing_inputs(model, shapes) | dict(given) | checked_inputs({x: given[x] for x in numeric}, numeric)
+    settled = (
+        agreeing_inputs(model, shapes, given) | dict(given) | checked_inputs({x: given[x] for x in numeric}, numeric)
+    )
     if graph is None:
         graph, _ = reachable(model, shapes, _flags(model, shapes, settled))
     texts = [value.name for value in model.inputs if value.type.tensor_type.elem_type == onnx.TensorProto.STRING]

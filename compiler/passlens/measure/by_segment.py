@@ -1,61 +1,63 @@
-"""Verifies a program of several segments.
+"""Replays a program of several segments, each on the reference's inputs to it.
 
-Rounding may flip a choice that the host makes, such as which boxes pass a threshold, and all that follows then differs.
-So where the whole differs, each compiled segment is held against the reference on the reference's own inputs.
+Rounding may flip a choice, such as which boxes pass a threshold, and all that follows then differs. The replay shows
+whether that is why the outputs differ.
 """
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from passlens.driver.segmenting import Recompiler
-from passlens.measure.compare import verify
-from passlens.measure.example import Example, make_example
-from passlens.measure.reference import Answer
+from passlens.measure.compare import Outputs, arrays_of, compare, is_float, problems
+from passlens.measure.example import make_example
 from passlens.measure.references import References
-from passlens.profile.record import OutputCheck, Verdict, Verification
+from passlens.measure.replay import Finding, Replay
+from passlens.measure.yardstick import Yardstick
+from passlens.profile.record import Verdict, Verification
 from passlens.runtime.program import Program
 from passlens.runtime.segments import HostSegment, SegmentedProgram, Values
-from passlens.segments.part import is_numeric, shapes_of
+from passlens.segments.part import shapes_of
 
-VerifyOne = Callable[[Example, Program, References], Verification]
-
-
-def verify_segments(
-    program: SegmentedProgram, inputs: Values, outputs: Values, answer: Answer, limit: float, verify_one: VerifyOne
-) -> Verification:
-    whole = verify_values(outputs, answer, limit)
-    # A detector that finds nothing agrees with any other that does.
-    has_elements = any(not is_numeric(value) or (value.size and np.isfinite(value).any()) for value in outputs.values())
-    if whole.status is Verdict.PASSED and has_elements:
-        return whole
-    values, verdicts = dict(inputs), []
-    for number, verdict in _segment_verdicts(program, values, verify_one):
-        if verdict.status is Verdict.FAILED:
-            return dataclasses.replace(verdict, message=f"in segment {number}, {verdict.message}")
-        verdicts.append(verdict)
-    joined = verify_values({name: values[name] for name in outputs}, answer, limit)
-    if joined.status is Verdict.FAILED or not verdicts:
-        return whole
-    why = f"run whole, {whole.message}" if whole.message else "on these inputs the outputs hold no number"
-    remarks = dict.fromkeys(verdict.message for verdict in verdicts if verdict.message)
-    passed = all(verdict.status is Verdict.PASSED for verdict in verdicts)
-    return Verification(
-        Verdict.PASSED if passed else Verdict.INCONCLUSIVE,
-        answer.reference,
-        "; ".join(["checked segment by segment on the reference's inputs", why, *remarks]),
-        [check for verdict in verdicts for check in verdict.outputs],
-    )
+VerifySegment = Callable[[Program, References], Verification]
 
 
-def _segment_verdicts(
-    program: SegmentedProgram, values: Values, verify_one: VerifyOne
+def replay_segments(
+    program: SegmentedProgram, outputs: Outputs, yardstick: Yardstick, verify_segment: VerifySegment
+) -> Replay:
+    references, limit = yardstick.references, yardstick.limit
+    theirs, doubt, saw_flips = dict(references.example.inputs), None, False
+    for number, verification in _verify_segments(program, theirs, verify_segment):
+        message = f"on the reference's inputs to segment {number}, {verification.message}"
+        if verification.status is Verdict.FAILED:
+            found = verification.divergence
+            where = f" (first in the kernel {found.kernel}: {found.message})" if found else ""
+            return Replay(Finding.WRONG, message + where, is_certain=True)
+        if verification.status is not Verdict.PASSED:
+            doubt = doubt or message
+        saw_flips |= (verification.error or 0) > limit
+    if problems(yardstick.check(theirs, references.first)):
+        return Replay(message="the reference gives another answer for the chain of segments than for the model")
+
+    ours = _run_segments(program, references.example.inputs)
+    chained = {name: ours[name] for name in program.output_names}
+    # Atomic sums may flip other choices in each run, and a run that cannot be repeated cannot be compared.
+    if problems(compare(outputs, chained, limit)) and not problems(
+        compare(_run_segments(program, references.example.inputs), chained, 0)
+    ):
+        return Replay(message="the segments, run one by one, give other outputs than the program does")
+    if doubt:
+        return Replay(message=doubt)
+    message = "each segment agrees on the reference's inputs to it"
+    return Replay(Finding.RIGHT, message, saw_flips or _choices_differ(ours, theirs))
+
+
+def _verify_segments(
+    program: SegmentedProgram, values: Values, verify_segment: VerifySegment
 ) -> Iterator[tuple[int, Verification]]:
-    """Adds the reference's results of each segment to `values`."""
+    """Yields the verdict on each compiled segment, and adds the reference's results of all segments to `values`."""
     program.poison()
     for number, segment in enumerate(program.segments, 1):
         inputs = {name: values[name] for name in segment.inputs}
@@ -64,31 +66,28 @@ def _segment_verdicts(
             continue
         assert isinstance(segment.compile, Recompiler)
         variant, (model, own) = segment.variant(inputs), segment.compile.part.variant(inputs)
-        references = References(example := make_example(model, variant.inputs, own, shapes_of(own)))
+        references = References(make_example(model, variant.inputs, own, shapes_of(own)))
         values |= references.first.outputs
-        yield number, verify_one(example, variant, references)
+        yield number, verify_segment(variant, references)
 
 
-def verify_values(outputs: Values, answer: Answer, limit: float) -> Verification:
-    """Strings, sequences and maps are held against the reference's piece by piece."""
-    ours, theirs = dict(_pieces(outputs)), dict(_pieces(answer.outputs))
-    numbers = {name: x for name, x in ours.items() if is_numeric(x) and is_numeric(theirs.get(name))}
-    verification = verify(numbers, {name: theirs[name] for name in numbers}, limit, answer.reference)
-    for name in (name for name in ours | theirs if name not in numbers):
-        is_equal = name in ours and name in theirs and np.array_equal(ours[name], theirs[name])
-        verification.outputs.append(OutputCheck(name, is_equal, None, None, limit, None if is_equal else "differs"))
-        if not is_equal:
-            verification.status = Verdict.FAILED
-            verification.message = "; ".join(filter(None, [verification.message, f"'{name}' differs"]))
-    return verification
-
-
-def _pieces(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, list):
-            yield from _pieces({f"{name}[{number}]": item for number, item in enumerate(value)})
-        elif isinstance(value, dict):
-            yield f"{name} keys", np.array(list(value))
-            yield name, np.array(list(value.values()))
+def _run_segments(program: SegmentedProgram, inputs: Outputs) -> Values:
+    """Returns the program's own values between its segments, and its outputs."""
+    program.poison()
+    values = dict(inputs)
+    for segment in program.segments:
+        own = {name: values[name] for name in segment.inputs}
+        if isinstance(segment, HostSegment):
+            values |= segment.session().run(own)
         else:
-            yield name, np.asarray(value)
+            values |= segment.variant(own).run(segment.unguarded(own))
+    return values
+
+
+def _choices_differ(ours: Values, theirs: Values) -> bool:
+    """Whether a shape, an integer or a truth value differs."""
+    own = arrays_of(ours)
+    return any(
+        name not in own or own[name].shape != x.shape or not (is_float(x) or np.array_equal(own[name], x))
+        for name, x in arrays_of(theirs).items()
+    )

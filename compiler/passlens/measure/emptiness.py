@@ -1,48 +1,46 @@
-"""Keeps a check from passing on nothing: NaN in the same places shows nothing, nor does an output with no elements."""
+"""Tells when a comparison shows nothing: NaN in the same places does not, nor does an output with no elements."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from passlens.ir.types import DType
-from passlens.profile.record import Verdict, Verification
+from passlens.measure.compare import Outputs, is_float
 from passlens.segments.part import is_numeric
 
 
-def unless_empty(verification: Verification, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Verification:
-    """The verdict, lowered if it rests on too little."""
-    if verification.status is Verdict.FAILED:
-        return verification
+@dataclass(frozen=True)
+class Gap:
+    message: str
+    is_total: bool = False  # nothing at all was compared
+
+
+def gap(inputs: Outputs, outputs: Outputs) -> Gap | None:
+    """Returns what outputs that agree with the reference's leave unchecked, if anything."""
     finite = _finite_shares(outputs)
     if what := _nothing_but_nan(finite, inputs):
-        message = f"the {what} are nothing but NaN and infinity, for the reference too, so nothing was compared"
-        return Verification(Verdict.NOT_RUN, verification.reference, message, empty=True)
+        return Gap(f"the {what} are nothing but NaN and infinity, for the reference too, so nothing was compared", True)
     if blank := [name for name, share in finite.items() if not share]:
-        message = f"'{blank[0]}' is nothing but NaN and infinity, for the reference too; the other outputs agree"
-        return dataclasses.replace(verification, status=Verdict.INCONCLUSIVE, message=message)
-    compared = {check.name for check in verification.outputs}  # a segment's own results, where that was checked
-    if all(name in outputs and is_numeric(outputs[name]) and not outputs[name].size for name in compared):
-        message = "on these inputs no output has any element, for the reference too"
-        return dataclasses.replace(verification, status=Verdict.INCONCLUSIVE, message=message)
-    if sparse := [name for name, share in finite.items() if share < 0.5]:
-        remark = f"only {finite[sparse[0]]:.0%} of '{sparse[0]}' is finite, for the reference too"
-        return dataclasses.replace(verification, message="; ".join(filter(None, [verification.message, remark])))
-    return verification
+        return Gap(f"'{blank[0]}' is nothing but NaN and infinity, for the reference too; the other outputs agree")
+    if all(is_numeric(value) and not value.size for value in outputs.values()):
+        return Gap("on these inputs no output has any element, for the reference too")
+    return None
 
 
-def _nothing_but_nan(finite: Mapping[str, float], inputs: Mapping[str, Any]) -> str | None:
-    """Which side is. Integers that a model makes of nothing but NaN show nothing either."""
+def sparseness(outputs: Outputs) -> str | None:
+    """Says so if most of an output is not finite."""
+    sparse = ((name, share) for name, share in _finite_shares(outputs).items() if share < 0.5)
+    return next((f"only {share:.0%} of '{name}' is finite, for the reference too" for name, share in sparse), None)
+
+
+def _nothing_but_nan(finite: dict[str, float], inputs: Outputs) -> str | None:
+    """Names the side that is. Integers that a model makes of nothing but NaN show nothing either."""
     if finite:
         return None if any(finite.values()) else "outputs"
     fed = _finite_shares(inputs)
     return "inputs" if fed and len(fed) == len(inputs) and not any(fed.values()) else None
 
 
-def _finite_shares(values: Mapping[str, Any]) -> dict[str, float]:
-    """Of each array that has floats in it."""
-    floats = {name: x for name, x in values.items() if is_numeric(x) and x.size and DType.of(x.dtype).is_float}
-    return {name: np.count_nonzero(np.isfinite(x)) / x.size for name, x in floats.items()}
+def _finite_shares(values: Outputs) -> dict[str, float]:
+    return {name: np.count_nonzero(np.isfinite(x)) / x.size for name, x in values.items() if is_float(x) and x.size}

@@ -1,4 +1,4 @@
-"""The answers that the references give for one example: the first, and second opinions."""
+"""The answers that the references give for one example: the first, and the fallbacks."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from passlens.ir.types import Array
+from passlens.measure.canonicalising import canonicalise
 from passlens.measure.example import Example
 from passlens.measure.model_copy import ModelCopy
+from passlens.measure.perturbation import is_quantiser
 from passlens.measure.reference import Answer, NoReference, Session, by_onnx_reference
-from passlens.measure.restating import restate
 from passlens.measure.shared_answers import SharedAnswers
 from passlens.measure.widening import widen
 
-# onnx.reference has loops in Python. As a second opinion, it is asked only about models with this many elements.
+# onnx.reference has loops in Python. As a fallback, it is asked only about models with this many elements.
 _SMALL_MODEL = 1 << 22
 
 
@@ -24,6 +25,12 @@ class References:
 
     def __init__(self, example: Example, shared: SharedAnswers | None = None) -> None:
         self.example, self._shared = example, shared
+        self._answers: dict[str, Answer | None] = {}
+
+    @cached_property
+    def is_quantised(self) -> bool:
+        """Whether the model quantises its activations."""
+        return any(map(is_quantiser, self.example.model.proto.graph.node))
 
     def first_is_shared(self) -> bool:
         return self._shared_first is not None
@@ -35,11 +42,11 @@ class References:
 
     @cached_property
     def remarks(self) -> list[str]:
-        """What the second opinions have had spelled out for them."""
-        return restate(self._copy())
+        """The open points that the canonical model spells out."""
+        return canonicalise(self._copy())
 
-    def restated(self) -> Answer | None:
-        return self._second("restated", lambda: self._by_onnx_runtime(self.restated_copy())) if self.remarks else None
+    def canonical(self) -> Answer | None:
+        return self._second("canonical", lambda: self._by_onnx_runtime(self.canonical_copy())) if self.remarks else None
 
     def in_float64(self) -> Answer | None:
         return self._second("float64", self._in_float64)
@@ -48,7 +55,7 @@ class References:
         elements = sum(node.type.size for node in self.example.values.values())
         if elements > _SMALL_MODEL or not self.example.is_imported:
             return None
-        model = self.restated_copy()
+        model = self.canonical_copy()
         if widened:
             widen(model, to_double=False)
         return self._second(f"onnx.reference {widened}", lambda: by_onnx_reference(model, self.example.inputs))
@@ -57,12 +64,12 @@ class References:
         """The outputs, and these values from inside the graph; or nothing, if no reference can give them."""
         wanted = sorted(set(names))
         question = hashlib.sha256(repr(wanted).encode()).hexdigest()
-        answer = self._second(question, lambda: self._by_any(self.restated_copy(), wanted))
+        answer = self._second(question, lambda: self._by_any(self.canonical_copy(), wanted))
         return answer.outputs if answer else {}
 
-    def restated_copy(self) -> ModelCopy:
+    def canonical_copy(self) -> ModelCopy:
         model = self._copy()
-        restate(model)
+        canonicalise(model)
         return model
 
     @cached_property
@@ -74,7 +81,7 @@ class References:
         try:
             return self._by_onnx_runtime(model)
         except NoReference as refusal:
-            model, widened = self.restated_copy(), self.restated_copy()
+            model, widened = self.canonical_copy(), self.canonical_copy()
             model.expose(*inner_names)
             widened.expose(*inner_names)
             widen(widened, to_double=False)
@@ -86,10 +93,12 @@ class References:
                 raise NoReference(f"{refusal}; {error}") from None
 
     def _second(self, question: str, compute: Callable[[], Answer]) -> Answer | None:
-        try:
-            return (self._shared and self._shared.get(question)) or self._share(question, compute())
-        except NoReference:
-            return None
+        if question not in self._answers:
+            self._answers[question] = None
+            with contextlib.suppress(NoReference):
+                shared = self._shared.get(question) if self._shared else None
+                self._answers[question] = shared or self._share(question, compute())
+        return self._answers[question]
 
     def _share(self, question: str, answer: Answer) -> Answer:
         if self._shared:
@@ -98,7 +107,7 @@ class References:
         return answer
 
     def _in_float64(self) -> Answer:
-        model = self.restated_copy()
+        model = self.canonical_copy()
         widen(model, to_double=True)
         return self._by_onnx_runtime(model)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.ir import ops
 from passlens.ir.graph import Node
-from passlens.ir.types import Array
+from passlens.ir.types import Array, DType, TensorType
 from passlens.linking.linker import LinkedImage
 from passlens.linking.weights import as_stored
 from passlens.runtime.device import POISON
@@ -34,9 +34,11 @@ class Stepper:
             replay.run()
 
     def read(self, node: Node) -> Array:
-        """In the tensor's own order of axes. A constant is given as it was before it was stored."""
+        """Returns the tensor in its own order of axes. A constant is given as it was before it was stored."""
         if (value := ops.value_of(node)) is not None:
             return value
+        if isinstance(node.op, ops.Constant):  # the weights of merged matmuls
+            return as_stored(node.op.value, TensorType(DType.of(node.op.value.dtype), node.shape))
         stored = np.empty([node.shape[axis] for axis in node.type.axes], node.dtype.numpy)
         if stored.size:
             self._device.download(self._address(node), stored)

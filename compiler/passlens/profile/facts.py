@@ -144,18 +144,13 @@ def _awaits_check(run: Run) -> bool:
     return run.state is RunState.RUNNING and check.status is Verdict.NOT_RUN and not check.message
 
 
-def largest_error(run: Run) -> float | None:
-    """The relative L2 error of the worst output."""
-    return max((each.relative_l2 for each in run.verification.outputs if each.relative_l2 is not None), default=None)
-
-
 def verification(run: Run) -> str:
     check, text = run.verification, outcome_of_check(run)
     if check.reference:
         text += f" against {check.reference}"
     if check.message:
         return f"{text}: {check.message}"
-    if (error := largest_error(run)) is not None:
+    if (error := check.error) is not None:
         text += f", relative L2 error {error:.2g} (limit {check.outputs[0].limit:g})"
     return text
 

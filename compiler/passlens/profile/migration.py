@@ -34,6 +34,10 @@ _SKIP_KINDS = {
 # Formats 1 and 2 have these names for the modes of a MIGraphX log with no --compile-mode.
 _MODES = {"default": "balanced", "exhaustive": "max"}
 _INPUT_IN_IR = re.compile(r'^%\d+ = input\(("(?:[^"\\]|\\.)*")\) : \w+\[((?:\d+,?)*)\]', re.MULTILINE)
+# In formats 1 and 2, a verdict with such a message has the errors of kernels or segments, or of some elements only.
+_CHECKED_IN_PARTS = re.compile(
+    r"so checked kernel by kernel|checked segment by segment|^in segment \d|elements differ and were left out"
+)
 
 
 def from_format_1(run: Run, artifacts: Mapping[str, str]) -> None:
@@ -46,6 +50,7 @@ def from_format_1(run: Run, artifacts: Mapping[str, str]) -> None:
 
 
 def from_format_2(run: Run) -> None:
+    run.verification.of_parts |= bool(_CHECKED_IN_PARTS.search(run.verification.message or ""))
     run.mode = _MODES.get(run.mode, run.mode)
     run.capabilities = usual_capabilities(run.compiler.name)
 

@@ -68,7 +68,7 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         "throughput": deployment.throughput(run),
         "device_memory_bytes": run.device_bytes,
         "reference_latency_ms": _milliseconds(run.reference_latency),
-        "verification": _fields(run.verification, "status reference message outputs divergence empty"),
+        "verification": _fields(run.verification, "status reference message error outputs divergence empty"),
     }
 
 

@@ -47,8 +47,8 @@ class Point:
 
     @property
     def error(self) -> float | None:
-        """The largest relative L2 error of its runs."""
-        return max((error for run in self.runs if (error := facts.largest_error(run)) is not None), default=None)
+        """The largest of its runs' errors, each of which is the whole model's."""
+        return max((error for run in self.runs if (error := run.verification.error) is not None), default=None)
 
     def holds(self, run: Run | None) -> bool:
         return any(run is each for each in self.runs)

@@ -45,3 +45,11 @@ class Verification:
     outputs: list[OutputCheck] = field(default_factory=list)
     divergence: Divergence | None = None
     empty: bool = False  # the check was tried, and compared nothing
+    of_parts: bool = False  # the errors are of kernels or segments, as some profiles of formats 1 and 2 have them
+
+    @property
+    def error(self) -> float | None:
+        """The whole model's error: the relative L2 error of the worst output that `run` returned, if it is known."""
+        if self.of_parts or any(check.relative_l2 is None and not check.passed for check in self.outputs):
+            return None
+        return max((check.relative_l2 for check in self.outputs if check.relative_l2 is not None), default=None)

@@ -29,7 +29,7 @@ _ROUNDINGS: dict[bytes, Callable[[Fraction], int]] = {
 _DEPARTS = "the reference departs from the specification on the SAME padding of {}"
 
 
-def restate(model: ModelCopy) -> list[str]:
+def canonicalise(model: ModelCopy) -> list[str]:
     """Edits the model, and gives a remark for each kind of thing that it has spelled out."""
     remarks, on_nan = _apply(model, _RULES), _apply(model, _NAN_RULES)
     return remarks or on_nan  # nearly every model has some maximum, and few have a NaN

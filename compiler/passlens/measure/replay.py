@@ -1,0 +1,24 @@
+"""What running a program again, with the reference's choices in place of its own, has shown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+
+class Finding(Enum):
+    RIGHT = auto()  # the outputs then agree with the reference's, at the usual limit
+    UNCLEAR = auto()  # there was no replay, or it could not undo every flip
+    WRONG = auto()  # the outputs differ even so
+
+
+@dataclass(frozen=True)
+class Replay:
+    finding: Finding = Finding.UNCLEAR
+    message: str | None = None
+    saw_flips: bool = False
+    is_certain: bool = False  # it is WRONG, and no flip inside a kernel can be why
+
+
+Replayer = Callable[[], Replay]

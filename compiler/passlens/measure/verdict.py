@@ -1,0 +1,79 @@
+"""Decides whether what a program's `run` returned is right. `decide` is the only place that does."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from passlens.measure import emptiness, fallback_references
+from passlens.measure.compare import Outputs, compare, problems
+from passlens.measure.flips import Flips
+from passlens.measure.reference import Answer
+from passlens.measure.replay import Finding, Replay, Replayer
+from passlens.measure.yardstick import Yardstick
+from passlens.profile.record import OutputCheck, Verdict, Verification
+
+# If flips change more of an output than this, in its error or in its elements, the reference shows too little.
+_MOST_FLIPPED = 0.25
+
+
+def decide(outputs: Outputs, yardstick: Yardstick, replay: Replayer) -> Verification:
+    """Returns the verdict. The errors in it are always those of `outputs`, whatever has explained them.
+
+    `replay` runs the program again with the reference's choices. Each piece of evidence is computed only if those
+    before it have not settled the matter.
+    """
+    references, limit = yardstick.references, yardstick.limit
+
+    def verdict(status: Verdict, *remarks: str | None) -> Verification:
+        shown = [_excused(check) for check in checks] if status is Verdict.PASSED else checks
+        return Verification(status, answer.reference, "; ".join(filter(None, remarks)) or None, shown)
+
+    # 1. The outputs agree with the reference, or with a fallback where the reference is at fault.
+    answer: Answer
+    for answer, remark in fallback_references.answers(references, outputs, limit):
+        checks = yardstick.check(outputs, answer)
+        if problems(checks):
+            continue
+        if (gap := emptiness.gap(references.example.inputs, outputs)) is None:
+            return verdict(Verdict.PASSED, remark(), emptiness.sparseness(outputs))
+        if (replayed := replay()).finding is Finding.WRONG:
+            return verdict(Verdict.FAILED, replayed.message)
+        if gap.is_total:
+            return Verification(Verdict.NOT_RUN, answer.reference, gap.message, empty=True)
+        return verdict(Verdict.INCONCLUSIVE, gap.message)
+
+    answer = references.canonical() or references.first
+    checks = compare(outputs, answer.outputs, limit)
+    difference, flips, replayed = problems(checks), Flips(yardstick, outputs, answer), replay()
+
+    # 2. Flipped choices are shown to cause the difference, and they move the reference as far.
+    if replayed.finding is Finding.RIGHT and _is_slight(checks, yardstick) and flips.move_as_far():
+        return verdict(Verdict.PASSED, flips.describe(checks), replayed.message)
+    share = flips.share_that_hinges()
+    if share is not None and share <= _MOST_FLIPPED and not replayed.is_certain:
+        return verdict(Verdict.PASSED, flips.describe(checks), "the elements that they do not move agree")
+
+    # 3. The reference cannot tell right from wrong.
+    if share is not None or flips.move_as_far():
+        if replayed.finding is not Finding.WRONG:
+            return verdict(Verdict.INCONCLUSIVE, flips.describe(checks), replayed.message)
+    elif doubt := fallback_references.ill_conditioning(references, outputs, limit):
+        return verdict(Verdict.INCONCLUSIVE, difference, doubt)
+    if _comes_from_flips(replayed, flips):
+        return verdict(Verdict.INCONCLUSIVE, difference, replayed.message, "flips moved the reference less far")
+
+    return verdict(Verdict.FAILED, difference, replayed.message)
+
+
+def _is_slight(checks: list[OutputCheck], yardstick: Yardstick) -> bool:
+    """Quantisers flip all the time, so their noise is part of the model. Other choices flip rarely."""
+    most = _MOST_FLIPPED if yardstick.references.is_quantised else min(_MOST_FLIPPED, 10 * yardstick.limit)
+    return all(x.passed or (x.relative_l2 is not None and x.relative_l2 <= most) for x in checks)
+
+
+def _comes_from_flips(replayed: Replay, flips: Flips) -> bool:
+    return replayed.finding is Finding.RIGHT and (replayed.saw_flips or flips.move_at_all())
+
+
+def _excused(check: OutputCheck) -> OutputCheck:
+    return dataclasses.replace(check, passed=True, problem=None)
