@@ -272,7 +272,7 @@ def spoiled(program, change):
 @pytest.mark.parametrize(("factor", "verdict"), [(1 + 2e-6, Verdict.INCONCLUSIVE), (1.01, Verdict.FAILED)])
 def test_a_flipped_choice_is_explained_by_segment_and_a_wrong_segment_is_not_excused(factor, verdict):
     m = Model()
-    scores = m.MatMul(m.input(1, 8), m.weights(8, 5))
+    scores = m.MatMul(m.input(1, 8), 2 * np.eye(8, 5, dtype=np.float32))  # exact, in float64 too
     same_scores = reference_outputs(m.proto(scores), m.feeds)[1][scores]
     proto = m.proto(m.Unique(m.Concat(scores, same_scores, axis=1)))
     with compiled(proto) as program:

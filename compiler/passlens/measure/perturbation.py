@@ -47,7 +47,10 @@ _ARITHMETIC = {
 }
 _MATMULS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}  # whose weights are rounded too
 # Their tails are differences of numbers near 1, so they have float32's error at 1 however small they are.
-_SATURATING = {"BiasGelu", "Celu", "Elu", "Erf", "FastGelu", "Gelu", "Mish", "QuickGelu", "Sigmoid", "Softplus", "Tanh"}
+_SATURATING = {
+    *("Celu", "Elu", "Erf", "Gelu", "Log", "LogSoftmax", "Mish", "Selu", "Sigmoid", "Softplus", "Swish", "Tanh"),
+    *("BiasGelu", "FastGelu", "QuickGelu", "GRU", "LSTM", "RNN"),
+}
 _TAIL_ERROR = 2.0**-22
 _ROUNDING_TRIALS = 4
 
@@ -88,23 +91,24 @@ class RoundingNoise:
                 is_rounded = name in self._computed or (node.op_type in _MATMULS and name not in model.weights)
                 if is_rounded and model.types.get(name) in FLOAT_TYPES and not (node.op_type == "Resize" and at):
                     node.input[at] = self._rounded(name)
-        result, code = node.output[0], model.types.get(node.output[0])
-        if node.op_type not in _SATURATING or code not in FLOAT_TYPES:
-            model.keep(node)
-            return
-        node.output[0] = model.new_name()
+        results = [name for name in node.output if node.op_type in _SATURATING and model.types.get(name) in FLOAT_TYPES]
+        exact = {name: model.new_name() for name in results}
+        node.output[:] = [exact.get(name, name) for name in node.output]
         model.keep(node)
-        value, argument = (model.add("Cast", x, to=TensorProto.FLOAT) for x in (node.output[0], node.input[0]))
-        noise = model.add("Mul", self._wave(argument), self._tail)
-        model.add("Cast", model.add("Add", value, noise), output=result, to=code)
+        for name in results:
+            value = model.add("Cast", exact[name], to=TensorProto.FLOAT)
+            noise = model.add("Mul", self._wave(value), self._tail)
+            model.add("Cast", model.add("Add", value, noise), output=name, to=model.types[name])
 
     def _rounded(self, name: str) -> str:
-        """Adds x + (|x| * error + underflow) * wave, with no noise on a whole number."""
+        """Adds x + (|x| * error + underflow) * wave, with no noise on 0 and 1, of which masks are made."""
         if name not in self._noisy:
             add = self._model.add
             x = add("Cast", name, to=TensorProto.FLOAT)
             size = add("Add", add("Mul", self._magnitude(x), self._error), self._underflow)
-            noise = add("Mul", add("Mul", size, self._wave(x)), _has_fraction(self._model, x))
+            is_large = add("Less", self._model.constant(1, TensorProto.FLOAT), add("Abs", x))
+            affected = add("Max", _has_fraction(self._model, x), add("Cast", is_large, to=TensorProto.FLOAT))
+            noise = add("Mul", add("Mul", size, self._wave(x)), affected)
             self._noisy[name] = add("Cast", add("Add", x, noise), to=self._model.types[name])
         return self._noisy[name]
 
