@@ -32,7 +32,8 @@ def after(m, outputs, *passes, **options):
     options = Options(**options)
     recorder = Recorder(options)
     before = graph = load(m.proto(*([outputs] if isinstance(outputs, str) else outputs)), options, recorder)[2]
-    for stage, listed in [(Stage.REQUIRED, [*pipeline.REQUIRED, *passes])] if passes else pipeline.stages(options):
+    chosen = [(Stage.REQUIRED, pipeline.REQUIRED), *((Stage.OPTIMISE, {each.__name__: each}) for each in passes)]
+    for stage, listed in chosen if passes else pipeline.stages(options):
         graph = PassManager(options, Nvidia(GPUS["sm_90"]).traits, recorder).run(graph, stage, listed)
     if passes:
         for name, expected in evaluate_graph(before, m.feeds).items():
@@ -267,8 +268,8 @@ def test_snapshots_that_share_phrases_read_as_if_printed_alone():
     graph = load(CASES["transformer_block"].prepared[0], options, recorder)[2]
     manager, alone = PassManager(options, Nvidia(GPUS["sm_90"]).traits, recorder), {}
     for stage, listed in pipeline.stages(options):
-        for each in listed:
-            graph = manager.run(graph, stage, [each])
+        for name, each in listed.items():
+            graph = manager.run(graph, stage, {name: each})
             alone[manager.snapshot(graph)] = to_text(graph, origins=True)
     recorder.flush()
     assert len(set(alone.values())) > 5

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from passlens.errors import Error
 from passlens.garbage import no_collections
@@ -21,10 +21,10 @@ class PassManager:
         self._latest: tuple[Graph, str] | None = None
         self._phrases: Phrases = {}
 
-    def run(self, graph: Graph, stage: Stage, passes: Sequence[Pass]) -> Graph:
-        for run_pass in passes:
+    def run(self, graph: Graph, stage: Stage, passes: Mapping[str, Pass]) -> Graph:
+        for name, run_pass in passes.items():
             context = Context(self._options, self._traits)
-            with self._recorder.span(run_pass.__name__, stage) as span, no_collections():
+            with self._recorder.span(name, stage) as span, no_collections():
                 span.nodes_before, span.ir_before = len(graph.nodes), self.snapshot(graph)
                 try:
                     if (result := run_pass(graph, context)) is not graph:
@@ -32,7 +32,7 @@ class PassManager:
                 except Error:
                     raise
                 except Exception as error:
-                    raise RuntimeError(f"The pass {span.name} failed: {error}") from error
+                    raise RuntimeError(f"The pass {name} failed: {error}") from error
                 graph = result
                 span.nodes_after, span.ir_after = len(graph.nodes), self.snapshot(graph)
                 span.rewrites = dict(context.rewrites)

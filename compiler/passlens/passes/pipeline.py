@@ -1,4 +1,7 @@
-"""The graph passes, in named stages. Every mode runs the same ones, but for the few that max puts to the test."""
+"""The graph passes, in named stages. Every mode runs the same ones, but for the few that max puts to the test.
+
+A pass's name is public: `--skip-pass` and `--add-pass` take it, and profiles and caches store it.
+"""
 
 from __future__ import annotations
 
@@ -41,77 +44,80 @@ from passlens.passes.tabulate import tabulate_levels
 from passlens.passes.unused_rows import drop_unused_rows
 from passlens.profile.record import Stage
 
-REQUIRED: list[Pass] = [eliminate_dead_code, expand_scatters, fold_constants, normalise, set_precision]
+REQUIRED: dict[str, Pass] = {
+    "eliminate_dead_code": eliminate_dead_code,
+    "expand_scatters": expand_scatters,
+    "fold_constants": fold_constants,
+    "normalise": normalise,
+    "set_precision": set_precision,
+}
 
 # Eager mode runs these too. Most leave it fewer kernels to build; the first adds a few, where that saves much work.
-OPTIMISE: list[Pass] = [
-    drop_unused_rows,
-    move_quantisers,
-    halve_float8,
-    tabulate_levels,
-    multiply_levels,
-    simplify_reshapes,
-    simplify_algebra,
-    fold_batch_norm,
-    align_products,
-    split_chunks,
-    eliminate_common_subexpressions,
-    stack_products,
-    pair_products,
-    fuse_horizontal,
-]
+OPTIMISE: dict[str, Pass] = {
+    "drop_unused_rows": drop_unused_rows,
+    "move_quantisers": move_quantisers,
+    "halve_float8": halve_float8,
+    "tabulate_levels": tabulate_levels,
+    "multiply_levels": multiply_levels,
+    "simplify_reshapes": simplify_reshapes,
+    "simplify_algebra": simplify_algebra,
+    "fold_batch_norm": fold_batch_norm,
+    "align_products": align_products,
+    "split_chunks": split_chunks,
+    "eliminate_common_subexpressions": eliminate_common_subexpressions,
+    "stack_products": stack_products,
+    "pair_products": pair_products,
+    "fuse_horizontal": fuse_horizontal,
+}
 
-FUSE: list[Pass] = [
-    fold_upsampling,
-    split_joined_images,
-    prepare_convolutions,
-    find_bands,
-    fuse_attention,
-    fold_norms,
-    fold_norms_of_few_rows,
-    split_reduce,
-    place_quantisers,
-    fuse_epilogues,
-    fuse_reduce,
-    fuse_ordering,
-    fuse_pointwise,
-    copy_returned_factors,
-    choose_layouts,
-    narrow_storage,
-    shorten_quantisers,
-]
+FUSE: dict[str, Pass] = {
+    "fold_upsampling": fold_upsampling,
+    "split_joined_images": split_joined_images,
+    "prepare_convolutions": prepare_convolutions,
+    "find_bands": find_bands,
+    "fuse_attention": fuse_attention,
+    "fold_norms": fold_norms,
+    "fold_norms_of_few_rows": fold_norms_of_few_rows,
+    "split_reduce": split_reduce,
+    "place_quantisers": place_quantisers,
+    "fuse_epilogues": fuse_epilogues,
+    "fuse_reduce": fuse_reduce,
+    "fuse_ordering": fuse_ordering,
+    "fuse_pointwise": fuse_pointwise,
+    "copy_returned_factors": copy_returned_factors,
+    "choose_layouts": choose_layouts,
+    "narrow_storage": narrow_storage,
+    "shorten_quantisers": shorten_quantisers,
+}
 
+STAGES = {Stage.REQUIRED: REQUIRED, Stage.OPTIMISE: OPTIMISE, Stage.FUSE: FUSE}
 
 OPTIONAL = {
-    each.__name__
-    for each in (
-        *OPTIMISE,
-        find_bands,
-        copy_returned_factors,
-        fuse_attention,
-        fold_norms_of_few_rows,
-        split_reduce,
-        choose_layouts,
-        narrow_storage,
-        place_quantisers,
-        shorten_quantisers,
-    )
+    *OPTIMISE,
+    "find_bands",
+    "copy_returned_factors",
+    "fuse_attention",
+    "fold_norms_of_few_rows",
+    "split_reduce",
+    "choose_layouts",
+    "narrow_storage",
+    "place_quantisers",
+    "shorten_quantisers",
 }
 
 # These trade one cost for another, so that only a measurement can tell. They run where the options add them.
-EXTRA = [each.__name__ for each in (fold_norms, fold_upsampling, split_joined_images)]
+EXTRA = ["fold_norms", "fold_upsampling", "split_joined_images"]
 # Max mode tries the model with each of those, and without each of the rest.
-WORTH_TRYING = [
-    *EXTRA,
-    *(each.__name__ for each in (pair_products, fuse_horizontal, fold_norms_of_few_rows, split_reduce)),
-]
+WORTH_TRYING = [*EXTRA, "pair_products", "fuse_horizontal", "fold_norms_of_few_rows", "split_reduce"]
 
 
-def stages(options: Options) -> list[tuple[Stage, list[Pass]]]:
+def stages(options: Options) -> list[tuple[Stage, dict[str, Pass]]]:
+    """Returns each stage with the passes that these options run, by name and in order."""
     if unknown := [name for name in options.skip_passes if name not in (*OPTIONAL, *EXTRA)]:
         raise OptionError(f"'{unknown[0]}' is no pass that can be skipped. Use one of: {', '.join(sorted(OPTIONAL))}.")
     if unknown := [name for name in options.add_passes if name not in EXTRA]:
         raise OptionError(f"'{unknown[0]}' is no pass that can be added. Use one of: {', '.join(EXTRA)}.")
     left_out = {*options.skip_passes, *(name for name in EXTRA if name not in options.add_passes)}
-    listed = [(Stage.REQUIRED, REQUIRED), (Stage.OPTIMISE, OPTIMISE), (Stage.FUSE, FUSE)]
-    return [(stage, [each for each in passes if each.__name__ not in left_out]) for stage, passes in listed]
+    return [
+        (stage, {name: run for name, run in passes.items() if name not in left_out}) for stage, passes in STAGES.items()
+    ]
