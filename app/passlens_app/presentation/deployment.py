@@ -69,7 +69,7 @@ CONTENDERS = (
     Column("With copies", _with_copies, 7, units.microseconds, on_screen=False),
     Column("Memory", lambda contender: contender.run.device_bytes, 8, units.size, on_screen=False),
     Column("Error", _measured(lambda offer: offer.point.error), 7, lambda error: f"{error:.2g}"),
-    Column("Compile", _measured(lambda offer: offer.point.compile_s), 7, units.seconds),
+    Column("Compile", _measured(lambda offer: offer.compile_s), 7, units.seconds),
     Column("Standing", lambda contender: contender.standing, colour=_standing_colour),
 )
 
@@ -115,7 +115,8 @@ def _dot(row: Row, choosing: Deployment, factor: float) -> PlotDot:
     if contender.offer.objection or point.latency_us > choosing.limits.latency_us:
         swatch = _RULED_OUT
     error = None if point.error is None else f"error {point.error:.1e}"
-    label = " · ".join(filter(None, [contender.name, error, units.seconds(point.compile_s)]))
+    compile_time = None if contender.offer.compile_s is None else units.seconds(point.compile_s)
+    label = " · ".join(filter(None, [contender.name, error, compile_time]))
     tip = lines_of(*(f"{column.title}: {text}" for column in CONTENDERS if (text := column.text(contender))))
     noise = contender.offer.noise_us
     spread = max(point.latency_us - noise, 0.0) * factor, (point.latency_us + noise) * factor

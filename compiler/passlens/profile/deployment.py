@@ -110,6 +110,11 @@ class Offer:
         return self.point.name
 
     @property
+    def compile_s(self) -> float | None:
+        """A log may give a latency and no compile time."""
+        return None if self.point.run.compile_s is None else self.point.compile_s
+
+    @property
     def batch(self) -> int:
         return batch_size(self.point.run)
 
@@ -143,7 +148,7 @@ class Deployment:
     def __init__(self, runs: Sequence[Run], limits: Limits = NO_LIMITS) -> None:
         self.runs, self.limits = runs, limits
         names = dict(zip(map(id, runs), facts.run_names(runs), strict=True))
-        points = [point for point in tradeoff.points(runs) if point.latency_us]
+        points = [point for point in tradeoff.points(runs, need_compile_time=False) if point.latency_us]
         self.offers = sorted((Offer(point, _objection(point, limits)) for point in points), key=_order)
         # Those that failed or did not fit, by name.
         self.unmeasured = [(names[id(run)], run) for run in runs if not any(point.holds(run) for point in points)]

@@ -26,9 +26,9 @@ def _deployment(choosing: deployment.Deployment, runs: list[Run]) -> dict[str, A
         {
             "name": offer.name,
             "runs": sorted(places[id(run)] for run in offer.point.runs),
-            **_fields(offer, "batch throughput"),
+            **_fields(offer, "batch throughput compile_s"),
             "latency_ms": offer.point.latency_us / 1000,
-            **_fields(offer.point, "error compile_s"),
+            **_fields(offer.point, "error"),
             "standing": choosing.standing(offer),
         }
         for offer in choosing.offers

@@ -89,11 +89,11 @@ def comparable(run: Run, runs: Sequence[Run]) -> list[Run]:
     return next((group for group in workloads(runs) if any(each is run for each in group)), [run])
 
 
-def points(runs: Sequence[Run]) -> list[Point]:
-    """In order of compile time. Repeats of one configuration make one point."""
+def points(runs: Sequence[Run], need_compile_time: bool = True) -> list[Point]:
+    """Returns the points in order of compile time. Repeats of one configuration make one point."""
     groups: dict[str, list[Run]] = {}
     for run in runs:
-        if run.compile_s is not None and run.latency is not None:
+        if run.latency is not None and (run.compile_s is not None or not need_compile_time):
             key = [
                 run.workload.key,
                 run.label,

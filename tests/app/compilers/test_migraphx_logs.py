@@ -13,7 +13,7 @@ import migraphx_logs as logs
 from passlens.compilers.migraphx import reader
 from passlens.errors import ProfileError
 from passlens.profile import file, kernels, tradeoff
-from passlens.profile.deployment import throughput
+from passlens.profile.deployment import Deployment, throughput
 from passlens.profile.passes import pass_tree, remainder
 from passlens.profile.record import Outcome, RunState
 from passlens.profile.summary import summarise
@@ -270,7 +270,9 @@ def test_several_logs_make_a_tradeoff_curve(passlens_command, tmp_path):
 
 def test_a_reports_batch_size_counts_in_its_throughput(read):
     report = "Batch size: {}\nRate: 1/sec\nTotal time: 2ms\n"
-    assert [throughput(run) for run in read(report.format(8) + report.format(1))] == [4000, 500]
+    runs = read(report.format(8) + report.format(1))
+    assert [throughput(run) for run in runs] == [4000, 500]
+    assert [(offer.throughput, offer.compile_s) for offer in Deployment(runs).offers] == [(500, None), (4000, None)]
 
 
 def test_a_precise_time_replaces_the_coarse_one_and_a_failed_launch_is_kept(read):
