@@ -48,7 +48,7 @@ def fingerprints(model: ModelSource, arch: Architecture, batch: int, precision: 
         graph = passes.run(graph, stage, listed)
     for problem in find_problems(graph):
         planned, space = plan(problem, arch, options), back_end.space(problem.kernel)
-        objections = {str(config): space.objection(config) for config in space.ranked()}
+        objections = {str(config): space.skip_reason(config) for config in space.ranked()}
         ranking = digest([(config, why and str(why.kind)) for config, why in objections.items()])
         eager, *others = (generate(problem.kernel, config, back_end).text for config in planned.configs)
         hashes = f"source {digest(eager)} ranking {ranking} {mode} {digest(others)}"

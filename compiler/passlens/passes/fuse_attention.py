@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from passlens.ir import build, ops, views
+from passlens.ir import build, instructions, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import axis_variables
 from passlens.ir.ops import Fn
@@ -10,7 +10,7 @@ from passlens.ir.placement import Domain
 from passlens.ir.quantisation import Quantise
 from passlens.ir.types import compact
 from passlens.passes.base import Context
-from passlens.passes.groups import MAX_GROUP_NODES, Group, grow, outline
+from passlens.passes.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, grow, outline
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 # A tile of queries must fit in registers with its whole head.
@@ -101,6 +101,8 @@ def _follow(graph: Graph, chain: list[Node], passing: type[ops.Elementwise]) -> 
         if not (regroups_heads or (isinstance(user.op, passing) and stays_a_score)):
             return user
         chain.append(user)
+        if sum(map(instructions.of_node, chain)) > MAX_GROUP_INSTRUCTIONS:
+            break
     return None
 
 

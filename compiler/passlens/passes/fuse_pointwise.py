@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from msgspec import Struct
 
-from passlens.ir import build, ops, views
+from passlens.ir import build, instructions, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Anchor, Fn
 from passlens.ir.quantisation import is_narrow_weight, widens_bytes
 from passlens.passes.base import Context
 from passlens.passes.fuse_attention import FEW_QUERIES
-from passlens.passes.groups import MAX_GROUP_NODES, Group, matrix_operands, operands_of, outline
+from passlens.passes.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, matrix_operands, operands_of, outline
 
 # Through a chain of views, a kernel may spell out an index this many times. Beyond that, the view is stored.
 _MAX_INDEX_COPIES = 64
@@ -25,29 +27,38 @@ class _Reader(Struct, frozen=True):
     by_matrix_cores: bool = False
 
 
+class _Copies(Struct, frozen=True):
+    """How many times over a reader writes out a node, and an index on its way to that node."""
+
+    node: int = 1
+    index: int = 1
+
+
 def fuse_pointwise(graph: Graph, context: Context) -> Graph:
     graph = _with_own_outputs(graph)
     groups: list[Group] = []
-    # With each reader, how many times over it writes out an index on its way to the node.
-    readers: dict[Node, dict[_Reader, int]] = {node: {} for node in graph.nodes}
+    readers: dict[Node, dict[_Reader, _Copies]] = {node: {} for node in graph.nodes}
+    work: Counter[int] = Counter()  # the instructions of each group
     for node in reversed(graph.nodes):
         if not node.inputs or isinstance(node.op, ops.Get):
             continue
         if isinstance(node.op, ops.Fused):
             results, factors = graph.users[node], matrix_operands(node)
             groups.append(Group(node.op.anchor, {node, *results}, results, results[-1]))
+            work[len(groups) - 1] = sum(map(instructions.of_node, node.op.body.nodes))
             queries = _queries(node, node.op) if context.traits.has_matrix_cores else None
             for operand in node.inputs:
                 in_loop = operand is not queries
                 repeated = in_loop and node.op.anchor is Anchor.ATTENTION
-                readers[operand][_Reader(len(groups) - 1, None, repeated, in_loop and operand in factors)] = 1
+                readers[operand][_Reader(len(groups) - 1, None, repeated, in_loop and operand in factors)] = _Copies()
             continue
-        if node in graph.results or not _may_inline(node, readers[node], groups):
+        if node in graph.results or not _may_inline(node, readers[node], groups, work):
             context.rewrites["pointwise_kernel"] += 1
             groups.append(Group(Anchor.NONE, {node}, [node], node))
-            readers[node] = {_Reader(len(groups) - 1): 1}
-        for reader in readers[node]:
+            readers[node] = {_Reader(len(groups) - 1): _Copies()}
+        for reader, copies in readers[node].items():
             groups[reader.group].members.add(node)
+            work[reader.group] += copies.node * instructions.of_node(node)
         _pass_on(node, readers)
     return outline(graph, groups)
 
@@ -70,7 +81,7 @@ def _queries(kernel: Node, op: ops.Fused) -> Node | None:
     )
 
 
-def _pass_on(node: Node, readers: dict[Node, dict[_Reader, int]]) -> None:
+def _pass_on(node: Node, readers: dict[Node, dict[_Reader, _Copies]]) -> None:
     """The node's readers read its operands too."""
     factor = views.index_copies(node.shape, node.inputs[0].shape) if isinstance(node.op, views.Reshape) else 1
     for reader, copies in readers[node].items():
@@ -78,14 +89,17 @@ def _pass_on(node: Node, readers: dict[Node, dict[_Reader, int]]) -> None:
             # What is read at the node's own position is shared. Each path through views has another.
             is_shared = isinstance(node.op, ops.Elementwise) or (isinstance(node.op, views.Take) and number == 1)
             past = reader if is_shared else _past(reader, node)
-            known = readers[operand].get(past, 0)
-            readers[operand][past] = max(known, copies) if is_shared else known + copies * factor
+            known = readers[operand].get(past, _Copies(0, 0))
+            if is_shared:
+                readers[operand][past] = _Copies(max(known.node, copies.node), max(known.index, copies.index))
+            else:
+                readers[operand][past] = _Copies(known.node + copies.node, known.index + copies.index * factor)
 
 
-def _may_inline(node: Node, readers: dict[_Reader, int], groups: list[Group]) -> bool:
+def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group], work: Counter[int]) -> bool:
     if is_narrow_weight(node):
         return True  # a kernel of its own would store it wide
-    if max(readers.values(), default=0) > _MAX_INDEX_COPIES:
+    if any(copies.index > _MAX_INDEX_COPIES for copies in readers.values()):
         return False
     if any(len(groups[reader.group].members) >= MAX_GROUP_NODES for reader in readers):
         return False
@@ -96,7 +110,9 @@ def _may_inline(node: Node, readers: dict[_Reader, int], groups: list[Group]) ->
     # Arithmetic is not repeated for a second reader, and would keep the matrix cores' loads from being pipelined.
     if len(readers) > 1:
         return False
-    (reader,) = readers
+    ((reader, copies),) = readers.items()
+    if work[reader.group] + copies.node * instructions.of_node(node) > MAX_GROUP_INSTRUCTIONS:
+        return False
     if widens_bytes(node) and groups[reader.group].anchor is Anchor.ATTENTION:
         return True
     costly = isinstance(node.op, ops.Pointwise) and node.op.fn in ops.TRANSCENDENTAL

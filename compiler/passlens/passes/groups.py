@@ -7,7 +7,7 @@ from collections.abc import Collection, Container, Iterable, Sequence
 
 from msgspec import Struct
 
-from passlens.ir import build, ops, views
+from passlens.ir import build, instructions, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
 from passlens.ir.index import Position
 from passlens.ir.ops import Anchor
@@ -18,6 +18,8 @@ from passlens.ir.types import TensorType, compact
 
 # Keeps a kernel's argument list, and the time that it takes to build, within bounds.
 MAX_GROUP_NODES = 96
+# For each element. With more, even a kernel's smallest tile would have too much code.
+MAX_GROUP_INSTRUCTIONS = 400
 # Reshapes with transposes between them multiply the size of an index expression. A kernel ends at this many terms.
 _MAX_INDEX_ATOMS = 100
 _MAX_VIEWS = 16
@@ -42,11 +44,14 @@ def grow(
     placed = dict.fromkeys(roots, position)
     waiting = sorted(graph.positions[user] for root in roots for user in graph.users[root])
     unread = {root: len(graph.users[root]) for root in roots}
-    length = len(roots)
+    length, work = len(roots), 0
     while waiting and len(placed) < MAX_GROUP_NODES:
         node = graph.nodes[heapq.heappop(waiting)]
         if node in placed:
             continue
+        work += instructions.of_node(node) + (instructions.ACCESS if node in graph.results else 0)
+        if work > MAX_GROUP_INSTRUCTIONS:
+            break
         if node in taken or any(isinstance(operand.op, SplitSum) and operand in placed for operand in node.inputs):
             break
         if isinstance(node.op, SplitSum) and _may_accumulate(anchor, placed[node.inputs[0]], domain):

@@ -34,6 +34,7 @@ class SkipKind(StrEnum):
     SHARED_MEMORY = "too much shared memory"
     TENSOR_MEMORY = "too much tensor memory"
     REGISTERS = "too many registers"
+    TOO_MUCH_CODE = "too much code"
     CANNOT_LAUNCH = "cannot be launched"
     TILE_TOO_LARGE = "tile larger than the problem"
     POOR_FIT = "tile fits the problem poorly"

@@ -53,7 +53,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
             continue
         if options.deterministic and space.is_atomic(config):
             pruned[str(config)] = _NOT_DETERMINISTIC
-        elif objection := space.objection(config):
+        elif objection := space.skip_reason(config):
             pruned[str(config)] = objection
         elif (twin := kept.setdefault(space.effect(config), str(config))) != str(config):
             pruned[str(config)] = Objection(SkipKind.DUPLICATE, f"for this problem it is the same kernel as {twin}")

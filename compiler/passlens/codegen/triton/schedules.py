@@ -27,7 +27,6 @@ from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release
 
-_UNROLLED_STEPS = 64
 _EARLY_LOADS_PER_WARP = 1024  # elements of each operand that can wait in registers
 
 
@@ -102,9 +101,11 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
         if steps == 1:
             yield
         elif width == 1:
-            # Unrolled, the loads of several steps are in flight together.
+            unrolled = config.unrolled_steps(steps)
             counter = (
-                f"tl.static_range({steps})" if steps <= _UNROLLED_STEPS else f"tl.range({steps}, loop_unroll_factor=8)"
+                f"tl.static_range({steps})"
+                if unrolled == steps
+                else f"tl.range({steps}, loop_unroll_factor={unrolled})"
             )
             with out.block([f"for column in {counter}:"], "column"):
                 yield

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
 from passlens.architecture import Architecture
+from passlens.kernels.code_size import CodeSize
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Core, Kernel, Matmul
 from passlens.kernels.split_k import sums_whole_rows
@@ -16,6 +18,8 @@ from passlens.profile.outcomes import Objection, SkipKind
 CoreT = TypeVar("CoreT", bound=Core)
 ConfigT = TypeVar("ConfigT", bound=PerfConfig)
 CostsT = TypeVar("CostsT")
+
+MAX_CODE_SIZE = 12_000  # estimated instructions of a thread
 
 
 class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
@@ -36,6 +40,23 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
 
     def objection(self, config: ConfigT) -> Objection | None:
         """Why the config is not worth building for this kernel, with the numbers."""
+        return None
+
+    def code_size(self, config: ConfigT) -> int:
+        """Estimates the instructions that the config writes out. It is 0 where no config multiplies the code."""
+        return 0
+
+    @functools.cached_property
+    def _code(self) -> CodeSize:
+        return CodeSize.in_one_block(self.kernel)
+
+    def skip_reason(self, config: ConfigT) -> Objection | None:
+        """Gives the space's own objection to the config, or else the size of code that would take long to build."""
+        if objection := self.objection(config):
+            return objection
+        if (size := self.code_size(config)) > MAX_CODE_SIZE:
+            reason = f"each thread would have an estimated {size:,} instructions; the limit is {MAX_CODE_SIZE:,}"
+            return Objection(SkipKind.TOO_MUCH_CODE, reason)
         return None
 
     def impossibility(self, config: ConfigT) -> Objection | None:
@@ -91,7 +112,7 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
     def best(self, count: int) -> list[ConfigT]:
         """The start of `ranked`, without holding every config against every limit."""
         by_estimate = sorted(self.configs(), key=self.estimate)
-        sound = (config for config in by_estimate if not (self.objection(config) or self.may_not_fit(config)))
+        sound = (config for config in by_estimate if not (self.skip_reason(config) or self.may_not_fit(config)))
         found = list(itertools.islice(sound, count))
         return found if len(found) == count else self.ranked()
 
@@ -100,8 +121,10 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         single = (config for config in self.configs() if not (self.is_atomic(config) or self.peeled_rows(config)))
         return min(single, key=self._rank)
 
-    def _rank(self, config: ConfigT) -> tuple[bool, bool, float]:
-        return self.objection(config) is not None, self.may_not_fit(config), self.estimate(config)
+    def _rank(self, config: ConfigT) -> tuple[bool, int, bool, float]:
+        """Where all configs have too much code, the one with the least comes first."""
+        excess = max(self.code_size(config) - MAX_CODE_SIZE, 0)
+        return self.objection(config) is not None, excess, self.may_not_fit(config), self.estimate(config)
 
 
 def launch_objection(blocks: int, threads: int, arch: Architecture) -> Objection | None:

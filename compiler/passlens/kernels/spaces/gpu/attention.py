@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from passlens.ir.ops import Operands
+from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
-from passlens.kernels.description import Attention, Kernel
+from passlens.kernels.description import Attention, Kernel, Load
 from passlens.kernels.masks import with_band_for_tiles
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu import shared_memory
@@ -19,6 +20,7 @@ from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release, overlapped
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
 from passlens.kernels.strided import factor_view
+from passlens.kernels.uses import values_under
 from passlens.profile.outcomes import Objection, SkipKind
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
@@ -135,6 +137,15 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             return config
         return replace(config, stages=0, tma=config.tma if config.tma == Tma.ALL else Tma.NONE)
 
+    def code_size(self, config: AttentionConfig) -> int:
+        core = self.core
+        tile = {core.query: config.queries, core.key: config.keys} | {
+            x: head_tile(x.extent) for x in (core.depth, core.width)
+        }
+        # A last, shorter tile of keys has code of its own, as have the tiles on the edge of a causal mask.
+        unrolled = {core.key: 2 if core.key.extent > config.keys else 1}
+        return self._code.with_tiling(Tiling(config.warps * self.arch.lanes, tile, unrolled))
+
     def may_not_fit(self, config: AttentionConfig) -> bool:
         if self.shared_bytes(config).likely > self.arch.shared_bytes:
             return True
@@ -155,7 +166,16 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         factors = shared_memory.of_factors([(k, keys * depth), (v, keys * width)], stages, asynchronous)
         # Products that are not asynchronous may pass the weights through it as well.
         others = config.queries * (depth if asynchronous else depth + keys) * core.operands.dtype.size
-        return SharedBytes(factors.least, factors.likely + others)
+        biases = (stages - 1) * config.queries * keys * self._further_bias_bytes
+        return SharedBytes(factors.least, factors.likely + others + biases)
+
+    @functools.cached_property
+    def _further_bias_bytes(self) -> int:
+        """Gives the bytes that a score loads beside its first bias or mask. A pipeline holds those in shared memory."""
+        kernel, core = self.kernel, self.core
+        loads = (x for number in values_under(kernel, [core.score]) if isinstance(x := kernel.values[number], Load))
+        tiles = (load for load in loads if {core.query, core.key} <= set(load.index.atoms()))
+        return sum(sorted(kernel.buffers[load.buffer].dtype.size for load in tiles)[:-1])
 
     @functools.cached_property
     def _factors(self) -> list[Factor]:

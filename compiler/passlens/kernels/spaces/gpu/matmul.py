@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from passlens.architecture import shared_memory_excess
 from passlens.ir.ops import FEW_ROWS, SHORT_ROWS, Fn, Operands
+from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Apply, Load, Matmul
+from passlens.kernels.packed_weights import terms_in_a_vector
 from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
@@ -33,6 +35,7 @@ from passlens.profile.outcomes import Objection, SkipKind
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
 _WHOLE_LINE = 128  # bytes
 _PREFETCHED_BYTES = 12 << 20  # more would push out of the cache what the kernels are working on
+_VECTOR_TERMS = 8  # of a half type
 _MANY_WEIGHTS = 1 << 20
 _OTHER_REGISTERS = 48  # what a thread needs beside its sums
 
@@ -166,6 +169,17 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         if area > costs.slow_build_area or self.peeled_rows(config):
             penalty *= costs.slow_build_penalty
         return penalty
+
+    def code_size(self, config: MatmulConfig) -> int:
+        core = self.core
+        tile = {core.m: config.m, core.n: config.n, core.k: config.k, core.column: config.n // core.piece_count}
+        unrolled = {}
+        if config.is_unrolled:  # its operands are loaded and converted a vector at a time
+            unrolled[core.k] = self._steps(config)
+            tile[core.k] = ceil_div(config.k, terms_in_a_vector(core.packed) if core.packed else _VECTOR_TERMS)
+        if config.streams:
+            unrolled[core.m] = core.m.extent
+        return self._code.with_tiling(Tiling(config.warps * config.cluster * self.arch.lanes, tile, unrolled))
 
     def impossibility(self, config: MatmulConfig) -> Objection | None:
         if config.cluster > self.arch.max_cluster:

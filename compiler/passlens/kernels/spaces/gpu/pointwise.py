@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Elements
 from passlens.kernels.spaces.base import Space, launch_objection
@@ -35,6 +36,9 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
         # Several blocks for each multiprocessor, and then up to one 16-byte vector for each thread.
         wanted = min(max(self.core.element.extent / (4 * self.arch.units), 128), 1024)
         return abs(math.log2(config.block / wanted)) + abs(config.warps - 4) / 16
+
+    def code_size(self, config: PointwiseConfig) -> int:
+        return self._code.with_tiling(Tiling(config.warps * self.arch.lanes, {self.core.element: config.block}))
 
     def objection(self, config: PointwiseConfig) -> Objection | None:
         size = self.core.element.extent

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from passlens.kernels.code_size import CodeSize, Tiling
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Reduction
 from passlens.kernels.spaces.base import Space, launch_objection
@@ -15,6 +16,7 @@ from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release, overlapped
 from passlens.profile.outcomes import Objection, SkipKind
 
 _SHORT_SUM = 64
+_UNROLLED_WHOLE, _UNROLLED_AT_ONCE = 64, 8  # steps of a thread that owns rows
 _SPARSE_ROWS = 32  # for each multiprocessor: with a thread to a row, most of the GPU would be idle
 
 
@@ -35,6 +37,12 @@ class ReduceConfig(GpuConfig, frozen=True):
 
     def width(self, extent: int) -> int:
         return min(self.columns or power_of_two(extent), power_of_two(extent))
+
+    def unrolled_steps(self, extent: int) -> int:
+        """Gives how many steps along a row are written out, so that their loads are in flight together."""
+        if self.width(extent) > 1:
+            return 1
+        return extent if extent <= _UNROLLED_WHOLE else _UNROLLED_AT_ONCE
 
     def windows(self, kernel: Kernel) -> int:
         """How many a strip has when a line's strips are of equal length. 0 if the kernel cannot run in strips."""
@@ -106,6 +114,19 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
 
     def effect(self, config: ReduceConfig) -> object:
         return config.rows, config.warps, config.width(self.core.column.extent), config.windows(self.kernel)
+
+    def code_size(self, config: ReduceConfig) -> int:
+        row, column, slide = self.core.row, self.core.column, self.core.slide
+        width, windows = config.width(column.extent), config.windows(self.kernel)
+        unrolled = (
+            {row: windows, column: slide.taps} if slide and windows else {column: config.unrolled_steps(column.extent)}
+        )
+        code = self._code if width >= column.extent else self._code_in_loops
+        return code.with_tiling(Tiling(config.warps * self.arch.lanes, {row: config.rows, column: width}, unrolled))
+
+    @functools.cached_property
+    def _code_in_loops(self) -> CodeSize:
+        return CodeSize.in_loops(self.kernel)
 
     def objection(self, config: ReduceConfig) -> Objection | None:
         rows, columns = self.core.row.extent, self.core.column.extent

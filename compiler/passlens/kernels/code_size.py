@@ -1,0 +1,119 @@
+"""Estimates how much code a GPU kernel becomes, which is what the time of its build follows.
+
+Triton has no loop over a tile: each value is written out once for each element that a thread holds, and again for each
+unrolled step. Code therefore grows with the tile times the kernel's operands and arithmetic.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec import Struct
+
+from passlens.ir.index import Digit, Index, Lookup, Var
+from passlens.ir.instructions import ACCESS, BOUND, DIVISION, of_function
+from passlens.kernels.description import (
+    Apply,
+    Attention,
+    Folded,
+    Inside,
+    Kernel,
+    Literal,
+    Load,
+    Matmul,
+    Product,
+    Reduction,
+    Store,
+    Value,
+)
+from passlens.kernels.uses import arguments_of, values_under
+
+_STATEMENT = 4  # Triton's own passes spend as long on a statement as LLVM does on this many of its elements
+
+Variables = frozenset[Var]
+
+
+class Tiling(Struct, frozen=True):
+    """How a schedule spreads a kernel's variables. One that it does not name has a single value at a time."""
+
+    threads: int
+    tile: Mapping[Var, int]
+    unrolled: Mapping[Var, int] = {}  # how many times the code that depends on a variable is written out
+
+
+class CodeSize:
+    """The instructions of one element, by the variables that they depend on."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._variables: list[Variables] = []
+        for number in range(len(kernel.values)):
+            self._variables.append(self._of_value(number))
+        self._instructions: Counter[Variables] = Counter()
+
+    def add(self, values: Iterable[int], stores: Sequence[Store] = ()) -> CodeSize:
+        """Counts one block of code. Like the emitter, it writes an equal bound or division only once."""
+        indices, bounds = [store.index for store in stores], set()
+        for number in values:
+            value = self._kernel.values[number]
+            self._instructions[self._variables[number]] += _instructions(value)
+            if isinstance(value, Load | Inside):
+                bounds.update(value.guard)
+            if isinstance(value, Load):
+                indices.append(value.index)
+        for store in stores:
+            self._instructions[self._of_index(store.index) | self._variables[store.value]] += ACCESS
+        for bound in bounds:
+            self._instructions[self._of_index(bound.index)] += BOUND
+            indices.append(bound.index)
+        for digit in {atom for index in indices for atom in index.atoms() if isinstance(atom, Digit)}:
+            self._instructions[self._of_index(digit.base)] += DIVISION
+        return self
+
+    @classmethod
+    def in_one_block(cls, kernel: Kernel) -> CodeSize:
+        return cls(kernel).add(range(len(kernel.values)), kernel.stores)
+
+    @classmethod
+    def in_loops(cls, kernel: Kernel) -> CodeSize:
+        """Counts a reduction whose folds and stores each have a loop, and so each compute their operands again."""
+        size = cls(kernel)
+        folds = {number: value for number, value in enumerate(kernel.values) if isinstance(value, Folded)}
+        for number, fold in folds.items():
+            size.add([*values_under(kernel, [fold.argument], folds), number])
+        return size.add(values_under(kernel, (store.value for store in kernel.stores), folds), kernel.stores)
+
+    def with_tiling(self, tiling: Tiling) -> int:
+        """Estimates the instructions of one thread."""
+        total = 0
+        for variables, instructions in self._instructions.items():
+            elements = math.prod(tiling.tile.get(each, 1) for each in variables) // tiling.threads
+            copies = math.prod(tiling.unrolled.get(each, 1) for each in variables)
+            total += instructions * copies * (max(elements, 1) + _STATEMENT)
+        return total
+
+    def _of_value(self, number: int) -> Variables:
+        value, core = self._kernel.values[number], self._kernel.core
+        if isinstance(value, Folded) and isinstance(core, Reduction):
+            return frozenset([core.row])
+        if isinstance(value, Product) and isinstance(core, Matmul):
+            return frozenset([core.m, core.column])
+        if isinstance(value, Product) and isinstance(core, Attention):
+            return frozenset([core.query, core.width if number == core.result else core.key])
+        indices = [bound.index for bound in value.guard] if isinstance(value, Load | Inside) else []
+        indices += [value.index] if isinstance(value, Load) else []
+        arguments = (self._variables[argument] for argument in arguments_of(self._kernel, number))
+        return frozenset().union(*arguments, *map(self._of_index, indices))
+
+    def _of_index(self, index: Index) -> Variables:
+        atoms = list(index.atoms())
+        looked_up = (self._variables[atom.value] for atom in atoms if isinstance(atom, Lookup))
+        return frozenset(atom for atom in atoms if isinstance(atom, Var)).union(*looked_up)
+
+
+def _instructions(value: Value) -> int:
+    if isinstance(value, Apply):
+        return of_function(value.fn)
+    return ACCESS if isinstance(value, Load) else 0 if isinstance(value, Literal | Product) else 1
