@@ -135,6 +135,14 @@ def test_a_product_of_no_rows():
             assert_right(program, proto, feeds)
 
 
+def test_a_pool_whose_window_is_larger_than_its_input_runs_on_the_host():
+    m = Model()
+    proto = m.proto(m.MaxPool(m.Conv(m.input(1, 2, 4), m.weights(3, 2, 3)), kernel_shape=[3], strides=[2]))
+    with compiled(proto) as program:
+        assert where_run(program, "MaxPool") == {HOST}
+        assert_right(program, proto, m.feeds)
+
+
 def test_noise_is_new_in_each_run_and_the_references_when_verified():
     proto, feeds = made(voice, noisy=True)
     with compiled(proto, inputs=feeds) as program:

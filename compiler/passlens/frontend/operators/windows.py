@@ -75,6 +75,11 @@ def conv(call: Call) -> Node:
 def _patches(call: Call, x: Node, fill: float) -> Node:
     at = Geometry.read(call, call.attribute("kernel_shape"))
     at = at.rounded_up(x.shape[2:]) if call.attribute("ceil_mode", 0) else at
+    for size, (tap, _, dilation, low, high) in zip(x.shape[2:], at.axes(), strict=True):
+        if size + low + high <= (tap - 1) * dilation:  # ONNX Runtime pools what there is, or gives an empty result
+            raise Refusal(
+                f"its window {list(at.taps)} is larger than its input {list(x.shape[2:])}. Use a larger input"
+            )
     return build.windows(x, at.taps, at.strides, at.dilations, at.before, at.after, fill)
 
 
