@@ -113,4 +113,4 @@ def cut_into_several_kernels(m):
 @pytest.mark.parametrize("target", TARGETS)
 def test_work_beyond_one_kernel_is_computed_by_more(target):
     run = check(Case(cut_into_several_kernels), target)
-    assert len(run.launches) > 4
+    assert len(run.launches) > 3

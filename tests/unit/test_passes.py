@@ -237,7 +237,7 @@ def test_a_long_chain_needs_no_deep_recursion():
     m = Model()
     x = m.input(4)
     for _ in range(1500):
-        x = m.Sin(m.Neg(x))
+        x = m.Tanh(m.Neg(x))
     assert 1 < len(kernels(after(m, x))) < 50
 
 

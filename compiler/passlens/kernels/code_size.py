@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
-from passlens.ir.index import Digit, Index, Lookup, Var
+from passlens.ir.index import Bound, Digit, Index, Lookup, Var
 from passlens.ir.instructions import ACCESS, BOUND, DIVISION, of_function
 from passlens.kernels.description import (
     Apply,
@@ -55,7 +55,8 @@ class CodeSize:
 
     def add(self, values: Iterable[int], stores: Sequence[Store] = ()) -> CodeSize:
         """Counts one block of code. Like the emitter, it writes an equal bound or division only once."""
-        indices, bounds = [store.index for store in stores], set()
+        indices = [store.index for store in stores]
+        bounds: set[Bound] = set()
         for number in values:
             value = self._kernel.values[number]
             self._instructions[self._variables[number]] += _instructions(value)

@@ -16,6 +16,8 @@ from passlens.passes.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Grou
 
 # Through a chain of views, a kernel may spell out an index this many times. Beyond that, the view is stored.
 _MAX_INDEX_COPIES = 64
+# A pointwise kernel can take more than the others, since its smallest tile is one element for each thread.
+_MAX_POINTWISE_INSTRUCTIONS = 4 * MAX_GROUP_INSTRUCTIONS
 
 
 class _Reader(Struct, frozen=True):
@@ -111,7 +113,8 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
     if len(readers) > 1:
         return False
     ((reader, copies),) = readers.items()
-    if work[reader.group] + copies.node * instructions.of_node(node) > MAX_GROUP_INSTRUCTIONS:
+    limit = _MAX_POINTWISE_INSTRUCTIONS if groups[reader.group].anchor is Anchor.NONE else MAX_GROUP_INSTRUCTIONS
+    if work[reader.group] + copies.node * instructions.of_node(node) > limit:
         return False
     if widens_bytes(node) and groups[reader.group].anchor is Anchor.ATTENTION:
         return True
