@@ -33,7 +33,7 @@ class OpenFile:
                 weakref.finalize(self, os.close, self._descriptor).atexit = False
             else:
                 self.contents = memoryview(stream.read())
-                if self._was_written(stream.fileno()):
+                if self._was_written(os.fstat(stream.fileno())):
                     raise self._changed()
 
     @property
@@ -41,9 +41,16 @@ class OpenFile:
         return self._mapping is not None
 
     def check(self) -> None:
-        """Raises FileChanged unless `contents` is still what it was. A file that was deleted or renamed over is."""
-        if self._mapping and (self._mapping.is_lost or self._was_written(self._descriptor)):
+        """Raises FileChanged if `contents` may have changed. Deleting or renaming the file does not change them."""
+        if self._mapping and (self._mapping.is_lost or self._was_written(os.fstat(self._descriptor))):
             raise self._changed()
+
+    def check_path(self) -> None:
+        """Raises FileChanged unless the path still leads to this file, and nothing has written to it."""
+        with contextlib.suppress(OSError):
+            if os.path.samestat(now := self.path.stat(), self._status) and not self._was_written(now):
+                return
+        raise self._changed()
 
     def blocks(self) -> Iterator[bytes | memoryview]:
         """Yields the whole file without bringing a mapping's pages into memory. Raises FileChanged at the end."""
@@ -59,8 +66,8 @@ class OpenFile:
         if self._mapping:
             self._mapping.release(start, size)
 
-    def _was_written(self, descriptor: int) -> bool:
-        then, now = self._status, os.fstat(descriptor)
+    def _was_written(self, now: os.stat_result) -> bool:
+        then = self._status
         if (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
             return True
         if now.st_ctime_ns == then.st_ctime_ns:
@@ -75,7 +82,7 @@ class OpenFile:
     def _changed(self) -> FileChanged:
         return FileChanged(
             f"{self.path} has changed since Passlens opened it, and its weights are still needed. Compile or load it "
-            "again. To replace a file that is in use, write the new one under another name and rename it."
+            "again."
         )
 
 

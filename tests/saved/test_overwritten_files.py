@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
@@ -17,6 +18,8 @@ from passlens.errors import FileChanged
 from passlens.frontend import model_file
 from passlens.measure import assess
 from passlens.measure.checks import Checks
+from passlens.measure.model_copy import ModelCopy
+from passlens.measure.reference import Session
 from passlens.measure.session import profile_model
 from passlens.options import Options
 from passlens.processes import child_environment
@@ -148,6 +151,43 @@ def test_a_profile_is_never_verified_against_a_new_export(tmp_path, mapped, cach
         with pytest.raises(FileChanged):
             profile_model(export(tmp_path), options, checks, recorder)
         assert recorder.run.verification.status not in (Verdict.PASSED, Verdict.FAILED)
+
+
+def export_branches(folder, seed):
+    """Writes a model whose weights are in a branch, and in a file of their own."""
+    proto = onnx.load(export(folder, seed))
+    result = [helper.make_empty_tensor_value_info("z")]
+    product = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["z"])], "a", [], result, proto.graph.initializer
+    )
+    rows = helper.make_graph([helper.make_node("Compress", ["x", "keep"], ["z"], axis=0)], "b", [], result)
+    del proto.graph.initializer[:], proto.graph.node[:]
+    proto.graph.node.extend(
+        [
+            helper.make_node("Constant", [], ["last"], value_int=7),
+            helper.make_node("Gather", ["keep", "last"], ["keeps_all"]),
+            helper.make_node("If", ["keeps_all"], ["y"], then_branch=product, else_branch=rows),
+        ]
+    )
+    onnx.save(proto, folder / "m.onnx", save_as_external_data=True, location="weights")
+    return folder / "m.onnx"
+
+
+def test_a_branch_that_is_first_taken_after_a_new_export_has_the_old_weights(tmp_path, compiled):
+    program = compiled(path := export_branches(tmp_path, 1))
+    (model := model_file.open_model(path)).open_weight_files()
+    reference = ModelCopy(model)
+    export_branches(tmp_path / "new", 2).with_name("weights").replace(tmp_path / "weights")
+    assert_right(program, ALL_ROWS)
+    with pytest.raises(FileChanged):
+        Session(reference).run(ALL_ROWS)
+
+
+def test_a_host_segment_gets_the_external_weights_of_its_subgraphs(tmp_path):
+    whole = model_file.open_model(export_branches(tmp_path, 1)).whole()
+    (tmp_path / "weights").unlink()
+    session = onnxruntime.InferenceSession(whole.SerializeToString())
+    np.testing.assert_allclose(session.run(None, ALL_ROWS)[0], X @ weights(1), atol=1e-4)
 
 
 def test_a_saved_program_that_is_truncated_is_not_read_again(tmp_path, mapped, compiled, monkeypatch):

@@ -42,7 +42,8 @@ def _entry(folder: Path, name: str) -> FileEntry:
 
 def _weight_files(model: Path) -> list[str]:
     """Those that are missing, or outside the model's folder, are left for the compiler to refuse."""
-    from passlens.frontend.model_file import open_model, weight_locations  # the server has no use for onnx
+    from passlens.frontend.external_data import weight_locations
+    from passlens.frontend.model_file import open_model  # the server has no use for onnx
 
     names = {os.path.normpath(location) for location in weight_locations(open_model(model).proto)}
     return sorted(name for name in names if stays_inside(name) and (model.parent / name).is_file())

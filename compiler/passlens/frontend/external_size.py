@@ -3,36 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 import onnx
 
 from passlens.errors import UnsupportedError
-from passlens.frontend import functions
+from passlens.frontend.external_data import external_tensors
 from passlens.frontend.model_file import element_type
 
 
 def external_bytes(proto: onnx.ModelProto) -> int:
     """Returns the summed size of the weight files, each up to the end of its last tensor."""
     ends: dict[str, int] = {}
-    for tensor in _tensors(proto):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            entries = {entry.key: entry.value for entry in tensor.external_data}
-            start, location = entries.get("offset", ""), entries.get("location", "")
-            end = (int(start) if start.isdecimal() else 0) + _bytes_of(tensor)
-            ends[location] = max(ends.get(location, 0), end)
+    for tensor in external_tensors(proto):
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        start, location = entries.get("offset", ""), entries.get("location", "")
+        end = (int(start) if start.isdecimal() else 0) + _bytes_of(tensor)
+        ends[location] = max(ends.get(location, 0), end)
     return min(sum(ends.values()), 1 << 60)  # a damaged model may declare more than a profile can store
-
-
-def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    graphs = [proto.graph]
-    for node in functions.with_nested([*proto.graph.node, *(x for function in proto.functions for x in function.node)]):
-        graphs += functions.subgraphs(node)
-        if node.op_type == "Constant":
-            yield from (attribute.t for attribute in node.attribute)
-    for graph in graphs:
-        yield from graph.initializer
-        yield from (tensor for sparse in graph.sparse_initializer for tensor in (sparse.values, sparse.indices))
 
 
 def _bytes_of(tensor: onnx.TensorProto) -> int:

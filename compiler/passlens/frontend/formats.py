@@ -20,7 +20,7 @@ _OTHER_FORMATS = {
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)": (
         "an HTML page, not an ONNX model. Download the file itself, by its 'raw' or 'resolve' link."
     ),
-    rb"PK\x03\x04.{26}[^\0]*(archive_format|serialized_exported_program|/models/|/data/[a-z_]+/)": (
+    rb"PK\x03\x04.{26}[^\0]*(archive_format|serialized_exported_program|/data/(weights|constants|aotinductor)/)": (
         "a program from torch.export (.pt2), not an ONNX model. "
         "Convert it with torch.onnx.export(torch.export.load(FILE), f='model.onnx')."
     ),

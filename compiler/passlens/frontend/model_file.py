@@ -10,9 +10,7 @@ import itertools
 import math
 import os
 import stat
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -21,6 +19,7 @@ from msgspec import Struct, field
 
 from passlens.errors import LimitError, ModelError, UnsupportedError
 from passlens.frontend import wire
+from passlens.frontend.external_data import external_tensors, weight_locations
 from passlens.frontend.formats import is_lfs_pointer, refuse_other_formats, unpacked
 from passlens.frontend.limits import MAX_FOLDED_ELEMENTS, MAX_NODES
 from passlens.frontend.pinned_path import PinnedPath
@@ -79,10 +78,12 @@ class ModelFile(Struct, dict=True):
         return constants
 
     def whole(self) -> onnx.ModelProto:
-        """A copy with its initializers' data inside, for other runtimes."""
+        """A copy with all its data inside, for other runtimes."""
         proto = copy.deepcopy(self.proto)
         for tensor, raw in itertools.zip_longest(proto.graph.initializer, self.raw_data):
             self.fill(tensor, raw)
+        for tensor in external_tensors(proto):
+            self.fill(tensor, None)
         return proto
 
     def fill(self, tensor: onnx.TensorProto, raw: memoryview | None) -> None:
@@ -148,9 +149,14 @@ class ModelFile(Struct, dict=True):
         """Raises FileChanged if the block may have read weights that were overwritten."""
         return reading(lambda: self.files)
 
+    def check_paths(self) -> None:
+        """Raises FileChanged unless another runtime that has opened the files by name has got the same contents."""
+        for file in self.files:
+            file.check_path()
+
     def open_weight_files(self) -> None:
         """Opens those that only a later compile will use, before a new export can replace them."""
-        for location in weight_locations(self.proto):
+        for location in sorted(weight_locations(self.proto)):
             with contextlib.suppress(ModelError):  # it is an error only once its weights are needed
                 self._weight_file(location, "")
 
@@ -237,18 +243,6 @@ def unread_opset(model: ModelFile) -> UnsupportedError:
 
 def initializer_names(graph: onnx.GraphProto) -> set[str]:
     return {tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))}
-
-
-def weight_locations(message: Any) -> Iterator[str]:
-    """Yields the file of each external tensor, including those in attributes, subgraphs and functions."""
-    if message.DESCRIPTOR.name == "TensorProto":
-        if message.data_location == message.EXTERNAL:
-            yield from (entry.value for entry in message.external_data if entry.key == "location")
-        return
-    for described, value in message.ListFields():
-        if described.message_type:
-            for item in [value] if hasattr(value, "ListFields") else value:
-                yield from weight_locations(item)
 
 
 def _type_of(tensor: onnx.TensorProto) -> tuple[DType, Shape]:

@@ -13,6 +13,7 @@ import onnx
 from numpy.typing import ArrayLike
 from onnx import TensorProto, helper
 
+from passlens.frontend.external_data import external_tensors
 from passlens.frontend.model_file import ModelFile
 from passlens.ir.graph import Node
 from passlens.ir.types import Array, Shape
@@ -39,6 +40,12 @@ class ModelCopy:
         self.proto.ir_version = max(self.proto.ir_version, 4)  # before that, each initializer is an input too
         self.graph = self.proto.graph
         self._take_weights(model)
+        self._source = model if any(external_tensors(self.proto)) else None
+
+    def check_files(self) -> None:
+        """Raises FileChanged if weights that were left for ONNX Runtime to find may have been those of a new export."""
+        if self._source:
+            self._source.check_paths()
 
     def _take_weights(self, model: ModelFile) -> None:
         tensors, declared = model.proto.graph.initializer, {value.name for value in self.graph.input}

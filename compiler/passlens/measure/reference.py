@@ -51,6 +51,8 @@ class Session:
         import onnxruntime
 
         self._weights, self._wrap = model.weights, onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
+        self._check_files = model.check_files
+        self._check_files()
         settings = _settings()
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # In the default order, it converts all float16 weights to float32 before it uses the first.
@@ -70,6 +72,7 @@ class Session:
         with _refusal_of(ONNX_RUNTIME):
             feeds = {name: self._feed(array) for name, array in {**inputs, **self._weights}.items()}
             outputs = dict(zip(self._names, self._interruptibly(feeds), strict=True))
+        self._check_files()
         return Answer(ONNX_RUNTIME, outputs | {x: outputs[x].astype(ml_dtypes.bfloat16) for x in self._bfloat16})
 
     def _interruptibly(self, feeds: Mapping[str, Any]) -> Any:

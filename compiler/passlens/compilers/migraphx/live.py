@@ -66,8 +66,10 @@ class _Session:
         model = [str(prepared.plain_file(self._folder)), *_input_flags(prepared, command)]
         wanted = [flag for flag in ("--onnx", "--debug-symbols") if flag in driver.flags(command)]
         self._measure([command, *model, *flags, *wanted, "--binary", "--output", str(self._program)])
+        prepared.model.check_paths()
         if command == "perf":
             self._verify(model, flags, checks.tolerance)
+            prepared.model.check_paths()
         else:
             message = f"this machine has no {recorder.run.target.partition(':')[2]} device"
             recorder.emit(RunUpdated(verification=Verification(message=message)))

@@ -63,7 +63,7 @@ class OnnxRuntime:
             options = session.configure(options, about)
             prepared = preparation.prepare(model, options, checks, recorder)
             session.build(prepared, options)
-            session.measure(model, prepared, options, checks)
+            session.measure(prepared, options, checks)
 
     @contextlib.contextmanager
     def _started(self, precision: Precision = Precision.NATIVE) -> Iterator[tuple[SessionProcess, Path]]:
@@ -158,9 +158,12 @@ class _Session:
         self._record(log.steps)
         recorder.emit(RunUpdated(compile_s=built["seconds"], compile_disturbance=disturbance))
 
-    def measure(self, model: str, prepared: preparation.Prepared, options: Options, checks: Checks) -> None:
+    def measure(self, prepared: preparation.Prepared, options: Options, checks: Checks) -> None:
         recorder = self._recorder
-        assess(model, self, options, dataclasses.replace(checks, time_reference=False), prepared.given, recorder)
+        prepared.model.check_paths()
+        assess(
+            prepared.model, self, options, dataclasses.replace(checks, time_reference=False), prepared.given, recorder
+        )
         verification = recorder.run.verification
         if verification.status is Verdict.PASSED and options.mode is Mode.EAGER and self._provider == CPU:
             message = "this level is the reference itself, so that shows only that it repeats"
