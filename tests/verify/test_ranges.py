@@ -100,6 +100,20 @@ def test_ordinary_logits_leave_hidden_keys_unread(hidden, precision, target, mon
     assert np.isfinite(result[:, :64]).all()
 
 
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("size", [1 / 16, 2048])
+@pytest.mark.parametrize(("hidden", "split"), [(None, 1), (None, 2), (-np.inf, 1), (-1e9, 1)])
+def test_half_attention_takes_logits_of_any_size(hidden, split, size, precision, target, monkeypatch):
+    def masked(m, scores, seen, hidden):
+        scores = m.Mul(scores, 1.3)
+        return scores if hidden is None else added(m, scores, seen, hidden)
+
+    monkeypatch.setattr(masks, "WORK_WORTH_A_LAUNCH", 0)
+    case, pins = Case(lambda m: masked_attention(m, masked, hidden, size)), f"{SMALL_TILES},split={split}"
+    assert relative_error(case, target, precision=precision, pins={"attention": pins})[0] < 1e-2
+
+
 # Quantised weights.
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from msgspec import Struct
 
 from passlens.codegen.emitter import Code
@@ -18,6 +20,7 @@ from passlens.kernels.spaces.gpu import MIN_TILE, AttentionConfig, Tma, head_til
 from passlens.kernels.spaces.gpu.overlap import Release
 
 _LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
+_COARSE_EXPONENT = 2.0**20  # above this, float32 has few bits left for a fraction
 _NO_WEIGHT = 104.0  # a score so far below the largest has a weight of exactly 0 in float32
 
 
@@ -78,7 +81,8 @@ def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: 
     out.tile(core.depth, depth, 0, ZERO, "depth_k")
     out.tile(core.width, width, 1, ZERO)
     out.line(
-        f'top = tl.full(({config.queries}, 1), float("-inf"), tl.float32)',
+        # As a column, each thread would have many copies of it, and the assembler does not always merge them.
+        f'top = tl.full(({config.queries},), float("-inf"), tl.float32)',
         f"total = tl.zeros(({config.queries}, 1), tl.float32)",
         f"result = tl.zeros(({config.queries}, {width}), tl.float32)",
     )
@@ -99,6 +103,7 @@ def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig)
 def _attend_twice(out: TritonEmitter, core: Attention, config: AttentionConfig, reweighting: Reweighting) -> None:
     """A weight needs its row's total, so keys of several tiles pass once for that and again for the result."""
     steps, precision = ceil_div(core.key.extent, config.keys), out.input_precision(core.operands)
+    out.line("top = top[:, None]")
 
     def take_scores(step: Var) -> str:
         out.tile(core.key, config.keys, 1, Index.of(step), "key")
@@ -173,9 +178,10 @@ def _attend_to_band(out: TritonEmitter, core: Attention, config: AttentionConfig
         hidden = _Tiles("0", str(tiles), gap=("first", "end"))
     if whole:
         attend("", whole, band.open_score, inner)
+        _scale_top(out, core, band.open_score)
     attend("edge_", tiles, core.score, edges)
     if ceiling:
-        leads = f"top - {ceiling}"
+        leads = f"top[:, None] - {ceiling}"
         if inside := out.limit("query"):
             leads = f"tl.where({inside}, {leads}, {_NO_WEIGHT})"
         with out.block([f"if tl.min({leads}) < {_NO_WEIGHT}:  # a skipped key may have a weight after all"]):
@@ -188,6 +194,20 @@ def _hidden_ceiling(out: TritonEmitter, bound: ScoreBound) -> Code:
         out.line("query_size = tl.sum(tl.abs(q.to(tl.float32)), 1, keep_dims=True)")
         out.give(bound.query_size, "query_size", "query")
     return out.value(bound.ceiling)
+
+
+def _joined_scale(out: TritonEmitter, core: Attention, score: int) -> float | None:
+    """Returns the score's scale, if it only scales the logit and can join the exponent's own factor.
+
+    That takes one instruction in place of three, but rounds the shift coarsely, which only half operands can hide.
+    While such tiles pass, `top` is the largest logit and not the largest score.
+    """
+    return logit_scale(out.kernel, core, score) if core.operands.dtype.is_half else None
+
+
+def _scale_top(out: TritonEmitter, core: Attention, score: int) -> None:
+    if (scale := _joined_scale(out, core, score)) not in (None, 1):
+        out.line(f"top = top * {scale}")
 
 
 def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
@@ -209,25 +229,31 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     out.line(f"{logits} = tl.dot(q, {k}{precision})")
     out.give(core.logit, logits, "query", name)
 
-    # A plain scale joins the exponent's, for one instruction in place of three. That rounds a large shift coarsely,
-    # which only factors of a half type can hide.
-    scale = logit_scale(out.kernel, core, keys.score) if core.operands.dtype.is_half else None
+    scale = _joined_scale(out, core, keys.score)
     scores = logits if scale else out.value(keys.score).text
     if inside := out.limit(name):
         out.line(f'{masked} = tl.where({inside}, {scores}, float("-inf"))')
         scores = masked
-    largest, exponent = f"tl.max({scores}, 1, keep_dims=True)", f"({scores} - shift) * {_LOG2_E}"
+    out.line(
+        f"new_top = tl.maximum(top, tl.max({scores}, 1))",
+        'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
+    )
+    rate, exponent = str(_LOG2_E), f"({scores} - shift[:, None]) * {_LOG2_E}"
     if scale:
-        largest, exponent = f"{largest} * {scale}", f"{scores} * {scale * _LOG2_E} - shift * {_LOG2_E}"
+        # The rounding of a huge shift would overflow the weights, so such a row takes a power of two, which is exact.
+        # Its softmax is as sharp either way: rounding the operands has moved such logits by hundreds.
+        usual = scale * _LOG2_E
+        out.line(
+            f"rate = tl.where(tl.abs(shift) < {_COARSE_EXPONENT / usual}, {usual}, {2.0 ** round(math.log2(usual))})"
+        )
+        rate, exponent = "rate", f"{scores} * rate[:, None] - (shift * rate)[:, None]"
     # Dividing by the sum of the weights as they were rounded cancels that rounding in what the values have in common.
     # It takes a conversion for each score, so only kernels with few queries, which wait for their keys, do it.
     factors = f"{weights}.to({type_name(core.operands.dtype)})"
     summed = f"{factors}.to(tl.float32)" if core.operands.dtype.is_half and core.query.extent <= MIN_TILE else weights
     out.line(
-        f"new_top = tl.maximum(top, {largest})",
-        'shift = tl.where(new_top == float("-inf"), 0.0, new_top)  # every key so far may be masked',
         f"{weights} = tl.exp2({exponent})",
-        f"rescale = tl.exp2((top - shift) * {_LOG2_E})",
+        f"rescale = tl.exp2((top - shift) * {rate})[:, None]",
         f"total = total * rescale + tl.sum({summed}, 1, keep_dims=True)",
         f"result = tl.dot({factors}, {v}, result * rescale{precision})",
         "top = new_top",
@@ -236,7 +262,9 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
 
 def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
     if core.parts:
-        out.give(core.parts.top, "top", "query")
+        _scale_top(out, core, core.score)
+        out.line("top_column = top[:, None]")
+        out.give(core.parts.top, "top_column", "query")
         out.give(core.parts.total, "total", "query")
     elif core.zero_masked_rows:
         out.line("result = tl.where(total > 0.0, result * (1.0 / total), 0.0)")
