@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from passlens.descriptions.configs import FIELD_TABLES
+from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES
 from passlens.errors import OptionError
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Swept, flags_of, option
@@ -113,6 +115,7 @@ class Options(Declared):
         title="Pins",
         metavar="PROBLEM=CONFIG",
         help="Use this perf config for a problem id or a family.",
+        glossary=FIELD_TABLES,
         of_one_model=True,
     )
     jobs: int | None = option(
@@ -151,6 +154,7 @@ class Options(Declared):
         title="Skip passes",
         metavar="NAME",
         help="Leave an optional pass out, such as fuse_attention.",
+        glossary={"": OPTIONAL_PASSES},
     )
     tuning_budget: float | None = option(
         "--tuning-budget",
@@ -195,6 +199,7 @@ class Options(Declared):
         title="Add passes",
         metavar="NAME",
         help="Run a pass that only max mode would try, such as fold_norms.",
+        glossary={"": EXTRA_PASSES},
     )
 
     @classmethod

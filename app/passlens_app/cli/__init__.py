@@ -14,13 +14,32 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from passlens import Error, __version__
+from passlens.flags.declaration import flags_of
+from passlens.options import Options
 from passlens.shortages import explaining_shortages
 from passlens_app.cli import streams, window
 from passlens_app.cli.output import Status, complain
 from passlens_app.jobs.interruption import exit_status, on_signals
+from passlens_app.terminal.glossary import print_glossaries
+
+_LONG_HELP = "passlens.long_help"
 
 
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.meta[_LONG_HELP] = "--help" in args
+        return super().parse_args(ctx, args)
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """Adds the passes and config fields that the command takes to `--help`. `-h` stays short."""
+        super().format_help(ctx, formatter)
+        declared = flags_of(Options)
+        flags = [declared[each.name] for each in self.params if each.name in declared and declared[each.name].glossary]
+        if flags and ctx.meta.get(_LONG_HELP):
+            print_glossaries(flags)
+        elif flags:
+            print(" --help also describes each pass and perf config field.")
+
     def get_params(self, ctx: Any) -> list[Any]:
         return _with_bare_flags(super().get_params(ctx))
 

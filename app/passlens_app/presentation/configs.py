@@ -5,19 +5,21 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from passlens.profile.record import (
-    Candidate,
-    Outcome,
-)
+from passlens.descriptions.configs import Fields
+from passlens.descriptions.outcomes import OUTCOMES
+from passlens.profile.record import Candidate, Outcome
+from passlens_app.presentation.tables import Column
 
+_FIELD = re.compile(r"(\w+)=(\w+)")
 _SPELLED_OUT = ("persist", "peel", "strip")  # their initials stand for other fields elsewhere
 
 
 class Tried(NamedTuple):
-    """A candidate, with its problem's label."""
+    """A candidate, with its problem's label and the meanings of its config's fields."""
 
     label: str
     candidate: Candidate
+    meanings: Fields
 
 
 def short_config(config: str) -> str:
@@ -25,9 +27,31 @@ def short_config(config: str) -> str:
     if not re.fullmatch(r"v\d+:(\w+=\w+,?)+", config):
         return config
     fields: dict[str, str] = {}
-    for name, value in re.findall(r"(\w+)=(\w+)", config):
+    for name, value in _FIELD.findall(config):
         fields[name if name[0] in fields or name in _SPELLED_OUT else name[0]] = value
     return " ".join(name + value for name, value in fields.items())
+
+
+def explained_fields(config: str, meanings: Fields) -> list[tuple[str, str]]:
+    """Returns each field that has a description as `name=value`, with that description."""
+    return [(f"{name}={value}", meanings[name]) for name, value in _FIELD.findall(config) if name in meanings]
+
+
+def field_lines(config: str, meanings: Fields) -> list[str]:
+    """Returns a line of a tooltip for each field that has a description."""
+    return [f"{field}: {meaning}" for field, meaning in explained_fields(config, meanings)]
+
+
+def config_tip(tried: Tried) -> str:
+    return "\n".join([tried.candidate.config, *field_lines(tried.candidate.config, tried.meanings)])
+
+
+def full_outcome(candidate: Candidate) -> str:
+    return ", ".join([outcome_text(candidate.outcome), *marks(candidate)])
+
+
+def outcome_tip(tried: Tried) -> str:
+    return f"{full_outcome(tried.candidate)}\n{OUTCOMES[tried.candidate.outcome]}"
 
 
 def marks(candidate: Candidate) -> list[str]:
@@ -44,3 +68,11 @@ def marks(candidate: Candidate) -> list[str]:
 
 def outcome_text(outcome: Outcome) -> str:
     return outcome.replace("_", " ")
+
+
+CONFIG = Column(
+    "Config",
+    lambda tried: tried.candidate.config,
+    screen=lambda tried: short_config(tried.candidate.config),
+    tip=config_tip,
+)

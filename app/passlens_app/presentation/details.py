@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES
 from passlens.profile import facts, kernels, passes, segments, units
 from passlens.profile.attribution import Work, work_of
 from passlens.profile.layers import ON_HOST, Layer
 from passlens.profile.record import Candidate, ModelInfo, Problem, Run, Span, Variant
-from passlens_app.presentation.configs import marks, outcome_text
+from passlens_app.presentation.configs import explained_fields, full_outcome
 from passlens_app.presentation.kernels import launches_text
 from passlens_app.presentation.layer_rows import Entry, compile_cost, host_part
 from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.meanings import field_meanings, span_meaning
 from passlens_app.presentation.remarks import Remarks
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.variants import variant_outcome
@@ -40,7 +42,7 @@ def sheet_of(run: Run | None, selection: Selection) -> Sheet:
     if problem := run.problem(selection.problem):
         return _problem_sheet(run, problem, selection.config)
     if span := next((span for span in run.spans if span.id == selection.span), None):
-        return _span_sheet(span)
+        return _span_sheet(run, span)
     if variant := next((each for each in run.variants if each.name == selection.variant), None):
         return _variant_sheet(variant)
     return _run_sheet(run)
@@ -86,10 +88,13 @@ def _run_sheet(run: Run) -> Sheet:
     return Sheet(run.name or run.title or f"The {run.label} run", entries, "Hash, versions and command", fine_print)
 
 
-def _span_sheet(span: Span) -> Sheet:
+def _span_sheet(run: Run, span: Span) -> Sheet:
+    meaning = span_meaning(run, span)
     counted = span.nodes_before is not None and span.nodes_after is not None
     entries = [
+        ("Purpose", meaning),
         ("Stage", span.stage),
+        ("Optional", meaning and span.name in OPTIONAL_PASSES | EXTRA_PASSES and f"--skip-pass {span.name}"),
         ("Wall time", "still running" if span.end is None else units.seconds(span.seconds)),
         ("Starts at", f"{units.seconds(span.start)}, in the {span.lane} lane"),
         ("Nodes", counted and f"{span.nodes_before:,} → {span.nodes_after:,}"),
@@ -102,6 +107,7 @@ def _span_sheet(span: Span) -> Sheet:
 def _variant_sheet(variant: Variant) -> Sheet:
     before, after = variant.before_us, variant.after_us
     entries: _Entries = [
+        ("The pass", PASSES.get(variant.name)),
         ("Outcome", variant_outcome(variant)),
         ("Latency", after and f"{units.microseconds(after)}, with its kernels tuned as in balanced mode"),
         ("Against", before and f"{units.microseconds(before)} for the best form until then, timed in turns with it"),
@@ -114,29 +120,33 @@ def _problem_sheet(run: Run, problem: Problem, config: str | None) -> Sheet:
     row = next(row for row in kernels.kernel_summaries(run) if row.problem is problem)
     layers, usual = Layers.of(run), _usual_candidate(problem)
     candidate = next((each for each in problem.candidates if each.config == config), usual)
+    fields = explained_fields(candidate.config, field_meanings(run, problem)) if candidate else []
     entries: _Entries = [
-        *(_candidate_entries(candidate) if candidate else ()),
+        # A selected config is explained at once. For a selected kernel, its place in the model comes first.
+        *(_candidate_entries(candidate, fields if config else ()) if candidate else ()),
         ("Inference", row.time_us and f"{units.microseconds(row.time_us)} in {launches_text(row)}"),
         ("Fused ops", ", ".join(problem.ops)),
         ("Multiplies", problem.operands),
         ("Layers", _first_of(layers.names_of_problem(problem.id))),
         ("Fused in", _first_of(layers.names_fused_into(problem.id))),
         ("Problem id", problem.id),
+        *(() if config else fields),
     ]
     every_node = [("", "\n".join(problem.onnx_nodes))] if len(problem.onnx_nodes) > 1 else []
     return Sheet(row.label, entries, f"All {len(problem.onnx_nodes):,} nodes", every_node, _texts(problem, candidate))
 
 
-def _candidate_entries(candidate: Candidate) -> _Entries:
+def _candidate_entries(candidate: Candidate, fields: _Entries) -> _Entries:
     launch = {"grid": candidate.grid, "block": candidate.block, "cluster": candidate.cluster}
     stages = (f"{name} {units.seconds(time)}".replace(" ", "\xa0") for name, time in candidate.stages.items())
     return [
         ("Config", candidate.config),
-        ("Outcome", ", ".join([outcome_text(candidate.outcome), *marks(candidate)])),
+        ("Outcome", full_outcome(candidate)),
         ("Reason", candidate.reason),
         ("Message", candidate.message),
         ("Time", candidate.timing and facts.latency(candidate.timing)),
         ("In the model", facts.trial(candidate)),
+        *fields,
         ("Launch", ", ".join(f"{name} {size:,}" for name, size in launch.items() if size)),
         ("Registers", candidate.registers and f"{candidate.registers}, {units.size(candidate.spill_bytes)} spilled"),
         ("Shared" if candidate.registers else "Scratch", candidate.shared_bytes and units.size(candidate.shared_bytes)),

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from passlens.descriptions.configs import Fields
 from passlens.profile import facts, kernels, units
 from passlens.profile.kernels import KernelSummary
 from passlens.profile.record import Candidate, Origin, Problem, Run
 from passlens_app.presentation import colours
-from passlens_app.presentation.configs import Tried, marks, outcome_text, short_config
+from passlens_app.presentation.configs import CONFIG, Tried, field_lines, marks, outcome_text, outcome_tip, short_config
 from passlens_app.presentation.figures import (
     Axis,
     Bar,
@@ -22,6 +23,7 @@ from passlens_app.presentation.figures import (
     time_unit,
 )
 from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.meanings import field_meanings
 from passlens_app.presentation.passes import build_by_problem
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
@@ -94,8 +96,12 @@ KERNELS = (
     Column("Layers", lambda row: row.layers or None),
 )
 CANDIDATES = (
-    Column("Config", lambda tried: tried.candidate.config, screen=lambda tried: short_config(tried.candidate.config)),
-    Column("Outcome", lambda tried: ", ".join(marks(tried.candidate)) or outcome_text(tried.candidate.outcome)),
+    CONFIG,
+    Column(
+        "Outcome",
+        lambda tried: ", ".join(marks(tried.candidate)) or outcome_text(tried.candidate.outcome),
+        tip=outcome_tip,
+    ),
     Column("Time", lambda tried: tried.candidate.time_us, 7, units.microseconds),
     Column("Noise", lambda tried: tried.candidate.timing and tried.candidate.timing.noise, 7, units.microseconds),
     Column("Build", lambda tried: tried.candidate.compile_s or None, 7, units.seconds),
@@ -118,9 +124,10 @@ def kernel_rows(run: Run) -> list[Row]:
     ]
 
 
-def candidate_rows(problem: Problem, label: str, aliases: str = "") -> list[Row]:
+def candidate_rows(run: Run, problem: Problem, label: str, aliases: str = "") -> list[Row]:
+    meanings = field_meanings(run, problem)
     return [
-        Row(Selection(problem=problem.id, config=candidate.config), Tried(label, candidate), aliases=aliases)
+        Row(Selection(problem=problem.id, config=candidate.config), Tried(label, candidate, meanings), aliases=aliases)
         for candidate in kernels.ranked_candidates(problem)
     ]
 
@@ -179,19 +186,22 @@ def kernel_times(run: Run) -> Bars:
 def candidates(run: Run, problem: Problem) -> Bars:
     """Their times; or, where none was benchmarked, what each took to build."""
     title, ranked = f"Candidates of {kernels.problem_labels(run)[problem.id]}", kernels.ranked_candidates(problem)
+    meanings = field_meanings(run, problem)
     if any(candidate.timing for candidate in ranked):
-        bars = [_candidate_bar(problem, each, each.time_us and each.time_us / 1e6) for each in ranked]
+        bars = [_candidate_bar(problem, each, each.time_us and each.time_us / 1e6, meanings) for each in ranked]
         caption = "Each config's median time; a whisker is the noise between rounds, where there were several."
         return time_bars(title, "one use", bars, "", caption)
     if run.mode == "eager":
         return Bars(title, notice=_NO_BENCHMARKS)
     if not any(candidate.compile_s for candidate in ranked):
         return Bars(title, notice=facts.why_untimed(run) if ranked else "No candidate of this kernel is known.")
-    bars = [_candidate_bar(problem, each, None if each.outcome.skipped else each.compile_s) for each in ranked]
+    bars = [
+        _candidate_bar(problem, each, None if each.outcome.skipped else each.compile_s, meanings) for each in ranked
+    ]
     return time_bars(title, "not benchmarked: time to build", bars, "")
 
 
-def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None) -> Bar:
+def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None, meanings: Fields) -> Bar:
     figure = outcome_text(candidate.outcome) if seconds is None else units.seconds(seconds)
     caption, noise = " · ".join([figure, *marks(candidate)]), candidate.timing and candidate.timing.noise
     if candidate.selected:
@@ -205,7 +215,13 @@ def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None
         swatch,
         caption,
         (noise or 0) / 1e6,
-        lines_of(candidate.config, caption, candidate.reason, _trial_text(candidate)),
+        lines_of(
+            candidate.config,
+            caption,
+            candidate.reason,
+            _trial_text(candidate),
+            *field_lines(candidate.config, meanings),
+        ),
         pinned=candidate.heuristic,
     )
 

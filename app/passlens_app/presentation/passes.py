@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
+from passlens.descriptions.spans import BACK_END_STAGES
 from passlens.profile import kernels, passes, units
 from passlens.profile.record import (
     MAIN_LANE,
@@ -19,6 +20,7 @@ from passlens.profile.record import (
     Stage,
 )
 from passlens_app.presentation import colours
+from passlens_app.presentation.configs import field_lines
 from passlens_app.presentation.figures import (
     Bar,
     Bars,
@@ -28,6 +30,7 @@ from passlens_app.presentation.figures import (
     time_bars,
 )
 from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.meanings import field_meanings, span_meaning
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
@@ -35,20 +38,7 @@ _AFTER = Selection(), "after"  # the key of the row that holds the spans after t
 _DOMINANT = 0.8  # the share from which one bar leaves the others nothing to say
 _LEAST_REST = 0.01  # of a whole, from which the time outside its parts gets a bar
 _OUTSIDE = Swatch("outside any pass", colours.MUTED)
-_BACK_END_STAGES = {
-    "generate": "Passlens writes the kernel's source",
-    "front end": "Triton reads the source",
-    "ttir": "Triton optimises its own IR",
-    "ttgir": "Triton lays the tiles out for the GPU",
-    "llir": "Triton lowers to LLVM's IR, and LLVM optimises that",
-    "ptx": "LLVM writes PTX",
-    "cubin": "ptxas assembles it",
-    "amdgcn": "LLVM writes AMD assembly",
-    "hsaco": "It is assembled and linked",
-    "clang": "Clang compiles the C source",
-    "cache": "The binary is looked up and stored",
-    "other": "Outside the stages, such as in builds that failed",
-}
+_BACK_END_STAGES = BACK_END_STAGES | {"other": "Time outside the stages, such as in builds that failed."}
 _STAGE_ORDER = {name: place for place, name in enumerate(_BACK_END_STAGES)}
 
 
@@ -80,9 +70,10 @@ def stage_shares(run: Run) -> Shares:
         stage, names = part.stage, list(part.passes)
         name = names[0] if len(names) == 1 else stage
         longest = f"{stage}: {', '.join(names[:3])}{', …' if len(names) > 3 else ''}"
-        bar = _share_bar(
-            Selection(part.main_pass[0].id), name, part.seconds, stage_swatch(stage), total, whole, longest
-        )
+        main = part.main_pass[0]
+        meaning = span_meaning(run, main)
+        more = longest, meaning and f"{main.name}: {meaning}"
+        bar = _share_bar(Selection(main.id), name, part.seconds, stage_swatch(stage), total, whole, *more)
         parts.append(replace(bar, caption=units.seconds(part.seconds)))
     if parts and (rest := passes.remainder(run)) > _LEAST_REST * total:  # so that each part's width is its share
         bar = _share_bar(None, _OUTSIDE.meaning, rest, _OUTSIDE, total, whole)
@@ -101,7 +92,8 @@ def graph_passes(run: Run) -> Bars:
     for name, alike in passes.by_name(spans).items():
         longest, seconds = alike[0], passes.total_seconds(alike)
         label = f"{name} ×{len(alike)}" if len(alike) > 1 else name
-        bars.append(_share_bar(Selection(longest.id), label, seconds, stage_swatch(longest.stage), total, whole))
+        swatch, meaning = stage_swatch(longest.stage), span_meaning(run, longest)
+        bars.append(_share_bar(Selection(longest.id), label, seconds, swatch, total, whole, meaning))
     caption = f"Wall time of each pass, and its share of {whole} ({units.seconds(total)})."
     return time_bars(title, "wall time", bars, _why_no_passes(run), caption)
 
@@ -195,6 +187,7 @@ class PassItem:
     own: float | None = None
     worker: float | None = None
     nodes: tuple[int, int] | None = None
+    meaning: str = ""
 
     def bar(self, wall: bool) -> tuple[float, str] | None:
         colour = colours.STAGES[self.stage] if self.stage else colours.GREY
@@ -203,7 +196,7 @@ class PassItem:
 
 
 PASSES = (
-    Column("Pass", lambda item: item.name),
+    Column("Pass", lambda item: item.name, tip=lambda item: lines_of(item.name, item.meaning)),
     Column("Stage", lambda item: item.stage, 9),
     Column("Wall time", lambda item: item.wall, 12, units.seconds, lambda item: item.bar(wall=True)),
     Column("Self", lambda item: item.own, 7, units.seconds),
@@ -225,7 +218,8 @@ def pass_rows(run: Run) -> list[Row]:
             children += _problem_rows(run, span.stage)
         worker = sum(child.item.worker or 0 for child in children) or None
         nodes = None if span.nodes_before is None or span.nodes_after is None else (span.nodes_before, span.nodes_after)
-        item = PassItem(span.name, span.stage, span.seconds / total, span.seconds, node.self_seconds, worker, nodes)
+        share, meaning = span.seconds / total, span_meaning(run, span)
+        item = PassItem(span.name, span.stage, share, span.seconds, node.self_seconds, worker, nodes, meaning)
         return Row((Selection(span.id),), item, children)
 
     rows = [*map(row, top), Row((Selection(), "rest"), PassItem(_OUTSIDE.meaning, None, rest / total, rest))]
@@ -249,14 +243,15 @@ def _problem_rows(run: Run, stage: Stage) -> list[Row]:
     totals.sort(key=lambda pair: -pair[0])
     labels, aliases = kernels.problem_labels(run), Layers.of(run).aliases
 
-    def item(name: str, seconds: float) -> PassItem:
-        return PassItem(name, stage, seconds / totals[0][0], worker=seconds)
+    def item(name: str, seconds: float, meaning: str = "") -> PassItem:
+        return PassItem(name, stage, seconds / totals[0][0], worker=seconds, meaning=meaning)
 
     def candidate_row(problem: Problem, candidate: Candidate) -> Row:
         key = Selection(None, problem.id, candidate.config), stage
         steps = candidate.stages.items() if stage is Stage.BUILD else ()
-        children = [Row((*key, name), item(name, seconds)) for name, seconds in steps]
-        return Row(key, item(candidate.config, cost(candidate)), children)
+        children = [Row((*key, name), item(name, seconds, BACK_END_STAGES.get(name, ""))) for name, seconds in steps]
+        fields = lines_of(*field_lines(candidate.config, field_meanings(run, problem)))
+        return Row(key, item(candidate.config, cost(candidate), fields), children)
 
     def problem_row(total: float, problem: Problem) -> Row:
         def later() -> list[Row]:

@@ -114,7 +114,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
     built = [
         candidate
         for kernel in kernels.kernel_summaries(run)
-        for candidate in candidate_rows(kernel.problem, kernel.label)
+        for candidate in candidate_rows(run, kernel.problem, kernel.label)
         if not candidate.item.candidate.outcome.skipped
     ]
     return {

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
+from passlens.descriptions.outcomes import SKIP_KINDS
 from passlens.profile import facts, kernels, units
 from passlens.profile.record import Candidate, Outcome, Problem, Run
 from passlens_app.presentation import colours
-from passlens_app.presentation.configs import Tried, outcome_text, short_config
+from passlens_app.presentation.configs import CONFIG, Tried, outcome_text, outcome_tip
 from passlens_app.presentation.figures import Bar, Bars, Swatch, lines_of
 from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.meanings import field_meanings
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
@@ -18,8 +20,8 @@ _NONE = "No config was skipped."
 _BY_REASON = "Skipped configs by reason"
 SKIPS = (
     Column("Problem", lambda tried: tried.label),
-    Column("Config", lambda tried: tried.candidate.config, screen=lambda tried: short_config(tried.candidate.config)),
-    Column("Outcome", lambda tried: outcome_text(tried.candidate.outcome), 11),
+    CONFIG,
+    Column("Outcome", lambda tried: outcome_text(tried.candidate.outcome), 11, tip=outcome_tip),
     Column(
         "Cost",
         lambda tried: tried.candidate.cost_s if tried.candidate.compile_s is not None else None,
@@ -38,7 +40,7 @@ def skip_rows(run: Run) -> list[Row]:
     return [
         Row(
             Selection(problem=problem.id, config=candidate.config),
-            Tried(labels[problem.id], candidate),
+            Tried(labels[problem.id], candidate, field_meanings(run, problem)),
             aliases=aliases[problem.id],
             words=_words(labels[problem.id], candidate),
         )
@@ -75,7 +77,9 @@ def _with_cost(count: str, skips: Sequence[Candidate]) -> str:
 def _kind_bar(kind: str, pairs: Sequence[tuple[Problem, Candidate]], swatch: Swatch | None = None) -> Bar:
     skips = [candidate for _, candidate in pairs]
     caption, (problem, first) = _with_cost(f"{len(skips):,}", skips), pairs[0]
-    tip = lines_of(kind, caption, first.reason and f"For example, in {problem.name}: {first.reason}")
+    tip = lines_of(
+        kind, SKIP_KINDS.get(kind), caption, first.reason and f"For example, in {problem.name}: {first.reason}"
+    )
     return Bar(str(kind), kind, len(skips), swatch or _commonest_outcome(skips), caption, tip=tip)
 
 

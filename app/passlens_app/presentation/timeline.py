@@ -11,6 +11,7 @@ from passlens.profile.record import BEFORE_LANE, BENCHMARK_LANE, MAIN_LANE, MEAS
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Block, Lane, Swatch, SwatchShape, Timeline, lines_of
 from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.meanings import span_meaning
 from passlens_app.presentation.passes import stage_swatch
 from passlens_app.presentation.selection import Selection
 
@@ -37,7 +38,8 @@ def timeline(run: Run) -> Timeline:
     def block(span: Span) -> Block:
         end = now if span.end is None else span.end
         if span.problem is None:
-            return Block(Selection(span.id), span.name, span.start, end, stages[span.stage], span.stage)
+            details = lines_of(span.stage, span_meaning(run, span))
+            return Block(Selection(span.id), span.name, span.start, end, stages[span.stage], details)
         failure = failures.get((span.problem, span.config or ""))
         return Block(
             Selection(problem=span.problem, config=span.config),

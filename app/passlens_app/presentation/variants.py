@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from passlens.descriptions.passes import PASSES
 from passlens.profile import units
 from passlens.profile.record import Run, Variant
 from passlens_app.presentation import colours
+from passlens_app.presentation.figures import lines_of
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
@@ -23,8 +25,13 @@ def variant_outcome(variant: Variant) -> str:
     return "dropped: too small a gain to be sure of" if (_change(variant) or 0) < 0 else "dropped: no faster"
 
 
+def _tip(variant: Variant) -> str:
+    meaning = PASSES.get(variant.name)
+    return lines_of(variant.label, meaning and f"{variant.name}: {meaning}")
+
+
 VARIANTS = (
-    Column("Variant", lambda variant: variant.label),
+    Column("Variant", lambda variant: variant.label, tip=_tip),
     Column("Against", lambda variant: variant.before_us, 8, units.microseconds),
     Column("Latency", lambda variant: variant.after_us, 8, units.microseconds),
     Column("Change", _change, 7, "{:+z.1%}".format),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from PySide6.QtCore import Signal
-from PySide6.QtGui import QIcon
+from PySide6.QtGui import QAction, QIcon
 from PySide6.QtWidgets import (
     QCheckBox,
     QDialog,
@@ -13,7 +13,9 @@ from PySide6.QtWidgets import (
     QFileDialog,
     QFormLayout,
     QLineEdit,
+    QMenu,
     QPlainTextEdit,
+    QStyle,
     QWidget,
 )
 
@@ -29,6 +31,32 @@ _SET_ELSEWHERE = ("target", "precision", "input_dims", "dim_params", "remote", "
 _FLAGS = {name: flag for name, flag in SWEEP_FLAGS.items() if name not in _SET_ELSEWHERE}
 
 
+class _NameMenu(QMenu):
+    """Lists the names that a field takes, with their descriptions. A click adds one to the field, or removes it."""
+
+    def __init__(self, edit: QLineEdit, flag: Flag) -> None:
+        super().__init__(edit)
+        self._edit = edit
+        for entries in flag.glossary.values():
+            for name, text in entries.items():
+                action = self.addAction(f"{name}: {text}")
+                action.setData(name)
+                action.setCheckable(True)
+        self.aboutToShow.connect(self._tick)
+        self.triggered.connect(self._toggle)
+
+    def _names(self) -> list[str]:
+        return self._edit.text().replace(",", " ").split()
+
+    def _tick(self) -> None:
+        for action in self.actions():
+            action.setChecked(action.data() in self._names())
+
+    def _toggle(self, action: QAction) -> None:
+        name, names = action.data(), self._names()
+        self._edit.setText(" ".join([each for each in names if each != name] if name in names else [*names, name]))
+
+
 class OptionsDialog(QDialog):
     changed = Signal()
 
@@ -38,6 +66,7 @@ class OptionsDialog(QDialog):
         self._settings = settings
         self.fields: dict[str, QLineEdit] = {}
         self.switches: dict[str, QCheckBox] = {}
+        self.menus: dict[str, QMenu] = {}
         self.commands = QPlainTextEdit(readOnly=True)
         self.commands.setFont(theme.monospace())
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close | QDialogButtonBox.StandardButton.Reset)
@@ -89,6 +118,12 @@ class OptionsDialog(QDialog):
                 QIcon(str(resources.ICONS / "folder.svg")), QLineEdit.ActionPosition.TrailingPosition
             )
             action.triggered.connect(lambda: edit.setText(self._browse(flag) or edit.text()))
+        if isinstance(flag.kind, kinds.Many) and flag.glossary:
+            menu = self.menus[name] = _NameMenu(edit, flag)
+            arrow = self.style().standardIcon(QStyle.StandardPixmap.SP_TitleBarUnshadeButton)
+            action = edit.addAction(arrow, QLineEdit.ActionPosition.TrailingPosition)
+            action.setToolTip("Choose from a list")
+            action.triggered.connect(lambda: menu.popup(edit.mapToGlobal(edit.rect().bottomLeft())))
         return edit
 
     def _browse(self, flag: Flag) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -41,6 +41,8 @@ class Flag:
     always_written: bool = False  # in a command, even at its default
     of_one_model: bool = False  # so the window forgets it when another is opened
     swept: Swept | None = None
+    # The names that its value may hold, each with a description, under headings that may be empty.
+    glossary: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
 
     @property
     def name(self) -> str:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from typing import Self
+from collections.abc import Collection
+from typing import ClassVar, Self
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from passlens.descriptions.configs import Fields
 from passlens.errors import OptionError
 
 VERSION = "v1"
@@ -24,6 +26,8 @@ def power_of_two(size: int) -> int:
 
 class PerfConfig(Struct, frozen=True):
     """Prints as `v1:m=64,n=32,...`. A field at its default is left out, so that adding one changes no old string."""
+
+    meanings: ClassVar[Fields]
 
     def __str__(self) -> str:
         defaults = dict(zip(reversed(self.__struct_fields__), reversed(self.__struct_defaults__), strict=False))
@@ -49,10 +53,22 @@ class PerfConfig(Struct, frozen=True):
         except TypeError:
             config = None
         if config is None:
-            raise OptionError(f"The perf config '{text}' is malformed for this kernel. Write it as {form}.")
+            hint = cls._wrong_fields(values)
+            raise OptionError(f"The perf config '{text}' is malformed for this kernel. Write it as {form}.{hint}")
         if fault := config.fault():
-            raise OptionError(f"The perf config '{text}' is malformed: {fault}.")
+            field = re.split(r"\W", fault)[0]  # most faults begin with the field's name
+            hint = f" ({field}: {cls.meanings[field]})" if field in cls.meanings else ""
+            raise OptionError(f"The perf config '{text}' is malformed: {fault}.{hint}")
         return config
+
+    @classmethod
+    def _wrong_fields(cls, given: Collection[str]) -> str:
+        """Returns a sentence on the first unknown or missing field, with a leading space, or an empty string."""
+        if unknown := [name for name in given if name not in cls.meanings]:
+            known = ", ".join(cls.meanings)
+            return f" There is no field '{unknown[0]}', only {known}. `passlens profile --help` describes them."
+        missing = [name for name in cls._required_fields() if name not in given]
+        return f" It has no valid {missing[0]}. ({missing[0]}: {cls.meanings[missing[0]]})" if missing else ""
 
     @property
     def weight_layout(self) -> int | None:

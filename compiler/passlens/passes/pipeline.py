@@ -5,6 +5,10 @@ A pass's name is public: `--skip-pass` and `--add-pass` take it, and profiles an
 
 from __future__ import annotations
 
+import difflib
+from collections.abc import Mapping
+
+from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES
 from passlens.errors import OptionError
 from passlens.options import Options
 from passlens.passes.algebra import simplify_algebra
@@ -92,32 +96,27 @@ FUSE: dict[str, Pass] = {
 
 STAGES = {Stage.REQUIRED: REQUIRED, Stage.OPTIMISE: OPTIMISE, Stage.FUSE: FUSE}
 
-OPTIONAL = {
-    *OPTIMISE,
-    "find_bands",
-    "copy_returned_factors",
-    "fuse_attention",
-    "fold_norms_of_few_rows",
-    "split_reduce",
-    "choose_layouts",
-    "narrow_storage",
-    "place_quantisers",
-    "shorten_quantisers",
-}
-
-# These trade one cost for another, so that only a measurement can tell. They run where the options add them.
-EXTRA = ["fold_norms", "fold_upsampling", "split_joined_images"]
-# Max mode tries the model with each of those, and without each of the rest.
+OPTIONAL, EXTRA = set(OPTIONAL_PASSES), list(EXTRA_PASSES)
+# Max mode tries the model with each extra pass, and without each of the rest.
 WORTH_TRYING = [*EXTRA, "pair_products", "fuse_horizontal", "fold_norms_of_few_rows", "split_reduce"]
 
 
 def stages(options: Options) -> list[tuple[Stage, dict[str, Pass]]]:
     """Returns each stage with the passes that these options run, by name and in order."""
     if unknown := [name for name in options.skip_passes if name not in (*OPTIONAL, *EXTRA)]:
-        raise OptionError(f"'{unknown[0]}' is no pass that can be skipped. Use one of: {', '.join(sorted(OPTIONAL))}.")
+        raise _refusal(unknown[0], "skipped", OPTIONAL_PASSES)
     if unknown := [name for name in options.add_passes if name not in EXTRA]:
-        raise OptionError(f"'{unknown[0]}' is no pass that can be added. Use one of: {', '.join(EXTRA)}.")
+        raise _refusal(unknown[0], "added", EXTRA_PASSES)
     left_out = {*options.skip_passes, *(name for name in EXTRA if name not in options.add_passes)}
     return [
         (stage, {name: run for name, run in passes.items() if name not in left_out}) for stage, passes in STAGES.items()
     ]
+
+
+def _refusal(name: str, action: str, choices: Mapping[str, str]) -> OptionError:
+    text = f"'{name}' is no pass that can be {action}."
+    if name in PASSES:
+        text += " It runs by default." if name in OPTIONAL else " Every compile needs it."
+    elif close := difflib.get_close_matches(name, choices, 1):
+        text += f" Did you mean {close[0]}? {choices[close[0]]}"
+    return OptionError(f"{text} Use one of: {', '.join(sorted(choices))}. `passlens profile --help` describes them.")

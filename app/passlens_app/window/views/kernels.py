@@ -96,7 +96,7 @@ class KernelsView(BaseView):
             self._listed = kernel
             self.candidates.show_figure(kernels.candidates(run, kernel.problem))
             self.configs.set_rows(
-                kernels.candidate_rows(kernel.problem, kernel.label, layers.aliases[kernel.problem.id])
+                kernels.candidate_rows(run, kernel.problem, kernel.label, layers.aliases[kernel.problem.id])
             )
             self.tables.tabs.setTabText(1, f"Candidates of {kernel.label}".replace("&", "&&"))
         self.candidates.show_key(selection)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from passlens.architecture import Architecture
+from passlens.descriptions.configs import CPU_ATTENTION, CPU_MATMUL, CPU_POINTWISE, CPU_REDUCE
 from passlens.ir.ops import Operands
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
@@ -48,6 +49,8 @@ def _imbalance(tasks: int, threads: int) -> float:
 
 
 class PointwiseConfig(PerfConfig, frozen=True):
+    meanings = CPU_POINTWISE
+
     grain: int  # elements in a task
 
 
@@ -67,6 +70,8 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, CpuCosts]):
 
 class ReduceConfig(PerfConfig, frozen=True):
     """`rows` to a task. Vectors run along each row, or with `across` over neighbouring rows."""
+
+    meanings = CPU_REDUCE
 
     rows: int
     across: int = 0
@@ -144,6 +149,8 @@ def even_block(extent: int, at_most: int, multiple: int) -> int:
 class MatmulConfig(RegisterTile, frozen=True):
     """A task computes a block of at most m x n, k deep at a time. With `split`, that many share the block's sum."""
 
+    meanings = CPU_MATMUL
+
     m: int
     n: int
     k: int
@@ -216,6 +223,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, CpuCosts]):
 
 
 class AttentionConfig(RegisterTile, frozen=True):
+    meanings = CPU_ATTENTION
+
     queries: int  # at most, in a task
 
 

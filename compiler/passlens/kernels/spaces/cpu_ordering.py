@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from passlens.descriptions.configs import CPU_TASKS
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Scattering, Sorting
 from passlens.kernels.spaces.base import Space
@@ -15,6 +16,8 @@ _WAKING_COST = 20_000  # of a second thread
 
 
 class TasksConfig(PerfConfig, frozen=True):
+    meanings = CPU_TASKS
+
     tasks: int  # at most
 
 

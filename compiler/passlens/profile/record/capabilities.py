@@ -24,6 +24,7 @@ class Capabilities:
     known_noise: bool = False  # The allowances for noise were measured on this compiler's runs.
     in_process: bool = False  # Its program runs in the profiling process, so a call with its copies can be timed.
     rebuildable: bool = False  # A saved program can be built from the run's winners.
+    described_names: bool = False  # Its passes and config fields are those of `passlens.descriptions`.
 
 
 PASSLENS = Capabilities(
@@ -38,6 +39,7 @@ PASSLENS = Capabilities(
     known_noise=True,
     in_process=True,
     rebuildable=True,
+    described_names=True,
 )
 MIGRAPHX = Capabilities(
     "its passes, without reading or quantising the model",

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from passlens.descriptions.configs import GPU_ATTENTION
 from passlens.ir.ops import Operands
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
@@ -32,6 +33,8 @@ class AttentionConfig(GpuConfig, frozen=True):
 
     With `split`, up to that many blocks share the keys, and a second launch joins their results.
     """
+
+    meanings = GPU_ATTENTION
 
     queries: int
     keys: int

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from passlens.descriptions.configs import GPU_MATMUL
 from passlens.kernels.config import power_of_two
 from passlens.kernels.spaces.gpu.overlap import GpuConfig
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, tma_fault
@@ -28,6 +29,8 @@ class MatmulConfig(GpuConfig, frozen=True):
 
     With `m=1` the matrix cores are not used: a block takes every row, and `stages` steps' weights are loaded at once.
     """
+
+    meanings = GPU_MATMUL
 
     m: int
     n: int

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from passlens.descriptions.configs import GPU_POINTWISE
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Elements
@@ -15,6 +16,8 @@ from passlens.profile.outcomes import Objection, SkipKind
 
 
 class PointwiseConfig(GpuConfig, frozen=True):
+    meanings = GPU_POINTWISE
+
     block: int
     warps: int
 

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from passlens.descriptions.configs import GPU_REDUCE
 from passlens.kernels.code_size import CodeSize, Tiling
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Reduction
@@ -25,6 +26,8 @@ class ReduceConfig(GpuConfig, frozen=True):
 
     With a `strip`, a row stands for up to that many neighbouring windows, which share their loads.
     """
+
+    meanings = GPU_REDUCE
 
     rows: int
     warps: int

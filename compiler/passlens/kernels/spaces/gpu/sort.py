@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from passlens.descriptions.configs import GPU_SORT
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Sorting
 from passlens.kernels.spaces.base import Space
@@ -15,6 +16,8 @@ FIRST_RUN = 32  # elements that are ranked by comparing each with all
 
 
 class SortConfig(PerfConfig, frozen=True):
+    meanings = GPU_SORT
+
     block: int
     ways: int  # runs that one launch merges into one
 

@@ -1,0 +1,23 @@
+"""Looks up the descriptions of a run's spans and config fields.
+
+Another compiler's pass gets none, even where one of Passlens's has the same name.
+"""
+
+from __future__ import annotations
+
+from passlens.descriptions.configs import CPU_FAMILIES, GPU_FAMILIES, Fields
+from passlens.descriptions.spans import MEASURE_SPANS, describe_span
+from passlens.profile.record import MEASURE_LANE, Problem, Run, Span
+
+
+def span_meaning(run: Run, span: Span) -> str:
+    """Returns what the span does, or an empty string."""
+    if span.lane == MEASURE_LANE:
+        return MEASURE_SPANS.get(span.name, "")
+    return describe_span(span.name) if run.capabilities.described_names else ""
+
+
+def field_meanings(run: Run, problem: Problem) -> Fields:
+    """Returns what each field of the problem's configs means."""
+    families = CPU_FAMILIES if run.on_cpu else GPU_FAMILIES
+    return families.get(problem.family, {}) if run.capabilities.described_names else {}

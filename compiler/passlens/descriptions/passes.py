@@ -1,0 +1,53 @@
+"""What each graph pass does, grouped by whether the options may change that it runs."""
+
+from __future__ import annotations
+
+# No program can be made without these.
+REQUIRED_PASSES = {
+    "eliminate_dead_code": "Removes nodes that no output depends on.",
+    "expand_scatters": "Turns GPU scatters into sorts and gathers, avoiding atomics.",
+    "fold_constants": "Computes constant expressions, and removes empty tensors.",
+    "normalise": "Rewrites log(softmax) and small powers into accurate forms.",
+    "set_precision": "Applies --precision to matmul and convolution operands.",
+    "prepare_convolutions": "Reshapes depthwise, grouped and few-channel convolutions for the hardware.",
+    "fuse_epilogues": "Fuses pointwise ops into the preceding matmul or convolution.",
+    "fuse_reduce": "Makes one kernel of each softmax, norm or reduction chain.",
+    "fuse_ordering": "Gives each sort and scatter its kernel.",
+    "fuse_pointwise": "Fuses remaining ops into their consumers, or into pointwise kernels.",
+}
+
+# `--skip-pass` leaves one of these out.
+OPTIONAL_PASSES = {
+    "drop_unused_rows": "Computes only the tokens that a later slice keeps.",
+    "move_quantisers": "Moves Q/DQ so that reshapes and max pools handle 8-bit data.",
+    "halve_float8": "Converts float8 E4M3FN to the FNUZ format of gfx942.",
+    "tabulate_levels": "Turns int8 activation functions into lookup tables; drops redundant Q/DQ.",
+    "multiply_levels": "Runs Q/DQ matmuls and convolutions on the quantised values.",
+    "simplify_reshapes": "Merges chains of reshapes, transposes and other views.",
+    "simplify_algebra": "Removes no-op arithmetic, and simplifies scales and casts.",
+    "fold_batch_norm": "Folds batch norms into the preceding convolution's weights.",
+    "align_products": "Zero-pads a matmul's K dimension to allow vector loads.",
+    "split_chunks": "Splits a chunked matmul (GEGLU, LSTM gates) for pair_products.",
+    "eliminate_common_subexpressions": "Computes identical nodes once.",
+    "stack_products": "Batches 8-bit matmuls that share an input, such as QKV.",
+    "pair_products": "Merges matmuls such as gate and up into one gated GEMM.",
+    "fuse_horizontal": "Merges matmuls that share an input, such as QKV.",
+    "find_bands": "Detects causal and sliding-window masks, so attention skips masked tiles.",
+    "fuse_attention": "Fuses matmul, softmax and matmul into one FlashAttention-style kernel.",
+    "fold_norms_of_few_rows": "Folds a decode step's RMS norms into the neighbouring matmuls.",
+    "split_reduce": "Spreads long sums over the device, using atomic adds.",
+    "place_quantisers": "Places Q/DQ so that kernels exchange 8-bit tensors.",
+    "copy_returned_factors": "Gives tensor cores a low-precision copy of outputs, like the KV cache.",
+    "choose_layouts": "Chooses memory layouts: channels-last images, K-contiguous weights.",
+    "narrow_storage": "Stores intermediate tensors in fp16 or bf16 where safe.",
+    "shorten_quantisers": "Makes Q/DQ arithmetic cheaper, and lets similar layers share kernels.",
+}
+
+# These trade one cost for another, so only a measurement can tell. They run with `--add-pass`, or if max keeps them.
+EXTRA_PASSES = {
+    "fold_norms": "Folds layer and RMS norms into the neighbouring matmuls.",
+    "fold_upsampling": "Folds 2x nearest-neighbour upsampling into the following 3x3 convolution.",
+    "split_joined_images": "Convolves a concatenation's parts separately, avoiding the copy.",
+}
+
+PASSES = REQUIRED_PASSES | OPTIONAL_PASSES | EXTRA_PASSES
