@@ -8,6 +8,13 @@ from __future__ import annotations
 from passlens.descriptions.configs import CPU_FAMILIES, GPU_FAMILIES, Fields
 from passlens.descriptions.spans import MEASURE_SPANS, describe_span
 from passlens.profile.record import MEASURE_LANE, Problem, Run, Span
+from passlens_app.presentation.tables import Column, Listing
+
+_FIELD_COLUMNS = (
+    Column("Family", lambda item: item[0]),
+    Column("Field", lambda item: item[1]),
+    Column("Meaning", lambda item: item[2]),
+)
 
 
 def span_meaning(run: Run, span: Span) -> str:
@@ -21,3 +28,10 @@ def field_meanings(run: Run, problem: Problem) -> Fields:
     """Returns what each field of the problem's configs means."""
     families = CPU_FAMILIES if run.on_cpu else GPU_FAMILIES
     return families.get(problem.family, {}) if run.capabilities.described_names else {}
+
+
+def field_listing(run: Run) -> Listing:
+    """Returns a report's key to the config fields of the run's kernel families."""
+    families = {problem.family: field_meanings(run, problem) for problem in run.problems}
+    items = [(family, *entry) for family, fields in families.items() for entry in fields.items()]
+    return Listing("Perf config fields", _FIELD_COLUMNS, items)

@@ -24,6 +24,7 @@ from passlens_app.presentation.kernels import (
     tuning_return,
 )
 from passlens_app.presentation.layer_rows import LAYER_LIST, layer_list
+from passlens_app.presentation.meanings import field_listing
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.segments import HOST_NODES, SEGMENTS, host_nodes, segment_rows, segment_times
 from passlens_app.presentation.tables import Column, Listing, Row
@@ -66,7 +67,7 @@ def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deploy
         headline(run).tiles,
         [*notes, *(replace(each, text=public_text(each.text, run)) for each in findings(run, runs))],
         list(shown.values()),
-        [listing for listing in listings.values() if listing.items],
+        [listing for listing in (*listings.values(), field_listing(run)) if listing.items],
         facts.provenance(run),
     )
 

@@ -18,6 +18,7 @@ from passlens_app.presentation.report import Report
 
 _CHART = QSize(570, 320)
 _ROWS = 2000
+_ROWS_WITH_TIPS = 200  # in a longer table, the tooltips would add megabytes
 
 
 def html(report: Report) -> str:
@@ -29,7 +30,14 @@ def html(report: Report) -> str:
         if path.name.startswith("Inter")
     }
     return template.render(
-        report=report, svg=_svg, fonts=fonts, colours=colours.LIGHT, red=colours.RED, rows=_ROWS, version=__version__
+        report=report,
+        svg=_svg,
+        fonts=fonts,
+        colours=colours.LIGHT,
+        red=colours.RED,
+        rows=_ROWS,
+        rows_with_tips=_ROWS_WITH_TIPS,
+        version=__version__,
     )
 
 

@@ -15,7 +15,6 @@ from PySide6.QtWidgets import (
     QLineEdit,
     QMenu,
     QPlainTextEdit,
-    QStyle,
     QWidget,
 )
 
@@ -120,7 +119,7 @@ class OptionsDialog(QDialog):
             action.triggered.connect(lambda: edit.setText(self._browse(flag) or edit.text()))
         if isinstance(flag.kind, kinds.Many) and flag.glossary:
             menu = self.menus[name] = _NameMenu(edit, flag)
-            arrow = self.style().standardIcon(QStyle.StandardPixmap.SP_TitleBarUnshadeButton)
+            arrow = QIcon(str(resources.ICONS / "choose.svg"))
             action = edit.addAction(arrow, QLineEdit.ActionPosition.TrailingPosition)
             action.setToolTip("Choose from a list")
             action.triggered.connect(lambda: menu.popup(edit.mapToGlobal(edit.rect().bottomLeft())))

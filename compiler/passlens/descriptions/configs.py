@@ -10,10 +10,10 @@ Fields = Mapping[str, str]
 GPU_SHARED = {
     "warps": "Warps per thread block.",
     "release": "Programmatic dependent launch: the next kernel may start before this one stores (1), or at once (2).",
-    "prefetch": "1: a matmul prefetches weights into L2 before waiting for the previous kernel.",
+    "prefetch": "If 1, a matmul prefetches weights into L2 before waiting for the previous kernel.",
 }
 GPU_MATMUL = {
-    "m": "Rows of a block's output tile. 1: a GEMV without tensor cores.",
+    "m": "Rows of a block's output tile (1 is a GEMV, without tensor cores).",
     "n": "Columns of a block's output tile.",
     "k": "Elements of K per loop step.",
     "stages": "Software pipeline depth: K steps in flight.",
@@ -21,9 +21,9 @@ GPU_MATMUL = {
     "cluster": "Blocks in a thread block cluster, sharing one tile.",
     "tma": "TMA loads the operands (1), and also stores results (2).",
     "persist": "Persistent kernel: resident blocks per multiprocessor.",
-    "peel": "1: a second launch takes the rows of a partial last wave.",
+    "peel": "If 1, a second launch takes the rows of a partial last wave.",
     "teams": "Warp specialisation: consumer warp groups, fed by one producer warp.",
-    "sliced": "1: a block's warps split K among themselves (sliced-K).",
+    "sliced": "If 1, a block's warps split K among themselves (sliced-K).",
     **GPU_SHARED,
 }
 GPU_ATTENTION = {
@@ -36,7 +36,7 @@ GPU_ATTENTION = {
 }
 GPU_REDUCE = {
     "rows": "Rows per block.",
-    "columns": "Columns per loop step. 0: the whole row. 1: one thread per row.",
+    "columns": "Columns per loop step (0 is the whole row; 1 is a thread per row).",
     "strip": "Neighbouring pooling or depthwise windows that share a thread's loads.",
     **GPU_SHARED,
 }
@@ -52,7 +52,7 @@ CPU_MATMUL = {
     "split": "Split-K: tasks that share one block's sum.",
 }
 CPU_ATTENTION = {**_REGISTER_TILE, "queries": "The most queries per task."}
-CPU_REDUCE = {"rows": "Rows per task.", "across": "1: vectorises across rows instead of along each."}
+CPU_REDUCE = {"rows": "Rows per task.", "across": "If 1, vectorises across rows instead of along each."}
 CPU_POINTWISE = {"grain": "Elements per task."}
 CPU_TASKS = {"tasks": "The most tasks that share the work."}
 

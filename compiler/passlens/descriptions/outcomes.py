@@ -21,6 +21,7 @@ SKIP_KINDS = {
     "too much shared memory": "Its tiles and pipeline stages exceed a block's shared memory.",
     "too much tensor memory": "Its accumulators exceed the tensor cores' own memory.",
     "too many registers": "It would keep more values than fit in registers, and spill them.",
+    "too much code": "Its unrolled code would take too long to build.",
     "cannot be launched": "Its block, cluster or grid exceeds what the device can launch.",
     "tile larger than the problem": "At least half of each tile would be padding.",
     "tile fits the problem poorly": "Its tile would waste loads or arithmetic at these sizes.",
