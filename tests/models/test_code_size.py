@@ -48,6 +48,7 @@ def plans(m, outputs, arch, precision=Precision.FP16):
 
 def assert_bounded(m, outputs, arch, precision=Precision.FP16):
     for space, planned in plans(m, outputs, arch, precision):
+        assert candidate.generate(space.kernel, planned.heuristic, back_end_of(space.arch)).text.count("\n") < 3000
         for config in (space.best(1)[0], *map(space.config_type.parse, planned.configs)):
             assert space.code_size(config) <= MAX_CODE_SIZE, (space.kernel.name, config)
 

@@ -48,9 +48,9 @@ class CodeSize:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._variables: list[Variables] = []
-        for number in range(len(kernel.values)):
-            self._variables.append(self._of_value(number))
+        self._known: dict[int, Variables] = {}
+        for number in range(len(kernel.values)):  # mostly operands first, which keeps the recursion shallow
+            self._variables(number)
         self._instructions: Counter[Variables] = Counter()
 
     def add(self, values: Iterable[int], stores: Sequence[Store] = ()) -> CodeSize:
@@ -59,13 +59,13 @@ class CodeSize:
         bounds: set[Bound] = set()
         for number in values:
             value = self._kernel.values[number]
-            self._instructions[self._variables[number]] += _instructions(value)
+            self._instructions[self._variables(number)] += _instructions(value)
             if isinstance(value, Load | Inside):
                 bounds.update(value.guard)
             if isinstance(value, Load):
                 indices.append(value.index)
         for store in stores:
-            self._instructions[self._of_index(store.index) | self._variables[store.value]] += ACCESS
+            self._instructions[self._of_index(store.index) | self._variables(store.value)] += ACCESS
         for bound in bounds:
             self._instructions[self._of_index(bound.index)] += BOUND
             indices.append(bound.index)
@@ -95,6 +95,11 @@ class CodeSize:
             total += instructions * copies * (max(elements, 1) + _STATEMENT)
         return total
 
+    def _variables(self, number: int) -> Variables:
+        if number not in self._known:
+            self._known[number] = self._of_value(number)
+        return self._known[number]
+
     def _of_value(self, number: int) -> Variables:
         value, core = self._kernel.values[number], self._kernel.core
         if isinstance(value, Folded) and isinstance(core, Reduction):
@@ -105,12 +110,12 @@ class CodeSize:
             return frozenset([core.query, core.width if number == core.result else core.key])
         indices = [bound.index for bound in value.guard] if isinstance(value, Load | Inside) else []
         indices += [value.index] if isinstance(value, Load) else []
-        arguments = (self._variables[argument] for argument in arguments_of(self._kernel, number))
+        arguments = (self._variables(argument) for argument in arguments_of(self._kernel, number))
         return frozenset().union(*arguments, *map(self._of_index, indices))
 
     def _of_index(self, index: Index) -> Variables:
         atoms = list(index.atoms())
-        looked_up = (self._variables[atom.value] for atom in atoms if isinstance(atom, Lookup))
+        looked_up = (self._variables(atom.value) for atom in atoms if isinstance(atom, Lookup))
         return frozenset(atom for atom in atoms if isinstance(atom, Var)).union(*looked_up)
 
 

@@ -17,7 +17,7 @@ from passlens.passes.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Grou
 # Through a chain of views, a kernel may spell out an index this many times. Beyond that, the view is stored.
 _MAX_INDEX_COPIES = 64
 # A pointwise kernel can take more than the others, since its smallest tile is one element for each thread.
-_MAX_POINTWISE_INSTRUCTIONS = 4 * MAX_GROUP_INSTRUCTIONS
+_MAX_POINTWISE_INSTRUCTIONS = 2 * MAX_GROUP_INSTRUCTIONS
 
 
 class _Reader(Struct, frozen=True):
@@ -86,6 +86,7 @@ def _queries(kernel: Node, op: ops.Fused) -> Node | None:
 def _pass_on(node: Node, readers: dict[Node, dict[_Reader, _Copies]]) -> None:
     """The node's readers read its operands too."""
     factor = views.index_copies(node.shape, node.inputs[0].shape) if isinstance(node.op, views.Reshape) else 1
+    nesting = 2 if isinstance(node.op, views.Take) else 0  # so that gathers of gathers' indices end too
     for reader, copies in readers[node].items():
         for number, operand in enumerate(node.inputs):
             # What is read at the node's own position is shared. Each path through views has another.
@@ -93,7 +94,7 @@ def _pass_on(node: Node, readers: dict[Node, dict[_Reader, _Copies]]) -> None:
             past = reader if is_shared else _past(reader, node)
             known = readers[operand].get(past, _Copies(0, 0))
             if is_shared:
-                readers[operand][past] = _Copies(max(known.node, copies.node), max(known.index, copies.index))
+                readers[operand][past] = _Copies(max(known.node, copies.node), max(known.index, copies.index + nesting))
             else:
                 readers[operand][past] = _Copies(known.node + copies.node, known.index + copies.index * factor)
 
