@@ -24,6 +24,15 @@ def relative_error(case, target, **options):
     return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs), program.profile
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_pads_with_zeros_of_either_sign_are_not_the_same(target):
+    def build(m):
+        x = m.input(4)
+        return m.Sub(*(m.Tanh(m.Div(1.0, m.Pad(x, [1, 0], np.float32(zero)))) for zero in (0.0, -0.0)))
+
+    assert relative_error(Case(build), target)[0] < 1e-6
+
+
 # Finite masks.
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from passlens.ir import ops
+from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node, Op
 from passlens.ir.types import compact
 from passlens.passes.base import Context
@@ -27,6 +27,8 @@ def eliminate_common_subexpressions(graph: Graph, context: Context) -> Graph:
 
 
 def _identity(node: Node) -> Hashable:
+    if isinstance(node.op, views.Pad):
+        return node.op, node.inputs, repr(node.op.fill)  # 0.0 and -0.0 compare equal
     value = ops.value_of(node)
     if value is None:
         return node.op, node.inputs

@@ -260,6 +260,9 @@ class TritonEmitter(Emitter):
     def literal(self, value: float, dtype: DType) -> str:
         if not dtype.is_float:
             return f"{self.tensors}.full((), {int(value)}, {type_name(dtype)})"
+        if _is_negative_zero(value):  # Triton makes every constant zero positive
+            sign_bit = self.literal(DType.I32.limits[0], DType.I32)
+            return converted(f"{sign_bit}.to(tl.float32, bitcast=True)", DType.F32, dtype)
         plain = dtype is DType.F32 and (_SMALLEST_NORMAL <= abs(value) <= _LARGEST or repr(float(value)) == "0.0")
         return repr(float(value)) if plain else f"{self.tensors}.full((), {number(value)}, {type_name(dtype)})"
 
@@ -286,6 +289,8 @@ class TritonEmitter(Emitter):
         names = {*within, *index.variables, *(name for bound in guard for name in self.index(bound.index).variables)}
         mask = self.condition([*guard, *self._bounds(names)])
         fill = number(load.fill) if self.kernel.buffers[load.buffer].dtype.is_float else int(load.fill)
+        if load.dtype.is_float and _is_negative_zero(load.fill):
+            fill = self.literal(load.fill, load.dtype)
         if mask and _has_sign_bit(load):
             # Triton extends such a fill's sign over its neighbours in a word. It would also undo a plain `where`.
             zeros = self._raw_load(replace(load, fill=0), index, guard, within)
@@ -360,6 +365,10 @@ def helper_functions(body: str) -> list[str]:
 def _has_sign_bit(load: Load) -> bool:
     """Whether its fill is an integer of under 32 bits whose highest is set."""
     return not load.dtype.is_float and load.dtype.bits < 32 and not 0 <= load.fill < 2 ** (load.dtype.bits - 1)
+
+
+def _is_negative_zero(value: float) -> bool:
+    return value == 0 and math.copysign(1, value) < 0
 
 
 def number(value: float) -> str:
