@@ -16,7 +16,7 @@ from passlens.profile.record import Verdict
 
 SEEDS = int(os.environ.get("PASSLENS_MUTATION_SEEDS", "1"))
 ROWS, WIDTH = 16, 32
-IN_THE_COMPILE = ("other weights", "dropped bias", "zeroed channel", "swapped axes", "wrong scale")
+IN_THE_COMPILE = ("other weights", "dropped bias", "zeroed channel", "swapped axes", "wrong scale", "wrong bias")
 
 
 class Layers:
@@ -42,6 +42,8 @@ class Layers:
             w = w.T.copy()
         elif mutation == "wrong scale":
             w = w * np.float32(1 + self._size)
+        elif mutation == "wrong bias":
+            b[5] += self._size * WIDTH**0.5
         return w, b
 
     def dense(self, x):
@@ -112,6 +114,8 @@ KINDS = {
     "segmented": (segmented, "fp16"),
     "ill-conditioned": (ill_conditioned, "native"),
 }
+# A change of less than ten times this, or the right program's error, may be inconclusive.
+NOISE = {"ill-conditioned": 3e-4, "quantised output": 1e-3}  # the reference's own error; about one flip
 
 
 def spoil_run(program, mutation, feeds):
@@ -138,7 +142,7 @@ def test_no_planted_error_passes_and_the_right_program_does_not_fail(kind, seed,
         expected = program.run(feeds)[output][part].astype(np.float64)
     sound = {Verdict.PASSED, Verdict.INCONCLUSIVE} if kind == "ill-conditioned" else {Verdict.PASSED}
     assert verification.status in sound, verification.message
-    limit, noise, caught = verification.outputs[0].limit, verification.error, 0
+    limit, noise, caught = verification.outputs[0].limit, max(verification.error, NOISE.get(kind, 0)), 0
 
     for mutation in (*IN_THE_COMPILE, "stale output", "scaled output"):
         wrong = Layers(seed, mutation, random.integers(right.count), limit * 4 * 10 ** random.random())

@@ -37,7 +37,7 @@ def replay_segments(
             return Replay(Finding.WRONG, message + where, is_certain=True)
         if verification.status is not Verdict.PASSED:
             doubt = doubt or message
-        saw_flips |= (verification.error or 0) > limit
+        saw_flips |= not all(x.passed and (x.relative_l2 or 0) <= limit for x in verification.outputs)
     if problems(yardstick.check(theirs, references.first)):
         return Replay(message="the reference gives another answer for the chain of segments than for the model")
 
@@ -49,7 +49,7 @@ def replay_segments(
     ):
         return Replay(message="the segments, run one by one, give other outputs than the program does")
     if doubt:
-        return Replay(message=doubt)
+        return Replay(message=doubt, saw_flips=saw_flips)
     message = "each segment agrees on the reference's inputs to it"
     return Replay(Finding.RIGHT, message, saw_flips or _choices_differ(ours, theirs))
 

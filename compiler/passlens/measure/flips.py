@@ -46,11 +46,14 @@ class Flips:
     def move_at_all(self) -> bool:
         return any(problems(compare(trial, self._theirs, self._limit)) for trial in self._trials())
 
-    def move_as_far(self) -> bool:
-        """Whether the trials move each output that differs about as far as the program does, wherever that may be."""
+    def move_as_far(self, in_every_part: bool) -> bool:
+        """Whether the trials move each output that differs about as far as the program does.
+
+        With `in_every_part`, that must also hold for its worst element and for each of its small parts.
+        """
         unmatched = [check for check in compare(self._ours, self._theirs, self._limit) if not check.passed]
         for count, trial in enumerate(self._trials(), 1):
-            unmatched = [check for check in unmatched if not self._is_matched(check, trial, count)]
+            unmatched = [check for check in unmatched if not self._is_matched(check, trial, count, in_every_part)]
             if not unmatched:
                 return True
         return False
@@ -74,7 +77,7 @@ class Flips:
             return 1.0
         return np.count_nonzero(far_elements(ours, theirs, self._limit)) / max(ours.size, 1)
 
-    def _is_matched(self, check: OutputCheck, trial: dict[str, Array], count: int) -> bool:
+    def _is_matched(self, check: OutputCheck, trial: dict[str, Array], count: int, in_every_part: bool) -> bool:
         if check.relative_l2 is None or check.worst_element is None or check.name not in trial:
             return False
         ours, theirs = self._ours[check.name], self._theirs[check.name]
@@ -84,6 +87,8 @@ class Flips:
         moved = check_output(check.name, trial[check.name], theirs, self._limit, small=False)
         if check.relative_l2 > max(AS_FAR * (moved.relative_l2 or 0), self._limit):
             return False
+        if not in_every_part and check.relative_l2 > self._limit:
+            return True
         if check.worst_element > max(AS_FAR * (moved.worst_element or 0), WORST_ELEMENT_FACTOR * self._limit):
             return False
         if not is_float(theirs):

@@ -17,7 +17,7 @@ class Finding(Enum):
 class Replay:
     finding: Finding = Finding.UNCLEAR
     message: str | None = None
-    saw_flips: bool = False
+    saw_flips: bool = False  # the program's own choices differ from the reference's, and no fault was found
     is_certain: bool = False  # it is WRONG, and no flip inside a kernel can be why
 
 

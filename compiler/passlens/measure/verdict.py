@@ -8,7 +8,7 @@ from passlens.measure import emptiness, fallback_references
 from passlens.measure.compare import Outputs, compare, problems
 from passlens.measure.flips import Flips
 from passlens.measure.reference import Answer
-from passlens.measure.replay import Finding, Replay, Replayer
+from passlens.measure.replay import Finding, Replayer
 from passlens.measure.yardstick import Yardstick
 from passlens.profile.record import OutputCheck, Verdict, Verification
 
@@ -46,21 +46,23 @@ def decide(outputs: Outputs, yardstick: Yardstick, replay: Replayer) -> Verifica
     checks = compare(outputs, answer.outputs, limit)
     difference, flips, replayed = problems(checks), Flips(yardstick, outputs, answer), replay()
 
-    # 2. Flipped choices are shown to cause the difference, and they move the reference as far.
-    if replayed.finding is Finding.RIGHT and _is_slight(checks, yardstick) and flips.move_as_far():
+    # 2. Flips are shown to cause the difference, and they move the reference as far.
+    if replayed.finding is Finding.RIGHT and _is_slight(checks, yardstick) and flips.move_as_far(in_every_part=True):
         return verdict(Verdict.PASSED, flips.describe(checks), replayed.message)
-    share = flips.share_that_hinges()
-    if share is not None and share <= _MOST_FLIPPED and not replayed.is_certain:
+    # A quantiser's flips reach every element, so there it shows nothing that they reach those which differ.
+    share = None if references.is_quantised else flips.share_that_hinges()
+    is_local = share is not None and share <= _MOST_FLIPPED
+    if is_local and replayed.finding is not Finding.WRONG:
         return verdict(Verdict.PASSED, flips.describe(checks), "the elements that they do not move agree")
 
     # 3. The reference cannot tell right from wrong.
-    if share is not None or flips.move_as_far():
-        if replayed.finding is not Finding.WRONG:
+    if share is not None or flips.move_as_far(in_every_part=False):
+        if replayed.finding is not Finding.WRONG or (is_local and not replayed.is_certain):
             return verdict(Verdict.INCONCLUSIVE, flips.describe(checks), replayed.message)
     elif doubt := fallback_references.ill_conditioning(references, outputs, limit):
         return verdict(Verdict.INCONCLUSIVE, difference, doubt)
-    if _comes_from_flips(replayed, flips):
-        return verdict(Verdict.INCONCLUSIVE, difference, replayed.message, "flips moved the reference less far")
+    if replayed.saw_flips or (replayed.finding is Finding.RIGHT and flips.move_at_all()):
+        return verdict(Verdict.INCONCLUSIVE, difference, replayed.message, "trial flips moved the reference less far")
 
     return verdict(Verdict.FAILED, difference, replayed.message)
 
@@ -69,10 +71,6 @@ def _is_slight(checks: list[OutputCheck], yardstick: Yardstick) -> bool:
     """Quantisers flip all the time, so their noise is part of the model. Other choices flip rarely."""
     most = _MOST_FLIPPED if yardstick.references.is_quantised else min(_MOST_FLIPPED, 10 * yardstick.limit)
     return all(x.passed or (x.relative_l2 is not None and x.relative_l2 <= most) for x in checks)
-
-
-def _comes_from_flips(replayed: Replay, flips: Flips) -> bool:
-    return replayed.finding is Finding.RIGHT and (replayed.saw_flips or flips.move_at_all())
 
 
 def _excused(check: OutputCheck) -> OutputCheck:

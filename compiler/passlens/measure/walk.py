@@ -23,6 +23,7 @@ from passlens.ir.types import Array, DType
 from passlens.ir.views import LookUp
 from passlens.linking.linker import LinkedImage
 from passlens.measure.compare import check_output, far_elements, is_float
+from passlens.measure.distance import root_mean_square
 from passlens.measure.perturbation import NearTies
 from passlens.measure.references import References
 from passlens.measure.stepping import Stepper
@@ -32,6 +33,7 @@ _TWINS = 6  # of a kernel's last ONNX nodes
 # The share of a kernel's elements that may flip, or the limit if that is larger. Values of about 30 steps that are
 # within float32's limit cross a boundary this often.
 _FLIPPED_SHARE = 3e-3
+_FEW_ELEMENTS = 1 << 16  # with so few, that share says too little, and each flip is looked at
 _STEPS_OF_AN_INNER_FLIP = 4  # an inner quantiser's step may be several of the stored one's
 _COARSEST_STEP = 0.15  # relative to the largest value: that of float8 and int4
 _SPREAD_FLIPS = 0.25  # the share of a result that a few flips before a sum may reach
@@ -100,6 +102,8 @@ class Walk:
                 expected = _as_stored(self._reference[name].reshape(node.shape), own, node.dtype)
                 is_likely = name == self._twins[node][0] and self._is_likely_twin(node, name)
                 problem = self.problem(kernel, result.actual, expected, restarts)
+                if problem is None and restarts is Restarts.AT_CHOICES and _quantisers(kernel) == 1:
+                    problem = self._needless_flips(name, result.actual, expected)
                 if problem is None or (
                     is_likely and restarts is Restarts.EVERYWHERE and self._is_in_doubt(kernel, result.actual, expected)
                 ):
@@ -138,6 +142,15 @@ class Walk:
                 return False
         return check_output("", np.where(far, expected, actual), expected, self._limit, small=False).passed
 
+    def _needless_flips(self, name: str, actual: Array, expected: Array) -> str | None:
+        """Says so if a quantised value has flipped, though the reference's was not near a boundary."""
+        if is_float(actual) or not (flipped := (actual != expected).reshape(-1)).any() or name not in self._unrounded:
+            return None
+        steps = self._unrounded[name].reshape(-1)
+        error = self._limit * (np.abs(steps[flipped]) + root_mean_square(steps[np.isfinite(steps)]))
+        count = np.count_nonzero(np.abs(steps[flipped] % 1 - 0.5) > error)
+        return f"differs in {count} elements that are near no rounding boundary" if count else None
+
     def _is_in_doubt(self, kernel: Node, actual: Array, expected: Array) -> bool:
         """Whether flips that spread inside the kernel, or the large angle of a sine, may be why a result differs."""
         limit = max([self._limit, *(self._sine_limits.get(label, 0) for label in kernel.origin or ())])
@@ -157,6 +170,21 @@ class Walk:
     @cached_property
     def _reference(self) -> dict[str, Array]:
         return self._references.inner_values(name for names in self._twins.values() for name in names)
+
+    @cached_property
+    def _unrounded(self) -> dict[str, Array]:
+        """By a small result of QuantizeLinear with one scale, the reference's values in steps before it rounds them."""
+        values, twins = self._references.example.values, {name for names in self._twins.values() for name in names}
+        nodes = [
+            node
+            for node in self._references.example.model.proto.graph.node
+            if node.op_type == "QuantizeLinear"
+            and node.output[0] in twins
+            and values[node.output[0]].type.size <= _FEW_ELEMENTS
+        ]
+        found = self._references.inner_values(name for node in nodes for name in node.input[:2]) if nodes else {}
+        operands = {node.output[0]: (found[node.input[0]], found[node.input[1]]) for node in nodes if found}
+        return {name: x.astype(np.float64) / scale.item() for name, (x, scale) in operands.items() if scale.size == 1}
 
     @cached_property
     def _sine_limits(self) -> dict[str, float]:

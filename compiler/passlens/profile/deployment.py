@@ -227,9 +227,11 @@ def why_unmeasured(run: Run) -> str:
 def _objection(point: Point, limits: Limits) -> str | None:
     if point.verdict is not Verdict.PASSED:
         return facts.verdict(point.least_sure)
-    if limits.max_error is not None and (point.error is None or point.error > limits.max_error):
-        return "over the error limit"
-    return None
+    if limits.max_error is None:
+        return None
+    if point.error is None:
+        return "its error is unknown"
+    return "over the error limit" if point.error > limits.max_error else None
 
 
 def _order(offer: Offer) -> tuple[int, float]:
