@@ -32,6 +32,7 @@ PARTS = {
     "batch item": ((4, 10), np.s_[2]),
     "plane": ((2, 8, 5, 5), np.s_[1, 3]),
     "end of a vector": ((1, 84), np.s_[:, 4:]),
+    "one score": ((1, 5), np.s_[:, 4]),
     "scattered": ((40, 40), normal(40, 40, seed=2) > 1),
     "row of a large output": ((3, 700, 800), np.s_[2, 699]),
 }

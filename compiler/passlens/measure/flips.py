@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,22 +19,20 @@ from passlens.measure.compare import (
 )
 from passlens.measure.distance import distance
 from passlens.measure.perturbation import NearTies
-from passlens.measure.reference import Answer, NoReference
+from passlens.measure.reference import Answer
 from passlens.measure.small_values import mask_of, worst_small_part
-from passlens.measure.yardstick import AS_FAR, Yardstick, reach
+from passlens.measure.yardstick import AS_FAR, Trials, Yardstick, reach
 from passlens.profile.record import OutputCheck
 from passlens.segments.part import is_numeric
 
 
 class Flips:
-    """Each trial is run when it is first needed."""
-
     def __init__(self, yardstick: Yardstick, outputs: Outputs, answer: Answer) -> None:
         self._yardstick, self._limit, self._reference = yardstick, yardstick.limit, answer.reference
         self._ours, self._theirs = arrays_of(outputs), arrays_of(answer.outputs)
         self._ties = NearTies(yardstick.references.canonical_copy())
-        self._done: list[dict[str, Array]] = []
-        self._pending = self._run_trials()
+        inputs = yardstick.references.example.inputs
+        self._trials = Trials(self._ties.trials(inputs, self._limit) if self._ties.choices else iter(()))
 
     def describe(self, checks: Sequence[OutputCheck]) -> str:
         first, *others = self._ties.choices
@@ -44,7 +40,7 @@ class Flips:
         return f"{problems(checks)}. Rounding flips near ties at {where}, and such flips move the reference as far"
 
     def move_at_all(self) -> bool:
-        return any(problems(compare(trial, self._theirs, self._limit)) for trial in self._trials())
+        return any(problems(compare(trial, self._theirs, self._limit)) for trial in self._trials)
 
     def move_as_far(self, in_every_part: bool) -> bool:
         """Whether the trials move each output that differs about as far as the program does.
@@ -52,7 +48,7 @@ class Flips:
         With `in_every_part`, that must also hold for its worst element and for each of its small parts.
         """
         unmatched = [check for check in compare(self._ours, self._theirs, self._limit) if not check.passed]
-        for count, trial in enumerate(self._trials(), 1):
+        for count, trial in enumerate(self._trials, 1):
             unmatched = [check for check in unmatched if not self._is_matched(check, trial, count, in_every_part)]
             if not unmatched:
                 return True
@@ -63,7 +59,7 @@ class Flips:
         if self._ours.keys() != self._theirs.keys():
             return None
         expected = dict(self._theirs)  # takes over from the outputs what a trial has moved
-        for trial in self._trials():
+        for trial in self._trials:
             for name, original in self._theirs.items():
                 if name in trial and is_numeric(original):
                     expected[name] = _excused(self._ours[name], expected[name], original, trial[name], self._limit)
@@ -93,7 +89,7 @@ class Flips:
             return False
         if not is_float(theirs):
             return moved.problem is not None
-        allowed = reach({check.name: theirs}, self._done[:count])[check.name]
+        allowed = reach({check.name: theirs}, self._trials.done[:count])[check.name]
         if (mask := mask_of(theirs)) is not None:
             theirs = np.where(mask, np.nan, theirs.astype(np.float64))
         return worst_small_part(ours, theirs, distance(ours, theirs).typical, self._limit, allowed) is None
@@ -101,22 +97,9 @@ class Flips:
     def _each_is_reached(self, name: str, count: int) -> bool:
         ours, theirs = self._ours[name], self._theirs[name]
         expected = theirs
-        for trial in self._done[:count]:
+        for trial in self._trials.done[:count]:
             expected = _excused(ours, expected, theirs, trial.get(name, theirs), self._limit)
         return np.array_equal(ours, expected)
-
-    def _trials(self) -> Iterator[dict[str, Array]]:
-        for number in itertools.count():
-            if number == len(self._done):
-                if (trial := next(self._pending, None)) is None:
-                    return
-                self._done.append(trial)
-            yield self._done[number]
-
-    def _run_trials(self) -> Iterator[dict[str, Array]]:
-        if self._ties.choices:
-            with contextlib.suppress(NoReference):
-                yield from map(arrays_of, self._ties.trials(self._yardstick.references.example.inputs, self._limit))
 
 
 def _excused(ours: Array, expected: Array, original: Array, trial: Array, limit: float) -> Array:

@@ -17,7 +17,7 @@ from passlens.ir.types import Array, Shape
 from passlens.processes import usable_cores
 
 PART_FACTOR = 2  # a part has fewer elements to average over, so its limit is this many times the output's
-_CHANCE = 0.01  # that an output of equally distributed values has a part which counts as small
+_MOST_CHANCE = 0.05  # that an output of equally distributed values has a part which counts as small
 _CHUNK = 1 << 19  # elements
 _LEAST_MASK, _MASK_GAP = 4096, 32
 
@@ -60,7 +60,7 @@ def worst_small_part(
             if not (finite := np.isfinite(squares[1])).all():
                 squares = [np.where(finite, x, 0) for x in squares]
             squares = [x.squeeze() for x in squares]
-            found = [*_along_axes(squares, limit, expected.size), *_by_magnitude(squares, limit)]
+            found = [*_along_axes(squares, limit, expected.size), *_by_magnitude(squares, limit, expected.size)]
         return [SmallPart(part.size * typical, part.error) for part in found]
 
     if expected.size < 2:
@@ -90,10 +90,10 @@ def _along_axes(squares: list[Array], limit: float, elements: int) -> Iterator[S
             counts = np.count_nonzero(squares[0] + squares[1], axes)
             parts = elements / math.prod(squares[0].shape[axis] for axis in axes)
             chance = parts * (2 * np.sqrt((sums[0] + sums[1]) / counts)) ** counts
-            yield from _worst(sums, np.asarray(counts), misses & (chance < _CHANCE))
+            yield from _worst(sums, np.asarray(counts), misses & _is_unlikely(chance, elements))
 
 
-def _by_magnitude(squares: list[Array], limit: float) -> Iterator[SmallPart]:
+def _by_magnitude(squares: list[Array], limit: float, elements: int) -> Iterator[SmallPart]:
     """Each part is the values below a power of two, if there are far more of them than a smooth density gives."""
     small = (squares[0] > 0) & (squares[0] < 1 / 64)
     if not small.any():
@@ -103,7 +103,12 @@ def _by_magnitude(squares: list[Array], limit: float) -> Iterator[SmallPart]:
     counts, sums = np.bincount(bins).cumsum(), [np.bincount(bins, x[small]).cumsum() for x in squares]
     tops = np.exp2((exponents.min() + np.arange(counts.size)) / 2)
     chance = (8 * np.count_nonzero(squares[0]) * tops / counts) ** counts
-    yield from _worst(sums, counts, _misses(sums, limit) & (chance < _CHANCE))
+    yield from _worst(sums, counts, _misses(sums, limit) & _is_unlikely(chance, elements))
+
+
+def _is_unlikely(chance: Array, elements: int) -> Array:
+    """A false alarm costs more runs of the reference, so it must be rarer for a large output."""
+    return np.asarray(chance < min(_MOST_CHANCE, 4 / elements))
 
 
 def _misses(sums: list[Array], limit: float) -> Array:

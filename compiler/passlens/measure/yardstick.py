@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +23,21 @@ _FLOAT32_ERROR, _FP16_ERROR, _BF16_ERROR = 2.0**-21, 2.0**-11, 2.0**-8
 _FLOAT32_UNDERFLOW, _FP16_UNDERFLOW = 2.0**-126, 2.0**-24
 
 
+class Trials:
+    """Runs of the reference, each made when it is first needed. They end where the reference refuses one."""
+
+    def __init__(self, runs: Iterator[Outputs]) -> None:
+        self._runs = runs
+        self.done: list[dict[str, Array]] = []
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        yield from list(self.done)
+        with contextlib.suppress(NoReference):
+            for outputs in self._runs:
+                self.done.append(arrays_of(outputs))
+                yield self.done[-1]
+
+
 @dataclass(frozen=True)
 class Yardstick:
     references: References
@@ -37,24 +52,31 @@ class Yardstick:
         """Compares the outputs. Small values may differ as far as rounding moves the reference's; a whole may not."""
         checks = compare(outputs, answer.outputs, self.limit)
         if problems(checks) and not problems(compare(outputs, answer.outputs, self.limit, small=False)):
-            return compare(outputs, answer.outputs, self.limit, self.rounding)
+            for count, _ in enumerate(self._rounding):
+                if count:
+                    plain, *trials = self._rounding.done[: count + 1]
+                    allowed = {name: np.maximum(x, self._underflow) for name, x in reach(plain, trials).items()}
+                    if not problems(checks := compare(outputs, answer.outputs, self.limit, allowed)):
+                        break
         return checks
 
     @cached_property
-    def rounding(self) -> dict[str, Array]:
-        """For each float output, the differences that the precision's rounding explains."""
-        dtypes = self.references.example.dtypes
-        has_fp16 = self.precision is Precision.FP16 or DType.F16 in dtypes
-        if self.precision is Precision.BF16 or DType.BF16 in dtypes:
+    def _rounding(self) -> Trials:
+        """The reference's outputs with no noise, and then with noise of the size of the precision's rounding."""
+        if self.precision is Precision.BF16 or DType.BF16 in self.references.example.dtypes:
             error = _BF16_ERROR
         else:
-            error = _FP16_ERROR if has_fp16 or self.precision is Precision.TF32 else _FLOAT32_ERROR
-        underflow = _FP16_UNDERFLOW if has_fp16 else _FLOAT32_UNDERFLOW
-        with contextlib.suppress(NoReference):
-            noise = RoundingNoise(self.references.canonical_copy())
-            plain, *trials = map(arrays_of, noise.trials(self.references.example.inputs, error, underflow))
-            return {name: np.maximum(x, underflow) for name, x in reach(plain, trials).items()}
-        return {}
+            error = _FP16_ERROR if self._has_fp16 or self.precision is Precision.TF32 else _FLOAT32_ERROR
+        noise = RoundingNoise(self.references.canonical_copy())
+        return Trials(noise.trials(self.references.example.inputs, error, self._underflow))
+
+    @cached_property
+    def _has_fp16(self) -> bool:
+        return self.precision is Precision.FP16 or DType.F16 in self.references.example.dtypes
+
+    @property
+    def _underflow(self) -> float:
+        return _FP16_UNDERFLOW if self._has_fp16 else _FLOAT32_UNDERFLOW
 
 
 def reach(plain: Mapping[str, Array], trials: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
