@@ -9,6 +9,7 @@ from passlens.profile import units
 _MEASUREMENT = re.compile(
     r"(?<![\w.])\d[\d.,]*(?:e[+-]?\d+)? ?(?:[mnuµμ]?s|secs?|(?:milli|micro)?seconds|qps|(?:inferences)?/sec)\b"
     r"|(?:\b[Tt]ime|[Ll]atency)\s*[:=]\s*-?\d[\d.,e+-]*(?![\d:/-])"
+    r"|\b[Tt]ime: -?(?:nan|inf) ?ms\b"
 )
 _LONGEST_QUOTE = 120
 

@@ -200,7 +200,35 @@ def test_a_weight_in_a_layers_name_is_no_node(read, weight):
     assert layer_tree(run).by_path[("Conv_2",)].time_us == 12.5
 
 
-@pytest.mark.parametrize("prefix", ["[{0}] ", "", "[TRT] ", "INFO:root:", "2026-03-04 10:00:00,5 - app - DEBUG - "])
+@pytest.mark.parametrize("time", ["0.04 us", "0.04us", "3.40282e+38", "0,04"])
+def test_a_tactics_time_in_another_form_is_reported_and_not_misread(read, time):
+    text, count = re.subn(r"(Tactic Name: conv_a .* Time: )\S+", rf"\g<1>{time}", logs.trtexec())
+    (run,) = read(text)
+    assert (count, [each.time_us for each in run.problems[0].candidates]) == (1, [30, None])
+    assert run.warnings[0].endswith(f"Time: {time}")
+
+
+def test_an_error_keeps_the_layer_that_it_begins_with(read):
+    (run,) = read("INFO Local timing cache in use\nERROR conv1: its weights have the wrong size\n")
+    assert run.error == "TensorRT stopped with: conv1: its weights have the wrong size"
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "[{0}] ",
+        "",
+        "[TRT] ",
+        "INFO:root:",
+        "2026-03-04 10:00:00,5 - app - DEBUG - ",
+        "2026-03-04 10:00:00,5 - DEBUG - app - ",
+        "2026-03-04 10:00:00,5 DEBUG app.trt: ",
+        "2026-03-04 10:00:00.500 | DEBUG    | __main__:<module>:12 - ",
+        "I0304 10:00:00.500000 77 logging.cc:49] ",
+        "DEBUG:torch_tensorrt [TensorRT Conversion Context]:",
+        "DEBUG: [Torch-TensorRT TorchScript Conversion Context] - ",
+    ],
+)
 def test_a_programs_own_logger_may_give_any_prefix(read, prefix):
     text = re.sub(r"(?m)^\S+ \[TRT\] \[(\w)\] ", lambda found: prefix.format(found[1]), logs.python_builder())
     (run,), (expected,) = read(text), read(logs.python_builder())

@@ -14,9 +14,13 @@ _OWN = re.compile(
 _LEVEL = re.compile(
     r"(?<![^\s\]])\[([UXVIWEF!])\](?: |$)"
     r"|\b(?=VERBOSE\b|DEBUG\b|INFO\b|WARN(?:ING)?\b|ERROR\b)(\w)\w+(?::[\w.]+:|\s*[\]:|-]:?\s*|\s+)"
+    r"|\b([IWEF])\d{4,8} [\d:.]+ +\d+ \S+:\d+\] "  # glog's, as Triton Inference Server writes it
 )
-_TAG = re.compile(r"\[(?:TRT|TensorRT)\]:? *")
+_TAG = re.compile(r"\[(?:TRT|(?:Torch-)?TensorRT[\w ]*)\](?::| -)? *")
+# The logger's name or place, where it follows the level: `app - `, `app:log:12 - `, `app | `, `app.trt: `.
+_LOGGER = re.compile(r"[a-z_][a-z\d_.]*(?::[\w<>]+)*(?: [-|]|:) ")
 _LONGEST_PREFIX = 200
+ERROR_LEVELS = ("E", "F", "!")
 
 
 class Message(NamedTuple):
@@ -34,6 +38,9 @@ def message_in(line: str) -> Message:
         return Message(line[own.end() :].strip(), next(filter(None, own.groups())), True)
     level = _LEVEL.search(line, 0, _LONGEST_PREFIX)
     text = line[level.end() :] if level else line
+    letter = next(filter(None, level.groups())) if level else None
     if tag := _TAG.search(text, 0, _LONGEST_PREFIX):
         text = text[tag.end() :]
-    return Message(text.strip(), level and (level[1] or level[2]), False)
+    elif letter not in (None, *ERROR_LEVELS) and (logger := _LOGGER.match(text)):  # an error may begin with its layer
+        text = text[logger.end() :]
+    return Message(text.strip(), letter, False)

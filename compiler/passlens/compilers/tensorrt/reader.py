@@ -8,7 +8,7 @@ from collections.abc import Callable
 from passlens.compilers.log_runs import MAX_COMPILES, MAX_RECORDS
 from passlens.compilers.tensorrt.builds import Build
 from passlens.compilers.tensorrt.engine import Layer, nodes_in_metadata
-from passlens.compilers.tensorrt.prefixes import Message, is_marked, message_in
+from passlens.compilers.tensorrt.prefixes import ERROR_LEVELS, Message, is_marked, message_in
 from passlens.compilers.tensorrt.tactics import tactic_id
 from passlens.compilers.unread import Unread
 from passlens.profile.record import Outcome
@@ -19,6 +19,8 @@ _NONE_WORKED = "0xd15ea5edd15ea5ed"  # as the fastest tactic
 
 _F = r"(\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?)"
 _TIME = r"(\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?|inf|-?nan)"
+# Follows a time that has no unit, so that the first digits of another number, or a time in another unit, do not match.
+_WHOLE = r"(?![\w,.]*\w| (?:[nuµμ]?s|secs?)\b)"
 _TACTIC = r"(0x[0-9a-f]{1,16}|-?\d{1,20})\b"
 _SHAPE = r"(\d{1,15}(?:x\d{1,15})*)"
 _FRAME = re.compile(r"&&&& (RUNNING|PASSED|FAILED) TensorRT\.trtexec (?:\[TensorRT v(\d+)\] )?(?:\[b\d+\] )?# ?(.*)")
@@ -36,7 +38,6 @@ _REDUNDANT = re.compile(
     r"|(?:H2D |D2H |End-to-End Host )?Latency: min|Enqueue Time: min|Engine (?:deserialized|loaded) in"
     r"|Deserialization required|\[BlockAssignment\]|\[MS\] |.*estimated inference time|(?:PASSED|FAILED) \| Runtime"
 )
-_ERROR_LEVELS = ("E", "F", "!")
 
 
 class Reader:
@@ -50,7 +51,7 @@ class Reader:
         # No other program prints these, so they count with any prefix or none.
         distinctive: dict[str, Callable[..., object]] = {
             # Tuning, the commonest first.
-            rf"(?:Tactic Name: (\S+) )?((?:\w+: \w+ )*?)Tactic: {_TACTIC}(?: A valid.*?)? Time: {_TIME}(?![\d,.]*\d)": (
+            rf"(?:Tactic Name: (\S+) )?((?:\w+: \w+ )*?)Tactic: {_TACTIC}(?: A valid.*?)? Time: {_TIME}{_WHOLE}": (
                 self._tactics("timed")
             ),
             rf"\(foreignNode\) +(\d{{1,9}}), {_F}, [^,]+, [^,]+, ([^,]+),": self._tactics("inner_timed"),
@@ -79,7 +80,7 @@ class Reader:
             r"(Local|Global) timing cache in use": self._cache_in_use,
             r"Timing cache disabled": lambda: setattr(self._now, "cache", "cold"),
             r"Loaded [1-9]\d* bytes of (?:timing cache|cache from file)": self._cache_loaded,
-            rf"Finished parsing network model\. Parse time: {_F}": self._number("parse_s"),
+            rf"Finished parsing network model\. Parse time: {_F}{_WHOLE}": self._number("parse_s"),
             rf"(?:Engine built|Finished engine building) in {_F} sec": self._number("built_s"),
             rf"TensorRT engine build for \S+ took: {_F}ms": self._built_by_provider,
             r"\[MemUsageChange\] Init (?:CUDA|builder)": lambda: None,
@@ -133,7 +134,7 @@ class Reader:
             self._now.engine.add_layer(Layer(layer[2], layer[1], tactic_id(layer[3]), layer[4]))
             understood = True
         else:
-            if message.level in _ERROR_LEVELS and message.text and (message.is_marked or self._is_unframed_build):
+            if message.level in ERROR_LEVELS and message.text and (message.is_marked or self._is_unframed_build):
                 self._now.error = self._now.error or message.text
             understood = self.recognised and bool(_REDUNDANT.match(message.text))
         # Polygraphy's [V] is TensorRT's INFO, so only TensorRT's own prefix shows a verbose log.
