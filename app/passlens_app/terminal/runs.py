@@ -86,10 +86,8 @@ def _headline(run: Run) -> Table:
     add_row(grid, "Compile time", plain(units.seconds(run.compile_s) + cache, "bold"))
     add_row(grid, "Latency", plain(facts.latency(run.latency), "bold"))
     add_row(grid, "Verification", plain(facts.verification(run), _verdict_style(run)))
-    if throughput := deployment.throughput(run):
-        add_row(
-            grid, "Serving", ", ".join(filter(None, [f"{units.significant(throughput)} items/s", facts.serving(run)]))
-        )
+    if rate := deployment.rate(run):
+        add_row(grid, "Serving", ", ".join(filter(None, [rate, facts.serving(run)])))
     if before := facts.before_compile(run):
         add_row(grid, "Before the compile", before)
     if after := passes.after_compile(run):

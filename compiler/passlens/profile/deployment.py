@@ -76,6 +76,15 @@ def throughput(run: Run) -> float | None:
     return batch_size(run) * 1e6 / run.latency_us if run.latency_us else None
 
 
+def rate(run: Run) -> str | None:
+    """Returns the throughput with its unit. A log that gives no batch size can only count inferences."""
+    per_second, workload = throughput(run), run.workload
+    if per_second is None:
+        return None
+    unit = "inferences" if workload.shapes is None and not workload.batch else "items"
+    return f"{units.significant(per_second)} {unit}/s"
+
+
 def _item_shapes(run: Run) -> dict[str, list[int]]:
     batched = _batch_axes(run)
     shapes = (run.workload.shapes or {}).items()

@@ -306,6 +306,14 @@ def test_max_mode_without_exhaustive_tuning_says_what_it_left_out(read):
     assert ("rocMLIR's full space" in alone.warnings[0], both.warnings) == (True, [])
 
 
+def test_compiles_of_the_provider_that_overlap_get_no_time(read):
+    line = "2026-02-01 10:00:{} [V:onnxruntime:Default, migraphx_execution_provider.cc:9 f] Model Compile: {}\n"
+    events = zip((10, 20, 25, 50), ("Begin", "Begin", "Complete", "Complete"), strict=True)
+    runs = read("".join(line.format(*each) for each in events))
+    assert [run.compile_s for run in runs] == [None, None]
+    assert "overlaps" in runs[1].unknown["compile time"]
+
+
 def test_the_compiles_of_onnx_runtimes_provider_are_timed_by_its_stamps(read):
     line = "2026-02-0{} [V:onnxruntime:Default, migraphx_execution_provider.cc:9 compile_program] Model Compile: {}\n"
     begin, end = line.format("1 23:59:50.250000000", "Begin"), line.format("2 00:00:02.750000000", "Complete")

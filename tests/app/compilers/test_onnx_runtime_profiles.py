@@ -10,6 +10,8 @@ import onnxruntime
 import pytest
 
 from passlens.errors import ProfileError
+from passlens.profile import units
+from passlens.profile.deployment import rate
 from passlens.profile.findings import findings
 from passlens.profile.layers import layer_tree
 from passlens.profile.record import Profile, RunState
@@ -81,6 +83,25 @@ def test_a_real_profile_gives_medians_by_node_and_layer_and_counts_a_subgraph_on
 def test_a_profile_says_why_its_medians_may_mislead(read, recorded, rows, words):
     ((warning,),) = (run.warnings for run in read(recorded(*rows)))
     assert words in warning
+
+
+def test_a_median_over_several_shapes_is_not_labelled_with_one_of_them(read, recorded):
+    (same,), (mixed,) = read(recorded(2, 4, 4)), read(recorded(4, 4, 4, 8))
+    assert "Softmax 4x32 float on CPU" in same.problems[1].name
+    assert "Softmax of several shapes on CPU" in mixed.problems[1].name
+
+
+def test_a_profile_that_is_cut_in_its_first_inference_says_so(read, recorded):
+    text = recorded(4)
+    (run,) = read(text[: text.index("/decoder/Loop")])
+    assert (run.latency, bool(run.launches), "No inference is whole" in run.warnings[0]) == (None, True, True)
+
+
+def test_a_profile_with_no_batch_size_counts_inferences_and_not_items(read, recorded):
+    (run,) = read(recorded(16, 16))
+    assert rate(run) == f"{units.significant(1e6 / run.latency_us)} inferences/s"
+    run.shapes = {"x": [16, 32]}
+    assert rate(run) == f"{units.significant(16e6 / run.latency_us)} items/s"
 
 
 def test_a_session_that_never_ran_has_only_a_compile_time(read, recorded):

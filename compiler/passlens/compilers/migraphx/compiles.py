@@ -51,6 +51,7 @@ class Compile:
         self.by_provider = False  # whether ONNX Runtime's provider asked for it
         self.began: datetime.datetime | None = None  # by that provider's stamp
         self.batch = 1
+        self.overlapped = False  # with another compile of ONNX Runtime's provider
         self.lines = self.not_understood = 0
         self.unread = Unread()
 
@@ -109,7 +110,7 @@ class Compile:
         run.state, run.error = self._ending()
         if self.stated_s is not None:
             run.compile_s = self.stated_s
-        elif self._passes_are_whole() and not self._begins_late:
+        elif self._passes_are_whole() and not (self._begins_late or self.overlapped):
             run.compile_s = self.passes.seconds or None
         run.unknown = self._unknown(run)
         run.warnings = [*command.warnings, *self.unread.warnings()]
@@ -163,7 +164,9 @@ class Compile:
         tuning, unknown = self.tuning, {}
         for_passes = self._remedy(run, f"set {TIME_PASSES}=1", TIME_PASSES)
         if run.compile_s is None:
-            if run.state is RunState.CANCELLED and (self.passes.top or self.by_provider):
+            if self.overlapped:
+                unknown["compile time"] = "it overlaps another compile; make the sessions one at a time"
+            elif run.state is RunState.CANCELLED and (self.passes.top or self.by_provider):
                 unknown["compile time"] = "the log ends before the compile does"
             else:
                 unknown["compile time"] = "the log begins after the compile does" if self._begins_late else for_passes

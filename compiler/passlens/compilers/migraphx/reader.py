@@ -50,6 +50,7 @@ class Reader:
         self._batch = 1  # of the report whose rate comes next
         self._in_main_module = True
         self._error_goes_on = False
+        self._last_never_ended = False  # of the provider's compile before this one
         rules: dict[str, Callable[..., object]] = {
             r"Exception benchmarking \S+ solution (\{.*?\}|.+?): (.*)": self._launch_failed,
             r"(?:[Bb]enchmarking|Prepared benchmark|Precise) solution: (.+)": self._solution,
@@ -169,6 +170,7 @@ class Reader:
     def _provider_compile(self, event: str, stamp: datetime.datetime | None) -> bool:
         """ONNX Runtime's provider marks where a compile begins and ends, and its logger stamps those lines."""
         if event == "Begin":
+            self._last_never_ended = self.now.by_provider and not self.now.closed
             if self.now.by_provider:
                 self._next()
             self._compile_begins()
@@ -176,6 +178,8 @@ class Reader:
             return True
         if self.now.closed or not self.now.by_provider:
             self.now.unread.add(f"Model Compile: {event}")
+            if self._last_never_ended:  # two compiles overlapped, and the log does not say whose end is whose
+                self.now.stated_s, self.now.overlapped = None, True
             return True
         self.now.closed = True
         if stamp and self.now.began and stamp >= self.now.began:

@@ -114,11 +114,13 @@ class Trace:
         for call in self._outermost_calls():
             if first <= call.on_host.start <= last:
                 calls[call.node].append(call)
-        self.shapes_vary = any(len({call.description for call in own}) > 1 for own in calls.values())
-        return [
-            NodeTime(node, statistics.mode(call.description for call in own), statistics.median(map(_time_us, own)))
-            for node, own in calls.items()
-        ]
+        times = []
+        for node, own in calls.items():
+            description = own[0].description
+            if any(call.description != description for call in own):
+                self.shapes_vary, description = True, _description(node.operator, ["of several shapes"], node.provider)
+            times.append(NodeTime(node, description, statistics.median(map(_time_us, own))))
+        return times
 
     def _outermost_calls(self) -> list[_Call]:
         """The nodes of a branch or a loop lie within that node's own time, on its thread."""
@@ -163,7 +165,7 @@ class Trace:
             call.device_us, self.has_device_times = (call.device_us or 0.0) + event.dur, True
         elif event.name.endswith(_SUFFIX):
             node = Node(event.name.removesuffix(_SUFFIX), details.node_index, details.op_name, details.provider)
-            described = node, _description(details)
+            described = node, _description(node.operator, _first_inputs(details), node.provider)
             call = self._latest[event.name] = _Call(*self._known.setdefault(described, described), event.tid, interval)
             self._calls.append(call)
         elif event.name == "model_run":
@@ -178,12 +180,15 @@ def _time_us(call: _Call) -> float:
     return call.on_host.length if call.device_us is None else call.device_us
 
 
-def _description(node: _Details) -> str:
+def _first_inputs(node: _Details) -> list[str]:
     inputs = [typed for each in node.input_type_shape for typed in each.items()]
-    provider = node.provider.removesuffix("ExecutionProvider")
     shapes = [shape_text(sizes) for _, sizes in inputs[:_SHAPES_IN_NAME] if sizes]
     first_type = [dtype for dtype, _ in inputs[:1]]
-    return " ".join([node.op_name, *shapes, *first_type, "on", provider])
+    return [*shapes, *first_type]
+
+
+def _description(operator: str, inputs: list[str], provider: str) -> str:
+    return " ".join([operator, *inputs, "on", provider.removesuffix("ExecutionProvider")])
 
 
 def kernels_by_operator(

@@ -120,8 +120,12 @@ def _warnings(run: Run, trace: Trace) -> list[str]:
     warnings = trace.unread.warnings()
     if len(trace.inferences) == 1:
         warnings.append("The times are those of one inference, warm-up included. Run the session several times.")
+    if run.launches and not trace.inferences:
+        warnings.append("No inference is whole, so some nodes may be missing and the times include the warm-up.")
     if trace.shapes_vary:
-        warnings.append("The inferences had different shapes, and each time is a median over all of them.")
+        lengths = sorted(each.length for each in trace.timed)
+        took = f" and took {units.microseconds(lengths[0])} to {units.microseconds(lengths[-1])}" if lengths else ""
+        warnings.append(f"The inferences had different shapes{took}. Each time is a median over all of them.")
     if run.launches and not run.on_cpu:
         if not trace.has_device_times:
             warnings.append(HOST_TIMES)
