@@ -63,6 +63,11 @@ def test_the_best_point_is_verified_and_keeps_to_both_limits(limits, best, ties,
     assert said in choosing.advice()
 
 
+def test_a_point_under_a_microsecond_does_not_tie_with_four_times_its_throughput():
+    (choosing,) = deployment.choices([point(1, "fp16", 0.25, 1e-3), point(64, "fp16", 4.0, 1e-3)])
+    assert (choosing.best.batch, choosing.ties) == (64, [])
+
+
 def test_throughputs_within_the_noise_tie_and_other_lengths_do_not_compete():
     runs = [point(8, "fp16", 2000, 1e-3), point(16, "fp16", 4100, 1e-3), point(8, "fp16", 10, 1e-3, length=1)]
     (choosing,) = deployment.choices(runs)

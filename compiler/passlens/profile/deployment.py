@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, option
 from passlens.profile import facts, tradeoff, units
-from passlens.profile.diff.noise import latency_allowance
+from passlens.profile.diff.noise import latency_allowance, own_latency_noise
 from passlens.profile.record import Origin, Run, RunState, Verdict
 from passlens.profile.tradeoff import Point
 
@@ -134,9 +134,7 @@ class Offer:
     @property
     def noise_us(self) -> float:
         """How far the latency of another undisturbed run may lie from this one's, by the one rule for noise."""
-        allowance = latency_allowance(self.point.timed_run, self.point.timed_run)
-        assert allowance
-        return max(allowance.usual, self.point.noise_us)
+        return max(own_latency_noise(self.point.timed_run), self.point.noise_us)
 
     def least_latency_us(self, beside: Offer) -> float:
         """Returns the latency less its noise, and less all that a disturbance may have added to it."""

@@ -32,8 +32,12 @@ def host_note(run: Run) -> str | None:
     text = f"ONNX Runtime runs {nodes} of this model on the host"
     if run.latency_us is None or hosted[0].time_us is None:
         return f"{text}."
+    latency = units.microseconds(run.latency_us)
+    # The parts are timed in other inferences than the whole, so their sum can exceed it.
+    fits = host_us(run) + transfer_us(run) <= run.latency_us
+    whole = f"of its {latency}" if fits else f"timed apart from its {latency}"
     return (
-        f"{text}, so the latency is not all Passlens's: of its {units.microseconds(run.latency_us)}, those take "
+        f"{text}, so the latency is not all Passlens's: {whole}, those take "
         f"{units.microseconds(host_us(run))} and the transfers {units.microseconds(transfer_us(run))}."
     )
 

@@ -52,14 +52,23 @@ def compile_allowance(base: Run, new: Run, shorter_s: float) -> Allowance:
     return Allowance(usual, compile_lost_s(base), compile_lost_s(new))
 
 
-def latency_allowance(base: Run, new: Run) -> Allowance | None:
+def latency_allowance(base: Run, new: Run, least_us: float = _CLOCK_US) -> Allowance | None:
     """In microseconds."""
     if base.latency is None or new.latency is None:
         return None
     share = min((_CPU_FLOOR if base.on_cpu else _GPU_FLOOR) + _latency_drift(base, new), _MOST_DRIFT)
     spreads = (base.latency.noise or 0.0) + (new.latency.noise or 0.0)
-    usual = max(share * min(base.latency.median, new.latency.median), spreads, _CLOCK_US)
+    usual = max(share * min(base.latency.median, new.latency.median), spreads, least_us)
     return Allowance(usual, _latency_lost_us(base, new), _latency_lost_us(new, base))
+
+
+def own_latency_noise(run: Run) -> float:
+    """Returns by how many microseconds another undisturbed run may differ from this one.
+
+    Throughput divides by the latency, so a whole microsecond of noise would leave a very short run's unbounded.
+    """
+    allowance = latency_allowance(run, run, min(_CLOCK_US, _MOST_DRIFT * (run.latency_us or 0.0)))
+    return allowance.usual if allowance else 0.0
 
 
 def _latency_lost_us(run: Run, other: Run) -> float:
