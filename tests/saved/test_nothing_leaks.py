@@ -50,6 +50,33 @@ def test_no_small_weight_is_in_a_profile_and_no_folder_in_a_saved_program(tmp_pa
     assert header.sizes[0].run.options["cache"] == "kernels"
 
 
+def test_a_host_segment_is_saved_without_the_exporters_stack_traces(tmp_path):
+    def traced(*arguments, **attributes):
+        node = helper.make_node(*arguments, doc_string='File "/home/alice/model.py"', **attributes)
+        node.metadata_props.add(key="pkg.torch.onnx.stack_trace", value='File "/home/alice/model.py"')
+        return node
+
+    proto, result = small_weights(), [helper.make_empty_tensor_value_info("found")]
+    branch = helper.make_graph([traced("NonZero", ["y"], ["found"])], "b", [], result, doc_string="/home/alice")
+    proto.graph.node.extend(
+        [
+            traced("ReduceMax", ["y"], ["most"], keepdims=0),
+            traced("Greater", ["most", "epsilon"], ["any"]),
+            traced("If", ["any"], ["places"], then_branch=branch, else_branch=branch),
+        ]
+    )
+    proto.graph.output.append(helper.make_empty_tensor_value_info("places"))
+    proto.functions.append(
+        helper.make_function("my", "F", ["a"], ["b"], [traced("Abs", ["a"], ["b"])], proto.opset_import)
+    )
+    proto.opset_import.add(domain="my", version=1)
+    passlens.compile(proto, "cpu", "eager", jobs=1).save(path := tmp_path / "m.plx")
+    assert b"NonZero" in path.read_bytes()
+    assert b"alice" not in path.read_bytes()
+    outputs = passlens.load(path).run({"x": np.ones((2, 4), np.float32)})
+    assert outputs["places"].tolist() == [[0, 1], [0, 0]]
+
+
 def test_the_facts_of_a_run_name_no_folder_and_no_login():
     options = Options(cache="/home/alice/my cache", tune_list="../alice/list.json", until="/encoder/Add")
     job = Job("/home/alice/models/m.onnx", options, remote="alice@gpu1", compiler_path="~alice/bin/driver")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from passlens.frontend import parts
+from passlens.frontend.exporter_notes import remove_exporter_notes
 from passlens.frontend.model_file import ModelFile
 from passlens.ir.types import Shape
 from passlens.profile.record import Segment
@@ -33,6 +34,7 @@ class Part:
         for node in proto.graph.node:  # ONNX Runtime refuses two nodes of one name
             node.name = "" if node.name in names else node.name
             names.add(node.name)
+        remove_exporter_notes(proto)  # a saved program holds these bytes
         return HostSegment(self.record, self.inputs, proto.SerializeToString(), threads)
 
     def variant(self, inputs: Values) -> tuple[ModelFile, Values]:
