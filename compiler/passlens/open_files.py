@@ -15,6 +15,7 @@ from pathlib import Path
 
 from passlens import bus_errors
 from passlens.errors import FileChanged
+from passlens.write_watch import WriteWatch
 
 _BLOCK_BYTES = 1 << 22
 
@@ -27,6 +28,7 @@ class OpenFile:
         with path.open("rb") as stream:
             self._status = os.fstat(stream.fileno())
             if self._status.st_size > most_copied_bytes and sys.platform == "linux":
+                self._watch = WriteWatch(stream.fileno())
                 self._mapping = bus_errors.GuardedMapping(stream.fileno(), self._status.st_size)
                 self.contents = self._mapping.contents
                 self._descriptor = os.dup(stream.fileno())
@@ -72,7 +74,11 @@ class OpenFile:
             return True
         if now.st_ctime_ns == then.st_ctime_ns:
             return False
-        # `cp -p` writes and then sets the time back. Only a new link, name, mode or owner also changes the ctime.
+        # `cp -p` writes and then sets the time back, which only the ctime shows. A new link, name, mode or owner
+        # changes that too, and may hide a write.
+        if self._mapping and not self._watch.rules_out_a_write():
+            return True
+        # A watch misses what another machine writes.
         unexplained = all(getattr(now, x) == getattr(then, x) for x in ("st_nlink", "st_mode", "st_uid", "st_gid"))
         try:
             return unexplained and os.path.samestat(now, self.path.stat())

@@ -127,6 +127,15 @@ def test_a_large_file_that_was_written_over_is_not_read_again(tmp_path, mapped, 
     assert_right(passlens.load(tmp_path / "m.plx"), THREE_ROWS)
 
 
+@pytest.mark.parametrize("afterwards", HARMLESS)
+def test_a_harmless_change_does_not_hide_a_write_that_kept_the_times(tmp_path, mapped, compiled, afterwards):
+    with compiled(export(tmp_path)) as program:
+        change_model(tmp_path, "same_times")
+        change_model(tmp_path, afterwards)
+        with pytest.raises(FileChanged):
+            program.run(ALL_ROWS)
+
+
 def do_before(monkeypatch, module, name, action):
     function = getattr(module, name)
     monkeypatch.setattr(module, name, lambda *arguments: (action(), function(*arguments))[1])

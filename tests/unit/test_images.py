@@ -28,7 +28,7 @@ def test_the_runtime_imports_no_part_of_the_compiler():
     assert "passlens.runtime.program" in loaded
     packages = {name.split(".")[1] for name in loaded if name.startswith("passlens.")}
     assert packages <= {
-        *("bus_errors", "forks", "garbage", "open_files", "shortages", "temporary"),
+        *("bus_errors", "forks", "garbage", "open_files", "shortages", "temporary", "write_watch"),
         "runtime",
         "ir",
         "profile",
