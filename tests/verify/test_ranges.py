@@ -280,3 +280,15 @@ def test_the_checks_compile_for_gpus(build, target, monkeypatch):
     m = Model()
     run = passlens.compile(m.proto(build(m)), target, "eager", "fp16", pins={"attention": SMALL_TILES}).profile.runs[0]
     assert {candidate.message for _, candidate in run.candidates()} == {None}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_powers_of_zeros_and_infinities_follow_ieee_754(target):
+    edges = np.float32([-np.inf, -3, -2, -1, -0.5, -0.0, 0, 0.5, 1, 1.5, 3, np.inf, np.nan])
+    bases, exponents = map(np.ascontiguousarray, np.meshgrid(edges, edges))
+    m = Model()
+    base, exponent = m.input(value=bases), m.input(value=exponents)
+    with passlens.compile(m.proto(m.Pow(base, exponent)), target, "eager", jobs=1) as program:
+        (result,) = program.run({base: bases, exponent: exponents}).values()
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(result, np.power(bases, exponents), rtol=1e-5)

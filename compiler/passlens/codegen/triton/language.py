@@ -76,8 +76,10 @@ _HELPERS = {
     return tl.where((x - below > 0.5) | ((x - below == 0.5) & is_odd), below + 1.0, below)""",
     "power": """(x, y):
     magnitude = tl.where((y == 0.0) | (tl.abs(x) == 1.0), 1.0, tl.exp(y * tl.log(tl.abs(x))))
-    signed = tl.where(tl.floor(y * 0.5) * 2.0 == y, magnitude, -magnitude)
-    return tl.where(x < 0.0, tl.where(tl.floor(y) == y, signed, float("nan")), magnitude)""",
+    is_whole = tl.floor(y) == y
+    is_odd = is_whole & (tl.floor(y * 0.5) * 2.0 != y)
+    signed = tl.where(is_odd & ((x < 0.0) | (1.0 / x < 0.0)), -magnitude, magnitude)
+    return tl.where((x < 0.0) & (x > float("-inf")), tl.where(is_whole, signed, float("nan")), signed)""",
     "multiply": """(a, b):
     return a * b""",
 }
