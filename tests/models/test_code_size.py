@@ -80,6 +80,16 @@ def test_the_estimate_follows_the_assembly(name, arch):
     assert estimate / 8 < log.texts["assembly"].count("\n") < 2 * estimate
 
 
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("count", [40, 56])
+def test_an_attention_with_more_biases_than_a_pipeline_holds_has_a_pick_that_fits(count, arch):
+    m = ShapesOnly(18)
+    for space, planned in plans(m, WIDE_GRAPHS["attention_with_many_biases"](m, count), arch):
+        pick = space.config_type.parse(planned.heuristic)
+        assert not space.may_not_fit(pick)
+        assert space.skip_reason(pick) is None
+
+
 def gelu(m, x):
     return m.Mul(m.Mul(x, 0.5), m.Add(m.Erf(m.Mul(x, 0.7071)), 1.0))
 

@@ -64,6 +64,9 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             yield AttentionConfig(queries, keys, warps, stages)
             if self._keys_are_a_view and queries >= 64 and keys <= 128:
                 yield from (AttentionConfig(queries, keys, warps, stages, tma) for tma in (Tma.FACTORS, Tma.ALL))
+        if self._further_bias_bytes and self.may_not_fit(AttentionConfig(16, 32, 4, 2)):
+            # No pipeline has room for so many biases, and a tile of 256 keys would have too much code.
+            yield AttentionConfig(16, 32, 4, 1)
         if self._has_few_blocks and not self.core.reweighting:
             queries = min(head_tile(self.core.query.extent), 64)
             # A pipeline would keep a tile in shared memory for each of the many loads that a copied cache is made of.
