@@ -33,6 +33,7 @@ def test_the_runtime_imports_no_part_of_the_compiler():
         "ir",
         "profile",
         "architecture",
+        "descriptions",
         "errors",
         "flags",
         "options",
