@@ -115,7 +115,7 @@ KINDS = {
     "ill-conditioned": (ill_conditioned, "native"),
 }
 # A change of less than ten times this, or the right program's error, may be inconclusive.
-NOISE = {"ill-conditioned": 3e-4, "quantised output": 1e-3}  # the reference's own error; about one flip
+NOISE = {"ill-conditioned": 3e-4}  # the reference's own error
 
 
 def spoil_run(program, mutation, feeds):

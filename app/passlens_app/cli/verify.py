@@ -23,7 +23,7 @@ _STYLES = {Verdict.PASSED: "green", Verdict.FAILED: "bold red", Verdict.INCONCLU
 
 @takes(flags_of(Options) | flags_of(Checks))
 def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
-    """Hold a compiled model against ONNX Runtime, and name the first kernel that diverges."""
+    """Compare a compiled model with ONNX Runtime, and name the first kernel that diverges."""
     # Imported here: they are slow to load, and most commands do without them.
     from passlens.measure.inputs import read_inputs
     from passlens.measure.verification import verify_program

@@ -71,6 +71,7 @@ class Walk:
         for node in model.proto.graph.node:
             made.setdefault(node_label(node), []).extend(name for name in node.output if name in values)
         self._twins: dict[Node, list[str]] = {}
+        self._own: set[Node] = set()  # the results of this run that have not been replaced
         # The kernel that completes each ONNX result. An earlier one has only a part, such as the sum of a mean.
         self._completed_by: dict[str, Node] = {}
         for kernel in loaded.image.step_numbers:
@@ -82,6 +83,8 @@ class Walk:
                 self._twins[result] = own or fitting[::-1][:_TWINS]
 
     def stepper(self) -> Stepper:
+        """Starts a run."""
+        self._own = set(self._twins)
         return Stepper(self._loaded, self._references.example.inputs)
 
     def outputs(self, restarts: Restarts) -> dict[str, Array]:
@@ -102,7 +105,7 @@ class Walk:
                 expected = _as_stored(self._reference[name].reshape(node.shape), own, node.dtype)
                 is_likely = name == self._twins[node][0] and self._is_likely_twin(node, name)
                 problem = self.problem(kernel, result.actual, expected, restarts)
-                if problem is None and restarts is Restarts.AT_CHOICES and _quantisers(kernel) == 1:
+                if problem is None and self._looks_at_each_flip(kernel, restarts):
                     problem = self._needless_flips(name, result.actual, expected)
                 if problem is None or (
                     is_likely and restarts is Restarts.EVERYWHERE and self._is_in_doubt(kernel, result.actual, expected)
@@ -110,6 +113,7 @@ class Walk:
                     result = Result(node, result.actual, True, expected)
                     if self._restarts_at(node, restarts):
                         stepper.write(node, expected)
+                        self._own.discard(node)
                     break
                 if is_likely:
                     result = Result(node, result.actual, False, expected, f"its result '{name}' {problem}")
@@ -141,6 +145,12 @@ class Walk:
             if not (apart <= (_COARSEST_STEP * largest(expected) if is_float(expected) else steps)).all():
                 return False
         return check_output("", np.where(far, expected, actual), expected, self._limit, small=False).passed
+
+    def _looks_at_each_flip(self, kernel: Node, restarts: Restarts) -> bool:
+        """In doubt, an earlier flip may be the cause, unless the kernel reads only the reference's values."""
+        if restarts is Restarts.NONE or _quantisers(kernel) != 1:
+            return False
+        return restarts is Restarts.AT_CHOICES or self._own.isdisjoint(kernel.inputs)
 
     def _needless_flips(self, name: str, actual: Array, expected: Array) -> str | None:
         """Says so if a quantised value has flipped, though the reference's was not near a boundary."""
