@@ -90,6 +90,15 @@ def test_an_attention_with_more_biases_than_a_pipeline_holds_has_a_pick_that_fit
         assert space.skip_reason(pick) is None
 
 
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("window", [3, 13])
+def test_a_window_over_many_joined_images_is_not_unrolled(window, arch):
+    m = ShapesOnly(18)
+    y = m.Conv(joined(m, 30, 4, 8, 56, 56, axis=1), m.weights(240, 1, window, window), group=240)
+    ((space, planned),) = plans(m, y, arch)
+    assert 1 not in [space.config_type.parse(config).columns for config in (planned.heuristic, *planned.configs)]
+
+
 def gelu(m, x):
     return m.Mul(m.Mul(x, 0.5), m.Add(m.Erf(m.Mul(x, 0.7071)), 1.0))
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from passlens.descriptions.configs import GPU_REDUCE
 from passlens.kernels.code_size import CodeSize, Tiling
 from passlens.kernels.config import ceil_div, power_of_two
-from passlens.kernels.description import Kernel, Reduction
+from passlens.kernels.description import Kernel, Load, Reduction
 from passlens.kernels.spaces.base import Space, launch_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release, overlapped
@@ -18,6 +18,8 @@ from passlens.profile.outcomes import Objection, SkipKind
 
 _SHORT_SUM = 64
 _UNROLLED_WHOLE, _UNROLLED_AT_ONCE = 64, 8  # steps of a thread that owns rows
+# Triton's layout passes take time by the square of a block's loads. With few in a step, the code size bounds them.
+_MANY_LOADS_IN_A_STEP, _MAX_UNROLLED_LOADS = 8, 128
 _SPARSE_ROWS = 32  # for each multiprocessor: with a thread to a row, most of the GPU would be idle
 
 
@@ -150,7 +152,15 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
             )
         if width == 1 and columns > self._MAX_SERIAL_STEPS:
             return Objection(SkipKind.LITTLE_PARALLELISM, f"each thread would sum {columns} elements one after another")
+        loads = self._loads_in_a_step * config.unrolled_steps(columns)
+        if width == 1 and self._loads_in_a_step >= _MANY_LOADS_IN_A_STEP and loads > _MAX_UNROLLED_LOADS:
+            reason = f"each thread would unroll {loads} loads; the limit is {_MAX_UNROLLED_LOADS}"
+            return Objection(SkipKind.TOO_MUCH_CODE, reason)
         return None
+
+    @functools.cached_property
+    def _loads_in_a_step(self) -> int:
+        return sum(isinstance(x, Load) and self.core.column in x.index.atoms() for x in self.kernel.values)
 
     def _objection_to_strips(self, config: ReduceConfig) -> Objection | None:
         if not (windows := config.windows(self.kernel)) or not self.core.slide:
