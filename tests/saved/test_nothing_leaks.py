@@ -11,9 +11,10 @@ from onnx import helper, numpy_helper
 import passlens
 from passlens.options import Options
 from passlens.profile import facts, file
-from passlens.profile.record import Hardware, RunState
+from passlens.profile.record import Hardware, Outcome, RunState
 from passlens.runtime.saved import container
 from passlens_app.jobs.job import Job
+from passlens_app.presentation import skips
 
 SECRETS = np.array([9.87654, 8.76543, 7.65432, 6.54321], np.float32)
 
@@ -94,6 +95,20 @@ def test_the_facts_of_a_run_name_no_folder_and_no_login():
         "--remote gpu1",
     ):
         assert words in found["Command"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "rest"),
+    [("/home/alice/my tmp/", "passlens-ffeac2k_/k.c"), ("/home/alice/.venv/lib/python3.11/", "site-packages/ptxas")],
+)
+def test_a_failed_tool_names_no_folder_in_a_report(folder, rest):
+    run = passlens.compile(small_weights(), "cpu", "eager", jobs=1).profile.runs[0]
+    _, candidate = next(iter(run.candidates()))
+    candidate.outcome, candidate.reason = Outcome.COMPILE_ERROR, f"No such file or directory: '{folder}{rest}'"
+    run.state, run.error = RunState.FAILED, f"At /encoder/Add: cannot use {folder}{rest}"
+    (column,) = (column for column in skips.SKIPS if column.title == "Reason")
+    assert f"No such file or directory: '{rest}'" in [column.value(row.item) for row in skips.skip_rows(run)]
+    assert dict(facts.provenance(run))["State"].endswith(f"At /encoder/Add: cannot use {rest}")
 
 
 def test_a_command_from_a_log_names_no_folder():

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from passlens.descriptions.outcomes import SKIP_KINDS
 from passlens.profile import facts, kernels, units
+from passlens.profile.private_names import without_own_folders
 from passlens.profile.record import Candidate, Outcome, Problem, Run
 from passlens_app.presentation import colours
 from passlens_app.presentation.configs import CONFIG, Tried, outcome_text, outcome_tip
@@ -28,7 +29,7 @@ SKIPS = (
         6,
         units.seconds,
     ),
-    Column("Reason", lambda tried: tried.candidate.reason),
+    Column("Reason", lambda tried: (reason := tried.candidate.reason) and without_own_folders(reason)),
     Column("Kind", lambda tried: tried.candidate.skip_kind, on_screen=False),
 )
 

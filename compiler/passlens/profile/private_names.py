@@ -16,6 +16,8 @@ from passlens.profile.record import Run
 _WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
 # A path that leaves the working folder, alone or after a name, as in --onnx=/models/m.onnx.
 _PATH = re.compile(r"(|.*?[=:])((?:/|~|\.\./|[A-Za-z]:\\).*)", re.DOTALL)
+# The folders above Passlens's temporary files and its installation, which a failed tool's message may name.
+_OWN_FOLDER = re.compile(r"""(?<![^\s'"(=])/[^'"\n:]{0,255}?/(?=passlens-\w{8}/|site-packages/)""")
 _FLAGS = flags_of(Options)
 # An ONNX name such as /encoder/Add looks like a path.
 _FLAGS_OF_NAMES = {name for flag in _FLAGS.values() if not isinstance(flag.kind, Location) for name in flag.names}
@@ -44,8 +46,14 @@ def public_command(run: Run) -> str | None:
     return " ".join(words)
 
 
+def without_own_folders(text: str) -> str:
+    """Returns a message without the folders that Passlens is installed in or keeps temporary files in."""
+    return _OWN_FOLDER.sub("", text)
+
+
 def public_text(text: str, run: Run) -> str:
     """Returns a message without the folders and the login name that the run was given."""
+    text = without_own_folders(text)
     paths = [*_paths_in_options(run).values(), (run.model and run.model.path) or ""]
     paths += [found[2] for pair in _words(run.command or "") if (found := _path_in(*pair))]
     folders = {path.rstrip("/\\").removesuffix(_last_name(path)) for path in paths if _PATH.fullmatch(path)}
