@@ -20,12 +20,13 @@ from profiled import compile_and_latency, export, print_table, profiled
 import passlens
 from passlens.driver.loading import load
 from passlens.inputs.generated import generate_inputs
-from passlens.measure.reference import ReferenceRunner
 from passlens.options import Options
-from passlens.processes import usable_cores
-from passlens.profile import file, units
+from passlens.profile import file
 from passlens.profile.record import Profile
 from passlens.profile.recorder import Recorder
+from passlens.profile.text import units
+from passlens.system.processes import usable_cores
+from passlens.verify.reference.session import ReferenceRunner
 
 SAMPLES = Path(__file__).parent.parent / "resources/passlens_resources/samples"
 MINILM = {"minilm": "onnx/model.onnx", "minilm-int8": "onnx/model_quantized.onnx"}

@@ -17,8 +17,10 @@ from pathlib import Path
 
 from profiled import compile_and_latency, export, print_table, profiled
 
-from passlens.profile import file, kernels, units
+from passlens.profile import file
+from passlens.profile.analysis import kernels
 from passlens.profile.record import Hardware, Profile, Run
+from passlens.profile.text import units
 
 SUITES = {
     "fitted": "resnet50:1 bert:1 vit:1 resnet50:32 bert:32 vit:32",

@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 from profiled import print_table, profiled
 
-from passlens.profile import kernels, units
+from passlens.profile.analysis import kernels
 from passlens.profile.record import Run
+from passlens.profile.text import units
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from graphs import Model

@@ -21,16 +21,17 @@ from unittest import mock
 
 from passlens.driver import compile as driver
 from passlens.measure.checks import Checks
-from passlens.measure.session import profile_model
+from passlens.measure.profiled_run import profile_model
 from passlens.options import Mode, Options
-from passlens.processes import usable_cores
-from passlens.profile import file, trust
+from passlens.profile import file
+from passlens.profile.analysis.disturbance import slower_cores
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.diff.gate import Limit
-from passlens.profile.disturbance import slower_cores
 from passlens.profile.events import RunEnded
 from passlens.profile.record import Run, RunState
 from passlens.profile.recorder import Recorder
+from passlens.profile.text import run_warnings
+from passlens.system.processes import usable_cores
 from passlens_app import resources
 
 LATENCY, COMPILE_TIME = Limit.parse("latency=5%"), Limit.parse("compile-time=20%")
@@ -120,7 +121,7 @@ def judge(folder: Path) -> None:
     latencies = [run.latency_us for run in runs["idle"]]
     print(f"The identical idle runs took {min(latencies):.0f} to {max(latencies):.0f} µs.")
     for name, group in (("idle", runs["idle"] + runs["mixed"][::2] + runs["slower"]), ("busy", busy + runs["longer"])):
-        print(f"{sum(bool(trust.warnings(run)) for run in group)} of {len(group)} {name} runs carry a warning.")
+        print(f"{sum(bool(run_warnings.warnings(run)) for run in group)} of {len(group)} {name} runs carry a warning.")
 
 
 def at_one_pace(pair: tuple[Run, Run]) -> bool:

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from passlens.profile import kernels
+from passlens.profile.analysis import kernels
 from passlens_app.opening import open_runs
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))

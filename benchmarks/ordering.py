@@ -19,11 +19,11 @@ import numpy as np
 from profiled import print_table
 
 import passlens
-from passlens.measure.reference import ReferenceRunner
-from passlens.measure.verification import verify_program
-from passlens.processes import usable_cores
-from passlens.profile import units
 from passlens.profile.record import Verdict
+from passlens.profile.text import units
+from passlens.system.processes import usable_cores
+from passlens.verify.reference.session import ReferenceRunner
+from passlens.verify.verification import verify_program
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from graphs import Model

@@ -9,8 +9,8 @@ from typing import Any
 
 from passlens.measure.checks import Checks
 from passlens.options import Options
-from passlens.profile import units
 from passlens.profile.record import Profile, Run, Verdict
+from passlens.profile.text import units
 from passlens_app.jobs.job import Job
 from passlens_app.terminal.progress import run_jobs
 

@@ -23,8 +23,8 @@ from onnx import helper
 
 import passlens
 from passlens.ir.types import Array
-from passlens.measure.example import make_example
 from passlens.profile.record import Timing
+from passlens.verify.example import make_example
 
 LOAD_LIMIT_S, LOOP_LIMIT = 0.5, 1.1
 ROUNDS = 9

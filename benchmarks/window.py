@@ -18,7 +18,8 @@ import onnx
 import psutil
 from onnx import helper, numpy_helper
 
-from passlens.profile import file, kernels
+from passlens.profile import file
+from passlens.profile.analysis import kernels
 from passlens_app import resources
 from passlens_app.charts.headless import start_qt
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from passlens.profile import file, kernels
+from passlens.profile import file
+from passlens.profile.analysis import kernels
 from passlens_app import resources
 from passlens_app.charts.headless import start_qt
 

@@ -18,11 +18,11 @@ import onnx
 
 import passlens
 from passlens.frontend.model_file import open_model
-from passlens.measure.inputs import read_inputs
-from passlens.measure.verification import verify_program
+from passlens.inputs.npz import read_inputs
 from passlens.profile.record import Engine, Verdict
 from passlens.runtime.segments import HostSegment, SegmentedProgram
 from passlens.segments.operators import is_heavy
+from passlens.verify.verification import verify_program
 
 SCRIPTS = Path(__file__).resolve().parent
 PAGE = SCRIPTS.parent / "docs" / "models.md"

@@ -11,8 +11,8 @@ from pathlib import Path
 import passlens
 from passlens.frontend.describe import describe
 from passlens.frontend.model_file import open_model
-from passlens.measure.verification import verify_program
 from passlens.profile.record import Verdict
+from passlens.verify.verification import verify_program
 
 SIZES = {"batch_size": 1, "sequence_length": 128}
 

@@ -11,14 +11,14 @@ import passlens
 from graphs import Model
 from passlens.errors import TargetError
 from passlens.ir.types import DType
-from passlens.measure.compare import compare, default_limit, problems
-from passlens.measure.example import make_example
-from passlens.measure.reference import Answer, reference_outputs
-from passlens.measure.references import References
-from passlens.measure.yardstick import Yardstick
 from passlens.options import Precision
 from passlens.profile.record import Outcome
 from passlens.runtime.targets import find_target
+from passlens.verify.compare import compare, default_limit, problems
+from passlens.verify.error_limit import Yardstick
+from passlens.verify.example import make_example
+from passlens.verify.reference.answers import References
+from passlens.verify.reference.session import Answer, reference_outputs
 
 MODES = ["eager", "balanced", "max"]
 

@@ -7,7 +7,7 @@ from graphs import Model
 from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import open_model
 from passlens.ir.evaluate import evaluate_graph
-from passlens.measure.reference import reference_outputs
+from passlens.verify.reference.session import reference_outputs
 
 
 def each(*variants):

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from passlens.codegen.c.toolchain import zig_path
-from passlens.processes import child_environment
+from passlens.system.processes import child_environment
 
 
 def build_library(source, vendor, library, *flags):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from passlens.compilers import choice
 from passlens.errors import Error
-from passlens.profile import units
+from passlens.profile.text import units
 from passlens_app.desktop import check_qt, has_display
 
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from passlens import outputs
-from passlens.outputs import FileKind
+from passlens.system import atomic_write
+from passlens.system.atomic_write import FileKind
 
 _TEXT = rb"(\xef\xbb\xbf)?\s*"
 _HTML = FileKind("HTML page", rb"(?i)" + _TEXT + rb"<(!doctype html|html)")
@@ -25,14 +25,14 @@ REPORT_KINDS = {
 
 def check_report(path: Path, inputs: Iterable[Path]) -> None:
     """Raises Error where the report that this name asks for may not be written."""
-    outputs.check_output(path, REPORT_KINDS[path.suffix.lower()], inputs)
+    atomic_write.check_output(path, REPORT_KINDS[path.suffix.lower()], inputs)
 
 
 def write_file(path: Path, data: bytes | str) -> None:
     """It replaces only a file of the data's own kind."""
     contents = data.encode(errors="replace") if isinstance(data, str) else data
     kind = next(kind for kind in (*REPORT_KINDS.values(), TUNE_LIST) if kind.matches(contents))
-    with outputs.writing(path, kind) as stream:
+    with atomic_write.writing(path, kind) as stream:
         stream.write(contents)
 
 

@@ -11,7 +11,7 @@ from passlens.options import Options
 from passlens.profile.events import RunEnded
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
-from passlens.shortages import explaining_shortages
+from passlens.system.resource_errors import explaining_shortages
 
 if TYPE_CHECKING:
     from passlens.frontend.model_file import ModelSource

@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 import records
-from passlens.profile import file, tradeoff, units
-from passlens.profile.findings import findings
-from passlens.profile.layers import NO_LAYER
+from passlens.profile import file
+from passlens.profile.analysis import tradeoff
+from passlens.profile.analysis.layers import NO_LAYER
 from passlens.profile.record import MAIN_LANE, Disturbance, Span, Stage, Timing, Variant
+from passlens.profile.text import units
+from passlens.profile.text.findings import findings
 from passlens_app import resources
 from passlens_app.presentation import passes
 from passlens_app.presentation.inference import layer_times

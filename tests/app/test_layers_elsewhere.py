@@ -11,9 +11,9 @@ from passlens.profile.diff import document
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.diff.layers import layer_changes
 from passlens.profile.diff.verdict import verdict
-from passlens.profile.findings import findings
 from passlens.profile.record import Compiler, Launch, Profile
 from passlens.profile.record.capabilities import TENSORRT
+from passlens.profile.text.findings import findings
 from passlens_app.cli import main
 from passlens_app.presentation.inference import inference_timeline
 from passlens_app.presentation.kernels import kernel_times

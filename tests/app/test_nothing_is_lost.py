@@ -13,11 +13,12 @@ import psutil
 import pytest
 
 import passlens
-from passlens import api, outputs
+from passlens import api
 from passlens.errors import CompileError
 from passlens.profile import file
 from passlens.profile.events import ProblemFound, RunEnded
 from passlens.profile.record import Problem, RunState
+from passlens.system import atomic_write
 from passlens_app import cli
 from passlens_app.jobs import runner
 from passlens_app.terminal import progress
@@ -149,7 +150,7 @@ def test_a_full_disk_sends_the_runs_elsewhere(command, endings, monkeypatch):
         if "state" not in str(Path(f"/proc/self/fd/{descriptor}").readlink()):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(outputs.os, "fsync", fsync)
+    monkeypatch.setattr(atomic_write.os, "fsync", fsync)
     before = contents()
     endings.append(FINISHED)
     status, errors = command("profile model.onnx -o finished.passlens")

@@ -13,8 +13,9 @@ from PySide6.QtGui import QImage
 from rich.console import Console
 
 import records
-from passlens.profile import file, kernels
-from passlens.profile.kernels import KernelSummary
+from passlens.profile import file
+from passlens.profile.analysis import kernels
+from passlens.profile.analysis.kernels import KernelSummary
 from passlens.profile.record import Profile, Variant
 from passlens_app import resources
 from passlens_app.cli import main

@@ -7,9 +7,10 @@ import pytest
 from passlens.architecture import GPUS, cpu_architecture
 from passlens.errors import OptionError
 from passlens.options import Options
-from passlens.profile import file, shortlist
+from passlens.profile import file
+from passlens.profile.analysis import derive_tune_list
 from passlens.profile.record import Profile
-from passlens.tuning.lists import quick_configs
+from passlens.tuning.quick_tune_lists import quick_configs
 from records import problem, run
 
 AVX2 = cpu_architecture({"avx2"}, 2)
@@ -17,7 +18,7 @@ CONFIG = "v1:rows=4,vectors=3,m=96,n=64,k=256"
 
 
 def derived(*runs, max_length=4, within=0.03):
-    return {entry.size_class: entry.configs for entry in shortlist.derive(runs, max_length, within)}
+    return {entry.size_class: entry.configs for entry in derive_tune_list.derive(runs, max_length, within)}
 
 
 def test_the_heuristics_pick_needs_no_place_on_the_list():

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from graphs import Model
-from passlens.measure.reference import Answer
-from passlens.measure.shared_answers import SharedAnswers
 from passlens.options import Options
 from passlens.profile import file
 from passlens.profile.events import Progress, RunBuilder
 from passlens.profile.record import MEASURE_LANE, Profile, RunState, Verdict
+from passlens.verify.reference.output_cache import SharedAnswers
+from passlens.verify.reference.session import Answer
 from passlens_app.cli import main
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun

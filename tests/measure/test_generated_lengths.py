@@ -6,7 +6,7 @@ import pytest
 from graphs import Model
 from passlens.frontend.model_file import open_model
 from passlens.inputs.example import example_inputs
-from passlens.measure.reference import reference_outputs
+from passlens.verify.reference.session import reference_outputs
 
 
 @pytest.mark.parametrize("new", [1, 4])

@@ -8,7 +8,7 @@ import pytest
 import passlens
 from graphs import Model
 from passlens import Error
-from passlens.measure.inputs import read_inputs
+from passlens.inputs.npz import read_inputs
 
 
 def test_damage_anywhere_in_a_file_gets_a_message_or_does_not_matter(tmp_path):

@@ -6,8 +6,8 @@ import pytest
 
 from graphs import Model
 from passlens.frontend.model_file import open_model
-from passlens.measure import model_copy
-from passlens.measure.reference import Session
+from passlens.verify.reference import model_copy
+from passlens.verify.reference.session import Session
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

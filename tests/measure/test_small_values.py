@@ -5,9 +5,9 @@ import pytest
 
 import passlens
 from graphs import Model
-from passlens.measure.compare import check_output
-from passlens.measure.verification import verify_program
 from passlens.profile.record import Verdict
+from passlens.verify.compare import check_output
+from passlens.verify.verification import verify_program
 
 
 def normal(*shape, seed=0):

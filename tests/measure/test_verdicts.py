@@ -10,11 +10,11 @@ from graphs import Model
 from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import open_model
 from passlens.ir.evaluate import evaluate_graph
-from passlens.measure.compare import check_output
-from passlens.measure.example import make_example
-from passlens.measure.verification import verify_outputs, verify_program
 from passlens.options import Precision
 from passlens.profile.record import Verdict
+from passlens.verify.compare import check_output
+from passlens.verify.example import make_example
+from passlens.verify.verification import verify_outputs, verify_program
 
 
 def judged(m, outputs, spoil=None, precision=Precision.NATIVE):

@@ -8,9 +8,9 @@ import pytest
 
 import passlens
 from graphs import Model
-from passlens.measure.verification import verify_program
 from passlens.profile import file
 from passlens.profile.record import OutputCheck, Verdict, Verification
+from passlens.verify.verification import verify_program
 
 STORED = Path(__file__).parents[1] / "release" / "0.2.0"
 

@@ -8,8 +8,8 @@ import pytest
 import passlens
 from graphs import Model
 from harness import TARGETS
-from passlens.measure.verification import verify_program
 from passlens.profile.record import Verdict
+from passlens.verify.verification import verify_program
 from passlens_app.cli import main
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import passlens
 from graphs import Model
-from passlens import open_files
 from passlens.frontend import model_file
+from passlens.system import open_files
 
 
 def save_layers(folder, count, one_file):

@@ -8,8 +8,8 @@ import pytest
 import passlens
 from harness import TARGETS, Case, check
 from imported import assert_as_onnx_runtime, assert_same, built, each, evaluated
-from passlens.measure.reference import reference_outputs
 from passlens.profile.record import Engine
+from passlens.verify.reference.session import reference_outputs
 
 
 def int32(*values):

@@ -16,8 +16,8 @@ from passlens.ir import build, codes
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.graph import GraphBuilder
 from passlens.ir.types import DType
-from passlens.measure.reference import reference_outputs
 from passlens.profile.record import Outcome
+from passlens.verify.reference.session import reference_outputs
 
 CODED = [dtype for dtype in DType if dtype.is_coded]
 

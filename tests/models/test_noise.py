@@ -6,7 +6,7 @@ import pytest
 
 import passlens
 from passlens.errors import LimitError
-from passlens.measure.reference import reference_outputs
+from passlens.verify.reference.session import reference_outputs
 
 # Each computes b from a.
 DRAWS = {

@@ -9,8 +9,8 @@ import passlens
 import published_kinds as kinds
 from harness import TARGETS
 from imported import built
-from passlens.measure.verification import verify_program
 from passlens.profile.record import Engine, Verdict
+from passlens.verify.verification import verify_program
 
 # Each with its number of host segments and of attention kernels.
 KINDS = {

@@ -13,8 +13,8 @@ from graphs import Model
 from imported import evaluated
 from passlens.errors import UnsupportedError
 from passlens.frontend.model_file import open_model
-from passlens.measure.model_copy import ModelCopy
-from passlens.measure.reference import NoReference, Session
+from passlens.verify.reference.model_copy import ModelCopy
+from passlens.verify.reference.session import NoReference, Session
 
 NODES = []
 

@@ -10,11 +10,11 @@ from onnx import TensorProto
 
 import passlens
 from graphs import Model
-from passlens.driver import building
+from passlens.driver import steps as building
 from passlens.ir.evaluate import evaluate_graph
-from passlens.measure.reference import reference_outputs
 from passlens.profile.record import Engine
 from passlens.runtime import segments
+from passlens.verify.reference.session import reference_outputs
 from published_kinds import branch_of
 
 

@@ -11,18 +11,18 @@ import passlens
 import published_kinds
 from graphs import Model
 from imported import built
-from passlens.driver import building
+from passlens.driver import steps
 from passlens.driver.segmenting import Recompiler
 from passlens.errors import CompileError
 from passlens.measure import assess
 from passlens.measure.checks import Checks
-from passlens.measure.reference import reference_outputs
-from passlens.measure.session import profile_model
-from passlens.measure.verification import verify_program
+from passlens.measure.profiled_run import profile_model
 from passlens.options import Options
 from passlens.profile.record import Timing, Verdict
 from passlens.profile.recorder import Recorder
 from passlens.runtime import segments
+from passlens.verify.reference.session import reference_outputs
+from passlens.verify.verification import verify_program
 from passlens_app.cli import main
 from published_kinds import branch_of
 
@@ -265,7 +265,7 @@ def test_a_failure_of_the_compiler_is_not_hidden(monkeypatch):
     def fail(*arguments):
         raise CompileError("No config could be built.")
 
-    monkeypatch.setattr(building, "finish", fail)
+    monkeypatch.setattr(steps, "finish", fail)
     with pytest.raises(CompileError):
         compiled(made(detector)[0])
 

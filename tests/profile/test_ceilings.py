@@ -4,9 +4,9 @@ from onnx import TensorProto
 
 from graphs import Model
 from passlens.measure.checks import Checks
-from passlens.measure.session import profile_model
+from passlens.measure.profiled_run import profile_model
 from passlens.options import Options
-from passlens.profile import roofline
+from passlens.profile.analysis import roofline
 from passlens.profile.record import MEASURE_LANE
 from passlens.profile.recorder import Recorder
 

@@ -5,8 +5,9 @@ import json
 import pytest
 
 import records
-from passlens.profile import deployment, file
-from passlens.profile.deployment import Limits
+from passlens.profile import file
+from passlens.profile.analysis import deployment
+from passlens.profile.analysis.deployment import Limits
 from passlens.profile.record import (
     Disturbance,
     ModelInfo,

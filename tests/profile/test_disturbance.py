@@ -9,14 +9,16 @@ import pytest
 from cuda.bindings import driver, nvml
 
 import records
-from passlens.measure import gpu_load, load, timing
+from passlens.measure import cpu_load, gpu_load, timing
 from passlens.measure.timing import measure_launches
-from passlens.profile import file, tradeoff, trust
+from passlens.profile import file
+from passlens.profile.analysis import tradeoff
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.diff.document import caveats
 from passlens.profile.diff.gate import Limit
 from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Disturbance, Profile, Timing
+from passlens.profile.text import run_warnings
 from passlens.runtime import gpus
 from passlens_app import cli
 
@@ -86,8 +88,8 @@ def test_a_mode_is_not_blamed_for_kernels_that_it_left_alone(shared_us, tuned_us
 
 def test_a_disturbed_run_says_so_and_nothing_else_is_blamed():
     quiet, busy = run(), run(7.0, 1400, busy=True)
-    assert trust.warnings(quiet) == []
-    assert ["other programs used 1.2 cores" in warning for warning in trust.warnings(busy)] == [True, True]
+    assert run_warnings.warnings(quiet) == []
+    assert ["other programs used 1.2 cores" in warning for warning in run_warnings.warnings(busy)] == [True, True]
     assert verdict(Comparison(quiet, busy)) == (
         "Compile time is inconclusive (+75%): the new run was disturbed; "
         "latency is inconclusive (+180.0%), since the new run was disturbed."
@@ -98,7 +100,7 @@ def test_a_disturbed_run_says_so_and_nothing_else_is_blamed():
     first, second = tradeoff.points([quiet, busy])
     assert not first.beats(second)
     quiet.latency = Timing([[500.0]] * 7 + [[800.0]] * 20)
-    assert "drifted" in trust.warnings(quiet)[0]
+    assert "drifted" in run_warnings.warnings(quiet)[0]
 
 
 def test_a_flag_makes_the_inconclusive_fail(tmp_path, capsys):
@@ -129,11 +131,11 @@ def test_other_programs_are_told_from_the_runs_own_processes(tmp_path, monkeypat
             (task / "schedstat").write_text(f"{own * 10**7} {waiting_ns} 1")
             (tmp_path / f"{pid}/stat").write_text(f"{pid} (a) b) R {parent} {'0 ' * 9}{own} 0 0 0 20")
 
-    monkeypatch.setattr(load, "PROC", tmp_path)
+    monkeypatch.setattr(cpu_load, "PROC", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
-    assert load.LoadWatch().disturbance() is None
+    assert cpu_load.LoadWatch().disturbance() is None
     write(100, 0, 0, 0)
-    watch = load.LoadWatch()
+    watch = cpu_load.LoadWatch()
     write(300, 10, 50, 10**9)
     found = watch.disturbance()
     assert (found.own_s, found.other_s, found.waited_s, found.stolen_s) == (1.5, 2.5, 3.0, 0.1)
@@ -162,7 +164,7 @@ def test_the_drivers_tell_of_other_users_and_of_throttling(tmp_path, monkeypatch
     for name, answer in answers.items():
         monkeypatch.setattr(nvml, name, lambda *_, answer=answer: answer)
     assert gpu_load.gpu_load("cuda:sm_90") == (2, 0.5)
-    shared, throttled = trust.warnings(run(target="cuda:sm_90", gpu_users=2, gpu_clock=0.5))
+    shared, throttled = run_warnings.warnings(run(target="cuda:sm_90", gpu_users=2, gpu_clock=0.5))
     assert "2 other processes" in shared and "throttled to 50.0%" in throttled
 
 

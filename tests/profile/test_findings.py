@@ -3,11 +3,13 @@
 import pytest
 
 import records
-from passlens.profile import facts, file, kernels, roofline, tradeoff
+from passlens.profile import file
+from passlens.profile.analysis import kernels, roofline, tradeoff
+from passlens.profile.analysis.ir_diff import ir_diff
 from passlens.profile.diff.comparison import Comparison
-from passlens.profile.findings import findings
-from passlens.profile.ir_diff import ir_diff
 from passlens.profile.record import Span, Stage, Timing, Trial, Variant, Verdict, Verification
+from passlens.profile.text import facts
+from passlens.profile.text.findings import findings
 from passlens_app import resources
 
 

@@ -12,10 +12,11 @@ import passlens
 from passlens.errors import ProfileError
 from passlens.frontend.model_file import open_model
 from passlens.frontend.outline import outline
-from passlens.profile import file, kernels, module_paths
-from passlens.profile.layers import NO_LAYER, layer_tree
+from passlens.profile import file
+from passlens.profile.analysis import kernels, module_paths
+from passlens.profile.analysis.layers import NO_LAYER, layer_tree
+from passlens.profile.analysis.repeated_blocks import folded
 from passlens.profile.record import Launch, Profile
-from passlens.profile.repeats import folded
 from passlens.profile.summary import summarise
 from passlens_app import resources
 from passlens_app.presentation.layers import Layers

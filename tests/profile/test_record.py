@@ -11,13 +11,15 @@ import passlens
 import records
 from passlens import Error
 from passlens.options import Options
-from passlens.profile import events, facts, file, kernels, tradeoff, trust
+from passlens.profile import events, file
+from passlens.profile.analysis import kernels, tradeoff
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.diff.verdict import verdict
-from passlens.profile.findings import findings
 from passlens.profile.record import Capabilities, Compiler, Origin, Outcome, Profile, SkipKind, Stage, Timing
 from passlens.profile.recorder import Recorder
 from passlens.profile.summary import summarise
+from passlens.profile.text import facts, run_warnings
+from passlens.profile.text.findings import findings
 from passlens_app import resources
 
 STORED = Path(__file__).parent.parent / "release" / "0.1.0"
@@ -136,14 +138,14 @@ def test_figures_that_contradict_each_other_carry_a_warning():
     run = records.run(records.problem("a", {"x": 13_000.0}))
     run.problems[0].flops, run.problems[0].bytes = 13 * 229 * 10**6, 10**6
     run.hardware.peak_flops, run.hardware.peak_bytes_per_s = 250e9, 10e9
-    assert trust.warnings(run) == []
+    assert run_warnings.warnings(run) == []
     run.latency, run.hardware.peak_flops = Timing([[66_000.0]]), 100e9
-    kernel_sum, ceiling = trust.warnings(run)
+    kernel_sum, ceiling = run_warnings.warnings(run)
     assert "sum to 13.0 ms, but an inference took 66.0 ms" in kernel_sum
     assert "229% of the arithmetic ceiling" in ceiling
     for path in resources.examples():
         runs = file.load(path).runs
-        assert [trust.warnings(each, runs) for each in runs] == [[]] * len(runs)
+        assert [run_warnings.warnings(each, runs) for each in runs] == [[]] * len(runs)
 
 
 def test_a_product_of_another_type_may_pass_the_arithmetic_ceiling():
@@ -151,10 +153,10 @@ def test_a_product_of_another_type_may_pass_the_arithmetic_ceiling():
     [problem] = run.problems
     problem.flops, problem.bytes, problem.operands = 13 * 229 * 10**6, 10**6, "i8"
     run.hardware.peak_flops, run.hardware.peak_bytes_per_s, run.hardware.peak_operands = 100e9, 10e9, "f32"
-    assert trust.warnings(run) == []
+    assert run_warnings.warnings(run) == []
     assert any("at 229% of the ceiling for f32 products, but in i8." in each.text for each in findings(run, [run]))
     problem.operands = "f32"
-    [warning] = trust.warnings(run)
+    [warning] = run_warnings.warnings(run)
     assert "229% of the arithmetic ceiling" in warning
 
 

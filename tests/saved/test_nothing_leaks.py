@@ -10,8 +10,9 @@ from onnx import helper, numpy_helper
 
 import passlens
 from passlens.options import Options
-from passlens.profile import facts, file
+from passlens.profile import file
 from passlens.profile.record import Hardware, Outcome, RunState
+from passlens.profile.text import facts
 from passlens.runtime.saved import container
 from passlens_app.jobs.job import Job
 from passlens_app.presentation import skips

@@ -13,19 +13,19 @@ import pytest
 from onnx import helper, numpy_helper
 
 import passlens
-from passlens.driver import building
+from passlens.driver import steps
 from passlens.errors import FileChanged
 from passlens.frontend import model_file
 from passlens.measure import assess
 from passlens.measure.checks import Checks
-from passlens.measure.model_copy import ModelCopy
-from passlens.measure.reference import Session
-from passlens.measure.session import profile_model
+from passlens.measure.profiled_run import profile_model
 from passlens.options import Options
-from passlens.processes import child_environment
 from passlens.profile.record import Verdict
 from passlens.profile.recorder import Recorder
 from passlens.runtime.saved import container, reader
+from passlens.system.processes import child_environment
+from passlens.verify.reference.model_copy import ModelCopy
+from passlens.verify.reference.session import Session
 
 WIDTH = 64
 X = np.abs(np.random.default_rng(0).standard_normal((8, WIDTH), np.float32))
@@ -143,7 +143,7 @@ def do_before(monkeypatch, module, name, action):
 
 @pytest.mark.parametrize("change", IN_PLACE)
 def test_a_large_file_that_changes_during_the_compile_fails_it(tmp_path, mapped, compiled, monkeypatch, change):
-    do_before(monkeypatch, building, "finish", lambda: change_model(tmp_path, change))
+    do_before(monkeypatch, steps, "finish", lambda: change_model(tmp_path, change))
     with pytest.raises(FileChanged):
         compiled(export(tmp_path))
 
@@ -223,7 +223,7 @@ def test_a_model_proto_may_be_changed_afterwards(tmp_path, compiled):
 
 OTHER_MAPPING = """
 import faulthandler, mmap, os, pathlib, sys
-from passlens.open_files import OpenFile
+from passlens.system.open_files import OpenFile
 faulthandler.enable()
 ours = OpenFile(path := pathlib.Path(sys.argv[1]), 0)
 theirs = mmap.mmap(os.open(path, os.O_RDWR), 0)

@@ -1,7 +1,7 @@
 import pytest
 
 from graphs import Model
-from passlens.tuning import helpers
+from passlens.tuning import shared_processes
 from passlens.tuning.bench import Bench
 
 
@@ -36,6 +36,6 @@ def candidates_take(monkeypatch):
 @pytest.fixture
 def fresh_helpers():
     """The test starts its own builders and device process, and leaves none behind."""
-    helpers.stop()
+    shared_processes.stop()
     yield
-    helpers.stop()
+    shared_processes.stop()

@@ -22,7 +22,7 @@ from passlens.codegen.cache_folder import CacheFolder, EntryKind, key_of
 from passlens.platforms.candidate import compile_source
 from passlens.profile.record import BENCHMARK_LANE, Outcome
 from passlens.runtime.targets import find_target
-from passlens.tuning import helpers
+from passlens.tuning import shared_processes
 
 SOURCE = Source("nothing", "void nothing(void) {}", {}, grid=1)
 
@@ -60,7 +60,7 @@ def compiles(source, options):
 def test_a_warm_compile_builds_nothing_benchmarks_nothing_and_starts_no_process(dense, tmp_path, fresh_helpers):
     cold, expected = run(dense, tmp_path)
     assert (cold.cache, lanes(cold)) == ("cold", {"builder", BENCHMARK_LANE})
-    helpers.stop()
+    shared_processes.stop()
     before = set(psutil.Process().children())
     warm, outputs = run(dense, tmp_path)
     assert set(psutil.Process().children()) <= before

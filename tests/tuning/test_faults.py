@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 import passlens
-from passlens.measure.reference import reference_outputs
 from passlens.platforms import candidate
 from passlens.profile.record import BENCHMARK_LANE, Outcome
-from passlens.tuning import bench, builders, helpers
+from passlens.tuning import bench, builder_pool, shared_processes
+from passlens.verify.reference.session import reference_outputs
 
 # Python imports this as the builders' fork server starts. It spoils the configs that faults.json names, for real.
 SABOTEUR = """
@@ -49,11 +49,11 @@ if "passlens.tuning.builder_process" in sys.orig_argv:
 def faults_file(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saboteur")
     (folder / "sitecustomize.py").write_text(SABOTEUR)
-    helpers.stop()
+    shared_processes.stop()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "path", [sys.path[0], str(folder), *sys.path[1:]])
         yield folder / "faults.json"
-    helpers.stop()
+    shared_processes.stop()
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def configs(compile_with):
 def test_a_bad_candidate_costs_only_itself(compile_with, configs, candidates_take, monkeypatch, fault, outcome, reason):
     candidates_take(lambda kernel, config: 1.0 if config == configs[1] else 10.0)  # only a leader's results are checked
     if fault == "hang":
-        monkeypatch.setattr(builders, "BUILD_TIMEOUT_S", 4)
+        monkeypatch.setattr(builder_pool, "BUILD_TIMEOUT_S", 4)
     if fault == "spin":
         monkeypatch.setattr(bench, "RUN_TIMEOUT_S", 3)
     _, candidates = compile_with({configs[1]: fault})

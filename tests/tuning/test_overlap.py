@@ -6,7 +6,7 @@ import pytest
 
 import passlens
 from harness import TARGETS, Case, check
-from passlens.tuning import rivals, tuner
+from passlens.tuning import runners_up, tuner
 
 PINS = {
     "matmul": "v1:m=64,n=32,k=64,warps=4,stages=3,split=2,release=1,prefetch=1",
@@ -40,8 +40,8 @@ def test_max_tries_all_overlapped_forms_together_and_then_each_alone(monkeypatch
             candidates.winner = candidates.usable()[0]
         chosen = {candidates: candidates.winner for candidates in self._problems}
         monkeypatch.setattr(tuner, "Timer", lambda *_: SimpleNamespace(time_coarsely=lambda deadline: None))
-        self._add_late(configs := rivals.overlapped_configs(chosen), None)
-        for swap in rivals.overlapped_rivals(chosen, configs):
+        self._add_late(configs := runners_up.overlapped_configs(chosen), None)
+        for swap in runners_up.overlapped_rivals(chosen, configs):
             swaps.append([built.candidate.config for built in swap.values()])
         return select(self, resources)
 

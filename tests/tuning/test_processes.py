@@ -17,12 +17,12 @@ import pytest
 
 import passlens
 from graphs import Model
-from passlens import processes
 from passlens.codegen.artifacts import BuildFailure
 from passlens.codegen.c import toolchain
 from passlens.errors import HelperError
 from passlens.profile.record import Outcome
-from passlens.tuning import builders
+from passlens.system import processes
+from passlens.tuning import builder_pool
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 
@@ -117,7 +117,7 @@ def is_running(process):
         return False
 
 
-@pytest.mark.parametrize(("owner", "helper"), [(processes, "bench_process"), (builders, "builder_process")])
+@pytest.mark.parametrize(("owner", "helper"), [(processes, "bench_process"), (builder_pool, "builder_process")])
 @pytest.mark.parametrize("is_lasting", [False, True])
 def test_a_helper_that_dies_as_it_starts_is_replaced_or_named(fresh_helpers, monkeypatch, owner, helper, is_lasting):
     spawn, killed = processes.spawn, []

@@ -6,14 +6,14 @@ import pytest
 
 import passlens
 from graphs import Model
-from passlens.driver.building import optimise
 from passlens.driver.loading import load
+from passlens.driver.steps import optimise
 from passlens.kernels.problems import find_problems
 from passlens.options import Options
 from passlens.profile.record import SkipKind
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import find_target
-from passlens.tuning import short_lists
+from passlens.tuning import build_limit
 from passlens.tuning.plan import plan
 
 
@@ -30,7 +30,7 @@ def plans(count, target="cuda:sm_90", **options):
     graph = optimise(load(products(count), options, recorder)[2], target, options, recorder)
     problems, arch = find_problems(graph), target.arch
     whole = plan(problems[0], arch, options)
-    return whole, short_lists.ShortLists(problems, arch, options).restrict(problems[0], whole)
+    return whole, build_limit.ShortLists(problems, arch, options).restrict(problems[0], whole)
 
 
 @pytest.mark.parametrize(("count", "tried"), [(41, 4), (64, 3), (65, 2), (130, 2)])
@@ -62,8 +62,8 @@ def test_max_tries_all_and_knows_what_balanced_would():
 
 
 def test_the_profile_says_why_configs_were_left_out(monkeypatch):
-    monkeypatch.setattr(short_lists, "MANY_PRODUCTS", 1)
-    monkeypatch.setattr(short_lists, "SHARED_RIVALS", 2)
+    monkeypatch.setattr(build_limit, "MANY_PRODUCTS", 1)
+    monkeypatch.setattr(build_limit, "SHARED_RIVALS", 2)
     (run,) = passlens.compile(products(2), target="cuda:sm_90", precision="fp16").profile.runs
     for problem in run.problems:
         assert sum(not candidate.outcome.skipped for candidate in problem.candidates) == 2

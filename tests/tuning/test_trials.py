@@ -5,7 +5,7 @@ import pytest
 
 import passlens
 from passlens.runtime.loader import LoadedImage
-from passlens.tuning import rivals, trials, tuner
+from passlens.tuning import runners_up, trials, tuner
 from passlens.tuning.tuner import Tuner
 
 
@@ -25,7 +25,7 @@ def later_images_take(monkeypatch, candidates_take):
 
         monkeypatch.setattr(trials, "LoadedImage", load)
         monkeypatch.setattr(Tuner, "wants_trials", property(lambda tuner: tuner._bench and not tuner.is_decided))
-        monkeypatch.setattr(rivals, "_MARGINS", {"balanced": 1000.0})
+        monkeypatch.setattr(runners_up, "_MARGINS", {"balanced": 1000.0})
         monkeypatch.setattr(tuner, "_TRIAL_SHARES", {"balanced": 1000.0})
 
     return set_latency

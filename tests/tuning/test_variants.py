@@ -9,9 +9,9 @@ import passlens
 from graphs import Model
 from passlens.driver import variants
 from passlens.ir import build
-from passlens.passes import split_joined_images
+from passlens.passes.conv import split_joined_images
 from passlens.profile import summary
-from passlens.tuning import races
+from passlens.tuning import ab_timing
 
 
 @pytest.fixture
@@ -30,9 +30,9 @@ def variants_take(monkeypatch):
         def race(holder, challenger):
             holder.replay.run()
             challenger.replay.run()
-            return races.Race(100.0, microseconds, microseconds < 100)
+            return ab_timing.Race(100.0, microseconds, microseconds < 100)
 
-        monkeypatch.setattr(races, "race", race)
+        monkeypatch.setattr(ab_timing, "race", race)
 
     monkeypatch.setattr(variants, "_times_steadily", lambda target: True)
     return set_latency

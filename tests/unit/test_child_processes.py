@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-SCRIPT = "from passlens.processes import child_environment; print(child_environment()['PYTHONPATH'])"
+SCRIPT = "from passlens.system.processes import child_environment; print(child_environment()['PYTHONPATH'])"
 
 
 def test_a_workers_children_find_the_packages_in_the_first_entry_of_pythonpath(tmp_path):

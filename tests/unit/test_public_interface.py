@@ -10,7 +10,8 @@ import pytest
 import passlens
 from graphs import Model
 from passlens.options import Mode
-from passlens.profile import events, file, passes, recorder
+from passlens.profile import events, file, recorder
+from passlens.profile.analysis import passes
 from passlens_app import resources
 
 

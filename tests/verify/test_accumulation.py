@@ -6,7 +6,7 @@ import pytest
 import passlens
 from cases import CASES
 from harness import TARGETS, Case, check
-from passlens.linking import prefills
+from passlens.linking import zero_fills
 from passlens.profile.record import Outcome
 
 SPLIT = {"cpu": "v1:rows=3,vectors=1,m=48,n=16,k=64,split=4", "gpu": "v1:m=16,n=16,k=32,warps=2,stages=2,split=4"}
@@ -45,7 +45,7 @@ def test_a_convolution_and_its_norms_sums_are_one_kernel_with_a_prefilled_tuple_
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("most_bytes", "launches"), [(1 << 20, 1), (5000, 2), (1, 3)])
 def test_one_launch_clears_the_sums_of_several_kernels(target, most_bytes, launches, monkeypatch):
-    monkeypatch.setattr(prefills, "_MOST_BYTES", most_bytes)
+    monkeypatch.setattr(zero_fills, "_MOST_BYTES", most_bytes)
 
     def build(m):
         x = m.input(8, 64)

@@ -11,8 +11,8 @@ import pytest
 
 import passlens
 from graphs import Model
-from passlens.measure.verification import verify_program
 from passlens.profile.record import Verdict
+from passlens.verify.verification import verify_program
 
 SEEDS = int(os.environ.get("PASSLENS_MUTATION_SEEDS", "1"))
 ROWS, WIDTH = 16, 32

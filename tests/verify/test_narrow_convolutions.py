@@ -3,7 +3,7 @@
 import pytest
 
 from harness import GPU_TARGETS, Case, check
-from passlens.passes import convolutions
+from passlens.passes.conv import prepare_convolutions
 
 
 def names(run):
@@ -19,7 +19,7 @@ def test_small_groups_are_merged(target):
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize(("size", "taps"), [((7, 10), "3x4 s2"), ((10, 7), "4x3 s2"), ((7, 9), "3x3")])
 def test_neighbouring_pixels_share_their_taps(size, taps, target, monkeypatch):
-    monkeypatch.setattr(convolutions, "_MANY_PIXELS", 1)
+    monkeypatch.setattr(prepare_convolutions, "_MANY_PIXELS", 1)
 
     def build(m):
         x = m.Relu(m.input(2, 8, *size))

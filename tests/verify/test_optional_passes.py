@@ -9,7 +9,8 @@ from test_paired_products import chunked, gated
 from test_quantised import rounded, two_layers, weights
 
 from harness import GPU_TARGETS, Case, check
-from passlens.passes import align_products, pipeline
+from passlens.passes import pipeline
+from passlens.passes.matmul import align_products
 from passlens.platforms.gpu import TritonBackEnd
 
 

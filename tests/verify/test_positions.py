@@ -11,7 +11,7 @@ from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import open_model
 from passlens.inputs.generated import generate_inputs
 from passlens.ir import ops
-from passlens.passes.positions import wide_products
+from passlens.passes.analysis.positions import wide_products
 
 FREQUENCIES = (1e4 ** -(np.arange(32) / 32)).astype(np.float32)
 POSITIONS = np.array([4001, 3333, 77])

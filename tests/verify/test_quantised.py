@@ -16,7 +16,6 @@ from passlens.driver.loading import load
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.text import to_text
 from passlens.ir.types import DType
-from passlens.measure.verification import verify_program
 from passlens.options import Options
 from passlens.passes import pipeline
 from passlens.passes.manager import PassManager
@@ -24,6 +23,7 @@ from passlens.platforms.gpu import Amd
 from passlens.profile.record import Verdict
 from passlens.profile.recorder import Recorder
 from passlens.runtime import targets
+from passlens.verify.verification import verify_program
 
 FLOAT8 = ml_dtypes.float8_e4m3fn
 

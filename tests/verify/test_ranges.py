@@ -11,7 +11,7 @@ import passlens
 from graphs import Model
 from harness import GPU_TARGETS, TARGETS, Case, check
 from passlens.kernels import masks
-from passlens.passes import convolutions
+from passlens.passes.conv import prepare_convolutions
 
 
 def relative_error(case, target, **options):
@@ -255,7 +255,7 @@ def check_finite_results(build, target, precision="native", **options):
     ],
 )
 def test_an_infinity_reaches_only_the_outputs_that_depend_on_it(build, target, monkeypatch):
-    monkeypatch.setattr(convolutions, "_MANY_PIXELS", 1)
+    monkeypatch.setattr(prepare_convolutions, "_MANY_PIXELS", 1)
     check_finite_results(build, target)
 
 

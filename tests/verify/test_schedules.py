@@ -8,7 +8,7 @@ import pytest
 import passlens
 from cases import CASES, overlapping_windows
 from harness import TARGETS, Case, check
-from passlens.tuning.lists import shipped_list
+from passlens.tuning.quick_tune_lists import shipped_list
 
 CPU_LISTS = ("avx2", "avx512", "simd128")
 GRAPHS = {

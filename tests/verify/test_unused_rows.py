@@ -13,9 +13,9 @@ from passlens.driver.loading import load
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.options import Options
-from passlens.passes import unused_rows
 from passlens.passes.base import Context
-from passlens.passes.constants import fold_constants
+from passlens.passes.simplify import drop_unused_rows
+from passlens.passes.simplify.fold_constants import fold_constants
 from passlens.platforms.gpu import Nvidia
 from passlens.profile.recorder import Recorder
 
@@ -48,7 +48,7 @@ def rows_of_products(m, *outputs, least=1):
     options = Options()
     context = Context(options, replace(TRAITS, work_worth_a_kernel=least))
     before = fold_constants(load(m.proto(*outputs), options, Recorder(options))[2], context)
-    after = unused_rows.drop_unused_rows(before, context)
+    after = drop_unused_rows.drop_unused_rows(before, context)
     after.validate()
     results = evaluate_graph(after, m.feeds)
     for name, expected in evaluate_graph(before, m.feeds).items():
@@ -123,6 +123,6 @@ def test_any_chain_keeps_its_result(steps, axis, start, count):
 @pytest.mark.parametrize("precision", ["native", "fp16"])
 @pytest.mark.parametrize("batch", [1, 3])
 def test_the_shortened_kernels_are_right(batch, precision, target, monkeypatch):
-    monkeypatch.setattr(unused_rows, "_worthwhile", lambda narrowable, least: narrowable)
+    monkeypatch.setattr(drop_unused_rows, "_worthwhile", lambda narrowable, least: narrowable)
     run = check(Case(lambda m: last_token(m, batch)), target, precision=precision)
     assert f"gemm m{batch} n{WIDTH} k40" in [problem.name for problem in run.problems]

@@ -7,10 +7,10 @@ import pytest
 import passlens
 from passlens.driver.loading import load
 from passlens.inputs.generated import generate_inputs
-from passlens.measure.compare import compare, default_limit, problems
-from passlens.measure.reference import reference_outputs
 from passlens.options import Options, Precision
 from passlens.profile.recorder import Recorder
+from passlens.verify.compare import compare, default_limit, problems
+from passlens.verify.reference.session import reference_outputs
 from passlens_app import resources
 
 # Each fault turns the last node of this kind whose second operand fits into an Identity.

@@ -11,7 +11,7 @@ import pyqtgraph as pg
 from numpy.typing import NDArray
 from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 
-from passlens.profile import units
+from passlens.profile.text import units
 from passlens_app.charts.fonts import LINE, font
 from passlens_app.charts.hotspots import Hotspots
 from passlens_app.charts.marks import Boxes, PlacedText, Texts, ink_on

@@ -16,7 +16,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from passlens import Error, __version__
 from passlens.flags.declaration import flags_of
 from passlens.options import Options
-from passlens.shortages import explaining_shortages
+from passlens.system.resource_errors import explaining_shortages
 from passlens_app.cli import streams, window
 from passlens_app.cli.output import Status, complain
 from passlens_app.jobs.interruption import exit_status, on_signals

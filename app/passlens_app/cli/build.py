@@ -14,12 +14,13 @@ from passlens.errors import OptionError
 from passlens.flags.declaration import Several, Swept, flags_of
 from passlens.measure.checks import Checks
 from passlens.options import Options
-from passlens.outputs import check_output
-from passlens.profile import facts
 from passlens.profile.record import Verdict
+from passlens.profile.text import facts
+from passlens.system.atomic_write import check_output
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, Status, complain, print_json
 from passlens_app.jobs.request import Request
+from passlens_app.opening import open_runs
 from passlens_app.terminal.text import console, plain
 
 if TYPE_CHECKING:
@@ -46,10 +47,10 @@ def build(
 ) -> None:
     """Compile a model, at one size or several, into a file that runs without the compiler."""
     # Imported here: they are slow to load, and most commands do without them.
-    from passlens.measure.inputs import read_inputs
+    from passlens.building.sizes import SizeBuilder
+    from passlens.building.winners import measured_runs
+    from passlens.inputs.npz import read_inputs
     from passlens.runtime.saved import container, writer
-    from passlens_app.building.sizes import SizeBuilder
-    from passlens_app.building.winners import measured_runs
     from passlens_app.presentation.refusals import limit_of
     from passlens_app.terminal.programs import print_program, summarise_program
 
@@ -69,7 +70,9 @@ def build(
     with console(stderr=True).status("starting", refresh_per_second=3) as status:
         builder = SizeBuilder(model, given, lambda text: status.update(plain(text)))
         if winners:
-            runs = measured_runs(winners, model, wishes, [*values, "input_dims"] if given else list(values))
+            runs = measured_runs(
+                winners, open_runs([winners]).runs, model, wishes, [*values, "input_dims"] if given else list(values)
+            )
             sizes = [size for run in runs for size in builder.as_measured(run, wishes[0])]
         else:
             sizes = builder.tuned(wishes, checks.tolerance)

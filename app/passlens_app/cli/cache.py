@@ -10,8 +10,8 @@ import typer
 
 from passlens.codegen.cache_folder import CacheFolder, EntryKind
 from passlens.errors import OptionError
-from passlens.outputs import with_home
-from passlens.profile import units
+from passlens.profile.text import units
+from passlens.system.atomic_write import with_home
 from passlens_app.cli.output import AsJson, print_json
 from passlens_app.terminal.text import add_row, console, plain, table
 

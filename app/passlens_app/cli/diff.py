@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 from passlens.errors import OptionError, ProfileError
+from passlens.profile.analysis.side_by_side import declare_same_work
 from passlens.profile.diff import document, gate
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.record import Run, Verdict
-from passlens.profile.side_by_side import declare_same_work
 from passlens_app.cli.output import AsJson, SameWork, Status, complain, print_json
 from passlens_app.cli.report import choose_run
 from passlens_app.files import check_report

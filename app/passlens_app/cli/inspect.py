@@ -13,9 +13,9 @@ from passlens.errors import InputError
 from passlens.flags.declaration import flags_of
 from passlens.measure.checks import Checks
 from passlens.options import Options
-from passlens.profile import units
+from passlens.profile.analysis.segments import summarise
 from passlens.profile.record import Engine, ModelInfo
-from passlens.profile.segments import summarise
+from passlens.profile.text import units
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, print_json
 from passlens_app.jobs.outline import print_outline
@@ -84,7 +84,7 @@ def _inspect_model(model: str, values: dict[str, Any], as_json: bool) -> None:
 
 
 def _read_inputs(path: str) -> dict[str, Any]:
-    from passlens.measure.inputs import read_inputs
+    from passlens.inputs.npz import read_inputs
 
     return read_inputs(path)
 

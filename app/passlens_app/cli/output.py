@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from passlens.profile.deployment import NO_LIMITS, Limits, choices
+from passlens.profile.analysis.deployment import NO_LIMITS, Limits, choices
 from passlens.profile.record import Profile
 from passlens.profile.summary import summarise
 from passlens_app.terminal.deployment import print_deployment

@@ -9,15 +9,15 @@ from typing import Annotated, Any
 import typer
 
 from passlens.flags.declaration import flags_of
-from passlens.profile.deployment import NO_LIMITS, Limits
+from passlens.profile.analysis.deployment import NO_LIMITS, Limits
 from passlens.profile.events import RunEnded
-from passlens.profile.facts import run_names
 from passlens.profile.record import Profile, RunState, Verdict
+from passlens.profile.text.facts import run_names
 from passlens_app.cli import streams
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, Everything, Status, complain, present
 from passlens_app.cli.verify import nothing_verified
-from passlens_app.jobs import batch, keeping
+from passlens_app.jobs import autosave, batch
 from passlens_app.jobs.interruption import exit_status, on_signals
 from passlens_app.jobs.job import JOB_FLAGS, Job
 from passlens_app.jobs.request import SWEEP_FLAGS, Request
@@ -70,8 +70,8 @@ def _run(
         # Saving is inside, so that a second Ctrl-C cannot cut it short.
         with on_signals(running.interrupt):
             running.run()
-            measured = keeping.has_finished_run(record) or any(run.problems for run in record.runs)
-            kept = keeping.keep(record, destination, running.complete) if measured and destination else None
+            measured = autosave.has_finished_run(record) or any(run.problems for run in record.runs)
+            kept = autosave.keep(record, destination, running.complete) if measured and destination else None
         if measured:
             shown.runs += record.runs
             shown.artifacts.update(record.artifacts)
@@ -83,12 +83,12 @@ def _run(
             break
     if as_json and shown.runs:
         present(shown, as_json, everything, limits=limits)
-    if output is None and keeping.has_finished_run(shown) and (interrupted or streams.lost_output()):
-        print(keeping.rescue(shown), file=sys.stderr)
+    if output is None and autosave.has_finished_run(shown) and (interrupted or streams.lost_output()):
+        print(autosave.rescue(shown), file=sys.stderr)
     raise typer.Exit(exit_status(interrupted) if interrupted else status)
 
 
-def _report_saving(kept: keeping.Kept | None) -> Status:
+def _report_saving(kept: autosave.Kept | None) -> Status:
     if kept and kept.failed:
         complain(kept.message)
         return Status.BAD_INPUT

@@ -11,11 +11,11 @@ import typer
 
 from passlens.errors import OptionError
 from passlens.flags.declaration import flags_of
-from passlens.profile import facts
-from passlens.profile.deployment import Limits
-from passlens.profile.findings import Finding, alarms
+from passlens.profile.analysis.deployment import Limits
+from passlens.profile.analysis.side_by_side import declare_same_work
 from passlens.profile.record import Profile, Run
-from passlens.profile.side_by_side import declare_same_work
+from passlens.profile.text import facts
+from passlens.profile.text.findings import Finding, alarms
 from passlens_app.charts.headless import start_qt
 from passlens_app.cli.flags import takes
 from passlens_app.cli.output import SameWork

@@ -12,11 +12,12 @@ import typer
 from rich.table import Table
 
 from passlens.errors import ProfileError
-from passlens.outputs import check_output
-from passlens.profile import shortlist, units
+from passlens.profile.analysis import derive_tune_list
+from passlens.profile.analysis.disturbance import compile_was_disturbed
 from passlens.profile.diff.document import name_of
-from passlens.profile.disturbance import compile_was_disturbed
 from passlens.profile.record import Run
+from passlens.profile.text import units
+from passlens.system.atomic_write import check_output
 from passlens_app.cli.output import complain
 from passlens_app.files import TUNE_LIST, write_file
 from passlens_app.opening import open_runs
@@ -39,7 +40,7 @@ def tune_list(
     """Derive a short quick-tune list from measured profiles."""
     check_output(output, TUNE_LIST, paths)
     runs = _measured_runs(paths)
-    lists = shortlist.everything(runs) if everything else shortlist.derive(runs, max_length, within / 100)
+    lists = derive_tune_list.everything(runs) if everything else derive_tune_list.derive(runs, max_length, within / 100)
     rule = "Every config measured" if everything else f"At most {max_length} configs a list, to within {within:g}%,"
     models = _names(run.model_name for run in runs)
     devices = _names(run.hardware.device if run.hardware else None for run in runs)
@@ -83,7 +84,7 @@ def _names(names: Iterable[str | None]) -> str:
     return ", ".join(sorted({name or "unknown" for name in names}))
 
 
-def _summary(lists: Sequence[shortlist.Shortlist], within: float) -> Table:
+def _summary(lists: Sequence[derive_tune_list.Shortlist], within: float) -> Table:
     result = table(
         "Kernel time lost against the best measured config, on these runs' own timings",
         *("Family", "Size", ">Configs kept", f">Problems within {within:g}%"),

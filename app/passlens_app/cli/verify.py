@@ -25,8 +25,8 @@ _STYLES = {Verdict.PASSED: "green", Verdict.FAILED: "bold red", Verdict.INCONCLU
 def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
     """Compare a compiled model with ONNX Runtime, and name the first kernel that diverges."""
     # Imported here: they are slow to load, and most commands do without them.
-    from passlens.measure.inputs import read_inputs
-    from passlens.measure.verification import verify_program
+    from passlens.inputs.npz import read_inputs
+    from passlens.verify.verification import verify_program
 
     job = Request(model, values).job
     checks = job.checks

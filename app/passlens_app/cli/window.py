@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from passlens.errors import Error, OptionError
-from passlens.outputs import check_output
+from passlens.system.atomic_write import check_output
 from passlens_app.charts.headless import start_qt
 from passlens_app.cli.report import Dark, RunName, choose_run, named, recorded
 from passlens_app.desktop import check_qt, has_display

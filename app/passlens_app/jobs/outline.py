@@ -6,9 +6,9 @@ import json
 import sys
 
 from passlens.errors import Error
-from passlens.garbage import no_collections
 from passlens.profile import codec
-from passlens.shortages import explaining_shortages
+from passlens.system.gc_pause import no_collections
+from passlens.system.resource_errors import explaining_shortages
 
 
 @no_collections()

@@ -13,10 +13,10 @@ import threading
 from collections.abc import Generator
 
 from passlens.errors import Error
-from passlens.processes import child_environment, python_command
 from passlens.profile.events import Event, RunEnded, from_line
 from passlens.profile.record import RunState
-from passlens.shortages import explaining_shortages
+from passlens.system.processes import child_environment, python_command
+from passlens.system.resource_errors import explaining_shortages
 from passlens_app.jobs.job import Job
 
 _LOG_TAIL_BYTES = 4000

@@ -7,8 +7,8 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from passlens.profile import units
 from passlens.profile.record import Run, RunState
+from passlens.profile.text import units
 from passlens_app.jobs.job import JOB_FLAGS, Job
 
 _NAMING = [name for name, flag in JOB_FLAGS.items() if flag.swept]

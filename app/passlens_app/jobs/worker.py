@@ -17,7 +17,7 @@ from passlens.errors import Error
 from passlens.profile.events import Event, RunEnded, to_line
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
-from passlens.shortages import explaining_shortages
+from passlens.system.resource_errors import explaining_shortages
 from passlens_app.jobs.job import Job
 
 

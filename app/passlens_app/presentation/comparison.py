@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from passlens.profile import units
 from passlens.profile.diff import document
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.diff.verdict import verdict
-from passlens.profile.findings import Finding, alarms
+from passlens.profile.text import units
+from passlens.profile.text.findings import Finding, alarms
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Bar, Bars, Figure, Swatch, Tile, time_bars
 from passlens_app.presentation.report import PRINTED_ROWS, Report

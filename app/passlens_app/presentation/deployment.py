@@ -8,9 +8,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from passlens.profile import deployment, units
-from passlens.profile.deployment import Deployment, Offer
+from passlens.profile.analysis import deployment
+from passlens.profile.analysis.deployment import Deployment, Offer
 from passlens.profile.record import Run
+from passlens.profile.text import units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
     Figure,

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES
-from passlens.profile import facts, kernels, passes, segments, units
-from passlens.profile.attribution import Work, work_of
-from passlens.profile.layers import ON_HOST, Layer
+from passlens.profile.analysis import kernels, passes, segments
+from passlens.profile.analysis.attribution import Work, work_of
+from passlens.profile.analysis.layers import ON_HOST, Layer
 from passlens.profile.record import Candidate, ModelInfo, Problem, Run, Span, Variant
+from passlens.profile.text import facts, units
 from passlens_app.presentation.configs import explained_fields, full_outcome
 from passlens_app.presentation.kernels import launches_text
 from passlens_app.presentation.layer_rows import Entry, compile_cost, host_part

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from passlens.profile.layers import Layer, LayerTree
-from passlens.profile.model_graph import ModulePath
+from passlens.profile.analysis.layers import Layer, LayerTree
+from passlens.profile.record.model_graph import ModulePath
 from passlens_app.presentation.figures import Rect
 from passlens_app.presentation.flow_layout import Flow, Point, Size, Stroke, lay_out
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from passlens.profile import facts, kernels, passes, segments, units
+from passlens.profile.analysis import kernels, passes, segments
 from passlens.profile.record import Origin, Run, RunState, Verdict
+from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Tile, Tiles
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import collections
 from collections.abc import Hashable, Iterator, Sequence
 
-from passlens.profile import facts, units
-from passlens.profile.attribution import Use, Work, work_of
-from passlens.profile.layers import Hosted, Layer
-from passlens.profile.model_graph import ModulePath
+from passlens.profile.analysis.attribution import Use, Work, work_of
+from passlens.profile.analysis.layers import Hosted, Layer
+from passlens.profile.analysis.repeated_blocks import costliest_layers
+from passlens.profile.analysis.segments import why
 from passlens.profile.record import Run
-from passlens.profile.repeats import costliest_layers
-from passlens.profile.segments import why
+from passlens.profile.record.model_graph import ModulePath
+from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Bar, Bars, Block, Lane, Swatch, Timeline, lines_of, time_bars
 from passlens_app.presentation.layer_rows import Entry, layer_tip

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from passlens.descriptions.configs import Fields
-from passlens.profile import facts, kernels, units
-from passlens.profile.kernels import KernelSummary
+from passlens.profile.analysis import kernels
+from passlens.profile.analysis.kernels import KernelSummary
 from passlens.profile.record import Candidate, Origin, Problem, Run
+from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.configs import CONFIG, Tried, field_lines, marks, outcome_text, outcome_tip, short_config
 from passlens_app.presentation.figures import (

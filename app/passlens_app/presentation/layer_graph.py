@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from passlens.profile import units
-from passlens.profile.layers import Layer
+from passlens.profile.analysis.layers import Layer
 from passlens.profile.record import ModelInfo, TensorInfo
+from passlens.profile.text import units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Card, Diagram, Rect, Swatch, SwatchShape
 from passlens_app.presentation.graph_layout import GraphLayout

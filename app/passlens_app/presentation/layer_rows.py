@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from passlens.profile import facts, segments, units
-from passlens.profile.layers import Layer
+from passlens.profile.analysis import segments
+from passlens.profile.analysis.layers import Layer
 from passlens.profile.record import Run, RunState
+from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import lines_of
 from passlens_app.presentation.layers import Layers

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from passlens.profile import kernels, units
-from passlens.profile.attribution import Use, Work, work_of
-from passlens.profile.fates import Became, Fates
-from passlens.profile.layers import NO_LAYER, ON_HOST, Hosted, Layer, LayerTree, layer_tree
-from passlens.profile.model_graph import ModulePath
-from passlens.profile.module_paths import common_path
+from passlens.profile.analysis import kernels
+from passlens.profile.analysis.attribution import Use, Work, work_of
+from passlens.profile.analysis.layers import NO_LAYER, ON_HOST, Hosted, Layer, LayerTree, layer_tree
+from passlens.profile.analysis.module_paths import common_path
+from passlens.profile.analysis.node_status import Became, Fates
+from passlens.profile.analysis.repeated_blocks import folded
 from passlens.profile.record import Run
-from passlens.profile.repeats import folded
+from passlens.profile.record.model_graph import ModulePath
+from passlens.profile.text import units
 from passlens_app.presentation.selection import Selection
 
 OTHER_NODES = "(other nodes)"

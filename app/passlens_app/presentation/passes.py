@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from passlens.descriptions.spans import BACK_END_STAGES
-from passlens.profile import kernels, passes, units
+from passlens.profile.analysis import kernels, passes
 from passlens.profile.record import (
     MAIN_LANE,
     MEASURE_LANE,
@@ -19,6 +19,7 @@ from passlens.profile.record import (
     Span,
     Stage,
 )
+from passlens.profile.text import units
 from passlens_app.presentation import colours
 from passlens_app.presentation.configs import field_lines
 from passlens_app.presentation.figures import (

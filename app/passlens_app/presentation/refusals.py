@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from passlens.profile import units
+from passlens.profile.text import units
 
 if TYPE_CHECKING:
     from passlens.ir.types import TensorType

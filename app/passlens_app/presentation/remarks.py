@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from passlens.profile import segments
-from passlens.profile.layers import LayerTree
-from passlens.profile.model_graph import ModulePath
+from passlens.profile.analysis import segments
+from passlens.profile.analysis.layers import LayerTree
 from passlens.profile.record import ModelInfo, Run
+from passlens.profile.record.model_graph import ModulePath
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Swatch, SwatchShape
 

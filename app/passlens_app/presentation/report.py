@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from passlens.profile import deployment, facts, kernels, tradeoff
-from passlens.profile.findings import Finding, findings
-from passlens.profile.private_names import public_text
+from passlens.profile.analysis import deployment, kernels, tradeoff
 from passlens.profile.record import Origin, Run
+from passlens.profile.text import facts
+from passlens.profile.text.findings import Finding, findings
+from passlens.profile.text.private_names import public_text
 from passlens_app.presentation import passes, skips
 from passlens_app.presentation.deployment import CONTENDERS, contender_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile

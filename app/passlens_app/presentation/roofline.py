@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from passlens.profile import facts, kernels, roofline, units
+from passlens.profile.analysis import kernels, roofline
 from passlens.profile.record import Run
+from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Axis, Line, PlotDot, ScatterPlot, Swatch, SwatchShape
 from passlens_app.presentation.kernels import kernel_tip

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from passlens.profile import facts, segments, units
+from passlens.profile.analysis import segments
 from passlens.profile.record import Engine, Run, Segment
+from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Bar, Bars, Swatch, lines_of, time_bars
 from passlens_app.presentation.tables import Column, Row

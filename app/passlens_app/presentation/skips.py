@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from passlens.descriptions.outcomes import SKIP_KINDS
-from passlens.profile import facts, kernels, units
-from passlens.profile.private_names import without_own_folders
+from passlens.profile.analysis import kernels
 from passlens.profile.record import Candidate, Outcome, Problem, Run
+from passlens.profile.text import facts, units
+from passlens.profile.text.private_names import without_own_folders
 from passlens_app.presentation import colours
 from passlens_app.presentation.configs import CONFIG, Tried, outcome_text, outcome_tip
 from passlens_app.presentation.figures import Bar, Bars, Swatch, lines_of

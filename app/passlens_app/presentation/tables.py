@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from passlens.profile import units
+from passlens.profile.text import units
 
 _UNITS: dict[object, str] = {units.seconds: "s", units.microseconds: "µs", units.size: "bytes", units.percent: "of 1"}
 

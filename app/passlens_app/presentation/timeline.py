@@ -6,8 +6,9 @@ import itertools
 import re
 from collections import defaultdict
 
-from passlens.profile import kernels, passes, units
+from passlens.profile.analysis import kernels, passes
 from passlens.profile.record import BEFORE_LANE, BENCHMARK_LANE, MAIN_LANE, MEASURE_LANE, Run, Span, Stage
+from passlens.profile.text import units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Block, Lane, Swatch, SwatchShape, Timeline, lines_of
 from passlens_app.presentation.layers import Layers

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from passlens.profile import facts, side_by_side, tradeoff, units
+from passlens.profile.analysis import side_by_side, tradeoff
 from passlens.profile.record import Run
+from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
     Bar,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from passlens.descriptions.passes import PASSES
-from passlens.profile import units
 from passlens.profile.record import Run, Variant
+from passlens.profile.text import units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import lines_of
 from passlens_app.presentation.selection import Selection

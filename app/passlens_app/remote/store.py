@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
-from passlens.outputs import replacing
+from passlens.system.atomic_write import replacing
 from passlens_app.remote.bundles import stays_inside
 from passlens_app.remote.protocol import CHUNK_BYTES, FileEntry, RemoteError, message
 

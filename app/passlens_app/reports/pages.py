@@ -10,7 +10,7 @@ from PySide6.QtCore import QBuffer, QIODevice, QMarginsF, QRectF, QSize
 from PySide6.QtGui import QPageSize, QPainter, QPdfWriter
 
 from passlens import __version__
-from passlens.profile.findings import Finding
+from passlens.profile.text.findings import Finding
 from passlens_app.charts import pictures
 from passlens_app.charts.canvas import LEFT, RIGHT, Canvas
 from passlens_app.charts.fonts import LINE, Font, font

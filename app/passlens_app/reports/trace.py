@@ -6,11 +6,11 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from passlens.profile import facts
-from passlens.profile.findings import alarms
-from passlens.profile.model_graph import MAX_DEPTH
-from passlens.profile.private_names import public_text
 from passlens.profile.record import MAIN_LANE, Run
+from passlens.profile.record.model_graph import MAX_DEPTH
+from passlens.profile.text import facts
+from passlens.profile.text.findings import alarms
+from passlens.profile.text.private_names import public_text
 from passlens_app.presentation.inference import inference_timeline
 from passlens_app.presentation.layers import Layers
 

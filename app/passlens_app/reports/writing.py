@@ -11,8 +11,8 @@ from pathlib import Path
 from PySide6.QtGui import QImage
 
 from passlens.errors import OptionError
-from passlens.profile.findings import Finding
 from passlens.profile.record import Run
+from passlens.profile.text.findings import Finding
 from passlens_app.charts import pictures
 from passlens_app.files import write_file
 from passlens_app.presentation import colours

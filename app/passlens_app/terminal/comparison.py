@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.table import Table
 
-from passlens.profile import units
 from passlens.profile.diff import changes, document
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.diff.verdict import verdict
+from passlens.profile.text import units
 from passlens_app.terminal.text import add_row, bar, plain, table
 
 _ROWS = 6

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rich.console import Console
 
-from passlens.profile.deployment import Deployment
+from passlens.profile.analysis.deployment import Deployment
 from passlens_app.presentation.deployment import CONTENDERS, contender_rows
 from passlens_app.terminal.text import add_row, plain, table
 

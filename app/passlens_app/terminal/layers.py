@@ -5,9 +5,9 @@ from __future__ import annotations
 from rich.console import Console
 from rich.table import Table
 
-from passlens.profile import facts, units
-from passlens.profile.findings import alarms
 from passlens.profile.record import Profile
+from passlens.profile.text import facts, units
+from passlens.profile.text.findings import alarms
 from passlens_app.presentation.layer_rows import outline_rows, totals
 from passlens_app.presentation.layers import Layers
 from passlens_app.terminal.runs import print_heading

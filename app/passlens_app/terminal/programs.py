@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 
 from passlens.ir.types import TensorType
-from passlens.profile import facts, units
+from passlens.profile.text import facts, units
 from passlens.runtime.saved.container import Container
 from passlens.runtime.saved.header import StoredSize
 from passlens_app.presentation.refusals import refused_inputs

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from passlens.profile import events, units
+from passlens.profile import events
 from passlens.profile.record import Profile, Run, RunState
+from passlens.profile.text import units
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun
 from passlens_app.jobs.schedule import Schedule

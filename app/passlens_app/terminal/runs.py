@@ -8,9 +8,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from passlens.profile import deployment, facts, kernels, passes, side_by_side, tradeoff, units
-from passlens.profile.findings import findings
+from passlens.profile.analysis import deployment, kernels, passes, side_by_side, tradeoff
 from passlens.profile.record import Origin, Profile, Run, RunState, Verdict
+from passlens.profile.text import facts, units
+from passlens.profile.text.findings import findings
 from passlens_app.presentation.figures import Bars
 from passlens_app.presentation.kernels import launches_cell
 from passlens_app.presentation.passes import build_by_stage

@@ -12,11 +12,11 @@ from pathlib import Path
 from PySide6.QtCore import QSocketNotifier
 
 from passlens.profile.record import Profile, Run
-from passlens_app.jobs import keeping
+from passlens_app.jobs import autosave
 from passlens_app.jobs.interruption import exit_status, on_signals
-from passlens_app.window import theme, turns
-from passlens_app.window.exports import ReportWriter
+from passlens_app.window import idle_queue, theme
 from passlens_app.window.main_window import MainWindow
+from passlens_app.window.report_menu import ReportWriter
 from passlens_app.window.settings import Settings
 
 
@@ -53,8 +53,8 @@ def _waking_on_signals() -> Iterator[None]:
 def _keep_runs(window: MainWindow) -> None:
     """Nobody can be asked where."""
     window.compiling.cancel()
-    if window.document.unsaved and keeping.has_finished_run(window.document.profile):
-        print(keeping.rescue(window.document.profile), file=sys.stderr)
+    if window.document.unsaved and autosave.has_finished_run(window.document.profile):
+        print(autosave.rescue(window.document.profile), file=sys.stderr)
 
 
 def posed_window(writer: ReportWriter, profile: Profile, run: Run, size: tuple[int, int], colours: str) -> MainWindow:
@@ -70,5 +70,5 @@ def posed_window(writer: ReportWriter, profile: Profile, run: Run, size: tuple[i
 
 def settle() -> None:
     for _ in range(4):  # each round of layout can ask for another
-        turns.finish()
+        idle_queue.finish()
         theme.application().processEvents()

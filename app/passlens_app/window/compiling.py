@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from passlens.profile import facts, units
 from passlens.profile.events import Event, Progress, RunBuilder, RunEnded
 from passlens.profile.record import Run, RunState
+from passlens.profile.text import facts, units
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun
 from passlens_app.jobs.schedule import Schedule
 from passlens_app.presentation.headline import one_line
-from passlens_app.window import turns
+from passlens_app.window import idle_queue
 from passlens_app.window.document import Document
 
 _POLL_MS = 50
@@ -118,7 +118,7 @@ class Compiling(QObject):
             text += f" · {units.microseconds(run.latency_us)}, {facts.verdict(run)}"
         return text
 
-    @turns.unhurried()
+    @idle_queue.unhurried()
     def _drain(self) -> None:
         if self._active is None:
             return

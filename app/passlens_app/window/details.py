@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import QMimeData, Qt
 from PySide6.QtWidgets import QSplitter, QTabBar, QTextBrowser, QVBoxLayout, QWidget
 
-from passlens.profile.ir_diff import ir_diff
+from passlens.profile.analysis.ir_diff import ir_diff
 from passlens_app.presentation.details import layer_sheet, model_sheet, sheet_of
 from passlens_app.window import theme
 from passlens_app.window.document import Document

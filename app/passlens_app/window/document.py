@@ -7,12 +7,14 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 
 from passlens.errors import ProfileError
-from passlens.profile import facts, file, side_by_side
-from passlens.profile.deployment import NO_LIMITS
-from passlens.profile.layers import LayerTree
-from passlens.profile.model_graph import ModelGraph
+from passlens.profile import file
+from passlens.profile.analysis import side_by_side
+from passlens.profile.analysis.deployment import NO_LIMITS
+from passlens.profile.analysis.layers import LayerTree
 from passlens.profile.record import ModelInfo, Profile, Run
-from passlens_app.jobs import keeping
+from passlens.profile.record.model_graph import ModelGraph
+from passlens.profile.text import facts
+from passlens_app.jobs import autosave
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.remarks import Remarks, faults_of, remarks_on
 from passlens_app.presentation.selection import Selection
@@ -69,7 +71,7 @@ class Document(QObject):
         self.runs_changed.emit()
 
     def save(self, path: Path) -> None:
-        if not keeping.has_finished_run(self.profile) and path != self.path and keeping.holds_finished_run(path):
+        if not autosave.has_finished_run(self.profile) and path != self.path and autosave.holds_finished_run(path):
             raise ProfileError(f"{path} holds finished runs, and none of these has finished. Choose another name.")
         file.save(self.profile, path)
         self.path, self.unsaved = path, False

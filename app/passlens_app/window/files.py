@@ -12,8 +12,8 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from passlens import Error
 from passlens.profile import codec, file
-from passlens.profile.model_graph import ModelGraph
 from passlens.profile.record import ModelInfo, Profile
+from passlens.profile.record.model_graph import ModelGraph
 from passlens_app import resources
 from passlens_app.opening import is_model
 from passlens_app.window import memory

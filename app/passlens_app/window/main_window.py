@@ -24,11 +24,11 @@ from passlens_app.window import menus, theme
 from passlens_app.window.compiling import Compiling
 from passlens_app.window.details import Details
 from passlens_app.window.document import Document
-from passlens_app.window.exporting import Exporting
-from passlens_app.window.exports import ReportMenu, ReportWriter
 from passlens_app.window.files import Files
 from passlens_app.window.options_dialog import OptionsDialog
+from passlens_app.window.program_export import Exporting
 from passlens_app.window.queries import Query
+from passlens_app.window.report_menu import ReportMenu, ReportWriter
 from passlens_app.window.settings import Settings
 from passlens_app.window.sidebar import Sidebar
 from passlens_app.window.status import StatusBar

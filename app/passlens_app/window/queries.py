@@ -8,8 +8,8 @@ from typing import Any
 
 from PySide6.QtCore import QObject, QProcess
 
-from passlens.garbage import no_collections
-from passlens.processes import child_environment, python_command
+from passlens.system.gc_pause import no_collections
+from passlens.system.processes import child_environment, python_command
 
 
 class Query(QObject):

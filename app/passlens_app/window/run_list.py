@@ -15,8 +15,8 @@ from PySide6.QtWidgets import (
     QStyleOptionViewItem,
 )
 
-from passlens.profile import facts
 from passlens.profile.record import Run, RunState
+from passlens.profile.text import facts
 from passlens_app.charts.canvas import Canvas
 from passlens_app.charts.fonts import LINE, Font, font
 from passlens_app.presentation import colours

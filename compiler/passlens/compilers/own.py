@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from passlens.compilers.base import Installation
 from passlens.measure.checks import Checks
-from passlens.measure.session import profile_model
+from passlens.measure.profiled_run import profile_model
 from passlens.options import Options
 from passlens.profile.recorder import Recorder
 from passlens.version import __version__

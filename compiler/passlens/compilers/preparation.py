@@ -18,9 +18,9 @@ from passlens.frontend.describe import describe, distinct_names
 from passlens.frontend.dims import bind_dims
 from passlens.frontend.model_file import ModelFile, open_model
 from passlens.frontend.outline import outline
+from passlens.inputs.npz import read_inputs
 from passlens.ir.types import Array, Shape
 from passlens.measure.checks import Checks
-from passlens.measure.inputs import read_inputs
 from passlens.options import Options, Precision
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Hardware, ModelInfo

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from passlens.profile import units
+from passlens.profile.text import units
 
 _MEASUREMENT = re.compile(
     r"(?<![\w.])\d[\d.,]*(?:e[+-]?\d+)? ?(?:[mnuµμ]?s|secs?|(?:milli|micro)?seconds|qps|(?:inferences)?/sec)\b"

@@ -17,15 +17,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from passlens.errors import Error, FileChanged
-from passlens.garbage import no_collections
-from passlens.open_files import reading
 from passlens.options import Mode, Options
-from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Hardware, ModelInfo, Stage
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import Target, find_target, needs_triton, start_driver, start_hip
-from passlens.tuning import helpers
+from passlens.system.gc_pause import no_collections
+from passlens.system.open_files import reading
+from passlens.system.processes import usable_cores
+from passlens.tuning import shared_processes
 from passlens.tuning.caches import Caches
 from passlens.version import __version__
 
@@ -89,12 +89,12 @@ class _Compile:
         with recorder.span("start_up", Stage.START_UP):
             until_building.enter_context(no_collections())
             caches = self._caches = cleanup.enter_context(contextlib.closing(Caches(options, source)))
-            builders = helpers.builders(options.jobs or usable_cores(), needs_triton(options.target))
+            builders = shared_processes.builders(options.jobs or usable_cores(), needs_triton(options.target))
             reused, self._expects_hits = builders.alive, caches.expects_hits
             if not self._expects_hits:
                 builders.start()
             self._threads.submit(start_driver, options.target)
-            self._bench = helpers.bench(options.target, options.threads)
+            self._bench = shared_processes.bench(options.target, options.threads)
             # Before any other thread can: two that enter NumPy by different modules at once may find it half made.
             import numpy  # noqa: F401
 
@@ -103,7 +103,7 @@ class _Compile:
             opening = self._threads.submit(self._start_device, finding)
             starting = self._threads.submit(self._start_bench, finding)
             recorder.emit(RunUpdated(started=_timestamp(), builders_reused=reused))
-            from passlens.driver import building, loading
+            from passlens.driver import loading, steps
             from passlens.platforms import back_end_of
 
         with recorder.span("load_model", Stage.LOAD):
@@ -127,7 +127,7 @@ class _Compile:
             opening.result()
             return None if target.compile_only else back_end.open_device()
 
-        services = building.Services(
+        services = steps.Services(
             builders,
             bench,
             caches,
@@ -144,8 +144,8 @@ class _Compile:
                 from passlens.driver import variants
 
                 options = variants.choose(graph, target, options, services, recorder)
-            graph = building.optimise(graph, target, options, recorder)
-            program = building.finish(graph, target, options, services, recorder)
+            graph = steps.optimise(graph, target, options, recorder)
+            program = steps.finish(graph, target, options, services, recorder)
         else:
             with loading.recording_faults(info, model, options, recorder):
                 from passlens.driver import segmenting

@@ -21,9 +21,9 @@ from passlens.ir.graph import Node
 from passlens.ir.types import Array, DType
 from passlens.kernels.config import ceil_div
 from passlens.linking.weights import is_stored, places
-from passlens.processes import usable_cores
 from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device, KernelCall, Resources
+from passlens.system.processes import usable_cores
 
 Types = tuple[DType, DType]  # that a converter reads and writes
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from passlens.driver import building
+from passlens.driver import steps
 from passlens.frontend.model_file import ModelFile
 from passlens.inputs.example import example_inputs, input_types
 from passlens.ir.graph import Graph
@@ -54,7 +54,7 @@ class Segmenter:
         self,
         target: Target,
         options: Options,
-        services: building.Services,
+        services: steps.Services,
         recorder: Recorder,
         compile_model: CompileModel,
     ) -> None:
@@ -145,14 +145,14 @@ class Segmenter:
     def _build(self, graph: Graph, share: float) -> Program:
         """With a share of the tuning budget, and without the pins that are meant for other segments."""
         options = self._options
-        graph = building.optimise(graph, self._target, options, self._recorder)
+        graph = steps.optimise(graph, self._target, options, self._recorder)
         known = {*Anchor, *(problem.id for problem in find_problems(graph))} if options.pins else set()
         options = dataclasses.replace(
             options,
             pins={name: config for name, config in options.pins.items() if name in known},
             tuning_budget=options.tuning_budget and options.tuning_budget * share,
         )
-        return building.finish(graph, self._target, options, self._services, self._recorder)
+        return steps.finish(graph, self._target, options, self._services, self._recorder)
 
 
 def _share(part: Part, whole: ModelFile) -> float:

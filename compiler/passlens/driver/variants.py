@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from passlens.codegen.artifacts import Executable
-from passlens.driver.building import Services, optimise
+from passlens.driver.steps import Services, optimise
 from passlens.errors import CompileError, DeviceError
 from passlens.ir.graph import Graph
 from passlens.ir.ops import Anchor
@@ -29,9 +29,9 @@ from passlens.profile.record import Stage, Variant
 from passlens.profile.recorder import Recorder
 from passlens.runtime.loader import LoadedImage, Loader
 from passlens.runtime.targets import Target
-from passlens.tuning import races
+from passlens.tuning import ab_timing
+from passlens.tuning.build_limit import ShortLists
 from passlens.tuning.candidates import Setting
-from passlens.tuning.short_lists import ShortLists
 from passlens.tuning.tuner import Tuner
 
 _LEAST_GAIN = 0.01  # of the latency. Two loads of one program differ by up to that much.
@@ -140,10 +140,10 @@ class _Search:
         """The loser is closed."""
         loser = other
         try:
-            race = races.race(best, other)
+            race = ab_timing.race(best, other)
             variant.before_us, variant.after_us = race.before_us, race.after_us
             if race.is_won and race.after_us < (1 - _LEAST_GAIN) * race.before_us:
-                variant.reason = races.disagreement(best, other)
+                variant.reason = ab_timing.disagreement(best, other)
                 variant.kept = variant.reason is None
             if variant.kept:
                 loser, self._best = best, other
@@ -165,7 +165,7 @@ class _Search:
             image = Linker(fused.graph, self._target.arch).link(executables)
             loader.upload(image.weights, services.threads)
             loaded = loader.load(image)
-            races.fill_inputs(loaded)
+            ab_timing.fill_inputs(loaded)
             cleanup.pop_all()
         return loaded
 

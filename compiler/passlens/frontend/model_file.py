@@ -27,8 +27,8 @@ from passlens.ir import build
 from passlens.ir.graph import Node
 from passlens.ir.quantisation import unpack
 from passlens.ir.types import Array, DType, Shape, ShapeError
-from passlens.open_files import OpenFile, reading
-from passlens.outputs import as_path
+from passlens.system.atomic_write import as_path
+from passlens.system.open_files import OpenFile, reading
 
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")

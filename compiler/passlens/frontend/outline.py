@@ -10,9 +10,9 @@ import onnx
 from passlens.frontend import functions
 from passlens.frontend.describe import distinct_names, operator_name
 from passlens.frontend.model_file import ModelFile
-from passlens.garbage import no_collections
-from passlens.profile import module_paths
-from passlens.profile.model_graph import MAX_WEIGHTS, GraphNode, ModelGraph, ModulePath
+from passlens.profile.analysis import module_paths
+from passlens.profile.record.model_graph import MAX_WEIGHTS, GraphNode, ModelGraph, ModulePath
+from passlens.system.gc_pause import no_collections
 
 _SHAPE_READERS = ("Shape", "Size")
 

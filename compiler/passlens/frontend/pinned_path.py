@@ -6,7 +6,7 @@ import contextlib
 import os
 from typing import TYPE_CHECKING
 
-from passlens.open_files import reading
+from passlens.system.open_files import reading
 
 if TYPE_CHECKING:
     from passlens.frontend.model_file import ModelFile

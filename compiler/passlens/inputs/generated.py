@@ -11,7 +11,7 @@ from passlens.ir.ops import Fn
 from passlens.ir.ordering import Scatter
 from passlens.ir.sensitivity import angle_operands, behind, linear_operands
 from passlens.ir.types import Array, DType
-from passlens.passes.groups import under_views
+from passlens.passes.fusion.groups import under_views
 from passlens.passes.rewrite import either_order
 
 _LAST_POSITION, _LAST_TIME_STEP = 4095, 1000

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from passlens.ir import codes, ops, views
+from passlens.ir.fast_quantise import LowByte, Recode
 from passlens.ir.graph import Graph, GraphBuilder, Node
-from passlens.ir.levels import LowByte, Recode
 from passlens.ir.ops import Fn, Fold
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Unpack

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from passlens.ir import build, codes, ops, views
+from passlens.ir.fast_quantise import LowByte, Recode
 from passlens.ir.graph import Node
 from passlens.ir.index import Bound, Guard, Index, Lookup, Position, offset
-from passlens.ir.levels import LowByte, Recode
 from passlens.ir.ops import Fn
 from passlens.ir.quantisation import Unpack
 from passlens.ir.types import DType, TensorType

@@ -9,8 +9,8 @@ from passlens.codegen.artifacts import Executable
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.linking.arena import Lifetime, plan_memory
-from passlens.linking.prefills import Prefill, cleared_by, shared_prefills
 from passlens.linking.weights import Weights
+from passlens.linking.zero_fills import Prefill, cleared_by, shared_prefills
 from passlens.runtime.image import Argument, Image, LaunchStep, Port, Temporary
 
 

@@ -1,1 +1,1 @@
-"""What happens to a program once it is compiled: inputs, verification and timing."""
+"""Times a compiled program, and measures the device's ceilings and the machine's other load."""

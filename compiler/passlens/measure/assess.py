@@ -10,23 +10,23 @@ from concurrent.futures import wait
 from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array
 from passlens.measure.checks import Checks
-from passlens.measure.example import Example, ended, make_example
+from passlens.measure.cpu_load import LoadWatch
+from passlens.measure.cpu_speed_probe import Pace
 from passlens.measure.gpu_load import gpu_load
-from passlens.measure.load import LoadWatch
-from passlens.measure.pace import Pace
-from passlens.measure.reference import ONNX_RUNTIME, NoReference, ReferenceRunner
-from passlens.measure.references import References
-from passlens.measure.runnable import Runnable, TimesLaunches
-from passlens.measure.shared_answers import SharedAnswers
 from passlens.measure.timing import measure_calls, measure_latency, measure_launches, samples_beside
-from passlens.measure.verification import first_outputs, unverifiable, verify_outputs
 from passlens.options import Options
-from passlens.processes import usable_cores
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Disturbance, Run, Stage, Timing, Verification
 from passlens.profile.recorder import Recorder
 from passlens.runtime.program import Program
 from passlens.runtime.segments import SegmentedProgram
+from passlens.system.processes import usable_cores
+from passlens.verify.example import Example, ended, make_example
+from passlens.verify.reference.answers import References
+from passlens.verify.reference.output_cache import SharedAnswers
+from passlens.verify.reference.session import ONNX_RUNTIME, NoReference, ReferenceRunner
+from passlens.verify.runnable import Runnable, TimesLaunches
+from passlens.verify.verification import first_outputs, unverifiable, verify_outputs
 
 _FIRST_LOOK_US, _FIRST_LOOK_SAMPLES = 1e5, 100
 # Beside a GPU's, the latency of ONNX Runtime on the CPU is a curiosity. For larger models it would take minutes.

@@ -13,14 +13,14 @@ from onnx import helper, numpy_helper
 from passlens.driver.compile import compile_model
 from passlens.errors import Error
 from passlens.options import Mode, Options, Precision
-from passlens.passes.precision import OPERANDS
+from passlens.passes.matmul.set_precision import OPERANDS
+from passlens.profile.analysis.roofline import Ceilings, worth_a_roofline
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Run, Stage
 from passlens.profile.recorder import Recorder
-from passlens.profile.roofline import Ceilings, worth_a_roofline
 from passlens.runtime.program import Program
 from passlens.runtime.targets import find_target
-from passlens.tuning import helpers
+from passlens.tuning import shared_processes
 
 # The side of the matrices, and the floats to copy: several times the largest cache.
 _CPU_SIZES, _GPU_SIZES = (768, 1 << 25), (4096, 1 << 26)
@@ -57,7 +57,7 @@ def measure_ceilings(options: Options) -> Ceilings:
     matrix = np.random.default_rng(0).standard_normal((side, side), np.float32)
     recorder = Recorder(options)
     with contextlib.closing(compile_model(_model(matrix, floats), options, recorder)) as program:
-        helpers.stop()
+        shared_processes.stop()
         program.run({"x": matrix, "source": np.ones(floats, np.float32)})
         samples = program.time_launches(_SAMPLES)
     seconds: dict[str, float] = {}  # by ONNX node

@@ -8,8 +8,8 @@ import statistics
 from collections.abc import Callable
 from time import perf_counter
 
-from passlens.measure.runnable import TimesLaunches
 from passlens.profile.record import QUIET_ROUNDS, Timing
+from passlens.verify.runnable import TimesLaunches
 
 # A shared CPU runs 10 to 70% slower for up to a second at a time. Rounds this short, over this long, find it quiet.
 _ROUND_US, _CPU_ROUNDS, _GPU_ROUNDS = 1e4, 200, 30

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Mapping
 
 from passlens.errors import Error
-from passlens.garbage import no_collections
 from passlens.ir.graph import Graph
 from passlens.ir.text import Phrases, to_text
 from passlens.options import Options
 from passlens.passes.base import Context, Pass, Traits
 from passlens.profile.record import Stage
 from passlens.profile.recorder import Recorder
+from passlens.system.gc_pause import no_collections
 
 
 class PassManager:

@@ -11,41 +11,41 @@ from collections.abc import Mapping
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES
 from passlens.errors import OptionError
 from passlens.options import Options
-from passlens.passes.algebra import simplify_algebra
-from passlens.passes.align_products import align_products
-from passlens.passes.bands import find_bands
+from passlens.passes.attention.copy_returned_factors import copy_returned_factors
+from passlens.passes.attention.find_bands import find_bands
+from passlens.passes.attention.fuse_attention import fuse_attention
 from passlens.passes.base import Pass
-from passlens.passes.batch_norm import fold_batch_norm
-from passlens.passes.common_subexpressions import eliminate_common_subexpressions
-from passlens.passes.constants import fold_constants
-from passlens.passes.convolutions import prepare_convolutions
-from passlens.passes.dead_code import eliminate_dead_code
-from passlens.passes.float8_kinds import halve_float8
-from passlens.passes.fold_norms import fold_norms, fold_norms_of_few_rows
-from passlens.passes.fold_upsampling import fold_upsampling
-from passlens.passes.fuse_attention import fuse_attention
-from passlens.passes.fuse_epilogues import fuse_epilogues
-from passlens.passes.fuse_horizontal import fuse_horizontal
-from passlens.passes.fuse_ordering import fuse_ordering
-from passlens.passes.fuse_pointwise import fuse_pointwise
-from passlens.passes.fuse_reduce import fuse_reduce
-from passlens.passes.layout import choose_layouts
-from passlens.passes.multiply_levels import multiply_levels
-from passlens.passes.narrow_copies import copy_returned_factors
-from passlens.passes.normalise import normalise
-from passlens.passes.pair_products import pair_products
-from passlens.passes.precision import set_precision
-from passlens.passes.quantisers import move_quantisers, place_quantisers
-from passlens.passes.reshapes import simplify_reshapes
-from passlens.passes.scatters import expand_scatters
-from passlens.passes.shorten_quantisers import shorten_quantisers
-from passlens.passes.split_chunks import split_chunks
-from passlens.passes.split_joined_images import split_joined_images
-from passlens.passes.split_reduce import split_reduce
-from passlens.passes.stack_products import stack_products
-from passlens.passes.storage import narrow_storage
-from passlens.passes.tabulate import tabulate_levels
-from passlens.passes.unused_rows import drop_unused_rows
+from passlens.passes.conv.fold_batch_norm import fold_batch_norm
+from passlens.passes.conv.fold_upsampling import fold_upsampling
+from passlens.passes.conv.prepare_convolutions import prepare_convolutions
+from passlens.passes.conv.split_joined_images import split_joined_images
+from passlens.passes.fusion.fuse_epilogues import fuse_epilogues
+from passlens.passes.fusion.fuse_ordering import fuse_ordering
+from passlens.passes.fusion.fuse_pointwise import fuse_pointwise
+from passlens.passes.fusion.fuse_reduce import fuse_reduce
+from passlens.passes.fusion.split_reduce import split_reduce
+from passlens.passes.matmul.align_products import align_products
+from passlens.passes.matmul.fold_norms import fold_norms, fold_norms_of_few_rows
+from passlens.passes.matmul.fuse_horizontal import fuse_horizontal
+from passlens.passes.matmul.pair_products import pair_products
+from passlens.passes.matmul.set_precision import set_precision
+from passlens.passes.matmul.split_chunks import split_chunks
+from passlens.passes.matmul.stack_products import stack_products
+from passlens.passes.memory.choose_layouts import choose_layouts
+from passlens.passes.memory.narrow_storage import narrow_storage
+from passlens.passes.quantise.halve_float8 import halve_float8
+from passlens.passes.quantise.move_quantisers import move_quantisers, place_quantisers
+from passlens.passes.quantise.multiply_levels import multiply_levels
+from passlens.passes.quantise.shorten_quantisers import shorten_quantisers
+from passlens.passes.quantise.tabulate_levels import tabulate_levels
+from passlens.passes.simplify.drop_unused_rows import drop_unused_rows
+from passlens.passes.simplify.eliminate_common_subexpressions import eliminate_common_subexpressions
+from passlens.passes.simplify.eliminate_dead_code import eliminate_dead_code
+from passlens.passes.simplify.expand_scatters import expand_scatters
+from passlens.passes.simplify.fold_constants import fold_constants
+from passlens.passes.simplify.normalise import normalise
+from passlens.passes.simplify.simplify_algebra import simplify_algebra
+from passlens.passes.simplify.simplify_reshapes import simplify_reshapes
 from passlens.profile.record import Stage
 
 REQUIRED: dict[str, Pass] = {

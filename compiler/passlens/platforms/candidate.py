@@ -26,7 +26,7 @@ from passlens.kernels.peel import peel
 from passlens.kernels.spaces import AnySpace
 from passlens.kernels.spaces.base import launch_objection
 from passlens.kernels.split_k import split_k
-from passlens.kernels.split_keys import split_keys
+from passlens.kernels.split_kv import split_keys
 from passlens.platforms import back_end_of
 from passlens.platforms.base import BackEnd
 from passlens.runtime.binary import Binary

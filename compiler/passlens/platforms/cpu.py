@@ -52,9 +52,9 @@ class Cpu(BackEnd):
         return schedules.generate(kernel, config, self.arch)
 
     def generate_prefill(self, buffer: Buffer) -> Source:
-        from passlens.codegen.c import prefill
+        from passlens.codegen.c import zero_fill
 
-        return prefill.generate(buffer)
+        return zero_fill.generate(buffer)
 
     def check_tools(self) -> None:
         from passlens.codegen.c import toolchain

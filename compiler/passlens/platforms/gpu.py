@@ -72,9 +72,9 @@ class TritonBackEnd(BackEnd):
         return None
 
     def generate_prefill(self, buffer: Buffer) -> Source:
-        from passlens.codegen.triton import prefill
+        from passlens.codegen.triton import zero_fill
 
-        return prefill.generate(buffer, self.arch)
+        return zero_fill.generate(buffer, self.arch)
 
 
 class Nvidia(TritonBackEnd):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from passlens.profile import codec
-from passlens.profile.model_graph import ModelGraph
 from passlens.profile.record import (
     Candidate,
     Capabilities,
@@ -27,6 +26,7 @@ from passlens.profile.record import (
     Variant,
     Verification,
 )
+from passlens.profile.record.model_graph import ModelGraph
 
 K = TypeVar("K")
 T = TypeVar("T")

@@ -10,14 +10,14 @@ import zlib
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass
 
-from passlens import outputs
 from passlens.errors import ProfileError
 from passlens.profile import codec, migration
 from passlens.profile.record import Amount, Count, Profile, Run
+from passlens.system import atomic_write
 
 FORMAT_VERSION = 3
 SUFFIX = ".passlens"
-KIND = outputs.FileKind("Passlens profile", rb"PK\x03\x04.{26}profile\.json")
+KIND = atomic_write.FileKind("Passlens profile", rb"PK\x03\x04.{26}profile\.json")
 MAX_MEMBER_BYTES = 1 << 30
 _MANIFEST = "profile.json"
 _ARTIFACTS = "artifacts/"
@@ -52,7 +52,7 @@ def save(profile: Profile, path: str | os.PathLike[str]) -> None:
         raise ProfileError(f"A {type(profile).__name__} is no profile. A program's is `program.profile`.")
     manifest = {"format": "passlens", "version": FORMAT_VERSION, "runs": codec.encode(profile.runs)}
     with (
-        outputs.writing(outputs.as_path(path), KIND) as stream,
+        atomic_write.writing(atomic_write.as_path(path), KIND) as stream,
         zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive,
     ):
         archive.writestr(_MANIFEST, json.dumps(manifest, separators=(",", ":")))
@@ -63,7 +63,7 @@ def save(profile: Profile, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Profile:
     """Reads a profile. Its artifacts stay compressed until they are asked for."""
     try:
-        data = outputs.as_path(path).read_bytes()
+        data = atomic_write.as_path(path).read_bytes()
     except OSError as error:
         raise ProfileError(f"Cannot open {path}: {error.strerror}. Check the path.") from error
     if not data.startswith(b"PK"):

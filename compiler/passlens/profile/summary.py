@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from passlens.profile import codec, deployment, segments, side_by_side, tradeoff, trust
-from passlens.profile.kernels import kernel_sum_us, launches_by_provider
-from passlens.profile.layers import Layer, layer_tree
-from passlens.profile.passes import PassNode, pass_tree, remainder
+from passlens.profile import codec
+from passlens.profile.analysis import deployment, segments, side_by_side, tradeoff
+from passlens.profile.analysis.kernels import kernel_sum_us, launches_by_provider
+from passlens.profile.analysis.layers import Layer, layer_tree
+from passlens.profile.analysis.passes import PassNode, pass_tree, remainder
 from passlens.profile.record import Candidate, Problem, Profile, Run, Timing
+from passlens.profile.text import run_warnings
 
 
 def summarise(profile: Profile, limits: deployment.Limits = deployment.NO_LIMITS) -> dict[str, Any]:
@@ -49,7 +51,7 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         ),
         **_fields(run, "compiler capabilities origin name note compile_disturbance timing_disturbance"),
         "workload": _fields(run.workload, "model sha256 shapes"),
-        "warnings": trust.warnings(run, runs),
+        "warnings": run_warnings.warnings(run, runs),
         "unaccounted_s": round(remainder(run), 6),
         "passes": [_pass(node) for node in pass_tree(run)],
         "problems": [_problem(problem) for problem in run.problems],

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from passlens import temporary
 from passlens.errors import DeviceError
-from passlens.forks import ProcessLock
 from passlens.ir.types import Array
 from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device, KernelCall, Replay, aligned
 from passlens.runtime.host_memory import HostMemory
+from passlens.system import temporary
+from passlens.system.forks import ProcessLock
 
 
 class _Launch(ctypes.Structure):

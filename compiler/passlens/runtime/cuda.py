@@ -13,11 +13,11 @@ from typing import Any
 from cuda.bindings import driver
 
 from passlens.errors import DeviceError
-from passlens.garbage import no_collections
 from passlens.ir.types import Array, DType
 from passlens.runtime import cuda_driver, dlpack
 from passlens.runtime.binary import Binary, TensorMap
 from passlens.runtime.device import Device, KernelCall, Replay, refuse_after_fork
+from passlens.system.gc_pause import no_collections
 
 _SCRATCH_ARGUMENTS = (0, 0)  # Triton adds two pointers to every kernel, which these kernels do not use
 _MAP_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16", DType.F32: "FLOAT32"}

@@ -17,11 +17,11 @@ import hip as bindings
 from rocm.bindings.util import paths
 
 from passlens.errors import DeviceError, GpuAbsent
-from passlens.garbage import no_collections
 from passlens.ir.types import Array
 from passlens.runtime import dlpack, hip_library
 from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device, KernelCall, Replay, refuse_after_fork
+from passlens.system.gc_pause import no_collections
 
 hip: Any = bindings.hip  # its stubs leave most of it untyped, and other platforms have none
 _SCRATCH_POINTERS = (0, 0)  # the last arguments of every Triton kernel; ours leave them unused

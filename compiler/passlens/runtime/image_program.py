@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from passlens.errors import Error, TargetError
-from passlens.forks import ProcessLock
 from passlens.ir.types import Array
 from passlens.profile.record import Profile
 from passlens.runtime.device import POISON, Replay
@@ -20,7 +19,8 @@ from passlens.runtime.inputs import checked_tensors
 from passlens.runtime.loader import LoadedImage, Loader
 from passlens.runtime.program import Program
 from passlens.runtime.saved.contents import ImageContents, SizeContents
-from passlens.shortages import explaining_shortages
+from passlens.system.forks import ProcessLock
+from passlens.system.resource_errors import explaining_shortages
 
 # Gives a block in which the file that the weights came from may be read. See `open_files.reading`.
 Reading = Callable[[], contextlib.AbstractContextManager[None]]

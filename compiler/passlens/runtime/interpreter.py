@@ -11,9 +11,9 @@ import numpy as np
 
 from passlens.errors import DeviceError
 from passlens.ir.types import Array
-from passlens.processes import ProcessLost, Service
 from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device, KernelCall, Replay, refuse_after_fork
+from passlens.system.processes import ProcessLost, Service
 
 
 class InterpreterDevice(Device):

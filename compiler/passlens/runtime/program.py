@@ -9,10 +9,10 @@ from concurrent.futures import Future
 from typing import Any, Self
 
 from passlens.ir.types import Shape, TensorType
-from passlens.outputs import as_path
 from passlens.profile.record import Profile
 from passlens.runtime.saved.contents import SizeContents
-from passlens.shortages import explaining_shortages
+from passlens.system.atomic_write import as_path
+from passlens.system.resource_errors import explaining_shortages
 
 
 class Program(ABC):

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from passlens.errors import Error, InputError
-from passlens.forks import ProcessLock
 from passlens.ir.types import TensorType
 from passlens.profile.record import Launch, Profile, Segment
 from passlens.runtime.host import HostSession
@@ -20,7 +19,8 @@ from passlens.runtime.inputs import checked_inputs
 from passlens.runtime.program import Program
 from passlens.runtime.saved.contents import Fit, SegmentContents, SegmentedContents, SizeContents
 from passlens.runtime.steps import Step, time_each, time_whole
-from passlens.shortages import explaining_shortages
+from passlens.system.forks import ProcessLock
+from passlens.system.resource_errors import explaining_shortages
 
 Values = dict[str, Any]
 MOST_VARIANTS = 8  # of one segment. Each has its own copy of the weights on the device

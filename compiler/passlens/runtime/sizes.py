@@ -7,11 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from passlens.errors import InputError
-from passlens.forks import ProcessLock
 from passlens.profile.record import Profile
 from passlens.runtime.inputs import named_tensors
 from passlens.runtime.program import Program
 from passlens.runtime.saved.contents import SizeContents
+from passlens.system.forks import ProcessLock
 
 Shapes = dict[str, tuple[int, ...]]
 

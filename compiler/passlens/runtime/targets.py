@@ -20,9 +20,9 @@ from passlens.architecture import (
     cpu_architecture,
 )
 from passlens.errors import DeviceError, GpuUnusable, TargetError
-from passlens.forks import ProcessLock
-from passlens.processes import usable_cores
 from passlens.runtime import cuda_driver, gpus
+from passlens.system.forks import ProcessLock
+from passlens.system.processes import usable_cores
 
 if TYPE_CHECKING:
     from passlens.profile.record import Hardware

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from passlens.errors import DeviceError, HelperError
-from passlens.processes import ProcessLost, ProcessTimeout, Service
 from passlens.profile.record import Outcome
+from passlens.system.processes import ProcessLost, ProcessTimeout, Service
 
 RUN_TIMEOUT_S = 120.0
 SAMPLE_US = 500.0  # a sample repeats its kernel until it lasts about this long

@@ -13,13 +13,13 @@ from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.types import Array, DType, TensorType
 from passlens.kernels.description import Kernel, Matmul
-from passlens.linking.prefills import without_small_prefills
 from passlens.linking.weights import as_stored
+from passlens.linking.zero_fills import without_small_prefills
 from passlens.platforms import back_end_of
-from passlens.processes import serve
 from passlens.runtime.device import POISON, Device, KernelCall, Replay, Resources
 from passlens.runtime.panels import Panels
 from passlens.runtime.targets import find_target
+from passlens.system.processes import serve
 from passlens.tuning.bench import SAMPLE_US
 
 _MAX_REPEATS = 48

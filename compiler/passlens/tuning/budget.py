@@ -11,8 +11,8 @@ from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoo
 from passlens.profile.record import Candidate, Outcome
 from passlens.profile.recorder import Recorder
 from passlens.tuning.bench import Bench
-from passlens.tuning.builders import Builders
-from passlens.tuning.builds import build
+from passlens.tuning.builder_pool import Builders
+from passlens.tuning.candidate_builds import build
 from passlens.tuning.candidates import Candidates
 from passlens.tuning.timing import Timer, settling_seconds
 

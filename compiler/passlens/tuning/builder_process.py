@@ -10,7 +10,7 @@ import signal
 import socket
 from multiprocessing.connection import Connection
 
-from passlens.processes import parent_socket
+from passlens.system.processes import parent_socket
 
 
 def main() -> None:

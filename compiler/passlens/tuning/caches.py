@@ -11,11 +11,11 @@ import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from passlens import temporary
 from passlens.codegen.cache_folder import CacheFolder, EntryKind, key_of
 from passlens.options import Options
-from passlens.outputs import with_home
 from passlens.runtime.targets import Target
+from passlens.system import temporary
+from passlens.system.atomic_write import with_home
 from passlens.version import __version__
 
 if TYPE_CHECKING:

@@ -19,10 +19,10 @@ from passlens.profile.events import CandidateUpdated, ProblemFound
 from passlens.profile.record import Candidate, Outcome, Problem
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import Target
+from passlens.tuning.build_limit import ShortLists
 from passlens.tuning.caches import Caches, Winner
 from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.plan import Plan, plan
-from passlens.tuning.short_lists import ShortLists
 
 
 class Setting(Struct, frozen=True):

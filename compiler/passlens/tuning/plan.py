@@ -15,7 +15,7 @@ from passlens.kernels.spaces import AnySpace
 from passlens.options import Mode, Options
 from passlens.platforms import back_end_of
 from passlens.profile.record import Objection, SkipKind
-from passlens.tuning.lists import quick_configs
+from passlens.tuning.quick_tune_lists import quick_configs
 
 _FALLBACKS = 4
 _EAGER_CHOICES = 16  # enough for a pick and its fallbacks, though several are the same kernel

@@ -14,10 +14,10 @@ from passlens.linking.linker import Linker
 from passlens.profile.record import BENCHMARK_LANE, Stage, Trial
 from passlens.runtime.image import Image
 from passlens.runtime.loader import LoadedImage, Loader
-from passlens.tuning import races, winners
+from passlens.tuning import ab_timing, winners
 from passlens.tuning.bench import Bench
 from passlens.tuning.candidates import Candidates
-from passlens.tuning.rivals import Chosen
+from passlens.tuning.runners_up import Chosen
 from passlens.tuning.timing import Timer
 
 _SPARE_BYTES = 64 << 20  # for the rivals' workspaces
@@ -40,7 +40,7 @@ class Trials:
             cleanup.callback(device.free, arena)
             best = LoadedImage(image, self._loader, arena)
             cleanup.callback(lambda: best.close())
-            races.fill_inputs(best)
+            ab_timing.fill_inputs(best)
             deadline = time.monotonic() + seconds
             for swap in swaps:
                 changes = {each: built for each, built in swap.items() if built is not self.chosen[each]}
@@ -58,7 +58,7 @@ class Trials:
             with self._recorded(swap):
                 other = LoadedImage(image, self._loader, best.arena)
                 cleanup.callback(other.close)
-                race = races.race(best, other)
+                race = ab_timing.race(best, other)
             for candidates, rival in swap.items():
                 against = self.chosen[candidates].candidate.config
                 rival.candidate.trial = Trial(against, race.before_us, race.after_us, len(swap) - 1)

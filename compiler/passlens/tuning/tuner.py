@@ -18,10 +18,10 @@ from passlens.platforms import back_end_of
 from passlens.profile.record import Stage
 from passlens.runtime.device import Resources
 from passlens.runtime.loader import Loader
-from passlens.tuning import builds, rivals, winners
+from passlens.tuning import candidate_builds, runners_up, winners
 from passlens.tuning.bench import Bench
 from passlens.tuning.budget import Budget
-from passlens.tuning.builders import Builders
+from passlens.tuning.builder_pool import Builders
 from passlens.tuning.candidates import Candidates, Setting
 from passlens.tuning.plan import check_pins, pinned_config
 from passlens.tuning.timing import Timer
@@ -66,7 +66,7 @@ class Tuner:
         if self._bench and self._open:
             self._device_thread.submit(self._bench.start)
         for candidates in self._problems:
-            if not builds.take_from_cache(candidates):
+            if not candidate_builds.take_from_cache(candidates):
                 self._builders.start()
 
     def build(
@@ -76,8 +76,8 @@ class Tuner:
         jobs: dict[Candidates, list[Future[None]]] = {}
         total, counter = 0, itertools.count(1)
 
-        def build_one(candidates: Candidates, config: str, written: builds.Build | None = None) -> None:
-            (written or builds.Build(candidates, config)).run(self._builders)
+        def build_one(candidates: Candidates, config: str, written: candidate_builds.Build | None = None) -> None:
+            (written or candidate_builds.Build(candidates, config)).run(self._builders)
             self._recorder.progress(f"building {candidates.problem.name}", next(counter), total)
 
         # With one build for each problem and builders to spare, the compile waits for the longest build alone.
@@ -85,7 +85,7 @@ class Tuner:
 
         def hand_out(candidates: Candidates, first: str, *others: str) -> list[Future[None]]:
             # In this thread, since another would get no further with it until all problems were ranked.
-            written = builds.Build(candidates, first)
+            written = candidate_builds.Build(candidates, first)
             futures = [threads.submit(build_one, candidates, first, written)]
             if shares_builds and written.side_steps:
                 futures.append(threads.submit(written.run_side_steps, self._builders))
@@ -95,7 +95,7 @@ class Tuner:
         try:
             # The longest builds go first, so that no builder is still on one when the others have finished.
             with _short_turns():
-                for candidates in sorted(self._problems, key=builds.effort, reverse=True):
+                for candidates in sorted(self._problems, key=candidate_builds.effort, reverse=True):
                     wanted = [x for x in candidates.unbuilt() if not first_only or x == candidates.plan.configs[0]]
                     total += len(wanted)
                     jobs[candidates] = hand_out(candidates, *wanted) if wanted else []
@@ -107,7 +107,7 @@ class Tuner:
             for candidates, futures in jobs.items():
                 for future in futures:
                     future.result()
-                builds.build_fallback(candidates, self._builders)
+                candidate_builds.build_fallback(candidates, self._builders)
                 if self._overlaps and not first_only:
                     self._queue(candidates)
         finally:
@@ -134,10 +134,10 @@ class Tuner:
         assert self._bench
         mode, trials = self._setting.options.mode, Trials(self._problems, linker, loader, self._bench)
         seconds = _TRIAL_SHARES[mode] * self._recorder.now()
-        trials.run(rivals.close_rivals(trials.chosen, mode), seconds)
-        if mode is Mode.MAX and (configs := rivals.overlapped_configs(trials.chosen)):
+        trials.run(runners_up.close_rivals(trials.chosen, mode), seconds)
+        if mode is Mode.MAX and (configs := runners_up.overlapped_configs(trials.chosen)):
             self._add_late(configs, self._bench)
-            trials.run(rivals.overlapped_rivals(trials.chosen, configs), seconds)
+            trials.run(runners_up.overlapped_rivals(trials.chosen, configs), seconds)
         self._bench.rest()
 
     def _add_late(self, configs: Mapping[Candidates, Sequence[str]], bench: Bench) -> None:
@@ -146,7 +146,10 @@ class Tuner:
             jobs = []
             for candidates, listed in configs.items():
                 candidates.late_configs = [config for config in listed if config not in candidates.reported]
-                jobs += [threads.submit(builds.build, candidates, x, self._builders) for x in candidates.late_configs]
+                jobs += [
+                    threads.submit(candidate_builds.build, candidates, x, self._builders)
+                    for x in candidates.late_configs
+                ]
             for job in jobs:
                 job.result()
         for candidates in configs:
@@ -174,7 +177,7 @@ class Tuner:
         """Where every candidate failed on the device, fallbacks get a round of their own, after the loop."""
         if self._bench:
             for candidates in self._open:
-                while builds.build_fallback(candidates, self._builders):
+                while candidate_builds.build_fallback(candidates, self._builders):
                     _benchmark(candidates, self._bench)
             self._bench.rest()
 

@@ -9,9 +9,9 @@ from passlens.errors import CompileError, DeviceError
 from passlens.ir.graph import joined_origin
 from passlens.profile.record import Outcome
 from passlens.runtime.device import Resources
-from passlens.tuning.builders import Builders
-from passlens.tuning.builds import build_fallback
+from passlens.tuning.builder_pool import Builders
 from passlens.tuning.caches import Winner
+from passlens.tuning.candidate_builds import build_fallback
 from passlens.tuning.candidates import Built, Candidates
 
 

@@ -14,8 +14,8 @@ from passlens.compilers.choice import compiler_named
 from passlens.errors import CompilerError
 from passlens.measure.checks import Checks
 from passlens.options import Options
+from passlens.profile.analysis.passes import pass_tree
 from passlens.profile.events import ProblemFound, RunBuilder
-from passlens.profile.passes import pass_tree
 from passlens.profile.record import Profile, RunState, Verdict
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun

@@ -12,9 +12,10 @@ import pytest
 import migraphx_logs as logs
 from passlens.compilers.migraphx import reader
 from passlens.errors import ProfileError
-from passlens.profile import file, kernels, tradeoff
-from passlens.profile.deployment import Deployment, throughput
-from passlens.profile.passes import pass_tree, remainder
+from passlens.profile import file
+from passlens.profile.analysis import kernels, tradeoff
+from passlens.profile.analysis.deployment import Deployment, throughput
+from passlens.profile.analysis.passes import pass_tree, remainder
 from passlens.profile.record import Outcome, RunState
 from passlens.profile.summary import summarise
 from passlens_app.opening import is_model, open_runs

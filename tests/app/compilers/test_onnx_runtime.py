@@ -14,7 +14,7 @@ import pytest
 from graphs import Model
 from passlens.compilers.onnx_runtime.session_log import SessionLog
 from passlens.measure.checks import Checks
-from passlens.profile.passes import pass_tree
+from passlens.profile.analysis.passes import pass_tree
 from passlens.profile.record import Verdict
 
 ROWS = {"dim_params": {"rows": 5}}

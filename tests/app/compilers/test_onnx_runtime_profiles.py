@@ -10,12 +10,12 @@ import onnxruntime
 import pytest
 
 from passlens.errors import ProfileError
-from passlens.profile import units
-from passlens.profile.deployment import rate
-from passlens.profile.findings import findings
-from passlens.profile.layers import layer_tree
+from passlens.profile.analysis.deployment import rate
+from passlens.profile.analysis.layers import layer_tree
 from passlens.profile.record import Profile, RunState
 from passlens.profile.summary import summarise
+from passlens.profile.text import units
+from passlens.profile.text.findings import findings
 
 MODEL = """
 <ir_version: 9, opset_import: ["": 18]>

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from passlens.profile.kernels import kernel_sum_us
+from passlens.profile.analysis.kernels import kernel_sum_us
 from passlens.profile.record import BEFORE_LANE, RunState, Verdict
 
 FOLDER = Path(__file__).parents[2] / "logs/migraphx"

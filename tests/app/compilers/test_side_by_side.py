@@ -9,7 +9,8 @@ import migraphx_logs
 import tensorrt_logs
 from passlens.errors import OptionError, ProfileError
 from passlens.flags.declaration import Several
-from passlens.profile import file, side_by_side, tradeoff
+from passlens.profile import file
+from passlens.profile.analysis import side_by_side, tradeoff
 from passlens.profile.diff import document, gate
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.record import Compiler, Hardware, ModelInfo, Profile, Run, RunState, Timing, usual_capabilities

@@ -8,8 +8,8 @@ import pytest
 
 import tensorrt_logs as logs
 from passlens.errors import ProfileError
-from passlens.profile.layers import layer_tree
-from passlens.profile.passes import pass_tree
+from passlens.profile.analysis.layers import layer_tree
+from passlens.profile.analysis.passes import pass_tree
 from passlens.profile.record import Outcome, RunState
 from passlens_app.opening import is_model, open_runs
 

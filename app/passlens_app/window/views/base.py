@@ -8,10 +8,10 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QSplitter, QStackedLayout, QVBoxLayout, QWidget
 
-from passlens.profile import facts
-from passlens.profile.findings import alarms
 from passlens.profile.record import Run
-from passlens_app.window import turns
+from passlens.profile.text import facts
+from passlens.profile.text.findings import alarms
+from passlens_app.window import idle_queue
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.banner import Banner
 from passlens_app.window.widgets.charts import Chart
@@ -114,13 +114,13 @@ class BaseView(QWidget):
             chart.source = self.source.text()
 
     def _runs_changed(self) -> None:
-        if turns.is_unhurried and self.isVisible():
+        if idle_queue.is_unhurried and self.isVisible():
             self._stale = True
-            turns.later(self, self._catch_up)
+            idle_queue.later(self, self._catch_up)
         else:
             self.refresh()
 
-    @turns.unhurried()
+    @idle_queue.unhurried()
     def _catch_up(self) -> None:
         if self._stale:
             self.refresh()

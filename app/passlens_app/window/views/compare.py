@@ -9,12 +9,12 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QPushButton, QTabWidget, QWidget
 
-from passlens.profile import facts
 from passlens.profile.diff import document as rows
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Profile, Run
+from passlens.profile.text import facts
 from passlens_app.presentation import comparison as content
 from passlens_app.presentation.figures import Tiles
 from passlens_app.presentation.layers import Layers

@@ -6,8 +6,9 @@ from PySide6.QtWidgets import QHBoxLayout, QLineEdit
 
 from passlens.errors import Error
 from passlens.flags.declaration import flags_of
-from passlens.profile import deployment, facts
+from passlens.profile.analysis import deployment
 from passlens.profile.record import Run
+from passlens.profile.text import facts
 from passlens_app.presentation.deployment import CONTENDERS, contender_rows, deployment_figure
 from passlens_app.presentation.tables import Row
 from passlens_app.window.document import Document

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from PySide6.QtCore import QSize, Qt
 
-from passlens.profile.kernels import KernelSummary
+from passlens.profile.analysis.kernels import KernelSummary
 from passlens.profile.record import Origin, Run, RunState
 from passlens_app.presentation import kernels, segments, variants
 from passlens_app.presentation.layers import Layers

@@ -5,8 +5,8 @@ from __future__ import annotations
 from PySide6.QtCore import QEvent, QObject, Qt
 from PySide6.QtWidgets import QCheckBox, QComboBox, QHBoxLayout, QStackedWidget
 
-from passlens.garbage import no_collections
 from passlens.profile.record import Run
+from passlens.system.gc_pause import no_collections
 from passlens_app.presentation import inference, layer_graph
 from passlens_app.presentation.layer_rows import LAYERS, layer_rows, layers_summary
 from passlens_app.presentation.layers import Layers

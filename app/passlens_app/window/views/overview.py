@@ -5,10 +5,10 @@ from __future__ import annotations
 from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QTextBrowser
 
-from passlens.profile import tradeoff
-from passlens.profile.findings import Finding, findings
-from passlens.profile.layers import layer_tree
+from passlens.profile.analysis import tradeoff
+from passlens.profile.analysis.layers import layer_tree
 from passlens.profile.record import Run
+from passlens.profile.text.findings import Finding, findings
 from passlens_app.presentation import colours
 from passlens_app.presentation.headline import headline
 from passlens_app.presentation.inference import layer_times
@@ -17,7 +17,7 @@ from passlens_app.presentation.passes import most_telling, stage_shares
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import tradeoff_figure
-from passlens_app.window import theme, turns
+from passlens_app.window import idle_queue, theme
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.widgets.charts import Chart
@@ -61,7 +61,7 @@ class OverviewView(BaseView):
         self.compile.show_figure(most_telling(run))
         tree = layer_tree(run)  # only the layers have the host's time
         self.inference.show_figure(layer_times(run) if tree.has_modules or tree.hosted else kernel_times(run))
-        turns.later(self, self._show_more)
+        idle_queue.later(self, self._show_more)
         self.findings = findings(run, runs)
         rows = "".join(_row(number, finding) for number, finding in enumerate(self.findings))
         page = f'<table width="100%" cellpadding="2" cellspacing="0">{rows}</table>' if rows else "Nothing to say yet."
@@ -77,7 +77,7 @@ class OverviewView(BaseView):
     def resizeEvent(self, event: object) -> None:
         is_roomy = self.height() >= _ROOMY
         if is_roomy and self._more.isHidden():
-            turns.later(self, self._show_more)
+            idle_queue.later(self, self._show_more)
         self._more.setVisible(is_roomy)
         self._fit()
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from PySide6.QtCore import Qt
 
-from passlens.profile import kernels, units
+from passlens.profile.analysis import kernels
 from passlens.profile.record import Origin, Run, SkipKind
+from passlens.profile.text import units
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.skips import SKIPS, skip_rows, skips_by_problem, skips_by_reason, skips_summary

@@ -7,8 +7,9 @@ import math
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QWidget
 
 from passlens.errors import Error
-from passlens.profile import facts, side_by_side, tradeoff
+from passlens.profile.analysis import side_by_side, tradeoff
 from passlens.profile.record import Origin, Run
+from passlens.profile.text import facts
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView

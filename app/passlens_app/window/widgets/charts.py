@@ -15,7 +15,7 @@ from passlens_app.charts.fonts import LINE
 from passlens_app.charts.panel import Mark
 from passlens_app.charts.widget import FigureWidget
 from passlens_app.presentation.figures import Figure
-from passlens_app.window import theme, turns
+from passlens_app.window import idle_queue, theme
 from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.saving import save_as
 
@@ -114,9 +114,9 @@ class Chart(FigureWidget):
     def _redraw_later(self) -> None:
         """A figure and its selection come one after the other. A hidden chart waits until it is painted."""
         self._stale = True
-        self._can_wait = self.isVisible() and turns.is_unhurried
+        self._can_wait = self.isVisible() and idle_queue.is_unhurried
         if self.isVisible():  # in a turn of its own: with the painting of a whole view it would stall the window
-            turns.later(self, self._take_turn)
+            idle_queue.later(self, self._take_turn)
 
     def _take_turn(self) -> None:
         self._can_wait = False

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QMouseEvent
 
-from passlens.profile.layers import Layer
-from passlens.profile.model_graph import ModulePath
+from passlens.profile.analysis.layers import Layer
 from passlens.profile.record import ModelInfo
+from passlens.profile.record.model_graph import ModulePath
 from passlens_app.presentation.figures import Diagram
 from passlens_app.presentation.graph_layout import GraphArranger, GraphLayout
 from passlens_app.presentation.layer_graph import Cost, graph_figure

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
-from passlens.codegen.c import ordering, products
+from passlens.codegen.c import matmul, ordering
 from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.emitter import Code
@@ -31,9 +31,9 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
             (_reduce_across if across else _reduce_along)(out, core, _share(out, core.row.extent, rows), rows)
             tasks = ceil_div(core.row.extent, rows)
         case Matmul() as core, MatmulConfig():
-            tasks = products.matmul(out, core, config, arch)
+            tasks = matmul.matmul(out, core, config, arch)
         case Attention() as core, AttentionConfig():
-            tasks = products.attention(out, core, config, arch)
+            tasks = matmul.attention(out, core, config, arch)
         case Sorting() as core, TasksConfig():
             return ordering.sort(kernel, core, config)
         case Scattering() as core, TasksConfig():

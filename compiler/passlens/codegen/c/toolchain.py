@@ -10,12 +10,12 @@ import platform
 import subprocess
 from pathlib import Path
 
-from passlens import temporary
 from passlens.codegen.artifacts import BinaryCache, BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.cache_folder import EntryKind, key_of
 from passlens.errors import HelperError, TargetError
 from passlens.profile.outcomes import Outcome
 from passlens.runtime.binary import Binary
+from passlens.system import temporary
 
 # With AVX-512, clang would copy short rows a column at a time, by scatters that take ten times as long as plain stores.
 _PROCESSOR = "native+prefer_no_scatter" if platform.machine() == "x86_64" else "native"

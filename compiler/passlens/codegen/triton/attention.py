@@ -9,15 +9,15 @@ from msgspec import Struct
 from passlens.codegen.emitter import Code
 from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early
-from passlens.codegen.triton.factors import each_step, write_factor
 from passlens.codegen.triton.language import TritonEmitter, type_name
+from passlens.codegen.triton.operands import each_step, write_factor
 from passlens.ir.index import ZERO, Index, Var, unflatten
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Reweighting
 from passlens.kernels.hidden_scores import ScoreBound
 from passlens.kernels.masks import Band, logit_scale, with_band_for_tiles
 from passlens.kernels.spaces.gpu import MIN_TILE, AttentionConfig, Tma, head_tile
-from passlens.kernels.spaces.gpu.overlap import Release
+from passlens.kernels.spaces.gpu.dependent_launch import Release
 
 _LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
 _COARSE_EXPONENT = 2.0**20  # above this, float32 has few bits left for a fraction

@@ -16,9 +16,9 @@ from triton.runtime import interpreter
 from passlens.codegen.triton.module import load_function, pointer_type
 from passlens.ir import codes
 from passlens.ir.types import Array, DType
-from passlens.processes import serve
 from passlens.runtime.binary import TensorMap
 from passlens.runtime.host_memory import HostMemory
+from passlens.system.processes import serve
 
 
 class _Interpreter(HostMemory):

@@ -10,7 +10,6 @@ from typing import Any
 
 from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 
-from passlens import temporary
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.triton.eviction import with_eviction_hints
@@ -19,6 +18,7 @@ from passlens.errors import TargetError
 from passlens.ir.dtypes import DType
 from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.runtime.binary import Binary
+from passlens.system import temporary
 
 _COMMON_MATH = Path(__file__).with_name("common_math.ll")
 _RARER_MATH = re.compile(r"\btl\.(log|erf|sin|cos|floor|ceil|float64)\b")

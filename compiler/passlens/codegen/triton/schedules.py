@@ -11,10 +11,10 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import Code
 from passlens.codegen.reductions import folds, split_stores
-from passlens.codegen.triton import products, teams
+from passlens.codegen.triton import matmul, warp_specialised
 from passlens.codegen.triton.attention import attention
 from passlens.codegen.triton.epilogue import load_early
-from passlens.codegen.triton.few_rows import stream_weights
+from passlens.codegen.triton.gemv import stream_weights
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.prefetch import prefetch_weights
 from passlens.codegen.triton.sliced import sliced_product
@@ -25,14 +25,14 @@ from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Folded, Kernel, Matmul, Reduction
 from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
-from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release
+from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release
 
 _EARLY_LOADS_PER_WARP = 1024  # elements of each operand that can wait in registers
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.teams:
-        return teams.generate(kernel, kernel.core, config, arch)
+        return warp_specialised.generate(kernel, kernel.core, config, arch)
     out = TritonEmitter(kernel, arch)
     out.line(f"block = {out.program_id()}")
     out.declare("block")
@@ -43,7 +43,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         grid = sliced_product(out, kernel.core, config)
         return replace(_source(out, grid, config.warps), loads_half_lines=True)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.prefetch:
-        prefetch_weights(out, kernel.core, products.block_count(kernel.core, config, arch))
+        prefetch_weights(out, kernel.core, matmul.block_count(kernel.core, config, arch))
     out.await_inputs(release_next=_releases_at_once(kernel, config))
     match kernel.core, config:
         case Elements() as core, PointwiseConfig(warps=warps):
@@ -51,7 +51,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         case Reduction() as core, ReduceConfig(warps=warps):
             grid, stages = (reduce_in_strips if config.windows(kernel) else _reduce)(out, core, config), 1
         case Matmul() as core, MatmulConfig(warps=warps, stages=stages):
-            grid = products.matmul(out, core, config)
+            grid = matmul.matmul(out, core, config)
         case Attention() as core, AttentionConfig(warps=warps, stages=stages):
             grid = attention(out, core, config)
         case _:

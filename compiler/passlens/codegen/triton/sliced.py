@@ -6,10 +6,10 @@ one still runs, and the warps meet only once, to add up their sums.
 
 from __future__ import annotations
 
-from passlens.codegen.triton import products
+from passlens.codegen.triton import matmul
 from passlens.codegen.triton.epilogue import load_early
-from passlens.codegen.triton.factors import factor
 from passlens.codegen.triton.language import Stretch, TritonEmitter, converted
+from passlens.codegen.triton.operands import factor
 from passlens.codegen.triton.pieces import go_to_results, split
 from passlens.codegen.triton.sparse import recompute_if_nan
 from passlens.ir.index import Index, Var
@@ -22,8 +22,8 @@ _LINE, _WARP, _GROUP, _PIECE, _TERM = _AXES = range(5)
 
 
 def sliced_product(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
-    tiles, steps = products.tile_count(core, config), ceil_div(core.k.extent, config.k)
-    batch, row, column = products.tile_position(core, config, Index.of(Var("block", tiles)))
+    tiles, steps = matmul.tile_count(core, config), ceil_div(core.k.extent, config.k)
+    batch, row, column = matmul.tile_position(core, config, Index.of(Var("block", tiles)))
     rows, columns = Stretch("m", row * config.m, config.m), Stretch("n", column * config.n, config.n)
     out.bind(core.batch, batch)
     factors, ahead = _Factors(out, core, config, {core.m: rows, core.n: columns}), min(config.stages, steps)
@@ -48,7 +48,7 @@ def sliced_product(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> in
     out.resume(core.m, rows)
     out.resume(core.n, columns)
     recompute_if_nan(out, core, "product")
-    products.finish(out, core, config, products.Part("product", columns))
+    matmul.finish(out, core, config, matmul.Part("product", columns))
     return tiles
 
 

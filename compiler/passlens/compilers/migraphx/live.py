@@ -17,7 +17,7 @@ from passlens.compilers.migraphx.nesting import COMPILE_OPS
 from passlens.compilers.migraphx.reader import Reader
 from passlens.errors import CompilerError, TargetError
 from passlens.measure.checks import Checks
-from passlens.measure.load import LoadWatch
+from passlens.measure.cpu_load import LoadWatch
 from passlens.options import Mode, Options, Precision
 from passlens.profile import record
 from passlens.profile.events import ProblemFound, RunUpdated

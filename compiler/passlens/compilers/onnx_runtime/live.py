@@ -26,14 +26,15 @@ from passlens.frontend.model_file import element_type
 from passlens.ir.types import Array, TensorType
 from passlens.measure.assess import assess
 from passlens.measure.checks import Checks
-from passlens.measure.load import LoadWatch
+from passlens.measure.cpu_load import LoadWatch
 from passlens.options import Mode, Options, Precision
-from passlens.processes import usable_cores
-from passlens.profile import record, units
+from passlens.profile import record
 from passlens.profile.events import ProblemFound, RunUpdated, SpanUpdated
 from passlens.profile.record import MEASURE_LANE, Stage, Verdict
 from passlens.profile.record.capabilities import ONNX_RUNTIME
 from passlens.profile.recorder import Recorder
+from passlens.profile.text import units
+from passlens.system.processes import usable_cores
 
 _LEVELS = {Mode.EAGER: "ORT_DISABLE_ALL", Mode.BALANCED: "ORT_ENABLE_EXTENDED", Mode.MAX: "ORT_ENABLE_ALL"}
 _AMD = 0x1002  # its PCI vendor id

@@ -15,7 +15,7 @@ import msgspec
 
 from passlens.compilers.unread import Unread
 from passlens.profile.record import Amount, Launch, Problem
-from passlens.profile.workload import shape_text
+from passlens.profile.record.workload import shape_text
 
 WARM_UP = 1  # inferences that are left out, where there are more
 MAX_EVENTS = 1_000_000

@@ -15,9 +15,9 @@ from passlens.compilers.onnx_runtime.node_times import MAX_EVENTS, NodeTime, Tra
 from passlens.compilers.onnx_runtime.providers import CPU, HOST_TIMES, short_name, traits_of
 from passlens.compilers.onnx_runtime.session_log import LINE, SessionLog, Step, spans_of
 from passlens.compilers.unread import Unread
-from passlens.profile import units
 from passlens.profile.record import Compiler, Launch, Problem, Run, RunState, Stage, Timing
 from passlens.profile.record.capabilities import ONNX_RUNTIME
+from passlens.profile.text import units
 
 RECORDING = "ONNX Runtime's SessionOptions.enable_profiling = True"
 _MAX_LINES = 50_000  # of the making of one session

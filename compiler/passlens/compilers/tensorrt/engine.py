@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from passlens.compilers.tensorrt.tactics import Tuned
-from passlens.profile.attribution import Work, work_of
-from passlens.profile.module_paths import operator_in_name
+from passlens.profile.analysis.attribution import Work, work_of
+from passlens.profile.analysis.module_paths import operator_in_name
 from passlens.profile.record import Launch, Problem
 
 _MAX_LAYERS = 50_000

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.model_file import element_type
 from passlens.frontend.operators.windows import convolution_op
-from passlens.ir import build, integer_products, ops, quantisation
+from passlens.ir import build, integer_matmul, ops, quantisation
 from passlens.ir.build import add, apply, cast, div, mul, reshape, sub
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, Fold, require
@@ -104,7 +104,7 @@ def integer_product(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) 
     a_zero, b_zero = _zero_point(a, a_zero and by_row(a_zero)), _zero_point(b, b_zero)
     shape = build.matmul(cast(a, DType.F32), cast(b, DType.F32)).shape
     a, b = reshape(a, (1, *a.shape)) if a.rank == 1 else a, reshape(b, (*b.shape, 1)) if b.rank == 1 else b
-    return reshape(sub(*integer_products.product_and_offset(a, a_zero, b, b_zero)), shape)
+    return reshape(sub(*integer_matmul.product_and_offset(a, a_zero, b, b_zero)), shape)
 
 
 def _integer_convolution(call: Call, x: Node, x_zero: Node | None, w: Node, w_zero: Node | None) -> Node:
@@ -113,9 +113,9 @@ def _integer_convolution(call: Call, x: Node, x_zero: Node | None, w: Node, w_ze
     filters, filter_zero = call.static_values.get(w), call.static_values.get(w_zero)
     is_depthwise = conv.groups > 1 and w.shape[1] == 1
     if filters is not None and filter_zero is not None and filters.size and not (is_depthwise or x_zero.rank):
-        centred = integer_products.centred_filters(filters, filter_zero)
+        centred = integer_matmul.centred_filters(filters, filter_zero)
         if centred is not None:
-            return sub(*integer_products.convolution_and_offset(conv, x, x_zero, centred))
+            return sub(*integer_matmul.convolution_and_offset(conv, x, x_zero, centred))
     return _convolution_in_floats(
         conv, quantisation.dequantise(x, None, x_zero), quantisation.dequantise(w, None, w_zero)
     )

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from passlens.profile.analysis.passes import pass_tree, stage_seconds
 from passlens.profile.diff.changes import Change, candidate_pairs, pass_changes, problem_pairs, tuned
-from passlens.profile.passes import pass_tree, stage_seconds
 from passlens.profile.record import Candidate, Outcome, Problem, Run, Stage
 
 _PHASES: dict[Stage, Callable[[Candidate], float | None]] = {

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from passlens.profile import units
-from passlens.profile.facts import inputs, set_options
-from passlens.profile.kernels import kernel_summaries
-from passlens.profile.passes import PassNode, pass_tree
+from passlens.profile.analysis.kernels import kernel_summaries
+from passlens.profile.analysis.passes import PassNode, pass_tree
 from passlens.profile.record import UNNAMED, Candidate, Origin, Problem, Run
+from passlens.profile.text import units
+from passlens.profile.text.facts import inputs, set_options
 
 T = TypeVar("T")
 

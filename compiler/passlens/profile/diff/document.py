@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from passlens.profile import codec, facts, side_by_side, trust, units
+from passlens.profile import codec
+from passlens.profile.analysis import side_by_side
+from passlens.profile.analysis.disturbance import slower_cores
+from passlens.profile.analysis.kernels import problem_labels
 from passlens.profile.diff import changes
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.diff.noise import slower_shared_kernels
 from passlens.profile.diff.verdict import verdict
-from passlens.profile.disturbance import slower_cores
-from passlens.profile.kernels import problem_labels
 from passlens.profile.record import Origin, Run
+from passlens.profile.text import facts, run_warnings, units
 
 PASSES, PROBLEMS = "Passes (wall time)", "Problems (worker time)"
 LAYERS, KERNELS = "Layers (time in one inference)", "Kernels (time in one inference)"
@@ -51,7 +53,7 @@ def _identity(run: Run) -> dict[str, Any]:
         "unknown": run.unknown,
         "compiler": codec.encode(run.compiler),
         "workload": {"shapes": run.shapes},
-        "warnings": trust.warnings(run),
+        "warnings": run_warnings.warnings(run),
     }
 
 
@@ -161,7 +163,7 @@ def caveats(comparison: Comparison, with_sources: bool = True, with_warnings: bo
     for side, run in (("Baseline", comparison.base), ("New", comparison.new)):
         notes += [f"{side}: {text}." for text in (run.source if with_sources else None, run.error) if text]
         if with_warnings:
-            notes += [f"{side}: {warning}" for warning in trust.warnings(run)]
+            notes += [f"{side}: {warning}" for warning in run_warnings.warnings(run)]
     notes += side_by_side.notes([comparison.base, comparison.new])
     for name, run, other in (
         ("baseline", comparison.base, comparison.new),

@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass
 
 from passlens.errors import OptionError, ProfileError
-from passlens.profile import units
 from passlens.profile.diff.causes import count
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.record import Outcome, Run, RunState
+from passlens.profile.text import units
 
 _SCALES = {"%": 0.01, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
 _NEGLIGIBLE = 0.1  # of a baseline's figure, lost to a disturbance

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from passlens.profile import units
+from passlens.profile.analysis.layers import NO_LAYER, Layer, LayerTree, layer_tree
+from passlens.profile.analysis.repeated_blocks import folded
 from passlens.profile.diff.changes import Change, largest_first
-from passlens.profile.layers import NO_LAYER, Layer, LayerTree, layer_tree
 from passlens.profile.record import Run
-from passlens.profile.repeats import folded
+from passlens.profile.text import units
 
 _ALONE = 0.75  # of the change in like blocks: one that has this much is named by itself
 

@@ -11,9 +11,9 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from passlens.profile.analysis.disturbance import compile_lost_s, latency_lost_us, slower_cores
+from passlens.profile.analysis.kernels import kernel_sum_us, kernel_summaries
 from passlens.profile.diff.changes import candidate_pairs, pass_changes, problem_pairs
-from passlens.profile.disturbance import compile_lost_s, latency_lost_us, slower_cores
-from passlens.profile.kernels import kernel_sum_us, kernel_summaries
 from passlens.profile.record import Origin, Run
 
 START_JITTER_S = 0.3

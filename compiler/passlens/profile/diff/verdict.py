@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import statistics
 
-from passlens.profile import units
+from passlens.profile.analysis.disturbance import compile_was_disturbed
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates, failed
 from passlens.profile.diff.changes import differences, problem_pairs, tuned
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.diff.layers import most_changed
-from passlens.profile.disturbance import compile_was_disturbed
 from passlens.profile.record import UNNAMED, Run, Verdict
+from passlens.profile.text import units
 
 _WORTH_NAMING = 0.25  # of the change
 # The differences that make a run's problems other ones.

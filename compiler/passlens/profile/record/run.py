@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from passlens.profile.model_graph import ModelGraph
 from passlens.profile.record.capabilities import PASSLENS, Capabilities
 from passlens.profile.record.figures import Amount, Count, Disturbance, Timing
 from passlens.profile.record.inference import Launch, Segment
+from passlens.profile.record.model_graph import ModelGraph
 from passlens.profile.record.setting import Compiler, Hardware, ModelInfo, Origin
 from passlens.profile.record.spans import (
     Span,
 )
 from passlens.profile.record.tuning import Candidate, Problem, Variant
 from passlens.profile.record.verdicts import Verification
-from passlens.profile.workload import Workload
+from passlens.profile.record.workload import Workload
 
 
 class RunState(StrEnum):

@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from passlens import outputs
 from passlens.errors import ProgramFileError
-from passlens.open_files import OpenFile, reading
 from passlens.profile import codec
 from passlens.runtime.saved.header import Extent, Header
+from passlens.system import atomic_write
+from passlens.system.open_files import OpenFile, reading
 
 FORMAT_VERSION = 1
 SUFFIX = ".plx"
 _MAGIC = b"PASSLENS PROGRAM"
-KIND = outputs.FileKind("saved program", _MAGIC)
+KIND = atomic_write.FileKind("saved program", _MAGIC)
 # The magic, the format's version, a CRC-32 of all that follows the preamble, and the sizes of the data and the header.
 _PREAMBLE = struct.Struct("<16sIIQQ")
 _CHECKED_BYTES = 8 << 20  # at a time, so that the whole file is never in this process's memory

@@ -9,11 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from passlens import temporary
 from passlens.ir.types import Array
 from passlens.options import Options
-from passlens.outputs import as_path
-from passlens.processes import usable_cores
 from passlens.profile.record import Profile
 from passlens.runtime.image import Argument, Image, LaunchStep, Temporary, Weight
 from passlens.runtime.image_program import ImageProgram
@@ -27,7 +24,10 @@ from passlens.runtime.saved.needs import architecture_for
 from passlens.runtime.segments import CompiledSegment, HostSegment, SegmentedProgram
 from passlens.runtime.sizes import SizedProgram
 from passlens.runtime.targets import open_device
-from passlens.shortages import explaining_shortages
+from passlens.system import temporary
+from passlens.system.atomic_write import as_path
+from passlens.system.processes import usable_cores
+from passlens.system.resource_errors import explaining_shortages
 
 _COPIERS = 4  # threads; a few fill the memory's bandwidth
 

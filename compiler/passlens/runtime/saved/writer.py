@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from passlens import outputs
 from passlens.architecture import Architecture
 from passlens.ir.types import TensorType
-from passlens.profile.private_names import host_of, public_options
 from passlens.profile.record import Run
+from passlens.profile.text.private_names import host_of, public_options
 from passlens.runtime.binary import Binary
 from passlens.runtime.image import Argument, Port, Temporary, Weight
 from passlens.runtime.panels import Panels
@@ -32,12 +31,13 @@ from passlens.runtime.saved.header import (
     StoredWeight,
 )
 from passlens.runtime.saved.needs import needs_of
+from passlens.system import atomic_write
 from passlens.version import __version__
 
 
 def write(path: Path, sizes: Sequence[SizeContents]) -> None:
     """The sizes are of one model, and for one target."""
-    with outputs.writing(path, KIND) as stream:
+    with atomic_write.writing(path, KIND) as stream:
         container = ContainerWriter(stream)
         tables = _Tables(container)
         stored = [StoredSize(_summary(size.run), tables.store(size.contents)) for size in sizes]

@@ -1,7 +1,7 @@
 """Configs of the Triton schedules."""
 
 from passlens.kernels.spaces.gpu.attention import AttentionConfig, AttentionSpace, head_tile
-from passlens.kernels.spaces.gpu.few_rows import FewRowsSpace
+from passlens.kernels.spaces.gpu.gemv import FewRowsSpace
 from passlens.kernels.spaces.gpu.matmul import SLICE_WIDTH, MatmulSpace
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.kernels.spaces.gpu.pointwise import PointwiseConfig, PointwiseSpace

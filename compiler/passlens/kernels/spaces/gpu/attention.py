@@ -17,7 +17,7 @@ from passlens.kernels.masks import with_band_for_tiles
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release, overlapped
+from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, overlapped
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
 from passlens.kernels.strided import factor_view

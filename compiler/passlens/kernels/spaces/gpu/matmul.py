@@ -17,6 +17,7 @@ from passlens.kernels.packed_weights import terms_in_a_vector
 from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
+from passlens.kernels.spaces.gpu.dependent_launch import Release, overlapped
 from passlens.kernels.spaces.gpu.matmul_configs import (
     FEW_FILTER_CONFIGS,
     POINTER_CONFIGS,
@@ -25,7 +26,6 @@ from passlens.kernels.spaces.gpu.matmul_configs import (
     MatmulConfig,
     for_bytes,
 )
-from passlens.kernels.spaces.gpu.overlap import Release, overlapped
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_impossibility
 from passlens.kernels.strided import epilogue_views, factor_view, team_views

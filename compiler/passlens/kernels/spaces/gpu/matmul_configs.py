@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from passlens.descriptions.configs import GPU_MATMUL
 from passlens.kernels.config import power_of_two
-from passlens.kernels.spaces.gpu.overlap import GpuConfig
+from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, tma_fault
 
 LOADED_LINES, LOADED_TERMS = 8, 32  # of one load of a warp, where the sum is sliced: 16 bytes for each thread

@@ -11,7 +11,7 @@ from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Elements
 from passlens.kernels.spaces.base import Space, launch_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release, overlapped
+from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, overlapped
 from passlens.profile.outcomes import Objection, SkipKind
 
 

@@ -13,7 +13,7 @@ from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Load, Reduction
 from passlens.kernels.spaces.base import Space, launch_objection
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.kernels.spaces.gpu.overlap import GpuConfig, Release, overlapped
+from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, overlapped
 from passlens.profile.outcomes import Objection, SkipKind
 
 _SHORT_SUM = 64

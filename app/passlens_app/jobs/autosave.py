@@ -1,0 +1,70 @@
+"""Saves runs so that neither they nor an earlier profile's are lost."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from passlens.errors import ProfileError
+from passlens.profile import file
+from passlens.profile.record import Profile, RunState
+from passlens.system.atomic_write import check_output, with_home
+from passlens_app.files import file_name
+
+
+@dataclass(frozen=True)
+class Kept:
+    """Where runs went, in a sentence."""
+
+    message: str
+    failed: bool = False  # the place that was asked for could not be written
+
+
+def has_finished_run(profile: Profile) -> bool:
+    return any(run.state is RunState.FINISHED for run in profile.runs)
+
+
+def holds_finished_run(path: Path) -> bool:
+    """Raises Error where no profile may be written. One that cannot be read may hold a finished run."""
+    check_output(path, file.KIND)
+    try:
+        return path.exists() and path.stat().st_size > 0 and has_finished_run(file.load(path))
+    except ProfileError:
+        return True
+
+
+def keep(profile: Profile, destination: Path, complete: bool) -> Kept:
+    """Saves to the destination; beside it, if incomplete work would replace finished runs; else wherever it can."""
+    try:
+        if complete or not holds_finished_run(destination):
+            file.save(profile, destination)
+            return Kept(f"Saved {destination}")
+        file.save(profile, beside := _unused(destination.parent, f"{destination.stem}.partial"))
+        return Kept(f"Not all runs finished, so {destination} keeps its earlier ones. Saved {beside}")
+    except ProfileError as error:
+        return Kept(f"{error} {rescue(profile)}", failed=True)
+
+
+def rescue(profile: Profile) -> str:
+    """Saves runs that have no other place, on the first disk with room. Returns a sentence that says where."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or with_home("~/.local/state"), "passlens")
+    folders = [state, *map(Path, [os.environ.get("TMPDIR") or "/tmp", "/var/tmp", "/dev/shm"])]
+    model = next((run.model_name for run in profile.runs if run.model_name), "runs")
+    name = f"{file_name(model)[:40]}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    for folder in folders:
+        try:
+            if folder is state:
+                folder.mkdir(parents=True, exist_ok=True)
+            file.save(profile, path := _unused(folder, name))
+        except (OSError, ProfileError):
+            continue
+        return f"The runs are saved in {path}"
+    return f"The runs could not be saved in {', '.join(map(str, folders))} either."
+
+
+def _unused(folder: Path, stem: str) -> Path:
+    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for each in stems if not os.path.lexists(path := folder / f"{each}{file.SUFFIX}"))

@@ -1,0 +1,184 @@
+"""The schedule of a matrix product whose warps are specialised, in Gluon, the layer of Triton that lets it say so.
+
+One warp only has the copy engine fill a ring of slots. Teams of warps only multiply, and finish tiles. Two teams take
+turns on the matrix cores, so that each one's epilogue runs while the other multiplies.
+"""
+
+from __future__ import annotations
+
+from passlens.architecture import Architecture
+from passlens.codegen.artifacts import Source
+from passlens.codegen.emitter import INDENT
+from passlens.codegen.triton import tma
+from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
+from passlens.codegen.triton.language import TritonEmitter, helper_functions, type_name
+from passlens.codegen.triton.matmul import tile_count, tile_position
+from passlens.codegen.triton.pieces import give_products, go_to_results
+from passlens.ir.index import Index, Var
+from passlens.kernels.config import ceil_div
+from passlens.kernels.description import Kernel, Matmul
+from passlens.kernels.spaces.gpu import MatmulConfig
+from passlens.kernels.strided import team_views
+from passlens.runtime.binary import TensorMap
+
+_IMPORTS = """\
+import triton
+import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+from triton.language.extra.cuda import gdc_wait
+"""
+_RING = "a_slots, b_slots, filled, emptied"
+_TEAM_REGISTERS, _LOADER_REGISTERS = 232, 24
+_INSTRUCTION_BYTES = 32  # of each row of a factor, that one matrix instruction takes
+
+
+class _GluonEmitter(TritonEmitter):
+    tensors = "gl"  # whose layouts are then inferred from the product's
+
+
+class _Product:
+    def __init__(self, kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architecture) -> None:
+        self.kernel, self.core, self.config, self.arch = kernel, core, config, arch
+        self.tiles, self.steps = tile_count(core, config), ceil_div(core.k.extent, config.k)
+        self.grid = min(self.tiles, arch.units)
+        self.maps: dict[str, TensorMap] = {}
+        views = team_views(kernel, core)
+        assert views
+        self.a, self.b, self.result = views
+
+    def _start(self) -> _GluonEmitter:
+        out = _GluonEmitter(self.kernel, self.arch)
+        out.maps = self.maps
+        return out
+
+    def _go_to_tile(self, out: TritonEmitter) -> None:
+        batch, row, column = tile_position(self.core, self.config, Index.of(Var("tile", self.tiles)))
+        out.bind(self.core.batch, batch)
+        out.tile(self.core.m, self.config.m, 0, row)
+        out.tile(self.core.n, self.config.n, 1, column)
+
+    def loader(self) -> list[str]:
+        out, core, config = self._start(), self.core, self.config
+        out.line("count = 0")
+        with out.block([f"for tile in range(gl.program_id(0), {self.tiles}, {self.grid}):"], "tile"):
+            self._go_to_tile(out)
+            with out.block([f"for step in range({self.steps}):"], "step"):
+                out.tile(core.k, config.k, 1, Index.of(Var("step", self.steps)))
+                out.line(
+                    f"slot = count % {config.stages}",
+                    f"mbarrier.wait(emptied.index(slot), (count // {config.stages} + 1) % 2)",
+                    "mbarrier.expect(filled.index(slot), a_tiles.block_type.nbytes + b_tiles.block_type.nbytes)",
+                )
+                for name, view, tile in (("a", self.a, (core.m, core.k)), ("b", self.b, (core.n, core.k))):
+                    tiles, position, _ = tma.describe(out, name, view, tile)
+                    slot = f"{name}_slots.index(slot)"
+                    out.line(f"tma.async_copy_global_to_shared({tiles}, {position}, filled.index(slot), {slot})")
+                out.line("count += 1")
+        return out.body()
+
+    def team(self) -> list[str]:
+        out, config = self._start(), self.config
+        operands = self.core.operands
+        depth = _INSTRUCTION_BYTES // operands.dtype.size
+        layout = f"gl.NVMMADistributedLayout([3, 0], [{config.warps}, 1], [16, {config.n}, {depth}])"
+        tiles = f"range(gl.program_id(0) + team * {self.grid}, {self.tiles}, {config.teams * self.grid})"
+        with out.block([f"for tile in {tiles}:"], "tile", footer=["tma.store_wait(0)"]):
+            self._go_to_tile(out)
+            load_scalars(out)
+            out.line(f"product = gl.zeros(({config.m}, {config.n}), {type_name(operands.sums)}, {layout})")
+            out.line(f"count = tile // {self.grid} * {self.steps}")
+            self._multiply(out)
+            self._finish(out)
+        return out.body()
+
+    def _as_matrix(self, slot: str, name: str) -> str:
+        """The box of a batch has further axes, of size 1."""
+        box = self.maps[f"{name}_tiles"].box
+        return slot if len(box) == 2 else f"{slot}.reshape({list(box[-2:])})"
+
+    def _multiply(self, out: TritonEmitter) -> None:
+        stages, in_turns = self.config.stages, self.config.teams > 1
+        if in_turns:
+            out.line(f"mbarrier.wait(turns.index(team), (tile // {2 * self.grid} + 1 - team) % 2)")
+        with out.block([f"for step in range({self.steps}):"], "step"):
+            out.line(
+                f"slot = count % {stages}",
+                f"mbarrier.wait(filled.index(slot), count // {stages} % 2)",
+                f"a = {self._as_matrix('a_slots.index(slot)', 'a')}",
+                f"b = {self._as_matrix('b_slots.index(slot)', 'b')}.permute((1, 0))",
+                "running = hopper.warpgroup_mma(a, b, product, is_async=True)",
+                "product = hopper.warpgroup_mma_wait(1, [running])  # for the step before this one",
+                "gl.thread_barrier()",
+                f"mbarrier.arrive(emptied.index((count + {stages - 1}) % {stages}), pred=step > 0)",
+                "count += 1",
+            )
+        if in_turns:
+            out.line("mbarrier.arrive(turns.index(1 - team))")
+        out.line(
+            "product = hopper.warpgroup_mma_wait(0, [product])",
+            "tma.store_wait(0)  # the tile before this one has left its buffer",
+            "gl.thread_barrier()",
+            f"mbarrier.arrive(emptied.index((count - 1) % {stages}))",
+        )
+
+    def _finish(self, out: TritonEmitter) -> None:
+        core, (store,) = self.core, self.kernel.stores
+        go_to_results(out, core, out.stretches[core.n], 1)
+        give_products(out, core, "product")
+        load_early(out, [store.value])
+        shorten_gelu(out)
+        tiles, position, _ = tma.describe(out, "result", self.result, (core.m, core.column))
+        result = f"{out.value(store.value)}.to({type_name(self.kernel.buffers[store.buffer].dtype)})"
+        out.line(
+            f"{self._as_matrix('finished', 'result')}.store({result})",
+            "hopper.fence_async_shared()",
+            "gl.thread_barrier()",
+            f"tma.async_copy_shared_to_global({tiles}, {position}, finished)",
+        )
+
+    def start(self, buffers: str) -> list[str]:
+        stages, teams = self.config.stages, range(self.config.teams)
+
+        def shared(name: str, count: int) -> str:
+            shape = f"[{count}, {', '.join(map(str, self.maps[name].box))}]"
+            return f"gl.allocate_shared_memory({name}.dtype, {shape}, {name}.layout)"
+
+        lines = [f"a_slots = {shared('a_tiles', stages)}", f"b_slots = {shared('b_tiles', stages)}"]
+        lines += [f"finished_{team} = {shared('result_tiles', 1)}.index(0)" for team in teams]
+        for name, count in (("filled", stages), ("emptied", stages), ("turns", 2)):
+            lines += [
+                f"{name} = gl.allocate_shared_memory(gl.int64, [{count}, 1], mbarrier.MBarrierLayout())",
+                f"for number in gl.static_range({count}):",
+                f"{INDENT}mbarrier.init({name}.index(number), 1)",
+            ]
+        shared_by_teams = f"{buffers}, result_tiles, turns, {_RING}"
+        work = [f"(multiply_tiles, ({team}, finished_{team}, {shared_by_teams}))" for team in teams]
+        work.append(f"(load_tiles, (a_tiles, b_tiles, {_RING}))")
+        # The first team has the warps that the kernel starts with.
+        warps = [*(self.config.warps for _ in teams[1:]), 1]
+        registers = [*(_TEAM_REGISTERS for _ in teams[1:]), _LOADER_REGISTERS]
+        return [
+            *lines,
+            "hopper.fence_async_shared()",
+            "gdc_wait()  # the kernel before this one may still be running",
+            "gl.warp_specialize([",
+            *(f"{INDENT}{each}," for each in work),
+            f"], {warps}, {registers})",
+        ]
+
+
+def generate(kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architecture) -> Source:
+    product = _Product(kernel, core, config, arch)
+    buffers = ", ".join(buffer.name for buffer in kernel.buffers)
+    functions = {
+        f"load_tiles(a_tiles, b_tiles, {_RING})": product.loader(),
+        f"multiply_tiles(team, finished, {buffers}, result_tiles, turns, {_RING})": product.team(),
+        f"{kernel.name}({buffers}, {', '.join(product.maps)})": product.start(buffers),
+    }
+    texts = [f"def {head}:\n" + "\n".join(INDENT + line for line in body) for head, body in functions.items()]
+    text = _IMPORTS + "".join(f"\n\n@gluon.jit\n{each}\n" for each in (*helper_functions(texts[1]), *texts))
+    arguments = {buffer.name: buffer.dtype for buffer in kernel.buffers}
+    return Source(kernel.name, text, arguments, product.grid, config.warps, maps=product.maps, is_gluon=True)

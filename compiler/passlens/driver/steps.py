@@ -1,0 +1,121 @@
+"""The recorded steps from an imported graph to a program that is ready to run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from msgspec import Struct
+
+from passlens.driver.device_setup import Opening
+from passlens.driver.footprint import check_memory
+from passlens.ir.graph import Graph
+from passlens.kernels.naming import anchor_origins
+from passlens.kernels.problems import KernelProblem, find_problems
+from passlens.linking import weights
+from passlens.linking.linker import LinkedImage, Linker
+from passlens.options import Mode, Options
+from passlens.passes import manager, pipeline
+from passlens.platforms import back_end_of
+from passlens.profile.events import RunUpdated
+from passlens.profile.record import Launch, Stage
+from passlens.profile.recorder import Recorder
+from passlens.runtime.device import Device
+from passlens.runtime.image_program import ImageProgram, Reading
+from passlens.runtime.targets import Target
+from passlens.tuning.bench import Bench
+from passlens.tuning.build_limit import ShortLists
+from passlens.tuning.builder_pool import Builders
+from passlens.tuning.caches import Caches
+from passlens.tuning.candidates import Setting
+from passlens.tuning.layouts import WeightLayouts
+from passlens.tuning.tuner import Tuner
+
+
+class Services(Struct, frozen=True):
+    builders: Builders
+    bench: Bench | None
+    caches: Caches
+    open_device: Callable[[], Device | None]
+    threads: ThreadPoolExecutor
+    background: Sequence[Future[Any]]  # work that must be over before anything is timed, or the compile ends
+    layouts: WeightLayouts | None
+    while_waiting: Callable[[], None]  # work that was put off until the builders are busy
+    reading_model: Reading
+
+
+def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder) -> Graph:
+    """Runs the mode's passes, which end with every node in a kernel."""
+    passes = manager.PassManager(options, back_end_of(target.arch).traits, recorder)
+    for stage, listed in pipeline.stages(options):
+        graph = passes.run(graph, stage, listed)
+    return graph
+
+
+def finish(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> ImageProgram:
+    with recorder.span("lower", Stage.BACK_END):
+        check_memory(graph, target)
+        problems = find_problems(graph)
+        constants, weight_bytes = weights.constants_of(graph), weights.weight_bytes(graph)
+        short_lists = ShortLists(problems, target.arch, options)
+        setting = Setting(target, options, services.caches, recorder, weight_bytes, short_lists, services.layouts)
+        tuner, linker = Tuner(problems, setting, services.builders, services.bench), Linker(graph, target.arch)
+        opening = Opening(services.open_device, linker.weights, services.threads, services.bench)
+        opening.plan(constants, setting, services.builders)
+
+    try:
+        with contextlib.closing(tuner):
+            _tune(tuner, options, services, opening, recorder)
+        if tuner.wants_trials and (loader := opening.loader()):
+            with recorder.span("try_in_model", Stage.BENCHMARK):
+                tuner.try_in_model(linker, loader)
+        with recorder.span("select_kernels" if target.compile_only else "load_kernels", Stage.BACK_END):
+            loader = opening.loader()
+            winners = tuner.select(loader.resources if loader else None)
+            recorder.emit(RunUpdated(cache=tuner.warmth))
+        with recorder.span("plan_memory", Stage.BACK_END):
+            image = linker.link(winners)
+            launches = _launches(image, problems)
+            recorder.emit(RunUpdated(launches=launches, arena_bytes=image.arena_bytes, weight_bytes=weight_bytes))
+        if loader is None:
+            return ImageProgram(image, recorder.profile, None, services.reading_model)
+        with recorder.span("upload_weights", Stage.BACK_END):
+            loader.upload(image.weights, services.threads)
+        with recorder.span("capture_graph", Stage.BACK_END):
+            return ImageProgram(image, recorder.profile, loader, services.reading_model)
+    except BaseException:
+        opening.abandon()
+        raise
+
+
+def _tune(tuner: Tuner, options: Options, services: Services, opening: Opening, recorder: Recorder) -> None:
+    budget = None if options.mode is Mode.EAGER else options.tuning_budget
+    if services.caches.lasting:
+        with recorder.span("read_caches", Stage.BACK_END):
+            opening.start()
+            tuner.read_caches()
+    with recorder.span("compile_kernels", Stage.BUILD):
+        tuner.build(budget is not None, services.while_waiting, opening.start)
+        for work in services.background:
+            work.result()
+        if budget is not None:
+            opening.loader()  # or the budget would run while the converters have the device
+    if tuner.is_decided:
+        return
+    if budget is not None:
+        with recorder.span("tune_within_budget", Stage.BENCHMARK if services.bench else Stage.BUILD):
+            tuner.spend(budget)
+    elif services.bench:
+        with recorder.span("benchmark_kernels", Stage.BENCHMARK):
+            tuner.benchmark()
+
+
+def _launches(image: LinkedImage, problems: Sequence[KernelProblem]) -> list[Launch]:
+    problem_ids = {node: problem.id for problem in problems for node in problem.nodes}
+    return [
+        Launch(image.steps[number].binary.name, problem_ids[x], list(x.origin or ()), anchors=anchor_origins(x))
+        for x, numbers in image.step_numbers.items()
+        for number in numbers
+    ]

@@ -1,0 +1,59 @@
+"""A profiled run: compile, time, verify."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from passlens.driver.compile import compile_model
+from passlens.frontend.pinned_path import PinnedPath
+from passlens.measure.checks import Checks
+from passlens.measure.cpu_load import LoadWatch
+from passlens.options import Options
+from passlens.profile.events import RunUpdated
+from passlens.profile.record import MEASURE_LANE, Stage, Verification
+from passlens.profile.recorder import Recorder
+from passlens.runtime.targets import find_target
+from passlens.tuning import shared_processes
+
+if TYPE_CHECKING:
+    from passlens.frontend.model_file import ModelSource
+    from passlens.ir.types import Array
+
+
+def profile_model(model: ModelSource, options: Options, checks: Checks, recorder: Recorder) -> None:
+    """Records one whole run. The recorder's clock starts here."""
+    if not isinstance(model, str | os.PathLike):
+        return _profile(model, options, checks, recorder)
+    with (path := PinnedPath(model)).reading():
+        return _profile(path, options, checks, recorder)
+
+
+def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Recorder) -> None:
+    given: Mapping[str, Array] = {}
+    if checks.inputs_file:
+        from passlens.inputs.npz import read_inputs
+
+        given = read_inputs(checks.inputs_file)
+        options = options.with_shapes_of(given)
+    watch = LoadWatch()
+    recorder.restart_clock()
+    with contextlib.closing(compile_model(model, options, recorder, example=given)) as program:
+        with recorder.span("stop_builders", Stage.MEASURE, MEASURE_LANE):
+            recorder.emit(RunUpdated(compile_disturbance=watch.disturbance()))
+            shared_processes.stop()  # nothing else may run while the program is timed
+            target = find_target(options.target, options.threads)
+            # Only now: importing the compiler is part of a cold compile.
+            from passlens.measure.assess import assess, finish_hashing
+        if target.compile_only:
+            finish_hashing(program, recorder)
+            unverified = Verification(message=f"this machine has no {target.arch.name} device")
+            recorder.emit(RunUpdated(verification=unverified))
+            return
+        assess(model, program, options, checks, given, recorder, target.timed)
+        if checks.time_reference:
+            from passlens.measure.ceilings import record_ceilings
+
+            record_ceilings(program, options, recorder)

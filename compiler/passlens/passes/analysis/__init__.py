@@ -1,0 +1,1 @@
+"""Analyses that several passes use. They change no graph."""

@@ -1,0 +1,1 @@
+"""Passes that detect causal and sliding-window masks, and fuse attention into one kernel."""

@@ -1,0 +1,68 @@
+"""Gives the matrix cores a narrow copy of a tensor that the model also returns, such as a prompt's keys and values."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from passlens.ir import ops
+from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.split_sum import SplitSum
+from passlens.ir.types import DType
+from passlens.passes.base import Context
+from passlens.passes.fusion.groups import fused_nodes, operands_of, under_views
+
+_LEAST_READS = 64  # how often the matrix cores must use each element, for a second store to pay
+
+
+def copy_returned_factors(graph: Graph, context: Context) -> Graph:
+    """The kernel that makes the tensor stores it twice. `narrow_storage` then finds that the copy may be narrow."""
+    reads = {(node, x) for node, _ in fused_nodes(graph) for x in _much_read(node) if _may_copy(graph, x)}
+    if not reads or not context.traits.has_matrix_cores:
+        return graph
+    copied = {x for _, x in reads}
+    builder = GraphBuilder()
+    replaced: dict[Node, Node] = {}
+    copies: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if node in replaced:
+            continue
+        inputs = [copies[x] if (node, x) in reads else replaced[x] for x in node.inputs]
+        wanted = [result for result in graph.users[node] if result in copied]
+        if not wanted or not isinstance(node.op, ops.Fused):
+            replaced[node] = builder.adopt(node.with_inputs(inputs))
+            continue
+        context.rewrites["store_twice"] += len(wanted)
+        results = [*graph.users[node], *wanted]
+        outputs = {f"out{number}": _computed(result) for number, result in enumerate(results)}
+        body = replace(node.op.body, outputs=outputs)
+        op = ops.Fused(node.op.anchor, body, tuple(result.type for result in results))
+        replaced[node] = builder.adopt(Node(op, inputs, node.origin))
+        for number, result in enumerate(results):
+            into = copies if result in replaced else replaced
+            into[result] = builder.adopt(Node(ops.Get(number, result.type), [replaced[node]], result.origin))
+    return builder.finish(graph.inputs, {name: replaced[node] for name, node in graph.outputs.items()})
+
+
+def _much_read(kernel: Node) -> list[Node]:
+    assert isinstance(kernel.op, ops.Fused)
+    operands, found = operands_of(kernel), []
+    for node in kernel.op.body.nodes:
+        if isinstance(node.op, ops.Dot) and node.op.operands.dtype.is_half:
+            reads = zip(node.inputs, (node.shape[-1], node.shape[-2]), strict=True)
+            found += [under_views(factor) for factor, count in reads if count >= _LEAST_READS]
+    return [operands[parameter] for parameter in found if parameter in operands]
+
+
+def _may_copy(graph: Graph, tensor: Node) -> bool:
+    if tensor not in graph.results or tensor.dtype is not DType.F32 or not isinstance(tensor.op, ops.Get):
+        return False
+    maker = tensor.inputs[0].op
+    is_attention = isinstance(maker, ops.Fused) and maker.anchor is ops.Anchor.ATTENTION  # it stores each cache once
+    return not is_attention and not isinstance(_computed(tensor).op, SplitSum)
+
+
+def _computed(result: Node) -> Node:
+    """The node in a kernel's body that one of its results holds."""
+    kernel = result.inputs[0]
+    assert isinstance(kernel.op, ops.Fused) and isinstance(result.op, ops.Get)
+    return list(kernel.op.body.outputs.values())[result.op.index]

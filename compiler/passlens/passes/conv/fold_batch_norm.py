@@ -1,0 +1,69 @@
+"""Folds a per-channel scale and shift, which is what a batch norm imports as, into the convolution before it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passlens.ir import build, ops
+from passlens.ir.graph import Graph, Node, joined_origin
+from passlens.ir.ops import Fn
+from passlens.ir.types import Array, DType, compact
+from passlens.passes.base import Context
+from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
+from passlens.passes.simplify.fold_constants import evaluate_constant
+
+
+def fold_batch_norm(graph: Graph, context: Context) -> Graph:
+    return rewrite(graph, context, scale_filters, merge_biases, evaluate_constant)
+
+
+@rule(ops.Pointwise)
+def scale_filters(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    for x, scale in either_order(node) if op.fn is Fn.MUL else ():
+        if not _is_per_channel(scale) or (found := _conv_and_bias(x, rewriter)) is None:
+            continue
+        conv, bias = found
+        image, filters = conv.inputs
+        factors = compact(np.asarray(ops.value_of(scale))).reshape(-1, *(1,) * (filters.rank - 1))
+        if not _stay_in_range(conv, factors):
+            continue
+        scaled = Node(conv.op, [image, build.mul(filters, build.constant(factors))], joined_origin([conv, node]))
+        return build.add(scaled, build.mul(bias, scale)) if bias else scaled
+    return None
+
+
+@rule(ops.Pointwise)
+def merge_biases(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    for x, shift in either_order(node) if op.fn is Fn.ADD else ():
+        if _is_per_channel(shift) and (found := _conv_and_bias(x, rewriter)) and found[1]:
+            return build.add(found[0], build.add(found[1], shift))
+    return None
+
+
+def _stay_in_range(conv: Node, factors: Array) -> bool:
+    """Returns whether no filter overflows, or shrinks into the subnormal numbers, in the type that is multiplied."""
+    assert isinstance(conv.op, ops.Conv)
+    if conv.op.operands.dtype is not DType.F16:
+        return True
+    filters, scales = np.asarray(ops.value_of(conv.inputs[1])), np.abs(factors.reshape(-1), dtype=np.float32)
+    largest, limits = np.abs(filters).max(tuple(range(1, filters.ndim))) * scales, np.finfo(np.float16)
+    underflows = (largest > 0) & (largest < limits.smallest_normal) & (scales < 1)
+    return not (underflows | (largest > limits.max)).any()
+
+
+def _conv_and_bias(node: Node, rewriter: Rewriter) -> tuple[Node, Node | None] | None:
+    choices: list[tuple[Node, Node | None]] = [*either_order(node)] if ops.is_fn(node, Fn.ADD) else [(node, None)]
+    for conv, bias in choices:
+        constant_filters = isinstance(conv.op, ops.Conv) and isinstance(conv.inputs[1].op, ops.Constant)
+        constant_filters = constant_filters and conv.inputs[1].dtype is conv.dtype
+        unshared = rewriter.used_once(node) and rewriter.used_once(conv)
+        if constant_filters and unshared and (bias is None or _is_per_channel(bias)):
+            return conv, bias
+    return None
+
+
+def _is_per_channel(node: Node) -> bool:
+    if node.rank < 3 or (value := ops.value_of(node)) is None:
+        return False
+    value = compact(value)
+    return value.size == value.shape[1] and bool(np.isfinite(value).all())

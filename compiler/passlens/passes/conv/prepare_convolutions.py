@@ -1,0 +1,89 @@
+"""Gives each convolution a form that suits the hardware."""
+
+from __future__ import annotations
+
+import numpy as np
+from msgspec.structs import replace
+
+from passlens.ir import build, ops
+from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import Fn
+from passlens.ir.quantisation import is_narrow_weight
+from passlens.passes.base import Context
+from passlens.passes.fusion.groups import under_views
+from passlens.passes.rewrite import Rewriter, rewrite, rule
+from passlens.passes.simplify.fold_constants import evaluate_constant, widened
+
+_GROUP_WIDTH = 32  # channels and filters
+_FEW_FILTERS, _MANY_PIXELS = 32, 1 << 16
+
+
+def prepare_convolutions(graph: Graph, context: Context) -> Graph:
+    return rewrite(graph, context, depthwise_as_reduction, merge_groups, stage_image, widen_pixels, evaluate_constant)
+
+
+@rule(ops.Conv)
+def depthwise_as_reduction(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
+    """With one channel in a group there is no matrix to multiply."""
+    x, w = node.inputs
+    if op.groups == 1 or w.shape[1] > 1:
+        return None
+    # Its few weights would be dequantised again for every pixel.
+    return build.conv_as_reduction(x, build.constant(widened(w)) if is_narrow_weight(w) else w, op)
+
+
+@rule(ops.Conv)
+def stage_image(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
+    """Copies a model input once, padded, so that it can be channels-last and narrow like every other image."""
+    x, w = node.inputs
+    if not isinstance(under_views(x).op, ops.Input):
+        return None
+    extra = -x.shape[1] % rewriter.context.traits.channel_multiple if op.groups == 1 else 0
+    if extra and (isinstance(w.op, ops.Constant) or is_narrow_weight(w)):
+        w = build.constant(np.pad(widened(w), [(0, 0), (0, extra), *[(0, 0)] * len(op.strides)]))
+    padded = build.pad(x, (0, 0, *op.before), (0, w.shape[1] * op.groups - x.shape[1], *op.after))
+    unpadded = (0,) * len(op.strides)
+    return Node(replace(op, before=unpadded, after=unpadded), [build.apply(Fn.COPY, padded), w])
+
+
+@rule(ops.Conv)
+def merge_groups(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
+    """Several small groups as one, with zeros between them: a tile would be mostly padding anyway."""
+    x, w = node.inputs
+    filters, channels, weights = w.shape[0] // op.groups, w.shape[1], ops.value_of(w)
+    counts = range(_GROUP_WIDTH // max(filters, channels), 1, -1)
+    merged = next((count for count in counts if op.groups % count == 0), None)
+    if merged is None or weights is None or not rewriter.context.traits.has_matrix_cores:
+        return None
+    groups = weights.reshape(op.groups // merged, merged, filters, *w.shape[1:])
+    wide = np.zeros((*groups.shape[:3], merged, *w.shape[1:]), weights.dtype)
+    for group in range(merged):
+        wide[:, group, :, group] = groups[:, group]
+    wider = build.constant(wide.reshape(w.shape[0], merged * channels, *w.shape[2:]))
+    return Node(ops.sparse(replace(op, groups=op.groups // merged)), [x, wider])
+
+
+@rule(ops.Conv)
+def widen_pixels(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
+    """Two neighbouring pixels as one with twice the filters. They share most of their taps, which are loaded once."""
+    x, w = node.inputs
+    weights, filters = ops.value_of(w), w.shape[0]
+    if weights is None or not rewriter.context.traits.has_matrix_cores or op.groups > 1:
+        return None
+    if filters > _FEW_FILTERS or node.type.size // filters < _MANY_PIXELS:
+        return None
+    suits = [
+        axis
+        for axis, (size, tap) in enumerate(zip(node.shape[2:], w.shape[2:], strict=True))
+        if size % 2 == 0 and tap > 2 and op.strides[axis] == op.dilations[axis] == 1
+    ]
+    if not suits or max(op.strides) > 1:
+        return None
+    axis = 2 + suits[-1]
+    shifted = [
+        np.pad(weights, [(shift, 1 - shift) if each == axis else (0, 0) for each in range(w.rank)]) for shift in (0, 1)
+    ]
+    strides = tuple(2 if each == axis else 1 for each in range(2, w.rank))
+    pairs = Node(ops.sparse(replace(op, strides=strides)), [x, build.constant(np.concatenate(shifted))])
+    apart = build.reshape(pairs, (x.shape[0], 2, filters, *pairs.shape[2:]))
+    return build.reshape(build.move_axis(apart, 1, axis + 1), node.shape)

@@ -1,0 +1,24 @@
+"""Fuses each matrix product and convolution with the pointwise work on its result."""
+
+from __future__ import annotations
+
+from passlens.ir import ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.index import axis_variables
+from passlens.ir.placement import Domain
+from passlens.passes.base import Context
+from passlens.passes.fusion.groups import Group, grow, outline
+
+
+def fuse_epilogues(graph: Graph, context: Context) -> Graph:
+    groups: list[Group] = []
+    taken: set[Node] = set()
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Contraction):
+            roots = [user for user in graph.users[node] if isinstance(user.op, views.Piece)] or [node]
+            domain = Domain(roots[0].shape, axis_variables(roots[0].shape))
+            groups.append(grow(graph, ops.Anchor.MATMUL, roots, domain.position, domain, taken))
+            groups[-1].members.add(node)
+            taken |= groups[-1].members
+            context.rewrites[f"{node.op.name}_kernel"] += 1
+    return outline(graph, groups)

@@ -1,0 +1,149 @@
+"""Moves every remaining node into the kernel that reads it, or into a pointwise kernel of its own."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from msgspec import Struct
+
+from passlens.ir import build, instructions, ops, views
+from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.ops import Anchor, Fn
+from passlens.ir.quantisation import is_narrow_weight, widens_bytes
+from passlens.passes.attention.fuse_attention import FEW_QUERIES
+from passlens.passes.base import Context
+from passlens.passes.fusion.groups import (
+    MAX_GROUP_INSTRUCTIONS,
+    MAX_GROUP_NODES,
+    Group,
+    matrix_operands,
+    operands_of,
+    outline,
+)
+
+# Through a chain of views, a kernel may spell out an index this many times. Beyond that, the view is stored.
+_MAX_INDEX_COPIES = 64
+# A pointwise kernel can take more than the others, since its smallest tile is one element for each thread.
+_MAX_POINTWISE_INSTRUCTIONS = 2 * MAX_GROUP_INSTRUCTIONS
+
+
+class _Reader(Struct, frozen=True):
+    """One way in which a kernel comes to read a node."""
+
+    group: int
+    through: Node | None = None  # the nearest op between them that moves elements
+    repeated: bool = False  # each element is read many times
+    by_matrix_cores: bool = False
+
+
+class _Copies(Struct, frozen=True):
+    """How many times over a reader writes out a node, and an index on its way to that node."""
+
+    node: int = 1
+    index: int = 1
+
+
+def fuse_pointwise(graph: Graph, context: Context) -> Graph:
+    graph = _with_own_outputs(graph)
+    groups: list[Group] = []
+    readers: dict[Node, dict[_Reader, _Copies]] = {node: {} for node in graph.nodes}
+    work: Counter[int] = Counter()  # the instructions of each group
+    for node in reversed(graph.nodes):
+        if not node.inputs or isinstance(node.op, ops.Get):
+            continue
+        if isinstance(node.op, ops.Fused):
+            results, factors = graph.users[node], matrix_operands(node)
+            groups.append(Group(node.op.anchor, {node, *results}, results, results[-1]))
+            work[len(groups) - 1] = sum(map(instructions.of_node, node.op.body.nodes))
+            queries = _queries(node, node.op) if context.traits.has_matrix_cores else None
+            for operand in node.inputs:
+                in_loop = operand is not queries
+                repeated = in_loop and node.op.anchor is Anchor.ATTENTION
+                readers[operand][_Reader(len(groups) - 1, None, repeated, in_loop and operand in factors)] = _Copies()
+            continue
+        if node in graph.results or not _may_inline(node, readers[node], groups, work):
+            context.rewrites["pointwise_kernel"] += 1
+            groups.append(Group(Anchor.NONE, {node}, [node], node))
+            readers[node] = {_Reader(len(groups) - 1): _Copies()}
+        for reader, copies in readers[node].items():
+            groups[reader.group].members.add(node)
+            work[reader.group] += copies.node * instructions.of_node(node)
+        _pass_on(node, readers)
+    return outline(graph, groups)
+
+
+def _queries(kernel: Node, op: ops.Fused) -> Node | None:
+    """The operand that an attention loads once, before its loop, so that it may as well compute it there.
+
+    Only a few queries: a whole tile of them would cost the loop its registers.
+    """
+    if op.anchor is not Anchor.ATTENTION:
+        return None
+    scores = next(node for node in op.body.nodes if isinstance(node.op, ops.Dot))
+    queries = scores.inputs[0]
+    if queries.shape[-2] > FEW_QUERIES:
+        return None
+    return (
+        operands_of(kernel).get(queries)
+        if op.body.users[queries] == [scores] and scores.inputs[1] is not queries
+        else None
+    )
+
+
+def _pass_on(node: Node, readers: dict[Node, dict[_Reader, _Copies]]) -> None:
+    """The node's readers read its operands too."""
+    factor = views.index_copies(node.shape, node.inputs[0].shape) if isinstance(node.op, views.Reshape) else 1
+    nesting = 2 if isinstance(node.op, views.Take) else 0  # so that gathers of gathers' indices end too
+    for reader, copies in readers[node].items():
+        for number, operand in enumerate(node.inputs):
+            # What is read at the node's own position is shared. Each path through views has another.
+            is_shared = isinstance(node.op, ops.Elementwise) or (isinstance(node.op, views.Take) and number == 1)
+            past = reader if is_shared else _past(reader, node)
+            known = readers[operand].get(past, _Copies(0, 0))
+            if is_shared:
+                readers[operand][past] = _Copies(max(known.node, copies.node), max(known.index, copies.index + nesting))
+            else:
+                readers[operand][past] = _Copies(known.node + copies.node, known.index + copies.index * factor)
+
+
+def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group], work: Counter[int]) -> bool:
+    if is_narrow_weight(node):
+        return True  # a kernel of its own would store it wide
+    if any(copies.index > _MAX_INDEX_COPIES for copies in readers.values()):
+        return False
+    if any(len(groups[reader.group].members) >= MAX_GROUP_NODES for reader in readers):
+        return False
+    if isinstance(node.op, views.View | views.Pad):
+        return True
+    if isinstance(node.op, views.Concat) and len(node.inputs) >= build.MAX_CONCAT_PARTS:
+        return False  # its reader would get too many arguments
+    # Arithmetic is not repeated for a second reader, and would keep the matrix cores' loads from being pipelined.
+    if len(readers) > 1:
+        return False
+    ((reader, copies),) = readers.items()
+    limit = _MAX_POINTWISE_INSTRUCTIONS if groups[reader.group].anchor is Anchor.NONE else MAX_GROUP_INSTRUCTIONS
+    if work[reader.group] + copies.node * instructions.of_node(node) > limit:
+        return False
+    if widens_bytes(node) and groups[reader.group].anchor is Anchor.ATTENTION:
+        return True
+    costly = isinstance(node.op, ops.Pointwise) and node.op.fn in ops.TRANSCENDENTAL
+    return not (reader.by_matrix_cores or (reader.repeated and costly))
+
+
+def _past(reader: _Reader, node: Node) -> _Reader:
+    """How the reader of a node that moves elements reads that node's operands."""
+    repeated = reader.repeated or isinstance(node.op, views.Broadcast | views.Window | views.Take)
+    return _Reader(reader.group, node, repeated, reader.by_matrix_cores)
+
+
+def _with_own_outputs(graph: Graph) -> Graph:
+    """Adds a copy for each output that is an input or a constant, so that a kernel writes every output."""
+    copied = {name: node for name, node in graph.outputs.items() if not node.inputs and node.type.size}
+    if not copied:
+        return graph
+    builder = GraphBuilder()
+    for node in graph.nodes:
+        builder.adopt(node)
+    return builder.finish(
+        graph.inputs, {**graph.outputs, **{name: build.apply(Fn.COPY, x) for name, x in copied.items()}}
+    )

@@ -1,0 +1,1 @@
+"""Passes that merge, split, pad or retype matmuls."""

@@ -1,0 +1,27 @@
+"""Pads a product's sum with zeros, so that the rows of both its factors start where vectors can be loaded."""
+
+from __future__ import annotations
+
+from passlens.ir import build, ops
+from passlens.ir.graph import Graph, Node
+from passlens.ir.ops import Fn
+from passlens.passes.base import Context
+from passlens.passes.rewrite import Rewriter, rewrite, rule
+from passlens.passes.simplify.fold_constants import evaluate_constant
+
+_VECTOR, _VECTOR_OF_BYTES = 8, 16  # elements
+_LEAST_WORK = 1 << 26  # multiply-adds that repay a launch for the padded copy
+
+
+def align_products(graph: Graph, context: Context) -> Graph:
+    return rewrite(graph, context, pad_sum, evaluate_constant) if context.traits.has_matrix_cores else graph
+
+
+@rule(ops.Dot)
+def pad_sum(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
+    x, w = node.inputs
+    extra = -x.shape[-1] % (_VECTOR_OF_BYTES if op.operands.are_bytes else _VECTOR)
+    if not extra or node.rank != 2 or ops.value_of(w) is None or node.type.size * x.shape[-1] < _LEAST_WORK:
+        return None
+    padded = build.apply(Fn.COPY, build.pad(x, (0, 0), (0, extra)))
+    return node.with_inputs([padded, build.pad(w, (0, 0), (extra, 0))])

@@ -1,0 +1,167 @@
+"""Chooses memory orders: images and filters channels-last, weight matrices with their summed axis innermost.
+
+An image is what a convolution reads, or anything computed from a convolution or a pooling. Its channels may have been
+moved to any axis, so they are found by following its elements back. The model's inputs and outputs stay row-major.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from passlens.ir import ops, views
+from passlens.ir.graph import Graph, Node
+from passlens.ir.index import ZERO, Index, Position, offset
+from passlens.ir.quantisation import Dequantise
+from passlens.ir.types import TensorType
+from passlens.passes.base import Context
+from passlens.passes.fusion.groups import fused_nodes, operands_of, under_views
+from passlens.passes.memory.retype import retype
+
+_CHANNELS = 1
+# Distances are averaged over a vector's worth of steps. After a pixel shuffle, the first step alone is short.
+_STEPS = 7
+
+
+def choose_layouts(graph: Graph, context: Context) -> Graph:
+    kernels = [(node, fused, operands_of(node)) for node, fused in fused_nodes(graph)]
+    fixed = graph.results | set(graph.inputs.values())
+    orderings = (node for node, fused, _ in kernels if fused.anchor in (ops.Anchor.SORT, ops.Anchor.SCATTER))
+    fixed |= {result for node in orderings for result in graph.users[node]}
+    types: dict[Node, TensorType] = {}
+    images: set[Node] = set()
+
+    def put_innermost(tensor: Node, axis: int | None) -> None:
+        if axis is not None and tensor not in fixed:
+            types.setdefault(tensor, _with_innermost(tensor.type, axis))
+
+    # What a product wants of its factors comes first.
+    for _, fused, operands in kernels:
+        for tensor, axis in _factors(fused, operands):
+            put_innermost(tensor, axis)
+            if isinstance(tensor.op, ops.Get):
+                images.add(tensor)
+        for tensor, axis in _narrow_weights(fused, operands, context.traits.unpacks_along_sum):
+            put_innermost(tensor, axis)
+
+    # The rest follow the largest tensor that they are made from or combined with.
+    for node, fused, operands in kernels:
+        slides = any(isinstance(inner.op, ops.Conv | views.Window) for inner in fused.body.nodes)
+        if not slides and images.isdisjoint(node.inputs):
+            continue
+        images.update(graph.users[node])
+        transposes = any(isinstance(inner.op, views.Transpose) for inner in fused.body.nodes)
+        if not (slides or transposes or any(types[x].order for x in node.inputs if x in images and x in types)):
+            continue  # row-major throughout
+        sources = _Sources(fused.body, operands, types)
+        for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
+            put_innermost(result, sources.nearest_axis(output))
+        for operand, user in _constant_operands(fused.body, operands):
+            if (axis := sources.nearest_axis(user)) is not None:
+                put_innermost(operands[under_views(operand)], _axis_under_views(operand, axis))
+
+    if reordered := sum(types[image].order is not None for image in images & types.keys()):
+        context.rewrites["channels_last"] = reordered
+    return retype(graph, types)
+
+
+class _Sources:
+    """Where in memory the elements of a kernel's nodes come from. A product counts as stored in its tile's order."""
+
+    def __init__(self, body: Graph, operands: Mapping[Node, Node], types: Mapping[Node, TensorType]) -> None:
+        self._stored: dict[Node, TensorType] = {}
+        self._main_operand: dict[Node, Node] = {}
+        weights: dict[Node, tuple[bool, int, bool]] = {}
+        for node in body.nodes:
+            if isinstance(node.op, ops.Contraction):
+                innermost = _CHANNELS if isinstance(node.op, ops.Conv) else node.rank - 1
+                self._stored[node], weights[node] = _with_innermost(node.type, innermost), (True, 0, True)
+            elif (tensor := operands.get(node)) and not isinstance(tensor.op, ops.Constant):
+                stored = self._stored[node] = types.get(tensor, tensor.type)
+                weights[node] = False, stored.size, stored.order is not None
+            elif known := [operand for operand in node.inputs if operand in weights]:
+                main = self._main_operand[node] = max(known, key=weights.__getitem__)
+                weights[node] = weights[main]
+
+    def nearest_axis(self, node: Node) -> int | None:
+        """The axis along which the node's neighbours are closest in its main source."""
+        if node not in self._stored and node not in self._main_operand:
+            return None
+        origin, distances = self._address(node, _along(node, 0, 0)), []
+        for axis, size in enumerate(node.shape):
+            steps = min(size - 1, _STEPS)
+            if steps > 0 and (distance := abs(self._address(node, _along(node, axis, steps)) - origin)):
+                distances.append((distance / steps, -axis))
+        return -min(distances)[1] if distances else None
+
+    def _address(self, node: Node, position: Position) -> int:
+        while node not in self._stored:
+            node, position = self._main_operand[node], _source(node, self._main_operand[node], position)
+        return offset(position, self._stored[node].strides).constant
+
+
+def _factors(fused: ops.Fused, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, int | None]]:
+    """What convolutions read and the weights of matrix products, each with the axis that is summed innermost."""
+    for inner in fused.body.nodes:
+        if isinstance(inner.op, ops.Conv):
+            for factor in inner.inputs:
+                if tensor := operands.get(under_views(factor)):
+                    yield tensor, _axis_under_views(factor, _CHANNELS)
+        elif isinstance(inner.op, ops.Dot) and fused.anchor is ops.Anchor.MATMUL:
+            weights = operands.get(inner.inputs[1])
+            if weights and isinstance(weights.op, ops.Constant):
+                yield weights, inner.rank - 2
+
+
+def _narrow_weights(
+    fused: ops.Fused, operands: Mapping[Node, Node], along_sum: bool
+) -> Iterator[tuple[Node, int | None]]:
+    """The levels, scales and zero points that a product dequantises, each with the axis along which it is read."""
+    for inner in fused.body.nodes:
+        if isinstance(inner.op, ops.Contraction) and isinstance(under_views(inner.inputs[1]).op, Dequantise):
+            summed, columns = (_CHANNELS, 0) if isinstance(inner.op, ops.Conv) else (inner.rank - 2, inner.rank - 1)
+            yield from _parameters_along(inner.inputs[1], summed if along_sum else columns, operands)
+
+
+def _parameters_along(node: Node, axis: int, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, int | None]]:
+    source, moved = under_views(node), _axis_under_views(node, axis)
+    if source in operands:
+        yield operands[source], moved
+    elif moved is not None:
+        for operand in source.inputs:
+            yield from _parameters_along(operand, moved, operands)
+
+
+def _constant_operands(body: Graph, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, Node]]:
+    """Views of constants with several long axes, such as depthwise filters, each with its pointwise reader."""
+    for user in body.nodes:
+        for operand in user.inputs if isinstance(user.op, ops.Elementwise) else ():
+            tensor = operands.get(under_views(operand))
+            if tensor and isinstance(tensor.op, ops.Constant) and tensor.type.size > max(tensor.shape, default=1):
+                yield operand, user
+
+
+def _axis_under_views(node: Node, axis: int) -> int | None:
+    """The innermost axis of the tensor under the views that a step along this one moves."""
+    if node.shape[axis] < 2:
+        return None
+    ends = [_along(node, axis, steps) for steps in (0, 1)]
+    while isinstance(node.op, views.View | views.Pad):
+        node, ends = node.inputs[0], [_source(node, node.inputs[0], end) for end in ends]
+    return max((axis for axis, (start, end) in enumerate(zip(*ends, strict=True)) if start != end), default=None)
+
+
+def _source(node: Node, operand: Node, position: Position) -> Position:
+    """Exact for a view. Any other op keeps its operand's axes, which is all that a direction needs."""
+    if isinstance(node.op, views.View):
+        return node.op.source(position, operand.shape)
+    if node.shape == operand.shape:
+        return position
+    return tuple(Index.of(min(at.constant, size - 1)) for at, size in zip(position, operand.shape, strict=True))
+
+
+def _along(node: Node, axis: int, steps: int) -> Position:
+    return tuple(Index.of(steps) if each == axis else ZERO for each in range(node.rank))
+
+
+def _with_innermost(tensor: TensorType, axis: int) -> TensorType:
+    return tensor.ordered((*(each for each in range(len(tensor.shape)) if each != axis), axis))

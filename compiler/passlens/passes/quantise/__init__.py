@@ -1,0 +1,1 @@
+"""Passes that move Q/DQ ops and make matmuls run on quantised values."""

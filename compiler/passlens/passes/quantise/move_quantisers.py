@@ -1,0 +1,152 @@
+"""Leaves each quantised tensor as bytes for as long as it is only moved.
+
+Quantising moves up to the op that computes a tensor, and dequantising down to the ops that read it. Unsigned bytes
+become signed ones, which all matrix cores take.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from passlens.ir import build, ops, quantisation, views
+from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.ops import Fn, Fold
+from passlens.ir.quantisation import Dequantise, FlipSign, Quantise, is_narrow_weight, is_quantised, widens_bytes
+from passlens.ir.types import DType
+from passlens.passes.base import Context
+from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
+from passlens.passes.simplify.fold_constants import evaluate_constant
+from passlens.passes.simplify.simplify_algebra import known_condition
+
+
+def move_quantisers(graph: Graph, context: Context) -> Graph:
+    if not is_quantised(graph):
+        return graph
+    signs = quantise_as_signed, flip_after_view, flip_twice, dequantise_as_signed
+    moves = dequantise_after_view, dequantise_after_pooling, quantise_before_view
+    return rewrite(graph, context, evaluate_constant, *signs, *moves, level_is_a_number, known_condition, times_zero)
+
+
+@rule(Quantise)
+def quantise_as_signed(node: Node, op: Quantise, rewriter: Rewriter) -> Node | None:
+    if op.to is not DType.U8:
+        return None
+    x, scale, zero = node.inputs
+    return Node(FlipSign(), [Node(Quantise(DType.I8), [x, scale, quantisation.signed(zero)])])
+
+
+@rule(views.View)
+def flip_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
+    (flipped,) = node.inputs
+    return flipped.with_inputs([node.with_inputs(flipped.inputs)]) if isinstance(flipped.op, FlipSign) else None
+
+
+@rule(FlipSign)
+def flip_twice(node: Node, op: FlipSign, rewriter: Rewriter) -> Node | None:
+    (inner,) = node.inputs
+    return inner.inputs[0] if isinstance(inner.op, FlipSign) else None
+
+
+@rule(Dequantise)
+def dequantise_as_signed(node: Node, op: Dequantise, rewriter: Rewriter) -> Node | None:
+    levels, scale, zero = node.inputs
+    if not isinstance(levels.op, FlipSign) or not levels.dtype is zero.dtype is DType.U8:
+        return None
+    return node.with_inputs([levels.inputs[0], scale, quantisation.signed(zero)])
+
+
+@rule(views.View)
+def dequantise_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
+    (wide,) = node.inputs
+    if not _has_one_step(wide) or isinstance(op, views.Window):
+        return None
+    return with_first(wide, node.with_inputs(wide.inputs[:1]))
+
+
+@rule(ops.Reduce)
+def dequantise_after_pooling(node: Node, op: ops.Reduce, rewriter: Rewriter) -> Node | None:
+    """The largest value has the largest level."""
+    (windows,) = node.inputs
+    if op.fold is not Fold.MAX or not isinstance(windows.op, views.Window):
+        return None
+    (image,) = windows.inputs
+    padding = image.op if isinstance(image.op, views.Pad) and image.op.fill == -np.inf else None
+    wide = image.inputs[0] if padding else image
+    if not _has_one_step(wide) or wide.inputs[0].dtype.is_coded or (build.uniform_value(wide.inputs[1]) or 0) <= 0:
+        return None
+    levels = wide.inputs[0]
+    if padding:
+        levels = build.pad(levels, padding.before, padding.after, levels.dtype.limits[0])
+    return with_first(wide, node.with_inputs([windows.with_inputs([levels])]))
+
+
+@rule(Quantise)
+def quantise_before_view(node: Node, op: Quantise, rewriter: Rewriter) -> Node | None:
+    """Also through a constant factor on the view, such as attention's, which then joins the scale."""
+    x, scale, zero = node.inputs
+    step = build.uniform_value(scale)
+    if step is None or build.uniform_value(zero) is None or not rewriter.used_once(x):
+        return None
+    if isinstance(x.op, views.Rearrangement):
+        return Node(x.op, [with_first(node, x.inputs[0])], (*(x.origin or ()), *(node.origin or ())))
+    for view, other in either_order(x) if ops.is_fn(x, Fn.MUL) and x.dtype is DType.F32 else ():
+        factor = build.uniform_value(other)
+        if isinstance(view.op, views.Rearrangement) and factor and 2**-10 <= factor <= 2**10:
+            return node.with_inputs([view, build.full(x.shape, step / factor, x.dtype), zero])
+    return None
+
+
+@rule(ops.Pointwise)
+def level_is_a_number(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    wide = node.inputs[0]
+    if op.fn is not Fn.ISNAN or not _has_one_step(wide) or wide.inputs[0].dtype.is_float:
+        return None
+    return build.full(node.shape, False, DType.BOOL) if np.isfinite(build.uniform_value(wide.inputs[1]) or 0) else None
+
+
+@rule(ops.Pointwise)
+def times_zero(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    """An integer product's terms for a zero point of 0."""
+    if op.fn is Fn.MUL and not node.dtype.is_float and any(build.uniform_value(x) == 0 for x in node.inputs):
+        return build.full(node.shape, 0, node.dtype)
+    return None
+
+
+def _has_one_step(node: Node) -> bool:
+    """Whether it dequantises an activation's bytes by one known scale and zero point."""
+    if not widens_bytes(node) or is_narrow_weight(node):
+        return False
+    return all(build.uniform_value(parameter) is not None for parameter in node.inputs[1:])
+
+
+def with_first(node: Node, first: Node) -> Node:
+    """A quantiser with one scale and one zero point, applied to a tensor of another shape."""
+    parameters = (build.full(first.shape, build.uniform_value(each) or 0, each.dtype) for each in node.inputs[1:])
+    return node.with_inputs([first, *parameters])
+
+
+def place_quantisers(graph: Graph, context: Context) -> Graph:
+    """Orders the graph for fusion, so that it is the bytes that pass between kernels.
+
+    Each tensor is quantised as soon as it is computed, and each of its readers dequantises it for itself.
+    """
+    if not is_quantised(graph):
+        return graph
+    builder = GraphBuilder()
+    replaced: dict[Node, Node] = {}
+    lazy = {node for node in graph.nodes if widens_bytes(node) and not is_narrow_weight(node)} - graph.results
+
+    def operand_of(node: Node) -> Node:
+        return Node(node.op, [operand_of(x) for x in node.inputs], node.origin) if node in lazy else replaced[node]
+
+    def place(node: Node) -> None:
+        operands = {x: operand_of(x) for x in node.inputs}
+        replaced[node] = builder.adopt(node.with_inputs([operands[x] for x in node.inputs]))
+        for user in graph.users[node]:
+            if isinstance(user.op, Quantise) and user not in replaced and all(x in replaced for x in user.inputs):
+                place(user)
+
+    for node in sorted(graph.nodes, key=lambda node: bool(node.inputs)):
+        if node not in replaced and node not in lazy:
+            place(node)
+    return builder.finish(graph.inputs, {name: replaced[node] for name, node in graph.outputs.items()})

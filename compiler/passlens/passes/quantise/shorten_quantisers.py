@@ -1,0 +1,134 @@
+"""Rewrites the quantisers inside each kernel: few instructions, and scales that are loaded.
+
+With its scales written into its code, each layer of a model would be a kernel of its own to build and to tune.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from msgspec.structs import replace
+
+from passlens.ir import build, fast_quantise, ops, views
+from passlens.ir.build import apply, cast, mul, sub
+from passlens.ir.fast_quantise import ROUNDER, CountSteps, Recode
+from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.ops import Fn
+from passlens.ir.quantisation import Dequantise, Quantise, is_quantised
+from passlens.ir.types import Array, DType, TensorType, compact
+from passlens.passes.analysis.rounding_ties import may_tie
+from passlens.passes.base import Context
+from passlens.passes.fusion.groups import operands_of, under_views
+
+_TAME_SCALES = 2.0**-60, 2.0**60  # their reciprocals and remainders are far from the ends of float32's range
+
+
+def shorten_quantisers(graph: Graph, context: Context) -> Graph:
+    builder = GraphBuilder()
+    replaced: dict[Node, Node] = {}
+    for node in graph.nodes:
+        operands = [replaced[operand] for operand in node.inputs]
+        if isinstance(node.op, ops.Fused) and is_quantised(node.op.body):
+            context.rewrites["quantised_kernel"] += 1
+            body = _Body(node, node.op.body, context)
+            op = replace(node.op, body=body.graph)
+            replaced[node] = builder.adopt(Node(op, [*operands, *body.more_operands], node.origin))
+        else:
+            replaced[node] = builder.adopt(node.with_inputs(operands))
+    if all(new is old for old, new in replaced.items()):
+        return graph
+    return builder.finish(graph.inputs, {name: replaced[node] for name, node in graph.outputs.items()})
+
+
+class _Body:
+    def __init__(self, kernel: Node, body: Graph, context: Context) -> None:
+        self._operands, self._float8 = operands_of(kernel), context.traits.float8_types
+        self._steps: dict[Node, tuple[Node, Node]] = {}  # what integer levels were made of: steps and a zero point
+        self._replaced: dict[Node, Node] = {}
+        self._loads: dict[tuple[Node, int], Node] = {}
+        inputs, self.more_operands = dict(body.inputs), []
+        if numbers := _varying_numbers(body):
+            name = f"in{len(inputs)}"
+            inputs[name] = Node(ops.Input(name, TensorType(DType.F32, (len(numbers),))))
+            self.more_operands.append(build.constant(list(numbers.values()), DType.F32))
+            self._loads = {key: build.slice_axis(inputs[name], 0, at, 1) for at, key in enumerate(numbers)}
+        builder = GraphBuilder()
+        for node in body.nodes:
+            self._replaced[node] = builder.adopt(self._shortened(node), node.origin or ())
+        outputs = {name: self._replaced[node] for name, node in body.outputs.items()}
+        self.graph = builder.finish(inputs, outputs).without_dead_nodes()
+
+    def _shortened(self, node: Node) -> Node:
+        operands = [self._operand(node, number) for number in range(len(node.inputs))]
+        if isinstance(node.op, Quantise) and node.inputs[0].dtype is DType.F32 and self._is_tame(node.inputs[1]):
+            return self._quantised(node, node.op, *operands)
+        if isinstance(node.op, Dequantise):
+            return self._dequantised(node, *operands)
+        if isinstance(node.op, views.Rearrangement) and node.inputs[0] in self._steps:
+            steps, zero = self._steps[node.inputs[0]]
+            self._steps[node] = node.with_inputs([steps]), node.with_inputs([zero])
+        return node.with_inputs(operands)
+
+    def _operand(self, node: Node, number: int) -> Node:
+        operand = node.inputs[number]
+        if (load := self._loads.get((node, number))) is None:
+            return self._replaced[operand]
+        return build.broadcast(cast(build.reshape(load, ()), operand.dtype), operand.shape)
+
+    def _quantised(self, node: Node, op: Quantise, x: Node, scale: Node, zero: Node) -> Node:
+        exact = may_tie(node, self._operands) if op.to.is_coded else self._needs_exact_quotient(node)
+        if not exact and isinstance(x.op, Dequantise) and self._is_single(node.inputs[0].inputs[1]):
+            # One multiplication for both scales.
+            one = build.full(x.shape, 1, DType.F32)
+            x, scale = x.with_inputs([x.inputs[0], one, x.inputs[2]]), build.div(scale, x.inputs[1])
+        if op.to in (DType.I8, DType.U8):
+            self._steps[node] = Node(CountSteps(op.to, exact), [x, scale, zero]), zero
+            return fast_quantise.level_of(*self._steps[node])
+        if op.to in self._float8 and op.saturate and build.uniform_value(zero) == 0:
+            ratio = apply(Fn.QUOTIENT, x, scale) if exact else mul(x, build.div(1, scale))
+            return Node(Recode(op.to), [ratio])
+        return node.with_inputs([x, scale, zero])
+
+    def _dequantised(self, node: Node, codes: Node, scale: Node, zero: Node) -> Node:
+        if node.inputs[0] in self._steps and zero.dtype is codes.dtype:
+            steps, own_zero = self._steps[node.inputs[0]]
+            # Straight from the steps, since a byte would have to be converted back.
+            centre = build.add(sub(cast(zero, DType.F32), cast(own_zero, DType.F32)), ROUNDER)
+            codes, zero = sub(steps, centre), build.full(node.shape, 0, DType.F32)
+        elif codes.dtype in self._float8 and build.uniform_value(zero) == 0:
+            codes, zero = Node(Recode(DType.F32), [codes]), build.full(node.shape, 0, DType.F32)
+        return node.with_inputs([codes, scale, zero])
+
+    def _known(self, scale: Node) -> Array | None:
+        source = under_views(scale)
+        value = ops.value_of(self._operands.get(source, source))
+        return None if value is None else compact(value)
+
+    def _is_tame(self, scale: Node) -> bool:
+        value = self._known(scale)
+        return value is not None and bool(_TAME_SCALES[0] <= value.min() and value.max() <= _TAME_SCALES[1])
+
+    def _is_single(self, scale: Node) -> bool:
+        return self._is_tame(scale) and build.uniform_value(scale) is not None
+
+    def _needs_exact_quotient(self, quantiser: Node) -> bool:
+        """With powers of two for scales, even a sum is exact, and ties."""
+        scales = self._known(quantiser.inputs[1])
+        return scales is None or bool((np.frexp(scales)[0] == 0.5).any()) or may_tie(quantiser, self._operands)
+
+
+def _varying_numbers(body: Graph) -> dict[tuple[Node, int], float]:
+    """The scales, clipping limits and zero points that differ between layers, by their reader and their place."""
+    scales, zeros = {}, {}
+    for node in body.nodes:
+        if isinstance(node.op, Quantise | Dequantise):
+            scale, zero = node.inputs[1:]
+            if scale.dtype is DType.F32 and (number := build.uniform_value(scale)) not in (None, 1):
+                scales[node, 1] = number
+            if zero.dtype in (DType.I8, DType.U8) and (number := build.uniform_value(zero)) is not None:
+                zeros[node, 2] = number
+            clip = node.inputs[0]
+            while clip.dtype is DType.F32 and (ops.is_fn(clip, Fn.MIN) or ops.is_fn(clip, Fn.MAX)):
+                if limit := build.uniform_value(clip.inputs[1]):
+                    scales[clip, 1] = limit
+                clip = clip.inputs[0]
+    return scales | zeros if any(zeros.values()) else scales

@@ -1,0 +1,1 @@
+"""Passes that remove work or bring the graph into a canonical form."""

@@ -1,0 +1,1 @@
+"""Computes figures from a record: time by pass, kernel and layer, tradeoffs and what to deploy."""

@@ -1,0 +1,251 @@
+"""What to deploy: throughput against latency over batch sizes, precisions and modes."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from passlens.flags import kinds
+from passlens.flags.declaration import Declared, option
+from passlens.profile.analysis import tradeoff
+from passlens.profile.analysis.tradeoff import Point
+from passlens.profile.diff.noise import latency_allowance, own_latency_noise
+from passlens.profile.record import Origin, Run, RunState, Verdict
+from passlens.profile.text import facts, units
+
+
+@dataclass(frozen=True)
+class Limits(Declared):
+    """What a point must keep to, to be deployed."""
+
+    max_latency: float | None = option(
+        "--max-latency",
+        kinds.Duration(),
+        title="Latency at most",
+        metavar="TIME",
+        help="Name the best point whose latency is within this, such as 5ms.",
+    )
+    max_error: float | None = option(
+        "--max-error",
+        kinds.Number("a number such as 1e-3"),
+        title="Error at most",
+        metavar="X",
+        help="Name the best point whose relative L2 error is within this.",
+    )
+
+    @property
+    def latency_us(self) -> float:
+        return math.inf if self.max_latency is None else self.max_latency * 1e6
+
+    def __str__(self) -> str:
+        latency = None if self.max_latency is None else units.seconds(self.max_latency)
+        error = None if self.max_error is None else f"an error of {self.max_error:g}"
+        return " and ".join(filter(None, [latency, error]))
+
+
+NO_LIMITS = Limits()
+
+
+def batch_size(run: Run) -> int:
+    """The items of one inference. 1 where the run does not tell."""
+    workload = run.workload
+    if workload.shapes is None:
+        return int(workload.batch) if workload.batch and workload.batch.isdecimal() else 1
+    return next((workload.shapes[name][axis] for name, axis in _batch_axes(run)), 1)
+
+
+def _batch_axes(run: Run) -> list[tuple[str, int]]:
+    """Those with "batch" in their names; or else the first of each input that begins as the first input does."""
+    shapes = {name: sizes for name, sizes in (run.workload.shapes or {}).items() if sizes}
+    declared = {each.name: each.dims or [] for each in run.model.inputs} if run.model else {}
+    named = [
+        (name, axis)
+        for name, sizes in shapes.items()
+        for axis, dim in enumerate(declared.get(name, [])[: len(sizes)])
+        if isinstance(dim, str) and "batch" in dim.lower()
+    ]
+    first = next(iter(shapes.values()), [])
+    if named or len(first) < 2:  # a lone axis is more often samples or tokens than a batch
+        return named
+    return [(name, 0) for name, sizes in shapes.items() if sizes[0] == first[0]]
+
+
+def throughput(run: Run) -> float | None:
+    """Items in a second, with inferences back to back."""
+    return batch_size(run) * 1e6 / run.latency_us if run.latency_us else None
+
+
+def rate(run: Run) -> str | None:
+    """Returns the throughput with its unit. A log that gives no batch size can only count inferences."""
+    per_second, workload = throughput(run), run.workload
+    if per_second is None:
+        return None
+    unit = "inferences" if workload.shapes is None and not workload.batch else "items"
+    return f"{units.significant(per_second)} {unit}/s"
+
+
+def _item_shapes(run: Run) -> dict[str, list[int]]:
+    batched = _batch_axes(run)
+    shapes = (run.workload.shapes or {}).items()
+    return {name: [size for axis, size in enumerate(sizes) if (name, axis) not in batched] for name, sizes in shapes}
+
+
+def rivals(runs: Sequence[Run]) -> list[list[Run]]:
+    """The runs in groups that do the same for each item, in whatever batch. One that failed joins its model's."""
+    groups: dict[object, list[Run]] = {}
+    for run in runs:
+        if run.latency_us:
+            groups.setdefault(dataclasses.replace(run.workload, shapes=_item_shapes(run), batch=None).key, []).append(
+                run
+            )
+    for run in (run for run in runs if not run.latency_us and run.origin is Origin.LIVE):
+        namesakes = [group for group in groups.values() if run.model_name in (group[0].model_name, None)]
+        alike = [group for group in namesakes if _item_shapes(group[0]) == _item_shapes(run)]
+        if homes := alike or namesakes:
+            homes[0].append(run)
+    return list(groups.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """One configuration that could be deployed."""
+
+    point: Point
+    objection: str | None  # what rules it out, whatever its latency
+
+    @property
+    def name(self) -> str:
+        return self.point.name
+
+    @property
+    def compile_s(self) -> float | None:
+        """A log may give a latency and no compile time."""
+        return None if self.point.run.compile_s is None else self.point.compile_s
+
+    @property
+    def batch(self) -> int:
+        return batch_size(self.point.run)
+
+    @property
+    def throughput(self) -> float:
+        return self.batch * 1e6 / self.point.latency_us
+
+    @property
+    def noise_us(self) -> float:
+        """How far the latency of another undisturbed run may lie from this one's, by the one rule for noise."""
+        return max(own_latency_noise(self.point.timed_run), self.point.noise_us)
+
+    def least_latency_us(self, beside: Offer) -> float:
+        """Returns the latency less its noise, and less all that a disturbance may have added to it."""
+        compared = latency_allowance(beside.point.timed_run, self.point.timed_run)
+        assert compared
+        return self.point.latency_us - compared.new_lost - self.noise_us
+
+    def may_match(self, best: Offer) -> bool:
+        """Whether the noise leaves open that its throughput is as high."""
+        if self.batch == best.batch:
+            return not best.point.beats(self.point)
+        return self.batch * 1e6 >= best.throughput * self.least_latency_us(best)
+
+
+class Deployment:
+    """The choice among one group of `rivals`."""
+
+    def __init__(self, runs: Sequence[Run], limits: Limits = NO_LIMITS) -> None:
+        self.runs, self.limits = runs, limits
+        names = dict(zip(map(id, runs), facts.run_names(runs), strict=True))
+        points = [point for point in tradeoff.points(runs, need_compile_time=False) if point.latency_us]
+        self.offers = sorted((Offer(point, _objection(point, limits)) for point in points), key=_order)
+        # Those that failed or did not fit, by name.
+        self.unmeasured = [(names[id(run)], run) for run in runs if not any(point.holds(run) for point in points)]
+        sound = [offer for offer in self.offers if offer.objection is None]
+        within = [offer for offer in sound if offer.point.latency_us <= limits.latency_us]
+        self.best = best = max(within, key=lambda offer: offer.throughput, default=None)
+        still_open = [
+            offer
+            for offer in sound
+            if offer is not best
+            and offer.least_latency_us(best or offer) <= limits.latency_us
+            and (best is None or offer.may_match(best))
+        ]
+        # Those that the noise keeps from being ruled out.
+        self.ties = [offer for offer in still_open if offer.point.latency_us - offer.noise_us <= limits.latency_us]
+        # Those that are over the limit by more than their noise, but by less than a disturbance may have cost them.
+        self.disturbed = [offer for offer in still_open if offer not in self.ties]
+
+    @property
+    def has_choices(self) -> bool:
+        """Whether there is more to choose than a mode, or something to keep to."""
+        settings = {(batch_size(run), run.precision) for run in self.runs}
+        return len(settings) > 1 or self.limits != NO_LIMITS
+
+    def standing(self, offer: Offer) -> str:
+        if offer.objection:
+            return offer.objection
+        if offer is self.best:
+            return "best, within the noise" if self.ties else "best"
+        if offer in self.disturbed:
+            return "over the latency limit; its timing was disturbed"
+        if offer.point.latency_us > self.limits.latency_us:
+            return "over the latency limit, perhaps by noise" if offer in self.ties else "over the latency limit"
+        return "can't tell from the best" if offer in self.ties else "less throughput"
+
+    def advice(self) -> str:
+        if not self.disturbed:
+            return self._choice()
+        names = _listed([f"'{offer.name}'" for offer in self.disturbed])
+        return f"{self._choice()} The timing of {names} was disturbed, so sweep again on a quiet machine."
+
+    def _choice(self) -> str:
+        best, within = self.best, f" within {self.limits}" if str(self.limits) else ""
+        ties = _listed([f"'{offer.name}'" for offer in sorted(self.ties, key=lambda offer: -offer.throughput)])
+        if best is None:
+            return f"No verified point is{within or ' there'}." + (
+                f" The noise cannot rule out {ties}." if ties else ""
+            )
+        figures = f"{units.significant(best.throughput)} items a second at {units.microseconds(best.point.latency_us)}"
+        if (error := best.point.error) is not None:
+            figures += f", with an error of {error:.2g}"
+        if self.ties:
+            return (
+                f"The noise cannot tell which point is best{within}. '{best.name}' measured best ({figures}), "
+                f"but {ties} may be as good. Sweep again on a quiet machine, or take the one with the least error."
+            )
+        text = f"The best verified point{within} is '{best.name}': {figures}."
+        if best.point.latency_us + best.noise_us > self.limits.latency_us:
+            text += " Its latency is within the noise of the limit."
+        return text
+
+
+def around(run: Run, runs: Sequence[Run], limits: Limits = NO_LIMITS) -> Deployment:
+    """The choice that this run is a part of."""
+    return Deployment(next((group for group in rivals(runs) if any(each is run for each in group)), [run]), limits)
+
+
+def choices(runs: Sequence[Run], limits: Limits = NO_LIMITS) -> list[Deployment]:
+    return [each for each in (Deployment(group, limits) for group in rivals(runs)) if each.has_choices]
+
+
+def why_unmeasured(run: Run) -> str:
+    return f"failed: {run.error}" if run.state is RunState.FAILED and run.error else facts.why_untimed(run)
+
+
+def _objection(point: Point, limits: Limits) -> str | None:
+    if point.verdict is not Verdict.PASSED:
+        return facts.verdict(point.least_sure)
+    if limits.max_error is None:
+        return None
+    if point.error is None:
+        return "its error is unknown"
+    return "over the error limit" if point.error > limits.max_error else None
+
+
+def _order(offer: Offer) -> tuple[int, float]:
+    return offer.batch, offer.point.latency_us
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = [*names[:2], f"{len(names) - 2} more"] if len(names) > 3 else names
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)

@@ -1,0 +1,54 @@
+"""What became of an ONNX node in a run: where it went, if it has no kernel of its own."""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from passlens.profile.analysis import segments
+from passlens.profile.analysis.attribution import Use
+from passlens.profile.analysis.layers import LayerTree
+
+_LONGEST_SEARCH = 16  # nodes, for the kernel that has taken over a node that vanished
+
+
+class Became(Enum):
+    ANCHOR = auto()  # a kernel's cost goes to it
+    FUSED = auto()  # a kernel computes it beside another node's work
+    FOLDED = auto()  # no kernel names it: it changes only an index or a weight, or repeats another node
+    CONSTANT = auto()  # computed while compiling
+    HOSTED = auto()  # ONNX Runtime runs it
+    UNKNOWN = auto()
+
+
+class Fate(NamedTuple):
+    became: Became
+    use: Use | None = None  # the kernel that has it
+
+
+class Fates:
+    def __init__(self, tree: LayerTree) -> None:
+        self._tree, nodes = tree, tree.graph.nodes
+        self._first_readers = {source: at for at in reversed(range(len(nodes))) for source in nodes[at].sources}
+        self._hosted = {node for segment in segments.on_host(tree.run) for node in segment.nodes} if tree.run else set()
+        # Where some kernels name no nodes, a node that none names may be in one of those.
+        self._is_complete = any(use.launches for use in tree.uses) and all(use.nodes for use in tree.uses)
+
+    def of(self, place: int) -> Fate:
+        if (use := self._tree.homes.get(place)) and place in use.shares:
+            return Fate(Became.ANCHOR, use)
+        node = self._tree.graph.nodes[place]
+        if node.name in self._hosted:
+            return Fate(Became.HOSTED)
+        if node.constant:
+            return Fate(Became.CONSTANT)
+        if use:
+            return Fate(Became.FUSED, use)
+        return Fate(Became.FOLDED, self._next_kernel(place)) if self._is_complete else Fate(Became.UNKNOWN)
+
+    def _next_kernel(self, place: int) -> Use | None:
+        for _ in range(_LONGEST_SEARCH):
+            if place in self._tree.homes or place not in self._first_readers:
+                break
+            place = self._first_readers[place]
+        return self._tree.homes.get(place)

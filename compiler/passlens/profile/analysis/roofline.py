@@ -1,0 +1,84 @@
+"""Each kernel's arithmetic against its memory traffic, under the device's measured ceilings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from passlens.profile.analysis.kernels import kernel_summaries
+from passlens.profile.record import Problem, Run
+from passlens.profile.text import units
+
+# An inference with less arithmetic than this is bound by its launches, far below either ceiling.
+LEAST_FLOPS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    flops: float  # in a second
+    bytes_per_s: float
+    operands: str | None = None  # the type of the product that gave `flops`
+
+    @property
+    def ridge(self) -> float:
+        """The intensity from which arithmetic, not memory, is the limit."""
+        return self.flops / self.bytes_per_s
+
+    def attainable(self, intensity: float) -> float:
+        return min(self.flops, self.bytes_per_s * intensity)
+
+    def is_for(self, kernel: Placed) -> bool:
+        """False if the kernel is known to multiply another type, which can be many times as fast or as slow."""
+        return self.operands is None or kernel.problem.operands in (None, self.operands)
+
+    def share_text(self, kernel: Placed) -> str:
+        """How near a kernel comes to its ceiling; and where it passes that, how it can."""
+        share = kernel.flops / self.attainable(kernel.intensity)
+        if kernel.intensity >= self.ridge and not self.is_for(kernel):
+            own = kernel.problem.operands
+            return f"{units.percent(share)} of the ceiling for {self.operands} products, but in {own}"
+        if kernel.intensity >= self.ridge:
+            bound, excuse = "arithmetic", "which is only the speed of one large product"
+        else:
+            bound, excuse = "memory", "which does not hold for data that stays in a cache"
+        text = f"{units.percent(share)} of the {bound} ceiling"
+        return f"{text}, {excuse}" if share > 1 else text
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A kernel on the roofline."""
+
+    problem: Problem
+    intensity: float  # operations for each byte of its operands and results
+    flops: float  # in a second
+    share: float
+
+
+def worth_a_roofline(run: Run) -> bool:
+    return sum((problem.flops or 0) * problem.uses for problem in run.problems) >= LEAST_FLOPS
+
+
+def ceilings(run: Run, runs: Sequence[Run]) -> Ceilings | None:
+    """The run's own, or those of another run on the same device in the same precision."""
+    for other in (run, *runs):
+        found = other.hardware
+        if found and found.peak_flops and found.peak_bytes_per_s and _setting(other) == _setting(run):
+            return Ceilings(found.peak_flops, found.peak_bytes_per_s, found.peak_operands)
+    return None
+
+
+def placed_kernels(run: Run) -> list[Placed]:
+    """Those that were timed and do arithmetic."""
+    placed = []
+    for row in kernel_summaries(run):
+        problem = row.problem
+        if row.time_us and problem.flops and problem.bytes:
+            speed = problem.flops * problem.uses / row.time_us * 1e6
+            placed.append(Placed(problem, problem.flops / problem.bytes, speed, row.share or 0))
+    return placed
+
+
+def _setting(run: Run) -> object:
+    hardware = run.hardware
+    return hardware and (hardware.device, hardware.units, hardware.remote), run.target, run.precision

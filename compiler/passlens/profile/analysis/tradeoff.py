@@ -1,0 +1,255 @@
+"""Compile time against inference time, over several runs."""
+
+from __future__ import annotations
+
+import json
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from passlens.profile.analysis.passes import pass_tree, stage_seconds
+from passlens.profile.diff.noise import latency_noise
+from passlens.profile.record import Run, Stage, Verdict
+from passlens.profile.text import facts, units
+
+_WORST_FIRST = (Verdict.FAILED, Verdict.NOT_RUN, Verdict.INCONCLUSIVE, Verdict.PASSED)
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """The runs of one configuration whose compile time and latency were both measured, by their medians."""
+
+    runs: Sequence[Run]  # in order of compile time
+    name: str
+    compile_s: float
+    compile_range: tuple[float, float]
+    latency_us: float
+    noise_us: float  # within a run, or between the repeats where that is more
+
+    @property
+    def run(self) -> Run:
+        return self.runs[len(self.runs) // 2]
+
+    @property
+    def timed_run(self) -> Run:
+        """The run with the median latency. It need not be the one with the median compile time."""
+        return sorted(self.runs, key=lambda run: run.latency_us or 0.0)[(len(self.runs) - 1) // 2]
+
+    @property
+    def least_sure(self) -> Run:
+        """The run with the worst verdict."""
+        return min(self.runs, key=lambda run: (_WORST_FIRST.index(run.verification.status), not run.verification.empty))
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.least_sure.verification.status
+
+    @property
+    def error(self) -> float | None:
+        """The largest of its runs' errors, each of which is the whole model's."""
+        return max((error for run in self.runs if (error := run.verification.error) is not None), default=None)
+
+    def holds(self, run: Run | None) -> bool:
+        return any(run is each for each in self.runs)
+
+    def total_s(self, inferences: float) -> float:
+        return self.compile_s + inferences * self.latency_us / 1e6
+
+    def beats(self, other: Point) -> bool:
+        """Whether its latency is lower by more than the noise: by the rule of a comparison, and between repeats."""
+        gap = other.latency_us - self.latency_us
+        return gap > max(self.noise_us, other.noise_us) and gap > (latency_noise(other.timed_run, self.timed_run) or 0)
+
+
+def workloads(runs: Sequence[Run]) -> list[list[Run]]:
+    """The runs in groups that do the same work. Only within one is there a tradeoff.
+
+    One compiler's runs on different devices are kept apart. Several compilers are not, since each may have a device
+    of its own; `side_by_side.notes` then says so.
+    """
+    groups = []
+    for alike in _grouped(runs, lambda run: run.workload.key):
+        several = alike[0].workload.model is not None and len({run.engine for run in alike}) > 1
+        if several or any(run.declared_work for run in alike):
+            groups.append(alike)
+        else:
+            groups += _grouped(alike, lambda run: (run.target, run.hardware and run.hardware.device))
+    return groups
+
+
+def _grouped(runs: Sequence[Run], key: Callable[[Run], object]) -> list[list[Run]]:
+    groups: dict[object, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return list(groups.values())
+
+
+def comparable(run: Run, runs: Sequence[Run]) -> list[Run]:
+    return next((group for group in workloads(runs) if any(each is run for each in group)), [run])
+
+
+def points(runs: Sequence[Run], need_compile_time: bool = True) -> list[Point]:
+    """Returns the points in order of compile time. Repeats of one configuration make one point."""
+    groups: dict[str, list[Run]] = {}
+    for run in runs:
+        if run.latency is not None and (run.compile_s is not None or not need_compile_time):
+            key = [
+                run.workload.key,
+                run.label,
+                run.target,
+                run.options,
+                run.cache,
+                run.source,
+                run.versions,
+                run.compiler.name,
+                run.hardware and run.hardware.device,
+            ]
+            groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
+    names = facts.run_names([group[0] for group in groups.values()])
+    return sorted(map(_point, groups.values(), names), key=lambda point: point.compile_s)
+
+
+def _point(runs: list[Run], name: str) -> Point:
+    runs = sorted(runs, key=lambda run: run.compile_s or 0.0)
+    compiles, latencies = [run.compile_s or 0.0 for run in runs], [run.latency_us or 0.0 for run in runs]
+    within = statistics.median((run.latency and run.latency.noise) or 0.0 for run in runs)
+    noise = max(within, (max(latencies) - min(latencies)) / 2)
+    middle = statistics.median
+    return Point(runs, name, middle(compiles), (compiles[0], compiles[-1]), middle(latencies), noise)
+
+
+def pareto_front(measured: Sequence[Point]) -> list[Point]:
+    """The points that buy a real gain with their longer compile. One that failed verification buys nothing."""
+    front: list[Point] = []
+    for point in measured:
+        if point.verdict is not Verdict.FAILED and (not front or point.beats(front[-1])):
+            front.append(point)
+    return front
+
+
+def break_even(quick: Point, slow: Point) -> float | None:
+    """The number of inferences from which the slower compile is the cheaper in total. None if it never is."""
+    return _crossing(quick, slow) if slow.beats(quick) else None
+
+
+def _crossing(quick: Point, slow: Point) -> float:
+    return (slow.compile_s - quick.compile_s) * 1e6 / (quick.latency_us - slow.latency_us)
+
+
+def _doubts(best: Point, measured: Sequence[Point]) -> list[Point]:
+    """The points that compile longer and measured faster, but by no more than the noise."""
+    sound = (point for point in measured if point.verdict is not Verdict.FAILED and point.compile_s >= best.compile_s)
+    return [point for point in sound if point.latency_us < best.latency_us and not point.beats(best)]
+
+
+def cheapest(measured: Sequence[Point], inferences: float) -> Point | None:
+    return min(pareto_front(measured), key=lambda point: point.total_s(inferences), default=None)
+
+
+def cheapest_from(measured: Sequence[Point]) -> dict[Point, float]:
+    """Returns the points that are ever the cheapest, in order, each with the number of inferences from which it is."""
+    # A point on the front is still never the cheapest if the next one overtakes it before it overtakes the last.
+    starts: dict[Point, float] = {}
+    for point in pareto_front(measured):
+        while starts and _crossing(last := next(reversed(starts)), point) <= starts[last]:
+            del starts[last]
+        starts[point] = _crossing(next(reversed(starts)), point) if starts else 0
+    return starts
+
+
+def worth(measured: Sequence[Point]) -> dict[Point, str]:
+    """For each point, when it is the one to use, why it never is, or that the noise leaves this open."""
+    front, starts = pareto_front(measured), cheapest_from(measured)
+    found = {point: _why_not(point, front) for point in measured}
+    for (point, start), end in zip(starts.items(), [*list(starts.values())[1:], math.inf], strict=False):
+        doubted = min((_crossing(point, rival) for rival in _doubts(point, measured)), default=math.inf)
+        if end < math.inf or doubted == math.inf:
+            found[point] = _cheapest_between(start, end)
+        elif doubted > start:
+            found[point] = f"{_cheapest_between(start, doubted)}, then can't tell"
+        else:
+            found[point] = f"can't tell from {_doubts(point, measured)[0].name}: within the noise"
+    return found
+
+
+def _cheapest_between(start: float, end: float) -> str:
+    since = f"from {units.count(start)} " if start else ""
+    until = f"up to {units.count(end)} " if end < math.inf else ""
+    noun = "inference" if units.count(end if until else start) == "1" else "inferences"
+    return f"cheapest {since}{until}{noun}" if since or until else "cheapest at any count"
+
+
+def _why_not(point: Point, front: Sequence[Point]) -> str:
+    if point.verdict is Verdict.FAILED:
+        return "never: it failed verification"
+    if point in front:
+        return "never: another is cheaper at every count"
+    rival = [each for each in front if each.compile_s <= point.compile_s][-1]
+    if rival.beats(point):
+        return f"never: {units.percent(point.latency_us / rival.latency_us - 1)} slower than {rival.name}"
+    if point.latency_us < rival.latency_us:
+        return f"can't tell from {rival.name}: within the noise"
+    return f"no gain on {rival.name}: within the noise"
+
+
+def advice(measured: Sequence[Point], inferences: float) -> str:
+    best = cheapest(measured, inferences)
+    if best is None:
+        return "Every run failed verification, so none can be advised."
+    doubt = min(_doubts(best, measured), key=lambda point: point.total_s(inferences), default=None)
+    if doubt and doubt.total_s(inferences) < best.total_s(inferences):
+        totals = (f"{units.seconds(point.total_s(inferences))} for {point.name}" for point in (best, doubt))
+        return f"Can't tell: {' against '.join(totals)}, but their latencies differ by less than the noise."
+    others = [point for point in pareto_front(measured) if point is not best]
+    text = f"Use {best.name}: {units.seconds(best.total_s(inferences))} for the compile and all inferences"
+    if rival := min(others, key=lambda point: point.total_s(inferences), default=None):
+        text += f", against {units.seconds(rival.total_s(inferences))} for {rival.name}"
+    return text + "."
+
+
+def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
+    """Compile seconds and latency, had the longest tuning stopped early. An estimate: nothing here was run.
+
+    The candidates are replayed in rounds, each problem's first and then its second, in the order they were built.
+    Latency follows the best kernel times so far, and compile time the share of worker time spent. The curve ends
+    at that run's measured point, and starts at eager's if there is one. What a variant of the model gained comes in
+    one last step, since tuning on a budget tries none.
+    """
+    if not measured:
+        return []
+    point = max(measured, key=lambda each: sum(c.timing is not None for _, c in each.run.candidates()))
+    steps: list[tuple[int, str, float, float | None]] = []  # round, problem, cost, time in an inference
+    best, floor = {}, {}
+    for problem in point.run.problems:
+        eager, winner = problem.eager_pick, problem.winner
+        if eager and winner and eager.time_us and winner.time_us:
+            # A config that won inside the model may be the slower one alone.
+            best[problem.id] = eager.time_us * problem.uses
+            floor[problem.id] = min(winner.time_us, eager.time_us) * problem.uses
+            tried = enumerate(c for c in problem.candidates if c.cost_s and c is not eager)
+            steps += [(at, problem.id, c.cost_s, c.time_us and c.time_us * problem.uses) for at, c in tried]
+    stages = stage_seconds(pass_tree(point.run))
+    tuning = stages.get(Stage.BUILD, 0.0) + stages.get(Stage.BENCHMARK, 0.0)
+    cost = sum(step[2] for step in steps)
+    if not cost or not tuning:
+        return []
+    start = point.compile_s - tuning * cost / sum(c.cost_s for _, c in point.run.candidates())
+    total, least = sum(best.values()), sum(floor.values())
+    last = point.latency_us / (point.run.variants_ratio or 1.0)
+    first = last * total / least
+    eager_points = (each for each in measured if each.run.mode == "eager" and each.run.capabilities.search_space)
+    if untuned := next(eager_points, None):
+        start, first = untuned.compile_s, untuned.latency_us
+    if start >= point.compile_s or first <= last or total <= least:
+        return []
+    curve, latency, spent = [(start, first)], first, 0.0
+    for _, key, seconds, time in sorted(steps, key=lambda step: step[0]):
+        spent += seconds
+        if time is not None and (gain := best[key] - max(time, floor[key])) > 0:
+            best[key] -= gain
+            latency -= gain / (total - least) * (first - last)
+            curve.append((start + (point.compile_s - start) * spent / cost, latency))
+    if last > point.latency_us:
+        curve.append((point.compile_s, last))
+    return [*curve, (point.compile_s, point.latency_us)]

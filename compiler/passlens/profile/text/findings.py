@@ -1,0 +1,259 @@
+"""What a run shows, in sentences. Each names its evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from passlens.profile.analysis import disturbance, kernels, passes, roofline, side_by_side, tradeoff
+from passlens.profile.analysis.layers import NO_LAYER, layer_tree
+from passlens.profile.analysis.repeated_blocks import costliest_layers
+from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState, Stage, Verdict
+from passlens.profile.record.model_graph import ModulePath
+from passlens.profile.text import facts, run_warnings, units
+
+# Tuning that gains less than this share of the kernels' time is called idle.
+_IDLE_GAIN = 0.01
+# A layer with less than this share of the build time does not explain a long compile.
+_NOTABLE_SHARE = 0.1
+
+
+class Evidence(StrEnum):
+    LAYERS = "Layers"
+    PASSES = "Passes"
+    KERNELS = "Kernels"
+    SKIPPED = "Skipped"
+    TRADEOFF = "Tradeoff"
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    evidence: Evidence | None = None
+    span: int | None = None
+    problem: str | None = None
+    config: str | None = None
+    alarming: bool = False
+    layer: ModulePath | None = None
+    variant: str | None = None
+
+
+def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
+    """What went wrong comes first. `runs` are all of the profile's."""
+    return [
+        *alarms(run, runs),
+        *_layers(run),
+        *_modes(run, runs),
+        *_longest_stage(run),
+        *_compile_time(run),
+        *_variants(run),
+        *_tuning(run),
+        *_inference(run, runs),
+        *_providers(run),
+        *_trials(run),
+        *_skips(run),
+        *(Finding(f"Unknown: {what} ({how}).") for what, how in run.unknown.items()),
+    ]
+
+
+def alarms(run: Run, runs: Sequence[Run]) -> list[Finding]:
+    """What every view and report must say beside the run's figures."""
+    return [*_trouble(run), *(Finding(warning, alarming=True) for warning in run_warnings.warnings(run, runs))]
+
+
+def _trouble(run: Run) -> Iterator[Finding]:
+    if run.state in (RunState.CANCELLED, RunState.FAILED):
+        text = (run.error or f"the run {'failed' if run.state is RunState.FAILED else 'was cancelled'}").rstrip(".")
+        yield Finding(f"The figures are partial: {text}.", alarming=True)
+    if run.verification.status in (Verdict.FAILED, Verdict.INCONCLUSIVE) or run.verification.empty:
+        yield Finding(f"Verification {facts.verification(run).rstrip('.')}.", alarming=True)
+    if found := run.verification.divergence:
+        text = f"The results first go wrong in {(facts.divergence(run) or '').rstrip('.')}."
+        yield Finding(text, Evidence.KERNELS, problem=found.problem, alarming=True)
+    if wrong := [pair for pair in run.candidates() if pair[1].outcome is Outcome.WRONG_RESULT]:
+        text = f"The tuner caught {units.counted(len(wrong), 'config')} computing wrong results."
+        yield Finding(text, Evidence.SKIPPED, None, wrong[0][0].id, wrong[0][1].config, alarming=True)
+
+
+def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
+    measured = tradeoff.points(tradeoff.comparable(run, runs))
+    sound = [point for point in measured if point.verdict is not Verdict.FAILED]
+    front = tradeoff.pareto_front(sound)
+    cheapest = tradeoff.cheapest_from(measured)
+    for point in sound[1:]:
+        # Against the point that it takes over from, so that the count is the one in the table.
+        others = cheapest if point in cheapest else front
+        if not (quicker := [each for each in others if each is not point and each.compile_s <= point.compile_s]):
+            continue
+        quick = quicker[-1]
+        longer = f"compiles {units.seconds(point.compile_s - quick.compile_s)} longer than {quick.name}"
+        change = units.percent(abs(point.latency_us / quick.latency_us - 1))
+        if (count := tradeoff.break_even(quick, point)) is not None:
+            result = f"cuts latency by {change}, which repays that after {units.count(count)} inferences"
+            if point not in cheapest:
+                result = f"cuts latency by {change}, but another is cheaper at every count"
+        else:
+            result = f"runs {change} slower" if quick.beats(point) else "makes no difference beyond the noise"
+        yield Finding(f"{point.name[:1].upper()}{point.name[1:]} {longer} and {result}.", Evidence.TRADEOFF)
+    for note in side_by_side.notes([each for point in measured for each in point.runs]):
+        yield Finding(note, Evidence.TRADEOFF)
+
+
+def _longest_stage(run: Run) -> Iterator[Finding]:
+    parts, total = passes.stage_parts(run), passes.elapsed(run)
+    if not total or not parts:
+        return
+    part = max(parts, key=lambda part: part.seconds)
+    spans, share = part.main_pass, f"{units.percent(part.seconds / total)} of {passes.what_elapsed(run)}"
+    time = units.seconds(passes.total_seconds(spans)) + (f" in {len(spans):,} calls" if len(spans) > 1 else "")
+    if len(part.passes) == 1:
+        text = f"The pass {spans[0].name} took {share} ({time})"
+    else:
+        text = f"The {part.stage} stage took {share} ({units.seconds(part.seconds)}), "
+        text += f"and its longest pass is {spans[0].name} ({time})"
+    graph = sum(each.seconds for each in parts if each.stage in passes.GRAPH_STAGES)
+    if graph and part.stage in (Stage.BUILD, Stage.BENCHMARK):
+        text += f"; all graph passes together took {units.percent(graph / total)}"
+    yield Finding(f"{text}.", Evidence.PASSES, spans[0].id)
+
+
+def _compile_time(run: Run) -> Iterator[Finding]:
+    total = passes.elapsed(run)
+    if (after := passes.after_compile(run)) and sum(after.values()) > total:
+        name = max(after, key=after.__getitem__)
+        text = f"Timing and verifying took {units.seconds(sum(after.values()))} after the compile, "
+        longest_step = next(span.id for span in run.spans if span.name == name and span.lane == MEASURE_LANE)
+        yield Finding(f"{text}most of all {name} ({units.seconds(after[name])}).", Evidence.PASSES, longest_step)
+    builds = [(c.compile_s, problem, c) for problem, c in run.candidates() if c.compile_s]
+    if len(builds) > 3 and not disturbance.compile_was_disturbed(run):  # each build is a single sample
+        builds.sort(key=lambda build: build[0])
+        (longest, problem, candidate), usual = builds[-1], builds[len(builds) // 2][0]
+        if longest > 5 * usual:
+            text = f"One config of {kernels.problem_labels(run)[problem.id]} took {units.seconds(longest)} to build, "
+            text += f"{longest / usual:.0f} times the median."
+            yield Finding(text, Evidence.KERNELS, None, problem.id, candidate.config)
+
+
+def _variants(run: Run) -> Iterator[Finding]:
+    if not (tried := run.variants):
+        return
+    kept = [variant for variant in tried if variant.kept]
+    labels = " and ".join(variant.label for variant in kept)
+    if not kept:
+        text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model, and kept none."
+    elif ratio := run.variants_ratio:
+        text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model: "
+        text += f"{labels} it is {units.percent(1 - ratio)} faster."
+    else:
+        text = f"The model is compiled {labels}, as an earlier run on this device chose."
+    yield Finding(text, Evidence.KERNELS, variant=(kept or tried)[0].name)
+
+
+def _trials(run: Run) -> Iterator[Finding]:
+    tried = [
+        (each.trial.after_us - each.trial.before_us, problem, each) for problem, each in run.candidates() if each.trial
+    ]
+    if not tried:
+        return
+    won = [entry for entry in tried if entry[2].selected]
+    _, problem, candidate = min(won or tried, key=lambda entry: entry[0])
+    text = f"Tuning also timed {units.counted(len(tried), 'close rival')} inside the whole model, "
+    text += f"and {len(won) or 'none'} won there."
+    yield Finding(text, Evidence.KERNELS, problem=problem.id, config=candidate.config)
+
+
+def _tuning(run: Run) -> Iterator[Finding]:
+    rows = kernels.kernel_summaries(run)
+    tuned = [(row, gain) for row in rows if (gain := row.gain_us) is not None]
+    untuned = sum(row.untuned_us for row in rows)
+    cost = sum(row.tuning_s for row, _ in tuned)
+    if not untuned or not cost:
+        return
+    best, gain = max(tuned, key=lambda pair: pair[1])
+    if gain <= 0:
+        text = f"Tuning took {units.seconds(cost)} of worker time, and no candidate beat the eager pick beyond noise."
+        yield Finding(text, Evidence.KERNELS)
+        return
+    total = sum(gain for _, gain in tuned)
+    if total >= gain:
+        text = f"Tuning cut kernel time by {units.percent(total / untuned)} by its own timings; "
+        text += f"{best.label} gave {units.percent(gain / total)} of that ({units.microseconds(gain)})."
+    else:
+        text = f"By the tuner's own timings, {best.label} gained {units.microseconds(gain)}, "
+        text += f"and the other kernels together lost {units.microseconds(gain - total)}."
+    yield Finding(text, Evidence.KERNELS, problem=best.problem.id)
+    idle, gained = [], 0.0
+    for row, gain in sorted(tuned, key=lambda pair: pair[1] / (pair[0].tuning_s or 1e-9)):
+        if gained + gain > _IDLE_GAIN * untuned:
+            break
+        idle.append(row)
+        gained += max(gain, 0.0)
+    if (share := sum(row.tuning_s for row in idle) / cost) >= 0.1 and len(idle) < len(tuned):
+        text = f"{len(idle)} of {len(tuned)} problems took {units.percent(share)} of the tuning "
+        text += f"and gained {units.percent(gained / untuned)}."
+        yield Finding(text, Evidence.KERNELS, problem=max(idle, key=lambda row: row.tuning_s).problem.id)
+
+
+def _layers(run: Run) -> Iterator[Finding]:
+    tree = layer_tree(run)
+    ranked = costliest_layers(tree)
+    named = [layer for layer in ranked if layer.name != NO_LAYER]
+    if len(named) < 2:
+        return
+    slowest, dearest = named[0], max(named, key=lambda layer: layer.build_s)
+    clauses = []
+    share = tree.share(slowest) if run_warnings.can_rank(run, tree.problems_of(slowest)) else None
+    if share:
+        blocks = f" in {len(slowest.repeats)} like blocks" if len(slowest.repeats) > 1 else ""
+        of = "kernel and host time" if tree.hosted else "kernel time"
+        time = f"{units.percent(share)} of {of} ({units.microseconds(slowest.whole_us)}{blocks})"
+        noun = "layer" if slowest is ranked[0] else "named layer"
+        clauses.append(f"The slowest {noun} is {tree.short_name(slowest)}, with {time}")
+    # Nodes share a kernel's cost, so without modules the costliest node need not have the costliest kernel.
+    if tree.has_modules and dearest.build_s > _NOTABLE_SHARE * tree.root.build_s:
+        name = "it also" if clauses and dearest is slowest else tree.short_name(dearest)
+        cost = f"{units.percent(dearest.build_s / tree.root.build_s)} of the worker time"
+        clauses.append(f"{name if clauses else f'The layer {name}'} cost most to compile, with {cost}")
+    if clauses:
+        layer = slowest if share else dearest
+        problem = next(iter(tree.problems_of(layer)), None)
+        yield Finding(f"{'; '.join(clauses)}.", Evidence.LAYERS, problem=problem, layer=layer.path)
+
+
+def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
+    summaries = kernels.kernel_summaries(run)
+    if summaries and (row := summaries[0]).share and run_warnings.can_rank(run, [row.problem.id]):
+        text = f"The costliest kernel, {row.label}, takes {units.percent(row.share)} of kernel time"
+        text += f" in {units.counted(row.launches, 'launch', 'launches')}"
+        if row.is_split and row.launches_per_use > 1:
+            text += f" (split-K takes {row.launches_per_use} for each use)"
+        roof = roofline.ceilings(run, runs)
+        if roof and (spot := next((k for k in roofline.placed_kernels(run) if k.problem is row.problem), None)):
+            text += f", at {roof.share_text(spot)}"
+        yield Finding(f"{text}.", Evidence.KERNELS, problem=row.problem.id)
+    if spills := [(w.spill_bytes, row) for row in summaries if (w := row.problem.winner) and w.spill_bytes]:
+        most, row = max(spills, key=lambda pair: pair[0])
+        text = f"Registers spill in {units.counted(len(spills), 'chosen kernel')}, "
+        yield Finding(f"{text}most in {row.label} ({units.size(most)}).", Evidence.KERNELS, problem=row.problem.id)
+    if run.problems and run.latency is None and run.state is RunState.FINISHED and run.origin is Origin.LIVE:
+        yield Finding(facts.why_untimed(run))
+
+
+def _providers(run: Run) -> Iterator[Finding]:
+    if total := kernels.kernel_sum_us(run):
+        parts = [
+            f"{name} {units.percent(time / total)} ({units.microseconds(time)} in {units.counted(count, 'node')})"
+            for name, (count, time) in kernels.launches_by_provider(run).items()
+        ]
+        if parts:
+            yield Finding(f"Kernel time by provider: {'; '.join(parts)}.", Evidence.KERNELS)
+
+
+def _skips(run: Run) -> Iterator[Finding]:
+    if by_outcome := kernels.skips_by_outcome(run):
+        reasons = ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, (count, _) in by_outcome.items())
+        count, cost = (sum(column) for column in zip(*by_outcome.values(), strict=True))
+        text = f"Skipped: {count:,} of {units.counted(kernels.candidate_count(run), 'candidate')} ({reasons})"
+        lost = f", which cost {units.seconds(cost)} of worker time" if cost else ""
+        yield Finding(f"{text}{lost}.", Evidence.SKIPPED)

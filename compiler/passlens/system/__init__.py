@@ -1,0 +1,1 @@
+"""Deals with the operating system: processes, signals, temporary files and safe writes."""

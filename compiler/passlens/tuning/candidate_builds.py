@@ -1,0 +1,178 @@
+"""Gets a problem's candidates built: by a builder, or from the binary cache."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import time
+
+from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable, Generated, Source
+from passlens.codegen.binary_cache import NotCached
+from passlens.ir.ops import SHORT_ROWS
+from passlens.kernels.description import Attention, Elements, Load, Matmul, Reduction
+from passlens.options import Mode
+from passlens.platforms.candidate import build as build_candidate
+from passlens.platforms.candidate import compile_all, compile_source, write
+from passlens.profile.record import Candidate, Outcome, Span, Stage
+from passlens.profile.text import units
+from passlens.runtime.binary import Binary
+from passlens.system.forks import ProcessLock
+from passlens.tuning.builder_pool import Builder, Builders
+from passlens.tuning.candidates import Built, Candidates, Setting
+
+_SMALL_ELEMENTS = 1 << 28  # under 2 GiB in any type, so also as a workspace of a wider one
+_writing = ProcessLock()  # or the first source would be ready no sooner than the last
+
+
+def effort(candidates: Candidates) -> tuple[bool, bool, bool, int]:
+    """Orders problems by how long their builds will probably take. Masks in a loop, and unrolled sums, are long."""
+    kernel, core = candidates.problem.kernel, candidates.problem.kernel.core
+    factor = kernel.values[core.a] if isinstance(core, Matmul) else None
+    has_masks = isinstance(core, Attention) or (isinstance(factor, Load) and bool(factor.guard))
+    is_unrolled = isinstance(core, Reduction) or (isinstance(core, Matmul) and core.m.extent <= SHORT_ROWS)
+    return has_masks, is_unrolled, not isinstance(core, Elements), kernel.work
+
+
+class Build:
+    """One candidate's source, generated in this process, which at the start would only be waiting for the builders."""
+
+    def __init__(self, candidates: Candidates, config: str) -> None:
+        self._candidates, self._config = candidates, config
+        self._options, self._log = _options(candidates, config), BuildLog()
+        self._generated: Generated | BuildFailure
+        with _writing:
+            try:
+                self._generated = write(candidates.problem.kernel, self._options, self._log)
+            except Exception as error:
+                self._generated = BuildFailure.caused_by(error)
+
+    @property
+    def side_steps(self) -> list[Source]:
+        """Its prefills and its tail."""
+        return self._generated.sources[1:] if isinstance(self._generated, Generated) else []
+
+    def run(self, builders: Builders, deadline: float = math.inf) -> None:
+        """Has it compiled and records the outcome, unless the deadline has passed."""
+        seconds = self._log.stages["generate"]
+        if isinstance(self._generated, BuildFailure):
+            _record(self._candidates, self._config, self._generated, self._log, seconds)
+            return
+        result: Executable | BuildFailure
+        with builders.take() as builder:
+            if time.monotonic() >= deadline:
+                return
+            with self._span_on(builder) as span:
+                try:
+                    run = functools.partial(builder.run, deadline=deadline)
+                    result = compile_all(self._generated, self._options, self._log, run)
+                except BuildFailure as failure:
+                    result = failure
+        self._candidates.used_builder = True
+        _record(self._candidates, self._config, result, self._log, seconds + span.seconds)
+
+    def run_side_steps(self, builders: Builders) -> None:
+        """Into the binary cache, while another builder is on the kernel itself. That one reports any failure."""
+        with builders.take() as builder, self._span_on(builder), contextlib.suppress(BuildFailure):
+            for source in self.side_steps:
+                compile_source(source, self._options, BuildLog(), builder.run)
+
+    def _span_on(self, builder: Builder) -> contextlib.AbstractContextManager[Span]:
+        builder.start()
+        problem, recorder = self._candidates.problem, self._candidates.recorder
+        return recorder.span(problem.name, Stage.BUILD, builder.lane, problem=problem.id, config=self._config)
+
+
+def build(candidates: Candidates, config: str, builders: Builders, deadline: float = math.inf) -> None:
+    """Builds one candidate, unless the deadline has passed. Several threads may each build one."""
+    Build(candidates, config).run(builders, deadline)
+
+
+def build_source(source: Source, setting: Setting, builders: Builders) -> Binary | None:
+    """A kernel that is no part of the model. None if it cannot be built."""
+
+    def options(read_only: bool) -> BuildOptions:
+        return BuildOptions(setting.target.arch, "", cache=setting.caches.binaries(setting.target, read_only))
+
+    with contextlib.suppress(BuildFailure):
+        if setting.caches.lasting:
+            with contextlib.suppress(NotCached):
+                return compile_source(source, options(read_only=True), BuildLog())
+        with builders.take() as builder:
+            builder.start()
+            with setting.recorder.span(source.name, Stage.BUILD, builder.lane):
+                return compile_source(source, options(read_only=False), BuildLog(), builder.run)
+    return None
+
+
+def build_fallback(candidates: Candidates, builders: Builders) -> bool:
+    """If no candidate is usable, goes down the heuristic's ranking until one can be built. Says whether one was."""
+    if candidates.usable():
+        return False
+    for config in candidates.in_order():
+        if config not in candidates.reported:
+            build(candidates, config, builders)
+            if candidates.usable():
+                return True
+    return False
+
+
+def take_from_cache(candidates: Candidates) -> bool:
+    """Takes candidates with no builder, up to the first that the cache lacks. Says whether it had them all."""
+    recorder = candidates.recorder
+    for config in candidates.in_order():
+        if candidates.usable() and config not in candidates.plan.configs:
+            break
+        log, start = BuildLog(), recorder.now()
+        result: Executable | BuildFailure
+        try:
+            result = build_candidate(candidates.problem.kernel, _options(candidates, config, read_only=True), log)
+        except BuildFailure as failure:
+            result = failure
+        except Exception:  # NotCached; or a fault that a builder will meet too, and record
+            return False
+        _record(candidates, config, result, log, recorder.now() - start)
+    return True
+
+
+def _options(candidates: Candidates, config: str, read_only: bool = False) -> BuildOptions:
+    setting = candidates.setting
+    small = all(buffer.size < _SMALL_ELEMENTS for buffer in candidates.problem.kernel.buffers)
+    cache = setting.caches.binaries(setting.target, read_only)
+    return BuildOptions(setting.target.arch, config, setting.options.opt_level, small, cache)
+
+
+def _record(
+    candidates: Candidates, config: str, result: Executable | BuildFailure, log: BuildLog, seconds: float
+) -> None:
+    candidate = Candidate(config, Outcome.UNMEASURED, compile_s=round(seconds, 6), stages=log.stages)
+    candidate.heuristic = config == candidates.plan.heuristic
+    if source := log.texts.pop("source", None):
+        candidate.artifacts["source"] = candidates.recorder.artifact(source)
+    if isinstance(result, BuildFailure):
+        candidate.message = result.message
+        candidate.obstacle = result.obstacle
+        candidates.fail(candidate, result.outcome, result.reason)
+        return
+    candidate.reason, recalled = _why_unmeasured(candidates.setting), candidates.recalled
+    if recalled and config == recalled.config:
+        then = f", at {units.microseconds(recalled.time_us)}" if recalled.time_us else ""
+        candidate.outcome, candidate.reason = Outcome.CACHED, f"an earlier run on this device chose it{then}"
+    elif candidates.setting.caches.lasting and log.all_cached:
+        candidate.outcome, candidate.reason = Outcome.CACHED, f"its binary was cached, and {candidate.reason}"
+        candidates.used_cache = True
+    binary = result.steps[result.main].binary
+    candidate.grid, candidate.block, candidate.cluster = binary.grid, binary.block, binary.cluster
+    candidate.registers, candidate.spill_bytes = binary.registers, binary.spill_bytes
+    candidate.shared_bytes = binary.shared_bytes
+    candidates.add(Built(candidate, result, log.texts))
+
+
+def _why_unmeasured(setting: Setting) -> str:
+    if setting.target.compile_only:
+        return f"this machine has no {setting.target.arch.name} device"
+    if not setting.target.timed:
+        return "the interpreter is never timed"
+    if setting.options.mode is Mode.EAGER:
+        return "eager mode benchmarks nothing"
+    return "its turn on the device did not come"

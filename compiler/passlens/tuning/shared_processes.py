@@ -1,0 +1,38 @@
+"""Keeps the builders and the device process from one compile to the next, and ends them with this process."""
+
+from __future__ import annotations
+
+import atexit
+import os
+
+from passlens.system.forks import ProcessLock
+from passlens.tuning.bench import Bench
+from passlens.tuning.builder_pool import Builders
+
+# The keys hold the process id, since a forked child must not talk to its parent's helpers.
+_builders: dict[tuple[int, int, bool], Builders] = {}
+_benches: dict[tuple[int, str, int | None], Bench] = {}
+_lock = ProcessLock()
+
+
+def builders(count: int, preload_triton: bool) -> Builders:
+    with _lock:
+        return _builders.setdefault((os.getpid(), count, preload_triton), Builders(count, preload_triton))
+
+
+def bench(target: str, threads: int | None) -> Bench:
+    with _lock:
+        return _benches.setdefault((os.getpid(), target, threads), Bench(target, threads))
+
+
+@atexit.register
+def stop() -> None:
+    """Ends all helpers. The next compile starts its own."""
+    with _lock:
+        helpers: list[tuple[int, Builders | Bench]] = [(key[0], pool) for key, pool in _builders.items()]
+        helpers += [(key[0], process) for key, process in _benches.items()]
+        _builders.clear()
+        _benches.clear()
+    for owner, helper in helpers:
+        if owner == os.getpid():
+            helper.close()

@@ -1,0 +1,1 @@
+"""Checks a compiled program against a reference. `verdict.py` decides whether it passed."""

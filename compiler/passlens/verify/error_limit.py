@@ -1,0 +1,90 @@
+"""The limit on an output's error, and how far rounding moves the reference's own small values."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from passlens.ir.types import Array, DType
+from passlens.options import Precision
+from passlens.profile.record import OutputCheck
+from passlens.verify.compare import Outputs, arrays_of, compare, default_limit, is_float, problems
+from passlens.verify.reference.answers import References
+from passlens.verify.reference.perturbation import RoundingNoise
+from passlens.verify.reference.session import Answer, NoReference
+
+AS_FAR = 3  # two right results can differ by this factor in how far they are from the reference's
+# The relative error of one operation. That of float32 is a few roundings, since sums may be in any order.
+_FLOAT32_ERROR, _FP16_ERROR, _BF16_ERROR = 2.0**-21, 2.0**-11, 2.0**-8
+_FLOAT32_UNDERFLOW, _FP16_UNDERFLOW = 2.0**-126, 2.0**-24
+
+
+class Trials:
+    """Runs of the reference, each made when it is first needed. They end where the reference refuses one."""
+
+    def __init__(self, runs: Iterator[Outputs]) -> None:
+        self._runs = runs
+        self.done: list[dict[str, Array]] = []
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        yield from list(self.done)
+        with contextlib.suppress(NoReference):
+            for outputs in self._runs:
+                self.done.append(arrays_of(outputs))
+                yield self.done[-1]
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    references: References
+    precision: Precision
+    tolerance: float | None
+
+    @cached_property
+    def limit(self) -> float:
+        return self.tolerance or default_limit(self.precision, self.references.example.dtypes)
+
+    def check(self, outputs: Outputs, answer: Answer) -> list[OutputCheck]:
+        """Compares the outputs. Small values may differ as far as rounding moves the reference's; a whole may not."""
+        checks = compare(outputs, answer.outputs, self.limit)
+        if problems(checks) and not problems(compare(outputs, answer.outputs, self.limit, small=False)):
+            for count, _ in enumerate(self._rounding):
+                if count:
+                    plain, *trials = self._rounding.done[: count + 1]
+                    allowed = {name: np.maximum(x, self._underflow) for name, x in reach(plain, trials).items()}
+                    if not problems(checks := compare(outputs, answer.outputs, self.limit, allowed)):
+                        break
+        return checks
+
+    @cached_property
+    def _rounding(self) -> Trials:
+        """The reference's outputs with no noise, and then with noise of the size of the precision's rounding."""
+        if self.precision is Precision.BF16 or DType.BF16 in self.references.example.dtypes:
+            error = _BF16_ERROR
+        else:
+            error = _FP16_ERROR if self._has_fp16 or self.precision is Precision.TF32 else _FLOAT32_ERROR
+        noise = RoundingNoise(self.references.canonical_copy())
+        return Trials(noise.trials(self.references.example.inputs, error, self._underflow))
+
+    @cached_property
+    def _has_fp16(self) -> bool:
+        return self.precision is Precision.FP16 or DType.F16 in self.references.example.dtypes
+
+    @property
+    def _underflow(self) -> float:
+        return _FP16_UNDERFLOW if self._has_fp16 else _FLOAT32_UNDERFLOW
+
+
+def reach(plain: Mapping[str, Array], trials: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
+    """Returns, for each float element, `AS_FAR` times the farthest that a trial has moved it."""
+    farthest = {name: np.zeros(x.shape) for name, x in plain.items() if is_float(x)}
+    for trial in trials:
+        for name in (name for name in farthest if name in trial and trial[name].shape == plain[name].shape):
+            with np.errstate(invalid="ignore", over="ignore"):
+                moved = np.abs(trial[name].astype(np.float64) - plain[name].astype(np.float64))
+            farthest[name] = np.maximum(farthest[name], np.where(np.isfinite(moved), moved, 0))
+    return {name: AS_FAR * x for name, x in farthest.items()}

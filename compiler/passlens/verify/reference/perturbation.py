@@ -1,0 +1,237 @@
+"""Runs the reference with a little noise, to see how far rounding can move its outputs.
+
+The noise is a function of the value, as rounding is. So equal values stay equal, and a true tie stays one.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from passlens.frontend.describe import node_label
+from passlens.frontend.model_file import STANDARD_DOMAINS
+from passlens.ir.types import Array
+from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy, attributes_of
+from passlens.verify.reference.session import Session
+from passlens.verify.reference.widening import widen
+
+_CHOICES = {
+    *("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"),
+    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Shrink", "Sign", "ThresholdedRelu"),
+    *("Ceil", "Floor", "Mod", "Round"),
+}
+_QUANTISERS = ("DynamicQuantize", "QGemm", "QLinear", "QuantizeLinear")  # how their names start
+# Those that read quantised values get the noise on a scale. It is their second input, but for these.
+_SCALES = {"QLinearConcat": 0, "QLinearWhere": 2}
+# These pass their operands' very numbers on, so the noise goes in before them.
+_PASSING = {
+    *("Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
+    *("Gather", "GatherElements", "GatherND", "Pad", "Tile", "Where"),
+    *("Abs", "Clip", "GlobalMaxPool", "Max", "MaxPool", "Min", "Neg", "ReduceMax", "ReduceMin", "Relu"),
+}
+_DEEPEST = 50  # of those, in a row
+# The noise of each pair of trials, as a share of the limit on the error. The second of a pair has the other sign.
+_SHARES = (0.25, 0.25, 1.0, 1.0, 2.0, 2.0)
+
+# These sum their operands or magnify their errors, as do all operators of other domains.
+_ARITHMETIC = {
+    *("Add", "AveragePool", "CumSum", "GlobalAveragePool", "Mean", "ReduceMean", "ReduceSum", "Sub", "Sum"),
+    *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"),
+    *("Attention", "DFT", "GRU", "GridSample", "LSTM", "RNN", "Resize", "RotaryEmbedding", "STFT"),
+    *("Cos", "Erf", "Exp", "Gelu", "Log", "LogSoftmax", "Mish", "Mul", "Sigmoid", "Sin", "Softmax", "Softplus", "Tan"),
+    *("HardSigmoid", "HardSwish", "ReduceLogSumExp"),
+}
+_MATMULS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}  # whose weights are rounded too
+# Their tails are differences of numbers near 1, so they have float32's error at 1 however small they are.
+_SATURATING = {
+    *("Celu", "Elu", "Erf", "Gelu", "Log", "LogSoftmax", "Mish", "Selu", "Sigmoid", "Softplus", "Swish", "Tanh"),
+    *("BiasGelu", "FastGelu", "QuickGelu", "GRU", "LSTM", "RNN"),
+}
+_TAIL_ERROR = 2.0**-22
+_ROUNDING_TRIALS = 4
+
+
+def is_quantiser(node: onnx.NodeProto) -> bool:
+    return node.op_type.startswith(_QUANTISERS)
+
+
+class RoundingNoise:
+    """Edits the model, so that arithmetic reads its operands as if they had been stored in a lower precision."""
+
+    def __init__(self, model: ModelCopy) -> None:
+        self._model = model
+        self._computed = {value.name for value in model.graph.input} - model.weights.keys()
+        self._noisy: dict[str, str] = {}
+        self._error, self._underflow, self._tail, self._frequency = (_scalar_input(model) for _ in range(4))
+        model.edit(self._change)
+        widen(model, to_double=False)
+
+    def trials(self, inputs: Mapping[str, Array], error: float, underflow: float) -> Iterator[dict[str, Array]]:
+        """Yields the outputs with no noise, and then those of each trial."""
+        session = Session(self._model)
+        for number in range(_ROUNDING_TRIALS + 1):
+            sizes = {self._error: error, self._underflow: underflow, self._tail: _TAIL_ERROR}
+            scalars = {name: size * bool(number) for name, size in sizes.items()} | {
+                self._frequency: 1e3 * (7 + number)
+            }
+            yield session.run({**inputs, **_as_feeds(scalars)}).outputs
+
+    def _change(self, node: onnx.NodeProto) -> None:
+        model = self._model
+        if self._computed.isdisjoint(node.input) or node.op_type in ("Shape", "Size"):
+            model.keep(node)
+            return
+        self._computed.update(node.output)
+        if node.op_type in _ARITHMETIC | _MATMULS or node.domain not in STANDARD_DOMAINS:
+            for at, name in enumerate(node.input):
+                is_rounded = name in self._computed or (node.op_type in _MATMULS and name not in model.weights)
+                if is_rounded and model.types.get(name) in FLOAT_TYPES and not (node.op_type == "Resize" and at):
+                    node.input[at] = self._rounded(name)
+        results = [name for name in node.output if node.op_type in _SATURATING and model.types.get(name) in FLOAT_TYPES]
+        exact = {name: model.new_name() for name in results}
+        node.output[:] = [exact.get(name, name) for name in node.output]
+        model.keep(node)
+        for name in results:
+            value = model.add("Cast", exact[name], to=TensorProto.FLOAT)
+            noise = model.add("Mul", self._wave(value), self._tail)
+            model.add("Cast", model.add("Add", value, noise), output=name, to=model.types[name])
+
+    def _rounded(self, name: str) -> str:
+        """Adds x + (|x| * error + underflow) * wave, with no noise on 0 and 1, of which masks are made."""
+        if name not in self._noisy:
+            add = self._model.add
+            x = add("Cast", name, to=TensorProto.FLOAT)
+            size = add("Add", add("Mul", self._magnitude(x), self._error), self._underflow)
+            is_large = add("Less", self._model.constant(1, TensorProto.FLOAT), add("Abs", x))
+            affected = add("Max", _has_fraction(self._model, x), add("Cast", is_large, to=TensorProto.FLOAT))
+            noise = add("Mul", add("Mul", size, self._wave(x)), affected)
+            self._noisy[name] = add("Cast", add("Add", x, noise), to=self._model.types[name])
+        return self._noisy[name]
+
+    def _wave(self, x: str) -> str:
+        add = self._model.add
+        return add("Sin", add("Mul", add("Log", self._magnitude(x)), self._frequency))
+
+    def _magnitude(self, x: str) -> str:
+        low, high = (self._model.constant(bound, TensorProto.FLOAT) for bound in (1e-37, 1e37))
+        return self._model.add("Min", self._model.add("Max", self._model.add("Abs", x), low), high)
+
+
+class NearTies:
+    """Edits the model, so that ArgMax, TopK, comparisons, quantisers and the like read noisy values."""
+
+    def __init__(self, model: ModelCopy) -> None:
+        self._model = model
+        self.choices: list[str] = []  # the labels of the nodes that read noise
+        self._computed = {value.name for value in model.graph.input} - model.weights.keys()
+        self._producers: dict[str, onnx.NodeProto] = {}
+        self._noisy: dict[str, str] = {}
+        self._sizes: dict[str, str] = {}  # by tensor, the input that gives its typical size
+        self._amplitude, self._frequency = _scalar_input(model), _scalar_input(model)
+        model.edit(self._change)
+
+    def trials(self, inputs: Mapping[str, Array], limit: float) -> Iterator[dict[str, Array]]:
+        """The model's outputs, under ever more noise."""
+        names = [output.name for output in self._model.graph.output]
+        widen(self._model, to_double=False)
+        self._model.expose(*self._sizes)
+        session = Session(self._model)
+
+        def run(amplitude: float, frequency: float, sizes: Mapping[str, float]) -> dict[str, Array]:
+            scalars = {self._amplitude: amplitude, self._frequency: frequency, **sizes}
+            return session.run({**inputs, **_as_feeds(scalars)}).outputs
+
+        plain = run(0, 0, dict.fromkeys(self._sizes.values(), 1.0))
+        sizes = {name: _typical_size(plain[tensor]) for tensor, name in self._sizes.items()}
+        for number, share in enumerate(_SHARES):
+            for sign in (1, -1):
+                outputs = run(sign * share * limit, (7 + number) / limit, sizes)
+                yield {name: outputs[name] for name in names}
+
+    def _change(self, node: onnx.NodeProto) -> None:
+        if is_computed := not self._computed.isdisjoint(node.input):
+            self._computed.update(node.output)
+            self._producers |= dict.fromkeys(node.output, copy.deepcopy(node))
+        if is_computed and is_quantiser(node):
+            self._perturb_quantiser(node)
+        elif _chooses(node) and (operands := [self._with_noise(name) for name in node.input]) != list(node.input):
+            node.input[:] = operands
+            self.choices.append(node_label(node))
+        self._model.keep(node)
+
+    def _perturb_quantiser(self, node: onnx.NodeProto) -> None:
+        """Even a model's input gets noise here, since a division by the scale may round either way."""
+        model = self._model
+        if node.op_type.startswith(("QGemm", "QLinear")):
+            scale = node.input[at := _SCALES.get(node.op_type, 1)]
+            node.input[at] = model.add("Add", scale, model.add("Mul", scale, self._amplitude))
+        elif model.types.get(node.input[0]) in FLOAT_TYPES:
+            node.input[0] = self._add_noise(node.input[0], on_whole_numbers=True)
+        self.choices.append(node_label(node))
+
+    def _with_noise(self, name: str, depth: int = 0) -> str:
+        """Inputs and constants are the same for both sides, and get none."""
+        model, producer = self._model, self._producers.get(name)
+        if producer is None or model.types.get(name) not in FLOAT_TYPES:
+            return name
+        if name not in self._noisy and self._passes_on(producer) and depth < _DEEPEST:
+            twin = copy.deepcopy(producer)
+            twin.input[:] = [self._with_noise(operand, depth + 1) for operand in producer.input]
+            if twin.input == producer.input:
+                self._noisy[name] = name
+            else:
+                twin.output[:] = [model.new_name() for _ in producer.output]
+                self._noisy |= zip(producer.output, twin.output, strict=True)
+                model.keep(twin)
+        if name not in self._noisy:
+            self._noisy[name] = self._add_noise(name)
+        return self._noisy[name]
+
+    def _passes_on(self, node: onnx.NodeProto) -> bool:
+        """A cast from floats passes on what it does not round, and one from integers is exact."""
+        if node.op_type == "Cast":
+            return self._model.types[node.output[0]] in (TensorProto.FLOAT, TensorProto.DOUBLE)
+        return node.op_type in _PASSING
+
+    def _add_noise(self, name: str, on_whole_numbers: bool = False) -> str:
+        """Adds x + (|x| + typical size) * amplitude * sin(frequency * x / typical size)."""
+        model, add = self._model, self._model.add
+        x = add("Cast", name, to=TensorProto.FLOAT)
+        size = self._sizes[x] = _scalar_input(model)
+        low, high = (model.constant(bound, TensorProto.FLOAT) for bound in (-1e4, 1e4))
+        scaled = add("Min", add("Max", add("Div", x, size), low), high)
+        wave = add("Mul", add("Sin", add("Mul", scaled, self._frequency)), self._amplitude)
+        noise = add("Mul", add("Add", add("Mul", add("Abs", scaled), size), size), wave)
+        noise = noise if on_whole_numbers else add("Mul", noise, _has_fraction(model, x))
+        return add("Cast", add("Add", x, noise), to=model.types[name])
+
+
+def _has_fraction(model: ModelCopy, x: str) -> str:
+    return model.add("Cast", model.add("Less", model.add("Floor", x), x), to=TensorProto.FLOAT)
+
+
+def _scalar_input(model: ModelCopy) -> str:
+    name = model.new_name()
+    model.graph.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, []))
+    return name
+
+
+def _as_feeds(scalars: Mapping[str, float]) -> dict[str, Array]:
+    return {name: np.array(x, np.float32) for name, x in scalars.items()}
+
+
+def _chooses(node: onnx.NodeProto) -> bool:
+    if node.op_type == "Cast":
+        return attributes_of(node)["to"] not in FLOAT_TYPES
+    return node.op_type in _CHOICES or (node.op_type == "MaxPool" and len(node.output) > 1)
+
+
+def _typical_size(array: Array) -> float:
+    """The median, since a mask's -3.4e38 would swamp a mean."""
+    sizes = np.abs(array[np.isfinite(array) & (array != 0)])
+    sizes = sizes[sizes < 1e30]
+    return float(np.median(sizes)) if sizes.size else 1.0

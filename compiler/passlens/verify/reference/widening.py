@@ -1,0 +1,96 @@
+"""Has ONNX Runtime compute each operator in a wider type than the model's, where it has a kernel for one.
+
+That shows how far the reference's own rounding has moved it. It also runs the types that it has no kernels for.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+from onnx import TensorProto
+
+from passlens.frontend.model_file import STANDARD_DOMAINS
+from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy
+
+# Their results have a type of their own, which their attributes name.
+_CONVERTING = ("Cast", "LayerNormalization")
+_LEFT_ALONE = ("BitCast", "If", "Loop", "Scan")
+
+
+def widen(model: ModelCopy, to_double: bool) -> None:
+    """Edits the model. Half types become float32, or like float32 become float64. Every tensor keeps its name and type,
+    and has a wide twin that the next operator reads.
+    """
+    twins: dict[str, str] = {}
+
+    def change(node: onnx.NodeProto) -> None:
+        if node.op_type == "GlobalAveragePool" and (shape := model.shape(node.input[0])):
+            node = _as_mean(model, node, range(2, len(shape)))
+        inputs, outputs, wide = _plan(model, node, to_double)
+        for at in inputs:
+            node.input[at] = model.add("Cast", twins.get(node.input[at], node.input[at]), to=wide)
+        names = [node.output[at] for at in outputs]
+        for at, name in zip(outputs, names, strict=True):
+            node.output[at] = twins[name] = model.new_name()
+        model.keep(node)
+        for name in names:
+            model.add("Cast", twins[name], output=name, to=model.types[name])
+
+    model.edit(change)
+
+
+def _as_mean(model: ModelCopy, node: onnx.NodeProto, axes: Sequence[int]) -> onnx.NodeProto:
+    """Which has a float64 kernel."""
+    if model.opset >= 18:
+        return onnx.helper.make_node("ReduceMean", [node.input[0], model.constant(axes)], node.output)
+    return onnx.helper.make_node("ReduceMean", node.input, node.output, axes=list(axes))
+
+
+def _plan(model: ModelCopy, node: onnx.NodeProto, to_double: bool) -> tuple[list[int], list[int], int]:
+    """The positions of the inputs and outputs that change their type, and the type."""
+    unchanged: tuple[list[int], list[int], int] = [], [], TensorProto.UNDEFINED
+    if node.domain not in STANDARD_DOMAINS or node.op_type in _LEFT_ALONE:
+        return unchanged
+    if not onnx.defs.has(node.op_type, model.opset) or not all(x in model.types for x in node.output if x):
+        return unchanged
+    schema = onnx.defs.get_schema(node.op_type, model.opset)
+    inputs, outputs = _floats(model, node.input, schema.inputs), _floats(model, node.output, schema.outputs)
+    variable = next(iter(inputs.values()), None)
+    allowed = next((x.allowed_type_strs for x in schema.type_constraints if x.type_param_str == variable), [])
+    if "tensor(float)" not in allowed or (set(outputs.values()) - {variable} and node.op_type not in _CONVERTING):
+        return unchanged
+    wants_double = to_double or model.types[node.input[next(iter(inputs))]] == TensorProto.DOUBLE
+    double = wants_double and "tensor(double)" in allowed and _has_double_kernel(node.op_type, schema.since_version)
+    return (
+        [at for at, name in inputs.items() if name == variable],
+        [at for at, name in outputs.items() if name == variable],
+        TensorProto.DOUBLE if double else TensorProto.FLOAT,
+    )
+
+
+def _floats(model: ModelCopy, names: Sequence[str], formals: Sequence[Any]) -> dict[int, str]:
+    """The schema's type variable at each position that holds floats. The last formal may stand for many."""
+    positions = [at for at, name in enumerate(names) if model.types.get(name) in FLOAT_TYPES]
+    return {at: formals[min(at, len(formals) - 1)].type_str for at in positions}
+
+
+@functools.cache
+def _has_double_kernel(op_type: str, version: int) -> bool:
+    return any(
+        "tensor(double)" in types
+        for kernel in _cpu_kernels()
+        if kernel.op_name == op_type and kernel.version_range[0] <= version <= kernel.version_range[1]
+        for types in kernel.type_constraints.values()
+    )
+
+
+@functools.cache
+def _cpu_kernels() -> list[Any]:
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+
+    return [
+        kernel for kernel in get_all_opkernel_def() if kernel.provider == "CPUExecutionProvider" and not kernel.domain
+    ]

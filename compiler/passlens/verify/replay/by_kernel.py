@@ -1,0 +1,36 @@
+"""Replays a program kernel by kernel, with the reference's choices and quantised values in place of its own.
+
+One flipped rounding changes every element a few layers later. The replay shows whether that is why the outputs differ.
+"""
+
+from __future__ import annotations
+
+from passlens.runtime.image_program import ImageProgram
+from passlens.verify.compare import Outputs, compare, problems
+from passlens.verify.error_limit import Yardstick
+from passlens.verify.reference.session import Answer
+from passlens.verify.replay.result import Finding, Replay
+from passlens.verify.replay.walk import Restarts, Walk
+
+
+def replay_kernels(program: ImageProgram, outputs: Outputs, yardstick: Yardstick) -> Replay:
+    references, limit = yardstick.references, yardstick.limit
+    answer: Answer = references.canonical() or references.first
+    with program.held() as loaded:
+        walk = Walk(loaded, references, limit)
+        if not walk.has_choices:
+            return Replay()
+        stepped = walk.outputs(Restarts.NONE)
+        # Atomic sums may flip other choices in each run, and a run that cannot be repeated cannot be compared.
+        if problems(compare(outputs, stepped, limit)) and not problems(
+            compare(walk.outputs(Restarts.NONE), stepped, 0)
+        ):
+            message = "the kernels, run one by one, give other outputs than the program does"
+            return (
+                Replay(message=message) if walk.may_add_atomically else Replay(Finding.WRONG, message, is_certain=True)
+            )
+        if not (left := problems(yardstick.check(walk.outputs(Restarts.AT_CHOICES), answer))):
+            return Replay(Finding.RIGHT, "with the reference's choices, the outputs agree", saw_flips=True)
+        if not problems(yardstick.check(walk.outputs(Restarts.EVERYWHERE), answer)):
+            return Replay(message="no single kernel is shown to be wrong")
+    return Replay(Finding.WRONG, f"with the reference's choices, {left}")

@@ -1,0 +1,121 @@
+"""Names the first kernel whose result differs from the reference's, or from NumPy's evaluation of its own IR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from passlens.ir import ops
+from passlens.ir.evaluate import evaluate_graph
+from passlens.ir.graph import Node
+from passlens.ir.types import Array, DType
+from passlens.options import Precision
+from passlens.profile.record import Divergence
+from passlens.runtime.image_program import ImageProgram
+from passlens.verify.error_limit import Yardstick
+from passlens.verify.replay.stepping import Stepper
+from passlens.verify.replay.walk import Restarts, Walk, largest
+
+_FP16_LARGEST = 65504
+_FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
+
+
+def first_divergence(program: ImageProgram, failed: Sequence[str], yardstick: Yardstick) -> Divergence | None:
+    """Returns the earliest kernel from which the results that lead to a failed output stop agreeing."""
+    launches = program.profile.runs[-1].launches
+    with program.held() as loaded:
+        walk = Walk(loaded, yardstick.references, yardstick.limit)
+        search = _Search(walk, Restarts.AT_CHOICES if walk.has_choices else Restarts.NONE, yardstick.precision)
+        if (found := search.first(failed)) is None:
+            return None
+        owners = [node for node, calls in walk.stepper().calls.items() for _ in calls]
+    kernel, message = found
+    launch = [launch for launch, owner in zip(launches, owners, strict=True) if owner is kernel][-1]
+    return Divergence(launch.name, launch.problem, launch.onnx_nodes, message)
+
+
+class _Search:
+    def __init__(self, walk: Walk, restarts: Restarts, precision: Precision) -> None:
+        self._walk, self._restarts, self._precision = walk, restarts, precision
+
+    def first(self, failed: Sequence[str]) -> tuple[Node, str] | None:
+        suspects = self._suspects(stepper := self._walk.stepper())
+        graph = stepper.graph
+        trail = {graph.outputs[name] for name in failed if name in graph.outputs} & suspects.keys()
+        for kernel in reversed(list(stepper.calls)):
+            if not trail.isdisjoint(graph.users[kernel]):
+                trail |= suspects.keys() & kernel.inputs
+
+        # NumPy is slow, so only now, and only on that trail, is each kernel compared with its own IR.
+        stepper, found = self._walk.stepper(), None
+        for kernel in stepper.calls:
+            on_trail = [result for result in graph.users[kernel] if result in trail]
+            operands = [stepper.read(operand) for operand in kernel.inputs] if on_trail else []
+            stepper.run(kernel)
+            if on_trail and (fault := self._fault(stepper, kernel, operands, on_trail)):
+                return kernel, fault
+            if found is None and (why := next(filter(None, map(suspects.get, on_trail)), None)):
+                found = kernel, why  # unless a later kernel is wrong beyond doubt
+            if self._restarts is not Restarts.NONE:
+                list(self._walk.results(stepper, kernel, self._restarts))
+        return found
+
+    def _suspects(self, stepper: Stepper) -> dict[Node, str | None]:
+        """Returns the results with no twin that agrees, and how each differs from a likely one."""
+        suspects: dict[Node, str | None] = {}
+        for kernel in stepper.calls:
+            stepper.run(kernel)
+            for x in (x for x in self._walk.results(stepper, kernel, self._restarts) if not x.agrees):
+                cause = None if x.expected is None else self._out_of_range(x.node, x.actual, x.expected)
+                suspects[x.node] = cause or x.problem
+        return suspects
+
+    def _fault(self, stepper: Stepper, kernel: Node, operands: Sequence[Array], results: Sequence[Node]) -> str | None:
+        assert isinstance(kernel.op, ops.Fused)
+        body = kernel.op.body
+        arguments = {
+            name: x.astype(node.dtype.numpy) for (name, node), x in zip(body.inputs.items(), operands, strict=True)
+        }
+        evaluated = dict(zip(stepper.graph.users[kernel], evaluate_graph(body, arguments).values(), strict=True))
+        for result in results:
+            actual, expected = stepper.read(result), evaluated[result]
+            if problem := self._walk.problem(kernel, actual, expected, self._restarts):
+                cause = self._out_of_range(result, actual, expected, operands)
+                return cause or f"given its own inputs, its result {problem}"
+        return None
+
+    def _out_of_range(self, result: Node, actual: Array, expected: Array, operands: Sequence[Array] = ()) -> str | None:
+        precision = self._precision
+        return _overflow(precision, result, actual, expected, operands) or _underflow(precision, result, expected)
+
+
+def _underflow(precision: Precision, result: Node, expected: Array) -> str | None:
+    """Only a result that is subnormal throughout: a few small elements do not move a relative error."""
+    peak = largest(expected)
+    if not peak or result.dtype is DType.F64:
+        return None
+    if peak < _FP32_SMALLEST_NORMAL:
+        name, smallest, remedy = "float32", _FP32_SMALLEST_NORMAL, "Check the model's weights and inputs"
+    elif peak < _FP16_SMALLEST_NORMAL and precision is Precision.FP16:
+        name, smallest, remedy = "fp16", _FP16_SMALLEST_NORMAL, "Use --precision bf16"
+    elif peak < _FP16_SMALLEST_NORMAL and result.dtype is DType.F16:
+        name, smallest, remedy = "fp16", _FP16_SMALLEST_NORMAL, "Export the model in bf16 or float32"
+    else:
+        return None
+    return f"it underflows {name}: values reach only {peak:.3g}, and {name} loses digits below {smallest:.2g}. {remedy}"
+
+
+def _overflow(
+    precision: Precision, result: Node, actual: Array, expected: Array, operands: Sequence[Array]
+) -> str | None:
+    if precision is not Precision.FP16 and result.dtype is not DType.F16:
+        return None
+    if np.isfinite(actual.astype(np.float64))[np.isfinite(expected.astype(np.float64))].all():
+        return None
+    peak = max(map(largest, (expected, *operands)))
+    if precision is not Precision.FP16:
+        return f"it overflows fp16, which ends at {_FP16_LARGEST:,}. Export the model in bf16 or float32"
+    if peak <= _FP16_LARGEST:
+        return None
+    return f"it overflows fp16: values reach {peak:.3g}, and fp16 ends at {_FP16_LARGEST:,}. Use --precision bf16"

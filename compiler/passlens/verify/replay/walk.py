@@ -1,0 +1,238 @@
+"""Walks a program kernel by kernel beside the reference.
+
+A kernel's result is paired with the results of its ONNX nodes that have as many elements. Fusion leaves some results
+with no such twin. Those are judged by what becomes of them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+
+import numpy as np
+
+from passlens.frontend.describe import node_label
+from passlens.ir import ops
+from passlens.ir.fast_quantise import CountSteps
+from passlens.ir.graph import Node
+from passlens.ir.quantisation import Quantise
+from passlens.ir.types import Array, DType
+from passlens.ir.views import LookUp
+from passlens.linking.linker import LinkedImage
+from passlens.runtime.loader import LoadedImage
+from passlens.verify.compare import check_output, far_elements, is_float
+from passlens.verify.distance import root_mean_square
+from passlens.verify.reference.answers import References
+from passlens.verify.reference.perturbation import NearTies
+from passlens.verify.replay.stepping import Stepper
+
+_TWINS = 6  # of a kernel's last ONNX nodes
+# The share of a kernel's elements that may flip, or the limit if that is larger. Values of about 30 steps that are
+# within float32's limit cross a boundary this often.
+_FLIPPED_SHARE = 3e-3
+_FEW_ELEMENTS = 1 << 16  # with so few, that share says too little, and each flip is looked at
+_STEPS_OF_AN_INNER_FLIP = 4  # an inner quantiser's step may be several of the stored one's
+_COARSEST_STEP = 0.15  # relative to the largest value: that of float8 and int4
+_SPREAD_FLIPS = 0.25  # the share of a result that a few flips before a sum may reach
+_ANGLE_ERROR = 4 * 2.0**-24  # relative: a few roundings in float32
+
+
+class Restarts(Enum):
+    """Which results are replaced by the reference's, where they agree with them."""
+
+    NONE = auto()
+    AT_CHOICES = auto()  # those that a kernel with a choice or a quantiser reads or writes
+    EVERYWHERE = auto()  # all, and in doubt too. That can clear a kernel of blame, but it passes nothing
+
+
+@dataclass(frozen=True)
+class Result:
+    node: Node
+    actual: Array
+    agrees: bool = False
+    expected: Array | None = None  # the twin that agrees, or else a likely one
+    problem: str | None = None  # how it differs from a likely twin
+
+
+class Walk:
+    def __init__(self, loaded: LoadedImage, references: References, limit: float) -> None:
+        assert isinstance(loaded.image, LinkedImage)
+        model, values = references.example.model, references.example.values
+        self._loaded, self._graph, self._references, self._limit = loaded, loaded.image.graph, references, limit
+        kernels = loaded.image.step_numbers
+        self.may_add_atomically = any(len(launches) > 1 for launches in kernels.values())  # after a zero-fill
+        choices = set(NearTies(references.canonical_copy()).choices)
+        self._choosing = {x for x in kernels if _quantisers(x) or not choices.isdisjoint(x.origin or ())}
+        self.has_choices = bool(self._choosing)
+        made: dict[str, list[str]] = {}
+        for node in model.proto.graph.node:
+            made.setdefault(node_label(node), []).extend(name for name in node.output if name in values)
+        self._twins: dict[Node, list[str]] = {}
+        self._own: set[Node] = set()  # the results of this run that have not been replaced
+        # The kernel that completes each ONNX result. An earlier one has only a part, such as the sum of a mean.
+        self._completed_by: dict[str, Node] = {}
+        for kernel in loaded.image.step_numbers:
+            names = [name for label in kernel.origin or () for name in made.get(label, ())]
+            self._completed_by |= dict.fromkeys(names, kernel)
+            for result in self._graph.users[kernel]:
+                fitting = [name for name in names if _may_be_twins(result, values[name])]
+                own = [name for name, node in self._graph.outputs.items() if node is result]
+                self._twins[result] = own or fitting[::-1][:_TWINS]
+
+    def stepper(self) -> Stepper:
+        """Starts a run."""
+        self._own = set(self._twins)
+        return Stepper(self._loaded, self._references.example.inputs)
+
+    def outputs(self, restarts: Restarts) -> dict[str, Array]:
+        """Runs the program, and returns its outputs."""
+        stepper = self.stepper()
+        for kernel in stepper.calls:
+            stepper.run(kernel)
+            if any(self._restarts_at(result, restarts) for result in self._graph.users[kernel]):
+                list(self.results(stepper, kernel, restarts))
+        return {name: stepper.read(node) for name, node in self._graph.outputs.items()}
+
+    def results(self, stepper: Stepper, kernel: Node, restarts: Restarts) -> Iterator[Result]:
+        """Compares each result of the kernel that has just run with its twins, and replaces it as `restarts` says."""
+        for node in self._graph.users[kernel]:
+            result = Result(node, stepper.read(node))
+            for name in (name for name in self._twins[node] if name in self._reference):
+                own = self._references.example.values[name].dtype
+                expected = _as_stored(self._reference[name].reshape(node.shape), own, node.dtype)
+                is_likely = name == self._twins[node][0] and self._is_likely_twin(node, name)
+                problem = self.problem(kernel, result.actual, expected, restarts)
+                if problem is None and self._looks_at_each_flip(kernel, restarts):
+                    problem = self._needless_flips(name, result.actual, expected)
+                if problem is None or (
+                    is_likely and restarts is Restarts.EVERYWHERE and self._is_in_doubt(kernel, result.actual, expected)
+                ):
+                    result = Result(node, result.actual, True, expected)
+                    if self._restarts_at(node, restarts):
+                        stepper.write(node, expected)
+                        self._own.discard(node)
+                    break
+                if is_likely:
+                    result = Result(node, result.actual, False, expected, f"its result '{name}' {problem}")
+            yield result
+
+    def problem(self, kernel: Node, actual: Array, expected: Array, restarts: Restarts) -> str | None:
+        """Says how a result differs, apart from a few flips in the kernel itself."""
+        if actual.dtype != expected.dtype:
+            actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+        # Small values count in the model's outputs, which are judged in full unless they are replaced.
+        problem = check_output("", actual, expected, self._limit, small=restarts is Restarts.NONE).problem
+        if problem and restarts is not Restarts.NONE and kernel in self._choosing:
+            return None if self._differs_by_flips(kernel, actual, expected) else problem
+        return problem
+
+    def _restarts_at(self, result: Node, restarts: Restarts) -> bool:
+        if restarts is Restarts.AT_CHOICES:
+            return not self._choosing.isdisjoint([*result.inputs, *self._graph.users[result]])
+        return restarts is Restarts.EVERYWHERE
+
+    def _differs_by_flips(self, kernel: Node, actual: Array, expected: Array) -> bool:
+        """Whether few elements differ, each by no more than a quantiser's flip moves it, and the rest agree."""
+        far = far_elements(actual, expected, self._limit)
+        if far.all() or np.count_nonzero(far) > math.ceil(max(self._limit, _FLIPPED_SHARE) * far.size):
+            return False
+        if quantisers := _quantisers(kernel):
+            apart = np.abs(actual[far].astype(np.float64) - expected[far].astype(np.float64))
+            steps = _STEPS_OF_AN_INNER_FLIP if quantisers > 1 else 1
+            if not (apart <= (_COARSEST_STEP * largest(expected) if is_float(expected) else steps)).all():
+                return False
+        return check_output("", np.where(far, expected, actual), expected, self._limit, small=False).passed
+
+    def _looks_at_each_flip(self, kernel: Node, restarts: Restarts) -> bool:
+        """In doubt, an earlier flip may be the cause, unless the kernel reads only the reference's values."""
+        if restarts is Restarts.NONE or _quantisers(kernel) != 1:
+            return False
+        return restarts is Restarts.AT_CHOICES or self._own.isdisjoint(kernel.inputs)
+
+    def _needless_flips(self, name: str, actual: Array, expected: Array) -> str | None:
+        """Says so if a quantised value has flipped, though the reference's was not near a boundary."""
+        if is_float(actual) or not (flipped := (actual != expected).reshape(-1)).any() or name not in self._unrounded:
+            return None
+        steps = self._unrounded[name].reshape(-1)
+        error = self._limit * (np.abs(steps[flipped]) + root_mean_square(steps[np.isfinite(steps)]))
+        count = np.count_nonzero(np.abs(steps[flipped] % 1 - 0.5) > error)
+        return f"differs in {count} elements that are near no rounding boundary" if count else None
+
+    def _is_in_doubt(self, kernel: Node, actual: Array, expected: Array) -> bool:
+        """Whether flips that spread inside the kernel, or the large angle of a sine, may be why a result differs."""
+        limit = max([self._limit, *(self._sine_limits.get(label, 0) for label in kernel.origin or ())])
+        if is_float(actual):
+            actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+            if limit > self._limit and check_output("", actual, expected, limit, small=False).passed:
+                return True
+        if kernel not in self._choosing:
+            return False
+        if not is_float(actual) and not _quantisers(kernel):
+            return True
+        if np.count_nonzero(far_elements(actual, expected, self._limit)) > _SPREAD_FLIPS * actual.size:
+            return False
+        error = check_output("", actual, expected, self._limit, small=False).relative_l2
+        return not _quantisers(kernel) or (is_float(actual) and error is not None and error <= _FLIPPED_SHARE)
+
+    @cached_property
+    def _reference(self) -> dict[str, Array]:
+        return self._references.inner_values(name for names in self._twins.values() for name in names)
+
+    @cached_property
+    def _unrounded(self) -> dict[str, Array]:
+        """By a small result of QuantizeLinear with one scale, the reference's values in steps before it rounds them."""
+        values, twins = self._references.example.values, {name for names in self._twins.values() for name in names}
+        nodes = [
+            node
+            for node in self._references.example.model.proto.graph.node
+            if node.op_type == "QuantizeLinear"
+            and node.output[0] in twins
+            and values[node.output[0]].type.size <= _FEW_ELEMENTS
+        ]
+        found = self._references.inner_values(name for node in nodes for name in node.input[:2]) if nodes else {}
+        operands = {node.output[0]: (found[node.input[0]], found[node.input[1]]) for node in nodes if found}
+        return {name: x.astype(np.float64) / scale.item() for name, (x, scale) in operands.items() if scale.size == 1}
+
+    @cached_property
+    def _sine_limits(self) -> dict[str, float]:
+        """By node, the error of a sine: that of its angle in radians, which grows with the angle."""
+        sines = [node for node in self._references.example.model.proto.graph.node if node.op_type in ("Sin", "Cos")]
+        angles = self._references.inner_values(node.input[0] for node in sines) if sines else {}
+        return {node_label(x): _ANGLE_ERROR * largest(angles[x.input[0]]) for x in sines if x.input[0] in angles}
+
+    def _is_likely_twin(self, result: Node, name: str) -> bool:
+        """Merged products, moved scales and zero points leave results that only look like an ONNX node's."""
+        expected = self._reference[name]
+        same_kind = DType.of(expected.dtype).is_float == result.dtype.is_float
+        is_whole = self._completed_by.get(name) is result.inputs[0]
+        return result in self._graph.results or (same_kind and is_whole and expected.shape[-1:] == result.shape[-1:])
+
+
+def _as_stored(value: Array, own: DType, stored: DType) -> Array:
+    """Returns a tensor of the model's `own` type in the form in which kernels store it."""
+    if own.is_coded and value.dtype == np.uint8:
+        value = value.view(own.numpy)  # ONNX Runtime gives a float8 as its code
+    if (own, stored) == (DType.U8, DType.I8):
+        return (value ^ 128).view(np.int8)
+    if (own, stored) == (DType.F8E4M3FN, DType.F8E4M3FNUZ):
+        return (value.astype(np.float32) / 2).astype(stored.numpy)
+    return value
+
+
+def _quantisers(kernel: Node) -> int:
+    """Counts the roundings to a quantised type in the kernel."""
+    nodes = kernel.op.body.nodes if isinstance(kernel.op, ops.Fused) else ()
+    return sum(isinstance(node.op, Quantise | CountSteps | LookUp) for node in nodes)
+
+
+def _may_be_twins(result: Node, value: Node) -> bool:
+    """Quantised values are compared only with their like, which spares the reference several float tensors for each."""
+    return value.type.size == result.type.size and (result.dtype.size > 1 or value.dtype.size == 1)
+
+
+def largest(array: Array) -> float:
+    sizes = np.abs(array.astype(np.float64))
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))

@@ -1,0 +1,77 @@
+"""Decides whether what a program's `run` returned is right. `decide` is the only place that does."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from passlens.profile.record import OutputCheck, Verdict, Verification
+from passlens.verify import empty_outputs, fallback_references
+from passlens.verify.compare import Outputs, compare, problems
+from passlens.verify.error_limit import Yardstick
+from passlens.verify.flips import Flips
+from passlens.verify.reference.session import Answer
+from passlens.verify.replay.result import Finding, Replayer
+
+# If flips change more of an output than this, in its error or in its elements, the reference shows too little.
+_MOST_FLIPPED = 0.25
+
+
+def decide(outputs: Outputs, yardstick: Yardstick, replay: Replayer) -> Verification:
+    """Returns the verdict. The errors in it are always those of `outputs`, whatever has explained them.
+
+    `replay` runs the program again with the reference's choices. Each piece of evidence is computed only if those
+    before it have not settled the matter.
+    """
+    references, limit = yardstick.references, yardstick.limit
+
+    def verdict(status: Verdict, *remarks: str | None) -> Verification:
+        shown = [_excused(check) for check in checks] if status is Verdict.PASSED else checks
+        return Verification(status, answer.reference, "; ".join(filter(None, remarks)) or None, shown)
+
+    # 1. The outputs agree with the reference, or with a fallback where the reference is at fault.
+    answer: Answer
+    for answer, remark in fallback_references.answers(references, outputs, limit):
+        checks = yardstick.check(outputs, answer)
+        if problems(checks):
+            continue
+        if (gap := empty_outputs.gap(references.example.inputs, outputs)) is None:
+            return verdict(Verdict.PASSED, remark(), empty_outputs.sparseness(outputs))
+        if (replayed := replay()).finding is Finding.WRONG:
+            return verdict(Verdict.FAILED, replayed.message)
+        if gap.is_total:
+            return Verification(Verdict.NOT_RUN, answer.reference, gap.message, empty=True)
+        return verdict(Verdict.INCONCLUSIVE, gap.message)
+
+    answer = references.canonical() or references.first
+    checks = compare(outputs, answer.outputs, limit)
+    difference, flips, replayed = problems(checks), Flips(yardstick, outputs, answer), replay()
+
+    # 2. Flips are shown to cause the difference, and they move the reference as far.
+    if replayed.finding is Finding.RIGHT and _is_slight(checks, yardstick) and flips.move_as_far(in_every_part=True):
+        return verdict(Verdict.PASSED, flips.describe(checks), replayed.message)
+    # A quantiser's flips reach every element, so there it shows nothing that they reach those which differ.
+    share = None if references.is_quantised else flips.share_that_hinges()
+    is_local = share is not None and share <= _MOST_FLIPPED
+    if is_local and replayed.finding is not Finding.WRONG:
+        return verdict(Verdict.PASSED, flips.describe(checks), "the elements that they do not move agree")
+
+    # 3. The reference cannot tell right from wrong.
+    if share is not None or flips.move_as_far(in_every_part=False):
+        if replayed.finding is not Finding.WRONG or (is_local and not replayed.is_certain):
+            return verdict(Verdict.INCONCLUSIVE, flips.describe(checks), replayed.message)
+    elif doubt := fallback_references.ill_conditioning(references, outputs, limit):
+        return verdict(Verdict.INCONCLUSIVE, difference, doubt)
+    if replayed.saw_flips or (replayed.finding is Finding.RIGHT and flips.move_at_all()):
+        return verdict(Verdict.INCONCLUSIVE, difference, replayed.message, "trial flips moved the reference less far")
+
+    return verdict(Verdict.FAILED, difference, replayed.message)
+
+
+def _is_slight(checks: list[OutputCheck], yardstick: Yardstick) -> bool:
+    """Quantisers flip all the time, so their noise is part of the model. Other choices flip rarely."""
+    most = _MOST_FLIPPED if yardstick.references.is_quantised else min(_MOST_FLIPPED, 10 * yardstick.limit)
+    return all(x.passed or (x.relative_l2 is not None and x.relative_l2 <= most) for x in checks)
+
+
+def _excused(check: OutputCheck) -> OutputCheck:
+    return dataclasses.replace(check, passed=True, problem=None)

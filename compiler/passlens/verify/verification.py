@@ -1,0 +1,76 @@
+"""Runs a compiled program, has its outputs judged, and finds where it goes wrong if it does."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from passlens.frontend.model_file import ModelSource
+from passlens.ir.types import Array, DType
+from passlens.options import Precision
+from passlens.profile.record import Verdict, Verification
+from passlens.runtime.image_program import ImageProgram
+from passlens.runtime.program import Program
+from passlens.runtime.segments import SegmentedProgram
+from passlens.verify.error_limit import Yardstick
+from passlens.verify.example import Example, ended, make_example
+from passlens.verify.reference.answers import References
+from passlens.verify.reference.session import NoReference
+from passlens.verify.replay.by_kernel import replay_kernels
+from passlens.verify.replay.by_segment import replay_segments
+from passlens.verify.replay.divergence import first_divergence
+from passlens.verify.replay.result import Replay
+from passlens.verify.runnable import Runnable
+from passlens.verify.verdict import decide
+
+
+def verify_program(
+    source: ModelSource, program: Program, tolerance: float | None, given: Mapping[str, Array]
+) -> tuple[Verification, dict[str, Array]]:
+    """Returns the verdict, and the inputs that it was reached on."""
+    run = program.profile.runs[-1]
+    example = make_example(ended(source, run.options.get("until")), program.inputs, given, run.shapes)
+    precision = Precision(run.options["precision"])
+    return verify_outputs(example, program, first_outputs(program, example), precision, tolerance), example.inputs
+
+
+def first_outputs(runnable: Runnable, example: Example) -> Mapping[str, Array]:
+    """Passlens's own programs start from memory full of NaN, which shows an element that is never written."""
+    if isinstance(runnable, Program):
+        runnable.poison()
+    return runnable.run(example.inputs)
+
+
+def verify_outputs(
+    example: Example,
+    runnable: Runnable,
+    outputs: Mapping[str, Array],
+    precision: Precision,
+    tolerance: float | None,
+    references: References | None = None,
+) -> Verification:
+    """Returns the verdict on `outputs`, which `runnable.run` has returned for the example's inputs."""
+    yardstick = Yardstick(references or References(example), precision, tolerance)
+
+    def verify_segment(program: Program, answers: References) -> Verification:
+        own = answers.example
+        return verify_outputs(own, program, first_outputs(program, own), precision, tolerance, answers)
+
+    def replay() -> Replay:
+        if isinstance(runnable, SegmentedProgram):
+            return replay_segments(runnable, outputs, yardstick, verify_segment)
+        return replay_kernels(runnable, outputs, yardstick) if isinstance(runnable, ImageProgram) else Replay()
+
+    try:
+        verification = decide(outputs, yardstick, replay)
+    except NoReference as error:
+        return unverifiable(error)
+    # The search also finds where a model leaves the range of its own float16.
+    is_suspect = verification.status is Verdict.FAILED or DType.F16 in example.dtypes
+    differing = [check.name for check in verification.outputs if not check.passed]
+    if isinstance(runnable, ImageProgram) and is_suspect and differing:
+        verification.divergence = first_divergence(runnable, differing, yardstick)
+    return verification
+
+
+def unverifiable(error: NoReference) -> Verification:
+    return Verification(message=f"no reference can run this model on these inputs ({error})", empty=True)
