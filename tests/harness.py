@@ -15,7 +15,7 @@ from passlens.options import Precision
 from passlens.profile.record import Outcome
 from passlens.runtime.targets import find_target
 from passlens.verify.compare import compare, default_limit, problems
-from passlens.verify.error_limit import Yardstick
+from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.example import make_example
 from passlens.verify.reference.answers import References
 from passlens.verify.reference.session import Answer, reference_outputs
@@ -83,8 +83,8 @@ def check(case, target, mode="eager", precision="native", **options):
     limit = default_limit(Precision(precision), {DType.of(array.dtype) for array in feeds.values()})
     expected = {name: np.asarray(x) for name, x in expected.items()}
     if problems(compare(outputs, expected, limit)):  # small values may differ as far as rounding moves the reference's
-        yardstick = Yardstick(References(make_example(proto, program.inputs, feeds)), Precision(precision), limit)
-        assert not problems(yardstick.check(outputs, Answer("reference", expected)))
+        error_limit = ErrorLimit(References(make_example(proto, program.inputs, feeds)), Precision(precision), limit)
+        assert not problems(error_limit.check(outputs, Answer("reference", expected)))
     assert all(array.flags.c_contiguous for array in outputs.values())
     (run,) = program.profile.runs
     faults = (Outcome.COMPILE_ERROR, Outcome.WRONG_RESULT, Outcome.LAUNCH_ERROR, Outcome.TIMEOUT)

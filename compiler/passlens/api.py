@@ -11,7 +11,7 @@ from passlens.options import Options
 from passlens.profile.events import RunEnded
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
-from passlens.system.resource_errors import explaining_shortages
+from passlens.system.resource_errors import explaining_resource_errors
 
 if TYPE_CHECKING:
     from passlens.frontend.model_file import ModelSource
@@ -40,7 +40,7 @@ def compile(
     example = example_values(inputs or {})
     options = options.with_shapes_of(example)
     recorder = Recorder(options)
-    with explaining_shortages():
+    with explaining_resource_errors():
         program = compile_model(model, options, recorder, example=example)
     recorder.emit(RunEnded(RunState.FINISHED))
     return program

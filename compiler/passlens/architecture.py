@@ -24,16 +24,16 @@ class Architecture:
     shared_bytes: int = 0  # for one block
     vector_registers: int = 0  # CPUs only
     integer_terms: int = 1  # CPUs only: the products of 8-bit integers that one instruction adds to each of its sums
-    overlaps_launches: bool = False  # a kernel may start while the one before it drains
+    has_dependent_launch: bool = False  # a kernel may start while the one before it drains
     max_cluster: int = 1  # blocks that can be launched as one cluster
     # Triton's names for how float32 and tf32 factors are multiplied. Three tf32 products give a float32 one to within
     # its own rounding, and still run on the matrix cores.
-    float32_products: str = "tf32x3"
-    tf32_products: str = "tf32"
+    float32_matmuls: str = "tf32x3"
+    tf32_matmuls: str = "tf32"
     # From this many rows on, the matrix cores read a tile from shared memory while the kernel goes on. None: never.
     asynchronous_rows: int | None = None
     tensor_memory_columns: int = 0  # where such products keep their sums, if not in registers
-    has_teams: bool = False  # Gluon compiles Hopper's warp-group products for it
+    has_warp_specialisation: bool = False  # Gluon compiles Hopper's warp-group products for it
     saturates_float8: bool = False  # its conversion gives the largest float8 for a value beyond it
     infinity_cache_bytes: int = 0  # AMD's third level, which its runtime does not report
     max_launch_threads: int | None = None  # of all blocks of one launch together
@@ -67,11 +67,11 @@ NVIDIA_GPUS = {
         units,
         32,
         shared * KIB,
-        overlaps_launches=int(name[3:]) >= 90,
+        has_dependent_launch=int(name[3:]) >= 90,
         max_cluster=8 if name in ("sm_90", "sm_100") else 1,
         asynchronous_rows=64 if name in ("sm_90", "sm_100") else None,
         tensor_memory_columns=512 if name == "sm_100" else 0,
-        has_teams=name == "sm_90",
+        has_warp_specialisation=name == "sm_90",
         saturates_float8=True,
     )
     for name, units, shared in _NVIDIA
@@ -95,8 +95,8 @@ AMD_GPUS = {
         units,
         lanes,
         lds * KIB,
-        float32_products=float32,
-        tf32_products=tf32,
+        float32_matmuls=float32,
+        tf32_matmuls=tf32,
         infinity_cache_bytes=cache * KIB * KIB,
         max_launch_threads=2**32 - 1,
     )
@@ -130,7 +130,7 @@ def nvidia_architecture(capability: int) -> Architecture | None:
     if name in NVIDIA_GPUS:
         return NVIDIA_GPUS[name]
     older = [known for known in NVIDIA_GPUS if int(known.removeprefix("sm_")) < capability]
-    return replace(NVIDIA_GPUS[older[-1]], name=name, kin=older[-1], has_teams=False) if older else None
+    return replace(NVIDIA_GPUS[older[-1]], name=name, kin=older[-1], has_warp_specialisation=False) if older else None
 
 
 def cpu_architecture(flags: set[str], threads: int) -> Architecture:

@@ -121,7 +121,7 @@ def test_ordinary_layers_lose_no_config(arch):
     ]
     for space, planned in plans(m, outputs, arch):
         assert SkipKind.TOO_MUCH_CODE not in [reason.kind for reason in planned.pruned.values()]
-        fastest = min((config for config in space.configs() if not space.objection(config)), key=space.estimate)
+        fastest = min((config for config in space.configs() if not space.why_pruned(config)), key=space.estimate)
         assert space.skip_reason(fastest) is None
 
 

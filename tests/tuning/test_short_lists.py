@@ -62,10 +62,10 @@ def test_max_tries_all_and_knows_what_balanced_would():
 
 
 def test_the_profile_says_why_configs_were_left_out(monkeypatch):
-    monkeypatch.setattr(build_limit, "MANY_PRODUCTS", 1)
+    monkeypatch.setattr(build_limit, "MANY_MATMULS", 1)
     monkeypatch.setattr(build_limit, "SHARED_RIVALS", 2)
     (run,) = passlens.compile(products(2), target="cuda:sm_90", precision="fp16").profile.runs
     for problem in run.problems:
         assert sum(not candidate.outcome.skipped for candidate in problem.candidates) == 2
-        reasons = {each.reason for each in problem.candidates if each.skip_kind is SkipKind.MANY_PRODUCTS}
+        reasons = {each.reason for each in problem.candidates if each.skip_kind is SkipKind.MANY_MATMULS}
         assert reasons == {"the model has 2 distinct products, so each tries only 2 configs"}

@@ -80,7 +80,7 @@ def test_a_tile_that_fills_the_lds_once_is_not_pruned():
     space = back_end_of(GPUS["gfx942"]).space(kernel("gemm"))
     fitting, deeper = (space.config_type.parse(f"v1:m=256,n=128,k=64,warps=8,stages={stages}") for stages in (2, 3))
     assert space.shared_bytes(fitting).least == 48 * 1024
-    assert space.objection(deeper).reason == "would need at least 96 KiB of shared memory; the limit is 64"
+    assert space.why_pruned(deeper).reason == "would need at least 96 KiB of shared memory; the limit is 64"
 
 
 def test_too_much_tensor_memory_is_neither_picked_nor_accepted():
@@ -100,7 +100,7 @@ def test_hip_launches_fewer_than_2_to_the_32_threads():
         compiled(pins={"reduce": "v1:rows=1,warps=4"})
     (problem,) = find_problems(compiled().image.graph)
     space = back_end_of(GPUS["gfx942"]).space(problem.kernel)
-    assert space.objection(space.config_type(rows=1, warps=4)).kind is SkipKind.CANNOT_LAUNCH
+    assert space.why_pruned(space.config_type(rows=1, warps=4)).kind is SkipKind.CANNOT_LAUNCH
 
 
 @pytest.mark.parametrize("level", [0, 1])

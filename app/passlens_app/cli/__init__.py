@@ -16,7 +16,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from passlens import Error, __version__
 from passlens.flags.declaration import flags_of
 from passlens.options import Options
-from passlens.system.resource_errors import explaining_shortages
+from passlens.system.resource_errors import explaining_resource_errors
 from passlens_app.cli import streams, window
 from passlens_app.cli.output import Status, complain
 from passlens_app.jobs.interruption import exit_status, on_signals
@@ -102,7 +102,7 @@ def _run(words: list[str]) -> int:
         with (
             on_signals(lambda number: sys.exit(exit_status(number))),
             warnings.catch_warnings(),
-            explaining_shortages(),
+            explaining_resource_errors(),
         ):
             warnings.showwarning = lambda message, *_: complain(str(message), "warning")
             if not words or window.is_file_argument(words[0], list(_COMMANDS)):

@@ -8,7 +8,7 @@ import sys
 from passlens.errors import Error
 from passlens.profile import codec
 from passlens.system.gc_pause import no_collections
-from passlens.system.resource_errors import explaining_shortages
+from passlens.system.resource_errors import explaining_resource_errors
 
 
 @no_collections()
@@ -32,7 +32,7 @@ def print_outline(source: str, last_node: str | None = None, fallback: bool = Tr
 
 if __name__ == "__main__":
     try:
-        with explaining_shortages():
+        with explaining_resource_errors():
             print_outline(sys.argv[1])
     except Error as error:
         sys.exit(f"error: {error}")

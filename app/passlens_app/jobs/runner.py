@@ -16,7 +16,7 @@ from passlens.errors import Error
 from passlens.profile.events import Event, RunEnded, from_line
 from passlens.profile.record import RunState
 from passlens.system.processes import child_environment, python_command
-from passlens.system.resource_errors import explaining_shortages
+from passlens.system.resource_errors import explaining_resource_errors
 from passlens_app.jobs.job import Job
 
 _LOG_TAIL_BYTES = 4000
@@ -44,7 +44,7 @@ class WorkerRun:
     def events(self) -> Generator[Event, None, None]:
         """Runs the job. The last event is always a RunEnded, and no process or file of the run outlives it."""
         try:
-            with explaining_shortages():
+            with explaining_resource_errors():
                 yield from self._events()
         except Error as error:
             yield RunEnded(RunState.FAILED, str(error))

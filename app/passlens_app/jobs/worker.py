@@ -17,7 +17,7 @@ from passlens.errors import Error
 from passlens.profile.events import Event, RunEnded, to_line
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
-from passlens.system.resource_errors import explaining_shortages
+from passlens.system.resource_errors import explaining_resource_errors
 from passlens_app.jobs.job import Job
 
 
@@ -39,7 +39,7 @@ def work(run: Callable[[Job, Callable[[Event], None]], RunEnded]) -> None:
     try:
         job = Job.from_line(sys.stdin.buffer.readline())
         threading.Thread(target=_end_with_parent, daemon=True).start()
-        with explaining_shortages():
+        with explaining_resource_errors():
             ending = run(job, send)
     except Error as error:
         ending = RunEnded(RunState.FAILED, str(error))

@@ -113,7 +113,7 @@ def _dot(row: Row, choosing: Deployment, factor: float) -> PlotDot:
     assert contender.offer
     point, precision = contender.offer.point, contender.run.precision or "unknown"
     swatch = Swatch(precision, _PRECISIONS.get(precision, colours.ORANGE), SwatchShape.DOT)
-    if contender.offer.objection or point.latency_us > choosing.limits.latency_us:
+    if contender.offer.why_pruned or point.latency_us > choosing.limits.latency_us:
         swatch = _RULED_OUT
     error = None if point.error is None else f"error {point.error:.1e}"
     compile_time = None if contender.offer.compile_s is None else units.seconds(point.compile_s)

@@ -9,7 +9,7 @@ from passlens.profile.analysis import kernels
 from passlens.profile.analysis.attribution import Use, Work, work_of
 from passlens.profile.analysis.layers import NO_LAYER, ON_HOST, Hosted, Layer, LayerTree, layer_tree
 from passlens.profile.analysis.module_paths import common_path
-from passlens.profile.analysis.node_status import Became, Fates
+from passlens.profile.analysis.node_status import Became, NodeStatuses
 from passlens.profile.analysis.repeated_blocks import folded
 from passlens.profile.record import Run
 from passlens.profile.record.model_graph import ModulePath
@@ -35,8 +35,8 @@ class Layers:
         return _layers_of(layer_tree(run))
 
     @functools.cached_property
-    def fates(self) -> Fates:
-        return Fates(self.tree)
+    def fates(self) -> NodeStatuses:
+        return NodeStatuses(self.tree)
 
     @property
     def folded(self) -> Layer:

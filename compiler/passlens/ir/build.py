@@ -10,7 +10,7 @@ import numpy as np
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.types import DType, Shape, ShapeError, compact
 
 Operand = Node | float
@@ -187,7 +187,7 @@ def clip(x: Node, low: Operand, high: Operand) -> Node:
     return apply(Fn.MIN, apply(Fn.MAX, x, low), high)
 
 
-def reduce(fold: Fold, x: Node, axes: Iterable[int]) -> Node:
+def reduce(fold: ReduceOp, x: Node, axes: Iterable[int]) -> Node:
     """Folds the axes and keeps them with size 1."""
     axes = tuple(axis for axis in axes_of(axes, x.rank) if x.shape[axis] != 1)
     return Node(ops.Reduce(fold, axes), [x]) if axes else x
@@ -196,7 +196,7 @@ def reduce(fold: Fold, x: Node, axes: Iterable[int]) -> Node:
 def mean(x: Node, axes: Iterable[int]) -> Node:
     axes = axes_of(axes, x.rank)
     wide = DType.I64 if x.dtype.is_signed_integer else DType.U64
-    total = reduce(Fold.SUM, cast(x, x.dtype.compute if x.dtype.is_float else wide), axes)
+    total = reduce(ReduceOp.SUM, cast(x, x.dtype.compute if x.dtype.is_float else wide), axes)
     return cast(div(total, math.prod(x.shape[axis] for axis in axes)), x.dtype)
 
 
@@ -219,13 +219,13 @@ def log1p(x: Node) -> Node:
 def log_sum_of_shifted(shifted: Node, axes: Sequence[int]) -> Node:
     """log(sum(exp(x))) where the largest x is 0. The ones are counted apart, so a sum near 1 keeps its digits."""
     is_top = apply(Fn.EQ, shifted, 0)
-    rest = reduce(Fold.SUM, where(is_top, 0, apply(Fn.EXP, shifted)), axes)
-    return log1p(add(rest, sub(reduce(Fold.SUM, cast(is_top, shifted.dtype), axes), 1)))
+    rest = reduce(ReduceOp.SUM, where(is_top, 0, apply(Fn.EXP, shifted)), axes)
+    return log1p(add(rest, sub(reduce(ReduceOp.SUM, cast(is_top, shifted.dtype), axes), 1)))
 
 
 def log_softmax(x: Node, axes: Sequence[int]) -> Node:
     wide = cast(x, x.dtype.compute)
-    shifted = sub(wide, reduce(Fold.MAX, wide, axes))
+    shifted = sub(wide, reduce(ReduceOp.MAX, wide, axes))
     return cast(sub(shifted, log_sum_of_shifted(shifted, axes)), x.dtype)
 
 
@@ -248,7 +248,7 @@ def _dot(a: Node, b: Node, operands: ops.Operands | None) -> Node:
         return Node(ops.Dot(operands), [a, b])
     # Matrix cores give neither float64 nor integers of their factors' own type.
     products = mul(reshape(a, (*a.shape, 1)), reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
-    return reshape(reduce(Fold.SUM, products, [-2]), (*a.shape[:-1], b.shape[-1]))
+    return reshape(reduce(ReduceOp.SUM, products, [-2]), (*a.shape[:-1], b.shape[-1]))
 
 
 def conv_as_reduction(x: Node, w: Node, conv: ops.Conv) -> Node:
@@ -261,4 +261,4 @@ def conv_as_reduction(x: Node, w: Node, conv: ops.Conv) -> Node:
     weights = reshape(w, (1, conv.groups, filters, channels, *(1,) * len(space), *taps))
     if isinstance(conv, ops.SparseConv) and x.dtype.is_float:
         patches = where(apply(Fn.EQ, weights, 0), 0, patches)
-    return reshape(reduce(Fold.SUM, mul(patches, weights), [3, *range(-len(taps), 0)]), result)
+    return reshape(reduce(ReduceOp.SUM, mul(patches, weights), [3, *range(-len(taps), 0)]), result)

@@ -12,7 +12,7 @@ import numpy as np
 from passlens.ir import codes, ops, views
 from passlens.ir.fast_quantise import LowByte, Recode
 from passlens.ir.graph import Graph, GraphBuilder, Node
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Unpack
 from passlens.ir.types import Array, DType, compact
@@ -130,7 +130,12 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-_FOLDS: dict[Fold, np.ufunc] = {Fold.SUM: np.add, Fold.PROD: np.multiply, Fold.MAX: np.maximum, Fold.MIN: np.minimum}
+_FOLDS: dict[ReduceOp, np.ufunc] = {
+    ReduceOp.SUM: np.add,
+    ReduceOp.PROD: np.multiply,
+    ReduceOp.MAX: np.maximum,
+    ReduceOp.MIN: np.minimum,
+}
 _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.COPY: np.asarray,
     Fn.NEG: np.negative,

@@ -10,19 +10,19 @@ from msgspec.structs import replace
 from passlens.ir import build, ops, views
 from passlens.ir.build import add, cast, mul, sub
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fold, Operands
+from passlens.ir.ops import Operands, ReduceOp
 from passlens.ir.quantisation import signed
 from passlens.ir.types import Array, DType
 
 MAX_TERMS = 2**31 // 255**2  # a longer sum could overflow int32
 
 
-def product_and_offset(a: Node, a_zero: Node, b: Node, b_zero: Node) -> tuple[Node, Node]:
+def matmul_and_offset(a: Node, a_zero: Node, b: Node, b_zero: Node) -> tuple[Node, Node]:
     """(a - a_zero) @ (b - b_zero) is the first less the second. The zero points do not vary along the sum."""
     a, b = signed(a), signed(b)
     a_zero, b_zero = (cast(signed(zero), DType.I32) for zero in (a_zero, b_zero))
-    row_sums = build.reduce(Fold.SUM, cast(a, DType.I32), [-1])
-    column_sums = build.reduce(Fold.SUM, cast(b, DType.I32), [-2])
+    row_sums = build.reduce(ReduceOp.SUM, cast(a, DType.I32), [-1])
+    column_sums = build.reduce(ReduceOp.SUM, cast(b, DType.I32), [-2])
     offset = add(mul(a_zero, column_sums), mul(b_zero, sub(row_sums, mul(a_zero, a.shape[-1]))))
     product = build.matmul(a, b, Operands.I8)
     return product, build.broadcast(offset, product.shape)

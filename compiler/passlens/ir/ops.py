@@ -140,7 +140,7 @@ class Composite(Elementwise, frozen=True):
         raise NotImplementedError
 
 
-class Fold(StrEnum):
+class ReduceOp(StrEnum):
     SUM = "sum"
     PROD = "prod"
     MAX = "max"
@@ -148,17 +148,17 @@ class Fold(StrEnum):
 
     @property
     def fn(self) -> Fn:
-        return {Fold.SUM: Fn.ADD, Fold.PROD: Fn.MUL, Fold.MAX: Fn.MAX, Fold.MIN: Fn.MIN}[self]
+        return {ReduceOp.SUM: Fn.ADD, ReduceOp.PROD: Fn.MUL, ReduceOp.MAX: Fn.MAX, ReduceOp.MIN: Fn.MIN}[self]
 
     def identity(self, dtype: DType) -> float:
         lowest, highest = dtype.limits
-        return {Fold.SUM: 0, Fold.PROD: 1, Fold.MAX: lowest, Fold.MIN: highest}[self]
+        return {ReduceOp.SUM: 0, ReduceOp.PROD: 1, ReduceOp.MAX: lowest, ReduceOp.MIN: highest}[self]
 
 
 class Reduce(Op, frozen=True):
     """Folds the axes, which stay in the result with size 1."""
 
-    fold: Fold
+    fold: ReduceOp
     axes: tuple[int, ...]
 
     @property
@@ -207,8 +207,8 @@ class Operands(StrEnum):
         return DType.I32 if self is Operands.I8 else DType.F32
 
 
-FEW_ROWS = 4  # a product with no more than these only waits for its second factor to come from memory
-SHORT_ROWS = 32  # nor does one of up to these wait for much else, if the matrix cores multiply it
+GEMV_ROWS = 4  # a product with no more than these only waits for its second factor to come from memory
+SKINNY_GEMM_ROWS = 32  # nor does one of up to these wait for much else, if the matrix cores multiply it
 MATRIX_TYPES = {DType.F32: Operands.F32, DType.F16: Operands.F16, DType.BF16: Operands.BF16}
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from passlens.ir import build, views
 from passlens.ir.graph import Node, Op
-from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.types import Array, DType, TensorType
 
 SORTED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
@@ -41,7 +41,7 @@ class Scatter(Op, frozen=True):
     A place outside [0, size) drops its update. With no fold, the last update of an element replaces it.
     """
 
-    fold: Fold | None
+    fold: ReduceOp | None
 
     @property
     def name(self) -> str:
@@ -61,7 +61,12 @@ class Scatter(Op, frozen=True):
         if self.fold is None:
             result[reached] = updates[inside]
         else:
-            ufuncs = {Fold.SUM: np.add, Fold.PROD: np.multiply, Fold.MAX: np.maximum, Fold.MIN: np.minimum}
+            ufuncs = {
+                ReduceOp.SUM: np.add,
+                ReduceOp.PROD: np.multiply,
+                ReduceOp.MAX: np.maximum,
+                ReduceOp.MIN: np.minimum,
+            }
             ufuncs[self.fold].at(result, reached, updates[inside])
         return result
 
@@ -80,11 +85,11 @@ def pick(updates: Node, numbers: Node) -> Node:
     return Node(views.Take(1), [updates, build.broadcast(numbers, (*numbers.shape[:2], updates.shape[2]))])
 
 
-def with_arrivals(data: Node, numbers: Node, updates: Node, fold: Fold | None) -> Node:
+def with_arrivals(data: Node, numbers: Node, updates: Node, fold: ReduceOp | None) -> Node:
     """A scatter as a gather. `numbers` is [outer, size, arrivals, inner or 1]: the updates of each element, or -1."""
     outer, size, arrivals, lanes = numbers.shape
     if fold is None:
-        last = build.reshape(build.reduce(Fold.MAX, numbers, [2]), (outer, size, lanes))
+        last = build.reshape(build.reduce(ReduceOp.MAX, numbers, [2]), (outer, size, lanes))
         return build.where(build.apply(Fn.LT, last, 0), data, pick(updates, last))
     offered = pick(updates, build.reshape(numbers, (outer, size * arrivals, lanes)))
     offered = build.reshape(offered, (outer, size, arrivals, data.shape[2]))

@@ -122,11 +122,11 @@ def saturating_cast(x: Node, to: DType) -> Node:
     return cast(build.clip(cast(x, DType.F32), -codes.largest(to), codes.largest(to)), to)
 
 
-def is_narrow_weight(node: Node) -> bool:
+def is_quantised_weight(node: Node) -> bool:
     """Whether it is a view of constants that are dequantised or unpacked. Its readers each do that themselves."""
     node = _under_views(node)
     return isinstance(node.op, Dequantise | Unpack) and all(
-        isinstance(_under_views(operand).op, ops.Constant) or is_narrow_weight(operand) for operand in node.inputs
+        isinstance(_under_views(operand).op, ops.Constant) or is_quantised_weight(operand) for operand in node.inputs
     )
 
 

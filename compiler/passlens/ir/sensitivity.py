@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Quantise
 
@@ -30,11 +30,13 @@ def kept_operands(node: Node) -> Sequence[Node]:
     match node.op:
         case views.Take():
             return node.inputs[:1]
-        case Scatter(None | Fold.MAX | Fold.MIN):
+        case Scatter(None | ReduceOp.MAX | ReduceOp.MIN):
             return node.inputs[::2]
         case ops.Pointwise(Fn.WHERE):
             return node.inputs[1:]
-        case ops.Pointwise(Fn.COPY | Fn.NEG | Fn.ABS | Fn.RELU | Fn.MAX | Fn.MIN) | ops.Reduce(Fold.MAX | Fold.MIN):
+        case ops.Pointwise(Fn.COPY | Fn.NEG | Fn.ABS | Fn.RELU | Fn.MAX | Fn.MIN) | ops.Reduce(
+            ReduceOp.MAX | ReduceOp.MIN
+        ):
             return node.inputs
         case views.View() | views.Pad() | views.Concat():
             return node.inputs
@@ -48,7 +50,7 @@ def linear_operands(node: Node) -> Sequence[Node]:
     match node.op:
         case ops.Pointwise(Fn.RELU):
             return ()
-        case ops.Pointwise(Fn.ADD | Fn.SUB | Fn.MUL | Fn.DIV | Fn.QUOTIENT | Fn.REM) | ops.Reduce(Fold.SUM):
+        case ops.Pointwise(Fn.ADD | Fn.SUB | Fn.MUL | Fn.DIV | Fn.QUOTIENT | Fn.REM) | ops.Reduce(ReduceOp.SUM):
             return node.inputs
         case ops.Cast() | ops.Contraction():
             return node.inputs

@@ -17,4 +17,4 @@ class SplitSum(ops.Reduce, frozen=True):
 
 
 def split_sum(x: Node, axes: Iterable[int]) -> Node:
-    return Node(SplitSum(ops.Fold.SUM, tuple(axes)), [x])
+    return Node(SplitSum(ops.ReduceOp.SUM, tuple(axes)), [x])

@@ -15,6 +15,7 @@ from msgspec import Struct
 from passlens.ir.index import Bound, Digit, Index, Lookup, Var
 from passlens.ir.instructions import ACCESS, BOUND, DIVISION, of_function
 from passlens.kernels.description import (
+    AnchorResult,
     Apply,
     Attention,
     Folded,
@@ -23,7 +24,6 @@ from passlens.kernels.description import (
     Literal,
     Load,
     Matmul,
-    Product,
     Reduction,
     Store,
     Value,
@@ -104,9 +104,9 @@ class CodeSize:
         value, core = self._kernel.values[number], self._kernel.core
         if isinstance(value, Folded) and isinstance(core, Reduction):
             return frozenset([core.row])
-        if isinstance(value, Product) and isinstance(core, Matmul):
+        if isinstance(value, AnchorResult) and isinstance(core, Matmul):
             return frozenset([core.m, core.column])
-        if isinstance(value, Product) and isinstance(core, Attention):
+        if isinstance(value, AnchorResult) and isinstance(core, Attention):
             return frozenset([core.query, core.width if number == core.result else core.key])
         indices = [bound.index for bound in value.guard] if isinstance(value, Load | Inside) else []
         indices += [value.index] if isinstance(value, Load) else []
@@ -122,4 +122,4 @@ class CodeSize:
 def _instructions(value: Value) -> int:
     if isinstance(value, Apply):
         return of_function(value.fn)
-    return ACCESS if isinstance(value, Load) else 0 if isinstance(value, Literal | Product) else 1
+    return ACCESS if isinstance(value, Load) else 0 if isinstance(value, Literal | AnchorResult) else 1

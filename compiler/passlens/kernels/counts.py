@@ -25,7 +25,7 @@ from passlens.kernels.description import (
     Sorting,
 )
 from passlens.kernels.footprint import elements_read
-from passlens.kernels.masks import with_band
+from passlens.kernels.masks import with_window_mask
 from passlens.kernels.uses import arguments_of, indices_under, values_under
 
 
@@ -38,7 +38,7 @@ def count(kernel: Kernel, skips_masked_keys: bool) -> Counts:
     """Counts one use of a kernel. With `skips_masked_keys`, attention leaves out what a causal or window mask hides."""
     core, loads = kernel.core, _loads(kernel)
     if skips_masked_keys and isinstance(core, Attention) and not core.reads_every_key:
-        _, band = with_band(kernel, core)
+        _, band = with_window_mask(kernel, core)
         if band:
             return _masked_attention(kernel, core, loads, band.low, band.high)
     return Counts(_flops(kernel), _bytes_read(kernel, loads) + _bytes_written(kernel))

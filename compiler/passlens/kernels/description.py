@@ -10,7 +10,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from passlens.ir.index import Guard, Index, Var
-from passlens.ir.ops import Anchor, Fn, Fold, Operands
+from passlens.ir.ops import Anchor, Fn, Operands, ReduceOp
 from passlens.ir.types import DType
 
 
@@ -80,19 +80,19 @@ class Folded(Struct, frozen=True):
     """The argument folded over a reduction's columns."""
 
     dtype: DType
-    fold: Fold
+    fold: ReduceOp
     argument: int
     keeps_nan: bool = True  # False where a NaN reaches the result by another way
 
 
-class Product(Struct, frozen=True):
+class AnchorResult(Struct, frozen=True):
     """What the anchor itself computes: an element of a matrix product, or a sort's position."""
 
     dtype: DType
     label: str
 
 
-Value = Literal | Load | Inside | Apply | Convert | LastByte | Recoded | Folded | Product
+Value = Literal | Load | Inside | Apply | Convert | LastByte | Recoded | Folded | AnchorResult
 
 
 class Store(Struct, frozen=True):
@@ -241,7 +241,7 @@ class Scattering(Struct, frozen=True):
     number: Var
     place: int
     update: int
-    fold: Fold | None
+    fold: ReduceOp | None
     by_lane: bool  # whether the place changes along `inner`
 
 

@@ -12,10 +12,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from passlens.ir.index import Index, Var, unflatten
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import (
+    AnchorResult,
     Apply,
     Attention,
     Buffer,
@@ -24,7 +25,6 @@ from passlens.kernels.description import (
     Kernel,
     Literal,
     Load,
-    Product,
     Reduction,
     Store,
     Value,
@@ -72,7 +72,7 @@ class _BoundBuilder:
         self.values = list(kernel.values)
         self.maxima: list[int] = []  # the values whose maxima over the keys are loaded
         self.parts = min(ceil_div(core.key.extent, _KEYS_IN_A_PART), _MAX_PARTS)
-        self.query_size = self._add(Product(DType.F32, "query size"))
+        self.query_size = self._add(AnchorResult(DType.F32, "query size"))
         self.ceiling = functools.cache(self._ceiling)
 
     def _ceiling(self, number: int) -> int | None:
@@ -141,7 +141,7 @@ def _maxima_kernel(kernel: Kernel, core: Attention, numbers: list[int], parts: i
     # The last part wraps around to the first keys.
     position = {core.batch: batch, core.key: (part * keys + key) % core.key.extent, core.depth: depth}
     values = substituted(kernel, position).values
-    folds = [Folded(DType.F32, Fold.MAX, number, keeps_nan=False) for number in numbers]
+    folds = [Folded(DType.F32, ReduceOp.MAX, number, keeps_nan=False) for number in numbers]
     stores = [
         Store(len(kernel.buffers) - 1, Index.of(row) + at * row.extent, len(values) + at) for at in range(len(folds))
     ]

@@ -10,13 +10,14 @@ from msgspec.structs import replace
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
 from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset, unflatten
-from passlens.ir.ops import Anchor, Fn, Fold
+from passlens.ir.ops import Anchor, Fn, ReduceOp
 from passlens.ir.placement import Domain, place
 from passlens.ir.sensitivity import behind
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, Shape
 from passlens.kernels import naming
 from passlens.kernels.description import (
+    AnchorResult,
     Attention,
     Buffer,
     Core,
@@ -26,7 +27,6 @@ from passlens.kernels.description import (
     Load,
     Matmul,
     Pieces,
-    Product,
     Reduction,
     Reweighting,
     Slide,
@@ -104,9 +104,9 @@ class _Lowering:
             if isinstance(node.op, ops.Reduce):
                 result = scalars.add(Folded(dtype, node.op.fold, x))
             else:
-                top = scalars.add(Folded(dtype, Fold.MAX, x, keeps_nan=False))
+                top = scalars.add(Folded(dtype, ReduceOp.MAX, x, keeps_nan=False))
                 weight = scalars.apply(Fn.EXP, scalars.apply(Fn.SUB, x, top))
-                result = scalars.apply(Fn.DIV, weight, scalars.add(Folded(dtype, Fold.SUM, weight)))
+                result = scalars.apply(Fn.DIV, weight, scalars.add(Folded(dtype, ReduceOp.SUM, weight)))
             scalars.define(node, self.placed[node], result)
 
     def matmul(self) -> Kernel:
@@ -119,7 +119,7 @@ class _Lowering:
         first = next(iter(pieces.values()))
         column = Var("column", core.n.extent // first.count)
         products = tuple(
-            self.scalars.add(Product(core.operands.sums, f"piece {number}")) for number in range(first.count)
+            self.scalars.add(AnchorResult(core.operands.sums, f"piece {number}")) for number in range(first.count)
         )
         self._follow({user: products[op.number] for user, op in pieces.items()}, (position[0], Index.of(column)))
         return self._kernel(replace(core, pieces=Pieces(column, first.run, products)))
@@ -130,7 +130,7 @@ class _Lowering:
         batch, m, n, k = _variables(batch=math.prod(x.shape[:-2]), m=x.shape[-2], n=w.shape[-1], k=x.shape[-1])
         a, b = self.scalars.element(x, _at(x, batch, m, k)), self.scalars.element(w, _at(w, batch, k, n))
         a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
-        product = self.scalars.add(Product(node.op.operands.sums, "product"))
+        product = self.scalars.add(AnchorResult(node.op.operands.sums, "product"))
         packed = describe_packing(self.scalars, w, _at(w, batch, k, n))
         return Matmul(batch, m, n, k, a, b, product, node.op.operands, packed=packed), _at(node, batch, m, n)
 
@@ -148,7 +148,7 @@ class _Lowering:
         a = self.scalars.padded(x, (image, Index.of(group) * channels + channel, *source), (), 0)
         b = self.scalars.element(w, (filter_, channel, *taps))
         a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
-        product = self.scalars.add(Product(conv.operands.sums, "product"))
+        product = self.scalars.add(AnchorResult(conv.operands.sums, "product"))
         skips = isinstance(conv, ops.SparseConv) and conv.operands.sums.is_float
         return Matmul(group, m, n, k, a, b, product, conv.operands, skips_zero_weights=skips), (image, filter_, *pixel)
 
@@ -161,7 +161,7 @@ class _Lowering:
         batch, query, key, depth, width = _variables(
             batch=math.prod(q.shape[:-2]), query=q.shape[-2], key=k.shape[-1], depth=q.shape[-1], width=v.shape[-1]
         )
-        logit, result = scalars.add(Product(DType.F32, "logit")), scalars.add(Product(DType.F32, "result"))
+        logit, result = scalars.add(AnchorResult(DType.F32, "logit")), scalars.add(AnchorResult(DType.F32, "result"))
         self._follow({first: logit}, _at(first, batch, query, key), until=softmax)
         score = scalars.element(softmax.inputs[0], self.placed[softmax.inputs[0]])
         reweighting = self._reweighting(softmax, second)
@@ -188,7 +188,7 @@ class _Lowering:
         between = behind([weights], lambda node: () if node is softmax else node.inputs)
         if not any(node.dtype.size == 1 and node.dtype is not DType.BOOL for node in between):
             return None
-        probability, position = self.scalars.add(Product(DType.F32, "probability")), self.placed[softmax.inputs[0]]
+        probability, position = self.scalars.add(AnchorResult(DType.F32, "probability")), self.placed[softmax.inputs[0]]
         self.placed.clear()
         self._follow({softmax: probability}, position, until=product)
         return Reweighting(probability, self.scalars.element(weights, self.placed[weights]))

@@ -6,7 +6,7 @@ from passlens.ir.graph import Graph
 from passlens.ir.index import ZERO, Index, Var, flatten
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.types import DType
-from passlens.kernels.description import Product, Scattering, Sorting, Store
+from passlens.kernels.description import AnchorResult, Scattering, Sorting, Store
 from passlens.kernels.scalars import Scalars
 
 
@@ -16,7 +16,7 @@ def lower_sort(body: Graph, scalars: Scalars) -> tuple[Sorting, Store]:
     row, column, rank = Var("row", x.shape[0]), Var("column", x.shape[1]), Var("rank", op.count)
     core = Sorting(row, column, rank, scalars.element(x, _at(row, column)), op.descending)
     return core, Store(
-        len(body.inputs), flatten(_at(row, rank), node.shape), scalars.add(Product(DType.I64, "position"))
+        len(body.inputs), flatten(_at(row, rank), node.shape), scalars.add(AnchorResult(DType.I64, "position"))
     )
 
 

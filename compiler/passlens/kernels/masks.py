@@ -24,7 +24,7 @@ _BEYOND_HALF_KEYS = -1e8  # with such a mask, float16's own range is a tight eno
 WORK_WORTH_A_LAUNCH = 1 << 28  # multiply-adds; a smaller attention reads all its keys in less time than bounding them
 
 
-class Band(Struct, frozen=True):
+class WindowMask(Struct, frozen=True):
     """A query sees only the keys with `low <= key - query <= high`."""
 
     low: int
@@ -35,12 +35,14 @@ class Band(Struct, frozen=True):
     bound: ScoreBound | None
 
 
-def with_band_for_tiles(kernel: Kernel, core: Attention, tile_keys: int) -> tuple[Kernel, Band | None]:
-    """Does what `with_band` does, if a schedule with tiles of this many keys has any to skip."""
-    return with_band(kernel, core) if core.key.extent > tile_keys and not core.reads_every_key else (kernel, None)
+def with_window_mask_for_tiles(kernel: Kernel, core: Attention, tile_keys: int) -> tuple[Kernel, WindowMask | None]:
+    """Does what `with_window_mask` does, if a schedule with tiles of this many keys has any to skip."""
+    return (
+        with_window_mask(kernel, core) if core.key.extent > tile_keys and not core.reads_every_key else (kernel, None)
+    )
 
 
-def with_band(kernel: Kernel, core: Attention) -> tuple[Kernel, Band | None]:
+def with_window_mask(kernel: Kernel, core: Attention) -> tuple[Kernel, WindowMask | None]:
     """Returns the band, if it is worth skipping the keys outside it, and the kernel with the values that it needs."""
     for number in values_under(kernel, [core.score]):
         test = kernel.values[number]
@@ -56,7 +58,7 @@ def with_band(kernel: Kernel, core: Attention) -> tuple[Kernel, Band | None]:
             continue
         inside = _Assumption(outside.values, number, holds=True)
         open_score = inside.simplified(core.score)
-        band = Band(-bound.index.constant, bound.limit - 1 - bound.index.constant, open_score, None)
+        band = WindowMask(-bound.index.constant, bound.limit - 1 - bound.index.constant, open_score, None)
         extended = replace(kernel, values=tuple(inside.values))
         if level <= _BEYOND_LOGITS:
             return _with_lowest_mask(extended, core, band, level)
@@ -67,7 +69,7 @@ def with_band(kernel: Kernel, core: Attention) -> tuple[Kernel, Band | None]:
     return kernel, None
 
 
-def _with_lowest_mask(kernel: Kernel, core: Attention, band: Band, level: float) -> tuple[Kernel, Band]:
+def _with_lowest_mask(kernel: Kernel, core: Attention, band: WindowMask, level: float) -> tuple[Kernel, WindowMask]:
     """Handles a mask that no logit can outweigh. A row that it hides whole still weighs all keys alike."""
     reaches_every_row = band.high >= 0 and core.query.extent - 1 + band.low < core.key.extent
     has_other_mask = any(isinstance(kernel.values[x], Load | Inside) for x in values_under(kernel, [band.open_score]))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Node, joined_origin
-from passlens.ir.ops import Anchor, Fn, Fold
+from passlens.ir.ops import Anchor, Fn, ReduceOp
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.split_sum import SplitSum
 
@@ -109,9 +109,9 @@ def _idiom(fused: ops.Fused) -> str | None:
     if folds and any(isinstance(node.op, views.Window) for node in nodes):
         if ops.is_fn(reductions[0].inputs[0], Fn.MUL):
             return "depthwise_conv"
-        return "max_pool" if folds[0] is Fold.MAX else "average_pool"
+        return "max_pool" if folds[0] is ReduceOp.MAX else "average_pool"
     if any(ops.is_fn(node, Fn.SQRT) for node in nodes) and any(isinstance(node.op, views.Broadcast) for node in nodes):
-        return {(Fold.SUM, Fold.SUM): "layer_norm", (Fold.SUM,): "rms_norm"}.get(tuple(folds))
+        return {(ReduceOp.SUM, ReduceOp.SUM): "layer_norm", (ReduceOp.SUM,): "rms_norm"}.get(tuple(folds))
     return None
 
 

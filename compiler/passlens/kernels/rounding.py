@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.sensitivity import behind, deciding_operands, kept_operands
 from passlens.ir.types import DType
 
@@ -43,7 +43,7 @@ def early_roundings(fused: ops.Fused) -> Roundings:
 
 def _rounds(node: Node) -> bool:
     """A maximum takes its terms rounded, even if they are products."""
-    is_extreme = isinstance(node.op, ops.Reduce) and node.op.fold in (Fold.MAX, Fold.MIN)
+    is_extreme = isinstance(node.op, ops.Reduce) and node.op.fold in (ReduceOp.MAX, ReduceOp.MIN)
     return is_extreme or (isinstance(node.op, ops.Cast) and node.dtype.is_half)
 
 

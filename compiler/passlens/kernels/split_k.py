@@ -7,7 +7,7 @@ import math
 from msgspec.structs import replace
 
 from passlens.ir.index import Bound, Index, Var, flatten, interleaved, unflatten
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.types import DType
 from passlens.kernels.description import (
     Apply,
@@ -80,7 +80,7 @@ def _tail(kernel: Kernel, core: Matmul, sums: int) -> Kernel:
         if store.prefill is None:
             stores.append(store)
         else:
-            values.append(Folded(values[store.value].dtype, Fold.SUM, store.value))
+            values.append(Folded(values[store.value].dtype, ReduceOp.SUM, store.value))
             stores.append(Store(store.buffer, store.index, len(values) - 1))
     return Kernel(f"{kernel.name}_tail", schedule, kernel.buffers, tuple(values), tuple(stores))
 

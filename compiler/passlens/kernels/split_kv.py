@@ -11,9 +11,10 @@ import math
 from msgspec.structs import replace
 
 from passlens.ir.index import Index, Var, flatten, unflatten
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.types import DType
 from passlens.kernels.description import (
+    AnchorResult,
     Apply,
     Attention,
     Buffer,
@@ -22,7 +23,6 @@ from passlens.kernels.description import (
     KeyParts,
     Literal,
     Load,
-    Product,
     Reduction,
     Store,
     Value,
@@ -30,7 +30,7 @@ from passlens.kernels.description import (
 from passlens.kernels.substitution import substituted
 
 
-def split_keys(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
+def split_kv(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
     """The kernel for one part, and the tail. Both have three more buffers than the kernel."""
     core = kernel.core
     assert isinstance(core, Attention)
@@ -48,7 +48,7 @@ def split_keys(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
         f"{kernel.name}_split_keys",
         replace(core, parts=KeyParts(part, top, total)),
         buffers,
-        (*kernel.values, Product(DType.F32, "top"), Product(DType.F32, "total")),
+        (*kernel.values, AnchorResult(DType.F32, "top"), AnchorResult(DType.F32, "total")),
         (*copies, *partial),
     )
 
@@ -74,11 +74,11 @@ def _joined(kernel: Kernel, core: Attention, tops: Load, totals: Load, sums: Loa
         return add(Apply(DType.BOOL if fn in (Fn.EQ, Fn.LT) else DType.F32, fn, arguments))
 
     own_top, zero = add(tops), add(Literal(DType.F32, 0.0))
-    top = add(Folded(DType.F32, Fold.MAX, own_top, keeps_nan=False))
+    top = add(Folded(DType.F32, ReduceOp.MAX, own_top, keeps_nan=False))
     shift = apply(Fn.WHERE, apply(Fn.EQ, top, add(Literal(DType.F32, -math.inf))), zero, top)
     weight = apply(Fn.EXP, apply(Fn.SUB, own_top, shift))
-    total = add(Folded(DType.F32, Fold.SUM, apply(Fn.MUL, weight, add(totals))))
-    result = apply(Fn.DIV, add(Folded(DType.F32, Fold.SUM, apply(Fn.MUL, weight, add(sums)))), total)
+    total = add(Folded(DType.F32, ReduceOp.SUM, apply(Fn.MUL, weight, add(totals))))
+    result = apply(Fn.DIV, add(Folded(DType.F32, ReduceOp.SUM, apply(Fn.MUL, weight, add(sums)))), total)
     if core.zero_masked_rows:
         result = apply(Fn.WHERE, apply(Fn.LT, zero, total), result, zero)
     values[core.result] = values[result]

@@ -43,7 +43,7 @@ def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, 
     return StridedArray(access.buffer, access.index.constant, axes, tuple(strides[axis] for axis in axes))
 
 
-def factor_view(
+def operand_view(
     kernel: Kernel, number: int, operands: Operands, batch: Var, tile: tuple[Var, Var]
 ) -> StridedArray | None:
     """The view of a factor that the matrix cores can take from shared memory as it arrives."""
@@ -57,10 +57,10 @@ def epilogue_views(kernel: Kernel, core: Matmul) -> dict[int, StridedArray]:
     return {number: view for number, view in enumerate(views) if view}
 
 
-def team_views(kernel: Kernel, core: Matmul) -> tuple[StridedArray, StridedArray, StridedArray] | None:
+def warp_specialised_views(kernel: Kernel, core: Matmul) -> tuple[StridedArray, StridedArray, StridedArray] | None:
     """The factors and the one result, if all are plain matrices, and both factors are contiguous along their sum."""
-    a = factor_view(kernel, core.a, core.operands, core.batch, (core.m, core.k))
-    b = factor_view(kernel, core.b, core.operands, core.batch, (core.k, core.n))
+    a = operand_view(kernel, core.a, core.operands, core.batch, (core.m, core.k))
+    b = operand_view(kernel, core.b, core.operands, core.batch, (core.k, core.n))
     result = view_of(kernel, kernel.stores[0], core.batch, (core.m, core.column))
     if not (a and b and result) or len(kernel.stores) > 1 or core.skips_zero_weights:
         return None

@@ -53,7 +53,7 @@ def shared_prefills(graph: Graph, kernels: Mapping[Node, Executable]) -> list[Pr
     return prefills
 
 
-def without_small_prefills(executable: Executable) -> Executable:
+def without_small_zero_fills(executable: Executable) -> Executable:
     """What it adds to a model's time, where those share a launch with many others. Its results are then wrong."""
     steps = (step for step in executable.steps if not step.zeros_per_block or _cleared_bytes(step) > _SMALL_BYTES)
     return replace(executable, steps=tuple(steps))

@@ -24,9 +24,9 @@ from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Kernel
 from passlens.kernels.peel import peel
 from passlens.kernels.spaces import AnySpace
-from passlens.kernels.spaces.base import launch_objection
+from passlens.kernels.spaces.base import why_launch_too_large
 from passlens.kernels.split_k import split_k
-from passlens.kernels.split_kv import split_keys
+from passlens.kernels.split_kv import split_kv
 from passlens.platforms import back_end_of
 from passlens.platforms.base import BackEnd
 from passlens.runtime.binary import Binary
@@ -36,15 +36,15 @@ def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
     """Raises OptionError for a config that is none of this kernel's."""
     space = back_end.space(kernel)
     config = space.config_type.parse(config_text)
-    if objection := space.impossibility(config):
-        raise OptionError(f"The perf config '{config}' does not fit this kernel: {objection.reason}.")
+    if why_pruned := space.why_invalid(config):
+        raise OptionError(f"The perf config '{config}' does not fit this kernel: {why_pruned.reason}.")
     if rounds := back_end.generate_rounds(kernel, config):
         return rounds
     main, tail = split_k(kernel, config.split) if space.is_atomic(config) else (kernel, None)
     if rows := space.peeled_rows(config):
         main, tail = peel(kernel, rows)
     if (parts := space.key_parts(config)) > 1:
-        main, tail = split_keys(kernel, parts)
+        main, tail = split_kv(kernel, parts)
 
     earlier = []
     for store in main.stores:
@@ -103,8 +103,10 @@ def compile_all(
 def compile_source(source: Source, options: BuildOptions, log: BuildLog, run: Runner = tool_chains.run) -> Binary:
     back_end = back_end_of(options.arch)
     # Not the tool chain's to check, since one binary serves any grid.
-    if objection := launch_objection(source.grid * source.cluster, source.warps * options.arch.lanes, options.arch):
-        raise BuildFailure.over_limit(objection.kind, objection.reason)
+    if why_pruned := why_launch_too_large(
+        source.grid * source.cluster, source.warps * options.arch.lanes, options.arch
+    ):
+        raise BuildFailure.over_limit(why_pruned.kind, why_pruned.reason)
     # Nor does it read the packings, for which a builder would import NumPy.
     source = replace(source, packings={})
     return run(back_end.tool_chain, source, options if back_end.builds else replace(options, cache=None), log)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from passlens.codegen.artifacts import BinaryCache, Generated, Source
-from passlens.ir.ops import FEW_ROWS, Anchor
+from passlens.ir.ops import GEMV_ROWS, Anchor
 from passlens.ir.types import DType
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel, Matmul, Sorting
@@ -33,8 +33,8 @@ class TritonBackEnd(BackEnd):
     unit = "multiprocessor"
 
     def space(self, kernel: Kernel) -> AnySpace:
-        if isinstance(kernel.core, Matmul) and kernel.core.m.extent <= FEW_ROWS:
-            return gpu.FewRowsSpace(kernel, kernel.core, self.arch, self.costs)
+        if isinstance(kernel.core, Matmul) and kernel.core.m.extent <= GEMV_ROWS:
+            return gpu.GemvSpace(kernel, kernel.core, self.arch, self.costs)
         return super().space(kernel)
 
     @property

@@ -43,7 +43,7 @@ class SkipKind(StrEnum):
     DOES_NOT_APPLY = "feature does not apply"
     DUPLICATE = "same kernel as another"
     NOT_DETERMINISTIC = "not deterministic"
-    MANY_PRODUCTS = "too many products to tune"
+    MANY_MATMULS = "too many products to tune"
     # These say no more than the outcomes of the same names.
     PRUNED = "pruned"
     COMPILE_ERROR = "compile error"
@@ -54,7 +54,7 @@ class SkipKind(StrEnum):
     OVER_BUDGET = "over the tuning budget"
 
 
-class Objection(NamedTuple):
+class SkipReason(NamedTuple):
     """What speaks against a config."""
 
     kind: SkipKind

@@ -20,7 +20,7 @@ from passlens.runtime.loader import LoadedImage, Loader
 from passlens.runtime.program import Program
 from passlens.runtime.saved.contents import ImageContents, SizeContents
 from passlens.system.forks import ProcessLock
-from passlens.system.resource_errors import explaining_shortages
+from passlens.system.resource_errors import explaining_resource_errors
 
 # Gives a block in which the file that the weights came from may be read. See `open_files.reading`.
 Reading = Callable[[], contextlib.AbstractContextManager[None]]
@@ -40,7 +40,7 @@ class ImageProgram(Program):
         self._loaded = loader.load(image) if loader else None
         self._device_runner: DeviceRunner | None = None
 
-    @explaining_shortages()
+    @explaining_resource_errors()
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         tensors = checked_tensors(inputs, self.inputs)
         arrays = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, np.ndarray)}

@@ -12,7 +12,7 @@ from passlens.ir.types import Shape, TensorType
 from passlens.profile.record import Profile
 from passlens.runtime.saved.contents import SizeContents
 from passlens.system.atomic_write import as_path
-from passlens.system.resource_errors import explaining_shortages
+from passlens.system.resource_errors import explaining_resource_errors
 
 
 class Program(ABC):
@@ -66,7 +66,7 @@ class Program(ABC):
     def contents(self) -> list[SizeContents]:
         """What a file must hold of it. They can be written after it is closed, too."""
 
-    @explaining_shortages()
+    @explaining_resource_errors()
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `passlens.load`. It replaces no file but a saved program, and that only once complete."""
         from passlens.runtime.saved import writer  # a cold compile would wait for its import

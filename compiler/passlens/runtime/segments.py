@@ -20,7 +20,7 @@ from passlens.runtime.program import Program
 from passlens.runtime.saved.contents import Fit, SegmentContents, SegmentedContents, SizeContents
 from passlens.runtime.steps import Step, time_each, time_whole
 from passlens.system.forks import ProcessLock
-from passlens.system.resource_errors import explaining_shortages
+from passlens.system.resource_errors import explaining_resource_errors
 
 Values = dict[str, Any]
 MOST_VARIANTS = 8  # of one segment. Each has its own copy of the weights on the device
@@ -111,7 +111,7 @@ class SegmentedProgram(Program):
         self.steps: list[Step] = []  # of the last inference, with those of inner segments in their places
         self._lock, self._is_closed = ProcessLock(), False
 
-    @explaining_shortages()
+    @explaining_resource_errors()
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         values, steps = self._checked(inputs), []
         with self._held():

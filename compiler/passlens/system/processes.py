@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from passlens.errors import Error
-from passlens.system.resource_errors import explaining_shortages
+from passlens.system.resource_errors import explaining_resource_errors
 
 
 class ProcessLost(Exception):
@@ -130,7 +130,7 @@ def serve(service: object) -> None:
             method, arguments = connection.recv()
             answer: tuple[Exception | None, object]
             try:
-                with explaining_shortages():
+                with explaining_resource_errors():
                     answer = None, getattr(service, method)(*arguments)
             except Error as error:
                 answer = error, None

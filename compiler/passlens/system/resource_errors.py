@@ -25,7 +25,7 @@ _REMEDIES = {
 
 
 @contextlib.contextmanager
-def explaining_shortages() -> Iterator[None]:
+def explaining_resource_errors() -> Iterator[None]:
     try:
         yield
     except MemoryError as error:

@@ -14,7 +14,7 @@ from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.types import Array, DType, TensorType
 from passlens.kernels.description import Kernel, Matmul
 from passlens.linking.weights import as_stored
-from passlens.linking.zero_fills import without_small_prefills
+from passlens.linking.zero_fills import without_small_zero_fills
 from passlens.platforms import back_end_of
 from passlens.runtime.device import POISON, Device, KernelCall, Replay, Resources
 from passlens.runtime.panels import Panels
@@ -119,7 +119,7 @@ class _Problem:
     def replay(self, config: str, executable: Executable) -> tuple[Replay, int]:
         """A warmed-up replay, and how often it repeats the candidate."""
         if config not in self._replays:
-            executable = without_small_prefills(executable)
+            executable = without_small_zero_fills(executable)
             replay = self.resources.record(self._calls(executable, 1))
             repeats = min(max(int(SAMPLE_US / max(min(replay.time(2)), 1.0)), 1), _MAX_REPEATS)
             self._replays[config] = (

@@ -14,10 +14,10 @@ from passlens.ir.ops import Anchor
 from passlens.kernels.problems import KernelProblem
 from passlens.options import Mode, Options
 from passlens.platforms import back_end_of
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.record import SkipKind, SkipReason
 from passlens.tuning.plan import Plan
 
-MANY_PRODUCTS = 40
+MANY_MATMULS = 40
 SHARED_RIVALS = 128  # the configs that more products than those try together, besides the heuristic's picks
 
 
@@ -27,7 +27,7 @@ class ShortLists:
         self._products = sum(problem.kernel.family is Anchor.MATMUL for problem in problems)
         is_steered = options.tune_list is not None or options.tuning_budget is not None
         # A CPU's builds are short, and its compile waits for the timing.
-        self._applies = self._products > MANY_PRODUCTS and not is_steered and not self._back_end.shares_host_cores
+        self._applies = self._products > MANY_MATMULS and not is_steered and not self._back_end.shares_host_cores
 
     def restrict(self, problem: KernelProblem, plan: Plan) -> Plan:
         """Max still builds every config, and only notes which ones balanced would try."""
@@ -44,5 +44,5 @@ class ShortLists:
         return replace(
             plan,
             configs=[config for config in plan.configs if config not in left_out],
-            pruned=plan.pruned | dict.fromkeys(left_out, Objection(SkipKind.MANY_PRODUCTS, reason)),
+            pruned=plan.pruned | dict.fromkeys(left_out, SkipReason(SkipKind.MANY_MATMULS, reason)),
         )

@@ -9,7 +9,7 @@ import time
 
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Executable, Generated, Source
 from passlens.codegen.binary_cache import NotCached
-from passlens.ir.ops import SHORT_ROWS
+from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.description import Attention, Elements, Load, Matmul, Reduction
 from passlens.options import Mode
 from passlens.platforms.candidate import build as build_candidate
@@ -30,7 +30,7 @@ def effort(candidates: Candidates) -> tuple[bool, bool, bool, int]:
     kernel, core = candidates.problem.kernel, candidates.problem.kernel.core
     factor = kernel.values[core.a] if isinstance(core, Matmul) else None
     has_masks = isinstance(core, Attention) or (isinstance(factor, Load) and bool(factor.guard))
-    is_unrolled = isinstance(core, Reduction) or (isinstance(core, Matmul) and core.m.extent <= SHORT_ROWS)
+    is_unrolled = isinstance(core, Reduction) or (isinstance(core, Matmul) and core.m.extent <= SKINNY_GEMM_ROWS)
     return has_masks, is_unrolled, not isinstance(core, Elements), kernel.work
 
 

@@ -69,8 +69,8 @@ class Candidates:
         planned = setting.short_lists.restrict(self.problem, plan(self.problem, setting.target.arch, setting.options))
         if setting.layouts and not self.is_pinned:
             planned = setting.layouts.restrict(self.problem, setting.target.arch, planned)
-        for config, objection in planned.pruned.items():
-            self.report(Candidate(config, Outcome.PRUNED, objection.reason, compile_s=0.0, obstacle=objection.kind))
+        for config, why_pruned in planned.pruned.items():
+            self.report(Candidate(config, Outcome.PRUNED, why_pruned.reason, compile_s=0.0, obstacle=why_pruned.kind))
         return planned
 
     def in_order(self) -> tuple[str, ...]:

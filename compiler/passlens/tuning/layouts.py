@@ -9,10 +9,10 @@ from passlens.ir.graph import joined_origin
 from passlens.kernels.description import Load, Matmul
 from passlens.kernels.problems import KernelProblem
 from passlens.platforms import back_end_of
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.record import SkipKind, SkipReason
 from passlens.tuning.plan import Plan
 
-_OTHER_LAYOUT = Objection(SkipKind.DOES_NOT_APPLY, "it would need a second copy of weights that another size has")
+_OTHER_LAYOUT = SkipReason(SkipKind.DOES_NOT_APPLY, "it would need a second copy of weights that another size has")
 
 
 class WeightLayouts:
@@ -33,13 +33,13 @@ class WeightLayouts:
         if layout is None:
             return plan
         space = back_end_of(arch).space(problem.kernel)
-        fitting = [str(x) for x in space.ranked() if x.weight_layout == layout and not space.impossibility(x)]
+        fitting = [str(x) for x in space.ranked() if x.weight_layout == layout and not space.why_invalid(x)]
         if not fitting:
             return plan
         kept = [config for config in plan.configs if space.config_type.parse(config).weight_layout == layout]
         configs = kept or fitting[:1]
         others = [config for config in plan.configs if config not in configs]
-        pruned = {config: objection for config, objection in plan.pruned.items() if config not in configs}
+        pruned = {config: why_pruned for config, why_pruned in plan.pruned.items() if config not in configs}
         fallbacks = [config for config in plan.fallbacks if config not in configs]
         return replace(plan, configs=configs, pruned=pruned | dict.fromkeys(others, _OTHER_LAYOUT), fallbacks=fallbacks)
 

@@ -14,18 +14,18 @@ from passlens.kernels.problems import KernelProblem
 from passlens.kernels.spaces import AnySpace
 from passlens.options import Mode, Options
 from passlens.platforms import back_end_of
-from passlens.profile.record import Objection, SkipKind
+from passlens.profile.record import SkipKind, SkipReason
 from passlens.tuning.quick_tune_lists import quick_configs
 
 _FALLBACKS = 4
 _EAGER_CHOICES = 16  # enough for a pick and its fallbacks, though several are the same kernel
-_NOT_DETERMINISTIC = Objection(SkipKind.NOT_DETERMINISTIC, "it sums atomically, which --deterministic leaves out")
+_NOT_DETERMINISTIC = SkipReason(SkipKind.NOT_DETERMINISTIC, "it sums atomically, which --deterministic leaves out")
 
 
 class Plan(Struct, frozen=True):
     heuristic: str  # what eager mode would pick
     configs: Sequence[str]  # to build; the first is used unless another beats it
-    pruned: dict[str, Objection]
+    pruned: dict[str, SkipReason]
     fallbacks: Sequence[str]  # to try one at a time, if none of the configs can be built
     quick: Sequence[str] = ()  # those that balanced mode tries
 
@@ -53,10 +53,10 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
             continue
         if options.deterministic and space.is_atomic(config):
             pruned[str(config)] = _NOT_DETERMINISTIC
-        elif objection := space.skip_reason(config):
-            pruned[str(config)] = objection
+        elif why_pruned := space.skip_reason(config):
+            pruned[str(config)] = why_pruned
         elif (twin := kept.setdefault(space.effect(config), str(config))) != str(config):
-            pruned[str(config)] = Objection(SkipKind.DUPLICATE, f"for this problem it is the same kernel as {twin}")
+            pruned[str(config)] = SkipReason(SkipKind.DUPLICATE, f"for this problem it is the same kernel as {twin}")
     planned = list(kept.values())
     for config in ranked:
         if len(kept) == len(planned) + _FALLBACKS:

@@ -22,7 +22,7 @@ def close_rivals(chosen: Chosen, mode: Mode) -> list[Chosen]:
     quick = {candidates: built for candidates in chosen if (built := _best_of_the_list(candidates))}
     programs = [eager, quick] if mode is Mode.MAX else [eager]
     ranked = []
-    for candidates in dearest(chosen):
+    for candidates in costliest(chosen):
         winner = chosen[candidates]
         close = _close(candidates, winner, mode)
         picks = [built for built in close if any(built is program.get(candidates) for program in programs)]
@@ -40,7 +40,7 @@ def _best_of_the_list(candidates: Candidates) -> Built | None:
 
 def overlapped_configs(chosen: Chosen) -> dict[Candidates, list[str]]:
     """Each problem's winner in its likeliest overlapped form. A dear one's other forms and its rivals' follow."""
-    configs, dear = {}, dearest(chosen)
+    configs, dear = {}, costliest(chosen)
     for candidates, winner in chosen.items():
         if candidates.is_pinned or not (forms := _overlapped(candidates, winner)):
             continue
@@ -55,12 +55,12 @@ def overlapped_rivals(chosen: Chosen, configs: Mapping[Candidates, list[str]]) -
     """All at once first, since a kernel's early start needs the one before it to allow that. Then each alone."""
     forms = {candidates: candidates.usable_of(listed) for candidates, listed in configs.items()}
     together = {candidates: usable[0] for candidates, usable in forms.items() if usable}
-    dear = [candidates for candidates in dearest(chosen) if candidates in together]
+    dear = [candidates for candidates in costliest(chosen) if candidates in together]
     alone = [{candidates: built} for candidates in dear for built in (chosen[candidates], *forms[candidates])]
     return [together, *alone]
 
 
-def dearest(chosen: Chosen) -> list[Candidates]:
+def costliest(chosen: Chosen) -> list[Candidates]:
     costs = {candidates: built.time * len(candidates.problem.nodes) for candidates, built in chosen.items()}
     least = _LEAST_SHARE * sum(costs.values())
     worthwhile = (candidates for candidates, cost in costs.items() if candidates.winner and cost >= least)
@@ -75,5 +75,5 @@ def _close(candidates: Candidates, winner: Built, mode: Mode) -> list[Built]:
 def _overlapped(candidates: Candidates, built: Built) -> list[str]:
     arch = candidates.setting.target.arch
     space = back_end_of(arch).space(candidates.problem.kernel)
-    forms = space.overlapped(space.config_type.parse(built.candidate.config)) if arch.overlaps_launches else []
+    forms = space.overlapped(space.config_type.parse(built.candidate.config)) if arch.has_dependent_launch else []
     return [text for text in map(str, forms) if text != built.candidate.config]

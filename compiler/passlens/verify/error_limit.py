@@ -39,7 +39,7 @@ class Trials:
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class ErrorLimit:
     references: References
     precision: Precision
     tolerance: float | None

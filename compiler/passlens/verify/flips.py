@@ -20,18 +20,18 @@ from passlens.verify.compare import (
     problems,
 )
 from passlens.verify.distance import distance
-from passlens.verify.error_limit import AS_FAR, Trials, Yardstick, reach
+from passlens.verify.error_limit import AS_FAR, ErrorLimit, Trials, reach
 from passlens.verify.reference.perturbation import NearTies
 from passlens.verify.reference.session import Answer
 from passlens.verify.small_values import mask_of, worst_small_part
 
 
 class Flips:
-    def __init__(self, yardstick: Yardstick, outputs: Outputs, answer: Answer) -> None:
-        self._yardstick, self._limit, self._reference = yardstick, yardstick.limit, answer.reference
+    def __init__(self, error_limit: ErrorLimit, outputs: Outputs, answer: Answer) -> None:
+        self._yardstick, self._limit, self._reference = error_limit, error_limit.limit, answer.reference
         self._ours, self._theirs = arrays_of(outputs), arrays_of(answer.outputs)
-        self._ties = NearTies(yardstick.references.canonical_copy())
-        inputs = yardstick.references.example.inputs
+        self._ties = NearTies(error_limit.references.canonical_copy())
+        inputs = error_limit.references.example.inputs
         self._trials = Trials(self._ties.trials(inputs, self._limit) if self._ties.choices else iter(()))
 
     def describe(self, checks: Sequence[OutputCheck]) -> str:

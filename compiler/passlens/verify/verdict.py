@@ -7,7 +7,7 @@ import dataclasses
 from passlens.profile.record import OutputCheck, Verdict, Verification
 from passlens.verify import empty_outputs, fallback_references
 from passlens.verify.compare import Outputs, compare, problems
-from passlens.verify.error_limit import Yardstick
+from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.flips import Flips
 from passlens.verify.reference.session import Answer
 from passlens.verify.replay.result import Finding, Replayer
@@ -16,13 +16,13 @@ from passlens.verify.replay.result import Finding, Replayer
 _MOST_FLIPPED = 0.25
 
 
-def decide(outputs: Outputs, yardstick: Yardstick, replay: Replayer) -> Verification:
+def decide(outputs: Outputs, error_limit: ErrorLimit, replay: Replayer) -> Verification:
     """Returns the verdict. The errors in it are always those of `outputs`, whatever has explained them.
 
     `replay` runs the program again with the reference's choices. Each piece of evidence is computed only if those
     before it have not settled the matter.
     """
-    references, limit = yardstick.references, yardstick.limit
+    references, limit = error_limit.references, error_limit.limit
 
     def verdict(status: Verdict, *remarks: str | None) -> Verification:
         shown = [_excused(check) for check in checks] if status is Verdict.PASSED else checks
@@ -31,7 +31,7 @@ def decide(outputs: Outputs, yardstick: Yardstick, replay: Replayer) -> Verifica
     # 1. The outputs agree with the reference, or with a fallback where the reference is at fault.
     answer: Answer
     for answer, remark in fallback_references.answers(references, outputs, limit):
-        checks = yardstick.check(outputs, answer)
+        checks = error_limit.check(outputs, answer)
         if problems(checks):
             continue
         if (gap := empty_outputs.gap(references.example.inputs, outputs)) is None:
@@ -44,10 +44,10 @@ def decide(outputs: Outputs, yardstick: Yardstick, replay: Replayer) -> Verifica
 
     answer = references.canonical() or references.first
     checks = compare(outputs, answer.outputs, limit)
-    difference, flips, replayed = problems(checks), Flips(yardstick, outputs, answer), replay()
+    difference, flips, replayed = problems(checks), Flips(error_limit, outputs, answer), replay()
 
     # 2. Flips are shown to cause the difference, and they move the reference as far.
-    if replayed.finding is Finding.RIGHT and _is_slight(checks, yardstick) and flips.move_as_far(in_every_part=True):
+    if replayed.finding is Finding.RIGHT and _is_slight(checks, error_limit) and flips.move_as_far(in_every_part=True):
         return verdict(Verdict.PASSED, flips.describe(checks), replayed.message)
     # A quantiser's flips reach every element, so there it shows nothing that they reach those which differ.
     share = None if references.is_quantised else flips.share_that_hinges()
@@ -67,9 +67,9 @@ def decide(outputs: Outputs, yardstick: Yardstick, replay: Replayer) -> Verifica
     return verdict(Verdict.FAILED, difference, replayed.message)
 
 
-def _is_slight(checks: list[OutputCheck], yardstick: Yardstick) -> bool:
+def _is_slight(checks: list[OutputCheck], error_limit: ErrorLimit) -> bool:
     """Quantisers flip all the time, so their noise is part of the model. Other choices flip rarely."""
-    most = _MOST_FLIPPED if yardstick.references.is_quantised else min(_MOST_FLIPPED, 10 * yardstick.limit)
+    most = _MOST_FLIPPED if error_limit.references.is_quantised else min(_MOST_FLIPPED, 10 * error_limit.limit)
     return all(x.passed or (x.relative_l2 is not None and x.relative_l2 <= most) for x in checks)
 
 

@@ -11,7 +11,7 @@ from passlens.profile.record import Verdict, Verification
 from passlens.runtime.image_program import ImageProgram
 from passlens.runtime.program import Program
 from passlens.runtime.segments import SegmentedProgram
-from passlens.verify.error_limit import Yardstick
+from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.example import Example, ended, make_example
 from passlens.verify.reference.answers import References
 from passlens.verify.reference.session import NoReference
@@ -49,7 +49,7 @@ def verify_outputs(
     references: References | None = None,
 ) -> Verification:
     """Returns the verdict on `outputs`, which `runnable.run` has returned for the example's inputs."""
-    yardstick = Yardstick(references or References(example), precision, tolerance)
+    error_limit = ErrorLimit(references or References(example), precision, tolerance)
 
     def verify_segment(program: Program, answers: References) -> Verification:
         own = answers.example
@@ -57,18 +57,18 @@ def verify_outputs(
 
     def replay() -> Replay:
         if isinstance(runnable, SegmentedProgram):
-            return replay_segments(runnable, outputs, yardstick, verify_segment)
-        return replay_kernels(runnable, outputs, yardstick) if isinstance(runnable, ImageProgram) else Replay()
+            return replay_segments(runnable, outputs, error_limit, verify_segment)
+        return replay_kernels(runnable, outputs, error_limit) if isinstance(runnable, ImageProgram) else Replay()
 
     try:
-        verification = decide(outputs, yardstick, replay)
+        verification = decide(outputs, error_limit, replay)
     except NoReference as error:
         return unverifiable(error)
     # The search also finds where a model leaves the range of its own float16.
     is_suspect = verification.status is Verdict.FAILED or DType.F16 in example.dtypes
     differing = [check.name for check in verification.outputs if not check.passed]
     if isinstance(runnable, ImageProgram) and is_suspect and differing:
-        verification.divergence = first_divergence(runnable, differing, yardstick)
+        verification.divergence = first_divergence(runnable, differing, error_limit)
     return verification
 
 

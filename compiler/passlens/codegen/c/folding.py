@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.emitter import Code
 from passlens.ir.index import Index, Var
-from passlens.ir.ops import Fold
+from passlens.ir.ops import ReduceOp
 from passlens.ir.types import DType
 from passlens.kernels.description import Folded
 
@@ -28,7 +28,7 @@ def fold_along(
     """Declares `name` and loops over `variable`. Yields its position, and a function that folds a term in."""
     dtype, fold = folded.dtype, folded.fold
     identity = out.literal(fold.identity(dtype), dtype)
-    if not (dtype is DType.F32 and fold in (Fold.MAX, Fold.MIN)):
+    if not (dtype is DType.F32 and fold in (ReduceOp.MAX, ReduceOp.MIN)):
         out.line(f"{type_name(dtype)} {name} = {identity};")
         with out.each(variable, indices, pragma=_VECTORISE) as position:
             yield position, lambda term: out.line(f"{name} = {out.apply(fold.fn, dtype, [Code(name), term])};")

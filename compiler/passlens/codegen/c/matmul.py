@@ -15,7 +15,7 @@ from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.c.register_tile import Arithmetic, define_tile, float_arithmetic, integer_arithmetic
 from passlens.codegen.emitter import Code
 from passlens.ir.index import Digit, Index, Lookup, Var, flatten, offset, unflatten
-from passlens.ir.ops import Fold, Operands
+from passlens.ir.ops import Operands, ReduceOp
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Folded, Kernel, Load, Matmul
@@ -176,14 +176,14 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
 
 def _softmax_row(out: CEmitter, core: Attention) -> None:
     """Turns `row` from logits into weights that are not yet divided by their total."""
-    largest = Folded(DType.F32, Fold.MAX, core.score, keeps_nan=False)
+    largest = Folded(DType.F32, ReduceOp.MAX, core.score, keeps_nan=False)
     with fold_along(out, "top", largest, core.key, indices_under(out.kernel, [core.score])) as (position, accumulate):
         out.line(f"const f32 logit = row[{position}];")
         out.give(core.logit, "logit", *out.innermost_variables)
         score = out.value(core.score)
         out.line(f"row[{position}] = {score};")
         accumulate(score)
-    with fold_along(out, "total", Folded(DType.F32, Fold.SUM, core.score), core.key, []) as (position, accumulate):
+    with fold_along(out, "total", Folded(DType.F32, ReduceOp.SUM, core.score), core.key, []) as (position, accumulate):
         out.line(f"row[{position}] = exp_f32(row[{position}] - top);")
         accumulate(Code(f"row[{position}]"))
     if core.reweighting:

@@ -15,7 +15,7 @@ from passlens.ir.index import ZERO, Index, Var, unflatten
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Attention, Reweighting
 from passlens.kernels.hidden_scores import ScoreBound
-from passlens.kernels.masks import Band, logit_scale, with_band_for_tiles
+from passlens.kernels.masks import WindowMask, logit_scale, with_window_mask_for_tiles
 from passlens.kernels.spaces.gpu import MIN_TILE, AttentionConfig, Tma, head_tile
 from passlens.kernels.spaces.gpu.dependent_launch import Release
 
@@ -43,7 +43,7 @@ class _Tiles(Struct, frozen=True):
 
 
 def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:
-    out.kernel, band = with_band_for_tiles(out.kernel, core, config.keys)
+    out.kernel, band = with_window_mask_for_tiles(out.kernel, core, config.keys)
     heads, blocks = core.batch.extent, ceil_div(core.query.extent, config.queries)
     parts = core.parts.part.extent if core.parts else 1
     grid = Var("block", heads * blocks * parts)
@@ -142,7 +142,7 @@ def _attend_twice(out: TritonEmitter, core: Attention, config: AttentionConfig, 
         out.line(f"result = tl.dot({weights}, v, result{precision})")
 
 
-def _attend_to_band(out: TritonEmitter, core: Attention, config: AttentionConfig, band: Band) -> None:
+def _attend_to_band(out: TritonEmitter, core: Attention, config: AttentionConfig, band: WindowMask) -> None:
     """The tiles from `first` to `end` reach into the band, and those from `open_first` to `open_end` lie inside it."""
     size, first_query = config.keys, out.stretches[core.query].start
     last_query = first_query + (config.queries - 1)

@@ -144,18 +144,18 @@ class TritonEmitter(Emitter):
         """
         if release_next:
             self.release_next()
-        if self.arch.overlaps_launches:
+        if self.arch.has_dependent_launch:
             self.line("gdc_wait()  # the kernel before this one may still be running")
 
     def release_next(self) -> None:
-        if self.arch.overlaps_launches:
+        if self.arch.has_dependent_launch:
             self.line("gdc_launch_dependents()  # the next kernel's blocks may start")
 
     def input_precision(self, operands: Operands) -> str:
         """The last argument of a `tl.dot`, if it needs one."""
         if operands is Operands.I8:
             return ", out_dtype=tl.int32"
-        name = {Operands.F32: self.arch.float32_products, Operands.TF32: self.arch.tf32_products}.get(operands)
+        name = {Operands.F32: self.arch.float32_matmuls, Operands.TF32: self.arch.tf32_matmuls}.get(operands)
         return f', input_precision="{name}"' if name else ""
 
     def tile(self, variable: Var, size: int, axis: int | None, block: Index, name: str = "") -> None:

@@ -11,7 +11,7 @@ from passlens.codegen.triton.language import TritonEmitter, converted
 from passlens.ir.index import Var
 from passlens.ir.types import DType
 from passlens.kernels.description import Attention, Load, Matmul
-from passlens.kernels.strided import factor_view
+from passlens.kernels.strided import operand_view
 
 
 @contextlib.contextmanager
@@ -33,7 +33,9 @@ def write_factor(
 
     Only loads in a pipelined loop should be `by_tma`: elsewhere each is waited for before the next is issued.
     """
-    if by_tma and (text := tma.load(out, name, factor_view(out.kernel, number, core.operands, core.batch, tile), tile)):
+    if by_tma and (
+        text := tma.load(out, name, operand_view(out.kernel, number, core.operands, core.batch, tile), tile)
+    ):
         out.line(f"{name} = {text}")
         return
     code, dtype = factor(out, number, over)

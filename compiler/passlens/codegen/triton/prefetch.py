@@ -13,7 +13,7 @@ _UNIT_BYTES = 16
 def prefetch_weights(out: TritonEmitter, core: Matmul, blocks: int) -> None:
     weights, blocks = weights_of(out.kernel, core), min(blocks, _MOST_BLOCKS)
     share = weights.bytes // blocks // _UNIT_BYTES * _UNIT_BYTES if weights else 0
-    if not (weights and share and out.arch.overlaps_launches):
+    if not (weights and share and out.arch.has_dependent_launch):
         return
     out.line(
         f"# One thread of each of the first {blocks} blocks asks the L2 cache for a share of the weights.",

@@ -20,7 +20,7 @@ from passlens.codegen.triton.prefetch import prefetch_weights
 from passlens.codegen.triton.sliced import sliced_product
 from passlens.codegen.triton.strips import reduce_in_strips
 from passlens.ir.index import ZERO, Index, Var
-from passlens.ir.ops import SHORT_ROWS, Fold
+from passlens.ir.ops import SKINNY_GEMM_ROWS, ReduceOp
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Folded, Kernel, Matmul, Reduction
 from passlens.kernels.read_once import read_once
@@ -71,7 +71,7 @@ def _releases_at_once(kernel: Kernel, config: PerfConfig) -> bool:
     """The norms and the split attention of a decode step lie between products that can load their weights meanwhile."""
     release = config.release if isinstance(config, GpuConfig) else Release.AT_THE_END
     match kernel.core:
-        case Reduction(row=row) if row.extent <= SHORT_ROWS:
+        case Reduction(row=row) if row.extent <= SKINNY_GEMM_ROWS:
             return True
         case Attention(parts=parts) if parts:
             return True
@@ -139,12 +139,12 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
 
 
 def _fold_tile(folded: Folded, tile: str) -> str:
-    if folded.fold is Fold.PROD:
+    if folded.fold is ReduceOp.PROD:
         return f"tl.reduce({tile}, 1, multiply, keep_dims=True)"
     result = f"tl.{folded.fold}({tile}, 1, keep_dims=True)"
     if folded.dtype.size < 4:
         return f"{result}.to({type_name(folded.dtype)})"
-    if folded.dtype.is_float and folded.fold is not Fold.SUM and folded.keeps_nan:
+    if folded.dtype.is_float and folded.fold is not ReduceOp.SUM and folded.keeps_nan:
         # Triton's max and min pass over NaN; a sum of the NaNs alone brings it back.
         return f"{result} + tl.sum(tl.where({tile} != {tile}, {tile}, 0.0), 1, keep_dims=True)"
     return result

@@ -124,7 +124,7 @@ def _rank_runs(
     out.wide |= is_wide
     rows, length, span, groups = core.row.extent, core.column.extent, runs.span, _FIRST_BLOCK // runs.span
     out.line(f"block = {out.program_id()}")
-    if arch.overlaps_launches:
+    if arch.has_dependent_launch:
         out.line("gdc_wait()  # the kernel before this one may still be running")
     out.lanes("slot", _FIRST_BLOCK, None, f"block * {_FIRST_BLOCK} + ")
     out.line(f"run = slot // {span}", f"position = run % {runs.count} * {span} + slot % {span}")
@@ -157,8 +157,8 @@ def _rank_runs(
 
 def _merge_runs(core: Sorting, config: SortConfig, key_type: DType, is_wide: bool, arch: Architecture) -> Source:
     text = _MERGE.format(
-        imports="from triton.language.extra.cuda import gdc_wait\n" if arch.overlaps_launches else "",
-        wait="    gdc_wait()\n" if arch.overlaps_launches else "",
+        imports="from triton.language.extra.cuda import gdc_wait\n" if arch.has_dependent_launch else "",
+        wait="    gdc_wait()\n" if arch.has_dependent_launch else "",
         index="tl.int64" if is_wide else "tl.int32",
         rows=core.row.extent,
         length=core.column.extent,

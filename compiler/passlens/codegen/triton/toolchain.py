@@ -108,7 +108,7 @@ class Lowering:
             block=metadata.get("num_warps", source.warps) * self._arch.lanes,
             cluster=source.cluster,
             shared_bytes=metadata["shared"],
-            overlaps_launch=self._arch.overlaps_launches,
+            overlaps_launch=self._arch.has_dependent_launch,
             registers=registers,
             spill_bytes=spill_bytes,
             # Triton cuts a wide box into strips, one for each swizzled stretch of shared memory.

@@ -18,7 +18,7 @@ from passlens.ir.index import Index, Var
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Kernel, Matmul
 from passlens.kernels.spaces.gpu import MatmulConfig
-from passlens.kernels.strided import team_views
+from passlens.kernels.strided import warp_specialised_views
 from passlens.runtime.binary import TensorMap
 
 _IMPORTS = """\
@@ -45,7 +45,7 @@ class _Product:
         self.tiles, self.steps = tile_count(core, config), ceil_div(core.k.extent, config.k)
         self.grid = min(self.tiles, arch.units)
         self.maps: dict[str, TensorMap] = {}
-        views = team_views(kernel, core)
+        views = warp_specialised_views(kernel, core)
         assert views
         self.a, self.b, self.result = views
 

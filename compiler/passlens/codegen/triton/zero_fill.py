@@ -28,8 +28,8 @@ def generate(buffer: Buffer, arch: Architecture) -> Source:
         block=_BLOCK,
         type=type_name(buffer.dtype),
         width=buffer.dtype.size * 8,
-        imports="from triton.language.extra.cuda import gdc_wait\n" if arch.overlaps_launches else "",
-        wait="    gdc_wait()\n" if arch.overlaps_launches else "",
+        imports="from triton.language.extra.cuda import gdc_wait\n" if arch.has_dependent_launch else "",
+        wait="    gdc_wait()\n" if arch.has_dependent_launch else "",
     )
     grid = ceil_div(buffer.size, _BLOCK)
     return Source(name, text, {"out": buffer.dtype}, grid, warps=4, scalars=("count", "bits"), fills_per_block=_BLOCK)

@@ -78,11 +78,11 @@ def erf(call: Call) -> Node:
 def log(call: Call) -> Node:
     """A log-softmax that is spelled out is as exact as the operator."""
     total = _bare(call[0])
-    if isinstance(total.op, ops.Reduce) and total.op.fold is ops.Fold.SUM:
+    if isinstance(total.op, ops.Reduce) and total.op.fold is ops.ReduceOp.SUM:
         terms, axes = _bare(total.inputs[0]), total.op.axes
         if ops.is_fn(terms, Fn.EXP) and ops.is_fn(shifted := terms.inputs[0], Fn.SUB):
             x, top = (_bare(x.inputs[0] if isinstance(x.op, views.Broadcast) else x) for x in shifted.inputs)
-            if top.op == ops.Reduce(ops.Fold.MAX, axes) and _bare(top.inputs[0]) is x:
+            if top.op == ops.Reduce(ops.ReduceOp.MAX, axes) and _bare(top.inputs[0]) is x:
                 return cast(build.log_sum_of_shifted(cast(shifted, shifted.dtype.compute), axes), call[0].dtype)
     return apply(Fn.LOG, call[0])
 

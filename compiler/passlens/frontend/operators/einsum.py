@@ -11,7 +11,7 @@ from passlens.frontend.call import Call, operator
 from passlens.ir import build
 from passlens.ir.build import reshape
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fold, require
+from passlens.ir.ops import ReduceOp, require
 
 # An axis is named by a letter; one under an ellipsis, by its negative position there.
 Labels = list[str | int]
@@ -66,7 +66,7 @@ def _diagonal(x: Node, labels: Labels) -> Term:
 
 def _summed(term: Term, kept: Collection[str | int]) -> Term:
     x, labels = term
-    total = build.reduce(Fold.SUM, x, [axis for axis, label in enumerate(labels) if label not in kept])
+    total = build.reduce(ReduceOp.SUM, x, [axis for axis, label in enumerate(labels) if label not in kept])
     shape = [size for size, label in zip(x.shape, labels, strict=True) if label in kept]
     return reshape(total, shape), [label for label in labels if label in kept]
 

@@ -12,7 +12,7 @@ from passlens.frontend.model_file import element_type
 from passlens.ir import build, views
 from passlens.ir.build import add, apply, cast, div, mul, per_channel, sub
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 
 
 def _inverse_root(call: Call, mean_square: Node) -> Node:
@@ -96,7 +96,7 @@ def lp_norm(x: Node, p: float, total: Callable[[Node], Node]) -> Node:
 @operator("LpNormalization")
 def lp_normalise(call: Call) -> Node:
     x = call[0]
-    norm = lp_norm(x, call.attribute("p", 2), lambda y: build.reduce(Fold.SUM, y, [call.attribute("axis", -1)]))
+    norm = lp_norm(x, call.attribute("p", 2), lambda y: build.reduce(ReduceOp.SUM, y, [call.attribute("axis", -1)]))
     return cast(build.where(apply(Fn.EQ, norm, 0), 0, div(cast(x, norm.dtype), norm)), x.dtype)
 
 
@@ -105,6 +105,6 @@ def local_response_norm(call: Call) -> Node:
     x, size = build.move_axis(cast(call[0], call[0].dtype.compute), 1, -1), call.attribute("size")
     none = (0,) * (x.rank - 1)
     near = Node(views.Window((size,), (1,), (1,)), [build.pad(x, (*none, (size - 1) // 2), (*none, size // 2))])
-    energy = build.reshape(build.reduce(Fold.SUM, mul(near, near), [-1]), x.shape)
+    energy = build.reshape(build.reduce(ReduceOp.SUM, mul(near, near), [-1]), x.shape)
     base = add(mul(energy, call.attribute("alpha", 1e-4) / size), call.attribute("bias", 1.0))
     return cast(build.move_axis(div(x, apply(Fn.POW, base, call.attribute("beta", 0.75))), -1, 1), call[0].dtype)

@@ -12,7 +12,7 @@ from passlens.frontend.operators.windows import convolution_op
 from passlens.ir import build, integer_matmul, ops, quantisation
 from passlens.ir.build import add, apply, cast, div, mul, reshape, sub
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.types import DType
 
 # This many products of two numbers up to 255 stay below 2^24. The factors are exact in tf32, fp16 and bf16 as well.
@@ -80,7 +80,9 @@ def dequantise(call: Call) -> Node:
 @operator("DynamicQuantizeLinear")
 def quantise_dynamically(call: Call) -> list[Node]:
     x = call[0]
-    low, high = (apply(fold.fn, reshape(build.reduce(fold, x, range(x.rank)), ()), 0) for fold in (Fold.MIN, Fold.MAX))
+    low, high = (
+        apply(fold.fn, reshape(build.reduce(fold, x, range(x.rank)), ()), 0) for fold in (ReduceOp.MIN, ReduceOp.MAX)
+    )
     scale = build.where(apply(Fn.EQ, high, low), 1, apply(Fn.QUOTIENT, sub(high, low), 255))
     zero = quantisation.quantise(apply(Fn.NEG, low), scale, build.constant(0, DType.U8))
     return [quantisation.quantise(x, scale, zero), scale, zero]
@@ -104,7 +106,7 @@ def integer_product(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) 
     a_zero, b_zero = _zero_point(a, a_zero and by_row(a_zero)), _zero_point(b, b_zero)
     shape = build.matmul(cast(a, DType.F32), cast(b, DType.F32)).shape
     a, b = reshape(a, (1, *a.shape)) if a.rank == 1 else a, reshape(b, (*b.shape, 1)) if b.rank == 1 else b
-    return reshape(sub(*integer_matmul.product_and_offset(a, a_zero, b, b_zero)), shape)
+    return reshape(sub(*integer_matmul.matmul_and_offset(a, a_zero, b, b_zero)), shape)
 
 
 def _integer_convolution(call: Call, x: Node, x_zero: Node | None, w: Node, w_zero: Node | None) -> Node:
@@ -135,7 +137,8 @@ def _convolution_in_floats(conv: ops.Conv, x: Node, w: Node) -> Node:
     w = reshape(w, (shape[1] * parts, *w.shape[3:]))
     partial = cast(Node(replace(conv, groups=groups * parts, operands=ops.Operands.F32), [x, w]), DType.I32)
     return reshape(
-        build.reduce(Fold.SUM, reshape(partial, (shape[0], groups, parts, shape[1] // groups, *shape[2:])), [2]), shape
+        build.reduce(ReduceOp.SUM, reshape(partial, (shape[0], groups, parts, shape[1] // groups, *shape[2:])), [2]),
+        shape,
     )
 
 

@@ -9,33 +9,33 @@ from passlens.frontend.call import Call, operator
 from passlens.ir import build
 from passlens.ir.build import apply, cast, reduce
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.types import DType
 
 
 def _l2_norm(x: Node, axes: Sequence[int]) -> Node:
     wide = build.in_floats(x)
-    return apply(Fn.SQRT, reduce(Fold.SUM, build.mul(wide, wide), axes))
+    return apply(Fn.SQRT, reduce(ReduceOp.SUM, build.mul(wide, wide), axes))
 
 
 def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
     wide = build.in_floats(x)
-    top = reduce(Fold.MAX, wide, axes)
+    top = reduce(ReduceOp.MAX, wide, axes)
     shift = build.where(apply(Fn.LT, apply(Fn.ABS, top), float("inf")), top, 0)
-    total = reduce(Fold.SUM, apply(Fn.EXP, build.sub(wide, shift)), axes)
+    total = reduce(ReduceOp.SUM, apply(Fn.EXP, build.sub(wide, shift)), axes)
     return build.add(apply(Fn.LOG, total), shift)
 
 
 _REDUCTIONS: dict[str, Callable[[Node, Sequence[int]], Node]] = {
-    "ReduceSum": lambda x, axes: reduce(Fold.SUM, x, axes),
-    "ReduceProd": lambda x, axes: reduce(Fold.PROD, x, axes),
-    "ReduceMax": lambda x, axes: reduce(Fold.MAX, x, axes),
-    "ReduceMin": lambda x, axes: reduce(Fold.MIN, x, axes),
+    "ReduceSum": lambda x, axes: reduce(ReduceOp.SUM, x, axes),
+    "ReduceProd": lambda x, axes: reduce(ReduceOp.PROD, x, axes),
+    "ReduceMax": lambda x, axes: reduce(ReduceOp.MAX, x, axes),
+    "ReduceMin": lambda x, axes: reduce(ReduceOp.MIN, x, axes),
     "ReduceMean": build.mean,
-    "ReduceL1": lambda x, axes: reduce(Fold.SUM, apply(Fn.ABS, x), axes),
+    "ReduceL1": lambda x, axes: reduce(ReduceOp.SUM, apply(Fn.ABS, x), axes),
     "ReduceL2": _l2_norm,
-    "ReduceSumSquare": lambda x, axes: reduce(Fold.SUM, build.mul(x, x), axes),
-    "ReduceLogSum": lambda x, axes: apply(Fn.LOG, reduce(Fold.SUM, build.in_floats(x), axes)),
+    "ReduceSumSquare": lambda x, axes: reduce(ReduceOp.SUM, build.mul(x, x), axes),
+    "ReduceLogSum": lambda x, axes: apply(Fn.LOG, reduce(ReduceOp.SUM, build.in_floats(x), axes)),
     "ReduceLogSumExp": _log_sum_exp,
 }
 
@@ -55,19 +55,19 @@ def reduction(call: Call) -> Node:
     return _shaped(call, cast(result, x.dtype), axes)
 
 
-def extreme_position(x: Node, fold: Fold, axis: int, last: bool = False) -> Node:
+def extreme_position(x: Node, fold: ReduceOp, axis: int, last: bool = False) -> Node:
     """Where along the axis the first or the last maximum or minimum lies. A NaN counts as both."""
     hit = apply(Fn.EQ, x, reduce(fold, x, [axis]))
     if x.dtype.is_float:
         hit = apply(Fn.OR, hit, apply(Fn.ISNAN, x))
-    pick, miss = (Fold.MAX, 0) if last else (Fold.MIN, x.shape[axis] - 1)
+    pick, miss = (ReduceOp.MAX, 0) if last else (ReduceOp.MIN, x.shape[axis] - 1)
     return reduce(pick, build.where(hit, build.iota(x.shape, axis), miss), [axis])
 
 
 @operator("ArgMax", "ArgMin")
 def arg_extreme(call: Call) -> Node:
     axis = build.axis_of(call.attribute("axis", 0), call[0].rank)
-    fold = Fold.MAX if call.node.op_type == "ArgMax" else Fold.MIN
+    fold = ReduceOp.MAX if call.node.op_type == "ArgMax" else ReduceOp.MIN
     return _shaped(call, extreme_position(call[0], fold, axis, call.attribute("select_last_index", 0)), [axis])
 
 
@@ -77,5 +77,5 @@ def hardmax(call: Call) -> Node:
     axis = build.axis_of(call.attribute("axis", -1 if call.opset >= 13 else 1), x.rank)
     if call.opset < 13:
         x = build.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
-    hit = apply(Fn.EQ, build.iota(x.shape, axis), extreme_position(x, Fold.MAX, axis))
+    hit = apply(Fn.EQ, build.iota(x.shape, axis), extreme_position(x, ReduceOp.MAX, axis))
     return build.reshape(cast(hit, x.dtype), call[0].shape)

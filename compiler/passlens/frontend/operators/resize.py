@@ -13,7 +13,7 @@ from passlens.frontend.statics import check_foldable
 from passlens.ir import build
 from passlens.ir.build import cast, reshape
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.types import Array, DType
 
 
@@ -135,5 +135,5 @@ def _blend(call: Call, x: Node, axis: _Axis, points: Array, cubic: bool) -> Node
     total = weights.sum(axis=1, keepdims=True)
     weights = (weights / np.where(total == 0, 1, total)).reshape(*taps.shape, *[1] * (x.rank - axis.number - 1))
     neighbours = build.take(x, build.constant(taps.clip(0, axis.size - 1), DType.I32), axis.number)
-    blended = build.reduce(Fold.SUM, build.mul(neighbours, build.constant(weights, x.dtype)), [axis.number + 1])
+    blended = build.reduce(ReduceOp.SUM, build.mul(neighbours, build.constant(weights, x.dtype)), [axis.number + 1])
     return reshape(blended, (*x.shape[: axis.number], axis.resized, *x.shape[axis.number + 1 :]))

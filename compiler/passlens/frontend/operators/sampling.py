@@ -10,7 +10,7 @@ from passlens.frontend.operators.windows import Geometry, convolution_op
 from passlens.ir import build, views
 from passlens.ir.build import add, apply, cast, div, mul, reshape, sub, where
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.types import DType
 
 _TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}
@@ -58,7 +58,7 @@ def _neighbours(at: Node, taps: int) -> tuple[Node, Node]:
     return places, where(apply(Fn.LE, far, 1), near, mul(mul(mul(sub(far, 1), sub(far, 2)), sub(far, 2)), _CUBIC))
 
 
-def _sample(x: Node, neighbours: Sequence[tuple[Node, Node]], fold: Fold = Fold.SUM) -> Node:
+def _sample(x: Node, neighbours: Sequence[tuple[Node, Node]], fold: ReduceOp = ReduceOp.SUM) -> Node:
     """[N, C, points] from an image and, for each of its axes, places and weights [N, 1, points, taps]."""
     lead, dtype = neighbours[0][0].shape[:3], x.dtype.compute if x.dtype.is_float else DType.F32
     flat, weight, inside = build.full((), 0, DType.I64), build.full((), 1, dtype), build.constant(True)
@@ -92,9 +92,9 @@ def roi_align(call: Call) -> Node:
         at = reshape(add(start, mul(steps, div(extent, grid[2 + axis]))), (count, 1, grid[2] * grid[3], 1))
         places, weights = _neighbours(build.clip(at, 0, size - 1), 2)
         neighbours.append((places, where(apply(Fn.AND, apply(Fn.LE, -1, at), apply(Fn.LE, at, size)), weights, 0)))
-    fold = Fold.MAX if call.attribute("mode", "avg") == "max" else Fold.SUM
+    fold = ReduceOp.MAX if call.attribute("mode", "avg") == "max" else ReduceOp.SUM
     samples = reshape(_sample(images, neighbours, fold), (*images.shape[:2], bins[0], ratio, bins[1], ratio))
-    pooled = build.reduce(fold, samples, [3, 5]) if fold is Fold.MAX else build.mean(samples, [3, 5])
+    pooled = build.reduce(fold, samples, [3, 5]) if fold is ReduceOp.MAX else build.mean(samples, [3, 5])
     return cast(reshape(pooled, (*images.shape[:2], *bins)), images.dtype)
 
 

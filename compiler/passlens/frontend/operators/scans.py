@@ -8,7 +8,7 @@ from passlens.frontend.call import Call, operator
 from passlens.ir import build, views
 from passlens.ir.build import cast, reshape
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fold, require
+from passlens.ir.ops import ReduceOp, require
 from passlens.ir.ordering import sort
 from passlens.ir.types import DType
 
@@ -18,7 +18,7 @@ _RADIX = 32  # the most terms that one round of a running sum folds
 @operator("CumSum", "CumProd")
 def running(call: Call) -> Node:
     """Each round folds a window of the last round's results, so the work is n log n in a few kernels."""
-    fold, source = Fold.SUM if call.node.op_type == "CumSum" else Fold.PROD, call[0]
+    fold, source = ReduceOp.SUM if call.node.op_type == "CumSum" else ReduceOp.PROD, call[0]
     (axis,) = call.integers(1)
     x = build.move_axis(cast(source, source.dtype.compute), axis, -1)
     length, identity, none = x.shape[-1], fold.identity(x.dtype), (0,) * x.rank

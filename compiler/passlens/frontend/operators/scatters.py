@@ -15,11 +15,11 @@ from passlens.frontend.operators.indexing import flat_positions, wrapped
 from passlens.ir import build, views
 from passlens.ir.build import apply, cast, reshape, where
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.ordering import Scatter, with_arrivals
 from passlens.ir.types import Array, DType
 
-_FOLDS = {"add": Fold.SUM, "mean": Fold.SUM, "mul": Fold.PROD, "max": Fold.MAX, "min": Fold.MIN}
+_FOLDS = {"add": ReduceOp.SUM, "mean": ReduceOp.SUM, "mul": ReduceOp.PROD, "max": ReduceOp.MAX, "min": ReduceOp.MIN}
 _MOST_PADDING = 4
 
 
@@ -31,7 +31,7 @@ def scatter(call: Call, data: Node, places: Node, updates: Node, reduction: str 
     known = call.static_values.get(places)
     table = None if known is None else _arrivals(known, data.shape[1], last_only=reduction == "none")
 
-    def combined(base: Node, terms: Node, fold: Fold | None) -> Node:
+    def combined(base: Node, terms: Node, fold: ReduceOp | None) -> Node:
         if table is None:
             return Node(Scatter(fold), [base, places, terms])
         return with_arrivals(base, build.constant(table), terms, fold)
@@ -39,14 +39,14 @@ def scatter(call: Call, data: Node, places: Node, updates: Node, reduction: str 
     if reduction == "none":
         return combined(data, updates, None)
     fold, wide = _FOLDS[reduction], DType.U8 if data.dtype is DType.BOOL else data.dtype.compute
-    if data.dtype is DType.BOOL and fold is Fold.SUM:
-        fold = Fold.MAX
+    if data.dtype is DType.BOOL and fold is ReduceOp.SUM:
+        fold = ReduceOp.MAX
     if reduction == "mean" and not wide.is_float:
         wide = DType.I64 if wide.is_signed_integer else DType.U64
     result = combined(cast(data, wide), cast(updates, wide), fold)
     if reduction == "mean":
         ones = build.full((*data.shape[:2], places.shape[2]), 1, wide)
-        terms = combined(ones, build.full(places.shape, 1, wide), Fold.SUM)
+        terms = combined(ones, build.full(places.shape, 1, wide), ReduceOp.SUM)
         result = build.div(result if wide.is_float else build.sub(result, build.modulo(result, terms)), terms)
     return cast(result, data.dtype)
 

@@ -13,7 +13,7 @@ from passlens.frontend.operators.norms import lp_norm
 from passlens.frontend.statics import check_foldable
 from passlens.ir import build, ops
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.types import Shape
 
 
@@ -83,7 +83,7 @@ def _patches(call: Call, x: Node, fill: float) -> Node:
     return build.windows(x, at.taps, at.strides, at.dilations, at.before, at.after, fill)
 
 
-def _pool(call: Call, x: Node, fold: Fold) -> Node:
+def _pool(call: Call, x: Node, fold: ReduceOp) -> Node:
     patches = _patches(call, x, fold.identity(x.dtype))
     return build.reshape(build.reduce(fold, patches, range(x.rank, patches.rank)), patches.shape[: x.rank])
 
@@ -91,17 +91,19 @@ def _pool(call: Call, x: Node, fold: Fold) -> Node:
 @operator("MaxPool")
 def max_pool(call: Call) -> list[Node]:
     x = call[0]
-    top = _pool(call, x, Fold.MAX)
+    top = _pool(call, x, ReduceOp.MAX)
     if not call.wants(1):
         return [top]
     space, never = x.shape[2:], x.type.size
     area = math.prod(space)
     check_foldable(area)
     places = _patches(call, build.constant(np.arange(area).reshape(1, 1, *space)), never)
-    values = _patches(call, x, Fold.MAX.identity(x.dtype))
+    values = _patches(call, x, ReduceOp.MAX.identity(x.dtype))
     hit = build.apply(Fn.EQ, values, build.reshape(top, (*top.shape, *[1] * len(space))))
     hit = build.apply(Fn.OR, hit, build.apply(Fn.ISNAN, values)) if x.dtype.is_float else hit
-    first = build.reshape(build.reduce(Fold.MIN, build.where(hit, places, never), range(x.rank, hit.rank)), top.shape)
+    first = build.reshape(
+        build.reduce(ReduceOp.MIN, build.where(hit, places, never), range(x.rank, hit.rank)), top.shape
+    )
     if call.attribute("storage_order", 0):
         first = build.take(build.constant(np.arange(area).reshape(space, order="F").reshape(-1)), first, 0)
     planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(space))
@@ -110,18 +112,18 @@ def max_pool(call: Call) -> list[Node]:
 
 @operator("LpPool")
 def lp_pool(call: Call) -> Node:
-    return build.cast(lp_norm(call[0], call.attribute("p", 2), lambda x: _pool(call, x, Fold.SUM)), call[0].dtype)
+    return build.cast(lp_norm(call[0], call.attribute("p", 2), lambda x: _pool(call, x, ReduceOp.SUM)), call[0].dtype)
 
 
 @operator("GlobalLpPool")
 def global_lp_pool(call: Call) -> Node:
-    norm = lp_norm(call[0], call.attribute("p", 2), lambda x: build.reduce(Fold.SUM, x, range(2, x.rank)))
+    norm = lp_norm(call[0], call.attribute("p", 2), lambda x: build.reduce(ReduceOp.SUM, x, range(2, x.rank)))
     return build.cast(norm, call[0].dtype)
 
 
 @operator("AveragePool")
 def average_pool(call: Call) -> Node:
-    total = _pool(call, build.cast(call[0], call[0].dtype.compute), Fold.SUM)
+    total = _pool(call, build.cast(call[0], call[0].dtype.compute), ReduceOp.SUM)
     at = Geometry.read(call, call.attribute("kernel_shape"))
     counts = np.ones((), np.int64)
     for size, windows, (tap, stride, dilation, low, high) in zip(
@@ -146,4 +148,4 @@ def global_average_pool(call: Call) -> Node:
 
 @operator("GlobalMaxPool")
 def global_max_pool(call: Call) -> Node:
-    return build.reduce(Fold.MAX, call[0], range(2, call[0].rank))
+    return build.reduce(ReduceOp.MAX, call[0], range(2, call[0].rank))

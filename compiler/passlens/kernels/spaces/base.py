@@ -13,7 +13,7 @@ from passlens.kernels.code_size import CodeSize
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Core, Kernel, Matmul
 from passlens.kernels.split_k import sums_whole_rows
-from passlens.profile.outcomes import Objection, SkipKind
+from passlens.profile.outcomes import SkipKind, SkipReason
 
 CoreT = TypeVar("CoreT", bound=Core)
 ConfigT = TypeVar("ConfigT", bound=PerfConfig)
@@ -38,7 +38,7 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
     def estimate(self, config: ConfigT) -> float:
         """A cost by which to rank configs without running them. It is never shown as a time."""
 
-    def objection(self, config: ConfigT) -> Objection | None:
+    def why_pruned(self, config: ConfigT) -> SkipReason | None:
         """Why the config is not worth building for this kernel, with the numbers."""
         return None
 
@@ -50,16 +50,16 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
     def _code(self) -> CodeSize:
         return CodeSize.in_one_block(self.kernel)
 
-    def skip_reason(self, config: ConfigT) -> Objection | None:
+    def skip_reason(self, config: ConfigT) -> SkipReason | None:
         """Gives the space's own objection to the config, or else the size of code that would take long to build."""
-        if objection := self.objection(config):
-            return objection
+        if why_pruned := self.why_pruned(config):
+            return why_pruned
         if (size := self.code_size(config)) > MAX_CODE_SIZE:
             reason = f"each thread would have an estimated {size:,} instructions; the limit is {MAX_CODE_SIZE:,}"
-            return Objection(SkipKind.TOO_MUCH_CODE, reason)
+            return SkipReason(SkipKind.TOO_MUCH_CODE, reason)
         return None
 
-    def impossibility(self, config: ConfigT) -> Objection | None:
+    def why_invalid(self, config: ConfigT) -> SkipReason | None:
         """Why the config cannot compute this kernel at all, even when it is pinned."""
         return None
 
@@ -124,28 +124,28 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
     def _rank(self, config: ConfigT) -> tuple[bool, int, bool, float]:
         """Where all configs have too much code, the one with the least comes first."""
         excess = max(self.code_size(config) - MAX_CODE_SIZE, 0)
-        return self.objection(config) is not None, excess, self.may_not_fit(config), self.estimate(config)
+        return self.why_pruned(config) is not None, excess, self.may_not_fit(config), self.estimate(config)
 
 
-def launch_objection(blocks: int, threads: int, arch: Architecture) -> Objection | None:
+def why_launch_too_large(blocks: int, threads: int, arch: Architecture) -> SkipReason | None:
     if arch.max_launch_threads and blocks * threads > arch.max_launch_threads:
         size = f"{blocks:,} blocks of {threads} are {blocks * threads:,} threads"
-        return Objection(SkipKind.CANNOT_LAUNCH, f"{size}; a launch takes {arch.max_launch_threads:,}")
+        return SkipReason(SkipKind.CANNOT_LAUNCH, f"{size}; a launch takes {arch.max_launch_threads:,}")
     return None
 
 
-def split_impossibility(kernel: Kernel, parts: int, takes_row_sums: bool = False) -> Objection | None:
+def why_split_invalid(kernel: Kernel, parts: int, takes_row_sums: bool = False) -> SkipReason | None:
     if parts > 1 and kernel.accumulates and not (takes_row_sums and sums_whole_rows(kernel)):
-        return Objection(
+        return SkipReason(
             SkipKind.DOES_NOT_APPLY, "its epilogue already sums atomically, and needs whole products to do so"
         )
     return None
 
 
-def split_objection(core: Matmul, parts: int) -> Objection | None:
+def why_split_pruned(core: Matmul, parts: int) -> SkipReason | None:
     """Unequal parts start off the boundaries that vector loads need."""
     return (
-        Objection(SkipKind.DOES_NOT_APPLY, f"k = {core.k.extent} does not split into {parts} equal parts")
+        SkipReason(SkipKind.DOES_NOT_APPLY, f"k = {core.k.extent} does not split into {parts} equal parts")
         if core.k.extent % parts
         else None
     )

@@ -13,8 +13,8 @@ from passlens.descriptions.configs import CPU_ATTENTION, CPU_MATMUL, CPU_POINTWI
 from passlens.ir.ops import Operands
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Matmul, Reduction
-from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
-from passlens.profile.outcomes import Objection, SkipKind
+from passlens.kernels.spaces.base import Space, why_split_invalid, why_split_pruned
+from passlens.profile.outcomes import SkipKind, SkipReason
 
 
 class CpuCosts(Struct, frozen=True):
@@ -115,10 +115,10 @@ class RegisterTile(PerfConfig, frozen=True):
     def fault(self) -> str | None:
         return super().fault() or ("the tile has over 64 vectors" if self.rows * self.vectors > 64 else None)
 
-    def register_objection(self, arch: Architecture, spare: int = 1) -> Objection | None:
+    def register_objection(self, arch: Architecture, spare: int = 1) -> SkipReason | None:
         needed = self.rows * self.vectors + self.vectors + spare
         if needed > arch.vector_registers:
-            return Objection(
+            return SkipReason(
                 SkipKind.REGISTERS, f"would need {needed} vector registers; there are {arch.vector_registers}"
             )
         return None
@@ -199,22 +199,22 @@ class MatmulSpace(Space[Matmul, MatmulConfig, CpuCosts]):
     def is_atomic(self, config: MatmulConfig) -> bool:
         return config.split > 1
 
-    def impossibility(self, config: MatmulConfig) -> Objection | None:
-        return split_impossibility(self.kernel, config.split)
+    def why_invalid(self, config: MatmulConfig) -> SkipReason | None:
+        return why_split_invalid(self.kernel, config.split)
 
-    def objection(self, config: MatmulConfig) -> Objection | None:
+    def why_pruned(self, config: MatmulConfig) -> SkipReason | None:
         m, n = self.core.m.extent, self.core.n.extent
-        if objection := self.impossibility(config) or split_objection(self.core, config.split):
-            return objection
+        if why_pruned := self.why_invalid(config) or why_split_pruned(self.core, config.split):
+            return why_pruned
         if config.split > 1 and (m * n > 1024 * self.arch.units or self.core.k.extent < 1024):
-            return Objection(
+            return SkipReason(
                 SkipKind.SPLIT_DOES_NOT_PAY,
                 f"{m}x{n} sums of {self.core.k.extent} terms would not repay a prefill and atomics",
             )
         best = min(RegisterTile(*tile).inefficiency(m, n, self.arch, self.costs) for tile in _register_tiles(self.arch))
         if (ratio := config.inefficiency(m, n, self.arch, self.costs) / best) > 1.25:
             tile = f"{config.rows}x{config.vectors * self.arch.lanes}"
-            return Objection(
+            return SkipReason(
                 SkipKind.POOR_FIT,
                 f"a {tile} register tile needs {ratio:.1f} times the issue slots of the best one for {m}x{n}",
             )
@@ -248,5 +248,5 @@ class AttentionSpace(Space[Attention, AttentionConfig, CpuCosts]):
     def effect(self, config: AttentionConfig) -> object:
         return config.rows, config.vectors, even_block(self.core.query.extent, config.queries, config.rows)
 
-    def objection(self, config: AttentionConfig) -> Objection | None:
+    def why_pruned(self, config: AttentionConfig) -> SkipReason | None:
         return config.register_objection(self.arch)

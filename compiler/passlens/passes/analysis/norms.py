@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.types import Array, DType, compact
 from passlens.passes.rewrite import either_order
 
@@ -73,7 +73,7 @@ def row_vector(node: Node, fn: Fn, operand: Node) -> Array | None:
 
 
 def _is_row_sum(node: Node) -> bool:
-    return type(node.op) is ops.Reduce and node.op == ops.Reduce(Fold.SUM, (node.rank - 1,))
+    return type(node.op) is ops.Reduce and node.op == ops.Reduce(ReduceOp.SUM, (node.rank - 1,))
 
 
 def _varying_operands(node: Node) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from passlens.ir import ops, views
 from passlens.ir.evaluate import evaluate
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fold
+from passlens.ir.ops import ReduceOp
 from passlens.ir.quantisation import Quantise
 from passlens.ir.sensitivity import behind
 from passlens.ir.types import Array, DType, compact
@@ -56,5 +56,5 @@ def may_tie(quantiser: Node, operands: Mapping[Node, Node]) -> bool:
 
 def _sums(node: Node) -> bool:
     if isinstance(node.op, ops.Reduce):
-        return node.op.fold is Fold.SUM
+        return node.op.fold is ReduceOp.SUM
     return isinstance(node.op, ops.Contraction | ops.Softmax)

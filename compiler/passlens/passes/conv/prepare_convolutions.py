@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from passlens.ir import build, ops
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
-from passlens.ir.quantisation import is_narrow_weight
+from passlens.ir.quantisation import is_quantised_weight
 from passlens.passes.base import Context
 from passlens.passes.fusion.groups import under_views
 from passlens.passes.rewrite import Rewriter, rewrite, rule
@@ -29,7 +29,7 @@ def depthwise_as_reduction(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node
     if op.groups == 1 or w.shape[1] > 1:
         return None
     # Its few weights would be dequantised again for every pixel.
-    return build.conv_as_reduction(x, build.constant(widened(w)) if is_narrow_weight(w) else w, op)
+    return build.conv_as_reduction(x, build.constant(widened(w)) if is_quantised_weight(w) else w, op)
 
 
 @rule(ops.Conv)
@@ -39,7 +39,7 @@ def stage_image(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     if not isinstance(under_views(x).op, ops.Input):
         return None
     extra = -x.shape[1] % rewriter.context.traits.channel_multiple if op.groups == 1 else 0
-    if extra and (isinstance(w.op, ops.Constant) or is_narrow_weight(w)):
+    if extra and (isinstance(w.op, ops.Constant) or is_quantised_weight(w)):
         w = build.constant(np.pad(widened(w), [(0, 0), (0, extra), *[(0, 0)] * len(op.strides)]))
     padded = build.pad(x, (0, 0, *op.before), (0, w.shape[1] * op.groups - x.shape[1], *op.after))
     unpadded = (0,) * len(op.strides)

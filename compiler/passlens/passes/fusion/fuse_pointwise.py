@@ -9,7 +9,7 @@ from msgspec import Struct
 from passlens.ir import build, instructions, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Anchor, Fn
-from passlens.ir.quantisation import is_narrow_weight, widens_bytes
+from passlens.ir.quantisation import is_quantised_weight, widens_bytes
 from passlens.passes.attention.fuse_attention import FEW_QUERIES
 from passlens.passes.base import Context
 from passlens.passes.fusion.groups import (
@@ -107,7 +107,7 @@ def _pass_on(node: Node, readers: dict[Node, dict[_Reader, _Copies]]) -> None:
 
 
 def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group], work: Counter[int]) -> bool:
-    if is_narrow_weight(node):
+    if is_quantised_weight(node):
         return True  # a kernel of its own would store it wide
     if any(copies.index > _MAX_INDEX_COPIES for copies in readers.values()):
         return False

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.split_sum import split_sum
 from passlens.ir.types import DType
 from passlens.passes.base import Context
@@ -67,7 +67,7 @@ def _chain(total: Node) -> list[Node]:
 
 
 def _long_sums(graph: Graph, node: Node, enough_rows: int) -> _Sums | None:
-    if type(node.op) is not ops.Reduce or node.op.fold is not Fold.SUM or node.dtype is not DType.F32:
+    if type(node.op) is not ops.Reduce or node.op.fold is not ReduceOp.SUM or node.dtype is not DType.F32:
         return None
     rows, terms = node.type.size, node.inputs[0].type.size // node.type.size
     if terms < MIN_TERMS_OF_IMAGE or rows >= _MAX_ROWS or _follows_a_reduction(node):
@@ -98,7 +98,7 @@ def _follows_a_reduction(node: Node) -> bool:
     """Such a sum, as in a log-softmax, shares one kernel with the maximum before it."""
     sources = _upstream(node.inputs[0], (ops.Elementwise, views.Broadcast))
     return any(
-        isinstance(source.op, ops.Reduce) and source.shape == node.shape and source.op.fold is not Fold.SUM
+        isinstance(source.op, ops.Reduce) and source.shape == node.shape and source.op.fold is not ReduceOp.SUM
         for source in sources
     )
 
@@ -127,7 +127,7 @@ def _split(sums: _Sums, x: Node, builder: GraphBuilder) -> dict[Node, Node]:
     wide = build.cast(x, DType.F64) if sums.squares else x
     parts = []
     for term in (wide, build.mul(wide, wide))[: 2 if sums.squares else 1]:
-        part = split_sum(term, axes) if sums.in_epilogue else split_sum(build.reduce(Fold.SUM, term, [2]), [1])
+        part = split_sum(term, axes) if sums.in_epilogue else split_sum(build.reduce(ReduceOp.SUM, term, [2]), [1])
         parts.append(build.reshape(builder.adopt(part, origin), sums.total.shape))
     results = {sums.total: parts[0]}
     if sums.squares:

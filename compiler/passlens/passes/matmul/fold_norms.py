@@ -16,7 +16,7 @@ from msgspec import Struct
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
 from passlens.ir.ops import Fn
-from passlens.ir.quantisation import is_narrow_weight
+from passlens.ir.quantisation import is_quantised_weight
 from passlens.ir.split_sum import split_sum
 from passlens.ir.types import Array, DType
 from passlens.passes.analysis.norms import Norm, norm_around, row_vector
@@ -39,7 +39,7 @@ def fold_norms_of_few_rows(graph: Graph, context: Context) -> Graph:
     """In a decode step it always pays. A mean or a bias would have to be multiplied by all the weights first."""
 
     def is_wanted(norm: Norm) -> bool:
-        return norm.squares.type.size <= ops.SHORT_ROWS and not norm.is_centred and norm.bias is None
+        return norm.squares.type.size <= ops.SKINNY_GEMM_ROWS and not norm.is_centred and norm.bias is None
 
     return _fold(graph, context, is_wanted)
 
@@ -112,7 +112,7 @@ def _moves_whole_rows(node: Node) -> bool:
 def _has_half_weights(node: Node) -> bool:
     if not isinstance(node.op, ops.Dot) or node.rank != 2 or not node.op.operands.dtype.is_half:
         return False
-    return isinstance(node.inputs[1].op, ops.Constant) or is_narrow_weight(node.inputs[1])
+    return isinstance(node.inputs[1].op, ops.Constant) or is_quantised_weight(node.inputs[1])
 
 
 class _Rows:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, Op, joined_origin
 from passlens.ir.ops import Fn
-from passlens.ir.quantisation import is_narrow_weight
+from passlens.ir.quantisation import is_quantised_weight
 from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
 from passlens.passes.matmul.concat_weights import side_by_side
@@ -59,7 +59,7 @@ def _projection(graph: Graph, node: Node) -> _Projection | None:
     """A product with constant weights and perhaps a bias, if merging it loses no other epilogue."""
     if not isinstance(node.op, ops.Dot) or node.rank != 2 or node.shape[1] % _COLUMN_MULTIPLE:
         return None
-    if not (isinstance(node.inputs[1].op, ops.Constant) or is_narrow_weight(node.inputs[1])):
+    if not (isinstance(node.inputs[1].op, ops.Constant) or is_quantised_weight(node.inputs[1])):
         return None
     if any(isinstance(user.op, views.Piece) for user in graph.users[node]):
         return None

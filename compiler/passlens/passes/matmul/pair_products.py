@@ -12,7 +12,7 @@ import numpy as np
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, Op, joined_origin
 from passlens.ir.joined import Joined
-from passlens.ir.quantisation import is_narrow_weight
+from passlens.ir.quantisation import is_quantised_weight
 from passlens.passes.base import Context
 from passlens.passes.matmul.concat_weights import side_by_side
 
@@ -58,7 +58,7 @@ def has_weights(node: Node) -> bool:
 
 
 def _has_narrow_weights(node: Node) -> bool:
-    return isinstance(node.op, ops.Dot) and node.rank == 2 and is_narrow_weight(node.inputs[1])
+    return isinstance(node.op, ops.Dot) and node.rank == 2 and is_quantised_weight(node.inputs[1])
 
 
 def meeting(graph: Graph, products: list[Node]) -> list[list[Node]]:
@@ -87,7 +87,7 @@ def _reached(graph: Graph, start: Node) -> set[Node]:
 
 def _run_length(product: Node) -> int:
     rows, columns = product.shape
-    return _MATRIX_CORE_RUN if rows > ops.FEW_ROWS and columns % _MATRIX_CORE_RUN == 0 else 1
+    return _MATRIX_CORE_RUN if rows > ops.GEMV_ROWS and columns % _MATRIX_CORE_RUN == 0 else 1
 
 
 def _interleaved(weights: tuple[Node, ...], run: int) -> Node | None:

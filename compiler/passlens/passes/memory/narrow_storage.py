@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
-from passlens.ir.quantisation import Dequantise, is_narrow_weight
+from passlens.ir.quantisation import Dequantise, is_quantised_weight
 from passlens.ir.sensitivity import angle_operands, behind, deciding_operands, kept_operands, linear_operands
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, compact
@@ -69,7 +69,7 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
 def large_values(graph: Graph) -> set[Node]:
     """Before fusion, the nodes that could not be stored narrow."""
     factors = (node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Contraction))
-    weights = behind((x for x in factors if not x.inputs or is_narrow_weight(x)), lambda node: node.inputs)
+    weights = behind((x for x in factors if not x.inputs or is_quantised_weight(x)), lambda node: node.inputs)
     large: set[Node] = set()
     for node in graph.nodes:
         if node not in weights and (_may_be_large(node, large) or _adds_large_offset(node, {})):
@@ -155,7 +155,7 @@ def _normalises(node: Node) -> bool:
                     power /= 2
                 case ops.Pointwise(Fn.DIV) if varying[0] is scale.inputs[1]:
                     power = -power
-                case ops.Pointwise(Fn.ADD | Fn.MUL | Fn.DIV) | ops.Reduce(ops.Fold.SUM) | views.Broadcast():
+                case ops.Pointwise(Fn.ADD | Fn.MUL | Fn.DIV) | ops.Reduce(ops.ReduceOp.SUM) | views.Broadcast():
                     pass
                 case _:
                     break
@@ -177,13 +177,13 @@ def _may_be_large(node: Node, large: set[Node]) -> bool:
             return False
         case ops.Pointwise(Fn.MUL | Fn.DIV) if _normalises(node):
             return False
-        case ops.Pointwise(Fn.EXP | Fn.POW) | ops.Reduce(ops.Fold.PROD):
+        case ops.Pointwise(Fn.EXP | Fn.POW) | ops.Reduce(ops.ReduceOp.PROD):
             return True
         case ops.Pointwise(Fn.MUL) if node.inputs[0] is node.inputs[1]:
             return True
         case ops.Pointwise(Fn.DIV) if not isinstance(node.inputs[1].op, ops.Constant):
             return True
-        case ops.Reduce(ops.Fold.SUM):
+        case ops.Reduce(ops.ReduceOp.SUM):
             return node.inputs[0].type.size > 256 * node.type.size or node.inputs[0] in large
         case ops.Cast():
             return node.inputs[0] in large or not (node.inputs[0].dtype.is_float or node.inputs[0].dtype.size == 1)

@@ -50,7 +50,7 @@ def narrow_product(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     scale = a.scale * b.scale
     if b.is_constant and _are_integers(a, b) and a.levels.shape[-1] <= integer_matmul.MAX_TERMS:
         zeros = build.constant(a.zero), build.constant(b.zero)
-        product, offset = integer_matmul.product_and_offset(a.levels, zeros[0], b.levels, zeros[1])
+        product, offset = integer_matmul.matmul_and_offset(a.levels, zeros[0], b.levels, zeros[1])
         return _scaled(node, product, scale, offset)
     if b.is_constant and (operands := _float8_operands(a, b, rewriter.context)):
         return _scaled(node, Node(ops.Dot(operands), [a.levels, b.levels]), scale)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from passlens.ir import build, views
 from passlens.ir.build import apply, cast, reshape, where
 from passlens.ir.graph import Graph, Node
-from passlens.ir.ops import Fn, Fold
+from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.ordering import Scatter, pick, sort, with_arrivals
 from passlens.ir.types import DType
 from passlens.passes.base import Context
@@ -70,7 +70,7 @@ def _last_up_to(ranked: Node, limits: Node) -> Node:
     return found
 
 
-def _running_within(terms: Node, places: Node, fold: Fold) -> Node:
+def _running_within(terms: Node, places: Node, fold: ReduceOp) -> Node:
     """Along the last axis, each term folded with those before it that have the same place."""
     length, identity, reach = terms.shape[-1], fold.identity(terms.dtype), 1
     while reach < length:

@@ -9,7 +9,7 @@ import numpy as np
 from passlens.ir import build, ops, views
 from passlens.ir.evaluate import evaluate
 from passlens.ir.graph import Graph, Node, Op
-from passlens.ir.quantisation import Dequantise, is_narrow_weight
+from passlens.ir.quantisation import Dequantise, is_quantised_weight
 from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
@@ -37,12 +37,12 @@ def evaluate_constant(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
 
 
 def _is_known(node: Node) -> bool:
-    return isinstance(node.op, ops.Constant) or is_narrow_weight(node)
+    return isinstance(node.op, ops.Constant) or is_quantised_weight(node)
 
 
 def _stays_narrow(node: Node) -> bool:
     """A matrix, a filter or a table of 8 bits or fewer is left for the kernels that read it to dequantise."""
-    if not is_narrow_weight(node):
+    if not is_quantised_weight(node):
         return False
     if isinstance(node.op, Dequantise):
         return node.inputs[0].dtype.size == 1 and node.rank > 1 and node.type.size >= SMALLEST_NARROW_WEIGHT

@@ -9,7 +9,7 @@ import numpy as np
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
-from passlens.ir.quantisation import is_narrow_weight
+from passlens.ir.quantisation import is_quantised_weight
 from passlens.ir.types import DType, compact
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
@@ -77,7 +77,7 @@ def bias_before_reshape(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> No
 @rule(ops.Dot)
 def scale_product(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     """Scales a product instead of its factors, which would take a kernel each."""
-    has_weights = any(isinstance(operand.op, ops.Constant) or is_narrow_weight(operand) for operand in node.inputs)
+    has_weights = any(isinstance(operand.op, ops.Constant) or is_quantised_weight(operand) for operand in node.inputs)
     if has_weights and op.operands.dtype is DType.F16 and node.dtype is not DType.F16:
         return None  # this is no attention, and the scale may be what brings the activations into float16's range
     (a, first), (b, second) = (_without_scale(operand, rewriter) for operand in node.inputs)

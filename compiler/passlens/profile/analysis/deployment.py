@@ -113,7 +113,7 @@ class Offer:
     """One configuration that could be deployed."""
 
     point: Point
-    objection: str | None  # what rules it out, whatever its latency
+    why_pruned: str | None  # what rules it out, whatever its latency
 
     @property
     def name(self) -> str:
@@ -160,7 +160,7 @@ class Deployment:
         self.offers = sorted((Offer(point, _objection(point, limits)) for point in points), key=_order)
         # Those that failed or did not fit, by name.
         self.unmeasured = [(names[id(run)], run) for run in runs if not any(point.holds(run) for point in points)]
-        sound = [offer for offer in self.offers if offer.objection is None]
+        sound = [offer for offer in self.offers if offer.why_pruned is None]
         within = [offer for offer in sound if offer.point.latency_us <= limits.latency_us]
         self.best = best = max(within, key=lambda offer: offer.throughput, default=None)
         still_open = [
@@ -182,8 +182,8 @@ class Deployment:
         return len(settings) > 1 or self.limits != NO_LIMITS
 
     def standing(self, offer: Offer) -> str:
-        if offer.objection:
-            return offer.objection
+        if offer.why_pruned:
+            return offer.why_pruned
         if offer is self.best:
             return "best, within the noise" if self.ties else "best"
         if offer in self.disturbed:

@@ -21,12 +21,12 @@ class Became(Enum):
     UNKNOWN = auto()
 
 
-class Fate(NamedTuple):
+class NodeStatus(NamedTuple):
     became: Became
     use: Use | None = None  # the kernel that has it
 
 
-class Fates:
+class NodeStatuses:
     def __init__(self, tree: LayerTree) -> None:
         self._tree, nodes = tree, tree.graph.nodes
         self._first_readers = {source: at for at in reversed(range(len(nodes))) for source in nodes[at].sources}
@@ -34,17 +34,17 @@ class Fates:
         # Where some kernels name no nodes, a node that none names may be in one of those.
         self._is_complete = any(use.launches for use in tree.uses) and all(use.nodes for use in tree.uses)
 
-    def of(self, place: int) -> Fate:
+    def of(self, place: int) -> NodeStatus:
         if (use := self._tree.homes.get(place)) and place in use.shares:
-            return Fate(Became.ANCHOR, use)
+            return NodeStatus(Became.ANCHOR, use)
         node = self._tree.graph.nodes[place]
         if node.name in self._hosted:
-            return Fate(Became.HOSTED)
+            return NodeStatus(Became.HOSTED)
         if node.constant:
-            return Fate(Became.CONSTANT)
+            return NodeStatus(Became.CONSTANT)
         if use:
-            return Fate(Became.FUSED, use)
-        return Fate(Became.FOLDED, self._next_kernel(place)) if self._is_complete else Fate(Became.UNKNOWN)
+            return NodeStatus(Became.FUSED, use)
+        return NodeStatus(Became.FOLDED, self._next_kernel(place)) if self._is_complete else NodeStatus(Became.UNKNOWN)
 
     def _next_kernel(self, place: int) -> Use | None:
         for _ in range(_LONGEST_SEARCH):

@@ -1,6 +1,6 @@
 """The schema of a profile. None always means "not measured"; all times of a run are seconds on one clock."""
 
-from passlens.profile.outcomes import Objection, Outcome, SkipKind
+from passlens.profile.outcomes import Outcome, SkipKind, SkipReason
 from passlens.profile.record.capabilities import Capabilities, usual_capabilities
 from passlens.profile.record.figures import QUIET_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
 from passlens.profile.record.inference import Engine, Launch, Segment
@@ -37,7 +37,6 @@ __all__ = [
     "Hardware",
     "Launch",
     "ModelInfo",
-    "Objection",
     "Origin",
     "Outcome",
     "OutputCheck",
@@ -49,6 +48,7 @@ __all__ = [
     "Samples",
     "Segment",
     "SkipKind",
+    "SkipReason",
     "Span",
     "Stage",
     "TensorInfo",

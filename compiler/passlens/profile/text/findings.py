@@ -201,7 +201,7 @@ def _layers(run: Run) -> Iterator[Finding]:
     named = [layer for layer in ranked if layer.name != NO_LAYER]
     if len(named) < 2:
         return
-    slowest, dearest = named[0], max(named, key=lambda layer: layer.build_s)
+    slowest, costliest = named[0], max(named, key=lambda layer: layer.build_s)
     clauses = []
     share = tree.share(slowest) if run_warnings.can_rank(run, tree.problems_of(slowest)) else None
     if share:
@@ -211,12 +211,12 @@ def _layers(run: Run) -> Iterator[Finding]:
         noun = "layer" if slowest is ranked[0] else "named layer"
         clauses.append(f"The slowest {noun} is {tree.short_name(slowest)}, with {time}")
     # Nodes share a kernel's cost, so without modules the costliest node need not have the costliest kernel.
-    if tree.has_modules and dearest.build_s > _NOTABLE_SHARE * tree.root.build_s:
-        name = "it also" if clauses and dearest is slowest else tree.short_name(dearest)
-        cost = f"{units.percent(dearest.build_s / tree.root.build_s)} of the worker time"
+    if tree.has_modules and costliest.build_s > _NOTABLE_SHARE * tree.root.build_s:
+        name = "it also" if clauses and costliest is slowest else tree.short_name(costliest)
+        cost = f"{units.percent(costliest.build_s / tree.root.build_s)} of the worker time"
         clauses.append(f"{name if clauses else f'The layer {name}'} cost most to compile, with {cost}")
     if clauses:
-        layer = slowest if share else dearest
+        layer = slowest if share else costliest
         problem = next(iter(tree.problems_of(layer)), None)
         yield Finding(f"{'; '.join(clauses)}.", Evidence.LAYERS, problem=problem, layer=layer.path)
 

@@ -27,12 +27,12 @@ from passlens.runtime.targets import open_device
 from passlens.system import temporary
 from passlens.system.atomic_write import as_path
 from passlens.system.processes import usable_cores
-from passlens.system.resource_errors import explaining_shortages
+from passlens.system.resource_errors import explaining_resource_errors
 
 _COPIERS = 4  # threads; a few fill the memory's bandwidth
 
 
-@explaining_shortages()
+@explaining_resource_errors()
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
     """Loads a program that `Program.save` or `passlens build` wrote. The file holds code: trust it as a library.
 

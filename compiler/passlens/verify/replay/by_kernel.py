@@ -7,14 +7,14 @@ from __future__ import annotations
 
 from passlens.runtime.image_program import ImageProgram
 from passlens.verify.compare import Outputs, compare, problems
-from passlens.verify.error_limit import Yardstick
+from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.reference.session import Answer
 from passlens.verify.replay.result import Finding, Replay
 from passlens.verify.replay.walk import Restarts, Walk
 
 
-def replay_kernels(program: ImageProgram, outputs: Outputs, yardstick: Yardstick) -> Replay:
-    references, limit = yardstick.references, yardstick.limit
+def replay_kernels(program: ImageProgram, outputs: Outputs, error_limit: ErrorLimit) -> Replay:
+    references, limit = error_limit.references, error_limit.limit
     answer: Answer = references.canonical() or references.first
     with program.held() as loaded:
         walk = Walk(loaded, references, limit)
@@ -29,8 +29,8 @@ def replay_kernels(program: ImageProgram, outputs: Outputs, yardstick: Yardstick
             return (
                 Replay(message=message) if walk.may_add_atomically else Replay(Finding.WRONG, message, is_certain=True)
             )
-        if not (left := problems(yardstick.check(walk.outputs(Restarts.AT_CHOICES), answer))):
+        if not (left := problems(error_limit.check(walk.outputs(Restarts.AT_CHOICES), answer))):
             return Replay(Finding.RIGHT, "with the reference's choices, the outputs agree", saw_flips=True)
-        if not problems(yardstick.check(walk.outputs(Restarts.EVERYWHERE), answer)):
+        if not problems(error_limit.check(walk.outputs(Restarts.EVERYWHERE), answer)):
             return Replay(message="no single kernel is shown to be wrong")
     return Replay(Finding.WRONG, f"with the reference's choices, {left}")

@@ -16,7 +16,7 @@ from passlens.runtime.program import Program
 from passlens.runtime.segments import HostSegment, SegmentedProgram, Values
 from passlens.segments.part import shapes_of
 from passlens.verify.compare import Outputs, arrays_of, compare, is_float, problems
-from passlens.verify.error_limit import Yardstick
+from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.example import make_example
 from passlens.verify.reference.answers import References
 from passlens.verify.replay.result import Finding, Replay
@@ -25,9 +25,9 @@ VerifySegment = Callable[[Program, References], Verification]
 
 
 def replay_segments(
-    program: SegmentedProgram, outputs: Outputs, yardstick: Yardstick, verify_segment: VerifySegment
+    program: SegmentedProgram, outputs: Outputs, error_limit: ErrorLimit, verify_segment: VerifySegment
 ) -> Replay:
-    references, limit = yardstick.references, yardstick.limit
+    references, limit = error_limit.references, error_limit.limit
     theirs, doubt, saw_flips = dict(references.example.inputs), None, False
     for number, verification in _verify_segments(program, theirs, verify_segment):
         message = f"on the reference's inputs to segment {number}, {verification.message}"
@@ -38,7 +38,7 @@ def replay_segments(
         if verification.status is not Verdict.PASSED:
             doubt = doubt or message
         saw_flips |= not all(x.passed and (x.relative_l2 or 0) <= limit for x in verification.outputs)
-    if problems(yardstick.check(theirs, references.first)):
+    if problems(error_limit.check(theirs, references.first)):
         return Replay(message="the reference gives another answer for the chain of segments than for the model")
 
     ours = _run_segments(program, references.example.inputs)

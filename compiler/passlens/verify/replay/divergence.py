@@ -13,7 +13,7 @@ from passlens.ir.types import Array, DType
 from passlens.options import Precision
 from passlens.profile.record import Divergence
 from passlens.runtime.image_program import ImageProgram
-from passlens.verify.error_limit import Yardstick
+from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.replay.stepping import Stepper
 from passlens.verify.replay.walk import Restarts, Walk, largest
 
@@ -21,12 +21,12 @@ _FP16_LARGEST = 65504
 _FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
 
 
-def first_divergence(program: ImageProgram, failed: Sequence[str], yardstick: Yardstick) -> Divergence | None:
+def first_divergence(program: ImageProgram, failed: Sequence[str], error_limit: ErrorLimit) -> Divergence | None:
     """Returns the earliest kernel from which the results that lead to a failed output stop agreeing."""
     launches = program.profile.runs[-1].launches
     with program.held() as loaded:
-        walk = Walk(loaded, yardstick.references, yardstick.limit)
-        search = _Search(walk, Restarts.AT_CHOICES if walk.has_choices else Restarts.NONE, yardstick.precision)
+        walk = Walk(loaded, error_limit.references, error_limit.limit)
+        search = _Search(walk, Restarts.AT_CHOICES if walk.has_choices else Restarts.NONE, error_limit.precision)
         if (found := search.first(failed)) is None:
             return None
         owners = [node for node, calls in walk.stepper().calls.items() for _ in calls]

@@ -8,7 +8,7 @@ from passlens.frontend.operators.microsoft.fused import biased
 from passlens.ir import build
 from passlens.ir.build import add, apply, cast, div, mul
 from passlens.ir.graph import Node
-from passlens.ir.ops import Fn, Fold, require
+from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.types import DType
 
 _BERT_EPSILON = 1e-12
@@ -57,7 +57,7 @@ def embed_layer_norm(call: Call) -> list[Node]:
     result, _, _ = call.standard("LayerNormalization", total, call[5], call[6], epsilon=epsilon)
     if mask is None:
         return [result, build.full((batch,), 0, DType.I32), total]
-    lengths = build.reduce(Fold.SUM, cast(apply(Fn.EQ, mask, 1), DType.I32), [1])
+    lengths = build.reduce(ReduceOp.SUM, cast(apply(Fn.EQ, mask, 1), DType.I32), [1])
     return [result, build.reshape(lengths, (batch,)), total]
 
 

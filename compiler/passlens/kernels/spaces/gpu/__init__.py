@@ -1,7 +1,7 @@
 """Configs of the Triton schedules."""
 
 from passlens.kernels.spaces.gpu.attention import AttentionConfig, AttentionSpace, head_tile
-from passlens.kernels.spaces.gpu.gemv import FewRowsSpace
+from passlens.kernels.spaces.gpu.gemv import GemvSpace
 from passlens.kernels.spaces.gpu.matmul import SLICE_WIDTH, MatmulSpace
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.kernels.spaces.gpu.pointwise import PointwiseConfig, PointwiseSpace
@@ -14,7 +14,7 @@ __all__ = [
     "SLICE_WIDTH",
     "AttentionConfig",
     "AttentionSpace",
-    "FewRowsSpace",
+    "GemvSpace",
     "MatmulConfig",
     "MatmulSpace",
     "PointwiseConfig",

@@ -13,16 +13,16 @@ from passlens.ir.ops import Operands
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Attention, Kernel, Load
-from passlens.kernels.masks import with_band_for_tiles
+from passlens.kernels.masks import with_window_mask_for_tiles
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, overlapped
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
-from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, tma_impossibility
-from passlens.kernels.strided import factor_view
+from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, why_tma_invalid
+from passlens.kernels.strided import operand_view
 from passlens.kernels.uses import values_under
-from passlens.profile.outcomes import Objection, SkipKind
+from passlens.profile.outcomes import SkipKind, SkipReason
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
 _MAX_COPIED = 64  # for each thread; twice as many take ptxas several times as long
@@ -96,7 +96,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return ceil_div(ceil_div(self.core.key.extent, config.keys), self._steps(config))
 
     def maxima_kernel(self, config: AttentionConfig) -> Kernel | None:
-        _, band = with_band_for_tiles(self.kernel, self.core, config.keys)
+        _, band = with_window_mask_for_tiles(self.kernel, self.core, config.keys)
         return band.bound.maxima_kernel if band and band.bound and self.key_parts(config) == 1 else None
 
     def _steps(self, config: AttentionConfig) -> int:
@@ -105,13 +105,13 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     @functools.cached_property
     def _keys_are_a_view(self) -> bool:
         core = self.core
-        view = factor_view(self.kernel, core.k, core.operands, core.batch, (core.depth, core.key))
+        view = operand_view(self.kernel, core.k, core.operands, core.batch, (core.depth, core.key))
         return self.arch.has_tma and view is not None
 
-    def impossibility(self, config: AttentionConfig) -> Objection | None:
+    def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
         if config.split > 1 and self.core.reweighting:
-            return Objection(SkipKind.DOES_NOT_APPLY, "its quantised weights need the total over all keys")
-        return tma_impossibility(config.tma, self.arch)
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "its quantised weights need the total over all keys")
+        return why_tma_invalid(config.tma, self.arch)
 
     @property
     def size_class(self) -> str:
@@ -187,21 +187,21 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     def _factors(self) -> list[Factor]:
         return [Factor.of(self.kernel, number, self.core.operands) for number in (self.core.k, self.core.v)]
 
-    def objection(self, config: AttentionConfig) -> Objection | None:
-        if objection := self.impossibility(config):
-            return objection
+    def why_pruned(self, config: AttentionConfig) -> SkipReason | None:
+        if why_pruned := self.why_invalid(config):
+            return why_pruned
         core = self.core
         depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
         per_thread = config.queries * (config.keys + width) // (config.warps * self.arch.lanes)
-        if objection := self.shared_bytes(config).objection(self.arch):
-            return objection
+        if why_pruned := self.shared_bytes(config).why_pruned(self.arch):
+            return why_pruned
         if per_thread > (limit := 96 if core.operands is Operands.F32 else 192):
-            return Objection(
+            return SkipReason(
                 SkipKind.REGISTERS, f"each thread would hold {per_thread} sums; registers take about {limit}"
             )
         if self._copies and config.keys * (depth + width) > _MAX_COPIED * config.warps * self.arch.lanes:
             reason = f"each thread would copy over {_MAX_COPIED} keys and values at once, which takes long to build"
-            return Objection(SkipKind.REGISTERS, reason)
+            return SkipReason(SkipKind.REGISTERS, reason)
         return oversized("the queries", config.queries, core.query.extent, MIN_TILE) or oversized(
             "the keys", config.keys, core.key.extent, 32
         )

@@ -13,7 +13,7 @@ from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
 from passlens.kernels.spaces.gpu.sliced import MAX_STEPS, SlicedSpace
 from passlens.kernels.spaces.gpu.tiles import oversized
 from passlens.kernels.uses import indices_under
-from passlens.profile.outcomes import Objection, SkipKind
+from passlens.profile.outcomes import SkipKind, SkipReason
 
 _VECTOR = 8  # weights that a thread loads at once
 _MAX_WAITING = 256  # weights that a thread can hold
@@ -22,7 +22,7 @@ _PACKED_COLUMNS = 8  # a block needs so many, to repay loading and scaling a row
 _SUMMED_COLUMNS = 4  # where each block adds to one sum in memory, which takes them one at a time
 
 
-class FewRowsSpace(SlicedSpace):
+class GemvSpace(SlicedSpace):
     def configs(self) -> Iterator[MatmulConfig]:
         if self._can_stream:
             for n, warps, stages in itertools.product((1, 2, 4, 8, 16), (1, 2, 4, 8, 16), (2, 8)):
@@ -71,30 +71,30 @@ class FewRowsSpace(SlicedSpace):
             columns /= _SUMMED_COLUMNS
         return abs(math.log2(columns)) + abs(math.log2(config.warps / 4)) / 2 + 8 * waste - config.stages / 64
 
-    def impossibility(self, config: MatmulConfig) -> Objection | None:
+    def why_invalid(self, config: MatmulConfig) -> SkipReason | None:
         if not config.streams:
-            return super().impossibility(config)
-        if objection := self._unrolling_impossibility(config, MAX_STEPS):
-            return objection
+            return super().why_invalid(config)
+        if why_pruned := self._unrolling_impossibility(config, MAX_STEPS):
+            return why_pruned
         if config.k < self._vector:
-            return Objection(SkipKind.DOES_NOT_APPLY, f"a thread takes {self._vector} of these weights at once")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, f"a thread takes {self._vector} of these weights at once")
         if self.core.pieces and self.core.pieces.run > 1:
-            return Objection(SkipKind.DOES_NOT_APPLY, "m=1 needs products that are interleaved column by column")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "m=1 needs products that are interleaved column by column")
         return self._pieces_impossibility(config.n)
 
-    def objection(self, config: MatmulConfig) -> Objection | None:
+    def why_pruned(self, config: MatmulConfig) -> SkipReason | None:
         if not config.streams:
-            return super().objection(config)
-        if reason := self.impossibility(config):
+            return super().why_pruned(config)
+        if reason := self.why_invalid(config):
             return reason
         steps = self._steps(config)
         waiting = config.n * min(config.stages, steps) * config.k // (config.warps * self.arch.lanes)
         if waiting > (limit := _MAX_WAITING * self._vector // _VECTOR):
-            return Objection(
+            return SkipReason(
                 SkipKind.REGISTERS, f"each thread would hold {waiting} weights; registers take about {limit}"
             )
         if steps * self.core.m.extent > MAX_STEPS // 2:  # each row of a step is written out too
-            return Objection(
+            return SkipReason(
                 SkipKind.LITTLE_PARALLELISM, f"{steps} steps of {config.k} would leave the sum to few threads"
             )
         return oversized("n", config.n, self.core.n.extent, 1) or oversized(

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from passlens.architecture import shared_memory_excess
-from passlens.ir.ops import FEW_ROWS, SHORT_ROWS, Fn, Operands
+from passlens.ir.ops import GEMV_ROWS, SKINNY_GEMM_ROWS, Fn, Operands
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Apply, Load, Matmul
 from passlens.kernels.packed_weights import terms_in_a_vector
-from passlens.kernels.spaces.base import Space, split_impossibility, split_objection
+from passlens.kernels.spaces.base import Space, why_split_invalid, why_split_pruned
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.dependent_launch import Release, overlapped
@@ -27,10 +27,10 @@ from passlens.kernels.spaces.gpu.matmul_configs import (
     for_bytes,
 )
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
-from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_impossibility
-from passlens.kernels.strided import epilogue_views, factor_view, team_views
+from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_invalid
+from passlens.kernels.strided import epilogue_views, operand_view, warp_specialised_views
 from passlens.kernels.uses import arguments_of, values_under, weights_of
-from passlens.profile.outcomes import Objection, SkipKind
+from passlens.profile.outcomes import SkipKind, SkipReason
 
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
 _WHOLE_LINE = 128  # bytes
@@ -54,13 +54,13 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     @property
     def runners_up(self) -> int:
         core = self.core
-        if core.m.extent <= SHORT_ROWS and core.n.extent * core.k.extent >= _MANY_WEIGHTS:
+        if core.m.extent <= SKINNY_GEMM_ROWS and core.n.extent * core.k.extent >= _MANY_WEIGHTS:
             return 5  # as in a batch of decode steps, for which the lists' tiles are too tall
         return 2 if core.operands.are_bytes else 0
 
     @functools.cached_property
     def _takes_teams(self) -> bool:
-        return self.arch.has_teams and team_views(self.kernel, self.core) is not None
+        return self.arch.has_warp_specialisation and warp_specialised_views(self.kernel, self.core) is not None
 
     @property
     def size_class(self) -> str:
@@ -181,68 +181,68 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             unrolled[core.m] = core.m.extent
         return self._code.with_tiling(Tiling(config.warps * config.cluster * self.arch.lanes, tile, unrolled))
 
-    def impossibility(self, config: MatmulConfig) -> Objection | None:
+    def why_invalid(self, config: MatmulConfig) -> SkipReason | None:
         if config.cluster > self.arch.max_cluster:
             limit = f"the limit of this {self.arch.name} and its runtime is {self.arch.max_cluster}"
-            return Objection(
+            return SkipReason(
                 SkipKind.CANNOT_LAUNCH, f"a cluster of {config.cluster} blocks cannot be launched; {limit}"
             )
         if config.streams:
-            return Objection(
+            return SkipReason(
                 SkipKind.DOES_NOT_APPLY,
-                f"m=1 is for products of up to {FEW_ROWS} rows; this one has {self.core.m.extent}",
+                f"m=1 is for products of up to {GEMV_ROWS} rows; this one has {self.core.m.extent}",
             )
         if config.teams and not self._takes_teams:
             reason = "teams need an sm_90 GPU, and factors and one result that are plain matrices"
-            return Objection(SkipKind.DOES_NOT_APPLY, reason)
+            return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if self.core.operands.are_bytes and config.k < 2 * MIN_TILE:
-            return Objection(SkipKind.DOES_NOT_APPLY, f"8-bit factors are multiplied {2 * MIN_TILE} terms at a time")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, f"8-bit factors are multiplied {2 * MIN_TILE} terms at a time")
         if config.cluster > 1 and self.core.pieces:
-            return Objection(SkipKind.DOES_NOT_APPLY, "a cluster cannot take interleaved products apart")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot take interleaved products apart")
         if config.cluster > 1 and self.core.skips_zero_weights:
-            return Objection(SkipKind.DOES_NOT_APPLY, "a cluster cannot check a sparse convolution's tile for NaN")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot check a sparse convolution's tile for NaN")
         narrowest = config.n if config.n == power_of_two(config.n) else config.n // 3
         return (
             self._pieces_impossibility(narrowest)
-            or tma_impossibility(config.tma, self.arch)
-            or split_impossibility(self.kernel, config.split, takes_row_sums=True)
+            or why_tma_invalid(config.tma, self.arch)
+            or why_split_invalid(self.kernel, config.split, takes_row_sums=True)
         )
 
-    def _pieces_impossibility(self, columns: int) -> Objection | None:
+    def _pieces_impossibility(self, columns: int) -> SkipReason | None:
         needed = self.core.pieces.run * self.core.piece_count if self.core.pieces else 1
         if columns < needed:
-            return Objection(SkipKind.POOR_FIT, f"its epilogue needs {needed} neighbouring columns at once")
+            return SkipReason(SkipKind.POOR_FIT, f"its epilogue needs {needed} neighbouring columns at once")
         return None
 
-    def objection(self, config: MatmulConfig) -> Objection | None:
+    def why_pruned(self, config: MatmulConfig) -> SkipReason | None:
         core, arch, blocks = self.core, self.arch, self.blocks(config)
-        if objection := self.impossibility(config) or split_objection(self.core, config.split):
-            return objection
+        if why_pruned := self.why_invalid(config) or why_split_pruned(self.core, config.split):
+            return why_pruned
         if config.split > 1 and (self._steps(config) < 2 or blocks > 4 * arch.units):
-            return Objection(
+            return SkipReason(
                 SkipKind.SPLIT_DOES_NOT_PAY,
                 f"{blocks} blocks of {core.k.extent // config.split} terms would not repay a prefill and atomics",
             )
-        if objection := self.shared_bytes(config).objection(arch):
-            return objection
+        if why_pruned := self.shared_bytes(config).why_pruned(arch):
+            return why_pruned
         if core.operands.are_bytes and config.k < _WHOLE_LINE and core.k.extent % _WHOLE_LINE == 0:
-            return Objection(SkipKind.POOR_FIT, f"steps of {config.k} bytes would load halves of cache lines")
-        if config.persist and (objection := self._persistence_objection(config)):
-            return objection
-        if config.peel and (objection := self._peeling_objection(config)):
-            return objection
+            return SkipReason(SkipKind.POOR_FIT, f"steps of {config.k} bytes would load halves of cache lines")
+        if config.persist and (why_pruned := self._persistence_objection(config)):
+            return why_pruned
+        if config.peel and (why_pruned := self._peeling_objection(config)):
+            return why_pruned
         if core.operands is Operands.F32 and config.m * config.n > 64 * config.warps * arch.lanes:
-            return Objection(
+            return SkipReason(
                 SkipKind.REGISTERS,
                 f"float32 products need two accumulators, and {config.m}x{config.n} would spill them",
             )
         if blocks * 4 < arch.units and self.blocks(POINTER_CONFIGS[0]) > 8 * blocks:
-            return Objection(
+            return SkipReason(
                 SkipKind.LITTLE_PARALLELISM,
                 f"{blocks} blocks would leave most of the {arch.units} multiprocessors idle",
             )
         if blocks > 16 * arch.units and config.m * config.n < 2048 and min(core.m.extent, core.n.extent) >= 64:
-            return Objection(
+            return SkipReason(
                 SkipKind.POOR_FIT, f"{blocks} blocks of {config.m}x{config.n} would read the operands too many times"
             )
         return (
@@ -251,19 +251,19 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             or oversized("k", config.k, core.k.extent, 64 if core.operands.are_bytes else 32)
         )
 
-    def _persistence_objection(self, config: MatmulConfig) -> Objection | None:
+    def _persistence_objection(self, config: MatmulConfig) -> SkipReason | None:
         blocks, resident = self.blocks(config), config.persist * self.arch.units
         reserved = self.costs.multiprocessor.reserved_shared_bytes
         shared = config.persist * (self.shared_bytes(config).likely + reserved) - reserved
         if self._factor_views < 2:
-            return Objection(SkipKind.DOES_NOT_APPLY, "a persistent grid only pays where TMA can load both factors")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "a persistent grid only pays where TMA can load both factors")
         if blocks <= resident:
-            return Objection(
+            return SkipReason(
                 SkipKind.DOES_NOT_APPLY, f"{blocks} tiles would give none of {resident} persistent blocks a second one"
             )
         if shared > self.arch.shared_bytes:
             excess = shared_memory_excess(shared, self.arch.shared_bytes)
-            return Objection(SkipKind.SHARED_MEMORY, f"{config.persist} blocks together would need about {excess}")
+            return SkipReason(SkipKind.SHARED_MEMORY, f"{config.persist} blocks together would need about {excess}")
         return None
 
     def may_not_fit(self, config: MatmulConfig) -> bool:
@@ -293,12 +293,12 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     def _factors(self) -> list[Factor]:
         return [Factor.of(self.kernel, number, self.core.operands) for number in (self.core.a, self.core.b)]
 
-    def _peeling_objection(self, config: MatmulConfig) -> Objection | None:
+    def _peeling_objection(self, config: MatmulConfig) -> SkipReason | None:
         blocks, wave = self.blocks(config), self._resident(config) * self.arch.units
         if self.kernel.accumulates:
-            return Objection(SkipKind.DOES_NOT_APPLY, "its epilogue sums atomically, over one prefill")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "its epilogue sums atomically, over one prefill")
         if not self.peeled_rows(config) or blocks % wave > self.costs.matmul.full_wave * wave:
-            return Objection(
+            return SkipReason(
                 SkipKind.DOES_NOT_APPLY, f"{blocks} tiles in waves of {wave} leave no thin last wave to peel off"
             )
         return None
@@ -308,7 +308,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         """How many of the two factors the copy engine can load."""
         core = self.core
         factors = (core.a, (core.m, core.k)), (core.b, (core.k, core.n))
-        views = (factor_view(self.kernel, number, core.operands, core.batch, tile) for number, tile in factors)
+        views = (operand_view(self.kernel, number, core.operands, core.batch, tile) for number, tile in factors)
         return sum(map(bool, views)) if self.arch.has_tma else 0
 
     @functools.cached_property

@@ -9,10 +9,10 @@ from passlens.descriptions.configs import GPU_POINTWISE
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Elements
-from passlens.kernels.spaces.base import Space, launch_objection
+from passlens.kernels.spaces.base import Space, why_launch_too_large
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, overlapped
-from passlens.profile.outcomes import Objection, SkipKind
+from passlens.profile.outcomes import SkipKind, SkipReason
 
 
 class PointwiseConfig(GpuConfig, frozen=True):
@@ -43,8 +43,8 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
     def code_size(self, config: PointwiseConfig) -> int:
         return self._code.with_tiling(Tiling(config.warps * self.arch.lanes, {self.core.element: config.block}))
 
-    def objection(self, config: PointwiseConfig) -> Objection | None:
+    def why_pruned(self, config: PointwiseConfig) -> SkipReason | None:
         size = self.core.element.extent
         if config.block >= 2 * max(size, 128):
-            return Objection(SkipKind.TILE_TOO_LARGE, f"a block of {config.block} is over twice the {size} elements")
-        return launch_objection(ceil_div(size, config.block), config.warps * self.arch.lanes, self.arch)
+            return SkipReason(SkipKind.TILE_TOO_LARGE, f"a block of {config.block} is over twice the {size} elements")
+        return why_launch_too_large(ceil_div(size, config.block), config.warps * self.arch.lanes, self.arch)

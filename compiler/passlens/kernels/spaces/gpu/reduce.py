@@ -11,10 +11,10 @@ from passlens.descriptions.configs import GPU_REDUCE
 from passlens.kernels.code_size import CodeSize, Tiling
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Load, Reduction
-from passlens.kernels.spaces.base import Space, launch_objection
+from passlens.kernels.spaces.base import Space, why_launch_too_large
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, overlapped
-from passlens.profile.outcomes import Objection, SkipKind
+from passlens.profile.outcomes import SkipKind, SkipReason
 
 _SHORT_SUM = 64
 _UNROLLED_WHOLE, _UNROLLED_AT_ONCE = 64, 8  # steps of a thread that owns rows
@@ -133,40 +133,42 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
     def _code_in_loops(self) -> CodeSize:
         return CodeSize.in_loops(self.kernel)
 
-    def objection(self, config: ReduceConfig) -> Objection | None:
+    def why_pruned(self, config: ReduceConfig) -> SkipReason | None:
         rows, columns = self.core.row.extent, self.core.column.extent
         width = config.width(columns)
         per_thread = config.rows * width // (config.warps * self.arch.lanes)
-        if config.strip and (objection := self._objection_to_strips(config)):
-            return objection
-        if objection := launch_objection(ceil_div(rows, config.rows), config.warps * self.arch.lanes, self.arch):
-            return objection
+        if config.strip and (why_pruned := self._objection_to_strips(config)):
+            return why_pruned
+        if why_pruned := why_launch_too_large(ceil_div(rows, config.rows), config.warps * self.arch.lanes, self.arch):
+            return why_pruned
         if config.rows >= 2 * rows:
-            return Objection(
+            return SkipReason(
                 SkipKind.TILE_TOO_LARGE, f"a tile of {config.rows} rows is at least twice the problem's {rows}"
             )
         if per_thread > self._MAX_PER_THREAD:
-            return Objection(
+            return SkipReason(
                 SkipKind.REGISTERS,
                 f"each thread would hold {per_thread} elements; registers take about {self._MAX_PER_THREAD}",
             )
         if width == 1 and columns > self._MAX_SERIAL_STEPS:
-            return Objection(SkipKind.LITTLE_PARALLELISM, f"each thread would sum {columns} elements one after another")
+            return SkipReason(
+                SkipKind.LITTLE_PARALLELISM, f"each thread would sum {columns} elements one after another"
+            )
         loads = self._loads_in_a_step * config.unrolled_steps(columns)
         if width == 1 and self._loads_in_a_step >= _MANY_LOADS_IN_A_STEP and loads > _MAX_UNROLLED_LOADS:
             reason = f"each thread would unroll {loads} loads; the limit is {_MAX_UNROLLED_LOADS}"
-            return Objection(SkipKind.TOO_MUCH_CODE, reason)
+            return SkipReason(SkipKind.TOO_MUCH_CODE, reason)
         return None
 
     @functools.cached_property
     def _loads_in_a_step(self) -> int:
         return sum(isinstance(x, Load) and self.core.column in x.index.atoms() for x in self.kernel.values)
 
-    def _objection_to_strips(self, config: ReduceConfig) -> Objection | None:
+    def _objection_to_strips(self, config: ReduceConfig) -> SkipReason | None:
         if not (windows := config.windows(self.kernel)) or not self.core.slide:
-            return Objection(SkipKind.DOES_NOT_APPLY, "it has no overlapping windows to take in strips")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "it has no overlapping windows to take in strips")
         if (terms := windows * self.core.slide.taps) > self._MAX_STRIP_TERMS:
-            return Objection(
+            return SkipReason(
                 SkipKind.REGISTERS, f"a strip would unroll {terms} terms; the limit is {self._MAX_STRIP_TERMS}"
             )
         return None

@@ -14,7 +14,7 @@ from passlens.architecture import Architecture, shared_memory_excess
 from passlens.ir.index import Lookup
 from passlens.ir.ops import Operands
 from passlens.kernels.description import Kernel, Load
-from passlens.profile.outcomes import Objection, SkipKind
+from passlens.profile.outcomes import SkipKind, SkipReason
 
 _VECTOR_ELEMENTS = 8
 
@@ -23,10 +23,10 @@ class SharedBytes(Struct, frozen=True):
     least: int
     likely: int
 
-    def objection(self, arch: Architecture) -> Objection | None:
+    def why_pruned(self, arch: Architecture) -> SkipReason | None:
         if self.least > arch.shared_bytes:
             excess = shared_memory_excess(self.least, arch.shared_bytes)
-            return Objection(SkipKind.SHARED_MEMORY, f"would need at least {excess}")
+            return SkipReason(SkipKind.SHARED_MEMORY, f"would need at least {excess}")
         return None
 
 

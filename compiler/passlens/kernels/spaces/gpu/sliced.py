@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from passlens.ir.index import Index
-from passlens.ir.ops import SHORT_ROWS
+from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Load
 from passlens.kernels.spaces.gpu.matmul import MatmulSpace
@@ -15,7 +15,7 @@ from passlens.kernels.spaces.gpu.matmul_configs import LOADED_LINES, LOADED_TERM
 from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, oversized
 from passlens.kernels.uses import is_constant
-from passlens.profile.outcomes import Objection, SkipKind
+from passlens.profile.outcomes import SkipKind, SkipReason
 
 _MOST_ROWS, _LEAST_TERMS = 256, 256
 _USUAL_STEPS, _MANY_STEPS, MAX_STEPS = 12, 24, 64  # they are written out
@@ -31,8 +31,8 @@ class SlicedSpace(MatmulSpace):
     def _sliced_configs(self) -> list[MatmulConfig]:
         if not self._suits_slices:
             return []
-        rows = min(max(power_of_two(self.core.m.extent), LOADED_LINES), SHORT_ROWS)
-        heights = (rows, MIN_TILE) if self.core.m.extent > SHORT_ROWS else (rows,)
+        rows = min(max(power_of_two(self.core.m.extent), LOADED_LINES), SKINNY_GEMM_ROWS)
+        heights = (rows, MIN_TILE) if self.core.m.extent > SKINNY_GEMM_ROWS else (rows,)
         shapes = itertools.product(heights, (16, 32), (2, 4, 8, 16), (1, 2))
         return list(dict.fromkeys(itertools.starmap(self._config, shapes)))
 
@@ -51,7 +51,7 @@ class SlicedSpace(MatmulSpace):
     @functools.cached_property
     def _suits_slices(self) -> bool:
         core = self.core
-        is_small = core.m.extent <= SHORT_ROWS or (core.m.extent <= _MOST_ROWS and super().size_class == "small")
+        is_small = core.m.extent <= SKINNY_GEMM_ROWS or (core.m.extent <= _MOST_ROWS and super().size_class == "small")
         if not is_small or core.k.extent < _LEAST_TERMS or self._misfit():
             return False
         return self._is_in_vectors_along_sum(core.a) and self._is_in_vectors_along_sum(core.b)
@@ -67,7 +67,7 @@ class SlicedSpace(MatmulSpace):
         """They save a few microseconds of waiting, but every block loads the rows again."""
         core, costs = self.core, self.costs.sliced
         width = min(core.n.extent, core.k.extent)
-        if not self._suits_slices or core.m.extent > SHORT_ROWS:
+        if not self._suits_slices or core.m.extent > SKINNY_GEMM_ROWS:
             return False
         if core.m.extent > 1:
             return core.m.extent * width <= costs.row_elements
@@ -110,24 +110,24 @@ class SlicedSpace(MatmulSpace):
             return "slices need fp16 or bf16 factors, of which the second is a constant"
         return None
 
-    def impossibility(self, config: MatmulConfig) -> Objection | None:
+    def why_invalid(self, config: MatmulConfig) -> SkipReason | None:
         if not config.sliced:
-            return super().impossibility(config)
+            return super().why_invalid(config)
         if reason := self._misfit():
-            return Objection(SkipKind.DOES_NOT_APPLY, reason)
+            return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         return self._unrolling_impossibility(config, MAX_STEPS) or self._pieces_impossibility(config.n)
 
-    def _unrolling_impossibility(self, config: MatmulConfig, limit: int) -> Objection | None:
+    def _unrolling_impossibility(self, config: MatmulConfig, limit: int) -> SkipReason | None:
         if (steps := self._steps(config)) > limit:
             reason = f"its sum would be written out as {steps} steps; the limit is {limit}"
-            return Objection(SkipKind.DOES_NOT_APPLY, reason)
+            return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         return None
 
-    def objection(self, config: MatmulConfig) -> Objection | None:
+    def why_pruned(self, config: MatmulConfig) -> SkipReason | None:
         if not config.sliced:
-            return super().objection(config)
+            return super().why_pruned(config)
         return (
-            self.impossibility(config)
+            self.why_invalid(config)
             or self._unrolling_impossibility(config, _MANY_STEPS)
             or oversized("n", config.n, self.core.n.extent, MIN_TILE)
             or oversized("k", config.k, self.core.k.extent, LOADED_TERMS)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from passlens.architecture import Architecture
-from passlens.profile.outcomes import Objection, SkipKind
+from passlens.profile.outcomes import SkipKind, SkipReason
 
 MIN_TILE = 16  # the matrix instructions' smallest side
 
@@ -18,17 +18,17 @@ def tma_fault(tma: int) -> str | None:
     return "tma must be 0 (none), 1 (factors) or 2 (results too)" if tma > Tma.ALL else None
 
 
-def tma_impossibility(tma: int, arch: Architecture) -> Objection | None:
+def why_tma_invalid(tma: int, arch: Architecture) -> SkipReason | None:
     return (
-        Objection(SkipKind.DOES_NOT_APPLY, f"{arch.name} has no TMA, which needs sm_90 or later")
+        SkipReason(SkipKind.DOES_NOT_APPLY, f"{arch.name} has no TMA, which needs sm_90 or later")
         if tma and not arch.has_tma
         else None
     )
 
 
-def oversized(what: str, tile: int, extent: int, smallest: int) -> Objection | None:
+def oversized(what: str, tile: int, extent: int, smallest: int) -> SkipReason | None:
     if tile > smallest and tile >= 2 * extent:
-        return Objection(
+        return SkipReason(
             SkipKind.TILE_TOO_LARGE, f"a tile of {tile} along {what} is at least twice the problem's {extent}"
         )
     return None
