@@ -10,7 +10,7 @@ from passlens.options import Options
 from passlens.profile import file
 from passlens.profile.events import Progress, RunBuilder
 from passlens.profile.record import MEASURE_LANE, Profile, RunState, Verdict
-from passlens.verify.reference.output_cache import SharedAnswers
+from passlens.verify.reference.output_cache import OutputCache
 from passlens.verify.reference.session import Answer
 from passlens_app.cli import main
 from passlens_app.jobs.job import Job
@@ -76,11 +76,11 @@ def test_a_check_of_nothing_but_nan_is_an_error(tmp_path, capsys):
 
 def test_answers_are_shared_only_for_the_same_model_and_inputs_and_never_damaged(tmp_path):
     path, inputs = tmp_path / "answers", {"x": np.ones(3)}
-    SharedAnswers(str(path), "a", inputs).put("first", Answer("ONNX Runtime", {"y": np.arange(1000.0)}))
-    assert SharedAnswers(str(path), "a", inputs).get("first").outputs["y"][999] == 999
-    assert SharedAnswers(str(path), "b", inputs).get("first") is None
-    assert SharedAnswers(str(path), "a", {"x": np.zeros(3)}).get("first") is None
+    OutputCache(str(path), "a", inputs).put("first", Answer("ONNX Runtime", {"y": np.arange(1000.0)}))
+    assert OutputCache(str(path), "a", inputs).get("first").outputs["y"][999] == 999
+    assert OutputCache(str(path), "b", inputs).get("first") is None
+    assert OutputCache(str(path), "a", {"x": np.zeros(3)}).get("first") is None
     stored = path.read_bytes()
     for damaged in (stored[:4000], stored[:4000] + b"!" + stored[4001:]):
         path.write_bytes(damaged)
-        assert SharedAnswers(str(path), "a", inputs).get("first") is None
+        assert OutputCache(str(path), "a", inputs).get("first") is None

@@ -13,7 +13,7 @@ from passlens.errors import UnsupportedError
 from passlens.frontend.importer import input_node
 from passlens.frontend.model_file import ModelFile
 from passlens.frontend.trial import reachable
-from passlens.inputs.agreeing import agreeing_inputs
+from passlens.inputs.consistent import consistent_inputs
 from passlens.inputs.generated import generate_inputs
 from passlens.ir.graph import Graph
 from passlens.ir.types import Shape, TensorType
@@ -29,7 +29,7 @@ def example_inputs(
     types = input_types(model, shapes)
     numeric = {name: tensor for name, tensor in types.items() if tensor and name in given}
     settled = (
-        agreeing_inputs(model, shapes, given) | dict(given) | checked_inputs({x: given[x] for x in numeric}, numeric)
+        consistent_inputs(model, shapes, given) | dict(given) | checked_inputs({x: given[x] for x in numeric}, numeric)
     )
     if graph is None:
         graph, _ = reachable(model, shapes, _flags(model, shapes, settled))

@@ -11,7 +11,7 @@ from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array
 from passlens.measure.checks import Checks
 from passlens.measure.cpu_load import LoadWatch
-from passlens.measure.cpu_speed_probe import Pace
+from passlens.measure.cpu_speed_probe import CpuSpeedProbe
 from passlens.measure.gpu_load import gpu_load
 from passlens.measure.timing import measure_calls, measure_latency, measure_launches, samples_beside
 from passlens.options import Options
@@ -21,9 +21,9 @@ from passlens.profile.recorder import Recorder
 from passlens.runtime.program import Program
 from passlens.runtime.segments import SegmentedProgram
 from passlens.system.processes import usable_cores
-from passlens.verify.example import Example, ended, make_example
+from passlens.verify.example import Example, compiled_part, make_example
 from passlens.verify.reference.answers import References
-from passlens.verify.reference.output_cache import SharedAnswers
+from passlens.verify.reference.output_cache import OutputCache
 from passlens.verify.reference.session import ONNX_RUNTIME, NoReference, ReferenceRunner
 from passlens.verify.runnable import Runnable, TimesLaunches
 from passlens.verify.verification import first_outputs, unverifiable, verify_outputs
@@ -45,7 +45,7 @@ def assess(
 ) -> None:
     """One step at a time, so that none disturbs another. Timing comes first, since it is quick."""
     with _step(recorder, "first_inference", "preparing the inputs"):
-        example = make_example(ended(model, options.until), runnable.inputs, given, recorder.run.shapes)
+        example = make_example(compiled_part(model, options.until), runnable.inputs, given, recorder.run.shapes)
         outputs = first_outputs(runnable, example)
     if isinstance(runnable, SegmentedProgram):
         # Rounding may have led this inference to other shapes than the compile's, and so to other kernels.
@@ -111,9 +111,9 @@ def _time_with_copies(runnable: Runnable, example: Example, recorder: Recorder) 
 def _watched_latency(runnable: Runnable, run: Run) -> tuple[Timing, Disturbance | None]:
     watch, pace_us = LoadWatch(), None
     if run.on_cpu:
-        with contextlib.closing(Pace()) as pace:
-            latency = measure_latency(runnable.time, on_cpu=True, between=pace.read)
-            pace_us = pace.microseconds
+        with contextlib.closing(CpuSpeedProbe()) as probe:
+            latency = measure_latency(runnable.time, on_cpu=True, between=probe.read)
+            pace_us = probe.microseconds
     else:
         latency = measure_latency(runnable.time)
     if disturbance := watch.disturbance():
@@ -139,7 +139,7 @@ def _verify(
     with _step(recorder, "verify", "verifying"):
         model_hash, shared = recorder.run.workload.sha256, None
         if checks.shared_answers and model_hash:
-            shared = SharedAnswers(checks.shared_answers, model_hash, example.inputs)
+            shared = OutputCache(checks.shared_answers, model_hash, example.inputs)
         references = References(example, shared)
         if not references.first_is_shared():
             try:

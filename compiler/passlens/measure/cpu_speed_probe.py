@@ -24,7 +24,7 @@ _HANDOVER_WEIGHT = 0.15
 _FRESH_S = 0.005  # the shortest rounds need no reading each
 
 
-class Pace:
+class CpuSpeedProbe:
     """Works on the first core and the last, at once."""
 
     def __init__(self) -> None:

@@ -23,7 +23,7 @@ _FLOAT32_ERROR, _FP16_ERROR, _BF16_ERROR = 2.0**-21, 2.0**-11, 2.0**-8
 _FLOAT32_UNDERFLOW, _FP16_UNDERFLOW = 2.0**-126, 2.0**-24
 
 
-class Trials:
+class PerturbedRuns:
     """Runs of the reference, each made when it is first needed. They end where the reference refuses one."""
 
     def __init__(self, runs: Iterator[Outputs]) -> None:
@@ -54,21 +54,21 @@ class ErrorLimit:
         if problems(checks) and not problems(compare(outputs, answer.outputs, self.limit, small=False)):
             for count, _ in enumerate(self._rounding):
                 if count:
-                    plain, *trials = self._rounding.done[: count + 1]
-                    allowed = {name: np.maximum(x, self._underflow) for name, x in reach(plain, trials).items()}
+                    plain, *runs = self._rounding.done[: count + 1]
+                    allowed = {name: np.maximum(x, self._underflow) for name, x in reach(plain, runs).items()}
                     if not problems(checks := compare(outputs, answer.outputs, self.limit, allowed)):
                         break
         return checks
 
     @cached_property
-    def _rounding(self) -> Trials:
+    def _rounding(self) -> PerturbedRuns:
         """The reference's outputs with no noise, and then with noise of the size of the precision's rounding."""
         if self.precision is Precision.BF16 or DType.BF16 in self.references.example.dtypes:
             error = _BF16_ERROR
         else:
             error = _FP16_ERROR if self._has_fp16 or self.precision is Precision.TF32 else _FLOAT32_ERROR
         noise = RoundingNoise(self.references.canonical_copy())
-        return Trials(noise.trials(self.references.example.inputs, error, self._underflow))
+        return PerturbedRuns(noise.runs(self.references.example.inputs, error, self._underflow))
 
     @cached_property
     def _has_fp16(self) -> bool:
@@ -79,12 +79,12 @@ class ErrorLimit:
         return _FP16_UNDERFLOW if self._has_fp16 else _FLOAT32_UNDERFLOW
 
 
-def reach(plain: Mapping[str, Array], trials: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
+def reach(plain: Mapping[str, Array], runs: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
     """Returns, for each float element, `AS_FAR` times the farthest that a trial has moved it."""
     farthest = {name: np.zeros(x.shape) for name, x in plain.items() if is_float(x)}
-    for trial in trials:
-        for name in (name for name in farthest if name in trial and trial[name].shape == plain[name].shape):
+    for perturbed in runs:
+        for name in (name for name in farthest if name in perturbed and perturbed[name].shape == plain[name].shape):
             with np.errstate(invalid="ignore", over="ignore"):
-                moved = np.abs(trial[name].astype(np.float64) - plain[name].astype(np.float64))
+                moved = np.abs(perturbed[name].astype(np.float64) - plain[name].astype(np.float64))
             farthest[name] = np.maximum(farthest[name], np.where(np.isfinite(moved), moved, 0))
     return {name: AS_FAR * x for name, x in farthest.items()}

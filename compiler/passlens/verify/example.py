@@ -54,6 +54,6 @@ def make_example(
     return Example(source, model, example_inputs(model, shapes, given, graph), values)
 
 
-def ended(source: ModelSource, name: str | None) -> ModelSource:
+def compiled_part(source: ModelSource, name: str | None) -> ModelSource:
     """The model that a compile with this `until` has compiled."""
     return source if name is None else until(open_model(source), name)

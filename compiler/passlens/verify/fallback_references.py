@@ -92,5 +92,5 @@ def _float16_is_why(references: References, other: Answer, usual: Answer, limit:
     differing = [check for check in compare(other.outputs, usual.outputs, limit) if not check.passed]
     if not any(check.relative_l2 and is_float(usual.outputs[check.name]) for check in differing):
         return False
-    widened = references.by_onnx_reference(widened=True)
-    return widened is not None and not problems(compare(widened.outputs, usual.outputs, limit))
+    upcasted = references.by_onnx_reference(upcasted=True)
+    return upcasted is not None and not problems(compare(upcasted.outputs, usual.outputs, limit))

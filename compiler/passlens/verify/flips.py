@@ -20,7 +20,7 @@ from passlens.verify.compare import (
     problems,
 )
 from passlens.verify.distance import distance
-from passlens.verify.error_limit import AS_FAR, ErrorLimit, Trials, reach
+from passlens.verify.error_limit import AS_FAR, ErrorLimit, PerturbedRuns, reach
 from passlens.verify.reference.perturbation import NearTies
 from passlens.verify.reference.session import Answer
 from passlens.verify.small_values import mask_of, worst_small_part
@@ -28,11 +28,11 @@ from passlens.verify.small_values import mask_of, worst_small_part
 
 class Flips:
     def __init__(self, error_limit: ErrorLimit, outputs: Outputs, answer: Answer) -> None:
-        self._yardstick, self._limit, self._reference = error_limit, error_limit.limit, answer.reference
+        self._error_limit, self._limit, self._reference = error_limit, error_limit.limit, answer.reference
         self._ours, self._theirs = arrays_of(outputs), arrays_of(answer.outputs)
         self._ties = NearTies(error_limit.references.canonical_copy())
         inputs = error_limit.references.example.inputs
-        self._trials = Trials(self._ties.trials(inputs, self._limit) if self._ties.choices else iter(()))
+        self._runs = PerturbedRuns(self._ties.runs(inputs, self._limit) if self._ties.choices else iter(()))
 
     def describe(self, checks: Sequence[OutputCheck]) -> str:
         first, *others = self._ties.choices
@@ -40,7 +40,7 @@ class Flips:
         return f"{problems(checks)}. Rounding flips near ties at {where}, and such flips move the reference as far"
 
     def move_at_all(self) -> bool:
-        return any(problems(compare(trial, self._theirs, self._limit)) for trial in self._trials)
+        return any(problems(compare(perturbed, self._theirs, self._limit)) for perturbed in self._runs)
 
     def move_as_far(self, in_every_part: bool) -> bool:
         """Whether the trials move each output that differs about as far as the program does.
@@ -48,22 +48,22 @@ class Flips:
         With `in_every_part`, that must also hold for its worst element and for each of its small parts.
         """
         unmatched = [check for check in compare(self._ours, self._theirs, self._limit) if not check.passed]
-        for count, trial in enumerate(self._trials, 1):
-            unmatched = [check for check in unmatched if not self._is_matched(check, trial, count, in_every_part)]
+        for count, perturbed in enumerate(self._runs, 1):
+            unmatched = [check for check in unmatched if not self._is_matched(check, perturbed, count, in_every_part)]
             if not unmatched:
                 return True
         return False
 
-    def share_that_hinges(self) -> float | None:
+    def flipped_share(self) -> float | None:
         """Returns the largest share of an output that differs, if trials move those very elements as far."""
         if self._ours.keys() != self._theirs.keys():
             return None
         expected = dict(self._theirs)  # takes over from the outputs what a trial has moved
-        for trial in self._trials:
+        for perturbed in self._runs:
             for name, original in self._theirs.items():
-                if name in trial and is_numeric(original):
-                    expected[name] = _excused(self._ours[name], expected[name], original, trial[name], self._limit)
-            if not problems(self._yardstick.check(self._ours, Answer(self._reference, expected))):
+                if name in perturbed and is_numeric(original):
+                    expected[name] = _excused(self._ours[name], expected[name], original, perturbed[name], self._limit)
+            if not problems(self._error_limit.check(self._ours, Answer(self._reference, expected))):
                 return max(self._share_that_differs(name) for name in expected)
         return None
 
@@ -73,14 +73,14 @@ class Flips:
             return 1.0
         return np.count_nonzero(far_elements(ours, theirs, self._limit)) / max(ours.size, 1)
 
-    def _is_matched(self, check: OutputCheck, trial: dict[str, Array], count: int, in_every_part: bool) -> bool:
-        if check.relative_l2 is None or check.worst_element is None or check.name not in trial:
+    def _is_matched(self, check: OutputCheck, perturbed: dict[str, Array], count: int, in_every_part: bool) -> bool:
+        if check.relative_l2 is None or check.worst_element is None or check.name not in perturbed:
             return False
         ours, theirs = self._ours[check.name], self._theirs[check.name]
         if not is_float(theirs) and (theirs.dtype.kind == "b" or theirs.itemsize > 2):
             # An index has no distance from another. Each must be one that a trial moves, too.
             return self._each_is_reached(check.name, count)
-        moved = check_output(check.name, trial[check.name], theirs, self._limit, small=False)
+        moved = check_output(check.name, perturbed[check.name], theirs, self._limit, small=False)
         if check.relative_l2 > max(AS_FAR * (moved.relative_l2 or 0), self._limit):
             return False
         if not in_every_part and check.relative_l2 > self._limit:
@@ -89,7 +89,7 @@ class Flips:
             return False
         if not is_float(theirs):
             return moved.problem is not None
-        allowed = reach({check.name: theirs}, self._trials.done[:count])[check.name]
+        allowed = reach({check.name: theirs}, self._runs.done[:count])[check.name]
         if (mask := mask_of(theirs)) is not None:
             theirs = np.where(mask, np.nan, theirs.astype(np.float64))
         return worst_small_part(ours, theirs, distance(ours, theirs).typical, self._limit, allowed) is None
@@ -97,22 +97,22 @@ class Flips:
     def _each_is_reached(self, name: str, count: int) -> bool:
         ours, theirs = self._ours[name], self._theirs[name]
         expected = theirs
-        for trial in self._trials.done[:count]:
-            expected = _excused(ours, expected, theirs, trial.get(name, theirs), self._limit)
+        for perturbed in self._runs.done[:count]:
+            expected = _excused(ours, expected, theirs, perturbed.get(name, theirs), self._limit)
         return np.array_equal(ours, expected)
 
 
-def _excused(ours: Array, expected: Array, original: Array, trial: Array, limit: float) -> Array:
+def _excused(ours: Array, expected: Array, original: Array, perturbed: Array, limit: float) -> Array:
     """Returns the expected output, with our elements where the trial has moved the original's about as far."""
     if ours.dtype != original.dtype:
         return expected
-    if ours.shape == original.shape == trial.shape:
+    if ours.shape == original.shape == perturbed.shape:
         with np.errstate(all="ignore"):
-            own, reached = (x.astype(np.float64) - original.astype(np.float64) for x in (ours, trial))
+            own, reached = (x.astype(np.float64) - original.astype(np.float64) for x in (ours, perturbed))
             if is_float(original):
                 within_reach = np.abs(own) <= AS_FAR * np.abs(reached)
             else:
                 within_reach = (own * reached >= 0) & (np.abs(own) <= np.abs(reached))
-            return np.where(far_elements(trial, original, limit) & within_reach, ours, expected)
-    moves_as_many = abs(trial.size - original.size) >= abs(ours.size - original.size)
-    return ours if ours.shape != original.shape != trial.shape and moves_as_many else expected
+            return np.where(far_elements(perturbed, original, limit) & within_reach, ours, expected)
+    moves_as_many = abs(perturbed.size - original.size) >= abs(ours.size - original.size)
+    return ours if ours.shape != original.shape != perturbed.shape and moves_as_many else expected

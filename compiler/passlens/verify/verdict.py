@@ -50,7 +50,7 @@ def decide(outputs: Outputs, error_limit: ErrorLimit, replay: Replayer) -> Verif
     if replayed.finding is Finding.RIGHT and _is_slight(checks, error_limit) and flips.move_as_far(in_every_part=True):
         return verdict(Verdict.PASSED, flips.describe(checks), replayed.message)
     # A quantiser's flips reach every element, so there it shows nothing that they reach those which differ.
-    share = None if references.is_quantised else flips.share_that_hinges()
+    share = None if references.is_quantised else flips.flipped_share()
     is_local = share is not None and share <= _MOST_FLIPPED
     if is_local and replayed.finding is not Finding.WRONG:
         return verdict(Verdict.PASSED, flips.describe(checks), "the elements that they do not move agree")

@@ -12,7 +12,7 @@ from passlens.runtime.image_program import ImageProgram
 from passlens.runtime.program import Program
 from passlens.runtime.segments import SegmentedProgram
 from passlens.verify.error_limit import ErrorLimit
-from passlens.verify.example import Example, ended, make_example
+from passlens.verify.example import Example, compiled_part, make_example
 from passlens.verify.reference.answers import References
 from passlens.verify.reference.session import NoReference
 from passlens.verify.replay.by_kernel import replay_kernels
@@ -28,7 +28,7 @@ def verify_program(
 ) -> tuple[Verification, dict[str, Array]]:
     """Returns the verdict, and the inputs that it was reached on."""
     run = program.profile.runs[-1]
-    example = make_example(ended(source, run.options.get("until")), program.inputs, given, run.shapes)
+    example = make_example(compiled_part(source, run.options.get("until")), program.inputs, given, run.shapes)
     precision = Precision(run.options["precision"])
     return verify_outputs(example, program, first_outputs(program, example), precision, tolerance), example.inputs
 

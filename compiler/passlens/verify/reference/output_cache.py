@@ -21,7 +21,7 @@ from passlens.version import __version__
 _MOST_BYTES = 1 << 30  # a file that would grow past this starts afresh
 
 
-class SharedAnswers:
+class OutputCache:
     """Those for one model and its inputs. A file that is damaged or cannot be written only means computing again."""
 
     def __init__(self, path: str, model_hash: str, inputs: Mapping[str, Array]) -> None:
@@ -32,13 +32,13 @@ class SharedAnswers:
             digest.update(array.tobytes())
         self._path, self._key = Path(path), digest.hexdigest()
 
-    def get(self, question: str) -> Answer | None:
+    def get(self, key: str) -> Answer | None:
         with contextlib.suppress(OSError, KeyError, zipfile.BadZipFile), self._locked() as stream:
-            stored = onnx.GraphProto.FromString(zipfile.ZipFile(stream).read(f"{self._key} {question}"))
+            stored = onnx.GraphProto.FromString(zipfile.ZipFile(stream).read(f"{self._key} {key}"))
             return Answer(stored.name, {x.name: onnx.numpy_helper.to_array(x) for x in stored.initializer})
         return None
 
-    def put(self, question: str, answer: Answer) -> None:
+    def put(self, key: str, answer: Answer) -> None:
         if not all(isinstance(x, np.ndarray) for x in answer.outputs.values()):
             return
         if (size := sum(x.nbytes for x in answer.outputs.values())) > _MOST_BYTES:
@@ -49,7 +49,7 @@ class SharedAnswers:
             if self._path.stat().st_size + size > _MOST_BYTES:
                 stream.truncate(0)
             with zipfile.ZipFile(stream, "a") as archive:
-                archive.writestr(f"{self._key} {question}", stored.SerializeToString())
+                archive.writestr(f"{self._key} {key}", stored.SerializeToString())
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[IO[bytes]]:

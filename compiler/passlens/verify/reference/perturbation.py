@@ -17,14 +17,14 @@ from passlens.frontend.model_file import STANDARD_DOMAINS
 from passlens.ir.types import Array
 from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy, attributes_of
 from passlens.verify.reference.session import Session
-from passlens.verify.reference.widening import widen
+from passlens.verify.reference.upcasting import upcast
 
 _CHOICES = {
     *("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"),
     *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Shrink", "Sign", "ThresholdedRelu"),
     *("Ceil", "Floor", "Mod", "Round"),
 }
-_QUANTISERS = ("DynamicQuantize", "QGemm", "QLinear", "QuantizeLinear")  # how their names start
+_QUANTISING = ("DynamicQuantize", "QGemm", "QLinear", "QuantizeLinear")  # how their names start
 # Those that read quantised values get the noise on a scale. It is their second input, but for these.
 _SCALES = {"QLinearConcat": 0, "QLinearWhere": 2}
 # These pass their operands' very numbers on, so the noise goes in before them.
@@ -52,11 +52,11 @@ _SATURATING = {
     *("BiasGelu", "FastGelu", "QuickGelu", "GRU", "LSTM", "RNN"),
 }
 _TAIL_ERROR = 2.0**-22
-_ROUNDING_TRIALS = 4
+_NOISY_RUNS = 4
 
 
-def is_quantiser(node: onnx.NodeProto) -> bool:
-    return node.op_type.startswith(_QUANTISERS)
+def quantises(node: onnx.NodeProto) -> bool:
+    return node.op_type.startswith(_QUANTISING)
 
 
 class RoundingNoise:
@@ -68,12 +68,12 @@ class RoundingNoise:
         self._noisy: dict[str, str] = {}
         self._error, self._underflow, self._tail, self._frequency = (_scalar_input(model) for _ in range(4))
         model.edit(self._change)
-        widen(model, to_double=False)
+        upcast(model, to_double=False)
 
-    def trials(self, inputs: Mapping[str, Array], error: float, underflow: float) -> Iterator[dict[str, Array]]:
+    def runs(self, inputs: Mapping[str, Array], error: float, underflow: float) -> Iterator[dict[str, Array]]:
         """Yields the outputs with no noise, and then those of each trial."""
         session = Session(self._model)
-        for number in range(_ROUNDING_TRIALS + 1):
+        for number in range(_NOISY_RUNS + 1):
             sizes = {self._error: error, self._underflow: underflow, self._tail: _TAIL_ERROR}
             scalars = {name: size * bool(number) for name, size in sizes.items()} | {
                 self._frequency: 1e3 * (7 + number)
@@ -134,10 +134,10 @@ class NearTies:
         self._amplitude, self._frequency = _scalar_input(model), _scalar_input(model)
         model.edit(self._change)
 
-    def trials(self, inputs: Mapping[str, Array], limit: float) -> Iterator[dict[str, Array]]:
+    def runs(self, inputs: Mapping[str, Array], limit: float) -> Iterator[dict[str, Array]]:
         """The model's outputs, under ever more noise."""
         names = [output.name for output in self._model.graph.output]
-        widen(self._model, to_double=False)
+        upcast(self._model, to_double=False)
         self._model.expose(*self._sizes)
         session = Session(self._model)
 
@@ -156,14 +156,14 @@ class NearTies:
         if is_computed := not self._computed.isdisjoint(node.input):
             self._computed.update(node.output)
             self._producers |= dict.fromkeys(node.output, copy.deepcopy(node))
-        if is_computed and is_quantiser(node):
-            self._perturb_quantiser(node)
+        if is_computed and quantises(node):
+            self._perturb_quantisation(node)
         elif _chooses(node) and (operands := [self._with_noise(name) for name in node.input]) != list(node.input):
             node.input[:] = operands
             self.choices.append(node_label(node))
         self._model.keep(node)
 
-    def _perturb_quantiser(self, node: onnx.NodeProto) -> None:
+    def _perturb_quantisation(self, node: onnx.NodeProto) -> None:
         """Even a model's input gets noise here, since a division by the scale may round either way."""
         model = self._model
         if node.op_type.startswith(("QGemm", "QLinear")):

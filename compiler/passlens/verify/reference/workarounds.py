@@ -9,7 +9,7 @@ from passlens.frontend.describe import operator_name
 from passlens.frontend.seeds import seed
 
 # The inputs of each integer product that hold the first factor's zero point, the weights, and their zero point.
-_INTEGER_PRODUCTS = {
+_INTEGER_MATMULS = {
     "MatMulInteger": (2, 1, 3),
     "ConvInteger": (2, 1, 3),
     "QLinearMatMul": (2, 3, 5),
@@ -51,7 +51,7 @@ def adjust(model: onnx.ModelProto, opset: int) -> None:
     for number, node in enumerate(model.graph.node):
         for attribute in _accuracy_levels(node):
             node.attribute.remove(attribute)
-        if operator_name(node) in _INTEGER_PRODUCTS:
+        if operator_name(node) in _INTEGER_MATMULS:
             _use_unsigned_weights(model.graph, node, number, signed)
         elif operator_name(node) == "com.microsoft.GroupNorm":
             _spell_group_norm(model, node, opset)
@@ -69,7 +69,7 @@ def _use_unsigned_weights(
 
     On x86 without VNNI, ONNX Runtime adds pairs of uint8-by-int8 products in 16 bits, which saturate.
     """
-    first_zero, weights, zero = _INTEGER_PRODUCTS[operator_name(node)]
+    first_zero, weights, zero = _INTEGER_MATMULS[operator_name(node)]
     node.input.extend([""] * (zero + 1 - len(node.input)))
     if first_zero is not None and node.input[first_zero] in signed:
         return
@@ -77,9 +77,9 @@ def _use_unsigned_weights(
         return
     for position in (weights, zero):
         name = node.input[position]
-        levels = onnx.numpy_helper.to_array(signed[name]) if name else np.zeros((), np.int8)
+        values = onnx.numpy_helper.to_array(signed[name]) if name else np.zeros((), np.int8)
         node.input[position] = f"{name} as uint8 {number} {position}"
-        shifted = np.asarray(levels.view(np.uint8) ^ 0x80)
+        shifted = np.asarray(values.view(np.uint8) ^ 0x80)
         graph.initializer.append(onnx.numpy_helper.from_array(shifted, node.input[position]))
 
 

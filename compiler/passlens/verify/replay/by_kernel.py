@@ -9,28 +9,30 @@ from passlens.runtime.image_program import ImageProgram
 from passlens.verify.compare import Outputs, compare, problems
 from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.reference.session import Answer
+from passlens.verify.replay.kernel_checks import KernelChecker, Replace
 from passlens.verify.replay.result import Finding, Replay
-from passlens.verify.replay.walk import Restarts, Walk
 
 
 def replay_kernels(program: ImageProgram, outputs: Outputs, error_limit: ErrorLimit) -> Replay:
     references, limit = error_limit.references, error_limit.limit
     answer: Answer = references.canonical() or references.first
     with program.held() as loaded:
-        walk = Walk(loaded, references, limit)
-        if not walk.has_choices:
+        checker = KernelChecker(loaded, references, limit)
+        if not checker.has_choices:
             return Replay()
-        stepped = walk.outputs(Restarts.NONE)
+        stepped = checker.outputs(Replace.NONE)
         # Atomic sums may flip other choices in each run, and a run that cannot be repeated cannot be compared.
         if problems(compare(outputs, stepped, limit)) and not problems(
-            compare(walk.outputs(Restarts.NONE), stepped, 0)
+            compare(checker.outputs(Replace.NONE), stepped, 0)
         ):
             message = "the kernels, run one by one, give other outputs than the program does"
             return (
-                Replay(message=message) if walk.may_add_atomically else Replay(Finding.WRONG, message, is_certain=True)
+                Replay(message=message)
+                if checker.may_add_atomically
+                else Replay(Finding.WRONG, message, is_certain=True)
             )
-        if not (left := problems(error_limit.check(walk.outputs(Restarts.AT_CHOICES), answer))):
+        if not (left := problems(error_limit.check(checker.outputs(Replace.AT_CHOICES), answer))):
             return Replay(Finding.RIGHT, "with the reference's choices, the outputs agree", saw_flips=True)
-        if not problems(error_limit.check(walk.outputs(Restarts.EVERYWHERE), answer)):
+        if not problems(error_limit.check(checker.outputs(Replace.EVERYWHERE), answer)):
             return Replay(message="no single kernel is shown to be wrong")
     return Replay(Finding.WRONG, f"with the reference's choices, {left}")

@@ -14,8 +14,8 @@ from passlens.options import Precision
 from passlens.profile.record import Divergence
 from passlens.runtime.image_program import ImageProgram
 from passlens.verify.error_limit import ErrorLimit
+from passlens.verify.replay.kernel_checks import KernelChecker, Replace, largest
 from passlens.verify.replay.stepping import Stepper
-from passlens.verify.replay.walk import Restarts, Walk, largest
 
 _FP16_LARGEST = 65504
 _FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
@@ -25,22 +25,22 @@ def first_divergence(program: ImageProgram, failed: Sequence[str], error_limit: 
     """Returns the earliest kernel from which the results that lead to a failed output stop agreeing."""
     launches = program.profile.runs[-1].launches
     with program.held() as loaded:
-        walk = Walk(loaded, error_limit.references, error_limit.limit)
-        search = _Search(walk, Restarts.AT_CHOICES if walk.has_choices else Restarts.NONE, error_limit.precision)
+        checker = KernelChecker(loaded, error_limit.references, error_limit.limit)
+        search = _Search(checker, Replace.AT_CHOICES if checker.has_choices else Replace.NONE, error_limit.precision)
         if (found := search.first(failed)) is None:
             return None
-        owners = [node for node, calls in walk.stepper().calls.items() for _ in calls]
+        owners = [node for node, calls in checker.stepper().calls.items() for _ in calls]
     kernel, message = found
     launch = [launch for launch, owner in zip(launches, owners, strict=True) if owner is kernel][-1]
     return Divergence(launch.name, launch.problem, launch.onnx_nodes, message)
 
 
 class _Search:
-    def __init__(self, walk: Walk, restarts: Restarts, precision: Precision) -> None:
-        self._walk, self._restarts, self._precision = walk, restarts, precision
+    def __init__(self, checker: KernelChecker, replace: Replace, precision: Precision) -> None:
+        self._checker, self._replace, self._precision = checker, replace, precision
 
     def first(self, failed: Sequence[str]) -> tuple[Node, str] | None:
-        suspects = self._suspects(stepper := self._walk.stepper())
+        suspects = self._suspects(stepper := self._checker.stepper())
         graph = stepper.graph
         trail = {graph.outputs[name] for name in failed if name in graph.outputs} & suspects.keys()
         for kernel in reversed(list(stepper.calls)):
@@ -48,7 +48,7 @@ class _Search:
                 trail |= suspects.keys() & kernel.inputs
 
         # NumPy is slow, so only now, and only on that trail, is each kernel compared with its own IR.
-        stepper, found = self._walk.stepper(), None
+        stepper, found = self._checker.stepper(), None
         for kernel in stepper.calls:
             on_trail = [result for result in graph.users[kernel] if result in trail]
             operands = [stepper.read(operand) for operand in kernel.inputs] if on_trail else []
@@ -57,8 +57,8 @@ class _Search:
                 return kernel, fault
             if found is None and (why := next(filter(None, map(suspects.get, on_trail)), None)):
                 found = kernel, why  # unless a later kernel is wrong beyond doubt
-            if self._restarts is not Restarts.NONE:
-                list(self._walk.results(stepper, kernel, self._restarts))
+            if self._replace is not Replace.NONE:
+                list(self._checker.results(stepper, kernel, self._replace))
         return found
 
     def _suspects(self, stepper: Stepper) -> dict[Node, str | None]:
@@ -66,7 +66,7 @@ class _Search:
         suspects: dict[Node, str | None] = {}
         for kernel in stepper.calls:
             stepper.run(kernel)
-            for x in (x for x in self._walk.results(stepper, kernel, self._restarts) if not x.agrees):
+            for x in (x for x in self._checker.results(stepper, kernel, self._replace) if not x.agrees):
                 cause = None if x.expected is None else self._out_of_range(x.node, x.actual, x.expected)
                 suspects[x.node] = cause or x.problem
         return suspects
@@ -80,7 +80,7 @@ class _Search:
         evaluated = dict(zip(stepper.graph.users[kernel], evaluate_graph(body, arguments).values(), strict=True))
         for result in results:
             actual, expected = stepper.read(result), evaluated[result]
-            if problem := self._walk.problem(kernel, actual, expected, self._restarts):
+            if problem := self._checker.problem(kernel, actual, expected, self._replace):
                 cause = self._out_of_range(result, actual, expected, operands)
                 return cause or f"given its own inputs, its result {problem}"
         return None

@@ -29,7 +29,7 @@ from passlens.verify.reference.answers import References
 from passlens.verify.reference.perturbation import NearTies
 from passlens.verify.replay.stepping import Stepper
 
-_TWINS = 6  # of a kernel's last ONNX nodes
+_MOST_COUNTERPARTS = 6  # of a kernel's last ONNX nodes
 # The share of a kernel's elements that may flip, or the limit if that is larger. Values of about 30 steps that are
 # within float32's limit cross a boundary this often.
 _FLIPPED_SHARE = 3e-3
@@ -40,7 +40,7 @@ _SPREAD_FLIPS = 0.25  # the share of a result that a few flips before a sum may 
 _ANGLE_ERROR = 4 * 2.0**-24  # relative: a few roundings in float32
 
 
-class Restarts(Enum):
+class Replace(Enum):
     """Which results are replaced by the reference's, where they agree with them."""
 
     NONE = auto()
@@ -57,7 +57,7 @@ class Result:
     problem: str | None = None  # how it differs from a likely twin
 
 
-class Walk:
+class KernelChecker:
     def __init__(self, loaded: LoadedImage, references: References, limit: float) -> None:
         assert isinstance(loaded.image, LinkedImage)
         model, values = references.example.model, references.example.values
@@ -65,12 +65,12 @@ class Walk:
         kernels = loaded.image.step_numbers
         self.may_add_atomically = any(len(launches) > 1 for launches in kernels.values())  # after a zero-fill
         choices = set(NearTies(references.canonical_copy()).choices)
-        self._choosing = {x for x in kernels if _quantisers(x) or not choices.isdisjoint(x.origin or ())}
+        self._choosing = {x for x in kernels if _count_quantisations(x) or not choices.isdisjoint(x.origin or ())}
         self.has_choices = bool(self._choosing)
         made: dict[str, list[str]] = {}
         for node in model.proto.graph.node:
             made.setdefault(node_label(node), []).extend(name for name in node.output if name in values)
-        self._twins: dict[Node, list[str]] = {}
+        self._counterparts: dict[Node, list[str]] = {}
         self._own: set[Node] = set()  # the results of this run that have not been replaced
         # The kernel that completes each ONNX result. An earlier one has only a part, such as the sum of a mean.
         self._completed_by: dict[str, Node] = {}
@@ -78,40 +78,40 @@ class Walk:
             names = [name for label in kernel.origin or () for name in made.get(label, ())]
             self._completed_by |= dict.fromkeys(names, kernel)
             for result in self._graph.users[kernel]:
-                fitting = [name for name in names if _may_be_twins(result, values[name])]
+                fitting = [name for name in names if _may_correspond(result, values[name])]
                 own = [name for name, node in self._graph.outputs.items() if node is result]
-                self._twins[result] = own or fitting[::-1][:_TWINS]
+                self._counterparts[result] = own or fitting[::-1][:_MOST_COUNTERPARTS]
 
     def stepper(self) -> Stepper:
         """Starts a run."""
-        self._own = set(self._twins)
+        self._own = set(self._counterparts)
         return Stepper(self._loaded, self._references.example.inputs)
 
-    def outputs(self, restarts: Restarts) -> dict[str, Array]:
+    def outputs(self, replace: Replace) -> dict[str, Array]:
         """Runs the program, and returns its outputs."""
         stepper = self.stepper()
         for kernel in stepper.calls:
             stepper.run(kernel)
-            if any(self._restarts_at(result, restarts) for result in self._graph.users[kernel]):
-                list(self.results(stepper, kernel, restarts))
+            if any(self._is_replaced(result, replace) for result in self._graph.users[kernel]):
+                list(self.results(stepper, kernel, replace))
         return {name: stepper.read(node) for name, node in self._graph.outputs.items()}
 
-    def results(self, stepper: Stepper, kernel: Node, restarts: Restarts) -> Iterator[Result]:
-        """Compares each result of the kernel that has just run with its twins, and replaces it as `restarts` says."""
+    def results(self, stepper: Stepper, kernel: Node, replace: Replace) -> Iterator[Result]:
+        """Compares each result of the kernel that has just run with its twins, and replaces it as `replace` says."""
         for node in self._graph.users[kernel]:
             result = Result(node, stepper.read(node))
-            for name in (name for name in self._twins[node] if name in self._reference):
+            for name in (name for name in self._counterparts[node] if name in self._reference):
                 own = self._references.example.values[name].dtype
                 expected = _as_stored(self._reference[name].reshape(node.shape), own, node.dtype)
-                is_likely = name == self._twins[node][0] and self._is_likely_twin(node, name)
-                problem = self.problem(kernel, result.actual, expected, restarts)
-                if problem is None and self._looks_at_each_flip(kernel, restarts):
+                is_likely = name == self._counterparts[node][0] and self._is_likely_counterpart(node, name)
+                problem = self.problem(kernel, result.actual, expected, replace)
+                if problem is None and self._looks_at_each_flip(kernel, replace):
                     problem = self._needless_flips(name, result.actual, expected)
                 if problem is None or (
-                    is_likely and restarts is Restarts.EVERYWHERE and self._is_in_doubt(kernel, result.actual, expected)
+                    is_likely and replace is Replace.EVERYWHERE and self._is_in_doubt(kernel, result.actual, expected)
                 ):
                     result = Result(node, result.actual, True, expected)
-                    if self._restarts_at(node, restarts):
+                    if self._is_replaced(node, replace):
                         stepper.write(node, expected)
                         self._own.discard(node)
                     break
@@ -119,38 +119,38 @@ class Walk:
                     result = Result(node, result.actual, False, expected, f"its result '{name}' {problem}")
             yield result
 
-    def problem(self, kernel: Node, actual: Array, expected: Array, restarts: Restarts) -> str | None:
+    def problem(self, kernel: Node, actual: Array, expected: Array, replace: Replace) -> str | None:
         """Says how a result differs, apart from a few flips in the kernel itself."""
         if actual.dtype != expected.dtype:
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         # Small values count in the model's outputs, which are judged in full unless they are replaced.
-        problem = check_output("", actual, expected, self._limit, small=restarts is Restarts.NONE).problem
-        if problem and restarts is not Restarts.NONE and kernel in self._choosing:
+        problem = check_output("", actual, expected, self._limit, small=replace is Replace.NONE).problem
+        if problem and replace is not Replace.NONE and kernel in self._choosing:
             return None if self._differs_by_flips(kernel, actual, expected) else problem
         return problem
 
-    def _restarts_at(self, result: Node, restarts: Restarts) -> bool:
-        if restarts is Restarts.AT_CHOICES:
+    def _is_replaced(self, result: Node, replace: Replace) -> bool:
+        if replace is Replace.AT_CHOICES:
             return not self._choosing.isdisjoint([*result.inputs, *self._graph.users[result]])
-        return restarts is Restarts.EVERYWHERE
+        return replace is Replace.EVERYWHERE
 
     def _differs_by_flips(self, kernel: Node, actual: Array, expected: Array) -> bool:
         """Whether few elements differ, each by no more than a quantiser's flip moves it, and the rest agree."""
         far = far_elements(actual, expected, self._limit)
         if far.all() or np.count_nonzero(far) > math.ceil(max(self._limit, _FLIPPED_SHARE) * far.size):
             return False
-        if quantisers := _quantisers(kernel):
+        if quantisations := _count_quantisations(kernel):
             apart = np.abs(actual[far].astype(np.float64) - expected[far].astype(np.float64))
-            steps = _STEPS_OF_AN_INNER_FLIP if quantisers > 1 else 1
+            steps = _STEPS_OF_AN_INNER_FLIP if quantisations > 1 else 1
             if not (apart <= (_COARSEST_STEP * largest(expected) if is_float(expected) else steps)).all():
                 return False
         return check_output("", np.where(far, expected, actual), expected, self._limit, small=False).passed
 
-    def _looks_at_each_flip(self, kernel: Node, restarts: Restarts) -> bool:
+    def _looks_at_each_flip(self, kernel: Node, replace: Replace) -> bool:
         """In doubt, an earlier flip may be the cause, unless the kernel reads only the reference's values."""
-        if restarts is Restarts.NONE or _quantisers(kernel) != 1:
+        if replace is Replace.NONE or _count_quantisations(kernel) != 1:
             return False
-        return restarts is Restarts.AT_CHOICES or self._own.isdisjoint(kernel.inputs)
+        return replace is Replace.AT_CHOICES or self._own.isdisjoint(kernel.inputs)
 
     def _needless_flips(self, name: str, actual: Array, expected: Array) -> str | None:
         """Says so if a quantised value has flipped, though the reference's was not near a boundary."""
@@ -170,26 +170,29 @@ class Walk:
                 return True
         if kernel not in self._choosing:
             return False
-        if not is_float(actual) and not _quantisers(kernel):
+        if not is_float(actual) and not _count_quantisations(kernel):
             return True
         if np.count_nonzero(far_elements(actual, expected, self._limit)) > _SPREAD_FLIPS * actual.size:
             return False
         error = check_output("", actual, expected, self._limit, small=False).relative_l2
-        return not _quantisers(kernel) or (is_float(actual) and error is not None and error <= _FLIPPED_SHARE)
+        return not _count_quantisations(kernel) or (is_float(actual) and error is not None and error <= _FLIPPED_SHARE)
 
     @cached_property
     def _reference(self) -> dict[str, Array]:
-        return self._references.inner_values(name for names in self._twins.values() for name in names)
+        return self._references.inner_values(name for names in self._counterparts.values() for name in names)
 
     @cached_property
     def _unrounded(self) -> dict[str, Array]:
         """By a small result of QuantizeLinear with one scale, the reference's values in steps before it rounds them."""
-        values, twins = self._references.example.values, {name for names in self._twins.values() for name in names}
+        values, counterparts = (
+            self._references.example.values,
+            {name for names in self._counterparts.values() for name in names},
+        )
         nodes = [
             node
             for node in self._references.example.model.proto.graph.node
             if node.op_type == "QuantizeLinear"
-            and node.output[0] in twins
+            and node.output[0] in counterparts
             and values[node.output[0]].type.size <= _FEW_ELEMENTS
         ]
         found = self._references.inner_values(name for node in nodes for name in node.input[:2]) if nodes else {}
@@ -203,7 +206,7 @@ class Walk:
         angles = self._references.inner_values(node.input[0] for node in sines) if sines else {}
         return {node_label(x): _ANGLE_ERROR * largest(angles[x.input[0]]) for x in sines if x.input[0] in angles}
 
-    def _is_likely_twin(self, result: Node, name: str) -> bool:
+    def _is_likely_counterpart(self, result: Node, name: str) -> bool:
         """Merged products, moved scales and zero points leave results that only look like an ONNX node's."""
         expected = self._reference[name]
         same_kind = DType.of(expected.dtype).is_float == result.dtype.is_float
@@ -222,13 +225,13 @@ def _as_stored(value: Array, own: DType, stored: DType) -> Array:
     return value
 
 
-def _quantisers(kernel: Node) -> int:
+def _count_quantisations(kernel: Node) -> int:
     """Counts the roundings to a quantised type in the kernel."""
     nodes = kernel.op.body.nodes if isinstance(kernel.op, ops.Fused) else ()
     return sum(isinstance(node.op, Quantise | CountSteps | LookUp) for node in nodes)
 
 
-def _may_be_twins(result: Node, value: Node) -> bool:
+def _may_correspond(result: Node, value: Node) -> bool:
     """Quantised values are compared only with their like, which spares the reference several float tensors for each."""
     return value.type.size == result.type.size and (result.dtype.size > 1 or value.dtype.size == 1)
 

@@ -20,24 +20,24 @@ _CONVERTING = ("Cast", "LayerNormalization")
 _LEFT_ALONE = ("BitCast", "If", "Loop", "Scan")
 
 
-def widen(model: ModelCopy, to_double: bool) -> None:
+def upcast(model: ModelCopy, to_double: bool) -> None:
     """Edits the model. Half types become float32, or like float32 become float64. Every tensor keeps its name and type,
     and has a wide twin that the next operator reads.
     """
-    twins: dict[str, str] = {}
+    counterparts: dict[str, str] = {}
 
     def change(node: onnx.NodeProto) -> None:
         if node.op_type == "GlobalAveragePool" and (shape := model.shape(node.input[0])):
             node = _as_mean(model, node, range(2, len(shape)))
         inputs, outputs, wide = _plan(model, node, to_double)
         for at in inputs:
-            node.input[at] = model.add("Cast", twins.get(node.input[at], node.input[at]), to=wide)
+            node.input[at] = model.add("Cast", counterparts.get(node.input[at], node.input[at]), to=wide)
         names = [node.output[at] for at in outputs]
         for at, name in zip(outputs, names, strict=True):
-            node.output[at] = twins[name] = model.new_name()
+            node.output[at] = counterparts[name] = model.new_name()
         model.keep(node)
         for name in names:
-            model.add("Cast", twins[name], output=name, to=model.types[name])
+            model.add("Cast", counterparts[name], output=name, to=model.types[name])
 
     model.edit(change)
 

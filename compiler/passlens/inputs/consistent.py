@@ -23,7 +23,7 @@ _LENGTHS = re.compile(r"(^|_)(lengths?|lens?)$")
 _Values = dict[str, Array | int]
 
 
-def agreeing_inputs(model: ModelFile, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> dict[str, Array]:
+def consistent_inputs(model: ModelFile, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> dict[str, Array]:
     inputs = {value.name: tensor_info(value) for value in model.inputs if value.name in shapes}
     values = _lengths(list(inputs.values()), shapes) | _after_a_cache(model, shapes, given)
     return {
