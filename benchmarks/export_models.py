@@ -12,7 +12,6 @@ import warnings
 from pathlib import Path
 
 import torch
-
 from models import MODELS
 
 

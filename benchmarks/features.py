@@ -18,8 +18,8 @@ from passlens.profile.analysis import kernels
 from passlens.profile.record import Run
 from passlens.profile.text import units
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from graphs import Model
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from tests.support.graphs import Model
 
 
 def gemm(folder: Path, m: int, n: int, k: int) -> str:

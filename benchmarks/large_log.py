@@ -9,8 +9,8 @@ from pathlib import Path
 from passlens.profile.analysis import kernels
 from passlens_app.opening import open_runs
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
-import migraphx_logs
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from tests.support import migraphx_logs
 
 PROBLEMS, CONFIGS = 180, 100
 IR_DUMP = f"@1 = {'x' * 200}\n" * 8000

@@ -25,8 +25,8 @@ from passlens.system.processes import usable_cores
 from passlens.verify.reference.session import ReferenceRunner
 from passlens.verify.verification import verify_program
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from graphs import Model
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from tests.support.graphs import Model
 
 TARGET_RATIO = 5
 _ROUNDS, _ROUND_US = 5, 2e4

@@ -40,7 +40,6 @@ def replayed_us(run: Callable[[], object]) -> float:
 def measure(name: str, batch: int) -> dict[str, float]:
     """torch.compile is timed from a cold cache to its first result, with freezing on."""
     import torch
-
     from models import MODELS
 
     def first(results: torch.Tensor | tuple[torch.Tensor, ...]) -> torch.Tensor:

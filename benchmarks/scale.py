@@ -27,8 +27,8 @@ from passlens.platforms.gpu import Nvidia
 from passlens.profile import events
 from passlens.profile.recorder import Recorder
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from graphs import Model
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from tests.support.graphs import Model
 
 NODES_IN_A_BLOCK = 10
 ROUNDS = 7

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from graphs import Model
+from tests.support.graphs import Model
 
 
 def decoder(tokens: int, cached: int, four_bit: bool) -> onnx.ModelProto:

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(ROOT))
 
-from graphs import Model  # noqa: E402
+from tests.support.graphs import Model  # noqa: E402
 
 
 def cnn() -> tuple[Model, str]:

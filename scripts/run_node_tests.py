@@ -18,15 +18,15 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(ROOT))
 
 import onnx  # noqa: E402
 
-import node_tests  # noqa: E402
 from passlens.frontend.describe import operator_name  # noqa: E402
 from passlens.frontend.operators import WHY_NOT, supported_operators  # noqa: E402
 from passlens.runtime.targets import find_target  # noqa: E402
 from passlens.system.processes import usable_cores  # noqa: E402
+from tests.support import node_tests  # noqa: E402
 
 PAGE = ROOT / "docs" / "operators.md"
 OUTCOMES = ("passed", "refused", "rounding", "differs", "error")

@@ -1,13 +1,36 @@
+"""Settings and fixtures that all tests share."""
+
 import os
+import subprocess
+import sys
 
 import pytest
 
+from tests.support.graphs import Model
+
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime before Passlens
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("tests.support.harness", "tests.support.releases")
 
 
 @pytest.fixture(scope="module")
 def cache(tmp_path_factory):
     """For tests that compile the same graphs in several ways, so that a kernel which they share is built once."""
     return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session")
+def passlens_command():
+    def run(*words, **options):
+        command = [sys.executable, "-m", "passlens_app", *map(str, words)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    """Two kernels, with a symbolic dimension `rows`."""
+    m = Model()
+    y = m.Softmax(m.Relu(m.linear(m.input(5, 24, name="x", declared=["rows", 24]), 24, 10)))
+    return m.save(tmp_path_factory.mktemp("models") / "small model.onnx", y)

@@ -5,7 +5,6 @@ import json
 import numpy as np
 import pytest
 
-from graphs import Model
 from passlens.options import Options
 from passlens.profile import file
 from passlens.profile.events import Progress, RunBuilder
@@ -15,6 +14,7 @@ from passlens.verify.reference.session import Answer
 from passlens_app.cli import main
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun
+from tests.support.graphs import Model
 
 
 def steps(run):

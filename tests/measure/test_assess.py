@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from graphs import Model
 from passlens.ir.types import DType, TensorType
 from passlens.measure.assess import assess
 from passlens.measure.checks import Checks
@@ -11,6 +10,7 @@ from passlens.options import Options
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Verdict
 from passlens.profile.recorder import Recorder
+from tests.support.graphs import Model
 
 
 class ByNumPy:

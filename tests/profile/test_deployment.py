@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-import records
 from passlens.profile import file
 from passlens.profile.analysis import deployment
 from passlens.profile.analysis.deployment import Limits
@@ -23,6 +22,7 @@ from passlens_app import cli
 from passlens_app.presentation.deployment import deployment_figure
 from passlens_app.reports import writing
 from passlens_app.window.main_window import MainWindow
+from tests.support import records
 
 
 def point(batch, precision, us, error, status=Verdict.PASSED, length=16):

@@ -2,7 +2,6 @@
 
 import pytest
 
-import records
 from passlens.profile import file
 from passlens.profile.analysis import kernels, roofline, tradeoff
 from passlens.profile.analysis.ir_diff import ir_diff
@@ -11,6 +10,7 @@ from passlens.profile.record import Span, Stage, Timing, Trial, Variant, Verdict
 from passlens.profile.text import facts
 from passlens.profile.text.findings import findings
 from passlens_app import resources
+from tests.support import records
 
 
 def point(mode, compile_s, latency_us, **fields):

@@ -2,9 +2,9 @@
 
 import pytest
 
-import records
 from passlens.profile.analysis.segments import host_note
 from passlens.profile.record import Engine, Segment
+from tests.support import records
 
 
 @pytest.mark.parametrize(("host_us", "words"), [(4.0, ": of its 5.00 µs"), (6.0, ": timed apart from its 5.00 µs")])

@@ -7,7 +7,6 @@ import zipfile
 import pytest
 from onnx import helper
 
-import layered
 import passlens
 from passlens.errors import ProfileError
 from passlens.frontend.model_file import open_model
@@ -20,6 +19,7 @@ from passlens.profile.record import Launch, Profile
 from passlens.profile.summary import summarise
 from passlens_app import resources
 from passlens_app.presentation.layers import Layers
+from tests.support import layered
 
 BLOCK = ("encoder", "layer.0")
 

@@ -2,13 +2,11 @@
 
 import json
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import passlens
-import records
 from passlens import Error
 from passlens.options import Options
 from passlens.profile import events, file
@@ -21,8 +19,8 @@ from passlens.profile.summary import summarise
 from passlens.profile.text import facts, run_warnings
 from passlens.profile.text.findings import findings
 from passlens_app import resources
-
-STORED = Path(__file__).parent.parent / "release" / "0.1.0"
+from tests.support import records
+from tests.support.paths import RELEASE_0_1_0
 
 
 def run_on(rows, time=10.0):
@@ -40,12 +38,12 @@ def test_runs_on_other_shapes_are_no_repeats_and_a_comparison_says_so_first():
 
 
 def test_a_run_of_format_1_gains_its_compiler_shapes_and_skip_kinds():
-    (own,), (log,) = (file.load(STORED / f"{name}.passlens").runs for name in ("compile-only", "from-a-log"))
+    (own,), (log,) = (file.load(RELEASE_0_1_0 / f"{name}.passlens").runs for name in ("compile-only", "from-a-log"))
     assert (own.compiler, own.origin) == (Compiler("passlens", "0.1.0"), Origin.LIVE)
     assert (own.options["input_dims"], own.shapes) == ({}, {"x": [5, 24]})  # they came from --inputs
     assert (log.compiler, log.origin, log.shapes) == (Compiler("migraphx", "2.15.0.abc123"), Origin.LOG, None)
     assert list(kernels.skips_by_kind(log)) == [SkipKind.COMPILE_ERROR]
-    for path in (STORED / "finished.passlens", *resources.examples()):
+    for path in (RELEASE_0_1_0 / "finished.passlens", *resources.examples()):
         kinds = kernels.skips_by_kind(file.load(path).runs[-1])
         assert kinds and SkipKind.PRUNED not in kinds
 
@@ -88,7 +86,7 @@ def test_every_skipped_outcome_has_a_kind():
     ],
 )
 def test_a_damaged_value_is_named(tmp_path, place, value):
-    with zipfile.ZipFile(STORED / "finished.passlens") as stored:
+    with zipfile.ZipFile(RELEASE_0_1_0 / "finished.passlens") as stored:
         manifest = json.loads(stored.read("profile.json"))
     holder, (*parents, name) = manifest["runs"][1], place.split(".")
     for parent in parents:

@@ -22,9 +22,9 @@ from passlens_app import cli
 from passlens_app.reports import writing
 from passlens_app.window.main_window import MainWindow
 from passlens_app.window.settings import Settings
-from stored import assert_holds, printed_json
+from tests.support.paths import RELEASE_0_1_0
+from tests.support.releases import assert_holds, printed_json
 
-STORED = Path(__file__).parent / "0.1.0"
 PROFILES = ["finished", "cancelled", "compile-only", "from-a-log"]
 TABLES = {
     "kernels": "Problem,Kernel,Launches,Time (µs),Share (of 1),Configs,Tuning (s),Gain (µs)",
@@ -37,15 +37,15 @@ TABLES = {
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    copy = shutil.copytree(STORED, tmp_path / "stored")
+    copy = shutil.copytree(RELEASE_0_1_0, tmp_path / "stored")
     monkeypatch.chdir(copy)
     return copy
 
 
 @pytest.mark.parametrize("name", PROFILES)
 def test_every_field_of_a_stored_profile_answers_as_it_did_also_once_saved_again(name, tmp_path):
-    expected = json.loads((STORED / f"{name}.fields.json").read_text())
-    stored = file.load(STORED / f"{name}.passlens")
+    expected = json.loads((RELEASE_0_1_0 / f"{name}.fields.json").read_text())
+    stored = file.load(RELEASE_0_1_0 / f"{name}.passlens")
     file.save(stored, tmp_path / "again.passlens")
     again = file.load(tmp_path / "again.passlens")
     assert_holds(stored.runs, expected, "runs")

@@ -19,19 +19,19 @@ import onnxruntime
 import pytest
 
 import passlens
-from harness import TARGETS
 from passlens.profile import file
-from stored import assert_holds, printed_json
+from tests.support.harness import TARGETS
+from tests.support.paths import RELEASE_0_2_0
+from tests.support.releases import assert_holds, printed_json
 
-STORED = Path(__file__).parent / "0.2.0"
-PROFILES = sorted(path.stem for path in STORED.glob("*.passlens"))
-PROGRAMS = sorted(path.stem for path in STORED.glob("*.plx"))
+PROFILES = sorted(path.stem for path in RELEASE_0_2_0.glob("*.passlens"))
+PROGRAMS = sorted(path.stem for path in RELEASE_0_2_0.glob("*.plx"))
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the stored programs are x86-64 code")
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    copy = shutil.copytree(STORED, tmp_path / "stored")
+    copy = shutil.copytree(RELEASE_0_2_0, tmp_path / "stored")
     monkeypatch.chdir(copy)
     return copy
 
@@ -39,7 +39,7 @@ def folder(tmp_path, monkeypatch):
 def assert_computes(program, model, x, tolerance=1e-5):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    (expected,) = onnxruntime.InferenceSession(STORED / model, options).run(None, {"x": x})
+    (expected,) = onnxruntime.InferenceSession(RELEASE_0_2_0 / model, options).run(None, {"x": x})
     (result,) = program.run({"x": x}).values()
     np.testing.assert_allclose(result, expected, atol=tolerance)
 
@@ -50,10 +50,10 @@ def normal(*shape):
 
 @pytest.mark.parametrize("name", PROFILES)
 def test_a_stored_profile_keeps_every_field_also_once_saved_again(name, tmp_path):
-    with zipfile.ZipFile(STORED / f"{name}.passlens") as archive:
+    with zipfile.ZipFile(RELEASE_0_2_0 / f"{name}.passlens") as archive:
         expected = json.loads(archive.read("profile.json"))
         texts = {Path(member).name: archive.read(member).decode() for member in archive.namelist()[1:]}
-    stored = file.load(STORED / f"{name}.passlens")
+    stored = file.load(RELEASE_0_2_0 / f"{name}.passlens")
     file.save(stored, tmp_path / "again.passlens")
     again = file.load(tmp_path / "again.passlens")
     assert expected["version"] == 2
@@ -80,7 +80,7 @@ def test_a_stored_program_is_described_as_it_was(name, folder, capsys):
 
 @on_x86
 def test_a_stored_program_runs_each_of_its_sizes():
-    with passlens.load(STORED / "sizes.plx") as program:
+    with passlens.load(RELEASE_0_2_0 / "sizes.plx") as program:
         for batch in (1, 4):
             assert_computes(program, "mlp.onnx", normal(batch, 32))
         with pytest.raises(passlens.Error, match=r"\[4, 32\]"):
@@ -89,27 +89,27 @@ def test_a_stored_program_runs_each_of_its_sizes():
 
 @on_x86
 def test_a_stored_program_runs_its_segments():
-    with passlens.load(STORED / "segmented.plx") as program:
-        assert_computes(program, "segmented.onnx", 2 * np.load(STORED / "segmented.npz")["x"])
+    with passlens.load(RELEASE_0_2_0 / "segmented.plx") as program:
+        assert_computes(program, "segmented.onnx", 2 * np.load(RELEASE_0_2_0 / "segmented.npz")["x"])
 
 
 @on_x86
 def test_a_stored_quantised_program_gives_the_result_that_it_gave():
-    stored = np.load(STORED / "quantised-result.npz")
-    with passlens.load(STORED / "quantised.plx") as program:
+    stored = np.load(RELEASE_0_2_0 / "quantised-result.npz")
+    with passlens.load(RELEASE_0_2_0 / "quantised.plx") as program:
         np.testing.assert_array_equal(*program.run({"x": stored["x"]}).values(), stored["y"])
 
 
 @pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")
 @pytest.mark.parametrize("name", ["sm_90", "tuned-sm_90"])
 def test_a_stored_program_runs_on_its_gpu(name):
-    with passlens.load(STORED / f"{name}.plx") as program:
+    with passlens.load(RELEASE_0_2_0 / f"{name}.plx") as program:
         assert_computes(program, "mlp.onnx", normal(4, 32), tolerance=2e-3)
 
 
 def test_a_program_of_another_architecture_is_refused_by_name():
     with pytest.raises(passlens.Error, match="is built for hip:gfx942"):
-        passlens.load(STORED / "gfx942.plx")
+        passlens.load(RELEASE_0_2_0 / "gfx942.plx")
 
 
 @on_x86

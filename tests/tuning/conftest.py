@@ -1,8 +1,8 @@
 import pytest
 
-from graphs import Model
 from passlens.tuning import shared_processes
 from passlens.tuning.bench import Bench
+from tests.support.graphs import Model
 
 
 @pytest.fixture(scope="session")

@@ -16,13 +16,13 @@ import psutil
 import pytest
 
 import passlens
-from graphs import Model
 from passlens.codegen.artifacts import BuildFailure
 from passlens.codegen.c import toolchain
 from passlens.errors import HelperError
 from passlens.profile.record import Outcome
 from passlens.system import processes
 from passlens.tuning import builder_pool
+from tests.support.graphs import Model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import passlens
-from graphs import Model
 from passlens.ir import build
 from passlens.ir.types import DType
 from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.profile.record import Outcome
 from passlens.tuning import plan
 from passlens_app.jobs.request import Request
+from tests.support.graphs import Model
 
 GOOD = "v1:m=64,n=32,k=32,warps=4,stages=2"
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import passlens
-from graphs import Model
 from passlens.profile.record import Verdict
 from passlens.verify.verification import verify_program
+from tests.support.graphs import Model
 
 SEEDS = int(os.environ.get("PASSLENS_MUTATION_SEEDS", "1"))
 ROWS, WIDTH = 16, 32

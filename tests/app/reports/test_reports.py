@@ -1,0 +1,165 @@
+"""`passlens report`, on the recorded GPU example and on a run with awkward names."""
+
+import csv
+import io
+import json
+import os
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+from PySide6.QtGui import QImage
+from rich.console import Console
+
+from passlens.profile import file
+from passlens.profile.analysis import kernels
+from passlens.profile.analysis.kernels import KernelSummary
+from passlens.profile.record import Profile, Variant
+from passlens_app import resources
+from passlens_app.cli import main
+from passlens_app.files import file_name
+from passlens_app.presentation.configs import short_config
+from passlens_app.presentation.kernels import launches_cell, launches_text
+from passlens_app.presentation.report import run_report
+from passlens_app.terminal.runs import print_profile
+from tests.support import records
+
+EXAMPLE = resources.examples()[0]
+NAME = '=1+1 <script>alert("x")</script> & ../\x07'
+
+
+@pytest.fixture
+def report(qapp, monkeypatch, tmp_path):
+    monkeypatch.setenv("QT_QPA_PLATFORM", "offscreen")
+
+    def run(source, name, *words, status=0):
+        with pytest.raises(SystemExit) as ending:
+            main(["report", str(source), "-o", str(tmp_path / name), *words])
+        assert ending.value.code == status
+        return tmp_path / name
+
+    return run
+
+
+@pytest.fixture
+def awkward(tmp_path):
+    run = records.run(records.problem(NAME, {NAME: 2.0, "b": 1.5, "c": None}), name=NAME, passes={NAME: 1.0})
+    file.save(Profile([run]), tmp_path / "awkward.passlens")
+    return tmp_path / "awkward.passlens"
+
+
+def svg_text(path):
+    return " ".join(" ".join(ElementTree.parse(path).getroot().itertext()).split())
+
+
+def test_a_sheet_is_drawn_with_no_display(passlens_command, tmp_path):
+    bare = {name: value for name, value in os.environ.items() if "DISPLAY" not in name and "QT_" not in name}
+    done = passlens_command("report", EXAMPLE, "-o", tmp_path / "sheet.png", env=bare)
+    assert done.returncode == 0, done.stderr
+    assert QImage(tmp_path / "sheet.png").width() == 1920
+
+
+def test_the_sheet_has_the_core_charts_and_says_how_to_repeat_the_run(report):
+    run = next(run for run in file.load(EXAMPLE).runs if run.label == "max")
+    text = svg_text(report(EXAMPLE, "sheet.svg", "--run", "max"))
+    charts = "Compile time by pass", "Inference time by kernel", "Skipped configs by reason", "Compile time against"
+    about = run.model.sha256, run.hardware.device, run.command, f"triton {run.versions['triton']}", "passed against"
+    assert [words for words in (*charts, *about) if words not in text] == []
+    assert "measured ceilings" in svg_text(report(EXAMPLE, "roof.svg", "--chart", "roofline", "--dark"))
+
+
+def test_the_pdf_has_pages_of_real_text(report):
+    data = report(EXAMPLE, "report.pdf").read_bytes()
+    assert len(re.findall(rb"/Type /Page\b", data)) > 2
+    assert b"/ToUnicode" in data
+    assert b"/Subtype /Image" not in data
+
+
+def test_the_page_stands_alone_and_names_stay_text(report, awkward):
+    tags, texts, parser = [], [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, pairs: tags.append((tag, dict(pairs))), texts.append
+    parser.feed(report(awkward, "report.html").read_text())
+    assert NAME in texts
+    assert sum(tag == "svg" for tag, _ in tags) >= 4
+    assert not [tag for tag, attributes in tags if tag == "script" or {"src", "href"} & set(attributes)]
+    assert '<script>alert("x")</script>' in svg_text(report(awkward, "sheet.svg"))
+    assert file_name(f"../{NAME}.onnx") == "1-1-script-alert-x-script"
+
+
+def test_csv_has_raw_figures_and_no_formulas(report, awkward):
+    rows = list(csv.DictReader(report(awkward, "t.csv", "--table", "candidates").open()))
+    assert [(row["Problem"], row["Config"], row["Time (µs)"]) for row in rows] == [
+        (f"'{NAME}", "b", "1.5"),
+        (f"'{NAME}", f"'{NAME}", "2.0"),
+    ]
+
+
+def test_the_trace_has_every_span_in_its_lane(report):
+    run = max(file.load(EXAMPLE).runs, key=kernels.candidate_count)
+    events = json.loads(report(EXAMPLE, "trace.json", "--run", run.label).read_text())["traceEvents"]
+    events = [event for event in events if event["pid"] == 1]  # the next process is an inference
+    lanes = {event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"}
+    found = sorted((lanes[event["tid"]], event["ts"], event["name"]) for event in events if event["ph"] == "X")
+    assert found == sorted((span.lane, round(span.start * 1e6), span.name) for span in run.spans)
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "said"),
+    [
+        ("r.docx", [], ".png"),
+        ("r.png", ["--run", "9"], "There is no run '9'"),
+        ("r.png", ["--chart", "pie"], "roofline"),
+        ("r.pdf", ["--table", "passes"], "--table with a .csv"),
+        ("missing/r.html", [], "Cannot write"),
+    ],
+)
+def test_bad_requests_are_refused_with_the_remedy(report, awkward, capsys, name, words, said):
+    assert not report(awkward, name, *words, status=2).exists()
+    assert said in capsys.readouterr().err
+
+
+def test_short_configs_tell_persist_from_peel():
+    tile = "v1:m=128,n=192,k=64,warps=8,stages=4"
+    labels = [short_config(f"{tile},{field}") for field in ("split=2", "tma=2,persist=1", "peel=1")]
+    assert labels == [f"m128 n192 k64 w8 s4 {end}" for end in ("split2", "t2 persist1", "peel1")]
+
+
+def test_the_gain_of_several_variants_leaves_out_the_drift_between_their_races():
+    run = records.run(records.problem("a", {"x": 1.0}))
+    run.variants = [
+        Variant("fold_norms", is_added=True, kept=True, before_us=100.0, after_us=90.0),
+        Variant("fold_upsampling", is_added=True, kept=True, before_us=100.0, after_us=90.0),
+    ]
+    assert any(finding.text.endswith("it is 19.0% faster.") for finding in run_report(run, [run]).findings)
+
+
+def test_variants_reach_the_findings_the_terminal_and_a_table():
+    run = records.run(records.problem("a", {"x": 1.0}))
+    run.variants = [
+        Variant("fold_norms", is_added=True, kept=True, before_us=100.0, after_us=96.0),
+        Variant("merge_products", is_added=False, before_us=96.0, after_us=99.0),
+    ]
+    report = run_report(run, [run])
+    sentence = "Max tried 2 variants of the whole model: with fold_norms it is 4.0% faster."
+    assert sentence in [finding.text for finding in report.findings]
+    assert "Variants of the model" in [listing.title for listing in report.listings]
+    out = Console(record=True, width=120, file=io.StringIO())
+    print_profile(out, Profile([run]))
+    assert "without merge_products 96.0 µs 99.0 µs +3.1% dropped: no faster" in " ".join(out.export_text().split())
+
+
+def test_a_split_sums_launches_are_explained_when_one_clearing_serves_all_uses():
+    row = KernelSummary(records.problem("a", {"v1:split=4": 1.0}, uses=5), "a", 11, None, None)
+    assert launches_cell(row) == "5 × 2 + 1"
+    assert "split sum" in launches_text(row)
+
+
+def test_a_page_and_its_findings_say_why_a_kernel_has_more_launches_than_uses(report, tmp_path):
+    run = records.run(records.problem("a", {"v1:split=4": 1.0}, uses=5))
+    run.launches *= 3
+    file.save(Profile([run]), path := tmp_path / "split.passlens")
+    page = report(path, "page.html").read_text()
+    assert "15 (split-K: 5 × 3)" in page
+    assert "in 15 launches (split-K takes 3 for each use)" in page
+    assert next(csv.DictReader(report(path, "kernels.csv").open()))["Launches"] == "15"

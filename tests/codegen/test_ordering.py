@@ -1,0 +1,96 @@
+"""Sorts and scatters by data, against NumPy: ties, NaN, every width of key, and places that collide or miss."""
+
+import numpy as np
+import pytest
+
+import passlens
+from passlens.profile.record import Outcome
+from tests.support.graphs import Model
+from tests.support.harness import TARGETS
+
+
+def run(m, outputs, target, **options):
+    program = passlens.compile(m.proto(*outputs), target=target, mode="eager", **options)
+    program.poison()
+    return list(program.run(m.feeds).values())
+
+
+def awkward(m, shape, dtype):
+    """Many ties, and the ends of the type's range."""
+    if np.dtype(dtype).kind == "f":
+        ends = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0]
+        pool = np.array([*ends, *m.random.standard_normal(shape[-1] // 3)]).astype(dtype)
+    else:
+        limits = np.iinfo(dtype)
+        spread = m.random.integers(limits.min, limits.max, shape[-1] // 3, dtype)
+        pool = np.concatenate([np.array([limits.min, limits.max, 0], dtype), spread])
+    return m.random.choice(pool, shape)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("shape", "k", "dtype", "largest", "config"),
+    [
+        ((37, 6), 2, np.float16, 1, "v1:block=128,ways=4"),
+        ((2, 300), 5, np.float32, 1, "v1:block=128,ways=8"),
+        ((2, 150), 150, np.float32, 0, "v1:block=64,ways=4"),
+        ((1, 600), 130, np.float64, 1, "v1:block=128,ways=2"),
+        ((2, 150), 70, np.uint64, 0, "v1:block=128,ways=4"),
+        ((2, 150), 40, np.int32, 1, "v1:block=128,ways=4"),
+    ],
+)
+def test_top_k(target, shape, k, dtype, largest, config):
+    m = Model()
+    x = awkward(m, shape, dtype)
+    outputs = m.TopK(m.input(value=x.T), [k], outputs=2, largest=largest, axis=0)
+    values, places = run(m, outputs, target, pins={} if target == "cpu" else {"sort": config})
+    ranks = np.unique(x, return_inverse=True, equal_nan=True)[1].reshape(shape)
+    expected = np.argsort(-ranks if largest else ranks, kind="stable")[:, :k]
+    np.testing.assert_array_equal(places.T, expected)
+    np.testing.assert_array_equal(values.T, np.take_along_axis(x, expected, 1))
+
+
+UFUNCS = {"none": lambda old, new: new, "add": np.add, "mul": np.multiply, "max": np.maximum}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("reduction", "count", "dtype", "whole_rows"),
+    [
+        ("none", 90, np.float16, True),
+        ("none", 70, np.float32, False),
+        ("add", 100, np.float32, True),
+        ("max", 50, np.int8, False),
+        ("mul", 9, np.float32, True),
+    ],
+)
+def test_scatter_by_data(target, reduction, count, dtype, whole_rows):
+    m = Model(opset=18)
+    data, updates = (m.normal(2, rows, 3, scale=9).astype(dtype) for rows in (41, count))
+    places = m.random.integers(-45, 45, (2, count, 1 if whole_rows else 3))
+    places[0, ::2] = 7
+    indices = m.Expand(m.input(value=places), updates.shape)
+    result = m.ScatterElements(m.input(value=data), indices, m.input(value=updates), axis=1, reduction=reduction)
+    expected = data.copy()
+    for (outer, number, inner), place in np.ndenumerate(np.broadcast_to(places, updates.shape)):
+        if -41 <= place < 41:
+            element = outer, place, inner
+            expected[element] = UFUNCS[reduction](expected[element], updates[outer, number, inner])
+    (actual,) = run(m, [result], target, pins={"scatter": "v1:tasks=6"})
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-3 if reduction == "add" else 0)
+
+
+def test_constant_places_that_crowd_one_element_need_no_table_of_all():
+    m = Model(opset=18)
+    places = np.zeros((20_000, 1), np.int64)
+    result = m.ScatterND(np.zeros(20_000, np.float32), places, m.input(value=np.ones(20_000, "f4")), reduction="add")
+    assert run(m, [result], "cpu")[0][:2].tolist() == [20_000, 0]
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_90", "hip:gfx942"])
+def test_a_million_elements_build_for_a_gpu_in_a_few_launches(target):
+    m = Model()
+    outputs = m.TopK(m.input(1 << 20), [1 << 20], outputs=2)
+    (run,) = passlens.compile(m.proto(outputs[1]), target=target, mode="eager").profile.runs
+    assert [launch.name for launch in run.launches] == ["sort_kernel", *["merge_runs"] * 8]
+    assert [(x.outcome, x.spill_bytes) for _, x in run.candidates()] == [(Outcome.UNMEASURED, 0)]

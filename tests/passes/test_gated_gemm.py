@@ -1,0 +1,95 @@
+"""Products that meet in their epilogue, and products of a few rows."""
+
+import numpy as np
+import pytest
+
+import passlens
+from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
+
+
+def gated(m, rows=37, inner=72):
+    x = m.input(1, rows, 300)
+    gate = m.MatMul(x, m.weights(300, inner))
+    return m.Mul(m.Mul(gate, m.Sigmoid(gate)), m.linear(x, 300, inner))
+
+
+def chunked(m):
+    value, gate = m.Split(m.linear(m.input(3, 11, 40), 40, 100), axis=2, outputs=2)
+    return m.Mul(value, m.Tanh(gate))
+
+
+def recurrence(m, kind, gates, batch=5, hidden=35, **attributes):
+    w, r = m.normal(1, gates * hidden, 9, scale=0.3), m.normal(1, gates * hidden, hidden, scale=0.2)
+    states = [m.input(1, batch, hidden) for _ in range(1 + (kind == "LSTM"))]
+    arguments = m.input(4, batch, 9), w, r, m.normal(1, 2 * gates * hidden), "", *states
+    return getattr(m, kind)(*arguments, hidden_size=hidden, outputs=1 + len(states), **attributes)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(
+    "config",
+    [
+        "v1:m=16,n=32,k=64,warps=4,stages=2",
+        "v1:m=32,n=96,k=64,warps=4,stages=2,tma=2",
+        "v1:m=16,n=256,k=64,warps=4,stages=2,tma=2,persist=1",
+        "v1:m=32,n=32,k=32,warps=4,stages=2,split=4",
+    ],
+)
+def test_gate_and_up_are_one_kernel(config, target):
+    check(Case(gated, kernels=1), target, precision="fp16", pins={"matmul": config})
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_chunks_of_one_product_are_one_kernel(target):
+    check(Case(chunked, kernels=1), target)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("config", ["v1:m=1,n=2,k=512,warps=2,stages=1", "v1:m=1,n=16,k=128,warps=1,stages=2"])
+def test_few_rows_without_matrix_cores(config, rows, target):
+    def build(m):
+        return m.Relu(m.linear(gated(m, rows, inner=13), 13, 21))
+
+    check(Case(build, kernels=2), target, pins={"matmul": config})
+
+
+def test_many_rows_need_the_matrix_cores():
+    with pytest.raises(passlens.Error, match="m=1 is for products of up to 4 rows; this one has 37"):
+        check(Case(gated), "interpreter", pins={"matmul": "v1:m=1,n=2,k=512,warps=2,stages=1"})
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("batch", [1, 5])
+@pytest.mark.parametrize(("kind", "gates", "attributes"), [("LSTM", 4, {}), ("GRU", 3, {"linear_before_reset": 1})])
+def test_a_recurrent_step_is_one_launch(kind, gates, attributes, batch, target):
+    run = check(Case(lambda m: recurrence(m, kind, gates, batch, **attributes)), target)
+    if target != "cpu":
+        # The inputs' product, four steps, and a copy into the model's shape for each state and each result.
+        assert sum(problem.uses for problem in run.problems) <= 1 + 4 + 5
+        assert run.weight_bytes < 4 * (4 * 40 * (40 + 9 + 8))  # all steps share one copy of the weights
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_an_infinite_input_leaves_no_nan_in_a_padded_state(target):
+    def build(m):
+        results = recurrence(m, "LSTM", 4)
+        m.feeds["x2"][1, 0, 0] = np.inf
+        return results
+
+    check(Case(build), target)
+
+
+def test_an_odd_sum_is_padded_for_vector_loads():
+    case = Case(lambda m: m.MatMul(m.Relu(m.input(512, 130)), m.weights(130, 1024)))
+    run = check(case, "interpreter", precision="fp16", pins={"matmul": "v1:m=256,n=256,k=64,warps=8,stages=2"})
+    assert [problem.name for problem in run.problems if problem.family == "matmul"] == ["gemm m512 n1024 k136"]
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_90", "hip:gfx942"])
+@pytest.mark.parametrize("rows", [1, 37])
+def test_they_compile_for_gpus(rows, target):
+    run = passlens.compile(Case(lambda m: gated(m, rows)).prepared[0], target, "eager", "fp16").profile.runs[0]
+    ((_, candidate),) = run.candidates()
+    assert candidate.message is None
+    assert candidate.config.startswith("v1:m=1,") == (rows == 1)

@@ -1,0 +1,91 @@
+"""Seeded random graphs that mix products, searches and branches. NumPy stands in for the kernels, so many are cheap."""
+
+import contextlib
+import os
+import random
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+import passlens
+from passlens.driver import steps as building
+from passlens.ir.evaluate import evaluate_graph
+from passlens.profile.record import Engine
+from passlens.runtime import segments
+from passlens.verify.reference.session import reference_outputs
+from tests.support.graphs import Model
+from tests.support.published_kinds import branch_of
+
+
+class Evaluated:
+    def __init__(self, graph, target, options, services, recorder):
+        self._graph, self.profile = graph, recorder.profile
+        self.outputs = {name: node.type for name, node in graph.outputs.items()}
+
+    def run(self, inputs):
+        return {name: np.array(value) for name, value in evaluate_graph(self._graph, inputs).items()}
+
+    def close(self):
+        pass
+
+
+def step(m, pick, x, other, flag, depth=0):
+    """From matrices of four columns to another, with any number of rows."""
+
+    def total(y):
+        return m.ReduceSum(y, keepdims=0)
+
+    def branch(name):
+        def build(inner):
+            return step(inner, pick, step(inner, pick, x, other, flag, 1), other, flag, 1)
+
+        build.__name__ = f"{name}{pick.getrandbits(32)}"
+        return branch_of(m, build)
+
+    def choice(condition):
+        return m.If(condition, then_branch=branch("then"), else_branch=branch("else"))
+
+    def rows(y):
+        return m.Shape(y, end=1)
+
+    steps = [
+        lambda: m.MatMul(x, m.weights(4, 4)),
+        lambda: m.linear(x, 4, 4),
+        lambda: m.Tanh(x),
+        lambda: m.Compress(x, m.Greater(m.Gather(x, 0, axis=1), 0.1), axis=0),
+        lambda: m.Gather(x, m.Reshape(m.NonZero(m.Less(m.Gather(x, 1, axis=1), -0.1)), [-1])),
+        lambda: m.Concat(x, other, axis=0),
+        lambda: m.Add(x, m.Tanh(total(other))),
+        lambda: m.Mul(x, m.Cos(m.Cast(rows(other), to=TensorProto.FLOAT))),
+        lambda: m.Slice(x, [0], rows(other)),
+        lambda: m.Reshape(x, m.Concat(rows(x), [4], axis=0), allowzero=1),
+        lambda: m.Add(x, m.Tanh(m.Det(m.Add(m.weights(4, 4), m.Tanh(total(other)))))),
+    ]
+    branches = [
+        lambda: choice(flag),
+        lambda: choice(m.Not(flag)),
+        lambda: choice(m.Greater(total(other), 0.1)),
+        lambda: choice(m.Greater(rows(other), 2)),
+    ]
+    return pick.choice(steps if depth else steps + branches)()
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PASSLENS_EXAMPLES", 12))))
+def test_one_program_is_right_for_other_inputs(seed, monkeypatch):
+    monkeypatch.setattr(building, "finish", Evaluated)
+    monkeypatch.setattr(segments, "_steps", lambda *_: [])
+    m, pick = Model(seed=seed), random.Random(seed)
+    values, flag = [m.input(5, 4)], m.input(value=[True])
+    for _ in range(pick.randint(3, 9)):
+        values.append(step(m, pick, pick.choice(values[-2:]), pick.choice(values), flag))
+    proto = m.proto(*dict.fromkeys([values[-1], pick.choice(values[1:])]))
+    with contextlib.closing(passlens.compile(proto, target="cpu", mode="eager")) as program:
+        for factor, is_set in ((1, True), (-1, False), (0, True), (3, False), (1, True)):
+            feeds = {"x0": m.feeds["x0"] * np.float32(factor), flag: np.array([is_set])}
+            expected = reference_outputs(proto, feeds)[1]
+            for name, ours in program.run(feeds).items():
+                assert ours.shape == expected[name].shape
+                np.testing.assert_allclose(ours, expected[name], rtol=1e-3, atol=1e-4)
+    hosted = [x.nodes for x in program.profile.runs[0].segments if x.engine is Engine.ONNX_RUNTIME]
+    assert not [label for nodes in hosted for label in nodes if label.split("/")[-1].startswith("MatMul")]

@@ -1,0 +1,9 @@
+"""Where the repository keeps the files that tests read."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+MIGRAPHX_LOGS = ROOT / "tests/logs/migraphx"
+RELEASES = ROOT / "tests/release"
+RELEASE_0_1_0 = RELEASES / "0.1.0"
+RELEASE_0_2_0 = RELEASES / "0.2.0"

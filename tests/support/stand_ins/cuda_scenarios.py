@@ -1,0 +1,129 @@
+"""What the tests do with the CUDA stand-in. See scenarios.py."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from cuda.bindings import driver
+
+import passlens
+from passlens.runtime import dlpack
+from passlens.runtime.targets import find_target, open_device
+from tests.support.stand_ins.scenarios import compiled, found_targets, inference, main, round_trip
+
+TMA = {"matmul": "v1:m=64,n=32,k=64,warps=4,stages=3,tma=1"}
+
+
+def memory():
+    return round_trip("cuda"), int(driver.cuCtxGetCurrent()[1])
+
+
+def sending():
+    """Whether arrays that many threads send at once arrive whole."""
+    device = open_device(find_target("cuda").arch)
+    arrays = [np.random.default_rng(size).integers(0, 255, size, np.uint8) for size in (9, 2**20, 2**22, 2**23 + 5)]
+
+    def arrives(array):
+        device.send(address := device.allocate(array.nbytes), array)
+        device.download(address, found := np.zeros_like(array))
+        return np.array_equal(found, array)
+
+    with ThreadPoolExecutor(len(arrays)) as threads:
+        return list(threads.map(arrives, arrays * 2))
+
+
+def converting():
+    from passlens.driver import conversion  # a saved program must do without the compiler
+
+    conversion._LEAST_FOR_A_WEIGHT = conversion._LEAST_FOR_A_CONVERTER = 1000
+    inference()
+
+
+def saved(path):
+    program, feeds = compiled(pins=TMA, target="cuda:sm_90")
+    program.save(path)
+    np.savez(f"{path}.npz", **feeds)
+
+
+def loaded(path):
+    passlens.load(path).run(np.load(f"{path}.npz"))
+    return sorted({"triton", "onnx", "ziglang"} & set(sys.modules))
+
+
+class Lender:
+    """Lends a NumPy array as if it were on a GPU, which to the stand-in it is."""
+
+    def __init__(self, array, ordinal=0):
+        self.array, self.device, self.stream = array, (dlpack.CUDA, ordinal), None
+
+    def __dlpack_device__(self):
+        return self.device
+
+    def __dlpack__(self, *, stream):
+        self.stream, capsule = stream, self.array.__dlpack__()
+        described = dlpack._contents(capsule)
+        described.device_type, described.device_id = self.device
+        return capsule
+
+
+def serving():
+    program, feeds = compiled(pins=TMA)
+    ((name, array),) = feeds.items()
+    lender, references, addresses = Lender(array), sys.getrefcount(array), []
+    Path(os.environ["STAND_IN_LOG"]).write_text("")
+    for _ in range(6):
+        (result,) = program.run({name: lender}).values()
+        addresses.append(dlpack.borrow(result).address)
+    taken = dlpack.borrow(result)
+    described = [taken.device, taken.dtype.value, taken.shape, taken.is_contiguous]
+    held = sys.getrefcount(array) > references
+    result.__dlpack__(stream=0xABC0)
+    program.close()
+    returned = sys.getrefcount(array) == references
+    return {
+        "input": array.ctypes.data,
+        "results": addresses,
+        "last": described,
+        "loan": [lender.stream, held, returned],
+    }
+
+
+def lifetimes():
+    (program, feeds), log = compiled(pins=TMA), Path(os.environ["STAND_IN_LOG"])
+    (result,) = program.run({name: Lender(array) for name, array in feeds.items()}).values()
+    taken = dlpack.borrow(result)
+    freeing = f'"free", "address": {taken.address}'
+    shape = np.asarray(result).shape
+    program.close()
+    del result
+    early = freeing in log.read_text()
+    del taken
+    return shape, early, freeing in log.read_text()
+
+
+def awkward_tensors():
+    program, feeds = compiled(pins=TMA)
+    ((name, array),) = feeds.items()
+    messages = []
+    for lender in (Lender(array, 1), Lender(array.astype(np.float16)), Lender(np.asfortranarray(array))):
+        try:
+            program.run({name: lender})
+        except passlens.Error as error:
+            messages.append(str(error))
+    long = np.zeros(array.size + 4 * 70, np.float32)
+    for start in (1, *range(0, 4 * 70, 4)):
+        program.run({name: Lender(long[start : start + array.size].reshape(array.shape))})
+    return messages, long.ctypes.data
+
+
+def targets(*wishes):
+    def describe(target):
+        return [target.name, target.hardware.device == "Stand-in", target.arch.kin, *target.passed_over]
+
+    return found_targets("STAND_IN_GPUS", describe, wishes)
+
+
+if __name__ == "__main__":
+    main(globals())

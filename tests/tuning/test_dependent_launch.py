@@ -1,0 +1,54 @@
+"""Configs that overlap with their neighbours. Without a GPU they are only built, and their trials planned."""
+
+from types import SimpleNamespace
+
+import pytest
+
+import passlens
+from passlens.tuning import runners_up, tuner
+from tests.support.harness import TARGETS, Case, check
+
+PINS = {
+    "matmul": "v1:m=64,n=32,k=64,warps=4,stages=3,split=2,release=1,prefetch=1",
+    "reduce": "v1:rows=1,warps=1,release=2",
+}
+
+
+def classifier(m):
+    return m.Softmax(m.Tanh(m.linear(m.input(40, 512), 512, 96)))
+
+
+def test_a_product_asks_for_its_weights_before_it_waits_and_releases_the_next_before_it_stores():
+    profile = passlens.compile(Case(classifier).prepared[0], "cuda:sm_90", "eager", "fp16", pins=PINS).profile
+    product, softmax = (profile.artifacts[each.winner.artifacts["assembly"]] for each in profile.runs[0].problems)
+    steps = ["cp.async.bulk.prefetch.L2", "griddepcontrol.wait", "mma", "griddepcontrol.launch_dependents", "atom."]
+    assert sorted(steps, key=product.index) == steps
+    assert f", {512 * 96 * 2 // 6 // 16 * 16};" in product, "six blocks share the weights"
+    assert softmax.index("griddepcontrol.launch_dependents") < softmax.index("griddepcontrol.wait")
+
+
+@pytest.mark.parametrize("target", [target for target in TARGETS if target != "cpu"])
+def test_they_give_the_right_result_whether_or_not_launches_overlap(target):
+    check(Case(classifier), target, precision="fp16", pins=PINS)
+
+
+def test_max_tries_all_overlapped_forms_together_and_then_each_alone(monkeypatch):
+    swaps, select = [], tuner.Tuner.select
+
+    def plan_trials(self, resources):
+        for candidates in self._problems:
+            candidates.winner = candidates.usable()[0]
+        chosen = {candidates: candidates.winner for candidates in self._problems}
+        monkeypatch.setattr(tuner, "Timer", lambda *_: SimpleNamespace(time_coarsely=lambda deadline: None))
+        self._add_late(configs := runners_up.overlapped_configs(chosen), None)
+        for swap in runners_up.overlapped_rivals(chosen, configs):
+            swaps.append([built.candidate.config for built in swap.values()])
+        return select(self, resources)
+
+    monkeypatch.setattr(tuner.Tuner, "select", plan_trials)
+    (run,) = passlens.compile(Case(classifier).prepared[0], "cuda:sm_90", "eager", "fp16").profile.runs
+    product, softmax = (problem.winner.config for problem in run.problems)
+    assert swaps[0] == [f"{product},release=1,prefetch=1", f"{softmax},release=2"]
+    assert all(len(swap) == 1 for swap in swaps[1:])
+    assert [product] in swaps, "a kernel may go back to its plain form"
+    assert [f"{product},prefetch=1"] in swaps
