@@ -10,14 +10,7 @@ import pytest
 import passlens
 from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, Case, check
-
-
-def n_bits(m, x, depth, columns, block=32, bits=4, zero=False):
-    blocks = depth // block
-    levels = m.random.integers(0, 256, (columns, blocks, block * bits // 8), np.uint8)
-    scales = m.normal(columns * blocks, scale=2.0**-bits / depth**0.5)
-    zeros = m.random.integers(0, 256, columns * -(-blocks * bits // 8), np.uint8) if zero else None
-    return m.microsoft("MatMulNBits", x, levels, scales, zeros, K=depth, N=columns, bits=bits, block_size=block)
+from tests.support.quantised_graphs import n_bits
 
 
 def gated(m, rows, depth=384, size=1.0, **options):

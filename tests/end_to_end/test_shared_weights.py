@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.end_to_end.test_random_graphs import seeded
 from tests.support.harness import GPU_TARGETS, Case, check
+from tests.support.random_graphs import seeded
 
 WIDTH = 32
 # On both sides of the row counts at which passes and schedules change course.

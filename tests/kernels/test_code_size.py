@@ -19,9 +19,9 @@ from passlens.platforms import back_end_of, candidate
 from passlens.profile.outcomes import SkipKind
 from passlens.profile.recorder import Recorder
 from passlens.tuning.plan import plan
-from tests.end_to_end.test_random_graphs import chain_of_views, random_graph, seeded
 from tests.support.graphs import Model
 from tests.support.harness import TARGETS, Case, check
+from tests.support.random_graphs import chain_of_views, random_graph, seeded
 from tests.support.wide_graphs import WIDE_GRAPHS, chain, joined, summed
 
 ARCHITECTURES = ["sm_90", "gfx942"]

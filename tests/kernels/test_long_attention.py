@@ -2,65 +2,15 @@
 
 import numpy as np
 import pytest
-from onnx import TensorProto
 
 import passlens
+from tests.support.attention_graphs import (
+    MASKS,
+    SMALL_TILES,
+    band,
+    source_of,
+)
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
-
-LOWEST = float(np.finfo(np.float32).min)
-SMALL_TILES = "v1:queries=32,keys=16,warps=2,stages=2"
-
-
-def band(queries, keys, low, high):
-    distance = np.arange(keys) - np.arange(queries)[:, None]
-    return (low <= distance) & (distance <= high)
-
-
-def attend(m, masked, queries=70, keys=70):
-    q, k, v = m.input(2, 1, queries, 16), m.input(2, 1, 16, keys), m.input(2, 1, keys, 16)
-    return m.MatMul(m.Softmax(masked(m.Mul(m.MatMul(q, k), 0.25))), v)
-
-
-def added(m, seen, hidden=LOWEST):
-    return attend(m, lambda scores: m.Add(scores, np.where(seen, 0, hidden).astype(np.float32)), *seen.shape)
-
-
-def with_padding(m, hidden):
-    """The first text is padded on the left, so that its first queries see no key at all."""
-    kept = m.input(value=np.arange(70) >= np.array([40, 0]).reshape(2, 1, 1, 1))
-    mask = m.Where(m.And(band(70, 70, -70, 0), kept), 0.0, hidden)
-    return attend(m, lambda scores: m.Add(scores, mask))
-
-
-def too_large_to_fold(m):
-    seen = m.LessOrEqual(np.arange(270), np.arange(270)[:, None])
-    return attend(m, lambda scores: m.Where(seen, scores, -np.inf), 270, 270)
-
-
-def multiplied_masks(m):
-    kept = m.Cast(m.input(value=np.ones((2, 1, 1, 70), np.int64)), to=TensorProto.FLOAT)
-    mask = m.Mul(m.Sub(1.0, m.Mul(band(70, 70, -70, 0).astype(np.float32), kept)), LOWEST)
-    return attend(m, lambda scores: m.Add(scores, mask))
-
-
-# With each, whether its kernel passes over tiles, and whether it may have to come back for them.
-MASKS = {
-    "causal": (lambda m: added(m, band(70, 70, -70, 0)), True, False),
-    "after a past": (lambda m: added(m, band(40, 100, -40, 60), -np.inf), True, False),
-    "window": (lambda m: added(m, band(130, 130, -70, 0)), True, False),
-    "narrow window to both sides": (lambda m: added(m, band(70, 75, -2, 3)), True, False),
-    "rows with no key": (lambda m: added(m, band(70, 70, -70, -20)), True, True),
-    "padding": (lambda m: with_padding(m, LOWEST), True, True),
-    "multiplied": (multiplied_masks, True, True),
-    "computed": (too_large_to_fold, True, False),
-    "a mere penalty": (lambda m: added(m, band(70, 70, -70, 0), -3.0), False, False),
-    "the future alone": (lambda m: added(m, band(70, 70, 0, 70)), False, False),
-}
-
-
-def source_of(profile):
-    (problem,) = (problem for problem in profile.runs[0].problems if problem.family == "attention")
-    return profile.artifacts[problem.winner.artifacts["source"]]
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

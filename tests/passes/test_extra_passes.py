@@ -6,22 +6,7 @@ import pytest
 import passlens
 from passlens.errors import OptionError
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
-
-WIDTH = 48
-
-
-def layer_norm(m, x):
-    return m.LayerNormalization(x, m.normal(WIDTH, scale=3), m.normal(WIDTH))
-
-
-def spelled_layer_norm(m, x):
-    centred = m.Sub(x, m.ReduceMean(x, axes=[-1]))
-    return m.Div(centred, m.Sqrt(m.Add(m.ReduceMean(m.Pow(centred, 2.0), axes=[-1]), 1e-5)))
-
-
-def rms_norm(m, x):
-    scale = m.Reciprocal(m.Sqrt(m.Add(m.ReduceMean(m.Mul(x, x), axes=[-1]), 1e-6)))
-    return m.Mul(m.normal(WIDTH), m.Mul(x, scale))
+from tests.support.matmul_graphs import WIDTH, layer_norm, rms_norm, spelled_layer_norm
 
 
 def gated(m, x):

@@ -5,17 +5,7 @@ import pytest
 
 import passlens
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
-
-
-def gated(m, rows=37, inner=72):
-    x = m.input(1, rows, 300)
-    gate = m.MatMul(x, m.weights(300, inner))
-    return m.Mul(m.Mul(gate, m.Sigmoid(gate)), m.linear(x, 300, inner))
-
-
-def chunked(m):
-    value, gate = m.Split(m.linear(m.input(3, 11, 40), 40, 100), axis=2, outputs=2)
-    return m.Mul(value, m.Tanh(gate))
+from tests.support.matmul_graphs import chunked, gated
 
 
 def recurrence(m, kind, gates, batch=5, hidden=35, **attributes):

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 from passlens.passes import pipeline
 from passlens.passes.matmul import align_products
 from passlens.platforms.gpu import TritonBackEnd
-from tests.kernels.test_long_attention import MASKS
-from tests.passes.test_extra_passes import WIDTH, layer_norm, rms_norm
-from tests.passes.test_gated_gemm import chunked, gated
-from tests.passes.test_quantised import rounded, two_layers, weights
+from tests.support.attention_graphs import MASKS
 from tests.support.harness import GPU_TARGETS, Case, check
+from tests.support.matmul_graphs import WIDTH, chunked, gated, layer_norm, rms_norm
+from tests.support.quantised_graphs import rounded, two_layers, weights
 
 
 def repeated_work(m):

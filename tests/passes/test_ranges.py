@@ -8,10 +8,10 @@ import pytest
 import passlens
 from passlens.kernels import masks
 from passlens.passes.conv import prepare_convolutions
-from tests.codegen.test_packed_weights import n_bits
-from tests.kernels.test_long_attention import SMALL_TILES, band, source_of
+from tests.support.attention_graphs import SMALL_TILES, band, source_of
 from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
+from tests.support.quantised_graphs import n_bits
 
 
 def relative_error(case, target, **options):
