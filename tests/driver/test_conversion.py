@@ -8,7 +8,7 @@ from passlens.codegen.triton import converter
 from passlens.driver import conversion
 from passlens.ir import ops
 from passlens.ir.graph import Node
-from passlens.ir.joined import Joined
+from passlens.ir.joined import JoinedWeights
 from passlens.ir.types import DType, TensorType
 from passlens.linking.weights import as_stored
 from passlens.platforms import back_end_of
@@ -37,8 +37,8 @@ CONVERTED = {
     "bytes": weight((numbers(70, 90) * 30).astype(np.int8), DType.I8, (1, 0)),
     "channels last": weight(numbers(24, 10, 3, 3), DType.F16, (0, 2, 3, 1)),
     "with unit axes": weight(numbers(40, 30, 1, 1, 1), DType.F16, (1, 2, 3, 4, 0)),
-    "side by side": weight(Joined((numbers(40, 24), numbers(9, 40).T)), DType.F16, (1, 0)),
-    "interleaved": weight(Joined((numbers(40, 32), numbers(32, 40).T), run=8), DType.F16, (1, 0)),
+    "side by side": weight(JoinedWeights((numbers(40, 24), numbers(9, 40).T)), DType.F16, (1, 0)),
+    "interleaved": weight(JoinedWeights((numbers(40, 32), numbers(32, 40).T), run=8), DType.F16, (1, 0)),
 }
 LEFT_TO_THE_HOST = {
     "as the file has it": weight(numbers(70, 33), DType.F32),

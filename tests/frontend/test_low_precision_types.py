@@ -19,7 +19,7 @@ from tests.support.graphs import Model
 from tests.support.harness import TARGETS, Case, check
 from tests.support.imported import assert_as_onnx_runtime, assert_same, built, each, evaluated
 
-CODED = [dtype for dtype in DType if dtype.is_coded]
+CODED = [dtype for dtype in DType if dtype.is_storage_only]
 
 
 def computed(node):

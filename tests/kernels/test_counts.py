@@ -32,7 +32,7 @@ def counted(model, *outputs, arch=GPU, named=""):
     for stage, listed in pipeline.stages(options):
         graph = passes.run(graph, stage, listed)
     (problem,) = (each for each in find_problems(graph) if named in each.name)
-    return count(problem.kernel, traits.has_matrix_cores)
+    return count(problem.kernel, traits.has_tensor_cores)
 
 
 def ids(m, *shape):

@@ -9,7 +9,7 @@ from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import open_model
 from passlens.inputs.generated import generate_inputs
 from passlens.ir import ops
-from passlens.passes.analysis.positions import wide_products
+from passlens.passes.analysis.positions import float32_matmuls
 from tests.support.graphs import Model
 from tests.support.harness import TARGETS
 
@@ -69,7 +69,7 @@ def test_layers_stay_narrow_beside_positions():
     x = m.linear(m.Add(x, m.Sin(x)), 32, 32)
     graph = graph_of(m, m.ArgMax(m.Add(x, m.linear(m.Sin(angles), 32, 32))))
     assert sum(isinstance(node.op, ops.Dot) for node in graph.nodes) == 5
-    assert [node.inputs[1].shape for node in wide_products(graph)] == [(1, 32)]
+    assert [node.inputs[1].shape for node in float32_matmuls(graph)] == [(1, 32)]
 
 
 def test_generated_positions_are_as_large_as_real_ones_and_within_their_tables():

@@ -9,9 +9,9 @@ from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
 from passlens.ir.ordering import Scatter
-from passlens.ir.sensitivity import angle_operands, behind, linear_operands
+from passlens.ir.sensitivity import angle_operands, linear_operands, upstream
 from passlens.ir.types import Array, DType
-from passlens.passes.fusion.groups import under_views
+from passlens.ir.views import under_views
 from passlens.passes.rewrite import either_order
 
 _LAST_POSITION, _LAST_TIME_STEP = 4095, 1000
@@ -103,7 +103,7 @@ def _index_end(graph: Graph, source: Node) -> int | None:
             if x in offsets and (step := build.uniform_value(under_views(other))) is not None and step >= 0:
                 shifted = [each for each in _carriers(graph, node) if each not in offsets]
                 offsets |= dict.fromkeys(shifted, offsets[x] + int(step))
-    indices = behind([source], lambda x: _computed_from(graph, x)) | offsets.keys()
+    indices = upstream([source], lambda x: _computed_from(graph, x)) | offsets.keys()
     for node in graph.nodes:
         if isinstance(node.op, views.Take) and (index := node.inputs[1]) in indices:
             size = node.inputs[0].shape[node.op.axis]

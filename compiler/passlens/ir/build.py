@@ -187,10 +187,10 @@ def clip(x: Node, low: Operand, high: Operand) -> Node:
     return apply(Fn.MIN, apply(Fn.MAX, x, low), high)
 
 
-def reduce(fold: ReduceOp, x: Node, axes: Iterable[int]) -> Node:
+def reduce(reduce_op: ReduceOp, x: Node, axes: Iterable[int]) -> Node:
     """Folds the axes and keeps them with size 1."""
     axes = tuple(axis for axis in axes_of(axes, x.rank) if x.shape[axis] != 1)
-    return Node(ops.Reduce(fold, axes), [x]) if axes else x
+    return Node(ops.Reduce(reduce_op, axes), [x]) if axes else x
 
 
 def mean(x: Node, axes: Iterable[int]) -> Node:

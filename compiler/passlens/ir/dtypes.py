@@ -60,7 +60,7 @@ class DType(Enum):
         return _FEW_BITS.get(self, 8 * self.size)
 
     @property
-    def is_coded(self) -> bool:
+    def is_storage_only(self) -> bool:
         return self in _DECODED
 
     @property
@@ -83,7 +83,7 @@ class DType(Enum):
     @property
     def stored(self) -> DType:
         """The type as which kernels load and store this one."""
-        return DType.U8 if self.is_coded else self
+        return DType.U8 if self.is_storage_only else self
 
     @property
     def limits(self) -> tuple[float, float]:

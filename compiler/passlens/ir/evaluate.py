@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from passlens.ir import codes, ops, views
-from passlens.ir.fast_quantise import LowByte, Recode
+from passlens.ir.fast_quantise import ConvertFloat8, LowByte
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.ordering import Scatter, Sort
@@ -39,7 +39,7 @@ def evaluate(node: Node, operands: Sequence[Array]) -> Array:
             return _evaluate_expansion(node.op, operands)
         if isinstance(node.op, LowByte):
             return operands[0].view(np.int32).astype(node.dtype.numpy)
-        if isinstance(node.op, Recode) and node.dtype.is_coded:
+        if isinstance(node.op, ConvertFloat8) and node.dtype.is_storage_only:
             return np.clip(operands[0], -codes.largest(node.dtype), codes.largest(node.dtype)).astype(node.dtype.numpy)
         if isinstance(node.op, ops.Elementwise):
             widened = [_widen(compact(operand)) for operand in operands]
@@ -95,11 +95,11 @@ def _evaluate(node: Node, *operands: Array) -> Any:
         case Unpack(to):
             fields = x[..., None] >> np.arange(0, 8, to.bits, dtype=np.uint8) & (2**to.bits - 1)
             return fields.reshape(node.shape).view(to.numpy)
-        case ops.Reduce(fold, axes):
+        case ops.Reduce(reduce_op, axes):
             # Along any axis but the last, NumPy adds one term after another, which float32 cannot do a million times.
             x = _widen(x)
             working = np.float64 if node.dtype.is_float else x.dtype
-            return _FOLDS[fold].reduce(x, axes, working, keepdims=True, initial=fold.identity(node.dtype))
+            return _UFUNCS[reduce_op].reduce(x, axes, working, keepdims=True, initial=reduce_op.identity(node.dtype))
         case Sort():
             return node.op.evaluate(x)
         case Scatter():
@@ -130,7 +130,7 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-_FOLDS: dict[ReduceOp, np.ufunc] = {
+_UFUNCS: dict[ReduceOp, np.ufunc] = {
     ReduceOp.SUM: np.add,
     ReduceOp.PROD: np.multiply,
     ReduceOp.MAX: np.maximum,

@@ -12,7 +12,7 @@ from passlens.ir.types import DType, TensorType
 ROUNDER = 1.5 * 2**23
 
 
-class CountSteps(ops.Composite, frozen=True):
+class RoundToSteps(ops.Composite, frozen=True):
     """Of x, a scale and a zero point: ROUNDER plus the whole steps that x is from 0, as far as the levels reach.
 
     Without `exact`, the quotient may be off by a few hundred-thousandths of a step. With it, a tie stays one.
@@ -53,19 +53,19 @@ class LowByte(ops.Elementwise, frozen=True):
         return TensorType(self.to, operands[0].shape)
 
 
-class Recode(ops.Elementwise, frozen=True):
+class ConvertFloat8(ops.Elementwise, frozen=True):
     """Between float32 and a float8 type, by the platform's own instruction. What is too large becomes the largest."""
 
     to: DType
 
     @property
     def name(self) -> str:
-        return "quantise" if self.to.is_coded else "dequantise"
+        return "quantise" if self.to.is_storage_only else "dequantise"
 
     def infer(self, *operands: TensorType) -> TensorType:
         return TensorType(self.to, operands[0].shape)
 
 
-def level_of(steps: Node, zero: Node) -> Node:
+def quantised_byte(steps: Node, zero: Node) -> Node:
     moved = steps if build.uniform_value(zero) == 0 else add(steps, cast(zero, DType.F32))
     return Node(LowByte(zero.dtype), [moved])

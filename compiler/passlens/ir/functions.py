@@ -15,7 +15,7 @@ Function = Callable[[Node], Node]
 _HUGE = 1e9  # from here on, 1 vanishes beside a number's square in float64
 
 
-def widely(function: Function, x: Node) -> Node:
+def in_compute_type(function: Function, x: Node) -> Node:
     """The function of a tensor, with no step between rounded to a half type."""
     return cast(function(cast(x, x.dtype.compute)), x.dtype)
 

@@ -10,7 +10,7 @@ from msgspec import Struct
 from passlens.ir.types import Array, Shape
 
 
-class Joined(Struct, frozen=True, eq=False):
+class JoinedWeights(Struct, frozen=True, eq=False):
     """The parts' columns stand side by side, or with a `run`, take turns in runs of that length.
 
     A large model's weights are then read once, by the threads that upload them, and not by a pass.

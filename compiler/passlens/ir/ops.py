@@ -6,10 +6,11 @@ from collections.abc import Callable
 from enum import StrEnum
 
 import numpy as np
+from msgspec import field
 from msgspec.structs import astuple
 
 from passlens.ir.graph import Graph, Node, Op
-from passlens.ir.joined import Joined
+from passlens.ir.joined import JoinedWeights
 from passlens.ir.types import Array, DType, Shape, ShapeError, TensorType, compact
 
 
@@ -33,7 +34,7 @@ class Constant(Op, frozen=True, eq=False):
 
     mnemonic = "constant"
 
-    value: Array | Joined
+    value: Array | JoinedWeights
     stored: TensorType | None = None
 
     __eq__ = object.__eq__
@@ -44,7 +45,7 @@ class Constant(Op, frozen=True, eq=False):
 
     def __reduce__(self) -> tuple[Callable[..., Constant], tuple[object, ...]]:
         """For another process. NumPy would send a broadcast view with all its repeats."""
-        if isinstance(self.value, Joined):
+        if isinstance(self.value, JoinedWeights):
             return Constant, (self.value, self.stored)
         return _broadcast_constant, (compact(self.value), self.value.shape, self.stored)
 
@@ -158,12 +159,12 @@ class ReduceOp(StrEnum):
 class Reduce(Op, frozen=True):
     """Folds the axes, which stay in the result with size 1."""
 
-    fold: ReduceOp
+    reduce_op: ReduceOp = field(name="fold")
     axes: tuple[int, ...]
 
     @property
     def name(self) -> str:
-        return f"reduce_{self.fold}"
+        return f"reduce_{self.reduce_op}"
 
     def infer(self, *operands: TensorType) -> TensorType:
         (source,) = operands
@@ -199,11 +200,11 @@ class Operands(StrEnum):
         return DType.F32 if self is Operands.TF32 else DType[self.name]
 
     @property
-    def are_bytes(self) -> bool:
+    def are_8_bit(self) -> bool:
         return self.dtype.size == 1
 
     @property
-    def sums(self) -> DType:
+    def accumulator(self) -> DType:
         return DType.I32 if self is Operands.I8 else DType.F32
 
 
@@ -218,7 +219,7 @@ class Contraction(Op, frozen=True):
     operands: Operands
 
     def result_type(self, factors: DType) -> DType:
-        return self.operands.sums if self.operands.are_bytes else factors
+        return self.operands.accumulator if self.operands.are_8_bit else factors
 
 
 class Dot(Contraction, frozen=True):
@@ -263,7 +264,7 @@ class SparseConv(Conv, frozen=True):
 
 def sparse(conv: Conv) -> Conv:
     """Returns the op for filters that have been padded with zeros. Integers have no infinity, and need no other."""
-    return SparseConv(*astuple(conv)) if conv.operands.sums.is_float else conv
+    return SparseConv(*astuple(conv)) if conv.operands.accumulator.is_float else conv
 
 
 def window_counts(sizes: Shape, taps: Shape, strides: Shape, dilations: Shape) -> Shape:
@@ -320,7 +321,7 @@ class Get(Op, frozen=True):
 
 def value_of(node: Node) -> Array | None:
     """The array behind a constant node, unless that would have to be put together first."""
-    return node.op.value if isinstance(node.op, Constant) and not isinstance(node.op.value, Joined) else None
+    return node.op.value if isinstance(node.op, Constant) and not isinstance(node.op.value, JoinedWeights) else None
 
 
 def is_fn(node: Node, fn: Fn) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from msgspec import field
 
 from passlens.ir import build, views
 from passlens.ir.graph import Node, Op
@@ -41,11 +42,11 @@ class Scatter(Op, frozen=True):
     A place outside [0, size) drops its update. With no fold, the last update of an element replaces it.
     """
 
-    fold: ReduceOp | None
+    reduce_op: ReduceOp | None = field(name="fold")
 
     @property
     def name(self) -> str:
-        return f"scatter_{self.fold}" if self.fold else "scatter"
+        return f"scatter_{self.reduce_op}" if self.reduce_op else "scatter"
 
     def infer(self, *operands: TensorType) -> TensorType:
         data, places, updates = operands
@@ -58,7 +59,7 @@ class Scatter(Op, frozen=True):
         places, result = np.broadcast_to(places, updates.shape), data.copy()
         inside = np.nonzero((places >= 0) & (places < data.shape[1]))
         reached = inside[0], places[inside], inside[2]
-        if self.fold is None:
+        if self.reduce_op is None:
             result[reached] = updates[inside]
         else:
             ufuncs = {
@@ -67,7 +68,7 @@ class Scatter(Op, frozen=True):
                 ReduceOp.MAX: np.maximum,
                 ReduceOp.MIN: np.minimum,
             }
-            ufuncs[self.fold].at(result, reached, updates[inside])
+            ufuncs[self.reduce_op].at(result, reached, updates[inside])
         return result
 
 
@@ -85,13 +86,13 @@ def pick(updates: Node, numbers: Node) -> Node:
     return Node(views.Take(1), [updates, build.broadcast(numbers, (*numbers.shape[:2], updates.shape[2]))])
 
 
-def with_arrivals(data: Node, numbers: Node, updates: Node, fold: ReduceOp | None) -> Node:
+def scatter_as_gather(data: Node, numbers: Node, updates: Node, reduce_op: ReduceOp | None) -> Node:
     """A scatter as a gather. `numbers` is [outer, size, arrivals, inner or 1]: the updates of each element, or -1."""
     outer, size, arrivals, lanes = numbers.shape
-    if fold is None:
+    if reduce_op is None:
         last = build.reshape(build.reduce(ReduceOp.MAX, numbers, [2]), (outer, size, lanes))
         return build.where(build.apply(Fn.LT, last, 0), data, pick(updates, last))
     offered = pick(updates, build.reshape(numbers, (outer, size * arrivals, lanes)))
     offered = build.reshape(offered, (outer, size, arrivals, data.shape[2]))
-    terms = build.where(build.apply(Fn.LT, numbers, 0), fold.identity(data.dtype), offered)
-    return build.apply(fold.fn, data, build.reshape(build.reduce(fold, terms, [2]), data.shape))
+    terms = build.where(build.apply(Fn.LT, numbers, 0), reduce_op.identity(data.dtype), offered)
+    return build.apply(reduce_op.fn, data, build.reshape(build.reduce(reduce_op, terms, [2]), data.shape))

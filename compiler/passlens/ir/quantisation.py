@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
-from passlens.ir import build, codes, ops, views
+from passlens.ir import build, codes, ops
 from passlens.ir.build import add, apply, cast, mul, sub, where
 from passlens.ir.graph import Graph, Node, Op
 from passlens.ir.ops import Fn, require
 from passlens.ir.types import DType, TensorType
+from passlens.ir.views import under_views
 
 
 class Quantise(ops.Composite, frozen=True):
@@ -109,7 +110,7 @@ def is_quantised(graph: Graph) -> bool:
     return any(issubclass(kind, (Quantise, Dequantise, FlipSign)) for kind in graph.kinds)
 
 
-def widens_bytes(node: Node) -> bool:
+def dequantises_bytes(node: Node) -> bool:
     return isinstance(node.op, Dequantise) and node.inputs[0].dtype.size == 1
 
 
@@ -124,13 +125,7 @@ def saturating_cast(x: Node, to: DType) -> Node:
 
 def is_quantised_weight(node: Node) -> bool:
     """Whether it is a view of constants that are dequantised or unpacked. Its readers each do that themselves."""
-    node = _under_views(node)
+    node = under_views(node)
     return isinstance(node.op, Dequantise | Unpack) and all(
-        isinstance(_under_views(operand).op, ops.Constant) or is_quantised_weight(operand) for operand in node.inputs
+        isinstance(under_views(operand).op, ops.Constant) or is_quantised_weight(operand) for operand in node.inputs
     )
-
-
-def _under_views(node: Node) -> Node:
-    while isinstance(node.op, views.View | views.Pad):
-        node = node.inputs[0]
-    return node

@@ -14,7 +14,7 @@ _COMPARISONS = (Fn.EQ, Fn.LT, Fn.LE)
 _STEPS = (Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.REM)
 
 
-def behind(roots: Iterable[Node], operands: Callable[[Node], Sequence[Node]]) -> set[Node]:
+def upstream(roots: Iterable[Node], operands: Callable[[Node], Sequence[Node]]) -> set[Node]:
     """The roots, and all that is reached from them by following `operands`."""
     found = set(roots)
     pending = list(found)

@@ -10,7 +10,7 @@ import numpy as np
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node, Op
-from passlens.ir.joined import Joined
+from passlens.ir.joined import JoinedWeights
 from passlens.ir.types import Array, DType, Shape, TensorType, compact
 
 _REMEMBERED = 1024  # texts of types and of scalars, which a model repeats in every layer
@@ -57,7 +57,7 @@ def _phrase(node: Node, origins: bool, phrases: Phrases) -> tuple[str, str, Node
     if isinstance(op, ops.Constant):
         before, attributes = (
             " = constant(",
-            "..." if isinstance(op.value, Joined) else _elements(op.value, result.dtype),
+            "..." if isinstance(op.value, JoinedWeights) else _elements(op.value, result.dtype),
         )
     elif isinstance(op, ops.Fused):
         body = "\n    ".join(_lines(op.body, origins, phrases))

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Iterator
 
-from passlens.ir.graph import Op
+from passlens.ir.graph import Node, Op
 from passlens.ir.index import ZERO, Position, flatten, interleaved, unflatten
 from passlens.ir.ops import require, window_counts
 from passlens.ir.types import DType, Shape, TensorType
@@ -250,3 +250,10 @@ class LookUp(Take, frozen=True):
     """A take from one small table, which a kernel can do for each element that it computes."""
 
     mnemonic = "look_up"
+
+
+def under_views(node: Node) -> Node:
+    """Returns the tensor that the node is a view or a padded view of, or the node itself."""
+    while isinstance(node.op, View | Pad):
+        node = node.inputs[0]
+    return node

@@ -12,7 +12,7 @@ from passlens.ir.graph import Node
 from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset, unflatten
 from passlens.ir.ops import Anchor, Fn, ReduceOp
 from passlens.ir.placement import Domain, place
-from passlens.ir.sensitivity import behind
+from passlens.ir.sensitivity import upstream
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, Shape
 from passlens.kernels import naming
@@ -102,7 +102,7 @@ class _Lowering:
                 continue
             dtype, x = node.dtype.compute, scalars.element(node.inputs[0], domain.position)
             if isinstance(node.op, ops.Reduce):
-                result = scalars.add(Folded(dtype, node.op.fold, x))
+                result = scalars.add(Folded(dtype, node.op.reduce_op, x))
             else:
                 top = scalars.add(Folded(dtype, ReduceOp.MAX, x, keeps_nan=False))
                 weight = scalars.apply(Fn.EXP, scalars.apply(Fn.SUB, x, top))
@@ -119,7 +119,8 @@ class _Lowering:
         first = next(iter(pieces.values()))
         column = Var("column", core.n.extent // first.count)
         products = tuple(
-            self.scalars.add(AnchorResult(core.operands.sums, f"piece {number}")) for number in range(first.count)
+            self.scalars.add(AnchorResult(core.operands.accumulator, f"piece {number}"))
+            for number in range(first.count)
         )
         self._follow({user: products[op.number] for user, op in pieces.items()}, (position[0], Index.of(column)))
         return self._kernel(replace(core, pieces=Pieces(column, first.run, products)))
@@ -130,7 +131,7 @@ class _Lowering:
         batch, m, n, k = _variables(batch=math.prod(x.shape[:-2]), m=x.shape[-2], n=w.shape[-1], k=x.shape[-1])
         a, b = self.scalars.element(x, _at(x, batch, m, k)), self.scalars.element(w, _at(w, batch, k, n))
         a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
-        product = self.scalars.add(AnchorResult(node.op.operands.sums, "product"))
+        product = self.scalars.add(AnchorResult(node.op.operands.accumulator, "product"))
         packed = describe_packing(self.scalars, w, _at(w, batch, k, n))
         return Matmul(batch, m, n, k, a, b, product, node.op.operands, packed=packed), _at(node, batch, m, n)
 
@@ -148,8 +149,8 @@ class _Lowering:
         a = self.scalars.padded(x, (image, Index.of(group) * channels + channel, *source), (), 0)
         b = self.scalars.element(w, (filter_, channel, *taps))
         a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
-        product = self.scalars.add(AnchorResult(conv.operands.sums, "product"))
-        skips = isinstance(conv, ops.SparseConv) and conv.operands.sums.is_float
+        product = self.scalars.add(AnchorResult(conv.operands.accumulator, "product"))
+        skips = isinstance(conv, ops.SparseConv) and conv.operands.accumulator.is_float
         return Matmul(group, m, n, k, a, b, product, conv.operands, skips_zero_weights=skips), (image, filter_, *pixel)
 
     def attention(self) -> Kernel:
@@ -185,7 +186,7 @@ class _Lowering:
 
     def _reweighting(self, softmax: Node, product: Node) -> Reweighting | None:
         weights = product.inputs[0]
-        between = behind([weights], lambda node: () if node is softmax else node.inputs)
+        between = upstream([weights], lambda node: () if node is softmax else node.inputs)
         if not any(node.dtype.size == 1 and node.dtype is not DType.BOOL for node in between):
             return None
         probability, position = self.scalars.add(AnchorResult(DType.F32, "probability")), self.placed[softmax.inputs[0]]
@@ -248,7 +249,7 @@ class _Lowering:
 
     def _kernel(self, core: Core) -> Kernel:
         buffers = self._operand_buffers()
-        if isinstance(core, Matmul) and core.operands.dtype.is_coded:
+        if isinstance(core, Matmul) and core.operands.dtype.is_storage_only:
             # The matrix cores can take these straight from memory only if they are known as what they are.
             for load in (self.scalars.values[number] for number in (core.a, core.b)):
                 if isinstance(load, Load):

@@ -27,7 +27,7 @@ def lower_scatter(body: Graph, scalars: Scalars) -> tuple[Scattering, Store]:
     number, by_lane = Var("number", places.shape[1]), places.shape[2] > 1
     place = scalars.element(places, (*_at(outer, number), Index.of(inner) if by_lane else ZERO))
     update = scalars.element(updates, _at(outer, number, inner))
-    core = Scattering(outer, row, inner, number, place, update, op.fold, by_lane)
+    core = Scattering(outer, row, inner, number, place, update, op.reduce_op, by_lane)
     element = _at(outer, row, inner)
     return core, Store(len(body.inputs), flatten(element, data.shape), scalars.element(data, element))
 

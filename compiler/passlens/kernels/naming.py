@@ -105,7 +105,7 @@ def _idiom(fused: ops.Fused) -> str | None:
     if fused.anchor is Anchor.MATMUL:
         return None
     reductions = [node for node in nodes if isinstance(node.op, ops.Reduce)]
-    folds = [node.op.fold for node in reductions if isinstance(node.op, ops.Reduce)]
+    folds = [node.op.reduce_op for node in reductions if isinstance(node.op, ops.Reduce)]
     if folds and any(isinstance(node.op, views.Window) for node in nodes):
         if ops.is_fn(reductions[0].inputs[0], Fn.MUL):
             return "depthwise_conv"

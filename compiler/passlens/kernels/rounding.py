@@ -14,7 +14,7 @@ from msgspec import Struct
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn, ReduceOp
-from passlens.ir.sensitivity import behind, deciding_operands, kept_operands
+from passlens.ir.sensitivity import deciding_operands, kept_operands, upstream
 from passlens.ir.types import DType
 
 
@@ -29,21 +29,21 @@ def early_roundings(fused: ops.Fused) -> Roundings:
     body = fused.body
     uses = Counter([*(operand for node in body.nodes for operand in set(node.inputs)), *body.outputs.values()])
     rounded_later = [*body.outputs.values(), *(node.inputs[0] for node in body.nodes if _rounds(node))]
-    shared = [node for node in behind(rounded_later, kept_operands) if uses[node] > 1]
+    shared = [node for node in upstream(rounded_later, kept_operands) if uses[node] > 1]
     deciding = [operand for node in body.nodes for operand in deciding_operands(node)]
-    once = [node for node in behind([*shared, *deciding], kept_operands) if node.inputs and not kept_operands(node)]
+    once = [node for node in upstream([*shared, *deciding], kept_operands) if node.inputs and not kept_operands(node)]
     to_half = {node: node.dtype for node in once if node.dtype.is_half}
     for output, stored in zip(body.outputs.values(), fused.results, strict=True):
-        shown = behind([output], _viewed)
+        shown = upstream([output], _viewed)
         if stored.dtype is not output.dtype and any(uses[node] > 1 for node in shown):
             to_half |= {node: stored.dtype for node in shown if not _viewed(node)}
-    products = {node for node in behind([*once, *to_half], _converted) if _may_be_fused(body, node)}
+    products = {node for node in upstream([*once, *to_half], _converted) if _may_be_fused(body, node)}
     return Roundings(to_half, products)
 
 
 def _rounds(node: Node) -> bool:
     """A maximum takes its terms rounded, even if they are products."""
-    is_extreme = isinstance(node.op, ops.Reduce) and node.op.fold in (ReduceOp.MAX, ReduceOp.MIN)
+    is_extreme = isinstance(node.op, ops.Reduce) and node.op.reduce_op in (ReduceOp.MAX, ReduceOp.MIN)
     return is_extreme or (isinstance(node.op, ops.Cast) and node.dtype.is_half)
 
 
@@ -60,5 +60,5 @@ def _converted(node: Node) -> tuple[Node, ...]:
 def _may_be_fused(body: Graph, node: Node) -> bool:
     if not (ops.is_fn(node, Fn.MUL) and node.dtype.is_float):
         return False
-    shown = behind([node], lambda x: [user for user in body.users[x] if _converted(user)])
+    shown = upstream([node], lambda x: [user for user in body.users[x] if _converted(user)])
     return any(ops.is_fn(user, Fn.ADD) or ops.is_fn(user, Fn.SUB) for x in shown for user in body.users[x])

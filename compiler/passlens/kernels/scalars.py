@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from passlens.ir import build, codes, ops, views
-from passlens.ir.fast_quantise import LowByte, Recode
+from passlens.ir.fast_quantise import ConvertFloat8, LowByte
 from passlens.ir.graph import Node
 from passlens.ir.index import Bound, Guard, Index, Lookup, Position, offset
 from passlens.ir.ops import Fn
@@ -78,7 +78,7 @@ class Scalars:
         match node.op:
             case ops.Input():
                 buffer, stored = self._buffers[node]
-                if stored.dtype.is_coded:
+                if stored.dtype.is_storage_only:
                     code = self.add(Load(DType.U8, buffer, offset(position, stored.strides), guard))
                     return self._decoded(code, stored.dtype)
                 return self.add(Load(dtype, buffer, offset(position, stored.strides), guard))
@@ -89,15 +89,15 @@ class Scalars:
                 return arguments[0] if fn is Fn.COPY else self.apply(fn, *arguments)
             case ops.Cast(to):
                 argument = self.element(node.inputs[0], position, guard)
-                if to.is_coded:
+                if to.is_storage_only:
                     return self._decoded(self.as_stored(argument, to), to)
                 return argument if self.values[argument].dtype is to else self.add(Convert(dtype, to, argument))
             case LowByte(to):
                 return self.add(LastByte(to, self.element(node.inputs[0], position, guard)))
-            case Recode(to):
+            case ConvertFloat8(to):
                 (x,) = node.inputs
                 argument = self.element(x, position, guard)
-                if to.is_coded:
+                if to.is_storage_only:
                     return self._decoded(self.add(Recoded(DType.U8, to, argument)), to)
                 return self.add(Recoded(to, x.dtype, self.as_stored(argument, x.dtype)))
             case ops.Composite():
@@ -119,7 +119,7 @@ class Scalars:
 
     def as_stored(self, number: int, dtype: DType) -> int:
         """What a store into a tensor of this type writes."""
-        if not dtype.is_coded:
+        if not dtype.is_storage_only:
             return number
         if (number, dtype) in self._codes:
             return self._codes[number, dtype]

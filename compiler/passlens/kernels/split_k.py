@@ -53,7 +53,7 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
 
     shape = core.batch.extent, core.m.extent, core.n.extent
     sums = len(kernel.buffers)
-    buffers = (*kernel.buffers, Buffer("partial", core.operands.sums, math.prod(shape)))
+    buffers = (*kernel.buffers, Buffer("partial", core.operands.accumulator, math.prod(shape)))
     store = Store(sums, flatten((item, Index.of(core.m), Index.of(core.n)), shape), core.product, prefill=0.0)
     whole = replace(core, batch=batch, k=k, pieces=None)
     main = Kernel(f"{kernel.name.split('_')[0]}_split_k", whole, buffers, main.values, (store,))
@@ -74,7 +74,7 @@ def _tail(kernel: Kernel, core: Matmul, sums: int) -> Kernel:
     values = list(tail.values)
     products, run = (core.pieces.products, core.pieces.run) if core.pieces else ((core.product,), 1)
     for number, product in enumerate(products):
-        values[product] = Load(core.operands.sums, sums, interleaved(element, number, len(products), run))
+        values[product] = Load(core.operands.accumulator, sums, interleaved(element, number, len(products), run))
     stores = []
     for store in tail.stores:
         if store.prefill is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
-from passlens.ir.joined import Joined
+from passlens.ir.joined import JoinedWeights
 from passlens.ir.types import Array, TensorType
 from passlens.runtime.image import Weight
 from passlens.runtime.panels import Panels
@@ -17,7 +17,7 @@ from passlens.runtime.panels import Panels
 _STRIP_ROWS, _STRIP_ELEMENTS = 128, 1 << 18  # at least
 
 
-def as_stored(value: Array | Joined, stored: TensorType, packing: Panels | None = None) -> Array:
+def as_stored(value: Array | JoinedWeights, stored: TensorType, packing: Panels | None = None) -> Array:
     """The tensor's elements in memory order."""
     if is_stored(value, stored):
         result = np.transpose(value, stored.axes)
@@ -29,17 +29,17 @@ def as_stored(value: Array | Joined, stored: TensorType, packing: Panels | None 
     return packing.pack(result) if packing else np.atleast_1d(result)
 
 
-def is_stored(value: Array | Joined, stored: TensorType) -> bool:
-    if isinstance(value, Joined):
+def is_stored(value: Array | JoinedWeights, stored: TensorType) -> bool:
+    if isinstance(value, JoinedWeights):
         return False
     return bool(value.dtype == stored.dtype.numpy and value.transpose(stored.axes).flags.c_contiguous)
 
 
-def places(value: Array | Joined, stored: TensorType) -> tuple[Array, list[tuple[Array, Array]]]:
+def places(value: Array | JoinedWeights, stored: TensorType) -> tuple[Array, list[tuple[Array, Array]]]:
     """An empty array in memory order. And for each part of the value, the view of that which it fills, and the part."""
     result = np.empty([stored.shape[axis] for axis in stored.axes], stored.dtype.numpy)
     whole = result.transpose(np.argsort(stored.axes))
-    return result, value.places(whole) if isinstance(value, Joined) else [(whole, value)]
+    return result, value.places(whole) if isinstance(value, JoinedWeights) else [(whole, value)]
 
 
 def _fill(place: Array, part: Array) -> None:

@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from passlens.driver.compile import compile_model
 from passlens.errors import Error
 from passlens.options import Mode, Options, Precision
-from passlens.passes.matmul.set_precision import OPERANDS
+from passlens.passes.precision import OPERANDS
 from passlens.profile.analysis.roofline import Ceilings, worth_a_roofline
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import MEASURE_LANE, Run, Stage

@@ -22,10 +22,10 @@ class Traits(Struct, frozen=True):
     channel_multiple: int  # an input image is padded to a multiple of this many channels
     enough_rows: int  # a reduction with this many results has work for every multiprocessor, or thread
     work_worth_a_kernel: int  # a rewrite that leaves more kernels to build must save this many multiply-adds
-    unpacks_along_sum: bool  # narrow weights are read along the summed axis, and otherwise across it
+    unpacks_along_k: bool  # narrow weights are read along the summed axis, and otherwise across it
     # Its products and attention work on tiles: they can take interleaved weights apart, pass over masked tiles, and
     # store what they load. They want aligned, narrow factors.
-    has_matrix_cores: bool
+    has_tensor_cores: bool
     float8_types: tuple[DType, ...] = ()  # that it multiplies and converts by instructions of its own
 
 

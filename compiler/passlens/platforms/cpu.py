@@ -37,8 +37,8 @@ class Cpu(BackEnd):
             channel_multiple=1,
             enough_rows=8,
             work_worth_a_kernel=1 << 22,
-            unpacks_along_sum=False,
-            has_matrix_cores=False,
+            unpacks_along_k=False,
+            has_tensor_cores=False,
             scatters_in_order=True,
         )
 

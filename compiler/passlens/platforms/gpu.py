@@ -44,8 +44,8 @@ class TritonBackEnd(BackEnd):
             channel_multiple=4,
             enough_rows=256,
             work_worth_a_kernel=1 << 31,
-            unpacks_along_sum=True,
-            has_matrix_cores=True,
+            unpacks_along_k=True,
+            has_tensor_cores=True,
             scatters_in_order=False,
             float8_types=self.float8_types,
         )

@@ -115,7 +115,7 @@ class Candidates:
         record = Problem(problem.id, problem.name, kernel.family.value, kernel.name, len(problem.nodes))
         record.ops, record.onnx_nodes = naming.op_names(problem.fused), list(joined_origin(problem.nodes))
         back_end = back_end_of(self.setting.target.arch)
-        record.flops, record.bytes = count(kernel, skips_masked_keys=back_end.traits.has_matrix_cores)
+        record.flops, record.bytes = count(kernel, skips_masked_keys=back_end.traits.has_tensor_cores)
         record.operands = kernel.operands.value if kernel.operands else None
         record.size_class = back_end.space(kernel).size_class
         record.ir = self.recorder.artifact(problem.text)

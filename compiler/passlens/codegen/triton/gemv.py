@@ -93,7 +93,7 @@ class _PlainSteps:
 
     def _widened(self, hint: str, code: Code, dtype: DType) -> Code:
         """Rounded as the matrix cores would round it, so that the result does not depend on the schedule."""
-        narrow, sums = self._core.operands.dtype, self._core.operands.sums
+        narrow, sums = self._core.operands.dtype, self._core.operands.accumulator
         text = converted(converted(self._out.tensor(code), dtype, narrow), narrow, sums)
         return self._out.define(hint, sums, Code(text, code.variables))
 

@@ -107,7 +107,9 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
         if config.m * config.n <= _EARLY_LOAD_AREA and not config.persist:
             go_to_results(out, core, part.stretch, 1)
             load_early(out, (store.value for store in out.kernel.stores), _tile_loads(out, core, config))
-        out.line(f"{part.product} = tl.zeros(({config.m}, {part.stretch.size}), {type_name(core.operands.sums)})")
+        out.line(
+            f"{part.product} = tl.zeros(({config.m}, {part.stretch.size}), {type_name(core.operands.accumulator)})"
+        )
     steps = ceil_div(core.k.extent, config.k)
     by_tma = bool(config.tma) and config.is_pipelined(steps)
     with each_step(out, steps) as step:

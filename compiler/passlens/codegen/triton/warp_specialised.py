@@ -88,7 +88,7 @@ class _Product:
         with out.block([f"for tile in {tiles}:"], "tile", footer=["tma.store_wait(0)"]):
             self._go_to_tile(out)
             load_scalars(out)
-            out.line(f"product = gl.zeros(({config.m}, {config.n}), {type_name(operands.sums)}, {layout})")
+            out.line(f"product = gl.zeros(({config.m}, {config.n}), {type_name(operands.accumulator)}, {layout})")
             out.line(f"count = tile // {self.grid} * {self.steps}")
             self._multiply(out)
             self._finish(out)

@@ -7,7 +7,7 @@ import math
 from passlens.frontend.call import Call, operator
 from passlens.ir import build, ops
 from passlens.ir.build import add, apply, mul, where
-from passlens.ir.functions import expm1, widely
+from passlens.ir.functions import expm1, in_compute_type
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn
 
@@ -20,7 +20,7 @@ def leaky_relu(call: Call) -> Node:
 
 
 def elu_of(x: Node, alpha: float) -> Node:
-    return widely(lambda x: where(apply(Fn.LT, x, 0), mul(expm1(x), alpha), x), x)
+    return in_compute_type(lambda x: where(apply(Fn.LT, x, 0), mul(expm1(x), alpha), x), x)
 
 
 @operator("Elu")
@@ -31,7 +31,7 @@ def elu(call: Call) -> Node:
 @operator("Selu")
 def selu(call: Call) -> Node:
     alpha, gamma = call.attribute("alpha", 1.6732632), call.attribute("gamma", 1.050701)
-    return widely(lambda x: mul(elu_of(x, alpha), gamma), call[0])
+    return in_compute_type(lambda x: mul(elu_of(x, alpha), gamma), call[0])
 
 
 @operator("Shrink")
@@ -59,7 +59,7 @@ def softplus_of(x: Node) -> Node:
 
 @operator("Softplus")
 def softplus(call: Call) -> Node:
-    return widely(softplus_of, call[0])
+    return in_compute_type(softplus_of, call[0])
 
 
 @operator("Gelu")

@@ -78,7 +78,7 @@ def erf(call: Call) -> Node:
 def log(call: Call) -> Node:
     """A log-softmax that is spelled out is as exact as the operator."""
     total = _bare(call[0])
-    if isinstance(total.op, ops.Reduce) and total.op.fold is ops.ReduceOp.SUM:
+    if isinstance(total.op, ops.Reduce) and total.op.reduce_op is ops.ReduceOp.SUM:
         terms, axes = _bare(total.inputs[0]), total.op.axes
         if ops.is_fn(terms, Fn.EXP) and ops.is_fn(shifted := terms.inputs[0], Fn.SUB):
             x, top = (_bare(x.inputs[0] if isinstance(x.op, views.Broadcast) else x) for x in shifted.inputs)
@@ -96,7 +96,7 @@ def _bare(x: Node) -> Node:
 
 @operator(*_COMPOSED)
 def composed(call: Call) -> Node:
-    return functions.widely(_COMPOSED[call.node.op_type], call[0])
+    return functions.in_compute_type(_COMPOSED[call.node.op_type], call[0])
 
 
 @operator(*_BINARY)
@@ -132,7 +132,7 @@ def reciprocal(call: Call) -> Node:
 
 @operator("Tan")
 def tan(call: Call) -> Node:
-    return functions.widely(lambda x: build.div(apply(Fn.SIN, x), apply(Fn.COS, x)), call[0])
+    return functions.in_compute_type(lambda x: build.div(apply(Fn.SIN, x), apply(Fn.COS, x)), call[0])
 
 
 @operator("Sign")
@@ -188,7 +188,7 @@ def clip(call: Call) -> Node:
 
 
 def _converted(call: Call, to: DType) -> Node:
-    saturates = to.is_coded and to.is_float and call.attribute("saturate", 1)
+    saturates = to.is_storage_only and to.is_float and call.attribute("saturate", 1)
     return saturating_cast(call[0], to) if saturates else cast(call[0], to)
 
 

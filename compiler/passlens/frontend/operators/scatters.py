@@ -16,7 +16,7 @@ from passlens.ir import build, views
 from passlens.ir.build import apply, cast, reshape, where
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, ReduceOp, require
-from passlens.ir.ordering import Scatter, with_arrivals
+from passlens.ir.ordering import Scatter, scatter_as_gather
 from passlens.ir.types import Array, DType
 
 _FOLDS = {"add": ReduceOp.SUM, "mean": ReduceOp.SUM, "mul": ReduceOp.PROD, "max": ReduceOp.MAX, "min": ReduceOp.MIN}
@@ -34,7 +34,7 @@ def scatter(call: Call, data: Node, places: Node, updates: Node, reduction: str 
     def combined(base: Node, terms: Node, fold: ReduceOp | None) -> Node:
         if table is None:
             return Node(Scatter(fold), [base, places, terms])
-        return with_arrivals(base, build.constant(table), terms, fold)
+        return scatter_as_gather(base, build.constant(table), terms, fold)
 
     if reduction == "none":
         return combined(data, updates, None)

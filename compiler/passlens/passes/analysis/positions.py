@@ -15,7 +15,7 @@ import numpy as np
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
-from passlens.ir.sensitivity import angle_operands, behind, deciding_operands, linear_operands
+from passlens.ir.sensitivity import angle_operands, deciding_operands, linear_operands, upstream
 from passlens.ir.types import DType, compact
 
 # A product with no more terms than this in each sum makes coordinates or angles, not features.
@@ -32,13 +32,13 @@ class _Holds(IntEnum):
     ACTIVATIONS = 2
 
 
-def wide_products(graph: Graph) -> set[Node]:
+def float32_matmuls(graph: Graph) -> set[Node]:
     """The products that multiply positions, or that make angles or coordinates."""
     holds: dict[Node, _Holds] = {}
     for node in graph.nodes:
         holds[node] = _holds(node, [holds[operand] for operand in node.inputs])
     sensitive = [operand for node in graph.nodes for operand in (*angle_operands(node), *deciding_operands(node))]
-    coordinates, angles = behind(sensitive, _up_to_a_layer), _nothing_but_angles(graph)
+    coordinates, angles = upstream(sensitive, _up_to_a_layer), _nothing_but_angles(graph)
     return {
         node
         for node in graph.nodes

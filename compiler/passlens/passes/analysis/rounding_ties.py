@@ -15,7 +15,7 @@ from passlens.ir.evaluate import evaluate
 from passlens.ir.graph import Node
 from passlens.ir.ops import ReduceOp
 from passlens.ir.quantisation import Quantise
-from passlens.ir.sensitivity import behind
+from passlens.ir.sensitivity import upstream
 from passlens.ir.types import Array, DType, compact
 
 _SAMPLES = 4096
@@ -26,7 +26,7 @@ _BY_CHANCE = 10 * 2 * _NEAR  # a share of the samples, with room for their sprea
 def may_tie(quantiser: Node, operands: Mapping[Node, Node]) -> bool:
     """`operands` are what the parameters of the quantiser's kernel stand for."""
     x, scale, _ = quantiser.inputs
-    if any(map(_sums, behind([x], lambda node: () if isinstance(node.op, Quantise) else node.inputs))):
+    if any(map(_sums, upstream([x], lambda node: () if isinstance(node.op, Quantise) else node.inputs))):
         return False  # its last bits depend on the order of a sum
     random = np.random.default_rng(0)
 
@@ -56,5 +56,5 @@ def may_tie(quantiser: Node, operands: Mapping[Node, Node]) -> bool:
 
 def _sums(node: Node) -> bool:
     if isinstance(node.op, ops.Reduce):
-        return node.op.fold is ReduceOp.SUM
+        return node.op.reduce_op is ReduceOp.SUM
     return isinstance(node.op, ops.Contraction | ops.Softmax)

@@ -8,8 +8,9 @@ from passlens.ir import ops
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType
+from passlens.ir.views import under_views
+from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import fused_nodes, operands_of, under_views
 
 _LEAST_READS = 64  # how often the matrix cores must use each element, for a second store to pay
 
@@ -17,7 +18,7 @@ _LEAST_READS = 64  # how often the matrix cores must use each element, for a sec
 def copy_returned_factors(graph: Graph, context: Context) -> Graph:
     """The kernel that makes the tensor stores it twice. `narrow_storage` then finds that the copy may be narrow."""
     reads = {(node, x) for node, _ in fused_nodes(graph) for x in _much_read(node) if _may_copy(graph, x)}
-    if not reads or not context.traits.has_matrix_cores:
+    if not reads or not context.traits.has_tensor_cores:
         return graph
     copied = {x for _, x in reads}
     builder = GraphBuilder()

@@ -21,7 +21,7 @@ _MAX_DEPTH = 12  # of the ops between a softmax and the mask's known part
 
 
 def find_bands(graph: Graph, context: Context) -> Graph:
-    if not context.traits.has_matrix_cores:
+    if not context.traits.has_tensor_cores:
         return graph
     masks = _Masks()
 

@@ -28,7 +28,7 @@ def fuse_attention(graph: Graph, context: Context) -> Graph:
             domain = Domain(result.shape, axis_variables(result.shape))
             groups.append(grow(graph, ops.Anchor.ATTENTION, [result], domain.position, domain, taken))
             groups[-1].members.update(chain)
-            if context.traits.has_matrix_cores and result.shape[-2] <= FEW_QUERIES:
+            if context.traits.has_tensor_cores and result.shape[-2] <= FEW_QUERIES:
                 for factor in (node.inputs[1], result.inputs[1]):
                     if cache := _grown_cache(graph, factor):
                         groups[-1].members.update(cache)
@@ -76,7 +76,7 @@ def _match(graph: Graph, scores: Node) -> list[Node] | None:
         or user.inputs[1] is chain[-1]
     ):
         return None
-    fits = max(scores.inputs[0].shape[-1], user.shape[-1]) <= MAX_HEAD_SIZE and not user.op.operands.are_bytes
+    fits = max(scores.inputs[0].shape[-1], user.shape[-1]) <= MAX_HEAD_SIZE and not user.op.operands.are_8_bit
     return [*chain, user] if fits else None
 
 

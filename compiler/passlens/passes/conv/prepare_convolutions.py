@@ -9,8 +9,8 @@ from passlens.ir import build, ops
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
 from passlens.ir.quantisation import is_quantised_weight
+from passlens.ir.views import under_views
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import under_views
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant, widened
 
@@ -53,7 +53,7 @@ def merge_groups(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     filters, channels, weights = w.shape[0] // op.groups, w.shape[1], ops.value_of(w)
     counts = range(_GROUP_WIDTH // max(filters, channels), 1, -1)
     merged = next((count for count in counts if op.groups % count == 0), None)
-    if merged is None or weights is None or not rewriter.context.traits.has_matrix_cores:
+    if merged is None or weights is None or not rewriter.context.traits.has_tensor_cores:
         return None
     groups = weights.reshape(op.groups // merged, merged, filters, *w.shape[1:])
     wide = np.zeros((*groups.shape[:3], merged, *w.shape[1:]), weights.dtype)
@@ -68,7 +68,7 @@ def widen_pixels(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     """Two neighbouring pixels as one with twice the filters. They share most of their taps, which are loaded once."""
     x, w = node.inputs
     weights, filters = ops.value_of(w), w.shape[0]
-    if weights is None or not rewriter.context.traits.has_matrix_cores or op.groups > 1:
+    if weights is None or not rewriter.context.traits.has_tensor_cores or op.groups > 1:
         return None
     if filters > _FEW_FILTERS or node.type.size // filters < _MANY_PIXELS:
         return None

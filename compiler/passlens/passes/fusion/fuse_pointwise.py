@@ -9,17 +9,11 @@ from msgspec import Struct
 from passlens.ir import build, instructions, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Anchor, Fn
-from passlens.ir.quantisation import is_quantised_weight, widens_bytes
+from passlens.ir.quantisation import dequantises_bytes, is_quantised_weight
+from passlens.passes.analysis.fused_ops import matrix_operands, operands_of
 from passlens.passes.attention.fuse_attention import FEW_QUERIES
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import (
-    MAX_GROUP_INSTRUCTIONS,
-    MAX_GROUP_NODES,
-    Group,
-    matrix_operands,
-    operands_of,
-    outline,
-)
+from passlens.passes.fusion.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, outline
 
 # Through a chain of views, a kernel may spell out an index this many times. Beyond that, the view is stored.
 _MAX_INDEX_COPIES = 64
@@ -33,7 +27,7 @@ class _Reader(Struct, frozen=True):
     group: int
     through: Node | None = None  # the nearest op between them that moves elements
     repeated: bool = False  # each element is read many times
-    by_matrix_cores: bool = False
+    by_tensor_cores: bool = False
 
 
 class _Copies(Struct, frozen=True):
@@ -55,7 +49,7 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
             results, factors = graph.users[node], matrix_operands(node)
             groups.append(Group(node.op.anchor, {node, *results}, results, results[-1]))
             work[len(groups) - 1] = sum(map(instructions.of_node, node.op.body.nodes))
-            queries = _queries(node, node.op) if context.traits.has_matrix_cores else None
+            queries = _queries(node, node.op) if context.traits.has_tensor_cores else None
             for operand in node.inputs:
                 in_loop = operand is not queries
                 repeated = in_loop and node.op.anchor is Anchor.ATTENTION
@@ -124,16 +118,16 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
     limit = _MAX_POINTWISE_INSTRUCTIONS if groups[reader.group].anchor is Anchor.NONE else MAX_GROUP_INSTRUCTIONS
     if work[reader.group] + copies.node * instructions.of_node(node) > limit:
         return False
-    if widens_bytes(node) and groups[reader.group].anchor is Anchor.ATTENTION:
+    if dequantises_bytes(node) and groups[reader.group].anchor is Anchor.ATTENTION:
         return True
     costly = isinstance(node.op, ops.Pointwise) and node.op.fn in ops.TRANSCENDENTAL
-    return not (reader.by_matrix_cores or (reader.repeated and costly))
+    return not (reader.by_tensor_cores or (reader.repeated and costly))
 
 
 def _past(reader: _Reader, node: Node) -> _Reader:
     """How the reader of a node that moves elements reads that node's operands."""
     repeated = reader.repeated or isinstance(node.op, views.Broadcast | views.Window | views.Take)
-    return _Reader(reader.group, node, repeated, reader.by_matrix_cores)
+    return _Reader(reader.group, node, repeated, reader.by_tensor_cores)
 
 
 def _with_own_outputs(graph: Graph) -> Graph:

@@ -29,7 +29,7 @@ def fuse_reduce(graph: Graph, context: Context) -> Graph:
 @rule(SplitSum)
 def unsplit_leftover(node: Node, op: SplitSum, rewriter: Rewriter) -> Node | None:
     """A sum that was meant for a product's epilogue, which could not take it after all."""
-    return None if type(node.inputs[0].op) is ops.Reduce else Node(ops.Reduce(op.fold, op.axes), node.inputs)
+    return None if type(node.inputs[0].op) is ops.Reduce else Node(ops.Reduce(op.reduce_op, op.axes), node.inputs)
 
 
 def _alone(graph: Graph, node: Node, domain: Domain, taken: set[Node]) -> Group:

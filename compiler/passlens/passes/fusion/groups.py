@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Sequence
 
 from msgspec import Struct
 
@@ -12,9 +12,10 @@ from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
 from passlens.ir.index import Position
 from passlens.ir.ops import Anchor
 from passlens.ir.placement import Domain, place
-from passlens.ir.quantisation import Quantise, widens_bytes
+from passlens.ir.quantisation import Quantise, dequantises_bytes
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import TensorType, compact
+from passlens.passes.analysis.fused_ops import operands_of
 
 # Keeps a kernel's argument list, and the time that it takes to build, within bounds.
 MAX_GROUP_NODES = 96
@@ -72,7 +73,7 @@ def grow(
         leaving = [member for member, count in unread.items() if count]
         has_one_more = any(isinstance(x.op, Quantise) for x in leaving) or _is_computed_factor(graph, node)
         allowed = max(len(roots) // 2, 1) + (1 if has_one_more else 0)
-        if len(leaving) <= allowed and not any(map(widens_bytes, leaving)) and _may_end(graph, node, anchor):
+        if len(leaving) <= allowed and not any(map(dequantises_bytes, leaving)) and _may_end(graph, node, anchor):
             length = len(placed)
     members = list(placed)[:length]
     inside = set(members)
@@ -172,29 +173,3 @@ class _Body:
         self.operands.append(operand)
         self._parameters[name] = Node(ops.Input(name, TensorType(operand.dtype, operand.shape)))
         return self._parameters[name]
-
-
-def operands_of(fused: Node) -> dict[Node, Node]:
-    """A fused op's operands, by the parameters that stand for them in its body."""
-    assert isinstance(fused.op, ops.Fused)
-    return dict(zip(fused.op.body.inputs.values(), fused.inputs, strict=True))
-
-
-def matrix_operands(fused: Node) -> set[Node]:
-    """The operands of a fused op that reach the matrix cores through nothing but views."""
-    assert isinstance(fused.op, ops.Fused)
-    body = fused.op.body
-    factors = {
-        under_views(factor) for node in body.nodes if isinstance(node.op, ops.Contraction) for factor in node.inputs
-    }
-    return {operand for parameter, operand in operands_of(fused).items() if parameter in factors}
-
-
-def under_views(node: Node) -> Node:
-    while isinstance(node.op, views.View | views.Pad):
-        node = node.inputs[0]
-    return node
-
-
-def fused_nodes(graph: Graph) -> Iterable[tuple[Node, ops.Fused]]:
-    return ((node, node.op) for node in graph.nodes if isinstance(node.op, ops.Fused))

@@ -67,7 +67,7 @@ def _chain(total: Node) -> list[Node]:
 
 
 def _long_sums(graph: Graph, node: Node, enough_rows: int) -> _Sums | None:
-    if type(node.op) is not ops.Reduce or node.op.fold is not ReduceOp.SUM or node.dtype is not DType.F32:
+    if type(node.op) is not ops.Reduce or node.op.reduce_op is not ReduceOp.SUM or node.dtype is not DType.F32:
         return None
     rows, terms = node.type.size, node.inputs[0].type.size // node.type.size
     if terms < MIN_TERMS_OF_IMAGE or rows >= _MAX_ROWS or _follows_a_reduction(node):
@@ -98,7 +98,7 @@ def _follows_a_reduction(node: Node) -> bool:
     """Such a sum, as in a log-softmax, shares one kernel with the maximum before it."""
     sources = _upstream(node.inputs[0], (ops.Elementwise, views.Broadcast))
     return any(
-        isinstance(source.op, ops.Reduce) and source.shape == node.shape and source.op.fold is not ReduceOp.SUM
+        isinstance(source.op, ops.Reduce) and source.shape == node.shape and source.op.reduce_op is not ReduceOp.SUM
         for source in sources
     )
 

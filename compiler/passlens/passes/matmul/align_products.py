@@ -14,13 +14,13 @@ _LEAST_WORK = 1 << 26  # multiply-adds that repay a launch for the padded copy
 
 
 def align_products(graph: Graph, context: Context) -> Graph:
-    return rewrite(graph, context, pad_sum, evaluate_constant) if context.traits.has_matrix_cores else graph
+    return rewrite(graph, context, pad_sum, evaluate_constant) if context.traits.has_tensor_cores else graph
 
 
 @rule(ops.Dot)
 def pad_sum(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     x, w = node.inputs
-    extra = -x.shape[-1] % (_VECTOR_OF_BYTES if op.operands.are_bytes else _VECTOR)
+    extra = -x.shape[-1] % (_VECTOR_OF_BYTES if op.operands.are_8_bit else _VECTOR)
     if not extra or node.rank != 2 or ops.value_of(w) is None or node.type.size * x.shape[-1] < _LEAST_WORK:
         return None
     padded = build.apply(Fn.COPY, build.pad(x, (0, 0), (0, extra)))

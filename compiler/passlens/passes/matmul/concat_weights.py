@@ -8,14 +8,14 @@ import numpy as np
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Node
-from passlens.ir.joined import Joined
+from passlens.ir.joined import JoinedWeights
 from passlens.ir.quantisation import Dequantise, Unpack
 from passlens.ir.types import Array, compact
 
 
 def side_by_side(matrices: Sequence[Node]) -> Node | None:
     plain = [value for matrix in matrices if (value := ops.value_of(matrix)) is not None]
-    return Node(ops.Constant(Joined(tuple(plain)))) if len(plain) == len(matrices) else joined(matrices, 1)
+    return Node(ops.Constant(JoinedWeights(tuple(plain)))) if len(plain) == len(matrices) else joined(matrices, 1)
 
 
 def joined(parts: Sequence[Node], axis: int) -> Node | None:

@@ -21,8 +21,8 @@ from passlens.ir.split_sum import split_sum
 from passlens.ir.types import Array, DType
 from passlens.passes.analysis.norms import Norm, norm_around, row_vector
 from passlens.passes.base import Context
-from passlens.passes.matmul.set_precision import OPERANDS
 from passlens.passes.memory.narrow_storage import large_values
+from passlens.passes.precision import OPERANDS
 from passlens.passes.simplify.fold_constants import widened
 
 # A norm's largest weight may be this many times all but the smallest tenth. Each factor of two takes a bit of float16's
@@ -46,7 +46,7 @@ def fold_norms_of_few_rows(graph: Graph, context: Context) -> Graph:
 
 def _fold(graph: Graph, context: Context, is_wanted: Callable[[Norm], bool]) -> Graph:
     dtype = OPERANDS[context.options.precision].dtype
-    if context.options.deterministic or not (dtype.is_half and context.traits.has_matrix_cores):
+    if context.options.deterministic or not (dtype.is_half and context.traits.has_tensor_cores):
         return graph
     norms = [norm for node in graph.nodes if (norm := norm_around(graph, node)) and is_wanted(norm)]
     if dtype is DType.F16:

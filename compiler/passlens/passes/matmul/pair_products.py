@@ -11,7 +11,7 @@ import numpy as np
 
 from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, Op, joined_origin
-from passlens.ir.joined import Joined
+from passlens.ir.joined import JoinedWeights
 from passlens.ir.quantisation import is_quantised_weight
 from passlens.passes.base import Context
 from passlens.passes.matmul.concat_weights import side_by_side
@@ -23,7 +23,7 @@ _MATRIX_CORE_RUN = 8
 
 
 def pair_products(graph: Graph, context: Context) -> Graph:
-    if not context.traits.has_matrix_cores:
+    if not context.traits.has_tensor_cores:
         return graph
     siblings: dict[tuple[Node, Op, int], list[Node]] = {}
     for node in graph.nodes:
@@ -97,7 +97,7 @@ def _interleaved(weights: tuple[Node, ...], run: int) -> Node | None:
         return _interleaved_narrow(weights, run)
     if len(parts) == 3:
         parts.append(np.broadcast_to(np.zeros((), parts[0].dtype), parts[0].shape))
-    return Node(ops.Constant(Joined(tuple(parts), run)))
+    return Node(ops.Constant(JoinedWeights(tuple(parts), run)))
 
 
 def _interleaved_narrow(weights: tuple[Node, ...], run: int) -> Node | None:

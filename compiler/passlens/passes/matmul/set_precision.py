@@ -11,23 +11,16 @@ from msgspec.structs import replace
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Operands
-from passlens.options import Precision
-from passlens.passes.analysis.positions import wide_products
+from passlens.passes.analysis.positions import float32_matmuls
 from passlens.passes.base import Context
-
-OPERANDS = {
-    Precision.NATIVE: Operands.F32,
-    Precision.TF32: Operands.TF32,
-    Precision.FP16: Operands.F16,
-    Precision.BF16: Operands.BF16,
-}
+from passlens.passes.precision import OPERANDS
 
 
 def set_precision(graph: Graph, context: Context) -> Graph:
     operands = OPERANDS[context.options.precision]
     if operands is Operands.F32:
         return graph
-    wide = wide_products(graph)
+    wide = float32_matmuls(graph)
     replaced: dict[Node, Node] = {}
     for node in graph.nodes:
         inputs = [replaced[operand] for operand in node.inputs]

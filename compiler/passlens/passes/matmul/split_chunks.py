@@ -15,7 +15,7 @@ from passlens.passes.simplify.fold_constants import evaluate_constant
 
 
 def split_chunks(graph: Graph, context: Context) -> Graph:
-    if not context.traits.has_matrix_cores:
+    if not context.traits.has_tensor_cores:
         return graph
     cut = {chunk for node in graph.nodes if has_weights(node) for chunk in _chunks(graph, node)}
     if not cut:

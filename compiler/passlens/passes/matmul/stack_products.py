@@ -22,7 +22,7 @@ _Chain = list[Node]  # a product, and the ops that finish it one after another
 
 
 def stack_products(graph: Graph, context: Context) -> Graph:
-    if not context.traits.has_matrix_cores or not is_quantised(graph):
+    if not context.traits.has_tensor_cores or not is_quantised(graph):
         return graph
     siblings: dict[tuple[Node, Hashable], list[_Chain]] = {}
     for node in graph.nodes:
@@ -54,7 +54,7 @@ def stack_products(graph: Graph, context: Context) -> Graph:
 
 def _chain(graph: Graph, product: Node) -> _Chain | None:
     """None where stacking would part the product from other work that its epilogue could do."""
-    if not (isinstance(product.op, ops.Dot) and product.op.operands.are_bytes and product.rank == 2):
+    if not (isinstance(product.op, ops.Dot) and product.op.operands.are_8_bit and product.rank == 2):
         return None
     if ops.value_of(product.inputs[1]) is None:
         return None

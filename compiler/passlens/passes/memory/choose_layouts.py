@@ -13,8 +13,9 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.index import ZERO, Index, Position, offset
 from passlens.ir.quantisation import Dequantise
 from passlens.ir.types import TensorType
+from passlens.ir.views import under_views
+from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import fused_nodes, operands_of, under_views
 from passlens.passes.memory.retype import retype
 
 _CHANNELS = 1
@@ -40,7 +41,7 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
             put_innermost(tensor, axis)
             if isinstance(tensor.op, ops.Get):
                 images.add(tensor)
-        for tensor, axis in _narrow_weights(fused, operands, context.traits.unpacks_along_sum):
+        for tensor, axis in _narrow_weights(fused, operands, context.traits.unpacks_along_k):
             put_innermost(tensor, axis)
 
     # The rest follow the largest tensor that they are made from or combined with.

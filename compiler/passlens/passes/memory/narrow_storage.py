@@ -17,13 +17,14 @@ from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
 from passlens.ir.quantisation import Dequantise, is_quantised_weight
-from passlens.ir.sensitivity import angle_operands, behind, deciding_operands, kept_operands, linear_operands
+from passlens.ir.sensitivity import angle_operands, deciding_operands, kept_operands, linear_operands, upstream
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType, compact
+from passlens.ir.views import under_views
+from passlens.passes.analysis.fused_ops import fused_nodes, matrix_operands, operands_of
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import fused_nodes, matrix_operands, operands_of, under_views
-from passlens.passes.matmul.set_precision import OPERANDS
 from passlens.passes.memory.retype import retype
+from passlens.passes.precision import OPERANDS
 from passlens.passes.rewrite import either_order
 
 _LARGE = 6e4
@@ -69,7 +70,7 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
 def large_values(graph: Graph) -> set[Node]:
     """Before fusion, the nodes that could not be stored narrow."""
     factors = (node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Contraction))
-    weights = behind((x for x in factors if not x.inputs or is_quantised_weight(x)), lambda node: node.inputs)
+    weights = upstream((x for x in factors if not x.inputs or is_quantised_weight(x)), lambda node: node.inputs)
     large: set[Node] = set()
     for node in graph.nodes:
         if node not in weights and (_may_be_large(node, large) or _adds_large_offset(node, {})):
@@ -105,7 +106,7 @@ def _exact_tensors(graph: Graph) -> set[Node]:
         for found, own, follow in ((compared, _compared, kept_operands), (angles, _wide_operands, _terms)):
             roots = [operand for inner in fused.body.nodes for operand in own(inner)]
             roots += [output for result, output in outputs.items() if result in found]
-            found.update(operands[parameter] for parameter in behind(roots, follow) & operands.keys())
+            found.update(operands[parameter] for parameter in upstream(roots, follow) & operands.keys())
     return compared | angles
 
 

@@ -11,7 +11,14 @@ import numpy as np
 from passlens.ir import build, ops, quantisation, views
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Fn, ReduceOp
-from passlens.ir.quantisation import Dequantise, FlipSign, Quantise, is_quantised, is_quantised_weight, widens_bytes
+from passlens.ir.quantisation import (
+    Dequantise,
+    FlipSign,
+    Quantise,
+    dequantises_bytes,
+    is_quantised,
+    is_quantised_weight,
+)
 from passlens.ir.types import DType
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
@@ -67,12 +74,16 @@ def dequantise_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Nod
 def dequantise_after_pooling(node: Node, op: ops.Reduce, rewriter: Rewriter) -> Node | None:
     """The largest value has the largest level."""
     (windows,) = node.inputs
-    if op.fold is not ReduceOp.MAX or not isinstance(windows.op, views.Window):
+    if op.reduce_op is not ReduceOp.MAX or not isinstance(windows.op, views.Window):
         return None
     (image,) = windows.inputs
     padding = image.op if isinstance(image.op, views.Pad) and image.op.fill == -np.inf else None
     wide = image.inputs[0] if padding else image
-    if not _has_one_step(wide) or wide.inputs[0].dtype.is_coded or (build.uniform_value(wide.inputs[1]) or 0) <= 0:
+    if (
+        not _has_one_step(wide)
+        or wide.inputs[0].dtype.is_storage_only
+        or (build.uniform_value(wide.inputs[1]) or 0) <= 0
+    ):
         return None
     levels = wide.inputs[0]
     if padding:
@@ -114,7 +125,7 @@ def times_zero(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None
 
 def _has_one_step(node: Node) -> bool:
     """Whether it dequantises an activation's bytes by one known scale and zero point."""
-    if not widens_bytes(node) or is_quantised_weight(node):
+    if not dequantises_bytes(node) or is_quantised_weight(node):
         return False
     return all(build.uniform_value(parameter) is not None for parameter in node.inputs[1:])
 
@@ -134,7 +145,7 @@ def place_quantisers(graph: Graph, context: Context) -> Graph:
         return graph
     builder = GraphBuilder()
     replaced: dict[Node, Node] = {}
-    lazy = {node for node in graph.nodes if widens_bytes(node) and not is_quantised_weight(node)} - graph.results
+    lazy = {node for node in graph.nodes if dequantises_bytes(node) and not is_quantised_weight(node)} - graph.results
 
     def operand_of(node: Node) -> Node:
         return Node(node.op, [operand_of(x) for x in node.inputs], node.origin) if node in lazy else replaced[node]

@@ -10,10 +10,10 @@ from passlens.ir import build, integer_matmul, ops, quantisation, views
 from passlens.ir.evaluate import evaluate
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn, Operands
-from passlens.ir.quantisation import Quantise, is_quantised, widens_bytes
+from passlens.ir.quantisation import Quantise, dequantises_bytes, is_quantised
 from passlens.ir.types import Array, DType, compact
+from passlens.ir.views import under_views
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import under_views
 from passlens.passes.quantise.move_quantisers import times_zero, with_first
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant, find_repeats
@@ -85,7 +85,7 @@ def _factor(node: Node) -> _Factor | None:
             levels = build.constant(evaluate(levels, [value]))
         axes = node.op.axes if isinstance(node.op, views.Transpose) else None
         return _Factor(levels, *(each.transpose(axes) if axes else each for each in (inner.scale, inner.zero)))
-    if not widens_bytes(node):
+    if not dequantises_bytes(node):
         return None
     levels, (scale, zero) = node.inputs[0], map(ops.value_of, node.inputs[1:])
     if scale is None or zero is None or zero.dtype != levels.dtype.numpy or levels.dtype.bits != 8:

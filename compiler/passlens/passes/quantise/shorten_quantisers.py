@@ -10,14 +10,15 @@ from msgspec.structs import replace
 
 from passlens.ir import build, fast_quantise, ops, views
 from passlens.ir.build import apply, cast, mul, sub
-from passlens.ir.fast_quantise import ROUNDER, CountSteps, Recode
+from passlens.ir.fast_quantise import ROUNDER, ConvertFloat8, RoundToSteps
 from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Fn
 from passlens.ir.quantisation import Dequantise, Quantise, is_quantised
 from passlens.ir.types import Array, DType, TensorType, compact
+from passlens.ir.views import under_views
+from passlens.passes.analysis.fused_ops import operands_of
 from passlens.passes.analysis.rounding_ties import may_tie
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import operands_of, under_views
 
 _TAME_SCALES = 2.0**-60, 2.0**60  # their reciprocals and remainders are far from the ends of float32's range
 
@@ -75,17 +76,17 @@ class _Body:
         return build.broadcast(cast(build.reshape(load, ()), operand.dtype), operand.shape)
 
     def _quantised(self, node: Node, op: Quantise, x: Node, scale: Node, zero: Node) -> Node:
-        exact = may_tie(node, self._operands) if op.to.is_coded else self._needs_exact_quotient(node)
+        exact = may_tie(node, self._operands) if op.to.is_storage_only else self._needs_exact_quotient(node)
         if not exact and isinstance(x.op, Dequantise) and self._is_single(node.inputs[0].inputs[1]):
             # One multiplication for both scales.
             one = build.full(x.shape, 1, DType.F32)
             x, scale = x.with_inputs([x.inputs[0], one, x.inputs[2]]), build.div(scale, x.inputs[1])
         if op.to in (DType.I8, DType.U8):
-            self._steps[node] = Node(CountSteps(op.to, exact), [x, scale, zero]), zero
-            return fast_quantise.level_of(*self._steps[node])
+            self._steps[node] = Node(RoundToSteps(op.to, exact), [x, scale, zero]), zero
+            return fast_quantise.quantised_byte(*self._steps[node])
         if op.to in self._float8 and op.saturate and build.uniform_value(zero) == 0:
             ratio = apply(Fn.QUOTIENT, x, scale) if exact else mul(x, build.div(1, scale))
-            return Node(Recode(op.to), [ratio])
+            return Node(ConvertFloat8(op.to), [ratio])
         return node.with_inputs([x, scale, zero])
 
     def _dequantised(self, node: Node, codes: Node, scale: Node, zero: Node) -> Node:
@@ -95,7 +96,7 @@ class _Body:
             centre = build.add(sub(cast(zero, DType.F32), cast(own_zero, DType.F32)), ROUNDER)
             codes, zero = sub(steps, centre), build.full(node.shape, 0, DType.F32)
         elif codes.dtype in self._float8 and build.uniform_value(zero) == 0:
-            codes, zero = Node(Recode(DType.F32), [codes]), build.full(node.shape, 0, DType.F32)
+            codes, zero = Node(ConvertFloat8(DType.F32), [codes]), build.full(node.shape, 0, DType.F32)
         return node.with_inputs([codes, scale, zero])
 
     def _known(self, scale: Node) -> Array | None:

@@ -10,7 +10,7 @@ from passlens.ir import build, views
 from passlens.ir.build import apply, cast, reshape, where
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn, ReduceOp
-from passlens.ir.ordering import Scatter, pick, sort, with_arrivals
+from passlens.ir.ordering import Scatter, pick, scatter_as_gather, sort
 from passlens.ir.types import DType
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
@@ -32,7 +32,7 @@ def scatter_of_few(node: Node, op: Scatter, rewriter: Rewriter) -> Node | None:
     if count > _FEW_UPDATES:
         return None
     hit = apply(Fn.EQ, reshape(places, (outer, 1, count, lanes)), build.iota((1, data.shape[1], 1, 1), 1))
-    return with_arrivals(data, where(hit, build.iota((1, 1, count, 1), 2), -1), updates, op.fold)
+    return scatter_as_gather(data, where(hit, build.iota((1, 1, count, 1), 2), -1), updates, op.reduce_op)
 
 
 @rule(Scatter)
@@ -50,11 +50,11 @@ def scatter_by_sorting(node: Node, op: Scatter, rewriter: Rewriter) -> Node:
     own = build.broadcast(cast(build.iota((1, size), 1), rows.dtype), (outer * lanes, size))
     last = _last_up_to(ranked, own)
     is_reached = by_element(apply(Fn.EQ, _take(ranked, last), own))
-    if op.fold is None:
+    if op.reduce_op is None:
         return where(is_reached, pick(updates, by_element(_take(order, last))), data)
     terms = build.swap_last(pick(updates, by_element(order)))
-    totals = build.swap_last(_running_within(terms, reshape(ranked, (outer, lanes, count)), op.fold))
-    return where(is_reached, apply(op.fold.fn, data, pick(totals, by_element(last))), data)
+    totals = build.swap_last(_running_within(terms, reshape(ranked, (outer, lanes, count)), op.reduce_op))
+    return where(is_reached, apply(op.reduce_op.fn, data, pick(totals, by_element(last))), data)
 
 
 def _take(rows: Node, positions: Node) -> Node:
@@ -70,14 +70,14 @@ def _last_up_to(ranked: Node, limits: Node) -> Node:
     return found
 
 
-def _running_within(terms: Node, places: Node, fold: ReduceOp) -> Node:
+def _running_within(terms: Node, places: Node, reduce_op: ReduceOp) -> Node:
     """Along the last axis, each term folded with those before it that have the same place."""
-    length, identity, reach = terms.shape[-1], fold.identity(terms.dtype), 1
+    length, identity, reach = terms.shape[-1], reduce_op.identity(terms.dtype), 1
     while reach < length:
         taps = min(_RADIX, -(-length // reach))
         window, room = views.Window((taps,), (1,), (reach,)), (0, 0, (taps - 1) * reach)
         earlier = Node(window, [build.pad(terms, room, (0, 0, 0), identity)])
         their_places = Node(window, [build.pad(places, room, (0, 0, 0))])
         same = apply(Fn.EQ, their_places, reshape(places, (*places.shape, 1)))
-        terms, reach = reshape(build.reduce(fold, where(same, earlier, identity), [3]), terms.shape), reach * taps
+        terms, reach = reshape(build.reduce(reduce_op, where(same, earlier, identity), [3]), terms.shape), reach * taps
     return terms

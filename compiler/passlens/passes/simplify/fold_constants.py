@@ -73,8 +73,8 @@ def drop_empty(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
     match op:
         case views.Concat(axis) if node.type.size:
             return build.concat(node.inputs, axis)
-        case ops.Reduce(fold):
-            return build.full(node.shape, fold.identity(node.dtype), node.dtype)
+        case ops.Reduce(reduce_op):
+            return build.full(node.shape, reduce_op.identity(node.dtype), node.dtype)
         case views.Pad(fill=fill):
             return build.full(node.shape, fill, node.dtype)
     return build.full(node.shape, 0, node.dtype)

@@ -16,7 +16,7 @@ import numpy as np
 
 from passlens.frontend.describe import node_label
 from passlens.ir import ops
-from passlens.ir.fast_quantise import CountSteps
+from passlens.ir.fast_quantise import RoundToSteps
 from passlens.ir.graph import Node
 from passlens.ir.quantisation import Quantise
 from passlens.ir.types import Array, DType
@@ -216,7 +216,7 @@ class KernelChecker:
 
 def _as_stored(value: Array, own: DType, stored: DType) -> Array:
     """Returns a tensor of the model's `own` type in the form in which kernels store it."""
-    if own.is_coded and value.dtype == np.uint8:
+    if own.is_storage_only and value.dtype == np.uint8:
         value = value.view(own.numpy)  # ONNX Runtime gives a float8 as its code
     if (own, stored) == (DType.U8, DType.I8):
         return (value ^ 128).view(np.int8)
@@ -228,7 +228,7 @@ def _as_stored(value: Array, own: DType, stored: DType) -> Array:
 def _count_quantisations(kernel: Node) -> int:
     """Counts the roundings to a quantised type in the kernel."""
     nodes = kernel.op.body.nodes if isinstance(kernel.op, ops.Fused) else ()
-    return sum(isinstance(node.op, Quantise | CountSteps | LookUp) for node in nodes)
+    return sum(isinstance(node.op, Quantise | RoundToSteps | LookUp) for node in nodes)
 
 
 def _may_correspond(result: Node, value: Node) -> bool:

@@ -49,14 +49,14 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             configs += TEAM_CONFIGS
         if self.core.n.extent <= 64:
             configs += FEW_FILTER_CONFIGS
-        return iter(for_bytes(configs) if self.core.operands.are_bytes else configs)
+        return iter(for_bytes(configs) if self.core.operands.are_8_bit else configs)
 
     @property
     def runners_up(self) -> int:
         core = self.core
         if core.m.extent <= SKINNY_GEMM_ROWS and core.n.extent * core.k.extent >= _MANY_WEIGHTS:
             return 5  # as in a batch of decode steps, for which the lists' tiles are too tall
-        return 2 if core.operands.are_bytes else 0
+        return 2 if core.operands.are_8_bit else 0
 
     @functools.cached_property
     def _takes_teams(self) -> bool:
@@ -66,7 +66,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     def size_class(self) -> str:
         outputs = self.kernel.work // self.core.k.extent / self.arch.units
         size = "small" if outputs < 1024 else "medium" if outputs < 8192 else "large"
-        return f"{size}, 8 bits" if self.core.operands.are_bytes else size
+        return f"{size}, 8 bits" if self.core.operands.are_8_bit else size
 
     def blocks(self, config: MatmulConfig) -> int:
         core = self.core
@@ -195,7 +195,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         if config.teams and not self._takes_teams:
             reason = "teams need an sm_90 GPU, and factors and one result that are plain matrices"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
-        if self.core.operands.are_bytes and config.k < 2 * MIN_TILE:
+        if self.core.operands.are_8_bit and config.k < 2 * MIN_TILE:
             return SkipReason(SkipKind.DOES_NOT_APPLY, f"8-bit factors are multiplied {2 * MIN_TILE} terms at a time")
         if config.cluster > 1 and self.core.pieces:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot take interleaved products apart")
@@ -225,7 +225,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             )
         if why_pruned := self.shared_bytes(config).why_pruned(arch):
             return why_pruned
-        if core.operands.are_bytes and config.k < _WHOLE_LINE and core.k.extent % _WHOLE_LINE == 0:
+        if core.operands.are_8_bit and config.k < _WHOLE_LINE and core.k.extent % _WHOLE_LINE == 0:
             return SkipReason(SkipKind.POOR_FIT, f"steps of {config.k} bytes would load halves of cache lines")
         if config.persist and (why_pruned := self._persistence_objection(config)):
             return why_pruned
@@ -248,7 +248,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return (
             oversized("m", config.m, core.m.extent, MIN_TILE)
             or oversized("n", config.n, core.n.extent, MIN_TILE)
-            or oversized("k", config.k, core.k.extent, 64 if core.operands.are_bytes else 32)
+            or oversized("k", config.k, core.k.extent, 64 if core.operands.are_8_bit else 32)
         )
 
     def _persistence_objection(self, config: MatmulConfig) -> SkipReason | None:
@@ -326,7 +326,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         """Quantisers and folded norms work much on their scales alone, which does not count."""
         kernel, core = self.kernel, self.core
         has_scales = any(isinstance(value, Apply) and value.fn is Fn.SQRT for value in kernel.values)
-        if not (core.operands.are_bytes or has_scales):
+        if not (core.operands.are_8_bit or has_scales):
             return sum(isinstance(value, Apply) for value in kernel.values)
         on_tiles = {core.product, *(core.pieces.products if core.pieces else ()), *epilogue_views(kernel, core)}
         for number in values_under(kernel, (store.value for store in kernel.stores)):
