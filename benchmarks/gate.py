@@ -73,9 +73,9 @@ def one_run(path: Path, planted: str) -> None:
         if planted == "compile":
             patches.enter_context(mock.patch.object(driver._Compile, "run", longer(driver._Compile.run)))
         if planted == "latency":
-            from passlens.runtime.image_program import ImageProgram
+            from passlens.runtime.compiled_program import CompiledProgram
 
-            patches.enter_context(mock.patch.object(ImageProgram, "time", slower(ImageProgram.time)))
+            patches.enter_context(mock.patch.object(CompiledProgram, "time", slower(CompiledProgram.time)))
         profile_model(resources.ROOT / "samples/transformer.onnx", options, Checks(time_reference=False), recorder)
     recorder.emit(RunEnded(RunState.FINISHED))
     file.save(recorder.profile, path)

@@ -70,8 +70,8 @@ def heavy_on_the_host(program):
             model = open_model(onnx.ModelProto.FromString(segment.model))
             yield from (node.name for node in model.proto.graph.node if is_heavy(node, model))
         else:
-            for variant in segment.variants.values():
-                yield from heavy_on_the_host(variant)
+            for specialisation in segment.specialisations.values():
+                yield from heavy_on_the_host(specialisation)
 
 
 def verify(row, folder, options):

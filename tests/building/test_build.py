@@ -81,7 +81,7 @@ def test_winners_are_those_of_the_fastest_run_of_each_size(command, model, profi
     assert (status, "has runs of bf16 and fp16. Choose one with --precision" in message) == (2, True)
     assert command("build", model, "-o", path, "--winners", profile, "--precision", "fp16")[0] == 0
     header = container.read(path).header
-    assert header.binaries == [step.binary for program in (fastest, larger) for step in program.image.steps]
+    assert header.binaries == [step.binary for program in (fastest, larger) for step in program.linked.steps]
     assert [size.run.latency_us for size in header.sizes] == [5, 9]
     assert command("build", model, "-o", path, "--winners", profile, "--dim-param", "rows=2")[0] == 0
     assert passlens.load(path).sizes == [{"x": (2, 96)}]

@@ -27,12 +27,12 @@ def variants_take(monkeypatch):
     """Sets each variant's latency. The plain model takes 100 µs."""
 
     def set_latency(microseconds):
-        def race(holder, challenger):
+        def compare(holder, challenger):
             holder.replay.run()
             challenger.replay.run()
-            return ab_timing.Race(100.0, microseconds, microseconds < 100)
+            return ab_timing.AbResult(100.0, microseconds, microseconds < 100)
 
-        monkeypatch.setattr(ab_timing, "race", race)
+        monkeypatch.setattr(ab_timing, "compare", compare)
 
     monkeypatch.setattr(variants, "_times_steadily", lambda target: True)
     return set_latency

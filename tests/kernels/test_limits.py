@@ -37,7 +37,7 @@ def graph(kind):
 
 @functools.cache
 def kernel(kind):
-    problems = find_problems(passlens.compile(graph(kind), "interpreter", "eager", "fp16").image.graph)
+    problems = find_problems(passlens.compile(graph(kind), "interpreter", "eager", "fp16").linked.graph)
     return next(problem.kernel for problem in problems if problem.kernel.family in ("matmul", "attention"))
 
 
@@ -98,7 +98,7 @@ def test_hip_launches_fewer_than_2_to_the_32_threads():
     compiled = functools.partial(passlens.compile, proto, "hip:gfx942", "eager", dim_params={"rows": 1 << 24})
     with pytest.raises(passlens.Error, match="16,777,216 blocks of 256 are 4,294,967,296 threads"):
         compiled(pins={"reduce": "v1:rows=1,warps=4"})
-    (problem,) = find_problems(compiled().image.graph)
+    (problem,) = find_problems(compiled().linked.graph)
     space = back_end_of(GPUS["gfx942"]).space(problem.kernel)
     assert space.why_pruned(space.config_type(rows=1, warps=4)).kind is SkipKind.CANNOT_LAUNCH
 
@@ -107,6 +107,6 @@ def test_hip_launches_fewer_than_2_to_the_32_threads():
 def test_no_amd_kernel_asks_for_a_hostcall_buffer(level):
     m = Model()
     program = passlens.compile(m.proto(m.Erf(m.input(64))), "hip:gfx942", "eager", opt_level=level)
-    (step,) = program.image.steps
+    (step,) = program.linked.steps
     assert b"global_buffer" in step.binary.code
     assert b"hidden_hostcall_buffer" not in step.binary.code

@@ -73,7 +73,7 @@ def step(m, pick, x, other, flag, depth=0):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PASSLENS_EXAMPLES", 12))))
 def test_one_program_is_right_for_other_inputs(seed, monkeypatch):
-    monkeypatch.setattr(building, "finish", Evaluated)
+    monkeypatch.setattr(building, "build_program", Evaluated)
     monkeypatch.setattr(segments, "_steps", lambda *_: [])
     m, pick = Model(seed=seed), random.Random(seed)
     values, flag = [m.input(5, 4)], m.input(value=[True])

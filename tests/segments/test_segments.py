@@ -49,8 +49,8 @@ def assert_right(program, proto, feeds):
         np.testing.assert_allclose(ours, expected[name], rtol=1e-4, atol=1e-5)
 
 
-def variants(program):
-    return [len(each.variants) for each in program.segments if isinstance(each, segments.CompiledSegment)]
+def specialisations(program):
+    return [len(each.specialisations) for each in program.segments if isinstance(each, segments.CompiledSegment)]
 
 
 def detector(m):
@@ -106,11 +106,11 @@ def test_a_detectors_tail_runs_on_the_host_and_never_compiles_again(target):
         assert [label.split("_")[0] for label in reasons] == ["NonZero", "NonMaxSuppression"]
         for factor in (1, -2, 0):  # the last finds nothing
             assert_right(program, proto, {"x0": feeds["x0"] * np.float32(factor)})
-        assert variants(program) == [1]
+        assert specialisations(program) == [1]
 
 
 def test_a_vocoder_is_compiled_for_each_length_within_a_bound(monkeypatch):
-    monkeypatch.setattr(segments, "MOST_VARIANTS", 2)
+    monkeypatch.setattr(segments, "MAX_SPECIALISATIONS", 2)
     proto, feeds = made(voice)
     with compiled(proto, inputs=feeds) as program:
         (run,) = program.profile.runs
@@ -119,10 +119,10 @@ def test_a_vocoder_is_compiled_for_each_length_within_a_bound(monkeypatch):
         assert [segment.shapes_from_data for segment in run.segments] == [False, False, True]
         assert "segment_for_shapes_from_data" in [span.name for span in run.spans]
         assert_right(program, proto, feeds)
-        assert variants(program) == [1, 1]
+        assert specialisations(program) == [1, 1]
         for speed in (2, 3, 1):
             assert_right(program, proto, feeds | {"x1": np.array(speed, np.float32)})
-        assert variants(program) == [1, 2]
+        assert specialisations(program) == [1, 2]
 
 
 def test_a_product_of_no_rows():
@@ -167,7 +167,7 @@ def test_a_branch_on_a_flag_is_compiled_for_its_value_and_guarded():
         assert [(x.engine, x.guards) for x in program.profile.runs[0].segments] == [(OWN, ["x1"])]
         for flag in (True, False, True):
             assert_right(program, proto, feeds | {"x1": np.array([flag])})
-        assert variants(program) == [2]
+        assert specialisations(program) == [2]
     with compiled(proto, inputs=feeds | {"x1": np.array([False])}) as program:
         assert layout(program) == [OWN, HOST, OWN]
         assert (where_run(program, "MatMul"), where_run(program, "Det")) == ({OWN}, {HOST})
@@ -223,7 +223,7 @@ def test_attention_whose_total_length_is_an_input_is_guarded_by_it():
     with compiled(proto) as program:
         assert [(x.engine, x.guards) for x in program.profile.runs[0].segments] == [(OWN, ["total"])]
         assert_right(program, proto, m.feeds)
-        assert variants(program) == [1]  # the generated length was the right one
+        assert specialisations(program) == [1]  # the generated length was the right one
         assert_right(program, proto, m.feeds | {"last": np.int32([2]), "total": np.array(3, np.int32)})
 
 
@@ -265,16 +265,16 @@ def test_a_failure_of_the_compiler_is_not_hidden(monkeypatch):
     def fail(*arguments):
         raise CompileError("No config could be built.")
 
-    monkeypatch.setattr(steps, "finish", fail)
+    monkeypatch.setattr(steps, "build_program", fail)
     with pytest.raises(CompileError):
         compiled(made(detector)[0])
 
 
 def spoiled(program, change):
     """Changes what the first segment gives."""
-    (variant,) = program.segments[0].variants.values()
-    run = variant.run
-    variant.run = lambda inputs: {name: change(array) for name, array in run(inputs).items()}
+    (specialisation,) = program.segments[0].specialisations.values()
+    run = specialisation.run
+    specialisation.run = lambda inputs: {name: change(array) for name, array in run(inputs).items()}
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1 + 2e-6, Verdict.INCONCLUSIVE), (1.01, Verdict.FAILED)])

@@ -39,9 +39,9 @@ def test_max_tries_all_overlapped_forms_together_and_then_each_alone(monkeypatch
         for candidates in self._problems:
             candidates.winner = candidates.usable()[0]
         chosen = {candidates: candidates.winner for candidates in self._problems}
-        monkeypatch.setattr(tuner, "Timer", lambda *_: SimpleNamespace(time_coarsely=lambda deadline: None))
-        self._add_late(configs := runners_up.overlapped_configs(chosen), None)
-        for swap in runners_up.overlapped_rivals(chosen, configs):
+        monkeypatch.setattr(tuner, "CandidateTimer", lambda *_: SimpleNamespace(time_coarsely=lambda deadline: None))
+        self._add_late(configs := runners_up.pdl_configs(chosen), None)
+        for swap in runners_up.pdl_swaps(chosen, configs):
             swaps.append([built.candidate.config for built in swap.values()])
         return select(self, resources)
 

@@ -18,7 +18,7 @@ SABOTEUR = """
 import dataclasses, json, os, pathlib, re, sys, time
 from msgspec.structs import replace
 
-if "passlens.tuning.builder_process" in sys.orig_argv:
+if "passlens.tuning.fork_server" in sys.orig_argv:
     from passlens.codegen.c import toolchain
 
     honest = toolchain.compile_source
@@ -131,7 +131,7 @@ def test_a_crash_that_does_not_repeat_costs_no_candidate(compile_with, configs, 
 def test_a_builder_that_died_while_idle_costs_no_candidate(compile_with, configs):
     options = {"pins": {"matmul": configs[0]}, "jobs": 1}
     compile_with({}, **options)
-    servers = [child for child in psutil.Process().children() if "passlens.tuning.builder_process" in child.cmdline()]
+    servers = [child for child in psutil.Process().children() if "passlens.tuning.fork_server" in child.cmdline()]
     idle = [builder for server in servers for builder in server.children()]
     assert idle
     for builder in idle:

@@ -117,7 +117,7 @@ def is_running(process):
         return False
 
 
-@pytest.mark.parametrize(("owner", "helper"), [(processes, "bench_process"), (builder_pool, "builder_process")])
+@pytest.mark.parametrize(("owner", "helper"), [(processes, "bench_process"), (builder_pool, "fork_server")])
 @pytest.mark.parametrize("is_lasting", [False, True])
 def test_a_helper_that_dies_as_it_starts_is_replaced_or_named(fresh_helpers, monkeypatch, owner, helper, is_lasting):
     spawn, killed = processes.spawn, []

@@ -30,7 +30,7 @@ def plans(count, target="cuda:sm_90", **options):
     graph = optimise(load(products(count), options, recorder)[2], target, options, recorder)
     problems, arch = find_problems(graph), target.arch
     whole = plan(problems[0], arch, options)
-    return whole, build_limit.ShortLists(problems, arch, options).restrict(problems[0], whole)
+    return whole, build_limit.BuildLimit(problems, arch, options).restrict(problems[0], whole)
 
 
 @pytest.mark.parametrize(("count", "tried"), [(41, 4), (64, 3), (65, 2), (130, 2)])
@@ -63,7 +63,7 @@ def test_max_tries_all_and_knows_what_balanced_would():
 
 def test_the_profile_says_why_configs_were_left_out(monkeypatch):
     monkeypatch.setattr(build_limit, "MANY_MATMULS", 1)
-    monkeypatch.setattr(build_limit, "SHARED_RIVALS", 2)
+    monkeypatch.setattr(build_limit, "SHARED_RUNNERS_UP", 2)
     (run,) = passlens.compile(products(2), target="cuda:sm_90", precision="fp16").profile.runs
     for problem in run.problems:
         assert sum(not candidate.outcome.skipped for candidate in problem.candidates) == 2

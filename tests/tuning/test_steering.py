@@ -69,8 +69,8 @@ def test_a_pin_by_id_outranks_its_family_and_is_not_tuned(dense):
 def test_the_opt_level_reaches_the_tool_chain(target):
     m = Model()
     proto = m.proto(m.Softmax(m.Tanh(m.input(8, 300))))
-    images = (passlens.compile(proto, target, "eager", opt_level=level).image for level in (3, 0, 1, 2, 3))
-    codes = [[step.binary.code for step in image.steps] for image in images]
+    linked_programs = (passlens.compile(proto, target, "eager", opt_level=level).linked for level in (3, 0, 1, 2, 3))
+    codes = [[step.binary.code for step in linked.steps] for linked in linked_programs]
     assert codes[0] == codes[-1] != codes[1]
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import passlens
-from passlens.runtime.loader import LoadedImage
+from passlens.runtime.loader import LoadedProgram
 from passlens.tuning import runners_up, trials, tuner
 from passlens.tuning.tuner import Tuner
 
@@ -17,13 +17,13 @@ def later_images_take(monkeypatch, candidates_take):
     def set_latency(microseconds):
         latencies = [100.0]
 
-        def load(image, loader, arena):
-            loaded, latency = LoadedImage(image, loader, arena), latencies[-1]
+        def load(linked, loader, arena):
+            loaded, latency = LoadedProgram(linked, loader, arena), latencies[-1]
             latencies.append(microseconds)
             loaded.replay.time = lambda count: [latency] * count
             return loaded
 
-        monkeypatch.setattr(trials, "LoadedImage", load)
+        monkeypatch.setattr(trials, "LoadedProgram", load)
         monkeypatch.setattr(Tuner, "wants_trials", property(lambda tuner: tuner._bench and not tuner.is_decided))
         monkeypatch.setattr(runners_up, "_MARGINS", {"balanced": 1000.0})
         monkeypatch.setattr(tuner, "_TRIAL_SHARES", {"balanced": 1000.0})

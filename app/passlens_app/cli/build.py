@@ -47,8 +47,8 @@ def build(
 ) -> None:
     """Compile a model, at one size or several, into a file that runs without the compiler."""
     # Imported here: they are slow to load, and most commands do without them.
+    from passlens.building.measured_runs import measured_runs
     from passlens.building.sizes import SizeBuilder
-    from passlens.building.winners import measured_runs
     from passlens.inputs.npz import read_inputs
     from passlens.runtime.saved import container, writer
     from passlens_app.presentation.refusals import limit_of

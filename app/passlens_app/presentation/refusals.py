@@ -10,7 +10,7 @@ from passlens.profile.text import units
 
 if TYPE_CHECKING:
     from passlens.ir.types import TensorType
-    from passlens.runtime.saved.header import StoredProgram, StoredSegment, StoredVariant
+    from passlens.runtime.saved.header import StoredProgram, StoredSegment, StoredSpecialisation
 
 _MOST_NAMED = 3
 
@@ -34,30 +34,30 @@ def limit_of(path: Path, summary: Mapping[str, Any]) -> str | None:
 def _refusals(program: StoredProgram) -> Iterator[str]:
     types = dict(program.inputs)
     for segment in program.segments:
-        if segment.host_model is None and not segment.variants:
+        if segment.host_model is None and not segment.specialisations:
             yield f"every input, since the segment of {segment.record.title} was never compiled"
-        elif segment.record.depends_on_data and not _has_every_variant(segment, types):
-            cases = [_case(segment, variant, program) for variant in segment.variants]
+        elif segment.record.depends_on_data and not _has_every_specialisation(segment, types):
+            cases = [_case(segment, specialisation, program) for specialisation in segment.specialisations]
             if any(cases):
                 yield f"any input unless {', or '.join(dict.fromkeys(cases))}"
-        for variant in segment.variants:
-            types |= variant.program.outputs
+        for specialisation in segment.specialisations:
+            types |= specialisation.program.outputs
 
 
-def _has_every_variant(segment: StoredSegment, types: Mapping[str, TensorType | None]) -> bool:
+def _has_every_specialisation(segment: StoredSegment, types: Mapping[str, TensorType | None]) -> bool:
     """Whether only boolean flags choose among its variants, and each of their combinations was saved."""
     flags = [found for name in segment.record.guards if (found := types.get(name)) and found.dtype.value == "bool"]
     if segment.record.shapes_from_data or len(flags) < len(segment.record.guards):
         return False
-    return len(segment.variants) >= 1 << sum(flag.size for flag in flags)
+    return len(segment.specialisations) >= 1 << sum(flag.size for flag in flags)
 
 
-def _case(segment: StoredSegment, variant: StoredVariant, program: StoredProgram) -> str:
+def _case(segment: StoredSegment, specialisation: StoredSpecialisation, program: StoredProgram) -> str:
     """Says what a variant was compiled for. The shapes of the program's own inputs never change, and are left out."""
     guards = segment.record.guards
-    conditions = [f"'{name}' is {_value(values)}" for name, values in zip(guards, variant.guarded, strict=True)]
+    conditions = [f"'{name}' is {_value(values)}" for name, values in zip(guards, specialisation.guarded, strict=True)]
     if segment.record.shapes_from_data:
-        shapes = zip(segment.inputs, variant.shapes, strict=True)
+        shapes = zip(segment.inputs, specialisation.shapes, strict=True)
         free = [(name, shape) for name, shape in shapes if shape and name not in (*guards, *program.inputs)]
         conditions += [f"'{name}' has the shape {list(shape)}" for name, shape in free]
     if len(conditions) > _MOST_NAMED + 1:

@@ -36,13 +36,13 @@ def summarise_program(file: Container) -> dict[str, Any]:
 
 def _size(size: StoredSize) -> dict[str, Any]:
     program, run = size.program, size.run
-    images = [part.image for part in program.parts() if part.image]
+    linked_programs = [part.linked for part in program.parts() if part.linked]
     return {
         "mode": run.mode,
         "inputs": _tensors(program.inputs),
         "outputs": _tensors(program.outputs),
-        "launches": sum(len(image.steps) for image in images),
-        "arena_bytes": sum(image.arena_bytes for image in images),
+        "launches": sum(len(linked.steps) for linked in linked_programs),
+        "arena_bytes": sum(linked.arena_bytes for linked in linked_programs),
         "segments": [{"engine": x.record.engine, "nodes": len(x.record.nodes)} for x in program.segments],
         "verification": run.verification.status,
         "refuses": refused_inputs(program),

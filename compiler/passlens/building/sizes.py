@@ -6,8 +6,8 @@ import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 
-from passlens.building.winners import options_of, sources_of
-from passlens.driver.compile import Precedent, compile_model
+from passlens.building.measured_runs import options_of, sources_of
+from passlens.driver.compile import EarlierCompiles, compile_model
 from passlens.errors import OptionError, ProfileError
 from passlens.frontend.pinned_path import PinnedPath
 from passlens.ir.types import Array
@@ -30,10 +30,10 @@ class SizeBuilder:
 
     def tuned(self, wishes: Sequence[Options], tolerance: float | None) -> list[SizeContents]:
         """Verified, where the machine has the device. The largest goes first, and so chooses the weights' layouts."""
-        precedent, sizes = Precedent(layouts=WeightLayouts()), []
+        earlier, sizes = EarlierCompiles(layouts=WeightLayouts()), []
         for options in sorted(wishes, key=lambda wish: math.prod(wish.dim_params.values()), reverse=True):
             recorder = Recorder(options, self._listener(options))
-            with self._model.reading(), self._compile(options, recorder, precedent) as program:
+            with self._model.reading(), self._compile(options, recorder, earlier) as program:
                 if recorder.run.hardware and recorder.run.hardware.device:
                     recorder.progress("verifying")
                     recorder.emit(
@@ -47,7 +47,7 @@ class SizeBuilder:
         options = options_of(run, wish)
         recorder = Recorder(options, self._listener(options))
         try:
-            program = self._compile(options, recorder, Precedent(measured_on=run.hardware))
+            program = self._compile(options, recorder, EarlierCompiles(measured_on=run.hardware))
         except OptionError as error:  # a pin that names no problem, or that is no config of its kernel
             raise _other_kernels(run) from error
         with program:
@@ -55,8 +55,8 @@ class SizeBuilder:
                 raise _other_kernels(run)
             return [SizeContents(run, size.contents) for size in program.contents()]
 
-    def _compile(self, options: Options, recorder: Recorder, precedent: Precedent) -> Program:
-        program = compile_model(self._model, options, recorder, precedent, self._given)
+    def _compile(self, options: Options, recorder: Recorder, earlier: EarlierCompiles) -> Program:
+        program = compile_model(self._model, options, recorder, earlier, self._given)
         recorder.emit(RunEnded(RunState.FINISHED))
         for warning in recorder.run.warnings:
             warnings.warn(warning, stacklevel=1)

@@ -39,7 +39,7 @@ _PACKAGES = ("triton", "ziglang", "hip-python", "cuda-bindings", "onnx", "onnxru
 
 
 @dataclasses.dataclass(frozen=True)
-class Precedent:
+class EarlierCompiles:
     """What earlier compiles of the model have settled."""
 
     layouts: WeightLayouts | None = None  # of its other sizes
@@ -50,13 +50,13 @@ def compile_model(
     source: ModelSource,
     options: Options,
     recorder: Recorder,
-    precedent: Precedent | None = None,
+    earlier: EarlierCompiles | None = None,
     example: Mapping[str, Any] | None = None,
 ) -> Program:
     """`example` has inputs for a model of several segments, whose shapes may depend on them. The rest are generated."""
     threads = ThreadPoolExecutor(usable_cores() + 3)
     try:
-        compilation = _Compile(options, recorder, threads, precedent or Precedent())
+        compilation = _Compile(options, recorder, threads, earlier or EarlierCompiles())
         with contextlib.ExitStack() as cleanup:
             program = compilation.run(source, example or {}, cleanup)
         recorder.emit(RunUpdated(compile_s=recorder.now()))
@@ -80,8 +80,10 @@ def versions() -> dict[str, str]:
 
 
 class _Compile:
-    def __init__(self, options: Options, recorder: Recorder, threads: ThreadPoolExecutor, precedent: Precedent) -> None:
-        self._options, self._recorder, self._threads, self._precedent = options, recorder, threads, precedent
+    def __init__(
+        self, options: Options, recorder: Recorder, threads: ThreadPoolExecutor, earlier: EarlierCompiles
+    ) -> None:
+        self._options, self._recorder, self._threads, self._precedent = options, recorder, threads, earlier
 
     def run(self, source: ModelSource, example: Mapping[str, Any], cleanup: contextlib.ExitStack) -> Program:
         options, recorder = self._options, self._recorder
@@ -145,7 +147,7 @@ class _Compile:
 
                 options = variants.choose(graph, target, options, services, recorder)
             graph = steps.optimise(graph, target, options, recorder)
-            program = steps.finish(graph, target, options, services, recorder)
+            program = steps.build_program(graph, target, options, services, recorder)
         else:
             with loading.recording_faults(info, model, options, recorder):
                 from passlens.driver import segmenting
@@ -181,7 +183,9 @@ class _Compile:
             with self._recorder.span("open_device", Stage.START_UP, "device"):
                 from passlens.platforms import back_end_of
 
-                back_end_of(target.arch).start_device(self._caches.binaries(target) if self._caches.lasting else None)
+                back_end_of(target.arch).start_device(
+                    self._caches.binaries(target) if self._caches.persistent else None
+                )
 
 
 def _start_hashing(model: ModelFile, info: ModelInfo, recorder: Recorder) -> Future[None]:

@@ -16,11 +16,11 @@ from passlens.runtime.device import Device
 from passlens.runtime.loader import Loader
 from passlens.tuning import candidate_builds
 from passlens.tuning.bench import Bench
-from passlens.tuning.builder_pool import Builders
-from passlens.tuning.candidates import Setting
+from passlens.tuning.builder_pool import BuilderPool
+from passlens.tuning.candidates import TuningContext
 
 
-class Opening:
+class DeviceSetup:
     def __init__(
         self, open_device: Callable[[], Device | None], weights: Weights, threads: Executor, bench: Bench | None
     ) -> None:
@@ -29,14 +29,14 @@ class Opening:
         self._on_device: list[tuple[Future[Binary | None], list[Node]]] = []
         self._work: Future[Loader | None] | None = None
 
-    def plan(self, constants: Sequence[Node], setting: Setting, builders: Builders) -> None:
+    def plan(self, constants: Sequence[Node], context: TuningContext, builders: BuilderPool) -> None:
         """Call it before any candidate is handed out, so that the converters are built first."""
-        back_end = back_end_of(setting.target.arch)
-        if setting.target.compile_only or back_end.packs_weights:
+        back_end = back_end_of(context.target.arch)
+        if context.target.compile_only or back_end.packs_weights:
             return  # packed weights wait for their kernel's winner
         for types, nodes in conversion.worth_converting(constants).items() if back_end.converts_weights else ():
             building = self._threads.submit(
-                candidate_builds.build_source, converter.generate(*types), setting, builders
+                candidate_builds.build_source, converter.generate(*types), context, builders
             )
             self._on_device.append((building, nodes))
         converted = {node for _, nodes in self._on_device for node in nodes}

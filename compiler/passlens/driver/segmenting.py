@@ -42,7 +42,7 @@ class Recompiler:
     compile_model: CompileModel
 
     def __call__(self, inputs: Values) -> Program:
-        model, own = self.part.variant(inputs)
+        model, own = self.part.specialisation(inputs)
         # A problem's id holds its shapes, so only the pins of whole families still apply.
         pins = {name: config for name, config in self.options.pins.items() if name in set(Anchor)}
         options = dataclasses.replace(self.options, input_dims=shapes_of(own), dim_params={}, until=None, pins=pins)
@@ -89,9 +89,9 @@ class Segmenter:
                     planning.close()
                     segments[part] = segment = self._compiled_segment(part)
                     undo.callback(segment.close)
-                    variant, own = part.variant(inputs)
-                    program, inner[part] = self._variant(part, variant, own, share * _share(part, model))
-                    segment.variants[segment.fit(inputs)] = program
+                    specialisation, own = part.specialisation(inputs)
+                    program, inner[part] = self._specialisation(part, specialisation, own, share * _share(part, model))
+                    segment.specialisations[segment.key(inputs)] = program
                     planning.enter_context(recorder.span("plan_segments", Stage.LOAD))
                     if part.is_last:
                         return _stand_ins(part, program)
@@ -119,7 +119,9 @@ class Segmenter:
             return self._compiled_segment(part)
         return part.on_the_host(self._options.threads)
 
-    def _variant(self, part: Part, model: ModelFile, inputs: Values, share: float) -> tuple[Program, list[Segment]]:
+    def _specialisation(
+        self, part: Part, model: ModelFile, inputs: Values, share: float
+    ) -> tuple[Program, list[Segment]]:
         """The program for the example, and its own segments if it has any."""
         recorder = self._recorder
         with recorder.span("import_onnx", Stage.LOAD, nodes_before=len(model.proto.graph.node)) as span:
@@ -152,7 +154,7 @@ class Segmenter:
             pins={name: config for name, config in options.pins.items() if name in known},
             tuning_budget=options.tuning_budget and options.tuning_budget * share,
         )
-        return steps.finish(graph, self._target, options, self._services, self._recorder)
+        return steps.build_program(graph, self._target, options, self._services, self._recorder)
 
 
 def _share(part: Part, whole: ModelFile) -> float:

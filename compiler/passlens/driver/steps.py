@@ -9,33 +9,33 @@ from typing import Any
 
 from msgspec import Struct
 
-from passlens.driver.device_setup import Opening
+from passlens.driver.device_setup import DeviceSetup
 from passlens.driver.footprint import check_memory
 from passlens.ir.graph import Graph
 from passlens.kernels.naming import anchor_origins
 from passlens.kernels.problems import KernelProblem, find_problems
 from passlens.linking import weights
-from passlens.linking.linker import LinkedImage, Linker
+from passlens.linking.linker import LinkedProgramWithGraph, Linker
 from passlens.options import Mode, Options
 from passlens.passes import manager, pipeline
 from passlens.platforms import back_end_of
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Launch, Stage
 from passlens.profile.recorder import Recorder
+from passlens.runtime.compiled_program import CompiledProgram, Reading
 from passlens.runtime.device import Device
-from passlens.runtime.image_program import ImageProgram, Reading
 from passlens.runtime.targets import Target
 from passlens.tuning.bench import Bench
-from passlens.tuning.build_limit import ShortLists
-from passlens.tuning.builder_pool import Builders
+from passlens.tuning.build_limit import BuildLimit
+from passlens.tuning.builder_pool import BuilderPool
 from passlens.tuning.caches import Caches
-from passlens.tuning.candidates import Setting
+from passlens.tuning.candidates import TuningContext
 from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.tuner import Tuner
 
 
 class Services(Struct, frozen=True):
-    builders: Builders
+    builders: BuilderPool
     bench: Bench | None
     caches: Caches
     open_device: Callable[[], Device | None]
@@ -54,54 +54,56 @@ def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder)
     return graph
 
 
-def finish(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> ImageProgram:
+def build_program(
+    graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder
+) -> CompiledProgram:
     with recorder.span("lower", Stage.BACK_END):
         check_memory(graph, target)
         problems = find_problems(graph)
         constants, weight_bytes = weights.constants_of(graph), weights.weight_bytes(graph)
-        short_lists = ShortLists(problems, target.arch, options)
-        setting = Setting(target, options, services.caches, recorder, weight_bytes, short_lists, services.layouts)
-        tuner, linker = Tuner(problems, setting, services.builders, services.bench), Linker(graph, target.arch)
-        opening = Opening(services.open_device, linker.weights, services.threads, services.bench)
-        opening.plan(constants, setting, services.builders)
+        build_limit = BuildLimit(problems, target.arch, options)
+        context = TuningContext(target, options, services.caches, recorder, weight_bytes, build_limit, services.layouts)
+        tuner, linker = Tuner(problems, context, services.builders, services.bench), Linker(graph, target.arch)
+        device_setup = DeviceSetup(services.open_device, linker.weights, services.threads, services.bench)
+        device_setup.plan(constants, context, services.builders)
 
     try:
         with contextlib.closing(tuner):
-            _tune(tuner, options, services, opening, recorder)
-        if tuner.wants_trials and (loader := opening.loader()):
+            _tune(tuner, options, services, device_setup, recorder)
+        if tuner.wants_trials and (loader := device_setup.loader()):
             with recorder.span("try_in_model", Stage.BENCHMARK):
                 tuner.try_in_model(linker, loader)
         with recorder.span("select_kernels" if target.compile_only else "load_kernels", Stage.BACK_END):
-            loader = opening.loader()
+            loader = device_setup.loader()
             winners = tuner.select(loader.resources if loader else None)
-            recorder.emit(RunUpdated(cache=tuner.warmth))
+            recorder.emit(RunUpdated(cache=tuner.cache_state))
         with recorder.span("plan_memory", Stage.BACK_END):
-            image = linker.link(winners)
-            launches = _launches(image, problems)
-            recorder.emit(RunUpdated(launches=launches, arena_bytes=image.arena_bytes, weight_bytes=weight_bytes))
+            linked = linker.link(winners)
+            launches = _launches(linked, problems)
+            recorder.emit(RunUpdated(launches=launches, arena_bytes=linked.arena_bytes, weight_bytes=weight_bytes))
         if loader is None:
-            return ImageProgram(image, recorder.profile, None, services.reading_model)
+            return CompiledProgram(linked, recorder.profile, None, services.reading_model)
         with recorder.span("upload_weights", Stage.BACK_END):
-            loader.upload(image.weights, services.threads)
+            loader.upload(linked.weights, services.threads)
         with recorder.span("capture_graph", Stage.BACK_END):
-            return ImageProgram(image, recorder.profile, loader, services.reading_model)
+            return CompiledProgram(linked, recorder.profile, loader, services.reading_model)
     except BaseException:
-        opening.abandon()
+        device_setup.abandon()
         raise
 
 
-def _tune(tuner: Tuner, options: Options, services: Services, opening: Opening, recorder: Recorder) -> None:
+def _tune(tuner: Tuner, options: Options, services: Services, device_setup: DeviceSetup, recorder: Recorder) -> None:
     budget = None if options.mode is Mode.EAGER else options.tuning_budget
-    if services.caches.lasting:
+    if services.caches.persistent:
         with recorder.span("read_caches", Stage.BACK_END):
-            opening.start()
+            device_setup.start()
             tuner.read_caches()
     with recorder.span("compile_kernels", Stage.BUILD):
-        tuner.build(budget is not None, services.while_waiting, opening.start)
+        tuner.build(budget is not None, services.while_waiting, device_setup.start)
         for work in services.background:
             work.result()
         if budget is not None:
-            opening.loader()  # or the budget would run while the converters have the device
+            device_setup.loader()  # or the budget would run while the converters have the device
     if tuner.is_decided:
         return
     if budget is not None:
@@ -112,10 +114,10 @@ def _tune(tuner: Tuner, options: Options, services: Services, opening: Opening, 
             tuner.benchmark()
 
 
-def _launches(image: LinkedImage, problems: Sequence[KernelProblem]) -> list[Launch]:
+def _launches(linked: LinkedProgramWithGraph, problems: Sequence[KernelProblem]) -> list[Launch]:
     problem_ids = {node: problem.id for problem in problems for node in problem.nodes}
     return [
-        Launch(image.steps[number].binary.name, problem_ids[x], list(x.origin or ()), anchors=anchor_origins(x))
-        for x, numbers in image.step_numbers.items()
+        Launch(linked.steps[number].binary.name, problem_ids[x], list(x.origin or ()), anchors=anchor_origins(x))
+        for x, numbers in linked.step_numbers.items()
         for number in numbers
     ]

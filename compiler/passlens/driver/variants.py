@@ -27,11 +27,11 @@ from passlens.platforms import back_end_of
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import Stage, Variant
 from passlens.profile.recorder import Recorder
-from passlens.runtime.loader import LoadedImage, Loader
+from passlens.runtime.loader import LoadedProgram, Loader
 from passlens.runtime.targets import Target
 from passlens.tuning import ab_timing
-from passlens.tuning.build_limit import ShortLists
-from passlens.tuning.candidates import Setting
+from passlens.tuning.build_limit import BuildLimit
+from passlens.tuning.candidates import TuningContext
 from passlens.tuning.tuner import Tuner
 
 _LEAST_GAIN = 0.01  # of the latency. Two loads of one program differ by up to that much.
@@ -101,7 +101,7 @@ class _Search:
         self._graph, self._target, self._services, self._recorder = graph, target, services, recorder
         self._executables: dict[str, Executable] = {}  # by problem, for all variants
         self._tried: list[Variant] = []
-        self._best: LoadedImage | None = None
+        self._best: LoadedProgram | None = None
 
     def run(self, options: Options) -> Options:
         caches, best = self._services.caches, self._fuse(options)
@@ -136,13 +136,13 @@ class _Search:
             self._report(variant)
         return [variant.name for variant in self._tried if variant.kept]
 
-    def _race(self, variant: Variant, best: LoadedImage, other: LoadedImage) -> bool:
+    def _race(self, variant: Variant, best: LoadedProgram, other: LoadedProgram) -> bool:
         """The loser is closed."""
         loser = other
         try:
-            race = ab_timing.race(best, other)
-            variant.before_us, variant.after_us = race.before_us, race.after_us
-            if race.is_won and race.after_us < (1 - _LEAST_GAIN) * race.before_us:
+            result = ab_timing.compare(best, other)
+            variant.before_us, variant.after_us = result.before_us, result.after_us
+            if result.is_faster and result.after_us < (1 - _LEAST_GAIN) * result.before_us:
                 variant.reason = ab_timing.disagreement(best, other)
                 variant.kept = variant.reason is None
             if variant.kept:
@@ -154,7 +154,7 @@ class _Search:
     def _fuse(self, options: Options) -> _Fused:
         return _Fused.of(self._graph, self._target, options, self._recorder)
 
-    def _load(self, fused: _Fused, label: str) -> LoadedImage:
+    def _load(self, fused: _Fused, label: str) -> LoadedProgram:
         services = self._services
         with self._recorder.span(f"the model {label}", Stage.BENCHMARK), contextlib.ExitStack() as cleanup:
             device = services.open_device()
@@ -162,9 +162,9 @@ class _Search:
             loader = cleanup.enter_context(contextlib.closing(Loader(device)))
             self._tune(fused)
             executables = {node: self._executables[each.id] for each in fused.problems for node in each.nodes}
-            image = Linker(fused.graph, self._target.arch).link(executables)
-            loader.upload(image.weights, services.threads)
-            loaded = loader.load(image)
+            linked = Linker(fused.graph, self._target.arch).link(executables)
+            loader.upload(linked.weights, services.threads)
+            loaded = loader.load(linked)
             ab_timing.fill_inputs(loaded)
             cleanup.pop_all()
         return loaded
@@ -172,9 +172,11 @@ class _Search:
     def _tune(self, fused: _Fused) -> None:
         services, options = self._services, dataclasses.replace(fused.options, mode=Mode.BALANCED)
         problems = [problem for problem in fused.problems if problem.id not in self._executables]
-        recorder, short_lists = self._recorder.aside(), ShortLists(fused.problems, self._target.arch, options)
-        setting = Setting(self._target, options, services.caches, recorder, weight_bytes(fused.graph), short_lists)
-        with contextlib.closing(Tuner(problems, setting, services.builders, services.bench)) as tuner:
+        recorder, build_limit = self._recorder.aside(), BuildLimit(fused.problems, self._target.arch, options)
+        context = TuningContext(
+            self._target, options, services.caches, recorder, weight_bytes(fused.graph), build_limit
+        )
+        with contextlib.closing(Tuner(problems, context, services.builders, services.bench)) as tuner:
             tuner.build(False, services.while_waiting)
             tuner.benchmark()
         winners = tuner.select(None)

@@ -17,7 +17,7 @@ from passlens.inputs.consistent import consistent_inputs
 from passlens.inputs.generated import generate_inputs
 from passlens.ir.graph import Graph
 from passlens.ir.types import Shape, TensorType
-from passlens.runtime.inputs import checked_inputs
+from passlens.runtime.input_checks import checked_inputs
 
 _WORDS = np.array(["the", "quick", "brown", "fox"], object)
 

@@ -11,10 +11,10 @@ from passlens.ir.graph import Graph, Node
 from passlens.linking.arena import Lifetime, plan_memory
 from passlens.linking.weights import Weights
 from passlens.linking.zero_fills import Prefill, cleared_by, shared_prefills
-from passlens.runtime.image import Argument, Image, LaunchStep, Port, Temporary
+from passlens.runtime.linked_program import Argument, LaunchStep, LinkedProgram, Port, Temporary
 
 
-class LinkedImage(Image, frozen=True, eq=False):
+class LinkedProgramWithGraph(LinkedProgram, frozen=True, eq=False):
     """An image that still knows its graph, so that it can be run one kernel at a time."""
 
     graph: Graph
@@ -29,7 +29,7 @@ class Linker:
         self._graph, self._arch = graph, arch
         self.weights = Weights()
 
-    def link(self, executables: Mapping[Node, Executable]) -> LinkedImage:
+    def link(self, executables: Mapping[Node, Executable]) -> LinkedProgramWithGraph:
         """`executables` has an entry for each fused node."""
         graph = self._graph
         kernels = {node: executables[node] for node in graph.nodes if node in executables}
@@ -57,7 +57,9 @@ class Linker:
             step_numbers[node] = range(first, len(steps))
         inputs = {name: ports[node] for name, node in graph.inputs.items()}
         outputs = {name: ports[node] for name, node in graph.outputs.items()}
-        return LinkedImage(self._arch, inputs, outputs, arena_bytes, tuple(steps), graph, offsets, step_numbers)
+        return LinkedProgramWithGraph(
+            self._arch, inputs, outputs, arena_bytes, tuple(steps), graph, offsets, step_numbers
+        )
 
     def _plan(self, kernels: Mapping[Node, Executable], prefills: Sequence[Prefill]) -> tuple[dict[Hashable, int], int]:
         lifetimes = {lifetime.key: lifetime for lifetime in self._lifetimes(kernels)}

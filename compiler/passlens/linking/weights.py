@@ -11,7 +11,7 @@ from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.ir.joined import JoinedWeights
 from passlens.ir.types import Array, TensorType
-from passlens.runtime.image import Weight
+from passlens.runtime.linked_program import Weight
 from passlens.runtime.panels import Panels
 
 _STRIP_ROWS, _STRIP_ELEMENTS = 128, 1 << 18  # at least

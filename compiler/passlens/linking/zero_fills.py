@@ -12,7 +12,7 @@ from passlens.codegen.artifacts import Executable, Step
 from passlens.ir.graph import Graph, Node
 from passlens.linking.arena import Lifetime
 from passlens.runtime.device import aligned
-from passlens.runtime.image import LaunchStep, Temporary
+from passlens.runtime.linked_program import LaunchStep, Temporary
 
 _MOST_BYTES = 8 << 20  # of one launch, since they are all taken from its turn on
 _SMALL_BYTES = _MOST_BYTES // 8

@@ -13,9 +13,9 @@ from passlens.errors import DeviceError, InputError
 from passlens.ir.types import Array, TensorType
 from passlens.runtime import dlpack
 from passlens.runtime.device import Device, Replay, Resources, aligned
-from passlens.runtime.image import Port
-from passlens.runtime.inputs import Tensor
-from passlens.runtime.loader import LoadedImage
+from passlens.runtime.input_checks import Tensor
+from passlens.runtime.linked_program import Port
+from passlens.runtime.loader import LoadedProgram
 
 _POINTER_ALIGNMENT = 16  # what GPU kernels are promised
 _ANY_STREAM = -1  # a taker that sees to the order itself
@@ -110,11 +110,11 @@ class DeviceRunner:
     An inference is left running on the default stream, so that the host's work on the next one overlaps it.
     """
 
-    def __init__(self, loaded: LoadedImage) -> None:
-        self._loaded, self._device, self._image = loaded, loaded.device, loaded.image
+    def __init__(self, loaded: LoadedProgram) -> None:
+        self._loaded, self._device, self._linked = loaded, loaded.device, loaded.linked
         self._offsets: dict[Port, int] = {}  # of the results in their block
         size = 0
-        for port in dict.fromkeys(self._image.outputs.values()):
+        for port in dict.fromkeys(self._linked.outputs.values()):
             self._offsets[port] = size
             size += aligned(port.type.bytes)
         self._pool = _Pool(self._device, size)
@@ -124,13 +124,13 @@ class DeviceRunner:
         loaded.resources.on_release(self._close)
 
     def run(self, tensors: Mapping[str, Tensor]) -> dict[str, DeviceTensor]:
-        device, loaded, image = self._device, self._loaded, self._image
+        device, loaded, linked = self._device, self._loaded, self._linked
         lent = self._addresses_of(tensors)
         block = self._pool.take()
         results = {port: block.address + offset for port, offset in self._offsets.items()}
         in_place = {port: address for port, address in lent.items() if address % _POINTER_ALIGNMENT == 0}
         # No kernel writes a result that is an input as well.
-        in_place |= {port: address for port, address in results.items() if port not in image.inputs.values()}
+        in_place |= {port: address for port, address in results.items() if port not in linked.inputs.values()}
         if (replay := self._replay_with(in_place)) is None:
             replay, in_place = loaded.replay, {}
 
@@ -148,7 +148,7 @@ class DeviceRunner:
             if in_place.get(port) != address and port.type.size:
                 device.wait_for_default_stream()
                 device.copy(address, in_place.get(port, loaded.address_of(port)), port.type.bytes)
-        return {name: DeviceTensor(block, self._offsets[port], port.type) for name, port in image.outputs.items()}
+        return {name: DeviceTensor(block, self._offsets[port], port.type) for name, port in linked.outputs.items()}
 
     def finish(self) -> None:
         """Waits for the last inference, which uses the arena, and gives its inputs back."""
@@ -171,7 +171,7 @@ class DeviceRunner:
                     raise InputError(
                         f"The input '{name}' is on GPU {tensor.device[1]}, and the program on {own}. Move it there."
                     )
-                if (port := self._image.inputs[name]).type.size:
+                if (port := self._linked.inputs[name]).type.size:
                     addresses[port] = tensor.address
         return addresses
 

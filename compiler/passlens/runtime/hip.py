@@ -202,7 +202,7 @@ class HipDevice(Device):
         return handle
 
     def unload(self, handle: int) -> None:
-        module, _image = self._modules.pop(handle)
+        module, _linked = self._modules.pop(handle)
         with self.selected():
             _call("hipModuleUnload", module)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, Future, wait
 
 from passlens.runtime.device import Device, KernelCall, Resources
-from passlens.runtime.image import Argument, Image, Port, Temporary, Weight
+from passlens.runtime.linked_program import Argument, LinkedProgram, Port, Temporary, Weight
 
 
 class Loader:
@@ -20,7 +20,7 @@ class Loader:
         self.device = device
         self.resources = Resources(device)
         self._uploads: dict[Weight, Future[int]] = {}
-        self._images: list[LoadedImage] = []
+        self._programs: list[LoadedProgram] = []
 
     def start_uploads(self, weights: Iterable[Weight], threads: Executor) -> None:
         """Sends weights ahead in the background. `load` uploads the rest itself."""
@@ -45,8 +45,8 @@ class Loader:
         self._place(weight, address := self.resources.allocate(weight.size))
         return address
 
-    def load(self, image: Image) -> LoadedImage:
-        self._images.append(loaded := LoadedImage(image, self))
+    def load(self, linked: LinkedProgram) -> LoadedProgram:
+        self._programs.append(loaded := LoadedProgram(linked, self))
         return loaded
 
     def close(self) -> None:
@@ -55,8 +55,8 @@ class Loader:
         self._uploads.clear()
         with contextlib.ExitStack() as releases:
             releases.callback(self.resources.release)
-            while self._images:
-                releases.callback(self._images.pop().close)
+            while self._programs:
+                releases.callback(self._programs.pop().close)
 
     def _place(self, weight: Weight, address: int) -> None:
         self._uploads[weight] = Future()
@@ -66,15 +66,15 @@ class Loader:
         return self.resources.put(weight.read())
 
 
-class LoadedImage:
+class LoadedProgram:
     """An image's own arena on the device, and its launches as one replay."""
 
-    def __init__(self, image: Image, loader: Loader, arena: int | None = None) -> None:
+    def __init__(self, linked: LinkedProgram, loader: Loader, arena: int | None = None) -> None:
         """It can borrow an `arena` that is large enough."""
-        self.image, self.device, self.loader = image, loader.device, loader
+        self.linked, self.device, self.loader = linked, loader.device, loader
         self.resources = Resources(loader.device)
         try:
-            self.arena = self.resources.allocate(image.arena_bytes) if arena is None else arena
+            self.arena = self.resources.allocate(linked.arena_bytes) if arena is None else arena
             self.calls = self.calls_with({})
             self.replay = self.resources.record(self.calls)
         except BaseException:
@@ -99,7 +99,7 @@ class LoadedImage:
                     return argument
 
         shared = self.loader.resources
-        return [shared.call(step.binary, list(map(value, step.arguments))) for step in self.image.steps]
+        return [shared.call(step.binary, list(map(value, step.arguments))) for step in self.linked.steps]
 
     def close(self) -> None:
         """Frees the arena and the replay. The weights and the binaries stay with the loader."""

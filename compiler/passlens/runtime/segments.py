@@ -13,17 +13,17 @@ import numpy as np
 from passlens.errors import Error, InputError
 from passlens.ir.types import TensorType
 from passlens.profile.record import Launch, Profile, Segment
-from passlens.runtime.host import HostSession
-from passlens.runtime.image_program import ImageProgram
-from passlens.runtime.inputs import checked_inputs
+from passlens.runtime.compiled_program import CompiledProgram
+from passlens.runtime.host_session import HostSession
+from passlens.runtime.input_checks import checked_inputs
 from passlens.runtime.program import Program
-from passlens.runtime.saved.contents import Fit, SegmentContents, SegmentedContents, SizeContents
-from passlens.runtime.steps import Step, time_each, time_whole
+from passlens.runtime.saved.contents import SegmentContents, SegmentedContents, SizeContents, SpecialisationKey
+from passlens.runtime.segment_timing import SegmentRun, time_each, time_whole
 from passlens.system.forks import ProcessLock
 from passlens.system.resource_errors import explaining_resource_errors
 
 Values = dict[str, Any]
-MOST_VARIANTS = 8  # of one segment. Each has its own copy of the weights on the device
+MAX_SPECIALISATIONS = 8  # of one segment. Each has its own copy of the weights on the device
 
 
 @dataclass
@@ -53,26 +53,30 @@ class CompiledSegment:
 
     record: Segment
     inputs: list[str]
-    variants: dict[Fit, Program] = field(default_factory=dict)  # the one that was used last comes last
+    specialisations: dict[SpecialisationKey, Program] = field(
+        default_factory=dict
+    )  # the one that was used last comes last
     compile: Callable[[Values], Program] | None = None
 
-    def fit(self, inputs: Values) -> Fit:
+    def key(self, inputs: Values) -> SpecialisationKey:
         shapes = (inputs[name].shape if isinstance(inputs[name], np.ndarray) else () for name in self.inputs)
         guarded = (tuple(map(int, inputs[name].flat)) for name in self.record.guards)
-        return Fit(tuple(shapes), tuple(guarded))
+        return SpecialisationKey(tuple(shapes), tuple(guarded))
 
-    def variant(self, inputs: Values) -> Program:
-        fit = self.fit(inputs)
-        program = self.variants.get(fit) or self._compiled(inputs)
+    def specialisation(self, inputs: Values) -> Program:
+        key = self.key(inputs)
+        program = self.specialisations.get(key) or self._compiled(inputs)
         # In one assignment, so that a child which another thread forks now still has the variant.
-        self.variants = {other: each for other, each in self.variants.items() if other != fit} | {fit: program}
-        if len(self.variants) > MOST_VARIANTS:
-            self.variants.pop(next(iter(self.variants))).close()
+        self.specialisations = {other: each for other, each in self.specialisations.items() if other != key} | {
+            key: program
+        }
+        if len(self.specialisations) > MAX_SPECIALISATIONS:
+            self.specialisations.pop(next(iter(self.specialisations))).close()
         return program
 
     def contents(self) -> SegmentContents:
-        variants = {fit: program.contents()[0].contents for fit, program in self.variants.items()}
-        return SegmentContents(self.record, self.inputs, variants=variants)
+        specialisations = {key: program.contents()[0].contents for key, program in self.specialisations.items()}
+        return SegmentContents(self.record, self.inputs, specialisations=specialisations)
 
     def unguarded(self, inputs: Values) -> Values:
         """What a variant is given. The rest is compiled into it."""
@@ -80,7 +84,7 @@ class CompiledSegment:
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
-            for program in self.variants.values():
+            for program in self.specialisations.values():
                 closing.callback(program.close)
 
     def _compiled(self, inputs: Values) -> Program:
@@ -108,7 +112,7 @@ class SegmentedProgram(Program):
         tensors_in, tensors_out = ({name: x for name, x in ends.items() if x} for ends in (inputs, outputs))
         super().__init__(tensors_in, tensors_out, profile)
         self.segments, self.input_names, self.output_names = segments, list(inputs), list(outputs)
-        self.steps: list[Step] = []  # of the last inference, with those of inner segments in their places
+        self.steps: list[SegmentRun] = []  # of the last inference, with those of inner segments in their places
         self._lock, self._is_closed = ProcessLock(), False
 
     @explaining_resource_errors()
@@ -121,7 +125,7 @@ class SegmentedProgram(Program):
                 if isinstance(segment, HostSegment):
                     runner = segment.session()
                 else:
-                    runner, own = segment.variant(own), segment.unguarded(own)
+                    runner, own = segment.specialisation(own), segment.unguarded(own)
                 values |= runner.run(own)
                 steps += _steps(segment.record, runner, own)
             self.steps = steps
@@ -156,7 +160,7 @@ class SegmentedProgram(Program):
                 if isinstance(segment, HostSegment):
                     segment.close()
                 else:
-                    for program in segment.variants.values():
+                    for program in segment.specialisations.values():
                         program.poison()
 
     def close(self) -> None:
@@ -189,11 +193,11 @@ class SegmentedProgram(Program):
         return tensors | {name: given[name] for name in others}
 
 
-def _steps(record: Segment, runner: Program | HostSession, inputs: Values) -> list[Step]:
+def _steps(record: Segment, runner: Program | HostSession, inputs: Values) -> list[SegmentRun]:
     if isinstance(runner, SegmentedProgram):
         return [dataclasses.replace(step, record=step.record.within(record)) for step in runner.steps]
-    assert isinstance(runner, HostSession | ImageProgram)
-    return [Step(record, runner, inputs)]
+    assert isinstance(runner, HostSession | CompiledProgram)
+    return [SegmentRun(record, runner, inputs)]
 
 
 def _copy(value: Any) -> Any:

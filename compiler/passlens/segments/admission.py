@@ -17,7 +17,7 @@ from passlens.ir.graph import Graph
 from passlens.ir.types import Shape
 from passlens.options import Options
 from passlens.profile.record import ModelInfo
-from passlens.runtime.host import HostRefusal
+from passlens.runtime.host_session import HostRefusal
 
 _NO_ENGINE = "neither Passlens nor ONNX Runtime has this operator"
 

@@ -37,7 +37,7 @@ class Part:
         remove_exporter_notes(proto)  # a saved program holds these bytes
         return HostSegment(self.record, self.inputs, proto.SerializeToString(), threads)
 
-    def variant(self, inputs: Values) -> tuple[ModelFile, Values]:
+    def specialisation(self, inputs: Values) -> tuple[ModelFile, Values]:
         """The model with the guarded ones of these inputs as constants, and the other inputs."""
         guarded = {name: inputs[name] for name in self.record.guards}
         return parts.with_constants(self.model, guarded), {x: y for x, y in inputs.items() if x not in guarded}

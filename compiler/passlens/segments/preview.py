@@ -60,8 +60,8 @@ def _segments(
 
     def compute(part: Part, inputs: Values) -> Values:
         if part.record.engine is Engine.PASSLENS:
-            variant, own = part.variant(inputs)
-            inner[part] = [each.within(part.record) for each in _segments(variant, shapes_of(own), own)[0]]
+            specialisation, own = part.specialisation(inputs)
+            inner[part] = [each.within(part.record) for each in _segments(specialisation, shapes_of(own), own)[0]]
             if part.is_last:
                 return dict.fromkeys(part.outputs)
         return part.on_the_host().session().run(inputs)

@@ -7,31 +7,31 @@ from msgspec import Struct
 
 from passlens.ir.types import Array
 from passlens.profile.record import Timing
-from passlens.runtime.loader import LoadedImage
+from passlens.runtime.loader import LoadedProgram
 
 _ROUNDS, _ROUND_US = 5, 1000.0
 _NOISE_ELEMENTS = 1 << 16
 _TOLERANCE = 0.03  # as for a single candidate. Verification then holds the whole program to its precision's limit.
 
 
-class Race(Struct, frozen=True):
+class AbResult(Struct, frozen=True):
     before_us: float
     after_us: float
-    is_won: bool  # by the challenger, beyond the noise of either
+    is_faster: bool  # by the challenger, beyond the noise of either
 
 
-def race(holder: LoadedImage, challenger: LoadedImage) -> Race:
+def compare(holder: LoadedProgram, challenger: LoadedProgram) -> AbResult:
     """They take turns, so that a drifting clock falls on both alike."""
     samples = max(round(_ROUND_US / max(min(holder.replay.time(2)), 1.0)), 2)
     rounds = [(holder.replay.time(samples), challenger.replay.time(samples)) for _ in range(_ROUNDS)]
     before, after = (Timing([list(each) for each in side]) for side in zip(*rounds, strict=True))
     noise = max(before.noise or 0.0, after.noise or 0.0)
-    return Race(round(before.median, 2), round(after.median, 2), before.median - after.median > noise)
+    return AbResult(round(before.median, 2), round(after.median, 2), before.median - after.median > noise)
 
 
-def disagreement(first: LoadedImage, second: LoadedImage) -> str | None:
+def disagreement(first: LoadedProgram, second: LoadedProgram) -> str | None:
     """Names a float output in which their last inferences differ."""
-    for name, port in first.image.outputs.items():
+    for name, port in first.linked.outputs.items():
         if port.type.dtype.is_float and port.type.size:
             expected, actual = _output(first, name), _output(second, name)
             finite = np.isfinite(expected)
@@ -41,17 +41,17 @@ def disagreement(first: LoadedImage, second: LoadedImage) -> str | None:
     return None
 
 
-def _output(loaded: LoadedImage, name: str) -> Array:
-    port = loaded.image.outputs[name]
+def _output(loaded: LoadedProgram, name: str) -> Array:
+    port = loaded.linked.outputs[name]
     array = np.empty(port.type.size, port.type.dtype.numpy)
     loaded.device.download(loaded.address_of(port), array)
     return array.astype(np.promote_types(array.dtype, np.float32), copy=False)
 
 
-def fill_inputs(loaded: LoadedImage) -> None:
+def fill_inputs(loaded: LoadedProgram) -> None:
     """Floats are random, since zeros take less power and run faster. Ones are valid as an index and as a mask."""
     noise = np.random.default_rng(0).standard_normal(_NOISE_ELEMENTS, np.float32)
-    for port in loaded.image.inputs.values():
+    for port in loaded.linked.inputs.values():
         if port.type.size:
             values = noise if port.type.dtype.is_float else np.ones(1)
             loaded.device.upload(

@@ -11,10 +11,10 @@ from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, ThreadPoo
 from passlens.profile.record import Candidate, Outcome
 from passlens.profile.recorder import Recorder
 from passlens.tuning.bench import Bench
-from passlens.tuning.builder_pool import Builders
+from passlens.tuning.builder_pool import BuilderPool
 from passlens.tuning.candidate_builds import build
+from passlens.tuning.candidate_timer import CandidateTimer, settling_seconds
 from passlens.tuning.candidates import Candidates
-from passlens.tuning.timing import Timer, settling_seconds
 
 _LEAST_BUILD_S = 0.05
 
@@ -27,7 +27,7 @@ class Budget:
         self._waiting = {candidates: candidates.unbuilt() for candidates in problems}
         self._end = time.monotonic() + seconds
 
-    def spend(self, builders: Builders, overlap: bool) -> None:
+    def spend(self, builders: BuilderPool, overlap: bool) -> None:
         """With `overlap`, candidates are timed while others are built. Without, the two take turns."""
         building: set[Future[None]] = set()
         with ThreadPoolExecutor(builders.count) as threads:
@@ -73,13 +73,13 @@ class Budget:
         if self._bench:
             for candidates in sorted(self._problems, key=lambda c: -c.problem.kernel.work * len(c.problem.nodes)):
                 if candidates.untimed():
-                    Timer(candidates, self._bench).time_coarsely(self._search_deadline())
+                    CandidateTimer(candidates, self._bench).time_coarsely(self._search_deadline())
 
     def _settle(self) -> None:
         if self._bench:
             for candidates in sorted(self._problems, key=_gain_us, reverse=True):
                 if _gain_us(candidates) > 0 and time.monotonic() < self._end:
-                    Timer(candidates, self._bench).settle()
+                    CandidateTimer(candidates, self._bench).settle()
 
     def _give_up(self, candidates: Candidates) -> None:
         """Ends the candidates that the budget did not reach."""
@@ -87,7 +87,7 @@ class Budget:
         if candidates.usable():
             for config in candidates.unbuilt():
                 candidates.report(Candidate(config, Outcome.OVER_BUDGET, reason, compile_s=0.0))
-        if candidates.setting.target.timed:
+        if candidates.context.target.timed:
             for built in candidates.usable()[1:]:
                 if built.candidate.timing is None:
                     candidates.fail(built.candidate, Outcome.OVER_BUDGET, reason)

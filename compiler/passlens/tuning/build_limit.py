@@ -18,10 +18,10 @@ from passlens.profile.record import SkipKind, SkipReason
 from passlens.tuning.plan import Plan
 
 MANY_MATMULS = 40
-SHARED_RIVALS = 128  # the configs that more products than those try together, besides the heuristic's picks
+SHARED_RUNNERS_UP = 128  # the configs that more products than those try together, besides the heuristic's picks
 
 
-class ShortLists:
+class BuildLimit:
     def __init__(self, problems: Sequence[KernelProblem], arch: Architecture, options: Options) -> None:
         self._back_end, self._mode = back_end_of(arch), options.mode
         self._products = sum(problem.kernel.family is Anchor.MATMUL for problem in problems)
@@ -33,7 +33,7 @@ class ShortLists:
         """Max still builds every config, and only notes which ones balanced would try."""
         if not self._applies or problem.kernel.family is not Anchor.MATMUL:
             return plan
-        space, count = self._back_end.space(problem.kernel), max(SHARED_RIVALS // self._products, 1)
+        space, count = self._back_end.space(problem.kernel), max(SHARED_RUNNERS_UP // self._products, 1)
         rivals = [config for config in plan.configs[1:] if config in plan.quick]
         rivals.sort(key=lambda config: space.estimate(space.config_type.parse(config)))
         left_out = rivals[count:]

@@ -27,7 +27,7 @@ _MALLOC_SETTINGS = (
 )
 
 
-class Builders:
+class BuilderPool:
     """Starting is instant: the fork server does its imports while the caller loads the model."""
 
     def __init__(self, count: int, preload_triton: bool) -> None:
@@ -56,7 +56,7 @@ class Builders:
                     "TRITON_BACKENDS_IN_TREE": "1",  # or it reads the entry points of every installed package
                     "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _MALLOC_SETTINGS),
                 }
-                self._server = spawn("passlens.tuning.builder_process", environment)
+                self._server = spawn("passlens.tuning.fork_server", environment)
             return self._server[1]
 
     @contextlib.contextmanager
@@ -103,7 +103,7 @@ class Builders:
 
 
 class Builder:
-    def __init__(self, pool: Builders, lane: str) -> None:
+    def __init__(self, pool: BuilderPool, lane: str) -> None:
         self._pool, self.lane = pool, lane
         self._process: tuple[int, Connection] | None = None
 

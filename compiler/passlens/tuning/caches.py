@@ -34,18 +34,18 @@ class Caches:
 
     def __init__(self, options: Options, model: object) -> None:
         self._options = options
-        self.lasting = bool(options.cache)
+        self.persistent = bool(options.cache)
         self._removal = contextlib.ExitStack()
         folder = with_home(options.cache or self._removal.enter_context(temporary.folder())).absolute()
         self.folder = CacheFolder(folder)
         self.folder.create()
         self._compile = key_of(model if isinstance(model, str | os.PathLike) else None, options.to_dict())
-        self._tools: str | None = None if self.lasting else ""
+        self._tools: str | None = None if self.persistent else ""
 
     @property
     def expects_hits(self) -> bool:
         """Whether this very compile has been here before, so that starting helpers would probably be a waste."""
-        return self.lasting and self.folder.read(EntryKind.COMPILES, self._compile) is not None
+        return self.persistent and self.folder.read(EntryKind.COMPILES, self._compile) is not None
 
     def binaries(self, target: Target, read_only: bool = False) -> BinaryCache:
         from passlens.codegen.artifacts import BinaryCache
@@ -54,31 +54,31 @@ class Caches:
 
     def winner(self, problem_id: str, plan: Plan, target: Target) -> Winner | None:
         """A search that ran to its end also answers one with a budget."""
-        for budget in dict.fromkeys([None, self._options.tuning_budget]) if self.lasting else ():
+        for budget in dict.fromkeys([None, self._options.tuning_budget]) if self.persistent else ():
             if entry := self.folder.read(EntryKind.WINNERS, self._key(problem_id, plan, target, budget)):
                 return Winner(**json.loads(entry))
         return None
 
     def remember(self, problem_id: str, plan: Plan, target: Target, winner: Winner, cut_short: bool) -> None:
-        if self.lasting:
+        if self.persistent:
             key = self._key(problem_id, plan, target, self._options.tuning_budget if cut_short else None)
             self.folder.write(EntryKind.WINNERS, key, json.dumps(vars(winner)).encode())
 
     def variant(self, question: object, target: Target) -> list[str] | None:
         """The passes that max mode added to or left out of this graph."""
-        entry = self.folder.read(EntryKind.WINNERS, self._variant_key(question, target)) if self.lasting else None
+        entry = self.folder.read(EntryKind.WINNERS, self._variant_key(question, target)) if self.persistent else None
         return None if entry is None else list(json.loads(entry))
 
     def remember_variant(self, question: object, target: Target, passes: list[str]) -> None:
-        if self.lasting:
+        if self.persistent:
             self.folder.write(EntryKind.WINNERS, self._variant_key(question, target), json.dumps(passes).encode())
 
     def mark_compiled(self) -> None:
-        if self.lasting:
+        if self.persistent:
             self.folder.write(EntryKind.COMPILES, self._compile, b"")
 
     def close(self) -> None:
-        if self.lasting:
+        if self.persistent:
             self.folder.trim()
         self._removal.close()
 

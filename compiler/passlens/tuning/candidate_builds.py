@@ -18,8 +18,8 @@ from passlens.profile.record import Candidate, Outcome, Span, Stage
 from passlens.profile.text import units
 from passlens.runtime.binary import Binary
 from passlens.system.forks import ProcessLock
-from passlens.tuning.builder_pool import Builder, Builders
-from passlens.tuning.candidates import Built, Candidates, Setting
+from passlens.tuning.builder_pool import Builder, BuilderPool
+from passlens.tuning.candidates import Built, Candidates, TuningContext
 
 _SMALL_ELEMENTS = 1 << 28  # under 2 GiB in any type, so also as a workspace of a wider one
 _writing = ProcessLock()  # or the first source would be ready no sooner than the last
@@ -52,7 +52,7 @@ class Build:
         """Its prefills and its tail."""
         return self._generated.sources[1:] if isinstance(self._generated, Generated) else []
 
-    def run(self, builders: Builders, deadline: float = math.inf) -> None:
+    def run(self, builders: BuilderPool, deadline: float = math.inf) -> None:
         """Has it compiled and records the outcome, unless the deadline has passed."""
         seconds = self._log.stages["generate"]
         if isinstance(self._generated, BuildFailure):
@@ -71,7 +71,7 @@ class Build:
         self._candidates.used_builder = True
         _record(self._candidates, self._config, result, self._log, seconds + span.seconds)
 
-    def run_side_steps(self, builders: Builders) -> None:
+    def run_side_steps(self, builders: BuilderPool) -> None:
         """Into the binary cache, while another builder is on the kernel itself. That one reports any failure."""
         with builders.take() as builder, self._span_on(builder), contextlib.suppress(BuildFailure):
             for source in self.side_steps:
@@ -83,29 +83,29 @@ class Build:
         return recorder.span(problem.name, Stage.BUILD, builder.lane, problem=problem.id, config=self._config)
 
 
-def build(candidates: Candidates, config: str, builders: Builders, deadline: float = math.inf) -> None:
+def build(candidates: Candidates, config: str, builders: BuilderPool, deadline: float = math.inf) -> None:
     """Builds one candidate, unless the deadline has passed. Several threads may each build one."""
     Build(candidates, config).run(builders, deadline)
 
 
-def build_source(source: Source, setting: Setting, builders: Builders) -> Binary | None:
+def build_source(source: Source, context: TuningContext, builders: BuilderPool) -> Binary | None:
     """A kernel that is no part of the model. None if it cannot be built."""
 
     def options(read_only: bool) -> BuildOptions:
-        return BuildOptions(setting.target.arch, "", cache=setting.caches.binaries(setting.target, read_only))
+        return BuildOptions(context.target.arch, "", cache=context.caches.binaries(context.target, read_only))
 
     with contextlib.suppress(BuildFailure):
-        if setting.caches.lasting:
+        if context.caches.persistent:
             with contextlib.suppress(NotCached):
                 return compile_source(source, options(read_only=True), BuildLog())
         with builders.take() as builder:
             builder.start()
-            with setting.recorder.span(source.name, Stage.BUILD, builder.lane):
+            with context.recorder.span(source.name, Stage.BUILD, builder.lane):
                 return compile_source(source, options(read_only=False), BuildLog(), builder.run)
     return None
 
 
-def build_fallback(candidates: Candidates, builders: Builders) -> bool:
+def build_fallback(candidates: Candidates, builders: BuilderPool) -> bool:
     """If no candidate is usable, goes down the heuristic's ranking until one can be built. Says whether one was."""
     if candidates.usable():
         return False
@@ -136,10 +136,10 @@ def take_from_cache(candidates: Candidates) -> bool:
 
 
 def _options(candidates: Candidates, config: str, read_only: bool = False) -> BuildOptions:
-    setting = candidates.setting
+    context = candidates.context
     small = all(buffer.size < _SMALL_ELEMENTS for buffer in candidates.problem.kernel.buffers)
-    cache = setting.caches.binaries(setting.target, read_only)
-    return BuildOptions(setting.target.arch, config, setting.options.opt_level, small, cache)
+    cache = context.caches.binaries(context.target, read_only)
+    return BuildOptions(context.target.arch, config, context.options.opt_level, small, cache)
 
 
 def _record(
@@ -154,11 +154,11 @@ def _record(
         candidate.obstacle = result.obstacle
         candidates.fail(candidate, result.outcome, result.reason)
         return
-    candidate.reason, recalled = _why_unmeasured(candidates.setting), candidates.recalled
+    candidate.reason, recalled = _why_unmeasured(candidates.context), candidates.recalled
     if recalled and config == recalled.config:
         then = f", at {units.microseconds(recalled.time_us)}" if recalled.time_us else ""
         candidate.outcome, candidate.reason = Outcome.CACHED, f"an earlier run on this device chose it{then}"
-    elif candidates.setting.caches.lasting and log.all_cached:
+    elif candidates.context.caches.persistent and log.all_cached:
         candidate.outcome, candidate.reason = Outcome.CACHED, f"its binary was cached, and {candidate.reason}"
         candidates.used_cache = True
     binary = result.steps[result.main].binary
@@ -168,11 +168,11 @@ def _record(
     candidates.add(Built(candidate, result, log.texts))
 
 
-def _why_unmeasured(setting: Setting) -> str:
-    if setting.target.compile_only:
-        return f"this machine has no {setting.target.arch.name} device"
-    if not setting.target.timed:
+def _why_unmeasured(context: TuningContext) -> str:
+    if context.target.compile_only:
+        return f"this machine has no {context.target.arch.name} device"
+    if not context.target.timed:
         return "the interpreter is never timed"
-    if setting.options.mode is Mode.EAGER:
+    if context.options.mode is Mode.EAGER:
         return "eager mode benchmarks nothing"
     return "its turn on the device did not come"

@@ -19,13 +19,13 @@ from passlens.profile.events import CandidateUpdated, ProblemFound
 from passlens.profile.record import Candidate, Outcome, Problem
 from passlens.profile.recorder import Recorder
 from passlens.runtime.targets import Target
-from passlens.tuning.build_limit import ShortLists
+from passlens.tuning.build_limit import BuildLimit
 from passlens.tuning.caches import Caches, Winner
 from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.plan import Plan, plan
 
 
-class Setting(Struct, frozen=True):
+class TuningContext(Struct, frozen=True):
     """What the problems of one compile share."""
 
     target: Target
@@ -33,7 +33,7 @@ class Setting(Struct, frozen=True):
     caches: Caches
     recorder: Recorder
     weight_bytes: int
-    short_lists: ShortLists
+    build_limit: BuildLimit
     layouts: WeightLayouts | None = None  # where this compile is one of a model's several sizes
 
 
@@ -50,9 +50,9 @@ class Built(Struct):
 
 
 class Candidates:
-    def __init__(self, problem: KernelProblem, setting: Setting) -> None:
-        self.problem, self.setting, self.recorder = problem, setting, setting.recorder
-        self.is_pinned = not setting.options.pins.keys().isdisjoint([problem.id, problem.kernel.family])
+    def __init__(self, problem: KernelProblem, context: TuningContext) -> None:
+        self.problem, self.context, self.recorder = problem, context, context.recorder
+        self.is_pinned = not context.options.pins.keys().isdisjoint([problem.id, problem.kernel.family])
         self.late_configs: list[str] = []  # made from the winner and its rivals, for trials in the model
         self.used_cache = self.used_builder = False
         self.reported: dict[str, Candidate] = {}  # all that have an outcome, by config
@@ -65,10 +65,10 @@ class Candidates:
     @functools.cached_property
     def plan(self) -> Plan:
         """Made when it is first needed, so that one problem is built while the next one's configs are ranked."""
-        setting = self.setting
-        planned = setting.short_lists.restrict(self.problem, plan(self.problem, setting.target.arch, setting.options))
-        if setting.layouts and not self.is_pinned:
-            planned = setting.layouts.restrict(self.problem, setting.target.arch, planned)
+        context = self.context
+        planned = context.build_limit.restrict(self.problem, plan(self.problem, context.target.arch, context.options))
+        if context.layouts and not self.is_pinned:
+            planned = context.layouts.restrict(self.problem, context.target.arch, planned)
         for config, why_pruned in planned.pruned.items():
             self.report(Candidate(config, Outcome.PRUNED, why_pruned.reason, compile_s=0.0, obstacle=why_pruned.kind))
         return planned
@@ -114,7 +114,7 @@ class Candidates:
         problem, kernel = self.problem, self.problem.kernel
         record = Problem(problem.id, problem.name, kernel.family.value, kernel.name, len(problem.nodes))
         record.ops, record.onnx_nodes = naming.op_names(problem.fused), list(joined_origin(problem.nodes))
-        back_end = back_end_of(self.setting.target.arch)
+        back_end = back_end_of(self.context.target.arch)
         record.flops, record.bytes = count(kernel, skips_masked_keys=back_end.traits.has_tensor_cores)
         record.operands = kernel.operands.value if kernel.operands else None
         record.size_class = back_end.space(kernel).size_class

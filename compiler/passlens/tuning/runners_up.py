@@ -16,7 +16,7 @@ _LEAST_SHARE = 0.01  # of all kernels' time, for a problem to have trials of its
 _OVERLAPPED_RIVALS = 3
 
 
-def close_rivals(chosen: Chosen, mode: Mode) -> list[Chosen]:
+def close_swaps(chosen: Chosen, mode: Mode) -> list[Chosen]:
     """First the whole programs that the shorter modes would have made, so that a longer one is no slower."""
     eager = {candidates: built for candidates in chosen for built in candidates.timed() if built.candidate.heuristic}
     quick = {candidates: built for candidates in chosen if (built := _best_of_the_list(candidates))}
@@ -38,7 +38,7 @@ def _best_of_the_list(candidates: Candidates) -> Built | None:
     return min(listed, key=lambda built: built.time, default=None)
 
 
-def overlapped_configs(chosen: Chosen) -> dict[Candidates, list[str]]:
+def pdl_configs(chosen: Chosen) -> dict[Candidates, list[str]]:
     """Each problem's winner in its likeliest overlapped form. A dear one's other forms and its rivals' follow."""
     configs, dear = {}, costliest(chosen)
     for candidates, winner in chosen.items():
@@ -51,7 +51,7 @@ def overlapped_configs(chosen: Chosen) -> dict[Candidates, list[str]]:
     return configs
 
 
-def overlapped_rivals(chosen: Chosen, configs: Mapping[Candidates, list[str]]) -> list[Chosen]:
+def pdl_swaps(chosen: Chosen, configs: Mapping[Candidates, list[str]]) -> list[Chosen]:
     """All at once first, since a kernel's early start needs the one before it to allow that. Then each alone."""
     forms = {candidates: candidates.usable_of(listed) for candidates, listed in configs.items()}
     together = {candidates: usable[0] for candidates, usable in forms.items() if usable}
@@ -73,7 +73,7 @@ def _close(candidates: Candidates, winner: Built, mode: Mode) -> list[Built]:
 
 
 def _overlapped(candidates: Candidates, built: Built) -> list[str]:
-    arch = candidates.setting.target.arch
+    arch = candidates.context.target.arch
     space = back_end_of(arch).space(candidates.problem.kernel)
     forms = space.overlapped(space.config_type.parse(built.candidate.config)) if arch.has_dependent_launch else []
     return [text for text in map(str, forms) if text != built.candidate.config]

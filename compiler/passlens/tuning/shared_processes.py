@@ -7,17 +7,17 @@ import os
 
 from passlens.system.forks import ProcessLock
 from passlens.tuning.bench import Bench
-from passlens.tuning.builder_pool import Builders
+from passlens.tuning.builder_pool import BuilderPool
 
 # The keys hold the process id, since a forked child must not talk to its parent's helpers.
-_builders: dict[tuple[int, int, bool], Builders] = {}
+_builders: dict[tuple[int, int, bool], BuilderPool] = {}
 _benches: dict[tuple[int, str, int | None], Bench] = {}
 _lock = ProcessLock()
 
 
-def builders(count: int, preload_triton: bool) -> Builders:
+def builders(count: int, preload_triton: bool) -> BuilderPool:
     with _lock:
-        return _builders.setdefault((os.getpid(), count, preload_triton), Builders(count, preload_triton))
+        return _builders.setdefault((os.getpid(), count, preload_triton), BuilderPool(count, preload_triton))
 
 
 def bench(target: str, threads: int | None) -> Bench:
@@ -29,7 +29,7 @@ def bench(target: str, threads: int | None) -> Bench:
 def stop() -> None:
     """Ends all helpers. The next compile starts its own."""
     with _lock:
-        helpers: list[tuple[int, Builders | Bench]] = [(key[0], pool) for key, pool in _builders.items()]
+        helpers: list[tuple[int, BuilderPool | Bench]] = [(key[0], pool) for key, pool in _builders.items()]
         helpers += [(key[0], process) for key, process in _benches.items()]
         _builders.clear()
         _benches.clear()

@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 from passlens.errors import DeviceError
 from passlens.linking.linker import Linker
 from passlens.profile.record import BENCHMARK_LANE, Stage, Trial
-from passlens.runtime.image import Image
-from passlens.runtime.loader import LoadedImage, Loader
+from passlens.runtime.linked_program import LinkedProgram
+from passlens.runtime.loader import LoadedProgram, Loader
 from passlens.tuning import ab_timing, winners
 from passlens.tuning.bench import Bench
+from passlens.tuning.candidate_timer import CandidateTimer
 from passlens.tuning.candidates import Candidates
 from passlens.tuning.runners_up import Chosen
-from passlens.tuning.timing import Timer
 
 _SPARE_BYTES = 64 << 20  # for the rivals' workspaces
 
@@ -34,36 +34,38 @@ class Trials:
             return
         with contextlib.ExitStack() as cleanup, contextlib.suppress(DeviceError):  # no room for a second arena
             # All use one arena, whose inputs they share. Where that lies in memory moves the latency by up to 1%.
-            image, device = self._link(self.chosen), self._loader.device
-            room = image.arena_bytes + _SPARE_BYTES
+            linked, device = self._link(self.chosen), self._loader.device
+            room = linked.arena_bytes + _SPARE_BYTES
             arena = device.allocate(room)
             cleanup.callback(device.free, arena)
-            best = LoadedImage(image, self._loader, arena)
+            best = LoadedProgram(linked, self._loader, arena)
             cleanup.callback(lambda: best.close())
             ab_timing.fill_inputs(best)
             deadline = time.monotonic() + seconds
             for swap in swaps:
                 changes = {each: built for each, built in swap.items() if built is not self.chosen[each]}
-                if not changes or (image := self._link({**self.chosen, **changes})).arena_bytes > room:
+                if not changes or (linked := self._link({**self.chosen, **changes})).arena_bytes > room:
                     continue
-                if better := self._try(changes, image, best):
+                if better := self._try(changes, linked, best):
                     best.close()
                     best = better
                 if time.monotonic() >= deadline:
                     break
 
-    def _try(self, swap: Chosen, image: Image, best: LoadedImage) -> LoadedImage | None:
+    def _try(self, swap: Chosen, linked: LinkedProgram, best: LoadedProgram) -> LoadedProgram | None:
         """The model with these rivals in it, if that is faster and they are right."""
         with contextlib.ExitStack() as cleanup:
             with self._recorded(swap):
-                other = LoadedImage(image, self._loader, best.arena)
+                other = LoadedProgram(linked, self._loader, best.arena)
                 cleanup.callback(other.close)
-                race = ab_timing.race(best, other)
+                result = ab_timing.compare(best, other)
             for candidates, rival in swap.items():
                 against = self.chosen[candidates].candidate.config
-                rival.candidate.trial = Trial(against, race.before_us, race.after_us, len(swap) - 1)
+                rival.candidate.trial = Trial(against, result.before_us, result.after_us, len(swap) - 1)
                 candidates.report(rival.candidate)
-            if not race.is_won or not all(Timer(each, self._bench).is_right(rival) for each, rival in swap.items()):
+            if not result.is_faster or not all(
+                CandidateTimer(each, self._bench).is_right(rival) for each, rival in swap.items()
+            ):
                 return None
             for candidates, rival in swap.items():
                 self.chosen[candidates] = candidates.winner = rival
@@ -83,7 +85,7 @@ class Trials:
         for candidate in (built.candidate for built in swap.values()):
             candidate.benchmark_s = round((candidate.benchmark_s or 0.0) + span.seconds / len(swap), 6)
 
-    def _link(self, chosen: Chosen) -> Image:
+    def _link(self, chosen: Chosen) -> LinkedProgram:
         return self._linker.link(
             {node: built.executable for each, built in chosen.items() for node in each.problem.nodes}
         )

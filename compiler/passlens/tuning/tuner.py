@@ -21,10 +21,10 @@ from passlens.runtime.loader import Loader
 from passlens.tuning import candidate_builds, runners_up, winners
 from passlens.tuning.bench import Bench
 from passlens.tuning.budget import Budget
-from passlens.tuning.builder_pool import Builders
-from passlens.tuning.candidates import Candidates, Setting
+from passlens.tuning.builder_pool import BuilderPool
+from passlens.tuning.candidate_timer import CandidateTimer
+from passlens.tuning.candidates import Candidates, TuningContext
 from passlens.tuning.plan import check_pins, pinned_config
-from passlens.tuning.timing import Timer
 from passlens.tuning.trials import Trials
 
 _HANDING_OUT_S = 0.25
@@ -36,14 +36,14 @@ class Tuner:
     """With no bench, each problem's first config that builds is its winner."""
 
     def __init__(
-        self, problems: Sequence[KernelProblem], setting: Setting, builders: Builders, bench: Bench | None
+        self, problems: Sequence[KernelProblem], context: TuningContext, builders: BuilderPool, bench: Bench | None
     ) -> None:
-        check_pins([problem.id for problem in problems], setting.options)
+        check_pins([problem.id for problem in problems], context.options)
         for problem in problems:  # a bad pin is refused before any work is done or reported
-            pinned_config(problem, setting.target.arch, setting.options)
-        self._setting, self._recorder, self._builders, self._bench = setting, setting.recorder, builders, bench
-        self._overlaps = not back_end_of(setting.target.arch).shares_host_cores  # timing with building
-        self._problems = [Candidates(problem, setting) for problem in problems]
+            pinned_config(problem, context.target.arch, context.options)
+        self._context, self._recorder, self._builders, self._bench = context, context.recorder, builders, bench
+        self._overlaps = not back_end_of(context.target.arch).shares_host_cores  # timing with building
+        self._problems = [Candidates(problem, context) for problem in problems]
         self._open = self._problems  # those whose winner is not known from the cache
         self._benchmarks: dict[Candidates, Future[None]] = {}
         self._device_thread = ThreadPoolExecutor(1)
@@ -54,7 +54,7 @@ class Tuner:
         return not self._open
 
     @property
-    def warmth(self) -> str:
+    def cache_state(self) -> str:
         """How much the caches answered."""
         if not any(candidates.used_cache for candidates in self._problems):
             return "cold"
@@ -81,7 +81,7 @@ class Tuner:
             self._recorder.progress(f"building {candidates.problem.name}", next(counter), total)
 
         # With one build for each problem and builders to spare, the compile waits for the longest build alone.
-        shares_builds = self._setting.options.mode is Mode.EAGER and len(self._problems) < 2 * self._builders.count
+        shares_builds = self._context.options.mode is Mode.EAGER and len(self._problems) < 2 * self._builders.count
 
         def hand_out(candidates: Candidates, first: str, *others: str) -> list[Future[None]]:
             # In this thread, since another would get no further with it until all problems were ranked.
@@ -132,12 +132,12 @@ class Tuner:
 
     def try_in_model(self, linker: Linker, loader: Loader) -> None:
         assert self._bench
-        mode, trials = self._setting.options.mode, Trials(self._problems, linker, loader, self._bench)
+        mode, trials = self._context.options.mode, Trials(self._problems, linker, loader, self._bench)
         seconds = _TRIAL_SHARES[mode] * self._recorder.now()
-        trials.run(runners_up.close_rivals(trials.chosen, mode), seconds)
-        if mode is Mode.MAX and (configs := runners_up.overlapped_configs(trials.chosen)):
+        trials.run(runners_up.close_swaps(trials.chosen, mode), seconds)
+        if mode is Mode.MAX and (configs := runners_up.pdl_configs(trials.chosen)):
             self._add_late(configs, self._bench)
-            trials.run(runners_up.overlapped_rivals(trials.chosen, configs), seconds)
+            trials.run(runners_up.pdl_swaps(trials.chosen, configs), seconds)
         self._bench.rest()
 
     def _add_late(self, configs: Mapping[Candidates, Sequence[str]], bench: Bench) -> None:
@@ -153,12 +153,12 @@ class Tuner:
             for job in jobs:
                 job.result()
         for candidates in configs:
-            Timer(candidates, bench).time_coarsely(math.inf)
+            CandidateTimer(candidates, bench).time_coarsely(math.inf)
 
     @property
     def wants_trials(self) -> bool:
         """Not on a CPU, whose speed drifts by more than its candidates differ, nor past a budget."""
-        timed_all = self._bench is not None and bool(self._open) and self._setting.options.tuning_budget is None
+        timed_all = self._bench is not None and bool(self._open) and self._context.options.tuning_budget is None
         return timed_all and self._overlaps and all(candidates.usable() for candidates in self._problems)
 
     def select(self, resources: Resources | None) -> dict[Node, Executable]:
@@ -183,7 +183,7 @@ class Tuner:
 
 
 def _benchmark(candidates: Candidates, bench: Bench) -> None:
-    Timer(candidates, bench).benchmark()
+    CandidateTimer(candidates, bench).benchmark()
     winners.remember(candidates)  # at once, so that a compile which is cancelled keeps what it has found
 
 

@@ -9,7 +9,7 @@ from passlens.errors import CompileError, DeviceError
 from passlens.ir.graph import joined_origin
 from passlens.profile.record import Outcome
 from passlens.runtime.device import Resources
-from passlens.tuning.builder_pool import Builders
+from passlens.tuning.builder_pool import BuilderPool
 from passlens.tuning.caches import Winner
 from passlens.tuning.candidate_builds import build_fallback
 from passlens.tuning.candidates import Built, Candidates
@@ -17,8 +17,8 @@ from passlens.tuning.candidates import Built, Candidates
 
 def recall(candidates: Candidates) -> bool:
     """Whether the tuning cache knows the winner. The other configs are then only its fallbacks."""
-    setting = candidates.setting
-    recalled = setting.caches.winner(candidates.problem.id, candidates.plan, setting.target)
+    context = candidates.context
+    recalled = context.caches.winner(candidates.problem.id, candidates.plan, context.target)
     if recalled is None:
         return False
     others = [config for config in candidates.in_order() if config != recalled.config]
@@ -29,21 +29,21 @@ def recall(candidates: Candidates) -> bool:
 
 def remember(candidates: Candidates) -> None:
     if usable := candidates.usable():
-        setting, best = candidates.setting, (candidates.winner or usable[0]).candidate
+        context, best = candidates.context, (candidates.winner or usable[0]).candidate
         outcomes = {candidate.outcome for candidate in candidates.reported.values()}
         cut_short = Outcome.OVER_BUDGET in outcomes or candidates.winner is None
         winner = Winner(best.config, best.time_us)
-        setting.caches.remember(candidates.problem.id, candidates.plan, setting.target, winner, cut_short)
+        context.caches.remember(candidates.problem.id, candidates.plan, context.target, winner, cut_short)
 
 
-def select(candidates: Candidates, builders: Builders, resources: Resources | None) -> Executable:
+def select(candidates: Candidates, builders: BuilderPool, resources: Resources | None) -> Executable:
     """Loads the winner on the device, if there is one. Where that fails, the next config steps in."""
     winner = _best_usable(candidates, builders)
     while resources and not _loads(candidates, winner, resources):
         winner = _best_usable(candidates, builders)
     winner.candidate.selected = True
-    if layouts := candidates.setting.layouts:
-        layouts.note(candidates.problem, candidates.setting.target.arch, winner.candidate.config)
+    if layouts := candidates.context.layouts:
+        layouts.note(candidates.problem, candidates.context.target.arch, winner.candidate.config)
     for built in candidates.usable():
         # MLIR and assembly are long, so they are kept for the two candidates that people compare.
         if built is winner or built.candidate.heuristic:
@@ -52,7 +52,7 @@ def select(candidates: Candidates, builders: Builders, resources: Resources | No
     return winner.executable
 
 
-def _best_usable(candidates: Candidates, builders: Builders) -> Built:
+def _best_usable(candidates: Candidates, builders: BuilderPool) -> Built:
     build_fallback(candidates, builders)
     if usable := candidates.usable():
         return candidates.winner or usable[0]

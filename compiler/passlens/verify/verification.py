@@ -8,7 +8,7 @@ from passlens.frontend.model_file import ModelSource
 from passlens.ir.types import Array, DType
 from passlens.options import Precision
 from passlens.profile.record import Verdict, Verification
-from passlens.runtime.image_program import ImageProgram
+from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.program import Program
 from passlens.runtime.segments import SegmentedProgram
 from passlens.verify.error_limit import ErrorLimit
@@ -58,7 +58,7 @@ def verify_outputs(
     def replay() -> Replay:
         if isinstance(runnable, SegmentedProgram):
             return replay_segments(runnable, outputs, error_limit, verify_segment)
-        return replay_kernels(runnable, outputs, error_limit) if isinstance(runnable, ImageProgram) else Replay()
+        return replay_kernels(runnable, outputs, error_limit) if isinstance(runnable, CompiledProgram) else Replay()
 
     try:
         verification = decide(outputs, error_limit, replay)
@@ -67,7 +67,7 @@ def verify_outputs(
     # The search also finds where a model leaves the range of its own float16.
     is_suspect = verification.status is Verdict.FAILED or DType.F16 in example.dtypes
     differing = [check.name for check in verification.outputs if not check.passed]
-    if isinstance(runnable, ImageProgram) and is_suspect and differing:
+    if isinstance(runnable, CompiledProgram) and is_suspect and differing:
         verification.divergence = first_divergence(runnable, differing, error_limit)
     return verification
 

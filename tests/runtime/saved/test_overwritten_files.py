@@ -143,7 +143,7 @@ def do_before(monkeypatch, module, name, action):
 
 @pytest.mark.parametrize("change", IN_PLACE)
 def test_a_large_file_that_changes_during_the_compile_fails_it(tmp_path, mapped, compiled, monkeypatch, change):
-    do_before(monkeypatch, steps, "finish", lambda: change_model(tmp_path, change))
+    do_before(monkeypatch, steps, "build_program", lambda: change_model(tmp_path, change))
     with pytest.raises(FileChanged):
         compiled(export(tmp_path))
 

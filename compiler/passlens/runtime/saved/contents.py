@@ -8,18 +8,18 @@ from msgspec import Struct, field
 
 from passlens.ir.types import Array, Shape, TensorType
 from passlens.profile.record import Run, Segment
-from passlens.runtime.image import Image, Weight
+from passlens.runtime.linked_program import LinkedProgram, Weight
 
 
-class Fit(Struct, frozen=True):
+class SpecialisationKey(Struct, frozen=True):
     """What a variant of a segment is compiled for."""
 
     shapes: tuple[Shape, ...]  # of the segment's inputs
     guarded: tuple[tuple[int, ...], ...]  # the values of its guards
 
 
-class ImageContents(Struct, frozen=True):
-    image: Image
+class LinkedContents(Struct, frozen=True):
+    linked: LinkedProgram
     read_weight: Callable[[Weight], Array]
 
 
@@ -27,7 +27,7 @@ class SegmentContents(Struct, frozen=True):
     record: Segment
     inputs: list[str]
     host_model: bytes | None = None
-    variants: Mapping[Fit, Contents] = field(default_factory=dict)
+    specialisations: Mapping[SpecialisationKey, Contents] = field(default_factory=dict)
 
 
 class SegmentedContents(Struct, frozen=True):
@@ -36,7 +36,7 @@ class SegmentedContents(Struct, frozen=True):
     segments: Sequence[SegmentContents]
 
 
-Contents = ImageContents | SegmentedContents
+Contents = LinkedContents | SegmentedContents
 
 
 class SizeContents(Struct, frozen=True):

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct, field
+
 from passlens.architecture import Platform
 from passlens.ir.types import TensorType
 from passlens.profile.record import Count, Run, Segment
 from passlens.runtime.binary import Binary
-from passlens.runtime.image import Port
+from passlens.runtime.linked_program import Port
 from passlens.runtime.panels import Panels
 
 
@@ -42,7 +44,7 @@ class HostCode:
 
 
 @dataclass(frozen=True)
-class Needs:
+class Requirements:
     platform: Platform
     architecture: str
     host: HostCode | None = None
@@ -59,7 +61,7 @@ class StoredStep:
 
 
 @dataclass(frozen=True)
-class StoredImage:
+class StoredLinkedProgram:
     ports: list[Port]
     inputs: dict[str, Count]  # numbers in `ports`
     outputs: dict[str, Count]
@@ -68,35 +70,33 @@ class StoredImage:
 
 
 @dataclass(frozen=True)
-class StoredVariant:
+class StoredSpecialisation:
     shapes: tuple[tuple[Count, ...], ...]
     guarded: tuple[tuple[int, ...], ...]
     program: StoredProgram
 
 
-@dataclass(frozen=True)
-class StoredSegment:
+class StoredSegment(Struct, frozen=True):
     record: Segment
     inputs: list[str]
     host_model: Extent | None
-    variants: list[StoredVariant]
+    specialisations: list[StoredSpecialisation] = field(name="variants")
 
 
-@dataclass(frozen=True)
-class StoredProgram:
+class StoredProgram(Struct, frozen=True):
     """It has an image, or else segments. A type of None is no numeric tensor's, or is not known."""
 
     inputs: dict[str, TensorType | None]
     outputs: dict[str, TensorType | None]
-    image: StoredImage | None
+    linked: StoredLinkedProgram | None = field(name="image")
     segments: list[StoredSegment]
 
     def parts(self) -> Iterator[StoredProgram]:
         """Itself, and the programs of its segments."""
         yield self
         for segment in self.segments:
-            for variant in segment.variants:
-                yield from variant.program.parts()
+            for specialisation in segment.specialisations:
+                yield from specialisation.program.parts()
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class StoredSize:
 @dataclass(frozen=True)
 class Header:
     written_by: str  # a version of Passlens
-    needs: Needs | None  # None where all of it runs on the host
+    needs: Requirements | None  # None where all of it runs on the host
     weights: list[StoredWeight]
     binaries: list[Binary]
     sizes: list[StoredSize]

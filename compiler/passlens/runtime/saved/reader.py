@@ -12,17 +12,23 @@ import numpy as np
 from passlens.ir.types import Array
 from passlens.options import Options
 from passlens.profile.record import Profile
-from passlens.runtime.image import Argument, Image, LaunchStep, Temporary, Weight
-from passlens.runtime.image_program import ImageProgram
+from passlens.runtime.compiled_program import CompiledProgram
+from passlens.runtime.linked_program import Argument, LaunchStep, LinkedProgram, Temporary, Weight
 from passlens.runtime.loader import Loader
+from passlens.runtime.multi_size_program import MultiSizeProgram
 from passlens.runtime.program import Program
 from passlens.runtime.saved import container
 from passlens.runtime.saved.container import Container
-from passlens.runtime.saved.contents import Fit
-from passlens.runtime.saved.header import StoredArgument, StoredImage, StoredProgram, StoredSegment, StoredWeight
-from passlens.runtime.saved.needs import architecture_for
+from passlens.runtime.saved.contents import SpecialisationKey
+from passlens.runtime.saved.header import (
+    StoredArgument,
+    StoredLinkedProgram,
+    StoredProgram,
+    StoredSegment,
+    StoredWeight,
+)
+from passlens.runtime.saved.requirements import architecture_for
 from passlens.runtime.segments import CompiledSegment, HostSegment, SegmentedProgram
-from passlens.runtime.sizes import SizedProgram
 from passlens.runtime.targets import open_device
 from passlens.system import temporary
 from passlens.system.atomic_write import as_path
@@ -52,7 +58,7 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
                 raise container.damaged(file.path, "its header names a part that it lacks") from None
         undo.pop_all()
     first = file.header.sizes[0].program
-    return SizedProgram(programs, [name for name, tensor in first.inputs.items() if tensor is None])
+    return MultiSizeProgram(programs, [name for name, tensor in first.inputs.items() if tensor is None])
 
 
 class _Reader:
@@ -72,8 +78,8 @@ class _Reader:
                     file.release(stored.extent)
 
     def program(self, stored: StoredProgram, profile: Profile) -> Program:
-        if stored.image:
-            return ImageProgram(self._image(stored.image), profile, self._loader, self._file.reading)
+        if stored.linked:
+            return CompiledProgram(self._linked(stored.linked), profile, self._loader, self._file.reading)
         segments = [self._segment(segment, profile) for segment in stored.segments]
         return SegmentedProgram(segments, stored.inputs, stored.outputs, profile)
 
@@ -84,10 +90,13 @@ class _Reader:
             )
             segment.session()  # a machine without ONNX Runtime learns it now, and not from its first request
             return segment
-        variants = {Fit(each.shapes, each.guarded): self.program(each.program, profile) for each in stored.variants}
-        return CompiledSegment(stored.record, stored.inputs, variants)
+        specialisations = {
+            SpecialisationKey(each.shapes, each.guarded): self.program(each.program, profile)
+            for each in stored.specialisations
+        }
+        return CompiledSegment(stored.record, stored.inputs, specialisations)
 
-    def _image(self, stored: StoredImage) -> Image:
+    def _linked(self, stored: StoredLinkedProgram) -> LinkedProgram:
         def argument(entry: StoredArgument) -> Argument:
             match entry:
                 case "port", number:
@@ -103,7 +112,7 @@ class _Reader:
         steps = (LaunchStep(binaries[step.binary], tuple(map(argument, step.arguments))) for step in stored.steps)
         inputs = {name: stored.ports[number] for name, number in stored.inputs.items()}
         outputs = {name: stored.ports[number] for name, number in stored.outputs.items()}
-        return Image(self._arch, inputs, outputs, stored.arena_bytes, tuple(steps))
+        return LinkedProgram(self._arch, inputs, outputs, stored.arena_bytes, tuple(steps))
 
 
 def _weight(stored: StoredWeight, file: Container) -> Weight:

@@ -14,23 +14,23 @@ from passlens.ir.types import TensorType
 from passlens.profile.record import Run
 from passlens.profile.text.private_names import host_of, public_options
 from passlens.runtime.binary import Binary
-from passlens.runtime.image import Argument, Port, Temporary, Weight
+from passlens.runtime.linked_program import Argument, Port, Temporary, Weight
 from passlens.runtime.panels import Panels
 from passlens.runtime.saved.container import KIND, ContainerWriter
-from passlens.runtime.saved.contents import Contents, ImageContents, SegmentContents, SizeContents
+from passlens.runtime.saved.contents import Contents, LinkedContents, SegmentContents, SizeContents
 from passlens.runtime.saved.header import (
     Extent,
     Header,
     StoredArgument,
-    StoredImage,
+    StoredLinkedProgram,
     StoredProgram,
     StoredSegment,
     StoredSize,
+    StoredSpecialisation,
     StoredStep,
-    StoredVariant,
     StoredWeight,
 )
-from passlens.runtime.saved.needs import needs_of
+from passlens.runtime.saved.requirements import requirements_of
 from passlens.system import atomic_write
 from passlens.version import __version__
 
@@ -41,7 +41,7 @@ def write(path: Path, sizes: Sequence[SizeContents]) -> None:
         container = ContainerWriter(stream)
         tables = _Tables(container)
         stored = [StoredSize(_summary(size.run), tables.store(size.contents)) for size in sizes]
-        needs = needs_of(tables.arch) if tables.arch else None
+        needs = requirements_of(tables.arch) if tables.arch else None
         container.finish(Header(__version__, needs, list(tables.weights), list(tables.binaries), stored))
 
 
@@ -85,22 +85,27 @@ class _Tables:
         self._written: dict[tuple[bytes, int], tuple[Extent, Panels | None]] = {}
 
     def store(self, contents: Contents) -> StoredProgram:
-        if isinstance(contents, ImageContents):
-            image = contents.image
-            return StoredProgram(_types(image.inputs), _types(image.outputs), self._stored_image(contents), [])
+        if isinstance(contents, LinkedContents):
+            linked = contents.linked
+            return StoredProgram(_types(linked.inputs), _types(linked.outputs), self._stored_linked(contents), [])
         segments = list(map(self._stored_segment, contents.segments))
         return StoredProgram(contents.inputs, contents.outputs, None, segments)
 
     def _stored_segment(self, segment: SegmentContents) -> StoredSegment:
         if (model := segment.host_model) is not None and model not in self._host_models:
             self._host_models[model] = self._container.add(model)
-        variants = [StoredVariant(fit.shapes, fit.guarded, self.store(each)) for fit, each in segment.variants.items()]
-        return StoredSegment(segment.record, segment.inputs, self._host_models[model] if model else None, variants)
+        specialisations = [
+            StoredSpecialisation(key.shapes, key.guarded, self.store(each))
+            for key, each in segment.specialisations.items()
+        ]
+        return StoredSegment(
+            segment.record, segment.inputs, self._host_models[model] if model else None, specialisations
+        )
 
-    def _stored_image(self, contents: ImageContents) -> StoredImage:
-        image = contents.image
-        self.arch = image.arch
-        ports = list(dict.fromkeys([*image.inputs.values(), *image.outputs.values()]))
+    def _stored_linked(self, contents: LinkedContents) -> StoredLinkedProgram:
+        linked = contents.linked
+        self.arch = linked.arch
+        ports = list(dict.fromkeys([*linked.inputs.values(), *linked.outputs.values()]))
         port_numbers = {port: number for number, port in enumerate(ports)}
 
         def stored(argument: Argument) -> StoredArgument:
@@ -116,13 +121,13 @@ class _Tables:
 
         steps = [
             StoredStep(self.binaries.setdefault(step.binary, len(self.binaries)), list(map(stored, step.arguments)))
-            for step in image.steps
+            for step in linked.steps
         ]
-        inputs = {name: port_numbers[port] for name, port in image.inputs.items()}
-        results = {name: port_numbers[port] for name, port in image.outputs.items()}
-        return StoredImage(ports, inputs, results, image.arena_bytes, steps)
+        inputs = {name: port_numbers[port] for name, port in linked.inputs.items()}
+        results = {name: port_numbers[port] for name, port in linked.outputs.items()}
+        return StoredLinkedProgram(ports, inputs, results, linked.arena_bytes, steps)
 
-    def _stored_weight(self, weight: Weight, contents: ImageContents) -> StoredWeight:
+    def _stored_weight(self, weight: Weight, contents: LinkedContents) -> StoredWeight:
         """Sizes are compiled apart, so their constants are told to be equal by their bytes."""
         if weight not in self._stored:
             elements = contents.read_weight(weight).reshape(-1).view(f"u{weight.element_bytes}")

@@ -5,7 +5,7 @@ One flipped rounding changes every element a few layers later. The replay shows 
 
 from __future__ import annotations
 
-from passlens.runtime.image_program import ImageProgram
+from passlens.runtime.compiled_program import CompiledProgram
 from passlens.verify.compare import Outputs, compare, problems
 from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.reference.session import Answer
@@ -13,7 +13,7 @@ from passlens.verify.replay.kernel_checks import KernelChecker, Replace
 from passlens.verify.replay.result import Finding, Replay
 
 
-def replay_kernels(program: ImageProgram, outputs: Outputs, error_limit: ErrorLimit) -> Replay:
+def replay_kernels(program: CompiledProgram, outputs: Outputs, error_limit: ErrorLimit) -> Replay:
     references, limit = error_limit.references, error_limit.limit
     answer: Answer = references.canonical() or references.first
     with program.held() as loaded:

@@ -65,10 +65,10 @@ def _verify_segments(
             values |= segment.session().run(inputs)
             continue
         assert isinstance(segment.compile, Recompiler)
-        variant, (model, own) = segment.variant(inputs), segment.compile.part.variant(inputs)
-        references = References(make_example(model, variant.inputs, own, shapes_of(own)))
+        specialisation, (model, own) = segment.specialisation(inputs), segment.compile.part.specialisation(inputs)
+        references = References(make_example(model, specialisation.inputs, own, shapes_of(own)))
         values |= references.first.outputs
-        yield number, verify_segment(variant, references)
+        yield number, verify_segment(specialisation, references)
 
 
 def _run_segments(program: SegmentedProgram, inputs: Outputs) -> Values:
@@ -80,7 +80,7 @@ def _run_segments(program: SegmentedProgram, inputs: Outputs) -> Values:
         if isinstance(segment, HostSegment):
             values |= segment.session().run(own)
         else:
-            values |= segment.variant(own).run(segment.unguarded(own))
+            values |= segment.specialisation(own).run(segment.unguarded(own))
     return values
 
 

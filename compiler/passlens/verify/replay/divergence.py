@@ -12,7 +12,7 @@ from passlens.ir.graph import Node
 from passlens.ir.types import Array, DType
 from passlens.options import Precision
 from passlens.profile.record import Divergence
-from passlens.runtime.image_program import ImageProgram
+from passlens.runtime.compiled_program import CompiledProgram
 from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.replay.kernel_checks import KernelChecker, Replace, largest
 from passlens.verify.replay.stepping import Stepper
@@ -21,7 +21,7 @@ _FP16_LARGEST = 65504
 _FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
 
 
-def first_divergence(program: ImageProgram, failed: Sequence[str], error_limit: ErrorLimit) -> Divergence | None:
+def first_divergence(program: CompiledProgram, failed: Sequence[str], error_limit: ErrorLimit) -> Divergence | None:
     """Returns the earliest kernel from which the results that lead to a failed output stop agreeing."""
     launches = program.profile.runs[-1].launches
     with program.held() as loaded:

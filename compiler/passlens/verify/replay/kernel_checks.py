@@ -21,8 +21,8 @@ from passlens.ir.graph import Node
 from passlens.ir.quantisation import Quantise
 from passlens.ir.types import Array, DType
 from passlens.ir.views import LookUp
-from passlens.linking.linker import LinkedImage
-from passlens.runtime.loader import LoadedImage
+from passlens.linking.linker import LinkedProgramWithGraph
+from passlens.runtime.loader import LoadedProgram
 from passlens.verify.compare import check_output, far_elements, is_float
 from passlens.verify.distance import root_mean_square
 from passlens.verify.reference.answers import References
@@ -58,11 +58,11 @@ class Result:
 
 
 class KernelChecker:
-    def __init__(self, loaded: LoadedImage, references: References, limit: float) -> None:
-        assert isinstance(loaded.image, LinkedImage)
+    def __init__(self, loaded: LoadedProgram, references: References, limit: float) -> None:
+        assert isinstance(loaded.linked, LinkedProgramWithGraph)
         model, values = references.example.model, references.example.values
-        self._loaded, self._graph, self._references, self._limit = loaded, loaded.image.graph, references, limit
-        kernels = loaded.image.step_numbers
+        self._loaded, self._graph, self._references, self._limit = loaded, loaded.linked.graph, references, limit
+        kernels = loaded.linked.step_numbers
         self.may_add_atomically = any(len(launches) > 1 for launches in kernels.values())  # after a zero-fill
         choices = set(NearTies(references.canonical_copy()).choices)
         self._choosing = {x for x in kernels if _count_quantisations(x) or not choices.isdisjoint(x.origin or ())}
@@ -74,7 +74,7 @@ class KernelChecker:
         self._own: set[Node] = set()  # the results of this run that have not been replaced
         # The kernel that completes each ONNX result. An earlier one has only a part, such as the sum of a mean.
         self._completed_by: dict[str, Node] = {}
-        for kernel in loaded.image.step_numbers:
+        for kernel in loaded.linked.step_numbers:
             names = [name for label in kernel.origin or () for name in made.get(label, ())]
             self._completed_by |= dict.fromkeys(names, kernel)
             for result in self._graph.users[kernel]:

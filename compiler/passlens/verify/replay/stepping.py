@@ -10,22 +10,22 @@ import numpy as np
 from passlens.ir import ops
 from passlens.ir.graph import Node
 from passlens.ir.types import Array, DType, TensorType
-from passlens.linking.linker import LinkedImage
+from passlens.linking.linker import LinkedProgramWithGraph
 from passlens.linking.weights import as_stored
 from passlens.runtime.device import POISON
-from passlens.runtime.loader import LoadedImage
+from passlens.runtime.loader import LoadedProgram
 
 
 class Stepper:
     """Kernels share memory, so they must be run in order, and a result read before its last reader has run."""
 
-    def __init__(self, loaded: LoadedImage, inputs: Mapping[str, Array]) -> None:
-        image = loaded.image
-        assert isinstance(image, LinkedImage)
-        self.graph = image.graph
-        self.calls = {node: [loaded.calls[at] for at in numbers] for node, numbers in image.step_numbers.items()}
-        self._arena, self._offsets, self._device = loaded.arena, image.offsets, loaded.device
-        self._device.fill(loaded.arena, POISON, image.arena_bytes)
+    def __init__(self, loaded: LoadedProgram, inputs: Mapping[str, Array]) -> None:
+        linked = loaded.linked
+        assert isinstance(linked, LinkedProgramWithGraph)
+        self.graph = linked.graph
+        self.calls = {node: [loaded.calls[at] for at in numbers] for node, numbers in linked.step_numbers.items()}
+        self._arena, self._offsets, self._device = loaded.arena, linked.offsets, loaded.device
+        self._device.fill(loaded.arena, POISON, linked.arena_bytes)
         for name, node in self.graph.inputs.items():
             self.write(node, inputs[name])
 

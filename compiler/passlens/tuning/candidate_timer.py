@@ -16,7 +16,7 @@ _LEADERS, _LEADER_MARGIN = 4, 1.15
 _ROUNDS, _ROUND_SAMPLES = 5, 3
 
 
-class Timer:
+class CandidateTimer:
     """A coarse round for all; then the leaders precisely; then a check of the best one's results."""
 
     def __init__(self, candidates: Candidates, bench: Bench) -> None:
@@ -48,7 +48,7 @@ class Timer:
         operands = [operand.type for operand in problem.nodes[0].inputs]
         with (
             self._recorder.span(problem.name, Stage.BENCHMARK, BENCHMARK_LANE, problem=problem.id),
-            self._bench.working_on(problem.kernel, problem.fused, operands, self._candidates.setting.weight_bytes),
+            self._bench.working_on(problem.kernel, problem.fused, operands, self._candidates.context.weight_bytes),
         ):
             yield
 
@@ -114,7 +114,7 @@ class Timer:
 
 
 def settling_seconds(candidates: Candidates) -> float:
-    """What `Timer.settle` is likely to take. The first candidate's coarse round included setting the problem up."""
+    """Estimates the time of `CandidateTimer.settle`. The first candidate's coarse round included the set-up."""
     leaders = _leaders(candidates)
     samples = sum(max(built.time, SAMPLE_US) for built in leaders) * _ROUNDS * (_ROUND_SAMPLES + 1)
     return samples / 1e6 + 2 * (leaders[0].candidate.benchmark_s or 0.0)

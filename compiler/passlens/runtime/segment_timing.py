@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from passlens.profile.record import Segment
-from passlens.runtime.host import HostSession
-from passlens.runtime.image_program import ImageProgram
+from passlens.runtime.compiled_program import CompiledProgram
+from passlens.runtime.host_session import HostSession
 
 _TRIES = 3  # inferences for each that is kept
 
 
 @dataclass(frozen=True)
-class Step:
+class SegmentRun:
     record: Segment
-    runner: HostSession | ImageProgram
+    runner: HostSession | CompiledProgram
     inputs: Mapping[str, Any]
 
 
@@ -30,18 +30,18 @@ class _Sample(NamedTuple):
     transfer_us: float = 0.0
 
 
-def time_whole(steps: Sequence[Step], count: int) -> list[float]:
+def time_whole(steps: Sequence[SegmentRun], count: int) -> list[float]:
     return [_microseconds(lambda: [step.runner.run(step.inputs) for step in steps]) for _ in range(count)]
 
 
-def time_each(steps: Sequence[Step], count: int) -> list[Segment]:
+def time_each(steps: Sequence[SegmentRun], count: int) -> list[Segment]:
     """They run in their order, so each finds the caches as an inference leaves them. The quietest inferences count."""
     inferences = [[_sample(step) for step in steps] for _ in range(_TRIES * count)]
     quietest = sorted(inferences, key=lambda samples: sum(map(sum, samples)))[:count]
     return [_with_times(step, samples) for step, samples in zip(steps, zip(*quietest, strict=True), strict=True)]
 
 
-def _sample(step: Step) -> _Sample:
+def _sample(step: SegmentRun) -> _Sample:
     runner = step.runner
     if isinstance(runner, HostSession):
         return _Sample(_microseconds(lambda: runner.run(step.inputs)))
@@ -51,17 +51,17 @@ def _sample(step: Step) -> _Sample:
 
         def upload() -> None:
             for name, array in inputs.items():
-                loaded.device.upload(loaded.address_of(loaded.image.inputs[name]), array)
+                loaded.device.upload(loaded.address_of(loaded.linked.inputs[name]), array)
 
         def download() -> None:
             for name, array in results.items():
-                loaded.device.download(loaded.address_of(loaded.image.outputs[name]), array)
+                loaded.device.download(loaded.address_of(loaded.linked.outputs[name]), array)
 
         there, (work,), back = _microseconds(upload), loaded.replay.time(1), _microseconds(download)
     return _Sample(work, there + back)
 
 
-def _with_times(step: Step, samples: Sequence[_Sample]) -> Segment:
+def _with_times(step: SegmentRun, samples: Sequence[_Sample]) -> Segment:
     work_us, transfer_us = (round(statistics.median(column), 2) for column in zip(*samples, strict=True))
     if isinstance(step.runner, HostSession):
         return dataclasses.replace(step.record, time_us=work_us)

@@ -43,7 +43,7 @@ class LaunchStep(Struct, frozen=True):
     arguments: tuple[Argument, ...]
 
 
-class Image(Struct, frozen=True, eq=False):
+class LinkedProgram(Struct, frozen=True, eq=False):
     """One inference at one set of shapes."""
 
     arch: Architecture

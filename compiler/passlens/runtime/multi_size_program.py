@@ -8,7 +8,7 @@ from typing import Any
 
 from passlens.errors import InputError
 from passlens.profile.record import Profile
-from passlens.runtime.inputs import named_tensors
+from passlens.runtime.input_checks import named_tensors
 from passlens.runtime.program import Program
 from passlens.runtime.saved.contents import SizeContents
 from passlens.system.forks import ProcessLock
@@ -16,7 +16,7 @@ from passlens.system.forks import ProcessLock
 Shapes = dict[str, tuple[int, ...]]
 
 
-class SizedProgram(Program):
+class MultiSizeProgram(Program):
     """Picks one of its programs by the inputs' shapes. `inputs` and `outputs` are those of the first."""
 
     def __init__(self, programs: Sequence[Program], other_inputs: Collection[str] = ()) -> None:

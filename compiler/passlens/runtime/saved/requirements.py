@@ -9,7 +9,7 @@ from pathlib import Path
 from passlens.architecture import Architecture, Platform
 from passlens.errors import TargetError
 from passlens.runtime import targets
-from passlens.runtime.saved.header import HostCode, Needs
+from passlens.runtime.saved.header import HostCode, Requirements
 
 # Of a processor's feature flags on x86 and Arm, those whose instructions a compiler may use unasked.
 _INSTRUCTION_SETS = re.compile(
@@ -18,17 +18,19 @@ _INSTRUCTION_SETS = re.compile(
 )
 
 
-def needs_of(arch: Architecture) -> Needs:
+def requirements_of(arch: Architecture) -> Requirements:
     if arch.platform is Platform.INTERPRETER:
         raise TargetError("The interpreter's programs cannot be saved. Compile for cpu, or a GPU such as cuda:sm_90.")
     if arch.platform is not Platform.CPU:
-        return Needs(arch.platform, arch.name)
+        return Requirements(arch.platform, arch.name)
     # C is built for the very processor that builds it.
     features = sorted(filter(_INSTRUCTION_SETS.fullmatch, targets.cpu_features()))
-    return Needs(arch.platform, arch.name, HostCode(platform.machine(), features, targets.open_device(arch).launcher))
+    return Requirements(
+        arch.platform, arch.name, HostCode(platform.machine(), features, targets.open_device(arch).launcher)
+    )
 
 
-def architecture_for(path: Path, needs: Needs, threads: int | None) -> Architecture:
+def architecture_for(path: Path, needs: Requirements, threads: int | None) -> Architecture:
     """That of this machine's device which can run the file. Raises TargetError where there is none."""
     if needs.host:
         _check_processor(path, needs.host)

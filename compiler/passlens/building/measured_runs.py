@@ -17,7 +17,7 @@ from passlens.frontend.model_file import open_model
 from passlens.options import Options
 from passlens.profile.record import Run, RunState, Verdict
 from passlens.profile.recorder import Recorder
-from passlens.runtime.sizes import describe
+from passlens.runtime.multi_size_program import describe
 
 # These say how to build, and the others what. Those choose among the runs, as does the target.
 _OF_THIS_MACHINE = ("jobs", "threads", "cache")

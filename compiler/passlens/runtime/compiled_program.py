@@ -14,11 +14,11 @@ from passlens.ir.types import Array
 from passlens.profile.record import Profile
 from passlens.runtime.device import POISON, Replay
 from passlens.runtime.device_tensors import DeviceRunner
-from passlens.runtime.image import Image, Weight
-from passlens.runtime.inputs import checked_tensors
-from passlens.runtime.loader import LoadedImage, Loader
+from passlens.runtime.input_checks import checked_tensors
+from passlens.runtime.linked_program import LinkedProgram, Weight
+from passlens.runtime.loader import LoadedProgram, Loader
 from passlens.runtime.program import Program
-from passlens.runtime.saved.contents import ImageContents, SizeContents
+from passlens.runtime.saved.contents import LinkedContents, SizeContents
 from passlens.system.forks import ProcessLock
 from passlens.system.resource_errors import explaining_resource_errors
 
@@ -26,18 +26,20 @@ from passlens.system.resource_errors import explaining_resource_errors
 Reading = Callable[[], contextlib.AbstractContextManager[None]]
 
 
-class ImageProgram(Program):
+class CompiledProgram(Program):
     def __init__(
-        self, image: Image, profile: Profile, loader: Loader | None, reading: Reading = contextlib.nullcontext
+        self, linked: LinkedProgram, profile: Profile, loader: Loader | None, reading: Reading = contextlib.nullcontext
     ) -> None:
         """Loads the image, and closes the loader when it is closed. With no loader, the program is only compiled."""
-        inputs, outputs = ({name: port.type for name, port in ports.items()} for ports in (image.inputs, image.outputs))
+        inputs, outputs = (
+            {name: port.type for name, port in ports.items()} for ports in (linked.inputs, linked.outputs)
+        )
         super().__init__(inputs, outputs, profile)
-        self.image, self._reading = image, reading
+        self.linked, self._reading = linked, reading
         self._lock = ProcessLock()
         self._finalizer = weakref.finalize(self, _release, loader)
         self._finalizer.atexit = False
-        self._loaded = loader.load(image) if loader else None
+        self._loaded = loader.load(linked) if loader else None
         self._device_runner: DeviceRunner | None = None
 
     @explaining_resource_errors()
@@ -48,7 +50,7 @@ class ImageProgram(Program):
             loaded = self._idle() if arrays else self._ready()
             for name, array in arrays.items():
                 if array.size:
-                    loaded.device.upload(loaded.address_of(self.image.inputs[name]), array)
+                    loaded.device.upload(loaded.address_of(self.linked.inputs[name]), array)
             if len(arrays) < len(tensors):
                 self._device_runner = self._device_runner or DeviceRunner(loaded)
                 return self._device_runner.run(tensors)
@@ -56,7 +58,7 @@ class ImageProgram(Program):
             results = {name: np.empty(output.shape, output.dtype.numpy) for name, output in self.outputs.items()}
             for name, array in results.items():
                 if array.size:
-                    loaded.device.download(loaded.address_of(self.image.outputs[name]), array)
+                    loaded.device.download(loaded.address_of(self.linked.outputs[name]), array)
         return results
 
     @property
@@ -74,10 +76,10 @@ class ImageProgram(Program):
 
     def poison(self) -> None:
         with self.held() as loaded:
-            loaded.device.fill(loaded.arena, POISON, self.image.arena_bytes)
+            loaded.device.fill(loaded.arena, POISON, self.linked.arena_bytes)
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[LoadedImage]:
+    def held(self) -> Iterator[LoadedProgram]:
         """Its place on the device, with no run in between."""
         with self._lock:
             yield self._idle()
@@ -87,7 +89,7 @@ class ImageProgram(Program):
             self._finalizer()
 
     def contents(self) -> list[SizeContents]:
-        return [SizeContents(self.profile.runs[0], ImageContents(self.image, self._read_weight))]
+        return [SizeContents(self.profile.runs[0], LinkedContents(self.linked, self._read_weight))]
 
     def _read_weight(self, weight: Weight) -> Array:
         """From the device where it can be, since the model's file may have been written to since the compile."""
@@ -100,13 +102,13 @@ class ImageProgram(Program):
                 self._loaded.device.download(self._loaded.loader.address_of(weight), data)
             return data
 
-    def _idle(self) -> LoadedImage:
+    def _idle(self) -> LoadedProgram:
         loaded = self._ready()
         if self._device_runner:
             self._device_runner.finish()
         return loaded
 
-    def _ready(self) -> LoadedImage:
+    def _ready(self) -> LoadedProgram:
         if self._loaded is None:
             raise TargetError(
                 f"This program was only compiled: the machine has no {self.profile.runs[0].target} device. "
