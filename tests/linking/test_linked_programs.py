@@ -28,7 +28,6 @@ def test_the_runtime_imports_no_part_of_the_compiler():
     assert "passlens.runtime.program" in loaded
     packages = {name.split(".")[1] for name in loaded if name.startswith("passlens.")}
     assert packages <= {
-        *("bus_errors", "forks", "garbage", "open_files", "shortages", "temporary", "write_watch"),
         "runtime",
         "ir",
         "profile",
@@ -37,8 +36,7 @@ def test_the_runtime_imports_no_part_of_the_compiler():
         "errors",
         "flags",
         "options",
-        "outputs",
-        "processes",
+        "system",
         "version",
     }
     assert {name for name in loaded if name.startswith("passlens.ir.")} == {"passlens.ir.types", "passlens.ir.dtypes"}

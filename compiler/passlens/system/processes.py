@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import passlens
 from passlens.errors import Error
 from passlens.system.resource_errors import explaining_resource_errors
 
@@ -47,7 +48,7 @@ def child_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     # Without -P, the first entry is the script's folder or the working directory, whose files could hide a package.
     entries = sys.path if sys.flags.safe_path else sys.path[1:]
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in entries if entry)
-    here = str(Path(__file__).resolve().parents[1])
+    here = str(Path(passlens.__file__).resolve().parents[1])  # the folder that holds the package
     if here not in path.split(os.pathsep):
         path = os.pathsep.join([here, path])
     return {**os.environ, "PYTHONPATH": path, **(extra or {})}
