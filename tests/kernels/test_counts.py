@@ -12,7 +12,7 @@ from passlens.ir.index import Bound, Index, Var, flatten, unflatten
 from passlens.ir.types import DType
 from passlens.kernels.counts import count
 from passlens.kernels.description import Buffer, Elements, Kernel, Load
-from passlens.kernels.footprint import elements_read
+from passlens.kernels.distinct_reads import elements_read
 from passlens.kernels.problems import find_problems
 from passlens.options import Mode, Options
 from passlens.passes import pipeline

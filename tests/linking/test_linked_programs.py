@@ -67,5 +67,5 @@ def test_a_kernel_is_swapped_while_the_weights_stay_on_the_device(monkeypatch):
 def test_a_builder_starts_without_numpy_and_the_generators(tool_chain):
     code = f"import sys, passlens.tuning.builder_loop, passlens.codegen.{tool_chain}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "passlens.codegen.tool_chains" in loaded
+    assert "passlens.codegen.toolchain_runner" in loaded
     assert not {"numpy", "passlens.kernels"} & set(loaded)

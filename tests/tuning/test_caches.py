@@ -128,7 +128,7 @@ def test_the_key_has_all_that_the_tool_chain_reads_and_no_more(store):
 
 def test_processes_share_a_compile_in_flight(store):
     with ProcessPoolExecutor(3, get_context("spawn")) as pool:
-        with store.making(key := key_of("held")):  # a lock on another entry holds nobody up
+        with store.locked(key := key_of("held")):  # a lock on another entry holds nobody up
             built = list(pool.map(compiles, [SOURCE] * 6, [options_for(store)] * 6))
         assert store.read(EntryKind.BINARIES, key) is None
     assert sum(built) == 1
@@ -144,7 +144,7 @@ def test_a_process_killed_while_making_an_entry_holds_nobody_up(store):
         maker.stdout.readline()
         previous = signal.signal(signal.SIGALRM, lambda *_: maker.kill())
         signal.setitimer(signal.ITIMER_REAL, 0.3)
-        with store.making(key):
+        with store.locked(key):
             assert maker.wait(10) == -signal.SIGKILL, "the lock held until its owner died"
         signal.signal(signal.SIGALRM, previous)
 

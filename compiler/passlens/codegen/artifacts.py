@@ -136,14 +136,14 @@ class BuildFailure(Exception):
     """A config that cannot be built. `message` has the tool chain's own words."""
 
     def __init__(
-        self, outcome: Outcome, reason: str, message: str | None = None, obstacle: SkipKind | None = None
+        self, outcome: Outcome, reason: str, message: str | None = None, skip_kind: SkipKind | None = None
     ) -> None:
-        super().__init__(outcome, reason, message, obstacle)
-        self.outcome, self.reason, self.message, self.obstacle = outcome, reason, message, obstacle
+        super().__init__(outcome, reason, message, skip_kind)
+        self.outcome, self.reason, self.message, self.skip_kind = outcome, reason, message, skip_kind
 
     @classmethod
-    def over_limit(cls, obstacle: SkipKind, reason: str) -> BuildFailure:
-        return cls(Outcome.RESOURCE_LIMIT, reason, obstacle=obstacle)
+    def over_limit(cls, skip_kind: SkipKind, reason: str) -> BuildFailure:
+        return cls(Outcome.RESOURCE_LIMIT, reason, skip_kind=skip_kind)
 
     @classmethod
     def caused_by(cls, error: Exception) -> BuildFailure:

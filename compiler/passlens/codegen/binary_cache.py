@@ -27,7 +27,7 @@ def compile_through_cache(
     if (entry := cache.folder.read(EntryKind.BINARIES, key)) is None:
         if cache.read_only:
             raise NotCached
-        with cache.folder.making(key):
+        with cache.folder.locked(key):
             if (entry := cache.folder.read(EntryKind.BINARIES, key)) is None:
                 return _compile_and_keep(tool_chain, source, options, log, cache, key)
     with log.stage("cache"):
@@ -50,7 +50,7 @@ def _compile_and_keep(
     except BuildFailure as failure:
         # A compile error may be the machine's fault, such as a full disk. A limit will be the same next time.
         if failure.outcome is Outcome.RESOURCE_LIMIT:
-            refusal = {"limit": failure.reason, "obstacle": failure.obstacle}
+            refusal = {"limit": failure.reason, "obstacle": failure.skip_kind}
             cache.folder.write(EntryKind.BINARIES, key, json.dumps(refusal).encode())
         raise
     finally:

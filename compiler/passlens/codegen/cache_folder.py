@@ -21,7 +21,7 @@ from passlens.errors import OptionError
 
 DEFAULT_LIMIT_BYTES = 1 << 30
 _DIGEST_BYTES = 32
-_PATIENCE_S = 60.0  # with another process that is making an entry; after that it is made twice
+_LOCK_TIMEOUT_S = 60.0  # with another process that is making an entry; after that it is made twice
 _ABANDONED_S = 3600.0  # a half-written file this old was left by a kill
 _OWN_FILE = re.compile(r"[0-9a-f]{64}(\.\w+\.part)?")
 
@@ -82,14 +82,14 @@ class CacheFolder:
                 part.unlink(missing_ok=True)
 
     @contextlib.contextmanager
-    def making(self, key: str) -> Iterator[None]:
+    def locked(self, key: str) -> Iterator[None]:
         """Waits for any other process that is making this entry. The system lifts the lock of one that is killed."""
         import fcntl  # `passlens cache` also runs where there is none
 
         with contextlib.ExitStack() as held:
             with contextlib.suppress(OSError):  # some file systems have no locks
                 file = held.enter_context((self.path / EntryKind.BINARIES / "lock").open("ab"))
-                deadline = time.monotonic() + _PATIENCE_S
+                deadline = time.monotonic() + _LOCK_TIMEOUT_S
                 while time.monotonic() < deadline:
                     try:
                         fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(key[:12], 16))  # a byte for each key

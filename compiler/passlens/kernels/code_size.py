@@ -14,21 +14,21 @@ from msgspec import Struct
 
 from passlens.ir.index import Bound, Digit, Index, Lookup, Var
 from passlens.ir.instructions import ACCESS, BOUND, DIVISION, of_function
+from passlens.kernels.dataflow import arguments_of, values_under
 from passlens.kernels.description import (
     AnchorResult,
     Apply,
     Attention,
-    Folded,
     Inside,
     Kernel,
     Literal,
     Load,
     Matmul,
+    Reduced,
     Reduction,
     Store,
     Value,
 )
-from passlens.kernels.uses import arguments_of, values_under
 
 _STATEMENT = 4  # Triton's own passes spend as long on a statement as LLVM does on this many of its elements
 
@@ -81,10 +81,10 @@ class CodeSize:
     def in_loops(cls, kernel: Kernel) -> CodeSize:
         """Counts a reduction whose folds and stores each have a loop, and so each compute their operands again."""
         size = cls(kernel)
-        folds = {number: value for number, value in enumerate(kernel.values) if isinstance(value, Folded)}
-        for number, fold in folds.items():
-            size.add([*values_under(kernel, [fold.argument], folds), number])
-        return size.add(values_under(kernel, (store.value for store in kernel.stores), folds), kernel.stores)
+        reduced_values = {number: value for number, value in enumerate(kernel.values) if isinstance(value, Reduced)}
+        for number, reduced in reduced_values.items():
+            size.add([*values_under(kernel, [reduced.argument], reduced_values), number])
+        return size.add(values_under(kernel, (store.value for store in kernel.stores), reduced_values), kernel.stores)
 
     def with_tiling(self, tiling: Tiling) -> int:
         """Estimates the instructions of one thread."""
@@ -102,7 +102,7 @@ class CodeSize:
 
     def _of_value(self, number: int) -> Variables:
         value, core = self._kernel.values[number], self._kernel.core
-        if isinstance(value, Folded) and isinstance(core, Reduction):
+        if isinstance(value, Reduced) and isinstance(core, Reduction):
             return frozenset([core.row])
         if isinstance(value, AnchorResult) and isinstance(core, Matmul):
             return frozenset([core.m, core.column])

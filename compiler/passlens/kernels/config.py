@@ -55,10 +55,10 @@ class PerfConfig(Struct, frozen=True):
         if config is None:
             hint = cls._wrong_fields(values)
             raise OptionError(f"The perf config '{text}' is malformed for this kernel. Write it as {form}.{hint}")
-        if fault := config.fault():
-            field = re.split(r"\W", fault)[0]  # most faults begin with the field's name
+        if reason := config.why_malformed():
+            field = re.split(r"\W", reason)[0]  # most faults begin with the field's name
             hint = f" ({field}: {cls.meanings[field]})" if field in cls.meanings else ""
-            raise OptionError(f"The perf config '{text}' is malformed: {fault}.{hint}")
+            raise OptionError(f"The perf config '{text}' is malformed: {reason}.{hint}")
         return config
 
     @classmethod
@@ -80,7 +80,7 @@ class PerfConfig(Struct, frozen=True):
         """Whether the next kernel's blocks may start before this one's end."""
         return False
 
-    def fault(self) -> str | None:
+    def why_malformed(self) -> str | None:
         """Why no kernel could have this config."""
         required = self._required_fields()
         return next((f"{name} must be at least 1" for name in required if getattr(self, name) < 1), None)

@@ -11,22 +11,22 @@ from msgspec.structs import replace
 
 from passlens.ir.index import Bound, Index, Var
 from passlens.ir.ops import Fn
+from passlens.kernels.attention_masks import with_window_mask
+from passlens.kernels.dataflow import arguments_of, indices_under, values_under
 from passlens.kernels.description import (
     Apply,
     Attention,
     Elements,
-    Folded,
     Inside,
     Kernel,
     Load,
     Matmul,
+    Reduced,
     Reduction,
     Scattering,
     Sorting,
 )
-from passlens.kernels.footprint import elements_read
-from passlens.kernels.masks import with_window_mask
-from passlens.kernels.uses import arguments_of, indices_under, values_under
+from passlens.kernels.distinct_reads import elements_read
 
 
 class Counts(NamedTuple):
@@ -38,9 +38,9 @@ def count(kernel: Kernel, skips_masked_keys: bool) -> Counts:
     """Counts one use of a kernel. With `skips_masked_keys`, attention leaves out what a causal or window mask hides."""
     core, loads = kernel.core, _loads(kernel)
     if skips_masked_keys and isinstance(core, Attention) and not core.reads_every_key:
-        _, band = with_window_mask(kernel, core)
-        if band:
-            return _masked_attention(kernel, core, loads, band.low, band.high)
+        _, window = with_window_mask(kernel, core)
+        if window:
+            return _masked_attention(kernel, core, loads, window.low, window.high)
     return Counts(_flops(kernel), _bytes_read(kernel, loads) + _bytes_written(kernel))
 
 
@@ -68,7 +68,7 @@ def _loads(kernel: Kernel) -> list[Load]:
         case Matmul():
             roots += core.a, core.b
         case Attention():
-            roots += core.q, core.k, core.v, core.score, *([core.reweighting.weight] if core.reweighting else [])
+            roots += core.q, core.k, core.v, core.score, *([core.softmax_qdq.weight] if core.softmax_qdq else [])
         case Sorting():
             roots.append(core.key)
         case Scattering():
@@ -101,7 +101,7 @@ def _flops(kernel: Kernel) -> int:
             by_column = _by_column(kernel, column)
             return sum(kernel.work if each in by_column else row.extent for each in _operations(kernel, stored))
         case Scattering(outer, row, inner, number):
-            per_update = len(_operations(kernel, [core.update])) + (core.fold is not None)
+            per_update = len(_operations(kernel, [core.update])) + (core.reduce_op is not None)
             per_line = row.extent * len(_operations(kernel, stored)) + number.extent * per_update
             return outer.extent * inner.extent * per_line
 
@@ -114,7 +114,7 @@ def _operations(kernel: Kernel, roots: Iterable[int]) -> list[int]:
         value = kernel.values[number]
         if isinstance(value, Apply):
             return value.fn is not Fn.WHERE or not isinstance(kernel.values[value.arguments[0]], Inside)
-        return isinstance(value, Folded)
+        return isinstance(value, Reduced)
 
     return list(filter(is_arithmetic, values_under(kernel, roots, given=loads)))
 
@@ -122,13 +122,13 @@ def _operations(kernel: Kernel, roots: Iterable[int]) -> list[int]:
 def _by_column(kernel: Kernel, column: Var) -> set[int]:
     """Returns the values of a reduction that take a step for each element. The others are computed once a row."""
     varying: set[int] = set()
-    folds: set[int] = set()
+    reduced_values: set[int] = set()
     for number, value in enumerate(kernel.values):
-        if isinstance(value, Folded):
-            folds.add(number)
+        if isinstance(value, Reduced):
+            reduced_values.add(number)
         elif isinstance(value, Load | Inside):
             if any(column in index.atoms() for index in indices_under(kernel, [number])):
                 varying.add(number)
         elif varying.intersection(arguments_of(kernel, number)):
             varying.add(number)
-    return varying | folds
+    return varying | reduced_values

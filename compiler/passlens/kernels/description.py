@@ -76,11 +76,11 @@ class Recoded(Struct, frozen=True):
     argument: int
 
 
-class Folded(Struct, frozen=True):
+class Reduced(Struct, frozen=True):
     """The argument folded over a reduction's columns."""
 
     dtype: DType
-    fold: ReduceOp
+    reduce_op: ReduceOp
     argument: int
     keeps_nan: bool = True  # False where a NaN reaches the result by another way
 
@@ -92,7 +92,7 @@ class AnchorResult(Struct, frozen=True):
     label: str
 
 
-Value = Literal | Load | Inside | Apply | Convert | LastByte | Recoded | Folded | AnchorResult
+Value = Literal | Load | Inside | Apply | Convert | LastByte | Recoded | Reduced | AnchorResult
 
 
 class Store(Struct, frozen=True):
@@ -101,7 +101,7 @@ class Store(Struct, frozen=True):
     buffer: int
     index: Index
     value: int
-    prefill: float | None = None
+    initial_value: float | None = None
 
 
 class Elements(Struct, frozen=True):
@@ -111,7 +111,7 @@ class Elements(Struct, frozen=True):
     element: Var
 
 
-class Slide(Struct, frozen=True):
+class OverlappingWindows(Struct, frozen=True):
     """Windows that overlap. The rows are [lines, length, channels], and the columns end in `taps` along the length."""
 
     length: int
@@ -123,25 +123,25 @@ class Reduction(Struct, frozen=True):
     family: ClassVar[Anchor] = Anchor.REDUCE
     row: Var
     column: Var
-    slide: Slide | None = None
+    overlapping: OverlappingWindows | None = None
 
     def is_per_element(self, store: Store) -> bool:
         """Any other store happens once for each row."""
         return self.column in store.index.atoms()
 
 
-class Pieces(Struct, frozen=True):
+class Interleaving(Struct, frozen=True):
     """A product whose columns are those of several narrower ones, which take turns in runs of equal length."""
 
     column: Var  # of the narrower products, and so of the epilogue
     run: int
-    products: tuple[int, ...]
+    accumulators: tuple[int, ...]
 
 
-class PackedWeights(Struct, frozen=True):
+class QuantisedWeights(Struct, frozen=True):
     """What a product's second factor is made of: (level - zero) * scale. The level is in the loaded byte."""
 
-    levels: DType
+    dtype: DType
     byte: int
     scale: int
     zero: int | None
@@ -157,31 +157,31 @@ class Matmul(Struct, frozen=True):
     k: Var
     a: int
     b: int
-    product: int
+    accumulator: int
     operands: Operands
-    pieces: Pieces | None = None  # what the epilogue reads in place of the product
-    packed: PackedWeights | None = None  # for a schedule that has a quicker way to `b`
+    interleaving: Interleaving | None = None  # what the epilogue reads in place of the product
+    quantised: QuantisedWeights | None = None  # for a schedule that has a quicker way to `b`
     skips_zero_weights: bool = False  # a zero of `b` adds nothing to the sum, whatever `a` is
 
     @property
     def column(self) -> Var:
         """The epilogue's variable beside `m`."""
-        return self.pieces.column if self.pieces else self.n
+        return self.interleaving.column if self.interleaving else self.n
 
     @property
-    def piece_count(self) -> int:
-        return len(self.pieces.products) if self.pieces else 1
+    def interleaved_count(self) -> int:
+        return len(self.interleaving.accumulators) if self.interleaving else 1
 
 
-class KeyParts(Struct, frozen=True):
+class SplitKv(Struct, frozen=True):
     """A block takes only one part of the keys. Its result is then not yet divided by the total of its weights."""
 
     part: Var
-    top: int  # each query's largest score in the part
+    row_max: int  # each query's largest score in the part
     total: int
 
 
-class Reweighting(Struct, frozen=True):
+class SoftmaxQdq(Struct, frozen=True):
     """What multiplies the values is computed from the softmax's result, as when that is quantised."""
 
     probability: int
@@ -208,13 +208,13 @@ class Attention(Struct, frozen=True):
     # The buffers, if any, that get the keys and the values as they pass: a cache with the newest token added.
     key_copy: int | None = None
     value_copy: int | None = None
-    parts: KeyParts | None = None
-    reweighting: Reweighting | None = None
+    split_kv: SplitKv | None = None
+    softmax_qdq: SoftmaxQdq | None = None
 
     @property
     def reads_every_key(self) -> bool:
         """Whether it must also visit the keys that a mask hides."""
-        return any(each is not None for each in (self.parts, self.reweighting, self.key_copy, self.value_copy))
+        return any(each is not None for each in (self.split_kv, self.softmax_qdq, self.key_copy, self.value_copy))
 
     def copies(self, store: Store) -> bool:
         return store.buffer in (self.key_copy, self.value_copy)
@@ -241,8 +241,8 @@ class Scattering(Struct, frozen=True):
     number: Var
     place: int
     update: int
-    fold: ReduceOp | None
-    by_lane: bool  # whether the place changes along `inner`
+    reduce_op: ReduceOp | None
+    place_varies: bool  # whether the place changes along `inner`
 
 
 Core = Elements | Reduction | Matmul | Attention | Sorting | Scattering
@@ -265,7 +265,7 @@ class Kernel(Struct, frozen=True):
 
     @property
     def accumulates(self) -> bool:
-        return any(store.prefill is not None for store in self.stores)
+        return any(store.initial_value is not None for store in self.stores)
 
     @property
     def work(self) -> int:

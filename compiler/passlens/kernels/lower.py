@@ -22,19 +22,19 @@ from passlens.kernels.description import (
     Buffer,
     Core,
     Elements,
-    Folded,
+    Interleaving,
     Kernel,
     Load,
     Matmul,
-    Pieces,
+    OverlappingWindows,
+    Reduced,
     Reduction,
-    Reweighting,
-    Slide,
+    SoftmaxQdq,
     Store,
 )
-from passlens.kernels.grouped_queries import with_grouped_queries
-from passlens.kernels.lower_ordering import lower_scatter, lower_sort
-from passlens.kernels.packed_weights import describe_packing
+from passlens.kernels.grouped_query_attention import with_grouped_queries
+from passlens.kernels.lower_sort_scatter import lower_scatter, lower_sort
+from passlens.kernels.quantised_weights import describe_quantised_weights
 from passlens.kernels.rounding import early_roundings
 from passlens.kernels.scalars import Scalars
 
@@ -51,9 +51,9 @@ def lower(node: Node) -> Kernel:
         case Anchor.ATTENTION:
             return lowering.attention()
         case Anchor.SORT:
-            return lowering.ordering(*lower_sort(lowering.body, lowering.scalars))
+            return lowering.sort_or_scatter(*lower_sort(lowering.body, lowering.scalars))
         case Anchor.SCATTER:
-            return lowering.ordering(*lower_scatter(lowering.body, lowering.scalars))
+            return lowering.sort_or_scatter(*lower_scatter(lowering.body, lowering.scalars))
 
 
 class _Lowering:
@@ -87,7 +87,7 @@ class _Lowering:
         column = Var("column", math.prod(shape[axis] for axis in columns))
         digits = _digits(row, rows, shape) | _digits(column, columns, shape)
         self._reduce(Domain(shape, tuple(digits[axis] for axis in range(len(shape))), reduced))
-        return self._kernel(Reduction(row, column, _slide(shape, strides, rows, columns)))
+        return self._kernel(Reduction(row, column, _overlapping_windows(shape, strides, rows, columns)))
 
     def _reduced_axes(self) -> tuple[Shape, tuple[int, ...]]:
         return next(
@@ -97,16 +97,16 @@ class _Lowering:
     def _reduce(self, domain: Domain) -> None:
         scalars = self.scalars
         for node in self.body.nodes:
-            folds = isinstance(node.op, ops.Reduce | ops.Softmax) and not isinstance(node.op, SplitSum)
-            if not self._place(node, domain, folds) or not folds:
+            is_reduction = isinstance(node.op, ops.Reduce | ops.Softmax) and not isinstance(node.op, SplitSum)
+            if not self._place(node, domain, is_reduction) or not is_reduction:
                 continue
             dtype, x = node.dtype.compute, scalars.element(node.inputs[0], domain.position)
             if isinstance(node.op, ops.Reduce):
-                result = scalars.add(Folded(dtype, node.op.reduce_op, x))
+                result = scalars.add(Reduced(dtype, node.op.reduce_op, x))
             else:
-                top = scalars.add(Folded(dtype, ReduceOp.MAX, x, keeps_nan=False))
+                top = scalars.add(Reduced(dtype, ReduceOp.MAX, x, keeps_nan=False))
                 weight = scalars.apply(Fn.EXP, scalars.apply(Fn.SUB, x, top))
-                result = scalars.apply(Fn.DIV, weight, scalars.add(Folded(dtype, ReduceOp.SUM, weight)))
+                result = scalars.apply(Fn.DIV, weight, scalars.add(Reduced(dtype, ReduceOp.SUM, weight)))
             scalars.define(node, self.placed[node], result)
 
     def matmul(self) -> Kernel:
@@ -114,16 +114,16 @@ class _Lowering:
         core, position = self._convolution(node) if isinstance(node.op, ops.Conv) else self._dot(node)
         pieces = {user: user.op for user in self.body.users[node] if isinstance(user.op, views.Piece)}
         if not pieces:
-            self._follow({node: core.product}, position)
+            self._follow({node: core.accumulator}, position)
             return self._kernel(core)
         first = next(iter(pieces.values()))
         column = Var("column", core.n.extent // first.count)
-        products = tuple(
+        accumulators = tuple(
             self.scalars.add(AnchorResult(core.operands.accumulator, f"piece {number}"))
             for number in range(first.count)
         )
-        self._follow({user: products[op.number] for user, op in pieces.items()}, (position[0], Index.of(column)))
-        return self._kernel(replace(core, pieces=Pieces(column, first.run, products)))
+        self._follow({user: accumulators[op.number] for user, op in pieces.items()}, (position[0], Index.of(column)))
+        return self._kernel(replace(core, interleaving=Interleaving(column, first.run, accumulators)))
 
     def _dot(self, node: Node) -> tuple[Matmul, Position]:
         assert isinstance(node.op, ops.Dot)
@@ -131,9 +131,9 @@ class _Lowering:
         batch, m, n, k = _variables(batch=math.prod(x.shape[:-2]), m=x.shape[-2], n=w.shape[-1], k=x.shape[-1])
         a, b = self.scalars.element(x, _at(x, batch, m, k)), self.scalars.element(w, _at(w, batch, k, n))
         a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
-        product = self.scalars.add(AnchorResult(node.op.operands.accumulator, "product"))
-        packed = describe_packing(self.scalars, w, _at(w, batch, k, n))
-        return Matmul(batch, m, n, k, a, b, product, node.op.operands, packed=packed), _at(node, batch, m, n)
+        accumulator = self.scalars.add(AnchorResult(node.op.operands.accumulator, "product"))
+        quantised = describe_quantised_weights(self.scalars, w, _at(w, batch, k, n))
+        return Matmul(batch, m, n, k, a, b, accumulator, node.op.operands, quantised=quantised), _at(node, batch, m, n)
 
     def _convolution(self, node: Node) -> tuple[Matmul, Position]:
         """An implicit GEMM: a row for each output pixel, and the sum over taps with channels innermost."""
@@ -149,9 +149,13 @@ class _Lowering:
         a = self.scalars.padded(x, (image, Index.of(group) * channels + channel, *source), (), 0)
         b = self.scalars.element(w, (filter_, channel, *taps))
         a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
-        product = self.scalars.add(AnchorResult(conv.operands.accumulator, "product"))
+        accumulator = self.scalars.add(AnchorResult(conv.operands.accumulator, "product"))
         skips = isinstance(conv, ops.SparseConv) and conv.operands.accumulator.is_float
-        return Matmul(group, m, n, k, a, b, product, conv.operands, skips_zero_weights=skips), (image, filter_, *pixel)
+        return Matmul(group, m, n, k, a, b, accumulator, conv.operands, skips_zero_weights=skips), (
+            image,
+            filter_,
+            *pixel,
+        )
 
     def attention(self) -> Kernel:
         scalars = self.scalars
@@ -165,7 +169,7 @@ class _Lowering:
         logit, result = scalars.add(AnchorResult(DType.F32, "logit")), scalars.add(AnchorResult(DType.F32, "result"))
         self._follow({first: logit}, _at(first, batch, query, key), until=softmax)
         score = scalars.element(softmax.inputs[0], self.placed[softmax.inputs[0]])
-        reweighting = self._reweighting(softmax, second)
+        softmax_qdq = self._softmax_qdq(softmax, second)
         self.placed.clear()
         self._follow({second: result}, _at(second, batch, query, width))
         core = Attention(
@@ -177,22 +181,22 @@ class _Lowering:
             score=score,
             result=result,
             operands=second.op.operands if first.op.operands.dtype.is_half else first.op.operands,
-            zero_masked_rows=len(self.body.users[softmax]) > 1 and not reweighting,
-            reweighting=reweighting,
+            zero_masked_rows=len(self.body.users[softmax]) > 1 and not softmax_qdq,
+            softmax_qdq=softmax_qdq,
             key_copy=self._copy_of(k, _at(k, batch, depth, key)),
             value_copy=self._copy_of(v, _at(v, batch, key, width)),
         )
         return with_grouped_queries(self._kernel(core), core)
 
-    def _reweighting(self, softmax: Node, product: Node) -> Reweighting | None:
-        weights = product.inputs[0]
+    def _softmax_qdq(self, softmax: Node, matmul: Node) -> SoftmaxQdq | None:
+        weights = matmul.inputs[0]
         between = upstream([weights], lambda node: () if node is softmax else node.inputs)
         if not any(node.dtype.size == 1 and node.dtype is not DType.BOOL for node in between):
             return None
         probability, position = self.scalars.add(AnchorResult(DType.F32, "probability")), self.placed[softmax.inputs[0]]
         self.placed.clear()
-        self._follow({softmax: probability}, position, until=product)
-        return Reweighting(probability, self.scalars.element(weights, self.placed[weights]))
+        self._follow({softmax: probability}, position, until=matmul)
+        return SoftmaxQdq(probability, self.scalars.element(weights, self.placed[weights]))
 
     def _copy_of(self, node: Node, position: Position) -> int | None:
         """Places the result, if there is one, that this factor is a view of. Gives the number of its buffer."""
@@ -236,9 +240,9 @@ class _Lowering:
             return Store(buffer, offset(position, strides), value)
         position = self.placed[output.inputs[0]]
         row = [ZERO if axis in output.op.axes else index for axis, index in enumerate(position)]
-        return Store(buffer, offset(row, strides), self.scalars.element(output.inputs[0], position), prefill=0.0)
+        return Store(buffer, offset(row, strides), self.scalars.element(output.inputs[0], position), initial_value=0.0)
 
-    def ordering(self, core: Core, store: Store) -> Kernel:
+    def sort_or_scatter(self, core: Core, store: Store) -> Kernel:
         (name,), (stored,) = self.body.outputs, self.fused.results
         buffers = (*self._operand_buffers(), Buffer(name, stored.dtype, stored.size))
         return Kernel(naming.kernel_name(self.fused), core, buffers, tuple(self.scalars.values), (store,))
@@ -261,14 +265,16 @@ class _Lowering:
         return Kernel(naming.kernel_name(self.fused), core, tuple(buffers), tuple(self.scalars.values), tuple(stores))
 
 
-def _slide(shape: Shape, strides: Sequence[int], rows: Sequence[int], columns: Sequence[int]) -> Slide | None:
+def _overlapping_windows(
+    shape: Shape, strides: Sequence[int], rows: Sequence[int], columns: Sequence[int]
+) -> OverlappingWindows | None:
     """If the rows next above the innermost read more than half of what their neighbours read."""
     if len(rows) < 2 or not columns:
         return None
     (along, channel), tap = rows[-2:], columns[-1]
     if not 0 < 2 * strides[along] < strides[tap] * shape[tap] or strides[along] % strides[tap]:
         return None
-    return Slide(shape[along], shape[channel], shape[tap])
+    return OverlappingWindows(shape[along], shape[channel], shape[tap])
 
 
 def _variables(**extents: int) -> list[Var]:

@@ -28,7 +28,7 @@ def kernel_name(fused: ops.Fused) -> str:
     if fused.anchor is Anchor.ATTENTION:
         return "attention"
     if fused.anchor in (Anchor.SORT, Anchor.SCATTER):
-        return f"{_ordering_node(fused).op.name}_kernel"
+        return f"{_sort_or_scatter_node(fused).op.name}_kernel"
     if fused.anchor is Anchor.MATMUL and "sqrt" in words and "div" in words:
         words = _with_folded_norm(words)
     if idiom := _idiom(fused):
@@ -44,29 +44,29 @@ def kernel_name(fused: ops.Fused) -> str:
 
 def _with_folded_norm(words: list[str]) -> list[str]:
     """One word for the arithmetic with which a product's epilogue turns a row's sums into its scale."""
-    product = next(word for word in words if word in ("gemm", "conv"))
-    arithmetic = (product, "reshape", "add", "sub", "mul", "div", "relu", "sqrt")
-    return [product, "norm", *("gelu" if word == "erf" else word for word in words if word not in arithmetic)]
+    matmul = next(word for word in words if word in ("gemm", "conv"))
+    arithmetic = (matmul, "reshape", "add", "sub", "mul", "div", "relu", "sqrt")
+    return [matmul, "norm", *("gelu" if word == "erf" else word for word in words if word not in arithmetic)]
 
 
 def problem_name(fused: ops.Fused) -> str:
     nodes = fused.body.nodes
-    products = [node for node in nodes if isinstance(node.op, ops.Contraction)]
+    matmuls = [node for node in nodes if isinstance(node.op, ops.Contraction)]
     if fused.anchor is Anchor.ATTENTION:
-        q, k = products[0].inputs
+        q, k = matmuls[0].inputs
         return f"attention {math.prod(q.shape[:-2])}x{q.shape[-2]}x{k.shape[-1]} d{q.shape[-1]}"
-    if products:
-        (x, w), op = products[0].inputs, products[0].op
+    if matmuls:
+        (x, w), op = matmuls[0].inputs, matmuls[0].op
         if not isinstance(op, ops.Conv):
             batch = math.prod(x.shape[:-2])
             return f"gemm {f'b{batch} ' if batch > 1 else ''}m{x.shape[-2]} n{w.shape[-1]} k{x.shape[-1]}"
         suffix = _above_one(s=max(op.strides), d=max(op.dilations), g=op.groups)
         return f"conv {_sizes((x.shape[0], *x.shape[2:], x.shape[1]))} k{w.shape[0]} {_sizes(w.shape[2:])}{suffix}"
     if fused.anchor is Anchor.SORT:
-        node = _ordering_node(fused)
+        node = _sort_or_scatter_node(fused)
         return f"sort {_sizes(node.inputs[0].shape)} k{node.shape[1]}"
     if fused.anchor is Anchor.SCATTER:
-        node = _ordering_node(fused)
+        node = _sort_or_scatter_node(fused)
         return f"{node.op.name.replace('_', ' ')} {_sizes(node.inputs[2].shape)} into {_sizes(node.shape)}"
     shape = fused.results[0].shape
     if fused.anchor is Anchor.REDUCE:
@@ -88,14 +88,14 @@ def anchor_origins(kernel: Node) -> list[str]:
     """
     assert isinstance(kernel.op, ops.Fused)
     computing = [node for node in kernel.op.body.nodes if node.inputs and not isinstance(node.op, views.View)]
-    products = [node for node in computing if isinstance(node.op, ops.Contraction)]
+    matmuls = [node for node in computing if isinstance(node.op, ops.Contraction)]
     reductions = [node for node in computing if isinstance(node.op, ops.Reduce | ops.Softmax | Sort | Scatter)]
     if kernel.op.anchor is Anchor.ATTENTION:
         return list(joined_origin(reductions))
-    return list(joined_origin(products or reductions or computing))
+    return list(joined_origin(matmuls or reductions or computing))
 
 
-def _ordering_node(fused: ops.Fused) -> Node:
+def _sort_or_scatter_node(fused: ops.Fused) -> Node:
     return next(node for node in fused.body.nodes if isinstance(node.op, Sort | Scatter))
 
 
@@ -105,13 +105,13 @@ def _idiom(fused: ops.Fused) -> str | None:
     if fused.anchor is Anchor.MATMUL:
         return None
     reductions = [node for node in nodes if isinstance(node.op, ops.Reduce)]
-    folds = [node.op.reduce_op for node in reductions if isinstance(node.op, ops.Reduce)]
-    if folds and any(isinstance(node.op, views.Window) for node in nodes):
+    reduce_ops = [node.op.reduce_op for node in reductions if isinstance(node.op, ops.Reduce)]
+    if reduce_ops and any(isinstance(node.op, views.Window) for node in nodes):
         if ops.is_fn(reductions[0].inputs[0], Fn.MUL):
             return "depthwise_conv"
-        return "max_pool" if folds[0] is ReduceOp.MAX else "average_pool"
+        return "max_pool" if reduce_ops[0] is ReduceOp.MAX else "average_pool"
     if any(ops.is_fn(node, Fn.SQRT) for node in nodes) and any(isinstance(node.op, views.Broadcast) for node in nodes):
-        return {(ReduceOp.SUM, ReduceOp.SUM): "layer_norm", (ReduceOp.SUM,): "rms_norm"}.get(tuple(folds))
+        return {(ReduceOp.SUM, ReduceOp.SUM): "layer_norm", (ReduceOp.SUM,): "rms_norm"}.get(tuple(reduce_ops))
     return None
 
 

@@ -5,8 +5,8 @@ They would push out what is about to be needed: the kernel's results, and small 
 
 from __future__ import annotations
 
+from passlens.kernels.dataflow import buffers_under, weights_of
 from passlens.kernels.description import Attention, Kernel, Load, Matmul
-from passlens.kernels.uses import buffers_under, weights_of
 
 # Beyond these, a product's tiles come back to a factor long after the first has read it.
 _MOST_ROWS, _MOST_COLUMNS = 512, 256

@@ -22,7 +22,7 @@ class Roundings(Struct, frozen=True):
     """After these, every use of a node sees the same number."""
 
     to_half: Mapping[Node, DType]
-    products: Set[Node]  # multiplications that no addition may take unrounded
+    multiplications: Set[Node]  # multiplications that no addition may take unrounded
 
 
 def early_roundings(fused: ops.Fused) -> Roundings:
@@ -37,8 +37,8 @@ def early_roundings(fused: ops.Fused) -> Roundings:
         shown = upstream([output], _viewed)
         if stored.dtype is not output.dtype and any(uses[node] > 1 for node in shown):
             to_half |= {node: stored.dtype for node in shown if not _viewed(node)}
-    products = {node for node in upstream([*once, *to_half], _converted) if _may_be_fused(body, node)}
-    return Roundings(to_half, products)
+    multiplications = {node for node in upstream([*once, *to_half], _converted) if _may_be_fused(body, node)}
+    return Roundings(to_half, multiplications)
 
 
 def _rounds(node: Node) -> bool:

@@ -65,7 +65,7 @@ class Scalars:
         return self.apply(Fn.WHERE, self.add(Inside(DType.BOOL, bounds)), number, self.add(Literal(value.dtype, fill)))
 
     def _rounded(self, node: Node, number: int) -> int:
-        if node in self._roundings.products:
+        if node in self._roundings.multiplications:
             # A compiler fuses the multiplication with this addition, and so with no other.
             number = self.apply(Fn.ADD, number, self.add(Literal(node.dtype.compute, 0.0)))
         to, value = self._roundings.to_half.get(node), self.values[number]

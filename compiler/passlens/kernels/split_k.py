@@ -13,12 +13,12 @@ from passlens.kernels.description import (
     Apply,
     Buffer,
     Elements,
-    Folded,
     Inside,
     Kernel,
     Literal,
     Load,
     Matmul,
+    Reduced,
     Reduction,
     Store,
 )
@@ -40,7 +40,7 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
     main = replace(main, core=replace(core, batch=batch, k=k))
     if (addends := addends_of(kernel)) is not None:
         # The first part alone adds what the epilogue adds.
-        values, total = [*main.values, Inside(DType.BOOL, (Bound(part, 1),)), Literal(DType.F32, 0.0)], core.product
+        values, total = [*main.values, Inside(DType.BOOL, (Bound(part, 1),)), Literal(DType.F32, 0.0)], core.accumulator
         is_first, zero = len(values) - 2, len(values) - 1
         for addend in addends:
             values += [
@@ -48,14 +48,14 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
                 Apply(DType.F32, Fn.ADD, (total, len(values))),
             ]
             total = len(values) - 1
-        store = replace(main.stores[0], value=total, prefill=0.0)
+        store = replace(main.stores[0], value=total, initial_value=0.0)
         return replace(main, name=f"{kernel.name}_split_k", values=tuple(values), stores=(store,)), None
 
     shape = core.batch.extent, core.m.extent, core.n.extent
     sums = len(kernel.buffers)
     buffers = (*kernel.buffers, Buffer("partial", core.operands.accumulator, math.prod(shape)))
-    store = Store(sums, flatten((item, Index.of(core.m), Index.of(core.n)), shape), core.product, prefill=0.0)
-    whole = replace(core, batch=batch, k=k, pieces=None)
+    store = Store(sums, flatten((item, Index.of(core.m), Index.of(core.n)), shape), core.accumulator, initial_value=0.0)
+    whole = replace(core, batch=batch, k=k, interleaving=None)
     main = Kernel(f"{kernel.name.split('_')[0]}_split_k", whole, buffers, main.values, (store,))
     return main, _tail(replace(kernel, buffers=buffers), core, sums)
 
@@ -72,15 +72,19 @@ def _tail(kernel: Kernel, core: Matmul, sums: int) -> Kernel:
         element = Index.of(schedule.element)
     tail = substituted(kernel, dict(zip((core.batch, core.m, core.column), unflatten(element, shape), strict=True)))
     values = list(tail.values)
-    products, run = (core.pieces.products, core.pieces.run) if core.pieces else ((core.product,), 1)
-    for number, product in enumerate(products):
-        values[product] = Load(core.operands.accumulator, sums, interleaved(element, number, len(products), run))
+    accumulators, run = (
+        (core.interleaving.accumulators, core.interleaving.run) if core.interleaving else ((core.accumulator,), 1)
+    )
+    for number, accumulator in enumerate(accumulators):
+        values[accumulator] = Load(
+            core.operands.accumulator, sums, interleaved(element, number, len(accumulators), run)
+        )
     stores = []
     for store in tail.stores:
-        if store.prefill is None:
+        if store.initial_value is None:
             stores.append(store)
         else:
-            values.append(Folded(values[store.value].dtype, ReduceOp.SUM, store.value))
+            values.append(Reduced(values[store.value].dtype, ReduceOp.SUM, store.value))
             stores.append(Store(store.buffer, store.index, len(values) - 1))
     return Kernel(f"{kernel.name}_tail", schedule, kernel.buffers, tuple(values), tuple(stores))
 
@@ -93,19 +97,19 @@ def sums_whole_rows(kernel: Kernel) -> bool:
     return all(
         core.column not in store.index.atoms() and kernel.buffers[store.buffer].size == rows
         for store in kernel.stores
-        if store.prefill is not None
+        if store.initial_value is not None
     )
 
 
 def addends_of(kernel: Kernel) -> list[int] | None:
     """What the epilogue adds to the product, if that is all it does and its one result is float32."""
     assert isinstance(kernel.core, Matmul)
-    if kernel.core.pieces or len(kernel.stores) > 1 or kernel.accumulates:
+    if kernel.core.interleaving or len(kernel.stores) > 1 or kernel.accumulates:
         return None
     if kernel.buffers[kernel.stores[0].buffer].dtype is not DType.F32:
         return None
     addends, number = [], kernel.stores[0].value
-    while number != kernel.core.product:
+    while number != kernel.core.accumulator:
         value = kernel.values[number]
         if not isinstance(value, Apply) or value.fn is not Fn.ADD:
             return None
@@ -125,12 +129,12 @@ def _padded(kernel: Kernel, core: Matmul, extent: int) -> Kernel:
         replace(value, guard=(*value.guard, inside)) if isinstance(value, Load) and k in value.index.atoms() else value
         for value in kernel.values
     ]
-    factors = []
+    operands = []
     for number in (core.a, core.b):
-        factor = values[number]
-        if not (isinstance(factor, Load) and inside in factor.guard and factor.fill == 0):
-            values += [Inside(DType.BOOL, (inside,)), Literal(factor.dtype, 0.0)]
-            values.append(Apply(factor.dtype, Fn.WHERE, (len(values) - 2, number, len(values) - 1)))
+        operand = values[number]
+        if not (isinstance(operand, Load) and inside in operand.guard and operand.fill == 0):
+            values += [Inside(DType.BOOL, (inside,)), Literal(operand.dtype, 0.0)]
+            values.append(Apply(operand.dtype, Fn.WHERE, (len(values) - 2, number, len(values) - 1)))
             number = len(values) - 1
-        factors.append(number)
-    return replace(kernel, core=replace(core, k=k, a=factors[0], b=factors[1], packed=None), values=tuple(values))
+        operands.append(number)
+    return replace(kernel, core=replace(core, k=k, a=operands[0], b=operands[1], quantised=None), values=tuple(values))

@@ -18,12 +18,12 @@ from passlens.kernels.description import (
     Apply,
     Attention,
     Buffer,
-    Folded,
     Kernel,
-    KeyParts,
     Literal,
     Load,
+    Reduced,
     Reduction,
+    SplitKv,
     Store,
     Value,
 )
@@ -46,7 +46,7 @@ def split_kv(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
     copies = [store for store in kernel.stores if core.copies(store)]
     main = Kernel(
         f"{kernel.name}_split_keys",
-        replace(core, parts=KeyParts(part, top, total)),
+        replace(core, split_kv=SplitKv(part, top, total)),
         buffers,
         (*kernel.values, AnchorResult(DType.F32, "top"), AnchorResult(DType.F32, "total")),
         (*copies, *partial),
@@ -74,11 +74,11 @@ def _joined(kernel: Kernel, core: Attention, tops: Load, totals: Load, sums: Loa
         return add(Apply(DType.BOOL if fn in (Fn.EQ, Fn.LT) else DType.F32, fn, arguments))
 
     own_top, zero = add(tops), add(Literal(DType.F32, 0.0))
-    top = add(Folded(DType.F32, ReduceOp.MAX, own_top, keeps_nan=False))
+    top = add(Reduced(DType.F32, ReduceOp.MAX, own_top, keeps_nan=False))
     shift = apply(Fn.WHERE, apply(Fn.EQ, top, add(Literal(DType.F32, -math.inf))), zero, top)
     weight = apply(Fn.EXP, apply(Fn.SUB, own_top, shift))
-    total = add(Folded(DType.F32, ReduceOp.SUM, apply(Fn.MUL, weight, add(totals))))
-    result = apply(Fn.DIV, add(Folded(DType.F32, ReduceOp.SUM, apply(Fn.MUL, weight, add(sums)))), total)
+    total = add(Reduced(DType.F32, ReduceOp.SUM, apply(Fn.MUL, weight, add(totals))))
+    result = apply(Fn.DIV, add(Reduced(DType.F32, ReduceOp.SUM, apply(Fn.MUL, weight, add(sums)))), total)
     if core.zero_masked_rows:
         result = apply(Fn.WHERE, apply(Fn.LT, zero, total), result, zero)
     values[core.result] = values[result]

@@ -10,7 +10,7 @@ from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
 from passlens.linking.arena import Lifetime, plan_memory
 from passlens.linking.weights import Weights
-from passlens.linking.zero_fills import Prefill, cleared_by, shared_prefills
+from passlens.linking.zero_fills import SharedZeroFill, cleared_by, shared_zero_fills
 from passlens.runtime.linked_program import Argument, LaunchStep, LinkedProgram, Port, Temporary
 
 
@@ -33,8 +33,8 @@ class Linker:
         """`executables` has an entry for each fused node."""
         graph = self._graph
         kernels = {node: executables[node] for node in graph.nodes if node in executables}
-        prefills = shared_prefills(graph, kernels)
-        offsets, arena_bytes = self._plan(kernels, prefills)
+        zero_fills = shared_zero_fills(graph, kernels)
+        offsets, arena_bytes = self._plan(kernels, zero_fills)
         # An empty output has no place.
         ports = {node: Port(node.type, offsets.get(node, 0)) for node in (*graph.inputs.values(), *graph.results)}
 
@@ -51,7 +51,7 @@ class Linker:
             buffers += map(place, graph.users[node])
             buffers += [Temporary(offsets[node, number]) for number in range(len(executable.workspaces))]
             first = len(steps)
-            steps += [prefill.launch(offsets[prefill]) for prefill in prefills if prefill.kernel is node]
+            steps += [zero_fill.launch(offsets[zero_fill]) for zero_fill in zero_fills if zero_fill.kernel is node]
             own = (step for step in executable.steps if cleared_by(step, node, graph) is None)
             steps += [LaunchStep(step.binary, step.resolve(buffers)) for step in own]
             step_numbers[node] = range(first, len(steps))
@@ -61,13 +61,15 @@ class Linker:
             self._arch, inputs, outputs, arena_bytes, tuple(steps), graph, offsets, step_numbers
         )
 
-    def _plan(self, kernels: Mapping[Node, Executable], prefills: Sequence[Prefill]) -> tuple[dict[Hashable, int], int]:
+    def _plan(
+        self, kernels: Mapping[Node, Executable], zero_fills: Sequence[SharedZeroFill]
+    ) -> tuple[dict[Hashable, int], int]:
         lifetimes = {lifetime.key: lifetime for lifetime in self._lifetimes(kernels)}
-        for prefill in prefills:
-            lifetimes[prefill] = prefill.lifetime(map(lifetimes.pop, prefill.offsets))
+        for zero_fill in zero_fills:
+            lifetimes[zero_fill] = zero_fill.lifetime(map(lifetimes.pop, zero_fill.offsets))
         offsets, arena_bytes = plan_memory(list(lifetimes.values()))
-        for prefill in prefills:
-            offsets |= {buffer: offsets[prefill] + within for buffer, within in prefill.offsets.items()}
+        for zero_fill in zero_fills:
+            offsets |= {buffer: offsets[zero_fill] + within for buffer, within in zero_fill.offsets.items()}
         return offsets, arena_bytes
 
     def _lifetimes(self, kernels: Mapping[Node, Executable]) -> list[Lifetime]:

@@ -19,7 +19,7 @@ _SMALL_BYTES = _MOST_BYTES // 8
 
 
 @dataclass(eq=False)
-class Prefill:
+class SharedZeroFill:
     kernel: Node  # whose first launch it is
     step: Step  # the kernel's own prefill, whose binary serves for all
     offsets: dict[Hashable, int] = field(default_factory=dict)  # of the buffers, from the start of the first
@@ -40,17 +40,17 @@ class Prefill:
         return LaunchStep(wider, (Temporary(offset), count, 0))
 
 
-def shared_prefills(graph: Graph, kernels: Mapping[Node, Executable]) -> list[Prefill]:
-    prefills: list[Prefill] = []
+def shared_zero_fills(graph: Graph, kernels: Mapping[Node, Executable]) -> list[SharedZeroFill]:
+    zero_fills: list[SharedZeroFill] = []
     for kernel, executable in kernels.items():
         for step in executable.steps:
             if (buffer := cleared_by(step, kernel, graph)) is None:
                 continue
             size = _cleared_bytes(step)
-            if not prefills or prefills[-1].bytes + size > _MOST_BYTES:
-                prefills.append(Prefill(kernel, step))
-            prefills[-1].add(buffer, size)
-    return prefills
+            if not zero_fills or zero_fills[-1].bytes + size > _MOST_BYTES:
+                zero_fills.append(SharedZeroFill(kernel, step))
+            zero_fills[-1].add(buffer, size)
+    return zero_fills
 
 
 def without_small_zero_fills(executable: Executable) -> Executable:
@@ -59,8 +59,8 @@ def without_small_zero_fills(executable: Executable) -> Executable:
     return replace(executable, steps=tuple(steps))
 
 
-def _cleared_bytes(prefill: Step) -> int:
-    return prefill.scalars[0] * prefill.binary.arguments[0].size
+def _cleared_bytes(zero_fill: Step) -> int:
+    return zero_fill.scalars[0] * zero_fill.binary.arguments[0].size
 
 
 def cleared_by(step: Step, kernel: Node, graph: Graph) -> Hashable | None:

@@ -55,12 +55,12 @@ class BackEnd(ABC):
     @abstractmethod
     def generate(self, kernel: Kernel, config: PerfConfig) -> Source: ...
 
-    def generate_rounds(self, kernel: Kernel, config: PerfConfig) -> Generated | None:
+    def generate_multi_launch(self, kernel: Kernel, config: PerfConfig) -> Generated | None:
         """All the launches, for a kernel that works in rounds. None for any other."""
         return None
 
     @abstractmethod
-    def generate_prefill(self, buffer: Buffer) -> Source:
+    def generate_zero_fill(self, buffer: Buffer) -> Source:
         """The kernel that fills an accumulated buffer. It takes the count and the value's bits as scalars."""
 
     def check_tools(self) -> None:  # noqa: B027

@@ -7,7 +7,7 @@ import dataclasses
 import numpy as np
 from msgspec.structs import replace
 
-from passlens.codegen import tool_chains
+from passlens.codegen import toolchain_runner
 from passlens.codegen.artifacts import (
     BuildFailure,
     BuildLog,
@@ -18,7 +18,7 @@ from passlens.codegen.artifacts import (
     SourceStep,
     Step,
 )
-from passlens.codegen.tool_chains import Runner
+from passlens.codegen.toolchain_runner import Runner
 from passlens.errors import OptionError
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Kernel
@@ -38,20 +38,20 @@ def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
     config = space.config_type.parse(config_text)
     if why_pruned := space.why_invalid(config):
         raise OptionError(f"The perf config '{config}' does not fit this kernel: {why_pruned.reason}.")
-    if rounds := back_end.generate_rounds(kernel, config):
+    if rounds := back_end.generate_multi_launch(kernel, config):
         return rounds
     main, tail = split_k(kernel, config.split) if space.is_atomic(config) else (kernel, None)
     if rows := space.peeled_rows(config):
         main, tail = peel(kernel, rows)
-    if (parts := space.key_parts(config)) > 1:
+    if (parts := space.kv_splits(config)) > 1:
         main, tail = split_kv(kernel, parts)
 
     earlier = []
     for store in main.stores:
-        if store.prefill is not None:
+        if store.initial_value is not None:
             buffer = main.buffers[store.buffer]
-            bits = int.from_bytes(np.array(store.prefill, buffer.dtype.numpy).tobytes(), "little")
-            earlier.append(SourceStep(back_end.generate_prefill(buffer), (store.buffer,), (buffer.size, bits)))
+            bits = int.from_bytes(np.array(store.initial_value, buffer.dtype.numpy).tobytes(), "little")
+            earlier.append(SourceStep(back_end.generate_zero_fill(buffer), (store.buffer,), (buffer.size, bits)))
     maxima = space.maxima_kernel(config)
     buffers = (maxima or main).buffers
     every_buffer = tuple(range(len(buffers)))
@@ -67,7 +67,7 @@ def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
 def _tail_config(space: AnySpace, of_kernel: PerfConfig) -> PerfConfig:
     """A tail overlaps with what follows it if its kernel does."""
     config: PerfConfig = space.best_single()
-    return next(iter(space.overlapped(config)), config) if of_kernel.releases_early else config
+    return next(iter(space.pdl_configs(config)), config) if of_kernel.releases_early else config
 
 
 def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
@@ -84,7 +84,7 @@ def write(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Generated:
 
 
 def compile_all(
-    generated: Generated, options: BuildOptions, log: BuildLog, run: Runner = tool_chains.run
+    generated: Generated, options: BuildOptions, log: BuildLog, run: Runner = toolchain_runner.run
 ) -> Executable:
     """The second half."""
     main, *others = generated.sources
@@ -100,7 +100,7 @@ def compile_all(
     return Executable(tuple(steps), generated.workspaces, main.packings, generated.main)
 
 
-def compile_source(source: Source, options: BuildOptions, log: BuildLog, run: Runner = tool_chains.run) -> Binary:
+def compile_source(source: Source, options: BuildOptions, log: BuildLog, run: Runner = toolchain_runner.run) -> Binary:
     back_end = back_end_of(options.arch)
     # Not the tool chain's to check, since one binary serves any grid.
     if why_pruned := why_launch_too_large(

@@ -9,7 +9,7 @@ from passlens.codegen.artifacts import BinaryCache, Source
 from passlens.ir.ops import Anchor
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Buffer, Kernel
-from passlens.kernels.spaces import AnySpace, cpu, cpu_ordering
+from passlens.kernels.spaces import AnySpace, cpu, cpu_sort_scatter
 from passlens.passes.base import Traits
 from passlens.platforms.base import BackEnd
 from passlens.runtime import targets
@@ -22,8 +22,8 @@ class Cpu(BackEnd):
         Anchor.REDUCE: cpu.ReduceSpace,
         Anchor.MATMUL: cpu.MatmulSpace,
         Anchor.ATTENTION: cpu.AttentionSpace,
-        Anchor.SORT: cpu_ordering.SortSpace,
-        Anchor.SCATTER: cpu_ordering.ScatterSpace,
+        Anchor.SORT: cpu_sort_scatter.SortSpace,
+        Anchor.SCATTER: cpu_sort_scatter.ScatterSpace,
     }
     tool_chain = "passlens.codegen.c.toolchain"
     tool_package = "ziglang"
@@ -51,7 +51,7 @@ class Cpu(BackEnd):
 
         return schedules.generate(kernel, config, self.arch)
 
-    def generate_prefill(self, buffer: Buffer) -> Source:
+    def generate_zero_fill(self, buffer: Buffer) -> Source:
         from passlens.codegen.c import zero_fill
 
         return zero_fill.generate(buffer)

@@ -25,7 +25,7 @@ class TritonBackEnd(BackEnd):
     spaces: ClassVar[Mapping[Anchor, type[AnySpace]]] = {
         Anchor.NONE: gpu.PointwiseSpace,
         Anchor.REDUCE: gpu.ReduceSpace,
-        Anchor.MATMUL: gpu.SlicedSpace,
+        Anchor.MATMUL: gpu.SlicedKSpace,
         Anchor.ATTENTION: gpu.AttentionSpace,
         Anchor.SORT: SortSpace,
     }
@@ -64,14 +64,14 @@ class TritonBackEnd(BackEnd):
 
         return schedules.generate(kernel, config, self.arch)
 
-    def generate_rounds(self, kernel: Kernel, config: PerfConfig) -> Generated | None:
+    def generate_multi_launch(self, kernel: Kernel, config: PerfConfig) -> Generated | None:
         from passlens.codegen.triton import sorting
 
         if isinstance(kernel.core, Sorting) and isinstance(config, SortConfig):
             return sorting.generate(kernel, kernel.core, config, self.arch)
         return None
 
-    def generate_prefill(self, buffer: Buffer) -> Source:
+    def generate_zero_fill(self, buffer: Buffer) -> Source:
         from passlens.codegen.triton import zero_fill
 
         return zero_fill.generate(buffer, self.arch)
@@ -102,5 +102,5 @@ class Amd(TritonBackEnd):
 
 
 class Interpreter(TritonBackEnd):
-    tool_chain = "passlens.codegen.triton.interpreted"
+    tool_chain = "passlens.codegen.triton.interpreter_toolchain"
     builds = False

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from multiprocessing.connection import Connection
 
-from passlens.codegen import tool_chains
+from passlens.codegen import toolchain_runner
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.runtime.binary import Binary
 
@@ -26,7 +26,7 @@ def build_until_hung_up(connection: Connection) -> None:
                 noise.seek(0)
                 printed = noise.read(_MESSAGE_BYTES).decode(errors="replace")
                 message = f"{result.message or ''}{printed}" or None
-                result = BuildFailure(result.outcome, result.reason, message, result.obstacle)
+                result = BuildFailure(result.outcome, result.reason, message, result.skip_kind)
             noise.seek(0)
             noise.truncate()
             connection.send((result, log))
@@ -34,6 +34,6 @@ def build_until_hung_up(connection: Connection) -> None:
 
 def _compile(tool_chain: str, source: Source, options: BuildOptions, log: BuildLog) -> Binary | BuildFailure:
     try:
-        return tool_chains.run(tool_chain, source, options, log)
+        return toolchain_runner.run(tool_chain, source, options, log)
     except Exception as error:
         return BuildFailure.caused_by(error)

@@ -151,7 +151,7 @@ def _record(
         candidate.artifacts["source"] = candidates.recorder.artifact(source)
     if isinstance(result, BuildFailure):
         candidate.message = result.message
-        candidate.obstacle = result.obstacle
+        candidate.obstacle = result.skip_kind
         candidates.fail(candidate, result.outcome, result.reason)
         return
     candidate.reason, recalled = _why_unmeasured(candidates.context), candidates.recalled

@@ -75,5 +75,5 @@ def _close(candidates: Candidates, winner: Built, mode: Mode) -> list[Built]:
 def _overlapped(candidates: Candidates, built: Built) -> list[str]:
     arch = candidates.context.target.arch
     space = back_end_of(arch).space(candidates.problem.kernel)
-    forms = space.overlapped(space.config_type.parse(built.candidate.config)) if arch.has_dependent_launch else []
+    forms = space.pdl_configs(space.config_type.parse(built.candidate.config)) if arch.has_dependent_launch else []
     return [text for text in map(str, forms) if text != built.candidate.config]

@@ -103,14 +103,14 @@ class CEmitter(Emitter):
 
     @contextlib.contextmanager
     def runs(
-        self, variable: Var, indices: Iterable[Index], stretch: tuple[str, str] | None = None
+        self, variable: Var, indices: Iterable[Index], interval: tuple[str, str] | None = None
     ) -> Iterator[VariableRun]:
         """Loops over the runs of a variable within which these indices take no division."""
         length = variable.extent
         for atom in (atom for index in indices for atom in self.bound(index).atoms()):
             if isinstance(atom, Digit) and variable in atom.base.atoms():
                 length = math.gcd(length, atom.divisor if atom.divisor > 1 else atom.modulus or 0)
-        first, end = stretch or ("0", str(variable.extent))
+        first, end = interval or ("0", str(variable.extent))
         if length in (1, variable.extent):
             yield VariableRun(self, variable, variable, Index.of(variable), first, end)
             return
@@ -118,21 +118,21 @@ class CEmitter(Emitter):
         start = f"{outer} * {length}"
         with self.loop(
             outer.name,
-            *((f"{first} / {length}", f"({end} + {length - 1}) / {length}") if stretch else (0, outer.extent)),
+            *((f"{first} / {length}", f"({end} + {length - 1}) / {length}") if interval else (0, outer.extent)),
         ):
             within = (
                 (f"greater({first} - {start}, 0)", f"lesser({end} - {start}, {length})")
-                if stretch
+                if interval
                 else ("0", str(length))
             )
             yield VariableRun(self, variable, inner, Index.of(outer) * length + Index.of(inner), *within)
 
     @contextlib.contextmanager
     def each(
-        self, variable: Var, indices: Iterable[Index], stretch: tuple[str, str] | None = None, pragma: str = ""
+        self, variable: Var, indices: Iterable[Index], interval: tuple[str, str] | None = None, pragma: str = ""
     ) -> Iterator[str]:
-        """Loops over a variable, or over `stretch` of it. Yields the variable as an expression."""
-        with self.runs(variable, indices, stretch) as run, run.each(pragma) as position:
+        """Loops over a variable, or over `interval` of it. Yields the variable as an expression."""
+        with self.runs(variable, indices, interval) as run, run.each(pragma) as position:
             yield position
 
     def scratch(self, name: str, size: int, dtype: DType = DType.F32) -> None:
@@ -185,7 +185,7 @@ class CEmitter(Emitter):
 
     def store(self, store: Store, index: Code, value: Code) -> None:
         buffer = self.kernel.buffers[store.buffer]
-        if store.prefill is not None:
+        if store.initial_value is not None:
             self.line(f"__atomic_fetch_add(&{buffer.name}[{index}], {value}, __ATOMIC_RELAXED);")
             return
         self.line(f"{buffer.name}[{index}] = {f'to_bf16({value})' if buffer.dtype is DType.BF16 else value};")

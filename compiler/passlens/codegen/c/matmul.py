@@ -10,17 +10,17 @@ import math
 
 from passlens.architecture import Architecture
 from passlens.codegen.accumulation import summed_axis
-from passlens.codegen.c.folding import fold_along
 from passlens.codegen.c.language import CEmitter, type_name
 from passlens.codegen.c.register_tile import Arithmetic, define_tile, float_arithmetic, integer_arithmetic
+from passlens.codegen.c.vector_reduce import vector_reduce
 from passlens.codegen.emitter import Code
 from passlens.ir.index import Digit, Index, Lookup, Var, flatten, offset, unflatten
 from passlens.ir.ops import Operands, ReduceOp
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
-from passlens.kernels.description import Attention, Folded, Kernel, Load, Matmul
+from passlens.kernels.dataflow import indices_to_store, indices_under
+from passlens.kernels.description import Attention, Kernel, Load, Matmul, Reduced
 from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, even_block
-from passlens.kernels.uses import indices_to_store, indices_under
 from passlens.runtime.panels import Panels
 
 
@@ -30,7 +30,7 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
     counts = core.batch.extent, ceil_div(core.n.extent, n), ceil_div(core.m.extent, m)
     batch, column, row = unflatten(Index.of(Var("task", counts[0] * counts[1] * counts[2])), counts)
     out.bind(core.batch, batch)
-    rows, columns = _stretch(out, core.m, row, m), _stretch(out, core.n, column, n)
+    rows, columns = _interval(out, core.m, row, m), _interval(out, core.n, column, n)
     weights = _weights(kernel, core)
     if core.operands is Operands.I8:
         arithmetic = integer_arithmetic(arch)
@@ -77,15 +77,15 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
     if core.skips_zero_weights:
         _recompute_nans(out, core, n, batch)
 
-    def give_product(position: str) -> None:
+    def give_accumulator(position: str) -> None:
         shift = " - 128 * row_sums[m - m_first]" if arithmetic.shifts_second else ""
         out.line(f"const {arithmetic.sums} product = sums[(m - m_first) * {n} + {position} - n_first]{shift};")
-        out.give(core.product, "product", *out.innermost_variables)
+        out.give(core.accumulator, "product", *out.innermost_variables)
 
-    summed = [store for store in kernel.stores if store.prefill is not None and summed_axis(store, core)[1] > 1]
+    summed = [store for store in kernel.stores if store.initial_value is not None and summed_axis(store, core)[1] > 1]
     if each := [store for store in kernel.stores if store not in summed]:
         with out.loop("m", *rows), out.each(core.n, indices_to_store(kernel, each), columns) as position:
-            give_product(position)
+            give_accumulator(position)
             out.store_all(each)
     for store in summed:
         variable, run = summed_axis(store, core)
@@ -97,7 +97,7 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
         ):
             out.line(f"{type_name(kernel.buffers[store.buffer].dtype)} {total} = 0;")
             with out.loop(variable.name, f"greater({first}, run * {run})", f"lesser({end}, (run + 1) * {run})"):
-                give_product("n")
+                give_accumulator("n")
                 out.line(f"{total} += {out.value(store.value)};")
             out.bind(variable, Index.of(Var("run", variable.extent // run)) * run)
             out.store(store, out.index(out.bound(store.index)), Code(total))
@@ -133,7 +133,7 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
     counts = core.batch.extent, ceil_div(core.query.extent, queries)
     batch, block = unflatten(Index.of(Var("task", counts[0] * counts[1])), counts)
     out.bind(core.batch, batch)
-    rows = _stretch(out, core.query, block, queries)
+    rows = _interval(out, core.query, block, queries)
     depth, keys = core.depth.extent, core.key.extent
     padded_keys, padded_width = (ceil_div(side.extent, width) * width for side in (core.key, core.width))
     floats = float_arithmetic(DType.F32, arch)
@@ -176,44 +176,50 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
 
 def _softmax_row(out: CEmitter, core: Attention) -> None:
     """Turns `row` from logits into weights that are not yet divided by their total."""
-    largest = Folded(DType.F32, ReduceOp.MAX, core.score, keeps_nan=False)
-    with fold_along(out, "top", largest, core.key, indices_under(out.kernel, [core.score])) as (position, accumulate):
+    largest = Reduced(DType.F32, ReduceOp.MAX, core.score, keeps_nan=False)
+    with vector_reduce(out, "top", largest, core.key, indices_under(out.kernel, [core.score])) as (
+        position,
+        accumulate,
+    ):
         out.line(f"const f32 logit = row[{position}];")
         out.give(core.logit, "logit", *out.innermost_variables)
         score = out.value(core.score)
         out.line(f"row[{position}] = {score};")
         accumulate(score)
-    with fold_along(out, "total", Folded(DType.F32, ReduceOp.SUM, core.score), core.key, []) as (position, accumulate):
+    with vector_reduce(out, "total", Reduced(DType.F32, ReduceOp.SUM, core.score), core.key, []) as (
+        position,
+        accumulate,
+    ):
         out.line(f"row[{position}] = exp_f32(row[{position}] - top);")
         accumulate(Code(f"row[{position}]"))
-    if core.reweighting:
-        weight = core.reweighting.weight
+    if core.softmax_qdq:
+        weight = core.softmax_qdq.weight
         with out.each(core.key, indices_under(out.kernel, [weight])) as position:
             out.line(f"const f32 probability = row[{position}] / total;")
-            out.give(core.reweighting.probability, "probability", *out.innermost_variables)
+            out.give(core.softmax_qdq.probability, "probability", *out.innermost_variables)
             out.line(f"row[{position}] = {out.value(weight)};")
-    out.line(f"totals[query - first] = {1 if core.reweighting else 'total'};")
+    out.line(f"totals[query - first] = {1 if core.softmax_qdq else 'total'};")
 
 
-_Stretch = tuple[str, str]
+_Interval = tuple[str, str]
 
 
-def _whole(variable: Var) -> _Stretch:
+def _whole(variable: Var) -> _Interval:
     return "0", str(variable.extent)
 
 
-def _stretch(out: CEmitter, variable: Var, block: Index, size: int) -> _Stretch:
+def _interval(out: CEmitter, variable: Var, block: Index, size: int) -> _Interval:
     first, end = f"{variable}_first", f"{variable}_end"
     out.line(f"const i64 {first} = {out.index(block * size)}, {end} = lesser({first} + {size}, {variable.extent});")
     return first, end
 
 
 def _copy_rows(
-    out: CEmitter, name: str, value: int, rows: tuple[Var, _Stretch], depth: tuple[Var, _Stretch], stride: int
+    out: CEmitter, name: str, value: int, rows: tuple[Var, _Interval], depth: tuple[Var, _Interval], stride: int
 ) -> None:
-    (row, (first_row, end_row)), (k, stretch) = rows, depth
-    with out.loop(row.name, first_row, end_row), out.each(k, indices_under(out.kernel, [value]), stretch) as position:
-        out.line(f"{name}[({row} - {first_row}) * {stride} + {position} - {stretch[0]}] = {out.value(value)};")
+    (row, (first_row, end_row)), (k, interval) = rows, depth
+    with out.loop(row.name, first_row, end_row), out.each(k, indices_under(out.kernel, [value]), interval) as position:
+        out.line(f"{name}[({row} - {first_row}) * {stride} + {position} - {interval[0]}] = {out.value(value)};")
 
 
 def _finish_rows(out: CEmitter, core: Matmul, arithmetic: Arithmetic, stride: int) -> None:
@@ -237,8 +243,8 @@ def _copy_panels(
     out: CEmitter,
     name: str,
     value: int,
-    depth: tuple[Var, _Stretch],
-    columns: tuple[Var, _Stretch],
+    depth: tuple[Var, _Interval],
+    columns: tuple[Var, _Interval],
     stride: int,
     width: int,
     arithmetic: Arithmetic,

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
-from passlens.codegen.c import matmul, ordering
-from passlens.codegen.c.folding import fold_along
+from passlens.codegen.c import matmul, sort_scatter
 from passlens.codegen.c.language import CEmitter, type_name
+from passlens.codegen.c.vector_reduce import vector_reduce
 from passlens.codegen.emitter import Code
-from passlens.codegen.reductions import folds, split_stores
+from passlens.codegen.reduce_common import reduced_values, split_stores
 from passlens.ir.index import Index
 from passlens.kernels.config import PerfConfig, ceil_div
+from passlens.kernels.dataflow import indices_to_store, indices_under
 from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Scattering, Sorting, Store
 from passlens.kernels.spaces.cpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
-from passlens.kernels.spaces.cpu_ordering import TasksConfig
-from passlens.kernels.uses import indices_to_store, indices_under
+from passlens.kernels.spaces.cpu_sort_scatter import TasksConfig
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
@@ -35,9 +35,9 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
         case Attention() as core, AttentionConfig():
             tasks = matmul.attention(out, core, config, arch)
         case Sorting() as core, TasksConfig():
-            return ordering.sort(kernel, core, config)
+            return sort_scatter.sort(kernel, core, config)
         case Scattering() as core, TasksConfig():
-            return ordering.scatter(kernel, core, config)
+            return sort_scatter.scatter(kernel, core, config)
         case _:
             raise TypeError(f"{config} does not schedule a {kernel.family} kernel")
     return out.source(tasks)
@@ -50,19 +50,19 @@ def _share(out: CEmitter, extent: int, size: int) -> tuple[str, str]:
 
 
 def _column_indices(kernel: Kernel, stores: Sequence[Store]) -> list[Index]:
-    return indices_to_store(kernel, stores, given=folds(kernel))
+    return indices_to_store(kernel, stores, given=reduced_values(kernel))
 
 
-def _reduce_along(out: CEmitter, core: Reduction, stretch: tuple[str, str], rows: int) -> None:
+def _reduce_along(out: CEmitter, core: Reduction, interval: tuple[str, str], rows: int) -> None:
     """One row at a time, with vectors along it."""
     kernel = out.kernel
     per_row, per_element = split_stores(kernel, core)
-    with out.loop("row", *stretch):
-        for number, folded in folds(kernel).items():
-            name = out.fresh(folded.fold.value)
-            indices = indices_under(kernel, [folded.argument], given=folds(kernel))
-            with fold_along(out, name, folded, core.column, indices) as (_, accumulate):
-                accumulate(out.value(folded.argument))
+    with out.loop("row", *interval):
+        for number, reduced in reduced_values(kernel).items():
+            name = out.fresh(reduced.reduce_op.value)
+            indices = indices_under(kernel, [reduced.argument], given=reduced_values(kernel))
+            with vector_reduce(out, name, reduced, core.column, indices) as (_, accumulate):
+                accumulate(out.value(reduced.argument))
             out.give(number, name, "row")
         out.store_all(per_row)
         if per_element:
@@ -70,21 +70,21 @@ def _reduce_along(out: CEmitter, core: Reduction, stretch: tuple[str, str], rows
                 out.store_all(per_element)
 
 
-def _reduce_across(out: CEmitter, core: Reduction, stretch: tuple[str, str], rows: int) -> None:
+def _reduce_across(out: CEmitter, core: Reduction, interval: tuple[str, str], rows: int) -> None:
     """Many rows at a time, with one lane of a vector for each."""
     kernel = out.kernel
     per_row, per_element = split_stores(kernel, core)
-    with out.runs(core.row, indices_to_store(kernel, kernel.stores), stretch) as run:
+    with out.runs(core.row, indices_to_store(kernel, kernel.stores), interval) as run:
         out.line(f"const i64 base = {run.first};")
-        for number, folded in folds(kernel).items():
-            name = out.fresh(folded.fold.value)
+        for number, reduced in reduced_values(kernel).items():
+            name = out.fresh(reduced.reduce_op.value)
             partial = f"{name}[{run.name} - base]"
-            out.line(f"{type_name(folded.dtype)} {name}[{rows}];")
+            out.line(f"{type_name(reduced.dtype)} {name}[{rows}];")
             with run.each():
-                out.line(f"{partial} = {out.literal(folded.fold.identity(folded.dtype), folded.dtype)};")
+                out.line(f"{partial} = {out.literal(reduced.reduce_op.identity(reduced.dtype), reduced.dtype)};")
             with out.loop("column", 0, core.column.extent), run.each():
-                term = out.value(folded.argument)
-                out.line(f"{partial} = {out.apply(folded.fold.fn, folded.dtype, [Code(partial), term])};")
+                term = out.value(reduced.argument)
+                out.line(f"{partial} = {out.apply(reduced.reduce_op.fn, reduced.dtype, [Code(partial), term])};")
             out.give(number, partial, run.name)
         if per_row:
             with run.each():

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from triton._C.libtriton import llvm
 
 from passlens.codegen.artifacts import BuildLog, BuildOptions, Source
-from passlens.codegen.triton.toolchain import Lowering, Promise, figure
+from passlens.codegen.triton.toolchain import Lowering, PointerAttribute, number_in_report
 from passlens.runtime.binary import Binary
 
 # Without the range, each masked load is a branch, and LLVM unrolls loops of those until they spill.
-_UNDER_2_GIB: Promise = ("tt.pointer_range", 32)
+_UNDER_2_GIB: PointerAttribute = ("tt.pointer_range", 32)
 _KERNEL_ATTRIBUTE = '"amdgpu-flat-work-group-size"'
 # LLVM's optimiser finds these out. Without them a kernel asks the runtime for a hostcall buffer, which a host without
 # PCIe atomics refuses, and for a heap and a queue.
@@ -29,8 +29,8 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     if options.opt_level == 0:
         lowering.rewrite(lambda text: text.replace(_KERNEL_ATTRIBUTE, f"{_NO_SERVICES} {_KERNEL_ATTRIBUTE}"))
     assembly = log.texts["assembly"] = lowering.run("amdgcn")
-    registers = figure(r"\.vgpr_count:\s+(\d+)", assembly)  # accumulation registers included
-    spill_bytes = figure(r"\.private_segment_fixed_size:\s+(\d+)", assembly)
+    registers = number_in_report(r"\.vgpr_count:\s+(\d+)", assembly)  # accumulation registers included
+    spill_bytes = number_in_report(r"\.private_segment_fixed_size:\s+(\d+)", assembly)
     return lowering.binary(lowering.run("hsaco"), registers, spill_bytes)
 
 

@@ -10,18 +10,18 @@ from passlens.codegen.emitter import Code
 from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.language import TritonEmitter, type_name
-from passlens.codegen.triton.operands import each_step, write_factor
+from passlens.codegen.triton.operands import each_step, write_operand
 from passlens.ir.index import ZERO, Index, Var, unflatten
+from passlens.kernels.attention_masks import WindowMask, logit_scale, with_window_mask_for_tiles
 from passlens.kernels.config import ceil_div
-from passlens.kernels.description import Attention, Reweighting
-from passlens.kernels.hidden_scores import ScoreBound
-from passlens.kernels.masks import WindowMask, logit_scale, with_window_mask_for_tiles
+from passlens.kernels.description import Attention, SoftmaxQdq
+from passlens.kernels.masked_score_bound import ScoreBound
 from passlens.kernels.spaces.gpu import MIN_TILE, AttentionConfig, Tma, head_tile
 from passlens.kernels.spaces.gpu.dependent_launch import Release
 
 _LOG2_E = 1.442695041  # applied after the shift: a mask of -3.4e38 times this would be -inf
 _COARSE_EXPONENT = 2.0**20  # above this, float32 has few bits left for a fraction
-_NO_WEIGHT = 104.0  # a score so far below the largest has a weight of exactly 0 in float32
+_ZERO_WEIGHT_GAP = 104.0  # a score so far below the largest has a weight of exactly 0 in float32
 
 
 class _Keys(Struct, frozen=True):
@@ -43,11 +43,11 @@ class _Tiles(Struct, frozen=True):
 
 
 def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:
-    out.kernel, band = with_window_mask_for_tiles(out.kernel, core, config.keys)
+    out.kernel, window = with_window_mask_for_tiles(out.kernel, core, config.keys)
     heads, blocks = core.batch.extent, ceil_div(core.query.extent, config.queries)
-    parts = core.parts.part.extent if core.parts else 1
+    parts = core.split_kv.part.extent if core.split_kv else 1
     grid = Var("block", heads * blocks * parts)
-    if band:
+    if window:
         # The last queries see the most keys. They start first, so that the short blocks fill the end.
         from_the_end, batch = unflatten(Index.of(grid), (blocks, heads))
         block, part = from_the_end * -1 + (blocks - 1), ZERO
@@ -55,12 +55,12 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
         batch, block, part = unflatten(Index.of(grid), (heads, blocks, parts))
     out.bind(core.batch, batch)
     _start(out, core, config, block)
-    if band:
-        _attend_to_band(out, core, config, band)
-    elif core.reweighting:
-        _attend_twice(out, core, config, core.reweighting)
-    elif core.parts:
-        out.bind(core.parts.part, part)
+    if window:
+        _attend_to_window(out, core, config, window)
+    elif core.softmax_qdq:
+        _attend_in_two_passes(out, core, config, core.softmax_qdq)
+    elif core.split_kv:
+        out.bind(core.split_kv.part, part)
         steps = ceil_div(ceil_div(core.key.extent, config.keys), parts)
         with each_step(out, steps) as step:
             by_tma = bool(config.tma) and steps > 1
@@ -77,7 +77,7 @@ def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: 
     depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
     out.tile(core.query, config.queries, 0, block)
     out.tile(core.depth, depth, 1, ZERO, "depth_q")
-    write_factor(out, "q", core.q, core, (core.query, core.depth), core.depth)
+    write_operand(out, "q", core.q, core, (core.query, core.depth), core.depth)
     out.tile(core.depth, depth, 0, ZERO, "depth_k")
     out.tile(core.width, width, 1, ZERO)
     out.line(
@@ -100,14 +100,16 @@ def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig)
             _attend(out, core, _Keys("", config.keys, Index.of(step), core.score, bool(config.tma) and whole > 1))
 
 
-def _attend_twice(out: TritonEmitter, core: Attention, config: AttentionConfig, reweighting: Reweighting) -> None:
+def _attend_in_two_passes(
+    out: TritonEmitter, core: Attention, config: AttentionConfig, softmax_qdq: SoftmaxQdq
+) -> None:
     """A weight needs its row's total, so keys of several tiles pass once for that and again for the result."""
     steps, precision = ceil_div(core.key.extent, config.keys), out.input_precision(core.operands)
     out.line("top = top[:, None]")
 
     def take_scores(step: Var) -> str:
         out.tile(core.key, config.keys, 1, Index.of(step), "key")
-        write_factor(out, "k", core.k, core, (core.depth, core.key), core.depth)
+        write_operand(out, "k", core.k, core, (core.depth, core.key), core.depth)
         load_early(out, [core.score])
         out.line(f"{(logits := out.fresh('logits'))} = tl.dot(q, k{precision})")
         out.give(core.logit, logits, "query", "key")
@@ -116,7 +118,7 @@ def _attend_twice(out: TritonEmitter, core: Attention, config: AttentionConfig, 
 
     def take_values(step: Var) -> None:
         out.tile(core.key, config.keys, 0, Index.of(step), "key_v")
-        write_factor(out, "v", core.v, core, (core.key, core.width), core.key)
+        write_operand(out, "v", core.v, core, (core.key, core.width), core.key)
         out.store_all(store for store in out.kernel.stores if store.buffer == core.value_copy)
 
     with each_step(out, steps) as step:
@@ -137,14 +139,14 @@ def _attend_twice(out: TritonEmitter, core: Attention, config: AttentionConfig, 
             take_values(step)
             out.line(f"powers = tl.exp2(({take_scores(step)} - top) * {_LOG2_E})")
         out.line("probabilities = powers * (1.0 / total)")
-        out.give(reweighting.probability, "probabilities", "query", "key")
-        weights = f"{out.value(reweighting.weight)}.to({type_name(core.operands.dtype)})"
+        out.give(softmax_qdq.probability, "probabilities", "query", "key")
+        weights = f"{out.value(softmax_qdq.weight)}.to({type_name(core.operands.dtype)})"
         out.line(f"result = tl.dot({weights}, v, result{precision})")
 
 
-def _attend_to_band(out: TritonEmitter, core: Attention, config: AttentionConfig, band: WindowMask) -> None:
+def _attend_to_window(out: TritonEmitter, core: Attention, config: AttentionConfig, window: WindowMask) -> None:
     """The tiles from `first` to `end` reach into the band, and those from `open_first` to `open_end` lie inside it."""
-    size, first_query = config.keys, out.stretches[core.query].start
+    size, first_query = config.keys, out.tile_ranges[core.query].start
     last_query = first_query + (config.queries - 1)
     tiles, whole = ceil_div(core.key.extent, size), core.key.extent // size
 
@@ -161,34 +163,34 @@ def _attend_to_band(out: TritonEmitter, core: Attention, config: AttentionConfig
                 out.line(f"tile = tl.where(step < {span.gap[0]}, step, step + {span.gap[1]} - {span.gap[0]})")
             _attend(out, core, _Keys(prefix, size, Index.of(Var("tile", count)), score, bool(config.tma)))
 
-    ceiling = band.bound and _hidden_ceiling(out, band.bound)
-    out.line(f"end = {tile_of(last_query + (band.high + size), tiles)}")
-    open_end = tile_of(first_query + (band.high + 1), whole)
-    if last_query.high + band.low <= 0:  # causal: the band reaches back to the first key
+    ceiling = window.bound and _masked_ceiling(out, window.bound)
+    out.line(f"end = {tile_of(last_query + (window.high + size), tiles)}")
+    open_end = tile_of(first_query + (window.high + 1), whole)
+    if last_query.high + window.low <= 0:  # causal: the band reaches back to the first key
         out.line(f"open_end = {open_end}")
-        inner, edges, hidden = _Tiles("0", "open_end"), _Tiles("open_end", "end"), _Tiles("end", str(tiles))
+        inner, edges, masked_tiles = _Tiles("0", "open_end"), _Tiles("open_end", "end"), _Tiles("end", str(tiles))
     else:
         out.line(
-            f"first = tl.minimum({tile_of(first_query + band.low, tiles)}, end)",
-            f"open_first = tl.minimum({tile_of(last_query + (band.low + size - 1), tiles)}, end)",
+            f"first = tl.minimum({tile_of(first_query + window.low, tiles)}, end)",
+            f"open_first = tl.minimum({tile_of(last_query + (window.low + size - 1), tiles)}, end)",
             f"open_end = tl.maximum({open_end}, open_first)",
         )
         inner = _Tiles("open_first", "open_end")
         edges = _Tiles("first", "end", gap=("open_first", "open_end"))
-        hidden = _Tiles("0", str(tiles), gap=("first", "end"))
+        masked_tiles = _Tiles("0", str(tiles), gap=("first", "end"))
     if whole:
-        attend("", whole, band.open_score, inner)
-        _scale_top(out, core, band.open_score)
+        attend("", whole, window.unmasked_score, inner)
+        _scale_row_max(out, core, window.unmasked_score)
     attend("edge_", tiles, core.score, edges)
     if ceiling:
         leads = f"top[:, None] - {ceiling}"
         if inside := out.limit("query"):
-            leads = f"tl.where({inside}, {leads}, {_NO_WEIGHT})"
-        with out.block([f"if tl.min({leads}) < {_NO_WEIGHT}:  # a skipped key may have a weight after all"]):
-            attend("hidden_", tiles, core.score, hidden)
+            leads = f"tl.where({inside}, {leads}, {_ZERO_WEIGHT_GAP})"
+        with out.block([f"if tl.min({leads}) < {_ZERO_WEIGHT_GAP}:  # a skipped key may have a weight after all"]):
+            attend("hidden_", tiles, core.score, masked_tiles)
 
 
-def _hidden_ceiling(out: TritonEmitter, bound: ScoreBound) -> Code:
+def _masked_ceiling(out: TritonEmitter, bound: ScoreBound) -> Code:
     """Computes, for each query, a number that no score outside the band exceeds."""
     if bound.query_size is not None:
         out.line("query_size = tl.sum(tl.abs(q.to(tl.float32)), 1, keep_dims=True)")
@@ -196,7 +198,7 @@ def _hidden_ceiling(out: TritonEmitter, bound: ScoreBound) -> Code:
     return out.value(bound.ceiling)
 
 
-def _joined_scale(out: TritonEmitter, core: Attention, score: int) -> float | None:
+def _exponent_scale(out: TritonEmitter, core: Attention, score: int) -> float | None:
     """Returns the score's scale, if it only scales the logit and can join the exponent's own factor.
 
     That takes one instruction in place of three, but rounds the shift coarsely, which only half operands can hide.
@@ -205,8 +207,8 @@ def _joined_scale(out: TritonEmitter, core: Attention, score: int) -> float | No
     return logit_scale(out.kernel, core, score) if core.operands.dtype.is_half else None
 
 
-def _scale_top(out: TritonEmitter, core: Attention, score: int) -> None:
-    if (scale := _joined_scale(out, core, score)) not in (None, 1):
+def _scale_row_max(out: TritonEmitter, core: Attention, score: int) -> None:
+    if (scale := _exponent_scale(out, core, score)) not in (None, 1):
         out.line(f"top = top * {scale}")
 
 
@@ -215,11 +217,11 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     name, k, v, weights, masked = (keys.prefix + each for each in ("key", "k", "v", "weights", "scores"))
     precision = out.input_precision(core.operands)
     out.tile(core.key, keys.size, 0, keys.number, f"{name}_v")
-    write_factor(out, v, core.v, core, (core.key, core.width), core.key, keys.by_tma)
-    along_rows = out.stretches[core.key]
+    write_operand(out, v, core.v, core, (core.key, core.width), core.key, keys.by_tma)
+    along_rows = out.tile_ranges[core.key]
     out.tile(core.key, keys.size, 1, keys.number, name)
-    write_factor(out, k, core.k, core, (core.depth, core.key), core.depth, keys.by_tma)
-    along_columns = out.stretches[core.key]
+    write_operand(out, k, core.k, core, (core.depth, core.key), core.depth, keys.by_tma)
+    along_columns = out.tile_ranges[core.key]
     for store in filter(core.copies, out.kernel.stores):  # only now, or a load would wait behind a store
         out.resume(core.key, along_rows if store.buffer == core.value_copy else along_columns)
         out.store_all([store])
@@ -229,7 +231,7 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     out.line(f"{logits} = tl.dot(q, {k}{precision})")
     out.give(core.logit, logits, "query", name)
 
-    scale = _joined_scale(out, core, keys.score)
+    scale = _exponent_scale(out, core, keys.score)
     scores = logits if scale else out.value(keys.score).text
     if inside := out.limit(name):
         out.line(f'{masked} = tl.where({inside}, {scores}, float("-inf"))')
@@ -249,32 +251,36 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
         rate, exponent = "rate", f"{scores} * rate[:, None] - (shift * rate)[:, None]"
     # Dividing by the sum of the weights as they were rounded cancels that rounding in what the values have in common.
     # It takes a conversion for each score, so only kernels with few queries, which wait for their keys, do it.
-    factors = f"{weights}.to({type_name(core.operands.dtype)})"
-    summed = f"{factors}.to(tl.float32)" if core.operands.dtype.is_half and core.query.extent <= MIN_TILE else weights
+    rounded_weights = f"{weights}.to({type_name(core.operands.dtype)})"
+    summed = (
+        f"{rounded_weights}.to(tl.float32)"
+        if core.operands.dtype.is_half and core.query.extent <= MIN_TILE
+        else weights
+    )
     out.line(
         f"{weights} = tl.exp2({exponent})",
         f"rescale = tl.exp2((top - shift) * {rate})[:, None]",
         f"total = total * rescale + tl.sum({summed}, 1, keep_dims=True)",
-        f"result = tl.dot({factors}, {v}, result * rescale{precision})",
+        f"result = tl.dot({rounded_weights}, {v}, result * rescale{precision})",
         "top = new_top",
     )
 
 
 def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
-    if core.parts:
-        _scale_top(out, core, core.score)
+    if core.split_kv:
+        _scale_row_max(out, core, core.score)
         out.line("top_column = top[:, None]")
-        out.give(core.parts.top, "top_column", "query")
-        out.give(core.parts.total, "total", "query")
+        out.give(core.split_kv.row_max, "top_column", "query")
+        out.give(core.split_kv.total, "total", "query")
     elif core.zero_masked_rows:
         out.line("result = tl.where(total > 0.0, result * (1.0 / total), 0.0)")
-    elif not core.reweighting:
+    elif not core.softmax_qdq:
         out.line("result = result * (1.0 / total)")
     out.give(core.result, "result", "query", "width")
     for store in out.kernel.stores:
         if core.copies(store):
             continue
-        if config.tma == Tma.ALL and not core.parts:
+        if config.tma == Tma.ALL and not core.split_kv:
             tma.store(out, store, core.batch, (core.query, core.width))
         else:
             out.store_all([store])

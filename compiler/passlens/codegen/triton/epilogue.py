@@ -9,8 +9,8 @@ from passlens.codegen.emitter import Code
 from passlens.codegen.triton.language import TritonEmitter
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
+from passlens.kernels.dataflow import arguments_of, values_under
 from passlens.kernels.description import Apply, Literal, Load
-from passlens.kernels.uses import arguments_of, values_under
 
 # log2(1 - erf(t)) / t for t >= 0, highest power first: a minimax fit that gives erf to within 6e-7.
 _ERF_FIT = (-0.0029441974, 0.0295901764, -0.1486657736, -0.9185093105, -1.627889011)

@@ -9,18 +9,18 @@ from __future__ import annotations
 from typing import Protocol, TypeVar
 
 from passlens.codegen.emitter import Code
-from passlens.codegen.triton import pieces
+from passlens.codegen.triton import deinterleave
 from passlens.codegen.triton.epilogue import load_early
-from passlens.codegen.triton.gemv_packed import PackedSteps
-from passlens.codegen.triton.language import Stretch, TritonEmitter, converted
-from passlens.codegen.triton.operands import factor
+from passlens.codegen.triton.gemv_quantised import QuantisedSteps
+from passlens.codegen.triton.language import TileRange, TritonEmitter, converted
+from passlens.codegen.triton.operands import operand_code
 from passlens.ir.index import Index, Var, unflatten
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
+from passlens.kernels.dataflow import is_constant
 from passlens.kernels.description import Matmul, Store
-from passlens.kernels.packed_weights import terms_in_a_run
+from passlens.kernels.quantised_weights import terms_in_a_run
 from passlens.kernels.spaces.gpu import MatmulConfig
-from passlens.kernels.uses import is_constant
 
 _VECTOR = 8  # neighbouring terms that one thread holds, and so can add up alone
 _LoadedT = TypeVar("_LoadedT")
@@ -33,24 +33,24 @@ class _Steps(Protocol[_LoadedT]):
         """Adds the step's terms to each row's sums, which are a tile with a line for each column."""
 
 
-def stream_weights(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
+def gemv(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
     tiles = ceil_div(core.n.extent, config.n)
     batch, tile = unflatten(Index.of(Var("block", core.batch.extent * tiles)), (core.batch.extent, tiles))
     out.bind(core.batch, batch)
     out.tile(core.n, config.n, 0, tile)
     if run := terms_in_a_run(out.kernel, core):
-        _stream(out, core, config, PackedSteps(out, core, config, run))
+        _write_steps(out, core, config, QuantisedSteps(out, core, config, run))
     else:
-        _stream(out, core, config, _PlainSteps(out, core, config))
+        _write_steps(out, core, config, _PlainSteps(out, core, config))
     return core.batch.extent * tiles
 
 
-def _stream(out: TritonEmitter, core: Matmul, config: MatmulConfig, steps: _Steps[_LoadedT]) -> None:
+def _write_steps(out: TritonEmitter, core: Matmul, config: MatmulConfig, steps: _Steps[_LoadedT]) -> None:
     count = ceil_div(core.k.extent, config.k)
     ahead = min(config.stages, count) if is_constant(out.kernel, core.b) else 0
     weights = [steps.load(step) for step in range(ahead)]
     out.await_inputs(release_next=True)
-    pieces.go_to_results(out, core, out.stretches[core.n], 0)
+    deinterleave.go_to_results(out, core, out.tile_ranges[core.n], 0)
     rows = range(core.m.extent)
     for row in rows:
         out.bind(core.m, Index.of(row))
@@ -72,11 +72,11 @@ class _PlainSteps:
 
     def _go_to(self, step: int) -> None:
         size = self._config.k
-        self._out.visit(self._core.k, Stretch(f"k_{step + 1}", Index.of(step * size), size), 1)
+        self._out.visit(self._core.k, TileRange(f"k_{step + 1}", Index.of(step * size), size), 1)
 
     def load(self, step: int) -> tuple[Code, DType]:
         self._go_to(step)
-        code, dtype = factor(self._out, self._core.b, self._core.k)
+        code, dtype = operand_code(self._out, self._core.b, self._core.k)
         return self._out.define("weights", dtype, code), dtype
 
     def multiply(self, step: int, loaded: tuple[Code, DType], sums: list[str]) -> None:
@@ -85,7 +85,7 @@ class _PlainSteps:
         b = self._widened("b", *loaded)
         for row, name in enumerate(sums):
             out.bind(core.m, Index.of(row))
-            terms = f"{out.spread(b, (config.n, config.k))} * {self._widened('a', *factor(out, core.a, core.k))}"
+            terms = f"{out.spread(b, (config.n, config.k))} * {self._widened('a', *operand_code(out, core.a, core.k))}"
             if core.skips_zero_weights:
                 terms = f"tl.where({b} == 0.0, 0.0, {terms})"
             partial = f"tl.sum(({terms}).reshape({config.n}, {config.k // _VECTOR}, {_VECTOR}), 2)"
@@ -93,28 +93,28 @@ class _PlainSteps:
 
     def _widened(self, hint: str, code: Code, dtype: DType) -> Code:
         """Rounded as the matrix cores would round it, so that the result does not depend on the schedule."""
-        narrow, sums = self._core.operands.dtype, self._core.operands.accumulator
-        text = converted(converted(self._out.tensor(code), dtype, narrow), narrow, sums)
+        operand_type, sums = self._core.operands.dtype, self._core.operands.accumulator
+        text = converted(converted(self._out.tensor(code), dtype, operand_type), operand_type, sums)
         return self._out.define(hint, sums, Code(text, code.variables))
 
 
 def _finish(out: TritonEmitter, core: Matmul, sums: str) -> None:
-    columns, product = out.stretches[core.column], out.fresh("product")
-    out.line(f"{product} = tl.sum({sums}, 1, keep_dims=True)")
-    if core.pieces:
-        names = pieces.split(out, product, (columns.size, 1), core.piece_count)
-        for number, name in zip(core.pieces.products, names, strict=True):
+    columns, accumulator = out.tile_ranges[core.column], out.fresh("product")
+    out.line(f"{accumulator} = tl.sum({sums}, 1, keep_dims=True)")
+    if core.interleaving:
+        names = deinterleave.split(out, accumulator, (columns.size, 1), core.interleaved_count)
+        for number, name in zip(core.interleaving.accumulators, names, strict=True):
             out.give(number, name, columns.name)
     else:
-        out.give(core.product, product, columns.name)
+        out.give(core.accumulator, accumulator, columns.name)
     for store in out.kernel.stores:
-        if store.prefill is not None and core.column not in store.index.atoms():
+        if store.initial_value is not None and core.column not in store.index.atoms():
             _add_columns(out, store, columns)
         else:
             out.store_all([store])
 
 
-def _add_columns(out: TritonEmitter, store: Store, columns: Stretch) -> None:
+def _add_columns(out: TritonEmitter, store: Store, columns: TileRange) -> None:
     terms = out.spread(out.value(store.value), (columns.size, 1))
     if inside := out.limit(columns.name):
         terms = f"tl.where({inside}, {terms}, 0.0)"

@@ -50,7 +50,7 @@ def _map(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
     return tl.tensor_descriptor(handle, shape, strides, tl.block_type(base.dtype.element_ty, list(tensor_map.box)))
 
 
-def _mend_bfloat16() -> None:
+def _fix_bfloat16() -> None:
     """The interpreter keeps bfloat16 as integers: it multiplies those in a dot, and truncates where GPUs round."""
     builder = interpreter.InterpreterBuilder
     dot, cast = builder.create_dot, builder.cast_impl
@@ -69,7 +69,7 @@ def _mend_bfloat16() -> None:
     builder.cast_impl = rounding_cast
 
 
-def _mend_float8() -> None:
+def _fix_float8() -> None:
     """The interpreter rounds to float8 with ties upwards, and neither saturates nor knows NaN."""
     builder = interpreter.InterpreterBuilder
     dot, convert = builder.create_dot, builder.create_fp_to_fp
@@ -90,7 +90,7 @@ def _mend_float8() -> None:
     builder.create_fp_to_fp = rounding_convert
 
 
-def _mend_arithmetic() -> None:
+def _fix_arithmetic() -> None:
     """The interpreter rounds a fused multiply-add twice, and its plain maximum passes NaN on where a GPU's does not."""
     builder = interpreter.InterpreterBuilder
 
@@ -103,7 +103,7 @@ def _mend_arithmetic() -> None:
     builder.create_maxnumf = lambda self, a, b: self.binary_op(a, b, np.fmax)
 
 
-def _mend_comparisons() -> None:
+def _fix_comparisons() -> None:
     """The interpreter gives a comparison its operands' type, so that broadcasting one turns it into floats."""
     builder = interpreter.InterpreterBuilder
     binary = builder.binary_op
@@ -115,7 +115,7 @@ def _mend_comparisons() -> None:
     builder.binary_op = typed
 
 
-def _mend_ranges() -> None:
+def _fix_ranges() -> None:
     """The interpreter makes a loop's bound with `int(array)`, which NumPy 2.4 refuses for an array of one element."""
     patch = interpreter._patch_lang_tensor
 
@@ -140,10 +140,10 @@ def _skip_idle_work() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # NumPy remarks on every NaN in a masked lane
-    _mend_bfloat16()
-    _mend_float8()
-    _mend_arithmetic()
-    _mend_comparisons()
-    _mend_ranges()
+    _fix_bfloat16()
+    _fix_float8()
+    _fix_arithmetic()
+    _fix_comparisons()
+    _fix_ranges()
     _skip_idle_work()
     serve(_Interpreter())

@@ -107,7 +107,7 @@ def converted(text: str, source: DType, to: DType) -> str:
     return f"{text}.to({type_name(to)}{', bitcast=True' if is_code else ''})"
 
 
-class Stretch(Struct, frozen=True):
+class TileRange(Struct, frozen=True):
     """The stretch of a variable that one tile covers, and the name of its lanes."""
 
     name: str
@@ -124,17 +124,17 @@ class TritonEmitter(Emitter):
         super().__init__(kernel)
         self.arch = arch
         extents = [part.extent for part in astuple(kernel.core) if isinstance(part, Var)]
-        self.wide = max(*extents, *(buffer.size for buffer in kernel.buffers)) > _INDEX_LIMIT
+        self.int64_indices = max(*extents, *(buffer.size for buffer in kernel.buffers)) > _INDEX_LIMIT
         self._axes: dict[str, int] = {}  # the tile axis along which each loop variable runs
         self._limits: dict[str, Bound] = {}  # what keeps each loop variable within the problem
-        self.stretches: dict[Var, Stretch] = {}  # the latest of each of the description's variables
+        self.tile_ranges: dict[Var, TileRange] = {}  # the latest of each of the description's variables
         self.maps: dict[str, TensorMap] = {}  # by argument
 
     def program_id(self) -> str:
-        return self._as_wide_as_indices("tl.program_id(0)")
+        return self._as_index_type("tl.program_id(0)")
 
-    def _as_wide_as_indices(self, text: str) -> str:
-        return f"{text}.to(tl.int64)" if self.wide else text
+    def _as_index_type(self, text: str) -> str:
+        return f"{text}.to(tl.int64)" if self.int64_indices else text
 
     def await_inputs(self, release_next: bool = False) -> None:
         """Must come before the first access to anything but constants.
@@ -160,36 +160,36 @@ class TritonEmitter(Emitter):
 
     def tile(self, variable: Var, size: int, axis: int | None, block: Index, name: str = "") -> None:
         """Runs `variable` along one axis of tile number `block`. An axis of None makes the tile a plain vector."""
-        self.stretch(variable, Stretch(name or variable.name, block * size, size), axis)
+        self.enter_range(variable, TileRange(name or variable.name, block * size, size), axis)
 
-    def stretch(self, variable: Var, stretch: Stretch, axis: int | None, numbers: str = "") -> None:
+    def enter_range(self, variable: Var, tile_range: TileRange, axis: int | None, numbers: str = "") -> None:
         """As `tile`, from any start."""
-        start = f"{self.index(stretch.start)} + " if stretch.start != ZERO else ""
-        self.lanes(stretch.name, stretch.size, axis, start, numbers)
-        self._limits[stretch.name] = Bound(
-            Index.of(Var(stretch.name, stretch.start.high + stretch.size)), variable.extent
+        start = f"{self.index(tile_range.start)} + " if tile_range.start != ZERO else ""
+        self.lanes(tile_range.name, tile_range.size, axis, start, numbers)
+        self._limits[tile_range.name] = Bound(
+            Index.of(Var(tile_range.name, tile_range.start.high + tile_range.size)), variable.extent
         )
-        self.resume(variable, stretch)
+        self.resume(variable, tile_range)
 
-    def visit(self, variable: Var, stretch: Stretch, axis: int | None, numbers: str = "") -> None:
-        """As `stretch` the first time, and as `resume` after that."""
-        if stretch.name in self._axes:
-            self.resume(variable, stretch)
+    def visit(self, variable: Var, tile_range: TileRange, axis: int | None, numbers: str = "") -> None:
+        """As `enter_range` the first time, and as `resume` after that."""
+        if tile_range.name in self._axes:
+            self.resume(variable, tile_range)
         else:
-            self.stretch(variable, stretch, axis, numbers)
+            self.enter_range(variable, tile_range, axis, numbers)
 
-    def resume(self, variable: Var, stretch: Stretch) -> None:
+    def resume(self, variable: Var, tile_range: TileRange) -> None:
         """Returns `variable` to a stretch that it has had before."""
-        self.stretches[variable] = stretch
-        self.bind(variable, Var(stretch.name, variable.extent))
+        self.tile_ranges[variable] = tile_range
+        self.bind(variable, Var(tile_range.name, variable.extent))
 
     def lanes(self, name: str, size: int, axis: int | None, start: str = "", numbers: str = "") -> None:
         """`numbers` has those below `size` in an arrangement of the schedule's own. Otherwise they are in a line."""
         if not numbers:
             shape = "" if axis is None else ("[:, None]", "[None, :]")[axis]
-            numbers = self._as_wide_as_indices(f"{self.tensors}.arange(0, {size})") + shape
-        elif self.wide:
-            numbers = self._as_wide_as_indices(f"({numbers})")
+            numbers = self._as_index_type(f"{self.tensors}.arange(0, {size})") + shape
+        elif self.int64_indices:
+            numbers = self._as_index_type(f"({numbers})")
         self.line(f"{name} = {start}{numbers}")
         self.declare(name)
         self._axes[name] = axis or 0
@@ -205,7 +205,7 @@ class TritonEmitter(Emitter):
         """Runs `variable` through a loop's steps, apart from its lanes: what only the step decides stays a scalar."""
         index = Index.of(step) * lanes.extent + Index.of(lanes)
         self._limits[lanes.name] = self._limits[step.name] = Bound(index, variable.extent)
-        self.stretches[variable] = Stretch(lanes.name, Index.of(step) * lanes.extent, lanes.extent)
+        self.tile_ranges[variable] = TileRange(lanes.name, Index.of(step) * lanes.extent, lanes.extent)
         self.bind(variable, index)
 
     def map_argument(self, hint: str, tensor_map: TensorMap) -> str:
@@ -308,7 +308,9 @@ class TritonEmitter(Emitter):
         arguments = f"{self._address(store.buffer, index, mask, value)}, {value}"
         if mask:
             arguments += f", mask={mask}"
-        self.line(f"tl.store({arguments})" if store.prefill is None else f'tl.atomic_add({arguments}, sem="relaxed")')
+        self.line(
+            f"tl.store({arguments})" if store.initial_value is None else f'tl.atomic_add({arguments}, sem="relaxed")'
+        )
 
     def _address(self, buffer: int, index: Code, *beside: Code | None) -> str:
         """A tile of pointers that is as large as the mask and the value beside it."""
@@ -357,7 +359,7 @@ class TritonEmitter(Emitter):
         return converted(converted(text, DType.F32, float8), float8, to)
 
     def as_index(self, value: Code, dtype: DType) -> str:
-        return f"{value}.to({'tl.int64' if self.wide else 'tl.int32'})"
+        return f"{value}.to({'tl.int64' if self.int64_indices else 'tl.int32'})"
 
 
 def helper_functions(body: str) -> list[str]:

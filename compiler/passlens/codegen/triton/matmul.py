@@ -10,23 +10,23 @@ from msgspec import Struct
 from passlens.architecture import Architecture
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.triton import tma
+from passlens.codegen.triton.deinterleave import give_accumulators, go_to_results
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
-from passlens.codegen.triton.language import Stretch, TritonEmitter, type_name
-from passlens.codegen.triton.operands import each_step, write_factor
-from passlens.codegen.triton.packed_operand import word_lanes, write_packed_factor
-from passlens.codegen.triton.pieces import give_products, go_to_results
-from passlens.codegen.triton.sparse import recompute_if_nan
+from passlens.codegen.triton.language import TileRange, TritonEmitter, type_name
+from passlens.codegen.triton.operands import each_step, write_operand
+from passlens.codegen.triton.quantised_operand import word_lanes, write_quantised_operand
+from passlens.codegen.triton.sparse_conv import recompute_if_nan
 from passlens.codegen.triton.tile_sums import sum_tile
 from passlens.ir.index import Index, Var, unflatten
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Matmul
-from passlens.kernels.packed_weights import terms_in_a_run
+from passlens.kernels.quantised_weights import terms_in_a_run
 from passlens.kernels.spaces.gpu import SLICE_WIDTH, MatmulConfig, Tma
 from passlens.kernels.spaces.gpu.dependent_launch import Release
-from passlens.kernels.strided import StridedArray, epilogue_views
+from passlens.kernels.tma_views import StridedArray, epilogue_views
 
 # Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
-_BAND_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
+_GROUP_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
 _CACHED_ELEMENTS = 1 << 22  # a lesser second factor this small stays in that cache, so the first is read in order
 _EARLY_LOAD_AREA = 64 * 128  # a larger tile has no registers to spare for its epilogue's operands
 _MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added on its own
@@ -35,8 +35,8 @@ _MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added 
 class Part(Struct, frozen=True):
     """Some of a tile's columns, and the name of their sums."""
 
-    product: str
-    stretch: Stretch
+    accumulator: str
+    columns: TileRange
 
 
 def tile_count(core: Matmul, config: MatmulConfig) -> int:
@@ -52,9 +52,9 @@ def tile_position(core: Matmul, config: MatmulConfig, number: Index) -> tuple[In
     """Its batch, its row of tiles and its column of tiles."""
     rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
     cached = config.tma and core.m.extent >= core.n.extent and core.n.extent * core.k.extent <= _CACHED_ELEMENTS
-    band = 1 if cached else next(height for height in _BAND_HEIGHTS if rows % height == 0)
-    batch, bands, column, row = unflatten(number, (core.batch.extent, rows // band, columns, band))
-    return batch, bands * band + row, column
+    group_height = 1 if cached else next(height for height in _GROUP_HEIGHTS if rows % height == 0)
+    batch, group, column, row = unflatten(number, (core.batch.extent, rows // group_height, columns, group_height))
+    return batch, group * group_height + row, column
 
 
 def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
@@ -69,11 +69,11 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
         out.tile(core.m, config.m, 0, row)
         parts = _parts(column * config.n, config.n)
         for part in parts:
-            out.stretch(core.n, part.stretch, 1)
+            out.enter_range(core.n, part.columns, 1)
         _multiply(out, core, config, parts)
         for part in parts:
-            out.resume(core.n, part.stretch)
-            recompute_if_nan(out, core, part.product)
+            out.resume(core.n, part.columns)
+            recompute_if_nan(out, core, part.accumulator)
         if config.release == Release.BEFORE_STORING and grid == tiles:
             out.release_next()
         for part in parts:
@@ -88,11 +88,11 @@ def _parts(start: Index, size: int) -> list[Part]:
     The wide one is last: the matrix cores then have more to work on while the loop issues its loads.
     """
     if size == power_of_two(size):
-        return [Part("product", Stretch("n", start, size))]
+        return [Part("product", TileRange("n", start, size))]
     narrow = size // 3
     return [
-        Part("product_narrow", Stretch("n_narrow", start + 2 * narrow, narrow)),
-        Part("product", Stretch("n", start, 2 * narrow)),
+        Part("product_narrow", TileRange("n_narrow", start + 2 * narrow, narrow)),
+        Part("product", TileRange("n", start, 2 * narrow)),
     ]
 
 
@@ -105,41 +105,39 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
         out.lanes(words.name, words.extent, 0)
     for part in parts:
         if config.m * config.n <= _EARLY_LOAD_AREA and not config.persist:
-            go_to_results(out, core, part.stretch, 1)
+            go_to_results(out, core, part.columns, 1)
             load_early(out, (store.value for store in out.kernel.stores), _tile_loads(out, core, config))
         out.line(
-            f"{part.product} = tl.zeros(({config.m}, {part.stretch.size}), {type_name(core.operands.accumulator)})"
+            f"{part.accumulator} = tl.zeros(({config.m}, {part.columns.size}), {type_name(core.operands.accumulator)})"
         )
     steps = ceil_div(core.k.extent, config.k)
     by_tma = bool(config.tma) and config.is_pipelined(steps)
     with each_step(out, steps) as step:
         out.step_through(core.k, step, Var("k_a", config.k))
-        write_factor(out, "a", core.a, core, (core.m, core.k), core.k, by_tma)
+        write_operand(out, "a", core.a, core, (core.m, core.k), core.k, by_tma)
         out.step_through(core.k, step, Var("k_b", config.k))
-        factors = {part.product: part.product.replace("product", "b") for part in parts}
+        b_names = {part.accumulator: part.accumulator.replace("product", "b") for part in parts}
         for part in parts:
-            out.resume(core.n, part.stretch)
+            out.resume(core.n, part.columns)
             if in_words:
-                write_packed_factor(out, factors[part.product], core, step, config.k)
+                write_quantised_operand(out, b_names[part.accumulator], core, step, config.k)
             else:
-                write_factor(out, factors[part.product], core.b, core, (core.k, core.n), core.k, by_tma)
-        for product, b in factors.items():
-            out.line(f"{product} = tl.dot(a, {b}, {product}{out.input_precision(core.operands)})")
+                write_operand(out, b_names[part.accumulator], core.b, core, (core.k, core.n), core.k, by_tma)
+        for accumulator, b in b_names.items():
+            out.line(f"{accumulator} = tl.dot(a, {b}, {accumulator}{out.input_precision(core.operands)})")
 
 
 def _column_slices(out: TritonEmitter, core: Matmul, part: Part) -> Iterator[Part]:
     """A persistent block's pipeline keeps its shared memory, so results leave through a small buffer beside it."""
-    stretch, half = part.stretch, part.stretch.size // 2
-    if stretch.size <= SLICE_WIDTH * core.piece_count:
+    tile_range, half = part.columns, part.columns.size // 2
+    if tile_range.size <= SLICE_WIDTH * core.interleaved_count:
         yield part
         return
-    left, right = out.fresh("columns"), out.fresh("columns")
-    out.line(
-        f"{left}, {right} = {part.product}.reshape({out.stretches[core.m].size}, 2, {half}).permute(0, 2, 1).split()"
-    )
-    for product, start in ((left, stretch.start), (right, stretch.start + half)):
-        piece = Part(product, Stretch(out.fresh("n"), start, half))
-        out.stretch(core.n, piece.stretch, 1)
+    left, right, rows = out.fresh("columns"), out.fresh("columns"), out.tile_ranges[core.m].size
+    out.line(f"{left}, {right} = {part.accumulator}.reshape({rows}, 2, {half}).permute(0, 2, 1).split()")
+    for accumulator, start in ((left, tile_range.start), (right, tile_range.start + half)):
+        piece = Part(accumulator, TileRange(out.fresh("n"), start, half))
+        out.enter_range(core.n, piece.columns, 1)
         yield from _column_slices(out, core, piece)
 
 
@@ -150,17 +148,17 @@ def _tile_loads(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> dict[
 def finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: Part) -> None:
     """The epilogue and the stores."""
     tile = core.m, core.column
-    go_to_results(out, core, part.stretch, 1)
-    give_products(out, core, part.product)
+    go_to_results(out, core, part.columns, 1)
+    give_accumulators(out, core, part.accumulator)
     if views := _tile_loads(out, core, config):
         load_early(out, (store.value for store in out.kernel.stores), views)
         tma.give_loads(out, views, tile)
     shorten_gelu(out)
     for store in out.kernel.stores:
         variable, run = summed_axis(store, core)
-        if store.prefill is None and config.tma == Tma.ALL:
+        if store.initial_value is None and config.tma == Tma.ALL:
             tma.store(out, store, core.batch, tile)
-        elif store.prefill is None or run * _MAX_RUNS < out.stretches[variable].size or run == 1:
+        elif store.initial_value is None or run * _MAX_RUNS < out.tile_ranges[variable].size or run == 1:
             out.store_all([store])
         else:
             sum_tile(out, store, core, variable, run)

@@ -13,7 +13,7 @@ from triton.backends.nvidia.compiler import get_ptxas, sm_arch_from_capability
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import BuildFailure, BuildLog, BuildOptions, Source
 from passlens.codegen.triton.eviction import with_eviction_hints
-from passlens.codegen.triton.toolchain import Lowering, figure
+from passlens.codegen.triton.toolchain import Lowering, number_in_report
 from passlens.errors import TargetError
 from passlens.ir.dtypes import DType
 from passlens.profile.outcomes import Outcome, SkipKind
@@ -46,18 +46,20 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
     log.texts["assembly"] = ptx = with_eviction_hints(ptx, source)
     with log.stage("cubin"):
         code, report = _assemble(ptx, capability, options.opt_level)
-    return lowering.binary(code, figure(r"Used (\d+) registers", report), figure(r"(\d+) bytes spill stores", report))
+    return lowering.binary(
+        code, number_in_report(r"Used (\d+) registers", report), number_in_report(r"(\d+) bytes spill stores", report)
+    )
 
 
 def _lowered(source: Source, arch: Architecture, capability: int, log: BuildLog) -> Lowering:
     """Reading all of libdevice for one function is a good part of a build, so a small library is tried first."""
-    tidy = source.is_gluon or bool(source.maps)  # others give the same machine code without
+    canonicalise = source.is_gluon or bool(source.maps)  # others give the same machine code without
     if not _RARER_MATH.search(source.text) and DType.F64 not in source.arguments.values():
         lowering = Lowering(source, arch, capability, log, libraries={"libdevice": str(_COMMON_MATH)})
-        if not _MISSING_FUNCTION.search(lowering.to_llvm(tidy)):
+        if not _MISSING_FUNCTION.search(lowering.to_llvm(canonicalise)):
             return lowering
     lowering = Lowering(source, arch, capability, log)
-    lowering.to_llvm(tidy)
+    lowering.to_llvm(canonicalise)
     return lowering
 
 

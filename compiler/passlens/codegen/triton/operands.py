@@ -11,7 +11,7 @@ from passlens.codegen.triton.language import TritonEmitter, converted
 from passlens.ir.index import Var
 from passlens.ir.types import DType
 from passlens.kernels.description import Attention, Load, Matmul
-from passlens.kernels.strided import operand_view
+from passlens.kernels.tma_views import operand_view
 
 
 @contextlib.contextmanager
@@ -20,7 +20,7 @@ def each_step(out: TritonEmitter, count: int) -> Iterator[Var]:
         yield Var("step", count)
 
 
-def write_factor(
+def write_operand(
     out: TritonEmitter,
     name: str,
     number: int,
@@ -38,14 +38,14 @@ def write_factor(
     ):
         out.line(f"{name} = {text}")
         return
-    code, dtype = factor(out, number, over)
-    whole = out.spread(code, (out.stretches[tile[0]].size, out.stretches[tile[1]].size))
+    code, dtype = operand_code(out, number, over)
+    whole = out.spread(code, (out.tile_ranges[tile[0]].size, out.tile_ranges[tile[1]].size))
     out.line(f"{name} = {converted(whole, dtype, core.operands.dtype)}")
 
 
-def factor(out: TritonEmitter, number: int, over: Var) -> tuple[Code, DType]:
+def operand_code(out: TritonEmitter, number: int, over: Var) -> tuple[Code, DType]:
     """A factor that is zero where the variable that is summed `over` leaves the problem, and its type."""
-    value, summed = out.kernel.values[number], out.stretches[over].name
+    value, summed = out.kernel.values[number], out.tile_ranges[over].name
     if isinstance(value, Load) and value.fill == 0:
         return out.stored_load(value, summed), out.kernel.buffers[value.buffer].dtype
     code = out.value(number)

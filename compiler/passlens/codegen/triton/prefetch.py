@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from passlens.codegen.triton.language import TritonEmitter
+from passlens.kernels.dataflow import weights_of
 from passlens.kernels.description import Matmul
-from passlens.kernels.uses import weights_of
 
 _MOST_BLOCKS = 128  # that share the work. Later ones may start long after the first.
 _UNIT_BYTES = 16

@@ -10,19 +10,19 @@ from msgspec.structs import replace
 from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import Code
-from passlens.codegen.reductions import folds, split_stores
+from passlens.codegen.reduce_common import reduced_values, split_stores
 from passlens.codegen.triton import matmul, warp_specialised
 from passlens.codegen.triton.attention import attention
 from passlens.codegen.triton.epilogue import load_early
-from passlens.codegen.triton.gemv import stream_weights
+from passlens.codegen.triton.gemv import gemv
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.prefetch import prefetch_weights
-from passlens.codegen.triton.sliced import sliced_product
+from passlens.codegen.triton.sliced_k import sliced_k_matmul
 from passlens.codegen.triton.strips import reduce_in_strips
 from passlens.ir.index import ZERO, Index, Var
 from passlens.ir.ops import SKINNY_GEMM_ROWS, ReduceOp
 from passlens.kernels.config import PerfConfig, ceil_div
-from passlens.kernels.description import Attention, Elements, Folded, Kernel, Matmul, Reduction
+from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduced, Reduction
 from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release
@@ -36,11 +36,11 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     out = TritonEmitter(kernel, arch)
     out.line(f"block = {out.program_id()}")
     out.declare("block")
-    if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.streams:
-        grid = stream_weights(out, kernel.core, config)
+    if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.is_gemv:
+        grid = gemv(out, kernel.core, config)
         return _source(out, grid, config.warps)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.sliced:
-        grid = sliced_product(out, kernel.core, config)
+        grid = sliced_k_matmul(out, kernel.core, config)
         return replace(_source(out, grid, config.warps), loads_half_lines=True)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.prefetch:
         prefetch_weights(out, kernel.core, matmul.block_count(kernel.core, config, arch))
@@ -73,7 +73,7 @@ def _releases_at_once(kernel: Kernel, config: PerfConfig) -> bool:
     match kernel.core:
         case Reduction(row=row) if row.extent <= SKINNY_GEMM_ROWS:
             return True
-        case Attention(parts=parts) if parts:
+        case Attention(split_kv=split_kv) if split_kv:
             return True
         case Matmul() | Attention():
             return release == Release.AT_THE_START
@@ -114,20 +114,20 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
                 out.tile(core.column, width, 1, Index.of(Var("step", steps)))
                 yield
 
-    for number, folded in folds(out.kernel).items():
-        name, shape = out.fresh(folded.fold.value), (config.rows, width)
-        identity = out.literal(folded.fold.identity(folded.dtype), folded.dtype)
+    for number, reduced in reduced_values(out.kernel).items():
+        name, shape = out.fresh(reduced.reduce_op.value), (config.rows, width)
+        identity = out.literal(reduced.reduce_op.identity(reduced.dtype), reduced.dtype)
         if steps > 1:
             out.line(f"{name} = tl.broadcast_to({out.tensor(Code(identity))}, {shape})")
         with each_column():
-            term = out.spread(out.value(folded.argument), shape)
+            term = out.spread(out.value(reduced.argument), shape)
             if inside := out.limit("column"):
                 term = f"tl.where({inside}, {term}, {identity})"
-            out.line(
-                f"{name} = {term if steps == 1 else out.apply(folded.fold.fn, folded.dtype, [Code(name), Code(term)])}"
-            )
+            if steps > 1:
+                term = out.apply(reduced.reduce_op.fn, reduced.dtype, [Code(name), Code(term)])
+            out.line(f"{name} = {term}")
         if width > 1:
-            out.line(f"{name} = {_fold_tile(folded, name)}")
+            out.line(f"{name} = {_reduce_tile(reduced, name)}")
         out.give(number, name, "row")
 
     per_row, per_element = split_stores(out.kernel, core)
@@ -138,13 +138,13 @@ def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
     return grid
 
 
-def _fold_tile(folded: Folded, tile: str) -> str:
-    if folded.fold is ReduceOp.PROD:
+def _reduce_tile(reduced: Reduced, tile: str) -> str:
+    if reduced.reduce_op is ReduceOp.PROD:
         return f"tl.reduce({tile}, 1, multiply, keep_dims=True)"
-    result = f"tl.{folded.fold}({tile}, 1, keep_dims=True)"
-    if folded.dtype.size < 4:
-        return f"{result}.to({type_name(folded.dtype)})"
-    if folded.dtype.is_float and folded.fold is not ReduceOp.SUM and folded.keeps_nan:
+    result = f"tl.{reduced.reduce_op}({tile}, 1, keep_dims=True)"
+    if reduced.dtype.size < 4:
+        return f"{result}.to({type_name(reduced.dtype)})"
+    if reduced.dtype.is_float and reduced.reduce_op is not ReduceOp.SUM and reduced.keeps_nan:
         # Triton's max and min pass over NaN; a sum of the NaNs alone brings it back.
         return f"{result} + tl.sum(tl.where({tile} != {tile}, {tile}, 0.0), 1, keep_dims=True)"
     return result

@@ -95,10 +95,10 @@ def generate(kernel: Kernel, core: Sorting, config: SortConfig, arch: Architectu
         keys = result + 1 + 2 * (launch % 2)
         return keys, result if launch == len(rounds) - 1 else keys + 1
 
-    is_wide = 2 * config.ways * core.row.extent * power_of_two(core.column.extent) >= 2**31
-    first = _rank_runs(kernel, core, rounds[0], key_type, is_wide, arch)
+    needs_int64 = 2 * config.ways * core.row.extent * power_of_two(core.column.extent) >= 2**31
+    first = _rank_runs(kernel, core, rounds[0], key_type, needs_int64, arch)
     steps = [SourceStep(first, (*range(result), *written_by(0)))]
-    merge = _merge_runs(core, config, key_type, is_wide, arch)
+    merge = _merge_runs(core, config, key_type, needs_int64, arch)
     for launch, (runs, merged) in enumerate(itertools.pairwise(rounds)):
         source = replace(merge, grid=ceil_div(slots[launch], config.block))
         scalars = runs.span, runs.width, runs.count, merged.width
@@ -117,11 +117,11 @@ def _rounds(core: Sorting, config: SortConfig) -> list[_Runs]:
 
 
 def _rank_runs(
-    kernel: Kernel, core: Sorting, runs: _Runs, key_type: DType, is_wide: bool, arch: Architecture
+    kernel: Kernel, core: Sorting, runs: _Runs, key_type: DType, needs_int64: bool, arch: Architecture
 ) -> Source:
     written = Buffer("keys", key_type, 0), Buffer("positions", DType.I64, 0)
     out = TritonEmitter(replace(kernel, buffers=(*kernel.buffers[:-1], *written)), arch)
-    out.wide |= is_wide
+    out.int64_indices |= needs_int64
     rows, length, span, groups = core.row.extent, core.column.extent, runs.span, _FIRST_BLOCK // runs.span
     out.line(f"block = {out.program_id()}")
     if arch.has_dependent_launch:
@@ -155,11 +155,11 @@ def _rank_runs(
     return Source(kernel.name, out.source(), arguments, ceil_div(rows * runs.count, groups), _WARPS)
 
 
-def _merge_runs(core: Sorting, config: SortConfig, key_type: DType, is_wide: bool, arch: Architecture) -> Source:
+def _merge_runs(core: Sorting, config: SortConfig, key_type: DType, needs_int64: bool, arch: Architecture) -> Source:
     text = _MERGE.format(
         imports="from triton.language.extra.cuda import gdc_wait\n" if arch.has_dependent_launch else "",
         wait="    gdc_wait()\n" if arch.has_dependent_launch else "",
-        index="tl.int64" if is_wide else "tl.int32",
+        index="tl.int64" if needs_int64 else "tl.int32",
         rows=core.row.extent,
         length=core.column.extent,
         wanted=core.rank.extent,

@@ -7,7 +7,7 @@ each of its pixels and each filter tap once, where single windows would read the
 from __future__ import annotations
 
 from passlens.codegen.emitter import Code
-from passlens.codegen.reductions import folds
+from passlens.codegen.reduce_common import reduced_values
 from passlens.codegen.triton.language import TritonEmitter
 from passlens.ir.index import Index, Var
 from passlens.kernels.config import ceil_div
@@ -16,8 +16,8 @@ from passlens.kernels.spaces.gpu import ReduceConfig
 
 
 def reduce_in_strips(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
-    assert core.slide
-    length, channels, taps = core.slide.length, core.slide.channels, core.slide.taps
+    assert core.overlapping
+    length, channels, taps = core.overlapping.length, core.overlapping.channels, core.overlapping.taps
     windows = config.windows(out.kernel)
     lines, strips = core.row.extent // (length * channels), ceil_div(length, windows)
 
@@ -36,9 +36,9 @@ def reduce_in_strips(out: TritonEmitter, core: Reduction, config: ReduceConfig) 
             out.give(number, name, "row")
 
     step = Var("step", core.column.extent // taps)
-    for number, folded in folds(out.kernel).items():
-        identity = out.tensor(Code(out.literal(folded.fold.identity(folded.dtype), folded.dtype)))
-        names = [out.fresh(folded.fold.value) for _ in totals]
+    for number, reduced in reduced_values(out.kernel).items():
+        identity = out.tensor(Code(out.literal(reduced.reduce_op.identity(reduced.dtype), reduced.dtype)))
+        names = [out.fresh(reduced.reduce_op.value) for _ in totals]
         out.line(*(f"{name} = tl.broadcast_to({identity}, ({config.rows},))" for name in names))
         # Unrolling this loop too makes a 7x7 filter ten times as slow to build.
         with out.block([f"for step in range({step.extent}):"], "step"):
@@ -46,8 +46,8 @@ def reduce_in_strips(out: TritonEmitter, core: Reduction, config: ReduceConfig) 
                 move_to(window)
                 for tap in range(taps):
                     out.bind(core.column, Index.of(step) * taps + tap)
-                    term = out.value(folded.argument)
-                    out.line(f"{name} = {out.apply(folded.fold.fn, folded.dtype, [Code(name), term])}")
+                    term = out.value(reduced.argument)
+                    out.line(f"{name} = {out.apply(reduced.reduce_op.fn, reduced.dtype, [Code(name), term])}")
         for known, name in zip(totals, names, strict=True):
             known[number] = name
     for window in range(windows):

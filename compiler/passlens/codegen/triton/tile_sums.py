@@ -15,15 +15,15 @@ from passlens.kernels.description import Apply, Convert, Matmul, Store
 
 def sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run: int) -> None:
     """Sums the tile along one variable, for each run of it that shares an address, and adds those sums to memory."""
-    other, axis = (out.stretches[core.column], 0) if variable == core.m else (out.stretches[core.m], 1)
-    stretch, runs = out.stretches[variable], variable.extent // run
-    aligned = runs == 1 or (run % stretch.size == 0 and stretch.start % stretch.size == ZERO)
-    for number in range(1 if aligned else min(ceil_div(stretch.size - 1, run) + 1, runs)):
-        which = stretch.start // run + number
-        within = None if aligned else f"{stretch.name} // {run} == {out.index(which)}"
-        chosen = " & ".join(f"({test})" for test in (out.limit(stretch.name), within) if test)
+    other, axis = (out.tile_ranges[core.column], 0) if variable == core.m else (out.tile_ranges[core.m], 1)
+    tile_range, runs = out.tile_ranges[variable], variable.extent // run
+    aligned = runs == 1 or (run % tile_range.size == 0 and tile_range.start % tile_range.size == ZERO)
+    for number in range(1 if aligned else min(ceil_div(tile_range.size - 1, run) + 1, runs)):
+        which = tile_range.start // run + number
+        within = None if aligned else f"{tile_range.name} // {run} == {out.index(which)}"
+        chosen = " & ".join(f"({test})" for test in (out.limit(tile_range.name), within) if test)
         name = _Sums(out, variable, axis, chosen).of(store.value, in_float32=core.operands.dtype.is_half)
-        index = out.index(out.bound(store.index).substitute({Var(stretch.name, variable.extent): which * run}))
+        index = out.index(out.bound(store.index).substitute({Var(tile_range.name, variable.extent): which * run}))
         tests = [test for test in (out.limit(other.name), out.condition([Bound(which, runs)])) if test]
         mask = joined(" & ".join(map(str, tests)), tests) if tests else None
         out.masked_store(store, index, Code(name, frozenset([other.name])), mask)
@@ -45,14 +45,14 @@ class _Sums(Struct, frozen=True):
         """
         value = self.out.kernel.values[number]
         is_square = isinstance(value, Apply) and value.fn is Fn.MUL and len(set(value.arguments)) == 1
-        narrow = self._widened(value.arguments[0] if isinstance(value, Apply) and is_square else number)
-        if narrow is None or not in_float32:
+        as_float32 = self._widened(value.arguments[0] if isinstance(value, Apply) and is_square else number)
+        if as_float32 is None or not in_float32:
             return self._sum("tile_sum", self.out.value(number)).text
-        x = self.out.value(narrow)
+        x = self.out.value(as_float32)
         total = self._sum("tile_sum", x)
         if not is_square:
             return f"{total}.to(tl.float64)"
-        count = str(self.out.stretches[self.variable].size)
+        count = str(self.out.tile_ranges[self.variable].size)
         if self.chosen:
             count = f"tl.maximum({self._sum('count', Code('1.0', x.variables))}, 1.0)"
         centred = self.out.define("centred", DType.F32, Code(f"{x} - {total} / {count}", x.variables))

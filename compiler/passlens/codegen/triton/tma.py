@@ -5,7 +5,7 @@ from __future__ import annotations
 from passlens.codegen.triton.language import TritonEmitter, converted, type_name
 from passlens.ir.index import Index, Var
 from passlens.kernels.description import Store
-from passlens.kernels.strided import StridedArray, view_of
+from passlens.kernels.tma_views import StridedArray, view_of
 from passlens.runtime.binary import TensorMap
 
 _MAX_SIDE = 256  # of a box
@@ -28,7 +28,7 @@ def give_loads(out: TritonEmitter, views: dict[int, StridedArray], tile: tuple[V
         if text := load(out, buffer.name, view, tile):
             name = out.fresh(buffer.name)
             out.line(f"{name} = {converted(text, buffer.dtype, buffer.dtype.stored.compute)}")
-            out.give(number, name, *(out.stretches[variable].name for variable in tile))
+            out.give(number, name, *(out.tile_ranges[variable].name for variable in tile))
 
 
 def store(out: TritonEmitter, store: Store, batch: Var, tile: tuple[Var, Var]) -> None:
@@ -46,15 +46,18 @@ def store(out: TritonEmitter, store: Store, batch: Var, tile: tuple[Var, Var]) -
 
 
 def _fits(out: TritonEmitter, tile: tuple[Var, Var]) -> bool:
-    return all(out.stretches[variable].size <= _MAX_SIDE for variable in tile)
+    return all(out.tile_ranges[variable].size <= _MAX_SIDE for variable in tile)
 
 
 def describe(
     out: TritonEmitter, name: str, view: StridedArray, tile: tuple[Var, Var]
 ) -> tuple[str, str, tuple[int, ...]]:
     """The argument that holds the view's map, the tile's position in it, and its box."""
-    stretches = [out.stretches[variable] for variable in (tile if view.axes[-1] == tile[1] else tile[::-1])]
-    starts = [*(out.bound(Index.of(axis)) for axis in view.axes[:-2]), *(stretch.start for stretch in stretches)]
-    box = (*[1] * (len(view.axes) - 2), *(stretch.size for stretch in stretches))
+    tile_ranges = [out.tile_ranges[variable] for variable in (tile if view.axes[-1] == tile[1] else tile[::-1])]
+    starts = [
+        *(out.bound(Index.of(axis)) for axis in view.axes[:-2]),
+        *(tile_range.start for tile_range in tile_ranges),
+    ]
+    box = (*[1] * (len(view.axes) - 2), *(tile_range.size for tile_range in tile_ranges))
     tensor_map = TensorMap(view.buffer, view.offset, tuple(axis.extent for axis in view.axes), view.strides, box)
     return out.map_argument(name, tensor_map), f"[{', '.join(out.index(start).text for start in starts)}]", box

@@ -29,9 +29,9 @@ from passlens.runtime.binary import Binary
 os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")
 _MAX_THREADS = 1024  # of a block, on both vendors' GPUs
 
-Promise = tuple[str, int]  # an attribute of a pointer argument
+PointerAttribute = tuple[str, int]  # an attribute of a pointer argument
 # Without the alignment, which the memory planner keeps, every load is a scalar one.
-_ALIGNED: Promise = ("tt.divisibility", 16)
+_ALIGNED: PointerAttribute = ("tt.divisibility", 16)
 
 
 class Lowering:
@@ -43,10 +43,10 @@ class Lowering:
         arch: Architecture,
         triton_arch: str | int,
         log: BuildLog,
-        promises: Sequence[Promise] = (),
+        pointer_attributes: Sequence[PointerAttribute] = (),
         libraries: Mapping[str, str] | None = None,
     ) -> None:
-        """`promises` are those that hold for every pointer, besides its alignment.
+        """`pointer_attributes` are those that hold for every pointer, besides its alignment.
 
         `libraries` are files of LLVM code, by the names of those of Triton's own that they replace.
         """
@@ -70,7 +70,7 @@ class Lowering:
             self._context = ir.context()  # the module lives in it
             ir.load_dialects(self._context)
             backend.load_dialects(self._context)
-            self._module = _syntax_tree(source, [_ALIGNED, *promises]).make_ir(
+            self._module = _syntax_tree(source, [_ALIGNED, *pointer_attributes]).make_ir(
                 target, settings, backend.get_codegen_implementation(settings), backend.get_module_map(), self._context
             )
 
@@ -86,12 +86,12 @@ class Lowering:
         """Changes the text that the last stage made."""
         self._module = edit(self._module)
 
-    def to_llvm(self, tidy: bool = True) -> str:
+    def to_llvm(self, canonicalise: bool = True) -> str:
         """The stages that both vendors have. After them, the kernel's shared memory is known."""
         for stage in ("ttir", "ttgir"):
             if stage in self._stages:  # Gluon starts at the second
                 self.run(stage)
-        with contextlib.nullcontext() if tidy else _without_tidying():
+        with contextlib.nullcontext() if canonicalise else _without_canonicalising():
             self.run("llir")
         needed, limit = self.metadata["shared"], self._arch.shared_bytes
         if needed > limit:
@@ -120,7 +120,7 @@ class Lowering:
 
 
 @contextlib.contextmanager
-def _without_tidying() -> Iterator[None]:
+def _without_canonicalising() -> Iterator[None]:
     """Leaves MLIR's canonicaliser and CSE out of a stage. On LLVM's dialect they only do slowly what LLVM does next.
 
     Triton has no option for it: it lists a stage's passes with these functions. A builder has one thread.
@@ -144,7 +144,7 @@ def _check_block(source: Source, arch: Architecture) -> None:
         raise BuildFailure.over_limit(SkipKind.CANNOT_LAUNCH, f"{threads}; the limit is {_MAX_THREADS}")
 
 
-def _syntax_tree(source: Source, promises: Sequence[Promise]) -> Any:
+def _syntax_tree(source: Source, pointer_attributes: Sequence[PointerAttribute]) -> Any:
     pointers = tuple(source.arguments.values())
     spell_map = gluon_map_type if source.is_gluon else map_type
     signature = (
@@ -152,12 +152,12 @@ def _syntax_tree(source: Source, promises: Sequence[Promise]) -> Any:
         | dict.fromkeys(source.scalars, "i64")
         | {name: spell_map(pointers[each.pointer], each.box) for name, each in source.maps.items()}
     )
-    attributes = {(number,): list(map(list, promises)) for number in range(len(pointers))}
+    attributes = {(number,): list(map(list, pointer_attributes)) for number in range(len(pointers))}
     tree = GluonASTSource if source.is_gluon else ASTSource
     return tree(load_function(source.name, source.text), signature, attrs=attributes)
 
 
-def figure(pattern: str, report: str) -> int | None:
+def number_in_report(pattern: str, report: str) -> int | None:
     """The number that a tool's report has in the pattern's group."""
     return int(found[1]) if (found := re.search(pattern, report)) else None
 

@@ -10,15 +10,15 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.emitter import INDENT
 from passlens.codegen.triton import tma
+from passlens.codegen.triton.deinterleave import give_accumulators, go_to_results
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
 from passlens.codegen.triton.language import TritonEmitter, helper_functions, type_name
 from passlens.codegen.triton.matmul import tile_count, tile_position
-from passlens.codegen.triton.pieces import give_products, go_to_results
 from passlens.ir.index import Index, Var
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Kernel, Matmul
 from passlens.kernels.spaces.gpu import MatmulConfig
-from passlens.kernels.strided import warp_specialised_views
+from passlens.kernels.tma_views import warp_specialised_views
 from passlens.runtime.binary import TensorMap
 
 _IMPORTS = """\
@@ -31,7 +31,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.language.extra.cuda import gdc_wait
 """
 _RING = "a_slots, b_slots, filled, emptied"
-_TEAM_REGISTERS, _LOADER_REGISTERS = 232, 24
+_CONSUMER_REGISTERS, _PRODUCER_REGISTERS = 232, 24
 _INSTRUCTION_BYTES = 32  # of each row of a factor, that one matrix instruction takes
 
 
@@ -39,7 +39,7 @@ class _GluonEmitter(TritonEmitter):
     tensors = "gl"  # whose layouts are then inferred from the product's
 
 
-class _Product:
+class _WarpSpecialisedMatmul:
     def __init__(self, kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architecture) -> None:
         self.kernel, self.core, self.config, self.arch = kernel, core, config, arch
         self.tiles, self.steps = tile_count(core, config), ceil_div(core.k.extent, config.k)
@@ -60,7 +60,7 @@ class _Product:
         out.tile(self.core.m, self.config.m, 0, row)
         out.tile(self.core.n, self.config.n, 1, column)
 
-    def loader(self) -> list[str]:
+    def producer(self) -> list[str]:
         out, core, config = self._start(), self.core, self.config
         out.line("count = 0")
         with out.block([f"for tile in range(gl.program_id(0), {self.tiles}, {self.grid}):"], "tile"):
@@ -79,7 +79,7 @@ class _Product:
                 out.line("count += 1")
         return out.body()
 
-    def team(self) -> list[str]:
+    def consumer(self) -> list[str]:
         out, config = self._start(), self.config
         operands = self.core.operands
         depth = _INSTRUCTION_BYTES // operands.dtype.size
@@ -126,8 +126,8 @@ class _Product:
 
     def _finish(self, out: TritonEmitter) -> None:
         core, (store,) = self.core, self.kernel.stores
-        go_to_results(out, core, out.stretches[core.n], 1)
-        give_products(out, core, "product")
+        go_to_results(out, core, out.tile_ranges[core.n], 1)
+        give_accumulators(out, core, "product")
         load_early(out, [store.value])
         shorten_gelu(out)
         tiles, position, _ = tma.describe(out, "result", self.result, (core.m, core.column))
@@ -140,26 +140,26 @@ class _Product:
         )
 
     def start(self, buffers: str) -> list[str]:
-        stages, teams = self.config.stages, range(self.config.teams)
+        stages, consumers = self.config.stages, range(self.config.teams)
 
         def shared(name: str, count: int) -> str:
             shape = f"[{count}, {', '.join(map(str, self.maps[name].box))}]"
             return f"gl.allocate_shared_memory({name}.dtype, {shape}, {name}.layout)"
 
         lines = [f"a_slots = {shared('a_tiles', stages)}", f"b_slots = {shared('b_tiles', stages)}"]
-        lines += [f"finished_{team} = {shared('result_tiles', 1)}.index(0)" for team in teams]
+        lines += [f"finished_{consumer} = {shared('result_tiles', 1)}.index(0)" for consumer in consumers]
         for name, count in (("filled", stages), ("emptied", stages), ("turns", 2)):
             lines += [
                 f"{name} = gl.allocate_shared_memory(gl.int64, [{count}, 1], mbarrier.MBarrierLayout())",
                 f"for number in gl.static_range({count}):",
                 f"{INDENT}mbarrier.init({name}.index(number), 1)",
             ]
-        shared_by_teams = f"{buffers}, result_tiles, turns, {_RING}"
-        work = [f"(multiply_tiles, ({team}, finished_{team}, {shared_by_teams}))" for team in teams]
+        consumer_arguments = f"{buffers}, result_tiles, turns, {_RING}"
+        work = [f"(multiply_tiles, ({consumer}, finished_{consumer}, {consumer_arguments}))" for consumer in consumers]
         work.append(f"(load_tiles, (a_tiles, b_tiles, {_RING}))")
         # The first team has the warps that the kernel starts with.
-        warps = [*(self.config.warps for _ in teams[1:]), 1]
-        registers = [*(_TEAM_REGISTERS for _ in teams[1:]), _LOADER_REGISTERS]
+        warps = [*(self.config.warps for _ in consumers[1:]), 1]
+        registers = [*(_CONSUMER_REGISTERS for _ in consumers[1:]), _PRODUCER_REGISTERS]
         return [
             *lines,
             "hopper.fence_async_shared()",
@@ -171,14 +171,14 @@ class _Product:
 
 
 def generate(kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architecture) -> Source:
-    product = _Product(kernel, core, config, arch)
+    schedule = _WarpSpecialisedMatmul(kernel, core, config, arch)
     buffers = ", ".join(buffer.name for buffer in kernel.buffers)
     functions = {
-        f"load_tiles(a_tiles, b_tiles, {_RING})": product.loader(),
-        f"multiply_tiles(team, finished, {buffers}, result_tiles, turns, {_RING})": product.team(),
-        f"{kernel.name}({buffers}, {', '.join(product.maps)})": product.start(buffers),
+        f"load_tiles(a_tiles, b_tiles, {_RING})": schedule.producer(),
+        f"multiply_tiles(team, finished, {buffers}, result_tiles, turns, {_RING})": schedule.consumer(),
+        f"{kernel.name}({buffers}, {', '.join(schedule.maps)})": schedule.start(buffers),
     }
     texts = [f"def {head}:\n" + "\n".join(INDENT + line for line in body) for head, body in functions.items()]
     text = _IMPORTS + "".join(f"\n\n@gluon.jit\n{each}\n" for each in (*helper_functions(texts[1]), *texts))
     arguments = {buffer.name: buffer.dtype for buffer in kernel.buffers}
-    return Source(kernel.name, text, arguments, product.grid, config.warps, maps=product.maps, is_gluon=True)
+    return Source(kernel.name, text, arguments, schedule.grid, config.warps, maps=schedule.maps, is_gluon=True)

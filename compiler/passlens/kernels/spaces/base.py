@@ -75,7 +75,7 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         """How many of a product's last rows the config leaves to a second launch."""
         return 0
 
-    def key_parts(self, config: ConfigT) -> int:
+    def kv_splits(self, config: ConfigT) -> int:
         """Among how many blocks the config splits an attention's keys. More than one takes a tail."""
         return 1
 
@@ -92,7 +92,7 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         """The best of another schedule than the heuristic's pick, which balanced mode tries too."""
         return []
 
-    def overlapped(self, config: ConfigT) -> list[ConfigT]:
+    def pdl_configs(self, config: ConfigT) -> list[ConfigT]:
         """The config in the ways in which it can overlap with its neighbours, the likeliest to pay first."""
         return []
 

@@ -76,8 +76,8 @@ class ReduceConfig(PerfConfig, frozen=True):
     rows: int
     across: int = 0
 
-    def fault(self) -> str | None:
-        return super().fault() or (
+    def why_malformed(self) -> str | None:
+        return super().why_malformed() or (
             "rows must be at most 4096 with across" if self.across and self.rows > 4096 else None
         )
 
@@ -112,10 +112,10 @@ class RegisterTile(PerfConfig, frozen=True):
     rows: int
     vectors: int
 
-    def fault(self) -> str | None:
-        return super().fault() or ("the tile has over 64 vectors" if self.rows * self.vectors > 64 else None)
+    def why_malformed(self) -> str | None:
+        return super().why_malformed() or ("the tile has over 64 vectors" if self.rows * self.vectors > 64 else None)
 
-    def register_objection(self, arch: Architecture, spare: int = 1) -> SkipReason | None:
+    def why_too_many_registers(self, arch: Architecture, spare: int = 1) -> SkipReason | None:
         needed = self.rows * self.vectors + self.vectors + spare
         if needed > arch.vector_registers:
             return SkipReason(
@@ -156,8 +156,8 @@ class MatmulConfig(RegisterTile, frozen=True):
     k: int
     split: int = 1
 
-    def fault(self) -> str | None:
-        return super().fault() or self._not_a_power_of_two(1, "split")
+    def why_malformed(self) -> str | None:
+        return super().why_malformed() or self._not_a_power_of_two(1, "split")
 
     @property
     def weight_layout(self) -> int:
@@ -190,8 +190,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, CpuCosts]):
         traffic = 1 + more_n / n + more_m / m + more_k / k
         if config.split > 1:
             traffic += self.costs.split_penalty
-        product = config.inefficiency(core.m.extent, core.n.extent, self.arch, self.costs)
-        return product * traffic * _imbalance(tasks, self.arch.units)
+        tile_cost = config.inefficiency(core.m.extent, core.n.extent, self.arch, self.costs)
+        return tile_cost * traffic * _imbalance(tasks, self.arch.units)
 
     def effect(self, config: MatmulConfig) -> object:
         return min(config.rows, self.core.m.extent), config.vectors, config.block(self.core, self.arch), config.split
@@ -219,7 +219,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, CpuCosts]):
                 f"a {tile} register tile needs {ratio:.1f} times the issue slots of the best one for {m}x{n}",
             )
         adds_apart = self.core.operands is Operands.I8 and self.arch.integer_terms < 4  # each product needs a register
-        return config.register_objection(self.arch, 2 if adds_apart else 1)
+        return config.why_too_many_registers(self.arch, 2 if adds_apart else 1)
 
 
 class AttentionConfig(RegisterTile, frozen=True):
@@ -239,14 +239,14 @@ class AttentionSpace(Space[Attention, AttentionConfig, CpuCosts]):
         core = self.core
         queries = even_block(core.query.extent, config.queries, config.rows)
         tasks = core.batch.extent * ceil_div(core.query.extent, queries)
-        products = (
+        tile_costs = (
             config.inefficiency(core.query.extent, side.extent, self.arch, self.costs)
             for side in (core.key, core.width)
         )
-        return math.fsum(products) * (1 + self.costs.head_queries / queries) * _imbalance(tasks, self.arch.units)
+        return math.fsum(tile_costs) * (1 + self.costs.head_queries / queries) * _imbalance(tasks, self.arch.units)
 
     def effect(self, config: AttentionConfig) -> object:
         return config.rows, config.vectors, even_block(self.core.query.extent, config.queries, config.rows)
 
     def why_pruned(self, config: AttentionConfig) -> SkipReason | None:
-        return config.register_objection(self.arch)
+        return config.why_too_many_registers(self.arch)

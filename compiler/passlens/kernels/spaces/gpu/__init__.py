@@ -6,7 +6,7 @@ from passlens.kernels.spaces.gpu.matmul import SLICE_WIDTH, MatmulSpace
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.kernels.spaces.gpu.pointwise import PointwiseConfig, PointwiseSpace
 from passlens.kernels.spaces.gpu.reduce import ReduceConfig, ReduceSpace
-from passlens.kernels.spaces.gpu.sliced import SlicedSpace
+from passlens.kernels.spaces.gpu.sliced_k import SlicedKSpace
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma
 
 __all__ = [
@@ -21,7 +21,7 @@ __all__ = [
     "PointwiseSpace",
     "ReduceConfig",
     "ReduceSpace",
-    "SlicedSpace",
+    "SlicedKSpace",
     "Tma",
     "head_tile",
 ]

@@ -10,18 +10,18 @@ from msgspec.structs import replace
 
 from passlens.descriptions.configs import GPU_ATTENTION
 from passlens.ir.ops import Operands
+from passlens.kernels.attention_masks import with_window_mask_for_tiles
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
+from passlens.kernels.dataflow import values_under
 from passlens.kernels.description import Attention, Kernel, Load
-from passlens.kernels.masks import with_window_mask_for_tiles
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, overlapped
-from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
-from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, tma_fault, why_tma_invalid
-from passlens.kernels.strided import operand_view
-from passlens.kernels.uses import values_under
+from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, with_pdl
+from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
+from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_invalid, why_tma_malformed
+from passlens.kernels.tma_views import operand_view
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
@@ -43,10 +43,10 @@ class AttentionConfig(GpuConfig, frozen=True):
     tma: int = Tma.NONE
     split: int = 1
 
-    def fault(self) -> str | None:
+    def why_malformed(self) -> str | None:
         tiles = self._not_a_power_of_two(MIN_TILE, "queries", "keys")
         counts = self._not_a_power_of_two(1, "warps", "split")
-        return super().fault() or tiles or counts or tma_fault(self.tma) or self.overlap_fault()
+        return super().why_malformed() or tiles or counts or why_tma_malformed(self.tma) or self.why_pdl_malformed()
 
 
 def head_tile(extent: int) -> int:
@@ -63,11 +63,11 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         ):
             yield AttentionConfig(queries, keys, warps, stages)
             if self._keys_are_a_view and queries >= 64 and keys <= 128:
-                yield from (AttentionConfig(queries, keys, warps, stages, tma) for tma in (Tma.FACTORS, Tma.ALL))
+                yield from (AttentionConfig(queries, keys, warps, stages, tma) for tma in (Tma.OPERANDS, Tma.ALL))
         if self._further_bias_bytes and self.may_not_fit(AttentionConfig(16, 32, 4, 2)):
             # No pipeline has room for so many biases, and a tile of 256 keys would have too much code.
             yield AttentionConfig(16, 32, 4, 1)
-        if self._has_few_blocks and not self.core.reweighting:
+        if self._has_few_blocks and not self.core.softmax_qdq:
             queries = min(head_tile(self.core.query.extent), 64)
             # A pipeline would keep a tile in shared memory for each of the many loads that a copied cache is made of.
             stages = 1 if self._copies else 2
@@ -92,12 +92,12 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     def runners_up(self) -> int:
         return 3 if self._has_few_blocks else 0
 
-    def key_parts(self, config: AttentionConfig) -> int:
+    def kv_splits(self, config: AttentionConfig) -> int:
         return ceil_div(ceil_div(self.core.key.extent, config.keys), self._steps(config))
 
     def maxima_kernel(self, config: AttentionConfig) -> Kernel | None:
-        _, band = with_window_mask_for_tiles(self.kernel, self.core, config.keys)
-        return band.bound.maxima_kernel if band and band.bound and self.key_parts(config) == 1 else None
+        _, window = with_window_mask_for_tiles(self.kernel, self.core, config.keys)
+        return window.bound.maxima_kernel if window and window.bound and self.kv_splits(config) == 1 else None
 
     def _steps(self, config: AttentionConfig) -> int:
         return ceil_div(self.core.key.extent, config.keys * config.split)
@@ -109,7 +109,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return self.arch.has_tma and view is not None
 
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
-        if config.split > 1 and self.core.reweighting:
+        if config.split > 1 and self.core.softmax_qdq:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "its quantised weights need the total over all keys")
         return why_tma_invalid(config.tma, self.arch)
 
@@ -117,12 +117,12 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
     def size_class(self) -> str:
         return "small" if self.core.batch.extent * self.core.query.extent < 64 * self.arch.units else "large"
 
-    def overlapped(self, config: AttentionConfig) -> list[AttentionConfig]:
-        return [] if config.split > 1 else overlapped(config, [Release.BEFORE_STORING, Release.AT_THE_START])
+    def pdl_configs(self, config: AttentionConfig) -> list[AttentionConfig]:
+        return [] if config.split > 1 else with_pdl(config, [Release.BEFORE_STORING, Release.AT_THE_START])
 
     def estimate(self, config: AttentionConfig) -> float:
         core, costs = self.core, self.costs.attention
-        parts = self.key_parts(config)
+        parts = self.kv_splits(config)
         per_unit = ceil_div(core.batch.extent * ceil_div(core.query.extent, config.queries) * parts, self.arch.units)
         scores = config.queries * config.keys / config.warps  # of a warp, in one step
         each_score = costs.tall_score if config.queries >= costs.tall_tile else costs.short_score
@@ -132,13 +132,13 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             block += costs.copying_step * (self._steps(config) - 1)
         if per_unit >= costs.hiding_blocks and (config.queries, config.keys) != costs.shared_tile:
             block *= costs.sharing_penalty
-        if core.reweighting and self._steps(config) > 1:
+        if core.softmax_qdq and self._steps(config) > 1:
             block *= 2  # the keys pass twice
         tail = costs.tail_launch + costs.tail_part * parts if parts > 1 else 0
         return per_unit * (block + costs.block_start) + tail - config.stages  # among equals, the deeper pipeline
 
     def effect(self, config: AttentionConfig) -> object:
-        config = replace(config, split=self.key_parts(config))
+        config = replace(config, split=self.kv_splits(config))
         if self.core.key.extent >= 2 * config.keys:
             return config
         return replace(config, stages=0, tma=config.tma if config.tma == Tma.ALL else Tma.NONE)
@@ -164,16 +164,16 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return is_there and 0 < self.arch.tensor_memory_columns < columns
 
     def shared_bytes(self, config: AttentionConfig) -> SharedBytes:
-        core, (k, v) = self.core, self._factors
+        core, (k, v) = self.core, self._operand_loads
         depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
         keys = min(config.keys, head_tile(core.key.extent))
-        stages = config.stages if core.key.extent // keys // self.key_parts(config) > 1 else 1
+        stages = config.stages if core.key.extent // keys // self.kv_splits(config) > 1 else 1
         asynchronous = shared_memory.is_asynchronous(self.arch, config.queries, config.warps)
-        factors = shared_memory.of_factors([(k, keys * depth), (v, keys * width)], stages, asynchronous)
+        operands = shared_memory.of_operands([(k, keys * depth), (v, keys * width)], stages, asynchronous)
         # Products that are not asynchronous may pass the weights through it as well.
         others = config.queries * (depth if asynchronous else depth + keys) * core.operands.dtype.size
         biases = (stages - 1) * config.queries * keys * self._further_bias_bytes
-        return SharedBytes(factors.least, factors.likely + others + biases)
+        return SharedBytes(operands.least, operands.likely + others + biases)
 
     @functools.cached_property
     def _further_bias_bytes(self) -> int:
@@ -184,8 +184,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return sum(sorted(kernel.buffers[load.buffer].dtype.size for load in tiles)[:-1])
 
     @functools.cached_property
-    def _factors(self) -> list[Factor]:
-        return [Factor.of(self.kernel, number, self.core.operands) for number in (self.core.k, self.core.v)]
+    def _operand_loads(self) -> list[OperandLoad]:
+        return [OperandLoad.of(self.kernel, number, self.core.operands) for number in (self.core.k, self.core.v)]
 
     def why_pruned(self, config: AttentionConfig) -> SkipReason | None:
         if why_pruned := self.why_invalid(config):

@@ -22,7 +22,7 @@ class MatmulCosts(Struct, frozen=True):
     operand_penalties: Mapping[Operands, float]  # against half types
     crowded_area: int  # up to this area, a tile has too little for each of more than four warps
     crowded_penalty: float
-    two_products_penalty: float  # for a width that is no power of two
+    two_dots_penalty: float  # for a width that is no power of two
     small_box_area: int  # the copy engine is slow at many boxes of up to this area at once
     small_box_penalty: float
 
@@ -55,10 +55,10 @@ class MatmulCosts(Struct, frozen=True):
     doubling_instructions: float  # so many more count as much as the kernel's own time
     slow_build_area: int
     slow_build_penalty: float
-    teams_penalty: float  # they take three times as long to build, for a few percent
+    warp_specialisation_penalty: float  # they take three times as long to build, for a few percent
 
 
-class SlicedCosts(Struct, frozen=True):
+class SlicedKCosts(Struct, frozen=True):
     """In elements of the first factor that one multiprocessor loads."""
 
     late_weight: float  # a weight that is not loaded ahead
@@ -98,7 +98,7 @@ class Multiprocessor(Struct, frozen=True):
 
 class GpuCosts(Struct, frozen=True):
     matmul: MatmulCosts
-    sliced: SlicedCosts
+    sliced: SlicedKCosts
     attention: AttentionCosts
     multiprocessor: Multiprocessor
 
@@ -114,7 +114,7 @@ H100 = GpuCosts(
         operand_penalties={Operands.F32: 6, Operands.TF32: 2} | {each: 0.5 for each in Operands if each.are_8_bit},
         crowded_area=8192,
         crowded_penalty=1.23,
-        two_products_penalty=1.37,
+        two_dots_penalty=1.37,
         small_box_area=2048,
         small_box_penalty=1.3,
         tma_stall=38,
@@ -139,10 +139,10 @@ H100 = GpuCosts(
         doubling_instructions=6700,
         slow_build_area=128 * 192,
         slow_build_penalty=1.1,
-        teams_penalty=2,
+        warp_specialisation_penalty=2,
     ),
     # Fitted to trials inside decoders, an LSTM and ResNet-50 on an H200, which has the same multiprocessors.
-    SlicedCosts(
+    SlicedKCosts(
         late_weight=0.25,
         wave=20_000,
         round_of_loads=10_000,

@@ -26,7 +26,7 @@ class GpuConfig(PerfConfig, frozen=True, kw_only=True):
     def releases_early(self) -> bool:
         return self.release != Release.AT_THE_END
 
-    def overlap_fault(self) -> str | None:
+    def why_pdl_malformed(self) -> str | None:
         if self.release > Release.AT_THE_START:
             return "release must be 0 (at the end), 1 (before storing) or 2 (at the start)"
         return "prefetch must be 0 or 1" if self.prefetch > 1 else None
@@ -35,5 +35,5 @@ class GpuConfig(PerfConfig, frozen=True, kw_only=True):
 ConfigT = TypeVar("ConfigT", bound=GpuConfig)
 
 
-def overlapped(config: ConfigT, releases: Sequence[int], prefetches: Sequence[int] = (0,)) -> list[ConfigT]:
+def with_pdl(config: ConfigT, releases: Sequence[int], prefetches: Sequence[int] = (0,)) -> list[ConfigT]:
     return [replace(config, release=release, prefetch=prefetch) for prefetch in prefetches for release in releases]

@@ -7,83 +7,83 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from passlens.kernels.packed_weights import terms_in_a_run, terms_in_a_vector
+from passlens.kernels.dataflow import indices_under
+from passlens.kernels.quantised_weights import terms_in_a_run, terms_in_a_vector
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
-from passlens.kernels.spaces.gpu.sliced import MAX_STEPS, SlicedSpace
+from passlens.kernels.spaces.gpu.sliced_k import MAX_STEPS, SlicedKSpace
 from passlens.kernels.spaces.gpu.tiles import oversized
-from passlens.kernels.uses import indices_under
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _VECTOR = 8  # weights that a thread loads at once
 _MAX_WAITING = 256  # weights that a thread can hold
 _MIN_TERMS = 64  # a shorter sum leaves most of a warp idle, in a block for every few columns
-_PACKED_COLUMNS = 8  # a block needs so many, to repay loading and scaling a row that is larger than a column
+_QUANTISED_COLUMNS = 8  # a block needs so many, to repay loading and scaling a row that is larger than a column
 _SUMMED_COLUMNS = 4  # where each block adds to one sum in memory, which takes them one at a time
 
 
-class GemvSpace(SlicedSpace):
+class GemvSpace(SlicedKSpace):
     def configs(self) -> Iterator[MatmulConfig]:
-        if self._can_stream:
+        if self._suits_gemv:
             for n, warps, stages in itertools.product((1, 2, 4, 8, 16), (1, 2, 4, 8, 16), (2, 8)):
                 yield MatmulConfig(1, n, self._vector * warps * self.arch.lanes, warps, stages)
         yield from super().configs()
 
     @functools.cached_property
-    def _is_packed(self) -> bool:
+    def _is_quantised(self) -> bool:
         return terms_in_a_run(self.kernel, self.core) is not None
 
     @property
     def _vector(self) -> int:
-        return terms_in_a_vector(self.core.packed) if self.core.packed and self._is_packed else _VECTOR
+        return terms_in_a_vector(self.core.quantised) if self.core.quantised and self._is_quantised else _VECTOR
 
     @functools.cached_property
-    def _can_stream(self) -> bool:
+    def _suits_gemv(self) -> bool:
         """Whether a column has many weights, and they are neighbours, as those of a constant are."""
-        if self._is_packed:
+        if self._is_quantised:
             return True
         indices = indices_under(self.kernel, [self.core.b])
         return self.core.k.extent >= _MIN_TERMS and any(index.stride(self.core.k) == 1 for index in indices)
 
     @property
     def size_class(self) -> str:
-        return "few rows" if self._can_stream else super().size_class
+        return "few rows" if self._suits_gemv else super().size_class
 
     @property
     def runners_up(self) -> int:
-        if self._is_packed:
+        if self._is_quantised:
             return 5
-        return 3 if self._can_stream else 0
+        return 3 if self._suits_gemv else 0
 
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
-        return SharedBytes(0, 0) if config.streams else super().shared_bytes(config)
+        return SharedBytes(0, 0) if config.is_gemv else super().shared_bytes(config)
 
     def estimate(self, config: MatmulConfig) -> float:
-        if not config.streams:
+        if not config.is_gemv:
             return super().estimate(config)
         # Below any cost of a pipeline. On an H100 the narrowest blocks were best, with all their loads at once.
         steps = self._steps(config)
         waste = steps * config.k / self.core.k.extent
         columns = config.n / self.core.m.extent  # each row is loaded again by every block
-        if self._is_packed:
-            columns /= _PACKED_COLUMNS
+        if self._is_quantised:
+            columns /= _QUANTISED_COLUMNS
         elif self.kernel.accumulates:
             columns /= _SUMMED_COLUMNS
         return abs(math.log2(columns)) + abs(math.log2(config.warps / 4)) / 2 + 8 * waste - config.stages / 64
 
     def why_invalid(self, config: MatmulConfig) -> SkipReason | None:
-        if not config.streams:
+        if not config.is_gemv:
             return super().why_invalid(config)
-        if why_pruned := self._unrolling_impossibility(config, MAX_STEPS):
+        if why_pruned := self._why_too_many_steps(config, MAX_STEPS):
             return why_pruned
         if config.k < self._vector:
             return SkipReason(SkipKind.DOES_NOT_APPLY, f"a thread takes {self._vector} of these weights at once")
-        if self.core.pieces and self.core.pieces.run > 1:
+        if self.core.interleaving and self.core.interleaving.run > 1:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "m=1 needs products that are interleaved column by column")
-        return self._pieces_impossibility(config.n)
+        return self._why_too_narrow_to_deinterleave(config.n)
 
     def why_pruned(self, config: MatmulConfig) -> SkipReason | None:
-        if not config.streams:
+        if not config.is_gemv:
             return super().why_pruned(config)
         if reason := self.why_invalid(config):
             return reason

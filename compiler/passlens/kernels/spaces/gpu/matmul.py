@@ -12,24 +12,24 @@ from passlens.architecture import shared_memory_excess
 from passlens.ir.ops import GEMV_ROWS, SKINNY_GEMM_ROWS, Fn, Operands
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
+from passlens.kernels.dataflow import arguments_of, values_under, weights_of
 from passlens.kernels.description import Apply, Load, Matmul
-from passlens.kernels.packed_weights import terms_in_a_vector
+from passlens.kernels.quantised_weights import terms_in_a_vector
 from passlens.kernels.spaces.base import Space, why_split_invalid, why_split_pruned
 from passlens.kernels.spaces.gpu import shared_memory
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.kernels.spaces.gpu.dependent_launch import Release, overlapped
+from passlens.kernels.spaces.gpu.dependent_launch import Release, with_pdl
 from passlens.kernels.spaces.gpu.matmul_configs import (
     FEW_FILTER_CONFIGS,
     POINTER_CONFIGS,
-    TEAM_CONFIGS,
     TMA_CONFIGS,
+    WARP_SPECIALISED_CONFIGS,
     MatmulConfig,
-    for_bytes,
+    for_8_bit_operands,
 )
-from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
+from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_invalid
-from passlens.kernels.strided import epilogue_views, operand_view, warp_specialised_views
-from passlens.kernels.uses import arguments_of, values_under, weights_of
+from passlens.kernels.tma_views import epilogue_views, operand_view, warp_specialised_views
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
@@ -44,12 +44,12 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     config_type = MatmulConfig
 
     def configs(self) -> Iterator[MatmulConfig]:
-        configs = POINTER_CONFIGS + TMA_CONFIGS if self._factor_views else POINTER_CONFIGS
-        if self._takes_teams:
-            configs += TEAM_CONFIGS
+        configs = POINTER_CONFIGS + TMA_CONFIGS if self._tma_operand_count else POINTER_CONFIGS
+        if self._suits_warp_specialisation:
+            configs += WARP_SPECIALISED_CONFIGS
         if self.core.n.extent <= 64:
             configs += FEW_FILTER_CONFIGS
-        return iter(for_bytes(configs) if self.core.operands.are_8_bit else configs)
+        return iter(for_8_bit_operands(configs) if self.core.operands.are_8_bit else configs)
 
     @property
     def runners_up(self) -> int:
@@ -59,7 +59,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return 2 if core.operands.are_8_bit else 0
 
     @functools.cached_property
-    def _takes_teams(self) -> bool:
+    def _suits_warp_specialisation(self) -> bool:
         return self.arch.has_warp_specialisation and warp_specialised_views(self.kernel, self.core) is not None
 
     @property
@@ -84,20 +84,20 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         kept = (blocks - blocks % wave) // in_a_row * config.m
         return max(self.core.m.extent - kept, 0) if kept else 0
 
-    def overlapped(self, config: MatmulConfig) -> list[MatmulConfig]:
+    def pdl_configs(self, config: MatmulConfig) -> list[MatmulConfig]:
         if config.is_unrolled or config.teams:
             return []
         weights = weights_of(self.kernel, self.core)
         releases = [Release.AT_THE_END] if config.persist else [Release.BEFORE_STORING, Release.AT_THE_END]
         if weights is None or weights.bytes > _PREFETCHED_BYTES:
-            return overlapped(config, releases)
-        forms = overlapped(config, [*releases, Release.AT_THE_START], [1])
-        return forms + overlapped(config, releases[:1])
+            return with_pdl(config, releases)
+        forms = with_pdl(config, [*releases, Release.AT_THE_START], [1])
+        return forms + with_pdl(config, releases[:1])
 
     def effect(self, config: MatmulConfig) -> object:
         if config.is_unrolled:
             return replace(config, stages=min(config.stages, self._steps(config)))
-        tma = Tma.NONE if config.tma == Tma.FACTORS and not self._factors_by_tma(config) else config.tma
+        tma = Tma.NONE if config.tma == Tma.OPERANDS and not self._operands_by_tma(config) else config.tma
         return replace(config, stages=config.stages if self._is_pipelined(config) else 0, tma=tma)
 
     def estimate(self, config: MatmulConfig) -> float:
@@ -108,7 +108,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         waves = ceil_div(per_unit, self._resident(config))
 
         weight = 1 + costs.operand_weight * self._tile_operands + costs.operation_weight * self._operations
-        epilogue = config.m * config.n * weight / self.core.piece_count
+        epilogue = config.m * config.n * weight / self.core.interleaved_count
         element_rate = costs.tma_element_rate if config.tma == Tma.ALL else costs.pointer_element_rate
         work = steps * self._step_time(config, per_unit) + epilogue / element_rate
         waits = steps * self._stall_time(config) + epilogue / (costs.warp_element_rate * config.warps)
@@ -121,7 +121,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         if peeled:
             time += costs.peeled_launch + costs.peeled_penalty * time * peeled / (1 - peeled)
         if config.teams:
-            time *= costs.teams_penalty
+            time *= costs.warp_specialisation_penalty
         return time * self._build_penalty(config) * config.cluster  # a cluster is only worth it when measured
 
     def _loading_time(self, config: MatmulConfig) -> float:
@@ -138,7 +138,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         if config.warps > 4 and area <= costs.crowded_area:
             time *= costs.crowded_penalty
         if config.n % 3 == 0:
-            time *= costs.two_products_penalty
+            time *= costs.two_dots_penalty
         if self._all_by_tma(config) and blocks_per_unit > 1 and area <= costs.small_box_area:
             time *= costs.small_box_penalty
         return time
@@ -154,7 +154,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     def _start_time(self, config: MatmulConfig) -> float:
         costs = self.costs.matmul
         time = costs.block_start + costs.first_loads * self._loading_time(config)
-        if self._factors_by_tma(config):
+        if self._operands_by_tma(config):
             time += costs.tensor_map_start
         if config.tma == Tma.ALL:
             time += costs.tensor_map_start
@@ -164,7 +164,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     def _build_penalty(self, config: MatmulConfig) -> float:
         costs, area = self.costs.matmul, config.m * config.n
-        instructions = area / self.core.piece_count / (config.warps * self.arch.lanes) * (2 + self._operations)
+        instructions = area / self.core.interleaved_count / (config.warps * self.arch.lanes) * (2 + self._operations)
         penalty = 1 + max(instructions - costs.free_instructions, 0) / costs.doubling_instructions
         if area > costs.slow_build_area or self.peeled_rows(config):
             penalty *= costs.slow_build_penalty
@@ -172,12 +172,12 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     def code_size(self, config: MatmulConfig) -> int:
         core = self.core
-        tile = {core.m: config.m, core.n: config.n, core.k: config.k, core.column: config.n // core.piece_count}
+        tile = {core.m: config.m, core.n: config.n, core.k: config.k, core.column: config.n // core.interleaved_count}
         unrolled = {}
         if config.is_unrolled:  # its operands are loaded and converted a vector at a time
             unrolled[core.k] = self._steps(config)
-            tile[core.k] = ceil_div(config.k, terms_in_a_vector(core.packed) if core.packed else _VECTOR_TERMS)
-        if config.streams:
+            tile[core.k] = ceil_div(config.k, terms_in_a_vector(core.quantised) if core.quantised else _VECTOR_TERMS)
+        if config.is_gemv:
             unrolled[core.m] = core.m.extent
         return self._code.with_tiling(Tiling(config.warps * config.cluster * self.arch.lanes, tile, unrolled))
 
@@ -187,29 +187,29 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             return SkipReason(
                 SkipKind.CANNOT_LAUNCH, f"a cluster of {config.cluster} blocks cannot be launched; {limit}"
             )
-        if config.streams:
+        if config.is_gemv:
             return SkipReason(
                 SkipKind.DOES_NOT_APPLY,
                 f"m=1 is for products of up to {GEMV_ROWS} rows; this one has {self.core.m.extent}",
             )
-        if config.teams and not self._takes_teams:
+        if config.teams and not self._suits_warp_specialisation:
             reason = "teams need an sm_90 GPU, and factors and one result that are plain matrices"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if self.core.operands.are_8_bit and config.k < 2 * MIN_TILE:
             return SkipReason(SkipKind.DOES_NOT_APPLY, f"8-bit factors are multiplied {2 * MIN_TILE} terms at a time")
-        if config.cluster > 1 and self.core.pieces:
+        if config.cluster > 1 and self.core.interleaving:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot take interleaved products apart")
         if config.cluster > 1 and self.core.skips_zero_weights:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot check a sparse convolution's tile for NaN")
         narrowest = config.n if config.n == power_of_two(config.n) else config.n // 3
         return (
-            self._pieces_impossibility(narrowest)
+            self._why_too_narrow_to_deinterleave(narrowest)
             or why_tma_invalid(config.tma, self.arch)
             or why_split_invalid(self.kernel, config.split, takes_row_sums=True)
         )
 
-    def _pieces_impossibility(self, columns: int) -> SkipReason | None:
-        needed = self.core.pieces.run * self.core.piece_count if self.core.pieces else 1
+    def _why_too_narrow_to_deinterleave(self, columns: int) -> SkipReason | None:
+        needed = self.core.interleaving.run * self.core.interleaved_count if self.core.interleaving else 1
         if columns < needed:
             return SkipReason(SkipKind.POOR_FIT, f"its epilogue needs {needed} neighbouring columns at once")
         return None
@@ -227,9 +227,9 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             return why_pruned
         if core.operands.are_8_bit and config.k < _WHOLE_LINE and core.k.extent % _WHOLE_LINE == 0:
             return SkipReason(SkipKind.POOR_FIT, f"steps of {config.k} bytes would load halves of cache lines")
-        if config.persist and (why_pruned := self._persistence_objection(config)):
+        if config.persist and (why_pruned := self._why_persistence_pruned(config)):
             return why_pruned
-        if config.peel and (why_pruned := self._peeling_objection(config)):
+        if config.peel and (why_pruned := self._why_peeling_pruned(config)):
             return why_pruned
         if core.operands is Operands.F32 and config.m * config.n > 64 * config.warps * arch.lanes:
             return SkipReason(
@@ -251,11 +251,11 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             or oversized("k", config.k, core.k.extent, 64 if core.operands.are_8_bit else 32)
         )
 
-    def _persistence_objection(self, config: MatmulConfig) -> SkipReason | None:
+    def _why_persistence_pruned(self, config: MatmulConfig) -> SkipReason | None:
         blocks, resident = self.blocks(config), config.persist * self.arch.units
         reserved = self.costs.multiprocessor.reserved_shared_bytes
         shared = config.persist * (self.shared_bytes(config).likely + reserved) - reserved
-        if self._factor_views < 2:
+        if self._tma_operand_count < 2:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a persistent grid only pays where TMA can load both factors")
         if blocks <= resident:
             return SkipReason(
@@ -275,25 +275,25 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     def shared_bytes(self, config: MatmulConfig) -> SharedBytes:
         if config.teams:
-            results = config.teams * config.m * config.n // self.core.piece_count
+            results = config.teams * config.m * config.n // self.core.interleaved_count
             result_bytes = results * self.kernel.buffers[self.kernel.stores[0].buffer].dtype.size
             exact = self._stage_bytes(config) * config.stages + result_bytes
             return SharedBytes(exact, exact)
-        a, b = self._factors
+        a, b = self._operand_loads
         tiles = (a, config.m // config.cluster * config.k), (b, config.n // config.cluster * config.k)
         stages = config.stages if self._is_pipelined(config) else 1
-        factors = shared_memory.of_factors(tiles, stages, self._is_asynchronous(config))
+        operands = shared_memory.of_operands(tiles, stages, self._is_asynchronous(config))
         results = config.m * self._slice_bytes if config.persist else 0
-        return SharedBytes(factors.least, factors.likely + results)
+        return SharedBytes(operands.least, operands.likely + results)
 
     def _is_asynchronous(self, config: MatmulConfig) -> bool:
         return shared_memory.is_asynchronous(self.arch, config.m // config.cluster, config.warps)
 
     @functools.cached_property
-    def _factors(self) -> list[Factor]:
-        return [Factor.of(self.kernel, number, self.core.operands) for number in (self.core.a, self.core.b)]
+    def _operand_loads(self) -> list[OperandLoad]:
+        return [OperandLoad.of(self.kernel, number, self.core.operands) for number in (self.core.a, self.core.b)]
 
-    def _peeling_objection(self, config: MatmulConfig) -> SkipReason | None:
+    def _why_peeling_pruned(self, config: MatmulConfig) -> SkipReason | None:
         blocks, wave = self.blocks(config), self._resident(config) * self.arch.units
         if self.kernel.accumulates:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "its epilogue sums atomically, over one prefill")
@@ -304,11 +304,11 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return None
 
     @functools.cached_property
-    def _factor_views(self) -> int:
+    def _tma_operand_count(self) -> int:
         """How many of the two factors the copy engine can load."""
         core = self.core
-        factors = (core.a, (core.m, core.k)), (core.b, (core.k, core.n))
-        views = (operand_view(self.kernel, number, core.operands, core.batch, tile) for number, tile in factors)
+        operands = (core.a, (core.m, core.k)), (core.b, (core.k, core.n))
+        views = (operand_view(self.kernel, number, core.operands, core.batch, tile) for number, tile in operands)
         return sum(map(bool, views)) if self.arch.has_tma else 0
 
     @functools.cached_property
@@ -318,8 +318,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     @functools.cached_property
     def _is_gathered(self) -> bool:
         """Whether each step works out a mask for the first factor, as a padded convolution's does."""
-        factor = self.kernel.values[self.core.a]
-        return isinstance(factor, Load) and bool(factor.guard)
+        operand = self.kernel.values[self.core.a]
+        return isinstance(operand, Load) and bool(operand.guard)
 
     @functools.cached_property
     def _operations(self) -> int:
@@ -328,7 +328,11 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         has_scales = any(isinstance(value, Apply) and value.fn is Fn.SQRT for value in kernel.values)
         if not (core.operands.are_8_bit or has_scales):
             return sum(isinstance(value, Apply) for value in kernel.values)
-        on_tiles = {core.product, *(core.pieces.products if core.pieces else ()), *epilogue_views(kernel, core)}
+        on_tiles = {
+            core.accumulator,
+            *(core.interleaving.accumulators if core.interleaving else ()),
+            *epilogue_views(kernel, core),
+        }
         for number in values_under(kernel, (store.value for store in kernel.stores)):
             if not on_tiles.isdisjoint(arguments_of(kernel, number)):
                 on_tiles.add(number)
@@ -351,11 +355,11 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     def _is_pipelined(self, config: MatmulConfig) -> bool:
         return config.is_pipelined(self._steps(config))
 
-    def _factors_by_tma(self, config: MatmulConfig) -> int:
-        return self._factor_views if config.tma and self._is_pipelined(config) else 0
+    def _operands_by_tma(self, config: MatmulConfig) -> int:
+        return self._tma_operand_count if config.tma and self._is_pipelined(config) else 0
 
     def _all_by_tma(self, config: MatmulConfig) -> bool:
-        return self._factors_by_tma(config) == 2
+        return self._operands_by_tma(config) == 2
 
     def _stage_bytes(self, config: MatmulConfig) -> int:
         return (config.m // config.cluster + config.n) * config.k * self._element_bytes

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from passlens.descriptions.configs import GPU_MATMUL
 from passlens.kernels.config import power_of_two
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig
-from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, tma_fault
+from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, why_tma_malformed
 
 LOADED_LINES, LOADED_TERMS = 8, 32  # of one load of a warp, where the sum is sliced: 16 bytes for each thread
 
@@ -46,23 +46,23 @@ class MatmulConfig(GpuConfig, frozen=True):
     sliced: int = 0
 
     @property
-    def streams(self) -> bool:
+    def is_gemv(self) -> bool:
         return self.m == 1
 
     @property
     def is_unrolled(self) -> bool:
         """Whether its steps are written out, with the first ones' weights loaded before it waits for its inputs."""
-        return self.streams or bool(self.sliced)
+        return self.is_gemv or bool(self.sliced)
 
-    def fault(self) -> str | None:
-        if self.streams:
+    def why_malformed(self) -> str | None:
+        if self.is_gemv:
             if self != MatmulConfig(1, self.n, self.k, self.warps, self.stages):
                 return "m=1 takes no split, cluster, tma, persist, peel, slices, release or prefetch"
             return self._not_a_power_of_two(1, "n", "warps") or self._not_a_power_of_two(MIN_TILE, "k")
         if self.sliced:
-            return self._slices_fault()
+            return self._why_sliced_k_malformed()
         if self.teams:
-            return self._teams_fault()
+            return self._why_warp_specialisation_malformed()
         third = power_of_two(self.n // 3)
         in_thirds = self.n == 3 * third and third >= MIN_TILE
         if self.cluster > 1 and (self.tma or self.persist or in_thirds):
@@ -72,19 +72,19 @@ class MatmulConfig(GpuConfig, frozen=True):
         sides = ("m", "k") if in_thirds else ("m", "k", "n")
         tiles = self._not_a_power_of_two(MIN_TILE, *sides)
         counts = self._not_a_power_of_two(1, "warps", "split", "cluster")
-        return super().fault() or tiles or counts or tma_fault(self.tma) or self.overlap_fault()
+        return super().why_malformed() or tiles or counts or why_tma_malformed(self.tma) or self.why_pdl_malformed()
 
-    def _slices_fault(self) -> str | None:
+    def _why_sliced_k_malformed(self) -> str | None:
         if self != MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, sliced=1):
             return "sliced must be 0 or 1, and takes no split, cluster, tma, persist, peel, teams, release or prefetch"
         return (
-            super().fault()
+            super().why_malformed()
             or self._not_a_power_of_two(LOADED_LINES, "m", "n")
             or self._not_a_power_of_two(2, "warps")
             or self._not_a_power_of_two(LOADED_TERMS * self.warps, "k")
         )
 
-    def _teams_fault(self) -> str | None:
+    def _why_warp_specialisation_malformed(self) -> str | None:
         if self != MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, tma=Tma.ALL, teams=self.teams):
             return "teams take tma=2, and no split, cluster, persist, peel, release or prefetch"
         if self.teams > 2 or self.warps != 4 or self.m < 64 or self.stages < 2:
@@ -116,9 +116,9 @@ def _pointer_configs() -> Iterator[MatmulConfig]:
 def _tma_configs() -> Iterator[MatmulConfig]:
     small = (32, 32), (64, 16), (64, 32), (64, 64), (64, 128)
     for (m, n), (k, stages) in itertools.product(small, ((64, 6), (128, 3), (128, 5), (256, 3), (256, 4))):
-        yield MatmulConfig(m, n, k, 4, stages, tma=Tma.FACTORS)
+        yield MatmulConfig(m, n, k, 4, stages, tma=Tma.OPERANDS)
     for (m, n), split in itertools.product(((64, 32), (64, 64)), (2, 4, 8)):
-        yield MatmulConfig(m, n, 128, 4, 3, split, tma=Tma.FACTORS)
+        yield MatmulConfig(m, n, 128, 4, 3, split, tma=Tma.OPERANDS)
     large = (
         *((64, 64, 4), (64, 128, 4), (64, 192, 4), (128, 64, 4), (128, 96, 4), (128, 128, 4), (128, 128, 8)),
         *((128, 192, 8), (128, 256, 8), (256, 128, 8), (256, 192, 8)),
@@ -136,7 +136,7 @@ def _tma_configs() -> Iterator[MatmulConfig]:
         yield MatmulConfig(m, n, 64, warps, stages, tma=Tma.ALL, persist=persist, peel=1)
 
 
-def _team_configs() -> Iterator[MatmulConfig]:
+def _warp_specialised_configs() -> Iterator[MatmulConfig]:
     """Each has as many stages as fit beside its results."""
     for m, n, k, stages in ((128, 128, 64, 5), (256, 64, 64, 4), (128, 64, 64, 8), (64, 128, 128, 4)):
         yield MatmulConfig(m, n, k, 4, stages, tma=Tma.ALL, teams=2)
@@ -150,11 +150,11 @@ def _few_filter_configs() -> Iterator[MatmulConfig]:
 
 
 @functools.cache
-def for_bytes(configs: tuple[MatmulConfig, ...]) -> tuple[MatmulConfig, ...]:
+def for_8_bit_operands(configs: tuple[MatmulConfig, ...]) -> tuple[MatmulConfig, ...]:
     """Tiles of 8-bit factors are twice as deep in the same memory. The shallow ones remain for short sums."""
     deeper = (replace(config, k=2 * config.k) for config in configs)
     return tuple(dict.fromkeys([*deeper, *(config for config in configs if config.k == 64)]))
 
 
-TEAM_CONFIGS, FEW_FILTER_CONFIGS = tuple(_team_configs()), tuple(_few_filter_configs())
+WARP_SPECIALISED_CONFIGS, FEW_FILTER_CONFIGS = tuple(_warp_specialised_configs()), tuple(_few_filter_configs())
 POINTER_CONFIGS, TMA_CONFIGS = tuple(_pointer_configs()), tuple(_tma_configs())

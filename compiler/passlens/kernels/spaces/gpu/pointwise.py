@@ -11,7 +11,7 @@ from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Elements
 from passlens.kernels.spaces.base import Space, why_launch_too_large
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, overlapped
+from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, with_pdl
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 
@@ -21,8 +21,8 @@ class PointwiseConfig(GpuConfig, frozen=True):
     block: int
     warps: int
 
-    def fault(self) -> str | None:
-        return self._not_a_power_of_two(1, "block", "warps") or self.overlap_fault()
+    def why_malformed(self) -> str | None:
+        return self._not_a_power_of_two(1, "block", "warps") or self.why_pdl_malformed()
 
 
 class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
@@ -32,8 +32,8 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
         for block, warps in ((128, 4), (256, 2), (256, 4), (512, 2), (512, 4), (1024, 4), (2048, 4), (2048, 8)):
             yield PointwiseConfig(block, warps)
 
-    def overlapped(self, config: PointwiseConfig) -> list[PointwiseConfig]:
-        return overlapped(config, [Release.AT_THE_START])
+    def pdl_configs(self, config: PointwiseConfig) -> list[PointwiseConfig]:
+        return with_pdl(config, [Release.AT_THE_START])
 
     def estimate(self, config: PointwiseConfig) -> float:
         # Several blocks for each multiprocessor, and then up to one 16-byte vector for each thread.

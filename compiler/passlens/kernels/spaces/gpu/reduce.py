@@ -13,7 +13,7 @@ from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.description import Kernel, Load, Reduction
 from passlens.kernels.spaces.base import Space, why_launch_too_large
 from passlens.kernels.spaces.gpu.costs import GpuCosts
-from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, overlapped
+from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, with_pdl
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _SHORT_SUM = 64
@@ -36,9 +36,9 @@ class ReduceConfig(GpuConfig, frozen=True):
     columns: int = 0
     strip: int = 0
 
-    def fault(self) -> str | None:
+    def why_malformed(self) -> str | None:
         sizes = self._not_a_power_of_two(1, "rows", "warps", *(["columns"] if self.columns else []))
-        return sizes or self.overlap_fault()
+        return sizes or self.why_pdl_malformed()
 
     def width(self, extent: int) -> int:
         return min(self.columns or power_of_two(extent), power_of_two(extent))
@@ -52,12 +52,12 @@ class ReduceConfig(GpuConfig, frozen=True):
     def windows(self, kernel: Kernel) -> int:
         """How many a strip has when a line's strips are of equal length. 0 if the kernel cannot run in strips."""
         core = kernel.core
-        if not (self.strip and isinstance(core, Reduction) and core.slide):
+        if not (self.strip and isinstance(core, Reduction) and core.overlapping):
             return 0
         # The last strip overlaps the one before, so a result must be one that can be written twice.
         if kernel.accumulates or any(map(core.is_per_element, kernel.stores)):
             return 0
-        return ceil_div(core.slide.length, ceil_div(core.slide.length, self.strip))
+        return ceil_div(core.overlapping.length, ceil_div(core.overlapping.length, self.strip))
 
 
 class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
@@ -78,7 +78,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
                 yield ReduceConfig(rows, warps, columns)
         for rows in (128, 512, 1024):
             yield ReduceConfig(rows, 4, 1)
-        if self.core.slide:
+        if self.core.overlapping:
             for strip, rows in itertools.product((2, 4, 8), (128, 256, 512, 1024)):
                 yield ReduceConfig(rows, 4, 1, strip)
 
@@ -92,8 +92,8 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         load = self.kernel.main_load
         return load is not None and abs(load.index.stride(self.core.row)) == 1
 
-    def overlapped(self, config: ReduceConfig) -> list[ReduceConfig]:
-        return overlapped(config, [Release.AT_THE_START])
+    def pdl_configs(self, config: ReduceConfig) -> list[ReduceConfig]:
+        return with_pdl(config, [Release.AT_THE_START])
 
     def estimate(self, config: ReduceConfig) -> float:
         rows, columns = self.core.row.extent, self.core.column.extent
@@ -121,10 +121,12 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         return config.rows, config.warps, config.width(self.core.column.extent), config.windows(self.kernel)
 
     def code_size(self, config: ReduceConfig) -> int:
-        row, column, slide = self.core.row, self.core.column, self.core.slide
+        row, column, overlapping = self.core.row, self.core.column, self.core.overlapping
         width, windows = config.width(column.extent), config.windows(self.kernel)
         unrolled = (
-            {row: windows, column: slide.taps} if slide and windows else {column: config.unrolled_steps(column.extent)}
+            {row: windows, column: overlapping.taps}
+            if overlapping and windows
+            else {column: config.unrolled_steps(column.extent)}
         )
         code = self._code if width >= column.extent else self._code_in_loops
         return code.with_tiling(Tiling(config.warps * self.arch.lanes, {row: config.rows, column: width}, unrolled))
@@ -137,7 +139,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         rows, columns = self.core.row.extent, self.core.column.extent
         width = config.width(columns)
         per_thread = config.rows * width // (config.warps * self.arch.lanes)
-        if config.strip and (why_pruned := self._objection_to_strips(config)):
+        if config.strip and (why_pruned := self._why_strips_pruned(config)):
             return why_pruned
         if why_pruned := why_launch_too_large(ceil_div(rows, config.rows), config.warps * self.arch.lanes, self.arch):
             return why_pruned
@@ -164,10 +166,10 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
     def _loads_in_a_step(self) -> int:
         return sum(isinstance(x, Load) and self.core.column in x.index.atoms() for x in self.kernel.values)
 
-    def _objection_to_strips(self, config: ReduceConfig) -> SkipReason | None:
-        if not (windows := config.windows(self.kernel)) or not self.core.slide:
+    def _why_strips_pruned(self, config: ReduceConfig) -> SkipReason | None:
+        if not (windows := config.windows(self.kernel)) or not self.core.overlapping:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "it has no overlapping windows to take in strips")
-        if (terms := windows * self.core.slide.taps) > self._MAX_STRIP_TERMS:
+        if (terms := windows * self.core.overlapping.taps) > self._MAX_STRIP_TERMS:
             return SkipReason(
                 SkipKind.REGISTERS, f"a strip would unroll {terms} terms; the limit is {self._MAX_STRIP_TERMS}"
             )

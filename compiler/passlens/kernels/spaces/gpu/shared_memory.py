@@ -30,7 +30,7 @@ class SharedBytes(Struct, frozen=True):
         return None
 
 
-class Factor(Struct, frozen=True):
+class OperandLoad(Struct, frozen=True):
     """How a factor reaches the matrix cores."""
 
     operands: Operands
@@ -38,7 +38,7 @@ class Factor(Struct, frozen=True):
     is_direct: bool  # they read it as it arrives
 
     @classmethod
-    def of(cls, kernel: Kernel, number: int, operands: Operands) -> Factor:
+    def of(cls, kernel: Kernel, number: int, operands: Operands) -> OperandLoad:
         value = kernel.values[number]
         if not (isinstance(value, Load) and value.fill == 0 and _is_in_vectors(value)):
             return cls(operands, None, False)
@@ -50,19 +50,19 @@ def is_asynchronous(arch: Architecture, rows: int, warps: int) -> bool:
     return arch.asynchronous_rows is not None and rows >= arch.asynchronous_rows and warps >= 4
 
 
-def of_factors(tiles: Sequence[tuple[Factor, int]], stages: int, asynchronous: bool) -> SharedBytes:
+def of_operands(tiles: Sequence[tuple[OperandLoad, int]], stages: int, asynchronous: bool) -> SharedBytes:
     """Each factor comes with the elements of its tile. `stages` is 1 where there is no loop to pipeline.
 
     A pipeline has a buffer for each step that it loads ahead, and one more only if the products are asynchronous.
     """
     ahead, least, likely = max(stages - 1, 1), 0, 0
-    for factor, elements in tiles:
-        operand_bytes = elements * factor.operands.dtype.size
-        loaded_bytes = elements * factor.loaded_bytes if factor.loaded_bytes else operand_bytes
+    for operand, elements in tiles:
+        operand_bytes = elements * operand.operands.dtype.size
+        loaded_bytes = elements * operand.loaded_bytes if operand.loaded_bytes else operand_bytes
         being_read = operand_bytes if asynchronous and stages > 1 else 0
         likely += loaded_bytes * ahead + being_read if stages > 1 else operand_bytes
-        if factor.loaded_bytes and stages > 1:
-            least += loaded_bytes * ahead + (being_read if factor.is_direct else 0)
+        if operand.loaded_bytes and stages > 1:
+            least += loaded_bytes * ahead + (being_read if operand.is_direct else 0)
     return SharedBytes(least, likely)
 
 

@@ -21,7 +21,7 @@ class SortConfig(PerfConfig, frozen=True):
     block: int
     ways: int  # runs that one launch merges into one
 
-    def fault(self) -> str | None:
+    def why_malformed(self) -> str | None:
         return self._not_a_power_of_two(2, "block", "ways")
 
 

@@ -11,10 +11,10 @@ MIN_TILE = 16  # the matrix instructions' smallest side
 class Tma:
     """The values of a config's `tma`: what the copy engine moves, wherever that is a plain strided array."""
 
-    NONE, FACTORS, ALL = range(3)
+    NONE, OPERANDS, ALL = range(3)
 
 
-def tma_fault(tma: int) -> str | None:
+def why_tma_malformed(tma: int) -> str | None:
     return "tma must be 0 (none), 1 (factors) or 2 (results too)" if tma > Tma.ALL else None
 
 

@@ -11,7 +11,7 @@ from passlens.codegen.emitter import Code
 from passlens.ir.index import Index, Var
 from passlens.ir.ops import ReduceOp
 from passlens.ir.types import DType
-from passlens.kernels.description import Folded
+from passlens.kernels.description import Reduced
 
 # The pragma is also what permits summing floats in another order.
 _VECTORISE = "#pragma clang loop vectorize(enable)"
@@ -22,30 +22,30 @@ INLINE i32 rank_of(f32 x) { return in_order((union { f32 value; i32 bits; }){x}.
 
 
 @contextlib.contextmanager
-def fold_along(
-    out: CEmitter, name: str, folded: Folded, variable: Var, indices: Iterable[Index]
+def vector_reduce(
+    out: CEmitter, name: str, reduced: Reduced, variable: Var, indices: Iterable[Index]
 ) -> Iterator[tuple[str, Callable[[Code], None]]]:
     """Declares `name` and loops over `variable`. Yields its position, and a function that folds a term in."""
-    dtype, fold = folded.dtype, folded.fold
-    identity = out.literal(fold.identity(dtype), dtype)
-    if not (dtype is DType.F32 and fold in (ReduceOp.MAX, ReduceOp.MIN)):
+    dtype, reduce_op = reduced.dtype, reduced.reduce_op
+    identity = out.literal(reduce_op.identity(dtype), dtype)
+    if not (dtype is DType.F32 and reduce_op in (ReduceOp.MAX, ReduceOp.MIN)):
         out.line(f"{type_name(dtype)} {name} = {identity};")
         with out.each(variable, indices, pragma=_VECTORISE) as position:
-            yield position, lambda term: out.line(f"{name} = {out.apply(fold.fn, dtype, [Code(name), term])};")
+            yield position, lambda term: out.line(f"{name} = {out.apply(reduce_op.fn, dtype, [Code(name), term])};")
         return
 
     def accumulate(term: Code) -> None:
-        out.line(f"{name}_rank = __builtin_elementwise_{fold}({name}_rank, rank_of({term}));")
-        if folded.keeps_nan:
+        out.line(f"{name}_rank = __builtin_elementwise_{reduce_op}({name}_rank, rank_of({term}));")
+        if reduced.keeps_nan:
             out.line(f"{name}_nan |= {term} != {term};")
 
     if _RANKS not in out.definitions:
         out.definitions.append(_RANKS)
-    nan_flag = f", {name}_nan = 0" if folded.keeps_nan else ""
+    nan_flag = f", {name}_nan = 0" if reduced.keeps_nan else ""
     out.line(f"i32 {name}_rank = rank_of({identity}){nan_flag};")
     with out.each(variable, indices, pragma=_VECTORISE) as position:
         yield position, accumulate
     result = f"from_bits(in_order({name}_rank))"
-    if folded.keeps_nan:
+    if reduced.keeps_nan:
         result = f"{name}_nan ? {out.literal(math.nan, dtype)} : {result}"
     out.line(f"const f32 {name} = {result};")

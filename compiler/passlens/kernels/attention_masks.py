@@ -13,15 +13,17 @@ from passlens.ir.evaluate import evaluate
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
+from passlens.kernels.dataflow import values_under
 from passlens.kernels.description import Apply, Attention, Convert, Inside, Kernel, Literal, Load, Value
-from passlens.kernels.hidden_scores import ScoreBound, bound_score
-from passlens.kernels.uses import values_under
+from passlens.kernels.masked_score_bound import ScoreBound, bound_score
 
-HIDDEN = -6e4  # a mask adds at most this to what it hides; float16's lowest number is -65,504
+MASK_THRESHOLD = -6e4  # a mask adds at most this to what it hides; float16's lowest number is -65,504
 _BEYOND_LOGITS = -3e38  # float32's or bfloat16's lowest number: scores that differ by so much overflow in the softmax
 _LARGEST_HALF = 65504.0
 _BEYOND_HALF_KEYS = -1e8  # with such a mask, float16's own range is a tight enough limit on the keys
-WORK_WORTH_A_LAUNCH = 1 << 28  # multiply-adds; a smaller attention reads all its keys in less time than bounding them
+MIN_WORK_FOR_KEY_MAXIMA = (
+    1 << 28
+)  # multiply-adds; a smaller attention reads all its keys in less time than bounding them
 
 
 class WindowMask(Struct, frozen=True):
@@ -29,7 +31,7 @@ class WindowMask(Struct, frozen=True):
 
     low: int
     high: int
-    open_score: int  # the score's value for keys in the band
+    unmasked_score: int  # the score's value for keys in the band
     # A finite mask does not hide a key whose score still comes near the best one in the band. The schedule checks this
     # bound, and goes back for the skipped keys if it must. None if that cannot happen.
     bound: ScoreBound | None
@@ -52,31 +54,35 @@ def with_window_mask(kernel: Kernel, core: Attention) -> tuple[Kernel, WindowMas
         if dict(bound.index.terms) != {core.key: 1, core.query: -1}:
             continue
         outside = _Assumption(kernel.values, number, holds=False)
-        hidden_score = outside.simplified(core.score)
-        level = outside.mask_level(hidden_score)
-        if level > HIDDEN:
+        masked_score = outside.simplified(core.score)
+        mask_value = outside.mask_constant(masked_score)
+        if mask_value > MASK_THRESHOLD:
             continue
         inside = _Assumption(outside.values, number, holds=True)
-        open_score = inside.simplified(core.score)
-        band = WindowMask(-bound.index.constant, bound.limit - 1 - bound.index.constant, open_score, None)
+        unmasked_score = inside.simplified(core.score)
+        window = WindowMask(-bound.index.constant, bound.limit - 1 - bound.index.constant, unmasked_score, None)
         extended = replace(kernel, values=tuple(inside.values))
-        if level <= _BEYOND_LOGITS:
-            return _with_lowest_mask(extended, core, band, level)
-        in_range = core.operands.dtype is DType.F16 and level <= _BEYOND_HALF_KEYS
-        bounded = bound_score(extended, core, hidden_score, _LARGEST_HALF if in_range else None)
-        if bounded and (bounded[1].maxima_kernel is None or kernel.work >= WORK_WORTH_A_LAUNCH):
-            return bounded[0], replace(band, bound=bounded[1])
+        if mask_value <= _BEYOND_LOGITS:
+            return _with_lowest_mask(extended, core, window, mask_value)
+        in_range = core.operands.dtype is DType.F16 and mask_value <= _BEYOND_HALF_KEYS
+        bounded = bound_score(extended, core, masked_score, _LARGEST_HALF if in_range else None)
+        if bounded and (bounded[1].maxima_kernel is None or kernel.work >= MIN_WORK_FOR_KEY_MAXIMA):
+            return bounded[0], replace(window, bound=bounded[1])
     return kernel, None
 
 
-def _with_lowest_mask(kernel: Kernel, core: Attention, band: WindowMask, level: float) -> tuple[Kernel, WindowMask]:
+def _with_lowest_mask(
+    kernel: Kernel, core: Attention, window: WindowMask, mask_value: float
+) -> tuple[Kernel, WindowMask]:
     """Handles a mask that no logit can outweigh. A row that it hides whole still weighs all keys alike."""
-    reaches_every_row = band.high >= 0 and core.query.extent - 1 + band.low < core.key.extent
-    has_other_mask = any(isinstance(kernel.values[x], Load | Inside) for x in values_under(kernel, [band.open_score]))
-    if level == -math.inf or (reaches_every_row and not has_other_mask):
-        return kernel, band
-    values = (*kernel.values, Literal(DType.F32, level / 2))
-    return replace(kernel, values=values), replace(band, bound=ScoreBound(len(values) - 1))
+    reaches_every_row = window.high >= 0 and core.query.extent - 1 + window.low < core.key.extent
+    has_other_mask = any(
+        isinstance(kernel.values[x], Load | Inside) for x in values_under(kernel, [window.unmasked_score])
+    )
+    if mask_value == -math.inf or (reaches_every_row and not has_other_mask):
+        return kernel, window
+    values = (*kernel.values, Literal(DType.F32, mask_value / 2))
+    return replace(kernel, values=values), replace(window, bound=ScoreBound(len(values) - 1))
 
 
 def logit_scale(kernel: Kernel, core: Attention, score: int) -> float | None:
@@ -107,17 +113,17 @@ class _Assumption:
             self._simplified[number] = self._simplify(number)
         return self._simplified[number]
 
-    def mask_level(self, number: int) -> float:
+    def mask_constant(self, number: int) -> float:
         """Returns the constant that a mask puts into a score, leaving the logit and any bias aside."""
         match self.values[number]:
             case Literal(value=value):
                 return value
             case Apply(fn=Fn.ADD, arguments=arguments):
-                return min(map(self.mask_level, arguments))
+                return min(map(self.mask_constant, arguments))
             case Apply(fn=Fn.WHERE, arguments=(_, *choices)):
-                return max(map(self.mask_level, choices))
+                return max(map(self.mask_constant, choices))
             case Convert(to=to, argument=argument) if to.is_float:
-                return self.mask_level(argument)
+                return self.mask_constant(argument)
         return math.inf
 
     def _simplify(self, number: int) -> int:
@@ -157,14 +163,14 @@ class _Assumption:
                 return known if literal.value else other
             if (fn, literal.value) in ((Fn.ADD, 0), (Fn.MUL, 1)):
                 return other
-            if fn is Fn.MUL and literal.value == 0 and self._is_whole(other):
+            if fn is Fn.MUL and literal.value == 0 and self._is_integer_valued(other):
                 return known
         return None
 
-    def _is_whole(self, number: int) -> bool:
+    def _is_integer_valued(self, number: int) -> bool:
         """Whether it is an integer, or was one, and so is finite."""
         value = self.values[number]
-        return not value.dtype.is_float or (isinstance(value, Convert) and self._is_whole(value.argument))
+        return not value.dtype.is_float or (isinstance(value, Convert) and self._is_integer_valued(value.argument))
 
     def _add(self, value: Value) -> int:
         if not isinstance(value, Literal) and value in self.values:

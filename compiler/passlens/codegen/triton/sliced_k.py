@@ -7,11 +7,11 @@ one still runs, and the warps meet only once, to add up their sums.
 from __future__ import annotations
 
 from passlens.codegen.triton import matmul
+from passlens.codegen.triton.deinterleave import go_to_results, split
 from passlens.codegen.triton.epilogue import load_early
-from passlens.codegen.triton.language import Stretch, TritonEmitter, converted
-from passlens.codegen.triton.operands import factor
-from passlens.codegen.triton.pieces import go_to_results, split
-from passlens.codegen.triton.sparse import recompute_if_nan
+from passlens.codegen.triton.language import TileRange, TritonEmitter, converted
+from passlens.codegen.triton.operands import operand_code
+from passlens.codegen.triton.sparse_conv import recompute_if_nan
 from passlens.ir.index import Index, Var
 from passlens.kernels.config import ceil_div
 from passlens.kernels.description import Matmul
@@ -21,17 +21,17 @@ from passlens.kernels.spaces.gpu.matmul_configs import LOADED_LINES, LOADED_TERM
 _LINE, _WARP, _GROUP, _PIECE, _TERM = _AXES = range(5)
 
 
-def sliced_product(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
+def sliced_k_matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
     tiles, steps = matmul.tile_count(core, config), ceil_div(core.k.extent, config.k)
     batch, row, column = matmul.tile_position(core, config, Index.of(Var("block", tiles)))
-    rows, columns = Stretch("m", row * config.m, config.m), Stretch("n", column * config.n, config.n)
+    rows, columns = TileRange("m", row * config.m, config.m), TileRange("n", column * config.n, config.n)
     out.bind(core.batch, batch)
-    factors, ahead = _Factors(out, core, config, {core.m: rows, core.n: columns}), min(config.stages, steps)
-    weights = [factors.load(core.b, step) for step in range(ahead)]
+    loader, ahead = _OperandLoader(out, core, config, {core.m: rows, core.n: columns}), min(config.stages, steps)
+    weights = [loader.load(core.b, step) for step in range(ahead)]
     out.await_inputs(release_next=True)
-    inputs = [factors.load(core.a, step) for step in range(ahead)]
-    out.stretch(core.m, rows, 0)
-    out.stretch(core.n, columns, 1)
+    inputs = [loader.load(core.a, step) for step in range(ahead)]
+    out.enter_range(core.m, rows, 0)
+    out.enter_range(core.n, columns, 1)
     go_to_results(out, core, columns, 1)
     load_early(out, (store.value for store in out.kernel.stores))
 
@@ -40,8 +40,8 @@ def sliced_product(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> in
         out.line(f"b = {weights[step]}", f"a = {inputs[step]}")
         out.line(f"sums = tl.dot(b, a.permute(0, 2, 1){', sums' if step else ''})")
         if step + ahead < steps:
-            weights.append(factors.load(core.b, step + ahead))
-            inputs.append(factors.load(core.a, step + ahead))
+            weights.append(loader.load(core.b, step + ahead))
+            inputs.append(loader.load(core.a, step + ahead))
     # `tl.sum` would shuffle, and leave every warp with the whole epilogue to do.
     of_each_warp = split(out, "sums.permute(2, 1, 0)", (config.m, config.n), config.warps)
     out.line(f"product = {' + '.join(of_each_warp)}")
@@ -52,28 +52,28 @@ def sliced_product(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> in
     return tiles
 
 
-class _Factors:
+class _OperandLoader:
     """Loads them so that each thread gets just the elements that it holds for the matrix cores."""
 
-    def __init__(self, out: TritonEmitter, core: Matmul, config: MatmulConfig, tile: dict[Var, Stretch]) -> None:
+    def __init__(self, out: TritonEmitter, core: Matmul, config: MatmulConfig, tile: dict[Var, TileRange]) -> None:
         self._out, self._core, self._config = out, core, config
         self._pieces = config.k // config.warps // LOADED_TERMS
-        self._lines = {each: Stretch(f"{at.name}_loaded", at.start, at.size) for each, at in tile.items()}
+        self._lines = {each: TileRange(f"{at.name}_loaded", at.start, at.size) for each, at in tile.items()}
         warps, pieces = (_WARP, config.warps, config.k // config.warps), (_PIECE, self._pieces, LOADED_TERMS)
         out.line("# A factor is loaded as (line, warp, group of lines, piece of the warp's slice, term).")
         out.line(f"terms = {_numbers(warps, pieces, (_TERM, LOADED_TERMS, 1))}")
         for variable, lines in self._lines.items():
             groups = _GROUP, lines.size // LOADED_LINES, LOADED_LINES
-            out.stretch(variable, lines, 0, _numbers((_LINE, LOADED_LINES, 1), groups))
+            out.enter_range(variable, lines, 0, _numbers((_LINE, LOADED_LINES, 1), groups))
 
     def load(self, number: int, step: int) -> str:
         """Issues the load, and gives the expression that arranges it as (warp, line, term)."""
         out, core, config = self._out, self._core, self._config
-        for variable, stretch in self._lines.items():
-            out.resume(variable, stretch)
-        out.visit(core.k, Stretch(f"k_{step + 1}", Index.of(step * config.k), config.k), 1, "terms")
+        for variable, tile_range in self._lines.items():
+            out.resume(variable, tile_range)
+        out.visit(core.k, TileRange(f"k_{step + 1}", Index.of(step * config.k), config.k), 1, "terms")
         name, lines = ("weights", config.n) if number == core.b else ("inputs", config.m)
-        code, dtype = factor(out, number, core.k)
+        code, dtype = operand_code(out, number, core.k)
         shape = LOADED_LINES, config.warps, lines // LOADED_LINES, self._pieces
         tile = converted(out.spread(out.define(name, dtype, code), (*shape, LOADED_TERMS)), dtype, core.operands.dtype)
         # A piece is 4 threads' 4 pairs of terms. The matrix cores take one pair from each thread in turn.

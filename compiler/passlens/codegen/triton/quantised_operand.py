@@ -7,7 +7,7 @@ from passlens.codegen.triton.language import TritonEmitter, converted
 from passlens.ir.index import Index, Var
 from passlens.ir.types import DType
 from passlens.kernels.description import Matmul
-from passlens.kernels.packed_weights import WORD_BITS
+from passlens.kernels.quantised_weights import WORD_BITS
 
 _FRACTION_BITS, _EXPONENT_BIAS = 23, 127  # of a float32
 _HALF_WORD = WORD_BITS // 2
@@ -15,11 +15,11 @@ _HALF_WORD = WORD_BITS // 2
 
 def unsigned_words(out: TritonEmitter, core: Matmul) -> tuple[str, int]:
     """The words that start at the current terms, and what has been added to each level to make it unsigned."""
-    assert core.packed
-    levels, words = core.packed.levels, out.word_load(core.packed.byte)
-    middle = 2 ** (levels.bits - 1) if levels.is_signed_integer else 0
+    assert core.quantised
+    dtype, words = core.quantised.dtype, out.word_load(core.quantised.byte)
+    middle = 2 ** (dtype.bits - 1) if dtype.is_signed_integer else 0
     if middle:
-        signs = sum(middle << place for place in range(0, WORD_BITS, levels.bits))
+        signs = sum(middle << place for place in range(0, WORD_BITS, dtype.bits))
         words = Code(f"{words} ^ {signs:#x}", words.variables)
     return out.define("words", DType.U32, words).text, middle
 
@@ -33,25 +33,25 @@ def biased_weight(word: str, place: int, bits: int) -> tuple[str, int]:
 
 
 def word_lanes(core: Matmul, depth: int) -> Var:
-    assert core.packed
-    return Var("word", depth * core.packed.levels.bits // WORD_BITS)
+    assert core.quantised
+    return Var("word", depth * core.quantised.dtype.bits // WORD_BITS)
 
 
-def write_packed_factor(out: TritonEmitter, name: str, core: Matmul, step: Var, depth: int) -> None:
+def write_quantised_operand(out: TritonEmitter, name: str, core: Matmul, step: Var, depth: int) -> None:
     """The schedule has made the lanes of `word_lanes`."""
-    assert core.packed
-    packed, lanes, columns = core.packed, word_lanes(core, depth), out.stretches[core.n].size
+    assert core.quantised
+    quantised, lanes, columns = core.quantised, word_lanes(core, depth), out.tile_ranges[core.n].size
     terms = depth // lanes.extent
     out.step_through(Var("words", core.k.extent // terms), step, lanes)
     out.bind(core.k, (Index.of(step) * lanes.extent + Index.of(lanes)) * terms)
-    (words, middle), scale = unsigned_words(out, core), out.value(packed.scale)
-    zero = "" if packed.zero is None else f" - {out.value(packed.zero)}"
+    (words, middle), scale = unsigned_words(out, core), out.value(quantised.scale)
+    zero = "" if quantised.zero is None else f" - {out.value(quantised.zero)}"
     weights = []
-    for place in range(0, WORD_BITS, packed.levels.bits):
-        biased, bias = biased_weight(words, place, packed.levels.bits)
-        level = f"{biased} - {float(bias + middle)}{zero}"
+    for place in range(0, WORD_BITS, quantised.dtype.bits):
+        biased, bias = biased_weight(words, place, quantised.dtype.bits)
+        integer = f"{biased} - {float(bias + middle)}{zero}"
         weights.append(out.fresh("weights"))
-        out.line(f"{weights[-1]} = {converted(f'(({level}) * {scale})', DType.F32, core.operands.dtype)}")
+        out.line(f"{weights[-1]} = {converted(f'(({integer}) * {scale})', DType.F32, core.operands.dtype)}")
     by_word = f"{_joined(weights)}.reshape({lanes.extent}, {columns}, {terms})"
     out.line(f"{name} = {by_word}.permute(0, 2, 1).reshape({depth}, {columns})")
 

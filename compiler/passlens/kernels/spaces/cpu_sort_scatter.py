@@ -51,7 +51,7 @@ class ScatterSpace(Space[Scattering, TasksConfig, CpuCosts]):
     def estimate(self, config: TasksConfig) -> float:
         core = self.core
         outers, rows = scatter_shares(core, config)
-        share, places = rows / core.row.extent, core.number.extent * (core.inner.extent if core.by_lane else 1)
+        share, places = rows / core.row.extent, core.number.extent * (core.inner.extent if core.place_varies else 1)
         own = (core.row.extent + _UPDATE_COST * core.number.extent) * core.inner.extent * share
         return outers * (own + _SKIP_COST * places * (1 - share)) + (_WAKING_COST if config.tasks > 1 else 0)
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from passlens.kernels.description import Folded, Kernel, Reduction, Store
+from passlens.kernels.description import Kernel, Reduced, Reduction, Store
 
 
-def folds(kernel: Kernel) -> dict[int, Folded]:
+def reduced_values(kernel: Kernel) -> dict[int, Reduced]:
     """By value number. Each depends only on those before it."""
-    return {number: value for number, value in enumerate(kernel.values) if isinstance(value, Folded)}
+    return {number: value for number, value in enumerate(kernel.values) if isinstance(value, Reduced)}
 
 
 def split_stores(kernel: Kernel, core: Reduction) -> tuple[list[Store], list[Store]]:

@@ -10,9 +10,9 @@ from passlens.codegen.emitter import Code
 from passlens.ir.index import Var
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
+from passlens.kernels.dataflow import indices_under
 from passlens.kernels.description import Kernel, Scattering, Sorting
-from passlens.kernels.spaces.cpu_ordering import TasksConfig, scatter_shares
-from passlens.kernels.uses import indices_under
+from passlens.kernels.spaces.cpu_sort_scatter import TasksConfig, scatter_shares
 
 _CHUNK = 64  # elements that one vector loop can rule out together
 _INSERTED_PER_KEY_BYTE = 8  # up to this many of the best are kept in order as they come; more are radix sorted
@@ -106,16 +106,16 @@ def scatter(kernel: Kernel, core: Scattering, config: TasksConfig) -> Source:
         with out.loop("row", "first", "end"), out.loop("inner", 0, core.inner.extent):
             out.store_all(kernel.stores)
         with out.loop("number", 0, core.number.extent):
-            if core.by_lane:
-                with out.loop("inner", 0, core.inner.extent), _if_own(out, core):
+            if core.place_varies:
+                with out.loop("inner", 0, core.inner.extent), _if_in_task_rows(out, core):
                     _update(out, core)
             else:
-                with _if_own(out, core), out.loop("inner", 0, core.inner.extent):
+                with _if_in_task_rows(out, core), out.loop("inner", 0, core.inner.extent):
                     _update(out, core)
     return out.source(ceil_div(core.outer.extent, outers) * parts)
 
 
-def _if_own(out: CEmitter, core: Scattering) -> AbstractContextManager[None]:
+def _if_in_task_rows(out: CEmitter, core: Scattering) -> AbstractContextManager[None]:
     out.line(f"const i64 place = {out.value(core.place)};")
     return out.braces("if (place >= first && place < end)", "place")
 
@@ -125,6 +125,6 @@ def _update(out: CEmitter, core: Scattering) -> None:
     buffer = out.kernel.buffers[store.buffer]
     out.bind(core.row, Var("place", core.row.extent))
     index, update = out.index(out.bound(store.index)), out.value(core.update)
-    if core.fold:
-        update = Code(out.apply(core.fold.fn, buffer.dtype, [Code(f"{buffer.name}[{index}]"), update]))
+    if core.reduce_op:
+        update = Code(out.apply(core.reduce_op.fn, buffer.dtype, [Code(f"{buffer.name}[{index}]"), update]))
     out.store(store, index, update)

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from passlens.codegen.triton.language import Stretch, TritonEmitter
+from passlens.codegen.triton.language import TileRange, TritonEmitter
 from passlens.kernels.description import Matmul
 
 
-def go_to_results(out: TritonEmitter, core: Matmul, columns: Stretch, axis: int) -> None:
+def go_to_results(out: TritonEmitter, core: Matmul, columns: TileRange, axis: int) -> None:
     """Runs the epilogue's column through the results of these columns of the product."""
-    if not core.pieces:
+    if not core.interleaving:
         out.resume(core.n, columns)
         return
-    name, count = columns.name.replace("n", "column", 1), core.piece_count
-    out.visit(core.column, Stretch(name, columns.start // count, columns.size // count), axis)
+    name, count = columns.name.replace("n", "column", 1), core.interleaved_count
+    out.visit(core.column, TileRange(name, columns.start // count, columns.size // count), axis)
 
 
-def give_products(out: TritonEmitter, core: Matmul, tile: str) -> None:
+def give_accumulators(out: TritonEmitter, core: Matmul, tile: str) -> None:
     """`tile` names the sums of the current rows and results."""
-    rows, columns = out.stretches[core.m], out.stretches[core.column]
-    if not core.pieces:
-        out.give(core.product, tile, rows.name, columns.name)
+    rows, columns = out.tile_ranges[core.m], out.tile_ranges[core.column]
+    if not core.interleaving:
+        out.give(core.accumulator, tile, rows.name, columns.name)
         return
-    count, run = core.piece_count, core.pieces.run
+    count, run = core.interleaved_count, core.interleaving.run
     by_piece = f"{tile}.reshape({rows.size}, {columns.size // run}, {count}, {run}).permute(0, 1, 3, 2)"
-    for number, name in zip(core.pieces.products, split(out, by_piece, (rows.size, columns.size), count), strict=True):
+    for number, name in zip(
+        core.interleaving.accumulators, split(out, by_piece, (rows.size, columns.size), count), strict=True
+    ):
         out.give(number, name, rows.name, columns.name)
 
 

@@ -11,14 +11,14 @@ from __future__ import annotations
 from msgspec import Struct
 
 from passlens.codegen.emitter import Code
-from passlens.codegen.triton import pieces
-from passlens.codegen.triton.language import Stretch, TritonEmitter, converted
-from passlens.codegen.triton.operands import factor
-from passlens.codegen.triton.packed_operand import biased_weight, unsigned_words
+from passlens.codegen.triton import deinterleave
+from passlens.codegen.triton.language import TileRange, TritonEmitter, converted
+from passlens.codegen.triton.operands import operand_code
+from passlens.codegen.triton.quantised_operand import biased_weight, unsigned_words
 from passlens.ir.index import Index, Var
 from passlens.ir.types import DType
 from passlens.kernels.description import Convert, Load, Matmul
-from passlens.kernels.packed_weights import VECTOR_BYTES, WORD_BITS, terms_in_a_vector
+from passlens.kernels.quantised_weights import VECTOR_BYTES, WORD_BITS, terms_in_a_vector
 from passlens.kernels.spaces.gpu import MatmulConfig
 
 _WORDS = VECTOR_BYTES * 8 // WORD_BITS
@@ -37,38 +37,38 @@ class Loaded(Struct, frozen=True):
     runs: list[tuple[Code, Code | None]]
 
 
-class PackedSteps:
+class QuantisedSteps:
     def __init__(self, out: TritonEmitter, core: Matmul, config: MatmulConfig, run: int) -> None:
-        assert core.packed
-        self._out, self._core, self._packed, self._columns, self._run = out, core, core.packed, config.n, run
-        self._terms = terms_in_a_vector(core.packed)
+        assert core.quantised
+        self._out, self._core, self._quantised, self._columns, self._run = out, core, core.quantised, config.n, run
+        self._terms = terms_in_a_vector(core.quantised)
         self._lanes = config.k // self._terms
         self._vector = Var("vector", core.k.extent // self._terms)
 
     def _go_to(self, name: str, variable: Var, step: int, size: int, axis: int) -> Index:
         name = f"{name}_{step + 1}"
-        self._out.visit(variable, Stretch(name, Index.of(step * size), size), axis)
+        self._out.visit(variable, TileRange(name, Index.of(step * size), size), axis)
         return Index.of(Var(name, variable.extent))
 
     def load(self, step: int) -> Loaded:
-        out, core, packed = self._out, self._core, self._packed
+        out, core, quantised = self._out, self._core, self._quantised
         word = self._go_to("word", Var("word", self._vector.extent * _WORDS), step, self._lanes * _WORDS, 1)
         out.bind(core.k, word * (self._terms // _WORDS))
         words, middle = unsigned_words(out, core)
         vector, runs = self._go_to("vector", self._vector, step, self._lanes, 1), []
         for first in range(0, self._terms, self._run):
             out.bind(core.k, vector * self._terms + first)
-            runs.append((out.value(packed.scale), None if packed.zero is None else out.value(packed.zero)))
+            runs.append((out.value(quantised.scale), None if quantised.zero is None else out.value(quantised.zero)))
         return Loaded(words, middle, runs)
 
     def multiply(self, step: int, loaded: Loaded, sums: list[str]) -> None:
         out = self._out
         sum_run = self._sum_subnormals if self._core.operands.dtype is DType.F16 else self._sum_values
-        words = pieces.split(out, loaded.words, (self._columns, self._lanes), _WORDS)
-        fields = [(word, place) for word in words for place in range(0, WORD_BITS, self._packed.levels.bits)]
+        words = deinterleave.split(out, loaded.words, (self._columns, self._lanes), _WORDS)
+        fields = [(word, place) for word in words for place in range(0, WORD_BITS, self._quantised.dtype.bits)]
         for row, name in enumerate(sums):
             out.bind(self._core.m, Index.of(row))
-            terms = self._other_factor(step)
+            terms = self._activations(step)
             for number, (scale, zero) in enumerate(loaded.runs):
                 own = slice(number * self._run, (number + 1) * self._run)
                 part = sum_run(fields[own], terms[own], zero, loaded.middle)
@@ -80,7 +80,7 @@ class PackedSteps:
         for (word, place), term in zip(fields, terms, strict=True):
             shift = 0 if place < _LINEAR_BITS else WORD_BITS - _LINEAR_BITS
             source = f"({word} >> {shift})" if shift else word
-            mask = (2**self._packed.levels.bits - 1) << (place - shift)
+            mask = (2**self._quantised.dtype.bits - 1) << (place - shift)
             weight = f"({source} & {mask:#x}).to(tl.float32, bitcast=True)"
             products.append(f"{weight} * ({term} * 2.0**{_BOOST - place + shift})")
         part = f"{self._sum(products)} * 2.0**{-_LOWEST_BIT - _BOOST}"
@@ -93,7 +93,7 @@ class PackedSteps:
         """Sums one run of activations of any size, with one more subtraction for each weight."""
         products, is_whole = [], self._has_whole_zero_point
         for (word, place), term in zip(fields, terms, strict=True):
-            biased, bias = biased_weight(word, place, self._packed.levels.bits)
+            biased, bias = biased_weight(word, place, self._quantised.dtype.bits)
             offset = float(bias + middle)
             if zero is None:
                 weight = f"{biased} - {offset}"
@@ -106,7 +106,7 @@ class PackedSteps:
     @property
     def _has_whole_zero_point(self) -> bool:
         values = self._out.kernel.values
-        zero = None if self._packed.zero is None else values[self._packed.zero]
+        zero = None if self._quantised.zero is None else values[self._quantised.zero]
         return isinstance(zero, Convert) and not values[zero.argument].dtype.is_float
 
     def _sum(self, products: list[str]) -> str:
@@ -114,7 +114,7 @@ class PackedSteps:
         self._out.line(*(f"{part} {'+=' if number else '='} {product}" for number, product in enumerate(products)))
         return part
 
-    def _other_factor(self, step: int) -> list[str]:
+    def _activations(self, step: int) -> list[str]:
         """Each of a vector's terms, as a row with a lane for each vector. They are loaded 16 bytes at a time too."""
         out, core = self._out, self._core
         value = out.kernel.values[core.a]
@@ -125,9 +125,9 @@ class PackedSteps:
         terms: list[str] = []
         for first in range(0, self._terms, width):
             out.bind(core.k, vector * self._terms + first + term)
-            code, dtype = factor(out, core.a, self._vector)
-            narrow, tile = core.operands.dtype, out.fresh("a")
-            rounded = converted(out.spread(code, (self._lanes, width)), dtype, narrow)
-            out.line(f"{tile} = {converted(rounded, narrow, DType.F32)}")
-            terms += pieces.split(out, tile, (1, self._lanes), width)
+            code, dtype = operand_code(out, core.a, self._vector)
+            operand_type, tile = core.operands.dtype, out.fresh("a")
+            rounded = converted(out.spread(code, (self._lanes, width)), dtype, operand_type)
+            out.line(f"{tile} = {converted(rounded, operand_type, DType.F32)}")
+            terms += deinterleave.split(out, tile, (1, self._lanes), width)
         return terms

@@ -24,10 +24,10 @@ def lower_scatter(body: Graph, scalars: Scalars) -> tuple[Scattering, Store]:
     node, op = next((node, node.op) for node in body.nodes if isinstance(node.op, Scatter))
     data, places, updates = node.inputs
     outer, row, inner = map(Var, ("outer", "row", "inner"), data.shape)
-    number, by_lane = Var("number", places.shape[1]), places.shape[2] > 1
-    place = scalars.element(places, (*_at(outer, number), Index.of(inner) if by_lane else ZERO))
+    number, place_varies = Var("number", places.shape[1]), places.shape[2] > 1
+    place = scalars.element(places, (*_at(outer, number), Index.of(inner) if place_varies else ZERO))
     update = scalars.element(updates, _at(outer, number, inner))
-    core = Scattering(outer, row, inner, number, place, update, op.reduce_op, by_lane)
+    core = Scattering(outer, row, inner, number, place, update, op.reduce_op, place_varies)
     element = _at(outer, row, inner)
     return core, Store(len(body.inputs), flatten(element, data.shape), scalars.element(data, element))
 

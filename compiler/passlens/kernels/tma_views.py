@@ -24,7 +24,9 @@ class StridedArray(Struct, frozen=True):
 
 
 def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, Var]) -> StridedArray | None:
-    if not ((isinstance(access, Load) and not access.guard) or (isinstance(access, Store) and access.prefill is None)):
+    if not (
+        (isinstance(access, Load) and not access.guard) or (isinstance(access, Store) and access.initial_value is None)
+    ):
         return None
     buffer, strides = kernel.buffers[access.buffer], dict(access.index.terms)
     outer = [atom for atom in strides if atom not in tile]

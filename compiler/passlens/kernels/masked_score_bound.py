@@ -15,22 +15,22 @@ from passlens.ir.index import Index, Var, unflatten
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
+from passlens.kernels.dataflow import indices_under, values_under
 from passlens.kernels.description import (
     AnchorResult,
     Apply,
     Attention,
     Buffer,
     Convert,
-    Folded,
     Kernel,
     Literal,
     Load,
+    Reduced,
     Reduction,
     Store,
     Value,
 )
 from passlens.kernels.substitution import substituted
-from passlens.kernels.uses import indices_under, values_under
 
 _INCREASING = Fn.ADD, Fn.MAX, Fn.MIN, Fn.TANH  # in every argument
 _ROUNDING_MARGIN = 2.0  # covers the rounding of the operands and of their sum
@@ -141,8 +141,11 @@ def _maxima_kernel(kernel: Kernel, core: Attention, numbers: list[int], parts: i
     # The last part wraps around to the first keys.
     position = {core.batch: batch, core.key: (part * keys + key) % core.key.extent, core.depth: depth}
     values = substituted(kernel, position).values
-    folds = [Folded(DType.F32, ReduceOp.MAX, number, keeps_nan=False) for number in numbers]
+    reduced_values = [Reduced(DType.F32, ReduceOp.MAX, number, keeps_nan=False) for number in numbers]
     stores = [
-        Store(len(kernel.buffers) - 1, Index.of(row) + at * row.extent, len(values) + at) for at in range(len(folds))
+        Store(len(kernel.buffers) - 1, Index.of(row) + at * row.extent, len(values) + at)
+        for at in range(len(reduced_values))
     ]
-    return Kernel(f"{kernel.name}_key_maxima", Reduction(row, column), kernel.buffers, (*values, *folds), tuple(stores))
+    return Kernel(
+        f"{kernel.name}_key_maxima", Reduction(row, column), kernel.buffers, (*values, *reduced_values), tuple(stores)
+    )

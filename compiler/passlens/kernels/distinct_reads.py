@@ -16,8 +16,8 @@ import numpy as np
 
 from passlens.ir.index import Atom, Bound, Digit, Guard, Index, Lookup, Var, flatten
 from passlens.ir.types import Array
+from passlens.kernels.dataflow import indices_under
 from passlens.kernels.description import Kernel, Load
-from passlens.kernels.uses import indices_under
 
 _MOST_ENUMERATED = 1 << 18  # combinations of the variables of one group of terms
 _Leaf = Var | Lookup

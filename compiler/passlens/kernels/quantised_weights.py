@@ -9,21 +9,21 @@ from passlens.ir.graph import Node
 from passlens.ir.index import Digit, Index, Position, Var
 from passlens.ir.quantisation import Dequantise, Unpack
 from passlens.ir.types import DType
-from passlens.kernels.description import Convert, Kernel, Load, Matmul, PackedWeights
+from passlens.kernels.dataflow import indices_under
+from passlens.kernels.description import Convert, Kernel, Load, Matmul, QuantisedWeights
 from passlens.kernels.scalars import Scalars
-from passlens.kernels.uses import indices_under
 
 VECTOR_BYTES, WORD_BITS = 16, 32
-_LEVELS = DType.U4, DType.I4, DType.U8, DType.I8
+_QUANTISED_TYPES = DType.U4, DType.I4, DType.U8, DType.I8
 
 
-def describe_packing(scalars: Scalars, weights: Node, position: Position) -> PackedWeights | None:
+def describe_quantised_weights(scalars: Scalars, weights: Node, position: Position) -> QuantisedWeights | None:
     """The parts of the weight at a position, if it is dequantised from integers in memory."""
     weights, position = _under_views(weights, position)
-    if not isinstance(weights.op, Dequantise) or weights.inputs[0].dtype not in _LEVELS:
+    if not isinstance(weights.op, Dequantise) or weights.inputs[0].dtype not in _QUANTISED_TYPES:
         return None
-    levels, scale, zero = weights.inputs
-    source, place = _under_views(levels, position)
+    integers, scale, zero = weights.inputs
+    source, place = _under_views(integers, position)
     if isinstance(source.op, Unpack):
         source, place = _under_views(source.inputs[0], (*place[:-1], place[-1] // source.op.per_byte))
     if not isinstance(source.op, ops.Input) or source.dtype.bits != 8:
@@ -33,7 +33,7 @@ def describe_packing(scalars: Scalars, weights: Node, position: Position) -> Pac
         centre = scalars.add(Convert(DType.F32, DType.F32, centre))
     has_zero = build.uniform_value(zero) != 0
     byte = scalars.element(source, place)
-    return PackedWeights(levels.dtype, byte, scalars.element(scale, position), centre if has_zero else None)
+    return QuantisedWeights(integers.dtype, byte, scalars.element(scale, position), centre if has_zero else None)
 
 
 def _under_views(node: Node, position: Position) -> tuple[Node, Position]:
@@ -43,8 +43,8 @@ def _under_views(node: Node, position: Position) -> tuple[Node, Position]:
     return node, position
 
 
-def terms_in_a_vector(packed: PackedWeights) -> int:
-    return VECTOR_BYTES * 8 // packed.levels.bits
+def terms_in_a_vector(quantised: QuantisedWeights) -> int:
+    return VECTOR_BYTES * 8 // quantised.dtype.bits
 
 
 def terms_in_a_run(kernel: Kernel, core: Matmul) -> int | None:
@@ -52,10 +52,10 @@ def terms_in_a_run(kernel: Kernel, core: Matmul) -> int | None:
 
     None unless each column's levels are whole aligned vectors along the sum, and a run is whole words.
     """
-    packed = core.packed
-    if packed is None or core.k.extent % (terms := terms_in_a_vector(packed)):
+    quantised = core.quantised
+    if quantised is None or core.k.extent % (terms := terms_in_a_vector(quantised)):
         return None
-    load, per_byte = kernel.values[packed.byte], 8 // packed.levels.bits
+    load, per_byte = kernel.values[quantised.byte], 8 // quantised.dtype.bits
     assert isinstance(load, Load)
     vector, byte = Var("vector", core.k.extent // terms), Var("byte", VECTOR_BYTES)
     offset = Index.of(vector) * VECTOR_BYTES + Index.of(byte)
@@ -63,8 +63,8 @@ def terms_in_a_run(kernel: Kernel, core: Matmul) -> int | None:
     if load.guard or {vector, byte} & set(start.atoms()) or (start % VECTOR_BYTES).high:
         return None
     run = terms
-    for index in indices_under(kernel, [number for number in (packed.scale, packed.zero) if number is not None]):
+    for index in indices_under(kernel, [number for number in (quantised.scale, quantised.zero) if number is not None]):
         for atom, _ in index.terms:
             if core.k in Index.of(atom).atoms():
                 run = math.gcd(run, atom.divisor if isinstance(atom, Digit) and atom.base == Index.of(core.k) else 1)
-    return run if run * packed.levels.bits >= WORD_BITS else None
+    return run if run * quantised.dtype.bits >= WORD_BITS else None

@@ -5,9 +5,9 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from passlens.ir.index import Index, Var, unflatten
+from passlens.kernels.dataflow import indices_under
 from passlens.kernels.description import Attention, Kernel
 from passlens.kernels.substitution import substituted
-from passlens.kernels.uses import indices_under
 
 _FULL_TILE = 32  # this many queries keep the matrix cores busy alone, and the cache serves the other heads
 

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from passlens.ir.index import Index
 from passlens.ir.ops import SKINNY_GEMM_ROWS
 from passlens.kernels.config import ceil_div, power_of_two
+from passlens.kernels.dataflow import is_constant
 from passlens.kernels.description import Load
 from passlens.kernels.spaces.gpu.matmul import MatmulSpace
 from passlens.kernels.spaces.gpu.matmul_configs import LOADED_LINES, LOADED_TERMS, MatmulConfig
-from passlens.kernels.spaces.gpu.shared_memory import Factor, SharedBytes
+from passlens.kernels.spaces.gpu.shared_memory import OperandLoad, SharedBytes
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, oversized
-from passlens.kernels.uses import is_constant
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _MOST_ROWS, _LEAST_TERMS = 256, 256
@@ -23,13 +23,13 @@ _OTHER_REGISTERS = 32  # what a thread needs beside its weights and its sums
 _LAST = 1e12  # beyond any other schedule's estimate
 
 
-class SlicedSpace(MatmulSpace):
+class SlicedKSpace(MatmulSpace):
     def configs(self) -> Iterator[MatmulConfig]:
         yield from self._sliced_configs()
         yield from super().configs()
 
     def _sliced_configs(self) -> list[MatmulConfig]:
-        if not self._suits_slices:
+        if not self._suits_sliced_k:
             return []
         rows = min(max(power_of_two(self.core.m.extent), LOADED_LINES), SKINNY_GEMM_ROWS)
         heights = (rows, MIN_TILE) if self.core.m.extent > SKINNY_GEMM_ROWS else (rows,)
@@ -49,25 +49,25 @@ class SlicedSpace(MatmulSpace):
         return n * terms // (2 * warps * self.arch.lanes)
 
     @functools.cached_property
-    def _suits_slices(self) -> bool:
+    def _suits_sliced_k(self) -> bool:
         core = self.core
         is_small = core.m.extent <= SKINNY_GEMM_ROWS or (core.m.extent <= _MOST_ROWS and super().size_class == "small")
-        if not is_small or core.k.extent < _LEAST_TERMS or self._misfit():
+        if not is_small or core.k.extent < _LEAST_TERMS or self._why_no_sliced_k():
             return False
         return self._is_in_vectors_along_sum(core.a) and self._is_in_vectors_along_sum(core.b)
 
     def _is_in_vectors_along_sum(self, number: int) -> bool:
         load = self.kernel.values[number]
-        if not isinstance(load, Load) or Factor.of(self.kernel, number, self.core.operands).loaded_bytes is None:
+        if not isinstance(load, Load) or OperandLoad.of(self.kernel, number, self.core.operands).loaded_bytes is None:
             return False
         return any(scale == 1 and self.core.k in Index.of(atom).atoms() for atom, scale in load.index.terms)
 
     @functools.cached_property
-    def _slices_lead(self) -> bool:
+    def _prefers_sliced_k(self) -> bool:
         """They save a few microseconds of waiting, but every block loads the rows again."""
         core, costs = self.core, self.costs.sliced
         width = min(core.n.extent, core.k.extent)
-        if not self._suits_slices or core.m.extent > SKINNY_GEMM_ROWS:
+        if not self._suits_sliced_k or core.m.extent > SKINNY_GEMM_ROWS:
             return False
         if core.m.extent > 1:
             return core.m.extent * width <= costs.row_elements
@@ -76,10 +76,10 @@ class SlicedSpace(MatmulSpace):
 
     @property
     def runners_up(self) -> int:
-        return 3 if self._slices_lead else super().runners_up
+        return 3 if self._prefers_sliced_k else super().runners_up
 
     def other_picks(self, ranked: Sequence[MatmulConfig]) -> list[MatmulConfig]:
-        if self._slices_lead:
+        if self._prefers_sliced_k:
             return [config for config in ranked if not config.sliced][:3]
         return [config for config in ranked if config.sliced][:2]
 
@@ -90,7 +90,7 @@ class SlicedSpace(MatmulSpace):
         """Their own costs only order the sliced configs, which stand together before all others or after them."""
         if not config.sliced:
             return super().estimate(config)
-        return self._sliced_cost(config) + (-_LAST if self._slices_lead else _LAST)
+        return self._sliced_cost(config) + (-_LAST if self._prefers_sliced_k else _LAST)
 
     def _sliced_cost(self, config: MatmulConfig) -> float:
         costs, steps, threads = self.costs.sliced, self._steps(config), config.warps * self.arch.lanes
@@ -103,7 +103,7 @@ class SlicedSpace(MatmulSpace):
         waits = costs.round_of_loads * steps / config.stages + costs.term_of_a_warp * steps * config.k / config.warps
         return loads + waves * (costs.wave + waits)
 
-    def _misfit(self) -> str | None:
+    def _why_no_sliced_k(self) -> str | None:
         if not self.arch.is_nvidia:
             return "slices are laid out for NVIDIA's matrix instructions"
         if not (self.core.operands.dtype.is_half and is_constant(self.kernel, self.core.b)):
@@ -113,11 +113,11 @@ class SlicedSpace(MatmulSpace):
     def why_invalid(self, config: MatmulConfig) -> SkipReason | None:
         if not config.sliced:
             return super().why_invalid(config)
-        if reason := self._misfit():
+        if reason := self._why_no_sliced_k():
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
-        return self._unrolling_impossibility(config, MAX_STEPS) or self._pieces_impossibility(config.n)
+        return self._why_too_many_steps(config, MAX_STEPS) or self._why_too_narrow_to_deinterleave(config.n)
 
-    def _unrolling_impossibility(self, config: MatmulConfig, limit: int) -> SkipReason | None:
+    def _why_too_many_steps(self, config: MatmulConfig, limit: int) -> SkipReason | None:
         if (steps := self._steps(config)) > limit:
             reason = f"its sum would be written out as {steps} steps; the limit is {limit}"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
@@ -128,7 +128,7 @@ class SlicedSpace(MatmulSpace):
             return super().why_pruned(config)
         return (
             self.why_invalid(config)
-            or self._unrolling_impossibility(config, _MANY_STEPS)
+            or self._why_too_many_steps(config, _MANY_STEPS)
             or oversized("n", config.n, self.core.n.extent, MIN_TILE)
             or oversized("k", config.k, self.core.k.extent, LOADED_TERMS)
         )
