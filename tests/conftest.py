@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.graphs import Model
+from tests.support.stand_ins.harness import STAND_INS, build_library, scenario_environment, scenario_runner
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime before Passlens
@@ -34,3 +35,17 @@ def small_model(tmp_path_factory):
     m = Model()
     y = m.Softmax(m.Relu(m.linear(m.input(5, 24, name="x", declared=["rows", 24]), 24, 10)))
     return m.save(tmp_path_factory.mktemp("models") / "small model.onnx", y)
+
+
+@pytest.fixture(scope="session")
+def cuda_driver_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cuda")
+    build_library(STAND_INS / "cuda.c", "nvidia", folder / "libcuda.so.1")
+    return folder
+
+
+@pytest.fixture
+def cuda_scenario(cuda_driver_folder, tmp_path):
+    """Runs a function of cuda_scenarios.py in a new process, against the stand-in for the CUDA driver."""
+    environment = scenario_environment(cuda_driver_folder, tmp_path, LD_LIBRARY_PATH=cuda_driver_folder)
+    return scenario_runner(STAND_INS / "cuda_scenarios.py", environment)

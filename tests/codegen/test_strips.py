@@ -5,12 +5,13 @@ import pytest
 import passlens
 from passlens.profile.record import Outcome
 from tests.support.cases import CASES
+from tests.support.counting_interpreter import counting_interpreter
 from tests.support.graphs import Model
-from tests.support.harness import GPU_TARGETS, check
+from tests.support.harness import GPU_TARGETS, Case, check
 
 
-def pinned(strip):
-    return {"reduce": f"v1:rows=64,warps=2,columns=1,strip={strip}"}
+def pinned(strip, rows=64):
+    return {"reduce": f"v1:rows={rows},warps=2,columns=1,strip={strip}"}
 
 
 def depthwise(m, stride=1):
@@ -29,18 +30,24 @@ def test_strips_of_any_length(target, strip):
     check(CASES["overlapping_windows"], target, pins=pinned(strip))
 
 
-def test_convolutions_and_pools_are_taken_in_strips():
-    profile = passlens.compile(CASES["overlapping_windows"].prepared[0], "cuda:sm_90", pins=pinned(4)).profile
-    sources = [profile.artifacts[problem.winner.artifacts["source"]] for problem in profile.runs[0].problems]
-    assert sum("first = " in source for source in sources) == 4
+def test_convolutions_and_pools_are_computed_in_strips():
+    """A thread that computes several windows leaves fewer blocks to launch."""
+
+    def grids(strip):
+        pins = pinned(strip, rows=2)
+        profile = passlens.compile(CASES["overlapping_windows"].prepared[0], "cuda:sm_90", pins=pins).profile
+        return [problem.winner.grid for problem in profile.runs[0].problems]
+
+    assert sum(in_strips < alone for in_strips, alone in zip(grids(4), grids(1), strict=True)) == 4
 
 
 def test_a_strip_loads_each_pixel_and_each_tap_once():
-    profile = compiled(depthwise, pins=pinned(8))
-    (problem,) = profile.runs[0].problems
-    source = profile.artifacts[problem.winner.artifacts["source"]]
-    # A line of 14 is two strips of 7.
-    assert [source.count(text) for text in ("tl.load(in0", "tl.load(in1", "tl.store(")] == [9, 3, 7]
+    """A line of 14 is two strips of 7. Each reads 3 x 9 pixels, less the padding, and 3 x 3 taps."""
+    with counting_interpreter() as counts:
+        check(Case(depthwise), "interpreter", pins=pinned(8))
+        loads = counts()["loads"]
+    input_lines, pixels_in_a_line = 3 * 14 - 2, 2 * 9 - 2
+    assert loads == 32 * (input_lines * pixels_in_a_line + 14 * 2 * 9)
 
 
 def test_strips_are_not_built_where_windows_hardly_overlap(tmp_path):

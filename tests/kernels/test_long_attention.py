@@ -1,5 +1,7 @@
 """Attention that passes over hidden keys, shares its keys among blocks, and extends a cache."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -10,17 +12,31 @@ from tests.support.attention_graphs import (
     band,
     source_of,
 )
+from tests.support.counting_interpreter import counting_interpreter
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize("name", MASKS)
-def test_masks_in_bands(name, target):
-    build, skips, may_return = MASKS[name]
+def test_causal_and_sliding_window_masks(name, target):
+    """The code that goes back for masked keys is generated only where a query may see no key."""
+    build, _, may_return = MASKS[name]
     case, pins = Case(build, kernels=1), {"attention": SMALL_TILES}
     check(case, target, pins=pins)
     source = source_of(passlens.compile(case.prepared[0], "interpreter", "eager", pins=pins).profile)
-    assert ("open_end" in source, "hidden_key" in source) == (skips, may_return)
+    assert ("hidden_key" in source) == may_return
+
+
+def test_tiles_of_masked_keys_are_skipped():
+    found = {}
+    with counting_interpreter() as counts:
+        for name, (build, _, _) in MASKS.items():
+            case = Case(build)
+            check(case, "interpreter", pins={"attention": SMALL_TILES})
+            queries, keys, _ = (array.shape for array in list(case.prepared[1].values())[-3:])
+            # Each of the two sequences has tiles of 32 queries by 16 keys, and a tile takes two dots.
+            found[name] = counts()["dots"] < 2 * math.ceil(queries[2] / 32) * math.ceil(keys[3] / 16) * 2
+    assert found == {name: skips for name, (_, skips, _) in MASKS.items()}
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

@@ -14,7 +14,6 @@ import onnx
 import passlens
 import passlens.backend
 from commands import document, passlens_command
-from passlens.options import Options
 from passlens.profile import file
 
 X = np.load("inputs.npz")["x"]
@@ -57,7 +56,6 @@ def use_the_library():
     assert run.compile_s > 0 and run.latency_us is None and run.source is None
     assert "v1:rows=8" in [problem.winner.config for problem in run.problems]
     assert (run.options["mode"], run.options["input_dims"]) == ("eager", {"x": [5, 24]})
-    assert Options(**run.options).to_dict() == run.options
     assert isinstance(passlens.__version__, str)
     try:
         passlens.compile("model.onnx", "cpu")

@@ -1,11 +1,8 @@
 """Configs that overlap with their neighbours. Without a GPU they are only built, and their trials planned."""
 
-from types import SimpleNamespace
-
 import pytest
 
 import passlens
-from passlens.tuning import runners_up, tuner
 from tests.support.harness import TARGETS, Case, check
 
 PINS = {
@@ -32,23 +29,10 @@ def test_they_give_the_right_result_whether_or_not_launches_overlap(target):
     check(Case(classifier), target, precision="fp16", pins=PINS)
 
 
-def test_max_tries_all_overlapped_forms_together_and_then_each_alone(monkeypatch):
-    swaps, select = [], tuner.Tuner.select
-
-    def plan_trials(self, resources):
-        for candidates in self._problems:
-            candidates.winner = candidates.usable()[0]
-        chosen = {candidates: candidates.winner for candidates in self._problems}
-        monkeypatch.setattr(tuner, "CandidateTimer", lambda *_: SimpleNamespace(time_coarsely=lambda deadline: None))
-        self._add_late(configs := runners_up.pdl_configs(chosen), None)
-        for swap in runners_up.pdl_swaps(chosen, configs):
-            swaps.append([built.candidate.config for built in swap.values()])
-        return select(self, resources)
-
-    monkeypatch.setattr(tuner.Tuner, "select", plan_trials)
-    (run,) = passlens.compile(Case(classifier).prepared[0], "cuda:sm_90", "eager", "fp16").profile.runs
-    product, softmax = (problem.winner.config for problem in run.problems)
-    assert swaps[0] == [f"{product},release=1,prefetch=1", f"{softmax},release=2"]
-    assert all(len(swap) == 1 for swap in swaps[1:])
-    assert [product] in swaps, "a kernel may go back to its plain form"
-    assert [f"{product},prefetch=1"] in swaps
+def test_max_mode_tries_pdl_in_all_kernels_together_and_then_in_each_alone(cuda_scenario):
+    found = cuda_scenario("max_mode_trials")
+    (matmul, softmax), (together, *alone) = found["first"], found["trials"]
+    assert together == "2 kernels, in the model"
+    assert found["winners"] == [f"{matmul},release=1,prefetch=1", f"{softmax},release=2"]
+    assert {matmul, softmax} < set(alone), "each kernel may go back to its config without PDL"
+    assert f"{matmul},prefetch=1" in alone

@@ -1,5 +1,6 @@
 """What the tests do with the CUDA stand-in. See scenarios.py."""
 
+import dataclasses
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from cuda.bindings import driver
+from msgspec.structs import replace
 
 import passlens
 from passlens.runtime import dlpack
@@ -39,6 +41,27 @@ def converting():
 
     conversion._LEAST_FOR_A_WEIGHT = conversion._LEAST_FOR_A_CONVERTER = 1000
     inference()
+
+
+def max_mode_trials():
+    """Compiles in max mode, with A/B timings of which only the first is won. Returns the configs that were tried.
+
+    Each problem starts from eager mode's one config, so that the compile is short, and trials have no time limit.
+    """
+    from passlens.tuning import ab_timing, candidates, plan, tuner  # a saved program must do without the compiler
+
+    def eager_plan(problem, arch, options):
+        return plan.plan(problem, arch, dataclasses.replace(options, mode="eager"))
+
+    wins, timed = iter([True]), ab_timing.compare
+    ab_timing.compare = lambda *programs: replace(timed(*programs), is_faster=next(wins, False))
+    candidates.plan, tuner._TRIAL_SHARES = eager_plan, {"max": 1000.0}
+    (run,) = compiled(mode="max", pins={}, cache=None)[0].profile.runs
+    return {
+        "first": [problem.candidates[0].config for problem in run.problems],
+        "trials": [span.config or span.name for span in run.spans if span.name.endswith("in the model")],
+        "winners": [problem.winner.config for problem in run.problems],
+    }
 
 
 def saved(path):
