@@ -25,7 +25,8 @@ from passlens.passes.fusion.fuse_pointwise import fuse_pointwise
 from passlens.passes.fusion.fuse_reduce import fuse_reduce
 from passlens.passes.fusion.split_reduce import split_reduce
 from passlens.passes.matmul.align_products import align_products
-from passlens.passes.matmul.fold_norms import fold_norms, fold_norms_of_few_rows
+from passlens.passes.matmul.fold_norms import fold_norms
+from passlens.passes.matmul.fold_norms_of_few_rows import fold_norms_of_few_rows
 from passlens.passes.matmul.fuse_horizontal import fuse_horizontal
 from passlens.passes.matmul.pair_products import pair_products
 from passlens.passes.matmul.set_precision import set_precision
@@ -34,8 +35,9 @@ from passlens.passes.matmul.stack_products import stack_products
 from passlens.passes.memory.choose_layouts import choose_layouts
 from passlens.passes.memory.narrow_storage import narrow_storage
 from passlens.passes.quantise.halve_float8 import halve_float8
-from passlens.passes.quantise.move_quantisers import move_quantisers, place_quantisers
+from passlens.passes.quantise.move_quantisers import move_quantisers
 from passlens.passes.quantise.multiply_levels import multiply_levels
+from passlens.passes.quantise.place_quantisers import place_quantisers
 from passlens.passes.quantise.shorten_quantisers import shorten_quantisers
 from passlens.passes.quantise.tabulate_levels import tabulate_levels
 from passlens.passes.simplify.drop_unused_rows import drop_unused_rows

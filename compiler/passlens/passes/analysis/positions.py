@@ -14,14 +14,13 @@ import numpy as np
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
-from passlens.ir.ops import Fn
 from passlens.ir.sensitivity import angle_operands, deciding_operands, linear_operands, upstream
 from passlens.ir.types import DType, compact
+from passlens.passes.analysis.magnitudes import BOUNDED
 
 # A product with no more terms than this in each sum makes coordinates or angles, not features.
 _FEW_TERMS = 8
 _LARGEST_EXACT = 256  # whole number in every half type
-_BOUNDED = (Fn.TANH, Fn.SIGMOID, Fn.ERF, Fn.SIN, Fn.COS)
 
 
 class _Holds(IntEnum):
@@ -68,7 +67,7 @@ def _holds(node: Node, operands: Sequence[_Holds]) -> _Holds:
             return _Holds.POSITIONS
         case ops.Contraction() if not _is_thin(node):
             return _Holds.ACTIVATIONS
-        case ops.Pointwise(fn) if fn in _BOUNDED:
+        case ops.Pointwise(fn) if fn in BOUNDED:
             return _Holds.ACTIVATIONS
         case ops.Softmax():
             return _Holds.ACTIVATIONS

@@ -5,12 +5,13 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from passlens.ir import ops
-from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.graph import Graph, Node
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType
 from passlens.ir.views import under_views
 from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
 from passlens.passes.base import Context
+from passlens.passes.rebuild import Rebuilder
 
 _LEAST_READS = 64  # how often the matrix cores must use each element, for a second store to pay
 
@@ -21,27 +22,27 @@ def copy_returned_factors(graph: Graph, context: Context) -> Graph:
     if not reads or not context.traits.has_tensor_cores:
         return graph
     copied = {x for _, x in reads}
-    builder = GraphBuilder()
-    replaced: dict[Node, Node] = {}
+    new = Rebuilder(graph)
     copies: dict[Node, Node] = {}
-    for node in graph.nodes:
-        if node in replaced:
-            continue
-        inputs = [copies[x] if (node, x) in reads else replaced[x] for x in node.inputs]
+    for node in new.walk({kernel for reader, x in reads for kernel in (reader, x.inputs[0])}):
+        inputs = [copies[x] if (node, x) in reads else new.replaced[x] for x in node.inputs]
         wanted = [result for result in graph.users[node] if result in copied]
         if not wanted or not isinstance(node.op, ops.Fused):
-            replaced[node] = builder.adopt(node.with_inputs(inputs))
+            new.replace(node, node.with_inputs(inputs))
             continue
-        context.rewrites["store_twice"] += len(wanted)
+        context.rewrites["store_low_precision_copy"] += len(wanted)
         results = [*graph.users[node], *wanted]
         outputs = {f"out{number}": _computed(result) for number, result in enumerate(results)}
         body = replace(node.op.body, outputs=outputs)
         op = ops.Fused(node.op.anchor, body, tuple(result.type for result in results))
-        replaced[node] = builder.adopt(Node(op, inputs, node.origin))
+        kernel = new.replace(node, Node(op, inputs, node.origin))
         for number, result in enumerate(results):
-            into = copies if result in replaced else replaced
-            into[result] = builder.adopt(Node(ops.Get(number, result.type), [replaced[node]], result.origin))
-    return builder.finish(graph.inputs, {name: replaced[node] for name, node in graph.outputs.items()})
+            get = Node(ops.Get(number, result.type), [kernel], result.origin)
+            if result in new.replaced:
+                copies[result] = new.adopt(get)
+            else:
+                new.replace(result, get)
+    return new.graph()
 
 
 def _much_read(kernel: Node) -> list[Node]:

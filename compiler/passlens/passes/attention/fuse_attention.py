@@ -10,12 +10,11 @@ from passlens.ir.placement import Domain
 from passlens.ir.quantisation import Quantise
 from passlens.ir.types import compact
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, grow, outline
+from passlens.passes.fusion.groups import FEW_QUERIES, MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, grow, outline
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 # A tile of queries must fit in registers with its whole head.
 MAX_HEAD_SIZE = 256
-FEW_QUERIES = 16  # one tile of them, so that each key is loaded once
 
 
 def fuse_attention(graph: Graph, context: Context) -> Graph:

@@ -11,9 +11,8 @@ from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.ops import Anchor, Fn
 from passlens.ir.quantisation import dequantises_bytes, is_quantised_weight
 from passlens.passes.analysis.fused_ops import matrix_operands, operands_of
-from passlens.passes.attention.fuse_attention import FEW_QUERIES
 from passlens.passes.base import Context
-from passlens.passes.fusion.groups import MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, outline
+from passlens.passes.fusion.groups import FEW_QUERIES, MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, outline
 
 # Through a chain of views, a kernel may spell out an index this many times. Beyond that, the view is stored.
 _MAX_INDEX_COPIES = 64

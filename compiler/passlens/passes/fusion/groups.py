@@ -16,6 +16,7 @@ from passlens.ir.quantisation import Quantise, dequantises_bytes
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import TensorType, compact
 from passlens.passes.analysis.fused_ops import operands_of
+from passlens.passes.rebuild import Rebuilder
 
 # Keeps a kernel's argument list, and the time that it takes to build, within bounds.
 MAX_GROUP_NODES = 96
@@ -24,6 +25,8 @@ MAX_GROUP_INSTRUCTIONS = 400
 # Reshapes with transposes between them multiply the size of an index expression. A kernel ends at this many terms.
 _MAX_INDEX_ATOMS = 100
 _MAX_VIEWS = 16
+# An attention with at most this many queries has one tile of them, so it loads each key once.
+FEW_QUERIES = 16
 
 
 class Group(Struct):
@@ -117,20 +120,18 @@ def outline(graph: Graph, groups: Collection[Group]) -> Graph:
         return graph
     ending_at = {group.last: group for group in groups}
     absorbed = {node for group in groups for node in group.members}
-    builder = GraphBuilder()
-    replaced: dict[Node, Node] = {}
+    new = Rebuilder(graph)
     for node in graph.nodes:
         if group := ending_at.get(node):
             body = _Body(group)
             op = ops.Fused(group.anchor, body.graph, tuple(output.type for output in group.outputs))
-            operands = [replaced.get(operand, operand) for operand in body.operands]
-            fused = builder.adopt(Node(op, operands, joined_origin(body.graph.nodes)))
+            operands = [new.replaced.get(operand, operand) for operand in body.operands]
+            fused = new.adopt(Node(op, operands, joined_origin(body.graph.nodes)))
             for index, output in enumerate(group.outputs):
-                replaced[output] = builder.adopt(Node(ops.Get(index, output.type), [fused]))
+                new.replace(output, Node(ops.Get(index, output.type), [fused]))
         elif node not in absorbed:
-            replaced[node] = builder.adopt(node.with_inputs([replaced[operand] for operand in node.inputs]))
-    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
-    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+            new.copy(node)
+    return new.graph().without_dead_nodes()
 
 
 class _Body:

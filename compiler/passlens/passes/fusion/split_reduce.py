@@ -11,11 +11,12 @@ import math
 from msgspec import Struct
 
 from passlens.ir import build, ops, views
-from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
+from passlens.ir.graph import Graph, Node, joined_origin
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.split_sum import split_sum
 from passlens.ir.types import DType
 from passlens.passes.base import Context
+from passlens.passes.rebuild import Rebuilder
 
 # Splitting adds launches, so a sum must be this long. An image's runs against its grain, and gains sooner.
 MIN_TERMS, MIN_TERMS_OF_IMAGE = 8192, 4096
@@ -42,20 +43,17 @@ def split_reduce(graph: Graph, context: Context) -> Graph:
     if not found:
         return graph
 
-    builder = GraphBuilder()
-    replaced: dict[Node, Node] = {}
-    for node in graph.nodes:
-        if node not in replaced:
-            replaced[node] = builder.adopt(node.with_inputs([replaced[operand] for operand in node.inputs]))
-        # The sums come straight after what they read, through views of their own, so that its kernel can take them.
-        for sums in found.get(node, ()):
-            context.rewrites["mean_and_variance" if sums.squares else "sum"] += 1
-            x = replaced[node]
+    new = Rebuilder(graph)
+    for node in new.walk(found):
+        source = new.copy(node)
+        # Each sum comes straight after its source, through its own views, so that it can join the source's kernel.
+        for sums in found[node]:
+            context.rewrites["split_mean_and_variance" if sums.squares else "split_sum"] += 1
+            x = source
             for view in reversed(_chain(sums.total)[:-1]):
                 x = Node(view.op, [x], view.origin)
-            replaced.update(_split(sums, x, builder))
-    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
-    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+            _split(sums, x, new)
+    return new.graph().without_dead_nodes()
 
 
 def _chain(total: Node) -> list[Node]:
@@ -118,7 +116,7 @@ def _centred_squares(graph: Graph, total: Node, terms: int) -> Node | None:
     return next((user for node in squares for user in graph.users[node] if user.op == total.op), None)
 
 
-def _split(sums: _Sums, x: Node, builder: GraphBuilder) -> dict[Node, Node]:
+def _split(sums: _Sums, x: Node, new: Rebuilder) -> None:
     assert isinstance(sums.total.op, ops.Reduce)
     axes, origin = sums.total.op.axes, joined_origin(filter(None, (sums.total, sums.squares)))
     terms = math.prod(x.shape[axis] for axis in axes)
@@ -128,12 +126,13 @@ def _split(sums: _Sums, x: Node, builder: GraphBuilder) -> dict[Node, Node]:
     parts = []
     for term in (wide, build.mul(wide, wide))[: 2 if sums.squares else 1]:
         part = split_sum(term, axes) if sums.in_epilogue else split_sum(build.reduce(ReduceOp.SUM, term, [2]), [1])
-        parts.append(build.reshape(builder.adopt(part, origin), sums.total.shape))
+        parts.append(build.reshape(new.adopt(part, origin), sums.total.shape))
     results = {sums.total: parts[0]}
     if sums.squares:
         about_mean = build.sub(parts[1], build.mul(build.mul(parts[0], parts[0]), 1 / terms))
         results[sums.squares] = build.apply(Fn.RELU, about_mean)
-    return {old: builder.adopt(build.cast(new, DType.F32), origin) for old, new in results.items()}
+    for old, result in results.items():
+        new.replace(old, build.cast(result, DType.F32), origin)
 
 
 def _in_blocks(x: Node, axes: tuple[int, ...], terms: int) -> Node:

@@ -6,12 +6,17 @@ import numpy as np
 from msgspec import Struct
 
 from passlens.ir import build, ops, views
-from passlens.ir.graph import Graph, GraphBuilder, Node, Op, joined_origin
+from passlens.ir.graph import Graph, Node, joined_origin
 from passlens.ir.ops import Fn
-from passlens.ir.quantisation import is_quantised_weight
 from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
 from passlens.passes.matmul.concat_weights import side_by_side
+from passlens.passes.matmul.siblings import (
+    find_siblings,
+    has_weights,
+    past_rearrangements,
+)
+from passlens.passes.rebuild import Rebuilder
 from passlens.passes.rewrite import either_order
 
 # Each part must start on a boundary at which its readers can still load vectors.
@@ -25,41 +30,30 @@ class _Projection(Struct, frozen=True):
 
 
 def fuse_horizontal(graph: Graph, context: Context) -> Graph:
-    siblings: dict[tuple[Node, Op], list[_Projection]] = {}
-    for node in graph.nodes:
-        if projection := _projection(graph, node):
-            siblings.setdefault((node.inputs[0], node.op), []).append(projection)
     groups = {
         group[0].product: (group, weights)
-        for group in siblings.values()
-        if len(group) > 1 and (weights := side_by_side([member.product.inputs[1] for member in group]))
+        for group in find_siblings(graph, lambda matmul: _projection(graph, matmul))
+        if (weights := side_by_side([member.product.inputs[1] for member in group]))
     }
     if not groups:
         return graph
 
-    builder = GraphBuilder()
-    replaced: dict[Node, Node] = {}
-    for node in graph.nodes:
-        if node in groups:
-            group, weights = groups[node]
-            context.rewrites["merge_products"] += 1
-            origin = joined_origin(part for member in group for part in (member.product, member.result))
-            wide, start = builder.adopt(_wide_product(replaced[node.inputs[0]], weights, group), origin), 0
-            for member in group:
-                width = member.product.shape[1]
-                replaced[member.result] = builder.adopt(build.slice_axis(wide, 1, start, width))
-                start += width
-        if node not in replaced:
-            replaced[node] = builder.adopt(node.with_inputs([replaced[operand] for operand in node.inputs]))
-    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
-    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+    new = Rebuilder(graph)
+    for node in new.walk(groups):
+        group, weights = groups[node]
+        context.rewrites["merge_matmuls"] += 1
+        origin = joined_origin(part for member in group for part in (member.product, member.result))
+        wide, start = new.adopt(_wide_product(new.replaced[node.inputs[0]], weights, group), origin), 0
+        for member in group:
+            width = member.product.shape[1]
+            new.replace(member.result, build.slice_axis(wide, 1, start, width))
+            start += width
+    return new.graph().without_dead_nodes()
 
 
 def _projection(graph: Graph, node: Node) -> _Projection | None:
     """A product with constant weights and perhaps a bias, if merging it loses no other epilogue."""
-    if not isinstance(node.op, ops.Dot) or node.rank != 2 or node.shape[1] % _COLUMN_MULTIPLE:
-        return None
-    if not (isinstance(node.inputs[1].op, ops.Constant) or is_quantised_weight(node.inputs[1])):
+    if node.shape[1] % _COLUMN_MULTIPLE or not has_weights(node):
         return None
     if any(isinstance(user.op, views.Piece) for user in graph.users[node]):
         return None
@@ -68,9 +62,7 @@ def _projection(graph: Graph, node: Node) -> _Projection | None:
         for x, other in either_order(user):
             if x is node and (value := ops.value_of(other)) is not None and compact(value).shape[0] == 1:
                 result, bias = user, value[0]
-    last = result
-    while (user := graph.sole_user(last)) and isinstance(user.op, views.Rearrangement):
-        last = user
+    last, user = past_rearrangements(graph, result)
     if user and isinstance(user.op, ops.Elementwise):
         return None
     if last in graph.results and not _is_worth_a_copy(graph.users[last]):

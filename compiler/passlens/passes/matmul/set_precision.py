@@ -14,20 +14,22 @@ from passlens.ir.ops import Operands
 from passlens.passes.analysis.positions import float32_matmuls
 from passlens.passes.base import Context
 from passlens.passes.precision import OPERANDS
+from passlens.passes.rebuild import Rebuilder
 
 
 def set_precision(graph: Graph, context: Context) -> Graph:
     operands = OPERANDS[context.options.precision]
     if operands is Operands.F32:
         return graph
-    wide = float32_matmuls(graph)
-    replaced: dict[Node, Node] = {}
-    for node in graph.nodes:
-        inputs = [replaced[operand] for operand in node.inputs]
-        replaced[node] = node.with_inputs(inputs)
-        if isinstance(node.op, ops.Contraction) and node.op.operands is Operands.F32:
-            context.rewrites["keep_positions_wide" if node in wide else "round_factors"] += 1
-            if node not in wide:
-                replaced[node] = Node(replace(node.op, operands=operands), inputs, node.origin)
-    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
-    return Graph(tuple(replaced.values()), graph.inputs, outputs)
+    in_float32 = float32_matmuls(graph)
+    matmuls = {node: node.op for node in graph.nodes if isinstance(node.op, ops.Contraction)}
+    new = Rebuilder(graph)
+    for node in new.walk(matmuls):
+        if (op := matmuls[node]).operands is not Operands.F32:
+            continue
+        if node in in_float32:
+            context.rewrites["keep_positions_in_float32"] += 1
+        else:
+            context.rewrites["round_operands"] += 1
+            new.replace(node, Node(replace(op, operands=operands), new.operands(node), node.origin))
+    return new.graph()

@@ -9,7 +9,7 @@ from passlens.ir import build, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
 from passlens.passes.base import Context
-from passlens.passes.matmul.pair_products import MAX_PIECES, has_weights, meeting
+from passlens.passes.matmul.siblings import MAX_PIECES, groups_that_meet, has_plain_weights
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
 
@@ -17,7 +17,7 @@ from passlens.passes.simplify.fold_constants import evaluate_constant
 def split_chunks(graph: Graph, context: Context) -> Graph:
     if not context.traits.has_tensor_cores:
         return graph
-    cut = {chunk for node in graph.nodes if has_weights(node) for chunk in _chunks(graph, node)}
+    cut = {chunk for node in graph.nodes if has_plain_weights(node) for chunk in _chunks(graph, node)}
     if not cut:
         return graph
     # A rewrite gives later nodes new operands, so a chunk is recognised by its description. Names may repeat.
@@ -42,7 +42,7 @@ def _chunks(graph: Graph, product: Node) -> list[Node]:
         views.Slice(node.rank - 1, at, 1, count) for at in range(0, width, count or 1)
     }:
         return []
-    return chunks if [len(group) for group in meeting(graph, chunks)] == [len(chunks)] else []
+    return chunks if [len(group) for group in groups_that_meet(graph, chunks)] == [len(chunks)] else []
 
 
 def _keeps_columns(node: Node) -> Node | None:
@@ -59,7 +59,7 @@ def _columns(node: Node, chunk: views.Slice) -> Node | None:
     def sliced(x: Node) -> Node:
         return build.slice_axis(x, x.rank - 1, chunk.start, chunk.count)
 
-    if has_weights(node):
+    if has_plain_weights(node):
         return node.with_inputs([node.inputs[0], sliced(node.inputs[1])])
     source = _keeps_columns(node)
     if source is None or (narrow := _columns(source, chunk)) is None:

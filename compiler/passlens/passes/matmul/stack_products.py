@@ -11,10 +11,16 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from passlens.ir import build, ops, views
-from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
+from passlens.ir.graph import Graph, Node, joined_origin
 from passlens.ir.quantisation import Dequantise, is_quantised
 from passlens.ir.types import compact
 from passlens.passes.base import Context
+from passlens.passes.matmul.siblings import (
+    find_siblings,
+    has_plain_weights,
+    past_rearrangements,
+)
+from passlens.passes.rebuild import Rebuilder
 
 _LEAST_WIDTH = 64  # columns of each matrix in the batch
 
@@ -24,39 +30,28 @@ _Chain = list[Node]  # a product, and the ops that finish it one after another
 def stack_products(graph: Graph, context: Context) -> Graph:
     if not context.traits.has_tensor_cores or not is_quantised(graph):
         return graph
-    siblings: dict[tuple[Node, Hashable], list[_Chain]] = {}
-    for node in graph.nodes:
-        if chain := _chain(graph, node):
-            siblings.setdefault((node.inputs[0], _form(chain)), []).append(chain)
-    stacks = {
-        chains[0][0]: chains for chains in siblings.values() if len(chains) > 1 and _width(chains) >= _LEAST_WIDTH
-    }
+    siblings = find_siblings(graph, lambda matmul: _chain(graph, matmul), key=_form)
+    stacks = {chains[0][0]: chains for chains in siblings if _width(chains) >= _LEAST_WIDTH}
     if not stacks:
         return graph
 
-    builder = GraphBuilder()
-    replaced: dict[Node, Node] = {}
-    for node in graph.nodes:
-        if chains := stacks.get(node):
-            context.rewrites["stack_products"] += 1
-            origin = joined_origin(each for chain in chains for each in chain)
-            stack, start = builder.adopt(_stacked(replaced[node.inputs[0]], chains), origin), 0
-            for chain in chains:
-                count = chain[0].shape[1] // stack.shape[2]
-                own = build.transpose(build.slice_axis(stack, 0, start, count), (1, 0, 2))
-                replaced[chain[-1]] = builder.adopt(build.reshape(own, chain[-1].shape))
-                start += count
-        if node not in replaced:
-            replaced[node] = builder.adopt(node.with_inputs([replaced[operand] for operand in node.inputs]))
-    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
-    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+    new = Rebuilder(graph)
+    for node in new.walk(stacks):
+        chains = stacks[node]
+        context.rewrites["batch_matmuls"] += 1
+        origin = joined_origin(each for chain in chains for each in chain)
+        stack, start = new.adopt(_stacked(new.replaced[node.inputs[0]], chains), origin), 0
+        for chain in chains:
+            count = chain[0].shape[1] // stack.shape[2]
+            own = build.transpose(build.slice_axis(stack, 0, start, count), (1, 0, 2))
+            new.replace(chain[-1], build.reshape(own, chain[-1].shape))
+            start += count
+    return new.graph().without_dead_nodes()
 
 
 def _chain(graph: Graph, product: Node) -> _Chain | None:
     """None where stacking would part the product from other work that its epilogue could do."""
-    if not (isinstance(product.op, ops.Dot) and product.op.operands.are_8_bit and product.rank == 2):
-        return None
-    if ops.value_of(product.inputs[1]) is None:
+    if not (isinstance(product.op, ops.Dot) and product.op.operands.are_8_bit and has_plain_weights(product)):
         return None
     chain = [product]
     while (user := graph.sole_user(chain[-1])) and user.shape[-1:] == product.shape[-1:]:
@@ -64,9 +59,7 @@ def _chain(graph: Graph, product: Node) -> _Chain | None:
         if not (by_columns or isinstance(user.op, views.Reshape)):
             break
         chain.append(user)
-    last = chain[-1]
-    while (user := graph.sole_user(last)) and isinstance(user.op, views.Rearrangement):
-        last = user
+    last, user = past_rearrangements(graph, chain[-1])
     goes_on = user and isinstance(user.op, ops.Elementwise) and not _only_widens(graph, user)
     return None if goes_on or last in graph.results else chain
 

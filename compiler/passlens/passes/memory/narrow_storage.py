@@ -10,29 +10,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
-from passlens.ir import build, ops, views
+from passlens.ir import build, ops
 from passlens.ir.graph import Graph, Node
-from passlens.ir.ops import Fn
-from passlens.ir.quantisation import Dequantise, is_quantised_weight
+from passlens.ir.quantisation import Dequantise
 from passlens.ir.sensitivity import angle_operands, deciding_operands, kept_operands, linear_operands, upstream
 from passlens.ir.split_sum import SplitSum
-from passlens.ir.types import DType, compact
+from passlens.ir.types import DType
 from passlens.ir.views import under_views
 from passlens.passes.analysis.fused_ops import fused_nodes, matrix_operands, operands_of
+from passlens.passes.analysis.magnitudes import LARGE, adds_large_offset, exceeds, is_float32_matmul, may_be_large
 from passlens.passes.base import Context
 from passlens.passes.memory.retype import retype
 from passlens.passes.precision import OPERANDS
-from passlens.passes.rewrite import either_order
 
-_LARGE = 6e4
 _SMALL_SCALE = 2.0**-11
-# Beside an offset of this size, half precision has no digits left for differences of about 1, which a norm needs.
-_LARGE_OFFSET = 64
-_SCANNED_ELEMENTS = 1 << 22
-_BOUNDED = (Fn.TANH, Fn.SIGMOID, Fn.ERF, Fn.SIN, Fn.COS)
 
 
 def narrow_storage(graph: Graph, context: Context) -> Graph:
@@ -45,10 +38,10 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
     for node, fused in fused_nodes(graph):
         operands = operands_of(node)
         inside = {
-            parameter for parameter, x in operands.items() if x not in narrow and (x in wide or _exceeds(x, _LARGE))
+            parameter for parameter, x in operands.items() if x not in narrow and (x in wide or exceeds(x, LARGE))
         }
         for inner in fused.body.nodes:
-            if _may_be_large(inner, inside) or _adds_large_offset(inner, operands):
+            if may_be_large(inner, inside) or adds_large_offset(inner, operands):
                 inside.add(inner)
         for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
             if isinstance(output.op, SplitSum) or fused.anchor is ops.Anchor.SCATTER:
@@ -67,17 +60,6 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
     return retype(graph, types)
 
 
-def large_values(graph: Graph) -> set[Node]:
-    """Before fusion, the nodes that could not be stored narrow."""
-    factors = (node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Contraction))
-    weights = upstream((x for x in factors if not x.inputs or is_quantised_weight(x)), lambda node: node.inputs)
-    large: set[Node] = set()
-    for node in graph.nodes:
-        if node not in weights and (_may_be_large(node, large) or _adds_large_offset(node, {})):
-            large.add(node)
-    return large
-
-
 def _block_scales(kernel: Node) -> Iterator[Node]:
     """Those of a product's narrow weights, where they are a large part of its bytes. The weights are rounded anyway."""
     operands = operands_of(kernel)
@@ -93,7 +75,7 @@ def _block_scales(kernel: Node) -> Iterator[Node]:
 def _are_normal_halves(scales: Node) -> bool:
     """Apart from those that are too small beside the largest to matter."""
     value = ops.value_of(scales)
-    return value is not None and _SMALL_SCALE < max(value.max(), -value.min()) < _LARGE
+    return value is not None and _SMALL_SCALE < max(value.max(), -value.min()) < LARGE
 
 
 def _exact_tensors(graph: Graph) -> set[Node]:
@@ -117,11 +99,7 @@ def _compared(node: Node) -> Sequence[Node]:
 
 
 def _wide_operands(node: Node) -> Sequence[Node]:
-    return node.inputs if _is_wide_product(node) else angle_operands(node)
-
-
-def _is_wide_product(node: Node) -> bool:
-    return isinstance(node.op, ops.Contraction) and node.op.operands.dtype is DType.F32
+    return node.inputs if is_float32_matmul(node) else angle_operands(node)
 
 
 def _terms(node: Node) -> Sequence[Node]:
@@ -131,61 +109,3 @@ def _terms(node: Node) -> Sequence[Node]:
 def _has_softmax(node: Node) -> bool:
     assert isinstance(node.op, ops.Fused)
     return any(isinstance(inner.op, ops.Softmax) for inner in node.op.body.nodes)
-
-
-def _exceeds(node: Node, limit: float) -> bool:
-    if (value := ops.value_of(node)) is not None:
-        value = compact(value)
-        return node.dtype.is_float and value.size <= _SCANNED_ELEMENTS and bool((np.abs(value) > limit).any())
-    return False
-
-
-def _adds_large_offset(node: Node, operands: dict[Node, Node]) -> bool:
-    sources = map(under_views, node.inputs if ops.is_fn(node, Fn.ADD) else ())
-    return any(_exceeds(operands.get(source, source), _LARGE_OFFSET) for source in sources)
-
-
-def _normalises(node: Node) -> bool:
-    """Whether it divides x by the root of a sum of its squares, as a norm does. That is small however large x is."""
-    divides = ops.is_fn(node, Fn.DIV)
-    for x, scale in either_order(node)[: 1 if divides else 2]:
-        power = -1.0 if divides else 1.0
-        while len(varying := [operand for operand in scale.inputs if ops.value_of(operand) is None]) == 1:
-            match scale.op:
-                case ops.Pointwise(Fn.SQRT):
-                    power /= 2
-                case ops.Pointwise(Fn.DIV) if varying[0] is scale.inputs[1]:
-                    power = -power
-                case ops.Pointwise(Fn.ADD | Fn.MUL | Fn.DIV) | ops.Reduce(ops.ReduceOp.SUM) | views.Broadcast():
-                    pass
-                case _:
-                    break
-            scale = varying[0]
-        if power == -0.5 and ops.is_fn(scale, Fn.MUL) and scale.inputs == (x, x):
-            return True
-    return False
-
-
-def _may_be_large(node: Node, large: set[Node]) -> bool:
-    match node.op:
-        case ops.Constant():
-            return _exceeds(node, _LARGE)
-        case ops.Contraction() if _is_wide_product(node):
-            return True
-        case ops.Contraction() | ops.Softmax():
-            return False
-        case ops.Pointwise(fn) if fn in _BOUNDED:
-            return False
-        case ops.Pointwise(Fn.MUL | Fn.DIV) if _normalises(node):
-            return False
-        case ops.Pointwise(Fn.EXP | Fn.POW) | ops.Reduce(ops.ReduceOp.PROD):
-            return True
-        case ops.Pointwise(Fn.MUL) if node.inputs[0] is node.inputs[1]:
-            return True
-        case ops.Pointwise(Fn.DIV) if not isinstance(node.inputs[1].op, ops.Constant):
-            return True
-        case ops.Reduce(ops.ReduceOp.SUM):
-            return node.inputs[0].type.size > 256 * node.type.size or node.inputs[0] in large
-        case ops.Cast():
-            return node.inputs[0] in large or not (node.inputs[0].dtype.is_float or node.inputs[0].dtype.size == 1)
-    return not large.isdisjoint(node.inputs)

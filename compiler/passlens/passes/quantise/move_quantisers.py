@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from passlens.ir import build, ops, quantisation, views
-from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.quantisation import (
     Dequantise,
@@ -21,6 +21,7 @@ from passlens.ir.quantisation import (
 )
 from passlens.ir.types import DType
 from passlens.passes.base import Context
+from passlens.passes.quantise.qdq import times_zero, with_first
 from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
 from passlens.passes.simplify.simplify_algebra import known_condition
@@ -115,49 +116,8 @@ def level_is_a_number(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node
     return build.full(node.shape, False, DType.BOOL) if np.isfinite(build.uniform_value(wide.inputs[1]) or 0) else None
 
 
-@rule(ops.Pointwise)
-def times_zero(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
-    """An integer product's terms for a zero point of 0."""
-    if op.fn is Fn.MUL and not node.dtype.is_float and any(build.uniform_value(x) == 0 for x in node.inputs):
-        return build.full(node.shape, 0, node.dtype)
-    return None
-
-
 def _has_one_step(node: Node) -> bool:
     """Whether it dequantises an activation's bytes by one known scale and zero point."""
     if not dequantises_bytes(node) or is_quantised_weight(node):
         return False
     return all(build.uniform_value(parameter) is not None for parameter in node.inputs[1:])
-
-
-def with_first(node: Node, first: Node) -> Node:
-    """A quantiser with one scale and one zero point, applied to a tensor of another shape."""
-    parameters = (build.full(first.shape, build.uniform_value(each) or 0, each.dtype) for each in node.inputs[1:])
-    return node.with_inputs([first, *parameters])
-
-
-def place_quantisers(graph: Graph, context: Context) -> Graph:
-    """Orders the graph for fusion, so that it is the bytes that pass between kernels.
-
-    Each tensor is quantised as soon as it is computed, and each of its readers dequantises it for itself.
-    """
-    if not is_quantised(graph):
-        return graph
-    builder = GraphBuilder()
-    replaced: dict[Node, Node] = {}
-    lazy = {node for node in graph.nodes if dequantises_bytes(node) and not is_quantised_weight(node)} - graph.results
-
-    def operand_of(node: Node) -> Node:
-        return Node(node.op, [operand_of(x) for x in node.inputs], node.origin) if node in lazy else replaced[node]
-
-    def place(node: Node) -> None:
-        operands = {x: operand_of(x) for x in node.inputs}
-        replaced[node] = builder.adopt(node.with_inputs([operands[x] for x in node.inputs]))
-        for user in graph.users[node]:
-            if isinstance(user.op, Quantise) and user not in replaced and all(x in replaced for x in user.inputs):
-                place(user)
-
-    for node in sorted(graph.nodes, key=lambda node: bool(node.inputs)):
-        if node not in replaced and node not in lazy:
-            place(node)
-    return builder.finish(graph.inputs, {name: replaced[node] for name, node in graph.outputs.items()})

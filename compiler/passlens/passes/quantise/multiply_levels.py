@@ -14,7 +14,7 @@ from passlens.ir.quantisation import Quantise, dequantises_bytes, is_quantised
 from passlens.ir.types import Array, DType, compact
 from passlens.ir.views import under_views
 from passlens.passes.base import Context
-from passlens.passes.quantise.move_quantisers import times_zero, with_first
+from passlens.passes.quantise.qdq import times_zero, with_first
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant, find_repeats
 

@@ -11,52 +11,47 @@ from msgspec.structs import replace
 from passlens.ir import build, fast_quantise, ops, views
 from passlens.ir.build import apply, cast, mul, sub
 from passlens.ir.fast_quantise import ROUNDER, ConvertFloat8, RoundToSteps
-from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.graph import Graph, Node
 from passlens.ir.ops import Fn
 from passlens.ir.quantisation import Dequantise, Quantise, is_quantised
 from passlens.ir.types import Array, DType, TensorType, compact
 from passlens.ir.views import under_views
-from passlens.passes.analysis.fused_ops import operands_of
+from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
 from passlens.passes.analysis.rounding_ties import may_tie
 from passlens.passes.base import Context
+from passlens.passes.rebuild import Rebuilder
 
 _TAME_SCALES = 2.0**-60, 2.0**60  # their reciprocals and remainders are far from the ends of float32's range
 
 
 def shorten_quantisers(graph: Graph, context: Context) -> Graph:
-    builder = GraphBuilder()
-    replaced: dict[Node, Node] = {}
-    for node in graph.nodes:
-        operands = [replaced[operand] for operand in node.inputs]
-        if isinstance(node.op, ops.Fused) and is_quantised(node.op.body):
-            context.rewrites["quantised_kernel"] += 1
-            body = _Body(node, node.op.body, context)
-            op = replace(node.op, body=body.graph)
-            replaced[node] = builder.adopt(Node(op, [*operands, *body.more_operands], node.origin))
-        else:
-            replaced[node] = builder.adopt(node.with_inputs(operands))
-    if all(new is old for old, new in replaced.items()):
+    kernels = {node: fused for node, fused in fused_nodes(graph) if is_quantised(fused.body)}
+    if not kernels:
         return graph
-    return builder.finish(graph.inputs, {name: replaced[node] for name, node in graph.outputs.items()})
+    new = Rebuilder(graph)
+    for node in new.walk(kernels):
+        context.rewrites["simplify_qdq_in_kernel"] += 1
+        body = _Body(node, kernels[node].body, context)
+        op = replace(kernels[node], body=body.graph)
+        new.replace(node, Node(op, [*new.operands(node), *body.more_operands], node.origin))
+    return new.graph()
 
 
 class _Body:
     def __init__(self, kernel: Node, body: Graph, context: Context) -> None:
         self._operands, self._float8 = operands_of(kernel), context.traits.float8_types
         self._steps: dict[Node, tuple[Node, Node]] = {}  # what integer levels were made of: steps and a zero point
-        self._replaced: dict[Node, Node] = {}
+        self._new = Rebuilder(body)
         self._loads: dict[tuple[Node, int], Node] = {}
-        inputs, self.more_operands = dict(body.inputs), []
+        inputs, self.more_operands = {}, []
         if numbers := _varying_numbers(body):
-            name = f"in{len(inputs)}"
+            name = f"in{len(body.inputs)}"
             inputs[name] = Node(ops.Input(name, TensorType(DType.F32, (len(numbers),))))
             self.more_operands.append(build.constant(list(numbers.values()), DType.F32))
             self._loads = {key: build.slice_axis(inputs[name], 0, at, 1) for at, key in enumerate(numbers)}
-        builder = GraphBuilder()
-        for node in body.nodes:
-            self._replaced[node] = builder.adopt(self._shortened(node), node.origin or ())
-        outputs = {name: self._replaced[node] for name, node in body.outputs.items()}
-        self.graph = builder.finish(inputs, outputs).without_dead_nodes()
+        for node in self._new.walk():
+            self._new.replace(node, self._shortened(node), node.origin or ())
+        self.graph = self._new.graph(inputs).without_dead_nodes()
 
     def _shortened(self, node: Node) -> Node:
         operands = [self._operand(node, number) for number in range(len(node.inputs))]
@@ -72,7 +67,7 @@ class _Body:
     def _operand(self, node: Node, number: int) -> Node:
         operand = node.inputs[number]
         if (load := self._loads.get((node, number))) is None:
-            return self._replaced[operand]
+            return self._new.replaced[operand]
         return build.broadcast(cast(build.reshape(load, ()), operand.dtype), operand.shape)
 
     def _quantised(self, node: Node, op: Quantise, x: Node, scale: Node, zero: Node) -> Node:

@@ -10,10 +10,11 @@ from msgspec import Struct
 
 from passlens.ir import build, ops, views
 from passlens.ir.evaluate import evaluate
-from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.graph import Graph, Node
 from passlens.ir.quantisation import Dequantise, Quantise, is_quantised
 from passlens.ir.types import Array, DType, compact
 from passlens.passes.base import Context
+from passlens.passes.rebuild import Rebuilder
 
 _LEVELS = np.arange(-128, 128, dtype=np.int8)
 
@@ -28,11 +29,10 @@ class _Function(Struct, frozen=True):
 def tabulate_levels(graph: Graph, context: Context) -> Graph:
     if not is_quantised(graph):
         return graph
-    builder = GraphBuilder()
-    replaced: dict[Node, Node] = {}
+    new = Rebuilder(graph)
     functions: dict[Node, _Function] = {}
-    for old in graph.nodes:
-        node = old.with_inputs([replaced[operand] for operand in old.inputs])
+    for old in new.walk():
+        node = old.with_inputs(new.operands(old))
         if function := _function_of(node, functions):
             if not (isinstance(node.op, Quantise) and node.dtype is DType.I8):
                 functions[node] = function
@@ -45,9 +45,8 @@ def tabulate_levels(graph: Graph, context: Context) -> Graph:
                 functions[node] = function
             else:
                 functions[node] = function
-        replaced[old] = builder.adopt(node, node.origin or ())
-    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
-    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+        new.replace(old, node, node.origin or ())
+    return new.graph().without_dead_nodes()
 
 
 def _function_of(node: Node, functions: dict[Node, _Function]) -> _Function | None:

@@ -13,10 +13,11 @@ import numpy as np
 from msgspec import Struct
 
 from passlens.ir import build, ops, views
-from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.graph import Graph, Node
 from passlens.ir.quantisation import Quantise
 from passlens.ir.types import Shape, compact
 from passlens.passes.base import Context
+from passlens.passes.rebuild import Rebuilder
 
 
 class _Rows(Struct, frozen=True):
@@ -69,23 +70,19 @@ def drop_unused_rows(graph: Graph, context: Context) -> Graph:
     if not narrowed:
         return graph
 
-    builder = GraphBuilder()
-    replaced: dict[Node, Node] = {}
-    for node in graph.nodes:
+    new = Rebuilder(graph)
+    for node in new.walk():
         if rows := narrowed.get(node):
-            inputs = [replaced[x] for x in node.inputs]
+            inputs = new.operands(node)
             for place, x in enumerate(_by_rows(node, rows)):
                 if x not in narrowed:
                     inputs[place] = rows.cut_from(inputs[place])
-            replaced[node] = builder.adopt(_with_fewer_rows(node, rows, inputs), node.origin or ())
+            new.replace(node, _with_fewer_rows(node, rows, inputs), node.origin or ())
             if isinstance(node.op, ops.Dot):
-                context.rewrites["shorten_product"] += 1
+                context.rewrites["drop_matmul_rows"] += 1
         elif isinstance(node.op, views.Slice) and node.inputs[0] in narrowed:
-            replaced[node] = replaced[node.inputs[0]]
-        else:
-            replaced[node] = builder.adopt(node.with_inputs([replaced[x] for x in node.inputs]))
-    outputs = {name: replaced[node] for name, node in graph.outputs.items()}
-    return builder.finish(graph.inputs, outputs).without_dead_nodes()
+            new.replace(node, new.replaced[node.inputs[0]])
+    return new.graph().without_dead_nodes()
 
 
 def _narrowable(graph: Graph) -> dict[Node, _Rows]:
