@@ -19,7 +19,7 @@ def main() -> None:
 
     profile = file.load(resources.examples()[0])
     run = max(profile.runs, key=kernels.candidate_count)
-    window = application.posed_window(writing, profile, run, (1680, 1000), "light")
+    window = application.screenshot_window(writing, profile, run, (1680, 1000), "light")
     window.bar.mode.setValue({"eager": 0, "balanced": 50, "max": 100}[run.mode])
     products = [row for row in kernels.kernel_summaries(run) if row.problem.family == "matmul"]
     gained = max(products, key=lambda row: row.gain_us or 0)

@@ -37,7 +37,7 @@ _CHAINED = {
         "t4 = MatMul(t, t1)  t5 = MatMul(t2, t3)  chained_gemm = MatMul(t4, t5)",
     )
 }
-_PRODUCTS = ("gemm", "conv", "attention")
+_MATMUL_KERNELS = ("gemm", "conv", "attention")
 _FAULTS = (Outcome.COMPILE_ERROR, Outcome.LAUNCH_ERROR, Outcome.WRONG_RESULT, Outcome.TIMEOUT)
 
 
@@ -56,7 +56,7 @@ class SelfTest:
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Case:
     setting: str
     kernels: Sequence[str]
     precision: Precision
@@ -71,35 +71,35 @@ def self_test(target_name: str) -> SelfTest:
         raise TargetError(f"This machine has no {target.arch.name} device to test. `passlens doctor` lists its own.")
     results = []
     with tempfile.TemporaryDirectory(prefix="passlens-") as folder:
-        for trial in _trials(target):
-            _write_model(path := Path(folder, "self-test.onnx"), trial.kernels)
-            options = Options(target.name, trial.mode, trial.precision, pins=trial.pins)
+        for case in _cases(target):
+            _write_model(path := Path(folder, "self-test.onnx"), case.kernels)
+            options = Options(target.name, case.mode, case.precision, pins=case.pins)
             profile = Profile()
             run_jobs([Job(str(path), options, Checks(time_reference=False))], profile)
-            results += _results(trial, profile.runs[0])
+            results += _results(case, profile.runs[0])
     return SelfTest(target.name, results)
 
 
-def _trials(target: Target) -> list[_Trial]:
+def _cases(target: Target) -> list[_Case]:
     # Imported at the top, these would make every command and the window load the compiler.
     from passlens.platforms import back_end_of
     from passlens.platforms.gpu import TritonBackEnd
 
-    trials = [
-        _Trial("float32", list(_KERNELS), Precision.NATIVE),
-        _Trial("fp16, tuned", _PRODUCTS, Precision.FP16, Mode.BALANCED),
-        _Trial("bf16", _PRODUCTS, Precision.BF16),
+    cases = [
+        _Case("float32", list(_KERNELS), Precision.NATIVE),
+        _Case("fp16, tuned", _MATMUL_KERNELS, Precision.FP16, Mode.BALANCED),
+        _Case("bf16", _MATMUL_KERNELS, Precision.BF16),
     ]
     if isinstance(back_end_of(target.arch), TritonBackEnd):
         pinned = {"split-K": "v1:m=32,n=32,k=64,warps=4,stages=2,split=4"}
         if target.arch.max_cluster > 1:
             pinned["cluster"] = "v1:m=128,n=128,k=64,warps=4,stages=3,cluster=2"
-        trials.append(_Trial("tf32", _PRODUCTS, Precision.TF32))
-        trials += [_Trial(f"fp16, {name}", ["gemm"], Precision.FP16, pins={"matmul": c}) for name, c in pinned.items()]
+        cases.append(_Case("tf32", _MATMUL_KERNELS, Precision.TF32))
+        cases += [_Case(f"fp16, {name}", ["gemm"], Precision.FP16, pins={"matmul": c}) for name, c in pinned.items()]
     if target.arch.has_tma:
         pins = {"matmul": "v1:m=64,n=64,k=32,warps=4,stages=3,tma=2"}
-        trials.append(_Trial("fp16, TMA", list(_CHAINED), Precision.FP16, pins=pins))
-    return trials
+        cases.append(_Case("fp16, TMA", list(_CHAINED), Precision.FP16, pins=pins))
+    return cases
 
 
 def _write_model(path: Path, kernels: Sequence[str]) -> None:
@@ -112,18 +112,18 @@ def _write_model(path: Path, kernels: Sequence[str]) -> None:
     onnx.save(onnx.parser.parse_model(text), path)
 
 
-def _results(trial: _Trial, run: Run) -> list[Result]:
+def _results(case: _Case, run: Run) -> list[Result]:
     """A candidate that failed counts even though the tuner got round it."""
     results = [
-        Result(x.name, trial.setting, x.passed, x.problem or f"relative L2 error {x.relative_l2:.1e}")
+        Result(x.name, case.setting, x.passed, x.problem or f"relative L2 error {x.relative_l2:.1e}")
         for x in run.verification.outputs
     ]
     results += [
-        Result(problem.name, trial.setting, False, f"{candidate.config}: {candidate.reason}")
+        Result(problem.name, case.setting, False, f"{candidate.config}: {candidate.reason}")
         for problem, candidate in run.candidates()
         if candidate.outcome in _FAULTS
     ]
     if run.error or not run.verification.outputs:
         why = run.error or run.verification.message or "nothing was verified"
-        results.append(Result(", ".join(trial.kernels), trial.setting, False, why))
+        results.append(Result(", ".join(case.kernels), case.setting, False, why))
     return results

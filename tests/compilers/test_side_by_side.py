@@ -15,7 +15,7 @@ from passlens.profile.record import Compiler, Hardware, ModelInfo, Profile, Run,
 from passlens_app.doctor import diagnose
 from passlens_app.jobs.request import Request
 from passlens_app.reports import writing
-from passlens_app.window.application import posed_window
+from passlens_app.window.application import screenshot_window
 from tests.support import migraphx_logs, tensorrt_logs
 
 
@@ -110,7 +110,7 @@ def test_two_tensorrt_builds_compare(read):
 
 def test_the_window_joins_a_log_and_lists_the_compilers(qtbot, read, replay, monkeypatch, tmp_path):
     runs = [live(), *read(tensorrt_logs.trtexec())]
-    window = posed_window(writing, Profile(runs), runs[0], (1280, 720), "light")
+    window = screenshot_window(writing, Profile(runs), runs[0], (1280, 720), "light")
     qtbot.addWidget(window)
     view = window.views["Tradeoff"]
     window.show_view(view.title)

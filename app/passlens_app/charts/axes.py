@@ -29,7 +29,7 @@ class PlainAxis(pg.AxisItem):
         self.setStyle(tickTextOffset=_TEXT_GAP if side == "left" else 3)
         self.setTickDensity(2 if side == "left" else 1.5)
 
-    def dress(self, theme: Theme, title: str = "", names: bool = False) -> None:
+    def apply_theme(self, theme: Theme, title: str = "", names: bool = False) -> None:
         """An axis of `names` has no grid, and its text is as strong as the marks'."""
         if (theme, title, names) == self._look:
             return

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QGraphicsRectItem, QGraphicsSceneWheelEvent
 
 from passlens_app.charts.fonts import LINE, font
 from passlens_app.charts.hotspots import Hotspots
-from passlens_app.charts.marks import Boxes, PlacedText, Texts, Whisker, Whiskers, ink_on
+from passlens_app.charts.marks import Boxes, PlacedText, Texts, Whisker, Whiskers, text_colour_on
 from passlens_app.charts.panel import Mark, PlotPanel
 from passlens_app.presentation.figures import Bar, Bars, Shares
 
@@ -56,10 +56,10 @@ class BarsPanel(PlotPanel):
         # Names give way until the bars have a sixth of the width, but keep two fifths of it.
         name_room = max(area.width() * 0.8 - max(caption_widths, default=0), area.width() * 0.4)
         names = [font().fitted(bar.name, name_room, Qt.TextElideMode.ElideMiddle) for bar in shown]
-        self.left.dress(self.theme, names=True)
+        self.left.apply_theme(self.theme, names=True)
         self.left.setTicks([list(enumerate(names))])
         self.left.fit_width(names)
-        self.bottom.dress(self.theme, self.figure.axis)
+        self.bottom.apply_theme(self.theme, self.figure.axis)
         self.bottom.counts = all(isinstance(bar.value, int) for bar in shown)
         self.place_plot(area)
 
@@ -160,7 +160,7 @@ class SharesPanel(PlotPanel):
             colour, name = self.theme.tone(part.swatch.colour), f"{part.name} · {part.caption}"
             boxes[colour].append((start, max(end - across, start + across), 0, 1))
             if font().width(name) + 10 < part.value / across and self.box.height() >= LINE - 3:
-                names.append(PlacedText(name, start + 5 * across, 0.5, ink_on(colour)))
+                names.append(PlacedText(name, start + 5 * across, 0.5, text_colour_on(colour)))
         self._boxes.show(boxes)
         self._names.show(names)
         self.hotspots = Hotspots(spots)

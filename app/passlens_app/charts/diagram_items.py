@@ -13,7 +13,7 @@ from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen
 
 from passlens_app.charts.canvas import CENTRE, RIGHT, Canvas
 from passlens_app.charts.fonts import font
-from passlens_app.charts.marks import ink_on
+from passlens_app.charts.marks import text_colour_on
 from passlens_app.presentation import colours
 from passlens_app.presentation.colours import Theme
 from passlens_app.presentation.figures import Card, Diagram, Rect, SwatchShape
@@ -156,7 +156,7 @@ class CardsItem(_Shapes):
             else:
                 canvas.fill(area, colours.MUTED if card.swatch.colour == colours.PLAIN else fill)
             if detailed:
-                self._write(canvas, card, area, ink_on(fill))
+                self._write(canvas, card, area, text_colour_on(fill))
         painter.setOpacity(1)
         for rect, name in figure.ports:
             painter.setPen(self._pen(theme.faint))

@@ -20,7 +20,7 @@ def line_style(swatch: Swatch) -> Qt.PenStyle:
     return Qt.PenStyle.DashLine if swatch.shape is SwatchShape.DASHES else Qt.PenStyle.SolidLine
 
 
-def ink_on(colour: str) -> str:
+def text_colour_on(colour: str) -> str:
     return "#ffffff" if QColor(colour).lightnessF() < 0.43 else LIGHT.text
 
 

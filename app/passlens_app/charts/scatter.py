@@ -75,7 +75,7 @@ class ScatterPanel(PlotPanel):
         figure, theme = self.figure, self.theme
         self._area = area.adjusted(0, 4, -4, 0)
         for item, axis in ((self.bottom, figure.x), (self.left, figure.y)):
-            item.dress(theme, axis.title)
+            item.apply_theme(theme, axis.title)
             item.setLogMode(axis.log)
         self._set_range()
         spots = []
@@ -108,7 +108,7 @@ class ScatterPanel(PlotPanel):
     def _set_range(self) -> None:
         figure = self.figure
         xs = [x for line in figure.lines for x, _ in line.points]
-        ys = [y for line in figure.lines for _, y in line.points] + [level.y for level in figure.levels]
+        ys = [y for line in figure.lines for _, y in line.points] + [rule.y for rule in figure.horizontal_lines]
         for dot in figure.dots:
             xs += dot.x, *(dot.x_range or ())
             ys += dot.y, dot.y - dot.y_error, dot.y + dot.y_error
@@ -130,9 +130,9 @@ class ScatterPanel(PlotPanel):
         """Returns their segments."""
         view, figure = self.box.viewRect(), self.figure
         lines = [(line.swatch, [self._place(*point) for point in line.points]) for line in figure.lines]
-        for level in figure.levels:
-            y = _along(figure.y, level.y)
-            lines.append((level.swatch, [QPointF(view.left(), y), QPointF(view.right(), y)]))
+        for rule in figure.horizontal_lines:
+            y = _along(figure.y, rule.y)
+            lines.append((rule.swatch, [QPointF(view.left(), y), QPointF(view.right(), y)]))
         while len(self._curves) < len(lines):
             self._curves.append(pg.PlotCurveItem(antialias=True))
             self.box.addItem(self._curves[-1], ignoreBounds=True)

@@ -14,14 +14,14 @@ from PySide6.QtCore import QPointF, QRectF, Qt, Signal
 from passlens.profile.text import units
 from passlens_app.charts.fonts import LINE, font
 from passlens_app.charts.hotspots import Hotspots
-from passlens_app.charts.marks import Boxes, PlacedText, Texts, ink_on
+from passlens_app.charts.marks import Boxes, PlacedText, Texts, text_colour_on
 from passlens_app.charts.panel import Mark, PlotPanel
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Block, Lane, Timeline, time_unit
+from passlens_app.presentation.figures import Block, Timeline, Track, time_unit
 from passlens_app.presentation.timeline import block_tip, range_summary
 
 _Mask = NDArray[np.bool_]
-_TALLEST_LANE, _LOWEST_NAMED = 26, 12  # pixels
+_TALLEST_TRACK, _LOWEST_NAMED = 26, 12  # pixels
 _NARROWEST_NAMED, _NARROWEST_CUT, _MOST_NAMED = 22, 44, 120
 _SHORTEST_VIEW = 1e-6  # of the whole
 _STEPS = 1e6  # of the whole, among the hotspots
@@ -72,14 +72,14 @@ class TimelinePanel(PlotPanel):
         self.box.range_dragged.connect(self._mark_range)
 
     def load(self, is_update: bool) -> None:
-        lanes = self.figure.lanes
-        blocks = self._blocks = [block for lane in lanes for block in lane.blocks]
+        tracks = self.figure.tracks
+        blocks = self._blocks = [block for track in tracks for block in track.blocks]
         self._starts, self._ends = np.array([b.start for b in blocks]), np.array([b.end for b in blocks])
-        self._lanes = np.repeat(np.arange(len(lanes)), [len(lane.blocks) for lane in lanes])
+        self._tracks = np.repeat(np.arange(len(tracks)), [len(track.blocks) for track in tracks])
         self._failed = np.array([block.failed for block in blocks], bool)
         self._palette: dict[str, int] = {}
         self._colours = np.array([self._palette.setdefault(b.swatch.colour, len(self._palette)) for b in blocks])
-        self._block_spots = [Hotspots(self._extents(lane)) for lane in lanes]
+        self._block_spots = [Hotspots(self._extents(track)) for track in tracks]
         if not is_update:
             self._zoomed = False
             self.range.hide()
@@ -91,8 +91,8 @@ class TimelinePanel(PlotPanel):
         if not self._prominent.any():
             self._prominent[:] = True
         height = max(area.height() - 2 * LINE - 1, 1)
-        self._lay_out_lanes(height, area.width() / 3)
-        self.bottom.dress(theme, self.figure.axis)
+        self._lay_out_tracks(height, area.width() / 3)
+        self.bottom.apply_theme(theme, self.figure.axis)
         self.place_plot(area.adjusted(0, 0, -6, 0))
         self.box.setLimits(xMin=0, xMax=total, minXRange=total * _SHORTEST_VIEW)
         self.box.setYRange(0, height, padding=0)
@@ -104,7 +104,7 @@ class TimelinePanel(PlotPanel):
     def mark_at(self, place: QPointF) -> Mark | None:
         if (point := self.point_at(place)) is None:
             return None
-        if (blocks := self._lane_spots.at(QPointF(0, point.y()))) is None:
+        if (blocks := self._track_spots.at(QPointF(0, point.y()))) is None:
             return None
         x, reach = (self._in_steps(seconds) for seconds in (point.x(), _REACH * self.pixel()[0]))
         block = blocks.at(QPointF(x, 0.5)) or blocks.at(QRectF(x - reach, 0, 2 * reach, 1))
@@ -129,8 +129,8 @@ class TimelinePanel(PlotPanel):
         """Qt's geometry takes lengths as small as a launch's seconds for none."""
         return seconds / self.figure.total * _STEPS
 
-    def _extents(self, lane: Lane) -> Iterator[tuple[QRectF, Block]]:
-        for block in lane.blocks:
+    def _extents(self, track: Track) -> Iterator[tuple[QRectF, Block]]:
+        for block in track.blocks:
             yield QRectF(self._in_steps(block.start), 0, self._in_steps(block.end - block.start), 1), block
 
     def _moved(self) -> None:
@@ -142,22 +142,22 @@ class TimelinePanel(PlotPanel):
         self.range.show()
         self._draw_range()
 
-    def _lay_out_lanes(self, height: float, name_room: float) -> None:
+    def _lay_out_tracks(self, height: float, name_room: float) -> None:
         """Thin lanes give way first, so that the others keep their names."""
-        lanes = self.figure.lanes
-        thin = sum(lane.thin for lane in lanes)
-        full = len(lanes) - thin
-        tall = min(max(height / max(len(lanes), 1), min(LINE, height * 0.6 / max(full, 1))), _TALLEST_LANE)
+        tracks = self.figure.tracks
+        thin = sum(track.thin for track in tracks)
+        full = len(tracks) - thin
+        tall = min(max(height / max(len(tracks), 1), min(LINE, height * 0.6 / max(full, 1))), _TALLEST_TRACK)
         short = min((height - tall * full) / max(thin, 1), tall)
-        self.edges = list(itertools.accumulate((short if lane.thin else tall for lane in lanes), initial=0.0))
+        self.edges = list(itertools.accumulate((short if track.thin else tall for track in tracks), initial=0.0))
         rows = [QRectF(-1, top, 2, bottom - top) for top, bottom in itertools.pairwise(self.edges)]
-        self._lane_spots = Hotspots(zip(rows, self._block_spots, strict=True))
+        self._track_spots = Hotspots(zip(rows, self._block_spots, strict=True))
         ticks: list[tuple[float, str]] = []
-        for lane, (top, bottom) in zip(lanes, itertools.pairwise(self.edges), strict=True):
+        for track, (top, bottom) in zip(tracks, itertools.pairwise(self.edges), strict=True):
             middle = (top + bottom) / 2
-            if lane.name and (not ticks or middle - ticks[-1][0] >= _LOWEST_NAMED - 1):
-                ticks.append((middle, font().fitted(lane.name, name_room)))
-        self.left.dress(self.theme, names=True)
+            if track.name and (not ticks or middle - ticks[-1][0] >= _LOWEST_NAMED - 1):
+                ticks.append((middle, font().fitted(track.name, name_room)))
+        self.left.apply_theme(self.theme, names=True)
         self.left.setTicks([ticks])
         self.left.fit_width([name for _, name in ticks])
 
@@ -166,14 +166,14 @@ class TimelinePanel(PlotPanel):
         view, (across, _) = self.box.viewRect(), self.pixel()
         unit, factor = time_unit(view.right())
         self.bottom.setScale(factor)
-        self.bottom.dress(self.theme, f"{self.figure.axis} ({unit})")
+        self.bottom.apply_theme(self.theme, f"{self.figure.axis} ({unit})")
         self.aside = f"{units.seconds(view.width())} of {units.seconds(self.figure.total)}" if self._zoomed else ""
 
         left, right = np.maximum(self._starts, view.left()), np.minimum(self._ends, view.right())
         seen, widths = left <= right, (right - left) / across
         right = np.maximum(np.where(widths > 4, right - across, right), left + across)
         edges = np.array(self.edges)
-        top, bottom = edges[self._lanes], edges[self._lanes + 1]
+        top, bottom = edges[self._tracks], edges[self._tracks + 1]
         bottom = bottom - np.minimum((bottom - top) / 5, 2)
         boxes, middle = np.stack([left, right, top, bottom], axis=1), (top + bottom) / 2
 
@@ -190,7 +190,7 @@ class TimelinePanel(PlotPanel):
         names = []
         for at in np.flatnonzero((widths > _NARROWEST_NAMED) & (bottom - top >= _LOWEST_NAMED))[:_MOST_NAMED]:
             block = self._blocks[at]
-            ink = ink_on(self.theme.tone(block.swatch.colour)) if self._prominent[at] else self.theme.faint
+            ink = text_colour_on(self.theme.tone(block.swatch.colour)) if self._prominent[at] else self.theme.faint
             if (name := font().fitted(block.name, widths[at] - 7)) == block.name or widths[at] > _NARROWEST_CUT:
                 names.append(PlacedText(name, left[at] + 3 * across, middle[at], ink))
         self._names.show(names)

@@ -88,7 +88,7 @@ def _run(
     raise typer.Exit(exit_status(interrupted) if interrupted else status)
 
 
-def _report_saving(kept: autosave.Kept | None) -> Status:
+def _report_saving(kept: autosave.SaveResult | None) -> Status:
     if kept and kept.failed:
         complain(kept.message)
         return Status.BAD_INPUT

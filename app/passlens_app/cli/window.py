@@ -69,7 +69,7 @@ def _take_picture(paths: list[Path], picture: Path, view: str, size: str, run: s
     from passlens_app.window import application
 
     pose = choose_run(profile, run), (int(sides[1]), int(sides[2])), "dark" if dark else "light"
-    posed = application.posed_window(writing, profile, *pose)
+    posed = application.screenshot_window(writing, profile, *pose)
     try:
         posed.show_view(named("view", view, posed.views).title)
         application.settle()

@@ -16,7 +16,7 @@ from passlens_app.files import file_name
 
 
 @dataclass(frozen=True)
-class Kept:
+class SaveResult:
     """Where runs went, in a sentence."""
 
     message: str
@@ -36,16 +36,16 @@ def holds_finished_run(path: Path) -> bool:
         return True
 
 
-def keep(profile: Profile, destination: Path, complete: bool) -> Kept:
+def keep(profile: Profile, destination: Path, complete: bool) -> SaveResult:
     """Saves to the destination; beside it, if incomplete work would replace finished runs; else wherever it can."""
     try:
         if complete or not holds_finished_run(destination):
             file.save(profile, destination)
-            return Kept(f"Saved {destination}")
+            return SaveResult(f"Saved {destination}")
         file.save(profile, beside := _unused(destination.parent, f"{destination.stem}.partial"))
-        return Kept(f"Not all runs finished, so {destination} keeps its earlier ones. Saved {beside}")
+        return SaveResult(f"Not all runs finished, so {destination} keeps its earlier ones. Saved {beside}")
     except ProfileError as error:
-        return Kept(f"{error} {rescue(profile)}", failed=True)
+        return SaveResult(f"{error} {rescue(profile)}", failed=True)
 
 
 def rescue(profile: Profile) -> str:

@@ -84,7 +84,9 @@ class WorkerRun:
                 yield event
             log.seek(max(log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES, 0))
             printed = log.read().decode(errors="replace")
-        yield ending or (RunEnded(RunState.CANCELLED) if self._cancelled else _death(process.returncode, printed))
+        yield ending or (
+            RunEnded(RunState.CANCELLED) if self._cancelled else _crash_ending(process.returncode, printed)
+        )
 
     def _with_shared_answers(self) -> Job:
         job = self._job
@@ -116,7 +118,7 @@ def _shared_answers() -> str:
         return f"/proc/{os.getpid()}/fd/{os.dup(file.fileno())}"
 
 
-def _death(status: int, printed: str) -> RunEnded:
+def _crash_ending(status: int, printed: str) -> RunEnded:
     if status >= 0:
         return RunEnded(RunState.FAILED, f"The worker process exited with status {status}.", printed)
     killed = f"The worker process was killed by {signal.Signals(-status).name}."

@@ -14,7 +14,7 @@ _FIELD = re.compile(r"(\w+)=(\w+)")
 _SPELLED_OUT = ("persist", "peel", "strip")  # their initials stand for other fields elsewhere
 
 
-class Tried(NamedTuple):
+class CandidateItem(NamedTuple):
     """A candidate, with its problem's label and the meanings of its config's fields."""
 
     label: str
@@ -42,7 +42,7 @@ def field_lines(config: str, meanings: Fields) -> list[str]:
     return [f"{field}: {meaning}" for field, meaning in explained_fields(config, meanings)]
 
 
-def config_tip(tried: Tried) -> str:
+def config_tip(tried: CandidateItem) -> str:
     return "\n".join([tried.candidate.config, *field_lines(tried.candidate.config, tried.meanings)])
 
 
@@ -50,7 +50,7 @@ def full_outcome(candidate: Candidate) -> str:
     return ", ".join([outcome_text(candidate.outcome), *marks(candidate)])
 
 
-def outcome_tip(tried: Tried) -> str:
+def outcome_tip(tried: CandidateItem) -> str:
     return f"{full_outcome(tried.candidate)}\n{OUTCOMES[tried.candidate.outcome]}"
 
 

@@ -33,7 +33,7 @@ _MOST_LABELS = 8
 
 
 @dataclass(frozen=True)
-class Contender:
+class DeployItem:
     """A row: an offer, or a run that has no latency."""
 
     name: str
@@ -43,45 +43,45 @@ class Contender:
     is_best: bool = False
 
 
-def _measured(figure: Callable[[Offer], Any]) -> Callable[[Contender], Any]:
-    return lambda contender: figure(contender.offer) if contender.offer else None
+def _measured(figure: Callable[[Offer], Any]) -> Callable[[DeployItem], Any]:
+    return lambda item: figure(item.offer) if item.offer else None
 
 
-def _percentile(percent: int) -> Callable[[Contender], float | None]:
-    return lambda contender: contender.run.latency.percentile(percent) if contender.run.latency else None
+def _percentile(percent: int) -> Callable[[DeployItem], float | None]:
+    return lambda item: item.run.latency.percentile(percent) if item.run.latency else None
 
 
-def _with_copies(contender: Contender) -> float | None:
-    return contender.run.latency_with_copies.median if contender.run.latency_with_copies else None
+def _with_copies(item: DeployItem) -> float | None:
+    return item.run.latency_with_copies.median if item.run.latency_with_copies else None
 
 
-def _standing_colour(contender: Contender) -> str:
-    if contender.is_best:
+def _standing_colour(item: DeployItem) -> str:
+    if item.is_best:
         return colours.GREEN
-    return colours.RED if contender.offer is None else ""
+    return colours.RED if item.offer is None else ""
 
 
-CONTENDERS = (
-    Column("Point", lambda contender: contender.name),
+DEPLOY_COLUMNS = (
+    Column("Point", lambda item: item.name),
     Column("Items/s", _measured(lambda offer: offer.throughput), 10, units.significant),
     Column("Latency", _measured(lambda offer: offer.point.latency_us), 7, units.microseconds),
     Column("p90", _percentile(90), 7, units.microseconds, on_screen=False),
     Column("p99", _percentile(99), 7, units.microseconds),
     Column("With copies", _with_copies, 7, units.microseconds, on_screen=False),
-    Column("Memory", lambda contender: contender.run.device_bytes, 8, units.size, on_screen=False),
+    Column("Memory", lambda item: item.run.device_bytes, 8, units.size, on_screen=False),
     Column("Error", _measured(lambda offer: offer.point.error), 7, lambda error: f"{error:.2g}"),
     Column("Compile", _measured(lambda offer: offer.compile_s), 7, units.seconds),
-    Column("Standing", lambda contender: contender.standing, colour=_standing_colour),
+    Column("Standing", lambda item: item.standing, colour=_standing_colour),
 )
 
 
-def contender_rows(choosing: Deployment) -> list[Row]:
+def deploy_rows(choosing: Deployment) -> list[Row]:
     """An offer's key is its place among the offers."""
     measured = [
-        Contender(offer.name, offer.point.timed_run, choosing.standing(offer), offer, offer is choosing.best)
+        DeployItem(offer.name, offer.point.timed_run, choosing.standing(offer), offer, offer is choosing.best)
         for offer in choosing.offers
     ]
-    others = [Contender(name, run, deployment.why_unmeasured(run)) for name, run in choosing.unmeasured]
+    others = [DeployItem(name, run, deployment.why_unmeasured(run)) for name, run in choosing.unmeasured]
     return list(itertools.starmap(Row, enumerate([*measured, *others])))
 
 
@@ -89,7 +89,7 @@ def deployment_figure(choosing: Deployment) -> Figure:
     if not choosing.offers:
         return Figure(_TITLE, notice="No run has a latency.")
     unit, per_second = time_unit(statistics.median(offer.point.latency_us for offer in choosing.offers) / 1e6)
-    rows = sorted((row for row in contender_rows(choosing) if row.item.offer), key=lambda row: not row.item.is_best)
+    rows = sorted((row for row in deploy_rows(choosing) if row.item.offer), key=lambda row: not row.item.is_best)
     dots = [_dot(row, choosing, per_second / 1e6) for row in rows]
     latencies, throughputs = [dot.x for dot in dots], [dot.y for dot in dots]
     lines = []
@@ -109,17 +109,17 @@ def deployment_figure(choosing: Deployment) -> Figure:
 
 
 def _dot(row: Row, choosing: Deployment, factor: float) -> PlotDot:
-    contender: Contender = row.item
-    assert contender.offer
-    point, precision = contender.offer.point, contender.run.precision or "unknown"
+    item: DeployItem = row.item
+    assert item.offer
+    point, precision = item.offer.point, item.run.precision or "unknown"
     swatch = Swatch(precision, _PRECISIONS.get(precision, colours.ORANGE), SwatchShape.DOT)
-    if contender.offer.why_pruned or point.latency_us > choosing.limits.latency_us:
+    if item.offer.why_pruned or point.latency_us > choosing.limits.latency_us:
         swatch = _RULED_OUT
     error = None if point.error is None else f"error {point.error:.1e}"
-    compile_time = None if contender.offer.compile_s is None else units.seconds(point.compile_s)
-    label = " · ".join(filter(None, [contender.name, error, compile_time]))
-    tip = lines_of(*(f"{column.title}: {text}" for column in CONTENDERS if (text := column.text(contender))))
-    noise = contender.offer.noise_us
+    compile_time = None if item.offer.compile_s is None else units.seconds(point.compile_s)
+    label = " · ".join(filter(None, [item.name, error, compile_time]))
+    tip = lines_of(*(f"{column.title}: {text}" for column in DEPLOY_COLUMNS if (text := column.text(item))))
+    noise = item.offer.noise_us
     spread = max(point.latency_us - noise, 0.0) * factor, (point.latency_us + noise) * factor
-    radius = 9 if contender.is_best else 5
-    return PlotDot(row.key, point.latency_us * factor, contender.offer.throughput, swatch, label, tip, radius, spread)
+    radius = 9 if item.is_best else 5
+    return PlotDot(row.key, point.latency_us * factor, item.offer.throughput, swatch, label, tip, radius, spread)

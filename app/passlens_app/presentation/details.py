@@ -29,27 +29,27 @@ _FINE_PRINT = ("SHA-256", "Target", "Host", "Options", "Versions", "Recorded", "
 
 
 @dataclass(frozen=True)
-class Sheet:
+class DetailsPage:
     title: str
     entries: _Entries
-    folded_title: str = ""
-    folded: _Entries = ()  # shown on request
+    collapsed_title: str = ""
+    collapsed: _Entries = ()  # shown on request
     texts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by tab: an artifact's id, or two for their diff
 
 
-def sheet_of(run: Run | None, selection: Selection) -> Sheet:
+def details_of(run: Run | None, selection: Selection) -> DetailsPage:
     if run is None:
-        return Sheet("Details", [("", "Select a layer, a pass, a kernel or a config.")])
+        return DetailsPage("Details", [("", "Select a layer, a pass, a kernel or a config.")])
     if problem := run.problem(selection.problem):
-        return _problem_sheet(run, problem, selection.config)
+        return _problem_details(run, problem, selection.config)
     if span := next((span for span in run.spans if span.id == selection.span), None):
-        return _span_sheet(run, span)
+        return _span_details(run, span)
     if variant := next((each for each in run.variants if each.name == selection.variant), None):
-        return _variant_sheet(variant)
-    return _run_sheet(run)
+        return _variant_details(variant)
+    return _run_details(run)
 
 
-def model_sheet(model: ModelInfo) -> Sheet:
+def model_details(model: ModelInfo) -> DetailsPage:
     """Of one that has no run yet."""
     outputs = [
         f"{each.name}: {each.dtype} [{', '.join('?' if dim is None else str(dim) for dim in each.dims or ())}]"
@@ -61,14 +61,14 @@ def model_sheet(model: ModelInfo) -> Sheet:
         ("Operators", _counts(model.operators.items())),
         ("Not compiled", _counts((name, len(nodes)) for name, nodes in model.unsupported.items())),
     ]
-    return Sheet(model.name, entries)
+    return DetailsPage(model.name, entries)
 
 
 def _counts(operators: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{count:,}\xa0×\xa0{name}" for name, count in operators)
 
 
-def _run_sheet(run: Run) -> Sheet:
+def _run_details(run: Run) -> DetailsPage:
     hardware, provenance, after = run.hardware, facts.provenance(run), passes.after_compile(run)
     entries: _Entries = [
         ("Latency", run.latency and f"{facts.latency(run.latency)}, {facts.verdict(run)}"),
@@ -86,10 +86,12 @@ def _run_sheet(run: Run) -> Sheet:
         ("Best copy", hardware and hardware.peak_bytes_per_s and units.rate(hardware.peak_bytes_per_s, "B")),
     ]
     fine_print = [entry for entry in provenance if entry[0] in _FINE_PRINT]
-    return Sheet(run.name or run.title or f"The {run.label} run", entries, "Hash, versions and command", fine_print)
+    return DetailsPage(
+        run.name or run.title or f"The {run.label} run", entries, "Hash, versions and command", fine_print
+    )
 
 
-def _span_sheet(run: Run, span: Span) -> Sheet:
+def _span_details(run: Run, span: Span) -> DetailsPage:
     meaning = span_meaning(run, span)
     counted = span.nodes_before is not None and span.nodes_after is not None
     entries = [
@@ -102,10 +104,12 @@ def _span_sheet(run: Run, span: Span) -> Sheet:
         ("Rewrites", "\n".join(f"{count:,} × {name}" for name, count in span.rewrites.items())),
     ]
     before, after = span.ir_before or "", span.ir_after or ""
-    return Sheet(span.name, entries, texts={"Diff": (before, after), "IR before": (before,), "IR after": (after,)})
+    return DetailsPage(
+        span.name, entries, texts={"Diff": (before, after), "IR before": (before,), "IR after": (after,)}
+    )
 
 
-def _variant_sheet(variant: Variant) -> Sheet:
+def _variant_details(variant: Variant) -> DetailsPage:
     before, after = variant.before_us, variant.after_us
     entries: _Entries = [
         ("The pass", PASSES.get(variant.name)),
@@ -114,10 +118,10 @@ def _variant_sheet(variant: Variant) -> Sheet:
         ("Against", before and f"{units.microseconds(before)} for the best form until then, timed in turns with it"),
         ("In any mode", f"{'--add-pass' if variant.is_added else '--skip-pass'} {variant.name}"),
     ]
-    return Sheet(f"The model {variant.label}", entries)
+    return DetailsPage(f"The model {variant.label}", entries)
 
 
-def _problem_sheet(run: Run, problem: Problem, config: str | None) -> Sheet:
+def _problem_details(run: Run, problem: Problem, config: str | None) -> DetailsPage:
     row = next(row for row in kernels.kernel_summaries(run) if row.problem is problem)
     layers, usual = Layers.of(run), _usual_candidate(problem)
     candidate = next((each for each in problem.candidates if each.config == config), usual)
@@ -134,7 +138,9 @@ def _problem_sheet(run: Run, problem: Problem, config: str | None) -> Sheet:
         *(() if config else fields),
     ]
     every_node = [("", "\n".join(problem.onnx_nodes))] if len(problem.onnx_nodes) > 1 else []
-    return Sheet(row.label, entries, f"All {len(problem.onnx_nodes):,} nodes", every_node, _texts(problem, candidate))
+    return DetailsPage(
+        row.label, entries, f"All {len(problem.onnx_nodes):,} nodes", every_node, _texts(problem, candidate)
+    )
 
 
 def _candidate_entries(candidate: Candidate, fields: _Entries) -> _Entries:
@@ -155,7 +161,7 @@ def _candidate_entries(candidate: Candidate, fields: _Entries) -> _Entries:
     ]
 
 
-def layer_sheet(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str | None) -> Sheet:
+def layer_details(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str | None) -> DetailsPage:
     """Its texts are those of one of its problems."""
     tree, run, entry, node = layers.tree, layers.run, Entry(layers, layer), layer.node
     remark = next(filter(None, (remarks.by_path.get(each.path) for each in layer.repeats or (layer,))), None)
@@ -192,9 +198,9 @@ def layer_sheet(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str 
     texts = _texts(problem, _usual_candidate(problem)) if problem else {}
     if layer.name == ON_HOST:
         names = [name for each in layers.hosted_in(layer) for name in each.segment.nodes]
-        return Sheet(tree.short_name(layer), entries, f"All {len(names):,} nodes", [("", "\n".join(names))])
+        return DetailsPage(tree.short_name(layer), entries, f"All {len(names):,} nodes", [("", "\n".join(names))])
     others = listed[_MOST_LISTED:]
-    return Sheet(tree.short_name(layer), entries, units.counted(len(others), "more kernel"), others, texts)
+    return DetailsPage(tree.short_name(layer), entries, units.counted(len(others), "more kernel"), others, texts)
 
 
 def _first_of(lines: Sequence[str]) -> str:

@@ -104,7 +104,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Level:
+class HorizontalLine:
     """A line across the whole plot."""
 
     swatch: Swatch
@@ -124,12 +124,12 @@ class ScatterPlot(Figure):
     y: Axis = Axis()
     dots: Sequence[PlotDot] = ()
     lines: Sequence[Line] = ()
-    levels: Sequence[Level] = ()
+    horizontal_lines: Sequence[HorizontalLine] = ()
     # How many of the first dots show their labels until some are selected. With None, all always do.
     labelled: int | None = None
 
     def swatches(self) -> Iterable[Swatch]:
-        marks: list[PlotDot | Line | Level] = [*self.dots, *self.lines, *self.levels]
+        marks: list[PlotDot | Line | HorizontalLine] = [*self.dots, *self.lines, *self.horizontal_lines]
         return (mark.swatch for mark in marks)
 
 
@@ -147,7 +147,7 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lane:
+class Track:
     name: str
     blocks: Sequence[Block]  # in order of time
     clock: str  # such as "wall time": lanes with one clock may be added up. Empty where another lane has its time
@@ -157,13 +157,13 @@ class Lane:
 @dataclass
 class Timeline(Figure):
     axis: str = ""  # without its unit, which follows the zoom
-    lanes: Sequence[Lane] = ()
+    tracks: Sequence[Track] = ()
     total: float = 1.0
     meanings: Sequence[Swatch] = ()  # the legend
 
     @property
     def strip_height(self) -> int:
-        return min(88 + sum(10 if lane.thin else 20 for lane in self.lanes), 420)
+        return min(88 + sum(10 if track.thin else 20 for track in self.tracks), 420)
 
     def swatches(self) -> Iterable[Swatch]:
         return self.meanings

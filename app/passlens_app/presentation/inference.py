@@ -13,7 +13,7 @@ from passlens.profile.record import Run
 from passlens.profile.record.model_graph import ModulePath
 from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Bar, Bars, Block, Lane, Swatch, Timeline, lines_of, time_bars
+from passlens_app.presentation.figures import Bar, Bars, Block, Swatch, Timeline, Track, lines_of, time_bars
 from passlens_app.presentation.layer_rows import Entry, layer_tip
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
@@ -40,26 +40,26 @@ def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
     deepest = min(first + levels, max(map(len, tree.graph.modules), default=0))
     parts = list(_parts(layers))
     rows = [_modules(layers, parts, depth, is_top=depth == first) for depth in range(first, deepest)]
-    lanes = [
-        Lane(f"level {number}", blocks, "layers" if number == 1 else "")
+    tracks = [
+        Track(f"level {number}", blocks, "layers" if number == 1 else "")
         for number, blocks in enumerate(rows, 1)
         if blocks
     ]
     if not tree.has_modules and tree.graph.nodes:
-        lanes = [Lane("nodes", _modules(layers, parts, 0, is_top=True), "nodes")]
+        tracks = [Track("nodes", _modules(layers, parts, 0, is_top=True), "nodes")]
     launches = list(_launches(run, layers))
     used = {block.swatch for block in launches}
     return Timeline(
         _TITLE,
         "composed from per-launch times",
-        [*lanes, Lane("kernels", launches, "kernels")],
+        [*tracks, Track("kernels", launches, "kernels")],
         tree.root.whole_us / 1e6,
-        [*([_MODULE] if lanes else []), *(each for each in (*_KINDS.values(), _ATTENTION, _HOST) if each in used)],
+        [*([_MODULE] if tracks else []), *(each for each in (*_KINDS.values(), _ATTENTION, _HOST) if each in used)],
         caption="Each launch's own time, laid end to end under its modules. It is no trace: launches may overlap.",
     )
 
 
-def stand_out(layers: Layers, selection: Selection) -> list[Hashable]:
+def highlighted_keys(layers: Layers, selection: Selection) -> list[Hashable]:
     """The keys that make the timeline show a selection: its blocks, and the modules above and below them."""
     if layer := layers.find(selection.layer):
         members = layer.repeats or (layer,)

@@ -10,7 +10,15 @@ from passlens.profile.analysis.kernels import KernelSummary
 from passlens.profile.record import Candidate, Origin, Problem, Run
 from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
-from passlens_app.presentation.configs import CONFIG, Tried, field_lines, marks, outcome_text, outcome_tip, short_config
+from passlens_app.presentation.configs import (
+    CONFIG,
+    CandidateItem,
+    field_lines,
+    marks,
+    outcome_text,
+    outcome_tip,
+    short_config,
+)
 from passlens_app.presentation.figures import (
     Axis,
     Bar,
@@ -68,7 +76,7 @@ def _in_print(row: KernelSummary) -> str:
     return f"{row.launches} ({'split-K: ' if row.is_split else ''}{launches_cell(row)})"
 
 
-def _change_in_model(tried: Tried) -> float | None:
+def _change_in_model(tried: CandidateItem) -> float | None:
     """Of a whole inference, with this candidate in its winner's place."""
     trial = tried.candidate.trial
     return trial.after_us / trial.before_us - 1 if trial and trial.before_us else None
@@ -118,7 +126,7 @@ def kernel_rows(run: Run) -> list[Row]:
     return [
         Row(
             Selection(problem=row.problem.id),
-            KernelRow(**vars(row), layers=layers.briefly(row.problem.id)),
+            KernelRow(**vars(row), layers=layers.layers_in_brief(row.problem.id)),
             aliases=layers.aliases[row.problem.id],
         )
         for row in kernels.kernel_summaries(run)
@@ -128,7 +136,11 @@ def kernel_rows(run: Run) -> list[Row]:
 def candidate_rows(run: Run, problem: Problem, label: str, aliases: str = "") -> list[Row]:
     meanings = field_meanings(run, problem)
     return [
-        Row(Selection(problem=problem.id, config=candidate.config), Tried(label, candidate, meanings), aliases=aliases)
+        Row(
+            Selection(problem=problem.id, config=candidate.config),
+            CandidateItem(label, candidate, meanings),
+            aliases=aliases,
+        )
         for candidate in kernels.ranked_candidates(problem)
     ]
 
@@ -155,7 +167,7 @@ def kernels_summary(run: Run) -> str:
 
 
 def kernel_tip(layers: Layers, row: KernelSummary, *more: str) -> str:
-    problem, names = row.problem, layers.briefly(row.problem.id)
+    problem, names = row.problem, layers.layers_in_brief(row.problem.id)
     time = f"{units.microseconds(row.time_us)} · {units.percent(row.share or 0)}" if row.time_us is not None else None
     where = f"in {names}" if names else None
     return lines_of(
@@ -227,7 +239,7 @@ def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None
     )
 
 
-def tuning_return(run: Run) -> ScatterPlot:
+def tuning_gains(run: Run) -> ScatterPlot:
     title = "What tuning bought"
     rows = [(row, gain) for row in kernels.kernel_summaries(run) if (gain := row.gain_us) is not None]
     if not rows:

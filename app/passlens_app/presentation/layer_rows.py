@@ -29,8 +29,8 @@ class Entry(NamedTuple):
         """With the number of blocks, where they are folded here."""
         layer = self.layer
         above = len(layer.parent.repeats) if layer.parent else 0
-        is_folded_here = 0 < above < len(layer.repeats) and layer.name != layer.repeats[0].name
-        return f"{layer.name} ({len(layer.repeats) // above})" if is_folded_here else layer.name
+        is_grouped_here = 0 < above < len(layer.repeats) and layer.name != layer.repeats[0].name
+        return f"{layer.name} ({len(layer.repeats) // above})" if is_grouped_here else layer.name
 
     @property
     def kernel(self) -> str:
@@ -90,37 +90,45 @@ def compile_cost(layer: Layer) -> str:
     return f"{units.seconds(layer.build_s)} of worker time{tuning}"
 
 
-def _ink(entry: Entry) -> str:
+def _text_colour(entry: Entry) -> str:
     if entry.remark:
         return entry.remark.swatch.colour
     works = entry.layer.has_cost if entry.layers.tree.root.has_cost else entry.layer.nodes
     return "" if works else colours.GREY
 
 
-def _time_or_fate(entry: Entry) -> str:
+def _time_or_status(entry: Entry) -> str:
     time = entry.layer.time_us
-    return entry.layers.fate_in_a_word(entry.layer) if time is None else units.microseconds(time)
+    return entry.layers.status_word(entry.layer) if time is None else units.microseconds(time)
 
 
-def _time_ink(entry: Entry) -> str:
+def _time_colour(entry: Entry) -> str:
     return colours.GREY if entry.layer.time_us is None else ""
 
 
 _FIGURES = (
-    Column("Time", lambda entry: entry.layer.time_us, 7, units.microseconds, screen=_time_or_fate, colour=_time_ink),
+    Column(
+        "Time", lambda entry: entry.layer.time_us, 7, units.microseconds, screen=_time_or_status, colour=_time_colour
+    ),
     Column("Host", lambda entry: entry.layer.host_us, 7, units.microseconds),
     Column("Share", lambda entry: entry.share, 6, units.percent, lambda entry: (entry.share or 0, colours.BLUE)),
     Column("Launches", lambda entry: entry.layer.launches or None, 8, str),
     Column("Build", lambda entry: entry.layer.build_s or None, 7, units.seconds),
     Column("Tuning", lambda entry: entry.layer.tuning_s or None, 7, units.seconds),
 )
-_OPERATOR = Column("Operator", lambda entry: entry.layer.node and entry.layer.node.operator, 18, colour=_ink)
+_OPERATOR = Column("Operator", lambda entry: entry.layer.node and entry.layer.node.operator, 18, colour=_text_colour)
 LAYERS = (
-    Column("Layer", lambda entry: entry.layer.full_name, screen=lambda entry: entry.name, tip=layer_tip, colour=_ink),
+    Column(
+        "Layer",
+        lambda entry: entry.layer.full_name,
+        screen=lambda entry: entry.name,
+        tip=layer_tip,
+        colour=_text_colour,
+    ),
     _OPERATOR,
     Column("Nodes", lambda entry: None if entry.layer.node else entry.layer.nodes, 7, "{:,}".format),
     *_FIGURES,
-    Column("Kernel", lambda entry: entry.kernel or None, 28, colour=_ink),
+    Column("Kernel", lambda entry: entry.kernel or None, 28, colour=_text_colour),
 )
 # For a file, in which a row must say where it belongs.
 LAYER_LIST = (
@@ -140,7 +148,7 @@ def layer_list(run: Run) -> list[Entry]:
     return [Entry(layers, layer) for layer in layers.tree.root.walk() if layer.nodes or layer.has_cost]
 
 
-def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:
+def layer_rows(layers: Layers, remarks: Remarks, grouped: bool) -> list[Row]:
     """In the model's order; but among modules, what has no cost comes last."""
 
     def rows(parent: Layer) -> list[Row]:
@@ -166,7 +174,7 @@ def layer_rows(layers: Layers, remarks: Remarks, fold: bool) -> list[Row]:
         marked = (remarks.by_path.get(each.path) for each in layers.stands_for(layer))
         return Entry(layers, layer, next(filter(None, marked), None))
 
-    return rows(layers.folded if fold else layers.tree.root)
+    return rows(layers.grouped_root if grouped else layers.tree.root)
 
 
 def totals(layers: Layers) -> str:

@@ -19,7 +19,7 @@ from passlens_app.presentation.selection import Selection
 OTHER_NODES = "(other nodes)"
 _MOST_LOOSE = 3  # nodes of no interest beside modules; more are listed under one row
 _MOST_NAMED = 3
-_FATES = {Became.FUSED: "fused", Became.FOLDED: "folded", Became.CONSTANT: "constant"}
+_STATUS_WORDS = {Became.FUSED: "fused", Became.FOLDED: "folded", Became.CONSTANT: "constant"}
 _FIRST_ROWS = 14  # of the tree, and boxes of the graph: modules are opened while they fit in this many
 
 
@@ -35,26 +35,26 @@ class Layers:
         return _layers_of(layer_tree(run))
 
     @functools.cached_property
-    def fates(self) -> NodeStatuses:
+    def statuses(self) -> NodeStatuses:
         return NodeStatuses(self.tree)
 
     @property
-    def folded(self) -> Layer:
+    def grouped_root(self) -> Layer:
         return folded(self.tree)
 
     @functools.cached_property
     def has_repeats(self) -> bool:
-        return any(len(layer.repeats) > 1 for layer in self.folded.walk())
+        return any(len(layer.repeats) > 1 for layer in self.grouped_root.walk())
 
     @functools.cached_property
-    def _folded_by_path(self) -> dict[ModulePath, Layer]:
+    def _grouped_by_path(self) -> dict[ModulePath, Layer]:
         """Under its own path, and under that of each layer that it stands for."""
-        return {each.path: layer for layer in self.folded.walk() for each in (layer, *layer.repeats)}
+        return {each.path: layer for layer in self.grouped_root.walk() for each in (layer, *layer.repeats)}
 
     def find(self, path: ModulePath | None) -> Layer | None:
         if not path:
             return None
-        found = self.tree.by_path.get(path) or self._folded_by_path.get(path)
+        found = self.tree.by_path.get(path) or self._grouped_by_path.get(path)
         if found is None and path[-1] == OTHER_NODES:
             parent = self.find(path[:-1]) if len(path) > 1 else self.tree.root
             return parent and self.other_nodes(parent)
@@ -73,19 +73,19 @@ class Layers:
             return None
         return Layer((*parent.path, OTHER_NODES), parent, children=loose, nodes=sum(each.nodes for each in loose))
 
-    def rows_down_to(self, layer: Layer, fold: bool) -> list[ModulePath]:
+    def rows_down_to(self, layer: Layer, grouped: bool) -> list[ModulePath]:
         """The paths of the tree's rows, from the top level to the one that shows this layer."""
-        row = self.as_listed(layer, fold)
+        row = self.as_listed(layer, grouped)
         paths = [row.path[:length] for length in range(1, len(row.path) + 1)]
         others = self.find((*row.path[:-1], OTHER_NODES)) if row.node and self.comes_last(row) else None
         return [*paths[:-1], others.path, row.path] if others else paths
 
-    def as_listed(self, layer: Layer, fold: bool) -> Layer:
+    def as_listed(self, layer: Layer, grouped: bool) -> Layer:
         """The layer whose row shows this one."""
         if layer.name == OTHER_NODES and not layer.node:
             return layer
-        if fold:
-            return self._folded_by_path[layer.path]
+        if grouped:
+            return self._grouped_by_path[layer.path]
         return layer.repeats[0] if layer.repeats else layer
 
     def completed(self, selection: Selection) -> Selection:
@@ -93,7 +93,7 @@ class Layers:
         layer = self.find(selection.layer)
         if layer is None:
             return selection
-        use = None if layer.has_cost else self.fates.of(self._first_node(layer).place).use
+        use = None if layer.has_cost else self.statuses.of(self._first_node(layer).place).use
         host = use.problem.id if use and use.problem else None
         return selection._replace(problem=next(iter(self.tree.problems_of(layer)), host))
 
@@ -104,12 +104,12 @@ class Layers:
             Selection(problem=each) for each in (selection.problem, *(self.tree.problems_of(layer) if layer else ()))
         ]
 
-    def first_open(self, fold: bool) -> list[Layer]:
+    def first_open(self, grouped: bool) -> list[Layer]:
         """The modules that wrap the model; then the largest, one after another, for as long as there is room."""
-        opened = [self.as_listed(layer, fold) for layer in self.tree.trunk.lineage()]
+        opened = [self.as_listed(layer, grouped) for layer in self.tree.trunk.lineage()]
         closed = [
             child
-            for parent in (self.folded if fold else self.tree.root, *opened)
+            for parent in (self.grouped_root if grouped else self.tree.root, *opened)
             for child in parent.children
             if child.nodes and child not in opened
         ]
@@ -191,7 +191,7 @@ class Layers:
         """The layers that its cost goes to, with like blocks folded."""
         return self._names([owner for owner in self.tree.owners_of_problem(problem_id) if owner.node])
 
-    def briefly(self, problem_id: str) -> str:
+    def layers_in_brief(self, problem_id: str) -> str:
         """The layers of a problem, in one line."""
         names = self.names_of_problem(problem_id)
         more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
@@ -206,18 +206,18 @@ class Layers:
 
     def _names(self, leaves: Sequence[Layer]) -> list[str]:
         """A node goes by the name of its module, unless that holds other modules too."""
-        rows = dict.fromkeys(self._folded_by_path[leaf.path] for leaf in leaves)
+        rows = dict.fromkeys(self._grouped_by_path[leaf.path] for leaf in leaves)
         named = (self._innermost.get(row.path[:-1], row) for row in rows)
         return list(dict.fromkeys(map(self.tree.short_name, named)))
 
     @functools.cached_property
     def _innermost(self) -> dict[ModulePath, Layer]:
-        modules = (layer for layer in self.folded.walk() if not layer.node and layer.path != self.tree.trunk.path)
+        modules = (layer for layer in self.grouped_root.walk() if not layer.node and layer.path != self.tree.trunk.path)
         return {layer.path: layer for layer in modules if all(child.node for child in layer.children)}
 
     def last_node(self, layer: Layer) -> str:
         """The name of the last node that runs in a layer; of like blocks, in the first."""
-        first = self.as_listed(layer, fold=False)
+        first = self.as_listed(layer, grouped=False)
         return self.tree.graph.nodes[max(each.place for each in (first, *first.walk()) if each.nodes)].name
 
     def _first_node(self, layer: Layer) -> Layer:
@@ -229,9 +229,9 @@ class Layers:
             return self.labels[use.problem.id]
         return self.run.launches[use.launches.start].name if self.run else ""
 
-    def fate_in_a_word(self, layer: Layer) -> str:
+    def status_word(self, layer: Layer) -> str:
         """Of a node without a cost."""
-        return _FATES.get(self.fates.of(layer.place).became, "") if layer.node else ""
+        return _STATUS_WORDS.get(self.statuses.of(layer.place).became, "") if layer.node else ""
 
     def where_it_went(self, layer: Layer) -> str:
         """The kernel of a node. A module that costs nothing itself has that of its first node."""
@@ -242,7 +242,7 @@ class Layers:
             return f"{units.counted(count, 'node')}, timed together"
         if not layer.node:
             return "" if layer.has_cost or layer.name == OTHER_NODES else self.where_it_went(self._first_node(layer))
-        became, use = self.fates.of(layer.place)
+        became, use = self.statuses.of(layer.place)
         if became is Became.CONSTANT:
             return "computed while compiling"
         if became is Became.HOSTED:

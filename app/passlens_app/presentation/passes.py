@@ -152,16 +152,16 @@ def build_by_problem(run: Run, stage: str | None = None) -> Bars:
     )
 
 
-def opened_building(run: Run) -> Bars:
+def build_breakdown(run: Run) -> Bars:
     """By the back end's stages; or by problem, where one stage is nearly all, as Clang is for the CPU."""
     stages = build_by_stage(run)
     lengths = [bar.value for bar in stages.bars]
     return stages if lengths and max(lengths) < _DOMINANT * sum(lengths) else build_by_problem(run)
 
 
-def most_telling(run: Run) -> Bars:
+def main_compile_figure(run: Run) -> Bars:
     """The one chart of the compile, where there is room for no more."""
-    building = opened_building(run)
+    building = build_breakdown(run)
     # A run that was not timed shows its building by problem already, in place of its kernels' times.
     repeated = kernels.kernel_sum_us(run) is None and building == build_by_problem(run)
     return graph_passes(run) if repeated or len(building.bars) < 2 else building
@@ -211,7 +211,7 @@ def pass_rows(run: Run) -> list[Row]:
     total, rest = passes.elapsed(run) or 1, passes.remainder(run)
     top = passes.pass_tree(run)
     # Building and benchmarking open into problems, candidates and the back end's stages.
-    opening = {node.span.stage: node for node in sorted(top, key=lambda node: _claim_to_problems(node.span))}
+    opening = {node.span.stage: node for node in sorted(top, key=lambda node: _priority_for_kernels(node.span))}
 
     def row(node: passes.PassNode) -> Row:
         span, children = node.span, [row(child) for child in node.children]
@@ -231,7 +231,7 @@ def pass_rows(run: Run) -> list[Row]:
     return rows
 
 
-def _claim_to_problems(span: Span) -> tuple[bool, float]:
+def _priority_for_kernels(span: Span) -> tuple[bool, float]:
     """Of a stage's spans, the one that is about the kernels lists them, though a trial in the model may be longer."""
     return span.name in ("compile_kernels", "benchmark_kernels"), span.seconds
 
@@ -273,7 +273,7 @@ def pass_path(run: Run, selection: Selection) -> list[Hashable]:
     spans = {span.id: span for span in run.spans if span.lane in (MAIN_LANE, MEASURE_LANE)}
     if selection.problem:
         builds = [span for span in spans.values() if span.stage is Stage.BUILD and span.parent is None]
-        path: list[Hashable] = [(Selection(span.id),) for span in sorted(builds, key=_claim_to_problems)[-1:]]
+        path: list[Hashable] = [(Selection(span.id),) for span in sorted(builds, key=_priority_for_kernels)[-1:]]
         return path + [
             (each, Stage.BUILD)
             for each in dict.fromkeys([Selection(problem=selection.problem), selection._replace(layer=None)])

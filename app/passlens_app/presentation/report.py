@@ -11,7 +11,7 @@ from passlens.profile.text import facts
 from passlens.profile.text.findings import Finding, findings
 from passlens.profile.text.private_names import public_text
 from passlens_app.presentation import passes, skips
-from passlens_app.presentation.deployment import CONTENDERS, contender_rows, deployment_figure
+from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile
 from passlens_app.presentation.headline import headline
 from passlens_app.presentation.inference import inference_timeline, layer_times
@@ -22,7 +22,7 @@ from passlens_app.presentation.kernels import (
     candidates,
     kernel_rows,
     kernel_times,
-    tuning_return,
+    tuning_gains,
 )
 from passlens_app.presentation.layer_rows import LAYER_LIST, layer_list
 from passlens_app.presentation.meanings import field_listing
@@ -93,7 +93,7 @@ def run_figures(
         ranked = Figure("Candidates", notice="This run has no kernels.")
     return {
         "deployment": [deployment_figure(deployment.around(run, runs, limits))],
-        "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.opened_building(run)],
+        "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.build_breakdown(run)],
         "layers": [layer_times(run)],
         "kernels": [kernel_times(run)],
         "segments": [segment_times(run)],
@@ -104,7 +104,7 @@ def run_figures(
         "inference": [inference_timeline(run)],
         "stages": [passes.stage_shares(run)],
         "candidates": [ranked],
-        "tuning": [tuning_return(run)],
+        "tuning": [tuning_gains(run)],
         "roofline": [roofline_figure(run, runs)],
         "skipped-by-problem": [skips.skips_by_problem(run)],
     }
@@ -121,7 +121,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
     ]
     return {
         "deployment": _printed(
-            _listing("Deployment", CONTENDERS, contender_rows(deployment.around(run, runs, limits)))
+            _listing("Deployment", DEPLOY_COLUMNS, deploy_rows(deployment.around(run, runs, limits)))
         ),
         "tradeoff": _printed(_listing("Modes", _POINTS, points)),
         "segments": _listing("Segments", [each for each in SEGMENTS if each.on_screen], segment_rows(run.segments)),

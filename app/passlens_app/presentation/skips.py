@@ -11,7 +11,7 @@ from passlens.profile.record import Candidate, Outcome, Problem, Run
 from passlens.profile.text import facts, units
 from passlens.profile.text.private_names import without_own_folders
 from passlens_app.presentation import colours
-from passlens_app.presentation.configs import CONFIG, Tried, outcome_text, outcome_tip
+from passlens_app.presentation.configs import CONFIG, CandidateItem, outcome_text, outcome_tip
 from passlens_app.presentation.figures import Bar, Bars, Swatch, lines_of
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.meanings import field_meanings
@@ -42,7 +42,7 @@ def skip_rows(run: Run) -> list[Row]:
     return [
         Row(
             Selection(problem=problem.id, config=candidate.config),
-            Tried(labels[problem.id], candidate, field_meanings(run, problem)),
+            CandidateItem(labels[problem.id], candidate, field_meanings(run, problem)),
             aliases=aliases[problem.id],
             words=_words(labels[problem.id], candidate),
         )

@@ -62,7 +62,7 @@ class Listing:
         return [column for column in self.columns if any(map(column.text, items))]
 
 
-def inert(text: str) -> str:
+def escape_formula(text: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
@@ -72,7 +72,7 @@ def to_csv(columns: Sequence[Column], items: Iterable[Any]) -> str:
 
     def cell(column: Column, item: Any) -> object:
         value = column.value(item)
-        return value if value is None or isinstance(value, int | float) else inert(column.text(item))
+        return value if value is None or isinstance(value, int | float) else escape_formula(column.text(item))
 
     text = io.StringIO()
     writer = csv.writer(text)

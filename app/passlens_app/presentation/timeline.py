@@ -10,13 +10,13 @@ from passlens.profile.analysis import kernels, passes
 from passlens.profile.record import BEFORE_LANE, BENCHMARK_LANE, MAIN_LANE, MEASURE_LANE, Run, Span, Stage
 from passlens.profile.text import units
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Block, Lane, Swatch, SwatchShape, Timeline, lines_of
+from passlens_app.presentation.figures import Block, Swatch, SwatchShape, Timeline, Track, lines_of
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.meanings import span_meaning
 from passlens_app.presentation.passes import stage_swatch
 from passlens_app.presentation.selection import Selection
 
-_FIRST_LANES = (MAIN_LANE, MEASURE_LANE, BENCHMARK_LANE)
+_FIRST_TRACKS = (MAIN_LANE, MEASURE_LANE, BENCHMARK_LANE)
 _NAMED_PROBLEMS = 4  # more would crowd the plot out of its panel
 _MEASURED = "The main lane adds up to the compile time. Workers overlap it, and timing and verifying follow it."
 _END_TO_END = "The lengths are measured; this compiler does not tell when each began. Other lanes add to no total."
@@ -34,7 +34,7 @@ def timeline(run: Run) -> Timeline:
     }
     failures = {(problem.id, c.config): c.reason or c.outcome for problem, c in kernels.skipped(run) if c.cost_s}
     layers = Layers.of(run)
-    places = {problem.id: f"in {names}" for problem in run.problems if (names := layers.briefly(problem.id))}
+    places = {problem.id: f"in {names}" for problem in run.problems if (names := layers.layers_in_brief(problem.id))}
 
     def block(span: Span) -> Block:
         end = now if span.end is None else span.end
@@ -53,19 +53,19 @@ def timeline(run: Run) -> Timeline:
             failed=failure is not None,
         )
 
-    lanes: dict[str, list[Block]] = defaultdict(list)
+    tracks: dict[str, list[Block]] = defaultdict(list)
     steps: dict[str, list[Block]] = defaultdict(list)  # the spans' children, by lane
     for span in spans:
-        lanes[span.lane].append(block(span))
+        tracks[span.lane].append(block(span))
     outer = {span.id for span in spans}
     for span in sorted((span for span in run.spans if span.parent in outer), key=lambda span: span.start):
         steps[span.lane].append(block(span))
     rows = []
-    for name in sorted(lanes, key=_order):
-        rows.append(Lane(name, lanes[name], _clock(name), _is_builder(name)))
+    for name in sorted(tracks, key=_order):
+        rows.append(Track(name, tracks[name], _clock(name), _is_builder(name)))
         if steps[name]:
-            rows.append(Lane("", steps[name], clock="", thin=True))
-    blocks = [block for lane in rows for block in lane.blocks]
+            rows.append(Track("", steps[name], clock="", thin=True))
+    blocks = [block for track in rows for block in track.blocks]
     used = {block.swatch for block in blocks}
     meanings = [swatch for swatch in stages.values() if swatch in used]
     if len(problems) > _NAMED_PROBLEMS:
@@ -81,24 +81,24 @@ def timeline(run: Run) -> Timeline:
         rows,
         now or 1.0,
         meanings,
-        notice="" if lanes else "No pass was recorded.",
+        notice="" if tracks else "No pass was recorded.",
         caption=_END_TO_END if end_to_end else _MEASURED,
     )
 
 
-def _is_builder(lane: str) -> bool:
-    return lane.startswith("builder")
+def _is_builder(track: str) -> bool:
+    return track.startswith("builder")
 
 
-def _clock(lane: str) -> str:
+def _clock(track: str) -> str:
     return {MAIN_LANE: "compile, wall time", MEASURE_LANE: "after the compile", BEFORE_LANE: "wall time"}.get(
-        lane, "worker time"
+        track, "worker time"
     )
 
 
-def _order(lane: str) -> tuple[int, bool, int]:
-    rank = _FIRST_LANES.index(lane) if lane in _FIRST_LANES else len(_FIRST_LANES)
-    return rank, _is_builder(lane), int(re.sub(r"\D", "", lane) or 0)
+def _order(track: str) -> tuple[int, bool, int]:
+    rank = _FIRST_TRACKS.index(track) if track in _FIRST_TRACKS else len(_FIRST_TRACKS)
+    return rank, _is_builder(track), int(re.sub(r"\D", "", track) or 0)
 
 
 def block_tip(figure: Timeline, block: Block) -> str:
@@ -113,9 +113,9 @@ def range_summary(figure: Timeline, start: float, end: float, room: int = 10) ->
     Their largest parts follow the sums, as far as there is `room` for lines.
     """
     inside: dict[str, list[tuple[str, float]]] = defaultdict(list)
-    for lane in (lane for lane in figure.lanes if lane.clock):
-        overlaps = ((block.name, min(block.end, end) - max(block.start, start)) for block in lane.blocks)
-        inside[lane.clock] += (pair for pair in overlaps if pair[1] > 0)
+    for track in (track for track in figure.tracks if track.clock):
+        overlaps = ((block.name, min(block.end, end) - max(block.start, start)) for block in track.blocks)
+        inside[track.clock] += (pair for pair in overlaps if pair[1] > 0)
     lines = [f"{units.seconds(end - start)}, from {units.seconds(start)}"]
     inside = {clock: parts for clock, parts in inside.items() if parts}
     for clock, parts in inside.items():

@@ -12,7 +12,7 @@ from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
     Bar,
     Bars,
-    Level,
+    HorizontalLine,
     Line,
     PlotDot,
     ScatterPlot,
@@ -91,7 +91,7 @@ def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool 
     caption = "Dots are measured; whiskers are the latency's noise, and the range of repeated compiles."
     if side_by_side.notes([point.run for point in measured]):
         caption += " These runs were not all timed in one way on one device."
-    lines, levels = [], []
+    lines, horizontal_lines = [], []
     if len(front := tradeoff.pareto_front(measured)) > 1:
         lines.append(Line(_FRONT, [(point.compile_s, point.latency_us * factor) for point in front]))
     if curve := tradeoff.estimated_curve(measured) if estimate else []:
@@ -103,9 +103,9 @@ def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool 
         if level > _OFF_THE_SCALE * max(latencies):  # drawn, it would flatten the differences between the modes
             lines.append(Line(Swatch(f"{name}, off the scale", colours.ORANGE, SwatchShape.LINE), []))
         else:
-            levels.append(Level(Swatch(name, colours.ORANGE, SwatchShape.LINE), level))
+            horizontal_lines.append(HorizontalLine(Swatch(name, colours.ORANGE, SwatchShape.LINE), level))
     x, y = fitting_axis("compile time", "s", times), fitting_axis("latency", unit, latencies, from_zero=False)
-    return ScatterPlot("Compile time against latency", x, y, dots, lines, levels, caption=caption)
+    return ScatterPlot("Compile time against latency", x, y, dots, lines, horizontal_lines, caption=caption)
 
 
 def _dot(number: int, point: tradeoff.Point, factor: float) -> PlotDot:

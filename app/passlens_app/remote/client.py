@@ -63,7 +63,7 @@ class _Connection:
 
     def _lost(self) -> RemoteError:
         self._ssh.wait()
-        said = ssh.last_words(self._printed())
+        said = ssh.last_line(self._printed())
         return RemoteError(f"The connection to {self.destination} was lost ({said}). Run again.")
 
     def _printed(self) -> str:

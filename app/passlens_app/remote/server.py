@@ -58,9 +58,9 @@ def serve() -> None:
         run = WorkerRun(_receive(submission, stream, outbox))
     except Error as error:
         outbox.put(to_line(RunEnded(RunState.FAILED, str(error))))
-        _await_parting(client)
+        _await_disconnect(client)
         return
-    watcher = threading.Thread(target=_cancel_on_parting, args=(client, run), daemon=True)
+    watcher = threading.Thread(target=_cancel_on_disconnect, args=(client, run), daemon=True)
     watcher.start()
     with contextlib.closing(run.events()) as events:
         for event in events:
@@ -88,12 +88,12 @@ def _receive(submission: Submission, stream: IO[bytes], outbox: queue.SimpleQueu
     return dataclasses.replace(job, checks=checks)
 
 
-def _cancel_on_parting(client: _ClientInput, run: WorkerRun) -> None:
-    _await_parting(client)
+def _cancel_on_disconnect(client: _ClientInput, run: WorkerRun) -> None:
+    _await_disconnect(client)
     run.cancel()
 
 
-def _await_parting(client: _ClientInput) -> None:
+def _await_disconnect(client: _ClientInput) -> None:
     with contextlib.suppress(OSError):
         while client.read(65536):
             pass

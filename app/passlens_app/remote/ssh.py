@@ -12,7 +12,7 @@ from passlens.version import __version__
 from passlens_app.remote.protocol import PATIENCE_S, RemoteError
 
 # Constant, and quoted alike for every login shell. Commands that ssh starts seldom have ~/.local/bin on their path.
-_FAR_COMMAND = """sh -c 'PATH="$HOME/.local/bin:$PATH"; exec passlens serve'"""
+_REMOTE_COMMAND = """sh -c 'PATH="$HOME/.local/bin:$PATH"; exec passlens serve'"""
 # Some ssh configs hand the destination to a shell (ProxyCommand), so it may hold nothing that a shell acts on.
 _DESTINATION = re.compile(
     r"""(ssh://)? (?P<user>\w[\w.+@-]*@)?
@@ -41,7 +41,7 @@ def command(destination: str) -> list[str]:
     *port, host = address(destination)
     if not shutil.which("ssh"):
         raise RemoteError("Remote runs need ssh, which is missing. Run: sudo apt-get install openssh-client")
-    return ["ssh", "-T", "-a", "-x", *_settings(destination), *port, "--", host, _FAR_COMMAND]
+    return ["ssh", "-T", "-a", "-x", *_settings(destination), *port, "--", host, _REMOTE_COMMAND]
 
 
 def address(destination: str) -> list[str]:
@@ -83,7 +83,7 @@ def _spelt(settings: Mapping[str, object]) -> list[str]:
 
 def no_greeting(destination: str, status: int, printed: str) -> RemoteError:
     """Why ssh ended before Passlens answered."""
-    said, login = last_words(printed), shlex.join(["ssh", *address(destination)])
+    said, login = last_line(printed), shlex.join(["ssh", *address(destination)])
     if status == _NOT_FOUND:
         return RemoteError(f"Passlens is not installed on {destination}. {_how_to_install(destination)}")
     if status != _SSH_FAILED:
@@ -112,7 +112,7 @@ def mismatch(destination: str, version: str) -> RemoteError:
     )
 
 
-def last_words(printed: str) -> str:
+def last_line(printed: str) -> str:
     lines = [line.strip(" │╭╮╰╯─.\r") for line in printed.splitlines()]
     return next((line for line in reversed(lines) if line), "ssh gave no reason")
 

@@ -23,8 +23,10 @@ def to_trace(runs: Sequence[Run]) -> str:
     names = facts.run_names(runs)
     for pid, (run, name) in enumerate(zip(runs, names, strict=True), 1):
         events.append({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
-        lanes, layers = {MAIN_LANE: 1}, Layers.of(run)
-        named = {problem.id: {"layers": text} for problem in run.problems if (text := layers.briefly(problem.id))}
+        tracks, layers = {MAIN_LANE: 1}, Layers.of(run)
+        named = {
+            problem.id: {"layers": text} for problem in run.problems if (text := layers.layers_in_brief(problem.id))
+        }
         for span in sorted(run.spans, key=lambda span: (span.start, -span.seconds)):
             start = round(span.start * 1e6)
             events.append(
@@ -33,7 +35,7 @@ def to_trace(runs: Sequence[Run]) -> str:
                     "name": span.name,
                     "cat": span.stage.value,
                     "pid": pid,
-                    "tid": lanes.setdefault(span.lane, len(lanes) + 1),
+                    "tid": tracks.setdefault(span.lane, len(tracks) + 1),
                     "ts": start,
                     "dur": round((span.start + span.seconds) * 1e6) - start,
                     "args": {field: value for field in _DETAILS if (value := getattr(span, field))}
@@ -41,8 +43,8 @@ def to_trace(runs: Sequence[Run]) -> str:
                 }
             )
         events += (
-            {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": lane}}
-            for lane, tid in lanes.items()
+            {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": track}}
+            for track, tid in tracks.items()
         )
     for pid, (run, name) in enumerate(zip(runs, names, strict=True), len(runs) + 1):
         events += _inference(run, name, pid)
@@ -55,11 +57,11 @@ def to_trace(runs: Sequence[Run]) -> str:
 
 def _inference(run: Run, name: str, pid: int) -> Iterator[dict[str, Any]]:
     figure = inference_timeline(run, levels=MAX_DEPTH)
-    if figure.lanes:
+    if figure.tracks:
         yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": f"{name}: one inference, {figure.axis}"}}
-    for tid, lane in enumerate(figure.lanes, 1):
-        yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": lane.name}}
-        for block in lane.blocks:
+    for tid, track in enumerate(figure.tracks, 1):
+        yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": track.name}}
+        for block in track.blocks:
             start, end = round(block.start * 1e6, 3), round(block.end * 1e6, 3)
             timing = {"ph": "X", "pid": pid, "tid": tid, "ts": start, "dur": round(end - start, 3)}
             yield {**timing, "name": block.name, "cat": "inference", "args": {"where": block.details}}

@@ -5,15 +5,15 @@ from __future__ import annotations
 from rich.console import Console
 
 from passlens.profile.analysis.deployment import Deployment
-from passlens_app.presentation.deployment import CONTENDERS, contender_rows
+from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows
 from passlens_app.terminal.text import add_row, plain, table
 
 
 def print_deployment(out: Console, choosing: Deployment) -> None:
-    headings = (f">{column.title}" if column.show else column.title for column in CONTENDERS)
+    headings = (f">{column.title}" if column.show else column.title for column in DEPLOY_COLUMNS)
     result = table(f"Throughput against latency: {choosing.runs[0].model_name or 'unnamed model'}", *headings)
-    for row in contender_rows(choosing):
+    for row in deploy_rows(choosing):
         style = "bold green" if row.item.is_best else ""
-        add_row(result, *(plain(column.text(row.item), style) for column in CONTENDERS))
+        add_row(result, *(plain(column.text(row.item), style) for column in DEPLOY_COLUMNS))
     out.print(result)
     out.print(plain(choosing.advice(), "bold"), soft_wrap=True)

@@ -57,7 +57,9 @@ def _keep_runs(window: MainWindow) -> None:
         print(autosave.rescue(window.document.profile), file=sys.stderr)
 
 
-def posed_window(writer: ReportWriter, profile: Profile, run: Run, size: tuple[int, int], colours: str) -> MainWindow:
+def screenshot_window(
+    writer: ReportWriter, profile: Profile, run: Run, size: tuple[int, int], colours: str
+) -> MainWindow:
     """A window to take pictures of. It neither reads nor changes the user's settings."""
     window = MainWindow(writer, find_devices=False)
     window.set_theme(colours)

@@ -24,9 +24,9 @@ from passlens_app.window.document import Document
 
 _POLL_MS = 50
 _DRAIN_S = 0.02
-_SHORTEST_REST_S, _LONGEST_REST_S = 0.4, 3.0  # between two refreshes of the views
-_FIRST_REST_S = 1.2  # one refresh would be a tenth of a shorter compile
-_MOST_OF_THE_CORES = 0.04  # that the window may take from the builders, whose time is being measured
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.4, 3.0  # between two refreshes of the views
+_FIRST_PAUSE_S = 1.2  # one refresh would be a tenth of a shorter compile
+_MAX_CPU_SHARE = 0.04  # that the window may take from the builders, whose time is being measured
 
 
 class _Active(NamedTuple):
@@ -36,17 +36,17 @@ class _Active(NamedTuple):
     builder: RunBuilder
 
 
-class _Rest:
+class _RefreshPause:
     """A pause that grows with the processor time that the window has used in it, painting included."""
 
-    def __init__(self, shortest_s: float = _SHORTEST_REST_S) -> None:
+    def __init__(self, shortest_s: float = _SHORTEST_PAUSE_S) -> None:
         self._shortest_s = shortest_s
         self._start, self._used_before_s = time.monotonic(), time.process_time()
 
     @property
     def is_over(self) -> bool:
-        owed_s = (time.process_time() - self._used_before_s) / (_MOST_OF_THE_CORES * (os.cpu_count() or 1))
-        return time.monotonic() - self._start > min(max(owed_s, self._shortest_s), _LONGEST_REST_S)
+        owed_s = (time.process_time() - self._used_before_s) / (_MAX_CPU_SHARE * (os.cpu_count() or 1))
+        return time.monotonic() - self._start > min(max(owed_s, self._shortest_s), _LONGEST_PAUSE_S)
 
 
 class Compiling(QObject):
@@ -62,7 +62,7 @@ class Compiling(QObject):
         self._events: collections.deque[Event] = collections.deque()
         self._active: _Active | None = None
         self._failure: RunEnded | None = None  # the first; it is reported when all jobs have had their turn
-        self._rest = _Rest()
+        self._pause = _RefreshPause()
         self._stale, self._progress = False, Progress("")
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._drain)
@@ -106,7 +106,7 @@ class Compiling(QObject):
         reader = threading.Thread(target=read, name="worker events", daemon=True)
         self._active = _Active(job, worker, reader, builder)
         reader.start()
-        self._rest = _Rest(_FIRST_REST_S)
+        self._pause = _RefreshPause(_FIRST_PAUSE_S)
         self._document.begin_run(builder.run)
         self._progress = Progress("starting")
         self.progressed.emit(self._heading(job, builder.run), self._progress)
@@ -118,7 +118,7 @@ class Compiling(QObject):
             text += f" · {units.microseconds(run.latency_us)}, {facts.verdict(run)}"
         return text
 
-    @idle_queue.unhurried()
+    @idle_queue.deferring()
     def _drain(self) -> None:
         if self._active is None:
             return
@@ -137,9 +137,9 @@ class Compiling(QObject):
         newly_timed = untimed and builder.run.latency is not None
         if progress or newly_timed:
             self.progressed.emit(self._heading(job, builder.run), self._progress)
-        due = newly_timed or self._rest.is_over
+        due = newly_timed or self._pause.is_over
         if self._stale and due and not self._progress.timing_cpu:  # on the cores that would redraw the views
-            self._rest, self._stale = _Rest(), False
+            self._pause, self._stale = _RefreshPause(), False
             self._document.runs_changed.emit()
         elif one_line(builder.run) != known:
             self._document.headline_changed.emit()

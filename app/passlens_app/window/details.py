@@ -9,7 +9,7 @@ from PySide6.QtCore import QMimeData, Qt
 from PySide6.QtWidgets import QSplitter, QTabBar, QTextBrowser, QVBoxLayout, QWidget
 
 from passlens.profile.analysis.ir_diff import ir_diff
-from passlens_app.presentation.details import layer_sheet, model_sheet, sheet_of
+from passlens_app.presentation.details import details_of, layer_details, model_details
 from passlens_app.window import theme
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.code import CodeView
@@ -19,7 +19,7 @@ from passlens_app.window.widgets.labels import escaped
 _Texts = dict[str, tuple[str, ...]]  # by tab: an artifact's id, or two for their diff
 
 
-class _FactSheet(QTextBrowser):
+class _FactsBrowser(QTextBrowser):
     def createMimeDataFromSelection(self) -> QMimeData:
         """A copied config or command must work when it is pasted."""
         data = QMimeData()
@@ -31,7 +31,7 @@ class Details(QSplitter):
     def __init__(self, document: Document) -> None:
         super().__init__(Qt.Orientation.Vertical, childrenCollapsible=False)
         self._document = document
-        self.facts, self.tabs, self.code = _FactSheet(openLinks=False), QTabBar(expanding=False), CodeView()
+        self.facts, self.tabs, self.code = _FactsBrowser(openLinks=False), QTabBar(expanding=False), CodeView()
         self.facts.document().setDocumentMargin(8)
         self._lower = QWidget()
         layout = QVBoxLayout(self._lower)
@@ -44,8 +44,8 @@ class Details(QSplitter):
         self.setContentsMargins(0, 8, 8, 8)
         self.setSizes([9_000, 11_000])
         self._page: object = None
-        self._texts, self._shown, self._unfolded = _Texts(), object(), False
-        self.facts.anchorClicked.connect(self._fold)
+        self._texts, self._shown, self._expanded = _Texts(), object(), False
+        self.facts.anchorClicked.connect(self._toggle_collapsed)
         self.tabs.currentChanged.connect(self._show_text)
         document.selection_changed.connect(self._update)
         document.runs_changed.connect(self._update)
@@ -55,24 +55,24 @@ class Details(QSplitter):
         document, selection = self._document, self._document.selection
         layers = document.layers if selection.layer else None
         if layers and (layer := layers.find(selection.layer)):
-            sheet = layer_sheet(layers, layer, document.remarks(layers), selection.problem)
+            sheet = layer_details(layers, layer, document.remarks(layers), selection.problem)
         elif document.model and document.run is None:
-            sheet = model_sheet(document.model)
+            sheet = model_details(document.model)
         else:
-            sheet = sheet_of(document.run, selection)
+            sheet = details_of(document.run, selection)
         page = f'<p style="font-weight:600; margin:0 0 4px 2px">{escaped(sheet.title)}</p>{_table(sheet.entries)}'
-        if any(value for _, value in sheet.folded):
-            link = f"{escaped(sheet.folded_title)} {'‹' if self._unfolded else '›'}"
+        if any(value for _, value in sheet.collapsed):
+            link = f"{escaped(sheet.collapsed_title)} {'‹' if self._expanded else '›'}"
             page += f'<p style="margin:6px 0 2px 2px"><a href="fold" style="text-decoration:none">{link}</a></p>'
-            if self._unfolded:
-                page += _table(sheet.folded)
+            if self._expanded:
+                page += _table(sheet.collapsed)
         if (page, theme.current) != self._page:
             self._page = page, theme.current
             self.facts.setHtml(page)
         self._show_tabs(sheet.texts)
 
-    def _fold(self) -> None:
-        self._unfolded, scrolled = not self._unfolded, self.facts.verticalScrollBar().value()
+    def _toggle_collapsed(self) -> None:
+        self._expanded, scrolled = not self._expanded, self.facts.verticalScrollBar().value()
         self._update()
         self.facts.verticalScrollBar().setValue(scrolled)
 

@@ -16,7 +16,7 @@ from passlens.profile.record import ModelInfo, Profile
 from passlens.profile.record.model_graph import ModelGraph
 from passlens_app import resources
 from passlens_app.opening import is_model
-from passlens_app.window import memory
+from passlens_app.window import gc_freeze
 from passlens_app.window.compiling import Compiling
 from passlens_app.window.document import Document
 from passlens_app.window.loading import Loading
@@ -59,14 +59,14 @@ class Files(QObject):
             self.failed.emit(str(error), "")
             return
         if model is None:
-            memory.release()
+            gc_freeze.release()
             self._loading.start(paths)
         elif len(paths) > 1 or add:
             self.failed.emit(f"{model.name} is no profile or log, so it cannot join other files. Open it alone.", "")
         else:
             self._status.say(f"Reading {model.name}")
             self._inspection.ask([str(model)], partial(self._model_read, model))
-            memory.release()
+            gc_freeze.release()
             self.inspecting.emit()
 
     def save(self, path: Path | None = None) -> bool:
@@ -115,7 +115,7 @@ class Files(QObject):
         self._status.say("")
         if info is not None and self.may_discard():
             self._settings.remember("recent", str(path.resolve()))
-            with memory.lasting():
+            with gc_freeze.frozen_after():
                 self._document.set_model(codec.decode(ModelInfo, info), codec.decode(ModelGraph, info["graph"]))
                 self._document.reveal("Layers")
             self._status.say("Check the sizes on the left, then press Compile or Sweep.")
@@ -129,7 +129,7 @@ class Files(QObject):
         elif self.may_discard():
             # Save may write to a profile that was opened alone: never to a log or a bundled example.
             own = len(paths) == 1 and paths[0].suffix.lower() == file.SUFFIX and paths[0] not in resources.examples()
-            with memory.lasting():
+            with gc_freeze.frozen_after():
                 self._document.set_profile(profile, paths[0] if own else None)
         else:
             return

@@ -10,20 +10,20 @@ import shiboken6
 from PySide6.QtCore import QObject, QTimer
 
 _PAUSE_MS = 1  # with none, Qt would take the next piece before input and timers
-is_unhurried = False
+is_deferring = False
 _is_due = False  # whether a turn is asked for, or under way
 _waiting: collections.deque[tuple[QObject, Callable[[], None]]] = collections.deque()
 
 
 @contextlib.contextmanager
-def unhurried() -> Iterator[None]:
+def deferring() -> Iterator[None]:
     """For changes that the user did not ask for. They may reach the screen piece by piece."""
-    global is_unhurried
-    earlier, is_unhurried = is_unhurried, True
+    global is_deferring
+    earlier, is_deferring = is_deferring, True
     try:
         yield
     finally:
-        is_unhurried = earlier
+        is_deferring = earlier
 
 
 def later(owner: QObject, work: Callable[[], None]) -> None:

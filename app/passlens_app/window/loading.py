@@ -13,7 +13,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from passlens.errors import Error
 from passlens.profile.record import Profile
 from passlens_app.opening import open_runs
-from passlens_app.window import memory
+from passlens_app.window import gc_freeze
 
 
 class _Dropped(Exception):
@@ -46,7 +46,7 @@ class Loading(QObject):
 
         def read() -> None:
             try:
-                with memory.lasting():
+                with gc_freeze.frozen_after():
                     profile = open_runs(paths, progress)
                 result.set_result(profile)
             except Exception as error:

@@ -45,8 +45,8 @@ def run():
     """One second of passes, then two builders for two seconds, one of whose builds fails; then a check."""
     failing = records.problem("a", {"x": 2.0, "y": None}, failure=Outcome.COMPILE_ERROR)
     result = records.run(failing, records.problem("b", {"x": 1.0, "y": 3.0}))
-    for lane, start, problem, config in ((1, 1, "a", "x"), (2, 1, "a", "y"), (1, 2, "b", "x"), (2, 2, "b", "y")):
-        span = Span(len(result.spans), None, f"builder {lane}", problem, Stage.BUILD, start, start + 1)
+    for track, start, problem, config in ((1, 1, "a", "x"), (2, 1, "a", "y"), (1, 2, "b", "x"), (2, 2, "b", "y")):
+        span = Span(len(result.spans), None, f"builder {track}", problem, Stage.BUILD, start, start + 1)
         span.problem, span.config = problem, config
         result.spans.append(span)
     result.spans.append(Span(len(result.spans), None, MEASURE_LANE, "verify", Stage.MEASURE, result.compile_s, 4.0))
@@ -154,14 +154,14 @@ def test_a_timeline_takes_keys_and_sums_a_dragged_range(qtbot, show, run):
 def test_a_spans_steps_lie_below_it_and_are_not_summed_twice(run):
     whole = range_summary(timeline(run), 0, 4)
     run.spans.append(Span(99, 0, "main", "a step", Stage.OPTIMISE, 0.2, 0.4))
-    assert [block.name for block in timeline(run).lanes[1].blocks] == ["a step"]
+    assert [block.name for block in timeline(run).tracks[1].blocks] == ["a step"]
     assert range_summary(timeline(run), 0, 4) == whole
 
 
 def test_builds_are_coloured_by_problem_failures_are_marked_and_the_selected_problem_stands_out(show, run):
     chart = show(timeline(run))
-    assert [lane.name for lane in chart.figure.lanes] == ["main", "measure", "builder 1", "builder 2"]
-    assert [block.failed for lane in chart.figure.lanes[2:] for block in lane.blocks] == [False, False, True, False]
+    assert [track.name for track in chart.figure.tracks] == ["main", "measure", "builder 1", "builder 2"]
+    assert [block.failed for track in chart.figure.tracks[2:] for block in track.blocks] == [False, False, True, False]
     assert {"a", "b", "failed", "measure"} <= {swatch.meaning for swatch in chart.figure.legend()}
 
     def colour_at(seconds):

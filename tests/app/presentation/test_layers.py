@@ -128,7 +128,7 @@ def test_host_segments_have_layers_of_their_own_and_the_kernels_still_add_up(tmp
     assert {row["Layer"]: row["Host (µs)"] for row in rows}["encoder/layer.0/(on the host)"] == "100.0"
     assert any("(on the host), with 33.3% of kernel and host time" in each.text for each in findings(run, [run]))
 
-    steps = inference_timeline(run).lanes[-1].blocks
+    steps = inference_timeline(run).tracks[-1].blocks
     assert [step.name for step in steps] == [
         "merged",
         "mix",

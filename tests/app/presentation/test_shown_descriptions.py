@@ -13,7 +13,7 @@ from passlens.profile import file
 from passlens.profile.record.capabilities import MIGRAPHX
 from passlens_app import resources
 from passlens_app.presentation import kernels, passes, variants
-from passlens_app.presentation.details import sheet_of
+from passlens_app.presentation.details import details_of
 from passlens_app.presentation.report import run_report
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import timeline
@@ -32,9 +32,9 @@ def places_of_span(run, name):
     span = next(span for span in run.spans if span.name == name)
     rows = [each for row in passes.pass_rows(run) for each in (row, *row.children)]
     return [
-        " ".join(str(value) for _, value in sheet_of(run, Selection(span.id)).entries),
+        " ".join(str(value) for _, value in details_of(run, Selection(span.id)).entries),
         " ".join(passes.PASSES[0].tip(row.item) for row in rows),
-        " ".join(block.details for lane in timeline(run).lanes for block in lane.blocks),
+        " ".join(block.details for track in timeline(run).tracks for block in track.blocks),
     ]
 
 
@@ -56,7 +56,7 @@ def test_a_configs_fields_are_explained_for_its_target(runs, target, meanings):
     problem = next(problem for problem in run.problems if problem.family == "matmul")
     row = kernels.candidate_rows(run, problem, "")[0]
     field = row.key.config.removeprefix("v1:").split(",")[0]
-    assert (field, meanings["m"]) in sheet_of(run, row.key).entries
+    assert (field, meanings["m"]) in details_of(run, row.key).entries
     assert f"{field}: {meanings['m']}" in kernels.CANDIDATES[0].tip(row.item)
     assert f"{field}: {meanings['m']}" in kernels.candidates(run, problem).bars[0].tip
 
@@ -64,7 +64,7 @@ def test_a_configs_fields_are_explained_for_its_target(runs, target, meanings):
 def test_a_variant_says_what_its_pass_does(runs):
     row = variants.variant_rows(runs[2])[0]
     assert PASSES[row.item.name] in variants.VARIANTS[0].tip(row.item)
-    assert ("The pass", PASSES[row.item.name]) in sheet_of(runs[2], row.key).entries
+    assert ("The pass", PASSES[row.item.name]) in details_of(runs[2], row.key).entries
 
 
 def test_the_html_report_has_the_tooltips(qapp, runs):

@@ -117,7 +117,7 @@ def test_the_selected_box_stays_in_view_when_the_graph_gets_less_room(window):
 
 def test_a_row_opens_the_graph_down_to_its_box(window):
     view = show(window, layered.run())
-    view.fold.setChecked(False)
+    view.group_blocks.setChecked(False)
     view.table.picked.emit(Selection(layer=(*BLOCK, "act", "Relu")))
     settle()
     assert view.graph.viewport().rect().contains(place_of(view, (*BLOCK, "act", "Relu")))
@@ -191,10 +191,10 @@ def test_nodes_on_the_host_are_marked(window):
 
 def test_the_timeline_lays_launches_end_to_end_under_their_modules():
     figure = inference_timeline(layered.run())
-    lanes = [[(b.name, round(b.start * 1e6), round(b.end * 1e6)) for b in lane.blocks] for lane in figure.lanes]
-    assert lanes[0] == [("layer.0", 0, 80), ("layer.1", 80, 160), ("head", 160, 200)]
-    assert lanes[1][:3] == [("q", 0, 10), ("kv", 10, 40), ("out", 50, 80)]
-    assert lanes[-1][:2] == [("merged", 0, 40), ("mix", 40, 50)]
+    tracks = [[(b.name, round(b.start * 1e6), round(b.end * 1e6)) for b in track.blocks] for track in figure.tracks]
+    assert tracks[0] == [("layer.0", 0, 80), ("layer.1", 80, 160), ("head", 160, 200)]
+    assert tracks[1][:3] == [("q", 0, 10), ("kv", 10, 40), ("out", 50, 80)]
+    assert tracks[-1][:2] == [("merged", 0, 40), ("mix", 40, 50)]
     assert "composed from per-launch times" in figure.axis
 
 

@@ -305,7 +305,7 @@ def test_the_timeline_shares_its_selection_with_the_tree_and_the_code(qtbot, exa
     passes.charts.tabs.setCurrentIndex(2)
     settle()
     chart = passes.timeline
-    block, top = chart.figure.lanes[-1].blocks[20], chart.panel.edges[-2]
+    block, top = chart.figure.tracks[-1].blocks[20], chart.panel.edges[-2]
     place = chart.panel.box.mapViewToScene(QPointF((block.start + block.end) / 2, top + 1))
     qtbot.mouseClick(chart.viewport(), Qt.MouseButton.LeftButton, pos=place.toPoint())
     assert example.document.selection == block.key

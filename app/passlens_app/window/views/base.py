@@ -114,13 +114,13 @@ class BaseView(QWidget):
             chart.source = self.source.text()
 
     def _runs_changed(self) -> None:
-        if idle_queue.is_unhurried and self.isVisible():
+        if idle_queue.is_deferring and self.isVisible():
             self._stale = True
             idle_queue.later(self, self._catch_up)
         else:
             self.refresh()
 
-    @idle_queue.unhurried()
+    @idle_queue.deferring()
     def _catch_up(self) -> None:
         if self._stale:
             self.refresh()

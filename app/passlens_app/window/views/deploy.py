@@ -9,7 +9,7 @@ from passlens.flags.declaration import flags_of
 from passlens.profile.analysis import deployment
 from passlens.profile.record import Run
 from passlens.profile.text import facts
-from passlens_app.presentation.deployment import CONTENDERS, contender_rows, deployment_figure
+from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows, deployment_figure
 from passlens_app.presentation.tables import Row
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView
@@ -29,7 +29,7 @@ class DeployView(BaseView):
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
-        self.chart, self.table = Chart(), Table(CONTENDERS)
+        self.chart, self.table = Chart(), Table(DEPLOY_COLUMNS)
         self.table.filter.hide()
         self.table.set_lines(2)
         self.limits = {name: QLineEdit(placeholderText=_EXAMPLES[name]) for name in _FLAGS}
@@ -58,7 +58,7 @@ class DeployView(BaseView):
         choosing = deployment.around(run, self.document.profile.runs, self.document.limits)
         advice = choosing.advice() if choosing.has_choices else f"{choosing.advice()} {_HOW_TO_SWEEP}"
         self.summary.setText(mistake or advice)
-        self._rows = contender_rows(choosing)
+        self._rows = deploy_rows(choosing)
         self.chart.show_figure(deployment_figure(choosing))
         self.table.set_rows(self._rows)
         current = next((row.key for row in self._rows if row.item.run is run), None)

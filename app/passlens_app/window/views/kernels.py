@@ -69,7 +69,7 @@ class KernelsView(BaseView):
         self._kernels = [row.item for row in rows]
         self.summary.setText(kernels.kernels_summary(run))
         self.times.show_figure(kernels.kernel_times(run))
-        self.returns.show_figure(kernels.tuning_return(run))
+        self.returns.show_figure(kernels.tuning_gains(run))
         self.roofline.show_figure(roofline_figure(run, self.document.profile.runs))
         self.charts.offer(self._analyses, not (self.returns.figure.notice and self.roofline.figure.notice))
         self.table.set_rows(rows)

@@ -29,10 +29,10 @@ class LayersView(BaseView):
         self.tree, self._flat = Table(LAYERS, _FILTER_HINT, tree=True), Table(LAYERS, _FILTER_HINT)
         self.table = self.tree  # a model without modules may be a list too long for a tree
         self.graph, self.timeline = GraphChart(), Chart()
-        self.fold, self.colouring = QCheckBox("Fold like blocks"), QComboBox()
+        self.group_blocks, self.colouring = QCheckBox("Fold like blocks"), QComboBox()
         self._layers: Layers | None = None
         self._lay_out()
-        self.fold.toggled.connect(self.refresh)
+        self.group_blocks.toggled.connect(self.refresh)
         self.colouring.activated.connect(self.refresh)
         for source in (self.tree, self._flat, self.graph, self.timeline):
             source.picked.connect(self._select)
@@ -70,9 +70,9 @@ class LayersView(BaseView):
         layer = layers.find(selection.layer)
         marked = layers.stands_for(layer) if layer else layers.tree.owners_of_problem(selection.problem)
         self.graph.mark(marked, reveal=layer is not None)
-        self.timeline.show_key(*inference.stand_out(layers, selection))
+        self.timeline.show_key(*inference.highlighted_keys(layers, selection))
         listed = layer or next(iter(marked), None)
-        paths = layers.rows_down_to(listed, self.fold.isChecked()) if listed else []
+        paths = layers.rows_down_to(listed, self.group_blocks.isChecked()) if listed else []
         self.table.reveal([Selection(layer=path) for path in paths])
         self._kernels_action.setEnabled(selection.problem is not None)
         self.until_action.setEnabled(layer is not None and layer.nodes > 0 and self.document.compilable)
@@ -89,12 +89,12 @@ class LayersView(BaseView):
             self.show_selection(None)
 
     def _lay_out(self) -> None:
-        self.fold.setChecked(True)
+        self.group_blocks.setChecked(True)
         self.colouring.setAccessibleName("Colour the graph by")
         self.colouring.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         heading = QHBoxLayout()
         heading.addWidget(self.summary, 1)
-        heading.addWidget(self.fold)
+        heading.addWidget(self.group_blocks)
         heading.addWidget(self.colouring)
         self.body.insertLayout(0, heading)
         self._tables = QStackedWidget()
@@ -122,13 +122,13 @@ class LayersView(BaseView):
         self.summary.setText(layers_summary(layers, remarks))
         self.table = self.tree if tree.has_modules else self._flat
         self._tables.setCurrentWidget(self.table)
-        self.fold.setVisible(layers.has_repeats)
+        self.group_blocks.setVisible(layers.has_repeats)
         self._choose_columns()
-        self.table.set_rows(layer_rows(layers, remarks, self.fold.isChecked()))
+        self.table.set_rows(layer_rows(layers, remarks, self.group_blocks.isChecked()))
         self.graph.show_layers(layers, self._cost(layers), remarks, document.model)
         if is_new:
             self.table.open_branches(
-                [Selection(layer=layer.path) for layer in layers.first_open(self.fold.isChecked())]
+                [Selection(layer=layer.path) for layer in layers.first_open(self.group_blocks.isChecked())]
             )
         if remarks.at_fault and document.selection == Selection():
             document.select(Selection(layer=remarks.at_fault[0]))

@@ -13,7 +13,7 @@ from passlens_app.presentation import colours
 from passlens_app.presentation.headline import headline
 from passlens_app.presentation.inference import layer_times
 from passlens_app.presentation.kernels import kernel_times
-from passlens_app.presentation.passes import most_telling, stage_shares
+from passlens_app.presentation.passes import main_compile_figure, stage_shares
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import tradeoff_figure
@@ -58,7 +58,7 @@ class OverviewView(BaseView):
         runs = self.document.profile.runs
         self._show_headline()
         self.stages.show_figure(stage_shares(run))
-        self.compile.show_figure(most_telling(run))
+        self.compile.show_figure(main_compile_figure(run))
         tree = layer_tree(run)  # only the layers have the host's time
         self.inference.show_figure(layer_times(run) if tree.has_modules or tree.hosted else kernel_times(run))
         idle_queue.later(self, self._show_more)

@@ -114,7 +114,7 @@ class Chart(FigureWidget):
     def _redraw_later(self) -> None:
         """A figure and its selection come one after the other. A hidden chart waits until it is painted."""
         self._stale = True
-        self._can_wait = self.isVisible() and idle_queue.is_unhurried
+        self._can_wait = self.isVisible() and idle_queue.is_deferring
         if self.isVisible():  # in a turn of its own: with the painting of a whole view it would stall the window
             idle_queue.later(self, self._take_turn)
 

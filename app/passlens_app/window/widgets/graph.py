@@ -45,7 +45,7 @@ class GraphChart(Chart):
     def show_layers(self, layers: Layers, cost: Cost | None, remarks: Remarks, model: ModelInfo | None) -> None:
         """The boxes stay where they are while the graph is the same, as it is in every run of a model."""
         if self._shown is None:
-            self.opened = {layer.path for layer in layers.first_open(fold=False)}
+            self.opened = {layer.path for layer in layers.first_open(grouped=False)}
         self._shown, arranger = _Shown(layers, cost, remarks, model), self._arranger
         if arranger is None or arranger.kept != remarks.at_fault or arranger.graph != layers.tree.graph:
             self._arranger = GraphArranger(layers.tree, remarks.at_fault)

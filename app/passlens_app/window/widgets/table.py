@@ -20,7 +20,7 @@ from PySide6.QtWidgets import (
 )
 
 from passlens_app.files import write_file
-from passlens_app.presentation.tables import Column, Row, inert, to_csv
+from passlens_app.presentation.tables import Column, Row, escape_formula, to_csv
 from passlens_app.window import theme
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.saving import save_as
@@ -82,7 +82,9 @@ class Table(QWidget):
         self._restoring, self._lines = False, 1
         self._hidden: Collection[str] = ()
         self._header = self.view.header() if isinstance(self.view, QTreeView) else self.view.horizontalHeader()
-        self._wishes: dict[int, int] = {}  # the width of the longest text, for each column that has no width of its own
+        self._wanted_widths: dict[
+            int, int
+        ] = {}  # the width of the longest text, for each column that has no width of its own
         self._set_up_view()
         self.filter.textChanged.connect(self._filter_rows)
         self.model.modelReset.connect(self._restore)
@@ -186,7 +188,7 @@ class Table(QWidget):
 
     def _measure_columns(self, rows: Sequence[Row]) -> None:
         """In a flat table, a column that has nothing to say for any row gives up its room."""
-        metrics, wishes = self.view.fontMetrics(), {}
+        metrics, wanted_widths = self.view.fontMetrics(), {}
         sample = [*rows[:_SAMPLED_ROWS], *rows[_SAMPLED_ROWS :: len(rows) // _SAMPLED_ROWS + 1]]
         for number, column in enumerate(self.model.columns):
             idle = column.title in self._hidden or (
@@ -195,21 +197,21 @@ class Table(QWidget):
             self._header.setSectionHidden(number, idle)
             if not column.width and not idle:
                 texts = [column.title, *((column.screen or column.text)(row.item) for row in sample)]
-                wishes[number] = max(map(metrics.horizontalAdvance, texts)) + self._padding(number) + 4
-        self._wishes = wishes
+                wanted_widths[number] = max(map(metrics.horizontalAdvance, texts)) + self._padding(number) + 4
+        self._wanted_widths = wanted_widths
         self._share_width()
 
     def _share_width(self) -> None:
         """The columns that need least are served first, so that only the longest texts are cut."""
         header = self._header
-        room = self.view.viewport().width() - header.length() + sum(map(header.sectionSize, self._wishes))
-        wishes = self._wishes
-        if sum(wishes.values()) > room:
-            wishes = {number: min(wish, wish // self._lines + _WORD) for number, wish in wishes.items()}
-        spare = max(room - sum(wishes.values()), 0) // max(len(wishes), 1)
-        for served, number in enumerate(sorted(wishes, key=wishes.__getitem__)):
-            waiting = len(wishes) - served
-            width = room if waiting == 1 else min(wishes[number] + spare, room // waiting)
+        room = self.view.viewport().width() - header.length() + sum(map(header.sectionSize, self._wanted_widths))
+        wanted_widths = self._wanted_widths
+        if sum(wanted_widths.values()) > room:
+            wanted_widths = {number: min(wish, wish // self._lines + _WORD) for number, wish in wanted_widths.items()}
+        spare = max(room - sum(wanted_widths.values()), 0) // max(len(wanted_widths), 1)
+        for served, number in enumerate(sorted(wanted_widths, key=wanted_widths.__getitem__)):
+            waiting = len(wanted_widths) - served
+            width = room if waiting == 1 else min(wanted_widths[number] + spare, room // waiting)
             header.resizeSection(number, max(width, header.minimumSectionSize()))
             room -= width
 
@@ -240,7 +242,7 @@ class Table(QWidget):
         chosen = {self.model.row_at(index) for index in self.view.selectionModel().selectedRows()}
         lines = [[column.title for column in self.model.columns]]
         lines += [
-            [(str if column.show else inert)(column.text(row.item)) for column in self.model.columns]
+            [(str if column.show else escape_formula)(column.text(row.item)) for column in self.model.columns]
             for row in self.model.visible_rows()
             if row in chosen
         ]

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from passlens.descriptions.stages import stage_name
 from passlens.profile.analysis.passes import pass_tree, stage_seconds
 from passlens.profile.diff.changes import Change, candidate_pairs, pass_changes, problem_pairs, tuned
 from passlens.profile.record import Candidate, Outcome, Problem, Run, Stage
@@ -106,7 +107,7 @@ def _by_stage(base: Run, new: Run, change_s: float) -> list[Cause]:
     """Two compilers share no pass and no candidate, but both load, optimise and build."""
     before, after = (stage_seconds(pass_tree(run)) for run in (base, new))
     causes = [
-        Cause(Kind.STAGE, f"the {stage} stage", after.get(stage, 0.0) - before.get(stage, 0.0))
+        Cause(Kind.STAGE, f"the {stage_name(stage)} stage", after.get(stage, 0.0) - before.get(stage, 0.0))
         for stage in before | after
     ]
     causes.append(Cause(Kind.OTHER, "outside any pass", change_s - sum(cause.seconds for cause in causes)))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from passlens.descriptions.stages import stage_name
 from passlens.profile.analysis import disturbance, kernels, passes, roofline, side_by_side, tradeoff
 from passlens.profile.analysis.layers import NO_LAYER, layer_tree
 from passlens.profile.analysis.repeated_blocks import costliest_layers
@@ -110,7 +111,7 @@ def _longest_stage(run: Run) -> Iterator[Finding]:
     if len(part.passes) == 1:
         text = f"The pass {spans[0].name} took {share} ({time})"
     else:
-        text = f"The {part.stage} stage took {share} ({units.seconds(part.seconds)}), "
+        text = f"The {stage_name(part.stage)} stage took {share} ({units.seconds(part.seconds)}), "
         text += f"and its longest pass is {spans[0].name} ({time})"
     graph = sum(each.seconds for each in parts if each.stage in passes.GRAPH_STAGES)
     if graph and part.stage in (Stage.BUILD, Stage.BENCHMARK):

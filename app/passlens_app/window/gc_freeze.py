@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def lasting() -> Iterator[None]:
+def frozen_after() -> Iterator[None]:
     """What exists at its end is passed over by every collection, until `release`."""
     gc.disable()
     try:
