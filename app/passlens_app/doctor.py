@@ -83,7 +83,7 @@ def _triton() -> Check:
     if importlib.util.find_spec("triton") is None:
         return Check("GPU compiler", False, "Triton is missing. Run: pip install triton==3.6.0")
     return Check(
-        "GPU compiler", True, "Triton builds for any GPU target here, and interprets its kernels", "interpreter"
+        "GPU compiler", True, "Triton can build for any GPU target, and run kernels in its interpreter", "interpreter"
     )
 
 
@@ -91,4 +91,4 @@ def _window() -> Check:
     problem = check_qt() or (
         None if has_display() else "There is no display. Use the commands, or connect with ssh -X."
     )
-    return Check("Window", problem is None, problem or "Qt and a display are here")
+    return Check("Window", problem is None, problem or "Qt and a display are available")

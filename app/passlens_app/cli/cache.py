@@ -20,14 +20,14 @@ _SHOWN = {EntryKind.BINARIES: "Binaries", EntryKind.WINNERS: "Tuning winners"}
 
 
 def cache(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that --cache was given.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that was passed to --cache.")],
     clear: Annotated[bool, typer.Option("--clear", help="Remove every entry.")] = False,
     limit: Annotated[
         int | None, typer.Option("--limit", metavar="MIB", min=1, help="Keep the caches within this size from now on.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show, bound or clear the caches in a folder. A compile without --cache keeps none."""
+    """Show, limit or clear the caches in a folder. A compile without --cache caches nothing."""
     store = CacheFolder(with_home(folder))
     if limit:
         store.create()

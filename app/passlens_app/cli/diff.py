@@ -30,11 +30,12 @@ def diff(
     fail_on: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="LIMIT", help="End with status 1 on a rise over compile-time=20%, latency=5% or skipped=N."
+            metavar="LIMIT",
+            help="Exit with status 1 if a figure rises by more: compile-time=20%, latency=5% or skipped=N.",
         ),
     ] = None,
     fail_inconclusive: Annotated[
-        bool, typer.Option("--fail-inconclusive", help="Also end with status 1 where a limit cannot be judged.")
+        bool, typer.Option("--fail-inconclusive", help="Also exit with status 1 if a check is inconclusive.")
     ] = False,
     base_run: Annotated[
         str | None,

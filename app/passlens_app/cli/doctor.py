@@ -22,7 +22,7 @@ def doctor(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the devices, compilers and versions here, and how to mend what is missing."""
+    """Show this machine's devices, compilers and versions, and how to fix what is missing."""
     diagnosis = diagnose(compiler_paths or ())
     tested = self_test(target) if test else None
     if as_json:
@@ -46,7 +46,7 @@ def _print_self_test(tested: SelfTest) -> None:
 
 def _print_diagnosis(diagnosis: Diagnosis) -> None:
     checks, versions = (
-        table("This machine", "", "", "Found, or how to mend it"),
+        table("This machine", "", "", "Found, or how to fix it"),
         table("Versions", "Package", "Version"),
     )
     for check in diagnosis.checks:
@@ -56,7 +56,7 @@ def _print_diagnosis(diagnosis: Diagnosis) -> None:
         add_row(compilers, each.name, plain("yes", "green") if each.ok else plain("no", "yellow"), each.detail)
     for row in diagnosis.versions.items():
         add_row(versions, *row)
-    console().print(checks, compilers, versions, plain(f"The target auto takes: {diagnosis.auto or 'nothing'}"))
+    console().print(checks, compilers, versions, plain(f"--target auto selects: {diagnosis.auto or 'nothing'}"))
 
 
 COMMANDS = (doctor,)

@@ -36,7 +36,7 @@ def inspect(
     values: dict[str, Any],
     as_json: AsJson = False,
     graph: Annotated[
-        bool, typer.Option("--graph", help="Print JSON with the model's nodes, edges and modules, and plan nothing.")
+        bool, typer.Option("--graph", help="Print only the model's nodes, edges and modules, as JSON.")
     ] = False,
 ) -> None:
     """List a model's inputs, dimensions and operators, and which nodes will run where; or describe a saved program."""

@@ -17,9 +17,12 @@ from passlens_app.terminal.layers import print_layers
 from passlens_app.terminal.runs import print_profile
 from passlens_app.terminal.text import console, plain
 
-AsJson = Annotated[bool, typer.Option("--json", help="Leave standard output to one JSON document.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document to standard output, and nothing else.")]
 SameWork = Annotated[
-    bool, typer.Option("--same-work", help="Each log is of the other runs' model and sizes, so put all on one curve.")
+    bool,
+    typer.Option(
+        "--same-work", help="Treat the logs as having the same model and sizes as the other runs, to compare them."
+    ),
 ]
 Everything = Annotated[bool, typer.Option("--all", help="List every pass, kernel and skipped config.")]
 

@@ -30,7 +30,7 @@ Output = Annotated[
         "-o",
         "--output",
         metavar="PATH",
-        help="Save a .passlens file; in a folder, one for each model.",
+        help="Save a .passlens file. Given a folder, save one there for each model.",
         show_default=False,
     ),
 ]
@@ -53,7 +53,7 @@ def profile(
 def sweep(
     model: Model, values: dict[str, Any], output: Output = None, everything: Everything = False, as_json: AsJson = False
 ) -> None:
-    """Profile a model in each mode, size and precision. Show what each longer compile buys, and what to deploy."""
+    """Profile a model in each mode, size and precision. Show what longer compiles gain, and what to deploy."""
     limits = Limits(**{name: values.pop(name, None) for name in flags_of(Limits)})
     _run([Request(model, values).sweep], output, as_json, everything, limits)
 

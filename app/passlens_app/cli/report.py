@@ -46,13 +46,17 @@ def report(
     output: Annotated[
         Path,
         typer.Option(
-            "-o", "--output", metavar="OUT", help=".png or .svg (a sheet), .pdf, .html, .json (a trace), .csv."
+            "-o", "--output", metavar="OUT", help=".png or .svg (one page), .pdf, .html, .json (a trace), .csv."
         ),
     ],
     values: dict[str, Any],
     run: RunName = None,
-    chart: Annotated[str | None, typer.Option(metavar="NAME", help="One chart in place of the sheet.")] = None,
-    table: Annotated[str | None, typer.Option(metavar="NAME", help="The table of a .csv (default: kernels).")] = None,
+    chart: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Draw only this chart, instead of the one-page summary.")
+    ] = None,
+    table: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The table to write to a .csv (default: kernels).")
+    ] = None,
     dark: Dark = False,
     same_work: SameWork = False,
 ) -> None:
@@ -82,7 +86,7 @@ def report(
 def recorded(paths: list[Path]) -> Profile:
     for path in paths:
         if path.is_file() and is_model(path):
-            raise OptionError(f"{path} holds no runs. `passlens sweep MODEL -o FILE.passlens` records a model's.")
+            raise OptionError(f"{path} holds no runs. `passlens sweep MODEL -o FILE.passlens` records some.")
     return open_runs(paths)
 
 

@@ -26,14 +26,16 @@ from passlens_app.terminal.text import add_row, console, table
 
 def tune_list(
     paths: Annotated[
-        list[Path], typer.Argument(metavar="PROFILE...", help="Measured runs, best in max mode.", show_default=False)
+        list[Path],
+        typer.Argument(metavar="PROFILE...", help="Measured runs, preferably in max mode.", show_default=False),
     ],
     output: Annotated[
         Path, typer.Option("-o", "--output", metavar="FILE", help="The list, for --tune-list.", show_default=False)
     ],
-    max_length: Annotated[int, typer.Option(metavar="N", min=0, help="Configs for a family and size, at most.")] = 4,
+    max_length: Annotated[int, typer.Option(metavar="N", min=0, help="The most configs for each family and size.")] = 4,
     within: Annotated[
-        float, typer.Option(metavar="PCT", min=0, help="Stop once each problem is this close to its best.")
+        float,
+        typer.Option(metavar="PCT", min=0, help="Stop once each problem is within this percentage of its best time."),
     ] = 3,
     everything: Annotated[bool, typer.Option("--all", help="Keep every config that was measured.")] = False,
 ) -> None:
@@ -41,7 +43,11 @@ def tune_list(
     check_output(output, TUNE_LIST, paths)
     runs = _measured_runs(paths)
     lists = derive_tune_list.everything(runs) if everything else derive_tune_list.derive(runs, max_length, within / 100)
-    rule = "Every config measured" if everything else f"At most {max_length} configs a list, to within {within:g}%,"
+    rule = (
+        "Every config measured"
+        if everything
+        else f"At most {max_length} configs per list, within {within:g}% of the best"
+    )
     models = _names(run.model_name for run in runs)
     devices = _names(run.hardware.device if run.hardware else None for run in runs)
     by_family: dict[str, dict[str, list[str]]] = {}
@@ -50,7 +56,7 @@ def tune_list(
     document = {
         "version": 1,
         "architecture": runs[0].target.rpartition(":")[2],
-        "origin": f"{rule} by `passlens tune-list` from runs of {models} on {devices}.",
+        "origin": f"{rule}. Made by `passlens tune-list` from runs of {models} on {devices}.",
         "lists": by_family,
     }
     write_file(output, json.dumps(document, indent=2) + "\n")
@@ -86,7 +92,7 @@ def _names(names: Iterable[str | None]) -> str:
 
 def _summary(lists: Sequence[derive_tune_list.Shortlist], within: float) -> Table:
     result = table(
-        "Kernel time lost against the best measured config, on these runs' own timings",
+        "Kernel time lost compared with the best measured config, as timed in these runs",
         *("Family", "Size", ">Configs kept", f">Problems within {within:g}%"),
         *(">Heuristic alone", ">With the list", ">Worst problem"),
     )

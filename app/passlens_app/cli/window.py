@@ -30,10 +30,10 @@ def window(
     ] = None,
     screenshot: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.png", help="Save a picture of the window on a profile; needs no display."),
+        typer.Option(metavar="FILE.png", help="Save a screenshot of the window on a profile. Needs no display."),
     ] = None,
-    view: Annotated[str, typer.Option(metavar="NAME", help="The view in that picture.")] = "kernels",
-    size: Annotated[str, typer.Option(metavar="WIDTHxHEIGHT", help="The window's size in it.")] = "1280x720",
+    view: Annotated[str, typer.Option(metavar="NAME", help="The view in the screenshot.")] = "kernels",
+    size: Annotated[str, typer.Option(metavar="WIDTHxHEIGHT", help="The size of the screenshot.")] = "1280x720",
     run: RunName = None,
     dark: Dark = False,
 ) -> None:

@@ -29,7 +29,7 @@ class Job(Declared):
     options: Options = field(default_factory=Options)
     checks: Checks = field(default_factory=Checks)
     remote: str | None = option(
-        "--remote", kinds.Text(), title="Remote host", metavar="USER@HOST", help="Run there, through ssh."
+        "--remote", kinds.Text(), title="Remote host", metavar="USER@HOST", help="Run on a remote host, through ssh."
     )
     compiler: str = option(
         "--compiler",
@@ -37,7 +37,7 @@ class Job(Declared):
         choice.PASSLENS,
         title="Compiler",
         metavar="NAME",
-        help="passlens (default), migraphx, onnxruntime or onnxruntime:PROVIDER. A sweep takes it several times.",
+        help="passlens (default), migraphx, onnxruntime or onnxruntime:PROVIDER. A sweep can compare several.",
         swept=Swept.BY_REPEATING,
     )
     compiler_path: str | None = option(
@@ -45,7 +45,7 @@ class Job(Declared):
         kinds.Text(),
         title="Compiler path",
         metavar="PATH",
-        help="migraphx-driver, or the Python that has that ONNX Runtime.",
+        help="The path of migraphx-driver, or of a Python that has ONNX Runtime.",
     )
 
     @classmethod

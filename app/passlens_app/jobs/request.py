@@ -37,7 +37,7 @@ class Sweep(Declared):
         (),
         title="Sweep: budgets",
         metavar="SECONDS",
-        help="Add a run of max mode within each of these budgets, in seconds.",
+        help="Add a max-mode run for each of these tuning budgets, in seconds.",
     )
     repeats: int = option(
         "--repeat",
@@ -45,7 +45,7 @@ class Sweep(Declared):
         1,
         title="Sweep: repeats",
         metavar="N",
-        help="Make each run this many times, for error bars.",
+        help="Repeat each run this many times, for error bars.",
     )
 
     def efforts(self, budget: float | None) -> list[tuple[Mode, float | None]]:

@@ -32,7 +32,7 @@ DIFFERENCES = (
 
 
 def _swatch(change: float) -> Swatch:
-    return Swatch("takes longer", colours.RED) if change > 0 else Swatch("takes less", colours.GREEN)
+    return Swatch("slower", colours.RED) if change > 0 else Swatch("faster", colours.GREEN)
 
 
 def headline_tiles(comparison: Comparison) -> list[Tile]:
@@ -64,7 +64,7 @@ def both_alarms(comparison: Comparison) -> list[Finding]:
 
 def causes_figure(comparison: Comparison) -> Figure:
     if not comparison.causes:
-        why = "It is the same in both runs." if comparison.compile_time else "It is not known for both runs."
+        why = "Both compiles took equally long." if comparison.compile_time else "A run's compile time is unknown."
         why = "The logs hold no pass times. Set MIGRAPHX_TIME_PASSES=1." if comparison.whole_command else why
         return Figure("Causes of the change in compile time", notice=why)
     bars = [
@@ -83,7 +83,7 @@ def key_of(change: Change) -> Selection | None:
 
 def changes_figure(title: str, changes: Sequence[Change]) -> Figure:
     bars = [Bar(key_of(c), c.name, c.delta, _swatch(c.delta), document.signed(c.delta)) for c in changes if c.delta]
-    return time_bars(title, "change", bars, "These times are the same, were not measured, or are of two compilers.")
+    return time_bars(title, "change", bars, "The times are equal, were not measured, or come from different compilers.")
 
 
 def comparison_report(comparisons: Sequence[Comparison]) -> Report:
@@ -95,7 +95,7 @@ def comparison_report(comparisons: Sequence[Comparison]) -> Report:
     parts = [(document.name_of(each.new, runs), causes_figure(each), _report(each)) for each in ordered]
     return Report(
         f"Comparison of {len(parts)} pairs of runs",
-        "The greatest rise in compile time first",
+        "Sorted by the rise in compile time, largest first",
         [],
         [Finding(f"{name}: {report.findings[0].text}") for name, _, report in parts]
         + [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from passlens.descriptions.configs import Fields
@@ -24,12 +25,23 @@ class CandidateItem(NamedTuple):
 
 def short_config(config: str) -> str:
     """The details have the whole string; on an axis each field's initial has to do, unless another can have it."""
-    if not re.fullmatch(r"v\d+:(\w+=\w+,?)+", config):
-        return config
-    fields: dict[str, str] = {}
-    for name, value in _FIELD.findall(config):
-        fields[name if name[0] in fields or name in _SPELLED_OUT else name[0]] = value
-    return " ".join(name + value for name, value in fields.items())
+    return " ".join(short + value for short, (_, value) in _short_fields(config).items()) or config
+
+
+def abbreviation_key(configs: Iterable[str]) -> str:
+    """Returns a sentence that spells out the initials in these configs' short names. It is empty if they have none."""
+    initials = dict.fromkeys(
+        f"{short} = {name}" for config in configs for short, (name, _) in _short_fields(config).items() if short != name
+    )
+    return f"In config names, {', '.join(initials)}." if initials else ""
+
+
+def _short_fields(config: str) -> dict[str, tuple[str, str]]:
+    """Returns each field's name and value by its short name. Another compiler's config has no fields."""
+    fields: dict[str, tuple[str, str]] = {}
+    for name, value in _FIELD.findall(config) if re.fullmatch(r"v\d+:(\w+=\w+,?)+", config) else ():
+        fields[name if name[0] in fields or name in _SPELLED_OUT else name[0]] = name, value
+    return fields
 
 
 def explained_fields(config: str, meanings: Fields) -> list[tuple[str, str]]:
@@ -75,4 +87,5 @@ CONFIG = Column(
     lambda tried: tried.candidate.config,
     screen=lambda tried: short_config(tried.candidate.config),
     tip=config_tip,
+    meaning="The candidate's perf config. Hover over one to see what its fields mean.",
 )

@@ -62,16 +62,28 @@ def _standing_colour(item: DeployItem) -> str:
 
 
 DEPLOY_COLUMNS = (
-    Column("Point", lambda item: item.name),
-    Column("Items/s", _measured(lambda offer: offer.throughput), 10, units.significant),
+    Column("Run", lambda item: item.name, csv_title="Point"),
+    Column(
+        "Items/s",
+        _measured(lambda offer: offer.throughput),
+        10,
+        units.significant,
+        meaning="Throughput: the batch size divided by the latency.",
+    ),
     Column("Latency", _measured(lambda offer: offer.point.latency_us), 7, units.microseconds),
     Column("p90", _percentile(90), 7, units.microseconds, on_screen=False),
-    Column("p99", _percentile(99), 7, units.microseconds),
+    Column("p99", _percentile(99), 7, units.microseconds, meaning="The 99th percentile of the latency."),
     Column("With copies", _with_copies, 7, units.microseconds, on_screen=False),
     Column("Memory", lambda item: item.run.device_bytes, 8, units.size, on_screen=False),
-    Column("Error", _measured(lambda offer: offer.point.error), 7, lambda error: f"{error:.2g}"),
+    Column(
+        "Error",
+        _measured(lambda offer: offer.point.error),
+        7,
+        lambda error: f"{error:.2g}",
+        meaning="Relative L2 error against the reference.",
+    ),
     Column("Compile", _measured(lambda offer: offer.compile_s), 7, units.seconds),
-    Column("Standing", lambda item: item.standing, colour=_standing_colour),
+    Column("Assessment", lambda item: item.standing, colour=_standing_colour, csv_title="Standing"),
 )
 
 
@@ -103,8 +115,8 @@ def deployment_figure(choosing: Deployment) -> Figure:
         dots,
         lines,
         labelled=_MOST_LABELS if len(dots) > _MOST_LABELS else None,
-        caption="Labels have each point's relative L2 error and compile time; whiskers are the latency's noise. "
-        "The large dot measured best.",
+        caption="Labels give each run's relative L2 error and compile time. Error bars show the noise in its latency. "
+        "The large dot is the best run.",
     )
 
 

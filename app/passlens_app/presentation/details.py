@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES
+from passlens.descriptions.spans import MEASURE_SPANS
+from passlens.descriptions.stages import stage_name
 from passlens.profile.analysis import kernels, passes, segments
 from passlens.profile.analysis.attribution import Work, work_of
 from passlens.profile.analysis.layers import ON_HOST, Layer
@@ -59,7 +61,7 @@ def model_details(model: ModelInfo) -> DetailsPage:
         ("Opset", model.opset),
         ("Outputs", _first_of(outputs)),
         ("Operators", _counts(model.operators.items())),
-        ("Not compiled", _counts((name, len(nodes)) for name, nodes in model.unsupported.items())),
+        ("Unsupported", _counts((name, len(nodes)) for name, nodes in model.unsupported.items())),
     ]
     return DetailsPage(model.name, entries)
 
@@ -69,21 +71,18 @@ def _counts(operators: Iterable[tuple[str, int]]) -> str:
 
 
 def _run_details(run: Run) -> DetailsPage:
-    hardware, provenance, after = run.hardware, facts.provenance(run), passes.after_compile(run)
+    hardware, provenance = run.hardware, facts.provenance(run)
     entries: _Entries = [
         ("Latency", run.latency and f"{facts.latency(run.latency)}, {facts.verdict(run)}"),
         ("Serving", facts.serving(run)),
         ("Reference", run.reference_latency and f"ONNX Runtime on the CPU: {facts.latency(run.reference_latency)}"),
-        ("Compile", run.compile_s and units.seconds(run.compile_s)),
-        (
-            "After it",
-            after and f"{units.seconds(sum(after.values()))}, most of all {max(after, key=after.__getitem__)}",
-        ),
+        ("Compile time", run.compile_s and units.seconds(run.compile_s)),
+        ("Measuring", _measuring(run)),
         *(entry for entry in provenance if entry[0] not in _FINE_PRINT),
         ("Weights", run.weight_bytes and units.size(run.weight_bytes)),
         ("Workspace", run.arena_bytes and units.size(run.arena_bytes)),
-        ("Best GEMM", hardware and hardware.peak_flops and units.rate(hardware.peak_flops, "FLOP")),
-        ("Best copy", hardware and hardware.peak_bytes_per_s and units.rate(hardware.peak_bytes_per_s, "B")),
+        ("Peak GEMM", hardware and hardware.peak_flops and units.rate(hardware.peak_flops, "FLOP")),
+        ("Peak copy", hardware and hardware.peak_bytes_per_s and units.rate(hardware.peak_bytes_per_s, "B")),
     ]
     fine_print = [entry for entry in provenance if entry[0] in _FINE_PRINT]
     return DetailsPage(
@@ -91,15 +90,26 @@ def _run_details(run: Run) -> DetailsPage:
     )
 
 
+def _measuring(run: Run) -> str:
+    """Says how long timing and verifying took after the compile, and which step took longest."""
+    if not (steps := passes.after_compile(run)):
+        return ""
+    longest = max(steps, key=steps.__getitem__)
+    text = f"{units.seconds(sum(steps.values()))} after the compile. "
+    text += f"The longest step is {longest} ({units.seconds(steps[longest])})"
+    meaning = MEASURE_SPANS.get(longest)
+    return f"{text}, which {meaning[0].lower()}{meaning[1:]}" if meaning else f"{text}."
+
+
 def _span_details(run: Run, span: Span) -> DetailsPage:
     meaning = span_meaning(run, span)
     counted = span.nodes_before is not None and span.nodes_after is not None
     entries = [
         ("Purpose", meaning),
-        ("Stage", span.stage),
-        ("Optional", meaning and span.name in OPTIONAL_PASSES | EXTRA_PASSES and f"--skip-pass {span.name}"),
+        ("Stage", stage_name(span.stage)),
+        ("To skip it", meaning and span.name in OPTIONAL_PASSES | EXTRA_PASSES and f"--skip-pass {span.name}"),
         ("Wall time", "still running" if span.end is None else units.seconds(span.seconds)),
-        ("Starts at", f"{units.seconds(span.start)}, in the {span.lane} lane"),
+        ("Starts at", f"{units.seconds(span.start)}, on the {span.lane} track"),
         ("Nodes", counted and f"{span.nodes_before:,} → {span.nodes_after:,}"),
         ("Rewrites", "\n".join(f"{count:,} × {name}" for name, count in span.rewrites.items())),
     ]
@@ -115,8 +125,8 @@ def _variant_details(variant: Variant) -> DetailsPage:
         ("The pass", PASSES.get(variant.name)),
         ("Outcome", variant_outcome(variant)),
         ("Latency", after and f"{units.microseconds(after)}, with its kernels tuned as in balanced mode"),
-        ("Against", before and f"{units.microseconds(before)} for the best form until then, timed in turns with it"),
-        ("In any mode", f"{'--add-pass' if variant.is_added else '--skip-pass'} {variant.name}"),
+        ("Baseline", before and f"{units.microseconds(before)} for the best earlier variant, by A/B timing"),
+        ("Flag", f"{'--add-pass' if variant.is_added else '--skip-pass'} {variant.name}"),
     ]
     return DetailsPage(f"The model {variant.label}", entries)
 
@@ -131,9 +141,9 @@ def _problem_details(run: Run, problem: Problem, config: str | None) -> DetailsP
         *(_candidate_entries(candidate, fields if config else ()) if candidate else ()),
         ("Inference", row.time_us and f"{units.microseconds(row.time_us)} in {launches_text(row)}"),
         ("Fused ops", ", ".join(problem.ops)),
-        ("Multiplies", problem.operands),
+        ("Operands", problem.operands),
         ("Layers", _first_of(layers.names_of_problem(problem.id))),
-        ("Fused in", _first_of(layers.names_fused_into(problem.id))),
+        ("Fused layers", _first_of(layers.names_fused_into(problem.id))),
         ("Problem id", problem.id),
         *(() if config else fields),
     ]
@@ -156,8 +166,11 @@ def _candidate_entries(candidate: Candidate, fields: _Entries) -> _Entries:
         *fields,
         ("Launch", ", ".join(f"{name} {size:,}" for name, size in launch.items() if size)),
         ("Registers", candidate.registers and f"{candidate.registers}, {units.size(candidate.spill_bytes)} spilled"),
-        ("Shared" if candidate.registers else "Scratch", candidate.shared_bytes and units.size(candidate.shared_bytes)),
-        ("Build", ", ".join(stages)),
+        (
+            "Shared memory" if candidate.registers else "Scratch",
+            candidate.shared_bytes and units.size(candidate.shared_bytes),
+        ),
+        ("Build time", ", ".join(stages)),
     ]
 
 
@@ -177,24 +190,24 @@ def layer_details(layers: Layers, layer: Layer, remarks: Remarks, problem_id: st
         (remark.swatch.meaning.capitalize() if remark else "", remark and remark.text),
         ("Node", node and len(layer.repeats) < 2 and node.name),
         ("Operator", node and node.operator),
-        ("Blocks", len(layer.repeats) > 1 and f"{len(layer.repeats)} alike, summed"),
+        ("Blocks", len(layer.repeats) > 1 and f"{len(layer.repeats)} repeated blocks, summed"),
         ("Time", layer.whole_us and f"{units.microseconds(layer.whole_us)}, {units.percent(entry.share)} of {total}"),
         ("", host_part(layer)),
         *((f"Segment {each.number}", segments.why(each.segment)) for each in hosted if not node),
         ("Launches", layer.launches and f"{layer.launches:,}{', some shared with other layers' if shared else ''}"),
         ("Build", compile_cost(layer)),
         ("Skipped", skips and units.counted(skips, "config")),
-        ("It was", not layer.has_cost and layers.where_it_went(layer)),
+        ("Status", not layer.has_cost and layers.where_it_went(layer)),
         (
-            "Each has" if len(layer.repeats) > 1 else "Nodes",
+            "Per block" if len(layer.repeats) > 1 else "Nodes",
             _counts(operators.most_common()),
         ),
-        ("Weights", weights and f"{weights:,} in products"),
+        ("Weights", weights and f"{weights:,} in matmuls and convolutions"),
         *listed[:_MOST_LISTED],
     ]
     problem = run.problem(problem_id) if run else None
     if problem and len(times) != 1:
-        entries = [*entries, ("Code of", layers.labels[problem.id])]
+        entries = [*entries, ("Code shown", layers.labels[problem.id])]
     texts = _texts(problem, _usual_candidate(problem)) if problem else {}
     if layer.name == ON_HOST:
         names = [name for each in layers.hosted_in(layer) for name in each.segment.nodes]

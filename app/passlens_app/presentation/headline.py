@@ -31,7 +31,7 @@ def _latency(run: Run) -> Tile:
     if run.latency is None:
         value = "unknown" if run.origin is Origin.LOG else units.NOT_MEASURED
         if run.state is RunState.RUNNING:
-            value = "to come"
+            value = "pending"
     else:
         value = units.microseconds(run.latency_us)
         if noise := run.latency.noise:
@@ -52,7 +52,7 @@ def _verification(run: Run) -> Tile:
     elif (error := check.error) is not None:
         note = f"error {error:.2g}, limit {check.outputs[0].limit:g}"
     elif run.hardware and not run.hardware.device and run.origin is Origin.LIVE:
-        note = "only compiled"
+        note = "compiled, but not run"
     else:
         note = check.message or facts.verdict(run)
     return Tile("Verification", facts.outcome_of_check(run), note, colours.of_check(run))
@@ -61,8 +61,14 @@ def _verification(run: Run) -> Tile:
 def _candidates(run: Run) -> Tile:
     if "tuning problems" in run.unknown and not kernels.candidate_count(run):
         return Tile("Candidates", "unknown", "not in the log" if run.origin is Origin.LOG else "not reported")
-    note = f"{units.counted(kernels.tuned_problem_count(run), 'problem')} · {len(kernels.skipped(run)):,} skipped"
+    note = f"{distinct_kernels(run)} · {len(kernels.skipped(run)):,} skipped"
     return Tile("Candidates", f"{kernels.candidate_count(run):,}", note, view="Skipped")
+
+
+def distinct_kernels(run: Run) -> str:
+    """Counts the tuning problems in words. Another compiler's problems need not become kernels."""
+    noun = "distinct kernel" if run.capabilities.problems_are_kernels else "tuning problem"
+    return units.counted(kernels.tuned_problem_count(run), noun)
 
 
 def one_line(run: Run) -> str:

@@ -22,7 +22,7 @@ _Parts = Sequence[tuple[Layer, float]]
 _LEVELS = 4  # of modules, below the one that wraps the model
 _MODULE = Swatch("layer", colours.MUTED)
 _KINDS = {
-    Work.PRODUCT: Swatch("product", colours.BLUE),
+    Work.PRODUCT: Swatch("matmul or conv", colours.BLUE),
     Work.REDUCTION: Swatch("reduction", colours.GREEN),
     Work.POINTWISE: Swatch("other", colours.SKY),
 }
@@ -55,7 +55,7 @@ def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
         [*tracks, Track("kernels", launches, "kernels")],
         tree.root.whole_us / 1e6,
         [*([_MODULE] if tracks else []), *(each for each in (*_KINDS.values(), _ATTENTION, _HOST) if each in used)],
-        caption="Each launch's own time, laid end to end under its modules. It is no trace: launches may overlap.",
+        caption="Launches are timed separately and laid end to end. In a real inference they may overlap.",
     )
 
 
@@ -175,8 +175,8 @@ def layer_times(run: Run) -> Bars:
     bars = [bar(layer) for layer in costliest_layers(tree)] if tree.graph.nodes else []
     why_empty = "The kernels of this run name no ONNX nodes."
     if not timed:
-        return time_bars("Build time by layer", "worker time", [each for each in bars if each.value], why_empty)
+        return time_bars("Build time by layer", "summed worker time", [each for each in bars if each.value], why_empty)
     caption = (
-        "The innermost modules, with like blocks summed. A fused node's time is in the layer of its kernel's anchor."
+        "Innermost modules, with repeated blocks summed. A fused kernel counts towards the layer of its main operator."
     )
-    return time_bars("Inference time by layer", "one inference", bars, why_empty, caption)
+    return time_bars("Inference time by layer", "time per inference", bars, why_empty, caption)

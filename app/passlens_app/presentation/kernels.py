@@ -13,6 +13,7 @@ from passlens_app.presentation import colours
 from passlens_app.presentation.configs import (
     CONFIG,
     CandidateItem,
+    abbreviation_key,
     field_lines,
     marks,
     outcome_text,
@@ -33,7 +34,7 @@ from passlens_app.presentation.figures import (
 )
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.meanings import field_meanings
-from passlens_app.presentation.passes import build_by_problem
+from passlens_app.presentation.passes import WORKER_TIME, build_by_problem
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
@@ -59,7 +60,7 @@ def launches_text(row: KernelSummary) -> str:
     if rest := row.launches % row.problem.uses:
         text += f" and {rest} more"
     if row.is_split:
-        text += ", since a split sum is finished, and perhaps cleared, by launches of its own"
+        text += ", because split-K needs extra launches to finish the sum and sometimes to zero-fill it"
     return text
 
 
@@ -92,16 +93,31 @@ class KernelRow(KernelSummary):
 
 
 KERNELS = (
-    Column("Problem", lambda row: row.label),
-    Column("Kernel", lambda row: row.problem.kernel or None),
+    Column("Kernel", lambda row: row.label, csv_title="Problem", meaning="The kernel's operation and sizes."),
+    Column("Function", lambda row: row.problem.kernel or None, csv_title="Kernel", meaning="Its name in the code."),
     Column(
         "Launches", lambda row: row.launches or None, 8, str, screen=launches_cell, printed=_in_print, tip=launches_text
     ),
-    Column("Time", lambda row: row.time_us, 11, units.microseconds, missing=units.NOT_MEASURED),
+    Column(
+        "Time",
+        lambda row: row.time_us,
+        11,
+        units.microseconds,
+        missing=units.NOT_MEASURED,
+        meaning="The time of all its launches in one inference.",
+    ),
     Column("Share", lambda row: row.share, 7, units.percent, lambda row: (row.share or 0, colours.BLUE)),
     Column("Configs", lambda row: len(row.problem.candidates), 7, str),
-    Column("Tuning", lambda row: row.tuning_s or None, 7, units.seconds),
-    Column("Gain", lambda row: row.gain_us, 7, units.microseconds),
+    Column(
+        "Tuning", lambda row: row.tuning_s or None, 7, units.seconds, meaning=f"Time spent tuning it. {WORKER_TIME}"
+    ),
+    Column(
+        "Gain",
+        lambda row: row.gain_us,
+        7,
+        units.microseconds,
+        meaning="Time that its winner saves per inference, compared with eager mode's pick.",
+    ),
     Column("Layers", lambda row: row.layers or None),
 )
 CANDIDATES = (
@@ -115,9 +131,16 @@ CANDIDATES = (
     Column("Noise", lambda tried: tried.candidate.timing and tried.candidate.timing.noise, 7, units.microseconds),
     Column("Build", lambda tried: tried.candidate.compile_s or None, 7, units.seconds),
     Column("Registers", lambda tried: tried.candidate.registers, 8, str),
-    Column("Shared", lambda tried: tried.candidate.shared_bytes, 7, units.size),
-    Column("Spills", lambda tried: tried.candidate.spill_bytes, 6, units.size),
-    Column("In model", _change_in_model, 8, "{:+z.1%}".format, tip=lambda tried: _trial_text(tried.candidate) or ""),
+    Column("Shared", lambda tried: tried.candidate.shared_bytes, 7, units.size, meaning="Shared memory per block."),
+    Column("Spills", lambda tried: tried.candidate.spill_bytes, 6, units.size, meaning="Register spills."),
+    Column(
+        "In model",
+        _change_in_model,
+        8,
+        "{:+z.1%}".format,
+        tip=lambda tried: _trial_text(tried.candidate) or "",
+        meaning="The change in the whole model's latency with this config in place of the winner.",
+    ),
 )
 
 
@@ -149,7 +172,7 @@ def kernels_summary(run: Run) -> str:
     rows, total = kernels.kernel_summaries(run), kernels.kernel_sum_us(run)
     # Another compiler also tunes problems that are not known to have become any kernel.
     launched = len(rows) if run.capabilities.problems_are_kernels else len({launch.problem for launch in run.launches})
-    parts = [units.counted(launched, "kernel")] if launched else []
+    parts = [units.counted(launched, "distinct kernel")] if launched else []
     if run.launches:
         parts.append(units.counted(len(run.launches), "launch", "launches"))
     if len(rows) > launched:
@@ -159,9 +182,9 @@ def kernels_summary(run: Run) -> str:
         text += f". Their times add up to {units.microseconds(total)}; "
         text += f"a whole inference takes {units.microseconds(run.latency.median)}"
     elif run.hardware and run.hardware.device is None and run.origin is Origin.LIVE:
-        text += f". Only compiled for {run.target}: build times and resources are real, and nothing was run"
+        text += f". Compiled for {run.target} but not run, so only build times and resource use are known"
     if split := next((row for row in rows if row.launches_per_use > 1), None):
-        text += f". “{launches_cell(split)}” is uses × launches for each"
+        text += f". “{launches_cell(split)}” means uses × launches per use"
         text += ": split-K takes up to three" if split.is_split else ""
     return f"{text}."
 
@@ -193,7 +216,7 @@ def kernel_times(run: Run) -> Bars:
     if not bars and (builds := build_by_problem(run)).bars:
         return Bars("Build time by kernel", builds.axis, builds.bars, caption=facts.why_untimed(run))
     caption = "Measured time of all launches of each kernel in one inference, and its share of their sum."
-    return time_bars("Inference time by kernel", "all launches", bars, facts.why_untimed(run), caption)
+    return time_bars("Inference time by kernel", "time per inference", bars, facts.why_untimed(run), caption)
 
 
 def candidates(run: Run, problem: Problem) -> Bars:
@@ -202,8 +225,9 @@ def candidates(run: Run, problem: Problem) -> Bars:
     meanings = field_meanings(run, problem)
     if any(candidate.timing for candidate in ranked):
         bars = [_candidate_bar(problem, each, each.time_us and each.time_us / 1e6, meanings) for each in ranked]
-        caption = "Each config's median time; a whisker is the noise between rounds, where there were several."
-        return time_bars(title, "one use", bars, "", caption)
+        caption = "Each config's median time. Error bars show the noise between timing rounds. "
+        caption += abbreviation_key(each.config for each in ranked)
+        return time_bars(title, "time per use", bars, "", caption.strip())
     if run.mode == "eager":
         return Bars(title, notice=_NO_BENCHMARKS)
     if not any(candidate.compile_s for candidate in ranked):
@@ -211,7 +235,7 @@ def candidates(run: Run, problem: Problem) -> Bars:
     bars = [
         _candidate_bar(problem, each, None if each.outcome.skipped else each.compile_s, meanings) for each in ranked
     ]
-    return time_bars(title, "not benchmarked: time to build", bars, "")
+    return time_bars(title, "build time; not benchmarked", bars, "")
 
 
 def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None, meanings: Fields) -> Bar:
@@ -240,7 +264,7 @@ def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None
 
 
 def tuning_gains(run: Run) -> ScatterPlot:
-    title = "What tuning bought"
+    title = "Tuning cost and gain"
     rows = [(row, gain) for row in kernels.kernel_summaries(run) if (gain := row.gain_us) is not None]
     if not rows:
         return ScatterPlot(title, notice=_NO_BENCHMARKS if run.mode == "eager" else facts.why_untimed(run))
@@ -261,8 +285,8 @@ def tuning_gains(run: Run) -> ScatterPlot:
     return ScatterPlot(
         title,
         Axis("worker time spent tuning (s)"),
-        Axis(f"gain in an inference ({unit})"),
+        Axis(f"time saved per inference ({unit})"),
         dots,
         labelled=min(sum(gain > 0 for _, gain in rows), _LABELLED_DOTS),
-        caption="One dot for each problem: the winner against the eager pick, by the tuner's own timings.",
+        caption="Each dot is a distinct kernel: its winner compared with the eager pick, as the tuner timed them.",
     )

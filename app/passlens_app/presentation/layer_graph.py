@@ -19,8 +19,8 @@ from passlens_app.presentation.remarks import Remarks
 from passlens_app.presentation.selection import Selection
 
 _OUTLINE_MARGIN = 6.0
-_FUSED = Swatch("one kernel", colours.BLUE, SwatchShape.DASHES)
-_FREE = Swatch("none", colours.PLAIN)
+_FUSED = Swatch("fused kernel", colours.BLUE, SwatchShape.DASHES)
+_FREE = Swatch("no cost", colours.PLAIN)
 _MODULE, _NODE = Swatch("module", colours.MUTED), Swatch("node", colours.PLAIN)
 
 
@@ -79,7 +79,7 @@ def graph_figure(
         note,
         tip,
         start=next((each.key for each in cards if each.swatch in scale.swatches[-2:]), None),
-        notice="" if cards else "No node is known that computes anything.",
+        notice="" if cards else "No known node computes anything.",
         caption=f"The model's modules{f', coloured by {cost.name}' if cost else ''}. Constants are left out.",
     )
 

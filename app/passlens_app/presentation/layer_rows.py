@@ -12,6 +12,7 @@ from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import lines_of
 from passlens_app.presentation.layers import Layers
+from passlens_app.presentation.passes import WORKER_TIME
 from passlens_app.presentation.remarks import Remark, Remarks
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
@@ -110,11 +111,25 @@ _FIGURES = (
     Column(
         "Time", lambda entry: entry.layer.time_us, 7, units.microseconds, screen=_time_or_status, colour=_time_colour
     ),
-    Column("Host", lambda entry: entry.layer.host_us, 7, units.microseconds),
+    Column(
+        "Host", lambda entry: entry.layer.host_us, 7, units.microseconds, meaning="Time in ONNX Runtime on the CPU."
+    ),
     Column("Share", lambda entry: entry.share, 6, units.percent, lambda entry: (entry.share or 0, colours.BLUE)),
     Column("Launches", lambda entry: entry.layer.launches or None, 8, str),
-    Column("Build", lambda entry: entry.layer.build_s or None, 7, units.seconds),
-    Column("Tuning", lambda entry: entry.layer.tuning_s or None, 7, units.seconds),
+    Column(
+        "Build",
+        lambda entry: entry.layer.build_s or None,
+        7,
+        units.seconds,
+        meaning=f"Time spent building its kernels. {WORKER_TIME}",
+    ),
+    Column(
+        "Tuning",
+        lambda entry: entry.layer.tuning_s or None,
+        7,
+        units.seconds,
+        meaning=f"Time spent tuning its kernels. {WORKER_TIME}",
+    ),
 )
 _OPERATOR = Column("Operator", lambda entry: entry.layer.node and entry.layer.node.operator, 18, colour=_text_colour)
 LAYERS = (
@@ -187,7 +202,7 @@ def totals(layers: Layers) -> str:
     if tree.root.launches:
         text += f" in {units.counted(tree.root.launches, 'launch', 'launches')}"
     if tree.root.time_us is not None:
-        text += f", {units.microseconds(tree.root.time_us)} in sum"
+        text += f", {units.microseconds(tree.root.time_us)} in total"
     if tree.root.host_us is not None:
         text += f", and {units.microseconds(tree.root.host_us)} on the host"
     return text
@@ -196,11 +211,11 @@ def totals(layers: Layers) -> str:
 def layers_summary(layers: Layers, remarks: Remarks) -> str:
     run, text = layers.run, f"{totals(layers)}."
     if remarks.at_fault:
-        return f"{text} {units.counted(len(remarks.at_fault), 'node is', 'nodes are')} at fault, and marked in red."
+        return f"{text} {units.counted(len(remarks.at_fault), 'node is', 'nodes are')} at fault and marked in red."
     if run is None:
         return f"{text} Press Compile to see what each layer costs."
     if transfer_us := segments.transfer_us(run):
         text += f" Transfers take {units.microseconds(transfer_us)} more."
     if layers.tree.root.whole_us is None and run.state is not RunState.RUNNING:
         return f"{text} {facts.why_untimed(run)}"
-    return f"{text} Build and tuning are worker time." if layers.tree.root.build_s else text
+    return f"{text} Build and tuning times are summed over parallel workers." if layers.tree.root.build_s else text

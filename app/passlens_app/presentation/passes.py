@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from passlens.descriptions.spans import BACK_END_STAGES
+from passlens.descriptions.stages import STAGE_TEXTS, stage_name
 from passlens.profile.analysis import kernels, passes
 from passlens.profile.record import (
     MAIN_LANE,
@@ -35,6 +36,7 @@ from passlens_app.presentation.meanings import field_meanings, span_meaning
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
+WORKER_TIME = "Worker time is summed over parallel processes, so it can exceed the compile time."
 _AFTER = Selection(), "after"  # the key of the row that holds the spans after the compile
 _DOMINANT = 0.8  # the share from which one bar leaves the others nothing to say
 _LEAST_REST = 0.01  # of a whole, from which the time outside its parts gets a bar
@@ -44,7 +46,7 @@ _STAGE_ORDER = {name: place for place, name in enumerate(_BACK_END_STAGES)}
 
 
 def stage_swatch(stage: Stage) -> Swatch:
-    return Swatch(stage, colours.STAGES[stage])
+    return Swatch(stage_name(stage), colours.STAGES[stage])
 
 
 def _share_bar(key: Hashable, name: str, seconds: float, swatch: Swatch, total: float, of: str, *more: str) -> Bar:
@@ -69,11 +71,11 @@ def stage_shares(run: Run) -> Shares:
     total, whole, parts = passes.elapsed(run) or 1, passes.what_elapsed(run), []
     for part in passes.stage_parts(run):
         stage, names = part.stage, list(part.passes)
-        name = names[0] if len(names) == 1 else stage
-        longest = f"{stage}: {', '.join(names[:3])}{', …' if len(names) > 3 else ''}"
+        name, description = STAGE_TEXTS[stage]
+        longest = f"Passes: {', '.join(names[:3])}{', …' if len(names) > 3 else ''}"
         main = part.main_pass[0]
         meaning = span_meaning(run, main)
-        more = longest, meaning and f"{main.name}: {meaning}"
+        more = description, longest, meaning and f"{main.name}: {meaning}"
         bar = _share_bar(Selection(main.id), name, part.seconds, stage_swatch(stage), total, whole, *more)
         parts.append(replace(bar, caption=units.seconds(part.seconds)))
     if parts and (rest := passes.remainder(run)) > _LEAST_REST * total:  # so that each part's width is its share
@@ -124,9 +126,9 @@ def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
         )
         for name, time in sorted(seconds.items(), key=lambda entry: _STAGE_ORDER.get(entry[0], 0))
     ]
-    title = f"Building {kernels.problem_labels(run)[problem.id]}" if problem else "Building by back-end stage"
-    caption = f"The stages of the back end in their order, summed over {count} and all builders."
-    return time_bars(title, "worker time", bars, _why_no_builds(run), caption)
+    title = f"Building {kernels.problem_labels(run)[problem.id]}" if problem else "Back-end stages, summed over workers"
+    caption = f"The steps of building a kernel, in order, summed over {count}. {WORKER_TIME}"
+    return time_bars(title, "summed worker time", bars, _why_no_builds(run), caption)
 
 
 def build_by_problem(run: Run, stage: str | None = None) -> Bars:
@@ -142,10 +144,10 @@ def build_by_problem(run: Run, stage: str | None = None) -> Bars:
             count = units.counted(sum(bool(each.compile_s) for each in problem.candidates), "candidate")
             key, swatch = Selection(problem=problem.id), Swatch("", colours.STAGES[Stage.BUILD])
             bars.append(_share_bar(key, labels[problem.id], cost, swatch, total, stage or "building", count))
-    caption = "The time that the builders spent on each problem's candidates, and its share of all building."
+    caption = f"The time spent building each distinct kernel's candidates, and its share of all building. {WORKER_TIME}"
     return time_bars(
-        f"Building by problem: {stage}" if stage else "Building by problem",
-        "worker time",
+        f"Kernel builds: {stage}, summed over workers" if stage else "Kernel builds, summed over workers",
+        "summed worker time",
         bars,
         _why_no_builds(run),
         caption,
@@ -173,7 +175,7 @@ def _why_no_passes(run: Run) -> str:
 
 def _why_no_builds(run: Run) -> str:
     if not run.capabilities.candidate_costs:
-        return "This compiler does not say where the building of its kernels spends its time."
+        return "This compiler does not report where its kernel builds spend their time."
     return "Nothing is built yet." if run.state is RunState.RUNNING else "Nothing was built in this run."
 
 
@@ -190,6 +192,9 @@ class PassItem:
     nodes: tuple[int, int] | None = None
     meaning: str = ""
 
+    def stage_text(self) -> str:
+        return stage_name(self.stage) if self.stage else ""
+
     def bar(self, wall: bool) -> tuple[float, str] | None:
         colour = colours.STAGES[self.stage] if self.stage else colours.GREY
         own_column = self.wall is not None if wall else self.wall is None
@@ -198,11 +203,31 @@ class PassItem:
 
 PASSES = (
     Column("Pass", lambda item: item.name, tip=lambda item: lines_of(item.name, item.meaning)),
-    Column("Stage", lambda item: item.stage, 9),
+    Column(
+        "Stage",
+        lambda item: item.stage,
+        16,
+        screen=PassItem.stage_text,
+        printed=PassItem.stage_text,
+        tip=lambda item: STAGE_TEXTS[item.stage].description if item.stage else "",
+    ),
     Column("Wall time", lambda item: item.wall, 12, units.seconds, lambda item: item.bar(wall=True)),
-    Column("Self", lambda item: item.own, 7, units.seconds),
-    Column("Worker time", lambda item: item.worker, 11, units.seconds, lambda item: item.bar(wall=False)),
-    Column("Nodes", lambda item: item.nodes, 12, lambda nodes: f"{nodes[0]:,} → {nodes[1]:,}"),
+    Column("Self", lambda item: item.own, 7, units.seconds, meaning="Wall time outside the pass's own steps."),
+    Column(
+        "Worker time",
+        lambda item: item.worker,
+        11,
+        units.seconds,
+        lambda item: item.bar(wall=False),
+        meaning=WORKER_TIME,
+    ),
+    Column(
+        "Nodes",
+        lambda item: item.nodes,
+        12,
+        lambda nodes: f"{nodes[0]:,} → {nodes[1]:,}",
+        meaning="Graph nodes before and after the pass.",
+    ),
 )
 
 

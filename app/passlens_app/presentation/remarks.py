@@ -55,7 +55,7 @@ def remarks_on(tree: LayerTree, model: ModelInfo | None, other_faults: Mapping[s
     """Before a compile, the nodes on the host are those whose operators Passlens lacks."""
     if run := tree.run:
         hosted = {
-            node: segment.reasons.get(node, "light work after a node that cannot be compiled")
+            node: segment.reasons.get(node, "cheap node that follows one that cannot be compiled")
             for segment in segments.on_host(run)
             for node in segment.nodes
         }

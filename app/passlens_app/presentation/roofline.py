@@ -16,7 +16,7 @@ from passlens_app.presentation.selection import Selection
 _NO_SIZES = "No kernel of this run is known to do arithmetic."
 # The colours are those of the inference timeline.
 _FAMILIES = {
-    "matmul": Swatch("products", colours.BLUE, SwatchShape.DOT),
+    "matmul": Swatch("matmuls and convs", colours.BLUE, SwatchShape.DOT),
     "attention": Swatch("attention", colours.PINK, SwatchShape.DOT),
     "reduce": Swatch("reductions", colours.GREEN, SwatchShape.DOT),
 }
@@ -59,7 +59,7 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> ScatterPlot:
         dots,
         lines,
         labelled=1,
-        caption="A dot's size is its share of an inference. The ceilings are those of a large product and a large "
-        "copy. A kernel whose data stays in a cache can pass the memory ceiling, and a product of a narrower type "
-        "the arithmetic one.",
+        caption="A dot's size shows its share of an inference. The ceilings were measured with a large GEMM and a "
+        "large copy. A kernel can exceed the memory ceiling if its data stays in cache, and the compute ceiling if it "
+        "uses lower precision.",
     )

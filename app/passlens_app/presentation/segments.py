@@ -78,7 +78,7 @@ def segment_times(run: Run) -> Bars:
             copied = f"{units.size(segment.transfer_bytes)} in and out"
             bars.append(_bar(number, f"{number}: transfers", segment.transfer_us, _TRANSFERS, copied))
     caption = "Each segment and its transfers, in the order in which they run."
-    return time_bars(_TITLE, "one inference", bars, facts.why_untimed(run), caption)
+    return time_bars(_TITLE, "time per inference", bars, facts.why_untimed(run), caption)
 
 
 def _bar(number: int, name: str, time_us: float, swatch: Swatch, detail: str) -> Bar:

@@ -15,13 +15,14 @@ from passlens_app.presentation.configs import CONFIG, CandidateItem, outcome_tex
 from passlens_app.presentation.figures import Bar, Bars, Swatch, lines_of
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.meanings import field_meanings
+from passlens_app.presentation.passes import WORKER_TIME
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
 _NONE = "No config was skipped."
 _BY_REASON = "Skipped configs by reason"
 SKIPS = (
-    Column("Problem", lambda tried: tried.label),
+    Column("Kernel", lambda tried: tried.label, csv_title="Problem"),
     CONFIG,
     Column("Outcome", lambda tried: outcome_text(tried.candidate.outcome), 11, tip=outcome_tip),
     Column(
@@ -29,6 +30,7 @@ SKIPS = (
         lambda tried: tried.candidate.cost_s if tried.candidate.compile_s is not None else None,
         6,
         units.seconds,
+        meaning=f"Time spent on the config before it was skipped. {WORKER_TIME}",
     ),
     Column("Reason", lambda tried: (reason := tried.candidate.reason) and without_own_folders(reason)),
     Column("Kind", lambda tried: tried.candidate.skip_kind, on_screen=False),
@@ -88,7 +90,7 @@ def _kind_bar(kind: str, pairs: Sequence[tuple[Problem, Candidate]], swatch: Swa
 def skips_by_reason(run: Run) -> Bars:
     """A bar's key is a text by which to filter for its configs."""
     bars = [_kind_bar(kind, pairs) for kind, pairs in kernels.skips_by_kind(run).items()]
-    caption = "Configs that were thrown away, and any worker time that they cost. A pruned one is never built."
+    caption = "Skipped configs, and the worker time that they cost. A pruned config is never built."
     return Bars(_BY_REASON, "configs", bars, notice="" if bars else _NONE, caption=caption)
 
 
@@ -100,7 +102,7 @@ def skips_of_sweep(runs: Sequence[Run]) -> Bars:
         for kind, pairs in kernels.skips_by_kind(run).items()
     ]
     bars.sort(key=lambda bar: -bar.value)
-    caption = "Configs that each run of the sweep threw away, and any worker time that they cost."
+    caption = "The configs that each run of the sweep skipped, and the worker time that they cost."
     return Bars(_BY_REASON, "configs", bars, notice="" if bars else _NONE, caption=caption)
 
 
@@ -112,5 +114,5 @@ def skips_by_problem(run: Run) -> Bars:
             key = Selection(problem=problem.id)
             bars.append(Bar(key, labels[problem.id], len(skips), _commonest_outcome(skips), caption))
     bars.sort(key=lambda bar: -bar.value)
-    caption = "Configs that were thrown away, of all that each problem had."
-    return Bars("Skipped configs by problem", "configs", bars, notice="" if bars else _NONE, caption=caption)
+    caption = "How many of each distinct kernel's candidates were skipped."
+    return Bars("Skipped configs by kernel", "configs", bars, notice="" if bars else _NONE, caption=caption)

@@ -27,7 +27,9 @@ class Column:
     printed: Callable[[Any], str] | None = None  # another for a PDF or a page, which have no tooltips
     tip: Callable[[Any], str] | None = None
     colour: Callable[[Any], str] | None = None  # of the text
-    on_screen: bool = True  # False for one that the window only filters by
+    on_screen: bool = True  # False for a column that the window only filters by
+    meaning: str = ""  # the heading's tooltip
+    csv_title: str = ""  # the heading in a CSV file, where that differs from the title. Scripts rely on it
 
     def text(self, item: Any) -> str:
         value = self.value(item)
@@ -74,8 +76,12 @@ def to_csv(columns: Sequence[Column], items: Iterable[Any]) -> str:
         value = column.value(item)
         return value if value is None or isinstance(value, int | float) else escape_formula(column.text(item))
 
+    def heading(column: Column) -> str:
+        title = column.csv_title or column.title
+        return f"{title} ({_UNITS[column.show]})" if column.show in _UNITS else title
+
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(f"{each.title} ({_UNITS[each.show]})" if each.show in _UNITS else each.title for each in columns)
+    writer.writerow(map(heading, columns))
     writer.writerows([cell(column, item) for column in columns] for item in items)
     return text.getvalue()

@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import defaultdict
 
+from passlens.descriptions.stages import stage_name
 from passlens.profile.analysis import kernels, passes
 from passlens.profile.record import BEFORE_LANE, BENCHMARK_LANE, MAIN_LANE, MEASURE_LANE, Run, Span, Stage
 from passlens.profile.text import units
@@ -18,8 +19,10 @@ from passlens_app.presentation.selection import Selection
 
 _FIRST_TRACKS = (MAIN_LANE, MEASURE_LANE, BENCHMARK_LANE)
 _NAMED_PROBLEMS = 4  # more would crowd the plot out of its panel
-_MEASURED = "The main lane adds up to the compile time. Workers overlap it, and timing and verifying follow it."
-_END_TO_END = "The lengths are measured; this compiler does not tell when each began. Other lanes add to no total."
+_MEASURED = "The main track adds up to the compile time. Workers run beside it, and timing and verifying follow it."
+_END_TO_END = (
+    "Durations are measured, but this compiler reports no start times. Other tracks are not part of the total."
+)
 _LARGEST_IN_RANGE = 2
 
 
@@ -39,7 +42,7 @@ def timeline(run: Run) -> Timeline:
     def block(span: Span) -> Block:
         end = now if span.end is None else span.end
         if span.problem is None:
-            details = lines_of(span.stage, span_meaning(run, span))
+            details = lines_of(stage_name(span.stage), span_meaning(run, span))
             return Block(Selection(span.id), span.name, span.start, end, stages[span.stage], details)
         failure = failures.get((span.problem, span.config or ""))
         return Block(
@@ -48,7 +51,7 @@ def timeline(run: Run) -> Timeline:
             span.start,
             end,
             problems[span.problem] if span.stage is Stage.BUILD and span.parent is None else stages[span.stage],
-            lines_of(span.stage, span.config, places.get(span.problem), failure and f"failed: {failure}"),
+            lines_of(stage_name(span.stage), span.config, places.get(span.problem), failure and f"failed: {failure}"),
             whole=Selection(problem=span.problem),
             failed=failure is not None,
         )
@@ -69,7 +72,7 @@ def timeline(run: Run) -> Timeline:
     used = {block.swatch for block in blocks}
     meanings = [swatch for swatch in stages.values() if swatch in used]
     if len(problems) > _NAMED_PROBLEMS:
-        meanings.append(Swatch("problems, in turn", "", SwatchShape.STRIPES))
+        meanings.append(Swatch("builds, coloured by kernel", "", SwatchShape.STRIPES))
     else:
         meanings += problems.values()
     if any(block.failed for block in blocks):

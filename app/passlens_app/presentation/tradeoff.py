@@ -46,15 +46,27 @@ POINTS = (
     Column("Compile", lambda item: item.point.compile_s, 7, units.seconds),
     Column("Latency", lambda item: item.point.latency_us, 7, units.microseconds),
     Column("Noise", lambda item: item.point.noise_us or None, 7, units.microseconds),
-    Column("Total", lambda item: item.total_s, 7, units.seconds),
+    Column(
+        "Total",
+        lambda item: item.total_s,
+        7,
+        units.seconds,
+        meaning="Compile time plus the time of the inferences given above.",
+    ),
     Column(
         "Verified",
         lambda item: facts.outcome_of_check(item.point.least_sure),
         12,
         colour=lambda item: colours.of_check(item.point.least_sure),
     ),
-    Column("Error", lambda item: item.point.error, 7, lambda error: f"{error:.2g}"),
-    Column("Worth it", lambda item: item.worth),
+    Column(
+        "Error",
+        lambda item: item.point.error,
+        7,
+        lambda error: f"{error:.2g}",
+        meaning="Relative L2 error against the reference.",
+    ),
+    Column("When it pays off", lambda item: item.worth, csv_title="Worth it"),
 )
 
 
@@ -88,15 +100,15 @@ def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool 
     unit, per_second = time_unit(min(point.latency_us for point in measured) / 1e6)
     factor = per_second / 1e6
     dots = [_dot(number, point, factor) for number, point in enumerate(measured)]
-    caption = "Dots are measured; whiskers are the latency's noise, and the range of repeated compiles."
+    caption = "Dots are measured. Error bars show the noise in latency and the range of repeated compiles."
     if side_by_side.notes([point.run for point in measured]):
-        caption += " These runs were not all timed in one way on one device."
+        caption += " These runs were not all timed by the same method on the same device."
     lines, horizontal_lines = [], []
     if len(front := tradeoff.pareto_front(measured)) > 1:
         lines.append(Line(_FRONT, [(point.compile_s, point.latency_us * factor) for point in front]))
     if curve := tradeoff.estimated_curve(measured) if estimate else []:
         lines.append(Line(_ESTIMATE, [(x, y * factor) for x, y in curve]))
-        caption += " The dashed curve is an estimate of tuning that stops early."
+        caption += " The dashed curve estimates what stopping the tuning early would give."
     times, latencies = [dot.x for dot in dots] + [x for x, _ in curve[:1]], [dot.y for dot in dots]
     if reference and (peer := next((run.reference_latency for run in runs if run.reference_latency), None)):
         name, level = f"ONNX Runtime on the CPU: {units.microseconds(peer.median)}", peer.median * factor

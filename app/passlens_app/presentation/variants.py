@@ -22,7 +22,7 @@ def variant_outcome(variant: Variant) -> str:
         return f"kept: {variant.reason}" if variant.reason else "kept"
     if variant.reason:
         return f"dropped: {variant.reason}"
-    return "dropped: too small a gain to be sure of" if (_change(variant) or 0) < 0 else "dropped: no faster"
+    return "dropped: gain too small to confirm" if (_change(variant) or 0) < 0 else "dropped: no faster"
 
 
 def _tip(variant: Variant) -> str:
@@ -32,7 +32,14 @@ def _tip(variant: Variant) -> str:
 
 VARIANTS = (
     Column("Variant", lambda variant: variant.label, tip=_tip),
-    Column("Against", lambda variant: variant.before_us, 8, units.microseconds),
+    Column(
+        "Baseline",
+        lambda variant: variant.before_us,
+        8,
+        units.microseconds,
+        meaning="The latency of the best earlier variant.",
+        csv_title="Against",
+    ),
     Column("Latency", lambda variant: variant.after_us, 8, units.microseconds),
     Column("Change", _change, 7, "{:+z.1%}".format),
     Column("Outcome", variant_outcome, colour=lambda variant: colours.GREEN if variant.kept else ""),

@@ -181,7 +181,7 @@ def pdf(report: Report) -> bytes:
         if listing.printed:
             flow.listing(listing)
     if report.facts:
-        flow.heading("Facts")
+        flow.heading("Run details")
         flow.facts(report)
     with QPainter(writer) as painter:
         canvas = Canvas(painter, colours.LIGHT)

@@ -49,7 +49,7 @@ def _causes(comparison: Comparison, everything: bool) -> Table:
     largest = max(abs(cause.seconds) for cause in causes) or 1
     for cause in causes:
         add_row(result, cause.title, document.amount(cause), bar(abs(cause.seconds) / largest), cause.detail)
-    add_row(result, plain("in all", "bold"), plain(document.signed(sum(cause.seconds for cause in causes)), "bold"))
+    add_row(result, plain("total", "bold"), plain(document.signed(sum(cause.seconds for cause in causes)), "bold"))
     return result
 
 

@@ -37,7 +37,7 @@ def _table(layers: Layers, everything: bool) -> Table:
     result = table(
         f"Layers ({totals(layers)})", "Layer", *times, ">Share", "", ">Launches", ">Build", ">Tuning", "Kernel"
     )
-    result.caption, result.caption_justify = "Build and tuning are worker time.", "left"
+    result.caption, result.caption_justify = "Build and tuning times are summed over parallel workers.", "left"
     for depth, entry in outline_rows(layers, tree.root if everything else layers.grouped_root, everything):
         layer, share = entry.layer, tree.share(entry.layer)
         add_row(

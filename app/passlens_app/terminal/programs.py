@@ -59,9 +59,9 @@ def _needs(summary: Mapping[str, Any]) -> list[str]:
     if summary["machine"]:
         needs.append(f"an {summary['machine']} CPU with {', '.join(summary['instruction_sets'])}")
     elif summary["architecture"]:
-        needs.append(f"a GPU of the architecture {summary['architecture']}")
+        needs.append(f"a GPU with architecture {summary['architecture']}")
     if summary["needs_onnxruntime"]:
-        needs.append("ONNX Runtime, which runs a part of it on the CPU")
+        needs.append("ONNX Runtime, which runs part of the model on the CPU")
     return needs
 
 

@@ -8,11 +8,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from passlens.descriptions.stages import stage_name
 from passlens.profile.analysis import deployment, kernels, passes, side_by_side, tradeoff
 from passlens.profile.record import Origin, Profile, Run, RunState, Verdict
 from passlens.profile.text import facts, units
 from passlens.profile.text.findings import findings
 from passlens_app.presentation.figures import Bars
+from passlens_app.presentation.headline import distinct_kernels
 from passlens_app.presentation.kernels import launches_cell
 from passlens_app.presentation.passes import build_by_stage
 from passlens_app.presentation.variants import VARIANTS
@@ -95,9 +97,8 @@ def _headline(run: Run) -> Table:
         steps = ", ".join(f"{name} {units.seconds(seconds)}" for name, seconds in after.items())
         add_row(grid, "After the compile", f"{units.seconds(sum(after.values()))}: {steps}")
     candidates = units.counted(kernels.candidate_count(run), "candidate")
-    problems = units.counted(kernels.tuned_problem_count(run), "problem")
     if run.reports_tuning or kernels.candidate_count(run):
-        add_row(grid, "Tuning", f"{problems}, {candidates}, {len(kernels.skipped(run)):,} skipped")
+        add_row(grid, "Tuning", f"{distinct_kernels(run)}, {candidates}, {len(kernels.skipped(run)):,} skipped")
     if run.reference_latency:
         add_row(grid, "For reference", f"ONNX Runtime on the CPU takes {facts.latency(run.reference_latency)}")
     return grid
@@ -133,7 +134,7 @@ def _passes(run: Run, everything: bool) -> Table:
             counts = (
                 "" if None in (span.nodes_before, span.nodes_after) else f"{span.nodes_before:,} → {span.nodes_after:,}"
             )
-            add("  " * depth + span.name, span.stage, span.seconds, counts)
+            add("  " * depth + span.name, stage_name(span.stage), span.seconds, counts)
         elif depth == 0:
             small.append(span.seconds)
     if small:
@@ -144,7 +145,7 @@ def _passes(run: Run, everything: bool) -> Table:
 
 def _building(stages: Bars) -> Table:
     result, total = (
-        table("Building (worker time)", "Back-end stage", ">Time", ""),
+        table("Kernel building (worker time, summed over parallel processes)", "Back-end stage", ">Time", ""),
         sum(each.value for each in stages.bars),
     )
     for stage in stages.bars:
@@ -155,8 +156,8 @@ def _building(stages: Bars) -> Table:
 def _kernels(run: Run, everything: bool) -> Table:
     total, summaries = kernels.kernel_sum_us(run), kernels.kernel_summaries(run)
     title = f"Kernels ({units.counted(len(run.launches), 'launch', 'launches')}"
-    title += ")" if total is None else f", {units.microseconds(total)} in sum)"
-    result = table(title, "Problem", ">Launches", ">Time", ">Share", ">Configs", ">Tuning gain", "Winner")
+    title += ")" if total is None else f", {units.microseconds(total)} in total)"
+    result = table(title, "Kernel", ">Launches", ">Time", ">Share", ">Configs", ">Tuning gain", "Winner")
     for summary in summaries if everything else summaries[:_KERNEL_ROWS]:
         problem, gain = summary.problem, summary.gain_us
         name = f"{summary.label} [{problem.id}]" if everything else summary.label
@@ -184,7 +185,7 @@ def _skips(run: Run) -> Table:
 
 
 def _every_skip(run: Run) -> Table:
-    result = table("Skipped configs", "Problem", "Config", "Outcome", ">Worker time", "Reason")
+    result = table("Skipped configs", "Kernel", "Config", "Outcome", ">Worker time", "Reason")
     for problem, candidate in kernels.skipped(run):
         add_row(
             result, problem.name, candidate.config, candidate.outcome, units.seconds(candidate.cost_s), candidate.reason
@@ -195,7 +196,7 @@ def _every_skip(run: Run) -> Table:
 def _tradeoff(runs: Sequence[Run], among_others: bool) -> Table:
     work = " · ".join(filter(None, [runs[0].model_name, facts.sizes(runs[0])])) if among_others else ""
     title = f"Compile time against latency: {work}" if work else "Compile time against latency"
-    result = table(title, "Mode", ">Compile time", ">Latency", "Verification", ">Error", "Worth it")
+    result = table(title, "Mode", ">Compile time", ">Latency", "Verification", ">Error", "When it pays off")
     measured = tradeoff.points(runs)
     for point, worth in tradeoff.worth(measured).items():
         compile_s = units.seconds(point.compile_s)

@@ -62,7 +62,9 @@ class Files(QObject):
             gc_freeze.release()
             self._loading.start(paths)
         elif len(paths) > 1 or add:
-            self.failed.emit(f"{model.name} is no profile or log, so it cannot join other files. Open it alone.", "")
+            self.failed.emit(
+                f"{model.name} is not a profile or a log, so it cannot be opened with other files. Open it alone.", ""
+            )
         else:
             self._status.say(f"Reading {model.name}")
             self._inspection.ask([str(model)], partial(self._model_read, model))
@@ -103,7 +105,7 @@ class Files(QObject):
             return True
         buttons = _Button.Save | _Button.Discard | _Button.Cancel
         answer = QMessageBox.question(
-            self._window, "Passlens", "Save the runs first? They are lost otherwise.", buttons
+            self._window, "Passlens", "Save the runs first? Unsaved runs will be lost.", buttons
         )
         if answer == _Button.Cancel:
             return False

@@ -133,8 +133,18 @@ class MainWindow(QMainWindow):
         self.save_action = new("&Save", "Ctrl+S", self.files.save)
         self.save_as_action = new("Save &As…", "Ctrl+Shift+S", self.files.save_as)
         self.options_action = new("&Options…", "Ctrl+,", self.options.show, "Budgets, caches, pins and more")
-        self.compile_action = new("&Compile", "Ctrl+R", lambda: self._start(sweep=False), "Compile, verify and time")
-        self.sweep_action = new("S&weep", "Ctrl+Shift+R", lambda: self._start(sweep=True), "The same in every mode")
+        self.compile_action = new(
+            "&Compile",
+            "Ctrl+R",
+            lambda: self._start(sweep=False),
+            "Compile, verify and time the model in the chosen mode",
+        )
+        self.sweep_action = new(
+            "S&weep",
+            "Ctrl+Shift+R",
+            lambda: self._start(sweep=True),
+            "Compile, verify and time the model in all three modes",
+        )
         self.cancel_action = new("Ca&ncel", "Ctrl+.", self.compiling.cancel, "Stop, and keep what was measured")
         running = [self.options_action, self.compile_action, self.sweep_action, self.cancel_action]
         self.bar = CompileBar(self.settings, [self.open_action], running, [self.reports.menuAction()])

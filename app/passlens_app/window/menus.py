@@ -53,7 +53,7 @@ def theme_menu(parent: QWidget, current: str, chosen: Callable[[str], object]) -
 
 
 def help_actions(window: QWidget) -> list[QAction]:
-    about = f"Passlens {__version__}\nShows where an ONNX compile spends its time, and what that buys.\nMIT licence."
+    about = f"Passlens {__version__}\nShows where an ONNX compile spends its time, and what that gains.\nMIT licence."
     return [
         action(window, "&Shortcuts", "F1", lambda: QMessageBox.about(window, "Shortcuts", _shortcuts(window))),
         action(window, "&About Passlens", "", lambda: QMessageBox.about(window, "Passlens", about)),
@@ -63,7 +63,7 @@ def help_actions(window: QWidget) -> list[QAction]:
 def _shortcuts(window: QWidget) -> str:
     keys = {each.shortcut().toString(): each.iconText() for each in window.findChildren(QAction) if each.shortcut()}
     keys |= {
-        "Wheel, drag": "Zoom and pan a plot; scroll bars",
+        "Wheel, drag": "Zoom and pan a plot, or scroll a bar chart",
         "W, S, A, D": "Zoom and pan a timeline",
         "Shift+drag": "Sum a range of a timeline",
         "Double click": "Reset a chart",

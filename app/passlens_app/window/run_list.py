@@ -93,7 +93,7 @@ class RunList(QListWidget):
             self._document.show_run(self._document.profile.runs[row])
 
     def _rename(self, run: Run) -> None:
-        question = "Name (leave it empty for one that says what sets the run apart):"
+        question = "Name (leave it empty for an automatic name):"
         text, given = QInputDialog.getText(self, "Rename the run", question, text=run.name or "")
         if given:
             self._document.describe_run(run, text, run.note or "")

@@ -51,7 +51,7 @@ class Sidebar(QWidget):
         self.command = QPlainTextEdit(readOnly=True)
         self.command.setFont(theme.monospace(8))
         self.command.setFixedHeight(118)
-        self.command.setToolTip("The command line that does what Compile would")
+        self.command.setToolTip("The command line that does the same as Compile")
         self._command_title = label("Command", bold=True)
         for each in (self.name, self.facts, self.device):
             each.setMinimumWidth(1)

@@ -41,14 +41,14 @@ class CompileBar(QToolBar):
         self.precision.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.precision.view().setMinimumWidth(self.precision.view().sizeHintForColumn(0) + 24)
         self.precision.setCurrentText(settings.get("precision", "native"))
-        self.precision.setToolTip("The type in which float32 matrices are multiplied. Sweep takes several")
+        self.precision.setToolTip("The precision of float32 matmuls and convolutions. Choose a list to sweep over it.")
         self.mode = QSlider(Qt.Orientation.Horizontal)
         self.mode.setRange(0, 100)
         self.mode.setValue(settings.get("mode", 50))
         self.mode.setSingleStep(50)
         self.mode.setPageStep(50)
         self.mode.setFixedWidth(90)
-        self.mode.setToolTip("0 to 25 is eager, 26 to 75 balanced, 76 to 100 max")
+        self.mode.setToolTip("How much to tune: eager (0 to 25), balanced (26 to 75) or max (76 to 100)")
         self._mode_name = label(Mode.parse(self.mode.value()), bold=True)
         self._mode_name.setMinimumWidth(self.fontMetrics().horizontalAdvance("balanced") + 10)
         self._list_targets()
@@ -102,7 +102,7 @@ class CompileBar(QToolBar):
         for check in self._diagnosis.get("checks", ()):
             if check["target"]:
                 entries[check["target"]] = f"{check['target']} · {check['detail'].split(',')[0]}"
-        entries |= {"cpu": entries.get("cpu", "cpu"), "interpreter": "interpreter · results only"}
+        entries |= {"cpu": entries.get("cpu", "cpu"), "interpreter": "interpreter · checks results, no timing"}
         for name in (f"{arch.platform}:{arch.name}" for arch in GPUS.values()):
             entries.setdefault(name, f"{name} · compile only")
         entries |= {f"{target} {host}": f"{target} on {host}" for host in hosts for target in ("auto", "cpu")}
@@ -127,7 +127,7 @@ class CompileBar(QToolBar):
             self._settings.set("hosts", [])
         self._list_targets()
         if chosen == _ADD_HOST:
-            question = "A machine that has Passlens, and that ssh reaches with no password (user@host):"
+            question = "A machine with Passlens installed and ssh key login (user@host):"
             text, given = QInputDialog.getText(self, "Add a remote host", question)
             if given and text.strip():
                 self.add_host(text.strip())

@@ -40,7 +40,7 @@ class Welcome(QWidget):
         column, grid = QVBoxLayout(page), QGridLayout()
         column.setSpacing(12)
         column.addLayout(_row(icon, title))
-        column.addWidget(label("Compiles an ONNX model, and shows where the compile time went and what it bought."))
+        column.addWidget(label("Compiles an ONNX model, and shows where the compile time went and what it gained."))
         column.addLayout(_row(button, label("or drop files here", faint=True)))
         column.addSpacing(12)
         column.addLayout(grid, 1)

@@ -68,7 +68,9 @@ def test_a_pass_that_runs_for_each_segment_is_summed():
 def test_a_stage_of_several_passes_is_named_as_its_bar_is():
     steps = ("try_variants", Stage.BENCHMARK, 3.5), ("compile_kernels", Stage.BUILD, 4.0)
     run = with_spans(*steps, ("benchmark_kernels", Stage.BENCHMARK, 2.5))
-    assert "The benchmarking stage took 60.0% of the compile (6.00 s), and its longest pass is try_variants" in said(run)
+    assert "The benchmarking stage took 60.0% of the compile (6.00 s), and its longest pass is try_variants" in said(
+        run
+    )
 
 
 def test_time_outside_the_passes_keeps_its_room_in_the_bar():

@@ -29,8 +29,8 @@ from passlens_app.window.widgets.table import Table
 
 _TABS = {
     "Passes": rows.PASSES,
-    "Problems and candidates": rows.PROBLEMS,
-    "Kernels": rows.KERNELS,
+    "Tuning by kernel": rows.PROBLEMS,
+    "Kernel times": rows.KERNELS,
     "Layers": rows.LAYERS,
 }
 _ALONE = "There is no other run to compare with.\nCompile again, or open a profile or a log as the baseline."

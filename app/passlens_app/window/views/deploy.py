@@ -20,7 +20,7 @@ from passlens_app.window.widgets.table import Table
 _FLAGS = flags_of(deployment.Limits)
 _EXAMPLES = {"max_latency": "such as 5ms", "max_error": "such as 1e-3"}
 _HOW_TO_SWEEP = (
-    "For more points, give a dimension several sizes (1,8,32) or choose several precisions, and press Sweep."
+    "To compare more runs, give a dimension several sizes (1,8,32) or choose several precisions, and press Sweep."
 )
 
 

@@ -7,6 +7,7 @@ from PySide6.QtCore import QSize, Qt
 from passlens.profile.analysis.kernels import KernelSummary
 from passlens.profile.record import Origin, Run, RunState
 from passlens_app.presentation import kernels, segments, variants
+from passlens_app.presentation.configs import abbreviation_key
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.selection import Selection
@@ -14,6 +15,7 @@ from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.gallery import Gallery
+from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
 
 _ALL_COLUMNS_WIDTH = 1000
@@ -39,6 +41,8 @@ class KernelsView(BaseView):
             {"All kernels": self.table, "Candidates": self.configs, "Variants of the model": self.variants},
             {"Segments": self.segments, "Segment times": self.segment_times},
         )
+        self.config_key = label(faint=True, wrap=True)
+        self.body.addWidget(self.config_key)
         self.arrange(self.charts, self.tables)
         for source in (
             self.table,
@@ -62,7 +66,7 @@ class KernelsView(BaseView):
             return "The log names no kernels. The Overview lists the settings that would record them."
         if run.state is RunState.FINISHED:
             return "The model computes nothing."
-        return "This run has not come to its kernels."
+        return "This run has not reached its kernels."
 
     def show_run(self, run: Run) -> None:
         rows = kernels.kernel_rows(run)
@@ -95,6 +99,7 @@ class KernelsView(BaseView):
         if kernel is not self._listed:
             self._listed = kernel
             self.candidates.show_figure(kernels.candidates(run, kernel.problem))
+            self.config_key.setText(abbreviation_key(each.config for each in kernel.problem.candidates))
             self.configs.set_rows(
                 kernels.candidate_rows(run, kernel.problem, kernel.label, layers.aliases[kernel.problem.id])
             )

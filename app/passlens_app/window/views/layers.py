@@ -29,7 +29,7 @@ class LayersView(BaseView):
         self.tree, self._flat = Table(LAYERS, _FILTER_HINT, tree=True), Table(LAYERS, _FILTER_HINT)
         self.table = self.tree  # a model without modules may be a list too long for a tree
         self.graph, self.timeline = GraphChart(), Chart()
-        self.group_blocks, self.colouring = QCheckBox("Fold like blocks"), QComboBox()
+        self.group_blocks, self.colouring = QCheckBox("Group repeated blocks"), QComboBox()
         self._layers: Layers | None = None
         self._lay_out()
         self.group_blocks.toggled.connect(self.refresh)

@@ -64,7 +64,7 @@ class OverviewView(BaseView):
         idle_queue.later(self, self._show_more)
         self.findings = findings(run, runs)
         rows = "".join(_row(number, finding) for number, finding in enumerate(self.findings))
-        page = f'<table width="100%" cellpadding="2" cellspacing="0">{rows}</table>' if rows else "Nothing to say yet."
+        page = f'<table width="100%" cellpadding="2" cellspacing="0">{rows}</table>' if rows else "No findings yet."
         if page != self._page:
             self._page = page
             self.text.setHtml(page)

@@ -21,7 +21,7 @@ class PassesView(BaseView):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.stages, self.passes, self.back_end, self.problems, self.timeline = (Chart() for _ in range(5))
-        self.table = Table(passes.PASSES, "Filter passes and problems", tree=True)
+        self.table = Table(passes.PASSES, "Filter passes and kernels", tree=True)
         self._building = split(Qt.Orientation.Horizontal, self.back_end, self.problems)
         self._building.setSizes([9_000, 11_000])
         self.charts = Gallery(

@@ -24,7 +24,7 @@ class SkippedView(BaseView):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.reasons, self.problems = Chart(), Chart()
-        self.table = Table(SKIPS, "Filter by problem, layer, config, outcome or reason")
+        self.table = Table(SKIPS, "Filter by kernel, layer, config, outcome or reason")
         charts = split(Qt.Orientation.Horizontal, self.reasons, self.problems)
         self.arrange(charts, self.table, 0.4)
         self.table.picked.connect(document.select)
@@ -42,7 +42,7 @@ class SkippedView(BaseView):
         if not run.capabilities.search_space:
             return "No config was skipped."
         tried = units.counted(kernels.candidate_count(run), "candidate")
-        hint = "" if run.mode == "max" else "\nMax mode goes through the whole space, and prunes what cannot win."
+        hint = "" if run.mode == "max" else "\nMax mode searches every config, and prunes those that cannot win."
         return f"This {run.label} run skipped none of its {tried}.{hint}"
 
     def show_run(self, run: Run) -> None:

@@ -28,9 +28,11 @@ class TradeoffView(BaseView):
         self.table.set_lines(2)
         self.inferences = QLineEdit("100,000")
         self.inferences.setFixedWidth(110)
-        self.inferences.setToolTip("How often the model runs after each compile")
+        self.inferences.setToolTip("How many times the model runs after each compile")
         self.reference, self.estimate = QCheckBox("ONNX Runtime on the CPU"), QCheckBox("Estimate")
-        self.estimate.setToolTip("What tuning that stops early would give, from the tuner's history. It was not run.")
+        self.estimate.setToolTip(
+            "Estimates from the tuner's history what stopping early would give. It is not measured."
+        )
         self._controls = QWidget()
         row = QHBoxLayout(self._controls)
         row.setContentsMargins(0, 0, 0, 0)
@@ -42,7 +44,7 @@ class TradeoffView(BaseView):
             box.toggled.connect(self.refresh)
             row.addWidget(box)
         self.body.insertWidget(0, self._controls)
-        self.same_work = QCheckBox("The logs are of the same model and sizes as the other runs")
+        self.same_work = QCheckBox("The logs have the same model and sizes as the other runs")
         self.same_work.clicked.connect(self._declare)
         self.notes = label(faint=True, wrap=True)
         self.body.addWidget(self.same_work)
@@ -66,8 +68,8 @@ class TradeoffView(BaseView):
         if not self.points:
             text = facts.why_untimed(run)
         elif len(self.points) == 1:
-            remedy = "Open several logs together." if run.origin is Origin.LOG else "Sweep measures all."
-            text = f"One mode is one point. {remedy}"
+            remedy = "Open several logs together." if run.origin is Origin.LOG else "Sweep measures all three."
+            text = f"There is only one mode to show. {remedy}"
         elif count is None:
             text = "Type a number of inferences, such as 5000 or 1e6."
         else:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel
 
+from passlens.profile.text import units
 from passlens_app.window.widgets.labels import tooltip
 
 _LONGEST = 240  # characters
@@ -22,6 +23,7 @@ class Banner(QLabel):
     def show_texts(self, texts: Sequence[str]) -> None:
         """The first, which is the gravest. The tooltip has all."""
         first = textwrap.shorten(texts[0], _LONGEST, placeholder=" …") if texts else ""
-        self.setText(f"{first} (Point here for {len(texts) - 1} more.)" if len(texts) > 1 else first)
+        more = units.counted(len(texts) - 1, "more warning")
+        self.setText(f"{first} (Hover to see {more}.)" if len(texts) > 1 else first)
         self.setToolTip(tooltip("\n".join(texts)))
         self.setVisible(bool(texts))

@@ -28,7 +28,7 @@ class TableModel(QAbstractItemModel):
         self.alignments = [_alignment(column) for column in self.columns]
         # Text would touch the figures in the column before it.
         self.indented = {at + 1 for at, (a, b) in enumerate(itertools.pairwise(self.columns)) if a.show and not b.show}
-        self._worded = [column.value for column in columns if not column.show]
+        self._worded = [text for column in columns if not column.show for text in (column.value, column.screen) if text]
         self._root = Row(None, None)
         self._by_key: dict[Hashable, Row] = {}
         self._shown: dict[Row, list[Row]] = {}  # the children, filtered and sorted, of the rows that were asked about
@@ -182,6 +182,8 @@ class TableModel(QAbstractItemModel):
             return self.alignments[section]
         if role == _FIRST_ORDER:  # of figures, the largest are wanted
             return (Qt.SortOrder.DescendingOrder if self.columns[section].show else Qt.SortOrder.AscendingOrder).value
+        if role == _TIP:
+            return tooltip(self.columns[section].meaning)
         if role != _DISPLAY:
             return None
         title = self.columns[section].title
