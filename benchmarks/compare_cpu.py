@@ -1,4 +1,4 @@
-"""Passlens beside ONNX Runtime on this machine's processor, every result verified.
+"""Compares Passlens with ONNX Runtime on this machine's CPU, and verifies every result.
 
     python benchmarks/compare_cpu.py [--models resnet50 bert minilm minilm-int8]
 
@@ -42,7 +42,7 @@ def fetch(names: list[str], folder: Path) -> None:
 
 
 def side_by_side(model: Path, sizes: dict[str, int]) -> tuple[float, float, float]:
-    """Balanced's latency, ONNX Runtime's, and the median ratio of rounds in which the two take turns."""
+    """Returns balanced mode's latency, ONNX Runtime's latency, and their median ratio over alternating rounds."""
     options = Options("cpu", dim_params=sizes)
     inputs = generate_inputs(load(model, options, Recorder(options))[2])
     program, theirs = passlens.compile(model, "cpu", dim_params=sizes), ReferenceRunner(model, inputs, usable_cores())
@@ -62,17 +62,17 @@ def main(arguments: argparse.Namespace) -> None:
         modes = ("eager", "balanced", "max")
         runs = [profiled(model, record, target="cpu", mode=mode, dim_params=sizes) for mode in modes]
         file.save(record, arguments.folder / f"{name}-cpu.passlens")
-        ours, theirs, share = side_by_side(model, sizes)
+        ours, theirs, ratio = side_by_side(model, sizes)
         rows.append(
             [
                 name,
                 *map(compile_and_latency, runs),
                 f"{units.microseconds(ours)} / {units.microseconds(theirs)}",
-                f"{share:.2f}",
+                f"{ratio:.2f}",
             ]
         )
     print(f"{runs[0].hardware.device}, {runs[0].hardware.units} threads, fp32\n")
-    print_table(["Compile time, latency", *modes, "Balanced / ONNX Runtime, in turns", "Ratio"], rows)
+    print_table(["Compile time, latency", *modes, "Balanced / ONNX Runtime, alternating", "Ratio"], rows)
     for sample in sorted(SAMPLES.glob("*.onnx")):
         start = time.perf_counter()
         subprocess.run(

@@ -1,4 +1,4 @@
-"""Passlens beside torch.compile on an NVIDIA GPU, in fp16, every result verified, as a table of ratios.
+"""Compares Passlens with torch.compile on an NVIDIA GPU in fp16, verifies every result, and prints a table of ratios.
 
     python benchmarks/compare_gpu.py [SUITE | NAME:BATCH]... [--modes eager balanced max] [--warm] [--no-peer]
 
@@ -38,13 +38,13 @@ def peer(model: str) -> dict[str, float]:
 
 
 def roofline_us(run: Run, hardware: Hardware) -> float:
-    """Each kernel at the nearer of the device's two measured ceilings, summed."""
+    """Returns the sum of the kernels' times if each ran at the device's measured roofline."""
     flops, bandwidth = hardware.peak_flops, hardware.peak_bytes_per_s
     return 1e6 * sum(p.uses * max(p.flops / flops, p.bytes / bandwidth) for p in run.problems)
 
 
 def measure(model: str, path: Path, arguments: argparse.Namespace) -> tuple[dict[str, str], dict[str, float]]:
-    """The model's figures and its ratios, each by its column's title."""
+    """Returns the model's figures and its ratios, keyed by the titles of their columns."""
     record, options = Profile(), {"target": "cuda", "precision": "fp16"}
     runs = {
         mode: profiled(path, record, mode == "balanced" and arguments.roofline, mode=mode, **options)

@@ -1,9 +1,9 @@
-"""Cold eager compile times, against those of another checkout.
+"""Compares cold eager compile times with those of another checkout.
 
 Usage: python benchmarks/eager.py MODEL.onnx... --against FOLDER [--rounds 3] [--keep FOLDER]
 
-The two take turns. Each compile has a fresh worker, as `passlens profile` starts it, and the time is the one that the
-worker reports. It is ended there, so nothing is verified or timed. Only bytecode and the page cache are warm.
+The checkouts alternate. Each compile has a fresh worker, as in `passlens profile`, and the worker reports the time.
+The worker is then stopped, so the program is neither verified nor timed. Only bytecode and the page cache are warm.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ HERE = Path(__file__).resolve().parents[1]
 
 
 def cold_compile(checkout: Path, model: Path, options: dict[str, Any]) -> list[bytes]:
-    """The worker's events, up to the one that has the compile time."""
+    """Returns the worker's events, up to the one that has the compile time."""
     (worker,) = (checkout / "app").glob("passlens_app/**/worker.py")
     module = ".".join(worker.relative_to(checkout / "app").with_suffix("").parts)
     folders = [*(checkout / part for part in ("compiler", "app", "resources")), *filter(None, sys.path[1:])]

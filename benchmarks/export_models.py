@@ -7,7 +7,7 @@ With a batch size, the model's shapes are fixed and its file is NAME-BATCH.onnx.
 
 from __future__ import annotations
 
-import sys
+import argparse
 import warnings
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from models import MODELS
 
 def export(name: str, batch: int | None, folder: Path) -> Path:
     if name not in MODELS:
-        raise SystemExit(f"'{name}' is no benchmark model. Use one of {', '.join(MODELS)}.")
+        raise SystemExit(f"'{name}' is not a benchmark model. Use one of {', '.join(MODELS)}.")
     model, path = MODELS[name], folder / (f"{name}-{batch}.onnx" if batch else f"{name}.onnx")
     inputs = model.inputs(batch or 2)
     with warnings.catch_warnings(action="ignore"):
@@ -36,8 +36,11 @@ def export(name: str, batch: int | None, folder: Path) -> Path:
 
 
 if __name__ == "__main__":
-    destination = Path(sys.argv[1])
-    destination.mkdir(parents=True, exist_ok=True)
-    for wanted in sys.argv[2:] or ("resnet50", "bert", "vit"):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("models", nargs="*", default=["resnet50", "bert", "vit"], metavar="NAME[:BATCH]")
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for wanted in arguments.models:
         model_name, _, size = wanted.partition(":")
-        print(export(model_name, int(size) if size else None, destination))
+        print(export(model_name, int(size) if size else None, arguments.folder))

@@ -1,10 +1,11 @@
-"""The features of the GPU's kernels, each verified and timed on and off.
+"""Times each feature of the GPU kernels on and off, and verifies both results.
 
 Usage: python benchmarks/features.py     (on an sm_90 GPU)
 """
 
 from __future__ import annotations
 
+import argparse
 import functools
 import sys
 import tempfile
@@ -24,12 +25,12 @@ from tests.support.graphs import Model
 
 def gemm(folder: Path, m: int, n: int, k: int) -> str:
     model = Model()
-    # The first Relu makes the factor an fp16 tensor, as it is inside a model.
+    # The first Relu makes the operand an fp16 tensor, as it is inside a model.
     return model.save(folder / f"gemm-{m}x{n}x{k}.onnx", model.Relu(model.linear(model.Relu(model.input(m, k)), k, n)))
 
 
 def half_gemm(folder: Path, m: int, n: int, k: int) -> str:
-    """Float16 from end to end, so that the product is the only kernel."""
+    """Writes a model that is float16 throughout, so that the GEMM is its only kernel."""
     model = Model()
     x, weights = model.input(value=model.normal(m, k, dtype=np.float16)), model.weights(k, n).astype(np.float16)
     return model.save(
@@ -46,7 +47,7 @@ def conv_and_norm(folder: Path, channels: int, side: int) -> str:
 
 
 def depthwise(folder: Path, shape: tuple[int, ...], taps: int) -> str:
-    """Channels-last and float16 from end to end, so that the convolution is the only kernel."""
+    """Writes a model that is channels-last and float16 throughout, so that the convolution is its only kernel."""
     m, channels = Model(), shape[-1]
     x = m.Transpose(m.input(value=m.normal(*shape, dtype=np.float16)), perm=[0, 3, 1, 2])
     y = m.Conv(x, m.weights(channels, 1, taps, taps).astype(np.float16), group=channels, pads=[taps // 2] * 4)
@@ -59,13 +60,13 @@ def run(model: str, **options: object) -> Run:
 
 @functools.cache
 def fastest_first(model: str, family: str) -> list[str]:
-    """The configs that max mode measures for the model's one problem of this family."""
+    """Returns the configs that max mode measures for the model's one problem of this family."""
     (problem,) = (each for each in run(model, mode="max").problems if each.family == family)
     return [candidate.config for candidate in kernels.ranked_candidates(problem) if candidate.time_us]
 
 
 def best_on_and_off(model: str, has_feature: Callable[[str], bool], family: str = "matmul") -> tuple[Run, Run]:
-    """The whole model, pinned to the fastest config with the feature, and to the fastest without."""
+    """Profiles the model twice: pinned to the fastest config with the feature, and to the fastest without it."""
     on, off = (next(c for c in fastest_first(model, family) if has_feature(c) == wanted) for wanted in (True, False))
     return run(model, mode="eager", pins={family: on}), run(model, mode="eager", pins={family: off})
 
@@ -106,5 +107,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))

@@ -1,4 +1,4 @@
-"""Whether `passlens diff --fail-on` can be trusted on this machine: how often it trips wrongly, or misses.
+"""Measures how often `passlens diff --fail-on` gives a false alarm or misses a regression on this machine.
 
     python benchmarks/gate.py record FOLDER [GROUP...]    about a minute for each group, with nothing else running
     python benchmarks/gate.py judge FOLDER
@@ -36,7 +36,7 @@ from passlens_app import resources
 
 LATENCY, COMPILE_TIME = Limit.parse("latency=5%"), Limit.parse("compile-time=20%")
 SLOWDOWN, COMPILE_FACTOR = 0.15, 8
-# The runs of each group: whether every core is kept busy, and what is planted.
+# Each run of a group says whether every core is kept busy, and which slowdown is planted.
 GROUPS = {
     "idle": [(False, "nothing")] * 8,
     "mixed": [(False, "nothing"), (True, "nothing")] * 4,
@@ -66,7 +66,7 @@ def spinning(count: int) -> Iterator[None]:
 
 
 def one_run(path: Path, planted: str) -> None:
-    """What a worker does, in this fresh process."""
+    """Profiles the model in this fresh process, as a worker would."""
     options = Options("cpu", Mode.EAGER)
     recorder = Recorder(options)
     with contextlib.ExitStack() as patches:
@@ -111,7 +111,7 @@ def judge(folder: Path) -> None:
         ("Identical, idle", itertools.permutations(runs["idle"], 2), both),
         ("Identical, every core busy in half", itertools.permutations(runs["mixed"], 2), both),
         ("15% slower, idle", slowed, [LATENCY]),
-        ("Those of them in which the cores kept their pace to 10%", filter(at_one_pace, slowed), [LATENCY]),
+        ("15% slower, idle, CPU speed probes within 10%", filter(has_equal_cpu_speed, slowed), [LATENCY]),
         ("Eightfold compile time, busy", itertools.product(runs["mixed"], runs["longer"]), [COMPILE_TIME]),
     ]
     print("| Runs | Pairs | Tripped | Inconclusive | Passed |\n|---|---|---|---|---|")
@@ -124,7 +124,7 @@ def judge(folder: Path) -> None:
         print(f"{sum(bool(run_warnings.warnings(run)) for run in group)} of {len(group)} {name} runs carry a warning.")
 
 
-def at_one_pace(pair: tuple[Run, Run]) -> bool:
+def has_equal_cpu_speed(pair: tuple[Run, Run]) -> bool:
     return all((slower_cores(*order) or 0) <= 0.1 for order in itertools.permutations(pair))
 
 
@@ -143,5 +143,7 @@ if __name__ == "__main__":
             judge(Path(folder))
         case ["one", path, planted]:
             one_run(Path(path), planted)
+        case ["--help" | "-h"]:
+            print(__doc__)
         case _:
             sys.exit(__doc__)

@@ -1,5 +1,6 @@
-"""Measures the memory and time that opening a large synthetic MIGraphX log takes: python benchmarks/large_log.py"""
+"""Measures the memory and time that opening a large synthetic MIGraphX log takes."""
 
+import argparse
 import resource
 import sys
 import tempfile
@@ -17,7 +18,7 @@ IR_DUMP = f"@1 = {'x' * 200}\n" * 8000
 
 
 def write(path: Path) -> None:
-    """Piece by piece, so that the peak is the reader's."""
+    """Writes the log in pieces, so that the peak memory of this process comes from reading it."""
     start, passes_end, end = migraphx_logs.log(winners=()).partition("gpu::compile_ops")
     with path.open("w") as log:
         log.write(start)
@@ -27,6 +28,7 @@ def write(path: Path) -> None:
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
         large = Path(folder) / "large.log"
         write(large)

@@ -1,4 +1,4 @@
-"""Quantised models beside Passlens's own fp16 of their float originals, in balanced mode, every result verified.
+"""Compares quantised models with their float originals in fp16, in balanced mode, and verifies every result.
 
     python benchmarks/narrow.py [bert:32:int8 llama-7b-decode:1:4bit-32 ...]
 
@@ -33,12 +33,12 @@ class Case:
     def parse(cls, text: str) -> Case:
         model, batch, form = text.split(":")
         if form not in FORMS:
-            raise argparse.ArgumentTypeError(f"'{form}' is no form. Use one of {', '.join(FORMS)}.")
+            raise argparse.ArgumentTypeError(f"'{form}' is not a form. Use one of {', '.join(FORMS)}.")
         return cls(model, int(batch), form)
 
     @property
     def exported(self) -> str:
-        """A free batch size lets the quantiser calibrate on a small one. A decoder's cache fixes it."""
+        """The model to export. A free batch size allows calibration on a small batch, but a KV cache fixes the size."""
         return f"{self.model}:{self.batch}" if "decode" in self.model else self.model
 
     @property
@@ -69,11 +69,12 @@ def main(cases: list[Case], target: str, folder: Path) -> None:
         settings = {"target": target, "precision": "fp16", "dim_params": case.sizes}
         if (key := (case.model, case.batch)) not in floats:
             floats[key] = profiled(originals[case.exported], record, False, **settings)
-        wide, narrow = floats[key], profiled(path, record, False, **settings)
-        assert wide.latency_us and narrow.latency_us
-        ratio = f"{narrow.latency_us / wide.latency_us:.2f}"
-        rows.append([f"{case.model}, batch {case.batch}", case.form, *map(compile_and_latency, (wide, narrow)), ratio])
-        print(*rows[-1], narrow.verification.message or "", sep="; ", file=sys.stderr, flush=True)
+        original, quantised = floats[key], profiled(path, record, False, **settings)
+        assert original.latency_us and quantised.latency_us
+        ratio = f"{quantised.latency_us / original.latency_us:.2f}"
+        figures = map(compile_and_latency, (original, quantised))
+        rows.append([f"{case.model}, batch {case.batch}", case.form, *figures, ratio])
+        print(*rows[-1], quantised.verification.message or "", sep="; ", file=sys.stderr, flush=True)
         file.save(record, folder / "narrow.passlens")
     print(f"{record.runs[0].hardware.device}\n")
     print_table(["Compile time, latency", "Form", "fp16", "Quantised", "Ratio"], rows)

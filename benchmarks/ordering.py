@@ -1,4 +1,4 @@
-"""Scatter by data, TopK, sorting and an antialiased Resize, beside ONNX Runtime on the CPU.
+"""Times data-dependent scatters, TopK, sorting and an antialiased Resize, and compares with ONNX Runtime on the CPU.
 
 Usage: python benchmarks/ordering.py [--target cuda] [--sizes 1000 1000000]
 
@@ -34,8 +34,8 @@ Case = Callable[[Model, int], list[str]]
 
 
 def scatter_rows(m: Model, n: int) -> list[str]:
-    places = m.input(value=m.random.permutation(n // 4)[: n // 16, None])
-    return [m.ScatterND(m.input(n // 4, 16), places, m.input(n // 16, 16))]
+    indices = m.input(value=m.random.permutation(n // 4)[: n // 16, None])
+    return [m.ScatterND(m.input(n // 4, 16), indices, m.input(n // 16, 16))]
 
 
 def scatter_elements(m: Model, n: int) -> list[str]:
@@ -63,7 +63,7 @@ CASES: dict[str, Case] = {
 
 
 def measure(case: Case, n: int, target: str) -> tuple[float, float]:
-    """The microseconds of an eager compile that verified, and of ONNX Runtime. They take turns."""
+    """Returns the latencies in µs of a verified eager program and of ONNX Runtime, timed in alternating rounds."""
     m = Model(opset=18)
     model = m.proto(*case(m, n))
     with contextlib.closing(passlens.compile(model, target, "eager")) as program:

@@ -5,10 +5,10 @@ Usage: python benchmarks/peers.py MODEL BATCH
 
 from __future__ import annotations
 
+import argparse
 import itertools
 import json
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from passlens.measure.timing import measure_latency
 
 
 def replayed_us(run: Callable[[], object]) -> float:
-    """Graph replays that are queued back to back, timed in the rounds in which Passlens times its own."""
+    """Returns the latency of CUDA graph replays that are queued back to back, timed as Passlens times its own."""
     import torch
 
     for _ in range(3):
@@ -38,7 +38,7 @@ def replayed_us(run: Callable[[], object]) -> float:
 
 
 def measure(name: str, batch: int) -> dict[str, float]:
-    """torch.compile is timed from a cold cache to its first result, with freezing on."""
+    """Returns torch.compile's latency, and its compile time from a cold cache to the first result, with freezing on."""
     import torch
     from models import MODELS
 
@@ -70,6 +70,10 @@ def measure(name: str, batch: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model")
+    parser.add_argument("batch", type=int)
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as cache:
         os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, TRITON_CACHE_DIR=f"{cache}/triton", TORCHINDUCTOR_FREEZING="1")
-        print(json.dumps(measure(sys.argv[1], int(sys.argv[2]))))
+        print(json.dumps(measure(arguments.model, arguments.batch)))

@@ -1,4 +1,4 @@
-"""One profiled run for a benchmark: a fresh process tree, as the command line makes it."""
+"""Helpers that the benchmarks share, to export models, profile them and print tables."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from passlens_app.terminal.progress import run_jobs
 
 
 def profiled(model: Path | str, into: Profile | None = None, with_reference: bool = False, **options: Any) -> Run:
-    """A run that verified. Any other ends the benchmark, since its time would mean nothing."""
+    """Profiles a model in a fresh process tree. Exits unless it passes verification, since its time is then useless."""
     profile = Profile() if into is None else into
     ending = run_jobs([Job(str(model), Options(**options), Checks(time_reference=with_reference))], profile)
     run = profile.runs[-1]
@@ -26,7 +26,7 @@ def profiled(model: Path | str, into: Profile | None = None, with_reference: boo
 
 
 def export(models: list[str], folder: Path) -> list[Path]:
-    """The files of these NAMEs or NAME:BATCHes. Those that are not there yet are exported, all at once."""
+    """Returns the files of these models, each given as NAME or NAME:BATCH. Exports the missing ones in parallel."""
     paths = [folder / f"{model.replace(':', '-')}.onnx" for model in models]
     command = [sys.executable, Path(__file__).with_name("export_models.py"), folder]
     missing = [model for model, path in zip(models, paths, strict=True) if not path.exists()]

@@ -7,9 +7,9 @@ The 4-bit forms need the onnx-ir package.
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import logging
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -28,7 +28,7 @@ _FLOAT8_OPSET = 19
 
 
 class _Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
-    """One batch: normal floats, tokens that every vocabulary has, and masks of ones."""
+    """One batch of calibration data: normal floats, tokens that every vocabulary has, and masks of ones."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         random, batch = np.random.default_rng(0), {}
@@ -45,7 +45,7 @@ class _Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 
 def _static(model: Path, out: Path, opset: int | None = None, **settings: Any) -> None:
-    """Given a path, the tool would work in a file beside it, whose name other forms being made have too."""
+    """Quantises a loaded model. Given a path, the tool would use a scratch file that parallel runs share."""
     proto = onnx.load(model)
     if opset:
         proto = onnx.version_converter.convert_version(proto, opset)
@@ -57,10 +57,10 @@ def _dynamic(model: Path, out: Path) -> None:
 
 
 def _for_tensorrt(model: Path, out: Path, **settings: Any) -> None:
-    """Symmetric, with a scale for each channel, and only what products read."""
-    products = ["Conv", "MatMul", "Gemm"]
-    extra = {"ActivationSymmetric": True, "QuantizeBias": False, "OpTypesToExcludeOutputQuantization": products}
-    _static(model, out, op_types_to_quantize=products, extra_options=extra, **settings)
+    """Quantises symmetrically, and only the operands of matmuls and convolutions, as TensorRT expects."""
+    operators = ["Conv", "MatMul", "Gemm"]
+    extra = {"ActivationSymmetric": True, "QuantizeBias": False, "OpTypesToExcludeOutputQuantization": operators}
+    _static(model, out, op_types_to_quantize=operators, extra_options=extra, **settings)
 
 
 def _float8(model: Path, out: Path) -> None:
@@ -70,7 +70,7 @@ def _float8(model: Path, out: Path) -> None:
 
 
 def _refuse_float8_nan(_: ONNXModel, tensor: onnx.TensorProto, *stage: str) -> onnx.TensorProto:
-    """The tool's own check, which there is a loop in Python over every byte, and takes most of its time."""
+    """Replaces the tool's own check, whose Python loop over every byte takes most of its time."""
     if tensor.data_type == tensor.FLOAT8E4M3FN and (np.frombuffer(tensor.raw_data, np.uint8) & 127 == 127).any():
         raise ValueError(f"The weights '{tensor.name}' hold a NaN.")
     return tensor
@@ -81,13 +81,13 @@ def _four_bits(model: Path, out: Path, block_size: int, is_symmetric: bool) -> N
 
     proto = onnx.load(model, load_external_data=False)
     quantiser = MatMulNBitsQuantizer(proto, block_size=block_size, is_symmetric=is_symmetric)
-    # The tool passes over Gemm, which a decoder's head is exported as. Published decoders have that in 4 bits too.
+    # The tool skips Gemm, which a decoder's head is exported as. Published decoders have that in 4 bits too.
     for node in proto.graph.node:
         weights = quantiser.model.get_initializer(node.input[1]) if node.op_type == "Gemm" else None
         if weights and uses_external_data(weights):
             load_external_data_for_tensor(weights, str(model.parent))
     quantiser.model.replace_gemm_with_matmul()
-    with contextlib.chdir(model.parent):  # from where the tool maps each of the other weights in its turn
+    with contextlib.chdir(model.parent):  # the tool loads the other weights from the working directory
         quantiser.process()
     onnx.load_external_data_for_model(proto, str(model.parent))
     quantiser.model.save_model_to_file(str(out), use_external_data_format=True)
@@ -112,6 +112,8 @@ def quantise(model: Path, form: str, out: Path) -> Path:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 4 or sys.argv[2] not in FORMS:
-        raise SystemExit(f"{__doc__}FORM is one of {', '.join(FORMS)}.")
-    print(quantise(Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3])))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("form", choices=FORMS)
+    parser.add_argument("out", type=Path)
+    print(quantise(**vars(parser.parse_args())))

@@ -1,4 +1,4 @@
-"""Holds a saved program against the compiled one: load time, results and latency. On a GPU, also a PyTorch loop.
+"""Compares a saved program's results and latency with the compiled one's. Times its load and, on a GPU, a PyTorch loop.
 
 Usage: python benchmarks/saved.py MODEL.onnx [--target cuda] [--precision fp16] [--batch 1] [--mode eager]
 
@@ -28,7 +28,7 @@ from passlens.verify.example import make_example
 
 LOAD_LIMIT_S, LOOP_LIMIT = 0.5, 1.1
 ROUNDS = 9
-# In a fresh process. A GPU is started first, and timed apart; NumPy's import counts as loading.
+# This runs in a fresh process. A GPU is started first, and timed separately; NumPy's import counts as loading.
 LOADING = """
 import json, sys, time
 start = time.perf_counter()
@@ -62,7 +62,7 @@ def check_loading(path: Path, target: str) -> bool:
 
 
 def check_latency(compiled: passlens.Program, loaded: passlens.Program) -> tuple[bool, float]:
-    """They take turns, so that drift falls on both alike."""
+    """Times the two programs in alternating rounds, so that drift affects both equally."""
     samples = max(min(int(1e5 / min(compiled.time(3))), 200), 3)
     rounds = [[program.time(samples) for program in (compiled, loaded)] for _ in range(ROUNDS)]
     before, after = (Timing(list(own)) for own in zip(*rounds, strict=True))
@@ -72,7 +72,7 @@ def check_latency(compiled: passlens.Program, loaded: passlens.Program) -> tuple
 
 
 def loop_us(step: Callable[[], object]) -> float:
-    """The median of the host's clock for each step, after a warm-up."""
+    """Returns the median wall time of a step, after a warm-up."""
     times = []
     for _ in range(600):
         start = time.perf_counter()
@@ -82,7 +82,7 @@ def loop_us(step: Callable[[], object]) -> float:
 
 
 def one_launch_us(target: str) -> float:
-    """Launching the least kernel, and waiting for it."""
+    """Returns the time that it takes to launch the smallest kernel and wait for it."""
     ends = [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy"]
     graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "least", ends[:1], ends[1:])
     with passlens.compile(helper.make_model(graph), target, "eager") as program:

@@ -1,10 +1,11 @@
-"""How the compiler scales: with nodes, with tensor size, in memory, and what recording costs.
+"""Measures how compile time grows with nodes and tensor sizes, the peak memory, and the cost of recording.
 
 Usage: python benchmarks/scale.py [MODEL.onnx]     (a large model with a `batch` dimension, for the last two)
 """
 
 from __future__ import annotations
 
+import argparse
 import json
 import statistics
 import subprocess
@@ -46,7 +47,7 @@ def tower(nodes: int, batch: int = 1, side: int = 8) -> onnx.ModelProto:
 
 
 def graph_seconds(model: onnx.ModelProto) -> float:
-    """The processor time of importing and all graph passes."""
+    """Returns the CPU time of importing and all graph passes."""
     options, start = Options(precision="fp16"), time.process_time()
     recorder = Recorder(options)
     graph, manager = load(model, options, recorder)[2], PassManager(options, Nvidia(GPUS["sm_90"]).traits, recorder)
@@ -56,12 +57,12 @@ def graph_seconds(model: onnx.ModelProto) -> float:
 
 
 def growth(small: onnx.ModelProto, large: onnx.ModelProto) -> float:
-    """The median ratio of rounds in which the two take turns, so that a drifting machine slows both alike."""
+    """Returns the median ratio of the two models' times. Rounds alternate, so that drift affects both equally."""
     return statistics.median(graph_seconds(large) / graph_seconds(small) for _ in range(ROUNDS))
 
 
 def chain_seconds(pairs: int) -> float:
-    """The wall time of an eager compile of transposes with reshapes between them, which no rewrite can merge."""
+    """Returns the eager compile time of transposes with reshapes between them, which no rewrite can merge."""
     m = Model()
     x = m.input(2, 3, 5, 7)
     for number in range(pairs):
@@ -74,7 +75,7 @@ def chain_growth() -> float:
 
 
 def in_a_fresh_process(model: str) -> dict[str, float]:
-    """A balanced compile's peak memory, and the processor time that its record takes, streaming included."""
+    """Returns a balanced compile's peak memory, and the share of its time spent recording and streaming events."""
     import resource
 
     from passlens.driver.compile import compile_model
@@ -99,8 +100,12 @@ def in_a_fresh_process(model: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["--child"]:
-        print(json.dumps(in_a_fresh_process(sys.argv[2])))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("models", nargs="*", metavar="MODEL")
+    parser.add_argument("--child", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.child:
+        print(json.dumps(in_a_fresh_process(arguments.child)))
         sys.exit()
     small = tower(1000)
     rows = [
@@ -108,7 +113,7 @@ if __name__ == "__main__":
         ["Graph passes, 64x8x512x512 / 1x8x8x8", f"{growth(small, tower(1000, 64, 512)):.2f}", "no growth"],
         ["Compile, a chain of 2,000 views / 200 views", f"{chain_growth():.1f}", "10"],
     ]
-    for path in sys.argv[1:]:
+    for path in arguments.models:
         command = [sys.executable, __file__, "--child", path]
         runs = [json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout) for _ in range(ROUNDS)]
         name, peak, allowed = Path(path).name, max(run["peak"] for run in runs), 2.5 * runs[0]["weights"] + 500e6

@@ -1,9 +1,10 @@
-"""Measures how quickly the window starts, opens, answers and stops: python benchmarks/window.py
+"""Measures how quickly the window starts, opens, responds and stops.
 
 Needs no display. Exits with 1 if a figure is over its target. The large profile is the recorded example's longest
 run with its problems repeated.
 """
 
+import argparse
 import copy
 import dataclasses
 import itertools
@@ -89,7 +90,7 @@ def timed(action, *arguments):
     return time.perf_counter() - start
 
 
-def answering(window, path):
+def response_times(window, path):
     from PySide6.QtCore import QPointF, Qt
 
     yield (
@@ -120,14 +121,14 @@ def answering(window, path):
 
 
 def pointing(chart):
-    """Finding what is under the pointer, down the middle of a chart."""
+    """Returns the longest time to find the mark under the pointer, down the middle of a chart."""
     from PySide6.QtCore import QPoint
 
     return max(timed(chart.mark_at, QPoint(chart.width() // 2, y)) for y in range(0, chart.height(), 10))
 
 
 def large_model(path, named):
-    """Residual blocks of ten nodes. With names they are 40 stages of 25 blocks, each of two modules."""
+    """Writes a model of ten-node residual blocks. If named, they form 40 stages of 25 blocks of two modules."""
     nodes, x = [], "x"
 
     def add(module, operator, *inputs):
@@ -147,7 +148,7 @@ def large_model(path, named):
 
 
 def with_costs(graph, path):
-    """A profile of that model, whose products take the kernels and times of the recorded example's launches in turn."""
+    """Writes a profile of that model. Its matmuls reuse the kernels and times of the recorded example's launches."""
     profile = file.load(resources.examples()[0])
     run, recorded = profile.runs[0], itertools.cycle(profile.runs[0].launches)
     names = [node.name for node in graph.nodes]
@@ -213,6 +214,7 @@ def alive(process):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     start_qt()
     from passlens_app.reports import writing
     from passlens_app.window.main_window import MainWindow
@@ -222,7 +224,7 @@ def main():
         figures = [("start (median of 5)", sorted(start_up(folder) for _ in range(5))[2], 1.5)]
         window = MainWindow(writing, find_devices=False)
         window.show()
-        figures += answering(window, path)
+        figures += response_times(window, path)
         figures += [*layers(window, folder, named=True), *layers(window, folder, named=False)]
         figures += compiling(window)
     for name, seconds, target in figures:

@@ -1,7 +1,8 @@
-"""`make installer`: writes the .deb, the relocatable .tar.gz, the wheel and the sdist to dist/."""
+"""Writes the .deb, the relocatable .tar.gz, the wheel and the sdist to dist/. `make installer` runs it."""
 
 from __future__ import annotations
 
+import argparse
 import os
 import platform
 import runpy
@@ -25,6 +26,7 @@ _TOOLS = {"micromamba": "conda-forge's micromamba", "dpkg-deb": "dpkg", "strip":
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         sys.exit("The installer is built on x86-64 Linux, for x86-64 Linux.")
     if missing := [package for tool, package in _TOOLS.items() if not shutil.which(tool)]:
@@ -57,7 +59,7 @@ def main() -> None:
 
 
 def _add_desktop_files(package: Path) -> None:
-    """The desktop's own packages watch these folders, so the .deb needs no install script."""
+    """Adds the menu entry, file types and icon. The desktop watches their folders, so no install script is needed."""
     copies = {
         "share/applications/passlens.desktop": FILES / "passlens.desktop",
         "share/mime/packages/passlens.xml": FILES / "passlens.xml",

@@ -24,7 +24,7 @@ and AMD's device libraries. Triton and Zig contain LLVM, under the Apache Licens
 
 
 def gather(tree: Path) -> str:
-    """Call this before the tree is pruned, while it still has the packages' records."""
+    """Returns the text of all notices. Call it before the tree is pruned, while the packages' records are there."""
     common = _section(
         "Licences that the packages above refer to",
         (_COMMON_LICENCES / name for name in ("Apache-2.0", "LGPL-3", "GPL-3")),

@@ -42,7 +42,7 @@ def run(*command: str | Path) -> None:
 
 
 def create_python(tree: Path) -> Path:
-    """conda-forge's build finds its own files from where its executable lies, so the tree can be moved."""
+    """Installs conda-forge's Python, which finds its files relative to its executable, so the tree can be moved."""
     run(
         *("micromamba", "create", "--quiet", "--yes", "--always-copy", "--override-channels", "-c", "conda-forge"),
         *("--prefix", tree / "python", "--relocate-prefix", f"{PREFIX}/python", f"python={PYTHON}", "pip"),
@@ -90,6 +90,6 @@ def finish(tree: Path) -> None:
 
 
 def glibc_needed(tree: Path) -> str:
-    """The oldest glibc that every wheel in the tree accepts."""
+    """Returns the oldest glibc that every wheel in the tree accepts."""
     wheels = (re.findall(r"manylinux_2_(\d+)", path.read_text()) for path in (tree / SITE).glob("*.dist-info/WHEEL"))
     return f"2.{max(min(map(int, minors)) for minors in wheels if minors)}"

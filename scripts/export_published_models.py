@@ -7,6 +7,7 @@ Later versions of onnxruntime-genai need a newer transformers than optimum-onnx 
 Each model becomes NAME.onnx. Where generated inputs would mean nothing to it, NAME.npz has real ones.
 """
 
+import argparse
 import json
 import shutil
 import subprocess
@@ -42,7 +43,7 @@ def minilm_4bit(path):
 
 
 def _smollm(path, precision):
-    """By ONNX Runtime's model builder, from the published weights."""
+    """Exports the published weights with ONNX Runtime's model builder."""
     with tempfile.TemporaryDirectory() as folder:
         source = snapshot_download(SMOLLM, allow_patterns=CHECKPOINT_FILES)
         flags = ["-i", source, "-o", folder, "-c", f"{folder}/cache", "-p", precision, "-e", "cpu"]
@@ -67,7 +68,7 @@ def piper(path):
 
 
 def kokoro(path):
-    """Its voices are separate files, so the style is noise of their size."""
+    """Downloads Kokoro. Its voices are separate files, so its style input is noise of the same scale."""
     shutil.copyfile(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), path)
     style = np.random.default_rng(0).normal(0, 0.15, (1, 256)).astype(np.float32)
     spoken = [0, 50, 83, 54, 156, 57, 135, 0]
@@ -75,7 +76,7 @@ def kokoro(path):
 
 
 def _photograph(size):
-    """[3, size, size] from 0 to 1."""
+    """Returns a photograph as a [3, size, size] tensor of values from 0 to 1."""
     import matplotlib.cbook
     from PIL import Image
     from torchvision.transforms.functional import to_tensor
@@ -93,7 +94,7 @@ def _export_detector(model, image, path):
 
 
 def ssdlite(path):
-    """With random weights, whose batch norms are fitted to the picture so that its scores differ."""
+    """Exports SSDlite with random weights. Its batch norms are fitted to the picture, so that its scores differ."""
     import torch
     from torchvision.models.detection import ssdlite320_mobilenet_v3_large
 
@@ -128,7 +129,7 @@ def detr(path):
 
 
 def whisper_decoder(path):
-    """Optimum joins the decoders with and without a cache by an If."""
+    """Exports Whisper's decoder with Optimum, which joins the versions with and without a KV cache by an If."""
     from optimum.exporters.onnx import main_export
 
     with tempfile.TemporaryDirectory() as folder:
@@ -150,7 +151,10 @@ MODELS = {
 }
 
 if __name__ == "__main__":
-    destination = Path(sys.argv[1])
-    destination.mkdir(parents=True, exist_ok=True)
-    for name in sys.argv[2:] or MODELS:
-        MODELS[name](destination / f"{name}.onnx")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("models", nargs="*", default=list(MODELS), metavar="NAME")
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for name in arguments.models:
+        MODELS[name](arguments.folder / f"{name}.onnx")

@@ -4,8 +4,8 @@ Usage: python scripts/export_real_models.py FOLDER [NAME ...]
 Then:  python scripts/verify_real_models.py FOLDER
 """
 
+import argparse
 import shutil
-import sys
 import warnings
 from pathlib import Path
 
@@ -61,11 +61,14 @@ def export(name, folder):
 
 
 if __name__ == "__main__":
-    destination = Path(sys.argv[1])
-    destination.mkdir(parents=True, exist_ok=True)
-    for wanted in sys.argv[2:] or [QUANTISED, *MODELS]:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("models", nargs="*", default=[QUANTISED, *MODELS], metavar="NAME")
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for wanted in arguments.models:
         if wanted == QUANTISED:
             published = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-            print(shutil.copyfile(published, destination / f"{QUANTISED}.onnx"), flush=True)
+            print(shutil.copyfile(published, arguments.folder / f"{QUANTISED}.onnx"), flush=True)
         else:
-            export(wanted, destination)
+            export(wanted, arguments.folder)

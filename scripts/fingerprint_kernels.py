@@ -48,8 +48,8 @@ def fingerprints(model: ModelSource, arch: Architecture, batch: int, precision: 
         graph = passes.run(graph, stage, listed)
     for problem in find_problems(graph):
         planned, space = plan(problem, arch, options), back_end.space(problem.kernel)
-        objections = {str(config): space.skip_reason(config) for config in space.ranked()}
-        ranking = digest([(config, why and str(why.kind)) for config, why in objections.items()])
+        skip_reasons = {str(config): space.skip_reason(config) for config in space.ranked()}
+        ranking = digest([(config, why and str(why.kind)) for config, why in skip_reasons.items()])
         eager, *others = (generate(problem.kernel, config, back_end).text for config in planned.configs)
         hashes = f"source {digest(eager)} ranking {ranking} {mode} {digest(others)}"
         yield f"{problem.id} {problem.name} | {planned.heuristic} | {hashes}"

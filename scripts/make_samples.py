@@ -1,11 +1,13 @@
-"""Writes the sample models in resources, with seeded random weights. Usage: python scripts/make_samples.py"""
+"""Writes the sample models in resources, with seeded random weights."""
 
 from __future__ import annotations
 
+import argparse
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
@@ -14,7 +16,7 @@ from tests.support.graphs import Model  # noqa: E402
 
 
 def cnn() -> tuple[Model, str]:
-    """A stem, two residual stages and a classifier, with batch norms left unfolded."""
+    """Builds a stem, two residual stages and a classifier, with batch norms left unfolded."""
     m = Model()
 
     def conv(x: str, channels: int, filters: int, taps: int, stride: int = 1) -> str:
@@ -30,7 +32,7 @@ def cnn() -> tuple[Model, str]:
 
 
 def transformer() -> tuple[Model, str]:
-    """An embedding and one encoder block, spelled as PyTorch exports them."""
+    """Builds an embedding and one encoder block, spelled as PyTorch exports them."""
     m, tokens, width, heads, words = Model(), 128, 128, 4, 500
     ids = m.input(value=np.zeros((1, tokens), np.int64), name="input_ids")
     mask = m.input(value=np.ones((1, tokens), np.int64), name="attention_mask")
@@ -52,8 +54,7 @@ def transformer() -> tuple[Model, str]:
 
 
 if __name__ == "__main__":
-    import onnx
-
+    argparse.ArgumentParser(description=__doc__).parse_args()
     for make in (cnn, transformer):
         model, output = make()
         proto = model.proto(output)

@@ -39,7 +39,7 @@ def run_one(name, target):
 
 
 def run_all(names, target, jobs, path):
-    """The workers fork from a process that has made the tests and has opened no device."""
+    """Runs the tests in workers. These fork from this process, which has made the tests and has opened no device."""
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("fork")) as pool, path.open("a") as log:
         for done, future in enumerate(as_completed([pool.submit(run_one, name, target) for name in names]), 1):
             print(json.dumps(future.result()), file=log, flush=True)
@@ -53,7 +53,7 @@ def read(path):
 
 
 def subject(name):
-    """The operator that a test is about. An expanded test spells out the one of its namesake."""
+    """Returns the operator that a test is about. For an expanded test, that is the operator which it expands."""
     tests = node_tests.plain_tests()
     nodes = tests.get(re.sub(r"_expanded.*", "", name), tests[name]).model.graph.node
     return operator_name(nodes[-1])

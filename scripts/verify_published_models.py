@@ -64,7 +64,7 @@ ROWS = [
 
 
 def heavy_on_the_host(program):
-    """The names of the products, convolutions and attentions that are not compiled."""
+    """Yields the names of the matmuls, convolutions and attentions that are not compiled."""
     for segment in program.segments if isinstance(program, SegmentedProgram) else ():
         if isinstance(segment, HostSegment):
             model = open_model(onnx.ModelProto.FromString(segment.model))

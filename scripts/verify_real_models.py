@@ -18,7 +18,7 @@ SIZES = {"batch_size": 1, "sequence_length": 128}
 
 
 def verify(path, target, mode, precision):
-    """Prints one row, and says whether all is well."""
+    """Prints one row, and returns whether the model passed with all its attention fused."""
     info = describe(open_model(path))
     sizes = {dim: SIZES[dim] for value in info.inputs for dim in value.dims if isinstance(dim, str)}
     with contextlib.closing(passlens.compile(path, target, mode, precision, dim_params=sizes)) as program:
@@ -26,8 +26,8 @@ def verify(path, target, mode, precision):
     (run,) = program.profile.runs
     fused = sum(problem.uses for problem in run.problems if problem.family == "attention")
     written = info.operators.get("Softmax", 0) + info.operators.get("Attention", 0)
-    error = verification.error or 0
-    cells = [path.stem, mode, verification.status, f"{error:.1e}", f"{fused} of {written}", verification.message or ""]
+    error = "" if verification.error is None else f"{verification.error:.1e}"
+    cells = [path.stem, mode, verification.status, error, f"{fused} of {written}", verification.message or ""]
     print(f"| {' | '.join(cells)} |", verification.divergence or "", flush=True)
     return verification.status is Verdict.PASSED and fused == written
 

@@ -1,4 +1,4 @@
-"""What a benchmark model is, and the seeded weights that all of them get."""
+"""The description of a benchmark model, and helpers that the models share."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ class Model:
     inputs: Callable[[int], Inputs]  # examples for a batch size, in the order in which the module takes them
     dynamo: bool = True  # the exporter: dynamo's, or TorchScript's
     channels_last: bool = False  # the layout in which PyTorch runs it fastest
-    # Takes out of PyTorch's way what would slow it for no reason, and may change the inputs to that end.
+    # Removes needless slowdowns before PyTorch is timed. It may change the inputs.
     favour_pytorch: Callable[[Inputs], None] = lambda inputs: None
 
     def build(self) -> torch.nn.Module:
-        """The module in eval mode, with biases and norm statistics that a wrong compile cannot ignore."""
+        """Returns the module in eval mode, with biases and norm statistics that a wrong compile cannot ignore."""
         torch.manual_seed(0)
         module = self.create()
         with torch.no_grad():
@@ -50,9 +50,10 @@ class Positional(torch.nn.Module):
 
 
 def without_mask(family: str, maker: str = "create_bidirectional_mask") -> Callable[[Inputs], None]:
-    """When captured or compiled, transformers makes a mask that attention does not need, and it takes a slow path.
+    """Returns a function that stops transformers from making an attention mask that is not needed.
 
-    A bidirectional one hides nothing. With no causal one, attention is still causal, and skips the hidden half.
+    transformers makes one when a model is captured or compiled, and attention then takes a slow path. A bidirectional
+    mask hides nothing. Without a causal mask, attention is still causal, and skips the masked half.
     """
 
     def drop(inputs: Inputs) -> None:
@@ -61,8 +62,8 @@ def without_mask(family: str, maker: str = "create_bidirectional_mask") -> Calla
     return drop
 
 
-def with_lively_filters(module: torch.nn.Module) -> torch.nn.Module:
-    """With the libraries' own filters the image fades out, and the result would not show an early fault."""
+def with_kaiming_filters(module: torch.nn.Module) -> torch.nn.Module:
+    """Reinitialises the filters. With the libraries' own, activations fade out and hide a fault in an early layer."""
     for layer in module.modules():
         if isinstance(layer, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(layer.weight)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.base import Model, floats, with_lively_filters
+from models.base import Model, floats, with_kaiming_filters
 
 
 def _two_convolutions(channels: int, filters: int) -> nn.Module:
@@ -64,7 +64,7 @@ class PixelAttention(nn.Module):
 
 
 def _diffusion_decoder(widths: tuple[int, ...] = (256, 256, 128, 64)) -> nn.Module:
-    """From 64x64 latents to a 512x512 image."""
+    """Builds a decoder that turns 64x64 latents into a 512x512 image."""
     channels = widths[0]
     layers = nn.Sequential(nn.Conv2d(4, channels, 3, padding=1))
     layers.extend([Residual(channels, channels), PixelAttention(channels), Residual(channels, channels)])
@@ -77,6 +77,6 @@ def _diffusion_decoder(widths: tuple[int, ...] = (256, 256, 128, 64)) -> nn.Modu
 
 
 MODELS = {
-    "unet": Model(lambda: with_lively_filters(UNet()), floats("image", 3, 512, 512), channels_last=True),
+    "unet": Model(lambda: with_kaiming_filters(UNet()), floats("image", 3, 512, 512), channels_last=True),
     "diffusion-decoder": Model(_diffusion_decoder, floats("latents", 4, 64, 64), channels_last=True),
 }

@@ -29,7 +29,7 @@ def _padded_text(batch: int) -> Inputs:
 
 
 def _expand_bert_mask(inputs: Inputs) -> None:
-    """Given a padding mask, transformers reads it on the host, which no graph can capture. This is what it makes."""
+    """Expands the padding mask in advance. transformers would read it on the host, which no CUDA graph can capture."""
     inputs["attention_mask"] = inputs["attention_mask"].bool()[:, None, None, :].repeat(1, 1, BERT_TOKENS, 1)
 
 
@@ -86,7 +86,7 @@ class LlamaLayer(nn.Module):
 
 
 class Llama(nn.Module):
-    """Takes a prompt, or one token and each layer's past keys and values. Gives the next logits and the new cache."""
+    """A decoder that takes a prompt, or one token and a KV cache. It returns the next logits and the new KV cache."""
 
     def __init__(self, size: LlamaSize, positions: range) -> None:
         super().__init__()
@@ -121,7 +121,7 @@ def decode_step(size: LlamaSize, past: int) -> Model:
 
 
 class RecurrentModel(nn.Module):
-    """Two layers, at the size that is usual on the Penn Treebank."""
+    """A recurrent language model of two layers, at the size that is usual on the Penn Treebank."""
 
     def __init__(self, cell: type[nn.LSTM | nn.GRU], width: int = 650, vocabulary: int = 10000) -> None:
         super().__init__()

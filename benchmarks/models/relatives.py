@@ -1,11 +1,11 @@
-"""Other sizes and other members of the same families, to show how far the tuning carries."""
+"""Other sizes and other members of the same families, to show how well the tuning generalises."""
 
 from __future__ import annotations
 
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.base import Model, Positional, floats, tokens, with_lively_filters, without_mask
+from models.base import Model, Positional, floats, tokens, with_kaiming_filters, without_mask
 from models.generative import UNet
 from models.language import LlamaSize, RecurrentModel, decode_step, prompt
 from models.speech import whisper_encoder
@@ -33,7 +33,7 @@ class DilatedResidual(nn.Module):
 
 
 class Vocoder(nn.Module):
-    """Of HiFi-GAN's shape: each frame of a spectrogram becomes 256 samples."""
+    """A vocoder like HiFi-GAN, which turns each frame of a spectrogram into 256 samples."""
 
     def __init__(self, channels: int = 512) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ def _wav2vec2() -> nn.Module:
     return Positional(model, "input_values")
 
 
-# The layers of Qwen2.5 at 0.5B and of Llama 3 at 8B, fewer of them.
+# These have the layer sizes of Qwen2.5 0.5B and Llama 3 8B, but fewer layers.
 NARROW_LLAMA = LlamaSize(layers=12, width=896, inner=4864, heads=14, key_heads=2)
 WIDE_LLAMA = LlamaSize(layers=2, width=4096, inner=14336, heads=32, key_heads=8)
 
@@ -73,7 +73,7 @@ MODELS = {
     "wide-lstm": Model(lambda: RecurrentModel(nn.LSTM, width=1500), tokens(70, 10000), dynamo=False),
     "narrow-gru": Model(lambda: RecurrentModel(nn.GRU, width=256), tokens(100, 10000), dynamo=False),
     "narrow-unet": Model(
-        lambda: with_lively_filters(UNet((32, 64, 128, 256))), floats("image", 3, 256, 256), channels_last=True
+        lambda: with_kaiming_filters(UNet((32, 64, 128, 256))), floats("image", 3, 256, 256), channels_last=True
     ),
     "vocoder": Model(Vocoder, floats("spectrogram", 80, 400)),
     "wav2vec2": Model(_wav2vec2, floats("input_values", 160000), dynamo=False, favour_pytorch=without_mask("wav2vec2")),

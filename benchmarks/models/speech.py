@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-from models.base import Model, Positional, floats, with_lively_filters
+from models.base import Model, Positional, floats, with_kaiming_filters
 
 BANDS = 80
 
@@ -60,6 +60,6 @@ def whisper_encoder(width: int, layers: int, heads: int) -> Model:
 
 
 MODELS = {
-    "speaker": Model(lambda: with_lively_filters(SpeakerResNet()), floats("features", 998, BANDS), channels_last=True),
+    "speaker": Model(lambda: with_kaiming_filters(SpeakerResNet()), floats("features", 998, BANDS), channels_last=True),
     "whisper": whisper_encoder(width=512, layers=6, heads=8),
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from models.base import Model, Positional, floats, with_lively_filters, without_mask
+from models.base import Model, Positional, floats, with_kaiming_filters, without_mask
 
 IMAGE = floats("pixel_values", 3, 224, 224)
 
@@ -27,12 +27,12 @@ MODELS = {
     "vit": Model(lambda: _of_transformers("ViT"), IMAGE, dynamo=False, favour_pytorch=without_mask("vit")),
     "convnext": Model(lambda: _of_transformers("ConvNext"), IMAGE, dynamo=False, channels_last=True),
     "mobilenet": Model(
-        lambda: with_lively_filters(_of_transformers("MobileNetV2", tf_padding=False)),
+        lambda: with_kaiming_filters(_of_transformers("MobileNetV2", tf_padding=False)),
         IMAGE,
         dynamo=False,
         channels_last=True,
     ),
     "resnext": Model(lambda: _of_torchvision("resnext50_32x4d"), IMAGE, channels_last=True),
-    "efficientnet": Model(lambda: with_lively_filters(_of_torchvision("efficientnet_b0")), IMAGE, channels_last=True),
+    "efficientnet": Model(lambda: with_kaiming_filters(_of_torchvision("efficientnet_b0")), IMAGE, channels_last=True),
     "swin": Model(lambda: _of_torchvision("swin_t"), IMAGE),
 }

@@ -38,6 +38,6 @@ class BareRoot:
         return done.stdout
 
     def files(self):
-        """Every path, apart from users' files and the records that dpkg keeps of any package."""
+        """Returns every path, apart from users' files and the records that dpkg keeps of any package."""
         names = (str(path.relative_to(self.path)) for path in self.path.rglob("*"))
         return {name for name in names if not name.startswith(("home/", "var/lib/dpkg/", "var/log/"))}

@@ -42,7 +42,7 @@ def files_before(root):
 
 @pytest.fixture(scope="module")
 def installed(root, files_before):
-    """Installed over an older version, which had a file that this one lacks."""
+    """The system with the package installed over an older version, which had a file that this one lacks."""
     older = root.path / "root/older"
     for name, text in {
         "DEBIAN/control": "Package: passlens\nVersion: 0.0.1\nArchitecture: amd64\nMaintainer: -\nDescription: -\n",
