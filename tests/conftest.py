@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from passlens_app import cli
 from tests.support.graphs import Model
 from tests.support.stand_ins.harness import STAND_INS, build_library, scenario_environment, scenario_runner
 
@@ -49,3 +50,15 @@ def cuda_scenario(cuda_driver_folder, tmp_path):
     """Runs a function of cuda_scenarios.py in a new process, against the stand-in for the CUDA driver."""
     environment = scenario_environment(cuda_driver_folder, tmp_path, LD_LIBRARY_PATH=cuda_driver_folder)
     return scenario_runner(STAND_INS / "cuda_scenarios.py", environment)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs in this process, which keeps its builders. Gives the status, standard output and standard error."""
+
+    def run(*words):
+        with pytest.raises(SystemExit) as ending:
+            cli.main(list(map(str, words)))
+        return ending.value.code, *capsys.readouterr()
+
+    return run

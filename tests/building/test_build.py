@@ -9,20 +9,7 @@ import passlens
 from passlens.profile import file
 from passlens.profile.record import Profile, Timing, Verdict
 from passlens.runtime.saved import container
-from passlens_app import cli
 from tests.support.graphs import Model
-
-
-@pytest.fixture
-def command(capsys):
-    """Runs in this process, which keeps its builders. Gives the status, standard output and standard error."""
-
-    def run(*words):
-        with pytest.raises(SystemExit) as ending:
-            cli.main(list(map(str, words)))
-        return ending.value.code, *capsys.readouterr()
-
-    return run
 
 
 def write_model(path, seed=0):

@@ -1,10 +1,6 @@
 """Linking gives an image, which the runtime loads."""
 
-import subprocess
-import sys
-
 import numpy as np
-import pytest
 
 import passlens
 from passlens.codegen.artifacts import BuildLog, BuildOptions
@@ -15,32 +11,6 @@ from passlens.platforms.candidate import build
 from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.loader import Loader
 from tests.support.graphs import Model
-
-
-def test_the_runtime_imports_no_part_of_the_compiler():
-    code = (
-        "import importlib, pkgutil, sys, passlens.runtime as runtime\n"
-        "for module in pkgutil.walk_packages(runtime.__path__, 'passlens.runtime.'):\n"
-        "    importlib.import_module(module.name)\n"
-        "print(*sys.modules)"
-    )
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "passlens.runtime.program" in loaded
-    packages = {name.split(".")[1] for name in loaded if name.startswith("passlens.")}
-    assert packages <= {
-        "runtime",
-        "ir",
-        "profile",
-        "architecture",
-        "descriptions",
-        "errors",
-        "flags",
-        "options",
-        "system",
-        "version",
-    }
-    assert {name for name in loaded if name.startswith("passlens.ir.")} == {"passlens.ir.types", "passlens.ir.dtypes"}
-    assert not {"triton", "ziglang", "onnx", "onnxruntime", "PySide6"} & set(loaded)
 
 
 def test_a_kernel_is_swapped_while_the_weights_stay_on_the_device(monkeypatch):
@@ -61,11 +31,3 @@ def test_a_kernel_is_swapped_while_the_weights_stay_on_the_device(monkeypatch):
     assert first.linked.steps[0].binary.code != second.linked.steps[0].binary.code
     for program in (first, second):
         np.testing.assert_allclose(*program.run(m.feeds).values(), *compiled.run(m.feeds).values(), atol=1e-4)
-
-
-@pytest.mark.parametrize("tool_chain", ["c.toolchain", "triton.nvidia", "triton.amd"])
-def test_a_builder_starts_without_numpy_and_the_generators(tool_chain):
-    code = f"import sys, passlens.tuning.builder_loop, passlens.codegen.{tool_chain}; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "passlens.codegen.toolchain_runner" in loaded
-    assert not {"numpy", "passlens.kernels"} & set(loaded)

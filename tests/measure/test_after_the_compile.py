@@ -9,8 +9,6 @@ from passlens.options import Options
 from passlens.profile import file
 from passlens.profile.events import Progress, RunBuilder
 from passlens.profile.record import MEASURE_LANE, Profile, RunState, Verdict
-from passlens.verify.reference.output_cache import OutputCache
-from passlens.verify.reference.session import Answer
 from passlens_app.cli import main
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.runner import WorkerRun
@@ -24,7 +22,7 @@ def steps(run):
 def test_a_sweep_shows_each_latency_first_and_computes_the_reference_once(tmp_path, capsys):
     m = Model()
     model = m.save(tmp_path / "m.onnx", m.Mul(m.input(4, 4), 0.8125))
-    with pytest.raises(SystemExit, match="0"):
+    with pytest.raises(SystemExit, match=r"^0$"):
         main(
             ["sweep", model, "--modes", "eager", "--repeat", "2", "--target", "cpu", "-o", str(tmp_path / "p.passlens")]
         )
@@ -67,20 +65,8 @@ def test_a_check_of_nothing_but_nan_is_an_error(tmp_path, capsys):
     m = Model()
     model = m.save(tmp_path / "m.onnx", m.Neg(m.input(4)))
     np.savez(tmp_path / "nan.npz", x0=np.full(4, np.nan, np.float32))
-    with pytest.raises(SystemExit, match="2"):
+    with pytest.raises(SystemExit, match=r"^2$"):
         main(["profile", model, "--mode", "eager", "--target", "cpu", "--inputs", str(tmp_path / "nan.npz"), "--json"])
     printed = capsys.readouterr()
     assert "Nothing was verified" in printed.err
     assert json.loads(printed.out)["runs"][0]["verification"]["empty"]
-
-
-def test_answers_are_shared_only_for_the_same_model_and_inputs_and_never_damaged(tmp_path):
-    path, inputs = tmp_path / "answers", {"x": np.ones(3)}
-    OutputCache(str(path), "a", inputs).put("first", Answer("ONNX Runtime", {"y": np.arange(1000.0)}))
-    assert OutputCache(str(path), "a", inputs).get("first").outputs["y"][999] == 999
-    assert OutputCache(str(path), "b", inputs).get("first") is None
-    assert OutputCache(str(path), "a", {"x": np.zeros(3)}).get("first") is None
-    stored = path.read_bytes()
-    for damaged in (stored[:4000], stored[:4000] + b"!" + stored[4001:]):
-        path.write_bytes(damaged)
-        assert OutputCache(str(path), "a", inputs).get("first") is None

@@ -108,7 +108,7 @@ def test_a_flag_makes_the_inconclusive_fail(tmp_path, capsys):
         file.save(Profile([each]), tmp_path / f"{name}.passlens")
     words = ["diff", f"{tmp_path}/quiet.passlens", f"{tmp_path}/busy.passlens", "--fail-on", "compile-time=20%"]
     for flags, status in (([], "0"), (["--fail-inconclusive"], "1")):
-        with pytest.raises(SystemExit, match=status):
+        with pytest.raises(SystemExit, match=f"^{status}$"):
             cli.main([*words, *flags, "--json"])
         document = json.loads(capsys.readouterr().out)
         assert document["failures"] == [] and "quiet machine" in document["inconclusive"][0]

@@ -20,7 +20,6 @@ from passlens.profile.recorder import Recorder
 from passlens.runtime import segments
 from passlens.verify.reference.session import reference_outputs
 from passlens.verify.verification import verify_program
-from passlens_app.cli import main
 from tests.support import published_kinds
 from tests.support.graphs import Model
 from tests.support.imported import built
@@ -295,16 +294,6 @@ def test_it_compiles_for_a_gpu_that_is_not_there():
     proto, feeds = made(voice)
     with compiled(proto, "cuda:sm_90", inputs=feeds) as program:
         assert layout(program) == [OWN, HOST, OWN]
-
-
-@pytest.fixture
-def command(capsys):
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ending:
-            main([str(argument) for argument in arguments])
-        return ending.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture

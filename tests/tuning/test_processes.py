@@ -158,3 +158,11 @@ def test_loading_with_a_full_disk_is_an_error(dense, cache, tmp_path, monkeypatc
     monkeypatch.setattr(tempfile, "NamedTemporaryFile", full)
     with pytest.raises(passlens.Error, match="Make room"):
         passlens.load(tmp_path / "m.plx")
+
+
+@pytest.mark.parametrize("tool_chain", ["c.toolchain", "triton.nvidia", "triton.amd"])
+def test_a_builder_starts_without_numpy_and_the_generators(tool_chain):
+    code = f"import sys, passlens.tuning.builder_loop, passlens.codegen.{tool_chain}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "passlens.codegen.toolchain_runner" in loaded
+    assert not {"numpy", "passlens.kernels"} & set(loaded)

@@ -13,7 +13,6 @@ from passlens.ir.types import DType
 from passlens.kernels.spaces.gpu import MatmulConfig
 from passlens.profile.record import Outcome
 from passlens.tuning import plan
-from passlens_app.jobs.request import Request
 from tests.support.graphs import Model
 
 GOOD = "v1:m=64,n=32,k=32,warps=4,stages=2"
@@ -104,17 +103,6 @@ def test_an_ample_budget_tries_everything_and_the_costliest_problem_first(candid
     small, large = (problem.id for problem in sorted(record.problems, key=lambda problem: problem.flops))
     assert small in builds
     assert builds == sorted(builds, key=[large, small].index)
-
-
-def test_a_sweep_adds_budgets_and_repeats():
-    jobs = Request("model.onnx", {"remote": "host", "budgets": [5, 1, 5], "repeats": 2}).sweep
-    labels = ["eager", "balanced", "max, 1 s budget", "max, 5 s budget", "max"]
-    assert [job.new_run().label for job in jobs] == labels * 2
-    assert [job.checks.time_reference for job in jobs] == [False] * 9 + [True]
-    assert {job.remote for job in jobs} == {"host"}
-    for bad in ({"repeats": 0}, {"budgets": [-1]}, {"budgets": [float("nan")]}):
-        with pytest.raises(passlens.Error):
-            Request("model.onnx", bad)
 
 
 @pytest.mark.parametrize(("rows", "configs"), [(8, 7), (64, 3), (512, 1)])

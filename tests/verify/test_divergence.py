@@ -96,10 +96,10 @@ def test_a_fault_among_small_float32_values_is_not_called_underflow():
 def test_both_commands_report_it(tmp_path, capsys):
     m, y = layers(scale=5e4)
     flags = [m.save(tmp_path / "m.onnx", y), "--target", "cpu", "--mode", "eager", "--precision", "fp16"]
-    with pytest.raises(SystemExit, match="1"):
+    with pytest.raises(SystemExit, match=r"^1$"):
         main(["verify", *flags])
     assert "overflows fp16" in capsys.readouterr().out
-    with pytest.raises(SystemExit, match="1"):
+    with pytest.raises(SystemExit, match=r"^1$"):
         main(["profile", *flags, "--json"])
     (run,) = json.loads(capsys.readouterr().out)["runs"]
     assert run["verification"]["divergence"]["kernel"] in [kernel["name"] for kernel in run["kernels"]]

@@ -6,6 +6,8 @@ import os
 import numpy as np
 import pytest
 
+import passlens
+from passlens_app.jobs.request import Request
 from tests.support.graphs import Model
 from tests.support.harness import TARGETS
 
@@ -181,3 +183,14 @@ def test_a_verified_run_leaves_nothing_in_the_users_folders(passlens_command, sm
     done = passlens_command("verify", small_model, *ROWS, "--target", "cpu", env=environment)
     assert done.returncode == 0, done.stderr
     assert list(tmp_path.rglob("*")) == []
+
+
+def test_a_sweep_adds_budgets_and_repeats():
+    jobs = Request("model.onnx", {"remote": "host", "budgets": [5, 1, 5], "repeats": 2}).sweep
+    labels = ["eager", "balanced", "max, 1 s budget", "max, 5 s budget", "max"]
+    assert [job.new_run().label for job in jobs] == labels * 2
+    assert [job.checks.time_reference for job in jobs] == [False] * 9 + [True]
+    assert {job.remote for job in jobs} == {"host"}
+    for bad in ({"repeats": 0}, {"budgets": [-1]}, {"budgets": [float("nan")]}):
+        with pytest.raises(passlens.Error):
+            Request("model.onnx", bad)

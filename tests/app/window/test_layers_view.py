@@ -7,7 +7,6 @@ import onnx
 import pytest
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QTextDocument
-from PySide6.QtWidgets import QMessageBox
 
 from passlens.frontend import model_file
 from passlens.frontend.describe import describe
@@ -19,25 +18,11 @@ from passlens_app.presentation.flow_layout import lay_out
 from passlens_app.presentation.inference import inference_timeline
 from passlens_app.presentation.layers import OTHER_NODES
 from passlens_app.presentation.selection import Selection
-from passlens_app.reports import writing
-from passlens_app.window import theme
 from passlens_app.window.application import settle
-from passlens_app.window.main_window import MainWindow
 from tests.support import layered
 
 PATIENCE_MS = 120_000
 BLOCK = ("encoder", "layer.1")
-
-
-@pytest.fixture
-def window(qtbot, monkeypatch):
-    monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.Discard)
-    theme.application()
-    result = MainWindow(writing, find_devices=False)
-    result.show()
-    yield result
-    result.close()
-    result.deleteLater()
 
 
 def show(window, *runs):

@@ -58,17 +58,6 @@ from tests.support.sshd import Server
 PATIENCE_MS = 180_000
 
 
-@pytest.fixture
-def window(qtbot, monkeypatch):
-    monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.Discard)
-    theme.application()
-    result = MainWindow(writing, find_devices=False)
-    result.show()
-    yield result
-    result.close()
-    result.deleteLater()
-
-
 def click(qtbot, window, action):
     assert action.isEnabled()
     qtbot.mouseClick(window.bar.widgetForAction(action), Qt.MouseButton.LeftButton)
@@ -490,7 +479,7 @@ def test_every_option_can_be_set_and_the_commands_ask_for_the_same(qtbot, monkey
     asked = []
     monkeypatch.setattr(profiling, "_run", lambda jobs_by_model, *_: asked.extend(jobs_by_model))
     for command in window.options.commands.toPlainText().split("\n\n"):
-        with pytest.raises(SystemExit, match="0"):
+        with pytest.raises(SystemExit, match=r"^0$"):
             main(shlex.split(command)[1:])
     request = window.request()
     assert request.job.remote == "me@box"
