@@ -1,4 +1,4 @@
-"""Whether this machine can show the window. Run as a module, it prints the system packages that Qt still lacks."""
+"""Checks whether this machine can show the window. Run as a module, it prints the system packages that Qt lacks."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def missing_packages(x11: bool) -> list[str]:
 
 
 def check_qt() -> str | None:
-    """What keeps Qt from starting, with the remedy."""
+    """Returns why Qt cannot start and how to fix that, or None if it can."""
     if importlib.util.find_spec("PySide6") is None:
         return "The window needs Qt, which is missing. Run: pip install PySide6-Essentials"
     platform = os.environ.get("QT_QPA_PLATFORM") or ("wayland" if os.environ.get("WAYLAND_DISPLAY") else "xcb")

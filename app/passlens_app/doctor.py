@@ -1,4 +1,4 @@
-"""What this machine can do, and how to mend what it cannot."""
+"""Checks this machine's devices and compilers, and says how to fix what is missing."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class CompilerCheck:
 
 @dataclass
 class Diagnosis:
-    auto: str | None  # the target that `auto` takes
+    auto: str | None  # the target that `auto` selects
     checks: list[Check]
     versions: dict[str, str]
     compilers: list[CompilerCheck]

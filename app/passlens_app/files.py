@@ -24,12 +24,12 @@ REPORT_KINDS = {
 
 
 def check_report(path: Path, inputs: Iterable[Path]) -> None:
-    """Raises Error where the report that this name asks for may not be written."""
+    """Raises Error if a report may not be written to this path."""
     atomic_write.check_output(path, REPORT_KINDS[path.suffix.lower()], inputs)
 
 
 def write_file(path: Path, data: bytes | str) -> None:
-    """It replaces only a file of the data's own kind."""
+    """Writes a file atomically. It overwrites only an existing file of the same kind."""
     contents = data.encode(errors="replace") if isinstance(data, str) else data
     kind = next(kind for kind in (*REPORT_KINDS.values(), TUNE_LIST) if kind.matches(contents))
     with atomic_write.writing(path, kind) as stream:
@@ -37,5 +37,5 @@ def write_file(path: Path, data: bytes | str) -> None:
 
 
 def file_name(text: str) -> str:
-    """A name with no folder, suffix or option in it."""
+    """Turns text into a safe file name that has no folder or suffix and cannot be read as a flag."""
     return re.sub(r"\W+", "-", re.sub(r"\.(onnx(\.gz)?|passlens)\b", "", text)).strip("-")[:80] or "passlens"

@@ -36,14 +36,14 @@ def _is_profile(path: Path) -> bool:
 
 
 def is_model(path: Path) -> bool:
-    """Whether a file is to be compiled, rather than opened as runs. Its content decides where its name does not."""
+    """Returns whether a file is a model, not a profile or a log. With an unknown suffix, its content decides."""
     if _suffix(path) in (*_MODELS, *_LOGS, _PROGRAM):
         return _suffix(path) in _MODELS
     return not _is_profile(path) and not is_text(path)
 
 
 def open_runs(paths: Sequence[Path], progress: Callable[[float], None] | None = None) -> Profile:
-    """The runs of all these files as one profile. `progress` gets the fraction that has been read."""
+    """Returns the runs of all these files as one profile. `progress` is called with the fraction read so far."""
 
     def report(number: int, fraction: float) -> None:
         if progress:
@@ -63,7 +63,7 @@ def open_runs(paths: Sequence[Path], progress: Callable[[float], None] | None = 
 
 
 def run_files(folder: Path) -> list[Path]:
-    """The profiles and logs in a folder."""
+    """Returns the profiles and logs in a folder."""
     try:
         paths = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Where the bundled data files are."""
+"""Locates the bundled data files."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ _KERNELS = {
     ),
     "long_sum": ("float[3,40000] r", "r1 = Abs(r)  long_sum = ReduceMean<axes=[1]>(r1)"),
 }
-# TMA loads only factors that are narrow in memory, as the results of other products are and the inputs are not.
+# TMA loads only operands that are stored in low precision. Other matmuls' results are; the inputs are not.
 _CHAINED = {
     "chained_gemm": (
         "float[150,8] t, float[8,72] t1, float[72,8] t2, float[8,136] t3",
@@ -65,7 +65,7 @@ class _Case:
 
 
 def self_test(target_name: str) -> SelfTest:
-    """Each trial is a run in a worker of its own, so that a fault of the device ends that trial alone."""
+    """Runs the self-test. Each case has its own worker, so that a device fault ends only that case."""
     target = find_target(target_name.strip().lower())
     if target.compile_only:
         raise TargetError(f"This machine has no {target.arch.name} device to test. `passlens doctor` lists its own.")
@@ -113,7 +113,7 @@ def _write_model(path: Path, kernels: Sequence[str]) -> None:
 
 
 def _results(case: _Case, run: Run) -> list[Result]:
-    """A candidate that failed counts even though the tuner got round it."""
+    """Returns a case's results. A failed candidate counts as a failure, even if the tuner found another."""
     results = [
         Result(x.name, case.setting, x.passed, x.problem or f"relative L2 error {x.relative_l2:.1e}")
         for x in run.verification.outputs

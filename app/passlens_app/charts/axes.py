@@ -1,4 +1,4 @@
-"""pyqtgraph's axis in a theme's colours, with plain figures on it."""
+"""A themed pyqtgraph axis with plainly formatted numbers."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _TEXT_GAP, _OVERHANG = 5, 11
 class PlainAxis(pg.AxisItem):
     def __init__(self, side: str) -> None:
         super().__init__(side)
-        self.counts = False  # whether ticks stand at whole numbers alone
+        self.counts = False  # whether ticks are only at whole numbers
         self._look: object = None
         self.enableAutoSIPrefix(False)  # a figure's titles name their units
         self.label.setFont(font().qt)
@@ -30,7 +30,7 @@ class PlainAxis(pg.AxisItem):
         self.setTickDensity(2 if side == "left" else 1.5)
 
     def apply_theme(self, theme: Theme, title: str = "", names: bool = False) -> None:
-        """An axis of `names` has no grid, and its text is as strong as the marks'."""
+        """Sets the colours and the title. An axis of `names` has no grid, and uses the normal text colour."""
         if (theme, title, names) == self._look:
             return
         self._look = theme, title, names
@@ -43,7 +43,7 @@ class PlainAxis(pg.AxisItem):
             self.setHeight(2 * LINE + 1)
 
     def fit_width(self, texts: Sequence[str] | None = None) -> None:
-        """Makes room for these texts, or for its figures. pyqtgraph would only find that out while it paints."""
+        """Sets the width to fit these texts, or the tick labels. pyqtgraph would measure them only while painting."""
         if texts is None:
             ticks = self.tickValues(*self.range, self.height())
             texts = [text for spacing, values in ticks for text in self.tickStrings(values, 1, spacing)]
@@ -55,7 +55,7 @@ class PlainAxis(pg.AxisItem):
         return [(max(spacing, least), offset) for spacing, offset in super().tickSpacing(low, high, size)]
 
     def logTickValues(self, low: float, high: float, size: float, decades: _Ticks) -> _Ticks:
-        """pyqtgraph's nine ticks in a decade overlap, and leave none to a view of less than one."""
+        """Returns readable logarithmic ticks. pyqtgraph's nine per decade overlap, and a narrower view may get none."""
         if high - low < 0.8:
             [(step, _)] = self.tickSpacing(10**low, 10**high, size)
             multiples = range(math.ceil(10**low / step), math.floor(10**high / step) + 1)
@@ -72,12 +72,12 @@ class PlainAxis(pg.AxisItem):
         return [f"{value or 0:,.9g}" for value in plain]
 
     def boundingRect(self) -> QRectF:
-        """With room for a figure at either end, which pyqtgraph would leave out."""
+        """Adds room for a tick label at each end, which pyqtgraph would leave out."""
         across, down = (0, LINE / 2) if self.orientation == "left" else (_OVERHANG, 0)
         area: QRectF = super().boundingRect()
         return area.adjusted(-across, -down, across, down)
 
     def paint(self, painter: QPainter, *_: object) -> None:
-        """Straight onto the painter: pyqtgraph's recorded picture would be rescaled to a PDF's resolution."""
+        """Paints directly, because pyqtgraph's recorded picture would be rescaled to a PDF's resolution."""
         if specs := self.generateDrawSpecs(painter):
             self.drawPicture(painter, *specs)

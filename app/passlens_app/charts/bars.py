@@ -1,4 +1,4 @@
-"""Ranked horizontal bars, and the parts of a whole."""
+"""Draws ranked horizontal bars, and a stacked bar of shares."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _mark(bar: Bar) -> Mark:
 
 
 class BarsPanel(PlotPanel):
-    """Shows as many bars as have room for their names, on a scale that suits those. The wheel brings up the others."""
+    """Shows as many bars as fit, scaled to the visible ones. The wheel scrolls to the others."""
 
     ASIDE_WIDTH = 84
     figure: Bars
@@ -39,9 +39,10 @@ class BarsPanel(PlotPanel):
         self._whiskers = Whiskers(self.box, upright=False)
         self._bands: list[QGraphicsRectItem] = []
         self._area = QRectF()
-        self._first = 0.0  # with the fraction of a row that a touchpad has scrolled
+        self._first = 0.0  # the first visible row; a touchpad can scroll by fractions
         self._revealed: frozenset[Hashable] = frozenset()
-        self._before_revealing: float | None = None  # the first row then, until the user scrolls
+        # The first row before the selection was revealed, until the user scrolls.
+        self._before_revealing: float | None = None
         self.left.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
 
     def load(self, is_update: bool) -> None:
@@ -53,7 +54,7 @@ class BarsPanel(PlotPanel):
         height = max(area.height() - 2 * LINE, _ROW)
         shown = self.shown = self._choose(int(height // _ROW))
         caption_widths = [font().width(bar.caption) + _CAPTION_GAP + 1 for bar in shown]
-        # Names give way until the bars have a sixth of the width, but keep two fifths of it.
+        # Names shrink to leave the bars a sixth of the width, but keep at least two fifths of it.
         name_room = max(area.width() * 0.8 - max(caption_widths, default=0), area.width() * 0.4)
         names = [font().fitted(bar.name, name_room, Qt.TextElideMode.ElideMiddle) for bar in shown]
         self.left.apply_theme(self.theme, names=True)
@@ -91,7 +92,7 @@ class BarsPanel(PlotPanel):
         if self.selected != self._revealed:
             self._revealed, self._before_revealing = self.selected, self._first
         at = next((at for at, bar in enumerate(bars) if bar.key in self.selected), None)
-        if at is not None and self._before_revealing is not None:  # anew each time, since the room may have grown
+        if at is not None and self._before_revealing is not None:  # recomputed, since the room may have grown
             self._first = min(max(self._before_revealing, at - room + 1), at)
         self._first = max(min(self._first, len(bars) - room), 0)
         first = round(self._first)
@@ -120,12 +121,12 @@ class BarsPanel(PlotPanel):
         self._whiskers.show(whiskers, 6 * down, self.pen(self.theme.text))
 
     def _row(self, row: int) -> QRectF:
-        """In pixels, with its name."""
+        """Returns a row's rectangle in pixels, including its name."""
         pitch = 1 / self.pixel()[1]
         return QRectF(self._area.left() - 4, self._area.top() + row * pitch, self._area.width() + 8, pitch)
 
     def _draw_bands(self) -> None:
-        """Behind the selected rows."""
+        """Draws a highlight behind each selected row."""
         rows = [row for row, bar in enumerate(self.shown) if bar.key in self.selected]
         while len(self._bands) < len(rows):
             self._bands.append(band := QGraphicsRectItem(self))

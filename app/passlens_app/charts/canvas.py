@@ -1,4 +1,4 @@
-"""Text and frames in a theme's colours: what surrounds a plot, and the rest of a report's page."""
+"""Draws themed text and frames around a plot and on a report's page."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Canvas:
     def text(
         self, area: QRectF, text: str, colour: str = "", align: Qt.AlignmentFlag = LEFT, face: Font | None = None
     ) -> None:
-        """One line, shortened to fit."""
+        """Draws one line of text, elided to fit."""
         face = face or font()
         self.painter.setFont(face.qt)
         self.painter.setPen(QColor(self.theme.tone(colour) or self.theme.text))

@@ -1,4 +1,4 @@
-"""Boxes and edges. The wheel and W and S zoom; dragging, A and D pan. Only what is in view is painted."""
+"""Draws a graph of boxes and edges, painting only what is in view. The wheel, W and S zoom; dragging, A and D pan."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class DiagramPanel(Panel):
         return None if key is None else Mark(key, self.figure.tip(key))
 
     def place_of(self, key: Hashable) -> QPointF | None:
-        """In the scene: the middle of a box's first line."""
+        """Returns the scene position of the middle of a box's first line."""
         rect = self._rect_of(key)
         return self.box.mapViewToScene(QPointF(rect.left + rect.width / 2, rect.top + 10)) if rect else None
 
@@ -102,7 +102,7 @@ class DiagramPanel(Panel):
         return float((self.box.width() - 2 * _MARGIN) / width)
 
     def _fit(self) -> None:
-        """All of it, if its text can then be read; else its beginning."""
+        """Zooms to the whole diagram if its text is then readable, and otherwise to its start."""
         bounds = self._bounds
         tallest = (self.box.height() - 2 * _MARGIN) / max(bounds.height, 1)
         self.zoom = min(max(min(self._fitting(bounds.width), tallest), _LEAST_READABLE), 1.0)
@@ -114,7 +114,7 @@ class DiagramPanel(Panel):
             self._top = min(start.top - view.height() / 5, bounds.bottom + _MARGIN - view.height())
 
     def _hold_still(self, before: Rect, after: Rect) -> None:
-        """A box that was opened or closed stays at its height on the screen, and comes to the middle."""
+        """Keeps a box that was opened or closed at the same height on screen, and centres it horizontally."""
         self._moved_by_user = True
         pixels_down = max((before.top - self._top) * self.zoom, _MARGIN)
         self.zoom = min(self.zoom, max(self._fitting(after.width), _LEAST_READABLE))
@@ -148,7 +148,7 @@ class DiagramPanel(Panel):
         self._show()
 
     def _show(self) -> None:
-        """The diagram cannot be dragged out of sight."""
+        """Applies the view, clamped so that the diagram cannot be dragged out of sight."""
         bounds, height = self._bounds, self._view().height()
         self._centre = min(max(self._centre, bounds.left), bounds.right)
         self._top = min(max(self._top, bounds.top - height * 0.7), bounds.bottom - height * 0.3)
@@ -158,7 +158,7 @@ class DiagramPanel(Panel):
         self._keys = Hotspots(self._keys_in_view())
 
     def _keys_in_view(self) -> Iterator[tuple[QRectF, Hashable]]:
-        """A frame is clicked by its heading."""
+        """Yields the clickable area and key of each visible box. Only a frame's header is clickable."""
         for frame in map(self.figure.frames.__getitem__, self._frames_item.seen()):
             yield QRectF(*frame.rect._replace(height=HEADER)), frame.key
         for card in map(self.figure.cards.__getitem__, self._cards_item.seen()):

@@ -20,7 +20,7 @@ from passlens_app.presentation.figures import Card, Diagram, Rect, SwatchShape
 from passlens_app.presentation.graph_layout import HEADER
 
 _LEGIBLE = 0.42  # the zoom below which there is no text
-_MOST_DETAILED = 400  # shapes in view
+_MOST_DETAILED = 400  # with more shapes in view, they are drawn without detail
 _FADED = 0.25
 
 
@@ -53,7 +53,7 @@ class _Shapes(pg.GraphicsObject):
         return self._look.view
 
     def seen(self) -> list[int]:
-        """The numbers of its shapes that are in view."""
+        """Returns the indices of the shapes that are in view."""
         view, (left, top, right, bottom) = self._look.view, self._corners.T
         across = (right >= view.left() - 8) & (left <= view.right() + 8)
         numbers: list[int] = np.flatnonzero(across & (bottom >= view.top() - 8) & (top <= view.bottom() + 8)).tolist()
@@ -70,7 +70,7 @@ class _Shapes(pg.GraphicsObject):
         self._corners[:, 2:] += self._corners[:, :2]
 
     def _pen(self, colour: str, width: float = 1, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> QPen:
-        """Never thinner than most of a pixel."""
+        """Returns a pen that stays nearly a pixel wide at any zoom."""
         return QPen(QColor(self._look.theme.tone(colour)), max(width, width * 0.8 / self._look.zoom), style)
 
     def _border(self, card: Card) -> QPen:

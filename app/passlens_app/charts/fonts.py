@@ -1,4 +1,4 @@
-"""The bundled fonts, and the room that text takes in them. Sizes are in pixels of a 96 dpi screen on any device."""
+"""Loads the bundled fonts and measures text. Sizes are in pixels of a 96 dpi screen, on any device."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ class Font:
         return self._metrics.horizontalAdvance(text)
 
     def fitted(self, text: str, width: float, cut: Qt.TextElideMode = Qt.TextElideMode.ElideRight) -> str:
-        """One line, shortened to fit."""
+        """Returns the text as one line, elided to fit."""
         return self._metrics.elidedText(printable(text), cut, width + 1)
 
     def wrapped(self, text: str, width: float) -> list[str]:
-        """Lines that fit. A word that is too long, such as a hash or a path, is cut."""
+        """Wraps text into lines that fit. An overlong word, such as a hash or a path, is split."""
         lines = [""]
         for word in printable(text).split():
             if lines[-1] and self.width(f"{lines[-1]} {word}") > width:
@@ -60,5 +60,5 @@ def font(size: int = SIZE, bold: bool = False) -> Font:
 
 
 def printable(text: str) -> str:
-    """A control character in a model's names would make an SVG unreadable."""
+    """Replaces control characters by spaces. One in a model's names would make an SVG unreadable."""
     return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)

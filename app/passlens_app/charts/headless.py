@@ -9,7 +9,7 @@ from passlens_app.desktop import check_qt
 
 
 def start_qt() -> None:
-    """Call it before importing the rest of this package, so that a missing library gets its remedy."""
+    """Starts Qt offscreen. Call it before importing the other chart modules, so a missing library is explained."""
     os.environ["QT_QPA_PLATFORM"] = "offscreen"
     if problem := check_qt():
         raise Error(problem)

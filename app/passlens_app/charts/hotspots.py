@@ -1,4 +1,4 @@
-"""What lies under the pointer. Qt's scene finds it."""
+"""Finds the mark under the pointer, using a Qt scene for hit testing."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ T = TypeVar("T")
 
 
 class Hotspots(Generic[T]):
-    """Rectangles that each stand for something. A chart paints many marks with one item, which cannot tell them apart.
+    """Maps rectangles to values, for hit testing. A chart paints many marks with one item, so Qt cannot tell them
+    apart.
 
-    They lie in a scene of their own that is never shown, and that is filled when it is first asked.
+    The rectangles live in a hidden scene, which is filled on first use.
     """
 
     def __init__(self, spots: Iterable[tuple[QRectF, T]] = ()) -> None:
@@ -24,7 +25,7 @@ class Hotspots(Generic[T]):
         self._meanings: dict[QGraphicsItem, T] = {}
 
     def at(self, place: QPointF | QRectF) -> T | None:
-        """Of those that it touches, the one that was given last."""
+        """Returns the value of the rectangle at this place. If several overlap, the last one given wins."""
         found = self._scene.items(place, Qt.ItemSelectionMode.IntersectsItemBoundingRect)
         return self._meanings[found[0]] if found else None
 

@@ -1,4 +1,4 @@
-"""A figure's legend: one of pyqtgraph's for each line that it takes."""
+"""Draws a figure's legend, using one pyqtgraph legend per line."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class _Sample(pg.ItemSample):
                     painter.fillRect(box.translated(number * box.width(), 0), QColor(stripe))
 
     def mouseClickEvent(self, event: object) -> None:
-        """pyqtgraph would hide the marks of this colour."""
+        """Ignores the click, which in pyqtgraph would hide the marks of this colour."""
 
 
 class _Line(pg.LegendItem):
@@ -84,7 +84,7 @@ class _Line(pg.LegendItem):
         self.layout.activate()
 
     def hoverEvent(self, event: object) -> None:
-        """It has a place of its own, and is not dragged about."""
+        """Ignores hovering, so that the legend cannot be dragged."""
 
     def mouseDragEvent(self, event: object) -> None:
         pass
@@ -97,7 +97,7 @@ class Legend(pg.ItemGroup):
         self._shown: object = None
 
     def arrange(self, swatches: Sequence[Swatch], theme: colours.Theme, width: float) -> float:
-        """Returns its height."""
+        """Wraps the entries into lines of this width, and returns the legend's height."""
         rows: list[list[Swatch]] = []
         for swatch in swatches:
             fitted = swatch._replace(meaning=font().fitted(swatch.meaning, width - _sample_width(swatch) - _GAP))

@@ -1,4 +1,4 @@
-"""Sets of pyqtgraph items that are filled anew at each change. Items are kept and reused, since making one is slow."""
+"""Pools of pyqtgraph items that are refilled at each change. Items are reused, since creating one is slow."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ def text_colour_on(colour: str) -> str:
 
 
 class Boxes:
-    """Rectangles. One item for each colour draws thousands of them in a single call."""
+    """A set of rectangles. One item per colour draws thousands of them in a single call."""
 
     def __init__(self, box: pg.ViewBox, depth: float = 0, opacity: float = 1) -> None:
         self._box, self._depth, self._opacity = box, depth, opacity
         self._items: dict[str, pg.BarGraphItem] = {}
 
     def show(self, by_colour: Mapping[str, ArrayLike]) -> None:
-        """A rectangle is a row of left, right, top and bottom."""
+        """Shows rectangles by colour. Each is a row of left, right, top and bottom."""
         by_colour = {colour: rows for colour, rows in by_colour.items() if np.size(rows)}
         for colour in by_colour.keys() - self._items.keys():
             item = self._items[colour] = pg.BarGraphItem(x0=[], x1=[], y0=[], y1=[], pen=None, brush=colour)
@@ -47,7 +47,7 @@ class Boxes:
 
 
 class PlacedText(NamedTuple):
-    """One line, which starts at x and has its middle at y."""
+    """A line of text that starts at x and is centred vertically on y."""
 
     text: str
     x: float
@@ -56,7 +56,7 @@ class PlacedText(NamedTuple):
 
 
 class Texts:
-    """They stand in the box's pixels, so they are shown again when its view changes."""
+    """A set of text labels. They are placed in pixels, so call `show` again whenever the view changes."""
 
     def __init__(self, box: pg.ViewBox) -> None:
         self._box = box
@@ -97,7 +97,7 @@ class Whiskers:
         box.addItem(self._item, ignoreBounds=True)
 
     def show(self, whiskers: Iterable[Whisker], cap: float, pen: QPen) -> None:
-        """`cap` is the length of the strokes across the ends."""
+        """Shows the error bars. `cap` is the length of their end caps."""
         x, y, lengths = np.array(list(whiskers), float).reshape(-1, 3).T
         self._item.setData(x=x, y=y, **{self._side: lengths, self._other_side: np.zeros_like(x)}, beam=cap, pen=pen)
         self._item.setVisible(len(x) > 0)

@@ -1,4 +1,4 @@
-"""What all figures have: a frame, a title and a legend; and for most of them, a plot."""
+"""The base classes of chart panels: a frame, a title and a legend, and for most charts a plot."""
 
 from __future__ import annotations
 
@@ -29,21 +29,21 @@ class Panel(pg.GraphicsWidget):
     """Shows a figure's title and notice. Its subclasses draw the kinds of figure."""
 
     ASIDE_WIDTH = 0  # kept free for `aside`
-    HINT = ""  # how to work it; with no `aside`, it stands there while the pointer is on the panel
+    HINT = ""  # usage hint, shown in place of an empty `aside` while the pointer is on the panel
 
     def __init__(self) -> None:
         super().__init__()
         self.figure, self.theme = Figure(""), LIGHT
         self.selected: frozenset[Hashable] = frozenset()
         self.pixel_ratio = 1.0  # of the screen or the picture
-        self.aside = ""  # a few words across from the title, on what is in view
+        self.aside = ""  # a short note opposite the title that says what is in view
         self.hovered = False
         self.hotspots = Hotspots[Mark]()  # in the scene
         self._legend = legend.Legend()
         self._legend.setParentItem(self)
 
     def show_figure(self, figure: Figure, theme: Theme, selected: frozenset[Hashable], area: QRectF) -> None:
-        """A figure with the title of the last is its update, and keeps its scrolling and zoom."""
+        """Shows a figure. One with the same title as the last counts as an update, and keeps its scrolling and zoom."""
         earlier, self.figure, self.theme, self.selected = self.figure, figure, theme, selected
         if figure is not earlier:
             self.load(is_update=figure.title == earlier.title)
@@ -61,24 +61,24 @@ class Panel(pg.GraphicsWidget):
         self.update()
 
     def load(self, is_update: bool) -> None:
-        """Works out what depends on the figure alone."""
+        """Precomputes whatever depends only on the figure."""
 
     def draw(self, area: QRectF) -> None:
-        """Fills the items, in the room that the title and the legend leave."""
+        """Draws the figure in the area that the title and the legend leave."""
 
     def mark_at(self, place: QPointF) -> Mark | None:
-        """`place` is in the scene."""
+        """Returns the mark at a position in the scene."""
         return self.hotspots.at(place)
 
     def reset(self) -> None:
         """Undoes scrolling and zooming."""
 
     def press(self, key: str, pointer: QPointF) -> bool:
-        """Whether it has a use for this key."""
+        """Handles a key press, and returns whether the key was used."""
         return False
 
     def pen(self, colour: str, width: float = 1, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> QPen:
-        """pyqtgraph counts a line's width in the device's pixels, which would be a hairline on a dense screen."""
+        """Returns a pen scaled for HiDPI screens, since pyqtgraph measures line widths in device pixels."""
         pen: QPen = pg.mkPen(self.theme.tone(colour), width=width * self.pixel_ratio, style=style)
         return pen
 
@@ -99,7 +99,7 @@ class Panel(pg.GraphicsWidget):
 
 
 class PlotPanel(Panel):
-    """A view box between two axes. A PlotItem would also build a hidden menu, which takes longer than all the rest."""
+    """A panel with a view box and two axes. It avoids PlotItem, whose hidden menu takes most of the set-up time."""
 
     def __init__(self, box: pg.ViewBox | None = None) -> None:
         super().__init__()
@@ -119,10 +119,10 @@ class PlotPanel(Panel):
         self.bottom.setGeometry(inside.left(), inside.bottom(), inside.width(), self.bottom.maximumHeight())
 
     def pixel(self) -> tuple[float, float]:
-        """The width and the height of a pixel, in the plot's units."""
+        """Returns the width and the height of a pixel, in the plot's units."""
         view = self.box.viewRect()
         return view.width() / max(self.box.width(), 1), view.height() / max(self.box.height(), 1)
 
     def point_at(self, place: QPointF) -> QPointF | None:
-        """In the plot's units, of a place in the scene. None outside the plot."""
+        """Converts a scene position to the plot's units. Returns None outside the plot."""
         return self.box.mapSceneToView(place) if self.box.sceneBoundingRect().contains(place) else None

@@ -1,4 +1,4 @@
-"""Anything that a QPainter can draw, as PNG or SVG."""
+"""Renders anything that a QPainter can draw as PNG or SVG."""
 
 from __future__ import annotations
 
@@ -36,10 +36,8 @@ def png(image: QImage) -> bytes:
 
 
 def svg(size: QSize, draw: Drawing) -> str:
-    buffer, generator = (
-        QBuffer(),
-        QSvgGenerator(),
-    )  # SVG Tiny, which does not clip: in 1.1 Qt lets a clip outlast its item
+    # The default is SVG Tiny, which does not clip. In SVG 1.1, Qt lets a clip region outlast its item.
+    buffer, generator = QBuffer(), QSvgGenerator()
     generator.setOutputDevice(buffer)
     generator.setResolution(96)
     generator.setSize(size)

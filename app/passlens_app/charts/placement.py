@@ -1,6 +1,6 @@
 """Finds places for labels beside their dots, where they cover nothing. Neither Qt nor pyqtgraph does that.
 
-All is in pixels.
+All coordinates are in pixels.
 """
 
 from __future__ import annotations
@@ -18,7 +18,10 @@ from passlens_app.charts.fonts import LINE
 def place_labels(
     wanted: Iterable[tuple[QRectF, float]], dots: Sequence[QRectF], lines: Sequence[QLineF], plot: QRectF
 ) -> Iterator[QRectF | None]:
-    """A box for each dot and width of label; None if it would cover a dot or a label. It crosses a line if it must."""
+    """Yields a label box for each dot and label width, or None if every place would cover a dot or a label.
+
+    A label crosses a line only if it must.
+    """
     labels: list[QRectF] = []
     paths = [_path_of(line) for line in lines]
 
@@ -38,7 +41,7 @@ def place_labels(
 
 
 def leader(dot: QRectF, label: QRectF) -> QLineF | None:
-    """The line from a dot to a label that does not touch it."""
+    """Returns the leader line from a dot to a distant label, or None if the label is next to it."""
     centre = dot.center()
     if abs(label.center().y() - centre.y()) <= LINE + dot.height() / 2:
         return None
@@ -47,7 +50,7 @@ def leader(dot: QRectF, label: QRectF) -> QLineF | None:
 
 
 def _places(dot: QRectF, width: float, plot: QRectF) -> Iterator[QRectF]:
-    """The nearest first."""
+    """Yields possible label boxes around a dot, nearest first."""
     after, before = dot.right() + 2, dot.left() - width - 1
     centred = min(max(dot.center().x() - width / 2, plot.left()), plot.right() - width)
     for left in (after, before):

@@ -1,4 +1,4 @@
-"""Dots and lines on two axes. The wheel zooms, and dragging pans."""
+"""Draws scatter plots with lines and error bars. The wheel zooms, and dragging pans."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from passlens_app.charts.placement import leader, place_labels
 from passlens_app.presentation.figures import Axis, PlotDot, ScatterPlot
 
 _Range = tuple[float, float]
-_FARTHEST, _CLOSEST = 2, 1e-4  # how far the view may stray from the marks and close in on them, in whole views
+_FARTHEST, _CLOSEST = 2, 1e-4  # the limits of panning and zooming, as multiples of the full range
 
 
 def _along(axis: Axis, value: float) -> float:
-    """pyqtgraph plots the logarithms on a logarithmic axis."""
+    """Returns a value's position on an axis. On a logarithmic axis, pyqtgraph expects the logarithm."""
     return math.log10(max(value, 1e-12)) if axis.log else value
 
 
@@ -37,7 +37,7 @@ def _whole_range(axis: Axis, values: Sequence[float]) -> _Range:
 
 
 def _inside(line: QLineF, view: QRectF) -> QLineF | None:
-    """The part of a line that is in view. An SVG does not clip, and dashes far out of sight are slow to draw."""
+    """Clips a line to the view. An SVG does not clip, and dashes far out of view are slow to draw."""
     first, last = 0.0, 1.0
     for start, step, low, high in (
         (line.x1(), line.dx(), view.left(), view.right()),
@@ -120,14 +120,14 @@ class ScatterPanel(PlotPanel):
             self.box.setRange(xRange=(left, right), yRange=(low, high), padding=0)
 
     def _follow_view(self) -> None:
-        """Redraws what has its size or its place in pixels."""
+        """Redraws the items whose size or position is in pixels, after the view has changed."""
         self.place_plot(self._area)
         self.left.fit_width()
         self.place_plot(self._area)
         self._draw_labels([*self._draw_lines(), *self._draw_whiskers()])
 
     def _draw_lines(self) -> list[QLineF]:
-        """Returns their segments."""
+        """Draws the lines, and returns their visible segments."""
         view, figure = self.box.viewRect(), self.figure
         lines = [(line.swatch, [self._place(*point) for point in line.points]) for line in figure.lines]
         for rule in figure.horizontal_lines:
@@ -149,7 +149,7 @@ class ScatterPanel(PlotPanel):
         return drawn
 
     def _draw_whiskers(self) -> list[QLineF]:
-        """Returns their stems."""
+        """Draws the error bars, and returns their stems."""
         view, (across, down) = self.box.viewRect(), self.pixel()
         upright, level, stems = [], [], []
         for dot in self.figure.dots:

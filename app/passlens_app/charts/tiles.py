@@ -1,4 +1,4 @@
-"""Headline figures, side by side."""
+"""Draws the row of headline tiles."""
 
 from __future__ import annotations
 
@@ -44,6 +44,6 @@ class TilesPanel(Panel):
 
 
 def _fitting(texts: Sequence[str], room: float, sizes: Sequence[int], bold: bool = False) -> Font:
-    """The first size at which the texts fit, or else the last."""
+    """Returns the font of the first size at which all texts fit, or else of the last size."""
     faces = [font(size, bold) for size in sizes]
     return next((face for face in faces if all(face.width(text) <= room for text in texts)), faces[-1])

@@ -1,4 +1,4 @@
-"""Blocks in lanes on one clock. The wheel, W and S zoom; dragging, A and D pan; a dragged range is summed."""
+"""Draws a timeline of blocks on tracks. The wheel, W and S zoom; dragging, A and D pan; Shift+drag sums a range."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ from passlens_app.presentation.timeline import block_tip, range_summary
 _Mask = NDArray[np.bool_]
 _TALLEST_TRACK, _LOWEST_NAMED = 26, 12  # pixels
 _NARROWEST_NAMED, _NARROWEST_CUT, _MOST_NAMED = 22, 44, 120
-_SHORTEST_VIEW = 1e-6  # of the whole
-_STEPS = 1e6  # of the whole, among the hotspots
+_SHORTEST_VIEW = 1e-6  # as a fraction of the timeline
+_STEPS = 1e6  # the timeline's length in hit-test units
 _REACH = 2  # pixels, within which the pointer finds a block that it is not on
 _ZOOM_KEYS, _PAN_KEYS = {"w": 0.75, "s": 1 / 0.75}, {"a": -0.15, "d": 0.15}
 
@@ -37,7 +37,7 @@ class _TimeBox(pg.ViewBox):
         self.setMouseEnabled(x=True, y=False)
 
     def mouseDragEvent(self, event: Any, axis: int | None = None) -> None:
-        """Dragging with Shift, or along the axis, marks a range."""
+        """Marks a range when the user drags with Shift or along the axis, and pans otherwise."""
         if axis == self.XAxis or event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
             event.accept()
             ends = (self.mapSceneToView(place).x() for place in (event.buttonDownScenePos(), event.scenePos()))
@@ -54,7 +54,7 @@ class TimelinePanel(PlotPanel):
         super().__init__(_TimeBox())
         self._zoomed = False
         self._blocks: list[Block] = []
-        self.edges = [0.0]  # between the lanes, in pixels from the top
+        self.edges = [0.0]  # the tracks' boundaries, in pixels from the top
         self._faded, self._strong = Boxes(self.box, opacity=0.22), Boxes(self.box, depth=1)
         self._names = Texts(self.box)
         self._outlines = pg.BarGraphItem(x0=[], x1=[], y0=[], y1=[], brush=pg.mkBrush(None))
@@ -62,7 +62,7 @@ class TimelinePanel(PlotPanel):
         self.range = pg.LinearRegionItem(movable=False)
         self.sums = pg.TextItem()
         self.sums.setFont(font().qt)
-        self.sums.setParentItem(self.box)  # as the names are, which it covers
+        self.sums.setParentItem(self.box)  # the same parent as the names, so that it covers them
         self.sums.setZValue(21)
         for depth, item in ((2, self._outlines), (3, self._failures), (20, self.range)):
             item.setZValue(depth)
@@ -126,7 +126,7 @@ class TimelinePanel(PlotPanel):
         return True
 
     def _in_steps(self, seconds: float) -> float:
-        """Qt's geometry takes lengths as small as a launch's seconds for none."""
+        """Converts seconds to hit-test units. Qt's geometry treats a launch's length in seconds as zero."""
         return seconds / self.figure.total * _STEPS
 
     def _extents(self, track: Track) -> Iterator[tuple[QRectF, Block]]:
@@ -143,7 +143,7 @@ class TimelinePanel(PlotPanel):
         self._draw_range()
 
     def _lay_out_tracks(self, height: float, name_room: float) -> None:
-        """Thin lanes give way first, so that the others keep their names."""
+        """Sets the tracks' heights and labels. Thin tracks shrink first, so that the others keep their names."""
         tracks = self.figure.tracks
         thin = sum(track.thin for track in tracks)
         full = len(tracks) - thin
@@ -162,7 +162,7 @@ class TimelinePanel(PlotPanel):
         self.left.fit_width([name for _, name in ticks])
 
     def _follow_view(self) -> None:
-        """Redraws the blocks in view: the gaps between them, their least width and their names are in pixels."""
+        """Redraws the visible blocks after the view has changed, since gaps, minimum widths and names are in pixels."""
         view, (across, _) = self.box.viewRect(), self.pixel()
         unit, factor = time_unit(view.right())
         self.bottom.setScale(factor)
@@ -198,7 +198,7 @@ class TimelinePanel(PlotPanel):
         self.update()
 
     def _draw_range(self) -> None:
-        """Its sums stand beside it, on the side with more room."""
+        """Draws the marked range, with its sums on the side that has more room."""
         self.sums.setVisible(self.range.isVisible())
         if not self.range.isVisible():
             return

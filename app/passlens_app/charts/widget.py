@@ -1,4 +1,4 @@
-"""Shows any figure: on the screen, or on a painter for a report."""
+"""Draws any kind of figure, on screen or on a report's painter."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class FigureWidget(pg.GraphicsView):
 
     @property
     def panel(self) -> Panel:
-        """That of the figure's kind. It is made when it is first needed, and kept."""
+        """The panel for the figure's kind. It is created on first use and then kept."""
         kind = Panel if self.figure.notice else PANELS[type(self.figure)]
         if kind not in self._panels:
             self._panels[kind] = kind()
@@ -53,7 +53,10 @@ class FigureWidget(pg.GraphicsView):
         current.show_figure(self.figure, self.theme, self.selected, QRectF(QPointF(), QSizeF(self.size())))
 
     def draw_on(self, painter: QPainter, area: QRectF) -> None:
-        """As it stands, in vectors and real text. The painter must not be scaled: dots and lines would not follow."""
+        """Paints the current figure as vectors and real text.
+
+        Do not scale the painter: dots and lines would not follow.
+        """
         self.scene().render(painter, area, QRectF(QPointF(), area.size()))
 
     def resizeEvent(self, event: QResizeEvent | None) -> None:

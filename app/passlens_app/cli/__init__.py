@@ -50,7 +50,7 @@ class _Group(TyperGroup):
 
 
 def _with_bare_flags(parameters: list[Any]) -> list[Any]:
-    """Typer's help puts `<bool>` after a flag, as if it took a value."""
+    """Removes the `<bool>` that Typer's help prints after a flag, as if it took a value."""
     for parameter in parameters:
         if isinstance(parameter, TyperOption) and parameter.is_flag:
             parameter.metavar = ""
@@ -97,7 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _run(words: list[str]) -> int:
-    """The exit status. A signal unwinds the command, so that it leaves no process or temporary file."""
+    """Runs a command and returns its exit status. A signal unwinds it, so no process or temporary file is left."""
     try:
         with (
             on_signals(lambda number: sys.exit(exit_status(number))),

@@ -98,7 +98,7 @@ def diff(
 
 
 def _load(path: Path, choice: str | None) -> dict[str, list[Run]]:
-    """Runs by the name of their file."""
+    """Returns the runs in a file or a folder, by file name."""
     paths = run_files(path) if path.is_dir() else [path]
     if not paths:
         raise ProfileError(
@@ -109,7 +109,7 @@ def _load(path: Path, choice: str | None) -> dict[str, list[Run]]:
 
 
 def _pair(before: dict[str, list[Run]], after: dict[str, list[Run]]) -> list[Comparison]:
-    """Files of one name go together; the runs of the others, by their model."""
+    """Pairs baseline and new runs: by file name where both sides have it, otherwise by model."""
     if len(before) == len(after) == 1:
         return pair_runs(*before.values(), *after.values())
     by_file = [pair for name in after if name in before for pair in pair_runs(before[name], after[name])]
@@ -126,7 +126,7 @@ def _unpaired(files: dict[str, list[Run]], paired: list[Run]) -> list[str]:
 
 
 def _check(comparisons: list[Comparison], limits: list[gate.Limit]) -> tuple[list[str], list[str], list[str]]:
-    """The limits that were exceeded, those that were inconclusive, and those that could not be checked."""
+    """Returns messages for the limits that were exceeded, were inconclusive, and could not be checked."""
     breaches, doubts, unchecked = [], [], []
     runs = [comparison.new for comparison in comparisons]
     for comparison in comparisons:

@@ -1,4 +1,4 @@
-"""Gives a command the flags of declared options."""
+"""Adds declared options to a command as flags."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _HOW_TO_SWEEP = {Swept.BY_COMMAS: "Separate several by commas.", Swept.BY_REPEAT
 
 
 def takes(flags: Mapping[str, Flag], sweeps: bool = False) -> Callable[[Command], Command]:
-    """Puts the flags in the place of the command's parameter `values`, which gets those that were given, by name."""
+    """Returns a decorator that replaces a command's `values` parameter by flags. `values` gets those given."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

@@ -1,4 +1,4 @@
-"""What all commands share in what they print and how they end."""
+"""The output flags, printing and exit statuses that all commands share."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ class Status(IntEnum):
 
 
 def complain(message: str, kind: str = "error") -> None:
+    """Prints an error or a warning to standard error."""
     label = (f"{kind}: ", "bold red" if kind == "error" else "yellow")
     console(stderr=True).print(Text.assemble(label, plain(message)), soft_wrap=True)
 

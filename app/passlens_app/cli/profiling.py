@@ -61,7 +61,7 @@ def sweep(
 def _run(
     models: Sequence[Sequence[Job]], output: str | None, as_json: bool, everything: bool, limits: Limits = NO_LIMITS
 ) -> None:
-    """`models` has the jobs of each model. One that fails does not stop the next."""
+    """Runs, prints and saves each model's list of jobs, then exits. A failed model does not stop the next."""
     destinations = batch.destinations(output, [jobs[0] for jobs in models])
     shown, status, interrupted = Profile(), Status.FINE, None
     for jobs, destination in zip(models, destinations, strict=True):
@@ -98,7 +98,7 @@ def _report_saving(kept: autosave.SaveResult | None) -> Status:
 
 
 def _report_runs(record: Profile, endings: Sequence[RunEnded], prefix: str) -> Status:
-    """Says why runs failed, each cause once."""
+    """Prints each distinct cause of failure once, and returns the exit status."""
     failed_check = any(run.verification.status is Verdict.FAILED for run in record.runs)
     status = Status.CHECK_FAILED if failed_check else Status.FINE
     for message in dict.fromkeys(run.verification.message for run in record.runs if run.verification.empty):

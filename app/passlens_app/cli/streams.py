@@ -1,6 +1,7 @@
-"""Standard output and error that never stop a command.
+"""Wraps standard output and error so that a failed write never stops a command.
 
-A reader may go (`| head`), a terminal close, or a disk fill. The command still saves its work and gives its verdict.
+A pipe may close (`| head`), the terminal may go, or the disk may fill. The command still saves its work and sets its
+exit status.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import Any, TextIO
 
 
 class _Forgiving(io.FileIO):
-    """Drops all that follows a write that failed."""
+    """A file that discards all output after a write has failed."""
 
     error: OSError | None = None
 
@@ -25,7 +26,7 @@ class _Forgiving(io.FileIO):
 
 
 def make_forgiving() -> None:
-    """Streams that a caller has put in the place of the process's own are left alone."""
+    """Wraps the process's standard streams. Streams that a caller has replaced are left alone."""
     if sys.stdout is sys.__stdout__ and sys.stdout is not None:
         sys.stdout = _forgiving(sys.stdout)
     if sys.stderr is sys.__stderr__ and sys.stderr is not None:
@@ -33,7 +34,7 @@ def make_forgiving() -> None:
 
 
 def lost_output() -> str | None:
-    """Why standard output did not get all that was printed, unless its reader had had enough."""
+    """Returns an error message if standard output lost text. A closed pipe does not count as an error."""
     if not sys.stdout:
         return None
     sys.stdout.flush()

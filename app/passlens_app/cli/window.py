@@ -19,7 +19,7 @@ from passlens_app.files import REPORT_KINDS
 
 
 def is_file_argument(word: str, commands: Sequence[str]) -> bool:
-    """Whether a first argument names a file for the window. A misspelt command is left to be reported as one."""
+    """Returns whether the first argument names a file for the window, rather than a possibly misspelt command."""
     return word not in commands and not word.startswith("-") and (Path(word).exists() or "." in word or "/" in word)
 
 

@@ -1,1 +1,1 @@
-"""A profiled run as a job: its options, the worker process that does it, and where its record goes."""
+"""Runs profiling jobs: their options, their worker processes, and the saving of their results."""

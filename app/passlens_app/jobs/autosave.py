@@ -1,4 +1,4 @@
-"""Saves runs so that neither they nor an earlier profile's are lost."""
+"""Saves runs without losing them or overwriting an earlier profile's finished runs."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from passlens_app.files import file_name
 
 @dataclass(frozen=True)
 class SaveResult:
-    """Where runs went, in a sentence."""
+    """A message that says where runs were saved."""
 
     message: str
-    failed: bool = False  # the place that was asked for could not be written
+    failed: bool = False  # the requested path could not be written
 
 
 def has_finished_run(profile: Profile) -> bool:
@@ -28,7 +28,10 @@ def has_finished_run(profile: Profile) -> bool:
 
 
 def holds_finished_run(path: Path) -> bool:
-    """Raises Error where no profile may be written. One that cannot be read may hold a finished run."""
+    """Returns whether a file may hold a finished run, as an unreadable one may.
+
+    Raises Error if no profile may be written there.
+    """
     check_output(path, file.KIND)
     try:
         return path.exists() and path.stat().st_size > 0 and has_finished_run(file.load(path))
@@ -37,7 +40,10 @@ def holds_finished_run(path: Path) -> bool:
 
 
 def keep(profile: Profile, destination: Path, complete: bool) -> SaveResult:
-    """Saves to the destination; beside it, if incomplete work would replace finished runs; else wherever it can."""
+    """Saves a profile to its destination.
+
+    Incomplete work goes beside the destination if it would replace finished runs. If writing fails, it uses `rescue`.
+    """
     try:
         if complete or not holds_finished_run(destination):
             file.save(profile, destination)
@@ -49,7 +55,7 @@ def keep(profile: Profile, destination: Path, complete: bool) -> SaveResult:
 
 
 def rescue(profile: Profile) -> str:
-    """Saves runs that have no other place, on the first disk with room. Returns a sentence that says where."""
+    """Saves runs to the first fallback folder that has room. Returns a message that says where."""
     state = Path(os.environ.get("XDG_STATE_HOME") or with_home("~/.local/state"), "passlens")
     folders = [state, *map(Path, [os.environ.get("TMPDIR") or "/tmp", "/var/tmp", "/dev/shm"])]
     model = next((run.model_name for run in profile.runs if run.model_name), "runs")

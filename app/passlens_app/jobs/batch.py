@@ -1,4 +1,4 @@
-"""One command for several models: which flags each takes, and where its profile goes."""
+"""Splits one command for several models into jobs, and chooses each profile's path."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from passlens_app.jobs.job import Job
 
 
 def jobs_for(job: Job, models: Sequence[str]) -> list[Job]:
-    """The job for each model, with the dimensions whose names that model has."""
+    """Returns a job for each model, keeping only the dimensions that this model has."""
     options = job.options
     if len(models) == 1 or not (options.input_dims or options.dim_params):
         return [dataclasses.replace(job, model=model) for model in models]
@@ -39,7 +39,7 @@ def jobs_for(job: Job, models: Sequence[str]) -> list[Job]:
 
 
 def _inputs(model: str) -> list[TensorInfo] | None:
-    """None for a file that cannot be read. Its own run will say why."""
+    """Returns a model's inputs, or None if it cannot be read. Its own run will report the error."""
     from passlens.frontend.describe import describe
     from passlens.frontend.model_file import open_model
 
@@ -50,7 +50,7 @@ def _inputs(model: str) -> list[TensorInfo] | None:
 
 
 def destinations(output: str | None, jobs: Sequence[Job]) -> Sequence[Path | None]:
-    """The file for each job's model. Checked before any compile, so that its minutes are not lost."""
+    """Returns each job's output file. The paths are checked before compiling, so that no long compile is wasted."""
     if output is None:
         return [None] * len(jobs)
     if len(jobs) == 1:
@@ -70,7 +70,7 @@ def destinations(output: str | None, jobs: Sequence[Job]) -> Sequence[Path | Non
 
 
 def _distinct_names(models: Sequence[Path]) -> list[str]:
-    """Many exports are all called model.onnx. Those get their folder's name, and a number if that is not enough."""
+    """Returns a unique name for each model. Duplicates such as model.onnx get their folder's name, then a number."""
     stems = collections.Counter(model.stem for model in models)
     names: list[str] = []
     for model in models:

@@ -1,4 +1,4 @@
-"""Ctrl-C, a request to terminate, and a terminal that has gone."""
+"""Handles Ctrl-C, termination requests and a closed terminal."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextlib.contextmanager
 def on_signals(handle: Callable[[int], object]) -> Iterator[None]:
-    """`handle` gets the signal's number. One that is ignored, as under `nohup`, stays so."""
+    """Calls `handle` with the number of each such signal. An ignored signal, as under `nohup`, stays ignored."""
     heard = [number for number in _SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
     earlier = {number: signal.signal(number, lambda number, _: handle(number)) for number in heard}
     try:
@@ -22,5 +22,5 @@ def on_signals(handle: Callable[[int], object]) -> Iterator[None]:
 
 
 def exit_status(number: int) -> int:
-    """As a shell reports a command that this signal ended."""
+    """Returns the exit status that a shell reports for a command ended by this signal."""
     return 128 + number

@@ -1,4 +1,4 @@
-"""What a worker is asked to do, as JSON and as the command line that asks for the same."""
+"""The description of a worker's job, which converts to JSON and to the equivalent command line."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ Holder = TypeVar("Holder", "Job", Options, Checks)
 
 @dataclass(frozen=True)
 class Job(Declared):
-    """One profiled run."""
+    """The model and the options of one profiled run."""
 
     model: str
     options: Options = field(default_factory=Options)
@@ -50,7 +50,7 @@ class Job(Declared):
 
     @classmethod
     def of(cls, model: str, values: Mapping[str, Any]) -> Job:
-        """`values` go by the names in JOB_FLAGS."""
+        """Builds a job from option values, keyed by the names in JOB_FLAGS."""
         return cls(model).with_values(values)
 
     def with_values(self, values: Mapping[str, Any]) -> Job:
@@ -64,13 +64,13 @@ class Job(Declared):
         return self.options.option_values() | self.checks.option_values() | self.option_values()
 
     def input_files(self) -> dict[str, Path]:
-        """The files that the job names, by the name of the field that names each."""
+        """Returns the job's input files, keyed by field name."""
         values = self.values()
         named = {name: values[name] for name, flag in JOB_FLAGS.items() if isinstance(flag.kind, kinds.InputFile)}
         return {role: Path(path) for role, path in ({"model": self.model} | named).items() if path is not None}
 
     def to_line(self) -> str:
-        """For the worker, which is on the remote host already."""
+        """Serialises the job for the worker. `remote` is dropped, since the worker already runs on that host."""
         return json.dumps(dataclasses.asdict(dataclasses.replace(self, remote=None))) + "\n"
 
     @classmethod

@@ -13,7 +13,7 @@ from passlens.system.resource_errors import explaining_resource_errors
 
 @no_collections()
 def print_outline(source: str, last_node: str | None = None, fallback: bool = True) -> None:
-    """It needs no sizes. The document is printed also of a model that is refused for its operators."""
+    """Prints the JSON, which needs no input sizes. A model with unsupported operators is printed before it raises."""
     from passlens.frontend.describe import describe
     from passlens.frontend.model_file import open_model
     from passlens.frontend.outline import outline

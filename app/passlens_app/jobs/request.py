@@ -1,4 +1,4 @@
-"""What a command or the window's controls ask for: as jobs, and as the command line that asks for the same."""
+"""Turns a command's flags or the window's controls into jobs, and into the equivalent command line."""
 
 from __future__ import annotations
 
@@ -49,14 +49,14 @@ class Sweep(Declared):
     )
 
     def efforts(self, budget: float | None) -> list[tuple[Mode, float | None]]:
-        """Each mode with its tuning budget, from the least effort to the most. `budget` is the job's own."""
+        """Returns each (mode, tuning budget) pair, from least effort to most. `budget` is the job's own."""
         modes = [(mode, None if mode is Mode.EAGER else budget) for mode in Mode if mode in (self.modes or Mode)]
         lesser = [effort for effort in modes if effort[0] is not Mode.MAX]
         budgeted = [(Mode.MAX, seconds) for seconds in sorted(self.budgets)]
         return list(dict.fromkeys([*lesser, *budgeted, *modes]))
 
     def plain_efforts(self) -> list[tuple[Mode, float | None]]:
-        """Each mode, with no budget."""
+        """Returns each mode with no tuning budget."""
         return [(mode, None) for mode in Mode if mode in (self.modes or Mode)]
 
 
@@ -64,14 +64,14 @@ SWEEP_FLAGS = {name: flag for name, flag in JOB_FLAGS.items() if name != "mode"}
 
 
 class Request:
-    """Raises Error for a value that makes no sense."""
+    """A validated request for one compile or a sweep. An invalid value raises Error."""
 
     def __init__(self, model: str, values: Mapping[str, Any]) -> None:
-        """`values` go by the names in JOB_FLAGS and SWEEP_FLAGS. Those that a sweep varies are `Several`."""
+        """Takes option values keyed by the names in JOB_FLAGS and SWEEP_FLAGS. Swept values are `Several`."""
         self._varied = {name: value for name, value in values.items() if isinstance(value, Several)}
         self._sweep = Sweep(**{name: value for name, value in values.items() if name in flags_of(Sweep)})
         fixed = {name: value for name, value in values.items() if name not in self._varied}
-        # A budget alone asks for the best that so much time can buy.
+        # A budget without a mode asks for the best result within that time.
         mode = Mode.BALANCED if fixed.get("tuning_budget") is None else Mode.MAX
         self._job = Job.of(model, {"mode": mode, **fixed})
         compilers = self._varied["compiler"].values if "compiler" in self._varied else [self._job.compiler]
@@ -91,10 +91,10 @@ class Request:
 
     @property
     def sweep(self) -> list[Job]:
-        """Each effort at each point of the grid.
+        """The sweep's jobs: each mode and budget at each point of the grid.
 
-        Repeats go round by round, so that a machine's drift falls on all alike. The reference's latency and the
-        ceilings are the same for all efforts, so only a point's last job measures them.
+        Repeats run round by round, so that drift in the machine's speed affects all jobs equally. The reference latency
+        and the roofline ceilings do not depend on the mode, so only a point's last job measures them.
         """
         efforts = self._sweep.efforts(self._job.options.tuning_budget)
         axes = [several.values for several in self._varied.values()]
@@ -120,7 +120,7 @@ class Request:
 
 
 def _path_owner(path: str | None, compilers: Sequence[str]) -> str | None:
-    """The compiler that --compiler-path is meant for. Between the two that take one, the file's name decides."""
+    """Returns the compiler that --compiler-path belongs to. If two could take it, the file name decides."""
     if path is None:
         return None
     takers = {choice.family(choice.parse_name(name)) for name in compilers} - {choice.PASSLENS}

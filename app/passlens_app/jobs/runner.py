@@ -20,7 +20,7 @@ from passlens.system.resource_errors import explaining_resource_errors
 from passlens_app.jobs.job import Job
 
 _LOG_TAIL_BYTES = 4000
-# The signals that are no fault of Passlens, with their remedies.
+# These signals are no fault of Passlens. Each maps to advice for the user.
 _FROM_OUTSIDE = {
     signal.SIGKILL: "The system does that when memory runs out; try smaller dimensions.",
     signal.SIGXCPU: "Raise the limit on processor time with `ulimit -t`.",
@@ -29,7 +29,7 @@ _FROM_OUTSIDE = {
 
 
 class WorkerRun:
-    """One thread reads `events`; any thread, or a signal's handler, may `cancel`."""
+    """Runs one job in a worker process. One thread reads `events`; any thread or signal handler may `cancel`."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -113,7 +113,10 @@ class WorkerRun:
 
 @functools.cache
 def _shared_answers() -> str:
-    """A file for all the runs that this process starts. It is in no folder, so it ends with the process."""
+    """Returns the path of the file in which this process's runs share reference outputs.
+
+    The file is unlinked, so it disappears with the process.
+    """
     with tempfile.TemporaryFile() as file:
         return f"/proc/{os.getpid()}/fd/{os.dup(file.fileno())}"
 

@@ -1,4 +1,4 @@
-"""The jobs of a command or of the window, in turn: which comes next, and how long the rest will take."""
+"""Orders the jobs of a command or of the window, and estimates the time left."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ _NAMING = [name for name, flag in JOB_FLAGS.items() if flag.swept]
 
 
 class Schedule:
-    """A job that fails costs only itself. A cancelled one ends them all."""
+    """A queue of jobs. A failed job does not stop the others, but a cancelled job cancels them all."""
 
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.total = len(jobs)
         self.waiting = collections.deque(jobs)
         self._varied = [name for name in _NAMING if any(job.values()[name] != jobs[0].values()[name] for job in jobs)]
         self._started = 0.0
-        self._seconds: dict[object, list[float]] = {}  # of finished jobs, by effort
+        self._seconds: dict[object, list[float]] = {}  # the durations of finished jobs, by mode and budget
 
     @property
     def number(self) -> int:
-        """Of the job that was taken last, from 1."""
+        """The 1-based number of the job that was taken last."""
         return self.total - len(self.waiting)
 
     def take(self) -> Job:
@@ -34,13 +34,13 @@ class Schedule:
         return self.waiting.popleft()
 
     def name(self, job: Job) -> str:
-        """The job's mode, with its place in the grid."""
+        """Returns the job's mode, followed by its values of the swept options."""
         values = job.values()
         places = (" ".join(JOB_FLAGS[name].words(values[name])[1::2]) or str(values[name]) for name in self._varied)
         return " · ".join([job.new_run().label, *places])
 
     def heading(self, job: Job) -> str:
-        """Of the job that is running: its name, its number, and the time left."""
+        """Returns the running job's name and number, with the time left."""
         if self.total == 1:
             return self.name(job)
         left = self.seconds_left(job)
@@ -57,7 +57,7 @@ class Schedule:
             self.waiting = collections.deque(other for other in self.waiting if _work(other) != _work(job))
 
     def seconds_left(self, running: Job) -> float | None:
-        """An estimate from the finished jobs of the same efforts. None until each effort has had its turn."""
+        """Estimates the time left from finished jobs. Returns None until each mode and budget has finished once."""
         efforts = [_effort(job) for job in (running, *self.waiting)]
         if not self._seconds.keys() >= set(efforts):
             return None

@@ -28,7 +28,7 @@ def _profile(job: Job, send: Callable[[Event], None]) -> RunEnded:
 
 
 def work(run: Callable[[Job, Callable[[Event], None]], RunEnded]) -> None:
-    """The life of a worker that does its job with `run`."""
+    """Runs a worker: reads the job, runs it with `run`, sends the ending, and kills its process group."""
     channel = os.fdopen(int(sys.argv[1]), "wb")
     os.set_inheritable(channel.fileno(), False)
 

@@ -1,1 +1,1 @@
-"""What a view or a report shows, as plain data: figures, tables, sentences and the selection. No Qt."""
+"""The content of views and reports as plain data, without Qt: charts, tables, sentences and the selection."""

@@ -1,4 +1,7 @@
-"""A stage, a mode, a compiler or an outcome has one colour everywhere, from palettes for colour-blind readers."""
+"""The colours of stages, modes, compilers and outcomes.
+
+Each has one colour everywhere, from palettes that are safe for colour-blind readers.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +14,12 @@ from passlens.profile.record import Outcome, Run, Stage, Verdict
 BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#d9c530"
 ORANGE, RED, PINK, GREY = "#e69f00", "#d55e00", "#cc79a7", "#8b949e"
 VIOLET = "#8a6fd1"  # a ninth, for the ninth stage
-MUTED = "#b9c1cb"  # of what must not draw the eye
-PLAIN = "#e9edf1"  # of a box that has no cost
-FRAMES = ("#fefefe", "#f6f7f9")  # which nested frames take in turn
+MUTED = "#b9c1cb"  # for marks that should not draw the eye
+PLAIN = "#e9edf1"  # for a box that has no cost
+FRAMES = ("#fefefe", "#f6f7f9")  # nested frames alternate between these
 # From cheap to costly: ColorBrewer's yellow-orange-brown, which differ in lightness too.
 HEAT = ("#fff7bc", "#fee391", "#fec44f", "#fe9929", "#ec7014")
-# Paul Tol's light palette, which problems take in turn. It is paler than the stages' colours beside it.
+# Paul Tol's light palette, which tuning problems cycle through. It is paler than the stages' colours.
 PROBLEMS = ("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33")
 
 STAGES = {
@@ -48,12 +51,12 @@ OUTCOMES = {
 
 
 def of_run(run: Run) -> str:
-    """That of its mode; or of its compiler, if that is not Passlens."""
+    """Returns the colour of the run's mode, or of its compiler if that is not Passlens."""
     return COMPILERS.get(run.compiler.name, GREY) if run.engine_label else MODES.get(run.mode, GREY)
 
 
 def of_check(run: Run) -> str:
-    """The colour of a run's verdict; none where no check was due. One that could not run is as plain as a failure."""
+    """Returns the colour of a run's verdict, or "" if no check was due. A check that could not run is red."""
     if run.verification.empty:
         return RED
     return {Verdict.PASSED: GREEN, Verdict.FAILED: RED, Verdict.INCONCLUSIVE: ORANGE}.get(run.verification.status, "")
@@ -61,6 +64,8 @@ def of_check(run: Run) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Theme:
+    """The background, line and text colours of the light or the dark theme."""
+
     window: str
     base: str
     stripe: str
@@ -70,7 +75,7 @@ class Theme:
     selection: str
     grid: str
     link: str
-    tones: Mapping[str, str] = field(default_factory=dict)  # in place of colours that would be too dim or too bright
+    tones: Mapping[str, str] = field(default_factory=dict)  # replacements for colours that are too dim or too bright
 
     def tone(self, colour: str) -> str:
         return self.tones.get(colour, colour)

@@ -1,4 +1,4 @@
-"""The charts and tables of a comparison, which the Compare view shows too, and its report."""
+"""Builds the charts, tables and report of a comparison between two runs."""
 
 from __future__ import annotations
 
@@ -54,6 +54,7 @@ def headline_tiles(comparison: Comparison) -> list[Tile]:
 
 
 def both_alarms(comparison: Comparison) -> list[Finding]:
+    """Returns the warnings of both runs, each prefixed with Baseline or New."""
     runs = comparison.base, comparison.new
     return [
         dataclasses.replace(alarm, text=f"{side}: {alarm.text}")
@@ -77,7 +78,7 @@ def causes_figure(comparison: Comparison) -> Figure:
 
 
 def key_of(change: Change) -> Selection | None:
-    """What a click on it selects."""
+    """Returns what a click on the change selects."""
     return Selection(None, change.problem, change.config, change.layer) if change.problem or change.layer else None
 
 
@@ -87,7 +88,7 @@ def changes_figure(title: str, changes: Sequence[Change]) -> Figure:
 
 
 def comparison_report(comparisons: Sequence[Comparison]) -> Report:
-    """Of several pairs, each has its verdict, causes and tables, the greatest rise in compile time first."""
+    """Builds the report on one or more pairs of runs, with the largest rise in compile time first."""
     if len(comparisons) == 1:
         return _report(comparisons[0])
     ordered = sorted(comparisons, key=lambda each: -each.compile_time.delta if each.compile_time else 0)
@@ -112,7 +113,7 @@ def comparison_report(comparisons: Sequence[Comparison]) -> Report:
 
 def _report(comparison: Comparison) -> Report:
     base, new, listings = comparison.base, comparison.new, document.listings(comparison)
-    caveats = document.caveats(comparison, with_warnings=False)  # the alarms have those
+    caveats = document.caveats(comparison, with_warnings=False)  # the warnings are listed as findings
     figures = [causes_figure(comparison), *(changes_figure(title, changes) for title, changes in listings.items())]
     return Report(
         f"Comparison: {new.model.name}" if new.model else "Comparison",

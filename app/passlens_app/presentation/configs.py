@@ -1,4 +1,4 @@
-"""How a candidate is named in a chart or a table."""
+"""Names and explains a candidate's perf config and outcome in charts and tables."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from passlens.profile.record import Candidate, Outcome
 from passlens_app.presentation.tables import Column
 
 _FIELD = re.compile(r"(\w+)=(\w+)")
-_SPELLED_OUT = ("persist", "peel", "strip")  # their initials stand for other fields elsewhere
+_SPELLED_OUT = ("persist", "peel", "strip")  # other fields have the same initials
 
 
 class CandidateItem(NamedTuple):
@@ -24,7 +24,7 @@ class CandidateItem(NamedTuple):
 
 
 def short_config(config: str) -> str:
-    """The details have the whole string; on an axis each field's initial has to do, unless another can have it."""
+    """Shortens a config for an axis or a cell. A field goes by its initial, unless that would be ambiguous."""
     return " ".join(short + value for short, (_, value) in _short_fields(config).items()) or config
 
 
@@ -67,7 +67,7 @@ def outcome_tip(tried: CandidateItem) -> str:
 
 
 def marks(candidate: Candidate) -> list[str]:
-    """One that was never timed has won nothing."""
+    """Returns a candidate's labels, such as "winner". One that was never timed is only "chosen"."""
     found = []
     if candidate.selected and candidate.trial:
         found.append("won in the model")

@@ -1,4 +1,4 @@
-"""Throughput against latency: the figure and the table."""
+"""Builds the Deploy view's chart and table of throughput against latency."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _MOST_LABELS = 8
 
 @dataclass(frozen=True)
 class DeployItem:
-    """A row: an offer, or a run that has no latency."""
+    """A row of the Deploy table. A run that has no latency has no `offer`."""
 
     name: str
     run: Run
@@ -88,7 +88,7 @@ DEPLOY_COLUMNS = (
 
 
 def deploy_rows(choosing: Deployment) -> list[Row]:
-    """An offer's key is its place among the offers."""
+    """Returns the timed runs, then the untimed ones. A row's key is its index."""
     measured = [
         DeployItem(offer.name, offer.point.timed_run, choosing.standing(offer), offer, offer is choosing.best)
         for offer in choosing.offers
@@ -128,7 +128,7 @@ def _dot(row: Row, choosing: Deployment, factor: float) -> PlotDot:
     if item.offer.why_pruned or point.latency_us > choosing.limits.latency_us:
         swatch = _RULED_OUT
     error = None if point.error is None else f"error {point.error:.1e}"
-    compile_time = None if item.offer.compile_s is None else units.seconds(point.compile_s)
+    compile_time = None if item.offer.compile_s is None else f"compile {units.seconds(point.compile_s)}"
     label = " · ".join(filter(None, [item.name, error, compile_time]))
     tip = lines_of(*(f"{column.title}: {text}" for column in DEPLOY_COLUMNS if (text := column.text(item))))
     noise = item.offer.noise_us

@@ -1,4 +1,4 @@
-"""What is known of the selection: facts, and the texts (source, IR, assembly) that belong to it."""
+"""Builds the Details pane's content for a selection: its facts, and its source, IR or assembly."""
 
 from __future__ import annotations
 
@@ -26,20 +26,23 @@ from passlens_app.presentation.variants import variant_outcome
 _Entries = Sequence[tuple[str, object]]  # an entry whose value is empty is left out
 _ARTIFACTS = {"source": "Source", "mlir": "MLIR", "assembly": "Assembly"}
 _MOST_LISTED = 8
-_WHOLE = 0.999  # the sum of all shares of a kernel, less rounding
+_WHOLE = 0.999  # a layer with at least this share of a kernel owns all of it, allowing for rounding
 _FINE_PRINT = ("SHA-256", "Target", "Host", "Options", "Versions", "Recorded", "Command")
 
 
 @dataclass(frozen=True)
 class DetailsPage:
+    """One page of the Details pane."""
+
     title: str
     entries: _Entries
     collapsed_title: str = ""
-    collapsed: _Entries = ()  # shown on request
+    collapsed: _Entries = ()  # hidden until the user expands them
     texts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by tab: an artifact's id, or two for their diff
 
 
 def details_of(run: Run | None, selection: Selection) -> DetailsPage:
+    """Returns the details of the selected kernel, span or variant, or else those of the run."""
     if run is None:
         return DetailsPage("Details", [("", "Select a layer, a pass, a kernel or a config.")])
     if problem := run.problem(selection.problem):
@@ -52,7 +55,7 @@ def details_of(run: Run | None, selection: Selection) -> DetailsPage:
 
 
 def model_details(model: ModelInfo) -> DetailsPage:
-    """Of one that has no run yet."""
+    """Returns the details of a model that has no run yet."""
     outputs = [
         f"{each.name}: {each.dtype} [{', '.join('?' if dim is None else str(dim) for dim in each.dims or ())}]"
         for each in model.outputs
@@ -175,7 +178,7 @@ def _candidate_entries(candidate: Candidate, fields: _Entries) -> _Entries:
 
 
 def layer_details(layers: Layers, layer: Layer, remarks: Remarks, problem_id: str | None) -> DetailsPage:
-    """Its texts are those of one of its problems."""
+    """Returns a layer's details, with the code of the problem `problem_id`."""
     tree, run, entry, node = layers.tree, layers.run, Entry(layers, layer), layer.node
     remark = next(filter(None, (remarks.by_path.get(each.path) for each in layer.repeats or (layer,))), None)
     times = tree.problems_of(layer)

@@ -1,4 +1,4 @@
-"""The kinds of figure, as data. A mark's key is what a click on it selects, and its tip is its tooltip."""
+"""The kinds of chart, as plain data. A mark's `key` is what a click on it selects, and its `tip` is its tooltip."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
-_WIDE = 5  # the ratio between an axis's ends from which it is logarithmic
+_WIDE = 5  # an axis is logarithmic if its largest value is this many times its smallest
 
 
 class SwatchShape(Enum):
@@ -16,30 +16,30 @@ class SwatchShape(Enum):
     LINE = auto()
     DASHES = auto()
     CROSS = auto()
-    STRIPES = auto()  # of all the colours that problems take in turn
+    STRIPES = auto()  # shows all the colours that tuning problems cycle through
 
 
 class Swatch(NamedTuple):
     """A colour and what it means. Marks take their colour from one, so that every colour reaches the legend."""
 
-    meaning: str  # empty where the marks' own names say it
+    meaning: str  # empty if the marks' names make a legend entry needless
     colour: str
     shape: SwatchShape = SwatchShape.BOX
 
 
 @dataclass
 class Figure:
-    """A titled panel. With a notice, that stands in place of the chart."""
+    """A titled panel. If it has a `notice`, that text is shown instead of the chart."""
 
-    HEIGHT: ClassVar[int | None] = None  # in pixels, of a kind that does not stretch
+    HEIGHT: ClassVar[int | None] = None  # in pixels, for a kind of chart that does not stretch
 
     title: str
     notice: str = field(default="", kw_only=True)
-    caption: str = field(default="", kw_only=True)  # how to read it; under it in a report
+    caption: str = field(default="", kw_only=True)  # explains the chart; a report prints it below
 
     @property
     def strip_height(self) -> int | None:
-        """In pixels, of one that takes a report's whole width."""
+        """The height in pixels of a figure that spans a report's whole width, or None for any other."""
         return self.HEIGHT
 
     def swatches(self) -> Iterable[Swatch]:
@@ -58,12 +58,12 @@ class Bar:
     caption: str
     error: float = 0.0
     tip: str = ""
-    pinned: bool = False  # shown last, where it would be out of sight below
+    pinned: bool = False  # stays visible as the last row when it is scrolled out of view below
 
 
 @dataclass
 class Bars(Figure):
-    """Ranked horizontal bars."""
+    """A chart of ranked horizontal bars."""
 
     axis: str = ""
     bars: Sequence[Bar] = ()
@@ -74,7 +74,7 @@ class Bars(Figure):
 
 @dataclass
 class Shares(Figure):
-    """The parts of a whole, end to end. The legend gives each part's caption."""
+    """One stacked bar that shows the parts of a whole. The legend gives each part's caption."""
 
     HEIGHT = 86
 
@@ -134,7 +134,7 @@ class ScatterPlot(Figure):
 
 
 class Block(NamedTuple):
-    """A stretch of a timeline, in seconds."""
+    """An interval on a timeline, in seconds."""
 
     key: Hashable
     name: str
@@ -142,16 +142,19 @@ class Block(NamedTuple):
     end: float
     swatch: Swatch
     details: str = ""  # for the tooltip, below its name and length
-    whole: Hashable = None  # the key of what it is a part of; while that is selected, the other blocks fade
+    whole: Hashable = None  # the key of the item that it belongs to; selecting that item fades the other blocks
     failed: bool = False
 
 
 @dataclass(frozen=True)
 class Track:
+    """One row of a timeline."""
+
     name: str
     blocks: Sequence[Block]  # in order of time
-    clock: str  # such as "wall time": lanes with one clock may be added up. Empty where another lane has its time
-    thin: bool = False  # gives way first, where the lanes are short of room
+    # Such as "wall time". Tracks with the same clock may be summed. Empty if another track counts this time.
+    clock: str
+    thin: bool = False  # shrinks first when the tracks are short of room
 
 
 @dataclass
@@ -199,12 +202,12 @@ class Card(NamedTuple):
     title: str
     swatch: Swatch
     opens: bool = False
-    remark: Swatch | None = None  # of a badge on its corner
+    remark: Swatch | None = None  # the style of a badge on its corner
 
 
 @dataclass
 class Diagram(Figure):
-    """Boxes that are already laid out, and their edges. There may be thousands, so their texts are made on demand."""
+    """A graph of boxes and edges that is already laid out. It may have thousands, so texts are made on demand."""
 
     cards: Sequence[Card] = ()
     frames: Sequence[Card] = ()  # open boxes, outer ones first
@@ -217,7 +220,7 @@ class Diagram(Figure):
     note: Callable[[Any], str] = str  # a box's second line, by its key
     tip: Callable[[Any], str] = str
     found: Callable[[Any], bool] | None = None  # under a filter, the other boxes fade
-    start: Hashable = None  # the box that must be in sight at first
+    start: Hashable = None  # the box that must be visible at first
     pivot: Hashable = None  # the box that was just opened or closed, which the view holds still
 
     def swatches(self) -> Iterable[Swatch]:
@@ -230,12 +233,12 @@ class Tile:
     value: str
     note: str = ""
     colour: str = ""
-    view: str | None = None  # where its evidence is
+    view: str | None = None  # the view that a click opens
 
 
 @dataclass
 class Tiles(Figure):
-    """Headline figures, side by side."""
+    """A row of headline figures."""
 
     HEIGHT = 78
 
@@ -243,7 +246,7 @@ class Tiles(Figure):
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
-    """The unit for an axis that reaches this far, and how many of it make a second."""
+    """Returns the unit for an axis that reaches `seconds`, and the number of such units in a second."""
     for unit, factor in (("s", 1.0), ("ms", 1e3), ("µs", 1e6)):
         if seconds * factor >= 1 or not seconds:
             return unit, factor
@@ -258,12 +261,12 @@ def fitting_axis(name: str, unit: str, values: Sequence[float], from_zero: bool 
 
 
 def time_bars(title: str, axis: str, bars: Sequence[Bar], why_empty: str, caption: str = "") -> Bars:
-    """Of bars whose values are seconds."""
+    """Builds a bar chart from values in seconds, scaled to a suitable unit."""
     unit, factor = time_unit(max((abs(bar.value) for bar in bars), default=1))
     scaled = [replace(bar, value=bar.value * factor, error=bar.error * factor) for bar in bars]
     return Bars(title, f"{axis} ({unit})", scaled, notice="" if bars else why_empty, caption=caption)
 
 
 def lines_of(*lines: str | None) -> str:
-    """A tooltip of the lines that say something."""
+    """Joins the non-empty lines, as for a tooltip."""
     return "\n".join(filter(None, lines))

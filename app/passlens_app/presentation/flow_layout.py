@@ -1,6 +1,6 @@
-"""Lays out boxes in rows from top to bottom, so that edges point down. It takes time in proportion to their number.
+"""Lays out boxes in rows from top to bottom, so that edges point down. It takes linear time.
 
-An edge that passes rows runs on a track beside them, as a branch does in a graph of commits.
+An edge that skips rows runs on a vertical track beside them, like a branch in a commit graph.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _MOST_TRACKS = 12  # on each side; further edges share the last
 
 @dataclass
 class Flow:
-    """x is measured from the middle, and y from the top."""
+    """A finished layout. Its x is measured from the middle, and its y from the top."""
 
     corners: list[Point]  # the top left of each box
     strokes: list[Stroke] = field(default_factory=list)
@@ -29,7 +29,7 @@ class Flow:
 
 
 def lay_out(sizes: Sequence[Size], edges: Collection[tuple[int, int]]) -> Flow:
-    """The first box and the last have a row to themselves. An edge to an earlier box is drawn running back."""
+    """Lays out the boxes. The first and the last each get their own row. An edge may point to an earlier box."""
     return _Layout(sizes, edges).flow
 
 
@@ -46,7 +46,7 @@ class _Layout:
         self._middles = [0.0] * len(sizes)
         self._tops: list[float] = []
         self._bottoms: list[float] = []
-        self._reaches: list[float] = []  # of each row, to either side
+        self._reaches: list[float] = []  # each row's half-width
         self.flow = Flow([(0.0, 0.0)] * len(sizes))
         self._place_boxes()
         self._draw_forward_edges()
@@ -88,7 +88,7 @@ class _Layout:
         return sum(self._middles[source] for source in sources) / len(sources) if sources else 0.0
 
     def _draw_forward_edges(self) -> None:
-        """All edges of a box that pass rows share one track."""
+        """Draws the downward edges. Those that leave one box and skip rows share a track."""
         strokes, rows, middles = self.flow.strokes, self._row_of, self._middles
         spans = {
             box: (rows[box] + 1, end)
@@ -115,7 +115,7 @@ class _Layout:
         ]
 
     def _draw_backward_edges(self, edges: Sequence[tuple[int, int]]) -> None:
-        """A module that is called more than once has them. They run on the left."""
+        """Draws the upward edges on the left. A module that is called more than once has such edges."""
         ends = [sorted((self._row_of[source], self._row_of[target])) for source, target in edges]
         tracks = self._tracks({number: (first, last + 1) for number, (first, last) in enumerate(ends)})
         for number, (source, target) in enumerate(edges):
@@ -126,14 +126,14 @@ class _Layout:
             self.flow.arrows.append((middle, top))
 
     def _leave(self, box: int) -> Point:
-        """Where a box's edges leave its row. A stroke leads there from a box that is shorter than the row."""
+        """Returns where a box's edges leave its row, and extends a box that is shorter than the row with a line."""
         x, bottom = self._middles[box], self.flow.corners[box][1] + self._sizes[box][1]
         if bottom < (y := self._bottoms[self._row_of[box]]):
             self.flow.strokes.append((x, bottom, x, y))
         return x, y
 
     def _tracks(self, spans: dict[int, tuple[int, int]]) -> dict[int, float]:
-        """How far from the middle each runs, past the rows of its span. Short ones run inside."""
+        """Returns each track's distance from the middle, clear of the rows that it spans. Short tracks run inside."""
         taken: dict[int, set[float]] = defaultdict(set)
         tracks = {}
         for key, (first, end) in sorted(spans.items(), key=lambda item: item[1][1] - item[1][0]):

@@ -1,4 +1,4 @@
-"""Where the boxes of a model's graph go. A closed module is one box; an open one is a frame around its children."""
+"""Places the boxes of a model's graph. A closed module is one box; an open one is a frame around its children."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from passlens.profile.record.model_graph import ModulePath
 from passlens_app.presentation.figures import Rect
 from passlens_app.presentation.flow_layout import Flow, Point, Size, Stroke, lay_out
 
-HEADER = 22.0  # of a frame
+HEADER = 22.0  # the height of a frame's header
 _PADDING = 14.0
 _CARD_HEIGHT, _PORT = 38.0, (150.0, 22.0)
 _NARROWEST, _WIDEST, _LETTER = 124.0, 230.0, 7.0
@@ -20,7 +20,7 @@ _Edge = tuple[str | None, str | None]  # between a module's children, by name; N
 
 @dataclass
 class GraphLayout:
-    """It depends on no run: costs only colour it."""
+    """The positions of a graph's boxes and edges. They are the same for every run of a model."""
 
     cards: dict[ModulePath, Rect] = field(default_factory=dict)
     frames: dict[ModulePath, Rect] = field(default_factory=dict)  # outer ones first
@@ -30,7 +30,7 @@ class GraphLayout:
 
 
 class GraphArranger:
-    """Constant nodes are left out, as they are of an inference, unless they are among `kept`."""
+    """Lays out a model's graph for a set of open modules. Constant nodes are left out unless they are in `kept`."""
 
     def __init__(self, tree: LayerTree, kept: Collection[ModulePath] = ()) -> None:
         self.graph, self._tree, self.kept = tree.graph, tree, kept
@@ -51,7 +51,7 @@ class GraphArranger:
         return [child for child in module.children if child.nodes or child.path in self._forced]
 
     def _measure(self, layer: Layer, opened: Collection[ModulePath]) -> Size:
-        """Lays out an open module, unless its children have the sizes that they had the last time."""
+        """Returns a layer's size. An open module is laid out again only if its children's sizes have changed."""
         own_width = min(max(len(layer.name) * _LETTER + 34, _NARROWEST), _WIDEST)
         if layer.node or (layer.path and layer.path not in opened):
             return own_width, _CARD_HEIGHT
@@ -64,7 +64,7 @@ class GraphArranger:
         return max(2 * (flow.half_width + _PADDING), own_width + 60), flow.height + HEADER
 
     def _flow(self, module: Layer, children: list[Layer], sizes: list[Size]) -> Flow:
-        if not self._edges:  # none were recorded, so the boxes stand in their order, unjoined
+        if not self._edges:  # no edges were recorded, so the boxes are stacked in order
             flow = lay_out(sizes, [(box, box + 1) for box in range(len(sizes) - 1)])
             return Flow(flow.corners, half_width=flow.half_width, height=flow.height)
         boxes: dict[str | None, int] = {child.name: number for number, child in enumerate(children, 1)}
@@ -85,7 +85,10 @@ class GraphArranger:
 
 
 def _edges_by_module(tree: LayerTree) -> dict[ModulePath, dict[_Edge, None]]:
-    """An edge between two nodes leaves each module around the one, and enters each around the other."""
+    """Returns the edges inside each module.
+
+    A node-to-node edge leaves every module around its source, and enters every module around its target.
+    """
     edges: dict[ModulePath, dict[_Edge, None]] = defaultdict(dict)
 
     def join(source: ModulePath, target: ModulePath) -> None:

@@ -1,4 +1,4 @@
-"""A run's headline figures."""
+"""Builds a run's headline tiles and its one-line summary."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def distinct_kernels(run: Run) -> str:
 
 
 def one_line(run: Run) -> str:
-    """How a run went, for a list of runs."""
+    """Summarises a run in one line, for the list of runs."""
     parts = [] if run.state is RunState.FINISHED or run.latency else [str(run.state)]
     if run.compile_s is not None:
         parts.append(units.seconds(run.compile_s))

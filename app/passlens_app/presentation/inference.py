@@ -1,4 +1,4 @@
-"""One inference by layer: its launches end to end under their modules, and the costliest layers as bars."""
+"""Builds the charts of one inference by layer: a timeline of launches, and bars for the costliest layers."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.selection import Selection
 
 _Parts = Sequence[tuple[Layer, float]]
-_LEVELS = 4  # of modules, below the one that wraps the model
+_LEVELS = 4  # how many levels of modules to show below the one that wraps the model
 _MODULE = Swatch("layer", colours.MUTED)
 _KINDS = {
     Work.PRODUCT: Swatch("matmul or conv", colours.BLUE),
@@ -51,7 +51,7 @@ def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
     used = {block.swatch for block in launches}
     return Timeline(
         _TITLE,
-        "composed from per-launch times",
+        "launch times, laid end to end",
         [*tracks, Track("kernels", launches, "kernels")],
         tree.root.whole_us / 1e6,
         [*([_MODULE] if tracks else []), *(each for each in (*_KINDS.values(), _ATTENTION, _HOST) if each in used)],
@@ -60,7 +60,7 @@ def inference_timeline(run: Run, levels: int = _LEVELS) -> Timeline:
 
 
 def highlighted_keys(layers: Layers, selection: Selection) -> list[Hashable]:
-    """The keys that make the timeline show a selection: its blocks, and the modules above and below them."""
+    """Returns the timeline keys to highlight for a selection: its blocks, and the modules above and below them."""
     if layer := layers.find(selection.layer):
         members = layer.repeats or (layer,)
         around = [each for member in members for each in (*member.lineage(), *member.walk())]
@@ -75,7 +75,7 @@ def highlighted_keys(layers: Layers, selection: Selection) -> list[Hashable]:
 
 
 def _steps(layers: Layers) -> list[int | Hosted]:
-    """The numbers of the kernels' uses and the host segments, in the order in which they run."""
+    """Returns the indices of the kernel uses, and the host segments, in execution order."""
     tree, run = layers.tree, layers.run
     if not (run and tree.hosted):
         return list(range(len(tree.uses)))
@@ -92,7 +92,7 @@ def _steps(layers: Layers) -> list[int | Hosted]:
 
 
 def _parts(layers: Layers) -> Iterator[tuple[Layer, float]]:
-    """The layers in the order in which they run, with their microseconds. A shared launch is cut up among them."""
+    """Yields layers and their microseconds in execution order. A shared launch is divided among its layers."""
     tree = layers.tree
     for step in _steps(layers):
         if isinstance(step, Hosted):
@@ -104,7 +104,7 @@ def _parts(layers: Layers) -> Iterator[tuple[Layer, float]]:
 
 
 def _stretches(layers: Layers, parts: _Parts, depth: int, is_top: bool) -> list[tuple[ModulePath, float, float]]:
-    """From when to when each module at this depth runs, in microseconds.
+    """Returns the start and end of each module at this depth, in microseconds.
 
     With `is_top`, what lies outside the wrapping modules is included under its own innermost module. In a
     model without modules, the nodes stand in for them.
@@ -151,14 +151,14 @@ def _launches(run: Run, layers: Layers) -> Iterator[Block]:
 def _kind(layers: Layers, use: Use) -> Swatch:
     if use.problem and use.problem.family == "attention":
         return _ATTENTION
-    if use.problem and use.problem.family == "pointwise":  # also a copy whose cost goes to a product
+    if use.problem and use.problem.family == "pointwise":  # includes a copy whose cost is attributed to a matmul
         return _KINDS[Work.POINTWISE]
     node = layers.tree.owners(use)[0].node
     return _KINDS.get(work_of(node.operator) if node else Work.VIEW, _KINDS[Work.POINTWISE])
 
 
 def layer_times(run: Run) -> Bars:
-    """Of a run that was not timed, the build times."""
+    """Returns bars of inference time by layer, or of build time if the run was not timed."""
     layers = Layers.of(run)
     tree, timed = layers.tree, layers.tree.root.whole_us is not None
 

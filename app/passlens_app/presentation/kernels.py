@@ -1,4 +1,4 @@
-"""What runs, and what tuning bought: the figures and tables."""
+"""Builds the Kernels view's charts and tables: kernel times, candidates and tuning gains."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ _GAINED, _KEPT = (
 
 
 def launches_text(row: KernelSummary) -> str:
-    """Says why, where a use of the kernel takes several launches."""
+    """Counts a kernel's launches in words, and explains why if one use takes several."""
     text = units.counted(row.launches, "launch", "launches") if row.launches else "no known launch"
     if row.launches_per_use == 1:
         return text
@@ -78,7 +78,7 @@ def _in_print(row: KernelSummary) -> str:
 
 
 def _change_in_model(tried: CandidateItem) -> float | None:
-    """Of a whole inference, with this candidate in its winner's place."""
+    """Returns the relative change in the model's latency when this candidate replaces the winner."""
     trial = tried.candidate.trial
     return trial.after_us / trial.before_us - 1 if trial and trial.before_us else None
 
@@ -199,7 +199,7 @@ def kernel_tip(layers: Layers, row: KernelSummary, *more: str) -> str:
 
 
 def kernel_times(run: Run) -> Bars:
-    """Of a run that was not timed, the build times: those are real."""
+    """Returns bars of inference time by kernel, or of build time if the run was not timed."""
     layers = Layers.of(run)
     bars = [
         Bar(
@@ -220,7 +220,7 @@ def kernel_times(run: Run) -> Bars:
 
 
 def candidates(run: Run, problem: Problem) -> Bars:
-    """Their times; or, where none was benchmarked, what each took to build."""
+    """Returns bars of a problem's candidates' times, or of their build times if none was benchmarked."""
     title, ranked = f"Candidates of {kernels.problem_labels(run)[problem.id]}", kernels.ranked_candidates(problem)
     meanings = field_meanings(run, problem)
     if any(candidate.timing for candidate in ranked):
@@ -264,6 +264,7 @@ def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None
 
 
 def tuning_gains(run: Run) -> ScatterPlot:
+    """Plots what tuning each distinct kernel cost against what it saves per inference."""
     title = "Tuning cost and gain"
     rows = [(row, gain) for row in kernels.kernel_summaries(run) if (gain := row.gain_us) is not None]
     if not rows:

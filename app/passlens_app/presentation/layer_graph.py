@@ -1,4 +1,4 @@
-"""A model's graph as a figure: boxes coloured by cost, with an outline around those that one kernel computes."""
+"""Builds the diagram of a model's graph. Boxes are coloured by cost, and each fused kernel is outlined."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _MODULE, _NODE = Swatch("module", colours.MUTED), Swatch("node", colours.PLAIN)
 
 
 class Cost(NamedTuple):
-    """What the boxes may be coloured by."""
+    """A cost by which the boxes can be coloured."""
 
     name: str
     seconds: Callable[[Layer], float]
@@ -85,7 +85,7 @@ def graph_figure(
 
 
 class _Scale:
-    """It ends at the costliest box on show, so that the boxes differ however far the modules are opened."""
+    """A colour scale that ends at the costliest visible box, so that boxes differ at any depth of modules."""
 
     def __init__(self, cost: Cost | None, layers: Sequence[Layer]) -> None:
         self._cost = cost
@@ -104,7 +104,7 @@ class _Scale:
 
 
 def _note(layers: Layers, layer: Layer, cost: Cost | None) -> str:
-    """A box's second line."""
+    """Returns a box's second line of text."""
     if cost and (seconds := cost.seconds(layer)):
         return f"{units.seconds(seconds)} · {units.percent(seconds / cost.seconds(layers.tree.root))}"
     if cost and (went := layers.where_it_went(layer)):
@@ -121,7 +121,7 @@ def _names(tensors: Sequence[TensorInfo]) -> str:
 
 
 def _outlines(layers: Layers, closed: Sequence[Layer], rects: Sequence[Rect]) -> Iterator[Rect]:
-    """One around each kernel's boxes; several, where one would take in a box of something else."""
+    """Yields an outline around each kernel's boxes. It is split where it would enclose an unrelated box."""
     members: dict[int, list[int]] = defaultdict(list)
     for number, layer in enumerate(closed):
         if (kernel := layers.sole_use(layer)) is not None:

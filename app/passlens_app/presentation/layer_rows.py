@@ -1,4 +1,4 @@
-"""Which layer is slow: the rows of the module tree, their tooltips, and the sentence above them."""
+"""Builds the Layers view's module tree: its rows, their tooltips, and the summary above them."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from passlens_app.presentation.tables import Column, Row
 
 
 class Entry(NamedTuple):
-    """A row's item."""
+    """The layer that a row of the tree shows."""
 
     layers: Layers
     layer: Layer
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 
     @property
     def name(self) -> str:
-        """With the number of blocks, where they are folded here."""
+        """The layer's name, followed by the number of repeated blocks if they are grouped at this row."""
         layer = self.layer
         above = len(layer.parent.repeats) if layer.parent else 0
         is_grouped_here = 0 < above < len(layer.repeats) and layer.name != layer.repeats[0].name
@@ -43,7 +43,10 @@ class Entry(NamedTuple):
 
 
 def outline_rows(layers: Layers, root: Layer, everything: bool) -> Iterator[tuple[int, Entry]]:
-    """Each with its depth. Short of `everything`, those with a cost; and a node only beside something else."""
+    """Yields each row with its depth.
+
+    Unless `everything` is set, it skips layers with no cost, and a node that is its module's only row.
+    """
 
     def below(parent: Layer, depth: int) -> Iterator[tuple[int, Entry]]:
         shown = [layer for layer in parent.children if everything or layer.has_cost]
@@ -57,7 +60,7 @@ def outline_rows(layers: Layers, root: Layer, everything: bool) -> Iterator[tupl
 
 
 def sole_kernel(layers: Layers, layer: Layer) -> str:
-    """The name of a layer's kernel, if it has just one."""
+    """Returns the name of a layer's kernel, or "" unless it has exactly one."""
     names = {layers.kernel_name(layers.tree.uses[number]) for number in layer.shares}
     return names.pop() if len(names) == 1 else ""
 
@@ -145,7 +148,7 @@ LAYERS = (
     *_FIGURES,
     Column("Kernel", lambda entry: entry.kernel or None, 28, colour=_text_colour),
 )
-# For a file, in which a row must say where it belongs.
+# The columns for a file, where each row needs its full path.
 LAYER_LIST = (
     Column("Layer", lambda entry: entry.layer.full_name),
     Column("Depth", lambda entry: len(entry.layer.path), 5, str),
@@ -156,7 +159,7 @@ LAYER_LIST = (
 
 
 def layer_list(run: Run) -> list[Entry]:
-    """Every module and node that runs, each before its children."""
+    """Returns every module and node that runs, parents first."""
     layers = Layers.of(run)
     if not layers.tree.graph.nodes:
         return []
@@ -164,7 +167,7 @@ def layer_list(run: Run) -> list[Entry]:
 
 
 def layer_rows(layers: Layers, remarks: Remarks, grouped: bool) -> list[Row]:
-    """In the model's order; but among modules, what has no cost comes last."""
+    """Returns the tree's rows in the model's order, except that beside modules, layers with no cost come last."""
 
     def rows(parent: Layer) -> list[Row]:
         children = parent.children

@@ -1,4 +1,4 @@
-"""What the views ask of a tree of layers: finding and naming layers, and where a node went."""
+"""Finds and names the layers of a model for the views, and says what the compiler did with each node."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from passlens.profile.text import units
 from passlens_app.presentation.selection import Selection
 
 OTHER_NODES = "(other nodes)"
-_MOST_LOOSE = 3  # nodes of no interest beside modules; more are listed under one row
+_MOST_LOOSE = 3  # beside modules, more uninteresting nodes than this are collected under one row
 _MOST_NAMED = 3
 _STATUS_WORDS = {Became.FUSED: "fused", Became.FOLDED: "folded", Became.CONSTANT: "constant"}
-_FIRST_ROWS = 14  # of the tree, and boxes of the graph: modules are opened while they fit in this many
+_FIRST_ROWS = 14  # modules start open while the tree's rows or the graph's boxes number at most this
 
 
 class Layers:
-    """A tree of layers, with what the views ask about it."""
+    """A tree of layers, with the look-ups that the views need."""
 
     def __init__(self, tree: LayerTree) -> None:
         self.tree, self.run = tree, tree.run
@@ -48,7 +48,7 @@ class Layers:
 
     @functools.cached_property
     def _grouped_by_path(self) -> dict[ModulePath, Layer]:
-        """Under its own path, and under that of each layer that it stands for."""
+        """The grouped layers, indexed by their own paths and by the path of each repeated block in them."""
         return {each.path: layer for layer in self.grouped_root.walk() for each in (layer, *layer.repeats)}
 
     def find(self, path: ModulePath | None) -> Layer | None:
@@ -61,11 +61,11 @@ class Layers:
         return found
 
     def comes_last(self, layer: Layer) -> bool:
-        """Among modules: what has no cost, or before a compile any node."""
+        """Returns whether a layer is listed after the modules: it has no cost or, before a compile, is a node."""
         return not layer.has_cost if self.tree.root.has_cost else layer.node is not None
 
     def other_nodes(self, parent: Layer) -> Layer | None:
-        """A row for the nodes that come last beside its modules, where they would push other modules out of sight."""
+        """Returns one row for a module's trailing nodes, if there are enough to push other modules out of view."""
         if not any(child.children for child in parent.children):
             return None
         loose = [child for child in parent.children if child.node and self.comes_last(child)]
@@ -74,14 +74,14 @@ class Layers:
         return Layer((*parent.path, OTHER_NODES), parent, children=loose, nodes=sum(each.nodes for each in loose))
 
     def rows_down_to(self, layer: Layer, grouped: bool) -> list[ModulePath]:
-        """The paths of the tree's rows, from the top level to the one that shows this layer."""
+        """Returns the paths of the tree's rows, from the top level down to the row that shows this layer."""
         row = self.as_listed(layer, grouped)
         paths = [row.path[:length] for length in range(1, len(row.path) + 1)]
         others = self.find((*row.path[:-1], OTHER_NODES)) if row.node and self.comes_last(row) else None
         return [*paths[:-1], others.path, row.path] if others else paths
 
     def as_listed(self, layer: Layer, grouped: bool) -> Layer:
-        """The layer whose row shows this one."""
+        """Returns the layer whose row shows this one."""
         if layer.name == OTHER_NODES and not layer.node:
             return layer
         if grouped:
@@ -89,7 +89,7 @@ class Layers:
         return layer.repeats[0] if layer.repeats else layer
 
     def completed(self, selection: Selection) -> Selection:
-        """With a layer's costliest problem, which the other views then show."""
+        """Adds the selected layer's costliest problem to a selection, for the other views to show."""
         layer = self.find(selection.layer)
         if layer is None:
             return selection
@@ -98,14 +98,14 @@ class Layers:
         return selection._replace(problem=next(iter(self.tree.problems_of(layer)), host))
 
     def problem_keys(self, selection: Selection) -> list[Selection]:
-        """The selected problem, and the others of a selected layer."""
+        """Returns keys for the selected problem and for every problem of the selected layer."""
         layer = self.find(selection.layer)
         return [
             Selection(problem=each) for each in (selection.problem, *(self.tree.problems_of(layer) if layer else ()))
         ]
 
     def first_open(self, grouped: bool) -> list[Layer]:
-        """The modules that wrap the model; then the largest, one after another, for as long as there is room."""
+        """Returns the modules that start open: those that wrap the model, then the largest while there is room."""
         opened = [self.as_listed(layer, grouped) for layer in self.tree.trunk.lineage()]
         closed = [
             child
@@ -124,7 +124,7 @@ class Layers:
         return opened
 
     def search(self, text: str) -> set[ModulePath]:
-        """The layers whose path, node, operator or kernel holds the text, and the modules around them."""
+        """Returns the layers whose path, node, operator or kernel contains the text, and the modules around them."""
         found: set[ModulePath] = set()
         text = text.casefold()
         for leaf, words in zip(self.tree.leaves, self._words, strict=True):
@@ -136,7 +136,7 @@ class Layers:
 
     @functools.cached_property
     def _words(self) -> list[str]:
-        """All that a filter finds each node by."""
+        """The text that a filter searches, for each node."""
         names = {place: self.kernel_name(use) for use in self.tree.uses for place in use.shares}
         return [
             f"{leaf.full_name}\n{node.name}\n{node.operator}\n{names.get(leaf.place, '')}".casefold()
@@ -144,13 +144,13 @@ class Layers:
         ]
 
     def words_of(self, layer: Layer) -> str:
-        """Of like blocks, those of all."""
+        """Returns the text that a filter searches for a layer, including all of its repeated blocks."""
         members = (layer, *layer.repeats)
         return "\n".join([self._words[each.place] if each.node else each.full_name.casefold() for each in members])
 
     @functools.cached_property
     def aliases(self) -> dict[str, str]:
-        """The names of each problem's layers and nodes, as a row has them for its filter."""
+        """The names of each problem's layers and nodes, in the form of `Row.aliases`."""
         return {
             problem_id: "\n".join(
                 [self._words[place] for use in uses for place in use.nodes]
@@ -161,7 +161,7 @@ class Layers:
         }
 
     def sole_use(self, layer: Layer) -> int | None:
-        """A key for the kernel that computes all of a layer, if one does."""
+        """Returns a key for the kernel use that computes all of a layer, or None if there is no single one."""
         if len(layer.shares) > 2:  # a copy may prepare its input
             return None
         homes = self.tree.homes
@@ -171,15 +171,15 @@ class Layers:
         return uses.pop() if len(uses) == 1 else None
 
     def nodes_in(self, layer: Layer) -> list[Layer]:
-        """Of like blocks, those of all."""
+        """Returns the nodes in a layer, including all of its repeated blocks."""
         return [each for member in layer.repeats or (layer,) for each in (member, *member.walk()) if each.node]
 
     def hosted_in(self, layer: Layer) -> list[Hosted]:
-        """The host segments whose time is its own; of like blocks, those of all."""
+        """Returns the host segments whose time is attributed to a layer or to any of its repeated blocks."""
         return [each for each in self.tree.hosted if each.layer in (layer, *layer.repeats)]
 
     def stands_for(self, layer: Layer) -> list[Layer]:
-        """The layers of the model that a row sums: like blocks, the nodes of host segments, or just itself."""
+        """Returns the layers that a row sums: repeated blocks, the nodes of host segments, or the layer itself."""
         if layer.name == OTHER_NODES and not layer.node:
             return [member for node in layer.children for member in node.repeats or [node]]
         if layer.name != ON_HOST:
@@ -188,24 +188,24 @@ class Layers:
         return [leaf for leaf in self.tree.leaves if leaf.node and leaf.nodes and leaf.node.name in names]
 
     def names_of_problem(self, problem_id: str) -> list[str]:
-        """The layers that its cost goes to, with like blocks folded."""
+        """Returns the names of the layers that a problem's cost is attributed to, with repeated blocks grouped."""
         return self._names([owner for owner in self.tree.owners_of_problem(problem_id) if owner.node])
 
     def layers_in_brief(self, problem_id: str) -> str:
-        """The layers of a problem, in one line."""
+        """Returns the names of a problem's first few layers, in one line."""
         names = self.names_of_problem(problem_id)
         more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
         return ", ".join(names[:_MOST_NAMED]) + more
 
     def names_fused_into(self, problem_id: str) -> list[str]:
-        """The other layers that it computes."""
+        """Returns the names of the other layers that are fused into a problem's kernel."""
         uses = self.tree.uses_by_problem.get(problem_id, ())
         fused = [self.tree.leaves[place] for use in uses for place in use.nodes if self.tree.homes[place] is use]
         own = set(self.names_of_problem(problem_id))
         return [name for name in self._names(fused) if name not in own]
 
     def _names(self, leaves: Sequence[Layer]) -> list[str]:
-        """A node goes by the name of its module, unless that holds other modules too."""
+        """Returns display names. A node takes its module's name, unless that module contains other modules."""
         rows = dict.fromkeys(self._grouped_by_path[leaf.path] for leaf in leaves)
         named = (self._innermost.get(row.path[:-1], row) for row in rows)
         return list(dict.fromkeys(map(self.tree.short_name, named)))
@@ -216,12 +216,12 @@ class Layers:
         return {layer.path: layer for layer in modules if all(child.node for child in layer.children)}
 
     def last_node(self, layer: Layer) -> str:
-        """The name of the last node that runs in a layer; of like blocks, in the first."""
+        """Returns the name of the last node that runs in a layer, or in the first of its repeated blocks."""
         first = self.as_listed(layer, grouped=False)
         return self.tree.graph.nodes[max(each.place for each in (first, *first.walk()) if each.nodes)].name
 
     def _first_node(self, layer: Layer) -> Layer:
-        """A module's constants come last among its children."""
+        """Returns a layer's first node. Constants are listed last, so it is one that runs, if any does."""
         return self._first_node(layer.children[0]) if layer.children else layer
 
     def kernel_name(self, use: Use) -> str:
@@ -230,11 +230,11 @@ class Layers:
         return self.run.launches[use.launches.start].name if self.run else ""
 
     def status_word(self, layer: Layer) -> str:
-        """Of a node without a cost."""
+        """Returns why a node has no cost, in one word: fused, folded or constant."""
         return _STATUS_WORDS.get(self.statuses.of(layer.place).became, "") if layer.node else ""
 
     def where_it_went(self, layer: Layer) -> str:
-        """The kernel of a node. A module that costs nothing itself has that of its first node."""
+        """Names a node's kernel, or says why it has none. A module with no cost gets its first node's answer."""
         if layer.path == (NO_LAYER,):
             return "kernels that name no node"
         if layer.name == ON_HOST:
@@ -259,6 +259,6 @@ _layers_of = functools.lru_cache(maxsize=8)(Layers)
 
 
 def _seen_from(layer: Layer, other: Layer) -> str:
-    """The other's path, from the module that both lie in."""
+    """Returns the path of `other`, relative to the innermost module that contains both layers."""
     own = (layer.repeats[0] if layer.repeats else layer).path
     return "/".join(other.path[len(common_path(own[:-1], other.path[:-1])) :])

@@ -1,4 +1,4 @@
-"""Where a compile's time went: its figures and its table."""
+"""Builds the Passes view's charts and table, which show where the compile time went."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ from passlens_app.presentation.tables import Column, Row
 
 WORKER_TIME = "Worker time is summed over parallel processes, so it can exceed the compile time."
 _AFTER = Selection(), "after"  # the key of the row that holds the spans after the compile
-_DOMINANT = 0.8  # the share from which one bar leaves the others nothing to say
-_LEAST_REST = 0.01  # of a whole, from which the time outside its parts gets a bar
+_DOMINANT = 0.8  # if one bar has this share, the chart tells nothing
+_LEAST_REST = 0.01  # unattributed time gets its own bar above this share of the total
 _OUTSIDE = Swatch("outside any pass", colours.MUTED)
 _BACK_END_STAGES = BACK_END_STAGES | {"other": "Time outside the stages, such as in builds that failed."}
 _STAGE_ORDER = {name: place for place, name in enumerate(_BACK_END_STAGES)}
@@ -85,7 +85,7 @@ def stage_shares(run: Run) -> Shares:
 
 
 def graph_passes(run: Run) -> Bars:
-    """On a scale of their own: beside building they would be slivers."""
+    """Returns bars for the graph passes. They have their own chart, since kernel building would dwarf them."""
     spans = [node.span for node in passes.pass_tree(run) if node.span.seconds]
     title, whole = "Compile time by pass", "all passes"
     stages = set(Stage) - {Stage.BUILD, Stage.BENCHMARK} if run.capabilities.back_end_passes else passes.GRAPH_STAGES
@@ -102,7 +102,7 @@ def graph_passes(run: Run) -> Bars:
 
 
 def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
-    """Building, opened into the back end's stages: for one problem, or for all. A bar's key is its name."""
+    """Returns build time by back-end stage, for one problem or for all. A bar's key is its stage's name."""
     seconds: dict[str, float] = defaultdict(float)
     built = [
         each for source in ([problem] if problem else run.problems) for each in source.candidates if each.compile_s
@@ -132,7 +132,7 @@ def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
 
 
 def build_by_problem(run: Run, stage: str | None = None) -> Bars:
-    """In one stage of the back end, or in all."""
+    """Returns build time by problem, for one back-end stage or for all."""
 
     def seconds(candidate: Candidate) -> float:
         return (candidate.compile_s or 0) if stage is None else candidate.stages.get(stage, 0)
@@ -155,16 +155,16 @@ def build_by_problem(run: Run, stage: str | None = None) -> Bars:
 
 
 def build_breakdown(run: Run) -> Bars:
-    """By the back end's stages; or by problem, where one stage is nearly all, as Clang is for the CPU."""
+    """Returns build time by back-end stage, or by problem if one stage dominates, as Clang does for the CPU."""
     stages = build_by_stage(run)
     lengths = [bar.value for bar in stages.bars]
     return stages if lengths and max(lengths) < _DOMINANT * sum(lengths) else build_by_problem(run)
 
 
 def main_compile_figure(run: Run) -> Bars:
-    """The one chart of the compile, where there is room for no more."""
+    """Returns the most informative chart of the compile, for a place that has room for only one."""
     building = build_breakdown(run)
-    # A run that was not timed shows its building by problem already, in place of its kernels' times.
+    # An untimed run already shows its build times by problem, instead of its kernel times.
     repeated = kernels.kernel_sum_us(run) is None and building == build_by_problem(run)
     return graph_passes(run) if repeated or len(building.bars) < 2 else building
 
@@ -181,7 +181,7 @@ def _why_no_builds(run: Run) -> str:
 
 @dataclass(frozen=True)
 class PassItem:
-    """Wall time and worker time have a column each, since they do not add up to each other."""
+    """A row of the Passes table. Wall time and worker time have separate columns, since they must not be mixed."""
 
     name: str
     stage: Stage | None
@@ -232,10 +232,10 @@ PASSES = (
 
 
 def pass_rows(run: Run) -> list[Row]:
-    """A key is a tuple that starts with what the row selects."""
+    """Returns the Passes table's rows. Each key is a tuple that starts with what the row selects."""
     total, rest = passes.elapsed(run) or 1, passes.remainder(run)
     top = passes.pass_tree(run)
-    # Building and benchmarking open into problems, candidates and the back end's stages.
+    # The building and benchmarking rows expand into problems, candidates and back-end stages.
     opening = {node.span.stage: node for node in sorted(top, key=lambda node: _priority_for_kernels(node.span))}
 
     def row(node: passes.PassNode) -> Row:
@@ -257,7 +257,7 @@ def pass_rows(run: Run) -> list[Row]:
 
 
 def _priority_for_kernels(span: Span) -> tuple[bool, float]:
-    """Of a stage's spans, the one that is about the kernels lists them, though a trial in the model may be longer."""
+    """Ranks a stage's spans for listing the kernels. The kernels' own span wins, even if a trial took longer."""
     return span.name in ("compile_kernels", "benchmark_kernels"), span.seconds
 
 
@@ -294,7 +294,7 @@ def _problem_rows(run: Run, stage: Stage) -> list[Row]:
 
 
 def pass_path(run: Run, selection: Selection) -> list[Hashable]:
-    """The keys of the rows from the top of the tree down to what is selected."""
+    """Returns the keys of the rows from the top of the tree down to the selection."""
     spans = {span.id: span for span in run.spans if span.lane in (MAIN_LANE, MEASURE_LANE)}
     if selection.problem:
         builds = [span for span in spans.values() if span.stage is Stage.BUILD and span.parent is None]

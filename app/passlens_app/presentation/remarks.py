@@ -1,4 +1,4 @@
-"""The nodes that the graph marks: those that a model is refused for, and those that run on the host."""
+"""Finds the nodes that get a badge in the graph: those that caused a failure, and those that run on the host."""
 
 from __future__ import annotations
 
@@ -15,19 +15,21 @@ from passlens_app.presentation.figures import Swatch, SwatchShape
 
 AT_FAULT = Swatch("at fault", colours.RED, SwatchShape.CROSS)
 ON_HOST = Swatch("on the host", colours.VIOLET, SwatchShape.DOT)
-_NODE_IN_ERROR = re.compile(r"Node '(.+?)' \(")  # as the importer names the one that it stops at
+_NODE_IN_ERROR = re.compile(r"Node '(.+?)' \(")  # matches how an import error names its node
 
 
 class Remark(NamedTuple):
+    """A badge on a layer, with the reason for it."""
+
     swatch: Swatch
     text: str
 
 
 class Remarks:
-    """A module has the remark of the first marked node in it. A fault goes before all else."""
+    """The badges of a model's layers. A module shows that of its first marked node, and faults take priority."""
 
     def __init__(self, tree: LayerTree, faults: Mapping[str, str], on_host: Mapping[str, str]) -> None:
-        """Each mapping gives the reason, by the node's name."""
+        """Takes two mappings from a node's name to the reason for its badge."""
         self.by_path: dict[ModulePath, Remark] = {}
         self.at_fault: list[ModulePath] = []
         for swatch, reasons in ((AT_FAULT, faults), (ON_HOST, on_host)):
@@ -42,7 +44,7 @@ class Remarks:
 
 
 def faults_of(run: Run) -> dict[str, str]:
-    """Why the run failed or its results went wrong, by node."""
+    """Returns why the run failed or its results were wrong, by node."""
     faults = dict(run.model.at_fault) if run.model else {}
     if run.error and (found := _NODE_IN_ERROR.search(run.error)):
         faults.setdefault(found[1], run.error)
@@ -52,7 +54,7 @@ def faults_of(run: Run) -> dict[str, str]:
 
 
 def remarks_on(tree: LayerTree, model: ModelInfo | None, other_faults: Mapping[str, str]) -> Remarks:
-    """Before a compile, the nodes on the host are those whose operators Passlens lacks."""
+    """Returns the badges for a tree. Before a compile, nodes with unsupported operators are marked as on the host."""
     if run := tree.run:
         hosted = {
             node: segment.reasons.get(node, "cheap node that follows one that cannot be compiled")

@@ -1,4 +1,4 @@
-"""What a report on a run says, whatever its format."""
+"""Builds the content of a report on a run, independent of its file format."""
 
 from __future__ import annotations
 
@@ -43,13 +43,13 @@ class Report:
     subtitle: str
     tiles: Sequence[Tile]
     findings: Sequence[Finding]
-    figures: Sequence[Figure]  # the sheet has room for the first few
+    figures: Sequence[Figure]  # the one-page summary shows only the first few
     listings: Sequence[Listing]
     facts: facts.Facts
 
 
 def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> Report:
-    """On one run, with its place among the profile's `runs`."""
+    """Builds the report on one run. Its tradeoff and deployment parts compare it with the other `runs`."""
     figures, listings = run_figures(run, runs, limits), run_listings(run, runs, limits)
     notes = [Finding(f"Note: {run.note}")] if run.note else []
     if (choosing := deployment.around(run, runs, limits)).has_choices and choosing.offers:
@@ -58,7 +58,7 @@ def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deploy
         del figures["deployment"], listings["deployment"]
     if len(sweep := tradeoff.comparable(run, runs)) > 1:
         figures["skipped"] = [skips.skips_of_sweep(sweep)]
-    # A chart may stand under several names, or in place of one that has no data.
+    # A chart may be listed under several names, or replace one that has no data.
     shown = {figure.title: figure for group in figures.values() for figure in group if not figure.notice}
     if figures["kernels"][0].title != "Inference time by kernel":
         shown.pop(passes.build_by_problem(run).title, None)
@@ -86,7 +86,7 @@ def subtitle(run: Run) -> str:
 def run_figures(
     run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS
 ) -> dict[str, list[Figure]]:
-    """By the names that `passlens report --chart` takes."""
+    """Returns a run's charts, by the names that `passlens report --chart` takes."""
     if rows := kernels.kernel_summaries(run):
         ranked: Figure = candidates(run, rows[0].problem)
     else:
@@ -111,7 +111,7 @@ def run_figures(
 
 
 def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> dict[str, Listing]:
-    """By the names that `passlens report --table` takes."""
+    """Returns a run's tables, by the names that `passlens report --table` takes."""
     points = point_rows(tradeoff.points(tradeoff.comparable(run, runs)), 0)
     built = [
         candidate

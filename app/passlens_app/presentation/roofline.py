@@ -1,4 +1,4 @@
-"""Each kernel's speed against its arithmetic intensity, under the device's ceilings."""
+"""Builds the roofline chart: each kernel's FLOP/s against its arithmetic intensity, under the device's ceilings."""
 
 from __future__ import annotations
 

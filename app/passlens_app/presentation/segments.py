@@ -1,4 +1,4 @@
-"""Where the parts of a model run: a figure and a table."""
+"""Builds the chart and the tables of a model's compiled and host segments."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ HOST_NODES = (
 
 
 def host_nodes(found: Sequence[Segment]) -> list[HostNode]:
-    """Those with a reason of their own come first."""
+    """Returns the nodes that run on the host. Those with their own reason come first."""
     nodes = [
         HostNode(name, number, segment.reasons.get(name, ""))
         for number, segment in enumerate(found, 1)
@@ -66,7 +66,7 @@ def segment_rows(found: Sequence[Segment]) -> list[Row]:
 
 
 def segment_times(run: Run) -> Bars:
-    """In the order in which they run."""
+    """Returns bars of each segment's time and transfers, in execution order."""
     if not run.segments:
         return Bars(_TITLE, notice="This model is one segment.")
     bars = []

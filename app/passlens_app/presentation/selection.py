@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 
 class Selection(NamedTuple):
-    """A span, a problem, one config of it, a variant, or a layer. A layer comes with its costliest problem."""
+    """The selected span, problem, config, variant or layer. A layer comes with its costliest problem."""
 
     span: int | None = None
     problem: str | None = None
     config: str | None = None
     layer: tuple[str, ...] | None = None  # its path
-    variant: str | None = None  # of the whole model, by its pass
+    variant: str | None = None  # the name of the pass that the variant adds or skips

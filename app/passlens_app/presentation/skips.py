@@ -1,4 +1,4 @@
-"""The configs that were thrown away: their figures and their table."""
+"""Builds the charts and the table of skipped configs."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ SKIPS = (
 
 
 def skip_rows(run: Run) -> list[Row]:
-    """The costliest first."""
+    """Returns a row for each skipped config, costliest first."""
     skips, labels = sorted(kernels.skipped(run), key=lambda pair: -pair[1].cost_s), kernels.problem_labels(run)
     aliases = Layers.of(run).aliases
     return [
@@ -53,7 +53,7 @@ def skip_rows(run: Run) -> list[Row]:
 
 
 def _words(label: str, skip: Candidate) -> str:
-    """The texts of its columns. Taken from those, they would hold up the first key in a filter of thousands."""
+    """Returns the text that a filter searches. Deriving it from the columns is too slow for thousands of rows."""
     return f"{label}\n{skip.config}\n{outcome_text(skip.outcome)}\n{skip.reason or ''}\n{skip.skip_kind}".casefold()
 
 
@@ -88,14 +88,14 @@ def _kind_bar(kind: str, pairs: Sequence[tuple[Problem, Candidate]], swatch: Swa
 
 
 def skips_by_reason(run: Run) -> Bars:
-    """A bar's key is a text by which to filter for its configs."""
+    """Returns bars of skipped configs by reason. A bar's key is the filter text that finds its configs."""
     bars = [_kind_bar(kind, pairs) for kind, pairs in kernels.skips_by_kind(run).items()]
     caption = "Skipped configs, and the worker time that they cost. A pruned config is never built."
     return Bars(_BY_REASON, "configs", bars, notice="" if bars else _NONE, caption=caption)
 
 
 def skips_of_sweep(runs: Sequence[Run]) -> Bars:
-    """Each mode skips other configs, and the longest search the most."""
+    """Returns bars of skipped configs by reason for each run of a sweep, since each mode skips different ones."""
     bars = [
         _kind_bar(kind, pairs, Swatch(name, colours.of_run(run)))
         for run, name in zip(runs, facts.run_names(runs), strict=True)

@@ -1,4 +1,4 @@
-"""Tables as columns over rows of items, and as text that a spreadsheet reads."""
+"""Describes tables as columns and rows, and exports them as CSV."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ _UNITS: dict[object, str] = {units.seconds: "s", units.microseconds: "µs", unit
 
 @dataclass(frozen=True)
 class Column:
-    """With a `show` function a column holds figures, and is aligned to the right."""
+    """A table column. If it has a `show` function, it holds numbers and is right-aligned."""
 
     title: str
     value: Callable[[Any], Any]
-    width: int = 0  # in characters; those with 0 share what is left, by the length of their texts
+    width: int = 0  # in characters; columns with 0 share the remaining width by the length of their texts
     show: Callable[[Any], str] | None = None
     bar: Callable[[Any], tuple[float, str] | None] | None = None  # a fraction and a colour
     missing: str = ""
-    screen: Callable[[Any], str] | None = None  # another text for the window; copies and exports have the plain one
-    printed: Callable[[Any], str] | None = None  # another for a PDF or a page, which have no tooltips
+    screen: Callable[[Any], str] | None = None  # the text in the window, if it differs from that of copies and exports
+    printed: Callable[[Any], str] | None = None  # the text in a PDF or HTML report, if it differs
     tip: Callable[[Any], str] | None = None
-    colour: Callable[[Any], str] | None = None  # of the text
+    colour: Callable[[Any], str] | None = None  # the text's colour
     on_screen: bool = True  # False for a column that the window only filters by
     meaning: str = ""  # the heading's tooltip
     csv_title: str = ""  # the heading in a CSV file, where that differs from the title. Scripts rely on it
@@ -41,12 +41,14 @@ class Column:
 
 @dataclass(eq=False, slots=True)
 class Row:
+    """A row of a table or a tree. The columns read their values from `item`."""
+
     key: Hashable
     item: Any
     children: list[Row] = field(default_factory=list)
     later: Callable[[], list[Row]] | None = None  # makes the children when the row is first opened
-    aliases: str = ""  # further names that a filter finds it by, casefolded; many rows may share one long text
-    words: str | None = None  # all that it is found by, casefolded; by default the texts of its columns
+    aliases: str = ""  # extra casefolded names that a filter searches; many rows may share one long text
+    words: str | None = None  # the casefolded text that a filter searches; by default, that of its columns
     # Set by the model, as it sorts and filters.
     parent: Row | None = None
     position: int = 0
@@ -54,23 +56,25 @@ class Row:
 
 @dataclass(frozen=True)
 class Listing:
+    """A titled table in a report."""
+
     title: str
     columns: Sequence[Column]
     items: Sequence[Any]
-    printed: int = 0  # how many of the first rows are worth a place in a PDF
+    printed: int = 0  # how many rows a PDF prints
 
     def used_columns(self, items: Sequence[Any]) -> list[Column]:
-        """Those that say something of any of these items."""
+        """Returns the columns that have text for at least one of these items."""
         return [column for column in self.columns if any(map(column.text, items))]
 
 
 def escape_formula(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Prefixes an apostrophe to text that a spreadsheet would run as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
 def to_csv(columns: Sequence[Column], items: Iterable[Any]) -> str:
-    """Figures are unrounded, in the unit that their heading names."""
+    """Returns a table as CSV. Numbers are unrounded, in the unit that their heading names."""
 
     def cell(column: Column, item: Any) -> object:
         value = column.value(item)

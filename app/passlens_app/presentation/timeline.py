@@ -1,4 +1,4 @@
-"""A run's spans on one clock, in a lane for each worker; and what a timeline says of a block or a range."""
+"""Builds the timeline of a run, with one track per worker, and the texts for a block or a marked range."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def timeline(run: Run) -> Timeline:
         )
 
     tracks: dict[str, list[Block]] = defaultdict(list)
-    steps: dict[str, list[Block]] = defaultdict(list)  # the spans' children, by lane
+    steps: dict[str, list[Block]] = defaultdict(list)  # the spans' children, by track
     for span in spans:
         tracks[span.lane].append(block(span))
     outer = {span.id for span in spans}
@@ -111,9 +111,9 @@ def block_tip(figure: Timeline, block: Block) -> str:
 
 
 def range_summary(figure: Timeline, start: float, end: float, room: int = 10) -> list[str]:
-    """Its length, and the parts of blocks that lie in it. Each clock has a sum of its own.
+    """Returns lines that summarise a time range: its length, and a separate sum for each clock.
 
-    Their largest parts follow the sums, as far as there is `room` for lines.
+    Each sum is followed by its largest parts, as far as `room` lines allow.
     """
     inside: dict[str, list[tuple[str, float]]] = defaultdict(list)
     for track in (track for track in figure.tracks if track.clock):

@@ -1,4 +1,4 @@
-"""Compile time against latency: the figure and the table."""
+"""Builds the Tradeoff view's chart and table of compile time against latency."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ from passlens_app.presentation.figures import (
 )
 from passlens_app.presentation.tables import Column, Row
 
-_OFF_THE_SCALE = 5  # times the highest latency
+_OFF_THE_SCALE = 5  # ONNX Runtime's latency is not drawn above this multiple of the highest latency
 _FRONT = Swatch("Pareto front", colours.GREY, SwatchShape.LINE)
-_ESTIMATE = Swatch("estimate, from the tuner's history", colours.PINK, SwatchShape.DASHES)
+_ESTIMATE = Swatch("estimate, if tuning stopped early", colours.PINK, SwatchShape.DASHES)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _mode_swatch(run: Run, shape: SwatchShape) -> Swatch:
 
 
 def compile_times(runs: Sequence[Run]) -> Bars:
-    """All that is left of the tradeoff where no latency was measured."""
+    """Returns bars of compile time, which replace the tradeoff chart when no latency was measured."""
     bars = [
         Bar(None, name, run.compile_s, _mode_swatch(run, SwatchShape.BOX), units.seconds(run.compile_s))
         for run, name in zip(runs, facts.run_names(runs), strict=True)
@@ -93,7 +93,7 @@ def compile_times(runs: Sequence[Run]) -> Bars:
 
 
 def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool = True) -> ScatterPlot | Bars:
-    """A dot's key is its place among the points."""
+    """Plots compile time against latency. A dot's key is its index among the points."""
     measured = tradeoff.points(runs)
     if not measured:
         return compile_times(runs)

@@ -1,4 +1,4 @@
-"""The forms of the whole model that max mode timed against each other."""
+"""Builds the table of the variants that max mode timed: the model with one pass added or skipped."""
 
 from __future__ import annotations
 
@@ -47,5 +47,5 @@ VARIANTS = (
 
 
 def variant_rows(run: Run) -> list[Row]:
-    """In the order in which they were tried."""
+    """Returns a row for each variant, in the order in which they were tried."""
     return [Row(Selection(variant=variant.name), variant) for variant in run.variants]

@@ -1,1 +1,1 @@
-"""Runs on another machine: `client` stands in for the worker here, and reaches `server` there through ssh."""
+"""Runs jobs on another machine. `client` replaces the local worker, and reaches `server` through ssh."""

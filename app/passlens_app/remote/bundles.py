@@ -1,4 +1,4 @@
-"""The files that a job reads: finding them here, and naming their copies there."""
+"""Collects the files that a job reads, and points the job at their copies on the server."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from passlens_app.remote.protocol import FileEntry
 
 
 def with_paths(job: Job, paths: Mapping[str, str]) -> Job:
-    """`paths` go by the roles of `Job.input_files`. The job keeps no path that is not among them."""
+    """Returns the job with new paths, keyed as in `Job.input_files`. Paths that are not given are cleared."""
     return dataclasses.replace(job.with_values(dict.fromkeys(job.input_files()) | dict(paths)), model=paths["model"])
 
 
 def stays_inside(name: str) -> bool:
-    """Whether a name leads to something below the folder that it is joined to."""
+    """Returns whether a relative name stays inside the folder that it is joined to."""
     path = Path(os.path.normpath(name))
     return not path.is_absolute() and path.parts[:1] not in ((), ("..",))
 
@@ -41,7 +41,10 @@ def _entry(folder: Path, name: str) -> FileEntry:
 
 
 def _weight_files(model: Path) -> list[str]:
-    """Those that are missing, or outside the model's folder, are left for the compiler to refuse."""
+    """Returns a model's external weight files.
+
+    Missing ones, and those outside its folder, are left for the compiler to reject.
+    """
     from passlens.frontend.external_data import weight_locations
     from passlens.frontend.model_file import open_model  # the server has no use for onnx
 

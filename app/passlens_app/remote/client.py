@@ -1,4 +1,4 @@
-"""The near side: a process that stands in for the worker, and passes on the events of a worker elsewhere.
+"""The client: a process that replaces the local worker, and forwards the events of a remote one.
 
 ssh runs in its process group. Whatever ends that group closes the connection, and the server then ends the run.
 """
@@ -124,7 +124,7 @@ def _event(line: bytes, destination: str) -> Event:
 
 
 def _with_local_paths(error: str, job: Job, submission: Submission) -> str:
-    """The user can mend only the files here, not the server's copies."""
+    """Replaces the server's paths in an error by the local ones, since the user can fix only the local files."""
     for role, path in job.input_files().items():
         folder = str(path.parent.absolute()).replace("\\", "\\\\")
         error = re.sub(rf"/\S*/{folder_name(submission.bundles[role])}", folder, error)

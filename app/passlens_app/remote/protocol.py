@@ -1,9 +1,9 @@
-"""What the two sides say to each other on ssh's standard input and output.
+"""The protocol between client and server, on ssh's standard input and output.
 
     server: the greeting, with its version
     client: a Submission, as one line
     server: the hashes of the files that it lacks, as one line; or a RunEnded
-    client: those files' bytes; after them a newline now and then, as a sign of life
+    client: those files' bytes; after them a newline now and then, as a keep-alive
     server: the run's events, up to its RunEnded
 
 Names and options travel only here, so that no shell ever reads them.
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from passlens.errors import Error
 from passlens.profile import codec
 
-# The one line that every version must keep, so that any two can tell that they differ.
+# Every version must keep this greeting, so that any two can detect a version mismatch.
 GREETING = b"passlens-serve "
 CHUNK_BYTES = 1 << 20
 PATIENCE_S = 60
@@ -36,9 +36,9 @@ class FileEntry:
 @dataclass
 class Submission:
     job: str  # as `Job.to_line` writes it
-    # By the job's field that names them: that file, and after it those that must lie beside it.
+    # The files, keyed by job field. Each list has the named file first, then those that belong beside it.
     bundles: dict[str, list[FileEntry]]
-    patience_s: float = PATIENCE_S  # a client that is silent for longer is gone
+    patience_s: float = PATIENCE_S  # the client counts as disconnected after this much silence
 
 
 def message(value: object) -> bytes:

@@ -1,4 +1,4 @@
-"""The far side: takes one job and its files, runs a worker, and ends it when the client goes."""
+"""The server: it receives one job and its files, runs a worker, and stops it when the client disconnects."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from passlens_app.remote.store import FileStore, default_root
 
 
 class _ClientInput(io.RawIOBase):
-    """Standard input, which also ends when the client falls silent: a network that fails closes nothing."""
+    """Standard input with a timeout. It ends when the client falls silent, since a failed network closes nothing."""
 
     patience_s: float = PATIENCE_S
 
@@ -69,7 +69,7 @@ def serve() -> None:
 
 
 def _receive(submission: Submission, stream: IO[bytes], outbox: queue.SimpleQueue[bytes]) -> Job:
-    """The job, on this machine's copies of its files."""
+    """Receives the missing files, and returns the job with the paths of this machine's copies."""
     try:
         store = FileStore(default_root())
         lacking = store.lacking(submission.bundles.values())

@@ -1,4 +1,4 @@
-"""The ssh command, and what to tell the user when it fails."""
+"""Builds the ssh command, and explains its failures to the user."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _SETTINGS = {
     "ControlMaster": "no",  # uses a shared connection that is open, and leaves none behind
     "ClearAllForwardings": "yes",
     "RemoteCommand": "none",
-    "LogLevel": "INFO",  # a failure is told by what ssh prints
+    "LogLevel": "INFO",  # failures are recognised by what ssh prints
 }
 # OpenSSH has these from 8.7 on, and refuses a setting that it does not know.
 _NEWER_SETTINGS = {"StdinNull": "no", "SessionType": "default", "ForkAfterAuthentication": "no"}
@@ -45,7 +45,7 @@ def command(destination: str) -> list[str]:
 
 
 def address(destination: str) -> list[str]:
-    """As ssh takes it: any port as an option, then the host with any user."""
+    """Returns a destination as ssh's arguments: the port option if there is one, then [user@]host."""
     found = _DESTINATION.fullmatch(destination)
     if not found or not 0 < int(found["port"] or 22) < 1 << 16:
         raise RemoteError(
@@ -57,7 +57,9 @@ def address(destination: str) -> list[str]:
 
 
 def _settings(destination: str, through: Sequence[str] = (), jumps: int = 0) -> list[str]:
-    """What overrides the user's config. ssh hands none of it to a jump host's ssh, so that one is spelt out here."""
+    """Returns the options that override the user's ssh config. ssh does not pass them on to a jump host, so the jump is
+    written out as a ProxyCommand.
+    """
     if jumps > _MOST_JUMPS:
         raise RemoteError(
             f"{destination} lies behind over {_MOST_JUMPS} jump hosts. Look for a loop in your ssh config."
@@ -82,7 +84,7 @@ def _spelt(settings: Mapping[str, object]) -> list[str]:
 
 
 def no_greeting(destination: str, status: int, printed: str) -> RemoteError:
-    """Why ssh ended before Passlens answered."""
+    """Returns an error that explains why ssh ended before Passlens answered."""
     said, login = last_line(printed), shlex.join(["ssh", *address(destination)])
     if status == _NOT_FOUND:
         return RemoteError(f"Passlens is not installed on {destination}. {_how_to_install(destination)}")

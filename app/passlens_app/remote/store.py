@@ -42,12 +42,12 @@ class FileStore:
         return self.root / folder_name(bundle) / entry.name
 
     def lacking(self, bundles: Iterable[list[FileEntry]]) -> list[str]:
-        """The hashes that must be sent, in the order in which `fill` reads them."""
+        """Returns the hashes of the files that must be sent, in the order in which `fill` reads them."""
         absent = (entry for bundle in bundles for entry in bundle if not _whole(self.path(bundle, entry), entry))
         return list(dict.fromkeys(entry.sha256 for entry in absent if not _whole(self.root / entry.sha256, entry)))
 
     def fill(self, bundles: Iterable[list[FileEntry]], lacking: list[str], sent: IO[bytes]) -> None:
-        """Completes the bundles. Another run may store the same files meanwhile; what was asked for is still read."""
+        """Stores the missing files. All requested files are read, even if another run stored them meanwhile."""
         awaited = set(lacking)
         for bundle in bundles:
             for entry in bundle:
@@ -79,7 +79,7 @@ def _whole(path: Path, entry: FileEntry) -> bool:
 
 
 def _write(path: Path, entry: FileEntry, source: IO[bytes]) -> None:
-    """The file appears only once it is whole and has the right hash."""
+    """Writes a file atomically. It appears only once it is complete and has the right hash."""
     path.parent.mkdir(parents=True, exist_ok=True)
     digest, left = hashlib.sha256(), entry.size
     with replacing(path) as stream:

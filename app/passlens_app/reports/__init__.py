@@ -1,1 +1,1 @@
-"""Reports on runs: a PNG sheet, a PDF, an HTML page, a trace, and tables as CSV."""
+"""Writes reports on runs: a one-page summary (the sheet) as PNG or SVG, a PDF, an HTML page or a trace."""

@@ -29,7 +29,7 @@ _Step = Callable[[Canvas], object]
 
 
 class _Flow:
-    """Collects the steps that draw each page. A new page starts where `bottom` would be passed."""
+    """Collects the drawing steps of each page. It starts a new page when content would pass `bottom`."""
 
     def __init__(self, theme: colours.Theme, width: float, bottom: float = math.inf, margin: float = _MARGIN) -> None:
         self.theme, self.top = theme, margin
@@ -37,7 +37,7 @@ class _Flow:
         self._margin, self._width, self._bottom = margin, width - 2 * margin, bottom
 
     def keep(self, height: float) -> bool:
-        """Whether it took a new page to have that much room."""
+        """Starts a new page unless `height` still fits on this one. Returns whether it did."""
         if full := self.top + height > self._bottom:
             self.pages.append([])
             self.top = self._margin
@@ -78,7 +78,7 @@ class _Flow:
         self.top += _GAP
 
     def figures(self, figures: Sequence[Figure], height: float = _CHART_HEIGHT) -> None:
-        """Two to a row, except those that have a height of their own."""
+        """Adds figures two to a row. A figure that has a fixed height gets a row to itself."""
         for own_height, group in itertools.groupby(figures, lambda figure: figure.strip_height):
             alike, count = list(group), 1 if own_height else 2
             for first in range(0, len(alike), count):
@@ -107,7 +107,7 @@ class _Flow:
         columns = listing.used_columns(items)
         titles, rows = [column.title for column in columns], [[c.in_print(item) for c in columns] for item in items]
         widths = [max(map(font().width, cells)) + 12 for cells in zip(titles, *rows, strict=True)]
-        while sum(widths) > self._width:  # the widest give way, and wrap
+        while sum(widths) > self._width:  # the widest columns shrink, and their text wraps
             widths[widths.index(max(widths))] -= 4
         widths = [width * self._width / sum(widths) for width in widths]
 
@@ -130,7 +130,7 @@ class _Flow:
             draw(cells)
 
     def picture(self) -> tuple[QSize, pictures.Drawing]:
-        """Of a flow with one page."""
+        """Returns the size and the drawing function of a flow that has one page."""
         size = QSize(round(self._width + 2 * self._margin), round(self.top + self._margin * 0.75))
 
         def draw(painter: QPainter) -> None:
@@ -143,7 +143,7 @@ class _Flow:
 
 
 def sheet(report: Report, theme: colours.Theme) -> tuple[QSize, pictures.Drawing]:
-    """The headline figures, the core charts and the facts, as one picture. No alarm is left out."""
+    """Lays out the headline figures, the main charts and the facts as one picture. Every warning is included."""
     flow = _Flow(theme, SHEET_WIDTH)
     flow.opening(report, [each for at, each in enumerate(report.findings) if at < _SHEET_FINDINGS or each.alarming])
     strips = sum(figure.HEIGHT is not None for figure in report.figures)
@@ -155,7 +155,7 @@ def sheet(report: Report, theme: colours.Theme) -> tuple[QSize, pictures.Drawing
 def gallery(
     figures: Sequence[Figure], notes: Sequence[Finding], theme: colours.Theme
 ) -> tuple[QSize, pictures.Drawing]:
-    """A few figures alone, above the notes that say whose they are."""
+    """Lays out a few figures as one picture, above notes that identify their run."""
     flow = _Flow(theme, 800 if len(figures) == 1 else SHEET_WIDTH, margin=_GAP)
     flow.figures([figure for figure in figures if not figure.notice] or figures[:1], 420)
     for note in notes:

@@ -1,4 +1,4 @@
-"""Compiles in the Trace Event Format, which Perfetto and chrome://tracing open."""
+"""Exports runs in the Trace Event Format, which Perfetto and chrome://tracing open."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _DETAILS = ("problem", "config", "nodes_before", "nodes_after", "rewrites")
 
 
 def to_trace(runs: Sequence[Run]) -> str:
-    """A process for each run, and a thread for each lane. One inference of each timed run is a further process."""
+    """Returns a trace with a process per run and a thread per track. A timed run's inference is an extra process."""
     events: list[dict[str, Any]] = []
     names = facts.run_names(runs)
     for pid, (run, name) in enumerate(zip(runs, names, strict=True), 1):

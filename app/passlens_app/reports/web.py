@@ -1,4 +1,4 @@
-"""A report as one HTML file, with its charts and fonts inside and no script."""
+"""Renders a report as one HTML file, with embedded charts and fonts and no scripts."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ from passlens_app.reports.trace import to_trace
 
 
 def write_report(report: Report, path: Path, theme: colours.Theme = colours.LIGHT) -> None:
-    """`theme` is that of a sheet; a PDF and a page are always light."""
+    """Writes a report. `theme` applies to PNG and SVG; PDF and HTML are always light."""
     from passlens_app.reports import pages
 
     match path.suffix.lower():

@@ -1,1 +1,1 @@
-"""Profiles, models and progress as text in a terminal."""
+"""Prints profiles, models and progress in a terminal."""

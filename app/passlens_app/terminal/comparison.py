@@ -1,4 +1,4 @@
-"""A comparison as tables."""
+"""Prints comparisons of runs as tables."""
 
 from __future__ import annotations
 

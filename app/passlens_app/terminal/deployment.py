@@ -1,4 +1,4 @@
-"""Throughput against latency, as a table with its advice."""
+"""Prints the table of throughput against latency, with advice on what to deploy."""
 
 from __future__ import annotations
 

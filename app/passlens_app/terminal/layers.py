@@ -1,4 +1,4 @@
-"""Each run's costs by layer, as a table."""
+"""Prints each run's costs by layer."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from passlens_app.terminal.text import add_row, bar, plain, table
 
 
 def print_layers(out: Console, profile: Profile, everything: bool) -> None:
-    """Like blocks are folded into one row, unless `everything` is wanted."""
+    """Prints each run's layers. Repeated blocks are grouped into one row unless `everything` is set."""
     for run, name in zip(profile.runs, facts.run_names(profile.runs), strict=True):
         print_heading(out, run, name)
         if run.source:

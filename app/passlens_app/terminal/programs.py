@@ -1,4 +1,4 @@
-"""A saved program, as text and as JSON."""
+"""Describes a saved program as text or as JSON."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from passlens_app.terminal.text import console, plain
 
 
 class JobsInTerminal:
-    """Adds a run to the profile for each job. `interrupt` is made to be a signal's handler, and raises nothing."""
+    """Runs jobs and adds their runs to a profile. `interrupt` never raises, so it can be a signal handler."""
 
     def __init__(self, jobs: Sequence[Job], profile: Profile) -> None:
         self.endings: list[events.RunEnded] = []
@@ -42,7 +42,7 @@ class JobsInTerminal:
             TimeElapsedColumn(),
             TextColumn("{task.description}", markup=False),
         )
-        # Redrawing takes a core's time from what is being measured, so it is done seldom.
+        # Redrawing takes CPU time from the measurement, so the refresh rate is low.
         with Progress(
             *columns, console=errors, transient=True, refresh_per_second=3, disable=not errors.is_terminal
         ) as bars:
@@ -78,7 +78,7 @@ def _first_figures(name: str, run: Run) -> str:
 
 
 def run_jobs(jobs: Sequence[Job], profile: Profile) -> events.RunEnded:
-    """Returns how the first job ended that did not finish, if there is one."""
+    """Runs the jobs. Returns the ending of the first that did not finish, or else that of the last."""
     running = JobsInTerminal(jobs, profile)
     running.run()
     return next((each for each in running.endings if each.state is not RunState.FINISHED), running.endings[-1])

@@ -1,4 +1,4 @@
-"""A profile as tables."""
+"""Prints a profile as tables."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def print_heading(out: Console, run: Run, name: str) -> None:
 
 
 def _findings(run: Run, runs: Sequence[Run]) -> Table:
-    """Those on the modes are left to the table at the end."""
+    """Returns a run's findings, except those that compare modes: the final table covers them."""
     grid = Table.grid(padding=(0, 1))
     for finding in findings(run, runs):
         if finding.evidence != "Tradeoff":
@@ -217,5 +217,5 @@ def _verdict(run: Run) -> Text:
 
 
 def _verdict_style(run: Run) -> str:
-    """A check that could not run is as plain as a failure."""
+    """Returns the style of a run's verdict. A check that could not run looks like a failure."""
     return _VERDICT_STYLES[Verdict.FAILED if run.verification.empty else run.verification.status]

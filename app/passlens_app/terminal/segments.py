@@ -1,4 +1,4 @@
-"""The table of a model's segments."""
+"""Builds the terminal table of a model's segments."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _NAMES_SHOWN = 20
 
 
 def segments_table(segments: Sequence[Segment]) -> Table:
-    """Without the columns that are empty, as the times are before a run."""
+    """Returns the table of segments without its empty columns, such as the times before a run."""
     items = [row.item for row in segment_rows(segments)]
     columns = [column for column in SEGMENTS if column.on_screen and any(map(column.text, items))]
     result = table("Segments", *(f">{column.title}" if column.show else column.title for column in columns))

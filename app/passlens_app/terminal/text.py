@@ -1,4 +1,4 @@
-"""Building blocks of terminal output. Names from a model stay text: neither markup nor escape codes."""
+"""The building blocks of terminal output. Names from a model are never read as markup or escape codes."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def plain(value: object, style: str = "") -> Text:
 
 
 def table(title: str, *columns: str) -> Table:
-    """A column whose heading starts with `>` is aligned to the right."""
+    """Returns an empty table. A column whose heading starts with `>` is right-aligned."""
     result = Table(
         title=plain(title, "bold"), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False, min_width=len(title)
     )

@@ -1,4 +1,4 @@
-"""Shows the window, or takes its picture."""
+"""Starts the window, for interactive use or for a screenshot."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def run_window(writer: ReportWriter, paths: Sequence[Path]) -> int:
 
 @contextlib.contextmanager
 def _waking_on_signals() -> Iterator[None]:
-    """Python handles a signal only while it runs, and in Qt's loop it does not."""
+    """Wakes Qt's event loop on a signal. Python runs signal handlers only while it executes Python code."""
     listening, ringing = socket.socketpair()
     with listening, ringing:
         ringing.setblocking(False)
@@ -51,7 +51,7 @@ def _waking_on_signals() -> Iterator[None]:
 
 
 def _keep_runs(window: MainWindow) -> None:
-    """Nobody can be asked where."""
+    """Cancels the compile and autosaves unsaved runs. After a signal, the user cannot be asked for a path."""
     window.compiling.cancel()
     if window.document.unsaved and autosave.has_finished_run(window.document.profile):
         print(autosave.rescue(window.document.profile), file=sys.stderr)
@@ -60,7 +60,7 @@ def _keep_runs(window: MainWindow) -> None:
 def screenshot_window(
     writer: ReportWriter, profile: Profile, run: Run, size: tuple[int, int], colours: str
 ) -> MainWindow:
-    """A window to take pictures of. It neither reads nor changes the user's settings."""
+    """Returns a window for screenshots. It neither reads nor changes the user's settings."""
     window = MainWindow(writer, find_devices=False)
     window.set_theme(colours)
     window.resize(*size)
@@ -71,6 +71,7 @@ def screenshot_window(
 
 
 def settle() -> None:
+    """Processes pending work and events until the layout is final."""
     for _ in range(4):  # each round of layout can ask for another
         idle_queue.finish()
         theme.application().processEvents()

@@ -1,4 +1,4 @@
-"""The tool bar's list of compilers: those that were found, and why the others were not."""
+"""The tool bar's list of compilers, which also says why a missing one was not found."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LONGEST_REASON = 90
 
 class CompilerList(QComboBox):
     chosen = Signal()
-    path_added = Signal()  # what is there has yet to be found out
+    path_added = Signal()  # the path has not been checked yet
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(minimumContentsLength=9)
@@ -33,7 +33,7 @@ class CompilerList(QComboBox):
         self.activated.connect(self._activated)
 
     def choices(self) -> dict[str, Any]:
-        """As `Request` takes them."""
+        """Returns the chosen compiler and path, as option values for `Request`."""
         name, _, path = self.currentData().partition(" ")
         return {"compiler": name, "compiler_path": path or None}
 
@@ -41,12 +41,12 @@ class CompilerList(QComboBox):
         return self._settings.listed("compiler paths")
 
     def set_found(self, checks: Sequence[dict[str, Any]]) -> None:
-        """Takes what `passlens doctor` found."""
+        """Updates the list with the compilers that `passlens doctor` found."""
         self._found = checks
         self._list()
 
     def set_remote(self, remote: bool) -> None:
-        """Another machine may have a compiler that this one lacks."""
+        """Enables every compiler for a remote target, since that machine may have one that this one lacks."""
         self._remote = remote
         self._list()
 
@@ -59,7 +59,7 @@ class CompilerList(QComboBox):
 
     def _list(self) -> None:
         wanted = self._settings.get("compiler", choice.PASSLENS)
-        # Until the diagnosis has come, each is offered.
+        # Every compiler is offered until `passlens doctor` has answered.
         checks: dict[tuple[str, str | None], tuple[bool, str]] = {(name, None): (True, "") for name in choice.NAMES}
         checks |= {(choice.likely_owner(added), added): (True, "") for added in self.paths()}
         checks |= {(check["name"], check["path"]): (check["ok"], check["detail"]) for check in self._found}

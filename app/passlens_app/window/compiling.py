@@ -25,8 +25,8 @@ from passlens_app.window.document import Document
 _POLL_MS = 50
 _DRAIN_S = 0.02
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.4, 3.0  # between two refreshes of the views
-_FIRST_PAUSE_S = 1.2  # one refresh would be a tenth of a shorter compile
-_MAX_CPU_SHARE = 0.04  # that the window may take from the builders, whose time is being measured
+_FIRST_PAUSE_S = 1.2  # an earlier refresh would cost a tenth of a short compile
+_MAX_CPU_SHARE = 0.04  # the share of all cores that the window may use while builds are being timed
 
 
 class _Active(NamedTuple):
@@ -37,7 +37,7 @@ class _Active(NamedTuple):
 
 
 class _RefreshPause:
-    """A pause that grows with the processor time that the window has used in it, painting included."""
+    """The pause between two refreshes of the views. It grows with the window's CPU time, including painting."""
 
     def __init__(self, shortest_s: float = _SHORTEST_PAUSE_S) -> None:
         self._shortest_s = shortest_s
@@ -50,18 +50,20 @@ class _RefreshPause:
 
 
 class Compiling(QObject):
-    progressed = Signal(str, Progress)  # after a heading that names the run
+    """Runs a queue of jobs for the window. Views update during the compile, and pause during CPU timing."""
+
+    progressed = Signal(str, Progress)  # a heading that names the run, and its progress
     busy_changed = Signal(bool)
     failed = Signal(RunEnded)
 
     def __init__(self, document: Document, parent: QObject | None = None) -> None:
         super().__init__(parent)
         self._document = document
-        self.cancelled = False  # whether the last jobs were
+        self.cancelled = False  # whether the last jobs were cancelled
         self._schedule = Schedule([])
         self._events: collections.deque[Event] = collections.deque()
         self._active: _Active | None = None
-        self._failure: RunEnded | None = None  # the first; it is reported when all jobs have had their turn
+        self._failure: RunEnded | None = None  # the first failure, which is reported after all jobs have run
         self._pause = _RefreshPause()
         self._stale, self._progress = False, Progress("")
         self._timer = QTimer(self, interval=_POLL_MS)
@@ -83,7 +85,7 @@ class Compiling(QObject):
             self.busy_changed.emit(True)
 
     def cancel(self) -> None:
-        """Ends the worker's whole process tree. What it had measured stays in the document."""
+        """Kills the worker's process tree. What it has measured stays in the document."""
         self._schedule.waiting.clear()
         if self._active:
             self.cancelled = True
@@ -112,7 +114,7 @@ class Compiling(QObject):
         self.progressed.emit(self._heading(job, builder.run), self._progress)
 
     def _heading(self, job: Job, run: Run) -> str:
-        """It has the latency as soon as that is known, even while the views must rest."""
+        """Returns the status bar's heading. It shows the latency as soon as that is known, even while views pause."""
         text = self._schedule.heading(job)
         if run.latency:
             text += f" · {units.microseconds(run.latency_us)}, {facts.verdict(run)}"
@@ -138,7 +140,7 @@ class Compiling(QObject):
         if progress or newly_timed:
             self.progressed.emit(self._heading(job, builder.run), self._progress)
         due = newly_timed or self._pause.is_over
-        if self._stale and due and not self._progress.timing_cpu:  # on the cores that would redraw the views
+        if self._stale and due and not self._progress.timing_cpu:  # redrawing would disturb CPU timing
             self._pause, self._stale = _RefreshPause(), False
             self._document.runs_changed.emit()
         elif one_line(builder.run) != known:

@@ -1,4 +1,4 @@
-"""The pane on the right: facts about what is selected, and its source, IR or assembly."""
+"""The Details pane on the right, which shows the selection's facts and its source, IR or assembly."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _Texts = dict[str, tuple[str, ...]]  # by tab: an artifact's id, or two for thei
 
 class _FactsBrowser(QTextBrowser):
     def createMimeDataFromSelection(self) -> QMimeData:
-        """A copied config or command must work when it is pasted."""
+        """Copies the selection without zero-width spaces, so that a config or a command works when pasted."""
         data = QMimeData()
         data.setText(self.textCursor().selection().toPlainText().replace("\u200b", ""))
         return data
@@ -115,6 +115,6 @@ def _table(entries: Sequence[tuple[str, object]]) -> str:
 
 
 def _breakable(text: str) -> str:
-    """A table's cell grows to its longest word, so a zero-width space lets configs and hashes break."""
+    """Inserts zero-width spaces into long configs and hashes. Otherwise a cell would grow to its longest word."""
     text = re.sub(r"(?<=\d) (?=(?:[mµn]?s|[KMG]iB)\b)", "\xa0", text)  # a figure keeps its unit
     return re.sub(r"[^\s,/]{20}(?=\S{4})|,(?=\D\w*=)", "\\g<0>\u200b", text)

@@ -1,4 +1,4 @@
-"""What the window shows: a model, a profile, and the one selection that all views share."""
+"""The window's state: a model, a profile, and the selection that all views share."""
 
 from __future__ import annotations
 
@@ -21,27 +21,29 @@ from passlens_app.presentation.selection import Selection
 
 
 class Document(QObject):
+    """Holds the window's state, and signals each change to the views."""
+
     model_changed = Signal()
     runs_changed = Signal()  # a run was added, has grown, or has become the current one
-    headline_changed = Signal()  # of the running run, at a time when whole views would cost too much to redraw
-    run_chosen = Signal()  # the user has turned to another run
+    headline_changed = Signal()  # the active run's headline changed, but redrawing whole views would cost too much
+    run_chosen = Signal()  # the user has switched to another run
     selection_changed = Signal()
-    view_wanted = Signal(str)  # its title
+    view_wanted = Signal(str)  # carries the view's title
     report_wanted = Signal(object)  # a Report, which the user wants saved
     until_wanted = Signal(str)  # the node up to which the user wants the model profiled
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
         self.model: ModelInfo | None = None
-        self._outline: Layers | None = None  # of a model that was opened, with no costs
+        self._outline: Layers | None = None  # the layers of the opened model, without costs
         self._faults: dict[str, str] = {}  # why the last compile refused the model, by node
         self.profile = Profile()
         self.path: Path | None = None
         self.run: Run | None = None
         self.selection = Selection()
-        self.limits = NO_LIMITS  # on what to deploy
+        self.limits = NO_LIMITS  # the Deploy view's limits on latency and error
         self.unsaved = False
-        self.removed: list[tuple[int, Run]] = []  # with the place that each had
+        self.removed: list[tuple[int, Run]] = []  # each removed run, with its former index
 
     @property
     def compilable(self) -> bool:
@@ -49,7 +51,7 @@ class Document(QObject):
 
     @property
     def layers(self) -> Layers | None:
-        """Those of the run, or with no run those of the opened model. None where no node is known."""
+        """The layers of the current run, or of the opened model if there is no run. None if no node is known."""
         if self.run is None:
             return self._outline
         layers = Layers.of(self.run)
@@ -85,7 +87,7 @@ class Document(QObject):
             self.runs_changed.emit()
 
     def declare_same_work(self, declared: bool) -> None:
-        """Of all the logs among the runs. Raises Error if one cannot be."""
+        """Sets whether all logs count as having the other runs' model and sizes. Raises Error if one cannot."""
         if declared:
             side_by_side.declare_same_work(self.profile.runs)
         else:
@@ -102,7 +104,7 @@ class Document(QObject):
         self.runs_changed.emit()
 
     def restore_run(self) -> None:
-        """The one that was removed last."""
+        """Restores the most recently removed run."""
         at, run = self.removed.pop()
         self.profile.runs.insert(at, run)
         self.unsaved = True
@@ -124,13 +126,13 @@ class Document(QObject):
             self.run_chosen.emit()
 
     def begin_run(self, run: Run) -> None:
-        """A worker sends the graph only after the compile. Until then, and if it is cancelled, the model's serves."""
+        """Shows a new run. It borrows the opened model's graph, since the worker sends one only after the compile."""
         if self._outline:
             run.graph = self._outline.tree.graph
         self.follow_run(run)
 
     def follow_run(self, run: Run | None) -> None:
-        """Turns to a run that the user did not choose, so that the controls keep what was typed."""
+        """Switches to a run that the user did not choose. The controls keep what was typed."""
         if run is not self.run:
             self.run, self._faults = run, {}
             # A problem or a layer is the same in every run of a model; a span or a config need not be.
@@ -143,7 +145,7 @@ class Document(QObject):
             self.selection_changed.emit()
 
     def complete_selection(self) -> None:
-        """Gives this run's kernel to a layer that was selected before the compile, or at another size."""
+        """Adds this run's kernel to a selected layer that was chosen before the compile, or at another size."""
         if self.run and self.selection.layer and not self.run.problem(self.selection.problem):
             self.selection = Layers.of(self.run).completed(self.selection)
 
@@ -152,7 +154,7 @@ class Document(QObject):
             self.show_run(runs[(self._place_of(self.run) + step) % len(runs)])
 
     def reveal(self, view: str, selection: Selection | None = None) -> None:
-        """Turns to the view that holds the evidence."""
+        """Selects something and switches to the named view."""
         self.select(selection or self.selection)
         self.view_wanted.emit(view)
 
@@ -180,5 +182,5 @@ class Document(QObject):
 
 
 def _is_another(model: ModelInfo, shown: ModelInfo | None) -> bool:
-    """Paths cannot tell: a remote run reads a copy."""
+    """Returns whether two models differ by name or hash. Paths are ignored, since a remote run reads a copy."""
     return shown is None or model.name != shown.name or len({model.sha256, shown.sha256} - {None}) > 1

@@ -1,4 +1,4 @@
-"""Opens models and runs into the document, and saves it. Runs are never lost without a question."""
+"""Opens models and runs into the document, and saves it. It asks before discarding unsaved runs."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Files(QObject):
             self.inspecting.emit()
 
     def save(self, path: Path | None = None) -> bool:
-        """Whether the profile was saved."""
+        """Saves the profile, and returns whether that succeeded."""
         if (path := path or self._document.path) is None:
             return self.save_as()
         try:
@@ -100,7 +100,7 @@ class Files(QObject):
         return path is not None and self.save(path)
 
     def may_discard(self) -> bool:
-        """Asks before runs are lost. A compile that is under way goes on unless the answer ends it."""
+        """Returns whether the runs may be replaced, asking if any are unsaved. Cancel leaves a compile running."""
         if not self._document.unsaved and not self._compiling.busy:
             return True
         buttons = _Button.Save | _Button.Discard | _Button.Cancel
@@ -113,7 +113,7 @@ class Files(QObject):
         return answer == _Button.Discard or self.save()
 
     def _model_read(self, path: Path, info: Any, error: str | None) -> None:
-        """A model that is refused for its operators opens too, to show where they are."""
+        """Shows a model that has been read. One with unsupported operators opens too, to show where they are."""
         self._status.say("")
         if info is not None and self.may_discard():
             self._settings.remember("recent", str(path.resolve()))

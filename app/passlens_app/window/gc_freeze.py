@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector away from what was opened: each walk through a large file's objects is a stall."""
+"""Excludes opened files from Python's garbage collection, where each pass over a large one stalls the window."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def frozen_after() -> Iterator[None]:
-    """What exists at its end is passed over by every collection, until `release`."""
+    """Pauses garbage collection, then freezes every live object. Collections skip them until `release`."""
     gc.disable()
     try:
         yield
@@ -19,6 +19,6 @@ def frozen_after() -> Iterator[None]:
 
 
 def release() -> None:
-    """Frees what earlier files have left."""
+    """Unfreezes all objects, and frees those left from earlier files."""
     gc.unfreeze()
     gc.collect()

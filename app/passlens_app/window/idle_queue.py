@@ -1,4 +1,4 @@
-"""Work that waits for a turn of its own, so that the window answers between its pieces."""
+"""A queue of deferred work. It runs one item per turn of the event loop, so that the window stays responsive."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterator
 import shiboken6
 from PySide6.QtCore import QObject, QTimer
 
-_PAUSE_MS = 1  # with none, Qt would take the next piece before input and timers
+_PAUSE_MS = 1  # with no pause, Qt would run the next item before input and timers
 is_deferring = False
-_is_due = False  # whether a turn is asked for, or under way
+_is_due = False  # whether a turn is scheduled or running
 _waiting: collections.deque[tuple[QObject, Callable[[], None]]] = collections.deque()
 
 
 @contextlib.contextmanager
 def deferring() -> Iterator[None]:
-    """For changes that the user did not ask for. They may reach the screen piece by piece."""
+    """Lets views defer their updates. Use it for changes that the user did not ask for."""
     global is_deferring
     earlier, is_deferring = is_deferring, True
     try:
@@ -27,14 +27,14 @@ def deferring() -> Iterator[None]:
 
 
 def later(owner: QObject, work: Callable[[], None]) -> None:
-    """It is dropped if its owner is gone by then."""
+    """Queues work for a later turn. The work is dropped if its owner has been deleted by then."""
     if (owner, work) not in _waiting:
         _waiting.append((owner, work))
     _ask_for_turn()
 
 
 def finish() -> None:
-    """Does all that waits, now."""
+    """Runs all queued work now."""
     while _waiting:
         _do_next()
 
@@ -46,7 +46,7 @@ def _take_turn() -> None:
             _do_next()
     finally:
         _is_due = False
-        _ask_for_turn()  # only now, so that what fell due in this turn goes before the next
+        _ask_for_turn()  # scheduled last, so that events from this turn are handled first
 
 
 def _ask_for_turn() -> None:

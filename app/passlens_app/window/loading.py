@@ -21,7 +21,7 @@ class _Dropped(Exception):
 
 
 class Loading(QObject):
-    """Only the latest request is answered."""
+    """Reads runs in the background. A new request cancels the previous one."""
 
     progressed = Signal(float)
     loaded = Signal(object, object)  # the profile and its paths

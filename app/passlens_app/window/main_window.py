@@ -1,4 +1,4 @@
-"""The main window: lays out the panes, and joins its actions to the document and the workers."""
+"""The main window, which lays out the panes and connects its actions to the document and the workers."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class MainWindow(QMainWindow):
         self._lay_out()
         self._add_menus()
         self._connect()
-        # Last, since under a style sheet each widget is styled again whenever it gets a new ancestor.
+        # The theme is set last, because a style sheet restyles each widget whenever it gets a new ancestor.
         self.set_theme(self.settings.get("theme", "system"))
         if find_devices:
             self._diagnose()
@@ -70,11 +70,11 @@ class MainWindow(QMainWindow):
 
     @property
     def views(self) -> dict[str, BaseView]:
-        """All of them by title, made now if they have not been on show."""
+        """All views by title. Views that have not been shown yet are created now."""
         return {title: self.tabs.view(title) for title in self.tabs.load()}
 
     def request(self) -> Request:
-        """What the controls ask for now. Raises Error where they do not make sense."""
+        """Returns the request that the controls describe. Raises Error if a value is invalid."""
         model = self.document.model
         options = self.options.values()
         values = self.bar.choices() | self.sidebar.dimensions(required="inputs_file" not in options) | options
@@ -259,7 +259,7 @@ class MainWindow(QMainWindow):
         self.setWindowModified(document.unsaved)
 
     def _commands(self) -> list[str]:
-        """Those that do what Compile and Sweep would. Several sizes are for a sweep alone."""
+        """Returns the command lines equivalent to Compile and Sweep. With several sizes, there is only the sweep's."""
         request = self.request()
         return [request.sweep_command()] if request.is_grid else [request.job.command(), request.sweep_command()]
 

@@ -1,4 +1,4 @@
-"""The parts that the menu bar is made of."""
+"""Builds the actions and menus of the menu bar."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def add_menu(bar: QMenuBar, title: str, *groups: Sequence[QAction]) -> QMenu:
 def files_menu(
     parent: QWidget, title: str, paths: Callable[[], Iterable[Path]], chosen: Callable[[Path], object]
 ) -> QAction:
-    """A submenu that lists the paths anew whenever it opens."""
+    """Returns a submenu that lists the paths again each time it opens."""
     menu = QMenu(title, parent)
 
     def fill() -> None:

@@ -1,4 +1,4 @@
-"""The command line's further options as a form, above the command that they make."""
+"""The Options dialog: a form of the remaining command-line options, above the commands that they produce."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from passlens_app.jobs.request import SWEEP_FLAGS
 from passlens_app.window import theme
 from passlens_app.window.settings import Settings
 
-# Those that the tool bar and the side bar set.
+# The tool bar and the side bar set these options.
 _SET_ELSEWHERE = ("target", "precision", "input_dims", "dim_params", "remote", "compiler", "compiler_path")
 _FLAGS = {name: flag for name, flag in SWEEP_FLAGS.items() if name not in _SET_ELSEWHERE}
 
@@ -88,7 +88,7 @@ class OptionsDialog(QDialog):
         self.resize(720, 620)
 
     def values(self) -> dict[str, Any]:
-        """Those that are set."""
+        """Returns the values of the options that are set."""
         found = {name: not _FLAGS[name].default for name, box in self.switches.items() if box.isChecked()}
         texts = {name: edit.text().strip() for name, edit in self.fields.items()}
         return found | {name: _read(_FLAGS[name], text) for name, text in texts.items() if text}

@@ -1,4 +1,4 @@
-"""Saves what a run measured as a program, by running `passlens build --winners` on it."""
+"""Exports a run's winners as a saved program, by running `passlens build --winners`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _can_be_built(run: Run) -> bool:
 
 
 class Exporting(QObject):
-    started = Signal(str)  # each with a sentence for the user
+    started = Signal(str)  # each signal carries a message for the user
     ended = Signal(str)
     failed = Signal(str)
 
@@ -62,7 +62,7 @@ class Exporting(QObject):
         return [run] if run and _can_be_built(run) else []
 
     def _all_sizes(self) -> list[Run]:
-        """The runs that can share a file with the current one. The command takes the fastest of each size."""
+        """Returns the runs that can share a file with the current one. The command takes the fastest of each size."""
 
         def kind(run: Run) -> object:
             return run.workload.sha256, run.target, run.precision

@@ -13,7 +13,7 @@ from passlens.system.processes import child_environment, python_command
 
 
 class Query(QObject):
-    """Only the latest question is answered."""
+    """Runs a Python module in a subprocess and reads its JSON. A new query cancels the previous one."""
 
     def __init__(self, parent: QObject, module: str = "passlens_app") -> None:
         super().__init__(parent)
@@ -21,7 +21,7 @@ class Query(QObject):
         self._process: QProcess | None = None
 
     def ask(self, arguments: list[str], answer: Callable[[Any, str | None], None]) -> None:
-        """`answer` gets the document, if there is one, and the error message, if there is one."""
+        """Starts the query. `answer` is called with the JSON document and the error message; either may be None."""
         self.drop()
         process = self._process = QProcess(self)
 
@@ -43,7 +43,7 @@ class Query(QObject):
         process.start(program, words)
 
     def drop(self, patience_ms: int = 0) -> None:
-        """`patience_ms` is the time that the process gets to remove its files."""
+        """Ends the running query. Its process gets `patience_ms` to remove its files before it is killed."""
         process, self._process = self._process, None
         if process:
             process.terminate()

@@ -1,4 +1,4 @@
-"""The Report menu: the run, a view or a table, to a file or the clipboard."""
+"""The Report menu, which saves or copies the run, a view or a table."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from passlens_app.window.widgets.table import Table
 
 
 class ReportWriter(Protocol):
-    """What the window needs of the reports. Whoever opens the window hands it in, so that neither imports the other."""
+    """The report functions that the window calls. They are passed in, so that neither package imports the other."""
 
     def write_report(self, report: Report, path: Path, theme: Theme) -> None: ...
 

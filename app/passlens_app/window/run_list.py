@@ -1,4 +1,4 @@
-"""The profile's runs, to choose from, rename, annotate and remove."""
+"""The side bar's list of runs, where the user chooses, renames, annotates and removes them."""
 
 from __future__ import annotations
 
@@ -28,11 +28,11 @@ from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.table_model import AnyIndex
 
 _INDENT, _MARGIN, _MOST_LINES = 13, 4, 3  # pixels, and the lines of each part
-_COLOURS_ROLE = Qt.ItemDataRole.UserRole  # of the run's swatch and of its verdict
+_COLOURS_ROLE = Qt.ItemDataRole.UserRole  # holds the colours of the run's swatch and verdict
 
 
 class _Entries(QStyledItemDelegate):
-    """Draws an item's lines wrapped: the name, how the run went, and its note. Qt's own wrapping cuts the verdict."""
+    """Draws a run's name, summary and note as wrapped lines. Qt's own wrapping would cut off the verdict."""
 
     def __init__(self, view: QListWidget) -> None:
         super().__init__(view)
@@ -73,7 +73,8 @@ class RunList(QListWidget):
         self.rename_action = self._action("Re&name Run…", "F2", self._rename)
         self.annotate_action = self._action("&Annotate Run…", "Shift+F2", self._annotate)
         self.remove_action = self._action("&Remove Run", "Del", document.remove_run)
-        self.remove_action.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)  # elsewhere it would be a surprise
+        # Del must not remove a run from another widget.
+        self.remove_action.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
         self.restore_action = menus.action(self, "Res&tore Removed Run", "Ctrl+Z", document.restore_run)
         self.addAction(self.restore_action)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)

@@ -1,4 +1,4 @@
-"""What the window remembers from one start to the next."""
+"""The settings that the window keeps between starts."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _LIST_LENGTH = 8
 
 
 class Settings:
-    """Values are JSON data. With no store they last as long as the window."""
+    """A store of JSON values by key. Without a QSettings, they last only as long as the window."""
 
     def __init__(self, store: QSettings | None = None) -> None:
         self._store = store
@@ -24,7 +24,7 @@ class Settings:
         return cls(QSettings("passlens", "window"))
 
     def get(self, key: str, default: T) -> T:
-        """The default stands in for whatever is missing or damaged."""
+        """Returns a stored value, or the default if it is missing or damaged."""
         try:
             value = json.loads(self._texts[key])
         except (KeyError, ValueError):

@@ -1,4 +1,4 @@
-"""The pane on the left: the model, the sizes of its inputs, and the runs."""
+"""The side bar on the left, which shows the model, its input sizes and the runs."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ class Sidebar(QWidget):
         self._show_model()
 
     def dimensions(self, required: bool = True) -> dict[str, Any]:
-        """The fields' values, as `Request` takes them. A dimension with several sizes asks for a sweep over them.
+        """Returns the sizes as option values for `Request`. A dimension with several sizes asks for a sweep.
 
         Unless they are `required`, empty fields are left out: a file of inputs brings its own shapes.
         """
@@ -127,7 +127,7 @@ class Sidebar(QWidget):
                 if name not in self.symbols:
                     self.symbols[name] = QLineEdit(placeholderText="size")
         for row, (dim, field) in enumerate(self.symbols.items()):
-            # A first size for the batch is offered where it can be seen and changed; no other can be guessed.
+            # The batch size defaults to a visible, editable 1. No other size can be guessed.
             field.setText("1" if "batch" in dim.lower() else "")
             field.setToolTip(tooltip(f"The size of {dim} to compile for. Sweep takes several, such as 1, 8, 32"))
             form.insertRow(row, label(dim), field)
@@ -143,7 +143,7 @@ class Sidebar(QWidget):
             widget.setVisible(form.rowCount() > 0)
 
     def _show_sizes(self) -> None:
-        """Those that the current run was compiled for."""
+        """Fills the fields with the sizes that the current run was compiled for."""
         model, run = self._document.model, self._document.run
         if model is None or run is None:
             return

@@ -1,4 +1,4 @@
-"""The status bar: what the worker is doing, and how far it is."""
+"""The status bar, which shows the worker's activity and progress."""
 
 from __future__ import annotations
 
@@ -23,11 +23,12 @@ class StatusBar(QStatusBar):
         self.addPermanentWidget(self.bar)
         self.setContentsMargins(0, 0, 8, 0)
         self.bar.hide()
-        self._phase: tuple[object, float, int] = None, 0.0, 0  # with when, and at what count, it was first seen
+        # The current phase, with the time and the count at which it was first seen.
+        self._phase: tuple[object, float, int] = None, 0.0, 0
 
     def say(self, text: str, fraction: float | None = None) -> None:
         self.text.setText(" ".join(text.split()))
-        # Never Qt's busy animation, which would take a core's time from what is being measured.
+        # Qt's busy animation is avoided, since it would take CPU time from the measurement.
         self.bar.setValue(round((fraction or 0) * 100))
         self.bar.setVisible(fraction is not None)
 

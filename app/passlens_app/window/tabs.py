@@ -1,4 +1,4 @@
-"""The views behind their tabs."""
+"""The tab bar that holds the views."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _PAINT_MS = 80
 
 
 class _Tab(QWidget):
-    """Makes its view when that is first wanted."""
+    """A tab that creates its view on first use."""
 
     def __init__(self, kind: type[BaseView], document: Document) -> None:
         super().__init__()
@@ -39,9 +39,9 @@ class _Tab(QWidget):
 
 
 class ViewTabs(QTabWidget):
-    """The tabs wait until a file is opened: pyqtgraph would add a third to the window's start."""
+    """The views' tabs. They load only when a file is opened, since pyqtgraph would slow start-up by a third."""
 
-    loaded = Signal(list)  # the actions that turn to the views
+    loaded = Signal(list)  # the actions that switch to the views
 
     def __init__(self, document: Document) -> None:
         super().__init__(documentMode=True)
@@ -52,7 +52,7 @@ class ViewTabs(QTabWidget):
         document.view_wanted.connect(self.show_view)
 
     def load(self) -> list[str]:
-        """The views' titles."""
+        """Creates the tabs if needed, and returns their titles."""
         if not self._tabs:
             from passlens_app.window.views.catalogue import VIEWS
 
@@ -69,7 +69,7 @@ class ViewTabs(QTabWidget):
         return self._tabs[title].view
 
     def load_soon(self) -> None:
-        """While another process reads a model, but not before the window has been painted."""
+        """Loads the tabs just after the window has been painted, while another process reads the model."""
         QTimer.singleShot(_PAINT_MS, self, self.load)
 
     def show_view(self, title: str) -> None:
@@ -78,5 +78,5 @@ class ViewTabs(QTabWidget):
 
     @property
     def title(self) -> str:
-        """Of the view on show."""
+        """The title of the current view."""
         return self.tabText(self.currentIndex())

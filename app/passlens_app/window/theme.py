@@ -1,4 +1,4 @@
-"""The look of the window's widgets, in the light and the dark theme."""
+"""Styles the window's widgets in the light or the dark theme."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def monospace(points: int = 8) -> QFont:
 
 
 def application() -> QApplication:
-    """The one application, with its fonts."""
+    """Returns the QApplication, with its fonts and style set up."""
     app = fonts.application()
     if app.applicationName() != "Passlens":
         app.setApplicationName("Passlens")
@@ -89,7 +89,7 @@ def application() -> QApplication:
 
 
 def named(name: str) -> Theme:
-    """light, dark or system."""
+    """Returns the theme named "light" or "dark", or else the one that matches the system."""
     if name in ("light", "dark"):
         return DARK if name == "dark" else LIGHT
     return DARK if QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark else LIGHT

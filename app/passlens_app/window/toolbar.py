@@ -1,4 +1,4 @@
-"""The bar along the top: what to compile for, and the buttons that start and stop it."""
+"""The tool bar, with the target, precision and mode, and the buttons that start and stop a compile."""
 
 from __future__ import annotations
 
@@ -72,20 +72,20 @@ class CompileBar(QToolBar):
         self.mode.valueChanged.connect(self._mode_chosen)
 
     def choices(self) -> dict[str, Any]:
-        """As `Request` takes them."""
+        """Returns the tool bar's choices, as option values for `Request`."""
         target, _, remote = self.target.currentData().partition(" ")
         precision = flags_of(Options)["precision"].read_for_sweep([self.precision.currentText()], "Precision")
         values = {"target": target, "remote": remote or None, "precision": precision, "mode": self.mode.value()}
         return values | self.compiler.choices()
 
     def set_devices(self, diagnosis: dict[str, Any] | None) -> None:
-        """Takes what `passlens doctor` found."""
+        """Updates the lists with the devices and compilers that `passlens doctor` found."""
         self._diagnosis = diagnosis or {}
         self.compiler.set_found(self._diagnosis.get("compilers", []))
         self._list_targets()
 
     def adopt(self, run: Run | None) -> None:
-        """Takes a recorded run's precision, so that the next compile can be held against it; or else the user's."""
+        """Selects a run's precision, so that the next compile is comparable. With no run, it restores the user's."""
         with QSignalBlocker(self.precision):  # it is not the user's choice, so it is not remembered
             self.precision.setCurrentText((run and run.precision) or self._settings.get("precision", "native"))
 

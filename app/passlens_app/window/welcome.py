@@ -1,4 +1,4 @@
-"""What do I do first?"""
+"""The welcome page, which offers examples and recent files and lists this machine's devices."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Welcome(QWidget):
         self.refresh()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        """The page hangs from a fixed place: centred, its links would move when the devices are listed."""
+        """Anchors the page's top. If it were centred, its links would move when the devices are listed."""
         self.setContentsMargins(0, max((self.height() - _USUAL_HEIGHT) * 2 // 5, 0), 0, 0)
 
     def set_devices(self, diagnosis: dict[str, Any] | None) -> None:

@@ -1,4 +1,4 @@
-"""What all views do alike: follow the document, work only while visible, and say why when they are empty."""
+"""The base class of the views, and their splitter."""
 
 from __future__ import annotations
 
@@ -21,13 +21,15 @@ _NOT_COMPILED = "Nothing is compiled yet. Press Compile for the chosen mode, or 
 
 
 class BaseView(QWidget):
+    """A view that follows the document, refreshes only while it is visible, and explains why it is empty."""
+
     title: ClassVar[str]
-    has_banner: ClassVar[bool] = True  # False for a view that lists the run's alarms itself
+    has_banner: ClassVar[bool] = True  # False for a view that lists the run's warnings itself
 
     def __init__(self, document: Document) -> None:
         super().__init__()
         self.document = document
-        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # or turning to a view would put the cursor into its filter
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # otherwise switching to a view would focus its filter
         self.summary = label(wrap=True)
         self.notice = label(faint=True, wrap=True)
         self.notice.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -52,11 +54,11 @@ class BaseView(QWidget):
         document.selection_changed.connect(self._selection_changed)
 
     def why_empty(self, run: Run) -> str | None:
-        """What to tell the user in place of the view."""
+        """Returns the message to show instead of the view, or None if the view has content."""
         return None
 
     def show_model(self) -> bool:
-        """Shows what it can of a model that has no run yet. Whether that is anything."""
+        """Shows a model that has no run yet. Returns whether this view has anything to show for it."""
         return False
 
     def show_run(self, run: Run) -> None:
@@ -66,11 +68,11 @@ class BaseView(QWidget):
         pass
 
     def shown_runs(self, run: Run) -> list[Run]:
-        """Those whose figures are on show. Any that came from a log is named above the view and on its charts."""
+        """Returns the runs that the view shows. Any that came from a log is named above the view and on its charts."""
         return [run]
 
     def alarms(self, run: Run) -> list[str]:
-        """What casts doubt on the figures on show. It stands above the view."""
+        """Returns the warnings for the banner above the view."""
         shown, runs = self.shown_runs(run), self.document.profile.runs
         if len(shown) == 1:
             return [alarm.text for alarm in alarms(run, runs)]
@@ -78,7 +80,7 @@ class BaseView(QWidget):
         return [f"{name}: {alarm.text}" for name, each in named for alarm in alarms(each, runs)]
 
     def arrange(self, top: QWidget, bottom: QWidget, share: float = 0.58) -> None:
-        """`share` is the top's part of the height."""
+        """Stacks two widgets in a splitter. `share` is the top one's fraction of the height."""
         splitter = split(Qt.Orientation.Vertical, top, bottom)
         splitter.setSizes([round(10_000 * share), round(10_000 * (1 - share))])
         self.body.addWidget(splitter, 1)
@@ -135,7 +137,7 @@ class BaseView(QWidget):
 
 
 def split(orientation: Qt.Orientation, *parts: QWidget) -> QSplitter:
-    """Equal shares, whatever the parts would like."""
+    """Returns a splitter that gives its parts equal sizes, ignoring their size hints."""
     splitter = QSplitter(orientation, childrenCollapsible=False, handleWidth=8)
     for part in parts:
         splitter.addWidget(part)

@@ -1,4 +1,4 @@
-"""What changed between two runs?"""
+"""The Compare view, which shows what changed between two runs."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _ALONE = "There is no other run to compare with.\nCompile again, or open a profi
 
 
 class CompareView(BaseView):
-    """Holds the window's current run against a baseline: another run of the profile, or one from a file."""
+    """Compares the current run with a baseline: another run of the profile, or one from a file."""
 
     title = "Compare"
 
@@ -48,7 +48,7 @@ class CompareView(BaseView):
         self._baselines: list[Run] = []
         self._chosen: Run | None = None
         self._listings: list[tuple[str, list[Change]]] = []
-        self._leading = rows.PASSES  # the listing that comes first, which the view turns to when it changes
+        self._leading = rows.PASSES  # the first non-empty listing; the view switches to it when it changes
         self._loading = Loading(self)
         self.base_box, self.new_box = QComboBox(), QComboBox()
         self.open_button, self.save_button = QPushButton("Open Baseline…"), QPushButton("Save Comparison…")
@@ -85,7 +85,7 @@ class CompareView(BaseView):
         for widget in (self.summary, self.headline, self._details, self.save_button):
             widget.setVisible(comparison is not None)
         self._alone.setVisible(comparison is None)
-        # The sources and the warnings stand above the view.
+        # The sources and the warnings are already shown above the view.
         caveats = rows.caveats(comparison, with_sources=False, with_warnings=False) if comparison else []
         self.caveats.setText(" ".join(caveats))
         self.caveats.setVisible(bool(self.caveats.text()))
@@ -132,7 +132,7 @@ class CompareView(BaseView):
             self.body.addWidget(widget, stretch)
 
     def _baseline(self, run: Run) -> Run | None:
-        """The user's choice; else the nearest run that did the same work; else the nearest. Earlier runs go first."""
+        """Returns the chosen baseline, or else the nearest run, preferring the same workload and earlier runs."""
         if any(other is self._chosen for other in self._baselines):
             return self._chosen
         position = next(number for number, other in enumerate(self.document.profile.runs) if other is run)

@@ -1,4 +1,4 @@
-"""What should I deploy?"""
+"""The Deploy view, which recommends a run by throughput, within limits on latency and error."""
 
 from __future__ import annotations
 
@@ -66,7 +66,7 @@ class DeployView(BaseView):
             widget.show_key(current)
 
     def _read_limits(self) -> str | None:
-        """Gives them to the document, for its reports. Returns what is wrong with them."""
+        """Stores the typed limits in the document, for reports. Returns an error message if one is invalid."""
         texts = {name: text for name, field in self.limits.items() if (text := field.text().strip())}
         try:
             values = {name: _FLAGS[name].read([text], f"'{_FLAGS[name].title}'") for name, text in texts.items()}

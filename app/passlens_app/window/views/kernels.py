@@ -1,4 +1,4 @@
-"""What runs, and what did tuning buy?"""
+"""The Kernels view, which shows each kernel's time, its candidates, and what tuning gained."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class KernelsView(BaseView):
         self.table.hide_columns(["Layers"] if self.width() < _ALL_COLUMNS_WIDTH else [])
 
     def show_selection(self, run: Run) -> None:
-        """Until a kernel is selected, the candidates are those of the costliest."""
+        """Shows the selected kernel's candidates, or the costliest kernel's if none is selected."""
         selection = self.document.selection
         layers = Layers.of(run)
         self.table.show_key(Selection(problem=selection.problem))
@@ -99,7 +99,9 @@ class KernelsView(BaseView):
         if kernel is not self._listed:
             self._listed = kernel
             self.candidates.show_figure(kernels.candidates(run, kernel.problem))
-            self.config_key.setText(abbreviation_key(each.config for each in kernel.problem.candidates))
+            key = abbreviation_key(each.config for each in kernel.problem.candidates)
+            self.config_key.setText(f"{key} Hover over a config to see what each field means.")
+            self.config_key.setVisible(bool(key))
             self.configs.set_rows(
                 kernels.candidate_rows(run, kernel.problem, kernel.label, layers.aliases[kernel.problem.id])
             )

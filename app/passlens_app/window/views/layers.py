@@ -1,4 +1,4 @@
-"""Which layer is slow?"""
+"""The Layers view, which shows the cost of each layer as a tree, a graph and a timeline."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from passlens_app.window.widgets.graph import GraphChart
 from passlens_app.window.widgets.table import Table
 
 _FILTER_HINT = "Filter layers and nodes"
-_WIDE_TABLE = 640  # pixels, from which it has room for all columns
+_WIDE_TABLE = 640  # the width in pixels that all columns need
 
 
 class LayersView(BaseView):
@@ -134,7 +134,7 @@ class LayersView(BaseView):
             document.select(Selection(layer=remarks.at_fault[0]))
 
     def _cost(self, layers: Layers) -> layer_graph.Cost | None:
-        """The chosen one, once the run has it."""
+        """Lists the costs that the run has, and returns the one chosen for colouring the graph."""
         costs = layer_graph.known_costs(layers)
         if costs != [self.colouring.itemData(at) for at in range(self.colouring.count())]:
             self.colouring.clear()

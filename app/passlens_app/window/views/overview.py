@@ -1,4 +1,4 @@
-"""How did it go?"""
+"""The Overview, which shows a run's headline figures, findings and main charts."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ class OverviewView(BaseView):
             self.tiles.show_figure(headline(run))
 
     def _show_more(self) -> None:
-        """These two take longest, and a low window has no room for them."""
+        """Draws the timeline and the tradeoff chart if the window is tall enough. They are the slowest to draw."""
         if (run := self.document.run) and not self._more.isHidden():
             self.timeline.show_figure(timeline(run))
             self.tradeoff.show_figure(tradeoff_figure(tradeoff.comparable(run, self.document.profile.runs)))

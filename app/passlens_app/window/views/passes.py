@@ -1,4 +1,4 @@
-"""Where did compile time go?"""
+"""The Passes view, which shows where the compile time went."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class PassesView(BaseView):
             chart.picked.connect(document.select)
         self.back_end.picked.connect(self.rank_by)
         self._opened: Problem | None = None
-        self._stage: str | None = None  # of the back end, by which the problems are ranked
+        self._stage: str | None = None  # the back-end stage by which the kernels are ranked
 
     def why_empty(self, run: Run) -> str | None:
         if run.spans:
@@ -66,7 +66,7 @@ class PassesView(BaseView):
             self.table.reveal(passes.pass_path(run, selection))
 
     def rank_by(self, stage: str) -> None:
-        """A second click on a stage ranks the problems by all of their building again."""
+        """Ranks the kernels by one back-end stage. Choosing it again ranks them by total build time."""
         self._stage = None if stage == self._stage else stage
         if self.document.run:
             self._rank(self.document.run)
@@ -78,6 +78,6 @@ class PassesView(BaseView):
         self.problems.show_figure(passes.build_by_problem(run, self._stage))
 
     def _open(self, run: Run, problem: Problem | None) -> None:
-        """The back end's stages follow the selected problem."""
+        """Shows the back-end stages of the selected problem, or of all problems."""
         self._opened = problem
         self.back_end.show_figure(passes.build_by_stage(run, problem))

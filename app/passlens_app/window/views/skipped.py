@@ -1,4 +1,4 @@
-"""What was thrown away, why, and at what cost?"""
+"""The Skipped view, which shows the configs that were skipped, the reasons, and their cost."""
 
 from __future__ import annotations
 
@@ -67,5 +67,5 @@ class SkippedView(BaseView):
         self.reasons.show_key(*(kind for kind in SkipKind if kind == text))
 
     def _filter(self, text: str) -> None:
-        """A second click shows all again."""
+        """Filters the table by this text, or clears the filter if it already has that text."""
         self.table.filter.setText("" if self.table.filter.text() == text else text)

@@ -1,4 +1,4 @@
-"""Which mode should I use?"""
+"""The Tradeoff view, which compares the modes by compile time and latency."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Parts that several views share."""
+"""The widgets that several views share."""

@@ -1,4 +1,4 @@
-"""A strip that says what casts doubt on the figures below it."""
+"""The banner above a view, which warns when its figures may be unreliable."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class Banner(QLabel):
         self.setMinimumWidth(1)
 
     def show_texts(self, texts: Sequence[str]) -> None:
-        """The first, which is the gravest. The tooltip has all."""
+        """Shows the first warning, which is the most serious. The tooltip lists them all."""
         first = textwrap.shorten(texts[0], _LONGEST, placeholder=" …") if texts else ""
         more = units.counted(len(texts) - 1, "more warning")
         self.setText(f"{first} (Hover to see {more}.)" if len(texts) > 1 else first)

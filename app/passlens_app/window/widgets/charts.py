@@ -1,4 +1,4 @@
-"""A figure on the screen: it can be clicked, hovered, zoomed, copied and saved."""
+"""An interactive chart widget, which can be clicked, hovered, zoomed, copied and saved."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ class Chart(FigureWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.source = ""  # where the figures come from; the view shows it, and a copy must carry it along
+        self.source = ""  # the log that the data came from; a copy of the chart must name it
         self._stale = False
-        self._can_wait = False  # for its turn, even if it must be painted before that
+        self._can_wait = False  # whether redrawing may wait for the idle queue, even if a paint comes first
         self.setMinimumSize(160, 110)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.setFocusPolicy(Qt.FocusPolicy.WheelFocus)
@@ -47,7 +47,7 @@ class Chart(FigureWidget):
         self._redraw_later()
 
     def show_key(self, *keys: Hashable) -> None:
-        """Marks what has any of these keys as selected, without announcing it."""
+        """Highlights the marks that have any of these keys, without emitting `picked`."""
         if (selected := frozenset(keys) - {None}) != self.selected:
             self.selected = selected
             self._redraw_later()
@@ -76,7 +76,7 @@ class Chart(FigureWidget):
         return bool(super().viewportEvent(event))
 
     def enterEvent(self, event: QEnterEvent) -> None:
-        """A chart that has keys takes them while it is under the pointer, unless a field waits for text."""
+        """Takes the keyboard focus if the chart has shortcuts, unless a text field has it."""
         if self.panel.HINT and not isinstance(QApplication.focusWidget(), QLineEdit):
             self.setFocus()
         self.panel.hovered = True
@@ -88,7 +88,7 @@ class Chart(FigureWidget):
         self.panel.update()
 
     def hideEvent(self, event: QHideEvent) -> None:
-        self.clearFocus()  # or Qt would hand the keys to the next field
+        self.clearFocus()  # otherwise Qt would move the focus to the next field
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         pointer = self.mapToScene(self.mapFromGlobal(QCursor.pos()))
@@ -112,10 +112,10 @@ class Chart(FigureWidget):
             self.picked.emit(mark.key)
 
     def _redraw_later(self) -> None:
-        """A figure and its selection come one after the other. A hidden chart waits until it is painted."""
+        """Schedules one redraw for a new figure and its selection. A hidden chart waits until it is painted."""
         self._stale = True
         self._can_wait = self.isVisible() and idle_queue.is_deferring
-        if self.isVisible():  # in a turn of its own: with the painting of a whole view it would stall the window
+        if self.isVisible():  # deferred, since redrawing while a whole view is painted would stall the window
             idle_queue.later(self, self._take_turn)
 
     def _take_turn(self) -> None:

@@ -1,4 +1,4 @@
-"""Highlighted, searchable text. Only the lines on the screen are coloured, so a long listing opens at once."""
+"""A searchable code viewer. Only visible lines are highlighted, so a long listing opens at once."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Pages behind a row of tabs, or all at once where there is room."""
+"""A container that shows its pages behind tabs, or all at once if there is room."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from PySide6.QtWidgets import QHBoxLayout, QLayout, QSplitter, QTabBar, QVBoxLay
 
 class Gallery(QWidget):
     def __init__(self, *rows: Mapping[str, QWidget], spread_from: QSize | None = None) -> None:
-        """From the size `spread_from` on, all pages are shown in their rows."""
+        """Takes rows of pages by title. At the size `spread_from` or larger, all pages are shown in those rows."""
         super().__init__()
         self._pages, self._spread_from = [page for row in rows for page in row.values()], spread_from
         self._rows: dict[QHBoxLayout, list[QWidget]] = {}
         self._empty: set[QWidget] = set()
-        self._chosen = False  # whether a tab was asked for; until then the first page that is not empty is shown
+        self._chosen = False  # whether a tab has been chosen; until then, the first non-empty page is shown
         self.tabs = QTabBar(expanding=False)
         self._column = QVBoxLayout(self)
         self._column.setContentsMargins(0, 0, 0, 0)
@@ -33,7 +33,7 @@ class Gallery(QWidget):
         self._arrange()
 
     def offer(self, page: QWidget, offered: bool) -> None:
-        """A page that would be empty takes no room from the others. Its tab still leads to the reason."""
+        """Sets whether a page has content. An empty page takes no room, but its tab still shows why it is empty."""
         if offered:
             self._empty.discard(page)
         else:
@@ -44,7 +44,7 @@ class Gallery(QWidget):
         self._arrange()
 
     def show_tab(self, page: QWidget, shown: bool) -> None:
-        """For a page that most runs have no use for."""
+        """Shows or hides the tab of a page that most runs do not need."""
         self.tabs.setTabVisible(self._pages.index(page), shown)
 
     def turn_to(self, page: QWidget) -> None:

@@ -1,4 +1,4 @@
-"""A model's graph on the screen. It knows which modules are open."""
+"""The widget that shows a model's graph and remembers which modules are open."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class GraphChart(Chart):
         self._shown, self._arranger, self._marked = None, None, ()
 
     def show_layers(self, layers: Layers, cost: Cost | None, remarks: Remarks, model: ModelInfo | None) -> None:
-        """The boxes stay where they are while the graph is the same, as it is in every run of a model."""
+        """Shows the layers. The layout is kept while the graph is unchanged, as it is across runs of one model."""
         if self._shown is None:
             self.opened = {layer.path for layer in layers.first_open(grouped=False)}
         self._shown, arranger = _Shown(layers, cost, remarks, model), self._arranger
@@ -53,7 +53,7 @@ class GraphChart(Chart):
         self._draw()
 
     def mark(self, layers: Sequence[Layer], reveal: bool) -> None:
-        """With `reveal`, opens the modules around the first. A layer in a closed module marks that module."""
+        """Highlights layers, or the closed modules that contain them. `reveal` opens the modules around the first."""
         hidden_in = {layer.path for layer in layers[0].lineage()[:-1]} - self.opened if layers and reveal else set()
         is_other = [layer.path for layer in layers] != [layer.path for layer in self._marked]
         self._marked = layers
@@ -72,13 +72,13 @@ class GraphChart(Chart):
             self._rearrange(None)
 
     def find_text(self, text: str) -> None:
-        """Boxes that hold no layer or node of such a name fade."""
+        """Fades the boxes that contain no layer or node matching the text."""
         self._text = text
         if isinstance(self.figure, Diagram):
             self.show_figure(self._filtered(self.figure))
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        """The menu is about the box under the pointer."""
+        """Selects the box under a right click, so that the context menu applies to it."""
         if event.button() == Qt.MouseButton.RightButton and (mark := self.mark_at(event.position().toPoint())):
             self.picked.emit(mark.key)
         super().mousePressEvent(event)

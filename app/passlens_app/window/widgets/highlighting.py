@@ -17,7 +17,7 @@ _MACHINE_TEXT = re.compile(
     re.VERBOSE,
 )
 _TOKENS = {"Comment": "comment", "String": "string", "Number": "number", "Type": "type", "Keyword": "keyword"}
-_COLOURS = {  # on a light and on a dark ground
+_COLOURS = {  # for a light and for a dark background
     "comment": (colours.LIGHT.faint, colours.DARK.faint),
     "string": ("#00704f", "#5fcfa9"),
     "name": ("#9c3d78", "#e3a3c7"),
@@ -30,12 +30,12 @@ _COLOURS = {  # on a light and on a dark ground
 
 
 def language_of(text: str) -> str:
-    """Of a kernel's source."""
+    """Returns the language of a kernel's source: "python" for Triton, otherwise "c"."""
     return "python" if "triton" in text[:2000] else "c"
 
 
 def coloured(line: str, language: str) -> Iterator[tuple[int, int, str]]:
-    """The start, length and colour of each stretch that has one."""
+    """Yields the start, length and colour of each highlighted part of a line."""
     for start, length, kind in _stretches(line, language):
         on_light, on_dark = _COLOURS[kind]
         yield start, length, on_dark if theme.current is colours.DARK else on_light

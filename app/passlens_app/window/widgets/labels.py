@@ -27,7 +27,7 @@ def label(text: str = "", *, bold: bool = False, faint: bool = False, wrap: bool
 
 
 def rich_label() -> QLabel:
-    """For markup of our own. Names in it go through `escaped`."""
+    """Returns a label for rich text. Pass any names in it through `escaped`."""
     result = label(wrap=True)
     result.setTextFormat(Qt.TextFormat.RichText)
     result.setAlignment(Qt.AlignmentFlag.AlignTop)
@@ -39,6 +39,6 @@ def escaped(text: str) -> str:
 
 
 def tooltip(text: str) -> str:
-    """Qt takes a tooltip for HTML if it looks like it, so this makes sure that it is, escaped."""
+    """Returns text as an escaped HTML tooltip. Qt would otherwise guess whether the text is HTML."""
     lines = [piece for line in text.splitlines() for piece in textwrap.wrap(line, _TIP_WIDTH)]
     return f'<p style="white-space:pre">{"<br>".join(map(html.escape, lines))}</p>' if lines else ""

@@ -1,4 +1,4 @@
-"""Asks where to save something, and says so if that fails."""
+"""Asks where to save a file, and shows an error if saving fails."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def choose_path(parent: QWidget, name: str, suffixes: Sequence[str]) -> Path | N
 
 
 def save_as(parent: QWidget, name: str, suffixes: Sequence[str], write: Callable[[Path], object]) -> Path | None:
-    """Returns the file, if it was written."""
+    """Asks for a path and writes to it. Returns the path, or None if nothing was written."""
     if path := choose_path(parent, name, suffixes):
         try:
             write(path)

@@ -27,10 +27,10 @@ from passlens_app.window.widgets.saving import save_as
 from passlens_app.window.widgets.table_model import AnyIndex, TableModel
 
 _BAR_OPACITY = 0.35
-_SAMPLED_ROWS = 40  # from the top, and as many from all over, by whose texts the columns share the width
+_SAMPLED_ROWS = 40  # column widths come from this many top rows, and as many spread over the rest
 _PADDING, _INDENT = 14, 12
 _WORD = 44  # pixels that a wrapped line may lose at its end
-_MOST_OPENED_ROWS = 70  # by a filter; more would be slow, and out of sight
+_MOST_OPENED_ROWS = 70  # the most rows that a filter expands; more would be slow and off screen
 _CELL, _HAS_TEXT = QStyle.ControlElement.CE_ItemViewItem, QStyleOptionViewItem.ViewItemFeature.HasDisplay
 _ONLY_THIS_ROW = QItemSelectionModel.SelectionFlag.ClearAndSelect | QItemSelectionModel.SelectionFlag.Rows
 _TEXT_ROLES = QPalette.ColorRole.Text, QPalette.ColorRole.HighlightedText
@@ -45,7 +45,7 @@ class _CostBars(QStyledItemDelegate):
         return QSize(40, option.fontMetrics.height() + 6)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
-        """Fills the option itself: Qt would ask the model for seven roles of each cell."""
+        """Paints a cell and its cost bar. It fills the style option itself, since Qt would query seven roles a cell."""
         model = self._model
         column, item = model.columns[index.column()], model.row_at(index).item
         option.text = (column.screen or column.text)(item).replace("\n", "\u2028")
@@ -67,7 +67,7 @@ class _CostBars(QStyledItemDelegate):
 
 
 class Table(QWidget):
-    """Keeps its selection, scroll position and open branches when its rows are replaced."""
+    """A table or tree that keeps its selection, scroll position and open branches when its rows are replaced."""
 
     picked = Signal(object)  # the key of the row that the user chose
 
@@ -105,7 +105,7 @@ class Table(QWidget):
         self.view.verticalScrollBar().setValue(scrolled)
 
     def show_key(self, key: Hashable) -> None:
-        """Selects a row without announcing it."""
+        """Selects a row without emitting `picked`."""
         if key != self.current:
             self.current = key
             self._restore()
@@ -117,7 +117,7 @@ class Table(QWidget):
         self.show_key(path[-1] if path else None)
 
     def open_branches(self, keys: Sequence[Hashable]) -> None:
-        """These alone, parents first."""
+        """Opens only these branches. Parents must come before their children."""
         self._open = dict.fromkeys(keys)
         self._restore()
 
@@ -127,7 +127,7 @@ class Table(QWidget):
             self._measure_columns(self.model.top_rows)
 
     def set_lines(self, lines: int) -> None:
-        """How many lines of text a row of a flat table has room for."""
+        """Sets how many lines of text each row of a flat table has room for."""
         if isinstance(self.view, QTableView):
             self._lines = lines
             self.view.setWordWrap(lines > 1)
@@ -135,7 +135,7 @@ class Table(QWidget):
             self._share_width()
 
     def save_csv(self) -> None:
-        """The rows as they are filtered and sorted."""
+        """Saves the rows as CSV, filtered and sorted as they are on screen."""
         items = [row.item for row in self.model.visible_rows()]
         name = f"{self.model.columns[0].title} table".lower()
         save_as(self, name, ["csv"], lambda path: write_file(path, to_csv(self.model.columns, items)))
@@ -187,7 +187,7 @@ class Table(QWidget):
         return _PADDING + (_INDENT if column in self.model.indented else 0)
 
     def _measure_columns(self, rows: Sequence[Row]) -> None:
-        """In a flat table, a column that has nothing to say for any row gives up its room."""
+        """Measures the width that each column wants. A flat table hides columns that are empty in every row."""
         metrics, wanted_widths = self.view.fontMetrics(), {}
         sample = [*rows[:_SAMPLED_ROWS], *rows[_SAMPLED_ROWS :: len(rows) // _SAMPLED_ROWS + 1]]
         for number, column in enumerate(self.model.columns):
@@ -202,7 +202,7 @@ class Table(QWidget):
         self._share_width()
 
     def _share_width(self) -> None:
-        """The columns that need least are served first, so that only the longest texts are cut."""
+        """Divides the free width among the columns, narrowest first, so that only the longest texts are cut."""
         header = self._header
         room = self.view.viewport().width() - header.length() + sum(map(header.sectionSize, self._wanted_widths))
         wanted_widths = self._wanted_widths
@@ -217,7 +217,7 @@ class Table(QWidget):
 
     def _filter_rows(self, text: str) -> None:
         self.model.set_filter(text)
-        self.view.doItemsLayout()  # now, or the rows are painted again when the scroll bar comes or goes
+        self.view.doItemsLayout()  # lay out now, or the rows are repainted when the scroll bar appears or disappears
 
     def _moved(self, index: QModelIndex) -> None:
         if index.isValid() and not self._restoring:

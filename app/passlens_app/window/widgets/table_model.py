@@ -1,4 +1,4 @@
-"""One item model for every table and tree: columns are functions of a row's item."""
+"""The Qt item model of every table and tree. Each column is a function of a row's item."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ class TableModel(QAbstractItemModel):
         self._worded = [text for column in columns if not column.show for text in (column.value, column.screen) if text]
         self._root = Row(None, None)
         self._by_key: dict[Hashable, Row] = {}
-        self._shown: dict[Row, list[Row]] = {}  # the children, filtered and sorted, of the rows that were asked about
-        self._sorted: dict[Row, list[Row]] = {}  # all of their children; kept while a filter is typed
+        self._shown: dict[Row, list[Row]] = {}  # filtered and sorted children, for the rows that Qt has asked about
+        self._sorted: dict[Row, list[Row]] = {}  # sorted, unfiltered children; kept while a filter is typed
         self._in_aliases: dict[str, bool] = {}
         self._filter, self._order = "", (-1, False)
 
@@ -58,7 +58,7 @@ class TableModel(QAbstractItemModel):
         return self.createIndex(row.position, 0, row) if row and self._is_shown(row) else QModelIndex()
 
     def visible_rows(self) -> Iterator[Row]:
-        """From top to bottom."""
+        """Yields the rows that pass the filter, from top to bottom."""
         waiting = self._below(self._root)[::-1]
         while waiting:
             yield (row := waiting.pop())
@@ -69,7 +69,7 @@ class TableModel(QAbstractItemModel):
         return self._root.children
 
     def branches_to_matches(self, most_rows: int) -> list[Hashable]:
-        """The keys of the rows to open so that the first matches show. A row that matches stays as it is."""
+        """Returns the keys of the rows to expand so that the first matches show. A matching row is not expanded."""
         keys, waiting = [], self._below(self._root)[::-1]
         while waiting and most_rows > 0:
             row, most_rows = waiting.pop(), most_rows - 1
@@ -98,13 +98,13 @@ class TableModel(QAbstractItemModel):
         return row in siblings[row.position : row.position + 1]
 
     def _below(self, parent: Row) -> list[Row]:
-        """Closed branches are never arranged, which is most of a large tree."""
+        """Returns a row's visible children. They are computed on demand, so closed branches cost nothing."""
         if parent not in self._shown:
             self._shown[parent] = self._arranged(parent)
         return self._shown[parent]
 
     def _arranged(self, parent: Row) -> list[Row]:
-        """A row stays if it matches the filter, or one above or below it does."""
+        """Sorts and filters a row's children. A row stays if it, an ancestor or a descendant matches the filter."""
         if parent not in self._sorted:
             self._sorted[parent] = self._in_order(parent.children)
         rows = self._sorted[parent]
@@ -115,7 +115,7 @@ class TableModel(QAbstractItemModel):
         return rows
 
     def _in_order(self, rows: list[Row]) -> list[Row]:
-        """Those without a value come last."""
+        """Sorts rows by the chosen column. Rows without a value come last."""
         column, descending = self._order
         if column < 0:
             return rows
@@ -180,7 +180,7 @@ class TableModel(QAbstractItemModel):
             return None
         if role == _ALIGNMENT:
             return self.alignments[section]
-        if role == _FIRST_ORDER:  # of figures, the largest are wanted
+        if role == _FIRST_ORDER:  # numbers sort largest first
             return (Qt.SortOrder.DescendingOrder if self.columns[section].show else Qt.SortOrder.AscendingOrder).value
         if role == _TIP:
             return tooltip(self.columns[section].meaning)
@@ -190,7 +190,7 @@ class TableModel(QAbstractItemModel):
         return f"\N{EM SPACE}{title}" if section in self.indented else title
 
     def data(self, index: AnyIndex, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
-        """Texts alone. The table's delegate takes colours and bars from the columns."""
+        """Returns a cell's text or tooltip. The table's delegate takes colours and bars from the columns."""
         if role not in (_DISPLAY, _TIP) or not index.isValid():
             return None
         column, item = self.columns[index.column()], self.row_at(index).item
