@@ -57,6 +57,10 @@ class CompileError(Error):
     """No config of some kernel could be built."""
 
 
+class VerificationFailed(Error):
+    """A program's results differ from the reference's by more than the tolerance, so it was not saved."""
+
+
 class HelperError(Error):
     """A process that Passlens started has died, and starting it again did not help."""
 

@@ -80,7 +80,7 @@ def test_a_profile_of_other_work_is_refused(command, model, profiled, tmp_path):
         assert (status, (tmp_path / "m.plx").exists()) == (2, False)
         return message
 
-    assert "is a profile of other work" in refusal(write_model(tmp_path / "m.onnx", seed=1))
+    assert "is of another model" in refusal(write_model(tmp_path / "m.onnx", seed=1))
     assert "no run of x [3, 96], only of x [2, 96]; x [7, 96]" in refusal(model, "--dim-param", "rows=2,3")
     assert "no run with --target hip:gfx942; its runs have cpu" in refusal(model, "--target", "hip:gfx942")
     record, changed = file.load(profiled[0]), tmp_path / "changed.passlens"

@@ -84,7 +84,7 @@ class Exporting(QObject):
             return
 
         def answered(summary: Any, error: str | None) -> None:
-            self._built(path, error.replace(str(winners), "The profile") if error else limit_of(path, summary))
+            self._built(path, error or limit_of(path, summary))
 
         self._build.ask(["build", "--json", "--winners", str(winners), "-o", str(path), "--", model.path], answered)
         self.started.emit(f"Building {path.name}")

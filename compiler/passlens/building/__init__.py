@@ -1,1 +1,1 @@
-"""Makes a saved program: which sizes to compile, and compiling them."""
+"""Builds a model into a saved program. `saved_program.py` is the entry point."""
