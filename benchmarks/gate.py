@@ -30,7 +30,7 @@ from passlens.profile.diff.gate import Limit
 from passlens.profile.events import RunEnded
 from passlens.profile.record import Run, RunState
 from passlens.profile.recorder import Recorder
-from passlens.profile.text import run_warnings
+from passlens.profile.text import gate_messages, run_warnings
 from passlens.system.processes import usable_cores
 from passlens_app import resources
 
@@ -130,9 +130,9 @@ def has_equal_cpu_speed(pair: tuple[Run, Run]) -> bool:
 
 def outcome(base: Run, new: Run, limits: list[Limit]) -> str:
     comparison = Comparison(base, new)
-    if any(limit.breach(comparison) for limit in limits):
+    if any(gate_messages.breach(limit, comparison) for limit in limits):
         return "tripped"
-    return "inconclusive" if any(limit.doubt(comparison) for limit in limits) else "passed"
+    return "inconclusive" if any(gate_messages.doubt(limit, comparison) for limit in limits) else "passed"
 
 
 if __name__ == "__main__":

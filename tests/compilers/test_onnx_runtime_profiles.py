@@ -10,11 +10,11 @@ import onnxruntime
 import pytest
 
 from passlens.errors import ProfileError
-from passlens.profile.analysis.deployment import rate
 from passlens.profile.analysis.layers import layer_tree
 from passlens.profile.record import Profile, RunState
 from passlens.profile.summary import summarise
 from passlens.profile.text import units
+from passlens.profile.text.facts import rate
 from passlens.profile.text.findings import findings
 
 MODEL = """

@@ -8,10 +8,13 @@ import pytest
 from passlens.errors import OptionError, ProfileError
 from passlens.flags.declaration import Several
 from passlens.profile import file
-from passlens.profile.analysis import side_by_side, tradeoff
-from passlens.profile.diff import document, gate
+from passlens.profile.analysis import same_work, tradeoff
+from passlens.profile.diff import gate
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.record import Compiler, Hardware, ModelInfo, Profile, Run, RunState, Timing, usual_capabilities
+from passlens.profile.summary import summarise_comparison
+from passlens.profile.text import gate_messages, side_by_side
+from passlens.profile.text.cause_rows import cause_rows
 from passlens_app.doctor import diagnose
 from passlens_app.jobs.request import Request
 from passlens_app.reports import writing
@@ -65,14 +68,14 @@ def test_three_compilers_stand_on_one_curve_and_compare(passlens_command, replay
     (runs,) = tradeoff.workloads(file.load(saved).runs)
     assert len(tradeoff.points(runs)) == 3
     comparison = Comparison(runs[0], runs[1])
-    assert document.to_json(comparison)["verdict"].startswith("This holds onnxruntime against passlens.")
+    assert summarise_comparison(comparison)["verdict"].startswith("This holds onnxruntime against passlens.")
     assert sum(cause.seconds for cause in comparison.causes) == pytest.approx(comparison.compile_time.delta)
     assert comparison.layers
     assert not Comparison(runs[2], runs[1]).layers  # this MIGraphX names no nodes
     undisturbed = dataclasses.replace(runs[2], compile_disturbance=None)
-    assert gate.Limit.parse("compile-time=20%").breach(Comparison(runs[1], undisturbed))
+    assert gate_messages.breach(gate.Limit.parse("compile-time=20%"), Comparison(runs[1], undisturbed))
     with pytest.raises(ProfileError, match="ONNX Runtime reports none"):
-        gate.Limit.parse("skipped=0").breach(comparison)
+        gate_messages.breach(gate.Limit.parse("skipped=0"), comparison)
 
 
 def test_one_compilers_devices_stay_apart_and_need_no_note():
@@ -86,7 +89,7 @@ def test_one_compilers_devices_stay_apart_and_need_no_note():
 def test_a_log_joins_only_on_the_users_word(read, tmp_path):
     runs = [live(), live(shape=(8, 1, 8, 8)), *read(tensorrt_logs.trtexec())]
     assert len(tradeoff.workloads(runs)) == 3
-    side_by_side.declare_same_work(runs)
+    same_work.declare_same_work(runs)
     file.save(Profile(runs), tmp_path / "joined.passlens")
     joined = file.load(tmp_path / "joined.passlens").runs
     assert tradeoff.workloads(joined) == [[joined[0], joined[2]], [joined[1]]]
@@ -95,17 +98,17 @@ def test_a_log_joins_only_on_the_users_word(read, tmp_path):
 
 def test_a_log_that_fits_no_workload_or_several_is_refused(read):
     with pytest.raises(ProfileError, match="cannot be the same work: x is 1x1x8x8 against 8x1x8x8"):
-        side_by_side.declare_same_work([live(shape=(8, 1, 8, 8)), *read(tensorrt_logs.trtexec())])
+        same_work.declare_same_work([live(shape=(8, 1, 8, 8)), *read(tensorrt_logs.trtexec())])
     with pytest.raises(ProfileError, match="no input of the other runs"):
-        side_by_side.declare_same_work([live(shape=(8,)), *read(tensorrt_logs.trtexec().replace("for x", "for image"))])
+        same_work.declare_same_work([live(shape=(8,)), *read(tensorrt_logs.trtexec().replace("for x", "for image"))])
     with pytest.raises(ProfileError, match="fits 2 models or sizes"):
-        side_by_side.declare_same_work([live(), live(shape=(8,)), *read(migraphx_logs.log(framed=False))])
+        same_work.declare_same_work([live(), live(shape=(8,)), *read(migraphx_logs.log(framed=False))])
 
 
 def test_two_tensorrt_builds_compare(read):
     slower = tensorrt_logs.trtexec().replace("built in 10 ", "built in 30 ").replace("in 8 seconds", "in 28 seconds")
     comparison = Comparison(*read(tensorrt_logs.trtexec() + slower))
-    assert (comparison.causes[0].title, comparison.causes[0].seconds) == ("slower candidates", pytest.approx(20))
+    assert (cause_rows(comparison)[0].title, comparison.causes[0].seconds) == ("slower candidates", pytest.approx(20))
 
 
 def test_the_window_joins_a_log_and_lists_the_compilers(qtbot, read, replay, monkeypatch, tmp_path):

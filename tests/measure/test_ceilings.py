@@ -23,7 +23,7 @@ def test_ceilings_are_measured_beside_a_run_and_leave_no_trace_in_it(tmp_path):
     assert [problem.name for problem in run.problems] == ["gemm m64 n96 k128"]
     assert [span.name for span in run.spans if span.end > run.compile_s and span.lane != MEASURE_LANE] == []
     assert run.spans[-1].name == "measure_ceilings"
-    [kernel] = roofline.placed_kernels(run)
+    [kernel] = roofline.roofline_points(run)
     assert kernel.intensity == 2 * 64 * 96 * 128 / (4 * (64 * 128 + 128 * 96 + 96 + 64 * 96))
 
 

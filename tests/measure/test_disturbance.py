@@ -13,11 +13,12 @@ from passlens.measure.timing import measure_launches
 from passlens.profile import file
 from passlens.profile.analysis import tradeoff
 from passlens.profile.diff.comparison import Comparison
-from passlens.profile.diff.document import caveats
 from passlens.profile.diff.gate import Limit
-from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Disturbance, Profile, Timing
-from passlens.profile.text import run_warnings
+from passlens.profile.text import gate_messages, run_warnings
+from passlens.profile.text.cause_rows import cause_rows
+from passlens.profile.text.diff_tables import caveats
+from passlens.profile.text.verdict import verdict
 from passlens.runtime import gpus
 from passlens_app import cli
 from tests.support import records
@@ -38,7 +39,7 @@ def run(compile_s=4.0, us=500.0, busy=False, target="cpu", **more):
 
 def judged(text, base, new):
     limit, comparison = Limit.parse(text), Comparison(base, new)
-    return "tripped" if limit.breach(comparison) else limit.doubt(comparison) or "passed"
+    return "tripped" if gate_messages.breach(limit, comparison) else gate_messages.doubt(limit, comparison) or "passed"
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_a_disturbed_run_says_so_and_nothing_else_is_blamed():
         "Compile time is inconclusive (+75%): the new run was disturbed; "
         "latency is inconclusive (+180.0%), since the new run was disturbed."
     )
-    (cause,) = Comparison(quiet, busy).causes
+    (cause,) = cause_rows(Comparison(quiet, busy))
     assert (cause.title, cause.seconds) == ("cannot be told from the disturbance", pytest.approx(3))
     busy.mode = "max"
     first, second = tradeoff.points([quiet, busy])

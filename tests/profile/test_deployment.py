@@ -18,6 +18,7 @@ from passlens.profile.record import (
     Verdict,
     Verification,
 )
+from passlens.profile.text import deployment_advice
 from passlens_app import cli
 from passlens_app.presentation.deployment import deployment_figure
 from passlens_app.reports import writing
@@ -61,7 +62,7 @@ def test_the_best_point_is_verified_and_keeps_to_both_limits(limits, best, ties,
     (choosing,) = deployment.choices(grid(), limits)
     assert (choosing.best and choosing.best.name.removeprefix("balanced · ")) == best
     assert [offer.name.removeprefix("balanced · ") for offer in choosing.ties] == ties
-    assert said in choosing.advice()
+    assert said in deployment_advice.advice(choosing)
 
 
 def test_a_point_under_a_microsecond_does_not_tie_with_four_times_its_throughput():
@@ -135,7 +136,7 @@ def test_only_a_point_whose_whisker_reaches_the_limit_is_over_it_perhaps_by_nois
     slow.latency = Timing([[us] for us in (47_450, 47_450, 49_100, 50_750, 50_750)])
     slow.timing_disturbance = Disturbance(1.0, 1.0, 0.5, 1.0, 0.0) if is_busy else None
     (choosing,) = deployment.choices([point(1, "fp16", 1000, 1e-3), slow], Limits(limit_ms / 1000))
-    assert choosing.standing(choosing.offers[1]) == standing
+    assert deployment_advice.standing(choosing, choosing.offers[1]) == standing
     figure = deployment_figure(choosing)
     assert (figure.dots[1].x_range[0] <= figure.lines[0].points[0][0]) == ("by noise" in standing)
-    assert ("noise cannot tell" in choosing.advice()) == ("by noise" in standing)
+    assert ("noise cannot tell" in deployment_advice.advice(choosing)) == ("by noise" in standing)

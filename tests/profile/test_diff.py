@@ -8,11 +8,13 @@ import pytest
 
 from passlens.errors import OptionError, ProfileError
 from passlens.profile import file
-from passlens.profile.diff import document
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.diff.gate import Limit
-from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Outcome, Profile, RunState, Span, Stage, Verdict, Verification
+from passlens.profile.text import diff_tables, gate_messages
+from passlens.profile.text.cause_rows import cause_rows
+from passlens.profile.text.differences import differences
+from passlens.profile.text.verdict import verdict
 from passlens_app.opening import open_runs
 from tests.support import migraphx_logs as logs
 from tests.support.records import problem, run
@@ -45,14 +47,14 @@ CHANGED = {
 @pytest.mark.parametrize("title", CHANGED)
 def test_one_change_is_given_to_its_one_cause(title):
     new, seconds = CHANGED[title]
-    assert [(c.title, c.seconds) for c in Comparison(BASE, new).causes] == [(title, pytest.approx(seconds))]
+    assert [(c.title, c.seconds) for c in cause_rows(Comparison(BASE, new))] == [(title, pytest.approx(seconds))]
 
 
 def test_problems_of_one_name_are_told_apart_across_both_runs():
     old, new = problem("p", TIMES), problem("q", TIMES)
     new.name, old.kernel, new.kernel = old.name, "gemm_add", "gemm_relu"
-    listings = document.listings(Comparison(run(old), run(new)))
-    for title in (document.PROBLEMS, document.KERNELS):
+    listings = diff_tables.listings(Comparison(run(old), run(new)))
+    for title in (diff_tables.PROBLEMS, diff_tables.KERNELS):
         assert {change.name for change in listings[title]} == {"p (gemm_add)", "p (gemm_relu)"}
 
 
@@ -85,7 +87,7 @@ def test_a_slow_pass_is_traced_to_its_child():
         each.spans.append(Span(9, 0, "main", "fold", Stage.OPTIMISE, 0, seconds))
     new.versions["triton"] = "9"
     assert "the pass simplify took 4.00 s more, mostly in fold" in verdict(Comparison(old, new))
-    assert Comparison(old, new).differences == {"version of triton": ("none", "9")}
+    assert differences(Comparison(old, new)) == {"version of triton": ("none", "9")}
 
 
 def logged(tmp_path, name, *arguments, **options):
@@ -113,7 +115,7 @@ def test_two_logs_tell_as_much_as_they_hold(tmp_path, options, expected):
 
 
 def breach(limit, new, base=BASE):
-    return Limit.parse(limit).breach(Comparison(base, new))
+    return gate_messages.breach(Limit.parse(limit), Comparison(base, new))
 
 
 def test_a_limit_trips_on_a_rise_beyond_both_it_and_the_noise():
@@ -186,9 +188,9 @@ def test_folders_compare_model_by_model(passlens_command, tmp_path):
     assert (missing.returncode, "Cannot check b.onnx" in missing.stderr) == (2, True)
     save("new/renamed", "b.onnx", TIMES | MORE)
     done = diff("--json", "-o", tmp_path / "report.html")
-    document = json.loads(done.stdout)
-    assert (done.returncode, len(document["comparisons"]), len(document["only_in_new"])) == (1, 2, 1)
-    assert [failure[:6] for failure in document["failures"]] == ["b.onnx"]
+    diff_tables = json.loads(done.stdout)
+    assert (done.returncode, len(diff_tables["comparisons"]), len(diff_tables["only_in_new"])) == (1, 2, 1)
+    assert [failure[:6] for failure in diff_tables["failures"]] == ["b.onnx"]
     assert "the quick-tune list grew from 2 to 22" in (tmp_path / "report.html").read_text()
     save("new/renamed", "b.onnx", verification=Verification(Verdict.FAILED))
     assert diff().returncode == 1
@@ -201,20 +203,20 @@ def test_the_view_compares_two_runs_or_a_run_and_a_file(qtbot, tmp_path):
     from passlens_app.window.document import Document
     from passlens_app.window.views.compare import CompareView
 
-    document = Document()
-    view = CompareView(document)
+    diff_tables = Document()
+    view = CompareView(diff_tables)
     qtbot.addWidget(view)
     view.show()
-    document.set_profile(Profile([BASE]), None)
+    diff_tables.set_profile(Profile([BASE]), None)
     assert view.comparison is None
     runs = [BASE, CHANGED["more candidates"][0], CHANGED["slower candidates"][0]]
-    document.set_profile(Profile(runs), None)
+    diff_tables.set_profile(Profile(runs), None)
     view.new_box.activated.emit(1)
     assert "grew from 2 to 22" in view.summary.text()
     view.base_box.activated.emit(1)
     assert (view.comparison.base, view.comparison.new) == (runs[2], runs[1])
     view.tables[1].view.setCurrentIndex(view.tables[1].model.index(0, 0))
-    assert document.selection.problem == "p"
+    assert diff_tables.selection.problem == "p"
 
     view.open_baseline(tmp_path / "absent.log")
     qtbot.waitUntil(lambda: "Check the path" in view.message.text())
@@ -223,7 +225,7 @@ def test_the_view_compares_two_runs_or_a_run_and_a_file(qtbot, tmp_path):
     assert "MIGraphX log old.log" in view.source.text()
     assert "old.log" not in view.caveats.text()
     assert view.causes.grab().width() > 0
-    with qtbot.waitSignal(document.report_wanted) as wanted:
+    with qtbot.waitSignal(diff_tables.report_wanted) as wanted:
         view.save_button.click()
     for name, magic in (("a.pdf", b"%PDF"), ("a.png", b"\x89PNG")):
         write_report(wanted.args[0], tmp_path / name)

@@ -5,9 +5,10 @@ import pytest
 from passlens.profile import file
 from passlens.profile.analysis import kernels, roofline, tradeoff
 from passlens.profile.analysis.ir_diff import ir_diff
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.record import Span, Stage, Timing, Trial, Variant, Verdict, Verification
-from passlens.profile.text import facts
+from passlens.profile.text import facts, tradeoff_advice
 from passlens.profile.text.findings import findings
 from passlens_app import resources
 from tests.support import records
@@ -18,7 +19,7 @@ def point(mode, compile_s, latency_us, **fields):
 
 
 def worth(*runs):
-    return {each.name: text for each, text in tradeoff.worth(tradeoff.points(runs)).items()}
+    return {each.name: text for each, text in tradeoff_advice.worth(tradeoff.points(runs)).items()}
 
 
 def test_each_mode_is_cheapest_between_its_break_even_counts():
@@ -46,7 +47,7 @@ def test_a_mode_on_the_front_can_still_be_never_the_cheapest():
 def test_max_may_lose(latency, verdict, expected):
     runs = point("balanced", 3, 2000), point("max", 13, latency, verification=Verification(verdict))
     assert worth(*runs)["max"] == expected
-    assert tradeoff.advice(tradeoff.points(runs), 1e9).startswith("Use balanced")
+    assert tradeoff_advice.advice(tradeoff.points(runs), 1e9).startswith("Use balanced")
 
 
 @pytest.mark.parametrize("latency", [1000, 1920, 1999, 2024, 2090, 2200])
@@ -61,8 +62,10 @@ def test_a_lower_total_inside_the_noise_is_left_open():
         "eager": "cheapest up to 100,000 inferences, then can't tell",
         "max": "can't tell from eager: within the noise",
     }
-    assert tradeoff.advice(tradeoff.points(runs), 1000).startswith("Use eager")
-    assert tradeoff.advice(tradeoff.points(runs), 1e6).startswith("Can't tell: 2,630 s for eager against 1,790 s")
+    assert tradeoff_advice.advice(tradeoff.points(runs), 1000).startswith("Use eager")
+    assert tradeoff_advice.advice(tradeoff.points(runs), 1e6).startswith(
+        "Can't tell: 2,630 s for eager against 1,790 s"
+    )
 
 
 def test_repeats_make_one_point_with_a_range_and_a_budget_makes_its_own():
@@ -71,7 +74,7 @@ def test_repeats_make_one_point_with_a_range_and_a_budget_makes_its_own():
     short, full = tradeoff.points(runs)
     assert (short.name, full.name) == ("max, 4 s budget", "max")
     assert (full.compile_s, full.compile_range, full.latency_us, full.noise_us) == (11, (10, 14), 1020, 50)
-    assert facts.run_names(runs) == ["max #1", "max #2", "max #3", "max, 4 s budget"]
+    assert run_names(runs) == ["max #1", "max #2", "max #3", "max, 4 s budget"]
 
 
 def test_runs_of_another_model_are_no_tradeoff():
@@ -150,17 +153,19 @@ def test_a_default_name_says_what_sets_a_run_apart():
     def batch(size, **options):
         return point("eager", 1, 5, shapes={"x": [size, 3]}, options={"dim_params": {"batch": size, "c": 3}, **options})
 
-    assert facts.run_names([batch(1), batch(8)]) == ["eager · batch 1", "eager · batch 8"]
-    assert facts.run_names([batch(1), batch(1, threads=2)]) == ["eager", "eager · threads 2"]
+    assert run_names([batch(1), batch(8)]) == ["eager · batch 1", "eager · batch 8"]
+    assert run_names([batch(1), batch(1, threads=2)]) == ["eager", "eager · threads 2"]
     here, there, named = batch(1, precision="fp16"), batch(1, precision="bf16"), batch(1, precision="fp16")
     there.hardware.device, named.name = "Other CPU", "mine"
-    assert facts.run_names([here, there, named]) == ["eager · fp16 · Test CPU", "eager · bf16 · Other CPU", "mine"]
+    assert run_names([here, there, named]) == ["eager · fp16 · Test CPU", "eager · bf16 · Other CPU", "mine"]
 
 
 def test_a_kernel_above_its_ceiling_gets_the_reason():
-    kernel = roofline.Placed(None, intensity=1, flops=1.98e9, share=1)
-    assert roofline.Ceilings(1e12, 4e9).share_text(kernel) == "49.5% of the memory ceiling"
-    assert "198% of the memory ceiling, which does not hold" in roofline.Ceilings(1e12, 1e9).share_text(kernel)
+    kernel = roofline.RooflinePoint(None, intensity=1, flops=1.98e9, share=1)
+    assert facts.ceiling_share(roofline.Ceilings(1e12, 4e9), kernel) == "49.5% of the memory ceiling"
+    assert "198% of the memory ceiling, which does not hold" in facts.ceiling_share(
+        roofline.Ceilings(1e12, 1e9), kernel
+    )
 
 
 def test_the_ir_diff_passes_over_renumbering():

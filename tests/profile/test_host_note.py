@@ -2,8 +2,8 @@
 
 import pytest
 
-from passlens.profile.analysis.segments import host_note
 from passlens.profile.record import Engine, Segment
+from passlens.profile.text.segment_notes import host_note
 from tests.support import records
 
 

@@ -14,7 +14,7 @@ from passlens.frontend.outline import outline
 from passlens.profile import file
 from passlens.profile.analysis import kernels, module_paths
 from passlens.profile.analysis.layers import NO_LAYER, layer_tree
-from passlens.profile.analysis.repeated_blocks import folded
+from passlens.profile.analysis.repeated_blocks import grouped_blocks
 from passlens.profile.record import Launch, Profile
 from passlens.profile.summary import summarise
 from passlens_app import resources
@@ -111,12 +111,12 @@ def test_a_node_says_where_it_went():
 
 def test_like_blocks_are_folded_and_an_odd_one_is_not():
     run = layered.run((30.0, 50.0, 30.0, 30.0))
-    (blocks,) = folded(layer_tree(run)).children[0].children
+    (blocks,) = grouped_blocks(layer_tree(run)).children[0].children
     assert (blocks.name, len(blocks.repeats), blocks.time_us, blocks.launches) == ("layer.*", 4, 340, 12)
     assert next(layer for layer in blocks.children if layer.name == "out").time_us == 140
     odd = layered.run((30.0,) * 4)
     odd.graph.nodes[0].weights *= 2
-    assert [layer.name for layer in folded(layer_tree(odd)).children[0].children] == ["layer.0", "layer.{1..3}"]
+    assert [layer.name for layer in grouped_blocks(layer_tree(odd)).children[0].children] == ["layer.0", "layer.{1..3}"]
 
 
 @pytest.mark.parametrize("naming", ["dynamo", "none"])
@@ -132,7 +132,7 @@ def test_a_compile_records_the_graph_and_the_anchors(naming):
     q, q_bias, kv = tree.leaves[:3]
     assert (q.time_us, q_bias.time_us, kv.time_us) == (2, None, 6)
     if naming == "dynamo":
-        (blocks,) = folded(tree).children[0].children
+        (blocks,) = grouped_blocks(tree).children[0].children
         assert len(blocks.children) == len(tree.by_path[BLOCK].children)
 
 

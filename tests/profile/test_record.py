@@ -11,13 +11,14 @@ from passlens import Error
 from passlens.options import Options
 from passlens.profile import events, file
 from passlens.profile.analysis import kernels, tradeoff
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.diff.comparison import Comparison, pair_runs
-from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Capabilities, Compiler, Origin, Outcome, Profile, SkipKind, Stage, Timing
 from passlens.profile.recorder import Recorder
 from passlens.profile.summary import summarise
-from passlens.profile.text import facts, run_warnings
+from passlens.profile.text import run_warnings
 from passlens.profile.text.findings import findings
+from passlens.profile.text.verdict import verdict
 from passlens_app import resources
 from tests.support import records
 from tests.support.paths import RELEASE_0_1_0
@@ -31,7 +32,7 @@ def test_runs_on_other_shapes_are_no_repeats_and_a_comparison_says_so_first():
     small, large = run_on(1), run_on(4096, 900.0)
     assert len(tradeoff.workloads([small, large, run_on(1)])) == 2
     assert [point.latency_us for point in tradeoff.points([small, large])] == [10.0, 900.0]
-    assert facts.run_names([small, large]) == ["balanced · 1x256", "balanced · 4096x256"]
+    assert run_names([small, large]) == ["balanced · 1x256", "balanced · 4096x256"]
     assert verdict(Comparison(small, large)).startswith("The runs do different work: x is 1x256 against 4096x256. ")
     assert verdict(Comparison(small, run_on(1))).startswith("Compile time")
     assert all(not pair.other_work for pair in pair_runs([small, large], [run_on(4096), run_on(1)]))

@@ -9,10 +9,12 @@ from typing import Annotated
 import typer
 
 from passlens.errors import OptionError, ProfileError
-from passlens.profile.analysis.side_by_side import declare_same_work
-from passlens.profile.diff import document, gate
+from passlens.profile.analysis.same_work import declare_same_work
+from passlens.profile.diff import gate
 from passlens.profile.diff.comparison import Comparison, pair_runs
 from passlens.profile.record import Run, Verdict
+from passlens.profile.summary import summarise_comparison
+from passlens.profile.text import diff_tables, gate_messages
 from passlens_app.cli.output import AsJson, SameWork, Status, complain, print_json
 from passlens_app.cli.report import choose_run
 from passlens_app.files import check_report
@@ -76,7 +78,7 @@ def diff(
     if as_json:
         found = {"failures": breaches, "inconclusive": doubts, "unchecked": unchecked}
         found |= {"only_in_base": gone, "only_in_new": added}
-        print_json({"comparisons": [document.to_json(comparison) for comparison in comparisons], **found})
+        print_json({"comparisons": [summarise_comparison(comparison) for comparison in comparisons], **found})
     else:
         out = console()
         print_comparisons(out, comparisons, everything)
@@ -122,7 +124,7 @@ def _pair(before: dict[str, list[Run]], after: dict[str, list[Run]]) -> list[Com
 
 def _unpaired(files: dict[str, list[Run]], paired: list[Run]) -> list[str]:
     taken, every = set(map(id, paired)), [run for runs in files.values() for run in runs]
-    return [document.name_of(run, every) for run in every if id(run) not in taken]
+    return [diff_tables.name_of(run, every) for run in every if id(run) not in taken]
 
 
 def _check(comparisons: list[Comparison], limits: list[gate.Limit]) -> tuple[list[str], list[str], list[str]]:
@@ -130,16 +132,16 @@ def _check(comparisons: list[Comparison], limits: list[gate.Limit]) -> tuple[lis
     breaches, doubts, unchecked = [], [], []
     runs = [comparison.new for comparison in comparisons]
     for comparison in comparisons:
-        name, verification = document.name_of(comparison.new, runs), comparison.new.verification
+        name, verification = diff_tables.name_of(comparison.new, runs), comparison.new.verification
         if limits and verification.status is Verdict.FAILED:
             breaches.append(f"{name}: it failed verification")
         elif limits and (verification.status is Verdict.INCONCLUSIVE or verification.empty):
             doubts.append(f"{name}: its verification is inconclusive: {verification.message}")
         for limit in limits:
             try:
-                if breach := limit.breach(comparison):
+                if breach := gate_messages.breach(limit, comparison):
                     breaches.append(f"{name}: {breach}")
-                elif doubt := limit.doubt(comparison):
+                elif doubt := gate_messages.doubt(limit, comparison):
                     doubts.append(f"{name}: {doubt}")
             except ProfileError as error:
                 unchecked.append(f"{name}: {error}")

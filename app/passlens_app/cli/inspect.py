@@ -13,8 +13,8 @@ from passlens.errors import InputError
 from passlens.flags.declaration import flags_of
 from passlens.measure.checks import Checks
 from passlens.options import Options
-from passlens.profile.analysis.segments import summarise
 from passlens.profile.record import Engine, ModelInfo
+from passlens.profile.summary import summarise_segments
 from passlens.profile.text import units
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, print_json
@@ -72,7 +72,7 @@ def _inspect_model(model: str, values: dict[str, Any], as_json: bool) -> None:
     inputs_file = values.pop("inputs_file", None)
     found = preview_model(model, Options(**values), inputs_file and _read_inputs(inputs_file))
     if as_json:
-        segments = found.segments and summarise(found.segments)
+        segments = found.segments and summarise_segments(found.segments)
         if found.segments == []:
             segments = [{"engine": Engine.PASSLENS, "nodes": found.info.nodes}]
         print_json(dataclasses.asdict(found.info) | {"shapes": found.shapes, "segments": segments})

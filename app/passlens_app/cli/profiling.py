@@ -10,9 +10,9 @@ import typer
 
 from passlens.flags.declaration import flags_of
 from passlens.profile.analysis.deployment import NO_LIMITS, Limits
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.events import RunEnded
 from passlens.profile.record import Profile, RunState, Verdict
-from passlens.profile.text.facts import run_names
 from passlens_app.cli import streams
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, Everything, Status, complain, present

@@ -12,7 +12,7 @@ import typer
 from passlens.errors import OptionError
 from passlens.flags.declaration import flags_of
 from passlens.profile.analysis.deployment import Limits
-from passlens.profile.analysis.side_by_side import declare_same_work
+from passlens.profile.analysis.same_work import declare_same_work
 from passlens.profile.record import Profile, Run
 from passlens.profile.text import facts
 from passlens.profile.text.findings import Finding, alarms

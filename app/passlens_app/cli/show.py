@@ -9,7 +9,7 @@ import typer
 
 from passlens.flags.declaration import flags_of
 from passlens.profile.analysis.deployment import Limits
-from passlens.profile.analysis.side_by_side import declare_same_work
+from passlens.profile.analysis.same_work import declare_same_work
 from passlens_app.cli.flags import takes
 from passlens_app.cli.output import AsJson, Everything, SameWork, present
 from passlens_app.terminal.reading import read_runs

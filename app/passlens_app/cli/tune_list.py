@@ -14,9 +14,9 @@ from rich.table import Table
 from passlens.errors import ProfileError
 from passlens.profile.analysis import derive_tune_list
 from passlens.profile.analysis.disturbance import compile_was_disturbed
-from passlens.profile.diff.document import name_of
 from passlens.profile.record import Run
 from passlens.profile.text import units
+from passlens.profile.text.diff_tables import name_of
 from passlens.system.atomic_write import check_output
 from passlens_app.cli.output import complain
 from passlens_app.files import TUNE_LIST, write_file

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from passlens.errors import Error, InputError, ProfileError
+from passlens.frontend.symbols import Symbols
 from passlens.profile import file
 from passlens.profile.record import TensorInfo
-from passlens.profile.symbols import Symbols
 from passlens.system.atomic_write import check_output
 from passlens_app.jobs.job import Job
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from passlens.profile.diff import document
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, Shift
-from passlens.profile.diff.verdict import verdict
-from passlens.profile.text import units
+from passlens.profile.text import diff_tables, units
+from passlens.profile.text.cause_rows import cause_rows, main_causes
+from passlens.profile.text.change_notes import change_note
+from passlens.profile.text.differences import differences
 from passlens.profile.text.findings import Finding, alarms
+from passlens.profile.text.verdict import verdict
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Bar, Bars, Figure, Swatch, Tile, time_bars
 from passlens_app.presentation.report import PRINTED_ROWS, Report
@@ -21,8 +23,8 @@ CHANGES = (
     Column("Name", lambda change: change.name, 30),
     Column("Baseline", lambda change: change.before, 9, units.seconds),
     Column("New", lambda change: change.after, 9, units.seconds),
-    Column("Change", lambda change: change.delta or None, 9, document.signed),
-    Column("What changed", lambda change: change.note),
+    Column("Change", lambda change: change.delta or None, 9, diff_tables.signed),
+    Column("What changed", change_note),
 )
 DIFFERENCES = (
     Column("Name", lambda entry: entry[0], 24),
@@ -48,7 +50,7 @@ def headline_tiles(comparison: Comparison) -> list[Tile]:
         note = f"{shift.fraction:+.1%}, {'inconclusive' if shift.inconclusive else judgement}"
         return Tile(name, value, note, _swatch(shift.delta).colour if shift.significant else "")
 
-    compile_time, latency, _, candidates, skipped = document.headline(comparison)
+    compile_time, latency, _, candidates, skipped = diff_tables.headline(comparison)
     shifts = (compile_time, comparison.compile_time), (latency, comparison.latency), (candidates, None), (skipped, None)
     return [tile(*pair) for pair in shifts]
 
@@ -70,10 +72,10 @@ def causes_figure(comparison: Comparison) -> Figure:
         return Figure("Causes of the change in compile time", notice=why)
     bars = [
         Bar(None, cause.title, cause.seconds, _swatch(cause.seconds), caption, tip=f"{caption}\n{cause.detail}".strip())
-        for cause in document.main_causes(comparison.causes)
-        for caption in [document.amount(cause)]
+        for cause in main_causes(cause_rows(comparison))
+        for caption in [diff_tables.amount(cause)]
     ]
-    total = document.signed(sum(bar.value for bar in bars))
+    total = diff_tables.signed(sum(bar.value for bar in bars))
     return Bars(f"Causes of the change in compile time ({total})", axis="change in wall time (s)", bars=bars)
 
 
@@ -83,7 +85,7 @@ def key_of(change: Change) -> Selection | None:
 
 
 def changes_figure(title: str, changes: Sequence[Change]) -> Figure:
-    bars = [Bar(key_of(c), c.name, c.delta, _swatch(c.delta), document.signed(c.delta)) for c in changes if c.delta]
+    bars = [Bar(key_of(c), c.name, c.delta, _swatch(c.delta), diff_tables.signed(c.delta)) for c in changes if c.delta]
     return time_bars(title, "change", bars, "The times are equal, were not measured, or come from different compilers.")
 
 
@@ -93,7 +95,7 @@ def comparison_report(comparisons: Sequence[Comparison]) -> Report:
         return _report(comparisons[0])
     ordered = sorted(comparisons, key=lambda each: -each.compile_time.delta if each.compile_time else 0)
     runs = [each.new for each in comparisons]
-    parts = [(document.name_of(each.new, runs), causes_figure(each), _report(each)) for each in ordered]
+    parts = [(diff_tables.name_of(each.new, runs), causes_figure(each), _report(each)) for each in ordered]
     return Report(
         f"Comparison of {len(parts)} pairs of runs",
         "Sorted by the rise in compile time, largest first",
@@ -107,20 +109,20 @@ def comparison_report(comparisons: Sequence[Comparison]) -> Report:
         ],
         [dataclasses.replace(figure, title=name) for name, figure, _ in parts if not figure.notice],
         [dataclasses.replace(each, title=f"{name}: {each.title}") for name, _, r in parts for each in r.listings],
-        [(name, text) for (name, _, _), each in zip(parts, ordered, strict=True) for text in document.caveats(each)],
+        [(name, text) for (name, _, _), each in zip(parts, ordered, strict=True) for text in diff_tables.caveats(each)],
     )
 
 
 def _report(comparison: Comparison) -> Report:
-    base, new, listings = comparison.base, comparison.new, document.listings(comparison)
-    caveats = document.caveats(comparison, with_warnings=False)  # the warnings are listed as findings
+    base, new, listings = comparison.base, comparison.new, diff_tables.listings(comparison)
+    caveats = diff_tables.caveats(comparison, with_warnings=False)  # the warnings are listed as findings
     figures = [causes_figure(comparison), *(changes_figure(title, changes) for title, changes in listings.items())]
     return Report(
         f"Comparison: {new.model.name}" if new.model else "Comparison",
-        document.title(comparison, [base, new]),
+        diff_tables.title(comparison, [base, new]),
         headline_tiles(comparison),
         [Finding(verdict(comparison)), *both_alarms(comparison), *map(Finding, caveats)],
         [figure for figure in figures if not figure.notice],
         [Listing(title, CHANGES, changes, PRINTED_ROWS) for title, changes in listings.items() if changes],
-        [(name, f"{before} → {after}") for name, (before, after) in comparison.differences.items()],
+        [(name, f"{before} → {after}") for name, (before, after) in differences(comparison).items()],
     )

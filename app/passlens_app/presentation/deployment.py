@@ -8,10 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from passlens.profile.analysis import deployment
 from passlens.profile.analysis.deployment import Deployment, Offer
 from passlens.profile.record import Run
-from passlens.profile.text import units
+from passlens.profile.text import deployment_advice, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
     Figure,
@@ -90,10 +89,16 @@ DEPLOY_COLUMNS = (
 def deploy_rows(choosing: Deployment) -> list[Row]:
     """Returns the timed runs, then the untimed ones. A row's key is its index."""
     measured = [
-        DeployItem(offer.name, offer.point.timed_run, choosing.standing(offer), offer, offer is choosing.best)
+        DeployItem(
+            offer.name,
+            offer.point.timed_run,
+            deployment_advice.standing(choosing, offer),
+            offer,
+            offer is choosing.best,
+        )
         for offer in choosing.offers
     ]
-    others = [DeployItem(name, run, deployment.why_unmeasured(run)) for name, run in choosing.unmeasured]
+    others = [DeployItem(name, run, deployment_advice.why_unmeasured(run)) for name, run in choosing.unmeasured]
     return list(itertools.starmap(Row, enumerate([*measured, *others])))
 
 
@@ -125,7 +130,7 @@ def _dot(row: Row, choosing: Deployment, factor: float) -> PlotDot:
     assert item.offer
     point, precision = item.offer.point, item.run.precision or "unknown"
     swatch = Swatch(precision, _PRECISIONS.get(precision, colours.ORANGE), SwatchShape.DOT)
-    if item.offer.why_pruned or point.latency_us > choosing.limits.latency_us:
+    if item.offer.exclusion or point.latency_us > choosing.limits.latency_us:
         swatch = _RULED_OUT
     error = None if point.error is None else f"error {point.error:.1e}"
     compile_time = None if item.offer.compile_s is None else f"compile {units.seconds(point.compile_s)}"

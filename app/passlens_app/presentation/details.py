@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES
 from passlens.descriptions.spans import MEASURE_SPANS
 from passlens.descriptions.stages import stage_name
-from passlens.profile.analysis import kernels, passes, segments
+from passlens.profile.analysis import kernels, passes
 from passlens.profile.analysis.attribution import Work, work_of
 from passlens.profile.analysis.layers import ON_HOST, Layer
 from passlens.profile.record import Candidate, ModelInfo, Problem, Run, Span, Variant
-from passlens.profile.text import facts, units
+from passlens.profile.text import facts, segment_notes, units
 from passlens_app.presentation.configs import explained_fields, full_outcome
 from passlens_app.presentation.kernels import launches_text
 from passlens_app.presentation.layer_rows import Entry, compile_cost, host_part
@@ -187,7 +187,7 @@ def layer_details(layers: Layers, layer: Layer, remarks: Remarks, problem_id: st
     skips = sum(c.outcome.skipped for problem, c in run.candidates() if problem.id in times) if run else 0
     operators = Counter(each.node.operator for each in layer.walk() if each.node and each.nodes)
     inside = [tree.graph.nodes[each.place] for each in layers.nodes_in(layer)]
-    weights = sum(each.weights for each in inside if work_of(each.operator) is Work.PRODUCT)
+    weights = sum(each.weights for each in inside if work_of(each.operator) is Work.MATMUL)
     hosted, total = layers.hosted_in(layer)[:_MOST_LISTED], "kernels and host" if tree.hosted else "all kernels"
     entries: _Entries = [
         (remark.swatch.meaning.capitalize() if remark else "", remark and remark.text),
@@ -196,7 +196,7 @@ def layer_details(layers: Layers, layer: Layer, remarks: Remarks, problem_id: st
         ("Blocks", len(layer.repeats) > 1 and f"{len(layer.repeats)} repeated blocks, summed"),
         ("Time", layer.whole_us and f"{units.microseconds(layer.whole_us)}, {units.percent(entry.share)} of {total}"),
         ("", host_part(layer)),
-        *((f"Segment {each.number}", segments.why(each.segment)) for each in hosted if not node),
+        *((f"Segment {each.number}", segment_notes.why(each.segment)) for each in hosted if not node),
         ("Launches", layer.launches and f"{layer.launches:,}{', some shared with other layers' if shared else ''}"),
         ("Build", compile_cost(layer)),
         ("Skipped", skips and units.counted(skips, "config")),

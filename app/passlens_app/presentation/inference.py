@@ -8,10 +8,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from passlens.profile.analysis.attribution import Use, Work, work_of
 from passlens.profile.analysis.layers import Hosted, Layer
 from passlens.profile.analysis.repeated_blocks import costliest_layers
-from passlens.profile.analysis.segments import why
 from passlens.profile.record import Run
 from passlens.profile.record.model_graph import ModulePath
 from passlens.profile.text import facts, units
+from passlens.profile.text.segment_notes import why
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Bar, Bars, Block, Swatch, Timeline, Track, lines_of, time_bars
 from passlens_app.presentation.layer_rows import Entry, layer_tip
@@ -22,7 +22,7 @@ _Parts = Sequence[tuple[Layer, float]]
 _LEVELS = 4  # how many levels of modules to show below the one that wraps the model
 _MODULE = Swatch("layer", colours.MUTED)
 _KINDS = {
-    Work.PRODUCT: Swatch("matmul or conv", colours.BLUE),
+    Work.MATMUL: Swatch("matmul or conv", colours.BLUE),
     Work.REDUCTION: Swatch("reduction", colours.GREEN),
     Work.POINTWISE: Swatch("other", colours.SKY),
 }

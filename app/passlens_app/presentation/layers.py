@@ -9,8 +9,8 @@ from passlens.profile.analysis import kernels
 from passlens.profile.analysis.attribution import Use, Work, work_of
 from passlens.profile.analysis.layers import NO_LAYER, ON_HOST, Hosted, Layer, LayerTree, layer_tree
 from passlens.profile.analysis.module_paths import common_path
-from passlens.profile.analysis.node_status import Became, NodeStatuses
-from passlens.profile.analysis.repeated_blocks import folded
+from passlens.profile.analysis.node_status import NodeStatuses, Status
+from passlens.profile.analysis.repeated_blocks import grouped_blocks
 from passlens.profile.record import Run
 from passlens.profile.record.model_graph import ModulePath
 from passlens.profile.text import units
@@ -19,7 +19,7 @@ from passlens_app.presentation.selection import Selection
 OTHER_NODES = "(other nodes)"
 _MOST_LOOSE = 3  # beside modules, more uninteresting nodes than this are collected under one row
 _MOST_NAMED = 3
-_STATUS_WORDS = {Became.FUSED: "fused", Became.FOLDED: "folded", Became.CONSTANT: "constant"}
+_STATUS_WORDS = {Status.FUSED: "fused", Status.FOLDED: "folded", Status.CONSTANT: "constant"}
 _FIRST_ROWS = 14  # modules start open while the tree's rows or the graph's boxes number at most this
 
 
@@ -40,7 +40,7 @@ class Layers:
 
     @property
     def grouped_root(self) -> Layer:
-        return folded(self.tree)
+        return grouped_blocks(self.tree)
 
     @functools.cached_property
     def has_repeats(self) -> bool:
@@ -243,16 +243,16 @@ class Layers:
         if not layer.node:
             return "" if layer.has_cost or layer.name == OTHER_NODES else self.where_it_went(self._first_node(layer))
         became, use = self.statuses.of(layer.place)
-        if became is Became.CONSTANT:
+        if became is Status.CONSTANT:
             return "computed while compiling"
-        if became is Became.HOSTED:
+        if became is Status.HOSTED:
             return "on the host"
         if use is None:
-            return "optimised away" if became is Became.FOLDED else ""
-        if became is Became.ANCHOR:
+            return "optimised away" if became is Status.FOLDED else ""
+        if became is Status.ANCHOR:
             return self.kernel_name(use)
         owner = self.tree.owners(use)[0]
-        return f"{'fused' if became is Became.FUSED else 'folded'} into {_seen_from(layer, owner)}"
+        return f"{'fused' if became is Status.FUSED else 'folded'} into {_seen_from(layer, owner)}"
 
 
 _layers_of = functools.lru_cache(maxsize=8)(Layers)

@@ -20,7 +20,7 @@ from passlens.profile.record import (
     Span,
     Stage,
 )
-from passlens.profile.text import units
+from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.configs import field_lines
 from passlens_app.presentation.figures import (
@@ -68,7 +68,7 @@ def passes_summary(run: Run) -> str:
 
 
 def stage_shares(run: Run) -> Shares:
-    total, whole, parts = passes.elapsed(run) or 1, passes.what_elapsed(run), []
+    total, whole, parts = passes.elapsed(run) or 1, facts.what_elapsed(run), []
     for part in passes.stage_parts(run):
         stage, names = part.stage, list(part.passes)
         name, description = STAGE_TEXTS[stage]

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from passlens.profile.analysis import deployment, kernels, tradeoff
+from passlens.profile.private_names import public_text
 from passlens.profile.record import Origin, Run
-from passlens.profile.text import facts
+from passlens.profile.text import deployment_advice, facts
 from passlens.profile.text.findings import Finding, findings
-from passlens.profile.text.private_names import public_text
 from passlens_app.presentation import passes, skips
 from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile
@@ -53,7 +53,7 @@ def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deploy
     figures, listings = run_figures(run, runs, limits), run_listings(run, runs, limits)
     notes = [Finding(f"Note: {run.note}")] if run.note else []
     if (choosing := deployment.around(run, runs, limits)).has_choices and choosing.offers:
-        notes.append(Finding(choosing.advice()))
+        notes.append(Finding(deployment_advice.advice(choosing)))
     else:
         del figures["deployment"], listings["deployment"]
     if len(sweep := tradeoff.comparable(run, runs)) > 1:

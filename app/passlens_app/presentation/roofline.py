@@ -24,7 +24,7 @@ _OTHER = Swatch("others", colours.SKY, SwatchShape.DOT)
 
 
 def roofline_figure(run: Run, runs: Sequence[Run]) -> ScatterPlot:
-    placed, roof = roofline.placed_kernels(run), roofline.ceilings(run, runs)
+    placed, roof = roofline.roofline_points(run), roofline.ceilings(run, runs)
     if not placed:
         return ScatterPlot("Roofline", notice=_NO_SIZES if kernels.kernel_sum_us(run) else facts.why_untimed(run))
     unit, scale = ("TFLOP/s", 1e12) if max(kernel.flops for kernel in placed) > 2e12 else ("GFLOP/s", 1e9)
@@ -40,7 +40,7 @@ def roofline_figure(run: Run, runs: Sequence[Run]) -> ScatterPlot:
                 kernel.flops / scale,
                 _FAMILIES.get(kernel.problem.family, _OTHER),
                 row.label,
-                kernel_tip(layers, row, speed, roof.share_text(kernel) if roof else ""),
+                kernel_tip(layers, row, speed, facts.ceiling_share(roof, kernel) if roof else ""),
                 3 + 9 * kernel.share**0.5,
             )
         )

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from passlens.profile.analysis import segments
 from passlens.profile.record import Engine, Run, Segment
-from passlens.profile.text import facts, units
+from passlens.profile.text import facts, segment_notes, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Bar, Bars, Swatch, lines_of, time_bars
 from passlens_app.presentation.tables import Column, Row
@@ -33,12 +32,12 @@ class HostNode(NamedTuple):
 
 SEGMENTS = (
     Column("Segment", lambda item: item.number, 7, str),
-    Column("Engine", lambda item: segments.ENGINES[item.segment.engine], 13),
+    Column("Engine", lambda item: segment_notes.ENGINES[item.segment.engine], 13),
     Column("Nodes", lambda item: len(item.segment.nodes), 6, "{:,}".format),
     Column("Time", lambda item: item.segment.time_us, 8, units.microseconds),
     Column("Transfers", lambda item: item.segment.transfer_us, 8, units.microseconds),
     Column("Copied", lambda item: item.segment.transfer_bytes, 8, units.size),
-    Column("Why", lambda item: segments.why(item.segment)),
+    Column("Why", lambda item: segment_notes.why(item.segment)),
     Column("ONNX nodes", lambda item: ", ".join(item.segment.nodes), on_screen=False),
 )
 
@@ -73,7 +72,7 @@ def segment_times(run: Run) -> Bars:
     for number, segment in enumerate(run.segments, 1):
         name = f"{number}: {units.counted(len(segment.nodes), 'node')}"
         if segment.time_us is not None:
-            bars.append(_bar(number, name, segment.time_us, _SWATCHES[segment.engine], segments.why(segment)))
+            bars.append(_bar(number, name, segment.time_us, _SWATCHES[segment.engine], segment_notes.why(segment)))
         if segment.transfer_us is not None:
             copied = f"{units.size(segment.transfer_bytes)} in and out"
             bars.append(_bar(number, f"{number}: transfers", segment.transfer_us, _TRANSFERS, copied))

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from passlens.descriptions.outcomes import SKIP_KINDS
 from passlens.profile.analysis import kernels
+from passlens.profile.analysis.run_names import run_names
+from passlens.profile.private_names import without_own_folders
 from passlens.profile.record import Candidate, Outcome, Problem, Run
-from passlens.profile.text import facts, units
-from passlens.profile.text.private_names import without_own_folders
+from passlens.profile.text import units
 from passlens_app.presentation import colours
 from passlens_app.presentation.configs import CONFIG, CandidateItem, outcome_text, outcome_tip
 from passlens_app.presentation.figures import Bar, Bars, Swatch, lines_of
@@ -98,7 +99,7 @@ def skips_of_sweep(runs: Sequence[Run]) -> Bars:
     """Returns bars of skipped configs by reason for each run of a sweep, since each mode skips different ones."""
     bars = [
         _kind_bar(kind, pairs, Swatch(name, colours.of_run(run)))
-        for run, name in zip(runs, facts.run_names(runs), strict=True)
+        for run, name in zip(runs, run_names(runs), strict=True)
         for kind, pairs in kernels.skips_by_kind(run).items()
     ]
     bars.sort(key=lambda bar: -bar.value)

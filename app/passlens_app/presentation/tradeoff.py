@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from passlens.profile.analysis import side_by_side, tradeoff
+from passlens.profile.analysis import tradeoff
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Run
-from passlens.profile.text import facts, units
+from passlens.profile.text import facts, side_by_side, tradeoff_advice, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import (
     Bar,
@@ -55,9 +56,9 @@ POINTS = (
     ),
     Column(
         "Verified",
-        lambda item: facts.outcome_of_check(item.point.least_sure),
+        lambda item: facts.outcome_of_check(item.point.worst_verified),
         12,
-        colour=lambda item: colours.of_check(item.point.least_sure),
+        colour=lambda item: colours.of_check(item.point.worst_verified),
     ),
     Column(
         "Error",
@@ -73,7 +74,7 @@ POINTS = (
 def point_rows(measured: Sequence[tradeoff.Point], inferences: float) -> list[Row]:
     return [
         Row(number, PointItem(point, worth, point.total_s(inferences)))
-        for number, (point, worth) in enumerate(tradeoff.worth(measured).items())
+        for number, (point, worth) in enumerate(tradeoff_advice.worth(measured).items())
     ]
 
 
@@ -85,7 +86,7 @@ def compile_times(runs: Sequence[Run]) -> Bars:
     """Returns bars of compile time, which replace the tradeoff chart when no latency was measured."""
     bars = [
         Bar(None, name, run.compile_s, _mode_swatch(run, SwatchShape.BOX), units.seconds(run.compile_s))
-        for run, name in zip(runs, facts.run_names(runs), strict=True)
+        for run, name in zip(runs, run_names(runs), strict=True)
         if run.compile_s is not None
     ]
     why = facts.why_untimed(runs[-1])
@@ -121,7 +122,7 @@ def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool 
 
 
 def _dot(number: int, point: tradeoff.Point, factor: float) -> PlotDot:
-    label = f"{point.name} · {units.microseconds(point.latency_us)} · {facts.verdict(point.least_sure)}"
+    label = f"{point.name} · {units.microseconds(point.latency_us)} · {facts.verdict(point.worst_verified)}"
     tip = f"{label}\ncompiled in {units.seconds(point.compile_s)}, {units.counted(len(point.runs), 'run')}"
     latency, swatch = point.latency_us * factor, _mode_swatch(point.run, SwatchShape.DOT)
     return PlotDot(

@@ -6,11 +6,12 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from passlens.profile.analysis.run_names import run_names
+from passlens.profile.private_names import public_text
 from passlens.profile.record import MAIN_LANE, Run
 from passlens.profile.record.model_graph import MAX_DEPTH
 from passlens.profile.text import facts
 from passlens.profile.text.findings import alarms
-from passlens.profile.text.private_names import public_text
 from passlens_app.presentation.inference import inference_timeline
 from passlens_app.presentation.layers import Layers
 
@@ -20,7 +21,7 @@ _DETAILS = ("problem", "config", "nodes_before", "nodes_after", "rewrites")
 def to_trace(runs: Sequence[Run]) -> str:
     """Returns a trace with a process per run and a thread per track. A timed run's inference is an extra process."""
     events: list[dict[str, Any]] = []
-    names = facts.run_names(runs)
+    names = run_names(runs)
     for pid, (run, name) in enumerate(zip(runs, names, strict=True), 1):
         events.append({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}})
         tracks, layers = {MAIN_LANE: 1}, Layers.of(run)

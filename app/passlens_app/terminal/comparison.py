@@ -7,49 +7,52 @@ from collections.abc import Iterator, Sequence
 from rich.console import Console
 from rich.table import Table
 
-from passlens.profile.diff import changes, document
+from passlens.profile.diff import changes
 from passlens.profile.diff.comparison import Comparison
-from passlens.profile.diff.verdict import verdict
-from passlens.profile.text import units
+from passlens.profile.text import diff_tables, units
+from passlens.profile.text.cause_rows import cause_rows, main_causes
+from passlens.profile.text.change_notes import change_note
+from passlens.profile.text.differences import differences
+from passlens.profile.text.verdict import verdict
 from passlens_app.terminal.text import add_row, bar, plain, table
 
 _ROWS = 6
 
 
 def print_comparisons(out: Console, comparisons: Sequence[Comparison], everything: bool) -> None:
-    runs = document.runs_of(comparisons)
+    runs = diff_tables.runs_of(comparisons)
     for comparison in comparisons:
-        out.rule(plain(document.title(comparison, runs), "bold"), align="left")
+        out.rule(plain(diff_tables.title(comparison, runs), "bold"), align="left")
         _print_comparison(out, comparison, everything)
 
 
 def _print_comparison(out: Console, comparison: Comparison, everything: bool) -> None:
     out.print(plain(verdict(comparison), "bold"), soft_wrap=True)
-    for caveat in document.caveats(comparison):
+    for caveat in diff_tables.caveats(comparison):
         out.print(plain(caveat, "yellow"))
     figures = table("", "", ">Baseline", ">New", "Change")
-    for row in document.headline(comparison):
+    for row in diff_tables.headline(comparison):
         add_row(figures, *row)
     out.print(figures)
     if comparison.causes:
         out.print(_causes(comparison, everything))
-    if comparison.differences:
-        differences = table("What else differs", "", "Baseline", "New")
-        for name, values in comparison.differences.items():
-            add_row(differences, name, *values)
-        out.print(differences)
-    for title, found in document.listings(comparison).items():
+    if differences(comparison):
+        settings = table("What else differs", "", "Baseline", "New")
+        for name, values in differences(comparison).items():
+            add_row(settings, name, *values)
+        out.print(settings)
+    for title, found in diff_tables.listings(comparison).items():
         if everything or any(change.delta for change in found):
             out.print(_changes(title, found, everything))
 
 
 def _causes(comparison: Comparison, everything: bool) -> Table:
-    causes = comparison.causes if everything else document.main_causes(comparison.causes)
+    causes = cause_rows(comparison) if everything else main_causes(cause_rows(comparison))
     result = table("Where the change in compile time comes from (wall time)", "Cause", ">Time", "", "")
     largest = max(abs(cause.seconds) for cause in causes) or 1
     for cause in causes:
-        add_row(result, cause.title, document.amount(cause), bar(abs(cause.seconds) / largest), cause.detail)
-    add_row(result, plain("total", "bold"), plain(document.signed(sum(cause.seconds for cause in causes)), "bold"))
+        add_row(result, cause.title, diff_tables.amount(cause), bar(abs(cause.seconds) / largest), cause.detail)
+    add_row(result, plain("total", "bold"), plain(diff_tables.signed(sum(cause.seconds for cause in causes)), "bold"))
     return result
 
 
@@ -62,8 +65,8 @@ def _changes(title: str, found: Sequence[changes.Change], everything: bool) -> T
     result, rows = table(title, "", ">Baseline", ">New", ">Change", ""), list(walk(found, 0))
     for depth, change in rows:
         before, after = ("" if value is None else units.seconds(value) for value in (change.before, change.after))
-        delta = document.signed(change.delta) if change.delta else ""
-        add_row(result, "  " * depth + change.name, before, after, delta, change.note)
+        delta = diff_tables.signed(change.delta) if change.delta else ""
+        add_row(result, "  " * depth + change.name, before, after, delta, change_note(change))
     if len(rows) < len(found):
         add_row(result, f"{len(found) - len(rows)} more (--all)")
     return result

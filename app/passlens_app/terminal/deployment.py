@@ -5,6 +5,7 @@ from __future__ import annotations
 from rich.console import Console
 
 from passlens.profile.analysis.deployment import Deployment
+from passlens.profile.text import deployment_advice
 from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows
 from passlens_app.terminal.text import add_row, plain, table
 
@@ -16,4 +17,4 @@ def print_deployment(out: Console, choosing: Deployment) -> None:
         style = "bold green" if row.item.is_best else ""
         add_row(result, *(plain(column.text(row.item), style) for column in DEPLOY_COLUMNS))
     out.print(result)
-    out.print(plain(choosing.advice(), "bold"), soft_wrap=True)
+    out.print(plain(deployment_advice.advice(choosing), "bold"), soft_wrap=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from rich.console import Console
 from rich.table import Table
 
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Profile
 from passlens.profile.text import facts, units
 from passlens.profile.text.findings import alarms
@@ -16,7 +17,7 @@ from passlens_app.terminal.text import add_row, bar, plain, table
 
 def print_layers(out: Console, profile: Profile, everything: bool) -> None:
     """Prints each run's layers. Repeated blocks are grouped into one row unless `everything` is set."""
-    for run, name in zip(profile.runs, facts.run_names(profile.runs), strict=True):
+    for run, name in zip(profile.runs, run_names(profile.runs), strict=True):
         print_heading(out, run, name)
         if run.source:
             out.print(plain(f"Source: {run.source}", "yellow"))

@@ -9,9 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from passlens.descriptions.stages import stage_name
-from passlens.profile.analysis import deployment, kernels, passes, side_by_side, tradeoff
+from passlens.profile.analysis import kernels, passes, tradeoff
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Origin, Profile, Run, RunState, Verdict
-from passlens.profile.text import facts, units
+from passlens.profile.text import facts, side_by_side, tradeoff_advice, units
 from passlens.profile.text.findings import findings
 from passlens_app.presentation.figures import Bars
 from passlens_app.presentation.headline import distinct_kernels
@@ -32,7 +33,7 @@ _VERDICT_STYLES = {
 
 
 def print_profile(out: Console, profile: Profile, everything: bool = False) -> None:
-    for run, name in zip(profile.runs, facts.run_names(profile.runs), strict=True):
+    for run, name in zip(profile.runs, run_names(profile.runs), strict=True):
         print_heading(out, run, name)
         out.print(_headline(run), "")
         out.print(_findings(run, profile.runs), "")
@@ -89,7 +90,7 @@ def _headline(run: Run) -> Table:
     add_row(grid, "Compile time", plain(units.seconds(run.compile_s) + cache, "bold"))
     add_row(grid, "Latency", plain(facts.latency(run.latency), "bold"))
     add_row(grid, "Verification", plain(facts.verification(run), _verdict_style(run)))
-    if rate := deployment.rate(run):
+    if rate := facts.rate(run):
         add_row(grid, "Serving", ", ".join(filter(None, [rate, facts.serving(run)])))
     if before := facts.before_compile(run):
         add_row(grid, "Before the compile", before)
@@ -198,14 +199,14 @@ def _tradeoff(runs: Sequence[Run], among_others: bool) -> Table:
     title = f"Compile time against latency: {work}" if work else "Compile time against latency"
     result = table(title, "Mode", ">Compile time", ">Latency", "Verification", ">Error", "When it pays off")
     measured = tradeoff.points(runs)
-    for point, worth in tradeoff.worth(measured).items():
+    for point, worth in tradeoff_advice.worth(measured).items():
         compile_s = units.seconds(point.compile_s)
         if len(point.runs) > 1:
             compile_s += f" ({' to '.join(map(units.seconds, point.compile_range))} in {len(point.runs)} runs)"
         noise = f" ± {units.microseconds(point.noise_us)}" if point.noise_us else ""
         latency, error = units.microseconds(point.latency_us) + noise, point.error and f"{point.error:.2g}"
-        add_row(result, point.name, compile_s, latency, _verdict(point.least_sure), error, worth)
-    for run, name in zip(runs, facts.run_names(runs), strict=True):
+        add_row(result, point.name, compile_s, latency, _verdict(point.worst_verified), error, worth)
+    for run, name in zip(runs, run_names(runs), strict=True):
         if not any(point.holds(run) for point in measured):
             figures = units.seconds(run.compile_s), facts.latency(run.latency)
             add_row(result, name, *figures, _verdict(run))

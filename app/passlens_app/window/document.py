@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, Signal
 
 from passlens.errors import ProfileError
 from passlens.profile import file
-from passlens.profile.analysis import side_by_side
+from passlens.profile.analysis import same_work
 from passlens.profile.analysis.deployment import NO_LIMITS
 from passlens.profile.analysis.layers import LayerTree
 from passlens.profile.record import ModelInfo, Profile, Run
@@ -89,7 +89,7 @@ class Document(QObject):
     def declare_same_work(self, declared: bool) -> None:
         """Sets whether all logs count as having the other runs' model and sizes. Raises Error if one cannot."""
         if declared:
-            side_by_side.declare_same_work(self.profile.runs)
+            same_work.declare_same_work(self.profile.runs)
         else:
             for run in self.profile.runs:
                 run.declared_work = None

@@ -15,6 +15,7 @@ from PySide6.QtWidgets import (
     QStyleOptionViewItem,
 )
 
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Run, RunState
 from passlens.profile.text import facts
 from passlens_app.charts.canvas import Canvas
@@ -110,7 +111,7 @@ class RunList(QListWidget):
         self.blockSignals(True)
         while self.count() > len(runs):
             self.takeItem(self.count() - 1)
-        for row, (run, name) in enumerate(zip(runs, facts.run_names(runs), strict=True)):
+        for row, (run, name) in enumerate(zip(runs, run_names(runs), strict=True)):
             item = self.item(row) or QListWidgetItem()
             self._fill(item, run, name)
             if row == self.count():

@@ -20,8 +20,8 @@ from PySide6.QtWidgets import (
 from passlens.errors import InputError
 from passlens.flags.declaration import Several
 from passlens.flags.kinds import Shape
+from passlens.frontend.symbols import Symbols
 from passlens.profile.record import ModelInfo
-from passlens.profile.symbols import Symbols
 from passlens.profile.text import facts, units
 from passlens_app.jobs.request import MOST_RUNS
 from passlens_app.window import theme

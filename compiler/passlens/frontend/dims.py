@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 
 from passlens.errors import InputError
+from passlens.frontend.symbols import Symbols
 from passlens.ir.types import Shape
 from passlens.profile.record import TensorInfo
-from passlens.profile.symbols import Symbols
 
 
 def bind_dims(

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Callable
 from time import perf_counter
 
-from passlens.profile.record import QUIET_ROUNDS, Timing
+from passlens.profile.record import FASTEST_ROUNDS, Timing
 from passlens.verify.runnable import TimesLaunches
 
 # A shared CPU runs 10 to 70% slower for up to a second at a time. Rounds this short, over this long, find it quiet.
@@ -46,11 +46,11 @@ def measure_latency(
 def _is_enough(timing: Timing, spent_us: float, wanted: int) -> bool:
     """It goes on for longer while the quietest rounds disagree, or the samples are too few for a p99."""
     rounds = len(timing.rounds)
-    if rounds < QUIET_ROUNDS or (rounds < wanted and spent_us < wanted * _ROUND_US):
+    if rounds < FASTEST_ROUNDS or (rounds < wanted and spent_us < wanted * _ROUND_US):
         return False
     if rounds >= max(1.5 * wanted, _FOR_P99) or spent_us >= _LONGEST_US:
         return True
-    quietest = timing.quietest
+    quietest = timing.fastest_rounds
     return quietest[-1] <= _SETTLED * quietest[0] and sum(map(len, timing.rounds)) >= _FOR_P99
 
 
@@ -64,7 +64,7 @@ def measure_calls(call: Callable[[], object], latency: Timing) -> Timing:
 
     each_us = max(latency.median, once())  # copying a large cache takes many times as long as the inference
     count = _fitting(_ROUND_US, each_us, 1, _MOST_KEPT_OF_A_ROUND)
-    rounds = _fitting(_CALLS_US, count * each_us, 1, 2 * QUIET_ROUNDS)
+    rounds = _fitting(_CALLS_US, count * each_us, 1, 2 * FASTEST_ROUNDS)
     return Timing([[once() for _ in range(count)] for _ in range(rounds)])
 
 

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from passlens.profile import codec
-from passlens.profile.analysis import deployment, segments, side_by_side, tradeoff
+from passlens.profile.analysis import deployment, segments, tradeoff
 from passlens.profile.analysis.kernels import kernel_sum_us, launches_by_provider
 from passlens.profile.analysis.layers import Layer, layer_tree
 from passlens.profile.analysis.passes import PassNode, pass_tree, remainder
-from passlens.profile.record import Candidate, Problem, Profile, Run, Timing
-from passlens.profile.text import run_warnings
+from passlens.profile.diff import changes
+from passlens.profile.diff.comparison import Comparison
+from passlens.profile.record import Candidate, Problem, Profile, Run, Segment, Timing
+from passlens.profile.text import deployment_advice, run_warnings, side_by_side
+from passlens.profile.text.cause_rows import cause_rows
+from passlens.profile.text.change_notes import change_note
+from passlens.profile.text.differences import differences
+from passlens.profile.text.verdict import verdict
 
 
 def summarise(profile: Profile, limits: deployment.Limits = deployment.NO_LIMITS) -> dict[str, Any]:
@@ -31,12 +38,12 @@ def _deployment(choosing: deployment.Deployment, runs: list[Run]) -> dict[str, A
             **_fields(offer, "batch throughput compile_s"),
             "latency_ms": offer.point.latency_us / 1000,
             **_fields(offer.point, "error"),
-            "standing": choosing.standing(offer),
+            "standing": deployment_advice.standing(choosing, offer),
         }
         for offer in choosing.offers
     ]
     best, ties = choosing.best and choosing.best.name, [offer.name for offer in choosing.ties]
-    return {"advice": choosing.advice(), "best": best, "ties": ties, "points": points}
+    return {"advice": deployment_advice.advice(choosing), "best": best, "ties": ties, "points": points}
 
 
 def _fields(record: object, names: str) -> dict[str, Any]:
@@ -61,7 +68,7 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
             {"name": name, "nodes": count, "time_us": time} for name, (count, time) in launches_by_provider(run).items()
         ],
         "layers": _layers(run),
-        "segments": segments.summarise_run(run),
+        "segments": _segments(run),
         "compiles_again": bool(segments.compiled_for_data(run)),
         "kernel_sum_us": kernel_sum_us(run),
         "latency_ms": _milliseconds(run.latency),
@@ -116,3 +123,60 @@ def _milliseconds(timing: Timing | None) -> dict[str, float | None]:
         return dict.fromkeys(names)
     figures = timing.median, timing.noise, timing.percentile(90), timing.percentile(99)
     return {name: None if us is None else us / 1000 for name, us in zip(names, figures, strict=True)}
+
+
+def summarise_segments(listed: Sequence[Segment]) -> list[dict[str, Any]]:
+    """As `--json` has them."""
+    return [vars(segment) | {"nodes": len(segment.nodes), "onnx_nodes": segment.nodes} for segment in listed]
+
+
+def _segments(run: Run) -> list[dict[str, Any]]:
+    """A model that one compiler has whole is one segment."""
+    if run.segments or not (run.model and run.model.nodes is not None):
+        return summarise_segments(run.segments)
+    return [{"engine": run.compiler.name, "nodes": run.model.nodes, "time_us": run.latency_us}]
+
+
+def summarise_comparison(comparison: Comparison) -> dict[str, Any]:
+    base, new = comparison.base, comparison.new
+    return {
+        "verdict": verdict(comparison),
+        "same_work": not comparison.other_work,
+        "comparison_notes": side_by_side.notes([base, new]),
+        "base": _identity(base),
+        "new": _identity(new),
+        "compile_s": codec.encode(comparison.compile_time),
+        "whole_command": comparison.whole_command,
+        "latency_s": codec.encode(comparison.latency),
+        "causes": codec.encode(cause_rows(comparison)),
+        "differences": codec.encode(differences(comparison)),
+        "passes": _changes(changes.pass_changes(base, new)),
+        "problems": _changes(changes.problem_changes(base, new)),
+        "kernels": _changes(changes.kernel_changes(base, new)),
+        "layers": _changes(comparison.layers),
+    }
+
+
+def _identity(run: Run) -> dict[str, Any]:
+    return {
+        "model": run.model_name,
+        "mode": run.mode,
+        "target": run.target,
+        "source": run.source,
+        "unknown": run.unknown,
+        "compiler": codec.encode(run.compiler),
+        "workload": {"shapes": run.shapes},
+        "warnings": run_warnings.warnings(run),
+    }
+
+
+def _changes(listed: Sequence[changes.Change]) -> list[dict[str, Any]]:
+    return [
+        {
+            **_fields(change, "name before after"),
+            "note": change_note(change),
+            "children": _changes(change.children),
+            **_fields(change, "problem config layer"),
+        }
+        for change in listed
+    ]

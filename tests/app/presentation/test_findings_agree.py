@@ -8,7 +8,7 @@ from passlens.profile import file
 from passlens.profile.analysis import tradeoff
 from passlens.profile.analysis.layers import NO_LAYER
 from passlens.profile.record import MAIN_LANE, Disturbance, Span, Stage, Timing, Variant
-from passlens.profile.text import units
+from passlens.profile.text import tradeoff_advice, units
 from passlens.profile.text.findings import findings
 from passlens_app import resources
 from passlens_app.presentation import passes
@@ -93,7 +93,7 @@ def test_a_mode_repays_its_compile_from_the_count_in_the_table():
         records.run(records.problem("a", {mode: us}), mode=mode, compile_s=seconds)
         for mode, seconds, us in (("eager", 1, 3000), ("balanced", 10, 2700), ("max", 11, 1000))
     ]
-    _, balanced, longest = tradeoff.worth(tradeoff.points(runs)).values()
+    _, balanced, longest = tradeoff_advice.worth(tradeoff.points(runs)).values()
     assert (balanced, longest) == ("never: another is cheaper at every count", "cheapest from 5,000 inferences")
     assert "cuts latency by 10.0%, but another is cheaper at every count" in said(*runs)
     assert "longer than eager and cuts latency by 66.7%, which repays that after 5,000 inferences" in said(*runs)

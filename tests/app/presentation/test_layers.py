@@ -6,13 +6,13 @@ import json
 import pytest
 
 from passlens.profile import file
-from passlens.profile.diff import document
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.diff.layers import layer_changes
-from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Compiler, Launch, Profile
 from passlens.profile.record.capabilities import TENSORRT
+from passlens.profile.text import diff_tables
 from passlens.profile.text.findings import findings
+from passlens.profile.text.verdict import verdict
 from passlens_app.cli import main
 from passlens_app.presentation.inference import inference_timeline
 from passlens_app.presentation.kernels import kernel_times
@@ -104,9 +104,9 @@ def test_two_compilers_line_up_by_layer():
     other.launches = [Launch(node, None, [f"/encoder/layer.0/{node}"], time) for node, time in nodes.items()]
     other.launches.append(Launch("reformat", None, [], 3.0))
     for comparison, sign in ((Comparison(other, layered.run()), 1), (Comparison(layered.run(), other), -1)):
-        title, changes = next(iter(document.listings(comparison).items()))
+        title, changes = next(iter(diff_tables.listings(comparison).items()))
         deltas = {change.name: round(change.delta * 1e6 * sign) for change in changes}
-        assert title == document.LAYERS
+        assert title == diff_tables.LAYERS
         assert (deltas["layer.*/kv"], deltas["layer.*/act"], deltas["(no layer)"]) == (40, -5, -3)
         assert sum(deltas.values()) == 200 - 48
 

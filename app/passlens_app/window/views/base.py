@@ -8,8 +8,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QSplitter, QStackedLayout, QVBoxLayout, QWidget
 
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Run
-from passlens.profile.text import facts
 from passlens.profile.text.findings import alarms
 from passlens_app.window import idle_queue
 from passlens_app.window.document import Document
@@ -76,7 +76,7 @@ class BaseView(QWidget):
         shown, runs = self.shown_runs(run), self.document.profile.runs
         if len(shown) == 1:
             return [alarm.text for alarm in alarms(run, runs)]
-        named = sorted(zip(facts.run_names(shown), shown, strict=True), key=lambda pair: pair[1] is not run)
+        named = sorted(zip(run_names(shown), shown, strict=True), key=lambda pair: pair[1] is not run)
         return [f"{name}: {alarm.text}" for name, each in named for alarm in alarms(each, runs)]
 
     def arrange(self, top: QWidget, bottom: QWidget, share: float = 0.58) -> None:

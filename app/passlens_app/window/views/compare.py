@@ -9,12 +9,14 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QPushButton, QTabWidget, QWidget
 
-from passlens.profile.diff import document as rows
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, pair_runs
-from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Profile, Run
+from passlens.profile.text import diff_tables as rows
 from passlens.profile.text import facts
+from passlens.profile.text.differences import differences
+from passlens.profile.text.verdict import verdict
 from passlens_app.presentation import comparison as content
 from passlens_app.presentation.figures import Tiles
 from passlens_app.presentation.layers import Layers
@@ -75,7 +77,7 @@ class CompareView(BaseView):
 
     def show_run(self, run: Run) -> None:
         runs = self.document.profile.runs
-        own = list(zip(facts.run_names(runs), runs, strict=True))
+        own = list(zip(run_names(runs), runs, strict=True))
         choices = [(name, other) for name, other in own + self._outside if other is not run]
         self._baselines = [other for _, other in choices]
         base = self._baseline(run)
@@ -149,8 +151,8 @@ class CompareView(BaseView):
         aliases = {**Layers.of(comparison.base).aliases, **Layers.of(comparison.new).aliases}
         for table, (_, changes) in zip(self.tables, self._listings, strict=True):
             table.set_rows(_rows(changes, (), aliases))
-        self.differences.set_rows([Row(entry[0], entry) for entry in comparison.differences.items()])
-        self.tabs.setTabText(len(_TABS), f"Differences ({len(comparison.differences)})")
+        self.differences.set_rows([Row(entry[0], entry) for entry in differences(comparison).items()])
+        self.tabs.setTabText(len(_TABS), f"Differences ({len(differences(comparison))})")
         leading = next((title for title, changes in listings.items() if changes), rows.PASSES)
         if leading != self._leading:
             self._leading = leading
@@ -178,7 +180,7 @@ class CompareView(BaseView):
             self._say(f"{paths[0]} holds no runs. Choose another file.")
             return
         self._say("")
-        names = zip(facts.run_names(profile.runs), profile.runs, strict=True)
+        names = zip(run_names(profile.runs), profile.runs, strict=True)
         self._outside = [(name if run.source else f"{paths[0].name}: {name}", run) for name, run in names]
         alike = pair_runs(profile.runs, [self.document.run]) if self.document.run else []
         self._chosen = alike[0].base if alike else facts.usual_run(profile.runs)

@@ -8,7 +8,7 @@ from passlens.errors import Error
 from passlens.flags.declaration import flags_of
 from passlens.profile.analysis import deployment
 from passlens.profile.record import Run
-from passlens.profile.text import facts
+from passlens.profile.text import deployment_advice, facts
 from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows, deployment_figure
 from passlens_app.presentation.tables import Row
 from passlens_app.window.document import Document
@@ -56,7 +56,7 @@ class DeployView(BaseView):
     def show_run(self, run: Run) -> None:
         mistake = self._read_limits()
         choosing = deployment.around(run, self.document.profile.runs, self.document.limits)
-        advice = choosing.advice() if choosing.has_choices else f"{choosing.advice()} {_HOW_TO_SWEEP}"
+        advice = deployment_advice.advice(choosing) + ("" if choosing.has_choices else f" {_HOW_TO_SWEEP}")
         self.summary.setText(mistake or advice)
         self._rows = deploy_rows(choosing)
         self.chart.show_figure(deployment_figure(choosing))

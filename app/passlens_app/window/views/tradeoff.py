@@ -7,9 +7,9 @@ import math
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QWidget
 
 from passlens.errors import Error
-from passlens.profile.analysis import side_by_side, tradeoff
+from passlens.profile.analysis import tradeoff
 from passlens.profile.record import Origin, Run
-from passlens.profile.text import facts
+from passlens.profile.text import facts, side_by_side, tradeoff_advice
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView
@@ -73,7 +73,7 @@ class TradeoffView(BaseView):
         elif count is None:
             text = "Type a number of inferences, such as 5000 or 1e6."
         else:
-            text = tradeoff.advice(self.points, count)
+            text = tradeoff_advice.advice(self.points, count)
         if len(self.document.profile.runs) > len(runs):
             text += " Runs of another model, size or device are left out."
         self.summary.setText(text)

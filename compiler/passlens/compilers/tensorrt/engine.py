@@ -115,7 +115,7 @@ def _without_weights(parts: list[str]) -> list[str]:
     """A constant that is fused into a layer lends it the weight's name, which is no node's."""
     operators = [operator_in_name(part) for part in parts]
     # In `W + QuantizeLinear + Conv`, W is the weight whatever it is called.
-    quantised = operators[1:2] == ["QuantizeLinear"] and any(work_of(each) is Work.PRODUCT for each in operators[2:])
+    quantised = operators[1:2] == ["QuantizeLinear"] and any(work_of(each) is Work.MATMUL for each in operators[2:])
     return [part for part in parts[quantised:] if not _WEIGHT.fullmatch(part)] or parts
 
 

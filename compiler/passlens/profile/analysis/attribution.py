@@ -13,7 +13,7 @@ from passlens.profile.analysis import module_paths
 from passlens.profile.record import Launch, Problem, Run
 from passlens.profile.record.model_graph import GraphNode, ModelGraph
 
-_PRODUCT = re.compile(r"conv|gemm|matmul|einsum|attention|lstm|gru|rnn|^linear$|addmm", re.IGNORECASE)
+_MATMUL = re.compile(r"conv|gemm|matmul|einsum|attention|lstm|gru|rnn|^linear$|addmm", re.IGNORECASE)
 _REDUCTION = re.compile(r"norm|softmax|pool|reduce|topk|argm|cumsum", re.IGNORECASE)
 _VIEW = re.compile(r"Reshape|Transpose|Flatten|(Uns|S)queeze|Slice|Split|Expand|Identity|Cast|Dropout|Constant")
 
@@ -24,17 +24,17 @@ class Work(IntEnum):
     VIEW = 0
     POINTWISE = 1
     REDUCTION = 2
-    PRODUCT = 3
+    MATMUL = 3
 
 
 # An attention goes by its softmax.
-_FAMILIES = {"matmul": Work.PRODUCT, "reduce": Work.REDUCTION, "attention": Work.REDUCTION}
+_FAMILIES = {"matmul": Work.MATMUL, "reduce": Work.REDUCTION, "attention": Work.REDUCTION}
 
 
 @functools.lru_cache(maxsize=1024)
 def work_of(operator: str) -> Work:
-    if _PRODUCT.search(operator):
-        return Work.PRODUCT
+    if _MATMUL.search(operator):
+        return Work.MATMUL
     if _REDUCTION.search(operator) and operator != "BatchNormalization":
         return Work.REDUCTION
     return Work.VIEW if _VIEW.fullmatch(operator) else Work.POINTWISE
@@ -108,7 +108,7 @@ class _Sharer:
         running = [place for place in anchors if not self._nodes[place].constant] or anchors
         highest = max((self._work[place] for place in running), default=Work.VIEW)
         work = {place: self._nodes[place].weights for place in running if self._work[place] is highest}
-        if highest is not Work.PRODUCT or not all(work.values()):
+        if highest is not Work.MATMUL or not all(work.values()):
             work = dict.fromkeys(work, 1)
         self._anchored.update(work)
         total = sum(work.values())

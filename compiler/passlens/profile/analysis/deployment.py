@@ -6,14 +6,15 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, option
 from passlens.profile.analysis import tradeoff
+from passlens.profile.analysis.noise import latency_allowance, own_latency_noise
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.analysis.tradeoff import Point
-from passlens.profile.diff.noise import latency_allowance, own_latency_noise
-from passlens.profile.record import Origin, Run, RunState, Verdict
-from passlens.profile.text import facts, units
+from passlens.profile.record import Origin, Run, Verdict
 
 
 @dataclass(frozen=True)
@@ -38,11 +39,6 @@ class Limits(Declared):
     @property
     def latency_us(self) -> float:
         return math.inf if self.max_latency is None else self.max_latency * 1e6
-
-    def __str__(self) -> str:
-        latency = None if self.max_latency is None else units.seconds(self.max_latency)
-        error = None if self.max_error is None else f"an error of {self.max_error:g}"
-        return " and ".join(filter(None, [latency, error]))
 
 
 NO_LIMITS = Limits()
@@ -77,22 +73,13 @@ def throughput(run: Run) -> float | None:
     return batch_size(run) * 1e6 / run.latency_us if run.latency_us else None
 
 
-def rate(run: Run) -> str | None:
-    """Returns the throughput with its unit. A log that gives no batch size can only count inferences."""
-    per_second, workload = throughput(run), run.workload
-    if per_second is None:
-        return None
-    unit = "inferences" if workload.shapes is None and not workload.batch else "items"
-    return f"{units.significant(per_second)} {unit}/s"
-
-
 def _item_shapes(run: Run) -> dict[str, list[int]]:
     batched = _batch_axes(run)
     shapes = (run.workload.shapes or {}).items()
     return {name: [size for axis, size in enumerate(sizes) if (name, axis) not in batched] for name, sizes in shapes}
 
 
-def rivals(runs: Sequence[Run]) -> list[list[Run]]:
+def same_work_per_item(runs: Sequence[Run]) -> list[list[Run]]:
     """The runs in groups that do the same for each item, in whatever batch. One that failed joins its model's."""
     groups: dict[object, list[Run]] = {}
     for run in runs:
@@ -108,12 +95,20 @@ def rivals(runs: Sequence[Run]) -> list[list[Run]]:
     return list(groups.values())
 
 
+class Exclusion(Enum):
+    """A reason why a configuration cannot be deployed, whatever its latency."""
+
+    UNVERIFIED = auto()
+    ERROR_UNKNOWN = auto()
+    ERROR_TOO_LARGE = auto()
+
+
 @dataclass(frozen=True, eq=False)
 class Offer:
     """One configuration that could be deployed."""
 
     point: Point
-    why_pruned: str | None  # what rules it out, whatever its latency
+    exclusion: Exclusion | None  # what rules it out, whatever its latency
 
     @property
     def name(self) -> str:
@@ -151,16 +146,16 @@ class Offer:
 
 
 class Deployment:
-    """The choice among one group of `rivals`."""
+    """The choice among one group of `same_work_per_item`."""
 
     def __init__(self, runs: Sequence[Run], limits: Limits = NO_LIMITS) -> None:
         self.runs, self.limits = runs, limits
-        names = dict(zip(map(id, runs), facts.run_names(runs), strict=True))
+        names = dict(zip(map(id, runs), run_names(runs), strict=True))
         points = [point for point in tradeoff.points(runs, need_compile_time=False) if point.latency_us]
-        self.offers = sorted((Offer(point, _objection(point, limits)) for point in points), key=_order)
+        self.offers = sorted((Offer(point, _exclusion(point, limits)) for point in points), key=_order)
         # Those that failed or did not fit, by name.
         self.unmeasured = [(names[id(run)], run) for run in runs if not any(point.holds(run) for point in points)]
-        sound = [offer for offer in self.offers if offer.why_pruned is None]
+        sound = [offer for offer in self.offers if offer.exclusion is None]
         within = [offer for offer in sound if offer.point.latency_us <= limits.latency_us]
         self.best = best = max(within, key=lambda offer: offer.throughput, default=None)
         still_open = [
@@ -181,71 +176,27 @@ class Deployment:
         settings = {(batch_size(run), run.precision) for run in self.runs}
         return len(settings) > 1 or self.limits != NO_LIMITS
 
-    def standing(self, offer: Offer) -> str:
-        if offer.why_pruned:
-            return offer.why_pruned
-        if offer is self.best:
-            return "best, within the noise" if self.ties else "best"
-        if offer in self.disturbed:
-            return "over the latency limit; its timing was disturbed"
-        if offer.point.latency_us > self.limits.latency_us:
-            return "over the latency limit, perhaps by noise" if offer in self.ties else "over the latency limit"
-        return "can't tell from the best" if offer in self.ties else "less throughput"
-
-    def advice(self) -> str:
-        if not self.disturbed:
-            return self._choice()
-        names = _listed([f"'{offer.name}'" for offer in self.disturbed])
-        return f"{self._choice()} The timing of {names} was disturbed, so sweep again on a quiet machine."
-
-    def _choice(self) -> str:
-        best, within = self.best, f" within {self.limits}" if str(self.limits) else ""
-        ties = _listed([f"'{offer.name}'" for offer in sorted(self.ties, key=lambda offer: -offer.throughput)])
-        if best is None:
-            return f"No verified point is{within or ' there'}." + (
-                f" The noise cannot rule out {ties}." if ties else ""
-            )
-        figures = f"{units.significant(best.throughput)} items a second at {units.microseconds(best.point.latency_us)}"
-        if (error := best.point.error) is not None:
-            figures += f", with an error of {error:.2g}"
-        if self.ties:
-            return (
-                f"The noise cannot tell which point is best{within}. '{best.name}' measured best ({figures}), "
-                f"but {ties} may be as good. Sweep again on a quiet machine, or take the one with the least error."
-            )
-        text = f"The best verified point{within} is '{best.name}': {figures}."
-        if best.point.latency_us + best.noise_us > self.limits.latency_us:
-            text += " Its latency is within the noise of the limit."
-        return text
-
 
 def around(run: Run, runs: Sequence[Run], limits: Limits = NO_LIMITS) -> Deployment:
     """The choice that this run is a part of."""
-    return Deployment(next((group for group in rivals(runs) if any(each is run for each in group)), [run]), limits)
+    return Deployment(
+        next((group for group in same_work_per_item(runs) if any(each is run for each in group)), [run]), limits
+    )
 
 
 def choices(runs: Sequence[Run], limits: Limits = NO_LIMITS) -> list[Deployment]:
-    return [each for each in (Deployment(group, limits) for group in rivals(runs)) if each.has_choices]
-
-
-def why_unmeasured(run: Run) -> str:
-    return f"failed: {run.error}" if run.state is RunState.FAILED and run.error else facts.why_untimed(run)
-
-
-def _objection(point: Point, limits: Limits) -> str | None:
-    if point.verdict is not Verdict.PASSED:
-        return facts.verdict(point.least_sure)
-    if limits.max_error is None:
-        return None
-    if point.error is None:
-        return "its error is unknown"
-    return "over the error limit" if point.error > limits.max_error else None
+    return [each for each in (Deployment(group, limits) for group in same_work_per_item(runs)) if each.has_choices]
 
 
 def _order(offer: Offer) -> tuple[int, float]:
     return offer.batch, offer.point.latency_us
 
 
-def _listed(names: Sequence[str]) -> str:
-    shown = [*names[:2], f"{len(names) - 2} more"] if len(names) > 3 else names
-    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
+def _exclusion(point: Point, limits: Limits) -> Exclusion | None:
+    if point.verdict is not Verdict.PASSED:
+        return Exclusion.UNVERIFIED
+    if limits.max_error is None:
+        return None
+    if point.error is None:
+        return Exclusion.ERROR_UNKNOWN
+    return Exclusion.ERROR_TOO_LARGE if point.error > limits.max_error else None

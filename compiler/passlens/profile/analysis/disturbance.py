@@ -5,10 +5,7 @@ Whatever disturbs a run only ever makes it slower.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from passlens.profile.record import Disturbance, Run
-from passlens.profile.text import units
+from passlens.profile.record import Disturbance, Run, Timing
 
 # Less than this is the coarseness of the system's own accounts.
 _LEAST_LOST_S = 0.05
@@ -19,7 +16,6 @@ _NO_QUIET_ROUND, _WORST_STALL = 0.25, 10
 _MOST_DRIFT = 1.35  # the usual round over the quietest
 _SHORTEST_STEADY_US = 10.0  # a shorter inference varies more than that by itself
 _THROTTLED_CLOCK = 0.9
-_REMEDY = "Run it again on a quiet machine."
 
 
 def compile_lost_s(run: Run) -> float:
@@ -40,7 +36,7 @@ def latency_lost_us(run: Run) -> float:
     on_gpu = 1 - (found.gpu_clock or 1.0) / (1 + (found.gpu_users or 0))
     stalled = _stalled_share(found) if _needs_cores(run) else 0.0
     # The more rounds were passed over, the less likely it is that the quietest were hit.
-    exposure = len(latency.quietest) / len(latency.rounds)
+    exposure = len(latency.fastest_rounds) / len(latency.rounds)
     on_cores = 1 - 1 / _WORST_STALL if stalled >= _NO_QUIET_ROUND else stalled * exposure
     return latency.median * max(on_gpu, on_cores)
 
@@ -59,42 +55,11 @@ def compile_was_disturbed(run: Run) -> bool:
 
 def timing_was_disturbed(run: Run) -> bool:
     found = run.timing_disturbance
-    return found is not None and (_was_busy(run, found) or bool(found.gpu_users))
+    return found is not None and (was_busy(run, found) or bool(found.gpu_users))
 
 
-def _was_busy(run: Run, timing: Disturbance) -> bool:
+def was_busy(run: Run, timing: Disturbance) -> bool:
     return _needs_cores(run) and _stalled_share(timing) > _WORTH_A_WARNING
-
-
-def warnings(run: Run) -> Iterator[str]:
-    if (compiling := run.compile_disturbance) and compile_was_disturbed(run):
-        share = units.percent(min(compile_lost_s(run) / compiling.seconds, 1))
-        yield (
-            f"The machine was busy during the compile: {_culprit(compiling)}, "
-            f"which explains up to {share} of its time. {_REMEDY}"
-        )
-    timing, latency = run.timing_disturbance, run.latency
-    if timing is None or latency is None:
-        return
-    if _was_busy(run, timing):
-        yield (
-            f"The machine was busy while the model was timed: {_culprit(timing)}, "
-            f"so its times may be too high. {_REMEDY}"
-        )
-    elif latency.usual > _MOST_DRIFT * max(latency.median, _SHORTEST_STEADY_US):
-        usual, quietest = map(units.microseconds, (latency.usual, latency.median))
-        yield (
-            "The machine's speed drifted while the model was timed: "
-            f"{usual} in most rounds, {quietest} in the quietest. {_REMEDY}"
-        )
-    if timing.gpu_users:
-        users = units.counted(timing.gpu_users, "other process", "other processes")
-        yield f"The GPU was shared with {users}, so its times may be too high. Run it again on a GPU of its own."
-    if timing.gpu_clock is not None and timing.gpu_clock < _THROTTLED_CLOCK:
-        yield (
-            f"The GPU was throttled to {units.percent(timing.gpu_clock)} of its clock, by heat or by its power limit. "
-            "Compare it only with runs at the same clock."
-        )
 
 
 def _needs_cores(run: Run) -> bool:
@@ -110,7 +75,11 @@ def _noticeable(seconds: float) -> float:
     return seconds if seconds >= _LEAST_LOST_S else 0.0
 
 
-def _culprit(found: Disturbance) -> str:
-    if found.stolen_s > min(found.other_s, found.waited_s):
-        return f"its hypervisor took {units.percent(found.stolen_s / found.seconds)} of each core's time"
-    return f"other programs used {found.other_s / found.seconds:.1f} cores"
+def has_drifted(latency: Timing) -> bool:
+    """Returns whether most timing rounds were much slower than the fastest ones."""
+    return latency.usual > _MOST_DRIFT * max(latency.median, _SHORTEST_STEADY_US)
+
+
+def was_throttled(timing: Disturbance) -> bool:
+    """Returns whether the GPU ran well below its highest clock."""
+    return timing.gpu_clock is not None and timing.gpu_clock < _THROTTLED_CLOCK

@@ -12,7 +12,7 @@ from passlens.profile.analysis.layers import LayerTree
 _LONGEST_SEARCH = 16  # nodes, for the kernel that has taken over a node that vanished
 
 
-class Became(Enum):
+class Status(Enum):
     ANCHOR = auto()  # a kernel's cost goes to it
     FUSED = auto()  # a kernel computes it beside another node's work
     FOLDED = auto()  # no kernel names it: it changes only an index or a weight, or repeats another node
@@ -22,7 +22,7 @@ class Became(Enum):
 
 
 class NodeStatus(NamedTuple):
-    became: Became
+    became: Status
     use: Use | None = None  # the kernel that has it
 
 
@@ -36,15 +36,15 @@ class NodeStatuses:
 
     def of(self, place: int) -> NodeStatus:
         if (use := self._tree.homes.get(place)) and place in use.shares:
-            return NodeStatus(Became.ANCHOR, use)
+            return NodeStatus(Status.ANCHOR, use)
         node = self._tree.graph.nodes[place]
         if node.name in self._hosted:
-            return NodeStatus(Became.HOSTED)
+            return NodeStatus(Status.HOSTED)
         if node.constant:
-            return NodeStatus(Became.CONSTANT)
+            return NodeStatus(Status.CONSTANT)
         if use:
-            return NodeStatus(Became.FUSED, use)
-        return NodeStatus(Became.FOLDED, self._next_kernel(place)) if self._is_complete else NodeStatus(Became.UNKNOWN)
+            return NodeStatus(Status.FUSED, use)
+        return NodeStatus(Status.FOLDED, self._next_kernel(place)) if self._is_complete else NodeStatus(Status.UNKNOWN)
 
     def _next_kernel(self, place: int) -> Use | None:
         for _ in range(_LONGEST_SEARCH):

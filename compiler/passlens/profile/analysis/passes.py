@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from passlens.profile.record import MAIN_LANE, MEASURE_LANE, Origin, Run, Span, Stage
+from passlens.profile.record import MAIN_LANE, MEASURE_LANE, Run, Span, Stage
 
 GRAPH_STAGES = (Stage.REQUIRED, Stage.OPTIMISE, Stage.FUSE)
 
@@ -87,11 +87,6 @@ def by_name(spans: Iterable[Span]) -> dict[str, list[Span]]:
 
 def total_seconds(spans: Iterable[Span]) -> float:
     return sum(span.seconds for span in spans)
-
-
-def what_elapsed(run: Run) -> str:
-    """Names what `elapsed` measures. A log may give the passes without the compile time."""
-    return "the logged time" if run.origin is Origin.LOG and run.compile_s is None else "the compile"
 
 
 def stage_seconds(top: Iterable[PassNode]) -> dict[Stage, float]:

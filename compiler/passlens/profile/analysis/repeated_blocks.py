@@ -15,14 +15,14 @@ _NUMBERED = re.compile(r"(.*?)(\d+)")
 
 
 @functools.lru_cache(maxsize=8)
-def folded(tree: LayerTree) -> Layer:
+def grouped_blocks(tree: LayerTree) -> Layer:
     """The root of a second tree. A layer with nothing folded in or above it is the first tree's own."""
     return _Folder(tree).fold([tree.root], (), None)
 
 
 def costliest_layers(tree: LayerTree) -> list[Layer]:
     """The innermost modules with like blocks folded, and the nodes beside modules. They add up to the whole."""
-    found, waiting = [], folded(tree).children[::-1]
+    found, waiting = [], grouped_blocks(tree).children[::-1]
     while waiting:
         if (layer := waiting.pop()).has_cost:
             if any(child.has_cost and not child.node for child in layer.children) or layer.path == tree.trunk.path:
@@ -90,7 +90,7 @@ class _Folder:
         """What like blocks agree in: the modules that have products, and the sizes of those."""
         if layer not in self._builds:
             if layer.node:
-                self._builds[layer] = (self._size(layer.place),) if work_of(layer.node.operator) is Work.PRODUCT else ()
+                self._builds[layer] = (self._size(layer.place),) if work_of(layer.node.operator) is Work.MATMUL else ()
             else:
                 parts = (
                     ("" if child.node else child.name.rstrip("0123456789."), self._build(child))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from passlens.profile.analysis.kernels import kernel_summaries
 from passlens.profile.record import Problem, Run
-from passlens.profile.text import units
 
 # An inference with less arithmetic than this is bound by its launches, far below either ceiling.
 LEAST_FLOPS = 1_000_000
@@ -27,26 +26,13 @@ class Ceilings:
     def attainable(self, intensity: float) -> float:
         return min(self.flops, self.bytes_per_s * intensity)
 
-    def is_for(self, kernel: Placed) -> bool:
+    def is_for(self, kernel: RooflinePoint) -> bool:
         """False if the kernel is known to multiply another type, which can be many times as fast or as slow."""
         return self.operands is None or kernel.problem.operands in (None, self.operands)
 
-    def share_text(self, kernel: Placed) -> str:
-        """How near a kernel comes to its ceiling; and where it passes that, how it can."""
-        share = kernel.flops / self.attainable(kernel.intensity)
-        if kernel.intensity >= self.ridge and not self.is_for(kernel):
-            own = kernel.problem.operands
-            return f"{units.percent(share)} of the ceiling for {self.operands} products, but in {own}"
-        if kernel.intensity >= self.ridge:
-            bound, excuse = "arithmetic", "which is only the speed of one large product"
-        else:
-            bound, excuse = "memory", "which does not hold for data that stays in a cache"
-        text = f"{units.percent(share)} of the {bound} ceiling"
-        return f"{text}, {excuse}" if share > 1 else text
-
 
 @dataclass(frozen=True)
-class Placed:
+class RooflinePoint:
     """A kernel on the roofline."""
 
     problem: Problem
@@ -68,14 +54,14 @@ def ceilings(run: Run, runs: Sequence[Run]) -> Ceilings | None:
     return None
 
 
-def placed_kernels(run: Run) -> list[Placed]:
+def roofline_points(run: Run) -> list[RooflinePoint]:
     """Those that were timed and do arithmetic."""
     placed = []
     for row in kernel_summaries(run):
         problem = row.problem
         if row.time_us and problem.flops and problem.bytes:
             speed = problem.flops * problem.uses / row.time_us * 1e6
-            placed.append(Placed(problem, problem.flops / problem.bytes, speed, row.share or 0))
+            placed.append(RooflinePoint(problem, problem.flops / problem.bytes, speed, row.share or 0))
     return placed
 
 

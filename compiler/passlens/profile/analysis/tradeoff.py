@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import json
-import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from passlens.profile.analysis.noise import latency_noise
 from passlens.profile.analysis.passes import pass_tree, stage_seconds
-from passlens.profile.diff.noise import latency_noise
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Run, Stage, Verdict
-from passlens.profile.text import facts, units
 
 _WORST_FIRST = (Verdict.FAILED, Verdict.NOT_RUN, Verdict.INCONCLUSIVE, Verdict.PASSED)
 
@@ -37,13 +36,13 @@ class Point:
         return sorted(self.runs, key=lambda run: run.latency_us or 0.0)[(len(self.runs) - 1) // 2]
 
     @property
-    def least_sure(self) -> Run:
+    def worst_verified(self) -> Run:
         """The run with the worst verdict."""
         return min(self.runs, key=lambda run: (_WORST_FIRST.index(run.verification.status), not run.verification.empty))
 
     @property
     def verdict(self) -> Verdict:
-        return self.least_sure.verification.status
+        return self.worst_verified.verification.status
 
     @property
     def error(self) -> float | None:
@@ -106,7 +105,7 @@ def points(runs: Sequence[Run], need_compile_time: bool = True) -> list[Point]:
                 run.hardware and run.hardware.device,
             ]
             groups.setdefault(json.dumps(key, sort_keys=True), []).append(run)
-    names = facts.run_names([group[0] for group in groups.values()])
+    names = run_names([group[0] for group in groups.values()])
     return sorted(map(_point, groups.values(), names), key=lambda point: point.compile_s)
 
 
@@ -130,14 +129,14 @@ def pareto_front(measured: Sequence[Point]) -> list[Point]:
 
 def break_even(quick: Point, slow: Point) -> float | None:
     """The number of inferences from which the slower compile is the cheaper in total. None if it never is."""
-    return _crossing(quick, slow) if slow.beats(quick) else None
+    return crossing(quick, slow) if slow.beats(quick) else None
 
 
-def _crossing(quick: Point, slow: Point) -> float:
+def crossing(quick: Point, slow: Point) -> float:
     return (slow.compile_s - quick.compile_s) * 1e6 / (quick.latency_us - slow.latency_us)
 
 
-def _doubts(best: Point, measured: Sequence[Point]) -> list[Point]:
+def possibly_faster(best: Point, measured: Sequence[Point]) -> list[Point]:
     """The points that compile longer and measured faster, but by no more than the noise."""
     sound = (point for point in measured if point.verdict is not Verdict.FAILED and point.compile_s >= best.compile_s)
     return [point for point in sound if point.latency_us < best.latency_us and not point.beats(best)]
@@ -152,60 +151,10 @@ def cheapest_from(measured: Sequence[Point]) -> dict[Point, float]:
     # A point on the front is still never the cheapest if the next one overtakes it before it overtakes the last.
     starts: dict[Point, float] = {}
     for point in pareto_front(measured):
-        while starts and _crossing(last := next(reversed(starts)), point) <= starts[last]:
+        while starts and crossing(last := next(reversed(starts)), point) <= starts[last]:
             del starts[last]
-        starts[point] = _crossing(next(reversed(starts)), point) if starts else 0
+        starts[point] = crossing(next(reversed(starts)), point) if starts else 0
     return starts
-
-
-def worth(measured: Sequence[Point]) -> dict[Point, str]:
-    """For each point, when it is the one to use, why it never is, or that the noise leaves this open."""
-    front, starts = pareto_front(measured), cheapest_from(measured)
-    found = {point: _why_not(point, front) for point in measured}
-    for (point, start), end in zip(starts.items(), [*list(starts.values())[1:], math.inf], strict=False):
-        doubted = min((_crossing(point, rival) for rival in _doubts(point, measured)), default=math.inf)
-        if end < math.inf or doubted == math.inf:
-            found[point] = _cheapest_between(start, end)
-        elif doubted > start:
-            found[point] = f"{_cheapest_between(start, doubted)}, then can't tell"
-        else:
-            found[point] = f"can't tell from {_doubts(point, measured)[0].name}: within the noise"
-    return found
-
-
-def _cheapest_between(start: float, end: float) -> str:
-    since = f"from {units.count(start)} " if start else ""
-    until = f"up to {units.count(end)} " if end < math.inf else ""
-    noun = "inference" if units.count(end if until else start) == "1" else "inferences"
-    return f"cheapest {since}{until}{noun}" if since or until else "cheapest at any count"
-
-
-def _why_not(point: Point, front: Sequence[Point]) -> str:
-    if point.verdict is Verdict.FAILED:
-        return "never: it failed verification"
-    if point in front:
-        return "never: another is cheaper at every count"
-    rival = [each for each in front if each.compile_s <= point.compile_s][-1]
-    if rival.beats(point):
-        return f"never: {units.percent(point.latency_us / rival.latency_us - 1)} slower than {rival.name}"
-    if point.latency_us < rival.latency_us:
-        return f"can't tell from {rival.name}: within the noise"
-    return f"no gain on {rival.name}: within the noise"
-
-
-def advice(measured: Sequence[Point], inferences: float) -> str:
-    best = cheapest(measured, inferences)
-    if best is None:
-        return "Every run failed verification, so none can be advised."
-    doubt = min(_doubts(best, measured), key=lambda point: point.total_s(inferences), default=None)
-    if doubt and doubt.total_s(inferences) < best.total_s(inferences):
-        totals = (f"{units.seconds(point.total_s(inferences))} for {point.name}" for point in (best, doubt))
-        return f"Can't tell: {' against '.join(totals)}, but their latencies differ by less than the noise."
-    others = [point for point in pareto_front(measured) if point is not best]
-    text = f"Use {best.name}: {units.seconds(best.total_s(inferences))} for the compile and all inferences"
-    if rival := min(others, key=lambda point: point.total_s(inferences), default=None):
-        text += f", against {units.seconds(rival.total_s(inferences))} for {rival.name}"
-    return text + "."
 
 
 def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
-from passlens.descriptions.stages import stage_name
+from passlens.profile.analysis.matching import candidate_pairs, problem_pairs, tuned
 from passlens.profile.analysis.passes import pass_tree, stage_seconds
-from passlens.profile.diff.changes import Change, candidate_pairs, pass_changes, problem_pairs, tuned
+from passlens.profile.diff.changes import Change, pass_changes
 from passlens.profile.record import Candidate, Outcome, Problem, Run, Stage
 
 _PHASES: dict[Stage, Callable[[Candidate], float | None]] = {
@@ -36,24 +36,26 @@ class Kind(StrEnum):
 
 # These follow from what a run did, and not from how fast the machine happened to be.
 STRUCTURAL = (Kind.CANDIDATES, Kind.SKIPS, Kind.PROBLEMS, Kind.CACHE)
-_TITLES = {
-    Kind.CANDIDATES: ("more candidates", "fewer candidates"),
-    Kind.CANDIDATE_TIME: ("slower candidates", "faster candidates"),
-    Kind.SKIPS: ("more time in skipped configs", "less time in skipped configs"),
-    Kind.PROBLEMS: ("more or costlier problems", "fewer or cheaper problems"),
-    Kind.CACHE: ("cache state", "cache state"),
-    Kind.PARALLELISM: ("less parallelism in tuning", "more parallelism in tuning"),
-    Kind.OTHER: ("outside any pass", "outside any pass"),
-}
+
+
+class Unexplained(Enum):
+    """A reason why part of a change cannot be attributed."""
+
+    NO_PASS_TIMES = auto()
+    DISTURBED = auto()
 
 
 @dataclass(frozen=True)
 class Cause:
+    """One part of a change in compile time."""
+
     kind: Kind
-    title: str
     seconds: float
-    detail: str = ""
     estimated: bool = False
+    pass_change: Change | None = None  # set for Kind.PASS
+    inner_pass: str | None = None  # the nested pass that accounts for most of `pass_change`
+    stage: Stage | None = None  # set for Kind.STAGE
+    unexplained: Unexplained | None = None
 
 
 def built(candidate: Candidate) -> bool:
@@ -80,7 +82,7 @@ def attribute(base: Run, new: Run) -> list[Cause]:
     if base.compile_s is None or new.compile_s is None:
         return []
     if not (base.spans and new.spans):
-        return [Cause(Kind.OTHER, "not attributed", new.compile_s - base.compile_s, "a run has no pass times")]
+        return [Cause(Kind.OTHER, new.compile_s - base.compile_s, unexplained=Unexplained.NO_PASS_TIMES)]
     if base.compiler.name != new.compiler.name:
         return _by_stage(base, new, new.compile_s - base.compile_s)
     by_count = not new.capabilities.candidate_costs
@@ -97,9 +99,7 @@ def attribute(base: Run, new: Run) -> list[Cause]:
             causes.append(_pass_cause(change))
     rest = new.compile_s - base.compile_s - sum(cause.seconds for cause in causes) - sum(parts.values())
     for kind, seconds in (parts | {Kind.OTHER: rest}).items():
-        if_longer, if_shorter = _TITLES[kind]
-        title = if_shorter if seconds < 0 else if_longer
-        causes.append(Cause(kind, title, seconds, _detail(kind, base, new), by_count and kind is not Kind.OTHER))
+        causes.append(Cause(kind, seconds, estimated=by_count and kind is not Kind.OTHER))
     return sorted((cause for cause in causes if abs(cause.seconds) > 1e-9), key=lambda cause: -abs(cause.seconds))
 
 
@@ -107,10 +107,9 @@ def _by_stage(base: Run, new: Run, change_s: float) -> list[Cause]:
     """Two compilers share no pass and no candidate, but both load, optimise and build."""
     before, after = (stage_seconds(pass_tree(run)) for run in (base, new))
     causes = [
-        Cause(Kind.STAGE, f"the {stage_name(stage)} stage", after.get(stage, 0.0) - before.get(stage, 0.0))
-        for stage in before | after
+        Cause(Kind.STAGE, after.get(stage, 0.0) - before.get(stage, 0.0), stage=stage) for stage in before | after
     ]
-    causes.append(Cause(Kind.OTHER, "outside any pass", change_s - sum(cause.seconds for cause in causes)))
+    causes.append(Cause(Kind.OTHER, change_s - sum(cause.seconds for cause in causes)))
     return sorted((cause for cause in causes if abs(cause.seconds) > 1e-9), key=lambda cause: -abs(cause.seconds))
 
 
@@ -126,9 +125,7 @@ def _pass_cause(change: Change) -> Cause:
     inner = change
     while inner.children and inner.children[0].delta * change.delta > change.delta**2 / 2:
         inner = inner.children[0]
-    word = {"new": "new", "gone": "dropped"}.get(change.note, "slower" if change.delta > 0 else "faster")
-    detail = "" if inner is change else f"mostly in {inner.name}"
-    return Cause(Kind.PASS, f"{word} pass {change.name}", change.delta, detail)
+    return Cause(Kind.PASS, change.delta, pass_change=change, inner_pass=None if inner is change else inner.name)
 
 
 def _wall(run: Run, *stages: Stage) -> float:
@@ -193,26 +190,6 @@ def _share_by_count(base: Run, new: Run, parts: dict[Kind, float]) -> None:
     _share(work, totals, [_wall(run, *_PHASES) for run in (base, new)], Kind.CANDIDATE_TIME, parts)
 
 
-def _detail(kind: Kind, base: Run, new: Run) -> str:
-    def both(figure: Callable[[Run], object], unit: str = "") -> str:
-        return f"{figure(base)} → {figure(new)} {unit}".strip()
-
-    def busy(run: Run) -> str:
-        return f"{sum(c.compile_s or 0.0 for _, c in run.candidates()) / (_wall(run, Stage.BUILD) or 1):.1f}"
-
-    match kind:
-        case Kind.CANDIDATES:
-            return both(lambda run: f"{count(run, built) - count(run, failed):,}", "built")
-        case Kind.SKIPS:
-            return both(lambda run: f"{count(run, failed):,}", "failed")
-        case Kind.PROBLEMS:
-            pairs = list(problem_pairs(base, new))
-            added, gone = (sum(pair[side] is None for pair in pairs) for side in (0, 1))
-            return f"{both(lambda run: len(tuned(run)), 'problems')}: {added} new, {gone} gone"
-        case Kind.CACHE:
-            return both(lambda run: f"{run.cache}, builders reused" if run.builders_reused else run.cache)
-        case Kind.PARALLELISM:
-            return both(busy, "builders busy on average")
-        case Kind.CANDIDATE_TIME:
-            return "the time that a candidate takes to build and benchmark"
-    return ""
+def busy_builders(run: Run) -> float:
+    """Returns how many builders were busy on average during the build stage."""
+    return sum(candidate.compile_s or 0.0 for _, candidate in run.candidates()) / (_wall(run, Stage.BUILD) or 1)

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
 
-from passlens.profile.diff import changes, noise
-from passlens.profile.diff.causes import STRUCTURAL, Cause, Kind, attribute
+from passlens.profile.analysis import noise
+from passlens.profile.analysis.noise import Allowance
+from passlens.profile.diff import changes
+from passlens.profile.diff.causes import STRUCTURAL, Cause, Kind, Unexplained, attribute
 from passlens.profile.diff.layers import layer_changes
-from passlens.profile.diff.noise import Allowance
 from passlens.profile.record import Run
 
 
@@ -64,7 +65,7 @@ class Comparison:
             return self._attributed
         certain = [cause for cause in self._attributed if cause.kind in STRUCTURAL]
         rest = shift.delta - sum(cause.seconds for cause in certain)
-        return [Cause(Kind.OTHER, "cannot be told from the disturbance", rest, "record that run again"), *certain]
+        return [Cause(Kind.OTHER, rest, unexplained=Unexplained.DISTURBED), *certain]
 
     @cached_property
     def _attributed(self) -> list[Cause]:
@@ -97,10 +98,6 @@ class Comparison:
     @cached_property
     def layers(self) -> list[changes.Change]:
         return layer_changes(self.base, self.new)
-
-    @cached_property
-    def differences(self) -> dict[str, tuple[str, str]]:
-        return changes.differences(self.base, self.new)
 
 
 def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:

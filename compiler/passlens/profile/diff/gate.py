@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from passlens.errors import OptionError, ProfileError
 from passlens.profile.diff.causes import count
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.record import Outcome, Run, RunState
-from passlens.profile.text import units
 
 _SCALES = {"%": 0.01, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
 _NEGLIGIBLE = 0.1  # of a baseline's figure, lost to a disturbance
 _FORMS = "Use compile-time=20%, compile-time=30s, latency=5%, latency=0.1ms or skipped=N."
+
+
+class Result(Enum):
+    """The result of checking one limit. The last three are inconclusive."""
+
+    PASSED = auto()
+    EXCEEDED = auto()
+    WITHIN_NOISE = auto()  # the rise is over the limit, but not over the noise
+    NEW_RUN_DISTURBED = auto()  # the rise is over the limit, but a busy machine could explain that
+    BASELINE_DISTURBED = auto()  # a baseline that is too slow could hide a rise
 
 
 @dataclass(frozen=True)
@@ -35,8 +45,8 @@ class Limit:
             raise OptionError(f"'{text}' is not a limit for --fail-on. {_FORMS}")
         return cls(text, figure, float(found[1]) * _SCALES[found[2]], found[2] == "%")
 
-    def breach(self, comparison: Comparison) -> str | None:
-        """What surely went over the limit, if anything did. A limit that cannot be checked is an error, no pass."""
+    def check(self, comparison: Comparison) -> Result:
+        """Compares the rise of the figure with the limit. A limit that cannot be checked raises a ProfileError."""
         runs = {"baseline": comparison.base, "new run": comparison.new}
         for name, run in runs.items():
             if run.state is not RunState.FINISHED and run.compile_s is None:
@@ -45,47 +55,30 @@ class Limit:
             if silent := next((run for run in runs.values() if not run.reports_tuning), None):
                 why = silent.unknown["tuning problems"]
                 raise ProfileError(f"Cannot check {self.text}: the tuning of a run is unknown ({why}).")
-            before, after = map(skips, runs.values())
-            over = after - before > self.amount
-            return f"skipped configs rose from {before:,} to {after:,}, over {self.text}" if over else None
-        shift = self._shift(comparison)
+            return Result.EXCEEDED if skips(comparison.new) - skips(comparison.base) > self.amount else Result.PASSED
+        shift = self.shift(comparison)
         if shift.significant and self._is_over(shift.least, shift.before):
-            return f"{self._what} rose {_figures(shift)}, over {self.text}"
-        return None
-
-    def doubt(self, comparison: Comparison) -> str | None:
-        """Why neither a breach nor a pass is certain, with the remedy."""
-        if self.figure == "skipped" or self.breach(comparison):
-            return None
-        shift = self._shift(comparison)
-        went = f"{self.text} is inconclusive: {self._what} went {_figures(shift)}"
+            return Result.EXCEEDED
         if self._is_over(shift.delta, shift.before):
-            if shift.significant or shift.inconclusive:
-                return f"{went}, but the new run was disturbed. Record it again on a quiet machine."
-            noise = units.seconds(shift.noise)
-            return f"{went}, inside the {noise} allowed for noise. Record both again, or raise the limit."
+            return Result.NEW_RUN_DISTURBED if shift.significant or shift.inconclusive else Result.WITHIN_NOISE
         base_lost = shift.most - shift.delta
         if base_lost > _NEGLIGIBLE * shift.before and self._is_over(shift.most, shift.before - base_lost):
-            return f"{went}, but the baseline was disturbed, which can hide a rise. Record it again on a quiet machine."
-        return None
+            return Result.BASELINE_DISTURBED
+        return Result.PASSED
 
     @property
-    def _what(self) -> str:
+    def figure_name(self) -> str:
         return self.figure.replace("-", " ")
 
-    def _shift(self, comparison: Comparison) -> Shift:
+    def shift(self, comparison: Comparison) -> Shift:
         shift = comparison.latency if self.figure == "latency" else comparison.compile_time
         if shift is None:
-            remedy = (comparison.new.unknown | comparison.base.unknown).get(self._what, "drop that limit")
-            raise ProfileError(f"Cannot check {self.text}: {self._what} was not measured in both runs; {remedy}.")
+            remedy = (comparison.new.unknown | comparison.base.unknown).get(self.figure_name, "drop that limit")
+            raise ProfileError(f"Cannot check {self.text}: {self.figure_name} was not measured in both runs; {remedy}.")
         return shift
 
     def _is_over(self, rise: float, start: float) -> bool:
         return rise > (self.amount * start if self.relative else self.amount)
-
-
-def _figures(shift: Shift) -> str:
-    return f"from {units.seconds(shift.before)} to {units.seconds(shift.after)} ({shift.fraction:+.1%})"
 
 
 def skips(run: Run) -> int:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from passlens.profile.analysis.layers import NO_LAYER, Layer, LayerTree, layer_tree
-from passlens.profile.analysis.repeated_blocks import folded
-from passlens.profile.diff.changes import Change, largest_first
+from passlens.profile.analysis.repeated_blocks import grouped_blocks
+from passlens.profile.diff.changes import Change, LayerLaunches, largest_first
 from passlens.profile.record import Run
-from passlens.profile.text import units
 
 _ALONE = 0.75  # of the change in like blocks: one that has this much is named by itself
 
@@ -19,7 +18,7 @@ def layer_changes(base: Run, new: Run) -> list[Change]:
     # If one run's kernels name no nodes, every layer of the other would pass for new.
     if any(tree.root.whole_us is None or not any(use.nodes for use in tree.uses) for tree in (before, after)):
         return []
-    return largest_first(list(_below(folded(after), before, after)))
+    return largest_first(list(_below(grouped_blocks(after), before, after)))
 
 
 def most_changed(changes: Sequence[Change], direction: float) -> Change | None:
@@ -56,7 +55,7 @@ def _below(parent: Layer, before: LayerTree, after: LayerTree) -> Iterator[Chang
     for twin in _twins(parent.repeats, before):
         for gone in twin.children:
             if gone.whole_us is not None and gone.path not in after.by_path:
-                yield Change(before.short_name(gone), gone.whole_us / 1e6, None, "gone")
+                yield Change(before.short_name(gone), gone.whole_us / 1e6, None, LayerLaunches(gone.launches, None))
 
 
 def _has_time(layer: Layer, before: LayerTree) -> bool:
@@ -71,16 +70,11 @@ def _twins(layers: Sequence[Layer], tree: LayerTree) -> list[Layer]:
 def _change(layer: Layer, members: Sequence[Layer], before: LayerTree, after: LayerTree) -> Change:
     twins = _twins(members, before)
     launches = sum(len(before.uses[number].launches) for number in {n for twin in twins for n in twin.shares})
-    note = units.counted(layer.launches, "launch", "launches")
-    if launches != layer.launches:
-        note = f"{launches:,} → {note}"
-    if layer.host_us is not None:
-        note = f"{note}, and on the host" if launches or layer.launches else "on the host"
     return Change(
         after.short_name(layer),
         sum(twin.whole_us or 0.0 for twin in twins) / 1e6 if twins else None,
         None if layer.whole_us is None else layer.whole_us / 1e6,
-        note,
+        LayerLaunches(launches, layer.launches, layer.host_us is not None),
         problem=next(iter(after.problems_of(layer)), None),
         layer=layer.path,
     )

@@ -2,7 +2,7 @@
 
 from passlens.profile.outcomes import Outcome, SkipKind, SkipReason
 from passlens.profile.record.capabilities import Capabilities, usual_capabilities
-from passlens.profile.record.figures import QUIET_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
+from passlens.profile.record.figures import FASTEST_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
 from passlens.profile.record.inference import Engine, Launch, Segment
 from passlens.profile.record.run import Profile, Run, RunState
 from passlens.profile.record.setting import Compiler, Hardware, ModelInfo, Origin, TensorInfo
@@ -21,9 +21,9 @@ from passlens.profile.record.verdicts import Divergence, OutputCheck, Verdict, V
 __all__ = [
     "BEFORE_LANE",
     "BENCHMARK_LANE",
+    "FASTEST_ROUNDS",
     "MAIN_LANE",
     "MEASURE_LANE",
-    "QUIET_ROUNDS",
     "SEGMENT_LANE",
     "UNNAMED",
     "Amount",

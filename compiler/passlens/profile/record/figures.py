@@ -10,7 +10,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-QUIET_ROUNDS = 7
+FASTEST_ROUNDS = 7
 
 # The bounds are checked when a record is read. They keep out NaN and infinity too.
 Amount = Annotated[float, Meta(ge=0, le=1e30)]
@@ -26,19 +26,19 @@ class Timing:
     rounds: Annotated[list[Samples], Meta(min_length=1)]
 
     @property
-    def quietest(self) -> list[float]:
+    def fastest_rounds(self) -> list[float]:
         """The medians of the fastest rounds, in order. Whatever else a machine does can only slow a round."""
-        return sorted(map(statistics.median, self.rounds))[:QUIET_ROUNDS]
+        return sorted(map(statistics.median, self.rounds))[:FASTEST_ROUNDS]
 
     @property
     def median(self) -> float:
         """The figure that stands for the measurement."""
-        return statistics.median(self.quietest)
+        return statistics.median(self.fastest_rounds)
 
     @property
     def noise(self) -> float | None:
         """The spread between the quietest rounds' medians: their interquartile range. Unknown with a single round."""
-        medians = self.quietest
+        medians = self.fastest_rounds
         if len(medians) < 2:
             return None
         low, _, high = statistics.quantiles(medians, n=4)

@@ -2,99 +2,29 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
-from operator import attrgetter
+from collections.abc import Sequence
 from typing import Any
 
 from passlens.flags.declaration import flags_of
 from passlens.flags.kinds import Switch
 from passlens.options import Options
+from passlens.profile.analysis.deployment import throughput
+from passlens.profile.analysis.roofline import Ceilings, RooflinePoint
+from passlens.profile.analysis.run_names import option_text
+from passlens.profile.private_names import host_of, public_command, public_text
 from passlens.profile.record import BEFORE_LANE, Candidate, Origin, Run, RunState, Timing, Verdict
 from passlens.profile.record.workload import shape_text
 from passlens.profile.text import units
-from passlens.profile.text.private_names import host_of, public_command, public_text
 
 Facts = list[tuple[str, str]]
 
-_engine = attrgetter("engine")
-_Fact = Callable[[Run], str | None]
 
-_TELLING_OPTIONS = ("threads", "jobs", "opt_level", "skip_passes", "deterministic", "pins")
-_DISTINCTIONS: tuple[_Fact, ...] = (
-    lambda run: run.model_name,
-    _engine,
-    lambda run: run.target,
-    lambda run: run.precision,
-    lambda run: None if run.cache == "unknown" else f"{run.cache} cache",
-)
 _VERDICTS = {
     Verdict.PASSED: "verified",
     Verdict.FAILED: "failed verification",
     Verdict.NOT_RUN: "not verified",
     Verdict.INCONCLUSIVE: "verification inconclusive",
 }
-
-
-def run_names(runs: Sequence[Run]) -> list[str]:
-    """The user's name for each run; or its label, with whatever else sets it apart."""
-    known = [run for run in runs if run.hardware]  # one that has only just started knows little of itself
-    telling = [fact for fact in (*_size_facts(runs), *_DISTINCTIONS) if len(set(map(fact, known)) - {None}) > 1]
-    if _engine not in telling and any(run.engine_label and run.origin is Origin.LIVE for run in runs):
-        telling.insert(0, _engine)
-    if len({(run.target, _device_name(run)) for run in known}) > len({run.target for run in known}):
-        telling.append(_device_name)
-    telling += _option_facts([run for run in known if run.origin is Origin.LIVE])
-    names = [run.name or " · ".join(filter(None, [run.label, *(fact(run) for fact in telling)])) for run in runs]
-    totals, seen = Counter(names), Counter[str]()
-    for at, name in enumerate(names):
-        seen[name] += 1
-        if totals[name] > 1:
-            names[at] += f" #{seen[name]}"
-    return names
-
-
-def _device_name(run: Run) -> str | None:
-    return device(run) if run.hardware and run.hardware.device else None
-
-
-def _size_facts(runs: Sequence[Run]) -> list[_Fact]:
-    """The named dimensions that differ, if they explain all the shapes that do; or else one input's shape."""
-    if (varied := _first_varied_input(runs)) is None:
-        return []
-
-    def dimension(name: str, run: Run) -> str | None:
-        size = (run.options.get("dim_params") or {}).get(name)
-        return None if size is None else f"{name} {size}"
-
-    if all(run.options.get("dim_params") and not run.options.get("input_dims") for run in runs):
-        names = dict.fromkeys(name for run in runs for name in run.options["dim_params"])
-        return [partial(dimension, name) for name in names]
-    return [lambda run: shape_text(run.shapes[varied]) if run.shapes and varied in run.shapes else None]
-
-
-def _option_facts(runs: Sequence[Run]) -> list[_Fact]:
-    def option(name: str, run: Run) -> str | None:
-        value, words = run.options.get(name), name.replace("_", " ")
-        if value is None or value is False or not _spelled(value):
-            return None
-        return words if value is True or isinstance(value, dict) else f"{words} {_spelled(value)}"
-
-    # Only among the runs of one compiler, since another may lack the option.
-    engines = {run.engine for run in runs}
-    facts: list[_Fact] = [partial(option, name) for name in _TELLING_OPTIONS]
-    return [fact for fact in facts if len({(run.engine, fact(run)) for run in runs}) > len(engines)]
-
-
-def _first_varied_input(runs: Sequence[Run]) -> str | None:
-    """An input that has different shapes in runs of one model."""
-    first_seen: dict[tuple[str | None, str], list[int]] = {}
-    for run in runs:
-        for name, sizes in (run.shapes or {}).items():
-            if first_seen.setdefault((run.model_name, name), sizes) != sizes:
-                return name
-    return None
 
 
 def usual_run(runs: Sequence[Run]) -> Run:
@@ -235,12 +165,6 @@ def provenance(run: Run) -> Facts:
     return [(name, value if name == "Note" else public_text(value, run)) for name, value in found if value]
 
 
-def _spelled(value: object) -> str:
-    if isinstance(value, dict):
-        return " ".join(f"{name}={_spelled(item)}" for name, item in value.items())
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-
-
 def set_options(run: Run) -> dict[str, Any]:
     """Without the switches that were left alone, which a profile from before such a switch does not have."""
     switches = {name: flag.default for name, flag in flags_of(Options).items() if isinstance(flag.kind, Switch)}
@@ -249,7 +173,9 @@ def set_options(run: Run) -> dict[str, Any]:
 
 def _options(run: Run) -> str:
     given = {name: value for name, value in set_options(run).items() if name != "target"}
-    words = [f"{name.replace('_', ' ')} {text}" for name, v in given.items() if v is not None and (text := _spelled(v))]
+    words = [
+        f"{name.replace('_', ' ')} {text}" for name, v in given.items() if v is not None and (text := option_text(v))
+    ]
     if run.origin is Origin.LIVE:
         words.append(f"{run.cache} cache")
     return ", ".join(words)
@@ -261,3 +187,31 @@ def trial(candidate: Candidate) -> str | None:
     before, after = (f"{time:,.1f} µs" for time in (candidate.trial.before_us, candidate.trial.after_us))
     others = f" and {candidate.trial.companions} other kernels' rivals" if candidate.trial.companions else ""
     return f"an inference took {after} with it{others}, and {before} with {candidate.trial.against}"
+
+
+def what_elapsed(run: Run) -> str:
+    """Names what `elapsed` measures. A log may give the passes without the compile time."""
+    return "the logged time" if run.origin is Origin.LOG and run.compile_s is None else "the compile"
+
+
+def rate(run: Run) -> str | None:
+    """Returns the throughput with its unit. A log that gives no batch size can only count inferences."""
+    per_second, workload = throughput(run), run.workload
+    if per_second is None:
+        return None
+    unit = "inferences" if workload.shapes is None and not workload.batch else "items"
+    return f"{units.significant(per_second)} {unit}/s"
+
+
+def ceiling_share(roof: Ceilings, kernel: RooflinePoint) -> str:
+    """Says how near a kernel comes to its roofline ceiling. If it exceeds the ceiling, says how that is possible."""
+    share = kernel.flops / roof.attainable(kernel.intensity)
+    if kernel.intensity >= roof.ridge and not roof.is_for(kernel):
+        own = kernel.problem.operands
+        return f"{units.percent(share)} of the ceiling for {roof.operands} matmuls, though it computes in {own}"
+    if kernel.intensity >= roof.ridge:
+        bound, reason = "arithmetic", "which is only the measured speed of one large matmul"
+    else:
+        bound, reason = "memory", "which does not apply to data that stays in a cache"
+    text = f"{units.percent(share)} of the {bound} ceiling"
+    return f"{text}, {reason}" if share > 1 else text

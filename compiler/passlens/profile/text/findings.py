@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from passlens.descriptions.stages import stage_name
-from passlens.profile.analysis import disturbance, kernels, passes, roofline, side_by_side, tradeoff
+from passlens.profile.analysis import consistency, disturbance, kernels, passes, roofline, tradeoff
 from passlens.profile.analysis.layers import NO_LAYER, layer_tree
 from passlens.profile.analysis.repeated_blocks import costliest_layers
 from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState, Stage, Verdict
 from passlens.profile.record.model_graph import ModulePath
-from passlens.profile.text import facts, run_warnings, units
+from passlens.profile.text import facts, run_warnings, side_by_side, units
 
 # Tuning that gains less than this share of the kernels' time is called idle.
 _IDLE_GAIN = 0.01
@@ -106,7 +106,7 @@ def _longest_stage(run: Run) -> Iterator[Finding]:
     if not total or not parts:
         return
     part = max(parts, key=lambda part: part.seconds)
-    spans, share = part.main_pass, f"{units.percent(part.seconds / total)} of {passes.what_elapsed(run)}"
+    spans, share = part.main_pass, f"{units.percent(part.seconds / total)} of {facts.what_elapsed(run)}"
     time = units.seconds(passes.total_seconds(spans)) + (f" in {len(spans):,} calls" if len(spans) > 1 else "")
     if len(part.passes) == 1:
         text = f"The pass {spans[0].name} took {share} ({time})"
@@ -204,7 +204,7 @@ def _layers(run: Run) -> Iterator[Finding]:
         return
     slowest, costliest = named[0], max(named, key=lambda layer: layer.build_s)
     clauses = []
-    share = tree.share(slowest) if run_warnings.can_rank(run, tree.problems_of(slowest)) else None
+    share = tree.share(slowest) if consistency.can_rank(run, tree.problems_of(slowest)) else None
     if share:
         blocks = f" in {len(slowest.repeats)} like blocks" if len(slowest.repeats) > 1 else ""
         of = "kernel and host time" if tree.hosted else "kernel time"
@@ -224,14 +224,14 @@ def _layers(run: Run) -> Iterator[Finding]:
 
 def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
     summaries = kernels.kernel_summaries(run)
-    if summaries and (row := summaries[0]).share and run_warnings.can_rank(run, [row.problem.id]):
+    if summaries and (row := summaries[0]).share and consistency.can_rank(run, [row.problem.id]):
         text = f"The costliest kernel, {row.label}, takes {units.percent(row.share)} of kernel time"
         text += f" in {units.counted(row.launches, 'launch', 'launches')}"
         if row.is_split and row.launches_per_use > 1:
             text += f" (split-K takes {row.launches_per_use} for each use)"
         roof = roofline.ceilings(run, runs)
-        if roof and (spot := next((k for k in roofline.placed_kernels(run) if k.problem is row.problem), None)):
-            text += f", at {roof.share_text(spot)}"
+        if roof and (spot := next((k for k in roofline.roofline_points(run) if k.problem is row.problem), None)):
+            text += f", at {facts.ceiling_share(roof, spot)}"
         yield Finding(f"{text}.", Evidence.KERNELS, problem=row.problem.id)
     if spills := [(w.spill_bytes, row) for row in summaries if (w := row.problem.winner) and w.spill_bytes]:
         most, row = max(spills, key=lambda pair: pair[0])

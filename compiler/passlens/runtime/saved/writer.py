@@ -11,8 +11,8 @@ import numpy as np
 
 from passlens.architecture import Architecture
 from passlens.ir.types import TensorType
+from passlens.profile.private_names import host_of, public_options
 from passlens.profile.record import Run
-from passlens.profile.text.private_names import host_of, public_options
 from passlens.runtime.binary import Binary
 from passlens.runtime.linked_program import Argument, Port, Temporary, Weight
 from passlens.runtime.panels import Panels

@@ -5,12 +5,14 @@ from __future__ import annotations
 import statistics
 
 from passlens.profile.analysis.disturbance import compile_was_disturbed
+from passlens.profile.analysis.matching import problem_pairs, tuned
 from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates, failed
-from passlens.profile.diff.changes import differences, problem_pairs, tuned
 from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.diff.layers import most_changed
 from passlens.profile.record import UNNAMED, Run, Verdict
 from passlens.profile.text import units
+from passlens.profile.text.cause_rows import cause_row
+from passlens.profile.text.differences import differences
 
 _WORTH_NAMING = 0.25  # of the change
 # The differences that make a run's problems other ones.
@@ -87,31 +89,32 @@ def _reasons(comparison: Comparison, shift: Shift) -> list[str]:
         if cause.kind in (Kind.CANDIDATES, Kind.SKIPS):
             clauses += _candidates(base, new)
         if cause.kind is not Kind.CANDIDATES or not clauses:
-            clauses.append(_clause(cause, base, new))
+            clauses.append(_clause(cause, comparison))
     if named and named[0].kind is Kind.PASS and not counts_candidates(new):
         clauses += _from_counts(base, new)
     return list(dict.fromkeys(clauses))
 
 
-def _clause(cause: Cause, base: Run, new: Run) -> str:
+def _clause(cause: Cause, comparison: Comparison) -> str:
+    base, new, row = comparison.base, comparison.new, cause_row(cause, comparison)
     amount = f"{units.seconds(abs(cause.seconds))} {'more' if cause.seconds > 0 else 'less'}"
     match cause.kind:
-        case Kind.PASS:
-            clause = f"the pass {cause.title.split(' pass ', 1)[1]} took {amount}"
-            return f"{clause}, {cause.detail}" if cause.detail else clause
+        case Kind.PASS if cause.pass_change:
+            clause = f"the pass {cause.pass_change.name} took {amount}"
+            return f"{clause}, {row.detail}" if row.detail else clause
         case Kind.STAGE:
-            return f"{cause.title} took {amount}"
+            return f"{row.title} took {amount}"
         case Kind.CANDIDATE_TIME:
             return f"the candidates are {'slower' if cause.seconds > 0 else 'faster'} to build and benchmark ({amount})"
         case Kind.SKIPS:
-            return f"skipped configs took {amount} ({cause.detail})"
+            return f"skipped configs took {amount} ({row.detail})"
         case Kind.CACHE if base.cache != new.cache:
             return f"the cache was {new.cache}, and {base.cache} in the baseline"
-        case Kind.PROBLEMS if other := next((w for name, w in _SHAPING.items() if name in differences(base, new)), ""):
-            return f"with {other}, there are {cause.title} ({cause.detail})"
+        case Kind.PROBLEMS if other := next((w for name, w in _SHAPING.items() if name in differences(comparison)), ""):
+            return f"with {other}, there are {row.title} ({row.detail})"
         case Kind.OTHER:
             return f"{amount} was spent outside any recorded pass"
-    return f"{cause.title} ({cause.detail})"
+    return f"{row.title} ({row.detail})"
 
 
 def _from_counts(base: Run, new: Run) -> list[str]:

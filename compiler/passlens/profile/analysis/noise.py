@@ -13,7 +13,8 @@ from dataclasses import dataclass
 
 from passlens.profile.analysis.disturbance import compile_lost_s, latency_lost_us, slower_cores
 from passlens.profile.analysis.kernels import kernel_sum_us, kernel_summaries
-from passlens.profile.diff.changes import candidate_pairs, pass_changes, problem_pairs
+from passlens.profile.analysis.matching import candidate_pairs, problem_pairs
+from passlens.profile.analysis.passes import by_name, pass_tree, total_seconds
 from passlens.profile.record import Origin, Run
 
 START_JITTER_S = 0.3
@@ -40,11 +41,9 @@ class Allowance:
 
 def compile_allowance(base: Run, new: Run, shorter_s: float) -> Allowance:
     """In seconds."""
-    steps = [
-        (change.before, change.after)
-        for change in pass_changes(base, new)
-        if min(change.before or 0, change.after or 0) > _SHORTEST_YARDSTICK_S
-    ]
+    before, after = _pass_seconds(base), _pass_seconds(new)
+    pairs = [(before[name], after[name]) for name in before.keys() & after.keys()]
+    steps = [pair for pair in pairs if min(pair) > _SHORTEST_YARDSTICK_S]
     # The median, so that a regression in a few passes does not pass for drift.
     ratios = _ratios(steps)
     drift = statistics.median(ratios) if len(ratios) >= 5 and base.origin is Origin.LIVE else 0.0
@@ -136,3 +135,7 @@ def _setting(run: Run) -> object:
 
 def _ratios(pairs: Iterable[tuple[float | None, float | None]]) -> list[float]:
     return [max(a / b, b / a) - 1 for a, b in pairs if a and b]
+
+
+def _pass_seconds(run: Run) -> dict[str, float]:
+    return {name: total_seconds(spans) for name, spans in by_name(node.span for node in pass_tree(run)).items()}

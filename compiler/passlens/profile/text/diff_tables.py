@@ -4,57 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from passlens.profile import codec
-from passlens.profile.analysis import side_by_side
+from passlens.profile.analysis import matching
 from passlens.profile.analysis.disturbance import slower_cores
 from passlens.profile.analysis.kernels import problem_labels
+from passlens.profile.analysis.noise import slower_shared_kernels
 from passlens.profile.diff import changes
-from passlens.profile.diff.causes import Cause, Kind, built, count, counts_candidates
+from passlens.profile.diff.causes import built, count, counts_candidates
 from passlens.profile.diff.comparison import Comparison, Shift
-from passlens.profile.diff.noise import slower_shared_kernels
-from passlens.profile.diff.verdict import verdict
 from passlens.profile.record import Origin, Run
-from passlens.profile.text import facts, run_warnings, units
+from passlens.profile.text import facts, run_warnings, side_by_side, units
+from passlens.profile.text.cause_rows import CauseRow
 
 PASSES, PROBLEMS = "Passes (wall time)", "Problems (worker time)"
 LAYERS, KERNELS = "Layers (time in one inference)", "Kernels (time in one inference)"
-_SMALL_SHARE = 0.01
 _NOTABLY_SLOWER = 0.1
-
-
-def to_json(comparison: Comparison) -> dict[str, Any]:
-    base, new = comparison.base, comparison.new
-    return {
-        "verdict": verdict(comparison),
-        "same_work": not comparison.other_work,
-        "comparison_notes": side_by_side.notes([base, new]),
-        "base": _identity(base),
-        "new": _identity(new),
-        "compile_s": codec.encode(comparison.compile_time),
-        "whole_command": comparison.whole_command,
-        "latency_s": codec.encode(comparison.latency),
-        "causes": codec.encode(comparison.causes),
-        "differences": codec.encode(comparison.differences),
-        "passes": codec.encode(changes.pass_changes(base, new)),
-        "problems": codec.encode(changes.problem_changes(base, new)),
-        "kernels": codec.encode(changes.kernel_changes(base, new)),
-        "layers": codec.encode(comparison.layers),
-    }
-
-
-def _identity(run: Run) -> dict[str, Any]:
-    return {
-        "model": run.model_name,
-        "mode": run.mode,
-        "target": run.target,
-        "source": run.source,
-        "unknown": run.unknown,
-        "compiler": codec.encode(run.compiler),
-        "workload": {"shapes": run.shapes},
-        "warnings": run_warnings.warnings(run),
-    }
 
 
 def name_of(run: Run, among: Sequence[Run] = ()) -> str:
@@ -82,7 +46,7 @@ def signed(seconds: float) -> str:
     return ("+" if seconds > 0 else "") + units.seconds(seconds)
 
 
-def amount(cause: Cause) -> str:
+def amount(cause: CauseRow) -> str:
     return f"about {signed(cause.seconds)}" if cause.estimated else signed(cause.seconds)
 
 
@@ -102,16 +66,6 @@ def listings(comparison: Comparison) -> dict[str, list[changes.Change]]:
         LAYERS: comparison.layers,
         KERNELS: labelled(changes.kernel_changes(base, new)),
     }
-
-
-def main_causes(causes: Sequence[Cause]) -> list[Cause]:
-    """With the small ones joined into one, so that they still add up."""
-    least = sum(abs(cause.seconds) for cause in causes) * _SMALL_SHARE
-    small = [cause.seconds for cause in causes if abs(cause.seconds) < least]
-    if len(small) < 2:
-        return list(causes)
-    large = [cause for cause in causes if abs(cause.seconds) >= least]
-    return [*large, Cause(Kind.OTHER, f"{len(small)} smaller changes", sum(small))]
 
 
 def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
@@ -147,7 +101,7 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
             comparison.compile_time,
         ),
         times("Latency", [run.latency_us and run.latency_us / 1e6 for run in runs], comparison.latency),
-        counts("Problems", *(len(changes.tuned(run)) if counts_candidates(run) else None for run in runs)),
+        counts("Problems", *(len(matching.tuned(run)) if counts_candidates(run) else None for run in runs)),
         counts("Candidates built", *(count(run, built) if counts_candidates(run) else None for run in runs)),
         counts("Skipped configs", *map(_skipped, runs)),
     ]

@@ -1,0 +1,71 @@
+"""Says which configuration to deploy, and how each of the others stands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from passlens.profile.analysis.deployment import Deployment, Exclusion, Limits, Offer
+from passlens.profile.record import Run, RunState
+from passlens.profile.text import facts, units
+
+
+def standing(choice: Deployment, offer: Offer) -> str:
+    """Says in a few words whether an offer is the best, or why it is not."""
+    match offer.exclusion:
+        case Exclusion.UNVERIFIED:
+            return facts.verdict(offer.point.worst_verified)
+        case Exclusion.ERROR_UNKNOWN:
+            return "its error is unknown"
+        case Exclusion.ERROR_TOO_LARGE:
+            return "over the error limit"
+    if offer is choice.best:
+        return "best, within the noise" if choice.ties else "best"
+    if offer in choice.disturbed:
+        return "over the latency limit; its timing was disturbed"
+    if offer.point.latency_us > choice.limits.latency_us:
+        return "over the latency limit, perhaps by noise" if offer in choice.ties else "over the latency limit"
+    return "within the noise of the best" if offer in choice.ties else "less throughput"
+
+
+def advice(choice: Deployment) -> str:
+    """Names the best configuration within the limits, and any doubt about it."""
+    if not choice.disturbed:
+        return _recommendation(choice)
+    names = _listed([f"'{offer.name}'" for offer in choice.disturbed])
+    return f"{_recommendation(choice)} The timing of {names} was disturbed, so sweep again on a quiet machine."
+
+
+def why_unmeasured(run: Run) -> str:
+    """Says why a run has no latency."""
+    return f"failed: {run.error}" if run.state is RunState.FAILED and run.error else facts.why_untimed(run)
+
+
+def _recommendation(choice: Deployment) -> str:
+    best, within = choice.best, _within(choice.limits)
+    ties = _listed([f"'{offer.name}'" for offer in sorted(choice.ties, key=lambda offer: -offer.throughput)])
+    if best is None:
+        text = f"No verified point is{within}." if within else "No point has passed verification."
+        return f"{text} The noise cannot rule out {ties}." if ties else text
+    figures = f"{units.significant(best.throughput)} items a second at {units.microseconds(best.point.latency_us)}"
+    if (error := best.point.error) is not None:
+        figures += f", with an error of {error:.2g}"
+    if choice.ties:
+        return (
+            f"The timings are too close to tell which point is best{within}. '{best.name}' measured best ({figures}), "
+            f"but {ties} may be as good. Sweep again on a quiet machine, or take the one with the least error."
+        )
+    text = f"The best verified point{within} is '{best.name}': {figures}."
+    if best.point.latency_us + best.noise_us > choice.limits.latency_us:
+        text += " Its latency is within the noise of the limit."
+    return text
+
+
+def _within(limits: Limits) -> str:
+    latency = None if limits.max_latency is None else units.seconds(limits.max_latency)
+    error = None if limits.max_error is None else f"an error of {limits.max_error:g}"
+    return f" within {' and '.join(filter(None, [latency, error]))}" if latency or error else ""
+
+
+def _listed(names: Sequence[str]) -> str:
+    shown = [*names[:2], f"{len(names) - 2} more"] if len(names) > 3 else names
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)

@@ -1,0 +1,62 @@
+"""Explains why a model was split into segments, and what that means for its latency."""
+
+from __future__ import annotations
+
+from passlens.profile.analysis.segments import compiled_for_data, host_us, on_host, transfer_us
+from passlens.profile.record import Engine, Run, Segment
+from passlens.profile.text import units
+
+ENGINES = {Engine.PASSLENS: "Passlens", Engine.ONNX_RUNTIME: "ONNX Runtime"}
+_REASONS_SHOWN = 3
+
+
+def host_note(run: Run) -> str | None:
+    """What must stand beside the latency of a model that is not all compiled."""
+    if not (hosted := on_host(run)):
+        return None
+    nodes = units.counted(sum(len(segment.nodes) for segment in hosted), "node")
+    text = f"ONNX Runtime runs {nodes} of this model on the host"
+    if run.latency_us is None or hosted[0].time_us is None:
+        return f"{text}."
+    latency = units.microseconds(run.latency_us)
+    # The parts are timed in other inferences than the whole, so their sum can exceed it.
+    fits = host_us(run) + transfer_us(run) <= run.latency_us
+    whole = f"of its {latency}" if fits else f"timed apart from its {latency}"
+    return (
+        f"{text}, so the latency is not all Passlens's: {whole}, those take "
+        f"{units.microseconds(host_us(run))} and the transfers {units.microseconds(transfer_us(run))}."
+    )
+
+
+def recompile_note(run: Run) -> str | None:
+    """Returns what must stand beside the latency of a model that other data compiles again."""
+    if not (found := compiled_for_data(run)):
+        return None
+    causes = [f"another value of '{name}'" for name in dict.fromkeys(x for each in found.values() for x in each.guards)]
+    if len(causes) > _REASONS_SHOWN:
+        causes[_REASONS_SHOWN:] = [f"other values of {units.counted(len(causes) - _REASONS_SHOWN, 'more tensor')}"]
+    if any(segment.shapes_from_data for segment in found.values()):
+        causes.append("data that gives other shapes")
+    which = f"segment {next(iter(found))}" if len(found) == 1 else f"{len(found):,} segments"
+    return (
+        f"Other inputs can compile again: {which} will be compiled during the call for {' or '.join(causes)}. "
+        "The latency leaves that time out, and a saved program refuses such inputs."
+    )
+
+
+def why(segment: Segment) -> str:
+    """Why it is on the host, or what a compiled one is compiled for."""
+    if segment.engine is Engine.PASSLENS:
+        guards = [f"the value of '{name}'" for name in segment.guards]
+        fits = [*guards, "the shapes that the data gave"] if segment.shapes_from_data else guards
+        return f"compiled for {' and '.join(fits)}" if fits else ""
+    by_reason: dict[str, list[str]] = {}
+    for node, reason in segment.reasons.items():
+        by_reason.setdefault(reason, []).append(node)
+    parts = [
+        f"{nodes[0]}{f' and {len(nodes) - 1} more' if len(nodes) > 1 else ''}: {reason}"
+        for reason, nodes in by_reason.items()
+    ]
+    if len(parts) > _REASONS_SHOWN:
+        parts[_REASONS_SHOWN:] = [units.counted(len(parts) - _REASONS_SHOWN, "other reason")]
+    return "; ".join(parts) or "light work on shapes that come from data"
