@@ -96,7 +96,7 @@ def test_a_disturbed_run_says_so_and_nothing_else_is_blamed():
         "latency is inconclusive (+180.0%), since the new run was disturbed."
     )
     (cause,) = cause_rows(Comparison(quiet, busy))
-    assert (cause.title, cause.seconds) == ("cannot be told from the disturbance", pytest.approx(3))
+    assert (cause.title, cause.seconds) == ("may be due to a busy machine", pytest.approx(3))
     busy.mode = "max"
     first, second = tradeoff.points([quiet, busy])
     assert not first.beats(second)

@@ -53,7 +53,7 @@ def grid():
         (Limits(), "Batch 32 · fp16", [], "5,000 items a second at 6.40 ms"),
         (Limits(0.005), "Batch 8 · fp16", [], "The best verified point within 5.00 ms is"),
         (Limits(0.005, 1e-4), "Batch 8 · native", [], "and an error of 0.0001"),
-        (Limits(0.0063), "Batch 8 · fp16", ["Batch 32 · fp16"], "The noise cannot tell"),
+        (Limits(0.0063), "Batch 8 · fp16", ["Batch 32 · fp16"], "too close to tell"),
         (Limits(0.0065), "Batch 32 · fp16", [], "within the noise of the limit"),
         (Limits(0.0005), None, [], "No verified point is within 500 µs."),
     ],
@@ -139,4 +139,4 @@ def test_only_a_point_whose_whisker_reaches_the_limit_is_over_it_perhaps_by_nois
     assert deployment_advice.standing(choosing, choosing.offers[1]) == standing
     figure = deployment_figure(choosing)
     assert (figure.dots[1].x_range[0] <= figure.lines[0].points[0][0]) == ("by noise" in standing)
-    assert ("noise cannot tell" in deployment_advice.advice(choosing)) == ("by noise" in standing)
+    assert ("too close to tell" in deployment_advice.advice(choosing)) == ("by noise" in standing)

@@ -35,7 +35,7 @@ CHANGED = {
     "more candidates": (run(problem("p", TIMES | MORE)), 12),
     "slower candidates": (run(problem("p", TIMES, build_s=3)), 3),
     "more time in skipped configs": (run(problem("p", TIMES | dict.fromkeys(MORE), failure=Outcome.TIMEOUT)), 10),
-    "more or costlier problems": (run(problem("p", TIMES), problem("q", TIMES)), 1.8),
+    "more or costlier distinct kernels": (run(problem("p", TIMES), problem("q", TIMES)), 1.8),
     "slower pass simplify": (run(problem("p", TIMES), passes={"simplify": 5}), 4),
     "new pass hoist": (run(problem("p", TIMES), passes={"simplify": 1, "hoist": 2}), 2),
     "less parallelism in tuning": (run(problem("p", TIMES), builders=1), 1.5),
@@ -78,7 +78,7 @@ def test_the_verdict_names_the_list_its_winners_and_the_latency():
 
 def test_the_verdict_says_why_the_problems_are_other_ones():
     new = run(problem("q", TIMES, build_s=3), options={"precision": "fp16"})
-    assert "with another precision, there are more or costlier problems" in verdict(Comparison(BASE, new))
+    assert "with another precision, there are more or costlier distinct kernels" in verdict(Comparison(BASE, new))
 
 
 def test_a_slow_pass_is_traced_to_its_child():
@@ -162,7 +162,7 @@ def sized(batch, precision="native", times=TIMES):
 def test_runs_of_another_precision_pair_by_size():
     pairs = pair_runs([sized(1), sized(8)], [sized(8, "fp16"), sized(1, "fp16")])
     assert [(pair.base.shapes["x"][0], pair.new.shapes["x"][0]) for pair in pairs] == [(8, 8), (1, 1)]
-    assert Comparison(sized(1), sized(8)).differences["input shapes"] == ("x 1x3", "x 8x3")
+    assert differences(Comparison(sized(1), sized(8)))["input shapes"] == ("x 1x3", "x 8x3")
 
 
 def test_the_gate_names_the_size_that_failed(passlens_command, tmp_path):

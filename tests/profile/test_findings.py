@@ -163,7 +163,7 @@ def test_a_default_name_says_what_sets_a_run_apart():
 def test_a_kernel_above_its_ceiling_gets_the_reason():
     kernel = roofline.RooflinePoint(None, intensity=1, flops=1.98e9, share=1)
     assert facts.ceiling_share(roofline.Ceilings(1e12, 4e9), kernel) == "49.5% of the memory ceiling"
-    assert "198% of the memory ceiling, which does not hold" in facts.ceiling_share(
+    assert "198% of the memory ceiling, which does not apply" in facts.ceiling_share(
         roofline.Ceilings(1e12, 1e9), kernel
     )
 

@@ -153,7 +153,10 @@ def test_a_product_of_another_type_may_pass_the_arithmetic_ceiling():
     problem.flops, problem.bytes, problem.operands = 13 * 229 * 10**6, 10**6, "i8"
     run.hardware.peak_flops, run.hardware.peak_bytes_per_s, run.hardware.peak_operands = 100e9, 10e9, "f32"
     assert run_warnings.warnings(run) == []
-    assert any("at 229% of the ceiling for f32 products, but in i8." in each.text for each in findings(run, [run]))
+    assert any(
+        "at 229% of the ceiling for f32 matmuls, though it computes in i8." in each.text
+        for each in findings(run, [run])
+    )
     problem.operands = "f32"
     [warning] = run_warnings.warnings(run)
     assert "229% of the arithmetic ceiling" in warning
