@@ -1,6 +1,9 @@
 """Passlens: an ONNX compiler for GPUs and CPUs that records where its time goes.
 
-Names load on first use, so that reading a profile imports no part of the compiler.
+`compile` turns a model into a `Program`, and `load` reads a saved one. Both raise `Error` for bad input.
+`passlens.backend` implements ONNX's backend interface.
+
+These names are imported on first use, so that reading a profile imports no part of the compiler.
 """
 
 from __future__ import annotations
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Error", "Program", "__version__", "compile", "load"]
 
-# ONNX Runtime's builds would report each model that is verified to their maker. It reads this when it is imported.
+# Turn off ONNX Runtime's telemetry, which would report each verified model. It reads this variable on import.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {"compile": "passlens.api", "load": "passlens.runtime.saved.reader", "Program": "passlens.runtime.program"}

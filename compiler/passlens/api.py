@@ -1,4 +1,4 @@
-"""`passlens.compile`."""
+"""Implements `passlens.compile`."""
 
 from __future__ import annotations
 
@@ -29,11 +29,26 @@ def compile(
     inputs: Mapping[str, Any] | None = None,
     **more: Any,
 ) -> Program:
-    """Compiles an ONNX model, given as a path or an `onnx.ModelProto`.
+    """Compiles an ONNX model, and returns a `Program` that runs it in this process.
 
-    `input_dims` gives whole inputs their shapes, and `dim_params` gives symbolic dimensions their sizes. `inputs` are
-    example arrays: they give their shapes too, and a model of several segments is first compiled for them. Further
-    keywords are the other fields of `passlens.options.Options`. Raises `passlens.Error` for anything a user can mend.
+    Args:
+        model: The path of an ONNX file, or an `onnx.ModelProto`.
+        target: "auto" (an AMD GPU, else an NVIDIA GPU, else the CPU), "hip", "cuda", "cpu", "interpreter", or an
+            architecture such as "cuda:sm_90". A program for an architecture that this machine lacks can be saved, but
+            not run.
+        mode: How long to tune. "eager" times nothing, "balanced" tries a few configs for each kernel, and "max" tries
+            all of them. An integer from 0 to 100 selects the nearest mode.
+        precision: The type in which float32 matmul operands are multiplied: "native", "tf32", "fp16" or "bf16".
+        input_dims: The shapes of inputs by name, such as `{"x": [1, 3, 224, 224]}`.
+        dim_params: The sizes of symbolic dimensions by name, such as `{"batch": 8}`.
+        inputs: Example arrays by name. They give the input shapes too, and a model of several segments is first
+            compiled for them.
+        **more: Further options: `cache`, `tuning_budget`, `tune_list`, `pins`, `skip_passes`, `add_passes`, `jobs`,
+            `threads`, `opt_level`, `deterministic`, `until` and `fallback`. `passlens profile --help` describes their
+            flags.
+
+    Raises:
+        passlens.Error: The model, an option or the machine is at fault. The message gives the cause and the remedy.
     """
     sizes = {"input_dims": input_dims, "dim_params": dim_params}
     options = Options.from_keywords({"target": target, "mode": mode, "precision": precision, **sizes, **more})
@@ -47,7 +62,7 @@ def compile(
 
 
 def example_values(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """Tensors as arrays. A sequence is a list of arrays, and stays one."""
+    """Returns the example inputs with each tensor as a NumPy array. An ONNX sequence stays a list of arrays."""
     import numpy as np
 
     if not isinstance(inputs, Mapping):
@@ -60,4 +75,4 @@ def example_values(inputs: Mapping[str, Any]) -> dict[str, Any]:
     try:
         return {name: np.asarray(value) if is_tensor(value) else value for name, value in inputs.items()}
     except (TypeError, ValueError) as error:
-        raise InputError(f"One of the example inputs is no array: {error}") from None
+        raise InputError(f"One of the example inputs is not an array: {error}") from None

@@ -1,9 +1,11 @@
-"""The standard `onnx.backend` interface.
+"""ONNX's standard backend interface (`onnx.backend`), implemented with Passlens.
 
-Shapes are static, so a model is compiled when it is first run, for the shapes of those inputs. Small inputs that
-steer shapes or control flow (a Reshape's shape, a Loop's trip count) are compiled in as constants. Other shapes, or
-other values of those inputs, compile the model again.
-What cannot be compiled runs on the host, unless `fallback=False`.
+    outputs = passlens.backend.prepare(model, "CPU").run([x])
+
+Shapes are static, so a model is compiled when it first runs, for the shapes of those inputs. Small inputs that decide
+shapes or control flow, such as a Reshape's shape or a Loop's trip count, are compiled in as constants. Other shapes, or
+other values of those inputs, compile the model again. Nodes that cannot be compiled run in ONNX Runtime on the host,
+unless `fallback=False`.
 """
 
 from __future__ import annotations
@@ -27,18 +29,18 @@ from passlens.runtime.targets import find_target
 from passlens.segments.admission import check_operators
 from passlens.segments.part import shapes_of
 
-_MAX_STEERING_ELEMENTS = 64
+_MAX_SHAPE_INPUT_ELEMENTS = 64
 
 
 def with_shape_constants(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> tuple[list[str], onnx.ModelProto]:
-    """The inputs that shapes depend on, and the model with their values as initializers."""
+    """Returns the names of the inputs that shapes depend on, and the model with their values as initializers."""
     bound: list[str] = []
     while True:
         try:
             import_graph(open_model(model), shapes_of(feeds))
             return bound, model
         except DynamicShapeError as error:
-            if any(feeds[name].ndim > 1 or feeds[name].size > _MAX_STEERING_ELEMENTS for name in error.inputs):
+            if any(feeds[name].ndim > 1 or feeds[name].size > _MAX_SHAPE_INPUT_ELEMENTS for name in error.inputs):
                 raise
             bound += sorted(error.inputs)
             model = onnx.ModelProto.FromString(model.SerializeToString())
@@ -46,7 +48,7 @@ def with_shape_constants(model: onnx.ModelProto, feeds: Mapping[str, Array]) -> 
 
 
 class PreparedModel(base.BackendRep):
-    """`program` is the latest compile, with its profile."""
+    """A model that is compiled when it runs. `program` is the latest compiled `Program`, or None before that."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         opened = open_model(model)
@@ -63,7 +65,7 @@ class PreparedModel(base.BackendRep):
         self._constants: dict[str, Array] = {}
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Takes a list or a dict of arrays. The outputs can be read by position or by name."""
+        """Runs the model on a list or a dict of arrays. The outputs can be read by position or by name."""
         feeds = self._named(inputs)
         program = self.program if self.program and self._fits(self.program, feeds) else self._compile(feeds)
         results = program.run({name: value for name, value in feeds.items() if name not in self._constants})
@@ -79,6 +81,7 @@ class PreparedModel(base.BackendRep):
         return {name: as_array(value) if name in self._tensors else value for name, value in inputs.items()}
 
     def _fits(self, program: Program, feeds: Mapping[str, Array]) -> bool:
+        """Returns whether the program was compiled for these shapes and constant inputs."""
         same_shapes = all(feeds[name].shape == tensor.shape for name, tensor in program.inputs.items())
         return same_shapes and all(np.array_equal(feeds[name], value) for name, value in self._constants.items())
 
@@ -101,7 +104,7 @@ def as_array(value: Any) -> Array:
     try:
         return np.asarray(value, object) if isinstance(value, list) and _is_ragged(value) else np.asarray(value)
     except (TypeError, ValueError) as error:
-        raise InputError(f"One of the inputs is no array: {error}") from None
+        raise InputError(f"One of the inputs is not an array: {error}") from None
 
 
 def _is_ragged(items: list[Any]) -> bool:
@@ -109,16 +112,21 @@ def _is_ragged(items: list[Any]) -> bool:
 
 
 class Backend(base.Backend):
-    """The devices are CPU and CUDA. Keywords are those of `passlens.compile`, where `target` overrides the device."""
+    """The Passlens backend. Its devices are "CPU" and "CUDA", and its methods are also functions of this module.
+
+    Keyword arguments are those of `passlens.compile`. `mode` is "eager" by default, and `target` overrides the device.
+    """
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> PreparedModel:
+        """Checks a model's operators, and returns an object whose `run` compiles and runs it."""
         return PreparedModel(model, {"target": _target(device), "mode": "eager", **kwargs})
 
     @classmethod
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
+        """Compiles and runs a single node. The keyword `opset_version` defaults to the newest that onnx has."""
         helper, names = onnx.helper, [name for name in node.input if name]
         if len(inputs) != len(names) and not isinstance(inputs, Mapping):
             raise InputError(f"The node takes exactly these inputs: {', '.join(names) or 'none'}.")
@@ -135,6 +143,7 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Returns whether this machine can run models on the device."""
         try:
             return not find_target(_target(device)).compile_only
         except TargetError:

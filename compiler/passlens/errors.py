@@ -2,11 +2,11 @@
 
 
 class Error(Exception):
-    """Base of every error that a user can cause."""
+    """The base of every error that Passlens raises for bad input, or for a problem with the machine."""
 
 
 class OptionError(Error):
-    """An option has a value that makes no sense."""
+    """An option has an invalid value."""
 
 
 class ModelError(Error):
@@ -18,7 +18,7 @@ class UnsupportedError(ModelError):
 
 
 class DynamicShapeError(UnsupportedError):
-    """A shape, a branch or a trip count depends on the values of these inputs."""
+    """A shape, a branch or a trip count depends on the values of the inputs named in `inputs`."""
 
     def __init__(self, message: str, inputs: frozenset[str] = frozenset()) -> None:
         super().__init__(message)
@@ -26,7 +26,7 @@ class DynamicShapeError(UnsupportedError):
 
 
 class LimitError(UnsupportedError):
-    """The model is past one of the stated limits. No part of it is then left to the host."""
+    """The model exceeds one of the documented limits. It is refused, and does not fall back to the host."""
 
 
 class FileChanged(Error):
@@ -54,7 +54,7 @@ class GpuAbsent(DeviceError):
 
 
 class CompileError(Error):
-    """No config of some kernel could be built."""
+    """None of a kernel's configs could be built and run."""
 
 
 class VerificationFailed(Error):

@@ -1,4 +1,4 @@
-"""Everything that steers a compile, as one frozen value that every profile records."""
+"""The options of a compile, as one frozen value that every profile records."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Mode(StrEnum):
 
     @classmethod
     def parse(cls, value: str | int) -> Mode:
-        """A name in any letter case, or 0-100, which goes to the nearest mode with ties downward."""
+        """Parses a name in any letter case, or an integer from 0 to 100 as the nearest mode, with ties downward."""
         text = str(value).strip().lower()
         if re.fullmatch(r"[+-]?\d+", text):
             level = int(text)
@@ -44,7 +44,7 @@ class Mode(StrEnum):
 
 
 class Precision(StrEnum):
-    """The type in which float32 matrix operands are multiplied. All other arithmetic stays in float32."""
+    """The type in which float32 matmul operands are multiplied. All other arithmetic stays in float32."""
 
     NATIVE = "native"
     TF32 = "tf32"
@@ -69,7 +69,8 @@ class Options(Declared):
         "auto",
         title="Target",
         metavar="NAME",
-        help="auto (default), hip, cuda, cpu, interpreter, or an architecture such as hip:gfx942 or cuda:sm_90.",
+        help="What to compile for: auto (default: a GPU if there is one, else the CPU), hip, cuda, cpu, interpreter, "
+        "or an architecture such as hip:gfx942 or cuda:sm_90.",
         always_written=True,
     )
     mode: Mode = option(
@@ -78,7 +79,8 @@ class Options(Declared):
         Mode.BALANCED,
         title="Mode",
         metavar="MODE",
-        help="eager, balanced, max, or 0-100 (default: balanced; with --tuning-budget, max).",
+        help="How long to tune: eager (not at all), balanced (a few configs for each kernel), max (all configs), "
+        "or 0-100 (default: balanced; with --tuning-budget, max).",
         always_written=True,
     )
     precision: Precision = option(
@@ -87,7 +89,7 @@ class Options(Declared):
         Precision.NATIVE,
         title="Precision",
         metavar="NAME",
-        help="native (default), tf32, fp16 or bf16.",
+        help="The type in which float32 matmul operands are multiplied: native (default), tf32, fp16 or bf16.",
         always_written=True,
         swept=Swept.BY_COMMAS,
     )
@@ -114,7 +116,7 @@ class Options(Declared):
         {},
         title="Pins",
         metavar="PROBLEM=CONFIG",
-        help="Use this perf config for a problem id or a family.",
+        help="Use this perf config, with no tuning, for one problem id or for a whole kernel family.",
         glossary=FIELD_TABLES,
         of_one_model=True,
     )
@@ -123,14 +125,14 @@ class Options(Declared):
         _WORKERS,
         title="Builder processes",
         metavar="N",
-        help="Builder processes (default: one for each core).",
+        help="How many kernels to build at once (default: one for each core).",
     )
     threads: int | None = option(
         "--threads",
         _WORKERS,
         title="CPU threads",
         metavar="N",
-        help="Threads of the cpu target (default: one for each core).",
+        help="How many threads the cpu target runs on (default: one for each core).",
     )
     opt_level: int = option(
         "--opt-level",
@@ -138,14 +140,14 @@ class Options(Declared):
         3,
         title="Optimisation level",
         metavar="0..3",
-        help="The tool chain's optimisation level (default 3).",
+        help="The optimisation level for compiling kernels (default 3).",
     )
     deterministic: bool = option(
         "--deterministic",
         kinds.Switch(),
         False,
         title="Deterministic",
-        help="Leave out kernels that sum atomically.",
+        help="Use no atomic sums, so that results repeat exactly.",
     )
     skip_passes: Sequence[str] = option(
         "--skip-pass",
@@ -153,7 +155,7 @@ class Options(Declared):
         (),
         title="Skip passes",
         metavar="NAME",
-        help="Leave an optional pass out, such as fuse_attention.",
+        help="Skip an optional pass, such as fuse_attention.",
         glossary={"": OPTIONAL_PASSES},
     )
     tuning_budget: float | None = option(
@@ -175,14 +177,14 @@ class Options(Declared):
         kinds.Folder(),
         title="Cache",
         metavar="DIR",
-        help="Keep binaries and winners in this folder (default: cold).",
+        help="Reuse built kernels and tuning results from this folder (default: no cache).",
     )
     until: str | None = option(
         "--until",
         kinds.Text(),
         title="Up to",
         metavar="NODE_OR_TENSOR",
-        help="End the model at this node or tensor.",
+        help="Compile the model only up to this node or tensor.",
         of_one_model=True,
     )
     fallback: bool = option(
@@ -190,7 +192,7 @@ class Options(Declared):
         kinds.Switch(),
         True,
         title="No fallback",
-        help="Refuse a model that needs a host segment or a guard.",
+        help="Refuse a model that cannot be compiled whole.",
     )
     add_passes: Sequence[str] = option(
         "--add-pass",
@@ -204,7 +206,7 @@ class Options(Declared):
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Options:
-        """As `Options(**keywords)`, with a message for one that is misspelt."""
+        """Returns `Options(**keywords)`, or raises an OptionError with a suggestion for a misspelt name."""
         known = list(flags_of(cls))
         if unknown := next((name for name in keywords if name not in known), None):
             close = difflib.get_close_matches(unknown, known, 1)
@@ -213,11 +215,11 @@ class Options(Declared):
         return cls(**keywords)
 
     def with_shapes_of(self, arrays: Mapping[str, Any]) -> Options:
-        """With the shapes of these inputs, where it has none of its own."""
+        """Returns the options with these arrays' shapes, for the inputs that `input_dims` does not name."""
         shapes = {name: array.shape for name, array in arrays.items() if hasattr(array, "shape")}
         return dataclasses.replace(self, input_dims={**shapes, **self.input_dims})
 
     def to_dict(self) -> dict[str, Any]:
-        """The options as JSON data; `Options(**data)` reads them back."""
+        """Returns the options as JSON data. `Options(**data)` reads them back."""
         data: dict[str, Any] = json.loads(json.dumps(self.option_values()))
         return data

@@ -44,7 +44,7 @@ def test_a_program_takes_any_array_of_the_right_shape_and_returns_the_callers_ow
     for inputs, message in (
         ({}, "'x' is missing"),
         ({"x": np.zeros((3, 3))}, r"compiled for \[2, 3\]"),
-        ({"x": [[1, 2, 3], [4]]}, "'x' is no array"),
+        ({"x": [[1, 2, 3], [4]]}, "'x' is not an array"),
     ):
         with pytest.raises(passlens.Error, match=message):
             program.run(inputs)

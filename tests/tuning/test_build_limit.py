@@ -1,4 +1,4 @@
-"""A model with very many distinct products tries fewer configs for each."""
+"""A model with very many distinct matmuls tries fewer configs for each."""
 
 import json
 
@@ -34,7 +34,7 @@ def plans(count, target="cuda:sm_90", **options):
 
 
 @pytest.mark.parametrize(("count", "tried"), [(41, 4), (64, 3), (65, 2), (130, 2)])
-def test_many_products_share_their_rivals(count, tried):
+def test_many_matmuls_share_their_runners_up(count, tried):
     whole, short = plans(count)
     assert len(whole.configs) > len(short.configs) == tried
     assert short.configs[0] == whole.heuristic
@@ -68,4 +68,4 @@ def test_the_profile_says_why_configs_were_left_out(monkeypatch):
     for problem in run.problems:
         assert sum(not candidate.outcome.skipped for candidate in problem.candidates) == 2
         reasons = {each.reason for each in problem.candidates if each.skip_kind is SkipKind.MANY_MATMULS}
-        assert reasons == {"the model has 2 distinct products, so each tries only 2 configs"}
+        assert reasons == {"the model has 2 distinct matmuls, so each tries only 2 configs"}

@@ -1,1 +1,1 @@
-"""Takes a model through the front end, the passes and the back end."""
+"""Drives one compile: it takes a model through the front end, the passes, tuning and linking."""

@@ -1,4 +1,4 @@
-"""One compile from start to end. Every step on the main lane is a span, so the spans add up to the compile time.
+"""One compile from start to end. Every step on the main track is a span, so the spans add up to the compile time.
 
 Only light modules are imported here. The rest load inside the first span, while the helper processes start.
 """
@@ -40,10 +40,10 @@ _PACKAGES = ("triton", "ziglang", "hip-python", "cuda-bindings", "onnx", "onnxru
 
 @dataclasses.dataclass(frozen=True)
 class EarlierCompiles:
-    """What earlier compiles of the model have settled."""
+    """What earlier compiles of the same model have decided."""
 
-    layouts: WeightLayouts | None = None  # of its other sizes
-    measured_on: Hardware | None = None  # of the run whose winners the options pin, so that nothing needs timing
+    layouts: WeightLayouts | None = None  # the weight layouts of its other sizes
+    measured_on: Hardware | None = None  # set if the options pin a run's winners; nothing is timed then
 
 
 def compile_model(
@@ -53,7 +53,10 @@ def compile_model(
     earlier: EarlierCompiles | None = None,
     example: Mapping[str, Any] | None = None,
 ) -> Program:
-    """`example` has inputs for a model of several segments, whose shapes may depend on them. The rest are generated."""
+    """Compiles a model, and reports each step to the recorder.
+
+    `example` has inputs for a model of several segments, whose shapes may depend on them. Missing inputs are generated.
+    """
     threads = ThreadPoolExecutor(usable_cores() + 3)
     try:
         compilation = _Compile(options, recorder, threads, earlier or EarlierCompiles())
@@ -72,6 +75,7 @@ def compile_model(
 
 
 def versions() -> dict[str, str]:
+    """Returns the versions of Passlens, Python and the installed packages that affect a compile."""
     found = {"passlens": __version__, "python": platform.python_version()}
     for package in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -83,7 +87,7 @@ class _Compile:
     def __init__(
         self, options: Options, recorder: Recorder, threads: ThreadPoolExecutor, earlier: EarlierCompiles
     ) -> None:
-        self._options, self._recorder, self._threads, self._precedent = options, recorder, threads, earlier
+        self._options, self._recorder, self._threads, self._earlier = options, recorder, threads, earlier
 
     def run(self, source: ModelSource, example: Mapping[str, Any], cleanup: contextlib.ExitStack) -> Program:
         options, recorder = self._options, self._recorder
@@ -97,7 +101,7 @@ class _Compile:
                 builders.start()
             self._threads.submit(start_driver, options.target)
             self._bench = shared_processes.bench(options.target, options.threads)
-            # Before any other thread can: two that enter NumPy by different modules at once may find it half made.
+            # Import NumPy before any thread does. Threads that import it at once may see it half initialised.
             import numpy  # noqa: F401
 
             start_hip(options.target)
@@ -136,7 +140,7 @@ class _Compile:
             open_device,
             self._threads,
             background,
-            self._precedent.layouts,
+            self._earlier.layouts,
             until_building.close,
             functools.partial(reading, model.files.copy),
         )
@@ -164,14 +168,14 @@ class _Compile:
     def _find_target(self) -> Target:
         with self._recorder.span("find_device", Stage.START_UP, "device"):
             target = find_target(self._options.target, self._options.threads)
-        measured_on = self._precedent.measured_on
+        measured_on = self._earlier.measured_on
         if target.compile_only and measured_on and measured_on.units:
-            # Persistent grids and peeled rows go by the multiprocessors, of which the measured part may have fewer.
+            # Persistent grids and peeled rows depend on the multiprocessor count, which the measured GPU decides.
             return dataclasses.replace(target, arch=dataclasses.replace(target.arch, units=measured_on.units))
         return target
 
     def _benchmarks(self, target: Target) -> bool:
-        return target.timed and self._options.mode is not Mode.EAGER and self._precedent.measured_on is None
+        return target.timed and self._options.mode is not Mode.EAGER and self._earlier.measured_on is None
 
     def _start_bench(self, finding: Future[Target]) -> None:
         if self._benchmarks(finding.result()) and not self._expects_hits:
@@ -189,7 +193,7 @@ class _Compile:
 
 
 def _start_hashing(model: ModelFile, info: ModelInfo, recorder: Recorder) -> Future[None]:
-    """In no pool's thread, for which the process would wait at its exit."""
+    """Hashes the model on a daemon thread. The process would wait for a pool's thread at exit."""
     hashing: Future[None] = Future()
 
     def identify() -> None:

@@ -1,6 +1,6 @@
-"""Converts and transposes weights on the GPU. They travel as the file has them, a strip at a time.
+"""Converts and transposes weights on the GPU. They are uploaded as the file has them, one strip at a time.
 
-NumPy takes about 5 ns for each element, which for a large model is most of an eager compile.
+NumPy takes about 5 ns for each element, which for a large model would be most of an eager compile.
 """
 
 from __future__ import annotations
@@ -25,16 +25,17 @@ from passlens.runtime.binary import Binary
 from passlens.runtime.device import Device, KernelCall, Resources
 from passlens.system.processes import usable_cores
 
-Types = tuple[DType, DType]  # that a converter reads and writes
+Types = tuple[DType, DType]  # the types that a converter reads and writes
 
 _STRIP_BYTES = 1 << 24
 _MAX_THREADS = 16
-# In elements. The host converts less in the time that a launch takes, and than a converter's build.
+# In elements. Below these, the host converts faster than a launch, or a converter's build, would take.
 _LEAST_FOR_A_WEIGHT, _LEAST_FOR_A_CONVERTER = 1 << 18, 1 << 25
-_BITS = {1: DType.I8, 2: DType.I16, 4: DType.I32}  # what only moves is moved as these
+_BITS = {1: DType.I8, 2: DType.I16, 4: DType.I32}  # by element size, for weights that are only transposed
 
 
 def worth_converting(constants: Sequence[Node]) -> dict[Types, list[Node]]:
+    """Returns the weights that the GPU should convert, grouped by the converter that they need."""
     found: dict[Types, list[Node]] = {}
     for node in constants:
         if node.type.size >= _LEAST_FOR_A_WEIGHT and (types := _types(node)):
@@ -47,7 +48,7 @@ def worth_converting(constants: Sequence[Node]) -> dict[Types, list[Node]]:
 
 
 def _types(node: Node) -> Types | None:
-    """None for a weight that needs no converter, or that none can take."""
+    """Returns the types of a weight's converter, or None if it needs none or none can handle it."""
     assert isinstance(node.op, ops.Constant)
     given, value = DType.of(node.op.value.dtype), node.op.value
     if is_stored(value, node.type) or not all(_fits(part) for _, part in _in_given_order(node)[1]):
@@ -62,7 +63,7 @@ def _fits(part: Array) -> bool:
 
 
 def _in_given_order(node: Node) -> tuple[Array, list[tuple[Array, Array]]]:
-    """`places`, with the axes in the order of each part's memory. Nothing touches the stored array."""
+    """Returns the result of `places`, with each part's axes in memory order. The stored array is never accessed."""
     assert isinstance(node.op, ops.Constant)
     stored, pairs = places(node.op.value, node.type)
     ordered = []
@@ -73,8 +74,10 @@ def _in_given_order(node: Node) -> tuple[Array, list[tuple[Array, Array]]]:
 
 
 class _Strip(Struct, frozen=True):
+    """A slice of a weight that one converter launch handles."""
+
     data: Array
-    address: int  # of its first element's place
+    address: int  # where its first element goes
     scalars: tuple[int, ...]
 
 
@@ -94,24 +97,24 @@ def _strips(node: Node, address: int) -> Iterator[_Strip]:
 
 
 def convert(device: Device, converter: Binary, addresses: Mapping[Node, int]) -> None:
-    """Fills the memory of these weights, and waits until they are all there."""
+    """Fills the device memory of these weights with the converter kernel, and waits until all are done."""
     strips = [strip for node, address in addresses.items() for strip in _strips(node, address)]
     with contextlib.ExitStack() as cleanup:
         cleanup.callback((resources := Resources(device)).release)
-        landings: queue.SimpleQueue[int] = queue.SimpleQueue()
-        landings.put(resources.allocate(_STRIP_BYTES))
+        staging: queue.SimpleQueue[int] = queue.SimpleQueue()
+        staging.put(resources.allocate(_STRIP_BYTES))
         with contextlib.suppress(DeviceError):  # on a GPU that is nearly full, fewer threads work
-            while landings.qsize() < min(usable_cores(), _MAX_THREADS, len(strips)):
-                landings.put(resources.allocate(_STRIP_BYTES))
+            while staging.qsize() < min(usable_cores(), _MAX_THREADS, len(strips)):
+                staging.put(resources.allocate(_STRIP_BYTES))
         handle = resources.load(converter)
 
         def send(strip: _Strip) -> None:
-            landing = landings.get()
+            buffer = staging.get()
             try:
-                device.send(landing, strip.data)
+                device.send(buffer, strip.data)
                 sized = dataclasses.replace(converter, grid=ceil_div(strip.data.size, BLOCK), overlaps_launch=False)
-                device.launch_and_wait(KernelCall(sized, handle, (landing, strip.address, *strip.scalars)))
+                device.launch_and_wait(KernelCall(sized, handle, (buffer, strip.address, *strip.scalars)))
             finally:
-                landings.put(landing)
+                staging.put(buffer)
 
-        list(cleanup.enter_context(ThreadPoolExecutor(landings.qsize())).map(send, strips))
+        list(cleanup.enter_context(ThreadPoolExecutor(staging.qsize())).map(send, strips))

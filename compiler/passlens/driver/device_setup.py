@@ -1,4 +1,4 @@
-"""Opens the device and brings the weights there, while the kernels are built."""
+"""Opens the device and uploads the weights, while the kernels are being built."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from passlens.tuning.candidates import TuningContext
 
 
 class DeviceSetup:
+    """The background work that gives a compile its `Loader`, with the weights on the device."""
+
     def __init__(
         self, open_device: Callable[[], Device | None], weights: Weights, threads: Executor, bench: Bench | None
     ) -> None:
@@ -30,7 +32,10 @@ class DeviceSetup:
         self._work: Future[Loader | None] | None = None
 
     def plan(self, constants: Sequence[Node], context: TuningContext, builders: BuilderPool) -> None:
-        """Call it before any candidate is handed out, so that the converters are built first."""
+        """Decides which weights the GPU converts, and starts building the converter kernels.
+
+        Call it before any candidate is sent to a builder, so that the converters are built first.
+        """
         back_end = back_end_of(context.target.arch)
         if context.target.compile_only or back_end.packs_weights:
             return  # packed weights wait for their kernel's winner
@@ -47,10 +52,11 @@ class DeviceSetup:
         return self._work
 
     def loader(self) -> Loader | None:
-        """There is none for a target that this machine does not have. No converter is running any more."""
+        """Waits for the set-up, converters included, and returns the loader. It is None for a compile-only target."""
         return self.start().result()
 
     def abandon(self) -> None:
+        """Frees what the set-up has put on the device, after a failed compile."""
         with contextlib.suppress(Exception):
             if self._work and (loader := self._work.result()):
                 loader.close()
@@ -71,6 +77,6 @@ class DeviceSetup:
 
     def _convert(self, loader: Loader, binary: Binary, nodes: Sequence[Node]) -> None:
         addresses = {node: loader.reserve(self._weights.of(node)) for node in nodes}
-        # A converter's launches would take turns with those of a candidate that is being timed.
+        # Reserve the device, since a converter's launches would disturb a candidate that is being timed.
         with self._bench.working_on() if self._bench else contextlib.nullcontext():
             conversion.convert(loader.device, binary, addresses)

@@ -10,7 +10,7 @@ from passlens.runtime.targets import Target
 
 
 def least_bytes(graph: Graph) -> int:
-    """What a fused graph needs under any memory plan: its weights and inputs, and the most that is alive at once."""
+    """Returns a lower bound on a fused graph's memory: its weights, its inputs and its peak of live tensors."""
     alive = peak = sum(node.type.bytes for node in graph.nodes if not node.inputs)
     readers = {node: len(graph.users[node]) for node in graph.nodes if isinstance(node.op, ops.Get)}
     for node in graph.nodes:

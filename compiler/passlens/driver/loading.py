@@ -1,4 +1,4 @@
-"""The recorded steps from a model to its graph."""
+"""The steps from a model's file to its graph. Each is recorded as a span."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from passlens.segments.admission import check_operators, noting_faults, whole_gr
 
 
 def load(source: ModelSource, options: Options, recorder: Recorder) -> tuple[ModelFile, ModelInfo, Graph | None]:
-    """There is no graph of a model that needs segments."""
+    """Reads and imports a model. The graph is None if the model needs segments."""
     with recorder.span("read_file", Stage.LOAD):
         model = until(open_model(source), options.until)
         info = describe(model)
@@ -43,6 +43,7 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> tuple[Mod
 
 @contextlib.contextmanager
 def recording_faults(info: ModelInfo, model: ModelFile, options: Options, recorder: Recorder) -> Iterator[None]:
+    """Reports the nodes at fault to the profile, if the block refuses the model."""
     try:
         with noting_faults(info, model, options):
             yield

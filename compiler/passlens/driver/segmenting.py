@@ -1,4 +1,4 @@
-"""Compiles a model that needs several segments, each with the shapes that the ones before it give."""
+"""Compiles a model that needs several segments. Each is compiled for the shapes that the earlier ones produce."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ CompileModel = Callable[..., Program]  # `compile_model`, which calls this modul
 
 @dataclass(frozen=True)
 class Recompiler:
-    """Compiles a segment for inputs that it has not met, with a record of its own."""
+    """Compiles a segment for new shapes or guard values at run time, with a separate profile."""
 
     part: Part
     options: Options
@@ -50,6 +50,8 @@ class Recompiler:
 
 
 class Segmenter:
+    """Plans and compiles the segments of a model, and merges their records into one run."""
+
     def __init__(
         self,
         target: Target,
@@ -79,6 +81,7 @@ class Segmenter:
     def _segmented(
         self, model: ModelFile, shapes: Mapping[str, Shape], given: Values, share: float
     ) -> tuple[Program, list[Segment]]:
+        """Returns the segmented program and its segments' records. `share` is its part of the tuning budget."""
         recorder = self._recorder
         segments: dict[Part, CompiledSegment] = {}
         inner: dict[Part, list[Segment]] = {}
@@ -94,7 +97,7 @@ class Segmenter:
                     segment.specialisations[segment.key(inputs)] = program
                     planning.enter_context(recorder.span("plan_segments", Stage.LOAD))
                     if part.is_last:
-                        return _stand_ins(part, program)
+                        return _placeholders(part, program)
                     if not self._target.compile_only:
                         return program.run(own)
                 return part.on_the_host(self._options.threads).session().run(inputs)
@@ -122,7 +125,7 @@ class Segmenter:
     def _specialisation(
         self, part: Part, model: ModelFile, inputs: Values, share: float
     ) -> tuple[Program, list[Segment]]:
-        """The program for the example, and its own segments if it has any."""
+        """Compiles a part for the example inputs. Returns the program, and the records of any nested segments."""
         recorder = self._recorder
         with recorder.span("import_onnx", Stage.LOAD, nodes_before=len(model.proto.graph.node)) as span:
             graph = whole_graph(model, shapes_of(inputs))
@@ -145,7 +148,7 @@ class Segmenter:
         return program, []
 
     def _build(self, graph: Graph, share: float) -> Program:
-        """With a share of the tuning budget, and without the pins that are meant for other segments."""
+        """Compiles a segment's graph with its share of the tuning budget, and without other segments' pins."""
         options = self._options
         graph = steps.optimise(graph, self._target, options, self._recorder)
         known = {*Anchor, *(problem.id for problem in find_problems(graph))} if options.pins else set()
@@ -158,13 +161,13 @@ class Segmenter:
 
 
 def _share(part: Part, whole: ModelFile) -> float:
-    """Of the model's heavy nodes."""
+    """Returns a part's share of the model's heavy nodes."""
     own, every = (sum(operators.is_heavy(x, whole) for x in model.proto.graph.node) for model in (part.model, whole))
     return min(own / max(every, 1), 1.0)
 
 
-def _stand_ins(part: Part, program: Program) -> Values:
-    """For results that only the user will read, and whose types are known without running."""
+def _placeholders(part: Part, program: Program) -> Values:
+    """Returns placeholders for the last part's results. Only their types are needed, so it need not run."""
     types = program.outputs
     return {
         name: np.broadcast_to(np.zeros((), types[name].dtype.numpy), types[name].shape) if name in types else None

@@ -1,4 +1,4 @@
-"""The recorded steps from an imported graph to a program that is ready to run."""
+"""The steps from an imported graph to a program that is ready to run. Each is recorded as a span."""
 
 from __future__ import annotations
 
@@ -35,19 +35,21 @@ from passlens.tuning.tuner import Tuner
 
 
 class Services(Struct, frozen=True):
+    """The helper processes, threads and caches that the steps of one compile share."""
+
     builders: BuilderPool
     bench: Bench | None
     caches: Caches
     open_device: Callable[[], Device | None]
     threads: ThreadPoolExecutor
-    background: Sequence[Future[Any]]  # work that must be over before anything is timed, or the compile ends
+    background: Sequence[Future[Any]]  # work that must finish before anything is timed, or the compile ends
     layouts: WeightLayouts | None
     while_waiting: Callable[[], None]  # work that was put off until the builders are busy
     reading_model: Reading
 
 
 def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder) -> Graph:
-    """Runs the mode's passes, which end with every node in a kernel."""
+    """Runs the mode's passes. Afterwards every computation is part of a fused kernel."""
     passes = manager.PassManager(options, back_end_of(target.arch).traits, recorder)
     for stage, listed in pipeline.stages(options):
         graph = passes.run(graph, stage, listed)
@@ -57,6 +59,7 @@ def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder)
 def build_program(
     graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder
 ) -> CompiledProgram:
+    """Builds and tunes a fused graph's kernels, links them, and loads the program on the device."""
     with recorder.span("lower", Stage.BACK_END):
         check_memory(graph, target)
         problems = find_problems(graph)
@@ -103,7 +106,7 @@ def _tune(tuner: Tuner, options: Options, services: Services, device_setup: Devi
         for work in services.background:
             work.result()
         if budget is not None:
-            device_setup.loader()  # or the budget would run while the converters have the device
+            device_setup.loader()  # wait, so that the budget is not spent while converters use the device
     if tuner.is_decided:
         return
     if budget is not None:
@@ -115,6 +118,7 @@ def _tune(tuner: Tuner, options: Options, services: Services, device_setup: Devi
 
 
 def _launches(linked: LinkedProgramWithGraph, problems: Sequence[KernelProblem]) -> list[Launch]:
+    """Returns the profile's record of each launch, in order."""
     problem_ids = {node: problem.id for problem in problems for node in problem.nodes}
     return [
         Launch(linked.steps[number].binary.name, problem_ids[x], list(x.origin or ()), anchors=anchor_origins(x))

@@ -1,7 +1,7 @@
-"""Max mode's first round: it compiles the model with a pass more or less, and keeps the changes that make it faster.
+"""Max mode's first round: it tries variants of the model, each with one pass added or skipped, and keeps the faster.
 
-One kernel's timing cannot tell whether two should be one. Each variant is tuned as balanced mode would tune it, and
-only the best graph gets the whole search.
+Timing single kernels cannot show whether two should be fused. Each variant is tuned as balanced mode would tune it, and
+only the best graph gets the full search.
 """
 
 from __future__ import annotations
@@ -34,11 +34,11 @@ from passlens.tuning.build_limit import BuildLimit
 from passlens.tuning.candidates import TuningContext
 from passlens.tuning.tuner import Tuner
 
-_LEAST_GAIN = 0.01  # of the latency. Two loads of one program differ by up to that much.
+_LEAST_GAIN = 0.01  # a share of the latency; two loads of the same program differ by up to this much
 
 
 def choose(graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder) -> Options:
-    """The options, with the passes to add and to skip."""
+    """Returns the options with the passes to add and to skip for the best variant, or for the pinned one."""
     if not _times_steadily(target):
         return options
     if pinned := options.pins.keys() - set(Anchor):
@@ -50,11 +50,12 @@ def choose(graph: Graph, target: Target, options: Options, services: Services, r
 
 
 def _times_steadily(target: Target) -> bool:
-    """A CPU's speed drifts by more than variants differ."""
+    """Returns whether timing can tell variants apart. A CPU's speed drifts by more than they differ."""
     return not back_end_of(target.arch).shares_host_cores
 
 
 def _changed(options: Options, names: Sequence[str]) -> Options:
+    """Returns the options with each named pass switched: an extra pass is added, and any other is skipped."""
     added = [name for name in names if name in pipeline.EXTRA]
     skipped = [name for name in names if name not in added]
     return dataclasses.replace(
@@ -62,11 +63,13 @@ def _changed(options: Options, names: Sequence[str]) -> Options:
     )
 
 
-def _open_choices(options: Options) -> list[str]:
+def _passes_to_try(options: Options) -> list[str]:
     return [name for name in pipeline.WORTH_TRYING if name not in (*options.add_passes, *options.skip_passes)]
 
 
 class _Fused(Struct, frozen=True):
+    """A variant's graph after all passes, with its problems."""
+
     options: Options
     graph: Graph
     problems: list[KernelProblem]
@@ -82,7 +85,10 @@ class _Fused(Struct, frozen=True):
 
 
 def _with_problems(ids: set[str], graph: Graph, target: Target, options: Options, recorder: Recorder) -> Options:
-    """Pins that come from a max run name the problems of the variant that it kept."""
+    """Returns the options of the variant that has these problem ids.
+
+    Pins from a max run name the problems of the variant that it kept.
+    """
 
     def problems_with(names: Sequence[str]) -> dict[str, int]:
         return _Fused.of(graph, target, _changed(options, names), recorder).uses
@@ -91,12 +97,14 @@ def _with_problems(ids: set[str], graph: Graph, target: Target, options: Options
         plain = problems_with([])
         if ids <= plain.keys():
             return options
-        names = [name for name in _open_choices(options) if problems_with([name]) != plain]
+        names = [name for name in _passes_to_try(options) if problems_with([name]) != plain]
         subsets = (subset for size in range(len(names)) for subset in itertools.combinations(names, size + 1))
         return _changed(options, next((subset for subset in subsets if ids <= problems_with(subset).keys()), ()))
 
 
 class _Search:
+    """A greedy search: it switches one pass at a time, and keeps the change if A/B timing shows a gain."""
+
     def __init__(self, graph: Graph, target: Target, services: Services, recorder: Recorder) -> None:
         self._graph, self._target, self._services, self._recorder = graph, target, services, recorder
         self._executables: dict[str, Executable] = {}  # by problem, for all variants
@@ -105,15 +113,15 @@ class _Search:
 
     def run(self, options: Options) -> Options:
         caches, best = self._services.caches, self._fuse(options)
-        question = best.uses, _open_choices(options)
-        kept = caches.variant(question, self._target)
+        graph_key = best.uses, _passes_to_try(options)
+        kept = caches.variant(graph_key, self._target)
         if kept is None:
             try:
                 kept = self._try_each(best)
             finally:
                 if self._best:
                     self._best.loader.close()
-            caches.remember_variant(question, self._target, kept)
+            caches.remember_variant(graph_key, self._target, kept)
         else:
             for name in kept:
                 self._report(
@@ -122,22 +130,22 @@ class _Search:
         return _changed(options, kept)
 
     def _try_each(self, best: _Fused) -> list[str]:
-        for name in _open_choices(best.options):
+        for name in _passes_to_try(best.options):
             other = self._fuse(_changed(best.options, [name]))
             if other.uses == best.uses:
                 continue
             variant = Variant(name, is_added=name in pipeline.EXTRA)
             try:
                 self._best = self._best or self._load(best, "as it is")
-                if self._race(variant, self._best, self._load(other, variant.label)):
+                if self._compare(variant, self._best, self._load(other, variant.label)):
                     best = other
             except (CompileError, DeviceError) as error:
                 variant.reason = str(error).rstrip(".")
             self._report(variant)
         return [variant.name for variant in self._tried if variant.kept]
 
-    def _race(self, variant: Variant, best: LoadedProgram, other: LoadedProgram) -> bool:
-        """The loser is closed."""
+    def _compare(self, variant: Variant, best: LoadedProgram, other: LoadedProgram) -> bool:
+        """A/B times a variant against the best so far, closes the loser, and returns whether the variant is kept."""
         loser = other
         try:
             result = ab_timing.compare(best, other)
@@ -170,6 +178,7 @@ class _Search:
         return loaded
 
     def _tune(self, fused: _Fused) -> None:
+        """Tunes, in balanced mode, the problems that no earlier variant had."""
         services, options = self._services, dataclasses.replace(fused.options, mode=Mode.BALANCED)
         problems = [problem for problem in fused.problems if problem.id not in self._executables]
         recorder, build_limit = self._recorder.aside(), BuildLimit(fused.problems, self._target.arch, options)

@@ -1,1 +1,1 @@
-"""How an option is declared, once, for Python, the commands, the window and a remote run."""
+"""Declares each option once, for the Python API, the commands, the window and remote runs."""

@@ -1,4 +1,4 @@
-"""An option is a dataclass field made by `option`. Its `Flag` checks it, reads it, and writes it as words."""
+"""Declares options as dataclass fields. Each has a `Flag`, which validates, parses and formats its value."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 from passlens.errors import OptionError
 from passlens.flags.kinds import Kind, Many, Named, Switch
 
-_MISFITS = (TypeError, ValueError, OverflowError)
+_VALUE_ERRORS = (TypeError, ValueError, OverflowError)
 
 
 class Swept(Enum):
@@ -25,21 +25,23 @@ class Swept(Enum):
 
 @dataclass(frozen=True)
 class Several:
-    """The values that a sweep gives one option in turn."""
+    """The values that a sweep tries for one option."""
 
     values: Sequence[Any]
 
 
 @dataclass(frozen=True)
 class Flag:
-    names: tuple[str, ...]  # on the command line; the first is the one that is written
+    """The declaration of one option: its command-line names, kind of value, default and help."""
+
+    names: tuple[str, ...]  # command-line spellings; generated commands use the first
     kind: Kind
     default: Any
-    title: str  # in the window
+    title: str  # its label in the window
     help: str
     metavar: str = ""
-    always_written: bool = False  # in a command, even at its default
-    of_one_model: bool = False  # so the window forgets it when another is opened
+    always_written: bool = False  # generated commands include it even at its default
+    of_one_model: bool = False  # specific to a model, so the window resets it when another is opened
     swept: Swept | None = None
     # The names that its value may hold, each with a description, under headings that may be empty.
     glossary: Mapping[str, Mapping[str, str]] = dataclasses.field(default_factory=dict)
@@ -52,40 +54,40 @@ class Flag:
     def repeatable(self) -> bool:
         return isinstance(self.kind, Many | Named)
 
-    def check(self, value: Any, called: str) -> Any:
-        """None stands for the default."""
+    def check(self, value: Any, label: str) -> Any:
+        """Returns the canonical form of a value, or the default for None. `label` names the option in errors."""
         if value is None:
             value = self.default
         try:
             return None if value is None else self.kind.check(value)
-        except _MISFITS:
-            raise OptionError(f"{called} cannot be {reprlib.repr(value)}. It must be {self.kind.expected}.") from None
+        except _VALUE_ERRORS:
+            raise OptionError(f"{label} cannot be {reprlib.repr(value)}. It must be {self.kind.expected}.") from None
 
-    def read(self, words: Sequence[str], called: str) -> Any:
-        """The value that the flag's occurrences give. Where it takes one value, the last counts."""
+    def read(self, words: Sequence[str], label: str) -> Any:
+        """Parses the flag's occurrences on a command line. If it takes one value, the last occurrence counts."""
         match self.kind:
             case Named() as named:
-                return {name: values[0] for name, values in self._entries(named, words, called, False).items()}
+                return {name: values[0] for name, values in self._entries(named, words, label, False).items()}
             case Many(item):
-                return tuple(_read(item, part, called) for word in words for part in word.split(",") if part)
+                return tuple(_read(item, part, label) for word in words for part in word.split(",") if part)
         if self.swept is Swept.BY_COMMAS and "," in words[-1]:
-            raise OptionError(f"{called} cannot be '{words[-1]}'. Only a sweep takes several.")
-        return _read(self.kind, words[-1], called)
+            raise OptionError(f"{label} cannot be '{words[-1]}'. Only a sweep takes several.")
+        return _read(self.kind, words[-1], label)
 
-    def read_for_sweep(self, words: Sequence[str], called: str) -> Any:
-        """As `read`, or `Several` where the words give more than one value."""
+    def read_for_sweep(self, words: Sequence[str], label: str) -> Any:
+        """Parses the flag as `read` does, but returns `Several` if the words give more than one value."""
         if self.swept is None:
-            return self.read(words, called)
+            return self.read(words, label)
         if isinstance(self.kind, Named):
-            entries = self._entries(self.kind, words, called, True)
+            entries = self._entries(self.kind, words, label, True)
             values = [dict(zip(entries, chosen, strict=True)) for chosen in itertools.product(*entries.values())]
         else:
             parts = words[-1].split(",") if self.swept is Swept.BY_COMMAS else words
-            values = list(dict.fromkeys(_read(self.kind, part, called) for part in parts))
+            values = list(dict.fromkeys(_read(self.kind, part, label) for part in parts))
         return Several(values) if len(values) > 1 else values[0]
 
     def words(self, value: Any) -> list[str]:
-        """What asks for this value on the command line."""
+        """Returns the command-line arguments that set this value."""
         values = value.values if isinstance(value, Several) else [value]
         if values == [self.default] and not self.always_written:
             return []
@@ -103,32 +105,32 @@ class Flag:
                 texts = [",".join(map(self.kind.write, values))]
         return [word for text in texts for word in (self.name, text)]
 
-    def _entries(self, kind: Named, words: Sequence[str], called: str, several: bool) -> dict[str, list[Any]]:
+    def _entries(self, kind: Named, words: Sequence[str], label: str, several: bool) -> dict[str, list[Any]]:
         entries: dict[str, list[Any]] = {}
         for word in words:
             try:
                 name, text = kind.split(word)
                 values = list(dict.fromkeys(map(kind.item.read, text.split(",") if several else [text])))
-            except _MISFITS:
+            except _VALUE_ERRORS:
                 hint = " Only a sweep takes several." if self.swept and "," in word and not several else ""
                 raise OptionError(
-                    f"{called} cannot be '{word}'. Write it as {self.name} {self.metavar}, "
+                    f"{label} cannot be '{word}'. Write it as {self.name} {self.metavar}, "
                     f"with {kind.item.expected}.{hint}"
                 ) from None
             if entries.setdefault(name, values) != values:
-                raise OptionError(f"{called} gives '{name}' two different values. Keep one.")
+                raise OptionError(f"{label} gives '{name}' two different values. Keep one.")
         return entries
 
 
-def _read(kind: Kind, text: str, called: str) -> Any:
+def _read(kind: Kind, text: str, label: str) -> Any:
     try:
         return kind.read(text)
-    except _MISFITS:
-        raise OptionError(f"{called} cannot be '{text}'. It must be {kind.expected}.") from None
+    except _VALUE_ERRORS:
+        raise OptionError(f"{label} cannot be '{text}'. It must be {kind.expected}.") from None
 
 
 def option(names: str, kind: Kind, default: Any = None, **details: Any) -> Any:
-    """A field with its flag. `names` are separated by spaces; `details` are the other fields of `Flag`."""
+    """Returns a dataclass field with a flag. `names` are separated by spaces; `details` are fields of `Flag`."""
     metadata = {Flag: Flag(tuple(names.split()), kind, default, **details)}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=dict, metadata=metadata)
@@ -136,12 +138,12 @@ def option(names: str, kind: Kind, default: Any = None, **details: Any) -> Any:
 
 
 def flags_of(holder: type[Any]) -> dict[str, Flag]:
-    """By the names of the dataclass's fields."""
+    """Returns the flags of a dataclass, by field name."""
     return {field.name: field.metadata[Flag] for field in dataclasses.fields(holder) if Flag in field.metadata}
 
 
 class Declared:
-    """The base of a frozen dataclass of options. It checks them, and makes them canonical."""
+    """The base of a frozen dataclass of options. It validates the values, and makes them canonical."""
 
     def __post_init__(self) -> None:
         for name, flag in flags_of(type(self)).items():

@@ -20,11 +20,11 @@ class Kind(ABC):
     @property
     @abstractmethod
     def expected(self) -> str:
-        """Completes "It must be ..."."""
+        """A description of the valid values, which completes "It must be ..."."""
 
     @abstractmethod
     def check(self, value: Any) -> Any:
-        """The canonical form of a value from Python or JSON."""
+        """Returns the canonical form of a value from Python or JSON."""
 
     def read(self, text: str) -> Any:
         return self.check(text)
@@ -34,7 +34,7 @@ class Kind(ABC):
 
 
 class Switch(Kind):
-    """Its flag takes no value, and asks for the opposite of the default."""
+    """A boolean. Its flag takes no value, and sets the opposite of the default."""
 
     expected = "True or False"
 
@@ -46,7 +46,7 @@ class Switch(Kind):
 
 @dataclass(frozen=True)
 class Text(Kind):
-    """`parse` may raise an OptionError that says more."""
+    """A string. `parse` normalises it, and may raise an OptionError with a more specific message."""
 
     parse: Callable[[str], str] = str
     expected = "text"
@@ -59,7 +59,7 @@ class Text(Kind):
 
 @dataclass(frozen=True)
 class Choice(Kind):
-    """`parse` takes any value, and raises an OptionError that lists the choices."""
+    """One of a fixed set of values. `parse` takes any value, and raises an OptionError that lists the choices."""
 
     parse: Callable[[Any], str]
     expected = "one of its choices"
@@ -70,6 +70,8 @@ class Choice(Kind):
 
 @dataclass(frozen=True)
 class Whole(Kind):
+    """An integer from `least` to `most`."""
+
     least: int
     most: int
 
@@ -89,7 +91,7 @@ class Whole(Kind):
 
 
 class Size(Whole):
-    """Of one dimension."""
+    """The size of one dimension."""
 
     expected = "a whole number, 0 or more"
 
@@ -99,7 +101,7 @@ class Size(Whole):
 
 @dataclass(frozen=True)
 class Number(Kind):
-    """A finite one that is not negative."""
+    """A finite number that is not negative."""
 
     noun: str
     may_be_zero: bool = True
@@ -123,7 +125,7 @@ class Number(Kind):
 
 
 class Duration(Number):
-    """Seconds. As text it needs its unit, since a bare 5 might be meant as milliseconds."""
+    """A time in seconds. As text it needs its unit, since a bare 5 might be meant as milliseconds."""
 
     expected = "a time with its unit, such as 5ms, 300us or 0.2s"
 
@@ -146,7 +148,7 @@ class Shape(Kind):
         return tuple(map(Size().check, value))
 
     def read(self, text: str) -> tuple[int, ...]:
-        """`1,3,224,224` or `1x3x224x224`, with or without brackets."""
+        """Parses `1,3,224,224` or `1x3x224x224`, with or without brackets."""
         bare = text.strip().strip("[]()").strip().removesuffix(",")
         return tuple(map(Size().read, re.split(r"\s*[,xX×]\s*|\s+", bare))) if bare else ()
 
@@ -205,7 +207,7 @@ class Named(Kind):
         return {Text().check(name): self.item.check(item) for name, item in value.items()}
 
     def split(self, text: str) -> tuple[str, str]:
-        """A model's names may hold `=`, and so may a value that is text; never both."""
+        """Splits NAME=VALUE. A model's names may contain `=`, and so may a text value, but never both."""
         name, sign, value = text.partition("=") if isinstance(self.item, Text) else text.rpartition("=")
         if not (name and sign):
             raise ValueError

@@ -1,1 +1,1 @@
-"""Devices behind one interface, and the Program that runs on them."""
+"""Runs compiled models: the devices, the loader, the kinds of `Program`, and the `.plx` file."""

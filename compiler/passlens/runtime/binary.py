@@ -1,4 +1,4 @@
-"""A built kernel."""
+"""A compiled kernel and its launch parameters. Saved programs store these classes under their field names."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from passlens.ir.dtypes import DType
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A strided array behind one of a kernel's pointers, which the copy engine (TMA) moves a box at a time.
+    """A TMA descriptor: a strided array behind one of a kernel's pointers, which is copied a box at a time.
 
     All figures count elements, outermost axis first.
     """
@@ -19,21 +19,21 @@ class TensorMap:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     box: tuple[int, ...]
-    swizzle: int = 0  # how a box is laid out in shared memory, as the driver numbers it; the tool chain chooses
+    swizzle: int = 0  # a box's layout in shared memory, as a CUtensorMapSwizzle; the tool chain chooses it
 
 
 @dataclass(frozen=True)
 class Binary:
-    """Code, and all that launching it takes."""
+    """A kernel's machine code, with all that is needed to launch it."""
 
     name: str
     code: bytes
-    arguments: tuple[DType, ...]  # what its pointers point to
-    grid: int  # clusters; a launch has `grid * cluster` blocks
+    arguments: tuple[DType, ...]  # the element type of each pointer argument
+    grid: int  # in clusters; a launch has `grid * cluster` blocks
     block: int = 1
     cluster: int = 1
     shared_bytes: int = 0
-    overlaps_launch: bool = False  # it waits by itself for the kernel before it
+    overlaps_launch: bool = False  # uses programmatic dependent launch (PDL), so waits for the previous kernel itself
     registers: int | None = None
     spill_bytes: int | None = None
     maps: tuple[TensorMap, ...] = ()  # further arguments, which the device makes from the pointers

@@ -1,4 +1,4 @@
-"""The program of one image."""
+"""The `Program` of a model that is compiled whole, at one size."""
 
 from __future__ import annotations
 
@@ -22,15 +22,20 @@ from passlens.runtime.saved.contents import LinkedContents, SizeContents
 from passlens.system.forks import ProcessLock
 from passlens.system.resource_errors import explaining_resource_errors
 
-# Gives a block in which the file that the weights came from may be read. See `open_files.reading`.
+# Returns a context in which the weights' source file may be read. See `open_files.reading`.
 Reading = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class CompiledProgram(Program):
+    """A `Program` that runs one linked program."""
+
     def __init__(
         self, linked: LinkedProgram, profile: Profile, loader: Loader | None, reading: Reading = contextlib.nullcontext
     ) -> None:
-        """Loads the image, and closes the loader when it is closed. With no loader, the program is only compiled."""
+        """Loads the linked program, and takes ownership of the loader.
+
+        The loader is None if this machine lacks the device. The program can then be saved, but not run.
+        """
         inputs, outputs = (
             {name: port.type for name, port in ports.items()} for ports in (linked.inputs, linked.outputs)
         )
@@ -63,7 +68,7 @@ class CompiledProgram(Program):
 
     @property
     def replay(self) -> Replay:
-        """The launches of one inference, for timing them on the arrays of the last `run`."""
+        """The recorded launches of one inference, for timing them on the inputs of the last `run`."""
         return self._ready().replay
 
     def time(self, count: int) -> list[float]:
@@ -80,7 +85,7 @@ class CompiledProgram(Program):
 
     @contextlib.contextmanager
     def held(self) -> Iterator[LoadedProgram]:
-        """Its place on the device, with no run in between."""
+        """Locks the program against other runs, and yields its loaded form once the device is idle."""
         with self._lock:
             yield self._idle()
 
@@ -92,7 +97,7 @@ class CompiledProgram(Program):
         return [SizeContents(self.profile.runs[0], LinkedContents(self.linked, self._read_weight))]
 
     def _read_weight(self, weight: Weight) -> Array:
-        """From the device where it can be, since the model's file may have been written to since the compile."""
+        """Reads a weight back from the device if possible, since the model's file may have changed."""
         with self._lock:
             if self._loaded is None or not self._finalizer.alive:
                 with self._reading():
@@ -103,12 +108,14 @@ class CompiledProgram(Program):
             return data
 
     def _idle(self) -> LoadedProgram:
+        """Returns the loaded program, after waiting for any inference that is still running."""
         loaded = self._ready()
         if self._device_runner:
             self._device_runner.finish()
         return loaded
 
     def _ready(self) -> LoadedProgram:
+        """Returns the loaded program. Raises Error if it was never loaded, or is closed."""
         if self._loaded is None:
             raise TargetError(
                 f"This program was only compiled: the machine has no {self.profile.runs[0].target} device. "

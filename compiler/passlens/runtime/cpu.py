@@ -1,4 +1,4 @@
-"""The CPU as a device: shared libraries through ctypes, launched by a thread pool in C."""
+"""The CPU as a device. Kernels are shared libraries, loaded with ctypes and run by a thread pool in C."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _open_library(code: bytes) -> ctypes.CDLL:
 
 class CpuDevice(HostMemory, Device):
     def __init__(self, threads: int, launcher: bytes) -> None:
-        """`launcher` is the thread pool, as a shared library."""
+        """Starts the thread pool. `launcher` is the pool's code, as a shared library."""
         super().__init__()
         ctypes.CDLL("libm.so.6", ctypes.RTLD_GLOBAL)  # kernels call it for the rarer functions
         self.launcher = launcher
@@ -48,7 +48,7 @@ class CpuDevice(HostMemory, Device):
         self._running = ProcessLock()
 
     def _start_pool(self, threads: int) -> int:
-        """Returns the number of threads that it got."""
+        """Starts the pool's threads, and returns how many the system granted."""
         self._pool, self._started_in = _open_library(self.launcher), os.getpid()
         pointer, count = ctypes.c_void_p, ctypes.c_int64
         self._pool.pool_run.argtypes = [pointer, count, count, pointer, count, pointer]
@@ -67,10 +67,10 @@ class CpuDevice(HostMemory, Device):
         return _CpuReplay(self, calls)
 
     def run(self, launches: ctypes.Array[_Launch], repeats: int, scratch: int, stride: int) -> Array:
-        """The microseconds of each launch in each repeat."""
+        """Runs the launches `repeats` times. Returns the microseconds of each, indexed by repeat and launch."""
         stamps = np.empty(len(launches) * repeats + 1, np.int64)
         with self._running:
-            if self._started_in != os.getpid():  # a forked child has no threads, and perhaps half a launch's state
+            if self._started_in != os.getpid():  # a forked child has no threads, and may have forked mid-launch
                 self._start_pool(self.threads)
             self._pool.pool_run(launches, len(launches), repeats, scratch, stride, stamps.ctypes.data)
         return np.diff(stamps).reshape(repeats, len(launches)) / 1000

@@ -1,4 +1,4 @@
-"""An NVIDIA GPU through the driver API. A sequence of launches is captured once and replayed as one graph."""
+"""An NVIDIA GPU as a device, through the driver API. Launches are captured once and replayed as one CUDA graph."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ from passlens.system.gc_pause import no_collections
 
 _SCRATCH_ARGUMENTS = (0, 0)  # Triton adds two pointers to every kernel, which these kernels do not use
 _MAP_TYPES = {DType.F16: "FLOAT16", DType.BF16: "BFLOAT16", DType.F32: "FLOAT32"}
-# Timing each launch in its place replays the whole model twice for each. Past this many launch-microseconds, or
-# launches, only its neighbours are replayed.
+# Timing launches in place replays the whole model twice for each launch. If launches times latency, or the number of
+# launches, exceeds these limits, only the launch and the one before it are replayed.
 _IN_PLACE_MICROSECONDS, _IN_PLACE_LAUNCHES = 500_000, 400
-_LANES, _LANE_BYTES = 16, 1 << 22
-_OVERLAP_IN_GRAPHS = 12030  # before it, a graph cannot hold launches that overlap
-_NEW_ELAPSED_TIME = 12080  # the bindings know only the cuEventElapsedTime that came with it
+_STAGING_BUFFERS, _STAGING_BYTES = 16, 1 << 22
+_PDL_IN_GRAPHS = 12030  # the first driver whose graphs support programmatic dependent launch (PDL)
+_NEW_ELAPSED_TIME = 12080  # the bindings call only the version of cuEventElapsedTime that this driver added
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -61,15 +61,15 @@ class CudaDevice(Device):
         self._events: list[Any] = []
         self._lock, self._opened_in = threading.RLock(), os.getpid()
         # A pinned buffer and a stream for each thread that is sending, made when it is first needed.
-        self._lanes: queue.LifoQueue[tuple[int, Any] | None] = queue.LifoQueue()
-        for _ in range(_LANES):
-            self._lanes.put(None)
+        self._staging: queue.LifoQueue[tuple[int, Any] | None] = queue.LifoQueue()
+        for _ in range(_STAGING_BUFFERS):
+            self._staging.put(None)
         with self.current():
             self.stream = _new_stream()
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
-        """Gives this thread the context and the stream, and afterwards leaves it the context that it had."""
+        """Makes the context current and locks the stream for the block. Afterwards it restores the old context."""
         refuse_after_fork(self._opened_in)
         with self._lock, self._in_context():
             yield
@@ -83,7 +83,7 @@ class CudaDevice(Device):
             driver.cuCtxPopCurrent()
 
     def complete(self, function: Callable[..., Any], *arguments: Any) -> None:
-        """Puts an operation on the stream, and waits for it."""
+        """Queues an operation on the stream, and waits for it."""
         with self.current():
             _call(function, *arguments, self.stream)
             _call(driver.cuStreamSynchronize, self.stream)
@@ -97,6 +97,7 @@ class CudaDevice(Device):
             _call(driver.cuCtxSynchronize)
 
     def events(self, count: int) -> list[Any]:
+        """Returns `count` timing events, which are reused between calls."""
         self._events += [_call(driver.cuEventCreate, 0) for _ in range(count - len(self._events))]
         return self._events[:count]
 
@@ -121,20 +122,26 @@ class CudaDevice(Device):
         self.complete(driver.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes)
 
     def send(self, address: int, array: Array) -> None:
-        """The driver copies ordinary memory at the pace of one core, however many threads ask. So each pins its own."""
-        if array.nbytes < _LANE_BYTES // 4:
+        """Uploads a large array through a pinned staging buffer, one for each sending thread.
+
+        The driver copies pageable memory at the speed of one core, however many threads call it.
+        """
+        if array.nbytes < _STAGING_BYTES // 4:
             return self.upload(address, array)
-        lane, start = self._lanes.get(), array.ctypes.data
+        staging, start = self._staging.get(), array.ctypes.data
         try:
             with self._in_context():
-                pinned, stream = lane = lane or (int(_call(driver.cuMemHostAlloc, _LANE_BYTES, 0)), _new_stream())
-                for done in range(0, array.nbytes, _LANE_BYTES):
-                    size = min(array.nbytes - done, _LANE_BYTES)
+                pinned, stream = staging = staging or (
+                    int(_call(driver.cuMemHostAlloc, _STAGING_BYTES, 0)),
+                    _new_stream(),
+                )
+                for done in range(0, array.nbytes, _STAGING_BYTES):
+                    size = min(array.nbytes - done, _STAGING_BYTES)
                     ctypes.memmove(pinned, start + done, size)
                     _call(driver.cuMemcpyHtoDAsync, address + done, pinned, size, stream)
                     _call(driver.cuStreamSynchronize, stream)
         finally:
-            self._lanes.put(lane)
+            self._staging.put(staging)
 
     def download(self, address: int, array: Array) -> None:
         self.complete(driver.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes)
@@ -176,10 +183,10 @@ class CudaDevice(Device):
         config.blockDimX, config.blockDimY, config.blockDimZ = binary.block, 1, 1
         config.sharedMemBytes, config.hStream = binary.shared_bytes, self.stream
         attributes = []
-        if binary.overlaps_launch and cuda_driver.version() >= _OVERLAP_IN_GRAPHS:
-            attributes.append(overlap := driver.CUlaunchAttribute())
-            overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            overlap.value.programmaticStreamSerializationAllowed = 1
+        if binary.overlaps_launch and cuda_driver.version() >= _PDL_IN_GRAPHS:
+            attributes.append(pdl := driver.CUlaunchAttribute())
+            pdl.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            pdl.value.programmaticStreamSerializationAllowed = 1
         if binary.cluster > 1:
             attributes.append(cluster := driver.CUlaunchAttribute())
             cluster.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
@@ -196,7 +203,7 @@ class CudaDevice(Device):
 
 
 def _encoded(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
-    """The driver lists axes innermost first, and takes strides in bytes, without the first."""
+    """Encodes a TMA descriptor. The driver takes axes innermost first, and byte strides for all but the first."""
     rank = len(tensor_map.shape)
     return _call(
         driver.cuTensorMapEncodeTiled,
@@ -218,7 +225,7 @@ def _encoded(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
 
 class _GraphReplay(Replay):
     def __init__(self, device: CudaDevice, calls: Sequence[KernelCall], marks: Mapping[int, Any] | None = None) -> None:
-        """`marks` has events to record once that many of the calls have ended."""
+        """Captures the calls as a graph. `marks` maps a number of finished calls to an event to record then."""
         self._device, self._calls = device, calls
         # The finalizer of a collected result waits for all streams, which would invalidate the capture.
         with no_collections(), device.current():
@@ -247,7 +254,7 @@ class _GraphReplay(Replay):
             _call(driver.cuGraphLaunch, self._graph, driver.CU_STREAM_LEGACY)
 
     def time(self, count: int) -> list[float]:
-        """The replays are queued behind one that is not timed, so that the device never waits for the host."""
+        """Times each replay with events. An extra first replay keeps the GPU busy while the rest are queued."""
         stream = self._device.stream
         with self._device.current():
             events = self._device.events(count + 1)
@@ -258,10 +265,10 @@ class _GraphReplay(Replay):
             return [_microseconds_between(events[at], events[at + 1]) for at in range(count)]
 
     def time_launches(self, count: int) -> list[list[float]]:
-        """Each launch in its place, with the cache as the model leaves it.
+        """Times each launch in its place in the model, with the cache as the model leaves it.
 
-        Events around one launch would add microseconds of their own. So its time is that of a window around it and the
-        launch before, less that of a window around the launch before alone.
+        Events around a single launch would add microseconds of their own. So a launch's time is the difference of two
+        windows: one around the previous launch and this one, and one around the previous launch alone.
         """
         total = len(self._calls)
         in_place = total <= _IN_PLACE_LAUNCHES and total * min(self.time(2)) <= _IN_PLACE_MICROSECONDS
@@ -274,6 +281,7 @@ class _GraphReplay(Replay):
         return samples
 
     def _window(self, calls: Sequence[KernelCall], length: int, count: int) -> list[float]:
+        """Replays the calls, and returns `count` samples of the microseconds that the first `length` take."""
         with self._device.current():
             start, end = self._device.events(2)
             with contextlib.closing(_GraphReplay(self._device, calls, {0: start, length: end})) as replay:

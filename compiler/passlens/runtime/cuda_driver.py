@@ -1,4 +1,4 @@
-"""NVIDIA's driver without its bindings, whose import would hold up a compile: what GPUs there are, and their start."""
+"""Lists and initialises NVIDIA GPUs through ctypes, since importing the CUDA bindings would delay a compile."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from passlens.errors import DeviceError, GpuAbsent
 
 _OLDEST_DRIVER = 12000
-# The numbers of cuda.h: one CUresult, and the CUdevice_attributes.
+# Constants from cuda.h: one CUresult, and several CUdevice_attributes.
 _NO_DEVICE = 100
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR, _SHARED_BYTES = 16, 38, 75, 76, 97
 
@@ -35,6 +35,7 @@ def library() -> ctypes.CDLL:
 
 
 def call(symbol: str, *arguments: Any) -> None:
+    """Calls a driver function by name. Raises DeviceError if it fails."""
     if status := library()[symbol](*arguments):
         name = ctypes.c_char_p()
         library().cuGetErrorName(status, ctypes.byref(name))
@@ -42,33 +43,33 @@ def call(symbol: str, *arguments: Any) -> None:
         raise kind(f"{symbol.removesuffix('_v2')} failed with {name.value.decode() if name.value else status}.")
 
 
-def _ask(symbol: str, *arguments: Any, answer: Any = ctypes.c_int) -> int:
-    """Calls a function that answers through its first argument."""
+def _query(symbol: str, *arguments: Any, answer: Any = ctypes.c_int) -> int:
+    """Calls a driver function that returns its result through its first argument."""
     call(symbol, ctypes.byref(found := answer()), *arguments)
     return int(found.value)
 
 
 @functools.cache
 def version() -> int:
-    """As the driver spells it: 12080 for CUDA 12.8."""
+    """Returns the driver's CUDA version, such as 12080 for CUDA 12.8."""
     found = ctypes.c_int()
     library().cuDriverGetVersion(ctypes.byref(found))
     return found.value
 
 
 def properties() -> list[Properties]:
-    """Of each visible GPU. Raises DeviceError where there is none."""
+    """Returns the properties of each visible GPU. Raises DeviceError if there is none."""
     if 0 < version() < _OLDEST_DRIVER:
         raise DeviceError(f"the driver has {_driver_name()}, and Passlens needs 12.0. Install driver 525 or later.")
     call("cuInit", 0)
-    if not (count := _ask("cuDeviceGetCount")):
+    if not (count := _query("cuDeviceGetCount")):
         raise GpuAbsent("the driver sees no device.")
-    return [_properties_of(_ask("cuDeviceGet", ordinal)) for ordinal in range(count)]
+    return [_properties_of(_query("cuDeviceGet", ordinal)) for ordinal in range(count)]
 
 
 def primary_context(ordinal: int) -> int:
-    """The one that a host program's other libraries use, too. The first call makes it, which takes a while."""
-    return _ask("cuDevicePrimaryCtxRetain", _ask("cuDeviceGet", ordinal), answer=ctypes.c_size_t)
+    """Returns the GPU's primary context, which other libraries in the process share. The first call is slow."""
+    return _query("cuDevicePrimaryCtxRetain", _query("cuDeviceGet", ordinal), answer=ctypes.c_size_t)
 
 
 def _driver_name() -> str:
@@ -77,7 +78,7 @@ def _driver_name() -> str:
 
 def _properties_of(device: int) -> Properties:
     def attribute(number: int) -> int:
-        return _ask("cuDeviceGetAttribute", number, device)
+        return _query("cuDeviceGetAttribute", number, device)
 
     name = ctypes.create_string_buffer(128)
     call("cuDeviceGetName", name, len(name), device)
@@ -87,6 +88,6 @@ def _properties_of(device: int) -> Properties:
         attribute(_MULTIPROCESSORS),
         attribute(_SHARED_BYTES),
         attribute(_L2_BYTES),
-        _ask("cuDeviceTotalMem_v2", device, answer=ctypes.c_size_t),
+        _query("cuDeviceTotalMem_v2", device, answer=ctypes.c_size_t),
         _driver_name(),
     )

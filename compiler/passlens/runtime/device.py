@@ -1,4 +1,4 @@
-"""The one interface to whatever runs kernels. Memory is named by address, and loaded kernels by handle."""
+"""The interface of every device that runs kernels. Memory is named by address, and loaded kernels by handle."""
 
 from __future__ import annotations
 
@@ -12,18 +12,19 @@ from passlens.errors import DeviceError
 from passlens.ir.types import Array
 from passlens.runtime.binary import Binary
 
-# Every bit set: a NaN in each float type, so that an element which no kernel wrote cannot pass for a result.
+# Bytes of all ones are a NaN in every float type, so an element that no kernel wrote cannot pass for a result.
 POISON = 0xFF
-# Every buffer that Passlens places starts on such a boundary.
+# Every buffer that Passlens places starts at a multiple of this many bytes.
 ALIGNMENT = 256
 
 
 def aligned(size: int) -> int:
+    """Rounds a size up to a multiple of `ALIGNMENT`. An empty buffer gets one multiple."""
     return -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
 
 
 def refuse_after_fork(opened_in: int) -> None:
-    """Raises DeviceError in any other process than the one that opened the device."""
+    """Raises DeviceError unless this is the process that opened the device."""
     if os.getpid() != opened_in:
         raise DeviceError(
             "This program's device was opened before the process forked, and only the parent can use it. Compile or "
@@ -33,7 +34,7 @@ def refuse_after_fork(opened_in: int) -> None:
 
 @dataclass(frozen=True)
 class KernelCall:
-    """A launch with its addresses on one device."""
+    """A kernel launch whose arguments are resolved to addresses on one device."""
 
     binary: Binary
     handle: int
@@ -41,7 +42,7 @@ class KernelCall:
 
 
 class Replay(ABC):
-    """A recorded sequence of launches."""
+    """A recorded sequence of launches, such as a CUDA or HIP graph."""
 
     @abstractmethod
     def run(self) -> None:
@@ -53,26 +54,28 @@ class Replay(ABC):
 
     @abstractmethod
     def time(self, count: int) -> list[float]:
-        """Runs it `count` times, and gives the microseconds of each."""
+        """Runs the sequence `count` times, and returns the microseconds of each run."""
 
     @abstractmethod
     def time_launches(self, count: int) -> list[list[float]]:
-        """For each launch, `count` samples of its own microseconds."""
+        """Times each launch separately. Returns `count` samples for each, in microseconds."""
 
     @abstractmethod
     def close(self) -> None: ...
 
 
 class Device(ABC):
-    dlpack_type = 0  # DLPack's number for its kind of GPU
-    ordinal = 0  # as its driver numbers the visible devices
-    # The bytes of each cache that could keep weights from one inference to the next. None where that matters little.
+    """A GPU, the CPU or the interpreter, with its memory and its loaded kernels."""
+
+    dlpack_type = 0  # DLPack's device type, or 0 if it is not a GPU
+    ordinal = 0  # the driver's number for it, among the visible devices
+    # The size in bytes of each cache that could keep weights between inferences. Empty where that matters little.
     cache_sizes: tuple[int, ...] = ()
-    launcher = b""  # the host code that launches its kernels, where no driver does
+    launcher = b""  # host code that launches the kernels, for a device without a driver
 
     @property
     def usable(self) -> bool:
-        """False once the device has been lost, so that it is opened anew."""
+        """Whether the device still works. One that has been lost is opened again."""
         return True
 
     def wait_for_default_stream(self) -> None:  # noqa: B027
@@ -83,17 +86,17 @@ class Device(ABC):
 
     @abstractmethod
     def allocate(self, size: int) -> int:
-        """At least `size` bytes, on a boundary of `ALIGNMENT`."""
+        """Allocates at least `size` bytes at a multiple of `ALIGNMENT`, and returns the address."""
 
     @abstractmethod
     def free(self, address: int) -> None: ...
 
     @abstractmethod
     def upload(self, address: int, array: Array) -> None:
-        """The array is C-contiguous, here and in `download`."""
+        """Copies an array to the device. The array must be C-contiguous, here and in `download`."""
 
     def send(self, address: int, array: Array) -> None:
-        """As `upload`, for memory that no kernel is using. Many threads may be at it, each with a large array."""
+        """Uploads to memory that no kernel is using. Many threads may send large arrays at once."""
         self.upload(address, array)
 
     @abstractmethod
@@ -115,13 +118,13 @@ class Device(ABC):
     def record(self, calls: Sequence[KernelCall]) -> Replay: ...
 
     def launch_and_wait(self, call: KernelCall) -> None:
-        """For a kernel that is no part of an inference."""
+        """Runs one kernel that is not part of an inference, such as a weight converter."""
         with contextlib.closing(self.record([call])) as replay:
             replay.run()
 
 
 class Resources:
-    """What one user has taken from a device, to be given back together."""
+    """Tracks the memory, kernels and replays that one owner has on a device, to free them together."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -134,6 +137,7 @@ class Resources:
         return address
 
     def put(self, array: Array) -> int:
+        """Copies an array into newly allocated memory, and returns the address."""
         address = self.allocate(array.nbytes)
         self.device.send(address, array)
         return address

@@ -1,4 +1,4 @@
-"""Runs a loaded image on tensors that stay on the GPU: kernels read the caller's inputs, and write its results."""
+"""Runs a loaded program on tensors that stay on the GPU, so that kernels use the caller's memory directly."""
 
 from __future__ import annotations
 
@@ -17,14 +17,18 @@ from passlens.runtime.input_checks import Tensor
 from passlens.runtime.linked_program import Port
 from passlens.runtime.loader import LoadedProgram
 
-_POINTER_ALIGNMENT = 16  # what GPU kernels are promised
-_ANY_STREAM = -1  # a taker that sees to the order itself
+_POINTER_ALIGNMENT = 16  # in bytes; GPU kernels are compiled to assume it
+_ANY_STREAM = -1  # DLPack's stream number for a consumer that synchronises by itself
 _MAX_REPLAYS = 64
 _MAX_SPARE_BLOCKS = 4
 
 
 class DeviceTensor:
-    """A result on the GPU, for any library's `from_dlpack`. It is ready on the default stream."""
+    """A result of `Program.run` that stays on the GPU.
+
+    Pass it to any library's `from_dlpack` to use it without a copy, or to `numpy.asarray` to copy it to the host. It
+    has `shape` and `dtype`. The work that computes it is queued on the GPU's default stream.
+    """
 
     def __init__(self, block: _Block, offset: int, tensor: TensorType) -> None:
         self._block, self._address, self._type = block, block.address + offset, tensor
@@ -42,14 +46,14 @@ class DeviceTensor:
         copy: bool | None = None,
     ) -> object:
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError("A DeviceTensor is lent only where it is. Copy it afterwards, or use numpy.asarray.")
+            raise BufferError("A DeviceTensor is shared only on its GPU. Copy it afterwards, or use numpy.asarray.")
         device = self._block.device
         if stream not in (None, _ANY_STREAM, dlpack.DEFAULT_STREAMS[device.dlpack_type]):
             device.wait_for_default_stream()
         return dlpack.lend(self._block, self._address, self._type, self.__dlpack_device__())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        """A copy on the host."""
+        """Returns a copy on the host."""
         if copy is False:
             raise ValueError("A DeviceTensor must be copied to become an array.")
         array = np.empty(self.shape, self.dtype)
@@ -63,15 +67,15 @@ class DeviceTensor:
 
 
 class _Block:
-    """The memory of one inference's results. It goes back to its pool when the last of them is dropped."""
+    """The device memory of one inference's results. It returns to its pool when the last result is dropped."""
 
     def __init__(self, pool: _Pool, address: int, is_reused: bool) -> None:
         self.device, self.address, self.is_reused = pool.device, address, is_reused
-        weakref.finalize(self, pool.give_back, address).atexit = False
+        weakref.finalize(self, pool.put_back, address).atexit = False
 
 
 class _Pool:
-    """Reuses blocks, since allocating is slow and each new address takes a replay of its own.
+    """A pool of result blocks. Allocating is slow, and each new address needs a newly recorded replay.
 
     A caller may drop a result while work that reads it is still queued, and DLPack does not say on which streams. So a
     block is neither written again nor freed until all streams have been waited for.
@@ -87,32 +91,33 @@ class _Pool:
             return _Block(self, self._spare.pop(), is_reused=True)
         return _Block(self, self.device.allocate(self._size), is_reused=False)
 
-    def give_back(self, address: int) -> None:
+    def put_back(self, address: int) -> None:
         if not self._closed and len(self._spare) < _MAX_SPARE_BLOCKS:
             self._spare.append(address)
             return
-        with contextlib.suppress(DeviceError):  # a finalizer has nobody to tell
+        with contextlib.suppress(DeviceError):  # a finalizer cannot report an error
             self.device.wait_for_all_streams()
             self.device.free(address)
 
     def close(self) -> None:
         self._closed = True
         while self._spare:
-            self.give_back(self._spare.pop())
+            self.put_back(self._spare.pop())
 
 
 class DeviceRunner:
-    """A replay holds its kernels' addresses, so one is recorded for each set of addresses that is met.
+    """Runs inferences whose inputs and results are on the GPU.
 
-    A serving loop meets few, since allocators reuse their blocks. Past `_MAX_REPLAYS`, and for an input that is not
-    aligned, tensors are copied within the GPU.
+    A replay has its kernels' addresses built in, so one is recorded for each set of addresses. A serving loop needs
+    few, since allocators reuse their blocks. Past `_MAX_REPLAYS`, and for an input that is not aligned, tensors are
+    copied within the GPU instead.
 
-    An inference is left running on the default stream, so that the host's work on the next one overlaps it.
+    An inference is left running on the default stream, so that it overlaps the host's work on the next one.
     """
 
     def __init__(self, loaded: LoadedProgram) -> None:
         self._loaded, self._device, self._linked = loaded, loaded.device, loaded.linked
-        self._offsets: dict[Port, int] = {}  # of the results in their block
+        self._offsets: dict[Port, int] = {}  # each result's offset in its block
         size = 0
         for port in dict.fromkeys(self._linked.outputs.values()):
             self._offsets[port] = size
@@ -125,21 +130,21 @@ class DeviceRunner:
 
     def run(self, tensors: Mapping[str, Tensor]) -> dict[str, DeviceTensor]:
         device, loaded, linked = self._device, self._loaded, self._linked
-        lent = self._addresses_of(tensors)
+        given = self._addresses_of(tensors)
         block = self._pool.take()
         results = {port: block.address + offset for port, offset in self._offsets.items()}
-        in_place = {port: address for port, address in lent.items() if address % _POINTER_ALIGNMENT == 0}
+        in_place = {port: address for port, address in given.items() if address % _POINTER_ALIGNMENT == 0}
         # No kernel writes a result that is an input as well.
         in_place |= {port: address for port, address in results.items() if port not in linked.inputs.values()}
         if (replay := self._replay_with(in_place)) is None:
             replay, in_place = loaded.replay, {}
 
-        # The default stream has the last inference, and the work that makes the inputs.
+        # The last inference, and the work that computes the inputs, are queued on the default stream.
         if block.is_reused:
             device.wait_for_all_streams()
         else:
             device.wait_for_default_stream()
-        for port, address in lent.items():
+        for port, address in given.items():
             if port not in in_place:
                 device.copy(loaded.address_of(port), address, port.type.bytes)
         replay.start()
@@ -151,7 +156,7 @@ class DeviceRunner:
         return {name: DeviceTensor(block, self._offsets[port], port.type) for name, port in linked.outputs.items()}
 
     def finish(self) -> None:
-        """Waits for the last inference, which uses the arena, and gives its inputs back."""
+        """Waits for the last inference, which uses the arena, and releases its inputs."""
         if self._running is not None:
             self._device.wait_for_default_stream()
             self._running = None
@@ -162,7 +167,7 @@ class DeviceRunner:
         self._resources.release()
 
     def _addresses_of(self, tensors: Mapping[str, Tensor]) -> dict[Port, int]:
-        """Of the inputs that are on the GPU, and have elements."""
+        """Returns the addresses of the non-empty inputs that are on the GPU."""
         addresses = {}
         for name, tensor in tensors.items():
             if isinstance(tensor, dlpack.Borrowed):
@@ -176,6 +181,7 @@ class DeviceRunner:
         return addresses
 
     def _replay_with(self, addresses: Mapping[Port, int]) -> Replay | None:
+        """Returns a replay that uses these addresses, or None if too many have been recorded."""
         key = tuple(addresses.items())
         if key not in self._replays and len(self._replays) < _MAX_REPLAYS:
             self._replays[key] = self._resources.record(self._loaded.calls_with(addresses))

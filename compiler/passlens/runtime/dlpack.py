@@ -1,4 +1,4 @@
-"""DLPack, the protocol by which array libraries lend each other memory that is on a GPU."""
+"""DLPack, the protocol by which array libraries share GPU memory without copying it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from passlens.ir.types import DType, TensorType
 
 CUDA, ROCM = 2, 10  # device types
-# The protocol's number for the default stream of each.
+# The protocol's number for the default stream of each device type.
 DEFAULT_STREAMS = {CUDA: 1, ROCM: 0}
 # The protocol's codes for kinds of elements, by NumPy's name of a type without its width.
 _CODES = {
@@ -30,7 +30,7 @@ _TYPES = {
     for kind, code in _CODES.items()
     if dtype.numpy.name in (kind, f"{kind}{dtype.size * 8}")
 }
-_SPELLINGS = {dtype: spelling for spelling, dtype in _TYPES.items()}
+_ENCODINGS = {dtype: encoding for encoding, dtype in _TYPES.items()}
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -56,7 +56,7 @@ def _contents(capsule: object) -> _DLTensor:
 
 
 def borrow(value: Any) -> Borrowed | None:
-    """None for anything but a tensor on a GPU."""
+    """Returns a view of another library's GPU tensor, or None if the value is not one."""
     if not hasattr(value, "__dlpack_device__"):
         return None
     stream = DEFAULT_STREAMS.get(value.__dlpack_device__()[0])
@@ -64,10 +64,13 @@ def borrow(value: Any) -> Borrowed | None:
 
 
 class Borrowed:
-    """Another library's tensor on a GPU. Its memory lasts as long as this does, and is ready on the default stream."""
+    """Another library's GPU tensor.
+
+    Its memory stays valid while this object lives, and is ready on the default stream.
+    """
 
     def __init__(self, capsule: object) -> None:
-        self._capsule = capsule  # it is never marked as used, so its own destructor ends the loan
+        self._capsule = capsule  # never marked as used, so its own destructor releases the tensor
         tensor = _contents(self._capsule)
         self.address: int = tensor.data + tensor.byte_offset
         self.device: tuple[int, int] = tensor.device_type, tensor.device_id
@@ -88,7 +91,7 @@ class Borrowed:
 
 
 class _Loan:
-    """Looks to NumPy like an array's memory, and keeps its owner alive."""
+    """Presents GPU memory to NumPy through the array interface, and keeps its owner alive."""
 
     def __init__(self, owner: object, address: int, tensor: TensorType) -> None:
         self._owner = owner
@@ -97,14 +100,15 @@ class _Loan:
 
 
 def lend(owner: object, address: int, tensor: TensorType, device: tuple[int, int]) -> object:
-    """A capsule that keeps `owner` alive until its taker is done.
+    """Returns a DLPack capsule for GPU memory, which keeps `owner` alive until the consumer is done.
 
-    NumPy makes it, for an array that is never read. Its deleter is in C, so any thread may call it at any time.
+    NumPy makes the capsule, for an array that is never read. NumPy's deleter is in C, so any thread may call it at any
+    time.
     """
-    if tensor.dtype not in _SPELLINGS:
+    if tensor.dtype not in _ENCODINGS:
         raise BufferError(f"DLPack has no type for {tensor.dtype.value}")
     capsule = np.asarray(_Loan(owner, address, tensor)).__dlpack__()
     described = _contents(capsule)
     described.device_type, described.device_id = device
-    described.code, described.bits = _SPELLINGS[tensor.dtype]
+    described.code, described.bits = _ENCODINGS[tensor.dtype]
     return capsule

@@ -14,7 +14,7 @@ from passlens.runtime import cuda_driver, hip_library
 
 @dataclass(frozen=True)
 class Gpu:
-    ordinal: int  # as its driver numbers the visible ones
+    ordinal: int  # the driver's number for it, among the visible GPUs
     name: str
     arch: Architecture
     memory_bytes: int
@@ -22,11 +22,12 @@ class Gpu:
 
 
 def may_have_amd() -> bool:
-    """Known at once, where importing the bindings takes a while."""
+    """Returns whether an AMD GPU may be present. This is quick, unlike importing the bindings."""
     return hip_library.is_worth_trying()
 
 
 def may_have_nvidia() -> bool:
+    """Returns whether NVIDIA's driver is installed."""
     try:
         return bool(cuda_driver.library())
     except GpuAbsent:
@@ -34,7 +35,7 @@ def may_have_nvidia() -> bool:
 
 
 def amd_gpus() -> list[Gpu]:
-    """One or more. Raises TargetError."""
+    """Returns the usable AMD GPUs. Raises TargetError if there are none."""
     try:
         from passlens.runtime import hip
 
@@ -54,12 +55,12 @@ def amd_gpus() -> list[Gpu]:
             usable.append(Gpu(ordinal, gpu.name, arch, gpu.memory_bytes, gpu.runtime))
     if not usable:
         found = " and the ".join(dict.fromkeys(f"{gpu.name} is {gpu.arch}" for gpu in present))
-        raise GpuUnusable(f"The {found}; Passlens needs {', '.join(AMD_GPUS)} or their kin ({', '.join(AMD_KIN)}).")
+        raise GpuUnusable(f"The {found}; Passlens needs {', '.join(AMD_GPUS)} or a related GPU ({', '.join(AMD_KIN)}).")
     return usable
 
 
 def nvidia_gpus() -> list[Gpu]:
-    """One or more. Raises TargetError."""
+    """Returns the usable NVIDIA GPUs. Raises TargetError if there are none."""
     try:
         present = cuda_driver.properties()
     except DeviceError as error:

@@ -1,4 +1,4 @@
-"""An AMD GPU through hip-python. A sequence of launches is captured once and replayed as one graph."""
+"""An AMD GPU as a device, through hip-python. Launches are captured once and replayed as one HIP graph."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from passlens.system.gc_pause import no_collections
 hip: Any = bindings.hip  # its stubs leave most of it untyped, and other platforms have none
 _SCRATCH_POINTERS = (0, 0)  # the last arguments of every Triton kernel; ours leave them unused
 _CLUSTER_LAUNCH = "hipDrvLaunchKernelEx"
-# A hipLaunchAttribute: its id, and in the union of its value three sizes. The bindings cannot reach into that union.
+# A hipLaunchAttribute: an id, then a union that holds three sizes. The bindings cannot set that union's fields.
 _CLUSTER_ATTRIBUTE = struct.Struct("=I4x3I52x")
 _LAUNCHES_PER_SAMPLE = 10
 _OLDEST_VERSION = 60_000_000
@@ -42,7 +42,7 @@ class HipError(DeviceError):
 
 
 def _call(function: str, *arguments: Any) -> Any:
-    """The results of a HIP function: none, one, or a list."""
+    """Calls a HIP function. Returns its one result, or else a list of them. Raises DeviceError if it fails."""
     try:
         status, *results = getattr(hip, function)(*arguments)
     except RuntimeError as error:  # the library, or this function of it, is missing
@@ -68,7 +68,7 @@ class Properties:
 
 @functools.cache
 def _open_library() -> None:
-    """Has the bindings open the runtime, under a versioned name if they find no other."""
+    """Makes the bindings open the HIP runtime, under a versioned name if they find no other."""
     own_search = paths.get_library_path
     if own_search("amdhip64") == hip_library.NAME.encode() and (name := hip_library.find()):
         paths.get_library_path = lambda *_: os.fsencode(name)
@@ -79,7 +79,7 @@ def _open_library() -> None:
 
 
 def properties() -> list[Properties]:
-    """Of each visible GPU. Raises DeviceError where there is none."""
+    """Returns the properties of each visible GPU. Raises DeviceError if there is none."""
     _open_library()
     try:
         count = _call("hipGetDeviceCount")
@@ -130,7 +130,7 @@ class HipDevice(Device):
 
     @contextlib.contextmanager
     def selected(self) -> Iterator[None]:
-        """Gives this thread the GPU and the stream. A host program gets back the GPU that it had chosen."""
+        """Selects this GPU and locks its stream for the block. Afterwards it restores the previous selection."""
         refuse_after_fork(self._opened_in)
         with self._lock, contextlib.ExitStack() as restore:
             if (previous := _call("hipGetDevice")) != self.ordinal:
@@ -153,6 +153,7 @@ class HipDevice(Device):
             _call("hipDeviceSynchronize")
 
     def events(self, count: int) -> list[Any]:
+        """Returns `count` timing events, which are reused between calls."""
         while len(self._events) < count:
             self._events.append(_call("hipEventCreate"))
         return self._events[:count]
@@ -162,7 +163,7 @@ class HipDevice(Device):
             try:
                 return int(_call("hipMalloc", max(size, 1)))
             except HipError as error:
-                # One status has both names.
+                # Both names stand for the same status.
                 if error.status not in ("hipErrorOutOfMemory", "hipErrorMemoryAllocation"):
                     raise
             free, total = _call("hipMemGetInfo")
@@ -198,11 +199,11 @@ class HipDevice(Device):
             except DeviceError:
                 _call("hipModuleUnload", module)
                 raise
-        self._modules[handle] = module, binary.code  # the runtime may read the image for as long as it is loaded
+        self._modules[handle] = module, binary.code  # the runtime may read the code for as long as it is loaded
         return handle
 
     def unload(self, handle: int) -> None:
-        module, _linked = self._modules.pop(handle)
+        module, _code = self._modules.pop(handle)
         with self.selected():
             _call("hipModuleUnload", module)
 
@@ -240,7 +241,7 @@ class _HipGraph(Replay):
                 for call in calls:
                     device.launch(call)
             except BaseException:
-                with contextlib.suppress(DeviceError):  # the launch's status is the one to report
+                with contextlib.suppress(DeviceError):  # report the launch's error, not this one
                     _call("hipGraphDestroy", _call("hipStreamEndCapture", device.stream))
                 raise
             graph = _call("hipStreamEndCapture", device.stream)
@@ -257,7 +258,7 @@ class _HipGraph(Replay):
             _call("hipGraphLaunch", self._executable, None)
 
     def time(self, count: int) -> list[float]:
-        """An event follows each replay. The first replay is not timed: it keeps the GPU busy while the rest queue."""
+        """Times each replay with events. An extra first replay keeps the GPU busy while the rest are queued."""
         device = self._device
         with device.selected():
             events = device.events(count + 1)
@@ -268,7 +269,7 @@ class _HipGraph(Replay):
             return [1000 * _call("hipEventElapsedTime", *pair) for pair in itertools.pairwise(events)]
 
     def time_launches(self, count: int) -> list[list[float]]:
-        """Each launch is repeated in a graph of its own, and so finds its operands in the cache."""
+        """Times each launch by repeating it in a graph of its own, so its operands are in the cache."""
         samples = []
         for call in self._calls:
             with contextlib.closing(_HipGraph(self._device, [call] * _LAUNCHES_PER_SAMPLE)) as repeated:

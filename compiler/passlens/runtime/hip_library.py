@@ -1,4 +1,4 @@
-"""Where the HIP runtime is.
+"""Finds the HIP runtime library.
 
 hip-python opens only `libamdhip64.so`, a link that distributions put into their development packages. Their runtime
 packages have the library under its versioned name alone.
@@ -16,14 +16,14 @@ _VERSIONS = range(10, 4, -1)
 
 
 def is_worth_trying() -> bool:
-    """Whether the machine may have both the runtime and a GPU."""
+    """Returns whether the machine may have both the runtime and a GPU."""
     if _in_rocm_folder():
         return True
     return os.access("/dev/kfd", os.F_OK) and bool(importlib.util.find_spec("rocm_sdk") or _on_library_path())
 
 
 def find() -> str | None:
-    """A name to open it by. The unversioned name is preferred in each place, and then the highest version."""
+    """Returns a name or path that opens the library. It prefers the unversioned name, then the highest version."""
     return _in_rocm_folder() or _on_library_path()
 
 
@@ -43,5 +43,5 @@ def _on_library_path() -> str | None:
         except OSError as error:
             if str(error).startswith(f"{name}: cannot open"):
                 continue
-        return name  # also if it is there but cannot be loaded, so that opening it says why
+        return name  # even if it exists but fails to load, so that opening it reports why
     return None

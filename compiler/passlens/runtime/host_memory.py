@@ -1,4 +1,4 @@
-"""The memory of devices that compute in this process's own address space."""
+"""Memory for devices that compute in this process's own address space."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ def physical_bytes() -> int:
 
 
 class HostMemory:
+    """Implements the memory methods of `Device` with anonymous mappings."""
+
     def __init__(self) -> None:
         self._blocks: dict[int, mmap.mmap] = {}
 

@@ -1,4 +1,4 @@
-"""Runs a part of a model with ONNX Runtime, on the CPU."""
+"""Runs a host segment of a model with ONNX Runtime, on the CPU."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passlens.profile.record import Segment
 
 
 class HostRefusal(UnsupportedError):
-    """ONNX Runtime cannot load a host segment. `nodes` has those that are there for a reason of their own."""
+    """ONNX Runtime cannot load a host segment. `nodes` says why Passlens could not compile each node."""
 
     def __init__(self, message: str, nodes: Mapping[str, str]) -> None:
         super().__init__(message)
@@ -23,19 +23,21 @@ class HostRefusal(UnsupportedError):
 _sessions: weakref.WeakSet[HostSession] = weakref.WeakSet()
 
 
-def _give_up_sessions() -> None:
-    """A forked child lacks the sessions' threads. Using one may hang, and so may freeing it."""
+def _abandon_sessions() -> None:
+    """Leaks all sessions in a forked child. It lacks their threads, so using or freeing one may hang."""
     for session in _sessions:
         session.is_inherited = True
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_give_up_sessions)
+    os.register_at_fork(after_in_child=_abandon_sessions)
 
 
 class HostSession:
-    is_inherited = False  # from the parent of a forked process
+    """An ONNX Runtime session for one host segment."""
+
+    is_inherited = False  # whether it was made before this process was forked
 
     def __init__(self, model: bytes, segment: Segment, threads: int | None) -> None:
         self._nodes = nodes = segment.title

@@ -1,4 +1,4 @@
-"""Holds what a caller gives a program against what it takes."""
+"""Checks the inputs that a caller gives a program against those that it expects."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ Tensor = Array | dlpack.Borrowed
 
 
 def named_tensors(given: Mapping[str, Any], expected: Mapping[str, TensorType]) -> dict[str, Tensor]:
-    """An array or a device's tensor for each expected name. Their shapes and types are still to be checked."""
+    """Returns an array or a GPU tensor for each expected name, without checking shapes and types."""
     if not isinstance(given, Mapping):
         raise InputError(f"Inputs are a dict of arrays by name, not {type(given).__name__}. {_wanted(expected)}")
     if unknown := [name for name in given if name not in expected]:
@@ -26,7 +26,10 @@ def named_tensors(given: Mapping[str, Any], expected: Mapping[str, TensorType]) 
 
 
 def checked_tensors(given: Mapping[str, Any], expected: Mapping[str, TensorType]) -> dict[str, Tensor]:
-    """The inputs, contiguous and of the model's types. Arrays are converted; a device's tensors must be right."""
+    """Returns the inputs, contiguous and with the model's shapes and types. Raises InputError otherwise.
+
+    Host arrays are converted if needed. GPU tensors must already have the right type and layout.
+    """
     tensors = named_tensors(given, expected)
     for name, tensor in tensors.items():
         wanted = expected[name]
@@ -46,7 +49,7 @@ def checked_tensors(given: Mapping[str, Any], expected: Mapping[str, TensorType]
 
 
 def checked_inputs(given: Mapping[str, Any], expected: Mapping[str, TensorType]) -> dict[str, Array]:
-    """As `checked_tensors`, for a caller that needs the inputs on the host."""
+    """Checks the inputs as `checked_tensors` does, and also requires them to be on the host."""
     arrays = {}
     for name, tensor in checked_tensors(given, expected).items():
         if not isinstance(tensor, np.ndarray):
@@ -70,15 +73,16 @@ def _as_tensor(name: str, value: Any, expected: Mapping[str, TensorType]) -> Ten
             return np.from_dlpack(value)
         return np.asarray(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"The input '{name}' is no array ({error}). {_wanted(expected)}") from None
+        raise InputError(f"The input '{name}' is not an array ({error}). {_wanted(expected)}") from None
 
 
 def _converted(name: str, array: Array, tensor: TensorType) -> Array:
+    """Converts an array to the model's type. Floats may be rounded, but other types must keep their values."""
     if array.dtype == tensor.dtype.numpy or array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = np.asarray(array, tensor.dtype.numpy, order="C")
         if tensor.dtype.is_float or converted is array or np.array_equal(converted, array):
             return converted
     raise InputError(
-        f"The input '{name}' holds {array.dtype} values that are no {tensor.dtype.value}. Convert it first."
+        f"The input '{name}' holds {array.dtype} values that do not fit {tensor.dtype.value}. Convert it first."
     )

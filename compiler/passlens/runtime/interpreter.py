@@ -1,4 +1,4 @@
-"""Triton's interpreter as a device: it shows whether GPU kernels are right where there is no GPU. It is never timed."""
+"""Triton's interpreter as a device. It checks the results of GPU kernels without a GPU, and is never timed."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from passlens.system.processes import ProcessLost, Service
 
 
 class InterpreterDevice(Device):
-    """Triton chooses between compiling and interpreting when it is imported, so this runs in a process of its own."""
+    """A device that forwards each call to an interpreter process.
+
+    The process is separate because Triton chooses between compiling and interpreting when it is imported.
+    """
 
     def __init__(self) -> None:
         self._service = Service("passlens.codegen.triton.interpreter_process", {"TRITON_INTERPRET": "1"})
@@ -58,7 +61,7 @@ class InterpreterDevice(Device):
         self.request("copy", destination, source, size)
 
     def load(self, binary: Binary) -> int:
-        return 0  # a call carries its source
+        return 0  # there is nothing to load: each call carries its kernel's source
 
     def unload(self, handle: int) -> None:
         pass

@@ -1,4 +1,4 @@
-"""A linked program as a value: all that a device needs to run it, and no address on any device."""
+"""A linked program as plain data: all that a device needs to run a model, with no device addresses."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from passlens.runtime.panels import Panels
 
 
 class Weight(Struct, frozen=True, eq=False):
-    """A constant as kernels read it. Images that hold the same Weight share one copy on the device."""
+    """A constant in the layout that kernels read. Programs that hold the same Weight share one device copy."""
 
     size: int  # bytes
-    # Gives it as a contiguous array. It is made on demand from a mapped file, so that an image takes no host memory.
+    # Returns a contiguous array. It is made on demand from a mapped file, so a linked program takes no host memory.
     read: Callable[[], Array]
     element_bytes: int
     packing: Panels | None = None
@@ -30,7 +30,7 @@ class Port(Struct, frozen=True, eq=False):
 
 
 class Temporary(Struct, frozen=True):
-    """A place in the arena that only kernels use."""
+    """A place in the arena for an intermediate tensor or a workspace."""
 
     offset: int
 
@@ -39,12 +39,14 @@ Argument = Port | Temporary | Weight | int
 
 
 class LaunchStep(Struct, frozen=True):
+    """One kernel launch and its arguments."""
+
     binary: Binary
     arguments: tuple[Argument, ...]
 
 
 class LinkedProgram(Struct, frozen=True, eq=False):
-    """One inference at one set of shapes."""
+    """The kernel launches and the memory plan of one inference, at one set of shapes."""
 
     arch: Architecture
     inputs: Mapping[str, Port]
@@ -54,6 +56,6 @@ class LinkedProgram(Struct, frozen=True, eq=False):
 
     @property
     def weights(self) -> list[Weight]:
-        """Each once, in the order of first use."""
+        """The distinct weights, in the order of first use."""
         arguments = (argument for step in self.steps for argument in step.arguments)
         return list(dict.fromkeys(argument for argument in arguments if isinstance(argument, Weight)))

@@ -1,4 +1,4 @@
-"""Puts images on a device."""
+"""Loads linked programs onto a device."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from passlens.runtime.linked_program import Argument, LinkedProgram, Port, Tempo
 
 
 class Loader:
-    """The images that one loader loads share their weights and binaries.
+    """Keeps weights and binaries on a device, shared between all programs that it loads.
 
-    So an image that differs from a loaded one by a kernel costs that kernel, an arena and a recording of its launches.
+    So a program that differs from a loaded one by a single kernel costs only that kernel, an arena and a recording of
+    its launches.
     """
 
     def __init__(self, device: Device) -> None:
@@ -23,25 +24,25 @@ class Loader:
         self._programs: list[LoadedProgram] = []
 
     def start_uploads(self, weights: Iterable[Weight], threads: Executor) -> None:
-        """Sends weights ahead in the background. `load` uploads the rest itself."""
+        """Starts uploading weights in the background. `load` uploads any others itself."""
         for weight in weights:
             if weight not in self._uploads:
                 self._uploads[weight] = threads.submit(self._upload, weight)
 
     def upload(self, weights: Sequence[Weight], threads: Executor) -> None:
-        """As `start_uploads`, and waits for them."""
+        """Uploads weights in parallel, and waits for them."""
         self.start_uploads(weights, threads)
         for weight in weights:
             self.address_of(weight)
 
     def address_of(self, weight: Weight) -> int:
-        """Waits until the weight is on the device."""
+        """Returns a weight's device address, once it has been uploaded."""
         if weight not in self._uploads:
             self._place(weight, self._upload(weight))
         return self._uploads[weight].result()
 
     def reserve(self, weight: Weight) -> int:
-        """The address of a weight that the caller brings there itself."""
+        """Allocates memory for a weight that the caller fills itself, and returns the address."""
         self._place(weight, address := self.resources.allocate(weight.size))
         return address
 
@@ -50,7 +51,7 @@ class Loader:
         return loaded
 
     def close(self) -> None:
-        """Gives back all that it and its images have taken from the device."""
+        """Frees all device resources of the loader and of its programs."""
         wait([upload for upload in self._uploads.values() if not upload.cancel()])
         self._uploads.clear()
         with contextlib.ExitStack() as releases:
@@ -67,10 +68,10 @@ class Loader:
 
 
 class LoadedProgram:
-    """An image's own arena on the device, and its launches as one replay."""
+    """A linked program on a device: its arena, and its launches recorded as one replay."""
 
     def __init__(self, linked: LinkedProgram, loader: Loader, arena: int | None = None) -> None:
-        """It can borrow an `arena` that is large enough."""
+        """Allocates an arena, unless the address of one that is large enough is given."""
         self.linked, self.device, self.loader = linked, loader.device, loader
         self.resources = Resources(loader.device)
         try:
@@ -85,7 +86,7 @@ class LoadedProgram:
         return self.arena + place.offset
 
     def calls_with(self, elsewhere: Mapping[Port, int]) -> list[KernelCall]:
-        """One for each of the image's steps, with these inputs and outputs at addresses outside the arena."""
+        """Returns a call for each launch, with the given inputs and outputs at addresses outside the arena."""
 
         def value(argument: Argument) -> int:
             match argument:

@@ -1,4 +1,4 @@
-"""One model at several sizes."""
+"""The `Program` of a model that is compiled at several sizes."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 class MultiSizeProgram(Program):
-    """Picks one of its programs by the inputs' shapes. `inputs` and `outputs` are those of the first."""
+    """Runs whichever of its programs fits the inputs' shapes. `inputs` and `outputs` are the first one's."""
 
     def __init__(self, programs: Sequence[Program], other_inputs: Collection[str] = ()) -> None:
-        """`other_inputs` are those that are no numeric tensors, such as strings. They are passed on as they are."""
+        """`other_inputs` names the inputs that are not numeric tensors. They are passed on unchanged."""
         runs = [run for program in programs for run in program.profile.runs]
         super().__init__(programs[0].inputs, programs[0].outputs, Profile(runs))
         self._programs, self._latest = programs, programs[0]
@@ -71,4 +71,5 @@ class MultiSizeProgram(Program):
 
 
 def describe(shapes: Mapping[str, Sequence[int]]) -> str:
+    """Formats input shapes for a message, as in "x [1, 3], y [2]"."""
     return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()) or "no inputs"

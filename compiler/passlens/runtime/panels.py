@@ -1,4 +1,4 @@
-"""The layout in which the CPU's products read their weights."""
+"""The packed layout in which the CPU's matmul kernels read their weights."""
 
 from __future__ import annotations
 
@@ -11,7 +11,11 @@ from passlens.ir.types import Array
 
 @dataclass(frozen=True)
 class Panels:
-    """A constant [batch, n, k] as [batch, n / width, k / terms, width, terms], padded with zeros."""
+    """A constant [batch, n, k], packed as [batch, n / width, k / terms, width, terms] and padded with zeros.
+
+    A panel is `width` columns of the matmul's result. `terms` neighbouring steps of the sum are stored together, for
+    dot-product instructions.
+    """
 
     batch: int
     n: int
@@ -22,6 +26,7 @@ class Panels:
 
     @property
     def depth(self) -> int:
+        """The extent of k, padded to a multiple of `terms`."""
         return -(-self.k // self.terms) * self.terms
 
     @property

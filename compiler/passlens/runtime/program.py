@@ -1,4 +1,4 @@
-"""What a compiled model offers its user."""
+"""`passlens.Program`, the interface of a compiled model."""
 
 from __future__ import annotations
 
@@ -16,16 +16,24 @@ from passlens.system.resource_errors import explaining_resource_errors
 
 
 class Program(ABC):
-    """Runs in the caller's process, from any thread."""
+    """A compiled model, as `passlens.compile` and `passlens.load` return it.
+
+    It runs in the caller's process, and any thread may call it. `inputs` and `outputs` map each tensor's name to its
+    type, which has `shape` and `dtype`. Use the program in a `with` block, or call `close`, to free its device memory
+    promptly.
+    """
 
     def __init__(self, inputs: Mapping[str, TensorType], outputs: Mapping[str, TensorType], profile: Profile) -> None:
         self.inputs, self.outputs, self._profile = inputs, outputs, profile
-        self.hashing: Future[None] | None = None  # of the model, which for a large one outlasts the compile
+        self.hashing: Future[None] | None = None  # hashing a large model can outlast the compile
         self._made_in = os.getpid()
 
     @property
     def profile(self) -> Profile:
-        """The record of its compile. It waits for the model's hash, which `run` does not."""
+        """The record of the compile, which `passlens.profile.file.save` writes for the window.
+
+        Reading it waits until the model's hash has been computed. `run` does not wait for that.
+        """
         if self.hashing and os.getpid() == self._made_in:  # a forked child lacks the thread that hashes
             self.hashing.result()
         return self._profile
@@ -36,23 +44,24 @@ class Program(ABC):
 
     @property
     def sizes(self) -> list[dict[str, Shape]]:
-        """Each set of input shapes that `run` takes."""
+        """The sets of input shapes that `run` accepts, each as a dict by input name."""
         return [{name: tensor.shape for name, tensor in self.inputs.items()}]
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """One inference. The results are the caller's own, and C-contiguous.
+        """Runs one inference on a dict of inputs by name, and returns a dict of outputs by name.
 
-        They are NumPy arrays, unless an input is a DLPack tensor on the program's GPU: then they are DeviceTensors.
+        The outputs are new, C-contiguous NumPy arrays. If an input is a DLPack tensor on the program's GPU, they are
+        `DeviceTensor`s that stay on that GPU. Raises `passlens.Error` if an input is missing or does not fit.
         """
 
     @abstractmethod
     def time(self, count: int) -> list[float]:
-        """The microseconds of each of `count` inferences on the arrays of the last `run`."""
+        """Repeats the last `run` `count` times, and returns the time of each inference in microseconds."""
 
     @abstractmethod
     def time_launches(self, count: int) -> list[list[float]]:
-        """For each launch, `count` samples of its own microseconds."""
+        """Times each kernel launch separately. Returns `count` samples for each, in microseconds."""
 
     @abstractmethod
     def poison(self) -> None:
@@ -60,16 +69,20 @@ class Program(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Frees the device's memory now, not when the program is collected."""
+        """Frees the program's device memory now, instead of at garbage collection. It cannot run afterwards."""
 
     @abstractmethod
     def contents(self) -> list[SizeContents]:
-        """What a file must hold of it. They can be written after it is closed, too."""
+        """Returns what `save` writes for each size. The result stays valid after the program is closed."""
 
     @explaining_resource_errors()
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a file for `passlens.load`. It replaces no file but a saved program, and that only once complete."""
-        from passlens.runtime.saved import writer  # a cold compile would wait for its import
+        """Writes the program, with its weights, to a `.plx` file that `passlens.load` reads.
+
+        An existing saved program is replaced only once the new one is complete. Any other existing file is left alone,
+        and `passlens.Error` is raised.
+        """
+        from passlens.runtime.saved import writer  # imported late, to keep it out of a cold compile's time
 
         writer.write(as_path(path), self.contents())
 

@@ -1,4 +1,4 @@
-"""The segments as one inference met them, and their times."""
+"""Times the segments of a segmented program, on the inputs that they had in its last inference."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ from passlens.profile.record import Segment
 from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.host_session import HostSession
 
-_TRIES = 3  # inferences for each that is kept
+_TRIES = 3  # inferences that are run for each one that counts
 
 
 @dataclass(frozen=True)
 class SegmentRun:
+    """One segment as an inference ran it, with its inputs."""
+
     record: Segment
     runner: HostSession | CompiledProgram
     inputs: Mapping[str, Any]
@@ -31,14 +33,18 @@ class _Sample(NamedTuple):
 
 
 def time_whole(steps: Sequence[SegmentRun], count: int) -> list[float]:
+    """Returns the microseconds of each of `count` runs of all segments, on the host's clock."""
     return [_microseconds(lambda: [step.runner.run(step.inputs) for step in steps]) for _ in range(count)]
 
 
 def time_each(steps: Sequence[SegmentRun], count: int) -> list[Segment]:
-    """They run in their order, so each finds the caches as an inference leaves them. The quietest inferences count."""
+    """Returns each segment's record, with its median times over the `count` fastest inferences.
+
+    The segments run in order, so each finds the caches as a real inference leaves them.
+    """
     inferences = [[_sample(step) for step in steps] for _ in range(_TRIES * count)]
-    quietest = sorted(inferences, key=lambda samples: sum(map(sum, samples)))[:count]
-    return [_with_times(step, samples) for step, samples in zip(steps, zip(*quietest, strict=True), strict=True)]
+    fastest = sorted(inferences, key=lambda samples: sum(map(sum, samples)))[:count]
+    return [_with_times(step, samples) for step, samples in zip(steps, zip(*fastest, strict=True), strict=True)]
 
 
 def _sample(step: SegmentRun) -> _Sample:
@@ -57,8 +63,8 @@ def _sample(step: SegmentRun) -> _Sample:
             for name, array in results.items():
                 loaded.device.download(loaded.address_of(loaded.linked.outputs[name]), array)
 
-        there, (work,), back = _microseconds(upload), loaded.replay.time(1), _microseconds(download)
-    return _Sample(work, there + back)
+        upload_us, (work_us,), download_us = _microseconds(upload), loaded.replay.time(1), _microseconds(download)
+    return _Sample(work_us, upload_us + download_us)
 
 
 def _with_times(step: SegmentRun, samples: Sequence[_Sample]) -> Segment:

@@ -1,4 +1,4 @@
-"""A program of several segments: compiled ones, and ones that ONNX Runtime runs on the host."""
+"""The `Program` of a model with several segments: compiled ones, and ones that ONNX Runtime runs on the host."""
 
 from __future__ import annotations
 
@@ -23,11 +23,13 @@ from passlens.system.forks import ProcessLock
 from passlens.system.resource_errors import explaining_resource_errors
 
 Values = dict[str, Any]
-MAX_SPECIALISATIONS = 8  # of one segment. Each has its own copy of the weights on the device
+MAX_SPECIALISATIONS = 8  # for one segment; each has its own copy of the weights on the device
 
 
 @dataclass
 class HostSegment:
+    """A segment that ONNX Runtime runs. Its session is opened on first use."""
+
     record: Segment
     inputs: list[str]
     model: bytes  # ONNX
@@ -43,19 +45,20 @@ class HostSegment:
         return SegmentContents(self.record, self.inputs, host_model=self.model)
 
     def close(self) -> None:
-        """The next session draws its random numbers from their start again."""
+        """Drops the session. The next one restarts its random number generators."""
         self._session = None
 
 
 @dataclass
 class CompiledSegment:
-    """It has a variant for each set of shapes and guarded values. A variant may have segments of its own."""
+    """A segment that Passlens compiles, with a specialisation for each set of shapes and guard values.
+
+    A guard is an input whose value is compiled into the program. A specialisation may have segments of its own.
+    """
 
     record: Segment
     inputs: list[str]
-    specialisations: dict[SpecialisationKey, Program] = field(
-        default_factory=dict
-    )  # the one that was used last comes last
+    specialisations: dict[SpecialisationKey, Program] = field(default_factory=dict)  # most recently used last
     compile: Callable[[Values], Program] | None = None
 
     def key(self, inputs: Values) -> SpecialisationKey:
@@ -64,12 +67,12 @@ class CompiledSegment:
         return SpecialisationKey(tuple(shapes), tuple(guarded))
 
     def specialisation(self, inputs: Values) -> Program:
+        """Returns the program for these inputs, compiling it if needed. It evicts the least recently used."""
         key = self.key(inputs)
         program = self.specialisations.get(key) or self._compiled(inputs)
-        # In one assignment, so that a child which another thread forks now still has the variant.
-        self.specialisations = {other: each for other, each in self.specialisations.items() if other != key} | {
-            key: program
-        }
+        others = {other: each for other, each in self.specialisations.items() if other != key}
+        # One assignment, so that a child that another thread forks at this moment still has the specialisation.
+        self.specialisations = others | {key: program}
         if len(self.specialisations) > MAX_SPECIALISATIONS:
             self.specialisations.pop(next(iter(self.specialisations))).close()
         return program
@@ -79,7 +82,7 @@ class CompiledSegment:
         return SegmentContents(self.record, self.inputs, specialisations=specialisations)
 
     def unguarded(self, inputs: Values) -> Values:
-        """What a variant is given. The rest is compiled into it."""
+        """Returns the inputs that a specialisation takes at run time, which are all but the guards."""
         return {name: value for name, value in inputs.items() if name not in self.record.guards}
 
     def close(self) -> None:
@@ -99,7 +102,11 @@ class CompiledSegment:
 
 
 class SegmentedProgram(Program):
-    """`inputs` has the numeric tensors. `outputs` has the types that the example gave; other inputs may give others."""
+    """A `Program` that runs its segments in order, passing values between them on the host.
+
+    `inputs` lists only the numeric tensors. `outputs` has the types that the example inputs gave; other inputs may give
+    other shapes.
+    """
 
     def __init__(
         self,
@@ -108,11 +115,11 @@ class SegmentedProgram(Program):
         outputs: Mapping[str, TensorType | None],
         profile: Profile,
     ) -> None:
-        """None stands for strings, sequences and whatever else only the host can hold, and for an unknown type."""
+        """A type of None stands for an unknown type, or for a host-only value such as a string or a sequence."""
         tensors_in, tensors_out = ({name: x for name, x in ends.items() if x} for ends in (inputs, outputs))
         super().__init__(tensors_in, tensors_out, profile)
         self.segments, self.input_names, self.output_names = segments, list(inputs), list(outputs)
-        self.steps: list[SegmentRun] = []  # of the last inference, with those of inner segments in their places
+        self.steps: list[SegmentRun] = []  # what the last inference ran, with nested segments flattened
         self._lock, self._is_closed = ProcessLock(), False
 
     @explaining_resource_errors()
@@ -134,17 +141,20 @@ class SegmentedProgram(Program):
 
     @property
     def launches(self) -> list[Launch]:
-        """Of the last inference."""
+        """The kernel launches of the last inference."""
         programs = [step.runner for step in self.steps if isinstance(step.runner, Program)]
         return [launch for program in programs for launch in program.profile.runs[0].launches]
 
     def time(self, count: int) -> list[float]:
-        """On the host's clock, with all transfers. Each segment gets the inputs that it had, so none is compiled."""
+        """Times the last inference on the host's clock, including all transfers.
+
+        Each segment gets the inputs that it had then, so nothing is compiled.
+        """
         with self._held():
             return time_whole(self.steps, count)
 
     def time_segments(self, count: int) -> list[Segment]:
-        """The segments of the last inference, each with the medians of `count` samples."""
+        """Returns the segments of the last inference, each with its median times over `count` samples."""
         with self._held():
             return time_each(self.steps, count)
 
@@ -154,7 +164,7 @@ class SegmentedProgram(Program):
             return [samples for program in programs for samples in program.time_launches(count)]
 
     def poison(self) -> None:
-        """It also restarts the host's random numbers, so that the next run draws what the reference draws."""
+        """Also restarts the host's random numbers, so that the next run draws the same ones as the reference."""
         with self._held():
             for segment in self.segments:
                 if isinstance(segment, HostSegment):
@@ -188,7 +198,7 @@ class SegmentedProgram(Program):
         if not others or not isinstance(given, Mapping):
             return checked_inputs(given, self.inputs)
         if missing := [name for name in others if name not in given]:
-            raise InputError(f"The input '{missing[0]}' is missing. It is no numeric tensor, so it must be given.")
+            raise InputError(f"The input '{missing[0]}' is missing. It is not a numeric tensor, so it must be given.")
         tensors = checked_inputs({name: value for name, value in given.items() if name not in others}, self.inputs)
         return tensors | {name: given[name] for name in others}
 

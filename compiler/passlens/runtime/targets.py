@@ -1,4 +1,4 @@
-"""From a target's name to an architecture, and to a device if this machine has one."""
+"""Resolves a target's name to an architecture, and opens its device if this machine has one."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ _GPU_FINDERS = {Platform.HIP: gpus.amd_gpus, Platform.CUDA: gpus.nvidia_gpus}  #
 
 @dataclass(frozen=True)
 class Target:
+    """The architecture to compile for, and the hardware that this machine has for it."""
+
     arch: Architecture
     hardware: Hardware
     passed_over: tuple[str, ...] = ()  # why GPUs that the machine seems to have are not used
@@ -45,22 +47,24 @@ class Target:
 
     @property
     def compile_only(self) -> bool:
+        """Whether this machine lacks the device, so that nothing can be run."""
         return self.hardware.device is None
 
     @property
     def timed(self) -> bool:
+        """Whether kernels can be timed on this target."""
         return not self.compile_only and self.arch.platform is not Platform.INTERPRETER
 
 
 def needs_triton(name: str) -> bool:
-    """Whether a target will probably compile for a GPU. Known at once, where finding the device takes a while."""
+    """Returns whether a target will probably compile for a GPU. This is quick, unlike finding the device."""
     if name == "auto":
         return gpus.may_have_amd() or gpus.may_have_nvidia()
     return name not in ("cpu", "interpreter")
 
 
 def start_driver(name: str) -> None:
-    """Has NVIDIA's driver start, which takes a while and needs nothing imported. `find_target` reports any failure."""
+    """Initialises NVIDIA's driver, which is slow but needs no imports. `find_target` reports any failure."""
     if name.partition(":")[0] == Platform.CUDA or (name == "auto" and not gpus.may_have_amd()):
         with contextlib.suppress(DeviceError):
             cuda_driver.call("cuInit", 0)
@@ -77,6 +81,10 @@ def start_hip(name: str) -> None:
 
 
 def find_target(name: str, threads: int | None = None) -> Target:
+    """Returns the target of this name. Raises TargetError if it is unknown, or asks for a missing GPU.
+
+    A named architecture, such as `cuda:sm_90`, needs no GPU: without one, the target is compile-only.
+    """
     if sys.platform != "linux":
         raise TargetError("Passlens compiles on Linux only. Profiles made there open here.")
     if name in _GPU_FINDERS:
@@ -105,12 +113,12 @@ def find_target(name: str, threads: int | None = None) -> Target:
 
 
 def find_gpus(vendor: Platform) -> list[gpus.Gpu]:
-    """One or more. Raises TargetError."""
+    """Returns a vendor's usable GPUs. Raises TargetError if there are none."""
     return _GPU_FINDERS[vendor]()
 
 
 def _look_for_gpus(vendors: Sequence[Platform]) -> tuple[list[gpus.Gpu], tuple[str, ...]]:
-    """The usable GPUs of the first vendor that has any, and what kept others from being used."""
+    """Returns the usable GPUs of the first vendor that has any, or else the reasons why none can be used."""
     reasons = []
     for vendor in vendors:
         if vendor is Platform.HIP and not gpus.may_have_amd():
@@ -129,7 +137,10 @@ _opening = ProcessLock()
 
 
 def open_device(arch: Architecture, launcher: Callable[[], bytes] = bytes) -> Device:
-    """Each device is opened once in a process, and shared by its programs. `launcher` gives a CPU's thread pool."""
+    """Returns the device of an architecture. Each is opened once in a process, and shared by its programs.
+
+    `launcher` returns the code of the CPU's thread pool.
+    """
     key = os.getpid(), arch
     with _opening:
         if key not in _devices or not _devices[key].usable:
@@ -159,7 +170,7 @@ def _new_device(arch: Architecture, launcher: Callable[[], bytes]) -> Device:
 
 
 def ordinal_of(arch: Architecture) -> int:
-    """Of the first GPU that has this architecture, which is the one that `find_target` takes."""
+    """Returns the number of the first GPU with this architecture, which is the one that `find_target` takes."""
     return next(gpu.ordinal for gpu in find_gpus(arch.platform) if gpu.arch == arch)
 
 
@@ -176,7 +187,7 @@ def _on_cpu(threads: int | None) -> Target:
 
 
 def _host() -> Hardware:
-    from passlens.profile.record import Hardware  # not above: builders import this module, and record nothing
+    from passlens.profile.record import Hardware  # imported late: builders import this module, and need no record
 
     system = f"{platform.system()} {platform.machine()}"
     return Hardware(host_cpu=cpu_name(), host_cores=usable_cores(), system=system)

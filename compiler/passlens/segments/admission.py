@@ -1,4 +1,4 @@
-"""Decides whether a model is compiled whole, cut into segments, or refused. A refusal notes all nodes at fault."""
+"""Decides whether a model is compiled whole, cut into segments, or refused. A refusal lists all nodes at fault."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _NO_ENGINE = "neither Passlens nor ONNX Runtime has this operator"
 
 
 def check_operators(info: ModelInfo, fallback: bool) -> None:
-    """Names all operators that cannot run at once. It needs no sizes."""
+    """Raises UnsupportedError that names every operator that cannot run. It needs no input shapes."""
     lacking = {name: nodes for name, nodes in info.unsupported.items() if not (fallback and name in _host_operators())}
     for name, nodes in lacking.items():
         why = _NO_ENGINE if fallback else WHY_NOT.get(name, "Passlens does not have this operator")
@@ -32,7 +32,7 @@ def check_operators(info: ModelInfo, fallback: bool) -> None:
 
 
 def whole_graph(model: ModelFile, shapes: Mapping[str, Shape], fallback: bool = True) -> Graph | None:
-    """None for a model that needs segments."""
+    """Imports the model as one graph. Returns None if it needs segments and `fallback` allows them."""
     try:
         return import_graph(model, shapes)
     except UnsupportedError as error:
@@ -43,7 +43,10 @@ def whole_graph(model: ModelFile, shapes: Mapping[str, Shape], fallback: bool = 
 
 @contextlib.contextmanager
 def noting_faults(info: ModelInfo, model: ModelFile, options: Options) -> Iterator[None]:
-    """A refusal names the first node of its kind. This puts the others into `info.at_fault` too."""
+    """Adds all unsupported nodes to `info.at_fault` if the block refuses the model.
+
+    The error itself names only the first.
+    """
     try:
         yield
     except HostRefusal as error:
@@ -59,7 +62,7 @@ def noting_faults(info: ModelInfo, model: ModelFile, options: Options) -> Iterat
 
 @functools.cache
 def _host_operators() -> frozenset[str]:
-    """Those that ONNX Runtime knows. It may still lack a kernel for a node's types."""
+    """Returns the operators that ONNX Runtime knows. It may still lack a kernel for a node's types."""
     from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
     return frozenset(f"{schema.domain}.{schema.name}".removeprefix(".") for schema in get_all_operator_schema())

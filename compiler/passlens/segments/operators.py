@@ -1,4 +1,4 @@
-"""What the planner knows of an operator without importing it."""
+"""What the planner knows about an operator without importing it."""
 
 from __future__ import annotations
 
@@ -18,11 +18,12 @@ _SHAPE_OF_FIRST_INPUT = frozenset({"ScatterElements", "ScatterND"})
 
 
 def is_heavy(node: onnx.NodeProto, model: ModelFile) -> bool:
-    """Whether it is or holds a matrix product, a convolution or an attention."""
+    """Returns whether a node is or contains a matmul, a convolution or an attention."""
     return any(word in inner.op_type for inner in _within(node, model) for word in _HEAVY_WORDS)
 
 
 def has_shape_from_data(node: onnx.NodeProto, model: ModelFile) -> bool:
+    """Returns whether a node is or contains an operator whose result's shape can depend on data."""
     return any(inner.op_type in _SHAPES_FROM_DATA for inner in _within(node, model))
 
 
@@ -31,12 +32,12 @@ def reads_only_a_shape(node: onnx.NodeProto) -> bool:
 
 
 def shaping_operands(node: onnx.NodeProto) -> list[str]:
-    """Those that the shapes of its results can follow."""
+    """Returns the operands on which the shapes of a node's results can depend."""
     return list(node.input[:1]) if node.op_type in _SHAPE_OF_FIRST_INPUT else functions.names_read(node)
 
 
 def _within(node: onnx.NodeProto, model: ModelFile) -> Iterator[onnx.NodeProto]:
-    """The node, and those of its subgraphs and of the model's functions that it calls."""
+    """Yields the node, the nodes of its subgraphs, and those of the model's functions that it calls."""
     bodies, pending = functions.local_functions(model.proto), [node]
     while pending:
         for inner in functions.with_nested([pending.pop()]):

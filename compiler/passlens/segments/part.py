@@ -1,4 +1,4 @@
-"""A part of a model, as the planner has cut it."""
+"""One part of a model, as the planner cut it. Each part becomes a segment."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from passlens.runtime.segments import HostSegment, Values
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """A planned segment: its nodes as an ONNX model of their own, and its record for the profile."""
+
     model: ModelFile
     record: Segment
     is_last: bool
@@ -30,6 +32,7 @@ class Part:
         return [value.name for value in self.model.proto.graph.output]
 
     def on_the_host(self, threads: int | None = None) -> HostSegment:
+        """Returns this part as a segment that ONNX Runtime runs."""
         proto, names = self.model.whole(), set()
         for node in proto.graph.node:  # ONNX Runtime refuses two nodes of one name
             node.name = "" if node.name in names else node.name
@@ -38,7 +41,7 @@ class Part:
         return HostSegment(self.record, self.inputs, proto.SerializeToString(), threads)
 
     def specialisation(self, inputs: Values) -> tuple[ModelFile, Values]:
-        """The model with the guarded ones of these inputs as constants, and the other inputs."""
+        """Returns the model with its guards replaced by these values, and the remaining inputs."""
         guarded = {name: inputs[name] for name in self.record.guards}
         return parts.with_constants(self.model, guarded), {x: y for x, y in inputs.items() if x not in guarded}
 

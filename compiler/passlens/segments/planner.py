@@ -1,11 +1,13 @@
-"""Cuts a model into parts, in turn as much as Passlens can compile and then what the host must run.
+"""Cuts a model into parts. It alternates between as much as Passlens can compile, and what the host must run.
 
 Each part is run on the example inputs before the next is planned, since later shapes may come from its results.
 
-A *free* node computes from constants and shapes alone. It belongs to no part: each part that needs it gets a copy.
-An *anchor* is a node that is worth compiling again for other shapes: a heavy one, or a branch on a flag that the caller
-gives. A value's *causes* are the places where data decides its shape. Light work joins a compiled part only if that
-adds no cause to those of the part's anchors, so it never makes a part compile again.
+- A *free* node computes from constants and shapes alone. It belongs to no part: each part that needs it gets a copy.
+- A node is *worth recompiling* for new shapes if it is heavy, such as a matmul, or branches on a flag that the caller
+  gives. All other nodes are light.
+- A value's *shape sources* are the places where data decides its shape.
+
+A light node joins a compiled part only if it adds no shape source, so it never causes a part to be recompiled.
 """
 
 from __future__ import annotations
@@ -37,13 +39,19 @@ _MOST_GUARDED_ELEMENTS = 64
 
 @dataclass
 class Plan:
+    """The parts of a model, in the order in which they run."""
+
     parts: list[Part]
-    example: Values  # all that goes in or out of the parts which have run
-    failure: str | None = None  # why the last part is all the rest, and is planned when it first runs
+    example: Values  # the inputs and outputs of all parts that have run
+    failure: str | None = None  # why planning stopped early; the last part is then planned when it first runs
 
 
 def plan_segments(model: ModelFile, example: Values, compute: Callable[[Part, Values], Values], is_real: bool) -> Plan:
-    """`compute` runs a part. Where an example that is not `is_real` fails, the rest is left for real inputs."""
+    """Cuts a model into parts, and calls `compute` to run each on the example.
+
+    `is_real` says that the user gave all the example inputs. If generated ones fail on the host, the rest of the model
+    becomes one part, which is planned when real inputs reach it.
+    """
     check_definitions(model)
     planner = _Planner(seeded(model), example, compute)
     try:
@@ -58,14 +66,14 @@ def plan_segments(model: ModelFile, example: Values, compute: Callable[[Part, Va
 
 
 @dataclass
-class _Choice:
-    """The compiled part that is being put together."""
+class _Draft:
+    """The compiled part that is being assembled."""
 
     trial: Trial
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     guards: list[str] = field(default_factory=list)
-    causes: set[str] = field(default_factory=set)
-    has_anchor: bool = False
+    shape_sources: set[str] = field(default_factory=set)
+    worth_recompiling: bool = False
     takes_the_rest: bool = False
 
 
@@ -80,13 +88,13 @@ class _Planner:
         self._declared = {value.name: value for value in model.inputs}
         self._stored = initializer_names(model.proto.graph)
         self._before_host: Values = {}  # the values as they were before the last host part
-        self._counted: dict[str, Part] = {}  # the part under which each node is listed
-        # All by the names of values.
+        self._listed_under: dict[str, Part] = {}  # the part under which each node is listed
+        # All of these are keyed by the names of values.
         self._refused: dict[str, str] = {}
         self._free = set(self._stored)
-        self._causes: dict[str, frozenset[str]] = collections.defaultdict(frozenset)
-        self._steered: set[str] = set()
-        self._unsure = {name for name, value in self.values.items() if not is_numeric(value)}  # of their shapes
+        self._shape_sources: dict[str, frozenset[str]] = collections.defaultdict(frozenset)
+        self._data_dependent: set[str] = set()
+        self._variable = {name for name, value in self.values.items() if not is_numeric(value)}  # may vary in shape
         self._flags = {name for name, value in self.values.items() if _is_guardable(value) and value.size == 1}
 
     @property
@@ -94,110 +102,115 @@ class _Planner:
         return self.values.keys() >= set(self._outputs)
 
     def pending(self, besides: Sequence[onnx.NodeProto] = ()) -> list[onnx.NodeProto]:
-        """The nodes that the outputs still need."""
+        """Returns the nodes that the outputs still need, apart from those in `besides`."""
         done = {*self.values, *_results(besides)}
         nodes = [node for node in self._nodes if done.isdisjoint(node.output)]
         return parts.needed_for(set(self._outputs) - done, nodes)
 
     def add_compiled_part(self) -> None:
-        choice = self._choose()
-        if choice.takes_the_rest:
-            self._add(self.rest(choice.guards))
+        """Adds a part with as many pending nodes as can be compiled, if that is worth a segment."""
+        draft = self._draft_part()
+        if draft.takes_the_rest:
+            self._add(self.rest(draft.guards))
             return
-        if lists := [name for name in self._leaving(choice.nodes) if choice.trial.is_sequence(name)]:
+        if lists := [name for name in self._leaving(draft.nodes) if draft.trial.is_sequence(name)]:
             self._refused |= dict.fromkeys(lists, "its result is a sequence that leaves its segment")
             self.add_compiled_part()
             return
-        self._fold_shapes(choice.trial)
+        self._fold_shapes(draft.trial)
         needed = set(_results(self.pending()))
-        choice.nodes = [node for node in choice.nodes if _key(node) in needed]
-        is_last = all(self._is_free(node) for node in self.pending(choice.nodes))
-        if not choice.has_anchor and not is_last and self._follows_host():
-            self._refused |= dict.fromkeys(_results(choice.nodes), "")
-        elif choice.nodes or is_last:
-            choice.trial.require(self._stored.intersection(self._leaving(choice.nodes)))
-            self._add(self._part(choice.nodes, Engine.PASSLENS, choice.guards))
+        draft.nodes = [node for node in draft.nodes if _key(node) in needed]
+        is_last = all(self._is_free(node) for node in self.pending(draft.nodes))
+        if not draft.worth_recompiling and not is_last and self._follows_host():
+            self._refused |= dict.fromkeys(_results(draft.nodes), "")
+        elif draft.nodes or is_last:
+            draft.trial.require(self._stored.intersection(self._leaving(draft.nodes)))
+            self._add(self._part(draft.nodes, Engine.PASSLENS, draft.guards))
 
     def add_host_part(self) -> None:
-        """Right after another host part, it takes that one's place and nodes."""
+        """Adds a part with the nodes that must run on the host next, merged with a host part just before it."""
         if self.is_done or not self._host_nodes():
             return
         if self._follows_host():
-            self._counted = {name: part for name, part in self._counted.items() if part is not self.parts[-1]}
+            self._listed_under = {name: part for name, part in self._listed_under.items() if part is not self.parts[-1]}
             self.parts.pop()
             self.values = self._before_host
         self._before_host, self.has_tried_host = dict(self.values), True
         self._add(self._part(self._host_nodes(), Engine.ONNX_RUNTIME))
 
     def rest(self, guards: Sequence[str] = ()) -> Part:
+        """Returns all pending nodes as one compiled part."""
         return self._part([node for node in self.pending() if not self._is_free(node)], Engine.PASSLENS, guards)
 
     # The compiled part.
 
-    def _choose(self) -> _Choice:
-        choice = _Choice(Trial(self._model))
+    def _draft_part(self) -> _Draft:
+        draft = _Draft(Trial(self._model))
         for name, value in self.values.items():
-            choice.trial.declare(self._value_info(name), np.shape(value) if is_numeric(value) else ())
+            draft.trial.declare(self._value_info(name), np.shape(value) if is_numeric(value) else ())
         waiting = collections.deque(self.pending())
-        while waiting and not choice.takes_the_rest:
-            self._follow(node := waiting.popleft(), choice.guards)
-            if choice.trial.can_try(node) and self._reason(node) is None:
-                waiting.extendleft(reversed(self._try(node, choice)))
-        return choice
+        while waiting and not draft.takes_the_rest:
+            self._propagate(node := waiting.popleft(), draft.guards)
+            if draft.trial.can_try(node) and self._host_reason(node) is None:
+                waiting.extendleft(reversed(self._try(node, draft)))
+        return draft
 
-    def _try(self, node: onnx.NodeProto, choice: _Choice) -> Sequence[onnx.NodeProto]:
-        """Adds the node to the choice, refuses it, or leaves it for later. Returns the nodes that replace it."""
-        is_anchor, is_free = self._is_anchor(node), self._is_free(node)
-        if not (is_anchor or is_free or self._causes[_key(node)] <= choice.causes):
+    def _try(self, node: onnx.NodeProto, draft: _Draft) -> Sequence[onnx.NodeProto]:
+        """Adds a node to the draft, refuses it, or leaves it for later. Returns any nodes to try in its place."""
+        worth_recompiling, is_free = self._is_worth_recompiling(node), self._is_free(node)
+        if not (worth_recompiling or is_free or self._shape_sources[_key(node)] <= draft.shape_sources):
             return ()
         try:
-            choice.trial.add(node)
+            draft.trial.add(node)
         except LimitError:
             raise
         except UnsupportedError as error:
-            if node.op_type == "If" and (taken := choice.trial.known(node.input[0])) is not None:
-                return self._open_branch(node, bool(taken.item()), error, choice)
+            if node.op_type == "If" and (taken := draft.trial.known(node.input[0])) is not None:
+                return self._open_branch(node, bool(taken.item()), error, draft)
             body = functions.local_functions(self._model.proto).get(functions.key_of(node))
-            if body and is_anchor:
+            if body and worth_recompiling:
                 return self._replace(node, parts.inlined_function(body, node))
-            return self._after_refusal(node, error, choice)
+            return self._after_refusal(node, error, draft)
         if not is_free:
-            choice.nodes.append(node)
-            choice.causes |= self._causes[_key(node)]
-            choice.has_anchor |= is_anchor
+            draft.nodes.append(node)
+            draft.shape_sources |= self._shape_sources[_key(node)]
+            draft.worth_recompiling |= worth_recompiling
         return ()
 
-    def _after_refusal(self, node: onnx.NodeProto, error: UnsupportedError, choice: _Choice) -> list[onnx.NodeProto]:
-        """An anchor that is steered by a few numbers is compiled for those numbers, once they are on the host."""
+    def _after_refusal(self, node: onnx.NodeProto, error: UnsupportedError, draft: _Draft) -> list[onnx.NodeProto]:
+        """Handles a node that failed to import. Returns the node if it should be tried again.
+
+        If the node is worth recompiling and depends on a few integers, those become guards once they are on the host.
+        """
         if not isinstance(error, DependsOnData):
             self._refuse(node, cause_of(error))
             return []
-        steering = choice.trial.operands_behind(node, error.value)
-        types = [choice.trial.values[name].type for name in steering]
+        deciding = draft.trial.operands_behind(node, error.value)
+        types = [draft.trial.values[name].type for name in deciding]
         are_few_numbers = all(not x.dtype.is_float and x.size <= _MOST_GUARDED_ELEMENTS for x in types)
-        if not (steering and are_few_numbers and self._is_anchor(node)):
-            self._steered.add(_key(node))
-            source = " and ".join(map(repr, steering)) or "a sequence"
+        if not (deciding and are_few_numbers and self._is_worth_recompiling(node)):
+            self._data_dependent.add(_key(node))
+            source = " and ".join(map(repr, deciding)) or "a sequence"
             self._refuse(node, f"the data in {source} decides a shape, a branch or a loop")
             return []
-        if not self.values.keys() >= set(steering):
+        if not self.values.keys() >= set(deciding):
             return []
-        for name in steering:
-            choice.trial.fix(name, self.values[name])
-        choice.guards += steering
+        for name in deciding:
+            draft.trial.fix(name, self.values[name])
+        draft.guards += deciding
         return [node]
 
     def _open_branch(
-        self, node: onnx.NodeProto, taken: bool, error: UnsupportedError, choice: _Choice
+        self, node: onnx.NodeProto, taken: bool, error: UnsupportedError, draft: _Draft
     ) -> list[onnx.NodeProto]:
-        """For an If whose condition is known, and whose branch cannot be compiled whole.
+        """Handles an If whose condition is known, but whose branch cannot be compiled whole.
 
-        If it always goes that way, the branch takes its place. If other inputs may change that, all the rest of the
-        model is one part, which is cut anew each time that it is compiled.
+        If the condition never changes, the branch replaces the node. If other inputs may change it, the rest of the
+        model becomes one part, which is cut again each time it is compiled.
         """
-        if node.input[0] in self._unsure or node.input[0] in choice.guards:
-            choice.takes_the_rest = self._is_anchor(node)
-            if not choice.takes_the_rest:
+        if node.input[0] in self._variable or node.input[0] in draft.guards:
+            draft.takes_the_rest = self._is_worth_recompiling(node)
+            if not draft.takes_the_rest:
                 self._refuse(node, cause_of(error))
             return []
         branch = next(x.g for x in node.attribute if x.name == ("then_branch" if taken else "else_branch"))
@@ -209,9 +222,9 @@ class _Planner:
         return parts.needed_for(node.output, inlined)
 
     def _fold_shapes(self, trial: Trial) -> None:
-        """A shape that no input can change becomes a constant, so that no tensor is passed on for its shape alone."""
+        """Folds shapes that no input can change into constants, so that no tensor is passed on only for its shape."""
         for position, node in enumerate(self._nodes):
-            is_fixed = operators.reads_only_a_shape(node) and _key(node) not in self._unsure
+            is_fixed = operators.reads_only_a_shape(node) and _key(node) not in self._variable
             if is_fixed and (known := trial.known(_key(node))) is not None:
                 value = onnx.numpy_helper.from_array(known)
                 self._nodes[position] = onnx.helper.make_node(
@@ -221,16 +234,19 @@ class _Planner:
     # The host part.
 
     def _host_nodes(self) -> list[onnx.NodeProto]:
+        """Returns the pending nodes that belong on the host, and whose operands are ready."""
         ready, found = {"", *self.values, *self._stored}, []
         for node in self.pending():
-            self._follow(node, ())
+            self._propagate(node, ())
             if ready.issuperset(functions.names_read(node)):
                 if self._is_free(node):
                     ready.update(node.output)
-                elif self._reason(node) is not None or (self._causes[_key(node)] and not self._is_anchor(node)):
+                elif self._host_reason(node) is not None or (
+                    self._shape_sources[_key(node)] and not self._is_worth_recompiling(node)
+                ):
                     found.append(node)
                     ready.update(node.output)
-                    self._unsure.update(node.output)
+                    self._variable.update(node.output)
         return found
 
     def _follows_host(self) -> bool:
@@ -238,18 +254,18 @@ class _Planner:
 
     # What is known of nodes.
 
-    def _follow(self, node: onnx.NodeProto, guards: Sequence[str]) -> None:
-        """Carries what is known of the node's operands over to its results."""
+    def _propagate(self, node: onnx.NodeProto, guards: Sequence[str]) -> None:
+        """Carries what is known about a node's operands over to its results."""
         reads, results = set(functions.names_read(node)) - {""}, _results([node])
-        causes = frozenset(reads.intersection(guards)).union(
-            *(self._causes[x] for x in operators.shaping_operands(node))
+        shape_sources = frozenset(reads.intersection(guards)).union(
+            *(self._shape_sources[x] for x in operators.shaping_operands(node))
         )
-        is_refused = self._reason(node) is not None
-        if is_refused and (_key(node) in self._steered or operators.has_shape_from_data(node, self._model)):
-            causes |= {_key(node)}
-        self._causes |= dict.fromkeys(results, causes)
-        if causes or is_refused or not reads.isdisjoint(self._unsure):
-            self._unsure.update(results)
+        is_refused = self._host_reason(node) is not None
+        if is_refused and (_key(node) in self._data_dependent or operators.has_shape_from_data(node, self._model)):
+            shape_sources |= {_key(node)}
+        self._shape_sources |= dict.fromkeys(results, shape_sources)
+        if shape_sources or is_refused or not reads.isdisjoint(self._variable):
+            self._variable.update(results)
         if not is_refused and (operators.reads_only_a_shape(node) or reads <= self._free):
             self._free.update(results)
         else:
@@ -257,8 +273,11 @@ class _Planner:
         if not is_refused and all(name in self._flags or name in self._free for name in reads):
             self._flags.update(results)
 
-    def _reason(self, node: onnx.NodeProto) -> str | None:
-        """Why it must be on the host. It is empty for light work that is there only to save a segment."""
+    def _host_reason(self, node: onnx.NodeProto) -> str | None:
+        """Returns why a node must run on the host, or None.
+
+        The reason is empty for a light node that is there only to save a segment.
+        """
         if refused := [self._refused[name] for name in node.output if name in self._refused]:
             return refused[0]
         if node.op_type == "NonZero" and node.input[0] not in self._free:
@@ -267,19 +286,19 @@ class _Planner:
 
     def _refuse(self, node: onnx.NodeProto, reason: str) -> None:
         self._refused[_key(node)] = reason
-        self._follow(node, ())
+        self._propagate(node, ())
 
     def _is_free(self, node: onnx.NodeProto) -> bool:
         return _key(node) in self._free
 
-    def _is_anchor(self, node: onnx.NodeProto) -> bool:
+    def _is_worth_recompiling(self, node: onnx.NodeProto) -> bool:
         on_flag = node.op_type == "If" and node.input[0] in self._flags and node.input[0] not in self._free
         return on_flag or operators.is_heavy(node, self._model)
 
     # Making parts.
 
     def _leaving(self, nodes: Sequence[onnx.NodeProto]) -> list[str]:
-        """The results of these nodes that are needed after them. The last part also gives the outputs that are free."""
+        """Returns the results of these nodes that are needed after them. The last part also gives the free outputs."""
         later = self.pending(nodes)
         if all(self._is_free(node) for node in later):
             return [name for name in dict.fromkeys(self._outputs) if name not in self.values]
@@ -291,13 +310,15 @@ class _Planner:
         nodes = parts.needed_for(outputs, [x for x in self.pending() if _key(x) in members or self._is_free(x)])
         reads = dict.fromkeys(name for node in nodes for name in functions.names_read(node))
         inputs = [self._value_info(name) for name in reads if name in self.values]
-        listed = [node for node in nodes if _key(node) not in self._counted]
+        listed = [node for node in nodes if _key(node) not in self._listed_under]
         record = Segment(
             engine,
             nodes=[node_label(node) for node in listed],
-            reasons={node_label(x): why for x in own if engine is Engine.ONNX_RUNTIME and (why := self._reason(x))},
+            reasons={
+                node_label(x): why for x in own if engine is Engine.ONNX_RUNTIME and (why := self._host_reason(x))
+            },
             guards=[name for name in guards if name in reads],
-            shapes_from_data=any(self._causes[value.name] for value in inputs),
+            shapes_from_data=any(self._shape_sources[value.name] for value in inputs),
         )
         is_last = set(self._outputs) <= {*self.values, *outputs}
         return Part(parts.part_of(self._model, nodes, inputs, outputs), record, is_last)
@@ -312,10 +333,10 @@ class _Planner:
         self.parts.append(part)
         self.values = self.values | results
         for node in part.model.proto.graph.node:
-            self._counted.setdefault(_key(node), part)
+            self._listed_under.setdefault(_key(node), part)
 
     def _value_info(self, name: str) -> onnx.ValueInfoProto:
-        """Of a value that is on the host. It has no shape, since that may change."""
+        """Returns the ONNX type of a value on the host. An intermediate gets no shape, since that may change."""
         if name in self._declared:
             return self._declared[name]
         value = self.values[name]
@@ -326,7 +347,7 @@ class _Planner:
 
 
 def _key(node: onnx.NodeProto) -> str:
-    """Nodes may lack names or share them. Their first results do not."""
+    """Identifies a node by the name of its first result, since node names may be missing or repeated."""
     return str(next(filter(None, node.output), ""))
 
 

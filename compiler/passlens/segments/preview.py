@@ -1,4 +1,7 @@
-"""Tells which nodes will run where, with no compile. ONNX Runtime stands in for Passlens to give the shapes."""
+"""Predicts which nodes will be compiled and which run on the host, without compiling.
+
+ONNX Runtime runs every part in Passlens's place, to find the shapes between them.
+"""
 
 from __future__ import annotations
 
@@ -22,15 +25,20 @@ from passlens.segments.planner import plan_segments
 
 @dataclass
 class Preview:
+    """What is known of a model before it is compiled."""
+
     info: ModelInfo
     shapes: dict[str, Shape] | None = None
-    segments: list[Segment] | None = None  # empty for a model that is compiled whole; None where it cannot be told
-    remark: str | None = None  # on what is still open
+    segments: list[Segment] | None = None  # empty for a model that is compiled whole; None if unknown
+    remark: str | None = None  # says what could not be determined
     refusal: UnsupportedError | None = None
 
 
 def preview_model(source: ModelSource, options: Options, given: Values | None) -> Preview:
-    """Sizes that are missing are a remark if none were given, and otherwise an error."""
+    """Describes a model and plans its segments.
+
+    Missing dimensions give a remark if the options name no dimensions at all, and an error otherwise.
+    """
     model, options = until(open_model(source), options.until), options.with_shapes_of(given or {})
     found = Preview(info := describe(model))
     try:
@@ -53,7 +61,7 @@ def preview_model(source: ModelSource, options: Options, given: Values | None) -
 def _segments(
     model: ModelFile, shapes: Mapping[str, Shape], given: Values, fallback: bool = True
 ) -> tuple[list[Segment], str | None]:
-    """The segments, and why the example did not reach their end, if it did not."""
+    """Returns the segments, and the error if the example inputs failed before the last one."""
     if whole_graph(model, shapes, fallback):
         return [], None
     inner: dict[Part, list[Segment]] = {}

@@ -1,7 +1,7 @@
-"""Maps files so that truncating one does not end the process.
+"""Maps files so that truncating one does not kill the process.
 
-Reading a mapped page that the file no longer has raises SIGBUS, often inside NumPy or a driver. The handler here puts
-zeros in the place of that mapping and marks it as lost, so the read goes on. Its owner then discards what was read.
+Reading a mapped page that the file no longer has raises SIGBUS, often inside NumPy or a driver. The handler here
+replaces that mapping with zeros and marks it as lost, so the read continues. Its owner then discards what was read.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ class _Fault(ctypes.Structure):
     _fields_ = (("signal", ctypes.c_int), ("errno", ctypes.c_int), ("code", ctypes.c_int), ("address", ctypes.c_size_t))
 
 
-_sizes: dict[int, int] = {}  # of the mappings, by their addresses
+_sizes: dict[int, int] = {}  # the size of each mapping, by its address
 _lost: set[int] = set()
 _earlier_action = _Action()
 
@@ -64,6 +64,7 @@ class GuardedMapping:
 
     @property
     def is_lost(self) -> bool:
+        """Whether a read hit a truncated part of the file, so that the mapping now holds zeros."""
         return self._address in _lost
 
     def release(self, start: int, size: int) -> None:
@@ -79,7 +80,7 @@ def _unmap(address: int) -> None:
 
 
 def install_handler() -> None:
-    """Puts the handler in front of any other, such as faulthandler's. That one still gets every other SIGBUS."""
+    """Installs the handler in front of any other, such as faulthandler's, which still gets every other SIGBUS."""
     global _earlier_action
     ours, earlier = _Action(ctypes.cast(_handler, ctypes.c_void_p), flags=_SA_SIGINFO), _Action()
     _libc().sigaction(signal.SIGBUS, ctypes.byref(ours), ctypes.byref(earlier))
@@ -88,7 +89,7 @@ def install_handler() -> None:
 
 
 def _on_bus_error(number: int, details: Any, _context: int) -> None:
-    """Runs on the thread that faulted, which repeats its read when this returns."""
+    """Handles SIGBUS on the thread that faulted, which repeats its read when this returns."""
     global _earlier_action
     fault = details.contents
     was_sent = fault.code <= 0

@@ -7,7 +7,7 @@ import threading
 
 
 class ProcessLock:
-    """Each process has a lock of its own behind this one. It is not reentrant."""
+    """A lock with a separate underlying lock for each process. It is not reentrant."""
 
     def __init__(self) -> None:
         self._locks: dict[int, threading.Lock] = {}

@@ -1,4 +1,4 @@
-"""Keeps Python's cycle collector out of work that makes many objects and no garbage."""
+"""Pauses Python's garbage collector during work that makes many objects and no cycles."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def no_collections() -> Iterator[None]:
-    """Modules last and nodes form no cycles, yet each full collection walks all that there are so far."""
+    """Disables the cycle collector for the block.
+
+    Imported modules stay alive and IR nodes form no cycles, yet each full collection would walk all of them.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -21,6 +21,8 @@ _BLOCK_BYTES = 1 << 22
 
 
 class OpenFile:
+    """The contents of a file, copied or mapped, with checks that the file has not changed since."""
+
     def __init__(self, path: Path, most_copied_bytes: int) -> None:
         """Opens a regular file. Raises OSError."""
         self.path = path.absolute()
@@ -64,11 +66,12 @@ class OpenFile:
             yield self.contents
 
     def release(self, start: int, size: int) -> None:
-        """Lets go of the pages that reading a mapping has brought in."""
+        """Drops these pages of a mapping from this process's memory."""
         if self._mapping:
             self._mapping.release(start, size)
 
     def _was_written(self, now: os.stat_result) -> bool:
+        """Returns whether the file may have been written to since it was opened."""
         then = self._status
         if (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
             return True
@@ -78,7 +81,7 @@ class OpenFile:
         # changes that too, and may hide a write.
         if self._mapping and not self._watch.rules_out_a_write():
             return True
-        # A watch misses what another machine writes.
+        # inotify misses writes from another machine, so an unexplained change of the ctime counts as a write.
         unexplained = all(getattr(now, x) == getattr(then, x) for x in ("st_nlink", "st_mode", "st_uid", "st_gid"))
         try:
             return unexplained and os.path.samestat(now, self.path.stat())

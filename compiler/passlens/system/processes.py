@@ -1,4 +1,4 @@
-"""Helper processes: started clean, spoken to over a socket, and gone when their parent is."""
+"""Starts helper processes and talks to them over a socket. They inherit no state, and end with their parent."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class ProcessTimeout(ProcessLost):
 
 
 def usable_cores() -> int:
-    """The cores that this process may use, within its container's quota."""
+    """Returns the number of cores that this process may use, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with contextlib.suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
@@ -39,12 +39,12 @@ def usable_cores() -> int:
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
-    """The command that runs `module` in this interpreter, without the working directory on its path."""
+    """Returns the command that runs `module` in this interpreter, without the working directory on its path."""
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
 def child_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
-    """An environment in which a child imports the same packages as this process."""
+    """Returns an environment in which a child imports the same packages as this process."""
     # Without -P, the first entry is the script's folder or the working directory, whose files could hide a package.
     entries = sys.path if sys.flags.safe_path else sys.path[1:]
     path = os.pathsep.join(str(Path(entry).resolve()) for entry in entries if entry)
@@ -55,7 +55,7 @@ def child_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
 
 
 def spawn(module: str, environment: Mapping[str, str] | None = None) -> tuple[subprocess.Popen[bytes], socket.socket]:
-    """Starts `module` afresh, so that it inherits neither Qt nor a device. It finds its socket with `parent_socket`."""
+    """Runs `module` in a new interpreter, which inherits neither Qt nor a device. It calls `parent_socket`."""
     ours, theirs = socket.socketpair()
     with theirs:
         process = subprocess.Popen(
@@ -69,7 +69,7 @@ def spawn(module: str, environment: Mapping[str, str] | None = None) -> tuple[su
 
 
 def parent_socket() -> socket.socket:
-    """In a process that `spawn` started: the socket to the parent, which alone answers Ctrl-C."""
+    """Returns the socket to the parent, in a process that `spawn` started. It also leaves Ctrl-C to the parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     return socket.socket(fileno=int(sys.argv[1]))
 
@@ -86,7 +86,7 @@ def exchange(connection: Connection, request: object, timeout: float | None) -> 
 
 
 class Service:
-    """An object that lives in a process of its own. `module` runs `serve` on that object."""
+    """A proxy for an object in another process. `module` must call `serve` on that object."""
 
     def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
         self._process, channel = spawn(module, environment)
@@ -99,7 +99,7 @@ class Service:
         return self._process.poll() is None
 
     def call(self, method: str, *arguments: object, timeout: float | None = None) -> Any:
-        """Calls a method there. An error that it raises is raised here; a lost process is not used again."""
+        """Calls a method in the other process, and raises its errors here. A lost process is not used again."""
         with self._lock:
             try:
                 while self._posted:
@@ -115,7 +115,7 @@ class Service:
         return result
 
     def post(self, method: str, *arguments: object) -> None:
-        """Leaves a call to go ahead of the next one. Safe in a finalizer, which may interrupt another call."""
+        """Queues a call to be sent before the next one. This is safe in a finalizer, which may interrupt a call."""
         self._posted.append((method, arguments))
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from passlens.errors import CompileError, Error, HelperError
 
-# A tool chain that runs out of room fails in many ways, and takes its files with it. So the room is looked at.
+# A tool chain that runs out of disk space fails in many ways, and then deletes its files. So check the free space.
 _LEAST_TEMPORARY_BYTES = 32 << 20
 _MORE_ROOM = "Make room there, or set TMPDIR to another folder."
 _REMEDIES = {
@@ -26,6 +26,7 @@ _REMEDIES = {
 
 @contextlib.contextmanager
 def explaining_resource_errors() -> Iterator[None]:
+    """Turns a lack of memory, disk space, threads or file descriptors in the block into a `passlens.Error`."""
     try:
         yield
     except MemoryError as error:
@@ -48,7 +49,7 @@ def _cause(error: Exception) -> str | None:
 
 
 def _no_temporary_room() -> str | None:
-    """The cause and the remedy, if the folder for temporary files is nearly full."""
+    """Returns a message with the cause and the remedy, if the folder for temporary files is nearly full."""
     try:
         folder = tempfile.gettempdir()
         free = shutil.disk_usage(folder).free

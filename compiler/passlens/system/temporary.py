@@ -22,13 +22,15 @@ _SCRIPT = 'trap "" HUP INT QUIT TERM; read -r line; command -p rm -rf -- "$1"*'
 
 @dataclass(frozen=True)
 class Watch:
-    prefix: Path  # of the files and folders that are removed
+    """A prefix for names of temporary files, which a watcher process removes if this process dies."""
+
+    prefix: Path  # files and folders whose paths start with this are removed
     descriptors: tuple[int, ...]  # the removal also waits for a child process that inherits these
 
 
 @contextlib.contextmanager
 def watching(folder: Path, start: str) -> Iterator[Watch]:
-    """Gives a new prefix for names in the folder. What has such a name is removed if the process dies in the block."""
+    """Yields a new prefix for names in the folder. Files with it are removed if the process dies in the block."""
     prefix = folder.absolute() / f"{start}{os.urandom(8).hex()}-"
     try:
         watcher = subprocess.Popen(
@@ -75,7 +77,7 @@ def shared_watch() -> Iterator[Watch]:
 
 @contextlib.contextmanager
 def folder() -> Iterator[Path]:
-    """Gives an empty folder, which is removed at the end of the block or of the process."""
+    """Yields an empty folder, which is removed at the end of the block or of the process."""
     with (
         shared_watch() as watch,
         tempfile.TemporaryDirectory(None, watch.prefix.name, watch.prefix.parent, ignore_cleanup_errors=True) as name,

@@ -1,7 +1,7 @@
-"""Asks Linux whether a file has been written to, which its times do not always show.
+"""Asks Linux whether a file has been written to, which its timestamps do not always show.
 
-Each inotify watch is one-shot, so the kernel drops it at the first write. Whether it is still listed is the answer. No
-event is read, and so threads and forked children can all ask.
+Each inotify watch is one-shot, so the kernel drops it at the first write. A watch that is still listed therefore means
+no write. No event is consumed, so threads and forked children can all ask.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ class WriteWatch:
         self._number: int = ctypes.CDLL(None).inotify_add_watch(self._instance, path, events)
 
     def rules_out_a_write(self) -> bool:
-        """Returns False after a write, and also if the system had no watch to give."""
+        """Returns whether the file is known to be unwritten. It is not if the system could not add a watch."""
         if self._number < 0:
             return False
         return f"inotify wd:{self._number:x} " in Path(f"/proc/self/fdinfo/{self._instance}").read_text()

@@ -1,4 +1,4 @@
-"""Times two linked forms of one model against each other, and compares their results."""
+"""A/B timing: times two linked programs of one model against each other, and compares their results."""
 
 from __future__ import annotations
 
@@ -11,26 +11,28 @@ from passlens.runtime.loader import LoadedProgram
 
 _ROUNDS, _ROUND_US = 5, 1000.0
 _NOISE_ELEMENTS = 1 << 16
-_TOLERANCE = 0.03  # as for a single candidate. Verification then holds the whole program to its precision's limit.
+_TOLERANCE = 0.03  # as for a single candidate; verification later applies the precision's own limit
 
 
 class AbResult(Struct, frozen=True):
+    """The median latencies of the baseline (before) and of the challenger (after)."""
+
     before_us: float
     after_us: float
-    is_faster: bool  # by the challenger, beyond the noise of either
+    is_faster: bool  # whether the challenger is faster by more than the noise of either
 
 
-def compare(holder: LoadedProgram, challenger: LoadedProgram) -> AbResult:
-    """They take turns, so that a drifting clock falls on both alike."""
-    samples = max(round(_ROUND_US / max(min(holder.replay.time(2)), 1.0)), 2)
-    rounds = [(holder.replay.time(samples), challenger.replay.time(samples)) for _ in range(_ROUNDS)]
+def compare(baseline: LoadedProgram, challenger: LoadedProgram) -> AbResult:
+    """Times both programs in alternating rounds, so that a drifting clock speed affects both alike."""
+    samples = max(round(_ROUND_US / max(min(baseline.replay.time(2)), 1.0)), 2)
+    rounds = [(baseline.replay.time(samples), challenger.replay.time(samples)) for _ in range(_ROUNDS)]
     before, after = (Timing([list(each) for each in side]) for side in zip(*rounds, strict=True))
     noise = max(before.noise or 0.0, after.noise or 0.0)
     return AbResult(round(before.median, 2), round(after.median, 2), before.median - after.median > noise)
 
 
 def disagreement(first: LoadedProgram, second: LoadedProgram) -> str | None:
-    """Names a float output in which their last inferences differ."""
+    """Describes a float output in which the programs' last inferences differ, or returns None."""
     for name, port in first.linked.outputs.items():
         if port.type.dtype.is_float and port.type.size:
             expected, actual = _output(first, name), _output(second, name)
@@ -49,7 +51,11 @@ def _output(loaded: LoadedProgram, name: str) -> Array:
 
 
 def fill_inputs(loaded: LoadedProgram) -> None:
-    """Floats are random, since zeros take less power and run faster. Ones are valid as an index and as a mask."""
+    """Fills a program's inputs for timing.
+
+    Floats are random, since zeros draw less power and run faster. Other types get ones, which are valid both as an
+    index and as a mask.
+    """
     noise = np.random.default_rng(0).standard_normal(_NOISE_ELEMENTS, np.float32)
     for port in loaded.linked.inputs.values():
         if port.type.size:

@@ -1,4 +1,4 @@
-"""The tuner's handle on the device process, which it replaces whenever a candidate brings it down."""
+"""The tuner's client for the device process, in which candidates are benchmarked. See `bench_process.py`."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ class RunFailure(Exception):
 
 
 class Bench:
+    """A handle on the device process. It starts a new process whenever a candidate crashes the old one."""
+
     def __init__(self, target: str, threads: int | None) -> None:
         self._target = target, threads
         self._service: Service | None = None
@@ -32,10 +34,10 @@ class Bench:
         self._lock = threading.RLock()
 
     def start(self) -> Service:
-        """Waits until the device process has its device."""
+        """Starts the device process unless it is running, and waits until it has opened its device."""
         with self._lock:
             if self._service is None or not self._service.alive:
-                with contextlib.suppress(ProcessLost):  # a second try tells a chance kill from a lasting cause
+                with contextlib.suppress(ProcessLost):  # it may have been killed by chance, so try twice
                     return self._open()
                 try:
                     return self._open()
@@ -53,13 +55,13 @@ class Bench:
         try:
             service.call("open", *self._target)
         except BaseException:
-            service.close()  # or the next compile would take it for one that has its device
+            service.close()  # otherwise the next compile would assume that its device is open
             raise
         return service
 
     @contextlib.contextmanager
     def working_on(self, *problem: object) -> Iterator[None]:
-        """Reserves the device for one problem. The arguments are those of the process's `prepare`."""
+        """Reserves the device for one problem. The arguments are those of `BenchServer.prepare`."""
         with self._lock:
             self._problem, self._prepared = problem, False
             try:
@@ -68,6 +70,7 @@ class Bench:
                 self._problem = ()
 
     def call(self, method: str, *arguments: object) -> Any:
+        """Calls a method of `BenchServer` for the current problem. Raises RunFailure on a fault or a timeout."""
         service = self.start()
         try:
             if not self._prepared:
@@ -80,8 +83,8 @@ class Bench:
             service.close()
             raise RunFailure(Outcome.LAUNCH_ERROR, str(error).rstrip(".")) from None
 
-    def rest(self) -> None:
-        """Frees the last problem's memory."""
+    def release(self) -> None:
+        """Frees the last problem's device memory."""
         with self._lock, contextlib.suppress(ProcessLost, DeviceError):
             if self._service and self._service.alive:
                 self._service.call("release")

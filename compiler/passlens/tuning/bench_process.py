@@ -1,4 +1,7 @@
-"""The device process: runs candidates on random data, away from the compile, because a GPU fault poisons a process."""
+"""The device process, which benchmarks candidates on random data. `bench.py` is its client.
+
+It is separate from the compile because a process cannot use its GPU again after a fault.
+"""
 
 from __future__ import annotations
 
@@ -25,18 +28,20 @@ from passlens.tuning.bench import SAMPLE_US
 _MAX_REPEATS = 48
 _COMPARED_ELEMENTS = 1 << 16
 _TOLERANCE = 0.03
-_FLIPPED_SHARE = 0.005  # of quantised results, which the order of a sum may move to another level
+_FLIPPED_SHARE = 0.005  # this share of quantised results may differ, since the order of a sum changes their rounding
 
 
 @functools.cache
 def _noise(dtype: DType) -> Array:
-    """Values to tile buffers with. Their number is prime, so that no two rows come out equal."""
+    """Returns random values to tile buffers with. Their count is prime, so that no two rows come out equal."""
     random = np.random.default_rng(0)
     values = random.standard_normal(262_139, np.float32) if dtype.is_float else random.integers(0, 2, 262_139)
     return np.asarray(values.astype(dtype.numpy))
 
 
 class BenchServer:
+    """The methods that `Bench` calls in the device process. It holds one problem at a time."""
+
     def __init__(self) -> None:
         self._device: Device | None = None
         self._problem: _Problem | None = None
@@ -55,7 +60,10 @@ class BenchServer:
         self._problem = None
 
     def time(self, executables: Mapping[str, Executable], rounds: int, samples: int) -> dict[str, list[list[float]]]:
-        """Microseconds for each config. They take turns, so that a drifting clock falls on all alike."""
+        """Returns each config's samples in microseconds, by round.
+
+        The configs alternate within each round, so that a drifting clock speed affects all alike.
+        """
         assert self._problem
         replays = {config: self._problem.replay(config, executable) for config, executable in executables.items()}
         times: dict[str, list[list[float]]] = {config: [] for config in executables}
@@ -65,25 +73,29 @@ class BenchServer:
         return times
 
     def agree(self, first: Executable, second: Executable | None) -> bool:
-        """Whether two candidates give the same results; with no second, whether the first gives NumPy's."""
+        """Returns whether two candidates give the same results. Without a second, the first is compared with NumPy."""
         assert self._problem
         expected = self._problem.results(second) if second else self._problem.evaluated()
         return all(map(_close, self._problem.results(first), expected))
 
 
 class _Problem:
+    """One problem's buffers on the device, which all its candidates share."""
+
     def __init__(
         self, device: Device, kernel: Kernel, fused: ops.Fused, operands: Sequence[TensorType], weight_bytes: int
     ) -> None:
         self.resources = Resources(device)
         self._device, self._kernel, self._fused, self._operands = device, kernel, fused, operands
-        # Where a model's weights exceed a cache, no kernel finds its own there. Nor do turns on enough copies.
+        # If a model's weights overflow a cache, its kernels find their weights cold. Timing rotates through enough
+        # copies of a weight to reproduce that.
         self._cache_bytes = max((size for size in device.cache_sizes if weight_bytes > size / 2), default=0)
         self._weights_are_cold = self._cache_bytes > 0 and isinstance(kernel.core, Matmul)
         self._addresses: dict[tuple[int, Panels | None, int], int] = {}
         self._replays: dict[str, tuple[Replay, int]] = {}
 
     def _data(self, number: int) -> Array:
+        """Returns the random contents of an operand. A matmul's weights are scaled, to keep its sums near 1."""
         buffer, core = self._kernel.buffers[number], self._kernel.core
         values = np.roll(_noise(self._operands[number].dtype), 1009 * number)[: buffer.size]
         if isinstance(core, Matmul) and buffer.constant and buffer.dtype.is_float and buffer.dtype.size > 1:
@@ -91,6 +103,7 @@ class _Problem:
         return np.resize(values, buffer.size)
 
     def _address(self, number: int, packing: Panels | None = None, turn: int = 0) -> int:
+        """Returns the address of a buffer, allocated on first use. `turn` selects a copy of a cold weight."""
         buffer = self._kernel.buffers[number]
         rotates = self._weights_are_cold and buffer.constant and packing is None and buffer.bytes >= 1 << 16
         turn = turn % math.ceil(1.5 * self._cache_bytes / buffer.bytes) if rotates else 0
@@ -117,7 +130,7 @@ class _Problem:
         return calls
 
     def replay(self, config: str, executable: Executable) -> tuple[Replay, int]:
-        """A warmed-up replay, and how often it repeats the candidate."""
+        """Returns a warmed-up replay, and how many times it repeats the candidate."""
         if config not in self._replays:
             executable = without_small_zero_fills(executable)
             replay = self.resources.record(self._calls(executable, 1))
@@ -129,6 +142,7 @@ class _Problem:
         return self._replays[config]
 
     def results(self, executable: Executable) -> list[Array]:
+        """Runs a candidate once, and returns its outputs."""
         outputs = [(self._address(store.buffer), self._kernel.buffers[store.buffer]) for store in self._kernel.stores]
         for address, buffer in outputs:
             self._device.fill(address, POISON, buffer.bytes)
@@ -139,6 +153,7 @@ class _Problem:
         return arrays
 
     def evaluated(self) -> list[Array]:
+        """Returns the outputs as NumPy computes them."""
         inputs = {}
         for number, (name, parameter) in enumerate(self._fused.body.inputs.items()):
             stored = self._operands[number]
@@ -151,14 +166,14 @@ class _Problem:
 
 
 def _close(actual: Array, expected: Array) -> bool:
-    """Compares an even sample of the elements, and the last ones, where a tile hangs over the end."""
+    """Returns whether two results agree on an even sample, and on their last elements, where tiles overhang."""
     step = len(actual) // _COMPARED_ELEMENTS | 1
     a, b = (np.concatenate([array[::step], array[-4096:]]).astype(np.float64) for array in (actual, expected))
     finite = np.abs(b[np.isfinite(b)])
     scale = float(finite.mean()) if finite.size else 0.0
     differing = ~np.isclose(a, b, rtol=_TOLERANCE, atol=_TOLERANCE * scale, equal_nan=True)
-    are_levels = actual.itemsize == 1 and actual.dtype != np.bool_
-    return bool(differing.mean() <= (_FLIPPED_SHARE if are_levels else 0))
+    is_quantised = actual.itemsize == 1 and actual.dtype != np.bool_
+    return bool(differing.mean() <= (_FLIPPED_SHARE if is_quantised else 0))
 
 
 if __name__ == "__main__":

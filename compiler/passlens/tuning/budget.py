@@ -1,4 +1,4 @@
-"""Spends a tuning budget where it expects most gain."""
+"""Spends a tuning budget on the problems that are expected to gain most."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _LEAST_BUILD_S = 0.05
 
 
 class Budget:
-    """Every problem comes with its first config built, since a program needs that much at any budget."""
+    """One tuning budget. Each problem's first config must already be built, since any program needs that much."""
 
     def __init__(self, seconds: float, problems: Sequence[Candidates], bench: Bench | None, recorder: Recorder) -> None:
         self._seconds, self._problems, self._bench, self._recorder = seconds, problems, bench, recorder
@@ -28,7 +28,10 @@ class Budget:
         self._end = time.monotonic() + seconds
 
     def spend(self, builders: BuilderPool, overlap: bool) -> None:
-        """With `overlap`, candidates are timed while others are built. Without, the two take turns."""
+        """Builds and times candidates until the budget or the candidates run out.
+
+        With `overlap`, candidates are timed while others are built. Without it, building and timing alternate.
+        """
         building: set[Future[None]] = set()
         with ThreadPoolExecutor(builders.count) as threads:
             while (deadline := self._search_deadline()) > time.monotonic():
@@ -54,11 +57,14 @@ class Budget:
             self._give_up(candidates)
 
     def _search_deadline(self) -> float:
-        """Leaves the time that it will take to confirm the faster configs found so far."""
+        """Returns when to stop searching, leaving time to confirm the faster configs found so far."""
         return self._end - sum(settling_seconds(each) for each in self._problems if _gain_us(each) > 0)
 
     def _most_promising(self) -> Candidates | None:
-        """Gain for each second: a problem's part of an inference, less with each config tried, over a build's cost."""
+        """Returns the problem with the highest expected gain for each second of building.
+
+        That is its share of an inference, reduced for each config already tried, and divided by the time of a build.
+        """
         unfinished = [candidates for candidates in self._problems if self._waiting[candidates]]
         all_timed = all(candidates.timed() for candidates in unfinished)
 
@@ -82,7 +88,7 @@ class Budget:
                     CandidateTimer(candidates, self._bench).settle()
 
     def _give_up(self, candidates: Candidates) -> None:
-        """Ends the candidates that the budget did not reach."""
+        """Marks the candidates that the budget did not reach as over budget."""
         reason = f"the budget of {self._seconds:g} s was spent before its turn"
         if candidates.usable():
             for config in candidates.unbuilt():
@@ -94,12 +100,12 @@ class Budget:
 
 
 def _gain_us(candidates: Candidates) -> float:
-    """What an inference would save if the fastest so far replaced the first config."""
+    """Returns what an inference would save if the fastest config so far replaced the first."""
     times = [built.time for built in candidates.timed()]
     return (times[0] - min(times)) * len(candidates.problem.nodes) if times else 0.0
 
 
 def _build_seconds(candidates: Candidates) -> float:
-    """What one more build is likely to take."""
+    """Estimates how long one more build of this problem will take."""
     seconds = [candidate.compile_s for candidate in list(candidates.reported.values()) if candidate.compile_s]
     return max(statistics.fmean(seconds or [0.0]), _LEAST_BUILD_S)

@@ -1,4 +1,4 @@
-"""What a builder does: it compiles each source that it is sent, and answers with the result and its log."""
+"""The main loop of a builder process: it compiles each source that it is sent, and returns the result and log."""
 
 from __future__ import annotations
 
@@ -15,20 +15,21 @@ _MESSAGE_BYTES = 20_000
 
 
 def build_until_hung_up(connection: Connection) -> None:
-    # A failing compile prints pages of MLIR on descriptor 2. They belong in the profile.
-    with tempfile.TemporaryFile(buffering=0) as noise:
-        os.dup2(noise.fileno(), sys.stderr.fileno())
+    """Serves build requests until the connection closes."""
+    # A failing compile prints pages of MLIR to standard error. Capture them for the profile.
+    with tempfile.TemporaryFile(buffering=0) as captured:
+        os.dup2(captured.fileno(), sys.stderr.fileno())
         while True:
             tool_chain, source, options = connection.recv()
             log = BuildLog()
             result = _compile(tool_chain, source, options, log)
             if isinstance(result, BuildFailure):
-                noise.seek(0)
-                printed = noise.read(_MESSAGE_BYTES).decode(errors="replace")
+                captured.seek(0)
+                printed = captured.read(_MESSAGE_BYTES).decode(errors="replace")
                 message = f"{result.message or ''}{printed}" or None
                 result = BuildFailure(result.outcome, result.reason, message, result.skip_kind)
-            noise.seek(0)
-            noise.truncate()
+            captured.seek(0)
+            captured.truncate()
             connection.send((result, log))
 
 

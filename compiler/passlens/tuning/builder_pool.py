@@ -1,4 +1,7 @@
-"""The pool of builder processes. One that hangs or crashes costs its candidate and nothing else."""
+"""The pool of builder processes, as the compile sees it. A builder that hangs or crashes fails only its candidate.
+
+`fork_server.py` starts each builder, and `builder_loop.py` is what a builder runs.
+"""
 
 from __future__ import annotations
 
@@ -21,14 +24,17 @@ from passlens.runtime.binary import Binary
 from passlens.system.processes import ProcessLost, ProcessTimeout, exchange, spawn
 
 BUILD_TIMEOUT_S = 120.0
-# A compiler makes and frees small objects by the million. These keep freed ones at hand, and the heap from shrinking.
+# A compiler allocates millions of small objects. These settings cache freed ones, and keep the heap from shrinking.
 _MALLOC_SETTINGS = (
     "glibc.malloc.tcache_count=20000:glibc.malloc.top_pad=0x1000000:glibc.malloc.mmap_threshold=0x2000000"
 )
 
 
 class BuilderPool:
-    """Starting is instant: the fork server does its imports while the caller loads the model."""
+    """A fixed number of builders, each started on first use.
+
+    `start` returns at once: the fork server does its imports while the caller loads the model.
+    """
 
     def __init__(self, count: int, preload_triton: bool) -> None:
         self.count, self._preload_triton = count, preload_triton
@@ -45,7 +51,7 @@ class BuilderPool:
         return self._server is not None and self._server[0].poll() is None
 
     def start(self) -> socket.socket:
-        """Starts the fork server, unless it is running. The first build would, too."""
+        """Starts the fork server unless it is running, and returns its socket. The first build also calls this."""
         with self._forking:
             if self._closed:
                 raise HelperError("The builders were stopped during the compile. Compile again.")
@@ -53,7 +59,7 @@ class BuilderPool:
                 environment = {
                     "PASSLENS_PRELOAD": "triton" if self._preload_triton else "",
                     "TRITON_INTERPRET": "0",
-                    "TRITON_BACKENDS_IN_TREE": "1",  # or it reads the entry points of every installed package
+                    "TRITON_BACKENDS_IN_TREE": "1",  # skips reading the entry points of every installed package
                     "GLIBC_TUNABLES": os.environ.get("GLIBC_TUNABLES", _MALLOC_SETTINGS),
                 }
                 self._server = spawn("passlens.tuning.fork_server", environment)
@@ -61,7 +67,7 @@ class BuilderPool:
 
     @contextlib.contextmanager
     def take(self) -> Iterator[Builder]:
-        """An idle builder, once there is one."""
+        """Waits for an idle builder, and reserves it for the block."""
         builder = self._idle.get()
         try:
             yield builder
@@ -103,23 +109,25 @@ class BuilderPool:
 
 
 class Builder:
-    def __init__(self, pool: BuilderPool, lane: str) -> None:
-        self._pool, self.lane = pool, lane
+    """A handle on one builder process, which is replaced if it dies."""
+
+    def __init__(self, pool: BuilderPool, track: str) -> None:
+        self._pool, self.track = pool, track
         self._process: tuple[int, Connection] | None = None
 
     def start(self) -> Connection:
-        """Waits until the builder's process exists."""
+        """Starts the builder's process unless it is running, and returns the connection to it."""
         process = self._process = self._process or self._pool.fork()
         return process[1]
 
     def run(
         self, tool_chain: str, source: Source, options: BuildOptions, log: BuildLog, deadline: float = math.inf
     ) -> Binary:
-        """Runs a tool chain there. Raises BuildFailure. `deadline` is the end of a tuning budget."""
+        """Compiles a source in the builder. Raises BuildFailure. `deadline` is the end of a tuning budget."""
         request = (tool_chain, source, options)
         answer = self._ask(request, deadline)
         if answer is None:
-            # It may have died while idle, or of what earlier builds left in it. So a fresh one has the last word.
+            # The builder may have died while idle, or because of an earlier build. So try once more in a fresh one.
             answer = self._ask(request, deadline)
         if answer is None:
             raise BuildFailure(Outcome.COMPILE_ERROR, "the compiler crashed")
@@ -130,7 +138,7 @@ class Builder:
         raise result
 
     def _ask(self, request: object, deadline: float) -> tuple[Binary | BuildFailure, BuildLog] | None:
-        """None if the process dies first."""
+        """Sends a request and returns the answer, or None if the process dies first."""
         connection, allowance = self.start(), max(deadline - time.monotonic(), 0.0)
         try:
             result, log = exchange(connection, request, min(BUILD_TIMEOUT_S, allowance))

@@ -1,6 +1,6 @@
-"""One compile's use of the binary cache and the tuning cache.
+"""One compile's access to the binary cache and the tuning cache.
 
-It is opened before the helper processes start, so whatever loads NumPy is imported where it is used.
+The caches are opened before the helper processes start, so modules that load NumPy are imported where they are used.
 """
 
 from __future__ import annotations
@@ -25,12 +25,18 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Winner:
+    """A problem's entry in the tuning cache."""
+
     config: str
     time_us: float | None
 
 
 class Caches:
-    """A cold compile gets an empty folder of its own, through which its builders share identical kernels."""
+    """The caches of one compile.
+
+    They are `persistent` if the options name a folder. A cold compile gets an empty temporary folder instead, through
+    which its builders share identical kernels.
+    """
 
     def __init__(self, options: Options, model: object) -> None:
         self._options = options
@@ -44,7 +50,7 @@ class Caches:
 
     @property
     def expects_hits(self) -> bool:
-        """Whether this very compile has been here before, so that starting helpers would probably be a waste."""
+        """Whether the same compile has used this cache before, so that helper processes are probably not needed."""
         return self.persistent and self.folder.read(EntryKind.COMPILES, self._compile) is not None
 
     def binaries(self, target: Target, read_only: bool = False) -> BinaryCache:
@@ -53,25 +59,26 @@ class Caches:
         return BinaryCache(self.folder, self._tools_key(target), read_only)
 
     def winner(self, problem_id: str, plan: Plan, target: Target) -> Winner | None:
-        """A search that ran to its end also answers one with a budget."""
+        """Returns a problem's cached winner, or None. The winner of a full search also serves one with a budget."""
         for budget in dict.fromkeys([None, self._options.tuning_budget]) if self.persistent else ():
             if entry := self.folder.read(EntryKind.WINNERS, self._key(problem_id, plan, target, budget)):
                 return Winner(**json.loads(entry))
         return None
 
     def remember(self, problem_id: str, plan: Plan, target: Target, winner: Winner, cut_short: bool) -> None:
+        """Stores a winner. If a budget cut the search short, the entry serves only that same budget."""
         if self.persistent:
             key = self._key(problem_id, plan, target, self._options.tuning_budget if cut_short else None)
             self.folder.write(EntryKind.WINNERS, key, json.dumps(vars(winner)).encode())
 
-    def variant(self, question: object, target: Target) -> list[str] | None:
-        """The passes that max mode added to or left out of this graph."""
-        entry = self.folder.read(EntryKind.WINNERS, self._variant_key(question, target)) if self.persistent else None
+    def variant(self, graph_key: object, target: Target) -> list[str] | None:
+        """Returns the passes that max mode added or skipped for this graph, or None if that is not cached."""
+        entry = self.folder.read(EntryKind.WINNERS, self._variant_key(graph_key, target)) if self.persistent else None
         return None if entry is None else list(json.loads(entry))
 
-    def remember_variant(self, question: object, target: Target, passes: list[str]) -> None:
+    def remember_variant(self, graph_key: object, target: Target, passes: list[str]) -> None:
         if self.persistent:
-            self.folder.write(EntryKind.WINNERS, self._variant_key(question, target), json.dumps(passes).encode())
+            self.folder.write(EntryKind.WINNERS, self._variant_key(graph_key, target), json.dumps(passes).encode())
 
     def mark_compiled(self) -> None:
         if self.persistent:
@@ -93,8 +100,8 @@ class Caches:
         effort = self._options.mode, list(plan.configs), budget and float(budget)
         return key_of(problem_id, _device(target), effort, self._options.opt_level, self._tools_key(target))
 
-    def _variant_key(self, question: object, target: Target) -> str:
-        return key_of("variant", question, _device(target), self._options.opt_level, self._tools_key(target))
+    def _variant_key(self, graph_key: object, target: Target) -> str:
+        return key_of("variant", graph_key, _device(target), self._options.opt_level, self._tools_key(target))
 
 
 def _device(target: Target) -> object:

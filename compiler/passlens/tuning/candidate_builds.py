@@ -1,4 +1,7 @@
-"""Gets a problem's candidates built: by a builder, or from the binary cache."""
+"""Builds a problem's candidates, or takes them from the binary cache, and records each outcome.
+
+Sources are generated in this process, and compiled by a builder from `builder_pool.py`.
+"""
 
 from __future__ import annotations
 
@@ -21,21 +24,24 @@ from passlens.system.forks import ProcessLock
 from passlens.tuning.builder_pool import Builder, BuilderPool
 from passlens.tuning.candidates import Built, Candidates, TuningContext
 
-_SMALL_ELEMENTS = 1 << 28  # under 2 GiB in any type, so also as a workspace of a wider one
-_writing = ProcessLock()  # or the first source would be ready no sooner than the last
+_SMALL_ELEMENTS = 1 << 28  # under 2 GiB in any type, including as a workspace of a larger type
+_writing = ProcessLock()  # one source at a time, or the first would be ready no sooner than the last
 
 
-def effort(candidates: Candidates) -> tuple[bool, bool, bool, int]:
-    """Orders problems by how long their builds will probably take. Masks in a loop, and unrolled sums, are long."""
+def build_cost(candidates: Candidates) -> tuple[bool, bool, bool, int]:
+    """Returns a sort key for a problem's likely build time. Masks in a loop and unrolled sums build slowly."""
     kernel, core = candidates.problem.kernel, candidates.problem.kernel.core
-    factor = kernel.values[core.a] if isinstance(core, Matmul) else None
-    has_masks = isinstance(core, Attention) or (isinstance(factor, Load) and bool(factor.guard))
+    operand = kernel.values[core.a] if isinstance(core, Matmul) else None
+    has_masks = isinstance(core, Attention) or (isinstance(operand, Load) and bool(operand.guard))
     is_unrolled = isinstance(core, Reduction) or (isinstance(core, Matmul) and core.m.extent <= SKINNY_GEMM_ROWS)
     return has_masks, is_unrolled, not isinstance(core, Elements), kernel.work
 
 
 class Build:
-    """One candidate's source, generated in this process, which at the start would only be waiting for the builders."""
+    """One candidate's build. Creating it generates the source, and `run` has a builder compile it.
+
+    The source is generated in this process, which would otherwise only wait while the builders start.
+    """
 
     def __init__(self, candidates: Candidates, config: str) -> None:
         self._candidates, self._config = candidates, config
@@ -49,11 +55,11 @@ class Build:
 
     @property
     def side_steps(self) -> list[Source]:
-        """Its prefills and its tail."""
+        """The sources of the candidate's other launches: its zero-fills and its tail."""
         return self._generated.sources[1:] if isinstance(self._generated, Generated) else []
 
     def run(self, builders: BuilderPool, deadline: float = math.inf) -> None:
-        """Has it compiled and records the outcome, unless the deadline has passed."""
+        """Has a builder compile the source, and records the outcome. Does nothing once the deadline has passed."""
         seconds = self._log.stages["generate"]
         if isinstance(self._generated, BuildFailure):
             _record(self._candidates, self._config, self._generated, self._log, seconds)
@@ -72,7 +78,10 @@ class Build:
         _record(self._candidates, self._config, result, self._log, seconds + span.seconds)
 
     def run_side_steps(self, builders: BuilderPool) -> None:
-        """Into the binary cache, while another builder is on the kernel itself. That one reports any failure."""
+        """Compiles the other launches into the binary cache, while another builder compiles the main kernel.
+
+        `run` reports any failure.
+        """
         with builders.take() as builder, self._span_on(builder), contextlib.suppress(BuildFailure):
             for source in self.side_steps:
                 compile_source(source, self._options, BuildLog(), builder.run)
@@ -80,7 +89,7 @@ class Build:
     def _span_on(self, builder: Builder) -> contextlib.AbstractContextManager[Span]:
         builder.start()
         problem, recorder = self._candidates.problem, self._candidates.recorder
-        return recorder.span(problem.name, Stage.BUILD, builder.lane, problem=problem.id, config=self._config)
+        return recorder.span(problem.name, Stage.BUILD, builder.track, problem=problem.id, config=self._config)
 
 
 def build(candidates: Candidates, config: str, builders: BuilderPool, deadline: float = math.inf) -> None:
@@ -89,7 +98,7 @@ def build(candidates: Candidates, config: str, builders: BuilderPool, deadline: 
 
 
 def build_source(source: Source, context: TuningContext, builders: BuilderPool) -> Binary | None:
-    """A kernel that is no part of the model. None if it cannot be built."""
+    """Builds a kernel that is not part of the model, such as a weight converter. Returns None if that fails."""
 
     def options(read_only: bool) -> BuildOptions:
         return BuildOptions(context.target.arch, "", cache=context.caches.binaries(context.target, read_only))
@@ -100,13 +109,13 @@ def build_source(source: Source, context: TuningContext, builders: BuilderPool) 
                 return compile_source(source, options(read_only=True), BuildLog())
         with builders.take() as builder:
             builder.start()
-            with context.recorder.span(source.name, Stage.BUILD, builder.lane):
+            with context.recorder.span(source.name, Stage.BUILD, builder.track):
                 return compile_source(source, options(read_only=False), BuildLog(), builder.run)
     return None
 
 
 def build_fallback(candidates: Candidates, builders: BuilderPool) -> bool:
-    """If no candidate is usable, goes down the heuristic's ranking until one can be built. Says whether one was."""
+    """Builds the next configs in order until one works, if no candidate is usable. Returns whether it built one."""
     if candidates.usable():
         return False
     for config in candidates.in_order():
@@ -118,7 +127,7 @@ def build_fallback(candidates: Candidates, builders: BuilderPool) -> bool:
 
 
 def take_from_cache(candidates: Candidates) -> bool:
-    """Takes candidates with no builder, up to the first that the cache lacks. Says whether it had them all."""
+    """Takes candidates from the binary cache, up to the first miss. Returns whether there was no miss."""
     recorder = candidates.recorder
     for config in candidates.in_order():
         if candidates.usable() and config not in candidates.plan.configs:
@@ -129,7 +138,7 @@ def take_from_cache(candidates: Candidates) -> bool:
             result = build_candidate(candidates.problem.kernel, _options(candidates, config, read_only=True), log)
         except BuildFailure as failure:
             result = failure
-        except Exception:  # NotCached; or a fault that a builder will meet too, and record
+        except Exception:  # NotCached, or an error that the real build will hit again and record
             return False
         _record(candidates, config, result, log, recorder.now() - start)
     return True
@@ -145,6 +154,7 @@ def _options(candidates: Candidates, config: str, read_only: bool = False) -> Bu
 def _record(
     candidates: Candidates, config: str, result: Executable | BuildFailure, log: BuildLog, seconds: float
 ) -> None:
+    """Reports a finished or failed build as a candidate."""
     candidate = Candidate(config, Outcome.UNMEASURED, compile_s=round(seconds, 6), stages=log.stages)
     candidate.heuristic = config == candidates.plan.heuristic
     if source := log.texts.pop("source", None):

@@ -1,4 +1,4 @@
-"""Times a problem's candidates on the device, and settles on one that is fast and right."""
+"""Times one problem's candidates alone on the device, and chooses one that is fast and right."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ _ROUNDS, _ROUND_SAMPLES = 5, 3
 
 
 class CandidateTimer:
-    """A coarse round for all; then the leaders precisely; then a check of the best one's results."""
+    """Chooses a problem's winner in three steps.
+
+    It times all candidates coarsely, then times the leaders precisely, and then checks the best one's results.
+    """
 
     def __init__(self, candidates: Candidates, bench: Bench) -> None:
         self._candidates, self._bench, self._recorder = candidates, bench, candidates.recorder
@@ -28,17 +31,18 @@ class CandidateTimer:
             self._settle()
 
     def time_coarsely(self, deadline: float) -> None:
-        """The coarse round alone, for the candidates that have not had it."""
+        """Runs only the coarse round, for the candidates that have not been timed."""
         if time.monotonic() < deadline:
             with self._on_device():
                 self._time_coarsely(deadline)
 
     def settle(self) -> None:
-        """What follows the coarse round. Without it, the plan's first config is used."""
+        """Runs the steps after the coarse round. If this is never called, the plan's first config is used."""
         with self._on_device():
             self._settle()
 
     def is_right(self, built: Built) -> bool:
+        """Returns whether a candidate passes the check of its results."""
         with self._on_device():
             return self._checked(built) is built
 
@@ -64,7 +68,7 @@ class CandidateTimer:
                 candidates.winner = self._checked(_best(leaders))
 
     def _time(self, group: Sequence[Built], rounds: int, samples: int) -> bool:
-        """Says whether all of them ran."""
+        """Times a group of candidates together, and returns whether all of them ran."""
         executables = {built.candidate.config: built.executable for built in group}
         try:
             with self._charging(group):
@@ -73,7 +77,7 @@ class CandidateTimer:
             if len(group) == 1:
                 self._candidates.fail(group[0].candidate, failure.outcome, failure.reason)
                 return False
-            # Any of them may have done it. Alone, the culprit shows.
+            # Any of them may have caused the failure, so time each alone.
             ran = [self._time([built], rounds, samples) for built in group]
             return all(ran)
         for candidate in (built.candidate for built in group):
@@ -83,7 +87,10 @@ class CandidateTimer:
         return True
 
     def _checked(self, best: Built) -> Built | None:
-        """Holds the best against another schedule of the same kernel. Where they differ, NumPy says which is wrong."""
+        """Compares the best candidate's results with another's. If they differ, NumPy decides which is wrong.
+
+        Returns the candidate to use, or None if the best one failed.
+        """
         candidates, bench = self._candidates, self._bench
         other = next((built for built in candidates.timed() if built is not best), None)
         try:
@@ -103,7 +110,7 @@ class CandidateTimer:
 
     @contextlib.contextmanager
     def _charging(self, group: Sequence[Built]) -> Iterator[None]:
-        """Shares the block's time among these candidates' benchmark times."""
+        """Divides the block's time among these candidates' benchmark times."""
         start = self._recorder.now()
         try:
             yield
@@ -121,7 +128,7 @@ def settling_seconds(candidates: Candidates) -> float:
 
 
 def _leaders(candidates: Candidates) -> list[Built]:
-    """The first config, and those near the fastest."""
+    """Returns the first config, and those that are close to the fastest."""
     timed = candidates.timed()
     fastest = sorted(timed, key=lambda built: built.time)[:_LEADERS]
     close = [built for built in fastest if built.time <= fastest[0].time * _LEADER_MARGIN]
@@ -129,7 +136,7 @@ def _leaders(candidates: Candidates) -> list[Built]:
 
 
 def _best(leaders: Sequence[Built]) -> Built:
-    """The fastest, if it beats the first beyond the noise of either."""
+    """Returns the fastest leader if it beats the first by more than the noise of either, or else the first."""
     first, fastest = leaders[0], min(leaders, key=lambda built: built.time)
     noise = max((built.candidate.timing and built.candidate.timing.noise) or 0.0 for built in (first, fastest))
     return fastest if first.time - fastest.time > noise else first

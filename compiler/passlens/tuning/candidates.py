@@ -1,4 +1,4 @@
-"""What has become of each config of one problem. Every change is reported to the profile."""
+"""Tracks the outcome of each config of one problem, and reports every change to the profile."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from passlens.tuning.plan import Plan, plan
 
 
 class TuningContext(Struct, frozen=True):
-    """What the problems of one compile share."""
+    """What all problems of one compile share."""
 
     target: Target
     options: Options
@@ -34,7 +34,7 @@ class TuningContext(Struct, frozen=True):
     recorder: Recorder
     weight_bytes: int
     build_limit: BuildLimit
-    layouts: WeightLayouts | None = None  # where this compile is one of a model's several sizes
+    layouts: WeightLayouts | None = None  # set if this compile is one of a model's several sizes
 
 
 class Built(Struct):
@@ -46,25 +46,28 @@ class Built(Struct):
 
     @property
     def time(self) -> float:
+        """The measured time in microseconds, or 0 if it has not been timed."""
         return self.candidate.time_us or 0.0
 
 
 class Candidates:
+    """All candidates of one problem: the plan, those that are built, and the winner."""
+
     def __init__(self, problem: KernelProblem, context: TuningContext) -> None:
         self.problem, self.context, self.recorder = problem, context, context.recorder
         self.is_pinned = not context.options.pins.keys().isdisjoint([problem.id, problem.kernel.family])
-        self.late_configs: list[str] = []  # made from the winner and its rivals, for trials in the model
+        self.late_configs: list[str] = []  # PDL forms of the winner and the runners-up, added for trials
         self.used_cache = self.used_builder = False
-        self.reported: dict[str, Candidate] = {}  # all that have an outcome, by config
+        self.reported: dict[str, Candidate] = {}  # every candidate that has an outcome, by config
         self.first_failure: Candidate | None = None
-        self.winner: Built | None = None  # once timing has settled on one
+        self.winner: Built | None = None  # set once timing has chosen one
         self.recalled: Winner | None = None  # from the tuning cache
         self._usable: dict[str, Built] = {}
         self.recorder.emit(ProblemFound(self._record()))
 
     @functools.cached_property
     def plan(self) -> Plan:
-        """Made when it is first needed, so that one problem is built while the next one's configs are ranked."""
+        """The configs to try. It is made on first use, so that one problem builds while the next is ranked."""
         context = self.context
         planned = context.build_limit.restrict(self.problem, plan(self.problem, context.target.arch, context.options))
         if context.layouts and not self.is_pinned:
@@ -74,14 +77,14 @@ class Candidates:
         return planned
 
     def in_order(self) -> tuple[str, ...]:
-        """The plan's configs, then its fallbacks, and then the late ones."""
+        """Returns the plan's configs, then its fallbacks, and then the late configs."""
         return (*self.plan.configs, *self.plan.fallbacks, *self.late_configs)
 
     def unbuilt(self) -> list[str]:
         return [config for config in self.plan.configs if config not in self.reported]
 
     def usable(self) -> list[Built]:
-        """Those that are built and have not failed, in the plan's order."""
+        """Returns the candidates that are built and have not failed, in the plan's order."""
         return self.usable_of(self.in_order())
 
     def usable_of(self, configs: Sequence[str]) -> list[Built]:
@@ -98,6 +101,7 @@ class Candidates:
         self.report(built.candidate)
 
     def fail(self, candidate: Candidate, outcome: Outcome, reason: str) -> None:
+        """Records that a candidate failed, and stops using it."""
         candidate.outcome, candidate.reason, candidate.timing = outcome, reason, None
         if self._usable.pop(candidate.config, None) is self.winner:
             self.winner = None

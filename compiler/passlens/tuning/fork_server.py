@@ -1,4 +1,4 @@
-"""The fork server, from which builders start. It imports a tool chain once, and never NumPy, Qt or a device."""
+"""The process from which builders are forked. It imports a tool chain once, and never NumPy, Qt or a device."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from passlens.system.processes import parent_socket
 
 
 def main() -> None:
-    """Forks a builder for each socket that the parent sends, and writes its process id there."""
+    """Forks a builder for each socket that the parent sends. The builder writes its process id to that socket."""
     control = parent_socket()
-    gc.disable()  # it would take a fifth of the imports' time, for which the first builds wait
+    gc.disable()  # collections would take a fifth of the import time, which the first builds wait for
     from passlens.tuning.builder_loop import build_until_hung_up
 
     _preload(with_triton=os.environ.get("PASSLENS_PRELOAD") == "triton")
@@ -42,7 +42,7 @@ def main() -> None:
 
 def _preload(with_triton: bool) -> None:
     """Imports what every builder would import on its first kernel."""
-    with contextlib.suppress(ImportError):  # each build then says so
+    with contextlib.suppress(ImportError):  # each build then reports the error
         if with_triton:
             from passlens.codegen.triton import toolchain
 

@@ -1,4 +1,4 @@
-"""Keeps the sizes of one model to one layout of each weight, so that they can share it."""
+"""Makes all sizes of a model use the same layout for each weight, so that they can share one copy of it."""
 
 from __future__ import annotations
 
@@ -16,19 +16,23 @@ _OTHER_LAYOUT = SkipReason(SkipKind.DOES_NOT_APPLY, "it would need a second copy
 
 
 class WeightLayouts:
-    """The first size that is compiled decides. A weight is known by its product's ONNX nodes, and by its shape."""
+    """The layout of each weight, as chosen by the first size that was compiled.
+
+    A weight is identified by its matmul's ONNX nodes and by its shape.
+    """
 
     def __init__(self) -> None:
         self._chosen: dict[tuple[str, int, int], int] = {}
 
     def note(self, problem: KernelProblem, arch: Architecture, winner: str) -> None:
+        """Records the layout of a problem's winner, unless an earlier size has chosen one."""
         space = back_end_of(arch).space(problem.kernel)
         if (layout := space.config_type.parse(winner).weight_layout) is not None:
             for key in _keys(problem):
                 self._chosen.setdefault(key, layout)
 
     def restrict(self, problem: KernelProblem, arch: Architecture, plan: Plan) -> Plan:
-        """The plan without the configs that would lay the weights out anew, unless no other will do."""
+        """Returns the plan without the configs that need another layout, unless no config has the chosen one."""
         layout = next((self._chosen[key] for key in _keys(problem) if key in self._chosen), None)
         if layout is None:
             return plan
@@ -48,7 +52,7 @@ def _keys(problem: KernelProblem) -> list[tuple[str, int, int]]:
     kernel, core = problem.kernel, problem.kernel.core
     if not isinstance(core, Matmul):
         return []
-    factor = kernel.values[core.b]
-    if not (isinstance(factor, Load) and kernel.buffers[factor.buffer].constant):
+    operand = kernel.values[core.b]
+    if not (isinstance(operand, Load) and kernel.buffers[operand.buffer].constant):
         return []
     return [(name, core.n.extent, core.k.extent) for name in joined_origin(problem.nodes)]

@@ -1,4 +1,4 @@
-"""Which configs a mode tries for a problem, and which of those are not worth building."""
+"""Plans which perf configs a mode tries for a problem, and which it skips."""
 
 from __future__ import annotations
 
@@ -18,19 +18,26 @@ from passlens.profile.record import SkipKind, SkipReason
 from passlens.tuning.quick_tune_lists import quick_configs
 
 _FALLBACKS = 4
-_EAGER_CHOICES = 16  # enough for a pick and its fallbacks, though several are the same kernel
+_EAGER_CHOICES = 16  # enough for a pick and its fallbacks, even if several configs give the same kernel
 _NOT_DETERMINISTIC = SkipReason(SkipKind.NOT_DETERMINISTIC, "it sums atomically, which --deterministic leaves out")
 
 
 class Plan(Struct, frozen=True):
+    """The perf configs of one problem, by what the tuner does with them."""
+
     heuristic: str  # what eager mode would pick
-    configs: Sequence[str]  # to build; the first is used unless another beats it
+    configs: Sequence[str]  # built and timed; the first is used unless another beats it
     pruned: dict[str, SkipReason]
-    fallbacks: Sequence[str]  # to try one at a time, if none of the configs can be built
-    quick: Sequence[str] = ()  # those that balanced mode tries
+    fallbacks: Sequence[str]  # tried one at a time if none of the configs can be built
+    quick: Sequence[str] = ()  # the configs that balanced mode tries
 
 
 def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
+    """Returns a problem's plan for the mode of these options.
+
+    Eager mode takes the heuristic's pick. Balanced mode adds the quick-tune list and the heuristic's next picks, and
+    max mode adds the whole space. A pin replaces all of them.
+    """
     kernel = problem.kernel
     space = back_end_of(arch).space(kernel)
     ranked = space.best(_EAGER_CHOICES) if options.mode is Mode.EAGER and not options.deterministic else space.ranked()
@@ -66,6 +73,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
 
 
 def pinned_config(problem: KernelProblem, arch: Architecture, options: Options) -> PerfConfig | None:
+    """Returns the config that the options pin for a problem's id or its family, or None."""
     pin = options.pins.get(problem.id, options.pins.get(problem.kernel.family))
     if pin is None:
         return None
@@ -80,6 +88,7 @@ def pinned_config(problem: KernelProblem, arch: Architecture, options: Options) 
 
 
 def _runners_up(space: AnySpace, ranked: Sequence[PerfConfig]) -> list[PerfConfig]:
+    """Returns the heuristic's next best configs, one for each distinct kernel."""
     distinct: dict[object, PerfConfig] = {}
     for config in ranked:
         if len(distinct) > space.runners_up:
@@ -89,6 +98,7 @@ def _runners_up(space: AnySpace, ranked: Sequence[PerfConfig]) -> list[PerfConfi
 
 
 def check_pins(problem_ids: Iterable[str], options: Options) -> None:
+    """Raises OptionError if a pin names neither a kernel family nor one of these problems."""
     known = {*Anchor, *problem_ids}
     for selector in options.pins:
         if selector not in known:

@@ -1,4 +1,4 @@
-"""The quick-tune lists: for each architecture, kernel family and size class, the few configs that balanced tries."""
+"""Reads quick-tune lists: the few configs that balanced mode tries, by architecture, kernel family and size class."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from passlens.profile import codec
 
 TuneList = Mapping[str, Mapping[str, Sequence[str]]]  # configs by family and size class
 
-# The list of a GPU that has none of its own. Its tiles fit the smallest shared memory.
+# A GPU without a list of its own uses this one, whose tiles fit the smallest shared memory.
 _FALLBACK = "sm_80"
 _EVERY_SIZE = "any"
 _FOLDER = importlib.resources.files("passlens_resources") / "tune_lists"
@@ -25,13 +25,14 @@ _FORM = '{"version": 1, "lists": {"matmul": {"any": ["v1:..."]}}}'
 
 @functools.cache
 def shipped_list(name: str) -> TuneList:
+    """Returns the list that comes with Passlens for an architecture."""
     file = _FOLDER / f"{name}.json"
     lists: TuneList = json.loads((file if file.is_file() else _FOLDER / f"{_FALLBACK}.json").read_text())["lists"]
     return lists
 
 
 def read_list(path: str, arch: Architecture) -> TuneList:
-    """A user's list, with every entry checked."""
+    """Reads a user's list, and checks every entry."""
     try:
         data = Path(path).read_bytes()
     except OSError as error:
@@ -43,6 +44,7 @@ def read_list(path: str, arch: Architecture) -> TuneList:
 
 
 def quick_configs(arch: Architecture, family: str, size_class: str, options: Options) -> Sequence[str]:
+    """Returns the configs for a kernel, from the user's list if the options name one."""
     lists = read_list(options.tune_list, arch) if options.tune_list else shipped_list(arch.kin or arch.name)
     classes = lists.get(family, {})
     return classes.get(size_class, classes.get(_EVERY_SIZE, ()))
@@ -65,10 +67,10 @@ def _parse(data: bytes, arch: Architecture) -> TuneList:
     types = {str(family): space.config_type for family, space in back_end_of(arch).spaces.items()}
     for family, classes in lists.items():
         if family not in types:
-            raise OptionError(f"'{family}' is no kernel family. Use {', '.join(types)}.")
+            raise OptionError(f"'{family}' is not a kernel family. Use {', '.join(types)}.")
         for size_class, configs in classes.items():
             if size_class not in (known := _size_classes(family)):
-                raise OptionError(f"'{size_class}' is no size class of {family}. Use {', '.join(sorted(known))}.")
+                raise OptionError(f"'{size_class}' is not a size class of {family}. Use {', '.join(sorted(known))}.")
             try:
                 for config in configs:
                     types[family].parse(config)

@@ -1,4 +1,7 @@
-"""Which candidates are worth a trial inside the model, and in what order. Dear problems go first."""
+"""Chooses which runners-up get a trial inside the whole model, and in what order. Costly problems go first.
+
+A swap is what one trial changes: a new candidate for one problem, or for several at once.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +13,19 @@ from passlens.tuning.candidates import Built, Candidates
 
 Chosen = Mapping[Candidates, Built]
 
-_MARGINS = {Mode.BALANCED: 1.1, Mode.MAX: 1.25}  # how much slower alone a rival may be
-_FURTHER_RIVALS = {Mode.BALANCED: 1, Mode.MAX: 4}
-_LEAST_SHARE = 0.01  # of all kernels' time, for a problem to have trials of its own
-_OVERLAPPED_RIVALS = 3
+_MARGINS = {Mode.BALANCED: 1.1, Mode.MAX: 1.25}  # how much slower than the winner a runner-up may be alone
+_FURTHER_RUNNERS_UP = {Mode.BALANCED: 1, Mode.MAX: 4}
+_LEAST_SHARE = 0.01  # a problem needs this share of all kernel time to get trials of its own
+_PDL_RUNNERS_UP = 3
 
 
 def close_swaps(chosen: Chosen, mode: Mode) -> list[Chosen]:
-    """First the whole programs that the shorter modes would have made, so that a longer one is no slower."""
+    """Returns the swaps for runners-up that were almost as fast as their winners.
+
+    The whole programs that the shorter modes would have made come first, so that a longer mode is never slower.
+    """
     eager = {candidates: built for candidates in chosen for built in candidates.timed() if built.candidate.heuristic}
-    quick = {candidates: built for candidates in chosen if (built := _best_of_the_list(candidates))}
+    quick = {candidates: built for candidates in chosen if (built := _best_quick_config(candidates))}
     programs = [eager, quick] if mode is Mode.MAX else [eager]
     ranked = []
     for candidates in costliest(chosen):
@@ -27,40 +33,49 @@ def close_swaps(chosen: Chosen, mode: Mode) -> list[Chosen]:
         close = _close(candidates, winner, mode)
         picks = [built for built in close if any(built is program.get(candidates) for program in programs)]
         rest = [built for built in close if all(built is not pick for pick in picks)]
-        # The winner itself is a rival once one of those programs has taken its place.
+        # The winner gets a trial too, in case one of those whole programs has replaced it.
         ranked += [(-1, {candidates: built}) for built in (winner, *picks)]
-        ranked += [(rank, {candidates: built}) for rank, built in enumerate(rest[: _FURTHER_RIVALS[mode]])]
+        ranked += [(rank, {candidates: built}) for rank, built in enumerate(rest[: _FURTHER_RUNNERS_UP[mode]])]
     return [*programs, *(swap for _, swap in sorted(ranked, key=lambda pair: pair[0]))]
 
 
-def _best_of_the_list(candidates: Candidates) -> Built | None:
+def _best_quick_config(candidates: Candidates) -> Built | None:
+    """Returns the fastest of the candidates that balanced mode would have tried."""
     listed = (built for built in candidates.timed() if built.candidate.config in candidates.plan.quick)
     return min(listed, key=lambda built: built.time, default=None)
 
 
 def pdl_configs(chosen: Chosen) -> dict[Candidates, list[str]]:
-    """Each problem's winner in its likeliest overlapped form. A dear one's other forms and its rivals' follow."""
-    configs, dear = {}, costliest(chosen)
+    """Returns, for each problem, the configs with programmatic dependent launch (PDL) that are worth a trial.
+
+    Every problem gets the most promising PDL form of its winner. A costly problem also gets the winner's other forms,
+    and the first form of each close runner-up.
+    """
+    configs, costly = {}, costliest(chosen)
     for candidates, winner in chosen.items():
-        if candidates.is_pinned or not (forms := _overlapped(candidates, winner)):
+        if candidates.is_pinned or not (forms := _pdl_forms(candidates, winner)):
             continue
         configs[candidates] = forms[:1]
-        if candidates in dear:
-            rivals = _close(candidates, winner, Mode.MAX)[:_OVERLAPPED_RIVALS]
-            configs[candidates] = [*forms, *(form for rival in rivals for form in _overlapped(candidates, rival)[:1])]
+        if candidates in costly:
+            others = _close(candidates, winner, Mode.MAX)[:_PDL_RUNNERS_UP]
+            configs[candidates] = [*forms, *(form for other in others for form in _pdl_forms(candidates, other)[:1])]
     return configs
 
 
 def pdl_swaps(chosen: Chosen, configs: Mapping[Candidates, list[str]]) -> list[Chosen]:
-    """All at once first, since a kernel's early start needs the one before it to allow that. Then each alone."""
+    """Returns the swaps for PDL configs: first all at once, then each alone.
+
+    They go together first because a kernel can start early only if the kernel before it allows that.
+    """
     forms = {candidates: candidates.usable_of(listed) for candidates, listed in configs.items()}
     together = {candidates: usable[0] for candidates, usable in forms.items() if usable}
-    dear = [candidates for candidates in costliest(chosen) if candidates in together]
-    alone = [{candidates: built} for candidates in dear for built in (chosen[candidates], *forms[candidates])]
+    costly = [candidates for candidates in costliest(chosen) if candidates in together]
+    alone = [{candidates: built} for candidates in costly for built in (chosen[candidates], *forms[candidates])]
     return [together, *alone]
 
 
 def costliest(chosen: Chosen) -> list[Candidates]:
+    """Returns the problems that take at least 1% of all kernel time, the costliest first."""
     costs = {candidates: built.time * len(candidates.problem.nodes) for candidates, built in chosen.items()}
     least = _LEAST_SHARE * sum(costs.values())
     worthwhile = (candidates for candidates, cost in costs.items() if candidates.winner and cost >= least)
@@ -68,11 +83,13 @@ def costliest(chosen: Chosen) -> list[Candidates]:
 
 
 def _close(candidates: Candidates, winner: Built, mode: Mode) -> list[Built]:
+    """Returns the runners-up that are within the mode's margin of the winner, the fastest first."""
     timed = sorted(candidates.timed(), key=lambda built: built.time)
     return [built for built in timed if built is not winner and built.time <= _MARGINS[mode] * winner.time]
 
 
-def _overlapped(candidates: Candidates, built: Built) -> list[str]:
+def _pdl_forms(candidates: Candidates, built: Built) -> list[str]:
+    """Returns a candidate's config with each other PDL setting, the most promising first."""
     arch = candidates.context.target.arch
     space = back_end_of(arch).space(candidates.problem.kernel)
     forms = space.pdl_configs(space.config_type.parse(built.candidate.config)) if arch.has_dependent_launch else []

@@ -1,4 +1,4 @@
-"""Keeps the builders and the device process from one compile to the next, and ends them with this process."""
+"""Keeps the builders and the device process alive between compiles, and stops them when this process exits."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def bench(target: str, threads: int | None) -> Bench:
 
 @atexit.register
 def stop() -> None:
-    """Ends all helpers. The next compile starts its own."""
+    """Stops all helper processes. The next compile starts new ones."""
     with _lock:
         helpers: list[tuple[int, BuilderPool | Bench]] = [(key[0], pool) for key, pool in _builders.items()]
         helpers += [(key[0], process) for key, process in _benches.items()]

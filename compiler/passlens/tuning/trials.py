@@ -1,6 +1,7 @@
-"""The last round of tuning: rivals take their winners' places in the linked model, and the whole is timed.
+"""Trials, the last round of tuning: runners-up replace their winners in the linked model, which is then A/B timed.
 
-Alone, a kernel has the caches to itself and no launch to overlap with, so a config that wins there can lose here.
+Alone, a kernel has the caches to itself and no neighbouring launch to overlap with. So a config that wins alone can
+lose inside the model.
 """
 
 from __future__ import annotations
@@ -20,20 +21,22 @@ from passlens.tuning.candidate_timer import CandidateTimer
 from passlens.tuning.candidates import Candidates
 from passlens.tuning.runners_up import Chosen
 
-_SPARE_BYTES = 64 << 20  # for the rivals' workspaces
+_SPARE_BYTES = 64 << 20  # for the workspaces of runners-up
 
 
 class Trials:
+    """Runs trials, and keeps the best candidate so far for each problem in `chosen`."""
+
     def __init__(self, problems: Sequence[Candidates], linker: Linker, loader: Loader, bench: Bench) -> None:
         self._linker, self._loader, self._bench = linker, loader, bench
         self.chosen = {candidates: candidates.winner or candidates.usable()[0] for candidates in problems}
 
     def run(self, swaps: Sequence[Chosen], seconds: float) -> None:
-        """Tries one swap after another, each of one problem's kernel or of several."""
+        """Tries the swaps in order, for about this many seconds. A swap changes one problem's kernel, or several."""
         if not any(swaps):
             return
         with contextlib.ExitStack() as cleanup, contextlib.suppress(DeviceError):  # no room for a second arena
-            # All use one arena, whose inputs they share. Where that lies in memory moves the latency by up to 1%.
+            # All programs share one arena and its inputs, since an arena's address changes the latency by up to 1%.
             linked, device = self._link(self.chosen), self._loader.device
             room = linked.arena_bytes + _SPARE_BYTES
             arena = device.allocate(room)
@@ -53,33 +56,33 @@ class Trials:
                     break
 
     def _try(self, swap: Chosen, linked: LinkedProgram, best: LoadedProgram) -> LoadedProgram | None:
-        """The model with these rivals in it, if that is faster and they are right."""
+        """Returns the loaded program with this swap if it is faster and its new kernels are right, or else None."""
         with contextlib.ExitStack() as cleanup:
             with self._recorded(swap):
                 other = LoadedProgram(linked, self._loader, best.arena)
                 cleanup.callback(other.close)
                 result = ab_timing.compare(best, other)
-            for candidates, rival in swap.items():
+            for candidates, runner_up in swap.items():
                 against = self.chosen[candidates].candidate.config
-                rival.candidate.trial = Trial(against, result.before_us, result.after_us, len(swap) - 1)
-                candidates.report(rival.candidate)
-            if not result.is_faster or not all(
-                CandidateTimer(each, self._bench).is_right(rival) for each, rival in swap.items()
-            ):
+                runner_up.candidate.trial = Trial(against, result.before_us, result.after_us, len(swap) - 1)
+                candidates.report(runner_up.candidate)
+            checks = (CandidateTimer(each, self._bench).is_right(built) for each, built in swap.items())
+            if not result.is_faster or not all(checks):
                 return None
-            for candidates, rival in swap.items():
-                self.chosen[candidates] = candidates.winner = rival
+            for candidates, runner_up in swap.items():
+                self.chosen[candidates] = candidates.winner = runner_up
                 winners.remember(candidates)
             cleanup.pop_all()
             return other
 
     @contextlib.contextmanager
     def _recorded(self, swap: Chosen) -> Iterator[None]:
-        candidates, rival = next(iter(swap.items()))
+        """Records the block as a span, and divides its time among the swapped candidates."""
+        candidates, runner_up = next(iter(swap.items()))
         name, details = f"{len(swap)} kernels", {}
         if len(swap) == 1:
             name = candidates.problem.name
-            details = {"problem": candidates.problem.id, "config": rival.candidate.config}
+            details = {"problem": candidates.problem.id, "config": runner_up.candidate.config}
         with candidates.recorder.span(f"{name}, in the model", Stage.BENCHMARK, BENCHMARK_LANE, **details) as span:
             yield
         for candidate in (built.candidate for built in swap.values()):

@@ -1,4 +1,4 @@
-"""Tunes all problems: builds in parallel, benchmarks in series."""
+"""Tunes all problems of a graph. Candidates are built in parallel, and benchmarked one at a time."""
 
 from __future__ import annotations
 
@@ -27,13 +27,16 @@ from passlens.tuning.candidates import Candidates, TuningContext
 from passlens.tuning.plan import check_pins, pinned_config
 from passlens.tuning.trials import Trials
 
-_HANDING_OUT_S = 0.25
-_SHORT_TURN_S = 0.0002
-_TRIAL_SHARES = {Mode.BALANCED: 0.08, Mode.MAX: 0.25}  # of the compile so far, that a round in the model may add
+_DISPATCH_S = 0.25
+_GIL_SWITCH_S = 0.0002
+_TRIAL_SHARES = {Mode.BALANCED: 0.08, Mode.MAX: 0.25}  # a round of trials may add this share of the time so far
 
 
 class Tuner:
-    """With no bench, each problem's first config that builds is its winner."""
+    """Builds and times the candidates of all problems, and selects the winners.
+
+    Without a bench nothing is timed, and each problem's winner is its first config that builds.
+    """
 
     def __init__(
         self, problems: Sequence[KernelProblem], context: TuningContext, builders: BuilderPool, bench: Bench | None
@@ -42,28 +45,31 @@ class Tuner:
         for problem in problems:  # a bad pin is refused before any work is done or reported
             pinned_config(problem, context.target.arch, context.options)
         self._context, self._recorder, self._builders, self._bench = context, context.recorder, builders, bench
-        self._overlaps = not back_end_of(context.target.arch).shares_host_cores  # timing with building
+        self._times_while_building = not back_end_of(context.target.arch).shares_host_cores
         self._problems = [Candidates(problem, context) for problem in problems]
-        self._open = self._problems  # those whose winner is not known from the cache
+        self._undecided = self._problems  # problems whose winner is not in the tuning cache
         self._benchmarks: dict[Candidates, Future[None]] = {}
         self._device_thread = ThreadPoolExecutor(1)
 
     @property
     def is_decided(self) -> bool:
-        """Whether the tuning cache knew every winner."""
-        return not self._open
+        """Whether the tuning cache had every winner."""
+        return not self._undecided
 
     @property
     def cache_state(self) -> str:
-        """How much the caches answered."""
+        """How much of the work came from the caches: "cold", "partly warm" or "warm"."""
         if not any(candidates.used_cache for candidates in self._problems):
             return "cold"
-        worked = (self._bench and self._open) or any(candidates.used_builder for candidates in self._problems)
+        worked = (self._bench and self._undecided) or any(candidates.used_builder for candidates in self._problems)
         return "partly warm" if worked else "warm"
 
     def read_caches(self) -> None:
-        self._open = [candidates for candidates in self._problems if not (self._bench and winners.recall(candidates))]
-        if self._bench and self._open:
+        """Takes winners and binaries from the caches, and starts the helper processes that are still needed."""
+        self._undecided = [
+            candidates for candidates in self._problems if not (self._bench and winners.recall(candidates))
+        ]
+        if self._bench and self._undecided:
             self._device_thread.submit(self._bench.start)
         for candidates in self._problems:
             if not candidate_builds.take_from_cache(candidates):
@@ -72,51 +78,56 @@ class Tuner:
     def build(
         self, first_only: bool, while_waiting: Callable[[], None], once_planned: Callable[[], object] = lambda: None
     ) -> None:
-        """A GPU is meanwhile benchmarking the problems that are ready; a CPU would be disturbed."""
+        """Builds each problem's candidates, or only its first with `first_only`.
+
+        A GPU meanwhile benchmarks the problems that are ready. The CPU does not, since the builds would disturb its
+        timing. `once_planned` is called when all builds are queued, and `while_waiting` once they are under way.
+        """
         jobs: dict[Candidates, list[Future[None]]] = {}
         total, counter = 0, itertools.count(1)
 
-        def build_one(candidates: Candidates, config: str, written: candidate_builds.Build | None = None) -> None:
-            (written or candidate_builds.Build(candidates, config)).run(self._builders)
+        def build_one(candidates: Candidates, config: str, generated: candidate_builds.Build | None = None) -> None:
+            (generated or candidate_builds.Build(candidates, config)).run(self._builders)
             self._recorder.progress(f"building {candidates.problem.name}", next(counter), total)
 
         # With one build for each problem and builders to spare, the compile waits for the longest build alone.
         shares_builds = self._context.options.mode is Mode.EAGER and len(self._problems) < 2 * self._builders.count
 
-        def hand_out(candidates: Candidates, first: str, *others: str) -> list[Future[None]]:
-            # In this thread, since another would get no further with it until all problems were ranked.
-            written = candidate_builds.Build(candidates, first)
-            futures = [threads.submit(build_one, candidates, first, written)]
-            if shares_builds and written.side_steps:
-                futures.append(threads.submit(written.run_side_steps, self._builders))
+        def dispatch(candidates: Candidates, first: str, *others: str) -> list[Future[None]]:
+            # Generate the source here. Under the GIL, another thread would barely run until all problems were ranked.
+            generated = candidate_builds.Build(candidates, first)
+            futures = [threads.submit(build_one, candidates, first, generated)]
+            if shares_builds and generated.side_steps:
+                futures.append(threads.submit(generated.run_side_steps, self._builders))
             return futures + [threads.submit(build_one, candidates, config) for config in others]
 
         threads = ThreadPoolExecutor(self._builders.count)
         try:
             # The longest builds go first, so that no builder is still on one when the others have finished.
-            with _short_turns():
-                for candidates in sorted(self._problems, key=candidate_builds.effort, reverse=True):
+            with _quick_gil_switches():
+                for candidates in sorted(self._problems, key=candidate_builds.build_cost, reverse=True):
                     wanted = [x for x in candidates.unbuilt() if not first_only or x == candidates.plan.configs[0]]
                     total += len(wanted)
-                    jobs[candidates] = hand_out(candidates, *wanted) if wanted else []
+                    jobs[candidates] = dispatch(candidates, *wanted) if wanted else []
             once_planned()
-            # Not at once: it would hold the interpreter's lock against the threads that hand out the first builds.
-            wait([future for futures in jobs.values() for future in futures], _HANDING_OUT_S, FIRST_COMPLETED)
+            # Wait a moment first, or `while_waiting` would hold the GIL against the threads that send the first builds.
+            wait([future for futures in jobs.values() for future in futures], _DISPATCH_S, FIRST_COMPLETED)
             while_waiting()
             self._recorder.flush()
             for candidates, futures in jobs.items():
                 for future in futures:
                     future.result()
                 candidate_builds.build_fallback(candidates, self._builders)
-                if self._overlaps and not first_only:
+                if self._times_while_building and not first_only:
                     self._queue(candidates)
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def benchmark(self) -> None:
-        for candidates in self._open:
+        """Times the candidates of all undecided problems, and waits for their winners."""
+        for candidates in self._undecided:
             self._queue(candidates)
-        total, done = sum(len(candidates.plan.configs) for candidates in self._open), 0
+        total, done = sum(len(candidates.plan.configs) for candidates in self._undecided), 0
         for candidates, future in self._benchmarks.items():
             self._recorder.progress(f"benchmarking {candidates.problem.name}", done, total)
             future.result()
@@ -124,13 +135,15 @@ class Tuner:
         self._conclude()
 
     def spend(self, seconds: float) -> None:
-        Budget(seconds, self._open, self._bench, self._recorder).spend(self._builders, self._overlaps)
+        """Builds and times further candidates for at most this many seconds."""
+        Budget(seconds, self._undecided, self._bench, self._recorder).spend(self._builders, self._times_while_building)
         if self._bench:
-            for candidates in self._open:
+            for candidates in self._undecided:
                 winners.remember(candidates)
         self._conclude()
 
     def try_in_model(self, linker: Linker, loader: Loader) -> None:
+        """Runs the trials, which time close runners-up against their winners inside the whole model."""
         assert self._bench
         mode, trials = self._context.options.mode, Trials(self._problems, linker, loader, self._bench)
         seconds = _TRIAL_SHARES[mode] * self._recorder.now()
@@ -138,10 +151,13 @@ class Tuner:
         if mode is Mode.MAX and (configs := runners_up.pdl_configs(trials.chosen)):
             self._add_late(configs, self._bench)
             trials.run(runners_up.pdl_swaps(trials.chosen, configs), seconds)
-        self._bench.rest()
+        self._bench.release()
 
     def _add_late(self, configs: Mapping[Candidates, Sequence[str]], bench: Bench) -> None:
-        """They are timed alone too, in the device process, before they are let into the model."""
+        """Builds further configs for trials.
+
+        Each is first timed alone in the device process, where a fault does no harm.
+        """
         with self._recorder.span("compile_kernels", Stage.BUILD), ThreadPoolExecutor(self._builders.count) as threads:
             jobs = []
             for candidates, listed in configs.items():
@@ -157,12 +173,15 @@ class Tuner:
 
     @property
     def wants_trials(self) -> bool:
-        """Not on a CPU, whose speed drifts by more than its candidates differ, nor past a budget."""
-        timed_all = self._bench is not None and bool(self._open) and self._context.options.tuning_budget is None
-        return timed_all and self._overlaps and all(candidates.usable() for candidates in self._problems)
+        """Whether trials are worthwhile.
+
+        They are not run with a tuning budget, nor on the CPU, whose speed drifts by more than its candidates differ.
+        """
+        timed_all = self._bench is not None and bool(self._undecided) and self._context.options.tuning_budget is None
+        return timed_all and self._times_while_building and all(candidates.usable() for candidates in self._problems)
 
     def select(self, resources: Resources | None) -> dict[Node, Executable]:
-        """Loads each on the device, if there is one. Where that fails, the next config steps in."""
+        """Returns the winner's executable for each fused node. See `winners.select`."""
         chosen = {candidates: winners.select(candidates, self._builders, resources) for candidates in self._problems}
         return {node: executable for candidates, executable in chosen.items() for node in candidates.problem.nodes}
 
@@ -170,16 +189,17 @@ class Tuner:
         self._device_thread.shutdown(wait=False, cancel_futures=True)
 
     def _queue(self, candidates: Candidates) -> None:
-        if self._bench and candidates in self._open and candidates not in self._benchmarks:
+        """Queues a problem for benchmarking on the device thread, unless it is queued or decided."""
+        if self._bench and candidates in self._undecided and candidates not in self._benchmarks:
             self._benchmarks[candidates] = self._device_thread.submit(_benchmark, candidates, self._bench)
 
     def _conclude(self) -> None:
-        """Where every candidate failed on the device, fallbacks get a round of their own, after the loop."""
+        """Builds and times fallbacks for problems whose candidates all failed, then frees the device's memory."""
         if self._bench:
-            for candidates in self._open:
+            for candidates in self._undecided:
                 while candidate_builds.build_fallback(candidates, self._builders):
                     _benchmark(candidates, self._bench)
-            self._bench.rest()
+            self._bench.release()
 
 
 def _benchmark(candidates: Candidates, bench: Bench) -> None:
@@ -188,10 +208,13 @@ def _benchmark(candidates: Candidates, bench: Bench) -> None:
 
 
 @contextlib.contextmanager
-def _short_turns() -> Iterator[None]:
-    """Beside a thread that computes, another waits 5 ms for the interpreter's lock after each of its system calls."""
+def _quick_gil_switches() -> Iterator[None]:
+    """Shortens Python's thread switch interval for the block.
+
+    By default, a thread waits 5 ms for the GIL after each system call while another thread computes.
+    """
     usual = sys.getswitchinterval()
-    sys.setswitchinterval(_SHORT_TURN_S)
+    sys.setswitchinterval(_GIL_SWITCH_S)
     try:
         yield
     finally:

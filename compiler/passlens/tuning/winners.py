@@ -1,4 +1,4 @@
-"""Names a problem's winner, and keeps it in the tuning cache."""
+"""Selects each problem's winner, and stores it in the tuning cache or reads it from there."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from passlens.tuning.candidates import Built, Candidates
 
 
 def recall(candidates: Candidates) -> bool:
-    """Whether the tuning cache knows the winner. The other configs are then only its fallbacks."""
+    """Looks a problem up in the tuning cache, and returns whether its winner was there.
+
+    If it was, the plan's other configs become fallbacks.
+    """
     context = candidates.context
     recalled = context.caches.winner(candidates.problem.id, candidates.plan, context.target)
     if recalled is None:
@@ -28,6 +31,7 @@ def recall(candidates: Candidates) -> bool:
 
 
 def remember(candidates: Candidates) -> None:
+    """Stores a problem's best usable candidate in the tuning cache."""
     if usable := candidates.usable():
         context, best = candidates.context, (candidates.winner or usable[0]).candidate
         outcomes = {candidate.outcome for candidate in candidates.reported.values()}
@@ -37,7 +41,10 @@ def remember(candidates: Candidates) -> None:
 
 
 def select(candidates: Candidates, builders: BuilderPool, resources: Resources | None) -> Executable:
-    """Loads the winner on the device, if there is one. Where that fails, the next config steps in."""
+    """Returns the winner's executable, loaded on the device if there is one.
+
+    If the winner fails to load, the next usable config takes its place.
+    """
     winner = _best_usable(candidates, builders)
     while resources and not _loads(candidates, winner, resources):
         winner = _best_usable(candidates, builders)
@@ -45,7 +52,7 @@ def select(candidates: Candidates, builders: BuilderPool, resources: Resources |
     if layouts := candidates.context.layouts:
         layouts.note(candidates.problem, candidates.context.target.arch, winner.candidate.config)
     for built in candidates.usable():
-        # MLIR and assembly are long, so they are kept for the two candidates that people compare.
+        # MLIR and assembly are long, so they are kept only for the winner and the heuristic's pick.
         if built is winner or built.candidate.heuristic:
             built.candidate.artifacts |= {kind: candidates.recorder.artifact(x) for kind, x in built.texts.items()}
             candidates.report(built.candidate)
@@ -53,6 +60,7 @@ def select(candidates: Candidates, builders: BuilderPool, resources: Resources |
 
 
 def _best_usable(candidates: Candidates, builders: BuilderPool) -> Built:
+    """Returns the winner, or else the first usable candidate. Raises CompileError if none can be built."""
     build_fallback(candidates, builders)
     if usable := candidates.usable():
         return candidates.winner or usable[0]
@@ -66,6 +74,7 @@ def _best_usable(candidates: Candidates, builders: BuilderPool) -> Built:
 
 
 def _loads(candidates: Candidates, built: Built, resources: Resources) -> bool:
+    """Loads a candidate on the device, and returns whether that worked. A failure is recorded."""
     try:
         for step in built.executable.steps:
             resources.load(step.binary)

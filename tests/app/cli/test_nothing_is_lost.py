@@ -85,20 +85,20 @@ def states(path):
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("profile model.onnx -o other.onnx", "is no Passlens profile"),
-        ("profile model.onnx -o link.passlens", "is no Passlens profile"),
-        ("sweep model.onnx -o inputs.npz", "is no Passlens profile"),
+        ("profile model.onnx -o other.onnx", "holds no Passlens profile"),
+        ("profile model.onnx -o link.passlens", "holds no Passlens profile"),
+        ("sweep model.onnx -o inputs.npz", "holds no Passlens profile"),
         ("sweep model.onnx --tune-list tune-list.json -o tune-list.json", "which it is made from"),
-        ("profile model.onnx other.onnx -o .", "other.passlens is no Passlens profile"),
-        ("profile model.onnx -o pipe", "no regular file"),
+        ("profile model.onnx other.onnx -o .", "other.passlens holds no Passlens profile"),
+        ("profile model.onnx -o pipe", "not a regular file"),
         (f"profile model.onnx -o {'long' * 75}", "too long"),
-        ("report finished.passlens -o tune-list.json", "is no trace"),
-        ("report finished.passlens -o weights.csv", "is no CSV table"),
+        ("report finished.passlens -o tune-list.json", "holds no trace"),
+        ("report finished.passlens -o weights.csv", "holds no CSV table"),
         ("report log.html -o ./log.html", "which it is made from"),
-        ("diff finished.passlens finished.passlens -o log.html", "is no HTML page"),
-        ("tune-list finished.passlens -o cancelled.passlens", "is no quick-tune list"),
-        ("tune-list finished.passlens -o finished.json", "is no quick-tune list"),
-        ("window finished.passlens --screenshot model.onnx", "is no PNG picture"),
+        ("diff finished.passlens finished.passlens -o log.html", "holds no HTML page"),
+        ("tune-list finished.passlens -o cancelled.passlens", "holds no quick-tune list"),
+        ("tune-list finished.passlens -o finished.json", "holds no quick-tune list"),
+        ("window finished.passlens --screenshot model.onnx", "holds no PNG picture"),
     ],
 )
 def test_a_file_of_another_kind_is_refused_before_any_work(command, endings, line, said):
@@ -121,7 +121,7 @@ def test_an_empty_file_and_an_earlier_output_are_replaced_and_keep_their_mode(co
 
 
 def test_the_library_replaces_no_model():
-    with pytest.raises(passlens.Error, match="is no Passlens profile"):
+    with pytest.raises(passlens.Error, match="holds no Passlens profile"):
         file.save(file.load("finished.passlens"), "model.onnx")
 
 

@@ -148,11 +148,11 @@ def test_a_file_that_is_cut_short_newer_or_of_another_kind_is_named(saved, refus
     for size in (0, 5, 40, len(data) // 2, len(data) - 1):
         assert "is cut short" in refusal(data[:size])
     assert "has format version 2, and this Passlens reads up to 1" in refusal(data[:16] + b"\2" + data[17:])
-    assert "is no saved program" in refusal(network()[0].SerializeToString())
+    assert "is not a saved program" in refusal(network()[0].SerializeToString())
     for path, message in (
         ("missing.plx", "No such file"),
-        (saved[0].parent, "is no saved program"),
-        (None, "is no path"),
+        (saved[0].parent, "is not a saved program"),
+        (None, "is not a path"),
     ):
         with pytest.raises(passlens.Error, match=message):
             passlens.load(path)
@@ -175,7 +175,7 @@ def test_a_failed_save_leaves_the_file_that_was_there(saved, tmp_path, monkeypat
     (path := tmp_path / "m.plx").write_bytes(before := saved[0].read_bytes())
     (notes := tmp_path / "notes.plx").write_text("mine")
     loaded = passlens.load(path)
-    with pytest.raises(passlens.Error, match="is no saved program, so Passlens will not replace it"):
+    with pytest.raises(passlens.Error, match="holds no saved program, so Passlens will not replace it"):
         loaded.save(notes)
 
     def full_disk(descriptor):

@@ -1,1 +1,1 @@
-"""The `.plx` file, which holds a program."""
+"""Reads and writes saved programs (`.plx` files)."""

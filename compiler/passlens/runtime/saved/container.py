@@ -1,4 +1,4 @@
-"""The bytes of a `.plx` file: a preamble, the data, and a header of JSON. Checksums cover them all."""
+"""The layout of a `.plx` file: a preamble, the data, and a JSON header. A checksum covers the last two."""
 
 from __future__ import annotations
 
@@ -23,11 +23,13 @@ _MAGIC = b"PASSLENS PROGRAM"
 KIND = atomic_write.FileKind("saved program", _MAGIC)
 # The magic, the format's version, a CRC-32 of all that follows the preamble, and the sizes of the data and the header.
 _PREAMBLE = struct.Struct("<16sIIQQ")
-_CHECKED_BYTES = 8 << 20  # at a time, so that the whole file is never in this process's memory
+_CHECKED_BYTES = 8 << 20  # checksummed at a time, so that the whole file is never resident
 _MOST_COPIED_BYTES = 1 << 20  # a larger file is mapped
 
 
 class ContainerWriter:
+    """Writes a `.plx` file to a stream: first blocks of data, then the header."""
+
     def __init__(self, stream: BinaryIO) -> None:
         self._stream, self._checksum, self._size = stream, 0, 0
         stream.write(bytes(_PREAMBLE.size))
@@ -46,7 +48,7 @@ class ContainerWriter:
 
 @dataclass(frozen=True)
 class Container:
-    """A file that was whole when it was opened."""
+    """An open `.plx` file, whose checksum was right when it was opened."""
 
     path: Path
     version: int
@@ -54,7 +56,7 @@ class Container:
     file: OpenFile
 
     def reading(self) -> contextlib.AbstractContextManager[None]:
-        """Raises FileChanged if the block may have read data that was overwritten."""
+        """Returns a context that raises FileChanged if its block may have read overwritten data."""
         return reading(lambda: [self.file])
 
     def view(self, extent: Extent) -> memoryview:
@@ -62,12 +64,15 @@ class Container:
         return self.file.contents[start : start + extent.size]
 
     def release(self, extent: Extent) -> None:
-        """Lets go of the pages that reading it has brought in. Its view stays valid."""
+        """Drops an extent's pages from this process's memory. Views of the extent stay valid."""
         self.file.release(_PREAMBLE.size + extent.offset, extent.size)
 
 
 def is_saved_program(path: Path) -> bool:
-    """By its name or by its start, so that a damaged one is refused as what it is."""
+    """Returns whether a file has the suffix or the magic bytes of a saved program.
+
+    Either is enough, so that a damaged file is reported as a damaged program.
+    """
     if path.suffix == SUFFIX:
         return True
     try:
@@ -77,7 +82,7 @@ def is_saved_program(path: Path) -> bool:
 
 
 def read(path: Path) -> Container:
-    """Checks the whole file, and runs nothing of it. Raises ProgramFileError."""
+    """Opens a file and checks all of it, without running any of its code. Raises ProgramFileError."""
     file = _opened(path)
     with reading(lambda: [file]):
         return _checked(path, file)
@@ -133,7 +138,7 @@ def _opened(path: Path) -> OpenFile:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) or not _MAGIC.startswith(_start_of(path)):
-            raise ProgramFileError(f"{path} is no saved program. `passlens build MODEL -o FILE{SUFFIX}` writes one.")
+            raise ProgramFileError(f"{path} is not a saved program. `passlens build MODEL -o FILE{SUFFIX}` writes one.")
         return OpenFile(path, _MOST_COPIED_BYTES)
     except OSError as error:
         raise ProgramFileError(f"Cannot open {path}: {error.strerror}. Check the path.") from None

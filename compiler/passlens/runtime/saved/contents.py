@@ -1,4 +1,4 @@
-"""What a program hands over to be saved."""
+"""The data that a program hands to the writer to be saved."""
 
 from __future__ import annotations
 
@@ -12,18 +12,22 @@ from passlens.runtime.linked_program import LinkedProgram, Weight
 
 
 class SpecialisationKey(Struct, frozen=True):
-    """What a variant of a segment is compiled for."""
+    """The input shapes and guard values that one specialisation of a segment is compiled for."""
 
     shapes: tuple[Shape, ...]  # of the segment's inputs
     guarded: tuple[tuple[int, ...], ...]  # the values of its guards
 
 
 class LinkedContents(Struct, frozen=True):
+    """A linked program, with a function that reads its weights."""
+
     linked: LinkedProgram
     read_weight: Callable[[Weight], Array]
 
 
 class SegmentContents(Struct, frozen=True):
+    """A segment: an ONNX model if it runs on the host, or else its compiled specialisations."""
+
     record: Segment
     inputs: list[str]
     host_model: bytes | None = None

@@ -1,4 +1,4 @@
-"""The header of a `.plx` file, which is these classes as JSON."""
+"""The header of a `.plx` file, which stores these classes as JSON. Their stored field names must not change."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from passlens.runtime.panels import Panels
 
 @dataclass(frozen=True)
 class Extent:
-    """A stretch of the file's data."""
+    """A range of bytes in the file's data."""
 
     offset: Count
     size: Count
@@ -26,7 +26,10 @@ class Extent:
 
 @dataclass(frozen=True)
 class StoredWeight:
-    """Sizes that read one constant in different panels share its extent, which holds it as the first of them does."""
+    """A weight's place in the file, and its packing.
+
+    Sizes that pack one constant differently share one extent. It holds the first size's layout, `stored_packing`.
+    """
 
     extent: Extent
     element_bytes: int
@@ -45,25 +48,27 @@ class HostCode:
 
 @dataclass(frozen=True)
 class Requirements:
+    """The device that a saved program needs."""
+
     platform: Platform
     architecture: str
     host: HostCode | None = None
 
 
-# A number in the image's ports, an offset in its arena, a number in the header's weights, or a value.
+# An index into the program's ports, an offset in its arena, an index into the header's weights, or a value.
 StoredArgument = tuple[Literal["port", "temporary", "weight", "scalar"], int]
 
 
 @dataclass(frozen=True)
 class StoredStep:
-    binary: Count  # a number in the header's binaries
+    binary: Count  # an index into the header's binaries
     arguments: list[StoredArgument]
 
 
 @dataclass(frozen=True)
 class StoredLinkedProgram:
     ports: list[Port]
-    inputs: dict[str, Count]  # numbers in `ports`
+    inputs: dict[str, Count]  # indices into `ports`
     outputs: dict[str, Count]
     arena_bytes: Count
     steps: list[StoredStep]
@@ -71,6 +76,8 @@ class StoredLinkedProgram:
 
 @dataclass(frozen=True)
 class StoredSpecialisation:
+    """A segment's program for one set of input shapes and guard values."""
+
     shapes: tuple[tuple[Count, ...], ...]
     guarded: tuple[tuple[int, ...], ...]
     program: StoredProgram
@@ -84,7 +91,10 @@ class StoredSegment(Struct, frozen=True):
 
 
 class StoredProgram(Struct, frozen=True):
-    """It has an image, or else segments. A type of None is no numeric tensor's, or is not known."""
+    """Either one linked program, or a list of segments.
+
+    An input or output has the type None if it is not a numeric tensor, or if its type is unknown.
+    """
 
     inputs: dict[str, TensorType | None]
     outputs: dict[str, TensorType | None]
@@ -92,7 +102,7 @@ class StoredProgram(Struct, frozen=True):
     segments: list[StoredSegment]
 
     def parts(self) -> Iterator[StoredProgram]:
-        """Itself, and the programs of its segments."""
+        """Yields this program, and then the programs of its segments, recursively."""
         yield self
         for segment in self.segments:
             for specialisation in segment.specialisations:
@@ -108,7 +118,7 @@ class StoredSize:
 @dataclass(frozen=True)
 class Header:
     written_by: str  # a version of Passlens
-    needs: Requirements | None  # None where all of it runs on the host
+    needs: Requirements | None  # None if the whole model runs in host segments
     weights: list[StoredWeight]
     binaries: list[Binary]
     sizes: list[StoredSize]

@@ -1,4 +1,4 @@
-"""`passlens.load`."""
+"""Implements `passlens.load`."""
 
 from __future__ import annotations
 
@@ -35,15 +35,21 @@ from passlens.system.atomic_write import as_path
 from passlens.system.processes import usable_cores
 from passlens.system.resource_errors import explaining_resource_errors
 
-_COPIERS = 4  # threads; a few fill the memory's bandwidth
+_COPIERS = 4  # threads that copy weights; a few saturate the memory bandwidth
 
 
 @explaining_resource_errors()
 def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
-    """Loads a program that `Program.save` or `passlens build` wrote. The file holds code: trust it as a library.
+    """Loads a program that `Program.save` or `passlens build` wrote. Nothing is compiled.
 
-    `threads` are those of the cpu target; by default, one for each core. Raises `passlens.Error` for a file that is
-    damaged, or not built for this machine.
+    The file holds machine code, so load only files that you would trust as a shared library.
+
+    Args:
+        path: The `.plx` file.
+        threads: The number of threads for the cpu target. The default is one for each core.
+
+    Raises:
+        passlens.Error: The file is damaged, or was not built for this machine's device.
     """
     threads = Options(threads=threads).threads
     file = container.read(as_path(path))
@@ -62,7 +68,7 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
 
 
 class _Reader:
-    """All programs of a file share one loader, and so their weights."""
+    """Makes programs from a file's header. They all share one loader, and so share their weights."""
 
     def __init__(self, file: Container, threads: int | None, undo: contextlib.ExitStack) -> None:
         self._file, self._threads = file, threads
@@ -88,7 +94,7 @@ class _Reader:
             segment = HostSegment(
                 stored.record, stored.inputs, bytes(self._file.view(stored.host_model)), self._threads
             )
-            segment.session()  # a machine without ONNX Runtime learns it now, and not from its first request
+            segment.session()  # so that a missing ONNX Runtime is reported now, not on the first run
             return segment
         specialisations = {
             SpecialisationKey(each.shapes, each.guarded): self.program(each.program, profile)
@@ -116,6 +122,8 @@ class _Reader:
 
 
 def _weight(stored: StoredWeight, file: Container) -> Weight:
+    """Returns a weight that is read from the file, and repacked if this size needs other panels."""
+
     def read() -> Array:
         elements = np.frombuffer(file.view(stored.extent), f"u{stored.element_bytes}")
         if stored.packing == stored.stored_packing:

@@ -1,4 +1,4 @@
-"""What a saved program needs of a machine, and whether this one has it."""
+"""Records what a saved program requires of a machine, and checks that this machine has it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from passlens.errors import TargetError
 from passlens.runtime import targets
 from passlens.runtime.saved.header import HostCode, Requirements
 
-# Of a processor's feature flags on x86 and Arm, those whose instructions a compiler may use unasked.
+# The x86 and Arm feature flags whose instructions a C compiler may emit on its own.
 _INSTRUCTION_SETS = re.compile(
     r"s?sse.*|pni|avx.*|apx.*|fma4?|f16c|bmi\d|abm|tbm|xop|adx|movbe|popcnt|gfni|cx16|lahf_lm"
     r"|asimd.*|fphp|sve.*|atomics|i?lrcpc\d?|i8mm|bf16|fcma|frint|flagm2?|sha3|cssc|mops"
@@ -19,11 +19,12 @@ _INSTRUCTION_SETS = re.compile(
 
 
 def requirements_of(arch: Architecture) -> Requirements:
+    """Returns what a machine needs in order to run code that was built here for this architecture."""
     if arch.platform is Platform.INTERPRETER:
         raise TargetError("The interpreter's programs cannot be saved. Compile for cpu, or a GPU such as cuda:sm_90.")
     if arch.platform is not Platform.CPU:
         return Requirements(arch.platform, arch.name)
-    # C is built for the very processor that builds it.
+    # CPU kernels are compiled for the processor of the machine that builds them.
     features = sorted(filter(_INSTRUCTION_SETS.fullmatch, targets.cpu_features()))
     return Requirements(
         arch.platform, arch.name, HostCode(platform.machine(), features, targets.open_device(arch).launcher)
@@ -31,7 +32,7 @@ def requirements_of(arch: Architecture) -> Requirements:
 
 
 def architecture_for(path: Path, needs: Requirements, threads: int | None) -> Architecture:
-    """That of this machine's device which can run the file. Raises TargetError where there is none."""
+    """Returns the architecture of a local device that can run the file. Raises TargetError if there is none."""
     if needs.host:
         _check_processor(path, needs.host)
         return targets.find_target("cpu", threads).arch

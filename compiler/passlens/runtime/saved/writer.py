@@ -1,4 +1,4 @@
-"""Writes programs into a `.plx` file, with each distinct weight and binary once."""
+"""Writes programs into a `.plx` file. Each distinct weight and binary is stored once."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ from passlens.version import __version__
 
 
 def write(path: Path, sizes: Sequence[SizeContents]) -> None:
-    """The sizes are of one model, and for one target."""
+    """Writes the sizes into one file. They must all be of the same model and target."""
     with atomic_write.writing(path, KIND) as stream:
         container = ContainerWriter(stream)
         tables = _Tables(container)
@@ -46,7 +46,7 @@ def write(path: Path, sizes: Sequence[SizeContents]) -> None:
 
 
 def _summary(run: Run) -> Run:
-    """What says where a program came from, without the story of its compile or its user's folders."""
+    """Returns a run reduced to where the program came from, without compile details or the user's folders."""
     hardware = run.hardware
     if hardware and hardware.remote:
         hardware = dataclasses.replace(hardware, remote=host_of(hardware.remote))
@@ -75,10 +75,12 @@ def _types(ports: Mapping[str, Port]) -> dict[str, TensorType | None]:
 
 
 class _Tables:
+    """Collects the distinct weights, binaries and host models of all sizes, and writes their data."""
+
     def __init__(self, container: ContainerWriter) -> None:
-        self.weights: dict[StoredWeight, int] = {}  # with their numbers
+        self.weights: dict[StoredWeight, int] = {}  # each with its index in the header
         self.binaries: dict[Binary, int] = {}
-        self.arch: Architecture | None = None  # of the images
+        self.arch: Architecture | None = None  # of the linked programs
         self._container = container
         self._host_models: dict[bytes, Extent] = {}
         self._stored: dict[Weight, StoredWeight] = {}
@@ -128,7 +130,7 @@ class _Tables:
         return StoredLinkedProgram(ports, inputs, results, linked.arena_bytes, steps)
 
     def _stored_weight(self, weight: Weight, contents: LinkedContents) -> StoredWeight:
-        """Sizes are compiled apart, so their constants are told to be equal by their bytes."""
+        """Writes a weight unless an equal one was written. Sizes are compiled separately, so bytes are compared."""
         if weight not in self._stored:
             elements = contents.read_weight(weight).reshape(-1).view(f"u{weight.element_bytes}")
             digest = hashlib.sha256((weight.packing.unpack(elements) if weight.packing else elements).data).digest()
