@@ -1,4 +1,4 @@
-"""Says which inputs a saved program refuses. It cannot compile, so a segment runs only with its saved variants."""
+"""Lists the inputs that a saved program refuses. It cannot compile, so it runs only its saved specialisations."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _refusals(program: StoredProgram) -> Iterator[str]:
 
 
 def _has_every_specialisation(segment: StoredSegment, types: Mapping[str, TensorType | None]) -> bool:
-    """Whether only boolean flags choose among its variants, and each of their combinations was saved."""
+    """Returns whether only boolean flags select its specialisations, and every combination of them was saved."""
     flags = [found for name in segment.record.guards if (found := types.get(name)) and found.dtype.value == "bool"]
     if segment.record.shapes_from_data or len(flags) < len(segment.record.guards):
         return False
@@ -53,7 +53,7 @@ def _has_every_specialisation(segment: StoredSegment, types: Mapping[str, Tensor
 
 
 def _case(segment: StoredSegment, specialisation: StoredSpecialisation, program: StoredProgram) -> str:
-    """Says what a variant was compiled for. The shapes of the program's own inputs never change, and are left out."""
+    """Says what a specialisation was compiled for. It omits the program's own input shapes, which never change."""
     guards = segment.record.guards
     conditions = [f"'{name}' is {_value(values)}" for name, values in zip(guards, specialisation.guarded, strict=True)]
     if segment.record.shapes_from_data:

@@ -162,7 +162,7 @@ def test_builds_are_coloured_by_problem_failures_are_marked_and_the_selected_pro
     chart = show(timeline(run))
     assert [track.name for track in chart.figure.tracks] == ["main", "measure", "builder 1", "builder 2"]
     assert [block.failed for track in chart.figure.tracks[2:] for block in track.blocks] == [False, False, True, False]
-    assert {"a", "b", "failed", "measure"} <= {swatch.meaning for swatch in chart.figure.legend()}
+    assert {"a", "b", "failed", "measuring"} <= {swatch.meaning for swatch in chart.figure.legend()}
 
     def colour_at(seconds):
         return chart.grab().toImage().pixelColor(pixel(chart, seconds, chart.panel.edges[2] + 3).toPoint()).name()
@@ -177,7 +177,7 @@ def test_building_opens_into_its_stages_and_the_graph_passes_have_their_own_scal
     for _, candidate in run.candidates():
         candidate.stages = {} if candidate.outcome.skipped else {"generate": 0.25, "llir": 0.75}
     stages = passes.build_by_stage(run)
-    assert stages.axis == "worker time (s)"
+    assert stages.axis == "summed worker time (s)"
     assert {bar.name: bar.value for bar in stages.bars} == {"generate": 0.75, "llir": 2.25, "other": 1}
     assert [(bar.name, bar.value) for bar in passes.build_by_problem(run, "llir").bars] == [("b", 1.5), ("a", 0.75)]
     assert [(bar.name, bar.caption) for bar in passes.graph_passes(run).bars] == [("simplify", "1.00 s · 100%")]

@@ -46,7 +46,8 @@ def test_the_findings_of_recorded_runs_have_their_charts_figures(path):
             name, share, time = re.search(
                 r"The (?:pass )?(.+?)(?: stage)? took (\S+)% of .+? \((\S+ \w+)", text
             ).groups()
-            assert (name, time) == (widest.name, widest.caption)
+            assert time == widest.caption
+            assert name == widest.name or f"Passes: {name}" in widest.tip.splitlines()
             assert float(share) == pytest.approx(100 * widest.value / sum(part.value for part in parts), abs=1.1)
         if found := re.search(r"The slowest (?:named )?layer is (.+), with (\S+) of .+? \((\S+ \w+)", text):
             first = next(bar for bar in layer_times(run).bars if bar.name != NO_LAYER)
@@ -77,7 +78,7 @@ def test_time_outside_the_passes_keeps_its_room_in_the_bar():
     run = with_spans(("simplify", Stage.OPTIMISE, 1.0), compile_s=4.0)
     assert "took 25.0% of the compile" in said(run)
     assert [(part.name, part.value) for part in passes.stage_shares(run).parts] == [
-        ("simplify", 1.0),
+        ("optimisation", 1.0),
         ("outside any pass", 3.0),
     ]
 

@@ -9,10 +9,13 @@ from PySide6.QtWidgets import QWidget
 from passlens.descriptions.configs import CPU_MATMUL, GPU_MATMUL
 from passlens.descriptions.passes import OPTIONAL_PASSES, PASSES
 from passlens.descriptions.spans import BACK_END_STAGES, MEASURE_SPANS
+from passlens.descriptions.stages import STAGE_TEXTS
 from passlens.profile import file
+from passlens.profile.record import Stage
 from passlens.profile.record.capabilities import MIGRAPHX
 from passlens_app import resources
 from passlens_app.presentation import kernels, passes, variants
+from passlens_app.presentation.configs import abbreviation_key
 from passlens_app.presentation.details import details_of
 from passlens_app.presentation.report import run_report
 from passlens_app.presentation.selection import Selection
@@ -59,6 +62,19 @@ def test_a_configs_fields_are_explained_for_its_target(runs, target, meanings):
     assert (field, meanings["m"]) in details_of(run, row.key).entries
     assert f"{field}: {meanings['m']}" in kernels.CANDIDATES[0].tip(row.item)
     assert f"{field}: {meanings['m']}" in kernels.candidates(run, problem).bars[0].tip
+
+
+def test_a_stage_has_one_name_on_its_bar_and_in_the_legend(runs):
+    assert STAGE_TEXTS.keys() == set(Stage)
+    figure = passes.stage_shares(runs[2])
+    assert [swatch.meaning for swatch in figure.legend()] == [f"{part.name} {part.caption}" for part in figure.parts]
+    assert "kernel building" in [part.name for part in figure.parts]
+
+
+def test_the_initials_in_short_configs_are_spelt_out():
+    configs = "v1:m=64,warps=4,stages=3,split=2", "v1:m=32,warps=8,tma=1"
+    assert abbreviation_key(configs) == "In config names, w = warps, s = stages, t = tma."
+    assert not abbreviation_key(["v3:64,64,8,32,32"])
 
 
 def test_a_variant_says_what_its_pass_does(runs):

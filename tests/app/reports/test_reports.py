@@ -152,7 +152,7 @@ def test_variants_reach_the_findings_the_terminal_and_a_table():
 def test_a_split_sums_launches_are_explained_when_one_clearing_serves_all_uses():
     row = KernelSummary(records.problem("a", {"v1:split=4": 1.0}, uses=5), "a", 11, None, None)
     assert launches_cell(row) == "5 × 2 + 1"
-    assert "split sum" in launches_text(row)
+    assert "split-K" in launches_text(row)
 
 
 def test_a_page_and_its_findings_say_why_a_kernel_has_more_launches_than_uses(report, tmp_path):

@@ -170,7 +170,7 @@ def test_nodes_on_the_host_are_marked(window):
     view = show(window, run)
     assert cards(view)["head",].remark.meaning == "on the host"
     assert "a reason" in view.graph.figure.tip(Selection(layer=("head",)))
-    assert "160 µs in sum, and 9.00 µs on the host" in view.summary.text()
+    assert "160 µs in total, and 9.00 µs on the host" in view.summary.text()
     assert view.graph.figure.note(Selection(layer=("head",))) == "9.00 µs · 5.3%"
 
 
@@ -180,7 +180,7 @@ def test_the_timeline_lays_launches_end_to_end_under_their_modules():
     assert tracks[0] == [("layer.0", 0, 80), ("layer.1", 80, 160), ("head", 160, 200)]
     assert tracks[1][:3] == [("q", 0, 10), ("kv", 10, 40), ("out", 50, 80)]
     assert tracks[-1][:2] == [("merged", 0, 40), ("mix", 40, 50)]
-    assert "composed from per-launch times" in figure.axis
+    assert "laid end to end" in figure.axis
 
 
 @pytest.mark.parametrize("seed", range(20))

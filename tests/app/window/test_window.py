@@ -452,7 +452,7 @@ def test_views_and_tables_are_saved_and_copied(monkeypatch, example, tmp_path):
     assert (
         "Skipped configs by reason" in export(monkeypatch, example.reports, "View as", tmp_path / "v.svg").read_text()
     )
-    assert "by problem" in export(monkeypatch, view.problems, "Save Chart", tmp_path / "c.svg").read_text()
+    assert "by kernel" in export(monkeypatch, view.problems, "Save Chart", tmp_path / "c.svg").read_text()
     export(monkeypatch, view.problems, "Copy Chart", None)
     assert QApplication.clipboard().image().size() == view.problems.size() * 2
     QApplication.clipboard().clear()
