@@ -23,7 +23,7 @@ def write(path: Path) -> None:
     with path.open("w") as log:
         log.write(start)
         for number in range(PROBLEMS):
-            log.write(IR_DUMP + migraphx_logs.contest(768 + number, CONFIGS, skipped=1, winner=3, level=2))
+            log.write(IR_DUMP + migraphx_logs.benchmark_lines(768 + number, CONFIGS, skipped=1, winner=3, level=2))
         log.write(passes_end + end)
 
 

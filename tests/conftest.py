@@ -17,7 +17,7 @@ pytest.register_assert_rewrite("tests.support.harness", "tests.support.releases"
 
 @pytest.fixture(scope="module")
 def cache(tmp_path_factory):
-    """For tests that compile the same graphs in several ways, so that a kernel which they share is built once."""
+    """A cache folder for a test module, so that a kernel which its tests share is built once."""
     return tmp_path_factory.mktemp("cache")
 
 
@@ -32,7 +32,7 @@ def passlens_command():
 
 @pytest.fixture(scope="session")
 def small_model(tmp_path_factory):
-    """Two kernels, with a symbolic dimension `rows`."""
+    """The path of a model with two kernels and a symbolic dimension `rows`."""
     m = Model()
     y = m.Softmax(m.Relu(m.linear(m.input(5, 24, name="x", declared=["rows", 24]), 24, 10)))
     return m.save(tmp_path_factory.mktemp("models") / "small model.onnx", y)
@@ -54,7 +54,7 @@ def cuda_scenario(cuda_driver_folder, tmp_path):
 
 @pytest.fixture
 def command(capsys):
-    """Runs in this process, which keeps its builders. Gives the status, standard output and standard error."""
+    """Runs a command in this process, which keeps its builders. Returns the exit status, stdout and stderr."""
 
     def run(*words):
         with pytest.raises(SystemExit) as ending:

@@ -56,7 +56,7 @@ def test_each_span_in_the_source_is_described_and_no_other():
 
 
 def undescribed_spans(run):
-    """Leaves out the spans that are named after a kernel."""
+    """Returns the names of the spans that have no description, apart from those that are named after a kernel."""
     return {span.name for span in run.spans if not span.problem and not describe_span(span.name)}
 
 

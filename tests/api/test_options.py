@@ -19,7 +19,7 @@ from tests.support.paths import ROOT
 
 @pytest.fixture
 def jobs_of(monkeypatch):
-    """The jobs that a command line asks for."""
+    """Returns a function that gives the jobs which a command line asks for."""
 
     def parse(command):
         asked = []

@@ -62,7 +62,7 @@ def test_a_program_for_an_absent_device_says_why_it_cannot_run(doubler):
 
 
 def test_the_compile_time_is_a_stopwatchs_and_the_passes_account_for_it(tmp_path, monkeypatch):
-    """On a clock that counts Python's calls in this thread, so that a busy machine changes nothing."""
+    """The clock here counts Python's calls in this thread, so that a busy machine changes nothing."""
     calls = 0
 
     def count(*_):

@@ -1,4 +1,4 @@
-"""Kernels that add to prefilled memory: split-K, and split sums in and outside an epilogue."""
+"""Kernels that add to zero-filled memory: split-K, and split sums in and outside an epilogue."""
 
 import numpy as np
 import pytest
@@ -36,7 +36,7 @@ def test_a_split_convolution(target, precision):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_a_convolution_and_its_norms_sums_are_one_kernel_with_a_prefilled_tuple_output(target):
+def test_a_convolution_and_its_norms_sums_are_one_kernel_with_a_zero_filled_tuple_output(target):
     run = check(CASES["conv_and_group_norm_with_a_mean_of_1000"], target)
     assert names(run)[1:3] == ["prefill_f64", "conv_add_reshape_cast_split_sum_mul"]
     assert not any("reduce" in name for name in names(run))

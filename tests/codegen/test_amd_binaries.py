@@ -24,8 +24,8 @@ def graph(kind):
     return m.proto(m.Conv(m.input(1, 64, 14, 14), m.weights(96, 64, 3, 3), pads=[1, 1, 1, 1]))
 
 
-def product(kind, arch, precision="fp16", pins=SMALL_TILES):
-    """The candidate that multiplies, and its assembly."""
+def matmul(kind, arch, precision="fp16", pins=SMALL_TILES):
+    """Returns the winner of the matmul or attention problem, and its assembly."""
     profile = passlens.compile(graph(kind), target=f"hip:{arch}", mode="eager", precision=precision, pins=pins).profile
     family = "attention" if kind == "attention" else "matmul"
     (winner,) = (problem.winner for problem in profile.runs[0].problems if problem.family == family)
@@ -34,8 +34,8 @@ def product(kind, arch, precision="fp16", pins=SMALL_TILES):
 
 @pytest.mark.parametrize("arch", AMD_GPUS)
 @pytest.mark.parametrize("kind", ["gemm", "conv", "attention"])
-def test_products_use_matrix_instructions(kind, arch):
-    winner, assembly = product(kind, arch)
+def test_matmuls_use_tensor_cores(kind, arch):
+    winner, assembly = matmul(kind, arch)
     assert INSTRUCTIONS[arch] in assembly
     assert f"amdgcn-amd-amdhsa--{arch}" in assembly
     assert f".wavefront_size: {AMD_GPUS[arch].lanes}" in assembly
@@ -54,13 +54,13 @@ def test_products_use_matrix_instructions(kind, arch):
         ("gfx1201", "native", "v_wmma_f32_16x16x16_bf16"),
     ],
 )
-def test_float32_products_use_them_too(arch, precision, instruction):
+def test_float32_matmuls_use_them_too(arch, precision, instruction):
     pins = {"matmul": "v1:m=16,n=16,k=16,warps=1,stages=1"}
-    assert instruction in product("gemm", arch, precision, pins)[1]
+    assert instruction in matmul("gemm", arch, precision, pins)[1]
 
 
 def test_a_convolution_keeps_its_loop_and_loads_without_branches():
-    winner, assembly = product("conv", "gfx1100")
+    winner, assembly = matmul("conv", "gfx1100")
     assert ("buffer_load" in assembly, "global_load" in assembly, winner.spill_bytes) == (True, False, 0)
 
 
@@ -76,7 +76,7 @@ def test_split_sums_compile_to_atomics(arch):
 
 
 def test_spills_are_recorded():
-    winner, _ = product("gemm", "gfx1100", pins={"matmul": "v1:m=64,n=128,k=16,warps=1,stages=1"})
+    winner, _ = matmul("gemm", "gfx1100", pins={"matmul": "v1:m=64,n=128,k=16,warps=1,stages=1"})
     assert (winner.registers, winner.spill_bytes > 0) == (256, True)
 
 
@@ -90,4 +90,4 @@ def test_spills_are_recorded():
 )
 def test_a_config_beyond_the_limits_is_refused_with_its_numbers(config, reason):
     with pytest.raises(passlens.Error, match=reason):
-        product("conv", "gfx942", pins={"matmul": config})
+        matmul("conv", "gfx942", pins={"matmul": config})

@@ -23,7 +23,7 @@ def assembly_of(proto, target, family, **options):
 
 @pytest.mark.parametrize(("arch", "instruction"), [("sm_80", "mma.sync"), ("sm_90", "wgmma"), ("sm_120", "mma.sync")])
 @pytest.mark.parametrize("kind", ["gemm", "conv"])
-def test_products_use_vector_loads_and_matrix_instructions(kind, arch, instruction):
+def test_matmuls_use_vector_loads_and_tensor_cores(kind, arch, instruction):
     m = Model()
     if kind == "gemm":
         y = m.MatMul(m.Relu(m.input(197, 256)), m.weights(256, 192))
@@ -39,7 +39,7 @@ def test_products_use_vector_loads_and_matrix_instructions(kind, arch, instructi
 
 
 def test_the_small_math_library_gives_the_instructions_of_libdevice(monkeypatch):
-    """The last function is not in it, and is found missing only once the kernel is lowered."""
+    """The last expression needs a function that the small library lacks, which only shows once it is lowered."""
     from passlens.codegen.triton import nvidia
 
     def instructions(expression):
@@ -56,7 +56,7 @@ def test_the_small_math_library_gives_the_instructions_of_libdevice(monkeypatch)
     assert "ex2.approx.ftz.f32" in with_small[0]
 
 
-def test_attention_uses_matrix_instructions():
+def test_attention_uses_tensor_cores():
     assert "mma" in assembly_of(CASES["attention"].prepared[0], "cuda:sm_90", "attention", precision="fp16")
 
 

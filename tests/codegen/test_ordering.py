@@ -1,4 +1,4 @@
-"""Sorts and scatters by data, against NumPy: ties, NaN, every width of key, and places that collide or miss."""
+"""Sorts and data-dependent scatters, compared with NumPy: ties, NaN, every key width, and colliding or bad indices."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ def run(m, outputs, target, **options):
 
 
 def awkward(m, shape, dtype):
-    """Many ties, and the ends of the type's range."""
+    """Returns values with many ties, and with the extremes of their type."""
     if np.dtype(dtype).kind == "f":
         ends = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0]
         pool = np.array([*ends, *m.random.standard_normal(shape[-1] // 3)]).astype(dtype)
@@ -80,7 +80,7 @@ def test_scatter_by_data(target, reduction, count, dtype, whole_rows):
     np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-3 if reduction == "add" else 0)
 
 
-def test_constant_places_that_crowd_one_element_need_no_table_of_all():
+def test_many_constant_indices_of_one_element_need_no_dense_table():
     m = Model(opset=18)
     places = np.zeros((20_000, 1), np.int64)
     result = m.ScatterND(np.zeros(20_000, np.float32), places, m.input(value=np.ones(20_000, "f4")), reduction="add")

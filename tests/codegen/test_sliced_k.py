@@ -1,4 +1,4 @@
-"""Products whose warps each take a slice of the sum."""
+"""Sliced-K matmuls, in which each warp sums its own slice of K."""
 
 import re
 
@@ -14,12 +14,12 @@ CONFIGS = [
 ]
 
 
-def product(m, rows=11, terms=328, columns=41):
+def matmul(m, rows=11, terms=328, columns=41):
     return m.Relu(m.linear(m.Relu(m.input(rows, terms)), terms, columns))
 
 
 def decoder_block(m, rows=9, width=264):
-    """A residual, a norm that is folded into the products around it, and gate and up."""
+    """Builds a residual, a norm that is folded into the matmuls around it, and a gated GEMM."""
     x = m.Add(m.input(rows, width), m.MatMul(m.input(rows, width), m.weights(width, width)))
     mean_square = m.ReduceMean(m.Mul(x, x), axes=[-1])
     normed = m.Mul(m.Div(x, m.Sqrt(m.Add(mean_square, 1e-5))), m.normal(width))
@@ -35,11 +35,11 @@ def odd_sum(m):
     return m.MatMul(m.Transpose(m.input(131, 3)), m.weights(131, 20))
 
 
-CASES = [Case(product), Case(decoder_block, kernels=2), Case(padded_convolution), Case(odd_sum)]
+CASES = [Case(matmul), Case(decoder_block, kernels=2), Case(padded_convolution), Case(odd_sum)]
 
 
 def winner(build, target="cuda:sm_90", precision="fp16", **options):
-    """The last kernel's, with its assembly."""
+    """Returns the winner of the last problem, and its assembly."""
     profile = passlens.compile(Case(build).prepared[0], target, "eager", precision, **options).profile
     candidate = profile.runs[0].problems[-1].winner
     return candidate, profile.artifacts[candidate.artifacts["assembly"]]
@@ -58,9 +58,9 @@ def test_it_takes_bf16(target):
 
 
 @pytest.mark.parametrize(("arch", "precision"), [("sm_80", "bf16"), ("sm_90", "fp16"), ("sm_120", "fp16")])
-def test_factors_go_from_memory_to_the_matrix_cores_with_no_stop(arch, precision):
-    """That rests on how Triton lays a load out, which it does not promise."""
-    candidate, ptx = winner(lambda m: product(m, 8, 1024, 512), f"cuda:{arch}", precision)
+def test_operands_reach_the_tensor_cores_without_shared_memory(arch, precision):
+    """This relies on the layout that Triton gives a load, which Triton does not promise."""
+    candidate, ptx = winner(lambda m: matmul(m, 8, 1024, 512), f"cuda:{arch}", precision)
     assert "sliced=1" in candidate.config
     before_the_sums = ptx[: ptx.rindex("mma.sync")]
     assert not re.search(r"\.shared|shfl|bar\.sync", before_the_sums[before_the_sums.index(".entry") :])
@@ -69,13 +69,13 @@ def test_factors_go_from_memory_to_the_matrix_cores_with_no_stop(arch, precision
 
 
 @pytest.mark.parametrize(("rows", "width", "is_sliced"), [(1, 512, True), (32, 512, True), (33, 512, False)])
-def test_the_heuristic_slices_products_of_a_few_rows(rows, width, is_sliced):
-    candidate, _ = winner(lambda m: product(m, rows, width, width))
+def test_the_heuristic_picks_sliced_k_for_skinny_gemms(rows, width, is_sliced):
+    candidate, _ = winner(lambda m: matmul(m, rows, width, width))
     assert ("sliced=1" in candidate.config) == is_sliced
 
 
-def test_a_classifier_of_one_row_takes_no_matrix_cores():
-    candidate, _ = winner(lambda m: product(m, 1, 2048, 1000))
+def test_a_classifier_of_one_row_is_a_gemv():
+    candidate, _ = winner(lambda m: matmul(m, 1, 2048, 1000))
     assert candidate.config.startswith("v1:m=1,")
 
 
@@ -96,4 +96,4 @@ def test_balanced_tries_both_schedules():
 )
 def test_a_pin_that_cannot_be_sliced_says_why(target, precision, config, message):
     with pytest.raises(passlens.Error, match=message):
-        winner(product, target, precision, pins={"matmul": config})
+        winner(matmul, target, precision, pins={"matmul": config})

@@ -1,4 +1,4 @@
-"""Overlapping windows taken in strips."""
+"""Depthwise convolutions and pools in which a thread computes a strip of neighbouring windows."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Tiles moved by the copy engine, persistent blocks, peeled rows, and tiles that are no power of two wide."""
+"""TMA loads and stores, persistent blocks, peeled rows, and tiles whose width is not a power of two."""
 
 import re
 
@@ -21,26 +21,26 @@ GPUS = [target for target in TARGETS if target != "cpu"]
 
 
 def ragged(m):
-    """No side is a whole number of tiles."""
+    """Builds matmuls in which no dimension is a whole number of tiles."""
     hidden = m.linear(m.input(150, 24), 24, 72)
     return m.linear(m.Relu(m.Add(m.linear(hidden, 72, 200), m.linear(hidden, 72, 200))), 200, 40)
 
 
 def many_tiles(m):
-    """More tiles than there are persistent blocks, with a residual and a GELU."""
+    """Builds a matmul with more tiles than there are persistent blocks, and with a residual and a GELU."""
     hidden = m.linear(m.input(1110, 8), 8, 136)
     x = m.Add(m.linear(hidden, 136, 136), hidden)
     return m.Mul(x, m.Add(m.Erf(m.Div(x, 2**0.5)), 1.0)), x
 
 
 def transposed_batches(m):
-    """Both factors are contiguous the other way, and the second is shared along one axis of the batch."""
+    """Builds a batched matmul with both operands transposed. The second is shared along one batch axis."""
     a, b = m.linear(m.input(2, 3, 40, 8), 8, 24), m.linear(m.input(3, 40, 16), 16, 56)
     return m.MatMul(m.Transpose(a, perm=[0, 1, 3, 2]), b)
 
 
 def slices(m):
-    """One factor starts on a 16-byte boundary inside its buffer, and the other does not."""
+    """Builds two matmuls of slices. One slice starts on a 16-byte boundary of its buffer, and the other does not."""
     x = m.linear(m.input(40, 8), 8, 96)
     return [
         m.MatMul(m.Slice(x, [start], [start + 40], [1]), m.weights(40, width)) for start, width in ((8, 24), (3, 21))
@@ -52,7 +52,7 @@ def padded_conv(m):
 
 
 def heads(m):
-    """Queries, keys and values are columns of one product."""
+    """Builds an attention whose queries, keys and values are columns of one matmul."""
     x = m.input(2, 77, 48)
     q, k, v = (m.Reshape(m.linear(x, 48, 48), [2, 77, 2, 24]) for _ in range(3))
     scores = m.MatMul(m.Transpose(q, perm=[0, 2, 1, 3]), m.Transpose(k, perm=[0, 2, 3, 1]))
@@ -77,7 +77,7 @@ PINS = [
 
 
 def built(name, family, config, target="cuda:sm_90", precision="fp16", **options):
-    """The source and the assembly of each of the family's kernels."""
+    """Returns the source, the assembly and the winner of each problem of this family."""
     proto = GRAPHS[name].prepared[0]
     profile = passlens.compile(proto, target, "eager", precision, pins={family: config}, **options).profile
     winners = [problem.winner for problem in profile.runs[0].problems if problem.family == family]
@@ -109,7 +109,7 @@ def test_sums_in_the_epilogue(target, config):
 
 
 @pytest.mark.parametrize(("name", "family", "config"), [pin for pin in PINS if "tma" in pin[2]])
-def test_the_copy_engine_is_used(name, family, config):
+def test_tma_is_used(name, family, config):
     kernels = built(name, family, config)
     assert all("cp.async.bulk.tensor" in assembly for source, assembly, _ in kernels if mapped(source))
     wanted = {"matmul": {"b"}, "attention": {"k", "v"}}[family]
@@ -160,7 +160,7 @@ def test_the_self_test_loads_and_stores_by_tma(tmp_path):
     assert mapped(profile.artifacts[profile.runs[0].problems[-1].winner.artifacts["source"]]) == {"a", "b", "out0"}
 
 
-def test_maps_come_back_from_the_cache(tmp_path):
+def test_tensor_maps_come_back_from_the_cache(tmp_path):
     text = "import triton\n@triton.jit\ndef move(x, tiles):\n    tiles.store([0, 0], tiles.load([16, 0]))\n"
     maps = {"tiles": TensorMap(0, 0, (32, 128), (128, 1), (16, 128))}
     source, cache = Source("move", text, {"x": DType.F16}, 1, 4, maps=maps), BinaryCache(CacheFolder(tmp_path), "tools")
@@ -178,7 +178,7 @@ def test_later_architectures(target):
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_80", "hip:gfx942"])
-def test_others_say_that_they_have_none(target):
+def test_a_gpu_without_tma_refuses_the_config(target):
     with pytest.raises(passlens.Error, match="has no TMA"):
         built("ragged", "matmul", f"{TILE},tma=1", target)
 
@@ -192,6 +192,6 @@ def test_others_say_that_they_have_none(target):
         ("v1:m=64,n=80,k=32,warps=4,stages=3", "n must be a power of two"),
     ],
 )
-def test_malformed(config, fault):
+def test_a_malformed_config_is_refused(config, fault):
     with pytest.raises(OptionError, match=fault):
         built("ragged", "matmul", config)

@@ -1,4 +1,4 @@
-"""Products whose warps are specialised. The interpreter runs no Gluon, so without a GPU they are only built."""
+"""Matmuls with warp specialisation. The interpreter runs no Gluon, so without a GPU they are only built."""
 
 import pytest
 
@@ -9,24 +9,24 @@ CONFIG = "v1:m=128,n=64,k=64,warps=4,stages=3,tma=2,teams=2"
 
 
 def feed_forward(m):
-    """More tiles than an H100 has multiprocessors, so that both teams take several."""
+    """Builds matmuls with more tiles than an H100 has multiprocessors, so that both consumers take several."""
     x = m.Relu(m.input(2500, 136))
     gated = m.Mul(m.Tanh(m.linear(x, 136, 520)), m.MatMul(x, m.weights(136, 520)))
     return m.Add(m.linear(gated, 520, 136), x)
 
 
-def test_the_loader_and_the_teams_are_separate_warps():
+def test_the_producer_and_the_consumers_are_separate_warp_groups():
     proto = Case(feed_forward).prepared[0]
     profile = passlens.compile(proto, "cuda:sm_90", "eager", "fp16", pins={"matmul": CONFIG}).profile
-    products = [problem.winner for problem in profile.runs[0].problems if problem.family == "matmul"]
-    assert [(winner.block, winner.spill_bytes) for winner in products] == [(384, 0)] * 2
-    for winner in products:
+    matmuls = [problem.winner for problem in profile.runs[0].problems if problem.family == "matmul"]
+    assert [(winner.block, winner.spill_bytes) for winner in matmuls] == [(384, 0)] * 2
+    for winner in matmuls:
         assembly = profile.artifacts[winner.artifacts["assembly"]]
         assert all(word in assembly for word in ("setmaxnreg", "wgmma.mma_async", "cp.async.bulk.tensor"))
 
 
 @pytest.mark.skipif("cuda" not in TARGETS, reason="needs an NVIDIA GPU")
-def test_teams_give_the_right_result():
+def test_consumer_warp_groups_give_the_right_result():
     check(Case(feed_forward), "cuda", precision="fp16", pins={"matmul": CONFIG})
 
 

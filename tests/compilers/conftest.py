@@ -1,3 +1,5 @@
+"""Fixtures that read logs, drive other compilers, and stand in for migraphx-driver."""
+
 import json
 import shlex
 import sys
@@ -24,7 +26,7 @@ def read(tmp_path):
 
 @pytest.fixture
 def profile():
-    """Profiles in this process. The run's `error` is that which ended it."""
+    """Profiles a model in this process, and returns the run. An error that ends it is stored as its `error`."""
 
     def run(compiler, model, path=None, checks=None, **options):
         recorder = Recorder(Options(**options))

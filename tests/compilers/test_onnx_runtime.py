@@ -51,7 +51,7 @@ def test_each_mode_is_a_level_and_every_node_is_accounted_for(profile, tmp_path,
     assert ("ConvActivationFusion" in changed) == (mode != "eager")
 
 
-def test_a_product_between_new_reshapes_keeps_its_nodes(profile, tmp_path):
+def test_a_matmul_between_new_reshapes_keeps_its_nodes(profile, tmp_path):
     m = Model()
     model = m.save(tmp_path / "m.onnx", m.Softmax(m.linear(m.Tanh(m.input(2, 4, 8)), 8, 8)))
     launches = profile("onnxruntime", model, threads=1).launches
@@ -114,7 +114,7 @@ def test_its_own_refusal_is_shown(profile, tmp_path):
 
 
 def other_python(folder, patch=""):
-    """A Python that has NumPy and ONNX Runtime, and cannot import Passlens. `patch` runs at its start."""
+    """Returns a Python that has NumPy and ONNX Runtime, and cannot import Passlens. `patch` runs at its start."""
     packages = folder / "packages"
     packages.mkdir()
     for name in ("onnxruntime", "numpy", "numpy.libs"):

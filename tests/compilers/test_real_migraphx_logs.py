@@ -1,4 +1,4 @@
-"""The reader on what a real migraphx-driver printed, held against the totals in each log."""
+"""Logs of a real migraphx-driver. What is read from each is compared with the log's own totals."""
 
 import re
 
@@ -8,7 +8,7 @@ from passlens.profile.analysis.kernels import kernel_sum_us
 from passlens.profile.record import BEFORE_LANE, RunState, Verdict
 from tests.support.paths import MIGRAPHX_LOGS
 
-# With the kernels that each program launches.
+# The number of kernels that each log's program launches.
 COMPILES = {
     "perf": 2,
     "perf-transformer": 14,
@@ -26,7 +26,7 @@ def text(name):
 
 
 def unframed(name):
-    """As a program that calls the library prints it."""
+    """Returns the log without the driver's own lines, as a program that calls the library would print it."""
     return "".join(re.findall(r"(?m)^(?:\S.*(?:ms|%|configs|\))|Rate.*|Summary:)\n", text(name)))
 
 

@@ -86,7 +86,7 @@ def test_one_compilers_devices_stay_apart_and_need_no_note():
     )
 
 
-def test_a_log_joins_only_on_the_users_word(read, tmp_path):
+def test_a_log_joins_a_workload_only_when_the_user_declares_the_same_work(read, tmp_path):
     runs = [live(), live(shape=(8, 1, 8, 8)), *read(tensorrt_logs.trtexec())]
     assert len(tradeoff.workloads(runs)) == 3
     same_work.declare_same_work(runs)

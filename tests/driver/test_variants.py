@@ -1,4 +1,4 @@
-"""Max mode's trials of whole graphs. They are meant for GPUs; here the CPU runs them, with times that the tests set."""
+"""Max mode's variants of the whole model. They are meant for GPUs, but the CPU runs them here, with set times."""
 
 from types import SimpleNamespace
 
@@ -69,14 +69,14 @@ def test_a_faster_variant_is_kept_remembered_and_found_again_by_its_pins(joined,
     assert is_split(pinned.profile.runs[0])
 
 
-def test_a_variant_that_is_no_faster_is_recorded_and_left(joined, variants_take):
+def test_a_variant_that_is_no_faster_is_recorded_and_dropped(joined, variants_take):
     variants_take(99.9)
     (run,) = compiled(joined[0]).profile.runs
     assert [(variant.label, variant.kept) for variant in run.variants] == [("with split_joined_images", False)]
     assert not is_split(run)
 
 
-def test_a_variant_with_other_results_is_left(joined, variants_take, monkeypatch):
+def test_a_variant_with_other_results_is_dropped(joined, variants_take, monkeypatch):
     variants_take(90.0)
     monkeypatch.setattr(split_joined_images, "build", SimpleNamespace(constant=build.constant, add=build.sub))
     (run,) = compiled(joined[0]).profile.runs

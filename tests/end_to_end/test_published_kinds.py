@@ -12,7 +12,7 @@ from tests.support import published_kinds as kinds
 from tests.support.harness import TARGETS
 from tests.support.imported import built
 
-# Each with its number of host segments and of attention kernels.
+# Each entry has a graph, its number of host segments and its number of attention kernels.
 KINDS = {
     "detector": (kinds.detector, 1, 0),
     "voice": (kinds.voice, 2, 0),
@@ -25,7 +25,7 @@ KINDS = {
 
 @pytest.mark.parametrize("target", [target for target in TARGETS if target != "interpreter"])
 @pytest.mark.parametrize("name", KINDS)
-def test_it_verifies_on_generated_inputs_with_all_its_products_compiled(name, target):
+def test_it_verifies_on_generated_inputs_with_all_its_matmuls_compiled(name, target):
     build, host_segments, attentions = KINDS[name]
     proto, _ = built(build, opset=17)
     with passlens.compile(proto, target=target, mode="eager") as program:
@@ -38,21 +38,21 @@ def test_it_verifies_on_generated_inputs_with_all_its_products_compiled(name, ta
     assert sum(problem.uses for problem in run.problems if problem.family == "attention") == attentions
 
 
-def phase_of_silence(m, last_factor=1.0, reordered=False):
-    """Ten of a product's columns are nothing but rounding errors, and their signs steer all that follows."""
+def phase_of_silence(m, last_scale=1.0, reordered=False):
+    """Builds a matmul with ten columns of pure rounding error, whose signs decide all that follows."""
     w = m.weights(200, 40)
     w[:, :10] -= w[:, :10].mean(0)
     w = w[::-1] if reordered else w  # the same sums, rounded otherwise
     spectrum = m.MatMul(m.input(value=np.ones((16, 200), np.float32) * m.normal(16, 1)), w)
     signs = m.Where(m.Greater(m.Slice(spectrum, [0], [10], [1]), 0.0), 1.0, -1.0)
-    return m.MatMul(m.Concat(signs, spectrum, axis=1), m.weights(50, 9) * np.float32(last_factor))
+    return m.MatMul(m.Concat(signs, spectrum, axis=1), m.weights(50, 9) * np.float32(last_scale))
 
 
-@pytest.mark.parametrize(("last_factor", "verdict"), [(1, Verdict.INCONCLUSIVE), (1.001, Verdict.FAILED)])
-def test_an_ill_conditioned_model_is_blamed_only_for_a_wrong_kernel(last_factor, verdict):
+@pytest.mark.parametrize(("last_scale", "verdict"), [(1, Verdict.INCONCLUSIVE), (1.001, Verdict.FAILED)])
+def test_an_ill_conditioned_model_is_blamed_only_for_a_wrong_kernel(last_scale, verdict):
     proto, feeds = built(phase_of_silence)
     with passlens.compile(
-        built(phase_of_silence, last_factor, reordered=True)[0], target="cpu", mode="eager"
+        built(phase_of_silence, last_scale, reordered=True)[0], target="cpu", mode="eager"
     ) as program:
         verification, _ = verify_program(proto, program, None, feeds)
     assert verification.status is verdict

@@ -10,7 +10,7 @@ from onnx import helper
 import passlens
 from tests.support.graphs import Model
 from tests.support.harness import TARGETS, Case, check
-from tests.support.random_graphs import axis_of, chain_of_views, product, random_graph, random_tensors, seeded
+from tests.support.random_graphs import axis_of, chain_of_views, matmul, random_graph, random_tensors, seeded
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -23,12 +23,12 @@ def test_random_graph(target, data):
 @pytest.mark.parametrize("target", TARGETS)
 @seeded(8)
 @given(data=st.data())
-def test_choices_agree_with_each_other_in_narrow_precisions(target, data):
-    """No reference rounds alike, so the choices are held against each other, and against the values if those leave."""
+def test_comparisons_and_argmax_agree_with_each_other_in_low_precision(target, data):
+    """No reference rounds alike, so results are compared with each other, and with the values if those are output."""
     draw, m = data.draw, Model(opset=18)
     x, shape = random_tensors(m, draw, draw(st.integers(0, 3)))[-1]
-    x, shape = product(m, draw, x, shape, [])
-    also = m.linear(x, shape[-1], 3)  # a reader that wants it narrow
+    x, shape = matmul(m, draw, x, shape, [])
+    also = m.linear(x, shape[-1], 3)  # a reader that wants it in low precision
     if half := draw(st.sampled_from([None, np.float16, ml_dtypes.bfloat16])):
         x = m.Cast(x, to=helper.np_dtype_to_tensor_dtype(np.dtype(half)))
         x = m.Add(m.Mul(x, half(0.3)), half(draw(st.sampled_from([0.1, 100]))))  # the larger one makes ties

@@ -9,7 +9,7 @@ from tests.support.harness import GPU_TARGETS, Case, check
 from tests.support.random_graphs import seeded
 
 WIDTH = 32
-# On both sides of the row counts at which passes and schedules change course.
+# These lie on both sides of the row counts at which passes and schedules choose differently.
 ROWS = st.sampled_from([1, 2, 4, 5, 16, 33])
 LAYERS = []
 
@@ -112,7 +112,7 @@ def norm(m, draw):
 
 @layer
 def convolution(m, draw):
-    """One set of filters, with or without a batch norm, over images of several shapes."""
+    """Uses one set of filters, with or without a batch norm, on images of several shapes."""
     group = draw(st.sampled_from([1, 2, 8]))
     filters = m.constant(m.weights(8, 8 // group, 3, 3))
     statistics = [m.constant(1 + m.normal(8, scale=0.2)) for _ in range(4)]
@@ -127,7 +127,7 @@ def convolution(m, draw):
 
 @layer
 def tied_weights(m, draw):
-    """One matrix as it is, transposed, and as a table."""
+    """Uses one matrix as it is, transposed, and as an embedding table."""
     weights = m.constant(m.weights(WIDTH, WIDTH))
 
     def apply(x, rows):

@@ -1,4 +1,4 @@
-"""A model's hash may outlast its compile."""
+"""A model's hash is computed in the background, and may be ready only after the compile."""
 
 import hashlib
 import threading

@@ -108,7 +108,7 @@ def tables(m, positions, pairs):
 
 
 def grouped(m, new=5, past=None, lengths=None, packed=False, pairs=0, positions=None, bias=None, sink=False, **more):
-    """`lengths` are each row's total, and `past` is the size of the cache that is passed in."""
+    """Builds a GroupQueryAttention. `lengths` are each row's total, and `past` is the size of the KV cache."""
     lengths = lengths or [new + (past or 0)] * 2
     batch, total = len(lengths), max(lengths)
     widths = [160] if packed else [96, 32, 32]
@@ -337,7 +337,7 @@ def test_attention_is_one_kernel(build, target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_fused_layer_takes_the_kernels_of_its_plain_spelling(target):
-    """A product with its bias and GELU, a product with the sums after it, and the norm."""
+    """The three kernels are a matmul with its bias and GELU, a matmul with the additions after it, and the norm."""
 
     def layer(m):
         x = m.input(2, 5, 12)

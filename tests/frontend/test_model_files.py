@@ -1,4 +1,4 @@
-"""Files as people have them open, and all others get one message that names the cause."""
+"""Model files in their usual forms open. Any other file gets one message that names the cause."""
 
 import gzip
 import json

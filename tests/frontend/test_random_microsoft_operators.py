@@ -195,7 +195,7 @@ def fused_matmul(m):
 
 
 def window(m, rank):
-    """SAME padding has no stride beyond the window, where ONNX Runtime's pads would be negative."""
+    """Returns a window's attributes. No stride exceeds the window, or ONNX Runtime's SAME pads would be negative."""
     padding = m.pick(
         {}, {"pads": m.integers(0, 1, 2 * rank).tolist()}, {"auto_pad": m.pick("VALID", "SAME_UPPER", "SAME_LOWER")}
     )

@@ -22,7 +22,7 @@ FEEDS = {"x": np.full((1, 64), 0.5, np.float32), "flag": np.array(True)}
 
 
 def model_of(nodes, **bodies):
-    """The nodes compute y and z from x. Each body is a function of the domain `my`."""
+    """Returns a model whose nodes compute y and z from x. Each body is a function of the domain `my`."""
     opsets = 'opset_import: ["": 21, "my": 1]'
     text = f"<ir_version: 10, {opsets}> g (float[1, 64] x, bool flag) => (float[] y, float[] z) {{ {nodes} }}"
     for name, body in bodies.items():

@@ -31,7 +31,7 @@ def test_formulas(dims, sizes, shape):
 
 
 @pytest.mark.parametrize("total", ["total_sequence_length", "past_sequence_length + 1"])
-def test_a_mask_covers_the_past_and_the_new_tokens(total):
+def test_a_mask_covers_the_kv_cache_and_the_new_tokens(total):
     dims = ["past_sequence_length", "sequence_length", total]
     assert bound(dims, past_sequence_length=0, sequence_length=8) == (0, 8, 8)
     assert bound(dims, sequence_length=1, **{total: 8}) == (7, 1, 8)
@@ -55,7 +55,7 @@ def example(**arrays):
 
 
 @pytest.mark.parametrize(("past", "new"), [(0, 4), (6, 1), (3, 2)])
-def test_new_tokens_come_right_after_the_cache(past, new):
+def test_new_tokens_come_right_after_the_kv_cache(past, new):
     tokens, mask = np.zeros((2, new), int), np.zeros((2, past + new), int)
     more = {"past_key_values.0.key": np.zeros((2, 3, past, 8), np.float32), "use_cache_branch": np.zeros(1, bool)}
     inputs = example(input_ids=tokens, attention_mask=mask, position_ids=tokens, **more)

@@ -1,4 +1,4 @@
-"""A file for --inputs that is not what it should be."""
+"""A damaged or unsuitable file for --inputs gets a clear error."""
 
 import zipfile
 

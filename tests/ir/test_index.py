@@ -41,7 +41,7 @@ def test_an_expression_has_pythons_value_everywhere_and_stays_in_its_range(text)
         assert index.low <= value_at(index, point) == eval(text, point) <= index.high
 
 
-def test_digits_join_again():
+def test_unflattening_and_flattening_cancel():
     flat = Index.of(Var("i", 2 * 7 * 12 * 5))
     assert flatten(unflatten(flat, (2, 7, 12, 5)), (2, 7, 12, 5)) == flat
 

@@ -28,7 +28,7 @@ ARCHITECTURES = ["sm_90", "gfx942"]
 
 
 class ShapesOnly(Model):
-    """Its float tensors take no time to draw."""
+    """A model builder whose float inputs are broadcast zeros, which take no time to make."""
 
     def input(self, *shape, value=None):
         return super().input(value=np.broadcast_to(np.float32(0), shape) if value is None else value)
@@ -92,7 +92,7 @@ def test_an_attention_with_more_biases_than_a_pipeline_holds_has_a_pick_that_fit
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize("window", [3, 13])
-def test_a_window_over_many_joined_images_is_not_unrolled(window, arch):
+def test_a_window_over_many_concatenated_images_is_not_unrolled(window, arch):
     m = ShapesOnly(18)
     y = m.Conv(joined(m, 30, 4, 8, 56, 56, axis=1), m.weights(240, 1, window, window), group=240)
     ((space, planned),) = plans(m, y, arch)

@@ -25,7 +25,7 @@ GPU, CPU = GPUS["sm_90"], cpu_architecture({"avx2"}, threads=1)
 
 
 def counted(model, *outputs, arch=GPU, named=""):
-    """The counts of the model's one kernel with this in its name."""
+    """Returns the FLOPs and bytes of the one kernel whose name contains `named`."""
     options, traits = Options(mode=Mode.BALANCED), back_end_of(arch).traits
     recorder = Recorder(options)
     graph, passes = load(model.proto(*outputs), options, recorder)[2], PassManager(options, traits, recorder)
@@ -113,7 +113,7 @@ def test_rows_that_are_dropped_after_a_matmul_are_not_counted():
     [(32, 1, 2, 0, 16, 16), (32, 3, 2, 0, 15, 31), (32, 3, 2, 1, 16, 33), (32, 3, 4, 1, 8, 24), (32, 3, 1, 1, 32, 34)],
 )
 def test_a_convolution_reads_the_pixels_under_its_taps(side, taps, stride, pad, result, read):
-    """It reads a padded copy, which another kernel makes."""
+    """The convolution reads a padded copy, which another kernel makes."""
     m = Model()
     y = m.Conv(m.input(2, 16, side, side), m.weights(8, 16, taps, taps), strides=[stride] * 2, pads=[pad] * 4)
     weights, pixels = 8 * 16 * taps**2, 2 * result**2

@@ -1,4 +1,4 @@
-"""A limit that prunes a config is held against real builds, and a binary that cannot be launched never wins."""
+"""The limits that prune configs agree with real builds, and a binary that cannot be launched never wins."""
 
 import dataclasses
 import functools
@@ -67,7 +67,7 @@ KEYS = "v1:queries=64,keys=32,warps=4,stages=3"
         ("sm_90", "gemm", "v1:m=32,n=32,k=32,warps=4,stages=4"),
     ],
 )
-def test_the_least_shared_memory_is_never_more_than_a_build_takes(name, kind, config):
+def test_the_lower_bound_on_shared_memory_is_never_more_than_a_build_takes(name, kind, config):
     arch = dataclasses.replace(GPUS[name], units=4)
     space = back_end_of(arch).space(kernel(kind))
     least, built = space.shared_bytes(space.config_type.parse(config)).least, built_bytes(kind, config, arch)

@@ -1,4 +1,4 @@
-"""Attention that passes over hidden keys, shares its keys among blocks, and extends a cache."""
+"""Attention that skips masked keys, splits its keys among blocks (split-KV), and extends a KV cache."""
 
 import math
 
@@ -9,8 +9,8 @@ import passlens
 from tests.support.attention_graphs import (
     MASKS,
     SMALL_TILES,
-    band,
     source_of,
+    window_mask,
 )
 from tests.support.counting_interpreter import counting_interpreter
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
@@ -50,7 +50,7 @@ def test_keys_of_one_tile_take_no_loop(name, target):
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize("name", ["window", "padding"])
-def test_bands_in_half_precision_with_tma(name, target):
+def test_masks_in_half_precision_with_tma(name, target):
     def build(m):
         m.input = lambda *shape, inner=m.input, **value: m.Relu(inner(*shape)) if shape else inner(**value)
         return MASKS[name][0](m)
@@ -61,7 +61,7 @@ def test_bands_in_half_precision_with_tma(name, target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_onnxs_attention_with_a_mask_is_one_kernel(target):
     def build(m):
-        seen = m.input(value=band(40, 40, -40, -3))  # the first queries see no key
+        seen = m.input(value=window_mask(40, 40, -40, -3))  # the first queries see no key
         return m.Attention(*(m.input(1, 2, 40, 16) for _ in "qkv"), seen)
 
     def expected(seen, q, k, v):
@@ -73,7 +73,7 @@ def test_onnxs_attention_with_a_mask_is_one_kernel(target):
 
 
 def decode_step(m, past=299, queries=1, padded=False):
-    """Six heads on two, with the new keys and values appended to the past ones."""
+    """Builds a decode step of six query heads on two KV heads, which appends to its KV cache."""
     shared = []
     for _ in "kv":
         present = m.Concat(m.input(2, 2, past, 24), m.Relu(m.input(2, 2, queries, 24)), axis=2)
@@ -87,7 +87,7 @@ def decode_step(m, past=299, queries=1, padded=False):
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize(("split", "queries", "padded"), [(1, 1, False), (4, 3, True), (64, 1, True)])
-def test_a_step_on_a_past_is_one_kernel(split, queries, padded, target):
+def test_a_decode_step_with_a_kv_cache_is_one_kernel(split, queries, padded, target):
     case = Case(lambda m: decode_step(m, queries=queries, padded=padded), kernels=1)
     run = check(case, target, pins={"attention": f"v1:queries=16,keys=64,warps=4,stages=2,split={split}"})
     # Each of the 2 x 2 shared heads takes its three heads' queries at once, and 300 keys are five tiles.
@@ -115,7 +115,7 @@ def test_grouped_queries_on_the_cpu():
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
-def test_a_prompts_keys_and_values_are_returned_wide_and_read_narrow(target):
+def test_a_prompts_kv_cache_is_returned_in_float32_and_read_in_fp16(target):
     def build(m):
         k, v = m.Tanh(m.input(1, 16, 64)), m.Tanh(m.input(1, 64, 16))
         return m.MatMul(m.Softmax(m.MatMul(m.Tanh(m.input(1, 64, 16)), k)), v), k, v
@@ -129,6 +129,6 @@ def test_a_prompts_keys_and_values_are_returned_wide_and_read_narrow(target):
 
 @pytest.mark.parametrize("target", ["cuda:sm_90", "hip:gfx942"])
 @pytest.mark.parametrize("build", [decode_step, MASKS["window"][0], MASKS["padding"][0]])
-def test_they_compile_for_gpus(build, target):
+def test_these_kernels_compile_for_gpus(build, target):
     run = passlens.compile(Case(build).prepared[0], target, "eager", "fp16").profile.runs[0]
     assert [candidate.message for _, candidate in run.candidates()] == [None]

@@ -33,8 +33,8 @@ def test_a_half_value_is_one_number_for_all_its_readers(target):
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_90", "hip:gfx942"])
-def test_no_gpu_fuses_a_rounded_product_in_its_half_type(target):
-    """LLVM does half arithmetic in that type, and would then subtract the minimum from the exact product."""
+def test_no_gpu_contracts_a_rounded_fp16_multiply_into_an_fma(target):
+    """LLVM does fp16 arithmetic in fp16, and an FMA would subtract the minimum from the unrounded value."""
     m = Model()
     x = m.Mul(m.input(value=m.normal(40, 8, dtype=np.float16)), np.float16(0.3))
     profile = passlens.compile(m.proto(m.Sub(x, m.ReduceMin(x, axes=[-1]))), target, "eager").profile
@@ -52,7 +52,7 @@ def test_bfloat16_makes_ties_that_go_to_the_first():
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_a_product_is_not_fused_into_one_of_its_two_uses(target):
+def test_a_multiply_is_not_contracted_into_one_of_its_two_uses(target):
     m = Model()
     x = m.Mul(m.input(40, 8), 0.3)
     (distance,) = run(m, [m.Sqrt(m.Sub(m.ReduceMax(x, axes=[-1]), x))], target)
@@ -60,7 +60,7 @@ def test_a_product_is_not_fused_into_one_of_its_two_uses(target):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
-def test_what_is_compared_is_not_stored_narrow(precision):
+def test_what_is_compared_is_not_stored_in_low_precision(precision):
     m = Model()
     x = m.linear(m.input(40, 24), 24, 24)
     top = m.ReduceMax(m.Transpose(x), axes=[0])

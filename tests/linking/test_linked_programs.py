@@ -1,4 +1,4 @@
-"""Linking gives an image, which the runtime loads."""
+"""Linking gives a linked program, which the runtime loads."""
 
 import numpy as np
 

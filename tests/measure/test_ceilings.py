@@ -1,3 +1,5 @@
+"""The roofline's ceilings, which are measured after a run."""
+
 import numpy as np
 import pytest
 from onnx import TensorProto
@@ -28,25 +30,25 @@ def test_ceilings_are_measured_beside_a_run_and_leave_no_trace_in_it(tmp_path):
 
 
 def halves_inside(m, x):
-    """As converters leave a model when told to keep its inputs' types, with a small product in float32 too."""
+    """Builds an fp16 model with float32 inputs, as converters leave one. It has a small float32 matmul too."""
     hidden = m.MatMul(m.Cast(x, to=TensorProto.FLOAT16), m.weights(128, 96).astype(np.float16))
     return m.linear(m.Cast(hidden, to=TensorProto.FLOAT), 96, 8)
 
 
 def integers_inside(m, x):
-    levels, _, zero = m.DynamicQuantizeLinear(x, outputs=3)
-    sums = m.MatMulInteger(levels, m.normal(128, 96, scale=20).astype(np.int8), zero)
+    quantised, _, zero = m.DynamicQuantizeLinear(x, outputs=3)
+    sums = m.MatMulInteger(quantised, m.normal(128, 96, scale=20).astype(np.int8), zero)
     return m.Cast(sums, to=TensorProto.FLOAT)
 
 
 @pytest.mark.parametrize(
-    ("build", "products", "ceiling"), [(halves_inside, {"f16", "f32"}, "f16"), (integers_inside, {"i8"}, "f32")]
+    ("build", "matmuls", "ceiling"), [(halves_inside, {"f16", "f32"}, "f16"), (integers_inside, {"i8"}, "f32")]
 )
-def test_the_ceiling_is_of_the_float_type_that_does_most_multiplying(build, products, ceiling, tmp_path):
+def test_the_ceiling_is_of_the_float_type_that_does_most_multiplying(build, matmuls, ceiling, tmp_path):
     m = Model()
     path = m.save(tmp_path / "model.onnx", build(m, m.input(64, 128)))
     options = Options("cpu", "eager")
     recorder = Recorder(options)
     profile_model(path, options, Checks(), recorder)
-    assert {problem.operands for problem in recorder.run.problems} - {None} == products
+    assert {problem.operands for problem in recorder.run.problems} - {None} == matmuls
     assert roofline.ceilings(recorder.run, []).operands == ceiling

@@ -25,7 +25,7 @@ from tests.support import records
 
 
 def stretch(seconds, busy, **more):
-    """Two cores, which a busy machine shares with two other programs."""
+    """Returns the disturbance on two cores, which a busy machine shares with two other programs."""
     if busy:
         return Disturbance(seconds, 0.8 * seconds, 0.8 * seconds, 1.2 * seconds, 0, **more)
     return Disturbance(seconds, 1.5 * seconds, 0.3 * seconds, 0.01, 0.01, **more)

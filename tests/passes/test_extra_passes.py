@@ -21,7 +21,7 @@ def folded(build, target, **options):
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize("rows", [1, 19])
 @pytest.mark.parametrize("norm", [layer_norm, spelled_layer_norm, rms_norm])
-def test_a_norm_between_products_needs_no_kernel(norm, rows, target):
+def test_a_norm_between_matmuls_needs_no_kernel(norm, rows, target):
     def build(m):
         x = m.Add(m.linear(m.input(2, rows, 80), 80, WIDTH), m.input(2, rows, WIDTH))
         return m.Add(x, gated(m, norm(m, x)))
@@ -50,7 +50,7 @@ def test_a_residual_reads_the_folded_norm_too(target):
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
-def test_the_tail_of_a_split_product_sums_the_rows(target):
+def test_the_tail_of_a_split_k_matmul_sums_the_rows(target):
     case = Case(lambda m: m.linear(layer_norm(m, m.linear(m.input(3, 7, 128), 128, WIDTH)), WIDTH, 24))
     pins = {"matmul": "v1:m=16,n=16,k=16,warps=2,stages=2,split=2"}
     run = check(case, target, precision="fp16", add_passes=["fold_norms"], pins=pins)
@@ -86,7 +86,7 @@ def test_a_norm_keeps_its_kernel_beside_a_large_offset_and_where_sums_must_be_re
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(("space", "scale", "taps"), [((5, 6), 2, "2x2 g4"), ((7,), 2, "2 g2"), ((5, 6), 3, "3x3")])
-def test_a_convolution_of_doubled_pixels_reads_the_small_image(space, scale, taps, target):
+def test_a_convolution_after_upsampling_reads_the_small_image(space, scale, taps, target):
     def build(m):
         x = m.Resize(m.Relu(m.input(2, 40, *space)), "", [1.0, 1.0, *[float(scale)] * len(space)])
         return m.Relu(m.Conv(x, m.weights(24, 40, *[3] * len(space)), m.normal(24), pads=[1, 1] * len(space)))
@@ -97,7 +97,7 @@ def test_a_convolution_of_doubled_pixels_reads_the_small_image(space, scale, tap
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_the_parts_of_a_joined_image_are_not_copied(target):
+def test_the_parts_of_a_concatenated_image_are_not_copied(target):
     def build(m):
         x = m.input(1, 8, 6, 5)
         parts = (m.Relu(m.Conv(x, m.weights(filters, 8, 1, 1))) for filters in (8, 12))

@@ -8,7 +8,7 @@ import pytest
 import passlens
 from passlens.kernels import attention_masks
 from passlens.passes.conv import prepare_convolutions
-from tests.support.attention_graphs import SMALL_TILES, band, source_of
+from tests.support.attention_graphs import SMALL_TILES, source_of, window_mask
 from tests.support.graphs import Model
 from tests.support.harness import GPU_TARGETS, TARGETS, Case, check
 from tests.support.quantised_graphs import n_bits
@@ -45,7 +45,7 @@ def selected(m, scores, seen, hidden):
 
 
 def with_key_bias(m, scores, seen, hidden):
-    """Small logits, and a bias that lifts the last key over the mask."""
+    """Builds small logits, and a bias that lifts the last key over the mask."""
     bias = np.zeros((2, 1, 70), np.float32)
     bias[1, 0, -1] = -2 * hidden
     return added(m, m.Add(m.Tanh(scores), m.input(value=bias)), seen, hidden)
@@ -61,7 +61,7 @@ def masked_attention(m, masked, hidden, size, low=-70):
     # Whole numbers times a power of two keep the logits exact, however large they are.
     q, k = (m.random.integers(-30, 30, shape) * np.float32(size) for shape in ((2, 70, 16), (2, 16, 70)))
     q, k = (m.input(value=each.astype(np.float32)) for each in (q, k))
-    scores = masked(m, m.Mul(m.MatMul(q, k), 0.25), band(70, 70, low, 0), hidden)
+    scores = masked(m, m.Mul(m.MatMul(q, k), 0.25), window_mask(70, 70, low, 0), hidden)
     return m.MatMul(m.Softmax(scores), m.input(2, 70, 16))
 
 
@@ -98,7 +98,7 @@ def test_a_small_attention_reads_all_keys_under_a_finite_mask(target):
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize(("hidden", "precision"), [(-65504.0, "native"), (-1e9, "fp16")])
-def test_ordinary_logits_leave_hidden_keys_unread(hidden, precision, target, monkeypatch):
+def test_ordinary_logits_leave_masked_keys_unread(hidden, precision, target, monkeypatch):
     """A NaN among the last key's values would reach every query whose block went back for that key."""
     monkeypatch.setattr(attention_masks, "WORK_WORTH_A_LAUNCH", 0)
     m = Model()

@@ -1,4 +1,4 @@
-"""Products that meet in their epilogue, and products of a few rows."""
+"""Gated GEMMs, whose two matmuls share an epilogue, and GEMVs."""
 
 import numpy as np
 import pytest
@@ -30,21 +30,21 @@ def test_gate_and_up_are_one_kernel(config, target):
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
-def test_chunks_of_one_product_are_one_kernel(target):
+def test_chunks_of_one_matmul_are_one_kernel(target):
     check(Case(chunked, kernels=1), target)
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize("rows", [1, 3])
 @pytest.mark.parametrize("config", ["v1:m=1,n=2,k=512,warps=2,stages=1", "v1:m=1,n=16,k=128,warps=1,stages=2"])
-def test_few_rows_without_matrix_cores(config, rows, target):
+def test_a_gemv_without_tensor_cores(config, rows, target):
     def build(m):
         return m.Relu(m.linear(gated(m, rows, inner=13), 13, 21))
 
     check(Case(build, kernels=2), target, pins={"matmul": config})
 
 
-def test_many_rows_need_the_matrix_cores():
+def test_many_rows_need_tensor_cores():
     with pytest.raises(passlens.Error, match="m=1 is for products of up to 4 rows; this one has 37"):
         check(Case(gated), "interpreter", pins={"matmul": "v1:m=1,n=2,k=512,warps=2,stages=1"})
 
@@ -55,7 +55,7 @@ def test_many_rows_need_the_matrix_cores():
 def test_a_recurrent_step_is_one_launch(kind, gates, attributes, batch, target):
     run = check(Case(lambda m: recurrence(m, kind, gates, batch, **attributes)), target)
     if target != "cpu":
-        # The inputs' product, four steps, and a copy into the model's shape for each state and each result.
+        # The inputs' matmul, four steps, and a copy into the model's shape for each state and each result.
         assert sum(problem.uses for problem in run.problems) <= 1 + 4 + 5
         assert run.weight_bytes < 4 * (4 * 40 * (40 + 9 + 8))  # all steps share one copy of the weights
 
@@ -70,7 +70,7 @@ def test_an_infinite_input_leaves_no_nan_in_a_padded_state(target):
     check(Case(build), target)
 
 
-def test_an_odd_sum_is_padded_for_vector_loads():
+def test_an_unaligned_k_is_padded_for_vector_loads():
     case = Case(lambda m: m.MatMul(m.Relu(m.input(512, 130)), m.weights(130, 1024)))
     run = check(case, "interpreter", precision="fp16", pins={"matmul": "v1:m=256,n=256,k=64,warps=8,stages=2"})
     assert [problem.name for problem in run.problems if problem.family == "matmul"] == ["gemm m512 n1024 k136"]
@@ -78,7 +78,7 @@ def test_an_odd_sum_is_padded_for_vector_loads():
 
 @pytest.mark.parametrize("target", ["cuda:sm_90", "hip:gfx942"])
 @pytest.mark.parametrize("rows", [1, 37])
-def test_they_compile_for_gpus(rows, target):
+def test_these_kernels_compile_for_gpus(rows, target):
     run = passlens.compile(Case(lambda m: gated(m, rows)).prepared[0], target, "eager", "fp16").profile.runs[0]
     ((_, candidate),) = run.candidates()
     assert candidate.message is None

@@ -11,7 +11,7 @@ from tests.support.graphs import Model
 from tests.support.passes import after
 
 
-def test_inner_images_are_channels_last_and_narrow_but_the_ends_are_not():
+def test_inner_images_are_channels_last_and_fp16_but_the_output_is_not():
     m = Model()
     y = m.Conv(m.Relu(m.Conv(m.input(1, 8, 6, 6), m.weights(16, 8, 1, 1))), m.weights(8, 16, 3, 3))
     results = stored_results(m, y, precision="fp16")
@@ -24,7 +24,7 @@ def stored_results(m, outputs, **options):
 
 def test_channels_stay_innermost_when_they_move_to_the_last_axis_and_back():
     m = Model()
-    y = m.GlobalMaxPool(CASES["depthwise_block_with_channels_last_products"].build(m))
+    y = m.GlobalMaxPool(CASES["depthwise_block_with_channels_last_matmuls"].build(m))
     image = "f32[2,16,5,9]{0,2,3,1}"
     assert stored_results(m, y)[1:-1] == [image, image, "f32[2,5,9,16]", "f32[2,5,9,40]", image]
 
@@ -55,7 +55,7 @@ def test_a_shuffled_image_is_still_channels_last(name):
 
 
 @pytest.mark.parametrize(("channels_last", "innermost"), [(True, 1), (False, 7)])
-def test_depthwise_filters_lie_as_their_image_does(channels_last, innermost):
+def test_depthwise_filters_have_the_layout_of_their_image(channels_last, innermost):
     m = Model()
     x = m.Transpose(m.input(1, 9, 9, 4), perm=[0, 3, 1, 2]) if channels_last else m.input(1, 4, 9, 9)
     graph = after(m, m.Conv(x, m.weights(4, 1, 3, 3), group=4))
@@ -64,7 +64,7 @@ def test_depthwise_filters_lie_as_their_image_does(channels_last, innermost):
 
 
 @pytest.mark.parametrize(("kind", "stored"), [("layer norm", "f16"), ("rms norm", "f16"), ("another's rms", "f32")])
-def test_a_norms_result_is_narrow_and_other_quotients_are_not(kind, stored):
+def test_a_norms_result_is_stored_in_fp16_and_other_quotients_are_not(kind, stored):
     m = Model()
     x = m.linear(m.input(6, 8), 8, 8)
     if kind == "layer norm":

@@ -1,4 +1,4 @@
-"""Narrow precisions narrow activations and weights, and leave positions, time steps and angles wide."""
+"""Low precision applies to activations and weights. Positions, time steps and angles stay in float32."""
 
 import numpy as np
 import pytest
@@ -50,7 +50,7 @@ def test_angles_keep_their_digits(target, precision):
     np.testing.assert_allclose(cosines, np.tile(np.cos(POSITIONS[:, None] * FREQUENCIES), (8, 1)), atol=5e-3)
 
 
-def test_positions_survive_a_product_with_no_sine_behind_it():
+def test_positions_survive_a_matmul_with_no_sine_behind_it():
     m = Model()
     distances = m.Sub(m.MatMul(positions(m), np.ones((1, 2), np.float32)), np.float32([4000, 3330]))
     centre = m.MatMul(m.input(value=np.eye(4002, dtype=np.float32)[-2:]), np.arange(4002, dtype=np.float32))
@@ -59,7 +59,7 @@ def test_positions_survive_a_product_with_no_sine_behind_it():
     np.testing.assert_array_equal(results[centre], [4000, 4001])
 
 
-def test_layers_stay_narrow_beside_positions():
+def test_layers_stay_in_low_precision_beside_positions():
     m = Model()
     where = m.input(value=POSITIONS)
     mask = m.Cast(m.input(value=np.ones((3, 1), np.int64)), to=TensorProto.FLOAT)

@@ -1,4 +1,4 @@
-"""Quantised products multiply their levels, and only bytes pass between their kernels."""
+"""Matmuls between Q/DQ pairs multiply the quantised values, and only bytes pass between their kernels."""
 
 import dataclasses
 import functools
@@ -24,13 +24,13 @@ from passlens.runtime import targets
 from passlens.verify.verification import verify_program
 from tests.support.graphs import Model
 from tests.support.harness import TARGETS, Case, check
-from tests.support.quantised_graphs import levels, rounded, two_layers, weights
+from tests.support.quantised_graphs import quantised_values, rounded, two_layers, weights
 
 FLOAT8 = ml_dtypes.float8_e4m3fn
 
 
 def run(build, target, **options):
-    """The kernels, with their IR, of a run whose outputs are the reference's, but for the few that a near tie moves."""
+    """Checks the outputs, of which a near tie may move a few. Returns a problem, with its IR, for each kernel."""
     proto, feeds, expected = Case(build, opset=21).prepared
     program = passlens.compile(proto, target=target, mode="eager", **options)
     program.poison()
@@ -48,7 +48,7 @@ def run(build, target, **options):
     "options",
     [{"rows": 2}, {"dtype": np.uint8, "weight_type": np.uint8, "weight_zero": True}],
 )
-def test_integer_products(options, target):
+def test_integer_matmuls(options, target):
     kernels = run(functools.partial(two_layers, **options), target)
     assert ["operands=i8" in problem.ir for problem in kernels if problem.family == "matmul"] == [True, True]
 
@@ -60,13 +60,13 @@ def float8_layers(m, dtype=FLOAT8):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_float8_products(target):
-    """The CPU has no instructions for them, and multiplies floats."""
+def test_float8_matmuls(target):
+    """The CPU has no float8 instructions, so it multiplies floats."""
     narrow = ["operands=f8e4m3fn" in problem.ir for problem in run(float8_layers, target)]
     assert sum(narrow) == (0 if target == "cpu" else 2)
 
 
-def test_gfx942_computes_the_same_with_halved_levels():
+def test_gfx942_computes_the_same_with_halved_float8_values():
     m = Model(21)
     large = rounded(m, m.input(value=m.normal(7, 96, scale=12)), FLOAT8)
     proto = m.proto(float8_layers(m), m.MatMul(large, weights(m, 96, 8, dtype=FLOAT8)))
@@ -98,7 +98,7 @@ def test_padding_stands_for_zero_whatever_the_zero_point(target):
 
 def test_negative_padding_fills_every_byte_of_a_word():
     m = Model(21)
-    y = m.Pad(m.input(value=levels(m, np.int8, 512, 64)), [1, 0, 1, 0], np.int8(-100))
+    y = m.Pad(m.input(value=quantised_values(m, np.int8, 512, 64)), [1, 0, 1, 0], np.int8(-100))
     pins = {"pointwise": "v1:block=1024,warps=4"}
     profile = passlens.compile(m.proto(y), target="cuda:sm_90", mode="eager", pins=pins).profile
     ptx = profile.artifacts[profile.runs[0].problems[0].winner.artifacts["assembly"]]
@@ -120,7 +120,7 @@ def attention(m, tokens=24, dtype=np.int8, zero=3):
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("options", [{}, {"tokens": 37, "dtype": FLOAT8, "zero": 0}])
 def test_attention_stays_one_kernel(target, options):
-    """The second has keys for three tiles."""
+    """The second case has three tiles of keys."""
     pins = {"attention": "v1:queries=32,keys=16,warps=4,stages=2"} if options and target != "cpu" else {}
     families = [each.family for each in run(functools.partial(attention, **options), target, pins=pins)]
     assert families[-1] == "attention" and "reduce" not in families
@@ -128,7 +128,7 @@ def test_attention_stays_one_kernel(target, options):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_an_activation_function_of_levels_is_a_table(target):
+def test_an_activation_function_of_quantised_values_is_a_lookup_table(target):
     def gelu(m):
         x = rounded(m, m.MatMul(rounded(m, m.input(9, 32)), weights(m, 32, 40)), zero=4)
         gate = rounded(m, m.Add(rounded(m, m.Erf(m.Div(x, 2**0.5)), size=1), 1.0), size=1, zero=-128)
@@ -155,8 +155,8 @@ def test_ties_round_as_a_division_rounds_them(scale, zero, target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_levels_whose_scales_make_ties_keep_them(target):
-    """Every other level lies halfway between two of the result's."""
+def test_requantising_keeps_the_ties_that_its_scales_make(target):
+    """Every other quantised value lies halfway between two values of the result."""
     every, scale = np.arange(-128, 128, dtype=np.int8), np.float32(0.1)
 
     def halved(m):
@@ -176,7 +176,7 @@ def test_layers_with_other_scales_share_their_kernel():
 
 
 def test_verification_restarts_after_a_kernel_that_quantises_twice():
-    """The inner step is three of the outer, so its flips move a stored level by more than one."""
+    """The inner scale is three times the outer one, so a flip there moves a stored value by more than one step."""
     m = Model(21)
     x = rounded(m, m.input(2048, 64))
     for _ in range(8):
@@ -188,10 +188,14 @@ def test_verification_restarts_after_a_kernel_that_quantises_twice():
     assert verification.status is Verdict.PASSED, verification.message
 
 
-def extreme_product(depth):
-    """Its sums are past 2^24, and its pairs of terms past 2^15, where ONNX Runtime may saturate."""
+def extreme_matmul(depth):
+    """Returns a case whose sums exceed 2^24 and whose pairs of terms exceed 2^15, where ONNX Runtime may saturate."""
     m = Model()
-    a, b, zero = levels(m, np.uint8, 2, 7, depth) | 0xF0, levels(m, np.int8, depth, 37) | 0x70, levels(m, np.int8, 37)
+    a, b, zero = (
+        quantised_values(m, np.uint8, 2, 7, depth) | 0xF0,
+        quantised_values(m, np.int8, depth, 37) | 0x70,
+        quantised_values(m, np.int8, 37),
+    )
 
     def build(m):
         known = m.MatMulInteger(m.input(value=a), b, np.uint8(3), zero)
@@ -210,14 +214,14 @@ def test_integer_sums_are_exact_on_the_cpu(terms, monkeypatch):
     if terms > arch.integer_terms:
         pytest.skip("this processor lacks the instruction")
     monkeypatch.setattr(targets, "cpu_architecture", lambda *_: dataclasses.replace(arch, integer_terms=terms))
-    check(extreme_product(1203), "cpu")
+    check(extreme_matmul(1203), "cpu")
 
 
 @pytest.mark.parametrize(
     "pin", ["v1:m=16,n=32,k=64,warps=4,stages=2,split=2", "v1:m=64,n=64,k=64,warps=4,stages=3,tma=2"]
 )
-def test_integer_sums_are_exact_on_the_matrix_cores(pin):
-    check(extreme_product(1216), "interpreter", pins={"matmul": pin})
+def test_integer_sums_are_exact_on_tensor_cores(pin):
+    check(extreme_matmul(1216), "interpreter", pins={"matmul": pin})
 
 
 @pytest.mark.parametrize(
@@ -236,7 +240,7 @@ def test_integer_sums_are_exact_on_the_matrix_cores(pin):
         ("hip:gfx1201", FLOAT8, r"v_wmma_f32\w+fp8_fp8"),
     ],
 )
-def test_the_matrix_instructions_take_bytes(target, dtype, instruction):
+def test_tensor_core_instructions_take_8_bit_operands(target, dtype, instruction):
     m = Model(21)
     y = rounded(m, m.MatMul(rounded(m, m.input(256, 256), dtype), weights(m, 256, 128, dtype=dtype)), dtype)
     pins = {"matmul": "v1:m=64,n=64,k=128,warps=4,stages=2"}

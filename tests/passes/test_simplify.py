@@ -42,7 +42,7 @@ def test_equal_subexpressions_merge_and_unequal_ones_do_not():
     assert op_names(after(m, y, pipeline.eliminate_common_subexpressions)).count("exp") == 2
 
 
-def test_algebra_drops_neutral_elements_but_keeps_a_product_with_zero():
+def test_algebra_drops_neutral_elements_but_keeps_a_multiply_by_zero():
     m = Model()
     x = m.input(4)
     y = m.Mul(m.Sub(0.0, m.Div(m.Add(m.Mul(1.0, x), 0.0), 1.0)), 0.0)

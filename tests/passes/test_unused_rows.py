@@ -43,8 +43,8 @@ def last_token(m, batch=3):
     return m.Gather(norm(m, feed_forward(m, attention(m, m.input(batch, 10, WIDTH)))), -1, axis=1)
 
 
-def rows_of_products(m, *outputs, least=1):
-    """After the pass, which must leave the results as they are."""
+def rows_of_matmuls(m, *outputs, least=1):
+    """Runs the pass, checks that the results stay the same, and returns the number of rows of each matmul."""
     options = Options()
     context = Context(options, replace(TRAITS, work_worth_a_kernel=least))
     before = fold_constants(load(m.proto(*outputs), options, Recorder(options))[2], context)
@@ -58,14 +58,14 @@ def rows_of_products(m, *outputs, least=1):
 
 def test_what_follows_the_last_attention_takes_the_last_token_alone():
     m = Model()
-    assert rows_of_products(m, last_token(m)) == [30, 30, 30, 3, 3, 3]
+    assert rows_of_matmuls(m, last_token(m)) == [30, 30, 30, 3, 3, 3]
 
 
 def test_a_saving_must_be_worth_more_kernels():
     m = Model()
     y, saved = last_token(m), 27 * WIDTH * (WIDTH + 80 + 40)
-    assert rows_of_products(m, y, least=saved) == [30, 30, 30, 3, 3, 3]
-    assert rows_of_products(m, y, least=saved + 1) == [30] * 6
+    assert rows_of_matmuls(m, y, least=saved) == [30, 30, 30, 3, 3, 3]
+    assert rows_of_matmuls(m, y, least=saved + 1) == [30] * 6
 
 
 @pytest.mark.parametrize(
@@ -76,19 +76,19 @@ def test_a_saving_must_be_worth_more_kernels():
 def test_a_tensor_with_another_use_stays_whole(other_use):
     m = Model()
     y = feed_forward(m, m.input(3, 10, WIDTH))
-    assert rows_of_products(m, m.Gather(y, 0, axis=1), other_use(m, y)) == [30, 30]
+    assert rows_of_matmuls(m, m.Gather(y, 0, axis=1), other_use(m, y)) == [30, 30]
 
 
-def test_a_product_of_a_tensor_with_itself_needs_all_of_it():
+def test_a_matmul_of_a_tensor_with_itself_needs_all_of_it():
     m = Model()
     y = m.linear(m.input(WIDTH, WIDTH), WIDTH, WIDTH)
-    assert rows_of_products(m, m.Gather(m.MatMul(y, y), 2)) == [WIDTH, 1]
+    assert rows_of_matmuls(m, m.Gather(m.MatMul(y, y), 2)) == [WIDTH, 1]
 
 
 def test_quantised_activations_stay_whole():
     m = Model()
     x = m.DequantizeLinear(m.QuantizeLinear(m.input(3, 10, WIDTH), 0.05, np.int8(0)), 0.05, np.int8(0))
-    assert rows_of_products(m, m.Gather(m.linear(x, WIDTH, WIDTH), 0, axis=1)) == [30]
+    assert rows_of_matmuls(m, m.Gather(m.linear(x, WIDTH, WIDTH), 0, axis=1)) == [30]
 
 
 SHAPE = (2, 6, 4, WIDTH)
@@ -114,7 +114,7 @@ def test_any_chain_keeps_its_result(steps, axis, start, count):
     x = m.input(*SHAPE)
     for step in (feed_forward, *steps):
         x = step(m, x)
-    rows = rows_of_products(m, m.Slice(m.linear(x, WIDTH, WIDTH), [start], [start + count], [axis]))
+    rows = rows_of_matmuls(m, m.Slice(m.linear(x, WIDTH, WIDTH), [start], [start + count], [axis]))
     kept = min(count, SHAPE[axis] - start)
     assert rows[-1] == (48 if axis == 3 else 48 // SHAPE[axis] * kept)
 

@@ -168,14 +168,14 @@ def test_a_kernel_above_its_ceiling_gets_the_reason():
     )
 
 
-def test_the_ir_diff_passes_over_renumbering():
+def test_the_ir_diff_ignores_renumbering():
     before, after = "%0 = input\n%1 = copy(%0)\n%2 = relu(%1)\n", "%0 = input\n%1 = relu(%0)\n"
     assert ir_diff(before, after).splitlines()[1:] == ["  %0 = input", "- %1 = copy(%0)", "  %1 = relu(%0)"]
     assert ir_diff(before, before) == ""
 
 
 def test_the_estimated_curve_never_dips_below_what_was_measured():
-    """In this example, a winner of the round inside the model is slower alone than the eager pick."""
+    """In this example, a winner of a trial inside the model is slower alone than the eager pick."""
     runs = file.load(next(path for path in resources.examples() if "resnet50" in path.name)).runs
     latencies = [latency for _, latency in tradeoff.estimated_curve(tradeoff.points(runs))]
     assert min(latencies) == pytest.approx(latencies[-1])
@@ -183,8 +183,8 @@ def test_the_estimated_curve_never_dips_below_what_was_measured():
 
 @pytest.mark.parametrize(("companions", "gain"), [(0, 2 * 1.0 + 3.0), (2, 2 * 1.0 + 1.0)])
 def test_a_config_that_won_in_the_model_gains_what_it_saved_there(companions, gain):
-    problem = records.problem("a", {"eager": 5.0, "fastest alone": 4.0, "rival": 6.0}, uses=2)
-    _, fastest, rival = problem.candidates
-    fastest.selected, rival.selected, rival.trial = False, True, Trial("fastest alone", 100.0, 97.0, companions)
+    problem = records.problem("a", {"eager": 5.0, "fastest alone": 4.0, "runner-up": 6.0}, uses=2)
+    _, fastest, runner_up = problem.candidates
+    fastest.selected, runner_up.selected, runner_up.trial = False, True, Trial("fastest alone", 100.0, 97.0, companions)
     [row] = kernels.kernel_summaries(records.run(problem))
     assert row.gain_us == pytest.approx(gain)

@@ -65,7 +65,7 @@ def test_a_convolution_keeps_its_module_when_its_batch_norm_is_folded_in():
     assert paths_of(model)[0] == ("block", "conv1")
 
 
-def test_merged_products_share_by_their_weights_and_a_fused_node_costs_nothing():
+def test_merged_matmuls_share_by_their_weights_and_a_fused_node_costs_nothing():
     tree = layer_tree(layered.run())
     times = {layer.name: layer.time_us for layer in tree.by_path[BLOCK].children}
     assert times == {
@@ -109,7 +109,7 @@ def test_a_node_says_where_it_went():
     assert went == {"act": "fused into out/MatMul", "Transpose": "folded into MatMul", "MatMul": "mix"}
 
 
-def test_like_blocks_are_folded_and_an_odd_one_is_not():
+def test_repeated_blocks_are_grouped_and_an_odd_one_is_not():
     run = layered.run((30.0, 50.0, 30.0, 30.0))
     (blocks,) = grouped_blocks(layer_tree(run)).children[0].children
     assert (blocks.name, len(blocks.repeats), blocks.time_us, blocks.launches) == ("layer.*", 4, 340, 12)

@@ -147,7 +147,7 @@ def test_figures_that_contradict_each_other_carry_a_warning():
         assert [run_warnings.warnings(each, runs) for each in runs] == [[]] * len(runs)
 
 
-def test_a_product_of_another_type_may_pass_the_arithmetic_ceiling():
+def test_a_matmul_of_another_type_may_pass_the_arithmetic_ceiling():
     run = records.run(records.problem("a", {"x": 13_000.0}))
     [problem] = run.problems
     problem.flops, problem.bytes, problem.operands = 13 * 229 * 10**6, 10**6, "i8"

@@ -9,7 +9,7 @@ from unittest import mock
 
 
 def passlens_command(line, status=0):
-    """What `python -m passlens_app LINE` prints. One process serves all commands, since Qt is slow to load."""
+    """Returns what `python -m passlens_app LINE` prints. One process runs all commands, since Qt is slow to load."""
     printed, ended = io.StringIO(), 0
     with mock.patch.object(sys, "argv", ["passlens", *line.split()]), contextlib.redirect_stdout(printed):
         try:

@@ -36,7 +36,7 @@ def scenario(environment):
 
 
 def metadata(folder, launch):
-    """What the launched code object says of its kernel."""
+    """Returns the kernel's metadata from the code object that was launched."""
     code = (folder / f"log.{launch['code']}").read_bytes()
     at = code.index(struct.pack("<I", METADATA_NOTE) + NOTE_OWNER)
     (size,) = struct.unpack_from("<I", code, at - 4)
@@ -62,13 +62,13 @@ def test_launches_agree_with_their_code_objects(scenario, tmp_path, arch):
             allocated = any(0 <= value - block["address"] < block["size"] for block in blocks) and value % 16 == 0
             assert allocated == (argument[".value_kind"] == "global_buffer")
 
-    prefill, product, *_, softmax = launches
-    sums, count, bits = prefill["arguments"][:3]
-    assert (count, bits, prefill["grid"], sums in product["arguments"]) == (40 * 72, 0, [3, 1, 1], True)
-    assert product["grid"] == [2 * 3 * 4, 1, 1], "tiles of 32x32, each in four parts"
-    assert (product["shared"], metadata(tmp_path, product)[".vgpr_count"]) == (run["shared"], run["registers"])
+    zero_fill, matmul, *_, softmax = launches
+    sums, count, bits = zero_fill["arguments"][:3]
+    assert (count, bits, zero_fill["grid"], sums in matmul["arguments"]) == (40 * 72, 0, [3, 1, 1], True)
+    assert matmul["grid"] == [2 * 3 * 4, 1, 1], "tiles of 32x32, each in four parts"
+    assert (matmul["shared"], metadata(tmp_path, matmul)[".vgpr_count"]) == (run["shared"], run["registers"])
     *_, given, taken = calls(tmp_path, "copy")
-    assert (given["to"] in product["arguments"], given["size"], given["kind"]) == (True, 40 * 512 * 4, 1)
+    assert (given["to"] in matmul["arguments"], given["size"], given["kind"]) == (True, 40 * 512 * 4, 1)
     assert (taken["from"] in softmax["arguments"], taken["size"], taken["kind"]) == (True, 40 * 72 * 4, 2)
     assert sorted(x["address"] for x in calls(tmp_path, "free")) == sorted(block["address"] for block in blocks)
     assert len(calls(tmp_path, "load")) == len(calls(tmp_path, "unload"))
@@ -161,7 +161,7 @@ def test_the_callers_thread_is_the_first_to_call_hip(scenario, target):
 
 
 def test_the_self_test_fails_on_a_device_that_computes_nothing(environment):
-    """Only its last trial, since the rest would fail alike."""
+    """Only the last check of the self-test runs, since the others would fail in the same way."""
     code = (
         "from passlens_app import cli, self_test as s; trials = s._trials; s._trials = lambda x: trials(x)[-1:]; "
         "cli.main(['doctor', '--self-test', '--json'])"
@@ -183,7 +183,7 @@ def test_a_second_gpu_is_found_behind_an_integrated_one(scenario, tmp_path):
     assert named[:2] == second[:2] == ["hip:gfx1201", "Stand-in"]
 
 
-def test_a_run_says_why_auto_passed_over_a_gpu(scenario):
+def test_a_run_says_why_auto_did_not_use_a_gpu(scenario):
     target, (warning,) = scenario("warnings", STAND_IN_ARCH="gfx1036")
     assert (target, "This run uses no GPU. The Stand-in is gfx1036; Passlens needs" in warning) == ("cpu", True)
 

@@ -1,4 +1,4 @@
-"""Seeded random graphs that mix products, searches and branches. NumPy stands in for the kernels, so many are cheap."""
+"""Seeded random graphs of matmuls, searches and branches. NumPy stands in for the kernels, so they are cheap."""
 
 import contextlib
 import os
@@ -31,7 +31,7 @@ class Evaluated:
 
 
 def step(m, pick, x, other, flag, depth=0):
-    """From matrices of four columns to another, with any number of rows."""
+    """Adds a random step that takes matrices of four columns and returns another, with any number of rows."""
 
     def total(y):
         return m.ReduceSum(y, keepdims=0)

@@ -53,7 +53,7 @@ def specialisations(program):
 
 
 def detector(m):
-    """Scores and boxes from a convolution, a threshold, and non-maximum suppression."""
+    """Builds scores and boxes from a convolution, then a threshold and non-maximum suppression."""
     heads = m.Transpose(m.Reshape(m.Conv(m.input(1, 3, 6, 5), m.weights(5, 3, 3, 3)), [5, -1]))
     scores, boxes = m.Sigmoid(m.Gather(heads, 0, axis=1)), m.Slice(heads, [1], [5], [1])
     kept = m.Reshape(m.NonZero(m.Greater(scores, 0.6)), [-1])
@@ -64,7 +64,7 @@ def detector(m):
 
 
 def voice(m, noisy=False):
-    """An encoder predicts how many frames its sounds take, and a decoder convolves that many."""
+    """Builds an encoder that predicts a number of frames, and a decoder that convolves that many."""
     sounds = m.Conv(m.input(1, 4, 7), m.weights(6, 4, 3), pads=[1, 1])
     durations = m.Ceil(m.Abs(m.ReduceMean(sounds, axes=[0, 1], keepdims=0)))
     frames = m.Cast(m.Mul(m.ReduceSum(durations, keepdims=0), m.input(value=np.float32(1))), to=TensorProto.INT64)
@@ -78,7 +78,7 @@ def voice(m, noisy=False):
 
 
 def cached_decoder(m):
-    """An If on a flag. One branch has a part that only the host runs."""
+    """Builds an If on a flag.  One branch has a part that only the host runs."""
     x, flag = m.input(3, 8), m.input(value=[True])
 
     def cached(inner):
@@ -124,7 +124,7 @@ def test_a_vocoder_is_compiled_for_each_length_within_a_bound(monkeypatch):
         assert specialisations(program) == [1, 2]
 
 
-def test_a_product_of_no_rows():
+def test_a_matmul_of_no_rows():
     m = Model()
     x = m.input(5, 4)
     rows = m.Compress(x, m.Greater(m.Gather(x, 0, axis=1), 0.0), axis=0)
@@ -226,7 +226,7 @@ def test_attention_whose_total_length_is_an_input_is_guarded_by_it():
         assert_right(program, proto, m.feeds | {"last": np.int32([2]), "total": np.array(3, np.int32)})
 
 
-def test_a_function_is_opened_so_that_its_product_is_compiled():
+def test_a_function_is_inlined_so_that_its_matmul_is_compiled():
     proto = parsed(
         """(float[4, 4] x) => (y) { a = own.picked(x) y = own.picked(a) }
         <domain: "own", opset_import: ["": 18]> picked (m) => (n) {

@@ -9,7 +9,7 @@ LOWEST = float(np.finfo(np.float32).min)
 SMALL_TILES = "v1:queries=32,keys=16,warps=2,stages=2"
 
 
-def band(queries, keys, low, high):
+def window_mask(queries, keys, low, high):
     distance = np.arange(keys) - np.arange(queries)[:, None]
     return (low <= distance) & (distance <= high)
 
@@ -24,9 +24,9 @@ def added(m, seen, hidden=LOWEST):
 
 
 def with_padding(m, hidden):
-    """The first text is padded on the left, so that its first queries see no key at all."""
+    """Builds a causal attention whose first sequence is padded on the left, so that its first queries see no key."""
     kept = m.input(value=np.arange(70) >= np.array([40, 0]).reshape(2, 1, 1, 1))
-    mask = m.Where(m.And(band(70, 70, -70, 0), kept), 0.0, hidden)
+    mask = m.Where(m.And(window_mask(70, 70, -70, 0), kept), 0.0, hidden)
     return attend(m, lambda scores: m.Add(scores, mask))
 
 
@@ -37,22 +37,22 @@ def too_large_to_fold(m):
 
 def multiplied_masks(m):
     kept = m.Cast(m.input(value=np.ones((2, 1, 1, 70), np.int64)), to=TensorProto.FLOAT)
-    mask = m.Mul(m.Sub(1.0, m.Mul(band(70, 70, -70, 0).astype(np.float32), kept)), LOWEST)
+    mask = m.Mul(m.Sub(1.0, m.Mul(window_mask(70, 70, -70, 0).astype(np.float32), kept)), LOWEST)
     return attend(m, lambda scores: m.Add(scores, mask))
 
 
-# With each, whether its kernel passes over tiles, and whether it may have to come back for them.
+# Each entry has a graph, whether its kernel skips masked tiles, and whether it may have to go back for them.
 MASKS = {
-    "causal": (lambda m: added(m, band(70, 70, -70, 0)), True, False),
-    "after a past": (lambda m: added(m, band(40, 100, -40, 60), -np.inf), True, False),
-    "window": (lambda m: added(m, band(130, 130, -70, 0)), True, False),
-    "narrow window to both sides": (lambda m: added(m, band(70, 75, -2, 3)), True, False),
-    "rows with no key": (lambda m: added(m, band(70, 70, -70, -20)), True, True),
+    "causal": (lambda m: added(m, window_mask(70, 70, -70, 0)), True, False),
+    "after a KV cache": (lambda m: added(m, window_mask(40, 100, -40, 60), -np.inf), True, False),
+    "window": (lambda m: added(m, window_mask(130, 130, -70, 0)), True, False),
+    "narrow window to both sides": (lambda m: added(m, window_mask(70, 75, -2, 3)), True, False),
+    "rows with no key": (lambda m: added(m, window_mask(70, 70, -70, -20)), True, True),
     "padding": (lambda m: with_padding(m, LOWEST), True, True),
     "multiplied": (multiplied_masks, True, True),
     "computed": (too_large_to_fold, True, False),
-    "a mere penalty": (lambda m: added(m, band(70, 70, -70, 0), -3.0), False, False),
-    "the future alone": (lambda m: added(m, band(70, 70, 0, 70)), False, False),
+    "a mere penalty": (lambda m: added(m, window_mask(70, 70, -70, 0), -3.0), False, False),
+    "the future alone": (lambda m: added(m, window_mask(70, 70, 0, 70)), False, False),
 }
 
 

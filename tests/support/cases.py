@@ -238,7 +238,7 @@ def depthwise_1d_and_3d_conv(m):
 
 @case()
 def overlapping_windows(m, images=(2, 5, 11)):
-    """Channels-last, so that they can be taken in strips. No length is a multiple of a strip."""
+    """Builds channels-last windows, which can be computed in strips. No length is a multiple of a strip."""
     x = m.Transpose(m.Sub(m.input(*images, 6), 3.0), perm=[0, 3, 1, 2])
     sequence = m.Transpose(m.input(1, 13, 3), perm=[0, 2, 1])
     return (
@@ -250,8 +250,8 @@ def overlapping_windows(m, images=(2, 5, 11)):
 
 
 @case(precisions=HALF, kernels=6)
-def depthwise_block_with_channels_last_products(m):
-    """ConvNeXt's: the channels move to the last axis and back."""
+def depthwise_block_with_channels_last_matmuls(m):
+    """Builds a ConvNeXt block, whose channels move to the last axis and back."""
     x = m.Conv(m.input(2, 3, 10, 18), m.weights(16, 3, 2, 2), strides=[2, 2])
     y = m.Conv(x, m.weights(16, 1, 7, 7), m.normal(16), group=16, pads=[3] * 4)
     y = m.LayerNormalization(m.Transpose(y, perm=[0, 2, 3, 1]), m.normal(16), m.normal(16))
@@ -270,7 +270,7 @@ def residual_block(m):
     return m.Gemm(m.Flatten(m.GlobalAveragePool(y)), m.weights(7, 32), m.normal(7), transB=1), x
 
 
-# Matrix products
+# Matmuls
 
 
 @case(precisions=EVERY, kernels=1)
@@ -280,7 +280,7 @@ def gemm(m):
 
 @case(opset=20, kernels=1)
 def gemm_with_tanh_gelu(m):
-    """Its arguments reach from where exp overflows to where it vanishes."""
+    """The GELU's arguments reach from where exp overflows to where it vanishes."""
     x = m.input(value=m.normal(33, 24) * np.geomspace(1e-2, 30, 33, dtype=np.float32)[:, None])
     y = m.Gelu(m.MatMul(x, m.weights(24, 19)), approximate="tanh")
     return m.Div(y, m.Add(m.Abs(y), 1.0))
@@ -294,7 +294,7 @@ def batched_matmul(m):
 
 
 @case()
-def vector_and_integer_products(m):
+def vector_and_integer_matmuls(m):
     whole = m.input(value=m.random.integers(-9, 9, (5, 7)).astype(np.int32))
     return (
         m.MatMul(m.input(23), m.input(23, 3)),
@@ -310,17 +310,17 @@ def intermediate_that_is_an_output(m):
     return y, m.Sigmoid(y)
 
 
-def _half_product(x, w):
+def _half_matmul(x, w):
     return [(x.astype(np.float32) @ w.astype(np.float32) * 0.5).astype(x.dtype)]
 
 
-@case(expected=_half_product)
+@case(expected=_half_matmul)
 def float16_model(m):
     x, w = (m.input(value=m.normal(*shape, dtype=np.float16)) for shape in ((9, 37), (37, 21)))
     return m.Mul(m.MatMul(x, w), np.float16(0.5))
 
 
-@case(expected=_half_product)
+@case(expected=_half_matmul)
 def bfloat16_model(m):
     x, w = (m.input(value=m.normal(*shape, dtype=ml_dtypes.bfloat16)) for shape in ((9, 37), (37, 21)))
     return m.Mul(m.MatMul(x, w), np.asarray(0.5, ml_dtypes.bfloat16))

@@ -6,7 +6,10 @@ from onnx import helper, numpy_helper
 
 
 class Model:
-    """`m.Relu(m.input(2, 3))` adds a node and returns its output's name. Arrays and numbers become initializers."""
+    """A builder of one ONNX model.
+
+    `m.Relu(m.input(2, 3))` adds a node and returns its output's name. Arrays and numbers become initializers.
+    """
 
     def __init__(self, opset=17, seed=0, prefix=""):
         """A subgraph needs a `prefix` for its names."""
@@ -19,7 +22,7 @@ class Model:
         return np.asarray(self.random.standard_normal(shape) * scale).astype(dtype)
 
     def weights(self, *shape):
-        """Filters [K, C, ...] or a matrix [K, N], scaled to keep activations near 1."""
+        """Returns filters [K, C, ...] or a matrix [K, N], scaled to keep activations near 1."""
         fan_in = np.prod(shape[1:]) if len(shape) > 2 else shape[0]
         return self.normal(*shape, scale=fan_in**-0.5)
 
@@ -53,7 +56,7 @@ class Model:
         return add
 
     def microsoft(self, op_type, *inputs, **attributes):
-        """A node of the domain com.microsoft. None stands for an input that is left out."""
+        """Adds a node of the domain com.microsoft. None stands for an input that is left out."""
         inputs = ["" if x is None else x for x in inputs]
         return getattr(self, op_type)(*inputs, domain="com.microsoft", **attributes)
 

@@ -42,7 +42,7 @@ TARGETS = ["cpu", *GPU_TARGETS]
 
 @dataclasses.dataclass
 class Case:
-    """A graph. `expected` replaces ONNX Runtime where that is not exact enough, or cannot run the types."""
+    """A test graph. `expected` replaces ONNX Runtime where that is not exact enough, or cannot run the types."""
 
     build: Callable
     opset: int = 17
@@ -90,6 +90,6 @@ def check(case, target, mode="eager", precision="native", **options):
     faults = (Outcome.COMPILE_ERROR, Outcome.WRONG_RESULT, Outcome.LAUNCH_ERROR, Outcome.TIMEOUT)
     assert not [(c.config, c.reason, c.message) for _, c in run.candidates() if c.outcome in faults]
     if case.kernels is not None:
-        # Kernels, not launches: a split-K candidate adds a prefill and a tail to its kernel.
+        # Kernels, not launches: a split-K candidate adds a zero-fill and a tail to its kernel.
         assert sum(problem.uses for problem in run.problems) == case.kernels, [x.name for x in run.launches]
     return run

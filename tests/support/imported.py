@@ -16,7 +16,7 @@ def each(*variants):
 
 
 def built(build, *arguments, opset=21, **options):
-    """The model that a function builds, and its inputs."""
+    """Returns the model that a function builds, and its inputs."""
     m = Model(opset)
     outputs = build(m, *arguments, **options)
     return m.proto(*([outputs] if isinstance(outputs, str) else outputs)), m.feeds

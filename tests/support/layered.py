@@ -12,7 +12,7 @@ WIDTH = 16
 
 
 def model(naming="torchscript", blocks=2):
-    """Each block is x + out(q(x) * kv(x)[:, :16]) through a ReLU. `naming` may also be dynamo, weights or none."""
+    """Builds blocks of x + relu(out(q(x) * kv(x)[:, :16])). `naming` is torchscript, dynamo, weights or none."""
     nodes, weights = [], []
 
     def add(operator, inputs, *modules):
@@ -32,8 +32,8 @@ def model(naming="torchscript", blocks=2):
 
     def linear(x, columns, *modules):
         matrix = np.random.default_rng(len(nodes)).standard_normal((WIDTH, columns), np.float32) / 4
-        product = add("MatMul", [x, weight(matrix, f"onnx::MatMul_{len(nodes)}")], *modules)
-        return add("Add", [product, weight(np.ones(columns, np.float32), ".".join([*modules, "bias"]))], *modules)
+        matmul = add("MatMul", [x, weight(matrix, f"onnx::MatMul_{len(nodes)}")], *modules)
+        return add("Add", [matmul, weight(np.ones(columns, np.float32), ".".join([*modules, "bias"]))], *modules)
 
     x = "x"
     for number in range(blocks):
@@ -51,7 +51,7 @@ def model(naming="torchscript", blocks=2):
 
 
 def with_host_segments():
-    """The first block's last five nodes take 100 µs on the host, and the head 70 µs. The kernels take 130 µs."""
+    """Returns a run whose first block ends with 100 µs on the host. The head takes 70 µs there, the kernels 130 µs."""
     result = run()
     first, second = result.launches.pop(2), result.launches.pop()
     del result.problems[-1]
@@ -68,7 +68,7 @@ def with_host_segments():
 
 
 def run(out_us=(30.0, 30.0)):
-    """Each block takes 40 µs for q and kv together, 10 for mixing and `out_us` for the rest; the head takes 40."""
+    """Returns a run. A block takes 40 µs for q and kv, 10 for mixing and `out_us` for the rest; the head takes 40."""
     problems = [records.problem(name, {"a": 2.0, "b": 1.0}, uses=2) for name in ("merged", "mix", "out")]
     problems.append(records.problem("softmax", {"a": 1.0}))
     problems[-1].family = "reduce"

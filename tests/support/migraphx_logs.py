@@ -58,7 +58,7 @@ module: "main"
 x = @param:x -> half_type, {{1, 384, 768}}, {{294912, 768, 1}}
 @2 = gpu::code_object[symbol_name=mlir_dot_add](x) -> half_type, {{384, 768}}, {{768, 1}}: 0.0301ms, 2%
 Summary:
-gpu::code_object::mlir_dot_add: {products:g}ms / 4 = {each:g}ms, 76%
+gpu::code_object::mlir_dot_add: {matmuls:g}ms / 4 = {each:g}ms, 76%
 gpu::code_object::layernorm_kernel: 0.5ms / 2 = 0.25ms, 25%
 
 Batch size: 1
@@ -75,7 +75,7 @@ def solution(number):
     return f"v3:{16 * (number + 1)},64,64,16,2,4,1,1,2"
 
 
-def contest(width, configs, skipped, winner, level):
+def benchmark_lines(width, configs, skipped, winner, level):
     lines = [f"Benchmarking gpu::mlir_op: {configs} configs"] * (level > 0)
     if level > 1:
         lines.append(f"Problem: {GEMM.format(width)}")
@@ -92,15 +92,15 @@ def contest(width, configs, skipped, winner, level):
 
 
 def log(configs=12, skipped=1, winners=(3, 5, 3), kernels_ms=25_940, latency=2.0, level=2, passes=True, framed=True):
-    """A `perf` run. With the defaults it compiles for 27 s."""
-    contests = [contest(768 * (n + 1), configs, skipped, winner, level) for n, winner in enumerate(winners)]
+    """Returns the log of a `perf` run. With the defaults it compiles for 27 s."""
+    benchmarks = [benchmark_lines(768 * (n + 1), configs, skipped, winner, level) for n, winner in enumerate(winners)]
     parts = [
         f"Running {VERSION}: {COMMAND}\nCompiling ... \nReading: /models/encoder.onnx\n" * framed,
         (FRONT + WORKERS) * passes,
-        *contests,
+        *benchmarks,
         "Benchmarking gpu::precompile_op: 1 configs\n" * 2 * (level > 0),
         f"gpu::compile_ops: {kernels_ms}ms\n{BACK}" * passes,
-        REPORT.format(products=latency - 0.5, each=(latency - 0.5) / 4, latency=latency) * framed,
+        REPORT.format(matmuls=latency - 0.5, each=(latency - 0.5) / 4, latency=latency) * framed,
         f"{VERSION} Complete({kernels_ms / 1000 + 3:g}s): {COMMAND}\n" * framed,
     ]
     return "".join(parts)

@@ -24,7 +24,7 @@ def all_tests():
 
 @functools.cache
 def plain_tests():
-    """By name, those whose inputs and outputs are tensors of the types that Passlens has."""
+    """Returns, by name, the tests whose inputs and outputs are tensors of the types that Passlens has."""
     return {
         name: test
         for name, test in all_tests().items()
@@ -33,7 +33,7 @@ def plain_tests():
 
 
 def _values(items):
-    """Sequences and absent optionals stay as they are."""
+    """Converts tensors to arrays. Sequences and absent optionals stay as they are."""
     return [item if item is None or isinstance(item, list) else backend.as_array(item) for item in items]
 
 
@@ -65,7 +65,7 @@ def onnx_runtime_passes(name):
 
 
 def run(name, target, fallback=False, **options):
-    """The outcome (passed, refused, rounding, differs or error) and its reason."""
+    """Runs a node test, and returns its outcome (passed, refused, rounding, differs or error) and its reason."""
     test = all_tests()[name]
     expected = outputs = ()
     try:
@@ -88,7 +88,10 @@ def run(name, target, fallback=False, **options):
 
 
 def _is_half_rounding(expected, outputs):
-    """ONNX allows float16 about one step, though its expected values were rounded after every operation."""
+    """Returns whether float16 results differ by at most two steps.
+
+    ONNX allows about one step, though its expected values were rounded after every operation.
+    """
     pairs = list(zip(expected, outputs, strict=False))
     if not pairs or not all(isinstance(x, np.ndarray) for pair in pairs for x in pair):
         return False

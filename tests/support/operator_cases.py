@@ -61,7 +61,7 @@ def recurrences_of_unequal_lengths(m):
 
 
 @case(OPERATORS)
-def long_integer_products_are_exact(m):
+def long_integer_matmuls_are_exact(m):
     a, image = (m.input(value=integers(m, 200, 256, *shape, dtype=np.uint8)) for shape in [(2, 3, 701), (1, 122, 4, 5)])
     weights, filters = (integers(m, 100, 128, *shape, dtype=np.int8) for shape in [(701, 5), (6, 61, 3, 3)])
     zeros = np.uint8(3), np.int8(-128)
@@ -178,8 +178,8 @@ def norm_scaled_along_another_axis(m):
 def axes_of_zero_and_one(m):
     empty, single = m.input(2, 0, 3), m.input(1, 1, 3)
     joined = m.Concat(empty, m.Expand(single, [2, 1, 3]), axis=1)
-    product = m.MatMul(m.Transpose(empty, perm=[0, 2, 1]), empty)
-    return joined, product, m.ReduceSum(empty, [1]), m.Softmax(single, axis=0), m.CumSum(empty, 1), m.Relu(empty)
+    matmul = m.MatMul(m.Transpose(empty, perm=[0, 2, 1]), empty)
+    return joined, matmul, m.ReduceSum(empty, [1]), m.Softmax(single, axis=0), m.CumSum(empty, 1), m.Relu(empty)
 
 
 @case(FAULTS)
@@ -217,7 +217,7 @@ def _silu(m, x):
 
 @case(NETWORKS, precisions=HALF)
 def detector(m):
-    """In the manner of YOLO: split blocks, a pooling pyramid, an upsampled neck, and boxes from distributions."""
+    """Builds a detector like YOLO: split blocks, a pooling pyramid, an upsampled neck, and boxes from distributions."""
 
     def unit(x, *sizes):
         return _silu(m, _convolution(m, x, *sizes))
@@ -243,7 +243,7 @@ def detector(m):
 
 @case(NETWORKS, precisions=HALF)
 def mobile_net(m):
-    """Inverted residuals with depthwise convolutions, ReLU6, hard swish, and squeeze and excitation."""
+    """Builds inverted residuals with depthwise convolutions, ReLU6, hard swish, and squeeze and excitation."""
     x = m.HardSwish(_convolution(m, m.input(2, 3, 21, 21), 3, 8, stride=2))
     for taps, stride in (3, 2), (5, 1):
         y = m.Clip(_convolution(m, x, 8, 24, 1), 0.0, 6.0)
@@ -256,7 +256,7 @@ def mobile_net(m):
 
 @case(NETWORKS, precisions=HALF)
 def diffusion_block(m):
-    """A U-Net level: a time embedding, group norms as exporters spell them, cross-attention, and a skip connection."""
+    """Builds a U-Net level: a time embedding, exported group norms, cross-attention, and a skip connection."""
     image, time, prompt = m.input(1, 16, 10, 10), m.input(value=np.array([37], np.float32)), m.input(1, 7, 12)
     angles = m.Mul(m.Unsqueeze(time, [1]), np.logspace(0, -3, 4, dtype=np.float32))
     embedding = m.Reshape(m.linear(m.Concat(m.Sin(angles), m.Cos(angles), axis=1), 8, 16), [1, 16, 1, 1])

@@ -15,7 +15,7 @@ from passlens.profile.recorder import Recorder
 
 
 def after(m, outputs, *passes, **options):
-    """The graph after the required stage and these passes; with none named, after all."""
+    """Returns the graph after the required stage and these passes, or after all passes if none is named."""
     options = Options(**options)
     recorder = Recorder(options)
     before = graph = load(m.proto(*([outputs] if isinstance(outputs, str) else outputs)), options, recorder)[2]

@@ -1,4 +1,4 @@
-"""Small models with the build of published ones. Each function adds its nodes to a Model, and returns the outputs."""
+"""Small models with the structure of published ones. Each function adds its nodes to a Model and returns outputs."""
 
 import numpy as np
 from onnx import TensorProto
@@ -12,7 +12,7 @@ def branch_of(m, build):
 
 
 def detector(m, size=12, width=8):
-    """A backbone, a head with a score and a box for each pixel, a threshold, and non-maximum suppression."""
+    """Builds a backbone, a head with a score and a box for each pixel, a threshold, and non-maximum suppression."""
     x = m.Relu(m.Conv(m.input(1, 3, size, size), m.weights(width, 3, 3, 3), strides=[2, 2]))
     x = m.Relu(m.Conv(x, m.weights(width, 1, 3, 3), group=width, pads=[1] * 4))
     heads = m.Transpose(m.Reshape(m.Conv(x, 3 * m.weights(5, width, 1, 1)), [5, -1]))
@@ -25,7 +25,7 @@ def detector(m, size=12, width=8):
 
 
 def voice(m, phonemes=7, width=8):
-    """An encoder, noisy durations, an alignment of frames to phonemes, more noise, and a vocoder."""
+    """Builds an encoder, noisy durations, an alignment of frames to phonemes, more noise, and a vocoder."""
     ids = m.input(value=m.random.integers(0, 40, (1, phonemes)))
     sounds = m.Conv(
         m.Transpose(m.Gather(m.normal(40, width), ids), perm=[0, 2, 1]), m.weights(width, width, 3), pads=[1, 1]
@@ -44,12 +44,12 @@ def voice(m, phonemes=7, width=8):
 
 
 def four_bit_decoder(m, new=1, past=6, width=96, layers=1):
-    """As ONNX Runtime's model builder writes one: three heads of queries share one of keys and values."""
+    """Builds a decoder as ONNX Runtime's model builder writes it, with three query heads on one KV head."""
 
-    def product(x, depth, columns):
-        levels = m.random.integers(0, 256, (columns, depth // 32, 16), np.uint8)
+    def matmul(x, depth, columns):
+        quantised = m.random.integers(0, 256, (columns, depth // 32, 16), np.uint8)
         scales = np.float32(m.random.uniform(0.1, 0.3, columns * depth // 32) * depth**-0.5)
-        return m.microsoft("MatMulNBits", x, levels, scales, K=depth, N=columns, block_size=32, accuracy_level=4)
+        return m.microsoft("MatMulNBits", x, quantised, scales, K=depth, N=columns, block_size=32, accuracy_level=4)
 
     def norm(x, skip):
         return m.microsoft("SkipSimplifiedLayerNormalization", x, skip, 1 + m.normal(width, scale=0.1), outputs=4)[::3]
@@ -62,18 +62,18 @@ def four_bit_decoder(m, new=1, past=6, width=96, layers=1):
     x, presents = m.SimplifiedLayerNormalization(residual, np.ones(width, np.float32)), []
     for layer in range(layers):
         caches = [m.input(1, 1, past, head, name=f"past.{layer}.{kind}") for kind in ("key", "value")]
-        inputs = product(x, width, 5 * head), None, None, *caches, last, total, np.cos(angles), np.sin(angles)
+        inputs = matmul(x, width, 5 * head), None, None, *caches, last, total, np.cos(angles), np.sin(angles)
         x, *present = m.microsoft("GroupQueryAttention", *inputs, num_heads=3, kv_num_heads=1, do_rotary=1, outputs=3)
-        x, residual = norm(product(x, width, width), residual)
-        gate = product(x, width, 2 * width)
-        x = m.Mul(m.Mul(gate, m.Sigmoid(gate)), product(x, width, 2 * width))
-        x, residual = norm(product(x, 2 * width, width), residual)
+        x, residual = norm(matmul(x, width, width), residual)
+        gate = matmul(x, width, 2 * width)
+        x = m.Mul(m.Mul(gate, m.Sigmoid(gate)), matmul(x, width, 2 * width))
+        x, residual = norm(matmul(x, 2 * width, width), residual)
         presents += present
-    return product(x, width, 64), *presents
+    return matmul(x, width, 64), *presents
 
 
 def merged_decoder(m, past=3, width=16):
-    """As Optimum writes one: an If chooses between the keys of the cache and fresh ones."""
+    """Builds a decoder as Optimum writes it. An If chooses between the KV cache and fresh keys."""
     x, encoded = m.input(1, 2, width), m.input(1, 5, width)
     cache, flag = m.input(1, past, width, name="past_keys"), m.input(value=[past > 0], name="use_cache_branch")
 

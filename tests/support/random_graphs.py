@@ -13,7 +13,7 @@ STEPS = []
 
 
 def step(function):
-    """Takes a tensor and its shape, and gives another with its shape."""
+    """Registers a step, which takes a tensor and its shape and returns another tensor and its shape."""
     STEPS.append(function)
     return function
 
@@ -95,7 +95,7 @@ def along_an_axis(m, draw, x, shape, pool):
 
 
 @step
-def product(m, draw, x, shape, pool):
+def matmul(m, draw, x, shape, pool):
     if len(shape) > 1 and shape[-2] < 40 and draw(st.booleans()):
         flipped = m.Transpose(x, perm=[*range(len(shape) - 2), len(shape) - 1, len(shape) - 2])
         return m.MatMul(m.Softmax(m.Mul(m.MatMul(x, flipped), 1 / shape[-1])), x), shape
@@ -140,7 +140,7 @@ def seeded(examples):
 
 
 def chain_of_views(m, draw, length):
-    """From a product's epilogue to the next one's factor."""
+    """Builds a chain of views from one matmul's epilogue to the next matmul's operand."""
     x, shape = m.Reshape(m.linear(m.input(6, 9), 9, 35), [2, 3, 5, 7]), (2, 3, 5, 7)
     for _ in range(length):
         x, _ = transpose(m, draw, x, shape, [])

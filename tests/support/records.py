@@ -17,7 +17,7 @@ from passlens.profile.record import (
 
 
 def problem(name, times, uses=1, size_class="any", build_s=1.0, failure=Outcome.PRUNED):
-    """`times` are microseconds by config, the heuristic's pick first; None is a skipped config."""
+    """Returns a problem. `times` are µs by config, with the heuristic's pick first. None marks a skipped config."""
     best = min(time for time in times.values() if time)
     candidates = [
         Candidate(config, Outcome.MEASURED, compile_s=build_s, benchmark_s=0.1, timing=Timing([[time]]))
@@ -31,7 +31,7 @@ def problem(name, times, uses=1, size_class="any", build_s=1.0, failure=Outcome.
 
 
 def run(*problems, passes=None, builders=2, jitter=0.001, name="model.onnx", **fields):
-    """A finished balanced run, whose latency is the sum of its winners' times."""
+    """Returns a finished balanced run, whose latency is the sum of its winners' times."""
     result = Run("balanced", "cpu", {"mode": "balanced"}, RunState.FINISHED, problems=list(problems))
     result.model, result.hardware = ModelInfo(name), Hardware("Test CPU")
     candidates = [candidate for _, candidate in result.candidates()]

@@ -6,11 +6,11 @@ import pytest
 
 from passlens_app import cli
 
-RENAMED_MODES = {"default": "balanced", "exhaustive": "max"}  # of a MIGraphX log
+RENAMED_MODES = {"default": "balanced", "exhaustive": "max"}  # as a MIGraphX log once named them
 
 
 def assert_holds(found, expected, where):
-    """`found`, an object or JSON data, has all that `expected` has. It may have more keys and attributes."""
+    """Checks that `found`, an object or JSON data, has all that `expected` has. It may have more."""
     if isinstance(expected, dict):
         for name, value in expected.items():
             assert_holds(found[name] if isinstance(found, dict) else getattr(found, name), value, f"{where}.{name}")

@@ -63,7 +63,7 @@ class Relay:
 
 
 class Server:
-    """With `bin` first on the path, `ssh gpu-box` reaches it. Its other Hosts each have one thing wrong."""
+    """An sshd that `ssh gpu-box` reaches with `bin` first on the path. Its other hosts each have one fault."""
 
     def __init__(self, folder):
         program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -95,7 +95,7 @@ class Server:
         script(self.passlens, f"printf 'Welcome, from a login script'\n{run}")
 
     def _link_tools(self):
-        """The far side's whole path, so that it finds no Passlens that this machine has installed."""
+        """Makes the server's whole PATH, so that it finds no Passlens that this machine has installed."""
         (self.folder / "tools").mkdir()
         for name in ("sh", "mkdir", "rm", "tar", "gzip", "ln"):
             (self.folder / "tools" / name).symlink_to(shutil.which(name))
@@ -146,7 +146,7 @@ class Server:
         script(self.bin / "ssh", f'exec {shutil.which("ssh")} -F {folder}/ssh_config "$@"')
 
     def processes(self):
-        """The living processes of either side's runs: those that have TEST_SSHD set as the server sets it."""
+        """Returns the command lines of both sides' running processes, which TEST_SSHD identifies."""
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):

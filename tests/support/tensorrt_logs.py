@@ -108,7 +108,7 @@ I                    Total        4.00           0.0400    100.0
 
 
 def trtexec(version=10):
-    """A build of 10 s, whose engine takes 50 µs."""
+    """Returns the log of a build of 10 s, whose engine takes 50 µs."""
     body = _START + {8: _VERSION_8, 10: _VERSION_10}[version]
     body = re.sub(r"(?m)^T([VIWE]) ", r"[03/04/2026-10:00:00] [\1] [TRT] ", body)
     body = re.sub(r"(?m)^- ", "", re.sub(r"(?m)^I ", "[03/04/2026-10:00:00] [I] ", body))
@@ -117,7 +117,7 @@ def trtexec(version=10):
 
 
 def python_builder():
-    """The builder's own lines of that build, as Python's logger prints them."""
+    """Returns the builder's own lines of that build, as Python's logger prints them."""
     lines = re.findall(r"(?m)^T([VIWE]) (.*)", _START + _VERSION_10)
     return "".join(f"[03/04/2026-10:00:00] [TRT] [{level}] {text}\n" for level, text in lines)
 

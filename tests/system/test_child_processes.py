@@ -1,3 +1,5 @@
+"""The import path of a child process."""
+
 import os
 import subprocess
 import sys

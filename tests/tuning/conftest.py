@@ -1,3 +1,5 @@
+"""Fixtures that the tests of tuning share."""
+
 import pytest
 
 from passlens.tuning import shared_processes
@@ -7,14 +9,14 @@ from tests.support.graphs import Model
 
 @pytest.fixture(scope="session")
 def dense():
-    """A product large enough to have several configs, and a small softmax."""
+    """A model with a matmul large enough to have several configs and a small softmax, and its inputs."""
     m = Model()
     return m.proto(m.Softmax(m.Relu(m.linear(m.input(48, 96), 96, 128)))), m.feeds
 
 
 @pytest.fixture
 def candidates_take(monkeypatch):
-    """Candidates still run, but their microseconds come from a function of the kernel and the config."""
+    """Replaces the candidates' times by a function of the kernel and the config. The candidates still run."""
     call = Bench.call
 
     def set_times(microseconds):
@@ -35,7 +37,7 @@ def candidates_take(monkeypatch):
 
 @pytest.fixture
 def fresh_helpers():
-    """The test starts its own builders and device process, and leaves none behind."""
+    """Makes the test start its own builders and device process, and leaves none behind."""
     shared_processes.stop()
     yield
     shared_processes.stop()

@@ -17,17 +17,17 @@ from passlens.tuning.plan import plan
 from tests.support.graphs import Model
 
 
-def products(count):
+def matmuls(count):
     m = Model()
     weights = m.constant(m.weights(256, 256))
     return m.proto(*(m.MatMul(m.input(1, declared=[2048 + 64 * number, 256]), weights) for number in range(count)))
 
 
 def plans(count, target="cuda:sm_90", **options):
-    """Of one of the products: the whole plan, and what is left of it."""
+    """Returns the first matmul's whole plan, and what the build limit leaves of it."""
     options = Options(precision="fp16", **options)
     recorder, target = Recorder(options), find_target(target)
-    graph = optimise(load(products(count), options, recorder)[2], target, options, recorder)
+    graph = optimise(load(matmuls(count), options, recorder)[2], target, options, recorder)
     problems, arch = find_problems(graph), target.arch
     whole = plan(problems[0], arch, options)
     return whole, build_limit.BuildLimit(problems, arch, options).restrict(problems[0], whole)
@@ -41,7 +41,7 @@ def test_many_matmuls_share_their_runners_up(count, tried):
     assert short.pruned.keys() - whole.pruned.keys() == {*whole.configs} - {*short.configs}
 
 
-def test_forty_products_keep_their_lists():
+def test_forty_matmuls_keep_their_lists():
     whole, short = plans(40)
     assert short == whole
 
@@ -64,7 +64,7 @@ def test_max_tries_all_and_knows_what_balanced_would():
 def test_the_profile_says_why_configs_were_left_out(monkeypatch):
     monkeypatch.setattr(build_limit, "MANY_MATMULS", 1)
     monkeypatch.setattr(build_limit, "SHARED_RUNNERS_UP", 2)
-    (run,) = passlens.compile(products(2), target="cuda:sm_90", precision="fp16").profile.runs
+    (run,) = passlens.compile(matmuls(2), target="cuda:sm_90", precision="fp16").profile.runs
     for problem in run.problems:
         assert sum(not candidate.outcome.skipped for candidate in problem.candidates) == 2
         reasons = {each.reason for each in problem.candidates if each.skip_kind is SkipKind.MANY_MATMULS}

@@ -39,7 +39,7 @@ def run(dense, cache, target="cpu", **options):
 
 
 def lanes(record):
-    """Which kinds of tuning work the run did."""
+    """Returns the kinds of tuning work that the run did."""
     return {span.lane.split()[0] for span in record.spans} & {"builder", BENCHMARK_LANE}
 
 
@@ -52,7 +52,7 @@ def options_for(store, **changes):
 
 
 def compiles(source, options):
-    """Whether the tool chain had to run."""
+    """Returns whether the tool chain had to run."""
     compile_source(source, options, log := BuildLog())
     return "clang" in log.stages
 
@@ -70,7 +70,7 @@ def test_a_warm_compile_builds_nothing_benchmarks_nothing_and_starts_no_process(
     np.testing.assert_equal(outputs, expected)
 
 
-def test_less_effort_never_answers_more(dense, tmp_path):
+def test_a_winner_of_a_shorter_search_is_not_reused_by_a_longer_one(dense, tmp_path):
     run(dense, tmp_path, mode="eager")
     assert run(dense, tmp_path, mode="eager")[0].cache == "warm"
     assert CacheFolder(tmp_path).usage(EntryKind.WINNERS).entries == 0
@@ -90,8 +90,8 @@ def test_damaged_entries_are_made_again(dense, tmp_path, kind):
     for number, path in enumerate((tmp_path / kind).glob("?" * 64)):
         data = path.read_bytes()
         path.write_bytes([data[:-9], b"", data[:-1] + bytes([data[-1] ^ 1])][number % 3])
-    mended, outputs = run(dense, tmp_path)
-    assert ("builder" if kind is EntryKind.BINARIES else BENCHMARK_LANE) in lanes(mended)
+    repaired, outputs = run(dense, tmp_path)
+    assert ("builder" if kind is EntryKind.BINARIES else BENCHMARK_LANE) in lanes(repaired)
     np.testing.assert_allclose(*outputs.values(), *expected.values(), rtol=1e-4)
     assert run(dense, tmp_path)[0].cache == "warm"
 

@@ -1,4 +1,4 @@
-"""Configs that overlap with their neighbours. Without a GPU they are only built, and their trials planned."""
+"""Programmatic dependent launch (PDL). Without a GPU its kernels are only built, and its trials use the stand-in."""
 
 import pytest
 
@@ -15,17 +15,17 @@ def classifier(m):
     return m.Softmax(m.Tanh(m.linear(m.input(40, 512), 512, 96)))
 
 
-def test_a_product_asks_for_its_weights_before_it_waits_and_releases_the_next_before_it_stores():
+def test_a_matmul_prefetches_its_weights_before_it_waits_and_launches_dependents_before_it_stores():
     profile = passlens.compile(Case(classifier).prepared[0], "cuda:sm_90", "eager", "fp16", pins=PINS).profile
-    product, softmax = (profile.artifacts[each.winner.artifacts["assembly"]] for each in profile.runs[0].problems)
+    matmul, softmax = (profile.artifacts[each.winner.artifacts["assembly"]] for each in profile.runs[0].problems)
     steps = ["cp.async.bulk.prefetch.L2", "griddepcontrol.wait", "mma", "griddepcontrol.launch_dependents", "atom."]
-    assert sorted(steps, key=product.index) == steps
-    assert f", {512 * 96 * 2 // 6 // 16 * 16};" in product, "six blocks share the weights"
+    assert sorted(steps, key=matmul.index) == steps
+    assert f", {512 * 96 * 2 // 6 // 16 * 16};" in matmul, "six blocks share the weights"
     assert softmax.index("griddepcontrol.launch_dependents") < softmax.index("griddepcontrol.wait")
 
 
 @pytest.mark.parametrize("target", [target for target in TARGETS if target != "cpu"])
-def test_they_give_the_right_result_whether_or_not_launches_overlap(target):
+def test_pdl_configs_give_the_right_result_with_or_without_pdl(target):
     check(Case(classifier), target, precision="fp16", pins=PINS)
 
 

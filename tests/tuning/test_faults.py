@@ -61,7 +61,7 @@ def compile_with(dense, faults_file):
     expected = reference_outputs(*dense)[1]
 
     def run(faults, **options):
-        """The product's candidates by config. The program must be right."""
+        """Checks the program's result, and returns its run and the matmul's candidates by config."""
         faults_file.write_text(json.dumps(faults))
         program = passlens.compile(dense[0], target="cpu", **options)
         np.testing.assert_allclose(*program.run(dense[1]).values(), *expected.values(), rtol=1e-4)
@@ -73,7 +73,7 @@ def compile_with(dense, faults_file):
 
 @pytest.fixture(scope="module")
 def configs(compile_with):
-    """Balanced mode's, with the heuristic's pick first."""
+    """The configs that balanced mode tries, with the heuristic's pick first."""
     candidates = compile_with({})[1]
     assert len(candidates) >= 3
     return sorted(candidates, key=lambda config: not candidates[config].heuristic)

@@ -56,10 +56,10 @@ def test_a_problem_goes_to_the_device_process_without_its_constants_repeats():
 
 
 def test_a_pin_by_id_outranks_its_family_and_is_not_tuned(dense):
-    product = record_of(dense[0], mode="eager").problems[0]
-    pins = {product.id: "v1:rows=3,vectors=1,m=12,n=64,k=32", "matmul": "v1:rows=2,vectors=1,m=12,n=64,k=32"}
-    pinned = record_of(dense[0], mode="max", pins=pins).problem(product.id)
-    assert [(candidate.config, candidate.selected) for candidate in pinned.candidates] == [(pins[product.id], True)]
+    matmul = record_of(dense[0], mode="eager").problems[0]
+    pins = {matmul.id: "v1:rows=3,vectors=1,m=12,n=64,k=32", "matmul": "v1:rows=2,vectors=1,m=12,n=64,k=32"}
+    pinned = record_of(dense[0], mode="max", pins=pins).problem(matmul.id)
+    assert [(candidate.config, candidate.selected) for candidate in pinned.candidates] == [(pins[matmul.id], True)]
     with pytest.raises(passlens.Error, match="'0123' names no problem"):
         record_of(dense[0], pins={"0123": GOOD})
 
@@ -74,7 +74,7 @@ def test_the_opt_level_reaches_the_tool_chain(target):
 
 
 def test_the_device_process_loads_no_tool_chain_for_gpu_kernels():
-    """So the benchmark loop could not compile one if it tried."""
+    """The benchmark loop therefore cannot compile a kernel."""
     code = "import sys, passlens.tuning.bench_process; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert sorted(name for name in loaded if "codegen." in name or name == "triton") == [
@@ -106,10 +106,10 @@ def test_an_ample_budget_tries_everything_and_the_costliest_problem_first(candid
 
 
 @pytest.mark.parametrize(("rows", "configs"), [(8, 7), (64, 3), (512, 1)])
-def test_balanced_looks_past_its_list_for_large_weights_with_few_rows(rows, configs, monkeypatch):
+def test_balanced_tries_configs_beyond_its_list_for_a_large_skinny_gemm(rows, configs, monkeypatch):
     monkeypatch.setattr(plan, "quick_configs", lambda *_: [])
     m = Model()
     proto = m.proto(m.MatMul(m.input(rows, 1024), m.weights(1024, 1024)))
     run = record_of(proto, "cuda:sm_90", mode="balanced", precision="fp16")
-    (product,) = (problem for problem in run.problems if problem.family == "matmul")
-    assert len(product.candidates) == configs
+    (matmul,) = (problem for problem in run.problems if problem.family == "matmul")
+    assert len(matmul.candidates) == configs

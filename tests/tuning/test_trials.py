@@ -1,4 +1,4 @@
-"""The last round, inside the model. It is meant for GPUs; here the CPU runs it, with clocks that the tests set."""
+"""Trials of runners-up inside the whole model. They are meant for GPUs, but the CPU runs them here, with set times."""
 
 import numpy as np
 import pytest
@@ -10,8 +10,8 @@ from passlens.tuning.tuner import Tuner
 
 
 @pytest.fixture
-def later_images_take(monkeypatch, candidates_take):
-    """Sets the latency of every image but the first, which takes 100 µs. Alone, all candidates are equally fast."""
+def later_programs_take(monkeypatch, candidates_take):
+    """Sets the latency of every linked program but the first, which takes 100 µs. All candidates tie when alone."""
     candidates_take(lambda kernel, config: 10.0)
 
     def set_latency(microseconds):
@@ -35,8 +35,8 @@ def tried(program):
     return [candidate for _, candidate in program.profile.runs[0].candidates() if candidate.trial]
 
 
-def test_a_rival_that_is_faster_in_the_model_wins_and_is_remembered(dense, later_images_take, tmp_path):
-    later_images_take(90.0)
+def test_a_runner_up_that_is_faster_in_the_model_wins_and_is_remembered(dense, later_programs_take, tmp_path):
+    later_programs_take(90.0)
     proto, feeds = dense
     program = passlens.compile(proto, "cpu", cache=tmp_path)
     (winner,) = (candidate for candidate in tried(program) if candidate.selected)
@@ -47,8 +47,8 @@ def test_a_rival_that_is_faster_in_the_model_wins_and_is_remembered(dense, later
     assert winner.config in [problem.winner.config for problem in again.problems]
 
 
-def test_a_rival_that_is_no_faster_is_recorded_and_loses(dense, later_images_take):
-    later_images_take(100.0)
+def test_a_runner_up_that_is_no_faster_is_recorded_and_loses(dense, later_programs_take):
+    later_programs_take(100.0)
     program = passlens.compile(dense[0], "cpu")
     assert tried(program)
     assert not any(candidate.selected for candidate in tried(program))

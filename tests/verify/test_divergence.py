@@ -14,7 +14,7 @@ from tests.support.harness import TARGETS
 
 
 def verified(proto, feeds, compiled=None, target="cpu", **options):
-    """`compiled` stands for what a faulty compiler would make of the model."""
+    """Returns the verification of a model. `compiled` stands for what a faulty compiler would make of it."""
     program = passlens.compile(compiled or proto, target=target, mode="eager", **options)
     return verify_program(proto, program, None, feeds)[0]
 
@@ -56,7 +56,7 @@ def test_overflow_is_named_and_its_remedy_works(target):
 
 
 def fading(scale):
-    """No bias follows the small factor, so every later value is as small."""
+    """Builds layers with a small scale and no bias after it, so that every later value is as small."""
     m = Model()
     x = m.Abs(m.Mul(m.linear(m.input(9, 24), 24, 40), scale))
     return m, m.MatMul(m.Relu(m.MatMul(x, m.weights(40, 40))), m.weights(40, 8))
@@ -111,14 +111,14 @@ def log_of_softmax(shift):
     return m.proto(m.Log(m.Softmax(m.Add(x, np.array([[0, shift, 0], [0, 0, 0]], np.float32))))), m.feeds
 
 
-def test_a_finite_result_where_the_reference_underflows_is_held_to_float64():
+def test_a_finite_result_where_the_reference_underflows_is_compared_with_float64():
     proto, feeds = log_of_softmax(0)
     assert verified(proto, feeds).status is Verdict.PASSED
     assert verified(proto, feeds, log_of_softmax(-9)[0]).status is Verdict.FAILED
 
 
 def quantised(kind, bias_share=1.0):
-    """Deep enough that a few flips in the first layer change every element of the last."""
+    """Builds a quantised model so deep that a few flips in its first layer change every element of the last."""
     m = Model()
     x = m.input(200, 300)
     for layer in range(10):

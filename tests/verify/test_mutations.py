@@ -20,7 +20,7 @@ IN_THE_COMPILE = ("other weights", "dropped bias", "zeroed channel", "swapped ax
 
 
 class Layers:
-    """Builds dense layers, one of which has the mutation. That draws nothing from the model's own numbers."""
+    """A builder of dense layers, one of which has the mutation. The mutation does not change the random numbers."""
 
     def __init__(self, seed, mutation=None, at=0, size=0.0):
         self.m, self.count = Model(21, seed), 0
@@ -98,7 +98,7 @@ def segmented(n):
 
 
 def ill_conditioned(n):
-    """The sum with 3,000 leaves float32 three or four digits."""
+    """Adds 3,000 to a layer's result, which leaves float32 three or four digits."""
     x = n.m.MatMul(n.m.Add(n.dense(n.input()), 3e3), np.float32(np.eye(WIDTH) - 1 / WIDTH))
     return n.dense(x), np.s_[:]
 

@@ -62,7 +62,7 @@ def test_values_that_are_small_by_chance_do_not(shape):
 
 
 def cancelling(m):
-    """The first columns are differences of nearly equal sums."""
+    """Builds an output whose first columns are differences of nearly equal sums."""
     x, w = m.input(16, 64), m.weights(64, 16)
     return m.Sub(m.MatMul(x, w), m.MatMul(x, w * np.float32([1.0005] * 4 + [-1] * 12)))
 

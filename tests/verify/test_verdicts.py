@@ -18,7 +18,7 @@ from tests.support.graphs import Model
 
 
 def judged(m, outputs, spoil=None, precision=Precision.NATIVE):
-    """The verdict on what Passlens makes of the model, evaluated with no compile, and perhaps spoiled."""
+    """Returns the verdict on the model's IR, evaluated by NumPy. `spoil` changes the results first."""
     proto = m.proto(*([outputs] if isinstance(outputs, str) else outputs))
     graph = import_graph(open_model(proto), {name: x.shape for name, x in m.feeds.items()})
     results = {name: spoil(x.copy()) if spoil else x for name, x in evaluate_graph(graph, m.feeds).items()}
@@ -89,7 +89,7 @@ def test_the_verdict_says_why_the_reference_was_not_taken_as_it_is():
     assert "the references disagree" in message("overflow")
 
 
-def test_a_model_that_magnifies_rounding_is_inconclusive():
+def test_an_ill_conditioned_model_is_inconclusive():
     m = Model()
     y = m.Sub(m.Add(m.input(value=m.normal(500)), 1e5), 1e5)
     exact = m.feeds["x0"]
@@ -114,7 +114,7 @@ def test_a_near_tie_may_fall_either_way_and_no_other_choice():
     assert verify_program(proto, wrong, None, feeds)[0].status is Verdict.FAILED
 
 
-def test_open_points_are_spelled_out_for_a_quantised_model_too():
+def test_unspecified_behaviour_is_canonicalised_for_a_quantised_model_too():
     m, grid = Model(21), (np.float32(0.001), np.int16(0))
     proto = m.proto(
         *m.TopK(m.DequantizeLinear(m.QuantizeLinear(m.input(4, 200), *grid), *grid), [9], outputs=2, sorted=0)
@@ -158,7 +158,7 @@ def test_inputs_that_no_reference_takes_are_no_pass():
     assert "out of data bounds" in verification.message
 
 
-def test_a_part_of_a_nodes_work_is_not_held_against_its_result():
+def test_a_partial_result_is_not_compared_with_its_nodes_whole_result():
     def scaled_mean(factor):
         m = Model()
         return m.proto(m.Mul(m.ReduceMean(m.Abs(m.input(1, 3, 300, 400))), factor)), m.feeds

@@ -24,7 +24,7 @@ def test_segments_that_each_agree_do_not_excuse_the_whole():
     assert verification.error > 0.3
 
 
-def after_one_quantiser(factor=1.0):
+def after_one_qdq(factor=1.0):
     m, grid = Model(21), (np.float32(0.03), np.int8(0))
     x = m.DequantizeLinear(m.QuantizeLinear(m.input(8, 32), *grid), *grid)
     for _ in range(20):
@@ -32,16 +32,16 @@ def after_one_quantiser(factor=1.0):
     return m.proto(x), m.feeds
 
 
-def test_errors_below_the_limit_add_up_over_float_layers_after_a_quantiser():
-    proto, feeds = after_one_quantiser()
-    with passlens.compile(after_one_quantiser(1 + 5e-5)[0], "cpu", "eager") as program:
+def test_errors_below_the_limit_add_up_over_float_layers_after_a_qdq_pair():
+    proto, feeds = after_one_qdq()
+    with passlens.compile(after_one_qdq(1 + 5e-5)[0], "cpu", "eager") as program:
         verification = verify_program(proto, program, None, feeds)[0]
     assert verification.status is not Verdict.PASSED
     assert verification.error == pytest.approx(1e-3, rel=0.05)
 
 
 def test_a_result_that_the_kernels_do_not_give_fails_however_little_it_differs():
-    proto, feeds = after_one_quantiser()
+    proto, feeds = after_one_qdq()
     with passlens.compile(proto, "cpu", "eager") as program:
         run = program.run
         program.run = lambda inputs: {name: x * np.float32(1.001) for name, x in run(inputs).items()}

@@ -42,7 +42,7 @@ def show(qtbot):
 
 @pytest.fixture
 def run():
-    """One second of passes, then two builders for two seconds, one of whose builds fails; then a check."""
+    """A run with one second of passes, two builders for two seconds, one failed build, and then verification."""
     failing = records.problem("a", {"x": 2.0, "y": None}, failure=Outcome.COMPILE_ERROR)
     result = records.run(failing, records.problem("b", {"x": 1.0, "y": 3.0}))
     for track, start, problem, config in ((1, 1, "a", "x"), (2, 1, "a", "y"), (1, 2, "b", "x"), (2, 2, "b", "y")):

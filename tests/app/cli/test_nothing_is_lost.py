@@ -38,7 +38,7 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def command(capsys):
-    """Gives the exit status and standard error."""
+    """Runs a command line, and returns its exit status and standard error."""
 
     def run(line):
         with pytest.raises(SystemExit) as ending:

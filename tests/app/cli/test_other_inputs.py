@@ -15,7 +15,7 @@ from tests.support.graphs import Model
 
 
 def routed_expert(m):
-    """The tokens with a positive first feature go to the expert."""
+    """Builds a model that sends the tokens with a positive first feature to an expert."""
     x = m.input(value=np.float32([[1] * 8, [-1] * 8, [1] * 8]), name="x")
     chosen = m.Squeeze(m.NonZero(m.Greater(m.Gather(x, 0, axis=1), 0.0)), [0])
     return m.MatMul(m.Gather(x, chosen), m.weights(8, 8))

@@ -11,7 +11,7 @@ from tests.support.paths import ROOT
 
 
 def save_feed_forward(path):
-    """It stands in for the sample, whose many kernels make the same point in several times as long."""
+    """Saves a small stand-in for the sample, whose many kernels would take several times as long."""
     m = Model()
     m.save(path, m.linear(m.input(13, 96), 96, 384))
 

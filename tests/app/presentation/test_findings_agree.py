@@ -127,7 +127,7 @@ def test_gains_that_losses_cancel_give_no_share():
 
 
 def two_layers(times, **fields):
-    """The layer `b` takes 8 ms. The layer `a` has six launches, which the tuner timed at 983 µs."""
+    """Returns a run whose layer `b` takes 8 ms. Its layer `a` has six launches, which the tuner timed at 983 µs."""
     run = records.run(records.problem("a", {"x": 983.0}, uses=6), records.problem("b", {"x": 8000.0}), **fields)
     for number, (launch, time) in enumerate(zip(run.launches, [*times, 8000.0], strict=True)):
         launch.time_us, launch.onnx_nodes = time, [f"/{launch.problem}/MatMul_{number}"]

@@ -23,7 +23,7 @@ HOSTILE = "=[red]<img src=x>\x1b[2J"
 
 @pytest.fixture
 def saved(tmp_path):
-    """The head's module has a name that is a formula, markup and an escape code."""
+    """A saved profile whose last module has a name that is a formula, markup and an escape code."""
     run = layered.run()
     run.graph.modules = [(HOSTILE,) if path == ("head",) else path for path in run.graph.modules]
     file.save(Profile([run]), path := tmp_path / "run.passlens")
@@ -41,7 +41,7 @@ def report(saved, name, *options):
     return saved.with_name(name).read_text()
 
 
-def test_show_lists_folded_layers_and_with_all_each_node(saved, capsys):
+def test_show_lists_grouped_layers_and_with_all_each_node(saved, capsys):
     command("show", saved, "--layers")
     text = capsys.readouterr().out
     assert "layer.* (2) 160 µs 80.0%" in " ".join(text.split())

@@ -58,7 +58,7 @@ def wait_for(condition, seconds=20):
 
 
 def run(job, in_mid_compile=None):
-    """The run, and the activities that it reported."""
+    """Runs a job, and returns its run and the activities that it reported."""
     worker, builder, activities = WorkerRun(job), RunBuilder(Profile(), job.new_run()), []
     for event in worker.events():
         builder.apply(event)
@@ -164,7 +164,7 @@ def test_a_run_that_is_cut_short_keeps_what_it_measured(server, how):
 
 
 def test_the_server_ends_a_run_whose_client_falls_silent(server):
-    """As when a laptop's lid closes: the connection stays open, and nothing is sent or read."""
+    """The connection stays open and nothing is sent or read, as when a laptop's lid closes."""
     request = Submission(LONG_JOB.to_line(), bundles.collect(LONG_JOB), patience_s=3)
     with subprocess.Popen(ssh.command("gpu-box"), stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as client:
         client.stdin.write(message(request))
@@ -193,7 +193,7 @@ def test_a_refused_login_gets_its_remedy(server, destination, words):
     assert (server.folder / "known_hosts").read_text() == known
 
 
-def test_a_missing_or_mismatched_passlens_gets_the_command_that_mends_it(server, passlens_command, tmp_path):
+def test_a_missing_or_mismatched_passlens_gets_the_command_that_fixes_it(server, passlens_command, tmp_path):
     server.passlens.unlink()
     done = passlens_command("profile", LONG_JOB.model, "--remote", "gpu-box")
     assert (done.returncode, done.stdout) == (2, "")

@@ -95,7 +95,7 @@ def test_csv_has_raw_figures_and_no_formulas(report, awkward):
     ]
 
 
-def test_the_trace_has_every_span_in_its_lane(report):
+def test_the_trace_has_every_span_in_its_track(report):
     run = max(file.load(EXAMPLE).runs, key=kernels.candidate_count)
     events = json.loads(report(EXAMPLE, "trace.json", "--run", run.label).read_text())["traceEvents"]
     events = [event for event in events if event["pid"] == 1]  # the next process is an inference
@@ -125,7 +125,7 @@ def test_short_configs_tell_persist_from_peel():
     assert labels == [f"m128 n192 k64 w8 s4 {end}" for end in ("split2", "t2 persist1", "peel1")]
 
 
-def test_the_gain_of_several_variants_leaves_out_the_drift_between_their_races():
+def test_the_gain_of_several_variants_leaves_out_the_drift_between_their_ab_timings():
     run = records.run(records.problem("a", {"x": 1.0}))
     run.variants = [
         Variant("fold_norms", is_added=True, kept=True, before_us=100.0, after_us=90.0),
@@ -138,7 +138,7 @@ def test_variants_reach_the_findings_the_terminal_and_a_table():
     run = records.run(records.problem("a", {"x": 1.0}))
     run.variants = [
         Variant("fold_norms", is_added=True, kept=True, before_us=100.0, after_us=96.0),
-        Variant("merge_products", is_added=False, before_us=96.0, after_us=99.0),
+        Variant("merge_matmuls", is_added=False, before_us=96.0, after_us=99.0),
     ]
     report = run_report(run, [run])
     sentence = "Max tried 2 variants of the whole model: with fold_norms it is 4.0% faster."
@@ -146,10 +146,10 @@ def test_variants_reach_the_findings_the_terminal_and_a_table():
     assert "Variants of the model" in [listing.title for listing in report.listings]
     out = Console(record=True, width=120, file=io.StringIO())
     print_profile(out, Profile([run]))
-    assert "without merge_products 96.0 µs 99.0 µs +3.1% dropped: no faster" in " ".join(out.export_text().split())
+    assert "without merge_matmuls 96.0 µs 99.0 µs +3.1% dropped: no faster" in " ".join(out.export_text().split())
 
 
-def test_a_split_sums_launches_are_explained_when_one_clearing_serves_all_uses():
+def test_split_k_launches_are_explained_when_one_zero_fill_serves_all_uses():
     row = KernelSummary(records.problem("a", {"v1:split=4": 1.0}, uses=5), "a", 11, None, None)
     assert launches_cell(row) == "5 × 2 + 1"
     assert "split-K" in launches_text(row)

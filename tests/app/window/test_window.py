@@ -269,8 +269,8 @@ def test_welcome_opens_the_example_and_a_finding_leads_to_its_evidence(qtbot, wi
 
 def test_findings_lead_to_a_variant_and_to_a_trial_in_the_model(window):
     run = records.run(records.problem("a", {"x": 1.0, "y": 1.1}))
-    first, rival = run.problems[0].candidates
-    first.selected, rival.selected, rival.trial = False, True, Trial("x", 100.0, 98.0)
+    first, runner_up = run.problems[0].candidates
+    first.selected, runner_up.selected, runner_up.trial = False, True, Trial("x", 100.0, 98.0)
     run.variants = [Variant("split_reduce", False, False, 100.0, 104.0), Variant("fold_norms", True, True, 100.0, 96.0)]
     window.document.set_profile(Profile([run]), None)
 
@@ -375,7 +375,7 @@ def test_no_kernel_looks_selected_until_it_is_clicked(qtbot, window):
         ({"verification": Verification(Verdict.INCONCLUSIVE, message="all is zero")}, "inconclusive: all is zero"),
     ],
 )
-def test_what_casts_doubt_stands_in_every_view_and_report(window, tmp_path, fields, said):
+def test_warnings_appear_in_every_view_and_report(window, tmp_path, fields, said):
     run = records.run(records.problem("a", {"x": 2.0}), **fields)
     window.document.set_profile(Profile([run]), None)
     for title in window.views:
@@ -392,7 +392,7 @@ def test_a_latency_is_marked_until_it_is_verified(window):
     assert "2.00 µs · not yet verified" in window.sidebar.runs.item(0).text()
 
 
-def test_the_views_rest_while_a_cpu_is_timed_but_show_the_latency(qtbot, monkeypatch, window):
+def test_the_views_pause_while_a_cpu_is_timed_but_show_the_latency(qtbot, monkeypatch, window):
     events = queue.Queue()
     worker = SimpleNamespace(events=lambda: iter(events.get, None), cancel=lambda: None)
     monkeypatch.setattr(compiling, "WorkerRun", lambda job: worker)
@@ -412,7 +412,7 @@ def test_the_views_rest_while_a_cpu_is_timed_but_show_the_latency(qtbot, monkeyp
         events.put(None)
 
 
-def test_a_run_is_first_held_against_one_that_did_the_same_work(window):
+def test_a_run_is_first_compared_with_one_that_did_the_same_work(window):
     runs = [records.run(records.problem("a", {"x": 2.0}), shapes={"x": [size]}) for size in (1, 8, 1, 32)]
     window.document.set_profile(Profile(runs), None)
     for new, base in ((0, 2), (2, 0), (1, 0), (3, 2)):
@@ -421,7 +421,7 @@ def test_a_run_is_first_held_against_one_that_did_the_same_work(window):
 
 
 def test_a_chart_that_goes_out_of_sight_puts_the_cursor_into_no_field(qtbot, example):
-    """There it would catch the keys that are meant for the next chart under the pointer."""
+    """In a field, the cursor would catch the keys that are meant for the next chart under the pointer."""
     example.activateWindow()
     qtbot.waitUntil(example.isActiveWindow)
     passes = visit(example, "Passes")

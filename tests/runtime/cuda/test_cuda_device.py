@@ -16,15 +16,15 @@ def test_launches_agree_with_their_cubins(cuda_scenario, tmp_path):
     run = cuda_scenario("inference")
     launches, blocks = calls(tmp_path, "launch"), calls(tmp_path, "malloc")
     assert (run["target"], run["launches"]) == ("cuda:sm_90", [launch["name"] for launch in launches])
-    prefill, product, *_, softmax = launches
-    sums, *scalars = prefill["arguments"]
-    assert (scalars, prefill["grid"]) == ([[8, 40 * 72], [8, 0], [8, 0], [8, 0]], 3)
-    assert (sums in product["arguments"], product["grid"], product["shared"]) == (True, 2 * 3 * 4, run["shared"])
+    zero_fill, matmul, *_, softmax = launches
+    sums, *scalars = zero_fill["arguments"]
+    assert (scalars, zero_fill["grid"]) == ([[8, 40 * 72], [8, 0], [8, 0], [8, 0]], 3)
+    assert (sums in matmul["arguments"], matmul["grid"], matmul["shared"]) == (True, 2 * 3 * 4, run["shared"])
     for launch in launches[1:]:
         assert (launch["overlaps"], launch["arguments"][-2:]) == (1, [[8, 0], [8, 0]])
         assert all(size == 8 and is_allocated(value, blocks) for size, value in launch["arguments"][:-2])
     *_, given, taken = calls(tmp_path, "copy")
-    assert ([8, given["to"]] in product["arguments"], given["size"], given["kind"]) == (True, 40 * 512 * 4, "in")
+    assert ([8, given["to"]] in matmul["arguments"], given["size"], given["kind"]) == (True, 40 * 512 * 4, "in")
     assert ([8, taken["from"]] in softmax["arguments"], taken["size"], taken["kind"]) == (True, 40 * 72 * 4, "out")
     assert sorted(x["address"] for x in calls(tmp_path, "free")) == sorted(block["address"] for block in blocks)
     assert len(calls(tmp_path, "load")) == len(calls(tmp_path, "unload"))
@@ -40,8 +40,8 @@ def test_a_tensor_map_is_passed_with_its_shape_and_strides(cuda_scenario, tmp_pa
 
 def test_a_cluster_multiplies_the_grid(cuda_scenario, tmp_path):
     cuda_scenario("inference", "v1:m=128,n=128,k=32,warps=4,stages=2,cluster=2", "tf32")
-    product = calls(tmp_path, "launch")[0]
-    assert (product["cluster"], product["grid"]) == (2, 2)
+    matmul = calls(tmp_path, "launch")[0]
+    assert (matmul["cluster"], matmul["grid"]) == (2, 2)
 
 
 @pytest.mark.parametrize(("version", "overlaps"), [("12000", 0), ("12040", 1), ("13000", 1)])
@@ -72,20 +72,20 @@ def test_large_arrays_travel_through_a_few_pinned_buffers(cuda_scenario, tmp_pat
 
 def test_a_large_weight_is_converted_where_its_kernel_reads_it(cuda_scenario, tmp_path):
     cuda_scenario("converting")
-    conversion, _, product, *_ = calls(tmp_path, "launch")
+    conversion, _, matmul, *_ = calls(tmp_path, "launch")
     given, stored, *scalars = (value for _, value in conversion["arguments"])
     assert (conversion["name"], conversion["grid"], conversion["overlaps"]) == ("convert_f32_to_f16", 72, 0)
     assert scalars == [1, 1, 72, 512, 0, 0, 1, 72, 0, 0, 512, 1, 0, 0]
     assert [copy["size"] for copy in calls(tmp_path, "copy") if copy["to"] == given][-1] == 512 * 72 * 4
-    assert [8, stored] in product["arguments"]
+    assert [8, stored] in matmul["arguments"]
     assert sorted(x["address"] for x in calls(tmp_path, "free")) == sorted(
         x["address"] for x in calls(tmp_path, "malloc")
     )
 
 
 def test_targets(cuda_scenario):
-    wishes = "80,90=cuda:sm_90", "80=cuda:sm_90", "121=auto", "0=auto", "75=auto", "0=cuda"
-    second, absent, kin, none, old, asked = cuda_scenario("targets", *wishes)
+    requests = "80,90=cuda:sm_90", "80=cuda:sm_90", "121=auto", "0=auto", "75=auto", "0=cuda"
+    second, absent, kin, none, old, asked = cuda_scenario("targets", *requests)
     assert (second, absent) == (["cuda:sm_90", True, None], ["cuda:sm_90", False, None])
     assert (kin, none) == (["cuda:sm_121", True, "sm_120"], ["cpu", False, None])
     assert (old[0], "The Stand-in is sm_75; Passlens needs sm_80 or later" in old[3]) == ("cpu", True)
@@ -105,8 +105,8 @@ def test_every_failure_is_reported_by_name(cuda_scenario):
     functions = [name for name in functions if not re.search(elsewhere, name)]
     # A device and its events are made once.
     functions.sort(key=lambda name: name not in ("cuDevicePrimaryCtxRetain", "cuStreamCreate", "cuEventCreate"))
-    wishes = [f"{name.replace('Instantiate', 'InstantiateWithFlags')}:700" for name in functions]
-    *plain, memory, none = cuda_scenario("failures", "cuda", *wishes, "cuMemAlloc:2", "nothing:1")
+    requests = [f"{name.replace('Instantiate', 'InstantiateWithFlags')}:700" for name in functions]
+    *plain, memory, none = cuda_scenario("failures", "cuda", *requests, "cuMemAlloc:2", "nothing:1")
     for name, message in zip(functions, plain, strict=True):
         assert f"{name} failed with CUDA_ERROR_ILLEGAL_ADDRESS" in message
     assert ("3 of 1,024 MiB free" in memory, none) == (True, None)

@@ -14,21 +14,21 @@ def test_a_file_built_with_no_gpu_runs_on_its_architecture_alone(cuda_scenario, 
     assert "m.plx is built for cuda:sm_90. No NVIDIA GPU was found" in cuda_scenario("loaded", path, STAND_IN_GPUS="0")
     assert not (tmp_path / "log").exists(), "nothing was loaded"
     assert cuda_scenario("loaded", path, STAND_IN_GPUS="86,90") == []
-    (weights,), (product, _) = calls(tmp_path, "map"), calls(tmp_path, "launch")
-    assert [128, weights["address"]] in product["arguments"]
+    (weights,), (matmul, _) = calls(tmp_path, "map"), calls(tmp_path, "launch")
+    assert [128, weights["address"]] in matmul["arguments"]
     assert {copy["to"]: copy["size"] for copy in calls(tmp_path, "copy")}[weights["address"]] == 72 * 512 * 2
 
 
 def test_a_serving_loop_copies_nothing_and_records_twice(cuda_scenario, tmp_path):
     loop, launches = cuda_scenario("serving"), calls(tmp_path, "launch")
     assert (calls(tmp_path, "copy"), len(calls(tmp_path, "capture"))) == ([], 2)
-    assert all([8, loop["input"]] in product["arguments"] for product in launches[::2])
+    assert all([8, loop["input"]] in matmul["arguments"] for matmul in launches[::2])
     assert [softmax["arguments"][-3][1] for softmax in launches[1::2]] == loop["results"]
     assert loop["results"][0] != loop["results"][1], "a result that is still held is not written again"
     assert loop["last"] == [[2, 0], "float32", [40, 72], True]
     assert loop["loan"] == [1, True, True], "asked for on the default stream, held while it may be read, and returned"
     order = "".join(re.findall(r'"call": "(wait|start|free)', (tmp_path / "log").read_text()))
-    assert order.startswith("waitstart" * 6 + "wait" * 2), "a taker on another stream waits, and so does closing"
+    assert order.startswith("waitstart" * 6 + "wait" * 2), "a consumer on another stream waits, and so does closing"
 
 
 def test_a_dropped_result_is_neither_written_nor_freed_while_any_stream_may_read_it(cuda_scenario, tmp_path):
@@ -41,7 +41,7 @@ def test_a_dropped_result_is_neither_written_nor_freed_while_any_stream_may_read
         assert before.endswith('"wait for all streams"}\n')
 
 
-def test_a_result_lasts_as_long_as_its_taker_needs_it(cuda_scenario):
+def test_a_result_lasts_as_long_as_its_dlpack_consumer_needs_it(cuda_scenario):
     assert cuda_scenario("lifetimes") == [[40, 72], False, True]
 
 

@@ -166,7 +166,7 @@ def export_branches(folder, seed):
     """Writes a model whose weights are in a branch, and in a file of their own."""
     proto = onnx.load(export(folder, seed))
     result = [helper.make_empty_tensor_value_info("z")]
-    product = helper.make_graph(
+    matmul = helper.make_graph(
         [helper.make_node("MatMul", ["x", "w"], ["z"])], "a", [], result, proto.graph.initializer
     )
     rows = helper.make_graph([helper.make_node("Compress", ["x", "keep"], ["z"], axis=0)], "b", [], result)
@@ -175,7 +175,7 @@ def export_branches(folder, seed):
         [
             helper.make_node("Constant", [], ["last"], value_int=7),
             helper.make_node("Gather", ["keep", "last"], ["keeps_all"]),
-            helper.make_node("If", ["keeps_all"], ["y"], then_branch=product, else_branch=rows),
+            helper.make_node("If", ["keeps_all"], ["y"], then_branch=matmul, else_branch=rows),
         ]
     )
     onnx.save(proto, folder / "m.onnx", save_as_external_data=True, location="weights")

@@ -30,7 +30,7 @@ def network(batch=4):
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
-    """A file, its inputs and its outputs."""
+    """The path of a saved program, its inputs and its outputs."""
     proto, feeds = network()
     with passlens.compile(proto, "cpu", "eager") as program:
         program.save(path := tmp_path_factory.mktemp("saved") / "m.plx")
@@ -123,7 +123,7 @@ def test_sizes_that_pack_a_weight_differently_share_it_in_the_file_and_run_from_
 
 @pytest.fixture
 def refusal(tmp_path, monkeypatch):
-    """Why a file of these bytes is refused. No device may be opened for it."""
+    """Returns a function that gives the error for a file of these bytes. No device may be opened for it."""
     monkeypatch.setattr(reader, "open_device", None)
 
     def refuse(data):

@@ -12,11 +12,11 @@ from tests.support.graphs import Model
 
 
 def rows(count):
-    """That many rows are positive."""
+    """Returns inputs in which `count` rows are positive."""
     return {"x": np.where(np.arange(6)[:, None] < count, 1.0, -1.0).astype(np.float32) * np.ones((6, 32), np.float32)}
 
 
-def test_the_variants_that_were_met_are_saved_and_another_is_refused(tmp_path, monkeypatch):
+def test_the_compiled_specialisations_are_saved_and_another_is_refused(tmp_path, monkeypatch):
     m = Model()
     x = m.input(6, 32, name="x")
     kept = m.Compress(m.linear(x, 32, 32), m.Greater(m.ReduceMax(x, axes=[1], keepdims=0), np.float32(0)), axis=0)

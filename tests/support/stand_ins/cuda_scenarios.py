@@ -23,7 +23,7 @@ def memory():
 
 
 def sending():
-    """Whether arrays that many threads send at once arrive whole."""
+    """Returns whether arrays that many threads send at once arrive whole."""
     device = open_device(find_target("cuda").arch)
     arrays = [np.random.default_rng(size).integers(0, 255, size, np.uint8) for size in (9, 2**20, 2**22, 2**23 + 5)]
 
@@ -141,11 +141,11 @@ def awkward_tensors():
     return messages, long.ctypes.data
 
 
-def targets(*wishes):
+def targets(*requests):
     def describe(target):
         return [target.name, target.hardware.device == "Stand-in", target.arch.kin, *target.passed_over]
 
-    return found_targets("STAND_IN_GPUS", describe, wishes)
+    return found_targets("STAND_IN_GPUS", describe, requests)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ STAND_INS = Path(__file__).parent
 
 
 def build_library(source, vendor, library, *flags):
-    """Against the vendor's own headers, which come with Triton."""
+    """Builds a stand-in library against the vendor's own headers, which come with Triton."""
     headers = Path(importlib.util.find_spec("triton").origin).parent / "backends" / vendor / "include"
     folder, machine = library.parent, platform.machine()
     folder.mkdir(parents=True, exist_ok=True)
@@ -28,13 +28,13 @@ def build_library(source, vendor, library, *flags):
 
 
 def scenario_environment(library_folder, log_folder, **variables):
-    """The tests of one stand-in share a binary cache, so that each kernel is built once."""
+    """Returns a scenario's environment. The tests of a stand-in share a binary cache, so each kernel is built once."""
     own = {"STAND_IN_LOG": log_folder / "log", "KERNELS": library_folder / "kernels"}
     return child_environment() | own | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
 
 
 def scenario_runner(script, environment):
-    """Runs a function of the script or of scenarios.py, with further variables, and gives its result."""
+    """Returns a function that runs a scenario of the script or of scenarios.py, and returns its result."""
 
     def run(*words, **variables):
         command = [sys.executable, script, *words]

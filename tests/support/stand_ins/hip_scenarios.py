@@ -21,7 +21,7 @@ def memory():
 
 
 def cluster():
-    """No architecture that Triton builds for has clusters, so a plain binary is declared to have one."""
+    """Launches a plain binary as a cluster, since Triton builds for no AMD architecture that has clusters."""
     program, _ = compiled()
     call = program.replay._calls[1]
     resources = Resources(open_device(find_target("hip").arch))
@@ -39,7 +39,7 @@ def fallback():
 
 
 def serving(path):
-    """A saved program, on its own result as the next input."""
+    """Runs a saved program on its own result, and returns the addresses of the tensors."""
     m = Model()
     passlens.compile(m.proto(m.Relu(x := m.input(8, 8))), "hip", "eager", cache=os.environ["KERNELS"]).save(path)
     program = passlens.load(path)
@@ -79,11 +79,11 @@ def warnings():
     return run.target, run.warnings
 
 
-def targets(*wishes):
+def targets(*requests):
     def describe(target):
         return [target.name, target.hardware.device, target.arch.units, target.arch.kin]
 
-    return found_targets("STAND_IN_ARCH", describe, wishes)
+    return found_targets("STAND_IN_ARCH", describe, requests)
 
 
 if __name__ == "__main__":

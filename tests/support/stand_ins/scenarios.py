@@ -26,8 +26,8 @@ def inference(config=SPLIT, precision="fp16"):
     program.run(feeds)
     program.close()
     (run,) = program.profile.runs
-    product, launches = run.problems[0].winner, [launch.name for launch in run.launches]
-    return {"target": run.target, "launches": launches, "shared": product.shared_bytes, "registers": product.registers}
+    matmul, launches = run.problems[0].winner, [launch.name for launch in run.launches]
+    return {"target": run.target, "launches": launches, "shared": matmul.shared_bytes, "registers": matmul.registers}
 
 
 def timing():
@@ -45,11 +45,11 @@ def round_trip(target):
     return result.tolist()
 
 
-def failures(target, *wishes):
-    """The message of each failure in turn. The device must still work after each."""
+def failures(target, *requests):
+    """Makes each named driver call fail in turn, and returns the messages. The device must still work after each."""
     messages = []
-    for wish in wishes:
-        os.environ["STAND_IN_FAIL"] = wish
+    for request in requests:
+        os.environ["STAND_IN_FAIL"] = request
         try:
             program, feeds = compiled(target=target)
             program.poison()
@@ -61,11 +61,11 @@ def failures(target, *wishes):
     return messages
 
 
-def found_targets(variable, describe, wishes):
-    """A wish is GPUS=TARGET: what the stand-in's variable makes it have, and what is asked for."""
+def found_targets(variable, describe, requests):
+    """Returns the target or the error for each request GPUS=TARGET, where GPUS is what the stand-in reports."""
     found = []
-    for wish in wishes:
-        os.environ[variable], _, name = wish.partition("=")
+    for request in requests:
+        os.environ[variable], _, name = request.partition("=")
         try:
             found.append(describe(find_target(name)))
         except passlens.Error as error:
