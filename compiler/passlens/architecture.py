@@ -1,4 +1,4 @@
-"""What the compiler needs to know about a kind of processor."""
+"""The facts that the compiler needs about each GPU and CPU architecture."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ KIB = 1024
 
 
 class Platform(StrEnum):
+    """A kind of device with a back end and a runtime of its own."""
+
     HIP = "hip"
     CUDA = "cuda"
     CPU = "cpu"
@@ -17,36 +19,40 @@ class Platform(StrEnum):
 
 @dataclass(frozen=True)
 class Architecture:
+    """The sizes, limits and features of one kind of processor, such as sm_90, gfx942 or AVX-512."""
+
     platform: Platform
     name: str
-    units: int  # multiprocessors or threads; of the largest common part, when no device says otherwise
+    units: int  # multiprocessors or CPU threads; the largest common model's, unless a device reports its own
     lanes: int  # threads in a warp, or floats in a vector register
-    shared_bytes: int = 0  # for one block
+    shared_bytes: int = 0  # the shared memory that one block may use
     vector_registers: int = 0  # CPUs only
-    integer_terms: int = 1  # CPUs only: the products of 8-bit integers that one instruction adds to each of its sums
-    has_dependent_launch: bool = False  # a kernel may start while the one before it drains
+    integer_terms: int = 1  # CPUs only: the int8 multiply-adds that one instruction does in each SIMD lane
+    # Programmatic dependent launch (PDL): a kernel may start before the previous one ends.
+    has_dependent_launch: bool = False
     max_cluster: int = 1  # blocks that can be launched as one cluster
-    # Triton's names for how float32 and tf32 factors are multiplied. Three tf32 products give a float32 one to within
-    # its own rounding, and still run on the matrix cores.
+    # Triton's `input_precision` for float32 and for tf32 operands. tf32x3 runs on the tensor cores (AMD: matrix cores)
+    # as three tf32 matmuls, and is accurate to float32's own rounding.
     float32_matmuls: str = "tf32x3"
     tf32_matmuls: str = "tf32"
-    # From this many rows on, the matrix cores read a tile from shared memory while the kernel goes on. None: never.
+    # The fewest rows of a tile for which tensor-core instructions are asynchronous and read their operands from shared
+    # memory, as wgmma does. None if the architecture has no such instructions.
     asynchronous_rows: int | None = None
-    tensor_memory_columns: int = 0  # where such products keep their sums, if not in registers
-    has_warp_specialisation: bool = False  # Gluon compiles Hopper's warp-group products for it
-    saturates_float8: bool = False  # its conversion gives the largest float8 for a value beyond it
-    infinity_cache_bytes: int = 0  # AMD's third level, which its runtime does not report
-    max_launch_threads: int | None = None  # of all blocks of one launch together
-    kin: str | None = None  # the architecture whose quick-tune list and costs serve this one, if it has none
+    tensor_memory_columns: int = 0  # Blackwell's tensor memory, which holds accumulators in place of registers
+    has_warp_specialisation: bool = False  # Gluon can compile Hopper's warp-group matmuls (wgmma) for it
+    saturates_float8: bool = False  # a conversion to float8 clamps to the largest finite value
+    infinity_cache_bytes: int = 0  # AMD's L3 cache, which the HIP runtime does not report
+    max_launch_threads: int | None = None  # the most threads in one launch, over all its blocks
+    kin: str | None = None  # for an unlisted GPU: the listed architecture whose quick-tune list and costs it uses
 
     @property
     def is_nvidia(self) -> bool:
-        """The interpreter counts, since it runs what would be compiled for one."""
+        """Returns whether kernels are generated for NVIDIA. That includes the interpreter, which runs sm_90's."""
         return self.name.startswith("sm_")
 
     @property
     def has_tma(self) -> bool:
-        """Whether it has NVIDIA's copy engine for tiles, the tensor memory accelerator."""
+        """Returns whether the GPU has NVIDIA's Tensor Memory Accelerator (TMA), which copies whole tiles."""
         return self.is_nvidia and int(self.name[3:]) >= 90
 
 
@@ -77,11 +83,11 @@ NVIDIA_GPUS = {
     for name, units, shared in _NVIDIA
 }
 
-# CDNA multiplies float32 on its matrix cores, and gfx942 alone has tf32. RDNA has neither, and makes both of bf16
-# products. None of these has clusters.
+# CDNA's matrix cores take float32, and only gfx942's take tf32. RDNA's take neither, so both are emulated with several
+# bf16 matmuls. No AMD GPU here has thread block clusters.
 _AMD = [
     # name, compute units (work-group processors on RDNA), wave size, KiB of LDS, MiB of Infinity Cache,
-    # float32 products, tf32 products
+    # Triton's precision for float32 matmuls, and for tf32 matmuls
     ("gfx90a", 110, 64, 64, 0, "ieee", "bf16x3"),
     ("gfx942", 304, 64, 64, 256, "ieee", "tf32"),
     ("gfx950", 256, 64, 160, 256, "ieee", "bf16x3"),
@@ -103,7 +109,7 @@ AMD_GPUS = {
     for name, units, lanes, lds, cache, float32, tf32 in _AMD
 }
 GPUS = AMD_GPUS | NVIDIA_GPUS
-# The other GPUs that Triton's LLVM knows, each with the one above that has the same matrix instructions.
+# Maps each other AMD GPU that Triton's LLVM knows to the listed one with the same matrix instructions.
 AMD_KIN = {
     "gfx908": "gfx90a",
     **dict.fromkeys(["gfx1101", "gfx1102", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153"], "gfx1100"),
@@ -117,7 +123,7 @@ INTERPRETER = Architecture(
 
 
 def amd_architecture(name: str) -> Architecture | None:
-    """None for a GPU that has no matrix cores, or none that the tool chain can use."""
+    """Returns the architecture of this name, or None if the GPU has no matrix cores that Triton can use."""
     if name in AMD_GPUS:
         return AMD_GPUS[name]
     kin = AMD_KIN.get(name)
@@ -125,7 +131,10 @@ def amd_architecture(name: str) -> Architecture | None:
 
 
 def nvidia_architecture(capability: int) -> Architecture | None:
-    """None for a GPU that is older than all in the table. Any other that it lacks is like the one before it."""
+    """Returns the architecture of a compute capability, or None if it is older than all in the table.
+
+    An unlisted capability gets the figures of the nearest older one.
+    """
     name = f"sm_{capability}"
     if name in NVIDIA_GPUS:
         return NVIDIA_GPUS[name]
@@ -134,7 +143,7 @@ def nvidia_architecture(capability: int) -> Architecture | None:
 
 
 def cpu_architecture(flags: set[str], threads: int) -> Architecture:
-    """From the processor's feature flags, as Linux names them."""
+    """Returns the architecture of a CPU with these feature flags, as Linux names them."""
     if "avx512f" in flags:
         terms = 4 if "avx512_vnni" in flags else 2 if "avx512bw" in flags else 1
         return Architecture(Platform.CPU, "avx512", threads, 16, vector_registers=32, integer_terms=terms)
@@ -145,4 +154,5 @@ def cpu_architecture(flags: set[str], threads: int) -> Architecture:
 
 
 def shared_memory_excess(needed: int, limit: int) -> str:
+    """Returns the end of a skip reason, which compares a kernel's shared memory with the limit."""
     return f"{needed / KIB:.0f} KiB of shared memory; the limit is {limit / KIB:.0f}"

@@ -88,8 +88,8 @@ def test_balanced_tries_both_schedules():
 @pytest.mark.parametrize(
     ("target", "precision", "config", "message"),
     [
-        ("hip:gfx942", "fp16", CONFIGS[0], "laid out for NVIDIA"),
-        ("cuda:sm_90", "native", CONFIGS[0], "need fp16 or bf16"),
+        ("hip:gfx942", "fp16", CONFIGS[0], "needs NVIDIA's tensor cores"),
+        ("cuda:sm_90", "native", CONFIGS[0], "needs fp16 or bf16"),
         ("cuda:sm_90", "fp16", "v1:m=8,n=16,k=64,warps=4,stages=2,sliced=1", "k must be a power of two, 128 or more"),
         ("cuda:sm_90", "fp16", CONFIGS[0] + ",split=2", "takes no split"),
     ],

@@ -55,4 +55,5 @@ def test_strips_are_not_built_where_windows_hardly_overlap(tmp_path):
     listed.write_text('{"lists": {"reduce": {"any": ["v1:rows=64,warps=2,columns=1,strip=4"]}}}')
     (problem,) = compiled(lambda m: depthwise(m, stride=2), "balanced", tune_list=str(listed)).runs[0].problems
     (strips,) = (candidate for candidate in problem.candidates if "strip" in candidate.config)
-    assert (strips.outcome, strips.reason) == (Outcome.PRUNED, "it has no overlapping windows to take in strips")
+    assert strips.outcome is Outcome.PRUNED
+    assert strips.reason == "strips need overlapping windows, as in pooling or a depthwise convolution"

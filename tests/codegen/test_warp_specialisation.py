@@ -32,5 +32,5 @@ def test_consumer_warp_groups_give_the_right_result():
 
 @pytest.mark.parametrize("target", ["interpreter", "cuda:sm_120"])
 def test_other_gpus_are_told_why_not(target):
-    with pytest.raises(passlens.Error, match="teams need an sm_90 GPU"):
+    with pytest.raises(passlens.Error, match="warp specialisation needs an sm_90 GPU"):
         passlens.compile(Case(feed_forward).prepared[0], target, "eager", "fp16", pins={"matmul": CONFIG})

@@ -45,7 +45,7 @@ def test_a_gemv_without_tensor_cores(config, rows, target):
 
 
 def test_many_rows_need_tensor_cores():
-    with pytest.raises(passlens.Error, match="m=1 is for products of up to 4 rows; this one has 37"):
+    with pytest.raises(passlens.Error, match="is for up to 4 rows; this matmul has 37"):
         check(Case(gated), "interpreter", pins={"matmul": "v1:m=1,n=2,k=512,warps=2,stages=1"})
 
 

@@ -1,1 +1,1 @@
-"""From a kernel description and a perf config to source, and on to a binary: Triton for GPUs, C for the CPU."""
+"""Generates source from a kernel description and a perf config, and compiles it: Triton for GPUs, C for the CPU."""

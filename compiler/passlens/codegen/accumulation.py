@@ -1,4 +1,4 @@
-"""How a tile of a matrix product can be summed before it is added to memory, so that few atomics are needed."""
+"""Finds the axis along which a matmul's tile can be summed before an atomic store, so that few atomics are needed."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from passlens.kernels.description import Matmul, Store
 
 
 def summed_axis(store: Store, core: Matmul) -> tuple[Var, int]:
-    """The variable along which the store's address stays the same longest, and for how many steps."""
+    """Returns the variable along which the store's address stays the same longest, and the length of those runs."""
     return max(
         ((variable, _steady_run(store.index, variable)) for variable in (core.m, core.column)), key=lambda pair: pair[1]
     )
 
 
 def _steady_run(index: Index, variable: Var) -> int:
+    """Returns the length of the aligned runs of a variable within which the index does not change."""
     lengths = [variable.extent]
-    # A digit changes where its divisor, less the variable's weight in its base, says.
+    # A digit can change only at multiples of its divisor, once the variable's own scale is divided out.
     for atom in index.atoms():
         if isinstance(atom, Digit):
             lengths += [

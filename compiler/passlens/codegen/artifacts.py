@@ -1,4 +1,4 @@
-"""What goes into a back end, and what comes out."""
+"""The inputs and outputs of a build: its options, the generated source, the executable, the log and failures."""
 
 from __future__ import annotations
 
@@ -24,16 +24,20 @@ T = TypeVar("T")
 
 
 class BinaryCache(Struct, frozen=True):
+    """The place where built binaries are cached, with the tool versions that they must match."""
+
     folder: CacheFolder
-    tools: str  # stands for the versions of all that builds a binary
-    read_only: bool = False  # a binary that it lacks is not built
+    tools: str  # identifies the versions of all tools that build a binary
+    read_only: bool = False  # if set, a binary that the cache lacks is not built
 
 
 class BuildOptions(Struct, frozen=True):
+    """The settings with which one candidate is built."""
+
     arch: Architecture
     config: str
     opt_level: int = 3
-    small_buffers: bool = False  # promises that each is under 2 GiB, which AMD's buffer instructions need
+    small_buffers: bool = False  # promises that each buffer is under 2 GiB, which AMD's buffer instructions need
     cache: BinaryCache | None = None
 
 
@@ -52,9 +56,9 @@ class Source(Struct, frozen=True):
     packings: Mapping[int, Panels] = field(default_factory=dict)  # by buffer
     maps: Mapping[str, TensorMap] = field(default_factory=dict)
     is_gluon: bool = False
-    fills_per_block: int = 0  # elements, if it is a prefill
-    read_once: tuple[int, ...] = ()  # the arguments whose lines should be the first to leave the cache
-    loads_half_lines: bool = False  # of those, so that the cache had better fetch both halves at once
+    fills_per_block: int = 0  # for a zero-fill kernel, the elements that one block fills
+    read_once: tuple[int, ...] = ()  # the arguments whose cache lines should be evicted first
+    loads_half_lines: bool = False  # those arguments are loaded half a line at a time, so L2 should fetch whole lines
 
 
 class SourceStep(Struct, frozen=True):
@@ -66,15 +70,15 @@ class SourceStep(Struct, frozen=True):
 
 
 class Generated(Struct, frozen=True):
-    """All the source of a candidate: its prefills, its kernel, and any tail."""
+    """All the source of a candidate: any zero-fills, its main kernel, and any tail kernel."""
 
     steps: tuple[SourceStep, ...]
     workspaces: tuple[int, ...]  # bytes
-    main: int  # the step that is the kernel itself
+    main: int  # the number of the main kernel's step
 
     @property
     def sources(self) -> list[Source]:
-        """The kernel's own first, and each of the others once: rounds share theirs."""
+        """The distinct sources, with the main kernel's first. The rounds of a sort share one source."""
         distinct: dict[str, Source] = {}
         for step in (self.steps[self.main], *self.steps):
             distinct.setdefault(step.source.text, step.source)
@@ -86,15 +90,16 @@ class Generated(Struct, frozen=True):
 
 
 class Step(Struct, frozen=True):
-    """One launch. `arguments` numbers the kernel's buffers, and after them the executable's workspaces."""
+    """One launch of an executable. `arguments` are numbers of the kernel's buffers, followed by its workspaces."""
 
     binary: Binary
     arguments: tuple[int, ...]
     scalars: tuple[int, ...] = ()
-    zeros_per_block: int = 0  # of a prefill with zeros. Its scalars are its count of elements, and their bits.
+    # For a zero-fill, the elements that one block clears. Its scalars are the count and the value's bits.
+    zeros_per_block: int = 0
 
     def resolve(self, buffers: Sequence[T]) -> tuple[T | int, ...]:
-        """The launch's arguments, given what stands for each buffer."""
+        """Returns the launch's arguments, given an object for each buffer, such as its address."""
         return *(buffers[number] for number in self.arguments), *self.scalars
 
 
@@ -104,18 +109,18 @@ class Executable(Struct, frozen=True):
     steps: tuple[Step, ...]
     workspaces: tuple[int, ...] = ()  # bytes
     packings: Mapping[int, Panels] = field(default_factory=dict)
-    main: int = 0  # the step that is the kernel itself, and no prefill or tail
+    main: int = 0  # the number of the main kernel's step, as opposed to a zero-fill or a tail
 
 
 class BuildLog(Struct):
-    """What a build leaves for the profile, whether it succeeds or not."""
+    """The stage times and intermediate texts that a build leaves for the profile, whether it succeeds or not."""
 
     stages: dict[str, float] = field(default_factory=dict)
     texts: dict[str, str] = field(default_factory=dict)  # source, mlir, assembly
 
     @property
     def all_cached(self) -> bool:
-        """Whether the binary cache had every kernel, so that no tool chain ran."""
+        """Returns whether the binary cache had every kernel, so that no tool chain ran."""
         return self.stages.keys() == {"generate", "cache"}
 
     def add(self, other: BuildLog) -> None:
@@ -125,6 +130,7 @@ class BuildLog(Struct):
 
     @contextlib.contextmanager
     def stage(self, name: str) -> Iterator[None]:
+        """Times a block of code, and adds the time to the stage of this name."""
         start = time.perf_counter()
         try:
             yield
@@ -133,7 +139,7 @@ class BuildLog(Struct):
 
 
 class BuildFailure(Exception):
-    """A config that cannot be built. `message` has the tool chain's own words."""
+    """The error for a config that cannot be built. `message` holds the tool chain's own output."""
 
     def __init__(
         self, outcome: Outcome, reason: str, message: str | None = None, skip_kind: SkipKind | None = None
@@ -143,11 +149,12 @@ class BuildFailure(Exception):
 
     @classmethod
     def over_limit(cls, skip_kind: SkipKind, reason: str) -> BuildFailure:
+        """Returns the failure of a config that exceeds a hardware limit."""
         return cls(Outcome.RESOURCE_LIMIT, reason, skip_kind=skip_kind)
 
     @classmethod
     def caused_by(cls, error: Exception) -> BuildFailure:
-        """Whatever stops one build costs its candidate and nothing else."""
+        """Wraps any exception as a BuildFailure, so that it fails only its own candidate and not the compile."""
         if isinstance(error, BuildFailure):
             return error
         if isinstance(error, Error):

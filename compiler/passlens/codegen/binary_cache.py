@@ -1,4 +1,4 @@
-"""Keeps what a tool chain makes of a source, by all that the tool chain reads."""
+"""Caches built binaries, under a key made of everything that the tool chain reads."""
 
 from __future__ import annotations
 
@@ -17,12 +17,13 @@ ToolChain = Callable[[Source, BuildOptions, BuildLog], Binary]
 
 
 class NotCached(Exception):
-    """The cache lacks a binary, and was only to be read."""
+    """Raised when a read-only cache lacks a binary."""
 
 
 def compile_through_cache(
     tool_chain: ToolChain, cache: BinaryCache, source: Source, options: BuildOptions, log: BuildLog
 ) -> Binary:
+    """Returns the cached binary, or builds and caches it. Processes that want the same binary wait for one build."""
     key = _key(source, options, cache)
     if (entry := cache.folder.read(EntryKind.BINARIES, key)) is None:
         if cache.read_only:
@@ -35,7 +36,7 @@ def compile_through_cache(
 
 
 def _key(source: Source, options: BuildOptions, cache: BinaryCache) -> str:
-    """All that the tool chain reads. The grid and the config are not among it, so one fill kernel serves all sizes."""
+    """Hashes all that the tool chain reads. The grid and the config are left out, so one zero-fill serves all sizes."""
     text = asdict(source) | {"grid": 0, "packings": {}}
     arch = dataclasses.replace(options.arch, units=0)
     return key_of(text, vars(arch), options.opt_level, options.small_buffers, cache.tools)
@@ -48,10 +49,11 @@ def _compile_and_keep(
     try:
         binary = tool_chain(source, options, own)
     except BuildFailure as failure:
-        # A compile error may be the machine's fault, such as a full disk. A limit will be the same next time.
+        # Only a resource limit is cached, since it will recur. A compile error may come from the machine, as with a
+        # full disk.
         if failure.outcome is Outcome.RESOURCE_LIMIT:
-            refusal = {"limit": failure.reason, "obstacle": failure.skip_kind}
-            cache.folder.write(EntryKind.BINARIES, key, json.dumps(refusal).encode())
+            over_limit = {"limit": failure.reason, "obstacle": failure.skip_kind}
+            cache.folder.write(EntryKind.BINARIES, key, json.dumps(over_limit).encode())
         raise
     finally:
         log.texts.update(own.texts)
@@ -68,7 +70,7 @@ def _restored(entry: bytes, source: Source, log: BuildLog) -> Binary:
         raise BuildFailure.over_limit(SkipKind(header.get("obstacle") or SkipKind.RESOURCE_LIMIT), header["limit"])
     log.texts.update(header["texts"])
     launch = header["launch"]
-    # The tool chain chose only the box and the swizzle; the rest of a map is the source's.
+    # The tool chain chose only a tensor map's box and swizzle. The rest comes from the source.
     launch["maps"] = tuple(
         dataclasses.replace(each, box=tuple(kept["box"]), swizzle=kept["swizzle"])
         for each, kept in zip(source.maps.values(), launch.get("maps", ()), strict=True)

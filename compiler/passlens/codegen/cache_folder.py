@@ -1,6 +1,6 @@
-"""A bounded folder of entries that several processes share. Both caches live in one.
+"""A cache folder of bounded size that several processes share. It holds the cached binaries and winners.
 
-An entry appears by a rename and carries its checksum, so that a reader finds it whole or not at all.
+An entry is written by an atomic rename and carries a checksum, so a reader gets all of it or nothing.
 """
 
 from __future__ import annotations
@@ -21,15 +21,17 @@ from passlens.errors import OptionError
 
 DEFAULT_LIMIT_BYTES = 1 << 30
 _DIGEST_BYTES = 32
-_LOCK_TIMEOUT_S = 60.0  # with another process that is making an entry; after that it is made twice
-_ABANDONED_S = 3600.0  # a half-written file this old was left by a kill
+_LOCK_TIMEOUT_S = 60.0  # how long to wait for another process that is making an entry, before making it too
+_ABANDONED_S = 3600.0  # a half-written file this old was left by a killed process
 _OWN_FILE = re.compile(r"[0-9a-f]{64}(\.\w+\.part)?")
 
 
 class EntryKind(StrEnum):
+    """The kinds of entry, each of which has a subfolder."""
+
     BINARIES = "binaries"
     WINNERS = "winners"
-    COMPILES = "compiles"  # empty marks of the compiles that have been through here
+    COMPILES = "compiles"  # empty files that mark which compiles have used this cache
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def key_of(*parts: object) -> str:
 
 @dataclass(frozen=True)
 class CacheFolder:
-    """Removes no file but its own, so any folder can hold one."""
+    """A cache in a folder. It removes only files that it wrote, so the folder may hold other files too."""
 
     path: Path
 
@@ -58,7 +60,7 @@ class CacheFolder:
             ) from None
 
     def read(self, kind: EntryKind, key: str) -> bytes | None:
-        """None if the entry is missing or damaged."""
+        """Returns an entry's payload, or None if the entry is missing or damaged."""
         path = self.path / kind / key
         try:
             data = path.read_bytes()
@@ -71,7 +73,7 @@ class CacheFolder:
         return zlib.decompress(packed)
 
     def write(self, kind: EntryKind, key: str, payload: bytes) -> None:
-        """A full or read-only disk costs the entry, and not the compile."""
+        """Writes an entry. On a full or read-only disk the entry is dropped, and the compile goes on."""
         packed, path = zlib.compress(payload, 1), self.path / kind / key
         part = path.with_name(f"{key}.{os.urandom(6).hex()}.part")
         with contextlib.suppress(OSError):
@@ -83,8 +85,8 @@ class CacheFolder:
 
     @contextlib.contextmanager
     def locked(self, key: str) -> Iterator[None]:
-        """Waits for any other process that is making this entry. The system lifts the lock of one that is killed."""
-        import fcntl  # `passlens cache` also runs where there is none
+        """Locks an entry while it is made, after waiting for any other holder. The OS frees a killed process's lock."""
+        import fcntl  # `passlens cache` also runs on systems that lack this module
 
         with contextlib.ExitStack() as held:
             with contextlib.suppress(OSError):  # some file systems have no locks
@@ -92,7 +94,8 @@ class CacheFolder:
                 deadline = time.monotonic() + _LOCK_TIMEOUT_S
                 while time.monotonic() < deadline:
                     try:
-                        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(key[:12], 16))  # a byte for each key
+                        # Each key locks one byte of the file.
+                        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(key[:12], 16))
                         break
                     except BlockingIOError:
                         time.sleep(0.004)
@@ -114,7 +117,7 @@ class CacheFolder:
         return Usage(len(sizes), sum(sizes))
 
     def trim(self) -> None:
-        """Removes the least recently used entries until the rest fit. Winners are tiny and dear, so they go last."""
+        """Removes the least recently used entries until the rest fit. Winners are small and costly, so they go last."""
         files = sorted(
             self._files(*EntryKind), key=lambda file: (file[0].parent.name == EntryKind.WINNERS, file[1].st_mtime)
         )

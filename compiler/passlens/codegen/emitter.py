@@ -1,4 +1,4 @@
-"""Writes a kernel's values as statements. A schedule opens the loops; a subclass knows the language.
+"""Writes a kernel's values as statements. A schedule opens the loops, and a subclass supplies the language.
 
 Each value is written once, in the outermost open block that has all its variables, and only if something needs it.
 """
@@ -31,16 +31,19 @@ class Code(Struct, frozen=True):
 
 
 def joined(text: str, parts: Iterable[Code | None]) -> Code:
+    """Returns an expression that depends on all the loop variables of its parts."""
     return Code(text, frozenset().union(*(part.variables for part in parts if part)))
 
 
 class _Block(Struct):
     lines: list[str] = field(default_factory=list)
     variables: set[str] = field(default_factory=set)
-    names: dict[str, str] = field(default_factory=dict)  # by the expression that they stand for
+    names: dict[str, str] = field(default_factory=dict)  # the name that each expression has been given
 
 
 class Emitter(ABC):
+    """The part of source generation that Triton and C share: scopes, indices and common subexpressions."""
+
     divide: str  # the operator of integer division
     conjunction: str
 
@@ -66,11 +69,12 @@ class Emitter(ABC):
         self._blocks[-1].lines += lines
 
     def declare(self, *names: str) -> None:
-        """Says that the current block has defined these loop variables."""
+        """Records that the current block defines these loop variables."""
         self._blocks[-1].variables.update(names)
 
     @contextlib.contextmanager
     def block(self, header: Sequence[str], *variables: str, footer: Sequence[str] = ()) -> Iterator[None]:
+        """Opens an indented block that defines these loop variables. Bindings made inside it end with it."""
         self._blocks.append(_Block(variables=set(variables)))
         binding = dict(self._binding)
         yield
@@ -80,20 +84,22 @@ class Emitter(ABC):
         self._known.clear()
 
     def bind(self, variable: Var, index: Index | Var) -> None:
-        """Until the current block ends, one of the description's variables is this expression of loop variables."""
+        """Sets one of the description's variables to an expression of loop variables, until the current block ends."""
         self._binding[variable] = Index.of(index)
         self._known.clear()
 
     def give(self, number: int, text: str, *variables: str) -> None:
-        """Supplies a value that the schedule computes: a product or a fold."""
+        """Supplies the expression of a value that the schedule computes itself, such as an accumulator."""
         self._given[number] = Code(text, frozenset(variables))
         self._known.clear()
 
     def fresh(self, hint: str) -> str:
+        """Returns an unused name that starts with `hint`."""
         self._counts[hint] += 1
         return f"{hint}_{self._counts[hint]}"
 
     def value(self, number: int) -> Code:
+        """Returns the expression of a value, after writing any statements that it needs."""
         if number in self._given:
             return self._given[number]
         if number not in self._known:
@@ -101,10 +107,11 @@ class Emitter(ABC):
         return self._known[number]
 
     def bound(self, index: Index) -> Index:
+        """Rewrites an index over the description's variables as one over the loop variables."""
         return index.substitute(self._binding)
 
     def index(self, index: Index) -> Code:
-        """An expression of loop variables, with the terms that change least first."""
+        """Returns an index over loop variables as an expression, with the terms of the outermost loops first."""
         terms = sorted(
             ((self._atom(atom), scale) for atom, scale in index.terms), key=lambda term: self._depth(term[0])
         )
@@ -115,7 +122,7 @@ class Emitter(ABC):
         return joined(text[2:] if text[0] == "+" else f"-{text[2:]}", (code for code, _ in terms))
 
     def condition(self, bounds: Iterable[Bound]) -> Code | None:
-        """Whether bounds on loop variables hold. None if they always do."""
+        """Returns the test that these bounds on loop variables hold, or None if they always do."""
         tests: list[Code] = []
         for bound in dict.fromkeys(bounds):
             if not bound.always:
@@ -131,7 +138,7 @@ class Emitter(ABC):
         return self.define("inside", DType.BOOL, joined(text if len(tests) > 1 else text[1:-1], tests))
 
     def define(self, hint: str, dtype: DType | None, code: Code) -> Code:
-        """Names an expression, unless an open block already has. A type of None is that of indices."""
+        """Assigns an expression to a new name, unless an open block already has. A `dtype` of None means an index."""
         for block in self._blocks:
             if code.text in block.names:
                 return Code(block.names[code.text], code.variables)
@@ -160,11 +167,11 @@ class Emitter(ABC):
 
     @abstractmethod
     def apply(self, fn: Fn, dtype: DType, arguments: Sequence[Code]) -> str:
-        """`dtype` is that of the last argument."""
+        """Returns the text of a pointwise function. `dtype` is the type of the last argument."""
 
     @abstractmethod
     def convert(self, argument: Code, source: DType, to: DType) -> str:
-        """Converts to `to`, and widens that if it is a half type."""
+        """Returns the text of a conversion to `to`, and on to float32 if `to` is a half type."""
 
     @abstractmethod
     def last_byte(self, argument: Code, dtype: DType) -> str: ...

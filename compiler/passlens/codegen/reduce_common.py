@@ -1,4 +1,4 @@
-"""What the reduce schedules of both languages need to know about a kernel."""
+"""Helpers that the reduce schedules of Triton and C share. They list a kernel's reduced values and its stores."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from passlens.kernels.description import Kernel, Reduced, Reduction, Store
 
 
 def reduced_values(kernel: Kernel) -> dict[int, Reduced]:
-    """By value number. Each depends only on those before it."""
+    """Returns the values that reduce over columns, by value number. Each depends only on those before it."""
     return {number: value for number, value in enumerate(kernel.values) if isinstance(value, Reduced)}
 
 
 def split_stores(kernel: Kernel, core: Reduction) -> tuple[list[Store], list[Store]]:
-    """The stores that happen once for each row, and those that happen for each element."""
+    """Returns the stores that happen once for each row, and the stores that happen for each element."""
     per_element = [store for store in kernel.stores if core.is_per_element(store)]
     return [store for store in kernel.stores if store not in per_element], per_element

@@ -1,4 +1,7 @@
-"""Runs a tool chain on a source. This is all that a builder does, so it imports no generator and no NumPy."""
+"""Runs any back end's tool chain, through the binary cache.
+
+This is all that a builder process does, so the module imports no generator and no NumPy.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,10 @@ from passlens.runtime.binary import Binary
 
 
 def run(tool_chain: str, source: Source, options: BuildOptions, log: BuildLog) -> Binary:
-    """`tool_chain` names a module, which is imported only for a binary that the cache lacks. Raises BuildFailure."""
+    """Returns the binary of a source, or raises BuildFailure.
+
+    `tool_chain` names a module, which is imported only if the cache lacks the binary.
+    """
 
     def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Binary:
         binary: Binary = importlib.import_module(tool_chain).compile_source(source, options, log)
@@ -22,4 +28,5 @@ def run(tool_chain: str, source: Source, options: BuildOptions, log: BuildLog) -
     return compile_source(source, options, log)
 
 
-Runner = Callable[[str, Source, BuildOptions, BuildLog], Binary]  # as `run`, here or in a builder
+# A function like `run`, which may use a builder process.
+Runner = Callable[[str, Source, BuildOptions, BuildLog], Binary]

@@ -1,1 +1,1 @@
-"""Target-neutral kernel descriptions, and the spaces of configs in which each can be scheduled."""
+"""Target-neutral kernel descriptions, their rewrites and analyses, and the perf configs that can schedule them."""

@@ -1,4 +1,8 @@
-"""Works out from an attention's score which keys each query cannot see, so that a schedule can pass them over."""
+"""Detects a causal or sliding-window mask in an attention's score, so that a schedule can skip the masked keys.
+
+This works on the kernel description, after a pass has turned the model's mask into a test of `key - query`.
+`masked_score_bound` handles the masks that are finite, and so may not hide a key completely.
+"""
 
 from __future__ import annotations
 
@@ -17,35 +21,38 @@ from passlens.kernels.dataflow import values_under
 from passlens.kernels.description import Apply, Attention, Convert, Inside, Kernel, Literal, Load, Value
 from passlens.kernels.masked_score_bound import ScoreBound, bound_score
 
-MASK_THRESHOLD = -6e4  # a mask adds at most this to what it hides; float16's lowest number is -65,504
+MASK_THRESHOLD = -6e4  # a score is masked if the mask adds this or less; float16's lowest number is -65,504
 _BEYOND_LOGITS = -3e38  # float32's or bfloat16's lowest number: scores that differ by so much overflow in the softmax
 _LARGEST_HALF = 65504.0
 _BEYOND_HALF_KEYS = -1e8  # with such a mask, float16's own range is a tight enough limit on the keys
 MIN_WORK_FOR_KEY_MAXIMA = (
     1 << 28
-)  # multiply-adds; a smaller attention reads all its keys in less time than bounding them
+)  # In multiply-adds. A smaller attention reads all its keys faster than a launch can bound them.
 
 
 class WindowMask(Struct, frozen=True):
-    """A query sees only the keys with `low <= key - query <= high`."""
+    """A causal or sliding-window mask: a query sees only the keys with `low <= key - query <= high`."""
 
     low: int
     high: int
-    unmasked_score: int  # the score's value for keys in the band
-    # A finite mask does not hide a key whose score still comes near the best one in the band. The schedule checks this
-    # bound, and goes back for the skipped keys if it must. None if that cannot happen.
+    unmasked_score: int  # the value number of the score, simplified for keys inside the window
+    # A finite mask does not hide a key whose score still comes near the largest one in the window. The schedule checks
+    # this bound, and goes back for the skipped keys if it must. None if that cannot happen.
     bound: ScoreBound | None
 
 
 def with_window_mask_for_tiles(kernel: Kernel, core: Attention, tile_keys: int) -> tuple[Kernel, WindowMask | None]:
-    """Does what `with_window_mask` does, if a schedule with tiles of this many keys has any to skip."""
+    """Returns what `with_window_mask` does, or no mask if tiles of this many keys leave nothing to skip."""
     return (
         with_window_mask(kernel, core) if core.key.extent > tile_keys and not core.reads_every_key else (kernel, None)
     )
 
 
 def with_window_mask(kernel: Kernel, core: Attention) -> tuple[Kernel, WindowMask | None]:
-    """Returns the band, if it is worth skipping the keys outside it, and the kernel with the values that it needs."""
+    """Returns the kernel with the extra values that skipping keys needs, and its causal or sliding-window mask.
+
+    The mask is None if there is none, or if skipping the keys outside it would not pay.
+    """
     for number in values_under(kernel, [core.score]):
         test = kernel.values[number]
         if not isinstance(test, Inside) or len(test.guard) != 1:
@@ -74,7 +81,7 @@ def with_window_mask(kernel: Kernel, core: Attention) -> tuple[Kernel, WindowMas
 def _with_lowest_mask(
     kernel: Kernel, core: Attention, window: WindowMask, mask_value: float
 ) -> tuple[Kernel, WindowMask]:
-    """Handles a mask that no logit can outweigh. A row that it hides whole still weighs all keys alike."""
+    """Handles a mask so low that no logit can outweigh it. A fully masked row still weighs all its keys equally."""
     reaches_every_row = window.high >= 0 and core.query.extent - 1 + window.low < core.key.extent
     has_other_mask = any(
         isinstance(kernel.values[x], Load | Inside) for x in values_under(kernel, [window.unmasked_score])
@@ -86,7 +93,7 @@ def _with_lowest_mask(
 
 
 def logit_scale(kernel: Kernel, core: Attention, score: int) -> float | None:
-    """The positive number by which this score multiplies the logit, if that is all it does."""
+    """Returns the positive constant by which a score multiplies the logit, or None if it does anything else."""
     if score == core.logit:
         return 1.0
     value = kernel.values[score]
@@ -102,7 +109,7 @@ def logit_scale(kernel: Kernel, core: Attention, score: int) -> float | None:
 
 
 class _Assumption:
-    """A kernel's values, and after them what they become where one test's outcome is known."""
+    """Simplifies a kernel's values on the assumption that one test has a known outcome. New values are appended."""
 
     def __init__(self, values: Sequence[Value], test: int, holds: bool) -> None:
         self.values = list(values)
@@ -114,7 +121,7 @@ class _Assumption:
         return self._simplified[number]
 
     def mask_constant(self, number: int) -> float:
-        """Returns the constant that a mask puts into a score, leaving the logit and any bias aside."""
+        """Returns the constant that a mask adds to a score or replaces it with, ignoring the logit and any bias."""
         match self.values[number]:
             case Literal(value=value):
                 return value
@@ -149,7 +156,7 @@ class _Assumption:
         return Literal(dtype, result.astype(dtype.numpy).item())
 
     def _deciding_argument(self, fn: Fn, dtype: DType, arguments: Sequence[int]) -> int | None:
-        """The argument that the result equals, whatever the others are."""
+        """Returns the argument that the result always equals, as `x` in `x + 0`, or None."""
         if fn is Fn.WHERE and isinstance(condition := self.values[arguments[0]], Literal):
             return arguments[1] if condition.value else arguments[2]
         if len(arguments) != 2:
@@ -168,7 +175,7 @@ class _Assumption:
         return None
 
     def _is_integer_valued(self, number: int) -> bool:
-        """Whether it is an integer, or was one, and so is finite."""
+        """Returns whether the value is an integer or was converted from one, and so is finite."""
         value = self.values[number]
         return not value.dtype.is_float or (isinstance(value, Convert) and self._is_integer_valued(value.argument))
 

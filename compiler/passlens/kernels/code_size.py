@@ -1,4 +1,4 @@
-"""Estimates how much code a GPU kernel becomes, which is what the time of its build follows.
+"""Estimates the size of a GPU kernel's code, which decides how long it takes to build.
 
 Triton has no loop over a tile: each value is written out once for each element that a thread holds, and again for each
 unrolled step. Code therefore grows with the tile times the kernel's operands and arithmetic.
@@ -30,13 +30,13 @@ from passlens.kernels.description import (
     Value,
 )
 
-_STATEMENT = 4  # Triton's own passes spend as long on a statement as LLVM does on this many of its elements
+_STATEMENT = 4  # Triton's passes spend as long on one statement as LLVM does on this many of its elements
 
 Variables = frozenset[Var]
 
 
 class Tiling(Struct, frozen=True):
-    """How a schedule spreads a kernel's variables. One that it does not name has a single value at a time."""
+    """The way a schedule spreads a kernel's variables over a block. An unlisted variable has one value at a time."""
 
     threads: int
     tile: Mapping[Var, int]
@@ -44,17 +44,17 @@ class Tiling(Struct, frozen=True):
 
 
 class CodeSize:
-    """The instructions of one element, by the variables that they depend on."""
+    """The instructions needed for one element, grouped by the variables that they depend on."""
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._known: dict[int, Variables] = {}
-        for number in range(len(kernel.values)):  # mostly operands first, which keeps the recursion shallow
+        for number in range(len(kernel.values)):  # operands mostly come first, which keeps the recursion shallow
             self._variables(number)
         self._instructions: Counter[Variables] = Counter()
 
     def add(self, values: Iterable[int], stores: Sequence[Store] = ()) -> CodeSize:
-        """Counts one block of code. Like the emitter, it writes an equal bound or division only once."""
+        """Counts one block of code. An equal bound or division counts once, since the emitter writes it once."""
         indices = [store.index for store in stores]
         bounds: set[Bound] = set()
         for number in values:
@@ -75,11 +75,12 @@ class CodeSize:
 
     @classmethod
     def in_one_block(cls, kernel: Kernel) -> CodeSize:
+        """Counts a kernel in which each value is written once."""
         return cls(kernel).add(range(len(kernel.values)), kernel.stores)
 
     @classmethod
     def in_loops(cls, kernel: Kernel) -> CodeSize:
-        """Counts a reduction whose folds and stores each have a loop, and so each compute their operands again."""
+        """Counts a reduction with a loop for each reduced value and for the stores. Each loop recomputes its inputs."""
         size = cls(kernel)
         reduced_values = {number: value for number, value in enumerate(kernel.values) if isinstance(value, Reduced)}
         for number, reduced in reduced_values.items():

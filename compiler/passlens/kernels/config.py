@@ -20,12 +20,16 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def power_of_two(size: int) -> int:
-    """The least one that is at least `size`."""
+    """Returns the smallest power of two that is at least `size`."""
     return 1 << max(size - 1, 0).bit_length()
 
 
 class PerfConfig(Struct, frozen=True):
-    """Prints as `v1:m=64,n=32,...`. A field at its default is left out, so that adding one changes no old string."""
+    """The numbers that schedule a kernel, such as its tile sizes.
+
+    A config prints as `v1:m=64,n=32,...`. A field at its default is left out, so adding a field changes no existing
+    string.
+    """
 
     meanings: ClassVar[Fields]
 
@@ -40,6 +44,7 @@ class PerfConfig(Struct, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Reads a config from its string. Raises OptionError, with the expected form, if the string is malformed."""
         form = f"{VERSION}:" + ",".join(f"{name}=N" for name in cls._required_fields())
         if not text.strip():
             raise OptionError(f"The perf config is empty. Write it as {form}.")
@@ -56,7 +61,7 @@ class PerfConfig(Struct, frozen=True):
             hint = cls._wrong_fields(values)
             raise OptionError(f"The perf config '{text}' is malformed for this kernel. Write it as {form}.{hint}")
         if reason := config.why_malformed():
-            field = re.split(r"\W", reason)[0]  # most faults begin with the field's name
+            field = re.split(r"\W", reason)[0]  # most reasons begin with the field's name
             hint = f" ({field}: {cls.meanings[field]})" if field in cls.meanings else ""
             raise OptionError(f"The perf config '{text}' is malformed: {reason}.{hint}")
         return config
@@ -72,16 +77,19 @@ class PerfConfig(Struct, frozen=True):
 
     @property
     def weight_layout(self) -> int | None:
-        """Equal for configs that ask for a product's weights in the same layout. None where it asks for none."""
+        """A key that is equal for configs which pack a matmul's weights alike.
+
+        It is None if the config does not pack.
+        """
         return None
 
     @property
     def releases_early(self) -> bool:
-        """Whether the next kernel's blocks may start before this one's end."""
+        """Returns whether the next kernel's blocks may start before this kernel ends (PDL)."""
         return False
 
     def why_malformed(self) -> str | None:
-        """Why no kernel could have this config."""
+        """Returns why no kernel could have this config, or None if it is well formed."""
         required = self._required_fields()
         return next((f"{name} must be at least 1" for name in required if getattr(self, name) < 1), None)
 

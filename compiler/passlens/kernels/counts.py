@@ -30,6 +30,8 @@ from passlens.kernels.distinct_reads import elements_read
 
 
 class Counts(NamedTuple):
+    """The floating-point operations and the bytes of memory traffic of one use of a kernel."""
+
     flops: int
     bytes: int  # each element that is loaded or stored counts once
 

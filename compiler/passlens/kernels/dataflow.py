@@ -1,4 +1,4 @@
-"""What a kernel's values are computed from."""
+"""Queries on a kernel description's dataflow: which values, indices and buffers a value depends on."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from passlens.kernels.description import Apply, Buffer, Inside, Kernel, Load, Ma
 
 
 def arguments_of(kernel: Kernel, number: int) -> list[int]:
-    """The values that a value is computed from, those behind its data-dependent indices included."""
+    """Returns the values that a value is directly computed from, including those behind a gather's index."""
     value = kernel.values[number]
     if isinstance(value, Apply):
         return list(value.arguments)
@@ -20,7 +20,7 @@ def arguments_of(kernel: Kernel, number: int) -> list[int]:
 
 
 def values_under(kernel: Kernel, roots: Iterable[int], given: Iterable[int] = ()) -> list[int]:
-    """The roots and all that they are computed from, in order, short of the given values."""
+    """Returns the roots and all values that they depend on, by number. The search stops at the `given` values."""
     known, pending = set(given), list(roots)
     found: set[int] = set()
     while pending:
@@ -31,7 +31,7 @@ def values_under(kernel: Kernel, roots: Iterable[int], given: Iterable[int] = ()
 
 
 def indices_under(kernel: Kernel, roots: Iterable[int], given: Iterable[int] = ()) -> list[Index]:
-    """Every index expression that computing these values takes, short of the given ones."""
+    """Returns every index expression needed to compute the roots. The search stops at the `given` values."""
     return [index for number in values_under(kernel, roots, given) for index in _own_indices(kernel, number)]
 
 
@@ -42,21 +42,22 @@ def _own_indices(kernel: Kernel, number: int) -> list[Index]:
 
 
 def indices_to_store(kernel: Kernel, stores: Sequence[Store], given: Iterable[int] = ()) -> list[Index]:
+    """Returns every index expression that these stores need, for their addresses and for their values."""
     return [*(store.index for store in stores), *indices_under(kernel, (store.value for store in stores), given)]
 
 
 def buffers_under(kernel: Kernel, roots: Iterable[int]) -> list[int]:
-    """The numbers of the buffers that computing these values loads from."""
+    """Returns the numbers of the buffers that are loaded to compute the roots."""
     values = (kernel.values[number] for number in values_under(kernel, roots))
     return [value.buffer for value in values if isinstance(value, Load)]
 
 
 def is_constant(kernel: Kernel, number: int) -> bool:
-    """Whether the value needs nothing that another kernel writes."""
+    """Returns whether a value loads only constants, and so nothing that another kernel writes."""
     return all(kernel.buffers[at].constant for at in buffers_under(kernel, [number]))
 
 
 def weights_of(kernel: Kernel, core: Matmul) -> Buffer | None:
-    """The largest constant that a product's second factor is made of."""
+    """Returns the largest constant buffer behind a matmul's second operand, or None if there is none."""
     buffers = (kernel.buffers[at] for at in buffers_under(kernel, [core.b]))
     return max((buffer for buffer in buffers if buffer.constant), key=lambda buffer: buffer.bytes, default=None)

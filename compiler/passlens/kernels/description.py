@@ -1,6 +1,8 @@
-"""What a kernel computes, with no word on how: scalar values over index variables, around one anchor.
+"""The kernel description, which says what a kernel computes but not how it is scheduled.
 
-Values are numbered, and refer to each other by number. Their types are never half: loads widen and stores narrow.
+A kernel is a list of scalar values over index variables, built around one core: a matmul, an attention, a reduction, a
+sort, a scatter or plain elements. Values refer to each other by their number in the list. No value has a half type:
+loads convert to float32, and stores convert back.
 """
 
 from __future__ import annotations
@@ -15,10 +17,12 @@ from passlens.ir.types import DType
 
 
 class Buffer(Struct, frozen=True):
+    """An array in device memory that a kernel reads or writes. Its size counts elements."""
+
     name: str
     dtype: DType
     size: int
-    constant: bool = False  # known when compiling, so a candidate may ask to have it packed
+    constant: bool = False  # known at compile time, so a candidate may ask for a packed layout
 
     @property
     def bytes(self) -> int:
@@ -31,7 +35,7 @@ class Literal(Struct, frozen=True):
 
 
 class Load(Struct, frozen=True):
-    """A buffer's element, or `fill` where the guard fails. Memory is not touched there."""
+    """An element of a buffer, or `fill` where the guard fails. A failed guard prevents the memory access."""
 
     dtype: DType
     buffer: int
@@ -41,20 +45,22 @@ class Load(Struct, frozen=True):
 
 
 class Inside(Struct, frozen=True):
-    """Whether a guard holds."""
+    """A boolean that says whether a guard holds."""
 
     dtype: DType
     guard: Guard
 
 
 class Apply(Struct, frozen=True):
+    """A pointwise function of other values."""
+
     dtype: DType
     fn: Fn
     arguments: tuple[int, ...]
 
 
 class Convert(Struct, frozen=True):
-    """The argument converted to `to`, which `dtype` holds exactly."""
+    """The argument converted to the type `to`. The result is held in `dtype`, which represents it exactly."""
 
     dtype: DType
     to: DType
@@ -62,14 +68,14 @@ class Convert(Struct, frozen=True):
 
 
 class LastByte(Struct, frozen=True):
-    """Of the argument's bits, which are a float32's."""
+    """The lowest byte of a float32 argument's bit pattern."""
 
     dtype: DType
     argument: int
 
 
 class Recoded(Struct, frozen=True):
-    """A float32 as the byte of a float8 type if `dtype` is uint8, and otherwise the reverse."""
+    """A hardware float8 conversion: from float32 to a float8's byte if `dtype` is uint8, and otherwise back."""
 
     dtype: DType
     float8: DType
@@ -77,16 +83,16 @@ class Recoded(Struct, frozen=True):
 
 
 class Reduced(Struct, frozen=True):
-    """The argument folded over a reduction's columns."""
+    """The argument reduced over a reduction's columns, with a reduce op such as sum or max."""
 
     dtype: DType
     reduce_op: ReduceOp
     argument: int
-    keeps_nan: bool = True  # False where a NaN reaches the result by another way
+    keeps_nan: bool = True  # False where a NaN reaches the result through another value anyway
 
 
 class AnchorResult(Struct, frozen=True):
-    """What the anchor itself computes: an element of a matrix product, or a sort's position."""
+    """A value that the schedule computes itself, such as a matmul's accumulator or a sort's position."""
 
     dtype: DType
     label: str
@@ -96,7 +102,11 @@ Value = Literal | Load | Inside | Apply | Convert | LastByte | Recoded | Reduced
 
 
 class Store(Struct, frozen=True):
-    """With a prefill, the buffer is first filled with that, and each value is added to it atomically."""
+    """A write of a value to a buffer.
+
+    With an `initial_value`, an earlier launch fills the buffer with that (a zero-fill), and each value is added
+    atomically.
+    """
 
     buffer: int
     index: Index
@@ -105,14 +115,17 @@ class Store(Struct, frozen=True):
 
 
 class Elements(Struct, frozen=True):
-    """No anchor: every element is independent."""
+    """The core of a pointwise kernel, which has no anchor: every element is independent."""
 
     family: ClassVar[Anchor] = Anchor.NONE
     element: Var
 
 
 class OverlappingWindows(Struct, frozen=True):
-    """Windows that overlap. The rows are [lines, length, channels], and the columns end in `taps` along the length."""
+    """The shape of a reduction over windows that overlap, as in pooling or a depthwise convolution.
+
+    The reduction's rows are [lines, length, channels]. Its innermost columns are `taps` steps along the length.
+    """
 
     length: int
     channels: int
@@ -120,26 +133,34 @@ class OverlappingWindows(Struct, frozen=True):
 
 
 class Reduction(Struct, frozen=True):
+    """The core of a kernel that reduces each row of a [row, column] matrix."""
+
     family: ClassVar[Anchor] = Anchor.REDUCE
     row: Var
     column: Var
     overlapping: OverlappingWindows | None = None
 
     def is_per_element(self, store: Store) -> bool:
-        """Any other store happens once for each row."""
+        """Returns whether the store happens for each element. Any other store happens once for each row."""
         return self.column in store.index.atoms()
 
 
 class Interleaving(Struct, frozen=True):
-    """A product whose columns are those of several narrower ones, which take turns in runs of equal length."""
+    """The layout of a matmul that computes several matmuls at once, such as the gate and up halves of a gated GEMM.
 
-    column: Var  # of the narrower products, and so of the epilogue
+    Their columns alternate in runs of `run`, so that one tile holds matching columns of each.
+    """
+
+    column: Var  # the column within one of the matmuls, which is also the epilogue's column
     run: int
     accumulators: tuple[int, ...]
 
 
 class QuantisedWeights(Struct, frozen=True):
-    """What a product's second factor is made of: (level - zero) * scale. The level is in the loaded byte."""
+    """The parts of a matmul's second operand when that is dequantised as (integer - zero) * scale.
+
+    `dtype` is the integer's type. The other fields are value numbers: `byte` is the load that contains the integer.
+    """
 
     dtype: DType
     byte: int
@@ -148,7 +169,10 @@ class QuantisedWeights(Struct, frozen=True):
 
 
 class Matmul(Struct, frozen=True):
-    """product[batch, m, n] = sum over k of a[batch, m, k] * b[batch, k, n]. A convolution is one, too."""
+    """The core of a GEMM: accumulator[batch, m, n] = the sum over k of a[batch, m, k] * b[batch, k, n].
+
+    A convolution has this core too, as an implicit GEMM. `a`, `b` and `accumulator` are value numbers.
+    """
 
     family: ClassVar[Anchor] = Anchor.MATMUL
     batch: Var
@@ -159,13 +183,13 @@ class Matmul(Struct, frozen=True):
     b: int
     accumulator: int
     operands: Operands
-    interleaving: Interleaving | None = None  # what the epilogue reads in place of the product
-    quantised: QuantisedWeights | None = None  # for a schedule that has a quicker way to `b`
+    interleaving: Interleaving | None = None  # if set, the epilogue reads its accumulators in place of `accumulator`
+    quantised: QuantisedWeights | None = None  # lets a schedule dequantise `b` a word at a time
     skips_zero_weights: bool = False  # a zero of `b` adds nothing to the sum, whatever `a` is
 
     @property
     def column(self) -> Var:
-        """The epilogue's variable beside `m`."""
+        """The epilogue's column variable. It is `n`, unless several matmuls are interleaved."""
         return self.interleaving.column if self.interleaving else self.n
 
     @property
@@ -174,22 +198,31 @@ class Matmul(Struct, frozen=True):
 
 
 class SplitKv(Struct, frozen=True):
-    """A block takes only one part of the keys. Its result is then not yet divided by the total of its weights."""
+    """The extra variable and values of an attention whose keys are split among blocks (split-KV).
+
+    A block takes one part of the keys, and leaves its result unnormalised.
+    """
 
     part: Var
     row_max: int  # each query's largest score in the part
-    total: int
+    total: int  # each query's sum of softmax weights in the part
 
 
 class SoftmaxQdq(Struct, frozen=True):
-    """What multiplies the values is computed from the softmax's result, as when that is quantised."""
+    """A Q/DQ pair, or a like function, between an attention's softmax and its second matmul.
+
+    The value `weight`, which multiplies V, is computed from the normalised `probability`.
+    """
 
     probability: int
     weight: int
 
 
 class Attention(Struct, frozen=True):
-    """result[query, width] = softmax over keys of score(logit), times v[key, width]; logit = q . k over depth."""
+    """The core of a fused attention: result[query, width] = softmax over keys of score(logit), times v[key, width].
+
+    The logit is the dot product of q and k over `depth`. The score is the logit after any scale, bias and mask.
+    """
 
     family: ClassVar[Anchor] = Anchor.ATTENTION
     batch: Var
@@ -205,7 +238,8 @@ class Attention(Struct, frozen=True):
     result: int
     operands: Operands
     zero_masked_rows: bool
-    # The buffers, if any, that get the keys and the values as they pass: a cache with the newest token added.
+    # The buffers, if any, to which the kernel copies the keys and values that it reads: the KV cache with the new
+    # tokens appended.
     key_copy: int | None = None
     value_copy: int | None = None
     split_kv: SplitKv | None = None
@@ -213,15 +247,16 @@ class Attention(Struct, frozen=True):
 
     @property
     def reads_every_key(self) -> bool:
-        """Whether it must also visit the keys that a mask hides."""
+        """Returns whether the kernel must also visit the keys that a mask hides."""
         return any(each is not None for each in (self.split_kv, self.softmax_qdq, self.key_copy, self.value_copy))
 
     def copies(self, store: Store) -> bool:
+        """Returns whether the store writes the KV cache, and not the attention's result."""
         return store.buffer in (self.key_copy, self.value_copy)
 
 
 class Sorting(Struct, frozen=True):
-    """result[row, rank] = the column whose key has that rank in its row."""
+    """The core of a sort or top-k: result[row, rank] = the column whose key has that rank in its row."""
 
     family: ClassVar[Anchor] = Anchor.SORT
     row: Var
@@ -232,7 +267,11 @@ class Sorting(Struct, frozen=True):
 
 
 class Scattering(Struct, frozen=True):
-    """The one store copies [outer, row, inner]. Each update [outer, number, inner] then goes to the row `place`."""
+    """The core of a scatter.
+
+    The kernel's one store copies the data [outer, row, inner]. Each update [outer, number, inner] is then written to
+    the row `place`, or combined with it by the reduce op.
+    """
 
     family: ClassVar[Anchor] = Anchor.SCATTER
     outer: Var
@@ -249,6 +288,8 @@ Core = Elements | Reduction | Matmul | Attention | Sorting | Scattering
 
 
 class Kernel(Struct, frozen=True):
+    """Everything that a generator needs to know about one fused op."""
+
     name: str
     core: Core
     buffers: tuple[Buffer, ...]  # operands, then results
@@ -265,11 +306,12 @@ class Kernel(Struct, frozen=True):
 
     @property
     def accumulates(self) -> bool:
+        """Returns whether any store adds atomically, and so needs a zero-fill first."""
         return any(store.initial_value is not None for store in self.stores)
 
     @property
     def work(self) -> int:
-        """The number of innermost steps: multiply-adds for a product, elements otherwise."""
+        """The number of innermost steps: multiply-adds for a matmul or an attention, and elements otherwise."""
         match self.core:
             case Elements(element):
                 return element.extent
@@ -284,7 +326,7 @@ class Kernel(Struct, frozen=True):
 
     @property
     def main_load(self) -> Load | None:
-        """The load that covers most elements, constants last: the one whose order in memory matters most."""
+        """The load whose memory order matters most: the one with most elements, preferring one that is no constant."""
 
         def weight(load: Load) -> tuple[int, bool]:
             buffer = self.buffers[load.buffer]

@@ -24,7 +24,7 @@ _Leaf = Var | Lookup
 
 
 class _Offsets(NamedTuple):
-    """A set of offsets: how many there are, the distance from the first to the last, and what divides all gaps."""
+    """A summary of a set of offsets: their number, the distance from first to last, and the gaps' common divisor."""
 
     number: int
     span: int
@@ -36,7 +36,7 @@ class _Offsets(NamedTuple):
         return _Offsets(int(np.count_nonzero(gaps)) + bool(values.size), int(gaps.sum()), int(np.gcd.reduce(gaps)))
 
     def plus(self, other: _Offsets) -> _Offsets:
-        """Returns the sums of one offset from each set."""
+        """Returns an upper bound on the set of all sums of one offset from each set."""
         span, step = self.span + other.span, math.gcd(self.step, other.step)
         return _Offsets(min(self.number * other.number, span // step + 1), span, step)
 

@@ -1,4 +1,4 @@
-"""Heads that share their keys and values become one head with more queries, so that those are read once."""
+"""Merges the heads of a grouped-query attention (GQA) that share keys and values, so that those are read once."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from passlens.kernels.dataflow import indices_under
 from passlens.kernels.description import Attention, Kernel
 from passlens.kernels.substitution import substituted
 
-_FULL_TILE = 32  # this many queries keep the matrix cores busy alone, and the cache serves the other heads
+_FULL_TILE = 32  # With this many queries, one head fills the tensor cores, and the other heads read from the L2 cache.
 
 
 def with_grouped_queries(kernel: Kernel, core: Attention) -> Kernel:
+    """Returns the kernel with each group of heads as one head with more queries, if it has few queries."""
     if core.query.extent >= _FULL_TILE or (group := _heads_in_a_group(kernel, core)) == 1:
         return kernel
     batch, query = Var("batch", core.batch.extent // group), Var("query", group * core.query.extent)
@@ -22,7 +23,7 @@ def with_grouped_queries(kernel: Kernel, core: Attention) -> Kernel:
 
 
 def _heads_in_a_group(kernel: Kernel, core: Attention) -> int:
-    """The longest run of neighbouring heads along which no index of a key or a value changes."""
+    """Returns the size of the largest group of consecutive heads that read the same keys and values."""
     heads, indices = core.batch.extent, indices_under(kernel, [core.k, core.v])
     for group in (size for size in range(min(heads, 256), 1, -1) if heads % size == 0):
         head = Var("head", group)

@@ -1,4 +1,4 @@
-"""From a fused op to a kernel description."""
+"""Lowers a fused op to a kernel description."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ from passlens.kernels.scalars import Scalars
 
 
 def lower(node: Node) -> Kernel:
+    """Returns the kernel description of a fused node."""
     lowering = _Lowering(node)
     match lowering.fused.anchor:
         case Anchor.NONE:
@@ -57,6 +58,8 @@ def lower(node: Node) -> Kernel:
 
 
 class _Lowering:
+    """Lowers one fused op. `placed` has the position, in the core's variables, at which each node is computed."""
+
     def __init__(self, node: Node) -> None:
         assert isinstance(node.op, ops.Fused)
         self.node, self.fused, self.body = node, node.op, node.op.body
@@ -66,14 +69,14 @@ class _Lowering:
         self.placed: dict[Node, Position] = {}
 
     def elements(self) -> Kernel:
-        (output,), stored = self.body.results, self.fused.results[0]  # any further result is a copy of it
+        (output,), stored = self.body.results, self.fused.results[0]  # any further result is a copy of this output
         element = Var("element", stored.size)
         digits = _digits(element, stored.axes, stored.shape)
         self.placed[output] = tuple(digits[axis] for axis in range(output.rank))
         return self._kernel(Elements(element))
 
     def main_strides(self) -> list[int]:
-        """How far each of a reduction's axes moves through its main operand."""
+        """Returns the stride of the reduction's main load along each of its axes."""
         shape, reduced = self._reduced_axes()
         self._reduce(Domain(shape, axis_variables(shape), reduced))
         load = self._kernel(Elements(Var("element", math.prod(shape)))).main_load
@@ -136,7 +139,7 @@ class _Lowering:
         return Matmul(batch, m, n, k, a, b, accumulator, node.op.operands, quantised=quantised), _at(node, batch, m, n)
 
     def _convolution(self, node: Node) -> tuple[Matmul, Position]:
-        """An implicit GEMM: a row for each output pixel, and the sum over taps with channels innermost."""
+        """Describes a convolution as an implicit GEMM: a row for each output pixel, and K over taps, then channels."""
         assert isinstance(node.op, ops.Conv)
         (x, w), conv = node.inputs, node.op
         pixels, filters, channels = (node.shape[0], *node.shape[2:]), w.shape[0] // conv.groups, w.shape[1]
@@ -151,11 +154,8 @@ class _Lowering:
         a, b = self.scalars.as_stored(a, x.dtype), self.scalars.as_stored(b, w.dtype)
         accumulator = self.scalars.add(AnchorResult(conv.operands.accumulator, "product"))
         skips = isinstance(conv, ops.SparseConv) and conv.operands.accumulator.is_float
-        return Matmul(group, m, n, k, a, b, accumulator, conv.operands, skips_zero_weights=skips), (
-            image,
-            filter_,
-            *pixel,
-        )
+        core = Matmul(group, m, n, k, a, b, accumulator, conv.operands, skips_zero_weights=skips)
+        return core, (image, filter_, *pixel)
 
     def attention(self) -> Kernel:
         scalars = self.scalars
@@ -189,6 +189,7 @@ class _Lowering:
         return with_grouped_queries(self._kernel(core), core)
 
     def _softmax_qdq(self, softmax: Node, matmul: Node) -> SoftmaxQdq | None:
+        """Describes the 8-bit quantisation between the softmax and the second matmul, if there is one."""
         weights = matmul.inputs[0]
         between = upstream([weights], lambda node: () if node is softmax else node.inputs)
         if not any(node.dtype.size == 1 and node.dtype is not DType.BOOL for node in between):
@@ -199,7 +200,10 @@ class _Lowering:
         return SoftmaxQdq(probability, self.scalars.element(weights, self.placed[weights]))
 
     def _copy_of(self, node: Node, position: Position) -> int | None:
-        """Places the result, if there is one, that this factor is a view of. Gives the number of its buffer."""
+        """Places the kernel's result (a KV cache) that this operand is a view of, and returns its buffer.
+
+        Returns None if the operand is no view of a result.
+        """
         while isinstance(view := node.op, views.View):
             (node,) = node.inputs
             position = view.source(position, node.shape)
@@ -209,7 +213,7 @@ class _Lowering:
         return len(self.body.inputs) + list(self.body.outputs.values()).index(node)
 
     def _follow(self, roots: Mapping[Node, int], position: Position, until: Node | None = None) -> None:
-        """Places the roots, which have these values, and what is computed from them."""
+        """Defines the roots as these values at a position, and places the nodes that are computed from them."""
         for root, value in roots.items():
             self.placed[root] = position
             self.scalars.define(root, position, value)
@@ -221,6 +225,7 @@ class _Lowering:
                 self._place(node, domain)
 
     def _place(self, node: Node, domain: Domain, is_anchor: bool = False) -> bool:
+        """Works out the position at which a node is computed. Returns False if it does not follow from the anchor."""
         if isinstance(node.op, SplitSum):
             return False  # it has no element to read; its store does the summing
         if not is_anchor and not any(operand in self.placed for operand in node.inputs):
@@ -229,7 +234,7 @@ class _Lowering:
         assert position is not None, f"{node} should not have been fused"
         self.placed[node] = position
         if not isinstance(node.op, ops.Elementwise | views.LookUp) and not is_anchor:
-            # A view's element is the very one that its operand has just been given.
+            # A view's element is the same value that its operand has just been given.
             self.scalars.define(node, position, self.scalars.element(node.inputs[0], self.placed[node.inputs[0]]))
         return True
 
@@ -254,7 +259,7 @@ class _Lowering:
     def _kernel(self, core: Core) -> Kernel:
         buffers = self._operand_buffers()
         if isinstance(core, Matmul) and core.operands.dtype.is_storage_only:
-            # The matrix cores can take these straight from memory only if they are known as what they are.
+            # The tensor cores can read float8 operands straight from memory only if the buffer has that type.
             for load in (self.scalars.values[number] for number in (core.a, core.b)):
                 if isinstance(load, Load):
                     buffers[load.buffer] = replace(buffers[load.buffer], dtype=core.operands.dtype)
@@ -268,7 +273,7 @@ class _Lowering:
 def _overlapping_windows(
     shape: Shape, strides: Sequence[int], rows: Sequence[int], columns: Sequence[int]
 ) -> OverlappingWindows | None:
-    """If the rows next above the innermost read more than half of what their neighbours read."""
+    """Describes the windows, if neighbours along the second-innermost row axis share over half of their loads."""
     if len(rows) < 2 or not columns:
         return None
     (along, channel), tap = rows[-2:], columns[-1]
@@ -286,5 +291,5 @@ def _at(node: Node, batch: Var, row: Var, column: Var) -> Position:
 
 
 def _digits(variable: Var, axes: Sequence[int], shape: Shape) -> dict[int, Index]:
-    """The index along each of these axes, when the variable counts through them in their order."""
+    """Returns the index along each of these axes, when the variable counts through them in the given order."""
     return dict(zip(axes, unflatten(Index.of(variable), [shape[axis] for axis in axes]), strict=True))

@@ -1,4 +1,4 @@
-"""From a fused sort or scatter to its kernel's core, and the store of its row-major result."""
+"""Lowers a fused sort or scatter to its kernel's core and the store of its row-major result."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Bounds the attention scores that a finite mask hides, so that a kernel can tell whether it may skip them.
+"""Bounds the attention scores under a finite mask, so that a kernel can check at run time that it may skip them.
 
 A mask of -65,504 hides a key only while the logits are much smaller than that. A logit is at most the sum of its
 query's magnitudes times the largest magnitude among the keys, which a small kernel finds first.
@@ -38,7 +38,7 @@ _MAX_PARTS, _KEYS_IN_A_PART = 16, 64
 
 
 class ScoreBound(Struct, frozen=True):
-    """The values from which a schedule computes, for each query, a number that no hidden score exceeds."""
+    """The values from which a schedule computes, for each query, a number that no masked score exceeds."""
 
     ceiling: int
     query_size: int | None = None  # the schedule supplies it: the sum of a query's magnitudes
@@ -48,9 +48,9 @@ class ScoreBound(Struct, frozen=True):
 def bound_score(
     kernel: Kernel, core: Attention, score: int, largest_key: float | None
 ) -> tuple[Kernel, ScoreBound] | None:
-    """Returns the kernel with the bound's values added, or None if the score has no cheap bound.
+    """Returns the kernel with the bound's values added, and the bound. Returns None if the score has no cheap bound.
 
-    `largest_key` is a limit on the keys' elements that saves reading them.
+    `largest_key` is a known limit on the keys' elements, which saves reading them.
     """
     builder = _BoundBuilder(kernel, core, largest_key)
     if (ceiling := builder.ceiling(score)) is None:
@@ -65,7 +65,7 @@ def bound_score(
 
 
 class _BoundBuilder:
-    """Applies a score's increasing functions to upper bounds of their arguments. Rounding is such a function too."""
+    """Bounds a score by applying its increasing functions, rounding included, to bounds of their inputs."""
 
     def __init__(self, kernel: Kernel, core: Attention, largest_key: float | None) -> None:
         self._kernel, self._core, self._largest_key = kernel, core, largest_key

@@ -1,4 +1,4 @@
-"""Names for kernels and problems. They come from ops and shapes; no name from a model reaches generated code."""
+"""Names kernels and problems after their ops and shapes. No name from a model reaches generated code."""
 
 from __future__ import annotations
 
@@ -15,15 +15,16 @@ _MAX_WORDS = 6
 
 
 def op_names(fused: ops.Fused) -> list[str]:
-    """The ops that compute something, in order."""
+    """Returns the names of the ops that compute something, in order."""
     summed = any(isinstance(node.op, SplitSum) for node in fused.body.nodes)
-    # Before a split sum, a reshape says what is summed together.
+    # A reshape before a split sum decides what is summed together, so it is named too.
     shown = (views.Reshape,) if summed else ()
     nodes = (node for node in fused.body.nodes if node.inputs)
     return [_word(node) for node in nodes if isinstance(node.op, shown) or not isinstance(node.op, views.View)]
 
 
 def kernel_name(fused: ops.Fused) -> str:
+    """Returns the name of the generated function, such as `gemm_add_relu`."""
     words = list(dict.fromkeys(op_names(fused)))
     if fused.anchor is Anchor.ATTENTION:
         return "attention"
@@ -43,13 +44,14 @@ def kernel_name(fused: ops.Fused) -> str:
 
 
 def _with_folded_norm(words: list[str]) -> list[str]:
-    """One word for the arithmetic with which a product's epilogue turns a row's sums into its scale."""
+    """Replaces with the word `norm` the ops by which a matmul's epilogue applies a folded normalisation."""
     matmul = next(word for word in words if word in ("gemm", "conv"))
     arithmetic = (matmul, "reshape", "add", "sub", "mul", "div", "relu", "sqrt")
     return [matmul, "norm", *("gelu" if word == "erf" else word for word in words if word not in arithmetic)]
 
 
 def problem_name(fused: ops.Fused) -> str:
+    """Returns the name that users see for a distinct kernel: its kind and its sizes, such as `gemm m64 n64 k128`."""
     nodes = fused.body.nodes
     matmuls = [node for node in nodes if isinstance(node.op, ops.Contraction)]
     if fused.anchor is Anchor.ATTENTION:
@@ -82,9 +84,10 @@ def problem_name(fused: ops.Fused) -> str:
 
 
 def anchor_origins(kernel: Node) -> list[str]:
-    """The ONNX nodes behind its products; failing those its reductions; failing those all that computes.
+    """Returns the ONNX nodes that do a kernel's main work.
 
-    An attention is one piece of work, and goes by its softmax.
+    Those are its matmuls, or else its reductions, or else all nodes that compute. An attention is one piece of work,
+    which its softmax stands for.
     """
     assert isinstance(kernel.op, ops.Fused)
     computing = [node for node in kernel.op.body.nodes if node.inputs and not isinstance(node.op, views.View)]
@@ -100,7 +103,7 @@ def _sort_or_scatter_node(fused: ops.Fused) -> Node:
 
 
 def _idiom(fused: ops.Fused) -> str | None:
-    """The familiar name of a chain of reductions."""
+    """Returns the usual name of a pattern of reductions, such as `layer_norm` or `max_pool`, or None."""
     nodes = fused.body.nodes
     if fused.anchor is Anchor.MATMUL:
         return None

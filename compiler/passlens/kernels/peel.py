@@ -1,7 +1,8 @@
-"""Peeling, as a rewrite of a kernel description: a product's last rows become a kernel of their own.
+"""Peeling, as a rewrite of a kernel description: a matmul's last rows become a kernel of their own.
 
-Large tiles are the fastest, but 150 of them take two waves of 132 multiprocessors, and the second is nearly idle. With
-the rows of those 18 peeled off, small tiles can spread them over the whole device.
+This avoids wave quantisation. Large tiles are the fastest, but 150 of them take two waves on 132 multiprocessors, and
+the second wave is nearly idle. With the rows of those 18 tiles peeled off, small tiles can spread them over the whole
+GPU.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from passlens.kernels.substitution import substituted
 
 
 def peel(kernel: Kernel, rows: int) -> tuple[Kernel, Kernel]:
-    """The kernel without its last `rows` rows, and one for those."""
+    """Returns the kernel without its last `rows` rows, and a kernel that computes those rows."""
     core = kernel.core
     assert isinstance(core, Matmul)
 

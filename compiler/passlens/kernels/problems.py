@@ -15,15 +15,18 @@ from passlens.kernels.lower import lower
 
 
 class KernelProblem(Struct, eq=False):
+    """One distinct kernel, which tuning calls a problem, with all the graph's nodes that use it."""
+
     id: str
     name: str
-    text: str  # what the id is a hash of
+    text: str  # the id is a hash of this text
     fused: ops.Fused
     kernel: Kernel
     nodes: list[Node] = field(default_factory=list)
 
 
 def find_problems(graph: Graph) -> list[KernelProblem]:
+    """Groups the graph's fused ops by their text and operand types, and lowers one op of each group."""
     problems: dict[str, KernelProblem] = {}
     for node in graph.nodes:
         if not isinstance(node.op, ops.Fused):

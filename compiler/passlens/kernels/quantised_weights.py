@@ -1,4 +1,4 @@
-"""Finds the weights of a product that a schedule can load as whole words of levels, and scale a run at a time."""
+"""Finds int4 and int8 matmul weights that a schedule can load as whole words and scale one group at a time."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _QUANTISED_TYPES = DType.U4, DType.I4, DType.U8, DType.I8
 
 
 def describe_quantised_weights(scalars: Scalars, weights: Node, position: Position) -> QuantisedWeights | None:
-    """The parts of the weight at a position, if it is dequantised from integers in memory."""
+    """Returns the parts of the weight at a position, or None unless it is dequantised from integers in memory."""
     weights, position = _under_views(weights, position)
     if not isinstance(weights.op, Dequantise) or weights.inputs[0].dtype not in _QUANTISED_TYPES:
         return None
@@ -44,13 +44,14 @@ def _under_views(node: Node, position: Position) -> tuple[Node, Position]:
 
 
 def terms_in_a_vector(quantised: QuantisedWeights) -> int:
+    """Returns how many weights one 16-byte vector load holds."""
     return VECTOR_BYTES * 8 // quantised.dtype.bits
 
 
 def terms_in_a_run(kernel: Kernel, core: Matmul) -> int | None:
-    """How many neighbouring terms of the sum share their scale and zero point, up to a vector's.
+    """Returns how many consecutive weights along K share a scale and a zero point, at most a vector's worth.
 
-    None unless each column's levels are whole aligned vectors along the sum, and a run is whole words.
+    Returns None unless each column's weights are whole aligned vectors along K, and such a run is whole words.
     """
     quantised = core.quantised
     if quantised is None or core.k.extent % (terms := terms_in_a_vector(quantised)):

@@ -1,6 +1,6 @@
-"""Which of a kernel's inputs are not worth keeping in a GPU's cache once it has read them.
+"""Finds the inputs that a kernel reads only once, which are not worth keeping in the GPU's L2 cache.
 
-They would push out what is about to be needed: the kernel's results, and small things such as biases.
+They would evict data that is needed soon: the kernel's results, and small tensors such as biases.
 """
 
 from __future__ import annotations
@@ -8,14 +8,14 @@ from __future__ import annotations
 from passlens.kernels.dataflow import buffers_under, weights_of
 from passlens.kernels.description import Attention, Kernel, Load, Matmul
 
-# Beyond these, a product's tiles come back to a factor long after the first has read it.
+# In a larger matmul, later tiles read an operand again long after the first tile did.
 _MOST_ROWS, _MOST_COLUMNS = 512, 256
 _LEAST_WEIGHT_BYTES = 64 << 10
 _LEAST_ACTIVATION_BYTES = 16 << 20  # a smaller one may be read again, or overwritten, while it is still in the cache
 
 
 def read_once(kernel: Kernel) -> tuple[int, ...]:
-    """The numbers of those buffers."""
+    """Returns the numbers of the buffers that should be evicted from the cache first."""
     core, buffers = kernel.core, kernel.buffers
     if isinstance(core, Attention):
         return ()

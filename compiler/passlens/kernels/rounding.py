@@ -1,7 +1,8 @@
-"""Says which values a kernel rounds as soon as it has computed them.
+"""Finds the values that a kernel must round as soon as it has computed them.
 
-Kernels compute in float32, and round to a half type only to store or to cast. A multiplication may also be fused
-with an addition, and then is not rounded at all. Neither may show as one value with two roundings.
+Kernels compute in float32, and round to a half type only to store or to cast. A multiplication may also be fused with
+an addition into an FMA, and is then not rounded at all. Either could give two uses of one value different numbers, so
+such a value is rounded early.
 """
 
 from __future__ import annotations
@@ -19,13 +20,14 @@ from passlens.ir.types import DType
 
 
 class Roundings(Struct, frozen=True):
-    """After these, every use of a node sees the same number."""
+    """The early roundings that make every use of a node see the same number."""
 
     to_half: Mapping[Node, DType]
-    multiplications: Set[Node]  # multiplications that no addition may take unrounded
+    multiplications: Set[Node]  # these must be rounded before any addition uses them
 
 
 def early_roundings(fused: ops.Fused) -> Roundings:
+    """Returns the roundings that a fused op needs for its shared values, and for those that decide a result."""
     body = fused.body
     uses = Counter([*(operand for node in body.nodes for operand in set(node.inputs)), *body.outputs.values()])
     rounded_later = [*body.outputs.values(), *(node.inputs[0] for node in body.nodes if _rounds(node))]
@@ -42,7 +44,7 @@ def early_roundings(fused: ops.Fused) -> Roundings:
 
 
 def _rounds(node: Node) -> bool:
-    """A maximum takes its terms rounded, even if they are products."""
+    """Returns whether the node rounds its input. A cast to a half type does, and so does a max or min reduction."""
     is_extreme = isinstance(node.op, ops.Reduce) and node.op.reduce_op in (ReduceOp.MAX, ReduceOp.MIN)
     return is_extreme or (isinstance(node.op, ops.Cast) and node.dtype.is_half)
 
@@ -52,12 +54,16 @@ def _viewed(node: Node) -> tuple[Node, ...]:
 
 
 def _converted(node: Node) -> tuple[Node, ...]:
-    """The operand of what a compiler sees through: it may do a half type's arithmetic in that type, with no casts."""
+    """Returns the operand of a view, a float cast or a negation, all of which a compiler can look through.
+
+    A compiler may do a half type's arithmetic in that type, and drop the casts.
+    """
     is_float_cast = isinstance(node.op, ops.Cast) and node.dtype.is_float
     return node.inputs if is_float_cast or ops.is_fn(node, Fn.NEG) else _viewed(node)
 
 
 def _may_be_fused(body: Graph, node: Node) -> bool:
+    """Returns whether the node is a float multiplication that a compiler could fuse into an FMA."""
     if not (ops.is_fn(node, Fn.MUL) and node.dtype.is_float):
         return False
     shown = upstream([node], lambda x: [user for user in body.users[x] if _converted(user)])

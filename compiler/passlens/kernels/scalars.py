@@ -1,4 +1,4 @@
-"""Turns the nodes of a fused op into scalar values: each node is asked for its element at a position."""
+"""Turns the nodes of a fused op into scalar values, by asking each node for its element at a position."""
 
 from __future__ import annotations
 
@@ -16,16 +16,19 @@ from passlens.kernels.rounding import Roundings
 
 
 class Scalars:
+    """Builds a kernel's list of values. Equal values share one number, and views become index expressions."""
+
     def __init__(self, parameters: Sequence[Node], stored: Sequence[TensorType], roundings: Roundings) -> None:
         self._roundings = roundings
         self.values: list[Value] = []
         self._buffers = {node: (number, stored[number]) for number, node in enumerate(parameters)}
         self._numbers: dict[str, int] = {}
         self._elements: dict[tuple[Node, Position, Guard], int] = {}
-        self._codes: dict[tuple[int, DType], int] = {}  # the byte that each decoded value came from
+        self._codes: dict[tuple[int, DType], int] = {}  # for each decoded value, the byte that encodes it
 
     def add(self, value: Value) -> int:
-        # By text, since 0.0 == -0.0 and NaN != NaN.
+        """Returns the value's number, and appends the value if it is new."""
+        # Values are compared as text, since 0.0 == -0.0 and NaN != NaN.
         number = self._numbers.setdefault(repr(value), len(self.values))
         if number == len(self.values):
             self.values.append(value)
@@ -35,18 +38,18 @@ class Scalars:
         return self.add(Apply(DType.BOOL if fn in ops.PREDICATES else self.values[arguments[-1]].dtype, fn, arguments))
 
     def define(self, node: Node, position: Position, value: int) -> None:
-        """Says what an element is that the anchor computes."""
+        """Records the value of a node at a position, for a node that the anchor computes."""
         self._elements[node, position, ()] = self._rounded(node, value)
 
     def element(self, node: Node, position: Position, guard: Guard = ()) -> int:
-        """The value at a position, which exists only where the guard holds."""
+        """Returns the number of the node's value at a position. The value is valid only where the guard holds."""
         key = node, position, guard
         if key not in self._elements:
             self._elements[key] = self._rounded(node, self._compute(node, position, guard))
         return self._elements[key]
 
     def padded(self, node: Node, position: Position, guard: Guard, fill: float) -> int:
-        """The value at a position that may lie outside the node, and `fill` there."""
+        """Returns the number of the node's value at a position, which is `fill` where that lies outside the node."""
         bounds = tuple(bound for bound in map(Bound, position, node.shape) if not bound.always)
         filler = self.add(Literal(node.dtype.compute, fill))
         if any(bound.never for bound in bounds):
@@ -54,7 +57,7 @@ class Scalars:
         number = self.element(node, position, guard + bounds)
         if not bounds:
             return number
-        if fill == 0 and (number, node.dtype) in self._codes:  # the code of 0 is 0
+        if fill == 0 and (number, node.dtype) in self._codes:  # zero is encoded as the byte 0
             return self._decoded(self._filled(self._codes[number, node.dtype], guard, bounds, 0), node.dtype)
         return self._filled(number, guard, bounds, fill)
 
@@ -66,7 +69,7 @@ class Scalars:
 
     def _rounded(self, node: Node, number: int) -> int:
         if node in self._roundings.multiplications:
-            # A compiler fuses the multiplication with this addition, and so with no other.
+            # Adding zero makes the compiler form its FMA here, so no later addition sees the product unrounded.
             number = self.apply(Fn.ADD, number, self.add(Literal(node.dtype.compute, 0.0)))
         to, value = self._roundings.to_half.get(node), self.values[number]
         if to is None or (isinstance(value, Convert) and value.to is to):
@@ -118,7 +121,7 @@ class Scalars:
         raise TypeError(f"{node} is not at the anchor's position")
 
     def as_stored(self, number: int, dtype: DType) -> int:
-        """What a store into a tensor of this type writes."""
+        """Returns the value to write to a tensor of this type: the encoded byte for a coded type, or else the value."""
         if not dtype.is_storage_only:
             return number
         if (number, dtype) in self._codes:
@@ -140,7 +143,7 @@ class Scalars:
         return self._inline(lambda x: codes.decode(x, op.to), field)
 
     def _inline(self, function: Callable[..., Node], *arguments: int) -> int:
-        """A function of nodes, applied to values."""
+        """Applies a function that builds IR nodes to scalar values, and returns the number of its result."""
         operands = []
         for number in arguments:
             value = self.values[number]
@@ -152,7 +155,7 @@ class Scalars:
         return self.element(function(*operands), ())
 
     def _concat(self, parts: Sequence[Node], axis: int, position: Position, guard: Guard) -> int:
-        """Halves the parts, so that the selects nest only logarithmically deep."""
+        """Selects among a concat's parts by halving them, so that the selects nest only logarithmically deep."""
         if len(parts) == 1:
             return self.element(parts[0], position, guard)
         first, second = parts[: len(parts) // 2], parts[len(parts) // 2 :]

@@ -26,9 +26,9 @@ from passlens.kernels.substitution import substituted
 
 
 def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
-    """The accumulating kernel, and the tail that it needs if it cannot take the epilogue.
+    """Returns the kernel that adds partial sums atomically, and a tail kernel for the epilogue if one is needed.
 
-    With a tail, both have one more buffer than the kernel: the sums.
+    An epilogue that only adds needs no tail. With a tail, both kernels get one more buffer, which holds the sums.
     """
     core = kernel.core
     assert isinstance(core, Matmul)
@@ -39,7 +39,7 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
     main = substituted(kernel, {core.batch: item, core.k: part * k.extent + Index.of(k)})
     main = replace(main, core=replace(core, batch=batch, k=k))
     if (addends := addends_of(kernel)) is not None:
-        # The first part alone adds what the epilogue adds.
+        # Only the first part adds the epilogue's addends, such as a bias.
         values, total = [*main.values, Inside(DType.BOOL, (Bound(part, 1),)), Literal(DType.F32, 0.0)], core.accumulator
         is_first, zero = len(values) - 2, len(values) - 1
         for addend in addends:
@@ -61,7 +61,7 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
 
 
 def _tail(kernel: Kernel, core: Matmul, sums: int) -> Kernel:
-    """The epilogue alone, on the products in the buffer `sums`."""
+    """Describes the kernel that runs only the epilogue, on the finished sums in buffer number `sums`."""
     shape = core.batch.extent, core.m.extent, core.column.extent
     schedule: Elements | Reduction
     if kernel.accumulates:
@@ -90,7 +90,7 @@ def _tail(kernel: Kernel, core: Matmul, sums: int) -> Kernel:
 
 
 def sums_whole_rows(kernel: Kernel) -> bool:
-    """Whether all that the epilogue sums is each row by itself, which a tail can do with no atomics."""
+    """Returns whether every atomic store of the epilogue sums one whole row. A tail can do that without atomics."""
     core = kernel.core
     assert isinstance(core, Matmul)
     rows = core.batch.extent * core.m.extent
@@ -102,7 +102,10 @@ def sums_whole_rows(kernel: Kernel) -> bool:
 
 
 def addends_of(kernel: Kernel) -> list[int] | None:
-    """What the epilogue adds to the product, if that is all it does and its one result is float32."""
+    """Returns the values that the epilogue adds to the accumulator.
+
+    Returns None if the epilogue does anything else, or has anything but one float32 result.
+    """
     assert isinstance(kernel.core, Matmul)
     if kernel.core.interleaving or len(kernel.stores) > 1 or kernel.accumulates:
         return None
@@ -121,7 +124,7 @@ def addends_of(kernel: Kernel) -> list[int] | None:
 
 
 def _padded(kernel: Kernel, core: Matmul, extent: int) -> Kernel:
-    """The same product with a longer k, along which both factors go on as zeros."""
+    """Returns the same matmul with K extended to `extent`, and both operands padded with zeros."""
     k = Var("k", extent)
     inside = Bound(Index.of(k), core.k.extent)
     kernel = substituted(kernel, {core.k: Index.of(k)})

@@ -1,7 +1,8 @@
-"""Splits an attention's keys among blocks, as a rewrite of its description, for when few queries make few blocks.
+"""Split-KV (flash decoding), as a rewrite of a kernel description: several blocks share an attention's keys.
 
-Each part leaves its largest score, the total of its weights and its weighted values. A tail brings the parts to one
-scale and adds them in a fixed order, so the result is the same in every run.
+It helps when a few queries give too few blocks to fill the GPU. Each block stores its largest score, its sum of softmax
+weights and its weighted values. A tail kernel rescales the parts to a common maximum and adds them in a fixed order, so
+the result is the same in every run.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ from passlens.kernels.substitution import substituted
 
 
 def split_kv(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
-    """The kernel for one part, and the tail. Both have three more buffers than the kernel."""
+    """Returns the kernel that computes the parts and the tail that combines them. Both get three workspace buffers."""
     core = kernel.core
     assert isinstance(core, Attention)
     part, first = Var("part", parts), len(kernel.buffers)
@@ -63,7 +64,7 @@ def split_kv(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
 
 
 def _joined(kernel: Kernel, core: Attention, tops: Load, totals: Load, sums: Load) -> tuple[Value, ...]:
-    """The kernel's values, with the result computed from those of the parts."""
+    """Returns the kernel's values, with the attention's result now combined from the partial results."""
     values = list(kernel.values)
 
     def add(value: Value) -> int:

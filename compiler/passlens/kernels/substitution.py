@@ -1,4 +1,4 @@
-"""Changes the variables of a kernel description."""
+"""Replaces the index variables of a kernel description."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from passlens.kernels.description import Inside, Kernel, Load, Value
 
 
 def substituted(kernel: Kernel, replacements: Mapping[Var, Index]) -> Kernel:
-    """The kernel with these variables replaced in every index. Its core is left as it is."""
+    """Returns the kernel with these variables replaced in every index and guard. Its core is unchanged."""
 
     def value(old: Value) -> Value:
         if not isinstance(old, Load | Inside):

@@ -1,4 +1,4 @@
-"""Finds the loads and stores that are plain strided arrays, whose tiles NVIDIA's copy engine (TMA) can move."""
+"""Finds the loads and stores that are plain strided arrays, whose tiles NVIDIA's TMA can copy."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _MAX_ELEMENTS = 1 << 30  # positions are int32
 
 
 class StridedArray(Struct, frozen=True):
-    """The last two axes are a tile's variables, and the very last is contiguous. Any others are digits of the batch."""
+    """A view of a buffer that a TMA tensor map can describe.
+
+    The last two axes are a tile's variables, and the last is contiguous. Any others are digits of the batch index.
+    """
 
     buffer: int
     offset: int
@@ -24,6 +27,7 @@ class StridedArray(Struct, frozen=True):
 
 
 def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, Var]) -> StridedArray | None:
+    """Returns a load or store as a strided array, or None if it does not meet TMA's rules on layout and alignment."""
     if not (
         (isinstance(access, Load) and not access.guard) or (isinstance(access, Store) and access.initial_value is None)
     ):
@@ -33,7 +37,7 @@ def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, 
     if len(strides) != len(outer) + 2 or len(strides) > _MAX_RANK or not all(_is_of(atom, batch) for atom in outer):
         return None
     axes = (*outer, *sorted(tile, key=lambda variable: -strides[variable]))
-    # A row that ends inside a 16-byte unit is left to masked pointers as well.
+    # Every stride must be aligned, and so must a row's length. Other accesses use masked pointers.
     aligned = (access.index.constant, axes[-1].extent, *(strides[axis] for axis in axes[:-1]))
     if (
         not ((buffer.dtype.is_float and buffer.dtype.size <= 4) or buffer.dtype in (DType.I8, DType.U8))
@@ -48,19 +52,22 @@ def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, 
 def operand_view(
     kernel: Kernel, number: int, operands: Operands, batch: Var, tile: tuple[Var, Var]
 ) -> StridedArray | None:
-    """The view of a factor that the matrix cores can take from shared memory as it arrives."""
+    """Returns an operand's view if the tensor cores can read it from shared memory with no conversion, or else None."""
     view = view_of(kernel, kernel.values[number], batch, tile)
     return view if view and operands.dtype.size <= 2 and kernel.buffers[view.buffer].dtype is operands.dtype else None
 
 
 def epilogue_views(kernel: Kernel, core: Matmul) -> dict[int, StridedArray]:
-    """By value, the loads that are as large as the product, such as a residual."""
+    """Returns the views of the loads that are as large as the matmul's result, such as a residual, by value number."""
     views = (view_of(kernel, value, core.batch, (core.m, core.column)) for value in kernel.values)
     return {number: view for number, view in enumerate(views) if view}
 
 
 def warp_specialised_views(kernel: Kernel, core: Matmul) -> tuple[StridedArray, StridedArray, StridedArray] | None:
-    """The factors and the one result, if all are plain matrices, and both factors are contiguous along their sum."""
+    """Returns the views of both operands and the result, or None if the warp-specialised schedule cannot use them.
+
+    It needs three plain matrices, with both operands contiguous along K, and no further result.
+    """
     a = operand_view(kernel, core.a, core.operands, core.batch, (core.m, core.k))
     b = operand_view(kernel, core.b, core.operands, core.batch, (core.k, core.n))
     result = view_of(kernel, kernel.stores[0], core.batch, (core.m, core.column))
@@ -70,4 +77,5 @@ def warp_specialised_views(kernel: Kernel, core: Matmul) -> tuple[StridedArray, 
 
 
 def _is_of(atom: Atom, batch: Var) -> bool:
+    """Returns whether an index term depends on nothing but the batch variable."""
     return Index.of(atom).substitute({batch: Index.of(0)}).terms == ()

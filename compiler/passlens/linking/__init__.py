@@ -1,1 +1,1 @@
-"""Joins a fused graph and its built kernels into an image."""
+"""Joins a fused graph and its built kernels into a linked program."""

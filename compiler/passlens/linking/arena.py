@@ -20,7 +20,7 @@ class Lifetime(Struct, frozen=True):
 
 
 def plan_memory(lifetimes: Sequence[Lifetime]) -> tuple[dict[Hashable, int], int]:
-    """Each buffer's offset, and the arena's size. A buffer goes into the lowest gap that holds it."""
+    """Returns each buffer's offset and the arena's size. A buffer goes into the lowest gap that holds it."""
     offsets: dict[Hashable, int] = {}
     live: list[tuple[int, int, int]] = []  # start, end, last step; in order of start
     total = 0

@@ -15,27 +15,30 @@ from passlens.runtime.linked_program import Argument, LaunchStep, LinkedProgram,
 
 
 class LinkedProgramWithGraph(LinkedProgram, frozen=True, eq=False):
-    """An image that still knows its graph, so that it can be run one kernel at a time."""
+    """A linked program that keeps its graph, so that verification can run it one kernel at a time."""
 
     graph: Graph
-    offsets: Mapping[Hashable, int]  # of the graph's tensors
-    step_numbers: Mapping[Node, range]  # of each fused node
+    offsets: Mapping[Hashable, int]  # where each of the graph's tensors lies in the arena
+    step_numbers: Mapping[Node, range]  # the launches of each fused node
 
 
 class Linker:
-    """All images of one linker hold the same Weights. To swap a kernel, link again with another executable."""
+    """Links one graph, as often as needed. To swap a kernel, link again with another executable.
+
+    All programs from one linker share their `Weight` objects, so that a loader uploads each weight once.
+    """
 
     def __init__(self, graph: Graph, arch: Architecture) -> None:
         self._graph, self._arch = graph, arch
         self.weights = Weights()
 
     def link(self, executables: Mapping[Node, Executable]) -> LinkedProgramWithGraph:
-        """`executables` has an entry for each fused node."""
+        """Plans the arena and lists the launches. `executables` has an entry for each fused node."""
         graph = self._graph
         kernels = {node: executables[node] for node in graph.nodes if node in executables}
         zero_fills = shared_zero_fills(graph, kernels)
         offsets, arena_bytes = self._plan(kernels, zero_fills)
-        # An empty output has no place.
+        # An empty output has no place in the arena.
         ports = {node: Port(node.type, offsets.get(node, 0)) for node in (*graph.inputs.values(), *graph.results)}
 
         def place(tensor: Node) -> Argument:

@@ -1,4 +1,4 @@
-"""Brings constants into the type and the layout that kernels read."""
+"""Converts constants to the type and memory layout that kernels read."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from passlens.ir.types import Array, TensorType
 from passlens.runtime.linked_program import Weight
 from passlens.runtime.panels import Panels
 
-_STRIP_ROWS, _STRIP_ELEMENTS = 128, 1 << 18  # at least
+_STRIP_ROWS, _STRIP_ELEMENTS = 128, 1 << 18  # the least size of a strip
 
 
 def as_stored(value: Array | JoinedWeights, stored: TensorType, packing: Panels | None = None) -> Array:
-    """The tensor's elements in memory order."""
+    """Returns the tensor's elements in the stored type and memory order, packed into panels if `packing` is given."""
     if is_stored(value, stored):
         result = np.transpose(value, stored.axes)
     else:
@@ -30,20 +30,25 @@ def as_stored(value: Array | JoinedWeights, stored: TensorType, packing: Panels 
 
 
 def is_stored(value: Array | JoinedWeights, stored: TensorType) -> bool:
+    """Returns whether the value already has the stored type and memory order, and so needs no copy."""
     if isinstance(value, JoinedWeights):
         return False
     return bool(value.dtype == stored.dtype.numpy and value.transpose(stored.axes).flags.c_contiguous)
 
 
 def places(value: Array | JoinedWeights, stored: TensorType) -> tuple[Array, list[tuple[Array, Array]]]:
-    """An empty array in memory order. And for each part of the value, the view of that which it fills, and the part."""
+    """Allocates an array in the stored type and memory order, without filling it.
+
+    Returns the array, and for each part of the value a pair: the view of the array that the part belongs in, and the
+    part.
+    """
     result = np.empty([stored.shape[axis] for axis in stored.axes], stored.dtype.numpy)
     whole = result.transpose(np.argsort(stored.axes))
     return result, value.places(whole) if isinstance(value, JoinedWeights) else [(whole, value)]
 
 
 def _fill(place: Array, part: Array) -> None:
-    """A strip at a time, so that what is converted is still in the cache when it is transposed."""
+    """Copies a part a strip at a time, so that converted elements are still in the CPU's cache when transposed."""
     if part.ndim < 2:
         place[...] = part.astype(place.dtype, copy=False)
         return
@@ -63,7 +68,7 @@ def weight_bytes(graph: Graph) -> int:
 
 
 class Weights:
-    """Gives one Weight for each form of each constant, however often it is linked."""
+    """Keeps one `Weight` for each layout of each constant, however often the graph is linked."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[Node, Panels | None], Weight] = {}

@@ -1,4 +1,4 @@
-"""Lets one launch clear the sums of several kernels, which then lie side by side in the arena."""
+"""Merges the zero-fills of several kernels into one launch. Their buffers then lie side by side in the arena."""
 
 from __future__ import annotations
 
@@ -14,15 +14,17 @@ from passlens.linking.arena import Lifetime
 from passlens.runtime.device import aligned
 from passlens.runtime.linked_program import LaunchStep, Temporary
 
-_MOST_BYTES = 8 << 20  # of one launch, since they are all taken from its turn on
+_MOST_BYTES = 8 << 20  # that one launch clears; all its buffers take up arena space from that launch on
 _SMALL_BYTES = _MOST_BYTES // 8
 
 
 @dataclass(eq=False)
 class SharedZeroFill:
-    kernel: Node  # whose first launch it is
-    step: Step  # the kernel's own prefill, whose binary serves for all
-    offsets: dict[Hashable, int] = field(default_factory=dict)  # of the buffers, from the start of the first
+    """One launch that clears the buffers which several kernels add to atomically."""
+
+    kernel: Node  # the zero-fill runs just before this kernel
+    step: Step  # that kernel's own zero-fill, whose binary is used for all the buffers
+    offsets: dict[Hashable, int] = field(default_factory=dict)  # each buffer's distance from the first
     bytes: int = 0
 
     def add(self, buffer: Hashable, size: int) -> None:
@@ -41,6 +43,7 @@ class SharedZeroFill:
 
 
 def shared_zero_fills(graph: Graph, kernels: Mapping[Node, Executable]) -> list[SharedZeroFill]:
+    """Groups the kernels' zero-fills, in launch order, into as few launches as the size limit allows."""
     zero_fills: list[SharedZeroFill] = []
     for kernel, executable in kernels.items():
         for step in executable.steps:
@@ -54,7 +57,10 @@ def shared_zero_fills(graph: Graph, kernels: Mapping[Node, Executable]) -> list[
 
 
 def without_small_zero_fills(executable: Executable) -> Executable:
-    """What it adds to a model's time, where those share a launch with many others. Its results are then wrong."""
+    """Returns the executable without its small zero-fills, for timing only: its results are wrong.
+
+    In a model those share one launch with many others, so they add almost nothing to its latency.
+    """
     steps = (step for step in executable.steps if not step.zeros_per_block or _cleared_bytes(step) > _SMALL_BYTES)
     return replace(executable, steps=tuple(steps))
 
@@ -64,7 +70,10 @@ def _cleared_bytes(zero_fill: Step) -> int:
 
 
 def cleared_by(step: Step, kernel: Node, graph: Graph) -> Hashable | None:
-    """The tensor or the workspace that a prefill clears. Not an output, which the caller may put elsewhere."""
+    """Returns the tensor or workspace that a step zero-fills, or None if the step cannot join a shared zero-fill.
+
+    The zero-fill of a model's output cannot, since the caller may place that outside the arena.
+    """
     if not step.zeros_per_block:
         return None
     results, number = graph.users[kernel], step.arguments[0] - len(kernel.inputs)

@@ -1,4 +1,4 @@
-"""One back end for each platform. Whatever differs between platforms is asked of that object."""
+"""The back ends, one for each platform. A back end holds everything that differs between platforms."""
 
 from __future__ import annotations
 

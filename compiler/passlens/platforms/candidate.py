@@ -1,4 +1,4 @@
-"""Builds one candidate: a kernel and `(arch, perf config, opt level)` in, an executable out."""
+"""Builds one candidate: turns a kernel, an architecture, a perf config and an opt level into an executable."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ from passlens.runtime.binary import Binary
 
 
 def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
-    """Raises OptionError for a config that is none of this kernel's."""
+    """Generates the source of all the candidate's launches.
+
+    Raises OptionError if the config does not fit the kernel.
+    """
     space = back_end.space(kernel)
     config = space.config_type.parse(config_text)
     if why_pruned := space.why_invalid(config):
@@ -65,18 +68,21 @@ def generate(kernel: Kernel, config_text: str, back_end: BackEnd) -> Generated:
 
 
 def _tail_config(space: AnySpace, of_kernel: PerfConfig) -> PerfConfig:
-    """A tail overlaps with what follows it if its kernel does."""
+    """Picks the config of a tail kernel. It releases the next launch early (PDL) if the main kernel does."""
     config: PerfConfig = space.best_single()
     return next(iter(space.pdl_configs(config)), config) if of_kernel.releases_early else config
 
 
 def build(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Executable:
-    """In this process. Raises BuildFailure, or OptionError for a config that is none of this kernel's."""
+    """Generates and compiles a candidate in this process.
+
+    Raises BuildFailure if it cannot be compiled, and OptionError if the config does not fit the kernel.
+    """
     return compile_all(write(kernel, options, log), options, log)
 
 
 def write(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Generated:
-    """The first half of a build."""
+    """Generates a candidate's source and logs it. This is the first half of `build`."""
     with log.stage("generate"):
         generated = generate(kernel, options.config, back_end_of(options.arch))
     log.texts["source"] = generated.text
@@ -86,11 +92,11 @@ def write(kernel: Kernel, options: BuildOptions, log: BuildLog) -> Generated:
 def compile_all(
     generated: Generated, options: BuildOptions, log: BuildLog, run: Runner = toolchain_runner.run
 ) -> Executable:
-    """The second half."""
+    """Compiles each of a candidate's sources with `run`. This is the second half of `build`."""
     main, *others = generated.sources
     binaries = {main.text: compile_source(main, options, log, run)}
     for source in others:
-        # Their build time counts, but the MLIR and assembly on record are the main kernel's.
+        # The log counts the build time of every source, but keeps only the main kernel's MLIR and assembly.
         binaries[source.text] = compile_source(source, options, BuildLog(stages=log.stages), run)
     steps = []
     for step in generated.steps:
@@ -101,12 +107,13 @@ def compile_all(
 
 
 def compile_source(source: Source, options: BuildOptions, log: BuildLog, run: Runner = toolchain_runner.run) -> Binary:
+    """Checks that one source can be launched, and compiles it with its back end's tool chain."""
     back_end = back_end_of(options.arch)
-    # Not the tool chain's to check, since one binary serves any grid.
+    # The tool chain cannot check the launch size, since one binary serves any grid.
     if why_pruned := why_launch_too_large(
         source.grid * source.cluster, source.warps * options.arch.lanes, options.arch
     ):
         raise BuildFailure.over_limit(why_pruned.kind, why_pruned.reason)
-    # Nor does it read the packings, for which a builder would import NumPy.
+    # The tool chain does not need the packings, and receiving them would make a builder import NumPy.
     source = replace(source, packings={})
     return run(back_end.tool_chain, source, options if back_end.builds else replace(options, cache=None), log)

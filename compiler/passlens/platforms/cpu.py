@@ -62,7 +62,7 @@ class Cpu(BackEnd):
         toolchain.zig_path()
 
     def tools(self) -> tuple[object, ...]:
-        # C is built for the very processor, and a cache folder may be shared between machines.
+        # C is built for this exact CPU model, and several machines may share a cache folder.
         return *super().tools(), targets.cpu_name(), sorted(targets.cpu_features())
 
     def open_device(self, cache: BinaryCache | None = None) -> Device:

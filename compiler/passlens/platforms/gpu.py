@@ -22,6 +22,8 @@ _AMD_FLOAT8 = {"gfx942": (DType.F8E4M3FNUZ, DType.F8E5M2FNUZ), "gfx950": _FLOAT8
 
 
 class TritonBackEnd(BackEnd):
+    """The spaces and generators that all GPU platforms share."""
+
     spaces: ClassVar[Mapping[Anchor, type[AnySpace]]] = {
         Anchor.NONE: gpu.PointwiseSpace,
         Anchor.REDUCE: gpu.ReduceSpace,
@@ -39,7 +41,7 @@ class TritonBackEnd(BackEnd):
 
     @property
     def traits(self) -> Traits:
-        # A GPU copies at least four channels at a time into shared memory without passing them through registers.
+        # An asynchronous copy to shared memory, which bypasses registers, needs at least four channels.
         return Traits(
             channel_multiple=4,
             enough_rows=256,
@@ -52,7 +54,7 @@ class TritonBackEnd(BackEnd):
 
     @property
     def float8_types(self) -> tuple[DType, ...]:
-        """Those that its matrix cores multiply."""
+        """The float8 types that the tensor cores (AMD: matrix cores) can multiply."""
         return _FLOAT8 if int(self.arch.name.removeprefix("sm_")) >= 89 else ()
 
     @property
@@ -82,13 +84,13 @@ class Nvidia(TritonBackEnd):
     converts_weights = True
 
     def check_tools(self) -> None:
-        if self.arch.kin:  # the architectures in the table are known to be built for
+        if self.arch.kin:  # ptxas is known to support every listed architecture
             from passlens.codegen.triton import nvidia
 
             nvidia.check_assembler(self.arch)
 
     def start_device(self, cache: BinaryCache | None) -> None:
-        """Only the context. The bindings' import would take the interpreter's lock from the passes."""
+        """Creates only the CUDA context. Importing the bindings now would hold the GIL and slow the passes."""
         cuda_driver.primary_context(targets.ordinal_of(self.arch))
 
 

@@ -1,4 +1,4 @@
-"""Scalar values as C expressions, and loops that clang can vectorise."""
+"""Writes scalar values as C expressions, in loops that clang can vectorise."""
 
 from __future__ import annotations
 
@@ -78,10 +78,13 @@ def _float_suffix(dtype: DType) -> str:
 
 
 def widened(text: str, stored: DType) -> str:
+    """Returns an expression of a stored type as one of its compute type. Half types become float32."""
     return {DType.BF16: f"from_bf16({text})", DType.F16: f"(f32){text}"}.get(stored, text)
 
 
 class CEmitter(Emitter):
+    """Writes one kernel as a C function."""
+
     divide = "/"
     conjunction = "&"
 
@@ -105,7 +108,7 @@ class CEmitter(Emitter):
     def runs(
         self, variable: Var, indices: Iterable[Index], interval: tuple[str, str] | None = None
     ) -> Iterator[VariableRun]:
-        """Loops over the runs of a variable within which these indices take no division."""
+        """Opens a loop over the runs of a variable within which these indices need no division, and yields a run."""
         length = variable.extent
         for atom in (atom for index in indices for atom in self.bound(index).atoms()):
             if isinstance(atom, Digit) and variable in atom.base.atoms():
@@ -207,7 +210,7 @@ class CEmitter(Emitter):
 
 
 class VariableRun:
-    """One run of a variable, whose loop is still to be opened: other loops can go between."""
+    """One run of a variable. `each` opens its loop, so that a schedule can first open other loops around it."""
 
     def __init__(self, out: CEmitter, variable: Var, inner: Var, index: Index, first: str, end: str) -> None:
         self._out, self._variable, self._index = out, variable, index

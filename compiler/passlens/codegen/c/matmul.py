@@ -1,7 +1,7 @@
-"""The C schedules around a register-tiled matrix product: GEMM with convolution, and attention.
+"""The C schedules that use the matmul microkernel: GEMM, convolution as an implicit GEMM, and attention.
 
-Operands of any index expression are first copied into the thread's scratch memory, a block at a time, so that the
-innermost loop is always the same. Plain float32 rows, and weights packed ahead of time, are read where they are.
+Operands with any index expression are first packed into the thread's scratch memory, a cache block at a time, so that
+the innermost loop is always the same. Plain float32 rows, and weights packed ahead of time, are read in place.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from passlens.runtime.panels import Panels
 
 
 def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture) -> int:
+    """Writes a cache-blocked GEMM with its epilogue, and returns the number of tasks."""
     kernel, width = out.kernel, config.vectors * arch.lanes
     m, n, k = config.block(core, arch)
     counts = core.batch.extent, ceil_div(core.n.extent, n), ceil_div(core.m.extent, m)
@@ -115,7 +116,7 @@ def _weight(out: CEmitter, core: Matmul, batch: Index) -> Code:
 
 
 def _recompute_nans(out: CEmitter, core: Matmul, stride: int, batch: Index) -> None:
-    """Sums each NaN of the block again without the zero weights, which may have made it from an infinity."""
+    """Recomputes each NaN of the block without the zero weights, since zero times infinity may have caused it."""
     total = f"sums[(m - m_first) * {stride} + n - n_first]"
     with out.loop("m", "m_first", "m_end"):
         out.line("i32 has_nan = 0;", f"for (i64 n = n_first; n < n_end; n++) has_nan |= {total} != {total};")
@@ -127,7 +128,10 @@ def _recompute_nans(out: CEmitter, core: Matmul, stride: int, batch: Index) -> N
 
 
 def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Architecture) -> int:
-    """Copies one head's keys and values, then takes a register tile of queries at a time through both products."""
+    """Writes an attention, and returns the number of tasks.
+
+    A task packs one head's keys and values. It then takes a register tile of queries at a time through both matmuls.
+    """
     kernel, width, tile = out.kernel, config.vectors * arch.lanes, config.rows
     queries = even_block(core.query.extent, config.queries, tile)
     counts = core.batch.extent, ceil_div(core.query.extent, queries)
@@ -175,7 +179,7 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
 
 
 def _softmax_row(out: CEmitter, core: Attention) -> None:
-    """Turns `row` from logits into weights that are not yet divided by their total."""
+    """Turns `row` from logits into softmax weights, and stores the total by which the result must be divided."""
     largest = Reduced(DType.F32, ReduceOp.MAX, core.score, keeps_nan=False)
     with vector_reduce(out, "top", largest, core.key, indices_under(out.kernel, [core.score])) as (
         position,
@@ -223,7 +227,7 @@ def _copy_rows(
 
 
 def _finish_rows(out: CEmitter, core: Matmul, arithmetic: Arithmetic, stride: int) -> None:
-    """Fills the last word of each copied row with zeros, and sums the row if that must correct the product."""
+    """Pads the last word of each packed row with zeros, and sums the row if the second operand was shifted by 128."""
     is_ragged = core.k.extent % arithmetic.terms
     if not (is_ragged or arithmetic.shifts_second):
         return
@@ -249,7 +253,7 @@ def _copy_panels(
     width: int,
     arithmetic: Arithmetic,
 ) -> None:
-    """Copies a factor in the form of `Panels`. Columns past the end are zeroed: stale bits could be denormals."""
+    """Packs an operand in the layout of `Panels`. Columns past the end are zeroed: stale bits could be denormals."""
     (k, (first_k, end_k)), (column, (first, end)) = depth, columns
     with out.loop("panel", first, end, width), out.loop(k.name, first_k, end_k):
         terms, down = arithmetic.terms, f"({k} - {first_k})"
@@ -265,7 +269,7 @@ def _copy_panels(
 
 
 def _weights(kernel: Kernel, core: Matmul) -> int | None:
-    """The second factor's buffer, if it is a constant [batch, n, k] that nothing else reads."""
+    """Returns the second operand's buffer if it can be packed ahead: a constant [batch, n, k] with no other load."""
     load = kernel.values[core.b]
     if not isinstance(load, Load) or load.guard or not kernel.buffers[load.buffer].constant:
         return None
@@ -277,7 +281,7 @@ def _weights(kernel: Kernel, core: Matmul) -> int | None:
 
 
 def _plain_rows(kernel: Kernel, core: Matmul) -> Load | None:
-    """The first factor's load, if its rows are evenly spaced runs of float32."""
+    """Returns the first operand's load if it can be read in place: its rows are contiguous float32, evenly spaced."""
     load = kernel.values[core.a]
     if not isinstance(load, Load) or load.guard or kernel.buffers[load.buffer].dtype is not DType.F32:
         return None

@@ -69,6 +69,7 @@ __attribute__((visibility("hidden"))) f16 __truncdfhf2(f64 x) { volatile float s
 
 
 def prelude_for(code: str) -> str:
+    """Returns the definitions that this code uses, directly or through other definitions."""
     needed: list[str] = []
     for name, definition in reversed(_DEFINITIONS.items()):
         if re.search(rf"\b{name}\b", code):

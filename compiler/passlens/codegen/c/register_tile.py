@@ -1,4 +1,4 @@
-"""The innermost loops of every product on the CPU: a tile of sums in vector registers, of floats or of int32."""
+"""The CPU's matmul microkernel, which keeps a tile of float32 or int32 accumulators in vector registers."""
 
 from __future__ import annotations
 
@@ -53,27 +53,32 @@ _TAIL = """
 
 
 class Arithmetic(Struct, frozen=True):
-    """How a tile multiplies. Each step takes a 32-bit word of the first factor, which may hold several terms."""
+    """The types and instructions with which a microkernel multiplies.
+
+    Each step takes a 32-bit word of the first operand, which may hold several elements along K.
+    """
 
     sums: DType
     first: DType
     second: DType
-    widen: str = "{0}"  # a vector of the second factor
+    widen: str = "{0}"  # converts a loaded vector of the second operand
     step: str = "{sum} + {a} * {b}"
     more_types: str = ""
     unrolled: int = 4  # steps
 
     @property
     def terms(self) -> int:
+        """The number of elements along K that one step takes."""
         return self.sums.size // self.first.size
 
     @property
     def shifts_second(self) -> bool:
-        """Whether the second factor has 128 added, since the instruction takes one factor unsigned."""
+        """Returns whether 128 is added to the second operand, because VNNI needs one operand unsigned."""
         return self.second is DType.U8
 
 
 def float_arithmetic(second: DType, arch: Architecture) -> Arithmetic:
+    """Returns float32 arithmetic for a second operand that is stored as `second`."""
     if second is DType.BF16:
         widen = "(words)(__builtin_convertvector({0}, bits) << 16)"
         return Arithmetic(DType.F32, DType.F32, second, widen, more_types=_vector_type("bits", "u32", arch.lanes))
@@ -81,7 +86,7 @@ def float_arithmetic(second: DType, arch: Architecture) -> Arithmetic:
 
 
 def integer_arithmetic(arch: Architecture) -> Arithmetic:
-    """All are exact. AVX2's instruction for bytes is not: it saturates at 16 bits."""
+    """Returns the fastest exact int8 arithmetic. AVX2's byte instruction is not used, since it saturates at 16 bits."""
     bits = 32 * arch.lanes
     if arch.integer_terms == 4:
         step = f"(words)__builtin_ia32_vpdpbusd{bits}({{sum}}, {{b}}, (words){{a}})"
@@ -100,7 +105,7 @@ def _vector_type(name: str, element: str, length: int) -> str:
 
 
 def define_tile(out: CEmitter, config: RegisterTile, arch: Architecture, rows: int, arithmetic: Arithmetic) -> None:
-    """Defines `multiply_panel` for a problem of so many rows. Its depth counts steps."""
+    """Defines the C function `multiply_panel` for a problem with this many rows. Its `depth` argument counts steps."""
     width, factors = config.vectors * arch.lanes, arch.lanes * arithmetic.terms
     out.definitions.append(
         _TILE.format(

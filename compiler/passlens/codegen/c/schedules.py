@@ -1,4 +1,4 @@
-"""Picks the C schedule of a kernel. The pointwise and reduce schedules are here."""
+"""Picks the C schedule of a kernel, and holds the pointwise and reduce schedules."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from passlens.kernels.spaces.cpu_sort_scatter import TasksConfig
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
+    """Generates the C source of a kernel with this config."""
     out = CEmitter(kernel)
     out.declare("task")
     match kernel.core, config:
@@ -44,7 +45,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
 
 
 def _share(out: CEmitter, extent: int, size: int) -> tuple[str, str]:
-    """The stretch of a variable that this task covers."""
+    """Declares the range of a variable that this task covers, and returns the names of its start and end."""
     out.line(f"const i64 first = task * {size}, end = lesser(first + {size}, {extent});")
     return "first", "end"
 
@@ -54,7 +55,7 @@ def _column_indices(kernel: Kernel, stores: Sequence[Store]) -> list[Index]:
 
 
 def _reduce_along(out: CEmitter, core: Reduction, interval: tuple[str, str], rows: int) -> None:
-    """One row at a time, with vectors along it."""
+    """Reduces one row at a time, vectorised along the row."""
     kernel = out.kernel
     per_row, per_element = split_stores(kernel, core)
     with out.loop("row", *interval):
@@ -71,7 +72,7 @@ def _reduce_along(out: CEmitter, core: Reduction, interval: tuple[str, str], row
 
 
 def _reduce_across(out: CEmitter, core: Reduction, interval: tuple[str, str], rows: int) -> None:
-    """Many rows at a time, with one lane of a vector for each."""
+    """Reduces many rows at a time, with one SIMD lane for each row."""
     kernel = out.kernel
     per_row, per_element = split_stores(kernel, core)
     with out.runs(core.row, indices_to_store(kernel, kernel.stores), interval) as run:

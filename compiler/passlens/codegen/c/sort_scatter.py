@@ -1,4 +1,4 @@
-"""The C schedules that sort and scatter. Each goes once through its operand, in order."""
+"""The C schedules for sort, top-k and scatter. Each makes one pass over its operand, in order."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from passlens.kernels.description import Kernel, Scattering, Sorting
 from passlens.kernels.spaces.cpu_sort_scatter import TasksConfig, scatter_shares
 
 _CHUNK = 64  # elements that one vector loop can rule out together
-_INSERTED_PER_KEY_BYTE = 8  # up to this many of the best are kept in order as they come; more are radix sorted
+_INSERTED_PER_KEY_BYTE = 8  # a top-k up to this many per key byte uses insertion; a larger one a radix sort
 
 _FLOAT_KEY = """\
 // An integer that is smaller for a number that comes earlier. NaN is the largest number, and -0 is 0.
@@ -64,6 +64,7 @@ INLINE void offer(Best *best, Entry entry) {
 
 
 def sort(kernel: Kernel, core: Sorting, config: TasksConfig) -> Source:
+    """Generates a sort or top-k. Each row keeps its best entries so far, and skips chunks that cannot improve them."""
     out, dtype, length, wanted = CEmitter(kernel), kernel.values[core.key].dtype, core.column.extent, core.rank.extent
     by_radix = wanted > _INSERTED_PER_KEY_BYTE * dtype.size
     room, position = min(4 * wanted, length) if by_radix else wanted, DType.I32 if length < 2**31 else DType.I64
@@ -96,7 +97,7 @@ def sort(kernel: Kernel, core: Sorting, config: TasksConfig) -> Source:
 
 
 def scatter(kernel: Kernel, core: Scattering, config: TasksConfig) -> Source:
-    """A task copies its own rows, and then looks through all updates for those that are its own."""
+    """Generates a scatter. A task copies its own rows, and then scans all updates for those that land in them."""
     out = CEmitter(kernel)
     outers, rows = scatter_shares(core, config)
     parts = ceil_div(core.row.extent, rows)

@@ -37,7 +37,7 @@ def zig_path() -> Path:
 
 
 def thread_pool(cache: BinaryCache | None) -> bytes:
-    """The shared library that launches the cpu target's kernels."""
+    """Returns the shared library that launches the cpu target's kernels, from the cache if it is there."""
     text = importlib.resources.files(__package__).joinpath("thread_pool.c").read_text()
     if cache is None:
         return _build_thread_pool(text)
@@ -57,14 +57,14 @@ def _build_thread_pool(text: str) -> bytes:
 
 
 def _run_zig(text: str, opt_level: int) -> bytes:
-    """The shared library. Zig's caches live and die with the build, so that it is a cold one."""
+    """Compiles C to a shared library. Zig gets a temporary cache of its own, so that every build is cold."""
     with temporary.shared_watch() as watch, temporary.folder() as folder:
         Path(folder, "kernel.c").write_text(text)
         done = subprocess.run(
             [zig_path(), "cc", *_FLAGS, f"-O{opt_level}", "kernel.c", "-o", "kernel.so"],
             cwd=folder,
             env={**os.environ, "ZIG_GLOBAL_CACHE_DIR": str(folder), "ZIG_LOCAL_CACHE_DIR": str(folder)},
-            pass_fds=watch.descriptors,  # if it outlives this process, it would make the folder again
+            pass_fds=watch.descriptors,  # the watcher must wait for zig, which would otherwise recreate the folder
             capture_output=True,
             text=True,
         )

@@ -1,4 +1,4 @@
-"""A loop that folds values into one, in a form that clang turns into vectors of partial results."""
+"""Writes a reduction loop in a form that clang vectorises, with a partial result in each SIMD lane."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ INLINE i32 rank_of(f32 x) { return in_order((union { f32 value; i32 bits; }){x}.
 def vector_reduce(
     out: CEmitter, name: str, reduced: Reduced, variable: Var, indices: Iterable[Index]
 ) -> Iterator[tuple[str, Callable[[Code], None]]]:
-    """Declares `name` and loops over `variable`. Yields its position, and a function that folds a term in."""
+    """Declares `name` and loops over `variable`.
+
+    Yields the position, and a function that reduces a term into `name`.
+    """
     dtype, reduce_op = reduced.dtype, reduced.reduce_op
     identity = out.literal(reduce_op.identity(dtype), dtype)
     if not (dtype is DType.F32 and reduce_op in (ReduceOp.MAX, ReduceOp.MIN)):

@@ -1,4 +1,7 @@
-"""The kernel that fills an accumulated buffer. Its size and value are arguments, so one binary serves each type."""
+"""Generates the C kernel that zero-fills a buffer before atomic adds.
+
+The size and the value are arguments, so one binary serves all buffers of a type.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,7 @@ void {name}(void **arguments, long long task, char *scratch) {{
 
 
 def generate(buffer: Buffer) -> Source:
+    """Generates the zero-fill. Profiles list it as `prefill_TYPE`, which has nothing to do with an LLM's prefill."""
     name = f"prefill_{buffer.dtype}"
     text = _TEXT.format(name=name, block=_BLOCK, width=buffer.dtype.size * 8)
     grid = ceil_div(buffer.size, _BLOCK)

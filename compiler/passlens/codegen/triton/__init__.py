@@ -1,1 +1,1 @@
-"""The GPU back end. Only `toolchain` and `module` import Triton."""
+"""Generates and compiles Triton for GPUs. The generators only write text, and do not import Triton."""

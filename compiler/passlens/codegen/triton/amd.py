@@ -11,11 +11,11 @@ from passlens.codegen.artifacts import BuildLog, BuildOptions, Source
 from passlens.codegen.triton.toolchain import Lowering, PointerAttribute, number_in_report
 from passlens.runtime.binary import Binary
 
-# Without the range, each masked load is a branch, and LLVM unrolls loops of those until they spill.
+# Without this attribute, each masked load is a branch, and LLVM unrolls loops of those until registers spill.
 _UNDER_2_GIB: PointerAttribute = ("tt.pointer_range", 32)
 _KERNEL_ATTRIBUTE = '"amdgpu-flat-work-group-size"'
-# LLVM's optimiser finds these out. Without them a kernel asks the runtime for a hostcall buffer, which a host without
-# PCIe atomics refuses, and for a heap and a queue.
+# LLVM's optimiser infers these attributes, so only -O0 needs them added. Without them a kernel asks the runtime for a
+# heap, a queue and a hostcall buffer, and a host without PCIe atomics refuses the last.
 _NO_SERVICES = " ".join(
     f'"amdgpu-no-{service}"'
     for service in ("hostcall-ptr", "heap-ptr", "default-queue", "completion-action", "multigrid-sync-arg")
@@ -36,7 +36,10 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
 
 @contextlib.contextmanager
 def _llvm_level(level: int) -> Iterator[None]:
-    """Triton has no option for LLVM's level: it reads this constant. A builder has one thread, so it can be swapped."""
+    """Sets LLVM's optimisation level for a while, by patching the constant that Triton reads.
+
+    Triton has no option for this. Patching is safe because a builder has one thread.
+    """
     highest = llvm.OPTIMIZE_O3
     llvm.OPTIMIZE_O3 = getattr(llvm, f"OPTIMIZE_O{level}")
     try:

@@ -1,4 +1,7 @@
-"""The Triton schedule of attention: the keys pass a tile at a time, and the scores are never stored."""
+"""The flash attention schedule: a block takes the keys a tile at a time with an online softmax, and stores no scores.
+
+In the generated source, `top` is each query's running maximum and `total` is its running sum of softmax weights.
+"""
 
 from __future__ import annotations
 
@@ -25,9 +28,10 @@ _ZERO_WEIGHT_GAP = 104.0  # a score so far below the largest has a weight of exa
 
 
 class _Keys(Struct, frozen=True):
-    """A tile of keys, and how to take it."""
+    """A tile of keys, with the score to compute for it and the way to load it."""
 
-    prefix: str  # of its names. Triton would carry a name that it has seen through a loop, and refuse a new shape.
+    # Starts the tile's names in the source. Triton carries a known name through a loop, and refuses a new shape for it.
+    prefix: str
     size: int
     number: Index
     score: int
@@ -35,7 +39,10 @@ class _Keys(Struct, frozen=True):
 
 
 class _Tiles(Struct, frozen=True):
-    """The tiles of keys from `first` up to `end`, but for those in the gap. All are expressions of the block."""
+    """The tiles of keys from `first` up to `end`, except those in `gap`.
+
+    Each is an expression of the block's number.
+    """
 
     first: str
     end: str
@@ -43,6 +50,7 @@ class _Tiles(Struct, frozen=True):
 
 
 def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> int:
+    """Writes the attention with its epilogue, and returns the number of blocks."""
     out.kernel, window = with_window_mask_for_tiles(out.kernel, core, config.keys)
     heads, blocks = core.batch.extent, ceil_div(core.query.extent, config.queries)
     parts = core.split_kv.part.extent if core.split_kv else 1
@@ -74,6 +82,7 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
 
 
 def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: Index) -> None:
+    """Loads the block's queries, and initialises the online softmax."""
     depth, width = head_tile(core.depth.extent), head_tile(core.width.extent)
     out.tile(core.query, config.queries, 0, block)
     out.tile(core.depth, depth, 1, ZERO, "depth_q")
@@ -81,7 +90,7 @@ def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: 
     out.tile(core.depth, depth, 0, ZERO, "depth_k")
     out.tile(core.width, width, 1, ZERO)
     out.line(
-        # As a column, each thread would have many copies of it, and the assembler does not always merge them.
+        # `top` is a vector. As a column, each thread would hold many copies of it, which ptxas does not always merge.
         f'top = tl.full(({config.queries},), float("-inf"), tl.float32)',
         f"total = tl.zeros(({config.queries}, 1), tl.float32)",
         f"result = tl.zeros(({config.queries}, {width}), tl.float32)",
@@ -89,6 +98,7 @@ def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: 
 
 
 def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
+    """Writes the loop over all keys, for an attention with no keys to skip."""
     # Whole tiles need no mask. The keys that are left over get a tile no larger than they need, and go first, so that
     # they are loaded together with the queries.
     whole, rest = divmod(core.key.extent, config.keys)
@@ -103,7 +113,11 @@ def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig)
 def _attend_in_two_passes(
     out: TritonEmitter, core: Attention, config: AttentionConfig, softmax_qdq: SoftmaxQdq
 ) -> None:
-    """A weight needs its row's total, so keys of several tiles pass once for that and again for the result."""
+    """Writes an attention with a quantised softmax, whose weights must be normalised before they multiply V.
+
+    A first pass over the keys finds each row's total, and a second computes the result. One tile of keys is loaded only
+    once.
+    """
     steps, precision = ceil_div(core.key.extent, config.keys), out.input_precision(core.operands)
     out.line("top = top[:, None]")
 
@@ -145,7 +159,11 @@ def _attend_in_two_passes(
 
 
 def _attend_to_window(out: TritonEmitter, core: Attention, config: AttentionConfig, window: WindowMask) -> None:
-    """The tiles from `first` to `end` reach into the band, and those from `open_first` to `open_end` lie inside it."""
+    """Writes the loops of an attention with a causal or sliding-window mask, which skip the fully masked tiles.
+
+    In the source, the tiles from `first` to `end` reach into the window. Those from `open_first` to `open_end` lie
+    wholly inside it, and need no mask.
+    """
     size, first_query = config.keys, out.tile_ranges[core.query].start
     last_query = first_query + (config.queries - 1)
     tiles, whole = ceil_div(core.key.extent, size), core.key.extent // size
@@ -166,7 +184,7 @@ def _attend_to_window(out: TritonEmitter, core: Attention, config: AttentionConf
     ceiling = window.bound and _masked_ceiling(out, window.bound)
     out.line(f"end = {tile_of(last_query + (window.high + size), tiles)}")
     open_end = tile_of(first_query + (window.high + 1), whole)
-    if last_query.high + window.low <= 0:  # causal: the band reaches back to the first key
+    if last_query.high + window.low <= 0:  # causal: the window reaches back to the first key
         out.line(f"open_end = {open_end}")
         inner, edges, masked_tiles = _Tiles("0", "open_end"), _Tiles("open_end", "end"), _Tiles("end", str(tiles))
     else:
@@ -191,7 +209,7 @@ def _attend_to_window(out: TritonEmitter, core: Attention, config: AttentionConf
 
 
 def _masked_ceiling(out: TritonEmitter, bound: ScoreBound) -> Code:
-    """Computes, for each query, a number that no score outside the band exceeds."""
+    """Computes, for each query, a number that no score outside the window exceeds."""
     if bound.query_size is not None:
         out.line("query_size = tl.sum(tl.abs(q.to(tl.float32)), 1, keep_dims=True)")
         out.give(bound.query_size, "query_size", "query")
@@ -199,21 +217,23 @@ def _masked_ceiling(out: TritonEmitter, bound: ScoreBound) -> Code:
 
 
 def _exponent_scale(out: TritonEmitter, core: Attention, score: int) -> float | None:
-    """Returns the score's scale, if it only scales the logit and can join the exponent's own factor.
+    """Returns the score's scale if that can be merged into the factor of `exp2`, or else None.
 
-    That takes one instruction in place of three, but rounds the shift coarsely, which only half operands can hide.
-    While such tiles pass, `top` is the largest logit and not the largest score.
+    The score must only scale the logit. Merging takes one instruction in place of three, but rounds the shift coarsely,
+    which is acceptable only with half-precision operands. In such tiles, `top` is the largest logit and not the largest
+    score.
     """
     return logit_scale(out.kernel, core, score) if core.operands.dtype.is_half else None
 
 
 def _scale_row_max(out: TritonEmitter, core: Attention, score: int) -> None:
+    """Turns `top` from the largest logit into the largest score, after tiles that used `_exponent_scale`."""
     if (scale := _exponent_scale(out, core, score)) not in (None, 1):
         out.line(f"top = top * {scale}")
 
 
 def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
-    """Takes one tile of keys into the running sums, and rescales those where a row's maximum grows."""
+    """Writes one step of the online softmax: adds a tile of keys to the sums, rescaled where a row's maximum grows."""
     name, k, v, weights, masked = (keys.prefix + each for each in ("key", "k", "v", "weights", "scores"))
     precision = out.input_precision(core.operands)
     out.tile(core.key, keys.size, 0, keys.number, f"{name}_v")
@@ -222,7 +242,7 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     out.tile(core.key, keys.size, 1, keys.number, name)
     write_operand(out, k, core.k, core, (core.depth, core.key), core.depth, keys.by_tma)
     along_columns = out.tile_ranges[core.key]
-    for store in filter(core.copies, out.kernel.stores):  # only now, or a load would wait behind a store
+    for store in filter(core.copies, out.kernel.stores):  # store after both loads, so that neither waits behind it
         out.resume(core.key, along_rows if store.buffer == core.value_copy else along_columns)
         out.store_all([store])
     out.resume(core.key, along_columns)
@@ -242,15 +262,15 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
     )
     rate, exponent = str(_LOG2_E), f"({scores} - shift[:, None]) * {_LOG2_E}"
     if scale:
-        # The rounding of a huge shift would overflow the weights, so such a row takes a power of two, which is exact.
-        # Its softmax is as sharp either way: rounding the operands has moved such logits by hundreds.
+        # Rounding a huge shift would overflow the weights, so such a row is scaled by a power of two, which is exact.
+        # Its softmax is equally sharp either way: rounding the operands has already moved such logits by hundreds.
         usual = scale * _LOG2_E
         out.line(
             f"rate = tl.where(tl.abs(shift) < {_COARSE_EXPONENT / usual}, {usual}, {2.0 ** round(math.log2(usual))})"
         )
         rate, exponent = "rate", f"{scores} * rate[:, None] - (shift * rate)[:, None]"
-    # Dividing by the sum of the weights as they were rounded cancels that rounding in what the values have in common.
-    # It takes a conversion for each score, so only kernels with few queries, which wait for their keys, do it.
+    # Dividing by the sum of the rounded weights cancels their rounding error for any offset that the values share. That
+    # takes a conversion for each score, so only kernels with few queries do it: they are memory-bound anyway.
     rounded_weights = f"{weights}.to({type_name(core.operands.dtype)})"
     summed = (
         f"{rounded_weights}.to(tl.float32)"
@@ -267,6 +287,7 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
 
 
 def _finish(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
+    """Normalises the result, unless a split-KV tail will, and writes the epilogue and the stores."""
     if core.split_kv:
         _scale_row_max(out, core, core.score)
         out.line("top_column = top[:, None]")

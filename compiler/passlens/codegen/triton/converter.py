@@ -1,4 +1,7 @@
-"""The kernel that gives weights their stored type and order. Shapes are arguments, so one binary serves a model."""
+"""Generates the kernel that converts weights to their stored type and layout on the device.
+
+Shapes and strides are arguments, so one binary serves a whole model.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,10 @@ def {name}(given, stored, {scalars}):
 
 
 def generate(given: DType, stored: DType) -> Source:
-    """Its scalars are the sizes of the axes, and the strides of each side in elements. A launch sets its grid."""
+    """Generates the converter between two types. Each launch sets its own grid.
+
+    The scalar arguments are the sizes of the axes, and then the source's and the destination's strides in elements.
+    """
     name = f"convert_{given}_to_{stored}"
     text = _TEXT.format(name=name, scalars=", ".join(_SCALARS), block=BLOCK, to=stored.value)
     return Source(name, text, {"given": given, "stored": stored}, grid=1, warps=4, scalars=_SCALARS)

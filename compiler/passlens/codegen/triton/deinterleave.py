@@ -1,4 +1,4 @@
-"""Hands a tile of a product to its epilogue: whole, or taken apart into the products that it interleaves."""
+"""Hands a matmul's accumulator tile to its epilogue. A gated GEMM's tile is first split into its matmuls."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from passlens.kernels.description import Matmul
 
 
 def go_to_results(out: TritonEmitter, core: Matmul, columns: TileRange, axis: int) -> None:
-    """Runs the epilogue's column through the results of these columns of the product."""
+    """Binds the epilogue's column variable to the result columns that these columns of the matmul produce."""
     if not core.interleaving:
         out.resume(core.n, columns)
         return
@@ -16,7 +16,7 @@ def go_to_results(out: TritonEmitter, core: Matmul, columns: TileRange, axis: in
 
 
 def give_accumulators(out: TritonEmitter, core: Matmul, tile: str) -> None:
-    """`tile` names the sums of the current rows and results."""
+    """Supplies the tile named `tile` as the accumulator, or splits it into one for each interleaved matmul."""
     rows, columns = out.tile_ranges[core.m], out.tile_ranges[core.column]
     if not core.interleaving:
         out.give(core.accumulator, tile, rows.name, columns.name)
@@ -30,7 +30,10 @@ def give_accumulators(out: TritonEmitter, core: Matmul, tile: str) -> None:
 
 
 def split(out: TritonEmitter, tile: str, shape: tuple[int, int], count: int) -> list[str]:
-    """Names for the tiles of `shape` whose elements take turns in this one. Their count is a power of two."""
+    """Splits a tile into `count` tiles of `shape` whose elements alternate in it, and returns their names.
+
+    `count` is a power of two.
+    """
     sides = (*shape, *(2 for _ in range(count.bit_length() - 1)))
     return _halves(out, f"{tile}.reshape{sides}", count)
 

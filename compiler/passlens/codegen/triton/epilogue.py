@@ -1,4 +1,4 @@
-"""Takes the waits and the arithmetic out of what follows a kernel's main loop."""
+"""Speeds up a kernel's epilogue, by issuing its loads early and by using shorter formulas for GELU."""
 
 from __future__ import annotations
 
@@ -17,21 +17,21 @@ _ERF_FIT = (-0.0029441974, 0.0295901764, -0.1486657736, -0.9185093105, -1.627889
 
 
 def load_early(out: TritonEmitter, roots: Iterable[int], but: Iterable[int] = ()) -> None:
-    """Issues the loads that these values need now. A bias comes from memory, and would be waited for on its own."""
+    """Issues the loads that these values need now, so that the epilogue does not stall on a load such as a bias."""
     for number in values_under(out.kernel, roots, but):
         if isinstance(out.kernel.values[number], Load) and not arguments_of(out.kernel, number):
             out.value(number)
 
 
 def load_scalars(out: TritonEmitter) -> None:
-    """Issues the loads of single numbers, such as a quantiser's scale, which take no room to wait in."""
+    """Issues the loads of single numbers now, such as a quantisation scale. They take almost no registers."""
     for number in values_under(out.kernel, (store.value for store in out.kernel.stores)):
         if isinstance(value := out.kernel.values[number], Load) and not value.index.terms and not value.guard:
             out.value(number)
 
 
 def shorten_gelu(out: TritonEmitter) -> None:
-    """Gives each `1 + erf(x)` and `1 + tanh(x)` a formula of half the instructions. Only absolute error counts."""
+    """Computes each `1 + erf(x)` and `1 + tanh(x)` with half the instructions. Only absolute error matters there."""
     values = out.kernel.values
     for number in values_under(out.kernel, (store.value for store in out.kernel.stores)):
         value = values[number]

@@ -1,7 +1,7 @@
-"""Marks a kernel's loads of some of its arguments as the first to leave the L2 cache.
+"""Adds an evict-first L2 policy to a kernel's loads of the arguments that it reads only once.
 
-This is done in the PTX, since Triton takes no eviction policy for the copy engine. A pipeline of pointers is left as it
-is: given a policy for `cp.async`, ptxas 12.8 can write an instruction with registers that it never set.
+This is done in the PTX, since Triton takes no eviction policy for TMA. Pipelined pointer loads are left as they are:
+given a policy for `cp.async`, ptxas 12.8 can write an instruction with registers that it never set.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ _LOAD = re.compile(r"\b(ld\.global|cp\.async\.bulk\.tensor\.\dd\.shared\S*)(\S*)
 
 
 def with_eviction_hints(ptx: str, source: Source) -> str:
+    """Returns the PTX with the policy on each load whose address comes from one of `source.read_once`."""
     if not source.read_once:
         return ptx
     start = ptx.index("{", ptx.index(".entry")) + 1
@@ -36,7 +37,7 @@ def with_eviction_hints(ptx: str, source: Source) -> str:
 
 
 def _parameters(head: str, source: Source) -> set[str]:
-    """The names that the PTX has for those pointers, and for the maps of what they point to."""
+    """Returns the PTX names of the read-once pointers, and of the tensor maps of the same buffers."""
     found = _PARAMETER.findall(head[head.index(".entry") :])
     maps = zip((name for name, is_map in found if is_map), source.maps.values(), strict=True)
     pointers = {found[number][0] for number in source.read_once}
@@ -44,6 +45,7 @@ def _parameters(head: str, source: Source) -> set[str]:
 
 
 def _derived_from(parameters: set[str], body: str) -> set[str]:
+    """Returns the parameters, and all registers whose value is computed from them."""
     steps = [(register, set(_OPERAND.findall(operands))) for register, operands in _ADDRESS_STEP.findall(body)]
     derived = set(parameters)
     while more := {register for register, operands in steps if operands & derived} - derived:

@@ -1,7 +1,7 @@
-"""The Triton schedule of a product with a few rows, which only waits for its weights and needs no matrix cores.
+"""The GEMV schedule, for a matmul with very few rows. It is bound by loading its weights, and uses no tensor cores.
 
-A block takes a few columns through the whole sum, in steps that are written out. The first steps' weights are
-constants, so their loads are issued while the kernel before this one is still running.
+A block takes a few columns through all of K, in unrolled steps. The weights are constants, so the first steps' loads
+are issued while the previous kernel is still running (PDL).
 """
 
 from __future__ import annotations
@@ -22,18 +22,22 @@ from passlens.kernels.description import Matmul, Store
 from passlens.kernels.quantised_weights import terms_in_a_run
 from passlens.kernels.spaces.gpu import MatmulConfig
 
-_VECTOR = 8  # neighbouring terms that one thread holds, and so can add up alone
+_VECTOR = 8  # consecutive elements along K that one thread holds, and so can add up alone
 _LoadedT = TypeVar("_LoadedT")
 
 
 class _Steps(Protocol[_LoadedT]):
-    def load(self, step: int) -> _LoadedT: ...
+    """The two halves of a step along K, which differ between float and quantised weights."""
+
+    def load(self, step: int) -> _LoadedT:
+        """Issues the loads of a step's weights."""
 
     def multiply(self, step: int, loaded: _LoadedT, sums: list[str]) -> None:
-        """Adds the step's terms to each row's sums, which are a tile with a line for each column."""
+        """Adds the step's terms to each row's accumulator, which is a tile with a line for each column."""
 
 
 def gemv(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
+    """Writes the GEMV with its epilogue, and returns the number of blocks."""
     tiles = ceil_div(core.n.extent, config.n)
     batch, tile = unflatten(Index.of(Var("block", core.batch.extent * tiles)), (core.batch.extent, tiles))
     out.bind(core.batch, batch)
@@ -67,6 +71,8 @@ def _write_steps(out: TritonEmitter, core: Matmul, config: MatmulConfig, steps: 
 
 
 class _PlainSteps:
+    """Writes the loads and the multiply-adds of each step, for weights that are not unpacked from words."""
+
     def __init__(self, out: TritonEmitter, core: Matmul, config: MatmulConfig) -> None:
         self._out, self._core, self._config = out, core, config
 
@@ -92,7 +98,7 @@ class _PlainSteps:
             out.line(f"{name} += {partial}" if step else f"{name} = {partial}")
 
     def _widened(self, hint: str, code: Code, dtype: DType) -> Code:
-        """Rounded as the matrix cores would round it, so that the result does not depend on the schedule."""
+        """Rounds an operand as the tensor cores would, so that all schedules agree, and then widens it."""
         operand_type, sums = self._core.operands.dtype, self._core.operands.accumulator
         text = converted(converted(self._out.tensor(code), dtype, operand_type), operand_type, sums)
         return self._out.define(hint, sums, Code(text, code.variables))

@@ -1,9 +1,9 @@
-"""The steps of a product with a few rows whose weights are 4-bit or 8-bit integers. A thread takes a vector of them.
+"""The steps of a GEMV with int4 or int8 weights. Each thread takes a 16-byte vector of weights at a time.
 
-No weight goes through an integer conversion. Masked in its word and read as a float32, it is a subnormal number: its
-value times a power of two, which the activation makes up for. Float32 has the range for that only beside float16
-activations. For others, each weight gets an exponent, and one subtraction makes it its own value.
-The scale is applied once for each run of terms.
+No weight goes through an integer conversion. Masked in its word and read as a float32, a weight is a subnormal number:
+its value times a power of two, which is cancelled by scaling the activation. Float32 has the range for that only with
+float16 activations. With others, each weight is given an exponent, and one subtraction recovers its value. The scale is
+applied once for each run of weights that share it.
 """
 
 from __future__ import annotations
@@ -22,22 +22,24 @@ from passlens.kernels.quantised_weights import VECTOR_BYTES, WORD_BITS, terms_in
 from passlens.kernels.spaces.gpu import MatmulConfig
 
 _WORDS = VECTOR_BYTES * 8 // WORD_BITS
-_LOWEST_BIT = -149  # of a float32, as a power of two
-_LINEAR_BITS = 24  # so many of a float32's low bits count in steps of the lowest
+_LOWEST_BIT = -149  # the exponent of the smallest subnormal float32
+_LINEAR_BITS = 24  # a float32's value is proportional to its bit pattern within this many low bits
 _BOOST = 64  # the power of two that keeps the products normal, for activations from 2^-41 to 2^63
 
 _Field = tuple[str, int]  # a word, and the lowest bit of a weight in it
 
 
 class Loaded(Struct, frozen=True):
-    """One step's words, and for each run in a vector its scale and its zero point."""
+    """The loads of one step: the weights' words, and the scale and zero point of each run in a vector."""
 
     words: str
-    middle: int  # what has been added to each level
+    middle: int  # the offset that was added to each weight to make it unsigned
     runs: list[tuple[Code, Code | None]]
 
 
 class QuantisedSteps:
+    """Writes the loads and the multiply-adds of each step, for quantised weights."""
+
     def __init__(self, out: TritonEmitter, core: Matmul, config: MatmulConfig, run: int) -> None:
         assert core.quantised
         self._out, self._core, self._quantised, self._columns, self._run = out, core, core.quantised, config.n, run
@@ -115,7 +117,10 @@ class QuantisedSteps:
         return part
 
     def _activations(self, step: int) -> list[str]:
-        """Each of a vector's terms, as a row with a lane for each vector. They are loaded 16 bytes at a time too."""
+        """Returns the activation for each weight of a vector, as a row with an element for each vector.
+
+        The activations are loaded 16 bytes at a time too.
+        """
         out, core = self._out, self._core
         value = out.kernel.values[core.a]
         size = out.kernel.buffers[value.buffer].dtype.size if isinstance(value, Load) else DType.F32.size

@@ -51,7 +51,7 @@ def _map(tensor_map: TensorMap, address: int, dtype: DType) -> Any:
 
 
 def _fix_bfloat16() -> None:
-    """The interpreter keeps bfloat16 as integers: it multiplies those in a dot, and truncates where GPUs round."""
+    """Patches the interpreter's bfloat16, which it multiplies as integers in a dot and truncates where GPUs round."""
     builder = interpreter.InterpreterBuilder
     dot, cast = builder.create_dot, builder.cast_impl
 
@@ -70,7 +70,7 @@ def _fix_bfloat16() -> None:
 
 
 def _fix_float8() -> None:
-    """The interpreter rounds to float8 with ties upwards, and neither saturates nor knows NaN."""
+    """Patches the interpreter's float8 conversion, which rounds ties upwards, does not saturate, and ignores NaN."""
     builder = interpreter.InterpreterBuilder
     dot, convert = builder.create_dot, builder.create_fp_to_fp
     types = {tl.float8e4nv: DType.F8E4M3FN, tl.float8e5: DType.F8E5M2}
@@ -91,7 +91,7 @@ def _fix_float8() -> None:
 
 
 def _fix_arithmetic() -> None:
-    """The interpreter rounds a fused multiply-add twice, and its plain maximum passes NaN on where a GPU's does not."""
+    """Patches the interpreter's FMA, which rounds twice, and its maximum, which propagates NaN unlike a GPU's."""
     builder = interpreter.InterpreterBuilder
 
     def fused(self: Any, a: Any, b: Any, c: Any) -> Any:
@@ -104,7 +104,7 @@ def _fix_arithmetic() -> None:
 
 
 def _fix_comparisons() -> None:
-    """The interpreter gives a comparison its operands' type, so that broadcasting one turns it into floats."""
+    """Makes comparisons boolean. The interpreter gives them their operands' type, so a broadcast makes them floats."""
     builder = interpreter.InterpreterBuilder
     binary = builder.binary_op
 
@@ -116,7 +116,7 @@ def _fix_comparisons() -> None:
 
 
 def _fix_ranges() -> None:
-    """The interpreter makes a loop's bound with `int(array)`, which NumPy 2.4 refuses for an array of one element."""
+    """Patches loop bounds. The interpreter uses `int(array)`, which NumPy 2.4 refuses for an array of one element."""
     patch = interpreter._patch_lang_tensor
 
     def patch_index(tensor: Any, scope: Any) -> None:
@@ -127,11 +127,11 @@ def _fix_ranges() -> None:
 
 
 def _skip_idle_work() -> None:
-    """Most of the interpreter's time goes on work that changes nothing."""
-    # It computes whether each integer operation overflows, and drops the answer unless it is debugging.
+    """Turns off work that changes no result, which is most of the interpreter's time."""
+    # The interpreter checks each integer operation for overflow, and drops the answer unless it is debugging.
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
-    # It searches the language for built-ins to patch at each call of a function such as tl.sum. This process never
+    # It also searches the module for built-ins to patch at each call of a function such as tl.sum. This process never
     # compiles, so the patches can be made once and stay.
     interpreter._patch_lang(tl.sum.fn)  # what its module sees: tl.core
     interpreter._patch_lang(_skip_idle_work)  # what a kernel sees: tl
@@ -139,7 +139,7 @@ def _skip_idle_work() -> None:
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")  # NumPy remarks on every NaN in a masked lane
+    warnings.simplefilter("ignore")  # NumPy warns of every NaN in a masked element
     _fix_bfloat16()
     _fix_float8()
     _fix_arithmetic()

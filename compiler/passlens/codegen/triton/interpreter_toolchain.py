@@ -1,4 +1,4 @@
-"""The interpreter's tool chain: a kernel's source is its binary."""
+"""The interpreter's tool chain, which compiles nothing: a kernel's source is its binary."""
 
 from __future__ import annotations
 

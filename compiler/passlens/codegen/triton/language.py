@@ -1,4 +1,4 @@
-"""Scalar values as Triton expressions over tiles."""
+"""Writes scalar values as Triton expressions over tiles."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ _INTEGER = _ANY_TYPE | {
     Fn.MIN: "tl.minimum({0}, {1})",
 }
 
-# Written out because libdevice differs between vendors, and the interpreter has none.
+# These functions are defined here because libdevice differs between vendors, and the interpreter has none.
 _HELPERS = {
     "tanh": """(x):
     square = x * x
@@ -91,7 +91,7 @@ _TYPE_NAMES = {
     DType.F8E5M2FNUZ: "tl.float8e5b16",
 }
 _SMALLEST_NORMAL, _LARGEST = 2.0**-126, 3.4028234663852886e38
-_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # a float32 whose last bit counts 1
+_ROUNDER, _ROUNDER_BITS = 1.5 * 2**23, 0x4B400000  # a float32 whose lowest bit is worth 1
 _INDEX_LIMIT = 2**31 - 2**20  # leaves room for a tile to hang over the end
 
 
@@ -100,7 +100,7 @@ def type_name(dtype: DType) -> str:
 
 
 def converted(text: str, source: DType, to: DType) -> str:
-    """A float8 and the uint8 that holds its code have the same bits."""
+    """Returns the expression converted to another type. A float8 and the uint8 that stores it convert by a bitcast."""
     if source is to:
         return text
     is_code = DType.U8 in (source, to) and source.stored is to.stored
@@ -108,7 +108,7 @@ def converted(text: str, source: DType, to: DType) -> str:
 
 
 class TileRange(Struct, frozen=True):
-    """The stretch of a variable that one tile covers, and the name of its lanes."""
+    """The range of a variable that one tile covers, and the name of its index vector in the source."""
 
     name: str
     start: Index
@@ -116,6 +116,8 @@ class TileRange(Struct, frozen=True):
 
 
 class TritonEmitter(Emitter):
+    """Writes one kernel as a Triton function. A loop variable may be an index vector along one axis of a tile."""
+
     divide = "//"
     conjunction = "&"
     tensors = "tl"  # the module whose functions make tensors
@@ -126,9 +128,9 @@ class TritonEmitter(Emitter):
         extents = [part.extent for part in astuple(kernel.core) if isinstance(part, Var)]
         self.int64_indices = max(*extents, *(buffer.size for buffer in kernel.buffers)) > _INDEX_LIMIT
         self._axes: dict[str, int] = {}  # the tile axis along which each loop variable runs
-        self._limits: dict[str, Bound] = {}  # what keeps each loop variable within the problem
-        self.tile_ranges: dict[Var, TileRange] = {}  # the latest of each of the description's variables
-        self.maps: dict[str, TensorMap] = {}  # by argument
+        self._limits: dict[str, Bound] = {}  # the bound that keeps each loop variable within the problem
+        self.tile_ranges: dict[Var, TileRange] = {}  # the latest range of each of the description's variables
+        self.maps: dict[str, TensorMap] = {}  # by argument name
 
     def program_id(self) -> str:
         return self._as_index_type("tl.program_id(0)")
@@ -137,10 +139,11 @@ class TritonEmitter(Emitter):
         return f"{text}.to(tl.int64)" if self.int64_indices else text
 
     def await_inputs(self, release_next: bool = False) -> None:
-        """Must come before the first access to anything but constants.
+        """Writes PDL's wait for the previous kernel. It must come before any access to a buffer that is no constant.
 
-        The next launch is otherwise released as this one's blocks end. Releasing it at once is sure to pay only between
-        kernels that wait for memory: blocks that use the matrix cores may crowd onto the first free multiprocessors.
+        Without `release_next`, the next launch starts as this kernel's blocks end. Releasing it at once is sure to pay
+        only between memory-bound kernels: blocks that use the tensor cores may crowd onto the first free
+        multiprocessors.
         """
         if release_next:
             self.release_next()
@@ -148,11 +151,12 @@ class TritonEmitter(Emitter):
             self.line("gdc_wait()  # the kernel before this one may still be running")
 
     def release_next(self) -> None:
+        """Lets the next kernel's blocks start, where the GPU has programmatic dependent launch (PDL)."""
         if self.arch.has_dependent_launch:
             self.line("gdc_launch_dependents()  # the next kernel's blocks may start")
 
     def input_precision(self, operands: Operands) -> str:
-        """The last argument of a `tl.dot`, if it needs one."""
+        """Returns the last argument that a `tl.dot` of these operands needs, with its comma, or an empty string."""
         if operands is Operands.I8:
             return ", out_dtype=tl.int32"
         name = {Operands.F32: self.arch.float32_matmuls, Operands.TF32: self.arch.tf32_matmuls}.get(operands)
@@ -163,7 +167,7 @@ class TritonEmitter(Emitter):
         self.enter_range(variable, TileRange(name or variable.name, block * size, size), axis)
 
     def enter_range(self, variable: Var, tile_range: TileRange, axis: int | None, numbers: str = "") -> None:
-        """As `tile`, from any start."""
+        """Runs `variable` along one axis of a tile, like `tile`, but over a range with any start."""
         start = f"{self.index(tile_range.start)} + " if tile_range.start != ZERO else ""
         self.lanes(tile_range.name, tile_range.size, axis, start, numbers)
         self._limits[tile_range.name] = Bound(
@@ -172,19 +176,23 @@ class TritonEmitter(Emitter):
         self.resume(variable, tile_range)
 
     def visit(self, variable: Var, tile_range: TileRange, axis: int | None, numbers: str = "") -> None:
-        """As `enter_range` the first time, and as `resume` after that."""
+        """Enters a range the first time that it is visited, and resumes it after that."""
         if tile_range.name in self._axes:
             self.resume(variable, tile_range)
         else:
             self.enter_range(variable, tile_range, axis, numbers)
 
     def resume(self, variable: Var, tile_range: TileRange) -> None:
-        """Returns `variable` to a stretch that it has had before."""
+        """Binds `variable` again to a range that it has entered before."""
         self.tile_ranges[variable] = tile_range
         self.bind(variable, Var(tile_range.name, variable.extent))
 
     def lanes(self, name: str, size: int, axis: int | None, start: str = "", numbers: str = "") -> None:
-        """`numbers` has those below `size` in an arrangement of the schedule's own. Otherwise they are in a line."""
+        """Declares an index vector that counts `size` numbers from `start`, along one axis.
+
+        `numbers` is an expression for the numbers below `size` in the schedule's own arrangement. The default is
+        `tl.arange`.
+        """
         if not numbers:
             shape = "" if axis is None else ("[:, None]", "[None, :]")[axis]
             numbers = self._as_index_type(f"{self.tensors}.arange(0, {size})") + shape
@@ -195,20 +203,21 @@ class TritonEmitter(Emitter):
         self._axes[name] = axis or 0
 
     def derive(self, name: str, extent: int, text: str) -> Index:
-        """A loop variable that is computed from the lanes of a plain vector, and is always below `extent`."""
+        """Declares a loop variable that is computed from a plain index vector, and is always below `extent`."""
         self.line(f"{name} = {text}")
         self.declare(name)
         self._axes[name] = 0
         return Index.of(Var(name, extent))
 
     def step_through(self, variable: Var, step: Var, lanes: Var) -> None:
-        """Runs `variable` through a loop's steps, apart from its lanes: what only the step decides stays a scalar."""
+        """Binds `variable` to a loop's step plus an index vector. What depends only on the step stays a scalar."""
         index = Index.of(step) * lanes.extent + Index.of(lanes)
         self._limits[lanes.name] = self._limits[step.name] = Bound(index, variable.extent)
         self.tile_ranges[variable] = TileRange(lanes.name, Index.of(step) * lanes.extent, lanes.extent)
         self.bind(variable, index)
 
     def map_argument(self, hint: str, tensor_map: TensorMap) -> str:
+        """Returns the name of the argument that holds this tensor map, and adds the argument if it is new."""
         name = f"{hint}_tiles"
         for known, each in self.maps.items():
             if known.startswith(name) and each == tensor_map:
@@ -218,18 +227,18 @@ class TritonEmitter(Emitter):
         return name
 
     def limit(self, *names: str) -> Code | None:
-        """Whether these loop variables are within the problem."""
+        """Returns the test that these loop variables are within the problem, or None if they always are."""
         return self.condition(self._bounds(names))
 
     def _bounds(self, names: Iterable[str]) -> list[Bound]:
         return [self._limits[name] for name in sorted(names) if name in self._limits]
 
     def spread(self, code: Code, shape: tuple[int, ...]) -> str:
-        """The expression as a whole tile, even if it does not vary along both axes."""
+        """Returns the expression as a whole tile, broadcasting it if it does not vary along both axes."""
         return code.text if len(self._axes_of(code)) == 2 else f"tl.broadcast_to({self.tensor(code)}, {shape})"
 
     def tensor(self, code: Code) -> str:
-        """A float expression that has a tensor's methods, which a Python number lacks."""
+        """Returns a float expression as a Triton tensor, since a Python number lacks a tensor's methods."""
         return code.text if code.text[0].isalpha() else f"{self.tensors}.full((), {code}, tl.float32)"
 
     def source(self) -> str:
@@ -252,7 +261,7 @@ class TritonEmitter(Emitter):
         )
 
     def body(self) -> list[str]:
-        """Without the lanes that nothing reads. The copy engine, for one, needs none."""
+        """Returns the lines, without the index vectors that nothing reads. TMA, for example, needs none."""
         mentions = Counter(re.findall(r"\w+", " ".join(self.lines)))
         return [line for line in self.lines if not ((name := line.split()[0]) in self._axes and mentions[name] == 1)]
 
@@ -275,11 +284,17 @@ class TritonEmitter(Emitter):
         return Code(text, code.variables)
 
     def stored_load(self, load: Load, within: str) -> Code:
-        """A load in the buffer's own type, which also gives its fill where the variable `within` leaves the problem."""
+        """Returns a load in the buffer's own type.
+
+        It also gives its fill where the variable `within` is out of range.
+        """
         return self._raw_load(load, self.index(self.bound(load.index)), self.bound_guard(load.guard), [within])
 
     def word_load(self, number: int) -> Code:
-        """The uint32 that starts at the byte which this value loads, and 0 outside the problem."""
+        """Returns a load of the uint32 that starts at the byte which this value loads.
+
+        It gives 0 outside the problem.
+        """
         load = self.kernel.values[number]
         assert isinstance(load, Load)
         index = self.index(self.bound(load.index) // DType.I32.size)
@@ -294,7 +309,8 @@ class TritonEmitter(Emitter):
         if load.dtype.is_float and _is_negative_zero(load.fill):
             fill = self.literal(load.fill, load.dtype)
         if mask and _has_sign_bit(load):
-            # Triton extends such a fill's sign over its neighbours in a word. It would also undo a plain `where`.
+            # Triton sign-extends such a fill over its neighbours in a word, and would fold a plain `where` back into
+            # the load.
             zeros = self._raw_load(replace(load, fill=0), index, guard, within)
             fills = ", ".join(self.literal(each, load.dtype) for each in (0, load.fill))
             return Code(f"({zeros} | tl.where({mask}, {fills}))", zeros.variables)
@@ -313,7 +329,7 @@ class TritonEmitter(Emitter):
         )
 
     def _address(self, buffer: int, index: Code, *beside: Code | None) -> str:
-        """A tile of pointers that is as large as the mask and the value beside it."""
+        """Returns a tile of pointers, broadcast to the shape of the mask and the value that are used with it."""
         wanted = {
             self._axes[name]: name for code in beside if code for name in sorted(code.variables) if name in self._axes
         }
@@ -363,11 +379,12 @@ class TritonEmitter(Emitter):
 
 
 def helper_functions(body: str) -> list[str]:
+    """Returns the definitions of the helper functions that this code calls."""
     return [f"def {name}{text}" for name, text in _HELPERS.items() if f" {name}(" in body or f" {name}," in body]
 
 
 def _has_sign_bit(load: Load) -> bool:
-    """Whether its fill is an integer of under 32 bits whose highest is set."""
+    """Returns whether the load's fill is an integer of under 32 bits with its highest bit set."""
     return not load.dtype.is_float and load.dtype.bits < 32 and not 0 <= load.fill < 2 ** (load.dtype.bits - 1)
 
 

@@ -1,4 +1,4 @@
-"""The Triton schedule of a matrix product, or of a convolution as one, on the matrix cores."""
+"""The pipelined Triton schedule of a GEMM, or of a convolution as an implicit GEMM, on the tensor cores."""
 
 from __future__ import annotations
 
@@ -25,15 +25,16 @@ from passlens.kernels.spaces.gpu import SLICE_WIDTH, MatmulConfig, Tma
 from passlens.kernels.spaces.gpu.dependent_launch import Release
 from passlens.kernels.tma_views import StridedArray, epilogue_views
 
-# Blocks that run at the same time cover this many rows of tiles, so that they share both operands in the L2 cache.
+# Tiles are launched in groups of this many rows (grouped ordering), so that blocks that run together share both
+# operands in the L2 cache.
 _GROUP_HEIGHTS = (8, 7, 6, 5, 4, 3, 2, 1)
-_CACHED_ELEMENTS = 1 << 22  # a lesser second factor this small stays in that cache, so the first is read in order
+_CACHED_ELEMENTS = 1 << 22  # a second operand this small stays in L2, so the tiles go row by row
 _EARLY_LOAD_AREA = 64 * 128  # a larger tile has no registers to spare for its epilogue's operands
-_MAX_RUNS = 4  # of a split sum in one tile; beyond that, each element is added on its own
+_MAX_RUNS = 4  # the most partial sums in one tile; beyond that, each element is added to memory on its own
 
 
 class Part(Struct, frozen=True):
-    """Some of a tile's columns, and the name of their sums."""
+    """Some of a tile's columns, and the name of their accumulator."""
 
     accumulator: str
     columns: TileRange
@@ -49,7 +50,7 @@ def block_count(core: Matmul, config: MatmulConfig, arch: Architecture) -> int:
 
 
 def tile_position(core: Matmul, config: MatmulConfig, number: Index) -> tuple[Index, Index, Index]:
-    """Its batch, its row of tiles and its column of tiles."""
+    """Returns the batch, the tile row and the tile column of the tile with this number."""
     rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
     cached = config.tma and core.m.extent >= core.n.extent and core.n.extent * core.k.extent <= _CACHED_ELEMENTS
     group_height = 1 if cached else next(height for height in _GROUP_HEIGHTS if rows % height == 0)
@@ -58,9 +59,10 @@ def tile_position(core: Matmul, config: MatmulConfig, number: Index) -> tuple[In
 
 
 def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
+    """Writes the matmul with its epilogue, and returns the number of blocks."""
     tiles = tile_count(core, config)
     grid = block_count(core, config, out.arch)
-    # Flattened, the loads of a block's next tile are in flight during this one's epilogue.
+    # With `flatten`, the loads of a block's next tile are in flight during this tile's epilogue.
     each_tile = out.block([f"for tile in tl.range(block, {tiles}, {grid}, flatten=True):"], "tile")
     with each_tile if grid < tiles else contextlib.nullcontext():
         number = Index.of(Var("tile" if grid < tiles else "block", tiles))
@@ -83,9 +85,9 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
 
 
 def _parts(start: Index, size: int) -> list[Part]:
-    """Triton's tiles are powers of two, so a width of 192 is two products.
+    """Splits a tile's columns into powers of two, as Triton requires. A width of 192 takes two `tl.dot` calls.
 
-    The wide one is last: the matrix cores then have more to work on while the loop issues its loads.
+    The wider part is last, so that the tensor cores have more to work on while the loop issues its loads.
     """
     if size == power_of_two(size):
         return [Part("product", TileRange("n", start, size))]
@@ -97,6 +99,7 @@ def _parts(start: Index, size: int) -> list[Part]:
 
 
 def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Sequence[Part]) -> None:
+    """Writes the main loop over K."""
     load_scalars(out)
     out.lanes("k_a", config.k, 1)
     out.lanes("k_b", config.k, 0)
@@ -128,7 +131,10 @@ def _multiply(out: TritonEmitter, core: Matmul, config: MatmulConfig, parts: Seq
 
 
 def _column_slices(out: TritonEmitter, core: Matmul, part: Part) -> Iterator[Part]:
-    """A persistent block's pipeline keeps its shared memory, so results leave through a small buffer beside it."""
+    """Splits a part into slices of columns, for a persistent block's epilogue (epilogue subtiling).
+
+    The pipeline keeps its shared memory meanwhile, so results must leave through a small buffer beside it.
+    """
     tile_range, half = part.columns, part.columns.size // 2
     if tile_range.size <= SLICE_WIDTH * core.interleaved_count:
         yield part
@@ -146,7 +152,7 @@ def _tile_loads(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> dict[
 
 
 def finish(out: TritonEmitter, core: Matmul, config: MatmulConfig, part: Part) -> None:
-    """The epilogue and the stores."""
+    """Writes the epilogue and the stores for one part of a tile."""
     tile = core.m, core.column
     go_to_results(out, core, part.columns, 1)
     give_accumulators(out, core, part.accumulator)

@@ -1,4 +1,4 @@
-"""Turns generated text into a Triton function."""
+"""Turns generated text into a Triton function, and spells the types of its signature."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _POINTEES = {
 
 
 def load_function(name: str, text: str) -> Any:
-    """Triton reads a function's source when it is decorated; `linecache` lets it do so without a file."""
+    """Runs the text and returns its function of this name.
+
+    Triton reads a function's source when it is decorated. `linecache` lets it do so without a file.
+    """
     linecache.cache[_FILE_NAME] = (len(text), None, text.splitlines(keepends=True), _FILE_NAME)
     namespace: dict[str, Any] = {"__name__": "passlens_kernel"}
     exec(compile(text, _FILE_NAME, "exec"), namespace)
@@ -30,16 +33,17 @@ def load_function(name: str, text: str) -> Any:
 
 
 def pointer_type(dtype: DType) -> str:
-    """As Triton spells it in a signature."""
+    """Returns the type of a pointer to `dtype`, as a Triton signature spells it."""
     return "*" + _POINTEES.get(dtype, str(dtype))
 
 
 def map_type(dtype: DType, box: Sequence[int]) -> str:
+    """Returns the type of a TMA tensor map with this box, as a Triton signature spells it."""
     return f"tensordesc<{pointer_type(dtype)[1:]}{list(box)}>"
 
 
 def gluon_map_type(dtype: DType, box: Sequence[int]) -> str:
-    """Gluon also wants to know how a box lies in shared memory."""
+    """Returns the type of a tensor map for Gluon, which also needs the box's layout in shared memory."""
     swizzle = min(box[-1] * dtype.size, 128)
     layout = f"NVMMASharedLayout(swizzle_byte_width={swizzle}, element_bitwidth={dtype.bits}, rank={len(box)})"
     return f"{map_type(dtype, box)[:-1]},{layout}>"

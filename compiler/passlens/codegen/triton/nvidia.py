@@ -52,8 +52,8 @@ def compile_source(source: Source, options: BuildOptions, log: BuildLog) -> Bina
 
 
 def _lowered(source: Source, arch: Architecture, capability: int, log: BuildLog) -> Lowering:
-    """Reading all of libdevice for one function is a good part of a build, so a small library is tried first."""
-    canonicalise = source.is_gluon or bool(source.maps)  # others give the same machine code without
+    """Lowers a source to LLVM IR. It tries a small math library first, since reading all of libdevice is slow."""
+    canonicalise = source.is_gluon or bool(source.maps)  # other kernels get the same machine code without it
     if not _RARER_MATH.search(source.text) and DType.F64 not in source.arguments.values():
         lowering = Lowering(source, arch, capability, log, libraries={"libdevice": str(_COMMON_MATH)})
         if not _MISSING_FUNCTION.search(lowering.to_llvm(canonicalise)):
@@ -64,17 +64,17 @@ def _lowered(source: Source, arch: Architecture, capability: int, log: BuildLog)
 
 
 def _check_limits(metadata: Mapping[str, Any], arch: Architecture) -> None:
-    """Triton leaves these to its launcher. Past the first, it turns the kernel into a trap."""
+    """Checks the limits that Triton leaves to its launcher. A kernel with too much tensor memory would trap."""
     if (columns := metadata["tmem_size"] or 0) > arch.tensor_memory_columns:
         reason = f"needs {columns} columns of tensor memory; the limit is {arch.tensor_memory_columns}"
         raise BuildFailure.over_limit(SkipKind.TENSOR_MEMORY, reason)
     if scratch := metadata["global_scratch_size"]:
-        reason = f"needs {scratch} bytes of global scratch memory for each block, and is given none"
+        reason = f"needs {scratch} bytes of global scratch memory for each block, which Passlens does not provide"
         raise BuildFailure.over_limit(SkipKind.CANNOT_LAUNCH, reason)
 
 
 def _assemble(ptx: str, capability: int, opt_level: int) -> tuple[bytes, str]:
-    """The cubin, and ptxas's report of its resources, which Triton would throw away."""
+    """Runs ptxas. Returns the cubin, and the report of registers and spills that Triton would discard."""
     with temporary.folder() as folder:
         text, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
         text.write_text(ptx)

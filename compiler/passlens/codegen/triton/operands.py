@@ -1,4 +1,4 @@
-"""What the schedules of products and of attention share: the loop over steps, and the tiles that they multiply."""
+"""The parts that the matmul and attention schedules share: the loop over steps, and the loads of operand tiles."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from passlens.kernels.tma_views import operand_view
 
 @contextlib.contextmanager
 def each_step(out: TritonEmitter, count: int) -> Iterator[Var]:
+    """Opens a loop of `count` steps, or no loop for a single step, and yields its variable."""
     with out.block([f"for step in range({count}):"], "step") if count > 1 else contextlib.nullcontext():
         yield Var("step", count)
 
@@ -29,9 +30,9 @@ def write_operand(
     over: Var,
     by_tma: bool = False,
 ) -> None:
-    """Writes one factor's tile, in the type that the matrix cores take.
+    """Writes one operand's tile as `name`, in the type that the tensor cores take.
 
-    Only loads in a pipelined loop should be `by_tma`: elsewhere each is waited for before the next is issued.
+    Use `by_tma` only in a pipelined loop. Elsewhere, each TMA load is waited for before the next is issued.
     """
     if by_tma and (
         text := tma.load(out, name, operand_view(out.kernel, number, core.operands, core.batch, tile), tile)
@@ -44,7 +45,7 @@ def write_operand(
 
 
 def operand_code(out: TritonEmitter, number: int, over: Var) -> tuple[Code, DType]:
-    """A factor that is zero where the variable that is summed `over` leaves the problem, and its type."""
+    """Returns an operand's expression and its type. It is zero where the summed variable `over` is out of range."""
     value, summed = out.kernel.values[number], out.tile_ranges[over].name
     if isinstance(value, Load) and value.fill == 0:
         return out.stored_load(value, summed), out.kernel.buffers[value.buffer].dtype

@@ -1,4 +1,7 @@
-"""Has the L2 cache fetch a product's weights while the kernel before it still runs. Triton has no word for that."""
+"""Prefetches a matmul's weights into the L2 cache while the previous kernel still runs.
+
+Triton has no such operation, so this is inline PTX.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from passlens.codegen.triton.language import TritonEmitter
 from passlens.kernels.dataflow import weights_of
 from passlens.kernels.description import Matmul
 
-_MOST_BLOCKS = 128  # that share the work. Later ones may start long after the first.
+_MOST_BLOCKS = 128  # only this many blocks prefetch, since later ones may start long after the first
 _UNIT_BYTES = 16
 
 

@@ -1,4 +1,7 @@
-"""A tile of 4-bit or 8-bit weights for the matrix cores: loaded and scaled a word at a time, with no conversion."""
+"""Dequantises a tile of int4 or int8 weights for the tensor cores, a 32-bit word at a time.
+
+It uses bit operations in place of integer-to-float conversions.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,12 @@ from passlens.ir.types import DType
 from passlens.kernels.description import Matmul
 from passlens.kernels.quantised_weights import WORD_BITS
 
-_FRACTION_BITS, _EXPONENT_BIAS = 23, 127  # of a float32
+_FRACTION_BITS, _EXPONENT_BIAS = 23, 127  # the layout of a float32
 _HALF_WORD = WORD_BITS // 2
 
 
 def unsigned_words(out: TritonEmitter, core: Matmul) -> tuple[str, int]:
-    """The words that start at the current terms, and what has been added to each level to make it unsigned."""
+    """Loads the words at the current position along K. Returns their name, and the offset that made them unsigned."""
     assert core.quantised
     dtype, words = core.quantised.dtype, out.word_load(core.quantised.byte)
     middle = 2 ** (dtype.bits - 1) if dtype.is_signed_integer else 0
@@ -27,18 +30,19 @@ def unsigned_words(out: TritonEmitter, core: Matmul) -> tuple[str, int]:
 def biased_weight(word: str, place: int, bits: int) -> tuple[str, int]:
     """Returns a float32 that is the word's field at bit `place` plus a power of two, and that power."""
     source, low = (word, place) if place < _HALF_WORD else (f"({word} >> {_HALF_WORD})", place - _HALF_WORD)
-    power, mask = _FRACTION_BITS - low, (2**bits - 1) << low  # under this exponent, the field's lowest bit counts 1
+    power, mask = _FRACTION_BITS - low, (2**bits - 1) << low  # with this exponent, the field's lowest bit is worth 1
     pattern = f"{source} & {mask:#x} | {(_EXPONENT_BIAS + power) << _FRACTION_BITS:#x}"
     return f"({pattern}).to(tl.float32, bitcast=True)", 2**power
 
 
 def word_lanes(core: Matmul, depth: int) -> Var:
+    """Returns the variable that counts the words in `depth` weights along K."""
     assert core.quantised
     return Var("word", depth * core.quantised.dtype.bits // WORD_BITS)
 
 
 def write_quantised_operand(out: TritonEmitter, name: str, core: Matmul, step: Var, depth: int) -> None:
-    """The schedule has made the lanes of `word_lanes`."""
+    """Writes one step's dequantised tile as `name`. The schedule must have declared the variable of `word_lanes`."""
     assert core.quantised
     quantised, lanes, columns = core.quantised, word_lanes(core, depth), out.tile_ranges[core.n].size
     terms = depth // lanes.extent
@@ -57,5 +61,5 @@ def write_quantised_operand(out: TritonEmitter, name: str, core: Matmul, step: V
 
 
 def _joined(tiles: list[str]) -> str:
-    """Along new last axes, on which they stand in this order."""
+    """Returns an expression that stacks the tiles, in this order, along new last axes."""
     return tiles[0] if len(tiles) == 1 else f"tl.join({_joined(tiles[::2])}, {_joined(tiles[1::2])})"

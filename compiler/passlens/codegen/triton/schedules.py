@@ -1,4 +1,4 @@
-"""Picks the Triton schedule of a kernel. The pointwise and reduce schedules are here."""
+"""Picks the Triton schedule of a kernel, and holds the pointwise and reduce schedules."""
 
 from __future__ import annotations
 
@@ -27,10 +27,11 @@ from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release
 
-_EARLY_LOADS_PER_WARP = 1024  # elements of each operand that can wait in registers
+_EARLY_LOADS_PER_WARP = 1024  # the elements of each operand that a warp's registers can hold until they are used
 
 
 def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
+    """Generates the Triton source of a kernel with this config."""
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.teams:
         return warp_specialised.generate(kernel, kernel.core, config, arch)
     out = TritonEmitter(kernel, arch)
@@ -68,7 +69,11 @@ def _source(out: TritonEmitter, grid: int, warps: int, stages: int = 1, cluster:
 
 
 def _releases_at_once(kernel: Kernel, config: PerfConfig) -> bool:
-    """The norms and the split attention of a decode step lie between products that can load their weights meanwhile."""
+    """Returns whether the kernel lets the next one start as soon as it starts itself (PDL).
+
+    A decode step's normalisations and split-KV attention always do, whatever the config says: the matmul that follows
+    can load its weights meanwhile.
+    """
     release = config.release if isinstance(config, GpuConfig) else Release.AT_THE_END
     match kernel.core:
         case Reduction(row=row) if row.extent <= SKINNY_GEMM_ROWS:
@@ -145,6 +150,6 @@ def _reduce_tile(reduced: Reduced, tile: str) -> str:
     if reduced.dtype.size < 4:
         return f"{result}.to({type_name(reduced.dtype)})"
     if reduced.dtype.is_float and reduced.reduce_op is not ReduceOp.SUM and reduced.keeps_nan:
-        # Triton's max and min pass over NaN; a sum of the NaNs alone brings it back.
+        # Triton's max and min ignore NaN. Adding a sum of only the NaNs propagates it.
         return f"{result} + tl.sum(tl.where({tile} != {tile}, {tile}, 0.0), 1, keep_dims=True)"
     return result

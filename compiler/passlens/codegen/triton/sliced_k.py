@@ -1,7 +1,7 @@
-"""The Triton schedule of a small tile with a long sum, of which each warp takes a slice on the matrix cores.
+"""The sliced-K schedule of a skinny GEMM: a block has a small tile, and each warp sums a slice of K on tensor cores.
 
-Such a product waits for its weights. So they go straight to registers, the first of them while the kernel before this
-one still runs, and the warps meet only once, to add up their sums.
+Such a matmul is bound by loading its weights. They therefore go straight to registers, and the first of them load while
+the previous kernel still runs (PDL). The warps synchronise only once, to add up their partial sums.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ _LINE, _WARP, _GROUP, _PIECE, _TERM = _AXES = range(5)
 
 
 def sliced_k_matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
+    """Writes the matmul with its epilogue, and returns the number of blocks."""
     tiles, steps = matmul.tile_count(core, config), ceil_div(core.k.extent, config.k)
     batch, row, column = matmul.tile_position(core, config, Index.of(Var("block", tiles)))
     rows, columns = TileRange("m", row * config.m, config.m), TileRange("n", column * config.n, config.n)
@@ -53,7 +54,7 @@ def sliced_k_matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> i
 
 
 class _OperandLoader:
-    """Loads them so that each thread gets just the elements that it holds for the matrix cores."""
+    """Loads the operands so that each thread gets exactly the elements that it feeds to the tensor cores."""
 
     def __init__(self, out: TritonEmitter, core: Matmul, config: MatmulConfig, tile: dict[Var, TileRange]) -> None:
         self._out, self._core, self._config = out, core, config
@@ -67,7 +68,7 @@ class _OperandLoader:
             out.enter_range(variable, lines, 0, _numbers((_LINE, LOADED_LINES, 1), groups))
 
     def load(self, number: int, step: int) -> str:
-        """Issues the load, and gives the expression that arranges it as (warp, line, term)."""
+        """Issues one step's load of an operand, and returns the expression that arranges it as (warp, line, term)."""
         out, core, config = self._out, self._core, self._config
         for variable, tile_range in self._lines.items():
             out.resume(variable, tile_range)
@@ -76,13 +77,13 @@ class _OperandLoader:
         code, dtype = operand_code(out, number, core.k)
         shape = LOADED_LINES, config.warps, lines // LOADED_LINES, self._pieces
         tile = converted(out.spread(out.define(name, dtype, code), (*shape, LOADED_TERMS)), dtype, core.operands.dtype)
-        # A piece is 4 threads' 4 pairs of terms. The matrix cores take one pair from each thread in turn.
+        # A piece has 4 pairs of terms in each of 4 threads. The tensor cores take one pair from each thread in turn.
         by_warp = config.warps, lines, config.k // config.warps
         return f"{tile}.reshape{(*shape, 4, 4, 2)}.permute(1, 2, 0, 3, 5, 4, 6).reshape{by_warp}"
 
 
 def _numbers(*ranges: tuple[int, int, int]) -> str:
-    """The sum of these ranges. Each has its axis, its size and its stride."""
+    """Returns an expression for the sum of several `tl.arange`s, each given as its axis, its size and its stride."""
     parts = []
     for axis, size, stride in ranges:
         if size > 1:

@@ -1,6 +1,6 @@
-"""A merge sort in Triton. One kernel ranks short runs; another is launched until they are merged into one.
+"""A merge sort and top-k in Triton. One kernel sorts short runs, and another merges them in several launches.
 
-A run keeps only as many elements as are wanted. So the best k of n take n log k steps, and a whole sort n log n.
+A run keeps only as many elements as are wanted. So the top k of n take n log k steps, and a whole sort n log n.
 """
 
 from __future__ import annotations
@@ -78,7 +78,7 @@ def merge_runs(keys, positions, merged_keys, merged_positions, span, width, runs
 
 
 class _Runs(Struct, frozen=True):
-    """How each row lies in memory between two launches."""
+    """The layout of a row's sorted runs in memory between two launches."""
 
     span: int  # the columns that a run stands for
     count: int
@@ -86,12 +86,13 @@ class _Runs(Struct, frozen=True):
 
 
 def generate(kernel: Kernel, core: Sorting, config: SortConfig, arch: Architecture) -> Generated:
+    """Generates all launches of a sort, and the sizes of the workspaces between them."""
     rounds, key_type = _rounds(core, config), DType.I64 if kernel.values[core.key].dtype.size == 8 else DType.I32
     slots = [core.row.extent * runs.count * runs.width for runs in rounds]
     result = len(kernel.buffers) - 1
 
     def written_by(launch: int) -> tuple[int, int]:
-        """The buffers of the keys and their positions. Two pairs of workspaces take turns."""
+        """Returns the buffers to which a launch writes keys and positions. Two pairs of workspaces alternate."""
         keys = result + 1 + 2 * (launch % 2)
         return keys, result if launch == len(rounds) - 1 else keys + 1
 
@@ -108,6 +109,7 @@ def generate(kernel: Kernel, core: Sorting, config: SortConfig, arch: Architectu
 
 
 def _rounds(core: Sorting, config: SortConfig) -> list[_Runs]:
+    """Returns the layout after each launch. The last has one run for each row."""
     length, wanted = core.column.extent, core.rank.extent
     rounds, span = [], min(FIRST_RUN, power_of_two(length))
     while span < length:
@@ -119,6 +121,7 @@ def _rounds(core: Sorting, config: SortConfig) -> list[_Runs]:
 def _rank_runs(
     kernel: Kernel, core: Sorting, runs: _Runs, key_type: DType, needs_int64: bool, arch: Architecture
 ) -> Source:
+    """Generates the first kernel, which makes ordered integer keys and sorts short runs by comparing all pairs."""
     written = Buffer("keys", key_type, 0), Buffer("positions", DType.I64, 0)
     out = TritonEmitter(replace(kernel, buffers=(*kernel.buffers[:-1], *written)), arch)
     out.int64_indices |= needs_int64

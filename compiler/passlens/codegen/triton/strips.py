@@ -16,12 +16,14 @@ from passlens.kernels.spaces.gpu import ReduceConfig
 
 
 def reduce_in_strips(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
+    """Writes the reduction with a strip of windows for each thread, and returns the number of blocks."""
     assert core.overlapping
     length, channels, taps = core.overlapping.length, core.overlapping.channels, core.overlapping.taps
     windows = config.windows(out.kernel)
     lines, strips = core.row.extent // (length * channels), ceil_div(length, windows)
 
-    # Nothing needs a mask: the last strip of a line ends with the line, and lanes past the last line start again.
+    # No mask is needed: a line's last strip is moved back to end with the line, and threads past the last line wrap
+    # around to the first.
     out.lanes("row", config.rows, None, f"block * {config.rows} + ")
     strip = f"row // {channels} % {strips}"
     overlap = f" - {strip} // {strips - 1} * {-length % windows}" if length % windows else ""

@@ -1,4 +1,4 @@
-"""Sums a product's tile before it is added to memory, as a norm's statistics are."""
+"""Sums a matmul's tile before adding it to memory atomically, as for the statistics of a fused normalisation."""
 
 from __future__ import annotations
 
@@ -30,18 +30,19 @@ def sum_tile(out: TritonEmitter, store: Store, core: Matmul, variable: Var, run:
 
 
 class _Sums(Struct, frozen=True):
-    """Sums along one of the tile's axes, over the lanes that are `chosen`."""
+    """Writes sums along one axis of the tile, over the elements for which the test `chosen` holds."""
 
     out: TritonEmitter
     variable: Var
     axis: int
-    chosen: str  # empty for all
+    chosen: str  # empty if every element counts
 
     def of(self, number: int, in_float32: bool) -> str:
-        """Float64 arithmetic on every element would take a third of a convolution's time.
+        """Writes the sum of a value, and returns its expression.
 
-        With `in_float32`, a tile's squares are summed about its own mean, which float32 does well enough, and only that
-        mean's square is added in float64.
+        Float64 arithmetic on every element would take a third of a convolution's time. With `in_float32`, a tile's
+        squares are summed about the tile's own mean, which is accurate enough in float32. Only that mean's square is
+        added in float64.
         """
         value = self.out.kernel.values[number]
         is_square = isinstance(value, Apply) and value.fn is Fn.MUL and len(set(value.arguments)) == 1
@@ -60,7 +61,7 @@ class _Sums(Struct, frozen=True):
         return f"{squares}.to(tl.float64) + {total}.to(tl.float64) * {total}.to(tl.float64) / {count}"
 
     def _widened(self, number: int) -> int | None:
-        """The float32 value that this one is the float64 form of."""
+        """Returns the float32 value that this value converts to float64, or None if it is no such conversion."""
         values = self.out.kernel.values
         value = values[number]
         if isinstance(value, Convert) and value.to is DType.F64 and values[value.argument].dtype is DType.F32:

@@ -1,4 +1,4 @@
-"""Moves whole tiles with the copy engine. It reads zeros beyond a view's edges and writes nothing there."""
+"""Writes tile loads and stores that use TMA. It reads zeros beyond a view's edges, and writes nothing there."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from passlens.kernels.description import Store
 from passlens.kernels.tma_views import StridedArray, view_of
 from passlens.runtime.binary import TensorMap
 
-_MAX_SIDE = 256  # of a box
+_MAX_SIDE = 256  # the longest side of a TMA box
 
 
 def load(out: TritonEmitter, name: str, view: StridedArray | None, tile: tuple[Var, Var]) -> str | None:
-    """The current tile of the two variables, in the buffer's own type. None where pointers must do it."""
+    """Returns a TMA load of the current tile, in the buffer's own type, or None if the tile must use pointers."""
     if view is None or not _fits(out, tile):
         return None
     tiles, position, box = describe(out, name, view, tile)
@@ -23,6 +23,7 @@ def load(out: TritonEmitter, name: str, view: StridedArray | None, tile: tuple[V
 
 
 def give_loads(out: TritonEmitter, views: dict[int, StridedArray], tile: tuple[Var, Var]) -> None:
+    """Loads the current tile of each view with TMA, and supplies it as the value of that number."""
     for number, view in views.items():
         buffer = out.kernel.buffers[view.buffer]
         if text := load(out, buffer.name, view, tile):
@@ -32,7 +33,7 @@ def give_loads(out: TritonEmitter, views: dict[int, StridedArray], tile: tuple[V
 
 
 def store(out: TritonEmitter, store: Store, batch: Var, tile: tuple[Var, Var]) -> None:
-    """Stores the current tile, through pointers if the copy engine cannot."""
+    """Stores the current tile with TMA, or through pointers if TMA cannot do it."""
     view = view_of(out.kernel, store, batch, tile)
     if view is None or view.axes[-1] != tile[1] or not _fits(out, tile):
         out.store_all([store])
@@ -52,7 +53,7 @@ def _fits(out: TritonEmitter, tile: tuple[Var, Var]) -> bool:
 def describe(
     out: TritonEmitter, name: str, view: StridedArray, tile: tuple[Var, Var]
 ) -> tuple[str, str, tuple[int, ...]]:
-    """The argument that holds the view's map, the tile's position in it, and its box."""
+    """Adds a tensor map for the view. Returns its argument's name, the current tile's coordinates, and the box."""
     tile_ranges = [out.tile_ranges[variable] for variable in (tile if view.axes[-1] == tile[1] else tile[::-1])]
     starts = [
         *(out.bound(Index.of(axis)) for axis in view.axes[:-2]),

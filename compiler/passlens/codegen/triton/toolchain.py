@@ -1,4 +1,4 @@
-"""The stages of compiling Triton source that both vendors share. Needs no GPU.
+"""The stages of compiling Triton source that NVIDIA and AMD share. They need no GPU.
 
 The stages are driven from here and not through `triton.compile`. That keeps Triton's disk cache out of cold profiles,
 saves hashing its 400 MB library, and stops a config that needs too much shared memory before its slowest stages.
@@ -27,15 +27,15 @@ from passlens.runtime.binary import Binary
 
 # Line tables slow every stage down, and no debugger will open these kernels.
 os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")
-_MAX_THREADS = 1024  # of a block, on both vendors' GPUs
+_MAX_THREADS = 1024  # the most threads in a block, on both vendors' GPUs
 
-PointerAttribute = tuple[str, int]  # an attribute of a pointer argument
-# Without the alignment, which the memory planner keeps, every load is a scalar one.
+PointerAttribute = tuple[str, int]  # tells Triton a fact about a pointer argument
+# The memory planner guarantees this alignment. Without the attribute, Triton vectorises no load.
 _ALIGNED: PointerAttribute = ("tt.divisibility", 16)
 
 
 class Lowering:
-    """One source on its way through Triton's stages. It starts as Triton's IR."""
+    """One source on its way through Triton's stages. The constructor runs the front end, which gives Triton IR."""
 
     def __init__(
         self,
@@ -46,9 +46,10 @@ class Lowering:
         pointer_attributes: Sequence[PointerAttribute] = (),
         libraries: Mapping[str, str] | None = None,
     ) -> None:
-        """`pointer_attributes` are those that hold for every pointer, besides its alignment.
+        """Parses the source into Triton IR.
 
-        `libraries` are files of LLVM code, by the names of those of Triton's own that they replace.
+        `pointer_attributes` hold for every pointer, besides its alignment. `libraries` maps the names of Triton's own
+        LLVM libraries to files that replace them.
         """
         _check_block(source, arch)
         self._source, self._arch, self._log = source, arch, log
@@ -67,7 +68,7 @@ class Lowering:
                 }
             )
             backend.add_stages(self._stages, settings, Language.GLUON if source.is_gluon else Language.TRITON)
-            self._context = ir.context()  # the module lives in it
+            self._context = ir.context()  # the context must outlive the module
             ir.load_dialects(self._context)
             backend.load_dialects(self._context)
             self._module = _syntax_tree(source, [_ALIGNED, *pointer_attributes]).make_ir(
@@ -75,7 +76,7 @@ class Lowering:
             )
 
     def run(self, stage: str) -> Any:
-        """Takes the kernel through one of Triton's stages, and gives what that makes."""
+        """Runs one of Triton's stages, and returns its output."""
         with self._log.stage(stage):
             self._module = self._stages[stage](self._module, self.metadata)
             if stage == "ttgir":
@@ -83,13 +84,16 @@ class Lowering:
         return self._module
 
     def rewrite(self, edit: Callable[[str], str]) -> None:
-        """Changes the text that the last stage made."""
+        """Edits the text that the last stage produced."""
         self._module = edit(self._module)
 
     def to_llvm(self, canonicalise: bool = True) -> str:
-        """The stages that both vendors have. After them, the kernel's shared memory is known."""
+        """Runs the stages up to LLVM IR and returns it.
+
+        Raises BuildFailure if the kernel needs too much shared memory.
+        """
         for stage in ("ttir", "ttgir"):
-            if stage in self._stages:  # Gluon starts at the second
+            if stage in self._stages:  # Gluon has no ttir stage
                 self.run(stage)
         with contextlib.nullcontext() if canonicalise else _without_canonicalising():
             self.run("llir")
@@ -99,6 +103,7 @@ class Lowering:
         return str(self._module)
 
     def binary(self, code: bytes, registers: int | None, spill_bytes: int | None) -> Binary:
+        """Returns the finished code together with the launch settings that Triton chose."""
         source, metadata = self._source, self.metadata
         return Binary(
             source.name,
@@ -111,7 +116,7 @@ class Lowering:
             overlaps_launch=self._arch.has_dependent_launch,
             registers=registers,
             spill_bytes=spill_bytes,
-            # Triton cuts a wide box into strips, one for each swizzled stretch of shared memory.
+            # Triton cuts a wide TMA box into narrower ones, each as wide as shared memory's swizzle pattern.
             maps=tuple(
                 dataclasses.replace(each, box=tuple(chosen["block_size"]), swizzle=chosen["swizzle"])
                 for each, chosen in zip(source.maps.values(), metadata.get("tensordesc_meta") or (), strict=True)
@@ -121,9 +126,10 @@ class Lowering:
 
 @contextlib.contextmanager
 def _without_canonicalising() -> Iterator[None]:
-    """Leaves MLIR's canonicaliser and CSE out of a stage. On LLVM's dialect they only do slowly what LLVM does next.
+    """Leaves MLIR's canonicaliser and CSE out of a stage. On the LLVM dialect they only do slowly what LLVM does next.
 
-    Triton has no option for it: it lists a stage's passes with these functions. A builder has one thread.
+    Triton has no option for this, so the functions that add those passes are patched. That is safe because a builder
+    has one thread.
     """
     common = passes.common
     usual = common.add_canonicalizer, common.add_cse
@@ -158,12 +164,15 @@ def _syntax_tree(source: Source, pointer_attributes: Sequence[PointerAttribute])
 
 
 def number_in_report(pattern: str, report: str) -> int | None:
-    """The number that a tool's report has in the pattern's group."""
+    """Returns the number that the pattern's group matches in a tool's report, or None if there is no match."""
     return int(found[1]) if (found := re.search(pattern, report)) else None
 
 
 def warm_up() -> None:
-    """Does once, before builders are forked, what each would do on its first kernel. Starts no thread."""
+    """Does the set-up that each builder would do for its first kernel, once before they are forked.
+
+    Starts no thread.
+    """
     import triton.compiler.code_generator
     import triton.language.extra.cuda  # noqa: F401
 

@@ -1,7 +1,8 @@
-"""The schedule of a matrix product whose warps are specialised, in Gluon, the layer of Triton that lets it say so.
+"""The warp-specialised GEMM schedule for Hopper, written in Gluon, Triton's lower-level language.
 
-One warp only has the copy engine fill a ring of slots. Teams of warps only multiply, and finish tiles. Two teams take
-turns on the matrix cores, so that each one's epilogue runs while the other multiplies.
+One producer warp has TMA fill a ring of shared-memory slots. Consumer warp groups multiply and run the epilogue. Two
+consumers take turns on the tensor cores (ping-pong), so that one's epilogue runs while the other multiplies. The config
+field `teams` counts the consumers, and the generated source calls a consumer `team`.
 """
 
 from __future__ import annotations
@@ -32,14 +33,16 @@ from triton.language.extra.cuda import gdc_wait
 """
 _RING = "a_slots, b_slots, filled, emptied"
 _CONSUMER_REGISTERS, _PRODUCER_REGISTERS = 232, 24
-_INSTRUCTION_BYTES = 32  # of each row of a factor, that one matrix instruction takes
+_INSTRUCTION_BYTES = 32  # the bytes along K that one wgmma instruction takes
 
 
 class _GluonEmitter(TritonEmitter):
-    tensors = "gl"  # whose layouts are then inferred from the product's
+    tensors = "gl"  # Gluon then infers their layouts from the accumulator's
 
 
 class _WarpSpecialisedMatmul:
+    """Writes the three functions of the kernel: the producer, the consumer and the entry point."""
+
     def __init__(self, kernel: Kernel, core: Matmul, config: MatmulConfig, arch: Architecture) -> None:
         self.kernel, self.core, self.config, self.arch = kernel, core, config, arch
         self.tiles, self.steps = tile_count(core, config), ceil_div(core.k.extent, config.k)
@@ -61,6 +64,7 @@ class _WarpSpecialisedMatmul:
         out.tile(self.core.n, self.config.n, 1, column)
 
     def producer(self) -> list[str]:
+        """Returns the producer's body, which waits for an empty slot and starts the TMA loads that fill it."""
         out, core, config = self._start(), self.core, self.config
         out.line("count = 0")
         with out.block([f"for tile in range(gl.program_id(0), {self.tiles}, {self.grid}):"], "tile"):
@@ -80,6 +84,7 @@ class _WarpSpecialisedMatmul:
         return out.body()
 
     def consumer(self) -> list[str]:
+        """Returns a consumer's body, which multiplies each of its tiles and then runs the tile's epilogue."""
         out, config = self._start(), self.config
         operands = self.core.operands
         depth = _INSTRUCTION_BYTES // operands.dtype.size
@@ -95,7 +100,7 @@ class _WarpSpecialisedMatmul:
         return out.body()
 
     def _as_matrix(self, slot: str, name: str) -> str:
-        """The box of a batch has further axes, of size 1."""
+        """Returns a slot as a matrix. In a batched matmul, a TMA box has further axes of size 1."""
         box = self.maps[f"{name}_tiles"].box
         return slot if len(box) == 2 else f"{slot}.reshape({list(box[-2:])})"
 
@@ -140,6 +145,7 @@ class _WarpSpecialisedMatmul:
         )
 
     def start(self, buffers: str) -> list[str]:
+        """Returns the entry point's body, which allocates the slots and barriers and gives the warps their roles."""
         stages, consumers = self.config.stages, range(self.config.teams)
 
         def shared(name: str, count: int) -> str:
@@ -157,7 +163,7 @@ class _WarpSpecialisedMatmul:
         consumer_arguments = f"{buffers}, result_tiles, turns, {_RING}"
         work = [f"(multiply_tiles, ({consumer}, finished_{consumer}, {consumer_arguments}))" for consumer in consumers]
         work.append(f"(load_tiles, (a_tiles, b_tiles, {_RING}))")
-        # The first team has the warps that the kernel starts with.
+        # The first consumer uses the warps that the kernel is launched with.
         warps = [*(self.config.warps for _ in consumers[1:]), 1]
         registers = [*(_CONSUMER_REGISTERS for _ in consumers[1:]), _PRODUCER_REGISTERS]
         return [

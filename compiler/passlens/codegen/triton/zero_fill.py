@@ -1,4 +1,7 @@
-"""The kernel that fills an accumulated buffer. Its size and value are arguments, so one binary serves each type."""
+"""Generates the Triton kernel that zero-fills a buffer before atomic adds.
+
+The size and the value are arguments, so one binary serves all buffers of a type.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +25,7 @@ def {name}(out, count, bits):
 
 
 def generate(buffer: Buffer, arch: Architecture) -> Source:
+    """Generates the zero-fill. Profiles list it as `prefill_TYPE`, which has nothing to do with an LLM's prefill."""
     name = f"prefill_{buffer.dtype}"
     text = _TEXT.format(
         name=name,

@@ -1,4 +1,4 @@
-"""Config spaces with their heuristics, for each kind of processor."""
+"""The spaces of perf configs for each kind of processor, with the heuristics that rank and prune them."""
 
 from typing import Any
 

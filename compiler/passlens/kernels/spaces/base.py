@@ -1,4 +1,4 @@
-"""What every config space offers the tuner."""
+"""The interface between a space of perf configs and the tuner, and the skip reasons that several spaces share."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ MAX_CODE_SIZE = 12_000  # estimated instructions of a thread
 
 
 class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
-    """The configs of one kernel on one architecture."""
+    """All perf configs of one kernel on one architecture, with the heuristic that ranks and prunes them."""
 
     config_type: type[ConfigT]
 
@@ -32,14 +32,14 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
 
     @abstractmethod
     def configs(self) -> Iterable[ConfigT]:
-        """The whole space, before pruning."""
+        """Returns every config of the space, before pruning."""
 
     @abstractmethod
     def estimate(self, config: ConfigT) -> float:
-        """A cost by which to rank configs without running them. It is never shown as a time."""
+        """Returns a cost by which to rank configs without running them. It is never shown as a time."""
 
     def why_pruned(self, config: ConfigT) -> SkipReason | None:
-        """Why the config is not worth building for this kernel, with the numbers."""
+        """Returns why the config is not worth building for this kernel, with the figures, or None."""
         return None
 
     def code_size(self, config: ConfigT) -> int:
@@ -51,7 +51,7 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         return CodeSize.in_one_block(self.kernel)
 
     def skip_reason(self, config: ConfigT) -> SkipReason | None:
-        """Gives the space's own objection to the config, or else the size of code that would take long to build."""
+        """Returns why the tuner skips the config, or None. Besides `why_pruned`, it checks the code's size."""
         if why_pruned := self.why_pruned(config):
             return why_pruned
         if (size := self.code_size(config)) > MAX_CODE_SIZE:
@@ -60,23 +60,23 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
         return None
 
     def why_invalid(self, config: ConfigT) -> SkipReason | None:
-        """Why the config cannot compute this kernel at all, even when it is pinned."""
+        """Returns why the config cannot compute this kernel at all, even if a user pins it, or None."""
         return None
 
     def may_not_fit(self, config: ConfigT) -> bool:
-        """Whether a build is likely to find it over a limit, though nothing short of one can tell."""
+        """Returns whether the config probably exceeds a hardware limit, which only a build can show for certain."""
         return False
 
     def is_atomic(self, config: ConfigT) -> bool:
-        """Whether the config sums atomically, so that its rounding varies from run to run."""
+        """Returns whether the config sums atomically (split-K), so that its rounding varies from run to run."""
         return False
 
     def peeled_rows(self, config: ConfigT) -> int:
-        """How many of a product's last rows the config leaves to a second launch."""
+        """Returns how many of a matmul's last rows the config leaves to a second launch."""
         return 0
 
     def kv_splits(self, config: ConfigT) -> int:
-        """Among how many blocks the config splits an attention's keys. More than one takes a tail."""
+        """Returns how many blocks share an attention's keys (split-KV). More than one needs a tail kernel."""
         return 1
 
     def maxima_kernel(self, config: ConfigT) -> Kernel | None:
@@ -85,44 +85,44 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
 
     @property
     def runners_up(self) -> int:
-        """How many of the heuristic's next picks balanced mode tries, where no list could hold the right ones."""
+        """The number of the heuristic's next picks that balanced mode tries, where no quick-tune list fits."""
         return 0
 
     def other_picks(self, ranked: Sequence[ConfigT]) -> list[ConfigT]:
-        """The best of another schedule than the heuristic's pick, which balanced mode tries too."""
+        """Returns the best configs of a schedule other than the heuristic's pick. Balanced mode tries these too."""
         return []
 
     def pdl_configs(self, config: ConfigT) -> list[ConfigT]:
-        """The config in the ways in which it can overlap with its neighbours, the likeliest to pay first."""
+        """Returns the config with each useful setting of programmatic dependent launch, the most promising first."""
         return []
 
     def effect(self, config: ConfigT) -> object:
-        """Configs with equal effects generate the same kernel."""
+        """Returns a key that is equal for configs which generate the same kernel."""
         return config
 
     @property
     def size_class(self) -> str:
-        """Which quick-tune list applies."""
+        """The name of the quick-tune list that applies to this kernel."""
         return "any"
 
     def ranked(self) -> list[ConfigT]:
-        """The space from the heuristic's pick down, with the configs that it objects to last."""
+        """Returns all configs from the heuristic's pick down, with the pruned ones last."""
         return sorted(self.configs(), key=self._rank)
 
     def best(self, count: int) -> list[ConfigT]:
-        """The start of `ranked`, without holding every config against every limit."""
+        """Returns at least the first `count` configs of `ranked`, without checking every config against every limit."""
         by_estimate = sorted(self.configs(), key=self.estimate)
         sound = (config for config in by_estimate if not (self.skip_reason(config) or self.may_not_fit(config)))
         found = list(itertools.islice(sound, count))
         return found if len(found) == count else self.ranked()
 
     def best_single(self) -> ConfigT:
-        """The heuristic's pick among the configs that need only one launch."""
+        """Returns the heuristic's pick among the configs that need only one launch."""
         single = (config for config in self.configs() if not (self.is_atomic(config) or self.peeled_rows(config)))
         return min(single, key=self._rank)
 
     def _rank(self, config: ConfigT) -> tuple[bool, int, bool, float]:
-        """Where all configs have too much code, the one with the least comes first."""
+        """Returns the sort key of a config. If all configs have too much code, the one with the least comes first."""
         excess = max(self.code_size(config) - MAX_CODE_SIZE, 0)
         return self.why_pruned(config) is not None, excess, self.may_not_fit(config), self.estimate(config)
 
@@ -130,20 +130,22 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
 def why_launch_too_large(blocks: int, threads: int, arch: Architecture) -> SkipReason | None:
     if arch.max_launch_threads and blocks * threads > arch.max_launch_threads:
         size = f"{blocks:,} blocks of {threads} are {blocks * threads:,} threads"
-        return SkipReason(SkipKind.CANNOT_LAUNCH, f"{size}; a launch takes {arch.max_launch_threads:,}")
+        return SkipReason(SkipKind.CANNOT_LAUNCH, f"{size}; the limit for one launch is {arch.max_launch_threads:,}")
     return None
 
 
 def why_split_invalid(kernel: Kernel, parts: int, takes_row_sums: bool = False) -> SkipReason | None:
+    """Returns why split-K cannot compute this kernel, or None. `takes_row_sums` says that a tail can sum rows."""
     if parts > 1 and kernel.accumulates and not (takes_row_sums and sums_whole_rows(kernel)):
         return SkipReason(
-            SkipKind.DOES_NOT_APPLY, "its epilogue already sums atomically, and needs whole products to do so"
+            SkipKind.DOES_NOT_APPLY,
+            "split-K gives partial sums, but the epilogue needs complete ones for its own atomic sum",
         )
     return None
 
 
 def why_split_pruned(core: Matmul, parts: int) -> SkipReason | None:
-    """Unequal parts start off the boundaries that vector loads need."""
+    """Prunes a split-K with unequal parts, since those would start off the alignment that vector loads need."""
     return (
         SkipReason(SkipKind.DOES_NOT_APPLY, f"k = {core.k.extent} does not split into {parts} equal parts")
         if core.k.extent % parts

@@ -1,4 +1,4 @@
-"""Configs of the C schedules."""
+"""The perf configs of the CPU's pointwise, reduce, matmul and attention schedules, with their cost model."""
 
 from __future__ import annotations
 
@@ -21,10 +21,11 @@ class CpuCosts(Struct, frozen=True):
     """The constants by which these spaces rank configs. They decide a pick, and are never shown as times."""
 
     task_elements: float  # starting a task costs as much as this many elements
-    strided_penalty: float  # of vectors that run against a reduction's order in memory
-    multiply_latency: float  # in issue slots, as is the next
-    load_slots: float  # what each load adds to a register tile's step
-    # A block of m x n x k copies its factors and resumes its sums. Each costs as much as this many more of its side.
+    strided_penalty: float  # for vectorising a reduction along an axis that is not contiguous
+    multiply_latency: float  # in issue slots
+    load_slots: float  # the issue slots that each load adds to a register tile's step
+    # A cache block of m x n x k copies its operands and reloads its accumulators. Each of those costs as much as making
+    # one side of the block this much longer.
     block_overheads: tuple[float, float, float]
     split_penalty: float
     head_queries: float  # copying a head's keys and values costs as much as this many queries
@@ -44,7 +45,7 @@ COSTS = {"avx512": AVX512, "avx2": AVX512, "simd128": AVX512}
 
 
 def _imbalance(tasks: int, threads: int) -> float:
-    """How much longer the busiest thread works than the average one."""
+    """Returns how many times longer the busiest thread works than the average one."""
     return ceil_div(tasks, threads) * threads / tasks
 
 
@@ -69,7 +70,10 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, CpuCosts]):
 
 
 class ReduceConfig(PerfConfig, frozen=True):
-    """`rows` to a task. Vectors run along each row, or with `across` over neighbouring rows."""
+    """A reduction with `rows` rows in each task.
+
+    Vectors run along each row, or with `across` over neighbouring rows.
+    """
 
     meanings = CPU_REDUCE
 
@@ -107,7 +111,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, CpuCosts]):
 
 
 class RegisterTile(PerfConfig, frozen=True):
-    """The innermost product holds `rows` by `vectors` vector registers of sums."""
+    """The accumulators of a matmul's microkernel: `rows` by `vectors` vector registers."""
 
     rows: int
     vectors: int
@@ -124,7 +128,7 @@ class RegisterTile(PerfConfig, frozen=True):
         return None
 
     def inefficiency(self, m: int, n: int, arch: Architecture, costs: CpuCosts) -> float:
-        """Time for an m x n result, relative to the multipliers' peak."""
+        """Estimates the time for an m x n result, as a multiple of the time at the CPU's peak multiply-add rate."""
 
         def cycles(rows: int) -> float:
             # A step waits for the multipliers' latency, their throughput, or its loads.
@@ -142,12 +146,15 @@ def _register_tiles(arch: Architecture) -> tuple[tuple[int, int], ...]:
 
 
 def even_block(extent: int, at_most: int, multiple: int) -> int:
-    """The size of the fewest equal blocks of about `at_most` that cover `extent`, in whole tiles."""
+    """Returns the size of the fewest equal blocks of about `at_most` that cover `extent`, rounded up to `multiple`."""
     return ceil_div(ceil_div(extent, ceil_div(extent, at_most)), multiple) * multiple
 
 
 class MatmulConfig(RegisterTile, frozen=True):
-    """A task computes a block of at most m x n, k deep at a time. With `split`, that many share the block's sum."""
+    """A matmul in which a task computes a cache block of at most m x n, in steps of k along K.
+
+    With `split`, that many tasks share the block's sum (split-K).
+    """
 
     meanings = CPU_MATMUL
 
@@ -161,10 +168,14 @@ class MatmulConfig(RegisterTile, frozen=True):
 
     @property
     def weight_layout(self) -> int:
-        """Weights are packed in panels as wide as the tile. A split sum reads them unpacked."""
+        """The width of the weights' panels in vectors, which is the tile's.
+
+        It is 0 for split-K, which does not pack.
+        """
         return self.vectors if self.split == 1 else 0
 
     def block(self, core: Matmul, arch: Architecture) -> tuple[int, int, int]:
+        """Returns the cache block's m, n and k, adjusted to divide the problem evenly."""
         return (
             even_block(core.m.extent, self.m, self.rows),
             even_block(core.n.extent, self.n, self.vectors * arch.lanes),
@@ -209,7 +220,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, CpuCosts]):
         if config.split > 1 and (m * n > 1024 * self.arch.units or self.core.k.extent < 1024):
             return SkipReason(
                 SkipKind.SPLIT_DOES_NOT_PAY,
-                f"{m}x{n} sums of {self.core.k.extent} terms would not repay a prefill and atomics",
+                f"split-K would not repay its zero-fill and atomics for {m}x{n} results with k = {self.core.k.extent}",
             )
         best = min(RegisterTile(*tile).inefficiency(m, n, self.arch, self.costs) for tile in _register_tiles(self.arch))
         if (ratio := config.inefficiency(m, n, self.arch, self.costs) / best) > 1.25:
@@ -218,14 +229,15 @@ class MatmulSpace(Space[Matmul, MatmulConfig, CpuCosts]):
                 SkipKind.POOR_FIT,
                 f"a {tile} register tile needs {ratio:.1f} times the issue slots of the best one for {m}x{n}",
             )
-        adds_apart = self.core.operands is Operands.I8 and self.arch.integer_terms < 4  # each product needs a register
+        # The multiplication's result needs a register.
+        adds_apart = self.core.operands is Operands.I8 and self.arch.integer_terms < 4
         return config.why_too_many_registers(self.arch, 2 if adds_apart else 1)
 
 
 class AttentionConfig(RegisterTile, frozen=True):
     meanings = CPU_ATTENTION
 
-    queries: int  # at most, in a task
+    queries: int  # the most queries in a task
 
 
 class AttentionSpace(Space[Attention, AttentionConfig, CpuCosts]):

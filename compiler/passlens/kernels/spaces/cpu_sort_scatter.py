@@ -1,4 +1,4 @@
-"""Configs of the C schedules that sort and scatter."""
+"""The perf configs of the CPU's sort and scatter schedules."""
 
 from __future__ import annotations
 
@@ -10,15 +10,15 @@ from passlens.kernels.description import Scattering, Sorting
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.cpu import CpuCosts
 
-# In elements that are copied: writing an update, and passing over one that is another task's.
+# The costs of writing an update, and of skipping one that belongs to another task. The unit is one copied element.
 _UPDATE_COST, _SKIP_COST = 4, 30
-_WAKING_COST = 20_000  # of a second thread
+_WAKING_COST = 20_000  # the cost of waking a second thread
 
 
 class TasksConfig(PerfConfig, frozen=True):
     meanings = CPU_TASKS
 
-    tasks: int  # at most
+    tasks: int  # the most tasks that share the work
 
 
 class SortSpace(Space[Sorting, TasksConfig, CpuCosts]):
@@ -37,7 +37,7 @@ class SortSpace(Space[Sorting, TasksConfig, CpuCosts]):
 
 
 def scatter_shares(core: Scattering, config: TasksConfig) -> tuple[int, int]:
-    """How many of the outer positions and of the rows one task covers."""
+    """Returns how many outer positions and how many rows one task covers."""
     parts = max(config.tasks // core.outer.extent, 1)
     return ceil_div(core.outer.extent, config.tasks), ceil_div(core.row.extent, parts)
 

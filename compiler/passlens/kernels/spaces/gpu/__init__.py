@@ -1,4 +1,4 @@
-"""Configs of the Triton schedules."""
+"""The perf configs of the GPU schedules, which are generated as Triton."""
 
 from passlens.kernels.spaces.gpu.attention import AttentionConfig, AttentionSpace, head_tile
 from passlens.kernels.spaces.gpu.gemv import GemvSpace

@@ -1,4 +1,4 @@
-"""Configs of the attention schedule."""
+"""The perf configs of the GPU's flash attention schedule, with their heuristic."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ from passlens.kernels.tma_views import operand_view
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
-_MAX_COPIED = 64  # for each thread; twice as many take ptxas several times as long
+_MAX_COPIED = 64  # KV cache elements that a thread copies; twice as many take ptxas several times as long
 
 
 class AttentionConfig(GpuConfig, frozen=True):
-    """A block takes `queries` rows through all keys, `keys` at a time.
+    """An attention in which a block takes `queries` rows through all keys, `keys` at a time.
 
-    With `split`, up to that many blocks share the keys, and a second launch joins their results.
+    With `split`, up to that many blocks share the keys (split-KV), and a second launch combines their results.
     """
 
     meanings = GPU_ATTENTION
@@ -50,6 +50,7 @@ class AttentionConfig(GpuConfig, frozen=True):
 
 
 def head_tile(extent: int) -> int:
+    """Returns the side of the smallest tile that covers `extent`, such as a head's size."""
     return max(power_of_two(extent), MIN_TILE)
 
 
@@ -69,14 +70,15 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             yield AttentionConfig(16, 32, 4, 1)
         if self._has_few_blocks and not self.core.softmax_qdq:
             queries = min(head_tile(self.core.query.extent), 64)
-            # A pipeline would keep a tile in shared memory for each of the many loads that a copied cache is made of.
+            # A KV cache that is being appended to consists of many loads, and a pipeline would keep a tile of each in
+            # shared memory.
             stages = 1 if self._copies else 2
             for keys, warps, split in itertools.product((32, 64, 128), (4, 8), (2, 4, 8, 16, 32, 64)):
                 yield AttentionConfig(queries, keys, warps, stages, split=split)
 
     @property
     def _has_few_blocks(self) -> bool:
-        """Whether the queries alone leave multiprocessors without enough to do, and there are keys to share."""
+        """Returns whether split-KV may pay: the queries do not fill the GPU, and there are enough keys to share."""
         core = self.core
         if core.key.extent < max(_KEYS_TO_SHARE, min(4 * core.query.extent, _MANY_KEYS)):
             return False
@@ -86,6 +88,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
 
     @property
     def _copies(self) -> bool:
+        """Returns whether the kernel also writes the KV cache."""
         return any(map(self.core.copies, self.kernel.stores))
 
     @property
@@ -110,7 +113,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
 
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
         if config.split > 1 and self.core.softmax_qdq:
-            return SkipReason(SkipKind.DOES_NOT_APPLY, "its quantised weights need the total over all keys")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised softmax needs all keys, so split-KV cannot apply")
         return why_tma_invalid(config.tma, self.arch)
 
     @property
@@ -124,7 +127,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         core, costs = self.core, self.costs.attention
         parts = self.kv_splits(config)
         per_unit = ceil_div(core.batch.extent * ceil_div(core.query.extent, config.queries) * parts, self.arch.units)
-        scores = config.queries * config.keys / config.warps  # of a warp, in one step
+        scores = config.queries * config.keys / config.warps  # for one warp in one step
         each_score = costs.tall_score if config.queries >= costs.tall_tile else costs.short_score
         step = costs.step_latency / min(per_unit, costs.hiding_blocks) + scores * each_score * max(config.warps / 4, 1)
         block = self._steps(config) * step * (1 + scores / costs.doubling_scores)
@@ -133,9 +136,9 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         if per_unit >= costs.hiding_blocks and (config.queries, config.keys) != costs.shared_tile:
             block *= costs.sharing_penalty
         if core.softmax_qdq and self._steps(config) > 1:
-            block *= 2  # the keys pass twice
+            block *= 2  # it makes two passes over the keys
         tail = costs.tail_launch + costs.tail_part * parts if parts > 1 else 0
-        return per_unit * (block + costs.block_start) + tail - config.stages  # among equals, the deeper pipeline
+        return per_unit * (block + costs.block_start) + tail - config.stages  # on a tie, prefer the deeper pipeline
 
     def effect(self, config: AttentionConfig) -> object:
         config = replace(config, split=self.kv_splits(config))
@@ -156,7 +159,7 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         if self.shared_bytes(config).likely > self.arch.shared_bytes:
             return True
         core = self.core
-        # Three tf32 products keep two of each sum and of each first factor in tensor memory.
+        # tf32x3 keeps two copies of each accumulator and of each first operand in tensor memory.
         columns = 2 * (2 * config.keys + head_tile(core.depth.extent) + head_tile(core.width.extent))
         is_there = core.operands is Operands.F32 and shared_memory.is_asynchronous(
             self.arch, config.queries, config.warps
@@ -170,14 +173,14 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         stages = config.stages if core.key.extent // keys // self.kv_splits(config) > 1 else 1
         asynchronous = shared_memory.is_asynchronous(self.arch, config.queries, config.warps)
         operands = shared_memory.of_operands([(k, keys * depth), (v, keys * width)], stages, asynchronous)
-        # Products that are not asynchronous may pass the weights through it as well.
+        # Without asynchronous tensor-core instructions, the softmax weights may pass through shared memory too.
         others = config.queries * (depth if asynchronous else depth + keys) * core.operands.dtype.size
         biases = (stages - 1) * config.queries * keys * self._further_bias_bytes
         return SharedBytes(operands.least, operands.likely + others + biases)
 
     @functools.cached_property
     def _further_bias_bytes(self) -> int:
-        """Gives the bytes that a score loads beside its first bias or mask. A pipeline holds those in shared memory."""
+        """The bytes that a score loads beside its first bias or mask. A pipeline holds those in shared memory."""
         kernel, core = self.kernel, self.core
         loads = (x for number in values_under(kernel, [core.score]) if isinstance(x := kernel.values[number], Load))
         tiles = (load for load in loads if {core.query, core.key} <= set(load.index.atoms()))
@@ -197,10 +200,11 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             return why_pruned
         if per_thread > (limit := 96 if core.operands is Operands.F32 else 192):
             return SkipReason(
-                SkipKind.REGISTERS, f"each thread would hold {per_thread} sums; registers take about {limit}"
+                SkipKind.REGISTERS,
+                f"each thread would hold {per_thread} accumulators; its registers hold about {limit}",
             )
         if self._copies and config.keys * (depth + width) > _MAX_COPIED * config.warps * self.arch.lanes:
-            reason = f"each thread would copy over {_MAX_COPIED} keys and values at once, which takes long to build"
+            reason = f"each thread would copy over {_MAX_COPIED} KV cache elements at once, which is slow to build"
             return SkipReason(SkipKind.REGISTERS, reason)
         return oversized("the queries", config.queries, core.query.extent, MIN_TILE) or oversized(
             "the keys", config.keys, core.key.extent, 32

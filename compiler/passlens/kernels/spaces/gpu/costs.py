@@ -11,29 +11,32 @@ from passlens.ir.ops import Operands
 
 
 class MatmulCosts(Struct, frozen=True):
-    """Times are nanoseconds, and rates are for each nanosecond on one multiprocessor. A penalty is a factor."""
+    """The costs of a pipelined GEMM.
 
-    # A step through k: its loads overlap its arithmetic.
-    tma_byte_rate: float  # where the copy engine loads both factors
+    Times are in nanoseconds, and rates are per nanosecond on one multiprocessor. A penalty multiplies a time.
+    """
+
+    # One step along K, whose loads overlap its arithmetic.
+    tma_byte_rate: float  # where TMA loads both operands
     pointer_byte_rate: float
-    tall_tile: int  # the least rows for which the large matrix instructions are used
+    tall_tile: int  # the fewest rows for which the large tensor-core instructions are used
     tall_flop_rate: float
     short_flop_rate: float
-    operand_penalties: Mapping[Operands, float]  # against half types
-    crowded_area: int  # up to this area, a tile has too little for each of more than four warps
+    operand_penalties: Mapping[Operands, float]  # relative to half-precision operands
+    crowded_area: int  # up to this area, a tile has too little work for more than four warps
     crowded_penalty: float
-    two_dots_penalty: float  # for a width that is no power of two
-    small_box_area: int  # the copy engine is slow at many boxes of up to this area at once
+    two_dots_penalty: float  # for a width that is no power of two, and so takes two `tl.dot` calls
+    small_box_area: int  # TMA is slow when it copies many tiles of up to this area at once
     small_box_penalty: float
 
-    # What a step waits for.
+    # The stalls of one step.
     tma_stall: float
     pointer_stall: float
     load_latency: float  # falls with the square of the steps that loads are issued ahead
-    mask_time: float  # for each element of a masked first factor that a warp has
+    mask_time: float  # for each element of a masked first operand that a warp holds
 
     # The epilogue, counted in plain elements.
-    operand_weight: float  # of each load as large as the tile
+    operand_weight: float  # for each load that is as large as the tile
     operation_weight: float
     tma_element_rate: float
     pointer_element_rate: float
@@ -41,54 +44,58 @@ class MatmulCosts(Struct, frozen=True):
 
     # Starting a block, and further launches.
     block_start: float
-    first_loads: float  # steps' worth of loading before the first product
-    tensor_map_start: float  # for the factors' maps, and again for the results'
+    first_loads: float  # steps' worth of loading before the first multiplication
+    tensor_map_start: float  # paid for the operands' tensor maps, and again for the results'
     stage_start: float
-    next_tile: float  # of a persistent block
-    split_launches: float  # a prefill, and atomics
+    next_tile: float  # for a persistent block to move to its next tile
+    split_launches: float  # split-K's zero-fill and atomics
     peeled_launch: float
-    peeled_penalty: float  # of small tiles against large ones
+    peeled_penalty: float  # how much slower the peeled rows' small tiles are than large ones
     full_wave: float  # a last wave with more than this share of its blocks is not worth peeling
 
-    # Eager mode waits for the build, whose time goes with the instructions that a thread has in its epilogue.
+    # Eager mode waits for the build, whose time grows with the instructions in a thread's epilogue.
     free_instructions: float
-    doubling_instructions: float  # so many more count as much as the kernel's own time
+    doubling_instructions: float  # this many further instructions double the estimate
     slow_build_area: int
     slow_build_penalty: float
-    warp_specialisation_penalty: float  # they take three times as long to build, for a few percent
+    warp_specialisation_penalty: float  # it takes three times as long to build, and gains a few percent
 
 
 class SlicedKCosts(Struct, frozen=True):
-    """In elements of the first factor that one multiprocessor loads."""
+    """The costs of a sliced-K GEMM. The unit is one element of the first operand that a multiprocessor loads."""
 
-    late_weight: float  # a weight that is not loaded ahead
-    wave: float  # of blocks
-    round_of_loads: float  # that a block waits for
-    term_of_a_warp: float  # whose products wait for each other
-    # A model's width is the lesser side of its weights. Slices beat a pipeline up to this many rows times that width,
+    late_weight: float  # for each weight that is not loaded ahead
+    wave: float  # for each wave of blocks
+    round_of_loads: float  # for each round of loads that a block waits for
+    term_of_a_warp: float  # for each element of a warp's slice of K, since its multiply-adds depend on each other
+    # The width is the smaller of N and K. Sliced-K beats a pipelined GEMM while rows times width is at most this.
     row_elements: int
-    one_row_width: int  # and the schedule without matrix cores up to this many terms, or this width if it accumulates
+    # With one row, sliced-K beats the GEMV schedule up to this K, or up to this width if the epilogue sums atomically.
+    one_row_width: int
 
 
 class AttentionCosts(Struct, frozen=True):
-    """In units of their own, for one step through the keys unless it says otherwise."""
+    """The costs of an attention, in arbitrary units.
+
+    Each is for one tile of keys, unless its comment says otherwise.
+    """
 
     step_latency: float
     hiding_blocks: int  # up to this many blocks on a multiprocessor hide each other's latency
-    tall_tile: int  # the least queries for which the large matrix instructions are used
+    tall_tile: int  # the fewest queries for which the large tensor-core instructions are used
     tall_score: float  # for each score that a warp computes
     short_score: float
-    doubling_scores: float  # a warp with so many takes twice as long for each, for want of registers
-    shared_tile: tuple[int, int]  # the queries and keys of which several blocks share a multiprocessor best
-    sharing_penalty: float  # of any other tile
+    doubling_scores: float  # a warp with this many scores runs short of registers, and takes twice as long for each
+    shared_tile: tuple[int, int]  # the tile of queries by keys that works best when blocks share a multiprocessor
+    sharing_penalty: float  # for any other tile
     block_start: float
-    tail_launch: float  # that joins the parts of split keys
+    tail_launch: float  # for the launch that combines the parts of a split-KV
     tail_part: float
-    copying_step: float  # a step that stores its keys and values does not overlap the next
+    copying_step: float  # a step that writes the KV cache does not overlap the next
 
 
 class Multiprocessor(Struct, frozen=True):
-    """What limits the blocks that are resident at once, besides shared memory."""
+    """The limits, besides shared memory, on how many blocks are resident on a multiprocessor at once."""
 
     threads: int
     blocks: int
@@ -97,6 +104,8 @@ class Multiprocessor(Struct, frozen=True):
 
 
 class GpuCosts(Struct, frozen=True):
+    """All constants of one architecture's cost model."""
+
     matmul: MatmulCosts
     sliced: SlicedKCosts
     attention: AttentionCosts

@@ -1,4 +1,7 @@
-"""How a kernel overlaps with its neighbours, where launches can. Only a trial in the model shows what that is worth."""
+"""The config fields for programmatic dependent launch (PDL), by which a kernel starts before the previous one ends.
+
+Only a trial inside the whole model shows what a setting gains.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,19 @@ from passlens.kernels.config import PerfConfig
 
 
 class Release:
-    """The values of a config's `release`: when the next kernel's blocks may start, and wait for this one to end."""
+    """The values of a config's `release` field: when this kernel lets the next kernel's blocks start.
+
+    Those blocks still wait for this kernel to end before they read its results.
+    """
 
     AT_THE_END, BEFORE_STORING, AT_THE_START = range(3)
 
 
 class GpuConfig(PerfConfig, frozen=True, kw_only=True):
-    """With `prefetch`, a product asks for all its weights before it waits for the kernel before it."""
+    """The base of GPU configs, which holds the PDL fields.
+
+    With `prefetch`, a matmul prefetches all its weights into the L2 cache before it waits for the previous kernel.
+    """
 
     release: int = Release.AT_THE_END
     prefetch: int = 0
@@ -36,4 +45,5 @@ ConfigT = TypeVar("ConfigT", bound=GpuConfig)
 
 
 def with_pdl(config: ConfigT, releases: Sequence[int], prefetches: Sequence[int] = (0,)) -> list[ConfigT]:
+    """Returns the config with each combination of these `release` and `prefetch` values."""
     return [replace(config, release=release, prefetch=prefetch) for prefetch in prefetches for release in releases]

@@ -1,4 +1,4 @@
-"""Ranks and prunes the configs of a product with a few rows, which may also do without the matrix cores."""
+"""Ranks and prunes the configs of a GEMV: a matmul with so few rows that it can do without tensor cores."""
 
 from __future__ import annotations
 
@@ -17,12 +17,14 @@ from passlens.profile.outcomes import SkipKind, SkipReason
 
 _VECTOR = 8  # weights that a thread loads at once
 _MAX_WAITING = 256  # weights that a thread can hold
-_MIN_TERMS = 64  # a shorter sum leaves most of a warp idle, in a block for every few columns
-_QUANTISED_COLUMNS = 8  # a block needs so many, to repay loading and scaling a row that is larger than a column
-_SUMMED_COLUMNS = 4  # where each block adds to one sum in memory, which takes them one at a time
+_MIN_TERMS = 64  # a shorter K would leave most of a warp idle, since a block has only a few columns
+_QUANTISED_COLUMNS = 8  # columns that repay loading and scaling a row, which has more bytes than a quantised column
+_SUMMED_COLUMNS = 4  # columns of a block when all blocks add to one address, which serialises their atomics
 
 
 class GemvSpace(SlicedKSpace):
+    """The GEMV configs (`m=1`), and also all configs that use the tensor cores."""
+
     def configs(self) -> Iterator[MatmulConfig]:
         if self._suits_gemv:
             for n, warps, stages in itertools.product((1, 2, 4, 8, 16), (1, 2, 4, 8, 16), (2, 8)):
@@ -39,7 +41,7 @@ class GemvSpace(SlicedKSpace):
 
     @functools.cached_property
     def _suits_gemv(self) -> bool:
-        """Whether a column has many weights, and they are neighbours, as those of a constant are."""
+        """Returns whether K is long and the weights are contiguous along it, as constant weights are."""
         if self._is_quantised:
             return True
         indices = indices_under(self.kernel, [self.core.b])
@@ -47,6 +49,7 @@ class GemvSpace(SlicedKSpace):
 
     @property
     def size_class(self) -> str:
+        # "few rows" is the key under which tune lists keep the GEMV configs.
         return "few rows" if self._suits_gemv else super().size_class
 
     @property
@@ -61,7 +64,8 @@ class GemvSpace(SlicedKSpace):
     def estimate(self, config: MatmulConfig) -> float:
         if not config.is_gemv:
             return super().estimate(config)
-        # Below any cost of a pipeline. On an H100 the narrowest blocks were best, with all their loads at once.
+        # GEMV configs rank before all pipelined ones. On an H100, the blocks with the fewest columns were fastest, with
+        # all their loads issued at once.
         steps = self._steps(config)
         waste = steps * config.k / self.core.k.extent
         columns = config.n / self.core.m.extent  # each row is loaded again by every block
@@ -77,9 +81,9 @@ class GemvSpace(SlicedKSpace):
         if why_pruned := self._why_too_many_steps(config, MAX_STEPS):
             return why_pruned
         if config.k < self._vector:
-            return SkipReason(SkipKind.DOES_NOT_APPLY, f"a thread takes {self._vector} of these weights at once")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, f"k is less than the {self._vector} weights in one load")
         if self.core.interleaving and self.core.interleaving.run > 1:
-            return SkipReason(SkipKind.DOES_NOT_APPLY, "m=1 needs products that are interleaved column by column")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "m=1 needs a gated GEMM's columns to alternate one by one")
         return self._why_too_narrow_to_deinterleave(config.n)
 
     def why_pruned(self, config: MatmulConfig) -> SkipReason | None:
@@ -91,11 +95,11 @@ class GemvSpace(SlicedKSpace):
         waiting = config.n * min(config.stages, steps) * config.k // (config.warps * self.arch.lanes)
         if waiting > (limit := _MAX_WAITING * self._vector // _VECTOR):
             return SkipReason(
-                SkipKind.REGISTERS, f"each thread would hold {waiting} weights; registers take about {limit}"
+                SkipKind.REGISTERS, f"each thread would hold {waiting} weights; its registers hold about {limit}"
             )
-        if steps * self.core.m.extent > MAX_STEPS // 2:  # each row of a step is written out too
+        if steps * self.core.m.extent > MAX_STEPS // 2:  # the rows are unrolled too
             return SkipReason(
-                SkipKind.LITTLE_PARALLELISM, f"{steps} steps of {config.k} would leave the sum to few threads"
+                SkipKind.LITTLE_PARALLELISM, f"{steps} steps of {config.k} would give each thread too much of K"
             )
         return oversized("n", config.n, self.core.n.extent, 1) or oversized(
             "k", config.k, self.core.k.extent, self._vector * self.arch.lanes

@@ -1,4 +1,4 @@
-"""Ranks and prunes the configs of a matrix product on the matrix cores."""
+"""Ranks and prunes the configs of a GEMM on the tensor cores (AMD: matrix cores)."""
 
 from __future__ import annotations
 
@@ -32,15 +32,17 @@ from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, oversized, why_tma_
 from passlens.kernels.tma_views import epilogue_views, operand_view, warp_specialised_views
 from passlens.profile.outcomes import SkipKind, SkipReason
 
-SLICE_WIDTH = 64  # a persistent block finishes a tile this many columns at a time
+SLICE_WIDTH = 64  # a persistent block runs its epilogue on this many columns at a time
 _WHOLE_LINE = 128  # bytes
-_PREFETCHED_BYTES = 12 << 20  # more would push out of the cache what the kernels are working on
-_VECTOR_TERMS = 8  # of a half type
+_PREFETCHED_BYTES = 12 << 20  # prefetching more would evict the data that running kernels use
+_VECTOR_TERMS = 8  # half-precision elements in one vector load
 _MANY_WEIGHTS = 1 << 20
-_OTHER_REGISTERS = 48  # what a thread needs beside its sums
+_OTHER_REGISTERS = 48  # what a thread needs beside its accumulators
 
 
 class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
+    """The pipelined and warp-specialised GEMM configs. `SlicedKSpace` and `GemvSpace` add those for a small M."""
+
     config_type = MatmulConfig
 
     def configs(self) -> Iterator[MatmulConfig]:
@@ -55,7 +57,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     def runners_up(self) -> int:
         core = self.core
         if core.m.extent <= SKINNY_GEMM_ROWS and core.n.extent * core.k.extent >= _MANY_WEIGHTS:
-            return 5  # as in a batch of decode steps, for which the lists' tiles are too tall
+            return 5  # a skinny GEMM, as in batched decoding; the quick-tune lists' tiles are too tall for it
         return 2 if core.operands.are_8_bit else 0
 
     @functools.cached_property
@@ -101,7 +103,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return replace(config, stages=config.stages if self._is_pipelined(config) else 0, tma=tma)
 
     def estimate(self, config: MatmulConfig) -> float:
-        """The work on one multiprocessor, plus the waits that its resident blocks cannot hide from each other."""
+        """Estimates one multiprocessor's work, plus the stalls that its resident blocks cannot hide from each other."""
         costs, steps = self.costs.matmul, self._steps(config)
         peeled = self.peeled_rows(config) / self.core.m.extent
         per_unit = ceil_div(round(self.blocks(config) * (1 - peeled)), self.arch.units)
@@ -122,7 +124,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             time += costs.peeled_launch + costs.peeled_penalty * time * peeled / (1 - peeled)
         if config.teams:
             time *= costs.warp_specialisation_penalty
-        return time * self._build_penalty(config) * config.cluster  # a cluster is only worth it when measured
+        return time * self._build_penalty(config) * config.cluster  # a cluster has to win by measurement
 
     def _loading_time(self, config: MatmulConfig) -> float:
         costs = self.costs.matmul
@@ -163,6 +165,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return time
 
     def _build_penalty(self, config: MatmulConfig) -> float:
+        """Returns a factor that penalises configs which are slow to build, since eager mode waits for its one build."""
         costs, area = self.costs.matmul, config.m * config.n
         instructions = area / self.core.interleaved_count / (config.warps * self.arch.lanes) * (2 + self._operations)
         penalty = 1 + max(instructions - costs.free_instructions, 0) / costs.doubling_instructions
@@ -190,15 +193,15 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         if config.is_gemv:
             return SkipReason(
                 SkipKind.DOES_NOT_APPLY,
-                f"m=1 is for products of up to {GEMV_ROWS} rows; this one has {self.core.m.extent}",
+                f"m=1 (a GEMV) is for up to {GEMV_ROWS} rows; this matmul has {self.core.m.extent}",
             )
         if config.teams and not self._suits_warp_specialisation:
-            reason = "teams need an sm_90 GPU, and factors and one result that are plain matrices"
+            reason = "warp specialisation needs an sm_90 GPU, and operands and a single result that TMA can copy"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         if self.core.operands.are_8_bit and config.k < 2 * MIN_TILE:
-            return SkipReason(SkipKind.DOES_NOT_APPLY, f"8-bit factors are multiplied {2 * MIN_TILE} terms at a time")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, f"8-bit operands need k of at least {2 * MIN_TILE}")
         if config.cluster > 1 and self.core.interleaving:
-            return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot take interleaved products apart")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot separate the columns of a gated GEMM")
         if config.cluster > 1 and self.core.skips_zero_weights:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a cluster cannot check a sparse convolution's tile for NaN")
         narrowest = config.n if config.n == power_of_two(config.n) else config.n // 3
@@ -211,7 +214,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     def _why_too_narrow_to_deinterleave(self, columns: int) -> SkipReason | None:
         needed = self.core.interleaving.run * self.core.interleaved_count if self.core.interleaving else 1
         if columns < needed:
-            return SkipReason(SkipKind.POOR_FIT, f"its epilogue needs {needed} neighbouring columns at once")
+            return SkipReason(SkipKind.POOR_FIT, f"the epilogue needs {needed} neighbouring columns in one tile")
         return None
 
     def why_pruned(self, config: MatmulConfig) -> SkipReason | None:
@@ -221,12 +224,13 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         if config.split > 1 and (self._steps(config) < 2 or blocks > 4 * arch.units):
             return SkipReason(
                 SkipKind.SPLIT_DOES_NOT_PAY,
-                f"{blocks} blocks of {core.k.extent // config.split} terms would not repay a prefill and atomics",
+                f"split-K would not repay its zero-fill and atomics with {blocks} blocks "
+                f"of k = {core.k.extent // config.split}",
             )
         if why_pruned := self.shared_bytes(config).why_pruned(arch):
             return why_pruned
         if core.operands.are_8_bit and config.k < _WHOLE_LINE and core.k.extent % _WHOLE_LINE == 0:
-            return SkipReason(SkipKind.POOR_FIT, f"steps of {config.k} bytes would load halves of cache lines")
+            return SkipReason(SkipKind.POOR_FIT, f"steps of {config.k} bytes would use half of each cache line")
         if config.persist and (why_pruned := self._why_persistence_pruned(config)):
             return why_pruned
         if config.peel and (why_pruned := self._why_peeling_pruned(config)):
@@ -234,7 +238,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         if core.operands is Operands.F32 and config.m * config.n > 64 * config.warps * arch.lanes:
             return SkipReason(
                 SkipKind.REGISTERS,
-                f"float32 products need two accumulators, and {config.m}x{config.n} would spill them",
+                f"a float32 matmul needs two accumulators, and a {config.m}x{config.n} tile would spill registers",
             )
         if blocks * 4 < arch.units and self.blocks(POINTER_CONFIGS[0]) > 8 * blocks:
             return SkipReason(
@@ -256,10 +260,10 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         reserved = self.costs.multiprocessor.reserved_shared_bytes
         shared = config.persist * (self.shared_bytes(config).likely + reserved) - reserved
         if self._tma_operand_count < 2:
-            return SkipReason(SkipKind.DOES_NOT_APPLY, "a persistent grid only pays where TMA can load both factors")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "a persistent kernel only pays if TMA can load both operands")
         if blocks <= resident:
             return SkipReason(
-                SkipKind.DOES_NOT_APPLY, f"{blocks} tiles would give none of {resident} persistent blocks a second one"
+                SkipKind.DOES_NOT_APPLY, f"{resident} persistent blocks need more than {blocks} tiles to gain anything"
             )
         if shared > self.arch.shared_bytes:
             excess = shared_memory_excess(shared, self.arch.shared_bytes)
@@ -269,7 +273,7 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     def may_not_fit(self, config: MatmulConfig) -> bool:
         if self.shared_bytes(config).likely > self.arch.shared_bytes:
             return True
-        # Three tf32 products keep two sums, and both halves of the first factor, in tensor memory.
+        # tf32x3 keeps two accumulators, and both halves of the first operand, in tensor memory.
         columns = 2 * (config.n + config.k) * ceil_div(config.m, 128) if self.core.operands is Operands.F32 else 0
         return 0 < self.arch.tensor_memory_columns < columns and self._is_asynchronous(config)
 
@@ -296,16 +300,17 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
     def _why_peeling_pruned(self, config: MatmulConfig) -> SkipReason | None:
         blocks, wave = self.blocks(config), self._resident(config) * self.arch.units
         if self.kernel.accumulates:
-            return SkipReason(SkipKind.DOES_NOT_APPLY, "its epilogue sums atomically, over one prefill")
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "the epilogue sums atomically, so rows cannot be peeled off")
         if not self.peeled_rows(config) or blocks % wave > self.costs.matmul.full_wave * wave:
             return SkipReason(
-                SkipKind.DOES_NOT_APPLY, f"{blocks} tiles in waves of {wave} leave no thin last wave to peel off"
+                SkipKind.DOES_NOT_APPLY,
+                f"{blocks} tiles in waves of {wave} leave no nearly empty last wave to peel off",
             )
         return None
 
     @functools.cached_property
     def _tma_operand_count(self) -> int:
-        """How many of the two factors the copy engine can load."""
+        """The number of the two operands that TMA can load."""
         core = self.core
         operands = (core.a, (core.m, core.k)), (core.b, (core.k, core.n))
         views = (operand_view(self.kernel, number, core.operands, core.batch, tile) for number, tile in operands)
@@ -317,13 +322,16 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     @functools.cached_property
     def _is_gathered(self) -> bool:
-        """Whether each step works out a mask for the first factor, as a padded convolution's does."""
+        """Returns whether each step computes a mask for the first operand, as in a padded convolution."""
         operand = self.kernel.values[self.core.a]
         return isinstance(operand, Load) and bool(operand.guard)
 
     @functools.cached_property
     def _operations(self) -> int:
-        """Quantisers and folded norms work much on their scales alone, which does not count."""
+        """The number of operations on each element of a tile.
+
+        Q/DQ and folded normalisations also do much arithmetic on their scales alone, which is not counted.
+        """
         kernel, core = self.kernel, self.core
         has_scales = any(isinstance(value, Apply) and value.fn is Fn.SQRT for value in kernel.values)
         if not (core.operands.are_8_bit or has_scales):
@@ -365,12 +373,12 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return (config.m // config.cluster + config.n) * config.k * self._element_bytes
 
     def _resident_bytes(self, config: MatmulConfig) -> int:
-        """The shared memory of a block, as the costs were fitted with it."""
+        """Returns a block's shared memory by the simple formula with which the costs were fitted."""
         stages = config.stages if self._is_pipelined(config) else 1
         return self._stage_bytes(config) * stages + (config.m * self._slice_bytes if config.persist else 0)
 
     def _resident(self, config: MatmulConfig) -> int:
-        """The blocks that a multiprocessor's shared memory and registers hold at once."""
+        """Returns how many blocks fit in a multiprocessor's shared memory and registers at once."""
         unit = self.costs.multiprocessor
         reserved = unit.reserved_shared_bytes
         shared = (self.arch.shared_bytes + reserved) // (self._resident_bytes(config) + reserved)

@@ -1,4 +1,4 @@
-"""The configs of matrix products on a GPU, and which of them make up the space."""
+"""The perf config of a GPU matmul, and the lists of configs that make up its space."""
 
 from __future__ import annotations
 
@@ -13,21 +13,24 @@ from passlens.kernels.config import power_of_two
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig
 from passlens.kernels.spaces.gpu.tiles import MIN_TILE, Tma, why_tma_malformed
 
-LOADED_LINES, LOADED_TERMS = 8, 32  # of one load of a warp, where the sum is sliced: 16 bytes for each thread
+LOADED_LINES, LOADED_TERMS = 8, 32  # the shape of one warp's load in sliced-K: 16 bytes for each thread
 
 
 class MatmulConfig(GpuConfig, frozen=True):
-    """A block computes an m x n tile, k deep at a time, with loads issued `stages` - 1 steps ahead.
+    """A matmul in which a block computes an m x n tile in steps of k, with loads issued `stages` - 1 steps ahead.
 
-    With `split`, that many blocks share the tile's sum. With `cluster`, that many share its area. With `persist`, that
-    many blocks stay on each multiprocessor and take tile after tile. With `peel`, the rows that do not fill a last wave
-    of blocks go to a second launch.
+    With `split`, that many blocks share the tile's sum (split-K). With `cluster`, that many share its area. With
+    `persist`, that many blocks stay on each multiprocessor and take tile after tile. With `peel`, the rows of a partial
+    last wave of blocks go to a second launch.
 
-    With `teams`, one warp of a persistent block only loads, and that many teams of `warps` take turns at its tiles.
+    `teams` selects warp specialisation. One producer warp of a persistent block only loads, and that many consumer warp
+    groups of `warps` warps take alternate tiles.
 
-    With `sliced`, each warp takes a slice of every step through the whole tile, and `stages` steps are loaded ahead.
+    `sliced` selects sliced-K. Each warp computes the whole tile over its own slice of every step, and `stages` steps
+    are loaded ahead.
 
-    With `m=1` the matrix cores are not used: a block takes every row, and `stages` steps' weights are loaded at once.
+    `m=1` selects the GEMV schedule, which uses no tensor cores. A block takes every row, and loads the weights of
+    `stages` steps at once.
     """
 
     meanings = GPU_MATMUL
@@ -51,13 +54,13 @@ class MatmulConfig(GpuConfig, frozen=True):
 
     @property
     def is_unrolled(self) -> bool:
-        """Whether its steps are written out, with the first ones' weights loaded before it waits for its inputs."""
+        """Returns whether the K loop is unrolled, and loads its first weights before waiting for its inputs."""
         return self.is_gemv or bool(self.sliced)
 
     def why_malformed(self) -> str | None:
         if self.is_gemv:
             if self != MatmulConfig(1, self.n, self.k, self.warps, self.stages):
-                return "m=1 takes no split, cluster, tma, persist, peel, slices, release or prefetch"
+                return "m=1 (a GEMV) takes no split, cluster, tma, persist, peel, teams, sliced, release or prefetch"
             return self._not_a_power_of_two(1, "n", "warps") or self._not_a_power_of_two(MIN_TILE, "k")
         if self.sliced:
             return self._why_sliced_k_malformed()
@@ -66,7 +69,7 @@ class MatmulConfig(GpuConfig, frozen=True):
         third = power_of_two(self.n // 3)
         in_thirds = self.n == 3 * third and third >= MIN_TILE
         if self.cluster > 1 and (self.tma or self.persist or in_thirds):
-            return "a cluster takes no tma, no persist, and only powers of two"
+            return "a cluster takes no tma or persist, and its tile sizes must be powers of two"
         if self.peel > 1 or (self.peel and self.split != 1):
             return "peel must be 0 or 1, and takes no split"
         sides = ("m", "k") if in_thirds else ("m", "k", "n")
@@ -86,15 +89,15 @@ class MatmulConfig(GpuConfig, frozen=True):
 
     def _why_warp_specialisation_malformed(self) -> str | None:
         if self != MatmulConfig(self.m, self.n, self.k, self.warps, self.stages, tma=Tma.ALL, teams=self.teams):
-            return "teams take tma=2, and no split, cluster, persist, peel, release or prefetch"
+            return "teams needs tma=2, and takes no split, cluster, persist, peel, release or prefetch"
         if self.teams > 2 or self.warps != 4 or self.m < 64 or self.stages < 2:
-            return "it takes one or two teams of 4 warps, 64 rows or more, and 2 stages or more"
+            return "teams must be 1 or 2, and needs warps=4, m of 64 or more, and 2 stages or more"
         if max(self.m, self.n, self.k) > 256:
-            return "teams take tiles of up to 256"
+            return "teams needs m, n and k of at most 256"
         return self._not_a_power_of_two(32, "m", "n", "k")
 
     def is_pipelined(self, steps: int) -> bool:
-        """Whether the loads are in a loop, over these steps or over tiles."""
+        """Returns whether the loads are in a loop, over these steps or over tiles, which can be software-pipelined."""
         return self.persist > 0 or self.teams > 0 or steps > 1
 
 
@@ -137,13 +140,13 @@ def _tma_configs() -> Iterator[MatmulConfig]:
 
 
 def _warp_specialised_configs() -> Iterator[MatmulConfig]:
-    """Each has as many stages as fit beside its results."""
+    """Yields configs that each have as many stages as fit in shared memory beside their results."""
     for m, n, k, stages in ((128, 128, 64, 5), (256, 64, 64, 4), (128, 64, 64, 8), (64, 128, 128, 4)):
         yield MatmulConfig(m, n, k, 4, stages, tma=Tma.ALL, teams=2)
 
 
 def _few_filter_configs() -> Iterator[MatmulConfig]:
-    """Tall tiles, which load the filters less often. A step of 32 stays within one tap of 32 channels."""
+    """Yields tall tiles, which reload the filters less often. A step of 32 stays within one tap of 32 channels."""
     for m, n, warps in ((128, 32, 4), (256, 32, 4), (256, 64, 8)):
         yield MatmulConfig(m, n, 32, warps, 4)
         yield MatmulConfig(m, n, 64, warps, 3)
@@ -151,7 +154,7 @@ def _few_filter_configs() -> Iterator[MatmulConfig]:
 
 @functools.cache
 def for_8_bit_operands(configs: tuple[MatmulConfig, ...]) -> tuple[MatmulConfig, ...]:
-    """Tiles of 8-bit factors are twice as deep in the same memory. The shallow ones remain for short sums."""
+    """Doubles each config's k, since 8-bit tiles take half the memory. Configs with k=64 also stay, for a short K."""
     deeper = (replace(config, k=2 * config.k) for config in configs)
     return tuple(dict.fromkeys([*deeper, *(config for config in configs if config.k == 64)]))
 

@@ -1,4 +1,4 @@
-"""Configs of the pointwise schedule."""
+"""The perf configs of the GPU's pointwise schedule."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
         return with_pdl(config, [Release.AT_THE_START])
 
     def estimate(self, config: PointwiseConfig) -> float:
-        # Several blocks for each multiprocessor, and then up to one 16-byte vector for each thread.
+        # Aim for several blocks on each multiprocessor, and then for up to one 16-byte vector in each thread.
         wanted = min(max(self.core.element.extent / (4 * self.arch.units), 128), 1024)
         return abs(math.log2(config.block / wanted)) + abs(config.warps - 4) / 16
 

@@ -1,4 +1,4 @@
-"""Configs of the reduce schedule."""
+"""The perf configs of the GPU's reduce schedule, with their heuristic."""
 
 from __future__ import annotations
 
@@ -17,16 +17,18 @@ from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, wit
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _SHORT_SUM = 64
-_UNROLLED_WHOLE, _UNROLLED_AT_ONCE = 64, 8  # steps of a thread that owns rows
-# Triton's layout passes take time by the square of a block's loads. With few in a step, the code size bounds them.
+_UNROLLED_WHOLE, _UNROLLED_AT_ONCE = 64, 8  # loop steps, where each thread reduces whole rows
+# The time of Triton's layout passes grows with the square of a block's loads. Where a step has few loads, the limit on
+# code size is enough to bound that.
 _MANY_LOADS_IN_A_STEP, _MAX_UNROLLED_LOADS = 8, 128
-_SPARSE_ROWS = 32  # for each multiprocessor: with a thread to a row, most of the GPU would be idle
+_SPARSE_ROWS = 32  # per multiprocessor; with so few, one thread for each row would leave most of the GPU idle
 
 
 class ReduceConfig(GpuConfig, frozen=True):
-    """A tile of rows by columns. With no `columns` a row stays whole in registers; with 1, each thread owns rows.
+    """A reduction in which a block takes a tile of `rows` by `columns`.
 
-    With a `strip`, a row stands for up to that many neighbouring windows, which share their loads.
+    With `columns` 0, a whole row stays in registers. With 1, each thread reduces whole rows. With a `strip`, a row of
+    the tile stands for up to that many neighbouring windows, which share their loads.
     """
 
     meanings = GPU_REDUCE
@@ -41,20 +43,21 @@ class ReduceConfig(GpuConfig, frozen=True):
         return sizes or self.why_pdl_malformed()
 
     def width(self, extent: int) -> int:
+        """Returns the number of columns in the tile, for rows of this length."""
         return min(self.columns or power_of_two(extent), power_of_two(extent))
 
     def unrolled_steps(self, extent: int) -> int:
-        """Gives how many steps along a row are written out, so that their loads are in flight together."""
+        """Returns how many steps along a row are unrolled, so that their loads are in flight together."""
         if self.width(extent) > 1:
             return 1
         return extent if extent <= _UNROLLED_WHOLE else _UNROLLED_AT_ONCE
 
     def windows(self, kernel: Kernel) -> int:
-        """How many a strip has when a line's strips are of equal length. 0 if the kernel cannot run in strips."""
+        """Returns the windows in each of a line's equal strips, or 0 if the kernel cannot use strips."""
         core = kernel.core
         if not (self.strip and isinstance(core, Reduction) and core.overlapping):
             return 0
-        # The last strip overlaps the one before, so a result must be one that can be written twice.
+        # The last strip overlaps the one before it, so every result must be safe to write twice.
         if kernel.accumulates or any(map(core.is_per_element, kernel.stores)):
             return 0
         return ceil_div(core.overlapping.length, ceil_div(core.overlapping.length, self.strip))
@@ -88,7 +91,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
 
     @functools.cached_property
     def _across(self) -> bool:
-        """Whether neighbours in memory are in different rows, as in channels-last pooling."""
+        """Returns whether neighbours in memory belong to different rows, as in channels-last pooling."""
         load = self.kernel.main_load
         return load is not None and abs(load.index.stride(self.core.row)) == 1
 
@@ -103,13 +106,15 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         resident = self.arch.units * min(unit.threads // threads, unit.blocks)
         waves = max(ceil_div(rows, config.rows) / resident, 1)
         if config.windows(self.kernel):
-            # Below any other cost. On an H100, long strips of two channels for each thread were best or close to it.
+            # Strips rank before all other configs. On an H100, long strips with two channels for each thread were the
+            # fastest or close to it.
             return (abs(math.log2(per_thread / 2)) + abs(math.log2(config.strip / 8))) / 16
         if width == 1:
             # Neighbouring threads read neighbouring rows, and the steps of a thread overlap.
             return waves * columns * (0.1 + per_thread / 32) * (1 if self._across else 8) + waves * 1024 / config.rows
         if self._across and (columns > _SHORT_SUM or rows <= _SPARSE_ROWS * self.arch.units):
-            # Memory comes in sectors of 16 narrow rows, and each multiprocessor has to read all those of its blocks.
+            # A memory sector holds 16 half-precision rows, and a multiprocessor reads every sector that its blocks
+            # touch.
             per_unit = ceil_div(ceil_div(rows, config.rows), self.arch.units)
             sectors = per_unit * width * max(config.rows / 16, 1)
             return ceil_div(columns, width) * (4 * waves + per_thread / 8 + sectors / 128) + math.log2(config.warps)
@@ -150,7 +155,7 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
         if per_thread > self._MAX_PER_THREAD:
             return SkipReason(
                 SkipKind.REGISTERS,
-                f"each thread would hold {per_thread} elements; registers take about {self._MAX_PER_THREAD}",
+                f"each thread would hold {per_thread} elements; its registers hold about {self._MAX_PER_THREAD}",
             )
         if width == 1 and columns > self._MAX_SERIAL_STEPS:
             return SkipReason(
@@ -168,7 +173,9 @@ class ReduceSpace(Space[Reduction, ReduceConfig, GpuCosts]):
 
     def _why_strips_pruned(self, config: ReduceConfig) -> SkipReason | None:
         if not (windows := config.windows(self.kernel)) or not self.core.overlapping:
-            return SkipReason(SkipKind.DOES_NOT_APPLY, "it has no overlapping windows to take in strips")
+            return SkipReason(
+                SkipKind.DOES_NOT_APPLY, "strips need overlapping windows, as in pooling or a depthwise convolution"
+            )
         if (terms := windows * self.core.overlapping.taps) > self._MAX_STRIP_TERMS:
             return SkipReason(
                 SkipKind.REGISTERS, f"a strip would unroll {terms} terms; the limit is {self._MAX_STRIP_TERMS}"

@@ -1,7 +1,7 @@
-"""How much shared memory Triton will give a kernel's factors, without building it.
+"""Estimates the shared memory that Triton will allocate for a kernel's operands, without building it.
 
-Triton decides that late, and by what it can prove of each load. So there are two figures:
-only the least may prune a config, and the likely one keeps the heuristic from picking one that may not fit.
+Triton decides that late, and by what it can prove about each load. So there are two figures. Only the lower bound may
+prune a config. The likely figure keeps the heuristic from picking a config that may not fit.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ _VECTOR_ELEMENTS = 8
 
 
 class SharedBytes(Struct, frozen=True):
+    """A lower bound on a block's shared memory, and its likely size."""
+
     least: int
     likely: int
 
@@ -31,11 +33,11 @@ class SharedBytes(Struct, frozen=True):
 
 
 class OperandLoad(Struct, frozen=True):
-    """How a factor reaches the matrix cores."""
+    """The way an operand travels from memory to the tensor cores."""
 
     operands: Operands
-    loaded_bytes: int | None  # of an element, if its loads are sure to be issued ahead
-    is_direct: bool  # they read it as it arrives
+    loaded_bytes: int | None  # the size of an element, if Triton is sure to pipeline the operand's loads
+    is_direct: bool  # the tensor cores read it from shared memory with no conversion
 
     @classmethod
     def of(cls, kernel: Kernel, number: int, operands: Operands) -> OperandLoad:
@@ -47,13 +49,15 @@ class OperandLoad(Struct, frozen=True):
 
 
 def is_asynchronous(arch: Architecture, rows: int, warps: int) -> bool:
+    """Returns whether a tile uses asynchronous tensor-core instructions, such as Hopper's wgmma."""
     return arch.asynchronous_rows is not None and rows >= arch.asynchronous_rows and warps >= 4
 
 
 def of_operands(tiles: Sequence[tuple[OperandLoad, int]], stages: int, asynchronous: bool) -> SharedBytes:
-    """Each factor comes with the elements of its tile. `stages` is 1 where there is no loop to pipeline.
+    """Estimates the shared memory for these operands, each of which is paired with the elements of its tile.
 
-    A pipeline has a buffer for each step that it loads ahead, and one more only if the products are asynchronous.
+    `stages` is 1 where there is no loop to pipeline. A pipeline has a buffer for each step that it loads ahead, and one
+    more if the tensor-core instructions are asynchronous.
     """
     ahead, least, likely = max(stages - 1, 1), 0, 0
     for operand, elements in tiles:
@@ -67,9 +71,9 @@ def of_operands(tiles: Sequence[tuple[OperandLoad, int]], stages: int, asynchron
 
 
 def _is_in_vectors(load: Load) -> bool:
-    """Whether the load is made of aligned runs. Scattered elements are not worth Triton's while to load ahead."""
+    """Returns whether the load consists of aligned vectors. Triton does not pipeline loads of scattered elements."""
     if any(isinstance(atom, Lookup) for atom in load.index.atoms()):
-        return False  # the pipeline's stages are shared with the loads of the positions
+        return False  # a gather shares the pipeline's stages with the loads of its indices
     runs = [atom.extent for atom, scale in load.index.terms if scale == 1]
     starts = [load.index.constant, *(scale for _, scale in load.index.terms if scale != 1)]
     return len(runs) == 1 and all(count % _VECTOR_ELEMENTS == 0 for count in (*runs, *starts))

@@ -1,4 +1,4 @@
-"""Ranks and prunes the configs of a product whose warps may each take a slice of its sum."""
+"""Ranks and prunes the sliced-K configs of a skinny GEMM, in which each warp of a block sums a slice of K."""
 
 from __future__ import annotations
 
@@ -18,12 +18,14 @@ from passlens.kernels.spaces.gpu.tiles import MIN_TILE, oversized
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _MOST_ROWS, _LEAST_TERMS = 256, 256
-_USUAL_STEPS, _MANY_STEPS, MAX_STEPS = 12, 24, 64  # they are written out
-_OTHER_REGISTERS = 32  # what a thread needs beside its weights and its sums
-_LAST = 1e12  # beyond any other schedule's estimate
+_USUAL_STEPS, _MANY_STEPS, MAX_STEPS = 12, 24, 64  # the K loop is fully unrolled
+_OTHER_REGISTERS = 32  # what a thread needs beside its weights and its accumulators
+_LAST = 1e12  # larger than any other schedule's estimate
 
 
 class SlicedKSpace(MatmulSpace):
+    """The pipelined GEMM configs, and also the sliced-K ones for a matmul with a small M and a long K."""
+
     def configs(self) -> Iterator[MatmulConfig]:
         yield from self._sliced_configs()
         yield from super().configs()
@@ -37,7 +39,7 @@ class SlicedKSpace(MatmulSpace):
         return list(dict.fromkeys(itertools.starmap(self._config, shapes)))
 
     def _config(self, m: int, n: int, warps: int, sharing: int) -> MatmulConfig:
-        """It loads as many weights ahead as registers hold, or for `sharing` with other blocks, a part of them."""
+        """Builds a config that loads as many weights ahead as registers hold, when `sharing` blocks share them."""
         terms, depth = self.core.k.extent, warps * LOADED_TERMS
         if terms > 3 * depth:  # a warp then takes whole cache lines
             depth *= 4 if terms > 2 * depth * _USUAL_STEPS else 2
@@ -64,14 +66,17 @@ class SlicedKSpace(MatmulSpace):
 
     @functools.cached_property
     def _prefers_sliced_k(self) -> bool:
-        """They save a few microseconds of waiting, but every block loads the rows again."""
+        """Returns whether the sliced-K configs rank first.
+
+        They save a few microseconds of latency, but every block loads all rows of the first operand again.
+        """
         core, costs = self.core, self.costs.sliced
         width = min(core.n.extent, core.k.extent)
         if not self._suits_sliced_k or core.m.extent > SKINNY_GEMM_ROWS:
             return False
         if core.m.extent > 1:
             return core.m.extent * width <= costs.row_elements
-        # Without matrix cores, a long sum is as fast and builds sooner, unless its many blocks all add to one total.
+        # For a long K, the GEMV schedule is as fast and builds sooner, unless its many blocks all add to one total.
         return (width if self.kernel.accumulates else core.k.extent) <= costs.one_row_width
 
     @property
@@ -87,7 +92,7 @@ class SlicedKSpace(MatmulSpace):
         return SharedBytes(0, 4 * config.m * config.n * config.warps) if config.sliced else super().shared_bytes(config)
 
     def estimate(self, config: MatmulConfig) -> float:
-        """Their own costs only order the sliced configs, which stand together before all others or after them."""
+        """Ranks the sliced-K configs together, before or after all others. Their own costs only order them."""
         if not config.sliced:
             return super().estimate(config)
         return self._sliced_cost(config) + (-_LAST if self._prefers_sliced_k else _LAST)
@@ -105,9 +110,9 @@ class SlicedKSpace(MatmulSpace):
 
     def _why_no_sliced_k(self) -> str | None:
         if not self.arch.is_nvidia:
-            return "slices are laid out for NVIDIA's matrix instructions"
+            return "sliced-K needs NVIDIA's tensor cores"
         if not (self.core.operands.dtype.is_half and is_constant(self.kernel, self.core.b)):
-            return "slices need fp16 or bf16 factors, of which the second is a constant"
+            return "sliced-K needs fp16 or bf16 operands, and constant weights"
         return None
 
     def why_invalid(self, config: MatmulConfig) -> SkipReason | None:
@@ -119,7 +124,7 @@ class SlicedKSpace(MatmulSpace):
 
     def _why_too_many_steps(self, config: MatmulConfig, limit: int) -> SkipReason | None:
         if (steps := self._steps(config)) > limit:
-            reason = f"its sum would be written out as {steps} steps; the limit is {limit}"
+            reason = f"the K loop would be unrolled into {steps} steps; the limit is {limit}"
             return SkipReason(SkipKind.DOES_NOT_APPLY, reason)
         return None
 

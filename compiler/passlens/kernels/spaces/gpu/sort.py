@@ -1,4 +1,4 @@
-"""Configs of the merge sort."""
+"""The perf configs of the GPU's merge sort."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from passlens.kernels.description import Sorting
 from passlens.kernels.spaces.base import Space
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 
-FIRST_RUN = 32  # elements that are ranked by comparing each with all
+FIRST_RUN = 32  # the length of the first sorted runs, which are made by comparing all pairs
 
 
 class SortConfig(PerfConfig, frozen=True):
