@@ -1,5 +1,6 @@
-"""Makes the README's picture of the window from the recorded GPU example: python scripts/make_screenshot.py"""
+"""Makes the README's picture of the window from the recorded GPU example."""
 
+import argparse
 from pathlib import Path
 
 from passlens.profile import file
@@ -11,6 +12,7 @@ PICTURE = Path(__file__).parent.parent / "docs" / "images" / "window.png"
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     start_qt()
     from passlens_app.charts import pictures
     from passlens_app.presentation.selection import Selection

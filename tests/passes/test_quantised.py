@@ -62,8 +62,8 @@ def float8_layers(m, dtype=FLOAT8):
 @pytest.mark.parametrize("target", TARGETS)
 def test_float8_matmuls(target):
     """The CPU has no float8 instructions, so it multiplies floats."""
-    narrow = ["operands=f8e4m3fn" in problem.ir for problem in run(float8_layers, target)]
-    assert sum(narrow) == (0 if target == "cpu" else 2)
+    in_float8 = ["operands=f8e4m3fn" in problem.ir for problem in run(float8_layers, target)]
+    assert sum(in_float8) == (0 if target == "cpu" else 2)
 
 
 def test_gfx942_computes_the_same_with_halved_float8_values():
