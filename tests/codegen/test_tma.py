@@ -62,7 +62,8 @@ def heads(m):
 
 GRAPHS = {build.__name__: Case(build) for build in (ragged, many_tiles, transposed_batches, slices, padded_conv, heads)}
 TILE = "v1:m=64,n=32,k=16,warps=4,stages=3"
-PERSISTENT = "v1:m=16,n=128,k=64,warps=4,stages=3,tma=2,persist=1"
+NOT_PERSISTENT = "v1:m=16,n=128,k=64,warps=4,stages=3,tma=2"
+PERSISTENT = f"{NOT_PERSISTENT},persist=1"
 PINS = [
     *((name, "matmul", f"{TILE},tma=2") for name in ("ragged", "transposed_batches", "slices", "padded_conv")),
     ("ragged", "matmul", f"{TILE},tma=1"),
@@ -123,22 +124,20 @@ def test_only_aligned_arrays_are_mapped():
 
 
 def test_a_persistent_grid_has_a_block_for_each_multiprocessor():
-    source, _, winner = built("many_tiles", "matmul", PERSISTENT)[-1]
-    assert winner.grid == 132
-    assert "tl.range(block, 140, 132" in source
+    grids = [built("many_tiles", "matmul", config)[-1][2].grid for config in (PERSISTENT, NOT_PERSISTENT)]
+    assert grids == [132, 140]
 
 
 def test_peeling_leaves_whole_waves():
     proto, pins = GRAPHS["many_tiles"].prepared[0], {"matmul": f"{PERSISTENT},peel=1"}
-    profile = passlens.compile(proto, "cuda:sm_90", "eager", "fp16", pins=pins).profile
-    (run,) = profile.runs
+    program = passlens.compile(proto, "cuda:sm_90", "eager", "fp16", pins=pins)
+    (run,) = program.profile.runs
     assert [launch.name for launch in run.launches] == [
         name + suffix for name in (run.launches[0].name, run.launches[2].name) for suffix in ("", "_last_rows")
     ]
     # 66 rows of two tiles are one wave, and hold 1,056 of the 1,110 rows.
-    source = profile.artifacts[run.problems[-1].winner.artifacts["source"]]
-    assert "in0 as (1056, 136)" in source
-    assert f"{1056 * 136}" in source
+    waves = program.linked.steps[-2].binary
+    assert (waves.grid, waves.maps[0].shape) == (132, (1056, 136))
 
 
 @pytest.mark.parametrize("target", GPUS)

@@ -1,5 +1,6 @@
 """Attention that skips masked keys, splits its keys among blocks (split-KV), and extends a KV cache."""
 
+import ast
 import math
 
 import numpy as np
@@ -45,7 +46,7 @@ def test_keys_of_one_tile_take_no_loop(name, target):
     case, pins = Case(MASKS[name][0], kernels=1), {"attention": "v1:queries=32,keys=128,warps=4,stages=1"}
     check(case, target, pins=pins)
     source = source_of(passlens.compile(case.prepared[0], "interpreter", "eager", pins=pins).profile)
-    assert " in range(" not in source
+    assert not any(isinstance(node, ast.For | ast.While) for node in ast.walk(ast.parse(source)))
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

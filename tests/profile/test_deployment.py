@@ -116,7 +116,7 @@ def test_the_commands_and_the_window_name_the_same_point_and_the_one_that_failed
 def test_each_sizes_tradeoff_says_which_it_is(tmp_path, capsys):
     runs = [point(batch, precision, 1000 * batch, 1e-3) for batch in (1, 8) for precision in ("native", "fp16")]
     file.save(Profile(runs), tmp_path / "grid.passlens")
-    with pytest.raises(SystemExit):
+    with pytest.raises(SystemExit, match=r"^0$"):
         cli.main(["show", str(tmp_path / "grid.passlens")])
     text = " ".join(capsys.readouterr().out.split())
     assert all(f"Compile time against latency: m.onnx · Batch {batch}, length 16" in text for batch in (1, 8))

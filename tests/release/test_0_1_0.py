@@ -77,13 +77,13 @@ def test_a_log_is_chosen_by_its_mode(folder, capsys):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_the_columns_of_a_csv_keep_their_places(table, folder):
-    with pytest.raises(SystemExit):
+    with pytest.raises(SystemExit, match=r"^0$"):
         cli.main(["report", "finished.passlens", "-o", "table.csv", "--table", table])
     assert Path("table.csv").read_text(encoding="utf-8").startswith(TABLES[table])
 
 
 def test_a_logs_tuned_problems_have_only_the_launches_that_it_shows(folder):
-    with pytest.raises(SystemExit):
+    with pytest.raises(SystemExit, match=r"^0$"):
         cli.main(["report", "run.log", "-o", "table.csv"])
     rows = csv.DictReader(Path("table.csv").read_text(encoding="utf-8").splitlines())
     assert [row["Launches"] for row in rows][:4] == ["4", "2", "", ""]
