@@ -14,7 +14,7 @@ from passlens.profile.recorder import Recorder
 from tests.support.cases import CASES
 
 
-def test_snapshots_that_share_phrases_read_as_if_printed_alone():
+def test_snapshots_that_share_a_cache_read_as_if_printed_alone():
     options = Options(precision="fp16")
     recorder = Recorder(options)
     graph = load(CASES["transformer_block"].prepared[0], options, recorder)[2]

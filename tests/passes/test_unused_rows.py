@@ -123,6 +123,6 @@ def test_any_chain_keeps_its_result(steps, axis, start, count):
 @pytest.mark.parametrize("precision", ["native", "fp16"])
 @pytest.mark.parametrize("batch", [1, 3])
 def test_the_shortened_kernels_are_right(batch, precision, target, monkeypatch):
-    monkeypatch.setattr(drop_unused_rows, "_worthwhile", lambda narrowable, least: narrowable)
+    monkeypatch.setattr(drop_unused_rows, "_worthwhile", lambda sliceable, least: sliceable)
     run = check(Case(lambda m: last_token(m, batch)), target, precision=precision)
     assert f"gemm m{batch} n{WIDTH} k40" in [problem.name for problem in run.problems]

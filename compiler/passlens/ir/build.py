@@ -1,4 +1,4 @@
-"""Functions that make nodes, with NumPy's conventions: broadcasting, negative axes, Python scalars."""
+"""Functions that build nodes with NumPy's conventions: broadcasting, negative axes and Python scalars."""
 
 from __future__ import annotations
 
@@ -30,13 +30,13 @@ def full(shape: Sequence[int], value: float, dtype: DType) -> Node:
 
 
 def iota(shape: Sequence[int], axis: int) -> Node:
-    """Each element's own position along an axis."""
+    """Builds a constant in which each element is its own index along an axis."""
     line = np.arange(shape[axis], dtype=np.int64).reshape([-1] + [1] * (len(shape) - axis - 1))
     return constant(np.broadcast_to(line, tuple(shape)))
 
 
 def uniform_value(node: Node) -> float | None:
-    """The one number that a constant holds everywhere."""
+    """Returns the number in a scalar or broadcast scalar constant, or None for any other node."""
     value = ops.value_of(node)
     if value is None or (value := compact(value)).size != 1:
         return None
@@ -91,7 +91,7 @@ def broadcast(x: Node, shape: Iterable[int]) -> Node:
 
 
 def per_channel(x: Node, rank: int) -> Node:
-    """A vector, shaped to broadcast along axis 1 of a tensor of `rank`."""
+    """Reshapes a vector so that it broadcasts along axis 1 of a tensor of `rank`."""
     return reshape(x, (x.type.size, *(1,) * (rank - 2)))
 
 
@@ -105,12 +105,12 @@ def pad(x: Node, before: Sequence[int], after: Sequence[int], fill: float = 0) -
 
 
 def windows(x: Node, taps: Shape, strides: Shape, dilations: Shape, before: Shape, after: Shape, fill: float) -> Node:
-    """[N, C, *space], padded, as [N, C, *windows, *taps]."""
+    """Pads [N, C, *space], and returns its sliding windows as [N, C, *windows, *taps]."""
     return Node(views.Window(taps, strides, dilations), [pad(x, (0, 0, *before), (0, 0, *after), fill)])
 
 
 def concat(parts: Sequence[Node], axis: int) -> Node:
-    """Many parts are joined in rounds, which keeps each kernel's list of arguments short."""
+    """Concatenates the parts. Many parts are joined in rounds, which keeps each kernel's argument list short."""
     parts = [part for part in parts if part.type.size] or parts
     if len(parts) > MAX_CONCAT_PARTS:
         starts = range(0, len(parts), MAX_CONCAT_PARTS)
@@ -124,7 +124,7 @@ def stack(parts: Sequence[Node], axis: int) -> Node:
 
 
 def step_of(x: Node, step: int) -> Node:
-    """x[step], with the position in a table and not in the kernel, so that the steps of a loop share one kernel."""
+    """Builds x[step] with the index in a table instead of the code, so that the steps of a loop share one kernel."""
     size = math.prod(x.shape[1:])
     if size < 2:
         return reshape(slice_axis(x, 0, step, 1), x.shape[1:])
@@ -134,7 +134,7 @@ def step_of(x: Node, step: int) -> Node:
 
 
 def take(data: Node, indices: Node, axis: int) -> Node:
-    """NumPy's `take`: the axis gives way to the indices' axes."""
+    """Builds NumPy's `take`, in which the axes of the indices replace `axis`."""
     outer, inner = data.shape[:axis], data.shape[axis + 1 :]
     line = reshape(indices, (indices.type.size, *(1,) * len(inner)))
     taken = Node(views.Take(axis), [data, broadcast(line, (*outer, indices.type.size, *inner))])
@@ -142,25 +142,28 @@ def take(data: Node, indices: Node, axis: int) -> Node:
 
 
 def cast(x: Node, dtype: DType) -> Node:
-    return x if x.dtype is dtype else Node(ops.Cast(dtype), [x if dtype.is_float else _exactly(x)])
+    return x if x.dtype is dtype else Node(ops.Cast(dtype), [x if dtype.is_float else _with_exact_division(x)])
 
 
 def in_floats(x: Node) -> Node:
-    """In a type for intermediate results: float32 for a half type, and float64 for integers."""
+    """Casts to a float type for intermediate results: float32 for a half type, and float64 for integers."""
     return cast(x, x.dtype.compute if x.dtype.is_float else DType.F64)
 
 
-def _exactly(x: Node) -> Node:
-    """For a reader that rounds to whole numbers: a quotient that is off by one bit could be off by one there."""
+def _with_exact_division(x: Node) -> Node:
+    """Makes a float division correctly rounded, for a reader that rounds it to an integer.
+
+    A quotient that is off by one bit could be off by 1 after that rounding.
+    """
     return Node(ops.Pointwise(Fn.QUOTIENT), x.inputs) if ops.is_fn(x, Fn.DIV) and x.dtype.is_float else x
 
 
 def apply(fn: Fn, *operands: Operand) -> Node:
-    """A pointwise function. Python numbers take the type of the nodes beside them."""
+    """Builds a pointwise op. Python numbers take the type of the last operand that is a node."""
     nodes = [operand for operand in operands if isinstance(operand, Node)]
     shape = common_shape(*(node.shape for node in nodes))
     inputs = [broadcast(x, shape) if isinstance(x, Node) else full(shape, x, nodes[-1].dtype) for x in operands]
-    return Node(ops.Pointwise(fn), [_exactly(inputs[0])] if fn in (Fn.FLOOR, Fn.CEIL, Fn.ROUND) else inputs)
+    return Node(ops.Pointwise(fn), [_with_exact_division(inputs[0])] if fn in (Fn.FLOOR, Fn.CEIL, Fn.ROUND) else inputs)
 
 
 def add(a: Operand, b: Operand) -> Node:
@@ -188,7 +191,7 @@ def clip(x: Node, low: Operand, high: Operand) -> Node:
 
 
 def reduce(reduce_op: ReduceOp, x: Node, axes: Iterable[int]) -> Node:
-    """Folds the axes and keeps them with size 1."""
+    """Builds a reduction over the axes, which stay in the result with size 1."""
     axes = tuple(axis for axis in axes_of(axes, x.rank) if x.shape[axis] != 1)
     return Node(ops.Reduce(reduce_op, axes), [x]) if axes else x
 
@@ -201,7 +204,7 @@ def mean(x: Node, axes: Iterable[int]) -> Node:
 
 
 def modulo(a: Node, b: Node) -> Node:
-    """The remainder with the divisor's sign."""
+    """Builds the remainder that has the divisor's sign, like Python's `%`."""
     remainder = apply(Fn.REM, a, b)
     other_sign = apply(Fn.XOR, apply(Fn.LT, remainder, 0), apply(Fn.LT, b, 0))
     wraps = apply(Fn.AND, other_sign, apply(Fn.NOT, apply(Fn.EQ, remainder, 0)))
@@ -209,7 +212,7 @@ def modulo(a: Node, b: Node) -> Node:
 
 
 def log1p(x: Node) -> Node:
-    """Near zero, the logarithm of the rounded sum is corrected by the share of x that the rounding lost."""
+    """Builds log(1 + x). Near zero, it corrects for the part of x that is lost when 1 + x is rounded."""
     total = add(x, 1)
     plain = apply(Fn.LOG, total)
     corrected = where(apply(Fn.EQ, total, 1), x, mul(plain, div(x, sub(total, 1))))
@@ -217,7 +220,10 @@ def log1p(x: Node) -> Node:
 
 
 def log_sum_of_shifted(shifted: Node, axes: Sequence[int]) -> Node:
-    """log(sum(exp(x))) where the largest x is 0. The ones are counted apart, so a sum near 1 keeps its digits."""
+    """Builds log(sum(exp(x))) for an x whose maximum is 0.
+
+    The terms that equal 1 are counted separately, so that a sum near 1 keeps its digits.
+    """
     is_top = apply(Fn.EQ, shifted, 0)
     rest = reduce(ReduceOp.SUM, where(is_top, 0, apply(Fn.EXP, shifted)), axes)
     return log1p(add(rest, sub(reduce(ReduceOp.SUM, cast(is_top, shifted.dtype), axes), 1)))
@@ -230,29 +236,29 @@ def log_softmax(x: Node, axes: Sequence[int]) -> Node:
 
 
 def matmul(a: Node, b: Node, operands: ops.Operands | None = None) -> Node:
-    """NumPy's `matmul`. A product with a plain matrix becomes one tall product, not a batch."""
+    """Builds NumPy's `matmul`. If b is a plain matrix, a's batch axes become rows of one 2D matmul."""
     require(a.rank > 0 and b.rank > 0, "scalars cannot be multiplied as matrices", a.type, b.type)
     require(a.shape[-1] == b.shape[max(b.rank - 2, 0)], "the matrices do not multiply", a.type, b.type)
     if b.rank <= 2:
         rows = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
-        product = _dot(rows, reshape(b, (b.shape[0], math.prod(b.shape[1:]))), operands)
-        return reshape(product, a.shape[:-1] + b.shape[1:])
+        result = _dot(rows, reshape(b, (b.shape[0], math.prod(b.shape[1:]))), operands)
+        return reshape(result, a.shape[:-1] + b.shape[1:])
     batch = common_shape(a.shape[:-2], b.shape[:-2])
     rows_shape = a.shape[-2:] if a.rank > 1 else (1, *a.shape)
-    product = _dot(broadcast(a, batch + rows_shape), broadcast(b, batch + b.shape[-2:]), operands)
-    return reshape(product, (*batch, *a.shape[-2:-1], b.shape[-1]))
+    result = _dot(broadcast(a, batch + rows_shape), broadcast(b, batch + b.shape[-2:]), operands)
+    return reshape(result, (*batch, *a.shape[-2:-1], b.shape[-1]))
 
 
 def _dot(a: Node, b: Node, operands: ops.Operands | None) -> Node:
     if operands := operands or ops.MATRIX_TYPES.get(a.dtype):
         return Node(ops.Dot(operands), [a, b])
-    # Matrix cores give neither float64 nor integers of their factors' own type.
+    # Tensor cores give neither float64 results nor integer results of the operands' own type.
     products = mul(reshape(a, (*a.shape, 1)), reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
     return reshape(reduce(ReduceOp.SUM, products, [-2]), (*a.shape[:-1], b.shape[-1]))
 
 
 def conv_as_reduction(x: Node, w: Node, conv: ops.Conv) -> Node:
-    """A convolution as a sum over windows, for those that give matrix cores nothing to do."""
+    """Builds a convolution as a sum over windows, for convolutions that cannot use tensor cores."""
     result = conv.infer(x.type, w.type).shape
     taps, space = w.shape[2:], result[2:]
     filters, channels = w.shape[0] // conv.groups, w.shape[1]

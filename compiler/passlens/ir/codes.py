@@ -1,6 +1,6 @@
-"""Converts between the numbers of a coded type, such as int4 or float8, and the bytes that hold them.
+"""Converts between the values of a storage-only type, such as int4 or float8, and the bytes that hold them.
 
-Only integer and float32 arithmetic is used, so that every target has these types.
+The conversions use only integer and float32 arithmetic, so every target supports these types.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _SIGN = 0x80
 
 
 def decode(code: Node, dtype: DType) -> Node:
-    """From uint8 to `dtype.compute`."""
+    """Converts uint8 codes of a storage-only type to `dtype.compute`."""
     if dtype.is_float:
         return _decode_float(cast(code, DType.I32), dtype)
     low_bits = apply(Fn.AND, code, 2**dtype.bits - 1)
@@ -32,14 +32,18 @@ def decode(code: Node, dtype: DType) -> Node:
 
 
 def encode(x: Node, dtype: DType) -> Node:
-    """To uint8. As in NumPy, an integer wraps, and a float that is too large becomes infinity or else NaN."""
+    """Converts values to the uint8 codes of a storage-only type.
+
+    As in NumPy, an integer wraps around. A float that is too large becomes infinity, or NaN if the type has no
+    infinity.
+    """
     if dtype.is_float:
         return cast(_encode_float(cast(x, DType.F32), dtype), DType.U8)
     return cast(apply(Fn.AND, cast(x, DType.I32), 2**dtype.bits - 1), DType.U8)
 
 
 def largest(dtype: DType) -> float:
-    """The largest finite number of a float8 type."""
+    """Returns the largest finite number of a float8 type."""
     return float(_format(dtype).max)
 
 
@@ -56,7 +60,7 @@ def _code_of(number: float, dtype: DType) -> int:
 
 
 def _has_negative_zero(dtype: DType) -> bool:
-    """A type without one uses that code for NaN."""
+    """Returns whether a float8 type has -0. The FNUZ types use that code for NaN."""
     return _code_of(math.nan, dtype) != _SIGN
 
 

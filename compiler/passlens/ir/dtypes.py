@@ -1,4 +1,4 @@
-"""Element types. Builders need them and start sooner without NumPy, so it is imported where it is used."""
+"""Element types. NumPy is imported only where it is used, so that builder processes start sooner."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ class ShapeError(ValueError):
 
 
 class DType(Enum):
+    """The element type of a tensor."""
+
     BOOL = "bool"
     I8 = "int8"
     I16 = "int16"
@@ -29,7 +31,7 @@ class DType(Enum):
     BF16 = "bfloat16"
     F32 = "float32"
     F64 = "float64"
-    # Coded types: no target computes in them. Each element takes a byte, which kernels decode as they load it.
+    # Storage-only types: no target computes in them. Each element takes a byte, which kernels decode as they load it.
     I2 = "int2"
     I4 = "int4"
     U2 = "uint2"
@@ -39,7 +41,7 @@ class DType(Enum):
     F8E5M2 = "float8_e5m2"
     F8E5M2FNUZ = "float8_e5m2fnuz"
 
-    __hash__ = object.__hash__  # Enum's own is written in Python, and every tensor type's hash calls it
+    __hash__ = object.__hash__  # Enum's hash is slow Python code, and hashing a tensor type calls it
 
     @classmethod
     def of(cls, dtype: np.dtype[Any]) -> DType:
@@ -53,6 +55,7 @@ class DType(Enum):
 
     @property
     def size(self) -> int:
+        """The bytes that one element takes in memory."""
         return _BYTES[self]
 
     @property
@@ -77,12 +80,12 @@ class DType(Enum):
 
     @property
     def compute(self) -> DType:
-        """The type in which kernels do arithmetic on this one."""
+        """The type in which kernels do arithmetic on values of this type."""
         return DType.F32 if self.is_half else _DECODED.get(self, self)
 
     @property
     def stored(self) -> DType:
-        """The type as which kernels load and store this one."""
+        """The type that kernels use to load and store values of this type."""
         return DType.U8 if self.is_storage_only else self
 
     @property

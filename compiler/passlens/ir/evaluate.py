@@ -1,4 +1,4 @@
-"""Evaluates the IR with NumPy, for folding constants and for checking kernels. Compiled models never use it."""
+"""Evaluates the IR with NumPy, for constant folding and for checking kernels. Compiled models never use it."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from passlens.ir.types import Array, DType, compact
 
 
 def evaluate_graph(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """Returns the graph's outputs for these inputs, by name."""
     values: dict[Node, Any] = {node: inputs[name] for name, node in graph.inputs.items()}
     for node in graph.nodes:
         operands = [values[operand] for operand in node.inputs]
@@ -33,7 +34,7 @@ def evaluate_graph(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array
 
 
 def evaluate(node: Node, operands: Sequence[Array]) -> Array:
-    """One node's result. Views stay views, and a broadcast operand is not expanded for a pointwise op."""
+    """Returns one node's result. Views stay views, and a pointwise op does not expand a broadcast operand."""
     with np.errstate(all="ignore"):
         if isinstance(node.op, ops.Composite):
             return _evaluate_expansion(node.op, operands)
@@ -57,8 +58,8 @@ def _widen(array: Array) -> Array:
     return array.astype(DType.of(array.dtype).compute.numpy, copy=False)
 
 
-def _as_factor(array: Array) -> Array:
-    """NumPy multiplies integer matrices slowly, and float64 holds every sum of int8 products."""
+def _as_matmul_operand(array: Array) -> Array:
+    """Converts a matmul operand. int8 becomes float64, which is exact here and much faster in NumPy than integers."""
     return array.astype(np.float64) if array.dtype == np.int8 else _widen(array)
 
 
@@ -96,7 +97,7 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             fields = x[..., None] >> np.arange(0, 8, to.bits, dtype=np.uint8) & (2**to.bits - 1)
             return fields.reshape(node.shape).view(to.numpy)
         case ops.Reduce(reduce_op, axes):
-            # Along any axis but the last, NumPy adds one term after another, which float32 cannot do a million times.
+            # NumPy sums naively along any axis but the last, and float32 would lose accuracy over a million terms.
             x = _widen(x)
             working = np.float64 if node.dtype.is_float else x.dtype
             return _UFUNCS[reduce_op].reduce(x, axes, working, keepdims=True, initial=reduce_op.identity(node.dtype))
@@ -109,10 +110,10 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             weights = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
             return weights / weights.sum(axes, keepdims=True)
         case ops.Dot():
-            return _as_factor(x) @ _as_factor(operands[1])
+            return _as_matmul_operand(x) @ _as_matmul_operand(operands[1])
         case ops.Conv(_, strides, dilations, before, after, groups):
-            w = _as_factor(operands[1])
-            padded = np.pad(_as_factor(x), [(0, 0), (0, 0), *zip(before, after, strict=True)])
+            w = _as_matmul_operand(operands[1])
+            padded = np.pad(_as_matmul_operand(x), [(0, 0), (0, 0), *zip(before, after, strict=True)])
             patches = _windows(padded, views.Window(w.shape[2:], strides, dilations))
             pairs = zip(np.split(patches, groups, 1), np.split(w, groups), strict=True)
             summed = ([1, *range(x.ndim, patches.ndim)], list(range(1, w.ndim)))

@@ -1,6 +1,8 @@
-"""Quantising in the few instructions that an epilogue can afford. These ops stand only in the bodies of kernels."""
+"""Ops that quantise in the few instructions that an epilogue can afford. They appear only in kernel bodies."""
 
 from __future__ import annotations
+
+from msgspec import field
 
 from passlens.ir import build, ops
 from passlens.ir.build import add, apply, cast, div, mul, sub
@@ -8,20 +10,20 @@ from passlens.ir.graph import Node
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType, TensorType
 
-# A float32 this large has no bits for a fraction, so adding it rounds to the nearest whole number, and ties to even.
+# A float32 this large has no fraction bits, so adding it rounds to the nearest integer, with ties to even.
 ROUNDER = 1.5 * 2**23
 
 
 class RoundToSteps(ops.Composite, frozen=True):
-    """Of x, a scale and a zero point: ROUNDER plus the whole steps that x is from 0, as far as the levels reach.
+    """From x, a scale and a zero point, computes ROUNDER + round(x / scale), clamped to the quantised range.
 
-    Without `exact`, the quotient may be off by a few hundred-thousandths of a step. With it, a tie stays one.
-    NaN becomes the lowest level, as in `Quantise`.
+    Without `exact`, the quotient may be off by a few hundred-thousandths of a step. With it, an exact tie stays a tie.
+    NaN becomes the lowest value, as in `Quantise`.
     """
 
     mnemonic = "quantise"
 
-    levels: DType
+    quantised: DType = field(name="levels")
     exact: bool
 
     def infer(self, *operands: TensorType) -> TensorType:
@@ -29,10 +31,10 @@ class RoundToSteps(ops.Composite, frozen=True):
 
     def expand(self, *operands: Node) -> Node:
         x, scale, zero = operands
-        lowest, highest = (sub(limit, cast(zero, DType.F32)) for limit in self.levels.limits)
+        lowest, highest = (sub(limit, cast(zero, DType.F32)) for limit in self.quantised.limits)
         if not self.exact:
-            # As a share of the whole range, which a GPU holds between 0 and 1 as part of the multiplication.
-            span = 2**self.levels.bits - 1
+            # This maps the range to [0, 1], because a GPU clamps to that for free as part of the multiply-add.
+            span = 2**self.quantised.bits - 1
             share = apply(Fn.FMA, x, div(1 / span, scale), mul(lowest, -1 / span))
             return apply(Fn.FMA, apply(Fn.SATURATE, share), span, add(lowest, ROUNDER))
         x = apply(Fn.MIN, apply(Fn.AT_LEAST, x, mul(lowest, scale)), mul(highest, scale))
@@ -43,7 +45,7 @@ class RoundToSteps(ops.Composite, frozen=True):
 
 
 class LowByte(ops.Elementwise, frozen=True):
-    """The last byte of a float32. Of ROUNDER plus a level, it is the level, with no conversion."""
+    """The lowest byte of a float32. For ROUNDER + n, that byte is n, so no conversion instruction is needed."""
 
     mnemonic = "quantise"
 
@@ -54,7 +56,7 @@ class LowByte(ops.Elementwise, frozen=True):
 
 
 class ConvertFloat8(ops.Elementwise, frozen=True):
-    """Between float32 and a float8 type, by the platform's own instruction. What is too large becomes the largest."""
+    """Converts between float32 and a float8 type with the hardware's instruction, which saturates."""
 
     to: DType
 
@@ -67,5 +69,6 @@ class ConvertFloat8(ops.Elementwise, frozen=True):
 
 
 def quantised_byte(steps: Node, zero: Node) -> Node:
+    """Builds the int8 or uint8 value from the result of `RoundToSteps` and the zero point."""
     moved = steps if build.uniform_value(zero) == 0 else add(steps, cast(zero, DType.F32))
     return Node(LowByte(zero.dtype), [moved])

@@ -1,4 +1,4 @@
-"""Elementary functions, composed of the primitive ones so that they keep their relative accuracy near zero."""
+"""Elementary functions, built from the primitive ones in ways that keep their relative accuracy near zero."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from passlens.ir.ops import Fn
 from passlens.ir.types import DType
 
 Function = Callable[[Node], Node]
-_HUGE = 1e9  # from here on, 1 vanishes beside a number's square in float64
+_HUGE = 1e9  # above this, x * x + 1 equals x * x even in float64
 
 
 def in_compute_type(function: Function, x: Node) -> Node:
-    """The function of a tensor, with no step between rounded to a half type."""
+    """Applies the function in x's compute type, so that no intermediate result is rounded to a half type."""
     return cast(function(cast(x, x.dtype.compute)), x.dtype)
 
 
 def _odd(function: Function) -> Function:
-    """Extends a function of numbers that are not negative."""
+    """Extends a function of non-negative numbers to an odd function: f(-x) = -f(x)."""
 
     @functools.wraps(function)
     def extended(x: Node) -> Node:
@@ -32,7 +32,7 @@ def _odd(function: Function) -> Function:
 
 
 def _polynomial(x: Node, coefficients: list[float]) -> Node:
-    """Lowest power first."""
+    """Evaluates a polynomial by Horner's rule. The coefficients start with the lowest power."""
     result = add(mul(x, coefficients[-1]), coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         result = add(mul(result, x), coefficient)
@@ -57,7 +57,7 @@ def cosh(x: Node) -> Node:
 
 
 def _half_exp(x: Node) -> Node:
-    """exp(x) / 2, which is finite a little longer than exp(x)."""
+    """Returns exp(x) / 2, computed so that it overflows later than exp(x) does."""
     root = apply(Fn.EXP, mul(x, 0.5))
     return mul(mul(root, 0.5), root)
 
@@ -74,6 +74,7 @@ def acosh(x: Node) -> Node:
 
 
 def _or_log_of_twice(x: Node, moderate: Node) -> Node:
+    """Returns log(2x) where x is huge, and `moderate` elsewhere."""
     return where(apply(Fn.LT, _HUGE, x), add(apply(Fn.LOG, x), math.log(2)), moderate)
 
 
@@ -86,7 +87,7 @@ def atanh(x: Node) -> Node:
 def atan(x: Node) -> Node:
     steep = apply(Fn.LT, 1, x)
     tangent = where(steep, div(1, x), x)
-    for _ in range(2):  # each halves the angle, which ends below 0.2, where the series is short
+    for _ in range(2):  # each round halves the angle; it ends below 0.2, where a short series is enough
         tangent = div(tangent, add(apply(Fn.SQRT, add(mul(tangent, tangent), 1)), 1))
     terms = 11 if x.dtype is DType.F64 else 5
     angle = mul(tangent, _polynomial(mul(tangent, tangent), [4 * (-1) ** n / (2 * n + 1) for n in range(terms)]))

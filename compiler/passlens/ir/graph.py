@@ -29,12 +29,12 @@ class Op(Struct, frozen=True):
         return self.mnemonic
 
     def infer(self, *operands: TensorType) -> TensorType:
-        """The result's type. Raises ShapeError where the operands do not fit."""
+        """Returns the result's type. Raises ShapeError if the operands do not fit the op."""
         raise NotImplementedError
 
 
 class Node:
-    """One op applied to other nodes. It stands for its result."""
+    """One op applied to other nodes. A node also stands for its result."""
 
     __slots__ = ("dtype", "inputs", "op", "origin", "shape", "type")
 
@@ -44,19 +44,20 @@ class Node:
         self.type: TensorType = op.infer(*map(_type_of, self.inputs))
         self.shape: Shape = self.type.shape
         self.dtype: DType = self.type.dtype
-        self.origin = origin  # names of the ONNX nodes behind it; set when a graph adopts the node
+        self.origin = origin  # the ONNX nodes that it came from; set when a graph adopts the node
 
     @property
     def rank(self) -> int:
         return len(self.shape)
 
     def with_inputs(self, inputs: Iterable[Node]) -> Node:
+        """Returns a node with the same op and origin on these operands, or this node if they are the same."""
         inputs = tuple(inputs)
         if inputs == self.inputs:
             return self
         if list(map(_type_of, inputs)) != list(map(_type_of, self.inputs)):
             return Node(self.op, inputs, self.origin)
-        # One rewrite gives all later nodes new operands of the same types, so inferring again would be slow.
+        # One rewrite gives all later nodes new operands of the same types. Inferring their types again would be slow.
         node = Node.__new__(Node)
         node.op, node.inputs, node.type, node.origin = self.op, inputs, self.type, self.origin
         node.shape, node.dtype = self.shape, self.dtype
@@ -67,7 +68,7 @@ class Node:
 
 
 class Graph(Struct, frozen=True, eq=False, dict=True):
-    """Nodes in an order in which they can run, with the named ones that go in and come out."""
+    """A list of nodes in execution order, with named inputs and outputs."""
 
     nodes: tuple[Node, ...]
     inputs: Mapping[str, Node]
@@ -75,7 +76,7 @@ class Graph(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def users(self) -> Mapping[Node, list[Node]]:
-        """For each node, the distinct nodes that read it, in order."""
+        """The distinct readers of each node, in graph order."""
         users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
         for node in self.nodes:
             for operand in dict.fromkeys(node.inputs) if len(node.inputs) > 1 else node.inputs:
@@ -92,11 +93,11 @@ class Graph(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def kinds(self) -> frozenset[type[Op]]:
-        """The classes of its ops."""
+        """The classes of the ops in the graph."""
         return frozenset(map(type, map(attrgetter("op"), self.nodes)))
 
     def sole_user(self, node: Node) -> Node | None:
-        """The only reader of a node that is no output."""
+        """Returns the node's only reader, or None if it has several or none, or is an output of the graph."""
         users = self.users[node]
         return users[0] if len(users) == 1 and node not in self.results else None
 
@@ -120,7 +121,7 @@ class Graph(Struct, frozen=True, eq=False, dict=True):
 
 
 class GraphBuilder:
-    """Collects nodes in order."""
+    """A graph under construction, which keeps nodes in the order in which they are added."""
 
     def __init__(self) -> None:
         self._nodes: dict[Node, None] = {}
@@ -155,4 +156,5 @@ class GraphBuilder:
 
 
 def joined_origin(nodes: Iterable[Node]) -> tuple[str, ...]:
+    """Returns the names of all ONNX nodes that these nodes came from, without repeats."""
     return tuple(dict.fromkeys(name for node in nodes for name in node.origin or ()))

@@ -1,7 +1,7 @@
 """Integer index expressions, kept simplified: a constant plus multiples of variables and of their digits.
 
-Views compose into these. A reshape that a later one undoes leaves no division behind, which is what lets back ends
-see that a load is contiguous.
+Views compose into these expressions. A reshape that a later one undoes leaves no division behind, so back ends can see
+that a load is contiguous.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ class Lookup(Struct, frozen=True):
 
 
 class Digit(Struct, frozen=True):
-    """`base // divisor % modulus`. The base is never negative, so truncating division computes it."""
+    """The term `base // divisor % modulus`. The base is never negative, so truncating division computes it."""
 
     base: Index
     divisor: int
@@ -53,7 +53,7 @@ Atom = Var | Lookup | Digit
 
 
 class Index(Struct, frozen=True, dict=True, cache_hash=True):
-    """`constant + sum(coefficient * atom)`. Make them with `Index.of` and the operators."""
+    """The expression `constant + sum(coefficient * atom)`. Build one with `Index.of` and the operators."""
 
     terms: tuple[tuple[Atom, int], ...] = ()
     constant: int = 0
@@ -120,26 +120,26 @@ class Index(Struct, frozen=True, dict=True, cache_hash=True):
         return _sum(terms, constant)
 
     def atoms(self) -> Iterator[Atom]:
-        """Every atom, those inside digits included."""
+        """Yields every atom, including those inside digits."""
         for atom, _ in self.terms:
             yield atom
             if isinstance(atom, Digit):
                 yield from atom.base.atoms()
 
     def stride(self, variable: Var) -> int:
-        """How far one step of `variable` away from the origin moves this index."""
+        """Returns how far this index moves when `variable` goes from 0 to 1, with all other variables at 0."""
         origin = {atom: ZERO for atom in self.atoms() if isinstance(atom, Var)}
         return self.substitute(origin | {variable: Index.of(1)}).constant - self.substitute(origin).constant
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
-        """`whole, rest` with `self == whole * divisor + rest` and `0 <= rest.low < divisor`."""
+        """Returns `whole, rest` such that `self == whole * divisor + rest` and `0 <= rest.low < divisor`."""
         rest = Index(tuple(term for term in self.terms if term[1] % divisor), self.constant)
         carry = rest.low // divisor
         whole = _sum([(atom, scale // divisor) for atom, scale in self.terms if scale % divisor == 0], carry)
         return whole, rest - carry * divisor
 
     def _factor(self, divisor: int) -> tuple[int, Index, Index] | None:
-        """`step, steps, remainder` where step divides `divisor` and the remainder never carries into the steps."""
+        """Returns `step, steps, remainder`, where step divides `divisor` and the remainder is less than step."""
         for step in sorted({math.gcd(scale, divisor) for _, scale in self.terms} - {1}, reverse=True):
             steps, remainder = self._split(step)
             if remainder.high < step:
@@ -186,12 +186,12 @@ def offset(position: Sequence[Index], strides: Sequence[int]) -> Index:
 
 
 def flatten(position: Sequence[Index], shape: Sequence[int]) -> Index:
-    """The row-major number of an element."""
+    """Returns the row-major index of the element at this position."""
     return offset(position, [math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 def unflatten(flat: Index, shape: Sequence[int]) -> Position:
-    """The inverse of `flatten`, for an element that exists."""
+    """Returns the position of a row-major index, which must lie inside the shape."""
     position, step, total = [], 1, math.prod(shape)
     for size in reversed(shape):
         outermost = step * size == total
@@ -201,12 +201,12 @@ def unflatten(flat: Index, shape: Sequence[int]) -> Position:
 
 
 def interleaved(index: Index, number: int, count: int, run: int) -> Index:
-    """Where an element of one of `count` lines lies, when the lines take turns in runs of `run` elements."""
+    """Returns an element's index after `count` vectors are interleaved in runs of `run`. It is in vector `number`."""
     return index // run * (count * run) + index % run + number * run
 
 
 def axis_variables(shape: Sequence[int]) -> Position:
-    """The position of any element: one variable for each axis."""
+    """Returns a symbolic position, with one variable for each axis."""
     return tuple(Index.of(Var(f"axis{axis}", size)) for axis, size in enumerate(shape))
 
 

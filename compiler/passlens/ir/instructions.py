@@ -1,4 +1,4 @@
-"""Rough counts of the machine instructions that one element takes. They bound the size of generated code."""
+"""Rough counts of the machine instructions per element of each op. They limit the size of generated code."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from passlens.ir.graph import Node
 from passlens.ir.ops import Fn
 from passlens.ir.types import compact
 
-ACCESS, BOUND, DIVISION = 6, 2, 2  # a load or a store, the test of a guard, and a division in an index
+ACCESS, BOUND, DIVISION = 6, 2, 2  # a load or store, a bounds check, and a division in an index
 _FUNCTIONS = {
     **dict.fromkeys((Fn.EXP, Fn.SQRT, Fn.DIV, Fn.SIGMOID, Fn.ROUND), 4),
     **dict.fromkeys((Fn.ERF, Fn.TANH, Fn.QUOTIENT), 12),

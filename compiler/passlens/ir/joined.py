@@ -1,4 +1,4 @@
-"""Weight matrices that count as one wide matrix, and are copied together only when that is needed."""
+"""Weight matrices that act as one merged matrix, and are copied together only when that is needed."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from passlens.ir.types import Array, Shape
 
 
 class JoinedWeights(Struct, frozen=True, eq=False):
-    """The parts' columns stand side by side, or with a `run`, take turns in runs of that length.
+    """Several matrices whose columns are concatenated, or interleaved in runs of `run` columns.
 
-    A large model's weights are then read once, by the threads that upload them, and not by a pass.
+    No pass has to copy them, so a large model's weights are read only once, by the threads that upload them.
     """
 
     parts: tuple[Array, ...]
@@ -28,7 +28,7 @@ class JoinedWeights(Struct, frozen=True, eq=False):
         return self.parts[0].dtype
 
     def places(self, matrix: Array) -> list[tuple[Array, Array]]:
-        """For each part, the view of the wide matrix that it fills, and the part in that view's shape."""
+        """Returns, for each part, the view of `matrix` that it fills and the part in that view's shape."""
         if self.run is None:
             ends = np.cumsum([part.shape[1] for part in self.parts[:-1]])
             return list(zip(np.split(matrix, ends, axis=1), self.parts, strict=True))

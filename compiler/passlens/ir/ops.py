@@ -1,4 +1,4 @@
-"""The primitive ops that compute. Those that only move elements are in `views`."""
+"""The primitive ops that compute values. Ops that only move elements are in `views`."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from passlens.ir.types import Array, DType, Shape, ShapeError, TensorType, compa
 
 
 def require(condition: bool, message: str, *operands: TensorType) -> None:
+    """Raises a ShapeError with the message and the operands' types, unless the condition holds."""
     if not condition:
         raise ShapeError(f"{message} ({', '.join(map(str, operands))})" if operands else message)
 
@@ -30,7 +31,7 @@ class Input(Op, frozen=True):
 
 
 class Constant(Op, frozen=True, eq=False):
-    """A known tensor. `value` may be a broadcast view, and is converted to the stored type only on upload."""
+    """A tensor known at compile time. `value` may be a broadcast view, and is converted to `stored` on upload."""
 
     mnemonic = "constant"
 
@@ -44,7 +45,7 @@ class Constant(Op, frozen=True, eq=False):
         return self.stored or TensorType(DType.of(self.value.dtype), self.value.shape)
 
     def __reduce__(self) -> tuple[Callable[..., Constant], tuple[object, ...]]:
-        """For another process. NumPy would send a broadcast view with all its repeats."""
+        """Pickles the constant compactly. NumPy would expand a broadcast view."""
         if isinstance(self.value, JoinedWeights):
             return Constant, (self.value, self.stored)
         return _broadcast_constant, (compact(self.value), self.value.shape, self.stored)
@@ -55,7 +56,10 @@ def _broadcast_constant(value: Array, shape: Shape, stored: TensorType | None) -
 
 
 class Fn(StrEnum):
-    """Scalar functions. MAX, MIN and RELU pass NaN on; integer DIV and REM truncate, and give 0 for a divisor of 0."""
+    """The scalar functions of pointwise ops.
+
+    MAX, MIN and RELU propagate NaN. Integer DIV and REM truncate, and give 0 for a divisor of 0.
+    """
 
     COPY = "copy"
     NEG = "neg"
@@ -78,7 +82,7 @@ class Fn(StrEnum):
     SUB = "sub"
     MUL = "mul"
     DIV = "div"
-    QUOTIENT = "quotient"  # of floats, correctly rounded, which DIV is not on a GPU
+    QUOTIENT = "quotient"  # correctly rounded float division; on a GPU, DIV is approximate
     REM = "rem"
     POW = "pow"
     MAX = "max"
@@ -89,12 +93,12 @@ class Fn(StrEnum):
     AND = "and"
     OR = "or"
     XOR = "xor"
-    SHL = "shl"  # by less than the type's width, as SHR
+    SHL = "shl"  # SHL and SHR must shift by less than the type's width
     SHR = "shr"
     WHERE = "where"
     FMA = "fma"  # a * b + c, rounded once
-    SATURATE = "saturate"  # held between 0 and 1, with 0 for NaN
-    AT_LEAST = "at_least"  # the larger of two floats, and the second where the first is NaN
+    SATURATE = "saturate"  # clamps to [0, 1], and gives 0 for NaN
+    AT_LEAST = "at_least"  # the larger of two floats, or the second if the first is NaN
 
 
 PREDICATES = frozenset({Fn.EQ, Fn.LT, Fn.LE, Fn.ISNAN})
@@ -103,10 +107,12 @@ _FLOAT_ONLY = TRANSCENDENTAL | {Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.ISNAN, Fn.QUOTIE
 
 
 class Elementwise(Op, frozen=True):
-    """Each element of the result depends on the operands' elements at the same position."""
+    """An op whose result at each position depends only on its operands at that position."""
 
 
 class Pointwise(Elementwise, frozen=True):
+    """An op that applies a scalar function to operands of one shape."""
+
     fn: Fn
 
     @property
@@ -119,7 +125,7 @@ class Pointwise(Elementwise, frozen=True):
             data = operands[1:] if self.fn is Fn.WHERE else operands
             require(all(operand.shape == last.shape for operand in operands), "shapes differ", *operands)
             require(all(operand.dtype is last.dtype for operand in data), "element types differ", *operands)
-        require(self.fn is not Fn.WHERE or operands[0].dtype is DType.BOOL, "the condition is no bool", operands[0])
+        require(self.fn is not Fn.WHERE or operands[0].dtype is DType.BOOL, "the condition must be bool", operands[0])
         require(self.fn not in _FLOAT_ONLY or last.dtype.is_float, "floating-point operands are needed", last)
         return TensorType(DType.BOOL if self.fn in PREDICATES else last.dtype, last.shape)
 
@@ -134,14 +140,19 @@ class Cast(Elementwise, frozen=True):
 
 
 class Composite(Elementwise, frozen=True):
-    """An op that passes see whole, and that is spelled out only where it is computed."""
+    """An elementwise op that passes see as one node, and that is expanded only when it is lowered or evaluated."""
 
     def expand(self, *operands: Node) -> Node:
-        """The same in pointwise ops and casts. An operand of a half or a coded type may be given widened."""
+        """Builds the same result from pointwise ops and casts.
+
+        An operand of a half or storage-only type may be given in its compute type.
+        """
         raise NotImplementedError
 
 
 class ReduceOp(StrEnum):
+    """The operator with which a reduction or a scatter combines values."""
+
     SUM = "sum"
     PROD = "prod"
     MAX = "max"
@@ -157,7 +168,7 @@ class ReduceOp(StrEnum):
 
 
 class Reduce(Op, frozen=True):
-    """Folds the axes, which stay in the result with size 1."""
+    """A reduction over some axes, which stay in the result with size 1."""
 
     reduce_op: ReduceOp = field(name="fold")
     axes: tuple[int, ...]
@@ -183,7 +194,7 @@ class Softmax(Op, frozen=True):
 
 
 class Operands(StrEnum):
-    """What the factors of a matrix product are rounded to. Those of 8 bits are of that type already."""
+    """The type that the operands of a matmul are rounded to. 8-bit operands already have that type."""
 
     F32 = "f32"
     TF32 = "tf32"
@@ -208,22 +219,22 @@ class Operands(StrEnum):
         return DType.I32 if self is Operands.I8 else DType.F32
 
 
-GEMV_ROWS = 4  # a product with no more than these only waits for its second factor to come from memory
-SKINNY_GEMM_ROWS = 32  # nor does one of up to these wait for much else, if the matrix cores multiply it
+GEMV_ROWS = 4  # a matmul with at most this many rows is a GEMV, which is bound by reading its second operand
+SKINNY_GEMM_ROWS = 32  # on tensor cores, a matmul with up to this many rows is still mostly memory-bound
 MATRIX_TYPES = {DType.F32: Operands.F32, DType.F16: Operands.F16, DType.BF16: Operands.BF16}
 
 
 class Contraction(Op, frozen=True):
-    """An op for the matrix cores."""
+    """A matmul or a convolution: an op that tensor cores (AMD: matrix cores) can run."""
 
     operands: Operands
 
-    def result_type(self, factors: DType) -> DType:
-        return self.operands.accumulator if self.operands.are_8_bit else factors
+    def result_type(self, operand_type: DType) -> DType:
+        return self.operands.accumulator if self.operands.are_8_bit else operand_type
 
 
 class Dot(Contraction, frozen=True):
-    """[..., M, K] times [..., K, N], with equal batch axes."""
+    """A matmul of [..., M, K] by [..., K, N], with equal batch axes."""
 
     mnemonic = "dot"
 
@@ -235,7 +246,7 @@ class Dot(Contraction, frozen=True):
 
 
 class Conv(Contraction, frozen=True):
-    """[N, C, *space] with filters [K, C / groups, *taps], padded with zeros."""
+    """A convolution of [N, C, *space] with filters [K, C / groups, *taps], padded with zeros."""
 
     mnemonic = "conv"
 
@@ -263,12 +274,12 @@ class SparseConv(Conv, frozen=True):
 
 
 def sparse(conv: Conv) -> Conv:
-    """Returns the op for filters that have been padded with zeros. Integers have no infinity, and need no other."""
+    """Returns the op for filters that have been padded with zeros. Integers have no infinity, so their op stays."""
     return SparseConv(*astuple(conv)) if conv.operands.accumulator.is_float else conv
 
 
 def window_counts(sizes: Shape, taps: Shape, strides: Shape, dilations: Shape) -> Shape:
-    """How many windows fit along each axis."""
+    """Returns how many windows fit along each axis."""
     require(all(step > 0 for step in (*strides, *dilations)), "strides and dilations must be positive")
     counts = tuple(
         (size - (tap - 1) * dilation - 1) // stride + 1
@@ -279,7 +290,7 @@ def window_counts(sizes: Shape, taps: Shape, strides: Shape, dilations: Shape) -
 
 
 class Anchor(StrEnum):
-    """The op around which a kernel is built."""
+    """The kind of op around which a kernel is built."""
 
     NONE = "pointwise"
     REDUCE = "reduce"
@@ -290,7 +301,10 @@ class Anchor(StrEnum):
 
 
 class Fused(Op, frozen=True, eq=False):
-    """A subgraph that becomes one kernel. `Get` reads its results, which may be stored narrower than computed."""
+    """A subgraph that becomes one kernel.
+
+    `Get` reads its results, which may be stored in a lower precision than they are computed in.
+    """
 
     mnemonic = "fused"
 
@@ -308,7 +322,7 @@ class Fused(Op, frozen=True, eq=False):
 
 
 class Get(Op, frozen=True):
-    """One result of a fused op."""
+    """An op that selects one result of a fused op."""
 
     mnemonic = "get"
 
@@ -320,7 +334,7 @@ class Get(Op, frozen=True):
 
 
 def value_of(node: Node) -> Array | None:
-    """The array behind a constant node, unless that would have to be put together first."""
+    """Returns the array of a constant node. It returns None for any other node, and for `JoinedWeights`."""
     return node.op.value if isinstance(node.op, Constant) and not isinstance(node.op.value, JoinedWeights) else None
 
 

@@ -1,4 +1,4 @@
-"""The two ops in which data decides where an element goes: sorting and scattering. Each is a kernel of its own."""
+"""Sort and scatter, the two ops in which data decides where an element goes. Each gets a kernel of its own."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ SORTED_TYPES = (DType.F32, DType.F64, DType.I32, DType.I64)
 
 
 class Sort(Op, frozen=True):
-    """For each row of a matrix, the positions of its first `count` elements in order.
+    """A stable argsort of each row of a matrix, which gives the positions of the first `count` elements.
 
-    NaN is the largest number, and of equal elements the earlier comes first.
+    NaN counts as the largest number.
     """
 
     mnemonic = "sort"
@@ -37,9 +37,10 @@ class Sort(Op, frozen=True):
 
 
 class Scatter(Op, frozen=True):
-    """Data [outer, size, inner] with updates [outer, count, inner] at places [outer, count, inner or 1] of axis 1.
+    """Writes updates [outer, count, inner] into data [outer, size, inner] along axis 1.
 
-    A place outside [0, size) drops its update. With no fold, the last update of an element replaces it.
+    The indices are [outer, count, inner or 1]. An index outside [0, size) drops its update. With no reduce op, an
+    element takes the value of its last update.
     """
 
     reduce_op: ReduceOp | None = field(name="fold")
@@ -49,16 +50,16 @@ class Scatter(Op, frozen=True):
         return f"scatter_{self.reduce_op}" if self.reduce_op else "scatter"
 
     def infer(self, *operands: TensorType) -> TensorType:
-        data, places, updates = operands
-        (outer, _, inner), (_, count, lanes) = data.shape, places.shape
-        fits = places.shape[0] == outer and updates.shape == (outer, count, inner) and lanes in (1, inner)
+        data, indices, updates = operands
+        (outer, _, inner), (_, count, index_width) = data.shape, indices.shape
+        fits = indices.shape[0] == outer and updates.shape == (outer, count, inner) and index_width in (1, inner)
         require(fits and data.dtype is updates.dtype, "the updates do not fit", *operands)
         return TensorType(data.dtype, data.shape)
 
-    def evaluate(self, data: Array, places: Array, updates: Array) -> Array:
-        places, result = np.broadcast_to(places, updates.shape), data.copy()
-        inside = np.nonzero((places >= 0) & (places < data.shape[1]))
-        reached = inside[0], places[inside], inside[2]
+    def evaluate(self, data: Array, indices: Array, updates: Array) -> Array:
+        indices, result = np.broadcast_to(indices, updates.shape), data.copy()
+        inside = np.nonzero((indices >= 0) & (indices < data.shape[1]))
+        reached = inside[0], indices[inside], inside[2]
         if self.reduce_op is None:
             result[reached] = updates[inside]
         else:
@@ -73,7 +74,7 @@ class Scatter(Op, frozen=True):
 
 
 def sort(x: Node, count: int, descending: bool) -> Node:
-    """Of a matrix of any type."""
+    """Builds a `Sort` of a matrix of any element type, by first casting it to a type that can be sorted."""
     if x.dtype is DType.U64:
         x = build.cast(build.apply(Fn.XOR, x, build.constant(1 << 63, DType.U64)), DType.I64)
     elif x.dtype not in SORTED_TYPES:
@@ -82,17 +83,20 @@ def sort(x: Node, count: int, descending: bool) -> Node:
 
 
 def pick(updates: Node, numbers: Node) -> Node:
-    """From [outer, count, inner], by numbers [outer, any, inner or 1]."""
+    """Gathers from updates [outer, count, inner] along axis 1, by numbers [outer, any, inner or 1]."""
     return Node(views.Take(1), [updates, build.broadcast(numbers, (*numbers.shape[:2], updates.shape[2]))])
 
 
 def scatter_as_gather(data: Node, numbers: Node, updates: Node, reduce_op: ReduceOp | None) -> Node:
-    """A scatter as a gather. `numbers` is [outer, size, arrivals, inner or 1]: the updates of each element, or -1."""
-    outer, size, arrivals, lanes = numbers.shape
+    """Builds a scatter as a gather, given the updates that each element receives.
+
+    `numbers` is [outer, size, arrivals, inner or 1]. It holds the numbers of each element's updates, padded with -1.
+    """
+    outer, size, arrivals, index_width = numbers.shape
     if reduce_op is None:
-        last = build.reshape(build.reduce(ReduceOp.MAX, numbers, [2]), (outer, size, lanes))
+        last = build.reshape(build.reduce(ReduceOp.MAX, numbers, [2]), (outer, size, index_width))
         return build.where(build.apply(Fn.LT, last, 0), data, pick(updates, last))
-    offered = pick(updates, build.reshape(numbers, (outer, size * arrivals, lanes)))
+    offered = pick(updates, build.reshape(numbers, (outer, size * arrivals, index_width)))
     offered = build.reshape(offered, (outer, size, arrivals, data.shape[2]))
     terms = build.where(build.apply(Fn.LT, numbers, 0), reduce_op.identity(data.dtype), offered)
     return build.apply(reduce_op.fn, data, build.reshape(build.reduce(reduce_op, terms, [2]), data.shape))

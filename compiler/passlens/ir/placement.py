@@ -1,4 +1,4 @@
-"""Follows one element of an anchor's result through the ops after it. Fusion and lowering share this rule."""
+"""Follows one element of an anchor's result through the ops after it. Fusion and lowering both use this rule."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passlens.ir.types import Shape
 
 
 class Domain(Struct, frozen=True):
-    """What a kernel iterates over: the element at `position` of a tensor of `shape`, folded along `reduced`."""
+    """The iteration space of a kernel: the element at `position` of a tensor of `shape`, reduced along `reduced`."""
 
     shape: Shape
     position: Position
@@ -21,11 +21,12 @@ class Domain(Struct, frozen=True):
 
     @property
     def row(self) -> Position:
+        """The position in the reduction's result that the element belongs to."""
         return tuple(ZERO if axis in self.reduced else index for axis, index in enumerate(self.position))
 
 
 def place(node: Node, placed: Mapping[Node, Position], domain: Domain) -> Position | None:
-    """The element of `node` that the kernel can compute from the placed operands' elements, if there is one."""
+    """Returns the position of the element of `node` that a kernel can compute from its placed operands, if any."""
     positions = {placed[operand] for operand in node.inputs if operand in placed}
     if len(positions) > 1:
         return None
@@ -37,8 +38,8 @@ def place(node: Node, placed: Mapping[Node, Position], domain: Domain) -> Positi
         case views.Rearrangement():
             return node.op.destination(position, source)
         case views.Broadcast(shape) if shape == domain.shape and domain.reduced:
-            folded = tuple(1 if axis in domain.reduced else size for axis, size in enumerate(shape))
-            return domain.position if (position, source) == (domain.row, folded) else None
+            reduced_shape = tuple(1 if axis in domain.reduced else size for axis, size in enumerate(shape))
+            return domain.position if (position, source) == (domain.row, reduced_shape) else None
         case ops.Reduce(axes=axes) | ops.Softmax(axes=axes):
             if (axes, source, position) == (domain.reduced, domain.shape, domain.position):
                 return domain.row if isinstance(node.op, ops.Reduce) else position

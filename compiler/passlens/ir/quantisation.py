@@ -1,4 +1,4 @@
-"""Quantising, dequantising and unpacking. They stay whole through the passes, so that narrow weights stay narrow."""
+"""The Q/DQ and unpacking ops. They stay single nodes through the passes, so that quantised weights stay quantised."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passlens.ir.views import under_views
 
 
 class Quantise(ops.Composite, frozen=True):
-    """Of x, a scale and a zero point: x / scale + zero, rounded to `to` and held within its range."""
+    """The Q op. From x, a scale and a zero point, it computes x / scale + zero, rounded and clamped to `to`."""
 
     mnemonic = "quantise"
 
@@ -29,37 +29,47 @@ class Quantise(ops.Composite, frozen=True):
         x, scale, zero = operands
         ratio = x if build.uniform_value(scale) == 1 else apply(Fn.QUOTIENT, x, scale)
         ratio = cast(ratio, ratio.dtype.compute)
-        level = ratio if self.to.is_float else apply(Fn.ROUND, ratio)
+        value = ratio if self.to.is_float else apply(Fn.ROUND, ratio)
         if build.uniform_value(zero) != 0:
-            level = add(level, cast(zero, level.dtype))
+            value = add(value, cast(zero, value.dtype))
         if self.to.is_float:
-            return saturating_cast(level, self.to) if self.saturate else cast(level, self.to)
-        # NaN has no integer, and each target would pick another.
-        return cast(build.clip(where(apply(Fn.ISNAN, level), -math.inf, level), *self.to.limits), self.to)
+            return saturating_cast(value, self.to) if self.saturate else cast(value, self.to)
+        # NaN has no integer value, and each target would convert it differently.
+        return cast(build.clip(where(apply(Fn.ISNAN, value), -math.inf, value), *self.to.limits), self.to)
 
 
 class Dequantise(ops.Composite, frozen=True):
-    """Of levels, a float32 scale and a zero point: (levels - zero) * scale, in float32 and then as `to`."""
+    """The DQ op. From quantised values, a float32 scale and a zero point, it computes (values - zero) * scale.
+
+    It computes in float32, and then casts to `to`.
+    """
 
     mnemonic = "dequantise"
 
     to: DType
 
     def infer(self, *operands: TensorType) -> TensorType:
-        require(operands[1].dtype is DType.F32 and self.to.is_float, "the scale is no float", *operands)
+        require(
+            operands[1].dtype is DType.F32 and self.to.is_float,
+            "the scale must be float32, and the result a float",
+            *operands,
+        )
         return TensorType(self.to, operands[0].shape)
 
     def expand(self, *operands: Node) -> Node:
-        levels, scale, zero = operands
+        values, scale, zero = operands
         if build.uniform_value(zero) != 0:
-            exact = DType.F32 if levels.dtype.size <= 2 else levels.dtype
-            levels = sub(cast(levels, exact), cast(zero, exact))
-        result = cast(levels, DType.F32)
+            exact = DType.F32 if values.dtype.size <= 2 else values.dtype
+            values = sub(cast(values, exact), cast(zero, exact))
+        result = cast(values, DType.F32)
         return cast(result if build.uniform_value(scale) == 1 else mul(result, scale), self.to)
 
 
 class FlipSign(ops.Composite, frozen=True):
-    """uint8 less 128 as int8, and back. Levels whose zero point moves with them stand for the same numbers."""
+    """Converts uint8 to int8 by subtracting 128, or int8 to uint8 by adding 128.
+
+    Quantised values keep their meaning if their zero point is converted too.
+    """
 
     mnemonic = "flip_sign"
 
@@ -74,7 +84,7 @@ class FlipSign(ops.Composite, frozen=True):
 
 
 class Unpack(Op, frozen=True):
-    """Each byte as several elements of `to` along the last axis, the lowest bits first."""
+    """Splits each byte into several elements of type `to` along the last axis, with the lowest bits first."""
 
     mnemonic = "unpack"
 
@@ -91,26 +101,29 @@ class Unpack(Op, frozen=True):
 
 
 def quantise(x: Node, scale: Node, zero: Node, saturate: bool = True) -> Node:
-    """To the zero point's type. The scale and the zero point are broadcast."""
+    """Builds a Q to the zero point's type. The scale and the zero point are broadcast to x's shape."""
     return Node(Quantise(zero.dtype, saturate), [x, *(build.broadcast(each, x.shape) for each in (scale, zero))])
 
 
-def dequantise(levels: Node, scale: Node | None, zero: Node | None, to: DType = DType.F32) -> Node:
-    """The scale and the zero point are broadcast."""
+def dequantise(values: Node, scale: Node | None, zero: Node | None, to: DType = DType.F32) -> Node:
+    """Builds a DQ. The scale and the zero point are broadcast, and default to 1 and 0."""
     scale = cast(scale, DType.F32) if scale else build.constant(1, DType.F32)
-    zero = zero or build.constant(0, levels.dtype)
-    return Node(Dequantise(to), [levels, *(build.broadcast(each, levels.shape) for each in (scale, zero))])
+    zero = zero or build.constant(0, values.dtype)
+    return Node(Dequantise(to), [values, *(build.broadcast(each, values.shape) for each in (scale, zero))])
 
 
-def signed(levels: Node) -> Node:
-    return levels if levels.dtype is DType.I8 else Node(FlipSign(), [levels])
+def signed(values: Node) -> Node:
+    """Returns int8 values as they are, and uint8 values minus 128 as int8."""
+    return values if values.dtype is DType.I8 else Node(FlipSign(), [values])
 
 
 def is_quantised(graph: Graph) -> bool:
+    """Returns whether the graph has any Q/DQ op."""
     return any(issubclass(kind, (Quantise, Dequantise, FlipSign)) for kind in graph.kinds)
 
 
 def dequantises_bytes(node: Node) -> bool:
+    """Returns whether the node is a DQ of a type with 8 bits or fewer."""
     return isinstance(node.op, Dequantise) and node.inputs[0].dtype.size == 1
 
 
@@ -119,12 +132,15 @@ def unpack(packed: Node, to: DType) -> Node:
 
 
 def saturating_cast(x: Node, to: DType) -> Node:
-    """To a float8 type, with its largest number in place of all that are larger."""
+    """Casts to a float8 type, clamping to its largest finite magnitude."""
     return cast(build.clip(cast(x, DType.F32), -codes.largest(to), codes.largest(to)), to)
 
 
 def is_quantised_weight(node: Node) -> bool:
-    """Whether it is a view of constants that are dequantised or unpacked. Its readers each do that themselves."""
+    """Returns whether the node is a view of constants that are dequantised or unpacked.
+
+    Such a node is never stored. Each kernel that reads it dequantises it.
+    """
     node = under_views(node)
     return isinstance(node.op, Dequantise | Unpack) and all(
         isinstance(under_views(operand).op, ops.Constant) or is_quantised_weight(operand) for operand in node.inputs

@@ -1,4 +1,4 @@
-"""Finds the values whose last digit matters: those that decide something, and angles."""
+"""Finds the values whose last digit matters: angles, and values that are compared or rounded to integers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _STEPS = (Fn.FLOOR, Fn.CEIL, Fn.ROUND, Fn.REM)
 
 
 def upstream(roots: Iterable[Node], operands: Callable[[Node], Sequence[Node]]) -> set[Node]:
-    """The roots, and all that is reached from them by following `operands`."""
+    """Returns the roots and all nodes that are reached from them by following `operands`."""
     found = set(roots)
     pending = list(found)
     while pending:
@@ -26,7 +26,7 @@ def upstream(roots: Iterable[Node], operands: Callable[[Node], Sequence[Node]]) 
 
 
 def kept_operands(node: Node) -> Sequence[Node]:
-    """The operands whose very numbers the node passes on, perhaps with another sign."""
+    """Returns the operands whose values the node passes on unchanged, except perhaps for the sign."""
     match node.op:
         case views.Take():
             return node.inputs[:1]
@@ -46,7 +46,7 @@ def kept_operands(node: Node) -> Sequence[Node]:
 
 
 def linear_operands(node: Node) -> Sequence[Node]:
-    """The operands whose rounding errors reach the node's result undamped."""
+    """Returns the operands whose rounding errors reach the node's result without being damped."""
     match node.op:
         case ops.Pointwise(Fn.RELU):
             return ()
@@ -58,7 +58,10 @@ def linear_operands(node: Node) -> Sequence[Node]:
 
 
 def deciding_operands(node: Node) -> Sequence[Node]:
-    """The floats that the node compares, or cuts to whole numbers. One digit can change its result altogether."""
+    """Returns the float operands that the node compares or rounds to integers.
+
+    A change in the last digit of one of these can change the result completely.
+    """
     if isinstance(node.op, Quantise):
         return node.inputs[:2]
     is_listed = isinstance(node.op, ops.Pointwise) and node.op.fn in (*_COMPARISONS, *_STEPS)
@@ -71,5 +74,5 @@ def deciding_operands(node: Node) -> Sequence[Node]:
 
 
 def angle_operands(node: Node) -> Sequence[Node]:
-    """What a sine or a cosine reads. Its error counts in radians, however large it is."""
+    """Returns the operand of a sine or cosine, whose absolute error matters however large the angle is."""
     return node.inputs if ops.is_fn(node, Fn.SIN) or ops.is_fn(node, Fn.COS) else ()

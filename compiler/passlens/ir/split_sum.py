@@ -1,4 +1,4 @@
-"""The one op whose result is complete only when its whole kernel has ended."""
+"""The split sum, which is the only op whose result is complete only after its whole kernel has ended."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from passlens.ir.graph import Node
 
 
 class SplitSum(ops.Reduce, frozen=True):
-    """A sum that many blocks add to atomically, over a prefill of zero. Nothing in its kernel can read it."""
+    """A sum that many blocks add to atomically, in a zero-filled buffer. Nothing in its own kernel can read it."""
 
     @property
     def name(self) -> str:

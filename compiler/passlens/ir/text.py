@@ -1,4 +1,4 @@
-"""The IR as text: for people, for tests, and as the identity of a tuning problem."""
+"""Prints the IR as text, for people and tests, and as the identity of a tuning problem."""
 
 from __future__ import annotations
 
@@ -13,29 +13,29 @@ from passlens.ir.graph import Graph, Node, Op
 from passlens.ir.joined import JoinedWeights
 from passlens.ir.types import Array, DType, Shape, TensorType, compact
 
-_REMEMBERED = 1024  # texts of types and of scalars, which a model repeats in every layer
+_CACHE_SIZE = 1024  # cached texts of types and scalars, which a model repeats in every layer
 _IMPLIED_BY_TYPE = ("shape", "to", "type")
 
 
-# What a line has before and after the numbers of its operands, and the node that this was made for. Successive
-# snapshots, which must agree on `origins`, share most ops. The key is an op's identity, since hashing one takes longer
-# than printing its line.
-Phrases = dict[int, tuple[str, str, Node]]
+# A cache of each line's text before and after its operands, with the node that it was printed for. Successive snapshots
+# share most ops, and so one cache; they must agree on `origins`. The key is the op's id(), since hashing an op takes
+# longer than printing its line.
+LineCache = dict[int, tuple[str, str, Node]]
 _UNKNOWN = "", "", None
 
 
-def to_text(graph: Graph, origins: bool = False, phrases: Phrases | None = None) -> str:
-    """One line for each node. With `origins`, a comment names the ONNX nodes that it came from."""
-    return "\n".join(_lines(graph, origins, {} if phrases is None else phrases)) + "\n"
+def to_text(graph: Graph, origins: bool = False, cache: LineCache | None = None) -> str:
+    """Returns the graph as one line per node. With `origins`, a comment names the ONNX node that each came from."""
+    return "\n".join(_lines(graph, origins, {} if cache is None else cache)) + "\n"
 
 
-def _lines(graph: Graph, origins: bool, phrases: Phrases) -> list[str]:
+def _lines(graph: Graph, origins: bool, cache: LineCache) -> list[str]:
     names = dict(zip(graph.nodes, _numbers(1 << len(graph.nodes).bit_length()), strict=False))
     lines = []
     for node, name in names.items():
-        before, after, known = phrases.get(id(node.op), _UNKNOWN)
+        before, after, known = cache.get(id(node.op), _UNKNOWN)
         if known is not node and not (known and known.origin is node.origin and _same(known.type, node.type)):
-            before, after, _ = phrases[id(node.op)] = _phrase(node, origins, phrases)
+            before, after, _ = cache[id(node.op)] = _line_parts(node, origins, cache)
         inputs = node.inputs
         operands = names[inputs[0]] if len(inputs) == 1 else ", ".join([names[x] for x in inputs]) if inputs else ""
         lines.append(f"{name}{before}{operands}{after}")
@@ -52,7 +52,8 @@ def _numbers(count: int) -> list[str]:
     return [f"%{number}" for number in range(count)]
 
 
-def _phrase(node: Node, origins: bool, phrases: Phrases) -> tuple[str, str, Node]:
+def _line_parts(node: Node, origins: bool, cache: LineCache) -> tuple[str, str, Node]:
+    """Returns the text of a node's line before and after its operands, and the node."""
     op, result = node.op, node.type
     if isinstance(op, ops.Constant):
         before, attributes = (
@@ -60,7 +61,7 @@ def _phrase(node: Node, origins: bool, phrases: Phrases) -> tuple[str, str, Node
             "..." if isinstance(op.value, JoinedWeights) else _elements(op.value, result.dtype),
         )
     elif isinstance(op, ops.Fused):
-        body = "\n    ".join(_lines(op.body, origins, phrases))
+        body = "\n    ".join(_lines(op.body, origins, cache))
         return f" = fused.{op.anchor.value}(", f") {{\n    {body}\n}}", node
     else:
         before, attributes = _op_text(op)
@@ -69,19 +70,22 @@ def _phrase(node: Node, origins: bool, phrases: Phrases) -> tuple[str, str, Node
     return before, f"{attributes}) : {_type_text(result.dtype, result.shape, result.order)}{comment}", node
 
 
-@functools.lru_cache(maxsize=_REMEMBERED)
+@functools.lru_cache(maxsize=_CACHE_SIZE)
 def _type_text(dtype: DType, shape: Shape, order: tuple[int, ...] | None) -> str:
     return str(TensorType(dtype, shape, order))
 
 
 def _elements(value: Array, dtype: DType) -> str:
-    """Prints only a scalar, which kernels have as a literal. The text goes into profiles, which hold no weights."""
+    """Prints a scalar, which kernels hold as a literal, and "..." for any other constant.
+
+    The text goes into profiles, which must not contain weights.
+    """
     if (value := compact(value)).size > 1:
         return "..."
     return _scalar_text(value.tobytes(), value.dtype, dtype)
 
 
-@functools.lru_cache(maxsize=_REMEMBERED)
+@functools.lru_cache(maxsize=_CACHE_SIZE)
 def _scalar_text(data: bytes, held: np.dtype[Any], dtype: DType) -> str:
     return ", ".join(map(str, np.frombuffer(data, held).astype(dtype.compute.numpy)))
 

@@ -1,4 +1,4 @@
-"""Tensor types, and the names of arrays and shapes."""
+"""Tensor types, and type aliases for arrays and shapes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 
 
 class TensorType(Struct, frozen=True):
-    """A static shape, and how a dense tensor of that shape lies in memory."""
+    """The element type, static shape and memory layout of a dense tensor."""
 
     dtype: DType
     shape: Shape
@@ -44,7 +44,7 @@ class TensorType(Struct, frozen=True):
         return tuple(strides)
 
     def ordered(self, order: tuple[int, ...] | None) -> TensorType:
-        """This type in another memory order. An order that only moves unit axes is row-major."""
+        """Returns this type with another order of axes in memory. Moving only axes of size 1 leaves it row-major."""
         moved = [axis for axis in order or () if self.shape[axis] != 1]
         return TensorType(self.dtype, self.shape, None if moved == sorted(moved) else order)
 
@@ -54,7 +54,7 @@ class TensorType(Struct, frozen=True):
 
 
 def compact(array: Array) -> Array:
-    """The array without its broadcast axes' repeats: a view that broadcasts back to it."""
+    """Returns a view of the array in which each broadcast axis has the size 1."""
     if 0 not in array.strides:
         return array
     return array[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in array.strides)]

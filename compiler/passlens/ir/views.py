@@ -1,4 +1,4 @@
-"""Ops that only move elements. Kernels absorb them into their index expressions, so they cost no copy."""
+"""Ops that only move elements. Kernels absorb them into their index expressions, so they need no copy."""
 
 from __future__ import annotations
 
@@ -13,18 +13,18 @@ from passlens.ir.types import DType, Shape, TensorType
 
 
 class View(Op, frozen=True):
-    """Each element of the result is an element of the one operand, at a position known when compiling."""
+    """An op whose result is made of its one operand's elements, at positions known at compile time."""
 
     def source(self, position: Position, shape: Shape) -> Position:
-        """Where in an operand of `shape` the result's element at `position` comes from."""
+        """Maps a position in the result to the position that it comes from, in an operand of `shape`."""
         raise NotImplementedError
 
 
 class Rearrangement(View, frozen=True):
-    """A view that shows every element exactly once, so that a producer can write through it."""
+    """A view that contains every element exactly once, so that a producer can write through it."""
 
     def destination(self, position: Position, shape: Shape) -> Position:
-        """Where the element at `position` of an operand of `shape` goes."""
+        """Maps a position in an operand of `shape` to its position in the result."""
         raise NotImplementedError
 
 
@@ -48,7 +48,7 @@ class Reshape(Rearrangement, frozen=True):
 
 @functools.lru_cache(maxsize=1024)  # a model's layers repeat their reshapes
 def _regroup(position: Position, old: Shape, new: Shape) -> Position:
-    """Regroups only the runs of axes that the reshape really mixes, which keeps the other indices as they are."""
+    """Maps a position from one shape to another. Axes that the reshape does not mix keep their indices."""
     result: Position = ()
     for before, after in _runs(old, new):
         result += unflatten(flatten(position[before], old[before]), new[after])
@@ -56,7 +56,7 @@ def _regroup(position: Position, old: Shape, new: Shape) -> Position:
 
 
 def _runs(old: Shape, new: Shape) -> Iterator[tuple[slice, slice]]:
-    """The shortest runs of old axes and of new ones that hold the same elements."""
+    """Yields the shortest runs of old axes and of new axes that hold the same elements."""
     old_start = new_start = 0
     for old_end in range(1, len(old) + 1):
         wanted, size, new_end = math.prod(old[old_start:old_end]), 1, new_start
@@ -69,7 +69,7 @@ def _runs(old: Shape, new: Shape) -> Iterator[tuple[slice, slice]]:
 
 
 def index_copies(old: Shape, new: Shape) -> int:
-    """How many times over a reshape may write out an index: once for each axis that it is split into."""
+    """Returns how often a reshape may repeat an index expression: once for each axis that it is split into."""
     return max([1, *(sum(size > 1 for size in new[after]) for _, after in _runs(old, new))])
 
 
@@ -80,7 +80,9 @@ class Transpose(Rearrangement, frozen=True):
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
-        require(sorted(self.axes) == list(range(len(x.shape))), f"{list(self.axes)} is no order of the axes", x)
+        require(
+            sorted(self.axes) == list(range(len(x.shape))), f"{list(self.axes)} is not a permutation of the axes", x
+        )
         return TensorType(x.dtype, tuple(x.shape[axis] for axis in self.axes))
 
     def source(self, position: Position, shape: Shape) -> Position:
@@ -91,7 +93,7 @@ class Transpose(Rearrangement, frozen=True):
 
 
 class Roll(Rearrangement, frozen=True):
-    """Begins one axis at `start`, and puts the elements before that at its end."""
+    """A rotation of one axis, which then begins at `start`. The elements before `start` move to its end."""
 
     mnemonic = "roll"
 
@@ -113,7 +115,7 @@ class Roll(Rearrangement, frozen=True):
 
 
 class Broadcast(View, frozen=True):
-    """Repeats unit axes. The rank stays."""
+    """A view that repeats axes of size 1. It does not change the rank."""
 
     mnemonic = "broadcast"
 
@@ -130,7 +132,7 @@ class Broadcast(View, frozen=True):
 
 
 class Slice(View, frozen=True):
-    """`count` elements along one axis, from `start` in steps that may be negative."""
+    """A view of `count` elements along one axis, from `start`, with a step that may be negative."""
 
     mnemonic = "slice"
 
@@ -171,16 +173,20 @@ class Window(View, frozen=True):
 
 
 class Diagonals(View, frozen=True):
-    """A line as a matrix that has one of its elements all along each diagonal, from the lower left corner on."""
+    """A view of a vector as a Toeplitz matrix: each element fills one diagonal, starting at the lower left.
+
+    Causal and sliding-window masks take this form.
+    """
 
     mnemonic = "diagonals"
 
     rows: int
 
     def infer(self, *operands: TensorType) -> TensorType:
-        (line,) = operands
-        require(len(line.shape) == 1 and 0 < self.rows <= line.size, f"it is no line for {self.rows} rows", line)
-        return TensorType(line.dtype, (self.rows, line.size - self.rows + 1))
+        (vector,) = operands
+        fits = len(vector.shape) == 1 and 0 < self.rows <= vector.size
+        require(fits, f"a vector of at least {self.rows} elements is needed", vector)
+        return TensorType(vector.dtype, (self.rows, vector.size - self.rows + 1))
 
     def source(self, position: Position, shape: Shape) -> Position:
         row, column = position
@@ -188,7 +194,7 @@ class Diagonals(View, frozen=True):
 
 
 class Piece(View, frozen=True):
-    """One of `count` matrices whose columns take turns, in runs of `run`."""
+    """A view of one of `count` matrices whose columns are interleaved in runs of `run`, as in a gated GEMM."""
 
     mnemonic = "piece"
 
@@ -198,7 +204,8 @@ class Piece(View, frozen=True):
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
-        require(len(x.shape) == 2 and x.shape[1] % (self.count * self.run) == 0, "the runs do not fill it", x)
+        fits = len(x.shape) == 2 and x.shape[1] % (self.count * self.run) == 0
+        require(fits, "the columns do not divide into whole runs", x)
         return TensorType(x.dtype, (x.shape[0], x.shape[1] // self.count))
 
     def source(self, position: Position, shape: Shape) -> Position:
@@ -231,7 +238,7 @@ class Concat(Op, frozen=True):
 
 
 class Take(Op, frozen=True):
-    """The data's elements at the indices along one axis. Negative ones count from the end; the rest are clamped."""
+    """A gather along one axis. Negative indices count from the end, and indices out of range are clamped."""
 
     mnemonic = "take"
 
@@ -247,7 +254,7 @@ class Take(Op, frozen=True):
 
 
 class LookUp(Take, frozen=True):
-    """A take from one small table, which a kernel can do for each element that it computes."""
+    """A gather from one small table, which a kernel can do for each element that it computes."""
 
     mnemonic = "look_up"
 

@@ -1,1 +1,5 @@
-"""Graph passes, one to a file. `pipeline` lists them; `manager` runs and records them."""
+"""The graph passes, grouped by purpose, each in a file of its own name.
+
+`pipeline` lists them in order, and `manager` runs and records them. A pass is written as local rules (`rewrite`) or as
+one walk over the graph (`rebuild`).
+"""

@@ -1,4 +1,4 @@
-"""What a pass is, and what it may know besides the graph."""
+"""The signature of a pass, and the context that a pass gets besides the graph."""
 
 from __future__ import annotations
 
@@ -16,24 +16,26 @@ if TYPE_CHECKING:
 
 
 class Traits(Struct, frozen=True):
-    """What passes know of the platform. Its back end has the values."""
+    """The facts about a platform that passes need. Each back end supplies its own values."""
 
-    scatters_in_order: bool  # a task can apply updates one after another; otherwise they are sorted first
+    scatters_in_order: bool  # one task can apply a scatter's updates in order; otherwise they are sorted first
     channel_multiple: int  # an input image is padded to a multiple of this many channels
-    enough_rows: int  # a reduction with this many results has work for every multiprocessor, or thread
-    work_worth_a_kernel: int  # a rewrite that leaves more kernels to build must save this many multiply-adds
-    unpacks_along_k: bool  # narrow weights are read along the summed axis, and otherwise across it
-    # Its products and attention work on tiles: they can take interleaved weights apart, pass over masked tiles, and
-    # store what they load. They want aligned, narrow factors.
+    enough_rows: int  # a reduction with this many results keeps every multiprocessor or thread busy
+    work_worth_a_kernel: int  # a rewrite that adds a kernel to build must save this many multiply-adds
+    unpacks_along_k: bool  # quantised weights are read along K; otherwise they are read along N
+    # Matmuls and attention run in tiles on tensor cores (AMD: matrix cores). Such kernels can separate interleaved
+    # weights, skip masked tiles and store what they load. They want aligned, low-precision operands.
     has_tensor_cores: bool
-    float8_types: tuple[DType, ...] = ()  # that it multiplies and converts by instructions of its own
+    float8_types: tuple[DType, ...] = ()  # the float8 types that the hardware can multiply and convert
 
 
 class Context(Struct, frozen=True):
+    """The options and platform traits for one run of a pass, and its counts of rewrites."""
+
     options: Options
     traits: Traits
-    rewrites: Counter[str] = field(default_factory=Counter)  # a pass counts what it did here, by name
+    rewrites: Counter[str] = field(default_factory=Counter)  # how often each rule applied; users see these names
 
 
-# A pass is named after its function. It returns the graph that it was given when it changes nothing.
+# A pass that changes nothing returns the graph that it was given.
 Pass = Callable[[Graph, Context], Graph]

@@ -1,4 +1,4 @@
-"""Runs passes: times them, counts nodes, validates the result and takes snapshots."""
+"""Runs passes, and records each one's time, node counts, rewrites and IR snapshots."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from passlens.errors import Error
 from passlens.ir.graph import Graph
-from passlens.ir.text import Phrases, to_text
+from passlens.ir.text import LineCache, to_text
 from passlens.options import Options
 from passlens.passes.base import Context, Pass, Traits
 from passlens.profile.record import Stage
@@ -16,10 +16,12 @@ from passlens.system.gc_pause import no_collections
 
 
 class PassManager:
+    """A runner of passes that validates each changed graph and records a span for each pass."""
+
     def __init__(self, options: Options, traits: Traits, recorder: Recorder) -> None:
         self._options, self._traits, self._recorder = options, traits, recorder
         self._latest: tuple[Graph, str] | None = None
-        self._phrases: Phrases = {}
+        self._line_cache: LineCache = {}
 
     def run(self, graph: Graph, stage: Stage, passes: Mapping[str, Pass]) -> Graph:
         for name, run_pass in passes.items():
@@ -39,10 +41,10 @@ class PassManager:
         return graph
 
     def snapshot(self, graph: Graph) -> str:
-        """The artifact id of the graph's text."""
+        """Records the graph's text, which is printed later, and returns its artifact id."""
         if self._latest is None or self._latest[0] is not graph:
             self._latest = (
                 graph,
-                self._recorder.defer_artifact(functools.partial(to_text, graph, origins=True, phrases=self._phrases)),
+                self._recorder.defer_artifact(functools.partial(to_text, graph, origins=True, cache=self._line_cache)),
             )
         return self._latest[1]

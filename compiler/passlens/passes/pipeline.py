@@ -1,6 +1,7 @@
-"""The graph passes, in named stages. Every mode runs the same ones, but for the few that max puts to the test.
+"""The graph passes in order, in named stages.
 
-A pass's name is public: `--skip-pass` and `--add-pass` take it, and profiles and caches store it.
+All modes run the same passes, except that max mode also times variants with one pass more or less. A pass's name is
+public: `--skip-pass` and `--add-pass` take it, and profiles and caches store it.
 """
 
 from __future__ import annotations
@@ -58,7 +59,7 @@ REQUIRED: dict[str, Pass] = {
     "set_precision": set_precision,
 }
 
-# Eager mode runs these too. Most leave it fewer kernels to build; the first adds a few, where that saves much work.
+# Eager mode runs these too. Most of them leave fewer kernels to build. The first adds a few where that saves much work.
 OPTIMISE: dict[str, Pass] = {
     "drop_unused_rows": drop_unused_rows,
     "move_quantisers": move_quantisers,
@@ -99,23 +100,23 @@ FUSE: dict[str, Pass] = {
 STAGES = {Stage.REQUIRED: REQUIRED, Stage.OPTIMISE: OPTIMISE, Stage.FUSE: FUSE}
 
 OPTIONAL, EXTRA = set(OPTIONAL_PASSES), list(EXTRA_PASSES)
-# Max mode tries the model with each extra pass, and without each of the rest.
+# Max mode times one variant for each of these: an extra pass is added, and any other pass is skipped.
 WORTH_TRYING = [*EXTRA, "pair_products", "fuse_horizontal", "fold_norms_of_few_rows", "split_reduce"]
 
 
 def stages(options: Options) -> list[tuple[Stage, dict[str, Pass]]]:
     """Returns each stage with the passes that these options run, by name and in order."""
     if unknown := [name for name in options.skip_passes if name not in (*OPTIONAL, *EXTRA)]:
-        raise _refusal(unknown[0], "skipped", OPTIONAL_PASSES)
+        raise _unusable_pass_error(unknown[0], "skipped", OPTIONAL_PASSES)
     if unknown := [name for name in options.add_passes if name not in EXTRA]:
-        raise _refusal(unknown[0], "added", EXTRA_PASSES)
+        raise _unusable_pass_error(unknown[0], "added", EXTRA_PASSES)
     left_out = {*options.skip_passes, *(name for name in EXTRA if name not in options.add_passes)}
     return [
         (stage, {name: run for name, run in passes.items() if name not in left_out}) for stage, passes in STAGES.items()
     ]
 
 
-def _refusal(name: str, action: str, choices: Mapping[str, str]) -> OptionError:
+def _unusable_pass_error(name: str, action: str, choices: Mapping[str, str]) -> OptionError:
     text = f"'{name}' is no pass that can be {action}."
     if name in PASSES:
         text += " It runs by default." if name in OPTIONAL else " Every compile needs it."

@@ -1,4 +1,4 @@
-"""Applies named local rules to a graph, in one sweep whose cost is linear in its size."""
+"""Applies named peephole rules to a graph, in one sweep whose cost is linear in the graph's size."""
 
 from __future__ import annotations
 
@@ -17,17 +17,23 @@ _Apply = Callable[[Node, OpT, "Rewriter"], Node | None]
 
 
 class Rule(Struct, frozen=True):
-    """Is shown each node whose op it matches, with that op. Gives a node that computes the same, or None."""
+    """A local rewrite, which is tried on each node whose op is an instance of `matches`.
+
+    `apply` returns a node that computes the same value, or None. Users see its function's name in a pass's details.
+    """
 
     matches: type[Op]
     apply: _Apply[Any]
 
 
 def rule(matches: type[OpT]) -> Callable[[_Apply[OpT]], Rule]:
+    """Returns a decorator that makes a function into a rule for one class of op."""
     return lambda apply: Rule(matches, apply)
 
 
 class Rewriter:
+    """One sweep of rules over a graph. Rules use it to reach the context and the use counts."""
+
     def __init__(self, rules: Sequence[Rule], context: Context) -> None:
         self.context = context
         self._rules_for = functools.cache(lambda kind: [each for each in rules if issubclass(kind, each.matches)])
@@ -35,7 +41,10 @@ class Rewriter:
         self._uses: dict[Node, int] = {}
 
     def used_once(self, node: Node) -> bool:
-        """Whether rewriting the node's reader leaves it dead. A guide to profit, never to correctness."""
+        """Returns whether rewriting the node's reader would leave the node unused.
+
+        The count is approximate. Use it to judge whether a rewrite pays, never whether it is correct.
+        """
         return self._uses.get(node, 1) <= 1
 
     def run(self, graph: Graph) -> Graph:
@@ -54,13 +63,13 @@ class Rewriter:
         return self._builder.finish(graph.inputs, outputs).without_dead_nodes()
 
     def _settle(self, node: Node, origin: tuple[str, ...]) -> Node:
-        """Rewrites a node, and what its rules put in its place, until no rule applies."""
+        """Rewrites a new node and its new operands until no rule applies."""
         if node in self._builder:
             return node
         return self._apply_rules(node.with_inputs([self._settle(operand, origin) for operand in node.inputs]), origin)
 
     def _apply_rules(self, node: Node, origin: tuple[str, ...]) -> Node:
-        """To a node whose operands are settled."""
+        """Applies the first rule that matches a node whose operands have already been rewritten."""
         for candidate in self._rules_for(type(node.op)):
             if better := candidate.apply(node, node.op, self):
                 if (better.dtype, better.shape) != (node.dtype, node.shape):
@@ -71,10 +80,11 @@ class Rewriter:
 
 
 def rewrite(graph: Graph, context: Context, *rules: Rule) -> Graph:
+    """Returns the graph after applying the rules. Earlier rules are tried first."""
     return Rewriter(rules, context).run(graph)
 
 
 def either_order(node: Node) -> list[tuple[Node, Node]]:
-    """The two operands of a commutative op, both ways round."""
+    """Returns the two operands of a commutative op in both orders."""
     a, b = node.inputs
     return [(a, b), (b, a)]

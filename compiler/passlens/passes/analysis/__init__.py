@@ -1,1 +1,1 @@
-"""Analyses that several passes use. They change no graph."""
+"""Analyses that passes use. None of them changes a graph."""

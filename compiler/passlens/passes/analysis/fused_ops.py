@@ -10,20 +10,19 @@ from passlens.ir.views import under_views
 
 
 def fused_nodes(graph: Graph) -> Iterable[tuple[Node, ops.Fused]]:
+    """Yields each fused node of the graph with its op."""
     return ((node, node.op) for node in graph.nodes if isinstance(node.op, ops.Fused))
 
 
 def operands_of(fused: Node) -> dict[Node, Node]:
-    """A fused op's operands, by the parameters that stand for them in its body."""
+    """Maps each parameter of a fused op's body to the operand that it stands for."""
     assert isinstance(fused.op, ops.Fused)
     return dict(zip(fused.op.body.inputs.values(), fused.inputs, strict=True))
 
 
 def matrix_operands(fused: Node) -> set[Node]:
-    """The operands of a fused op that reach the matrix cores through nothing but views."""
+    """Returns the operands of a fused op that a matmul or convolution reads directly or through views."""
     assert isinstance(fused.op, ops.Fused)
     body = fused.op.body
-    factors = {
-        under_views(factor) for node in body.nodes if isinstance(node.op, ops.Contraction) for factor in node.inputs
-    }
-    return {operand for parameter, operand in operands_of(fused).items() if parameter in factors}
+    multiplied = {under_views(x) for node in body.nodes if isinstance(node.op, ops.Contraction) for x in node.inputs}
+    return {operand for parameter, operand in operands_of(fused).items() if parameter in multiplied}

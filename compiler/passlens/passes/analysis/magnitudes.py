@@ -1,4 +1,4 @@
-"""x"""
+"""Estimates from a graph's structure which values may be too large to store in fp16 or bf16."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from passlens.ir.types import DType, compact
 from passlens.ir.views import under_views
 from passlens.passes.rewrite import either_order
 
-LARGE = 6e4
-# Beside an offset of this size, half precision has no digits left for differences of about 1, which a norm needs.
+LARGE = 6e4  # just below float16's largest number
+# Next to an offset this large, half precision cannot resolve differences of about 1, which a norm needs.
 _LARGE_OFFSET = 64
-_SCANNED_ELEMENTS = 1 << 22
+_SCANNED_ELEMENTS = 1 << 22  # larger constants are not searched for large values
 BOUNDED = (Fn.TANH, Fn.SIGMOID, Fn.ERF, Fn.SIN, Fn.COS)
 
 
 def large_values(graph: Graph) -> set[Node]:
-    """Before fusion, the nodes that could not be stored narrow."""
-    factors = (node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Contraction))
-    weights = upstream((x for x in factors if not x.inputs or is_quantised_weight(x)), lambda node: node.inputs)
+    """Returns the nodes of an unfused graph that must not be stored in low precision."""
+    second_operands = (node.inputs[1] for node in graph.nodes if isinstance(node.op, ops.Contraction))
+    weights = upstream((x for x in second_operands if not x.inputs or is_quantised_weight(x)), lambda node: node.inputs)
     large: set[Node] = set()
     for node in graph.nodes:
         if node not in weights and (may_be_large(node, large) or adds_large_offset(node, {})):
@@ -32,10 +32,12 @@ def large_values(graph: Graph) -> set[Node]:
 
 
 def is_float32_matmul(node: Node) -> bool:
+    """Returns whether the node is a matmul or convolution whose operands stay in float32 or TF32."""
     return isinstance(node.op, ops.Contraction) and node.op.operands.dtype is DType.F32
 
 
 def exceeds(node: Node, limit: float) -> bool:
+    """Returns whether the node is a float constant with an element whose magnitude is above the limit."""
     if (value := ops.value_of(node)) is not None:
         value = compact(value)
         return node.dtype.is_float and value.size <= _SCANNED_ELEMENTS and bool((np.abs(value) > limit).any())
@@ -43,12 +45,16 @@ def exceeds(node: Node, limit: float) -> bool:
 
 
 def adds_large_offset(node: Node, operands: dict[Node, Node]) -> bool:
+    """Returns whether the node adds a large constant. `operands` maps a kernel's parameters to its operands."""
     sources = map(under_views, node.inputs if ops.is_fn(node, Fn.ADD) else ())
     return any(exceeds(operands.get(source, source), _LARGE_OFFSET) for source in sources)
 
 
 def _normalises(node: Node) -> bool:
-    """Whether it divides x by the root of a sum of its squares, as a norm does. That is small however large x is."""
+    """Returns whether the node divides x by the root of a sum of its squares, as a norm does.
+
+    The result is small however large x is.
+    """
     divides = ops.is_fn(node, Fn.DIV)
     for x, scale in either_order(node)[: 1 if divides else 2]:
         power = -1.0 if divides else 1.0
@@ -69,6 +75,7 @@ def _normalises(node: Node) -> bool:
 
 
 def may_be_large(node: Node, large: set[Node]) -> bool:
+    """Returns whether the node's result may be large, given the earlier nodes that may be."""
     match node.op:
         case ops.Constant():
             return exceeds(node, LARGE)

@@ -1,4 +1,4 @@
-"""Recognises a layer norm or an RMS norm over the last axis, however it is spelled."""
+"""Recognises a layer norm or an RMS norm over the last axis, in any of the forms that exporters write."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from passlens.passes.rewrite import either_order
 
 
 class Norm(Struct, frozen=True):
-    """result = (x - mean) * f(squares) * weights + bias. An RMS norm has no mean."""
+    """A norm found in a graph: result = (x - mean) * f(squares) * weights + bias. An RMS norm has no mean."""
 
     x: Node
     is_centred: bool
-    squares: Node  # their sum along each row, about the mean if there is one
-    spread: list[Node]  # the pointwise nodes that make f of it, in order
-    divides: bool  # by f, where others multiply
+    squares: Node  # the sum of squares of each row, after subtracting the mean if there is one
+    scale_nodes: list[Node]  # the pointwise nodes that compute f from that sum, in order
+    divides: bool  # whether the norm divides by f instead of multiplying
     weights: Array | None
     bias: Array | None
-    members: list[Node]  # which end with the result
+    members: list[Node]  # all the norm's nodes; the last is its result
 
     @property
     def result(self) -> Node:
@@ -34,25 +34,25 @@ class Norm(Struct, frozen=True):
 
 
 def norm_around(graph: Graph, squares: Node) -> Norm | None:
-    """The norm that has this sum of squares, if nothing else reads what it computes on the way."""
+    """Returns the norm that contains this sum of squares, unless other nodes read its intermediate values."""
     if not _is_row_sum(squares) or squares.dtype is not DType.F32:
         return None
     (square,) = squares.inputs
     if not ops.is_fn(square, Fn.MUL) or square.inputs[0] is not square.inputs[1]:
         return None
-    centred, spread = square.inputs[0], []
+    centred, scale_nodes = square.inputs[0], []
     node = graph.sole_user(squares)
     while node and isinstance(node.op, ops.Pointwise) and _varying_operands(node) == 1:
-        spread.append(node)
+        scale_nodes.append(node)
         node = graph.sole_user(node)
-    if not (spread and node and isinstance(node.op, views.Broadcast) and (scaled := graph.sole_user(node))):
+    if not (scale_nodes and node and isinstance(node.op, views.Broadcast) and (scaled := graph.sole_user(node))):
         return None
     divides = ops.is_fn(scaled, Fn.DIV) and scaled.inputs == (centred, node)
     if not (divides or (ops.is_fn(scaled, Fn.MUL) and (centred, node) in either_order(scaled))):
         return None
 
     centring = _centring(graph, centred) if set(graph.users[centred]) == {square, scaled} else []
-    members = [*centring, square, squares, *spread, node, scaled]
+    members = [*centring, square, squares, *scale_nodes, node, scaled]
     vectors = []
     for fn in (Fn.MUL, Fn.ADD):
         user = graph.sole_user(members[-1])
@@ -60,11 +60,11 @@ def norm_around(graph: Graph, squares: Node) -> Norm | None:
         if user and vectors[-1] is not None:
             members.append(user)
     x = centred.inputs[0] if centring else centred
-    return Norm(x, bool(centring), squares, spread, divides, vectors[0], vectors[1], members)
+    return Norm(x, bool(centring), squares, scale_nodes, divides, vectors[0], vectors[1], members)
 
 
 def row_vector(node: Node, fn: Fn, operand: Node) -> Array | None:
-    """The constant that the node combines with each row of `operand` by `fn`."""
+    """Returns the constant vector that the node combines with each row of `operand` by `fn`, if there is one."""
     for x, other in either_order(node) if ops.is_fn(node, fn) else ():
         value = ops.value_of(other)
         if x is operand and value is not None and set(compact(value).shape[:-1]) <= {1}:
@@ -81,7 +81,7 @@ def _varying_operands(node: Node) -> int:
 
 
 def _centring(graph: Graph, centred: Node) -> list[Node]:
-    """The nodes that compute it as x less the mean of its row. None do where it is anything else."""
+    """Returns the nodes that compute `centred` as x minus its row's mean, or an empty list if it is not that."""
     if not ops.is_fn(centred, Fn.SUB) or centred in graph.results:
         return []
     x, means = centred.inputs

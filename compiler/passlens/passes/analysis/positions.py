@@ -1,7 +1,7 @@
-"""Tells positions and angles from activations and weights, so that only the latter are made narrow.
+"""Tells positions and angles apart from activations and weights, so that only the latter get low precision.
 
-An activation may be off by a thousandth of itself. Position 4001 may not: it would be position 4000, and its angle
-would be off by a radian.
+An activation tolerates a relative error of 1e-3. A position does not: position 4001 would become 4000, and its rotary
+angle would be off by a radian.
 """
 
 from __future__ import annotations
@@ -18,13 +18,13 @@ from passlens.ir.sensitivity import angle_operands, deciding_operands, linear_op
 from passlens.ir.types import DType, compact
 from passlens.passes.analysis.magnitudes import BOUNDED
 
-# A product with no more terms than this in each sum makes coordinates or angles, not features.
+# A matmul whose K is at most this computes coordinates or angles, not features.
 _FEW_TERMS = 8
-_LARGEST_EXACT = 256  # whole number in every half type
+_LARGEST_EXACT = 256  # both fp16 and bf16 hold every integer up to this
 
 
 class _Holds(IntEnum):
-    """What a tensor holds. Arithmetic on two kinds gives the later one."""
+    """The kind of data in a tensor. Arithmetic on two kinds gives the one that is listed later."""
 
     NEITHER = 0  # constants, masks
     POSITIONS = 1
@@ -32,23 +32,24 @@ class _Holds(IntEnum):
 
 
 def float32_matmuls(graph: Graph) -> set[Node]:
-    """The products that multiply positions, or that make angles or coordinates."""
+    """Returns the matmuls and convolutions that read positions, or that compute angles or coordinates."""
     holds: dict[Node, _Holds] = {}
     for node in graph.nodes:
         holds[node] = _holds(node, [holds[operand] for operand in node.inputs])
     sensitive = [operand for node in graph.nodes for operand in (*angle_operands(node), *deciding_operands(node))]
-    coordinates, angles = upstream(sensitive, _up_to_a_layer), _nothing_but_angles(graph)
+    coordinates, angles = upstream(sensitive, _up_to_a_layer), _used_only_as_angles(graph)
     return {
         node
         for node in graph.nodes
         if isinstance(node.op, ops.Contraction)
         if node in angles
-        or (node in coordinates and _is_thin(node))
-        or any(holds[factor] is _Holds.POSITIONS or _lists_positions(factor) for factor in node.inputs)
+        or (node in coordinates and _has_small_k(node))
+        or any(holds[x] is _Holds.POSITIONS or _lists_positions(x) for x in node.inputs)
     }
 
 
 def _holds(node: Node, operands: Sequence[_Holds]) -> _Holds:
+    """Returns the kind of data in the node's result, given the kinds in its operands."""
     if node.dtype is DType.BOOL:
         return _Holds.NEITHER
     match node.op:
@@ -58,14 +59,14 @@ def _holds(node: Node, operands: Sequence[_Holds]) -> _Holds:
         case ops.Input():
             return _Holds.ACTIVATIONS if node.dtype.size == 1 else _Holds.POSITIONS
         case views.Take() if operands[0] is _Holds.NEITHER:
-            # An embedding holds weights, whatever it is looked up by.
+            # An embedding table holds weights, whatever its indices are.
             is_weights = node.dtype.is_float or node.dtype.size == 1
             return _Holds.ACTIVATIONS if is_weights else operands[1]
         case views.Take():
             return operands[0]
         case views.Concat() if _Holds.POSITIONS in operands:
             return _Holds.POSITIONS
-        case ops.Contraction() if not _is_thin(node):
+        case ops.Contraction() if not _has_small_k(node):
             return _Holds.ACTIVATIONS
         case ops.Pointwise(fn) if fn in BOUNDED:
             return _Holds.ACTIVATIONS
@@ -74,19 +75,20 @@ def _holds(node: Node, operands: Sequence[_Holds]) -> _Holds:
     return max(operands, default=_Holds.NEITHER)
 
 
-def _is_thin(product: Node) -> bool:
-    first, second = product.inputs
-    terms = first.shape[-1] if isinstance(product.op, ops.Dot) else second.type.size // second.shape[0]
+def _has_small_k(matmul: Node) -> bool:
+    first, second = matmul.inputs
+    terms = first.shape[-1] if isinstance(matmul.op, ops.Dot) else second.type.size // second.shape[0]
     return terms <= _FEW_TERMS
 
 
 def _up_to_a_layer(node: Node) -> Sequence[Node]:
-    is_layer = isinstance(node.op, ops.Contraction) and not _is_thin(node)
+    """Returns the operands whose errors reach the node's result, stopping at an ordinary layer's matmul."""
+    is_layer = isinstance(node.op, ops.Contraction) and not _has_small_k(node)
     return () if is_layer else linear_operands(node)
 
 
-def _nothing_but_angles(graph: Graph) -> set[Node]:
-    """In x + sin(x), as vocoders have it, x is an activation still."""
+def _used_only_as_angles(graph: Graph) -> set[Node]:
+    """Returns the nodes that are used only as angles. In a vocoder's x + sin(x), x is still an activation."""
     angles: set[Node] = set()
     for node in reversed(graph.nodes):
         users = graph.users[node]
@@ -96,7 +98,7 @@ def _nothing_but_angles(graph: Graph) -> set[Node]:
 
 
 def _lists_positions(node: Node) -> bool:
-    """Whether it is a few rows or columns of whole numbers that a half type would round."""
+    """Returns whether the node is a constant with a few rows or columns of integers that a half type rounds."""
     value = ops.value_of(node)
     if value is None or (value := compact(value)).size > _FEW_TERMS * max(value.shape):
         return False

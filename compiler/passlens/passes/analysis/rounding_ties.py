@@ -1,6 +1,7 @@
-"""Says whether what a quantiser reads can lie halfway between two levels by more than chance.
+"""Estimates whether a Q's input lies exactly halfway between two quantised values more often than by chance.
 
-Only then must its division be right to the last bit. Levels whose scales are in a simple ratio do that often.
+Only then must the division by the scale be correct to the last bit. Such ties are common when values are requantised
+between two scales that are in a simple ratio.
 """
 
 from __future__ import annotations
@@ -19,20 +20,20 @@ from passlens.ir.sensitivity import upstream
 from passlens.ir.types import Array, DType, compact
 
 _SAMPLES = 4096
-_NEAR = 1e-4  # of a step; several times what the quick division may be off by
-_BY_CHANCE = 10 * 2 * _NEAR  # a share of the samples, with room for their spread
+_NEAR = 1e-4  # in quantisation steps; several times the error of the fast division
+_BY_CHANCE = 10 * 2 * _NEAR  # the share of samples that may be near a tie by chance, with a wide margin
 
 
-def may_tie(quantiser: Node, operands: Mapping[Node, Node]) -> bool:
-    """`operands` are what the parameters of the quantiser's kernel stand for."""
-    x, scale, _ = quantiser.inputs
-    if any(map(_sums, upstream([x], lambda node: () if isinstance(node.op, Quantise) else node.inputs))):
-        return False  # its last bits depend on the order of a sum
+def may_tie(q_node: Node, operands: Mapping[Node, Node]) -> bool:
+    """Returns whether this Q may often meet ties. `operands` maps its kernel's parameters to the kernel's operands."""
+    x, scale, _ = q_node.inputs
+    if any(map(_is_sum, upstream([x], lambda node: () if isinstance(node.op, Quantise) else node.inputs))):
+        return False  # the last bits of x depend on the order of a sum anyway
     random = np.random.default_rng(0)
 
     @functools.cache
     def sample(node: Node) -> Array | None:
-        """Values that the node may have. None if it is computed from floats that come from outside."""
+        """Returns random values that the node may take, or None if it depends on floats from outside the kernel."""
         if (value := ops.value_of(operands.get(node, node))) is not None:
             value = compact(value)
             return value.flat[random.integers(0, value.size, _SAMPLES)].astype(node.dtype.numpy)
@@ -54,7 +55,7 @@ def may_tie(quantiser: Node, operands: Mapping[Node, Node]) -> bool:
         return bool((np.abs(values / scales.astype(np.float64) % 1 - 0.5) < _NEAR).mean() > _BY_CHANCE)
 
 
-def _sums(node: Node) -> bool:
+def _is_sum(node: Node) -> bool:
     if isinstance(node.op, ops.Reduce):
         return node.op.reduce_op is ReduceOp.SUM
     return isinstance(node.op, ops.Contraction | ops.Softmax)

@@ -1,4 +1,8 @@
-"""Gives the matrix cores a narrow copy of a tensor that the model also returns, such as a prompt's keys and values."""
+"""Gives the tensor cores a low-precision copy of a matmul operand that is also a model output.
+
+The usual case is the KV cache that a prompt returns, which must stay in float32. The kernel that computes such a tensor
+stores it twice, and matmuls read the second copy. `narrow_storage` then stores that copy in fp16 or bf16.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +17,11 @@ from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
 from passlens.passes.base import Context
 from passlens.passes.rebuild import Rebuilder
 
-_LEAST_READS = 64  # how often the matrix cores must use each element, for a second store to pay
+_LEAST_READS = 64  # a second store pays only if the tensor cores use each element this often
 
 
 def copy_returned_factors(graph: Graph, context: Context) -> Graph:
-    """The kernel that makes the tensor stores it twice. `narrow_storage` then finds that the copy may be narrow."""
-    reads = {(node, x) for node, _ in fused_nodes(graph) for x in _much_read(node) if _may_copy(graph, x)}
+    reads = {(node, x) for node, _ in fused_nodes(graph) for x in _often_read(node) if _may_copy(graph, x)}
     if not reads or not context.traits.has_tensor_cores:
         return graph
     copied = {x for _, x in reads}
@@ -45,26 +48,30 @@ def copy_returned_factors(graph: Graph, context: Context) -> Graph:
     return new.graph()
 
 
-def _much_read(kernel: Node) -> list[Node]:
+def _often_read(kernel: Node) -> list[Node]:
+    """Returns the kernel's operands whose elements a half-precision matmul uses many times."""
     assert isinstance(kernel.op, ops.Fused)
     operands, found = operands_of(kernel), []
     for node in kernel.op.body.nodes:
         if isinstance(node.op, ops.Dot) and node.op.operands.dtype.is_half:
             reads = zip(node.inputs, (node.shape[-1], node.shape[-2]), strict=True)
-            found += [under_views(factor) for factor, count in reads if count >= _LEAST_READS]
+            found += [under_views(x) for x, count in reads if count >= _LEAST_READS]
     return [operands[parameter] for parameter in found if parameter in operands]
 
 
 def _may_copy(graph: Graph, tensor: Node) -> bool:
+    """Returns whether the tensor is a float32 model output that its kernel could store a second time."""
     if tensor not in graph.results or tensor.dtype is not DType.F32 or not isinstance(tensor.op, ops.Get):
         return False
-    maker = tensor.inputs[0].op
-    is_attention = isinstance(maker, ops.Fused) and maker.anchor is ops.Anchor.ATTENTION  # it stores each cache once
+    producer = tensor.inputs[0].op
+    is_attention = (
+        isinstance(producer, ops.Fused) and producer.anchor is ops.Anchor.ATTENTION
+    )  # it stores a KV cache once
     return not is_attention and not isinstance(_computed(tensor).op, SplitSum)
 
 
 def _computed(result: Node) -> Node:
-    """The node in a kernel's body that one of its results holds."""
+    """Returns the node in a kernel's body that computes this result of the kernel."""
     kernel = result.inputs[0]
     assert isinstance(kernel.op, ops.Fused) and isinstance(result.op, ops.Get)
     return list(kernel.op.body.outputs.values())[result.op.index]

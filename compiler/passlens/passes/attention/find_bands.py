@@ -1,7 +1,10 @@
-"""Finds the causal and sliding-window parts of attention masks, and spells them so that kernels see their shape.
+"""Detects a causal mask or a sliding-window mask in attention, so that the kernel can skip masked tiles.
 
-Exporters give such a mask as a large constant, or compute it from ranges. Either way it is the same along each
-diagonal, so it is a view of one padded line, which a kernel reads as a test of its key and query positions.
+    softmax(scores + mask[queries, keys])  ->  softmax(scores + diagonals(pad(constant)))
+
+Exporters write such a mask as a large constant, or compute it from ranges. Either way it is a band matrix: it is
+constant along each diagonal, and one run of diagonals differs from the rest. It becomes a view of one padded vector,
+which a kernel turns into a comparison of the key and query positions.
 """
 
 from __future__ import annotations
@@ -15,9 +18,9 @@ from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
-MIN_QUERIES = 32  # fewer are one tile, which every tile of keys reaches
+MIN_QUERIES = 32  # fewer queries fit in one tile, which has no masked tiles of keys to skip
 _MAX_MASK_ELEMENTS = 1 << 27
-_MAX_DEPTH = 12  # of the ops between a softmax and the mask's known part
+_MAX_DEPTH = 12  # the most ops between a softmax and the constant part of its mask
 
 
 def find_bands(graph: Graph, context: Context) -> Graph:
@@ -26,41 +29,49 @@ def find_bands(graph: Graph, context: Context) -> Graph:
     masks = _Masks()
 
     @rule(ops.Softmax)
-    def band_mask(node: Node, op: ops.Softmax, rewriter: Rewriter) -> Node | None:
+    def detect_causal_or_window_mask(node: Node, op: ops.Softmax, rewriter: Rewriter) -> Node | None:
         if node.rank < 2 or op.axes != (node.rank - 1,) or node.shape[-2] < MIN_QUERIES:
             return None
-        scores = masks.with_bands(node.inputs[0], _MAX_DEPTH)
+        scores = masks.with_mask_views(node.inputs[0], _MAX_DEPTH)
         return None if scores is node.inputs[0] else node.with_inputs([scores])
 
-    return rewrite(graph, context, band_mask)
+    return rewrite(graph, context, detect_causal_or_window_mask)
 
 
 class _Masks:
+    """A search for causal and sliding-window masks, which remembers the nodes that it has evaluated."""
+
     def __init__(self) -> None:
         self._values: dict[Node, Array | None] = {}
-        self._lines: dict[Node, Array | None] = {}
+        self._diagonals: dict[Node, Array | None] = {}
 
-    def with_bands(self, node: Node, depth: int) -> Node:
-        """Each softmax gets a copy of its own, since arithmetic that has one reader is done in that reader's kernel."""
+    def with_mask_views(self, node: Node, depth: int) -> Node:
+        """Returns the scores with each causal or sliding-window mask in them replaced by a `Diagonals` view.
+
+        Each softmax gets its own copy, because arithmetic is fused into its reader only if it has just one reader.
+        """
         if depth == 0 or isinstance(node.op, views.Diagonals):
             return node
-        if (line := self._line(node, depth)) is not None:
-            return build.broadcast(_band(line, node), node.shape)
+        if (diagonals := self._diagonals_of(node, depth)) is not None:
+            return build.broadcast(_mask_view(diagonals, node), node.shape)
         moves_heads = isinstance(node.op, views.Broadcast | views.Reshape) and (
             node.inputs[0].shape[-2:] == node.shape[-2:]
         )
         if not moves_heads and not isinstance(node.op, ops.Elementwise):
             return node
-        return node.with_inputs([self.with_bands(operand, depth - 1) for operand in node.inputs])
+        return node.with_inputs([self.with_mask_views(operand, depth - 1) for operand in node.inputs])
 
-    def _line(self, node: Node, depth: int) -> Array | None:
-        if node not in self._lines:
+    def _diagonals_of(self, node: Node, depth: int) -> Array | None:
+        """Returns the value of each diagonal, if the node is a causal or sliding-window mask."""
+        if node not in self._diagonals:
             value = self._known_value(node, depth)
-            self._lines[node] = None if value is None else _line_of_band(compact(value), node.shape[-2:])
-        return self._lines[node]
+            self._diagonals[node] = (
+                None if value is None else _causal_or_window_diagonals(compact(value), node.shape[-2:])
+            )
+        return self._diagonals[node]
 
     def _known_value(self, node: Node, depth: int) -> Array | None:
-        """The value of a node that is computed from constants alone, and was too large to fold."""
+        """Evaluates a node that depends only on constants, but was too large for constant folding."""
         if not node.inputs:
             return ops.value_of(node)
         cheap = isinstance(node.op, ops.Elementwise | views.View) and not isinstance(node.op, views.Diagonals)
@@ -69,28 +80,36 @@ class _Masks:
         if node not in self._values:
             operands = [self._known_value(operand, depth - 1) for operand in node.inputs]
             known = [value for value in operands if value is not None]
-            spread = np.broadcast_shapes(*(compact(value).shape for value in known))
-            fits = len(known) == len(operands) and np.prod(spread) <= _MAX_MASK_ELEMENTS
+            shape = np.broadcast_shapes(*(compact(value).shape for value in known))
+            fits = len(known) == len(operands) and np.prod(shape) <= _MAX_MASK_ELEMENTS
             self._values[node] = evaluate(node, known) if fits else None
         return self._values[node]
 
 
-def _line_of_band(mask: Array, shape: tuple[int, ...]) -> Array | None:
-    """The values of the diagonals from the lower left, if one run of them has one value and the rest another."""
+def _causal_or_window_diagonals(mask: Array, shape: tuple[int, ...]) -> Array | None:
+    """Returns the value of each diagonal of a causal or sliding-window mask, or None for any other array.
+
+    The diagonals are listed from the lower left corner. One run of them must have one value, and all others another.
+    """
     if mask.shape[-2:] != shape or min(shape) < 2:
         return None
     matrix = mask[(0,) * (mask.ndim - 2)]
-    line: Array = np.concatenate([matrix[::-1, 0], matrix[0, 1:]])
-    changes = np.count_nonzero(line[1:] != line[:-1])
-    if changes != 1 and not (changes == 2 and line[0] == line[-1]):
+    diagonals: Array = np.concatenate([matrix[::-1, 0], matrix[0, 1:]])
+    changes = np.count_nonzero(diagonals[1:] != diagonals[:-1])
+    if changes != 1 and not (changes == 2 and diagonals[0] == diagonals[-1]):
         return None
-    return line if (matrix[1:, 1:] == matrix[:-1, :-1]).all() and (mask == matrix).all() else None
+    return diagonals if (matrix[1:, 1:] == matrix[:-1, :-1]).all() and (mask == matrix).all() else None
 
 
-def _band(line: Array, like: Node) -> Node:
-    """Of two runs the first is the band, as in a causal mask, and of three the middle one."""
-    inside = np.flatnonzero(line != line[-1])
+def _mask_view(diagonals: Array, like: Node) -> Node:
+    """Builds the mask as a view of a padded constant.
+
+    The constant is the first of two runs of diagonals (a causal mask), or the middle one of three (a sliding window).
+    """
+    inside = np.flatnonzero(diagonals != diagonals[-1])
     start, width = int(inside[0]), len(inside)
-    run = build.full((width,), line[start], like.dtype)
-    padded = build.pad(run, (start,), (len(line) - start - width,), line[-1:].astype(like.dtype.compute.numpy).item())
+    run = build.full((width,), diagonals[start], like.dtype)
+    padded = build.pad(
+        run, (start,), (len(diagonals) - start - width,), diagonals[-1:].astype(like.dtype.compute.numpy).item()
+    )
     return Node(views.Diagonals(like.shape[-2]), [padded])

@@ -1,4 +1,9 @@
-"""Finds product, pointwise scores, softmax, product, and makes it one kernel that never stores the scores."""
+"""Fuses attention into one FlashAttention-style kernel, which never stores the scores.
+
+    softmax(pointwise(Q @ K)) @ V  ->  fused.attention(Q, K, V, ...)
+
+In a decode step, the kernel also appends the new keys and values to the KV cache that the model returns.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +23,7 @@ MAX_HEAD_SIZE = 256
 
 
 def fuse_attention(graph: Graph, context: Context) -> Graph:
-    graph = rewrite(graph, context, zero_rows_afterwards)
+    graph = rewrite(graph, context, zero_masked_rows_after_matmul)
     groups: list[Group] = []
     taken: set[Node] = set()
     for node in graph.nodes:
@@ -28,35 +33,35 @@ def fuse_attention(graph: Graph, context: Context) -> Graph:
             groups.append(grow(graph, ops.Anchor.ATTENTION, [result], domain.position, domain, taken))
             groups[-1].members.update(chain)
             if context.traits.has_tensor_cores and result.shape[-2] <= FEW_QUERIES:
-                for factor in (node.inputs[1], result.inputs[1]):
-                    if cache := _grown_cache(graph, factor):
+                for operand in (node.inputs[1], result.inputs[1]):
+                    if cache := _kv_cache_chain(graph, operand):
                         groups[-1].members.update(cache)
                         groups[-1].outputs.append(cache[-1])
-                        context.rewrites["join_past_and_present"] += 1
+                        context.rewrites["append_to_kv_cache"] += 1
             taken |= groups[-1].members
             context.rewrites["attention_kernel"] += 1
     return outline(graph, groups)
 
 
 @rule(ops.Dot)
-def zero_rows_afterwards(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
-    """ONNX's Attention zeroes the weights of a query that is masked whole. Its result may be zeroed instead."""
+def zero_masked_rows_after_matmul(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
+    """Moves the zeroing of fully masked queries, which ONNX's Attention does, after the second matmul."""
     weights, values = node.inputs
     if not ops.is_fn(weights, Fn.WHERE) or not rewriter.used_once(weights):
         return None
-    hidden, zero, kept = weights.inputs
+    masked, zero, kept = weights.inputs
     softmax = kept.inputs[0] if isinstance(kept.op, ops.Cast) else kept
     if build.uniform_value(zero) != 0 or not isinstance(softmax.op, ops.Softmax):
         return None
-    if (known := ops.value_of(hidden)) is not None:
+    if (known := ops.value_of(masked)) is not None:
         rows = build.constant(compact(known))
     else:
-        rows = hidden.inputs[0] if isinstance(hidden.op, views.Broadcast) else hidden
+        rows = masked.inputs[0] if isinstance(masked.op, views.Broadcast) else masked
     return build.where(rows, 0, node.with_inputs([kept, values])) if rows.shape[-1] == 1 else None
 
 
 def _match(graph: Graph, scores: Node) -> list[Node] | None:
-    """The nodes from the first product to the second."""
+    """Returns the nodes from the first matmul to the second, if they form an attention that one kernel can compute."""
     if scores.inputs[0].dtype.size == 1:
         return None
     chain = [scores]
@@ -79,12 +84,13 @@ def _match(graph: Graph, scores: Node) -> list[Node] | None:
     return [*chain, user] if fits else None
 
 
-def _grown_cache(graph: Graph, factor: Node) -> list[Node] | None:
-    """The views from keys or values back to a cache that the model extends and returns, and nothing else reads.
+def _kv_cache_chain(graph: Graph, operand: Node) -> list[Node] | None:
+    """Returns the views that lead from K or V back to an extended KV cache, ending with the cache.
 
-    The kernel loads all its elements anyway, so it can store them too.
+    The cache must be a model output that nothing else reads. The kernel loads all its elements anyway, so it can store
+    them too.
     """
-    chain = [factor]
+    chain = [operand]
     while isinstance(chain[-1].op, views.Rearrangement | views.Broadcast) and graph.sole_user(chain[-1]):
         chain.append(chain[-1].inputs[0])
     cache = chain[-1]
@@ -93,7 +99,7 @@ def _grown_cache(graph: Graph, factor: Node) -> list[Node] | None:
 
 
 def _follow(graph: Graph, chain: list[Node], passing: type[ops.Elementwise]) -> Node | None:
-    """Extends the chain over ops that keep each score in its place, and returns the reader after them."""
+    """Extends the chain over ops that leave each score in its place, and returns the next reader."""
     while (user := graph.sole_user(chain[-1])) and len(chain) < MAX_GROUP_NODES:
         regroups_heads = isinstance(user.op, views.Reshape) and user.shape[-2:] == chain[-1].shape[-2:]
         stays_a_score = user.dtype.is_float or isinstance(user.op, Quantise)
@@ -106,7 +112,7 @@ def _follow(graph: Graph, chain: list[Node], passing: type[ops.Elementwise]) -> 
 
 
 def _nan_guard(graph: Graph, weights: Node) -> list[Node]:
-    """where(isnan(weights), 0, weights), with which exporters zero the rows that are masked whole."""
+    """Returns the nodes of where(isnan(weights), 0, weights), with which exporters zero fully masked rows."""
     match graph.users[weights]:
         case [test, choice] if ops.is_fn(test, Fn.ISNAN) and ops.is_fn(choice, Fn.WHERE):
             zeroes = choice.inputs[::2] == (test, weights) and build.uniform_value(choice.inputs[1]) == 0

@@ -1,4 +1,7 @@
-"""Folds a per-channel scale and shift, which is what a batch norm imports as, into the convolution before it."""
+"""Folds a batch norm, which is imported as a per-channel scale and shift, into the convolution before it.
+
+(conv(x, W) + b) * s + t  ->  conv(x, W * s) + (b * s + t)
+"""
 
 from __future__ import annotations
 
@@ -19,39 +22,42 @@ def fold_batch_norm(graph: Graph, context: Context) -> Graph:
 
 @rule(ops.Pointwise)
 def scale_filters(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    """Folds a per-channel scale into the filters and the bias."""
     for x, scale in either_order(node) if op.fn is Fn.MUL else ():
         if not _is_per_channel(scale) or (found := _conv_and_bias(x, rewriter)) is None:
             continue
         conv, bias = found
         image, filters = conv.inputs
-        factors = compact(np.asarray(ops.value_of(scale))).reshape(-1, *(1,) * (filters.rank - 1))
-        if not _stay_in_range(conv, factors):
+        multipliers = compact(np.asarray(ops.value_of(scale))).reshape(-1, *(1,) * (filters.rank - 1))
+        if not _stay_in_range(conv, multipliers):
             continue
-        scaled = Node(conv.op, [image, build.mul(filters, build.constant(factors))], joined_origin([conv, node]))
+        scaled = Node(conv.op, [image, build.mul(filters, build.constant(multipliers))], joined_origin([conv, node]))
         return build.add(scaled, build.mul(bias, scale)) if bias else scaled
     return None
 
 
 @rule(ops.Pointwise)
 def merge_biases(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    """Folds a per-channel shift into the bias."""
     for x, shift in either_order(node) if op.fn is Fn.ADD else ():
         if _is_per_channel(shift) and (found := _conv_and_bias(x, rewriter)) and found[1]:
             return build.add(found[0], build.add(found[1], shift))
     return None
 
 
-def _stay_in_range(conv: Node, factors: Array) -> bool:
-    """Returns whether no filter overflows, or shrinks into the subnormal numbers, in the type that is multiplied."""
+def _stay_in_range(conv: Node, multipliers: Array) -> bool:
+    """Returns whether the scaled filters neither overflow nor become subnormal in the operands' type."""
     assert isinstance(conv.op, ops.Conv)
     if conv.op.operands.dtype is not DType.F16:
         return True
-    filters, scales = np.asarray(ops.value_of(conv.inputs[1])), np.abs(factors.reshape(-1), dtype=np.float32)
+    filters, scales = np.asarray(ops.value_of(conv.inputs[1])), np.abs(multipliers.reshape(-1), dtype=np.float32)
     largest, limits = np.abs(filters).max(tuple(range(1, filters.ndim))) * scales, np.finfo(np.float16)
     underflows = (largest > 0) & (largest < limits.smallest_normal) & (scales < 1)
     return not (underflows | (largest > limits.max)).any()
 
 
 def _conv_and_bias(node: Node, rewriter: Rewriter) -> tuple[Node, Node | None] | None:
+    """Matches a convolution with constant filters, an optional bias and no other reader. Returns both parts."""
     choices: list[tuple[Node, Node | None]] = [*either_order(node)] if ops.is_fn(node, Fn.ADD) else [(node, None)]
     for conv, bias in choices:
         constant_filters = isinstance(conv.op, ops.Conv) and isinstance(conv.inputs[1].op, ops.Constant)

@@ -1,7 +1,9 @@
-"""Computes a 3x3 convolution of an image whose pixels were doubled from the small image, with 4/9 of the work.
+"""Folds 2x nearest-neighbour upsampling into the 3x3 convolution after it, which then does 4/9 of the work.
 
-Two of any three neighbouring pixels are the same one, so their taps are added when compiling. Which two depends on
-whether the result's pixel is even or odd, so each such phase becomes a group of its own.
+    conv3x3(upsample(x))  ->  pixel_shuffle(grouped conv2x2(x))
+
+Two of any three neighbouring upsampled pixels are the same, so their taps are added at compile time. Which two depends
+on whether the output pixel is even or odd along each axis. Each such phase becomes one group.
 """
 
 from __future__ import annotations
@@ -17,20 +19,20 @@ from passlens.ir.index import axis_variables
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
-# For an even and an odd pixel: which of the three taps fall on each of two pixels of the small image.
+# For an even and for an odd output pixel, this says which of the three taps fall on each of two input pixels.
 _MERGED_TAPS = np.array([[[1, 0, 0], [0, 1, 1]], [[1, 1, 0], [0, 0, 1]]], np.float32)
 
 
 def fold_upsampling(graph: Graph, context: Context) -> Graph:
-    return rewrite(graph, context, convolve_phases)
+    return rewrite(graph, context, convolve_before_upsampling)
 
 
 @rule(ops.Conv)
-def convolve_phases(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
+def convolve_before_upsampling(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     x, w = node.inputs
     weights, rank = ops.value_of(w), len(op.strides)
     is_plain = set(w.shape[2:]) == {3} and {*op.strides, *op.dilations, *op.before, *op.after, op.groups} == {1}
-    if weights is None or not is_plain or (small := _before_doubling(x)) is None:
+    if weights is None or not is_plain or (small := _before_upsampling(x)) is None:
         return None
     (batch, channels, *space), phases, ones = small.shape, 2**rank, (1,) * rank
 
@@ -38,23 +40,23 @@ def convolve_phases(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None
     for phase in itertools.product(_MERGED_TAPS, repeat=rank):
         merged = weights
         for taps in phase:
-            merged = np.tensordot(merged, taps, (2, 1))  # which moves the axis to the end
+            merged = np.tensordot(merged, taps, (2, 1))  # this moves the axis to the end
         filters.append(merged.astype(weights.dtype))
-    # Each phase reads the padded image from its own corner on.
+    # Each phase reads the padded image at its own offset.
     reach = tuple(size + 1 for size in space)
     shifted = build.windows(small, reach, ones, ones, ones, ones, 0)
     shifted = build.move_axis(build.reshape(shifted, (batch, channels, phases, *reach)), 2, 1)
     grouped = replace(op, before=(0,) * rank, after=(0,) * rank, groups=phases)
     image = build.reshape(shifted, (batch, phases * channels, *reach))
-    product = Node(grouped, [image, build.constant(np.concatenate(filters))])
+    conv = Node(grouped, [image, build.constant(np.concatenate(filters))])
 
-    apart = build.reshape(product, (batch, *(2,) * rank, w.shape[0], *space))
+    apart = build.reshape(conv, (batch, *(2,) * rank, w.shape[0], *space))
     pairs = (axis for number in range(rank) for axis in (rank + 2 + number, 1 + number))
     return build.reshape(build.transpose(apart, (0, rank + 1, *pairs)), node.shape)
 
 
-def _before_doubling(image: Node) -> Node | None:
-    """The tensor of which this is a view with each pixel repeated once along each axis."""
+def _before_upsampling(image: Node) -> Node | None:
+    """Returns the tensor that this image is a 2x nearest-neighbour upsampling of, if there is one."""
     position = axis_variables(image.shape)
     halved = (*position[:2], *(index // 2 for index in position[2:]))
     shape = (*image.shape[:2], *(size / 2 for size in image.shape[2:]))

@@ -1,4 +1,7 @@
-"""Convolves the parts of a concatenated image one after another, so that they need not be copied side by side."""
+"""Convolves the two parts of a channel concatenation separately, which saves copying them together.
+
+conv(concat(a, b), W)  ->  conv(a, W[:, :n]) + conv(b, W[:, n:])
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ def split_joined_images(graph: Graph, context: Context) -> Graph:
 
 @rule(ops.Conv)
 def convolve_each_part(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
-    """Only of two parts: each further one would store and load the sums once more."""
+    """Splits a convolution of exactly two parts. Each further part would store and load the sums again."""
     x, w = node.inputs
     weights = ops.value_of(w)
     if x.op != views.Concat(1) or len(x.inputs) != 2 or not rewriter.used_once(x) or weights is None or op.groups > 1:

@@ -1,4 +1,7 @@
-"""Fuses each matrix product and convolution with the pointwise work on its result."""
+"""Makes a kernel of each matmul and convolution, with the pointwise ops on its result as the epilogue.
+
+relu(x @ W + b)  ->  fused.matmul(x, W, b)
+"""
 
 from __future__ import annotations
 
@@ -20,5 +23,5 @@ def fuse_epilogues(graph: Graph, context: Context) -> Graph:
             groups.append(grow(graph, ops.Anchor.MATMUL, roots, domain.position, domain, taken))
             groups[-1].members.add(node)
             taken |= groups[-1].members
-            context.rewrites[f"{node.op.name}_kernel"] += 1
+            context.rewrites["matmul_kernel" if isinstance(node.op, ops.Dot) else "conv_kernel"] += 1
     return outline(graph, groups)

@@ -1,4 +1,4 @@
-"""Gives each sort and each scatter its kernel. The pointwise work before it joins later, as for any kernel."""
+"""Makes a kernel of each sort and each scatter. `fuse_pointwise` later adds the pointwise ops before it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ def fuse_ordering(graph: Graph, context: Context) -> Graph:
     for node in graph.nodes:
         if isinstance(node.op, Sort | Scatter):
             anchor, user = Anchor.SORT if isinstance(node.op, Sort) else Anchor.SCATTER, graph.sole_user(node)
-            # The result is row-major, so it can take another shape for free, where that would cost a copy.
+            # The result is row-major, so the kernel can absorb a reshape that might otherwise cost a copy.
             last = user if user and isinstance(user.op, views.Reshape) else node
             groups.append(Group(anchor, {node, last}, [last], last))
             context.rewrites[f"{anchor}_kernel"] += 1

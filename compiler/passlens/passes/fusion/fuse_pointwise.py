@@ -1,4 +1,7 @@
-"""Moves every remaining node into the kernel that reads it, or into a pointwise kernel of its own."""
+"""Fuses every remaining node into the kernels that read it, or gives it a pointwise kernel of its own.
+
+Views are copied into every reader. Arithmetic joins a reader only if that is the only one, and has room for it.
+"""
 
 from __future__ import annotations
 
@@ -14,23 +17,23 @@ from passlens.passes.analysis.fused_ops import matrix_operands, operands_of
 from passlens.passes.base import Context
 from passlens.passes.fusion.groups import FEW_QUERIES, MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, outline
 
-# Through a chain of views, a kernel may spell out an index this many times. Beyond that, the view is stored.
+# A chain of views may repeat an index this many times in a kernel's code. Beyond that, the view is stored.
 _MAX_INDEX_COPIES = 64
 # A pointwise kernel can take more than the others, since its smallest tile is one element for each thread.
 _MAX_POINTWISE_INSTRUCTIONS = 2 * MAX_GROUP_INSTRUCTIONS
 
 
 class _Reader(Struct, frozen=True):
-    """One way in which a kernel comes to read a node."""
+    """One path by which a kernel reads a node."""
 
     group: int
-    through: Node | None = None  # the nearest op between them that moves elements
+    through: Node | None = None  # the nearest op on the path that moves elements
     repeated: bool = False  # each element is read many times
     by_tensor_cores: bool = False
 
 
 class _Copies(Struct, frozen=True):
-    """How many times over a reader writes out a node, and an index on its way to that node."""
+    """The number of times that a kernel's code repeats a node, and an index on the path to that node."""
 
     node: int = 1
     index: int = 1
@@ -45,14 +48,16 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
         if not node.inputs or isinstance(node.op, ops.Get):
             continue
         if isinstance(node.op, ops.Fused):
-            results, factors = graph.users[node], matrix_operands(node)
+            results, multiplied = graph.users[node], matrix_operands(node)
             groups.append(Group(node.op.anchor, {node, *results}, results, results[-1]))
             work[len(groups) - 1] = sum(map(instructions.of_node, node.op.body.nodes))
             queries = _queries(node, node.op) if context.traits.has_tensor_cores else None
             for operand in node.inputs:
                 in_loop = operand is not queries
                 repeated = in_loop and node.op.anchor is Anchor.ATTENTION
-                readers[operand][_Reader(len(groups) - 1, None, repeated, in_loop and operand in factors)] = _Copies()
+                readers[operand][_Reader(len(groups) - 1, None, repeated, in_loop and operand in multiplied)] = (
+                    _Copies()
+                )
             continue
         if node in graph.results or not _may_inline(node, readers[node], groups, work):
             context.rewrites["pointwise_kernel"] += 1
@@ -66,9 +71,9 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
 
 
 def _queries(kernel: Node, op: ops.Fused) -> Node | None:
-    """The operand that an attention loads once, before its loop, so that it may as well compute it there.
+    """Returns an attention's queries if the kernel may compute them itself, which it does once before its loop.
 
-    Only a few queries: a whole tile of them would cost the loop its registers.
+    This applies only to a few queries. Computing a whole tile of them would take registers from the loop.
     """
     if op.anchor is not Anchor.ATTENTION:
         return None
@@ -84,24 +89,25 @@ def _queries(kernel: Node, op: ops.Fused) -> Node | None:
 
 
 def _pass_on(node: Node, readers: dict[Node, dict[_Reader, _Copies]]) -> None:
-    """The node's readers read its operands too."""
-    factor = views.index_copies(node.shape, node.inputs[0].shape) if isinstance(node.op, views.Reshape) else 1
-    nesting = 2 if isinstance(node.op, views.Take) else 0  # so that gathers of gathers' indices end too
+    """Records that the kernels which read this node also read its operands."""
+    index_copies = views.index_copies(node.shape, node.inputs[0].shape) if isinstance(node.op, views.Reshape) else 1
+    nesting = 2 if isinstance(node.op, views.Take) else 0  # this also limits chains of gathered indices
     for reader, copies in readers[node].items():
         for number, operand in enumerate(node.inputs):
-            # What is read at the node's own position is shared. Each path through views has another.
+            # Reads at the node's own position share one load. Each path through views needs its own.
             is_shared = isinstance(node.op, ops.Elementwise) or (isinstance(node.op, views.Take) and number == 1)
-            past = reader if is_shared else _past(reader, node)
-            known = readers[operand].get(past, _Copies(0, 0))
+            path = reader if is_shared else _through(reader, node)
+            known = readers[operand].get(path, _Copies(0, 0))
             if is_shared:
-                readers[operand][past] = _Copies(max(known.node, copies.node), max(known.index, copies.index + nesting))
+                readers[operand][path] = _Copies(max(known.node, copies.node), max(known.index, copies.index + nesting))
             else:
-                readers[operand][past] = _Copies(known.node + copies.node, known.index + copies.index * factor)
+                readers[operand][path] = _Copies(known.node + copies.node, known.index + copies.index * index_copies)
 
 
 def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group], work: Counter[int]) -> bool:
+    """Returns whether the node should be computed inside the kernels that read it, instead of being stored."""
     if is_quantised_weight(node):
-        return True  # a kernel of its own would store it wide
+        return True  # a kernel of its own would store the weights as floats
     if any(copies.index > _MAX_INDEX_COPIES for copies in readers.values()):
         return False
     if any(len(groups[reader.group].members) >= MAX_GROUP_NODES for reader in readers):
@@ -110,7 +116,7 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
         return True
     if isinstance(node.op, views.Concat) and len(node.inputs) >= build.MAX_CONCAT_PARTS:
         return False  # its reader would get too many arguments
-    # Arithmetic is not repeated for a second reader, and would keep the matrix cores' loads from being pipelined.
+    # Arithmetic is not repeated for a second reader. It would also stop loads for tensor cores from being pipelined.
     if len(readers) > 1:
         return False
     ((reader, copies),) = readers.items()
@@ -123,8 +129,8 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
     return not (reader.by_tensor_cores or (reader.repeated and costly))
 
 
-def _past(reader: _Reader, node: Node) -> _Reader:
-    """How the reader of a node that moves elements reads that node's operands."""
+def _through(reader: _Reader, node: Node) -> _Reader:
+    """Returns the path that continues through this node, which moves elements, to its operands."""
     repeated = reader.repeated or isinstance(node.op, views.Broadcast | views.Window | views.Take)
     return _Reader(reader.group, node, repeated, reader.by_tensor_cores)
 

@@ -1,4 +1,4 @@
-"""Fuses chains of reductions over the same axes, so that a softmax or a norm is one kernel."""
+"""Fuses reductions over the same axes and the pointwise ops between them, so a softmax or a norm is one kernel."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 
 def fuse_reduce(graph: Graph, context: Context) -> Graph:
-    graph = rewrite(graph, context, unsplit_leftover)
+    graph = rewrite(graph, context, undo_unfused_split_sum)
     groups: list[Group] = []
     taken: set[Node] = set()
     for node in graph.nodes:
@@ -27,18 +27,22 @@ def fuse_reduce(graph: Graph, context: Context) -> Graph:
 
 
 @rule(SplitSum)
-def unsplit_leftover(node: Node, op: SplitSum, rewriter: Rewriter) -> Node | None:
-    """A sum that was meant for a product's epilogue, which could not take it after all."""
+def undo_unfused_split_sum(node: Node, op: SplitSum, rewriter: Rewriter) -> Node | None:
+    """Turns a split sum back into a plain sum, if the matmul epilogue that it was meant for did not take it."""
     return None if type(node.inputs[0].op) is ops.Reduce else Node(ops.Reduce(op.reduce_op, op.axes), node.inputs)
 
 
 def _alone(graph: Graph, node: Node, domain: Domain, taken: set[Node]) -> Group:
+    """Returns the group that starts at the reduction itself."""
     position = domain.row if isinstance(node.op, ops.Reduce) else domain.position
     return grow(graph, ops.Anchor.REDUCE, [node], position, domain, taken)
 
 
 def _with_siblings(graph: Graph, node: Node, domain: Domain, taken: set[Node]) -> Group | None:
-    """A group that starts at the operand, if that then takes in other sums of it, and only split sums leave."""
+    """Returns a group that starts at the reduction's operand, so that it also takes the operand's other sums.
+
+    It returns None unless all that group's outputs are split sums.
+    """
     operand = node.inputs[0]
     if operand in taken or not isinstance(operand.op, ops.Elementwise) or len(graph.users[operand]) < 2:
         return None

@@ -1,4 +1,4 @@
-"""What the fusion passes share: growing a group of nodes from an anchor, and turning groups into fused ops."""
+"""Helpers for the fusion passes, which grow a group of nodes from an anchor and turn groups into fused ops."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from passlens.ir.types import TensorType, compact
 from passlens.passes.analysis.fused_ops import operands_of
 from passlens.passes.rebuild import Rebuilder
 
-# Keeps a kernel's argument list, and the time that it takes to build, within bounds.
+# This limits a kernel's argument list and its build time.
 MAX_GROUP_NODES = 96
-# For each element. With more, even a kernel's smallest tile would have too much code.
+# This limit is per element. With more, even a kernel's smallest tile would have too much code.
 MAX_GROUP_INSTRUCTIONS = 400
 # Reshapes with transposes between them multiply the size of an index expression. A kernel ends at this many terms.
 _MAX_INDEX_ATOMS = 100
@@ -30,7 +30,10 @@ FEW_QUERIES = 16
 
 
 class Group(Struct):
-    """Nodes that become one kernel, which takes the place of `last`. Outside readers of `outputs` come after that."""
+    """The nodes that become one kernel.
+
+    The kernel takes the place of `last` in the graph's order, so all outside readers of `outputs` must come after it.
+    """
 
     anchor: Anchor
     members: set[Node]
@@ -41,9 +44,9 @@ class Group(Struct):
 def grow(
     graph: Graph, anchor: Anchor, roots: Sequence[Node], position: Position, domain: Domain, taken: Container[Node]
 ) -> Group:
-    """The group of `roots` and the nodes after them that can be computed from their elements as those are made.
+    """Returns a group of `roots` and the later nodes that a kernel can compute from each element as it produces it.
 
-    Readers join in graph order, up to the first that cannot. No outside node then lies on a path between two members.
+    Readers join in graph order, up to the first that cannot. So no outside node lies on a path between two members.
     """
     placed = dict.fromkeys(roots, position)
     waiting = sorted(graph.positions[user] for root in roots for user in graph.users[root])
@@ -59,7 +62,7 @@ def grow(
         if node in taken or any(isinstance(operand.op, SplitSum) and operand in placed for operand in node.inputs):
             break
         if isinstance(node.op, SplitSum) and _may_accumulate(anchor, placed[node.inputs[0]], domain):
-            placed[node] = ()  # it is small, and so no second tensor
+            placed[node] = ()  # it is small, so it does not count as a second output
         elif not isinstance(node.op, SplitSum) and (element := place(node, placed, domain)) is not None:
             if sum(1 for index in element for _ in index.atoms()) > _MAX_INDEX_ATOMS:
                 break
@@ -70,11 +73,11 @@ def grow(
             unread[operand] -= 1
         for user in graph.users[node]:
             heapq.heappush(waiting, graph.positions[user])
-        # Stop where one tensor leaves the group: a second would cost the memory traffic that fusion is to save.
-        # Several roots may leave half as many, as an LSTM's four gates leave its two states.
-        # One more may be quantised, or be a factor of a product, which its reader could not compute for itself.
+        # End where only one tensor leaves the group. A second would cost the memory traffic that fusion should save.
+        # Several roots may have half as many outputs: an LSTM's four gates give its two states.
+        # One more output may be quantised, or be a matmul operand, since its reader could not compute that itself.
         leaving = [member for member, count in unread.items() if count]
-        has_one_more = any(isinstance(x.op, Quantise) for x in leaving) or _is_computed_factor(graph, node)
+        has_one_more = any(isinstance(x.op, Quantise) for x in leaving) or _is_matmul_operand(graph, node)
         allowed = max(len(roots) // 2, 1) + (1 if has_one_more else 0)
         if len(leaving) <= allowed and not any(map(dequantises_bytes, leaving)) and _may_end(graph, node, anchor):
             length = len(placed)
@@ -84,8 +87,8 @@ def grow(
     return Group(anchor, inside, outputs, members[-1])
 
 
-def _is_computed_factor(graph: Graph, node: Node) -> bool:
-    """Whether only products read it, through a few views."""
+def _is_matmul_operand(graph: Graph, node: Node) -> bool:
+    """Returns whether the node is pointwise, and only matmuls and convolutions read it, through a few views."""
     if not isinstance(node.op, ops.Elementwise):
         return False
     seen = [node]
@@ -98,12 +101,18 @@ def _is_computed_factor(graph: Graph, node: Node) -> bool:
 
 
 def _may_accumulate(anchor: Anchor, position: Position, domain: Domain) -> bool:
-    """A product sums each tile before it adds to memory, and a reduction each row. Others would add every element."""
+    """Returns whether a kernel can take a split sum, which it adds to memory atomically.
+
+    A matmul adds once per tile, and a reduction once per row. Any other kernel would add once per element.
+    """
     return anchor is Anchor.MATMUL or (anchor is Anchor.REDUCE and position == domain.row)
 
 
 def _may_end(graph: Graph, node: Node, anchor: Anchor) -> bool:
-    """Views are free for their readers, so they are stored only where that gives a better layout."""
+    """Returns whether a group may end at this node.
+
+    Views cost their readers nothing, so a view is stored only where that gives a better layout.
+    """
     if not isinstance(node.op, views.View) or node in graph.results or anchor is Anchor.ATTENTION:
         return True
     drops_unit_axes = node.rank < node.inputs[0].rank and _long_axes(node) == _long_axes(node.inputs[0])
@@ -115,7 +124,7 @@ def _long_axes(node: Node) -> list[int]:
 
 
 def outline(graph: Graph, groups: Collection[Group]) -> Graph:
-    """The graph with a fused op for each group. A view may be a member of several."""
+    """Returns the graph with each group replaced by a fused op. A view may be a member of several groups."""
     if not groups:
         return graph
     ending_at = {group.last: group for group in groups}
@@ -135,7 +144,10 @@ def outline(graph: Graph, groups: Collection[Group]) -> Graph:
 
 
 class _Body:
-    """A group's members, copied onto parameters. The copy's order depends only on its structure."""
+    """The body of a fused op: a copy of a group's members that reads parameters.
+
+    The order of its nodes depends only on the group's structure, so equal groups print the same text.
+    """
 
     def __init__(self, group: Group) -> None:
         self.operands: list[Node] = []

@@ -1,7 +1,10 @@
-"""Spreads long sums with few results over the whole device, or into the matrix product that feeds them.
+"""Splits long sums with few results over many blocks, which add their partial sums atomically.
 
-A variance needs its mean first, which blocks that run together cannot wait for. It becomes a sum and a sum of squares,
-both in float64: in float32 their difference has no digits left once the mean is a thousand times the spread.
+Where a matmul or convolution feeds the sum, its epilogue does the adding.
+
+A variance needs its mean first, and blocks that run at the same time cannot wait for that. So it becomes a sum and a
+sum of squares. Both are float64: in float32, their difference has no correct digits once the mean is a thousand times
+the standard deviation.
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ from passlens.ir.types import DType
 from passlens.passes.base import Context
 from passlens.passes.rebuild import Rebuilder
 
-# Splitting adds launches, so a sum must be this long. An image's runs against its grain, and gains sooner.
+# Splitting adds launches, so a sum must be this long. A sum over a channels-last image is strided, and gains sooner.
 MIN_TERMS, MIN_TERMS_OF_IMAGE = 8192, 4096
 _MAX_ROWS = 256  # with more results, splitting pays on no platform
 _TERMS_PER_BLOCK = 2048
@@ -26,6 +29,8 @@ _MAX_EPILOGUE_DEPTH = 8
 
 
 class _Sums(Struct, frozen=True):
+    """A sum to be split, with the sum for its variance if there is one."""
+
     total: Node
     squares: Node | None  # the sum of squares about the mean, if there is one
     in_epilogue: bool
@@ -57,7 +62,7 @@ def split_reduce(graph: Graph, context: Context) -> Graph:
 
 
 def _chain(total: Node) -> list[Node]:
-    """The sum's operand, and what that is a rearrangement of."""
+    """Returns the sum's operand, followed by each node that it is a reshape or transpose of."""
     chain = [total.inputs[0]]
     while isinstance(chain[-1].op, views.Rearrangement):
         chain.append(chain[-1].inputs[0])
@@ -65,12 +70,13 @@ def _chain(total: Node) -> list[Node]:
 
 
 def _long_sums(graph: Graph, node: Node, enough_rows: int) -> _Sums | None:
+    """Returns the sums to split, if the node is a float32 sum that is worth splitting."""
     if type(node.op) is not ops.Reduce or node.op.reduce_op is not ReduceOp.SUM or node.dtype is not DType.F32:
         return None
     rows, terms = node.type.size, node.inputs[0].type.size // node.type.size
     if terms < MIN_TERMS_OF_IMAGE or rows >= _MAX_ROWS or _follows_a_reduction(node):
         return None
-    producer = _product_behind(_chain(node)[-1])
+    producer = _matmul_before(_chain(node)[-1])
     if terms < MIN_TERMS and not (producer and isinstance(producer.op, ops.Conv)):
         return None
     if producer is None and rows >= enough_rows:
@@ -79,7 +85,7 @@ def _long_sums(graph: Graph, node: Node, enough_rows: int) -> _Sums | None:
 
 
 def _upstream(node: Node, through: tuple[type, ...]) -> list[Node]:
-    """The nearest nodes behind this one that are of another kind."""
+    """Returns the nearest nodes at or before this one whose ops are not of the classes in `through`."""
     found, layer = [], [node]
     for _ in range(_MAX_EPILOGUE_DEPTH):
         found += [each for each in layer if not isinstance(each.op, through)]
@@ -87,13 +93,13 @@ def _upstream(node: Node, through: tuple[type, ...]) -> list[Node]:
     return found
 
 
-def _product_behind(node: Node) -> Node | None:
+def _matmul_before(node: Node) -> Node | None:
     sources = _upstream(node, (ops.Elementwise, views.Rearrangement))
     return next((source for source in sources if isinstance(source.op, ops.Contraction)), None)
 
 
 def _follows_a_reduction(node: Node) -> bool:
-    """Such a sum, as in a log-softmax, shares one kernel with the maximum before it."""
+    """Returns whether the sum shares a kernel with another reduction before it, as in a log-softmax."""
     sources = _upstream(node.inputs[0], (ops.Elementwise, views.Broadcast))
     return any(
         isinstance(source.op, ops.Reduce) and source.shape == node.shape and source.op.reduce_op is not ReduceOp.SUM
@@ -102,7 +108,7 @@ def _follows_a_reduction(node: Node) -> bool:
 
 
 def _centred_squares(graph: Graph, total: Node, terms: int) -> Node | None:
-    """sum((x - total / terms)^2), over the same axes."""
+    """Returns the node that computes sum((x - total / terms)^2) over the same axes, if there is one."""
     x = total.inputs[0]
 
     def readers(nodes: list[Node], fn: Fn) -> list[Node]:
@@ -110,21 +116,22 @@ def _centred_squares(graph: Graph, total: Node, terms: int) -> Node | None:
 
     means = [node for node in readers([total], Fn.DIV) if build.uniform_value(node.inputs[1]) == terms]
     means += [node for node in readers([total], Fn.MUL) if build.uniform_value(node.inputs[1]) == 1 / terms]
-    spread = [user for mean in means for user in graph.users[mean] if isinstance(user.op, views.Broadcast)]
-    centred = [node for node in readers(spread, Fn.SUB) if node.inputs[0] is x]
+    broadcasts = [user for mean in means for user in graph.users[mean] if isinstance(user.op, views.Broadcast)]
+    centred = [node for node in readers(broadcasts, Fn.SUB) if node.inputs[0] is x]
     squares = [node for node in readers(centred, Fn.MUL) if node.inputs[0] is node.inputs[1]]
     return next((user for node in squares for user in graph.users[node] if user.op == total.op), None)
 
 
 def _split(sums: _Sums, x: Node, new: Rebuilder) -> None:
+    """Replaces the sums with split sums of x."""
     assert isinstance(sums.total.op, ops.Reduce)
     axes, origin = sums.total.op.axes, joined_origin(filter(None, (sums.total, sums.squares)))
     terms = math.prod(x.shape[axis] for axis in axes)
     if not sums.in_epilogue:
         x = _in_blocks(x, axes, terms)
-    wide = build.cast(x, DType.F64) if sums.squares else x
+    widened = build.cast(x, DType.F64) if sums.squares else x
     parts = []
-    for term in (wide, build.mul(wide, wide))[: 2 if sums.squares else 1]:
+    for term in (widened, build.mul(widened, widened))[: 2 if sums.squares else 1]:
         part = split_sum(term, axes) if sums.in_epilogue else split_sum(build.reduce(ReduceOp.SUM, term, [2]), [1])
         parts.append(build.reshape(new.adopt(part, origin), sums.total.shape))
     results = {sums.total: parts[0]}
@@ -136,7 +143,7 @@ def _split(sums: _Sums, x: Node, new: Rebuilder) -> None:
 
 
 def _in_blocks(x: Node, axes: tuple[int, ...], terms: int) -> Node:
-    """[results, blocks, terms of a block], padded with zeros."""
+    """Returns x as [results, blocks, terms of a block], padded with zeros."""
     rows = build.reshape(
         build.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes]),
         (x.type.size // terms, terms),

@@ -1,4 +1,7 @@
-"""Pads a product's sum with zeros, so that the rows of both its factors start where vectors can be loaded."""
+"""Pads a matmul's K dimension with zeros, so that the rows of both operands are aligned for vector loads.
+
+x[M, 147] @ W[147, N]  ->  pad(x)[M, 152] @ pad(W)[152, N]
+"""
 
 from __future__ import annotations
 
@@ -10,15 +13,15 @@ from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
 
 _VECTOR, _VECTOR_OF_BYTES = 8, 16  # elements
-_LEAST_WORK = 1 << 26  # multiply-adds that repay a launch for the padded copy
+_LEAST_WORK = 1 << 26  # the multiply-adds from which the padded copy is worth its launch
 
 
 def align_products(graph: Graph, context: Context) -> Graph:
-    return rewrite(graph, context, pad_sum, evaluate_constant) if context.traits.has_tensor_cores else graph
+    return rewrite(graph, context, pad_k, evaluate_constant) if context.traits.has_tensor_cores else graph
 
 
 @rule(ops.Dot)
-def pad_sum(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
+def pad_k(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     x, w = node.inputs
     extra = -x.shape[-1] % (_VECTOR_OF_BYTES if op.operands.are_8_bit else _VECTOR)
     if not extra or node.rank != 2 or ops.value_of(w) is None or node.type.size * x.shape[-1] < _LEAST_WORK:

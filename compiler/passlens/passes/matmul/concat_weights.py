@@ -1,4 +1,4 @@
-"""Puts weight matrices side by side. Narrow ones stay narrow: their levels, scales and zero points are each joined."""
+"""Concatenates weight matrices. Quantised weights stay quantised: values, scales and zero points are each joined."""
 
 from __future__ import annotations
 
@@ -14,12 +14,18 @@ from passlens.ir.types import Array, compact
 
 
 def side_by_side(matrices: Sequence[Node]) -> Node | None:
+    """Returns the matrices concatenated along their columns, or None if they are stored in different ways."""
     plain = [value for matrix in matrices if (value := ops.value_of(matrix)) is not None]
-    return Node(ops.Constant(JoinedWeights(tuple(plain)))) if len(plain) == len(matrices) else joined(matrices, 1)
+    return (
+        Node(ops.Constant(JoinedWeights(tuple(plain)))) if len(plain) == len(matrices) else _concat_weights(matrices, 1)
+    )
 
 
-def joined(parts: Sequence[Node], axis: int) -> Node | None:
-    """Their concatenation, computed when compiling. None if they are not all stored in the same way."""
+def _concat_weights(parts: Sequence[Node], axis: int) -> Node | None:
+    """Concatenates constants or quantised weights at compile time.
+
+    Returns None if they are stored in different ways.
+    """
     op, shapes = parts[0].op, {(part.dtype, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}
     if len(shapes) > 1 or any(type(part.op) is not type(op) for part in parts):
         return None
@@ -29,7 +35,7 @@ def joined(parts: Sequence[Node], axis: int) -> Node | None:
     inner_axes = {_inner_axis(part, axis) for part in parts}
     if len(inner_axes) > 1 or (inner_axis := inner_axes.pop()) is None:
         return None
-    operands = [joined(column, inner_axis) for column in zip(*(part.inputs for part in parts), strict=True)]
+    operands = [_concat_weights(column, inner_axis) for column in zip(*(part.inputs for part in parts), strict=True)]
     if len(found := [operand for operand in operands if operand]) < len(operands):
         return None
     if isinstance(op, views.Reshape):
@@ -38,7 +44,7 @@ def joined(parts: Sequence[Node], axis: int) -> Node | None:
 
 
 def _concatenated(parts: Sequence[Node], axis: int) -> Array:
-    """An axis along which all of them are broadcast keeps the size 1."""
+    """Concatenates the values of constants. An axis along which all of them are broadcast keeps the size 1."""
     values = [compact(np.asarray(part.op.value)) for part in parts if isinstance(part.op, ops.Constant)]
     if all(value.size == 1 and value == values[0] for value in values):
         return values[0]
@@ -48,7 +54,7 @@ def _concatenated(parts: Sequence[Node], axis: int) -> Array:
 
 
 def _inner_axis(node: Node, axis: int) -> int | None:
-    """The axis of the node's operands that becomes this one, whole and in order."""
+    """Returns the axis of the node's operands that maps to this axis whole and in order, if there is one."""
     source = node.inputs[0]
     match node.op:
         case Dequantise() | Unpack():

@@ -1,4 +1,10 @@
-"""Merges products of one input with several weight matrices, such as Q, K and V, into one wider product."""
+"""Merges matmuls that share an input and whose results are used separately, such as Q, K and V (horizontal fusion).
+
+    x @ A, x @ B  ->  two slices of x @ concat(A, B)
+
+The readers slice the result, so the merged matmul has no epilogue except its bias. `pair_products` handles siblings
+whose results meet in pointwise ops, and `stack_products` handles 8-bit ones. See `siblings`.
+"""
 
 from __future__ import annotations
 
@@ -24,16 +30,18 @@ _COLUMN_MULTIPLE = 8
 
 
 class _Projection(Struct, frozen=True):
-    product: Node
+    """A matmul with its bias, if it has one. `result` is the node after the bias is added."""
+
+    matmul: Node
     result: Node
     bias: Array | None
 
 
 def fuse_horizontal(graph: Graph, context: Context) -> Graph:
     groups = {
-        group[0].product: (group, weights)
+        group[0].matmul: (group, weights)
         for group in find_siblings(graph, lambda matmul: _projection(graph, matmul))
-        if (weights := side_by_side([member.product.inputs[1] for member in group]))
+        if (weights := side_by_side([member.matmul.inputs[1] for member in group]))
     }
     if not groups:
         return graph
@@ -42,17 +50,17 @@ def fuse_horizontal(graph: Graph, context: Context) -> Graph:
     for node in new.walk(groups):
         group, weights = groups[node]
         context.rewrites["merge_matmuls"] += 1
-        origin = joined_origin(part for member in group for part in (member.product, member.result))
-        wide, start = new.adopt(_wide_product(new.replaced[node.inputs[0]], weights, group), origin), 0
+        origin = joined_origin(part for member in group for part in (member.matmul, member.result))
+        merged, start = new.adopt(_merged_matmul(new.replaced[node.inputs[0]], weights, group), origin), 0
         for member in group:
-            width = member.product.shape[1]
-            new.replace(member.result, build.slice_axis(wide, 1, start, width))
+            width = member.matmul.shape[1]
+            new.replace(member.result, build.slice_axis(merged, 1, start, width))
             start += width
     return new.graph().without_dead_nodes()
 
 
 def _projection(graph: Graph, node: Node) -> _Projection | None:
-    """A product with constant weights and perhaps a bias, if merging it loses no other epilogue."""
+    """Matches a matmul with constant weights and an optional bias, unless merging it would lose an epilogue."""
     if node.shape[1] % _COLUMN_MULTIPLE or not has_weights(node):
         return None
     if any(isinstance(user.op, views.Piece) for user in graph.users[node]):
@@ -71,13 +79,16 @@ def _projection(graph: Graph, node: Node) -> _Projection | None:
 
 
 def _is_worth_a_copy(readers: list[Node]) -> bool:
-    """Of a returned part of the wide product. A prompt's values are, which attention reads too."""
+    """Returns whether a matmul whose result is a model output should be merged, although that costs a copy.
+
+    It should be if attention also reads the result, as it reads the V of a prompt.
+    """
     return bool(readers) and not any(isinstance(reader.op, ops.Elementwise) for reader in readers)
 
 
-def _wide_product(x: Node, weights: Node, group: list[_Projection]) -> Node:
-    product = Node(group[0].product.op, [x, weights])
+def _merged_matmul(x: Node, weights: Node, group: list[_Projection]) -> Node:
+    matmul = Node(group[0].matmul.op, [x, weights])
     if all(member.bias is None for member in group):
-        return product
-    biases = [np.zeros(each.product.shape[1], x.dtype.numpy) if each.bias is None else each.bias for each in group]
-    return build.add(product, build.constant(np.broadcast_to(np.concatenate(biases), product.shape)))
+        return matmul
+    biases = [np.zeros(each.matmul.shape[1], x.dtype.numpy) if each.bias is None else each.bias for each in group]
+    return build.add(matmul, build.constant(np.broadcast_to(np.concatenate(biases), matmul.shape)))

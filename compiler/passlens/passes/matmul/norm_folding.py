@@ -1,9 +1,10 @@
-"""Takes away the kernel of a norm that stands between two matrix products.
+"""Folds a norm into the matmuls before and after it, for `fold_norms` and `fold_norms_of_few_rows`.
 
-A norm scales each row by one number, so that can as well be done after the second product. The first product's kernel
-sums the rows and their squares, and stores x times the norm's weights, which the second multiplies.
+A norm scales each row by one number, so the scaling can also be done after the second matmul. The first matmul's
+epilogue sums each row and its squares, and stores x times the norm's weights. The second matmul reads that.
 
-The variance is then a difference of float32 sums. With half factors that costs nothing: x itself has fewer digits.
+The variance is then a difference of float32 sums. With fp16 or bf16 operands this loses no accuracy, since x itself has
+fewer digits.
 """
 
 from __future__ import annotations
@@ -26,14 +27,15 @@ from passlens.passes.matmul.siblings import (
 )
 from passlens.passes.precision import OPERANDS
 from passlens.passes.rebuild import Rebuilder
-from passlens.passes.simplify.fold_constants import widened
+from passlens.passes.simplify.fold_constants import dequantised_value
 
-# A norm's largest weight may be this many times all but the smallest tenth. Each factor of two takes a bit of float16's
-# range from the other channels, since they are stored at a scale at which the largest cannot overflow.
+# A norm's largest weight may be this many times its 10th percentile. All channels are stored at a scale at which the
+# largest cannot overflow, so each factor of two takes one bit of float16's range from the others.
 _MAX_WEIGHT_SPREAD = 64
 
 
 def fold_into_matmuls(graph: Graph, context: Context, is_wanted: Callable[[Norm], bool]) -> Graph:
+    """Returns the graph with each wanted norm folded, where that is possible and safe."""
     dtype = OPERANDS[context.options.precision].dtype
     if context.options.deterministic or not (dtype.is_half and context.traits.has_tensor_cores):
         return graph
@@ -50,6 +52,7 @@ def fold_into_matmuls(graph: Graph, context: Context, is_wanted: Callable[[Norm]
 
 
 def _has_even_weights(norm: Norm) -> bool:
+    """Returns whether the norm's weights are close enough in size to share one scale in float16."""
     if norm.weights is None or not norm.weights.any():
         return True
     sizes = np.sort(np.abs(norm.weights[norm.weights != 0]))
@@ -57,13 +60,15 @@ def _has_even_weights(norm: Norm) -> bool:
 
 
 class _Fold(Struct, frozen=True):
+    """A norm to be folded, with the readers of its result."""
+
     norm: Norm
-    products: list[Node]  # that multiply its result
-    others: list[Node]  # pointwise nodes that read it, as a residual
+    matmuls: list[Node]  # the matmuls that read it
+    others: list[Node]  # the pointwise nodes that read it, such as a residual add
 
 
 def _ends_an_epilogue(graph: Graph, node: Node) -> bool:
-    """Whether a product's kernel will compute it."""
+    """Returns whether the node will be computed in a matmul's epilogue."""
     while isinstance(node.op, ops.Elementwise | views.Rearrangement):
         latest = max(node.inputs, key=lambda x: -1 if isinstance(x.op, ops.Constant) else graph.positions[x])
         if graph.sole_user(latest) is not node:
@@ -73,8 +78,11 @@ def _ends_an_epilogue(graph: Graph, node: Node) -> bool:
 
 
 def _readers(graph: Graph, result: Node) -> tuple[list[Node], list[Node]] | None:
-    """The products and the pointwise nodes that read it, if there are products and nothing else."""
-    products, others, pending = [], [], [result]
+    """Returns the matmuls and the pointwise nodes that read a norm's result.
+
+    It returns None if no matmul reads the result, or if any other kind of node does.
+    """
+    matmuls, others, pending = [], [], [result]
     for node in pending:
         if node in graph.results:
             return None
@@ -82,12 +90,12 @@ def _readers(graph: Graph, result: Node) -> tuple[list[Node], list[Node]] | None
             if _moves_whole_rows(user):
                 pending.append(user)
             elif _has_half_weights(user):
-                products.append(user)
+                matmuls.append(user)
             elif node is result and isinstance(user.op, ops.Elementwise):
                 others.append(user)
             else:
                 return None
-    return (products, others) if products else None
+    return (matmuls, others) if matmuls else None
 
 
 def _moves_whole_rows(node: Node) -> bool:
@@ -104,8 +112,8 @@ def _has_half_weights(node: Node) -> bool:
     return has_weights(node)
 
 
-class _Rows:
-    """What is known of a norm's rows once the first product's kernel has ended."""
+class _RowSums:
+    """The tensors that the first matmul's epilogue stores for a norm: row sums, and x times the weights."""
 
     def __init__(self, norm: Norm, x: Node, shared_headroom: float | None) -> None:
         self.norm, self.x, self._shares_headroom = norm, x, shared_headroom is not None
@@ -120,15 +128,18 @@ class _Rows:
         return [node for node in (self.total, self.squares, self.weighted) if node]
 
     def mean_and_scale(self, moves: list[Node], shape: tuple[int, ...]) -> tuple[Node | None, Node]:
-        """For the rows after these views. Each reader has nodes of its own, so that its kernel can compute them."""
+        """Builds each row's mean and scale, rearranged by the views in `moves` and broadcast to `shape`.
+
+        Each call builds new nodes, so that each reader's kernel can compute them itself.
+        """
         norm = self.norm
-        squares, mean = _spread(self.squares, moves, shape), None
+        squares, mean = _broadcast_sums(self.squares, moves, shape), None
         if self.total:
-            total = _spread(self.total, moves, shape)
+            total = _broadcast_sums(self.total, moves, shape)
             mean = build.mul(total, 1 / norm.width)
             squares = build.apply(Fn.RELU, build.sub(squares, build.mul(total, mean)))
         scale = squares
-        for node in norm.spread:
+        for node in norm.scale_nodes:
             numbers = map(build.uniform_value, node.inputs)
             scale = Node(node.op, [scale if x is None else build.full(shape, x, DType.F32) for x in numbers])
         return mean, build.div(1, scale) if norm.divides else scale
@@ -137,11 +148,12 @@ class _Rows:
         """Multiplies the rows' scale by what the weights were divided by."""
         if self._shares_headroom or self.norm.weights is None:
             return scale if self._headroom == 1 else build.mul(scale, self._headroom)
-        # A single number would be written into the kernel's code, and make each layer a kernel of its own to build.
+        # A scalar would become a literal in the kernel's code, and each layer would then need its own kernel.
         loaded = Node(views.Slice(0, 0, 1, 1), [build.constant([self._headroom, 0], DType.F32)])
         return build.mul(scale, loaded)
 
     def normalised(self) -> Node:
+        """Builds the norm's result from the stored sums, for a reader that is not a matmul."""
         norm = self.norm
         mean, scale = self.mean_and_scale([], self.x.shape)
         result = build.mul(build.sub(self.x, mean) if mean else self.x, scale)
@@ -150,7 +162,8 @@ class _Rows:
         return result if norm.bias is None else build.add(result, build.constant(norm.bias))
 
 
-def _spread(sums: Node, moves: list[Node], shape: tuple[int, ...]) -> Node:
+def _broadcast_sums(sums: Node, moves: list[Node], shape: tuple[int, ...]) -> Node:
+    """Rearranges row sums as the views in `moves` rearrange the rows, and broadcasts them to `shape`."""
     for view in moves:
         is_reshape = isinstance(view.op, views.Reshape)
         sums = build.reshape(sums, (*view.shape[:-1], 1)) if is_reshape else Node(view.op, [sums])
@@ -158,6 +171,8 @@ def _spread(sums: Node, moves: list[Node], shape: tuple[int, ...]) -> Node:
 
 
 class _Folding:
+    """One rebuild of a graph, which folds a list of norms."""
+
     def __init__(self, graph: Graph, context: Context) -> None:
         self._graph, self._context = graph, context
         self._new = Rebuilder(graph)
@@ -166,11 +181,11 @@ class _Folding:
         new = self._new
         starting_at = {fold.norm.x: fold for fold in folds}  # of two norms of one tensor, one keeps its kernel
         headroom = _shared_headroom(folds)
-        multiplied: dict[Node, _Rows] = {}
-        read: dict[Node, dict[Node, _Rows]] = {}
-        for node in new.walk({node for fold in folds for node in (fold.norm.x, *fold.products, *fold.others)}):
+        multiplied: dict[Node, _RowSums] = {}
+        read: dict[Node, dict[Node, _RowSums]] = {}
+        for node in new.walk({node for fold in folds for node in (fold.norm.x, *fold.matmuls, *fold.others)}):
             if rows := multiplied.get(node):
-                self._multiply(node, rows)
+                self._replace_matmul(node, rows)
             elif node not in new.replaced:
                 norms = read.get(node, {})
                 inputs = [self._normalised(norms[x]) if x in norms else new.replaced[x] for x in node.inputs]
@@ -178,33 +193,33 @@ class _Folding:
             # The sums come straight after x, so that they can join the kernel that computes x.
             if fold := starting_at.get(node):
                 self._context.rewrites["fold_layer_norm" if fold.norm.is_centred else "fold_rms_norm"] += 1
-                rows = _Rows(fold.norm, new.replaced[node], headroom)
+                rows = _RowSums(fold.norm, new.replaced[node], headroom)
                 for stored in rows.stored():
                     new.adopt(stored, joined_origin(fold.norm.members))
-                multiplied |= dict.fromkeys(fold.products, rows)
+                multiplied |= dict.fromkeys(fold.matmuls, rows)
                 for other in fold.others:
                     read.setdefault(other, {})[fold.norm.result] = rows
         return new.graph().without_dead_nodes()
 
-    def _normalised(self, rows: _Rows) -> Node:
+    def _normalised(self, rows: _RowSums) -> Node:
         return self._new.adopt(rows.normalised(), joined_origin(rows.norm.members))
 
-    def _multiply(self, product: Node, rows: _Rows) -> None:
-        """Replaces the product, or each of its pieces, together with any bias that is added to that."""
-        norm, (factor, weights) = rows.norm, product.inputs
+    def _replace_matmul(self, matmul: Node, rows: _RowSums) -> None:
+        """Replaces a matmul that reads a norm, or each piece of a gated GEMM, together with its bias."""
+        norm, (operand, weights) = rows.norm, matmul.inputs
         moves: list[Node] = []
-        while factor is not norm.result:
-            moves.insert(0, factor)
-            factor = factor.inputs[0]
-        factor = rows.weighted
+        while operand is not norm.result:
+            moves.insert(0, operand)
+            operand = operand.inputs[0]
+        operand = rows.weighted
         for view in moves:
-            factor = Node(view.op, [factor], view.origin)
-        plain = self._new.replace(product, product.with_inputs([factor, self._new.replaced[weights]]))
+            operand = Node(view.op, [operand], view.origin)
+        plain = self._new.replace(matmul, matmul.with_inputs([operand, self._new.replaced[weights]]))
         of_mean = _times(rows.weights, weights) if norm.is_centred else None
         of_bias = None if norm.bias is None else _times(norm.bias, weights)
 
-        pieces = [user for user in self._graph.users[product] if isinstance(user.op, views.Piece)]
-        parts = {piece: self._new.adopt(piece.with_inputs([plain])) for piece in pieces} or {product: plain}
+        pieces = [user for user in self._graph.users[matmul] if isinstance(user.op, views.Piece)]
+        parts = {piece: self._new.adopt(piece.with_inputs([plain])) for piece in pieces} or {matmul: plain}
         mean, scale = rows.mean_and_scale(moves, next(iter(parts)).shape)
         scale = rows.with_headroom(scale)
         for old, new in parts.items():
@@ -216,10 +231,11 @@ class _Folding:
                 new = build.add(new, build.constant(bias))
             self._new.replace(old, new, joined_origin([*norm.members, old]))
 
-    def _with_own_bias(self, product: Node, bias: Array) -> tuple[Node, Array]:
-        user = self._graph.sole_user(product)
-        own = row_vector(user, Fn.ADD, product) if user else None
-        return (user, bias + own) if user and own is not None else (product, bias)
+    def _with_own_bias(self, matmul: Node, bias: Array) -> tuple[Node, Array]:
+        """Returns the node to replace and its total bias, including any bias that the model adds next."""
+        user = self._graph.sole_user(matmul)
+        own = row_vector(user, Fn.ADD, matmul) if user else None
+        return (user, bias + own) if user and own is not None else (matmul, bias)
 
 
 def _headroom(weights: Array) -> float:
@@ -235,12 +251,13 @@ def _shared_headroom(folds: list[_Fold]) -> float | None:
 
 
 def _times(vector: Array, weights: Node) -> Array:
-    matrix = weights.op.value if isinstance(weights.op, ops.Constant) else widened(weights)
+    """Returns vector @ weights, computed at compile time."""
+    matrix = weights.op.value if isinstance(weights.op, ops.Constant) else dequantised_value(weights)
     return np.asarray(vector @ np.asarray(matrix), np.float32)
 
 
 def _columns(vector: Array, part: Node) -> Array:
-    """Those of a product's columns that this part of it has."""
+    """Returns the elements of a per-column vector that belong to this matmul, or to this piece of a gated GEMM."""
     if not isinstance(piece := part.op, views.Piece):
         return vector
     return vector.reshape(-1, piece.count, piece.run)[:, piece.number].reshape(-1)

@@ -1,7 +1,7 @@
-"""Applies the chosen precision, which reaches only the factors of matrix products, and no positions.
+"""Applies `--precision` to the operands of matmuls and convolutions, except those that handle positions or angles.
 
-Everything else still computes in float32, so masks of -3.4e38, squares inside norms and tiny epsilons keep their
-values. `storage` later decides which tensors may also be stored narrow.
+Everything else still computes in float32, so masks of -3.4e38, the squares inside norms and tiny epsilons keep their
+values. `narrow_storage` later decides which tensors are also stored in low precision.
 """
 
 from __future__ import annotations

@@ -1,6 +1,8 @@
-"""Makes a product for each chunk of one that the model cuts up itself, as a GEGLU or an LSTM does.
+"""Splits a matmul whose result the model cuts into chunks, as a GEGLU or an LSTM does, into one matmul per chunk.
 
-Only where the chunks meet again in pointwise work: `pair_products` then joins them in an order that suits a tile.
+    chunk(x @ W, 2)  ->  x @ W[:, :n], x @ W[:, n:]
+
+This applies only where the chunks meet again in pointwise ops. `pair_products` then makes a gated GEMM of them.
 """
 
 from __future__ import annotations
@@ -20,21 +22,22 @@ def split_chunks(graph: Graph, context: Context) -> Graph:
     cut = {chunk for node in graph.nodes if has_plain_weights(node) for chunk in _chunks(graph, node)}
     if not cut:
         return graph
-    # A rewrite gives later nodes new operands, so a chunk is recognised by its description. Names may repeat.
+    # A rewrite gives later nodes new operands, so a chunk is recognised by op, type and origin. Names may repeat.
     wanted = {(chunk.op, chunk.type, chunk.origin) for chunk in cut}
 
     @rule(views.Slice)
-    def chunk_of_weights(node: Node, op: views.Slice, rewriter: Rewriter) -> Node | None:
+    def split_matmul_by_chunk(node: Node, op: views.Slice, rewriter: Rewriter) -> Node | None:
         return _columns(node.inputs[0], op) if (op, node.type, node.origin) in wanted else None
 
-    return rewrite(graph, context, chunk_of_weights, evaluate_constant)
+    return rewrite(graph, context, split_matmul_by_chunk, evaluate_constant)
 
 
-def _chunks(graph: Graph, product: Node) -> list[Node]:
-    node = product
+def _chunks(graph: Graph, matmul: Node) -> list[Node]:
+    """Returns the slices that cut the matmul's columns into equal chunks, if all of them meet in pointwise ops."""
+    node = matmul
     while (user := graph.sole_user(node)) and _keeps_columns(user) is node:
         node = user
-    chunks, width = graph.users[node], product.shape[1]
+    chunks, width = graph.users[node], matmul.shape[1]
     if not 2 <= len(chunks) <= MAX_PIECES or node in graph.results:
         return []
     count = width // len(chunks)
@@ -46,7 +49,7 @@ def _chunks(graph: Graph, product: Node) -> list[Node]:
 
 
 def _keeps_columns(node: Node) -> Node | None:
-    """The operand of a node that only adds a bias to it, or regroups its rows."""
+    """Returns the node's operand, if the node only adds a bias to it or reshapes its rows."""
     if isinstance(node.op, views.Reshape) and node.shape[-1:] == node.inputs[0].shape[-1:]:
         return node.inputs[0]
     varying = [operand for operand in node.inputs if ops.value_of(operand) is None]
@@ -54,7 +57,7 @@ def _keeps_columns(node: Node) -> Node | None:
 
 
 def _columns(node: Node, chunk: views.Slice) -> Node | None:
-    """Some of a product's columns, computed from those of its weights and its bias."""
+    """Builds one chunk of a matmul's columns from slices of its weights and its bias."""
 
     def sliced(x: Node) -> Node:
         return build.slice_axis(x, x.rank - 1, chunk.start, chunk.count)
@@ -62,8 +65,8 @@ def _columns(node: Node, chunk: views.Slice) -> Node | None:
     if has_plain_weights(node):
         return node.with_inputs([node.inputs[0], sliced(node.inputs[1])])
     source = _keeps_columns(node)
-    if source is None or (narrow := _columns(source, chunk)) is None:
+    if source is None or (part := _columns(source, chunk)) is None:
         return None
     if isinstance(node.op, views.Reshape):
-        return build.reshape(narrow, (*node.shape[:-1], chunk.count))
-    return node.with_inputs([narrow if operand is source else sliced(operand) for operand in node.inputs])
+        return build.reshape(part, (*node.shape[:-1], chunk.count))
+    return node.with_inputs([part if operand is source else sliced(operand) for operand in node.inputs])

@@ -1,7 +1,8 @@
-"""Chooses memory orders: images and filters channels-last, weight matrices with their summed axis innermost.
+"""Chooses memory layouts: channels-last (NHWC) for images and filters, and K-contiguous for weight matrices.
 
-An image is what a convolution reads, or anything computed from a convolution or a pooling. Its channels may have been
-moved to any axis, so they are found by following its elements back. The model's inputs and outputs stay row-major.
+An image is a tensor that a convolution reads, or that is computed from a convolution or a pooling. Views may have moved
+its channels to any axis, so the pass finds them by following elements back to their source. The model's inputs and
+outputs stay row-major.
 """
 
 from __future__ import annotations
@@ -35,16 +36,16 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
         if axis is not None and tensor not in fixed:
             types.setdefault(tensor, _with_innermost(tensor.type, axis))
 
-    # What a product wants of its factors comes first.
+    # The layouts that matmuls and convolutions need for their operands come first.
     for _, fused, operands in kernels:
-        for tensor, axis in _factors(fused, operands):
+        for tensor, axis in _matmul_operands(fused, operands):
             put_innermost(tensor, axis)
             if isinstance(tensor.op, ops.Get):
                 images.add(tensor)
-        for tensor, axis in _narrow_weights(fused, operands, context.traits.unpacks_along_k):
+        for tensor, axis in _quantised_weights(fused, operands, context.traits.unpacks_along_k):
             put_innermost(tensor, axis)
 
-    # The rest follow the largest tensor that they are made from or combined with.
+    # Every other tensor follows the largest tensor that it is computed from or combined with.
     for node, fused, operands in kernels:
         slides = any(isinstance(inner.op, ops.Conv | views.Window) for inner in fused.body.nodes)
         if not slides and images.isdisjoint(node.inputs):
@@ -66,7 +67,10 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
 
 
 class _Sources:
-    """Where in memory the elements of a kernel's nodes come from. A product counts as stored in its tile's order."""
+    """A map from the elements of a kernel's nodes to the addresses that they come from.
+
+    The result of a matmul or convolution counts as stored in the order of its tile.
+    """
 
     def __init__(self, body: Graph, operands: Mapping[Node, Node], types: Mapping[Node, TensorType]) -> None:
         self._stored: dict[Node, TensorType] = {}
@@ -84,7 +88,7 @@ class _Sources:
                 weights[node] = weights[main]
 
     def nearest_axis(self, node: Node) -> int | None:
-        """The axis along which the node's neighbours are closest in its main source."""
+        """Returns the axis along which the node's elements lie closest together in its main source."""
         if node not in self._stored and node not in self._main_operand:
             return None
         origin, distances = self._address(node, _along(node, 0, 0)), []
@@ -100,30 +104,31 @@ class _Sources:
         return offset(position, self._stored[node].strides).constant
 
 
-def _factors(fused: ops.Fused, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, int | None]]:
-    """What convolutions read and the weights of matrix products, each with the axis that is summed innermost."""
+def _matmul_operands(fused: ops.Fused, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, int | None]]:
+    """Yields convolution operands and matmul weights, each with the summed axis that should be innermost."""
     for inner in fused.body.nodes:
         if isinstance(inner.op, ops.Conv):
-            for factor in inner.inputs:
-                if tensor := operands.get(under_views(factor)):
-                    yield tensor, _axis_under_views(factor, _CHANNELS)
+            for operand in inner.inputs:
+                if tensor := operands.get(under_views(operand)):
+                    yield tensor, _axis_under_views(operand, _CHANNELS)
         elif isinstance(inner.op, ops.Dot) and fused.anchor is ops.Anchor.MATMUL:
             weights = operands.get(inner.inputs[1])
             if weights and isinstance(weights.op, ops.Constant):
                 yield weights, inner.rank - 2
 
 
-def _narrow_weights(
-    fused: ops.Fused, operands: Mapping[Node, Node], along_sum: bool
+def _quantised_weights(
+    fused: ops.Fused, operands: Mapping[Node, Node], along_k: bool
 ) -> Iterator[tuple[Node, int | None]]:
-    """The levels, scales and zero points that a product dequantises, each with the axis along which it is read."""
+    """Yields the values, scales and zero points of quantised weights, each with the axis that it is read along."""
     for inner in fused.body.nodes:
         if isinstance(inner.op, ops.Contraction) and isinstance(under_views(inner.inputs[1]).op, Dequantise):
             summed, columns = (_CHANNELS, 0) if isinstance(inner.op, ops.Conv) else (inner.rank - 2, inner.rank - 1)
-            yield from _parameters_along(inner.inputs[1], summed if along_sum else columns, operands)
+            yield from _parameters_along(inner.inputs[1], summed if along_k else columns, operands)
 
 
 def _parameters_along(node: Node, axis: int, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, int | None]]:
+    """Yields the kernel operands that a node is computed from, each with its axis that maps to `axis`."""
     source, moved = under_views(node), _axis_under_views(node, axis)
     if source in operands:
         yield operands[source], moved
@@ -133,7 +138,7 @@ def _parameters_along(node: Node, axis: int, operands: Mapping[Node, Node]) -> I
 
 
 def _constant_operands(body: Graph, operands: Mapping[Node, Node]) -> Iterator[tuple[Node, Node]]:
-    """Views of constants with several long axes, such as depthwise filters, each with its pointwise reader."""
+    """Yields views of constants with several long axes, such as depthwise filters, each with its reader."""
     for user in body.nodes:
         for operand in user.inputs if isinstance(user.op, ops.Elementwise) else ():
             tensor = operands.get(under_views(operand))
@@ -142,7 +147,7 @@ def _constant_operands(body: Graph, operands: Mapping[Node, Node]) -> Iterator[t
 
 
 def _axis_under_views(node: Node, axis: int) -> int | None:
-    """The innermost axis of the tensor under the views that a step along this one moves."""
+    """Returns the innermost axis of the underlying tensor that changes with a step along this view's axis."""
     if node.shape[axis] < 2:
         return None
     ends = [_along(node, axis, steps) for steps in (0, 1)]
@@ -152,7 +157,10 @@ def _axis_under_views(node: Node, axis: int) -> int | None:
 
 
 def _source(node: Node, operand: Node, position: Position) -> Position:
-    """Exact for a view. Any other op keeps its operand's axes, which is all that a direction needs."""
+    """Maps a position in the node to one in its operand.
+
+    This is exact for a view. Any other op is taken to keep its operand's axes, which is enough to find a direction.
+    """
     if isinstance(node.op, views.View):
         return node.op.source(position, operand.shape)
     if node.shape == operand.shape:
@@ -161,6 +169,7 @@ def _source(node: Node, operand: Node, position: Position) -> Position:
 
 
 def _along(node: Node, axis: int, steps: int) -> Position:
+    """Returns the position that lies `steps` from the origin along one axis."""
     return tuple(Index.of(steps) if each == axis else ZERO for each in range(node.rank))
 
 

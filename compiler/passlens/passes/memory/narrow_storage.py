@@ -1,9 +1,10 @@
-"""Stores tensors between kernels in fp16 or bf16, where that cannot cost their range.
+"""Stores the tensors between kernels in low precision (fp16 or bf16), where their range and accuracy allow it.
 
-A tensor is stored narrow if matrix cores read it, since they round it anyway; or if it is an ordinary activation:
-made from narrow tensors by a norm, or by ops that do not blow values up. Masks, squares, exponentials and the scores
-that a softmax reads stay in float32. So does all whose last digit matters: what is compared, angles, and the factors
-of a product that is not narrow.
+A tensor gets low precision if tensor cores read it, since they round it anyway. So does an ordinary activation: one
+that is computed from low-precision tensors by a norm, or by ops that keep values small.
+
+Masks, squares, exponentials and the scores that a softmax reads stay in float32. So does everything whose last digit
+matters: values that are compared, angles, and the operands of a float32 matmul.
 """
 
 from __future__ import annotations
@@ -33,59 +34,62 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
     if not half.is_half:
         return graph
     exact = _exact_tensors(graph)
-    narrow = {factor for node, _ in fused_nodes(graph) for factor in matrix_operands(node)} - exact
-    wide: set[Node] = set()
+    in_half = {x for node, _ in fused_nodes(graph) for x in matrix_operands(node)} - exact
+    large: set[Node] = set()
     for node, fused in fused_nodes(graph):
         operands = operands_of(node)
-        inside = {
-            parameter for parameter, x in operands.items() if x not in narrow and (x in wide or exceeds(x, LARGE))
+        large_inside = {
+            parameter for parameter, x in operands.items() if x not in in_half and (x in large or exceeds(x, LARGE))
         }
         for inner in fused.body.nodes:
-            if may_be_large(inner, inside) or adds_large_offset(inner, operands):
-                inside.add(inner)
+            if may_be_large(inner, large_inside) or adds_large_offset(inner, operands):
+                large_inside.add(inner)
         for result, output in zip(graph.users[node], fused.body.outputs.values(), strict=True):
             if isinstance(output.op, SplitSum) or fused.anchor is ops.Anchor.SCATTER:
-                wide.add(result)
-                narrow.discard(result)  # what is summed in memory is float32 or wider, whoever reads it
-            elif output in inside:
-                wide.add(result)
+                large.add(result)
+                in_half.discard(result)  # sums in memory stay in float32 or float64, whatever reads them
+            elif output in large_inside:
+                large.add(result)
             elif result in exact:
                 continue
-            elif not narrow.isdisjoint(node.inputs) and not any(map(_has_softmax, graph.users[result])):
-                narrow.add(result)
-    narrow |= {scales for node, _ in fused_nodes(graph) for scales in _block_scales(node)} - exact
-    narrow -= graph.results | set(graph.inputs.values())
-    types = {node: replace(node.type, dtype=half) for node in narrow if node.dtype is DType.F32}
+            elif not in_half.isdisjoint(node.inputs) and not any(map(_has_softmax, graph.users[result])):
+                in_half.add(result)
+    in_half |= {scales for node, _ in fused_nodes(graph) for scales in _block_scales(node)} - exact
+    in_half -= graph.results | set(graph.inputs.values())
+    types = {node: replace(node.type, dtype=half) for node in in_half if node.dtype is DType.F32}
     context.rewrites[f"store_as_{half}"] = len(types)
     return retype(graph, types)
 
 
 def _block_scales(kernel: Node) -> Iterator[Node]:
-    """Those of a product's narrow weights, where they are a large part of its bytes. The weights are rounded anyway."""
+    """Yields the block scales of a kernel's quantised weights, which may be stored in low precision.
+
+    Block scales are a large part of the bytes that the matmul reads, and its weights are rounded anyway.
+    """
     operands = operands_of(kernel)
     assert isinstance(kernel.op, ops.Fused)
-    for product in kernel.op.body.nodes:
-        if isinstance(product.op, ops.Dot) and product.op.operands.dtype.is_half:
-            weights = under_views(product.inputs[1])
+    for matmul in kernel.op.body.nodes:
+        if isinstance(matmul.op, ops.Dot) and matmul.op.operands.dtype.is_half:
+            weights = under_views(matmul.inputs[1])
             scales = operands.get(under_views(weights.inputs[1])) if isinstance(weights.op, Dequantise) else None
-            if scales and scales.type.size > max(product.inputs[1].shape) and _are_normal_halves(scales):
+            if scales and scales.type.size > max(matmul.inputs[1].shape) and _are_normal_halves(scales):
                 yield scales
 
 
 def _are_normal_halves(scales: Node) -> bool:
-    """Apart from those that are too small beside the largest to matter."""
+    """Returns whether the scales fit float16's normal range, except any that are negligibly small."""
     value = ops.value_of(scales)
     return value is not None and _SMALL_SCALE < max(value.max(), -value.min()) < LARGE
 
 
 def _exact_tensors(graph: Graph) -> set[Node]:
-    """The tensors between kernels that must keep all their digits."""
+    """Returns the tensors between kernels that must keep all their digits."""
     compared: set[Node] = set()
     angles: set[Node] = set()
     for node, fused in reversed(list(fused_nodes(graph))):
         outputs = dict(zip(graph.users[node], fused.body.outputs.values(), strict=True))
         operands = operands_of(node)
-        for found, own, follow in ((compared, _compared, kept_operands), (angles, _wide_operands, _terms)):
+        for found, own, follow in ((compared, _compared, kept_operands), (angles, _float32_operands, _terms)):
             roots = [operand for inner in fused.body.nodes for operand in own(inner)]
             roots += [output for result, output in outputs.items() if result in found]
             found.update(operands[parameter] for parameter in upstream(roots, follow) & operands.keys())
@@ -93,16 +97,18 @@ def _exact_tensors(graph: Graph) -> set[Node]:
 
 
 def _compared(node: Node) -> Sequence[Node]:
-    """Not for its sign alone, as by a leaky ReLU: rounding keeps that."""
+    """Returns the operands that the node compares. A sign test, as in leaky ReLU, survives rounding and is ignored."""
     operands = deciding_operands(node)
     return () if any(build.uniform_value(operand) == 0 for operand in operands) else operands
 
 
-def _wide_operands(node: Node) -> Sequence[Node]:
+def _float32_operands(node: Node) -> Sequence[Node]:
+    """Returns the operands that must stay in float32: those of a float32 matmul, and angles."""
     return node.inputs if is_float32_matmul(node) else angle_operands(node)
 
 
 def _terms(node: Node) -> Sequence[Node]:
+    """Returns the operands whose rounding errors reach the node's result, stopping at matmuls."""
     return () if isinstance(node.op, ops.Contraction) else linear_operands(node)
 
 

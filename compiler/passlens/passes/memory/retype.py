@@ -1,4 +1,4 @@
-"""Changes how the tensors between kernels are stored. Kernels convert as they load and store, so values stay."""
+"""Changes the stored type or layout of tensors between kernels. Kernels convert as they load and store."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passlens.passes.rebuild import Rebuilder
 
 
 def retype(graph: Graph, types: Mapping[Node, TensorType]) -> Graph:
-    """A fully fused graph, with new types for some of its constants and kernel results."""
+    """Returns a fully fused graph with new types for some of its constants and kernel results."""
     if all(node.type == wanted for node, wanted in types.items()):
         return graph
     new = Rebuilder(graph)

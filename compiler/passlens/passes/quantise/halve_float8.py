@@ -1,6 +1,8 @@
-"""Gives a GPU that multiplies only the FNUZ kind of E4M3 the models that are written in the common kind.
+"""Converts float8 E4M3FN tensors to E4M3FNUZ, for GPUs such as gfx942 that multiply only that format.
 
-Half of each number of the common kind is a number of the other, so the levels are halved and the scales doubled.
+    DQ(q: e4m3fn, scale)  ->  DQ(q / 2: e4m3fnuz, scale * 2)
+
+Half of every E4M3FN number is an E4M3FNUZ number, so halving the values and doubling the scales is exact.
 """
 
 from __future__ import annotations
@@ -14,53 +16,53 @@ from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
 
-_COMMON, _FNUZ = DType.F8E4M3FN, DType.F8E4M3FNUZ
+_FN, _FNUZ = DType.F8E4M3FN, DType.F8E4M3FNUZ
 
 
 class Doubled(ops.Composite, frozen=True):
-    """Halved levels, as the model has them."""
+    """Converts halved E4M3FNUZ values back to the model's E4M3FN values. A DQ that reads this op cancels it."""
 
     mnemonic = "doubled"
 
     def infer(self, *operands: TensorType) -> TensorType:
-        return TensorType(_COMMON, operands[0].shape)
+        return TensorType(_FN, operands[0].shape)
 
     def expand(self, *operands: Node) -> Node:
-        return cast(mul(cast(operands[0], DType.F32), 2), _COMMON)
+        return cast(mul(cast(operands[0], DType.F32), 2), _FN)
 
 
 def halve_float8(graph: Graph, context: Context) -> Graph:
     if _FNUZ not in context.traits.float8_types:
         return graph
-    return rewrite(graph, context, evaluate_constant, quantise_halves, double_after_view, dequantise_halves)
+    return rewrite(graph, context, evaluate_constant, quantise_to_fnuz, keep_fnuz_through_view, dequantise_from_fnuz)
 
 
 @rule(Quantise)
-def quantise_halves(node: Node, op: Quantise, rewriter: Rewriter) -> Node | None:
+def quantise_to_fnuz(node: Node, op: Quantise, rewriter: Rewriter) -> Node | None:
     x, scale, zero = node.inputs
     step = build.uniform_value(scale)
-    if op != Quantise(_COMMON) or x.dtype is not DType.F32 or not step or build.uniform_value(zero) != 0:
+    if op != Quantise(_FN) or x.dtype is not DType.F32 or not step or build.uniform_value(zero) != 0:
         return None
-    reach = codes.largest(_COMMON) * abs(step)  # the other kind goes a step further
+    reach = codes.largest(_FN) * abs(step)  # halved E4M3FNUZ reaches one step further, so x is clipped
     operands = build.clip(x, -reach, reach), mul(scale, 2), build.full(x.shape, 0, _FNUZ)
     return Node(Doubled(), [Node(Quantise(_FNUZ), operands)])
 
 
 @rule(views.View)
-def double_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
+def keep_fnuz_through_view(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
     (doubled,) = node.inputs
     return doubled.with_inputs([node.with_inputs(doubled.inputs)]) if isinstance(doubled.op, Doubled) else None
 
 
 @rule(Dequantise)
-def dequantise_halves(node: Node, op: Dequantise, rewriter: Rewriter) -> Node | None:
-    levels, scale, zero = node.inputs
-    if levels.dtype is not _COMMON or (zeros := ops.value_of(zero)) is None or compact(zeros).any():
+def dequantise_from_fnuz(node: Node, op: Dequantise, rewriter: Rewriter) -> Node | None:
+    quantised, scale, zero = node.inputs
+    if quantised.dtype is not _FN or (zeros := ops.value_of(zero)) is None or compact(zeros).any():
         return None
-    if isinstance(levels.op, Doubled):
-        (halves,) = levels.inputs
-    elif isinstance(levels.op, ops.Constant):
-        halves = cast(mul(cast(levels, DType.F32), 0.5), _FNUZ)
+    if isinstance(quantised.op, Doubled):
+        (halves,) = quantised.inputs
+    elif isinstance(quantised.op, ops.Constant):
+        halves = cast(mul(cast(quantised, DType.F32), 0.5), _FNUZ)
     else:
         return None
     return node.with_inputs([halves, mul(scale, 2), build.full(node.shape, 0, _FNUZ)])

@@ -1,7 +1,9 @@
-"""Leaves each quantised tensor as bytes for as long as it is only moved.
+"""Moves Q/DQ nodes so that views and max pooling handle 8-bit values instead of floats.
 
-Quantising moves up to the op that computes a tensor, and dequantising down to the ops that read it. Unsigned bytes
-become signed ones, which all matrix cores take.
+    reshape(DQ(q))  ->  DQ(reshape(q)),    Q(reshape(x))  ->  reshape(Q(x))
+
+Each Q moves up to the op that computes its tensor, and each DQ moves down to the ops that read it. The pass also turns
+uint8 into int8, which all tensor cores accept.
 """
 
 from __future__ import annotations
@@ -21,22 +23,32 @@ from passlens.ir.quantisation import (
 )
 from passlens.ir.types import DType
 from passlens.passes.base import Context
-from passlens.passes.quantise.qdq import times_zero, with_first
+from passlens.passes.quantise.qdq import applied_to, fold_multiply_by_zero
 from passlens.passes.rewrite import Rewriter, either_order, rewrite, rule
 from passlens.passes.simplify.fold_constants import evaluate_constant
-from passlens.passes.simplify.simplify_algebra import known_condition
+from passlens.passes.simplify.simplify_algebra import resolve_constant_where
 
 
 def move_quantisers(graph: Graph, context: Context) -> Graph:
     if not is_quantised(graph):
         return graph
-    signs = quantise_as_signed, flip_after_view, flip_twice, dequantise_as_signed
+    signs = quantise_as_signed, flip_sign_after_view, cancel_sign_flips, dequantise_as_signed
     moves = dequantise_after_view, dequantise_after_pooling, quantise_before_view
-    return rewrite(graph, context, evaluate_constant, *signs, *moves, level_is_a_number, known_condition, times_zero)
+    return rewrite(
+        graph,
+        context,
+        evaluate_constant,
+        *signs,
+        *moves,
+        fold_isnan_of_dq,
+        resolve_constant_where,
+        fold_multiply_by_zero,
+    )
 
 
 @rule(Quantise)
 def quantise_as_signed(node: Node, op: Quantise, rewriter: Rewriter) -> Node | None:
+    """Turns a Q to uint8 into a Q to int8 and a sign flip."""
     if op.to is not DType.U8:
         return None
     x, scale, zero = node.inputs
@@ -44,63 +56,65 @@ def quantise_as_signed(node: Node, op: Quantise, rewriter: Rewriter) -> Node | N
 
 
 @rule(views.View)
-def flip_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
+def flip_sign_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
+    """Moves a sign flip down through a view, towards the DQ that cancels it."""
     (flipped,) = node.inputs
     return flipped.with_inputs([node.with_inputs(flipped.inputs)]) if isinstance(flipped.op, FlipSign) else None
 
 
 @rule(FlipSign)
-def flip_twice(node: Node, op: FlipSign, rewriter: Rewriter) -> Node | None:
+def cancel_sign_flips(node: Node, op: FlipSign, rewriter: Rewriter) -> Node | None:
     (inner,) = node.inputs
     return inner.inputs[0] if isinstance(inner.op, FlipSign) else None
 
 
 @rule(Dequantise)
 def dequantise_as_signed(node: Node, op: Dequantise, rewriter: Rewriter) -> Node | None:
-    levels, scale, zero = node.inputs
-    if not isinstance(levels.op, FlipSign) or not levels.dtype is zero.dtype is DType.U8:
+    """Folds a sign flip into the zero point of the DQ that reads it."""
+    quantised, scale, zero = node.inputs
+    if not isinstance(quantised.op, FlipSign) or not quantised.dtype is zero.dtype is DType.U8:
         return None
-    return node.with_inputs([levels.inputs[0], scale, quantisation.signed(zero)])
+    return node.with_inputs([quantised.inputs[0], scale, quantisation.signed(zero)])
 
 
 @rule(views.View)
 def dequantise_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
-    (wide,) = node.inputs
-    if not _has_one_step(wide) or isinstance(op, views.Window):
+    """Moves a per-tensor DQ down through a view."""
+    (dq,) = node.inputs
+    if not _is_per_tensor_dq(dq) or isinstance(op, views.Window):
         return None
-    return with_first(wide, node.with_inputs(wide.inputs[:1]))
+    return applied_to(dq, node.with_inputs(dq.inputs[:1]))
 
 
 @rule(ops.Reduce)
 def dequantise_after_pooling(node: Node, op: ops.Reduce, rewriter: Rewriter) -> Node | None:
-    """The largest value has the largest level."""
+    """Moves a DQ down through max pooling. With a positive scale, quantising keeps the order."""
     (windows,) = node.inputs
     if op.reduce_op is not ReduceOp.MAX or not isinstance(windows.op, views.Window):
         return None
     (image,) = windows.inputs
     padding = image.op if isinstance(image.op, views.Pad) and image.op.fill == -np.inf else None
-    wide = image.inputs[0] if padding else image
-    if (
-        not _has_one_step(wide)
-        or wide.inputs[0].dtype.is_storage_only
-        or (build.uniform_value(wide.inputs[1]) or 0) <= 0
-    ):
+    dq = image.inputs[0] if padding else image
+    if not _is_per_tensor_dq(dq) or dq.inputs[0].dtype.is_storage_only or (build.uniform_value(dq.inputs[1]) or 0) <= 0:
         return None
-    levels = wide.inputs[0]
+    quantised = dq.inputs[0]
     if padding:
-        levels = build.pad(levels, padding.before, padding.after, levels.dtype.limits[0])
-    return with_first(wide, node.with_inputs([windows.with_inputs([levels])]))
+        quantised = build.pad(quantised, padding.before, padding.after, quantised.dtype.limits[0])
+    return applied_to(dq, node.with_inputs([windows.with_inputs([quantised])]))
 
 
 @rule(Quantise)
 def quantise_before_view(node: Node, op: Quantise, rewriter: Rewriter) -> Node | None:
-    """Also through a constant factor on the view, such as attention's, which then joins the scale."""
+    """Moves a per-tensor Q up through a view.
+
+    A constant factor on the view, such as attention's scale, is folded into the Q's scale.
+    """
     x, scale, zero = node.inputs
     step = build.uniform_value(scale)
     if step is None or build.uniform_value(zero) is None or not rewriter.used_once(x):
         return None
     if isinstance(x.op, views.Rearrangement):
-        return Node(x.op, [with_first(node, x.inputs[0])], (*(x.origin or ()), *(node.origin or ())))
+        return Node(x.op, [applied_to(node, x.inputs[0])], (*(x.origin or ()), *(node.origin or ())))
     for view, other in either_order(x) if ops.is_fn(x, Fn.MUL) and x.dtype is DType.F32 else ():
         factor = build.uniform_value(other)
         if isinstance(view.op, views.Rearrangement) and factor and 2**-10 <= factor <= 2**10:
@@ -109,15 +123,16 @@ def quantise_before_view(node: Node, op: Quantise, rewriter: Rewriter) -> Node |
 
 
 @rule(ops.Pointwise)
-def level_is_a_number(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
-    wide = node.inputs[0]
-    if op.fn is not Fn.ISNAN or not _has_one_step(wide) or wide.inputs[0].dtype.is_float:
+def fold_isnan_of_dq(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    """Folds isnan(DQ(q)) to false, where q holds integers and the scale is finite."""
+    dq = node.inputs[0]
+    if op.fn is not Fn.ISNAN or not _is_per_tensor_dq(dq) or dq.inputs[0].dtype.is_float:
         return None
-    return build.full(node.shape, False, DType.BOOL) if np.isfinite(build.uniform_value(wide.inputs[1]) or 0) else None
+    return build.full(node.shape, False, DType.BOOL) if np.isfinite(build.uniform_value(dq.inputs[1]) or 0) else None
 
 
-def _has_one_step(node: Node) -> bool:
-    """Whether it dequantises an activation's bytes by one known scale and zero point."""
+def _is_per_tensor_dq(node: Node) -> bool:
+    """Returns whether the node dequantises an 8-bit activation with one constant scale and zero point."""
     if not dequantises_bytes(node) or is_quantised_weight(node):
         return False
     return all(build.uniform_value(parameter) is not None for parameter in node.inputs[1:])

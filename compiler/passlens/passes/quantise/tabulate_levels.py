@@ -1,6 +1,9 @@
-"""Works out, for all 256 levels, what is computed from nothing but one int8 tensor and then quantised again.
+"""Turns an activation function between int8 DQ and Q nodes into a lookup table, and removes redundant DQ/Q pairs.
 
-A round trip that gives every level back is dropped. An activation function becomes a look-up in its table.
+    Q(gelu(DQ(q)))  ->  table[q],    Q(DQ(q))  ->  q
+
+The pass evaluates each chain of pointwise ops on one int8 tensor for all 256 values. A chain that returns every value
+unchanged is removed. A chain with a transcendental function becomes a table.
 """
 
 from __future__ import annotations
@@ -16,11 +19,13 @@ from passlens.ir.types import Array, DType, compact
 from passlens.passes.base import Context
 from passlens.passes.rebuild import Rebuilder
 
-_LEVELS = np.arange(-128, 128, dtype=np.int8)
+_INT8_VALUES = np.arange(-128, 128, dtype=np.int8)
 
 
 class _Function(Struct, frozen=True):
-    levels: Node  # its argument
+    """A pointwise function of one int8 tensor, as a table of its 256 results."""
+
+    argument: Node  # the int8 tensor
     table: Array
     origin: tuple[str, ...] = ()
     is_costly: bool = False
@@ -36,11 +41,11 @@ def tabulate_levels(graph: Graph, context: Context) -> Graph:
         if function := _function_of(node, functions):
             if not (isinstance(node.op, Quantise) and node.dtype is DType.I8):
                 functions[node] = function
-            elif (function.table == _LEVELS).all():
-                context.rewrites["drop_round_trip"] += 1
-                node = _also_named(function.levels, node)
+            elif (function.table == _INT8_VALUES).all():
+                context.rewrites["drop_dq_q_round_trip"] += 1
+                node = _also_named(function.argument, node)
             elif function.is_costly:
-                context.rewrites["look_up_levels"] += 1
+                context.rewrites["use_lookup_table"] += 1
                 node = _looked_up(function)
                 functions[node] = function
             else:
@@ -50,15 +55,16 @@ def tabulate_levels(graph: Graph, context: Context) -> Graph:
 
 
 def _function_of(node: Node, functions: dict[Node, _Function]) -> _Function | None:
+    """Returns the node's table, if it depends only on one int8 tensor and on scalar constants."""
     if not isinstance(node.op, ops.Elementwise):
         return None
     known = {x: functions[x] for x in node.inputs if x in functions}
     if not known and isinstance(node.op, Dequantise) and node.inputs[0].dtype is DType.I8:
-        known = {node.inputs[0]: _Function(node.inputs[0], _LEVELS)}
-    arguments = {function.levels for function in known.values()}
+        known = {node.inputs[0]: _Function(node.inputs[0], _INT8_VALUES)}
+    arguments = {function.argument for function in known.values()}
     if len(arguments) != 1 or any(x not in known and build.uniform_value(x) is None for x in node.inputs):
         return None
-    tables = [known[x].table if x in known else _for_each_level(x) for x in node.inputs]
+    tables = [known[x].table if x in known else _for_each_value(x) for x in node.inputs]
     table = evaluate(Node(node.op, [Node(ops.Constant(each)) for each in tables]), tables)
     origin = (*(name for function in known.values() for name in function.origin), *(node.origin or ()))
     is_costly = isinstance(node.op, ops.Pointwise) and node.op.fn in ops.TRANSCENDENTAL
@@ -66,20 +72,24 @@ def _function_of(node: Node, functions: dict[Node, _Function]) -> _Function | No
     return _Function(arguments.pop(), table, tuple(dict.fromkeys(origin)), is_costly)
 
 
-def _for_each_level(uniform: Node) -> Array:
-    return np.broadcast_to(compact(np.asarray(ops.value_of(uniform))).reshape(()), _LEVELS.shape)
+def _for_each_value(uniform: Node) -> Array:
+    return np.broadcast_to(compact(np.asarray(ops.value_of(uniform))).reshape(()), _INT8_VALUES.shape)
 
 
-def _also_named(levels: Node, quantiser: Node) -> Node:
-    """A view takes the quantiser's name too, since the model has its bytes in that order under no other."""
-    if not isinstance(levels.op, views.View):
-        return levels
-    return Node(levels.op, levels.inputs, (*(levels.origin or ()), *(quantiser.origin or ())))
+def _also_named(argument: Node, q_node: Node) -> Node:
+    """Returns the argument of a removed Q, with the Q's ONNX names added if the argument is a view.
+
+    The model has no other name for the bytes in that view's order.
+    """
+    if not isinstance(argument.op, views.View):
+        return argument
+    return Node(argument.op, argument.inputs, (*(argument.origin or ()), *(q_node.origin or ())))
 
 
 def _looked_up(function: _Function) -> Node:
-    levels = function.levels
-    line = levels if levels.rank else build.reshape(levels, (1,))
-    table = build.constant(np.broadcast_to(function.table, (*line.shape[:-1], len(_LEVELS))))
-    places = build.sub(build.cast(line, DType.I32), int(_LEVELS[0]))
-    return build.reshape(Node(views.LookUp(line.rank - 1), [table, places], function.origin), levels.shape)
+    """Builds the lookup of the function's argument in its table."""
+    argument = function.argument
+    line = argument if argument.rank else build.reshape(argument, (1,))
+    table = build.constant(np.broadcast_to(function.table, (*line.shape[:-1], len(_INT8_VALUES))))
+    indices = build.sub(build.cast(line, DType.I32), int(_INT8_VALUES[0]))
+    return build.reshape(Node(views.LookUp(line.rank - 1), [table, indices], function.origin), argument.shape)

@@ -1,6 +1,8 @@
-"""Computes only the rows that a slice keeps, as when a model goes on with its first or its last token alone.
+"""Computes only the rows that a later slice keeps, as when a model continues with just its first or last token.
 
-The slice moves back through everything that treats each row by itself: norms, activations and products with weights.
+    slice(norm(x) @ W)  ->  norm(slice(x)) @ W
+
+The slice moves up through every op that treats rows independently: norms, activations and matmuls with weights.
 """
 
 from __future__ import annotations
@@ -21,9 +23,9 @@ from passlens.passes.rebuild import Rebuilder
 
 
 class _Rows(Struct, frozen=True):
-    """The part [:, start : start + count, :] of a tensor that is seen as [outer, total, the rest].
+    """The part [:, start : start + count, :] of a tensor, viewed as [outer, total, the rest].
 
-    A reshape leaves that the same, whichever axes it merges.
+    This description stays valid through a reshape, whichever axes that merges.
     """
 
     outer: int
@@ -32,7 +34,7 @@ class _Rows(Struct, frozen=True):
     count: int
 
     def axis_in(self, shape: Shape) -> int | None:
-        """The axis that holds all `total` positions, if one does."""
+        """Returns the axis of this shape that contains all `total` positions, if there is one."""
         before = 1
         for axis, size in enumerate(shape):
             if self.outer % before == 0 and before * size % (self.outer * self.total) == 0:
@@ -46,6 +48,7 @@ class _Rows(Struct, frozen=True):
         return (*shape[:axis], shape[axis] // self.total * self.count, *shape[axis + 1 :])
 
     def cut_from(self, x: Node) -> Node:
+        """Returns a view of these rows of x."""
         axis, kept = self.axis_in(x.shape), self.kept_shape(x.shape)
         assert axis is not None
         value = ops.value_of(x)
@@ -53,7 +56,7 @@ class _Rows(Struct, frozen=True):
             return build.constant(np.broadcast_to(compact(value), kept))
         groups = self.outer // math.prod(x.shape[:axis])
         run = x.shape[axis] // (groups * self.total)
-        # A slice alone, if possible: a reshape would join the kernel that makes x, and set it apart from its like.
+        # Prefer a plain slice. A reshape would join x's kernel, which could then not be shared with other layers.
         if groups == 1:
             return build.slice_axis(x, axis, self.start * run, self.count * run)
         if self.count == run == 1:
@@ -63,30 +66,30 @@ class _Rows(Struct, frozen=True):
 
 
 def drop_unused_rows(graph: Graph, context: Context) -> Graph:
-    # A model with quantised activations is verified kernel by kernel, against the reference's whole tensors.
+    # A model with quantised activations is verified kernel by kernel, which needs the reference's whole tensors.
     if views.Slice not in graph.kinds or Quantise in graph.kinds:
         return graph
-    narrowed = _worthwhile(_narrowable(graph), context.traits.work_worth_a_kernel)
-    if not narrowed:
+    sliced = _worthwhile(_sliceable(graph), context.traits.work_worth_a_kernel)
+    if not sliced:
         return graph
 
     new = Rebuilder(graph)
     for node in new.walk():
-        if rows := narrowed.get(node):
+        if rows := sliced.get(node):
             inputs = new.operands(node)
             for place, x in enumerate(_by_rows(node, rows)):
-                if x not in narrowed:
+                if x not in sliced:
                     inputs[place] = rows.cut_from(inputs[place])
             new.replace(node, _with_fewer_rows(node, rows, inputs), node.origin or ())
             if isinstance(node.op, ops.Dot):
                 context.rewrites["drop_matmul_rows"] += 1
-        elif isinstance(node.op, views.Slice) and node.inputs[0] in narrowed:
+        elif isinstance(node.op, views.Slice) and node.inputs[0] in sliced:
             new.replace(node, new.replaced[node.inputs[0]])
     return new.graph().without_dead_nodes()
 
 
-def _narrowable(graph: Graph) -> dict[Node, _Rows]:
-    """The nodes of which every reader wants the same rows, and which can make these from their operands' rows."""
+def _sliceable(graph: Graph) -> dict[Node, _Rows]:
+    """Finds the nodes whose readers all need the same rows, and that can compute those rows by themselves."""
     found: dict[Node, _Rows] = {}
     reached = {node.inputs[0] for node in graph.nodes if type(node.op) is views.Slice}
     for node in reversed(graph.nodes):
@@ -95,7 +98,7 @@ def _narrowable(graph: Graph) -> dict[Node, _Rows]:
             if len(wanted) == 1 and (rows := wanted.pop()) and _by_rows(node, rows):
                 found[node] = rows
                 reached.update(node.inputs)
-    # Views of a whole tensor stay whole, so that its kernel writes through them as those of the other layers do.
+    # Views of a whole tensor stay whole, so that the tensor's kernel stays the same as in the other layers.
     for node in reversed(list(found)):
         if isinstance(node.op, views.View) and node.inputs[0] not in found:
             del found[node]
@@ -103,7 +106,7 @@ def _narrowable(graph: Graph) -> dict[Node, _Rows]:
 
 
 def _wanted(user: Node, operand: Node, rows: _Rows | None) -> _Rows | None:
-    """What a node that computes these rows reads of an operand. None is all of it."""
+    """Returns the rows of an operand that a reader needs in order to compute `rows`. None means all rows."""
     if rows:
         others = user.inputs[len(_by_rows(user, rows)) :]
         return None if operand in others else rows
@@ -114,7 +117,7 @@ def _wanted(user: Node, operand: Node, rows: _Rows | None) -> _Rows | None:
 
 
 def _by_rows(node: Node, rows: _Rows) -> tuple[Node, ...]:
-    """The leading operands whose rows give the node's rows, one for one. There are none if it mixes rows."""
+    """Returns the leading operands whose rows map one to one to the node's rows, or none if the node mixes rows."""
     axis = rows.axis_in(node.shape)
     if axis is None:
         return ()
@@ -134,14 +137,17 @@ def _by_rows(node: Node, rows: _Rows) -> tuple[Node, ...]:
     return ()
 
 
-def _worthwhile(narrowable: Mapping[Node, _Rows], least: int) -> dict[Node, _Rows]:
-    """A model's layers share their kernels. One with fewer rows needs its own, which each compile has to build."""
+def _worthwhile(sliceable: Mapping[Node, _Rows], least: int) -> dict[Node, _Rows]:
+    """Keeps the rewrites that save at least `least` multiply-adds.
+
+    A model's layers share their kernels. A layer with fewer rows needs its own, which every compile has to build.
+    """
     saved: Counter[_Rows] = Counter()
-    for node, rows in narrowable.items():
+    for node, rows in sliceable.items():
         if isinstance(node.op, ops.Dot):
             work = node.type.size * node.inputs[0].shape[1]
             saved[rows] += work // rows.total * (rows.total - rows.count)
-    return {node: rows for node, rows in narrowable.items() if saved[rows] >= least}
+    return {node: rows for node, rows in sliceable.items() if saved[rows] >= least}
 
 
 def _with_fewer_rows(node: Node, rows: _Rows, inputs: list[Node]) -> Node:

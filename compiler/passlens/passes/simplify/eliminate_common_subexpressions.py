@@ -1,4 +1,4 @@
-"""Computes equal things once."""
+"""Common subexpression elimination (CSE): merges nodes that apply the same op to the same operands."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from passlens.ir.types import compact
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
-# Larger constants are weights, which are not worth reading to find that they differ. They are equal only as
-# equal views of the same memory, which the steps of an unrolled loop take.
+# Larger constants are weights, and reading them to compare is too slow. They count as equal only if they are the same
+# view of the same memory, as in the steps of an unrolled loop.
 _COMPARED_BYTES = 1 << 16
 
 
@@ -27,6 +27,7 @@ def eliminate_common_subexpressions(graph: Graph, context: Context) -> Graph:
 
 
 def _identity(node: Node) -> Hashable:
+    """Returns a key that is equal only for nodes with the same value."""
     if isinstance(node.op, views.Pad):
         return node.op, node.inputs, repr(node.op.fill)  # 0.0 and -0.0 compare equal
     value = ops.value_of(node)

@@ -1,4 +1,4 @@
-"""Drops what no output depends on: mostly the shape arithmetic that importing has already done."""
+"""Removes nodes that no output depends on. Most are shape arithmetic that the importer has already evaluated."""
 
 from __future__ import annotations
 

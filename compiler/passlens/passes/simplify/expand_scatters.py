@@ -1,7 +1,7 @@
-"""Turns a scatter into a sort and gathers, where threads cannot apply updates one after another.
+"""Turns a scatter into a sort and gathers, on platforms whose threads cannot apply updates in order.
 
-The updates are sorted by place, and each element then finds its own by a binary search. That takes n log n steps
-however the places are spread, for any type and fold, and needs no atomics, so the result is the same in every run.
+The updates are sorted by destination, and each element then finds its own updates by binary search. That takes n log n
+steps for any indices, type and reduce op. It needs no atomics, so the result is the same in every run.
 """
 
 from __future__ import annotations
@@ -15,45 +15,47 @@ from passlens.ir.types import DType
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
-_FEW_UPDATES = 32  # each element can look at all of these
-_RADIX = 32  # the most terms that one round folds
+_FEW_UPDATES = 32  # up to this many, each element simply checks every update
+_RADIX = 32  # the most terms that one round of the scan combines
 
 
 def expand_scatters(graph: Graph, context: Context) -> Graph:
     if context.traits.scatters_in_order or not any(isinstance(node.op, Scatter) for node in graph.nodes):
         return graph
-    return rewrite(graph, context, scatter_of_few, scatter_by_sorting)
+    return rewrite(graph, context, scatter_by_comparing, scatter_by_sorting)
 
 
 @rule(Scatter)
-def scatter_of_few(node: Node, op: Scatter, rewriter: Rewriter) -> Node | None:
-    data, places, updates = node.inputs
-    outer, count, lanes = places.shape
+def scatter_by_comparing(node: Node, op: Scatter, rewriter: Rewriter) -> Node | None:
+    """Rewrites a scatter with few updates so that each element compares its index with all of them."""
+    data, indices, updates = node.inputs
+    outer, count, index_width = indices.shape
     if count > _FEW_UPDATES:
         return None
-    hit = apply(Fn.EQ, reshape(places, (outer, 1, count, lanes)), build.iota((1, data.shape[1], 1, 1), 1))
+    hit = apply(Fn.EQ, reshape(indices, (outer, 1, count, index_width)), build.iota((1, data.shape[1], 1, 1), 1))
     return scatter_as_gather(data, where(hit, build.iota((1, 1, count, 1), 2), -1), updates, op.reduce_op)
 
 
 @rule(Scatter)
 def scatter_by_sorting(node: Node, op: Scatter, rewriter: Rewriter) -> Node:
-    data, places, updates = node.inputs
-    (outer, count, lanes), size = places.shape, data.shape[1]
+    """Rewrites a scatter as a sort of its indices, a binary search and gathers."""
+    data, indices, updates = node.inputs
+    (outer, count, index_width), size = indices.shape, data.shape[1]
 
     def by_element(x: Node) -> Node:
-        return build.swap_last(reshape(x, (outer, lanes, x.shape[1])))
+        return build.swap_last(reshape(x, (outer, index_width, x.shape[1])))
 
-    rows = reshape(build.swap_last(places), (outer * lanes, count))
+    rows = reshape(build.swap_last(indices), (outer * index_width, count))
     rows = cast(build.clip(rows, -1, size), DType.I32 if max(size, 2 * count) < 2**31 else DType.I64)
     order = sort(rows, count, descending=False)
     ranked = _take(rows, order)
-    own = build.broadcast(cast(build.iota((1, size), 1), rows.dtype), (outer * lanes, size))
-    last = _last_up_to(ranked, own)
+    own = build.broadcast(cast(build.iota((1, size), 1), rows.dtype), (outer * index_width, size))
+    last = _binary_search(ranked, own)
     is_reached = by_element(apply(Fn.EQ, _take(ranked, last), own))
     if op.reduce_op is None:
         return where(is_reached, pick(updates, by_element(_take(order, last))), data)
     terms = build.swap_last(pick(updates, by_element(order)))
-    totals = build.swap_last(_running_within(terms, reshape(ranked, (outer, lanes, count)), op.reduce_op))
+    totals = build.swap_last(_segmented_scan(terms, reshape(ranked, (outer, index_width, count)), op.reduce_op))
     return where(is_reached, apply(op.reduce_op.fn, data, pick(totals, by_element(last))), data)
 
 
@@ -61,8 +63,8 @@ def _take(rows: Node, positions: Node) -> Node:
     return Node(views.Take(1), [rows, positions])
 
 
-def _last_up_to(ranked: Node, limits: Node) -> Node:
-    """In each sorted row, the position of the last element that is at most the limit; or 0."""
+def _binary_search(ranked: Node, limits: Node) -> Node:
+    """Returns the position of the last element of each sorted row that is at most the limit, or 0 if none is."""
     found, remaining = build.full(limits.shape, 0, limits.dtype), ranked.shape[1]
     while half := remaining // 2:
         probe = build.add(found, half)
@@ -70,14 +72,14 @@ def _last_up_to(ranked: Node, limits: Node) -> Node:
     return found
 
 
-def _running_within(terms: Node, places: Node, reduce_op: ReduceOp) -> Node:
-    """Along the last axis, each term folded with those before it that have the same place."""
+def _segmented_scan(terms: Node, indices: Node, reduce_op: ReduceOp) -> Node:
+    """Builds a segmented scan of the last axis, which combines each term with earlier ones of the same index."""
     length, identity, reach = terms.shape[-1], reduce_op.identity(terms.dtype), 1
     while reach < length:
         taps = min(_RADIX, -(-length // reach))
         window, room = views.Window((taps,), (1,), (reach,)), (0, 0, (taps - 1) * reach)
         earlier = Node(window, [build.pad(terms, room, (0, 0, 0), identity)])
-        their_places = Node(window, [build.pad(places, room, (0, 0, 0))])
-        same = apply(Fn.EQ, their_places, reshape(places, (*places.shape, 1)))
+        their_indices = Node(window, [build.pad(indices, room, (0, 0, 0))])
+        same = apply(Fn.EQ, their_indices, reshape(indices, (*indices.shape, 1)))
         terms, reach = reshape(build.reduce(reduce_op, where(same, earlier, identity), [3]), terms.shape), reach * taps
     return terms

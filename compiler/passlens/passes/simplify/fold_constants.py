@@ -1,4 +1,7 @@
-"""Computes what is known when compiling, and removes empty tensors. A broadcast constant is never expanded."""
+"""Evaluates nodes whose operands are all constant, and removes empty tensors.
+
+A broadcast constant is never expanded, and quantised weights are not dequantised.
+"""
 
 from __future__ import annotations
 
@@ -14,23 +17,23 @@ from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
 
-# A folded result may be this many elements larger than twice its operands; beyond that a kernel computes it.
+# A folded result may have twice its operands' elements, plus this many. A kernel computes any larger result.
 GROWTH_ALLOWANCE = 1 << 16
-SMALLEST_NARROW_WEIGHT = 256  # elements
+SMALLEST_QUANTISED_WEIGHT = 256  # elements; smaller quantised constants are dequantised at compile time
 
 
 def fold_constants(graph: Graph, context: Context) -> Graph:
-    return rewrite(graph, context, drop_empty, evaluate_constant, find_repeats)
+    return rewrite(graph, context, drop_empty_tensor, evaluate_constant, repeats_to_broadcast)
 
 
 @rule(Op)
 def evaluate_constant(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
-    if not node.inputs or not all(map(_is_known, node.inputs)) or _stays_narrow(node):
+    if not node.inputs or not all(map(_is_known, node.inputs)) or _stays_quantised(node):
         return None
-    if isinstance(op, views.LookUp):  # its table stays small
+    if isinstance(op, views.LookUp):  # folding would expand its small table
         number = build.uniform_value(node.inputs[0])
         return None if number is None else build.full(node.shape, number, node.dtype)
-    values = [widened(operand) for operand in node.inputs]
+    values = [dequantised_value(operand) for operand in node.inputs]
     if _elements_touched(node, values) > 2 * sum(compact(value).size for value in values) + GROWTH_ALLOWANCE:
         return None
     return build.constant(evaluate(node, values))
@@ -40,22 +43,23 @@ def _is_known(node: Node) -> bool:
     return isinstance(node.op, ops.Constant) or is_quantised_weight(node)
 
 
-def _stays_narrow(node: Node) -> bool:
-    """A matrix, a filter or a table of 8 bits or fewer is left for the kernels that read it to dequantise."""
+def _stays_quantised(node: Node) -> bool:
+    """Returns whether the node is a weight of 8 bits or fewer, which kernels dequantise as they read it."""
     if not is_quantised_weight(node):
         return False
     if isinstance(node.op, Dequantise):
-        return node.inputs[0].dtype.size == 1 and node.rank > 1 and node.type.size >= SMALLEST_NARROW_WEIGHT
-    return node.type.size >= SMALLEST_NARROW_WEIGHT
+        return node.inputs[0].dtype.size == 1 and node.rank > 1 and node.type.size >= SMALLEST_QUANTISED_WEIGHT
+    return node.type.size >= SMALLEST_QUANTISED_WEIGHT
 
 
-def widened(node: Node) -> Array:
-    """The value of a constant, or of a narrow weight."""
+def dequantised_value(node: Node) -> Array:
+    """Returns the value of a constant, or the dequantised value of quantised weights."""
     value = ops.value_of(node)
-    return evaluate(node, [widened(operand) for operand in node.inputs]) if value is None else value
+    return evaluate(node, [dequantised_value(operand) for operand in node.inputs]) if value is None else value
 
 
 def _elements_touched(node: Node, values: list[Array]) -> int:
+    """Returns roughly how many elements evaluating the node would read or write."""
     if isinstance(node.op, views.Broadcast | views.Transpose | views.Slice):
         return 0
     if isinstance(node.op, ops.Elementwise):
@@ -66,8 +70,8 @@ def _elements_touched(node: Node, values: list[Array]) -> int:
 
 
 @rule(Op)
-def drop_empty(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
-    """No kernel reads or writes a tensor with no elements."""
+def drop_empty_tensor(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
+    """Replaces a node that has an empty operand or result, so that no kernel handles an empty tensor."""
     if not node.inputs or (0 not in node.shape and all(0 not in operand.shape for operand in node.inputs)):
         return None
     match op:
@@ -81,8 +85,8 @@ def drop_empty(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
 
 
 @rule(ops.Constant)
-def find_repeats(node: Node, op: ops.Constant, rewriter: Rewriter) -> Node | None:
-    """Exporters spell out masks and index tables whose rows are all equal. As broadcasts they simplify further."""
+def repeats_to_broadcast(node: Node, op: ops.Constant, rewriter: Rewriter) -> Node | None:
+    """Turns a mask or index table whose rows are all equal into a broadcast, which simplifies further."""
     if node.dtype.is_float:
         return None
     value = dense = compact(np.asarray(op.value))

@@ -1,4 +1,4 @@
-"""Rewrites that results depend on, so that every mode runs them."""
+"""Rewrites log(softmax(x)) and small powers into accurate forms. Results depend on this, so every mode runs it."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 
 def normalise(graph: Graph, context: Context) -> Graph:
-    return rewrite(graph, context, log_of_softmax, small_power)
+    return rewrite(graph, context, use_log_softmax, expand_small_power)
 
 
 @rule(ops.Pointwise)
-def log_of_softmax(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
-    """A probability underflows to 0 long before its logarithm leaves the float range."""
+def use_log_softmax(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    """Turns log(softmax(x)) into log_softmax(x). A probability underflows long before its logarithm does."""
     if not ops.is_fn(node, Fn.LOG):
         return None
     source, between = node.inputs[0], []
@@ -33,8 +33,8 @@ def log_of_softmax(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | 
 
 
 @rule(ops.Pointwise)
-def small_power(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
-    """Products are exact where exp(y log x) is not."""
+def expand_small_power(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    """Turns pow(x, n) into multiplications or a square root, which are more accurate than exp(n log x)."""
     if not ops.is_fn(node, Fn.POW):
         return None
     base, exponent = node.inputs[0], build.uniform_value(node.inputs[1])

@@ -1,4 +1,7 @@
-"""Algebraic rewrites. None changes what a NaN or an infinity does."""
+"""Removes arithmetic that does nothing, and moves scales and biases to where they fuse.
+
+No rule changes how a NaN or an infinity propagates.
+"""
 
 from __future__ import annotations
 
@@ -17,16 +20,24 @@ from passlens.passes.simplify.simplify_reshapes import merge_views
 
 _NEUTRAL = {Fn.ADD: 0, Fn.SUB: 0, Fn.MUL: 1, Fn.DIV: 1, Fn.OR: 0, Fn.XOR: 0}
 _COMMUTATIVE = (Fn.ADD, Fn.MUL, Fn.OR, Fn.XOR, Fn.AND)
-_TAME_FACTORS = (2.0**-10, 2.0**10)
+_MODERATE_SCALES = (2.0**-10, 2.0**10)  # scales in this range are safe to move
 
 
 def simplify_algebra(graph: Graph, context: Context) -> Graph:
-    rules = (neutral_element, known_condition, divide_by_constant, cast_round_trip, bias_before_reshape, scale_product)
+    rules = (
+        drop_identity_op,
+        resolve_constant_where,
+        division_to_multiplication,
+        drop_cast_round_trip,
+        bias_before_reshape,
+        scale_after_matmul,
+    )
     return rewrite(graph, context, *rules, merge_views)  # some of the rules leave one view on another
 
 
 @rule(ops.Pointwise)
-def neutral_element(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+def drop_identity_op(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    """Turns x + 0, x * 1 and the like into x."""
     neutral = 1 if op.fn is Fn.AND and node.dtype is DType.BOOL else _NEUTRAL.get(op.fn)
     if neutral is None:
         return None
@@ -35,68 +46,71 @@ def neutral_element(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node |
 
 
 @rule(ops.Pointwise)
-def known_condition(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+def resolve_constant_where(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    """Turns a `where` with a constant condition into the branch that it picks."""
     if op.fn is not Fn.WHERE or (condition := build.uniform_value(node.inputs[0])) is None:
         return None
     return node.inputs[1 if condition else 2]
 
 
 @rule(ops.Pointwise)
-def divide_by_constant(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
-    """Only by a power of two, where the product is the same to the last bit."""
+def division_to_multiplication(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
+    """Turns a division by a power of two into a multiplication, which gives the same bits."""
     if op.fn is not Fn.DIV or not node.dtype.is_float:
         return None
     divisor = build.uniform_value(node.inputs[1])
-    if divisor is None or not _is_tame(divisor) or math.frexp(divisor)[0] != 0.5:
+    if divisor is None or not _is_moderate(divisor) or math.frexp(divisor)[0] != 0.5:
         return None
     return build.mul(node.inputs[0], 1 / divisor)
 
 
 @rule(ops.Cast)
-def cast_round_trip(node: Node, op: ops.Cast, rewriter: Rewriter) -> Node | None:
-    (wide,) = node.inputs
-    if not isinstance(wide.op, ops.Cast) or wide.inputs[0].dtype is not node.dtype:
+def drop_cast_round_trip(node: Node, op: ops.Cast, rewriter: Rewriter) -> Node | None:
+    """Removes a cast to a larger type and back."""
+    (inner,) = node.inputs
+    if not isinstance(inner.op, ops.Cast) or inner.inputs[0].dtype is not node.dtype:
         return None
-    same_kind = node.dtype.is_float == wide.dtype.is_float and wide.dtype.size > node.dtype.size
-    return wide.inputs[0] if same_kind or node.dtype is DType.BOOL else None
+    same_kind = node.dtype.is_float == inner.dtype.is_float and inner.dtype.size > node.dtype.size
+    return inner.inputs[0] if same_kind or node.dtype is DType.BOOL else None
 
 
 @rule(ops.Pointwise)
 def bias_before_reshape(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
-    """Puts a bias next to its matrix product, where horizontal fusion looks for it."""
+    """Moves a bias next to its matmul, where `fuse_horizontal` looks for it."""
     for x, bias in either_order(node) if op.fn is Fn.ADD else ():
         if not isinstance(x.op, views.Reshape) or not rewriter.used_once(x) or (value := ops.value_of(bias)) is None:
             continue
-        product, row = x.inputs[0], compact(value)
-        if isinstance(product.op, ops.Dot) and row.shape[-1:] == product.shape[-1:] == (row.size,):
-            spread = build.constant(np.broadcast_to(row.reshape(-1), product.shape))
-            return build.reshape(build.add(product, spread), node.shape)
+        matmul, row = x.inputs[0], compact(value)
+        if isinstance(matmul.op, ops.Dot) and row.shape[-1:] == matmul.shape[-1:] == (row.size,):
+            spread = build.constant(np.broadcast_to(row.reshape(-1), matmul.shape))
+            return build.reshape(build.add(matmul, spread), node.shape)
     return None
 
 
 @rule(ops.Dot)
-def scale_product(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
-    """Scales a product instead of its factors, which would take a kernel each."""
+def scale_after_matmul(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
+    """Turns (a * s) @ (b * t) into (a @ b) * (s * t), since scaling each operand would take a kernel."""
     has_weights = any(isinstance(operand.op, ops.Constant) or is_quantised_weight(operand) for operand in node.inputs)
     if has_weights and op.operands.dtype is DType.F16 and node.dtype is not DType.F16:
-        return None  # this is no attention, and the scale may be what brings the activations into float16's range
+        return None  # this is not attention, and the scale may be what keeps the activations in float16's range
     (a, first), (b, second) = (_without_scale(operand, rewriter) for operand in node.inputs)
     return None if (a, b) == node.inputs else build.mul(node.with_inputs([a, b]), first * second)
 
 
 def _without_scale(node: Node, rewriter: Rewriter) -> tuple[Node, float]:
+    """Splits a matmul operand into an unscaled node and a constant scale, which is 1 if none can be moved."""
     source, between = node, []
     while isinstance(source.op, views.Rearrangement) and rewriter.used_once(source):
         between.append(source)
         source = source.inputs[0]
     for x, other in either_order(source) if ops.is_fn(source, Fn.MUL) and rewriter.used_once(source) else ():
-        # A scale on a plain view is attention's. Any other fuses where it is, and may be what keeps fp16 in range.
-        if isinstance(x.op, views.View) and (scale := build.uniform_value(other)) is not None and _is_tame(scale):
+        # Attention scales a plain view. Any other scale fuses where it is, and may be what keeps fp16 in range.
+        if isinstance(x.op, views.View) and (scale := build.uniform_value(other)) is not None and _is_moderate(scale):
             for view in reversed(between):
                 x = view.with_inputs([x])
             return x, scale
     return node, 1
 
 
-def _is_tame(factor: float) -> bool:
-    return _TAME_FACTORS[0] <= factor <= _TAME_FACTORS[1]
+def _is_moderate(number: float) -> bool:
+    return _MODERATE_SCALES[0] <= number <= _MODERATE_SCALES[1]

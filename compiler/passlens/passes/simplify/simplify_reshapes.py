@@ -1,4 +1,7 @@
-"""Merges chains of views, and does pointwise work before a broadcast instead of after it."""
+"""Merges chains of views, recognises rolls, and moves pointwise ops ahead of broadcasts.
+
+f(broadcast(x))  ->  broadcast(f(x))
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,12 @@ from passlens.passes.rewrite import Rewriter, rewrite, rule
 
 
 def simplify_reshapes(graph: Graph, context: Context) -> Graph:
-    return rewrite(graph, context, merge_views, transpose_of_unit_axes, find_roll, pointwise_before_broadcast)
+    return rewrite(graph, context, merge_views, transpose_to_reshape, concat_to_roll, pointwise_before_broadcast)
 
 
 @rule(views.View)
 def merge_views(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
+    """Merges two reshapes, two broadcasts or two transposes into one."""
     (inner,) = node.inputs
     match op, inner.op:
         case views.Reshape(shape), views.Reshape():
@@ -29,14 +33,15 @@ def merge_views(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
 
 
 @rule(views.Transpose)
-def transpose_of_unit_axes(node: Node, op: views.Transpose, rewriter: Rewriter) -> Node | None:
+def transpose_to_reshape(node: Node, op: views.Transpose, rewriter: Rewriter) -> Node | None:
+    """Turns a transpose that only moves axes of size 1 into a reshape."""
     (x,) = node.inputs
     return build.reshape(x, node.shape) if x.type.ordered(op.axes).order is None else None
 
 
 @rule(views.Concat)
-def find_roll(node: Node, op: views.Concat, rewriter: Rewriter) -> Node | None:
-    """Exporters spell a roll as its two halves, which a kernel would have to copy."""
+def concat_to_roll(node: Node, op: views.Concat, rewriter: Rewriter) -> Node | None:
+    """Turns concat(x[n:], x[:n]), which is how exporters write a roll, into a view that needs no copy."""
     if len(node.inputs) != 2:
         return None
     (end, beginning), size = node.inputs, node.shape[op.axis]
@@ -49,7 +54,10 @@ def find_roll(node: Node, op: views.Concat, rewriter: Rewriter) -> Node | None:
 
 @rule(ops.Elementwise)
 def pointwise_before_broadcast(node: Node, op: ops.Elementwise, rewriter: Rewriter) -> Node | None:
-    """An attention mask, for one, is then computed once and not for every head and query."""
+    """Applies a pointwise op before the broadcast of its operands.
+
+    An attention mask, for example, is then computed once instead of for every head and query.
+    """
     sources = []
     for operand in node.inputs:
         if isinstance(operand.op, views.Broadcast):
@@ -61,9 +69,9 @@ def pointwise_before_broadcast(node: Node, op: ops.Elementwise, rewriter: Rewrit
     shape = build.common_shape(*(source.shape for source in sources))
     if shape == node.shape:
         return None
-    return build.broadcast(Node(op, [_spread(source, shape) for source in sources]), node.shape)
+    return build.broadcast(Node(op, [_broadcast(source, shape) for source in sources]), node.shape)
 
 
-def _spread(node: Node, shape: tuple[int, ...]) -> Node:
+def _broadcast(node: Node, shape: tuple[int, ...]) -> Node:
     value = ops.value_of(node)
     return build.broadcast(node, shape) if value is None else build.constant(np.broadcast_to(value, shape))
