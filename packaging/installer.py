@@ -42,7 +42,7 @@ def main() -> None:
     print("Installing Python and the dependencies", flush=True)
     tree.install(tree.create_python(home), WHEEL)
     (home / "THIRD-PARTY-NOTICES.txt").write_text(notices.gather(home))
-    for name in ("LICENSE", "README.md"):
+    for name in ("LICENSE", "README.md", "CHANGELOG.md", "CONTRIBUTING.md"):
         shutil.copy(ROOT / name, home)
     shutil.copytree(ROOT / "docs", home / "docs")
     tree.finish(home)

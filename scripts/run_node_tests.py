@@ -1,4 +1,4 @@
-"""Runs ONNX's node tests on a target, and writes the tables of docs/operators.md.
+"""Runs ONNX's node tests on a target, and writes the tables of docs/reference/operators.md.
 
     python scripts/run_node_tests.py --target cpu --write
     python scripts/run_node_tests.py --target cuda --results cuda.jsonl     # on the machine with the GPU
@@ -28,7 +28,7 @@ from passlens.runtime.targets import find_target  # noqa: E402
 from passlens.system.processes import usable_cores  # noqa: E402
 from tests.support import node_tests  # noqa: E402
 
-PAGE = ROOT / "docs" / "operators.md"
+PAGE = ROOT / "docs" / "reference" / "operators.md"
 OUTCOMES = ("passed", "refused", "rounding", "differs", "error")
 
 
@@ -118,7 +118,7 @@ def main():
     parser.add_argument("--match", default="", help="only the tests whose names have this regular expression")
     parser.add_argument("--shard", default="1/1", metavar="I/N", help="only every N-th test, from the I-th")
     parser.add_argument("--retry", action="store_true", help="run again what has not passed")
-    parser.add_argument("--write", action="store_true", help="update docs/operators.md")
+    parser.add_argument("--write", action="store_true", help="update docs/reference/operators.md")
     arguments = parser.parse_args()
     path = arguments.results or Path(tempfile.mkdtemp()) / "results.jsonl"
     earlier = read(path)

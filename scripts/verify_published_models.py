@@ -1,4 +1,4 @@
-"""Verifies published models, and writes their table into docs/models.md.
+"""Verifies published models, and writes their table into docs/figures.md.
 
     python scripts/verify_published_models.py FOLDER --exporter PYTHON --write
 
@@ -25,7 +25,7 @@ from passlens.segments.operators import is_heavy
 from passlens.verify.verification import verify_program
 
 SCRIPTS = Path(__file__).resolve().parent
-PAGE = SCRIPTS.parent / "docs" / "models.md"
+PAGE = SCRIPTS.parent / "docs" / "figures.md"
 MODES = ("eager", "balanced")
 
 
@@ -116,7 +116,7 @@ def main():
     parser.add_argument("--mode", action="append", help="default: eager and balanced")
     parser.add_argument("--match", default="", help="only the files whose names have this regular expression")
     parser.add_argument("--resume", action="store_true")
-    parser.add_argument("--write", action="store_true", help="update docs/models.md")
+    parser.add_argument("--write", action="store_true", help="update docs/figures.md")
     arguments = parser.parse_args()
     if arguments.write and (arguments.mode or arguments.match or arguments.target != "cpu"):
         parser.error("--write needs all models in both modes on cpu.")

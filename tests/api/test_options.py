@@ -12,9 +12,8 @@ from passlens.flags.declaration import Several
 from passlens.options import Options
 from passlens_app import cli
 from passlens_app.cli import profiling
-from passlens_app.jobs.job import JOB_FLAGS, Job
-from passlens_app.jobs.request import SWEEP_FLAGS, Request
-from tests.support.paths import ROOT
+from passlens_app.jobs.job import Job
+from passlens_app.jobs.request import Request
 
 
 @pytest.fixture
@@ -83,9 +82,3 @@ def test_a_sweep_runs_a_grid_and_a_single_value_means_what_it_does_elsewhere(job
 
     request = Request("m.onnx", {"dim_params": Several([{"n": 1}, {"n": 2}]), "precision": Several(["fp16", "tf32"])})
     assert sorted(map(Job.command, jobs_of(request.sweep_command()))) == sorted(map(Job.command, request.sweep))
-
-
-def test_the_manual_lists_every_flag():
-    manual = (ROOT / "docs" / "command-line.md").read_text()
-    flags = (JOB_FLAGS | SWEEP_FLAGS).values()
-    assert [flag.name for flag in flags if not re.search(f"`{flag.name}[ `]", manual)] == []

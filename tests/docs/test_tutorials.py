@@ -1,0 +1,80 @@
+"""The manual's tutorials, run from their own text."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import onnx
+
+from passlens.profile import file
+from tests.support.graphs import Model
+from tests.support.paths import ROOT
+
+
+def save_feed_forward(path):
+    """Saves a small stand-in for the sample, whose many kernels would take several times as long."""
+    m = Model()
+    m.save(path, m.linear(m.input(13, 96), 96, 384))
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def run_script(script, folder):
+    """Runs a tutorial's commands, apart from those that download or install, and returns what they print."""
+    functions = 'passlens() { "$PYTHON" -m passlens_app "$@"; }; curl() { :; }; pip() { :; }\n'
+    environment = os.environ | {"PYTHON": sys.executable}
+    done = subprocess.run(
+        ["sh", "-ec", functions + script], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def run_on_stand_in(page, folder):
+    script = "".join(blocks(page, "sh"))
+    (sample,) = re.findall(r"model=(\S+)", script)
+    assert (ROOT / sample).is_file()
+    (folder / sample).parent.mkdir(parents=True)
+    save_feed_forward(folder / sample)
+    return run_script(script, folder)
+
+
+def test_the_first_profile_has_every_mode_verified(tmp_path):
+    run_on_stand_in("first-profile.md", tmp_path)
+    runs = file.load(tmp_path / "first.passlens").runs
+    assert [(run.mode, run.verification.status) for run in runs] == [
+        (mode, "passed") for mode in ("eager", "balanced", "max")
+    ]
+    assert "balanced" in (tmp_path / "first.html").read_text()
+
+
+def test_the_deployed_program_serves_a_batch(tmp_path, monkeypatch, capsys):
+    inputs = "input_ids", "attention_mask", "token_type_ids"
+    declared = ", ".join(f"int64[batch_size, sequence_length] {name}" for name in inputs)
+    stand_in = f"""<ir_version: 8, opset_import: ["": 17]>
+        encoder ({declared}) => (float[batch_size, sequence_length] last_hidden_state) {{
+            tokens = Add(input_ids, token_type_ids)
+            kept = Mul(tokens, attention_mask)
+            last_hidden_state = Cast<to = 1>(kept)
+        }}"""
+    onnx.save(onnx.parser.parse_model(stand_in), tmp_path / "minilm.onnx")
+    run_script("".join(blocks("tasks/deploy.md", "sh")), tmp_path)
+    monkeypatch.chdir(tmp_path)
+    exec(*blocks("tasks/deploy.md", "python"), {})
+    assert capsys.readouterr().out == "(8, 32)\n"
+
+
+def test_the_regression_tutorial_finds_the_bloated_list_and_trims_it(tmp_path):
+    printed = run_on_stand_in("tasks/regression.md", tmp_path)
+    grew = re.search(r"longer: .*the quick-tune list grew from (\d+) to (\d+) configs; \w+ of the new ones", printed)
+    shrank = re.search(r"shorter: .*the quick-tune list shrank from (\d+) to (\d+) config", printed)
+    assert grew, printed
+    assert shrank, printed
+    assert int(grew[1]) < int(grew[2]) == int(shrank[1]) > int(shrank[2])
+    assert "a regression" in printed
+    lists = json.loads((tmp_path / "trimmed.json").read_text())["lists"]
+    assert all(len(configs) <= 4 for classes in lists.values() for configs in classes.values())
