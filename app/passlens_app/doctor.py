@@ -52,7 +52,7 @@ def _compilers(paths: Sequence[str]) -> Iterator[CompilerCheck]:
         except Error as error:
             yield CompilerCheck(name, path, False, str(error))
             continue
-        for full_name in (name, *(f"{name}:{variant}" for variant in found.variants)):
+        for full_name in (name, *(f"{name}:{provider}" for provider in found.providers)):
             yield CompilerCheck(full_name, path, True, ", ".join(filter(None, [found.version, found.path])))
     yield CompilerCheck("tensorrt", None, False, "Passlens does not run it. Open a log of trtexec.")
 

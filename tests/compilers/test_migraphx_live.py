@@ -139,7 +139,11 @@ def test_why_it_was_not_found(monkeypatch, tmp_path):
     other = shutil.which("true")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("ROCM_PATH", str(tmp_path))
-    for path, reason in [(None, "neither on the PATH"), (f"{tmp_path}/no", "does not exist"), (other, "not answer")]:
+    for path, reason in [
+        (None, "neither on the PATH"),
+        (f"{tmp_path}/no", "does not exist"),
+        (other, "not behave like"),
+    ]:
         with pytest.raises(CompilerError, match=reason):
             compiler_named("migraphx", path).find()
 

@@ -215,7 +215,7 @@ def test_a_log_cut_off_anywhere_never_gives_a_wrong_figure(read):
         assert run.compile_s in (None, pytest.approx(27))
         assert sum(node.span.seconds for node in pass_tree(run)) < 27.01
     packed = gzip.compress((text * 3).encode())
-    assert read(packed[:-10])[-1].error == "the packed file is damaged or cut short"
+    assert read(packed[:-10])[-1].error == "the compressed file is damaged or cut short"
 
 
 def test_a_large_log_streams_in_bounded_memory(read, tmp_path, monkeypatch):

@@ -94,7 +94,7 @@ def test_a_median_over_several_shapes_is_not_labelled_with_one_of_them(read, rec
 def test_a_profile_that_is_cut_in_its_first_inference_says_so(read, recorded):
     text = recorded(4)
     (run,) = read(text[: text.index("/decoder/Loop")])
-    assert (run.latency, bool(run.launches), "No inference is whole" in run.warnings[0]) == (None, True, True)
+    assert (run.latency, bool(run.launches), "No inference is complete" in run.warnings[0]) == (None, True, True)
 
 
 def test_a_profile_with_no_batch_size_counts_inferences_and_not_items(read, recorded):
@@ -114,7 +114,7 @@ def test_a_profile_that_is_cut_short_keeps_its_whole_inferences(read, recorded):
     (run,) = read(text[: text.rindex("Sin")])
     assert (run.state, run.latency_us) == (RunState.CANCELLED, durations(text, "model_run")[1])
     assert [launch.time_us for launch in run.launches] == [durations(text, f"{x}_kernel_time")[1] for x in NODES]
-    with pytest.raises(ProfileError, match="no whole event"):
+    with pytest.raises(ProfileError, match="no complete event"):
         read(text[:40])
 
 

@@ -109,7 +109,7 @@ def test_the_verdict_is_labelled_as_its_own(read):
     (failed,), (passed,) = read(text("verify-failed")), read(text("verify-passed"))
     assert (failed.verification.status, passed.verification.status) == (Verdict.FAILED, Verdict.PASSED)
     assert "RMS Error: 0.633874" in failed.verification.message
-    assert "its own verify" in passed.verification.reference
+    assert "migraphx-driver verify" in passed.verification.reference
 
 
 def test_a_program_that_was_loaded_compiled_says_so(read):

@@ -68,7 +68,7 @@ def test_three_compilers_stand_on_one_curve_and_compare(passlens_command, replay
     (runs,) = tradeoff.workloads(file.load(saved).runs)
     assert len(tradeoff.points(runs)) == 3
     comparison = Comparison(runs[0], runs[1])
-    assert summarise_comparison(comparison)["verdict"].startswith("This holds onnxruntime against passlens.")
+    assert summarise_comparison(comparison)["verdict"].startswith("This compares onnxruntime with passlens.")
     assert sum(cause.seconds for cause in comparison.causes) == pytest.approx(comparison.compile_time.delta)
     assert comparison.layers
     assert not Comparison(runs[2], runs[1]).layers  # this MIGraphX names no nodes
@@ -99,7 +99,7 @@ def test_a_log_joins_a_workload_only_when_the_user_declares_the_same_work(read, 
 def test_a_log_that_fits_no_workload_or_several_is_refused(read):
     with pytest.raises(ProfileError, match="cannot be the same work: x is 1x1x8x8 against 8x1x8x8"):
         same_work.declare_same_work([live(shape=(8, 1, 8, 8)), *read(tensorrt_logs.trtexec())])
-    with pytest.raises(ProfileError, match="no input of the other runs"):
+    with pytest.raises(ProfileError, match="have no input of that shape"):
         same_work.declare_same_work([live(shape=(8,)), *read(tensorrt_logs.trtexec().replace("for x", "for image"))])
     with pytest.raises(ProfileError, match="fits 2 models or sizes"):
         same_work.declare_same_work([live(), live(shape=(8,)), *read(migraphx_logs.log(framed=False))])

@@ -70,7 +70,7 @@ def test_the_deployed_program_serves_a_batch(tmp_path, monkeypatch, capsys):
 
 def test_the_regression_tutorial_finds_the_bloated_list_and_trims_it(tmp_path):
     printed = run_on_stand_in("tasks/regression.md", tmp_path)
-    grew = re.search(r"longer: .*the quick-tune list grew from (\d+) to (\d+) configs; \w+ of the new ones", printed)
+    grew = re.search(r"longer: .*the quick-tune list grew from (\d+) to (\d+) configs; \w+ of the new configs", printed)
     shrank = re.search(r"shorter: .*the quick-tune list shrank from (\d+) to (\d+) config", printed)
     assert grew, printed
     assert shrank, printed

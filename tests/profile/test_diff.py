@@ -68,7 +68,7 @@ def test_the_parts_add_up_largest_first_and_mirror_when_the_runs_are_exchanged()
 
 def test_the_verdict_names_the_list_its_winners_and_the_latency():
     assert verdict(Comparison(BASE, CHANGED["more candidates"][0])) == (
-        "5.3x longer: the quick-tune list grew from 2 to 22 configs; 1 of the new ones won; latency is 11% lower."
+        "Compile time is 5.3x longer: the quick-tune list grew from 2 to 22 configs; 1 of the new configs won; latency is 11% lower."
     )
     assert (
         verdict(Comparison(BASE, BASE))
@@ -98,9 +98,12 @@ def logged(tmp_path, name, *arguments, **options):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({}, "7.9x longer: the quick-tune list grew from 12 to 96 configs; 2 of the new ones won"),
-        ({"level": 1}, "7.9x longer: the quick-tune list grew from 12 to 96 configs"),
-        ({"level": 0}, "7.9x longer: the pass gpu::compile_ops took 185 s more; skipped configs went from 3 to 12"),
+        ({}, "Compile time is 7.9x longer: the quick-tune list grew from 12 to 96 configs; 2 of the new configs won"),
+        ({"level": 1}, "Compile time is 7.9x longer: the quick-tune list grew from 12 to 96 configs"),
+        (
+            {"level": 0},
+            "Compile time is 7.9x longer: the pass gpu::compile_ops took 185 s more; skipped configs went from 3 to 12",
+        ),
         ({"level": 0, "passes": False}, "The whole command took 7.4x longer: skipped configs went from 3 to 12"),
     ],
 )

@@ -32,14 +32,14 @@ def test_each_mode_is_cheapest_between_its_break_even_counts():
 
 def test_a_mode_on_the_front_can_still_be_never_the_cheapest():
     found = worth(point("eager", 1, 3000), point("balanced", 10, 2700), point("max", 11, 1000))
-    assert found["balanced"] == "never: another is cheaper at every count"
+    assert found["balanced"] == "never: another run is always cheaper"
     assert found["max"] == "cheapest from 5,000 inferences"
 
 
 @pytest.mark.parametrize(
     ("latency", "verdict", "expected"),
     [
-        (2024, Verdict.PASSED, "no gain on balanced: within the noise"),
+        (2024, Verdict.PASSED, "no faster than balanced: within the noise"),
         (2200, Verdict.PASSED, "never: 10.0% slower than balanced"),
         (100, Verdict.FAILED, "never: it failed verification"),
     ],
@@ -116,8 +116,11 @@ def test_findings_name_their_figures_and_their_evidence():
     assert (
         found.items()
         >= {
-            "Tuning cut kernel time by 20.5% by its own timings; big gave 97.6% of that (40.0 µs).": ("Kernels", "big"),
-            "2 of 3 problems took 74.5% of the tuning and gained 0.5%.": ("Kernels", "idle"),
+            "Tuning cut kernel time by 20.5%, as the tuner timed it; big gave 97.6% of that (40.0 µs).": (
+                "Kernels",
+                "big",
+            ),
+            "2 of 3 tuned kernels took 74.5% of the tuning time, and saved 0.5% of kernel time.": ("Kernels", "idle"),
             "The costliest kernel, tiny, takes 49.7% of kernel time in 1 launch.": ("Kernels", "tiny"),
             "Skipped: 1 of 8 candidates (1 pruned).": ("Skipped", None),
         }.items()

@@ -231,7 +231,7 @@ class Layers:
 
     def status_word(self, layer: Layer) -> str:
         """Returns why a node has no cost, in one word: fused, folded or constant."""
-        return _STATUS_WORDS.get(self.statuses.of(layer.place).became, "") if layer.node else ""
+        return _STATUS_WORDS.get(self.statuses.of(layer.place).status, "") if layer.node else ""
 
     def where_it_went(self, layer: Layer) -> str:
         """Names a node's kernel, or says why it has none. A module with no cost gets its first node's answer."""
@@ -242,17 +242,17 @@ class Layers:
             return f"{units.counted(count, 'node')}, timed together"
         if not layer.node:
             return "" if layer.has_cost or layer.name == OTHER_NODES else self.where_it_went(self._first_node(layer))
-        became, use = self.statuses.of(layer.place)
-        if became is Status.CONSTANT:
+        status, use = self.statuses.of(layer.place)
+        if status is Status.CONSTANT:
             return "computed while compiling"
-        if became is Status.HOSTED:
+        if status is Status.HOSTED:
             return "on the host"
         if use is None:
-            return "optimised away" if became is Status.FOLDED else ""
-        if became is Status.ANCHOR:
+            return "optimised away" if status is Status.FOLDED else ""
+        if status is Status.ANCHOR:
             return self.kernel_name(use)
         owner = self.tree.owners(use)[0]
-        return f"{'fused' if became is Status.FUSED else 'folded'} into {_seen_from(layer, owner)}"
+        return f"{'fused' if status is Status.FUSED else 'folded'} into {_seen_from(layer, owner)}"
 
 
 _layers_of = functools.lru_cache(maxsize=8)(Layers)

@@ -1,1 +1,1 @@
-"""The compilers that Passlens profiles, and the readers of their logs."""
+"""The compilers that Passlens can profile, and the readers of their logs."""

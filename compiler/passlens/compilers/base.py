@@ -1,4 +1,4 @@
-"""What Passlens needs of a compiler in order to profile it."""
+"""The interface that a compiler needs in order to be profiled."""
 
 from __future__ import annotations
 
@@ -12,17 +12,21 @@ from passlens.profile.recorder import Recorder
 
 @dataclass(frozen=True)
 class Installation:
+    """An installed compiler."""
+
     version: str | None
-    path: str | None = None  # of the program that Passlens runs, if that is not its own Python
-    variants: tuple[str, ...] = ()  # what may follow the compiler's name and a colon
+    path: str | None = None  # the program that Passlens runs, unless that is its own Python
+    providers: tuple[str, ...] = ()  # what may follow the compiler's name and a colon
 
 
 class Compiler(Protocol):
+    """A compiler that Passlens can profile."""
+
     def find(self) -> Installation:
-        """Raises CompilerError, with the reason and the remedy, if it cannot be run here."""
+        """Finds the installation. Raises CompilerError, with the reason and the fix, if it cannot run here."""
 
     def profile(self, model: str, options: Options, checks: Checks, recorder: Recorder) -> None:
         """Compiles the model from cold, times it and verifies it, and emits each figure as soon as it is known.
 
-        A failure raises Error. What the compiler does not tell goes into the run's `unknown`.
+        A failure raises Error. Whatever the compiler does not report goes into the run's `unknown`.
         """

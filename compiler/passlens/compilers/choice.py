@@ -1,4 +1,4 @@
-"""From the name that `--compiler` takes to a compiler. Each is imported only when it is chosen."""
+"""Finds a compiler by the name that `--compiler` takes. Each compiler is imported only when it is chosen."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ PASSLENS, MIGRAPHX, ONNX_RUNTIME = NAMES = "passlens", "migraphx", "onnxruntime"
 
 
 def parse_name(text: str) -> str:
-    """The canonical form of `NAME` or `onnxruntime:PROVIDER`."""
+    """Checks `NAME` or `onnxruntime:PROVIDER`, and returns its canonical form."""
     name, _, provider = text.strip().lower().partition(":")
     if name == "tensorrt":
         raise OptionError("Passlens does not run TensorRT. Open a log of trtexec with `passlens show run.log`.")
@@ -27,17 +27,17 @@ def parse_name(text: str) -> str:
 
 
 def family(name: str) -> str:
-    """The name without its provider, as a run records it."""
+    """Returns the name without its provider, as a run records it."""
     return name.partition(":")[0]
 
 
 def likely_owner(path: str) -> str:
-    """Which of the two compilers that take a path this one is meant for, by the file's name."""
+    """Guesses from a file's name whether `--compiler-path` is meant for MIGraphX or for ONNX Runtime."""
     return MIGRAPHX if MIGRAPHX in PurePath(path).name.lower() else ONNX_RUNTIME
 
 
 def compiler_named(name: str, path: str | None = None) -> Compiler:
-    """`path` is that of migraphx-driver, or of the Python that has ONNX Runtime."""
+    """Returns the compiler of this name. `path` names migraphx-driver, or the Python that has ONNX Runtime."""
     name, _, provider = parse_name(name).partition(":")
     if name == MIGRAPHX:
         from passlens.compilers.migraphx.live import MIGraphX

@@ -1,4 +1,4 @@
-"""The lines of a log as people save it: packed, with colours and prefixes."""
+"""Reads the lines of a saved log, which may be compressed and have colour codes and prefixes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pathlib import Path
 import webencodings
 
 _BLOCK_BYTES = 1 << 18
-_LONGEST_LINE = 1 << 12  # a longer one is a dump, whose beginning is enough to tell so
+_LONGEST_LINE = 1 << 12  # a longer line is a dump, and its beginning is enough to recognise it
 _UNPACKERS: dict[bytes, Callable[[BufferedReader], BufferedIOBase]] = {
     b"\x1f\x8b": lambda stream: gzip.GzipFile(fileobj=stream),
     b"BZh": bz2.BZ2File,
@@ -42,16 +42,18 @@ def _unpacked(stream: BufferedReader) -> BufferedIOBase:
 
 
 def decoded(blocks: Iterable[bytes]) -> Iterator[str]:
+    """Decodes blocks of bytes as UTF-8, or in the encoding that their byte order mark names."""
     text: Iterator[str] = webencodings.iter_decode(blocks, "utf-8")[0]
     return text
 
 
 def visible(text: str) -> str:
+    """Returns text without colour codes and other invisible characters."""
     return _INVISIBLE.sub("", text).replace("\xa0", " ")
 
 
 def is_text(path: Path) -> bool:
-    """Whether a file, unpacked, begins as text does."""
+    """Returns whether a file, once decompressed, begins with text."""
     try:
         with path.open("rb") as stream:
             head = _unpacked(stream).read1(_LONGEST_LINE)
@@ -63,7 +65,7 @@ def is_text(path: Path) -> bool:
 
 
 class SavedFile:
-    """Streams a file's unpacked bytes. `damaged` says afterwards whether its packing broke off."""
+    """A stream of a file's decompressed bytes. After reading, `damaged` says whether decompression failed partway."""
 
     def __init__(self, path: Path, progress: Callable[[float], None]) -> None:
         self._path, self._progress = path, progress
@@ -83,7 +85,7 @@ class SavedFile:
 
 
 def lines(blocks: Iterable[str]) -> Iterator[str]:
-    """Without colours, and without the blank ones."""
+    """Yields the lines that are not blank, without colour codes."""
     rest = ""
     for block in itertools.chain(blocks, ["\n"]):
         *whole, rest = visible(rest + block).replace("\r", "\n").split("\n")
@@ -92,7 +94,7 @@ def lines(blocks: Iterable[str]) -> Iterator[str]:
 
 
 def last_stamp(line: str) -> datetime.datetime | None:
-    """Returns the date and time that stand nearest to the message. Earlier ones are a CI system's."""
+    """Returns the timestamp nearest to the message. Any earlier ones were added by a CI system."""
     try:
         return datetime.datetime.fromisoformat(_STAMP.findall(line)[-1])
     except (IndexError, ValueError):
@@ -100,6 +102,6 @@ def last_stamp(line: str) -> datetime.datetime | None:
 
 
 def without_prefix(line: str) -> str:
-    """What the program itself printed, after all that a logger or a CI system put before it."""
+    """Returns what the program itself printed, without the prefixes that a logger or a CI system added."""
     prefix = _PREFIX.match(line)
     return line[prefix.end() :] if prefix else line

@@ -23,28 +23,29 @@ MAX_EXPORT_CHARACTERS = 64_000_000
 
 @dataclass
 class Log:
-    """What one file holds."""
+    """The contents of one log file or trtexec export."""
 
     title: str
     finished: list[Runs] = field(default_factory=list)  # MIGraphX's and ONNX Runtime's
     builds: list[Build] = field(default_factory=list)  # TensorRT's, which an export may still add to
-    builds_passed_over: int = 0
+    builds_dropped: int = 0
     is_export: bool = False
     exports_added: list[str] = field(default_factory=list)
     damaged: bool = False
 
     def runs(self) -> list[Run]:
-        built = Runs("TensorRT export" if self.is_export else "TensorRT log", MAX_COMPILES, self.builds_passed_over)
+        built = Runs("TensorRT export" if self.is_export else "TensorRT log", MAX_COMPILES, self.builds_dropped)
         for build in self.builds:
             extent = [] if self.is_export else [f"{build.lines:,} lines"]
             built.add(build.to_run(), *extent, *(f"with {title}" for title in self.exports_added))
         runs = [run for found in (*self.finished, built) for run in found.titled(self.title)]
         if runs and self.damaged:
-            runs[-1].state, runs[-1].error = RunState.CANCELLED, "the packed file is damaged or cut short"
+            runs[-1].state, runs[-1].error = RunState.CANCELLED, "the compressed file is damaged or cut short"
         return runs
 
 
 def read_log(path: Path, title: str, progress: Callable[[float], None]) -> Log:
+    """Reads a log, an ONNX Runtime profile or a trtexec export. Raises ProfileError if the file is none of these."""
     saved = log_text.SavedFile(path, progress)
     try:
         blocks = log_text.decoded(saved)
@@ -76,17 +77,17 @@ def join_exports(logs: Iterable[Log]) -> None:
     Exports that are named before any log go to the first. One that is of another run stays a run of its own.
     """
     logs = [log for log in logs if log.builds]
-    host = next((log for log in logs if not log.is_export), None)
+    owner = next((log for log in logs if not log.is_export), None)
     for log in logs:
-        if log.is_export and host and host.builds[-1].absorb(log.builds[0]):
-            host.exports_added.append(log.title)
+        if log.is_export and owner and owner.builds[-1].absorb(log.builds[0]):
+            owner.exports_added.append(log.title)
             log.builds = []
         else:
-            host = log
+            owner = log
 
 
 def _read(title: str, blocks: Iterator[str]) -> Log:
-    """One log may hold the lines of several tools, as when ONNX Runtime runs another as its provider."""
+    """Offers each line to all readers, since a log may mix tools, as when ONNX Runtime runs another as its provider."""
     amd, nvidia, runtime = migraphx.Reader(), tensorrt.Reader(), onnx_runtime.LogReader()
     for line, following in itertools.pairwise(itertools.chain(log_text.lines(blocks), [""])):
         if is_marked(line):
@@ -96,13 +97,13 @@ def _read(title: str, blocks: Iterator[str]) -> Log:
             for reader in (amd, nvidia, runtime):
                 reader.pass_over(line)
     builds = nvidia.finish()
-    return Log(title, [runtime.finish(), amd.finish()], builds, nvidia.passed_over)
+    return Log(title, [runtime.finish(), amd.finish()], builds, nvidia.dropped)
 
 
 def _read_profile(path: Path, title: str, blocks: Iterator[str]) -> Log:
     if runs := onnx_runtime.read_profile(map(log_text.visible, blocks)):
         return Log(title, [runs])
-    raise ProfileError(f"{path} begins as a profile of ONNX Runtime does, but has no whole event. Record it again.")
+    raise ProfileError(f"{path} looks like an ONNX Runtime profile, but has no complete event. Record it again.")
 
 
 def _read_export(path: Path, title: str, blocks: Iterator[str]) -> Log:
@@ -112,14 +113,14 @@ def _read_export(path: Path, title: str, blocks: Iterator[str]) -> Log:
         size += len(block)
         if size > MAX_EXPORT_CHARACTERS:
             raise ProfileError(
-                f"{path} is over {MAX_EXPORT_CHARACTERS // 10**6} MB, the limit for an export of trtexec. "
+                f"{path} is over {MAX_EXPORT_CHARACTERS // 10**6} MB, the limit for a trtexec export. "
                 "Export the layers without --profilingVerbosity=detailed."
             )
     try:
         build = exports.read_export("".join(parts))
     except (ValueError, RecursionError) as error:
         raise ProfileError(
-            f"{path} begins as an export of trtexec does, but is cut short, damaged or something else: {error}. "
+            f"{path} looks like a trtexec export, but is cut short, damaged or in another format: {error}. "
             "Export it again."
         ) from None
     return Log(title, builds=[build] if build.has_figures else [], is_export=True)

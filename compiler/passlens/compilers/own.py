@@ -1,4 +1,4 @@
-"""Passlens's own compiler, as one among the others."""
+"""Passlens's own compiler, behind the same interface as the others."""
 
 from __future__ import annotations
 

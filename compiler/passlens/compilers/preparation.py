@@ -1,4 +1,4 @@
-"""What every run of another compiler begins with: the model, its sizes, and the options that apply."""
+"""The first steps of profiling another compiler: reading the model, binding its shapes, and choosing the options."""
 
 from __future__ import annotations
 
@@ -34,25 +34,27 @@ _LARGEST_FILE = 1 << 30  # well under protobuf's limit
 
 @dataclass(frozen=True)
 class Prepared:
+    """An opened model with its bound input shapes."""
+
     model: ModelFile
     info: ModelInfo
     shapes: dict[str, Shape]
-    given: Mapping[str, Array]  # by --inputs
+    given: Mapping[str, Array]  # the arrays of --inputs
 
     def plain_file(self, folder: Path, name_nodes: bool = False) -> Path:
-        """The model's file; or a copy in `folder`, if it is one that only Passlens reads.
+        """Returns the path of a model file that another compiler can read, writing a copy into `folder` if needed.
 
-        That is a packed one, and one whose weights are links, as in Hugging Face's cache. With `name_nodes`, it is
-        also one whose nodes lack distinct names.
+        A copy is needed if the model is compressed, or if its weights are symbolic links, as in Hugging Face's cache.
+        With `name_nodes`, it is also needed if the nodes lack distinct names.
         """
         path, graph = self.model.path, self.model.proto.graph
         assert path
         with path.open("rb") as stream:
-            packed = stream.read(2) == b"\x1f\x8b"
+            compressed = stream.read(2) == b"\x1f\x8b"
         locations = {entry.value for x in graph.initializer for entry in x.external_data if entry.key == "location"}
         linked = any((path.parent / name).is_symlink() or not (path.parent / name).exists() for name in locations)
         nameless = name_nodes and len({node.name for node in graph.node} - {""}) < len(graph.node)
-        if not (packed or linked or nameless):
+        if not (compressed or linked or nameless):
             return path
         proto, copy = self.model.whole(), folder / "model.onnx"
         for node, name in zip(proto.graph.node, distinct_names(graph), strict=True):
@@ -62,7 +64,7 @@ class Prepared:
 
 
 def prepare(source: str, options: Options, checks: Checks, recorder: Recorder) -> Prepared:
-    """Records the same workload as Passlens's own compiler does, so that the runs stand on one curve."""
+    """Opens the model, and records its workload as Passlens's own compiler does, so that the runs can be compared."""
     recorder.progress("reading the model")
     recorder.emit(RunUpdated(started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")))
     model = open_model(source)
@@ -81,7 +83,7 @@ def prepare(source: str, options: Options, checks: Checks, recorder: Recorder) -
 def applicable(
     options: Options, title: str, also: Collection[str], precisions: Collection[Precision], recorder: Recorder
 ) -> Options:
-    """The options without those that mean nothing to the compiler `title`. The run records these, and a warning."""
+    """Resets the options that the compiler `title` lacks, warns about them, and records and returns the rest."""
     flags, defaults = flags_of(Options), Options()
     foreign = [name for name in flags if name not in (*_ALWAYS_APPLY, *also)]
     if ignored := [flags[name].name for name in foreign if getattr(options, name) != getattr(defaults, name)]:
@@ -98,7 +100,7 @@ def applicable(
 
 
 def identify_device(platform_name: str, threads: int | None = None) -> tuple[str, Hardware]:
-    """The target's name and hardware. Another compiler may well use a device that Passlens cannot open."""
+    """Returns a target's name and hardware. It does not fail if only the other compiler can open the device."""
     try:
         target = find_target(platform_name, threads)
     except TargetError:
@@ -107,5 +109,6 @@ def identify_device(platform_name: str, threads: int | None = None) -> tuple[str
 
 
 def versions(**others: str | None) -> dict[str, str]:
+    """Returns the versions to record: Passlens's, Python's and the given ones."""
     found = {"passlens": __version__, "python": platform.python_version(), **others}
     return {name: version for name, version in found.items() if version}

@@ -1,4 +1,4 @@
-"""Finds another compiler's program, and says how it ended."""
+"""Finds another compiler's executable, and describes how it exited."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from passlens.errors import CompilerError
 
 
 def given_program(path: str, name: str) -> str:
-    """What `--compiler-path` names: the program, or a folder that has it as `name` or as `bin/name`.
+    """Returns the executable that `--compiler-path` names. That may also be a folder with `name` or `bin/name`.
 
-    Links stay as they are, since a virtual environment's Python is one.
+    Symbolic links are not resolved, since a virtual environment's Python is one.
     """
     place = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises for an unknown user)
     found = shutil.which(name, path=f"{place}{os.pathsep}{place / 'bin'}") if place.is_dir() else None
@@ -24,6 +24,7 @@ def given_program(path: str, name: str) -> str:
 
 
 def ending(status: int) -> str:
+    """Describes a process's exit status, as the end of a sentence."""
     if status >= 0:
         return f"exited with status {status}"
     return f"was ended by signal {-status} ({signal.strsignal(-status)})"

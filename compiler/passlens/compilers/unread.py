@@ -1,4 +1,4 @@
-"""Counts the measurements in a log that no reader understood, so that none is dropped in silence."""
+"""Counts the measurements in a log that no reader understood, so that none is dropped silently."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ _LONGEST_QUOTE = 120
 
 
 class Unread:
+    """A count of the measurements that were not understood, and the first of them."""
+
     def __init__(self) -> None:
         self.count, self._first = 0, ""
 

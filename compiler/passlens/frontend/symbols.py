@@ -1,4 +1,4 @@
-"""Sizes that follow from others: exporters name a dimension by a formula, such as `past_sequence_length + 1`."""
+"""Derives symbolic dimensions from each other, where an exporter names one by a formula such as `past_length + 1`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _OPERATIONS: dict[type[ast.operator], Callable[[int, int], int]] = {
 }
 _PARTS = (ast.BinOp, ast.Name, ast.Load, *_OPERATIONS)
 _LONGEST_FORMULA = 200
-# What language models' exporters mean by a name, where the model also has the names in the meaning. Optimum calls the
+# What the exporters of language models mean by these names, if the model has the other names too. Optimum calls the
 # mask's length `past + 1` for any number of new tokens.
 _CONVENTIONS = {
     "total_sequence_length": "past_sequence_length + sequence_length",
@@ -40,13 +40,13 @@ class Symbols:
         self.names = list(dict.fromkeys([*dims, *(name for dim in dims for name in self.basic(dim))]))
 
     def basic(self, dim: str) -> list[str]:
-        """The names whose sizes give this one's."""
+        """Returns the plain names from which this dimension's size is computed."""
         return _names(self._formulas[dim]) if dim in self._formulas else [dim]
 
     def completed(self, given: Mapping[str, int]) -> dict[str, int]:
-        """With all that follows from the given sizes, forwards or backwards. A given size is never overruled."""
+        """Returns the given sizes and all that follow from them, forwards or backwards. Given sizes are kept."""
         sizes = dict(given)
-        for _ in self.names:  # each round that finds anything finds one more size at least
+        for _ in self.names:  # a round either finds at least one more size, or none are left to find
             for dim, formula in self._formulas.items():
                 unknown = [name for name in _names(formula) if name not in sizes]
                 if dim not in sizes and not unknown and (size := _value(formula, sizes)) >= 0:
@@ -57,7 +57,7 @@ class Symbols:
 
 
 def _parsed(dim: str) -> ast.expr | None:
-    """Sums, products and quotients of names and whole numbers. Any other text is a plain name, as is `batch-size`."""
+    """Parses a formula of names, integers and + - * /. Returns None for a plain name, which includes `batch-size`."""
     is_hyphenated = all(word.isidentifier() for word in dim.split("-"))
     if is_hyphenated or len(dim) > _LONGEST_FORMULA:
         return None
@@ -75,7 +75,7 @@ def _names(formula: ast.expr) -> list[str]:
 
 
 def _value(formula: ast.expr, sizes: Mapping[str, int]) -> int:
-    """A division by zero gives 0."""
+    """Evaluates a formula. A division by zero gives 0."""
     if isinstance(formula, ast.BinOp):
         left, right = _value(formula.left, sizes), _value(formula.right, sizes)
         operation = _OPERATIONS[type(formula.op)]
@@ -84,9 +84,9 @@ def _value(formula: ast.expr, sizes: Mapping[str, int]) -> int:
 
 
 def _solved(formula: ast.expr, size: int, name: str, sizes: Mapping[str, int]) -> dict[str, int]:
-    """The one unknown name's size, if the formula grows evenly with it."""
+    """Solves a linear formula for its one unknown name. Returns an empty dict if it cannot."""
     if any(isinstance(part, ast.Div | ast.FloorDiv) for part in ast.walk(formula)):
         return {}
-    start, second = (_value(formula, {**sizes, name: trial}) for trial in (0, 1))
+    start, second = (_value(formula, {**sizes, name: probe}) for probe in (0, 1))
     guess = (size - start) // (second - start) if second != start else -1
     return {name: guess} if guess >= 0 and _value(formula, {**sizes, name: guess}) == size else {}

@@ -1,4 +1,7 @@
-"""Dataclasses to JSON data and back, checked against their annotations. Reading runs no code from the data."""
+"""Converts dataclasses to JSON and back, and checks them against their annotations.
+
+Reading runs no code from the data.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +12,17 @@ import msgspec
 
 T = TypeVar("T")
 
-# The data does not fit the schema. The message says what was expected, and where.
+# Raised when the data does not fit the schema. The message says what was expected, and where.
 DecodeError = msgspec.ValidationError
 
 
 def encode(value: Any) -> Any:
+    """Returns a value as the plain lists, dicts and scalars that JSON can hold."""
     return msgspec.to_builtins(value, enc_hook=_plain)
 
 
 def to_json(value: Any) -> bytes:
-    """msgspec neither writes nor reads a file name that is not UTF-8."""
+    """Returns a value as JSON. Python's writer handles file names that are not UTF-8, which msgspec refuses."""
     try:
         return msgspec.json.encode(value, enc_hook=_plain)
     except UnicodeEncodeError:
@@ -26,7 +30,10 @@ def to_json(value: Any) -> bytes:
 
 
 def from_json(schema: type[T], text: bytes) -> T:
-    """As `decode`. Only Python's reader, which takes twice as long, can read a file name that is not UTF-8."""
+    """Parses JSON and checks it as `decode` does.
+
+    Only Python's reader, which takes twice as long as msgspec's, can read a file name that is not UTF-8.
+    """
     try:
         return msgspec.json.decode(text, type=schema)
     except msgspec.DecodeError:
@@ -38,5 +45,5 @@ def _plain(numpy_scalar: Any) -> Any:
 
 
 def decode(schema: type[T], data: Any) -> T:
-    """Unknown keys are passed over, and absent ones take their defaults."""
+    """Builds a `schema` from JSON data. Unknown keys are ignored, and missing keys take their defaults."""
     return msgspec.convert(data, schema)

@@ -1,4 +1,4 @@
-"""Typed events, their JSON-line form, and the one piece of code that turns them into a Run."""
+"""The events that a compile emits, their JSON-line form, and the builder that turns them into a Run."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ T = TypeVar("T")
 
 @dataclass
 class RunUpdated:
-    """Sets each field of the run that is not None here."""
+    """An update of the run's own fields. A field that is None here keeps its value."""
 
     target: str | None = None
     started: str | None = None
@@ -62,7 +62,7 @@ class RunUpdated:
     graph: ModelGraph | None = None
     options: dict[str, Any] | None = None
     variants: list[Variant] | None = None
-    spans: list[Span] | None = None  # all of them
+    spans: list[Span] | None = None  # replaces all the run's spans
 
 
 @dataclass
@@ -74,14 +74,14 @@ class SpanUpdated:
 
 @dataclass
 class ProblemFound:
-    """It replaces any earlier problem of the same id, with that one's candidates."""
+    """A problem was found. It replaces any earlier problem with the same id, including that one's candidates."""
 
     problem: Problem
 
 
 @dataclass
 class CandidateUpdated:
-    """A candidate has an outcome, which replaces any earlier one of the same config."""
+    """A candidate has a new outcome. It replaces any earlier candidate with the same config."""
 
     problem: str
     candidate: Candidate
@@ -89,29 +89,33 @@ class CandidateUpdated:
 
 @dataclass
 class ArtifactStored:
+    """A text, such as IR or generated source, was stored under an id."""
+
     id: str
     text: str
 
 
 @dataclass
 class Warned:
-    """Something that a reader of the run's figures should know, as a sentence with its remedy."""
+    """A warning about the run's figures: a sentence that also says what to do."""
 
     message: str
 
 
 @dataclass
 class Progress:
-    """What is going on now. Not recorded."""
+    """A report of what the compile is doing now. It is shown, but not stored."""
 
     activity: str
     done: int | None = None
     total: int | None = None
-    timing_cpu: bool = False  # whoever listens should leave the cores alone until a later Progress says otherwise
+    timing_cpu: bool = False  # listeners should stay idle until a later Progress clears this
 
 
 @dataclass
 class RunEnded:
+    """The run has finished, failed or been cancelled."""
+
     state: RunState
     error: str | None = None
     traceback: str | None = None  # only for an internal error; otherwise the user's input was at fault
@@ -122,10 +126,12 @@ _TYPES: dict[str, type[Event]] = {kind.__name__: kind for kind in Event.__args__
 
 
 def to_line(event: Event) -> bytes:
+    """Returns an event as one line of JSON."""
     return codec.to_json({"event": type(event).__name__, **vars(event)}) + b"\n"
 
 
 def from_line(line: str | bytes) -> Event:
+    """Parses a line that `to_line` wrote."""
     data = json.loads(line)
     return codec.decode(_TYPES[data["event"]], data)
 
@@ -166,7 +172,7 @@ class RunBuilder:
                 self._close_open_spans()
 
     def _close_open_spans(self) -> None:
-        """A run that was cut short ends at the last moment that it reported."""
+        """Ends each span that is still open at the last time that the run reported."""
         last = max((span.start if span.end is None else span.end for span in self.run.spans), default=0.0)
         for span in self.run.spans:
             if span.end is None:
@@ -174,7 +180,7 @@ class RunBuilder:
 
 
 def _put(items: list[T], rows: dict[K, int], key: K, item: T) -> None:
-    """Adds an item, or replaces the one of the same key. `rows` has each key's place."""
+    """Appends an item, or replaces the item with the same key. `rows` maps each key to its index in `items`."""
     if key in rows:
         items[rows[key]] = item
     else:

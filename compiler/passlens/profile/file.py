@@ -26,7 +26,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueE
 
 @dataclass
 class _Options:
-    """A run's options may hold anything. These are the ones that the analyses read."""
+    """The options that the analyses read, so that their types can be checked. A run may have any others too."""
 
     precision: str | None = None
     tuning_budget: Amount | None = None
@@ -47,9 +47,9 @@ class _Manifest:
 
 
 def save(profile: Profile, path: str | os.PathLike[str]) -> None:
-    """Writes a profile. It replaces no file but a profile, and that only once it is complete."""
+    """Writes a profile atomically. It refuses to overwrite a file that is not a profile."""
     if not isinstance(profile, Profile):
-        raise ProfileError(f"A {type(profile).__name__} is no profile. A program's is `program.profile`.")
+        raise ProfileError(f"A {type(profile).__name__} is not a profile. To save a program's, pass `program.profile`.")
     manifest = {"format": "passlens", "version": FORMAT_VERSION, "runs": codec.encode(profile.runs)}
     with (
         atomic_write.writing(atomic_write.as_path(path), KIND) as stream,
@@ -91,6 +91,7 @@ def load(path: str | os.PathLike[str]) -> Profile:
 
 
 def _named_artifacts(profile: Profile) -> set[str]:
+    """Returns the ids of the artifacts that the profile's runs refer to."""
     names: set[str | None] = set()
     for run in profile.runs:
         names.update(name for span in run.spans for name in (span.ir_before, span.ir_after))
@@ -106,7 +107,7 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 class _ArchivedArtifacts(MutableMapping[str, str]):
-    """An archive's texts, read on demand, together with any that later runs add."""
+    """The artifacts of a saved profile, unpacked on demand. Later runs can add more."""
 
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive

@@ -1,4 +1,4 @@
-"""Gives a run of an earlier format what later formats record, from what it does hold."""
+"""Upgrades runs that were stored in an earlier format, by deriving the fields that later formats added."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from passlens.profile.record import Compiler, Origin, Run, SkipKind, usual_capabilities
 
-# Format 1 has only the sentence of a skip. The first phrase that it holds decides.
+# Format 1 stores a skip's reason only as a sentence. The first of these phrases found in it gives its kind.
 _SKIP_KINDS = {
     "shared memory": SkipKind.SHARED_MEMORY,
     "registers": SkipKind.REGISTERS,
@@ -34,13 +34,14 @@ _SKIP_KINDS = {
 # Formats 1 and 2 have these names for the modes of a MIGraphX log with no --compile-mode.
 _MODES = {"default": "balanced", "exhaustive": "max"}
 _INPUT_IN_IR = re.compile(r'^%\d+ = input\(("(?:[^"\\]|\\.)*")\) : \w+\[((?:\d+,?)*)\]', re.MULTILINE)
-# In formats 1 and 2, a verdict with such a message has the errors of kernels or segments, or of some elements only.
+# In formats 1 and 2, such a message marks errors that cover only kernels, segments or some of the elements.
 _CHECKED_IN_PARTS = re.compile(
     r"so checked kernel by kernel|checked segment by segment|^in segment \d|elements differ and were left out"
 )
 
 
 def from_format_1(run: Run, artifacts: Mapping[str, str]) -> None:
+    """Adds what format 2 introduced: the compiler, the input shapes and the kinds of skip."""
     name = "migraphx" if run.origin is Origin.LOG else "passlens"
     run.compiler = Compiler(name, run.versions.get(name))
     run.shapes = _bound_shapes(run, artifacts)
@@ -50,13 +51,14 @@ def from_format_1(run: Run, artifacts: Mapping[str, str]) -> None:
 
 
 def from_format_2(run: Run) -> None:
+    """Adds what format 3 introduced: capabilities, common mode names and the mark on partial errors."""
     run.verification.of_parts |= bool(_CHECKED_IN_PARTS.search(run.verification.message or ""))
     run.mode = _MODES.get(run.mode, run.mode)
     run.capabilities = usual_capabilities(run.compiler.name)
 
 
 def _bound_shapes(run: Run, artifacts: Mapping[str, str]) -> dict[str, list[int]] | None:
-    """From the first IR, the only place that has the shapes which --inputs gave."""
+    """Reads the input shapes from the first IR snapshot, the only place that has those which --inputs gave."""
     first = next((span.ir_before for span in run.spans if span.ir_before), None)
     if first is None or first not in artifacts:
         return None

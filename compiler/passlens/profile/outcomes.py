@@ -1,4 +1,4 @@
-"""How a candidate can end. Apart from the rest of the record, which builders need not import."""
+"""The ways in which a tuning candidate can end. It is separate from `record`, so that builders need not import that."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ class Outcome(StrEnum):
 
     @property
     def skipped(self) -> bool:
+        """Whether the candidate was ruled out, and so cannot win."""
         return self not in _KEPT
 
 
@@ -29,7 +30,7 @@ _KEPT = (Outcome.MEASURED, Outcome.UNMEASURED, Outcome.CACHED)
 
 
 class SkipKind(StrEnum):
-    """Why a candidate was skipped, as a short label that is the same whatever the numbers."""
+    """The category of a skip reason: a short label without numbers, by which skips are grouped."""
 
     SHARED_MEMORY = "too much shared memory"
     TENSOR_MEMORY = "too much tensor memory"
@@ -44,7 +45,7 @@ class SkipKind(StrEnum):
     DUPLICATE = "same kernel as another"
     NOT_DETERMINISTIC = "not deterministic"
     MANY_MATMULS = "too many products to tune"
-    # These say no more than the outcomes of the same names.
+    # These are the defaults for the outcomes of the same names.
     PRUNED = "pruned"
     COMPILE_ERROR = "compile error"
     RESOURCE_LIMIT = "over a resource limit"
@@ -55,7 +56,7 @@ class SkipKind(StrEnum):
 
 
 class SkipReason(NamedTuple):
-    """What speaks against a config."""
+    """The reason why a config is skipped."""
 
     kind: SkipKind
-    reason: str  # with the numbers
+    reason: str  # a phrase that includes the figures

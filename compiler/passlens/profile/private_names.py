@@ -1,4 +1,4 @@
-"""Takes the user's folders and login name out of what is passed on to others: reports and saved programs."""
+"""Removes the user's folders and login name from what is shared with others: reports and saved programs."""
 
 from __future__ import annotations
 
@@ -29,11 +29,12 @@ def host_of(destination: str) -> str:
 
 
 def public_options(run: Run) -> dict[str, Any]:
-    """Returns the run's options, with each file or folder by its last name alone."""
+    """Returns the run's options, with each path cut down to its last component."""
     return run.options | {name: _last_name(path) for name, path in _paths_in_options(run).items()}
 
 
 def public_command(run: Run) -> str | None:
+    """Returns the run's command line without folders and login names."""
     if run.command is None:
         return None
     words = []
@@ -71,7 +72,10 @@ def _paths_in_options(run: Run) -> dict[str, str]:
 
 
 def _words(command: str) -> Iterator[tuple[str, str]]:
-    """Yields each word, still quoted, after the one before it. A command from a log need not be valid in a shell."""
+    """Yields each word of a command, still quoted, as (previous word, word).
+
+    A logged command need not be valid shell.
+    """
     words = _WORD.findall(command)
     return zip(["", *words], words, strict=False)
 

@@ -1,4 +1,4 @@
-"""The compiler's side of the record: a clock, nested spans, and one sink for all events."""
+"""The compiler's interface to the record: a clock, nested spans, and one sink for all events."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from passlens.version import __version__
 
 
 def new_run(options: Options) -> Run:
-    """A run that has not begun."""
+    """Returns an empty Passlens run with these options."""
     return Run(options.mode.value, options.target, options.to_dict(), compiler=Compiler("passlens", __version__))
 
 
@@ -39,7 +39,11 @@ class Recorder:
         self._deferred: list[Callable[[], Event]] = []
 
     def aside(self) -> Recorder:
-        """For work whose results are no part of the run. Only how busy it keeps the helpers' lanes is passed on."""
+        """Returns a recorder for work whose results are not part of the run.
+
+        It passes on only progress and the top-level spans of tracks other than the main one, which show how busy the
+        helper processes are.
+        """
 
         def pass_on(event: Event) -> None:
             if isinstance(event, Progress):
@@ -52,13 +56,15 @@ class Recorder:
         return other
 
     def restart_clock(self) -> None:
-        """Call it before the first span, to leave out what came before the compile."""
+        """Sets the clock to zero, to leave out what came before the compile. Call it before the first span."""
         self._zero = time.perf_counter()
 
     def now(self) -> float:
+        """Returns the seconds on the run's clock."""
         return round(time.perf_counter() - self._zero, 6)
 
     def emit(self, event: Event) -> None:
+        """Applies an event to the run, and passes it to the listener."""
         with self._lock:
             self._builder.apply(event)
             if self._listener:
@@ -67,7 +73,7 @@ class Recorder:
     def progress(
         self, activity: str, done: int | None = None, total: int | None = None, timing_cpu: bool = False
     ) -> None:
-        """While candidates are benchmarked on the CPU, `timing_cpu` is implied."""
+        """Reports the current activity. While candidates are benchmarked on the CPU, `timing_cpu` is implied."""
         benchmarking = any(span.stage is Stage.BENCHMARK for span in self._open.get(MAIN_LANE, ()))
         self.emit(Progress(activity, done, total, timing_cpu or (benchmarking and self.run.on_cpu)))
 
@@ -76,7 +82,7 @@ class Recorder:
 
     @contextlib.contextmanager
     def span(self, name: str, stage: Stage, lane: str = MAIN_LANE, **details: Any) -> Iterator[Span]:
-        """Times a block. Spans of one lane nest; the block may fill in the span's other fields."""
+        """Times a `with` block. Spans on one track (`lane`) nest, and the block may set the span's other fields."""
         stack = self._open.setdefault(lane, [])
         span = Span(next(self._ids), stack[-1].id if stack else None, lane, name, stage, self.now(), **details)
         stack.append(span)
@@ -93,7 +99,7 @@ class Recorder:
             self.emit(SpanUpdated(span))
 
     def span_id(self) -> int:
-        """For a span that another program has timed."""
+        """Returns a fresh id, for a span that another program has timed."""
         return next(self._ids)
 
     def artifact(self, text: str) -> str:
@@ -104,7 +110,7 @@ class Recorder:
         return artifact_id
 
     def defer(self, make_event: Callable[[], Event]) -> None:
-        """Leaves work to `finish`, so that it takes no core from the compile."""
+        """Postpones making an event until `finish`, so that the work does not slow the compile."""
         self._after_compile.append(make_event)
 
     def defer_artifact(self, render: Callable[[], str]) -> str:
@@ -114,11 +120,12 @@ class Recorder:
         return artifact_id
 
     def flush(self) -> None:
+        """Renders and stores the deferred artifacts."""
         while self._deferred:
             self.emit(self._deferred.pop()())
 
     def finish(self) -> None:
-        """Does all that was deferred. Call it once the compile has ended, well or not."""
+        """Does all deferred work. Call it when the compile has ended, even if it failed."""
         self.flush()
         while self._after_compile:
             self.emit(self._after_compile.pop()())

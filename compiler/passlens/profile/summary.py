@@ -1,4 +1,4 @@
-"""The JSON document that `--json` prints: the record with its derived figures, and without raw samples or texts."""
+"""The JSON documents that `--json` prints: the record and its derived figures, without raw samples or artifacts."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from passlens.profile.text.verdict import verdict
 
 
 def summarise(profile: Profile, limits: deployment.Limits = deployment.NO_LIMITS) -> dict[str, Any]:
+    """Returns a profile as JSON data. `limits` apply to its deployment advice."""
     notes = [note for runs in tradeoff.workloads(profile.runs) for note in side_by_side.notes(runs)]
     return {
         "runs": [_run(run, profile.runs) for run in profile.runs],
@@ -126,18 +127,19 @@ def _milliseconds(timing: Timing | None) -> dict[str, float | None]:
 
 
 def summarise_segments(listed: Sequence[Segment]) -> list[dict[str, Any]]:
-    """As `--json` has them."""
+    """Returns segments as JSON data."""
     return [vars(segment) | {"nodes": len(segment.nodes), "onnx_nodes": segment.nodes} for segment in listed]
 
 
 def _segments(run: Run) -> list[dict[str, Any]]:
-    """A model that one compiler has whole is one segment."""
+    """Returns a run's segments as JSON data. A model that was compiled whole counts as one segment."""
     if run.segments or not (run.model and run.model.nodes is not None):
         return summarise_segments(run.segments)
     return [{"engine": run.compiler.name, "nodes": run.model.nodes, "time_us": run.latency_us}]
 
 
 def summarise_comparison(comparison: Comparison) -> dict[str, Any]:
+    """Returns a comparison of two runs as JSON data."""
     base, new = comparison.base, comparison.new
     return {
         "verdict": verdict(comparison),

@@ -95,9 +95,9 @@ def test_a_mode_repays_its_compile_from_the_count_in_the_table():
         for mode, seconds, us in (("eager", 1, 3000), ("balanced", 10, 2700), ("max", 11, 1000))
     ]
     _, balanced, longest = tradeoff_advice.worth(tradeoff.points(runs)).values()
-    assert (balanced, longest) == ("never: another is cheaper at every count", "cheapest from 5,000 inferences")
-    assert "cuts latency by 10.0%, but another is cheaper at every count" in said(*runs)
-    assert "longer than eager and cuts latency by 66.7%, which repays that after 5,000 inferences" in said(*runs)
+    assert (balanced, longest) == ("never: another run is always cheaper", "cheapest from 5,000 inferences")
+    assert "cuts latency by 10.0%, but another run is cheaper for any number of inferences" in said(*runs)
+    assert "longer than eager and cuts latency by 66.7%, which pays off after 5,000 inferences" in said(*runs)
 
 
 def test_repeats_are_compared_by_the_run_with_the_median_latency():
@@ -138,8 +138,16 @@ def two_layers(times, **fields):
 @pytest.mark.parametrize(
     ("times", "fields", "warning"),
     [
-        ([983.0] * 5 + [17_000.0], {}, "a took 21.9 ms in an inference, but 5.90 ms by its other launches"),
-        ([3650.0] * 6, {"timing_disturbance": BUSY}, "a took 21.9 ms in an inference, but 5.90 ms by the tuner's"),
+        (
+            [983.0] * 5 + [17_000.0],
+            {},
+            "a took 21.9 ms in an inference, but should take 5.90 ms according to its other launches",
+        ),
+        (
+            [3650.0] * 6,
+            {"timing_disturbance": BUSY},
+            "a took 21.9 ms in an inference, but should take 5.90 ms according to the tuner's",
+        ),
     ],
 )
 def test_a_disturbed_time_makes_a_warning_and_no_finding(times, fields, warning):

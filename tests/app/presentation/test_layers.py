@@ -77,7 +77,7 @@ def test_a_finding_and_a_kernels_tooltip_name_layers():
     run = layered.run((40.0, 40.0))
     (found,) = (each for each in findings(run, [run]) if each.evidence == "Layers")
     assert found.text.startswith(
-        "The slowest layer is layer.*/out, with 36.4% of kernel time (80.0 µs in 2 like blocks)"
+        "The slowest layer is layer.*/out, with 36.4% of kernel time (80.0 µs in 2 repeated blocks)"
     )
     assert (found.layer, found.problem) == (("encoder", "layer.*", "out"), "out")
     assert kernel_times(run).bars[0].tip.endswith("in layer.*/q, layer.*/kv")
@@ -86,9 +86,9 @@ def test_a_finding_and_a_kernels_tooltip_name_layers():
 @pytest.mark.parametrize(
     ("out_us", "named"),
     [
-        ((60.0, 60.0), "most of all in the layer layer.*/out (60.0 µs slower)"),
-        ((30.0, 90.0), "most of all in the layer layer.1/out (60.0 µs slower)"),
-        ((10.0, 10.0), "most of all in the layer layer.*/out (40.0 µs faster)"),
+        ((60.0, 60.0), "with the largest change in the layer layer.*/out (60.0 µs slower)"),
+        ((30.0, 90.0), "with the largest change in the layer layer.1/out (60.0 µs slower)"),
+        ((10.0, 10.0), "with the largest change in the layer layer.*/out (40.0 µs faster)"),
         ((30.0, 31.0), "latency is within the noise (+0.5%)."),
     ],
 )

@@ -141,7 +141,7 @@ def test_variants_reach_the_findings_the_terminal_and_a_table():
         Variant("merge_matmuls", is_added=False, before_us=96.0, after_us=99.0),
     ]
     report = run_report(run, [run])
-    sentence = "Max tried 2 variants of the whole model: with fold_norms it is 4.0% faster."
+    sentence = "Max mode tried 2 variants of the whole model: compiled with fold_norms, it is 4.0% faster."
     assert sentence in [finding.text for finding in report.findings]
     assert "Variants of the model" in [listing.title for listing in report.listings]
     out = Console(record=True, width=120, file=io.StringIO())
@@ -161,5 +161,5 @@ def test_a_page_and_its_findings_say_why_a_kernel_has_more_launches_than_uses(re
     file.save(Profile([run]), path := tmp_path / "split.passlens")
     page = report(path, "page.html").read_text()
     assert "15 (split-K: 5 × 3)" in page
-    assert "in 15 launches (split-K takes 3 for each use)" in page
+    assert "in 15 launches (split-K takes 3 launches per use)" in page
     assert next(csv.DictReader(report(path, "kernels.csv").open()))["Launches"] == "15"

@@ -283,7 +283,7 @@ def test_findings_lead_to_a_variant_and_to_a_trial_in_the_model(window):
     variants = follow("2 variants").variants
     assert variants.isVisible() and variants.view.currentIndex().data() == "with fold_norms"
     assert "--add-pass fold_norms" in window.details.facts.toPlainText()
-    configs = follow("1 close rival inside the whole model, and 1 won there").configs
+    configs = follow("1 runner-up inside the whole model, and 1 won there").configs
     row = configs.model.row_at(configs.view.currentIndex())
     cells = {column.title: column.text(row.item) for column in configs.model.columns}
     assert (cells["Config"], cells["Outcome"], cells["In model"]) == ("y", "won in the model", "-2.0%")

@@ -1,1 +1,1 @@
-"""AMD's MIGraphX."""
+"""Runs AMD's MIGraphX, and reads its logs."""

@@ -1,4 +1,4 @@
-"""What a logged command line of migraphx-driver, and the variables that it ran under, asked for."""
+"""Parses a logged migraphx-driver command line, together with its environment variables."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ _PRECISIONS = ("fp16", "bf16", "int8", "fp8")
 
 @dataclass(frozen=True)
 class Command:
+    """The settings that a migraphx-driver command asked for."""
+
     options: dict[str, str]
     model: str | None
     mode: str
@@ -33,7 +35,7 @@ class Command:
 
     @property
     def target(self) -> str | None:
-        """As Passlens names it."""
+        """The target, by Passlens's name for it."""
         for name in ("ref", "cpu"):
             if name in self.options:
                 return name

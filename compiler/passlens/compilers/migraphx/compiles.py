@@ -1,4 +1,4 @@
-"""What a log has said about one compile, and the run that this makes."""
+"""Collects what a log says about one MIGraphX compile, and turns it into a run."""
 
 from __future__ import annotations
 
@@ -24,15 +24,17 @@ from passlens.profile.record import (
 )
 from passlens.profile.record.capabilities import MIGRAPHX
 
-_REFERENCE = "MIGraphX's reference target, by its own verify"
+_REFERENCE = "MIGraphX's reference target (migraphx-driver verify)"
 _PROVIDER = "as ONNX Runtime's provider"
 _MAX_REMARKS = 8
 
 
 class Compile:
+    """Everything that has been read about one compile. `room` is how many more candidates and launches may be kept."""
+
     def __init__(self, room: int) -> None:
         self.passes, self.tuning, self.report = PassTimes(), Tuning(room), Report()
-        self.before: dict[str, float] = {}  # the seconds of what came before the compile, by name
+        self.before: dict[str, float] = {}  # the seconds of each step before the compile, by name
         self.version: str | None = None
         self.command: str | None = None
         self.variables: dict[str, str] = {}  # those that the driver says it used
@@ -46,12 +48,12 @@ class Compile:
         self.verdict_remarks: list[str] = []
         self.fatal_error: str | None = None
         self.pass_error: str | None = None  # fatal only if nothing follows it: the tuner catches a candidate's
-        self.opened = self.closed = False  # by the lines that frame a command
+        self.opened = self.closed = False  # whether the lines that begin and end a command were seen
         self.quantising = self.verifying = self.reporting = self.precompiled = False
         self.by_provider = False  # whether ONNX Runtime's provider asked for it
-        self.began: datetime.datetime | None = None  # by that provider's stamp
+        self.began: datetime.datetime | None = None  # the timestamp of that provider's first line
         self.batch = 1
-        self.overlapped = False  # with another compile of ONNX Runtime's provider
+        self.overlapped = False  # it overlapped another compile of ONNX Runtime's provider
         self.lines = self.not_understood = 0
         self.unread = Unread()
 
@@ -64,20 +66,21 @@ class Compile:
 
     @property
     def has_figures(self) -> bool:
+        """Whether the log has shown any sign of this compile."""
         begun = self.opened or self.by_provider or self.passes.top or self.tuning.begun
         return bool(begun or self.compiled or self.fatal_error)
 
     @property
     def preparing(self) -> bool:
-        """Whether the passes so far only lead up to a compile, as quantising, calibrating and a reference do."""
+        """Whether the passes so far only prepare a compile, by quantising, calibrating or building a reference."""
         return self.quantising or not self.passes.is_pipeline or (self.verifying and self.passes.target == "ref")
 
     @property
     def _begins_late(self) -> bool:
         return self.passes.lacks_start and not self.opened
 
-    def set_aside(self) -> None:
-        """MIGraphX counts none of what prepares a compile into its time."""
+    def move_before_compile(self) -> None:
+        """Moves the passes so far to `before`, since MIGraphX leaves such preparation out of its compile time."""
         if self.passes.top:
             name = "the reference's compile" if self.passes.target == "ref" and self.verifying else "quantising"
             self.before[name] = self.before.get(name, 0.0) + self.passes.seconds
@@ -88,7 +91,7 @@ class Compile:
             self.verdict_remarks.append(text)
 
     def to_run(self) -> Run:
-        """The run as far as the log has come. Reading may go on afterwards."""
+        """Returns the run as far as the log has been read. Reading may continue afterwards."""
         command = parse_command(self.command, self.variables)
         run = Run(command.mode, self._target(command), command.options, cache="unknown", capabilities=MIGRAPHX)
         if self.batch > 1:
@@ -151,7 +154,7 @@ class Compile:
         return variable in self.variables or variable in self.unused_variables
 
     def _remedy(self, run: Run, advice: str, variable: str | None = None) -> str:
-        """Never advice that the command had followed."""
+        """Returns `advice` on recording a missing figure, or another reason if the command already followed it."""
         if run.state is RunState.FAILED:
             return "the run failed first"
         if variable and self.precompiled:
@@ -161,11 +164,12 @@ class Compile:
         return advice
 
     def _unknown(self, run: Run) -> dict[str, str]:
+        """Returns each figure that the log lacks, with how to record it."""
         tuning, unknown = self.tuning, {}
         for_passes = self._remedy(run, f"set {TIME_PASSES}=1", TIME_PASSES)
         if run.compile_s is None:
             if self.overlapped:
-                unknown["compile time"] = "it overlaps another compile; make the sessions one at a time"
+                unknown["compile time"] = "it overlaps another compile; create the sessions one at a time"
             elif run.state is RunState.CANCELLED and (self.passes.top or self.by_provider):
                 unknown["compile time"] = "the log ends before the compile does"
             else:
@@ -183,7 +187,7 @@ class Compile:
                 unknown["configs and their times"] = f"set {TRACE}=2"
             unknown["compile time of each candidate"] = "no MIGraphX setting records it"
         if tuning.dropped:
-            unknown[f"{tuning.dropped:,} further candidates"] = "they exceed what one log may hold; split it"
+            unknown[f"{tuning.dropped:,} further candidates"] = "too many for one log; split the log"
         if not run.launches:
             unknown["kernel times"] = self._remedy(run, "run `migraphx-driver perf`")
         elif not any(launch.onnx_nodes for launch in run.launches):

@@ -1,4 +1,4 @@
-"""The program migraphx-driver: where it is, which flags it has, and its output as it comes."""
+"""Runs migraphx-driver: finds it, asks which flags it has, and streams its output."""
 
 from __future__ import annotations
 
@@ -17,23 +17,26 @@ from passlens.compilers.programs import ending, given_program
 from passlens.errors import CompilerError
 
 _NAME = "migraphx-driver"
-_ANSWER_S = 60  # its libraries are large, and may be on a slow disk
+_QUERY_TIMEOUT_S = 60  # its libraries are large, and may be on a slow disk
 _TICK_S = 0.25
 
 
 class Driver:
+    """An installed migraphx-driver."""
+
     def __init__(self, path: str | None) -> None:
         self.path = given_program(path, _NAME) if path else _installed()
         self._flags: dict[str, frozenset[str]] = {}
-        version = re.search(r"MIGraphX Version: (\S+)", self._answer("--version"))
+        version = re.search(r"MIGraphX Version: (\S+)", self._query("--version"))
         self.version = version[1].rstrip(".") if version else None
         if not self.version and "--input-dim" not in self.flags("perf"):
-            said = self._answer("perf", "--help").strip().splitlines() or ["nothing"]
-            raise CompilerError(f"{self.path} does not answer as {_NAME} does. It said: {said[-1][:300]}")
+            said = self._query("perf", "--help").strip().splitlines() or ["nothing"]
+            raise CompilerError(f"{self.path} does not behave like {_NAME}. It printed: {said[-1][:300]}")
 
     def flags(self, command: str) -> frozenset[str]:
+        """Returns the flags that a command's `--help` lists."""
         if command not in self._flags:
-            self._flags[command] = frozenset(re.findall(r"(?<![\w-])--[a-z][\w-]*", self._answer(command, "--help")))
+            self._flags[command] = frozenset(re.findall(r"(?<![\w-])--[a-z][\w-]*", self._query(command, "--help")))
         return self._flags[command]
 
     def run(
@@ -43,10 +46,11 @@ class Driver:
         read: Callable[[str], object],
         tick: Callable[[], object] = lambda: None,
     ) -> str | None:
-        """Gives `read` each line, and calls `tick` a few times a second. Returns how it ended, if not well.
+        """Runs the driver, passes each line to `read`, and calls `tick` a few times a second.
 
-        It prints to a terminal, since it holds its lines back from a pipe until the compile is over. It stays in
-        this process's group, so that whatever cancels the run ends it too.
+        Returns None on success, and otherwise how the driver ended. The driver writes to a pseudo-terminal, because
+        with a pipe it buffers its output until the compile is over. It stays in this process's group, so that
+        cancelling the run ends it too.
         """
         with contextlib.ExitStack() as cleanup:
             ours, theirs = pty.openpty()
@@ -62,10 +66,14 @@ class Driver:
             status = process.wait()
         return ending(status) if status else None
 
-    def _answer(self, *arguments: str) -> str:
+    def _query(self, *arguments: str) -> str:
         try:
             done = subprocess.run(
-                [self.path, *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=_ANSWER_S, check=False
+                [self.path, *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_QUERY_TIMEOUT_S,
+                check=False,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise CompilerError(f"{self.path} cannot be run: {error}") from None
@@ -82,6 +90,7 @@ def _installed() -> str:
 
 
 def _output(terminal: int, process: subprocess.Popen[bytes], tick: Callable[[], object]) -> Iterator[bytes]:
+    """Yields the terminal's output until the driver has exited."""
     due = time.monotonic()
     while True:
         # A builder that outlives a crashed driver would keep the terminal open.

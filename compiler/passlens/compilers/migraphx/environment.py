@@ -1,4 +1,4 @@
-"""The environment in which MIGraphX compiles from cold, under its own driver or as ONNX Runtime's provider."""
+"""Sets up the environment for a cold MIGraphX compile, by its own driver or as ONNX Runtime's provider."""
 
 from __future__ import annotations
 

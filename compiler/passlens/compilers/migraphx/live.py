@@ -31,6 +31,8 @@ _PRECISIONS = (Precision.FP16, Precision.BF16)
 
 
 class MIGraphX:
+    """MIGraphX as a `Compiler`."""
+
     def __init__(self, path: str | None) -> None:
         self._path = path
 
@@ -47,6 +49,8 @@ class MIGraphX:
 
 
 class _Session:
+    """One profiled run of migraphx-driver."""
+
     def __init__(self, driver: Driver, options: Options, recorder: Recorder, folder: Path) -> None:
         self._driver, self._options, self._recorder, self._folder = driver, options, recorder, folder
         self._program = folder / "compiled.mxr"
@@ -61,7 +65,7 @@ class _Session:
         recorder.emit(RunUpdated(compiler=compiler, capabilities=MIGRAPHX, versions=versions))
         prepared = preparation.prepare(source, self._options, checks, recorder)
         if prepared.given:
-            recorder.warn("MIGraphX took the shapes of the arrays in --inputs, and made up their values.")
+            recorder.warn("MIGraphX took the shapes of the arrays in --inputs, but generated its own values.")
         flags += mode_flags + self._precision_flags(command)
         model = [str(prepared.plain_file(self._folder)), *_input_flags(prepared, command)]
         wanted = [flag for flag in ("--onnx", "--debug-symbols") if flag in driver.flags(command)]
@@ -75,7 +79,7 @@ class _Session:
             recorder.emit(RunUpdated(verification=Verification(message=message)))
 
     def _choose_device(self) -> tuple[str, list[str]]:
-        """The driver's command, and its flags for the target."""
+        """Records the target, and returns the driver's command and its flags for that target."""
         asked = "hip" if self._options.target == "auto" else self._options.target
         platform, _, architecture = asked.partition(":")
         if platform != "hip" and asked != "cpu":
@@ -95,7 +99,7 @@ class _Session:
         return "compile", ["--gpu", "--gpu-arch", architecture]
 
     def _choose_mode(self, command: str) -> tuple[list[str], str]:
-        """The flags, and the setting in words."""
+        """Returns the driver's flags for the mode, and a description of that setting."""
         mode = self._options.mode
         flags = ["--compile-mode", mode.value] if "--compile-mode" in self._driver.flags(command) else []
         if mode is Mode.MAX:  # that mode alone reaches MIOpen and the BLAS libraries, but not rocMLIR
@@ -118,7 +122,7 @@ class _Session:
 
     def _measure(self, arguments: list[str]) -> None:
         reader, recorder = Reader(), self._recorder
-        reader.now.unused_variables |= _TRACING.keys()  # so that no advice is to set them
+        reader.now.unused_variables |= _TRACING.keys()  # so that the run does not advise setting them
         mirror = _Mirror(reader, recorder)
         recorder.progress("MIGraphX is reading the model")
 
@@ -131,7 +135,7 @@ class _Session:
         run = mirror.update()
         if recorder.run.hardware and recorder.run.hardware.device is None:
             run.unknown = {what: how for what, how in run.unknown.items() if what not in ("latency", "kernel times")}
-        # The timing is too short to watch by itself, so the whole command stands for it.
+        # The timing is too short to measure outside load by itself, so the load during the whole command is used.
         disturbance = mirror.watch.disturbance() if run.latency else None
         recorder.emit(RunUpdated(unknown=run.unknown, command_s=run.command_s, timing_disturbance=disturbance))
         for warning in reader.now.unread.warnings():
@@ -147,7 +151,7 @@ class _Session:
             raise CompilerError(f"MIGraphX ended without a report. Its last line was: {reader.last_line}")
 
     def _verify(self, model: list[str], flags: list[str], tolerance: float | None) -> None:
-        """Of the very program that was timed, where the driver can load it; otherwise it compiles again."""
+        """Runs `verify` on the program that was timed. A driver that cannot load that program compiles it again."""
         known = self._driver.flags("verify")
         arguments = ["verify", *model, *flags]
         if "--onnx" in known:
@@ -156,7 +160,7 @@ class _Session:
             arguments += ["--compiled-model", str(self._program)]
         if tolerance is not None:
             arguments += ["--rms-tol" if "--rms-tol" in known else "--tolerance", repr(tolerance)]
-        self._recorder.progress("verifying, by MIGraphX's slow reference target")
+        self._recorder.progress("verifying with MIGraphX's slow reference target")
         reader = Reader()
         reader.now.verifying = True
         ended = self._driver.run(arguments, self._environment, reader.read)
@@ -168,15 +172,16 @@ class _Session:
 
 
 class _Mirror:
-    """Emits what a reader has learnt since the last time."""
+    """Forwards what a log reader learns to a recorder, while the driver is running."""
 
     def __init__(self, reader: Reader, recorder: Recorder) -> None:
         self._reader, self._recorder = reader, recorder
-        self._sent: dict[str, tuple[Problem, int]] = {}  # with its uses, which alone change once it is tuned
+        self._sent: dict[str, tuple[Problem, int]] = {}  # with its use count, which can still change after tuning
         self._building_since: float | None = None
         self.watch = LoadWatch()
 
     def update(self) -> Run:
+        """Emits what the reader has learnt since the last call, and returns the run so far."""
         now, recorder = self._reader.now, self._recorder
         run = now.to_run()
         if now.passes.building:
@@ -196,13 +201,13 @@ class _Mirror:
         if now.reporting or run.compile_s is not None:
             recorder.progress("MIGraphX is timing the model", timing_cpu=recorder.run.on_cpu)
         elif now.passes.building:
-            recorder.progress(f"MIGraphX is building and tuning kernels: {len(run.problems)} problems so far")
+            recorder.progress(f"MIGraphX is building and tuning kernels: {len(run.problems)} so far")
         elif now.passes.top:
             recorder.progress(f"MIGraphX has run {now.passes.top[-1].name}")
         return run
 
     def _unfinished_build(self, run: Run) -> Span:
-        """By our clock, until MIGraphX prints its own figure."""
+        """Returns a span for the kernel build in progress, on Passlens's clock until MIGraphX prints its time."""
         self._building_since = self._building_since or time.monotonic()
         start = self._reader.now.passes.seconds
         end = start + time.monotonic() - self._building_since
@@ -210,7 +215,7 @@ class _Mirror:
 
 
 def _cold_environment(options: Options, folder: Path) -> dict[str, str]:
-    """Leaves out the caches, and the variables that would change the mode or hide what is read."""
+    """Returns the environment without caches, and without variables that would change the mode or hide output."""
     dropped = (SKIP_BENCHMARKING, _LOG_LEVEL, *_TRACING)
     environment = without_caches({name: value for name, value in os.environ.items() if name not in dropped}, folder)
     if options.jobs:
@@ -219,11 +224,13 @@ def _cold_environment(options: Options, folder: Path) -> dict[str, str]:
 
 
 def _input_flags(prepared: preparation.Prepared, command: str) -> list[str]:
+    """Returns the driver's flags for the inputs' shapes and values."""
     flags = []
     for value in prepared.info.inputs:
         if value.dims != list(shape := prepared.shapes[value.name]):
             flags += ["--input-dim", f"@{value.name}", *map(str, shape)]
-    # The driver's random integers would lie outside most tables. One is valid as an index, a mask and a segment.
+    # The driver's random integers would be out of range for most tables. The value 1 is valid as an index, a mask and a
+    # segment id.
     integers = [value.name for value in prepared.info.inputs if "int" in value.dtype]
     for name in integers:
         if name.startswith("-"):

@@ -1,4 +1,4 @@
-"""Rebuilds the nesting of passes from lines that give each one's time as it ends, children before their parent."""
+"""Rebuilds the nesting of MIGraphX's passes from its log, which prints each time as a pass ends, children first."""
 
 from __future__ import annotations
 
@@ -63,16 +63,19 @@ _ROUNDING = 1 + 1e-5  # times are printed to six digits
 
 @functools.lru_cache(maxsize=1024)
 def is_pass(name: str) -> bool:
+    """Returns whether a name looks like that of a MIGraphX pass."""
     return _PASS_NAME.fullmatch(name) is not None
 
 
 @dataclass(slots=True)
 class Pass:
+    """A logged pass, with the passes that it ran."""
+
     name: str
     seconds: float
     children: list[Pass] = field(default_factory=list)
     # Totals by name of the passes that kernel generation and benchmarks ran. They overlap, and are not wall time.
-    beside: dict[str, float] | None = None
+    parallel: dict[str, float] | None = None
 
 
 class PassTimes:
@@ -86,10 +89,11 @@ class PassTimes:
         self._past_opening = self._kernels_built = self._near_end = False
 
     def add(self, name: str, seconds: float) -> None:
+        """Adds a pass that has just ended, and nests the passes that it ran under it."""
         node = Pass(name, seconds)
         if name == COMPILE_OPS:
             first = self._kernel_passes_start()
-            node.beside = _totals(self.top[first:])
+            node.parallel = _totals(self.top[first:])
             del self.top[first:]
         elif name in _CHILDREN:
             self._claim_children(node)
@@ -115,13 +119,13 @@ class PassTimes:
         return self._near_end or (self._kernels_built and self.top[-2].name == CLEAN_UP)
 
     def is_over_before(self, name: str) -> bool:
-        """Whether a pass of this name can only belong to something that comes after these."""
+        """Returns whether a pass of this name must belong to a later pipeline than these passes."""
         if name in _OPENING:
             return self._past_opening
         return self._near_end and self.ended and name != self.top[-1].name
 
     def take_opening(self) -> list[Pass]:
-        """Gives up the passes at the end that open the next pipeline: one that is switched off, and its clean-up."""
+        """Removes and returns the last passes if they open the next pipeline: a disabled pass and its clean-up."""
         cut = len(self.top)
         while cut and self.top[cut - 1].name in (_SWITCHED_OFF, CLEAN_UP):
             cut -= 1
@@ -131,7 +135,7 @@ class PassTimes:
         return taken
 
     def spans(self) -> list[Span]:
-        """The passes laid end to end."""
+        """Returns the passes as spans laid end to end."""
         spans: list[Span] = []
         start, stage = 0.0, Stage.OPTIMISE
         for node in _merged_neighbours(self._in_order()):
@@ -141,7 +145,7 @@ class PassTimes:
         return spans
 
     def _in_order(self) -> list[Pass]:
-        """Without the passes of a kernel build that has not ended."""
+        """Returns the top-level passes, without those of a kernel build that has not ended."""
         return self.top[: self._kernel_passes_start()] if self.building else self.top
 
     def _follow(self, name: str) -> None:
@@ -161,7 +165,7 @@ class PassTimes:
             self.building, self._near_end = False, True
 
     def _claim_children(self, parent: Pass) -> None:
-        """Takes the passes before it that it may have run, for as long as their times fit into its own."""
+        """Nests the preceding passes that `parent` may have run under it, while their times fit into its own."""
         top, allowed, room = self.top, _CHILDREN[parent.name], parent.seconds * _ROUNDING
         first = len(top)
         while first and top[first - 1].name in allowed and (room := room - top[first - 1].seconds) >= 0:
@@ -173,6 +177,7 @@ class PassTimes:
         del top[first:]
 
     def _kernel_passes_start(self) -> int:
+        """Returns the index of the first pass that ran as part of building kernels."""
         top = self.top
         first = next((n + 1 for n in reversed(range(len(top))) if top[n].name in _BEFORE_KERNELS | {COMPILE_OPS}), 0)
         if not first:
@@ -183,7 +188,7 @@ class PassTimes:
         return first
 
     def _condense(self) -> None:
-        """Bounds the memory: older passes keep their totals and lose their order."""
+        """Merges older passes by name to bound the memory. They keep their totals but lose their order."""
         first, last = self._kernel_passes_start(), len(self.top) - _MAX_UNPLACED // 10
         first = first if first < _MAX_UNPLACED // 2 else 0
         self.top[first:last] = _merged_by_name(self.top[first:last])
@@ -206,8 +211,8 @@ def _joined(name: str, nodes: list[Pass]) -> Pass:
     if len(nodes) == 1 and nodes[0].name == name:
         return nodes[0]
     children = _merged_by_name(child for node in nodes for child in node.children)
-    beside = _totals(Pass(*total) for node in nodes for total in (node.beside or {}).items())
-    return Pass(name, sum(node.seconds for node in nodes), children, beside)
+    parallel = _totals(Pass(*total) for node in nodes for total in (node.parallel or {}).items())
+    return Pass(name, sum(node.seconds for node in nodes), children, parallel)
 
 
 def _merged_by_name(nodes: Iterable[Pass]) -> list[Pass]:
@@ -219,7 +224,7 @@ def _merged_by_name(nodes: Iterable[Pass]) -> list[Pass]:
 
 
 def _merged_neighbours(nodes: Iterable[Pass]) -> list[Pass]:
-    """A pass prints a line for each module."""
+    """Merges consecutive passes of one name, since a pass prints a line for each module."""
     return [_joined(name, list(group)) for name, group in itertools.groupby(nodes, lambda node: node.name)]
 
 
@@ -237,7 +242,7 @@ def _stage(name: str, previous: Stage) -> Stage:
 def _lay_out(node: Pass, parent: int | None, stage: Stage, start: float, spans: list[Span]) -> None:
     own = len(spans)
     spans.append(Span(own, parent, MAIN_LANE, node.name, stage, start, start + node.seconds))
-    for name, seconds in list((node.beside or {}).items())[:_MAX_NAMES]:
+    for name, seconds in list((node.parallel or {}).items())[:_MAX_NAMES]:
         spans.append(Span(len(spans), own, f"{name}, summed", name, stage, start, start + seconds))
     for child in node.children:
         _lay_out(child, own, stage, start, spans)

@@ -28,7 +28,7 @@ _ROW = re.compile(rf"([^\s<]+(?:<.*>)?): ({_F})ms(?: / ({_N}) = {_F}ms)?, {_F}%"
 _DUMP = re.compile(r'(?:[\w.:]+:)?@\d+ = |\S+ = @param:|module: "|module \{|%\w+(?::\d+)? = |func\.func |return |\}')
 _TIMED = re.compile(rf"\S+ = ([\w:@]+)(.*?)(?: # (.*))?: ({_F})ms, {_F}%")
 _INPUT = re.compile(r"(?!scratch |output )([^\s#]+) = @param:\1 -> \w+, \{(\d{1,15}(?:, \d{1,15})*)\}")
-_CHATTER = re.compile(
+_IGNORED = re.compile(
     r"Percentiles \(|Total instructions time: |Overhead(?: time)?: |[ar]tol: |Dump: |Aborted\b|USAGE:"
     r"|\S*migraphx-driver \w+ <|For more information try |(?:Ref|Target) data is all zeros|terminate called recursively"
 )
@@ -41,16 +41,18 @@ _KEYWORD = re.compile(
 
 
 class Reader:
+    """Reads a MIGraphX log line by line. `now` is the compile that is being read."""
+
     def __init__(self) -> None:
         self.now = Compile(MAX_RECORDS)
         self.last_line = ""
         self._runs = Runs("MIGraphX log", MAX_COMPILES)
-        self._waiting: list[str] = []  # passes whose names another thread's line has parted from their times
-        self._stranger: tuple[str, float] | None = None  # has a pass's form, and an unfamiliar name
-        self._batch = 1  # of the report whose rate comes next
+        self._waiting: list[str] = []  # passes whose name and time were separated by another thread's output
+        self._unknown_pass: tuple[str, float] | None = None  # a line in a pass's form, with an unfamiliar name
+        self._batch = 1  # the batch size of the report whose rate comes next
         self._in_main_module = True
         self._error_goes_on = False
-        self._last_never_ended = False  # of the provider's compile before this one
+        self._last_never_ended = False  # the provider's previous compile has no end line
         rules: dict[str, Callable[..., object]] = {
             r"Exception benchmarking \S+ solution (\{.*?\}|.+?): (.*)": self._launch_failed,
             r"(?:[Bb]enchmarking|Prepared benchmark|Precise) solution: (.+)": self._solution,
@@ -88,7 +90,7 @@ class Reader:
         self._rules = [(re.compile(pattern), action) for pattern, action in rules.items()]
 
     def read(self, printed: str) -> bool:
-        """Returns whether the line is one that MIGraphX prints."""
+        """Reads one line, and returns whether it is one that MIGraphX prints."""
         line = without_prefix(printed)
         if not line:
             return False
@@ -101,7 +103,7 @@ class Reader:
             understood = self._provider_compile(provider[1], last_stamp(printed))
         else:
             understood = self._listing(line) or self._statement(line) or self._figure(line)
-            understood = understood or bool(_CHATTER.match(line))
+            understood = understood or bool(_IGNORED.match(line))
         if error_goes_on and not understood:
             self.now.fatal_error, understood = f"{self.now.fatal_error}: {line}", True
         self.now.lines += 1
@@ -110,29 +112,35 @@ class Reader:
         return understood
 
     def pass_over(self, line: str) -> None:
-        """Takes a line that no reader understood."""
+        """Notes a line that no reader understood."""
         line = without_prefix(line)
-        is_stranger = self._stranger and _PASS.fullmatch(line)  # the next pass decides what that one is
-        if not (is_stranger or self.now.closed):
+        is_unknown_pass = self._unknown_pass and _PASS.fullmatch(line)  # the next pass decides what that one is
+        if not (is_unknown_pass or self.now.closed):
             self.now.unread.note(line)
 
     def finish(self) -> Runs:
+        """Ends the last compile, and returns the runs."""
         self._next()
         return self._runs
 
     # Where one compile ends and the next begins
 
     def _next(self) -> None:
+        """Turns the current compile into a run, and starts a new compile."""
         last = self.now
         if last.has_figures:
             last.tuning.close()
-            self._reject_stranger()
+            self._reject_unknown_pass()
             run = last.to_run()
             self._runs.add(run, f"{last.not_understood:,} of {last.lines:,} lines not understood")
-            self.now, self._waiting, self._stranger = Compile(max(last.tuning.room - len(run.launches), 0)), [], None
+            self.now, self._waiting, self._unknown_pass = (
+                Compile(max(last.tuning.room - len(run.launches), 0)),
+                [],
+                None,
+            )
 
-    def _go_on(self) -> None:
-        """One command can compile several times."""
+    def _next_in_command(self) -> None:
+        """Starts a new compile that keeps the current command, since one command can compile several times."""
         last = self.now
         opened, last.opened = last.opened and not (last.closed or last.fatal_error), False
         self._next()
@@ -141,24 +149,24 @@ class Reader:
             self.now.verifying = last.verifying
 
     def _compiling(self) -> Compile:
-        """The compile that a pass's or the tuner's line belongs to: a new one, if the last is over."""
+        """Returns the compile that a pass or tuning line belongs to, starting a new one if the last is over."""
         if self.now.compiled:
-            self._go_on()
+            self._next_in_command()
         return self.now
 
     def _measuring(self) -> Compile:
-        """The compile that a report's line belongs to: a new one, if the last has had its report."""
+        """Returns the compile that a report line belongs to, starting a new one if the last has had its report."""
         if self.now.closed or self.now.latency_ms is not None:
-            self._go_on()
+            self._next_in_command()
         self.now.reporting = True
         return self.now
 
     def _pipeline_begins(self) -> None:
         opening = self.now.passes.take_opening()
         if self.now.preparing:
-            self.now.set_aside()
+            self.now.move_before_compile()
         else:
-            self._go_on()
+            self._next_in_command()
         self.now.passes.top = opening
 
     def _compile_begins(self) -> None:
@@ -168,7 +176,7 @@ class Reader:
         self.now.quantising = False
 
     def _provider_compile(self, event: str, stamp: datetime.datetime | None) -> bool:
-        """ONNX Runtime's provider marks where a compile begins and ends, and its logger stamps those lines."""
+        """Handles the timestamped lines with which ONNX Runtime's provider begins and ends a compile."""
         if event == "Begin":
             self._last_never_ended = self.now.by_provider and not self.now.closed
             if self.now.by_provider:
@@ -188,7 +196,7 @@ class Reader:
 
     def _reading(self, name: str) -> None:
         if MODEL.search(name) and (self.now.fatal_error or self.now.compiled or self.now.passes.ended):
-            self._go_on()
+            self._next_in_command()
         self.now.model = self.now.model or name
 
     def _report_begins(self) -> bool:
@@ -211,7 +219,7 @@ class Reader:
     # The kinds of line
 
     def _listing(self, line: str) -> bool:
-        """A line of a printed program."""
+        """Reads a line of a printed program. Returns whether it is one."""
         if not _DUMP.match(line):
             return False
         if line.startswith("module: "):
@@ -225,6 +233,7 @@ class Reader:
         return True
 
     def _statement(self, line: str) -> bool:
+        """Applies the first rule that matches the line. Returns whether the line was understood."""
         if _KEYWORD.search(line):
             for pattern, action in self._rules:
                 if found := pattern.search(line):
@@ -234,6 +243,7 @@ class Reader:
         return False
 
     def _figure(self, line: str) -> bool:
+        """Reads a report row, or pass and candidate times that several threads may have interleaved."""
         if line.endswith("%") and (row := _ROW.fullmatch(line)):
             return self._row(row[1], float(row[2]), int(row[3] or 1))
         if not line.endswith(("ms", ":")):
@@ -259,28 +269,28 @@ class Reader:
         seconds, passes = max(milliseconds, 0) / 1e3, self.now.passes
         if not nesting.is_pass(name):
             # It counts as a pass only if it proves to stand between two clean-ups, as the pipeline's passes do.
-            self._reject_stranger()
-            self._stranger = (name, seconds) if passes.top and passes.top[-1].name == nesting.CLEAN_UP else None
+            self._reject_unknown_pass()
+            self._unknown_pass = (name, seconds) if passes.top and passes.top[-1].name == nesting.CLEAN_UP else None
             return False
         if self._compiling().passes.is_over_before(name):
             self._pipeline_begins()
         now = self.now
-        if self._stranger and name == nesting.CLEAN_UP:
-            now.passes.add(*self._stranger)
+        if self._unknown_pass and name == nesting.CLEAN_UP:
+            now.passes.add(*self._unknown_pass)
             now.not_understood -= 1
-            self._stranger = None
-        self._reject_stranger()
+            self._unknown_pass = None
+        self._reject_unknown_pass()
         now.pass_error = None
         now.passes.add(name, seconds)
         if name == nesting.COMPILE_OPS:
             now.tuning.close()
         return True
 
-    def _reject_stranger(self) -> None:
-        if self._stranger:
-            name, seconds = self._stranger
+    def _reject_unknown_pass(self) -> None:
+        if self._unknown_pass:
+            name, seconds = self._unknown_pass
             self.now.unread.add(f"{name}: {seconds * 1e3:g}ms")
-        self._stranger = None
+        self._unknown_pass = None
 
     def _solution(self, config: str) -> None:
         self._waiting.clear()
@@ -293,7 +303,7 @@ class Reader:
         self._compiling().stated_s = max(float(milliseconds), 0) / 1e3
 
     def _row(self, group: str, milliseconds: float, count: int) -> bool:
-        # Another program's line can have this form, so a report shows itself by a row that only MIGraphX has.
+        # Other programs can print lines of this form, so a report is recognised by a row that only MIGraphX has.
         if ours := self.now.reporting or self.now.opened or "::" in group:
             self._measuring().report.add_row(group, milliseconds, count)
         return ours
@@ -316,10 +326,10 @@ class Reader:
         else:
             now.variables[name] = value
 
-    # Verdicts and errors. Any program may print their words, so they count only where MIGraphX is at work.
+    # Verdicts and errors. Any program may print these words, so they count only while MIGraphX is running.
 
     def _passed(self) -> None:
-        """It says so of each output, and also after a mismatch of shapes."""
+        """Records success, unless a check failed. MIGraphX prints this per output, even after a shape mismatch."""
         if self.now.verdict is not Verdict.FAILED:
             self.now.verdict = Verdict.PASSED
 
@@ -345,7 +355,7 @@ class Reader:
         return self._crashed(f"terminate called {text}")
 
     def _what(self, text: str) -> bool:
-        """The exception's own words, which follow `terminate called`."""
+        """Reads the exception's message, which follows `terminate called`."""
         now = self.now
         if now.fatal_error and not now.pass_error:
             now.fatal_error = text
@@ -357,7 +367,7 @@ class Reader:
         return ours
 
     def _driver_error(self, text: str) -> bool:
-        """A refused argument, whose reason is on the next line; or an exception as Python prints it."""
+        """Reads a refused argument, whose reason is on the next line, or an exception as Python prints it."""
         refused = self.now.opened and not (self.now.model or self.now.passes.top or self.now.compiled)
         if not refused and not re.search(r"src/\S+pp:\d+: ", text):
             return False

@@ -1,4 +1,4 @@
-"""The kernels of a perf report: its timed listing of the program, and its summary."""
+"""Reads the kernels of a `perf` report, from its timed listing of the program and its summary."""
 
 from __future__ import annotations
 
@@ -21,12 +21,14 @@ _NO_KERNEL = re.compile(
 
 
 class Report:
+    """The instructions and summary rows of one `perf` report."""
+
     def __init__(self) -> None:
-        self._rows: dict[str, tuple[float, int]] = {}  # microseconds in all, and launches
+        self._rows: dict[str, tuple[float, int]] = {}  # total microseconds, and launches
         self._listed: list[Launch] = []
 
     def add_instruction(self, operator: str, attributes: str, symbols: str | None, milliseconds: float) -> None:
-        """`symbols` are the ONNX names that `--debug-symbols` adds."""
+        """Adds an instruction of the timed listing. `symbols` are the ONNX names that `--debug-symbols` adds."""
         if _NO_KERNEL.fullmatch(operator) or len(self._listed) >= _MAX_LISTED:
             return
         symbol = _SYMBOL.search(attributes) if operator == _CODE_OBJECT else None
@@ -35,12 +37,15 @@ class Report:
         self._listed.append(Launch(name, _problem_id(name), nodes, max(milliseconds, 0) * 1e3))
 
     def add_row(self, group: str, milliseconds: float, count: int) -> None:
-        """With `--detailed`, a group's name is followed by its types and shapes in angle brackets."""
+        """Adds a row of the summary. With `--detailed`, its name is followed by types and shapes in angle brackets."""
         if not _NO_KERNEL.fullmatch(group.partition("<")[0]) and len(self._rows) < _MAX_ROWS:
             self._rows[group.removeprefix(f"{_CODE_OBJECT}::")] = max(milliseconds, 0) * 1e3, max(count, 1)
 
     def kernels(self, room: int) -> tuple[list[Problem], list[Launch]]:
-        """The report does not say which tuning problem a kernel came from, so each row is a problem of its own."""
+        """Returns the report's problems and launches.
+
+        The report does not say which tuning problem a kernel came from, so each row is a problem of its own.
+        """
         counts = {name: count for name, (_, count) in self._rows.items()}
         problems = {name: Problem(_problem_id(name), name, "kernel", name, count) for name, count in counts.items()}
         if Counter(launch.name for launch in self._listed) == counts and len(self._listed) <= room:

@@ -1,4 +1,4 @@
-"""Tuning problems and their candidates, from as much as a log's trace level tells."""
+"""Reads tuning problems and their candidates, in as much detail as the log's trace level gives."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class _Benchmark:
     """The tuning of one problem."""
 
     op: str
-    count: int = 0  # of configs, failures included; 0 where the log does not say
+    count: int = 0  # the number of configs, failures included; 0 if the log does not say
     key: str | None = None
     candidates: dict[str, Candidate] = field(default_factory=dict)
     skipped: int = 0
@@ -31,7 +31,7 @@ class _Benchmark:
 
     @property
     def description(self) -> str:
-        """The key without its device, so that it matches across machines and versions."""
+        """The problem's key without its device, so that it matches across machines and versions."""
         found = _DESCRIPTION.search(self.key or "")
         return " ".join((found[0] if found else self.key or "").split())
 
@@ -41,7 +41,7 @@ class _Benchmark:
 
 
 class Tuning:
-    """Keeps at most `room` candidates, and counts the rest as `dropped`."""
+    """The tuning problems of one compile. It keeps at most `room` candidates, and counts the rest as `dropped`."""
 
     def __init__(self, room: int) -> None:
         self.room, self.dropped = room, 0
@@ -55,6 +55,7 @@ class Tuning:
         self._awaited: Candidate | None = None
 
     def begin(self, op: str, count: str) -> None:
+        """Starts the tuning of an op that has `count` configs."""
         self.close()
         self.counted = True
         if int(count) != 1:
@@ -66,6 +67,7 @@ class Tuning:
             self._untuned[op] = Problem(f"{op} untuned", f"{op} with one config", op, op, candidates=[only])
 
     def describe(self, key: str) -> None:
+        """Gives the current problem its key, which may also name the GPU."""
         if self._open is None or self._open.key or self._open.decided:
             self.begin("unknown op", "0")
         assert self._open
@@ -82,12 +84,12 @@ class Tuning:
         return bool(self._open or self._problems or self._untuned)
 
     def solution(self, config: str) -> None:
-        """A precise benchmark names its solution again, and its time replaces the coarse one."""
+        """Notes the config that is timed next. A precise benchmark names it again, and replaces the coarse time."""
         self.named = True
         self._awaited = self._candidate(config)
 
     def time(self, milliseconds: float) -> bool:
-        """Whether a candidate was waiting for it."""
+        """Gives a time to the candidate that was named last. Returns whether one was waiting for it."""
         candidate, self._awaited = self._awaited, None
         if candidate and milliseconds > 0:
             candidate.outcome, candidate.reason = Outcome.MEASURED, None
@@ -102,7 +104,7 @@ class Tuning:
         self._awaited = None
 
     def benchmark_failed(self, text: str | None) -> bool:
-        """Marks the candidate that was named last. Returns whether there was one."""
+        """Marks the candidate that was named last as failed. Returns whether there was one."""
         awaited = self._awaited
         if awaited:
             self.launch_failed(awaited.config, text)
@@ -135,7 +137,7 @@ class Tuning:
             self._exceptions.setdefault(op, text)
 
     def problems(self) -> list[Problem]:
-        """All so far. One that is still being tuned has the candidates that it has named."""
+        """Returns all problems so far. One that is still being tuned has only the candidates named so far."""
         found = [*self._problems, *self._untuned.values()]
         if self._open and (self._open.key or self._open.candidates):
             found.append(self._problem(self._open, list(self._open.candidates.values())))
@@ -149,6 +151,7 @@ class Tuning:
         return candidates.setdefault(config, fresh) if len(candidates) < _MAX_CONFIGS else fresh
 
     def _take(self, count: int) -> bool:
+        """Reserves room for `count` candidates. Returns whether they fit."""
         if fits := count <= self.room:
             self.room -= count
         else:
@@ -156,6 +159,7 @@ class Tuning:
         return fits
 
     def close(self) -> None:
+        """Ends the current problem, and adds unnamed candidates for those that the log only counted."""
         benchmark, self._open, self._awaited = self._open, None, None
         if benchmark is None:
             return
@@ -172,7 +176,7 @@ class Tuning:
         for _ in range(others):
             candidates.append(Candidate(f"{UNNAMED}{len(candidates) + 1}", Outcome.UNMEASURED, _NOT_NAMED))
         if text := self._exceptions.get(benchmark.op):
-            message = f"The log does not say which config threw what. Its first exception in {benchmark.op}: {text}"
+            message = f"The log does not say which config threw which exception. The first in {benchmark.op}: {text}"
             for candidate in candidates:
                 if candidate.outcome is Outcome.COMPILE_ERROR:
                     candidate.message = message

@@ -1,1 +1,1 @@
-"""Microsoft's ONNX Runtime, with any of its execution providers."""
+"""Runs Microsoft's ONNX Runtime with any of its execution providers, and reads its logs and profiles."""

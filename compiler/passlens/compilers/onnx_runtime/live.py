@@ -1,4 +1,4 @@
-"""Profiles ONNX Runtime. Making a session is its compile, and its optimisation levels are its modes."""
+"""Profiles ONNX Runtime. Creating a session is its compile, and its optimisation levels are its modes."""
 
 from __future__ import annotations
 
@@ -39,22 +39,24 @@ from passlens.system.processes import usable_cores
 _LEVELS = {Mode.EAGER: "ORT_DISABLE_ALL", Mode.BALANCED: "ORT_ENABLE_EXTENDED", Mode.MAX: "ORT_ENABLE_ALL"}
 _AMD = 0x1002  # its PCI vendor id
 _WITH_FIRST_INFERENCE = dataclasses.replace(
-    ONNX_RUNTIME, compile_covers="the making of a session, and what its first inference builds"
+    ONNX_RUNTIME, compile_covers="creating the session, and what its first inference builds"
 )
 _TRACE_BUDGET_US = 5e5
 
 
 class OnnxRuntime:
+    """ONNX Runtime as a `Compiler`."""
+
     def __init__(self, provider: str, python: str | None) -> None:
-        """`provider` is a provider's name in lower case, without `ExecutionProvider`."""
+        """Takes a provider's name in lower case, without `ExecutionProvider`, and the Python to run."""
         self._provider, self._python = provider, python
 
     def find(self) -> Installation:
         with self._started() as (process, _):
             about = self._describe(process)
-        # Azure's only calls a service, and computes no node.
-        variants = tuple(name for name in map(short_name, about["providers"]) if name not in ("cpu", "azure"))
-        return Installation(about["version"], self._python and process.python, variants)
+        # The Azure provider only calls a service, and computes no nodes.
+        providers = tuple(name for name in map(short_name, about["providers"]) if name not in ("cpu", "azure"))
+        return Installation(about["version"], self._python and process.python, providers)
 
     def profile(self, model: str, options: Options, checks: Checks, recorder: Recorder) -> None:
         recorder.progress("finding ONNX Runtime")
@@ -75,7 +77,7 @@ class OnnxRuntime:
                 yield process, folder
 
     def _describe(self, process: SessionProcess) -> dict[str, Any]:
-        """The installation's versions and providers, with the full name of the one that is wanted."""
+        """Returns the installation's versions and providers, and the full name of the chosen provider."""
         try:
             about: dict[str, Any] = process.call("describe")
         except CompilerError as error:
@@ -93,7 +95,7 @@ class OnnxRuntime:
 
 
 class _Session:
-    """A Runnable, once it is built."""
+    """An ONNX Runtime session in another process. After `build`, it can be verified and timed as a Runnable."""
 
     def __init__(self, process: SessionProcess, provider: str, recorder: Recorder, folder: Path) -> None:
         self._process, self._provider, self._recorder, self._folder = process, provider, recorder, folder
@@ -101,6 +103,7 @@ class _Session:
         self.inputs: dict[str, TensorType] = {}
 
     def configure(self, options: Options, about: Mapping[str, Any]) -> Options:
+        """Records the device and the compiler, and returns the options that apply to it."""
         recorder, short = self._recorder, short_name(self._provider)
         title = f"ONNX Runtime's {self._provider}"
         options = preparation.applicable(options, title, ["threads"], self._traits.precisions, recorder)
@@ -128,13 +131,14 @@ class _Session:
         return options
 
     def build(self, prepared: preparation.Prepared, options: Options) -> None:
+        """Creates the session, and records that as the compile."""
         recorder = self._recorder
         for value in prepared.model.inputs:
             if (code := value.type.tensor_type.elem_type) != onnx.TensorProto.STRING:
                 dtype = element_type(code, f"The input '{value.name}'")
                 self.inputs[value.name] = TensorType(dtype, prepared.shapes[value.name])
         path = prepared.plain_file(self._folder, name_nodes=True)
-        recorder.progress("ONNX Runtime is making a session")
+        recorder.progress("ONNX Runtime is creating a session")
         watch = LoadWatch()
         recorder.restart_clock()
         built = self._process.call(
@@ -153,13 +157,14 @@ class _Session:
         disturbance = watch.disturbance()
         log = SessionLog(self._process.logged(), datetime.datetime.fromisoformat(built["began"]), built["seconds"])
         if self._provider not in built["providers"]:
-            raise self._fell_back("could not start", log.complaint or "Check its libraries and its device.")
+            raise self._fell_back("could not start", log.provider_error or "Check its libraries and its device.")
         if log.placed and self._provider not in log.placed:
             raise self._fell_back("took no node of the model", "Choose a provider that supports it.")
         self._record(log.steps)
         recorder.emit(RunUpdated(compile_s=built["seconds"], compile_disturbance=disturbance))
 
     def measure(self, prepared: preparation.Prepared, options: Options, checks: Checks) -> None:
+        """Verifies and times the session, and then times each node."""
         recorder = self._recorder
         prepared.model.check_paths()
         assess(
@@ -167,7 +172,7 @@ class _Session:
         )
         verification = recorder.run.verification
         if verification.status is Verdict.PASSED and options.mode is Mode.EAGER and self._provider == CPU:
-            message = "this level is the reference itself, so that shows only that it repeats"
+            message = "this optimisation level is also the reference, so the check shows only that results repeat"
             recorder.emit(RunUpdated(verification=dataclasses.replace(verification, message=message)))
         with recorder.span("time_kernels", Stage.MEASURE, MEASURE_LANE):
             self._time_nodes(prepared.model.proto.graph)
@@ -191,7 +196,7 @@ class _Session:
             self._recorder.emit(SpanUpdated(span))
 
     def _add_to_compile(self, seconds: float) -> None:
-        """A GPU provider builds or tunes in the first inference whatever it had no shapes for until then."""
+        """Adds to the compile time what a GPU provider built or tuned in the first inference, once it had shapes."""
         start = self._recorder.run.compile_s or 0.0
         self._record([Step("build in the first inference", Stage.BUILD, start, start + seconds)])
         self._recorder.emit(RunUpdated(compile_s=start + seconds))
@@ -218,7 +223,7 @@ class _Session:
             return
         on_cpu = sum(launch.provider == CPU for launch in launches)
         if launches and not any(launch.provider == self._provider for launch in launches):
-            raise self._fell_back("took no node of the model", "The figures that were kept are not its own.")
+            raise self._fell_back("took no node of the model", "The recorded figures are not that provider's.")
         if on_cpu:
             recorder.warn(f"ONNX Runtime ran {units.counted(on_cpu, 'node')} of {len(launches):,} on the CPU.")
         if not trace.has_device_times:
@@ -230,7 +235,7 @@ class _Session:
 
 
 def _restored(place: Any, archive: Mapping[str, Array]) -> Any:
-    """An output as ONNX Runtime gave it, from the script's description."""
+    """Rebuilds an output as ONNX Runtime returned it, from the session script's description."""
     if isinstance(place, list):
         return [_restored(item, archive) for item in place]
     if isinstance(place, dict):
@@ -242,7 +247,7 @@ def _restored(place: Any, archive: Mapping[str, Array]) -> Any:
 
 
 def _named_sizes(prepared: preparation.Prepared) -> dict[str, int]:
-    """With these it optimises for fixed shapes, as Passlens and MIGraphX do."""
+    """Returns the symbolic dimensions' sizes, so that it optimises for fixed shapes as Passlens and MIGraphX do."""
     return {
         dim: size
         for value in prepared.info.inputs

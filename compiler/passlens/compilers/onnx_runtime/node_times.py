@@ -1,4 +1,4 @@
-"""The sessions, inferences and node times in the JSON file that ONNX Runtime's profiler writes."""
+"""Reads the session, inference and node times in the JSON file that ONNX Runtime's profiler writes."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class _Details(msgspec.Struct):
     provider: str = ""
     node_index: str | int = ""
     input_type_shape: list[dict[str, list[int]]] = []
-    parent_name: str = ""  # of a GPU's kernel: the event of the node that launched it
+    parent_name: str = ""  # for a GPU kernel: the event of the node that launched it
 
 
 class _Event(msgspec.Struct):
@@ -44,7 +44,7 @@ class _Event(msgspec.Struct):
 
 
 class Interval(NamedTuple):
-    """Times are in microseconds."""
+    """A period of time, in microseconds."""
 
     start: float
     length: float
@@ -75,14 +75,14 @@ class _Call:
     description: str
     thread: int | str
     on_host: Interval
-    device_us: float | None = None  # of the GPU's kernels that it launched
+    device_us: float | None = None  # the time of the GPU kernels that it launched
 
 
 class Trace:
-    """Reads the file as a stream, and keeps the events before any damage."""
+    """The events of a profiler's file. It is read as a stream, and the events before any damage are kept."""
 
     def __init__(self, blocks: Iterable[str]) -> None:
-        self.session: dict[str, Interval] = {}  # the steps of making it, by the event's name
+        self.session: dict[str, Interval] = {}  # the steps of creating the session, by event name
         self.inferences: list[Interval] = []
         self.is_whole = self.is_too_long = self.has_device_times = False
         self.has_subgraphs = self.shapes_vary = False  # known after `node_times`
@@ -123,7 +123,7 @@ class Trace:
         return times
 
     def _outermost_calls(self) -> list[_Call]:
-        """The nodes of a branch or a loop lie within that node's own time, on its thread."""
+        """Returns the calls that are not nested in another. Those in a branch or a loop count in its node's time."""
         outermost: list[_Call] = []
         running: dict[int | str, _Call] = {}
         for call in sorted(
@@ -140,6 +140,7 @@ class Trace:
         return outermost
 
     def _entries(self, blocks: Iterable[str]) -> Iterator[object]:
+        """Yields the entries of the JSON array, until it ends or is damaged."""
         decoder, text, is_open = json.JSONDecoder(strict=False), "", False
         for block in blocks:
             text, place = text + block, 0
@@ -194,7 +195,7 @@ def _description(operator: str, inputs: list[str], provider: str) -> str:
 def kernels_by_operator(
     times: Sequence[NodeTime], origins: Mapping[str, list[str]]
 ) -> tuple[list[Problem], list[Launch]]:
-    """Returns a launch for each node. Nodes that are alike share a problem."""
+    """Returns a launch for each node. Nodes with the same operator, inputs and provider share a problem."""
     problems: dict[str, Problem] = {}
     launches = []
     for node, description, time in times:

@@ -21,7 +21,7 @@ _TAIL_BYTES = 2000
 
 
 class SessionProcess:
-    """It stays in this process's group, so that whatever cancels the run ends it too."""
+    """A process that runs the session script. It stays in this process's group, so cancelling the run ends it."""
 
     def __init__(self, python: str | None, folder: Path, environment: Mapping[str, str]) -> None:
         self.python = given_program(python, "python") if python else sys.executable
@@ -56,6 +56,7 @@ class SessionProcess:
         raise CompilerError(f"{self.python} {ending(process.wait())}. Its last line was: {self._last_line()}")
 
     def logged(self) -> Iterator[str]:
+        """Yields the lines that the process has written to standard error."""
         return log_text.lines(log_text.decoded(log_text.SavedFile(self._log, lambda _: None)))
 
     def close(self) -> None:

@@ -18,20 +18,22 @@ _TENSORRT_CACHES = ("ORT_TENSORRT_ENGINE_CACHE_ENABLE", "ORT_TENSORRT_TIMING_CAC
 
 @dataclass(frozen=True)
 class Provider:
-    platform: str | None = None  # as Passlens names it, where it knows the device
-    compiles: bool = True  # whether it makes nodes of its own, which cannot be saved in a graph
+    """The traits of one execution provider."""
+
+    platform: str | None = None  # Passlens's name for its platform, if known
+    compiles: bool = True  # whether it compiles nodes of its own, which cannot be saved in a graph
     precisions: Mapping[Precision, Mapping[str, str]] = field(default_factory=dict)  # the options that ask for each
     fallback: str | None = None  # the provider that takes the nodes it leaves, before the CPU does
 
     def environment(self, precision: Precision, folder: Path) -> dict[str, str]:
-        """Returns the variables under which it compiles from cold, in this precision."""
+        """Returns the environment variables for a cold compile in this precision."""
         environment = dict(os.environ)
         if self.platform == "hip":
             return without_caches(environment, folder) | {"ORT_MIGRAPHX_MODEL_CACHE_PATH": str(folder)}
         if self.platform == "cuda":
             for name in (_TF32_OVERRIDE, *_TENSORRT_CACHES):
                 environment.pop(name, None)
-            # TensorRT uses tf32 by default, and its provider has no option against that.
+            # TensorRT uses tf32 by default, and its provider has no option to turn that off.
             if precision is Precision.NATIVE or precision not in self.precisions:
                 environment[_TF32_OVERRIDE] = "0"
         return environment
@@ -49,8 +51,10 @@ _PROVIDERS = {
 
 
 def short_name(provider: str) -> str:
+    """Returns a provider's name as `--compiler` takes it."""
     return provider.removesuffix("ExecutionProvider").lower()
 
 
 def traits_of(provider: str) -> Provider:
+    """Returns a provider's traits, or the defaults if it is unknown."""
     return _PROVIDERS.get(short_name(provider), Provider())

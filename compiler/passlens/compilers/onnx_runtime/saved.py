@@ -1,4 +1,4 @@
-"""Reads what a user's own ONNX Runtime wrote as runs: its profiler's JSON file, and its verbose log."""
+"""Reads the files that a user's own ONNX Runtime wrote: its profiler's JSON file, and its verbose log."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from passlens.profile.record.capabilities import ONNX_RUNTIME
 from passlens.profile.text import units
 
 RECORDING = "ONNX Runtime's SessionOptions.enable_profiling = True"
-_MAX_LINES = 50_000  # of the making of one session
+_MAX_LINES = 50_000  # for the creation of one session
 _OPENING = re.compile(r'\s*(?:\{\s*"traceEvents"\s*:\s*)?\[\s*\{')
 _CATEGORY = re.compile(r'"cat"\s*:\s*"(?:Session|Node)"')
 _CAPABILITIES = dataclasses.replace(
@@ -35,11 +35,12 @@ _ADDED = re.compile(r"^fused |(?:(?:/+\w*(?:Fusion|Transformer)\w*)+/?|(?:_outpu
 
 
 def is_profile(head: str) -> bool:
+    """Returns whether a file that begins with `head` was written by ONNX Runtime's profiler."""
     return bool(_OPENING.match(head) and _CATEGORY.search(head))
 
 
 def read_profile(blocks: Iterable[str]) -> Runs:
-    """Returns the one run of a profiler's file, or none if the file has no whole event."""
+    """Returns the one run of a profiler's file, or none if the file has no complete event."""
     trace, runs = Trace(blocks), Runs("ONNX Runtime profile", 1)
     times = trace.node_times()
     if not (times or trace.session or trace.inferences):
@@ -63,7 +64,7 @@ def read_profile(blocks: Iterable[str]) -> Runs:
 
 
 def _new_run(providers: Iterable[str]) -> Run:
-    """The run belongs to the provider, other than the CPU's, that has the most nodes."""
+    """Returns an empty run for the provider with the most nodes. The CPU's counts only if there is no other."""
     counts = Counter(filter(None, providers))
     main = next((name for name, _ in counts.most_common() if name != CPU), CPU if counts else None)
     run = Run("unknown", "unknown", state=RunState.FINISHED, cache="unknown", capabilities=_CAPABILITIES)
@@ -76,7 +77,7 @@ def _new_run(providers: Iterable[str]) -> Run:
 
 
 def _kernels(times: Sequence[NodeTime]) -> tuple[list[Problem], list[Launch]]:
-    """Each node is a problem of its own, under the name that the user will find in the file."""
+    """Returns a problem and a launch for each node, under the name that the user will find in the file."""
     problems, launches, seen = [], [], Counter[str]()
     for node, description, time in times:
         seen[node.name] += 1
@@ -93,14 +94,14 @@ def _model_nodes(name: str, operator: str) -> list[str]:
     if _INSERTED.fullmatch(name):
         return []
     original = _ADDED.sub("", name) or name
-    # A convolution in the CPU's blocked layout is named after the activation that it took in.
+    # A convolution in the CPU's blocked layout is named after the activation that it fused.
     return [f"{original} ({operator})" if "_nchwc" in name and operator not in original else original]
 
 
 def _unknown(run: Run, trace: Trace) -> dict[str, str]:
     unknown = {}
     if run.compile_s is None:
-        unknown["compile time"] = "the profile began after the session was made"
+        unknown["compile time"] = "the profile began after the session was created"
     else:
         unknown["time of each graph transformer"] = "open a log made with log_severity_level = 0"
     if not run.launches:
@@ -110,9 +111,9 @@ def _unknown(run: Run, trace: Trace) -> dict[str, str]:
     if run.latency:
         unknown["noise of the latency"] = "a profile holds one round of timing"
     else:
-        unknown["latency"] = "the file has no whole inference"
+        unknown["latency"] = "the file has no complete inference"
     if trace.is_too_long:
-        unknown["later inferences"] = f"a profile opens with its first {MAX_EVENTS:,} events"
+        unknown["later inferences"] = f"only the first {MAX_EVENTS:,} events are read"
     return unknown
 
 
@@ -121,7 +122,7 @@ def _warnings(run: Run, trace: Trace) -> list[str]:
     if len(trace.inferences) == 1:
         warnings.append("The times are those of one inference, warm-up included. Run the session several times.")
     if run.launches and not trace.inferences:
-        warnings.append("No inference is whole, so some nodes may be missing and the times include the warm-up.")
+        warnings.append("No inference is complete, so some nodes may be missing and the times include the warm-up.")
     if trace.shapes_vary:
         lengths = sorted(each.length for each in trace.timed)
         took = f" and took {units.microseconds(lengths[0])} to {units.microseconds(lengths[-1])}" if lengths else ""
@@ -138,7 +139,7 @@ def _warnings(run: Run, trace: Trace) -> list[str]:
 
 
 class LogReader:
-    """Makes a run of each session whose initialisation a log shows."""
+    """Reads a verbose log line by line, and makes a run for each session whose initialisation it shows."""
 
     def __init__(self) -> None:
         self._runs = Runs("ONNX Runtime log", MAX_COMPILES)
@@ -164,7 +165,7 @@ class LogReader:
         return begins or ends
 
     def pass_over(self, line: str) -> None:
-        """Takes a line that no reader understood."""
+        """Notes a line that no reader understood."""
         self._unread.note(line)
 
     def finish(self) -> Runs:
@@ -178,12 +179,12 @@ class LogReader:
         seconds = max((end - self._began).total_seconds(), 0.0)
         log = SessionLog(self._lines, self._began, seconds)
         run = _new_run(log.placed)
-        run.capabilities = dataclasses.replace(run.capabilities, compile_covers="the initialisation of a session")
+        run.capabilities = dataclasses.replace(run.capabilities, compile_covers="initialising the session")
         run.spans = list(spans_of(log.steps[1:], itertools.count().__next__))  # no line shows the model's loading
         if self._ended:
             run.compile_s = seconds
         else:
-            run.state, run.error = RunState.CANCELLED, "the log ends before the session is made"
+            run.state, run.error = RunState.CANCELLED, "the log ends before the session is created"
             run.unknown["compile time"] = run.error
         run.unknown |= dict.fromkeys(["kernel times", "latency"], f"open the file of {RECORDING}")
         run.warnings = self._unread.warnings()

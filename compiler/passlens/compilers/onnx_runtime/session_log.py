@@ -1,4 +1,4 @@
-"""What ONNX Runtime's verbose log says of the making of a session: its steps, and where it placed the nodes."""
+"""Reads the steps of creating a session, and the placement of the nodes, from ONNX Runtime's verbose log."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _BEFORE_PARTITIONING = ("0", "1")  # levels
 
 @dataclass
 class Step:
-    """Times are seconds since the session was asked for."""
+    """One step of creating a session. Its times are seconds since the session was requested."""
 
     name: str
     stage: Stage
@@ -32,10 +32,12 @@ class Step:
 
 
 class SessionLog:
+    """The steps and node placements in the log of one session, whose creation took `seconds`."""
+
     def __init__(self, lines: Iterable[str], began: datetime.datetime, seconds: float) -> None:
         self.steps = [Step("load the model", Stage.LOAD, 0.0)]
         self.placed: dict[str, int] = {}  # nodes by provider
-        self.complaint: str | None = None  # its first warning or error about a provider
+        self.provider_error: str | None = None  # its first warning or error about a provider
         self._open: Step | None = None
         self._level: str | None = None
         self._last = self._manager_last = 0.0
@@ -47,12 +49,12 @@ class SessionLog:
                 self._last = now
         self._end_transformer(self._last)
         self.steps[-1].end = seconds
-        # A level is nothing but its transformers, which then stand as passes of their own.
+        # A level consists only of its transformers, so those are shown as passes in its place.
         self.steps = [each for step in self.steps for each in (step.transformers if step.is_level else [step])]
 
     def _read(self, now: float, severity: str, source: str, text: str) -> None:
         if source == _MANAGER:
-            # Only here, since a transformer that changed the graph checks it after it has logged its result.
+            # Only the manager's lines end a transformer, since one that changed the graph checks it after logging.
             self._end_transformer(now)
         if level := _LEVEL.match(text):
             self._begin_level(level[1], now)
@@ -67,7 +69,7 @@ class SessionLog:
         elif placed := _PLACED.search(text):
             self.placed[placed[1]] = int(placed[2])
         elif severity in "WEF" and "provider" in text.lower():
-            self.complaint = self.complaint or text
+            self.provider_error = self.provider_error or text
         if source == _MANAGER:
             self._manager_last = now
 
@@ -78,7 +80,8 @@ class SessionLog:
 
     def _begin_level(self, level: str, now: float) -> None:
         if self._level is None:
-            # This version logs their starts. The few that ran unannounced would get all the work before them.
+            # This version logs when transformers start. Drop the few that ran earlier without such a line, which would
+            # be charged for all the work before them.
             self.steps[-1].transformers.clear()
         # A provider that compiles, such as TensorRT's, does so here.
         if self._level in _BEFORE_PARTITIONING and level not in _BEFORE_PARTITIONING:
@@ -102,6 +105,7 @@ class SessionLog:
 
 
 def spans_of(steps: Sequence[Step], new_id: Callable[[], int], parent: int | None = None) -> Iterator[Span]:
+    """Yields a span for each step and for each of its transformers."""
     for step in steps:
         span = Span(new_id(), parent, MAIN_LANE, step.name, step.stage, step.start, step.end)
         span.rewrites = {"changed the graph": 1} if step.changed_graph else {}

@@ -21,12 +21,14 @@ _VERBOSE, _ERRORS_ONLY = 0, 3
 
 
 class Server:
+    """The methods that Passlens can call in this process."""
+
     def __init__(self) -> None:
         import onnxruntime
 
         self._runtime = onnxruntime
         self._placed: dict[str, Any] | None = None  # the inputs on the device
-        self._outputs: dict[str, Any] = {}  # those that are allocated beforehand
+        self._outputs: dict[str, Any] = {}  # the outputs that are allocated in advance
         self._has_run = False
 
     def describe(self) -> dict[str, Any]:
@@ -35,7 +37,7 @@ class Server:
         return {"version": runtime.__version__, "python": platform.python_version(), "providers": providers}
 
     def build(self, **settings: Any) -> dict[str, Any]:
-        """Makes the session that is timed. ONNX Runtime logs its steps on standard error, by the local time."""
+        """Creates the session that is timed. ONNX Runtime logs its steps on standard error, in local time."""
         self._settings = settings
         options = self._options(_VERBOSE)
         began, start = datetime.datetime.now(), time.perf_counter()
@@ -60,13 +62,13 @@ class Server:
         except Exception:  # strings cannot be bound, and not every build can allocate on its provider's device
             self._device, self._placed = "cpu", None
         saved: list[Any] = []
-        places = {name: _set_aside(value, saved) for name, value in results.items()}
+        places = {name: _as_json(value, saved) for name, value in results.items()}
         np.savez(outputs, *saved)
         self._keep_quiet()
         return {"outputs": places, "device": self._device, "first_extra_s": first_extra_s}
 
     def _run_unbound(self) -> tuple[dict[str, Any], float]:
-        """Returns the outputs and the seconds of a run with no binding, since that crashes on copying out strings."""
+        """Returns the outputs and the seconds of a run without I/O binding, which crashes on string outputs."""
         start = time.perf_counter()
         values = self._session.run(None, self._arrays)
         seconds = time.perf_counter() - start
@@ -83,7 +85,10 @@ class Server:
         self._placed = {name: place(x, self._device, 0) for name, x in self._arrays.items()}
 
     def time(self, count: int) -> list[float]:
-        """The microseconds of each inference. ONNX Runtime waits for its device before it returns."""
+        """Returns the microseconds of each of `count` inferences.
+
+        ONNX Runtime waits for its device before it returns.
+        """
         samples = []
         for _ in range(count):
             infer = self._inference()
@@ -107,7 +112,10 @@ class Server:
         return str(self._session.end_profiling())
 
     def _keep_quiet(self) -> None:
-        """Some versions log each node that a verbose session runs. A RunOptions would stop that, at 40 µs a call."""
+        """Recreates the session without verbose logging, if this version logs each node that it runs.
+
+        A RunOptions would stop the logging too, but it costs 40 µs a call.
+        """
         logged = os.fstat(sys.stderr.fileno()).st_size
         self.time(1)
         if os.fstat(sys.stderr.fileno()).st_size > logged:
@@ -132,7 +140,7 @@ class Server:
         return session
 
     def _inference(self) -> Callable[[], object]:
-        """Bound afresh, since an output's shape may change from one inference to the next."""
+        """Returns a function that runs one inference. It binds afresh, since an output's shape may change."""
         if self._placed is None:
             return functools.partial(self._session.run, None, self._arrays)
         binding = self._session.io_binding()
@@ -147,10 +155,10 @@ class Server:
         return functools.partial(self._session.run_with_iobinding, binding)
 
 
-def _set_aside(value: Any, saved: list[Any]) -> Any:
-    """JSON for an output: an array as its place in `saved`, a sequence as a list, and a map as its items."""
+def _as_json(value: Any, saved: list[Any]) -> Any:
+    """Returns an output as JSON data: an array as its index in `saved`, a sequence as a list, a map as its items."""
     if isinstance(value, list):
-        return [_set_aside(item, saved) for item in value]
+        return [_as_json(item, saved) for item in value]
     if isinstance(value, dict):
         return {"items": list(value.items())}
     if value is None:

@@ -1,1 +1,1 @@
-"""NVIDIA's TensorRT, from its logs and the JSON files that trtexec exports."""
+"""Reads the logs of NVIDIA's TensorRT, and the JSON files that trtexec exports."""

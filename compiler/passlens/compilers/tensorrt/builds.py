@@ -1,4 +1,4 @@
-"""What is known of one build, or of one run of a built engine, and the run that this makes."""
+"""Collects what is known about one TensorRT build, or one run of a built engine, and turns it into a run."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ _PROFILING = "add --dumpProfile --separateProfileRun to trtexec"
 
 
 class Build:
+    """Everything that has been read about one build. `room` is how many more candidates may be kept."""
+
     def __init__(self, room: int) -> None:
         self.phases, self.tactics, self.engine = Phases(), Tactics(room), Engine()
         self.command: str | None = None
@@ -54,11 +56,11 @@ class Build:
         self.parse_s: float | None = None
         self.built_s: float | None = None
         self.latency_ms: float | None = None
-        self.latency_range: tuple[float, float] | None = None  # the least and the most
+        self.latency_range: tuple[float, float] | None = None  # the minimum and the maximum
         self.queries: int | None = None  # the inferences that were timed, after the warm-up
-        self.samples_ms: list[float] = []  # of each inference, from --exportTimes
-        self.error: str | None = None  # the first
-        self.passed: bool | None = None  # trtexec's last word
+        self.samples_ms: list[float] = []  # the time of each inference, from --exportTimes
+        self.error: str | None = None  # the first error
+        self.passed: bool | None = None  # whether trtexec ended with PASSED or FAILED
         self.building = self.verbose = False  # whether the builder has printed anything, and at that level
         self.summed_up = False  # whether it has stated its peak memory, as it does once, near the end
         self.lines = 0
@@ -66,11 +68,12 @@ class Build:
 
     @property
     def builder_ended(self) -> bool:
-        """TensorRT 8 prints the end of its last phase only in a verbose log."""
+        """Whether the build is over. TensorRT 8 prints the end of its last phase only in a verbose log."""
         return self.built_s is not None or not self.phases.under_way or (self.summed_up and not self.verbose)
 
     @property
     def has_figures(self) -> bool:
+        """Whether the log has shown any sign of this build."""
         measured = self.latency_ms is not None or self.samples_ms or self.engine.times or self.engine.layers
         return bool(self.command or self.building or self.built_s is not None or self.error or measured)
 
@@ -84,7 +87,7 @@ class Build:
         return "Polygraphy" if self.by_polygraphy else "trtexec"
 
     def absorb(self, export: Build) -> bool:
-        """Adds what an export says, unless it is plainly of another run."""
+        """Adds the figures of an export, unless it is clearly of another run. Returns whether it did."""
         if not export.samples_ms:
             return self.engine.absorb(export.engine)
         samples = export.samples_ms[-self.queries :] if self.queries else export.samples_ms  # without the warm-up
@@ -124,7 +127,7 @@ class Build:
         return run
 
     def _latency(self) -> Timing | None:
-        """Prefers the samples to the log's median, unless some are missing."""
+        """Returns the latency from the exported samples, or from the log's median if some samples are missing."""
         if self.samples_ms and not (self.latency_ms and len(self.samples_ms) < (self.queries or 0)):
             return Timing([[sample * 1e3 for sample in self.samples_ms]])
         return Timing([[self.latency_ms * 1e3]]) if self.latency_ms else None
@@ -184,6 +187,7 @@ class Build:
         return RunState.FINISHED, None
 
     def _unknown(self, run: Run) -> dict[str, str]:
+        """Returns each figure that the log lacks, with how to record it."""
         verbose = "add --verbose to trtexec, or build with trt.Logger.VERBOSE"
         if self.by_polygraphy:
             verbose = "add -vv to polygraphy"
@@ -202,14 +206,16 @@ class Build:
         if self.building:
             unknown["compile time of each candidate"] = "no TensorRT setting records it"
         if self.tactics.dropped:
-            unknown[f"{self.tactics.dropped:,} further candidates"] = "they exceed what one log may hold"
+            unknown[f"{self.tactics.dropped:,} further candidates"] = "too many for one log"
         if self.engine.dropped:
-            unknown[f"the times of {self.engine.dropped:,} further layers"] = "they exceed what one log may hold"
+            unknown[f"the times of {self.engine.dropped:,} further layers"] = "too many for one log"
         if not self.engine.times:
-            unknown["kernel times"] = cut_short or f"{_PROFILING}, or open the file of --exportProfile with this"
+            unknown["kernel times"] = (
+                cut_short or f"{_PROFILING}, or open the file of --exportProfile together with this one"
+            )
         if run.launches and not self.engine.metadata:
             unknown["the ONNX nodes of generated kernels"] = (
-                "open the file of --exportLayerInfo --profilingVerbosity=detailed with this"
+                "open the file of --exportLayerInfo --profilingVerbosity=detailed together with this one"
             )
         if run.latency:
             unknown["noise of the latency"] = f"{self._tool} reports one round of timing"

@@ -25,25 +25,30 @@ _REGION_SUFFIX = re.compile(r"_myl\d+_\d+$")
 
 
 def nodes_in_metadata(metadata: str) -> list[str]:
+    """Returns the ONNX nodes that a layer's metadata names."""
     return list(dict.fromkeys(_ONNX_LAYER.findall(metadata)))
 
 
 @dataclass
 class Layer:
+    """A layer of a built engine, with the tactic that it runs."""
+
     name: str
     kind: str = "layer"
     tactic: str | None = None
-    input_type: str | None = None  # of its first input, as the tuner's formats spell it
+    input_type: str | None = None  # the type of its first input, as the tuner's formats spell it
 
 
 @dataclass
 class Engine:
+    """What a log and its exports say about an engine's layers."""
+
     layers: dict[str, Layer] = field(default_factory=dict)  # as the builder or an export lists them
     times: list[tuple[str, float]] = field(default_factory=list)  # the mean microseconds of each, in order
     metadata: dict[str, list[str]] = field(default_factory=dict)  # ONNX nodes by layer
     parsed: dict[str, str] = field(default_factory=dict)  # the ONNX node of each layer that the parser made
     exported_times: bool = False
-    dropped: int = 0  # times that it has no room for
+    dropped: int = 0  # how many times were left out for lack of room
 
     def add_layer(self, layer: Layer) -> None:
         if len(self.layers) < _MAX_LAYERS:
@@ -64,7 +69,10 @@ class Engine:
             self.parsed[name] = node
 
     def absorb(self, export: Engine) -> bool:
-        """Adds what an export says, unless it is plainly of another engine or would replace another export's times."""
+        """Adds an export's data, unless it is of another engine or would replace another export's times.
+
+        Returns whether it did.
+        """
         names, theirs = self._names(), export._names()
         # A fused region is one layer to the builder and several to an export, so a name in common is enough.
         if any("ForeignNode" not in name for name in names) and names.isdisjoint(theirs):
@@ -82,7 +90,7 @@ class Engine:
         return {*self.layers, *(name for name, _ in self.times)}
 
     def onnx_nodes(self, name: str) -> list[str]:
-        """Without metadata, from the name: TensorRT names a layer after the nodes that it fuses."""
+        """Returns a layer's ONNX nodes, from its metadata or else from its name, which lists the fused nodes."""
         if name in self.metadata:
             return self.metadata[name]
         if name.startswith(("Reformatting ", "{ForeignNode", "Optimizer Reformat")):
@@ -93,7 +101,7 @@ class Engine:
         return [part for part in dict.fromkeys(parts) if part and not _GENERATED.match(part)]
 
     def kernels(self, tuning: Sequence[tuple[Tuned, Problem]]) -> tuple[list[Problem], list[Launch]]:
-        """The tuner's problems, with one more for each layer that none of them is known to have made."""
+        """Returns the problems and launches. A layer that matches no tuning problem gets a problem of its own."""
         problems = {problem.id: problem for _, problem in tuning}
         by_layer: dict[str | None, list[tuple[Tuned, Problem]]] = defaultdict(list)
         running: list[tuple[str, float | None]] = [*self.times] or [(name, None) for name in self.layers]
@@ -112,7 +120,7 @@ class Engine:
 
 
 def _without_weights(parts: list[str]) -> list[str]:
-    """A constant that is fused into a layer lends it the weight's name, which is no node's."""
+    """Drops the parts of a layer's name that name fused weights rather than nodes."""
     operators = [operator_in_name(part) for part in parts]
     # In `W + QuantizeLinear + Conv`, W is the weight whatever it is called.
     quantised = operators[1:2] == ["QuantizeLinear"] and any(work_of(each) is Work.MATMUL for each in operators[2:])
@@ -120,7 +128,7 @@ def _without_weights(parts: list[str]) -> list[str]:
 
 
 def _origin(layer: Layer, tuning: Sequence[tuple[Tuned, Problem]]) -> Problem | None:
-    """The problem whose winner the layer runs, where only one combination of formats fits."""
+    """Returns the problem whose winner the layer runs, if only one combination of formats fits."""
     fitting = {
         tuned.formats: problem
         for tuned, problem in tuning

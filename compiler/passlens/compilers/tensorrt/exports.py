@@ -1,4 +1,4 @@
-"""The JSON files of trtexec's --exportProfile, --exportTimes and --exportLayerInfo."""
+"""Reads the JSON files of trtexec's --exportProfile, --exportTimes and --exportLayerInfo."""
 
 from __future__ import annotations
 
@@ -38,12 +38,13 @@ class _Layers(msgspec.Struct, rename="pascal"):
 
 
 def is_export(head: str) -> bool:
+    """Returns whether a file that begins with `head` was exported by trtexec."""
     return _OPENING.match(head) is not None
 
 
 def read_export(text: str) -> Build:
-    """Raises ValueError if it is damaged."""
-    # Some versions leave the separators of the metadata unescaped, which is no strict JSON.
+    """Parses an export into a build that has only its figures. Raises ValueError if the export is damaged."""
+    # Some versions leave the separators of the metadata unescaped, which is not strict JSON.
     data = json.loads(text, strict=False, object_hook=_wanted)
     build = Build(0)
     engine = build.engine
@@ -68,5 +69,5 @@ def read_export(text: str) -> Build:
 
 
 def _wanted(entry: dict[str, Any]) -> dict[str, Any]:
-    """Most of a layer's description is its tensors and weights, which need not stay in memory."""
+    """Keeps only the keys that are read. Most of a layer's description is tensors and weights, which waste memory."""
     return {key: value for key, value in entry.items() if key in _WANTED}

@@ -1,4 +1,7 @@
-"""The phases of a build, from the lines that give each one's time as it ends. The lines' stamps are too coarse."""
+"""Reads the phases of a build from the lines that give each one's time as it ends.
+
+Timestamps are too coarse for that.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ from dataclasses import dataclass, field
 
 from passlens.profile.record import MAIN_LANE, Span, Stage
 
-_MAX_PHASES = 2_000  # in one place; the time of further ones stays in their parent's
+_MAX_PHASES = 2_000  # under one parent; the time of any more stays in the parent's
 
 
 @dataclass
@@ -19,7 +22,7 @@ class _Phase:
 
 
 class Phases:
-    """Engine generation holds the selection of tactics, which holds the timing of each layer."""
+    """The nested phases of a build: engine generation contains tactic selection, which contains each layer's timing."""
 
     def __init__(self) -> None:
         self.generations = 0
@@ -66,7 +69,7 @@ class Phases:
         self.generations += 1
 
     def spans(self) -> list[Span]:
-        """Laid end to end."""
+        """Returns the phases as spans laid end to end."""
         spans: list[Span] = []
         _lay_out([*self._top, *self._unclaimed()], None, 0.0, spans)
         return spans

@@ -24,16 +24,20 @@ ERROR_LEVELS = ("E", "F", "!")
 
 
 class Message(NamedTuple):
+    """A log line without its prefix."""
+
     text: str
-    level: str | None  # its first letter
+    level: str | None  # the first letter of the log level
     is_marked: bool  # whether its prefix shows that it is TensorRT's
 
 
 def is_marked(line: str) -> bool:
+    """Returns whether a line's prefix shows that TensorRT printed it."""
     return ("] [" in line or "TensorRT" in line) and bool(_OWN.search(line) or "TensorRT.trtexec" in line)
 
 
 def message_in(line: str) -> Message:
+    """Splits a line into its message and its log level."""
     if own := _OWN.search(line):
         return Message(line[own.end() :].strip(), next(filter(None, own.groups())), True)
     level = _LEVEL.search(line, 0, _LONGEST_PREFIX)

@@ -15,7 +15,7 @@ from passlens.profile.record import Outcome
 
 RECORDING = "trtexec --onnx=model.onnx --verbose --dumpProfile --separateProfileRun > run.log 2>&1"
 _MAX_INPUTS = 1000
-_NONE_WORKED = "0xd15ea5edd15ea5ed"  # as the fastest tactic
+_NONE_WORKED = "0xd15ea5edd15ea5ed"  # printed as the fastest tactic if none worked
 
 _F = r"(\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?)"
 _TIME = r"(\d{1,15}(?:\.\d{1,20})?(?:e-\d{1,3}|e\+?0?\d)?|inf|-?nan)"
@@ -41,12 +41,14 @@ _REDUNDANT = re.compile(
 
 
 class Reader:
+    """Reads a TensorRT log line by line."""
+
     def __init__(self) -> None:
         self._now = Build(MAX_RECORDS)
         self._builds: list[Build] = []
-        self.passed_over = 0
+        self.dropped = 0
         self.recognised = False  # whether any line has shown that the log is TensorRT's
-        self._iterations = 0  # of the table of layer times
+        self._iterations = 0  # the number of inferences that the table of layer times covers
         self._row: re.Pattern[str] | None = None  # set within the table of layer times
         # No other program prints these, so they count with any prefix or none.
         distinctive: dict[str, Callable[..., object]] = {
@@ -118,7 +120,7 @@ class Reader:
         self._common = [(re.compile(pattern), action) for pattern, action in common.items()]
 
     def read(self, line: str, is_last: bool = False) -> bool:
-        """Returns whether the line was understood."""
+        """Reads one line, and returns whether it was understood."""
         self._now.lines += self.recognised or is_marked(line)
         if frame := _FRAME.search(line):
             self.recognised = True
@@ -142,7 +144,7 @@ class Reader:
         return understood
 
     def pass_over(self, line: str) -> None:
-        """Takes a line that no reader understood."""
+        """Notes a line that no reader understood."""
         message, now = message_in(line), self._now
         if not self._has_ended:
             now.unread.note(message.text)
@@ -150,12 +152,13 @@ class Reader:
             self._builds[-1].unread.note(message.text)
 
     def finish(self) -> list[Build]:
+        """Ends the last build, and returns the builds."""
         self._next()
         return self._builds
 
     @property
     def _has_ended(self) -> bool:
-        """Whether trtexec has had its last word, and nothing has begun since."""
+        """Whether trtexec has printed PASSED or FAILED, and nothing has begun since."""
         return bool(self._builds) and self._builds[-1].passed is not None and not self._now.has_figures
 
     @property
@@ -197,10 +200,11 @@ class Reader:
             if len(self._builds) < MAX_COMPILES:
                 self._builds.append(self._now)
             else:
-                self.passed_over += 1
+                self.dropped += 1
             self._now, self._row = Build(self._now.tactics.room), None
 
     def _frame(self, word: str, version: str | None, command: str) -> None:
+        """Handles the `&&&&` lines with which trtexec begins and ends a command."""
         if word == "RUNNING":
             self._next()
             self._now.unread = Unread()  # what came before was another program's
@@ -211,16 +215,17 @@ class Reader:
             self._next()
 
     def _build_begins(self) -> None:
-        """A Python program may build several engines, with no frame around any."""
+        """Starts a new build if the last is over. A Python program may build several engines with no `&&&&` lines."""
         if self._now.command is None and self._now.builder_ended:
             self._next()
 
     def _building(self) -> Build:
-        """The builder has gone on, so no error before this line was fatal."""
+        """Returns the current build, and clears its error: the builder has continued, so that was not fatal."""
         self._now.building, self._now.error = True, None
         return self._now
 
     def _tactics(self, method: str) -> Callable[..., object]:
+        """Returns a rule's action that calls this method of the current build's Tactics."""
         return lambda *groups: getattr(self._building().tactics, method)(*groups)
 
     def _number(self, name: str) -> Callable[[str], None]:
@@ -240,7 +245,7 @@ class Reader:
         self._now.cache = "warm"
 
     def _built_by_provider(self, milliseconds: str) -> None:
-        """ONNX Runtime's provider says this of each engine, with `trt_detailed_build_log`."""
+        """Reads an engine's build time as ONNX Runtime's provider logs it with `trt_detailed_build_log`."""
         if self._now.built_s is not None:
             self._next()
         self._now.built_s = float(milliseconds) / 1e3

@@ -1,4 +1,7 @@
-"""The builder's timing of tactics. Each layer is tuned once for each combination of formats, which is one problem."""
+"""Reads the builder's timing of tactics.
+
+Each layer is tuned once per combination of formats, which makes one problem.
+"""
 
 from __future__ import annotations
 
@@ -9,19 +12,21 @@ from dataclasses import dataclass, field
 
 from passlens.profile.record import Candidate, Outcome, Problem, SkipKind, Timing
 
-_MAX_CANDIDATES = 20_000  # of one problem
+_MAX_CANDIDATES = 20_000  # per problem
 _UNNAMED_LAYER = "a layer that the log does not name"
 _REFORMAT = re.compile(r"Optimizer Reformat\((.*?)(?: -> <out>)?\)|Optimizer Reformat")
 
 
 def tactic_id(text: str) -> str:
-    """One spelling for the signed decimals of TensorRT 8.2 and the hexadecimals of later ones."""
+    """Returns a tactic's id in hexadecimal, as TensorRT prints it after 8.2, which used signed decimals."""
     number = int(text, 16) if text.startswith("0x") else int(text)
     return f"{number % (1 << 64):#x}"
 
 
 @dataclass
 class Tuned:
+    """The tactics that were tried for one layer and combination of formats."""
+
     layer: str | None
     formats: str
     reformat: bool = False
@@ -31,7 +36,7 @@ class Tuned:
 
 
 class Tactics:
-    """Keeps at most `room` candidates, and counts the rest as `dropped`."""
+    """The tactics of one build. It keeps at most `room` candidates, and counts the rest as `dropped`."""
 
     def __init__(self, room: int) -> None:
         self.room, self.dropped = room, 0
@@ -41,7 +46,7 @@ class Tactics:
         self._open: Tuned | None = None
         self._inner: Tuned | None = None
         self._runner = ""
-        self._names: dict[str, str] = {}  # of the open runner's tactics, which TensorRT 8 gives on lines of their own
+        self._names: dict[str, str] = {}  # the current runner's tactic names, which TensorRT 8 prints on separate lines
 
     def begin_layer(self, layer: str | None) -> None:
         self.layer, self._open, self._inner = layer or None, None, None
@@ -59,7 +64,7 @@ class Tactics:
         self._names = {tactic_id(tactic): name}
 
     def timed(self, name: str | None, settings: str, tactic: str, milliseconds: str) -> None:
-        """`settings` are such as `numSplitK: 2 numBuffers: 1`."""
+        """Adds a timed tactic. `settings` look like `numSplitK: 2 numBuffers: 1`."""
         tuned, tactic = self._current(), tactic_id(tactic)
         name = name or self._names.get(tactic, "")
         earlier = tuned.candidates.get((self._runner, tactic))
@@ -69,24 +74,25 @@ class Tactics:
         self._put(tuned, (self._runner, tactic), _measured(" ".join(config.split()), milliseconds))
 
     def fastest(self, tactic: str) -> None:
-        """A reformat has one runner, and no line that chooses it."""
+        """Selects a reformat's fastest tactic. A reformat has one runner, so the log has no line that chooses it."""
         if self._open and self._open.reformat:
             self.choose(self._runner, tactic)
 
     def choose(self, runner: str, tactic: str) -> None:
+        """Marks a tactic as the winner of the current problem."""
         if self._open is None:
             return
         tactic = tactic_id(tactic)
         # TensorRT 8.0 numbers the runners here.
-        rivals = [key for key in self._open.candidates if key[1] == tactic and (key[0] == runner or runner.isdigit())]
-        if not rivals and self.room > 0:
-            rivals = [(runner, tactic)]
+        matching = [key for key in self._open.candidates if key[1] == tactic and (key[0] == runner or runner.isdigit())]
+        if not matching and self.room > 0:
+            matching = [(runner, tactic)]
             only = Candidate(f"{runner} {tactic}", Outcome.UNMEASURED, "the log gives no time for it")
-            self._put(self._open, rivals[0], only)
-        self._open.winner = rivals[0] if rivals else None
+            self._put(self._open, matching[0], only)
+        self._open.winner = matching[0] if matching else None
 
     def cached(self, layer: str, formats: str, runner: str, tactic: str, milliseconds: str) -> None:
-        """A build that tries several strategies recalls its own results, which are here already."""
+        """Adds a result from the timing cache, unless this build has timed the layer itself under another strategy."""
         self._open = None
         if (layer, formats) not in self._known:
             key = runner, tactic_id(tactic)
@@ -101,7 +107,7 @@ class Tactics:
         self._put(tuned, (runner, ""), skip)
 
     def skipped(self, tactic: str, outcome: Outcome, reason: str, message: str) -> None:
-        """A log that is not verbose has these lines too, with nothing that says whose tactics they are."""
+        """Adds a skipped tactic. A log that is not verbose has these lines too, but does not name their layer."""
         tuned, tactic = self._current(), tactic_id(tactic)
         if tuned.layer is None and (self._runner, tactic) in tuned.candidates:
             tactic += f" #{len(tuned.candidates) + 1}"
@@ -109,17 +115,18 @@ class Tactics:
         self._put(tuned, (self._runner, tactic), Candidate(config, outcome, reason, message))
 
     def begin_inner(self, operation: str, onnx_nodes: list[str]) -> None:
-        """Within a fused region, the compiler back end tunes each product and convolution by itself."""
+        """Starts an operation inside a fused region, where TensorRT tunes each matmul and convolution separately."""
         self._inner = Tuned(operation, self._current().formats, onnx_nodes=onnx_nodes)
 
     def inner_timed(self, number: str, milliseconds: str, kernel: str) -> bool:
-        """Returns whether an operation was being tuned. Its table is sorted, with the fastest first."""
+        """Adds a row of that operation's table, which is sorted fastest first. Returns whether one was being tuned."""
         if self._inner:
             self._inner.winner = self._inner.winner or ("", number)
             self._put(self._inner, ("", number), _measured(f"{kernel} #{number}", milliseconds))
         return self._inner is not None
 
     def problems(self) -> list[tuple[Tuned, Problem]]:
+        """Returns each tuned layer with its problem."""
         seen: Counter[str] = Counter()
         found = []
         for tuned in self.tuned:

@@ -1,1 +1,1 @@
-"""Computes figures from a record: time by pass, kernel and layer, tradeoffs and what to deploy."""
+"""Computes figures from runs: time by pass, kernel and layer, noise, tradeoffs and what to deploy."""

@@ -1,4 +1,4 @@
-"""Which ONNX nodes a kernel's cost goes to."""
+"""Attributes each kernel's cost to ONNX nodes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _VIEW = re.compile(r"Reshape|Transpose|Flatten|(Uns|S)queeze|Slice|Split|Expand|
 
 
 class Work(IntEnum):
-    """The kinds of operator. In a kernel, the highest kind does nearly all the work."""
+    """The kinds of operator, cheapest first. In a fused kernel, the costliest kind does nearly all the work."""
 
     VIEW = 0
     POINTWISE = 1
@@ -27,12 +27,13 @@ class Work(IntEnum):
     MATMUL = 3
 
 
-# An attention goes by its softmax.
+# An attention kernel is attributed to its softmax.
 _FAMILIES = {"matmul": Work.MATMUL, "reduce": Work.REDUCTION, "attention": Work.REDUCTION}
 
 
 @functools.lru_cache(maxsize=1024)
 def work_of(operator: str) -> Work:
+    """Returns the kind of work that an operator does. Convolutions and recurrent layers count as matmuls."""
     if _MATMUL.search(operator):
         return Work.MATMUL
     if _REDUCTION.search(operator) and operator != "BatchNormalization":
@@ -45,13 +46,13 @@ class Use:
     """One use of a kernel, which may take several launches."""
 
     problem: Problem | None
-    launches: range  # their places in the run; none for a problem that was built and not launched
-    nodes: list[int]  # the places in the graph of all that it computes
-    shares: dict[int, float]  # of its cost, by node. They add up to 1, unless it names no node
+    launches: range  # indices into the run's launches; empty if the problem was built but not launched
+    nodes: list[int]  # the graph indices of all the nodes that it computes
+    shares: dict[int, float]  # each node's share of the cost; they add up to 1, unless the kernel names no node
 
 
 def graph_of(run: Run) -> ModelGraph:
-    """Where none is recorded, the nodes that the kernels name, in the order of their launches and without edges."""
+    """Returns the run's graph. If it has none, builds one without edges from the nodes that its kernels name."""
     if run.graph:
         return run.graph
     kernels: list[Launch | Problem] = [*run.launches, *run.problems]
@@ -61,7 +62,7 @@ def graph_of(run: Run) -> ModelGraph:
 
 
 def uses_of(run: Run, graph: ModelGraph) -> list[Use]:
-    """In the order of the launches."""
+    """Returns every use of a kernel in launch order, followed by the problems that were never launched."""
     problems, sharer, uses = {problem.id: problem for problem in run.problems}, _Sharer(graph.nodes), []
     for places, launch in _grouped(run.launches):
         problem, nodes = problems.get(launch.problem or ""), sharer.places(launch.onnx_nodes)
@@ -76,6 +77,7 @@ def uses_of(run: Run, graph: ModelGraph) -> list[Use]:
 
 
 def _grouped(launches: Sequence[Launch]) -> Iterator[tuple[range, Launch]]:
+    """Yields each run of consecutive launches that belong to one use, with the first of them."""
     start = 0
     for _, group in itertools.groupby(launches, lambda launch: (launch.problem, launch.onnx_nodes)):
         end = start + len(list(group))
@@ -84,6 +86,8 @@ def _grouped(launches: Sequence[Launch]) -> Iterator[tuple[range, Launch]]:
 
 
 class _Sharer:
+    """Divides the costs of kernels among the nodes of a graph."""
+
     def __init__(self, nodes: Sequence[GraphNode]) -> None:
         self._nodes = nodes
         self._places = {node.name: place for place, node in enumerate(nodes)}
@@ -94,17 +98,21 @@ class _Sharer:
         return [self._places[name] for name in names if name in self._places]
 
     def likely_anchors(self, nodes: list[int], problem: Problem | None) -> list[int]:
-        """Where a launch does not say. A kernel that only reshapes an earlier one's result names that node too."""
+        """Guesses which nodes do the main work of a launch that does not say.
+
+        A kernel that only reshapes an earlier kernel's result names that kernel's node too, so nodes that already have
+        a kernel are passed over.
+        """
         fitting = self.of_family(nodes, problem)
         return [place for place in fitting if place not in self._anchored] or fitting
 
     def of_family(self, nodes: list[int], problem: Problem | None) -> list[int]:
-        """Those that do the kind of work that the kernel is built around, where that is known."""
+        """Returns the nodes that do the kernel's main kind of work, or all nodes if none is known to."""
         wanted = _FAMILIES.get(problem.family) if problem else None
         return [place for place in nodes if self._work[place] is wanted] or nodes
 
     def share(self, anchors: list[int]) -> dict[int, float]:
-        """Products that were merged read one input, so the work of each is in proportion to its weights."""
+        """Returns each anchor's share of the cost. Merged matmuls read one input, so they share by weight count."""
         running = [place for place in anchors if not self._nodes[place].constant] or anchors
         highest = max((self._work[place] for place in running), default=Work.VIEW)
         work = {place: self._nodes[place].weights for place in running if self._work[place] is highest}

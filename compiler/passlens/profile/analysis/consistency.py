@@ -29,7 +29,7 @@ class Outlier(NamedTuple):
 
 
 def can_rank(run: Run, problem_ids: Iterable[str]) -> bool:
-    """Whether these kernels may be called the slowest: no other figure shows that their times were disturbed."""
+    """Returns whether these kernels may be called the slowest, because nothing suggests that their times are wrong."""
     kernels, whole = kernel_sum_us(run), run.latency_us
     if run.capabilities.kernel_times_add_up and kernels and whole and _far_above(kernels, whole, len(run.launches)):
         return False
@@ -41,11 +41,12 @@ def _far_above(time_us: float, other_us: float, launches: int) -> bool:
 
 
 def outliers(run: Run) -> dict[str, Outlier]:
-    """Returns the kernels whose time is far above their other launches' or the tuner's, by problem."""
+    """Returns the kernels that took far longer than in their other launches or in tuning, by problem id."""
     total, whole = kernel_sum_us(run), run.latency_us
     if not run.capabilities.problems_are_kernels or not total:  # otherwise kernels of one name may differ in size
         return {}
-    # Alone, a kernel finds its data in the cache. So the tuner's time counts only beside a sign of a disturbance.
+    # A kernel that is timed alone finds its data in the cache. So the tuner's time counts only if there is another sign
+    # of a disturbance.
     is_disturbed = disturbance.timing_was_disturbed(run) or (whole is not None and total > _MOST_OF_LATENCY * whole)
     alike: dict[str | None, dict[str, list[float]]] = collections.defaultdict(lambda: collections.defaultdict(list))
     for launch in run.launches:

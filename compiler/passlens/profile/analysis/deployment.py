@@ -1,4 +1,4 @@
-"""What to deploy: throughput against latency over batch sizes, precisions and modes."""
+"""Chooses what to deploy, by comparing throughput and latency over batch sizes, precisions and modes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from passlens.profile.record import Origin, Run, Verdict
 
 @dataclass(frozen=True)
 class Limits(Declared):
-    """What a point must keep to, to be deployed."""
+    """The limits that a configuration must stay within to be deployed."""
 
     max_latency: float | None = option(
         "--max-latency",
@@ -45,7 +45,7 @@ NO_LIMITS = Limits()
 
 
 def batch_size(run: Run) -> int:
-    """The items of one inference. 1 where the run does not tell."""
+    """Returns the number of items in one inference, or 1 if the run does not say."""
     workload = run.workload
     if workload.shapes is None:
         return int(workload.batch) if workload.batch and workload.batch.isdecimal() else 1
@@ -53,7 +53,11 @@ def batch_size(run: Run) -> int:
 
 
 def _batch_axes(run: Run) -> list[tuple[str, int]]:
-    """Those with "batch" in their names; or else the first of each input that begins as the first input does."""
+    """Returns the batch axes as (input, axis) pairs.
+
+    These are the axes with "batch" in their names. If there are none, they are the first axes that are as long as the
+    first input's first axis.
+    """
     shapes = {name: sizes for name, sizes in (run.workload.shapes or {}).items() if sizes}
     declared = {each.name: each.dims or [] for each in run.model.inputs} if run.model else {}
     named = [
@@ -69,7 +73,7 @@ def _batch_axes(run: Run) -> list[tuple[str, int]]:
 
 
 def throughput(run: Run) -> float | None:
-    """Items in a second, with inferences back to back."""
+    """Returns the items per second when inferences run back to back."""
     return batch_size(run) * 1e6 / run.latency_us if run.latency_us else None
 
 
@@ -80,7 +84,7 @@ def _item_shapes(run: Run) -> dict[str, list[int]]:
 
 
 def same_work_per_item(runs: Sequence[Run]) -> list[list[Run]]:
-    """The runs in groups that do the same for each item, in whatever batch. One that failed joins its model's."""
+    """Groups the runs that do the same work per item, at any batch size. A failed run joins its model's group."""
     groups: dict[object, list[Run]] = {}
     for run in runs:
         if run.latency_us:
@@ -88,10 +92,10 @@ def same_work_per_item(runs: Sequence[Run]) -> list[list[Run]]:
                 run
             )
     for run in (run for run in runs if not run.latency_us and run.origin is Origin.LIVE):
-        namesakes = [group for group in groups.values() if run.model_name in (group[0].model_name, None)]
-        alike = [group for group in namesakes if _item_shapes(group[0]) == _item_shapes(run)]
-        if homes := alike or namesakes:
-            homes[0].append(run)
+        same_model = [group for group in groups.values() if run.model_name in (group[0].model_name, None)]
+        alike = [group for group in same_model if _item_shapes(group[0]) == _item_shapes(run)]
+        if fitting := alike or same_model:
+            fitting[0].append(run)
     return list(groups.values())
 
 
@@ -108,7 +112,7 @@ class Offer:
     """One configuration that could be deployed."""
 
     point: Point
-    exclusion: Exclusion | None  # what rules it out, whatever its latency
+    exclusion: Exclusion | None  # None if nothing but its latency can rule it out
 
     @property
     def name(self) -> str:
@@ -116,7 +120,7 @@ class Offer:
 
     @property
     def compile_s(self) -> float | None:
-        """A log may give a latency and no compile time."""
+        """The compile time, or None for a log that gives only a latency."""
         return None if self.point.run.compile_s is None else self.point.compile_s
 
     @property
@@ -129,62 +133,63 @@ class Offer:
 
     @property
     def noise_us(self) -> float:
-        """How far the latency of another undisturbed run may lie from this one's, by the one rule for noise."""
+        """How far the latency of another undisturbed run may be from this one's."""
         return max(own_latency_noise(self.point.timed_run), self.point.noise_us)
 
     def least_latency_us(self, beside: Offer) -> float:
-        """Returns the latency less its noise, and less all that a disturbance may have added to it."""
+        """Returns the latency minus its noise, and minus all that a disturbance may have added to it."""
         compared = latency_allowance(beside.point.timed_run, self.point.timed_run)
         assert compared
         return self.point.latency_us - compared.new_lost - self.noise_us
 
     def may_match(self, best: Offer) -> bool:
-        """Whether the noise leaves open that its throughput is as high."""
+        """Returns whether, given the noise, this offer's throughput could be as high as the best one's."""
         if self.batch == best.batch:
             return not best.point.beats(self.point)
         return self.batch * 1e6 >= best.throughput * self.least_latency_us(best)
 
 
 class Deployment:
-    """The choice among one group of `same_work_per_item`."""
+    """The choice of the best configuration within one group of `same_work_per_item`."""
 
     def __init__(self, runs: Sequence[Run], limits: Limits = NO_LIMITS) -> None:
         self.runs, self.limits = runs, limits
         names = dict(zip(map(id, runs), run_names(runs), strict=True))
         points = [point for point in tradeoff.points(runs, need_compile_time=False) if point.latency_us]
         self.offers = sorted((Offer(point, _exclusion(point, limits)) for point in points), key=_order)
-        # Those that failed or did not fit, by name.
+        # The runs that have no latency, because they failed or did not fit, with their names.
         self.unmeasured = [(names[id(run)], run) for run in runs if not any(point.holds(run) for point in points)]
-        sound = [offer for offer in self.offers if offer.exclusion is None]
-        within = [offer for offer in sound if offer.point.latency_us <= limits.latency_us]
+        eligible = [offer for offer in self.offers if offer.exclusion is None]
+        within = [offer for offer in eligible if offer.point.latency_us <= limits.latency_us]
         self.best = best = max(within, key=lambda offer: offer.throughput, default=None)
         still_open = [
             offer
-            for offer in sound
+            for offer in eligible
             if offer is not best
             and offer.least_latency_us(best or offer) <= limits.latency_us
             and (best is None or offer.may_match(best))
         ]
-        # Those that the noise keeps from being ruled out.
+        # The offers that cannot be ruled out, given the noise.
         self.ties = [offer for offer in still_open if offer.point.latency_us - offer.noise_us <= limits.latency_us]
-        # Those that are over the limit by more than their noise, but by less than a disturbance may have cost them.
+        # The offers that exceed the limit by more than their noise, but by less than a disturbance may have cost them.
         self.disturbed = [offer for offer in still_open if offer not in self.ties]
 
     @property
     def has_choices(self) -> bool:
-        """Whether there is more to choose than a mode, or something to keep to."""
+        """Whether the runs differ in batch size or precision, or the user has set a limit."""
         settings = {(batch_size(run), run.precision) for run in self.runs}
         return len(settings) > 1 or self.limits != NO_LIMITS
 
 
 def around(run: Run, runs: Sequence[Run], limits: Limits = NO_LIMITS) -> Deployment:
-    """The choice that this run is a part of."""
+    """Returns the choice that includes this run."""
     return Deployment(
         next((group for group in same_work_per_item(runs) if any(each is run for each in group)), [run]), limits
     )
 
 
 def choices(runs: Sequence[Run], limits: Limits = NO_LIMITS) -> list[Deployment]:
+    """Returns a choice for each group of runs in which there is something to choose."""
     return [each for each in (Deployment(group, limits) for group in same_work_per_item(runs)) if each.has_choices]
 
 

@@ -12,19 +12,20 @@ from passlens.profile.record import Problem, Run
 
 @dataclass(frozen=True)
 class ProblemTimes:
-    """What was measured for one problem of one model. A loss of 0.1 is 10% slower than the problem's best."""
+    """The measurements of one problem of one model. A loss of 0.1 means 10% slower than the problem's best config."""
 
     weight: float  # the problem's share of its model's kernel time, so that each model counts alike
     losses: dict[str, float]  # by config; one that was skipped is absent
     unlisted: float  # the loss of the heuristic's pick, which balanced mode tries whatever the list holds
 
     def loss(self, configs: Iterable[str]) -> float:
+        """Returns the problem's loss if the list holds these configs."""
         return min([self.unlisted, *(self.losses[config] for config in configs if config in self.losses)])
 
 
 @dataclass(frozen=True)
 class Shortlist:
-    """The list of one kernel family and size class."""
+    """The quick-tune list of one kernel family and size class, with the measurements that it is derived from."""
 
     family: str
     size_class: str
@@ -33,6 +34,7 @@ class Shortlist:
 
     @property
     def measured(self) -> int:
+        """The number of different configs that were measured."""
         return len(_measured(self.evidence))
 
     @property
@@ -40,16 +42,17 @@ class Shortlist:
         return [problem.loss(self.configs) for problem in self.evidence]
 
     def mean_loss(self, configs: Sequence[str]) -> float:
+        """Returns the weighted mean loss of the problems if the list holds these configs."""
         return statistics.fmean([p.loss(configs) for p in self.evidence], [p.weight for p in self.evidence])
 
 
 def derive(runs: Sequence[Run], max_length: int, within: float) -> list[Shortlist]:
-    """For each class, the few configs that bring its problems within the fraction `within` of their best."""
+    """Returns a short list for each class that brings its problems within the fraction `within` of their best."""
     return [Shortlist(*key, _choose(evidence, max_length, within), evidence) for key, evidence in _gather(runs).items()]
 
 
 def everything(runs: Sequence[Run]) -> list[Shortlist]:
-    """For each class, every config that was measured."""
+    """Returns a list for each class with every config that was measured."""
     return [Shortlist(*key, _measured(evidence), evidence) for key, evidence in _gather(runs).items()]
 
 
@@ -91,7 +94,7 @@ def _times(repeats: Sequence[Problem]) -> dict[str, float]:
 
 
 def _choose(evidence: Sequence[ProblemTimes], max_length: int, within: float) -> list[str]:
-    """Adds the most useful config, then exchanges any that a better one can replace, until the list suffices."""
+    """Builds a list greedily: adds the most useful config, then swaps in better ones, until the list is good enough."""
     pool = _measured(evidence)
 
     def cost(configs: Sequence[str]) -> tuple[float, float]:

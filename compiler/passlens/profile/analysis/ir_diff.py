@@ -1,4 +1,4 @@
-"""What a pass changed in the IR's text."""
+"""Shows what a pass changed in the text of the IR."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _CONTEXT = 2
 
 
 def ir_diff(before: str, after: str) -> str:
-    """A unified diff. Values are numbered by position, so lines that differ in those numbers alone count as equal."""
+    """Returns a unified diff. Values are numbered by position, so lines that differ only in those numbers are equal."""
     old, new = before.splitlines(), after.splitlines()
     matcher = difflib.SequenceMatcher(None, _VALUE.sub("%", before).splitlines(), _VALUE.sub("%", after).splitlines())
     lines = []

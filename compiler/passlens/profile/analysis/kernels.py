@@ -1,4 +1,4 @@
-"""What runs in an inference, what tuning bought, and what it threw away."""
+"""Computes the time of each kernel in an inference, what tuning gained, and which configs it skipped."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from passlens.profile.record import Candidate, Outcome, Problem, Run, SkipKind
 
 @dataclass
 class KernelSummary:
-    """One problem's part in an inference."""
+    """The launches and the time of one problem (distinct kernel) in an inference."""
 
     problem: Problem
     label: str
-    launches: int  # none before linking, or where a log does not say which kernel a problem became
-    time_us: float | None  # of all its launches
-    share: float | None  # of the time of all launches
+    launches: int  # 0 before linking, or if a log does not say which kernel a problem became
+    time_us: float | None  # the sum of its launches
+    share: float | None  # its share of the time of all launches
 
     @property
     def launches_per_use(self) -> int:
-        """A launch that clears split sums serves several uses, so it may be left over."""
+        """The launches that each use takes. A split-K zero-fill can serve several, so this rounds down."""
         uses = self.problem.uses
         if not 0 < uses < self.launches:
             return 1
@@ -29,25 +29,27 @@ class KernelSummary:
 
     @property
     def is_split(self) -> bool:
+        """Whether the winner uses split-K."""
         winner = self.problem.winner
         return winner is not None and "split=" in winner.config
 
     @property
     def tuning_s(self) -> float:
-        """Worker time spent on candidates that eager mode would not have built, and on benchmarking."""
+        """The worker time spent on benchmarking, and on building candidates that eager mode would not build."""
         return sum((c.benchmark_s or 0.0) if c.heuristic else c.cost_s for c in self.problem.candidates)
 
     @property
     def untuned_us(self) -> float:
-        """The eager pick's time in one inference by the tuner's timing, or the kernel's own where it had no choice."""
+        """The eager pick's time per inference as the tuner measured it, or the kernel's time if it is untuned."""
         eager = self.problem.eager_pick
         return eager.time_us * self.problem.uses if eager and eager.time_us else self.time_us or 0.0
 
     @property
     def gain_us(self) -> float | None:
-        """What the winner saves in one inference over the eager pick, by the tuner's own timings.
+        """The time per inference that the winner saves over the eager pick, by the tuner's timings.
 
-        One that won in the model may be slower alone. It saves what it did there, and what the one that it beat had.
+        A candidate that won a trial inside the model may be slower on its own. Its gain is what it saved in the trial,
+        plus the gain of the candidate that it beat.
         """
         best, eager = self.problem.winner, self.problem.eager_pick
         others = {each.config: each for each in self.problem.candidates if each is not best}
@@ -63,12 +65,12 @@ class KernelSummary:
 
 
 def problem_labels(*runs: Run) -> dict[str, str]:
-    """By id. Problems of one name are told apart by their kernels, which name the fused ops, or else by a number."""
-    namesakes: dict[str, list[Problem]] = defaultdict(list)
+    """Returns a unique label for each problem id. Equal names get their kernel's name added, or else a number."""
+    by_name: dict[str, list[Problem]] = defaultdict(list)
     for problem in {each.id: each for run in runs for each in run.problems}.values():
-        namesakes[problem.name].append(problem)
+        by_name[problem.name].append(problem)
     labels = {}
-    for name, problems in namesakes.items():
+    for name, problems in by_name.items():
         if len(problems) == 1:
             labels[problems[0].id] = name
             continue
@@ -81,7 +83,7 @@ def problem_labels(*runs: Run) -> dict[str, str]:
 
 
 def kernel_summaries(run: Run) -> list[KernelSummary]:
-    """The costliest first."""
+    """Returns a summary of each problem, the costliest first."""
     times: dict[str | None, list[float | None]] = defaultdict(list)
     for launch in run.launches:
         times[launch.problem].append(launch.time_us)
@@ -98,6 +100,7 @@ def kernel_summaries(run: Run) -> list[KernelSummary]:
 
 
 def kernel_sum_us(run: Run) -> float | None:
+    """Returns the sum of the launches' times, or None if none was timed."""
     times = [launch.time_us for launch in run.launches if launch.time_us is not None]
     return sum(times) if times else None
 
@@ -112,7 +115,7 @@ def launches_by_provider(run: Run) -> dict[str, tuple[int, float]]:
 
 
 def ranked_candidates(problem: Problem) -> list[Candidate]:
-    """The fastest first; then those that were only built; then the skipped."""
+    """Returns the timed candidates, fastest first, then those that were only built, then the skipped ones."""
     return sorted(problem.candidates, key=lambda c: (c.outcome.skipped, c.time_us or math.inf, not c.selected))
 
 
@@ -121,7 +124,7 @@ def skipped(run: Run) -> list[tuple[Problem, Candidate]]:
 
 
 def skips_by_outcome(run: Run) -> dict[Outcome, tuple[int, float]]:
-    """How many candidates were skipped for each reason, and the worker seconds that they cost."""
+    """Returns how many candidates were skipped with each outcome, and the worker seconds that they cost."""
     groups: dict[Outcome, list[float]] = defaultdict(list)
     for _, candidate in skipped(run):
         groups[candidate.outcome].append(candidate.cost_s)
@@ -129,7 +132,7 @@ def skips_by_outcome(run: Run) -> dict[Outcome, tuple[int, float]]:
 
 
 def skips_by_kind(run: Run) -> dict[SkipKind, list[tuple[Problem, Candidate]]]:
-    """The commonest kind comes first."""
+    """Groups the skipped candidates by kind of skip, the most common first."""
     groups: dict[SkipKind, list[tuple[Problem, Candidate]]] = defaultdict(list)
     for problem, candidate in run.candidates():
         if kind := candidate.skip_kind:
@@ -138,7 +141,7 @@ def skips_by_kind(run: Run) -> dict[SkipKind, list[tuple[Problem, Candidate]]]:
 
 
 def tuned_problem_count(run: Run) -> int:
-    """A log also names kernels that it shows no tuning for."""
+    """Counts the problems that have candidates. A log also names kernels for which it shows no tuning."""
     return sum(bool(problem.candidates) for problem in run.problems)
 
 

@@ -1,4 +1,4 @@
-"""A run's costs by layer: a tree of the model's modules, whose leaves are its ONNX nodes."""
+"""Computes a run's costs by layer, in a tree of the model's modules whose leaves are its ONNX nodes."""
 
 from __future__ import annotations
 
@@ -15,29 +15,29 @@ from passlens.profile.record import Engine, Run, RunState, Segment
 from passlens.profile.record.model_graph import GraphNode, ModelGraph, ModulePath
 from passlens.system.gc_pause import no_collections
 
-NO_LAYER = "(no layer)"  # has the kernels that name no node of the model
-ON_HOST = "(on the host)"  # in a module, has the host segments of several nodes that lie within it
-_WRAPPER_SHARE = 0.85  # of its parent's nodes
+NO_LAYER = "(no layer)"  # the layer for kernels that name no node of the model
+ON_HOST = "(on the host)"  # a module's layer for the host segments that span several of its nodes
+_WRAPPER_SHARE = 0.85  # a module with more than this share of its parent's nodes is only a wrapper
 _KEPT_TREES = 8
 
 
 @dataclass(eq=False, slots=True)
 class Layer:
-    """A module, or a node. Its costs include its children's."""
+    """A module or an ONNX node. Its costs include its children's."""
 
     path: ModulePath
     parent: Layer | None = None
     node: GraphNode | None = None
-    place: int = -1  # of the node, in the graph
+    place: int = -1  # the node's index in the graph
     children: list[Layer] = field(default_factory=list)  # in the model's order
-    nodes: int = 0  # those that compute when the model runs
-    shares: dict[int, float] = field(default_factory=dict)  # of the cost of each kernel use, by the use's number
+    nodes: int = 0  # how many of its nodes are not constant
+    shares: dict[int, float] = field(default_factory=dict)  # its share of each kernel use's cost, by the use's index
     time_us: float | None = None
-    host_us: float | None = None  # of the host segments that lie wholly within it. It is no part of `time_us`
+    host_us: float | None = None  # the host segments that lie wholly within it; not included in `time_us`
     launches: int = 0  # a launch that layers share counts in each
     build_s: float = 0.0  # worker time for all its kernels' candidates
     tuning_s: float = 0.0  # the part of that which eager mode would not have spent
-    repeats: tuple[Layer, ...] = ()  # the like blocks that it stands for, if it is their sum
+    repeats: tuple[Layer, ...] = ()  # the repeated blocks whose sum this layer is, if any
 
     @property
     def name(self) -> str:
@@ -49,7 +49,7 @@ class Layer:
 
     @property
     def whole_us(self) -> float | None:
-        """In kernels and on the host."""
+        """The layer's time in kernels plus its time on the host."""
         return self.time_us if self.host_us is None else self.host_us + (self.time_us or 0.0)
 
     @property
@@ -57,14 +57,14 @@ class Layer:
         return bool(self.shares) or self.host_us is not None
 
     def walk(self) -> Iterator[Layer]:
-        """All below it, each before its own children."""
+        """Yields all layers below this one, each before its children."""
         waiting = self.children[::-1]
         while waiting:
             yield (layer := waiting.pop())
             waiting += layer.children[::-1]
 
     def lineage(self) -> list[Layer]:
-        """From the top level down to itself."""
+        """Returns the layers on the path from the top level down to this one."""
         return [*self.parent.lineage(), self] if self.parent else []
 
 
@@ -73,17 +73,20 @@ class Hosted(NamedTuple):
 
     number: int  # among the run's segments, from 1
     segment: Segment
-    layer: Layer  # which has its time
+    layer: Layer  # the layer that its time is attributed to
 
 
 class LayerTree:
-    """The top-level layers' times add up to that of all launches, and their host times to that of the host segments."""
+    """A model's layers with a run's costs.
+
+    The times of the top-level layers add up to that of all launches, and their host times to that of all host segments.
+    """
 
     @no_collections()
     def __init__(self, graph: ModelGraph, run: Run | None = None) -> None:
         self.graph, self.run, self.root = graph, run, Layer(())
         self.by_path: dict[ModulePath, Layer] = {(): self.root}
-        self.leaves = self._add_nodes()  # by the node's place in the graph
+        self.leaves = self._add_nodes()  # by the node's index in the graph
         self.uses = uses_of(run, graph) if run else []
         self.use_times: list[float] = []
         self.hosted: list[Hosted] = []
@@ -96,23 +99,23 @@ class LayerTree:
         return any(self.graph.modules)
 
     def share(self, layer: Layer) -> float | None:
-        """Of the time of all launches and host segments."""
+        """Returns the layer's share of the time of all launches and host segments."""
         own, total = layer.whole_us, self.root.whole_us
         return own / total if own and total else None
 
     def short_name(self, layer: Layer) -> str:
-        """Its path without the modules that wrap the whole model."""
+        """Returns the layer's path without the modules that wrap the whole model."""
         return "/".join(layer.path[len(common_path(self.trunk.path, layer.path[:-1])) :])
 
     def owners(self, use: Use) -> list[Layer]:
-        """The layers that its cost goes to."""
+        """Returns the layers that a kernel use's cost is attributed to."""
         return [self.leaves[place] for place in use.shares] or [self.by_path[(NO_LAYER,)]]
 
     def owners_of_problem(self, problem_id: str | None) -> list[Layer]:
         return [owner for use in self.uses_by_problem.get(problem_id, ()) for owner in self.owners(use)]
 
     def problems_of(self, layer: Layer) -> dict[str, float]:
-        """The time that each problem takes in a layer, by id. The costliest comes first."""
+        """Returns the time that each problem takes in a layer, by problem id, the costliest first."""
         times: dict[str, float] = collections.defaultdict(float)
         for number, share in layer.shares.items():
             if problem := self.uses[number].problem:
@@ -121,9 +124,10 @@ class LayerTree:
 
     @cached_property
     def homes(self) -> dict[int, Use]:
-        """The kernel that computes each node, by its place: the last that it pays for, or else the first to name it.
+        """The kernel use that computes each node, by the node's index.
 
-        A copy that only prepares a product's input names the nodes of the product too, so it counts last.
+        This is the last use whose cost is attributed to the node, or else the first that names it. A copy that only
+        prepares a matmul's input names the matmul's nodes too, so it ranks last.
         """
         paid_for = {place: use for use in self.uses for place in use.shares}
         ranked = sorted(self.uses, key=lambda use: any(paid_for[place] is not use for place in use.shares))
@@ -131,7 +135,7 @@ class LayerTree:
 
     @cached_property
     def trunk(self) -> Layer:
-        """The first layer that branches. Those above it only wrap the model."""
+        """The outermost layer that branches. The layers above it only wrap the model."""
         layer = self.root
         while wrapped := [each for each in layer.children if each.nodes > _WRAPPER_SHARE * layer.nodes]:
             if wrapped[0].node:
@@ -172,7 +176,7 @@ class LayerTree:
         return self.by_path[path]
 
     def _order_by_work(self, leaves: list[Layer]) -> None:
-        """A module stands where its first work does. Its constants may come long before."""
+        """Sorts modules by their first node that is not constant, since constants may come much earlier."""
         first = {leaf: (not leaf.nodes, leaf.place) for leaf in leaves}
         for layer in reversed(self.by_path.values()):
             if layer.children:
@@ -180,7 +184,7 @@ class LayerTree:
                 first[layer] = first[layer.children[0]]
 
     def _add_costs(self, run: Run) -> None:
-        costs = {}  # of each use of a problem: all its uses share what it cost to build
+        costs = {}  # per use of each problem, since its uses share the cost of building it
         for row in kernels.kernel_summaries(run):
             count = len(self.uses_by_problem[row.problem.id])
             costs[row.problem.id] = sum(each.cost_s for each in row.problem.candidates) / count, row.tuning_s / count
@@ -202,7 +206,7 @@ class LayerTree:
                     layer = layer.parent
 
     def _add_host_times(self, run: Run) -> None:
-        """A segment is timed as a whole, so its time is not divided among its nodes."""
+        """Adds the host segments' times. A segment is timed whole, so it is not divided among its nodes."""
         leaves = {leaf.node.name: leaf for leaf in self.leaves if leaf.node and leaf.nodes} if run.segments else {}
         for number, segment in enumerate(run.segments, 1):
             if segment.engine is not Engine.ONNX_RUNTIME or segment.time_us is None:
@@ -219,13 +223,13 @@ _kept: collections.deque[tuple[object, LayerTree]] = collections.deque(maxlen=_K
 
 
 def layer_tree(run: Run) -> LayerTree:
-    """Every view asks for it, so it is kept until the run has changed."""
+    """Returns the run's layer tree. Every view asks for it, so it is cached until the run changes."""
     state = (
         id(run.graph),
         [launch.time_us for launch in run.launches],
         [segment.time_us for segment in run.segments],
         [(id(problem), len(problem.candidates)) for problem in run.problems],
-        # A candidate's cost grows only while the run does, and a finished run may have tens of thousands.
+        # Candidates' costs change only during the run, and a finished run may have tens of thousands of them.
         sum(candidate.cost_s for _, candidate in run.candidates()) if run.state is RunState.RUNNING else None,
     )
     for known_state, tree in tuple(_kept):

@@ -11,12 +11,13 @@ T = TypeVar("T")
 
 
 def matched(before: Iterable[T], after: Iterable[T], key: Callable[[T], str]) -> Iterator[tuple[T | None, T | None]]:
+    """Pairs the items that have the same key. An item without a partner is paired with None."""
     old, new = ({key(item): item for item in items} for items in (before, after))
     return ((old.get(name), new.get(name)) for name in old | new)
 
 
 def tuned(run: Run) -> list[Problem]:
-    """The problems that have candidates, which the rows of a log's kernel summary do not."""
+    """Returns the problems that have candidates. The rows of a log's kernel summary have none."""
     return [problem for problem in run.problems if problem.candidates]
 
 

@@ -1,4 +1,4 @@
-"""Which module a node belongs to, from the traces that exporters leave. None means that a trace does not tell."""
+"""Finds a node's module from the names and metadata that exporters write. None means that the source does not say."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ _OPERATOR = re.compile(r"(?:^|/)(?:node_)?([A-Za-z][A-Za-z0-9]*)[^/]*$")
 
 
 def path_in_name(name: str) -> ModulePath | None:
-    """`/encoder/layer.3/MatMul`, as TorchScript and TensorFlow write it. Of merged nodes' names, the first counts."""
+    """Returns the module path in a node name such as `/encoder/layer.3/MatMul` (TorchScript, TensorFlow).
+
+    If the name joins those of several merged nodes, the first counts.
+    """
     module, slash, _ = name.partition(";")[0].rpartition("/")
     return _split(module) if slash else None
 
@@ -26,7 +29,10 @@ def _split(module: str) -> ModulePath:
 
 
 def path_of_weight(name: str) -> ModulePath | None:
-    """`encoder.layer.3.dense.weight`. Made-up names, such as `onnx::MatMul_8` or `x.5`, tell nothing."""
+    """Returns the module path in a weight's name, such as `encoder.layer.3.dense.weight`.
+
+    Generated names, such as `onnx::MatMul_8` or `x.5`, have none.
+    """
     if "/" in name:
         return path_in_name(name)
     module, _, parameter = name.rpartition(".")
@@ -36,7 +42,10 @@ def path_of_weight(name: str) -> ModulePath | None:
 
 
 def path_in_metadata(metadata: Mapping[str, str]) -> ModulePath | None:
-    """The dynamo exporter lists the full names of the modules around a node, and then that of its operation."""
+    """Returns the module path in the dynamo exporter's metadata.
+
+    That lists the full names of the modules around a node, followed by the name of its operation.
+    """
     if _SCOPES in metadata:
         return _path_of_scopes(tuple(_QUOTED.findall(metadata[_SCOPES])[:-1]))
     if _NAMESPACE in metadata:
@@ -46,19 +55,19 @@ def path_in_metadata(metadata: Mapping[str, str]) -> ModulePath | None:
 
 @functools.lru_cache(maxsize=1024)
 def _path_of_scopes(scopes: tuple[str, ...]) -> ModulePath:
-    """As TorchScript names them: `layer2`, `layer2.0`, `layer2.0.conv1` is `layer2/layer2.0/conv1`."""
+    """Converts scopes to TorchScript's form: `layer2`, `layer2.0`, `layer2.0.conv1` is `layer2/layer2.0/conv1`."""
     names = (_BETWEEN_MODULES.split(scope)[-1] for scope in dict.fromkeys(scopes))
     return tuple(filter(None, names))
 
 
 def operator_in_name(name: str) -> str:
-    """Exporters name a node after its operator: `/fc1/MatMul_1`, `Conv_4`."""
+    """Returns the operator that an exporter has named a node after, as in `/fc1/MatMul_1` or `Conv_4`."""
     found = _OPERATOR.search(name)
     return found[1] if found else ""
 
 
 def common_path(a: ModulePath, b: ModulePath) -> ModulePath:
-    """Of the innermost module that holds both."""
+    """Returns the path of the innermost module that contains both paths."""
     length = min(len(a), len(b))
     while a[:length] != b[:length]:
         length -= 1
@@ -66,7 +75,7 @@ def common_path(a: ModulePath, b: ModulePath) -> ModulePath:
 
 
 def with_gaps_filled(paths: Sequence[ModulePath | None]) -> list[ModulePath]:
-    """A node of no known module goes to the innermost that holds the known nodes before it and after it."""
+    """Replaces each unknown path with the innermost module that contains the known nodes before and after it."""
     filled: list[ModulePath] = []
     before: ModulePath = ()
     for at, path in enumerate(paths):

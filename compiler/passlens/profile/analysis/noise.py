@@ -1,8 +1,8 @@
-"""How far two runs of one configuration may differ: the one rule of every view, report and gate.
+"""Decides how far two runs of one configuration may differ by chance. Every view, report and gate uses this one rule.
 
-A run holds one compile time, and its rounds of timing share one process. So the spread inside a run understates the
-spread between runs, and work that is the same in both serves as a yardstick of how much the machine has drifted.
-To that comes all that the slower run may have lost to the machine's other work.
+A run has a single compile time, and all its timing rounds share one process. So the spread within a run understates the
+spread between runs. Work that is the same in both runs shows how far the machine's speed has drifted. The allowance
+also includes all that the slower run may have lost to other work on the machine.
 """
 
 from __future__ import annotations
@@ -19,32 +19,32 @@ from passlens.profile.record import Origin, Run
 
 START_JITTER_S = 0.3
 _COMPILE_FLOOR, _GPU_FLOOR, _CPU_FLOOR = 0.10, 0.02, 0.06
-_PACE_EFFECT = 0.9  # a model slows by less than the pace does, since it also waits for memory
-_MOST_DRIFT = 0.35  # beyond this, a machine that has become slower is itself the finding
+_PROBE_EFFECT = 0.9  # a model slows down less than the CPU speed probe does, since it also waits for memory
+_MOST_DRIFT = 0.35  # a larger drift is reported as a change, since the slower machine is then the finding
 _CLOCK_US = 1.0
-_SHORTEST_YARDSTICK_S = 0.002
-_LEAST_SHARED = 0.25  # of the kernels' time, for those that two modes share to be a yardstick
+_SHORTEST_PASS_S = 0.002
+_LEAST_SHARED = 0.25  # the kernels that two modes share must take this share of kernel time to show drift
 
 
 @dataclass(frozen=True)
 class Allowance:
-    """In the unit of the figure."""
+    """The noise allowed in a comparison, in the unit of the compared figure."""
 
     usual: float  # between two runs that nothing disturbed
-    base_lost: float  # the most that each may have lost to a disturbance
+    base_lost: float  # the most that each run may have lost to a disturbance
     new_lost: float
 
     def against(self, delta: float) -> float:
-        """The noise that a change in this direction must exceed."""
+        """Returns the noise that a change in the direction of `delta` must exceed."""
         return self.usual + (self.new_lost if delta > 0 else self.base_lost)
 
 
 def compile_allowance(base: Run, new: Run, shorter_s: float) -> Allowance:
-    """In seconds."""
+    """Returns the noise allowed between two compile times, in seconds."""
     before, after = _pass_seconds(base), _pass_seconds(new)
     pairs = [(before[name], after[name]) for name in before.keys() & after.keys()]
-    steps = [pair for pair in pairs if min(pair) > _SHORTEST_YARDSTICK_S]
-    # The median, so that a regression in a few passes does not pass for drift.
+    steps = [pair for pair in pairs if min(pair) > _SHORTEST_PASS_S]
+    # The median keeps a regression in a few passes from counting as drift.
     ratios = _ratios(steps)
     drift = statistics.median(ratios) if len(ratios) >= 5 and base.origin is Origin.LIVE else 0.0
     usual = START_JITTER_S + shorter_s * min(_COMPILE_FLOOR + drift, _MOST_DRIFT)
@@ -52,7 +52,7 @@ def compile_allowance(base: Run, new: Run, shorter_s: float) -> Allowance:
 
 
 def latency_allowance(base: Run, new: Run, least_us: float = _CLOCK_US) -> Allowance | None:
-    """In microseconds."""
+    """Returns the noise allowed between two latencies, in microseconds, or None if one was not measured."""
     if base.latency is None or new.latency is None:
         return None
     share = min((_CPU_FLOOR if base.on_cpu else _GPU_FLOOR) + _latency_drift(base, new), _MOST_DRIFT)
@@ -71,15 +71,15 @@ def own_latency_noise(run: Run) -> float:
 
 
 def _latency_lost_us(run: Run, other: Run) -> float:
-    stretch = 1 + max(_PACE_EFFECT * (slower_cores(run, other) or 0.0), slower_shared_kernels(run, other))
+    stretch = 1 + max(_PROBE_EFFECT * (slower_cores(run, other) or 0.0), slower_shared_kernels(run, other))
     return max(latency_lost_us(run), (run.latency_us or 0.0) * (1 - 1 / stretch))
 
 
 def slower_shared_kernels(run: Run, other: Run) -> float:
-    """By what share the CPU kernels that two modes have in common were slower in this run.
+    """Returns how much slower the CPU kernels that two modes share were in `run`, as a share.
 
-    Tuning cannot have caused that, and the pace misses a neighbour that takes cache or memory bandwidth. Between runs
-    of one mode it is no excuse: there a slower runtime may be the regression that is looked for.
+    Tuning cannot have caused that, and the CPU speed probe misses a neighbour that takes cache or memory bandwidth. For
+    two runs of one mode this returns 0, since there a slower runtime may be the regression that is looked for.
     """
     comparable = run.capabilities.problems_are_kernels and other.capabilities.problems_are_kernels
     if not (run.on_cpu and comparable) or run.mode == other.mode or _setting(run) != _setting(other):
@@ -93,7 +93,7 @@ def slower_shared_kernels(run: Run, other: Run) -> float:
 
 
 def _winners_times(run: Run) -> dict[tuple[str, str], float]:
-    """Microseconds in one inference, by problem and config."""
+    """Returns each winner's microseconds per inference, by problem id and config."""
     return {
         (summary.problem.id, summary.problem.winner.config): summary.time_us
         for summary in kernel_summaries(run)
@@ -102,13 +102,13 @@ def _winners_times(run: Run) -> dict[tuple[str, str], float]:
 
 
 def latency_noise(base: Run, new: Run) -> float | None:
-    """In microseconds."""
+    """Returns the microseconds that the change in latency from `base` to `new` must exceed to count."""
     allowance = latency_allowance(base, new)
     return allowance.against((new.latency_us or 0.0) - (base.latency_us or 0.0)) if allowance else None
 
 
 def _latency_drift(base: Run, new: Run) -> float:
-    """For runs that did not measure their cores' pace."""
+    """Estimates the machine's drift from code that both runs timed, if they have no CPU speed probe."""
     if (
         slower_cores(base, new) is not None
         or Origin.LOG in (base.origin, new.origin)
@@ -128,7 +128,7 @@ def _latency_drift(base: Run, new: Run) -> float:
 
 
 def _setting(run: Run) -> object:
-    """What makes equal source run equally fast."""
+    """Returns the settings that must be equal for the same source to run equally fast."""
     options = [run.options.get(name) for name in ("threads", "opt_level")]
     return run.target, run.hardware and run.hardware.device, run.workload.key, run.versions, options
 

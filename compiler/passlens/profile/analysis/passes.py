@@ -1,4 +1,4 @@
-"""Where a run's compile time went."""
+"""Divides a run's compile time among its passes and stages."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ GRAPH_STAGES = (Stage.REQUIRED, Stage.OPTIMISE, Stage.FUSE)
 
 @dataclass
 class PassNode:
+    """A span with the spans nested in it."""
+
     span: Span
     children: list[PassNode] = field(default_factory=list)
 
@@ -21,7 +23,7 @@ class PassNode:
 
 
 def pass_tree(run: Run, lane: str = MAIN_LANE) -> list[PassNode]:
-    """A lane's spans, nested and in order. The top-level ones do not overlap. An open one lasts until now."""
+    """Returns a track's spans, nested and in order. Top-level spans do not overlap, and open ones last until now."""
     spans = sorted((span for span in run.spans if span.lane == lane), key=lambda span: span.start)
     now = _last_report(run) if any(span.end is None for span in spans) else None
     nodes = {span.id: PassNode(replace(span, end=now) if span.end is None else span) for span in spans}
@@ -32,7 +34,7 @@ def pass_tree(run: Run, lane: str = MAIN_LANE) -> list[PassNode]:
 
 
 def elapsed(run: Run) -> float:
-    """The compile time, or as much of it as an unfinished run has reported."""
+    """Returns the compile time, or as much of it as an unfinished run has reported."""
     return _last_report(run) if run.compile_s is None else run.compile_s
 
 
@@ -41,7 +43,7 @@ def _last_report(run: Run) -> float:
 
 
 def after_compile(run: Run) -> dict[str, float]:
-    """Wall time by the name of each step that follows the compile, such as timing and verifying."""
+    """Returns the wall time of each step that follows the compile, such as timing and verifying, by name."""
     totals: dict[str, float] = {}
     for node in pass_tree(run, MEASURE_LANE):
         totals[node.span.name] = totals.get(node.span.name, 0.0) + node.span.seconds
@@ -49,7 +51,7 @@ def after_compile(run: Run) -> dict[str, float]:
 
 
 def remainder(run: Run) -> float:
-    """The compile time that no pass accounts for."""
+    """Returns the compile time that no pass accounts for."""
     return max(elapsed(run) - sum(node.span.seconds for node in pass_tree(run)), 0.0)
 
 
@@ -58,7 +60,7 @@ class StagePart:
     """One stage of a compile, as the Overview's bar and its finding both show it."""
 
     stage: Stage
-    passes: dict[str, list[Span]]  # by name. The pass with the largest sum comes first, as does its longest span
+    passes: dict[str, list[Span]]  # by name; the costliest pass comes first, and so does each pass's longest span
 
     @property
     def seconds(self) -> float:
@@ -66,6 +68,7 @@ class StagePart:
 
     @property
     def main_pass(self) -> list[Span]:
+        """The spans of the stage's costliest pass."""
         return next(iter(self.passes.values()))
 
 
@@ -90,7 +93,7 @@ def total_seconds(spans: Iterable[Span]) -> float:
 
 
 def stage_seconds(top: Iterable[PassNode]) -> dict[Stage, float]:
-    """Wall time by stage, in the stages' order."""
+    """Returns the wall time of each stage that took any, in the order of the stages."""
     totals = dict.fromkeys(Stage, 0.0)
     for node in top:
         totals[node.span.stage] += node.span.seconds

@@ -1,4 +1,4 @@
-"""Folds the like blocks of a model, such as the twelve layers of an encoder, into one layer that has their sums."""
+"""Groups a model's repeated blocks, such as the twelve layers of an encoder, into one layer that has their sums."""
 
 from __future__ import annotations
 
@@ -16,12 +16,18 @@ _NUMBERED = re.compile(r"(.*?)(\d+)")
 
 @functools.lru_cache(maxsize=8)
 def grouped_blocks(tree: LayerTree) -> Layer:
-    """The root of a second tree. A layer with nothing folded in or above it is the first tree's own."""
-    return _Folder(tree).fold([tree.root], (), None)
+    """Returns the root of a second tree, in which repeated blocks are grouped.
+
+    A node that is in no group is shared with the first tree.
+    """
+    return _Grouper(tree).merge([tree.root], (), None)
 
 
 def costliest_layers(tree: LayerTree) -> list[Layer]:
-    """The innermost modules with like blocks folded, and the nodes beside modules. They add up to the whole."""
+    """Returns the innermost modules and the nodes beside modules, the costliest first.
+
+    Repeated blocks are grouped, and the layers add up to the whole model.
+    """
     found, waiting = [], grouped_blocks(tree).children[::-1]
     while waiting:
         if (layer := waiting.pop()).has_cost:
@@ -32,12 +38,13 @@ def costliest_layers(tree: LayerTree) -> list[Layer]:
     return sorted(found, key=lambda layer: (-(layer.whole_us or 0), -layer.build_s))
 
 
-class _Folder:
+class _Grouper:
     def __init__(self, tree: LayerTree) -> None:
         self._tree = tree
-        self._builds: dict[Layer, Hashable] = {}
+        self._structures: dict[Layer, Hashable] = {}
 
-    def fold(self, members: Sequence[Layer], path: ModulePath, parent: Layer | None) -> Layer:
+    def merge(self, members: Sequence[Layer], path: ModulePath, parent: Layer | None) -> Layer:
+        """Returns one layer with the summed costs of `members`, and their children merged likewise."""
         first = members[0]
         if first.node and len(members) == 1 and path == first.path:
             return first
@@ -53,31 +60,37 @@ class _Folder:
             for number, share in member.shares.items():
                 layer.shares[number] = layer.shares.get(number, 0.0) + share
         layer.launches = sum(len(self._tree.uses[number].launches) for number in layer.shares)
-        layer.children = [self.fold(group, (*path, name), layer) for name, group in self._groups(members).items()]
+        layer.children = [self.merge(group, (*path, name), layer) for name, group in self._groups(members).items()]
         return layer
 
     def _groups(self, members: Sequence[Layer]) -> dict[str, list[Layer]]:
-        """The members' children, by the name of the layer that each is folded into."""
+        """Returns the members' children, by the name of the layer that each is merged into."""
         groups: dict[str, list[Layer]] = {}
-        twins = _by_role(members[0].children) if len(members) > 1 else {}
+        first_roles = _by_role(members[0].children) if len(members) > 1 else {}
         for member in members:
             names = self._names_of_repeats(member.children)
-            if twins and member is not members[0]:
+            if first_roles and member is not members[0]:
                 roles = _by_role(member.children).items()
-                names |= {node: twins[role].name for role, node in roles if role in twins and node.name not in groups}
+                names |= {
+                    node: first_roles[role].name
+                    for role, node in roles
+                    if role in first_roles and node.name not in groups
+                }
             for child in member.children:
                 groups.setdefault(names.get(child, child.name), []).append(child)
         return groups
 
     def _names_of_repeats(self, siblings: Sequence[Layer]) -> dict[Layer, str]:
+        """Finds the repeated blocks among siblings, and returns each one's group name, such as `layer.*`."""
         series: dict[str, dict[Hashable, list[tuple[str, Layer]]]] = {}
         for layer in siblings:
             if not layer.node and (found := _NUMBERED.fullmatch(layer.name)):
                 stem, number = found.groups()
-                # `fc1` and `fc2` are different things of like size; `block1` and `block2` are not.
+                # `fc1` and `fc2` are different layers even if they are of one size, but `block1` and `block2` are
+                # repeats.
                 is_block = stem[-1:] in ("", ".") or not all(child.node for child in layer.children)
-                if is_block and self._build(layer):
-                    series.setdefault(stem, {}).setdefault(self._build(layer), []).append((number, layer))
+                if is_block and self._structure(layer):
+                    series.setdefault(stem, {}).setdefault(self._structure(layer), []).append((number, layer))
         names: dict[Layer, str] = {}
         for stem, kinds in series.items():
             for blocks in kinds.values():
@@ -86,30 +99,38 @@ class _Folder:
                     names |= {layer: name for _, layer in blocks}
         return names
 
-    def _build(self, layer: Layer) -> Hashable:
-        """What like blocks agree in: the modules that have products, and the sizes of those."""
-        if layer not in self._builds:
+    def _structure(self, layer: Layer) -> Hashable:
+        """Returns what repeated blocks must have in common: which modules have matmuls, and of what sizes."""
+        if layer not in self._structures:
             if layer.node:
-                self._builds[layer] = (self._size(layer.place),) if work_of(layer.node.operator) is Work.MATMUL else ()
+                self._structures[layer] = (
+                    (self._size(layer.place),) if work_of(layer.node.operator) is Work.MATMUL else ()
+                )
             else:
                 parts = (
-                    ("" if child.node else child.name.rstrip("0123456789."), self._build(child))
+                    ("" if child.node else child.name.rstrip("0123456789."), self._structure(child))
                     for child in layer.children
                 )
-                self._builds[layer] = tuple(part for part in parts if part[1])
-        return self._builds[layer]
+                self._structures[layer] = tuple(part for part in parts if part[1])
+        return self._structures[layer]
 
     def _size(self, place: int) -> Hashable:
-        """The name of one of Passlens's problems has its sizes. Another compiler's may differ in every block."""
+        """Returns a key for a node's sizes.
+
+        Another compiler's problem names are left out, as each block's may differ.
+        """
         run, use = self._tree.run, self._tree.homes.get(place)
         sizes = use.problem.name if run and run.capabilities.problems_are_kernels and use and use.problem else None
         return self._tree.graph.nodes[place].weights, sizes
 
 
 def _by_role(siblings: Sequence[Layer]) -> dict[Hashable, Layer]:
-    """The dynamo exporter numbers nodes through the whole model, so those of like blocks go by operator and order.
+    """Returns the nodes by operator and order, which is how the nodes of repeated blocks are matched.
 
-    They are counted from the end, since a first block often begins with work that the others share.
+    Names will not do, because the dynamo exporter numbers nodes through the whole model.
+
+
+    Nodes are counted from the end, since a first block often begins with work that the others share.
     """
     roles: dict[Hashable, Layer] = {}
     seen = Counter[tuple[str, bool]]()

@@ -1,4 +1,4 @@
-"""Each kernel's arithmetic against its memory traffic, under the device's measured ceilings."""
+"""The roofline model: each kernel's arithmetic intensity and speed, under the device's measured ceilings."""
 
 from __future__ import annotations
 
@@ -14,20 +14,23 @@ LEAST_FLOPS = 1_000_000
 
 @dataclass(frozen=True)
 class Ceilings:
-    flops: float  # in a second
+    """A device's measured peak FLOP/s and memory bandwidth."""
+
+    flops: float  # per second
     bytes_per_s: float
-    operands: str | None = None  # the type of the product that gave `flops`
+    operands: str | None = None  # the operand type of the matmul that gave `flops`
 
     @property
     def ridge(self) -> float:
-        """The intensity from which arithmetic, not memory, is the limit."""
+        """The arithmetic intensity above which a kernel is compute bound rather than memory bound."""
         return self.flops / self.bytes_per_s
 
     def attainable(self, intensity: float) -> float:
+        """Returns the highest FLOP/s possible at this arithmetic intensity."""
         return min(self.flops, self.bytes_per_s * intensity)
 
     def is_for(self, kernel: RooflinePoint) -> bool:
-        """False if the kernel is known to multiply another type, which can be many times as fast or as slow."""
+        """Returns False if the kernel has another operand type, which can be many times faster or slower."""
         return self.operands is None or kernel.problem.operands in (None, self.operands)
 
 
@@ -36,17 +39,18 @@ class RooflinePoint:
     """A kernel on the roofline."""
 
     problem: Problem
-    intensity: float  # operations for each byte of its operands and results
-    flops: float  # in a second
+    intensity: float  # operations per byte of its operands and results
+    flops: float  # per second
     share: float
 
 
 def worth_a_roofline(run: Run) -> bool:
+    """Returns whether the model does enough arithmetic for a roofline to mean something."""
     return sum((problem.flops or 0) * problem.uses for problem in run.problems) >= LEAST_FLOPS
 
 
 def ceilings(run: Run, runs: Sequence[Run]) -> Ceilings | None:
-    """The run's own, or those of another run on the same device in the same precision."""
+    """Returns the run's ceilings, or those of another run on the same device in the same precision."""
     for other in (run, *runs):
         found = other.hardware
         if found and found.peak_flops and found.peak_bytes_per_s and _setting(other) == _setting(run):
@@ -55,7 +59,7 @@ def ceilings(run: Run, runs: Sequence[Run]) -> Ceilings | None:
 
 
 def roofline_points(run: Run) -> list[RooflinePoint]:
-    """Those that were timed and do arithmetic."""
+    """Returns a point for each kernel that was timed and does arithmetic."""
     placed = []
     for row in kernel_summaries(run):
         problem = row.problem

@@ -13,7 +13,7 @@ from passlens.profile.record.workload import shape_text
 
 _engine = attrgetter("engine")
 _Fact = Callable[[Run], str | None]
-_TELLING_OPTIONS = ("threads", "jobs", "opt_level", "skip_passes", "deterministic", "pins")
+_NAMING_OPTIONS = ("threads", "jobs", "opt_level", "skip_passes", "deterministic", "pins")
 _DISTINCTIONS: tuple[_Fact, ...] = (
     lambda run: run.model_name,
     _engine,
@@ -24,15 +24,15 @@ _DISTINCTIONS: tuple[_Fact, ...] = (
 
 
 def run_names(runs: Sequence[Run]) -> list[str]:
-    """The user's name for each run; or its label, with whatever else sets it apart."""
-    known = [run for run in runs if run.hardware]  # one that has only just started knows little of itself
-    telling = [fact for fact in (*_size_facts(runs), *_DISTINCTIONS) if len(set(map(fact, known)) - {None}) > 1]
-    if _engine not in telling and any(run.engine_label and run.origin is Origin.LIVE for run in runs):
-        telling.insert(0, _engine)
+    """Returns a unique name for each run: the user's own, or its label and whatever sets it apart from the others."""
+    known = [run for run in runs if run.hardware]  # a run that has just started has not recorded its settings yet
+    differing = [fact for fact in (*_size_facts(runs), *_DISTINCTIONS) if len(set(map(fact, known)) - {None}) > 1]
+    if _engine not in differing and any(run.engine_label and run.origin is Origin.LIVE for run in runs):
+        differing.insert(0, _engine)
     if len({(run.target, device_name(run)) for run in known}) > len({run.target for run in known}):
-        telling.append(device_name)
-    telling += _option_facts([run for run in known if run.origin is Origin.LIVE])
-    names = [run.name or " · ".join(filter(None, [run.label, *(fact(run) for fact in telling)])) for run in runs]
+        differing.append(device_name)
+    differing += _option_facts([run for run in known if run.origin is Origin.LIVE])
+    names = [run.name or " · ".join(filter(None, [run.label, *(fact(run) for fact in differing)])) for run in runs]
     totals, seen = Counter(names), Counter[str]()
     for at, name in enumerate(names):
         seen[name] += 1
@@ -42,7 +42,10 @@ def run_names(runs: Sequence[Run]) -> list[str]:
 
 
 def _size_facts(runs: Sequence[Run]) -> list[_Fact]:
-    """The named dimensions that differ, if they explain all the shapes that do; or else one input's shape."""
+    """Returns functions that name a run's sizes.
+
+    They give the named dimensions if those explain all differences in shape, and otherwise one input's shape.
+    """
     if (varied := _first_varied_input(runs)) is None:
         return []
 
@@ -57,20 +60,22 @@ def _size_facts(runs: Sequence[Run]) -> list[_Fact]:
 
 
 def _option_facts(runs: Sequence[Run]) -> list[_Fact]:
+    """Returns a function for each option in which the runs differ, which names the option's value."""
+
     def option(name: str, run: Run) -> str | None:
         value, words = run.options.get(name), name.replace("_", " ")
         if value is None or value is False or not option_text(value):
             return None
         return words if value is True or isinstance(value, dict) else f"{words} {option_text(value)}"
 
-    # Only among the runs of one compiler, since another may lack the option.
+    # Only differences among the runs of one compiler count, since another compiler may lack the option.
     engines = {run.engine for run in runs}
-    facts: list[_Fact] = [partial(option, name) for name in _TELLING_OPTIONS]
+    facts: list[_Fact] = [partial(option, name) for name in _NAMING_OPTIONS]
     return [fact for fact in facts if len({(run.engine, fact(run)) for run in runs}) > len(engines)]
 
 
 def _first_varied_input(runs: Sequence[Run]) -> str | None:
-    """An input that has different shapes in runs of one model."""
+    """Returns the first input that has different shapes in runs of one model."""
     first_seen: dict[tuple[str | None, str], list[int]] = {}
     for run in runs:
         for name, sizes in (run.shapes or {}).items():
@@ -80,6 +85,7 @@ def _first_varied_input(runs: Sequence[Run]) -> str | None:
 
 
 def option_text(value: object) -> str:
+    """Returns an option's value as short text."""
     if isinstance(value, dict):
         return " ".join(f"{name}={option_text(item)}" for name, item in value.items())
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

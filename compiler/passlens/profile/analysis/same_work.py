@@ -1,4 +1,4 @@
-"""Runs of several compilers beside each other: when a log may join them, and what is not alike in their figures."""
+"""Lets the user declare that logs are of the same workload as other runs, so that they can be compared."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ from passlens.profile.record.workload import Workload, shape_text
 
 
 def declare_same_work(runs: Sequence[Run]) -> None:
-    """Takes the user's word that each log is of the work that the other runs did. A log has no hash of its model.
+    """Marks each log as being of the other runs' workload. Only the user knows that, since a log has no model hash.
 
-    Nothing changes if a log's shapes say otherwise, or if it would fit several workloads.
+    If a log's shapes contradict it, or fit several workloads, this raises ProfileError and changes nothing.
     """
     logs = [run for run in runs if run.origin is Origin.LOG]
     if not logs:
-        raise ProfileError("None of these runs is from a log, so Passlens knows which of them did the same work.")
+        raise ProfileError(
+            "None of these runs is from a log, so Passlens already knows which of them did the same work."
+        )
     live = [run for run in runs if run.origin is Origin.LIVE and run.shapes is not None]
     model = live[0] if live else next((run for run in logs if run.model and run.shapes), logs[0])
     workloads = {run.workload.key: run.workload for run in live or [model]}
@@ -35,11 +37,11 @@ def _fitting(log: Run, workloads: Sequence[Workload]) -> Workload:
 
 
 def _misfit(log: Run, workload: Workload) -> str | None:
-    """Another export of a model may give its inputs other names, but not other shapes."""
+    """Says why a log cannot be of this workload. Another export may rename a model's inputs, but not reshape them."""
     if differences := Workload(shapes=log.shapes, batch=log.options.get("batch")).differences(workload):
         return differences[0]
     ours, theirs = log.shapes or {}, workload.shapes or {}
     for name, sizes in ours.items():
         if theirs and sizes not in theirs.values():
-            return f"{name} is {shape_text(sizes)}, and no input of the other runs is"
+            return f"{name} is {shape_text(sizes)}, but the other runs have no input of that shape"
     return None

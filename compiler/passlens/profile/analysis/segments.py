@@ -1,4 +1,4 @@
-"""Which engine ran which part of a model, and what that cost."""
+"""Computes which segments of a model ran on the host, and what they and the transfers cost."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from passlens.profile.record import Engine, Run, Segment
 
 
 def on_host(run: Run) -> list[Segment]:
+    """Returns the segments that ONNX Runtime runs on the host."""
     return [segment for segment in run.segments if segment.engine is Engine.ONNX_RUNTIME]
 
 
@@ -18,6 +19,6 @@ def transfer_us(run: Run) -> float:
 
 
 def compiled_for_data(run: Run) -> dict[int, Segment]:
-    """Returns the segments that other data of the same shapes can compile again, by their number from 1."""
+    """Returns the segments that other data of the same shapes can cause to be recompiled, numbered from 1."""
     numbered = enumerate(run.segments, 1)
     return {number: segment for number, segment in numbered if segment.depends_on_data}

@@ -1,4 +1,4 @@
-"""Compile time against inference time, over several runs."""
+"""Weighs compile time against latency, over several runs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _WORST_FIRST = (Verdict.FAILED, Verdict.NOT_RUN, Verdict.INCONCLUSIVE, Verdict.P
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """The runs of one configuration whose compile time and latency were both measured, by their medians."""
+    """One configuration's compile time and latency, as medians over its repeated runs."""
 
     runs: Sequence[Run]  # in order of compile time
     name: str
@@ -28,6 +28,7 @@ class Point:
 
     @property
     def run(self) -> Run:
+        """The run with the median compile time."""
         return self.runs[len(self.runs) // 2]
 
     @property
@@ -50,19 +51,23 @@ class Point:
         return max((error for run in self.runs if (error := run.verification.error) is not None), default=None)
 
     def holds(self, run: Run | None) -> bool:
+        """Returns whether this run is one of the point's runs."""
         return any(run is each for each in self.runs)
 
     def total_s(self, inferences: float) -> float:
+        """Returns the seconds of one compile and this many inferences."""
         return self.compile_s + inferences * self.latency_us / 1e6
 
     def beats(self, other: Point) -> bool:
-        """Whether its latency is lower by more than the noise: by the rule of a comparison, and between repeats."""
+        """Returns whether this point is faster than `other` by more than the noise, both between runs and between
+        repeats.
+        """
         gap = other.latency_us - self.latency_us
         return gap > max(self.noise_us, other.noise_us) and gap > (latency_noise(other.timed_run, self.timed_run) or 0)
 
 
 def workloads(runs: Sequence[Run]) -> list[list[Run]]:
-    """The runs in groups that do the same work. Only within one is there a tradeoff.
+    """Groups the runs that do the same work. A tradeoff exists only within such a group.
 
     One compiler's runs on different devices are kept apart. Several compilers are not, since each may have a device
     of its own; `side_by_side.notes` then says so.
@@ -85,6 +90,7 @@ def _grouped(runs: Sequence[Run], key: Callable[[Run], object]) -> list[list[Run
 
 
 def comparable(run: Run, runs: Sequence[Run]) -> list[Run]:
+    """Returns the runs that do the same work as this one."""
     return next((group for group in workloads(runs) if any(each is run for each in group)), [run])
 
 
@@ -119,7 +125,7 @@ def _point(runs: list[Run], name: str) -> Point:
 
 
 def pareto_front(measured: Sequence[Point]) -> list[Point]:
-    """The points that buy a real gain with their longer compile. One that failed verification buys nothing."""
+    """Returns the points whose longer compile gives a real gain in latency. A failed verification rules a point out."""
     front: list[Point] = []
     for point in measured:
         if point.verdict is not Verdict.FAILED and (not front or point.beats(front[-1])):
@@ -128,21 +134,23 @@ def pareto_front(measured: Sequence[Point]) -> list[Point]:
 
 
 def break_even(quick: Point, slow: Point) -> float | None:
-    """The number of inferences from which the slower compile is the cheaper in total. None if it never is."""
+    """Returns the number of inferences after which the slower compile has paid off, or None if it never does."""
     return crossing(quick, slow) if slow.beats(quick) else None
 
 
 def crossing(quick: Point, slow: Point) -> float:
+    """Returns the number of inferences at which two points take the same total time, ignoring noise."""
     return (slow.compile_s - quick.compile_s) * 1e6 / (quick.latency_us - slow.latency_us)
 
 
 def possibly_faster(best: Point, measured: Sequence[Point]) -> list[Point]:
-    """The points that compile longer and measured faster, but by no more than the noise."""
-    sound = (point for point in measured if point.verdict is not Verdict.FAILED and point.compile_s >= best.compile_s)
-    return [point for point in sound if point.latency_us < best.latency_us and not point.beats(best)]
+    """Returns the points that compile longer than `best` and measured faster, but only within the noise."""
+    usable = (point for point in measured if point.verdict is not Verdict.FAILED and point.compile_s >= best.compile_s)
+    return [point for point in usable if point.latency_us < best.latency_us and not point.beats(best)]
 
 
 def cheapest(measured: Sequence[Point], inferences: float) -> Point | None:
+    """Returns the point with the least total time for one compile and this many inferences."""
     return min(pareto_front(measured), key=lambda point: point.total_s(inferences), default=None)
 
 
@@ -158,11 +166,11 @@ def cheapest_from(measured: Sequence[Point]) -> dict[Point, float]:
 
 
 def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
-    """Compile seconds and latency, had the longest tuning stopped early. An estimate: nothing here was run.
+    """Estimates the compile seconds and latency if the longest tuning had stopped early. None of it was run.
 
     The candidates are replayed in rounds, each problem's first and then its second, in the order they were built.
     Latency follows the best kernel times so far, and compile time the share of worker time spent. The curve ends
-    at that run's measured point, and starts at eager's if there is one. What a variant of the model gained comes in
+    at that run's measured point, and starts at eager's if there is one. The gain from variants of the model comes in
     one last step, since tuning on a budget tries none.
     """
     if not measured:

@@ -1,1 +1,1 @@
-"""Two runs compared: what changed, what caused it, and whether that passes a limit."""
+"""Compares two runs: what changed, what caused it, and whether it exceeds a limit."""

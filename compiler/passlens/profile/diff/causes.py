@@ -1,7 +1,7 @@
 """Divides a change in compile time among its causes, so that the parts add up to it.
 
-A pass's part is measured. Tuning is parallel, so its wall time is shared out in proportion to each candidate's
-worker time; another compiler does not give that, and its candidates take equal shares.
+A pass's part is measured. Tuning is parallel, so its wall time is divided in proportion to each candidate's worker
+time. Other compilers do not report that, so their candidates get equal shares.
 """
 
 from __future__ import annotations
@@ -23,6 +23,8 @@ _PHASES: dict[Stage, Callable[[Candidate], float | None]] = {
 
 
 class Kind(StrEnum):
+    """The kind of a cause."""
+
     CANDIDATES = "candidates"
     CANDIDATE_TIME = "candidate time"
     SKIPS = "skips"
@@ -34,7 +36,7 @@ class Kind(StrEnum):
     OTHER = "other"
 
 
-# These follow from what a run did, and not from how fast the machine happened to be.
+# These causes follow from the work that a run did, and not from how fast the machine happened to be.
 STRUCTURAL = (Kind.CANDIDATES, Kind.SKIPS, Kind.PROBLEMS, Kind.CACHE)
 
 
@@ -59,26 +61,29 @@ class Cause:
 
 
 def built(candidate: Candidate) -> bool:
+    """Returns whether the candidate's build was attempted."""
     return candidate.outcome is not Outcome.PRUNED and (
         candidate.outcome is not Outcome.OVER_BUDGET or _paid(candidate)
     )
 
 
 def failed(candidate: Candidate) -> bool:
+    """Returns whether the candidate was tried and failed, rather than pruned or left out for the budget."""
     return candidate.outcome.skipped and candidate.outcome not in (Outcome.PRUNED, Outcome.OVER_BUDGET)
 
 
 def count(run: Run, which: Callable[[Candidate], bool]) -> int:
+    """Counts the run's candidates that satisfy `which`."""
     return sum(which(candidate) for _, candidate in run.candidates())
 
 
 def counts_candidates(run: Run) -> bool:
-    """A log without a tuning trace tells only of the candidates that failed."""
+    """Returns whether the run lists all its candidates. A log without a tuning trace has only the failed ones."""
     return bool(tuned(run)) and "tuning problems" not in run.unknown
 
 
 def attribute(base: Run, new: Run) -> list[Cause]:
-    """The largest first. There are none unless both compile times are known."""
+    """Returns the causes of the change in compile time, the largest first. Both compile times must be known."""
     if base.compile_s is None or new.compile_s is None:
         return []
     if not (base.spans and new.spans):
@@ -104,7 +109,7 @@ def attribute(base: Run, new: Run) -> list[Cause]:
 
 
 def _by_stage(base: Run, new: Run, change_s: float) -> list[Cause]:
-    """Two compilers share no pass and no candidate, but both load, optimise and build."""
+    """Divides the change by stage. Two compilers share no passes or candidates, but both load, optimise and build."""
     before, after = (stage_seconds(pass_tree(run)) for run in (base, new))
     causes = [
         Cause(Kind.STAGE, after.get(stage, 0.0) - before.get(stage, 0.0), stage=stage) for stage in before | after
@@ -129,13 +134,17 @@ def _pass_cause(change: Change) -> Cause:
 
 
 def _wall(run: Run, *stages: Stage) -> float:
+    """Returns the wall seconds that the run spent in these stages."""
     return sum(node.span.seconds for node in pass_tree(run) if node.span.stage in stages)
 
 
 def _share(
     work: dict[Kind, float], totals: list[float], walls: list[float], rest: Kind, parts: dict[Kind, float]
 ) -> None:
-    """Prices changes in work at the wall time that a unit took in the run with more of it."""
+    """Converts changes in work to wall time and adds them to `parts`. What is left over goes to the kind `rest`.
+
+    A unit of work counts as the wall time that it took in the run with more work.
+    """
     total, wall = max(zip(totals, walls, strict=True))
     price = wall / total if total else 0.0
     for kind, amount in work.items():
@@ -160,7 +169,7 @@ def _share_by_worker_time(base: Run, new: Run, parts: dict[Kind, float]) -> None
                     kind = Kind.CANDIDATE_TIME if before and after else Kind.CANDIDATES
                 work[kind] += after - before
         totals = [sum(cost(candidate) or 0.0 for _, candidate in run.candidates()) for run in (base, new)]
-        # A compile that its cache answers spends its few moments on the cache, whatever its candidates recorded.
+        # A compile that is served from the cache spends its time on the cache, whatever its candidates recorded.
         rest = Kind.PARALLELISM if base.cache == new.cache else Kind.CACHE
         _share(work, totals, [_wall(base, stage), _wall(new, stage)], rest, parts)
 
@@ -170,7 +179,7 @@ def _cached(problem: Problem | None) -> bool:
 
 
 def _share_by_count(base: Run, new: Run, parts: dict[Kind, float]) -> None:
-    # By op: problems, good candidates and failed ones. Counts need no names, which trace level 1 lacks.
+    # Each op's counts of problems, good candidates and failed ones. Trace level 1 has counts, but no names.
     tallies: dict[str, list[list[int]]] = defaultdict(lambda: [[0, 0, 0], [0, 0, 0]])
     for side, run in enumerate((base, new)):
         for problem in tuned(run):

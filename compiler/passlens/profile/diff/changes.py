@@ -1,4 +1,4 @@
-"""Two runs matched by pass, problem, candidate and kernel."""
+"""Computes how the time of each pass, problem, candidate and kernel changed between two runs."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class LayerLaunches(NamedTuple):
 
 @dataclass
 class Change:
-    """One figure in both runs; None where a run lacks it."""
+    """One time in seconds, in both runs. It is None in a run that lacks it."""
 
     name: str
     before: float | None
@@ -62,12 +62,12 @@ class Change:
 
 
 def pass_changes(base: Run, new: Run) -> list[Change]:
-    """Wall seconds. A pass that runs several times in one place is summed."""
+    """Returns the change in each pass's wall time. The calls of a pass under one parent are summed."""
     return _passes(pass_tree(base), pass_tree(new))
 
 
 def problem_changes(base: Run, new: Run) -> list[Change]:
-    """Worker seconds of each problem, and below it of each candidate."""
+    """Returns the change in each problem's worker time, with its candidates as children."""
     changes = []
     for old, now in problem_pairs(base, new):
         problem = now or old
@@ -85,7 +85,7 @@ def problem_changes(base: Run, new: Run) -> list[Change]:
 
 
 def kernel_changes(base: Run, new: Run) -> list[Change]:
-    """Seconds in one inference."""
+    """Returns the change in each kernel's time per inference."""
     timed = [[summary for summary in kernel_summaries(run) if summary.time_us is not None] for run in (base, new)]
     changes = []
     for old, now in matched(timed[0], timed[1], lambda summary: summary.problem.id):

@@ -1,4 +1,4 @@
-"""All that is known of the change from one run to another."""
+"""The comparison of a new run with a baseline, and the pairing of two profiles' runs."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from passlens.profile.record import Run
 
 @dataclass(frozen=True)
 class Shift:
-    """A figure of both runs, in seconds."""
+    """The change in one figure, in seconds, judged against the noise."""
 
     before: float
     after: float
@@ -29,7 +29,7 @@ class Shift:
 
     @classmethod
     def between(cls, before: float, after: float, allowance: Allowance, proven: float = 0.0) -> Shift:
-        """`proven` is a part of the change that is no matter of the machine's speed."""
+        """Judges a change. `proven` is the part of it that is known not to depend on the machine's speed."""
         delta = after - before
         significant = abs(delta) > allowance.against(delta) or proven != 0
         least, most = delta - allowance.new_lost, delta + allowance.base_lost
@@ -49,17 +49,22 @@ class Shift:
 
 @dataclass(eq=False)
 class Comparison:
+    """A baseline and a new run, with the changes between them."""
+
     base: Run
     new: Run
 
     @property
     def other_work(self) -> list[str]:
-        """How the runs' workloads are known to differ."""
+        """The known differences between the runs' workloads."""
         return self.base.workload.differences(self.new.workload)
 
     @cached_property
     def causes(self) -> list[Cause]:
-        """Where a disturbance can explain the change, no pass or candidate is blamed for being slower."""
+        """The causes of the change in compile time.
+
+        If a disturbance can explain the change, no pass or candidate is blamed for being slower.
+        """
         shift = self.compile_time
         if shift is None or not shift.inconclusive:
             return self._attributed
@@ -73,7 +78,7 @@ class Comparison:
 
     @property
     def whole_command(self) -> bool:
-        """Whether the times are those of whole commands, as a log without pass times gives them."""
+        """Whether the compared times are of whole commands, which is all that a log without pass times gives."""
         return not (self.base.compile_s and self.new.compile_s) and bool(self.base.command_s and self.new.command_s)
 
     @cached_property
@@ -82,7 +87,7 @@ class Comparison:
         if not before or not after:
             return None
         allowance, delta = noise.compile_allowance(self.base, self.new, min(before, after)), after - before
-        # Work that only one run did is no noise, however small a part of the whole it is.
+        # Work that only one run did is not noise, however small a part of the whole it is.
         structural = sum(cause.seconds for cause in self._attributed if cause.kind in STRUCTURAL)
         explained = min(abs(structural), abs(delta)) > noise.START_JITTER_S and structural / delta > 0.5
         return Shift.between(before, after, allowance, structural if explained else 0.0)
@@ -101,19 +106,19 @@ class Comparison:
 
 
 def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:
-    """Pairs the runs that are most alike, in order. Two single runs are a pair, whatever they are."""
+    """Pairs each new run with the most similar baseline run. Two single runs always make a pair."""
     if len(base) == len(new) == 1:
         return [Comparison(base[0], new[0])]
     keys: list[Callable[[Run], object]] = [
-        lambda run: (run.workload.model, _effort(run), run.engine, run.target, run.precision, run.shapes),
-        lambda run: (run.workload.model, _effort(run), run.engine, run.target, run.precision),
-        lambda run: (run.workload.model, _effort(run), run.engine, run.shapes),
-        lambda run: (run.workload.model, _effort(run), run.engine),
-        lambda run: (run.workload.model, _effort(run), run.shapes),
-        lambda run: (run.workload.model, _effort(run)),
+        lambda run: (run.workload.model, _mode_and_budget(run), run.engine, run.target, run.precision, run.shapes),
+        lambda run: (run.workload.model, _mode_and_budget(run), run.engine, run.target, run.precision),
+        lambda run: (run.workload.model, _mode_and_budget(run), run.engine, run.shapes),
+        lambda run: (run.workload.model, _mode_and_budget(run), run.engine),
+        lambda run: (run.workload.model, _mode_and_budget(run), run.shapes),
+        lambda run: (run.workload.model, _mode_and_budget(run)),
     ]
     if all(len({run.workload.model for run in runs}) == 1 for runs in (base, new)):
-        keys.append(_effort)
+        keys.append(_mode_and_budget)
     partners: dict[int, int] = {}
     for key in keys:
         for number, run in enumerate(new):
@@ -123,5 +128,5 @@ def pair_runs(base: Sequence[Run], new: Sequence[Run]) -> list[Comparison]:
     return [Comparison(base[partners[number]], new[number]) for number in sorted(partners)]
 
 
-def _effort(run: Run) -> object:
+def _mode_and_budget(run: Run) -> object:
     return run.mode, run.options.get("tuning_budget")

@@ -1,4 +1,4 @@
-"""The limits of `--fail-on`."""
+"""Parses and checks the limits of `--fail-on`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.record import Outcome, Run, RunState
 
 _SCALES = {"%": 0.01, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6}
-_NEGLIGIBLE = 0.1  # of a baseline's figure, lost to a disturbance
+_NEGLIGIBLE = 0.1  # a baseline that lost less than this share to a disturbance counts as undisturbed
 _FORMS = "Use compile-time=20%, compile-time=30s, latency=5%, latency=0.1ms or skipped=N."
 
 
@@ -28,7 +28,7 @@ class Result(Enum):
 
 @dataclass(frozen=True)
 class Limit:
-    """How much a figure may rise."""
+    """A limit on how much a figure may rise."""
 
     text: str
     figure: str
@@ -37,6 +37,7 @@ class Limit:
 
     @classmethod
     def parse(cls, text: str) -> Limit:
+        """Parses a limit such as `latency=5%`."""
         figure, _, value = (part.strip() for part in text.lower().replace("_", "-").partition("="))
         if figure == "skipped" and re.fullmatch(r"\+?\d+", value):
             return cls(text, figure, int(value))
@@ -71,6 +72,7 @@ class Limit:
         return self.figure.replace("-", " ")
 
     def shift(self, comparison: Comparison) -> Shift:
+        """Returns the change in the limited time. Raises ProfileError unless both runs measured it."""
         shift = comparison.latency if self.figure == "latency" else comparison.compile_time
         if shift is None:
             remedy = (comparison.new.unknown | comparison.base.unknown).get(self.figure_name, "drop that limit")
@@ -82,5 +84,5 @@ class Limit:
 
 
 def skips(run: Run) -> int:
-    """Without those over budget, whose number varies from run to run."""
+    """Counts the skipped configs. Those over the tuning budget are left out, since their number varies between runs."""
     return count(run, lambda candidate: candidate.outcome.skipped and candidate.outcome is not Outcome.OVER_BUDGET)

@@ -1,4 +1,4 @@
-"""The schema of a profile. None always means "not measured"; all times of a run are seconds on one clock."""
+"""The schema of a profile. None always means "not measured". All times of a run are seconds on one clock."""
 
 from passlens.profile.outcomes import Outcome, SkipKind, SkipReason
 from passlens.profile.record.capabilities import Capabilities, usual_capabilities

@@ -1,4 +1,4 @@
-"""What a compiler can tell about a run. The run records it, so that no analysis has to know the compiler."""
+"""What a compiler reports about a run. The run stores this, so that no analysis has to test the compiler's name."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Capabilities:
-    """Says how a run's figures were obtained, and which details it has. The defaults claim nothing."""
+    """How a run's figures were obtained, and which details it has. The defaults claim nothing."""
 
     compile_covers: str = "what it reports"  # completes "The compile time covers"
     latency_method: str = "its own method"  # completes "The latency is timed by"
-    cpu_latency_method: str | None = None  # where it is another on the CPU
+    cpu_latency_method: str | None = None  # set if the CPU is timed differently
 
-    pass_starts: bool = False  # It tells when each pass began. Otherwise the passes are laid end to end.
+    pass_starts: bool = False  # It reports each pass's start. Otherwise the passes are laid end to end.
     back_end_passes: bool = False  # Its back end is made of passes too, such as MIGraphX's memory colouring.
-    candidate_costs: bool = False  # It tells each candidate's build time, by back-end stage.
-    search_space: bool = False  # It tells the heuristic's pick, the quick-tune list and the pruned configs.
+    candidate_costs: bool = False  # It reports each candidate's build time, by back-end stage.
+    search_space: bool = False  # It reports the heuristic's pick, the quick-tune list and the pruned configs.
     always_counts_skips: bool = False  # It counts skipped configs even when it lists no tuning problems.
     builds_each_use: bool = False  # It builds an untuned op again for each use.
     problems_are_kernels: bool = False  # Each problem becomes one kernel, and is named after its sizes.
@@ -28,7 +28,7 @@ class Capabilities:
 
 
 PASSLENS = Capabilities(
-    "all from its start-up to a loaded program",
+    "everything from start-up to a loaded program",
     "device events around a graph replay",
     "a clock in its thread pool",
     pass_starts=True,
@@ -49,7 +49,7 @@ MIGRAPHX = Capabilities(
     builds_each_use=True,
 )
 ONNX_RUNTIME = Capabilities(
-    "the making of a session", "the host's clock around a call from Python", pass_starts=True, back_end_passes=True
+    "creating the session", "the host's clock around a call from Python", pass_starts=True, back_end_passes=True
 )
 TENSORRT = Capabilities("the engine's build", "trtexec, with device events and its own inputs", back_end_passes=True)
 
@@ -57,5 +57,5 @@ _BY_COMPILER = {"passlens": PASSLENS, "migraphx": MIGRAPHX, "onnxruntime": ONNX_
 
 
 def usual_capabilities(compiler: str) -> Capabilities:
-    """Returns what the compiler of this name tells, for a run that has not recorded it."""
+    """Returns the capabilities of the named compiler, for a run that has not recorded its own."""
     return _BY_COMPILER.get(compiler, Capabilities())

@@ -1,4 +1,4 @@
-"""Measured figures, and the bounds that a stored one must keep to."""
+"""Timings and measurements of outside load, and the bounds that stored numbers must lie within."""
 
 from __future__ import annotations
 
@@ -21,23 +21,23 @@ Samples = Annotated[list[Amount], Meta(min_length=1)]
 
 @dataclass
 class Timing:
-    """Raw samples of one measurement in microseconds, in rounds that were taken at different moments."""
+    """The raw samples of one measurement, in microseconds, grouped in rounds that were taken at different moments."""
 
     rounds: Annotated[list[Samples], Meta(min_length=1)]
 
     @property
     def fastest_rounds(self) -> list[float]:
-        """The medians of the fastest rounds, in order. Whatever else a machine does can only slow a round."""
+        """The sorted medians of the fastest rounds. Other work on the machine can only slow a round."""
         return sorted(map(statistics.median, self.rounds))[:FASTEST_ROUNDS]
 
     @property
     def median(self) -> float:
-        """The figure that stands for the measurement."""
+        """The figure reported for the measurement: the median of the fastest rounds."""
         return statistics.median(self.fastest_rounds)
 
     @property
     def noise(self) -> float | None:
-        """The spread between the quietest rounds' medians: their interquartile range. Unknown with a single round."""
+        """The interquartile range of the fastest rounds' medians, or None if there is a single round."""
         medians = self.fastest_rounds
         if len(medians) < 2:
             return None
@@ -50,7 +50,7 @@ class Timing:
         return statistics.median(map(statistics.median, self.rounds))
 
     def percentile(self, percent: int) -> float | None:
-        """Of all samples. Unknown unless they are so many that one lies beyond it."""
+        """Returns a percentile of all samples, or None if they are too few for any to lie above it."""
         samples = sorted(itertools.chain.from_iterable(self.rounds))
         beyond = len(samples) * (100 - percent) // 100
         return samples[-beyond - 1] if beyond else None
@@ -58,13 +58,13 @@ class Timing:
 
 @dataclass
 class Disturbance:
-    """What else the machine did during a stretch of a run. Processor time is summed over the cores."""
+    """The outside load on the machine during part of a run. CPU time is summed over the cores."""
 
-    seconds: Annotated[float, Meta(gt=0, le=1e30)]  # of wall time
-    own_s: Amount  # the run's processor time
-    waited_s: Amount  # its threads were ready, and had no core
-    other_s: Amount  # the processor time of other programs, on the cores that the run may use
-    stolen_s: Amount  # a hypervisor gave to other machines, of each core
-    pace_us: Amount | None = None  # of a fixed piece of work between the rounds: how fast the cores were
-    gpu_users: Count | None = None  # other processes
-    gpu_clock: Amount | None = None  # as a share of its highest; 1 unless it was throttled
+    seconds: Annotated[float, Meta(gt=0, le=1e30)]  # wall time
+    own_s: Amount  # the run's own CPU time
+    waited_s: Amount  # how long its threads were ready to run, but had no core
+    other_s: Amount  # the CPU time of other programs, on the cores that the run may use
+    stolen_s: Amount  # steal time: what a hypervisor gave to other machines, per core
+    pace_us: Amount | None = None  # the CPU speed probe: the time of a fixed piece of work between rounds
+    gpu_users: Count | None = None  # the number of other processes on the GPU
+    gpu_clock: Amount | None = None  # as a share of the highest clock; 1 unless the GPU was throttled

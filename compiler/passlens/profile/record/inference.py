@@ -1,4 +1,4 @@
-"""What one inference runs: its launches and its segments."""
+"""The kernel launches and segments that make up one inference."""
 
 from __future__ import annotations
 
@@ -18,40 +18,43 @@ class Launch:
     onnx_nodes: list[str] = field(default_factory=list)
     time_us: Amount | None = None
     provider: str | None = None  # the execution provider that ran a node of ONNX Runtime
-    anchors: list[str] = field(default_factory=list)  # those of its nodes that do the work, where the compiler says
+    anchors: list[str] = field(default_factory=list)  # the nodes that do the main work, if the compiler says
 
 
 class Engine(StrEnum):
+    """What runs a segment: Passlens's kernels, or ONNX Runtime on the host."""
+
     PASSLENS = "passlens"
     ONNX_RUNTIME = "onnxruntime"
 
 
 @dataclass
 class Segment:
-    """A part of a model that one engine runs in one go."""
+    """A part of a model that one engine runs in one call."""
 
     engine: Engine
     nodes: list[str] = field(default_factory=list)
-    reasons: dict[str, str] = field(default_factory=dict)  # by node. Other nodes on the host are light work after these
+    # Why each node is on the host. Host nodes without a reason are cheap ones that follow those with one.
+    reasons: dict[str, str] = field(default_factory=dict)
     guards: list[str] = field(default_factory=list)  # the tensors whose values it is compiled for
-    shapes_from_data: bool = False  # of its inputs
+    shapes_from_data: bool = False  # its input shapes depend on the data
     time_us: Amount | None = None
-    transfer_us: Amount | None = None  # of copying a compiled segment's inputs to the device, and its results back
+    transfer_us: Amount | None = None  # for copying a compiled segment's inputs to the device, and its results back
     transfer_bytes: Count | None = None
 
     @property
     def title(self) -> str:
-        """For messages."""
+        """The segment's name in messages."""
         first, others = next(iter(self.reasons or self.nodes), "none"), len(self.nodes) - 1
         return f"the node '{first}'" + (f" with {others:,} more" if others > 0 else "")
 
     @property
     def depends_on_data(self) -> bool:
-        """Whether it is compiled for values or shapes that other inputs of the same shapes may change."""
+        """Whether it is compiled for values or shapes that can differ between model inputs of one shape."""
         return self.engine is Engine.PASSLENS and (self.shapes_from_data or bool(self.guards))
 
     def within(self, outer: Segment) -> Segment:
-        """As a part of a compiled segment that had to be cut further."""
+        """Returns this segment as part of `outer`, a compiled segment that was split further, with its guards."""
         if self.engine is not Engine.PASSLENS:
             return self
         from_data = self.shapes_from_data or outer.shapes_from_data

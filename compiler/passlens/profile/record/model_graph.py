@@ -9,15 +9,17 @@ import msgspec
 
 ModulePath = tuple[str, ...]  # from the outermost module; empty for the model itself
 MAX_WEIGHTS = 1 << 48
-MAX_DEPTH = 32  # of a path; modules below that are not told apart
+MAX_DEPTH = 32  # the longest module path; deeper modules are merged into their parent
 
 
 class GraphNode(msgspec.Struct, omit_defaults=True):
+    """One ONNX node."""
+
     name: str
     operator: str
-    module: int = 0  # its place in the graph's modules
-    sources: list[int] = msgspec.field(default_factory=list)  # the places of the nodes whose results it reads
-    weights: Annotated[int, msgspec.Meta(ge=0, le=MAX_WEIGHTS)] = 0  # the elements of its largest constant operand
+    module: int = 0  # an index into the graph's modules
+    sources: list[int] = msgspec.field(default_factory=list)  # the indices of the nodes whose results it reads
+    weights: Annotated[int, msgspec.Meta(ge=0, le=MAX_WEIGHTS)] = 0  # the size of its largest constant operand
     constant: bool = False  # its result follows from weights and shapes alone
     reads_input: bool = False
     gives_output: bool = False
@@ -25,6 +27,8 @@ class GraphNode(msgspec.Struct, omit_defaults=True):
 
 @dataclass
 class ModelGraph:
+    """The nodes of a model, and the paths of the modules that they belong to."""
+
     nodes: list[GraphNode]  # in the model's order
     modules: list[ModulePath]
 
@@ -38,7 +42,7 @@ class ModelGraph:
 
     @classmethod
     def of(cls, nodes: list[GraphNode], paths: list[ModulePath]) -> ModelGraph:
-        """Of nodes with a path for each."""
+        """Builds a graph from nodes and the module path of each."""
         places: dict[ModulePath, int] = {}
         for node, path in zip(nodes, paths, strict=True):
             node.module = places.setdefault(path[:MAX_DEPTH], len(places))

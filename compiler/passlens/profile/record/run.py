@@ -1,4 +1,4 @@
-"""A run, and a profile of runs."""
+"""A run, which is one compile with its measurements, and a profile, which holds several runs."""
 
 from __future__ import annotations
 
@@ -54,20 +54,20 @@ class Run:
     reference_latency: Timing | None = None  # optimised ONNX Runtime on the host's CPU
     verification: Verification = field(default_factory=Verification)
     source: str | None = None  # names the log that the run was read from
-    unknown: dict[str, str] = field(default_factory=dict)  # what the source lacks, with what would have recorded it
-    title: str | None = None  # of a run that its mode does not tell from others, such as a log's
-    command_s: Amount | None = None  # of the whole command, where the source gives it
-    segments: list[Segment] = field(default_factory=list)  # none where the model is compiled whole
+    unknown: dict[str, str] = field(default_factory=dict)  # each figure that is missing, with how to record it
+    title: str | None = None  # names a run whose mode does not identify it, such as a log's
+    command_s: Amount | None = None  # the duration of the whole command, if the log gives it
+    segments: list[Segment] = field(default_factory=list)  # empty if the model is compiled whole
     compiler: Compiler = field(default_factory=Compiler)
-    shapes: dict[str, list[Count]] | None = None  # of the inputs, as they were bound
-    warnings: list[str] = field(default_factory=list)  # those met while it ran; `trust.warnings` has all
-    latency_with_copies: Timing | None = None  # of `Program.run` from and to the host's arrays, on its clock
+    shapes: dict[str, list[Count]] | None = None  # the input shapes, as they were bound
+    warnings: list[str] = field(default_factory=list)  # those raised during the run; `run_warnings` adds more
+    latency_with_copies: Timing | None = None  # `Program.run` from and to host arrays, on the host's clock
     compile_disturbance: Disturbance | None = None
     timing_disturbance: Disturbance | None = None
-    name: str | None = None  # the user's own
+    name: str | None = None  # given by the user
     note: str | None = None
     graph: ModelGraph | None = None
-    declared_work: Workload | None = None  # of a log, by the user's word
+    declared_work: Workload | None = None  # for a log: the workload that the user says it is of
     variants: list[Variant] = field(default_factory=list)
     capabilities: Capabilities = PASSLENS
 
@@ -77,18 +77,18 @@ class Run:
 
     @property
     def reports_tuning(self) -> bool:
-        """Whether its count of skipped configs means something."""
+        """Whether the run reports skipped configs, so that a count of zero really means none."""
         return self.capabilities.always_counts_skips or "tuning problems" not in self.unknown
 
     @property
     def engine(self) -> str:
-        """The compiler as `--compiler` names it: with ONNX Runtime's provider, unless that is the CPU's."""
+        """The compiler as `--compiler` names it. That includes ONNX Runtime's provider, unless it is the CPU's."""
         provider = self.options.get("provider", "cpu")
         return self.compiler.name if provider == "cpu" else f"{self.compiler.name}:{provider}"
 
     @property
     def engine_label(self) -> str | None:
-        """The engine as labels show it. They leave out the default one."""
+        """The engine's name for labels, or None for the default engine."""
         return None if self.engine == Compiler().name else self.engine
 
     @property
@@ -100,12 +100,12 @@ class Run:
 
     @property
     def device_bytes(self) -> int | None:
-        """What the program allocates: its weights, and one arena for inputs, outputs and all between."""
+        """The device memory that the program allocates: its weights, and one arena for all other tensors."""
         return None if self.arena_bytes is None else self.arena_bytes + (self.weight_bytes or 0)
 
     @property
     def variants_ratio(self) -> float | None:
-        """The latency with the variants that were kept, over that without them. Each was timed in a race of its own."""
+        """The latency with the kept variants, divided by that without them. Each had its own A/B timing."""
         kept = [variant for variant in self.variants if variant.kept]
         ratios = [each.after_us / each.before_us for each in kept if each.after_us and each.before_us]
         return math.prod(ratios) if ratios else None
@@ -124,7 +124,7 @@ class Run:
 
     @property
     def label(self) -> str:
-        """The name or the title; else the mode, with the tuning budget if there was one."""
+        """The run's name or title if it has one, and otherwise its mode and any tuning budget."""
         if given := self.name or self.title:
             return given
         budget = self.options.get("tuning_budget")
@@ -138,6 +138,7 @@ class Run:
         return next((problem for problem in self.problems if problem.id == problem_id), None)
 
     def candidates(self) -> Iterator[tuple[Problem, Candidate]]:
+        """Yields every candidate of the run, with its problem."""
         for problem in self.problems:
             for candidate in problem.candidates:
                 yield problem, candidate
@@ -145,7 +146,7 @@ class Run:
 
 @dataclass
 class Profile:
-    """Runs, and the texts (IR, source, assembly) that they name by id."""
+    """A list of runs, and the artifacts (IR, source, assembly) that they refer to by id."""
 
     runs: list[Run] = field(default_factory=list)
     artifacts: MutableMapping[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What a run was made of, with and on."""
+"""The model, hardware and compiler of a run."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from passlens.profile.record.figures import Amount, Count
 
 
 class Origin(StrEnum):
-    """Whether Passlens watched a run, or read of it afterwards."""
+    """Where a run comes from: Passlens profiled it live, or read it from a log."""
 
     LIVE = "live"
     LOG = "log"
@@ -30,6 +30,8 @@ class TensorInfo:
 
 @dataclass
 class ModelInfo:
+    """A model's identity, inputs, outputs and operators."""
+
     name: str
     path: str | None = None
     sha256: str | None = None
@@ -40,12 +42,12 @@ class ModelInfo:
     outputs: list[TensorInfo] = field(default_factory=list)
     operators: dict[str, Count] = field(default_factory=dict)
     unsupported: dict[str, list[str]] = field(default_factory=dict)  # node names by operator
-    at_fault: dict[str, str] = field(default_factory=dict)  # by node, why the model cannot run
+    at_fault: dict[str, str] = field(default_factory=dict)  # why the model cannot run, by node
 
 
 @dataclass
 class Hardware:
-    """Where a run was made. `device` is None when it was only compiled."""
+    """The machine and device of a run. `device` is None if the model was only compiled."""
 
     device: str | None = None
     units: Count | None = None  # multiprocessors, or CPU threads
@@ -55,15 +57,15 @@ class Hardware:
     host_cores: Count | None = None
     system: str | None = None
     remote: str | None = None  # the ssh destination, if the run was made on another machine
-    # Measured ceilings: of a large matrix product, and of a large copy.
+    # The roofline's ceilings, measured with a large matmul and a large copy.
     peak_flops: Amount | None = None
     peak_bytes_per_s: Amount | None = None
-    peak_operands: str | None = None  # the type that this product multiplied
+    peak_operands: str | None = None  # the operand type of that matmul
 
 
 @dataclass(frozen=True)
 class Compiler:
-    """The compiler whose run this is."""
+    """The compiler that made a run."""
 
     name: str = "passlens"  # or migraphx, onnxruntime, tensorrt
     version: str | None = None

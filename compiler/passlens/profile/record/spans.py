@@ -1,4 +1,4 @@
-"""Stretches of work, on the lanes of one clock."""
+"""Spans: timed pieces of work on the tracks of a timeline. The stored name of a track is `lane`."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ MAIN_LANE = "main"
 BENCHMARK_LANE = "benchmark"
 SEGMENT_LANE = "segments"
 MEASURE_LANE = "measure"  # what follows the compile: timing and verifying
-BEFORE_LANE = "before the compile"  # work that another compiler counts as no part of its compile time
+BEFORE_LANE = "before the compile"  # work that another compiler leaves out of its compile time
 
 
 class Stage(StrEnum):
-    """The part of a run that a span belongs to, in order."""
+    """The part of a run that a span belongs to. The members are in the order in which they happen."""
 
     START_UP = "start-up"
     LOAD = "load"
@@ -30,7 +30,7 @@ class Stage(StrEnum):
 
 @dataclass
 class Span:
-    """A stretch of work. Top-level spans of the main lane add up to the compile time; other lanes overlap them."""
+    """A timed piece of work. The main track's top-level spans add up to the compile time; other tracks overlap them."""
 
     id: int
     parent: int | None

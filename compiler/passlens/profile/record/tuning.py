@@ -1,4 +1,4 @@
-"""The problems that a compile tunes, and what became of their candidates."""
+"""The problems (distinct kernels) that a compile tunes, and their candidates."""
 
 from __future__ import annotations
 
@@ -7,29 +7,29 @@ from dataclasses import dataclass, field
 from passlens.profile.outcomes import Outcome, SkipKind
 from passlens.profile.record.figures import Amount, Count, Timing
 
-UNNAMED = "unnamed #"  # begins the config of a candidate that a log counts but does not name
+UNNAMED = "unnamed #"  # the prefix of a config that a log counts but does not name
 
 
 @dataclass
 class Trial:
-    """A candidate's turn in the linked model, in the place of the best config until then."""
+    """The A/B timing of a runner-up inside the whole model, against the best config so far."""
 
-    against: str
-    before_us: Amount  # of a whole inference
+    against: str  # the best config so far
+    before_us: Amount  # the time of a whole inference
     after_us: Amount
-    companions: Count = 0  # other problems' candidates that had their turn with it
+    companions: Count = 0  # how many candidates of other problems were swapped in at the same time
 
 
 @dataclass
 class Variant:
-    """The whole model with one pass more or less, timed against the best form until then."""
+    """The model compiled with one pass added or left out, and timed against the best version so far."""
 
-    name: str  # of the pass
+    name: str  # the pass
     is_added: bool
     kept: bool = False
-    before_us: Amount | None = None  # of a whole inference, both tuned as in balanced mode
+    before_us: Amount | None = None  # a whole inference; both sides are tuned as in balanced mode
     after_us: Amount | None = None
-    reason: str | None = None  # where the times do not explain the outcome
+    reason: str | None = None  # set if the times do not explain the outcome
 
     @property
     def label(self) -> str:
@@ -38,12 +38,12 @@ class Variant:
 
 @dataclass
 class Candidate:
-    """One perf config of one problem, and what became of it."""
+    """One perf config of one problem, with its outcome and measurements."""
 
     config: str
     outcome: Outcome
     reason: str | None = None
-    message: str | None = None  # the tool chain's own words
+    message: str | None = None  # the tool chain's error message
     selected: bool = False
     heuristic: bool = False  # what eager mode picks
     compile_s: Amount | None = None
@@ -58,7 +58,7 @@ class Candidate:
     shared_bytes: Count | None = None
     spill_bytes: Count | None = None
     artifacts: dict[str, str] = field(default_factory=dict)  # ids by kind: source, mlir, assembly
-    obstacle: SkipKind | None = None  # where there is more to say of a skip than its outcome
+    obstacle: SkipKind | None = None  # the kind of skip, if the outcome alone does not give it
     trial: Trial | None = None
 
     @property
@@ -73,13 +73,13 @@ class Candidate:
 
     @property
     def cost_s(self) -> float:
-        """Worker time that the candidate took. Sums of it are not wall time."""
+        """The worker time spent on building and benchmarking it. A sum of these is not wall time."""
         return (self.compile_s or 0.0) + (self.benchmark_s or 0.0)
 
 
 @dataclass
 class Problem:
-    """A distinct kernel to tune. Its id comes from its operations, shapes and types."""
+    """A distinct kernel to tune. Its id is derived from its operations, shapes and types."""
 
     id: str
     name: str
@@ -93,12 +93,14 @@ class Problem:
     size_class: str | None = None  # the quick-tune list that applies
     ir: str | None = None  # artifact id
     candidates: list[Candidate] = field(default_factory=list)
-    operands: str | None = None  # of a product or an attention: the type that it multiplies, such as f16 or i8
+    operands: str | None = None  # for a matmul or attention: the operand type, such as f16 or i8
 
     @property
     def winner(self) -> Candidate | None:
+        """The candidate that the program uses."""
         return next((candidate for candidate in self.candidates if candidate.selected), None)
 
     @property
     def eager_pick(self) -> Candidate | None:
+        """The heuristic's candidate, which eager mode uses."""
         return next((candidate for candidate in self.candidates if candidate.heuristic), None)

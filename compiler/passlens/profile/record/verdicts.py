@@ -1,4 +1,4 @@
-"""What verification found."""
+"""The results of verification."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Verdict(StrEnum):
 
 @dataclass
 class OutputCheck:
-    """One output against the reference. The errors are None where they are not finite."""
+    """The comparison of one output with the reference. An error that is not finite is None."""
 
     name: str
     passed: bool
@@ -29,7 +29,7 @@ class OutputCheck:
 
 @dataclass
 class Divergence:
-    """The first kernel whose result is not the reference's."""
+    """The first kernel whose result differs from the reference."""
 
     kernel: str
     problem: str | None
@@ -39,13 +39,15 @@ class Divergence:
 
 @dataclass
 class Verification:
+    """The verdict on a run's results, with its evidence."""
+
     status: Verdict = Verdict.NOT_RUN
     reference: str | None = None
     message: str | None = None
     outputs: list[OutputCheck] = field(default_factory=list)
     divergence: Divergence | None = None
     empty: bool = False  # the check was tried, and compared nothing
-    of_parts: bool = False  # the errors are of kernels or segments, as some profiles of formats 1 and 2 have them
+    of_parts: bool = False  # the errors cover only kernels or segments, as in some profiles of formats 1 and 2
 
     @property
     def error(self) -> float | None:

@@ -1,4 +1,4 @@
-"""What "the same work" means. Runs of different workloads are never repeats of each other."""
+"""Defines when two runs do the same work. Runs of different workloads never count as repeats of each other."""
 
 from __future__ import annotations
 
@@ -7,22 +7,22 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Workload:
-    """A model, and the shapes of its inputs. None is unknown."""
+    """A model and the shapes of its inputs. A field that is None is unknown."""
 
     model: str | None = None  # its name
     sha256: str | None = None
-    shapes: dict[str, list[int]] | None = None  # those that were bound, by flags or by the arrays of --inputs
+    shapes: dict[str, list[int]] | None = None  # as bound by flags or by the arrays of --inputs
     batch: str | None = None  # as a log's command gives it; a log has no shapes
     until: str | None = None  # the node or tensor at which the model was cut
 
     @property
     def key(self) -> tuple[object, ...]:
-        """Equal for the same work. A model is the same under any name."""
+        """A value that is equal for equal workloads. A renamed model is still the same model."""
         shapes = sorted((name, tuple(sizes)) for name, sizes in (self.shapes or {}).items())
         return self.sha256 or self.model, self.batch, self.until, *shapes
 
     def differences(self, other: Workload) -> list[str]:
-        """What is known to differ, each as `this against that`."""
+        """Returns the known differences, each in the form "this against that"."""
         found = []
         if self.sha256 and other.sha256:
             if self.sha256 != other.sha256 and self.model == other.model:
@@ -43,4 +43,5 @@ class Workload:
 
 
 def shape_text(sizes: list[int]) -> str:
+    """Returns a shape in the form `1x3x224x224`."""
     return "x".join(map(str, sizes)) or "a scalar"

@@ -61,7 +61,7 @@ def cause_row(cause: Cause, comparison: Comparison) -> CauseRow:
 
 
 def main_causes(causes: Sequence[CauseRow]) -> list[CauseRow]:
-    """With the small ones joined into one, so that they still add up."""
+    """Returns the causes with the small ones merged into one row, so that they still add up."""
     least = sum(abs(cause.seconds) for cause in causes) * _SMALL_SHARE
     small = [cause.seconds for cause in causes if abs(cause.seconds) < least]
     if len(small) < 2:

@@ -1,4 +1,4 @@
-"""A comparison as the JSON data that `--json` prints, and as the rows of text that every other form shows."""
+"""The titles, tables and notes of a comparison, which the window, the terminal and reports all show."""
 
 from __future__ import annotations
 
@@ -16,17 +16,20 @@ from passlens.profile.record import Origin, Run
 from passlens.profile.text import facts, run_warnings, side_by_side, units
 from passlens.profile.text.cause_rows import CauseRow
 
-PASSES, PROBLEMS = "Passes (wall time)", "Problems (worker time)"
+PASSES, PROBLEMS = "Passes (wall time)", "Tuning (worker time)"
 LAYERS, KERNELS = "Layers (time in one inference)", "Kernels (time in one inference)"
 _NOTABLY_SLOWER = 0.1
 
 
 def name_of(run: Run, among: Sequence[Run] = ()) -> str:
-    """With its sizes and its precision, where one of `among` has the same name and differs in those."""
+    """Returns a run's name.
+
+    It includes the sizes or the precision, if a run of the same name in `among` differs in those.
+    """
     name = _plain_name(run)
-    namesakes = [other for other in among if _plain_name(other) == name]
-    sizes = facts.sizes(run) if any(other.shapes != run.shapes for other in namesakes) else None
-    precision = run.precision if any(other.precision != run.precision for other in namesakes) else None
+    same_name = [other for other in among if _plain_name(other) == name]
+    sizes = facts.sizes(run) if any(other.shapes != run.shapes for other in same_name) else None
+    precision = run.precision if any(other.precision != run.precision for other in same_name) else None
     return " · ".join(filter(None, (name, sizes, precision)))
 
 
@@ -43,15 +46,20 @@ def _plain_name(run: Run) -> str:
 
 
 def signed(seconds: float) -> str:
+    """Returns a change in seconds with its sign and unit."""
     return ("+" if seconds > 0 else "") + units.seconds(seconds)
 
 
 def amount(cause: CauseRow) -> str:
+    """Returns a cause's time, marked if it is an estimate."""
     return f"about {signed(cause.seconds)}" if cause.estimated else signed(cause.seconds)
 
 
 def listings(comparison: Comparison) -> dict[str, list[changes.Change]]:
-    """By title; the largest change first. Of two compilers only the layers match, so the other lists are empty."""
+    """Returns the tables of changes by title, each with the largest change first.
+
+    Two compilers have only layers in common, so the other tables are then empty.
+    """
     base, new = comparison.base, comparison.new
     if base.compiler.name != new.compiler.name:
         return {LAYERS: comparison.layers, PASSES: [], PROBLEMS: [], KERNELS: []}
@@ -69,7 +77,7 @@ def listings(comparison: Comparison) -> dict[str, list[changes.Change]]:
 
 
 def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
-    """Each figure with its name, its two values, and its change."""
+    """Returns a row for each main figure: its name, its two values, and its change."""
     runs = comparison.base, comparison.new
 
     def times(name: str, values: list[float | None], shift: Shift | None) -> tuple[str, str, str, str]:
@@ -80,7 +88,7 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
         if shift is None:
             return name, before, after, ""
         if shift.inconclusive:
-            judgement = "inconclusive: a disturbance could explain it"
+            judgement = "inconclusive: a busy machine could explain it"
         elif abs(shift.delta) > shift.noise or not shift.significant:
             side = "outside" if shift.significant else "inside"
             judgement = f"{side} the ±{units.seconds(shift.noise)} allowed for noise"
@@ -101,7 +109,7 @@ def headline(comparison: Comparison) -> list[tuple[str, str, str, str]]:
             comparison.compile_time,
         ),
         times("Latency", [run.latency_us and run.latency_us / 1e6 for run in runs], comparison.latency),
-        counts("Problems", *(len(matching.tuned(run)) if counts_candidates(run) else None for run in runs)),
+        counts("Distinct kernels", *(len(matching.tuned(run)) if counts_candidates(run) else None for run in runs)),
         counts("Candidates built", *(count(run, built) if counts_candidates(run) else None for run in runs)),
         counts("Skipped configs", *map(_skipped, runs)),
     ]
@@ -112,7 +120,7 @@ def _skipped(run: Run) -> int | None:
 
 
 def caveats(comparison: Comparison, with_sources: bool = True, with_warnings: bool = True) -> list[str]:
-    """Where the figures come from if not from Passlens, and what is missing from them."""
+    """Returns the notes that belong beside a comparison: its sources, warnings and missing figures."""
     notes = []
     for side, run in (("Baseline", comparison.base), ("New", comparison.new)):
         notes += [f"{side}: {text}." for text in (run.source if with_sources else None, run.error) if text]
@@ -124,13 +132,11 @@ def caveats(comparison: Comparison, with_sources: bool = True, with_warnings: bo
         ("new run", comparison.new, comparison.base),
     ):
         if (share := slower_cores(run, other) or 0) > _NOTABLY_SLOWER:
-            notes.append(
-                f"The cores did a fixed piece of work {units.percent(share)} slower while the {name} was timed."
-            )
+            notes.append(f"A CPU speed probe ran {units.percent(share)} slower while the {name} was timed.")
         if (share := slower_shared_kernels(run, other)) > _NOTABLY_SLOWER:
             notes.append(f"The kernels that both runs share were at least {units.percent(share)} slower in the {name}.")
     if unknown := comparison.base.unknown | comparison.new.unknown:
         notes.append("Unknown: " + "; ".join(f"{what} ({remedy})" for what, remedy in unknown.items()) + ".")
     if any(cause.estimated for cause in comparison.causes):
-        notes.append("The parts of tuning time are estimates: each candidate is given an equal share.")
+        notes.append("The split of the tuning time is an estimate: each candidate is given an equal share.")
     return notes

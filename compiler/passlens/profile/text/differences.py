@@ -10,15 +10,15 @@ from passlens.profile.text.facts import inputs, set_options
 
 
 def differences(comparison: Comparison) -> dict[str, tuple[str, str]]:
-    """The options, versions, hardware and model of each run, where they are not the same."""
+    """Returns the options, versions, hardware and model details that differ, each as (baseline, new)."""
     base, new = comparison.base, comparison.new
     old, now = _facts(base), _facts(new)
     names = list(old | now)
     if base.compiler.name != new.compiler.name:  # each has options and packages that mean nothing to the other
         names = [name for name in names if (name in old and name in now) or not name.startswith(("option", "version"))]
     else:
-        untold = {"input shapes", "compiler setting"} & (old.keys() ^ now.keys())  # as by a profile of 0.1.0
-        names = [name for name in names if name not in untold]
+        unrecorded = {"input shapes", "compiler setting"} & (old.keys() ^ now.keys())  # format 1 did not store these
+        names = [name for name in names if name not in unrecorded]
     pairs = {name: (old.get(name, "none"), now.get(name, "none")) for name in names}
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 

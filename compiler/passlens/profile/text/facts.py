@@ -1,4 +1,4 @@
-"""What identifies a run, in words: the same in the window, the terminal and every report."""
+"""Short descriptions of a run's settings and results, which the window, the terminal and reports share."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _VERDICTS = {
 
 
 def usual_run(runs: Sequence[Run]) -> Run:
-    """The run to show first."""
+    """Returns the run to show first: a finished one in balanced mode without a budget, if there is one."""
     whole = [run for run in runs if run.state is RunState.FINISHED] or runs
     return next(
         (run for run in whole if run.mode == "balanced" and run.options.get("tuning_budget") is None), whole[-1]
@@ -36,6 +36,7 @@ def usual_run(runs: Sequence[Run]) -> Run:
 
 
 def latency(timing: Timing | None) -> str:
+    """Returns a latency with its noise, such as `353 µs ± 290 ns`."""
     if timing is None:
         return units.NOT_MEASURED
     noise = timing.noise
@@ -43,7 +44,7 @@ def latency(timing: Timing | None) -> str:
 
 
 def serving(run: Run) -> str:
-    """What matters to a server beside the latency, as far as it was measured."""
+    """Lists the measured figures that matter to a server: tail latencies, the latency with copies, and memory."""
     times = {f"p{percent}": run.latency.percentile(percent) for percent in (90, 99)} if run.latency else {}
     if run.latency_with_copies:
         times["with inputs and outputs copied"] = run.latency_with_copies.median
@@ -54,7 +55,7 @@ def serving(run: Run) -> str:
 
 
 def verdict(run: Run) -> str:
-    """As it stands beside a latency."""
+    """Returns the verification's result as it appears beside a latency, such as "verified"."""
     if run.verification.empty:
         return "could not be verified"
     if _awaits_check(run):
@@ -63,7 +64,7 @@ def verdict(run: Run) -> str:
 
 
 def outcome_of_check(run: Run) -> str:
-    """As it stands after the word "verification"."""
+    """Returns the verification's result as it appears after the word "verification", such as "passed"."""
     if run.verification.empty:
         return "could not run"
     return "to come" if _awaits_check(run) else run.verification.status.replace("_", " ")
@@ -75,6 +76,7 @@ def _awaits_check(run: Run) -> bool:
 
 
 def verification(run: Run) -> str:
+    """Returns the verification's result with its reference, and its message or error."""
     check, text = run.verification, outcome_of_check(run)
     if check.reference:
         text += f" against {check.reference}"
@@ -86,7 +88,7 @@ def verification(run: Run) -> str:
 
 
 def sizes(run: Run) -> str:
-    """The sizes of the symbolic dimensions where those were given, or else the first input's shape."""
+    """Lists the sizes of the symbolic dimensions if those were given, and otherwise the first input's shape."""
     if named := run.options.get("dim_params"):
         return ", ".join(f"{name} {size}" for name, size in named.items())
     return next((shape_text(shape) for shape in (run.shapes or {}).values()), "")
@@ -97,6 +99,7 @@ def inputs(run: Run) -> str:
 
 
 def divergence(run: Run) -> str | None:
+    """Names the first kernel whose result is wrong, if one is known."""
     if (found := run.verification.divergence) is None:
         return None
     nodes = f" (ONNX nodes: {', '.join(found.onnx_nodes[:3])})" if found.onnx_nodes else ""
@@ -122,11 +125,12 @@ def compiler(run: Run) -> str:
 
 
 def before_compile(run: Run) -> str:
-    """What another compiler did first, and counts as no part of its compile time."""
+    """Lists the work that another compiler did first and leaves out of its compile time."""
     return ", ".join(f"{span.name} {units.seconds(span.seconds)}" for span in run.spans if span.lane == BEFORE_LANE)
 
 
 def why_untimed(run: Run) -> str:
+    """Says why a run has no latency."""
     if run.origin is Origin.LOG:
         return "The log does not say. The Overview lists the settings that would record it."
     if run.hardware and run.hardware.device is None:
@@ -139,7 +143,7 @@ def why_untimed(run: Run) -> str:
 
 
 def provenance(run: Run) -> Facts:
-    """All that someone needs to trust a run and to repeat it."""
+    """Returns all that a reader needs to trust a run and to repeat it, as (name, value) pairs."""
     model, hardware = run.model, run.hardware
     missing = "to come" if run.state is RunState.RUNNING else "unknown"
     host = hardware and [hardware.host_cpu, hardware.host_cores and f"{hardware.host_cores} cores", hardware.system]
@@ -166,7 +170,7 @@ def provenance(run: Run) -> Facts:
 
 
 def set_options(run: Run) -> dict[str, Any]:
-    """Without the switches that were left alone, which a profile from before such a switch does not have."""
+    """Returns the run's options without the switches at their defaults, which an older profile may not have."""
     switches = {name: flag.default for name, flag in flags_of(Options).items() if isinstance(flag.kind, Switch)}
     return {name: value for name, value in run.options.items() if switches.get(name) is not value}
 
@@ -182,10 +186,12 @@ def _options(run: Run) -> str:
 
 
 def trial(candidate: Candidate) -> str | None:
+    """Describes a candidate's A/B timing inside the whole model, if it had one."""
     if candidate.trial is None:
         return None
     before, after = (f"{time:,.1f} µs" for time in (candidate.trial.before_us, candidate.trial.after_us))
-    others = f" and {candidate.trial.companions} other kernels' rivals" if candidate.trial.companions else ""
+    count = candidate.trial.companions
+    others = f" and the runners-up of {units.counted(count, 'other kernel')}" if count else ""
     return f"an inference took {after} with it{others}, and {before} with {candidate.trial.against}"
 
 

@@ -1,4 +1,4 @@
-"""What a run shows, in sentences. Each names its evidence."""
+"""The findings of a run: sentences that say what stands out, each with a link to its evidence."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from passlens.descriptions.spans import MEASURE_SPANS
 from passlens.descriptions.stages import stage_name
 from passlens.profile.analysis import consistency, disturbance, kernels, passes, roofline, tradeoff
 from passlens.profile.analysis.layers import NO_LAYER, layer_tree
@@ -14,13 +15,15 @@ from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState
 from passlens.profile.record.model_graph import ModulePath
 from passlens.profile.text import facts, run_warnings, side_by_side, units
 
-# Tuning that gains less than this share of the kernels' time is called idle.
+# Tuning that gains less than this share of the kernels' time is reported as wasted.
 _IDLE_GAIN = 0.01
 # A layer with less than this share of the build time does not explain a long compile.
 _NOTABLE_SHARE = 0.1
 
 
 class Evidence(StrEnum):
+    """The view that shows the evidence for a finding."""
+
     LAYERS = "Layers"
     PASSES = "Passes"
     KERNELS = "Kernels"
@@ -30,6 +33,8 @@ class Evidence(StrEnum):
 
 @dataclass(frozen=True)
 class Finding:
+    """A sentence about a run, and what to select to see its evidence."""
+
     text: str
     evidence: Evidence | None = None
     span: int | None = None
@@ -41,7 +46,7 @@ class Finding:
 
 
 def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
-    """What went wrong comes first. `runs` are all of the profile's."""
+    """Returns the findings of a run, with anything that went wrong first. `runs` are all the runs of the profile."""
     return [
         *alarms(run, runs),
         *_layers(run),
@@ -59,7 +64,7 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
 
 
 def alarms(run: Run, runs: Sequence[Run]) -> list[Finding]:
-    """What every view and report must say beside the run's figures."""
+    """Returns the failures and warnings that every view and report must show beside the run's figures."""
     return [*_trouble(run), *(Finding(warning, alarming=True) for warning in run_warnings.warnings(run, runs))]
 
 
@@ -73,17 +78,17 @@ def _trouble(run: Run) -> Iterator[Finding]:
         text = f"The results first go wrong in {(facts.divergence(run) or '').rstrip('.')}."
         yield Finding(text, Evidence.KERNELS, problem=found.problem, alarming=True)
     if wrong := [pair for pair in run.candidates() if pair[1].outcome is Outcome.WRONG_RESULT]:
-        text = f"The tuner caught {units.counted(len(wrong), 'config')} computing wrong results."
+        text = f"The tuner rejected {units.counted(len(wrong), 'config')} for computing wrong results."
         yield Finding(text, Evidence.SKIPPED, None, wrong[0][0].id, wrong[0][1].config, alarming=True)
 
 
 def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
     measured = tradeoff.points(tradeoff.comparable(run, runs))
-    sound = [point for point in measured if point.verdict is not Verdict.FAILED]
-    front = tradeoff.pareto_front(sound)
+    usable = [point for point in measured if point.verdict is not Verdict.FAILED]
+    front = tradeoff.pareto_front(usable)
     cheapest = tradeoff.cheapest_from(measured)
-    for point in sound[1:]:
-        # Against the point that it takes over from, so that the count is the one in the table.
+    for point in usable[1:]:
+        # Compare with the point that this one takes over from, so that the count matches the table.
         others = cheapest if point in cheapest else front
         if not (quicker := [each for each in others if each is not point and each.compile_s <= point.compile_s]):
             continue
@@ -91,9 +96,9 @@ def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         longer = f"compiles {units.seconds(point.compile_s - quick.compile_s)} longer than {quick.name}"
         change = units.percent(abs(point.latency_us / quick.latency_us - 1))
         if (count := tradeoff.break_even(quick, point)) is not None:
-            result = f"cuts latency by {change}, which repays that after {units.count(count)} inferences"
+            result = f"cuts latency by {change}, which pays off after {units.count(count)} inferences"
             if point not in cheapest:
-                result = f"cuts latency by {change}, but another is cheaper at every count"
+                result = f"cuts latency by {change}, but another run is cheaper for any number of inferences"
         else:
             result = f"runs {change} slower" if quick.beats(point) else "makes no difference beyond the noise"
         yield Finding(f"{point.name[:1].upper()}{point.name[1:]} {longer} and {result}.", Evidence.TRADEOFF)
@@ -123,9 +128,11 @@ def _compile_time(run: Run) -> Iterator[Finding]:
     total = passes.elapsed(run)
     if (after := passes.after_compile(run)) and sum(after.values()) > total:
         name = max(after, key=after.__getitem__)
-        text = f"Timing and verifying took {units.seconds(sum(after.values()))} after the compile, "
+        text = f"Timing and verifying took {units.seconds(sum(after.values()))} after the compile. "
         longest_step = next(span.id for span in run.spans if span.name == name and span.lane == MEASURE_LANE)
-        yield Finding(f"{text}most of all {name} ({units.seconds(after[name])}).", Evidence.PASSES, longest_step)
+        text += f"The longest step was {name} ({units.seconds(after[name])})"
+        text += f", which {what[0].lower()}{what[1:]}" if (what := MEASURE_SPANS.get(name)) else "."
+        yield Finding(text, Evidence.PASSES, longest_step)
     builds = [(c.compile_s, problem, c) for problem, c in run.candidates() if c.compile_s]
     if len(builds) > 3 and not disturbance.compile_was_disturbed(run):  # each build is a single sample
         builds.sort(key=lambda build: build[0])
@@ -142,10 +149,10 @@ def _variants(run: Run) -> Iterator[Finding]:
     kept = [variant for variant in tried if variant.kept]
     labels = " and ".join(variant.label for variant in kept)
     if not kept:
-        text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model, and kept none."
+        text = f"Max mode tried {units.counted(len(tried), 'variant')} of the whole model, and kept none."
     elif ratio := run.variants_ratio:
-        text = f"Max tried {units.counted(len(tried), 'variant')} of the whole model: "
-        text += f"{labels} it is {units.percent(1 - ratio)} faster."
+        text = f"Max mode tried {units.counted(len(tried), 'variant')} of the whole model: "
+        text += f"compiled {labels}, it is {units.percent(1 - ratio)} faster."
     else:
         text = f"The model is compiled {labels}, as an earlier run on this device chose."
     yield Finding(text, Evidence.KERNELS, variant=(kept or tried)[0].name)
@@ -159,7 +166,7 @@ def _trials(run: Run) -> Iterator[Finding]:
         return
     won = [entry for entry in tried if entry[2].selected]
     _, problem, candidate = min(won or tried, key=lambda entry: entry[0])
-    text = f"Tuning also timed {units.counted(len(tried), 'close rival')} inside the whole model, "
+    text = f"Tuning also timed {units.counted(len(tried), 'runner-up', 'runners-up')} inside the whole model, "
     text += f"and {len(won) or 'none'} won there."
     yield Finding(text, Evidence.KERNELS, problem=problem.id, config=candidate.config)
 
@@ -173,12 +180,12 @@ def _tuning(run: Run) -> Iterator[Finding]:
         return
     best, gain = max(tuned, key=lambda pair: pair[1])
     if gain <= 0:
-        text = f"Tuning took {units.seconds(cost)} of worker time, and no candidate beat the eager pick beyond noise."
+        text = f"Tuning took {units.seconds(cost)} of worker time, and no config was clearly faster than eager mode's."
         yield Finding(text, Evidence.KERNELS)
         return
     total = sum(gain for _, gain in tuned)
     if total >= gain:
-        text = f"Tuning cut kernel time by {units.percent(total / untuned)} by its own timings; "
+        text = f"Tuning cut kernel time by {units.percent(total / untuned)}, as the tuner timed it; "
         text += f"{best.label} gave {units.percent(gain / total)} of that ({units.microseconds(gain)})."
     else:
         text = f"By the tuner's own timings, {best.label} gained {units.microseconds(gain)}, "
@@ -191,8 +198,8 @@ def _tuning(run: Run) -> Iterator[Finding]:
         idle.append(row)
         gained += max(gain, 0.0)
     if (share := sum(row.tuning_s for row in idle) / cost) >= 0.1 and len(idle) < len(tuned):
-        text = f"{len(idle)} of {len(tuned)} problems took {units.percent(share)} of the tuning "
-        text += f"and gained {units.percent(gained / untuned)}."
+        text = f"{len(idle)} of {len(tuned)} tuned kernels took {units.percent(share)} of the tuning time, "
+        text += f"and saved {units.percent(gained / untuned)} of kernel time."
         yield Finding(text, Evidence.KERNELS, problem=max(idle, key=lambda row: row.tuning_s).problem.id)
 
 
@@ -206,7 +213,7 @@ def _layers(run: Run) -> Iterator[Finding]:
     clauses = []
     share = tree.share(slowest) if consistency.can_rank(run, tree.problems_of(slowest)) else None
     if share:
-        blocks = f" in {len(slowest.repeats)} like blocks" if len(slowest.repeats) > 1 else ""
+        blocks = f" in {len(slowest.repeats)} repeated blocks" if len(slowest.repeats) > 1 else ""
         of = "kernel and host time" if tree.hosted else "kernel time"
         time = f"{units.percent(share)} of {of} ({units.microseconds(slowest.whole_us)}{blocks})"
         noun = "layer" if slowest is ranked[0] else "named layer"
@@ -215,7 +222,7 @@ def _layers(run: Run) -> Iterator[Finding]:
     if tree.has_modules and costliest.build_s > _NOTABLE_SHARE * tree.root.build_s:
         name = "it also" if clauses and costliest is slowest else tree.short_name(costliest)
         cost = f"{units.percent(costliest.build_s / tree.root.build_s)} of the worker time"
-        clauses.append(f"{name if clauses else f'The layer {name}'} cost most to compile, with {cost}")
+        clauses.append(f"{name if clauses else f'The layer {name}'} took longest to compile, with {cost}")
     if clauses:
         layer = slowest if share else costliest
         problem = next(iter(tree.problems_of(layer)), None)
@@ -228,7 +235,7 @@ def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         text = f"The costliest kernel, {row.label}, takes {units.percent(row.share)} of kernel time"
         text += f" in {units.counted(row.launches, 'launch', 'launches')}"
         if row.is_split and row.launches_per_use > 1:
-            text += f" (split-K takes {row.launches_per_use} for each use)"
+            text += f" (split-K takes {row.launches_per_use} launches per use)"
         roof = roofline.ceilings(run, runs)
         if roof and (spot := next((k for k in roofline.roofline_points(run) if k.problem is row.problem), None)):
             text += f", at {facts.ceiling_share(roof, spot)}"
@@ -236,7 +243,7 @@ def _inference(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
     if spills := [(w.spill_bytes, row) for row in summaries if (w := row.problem.winner) and w.spill_bytes]:
         most, row = max(spills, key=lambda pair: pair[0])
         text = f"Registers spill in {units.counted(len(spills), 'chosen kernel')}, "
-        yield Finding(f"{text}most in {row.label} ({units.size(most)}).", Evidence.KERNELS, problem=row.problem.id)
+        yield Finding(f"{text}the most in {row.label} ({units.size(most)}).", Evidence.KERNELS, problem=row.problem.id)
     if run.problems and run.latency is None and run.state is RunState.FINISHED and run.origin is Origin.LIVE:
         yield Finding(facts.why_untimed(run))
 

@@ -11,7 +11,7 @@ _REASONS_SHOWN = 3
 
 
 def host_note(run: Run) -> str | None:
-    """What must stand beside the latency of a model that is not all compiled."""
+    """Returns the warning for a model that runs partly on the host, with how much of the latency that takes."""
     if not (hosted := on_host(run)):
         return None
     nodes = units.counted(sum(len(segment.nodes) for segment in hosted), "node")
@@ -23,13 +23,13 @@ def host_note(run: Run) -> str | None:
     fits = host_us(run) + transfer_us(run) <= run.latency_us
     whole = f"of its {latency}" if fits else f"timed apart from its {latency}"
     return (
-        f"{text}, so the latency is not all Passlens's: {whole}, those take "
+        f"{text}, so not all of the latency is in Passlens's kernels: {whole}, those nodes take "
         f"{units.microseconds(host_us(run))} and the transfers {units.microseconds(transfer_us(run))}."
     )
 
 
 def recompile_note(run: Run) -> str | None:
-    """Returns what must stand beside the latency of a model that other data compiles again."""
+    """Returns the warning for a model that other inputs can cause to be recompiled."""
     if not (found := compiled_for_data(run)):
         return None
     causes = [f"another value of '{name}'" for name in dict.fromkeys(x for each in found.values() for x in each.guards)]
@@ -39,13 +39,13 @@ def recompile_note(run: Run) -> str | None:
         causes.append("data that gives other shapes")
     which = f"segment {next(iter(found))}" if len(found) == 1 else f"{len(found):,} segments"
     return (
-        f"Other inputs can compile again: {which} will be compiled during the call for {' or '.join(causes)}. "
+        f"Other inputs can cause a recompile: {which} will be compiled during the call for {' or '.join(causes)}. "
         "The latency leaves that time out, and a saved program refuses such inputs."
     )
 
 
 def why(segment: Segment) -> str:
-    """Why it is on the host, or what a compiled one is compiled for."""
+    """Says why a segment runs on the host, or which values and shapes a compiled segment is specialised for."""
     if segment.engine is Engine.PASSLENS:
         guards = [f"the value of '{name}'" for name in segment.guards]
         fits = [*guards, "the shapes that the data gave"] if segment.shapes_from_data else guards
@@ -59,4 +59,4 @@ def why(segment: Segment) -> str:
     ]
     if len(parts) > _REASONS_SHOWN:
         parts[_REASONS_SHOWN:] = [units.counted(len(parts) - _REASONS_SHOWN, "other reason")]
-    return "; ".join(parts) or "light work on shapes that come from data"
+    return "; ".join(parts) or "cheap nodes whose shapes depend on the data"

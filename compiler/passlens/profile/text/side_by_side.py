@@ -1,4 +1,4 @@
-"""Warns of what is not alike when the figures of several compilers or devices stand side by side."""
+"""Warns of differences in device and method when the figures of several runs are shown side by side."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from passlens.profile.text import facts
 
 
 def notes(runs: Sequence[Run]) -> list[str]:
-    """What a reader must know before holding these runs' figures against each other."""
+    """Returns what a reader must know before comparing these runs' figures."""
     timed = [run for run in runs if run.latency]
     return [
         *_contrast("The runs were on different devices", timed, facts.device),
@@ -24,12 +24,13 @@ def notes(runs: Sequence[Run]) -> list[str]:
 
 
 def _contrast(claim: str, runs: Sequence[Run], fact: Callable[[Run], str]) -> Iterator[str]:
+    """Yields `claim`, with each value of `fact` and the runs that have it, if the runs differ in that fact."""
     groups: dict[str, list[Run]] = {}
     for run in runs:
         groups.setdefault(fact(run), []).append(run)
     if len(groups) < 2:
         return
-    # A compiler's name will not do for a run of a compiler that is in several groups.
+    # If a compiler has runs in several groups, those runs are named by their labels instead.
     engines = [engine for group in groups.values() for engine in {run.engine for run in group}]
     parts = []
     for value, group in groups.items():

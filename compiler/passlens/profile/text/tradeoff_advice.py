@@ -11,7 +11,7 @@ from passlens.profile.text import units
 
 
 def worth(measured: Sequence[Point]) -> dict[Point, str]:
-    """For each point, when it is the one to use, why it never is, or that the noise leaves this open."""
+    """Says for each point when it is the one to use, why it never is, or that the noise leaves this open."""
     front, starts = pareto_front(measured), cheapest_from(measured)
     found = {point: _why_not(point, front) for point in measured}
     for (point, start), end in zip(starts.items(), [*list(starts.values())[1:], math.inf], strict=False):
@@ -29,26 +29,27 @@ def _cheapest_between(start: float, end: float) -> str:
     since = f"from {units.count(start)} " if start else ""
     until = f"up to {units.count(end)} " if end < math.inf else ""
     noun = "inference" if units.count(end if until else start) == "1" else "inferences"
-    return f"cheapest {since}{until}{noun}" if since or until else "cheapest at any count"
+    return f"cheapest {since}{until}{noun}" if since or until else "cheapest for any number of inferences"
 
 
 def _why_not(point: Point, front: Sequence[Point]) -> str:
     if point.verdict is Verdict.FAILED:
         return "never: it failed verification"
     if point in front:
-        return "never: another is cheaper at every count"
+        return "never: another run is always cheaper"
     other = [each for each in front if each.compile_s <= point.compile_s][-1]
     if other.beats(point):
         return f"never: {units.percent(point.latency_us / other.latency_us - 1)} slower than {other.name}"
     if point.latency_us < other.latency_us:
         return f"can't tell from {other.name}: within the noise"
-    return f"no gain on {other.name}: within the noise"
+    return f"no faster than {other.name}: within the noise"
 
 
 def advice(measured: Sequence[Point], inferences: float) -> str:
+    """Names the point with the least total time for one compile and this many inferences."""
     best = cheapest(measured, inferences)
     if best is None:
-        return "Every run failed verification, so none can be advised."
+        return "Every run failed verification, so none is recommended."
     doubt = min(possibly_faster(best, measured), key=lambda point: point.total_s(inferences), default=None)
     if doubt and doubt.total_s(inferences) < best.total_s(inferences):
         totals = (f"{units.seconds(point.total_s(inferences))} for {point.name}" for point in (best, doubt))

@@ -1,4 +1,4 @@
-"""Figures as people read them: three significant digits and a unit."""
+"""Formats figures for people to read, with three significant digits and a unit."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ NOT_MEASURED = "not measured"
 
 
 def significant(value: float) -> str:
+    """Formats a number with three significant digits."""
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
     rounded = float(f"{value:.3g}")
@@ -24,6 +25,7 @@ def seconds(value: float | None) -> str:
 
 
 def rough_seconds(value: float) -> str:
+    """Formats an estimated duration in whole seconds or minutes."""
     return f"{math.ceil(value)} s" if value < 90 else f"{value / 60:,.0f} min"
 
 
@@ -32,6 +34,7 @@ def microseconds(value: float | None) -> str:
 
 
 def size(count: int | None) -> str:
+    """Formats a number of bytes."""
     if count is None:
         return "unknown"
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
@@ -45,15 +48,16 @@ def percent(fraction: float | None) -> str:
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
+    """Returns a count with its noun, in the singular or the plural."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def count(value: float) -> str:
-    """A number of things that need not be exact."""
+    """Formats a number of things that need not be exact."""
     return significant(value) if value >= 100 else str(math.ceil(value))
 
 
 def rate(value: float, unit: str) -> str:
-    """`unit` in a second, with a decimal prefix."""
+    """Formats an amount of `unit` per second, with a decimal prefix."""
     prefix, scale = next(pair for pair in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("", 0)) if value >= pair[1])
     return f"{significant(value / (scale or 1))} {prefix}{unit}/s"

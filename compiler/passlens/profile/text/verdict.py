@@ -1,4 +1,4 @@
-"""A comparison in one sentence."""
+"""Words the verdict of a comparison: how compile time and latency changed, and why."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from passlens.profile.text import units
 from passlens.profile.text.cause_rows import cause_row
 from passlens.profile.text.differences import differences
 
-_WORTH_NAMING = 0.25  # of the change
-# The differences that make a run's problems other ones.
+_WORTH_NAMING = 0.25  # a cause is named if it explains this share of the change
+# The differences that change which kernels a run has, with the words for each.
 _SHAPING = {
     "model": "another model",
     "model hash": "a changed model",
@@ -26,11 +26,12 @@ _SHAPING = {
 
 
 def verdict(comparison: Comparison) -> str:
+    """Returns the verdict of a comparison, in one to three sentences."""
     base, new, sentences = comparison.base, comparison.new, []
     if other_work := comparison.other_work:
         sentences.append(f"The runs do different work: {', '.join(other_work[:3])}.")
     if base.engine != new.engine:
-        sentences.append(f"This holds {new.engine} against {base.engine}.")
+        sentences.append(f"This compares {new.engine} with {base.engine}.")
     return " ".join([*sentences, _change(comparison)])
 
 
@@ -44,11 +45,10 @@ def _change(comparison: Comparison) -> str:
         head, clauses = f"Compile time is within the noise ({shift.fraction:+.0%})", []
     else:
         head = _size(shift, "longer", "shorter")
-        if comparison.whole_command:
-            head = f"The whole command took {head}"
+        head = f"The whole command took {head}" if comparison.whole_command else f"Compile time is {head}"
         clauses = _reasons(comparison, shift) or _from_counts(base, new)
         if compile_was_disturbed(new if shift.delta > 0 else base):
-            clauses.append(f"a part of it is that {_slower(shift)} was disturbed")
+            clauses.append(f"part of the change is because {_slower(shift)} was disturbed")
     sentence = "; ".join([f"{head}: {clauses[0]}" if clauses else head, *clauses[1:], _latency(comparison)])
     wrong = [name for name, run in (("baseline", base), ("new run", new)) if run.verification.status is Verdict.FAILED]
     return sentence + "".join(f"; the {name} failed verification" for name in wrong) + "."
@@ -68,7 +68,7 @@ def _size(shift: Shift, more: str, less: str) -> str:
 def _latency(comparison: Comparison) -> str:
     shift = comparison.latency
     if shift is None:
-        return "latency was not measured in both"
+        return "latency was not measured in both runs"
     if shift.inconclusive:
         return f"latency is inconclusive ({shift.fraction:+.1%}), since {_slower(shift)} was disturbed"
     if not shift.significant:
@@ -76,11 +76,12 @@ def _latency(comparison: Comparison) -> str:
     text = f"latency is {_size(shift, 'higher', 'lower')}"
     if layer := most_changed(comparison.layers, shift.delta):
         amount = f"{units.seconds(abs(layer.delta))} {'slower' if layer.delta > 0 else 'faster'}"
-        text += f", most of all in the layer {layer.name} ({amount})"
+        text += f", with the largest change in the layer {layer.name} ({amount})"
     return text
 
 
 def _reasons(comparison: Comparison, shift: Shift) -> list[str]:
+    """Returns a clause for each main cause of the change in compile time."""
     base, new = comparison.base, comparison.new
     along = [cause for cause in comparison.causes if cause.seconds * shift.delta > 0]
     named = along[:1] + [cause for cause in along[1:3] if cause.seconds / shift.delta >= _WORTH_NAMING]
@@ -118,7 +119,7 @@ def _clause(cause: Cause, comparison: Comparison) -> str:
 
 
 def _from_counts(base: Run, new: Run) -> list[str]:
-    """What can be said with no times to divide."""
+    """Returns the clauses that follow from counts of candidates alone, for runs without times to divide."""
     if base.compiler.name != new.compiler.name:
         return []
     clauses = _candidates(base, new)
@@ -147,7 +148,7 @@ def _candidates(base: Run, new: Run) -> list[str]:
 
 
 def _list_length(run: Run, shared: set[str]) -> int:
-    """The configs tried beside the heuristic's picks; for a log, the number that most problems had."""
+    """Counts the configs tried besides the heuristic's picks. For a log, returns the most common count per problem."""
     if not run.capabilities.search_space:
         return statistics.mode([len(p.candidates) for p in tuned(run) if len(p.candidates) > 1] or [1])
     return len({(p.family, p.size_class, c.config) for p, c in run.candidates() if p.id in shared and not c.heuristic})
@@ -158,4 +159,4 @@ def _new_winners(base: Run, new: Run) -> list[str]:
     if not pairs or any(c.config.startswith(UNNAMED) for a, _ in pairs for c in a.candidates):
         return []
     won = {b.winner.config for a, b in pairs if b.winner and b.winner.config not in {c.config for c in a.candidates}}
-    return [f"{len(won) or 'none'} of the new ones won"]
+    return [f"{len(won) or 'none'} of the new configs won"]
