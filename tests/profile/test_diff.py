@@ -35,7 +35,7 @@ CHANGED = {
     "more candidates": (run(problem("p", TIMES | MORE)), 12),
     "slower candidates": (run(problem("p", TIMES, build_s=3)), 3),
     "more time in skipped configs": (run(problem("p", TIMES | dict.fromkeys(MORE), failure=Outcome.TIMEOUT)), 10),
-    "more or costlier distinct kernels": (run(problem("p", TIMES), problem("q", TIMES)), 1.8),
+    "more or costlier kernels": (run(problem("p", TIMES), problem("q", TIMES)), 1.8),
     "slower pass simplify": (run(problem("p", TIMES), passes={"simplify": 5}), 4),
     "new pass hoist": (run(problem("p", TIMES), passes={"simplify": 1, "hoist": 2}), 2),
     "less parallelism in tuning": (run(problem("p", TIMES), builders=1), 1.5),
@@ -68,7 +68,8 @@ def test_the_parts_add_up_largest_first_and_mirror_when_the_runs_are_exchanged()
 
 def test_the_verdict_names_the_list_its_winners_and_the_latency():
     assert verdict(Comparison(BASE, CHANGED["more candidates"][0])) == (
-        "Compile time is 5.3x longer: the quick-tune list grew from 2 to 22 configs; 1 of the new configs won; latency is 11% lower."
+        "Compile time is 5.3x longer: the quick-tune list grew from 2 to 22 configs; "
+        "1 of the new configs won; latency is 11% lower."
     )
     assert (
         verdict(Comparison(BASE, BASE))
@@ -78,7 +79,7 @@ def test_the_verdict_names_the_list_its_winners_and_the_latency():
 
 def test_the_verdict_says_why_the_problems_are_other_ones():
     new = run(problem("q", TIMES, build_s=3), options={"precision": "fp16"})
-    assert "with another precision, there are more or costlier distinct kernels" in verdict(Comparison(BASE, new))
+    assert "with another precision, there are more or costlier kernels" in verdict(Comparison(BASE, new))
 
 
 def test_a_slow_pass_is_traced_to_its_child():

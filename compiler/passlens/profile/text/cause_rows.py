@@ -17,7 +17,7 @@ _TITLES = {
     Kind.CANDIDATES: ("more candidates", "fewer candidates"),
     Kind.CANDIDATE_TIME: ("slower candidates", "faster candidates"),
     Kind.SKIPS: ("more time in skipped configs", "less time in skipped configs"),
-    Kind.PROBLEMS: ("more or costlier distinct kernels", "fewer or cheaper distinct kernels"),
+    Kind.PROBLEMS: ("more or costlier kernels", "fewer or cheaper kernels"),
     Kind.CACHE: ("cache state", "cache state"),
     Kind.PARALLELISM: ("less parallelism in tuning", "more parallelism in tuning"),
     Kind.OTHER: ("outside any pass", "outside any pass"),

@@ -23,7 +23,7 @@ def host_note(run: Run) -> str | None:
     fits = host_us(run) + transfer_us(run) <= run.latency_us
     whole = f"of its {latency}" if fits else f"timed apart from its {latency}"
     return (
-        f"{text}, so not all of the latency is in Passlens's kernels: {whole}, those nodes take "
+        f"{text}, so not all of the latency is in Passlens's kernels: {whole}, the host takes "
         f"{units.microseconds(host_us(run))} and the transfers {units.microseconds(transfer_us(run))}."
     )
 
