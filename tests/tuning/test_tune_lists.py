@@ -80,8 +80,8 @@ def test_a_list_for_any_size_serves_every_class(tmp_path, encoding):
         ('{"lists": {"matmul": ["v1:rows=4"]}}', "lists of configs"),
         ('{"version": 2, "lists": {}}', "version is 2"),
         ('{"version": "1", "lists": {}}', 'version is "1", and this Passlens reads only the number 1'),
-        ('{"lists": {"gemm": {}}}', "no kernel family"),
-        ('{"lists": {"matmul": {"medum": []}}}', "no size class"),
+        ('{"lists": {"gemm": {}}}', "not a kernel family"),
+        ('{"lists": {"matmul": {"medum": []}}}', "not a size class"),
         ('{"lists": {"reduce": {"along": ["v1:rows=0"]}}}', "at least 1"),
     ],
 )

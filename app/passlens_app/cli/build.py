@@ -27,7 +27,10 @@ _FLAGS = {
     for name, flag in (flags_of(Options) | flags_of(Checks)).items()
 }
 Output = Annotated[
-    Path, typer.Option("-o", "--output", metavar="FILE.plx", help="For passlens.load.", show_default=False)
+    Path,
+    typer.Option(
+        "-o", "--output", metavar="FILE.plx", help="The file to write, for passlens.load.", show_default=False
+    ),
 ]
 Winners = Annotated[
     Path | None,
