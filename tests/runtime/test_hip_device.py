@@ -163,7 +163,7 @@ def test_the_callers_thread_is_the_first_to_call_hip(scenario, target):
 def test_the_self_test_fails_on_a_device_that_computes_nothing(environment):
     """Only the last check of the self-test runs, since the others would fail in the same way."""
     code = (
-        "from passlens_app import cli, self_test as s; trials = s._trials; s._trials = lambda x: trials(x)[-1:]; "
+        "from passlens_app import cli, self_test as s; cases = s._cases; s._cases = lambda x: cases(x)[-1:]; "
         "cli.main(['doctor', '--self-test', '--json'])"
     )
     done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, timeout=300)

@@ -138,7 +138,7 @@ def test_a_process_killed_while_making_an_entry_holds_nobody_up(store):
     key = key_of("entry")
     code = (
         "import pathlib, sys, time; from passlens.codegen.cache_folder import CacheFolder\n"
-        "with CacheFolder(pathlib.Path(sys.argv[1])).making(sys.argv[2]): print(flush=True); time.sleep(100)"
+        "with CacheFolder(pathlib.Path(sys.argv[1])).locked(sys.argv[2]): print(flush=True); time.sleep(100)"
     )
     with subprocess.Popen([sys.executable, "-c", code, store.path, key], stdout=subprocess.PIPE) as maker:
         maker.stdout.readline()

@@ -69,7 +69,7 @@ def plan_segments(model: ModelFile, example: Values, compute: Callable[[Part, Va
 class _Draft:
     """The compiled part that is being assembled."""
 
-    trial: Trial
+    dry_run: Trial
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     guards: list[str] = field(default_factory=list)
     shape_sources: set[str] = field(default_factory=set)
@@ -113,18 +113,18 @@ class _Planner:
         if draft.takes_the_rest:
             self._add(self.rest(draft.guards))
             return
-        if lists := [name for name in self._leaving(draft.nodes) if draft.trial.is_sequence(name)]:
+        if lists := [name for name in self._leaving(draft.nodes) if draft.dry_run.is_sequence(name)]:
             self._refused |= dict.fromkeys(lists, "its result is a sequence that leaves its segment")
             self.add_compiled_part()
             return
-        self._fold_shapes(draft.trial)
+        self._fold_shapes(draft.dry_run)
         needed = set(_results(self.pending()))
         draft.nodes = [node for node in draft.nodes if _key(node) in needed]
         is_last = all(self._is_free(node) for node in self.pending(draft.nodes))
         if not draft.worth_recompiling and not is_last and self._follows_host():
             self._refused |= dict.fromkeys(_results(draft.nodes), "")
         elif draft.nodes or is_last:
-            draft.trial.require(self._stored.intersection(self._leaving(draft.nodes)))
+            draft.dry_run.require(self._stored.intersection(self._leaving(draft.nodes)))
             self._add(self._part(draft.nodes, Engine.PASSLENS, draft.guards))
 
     def add_host_part(self) -> None:
@@ -147,11 +147,11 @@ class _Planner:
     def _draft_part(self) -> _Draft:
         draft = _Draft(Trial(self._model))
         for name, value in self.values.items():
-            draft.trial.declare(self._value_info(name), np.shape(value) if is_numeric(value) else ())
+            draft.dry_run.declare(self._value_info(name), np.shape(value) if is_numeric(value) else ())
         waiting = collections.deque(self.pending())
         while waiting and not draft.takes_the_rest:
             self._propagate(node := waiting.popleft(), draft.guards)
-            if draft.trial.can_try(node) and self._host_reason(node) is None:
+            if draft.dry_run.can_try(node) and self._host_reason(node) is None:
                 waiting.extendleft(reversed(self._try(node, draft)))
         return draft
 
@@ -161,11 +161,11 @@ class _Planner:
         if not (worth_recompiling or is_free or self._shape_sources[_key(node)] <= draft.shape_sources):
             return ()
         try:
-            draft.trial.add(node)
+            draft.dry_run.add(node)
         except LimitError:
             raise
         except UnsupportedError as error:
-            if node.op_type == "If" and (taken := draft.trial.known(node.input[0])) is not None:
+            if node.op_type == "If" and (taken := draft.dry_run.known(node.input[0])) is not None:
                 return self._open_branch(node, bool(taken.item()), error, draft)
             body = functions.local_functions(self._model.proto).get(functions.key_of(node))
             if body and worth_recompiling:
@@ -185,8 +185,8 @@ class _Planner:
         if not isinstance(error, DependsOnData):
             self._refuse(node, cause_of(error))
             return []
-        deciding = draft.trial.operands_behind(node, error.value)
-        types = [draft.trial.values[name].type for name in deciding]
+        deciding = draft.dry_run.operands_behind(node, error.value)
+        types = [draft.dry_run.values[name].type for name in deciding]
         are_few_numbers = all(not x.dtype.is_float and x.size <= _MOST_GUARDED_ELEMENTS for x in types)
         if not (deciding and are_few_numbers and self._is_worth_recompiling(node)):
             self._data_dependent.add(_key(node))
@@ -196,7 +196,7 @@ class _Planner:
         if not self.values.keys() >= set(deciding):
             return []
         for name in deciding:
-            draft.trial.fix(name, self.values[name])
+            draft.dry_run.fix(name, self.values[name])
         draft.guards += deciding
         return [node]
 
@@ -221,11 +221,11 @@ class _Planner:
         self._nodes[position : position + 1] = inlined
         return parts.needed_for(node.output, inlined)
 
-    def _fold_shapes(self, trial: Trial) -> None:
+    def _fold_shapes(self, dry_run: Trial) -> None:
         """Folds shapes that no input can change into constants, so that no tensor is passed on only for its shape."""
         for position, node in enumerate(self._nodes):
             is_fixed = operators.reads_only_a_shape(node) and _key(node) not in self._variable
-            if is_fixed and (known := trial.known(_key(node))) is not None:
+            if is_fixed and (known := dry_run.known(_key(node))) is not None:
                 value = onnx.numpy_helper.from_array(known)
                 self._nodes[position] = onnx.helper.make_node(
                     "Constant", [], node.output, node_label(node), value=value
