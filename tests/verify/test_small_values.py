@@ -61,6 +61,35 @@ def test_values_that_are_small_by_chance_do_not(shape):
     assert check_output("y", expected + np.float32(4e-3) * normal(*shape, seed=1), expected, 1e-2).passed
 
 
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("batch", [2, 8, 32])
+def test_a_logit_that_is_small_in_every_row_of_a_batch_is_so_by_chance(batch, seed):
+    expected = normal(1000, seed=seed) + np.float32(0.005) * normal(batch, 1000, seed=10)
+    actual = expected + np.float32(1e-3) * normal(1000, seed=11)
+    assert check_output("y", actual, expected, 1e-2).passed
+
+
+def test_a_channel_on_a_smaller_scale_counts_in_such_a_batch():
+    expected = normal(1000) + np.float32(0.005) * normal(8, 1000, seed=10)
+    expected[:, 7] *= 0.01
+    actual = expected.copy()
+    actual[:, 7] *= 1.03
+    assert "has values of about" in check_output("y", actual, expected, 1e-2).problem
+
+
+@pytest.mark.parametrize("fill", [-100, 100, -1000])
+@pytest.mark.parametrize("added", [False, True])
+def test_a_few_values_count_among_a_fill_that_is_too_small_for_a_mask(fill, added):
+    values, kept = normal(16, 32), normal(16, 32, seed=1) > 1.3
+    expected = np.where(kept, values, np.float32(fill) + values * added)
+    assert not check_output("y", np.where(kept, values * np.float32(1.03), expected), expected, 1e-2).passed
+
+
+def test_one_score_counts_beside_one_box():
+    expected = np.float32([[310, 280, 420, 390, 0.9]])
+    assert not check_output("y", expected * np.float32([1, 1, 1, 1, 1.03]), expected, 1e-2).passed
+
+
 def cancelling(m):
     """Builds an output whose first columns are differences of nearly equal sums."""
     x, w = m.input(16, 64), m.weights(64, 16)

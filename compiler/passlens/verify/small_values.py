@@ -1,7 +1,8 @@
 """Finds errors in the parts of an output that are too small to move its relative L2 error.
 
-A part is a line along one axis, a slice across one, or all values below some magnitude. It is checked on its own
-scale if it is too small, for its number of elements, to be so by chance, as single sums are through cancellation.
+A part is a line along one axis, a slice across one, or all values below some magnitude. Any output has a few values
+that are near zero by chance, through cancellation. A part is therefore checked on its own scale only if chance is
+unlikely to have made so many values so small.
 """
 
 from __future__ import annotations
@@ -20,6 +21,9 @@ PART_FACTOR = 2  # a part has fewer elements to average over, so its limit is th
 _MOST_CHANCE = 0.05  # that an output of equally distributed values has a part which counts as small
 _CHUNK = 1 << 19  # elements
 _LEAST_MASK, _MASK_GAP = 4096, 32
+_SMALL = 1 / 8  # of the output's root mean square
+_LEAST_GAP = 8  # the ratio between two neighbouring magnitudes that sets the values below them apart
+_REPEATING = 1 / 16  # values that vary less than this along an axis are copies of each other
 
 _Index = tuple[int | slice, ...]
 
@@ -58,9 +62,12 @@ def worst_small_part(
             if allowed is not None:
                 squares.append(np.square(allowed[index] / typical))
             if not (finite := np.isfinite(squares[1])).all():
-                squares = [np.where(finite, x, 0) for x in squares]
-            squares = [x.squeeze() for x in squares]
-            found = [*_along_axes(squares, limit, expected.size), *_by_magnitude(squares, limit, expected.size)]
+                theirs, *squares = (np.where(finite, x, 0) for x in (theirs, *squares))
+            theirs, *squares = (x.squeeze() for x in (theirs, *squares))
+            found = [
+                *_along_axes(theirs, squares, limit, expected.size),
+                *_by_magnitude(theirs, squares, limit, expected.size),
+            ]
         return [SmallPart(part.size * typical, part.error) for part in found]
 
     if expected.size < 2:
@@ -81,33 +88,56 @@ def _chunks(shape: Shape) -> Iterator[_Index]:
         yield from ((slice(at, at + step),) for at in range(0, shape[0], step))
 
 
-def _along_axes(squares: list[Array], limit: float, elements: int) -> Iterator[SmallPart]:
-    every = range(squares[0].ndim)
+def _along_axes(values: Array, squares: list[Array], limit: float, elements: int) -> Iterator[SmallPart]:
+    """Yields the worst small line and slice for each axis.
+
+    `squares` holds the squares of the reference's `values`, of the differences, and optionally of those allowed.
+    """
+    every = range(values.ndim)
     lines, slices = {(axis,) for axis in every}, {tuple(x for x in every if x != axis) for axis in every}
     for axes in sorted((lines | slices) - {()}):
         sums = [np.asarray(x.sum(axes)) for x in squares]
         if (misses := _misses(sums, limit)).any():
             counts = np.count_nonzero(squares[0] + squares[1], axes)
-            parts = elements / math.prod(squares[0].shape[axis] for axis in axes)
-            chance = parts * (2 * np.sqrt((sums[0] + sums[1]) / counts)) ** counts
+            parts = elements / math.prod(values.shape[axis] for axis in axes)
+            # One value is this small by chance, and the others stay as close to it. That is likely where values
+            # hardly vary along these axes, as a classifier's logits do over a batch of similar inputs.
+            width = 2 * np.sqrt((sums[0] + sums[1]) / counts)
+            chance = parts * width * np.minimum(width / _spread(values, axes), 1) ** (counts - 1)
             yield from _worst(sums, np.asarray(counts), misses & _is_unlikely(chance, elements))
 
 
-def _by_magnitude(squares: list[Array], limit: float, elements: int) -> Iterator[SmallPart]:
-    """Each part is the values below a power of two, if there are far more of them than a smooth density gives."""
-    small = (squares[0] > 0) & (squares[0] < 1 / 64)
+def _by_magnitude(values: Array, squares: list[Array], limit: float, elements: int) -> Iterator[SmallPart]:
+    """Yields the worst small part that consists of all values below some magnitude.
+
+    Such a part is small if it has far more values than a smooth density gives, or if a wide gap lies above it.
+    """
+    small = (squares[0] > 0) & (squares[0] < _SMALL**2)
     if not small.any():
         return
     exponents = np.frexp(squares[0][small])[1]
     bins = exponents - exponents.min()
-    counts, sums = np.bincount(bins).cumsum(), [np.bincount(bins, x[small]).cumsum() for x in squares]
-    tops = np.exp2((exponents.min() + np.arange(counts.size)) / 2)
+    used = np.flatnonzero(in_bin := np.bincount(bins))
+    counts, sums = in_bin.cumsum()[used], [np.bincount(bins, x[small]).cumsum()[used] for x in squares]
+    if not (misses := _misses(sums, limit)).any():
+        return
+    tops = np.exp2((exponents.min() + used) / 2)
     chance = (8 * np.count_nonzero(squares[0]) * tops / counts) ** counts
-    yield from _worst(sums, counts, _misses(sums, limit) & _is_unlikely(chance, elements))
+
+    least_large = np.sqrt(squares[0].min(initial=np.inf, where=squares[0] >= _SMALL**2))
+    gaps = np.append(tops[1:] / math.sqrt(2), min(least_large, 1)) / tops
+    copies = math.prod(size for axis, size in enumerate(values.shape) if _spread(values, (axis,)) < _REPEATING)
+    chance_of_gap = np.where(gaps >= _LEAST_GAP, gaps ** -(counts / copies), 1)
+    yield from _worst(sums, counts, misses & _is_unlikely(np.minimum(chance, chance_of_gap), elements))
+
+
+def _spread(values: Array, axes: tuple[int, ...]) -> float:
+    """Returns the standard deviation along these axes, pooled over the other axes. It is at most 1."""
+    return min(math.sqrt(values.var(axes, ddof=1).mean()), 1.0)
 
 
 def _is_unlikely(chance: Array, elements: int) -> Array:
-    """A false alarm costs more runs of the reference, so it must be rarer for a large output."""
+    """Returns where chance is ruled out. A false alarm costs reference runs, so it is rarer for a large output."""
     return np.asarray(chance < min(_MOST_CHANCE, 4 / elements))
 
 
