@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from passlens.verify.compare import (
 )
 from passlens.verify.distance import distance
 from passlens.verify.error_limit import AS_FAR, ErrorLimit, PerturbedRuns, reach
+from passlens.verify.reference.answers import References
 from passlens.verify.reference.perturbation import NearTies
 from passlens.verify.reference.session import Answer
 from passlens.verify.small_values import mask_of, worst_small_part
@@ -30,9 +31,12 @@ class Flips:
     def __init__(self, error_limit: ErrorLimit, outputs: Outputs, answer: Answer) -> None:
         self._error_limit, self._limit, self._reference = error_limit, error_limit.limit, answer.reference
         self._ours, self._theirs = arrays_of(outputs), arrays_of(answer.outputs)
-        self._ties = NearTies(error_limit.references.canonical_copy())
-        inputs = error_limit.references.example.inputs
-        self._runs = PerturbedRuns(self._ties.runs(inputs, self._limit) if self._ties.choices else iter(()))
+        references = error_limit.references
+        self._ties = NearTies(references.canonical_copy())
+        self._runs = PerturbedRuns(self._perturbed(references) if self._ties.choices else iter(()))
+
+    def _perturbed(self, references: References) -> Iterator[Outputs]:
+        yield from self._ties.runs(references.canonical_copy(), references.example.inputs, self._limit)
 
     def describe(self, checks: Sequence[OutputCheck]) -> str:
         first, *others = self._ties.choices

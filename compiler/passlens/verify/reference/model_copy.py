@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -64,15 +64,28 @@ class ModelCopy:
                 model.fill(self.graph.initializer[-1], raw)
 
     def infer_types(self) -> dict[str, int]:
-        """The element type of each tensor for which it can be told."""
+        """Returns the element type of each tensor for which it can be inferred."""
         try:
-            graph = onnx.shape_inference.infer_shapes(self.proto).graph
+            graph = onnx.shape_inference.infer_shapes(self._without_large_weights()).graph
         except onnx.shape_inference.InferenceError:
             graph = self.graph
         found = {x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info, *graph.output)}
         found |= {tensor.name: tensor.data_type for tensor in graph.initializer}
         imported = {name: helper.np_dtype_to_tensor_dtype(node.dtype.numpy) for name, node in self._values.items()}
         return imported | {name: code for name, code in found.items() if code}
+
+    def _without_large_weights(self) -> onnx.ModelProto:
+        """Returns the model with its large initializers as inputs, since inference copies a model several times."""
+        graph, declared = self.graph, {value.name for value in self.graph.input}
+        small = [x for x in graph.initializer if math.prod(x.dims) < _FED_ELEMENTS]
+        large = [x for x in graph.initializer if math.prod(x.dims) >= _FED_ELEMENTS and x.name not in declared]
+        inputs = [*graph.input, *(helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in large)]
+        light = helper.make_graph(graph.node, graph.name, inputs, graph.output, small, value_info=graph.value_info)
+        light.sparse_initializer.extend(graph.sparse_initializer)
+        proto = self.proto
+        return helper.make_model(
+            light, ir_version=proto.ir_version, opset_imports=proto.opset_import, functions=proto.functions
+        )
 
     def shape(self, name: str) -> Shape | None:
         return self._values[name].shape if name in self._values else None
@@ -94,6 +107,17 @@ class ModelCopy:
         self.keep(helper.make_node(op_type, inputs, [output], **attributes))
         return output
 
+    def cast(self, name: str, element_type: int) -> str:
+        """Returns the name of a tensor from before the edit, converted to this type if it has another."""
+        return name if self.types.get(name) == element_type else self.add("Cast", name, to=element_type)
+
+    def remove_unread(self, names: Collection[str]) -> None:
+        """Removes the nodes that compute these tensors, unless something reads them. Each must have one result."""
+        unread = set(names).difference(_read_names(self.graph))
+        for at in reversed(range(len(self.graph.node))):
+            if not unread.isdisjoint(self.graph.node[at].output):
+                del self.graph.node[at]
+
     def constant(self, value: ArrayLike, element_type: int = TensorProto.INT64) -> str:
         array, name = np.asarray(value).astype(helper.tensor_dtype_to_np_dtype(element_type)), self.new_name()
         self.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
@@ -106,6 +130,16 @@ class ModelCopy:
 
     def new_name(self) -> str:
         return f"passlens reference {next(self._numbers)}"
+
+
+def _read_names(graph: onnx.GraphProto) -> Iterator[str]:
+    """Yields the graph's outputs and the inputs of its nodes, with those of its subgraphs."""
+    yield from (value.name for value in graph.output)
+    for node in graph.node:
+        yield from node.input
+        for attribute in node.attribute:
+            for subgraph in (attribute.g, *attribute.graphs):
+                yield from _read_names(subgraph)
 
 
 def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:

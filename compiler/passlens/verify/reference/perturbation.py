@@ -6,6 +6,7 @@ The noise is a function of the value, as rounding is. So equal values stay equal
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -53,6 +54,7 @@ _SATURATING = {
 }
 _TAIL_ERROR = 2.0**-22
 _NOISY_RUNS = 4
+_SAMPLE = 1 << 14  # about this many of a large tensor's elements give its typical size
 
 
 def quantises(node: onnx.NodeProto) -> bool:
@@ -104,17 +106,17 @@ class RoundingNoise:
         """Adds x + (|x| * error + underflow) * wave, with no noise on 0 and 1, of which masks are made."""
         if name not in self._noisy:
             add = self._model.add
-            x = add("Cast", name, to=TensorProto.FLOAT)
+            x = self._model.cast(name, TensorProto.FLOAT)
             size = add("Add", add("Mul", self._magnitude(x), self._error), self._underflow)
             is_large = add("Less", self._model.constant(1, TensorProto.FLOAT), add("Abs", x))
             affected = add("Max", _has_fraction(self._model, x), add("Cast", is_large, to=TensorProto.FLOAT))
             noise = add("Mul", add("Mul", size, self._wave(x)), affected)
-            self._noisy[name] = add("Cast", add("Add", x, noise), to=self._model.types[name])
+            self._noisy[name] = _plus(self._model, x, noise, like=name)
         return self._noisy[name]
 
     def _wave(self, x: str) -> str:
         add = self._model.add
-        return add("Sin", add("Mul", add("Log", self._magnitude(x)), self._frequency))
+        return _sine(self._model, add("Log", self._magnitude(x)), self._frequency)
 
     def _magnitude(self, x: str) -> str:
         low, high = (self._model.constant(bound, TensorProto.FLOAT) for bound in (1e-37, 1e37))
@@ -134,23 +136,16 @@ class NearTies:
         self._amplitude, self._frequency = _scalar_input(model), _scalar_input(model)
         model.edit(self._change)
 
-    def runs(self, inputs: Mapping[str, Array], limit: float) -> Iterator[dict[str, Array]]:
-        """The model's outputs, under ever more noise."""
-        names = [output.name for output in self._model.graph.output]
+    def runs(self, unedited: ModelCopy, inputs: Mapping[str, Array], limit: float) -> Iterator[dict[str, Array]]:
+        """Yields the model's outputs under more and more noise. `unedited` is another copy of the model."""
+        typical = _typical_sizes(unedited, list(self._sizes), inputs)
+        sizes = {self._sizes[tensor]: size for tensor, size in typical.items()}
         upcast(self._model, to_double=False)
-        self._model.expose(*self._sizes)
         session = Session(self._model)
-
-        def run(amplitude: float, frequency: float, sizes: Mapping[str, float]) -> dict[str, Array]:
-            scalars = {self._amplitude: amplitude, self._frequency: frequency, **sizes}
-            return session.run({**inputs, **_as_feeds(scalars)}).outputs
-
-        plain = run(0, 0, dict.fromkeys(self._sizes.values(), 1.0))
-        sizes = {name: _typical_size(plain[tensor]) for tensor, name in self._sizes.items()}
         for number, share in enumerate(_SHARES):
             for sign in (1, -1):
-                outputs = run(sign * share * limit, (7 + number) / limit, sizes)
-                yield {name: outputs[name] for name in names}
+                scalars = {self._amplitude: sign * share * limit, self._frequency: (7 + number) / limit, **sizes}
+                yield session.run({**inputs, **_as_feeds(scalars)}).outputs
 
     def _change(self, node: onnx.NodeProto) -> None:
         if is_computed := not self._computed.isdisjoint(node.input):
@@ -200,14 +195,31 @@ class NearTies:
     def _add_noise(self, name: str, on_whole_numbers: bool = False) -> str:
         """Adds x + (|x| + typical size) * amplitude * sin(frequency * x / typical size)."""
         model, add = self._model, self._model.add
-        x = add("Cast", name, to=TensorProto.FLOAT)
-        size = self._sizes[x] = _scalar_input(model)
+        x = model.cast(name, TensorProto.FLOAT)
+        if name not in self._sizes:
+            self._sizes[name] = _scalar_input(model)
+        size = self._sizes[name]
         low, high = (model.constant(bound, TensorProto.FLOAT) for bound in (-1e4, 1e4))
         scaled = add("Min", add("Max", add("Div", x, size), low), high)
-        wave = add("Mul", add("Sin", add("Mul", scaled, self._frequency)), self._amplitude)
-        noise = add("Mul", add("Add", add("Mul", add("Abs", scaled), size), size), wave)
+        height = add("Add", add("Abs", scaled), model.constant(1, TensorProto.FLOAT))
+        noise = add("Mul", add("Mul", height, add("Mul", size, self._amplitude)), _sine(model, scaled, self._frequency))
         noise = noise if on_whole_numbers else add("Mul", noise, _has_fraction(model, x))
-        return add("Cast", add("Add", x, noise), to=model.types[name])
+        return _plus(model, x, noise, like=name)
+
+
+def _plus(model: ModelCopy, x: str, noise: str, like: str) -> str:
+    """Adds two float32 tensors, and gives the sum the type of `like`."""
+    total, code = model.add("Add", x, noise), model.types[like]
+    return total if code == TensorProto.FLOAT else model.add("Cast", total, to=code)
+
+
+def _sine(model: ModelCopy, x: str, frequency: str) -> str:
+    """Approximates sin(frequency * x) by parabolas. ONNX Runtime's Sin uses one thread, and is slow on large angles."""
+    add = model.add
+    turn, half, height = (model.constant(value, TensorProto.FLOAT) for value in (2 * math.pi, 0.5, 16))
+    turns = add("Mul", x, add("Div", frequency, turn))
+    phase = add("Sub", half, add("Sub", turns, add("Floor", turns)))
+    return add("Mul", add("Mul", phase, height), add("Sub", half, add("Abs", phase)))
 
 
 def _has_fraction(model: ModelCopy, x: str) -> str:
@@ -228,6 +240,39 @@ def _chooses(node: onnx.NodeProto) -> bool:
     if node.op_type == "Cast":
         return attributes_of(node)["to"] not in FLOAT_TYPES
     return node.op_type in _CHOICES or (node.op_type == "MaxPool" and len(node.output) > 1)
+
+
+def _typical_sizes(model: ModelCopy, names: list[str], inputs: Mapping[str, Array]) -> dict[str, float]:
+    """Returns the typical magnitude of each tensor. Only a sample of each leaves ONNX Runtime, which bounds memory."""
+    if not names:
+        return {}
+    samples = {name: model.new_name() for name in names}
+
+    def sample(name: str) -> None:
+        flat = model.add("Reshape", model.cast(name, TensorProto.FLOAT), model.constant([-1]))
+        if model.opset < 10:  # Slice has no steps yet
+            model.add("Identity", flat, output=samples[name])
+            return
+        # The step is odd, so that it visits every channel of the usual sizes.
+        count = model.add("Shape", flat)
+        half_step = model.add("Div", count, model.constant([2 * _SAMPLE]))
+        step = model.add("Add", model.add("Add", half_step, half_step), model.constant([1]))
+        model.add("Slice", flat, model.constant([0]), count, model.constant([0]), step, output=samples[name])
+
+    pending = set(names)
+
+    def change(node: onnx.NodeProto) -> None:
+        for name in dict.fromkeys(node.input):
+            if name in pending:
+                pending.remove(name)
+                sample(name)
+        model.keep(node)
+
+    model.edit(change)
+    model.expose(*samples.values())
+    upcast(model, to_double=False)
+    outputs = Session(model).run(inputs).outputs
+    return {name: _typical_size(outputs[samples[name]]) for name in names}
 
 
 def _typical_size(array: Array) -> float:

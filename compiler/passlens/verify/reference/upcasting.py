@@ -1,6 +1,6 @@
-"""Has ONNX Runtime compute each operator in a wider type than the model's, where it has a kernel for one.
+"""Makes ONNX Runtime compute each operator in a higher precision than the model's, where it has a kernel for that.
 
-That shows how far the reference's own rounding has moved it. It also runs the types that it has no kernels for.
+This shows how far the reference's own rounding moves it. It also runs the types that ONNX Runtime has no kernels for.
 """
 
 from __future__ import annotations
@@ -15,42 +15,49 @@ from onnx import TensorProto
 from passlens.frontend.model_file import STANDARD_DOMAINS
 from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy
 
-# Their results have a type of their own, which their attributes name.
+# An attribute gives the type of these operators' results.
 _CONVERTING = ("Cast", "LayerNormalization")
 _LEFT_ALONE = ("BitCast", "If", "Loop", "Scan")
 
 
 def upcast(model: ModelCopy, to_double: bool) -> None:
-    """Edits the model. Half types become float32, or like float32 become float64. Every tensor keeps its name and type,
-    and has a wide twin that the next operator reads.
+    """Edits the model to compute half types in float32 or, with `to_double`, all floats in float64.
+
+    The next operator reads a result in the higher precision. The graph's outputs keep their names and types.
     """
-    counterparts: dict[str, str] = {}
+    upcast_names: dict[str, str] = {}
+    types: dict[str, int] = {}  # of the upcast tensors
 
     def change(node: onnx.NodeProto) -> None:
-        if node.op_type == "GlobalAveragePool" and (shape := model.shape(node.input[0])):
+        if to_double and node.op_type == "GlobalAveragePool" and (shape := model.shape(node.input[0])):
             node = _as_mean(model, node, range(2, len(shape)))
-        inputs, outputs, wide = _plan(model, node, to_double)
+        inputs, outputs, target = _plan(model, node, to_double)
         for at in inputs:
-            node.input[at] = model.add("Cast", counterparts.get(node.input[at], node.input[at]), to=wide)
-        names = [node.output[at] for at in outputs]
-        for at, name in zip(outputs, names, strict=True):
-            node.output[at] = counterparts[name] = model.new_name()
+            name = upcast_names.get(node.input[at], node.input[at])
+            is_ready = (types.get(name) or model.types[name]) == target
+            node.input[at] = name if is_ready else model.add("Cast", name, to=target)
+        changed = {at: node.output[at] for at in outputs if model.types[node.output[at]] != target}
+        for at, name in changed.items():
+            node.output[at] = upcast_names[name] = model.new_name()
+            types[node.output[at]] = target
         model.keep(node)
-        for name in names:
-            model.add("Cast", counterparts[name], output=name, to=model.types[name])
+        for name in changed.values():
+            model.add("Cast", upcast_names[name], output=name, to=model.types[name])
 
     model.edit(change)
+    # ONNX Runtime would run a cast that nothing reads last of all, and keep its operand in memory until then.
+    model.remove_unread(upcast_names.keys())
 
 
 def _as_mean(model: ModelCopy, node: onnx.NodeProto, axes: Sequence[int]) -> onnx.NodeProto:
-    """Which has a float64 kernel."""
+    """Returns a GlobalAveragePool as a ReduceMean, which has a float64 kernel."""
     if model.opset >= 18:
         return onnx.helper.make_node("ReduceMean", [node.input[0], model.constant(axes)], node.output)
     return onnx.helper.make_node("ReduceMean", node.input, node.output, axes=list(axes))
 
 
 def _plan(model: ModelCopy, node: onnx.NodeProto, to_double: bool) -> tuple[list[int], list[int], int]:
-    """The positions of the inputs and outputs that change their type, and the type."""
+    """Returns the positions of the inputs and outputs to upcast, and the type to compute in."""
     unchanged: tuple[list[int], list[int], int] = [], [], TensorProto.UNDEFINED
     if node.domain not in STANDARD_DOMAINS or node.op_type in _LEFT_ALONE:
         return unchanged
@@ -72,7 +79,7 @@ def _plan(model: ModelCopy, node: onnx.NodeProto, to_double: bool) -> tuple[list
 
 
 def _floats(model: ModelCopy, names: Sequence[str], formals: Sequence[Any]) -> dict[int, str]:
-    """The schema's type variable at each position that holds floats. The last formal may stand for many."""
+    """Returns the schema's type variable for each position that holds floats. The last parameter may be variadic."""
     positions = [at for at, name in enumerate(names) if model.types.get(name) in FLOAT_TYPES]
     return {at: formals[min(at, len(formals) - 1)].type_str for at in positions}
 
