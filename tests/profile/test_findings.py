@@ -133,7 +133,7 @@ def test_a_pass_that_is_still_running_counts_until_the_latest_report():
         Span(1, None, "main", "build", Stage.BUILD, 1.0),
         Span(2, None, "builder 1", "a", Stage.BUILD, 1, 4),
     ]
-    assert findings(run, [run])[0].text.startswith("The pass build took 75.0% of the compile (3.00 s)")
+    assert findings(run, [run])[0].text.startswith("The kernel building stage took 75.0% of the compile (3.00 s)")
 
 
 def test_ceilings_come_from_a_run_on_the_same_device_in_the_same_precision():

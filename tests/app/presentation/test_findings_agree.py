@@ -43,11 +43,8 @@ def test_the_findings_of_recorded_runs_have_their_charts_figures(path):
         text = "\n".join(finding.text for finding in findings(run, runs))
         if parts := passes.stage_shares(run).parts:
             widest = max((part for part in parts if part.key), key=lambda part: part.value)
-            name, share, time = re.search(
-                r"The (?:pass )?(.+?)(?: stage)? took (\S+)% of .+? \((\S+ \w+)", text
-            ).groups()
-            assert time == widest.caption
-            assert name == widest.name or f"Passes: {name}" in widest.tip.splitlines()
+            name, share, time = re.search(r"The (.+?) stage took (\S+)% of .+? \((\S+ \w+)", text).groups()
+            assert (name, time) == (widest.name, widest.caption)
             assert float(share) == pytest.approx(100 * widest.value / sum(part.value for part in parts), abs=1.1)
         if found := re.search(r"The slowest (?:named )?layer is (.+), with (\S+) of .+? \((\S+ \w+)", text):
             first = next(bar for bar in layer_times(run).bars if bar.name != NO_LAYER)
@@ -62,7 +59,7 @@ def test_the_findings_of_recorded_runs_have_their_charts_figures(path):
 def test_a_pass_that_runs_for_each_segment_is_summed():
     builds = [("compile_kernels", Stage.BUILD, seconds) for seconds in (2.0, 2.5, 2.5)]
     run = with_spans(builds[0], ("plan_segments", Stage.LOAD, 3.0), *builds[1:])
-    assert "The pass compile_kernels took 70.0% of the compile (7.00 s in 3 calls)." in said(run)
+    assert "kernel building stage took 70.0% of the compile (7.00 s in 3 calls), all in compile_kernels." in said(run)
     assert "7.00 s · 70.0%" in passes.stage_shares(run).parts[1].tip
 
 

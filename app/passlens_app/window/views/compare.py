@@ -31,8 +31,8 @@ from passlens_app.window.widgets.table import Table
 
 _TABS = {
     "Passes": rows.PASSES,
-    "Tuning by kernel": rows.PROBLEMS,
-    "Kernel times": rows.KERNELS,
+    "Tuning": rows.PROBLEMS,
+    "Kernels": rows.KERNELS,
     "Layers": rows.LAYERS,
 }
 _ALONE = "There is no other run to compare with.\nCompile again, or open a profile or a log as the baseline."

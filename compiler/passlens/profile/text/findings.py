@@ -114,14 +114,14 @@ def _longest_stage(run: Run) -> Iterator[Finding]:
     spans, share = part.main_pass, f"{units.percent(part.seconds / total)} of {facts.what_elapsed(run)}"
     time = units.seconds(passes.total_seconds(spans)) + (f" in {len(spans):,} calls" if len(spans) > 1 else "")
     name = f"'{spans[0].name}'" if " " in spans[0].name else spans[0].name  # another compiler's may be a phrase
+    text = f"The {stage_name(part.stage)} stage took {share} "
     if len(part.passes) == 1:
-        text = f"The pass {name} took {share} ({time})"
+        text += f"({time}), all in {name}"
     else:
-        text = f"The {stage_name(part.stage)} stage took {share} ({units.seconds(part.seconds)}), "
-        text += f"and its longest pass is {name} ({time})"
+        text += f"({units.seconds(part.seconds)}), and its longest pass is {name} ({time})"
     graph = sum(each.seconds for each in parts if each.stage in passes.GRAPH_STAGES)
     if graph and part.stage in (Stage.BUILD, Stage.BENCHMARK):
-        text += f"; all graph passes together took {units.percent(graph / total)}"
+        text += f"; graph passes took {units.percent(graph / total)}"
     yield Finding(f"{text}.", Evidence.PASSES, spans[0].id)
 
 
