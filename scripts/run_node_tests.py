@@ -23,7 +23,7 @@ sys.path.insert(0, str(ROOT))
 import onnx  # noqa: E402
 
 from passlens.frontend.describe import operator_name  # noqa: E402
-from passlens.frontend.operators import WHY_NOT, supported_operators  # noqa: E402
+from passlens.frontend.operators import UNSUPPORTED_REASONS, supported_operators  # noqa: E402
 from passlens.runtime.targets import find_target  # noqa: E402
 from passlens.system.processes import usable_cores  # noqa: E402
 from tests.support import node_tests  # noqa: E402
@@ -77,7 +77,7 @@ def operator_table(results):
     missing = collections.defaultdict(list)
     for schema in onnx.defs.get_all_schemas():
         if not schema.domain and schema.name not in supported:
-            missing[WHY_NOT.get(schema.name, "it is not written")].append(schema.name)
+            missing[UNSUPPORTED_REASONS.get(schema.name, "it is not written")].append(schema.name)
     others = [f"| {', '.join(sorted(names))} | {reason} |" for reason, names in sorted(missing.items())]
     return [
         f"Passlens compiles {len(supported)} standard operators. Tests: onnx {onnx.__version__}, on `cpu`.",

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from passlens.building.measured_runs import pinned_options, source_hashes
 from passlens.driver.compile import EarlierCompiles, compile_model
 from passlens.errors import OptionError, ProfileError
-from passlens.frontend.pinned_path import PinnedPath
+from passlens.frontend.read_once_path import ReadOncePath
 from passlens.ir.types import Array
 from passlens.options import Options
 from passlens.profile.analysis.segments import compiled_for_data
@@ -29,7 +29,7 @@ class SizeCompiler:
     """
 
     def __init__(self, model: str, inputs: Mapping[str, Array], on_progress: Callable[[str], None]) -> None:
-        self._model, self._inputs, self._on_progress = PinnedPath(model), inputs, on_progress
+        self._model, self._inputs, self._on_progress = ReadOncePath(model), inputs, on_progress
 
     def tune(self, requested: Sequence[Options], tolerance: float | None) -> list[SizeContents]:
         """Compiles and tunes each size, and verifies it if this machine has the device.

@@ -56,7 +56,7 @@ class Prepared:
         nameless = name_nodes and len({node.name for node in graph.node} - {""}) < len(graph.node)
         if not (compressed or linked or nameless):
             return path
-        proto, copy = self.model.whole(), folder / "model.onnx"
+        proto, copy = self.model.self_contained(), folder / "model.onnx"
         for node, name in zip(proto.graph.node, distinct_names(graph), strict=True):
             node.name = name
         onnx.save(proto, copy, save_as_external_data=(self.info.bytes or 0) > _LARGEST_FILE, location="weights")

@@ -10,7 +10,7 @@ import onnx
 from msgspec import Struct
 
 from passlens.frontend.model_file import ModelFile
-from passlens.frontend.statics import NotKnown, Refusal, StaticValues
+from passlens.frontend.statics import NotStatic, Refusal, StaticValues
 from passlens.ir import ops
 from passlens.ir.graph import Node, Op
 from passlens.ir.types import Array, DType, ShapeError, TensorType
@@ -96,7 +96,7 @@ class Call(Struct, dict=True):
             sources = self.static_values.sources(node)
             is_input = isinstance(node.op, ops.Input)
             cause = "is data" if is_input else f"depends on the data in {', '.join(map(repr, sorted(sources)))}"
-            raise NotKnown(
+            raise NotStatic(
                 f"{what} {cause}, and shapes, branches and trip counts must be known when compiling. "
                 "Export the model with that value as a constant",
                 sources,

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 import onnx
 
 from passlens.frontend import functions
-from passlens.frontend.external_size import external_bytes
+from passlens.frontend.external_data import external_bytes
 from passlens.frontend.model_file import STANDARD_DOMAINS, ModelFile
-from passlens.frontend.operators import OPERATORS, WHY_NOT
+from passlens.frontend.operators import OPERATORS, UNSUPPORTED_REASONS
 from passlens.profile.record import ModelInfo, TensorInfo
 
 _SHAPE_READERS = ("EyeLike", "SequenceLength", "Shape", "Size")
@@ -40,16 +40,16 @@ def node_label(node: onnx.NodeProto) -> str:
     return str(node.name or f"{node.op_type}:{node.output[0] if node.output else ''}")
 
 
-def why_no_importer(node: onnx.NodeProto, model: ModelFile) -> str | None:
+def unsupported_reason(node: onnx.NodeProto, model: ModelFile) -> str | None:
     """Why Passlens compiles no node of this operator, if that is so."""
     if _has_importer(node, model.opset) or functions.key_of(node) in functions.local_functions(model.proto):
         return None
-    return WHY_NOT.get(operator_name(node), "Passlens does not have this operator")
+    return UNSUPPORTED_REASONS.get(operator_name(node), "Passlens does not have this operator")
 
 
 def _has_importer(node: onnx.NodeProto, opset: int) -> bool:
     name = operator_name(node)
-    return name in OPERATORS or (name not in WHY_NOT and bool(functions.standard_schema(node, opset)))
+    return name in OPERATORS or (name not in UNSUPPORTED_REASONS and bool(functions.standard_schema(node, opset)))
 
 
 def distinct_names(graph: onnx.GraphProto) -> list[str]:

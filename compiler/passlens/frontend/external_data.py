@@ -6,6 +6,9 @@ from collections.abc import Iterator
 
 import onnx
 
+from passlens.errors import UnsupportedError
+from passlens.frontend.element_types import element_type, stored_bytes
+
 _KINDS = onnx.AttributeProto
 
 
@@ -38,3 +41,21 @@ def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 def weight_locations(model: onnx.ModelProto) -> set[str]:
     entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
     return {entry.value for entry in entries if entry.key == "location"}
+
+
+def external_bytes(proto: onnx.ModelProto) -> int:
+    """Returns the summed size of the weight files, each up to the end of its last tensor."""
+    ends: dict[str, int] = {}
+    for tensor in external_tensors(proto):
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        start, location = entries.get("offset", ""), entries.get("location", "")
+        end = (int(start) if start.isdecimal() else 0) + _declared_bytes(tensor)
+        ends[location] = max(ends.get(location, 0), end)
+    return min(sum(ends.values()), 1 << 60)  # a damaged model may declare more than a profile can store
+
+
+def _declared_bytes(tensor: onnx.TensorProto) -> int:
+    try:
+        return stored_bytes(element_type(tensor.data_type, tensor.name), tuple(tensor.dims))
+    except UnsupportedError:  # the import reports the unsupported type
+        return 0

@@ -48,7 +48,7 @@ def standard_body(schema: Any, node: onnx.NodeProto, inputs: Sequence[Node | Non
     return body
 
 
-def specialised(body: onnx.FunctionProto, caller: onnx.NodeProto, absent: set[str]) -> list[onnx.NodeProto]:
+def instantiate(body: onnx.FunctionProto, caller: onnx.NodeProto, absent: set[str]) -> list[onnx.NodeProto]:
     """The body's nodes, with the caller's attributes in place of the references to them, and no absent inputs."""
     given = {attribute.name: attribute for attribute in (*body.attribute_proto, *caller.attribute)}
     nodes = [copy.deepcopy(node) for node in body.node]

@@ -13,16 +13,16 @@ from passlens.errors import LimitError, ModelError, UnsupportedError
 from passlens.frontend import functions
 from passlens.frontend.call import Call, TensorList
 from passlens.frontend.describe import node_label, operator_name
+from passlens.frontend.element_types import element_type
 from passlens.frontend.limits import MAX_NESTING, MAX_NODES, MAX_RANK, MAX_TENSOR_BYTES
 from passlens.frontend.model_file import (
     OLDEST_OPSET,
     ModelFile,
-    element_type,
     initializer_names,
     opset_of,
     unread_opset,
 )
-from passlens.frontend.operators import OPERATORS, WHY_NOT
+from passlens.frontend.operators import OPERATORS, UNSUPPORTED_REASONS
 from passlens.frontend.operators.microsoft import is_defined_by_onnx_runtime
 from passlens.frontend.statics import Refusal, StaticValues
 from passlens.ir import ops
@@ -33,15 +33,15 @@ from passlens.profile.record import ModelInfo
 _NAMES_SHOWN = 3
 
 
-def refuse_unsupported(info: ModelInfo, by_the_host_too: bool = False) -> None:
+def refuse_unsupported(info: ModelInfo, with_fallback: bool = False) -> None:
     """Names every unsupported operator at once."""
     if not info.unsupported:
         return
     entries = [
-        f"{name} (at {_some(nodes)}{f': {WHY_NOT[name]}' if name in WHY_NOT else ''})"
+        f"{name} (at {_some(nodes)}{f': {UNSUPPORTED_REASONS[name]}' if name in UNSUPPORTED_REASONS else ''})"
         for name, nodes in info.unsupported.items()
     ]
-    what = "operators that neither Passlens nor ONNX Runtime has" if by_the_host_too else "unsupported operators"
+    what = "operators that neither Passlens nor ONNX Runtime has" if with_fallback else "unsupported operators"
     raise UnsupportedError(
         f"{info.name} uses {what}: {'; '.join(entries)}. "
         "Export the model without them, or profile the part before them with --until."
@@ -80,7 +80,7 @@ def check_definitions(model: ModelFile) -> None:
     """That each value of the model's own graph is defined once. An import that is refused midway has not seen all."""
     graph = model.proto.graph
     defined = {"", *initializer_names(graph), *(value.name for value in graph.input)}
-    for node in in_order(graph.node):
+    for node in topological_order(graph.node):
         where = f"Node '{node_label(node)}' ({operator_name(node)})"
         if missing := [name for name in functions.names_read(node) if name not in defined]:
             raise _undefined(missing[0], where)
@@ -149,7 +149,7 @@ class Scope(Struct):
         self.importer.reserve(self.importer.size(nodes))
         self.importer.nodes += len(nodes) + 1
         defined = self.values.maps[0] if isinstance(self.values, ChainMap) else self.values
-        for node in in_order(nodes):
+        for node in topological_order(nodes):
             path = (*self.path, node_label(node))
             where = f"Node '{'/'.join(path)}' ({operator_name(node)})"
             inputs = [_look_up(self.values, name, where) if name else None for name in node.input]
@@ -191,7 +191,7 @@ class Scope(Struct):
                 raise Refusal("Passlens does not have this operator. Export the model without it")
             body = functions.standard_body(schema, node, inputs, self.opset)
         values = {name: operand for name, operand in zip(body.input, inputs, strict=False) if operand}
-        nodes = functions.specialised(body, node, absent=set(body.input) - set(values))
+        nodes = functions.instantiate(body, node, absent=set(body.input) - set(values))
         Scope(shared, values, opset_of(body) or self.opset, path).run(nodes)
         return [values.get(name) for name in body.output]
 
@@ -221,7 +221,7 @@ def _defined_again(name: str, where: str) -> ModelError:
     return ModelError(f"{where} defines '{name}', which is already defined. Export the model again.")
 
 
-def in_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
+def topological_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
     """The nodes with producers before consumers. The file's order is kept when it is such an order."""
     producers = {name: number for number, node in reversed(list(enumerate(nodes))) for name in node.output if name}
     needs = {

@@ -19,14 +19,15 @@ from msgspec import Struct, field
 
 from passlens.errors import LimitError, ModelError, UnsupportedError
 from passlens.frontend import wire
+from passlens.frontend.element_types import dtype_and_shape, stored_bytes
 from passlens.frontend.external_data import external_tensors, weight_locations
 from passlens.frontend.formats import is_lfs_pointer, refuse_other_formats, unpacked
 from passlens.frontend.limits import MAX_FOLDED_ELEMENTS, MAX_NODES
-from passlens.frontend.pinned_path import PinnedPath
+from passlens.frontend.read_once_path import ReadOncePath
 from passlens.ir import build
 from passlens.ir.graph import Node
 from passlens.ir.quantisation import unpack
-from passlens.ir.types import Array, DType, Shape, ShapeError
+from passlens.ir.types import Array
 from passlens.system.atomic_write import as_path
 from passlens.system.open_files import OpenFile, reading
 
@@ -61,14 +62,14 @@ class ModelFile(Struct, dict=True):
         initialized = initializer_names(self.proto.graph)
         return [value for value in self.proto.graph.input if value.name not in initialized]
 
-    def stored(self) -> list[tuple[onnx.TensorProto, memoryview | None]]:
+    def stored_initializers(self) -> list[tuple[onnx.TensorProto, memoryview | None]]:
         """The dense initializers, each with its data if that was left in the file."""
         return list(itertools.zip_longest(self.proto.graph.initializer, self.raw_data))
 
     def initializers(self, subgraph: onnx.GraphProto | None = None) -> dict[str, Node]:
         """Those of the model's own graph, or of one of its subgraphs."""
         graph = subgraph or self.proto.graph
-        stored = [(x, None) for x in subgraph.initializer] if subgraph else self.stored()
+        stored = [(x, None) for x in subgraph.initializer] if subgraph else self.stored_initializers()
         named = [(x.name, self.constant(x, raw)) for x, raw in stored]
         named += [(x.values.name, build.constant(self.dense(x))) for x in graph.sparse_initializer]
         constants: dict[str, Node] = {}
@@ -77,16 +78,16 @@ class ModelFile(Struct, dict=True):
                 raise ModelError(f"{self.name} defines the initializer '{name}' twice. Export it again.")
         return constants
 
-    def whole(self) -> onnx.ModelProto:
+    def self_contained(self) -> onnx.ModelProto:
         """A copy with all its data inside, for other runtimes."""
         proto = copy.deepcopy(self.proto)
         for tensor, raw in itertools.zip_longest(proto.graph.initializer, self.raw_data):
-            self.fill(tensor, raw)
+            self.embed_data(tensor, raw)
         for tensor in external_tensors(proto):
-            self.fill(tensor, None)
+            self.embed_data(tensor, None)
         return proto
 
-    def fill(self, tensor: onnx.TensorProto, raw: memoryview | None) -> None:
+    def embed_data(self, tensor: onnx.TensorProto, raw: memoryview | None) -> None:
         """Puts an initializer's data into a copy of it."""
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raw = self._external(tensor)
@@ -97,7 +98,7 @@ class ModelFile(Struct, dict=True):
 
     def constant(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> Node:
         """A tensor of fewer than 8 bits stays packed, as the file has it."""
-        dtype, shape = _type_of(tensor)
+        dtype, shape = dtype_and_shape(tensor)
         if dtype.bits >= 8:
             return build.constant(self.array(tensor, raw))
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -111,7 +112,7 @@ class ModelFile(Struct, dict=True):
         return build.reshape(build.slice_axis(unpack(build.constant(packed), dtype), 0, 0, size), shape)
 
     def array(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> Array:
-        dtype, shape = _type_of(tensor)
+        dtype, shape = dtype_and_shape(tensor)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raw = self._external(tensor)
         try:
@@ -172,8 +173,7 @@ class ModelFile(Struct, dict=True):
         return digest.hexdigest(), size
 
     def _external(self, tensor: onnx.TensorProto) -> memoryview:
-        dtype, shape = _type_of(tensor)
-        needed = -(-math.prod(shape) * dtype.bits // 8)
+        needed = stored_bytes(*dtype_and_shape(tensor))
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, start = entries.get("location", ""), entries.get("offset", "0")
         contents = self._weight_file(location, tensor.name).contents
@@ -211,7 +211,7 @@ ModelSource = str | os.PathLike[str] | onnx.ModelProto | ModelFile
 def open_model(source: ModelSource) -> ModelFile:
     if isinstance(source, ModelFile):
         return source
-    if isinstance(source, PinnedPath):
+    if isinstance(source, ReadOncePath):
         source.model = source.model or open_model(os.fspath(source))
         return source.model
     if isinstance(source, onnx.ModelProto):
@@ -245,12 +245,6 @@ def initializer_names(graph: onnx.GraphProto) -> set[str]:
     return {tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))}
 
 
-def _type_of(tensor: onnx.TensorProto) -> tuple[DType, Shape]:
-    if min(tensor.dims, default=0) < 0:
-        raise ModelError(f"The tensor '{tensor.name}' has the shape {list(tensor.dims)}. Export the model again.")
-    return element_type(tensor.data_type, f"The tensor '{tensor.name}'"), tuple(tensor.dims)
-
-
 def _unfilled(tensor: onnx.TensorProto) -> ModelError:
     return ModelError(
         f"The data of '{tensor.name}' does not fill its shape {list(tensor.dims)}. Export the model again."
@@ -259,16 +253,6 @@ def _unfilled(tensor: onnx.TensorProto) -> ModelError:
 
 def opset_of(proto: onnx.ModelProto | onnx.FunctionProto) -> int | None:
     return next((entry.version for entry in proto.opset_import if entry.domain in STANDARD_DOMAINS), None)
-
-
-def element_type(code: int, what: str) -> DType:
-    try:
-        return DType.of(np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code)))
-    except (KeyError, ShapeError):
-        name = onnx.TensorProto.DataType.Name(code).lower() if code in onnx.TensorProto.DataType.values() else code
-        raise UnsupportedError(
-            f"{what} has the element type {name}. Passlens supports {', '.join(dtype.value for dtype in DType)}."
-        ) from None
 
 
 def _open(path: Path, remedy: str, most_copied_bytes: int) -> OpenFile:

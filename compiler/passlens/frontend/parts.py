@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from passlens.errors import OptionError
 from passlens.frontend import functions
 from passlens.frontend.describe import node_label
-from passlens.frontend.importer import in_order
+from passlens.frontend.importer import topological_order
 from passlens.frontend.model_file import ModelFile
 from passlens.ir.types import Array
 
@@ -36,7 +36,7 @@ def part_of(
 ) -> ModelFile:
     """These nodes, with the model's initializers and the further constants that they read."""
     whole, read = model.proto, {*outputs, *(name for node in nodes for name in functions.names_read(node))}
-    kept = [(x, raw) for x, raw in (*model.stored(), *((x, None) for x in constants)) if x.name in read]
+    kept = [(x, raw) for x, raw in (*model.stored_initializers(), *((x, None) for x in constants)) if x.name in read]
     graph = onnx.helper.make_graph(
         nodes,
         whole.graph.name or "model",
@@ -62,7 +62,7 @@ def until(model: ModelFile, name: str | None) -> ModelFile:
     """The model up to a node or a tensor of its own graph, with all its inputs."""
     if name is None:
         return model
-    nodes = in_order(model.proto.graph.node)
+    nodes = topological_order(model.proto.graph.node)
     ends = {node_label(node): list(filter(None, node.output)) for node in nodes}
     ends |= {output: [output] for node in nodes for output in node.output if output}
     if name not in ends:
@@ -77,15 +77,15 @@ def inlined_branch(branch: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.N
     make = onnx.helper.make_node
     nodes = [make("Constant", [], [x.name], value=x) for x in branch.initializer]
     nodes += [make("Constant", [], [x.values.name], sparse_value=x) for x in branch.sparse_initializer]
-    nodes += map(copy.deepcopy, in_order(branch.node))
+    nodes += map(copy.deepcopy, topological_order(branch.node))
     return _in_place_of(node, nodes, {}, [value.name for value in branch.output])
 
 
 def inlined_function(body: onnx.FunctionProto, node: onnx.NodeProto) -> list[onnx.NodeProto]:
     """Nodes that do what this call of one of the model's own functions does."""
     arguments = {name: given for name, given in zip(body.input, node.input, strict=False) if given}
-    nodes = functions.specialised(body, node, absent=set(body.input) - set(arguments))
-    return _in_place_of(node, in_order(nodes), arguments, body.output)
+    nodes = functions.instantiate(body, node, absent=set(body.input) - set(arguments))
+    return _in_place_of(node, topological_order(nodes), arguments, body.output)
 
 
 def _in_place_of(

@@ -80,7 +80,7 @@ class _Seeder:
         own: onnx.FunctionProto = self._model.functions.add()
         own.CopyFrom(body)
         del own.node[:]
-        own.node.extend(functions.specialised(body, call, absent=set()))
+        own.node.extend(functions.instantiate(body, call, absent=set()))
         call.name = node_label(call)
         own.name = call.op_type = f"{body.name} (call {len(self._model.functions)})"
         return own

@@ -18,7 +18,7 @@ class Refusal(Exception):
         return UnsupportedError(f"{where} is unsupported: {self}.")
 
 
-class PastLimit(Refusal):
+class OverLimit(Refusal):
     def at(self, where: str) -> UnsupportedError:
         return LimitError(*super().at(where).args)
 
@@ -31,7 +31,7 @@ class DependsOnData(DynamicShapeError):
         self.value = value
 
 
-class NotKnown(Refusal):
+class NotStatic(Refusal):
     def __init__(self, message: str, inputs: frozenset[str], value: Node) -> None:
         super().__init__(message)
         self._inputs, self._value = inputs, value
@@ -42,7 +42,7 @@ class NotKnown(Refusal):
 
 def check_foldable(elements: int) -> None:
     if elements > MAX_FOLDED_ELEMENTS:
-        raise PastLimit(
+        raise OverLimit(
             f"it needs a constant of {elements:,} elements computed when compiling, and the limit is "
             f"{MAX_FOLDED_ELEMENTS:,}. Store that tensor as an initializer, or use smaller dimensions"
         )

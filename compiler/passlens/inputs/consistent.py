@@ -90,7 +90,7 @@ def _total_length(
 
 def _fixed_value(model: ModelFile, name: str, shapes: Mapping[str, Shape]) -> Array | None:
     """Returns a tensor that follows from constants and shapes alone."""
-    if stored := [(tensor, raw) for tensor, raw in model.stored() if tensor.name == name]:
+    if stored := [(tensor, raw) for tensor, raw in model.stored_initializers() if tensor.name == name]:
         return model.array(*stored[0])
     try:
         return StaticValues().get(import_values(until(model, name), shapes)[1][name])

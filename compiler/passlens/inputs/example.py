@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 
 from passlens.errors import UnsupportedError
+from passlens.frontend.dry_run import import_reachable
 from passlens.frontend.importer import input_node
 from passlens.frontend.model_file import ModelFile
-from passlens.frontend.trial import reachable
 from passlens.inputs.consistent import consistent_inputs
 from passlens.inputs.generated import generate_inputs
 from passlens.ir.graph import Graph
@@ -32,7 +32,7 @@ def example_inputs(
         consistent_inputs(model, shapes, given) | dict(given) | checked_inputs({x: given[x] for x in numeric}, numeric)
     )
     if graph is None:
-        graph, _ = reachable(model, shapes, _flags(model, shapes, settled))
+        graph, _ = import_reachable(model, shapes, _flags(model, shapes, settled))
     texts = [value.name for value in model.inputs if value.type.tensor_type.elem_type == onnx.TensorProto.STRING]
     return generate_inputs(graph) | {name: np.resize(_WORDS, shapes[name]) for name in texts} | settled
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from passlens.driver.compile import compile_model
-from passlens.frontend.pinned_path import PinnedPath
+from passlens.frontend.read_once_path import ReadOncePath
 from passlens.measure.checks import Checks
 from passlens.measure.cpu_load import LoadWatch
 from passlens.options import Options
@@ -27,7 +27,7 @@ def profile_model(model: ModelSource, options: Options, checks: Checks, recorder
     """Records one whole run. The recorder's clock starts here."""
     if not isinstance(model, str | os.PathLike):
         return _profile(model, options, checks, recorder)
-    with (path := PinnedPath(model)).reading():
+    with (path := ReadOncePath(model)).reading():
         return _profile(path, options, checks, recorder)
 
 

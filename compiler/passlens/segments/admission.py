@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 
 from passlens.errors import Error, LimitError, UnsupportedError
 from passlens.frontend.dims import bind_dims
+from passlens.frontend.dry_run import import_reachable
 from passlens.frontend.importer import import_graph, refuse_unsupported
 from passlens.frontend.model_file import ModelFile
-from passlens.frontend.operators import WHY_NOT
-from passlens.frontend.trial import reachable
+from passlens.frontend.operators import UNSUPPORTED_REASONS
 from passlens.ir.graph import Graph
 from passlens.ir.types import Shape
 from passlens.options import Options
@@ -26,9 +26,9 @@ def check_operators(info: ModelInfo, fallback: bool) -> None:
     """Raises UnsupportedError that names every operator that cannot run. It needs no input shapes."""
     lacking = {name: nodes for name, nodes in info.unsupported.items() if not (fallback and name in _host_operators())}
     for name, nodes in lacking.items():
-        why = _NO_ENGINE if fallback else WHY_NOT.get(name, "Passlens does not have this operator")
+        why = _NO_ENGINE if fallback else UNSUPPORTED_REASONS.get(name, "Passlens does not have this operator")
         info.at_fault |= dict.fromkeys(nodes, why)
-    refuse_unsupported(dataclasses.replace(info, unsupported=lacking), by_the_host_too=fallback)
+    refuse_unsupported(dataclasses.replace(info, unsupported=lacking), with_fallback=fallback)
 
 
 def whole_graph(model: ModelFile, shapes: Mapping[str, Shape], fallback: bool = True) -> Graph | None:
@@ -56,7 +56,7 @@ def noting_faults(info: ModelInfo, model: ModelFile, options: Options) -> Iterat
         if not options.fallback and not isinstance(error, LimitError):
             with contextlib.suppress(Error):  # the sizes may be missing
                 shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)
-                info.at_fault = reachable(model, shapes, {})[1] | info.at_fault
+                info.at_fault = import_reachable(model, shapes, {})[1] | info.at_fault
         raise
 
 

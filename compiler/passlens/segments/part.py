@@ -33,7 +33,7 @@ class Part:
 
     def on_the_host(self, threads: int | None = None) -> HostSegment:
         """Returns this part as a segment that ONNX Runtime runs."""
-        proto, names = self.model.whole(), set()
+        proto, names = self.model.self_contained(), set()
         for node in proto.graph.node:  # ONNX Runtime refuses two nodes of one name
             node.name = "" if node.name in names else node.name
             names.add(node.name)

@@ -22,13 +22,13 @@ import onnx
 
 from passlens.errors import InputError, LimitError, ModelError, UnsupportedError
 from passlens.frontend import functions, parts
-from passlens.frontend.describe import node_label, why_no_importer
-from passlens.frontend.importer import check_definitions, in_order
+from passlens.frontend.describe import node_label, unsupported_reason
+from passlens.frontend.dry_run import DryRun, cause_of
+from passlens.frontend.importer import check_definitions, topological_order
 from passlens.frontend.model_file import ModelFile, initializer_names
-from passlens.frontend.operators import WHY_NOT
+from passlens.frontend.operators import UNSUPPORTED_REASONS
 from passlens.frontend.seeds import seeded
 from passlens.frontend.statics import DependsOnData
-from passlens.frontend.trial import Trial, cause_of
 from passlens.profile.record import Engine, Segment
 from passlens.runtime.segments import Values
 from passlens.segments import operators
@@ -69,7 +69,7 @@ def plan_segments(model: ModelFile, example: Values, compute: Callable[[Part, Va
 class _Draft:
     """The compiled part that is being assembled."""
 
-    dry_run: Trial
+    dry_run: DryRun
     nodes: list[onnx.NodeProto] = field(default_factory=list)
     guards: list[str] = field(default_factory=list)
     shape_sources: set[str] = field(default_factory=set)
@@ -83,7 +83,7 @@ class _Planner:
         self.values: Values = {value.name: example.get(value.name) for value in model.inputs}
         self.has_tried_host = False
         self._model, self._compute = model, compute
-        self._nodes = list(in_order(model.proto.graph.node))
+        self._nodes = list(topological_order(model.proto.graph.node))
         self._outputs = [value.name for value in model.proto.graph.output]
         self._declared = {value.name: value for value in model.inputs}
         self._stored = initializer_names(model.proto.graph)
@@ -145,13 +145,13 @@ class _Planner:
     # The compiled part.
 
     def _draft_part(self) -> _Draft:
-        draft = _Draft(Trial(self._model))
+        draft = _Draft(DryRun(self._model))
         for name, value in self.values.items():
             draft.dry_run.declare(self._value_info(name), np.shape(value) if is_numeric(value) else ())
         waiting = collections.deque(self.pending())
         while waiting and not draft.takes_the_rest:
             self._propagate(node := waiting.popleft(), draft.guards)
-            if draft.dry_run.can_try(node) and self._host_reason(node) is None:
+            if draft.dry_run.can_add(node) and self._host_reason(node) is None:
                 waiting.extendleft(reversed(self._try(node, draft)))
         return draft
 
@@ -221,7 +221,7 @@ class _Planner:
         self._nodes[position : position + 1] = inlined
         return parts.needed_for(node.output, inlined)
 
-    def _fold_shapes(self, dry_run: Trial) -> None:
+    def _fold_shapes(self, dry_run: DryRun) -> None:
         """Folds shapes that no input can change into constants, so that no tensor is passed on only for its shape."""
         for position, node in enumerate(self._nodes):
             is_fixed = operators.reads_only_a_shape(node) and _key(node) not in self._variable
@@ -281,8 +281,8 @@ class _Planner:
         if refused := [self._refused[name] for name in node.output if name in self._refused]:
             return refused[0]
         if node.op_type == "NonZero" and node.input[0] not in self._free:
-            return WHY_NOT["NonZero"]
-        return why_no_importer(node, self._model)
+            return UNSUPPORTED_REASONS["NonZero"]
+        return unsupported_reason(node, self._model)
 
     def _refuse(self, node: onnx.NodeProto, reason: str) -> None:
         self._refused[_key(node)] = reason

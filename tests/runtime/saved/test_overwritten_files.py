@@ -193,7 +193,7 @@ def test_a_branch_that_is_first_taken_after_a_new_export_has_the_old_weights(tmp
 
 
 def test_a_host_segment_gets_the_external_weights_of_its_subgraphs(tmp_path):
-    whole = model_file.open_model(export_branches(tmp_path, 1)).whole()
+    whole = model_file.open_model(export_branches(tmp_path, 1)).self_contained()
     (tmp_path / "weights").unlink()
     session = onnxruntime.InferenceSession(whole.SerializeToString())
     np.testing.assert_allclose(session.run(None, ALL_ROWS)[0], X @ weights(1), atol=1e-4)

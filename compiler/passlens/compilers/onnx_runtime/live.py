@@ -22,7 +22,7 @@ from passlens.compilers.onnx_runtime.providers import CPU, HOST_TIMES, short_nam
 from passlens.compilers.onnx_runtime.session_log import SessionLog, Step, spans_of
 from passlens.errors import CompilerError
 from passlens.frontend.describe import distinct_names, node_label
-from passlens.frontend.model_file import element_type
+from passlens.frontend.element_types import element_type
 from passlens.ir.types import Array, TensorType
 from passlens.measure.assess import assess
 from passlens.measure.checks import Checks

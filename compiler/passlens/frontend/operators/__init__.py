@@ -12,7 +12,7 @@ for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)
 
 # Why a standard operator is left out, where that is no mere gap.
-WHY_NOT = {
+UNSUPPORTED_REASONS = {
     **dict.fromkeys(
         ["Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"],
         "the shape of its result depends on the data",
@@ -25,7 +25,7 @@ WHY_NOT = {
     **dict.fromkeys(["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"], "it works on strings"),
 }
 
-__all__ = ["OPERATORS", "WHY_NOT", "supported_operators"]
+__all__ = ["OPERATORS", "UNSUPPORTED_REASONS", "supported_operators"]
 
 
 def supported_operators() -> dict[str, str]:
@@ -33,6 +33,6 @@ def supported_operators() -> dict[str, str]:
     schemas: Any = onnx.defs.get_all_schemas()
     bodies = [x.name for x in schemas if not x.domain and (x.has_function or x.has_context_dependent_function)]
     written = [name for name in OPERATORS if onnx.defs.has(name)]
-    return {name: "ONNX's function body" for name in bodies if name not in WHY_NOT} | dict.fromkeys(
+    return {name: "ONNX's function body" for name in bodies if name not in UNSUPPORTED_REASONS} | dict.fromkeys(
         written, "primitives"
     )

@@ -6,7 +6,7 @@ import functools
 import math
 
 from passlens.frontend.call import Call, operator
-from passlens.frontend.model_file import element_type
+from passlens.frontend.element_types import element_type
 from passlens.ir import build, functions, ops, views
 from passlens.ir.build import apply, cast, where
 from passlens.ir.graph import Node

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from passlens.frontend.call import Call, Refusal, operator
-from passlens.frontend.model_file import element_type
+from passlens.frontend.element_types import element_type
 from passlens.frontend.statics import check_foldable
 from passlens.ir import build
 from passlens.ir.graph import Node

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from passlens.frontend.call import Call, Refusal, operator
-from passlens.frontend.statics import PastLimit
+from passlens.frontend.statics import OverLimit
 from passlens.ir import build
 from passlens.ir.graph import Node
 from passlens.ir.ops import require
@@ -32,7 +32,7 @@ def loop(call: Call) -> list[Node]:
         before = going
         going, *results = call.scope.inline(body, [build.constant(step, DType.I64), going, *state])
         if trips is None and going is before:
-            raise PastLimit("its condition stays true, so it never ends. Export it with a trip count")
+            raise OverLimit("its condition stays true, so it never ends. Export it with a trip count")
         if step == 0 and trips and (going is before or not conditional):
             call.scope.reserve((trips - 1) * (len(body.node) + 1))
         state, scanned = results[: len(state)], results[len(state) :]

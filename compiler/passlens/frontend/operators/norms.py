@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 import onnx
 
 from passlens.frontend.call import Call, Refusal, operator
-from passlens.frontend.model_file import element_type
+from passlens.frontend.element_types import element_type
 from passlens.ir import build, views
 from passlens.ir.build import add, apply, cast, div, mul, per_channel, sub
 from passlens.ir.graph import Node

@@ -7,7 +7,7 @@ import math
 from msgspec.structs import replace
 
 from passlens.frontend.call import Call, Refusal, operator
-from passlens.frontend.model_file import element_type
+from passlens.frontend.element_types import element_type
 from passlens.frontend.operators.windows import convolution_op
 from passlens.ir import build, integer_matmul, ops, quantisation
 from passlens.ir.build import add, apply, cast, div, mul, reshape, sub
@@ -101,7 +101,7 @@ def _zero_point(x: Node, zero: Node | None) -> Node:
     return reshape(zero, ()) if zero.type.size == 1 else zero
 
 
-def integer_product(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) -> Node:
+def integer_matmul_of(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) -> Node:
     """(a - a_zero) @ (b - b_zero), exactly, in int32."""
     a_zero, b_zero = _zero_point(a, a_zero and by_row(a_zero)), _zero_point(b, b_zero)
     shape = build.matmul(cast(a, DType.F32), cast(b, DType.F32)).shape
@@ -144,7 +144,7 @@ def _convolution_in_floats(conv: ops.Conv, x: Node, w: Node) -> Node:
 
 @operator("MatMulInteger")
 def matmul_integer(call: Call) -> Node:
-    return integer_product(call[0], call.optional(2), call[1], call.optional(3))
+    return integer_matmul_of(call[0], call.optional(2), call[1], call.optional(3))
 
 
 @operator("ConvInteger")
@@ -170,7 +170,7 @@ def linear_matmul(call: Call) -> Node:
         zeros = _zero_point(a, by_row(call[2])), _zero_point(b, call[5])
         total = build.matmul(quantisation.dequantise(a, None, zeros[0]), quantisation.dequantise(b, None, zeros[1]))
     else:
-        total = integer_product(a, call[2], b, call[5])
+        total = integer_matmul_of(a, call[2], b, call[5])
     return _requantised(call, total, by_row(call[1]), call[4])
 
 

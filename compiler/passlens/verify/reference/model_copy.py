@@ -61,7 +61,7 @@ class ModelCopy:
                 continue
             self.graph.initializer.append(tensor)
             if not (is_large and too_many and tensor.data_location == TensorProto.EXTERNAL):
-                model.fill(self.graph.initializer[-1], raw)
+                model.embed_data(self.graph.initializer[-1], raw)
 
     def infer_types(self) -> dict[str, int]:
         """Returns the element type of each tensor for which it can be inferred."""

@@ -136,7 +136,9 @@ class ReferenceRunner:
                 self._session = _open(os.fspath(source), settings)
                 return
         with _refusal_of(ONNX_RUNTIME):
-            self._session = _open(_without_equal_names(open_model(source).whole()).SerializeToString(), settings)
+            self._session = _open(
+                _without_equal_names(open_model(source).self_contained()).SerializeToString(), settings
+            )
 
     def time(self, count: int) -> list[float]:
         samples = []

@@ -11,7 +11,7 @@ from passlens.frontend.operators.microsoft import microsoft
 from passlens.frontend.operators.microsoft.attention import attend_to_projections
 from passlens.frontend.operators.microsoft.fused import biased
 from passlens.frontend.operators.microsoft.norms import embed_layer_norm
-from passlens.frontend.operators.quantised import by_row, dequantise_blocks, integer_product
+from passlens.frontend.operators.quantised import by_row, dequantise_blocks, integer_matmul_of
 from passlens.frontend.operators.windows import Geometry
 from passlens.ir import build, quantisation
 from passlens.ir.build import apply, cast, mul, reshape
@@ -79,20 +79,20 @@ def matmul_integer_to_float(call: Call) -> Node:
     if call[2].type.size > 1 and (call.optional(6) or call[2].rank == 1):
         # ONNX Runtime multiplies the whole result by such scales, bias and all, and a vector of them goes by column.
         raise Refusal("its first operand has several scales, as a vector or with a bias. Export it with one scale")
-    total = integer_product(call[0], call.optional(4), call[1], call.optional(5))
+    total = integer_matmul_of(call[0], call.optional(4), call[1], call.optional(5))
     return biased(_scaled_total(total, call[2], call[3]), call.optional(6))
 
 
 @microsoft("DynamicQuantizeMatMul")
 def dynamic_quantise_matmul(call: Call) -> Node:
     levels, scale, zero = call.standard("DynamicQuantizeLinear", call[0])
-    total = integer_product(levels, zero, call[1], call.optional(3))
+    total = integer_matmul_of(levels, zero, call[1], call.optional(3))
     return biased(_scaled_total(total, scale, call[2]), call.optional(4))
 
 
 @microsoft("QAttention")
 def quantised_attention(call: Call) -> list[Node]:
-    total = integer_product(call[0], call.optional(6), call[1], call.optional(7))
+    total = integer_matmul_of(call[0], call.optional(6), call[1], call.optional(7))
     projected = biased(_scaled_total(total, call[3], call[4]), call[2])
     return attend_to_projections(call, projected, mask=call.optional(5), past=call.optional(8), bias=None)
 
@@ -114,7 +114,7 @@ def quantised_embed_layer_norm(call: Call) -> list[Node]:
 def quantised_gemm(call: Call) -> Node:
     a = build.swap_last(call[0]) if call.attribute("transA", 0) else call[0]
     b = build.swap_last(call[3]) if call.attribute("transB", 0) else call[3]
-    total = biased(integer_product(a, call.optional(2), b, call.optional(5)), call.optional(6))
+    total = biased(integer_matmul_of(a, call.optional(2), b, call.optional(5)), call.optional(6))
     result = _scaled_total(total, mul(call[1], call.attribute("alpha", 1.0)), call[4])
     return _quantised(call, result, 7, call[0].dtype) if call.optional(7) else result
 

@@ -11,20 +11,20 @@ from passlens.errors import LimitError, UnsupportedError
 from passlens.frontend import functions
 from passlens.frontend.call import TensorList
 from passlens.frontend.describe import node_label
-from passlens.frontend.importer import Importer, Scope, in_order, input_node
+from passlens.frontend.importer import Importer, Scope, input_node, topological_order
 from passlens.frontend.model_file import ModelFile
 from passlens.ir import build
 from passlens.ir.graph import Graph, Node
 from passlens.ir.types import Array, Shape
 
 
-class Trial:
+class DryRun:
     def __init__(self, model: ModelFile) -> None:
         self.values: dict[str, Node] = {}
         self._model, self._importer = model, Importer(model)
         self._inputs: dict[str, Node] = {}
         self._foreign: dict[str, str] = {}  # why Passlens cannot hold a value that is there
-        for tensor, raw in model.stored():
+        for tensor, raw in model.stored_initializers():
             try:
                 self.values[tensor.name] = model.constant(tensor, raw)
             except UnsupportedError as error:
@@ -43,7 +43,7 @@ class Trial:
         """Makes an input a constant for the nodes that follow."""
         self.values[name] = build.constant(value, self.values[name].dtype)
 
-    def can_try(self, node: onnx.NodeProto) -> bool:
+    def can_add(self, node: onnx.NodeProto) -> bool:
         """Whether all that the node reads is there."""
         return all(name in self.values or name in self._foreign for name in functions.names_read(node) if name)
 
@@ -83,23 +83,23 @@ class Trial:
         return self._importer.builder.finish(self._inputs, {})
 
 
-def reachable(
+def import_reachable(
     model: ModelFile, shapes: Mapping[str, Shape], fixed: Mapping[str, Array]
 ) -> tuple[Graph, dict[str, str]]:
     """The graph of the nodes that no refused one comes before, and why each of those was refused."""
-    trial, refused = Trial(model), {}
+    dry_run, refused = DryRun(model), {}
     for value in model.inputs:
-        trial.declare(value, shapes.get(value.name, ()))
-    for name in fixed.keys() & trial.values.keys():
-        trial.fix(name, fixed[name])
-    for node in filter(trial.can_try, in_order(model.proto.graph.node)):
+        dry_run.declare(value, shapes.get(value.name, ()))
+    for name in fixed.keys() & dry_run.values.keys():
+        dry_run.fix(name, fixed[name])
+    for node in filter(dry_run.can_add, topological_order(model.proto.graph.node)):
         try:
-            trial.add(node)
+            dry_run.add(node)
         except LimitError:
             raise
         except UnsupportedError as error:
             refused[node_label(node)] = cause_of(error)
-    return trial.graph(), refused
+    return dry_run.graph(), refused
 
 
 def cause_of(error: UnsupportedError) -> str:

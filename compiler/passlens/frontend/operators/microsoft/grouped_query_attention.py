@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 
 from passlens.frontend.call import Call
-from passlens.frontend.operators.microsoft import heads, microsoft, rotary
+from passlens.frontend.operators.microsoft import heads, microsoft, rope
 from passlens.ir import build, views
 from passlens.ir.build import add, apply, cast, reshape, sub, where
 from passlens.ir.graph import Node
@@ -34,8 +34,8 @@ def group_query_attention(call: Call) -> list[Node]:
 
     if call.attribute("do_rotary", 0):
         positions, interleaved = _positions(call, first, new, is_prompt), call.attribute("rotary_interleaved", 0)
-        query = rotary.rotate(query, positions, (call[7], call[8]), interleaved)
-        key = key if borrows_cache else rotary.rotate(key, positions, (call[7], call[8]), interleaved)
+        query = rope.rotate(query, positions, (call[7], call[8]), interleaved)
+        key = key if borrows_cache else rope.rotate(key, positions, (call[7], call[8]), interleaved)
     size = max(total, call[3].shape[2]) if call.optional(3) else total
     if borrows_cache:
         present = [where(apply(Fn.LT, build.iota((size, 1), 0), lengths), _padded(call[x], size), 0) for x in (3, 4)]
@@ -64,9 +64,9 @@ def _separate_heads(call: Call) -> list[Node]:
 
 def _positions(call: Call, first: Node, new: int, is_prompt: bool) -> Node:
     if (given := call.optional(9)) is None:
-        return rotary.counted_from(first, new)
+        return rope.counted_from(first, new)
     if is_prompt:
-        return rotary.counted_from(build.slice_axis(reshape(given, (given.type.size,)), 0, 0, 1), new)
+        return rope.counted_from(build.slice_axis(reshape(given, (given.type.size,)), 0, 0, 1), new)
     return given
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from passlens.frontend.model_file import ModelFile
 
 
-class PinnedPath(os.PathLike[str]):
+class ReadOncePath(os.PathLike[str]):
     """`open_model` gives the same model for it every time, so a compile and its reference get the same weights."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
