@@ -1,4 +1,4 @@
-"""Masks, positions and lengths that agree with the sizes of a model's other inputs. They are told by their names."""
+"""Generates masks, positions and lengths that are consistent with the shapes of a model's other inputs."""
 
 from __future__ import annotations
 
@@ -24,8 +24,9 @@ _Values = dict[str, Array | int]
 
 
 def consistent_inputs(model: ModelFile, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> dict[str, Array]:
+    """Returns values for the inputs whose names show them to be lengths, or a decoder's mask and positions."""
     inputs = {value.name: tensor_info(value) for value in model.inputs if value.name in shapes}
-    values = _lengths(list(inputs.values()), shapes) | _after_a_cache(model, shapes, given)
+    values = _lengths(list(inputs.values()), shapes) | _decoder_inputs(model, shapes, given)
     return {
         name: np.broadcast_to(value, shapes[name]).astype(inputs[name].dtype, order="C")
         for name, value in values.items()
@@ -34,7 +35,7 @@ def consistent_inputs(model: ModelFile, shapes: Mapping[str, Shape], given: Mapp
 
 
 def _lengths(inputs: Sequence[TensorInfo], shapes: Mapping[str, Shape]) -> _Values:
-    """An integer for each row of the batch that is named like a length gets the whole length of the first input."""
+    """Fills each per-row integer input that is named like a length with the full length of the first data input."""
     data = next((value for value in inputs if len(shapes[value.name]) > 1), None)
     if data is None:
         return {}
@@ -48,7 +49,7 @@ def _lengths(inputs: Sequence[TensorInfo], shapes: Mapping[str, Shape]) -> _Valu
     return found
 
 
-def _after_a_cache(model: ModelFile, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> _Values:
+def _decoder_inputs(model: ModelFile, shapes: Mapping[str, Shape], given: Mapping[str, Array]) -> _Values:
     """Returns a decoder's inputs for a KV cache that is as full as it can be, with the new tokens right after it."""
     grouped = [node for node in model.proto.graph.node if operator_name(node) == "com.microsoft.GroupQueryAttention"]
     caches = [name for name in shapes if "past" in name and "encoder" not in name and "cross" not in name]
@@ -73,7 +74,7 @@ def _after_a_cache(model: ModelFile, shapes: Mapping[str, Shape], given: Mapping
 def _total_length(
     model: ModelFile, node: onnx.NodeProto, shapes: Mapping[str, Shape], given: Mapping[str, Array], most: int
 ) -> int:
-    """Returns the tokens that a GroupQueryAttention attends to. In a shared buffer, that is fewer than `most`."""
+    """Returns how many tokens a GroupQueryAttention attends to. With a shared KV buffer, it is below `most`."""
     lengths, total, table = (*node.input[5:8], "")[:3]
     if total in given:
         return int(np.max(given[total]))
@@ -89,7 +90,7 @@ def _total_length(
 
 
 def _fixed_value(model: ModelFile, name: str, shapes: Mapping[str, Shape]) -> Array | None:
-    """Returns a tensor that follows from constants and shapes alone."""
+    """Returns a tensor's value if it follows from constants and shapes alone, or else None."""
     if stored := [(tensor, raw) for tensor, raw in model.stored_initializers() if tensor.name == name]:
         return model.array(*stored[0])
     try:

@@ -1,4 +1,4 @@
-"""A whole set of inputs for a model: the given ones, and generated ones for the rest."""
+"""Completes a model's inputs: it keeps the given ones, and generates the rest."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ _WORDS = np.array(["the", "quick", "brown", "fox"], object)
 def example_inputs(
     model: ModelFile, shapes: Mapping[str, Shape], given: Mapping[str, Any], graph: Graph | None = None
 ) -> dict[str, Any]:
-    """`graph` is the model's, if it can be imported whole. Sequences, maps and optionals are never generated."""
+    """Returns a value for each input. Sequences, maps and optionals are never generated.
+
+    `graph` is the model's IR, if the whole model can be imported.
+    """
     types = input_types(model, shapes)
     numeric = {name: tensor for name, tensor in types.items() if tensor and name in given}
     settled = (
@@ -38,7 +41,7 @@ def example_inputs(
 
 
 def input_types(model: ModelFile, shapes: Mapping[str, Shape]) -> dict[str, TensorType | None]:
-    """None for strings, sequences and whatever else only the host can hold."""
+    """Returns each input's type. It is None for strings, sequences and other types that only the host can hold."""
     types: dict[str, TensorType | None] = dict.fromkeys(value.name for value in model.inputs)
     for value in model.inputs:
         with contextlib.suppress(UnsupportedError):
@@ -47,6 +50,6 @@ def input_types(model: ModelFile, shapes: Mapping[str, Shape]) -> dict[str, Tens
 
 
 def _flags(model: ModelFile, shapes: Mapping[str, Shape], settled: Mapping[str, Any]) -> dict[str, Any]:
-    """The single truth values, as they will be. Knowing them shows what the branch that is taken does with the rest."""
+    """Returns the values of the scalar boolean inputs. They select the If branches that read the other inputs."""
     flags = [value.name for value in model.inputs if value.type.tensor_type.elem_type == onnx.TensorProto.BOOL]
     return {name: settled.get(name, np.ones(shapes[name], bool)) for name in flags if shapes[name] in ((), (1,))}

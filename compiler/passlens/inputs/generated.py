@@ -1,4 +1,4 @@
-"""Random inputs that are valid for what the model does with them."""
+"""Generates random inputs that are valid for the way the model uses them."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ from passlens.passes.rewrite import either_order
 
 _LAST_POSITION, _LAST_TIME_STEP = 4095, 1000
 _MOST_DRAWN = 1_000_003  # a prime, so that no two rows or images come out equal
-_MOST_FREQUENCIES = 4096  # a larger factor is a layer's weights
+_MOST_FREQUENCIES = 4096  # a larger operand is a layer's weights, not a table of frequencies
 
 
 def generate_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
-    """Floats are normal; indices stay within their tables; masks are ones that end in zeros, as after padding.
+    """Returns seeded random values for the graph's inputs.
 
+    Floats are normally distributed, indices stay within their tables, and masks are ones followed by padding zeros.
     Positions and time steps that become angles are as large as in real use, since small ones hide rounding errors.
     """
     random = np.random.default_rng(seed)
@@ -42,7 +43,7 @@ def generate_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
 
 
 def _normal(node: Node, random: np.random.Generator) -> Array:
-    """A larger tensor, such as a cache, repeats its numbers: drawing them all would take seconds."""
+    """Draws normal values. A large tensor, such as a KV cache, repeats them, since drawing all would take seconds."""
     if node.type.size <= _MOST_DRAWN:
         return np.asarray(random.standard_normal(node.shape, np.float32))
     return np.resize(random.standard_normal(_MOST_DRAWN, np.float32).astype(node.dtype.numpy), node.shape)
@@ -56,7 +57,7 @@ def _padded_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:
 
 
 def _carriers(graph: Graph, source: Node) -> set[Node]:
-    """The nodes that hold the source's values, moved or converted but otherwise unchanged."""
+    """Returns the nodes that hold the source's values, moved or converted but otherwise unchanged."""
     found, pending = {source}, [source]
     while pending:
         node = pending.pop()
@@ -81,7 +82,7 @@ def _needs_positive(node: Node) -> bool:
 
 
 def _integers(graph: Graph, source: Node, random: np.random.Generator) -> Array:
-    """With nothing to go by, 0 and 1: valid as a mask, a segment id and nearly any index."""
+    """Draws integers that suit their use. The default is 0 and 1, valid as a mask, a segment id or most indices."""
     uses = [(node, user) for node in _carriers(graph, source) for user in graph.users[node]]
     if any(ops.is_fn(user, fn) and user.inputs[1] is node for node, user in uses for fn in (Fn.DIV, Fn.REM)):
         return np.asarray(random.integers(1, 8, source.shape))
@@ -89,14 +90,14 @@ def _integers(graph: Graph, source: Node, random: np.random.Generator) -> Array:
     if end is None and (frequency := _highest_frequency(graph, source)):
         return _positions(source, frequency)
     if end and end >= source.type.size and any(user.op == Scatter(None) for _, user in uses):
-        return np.asarray(random.choice(end, source.shape, replace=False))  # equal ones have no defined result
+        return np.asarray(random.choice(end, source.shape, replace=False))  # equal indices have no defined result
     if end is None:
         end = 256 if source.dtype is DType.U8 else 2
     return np.asarray(random.integers(0, min(end, int(source.dtype.limits[1]) + 1), source.shape))
 
 
 def _index_end(graph: Graph, source: Node) -> int | None:
-    """What the source must stay below, if it picks from tables. Some models add a constant to it first."""
+    """Returns the exclusive upper bound of an input that indexes tables, allowing for constants added to it."""
     ends, offsets = [], dict.fromkeys(_carriers(graph, source), 0)
     for node in graph.nodes:
         for x, other in either_order(node) if ops.is_fn(node, Fn.ADD) and not node.dtype.is_float else ():
@@ -114,12 +115,16 @@ def _index_end(graph: Graph, source: Node) -> int | None:
 
 
 def _computed_from(graph: Graph, node: Node) -> list[Node]:
-    """The integers that grow with the node."""
+    """Returns the node's integer users that are linear in it."""
     return [x for x in graph.users[node] if not x.dtype.is_float and node in linear_operands(x)]
 
 
 def _highest_frequency(graph: Graph, source: Node) -> float | None:
-    """If the source is spread over several frequencies to make angles: the most radians that one step of it turns."""
+    """Returns the most radians by which one unit of the source turns an angle.
+
+    Returns None unless the source is multiplied by several frequencies to make angles, as in a rotary or sinusoidal
+    embedding.
+    """
     statics, frequencies, found = StaticValues(), {source: 1.0}, []
     for node in graph.nodes:
         if not (own := [frequencies[operand] for operand in node.inputs if operand in frequencies]):
@@ -127,8 +132,8 @@ def _highest_frequency(graph: Graph, source: Node) -> float | None:
         if angle_operands(node) and node.type.size > source.type.size:
             found += own
         elif ops.is_fn(node, Fn.MUL) or isinstance(node.op, ops.Contraction):
-            factor = under_views(next((x for x in node.inputs if x not in frequencies), source))
-            if factor.type.size <= _MOST_FREQUENCIES and (values := statics.get(factor)) is not None:
+            multiplier = under_views(next((x for x in node.inputs if x not in frequencies), source))
+            if multiplier.type.size <= _MOST_FREQUENCIES and (values := statics.get(multiplier)) is not None:
                 frequencies[node] = max(own) * float(np.abs(values).max(initial=0))
         elif not frequencies.keys().isdisjoint(linear_operands(node)):
             frequencies[node] = max(own)
@@ -136,7 +141,7 @@ def _highest_frequency(graph: Graph, source: Node) -> float | None:
 
 
 def _positions(source: Node, frequency: float) -> Array:
-    """Consecutive along the last axis, and late in a long sequence."""
+    """Returns positions that are consecutive along the last axis, and late in a long sequence."""
     length = source.shape[-1] if source.shape else 1
     last = min(int(_LAST_POSITION / max(frequency, 1)), int(source.dtype.limits[1]))
     line = np.arange(length) + max(last - length + 1, 0)

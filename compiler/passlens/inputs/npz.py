@@ -12,6 +12,7 @@ from passlens.ir.types import Array
 
 
 def read_inputs(path: str | Path) -> dict[str, Array]:
+    """Returns the arrays of an .npz file by name. Raises InputError if it is not such a file."""
     remedy = "Write it with numpy.savez(file, NAME=array), with one array for each input."
     try:
         archive = np.load(path, allow_pickle=False)

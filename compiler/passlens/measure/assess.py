@@ -1,4 +1,4 @@
-"""Times and verifies a compiled model, and records what it finds."""
+"""Times and verifies a compiled model, and records the results."""
 
 from __future__ import annotations
 
@@ -29,9 +29,9 @@ from passlens.verify.runnable import Runnable, TimesLaunches
 from passlens.verify.verification import first_outputs, unverifiable, verify_outputs
 
 _FIRST_LOOK_US, _FIRST_LOOK_SAMPLES = 1e5, 100
-# Beside a GPU's, the latency of ONNX Runtime on the CPU is a curiosity. For larger models it would take minutes.
+# ONNX Runtime's CPU latency says little about a GPU run, and for larger models it would take minutes to measure.
 _MOST_BYTES_TIMED_BESIDE_A_GPU = 1 << 30
-_SLOW_REFERENCE_US = 3e5  # beyond this, two more inferences must do
+_SLOW_REFERENCE_US = 3e5  # a slower reference is timed with only two more inferences
 
 
 def assess(
@@ -43,7 +43,7 @@ def assess(
     recorder: Recorder,
     timed: bool = True,
 ) -> None:
-    """One step at a time, so that none disturbs another. Timing comes first, since it is quick."""
+    """Times and then verifies the model. The steps run one at a time, so that none disturbs another."""
     with _step(recorder, "first_inference", "preparing the inputs"):
         example = make_example(compiled_part(model, options.until), runnable.inputs, given, recorder.run.shapes)
         outputs = first_outputs(runnable, example)
@@ -70,7 +70,7 @@ def _step(recorder: Recorder, name: str, activity: str, timing_cpu: bool = False
 
 
 def finish_hashing(runnable: Runnable, recorder: Recorder) -> None:
-    """The hash takes a core, so only a GPU is timed beside it."""
+    """Waits for the model's hash. Hashing takes a core, so it must end before anything is timed on the CPU."""
     if isinstance(runnable, Program) and runnable.hashing:
         if not runnable.hashing.done():
             with _step(recorder, "finish_hashing", "hashing the model"):
@@ -79,11 +79,12 @@ def finish_hashing(runnable: Runnable, recorder: Recorder) -> None:
 
 
 def _time(runnable: Runnable, recorder: Recorder) -> None:
+    """Times the whole model, and then its segments or kernels."""
     on_cpu = recorder.run.on_cpu or isinstance(runnable, SegmentedProgram)
     if on_cpu:
         finish_hashing(runnable, recorder)
     with _step(recorder, "time_model", "timing the model", on_cpu):
-        if not on_cpu:  # whoever showed it would take a core from the rest of the timing
+        if not on_cpu:  # on a CPU, drawing the first figure would take a core from the timing
             recorder.emit(RunUpdated(latency=_first_look(runnable)))
         latency, disturbance = _watched_latency(runnable, recorder.run)
     recorder.emit(RunUpdated(latency=latency, timing_disturbance=disturbance))
@@ -98,9 +99,12 @@ def _time(runnable: Runnable, recorder: Recorder) -> None:
 
 
 def _time_with_copies(runnable: Runnable, example: Example, recorder: Recorder) -> None:
-    """Another compiler's program may be in another process, and the way there is no part of it."""
+    """Times an inference from and to host arrays.
+
+    A program in another process is skipped, since sending arrays to that process is no part of an inference.
+    """
     if isinstance(runnable, SegmentedProgram):
-        # Its latency has the copies already, and a real run with new noise could compile.
+        # Its latency includes the copies, and a real run with new random numbers could trigger a compile.
         recorder.emit(RunUpdated(latency_with_copies=recorder.run.latency))
     elif recorder.run.capabilities.in_process and (latency := recorder.run.latency):
         with _step(recorder, "time_with_copies", "timing with inputs and outputs copied", timing_cpu=True):
@@ -109,6 +113,7 @@ def _time_with_copies(runnable: Runnable, example: Example, recorder: Recorder) 
 
 
 def _watched_latency(runnable: Runnable, run: Run) -> tuple[Timing, Disturbance | None]:
+    """Measures the latency, and the other load on the machine during the measurement."""
     watch, pace_us = LoadWatch(), None
     if run.on_cpu:
         with contextlib.closing(CpuSpeedProbe()) as probe:
@@ -123,7 +128,7 @@ def _watched_latency(runnable: Runnable, run: Run) -> tuple[Timing, Disturbance 
 
 
 def _first_look(runnable: Runnable) -> Timing:
-    """One short round, which stands until the whole measurement replaces it."""
+    """Times one short round, which is shown until the full measurement replaces it."""
     count = min(int(_FIRST_LOOK_US / max(runnable.time(1)[0], 1.0)), _FIRST_LOOK_SAMPLES)
     return Timing([[round(sample, 2) for sample in runnable.time(max(count, 1))]])
 
@@ -152,6 +157,7 @@ def _verify(
 
 
 def _time_reference(example: Example, options: Options, recorder: Recorder) -> None:
+    """Measures ONNX Runtime's latency on the CPU, as a baseline."""
     run = recorder.run
     if not run.on_cpu and run.model and (run.model.bytes or 0) > _MOST_BYTES_TIMED_BESIDE_A_GPU:
         return

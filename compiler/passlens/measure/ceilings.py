@@ -1,4 +1,4 @@
-"""Measures what the device can do at best, with a large matrix product and a large copy from our own compiler."""
+"""Measures the roofline's ceilings with a large matmul and a large copy, both compiled by Passlens."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ from passlens.tuning import shared_processes
 
 # The side of the matrices, and the floats to copy: several times the largest cache.
 _CPU_SIZES, _GPU_SIZES = (768, 1 << 25), (4096, 1 << 26)
-# The middle product reads and writes its operands as narrow as the precision stores them inside a model.
-_PRODUCTS = 3
+# The middle matmul reads and writes tensors in the low precision that they have inside a model.
+_MATMULS = 3
 _SAMPLES = 7
 _PRECISIONS: dict[str | None, Precision] = {operands: precision for precision, operands in OPERANDS.items()}
 
@@ -51,7 +51,7 @@ def record_ceilings(program: Program, options: Options, recorder: Recorder) -> N
 
 
 def measure_ceilings(options: Options) -> Ceilings:
-    """Floating-point operations, and bytes read and written, in a second."""
+    """Returns the device's peak floating-point operations per second, and its bytes read and written per second."""
     side, floats = _CPU_SIZES if options.target == "cpu" else _GPU_SIZES
     floats = max(floats, find_target(options.target, options.threads).arch.infinity_cache_bytes)  # of four bytes each
     matrix = np.random.default_rng(0).standard_normal((side, side), np.float32)
@@ -64,12 +64,12 @@ def measure_ceilings(options: Options) -> Ceilings:
     for launch, times in zip(recorder.run.launches, samples, strict=True):
         for node in launch.onnx_nodes:
             seconds[node] = seconds.get(node, 0.0) + min(times) / 1e6
-    product = min(seconds[f"product{number}"] for number in range(_PRODUCTS))
-    return Ceilings(2 * side**3 / product, 2 * 4 * floats / seconds["copy"], OPERANDS[options.precision].value)
+    matmul = min(seconds[f"matmul{number}"] for number in range(_MATMULS))
+    return Ceilings(2 * side**3 / matmul, 2 * 4 * floats / seconds["copy"], OPERANDS[options.precision].value)
 
 
 def _precision(run: Run, options: Options) -> Precision:
-    """That of most of the run's float products. A narrow model multiplies in its own type, whatever the option says."""
+    """Returns the precision of most of the run's matmul work. An fp16 or bf16 model keeps its own type."""
     work: Counter[Precision] = Counter()
     for problem in run.problems:
         if problem.operands in _PRECISIONS:
@@ -78,9 +78,10 @@ def _precision(run: Run, options: Options) -> Precision:
 
 
 def _model(matrix: np.ndarray, floats: int) -> onnx.ModelProto:
+    """Builds a model with one large copy and a chain of square matmuls."""
     nodes, value = [helper.make_node("Neg", ["source"], ["copied"], "copy")], "x"
-    for number in range(_PRODUCTS):
-        nodes.append(helper.make_node("MatMul", [value, "w"], [f"p{number}"], f"product{number}"))
+    for number in range(_MATMULS):
+        nodes.append(helper.make_node("MatMul", [value, "w"], [f"p{number}"], f"matmul{number}"))
         nodes.append(helper.make_node("Relu", [f"p{number}"], [value := f"r{number}"], f"relu{number}"))
     inputs, outputs = (
         [

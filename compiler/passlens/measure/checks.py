@@ -1,4 +1,4 @@
-"""The options of what follows a compile."""
+"""The options for verifying and timing a compiled program."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from passlens.flags.declaration import Declared, option
 
 @dataclass(frozen=True)
 class Checks(Declared):
-    """How a compiled program is verified and timed."""
+    """The settings with which a compiled program is verified and timed."""
 
     inputs_file: str | None = option(
         "--inputs",

@@ -1,4 +1,4 @@
-"""Measures what else used this machine's cores during a stretch of a run, from Linux's /proc."""
+"""Measures what else used this machine's cores during part of a run, from Linux's /proc."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ PROC = Path("/proc")
 
 
 class LoadWatch:
-    """The stretch begins when this is made. The run's own work is that of this process and its descendants."""
+    """A measurement of CPU load that starts on construction. This process and its descendants are the run's own."""
 
     def __init__(self) -> None:
         self._start = _read_counters()
 
     def disturbance(self) -> Disturbance | None:
-        """None where the system does not tell."""
+        """Returns the load since the start, or None if the system does not report it."""
         start, end = self._start, _read_counters()
         if start is None or end is None:
             return None
@@ -28,7 +28,7 @@ class LoadWatch:
         threads = [(now, start.threads.get(thread, _Thread(0, 0))) for thread, now in end.threads.items()]
         running = sum(now.running_ns - before.running_ns for now, before in threads)
         waiting = sum(now.waiting_ns - before.waiting_ns for now, before in threads)
-        # Threads and processes that have ended leave no record of their waiting. They waited as the others did.
+        # Threads and processes that have ended leave no record of their waiting. Assume that they waited like the rest.
         waited_s = own_s * max(waiting, 0) / max(running, 1)
         other_s = max(end.busy_s - start.busy_s - own_s, 0.0)
         stolen_s = max(end.stolen_s - start.stolen_s, 0.0)
@@ -71,7 +71,7 @@ def _read_counters() -> _Counters | None:
 
 
 def _own_processes() -> dict[int, int]:
-    """The clock ticks that each has used, with those of its children that have ended."""
+    """Returns the clock ticks used by this process and each descendant, including their ended children."""
     children: dict[int, list[int]] = {}
     ticks = {}
     for pid in (int(entry.name) for entry in PROC.iterdir() if entry.name.isdigit()):

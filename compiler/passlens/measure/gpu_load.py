@@ -1,4 +1,4 @@
-"""Asks a GPU's driver who else uses it, and whether it is throttled. None is what the driver does not tell."""
+"""Asks a GPU's driver which other processes use the GPU, and whether it is throttled."""
 
 from __future__ import annotations
 
@@ -13,17 +13,19 @@ _THROTTLING = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
 
 
 class GpuLoad(NamedTuple):
+    """The other load on a GPU. A field is None if the driver does not report it."""
+
     other_users: int | None = None
     clock: float | None = None  # as a share of its highest; 1 unless it is throttled
 
 
 def gpu_load(target: str) -> GpuLoad:
-    """Call it right after the timing, while one process of the run still holds the GPU."""
+    """Returns the GPU's load. Call it right after the timing, while one process of the run still holds the GPU."""
     platform, _, architecture = target.partition(":")
     if platform == "hip":
         return GpuLoad(_amd_users())
     if platform == "cuda":
-        # A run stands without this, and NVML fails in many ways: no library, an old one, MIG, no permission.
+        # The run is valid without this, and NVML fails in many ways: no library, an old one, MIG, no permission.
         with contextlib.suppress(Exception):
             return _nvidia(architecture)
     return GpuLoad()
@@ -44,14 +46,17 @@ def _nvidia(architecture: str) -> GpuLoad:
         if nvml.device_get_current_clocks_event_reasons(gpu) & _THROTTLING:
             cores = nvml.ClockType.SM
             clock = round(nvml.device_get_clock_info(gpu, cores) / nvml.device_get_max_clock_info(gpu, cores), 3)
-        # Counted, not matched: in a container the process ids are the host's.
+        # Processes are only counted, since in a container NVML reports the host's process ids.
         return GpuLoad(max(len(nvml.device_get_compute_running_processes_v3(gpu)) - 1, 0), clock)
     finally:
         nvml.shutdown()
 
 
 def _amd_users() -> int | None:
-    """The processes with a queue on a GPU where this one has one. A container's own ids are not listed."""
+    """Counts the other processes with a queue on a GPU that this process uses.
+
+    Returns None in a container, whose own process ids the driver does not list.
+    """
     gpus: dict[str, set[str]] = {}
     for path in KFD_PROCESSES.glob("*/queues/*/gpuid"):
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""A profiled run: compile, time, verify."""
+"""Makes one profiled run: compiles a model, times it and verifies it."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
             recorder.emit(RunUpdated(compile_disturbance=watch.disturbance()))
             shared_processes.stop()  # nothing else may run while the program is timed
             target = find_target(options.target, options.threads)
-            # Only now: importing the compiler is part of a cold compile.
+            # Imported late: this imports the compiler, and that time belongs to the cold compile.
             from passlens.measure.assess import assess, finish_hashing
         if target.compile_only:
             finish_hashing(program, recorder)

@@ -24,13 +24,17 @@ _QUIET_SHARE = 1 / 3  # of a launch's samples
 
 
 def _fitting(budget_us: float, each_us: float, least: int, most: int) -> int:
+    """Returns how many repetitions fit in the budget, within these bounds."""
     return min(max(int(budget_us / max(each_us, 1.0)), least), most)
 
 
 def measure_latency(
     time: Callable[[int], list[float]], on_cpu: bool = False, between: Callable[[], None] = lambda: None
 ) -> Timing:
-    """`time(count)` runs that many inferences, and gives the microseconds of each."""
+    """Measures the latency in short rounds, and calls `between` after each.
+
+    `time(count)` must run that many inferences, and return the microseconds of each.
+    """
     each = min(time(_fitting(_WARM_UP_US, time(1)[0], 1, 200)))
     count = _fitting(_ROUND_US, each, 1, _MOST_IN_A_ROUND)
     wanted = _CPU_ROUNDS if on_cpu else _GPU_ROUNDS
@@ -44,7 +48,7 @@ def measure_latency(
 
 
 def _is_enough(timing: Timing, spent_us: float, wanted: int) -> bool:
-    """It goes on for longer while the quietest rounds disagree, or the samples are too few for a p99."""
+    """Returns whether to stop. Timing goes on while the quietest rounds disagree, or a p99 lacks samples."""
     rounds = len(timing.rounds)
     if rounds < FASTEST_ROUNDS or (rounds < wanted and spent_us < wanted * _ROUND_US):
         return False
@@ -55,7 +59,7 @@ def _is_enough(timing: Timing, spent_us: float, wanted: int) -> bool:
 
 
 def measure_calls(call: Callable[[], object], latency: Timing) -> Timing:
-    """On the host's clock, and briefly: each takes at least `latency`."""
+    """Times a function briefly on the host's clock. Each call takes at least `latency`."""
 
     def once() -> float:
         start = perf_counter()
@@ -69,7 +73,7 @@ def measure_calls(call: Callable[[], object], latency: Timing) -> Timing:
 
 
 def samples_beside(latency: Timing) -> int:
-    """How many to take of each part of an inference."""
+    """Returns how many samples to take of each kernel or segment, for a model with this latency."""
     return _fitting(_LAUNCHES_US, latency.median, 3, 9)
 
 

@@ -1,4 +1,4 @@
-"""Compares a program's outputs with the reference's. The verdict on what that shows is in `verdict.py`."""
+"""Compares a program's outputs with the reference's. `verdict.py` draws the verdict from the result."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from passlens.segments.part import is_numeric
 from passlens.verify.distance import distance, root_mean_square
 from passlens.verify.small_values import PART_FACTOR, mask_of, worst_small_part
 
-# On the relative L2 error of an output.
+# The limits on an output's relative L2 error.
 _BY_PRECISION = {Precision.NATIVE: 1e-4, Precision.TF32: 1e-2, Precision.FP16: 1e-2, Precision.BF16: 5e-2}
 _BY_TYPE = {DType.F16: 1e-2, DType.BF16: 5e-2}
 # An element's error, relative to its own size plus the output's root mean square, may be this many times the limit.
@@ -25,14 +25,14 @@ Outputs = Mapping[str, Any]
 
 
 def default_limit(precision: Precision, model_types: Iterable[DType] = ()) -> float:
-    """A model that itself computes in a half type is held to that type's limit."""
+    """Returns the limit on the relative L2 error. A model that computes in fp16 or bf16 gets that type's limit."""
     return max([_BY_PRECISION[precision], *(_BY_TYPE.get(dtype, 0.0) for dtype in model_types)])
 
 
 def compare(
     actual: Outputs, expected: Outputs, limit: float, allowed: Mapping[str, Array] | None = None, small: bool = True
 ) -> list[OutputCheck]:
-    """Checks each output. Sequences and maps are compared piece by piece. See `check_output` for the rest."""
+    """Checks each output with `check_output`. Sequences and maps are compared item by item."""
     ours, theirs = arrays_of(actual), arrays_of(expected)
     checks = [
         check_output(name, ours[name], x, limit, (allowed or {}).get(name), small)
@@ -45,14 +45,18 @@ def compare(
 
 
 def problems(checks: Iterable[OutputCheck]) -> str:
-    """Says what is wrong with the outputs. The text is empty if they all agree."""
+    """Describes what is wrong with the outputs. The text is empty if they all agree."""
     return "; ".join(f"'{check.name}' {check.problem}" for check in checks if not check.passed)
 
 
 def check_output(
     name: str, actual: Array, expected: Array, limit: float, allowed: Array | None = None, small: bool = True
 ) -> OutputCheck:
-    """Checks the output as a whole and, with `small`, each small part of it, which may differ by `allowed`."""
+    """Checks one output as a whole and, with `small`, each small part of it on its own scale.
+
+    `allowed` holds, for each element, a difference that is accepted in a small part. A mask is checked separately, and
+    is left out of the reported error.
+    """
     if not (is_numeric(actual) and is_numeric(expected)):
         error = 0.0 if np.array_equal(actual, expected) else None
         return OutputCheck(name, error is not None, error, error, limit, "differs" if error is None else None)
@@ -102,7 +106,7 @@ def _check_floats(
 
 
 def far_elements(actual: Array, expected: Array, limit: float) -> Array:
-    """Which elements differ by more than rounding explains: integers at all, floats by half of what one may."""
+    """Returns where the arrays differ beyond rounding: integers at all, floats by half an element's limit."""
     if not is_float(expected):
         return np.asarray(actual != expected)
     ours, theirs, share = actual.astype(np.float64), expected.astype(np.float64), WORST_ELEMENT_FACTOR * limit / 2
@@ -116,7 +120,7 @@ def is_float(array: Array) -> bool:
 
 
 def arrays_of(values: Outputs) -> dict[str, Array]:
-    """Returns the outputs as arrays, with one for each piece of a sequence or a map."""
+    """Returns the outputs as arrays. A sequence gives one for each item, and a map its keys and its values."""
     return dict(_pieces(values))
 
 

@@ -1,4 +1,4 @@
-"""How far one array of floats is from another, in float64, a block at a time and on all cores."""
+"""Measures the difference between two arrays in float64, in blocks and on all cores."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ _HUGE = 1e300  # JSON has no infinity
 
 @dataclass(frozen=True)
 class Distance:
-    """Over the places where both arrays are finite."""
+    """The difference between an array and the reference's, over the elements that are finite in both."""
 
-    misplaced: int  # how many of the other places do not hold the same infinity, or a NaN, in both
-    largest: float  # of the reference's values
+    misplaced: int  # the number of NaNs and infinities that the other array does not match
+    largest: float  # the largest magnitude among the reference's values
     typical: float  # their root mean square
     error: float  # the differences' root mean square, relative to `typical`
     worst: float  # the largest difference, relative to `typical` plus its own value's size
@@ -33,9 +33,11 @@ class Distance:
 
 @dataclass(frozen=True)
 class _Sizes:
+    """The magnitudes of one block's values."""
+
     count: int
     largest: float
-    squares: float  # the sum, in units of `largest`, which keeps it in range
+    squares: float  # the sum of squares, in units of `largest` so that it cannot overflow
 
     @classmethod
     def of(cls, values: Array) -> _Sizes:
@@ -53,7 +55,7 @@ def distance(actual: Array, expected: Array) -> Distance:
 
 
 def root_mean_square(values: Array) -> float:
-    """That of zeros is 1, which holds them to an absolute limit."""
+    """Returns the root mean square, or 1 if all values are zero, which makes their limit an absolute one."""
     return _root_mean_square([_Sizes.of(values)])
 
 
@@ -75,6 +77,7 @@ def _by_blocks(measure: Callable[[Array, Array], T], ours: Array, theirs: Array)
 
 
 def _survey(ours: Array, theirs: Array) -> tuple[int, _Sizes]:
+    """Counts a block's misplaced NaNs and infinities, and measures the reference's values in it."""
     finite = np.isfinite(ours) & np.isfinite(theirs)
     own, other = ours[~finite], theirs[~finite]
     misplaced = int(np.count_nonzero((own != other) & ~(np.isnan(own) & np.isnan(other))))
@@ -82,6 +85,7 @@ def _survey(ours: Array, theirs: Array) -> tuple[int, _Sizes]:
 
 
 def _errors(ours: Array, theirs: Array, typical: float) -> tuple[float, float]:
+    """Returns a block's sum of squared relative differences, and its worst element's error."""
     if not (finite := np.isfinite(ours) & np.isfinite(theirs)).all():
         ours, theirs = ours[finite], theirs[finite]
     with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""Tells when a comparison shows nothing: NaN in the same places does not, nor does an output with no elements."""
+"""Detects comparisons that prove nothing, because the outputs are all NaN or have no elements."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ from passlens.verify.compare import Outputs, is_float
 
 @dataclass(frozen=True)
 class Gap:
+    """Something that a comparison has left unchecked."""
+
     message: str
     is_total: bool = False  # nothing at all was compared
 
 
 def gap(inputs: Outputs, outputs: Outputs) -> Gap | None:
-    """Returns what outputs that agree with the reference's leave unchecked, if anything."""
+    """Returns what remains unchecked although the outputs agree with the reference's, or None."""
     finite = _finite_shares(outputs)
     if what := _nothing_but_nan(finite, inputs):
         return Gap(f"the {what} are nothing but NaN and infinity, for the reference too, so nothing was compared", True)
@@ -29,13 +31,16 @@ def gap(inputs: Outputs, outputs: Outputs) -> Gap | None:
 
 
 def sparseness(outputs: Outputs) -> str | None:
-    """Says so if most of an output is not finite."""
+    """Returns a remark if most of an output is NaN or infinite."""
     sparse = ((name, share) for name, share in _finite_shares(outputs).items() if share < 0.5)
     return next((f"only {share:.0%} of '{name}' is finite, for the reference too" for name, share in sparse), None)
 
 
 def _nothing_but_nan(finite: dict[str, float], inputs: Outputs) -> str | None:
-    """Names the side that is. Integers that a model makes of nothing but NaN show nothing either."""
+    """Returns "outputs" or "inputs" if all of those are NaN or infinite.
+
+    The inputs count for a model with only integer outputs, since integers computed from NaN prove nothing either.
+    """
     if finite:
         return None if any(finite.values()) else "outputs"
     fed = _finite_shares(inputs)

@@ -1,4 +1,4 @@
-"""The limit on an output's error, and how far rounding moves the reference's own small values."""
+"""Applies the error limit to a program's outputs, and measures how far rounding moves their small values."""
 
 from __future__ import annotations
 
@@ -17,14 +17,14 @@ from passlens.verify.reference.answers import References
 from passlens.verify.reference.perturbation import RoundingNoise
 from passlens.verify.reference.session import Answer, NoReference
 
-AS_FAR = 3  # two right results can differ by this factor in how far they are from the reference's
-# The relative error of one operation. That of float32 is a few roundings, since sums may be in any order.
+AS_FAR = 3  # one right result can be this many times as far from the reference as another
+# The relative error of one operation. For float32 it is a few roundings, since a sum may be in any order.
 _FLOAT32_ERROR, _FP16_ERROR, _BF16_ERROR = 2.0**-21, 2.0**-11, 2.0**-8
 _FLOAT32_UNDERFLOW, _FP16_UNDERFLOW = 2.0**-126, 2.0**-24
 
 
 class PerturbedRuns:
-    """Runs of the reference, each made when it is first needed. They end where the reference refuses one."""
+    """The outputs of perturbed runs of the reference, computed on demand. They end if a run fails."""
 
     def __init__(self, runs: Iterator[Outputs]) -> None:
         self._runs = runs
@@ -40,6 +40,8 @@ class PerturbedRuns:
 
 @dataclass(frozen=True)
 class ErrorLimit:
+    """The limit on the error for one example and precision. `tolerance` is the user's own limit, if any."""
+
     references: References
     precision: Precision
     tolerance: float | None
@@ -49,7 +51,12 @@ class ErrorLimit:
         return self.tolerance or default_limit(self.precision, self.references.example.dtypes)
 
     def check(self, outputs: Outputs, answer: Answer) -> list[OutputCheck]:
-        """Compares the outputs. Small values may differ as far as rounding moves the reference's; a whole may not."""
+        """Compares the outputs with an answer.
+
+        A small part may differ as far as rounding noise moves it in the reference. A whole output gets no such
+        allowance. The noisy runs are made only if small parts are all that differs, and stop as soon as they explain
+        it.
+        """
         checks = compare(outputs, answer.outputs, self.limit)
         if problems(checks) and not problems(compare(outputs, answer.outputs, self.limit, small=False)):
             for count, _ in enumerate(self._rounding):
@@ -62,7 +69,7 @@ class ErrorLimit:
 
     @cached_property
     def _rounding(self) -> PerturbedRuns:
-        """The reference's outputs with no noise, and then with noise of the size of the precision's rounding."""
+        """The runs of the reference: first without noise, then with noise as large as the precision's rounding."""
         if self.precision is Precision.BF16 or DType.BF16 in self.references.example.dtypes:
             error = _BF16_ERROR
         else:
@@ -80,7 +87,7 @@ class ErrorLimit:
 
 
 def reach(plain: Mapping[str, Array], runs: Iterable[Mapping[str, Array]]) -> dict[str, Array]:
-    """Returns, for each float element, `AS_FAR` times the farthest that a trial has moved it."""
+    """Returns, for each float element, `AS_FAR` times the farthest that a perturbed run has moved it."""
     farthest = {name: np.zeros(x.shape) for name, x in plain.items() if is_float(x)}
     for perturbed in runs:
         for name in (name for name in farthest if name in perturbed and perturbed[name].shape == plain[name].shape):

@@ -1,4 +1,4 @@
-"""A model with the inputs that it is verified and timed on."""
+"""Pairs a model with the inputs that it is verified and timed on."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ _HALF_TYPES: dict[int, DType] = {onnx.TensorProto.FLOAT16: DType.F16, onnx.Tenso
 
 @dataclass(frozen=True)
 class Example:
+    """A model with one set of inputs."""
+
     source: ModelSource
     model: ModelFile
     inputs: dict[str, Array]
@@ -43,7 +45,10 @@ def make_example(
     given: Mapping[str, Array],
     other_shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Example:
-    """Inputs that are not given are generated, the same ones for every compiler. Strings have `other_shapes`."""
+    """Builds an example, and generates the inputs that are not given. Every compiler gets the same ones.
+
+    `other_shapes` holds the shapes of inputs that have no tensor type, such as strings.
+    """
     model = open_model(source)
     shapes = {name: tuple(sizes) for name, sizes in (other_shapes or {}).items()}
     shapes |= {name: tensor.shape for name, tensor in types.items()}
@@ -55,5 +60,5 @@ def make_example(
 
 
 def compiled_part(source: ModelSource, name: str | None) -> ModelSource:
-    """The model that a compile with this `until` has compiled."""
+    """Returns the part of the model that a compile with `until=name` covers."""
     return source if name is None else until(open_model(source), name)

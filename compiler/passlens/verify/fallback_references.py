@@ -1,4 +1,4 @@
-"""Other answers than ONNX Runtime's, for where the specification is open or the reference is itself inexact."""
+"""Offers other references, for cases that the specification leaves open or that ONNX Runtime computes inexactly."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Remark = Callable[[], str | None]  # says why an answer was needed
 
 
 def answers(references: References, outputs: Outputs, limit: float) -> Iterator[tuple[Answer, Remark]]:
-    """Yields the reference's answer, and then each other one that is as good. Each is computed when it is asked for."""
+    """Yields the reference's answer and then each fallback's, with a remark on why it was needed. It is lazy."""
     yield references.first, lambda: None
     if canonical := references.canonical():
         yield canonical, lambda: f"{'; '.join(references.remarks)}, so that was spelled out"
@@ -33,7 +33,7 @@ def answers(references: References, outputs: Outputs, limit: float) -> Iterator[
 
 
 def ill_conditioning(references: References, outputs: Outputs, limit: float) -> str | None:
-    """Says so if the model's own types lose as many digits in a reference as in the program."""
+    """Returns a message if a reference loses as many digits in the model's own types as the program does."""
     if not _has_fallbacks(references, outputs):
         return None
     usual = references.canonical() or references.first
@@ -48,7 +48,7 @@ def ill_conditioning(references: References, outputs: Outputs, limit: float) -> 
 
 
 def _has_fallbacks(references: References, outputs: Outputs) -> bool:
-    """In a quantised model, another reference would only flip other roundings."""
+    """Returns whether fallbacks apply. For a quantised model they do not: they would only flip other roundings."""
     expected = references.first.outputs
     if references.is_quantised:
         return False
@@ -56,20 +56,21 @@ def _has_fallbacks(references: References, outputs: Outputs) -> bool:
 
 
 def _in_float64(references: References, outputs: Outputs, usual: Answer) -> Answer | None:
-    if (wide := references.in_float64()) is None:
+    if (double := references.in_float64()) is None:
         return None
-    exact = {name: _with_shared_overflows(x, outputs[name], usual.outputs[name]) for name, x in wide.outputs.items()}
-    return Answer(wide.reference, exact)
+    exact = {name: _with_shared_overflows(x, outputs[name], usual.outputs[name]) for name, x in double.outputs.items()}
+    return Answer(double.reference, exact)
 
 
 def _with_shared_overflows(exact: Array, ours: Array, theirs: Array) -> Array:
-    """Where both have left the range of the model's type in the same way, that is the model's answer."""
+    """Returns the float64 result, but keeps an overflow of the model's type that both other results have."""
     if not (exact.shape == ours.shape == theirs.shape and is_float(exact) and is_float(ours)):
         return exact
     return np.where(np.isfinite(ours) | np.isfinite(theirs), exact, theirs)
 
 
 def _own_error(beside_float64: Sequence[OutputCheck]) -> str:
+    """Describes how far the usual reference is from the float64 one."""
     errors = [check.relative_l2 for check in beside_float64]
     if None in errors or not any(errors):
         return "the reference gives another answer in the model's own types"
@@ -77,20 +78,21 @@ def _own_error(beside_float64: Sequence[OutputCheck]) -> str:
 
 
 def _misses_alike(ours: OutputCheck, theirs: OutputCheck) -> bool:
+    """Returns whether the reference misses the float64 result about as far as the program does."""
     if theirs.passed or ours.relative_l2 is None or theirs.relative_l2 is None:
         return False
     return ours.relative_l2 <= AS_FAR * theirs.relative_l2
 
 
 def _float16_is_why(references: References, other: Answer, usual: Answer, limit: float) -> bool:
-    """Whether onnx.reference's floats differ only until it computes in float32, as ONNX Runtime does.
+    """Returns whether onnx.reference differs from ONNX Runtime only because it rounds each step to float16.
 
-    Its answer is then right by the letter, but not what anyone wants of the model.
+    Its answer then follows the specification, but is less accurate than what users expect of the model.
     """
     if DType.F16 not in references.example.dtypes:
         return False
     differing = [check for check in compare(other.outputs, usual.outputs, limit) if not check.passed]
     if not any(check.relative_l2 and is_float(usual.outputs[check.name]) for check in differing):
         return False
-    upcasted = references.by_onnx_reference(upcasted=True)
-    return upcasted is not None and not problems(compare(upcasted.outputs, usual.outputs, limit))
+    in_float32 = references.by_onnx_reference(in_float32=True)
+    return in_float32 is not None and not problems(compare(in_float32.outputs, usual.outputs, limit))

@@ -1,4 +1,4 @@
-"""Measures how far the reference moves when its near ties and its quantisers' roundings fall the other way."""
+"""Measures how far the reference moves when near ties and quantisation round the other way."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ from passlens.verify.small_values import mask_of, worst_small_part
 
 
 class Flips:
+    """Compares a program's difference from the reference with the differences that flips cause in the reference."""
+
     def __init__(self, error_limit: ErrorLimit, outputs: Outputs, answer: Answer) -> None:
         self._error_limit, self._limit, self._reference = error_limit, error_limit.limit, answer.reference
         self._ours, self._theirs = arrays_of(outputs), arrays_of(answer.outputs)
@@ -39,17 +41,19 @@ class Flips:
         yield from self._ties.runs(references.canonical_copy(), references.example.inputs, self._limit)
 
     def describe(self, checks: Sequence[OutputCheck]) -> str:
+        """Returns the message for a difference that flips explain."""
         first, *others = self._ties.choices
         where = f"'{first}' or {len(others)} more" if others else f"'{first}'"
         return f"{problems(checks)}. Rounding flips near ties at {where}, and such flips move the reference as far"
 
     def move_at_all(self) -> bool:
+        """Returns whether any perturbed run moves an output beyond the limit."""
         return any(problems(compare(perturbed, self._theirs, self._limit)) for perturbed in self._runs)
 
     def move_as_far(self, in_every_part: bool) -> bool:
-        """Whether the trials move each output that differs about as far as the program does.
+        """Returns whether perturbed runs move each differing output about as far as the program does.
 
-        With `in_every_part`, that must also hold for its worst element and for each of its small parts.
+        With `in_every_part`, this must also hold for the output's worst element and for each of its small parts.
         """
         unmatched = [check for check in compare(self._ours, self._theirs, self._limit) if not check.passed]
         for count, perturbed in enumerate(self._runs, 1):
@@ -59,10 +63,13 @@ class Flips:
         return False
 
     def flipped_share(self) -> float | None:
-        """Returns the largest share of an output that differs, if trials move those very elements as far."""
+        """Returns the largest share of an output's elements that differ, if perturbed runs move those elements as far.
+
+        Returns None if some difference is left unexplained.
+        """
         if self._ours.keys() != self._theirs.keys():
             return None
-        expected = dict(self._theirs)  # takes over from the outputs what a trial has moved
+        expected = dict(self._theirs)  # gradually takes the program's elements, where a run has moved them
         for perturbed in self._runs:
             for name, original in self._theirs.items():
                 if name in perturbed and is_numeric(original):
@@ -78,11 +85,12 @@ class Flips:
         return np.count_nonzero(far_elements(ours, theirs, self._limit)) / max(ours.size, 1)
 
     def _is_matched(self, check: OutputCheck, perturbed: dict[str, Array], count: int, in_every_part: bool) -> bool:
+        """Returns whether this perturbed run, the last of `count`, moves one output as far as the program does."""
         if check.relative_l2 is None or check.worst_element is None or check.name not in perturbed:
             return False
         ours, theirs = self._ours[check.name], self._theirs[check.name]
         if not is_float(theirs) and (theirs.dtype.kind == "b" or theirs.itemsize > 2):
-            # An index has no distance from another. Each must be one that a trial moves, too.
+            # The distance between two indices means nothing, so a perturbed run must move each one that differs.
             return self._each_is_reached(check.name, count)
         moved = check_output(check.name, perturbed[check.name], theirs, self._limit, small=False)
         if check.relative_l2 > max(AS_FAR * (moved.relative_l2 or 0), self._limit):
@@ -107,7 +115,7 @@ class Flips:
 
 
 def _excused(ours: Array, expected: Array, original: Array, perturbed: Array, limit: float) -> Array:
-    """Returns the expected output, with our elements where the trial has moved the original's about as far."""
+    """Returns `expected` with the program's elements wherever the perturbed run moved `original` about as far."""
     if ours.dtype != original.dtype:
         return expected
     if ours.shape == original.shape == perturbed.shape:

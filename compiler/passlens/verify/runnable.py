@@ -1,4 +1,4 @@
-"""What verification and timing need of a compiled model, whichever compiler made it."""
+"""The interface that verification and timing need from a compiled model, whichever compiler made it."""
 
 from __future__ import annotations
 
@@ -9,15 +9,17 @@ from passlens.ir.types import Array, TensorType
 
 
 class Runnable(Protocol):
+    """A compiled model that can be run and timed."""
+
     @property
     def inputs(self) -> Mapping[str, TensorType]:
         """The type and the shape of each input."""
 
     def run(self, inputs: Mapping[str, Array]) -> Mapping[str, Array]:
-        """One inference, with the outputs by name."""
+        """Runs one inference, and returns the outputs by name."""
 
     def time(self, count: int) -> list[float]:
-        """The microseconds of each of `count` inferences on the inputs of the last `run`."""
+        """Runs `count` inferences on the inputs of the last `run`, and returns the microseconds of each."""
 
 
 @runtime_checkable
@@ -25,4 +27,4 @@ class TimesLaunches(Protocol):
     """A Runnable that can also time its kernels."""
 
     def time_launches(self, count: int) -> list[list[float]]:
-        """For each of the run's launches, `count` samples of its own microseconds."""
+        """Returns `count` timings in microseconds for each kernel launch."""

@@ -30,12 +30,17 @@ _Index = tuple[int | slice, ...]
 
 @dataclass(frozen=True)
 class SmallPart:
+    """A small part of an output that misses its limit."""
+
     size: float  # the root mean square of the reference's values in it
     error: float  # its relative L2 error
 
 
 def mask_of(expected: Array) -> Array | None:
-    """Returns where the array holds a mask, such as -1e4 or -3.4e38: far from the rest, and negative or equal."""
+    """Returns where the array holds a mask's fill value, such as -1e4 or -3.4e38, or None if it has no mask.
+
+    Fill values are far larger in magnitude than all others, and are either all negative or all equal.
+    """
     if not expected.size or (expected.min() > -_LEAST_MASK and expected.max() < _LEAST_MASK):
         return None
     sizes, finite = np.abs(expected), np.isfinite(expected)
@@ -81,6 +86,7 @@ def worst_small_part(
 
 
 def _chunks(shape: Shape) -> Iterator[_Index]:
+    """Splits an array into pieces of at most `_CHUNK` elements, along its leading axes."""
     if (inner := math.prod(shape[1:])) > _CHUNK:
         yield from ((at, *rest) for at in range(shape[0]) for rest in _chunks(shape[1:]))
     else:
@@ -142,6 +148,7 @@ def _is_unlikely(chance: Array, elements: int) -> Array:
 
 
 def _misses(sums: list[Array], limit: float) -> Array:
+    """Returns which parts exceed both their limit and the differences that are allowed."""
     values, differences, *allowed = sums
     return np.asarray((differences > (PART_FACTOR * limit) ** 2 * values) & (differences > sum(allowed)))
 

@@ -1,4 +1,4 @@
-"""Runs a compiled program, has its outputs judged, and finds where it goes wrong if it does."""
+"""Runs a compiled program, gets the verdict on its outputs, and locates the fault if it fails."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from passlens.verify.verdict import decide
 def verify_program(
     source: ModelSource, program: Program, tolerance: float | None, given: Mapping[str, Array]
 ) -> tuple[Verification, dict[str, Array]]:
-    """Returns the verdict, and the inputs that it was reached on."""
+    """Verifies a program on the given inputs and generates the rest. Returns the verdict and all the inputs."""
     run = program.profile.runs[-1]
     example = make_example(compiled_part(source, run.options.get("until")), program.inputs, given, run.shapes)
     precision = Precision(run.options["precision"])
@@ -34,7 +34,7 @@ def verify_program(
 
 
 def first_outputs(runnable: Runnable, example: Example) -> Mapping[str, Array]:
-    """Passlens's own programs start from memory full of NaN, which shows an element that is never written."""
+    """Runs one inference. A Passlens program starts from memory full of NaN, which exposes unwritten elements."""
     if isinstance(runnable, Program):
         runnable.poison()
     return runnable.run(example.inputs)
@@ -64,7 +64,7 @@ def verify_outputs(
         verification = decide(outputs, error_limit, replay)
     except NoReference as error:
         return unverifiable(error)
-    # The search also finds where a model leaves the range of its own float16.
+    # A float16 model is searched even if it has not failed, to show where it overflows or underflows.
     is_suspect = verification.status is Verdict.FAILED or DType.F16 in example.dtypes
     differing = [check.name for check in verification.outputs if not check.passed]
     if isinstance(runnable, CompiledProgram) and is_suspect and differing:
@@ -73,4 +73,5 @@ def verify_outputs(
 
 
 def unverifiable(error: NoReference) -> Verification:
+    """Returns the result for a model that no reference can run."""
     return Verification(message=f"no reference can run this model on these inputs ({error})", empty=True)

@@ -1,4 +1,4 @@
-"""The answers that the references give for one example: the first, and the fallbacks."""
+"""Computes and caches the expected outputs for one example, from the usual reference and from the fallbacks."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ from passlens.verify.reference.perturbation import quantises
 from passlens.verify.reference.session import Answer, NoReference, Session, by_onnx_reference
 from passlens.verify.reference.upcasting import upcast
 
-# onnx.reference has loops in Python. As a fallback, it is asked only about models with this many elements.
+# onnx.reference loops in Python, so it is a fallback only for models whose tensors total at most this many elements.
 _SMALL_MODEL = 1 << 22
 
 
 class References:
-    """Each answer is computed when it is first asked for, unless an earlier run has shared it."""
+    """The references' answers for one example. Each is computed on first use, unless the output cache has it."""
 
     def __init__(self, example: Example, shared: OutputCache | None = None) -> None:
         self.example, self._shared = example, shared
@@ -33,35 +33,42 @@ class References:
         return any(map(quantises, self.example.model.proto.graph.node))
 
     def first_is_shared(self) -> bool:
+        """Returns whether an earlier run has left the first answer in the output cache."""
         return self._shared_first is not None
 
     @cached_property
     def first(self) -> Answer:
-        """ONNX Runtime's for the model as it is written, if it has one. Raises NoReference if nothing runs it."""
+        """The answer for the model as it is written, from ONNX Runtime if that can run it.
+
+        Raises NoReference if no reference can.
+        """
         return self._shared_first or self._share("first", self._by_any(self._copy()))
 
     @cached_property
     def remarks(self) -> list[str]:
-        """The open points that the canonical model spells out."""
+        """A remark for each open point of the specification that canonicalising settles in this model."""
         return canonicalise(self._copy())
 
     def canonical(self) -> Answer | None:
+        """Returns the answer for the canonicalised model, or None if there is nothing to canonicalise."""
         return self._cached("canonical", lambda: self._by_onnx_runtime(self.canonical_copy())) if self.remarks else None
 
     def in_float64(self) -> Answer | None:
+        """Returns ONNX Runtime's answer with every operator in float64 that it has such a kernel for."""
         return self._cached("float64", self._in_float64)
 
-    def by_onnx_reference(self, upcasted: bool = False) -> Answer | None:
+    def by_onnx_reference(self, in_float32: bool = False) -> Answer | None:
+        """Returns onnx.reference's answer for a small model. With `in_float32`, half types are computed in float32."""
         elements = sum(node.type.size for node in self.example.values.values())
         if elements > _SMALL_MODEL or not self.example.is_imported:
             return None
         model = self.canonical_copy()
-        if upcasted:
+        if in_float32:
             upcast(model, to_double=False)
-        return self._cached(f"onnx.reference {upcasted}", lambda: by_onnx_reference(model, self.example.inputs))
+        return self._cached(f"onnx.reference {in_float32}", lambda: by_onnx_reference(model, self.example.inputs))
 
     def inner_values(self, names: Iterable[str]) -> dict[str, Array]:
-        """The outputs, and these values from inside the graph; or nothing, if no reference can give them."""
+        """Returns the outputs and these intermediate tensors. The result is empty if no reference can give them."""
         wanted = sorted(set(names))
         key = hashlib.sha256(repr(wanted).encode()).hexdigest()
         answer = self._cached(key, lambda: self._by_any(self.canonical_copy(), wanted))
@@ -77,22 +84,24 @@ class References:
         return self._shared.get("first") if self._shared else None
 
     def _by_any(self, model: ModelCopy, inner_names: Sequence[str] = ()) -> Answer:
+        """Tries ONNX Runtime, then ONNX Runtime with half types upcast to float32, then onnx.reference."""
         model.expose(*inner_names)
         try:
             return self._by_onnx_runtime(model)
         except NoReference as refusal:
-            model, upcasted = self.canonical_copy(), self.canonical_copy()
+            model, in_float32 = self.canonical_copy(), self.canonical_copy()
             model.expose(*inner_names)
-            upcasted.expose(*inner_names)
-            upcast(upcasted, to_double=False)
+            in_float32.expose(*inner_names)
+            upcast(in_float32, to_double=False)
             with contextlib.suppress(NoReference):
-                return self._by_onnx_runtime(upcasted)
+                return self._by_onnx_runtime(in_float32)
             try:
                 return by_onnx_reference(model, self.example.inputs)
             except NoReference as error:
                 raise NoReference(f"{refusal}; {error}") from None
 
     def _cached(self, key: str, compute: Callable[[], Answer]) -> Answer | None:
+        """Returns the answer under this key, computing it once if need be. It is None if the reference fails."""
         if key not in self._answers:
             self._answers[key] = None
             with contextlib.suppress(NoReference):

@@ -1,6 +1,6 @@
-"""Spells out, in plainer operators, what ONNX leaves open or what its references get wrong.
+"""Rewrites operators that ONNX leaves open, or that its references get wrong, in terms of simpler ones.
 
-Each rule writes the reading that Passlens follows, and says why there is more than one.
+Each rule writes out the interpretation that Passlens follows, and returns a remark on why there is more than one.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from onnx import TensorProto, helper
 from passlens.frontend.describe import node_label, operator_name
 from passlens.verify.reference.model_copy import FLOAT_TYPES, ModelCopy, attributes_of, set_attributes
 
-# A rule changes the node in place and keeps it, or adds others. It gives None if it has done neither.
+# A rule keeps the node, perhaps changed, or adds others in its place. It returns None if it does not apply.
 _Rule = Callable[[ModelCopy, onnx.NodeProto], str | None]
 _OPEN_ON_NAN = "the specification leaves open what operators such as {} make of a NaN"
 _ROUNDINGS: dict[bytes, Callable[[Fraction], int]] = {
@@ -30,7 +30,7 @@ _DEPARTS = "the reference departs from the specification on the SAME padding of 
 
 
 def canonicalise(model: ModelCopy) -> list[str]:
-    """Edits the model, and gives a remark for each kind of thing that it has spelled out."""
+    """Edits the model, and returns a remark for each kind of rewrite that it has made."""
     remarks, on_nan = _apply(model, _RULES), _apply(model, _NAN_RULES)
     return remarks or on_nan  # nearly every model has some maximum, and few have a NaN
 
@@ -70,7 +70,10 @@ def _resize(model: ModelCopy, node: onnx.NodeProto) -> str | None:
 
 
 def _exact_nearest(model: ModelCopy, node: onnx.NodeProto) -> str | None:
-    """Where sizes are given, the positions are fractions, which float32 can tip over a boundary."""
+    """Replaces a nearest-neighbour Resize to given sizes by Gathers.
+
+    Its source positions are exact fractions, which float32 can round across a boundary.
+    """
     given, x = attributes_of(node), node.input[0]
     before, after = model.shape(x), model.shape(node.output[0])
     rule = given.get("coordinate_transformation_mode", b"half_pixel")
@@ -95,6 +98,7 @@ def _exact_nearest(model: ModelCopy, node: onnx.NodeProto) -> str | None:
 
 
 def _rounded_resize(model: ModelCopy, node: onnx.NodeProto) -> str | None:
+    """Resizes integers in float32, and rounds the result to the nearest integer."""
     code, result = model.types.get(node.input[0]), node.output[0]
     if code is None or code in FLOAT_TYPES:
         return None
@@ -120,7 +124,7 @@ def _squeeze_of_no_axes(model: ModelCopy, node: onnx.NodeProto) -> str | None:
 
 
 def _flattened(model: ModelCopy, node: onnx.NodeProto) -> str | None:
-    """Before opset 13 these work on a matrix, which onnx.reference forgets."""
+    """Flattens the operand to a matrix, as these operators do before opset 13. onnx.reference omits that."""
     if model.opset >= 13:
         return None
     matrix = model.add("Flatten", node.input[0], axis=attributes_of(node).get("axis", 1))
@@ -130,13 +134,13 @@ def _flattened(model: ModelCopy, node: onnx.NodeProto) -> str | None:
 
 
 def _nan_wins(model: ModelCopy, node: onnx.NodeProto) -> str | None:
-    """Where a row has a NaN, the choice falls among the NaNs."""
+    """Makes ArgMax, ArgMin and Hardmax choose a NaN in any row that has one."""
     x, code, given = node.input[0], model.types.get(node.input[0]), attributes_of(node)
     if code not in FLOAT_TYPES or model.opset < 9:
         return None
-    wide = TensorProto.DOUBLE if code == TensorProto.DOUBLE else TensorProto.FLOAT
-    x = model.add("Cast", x, to=wide)
-    nans = model.add("Cast", model.add("IsNaN", x), to=wide)
+    exact = TensorProto.DOUBLE if code == TensorProto.DOUBLE else TensorProto.FLOAT
+    x = model.add("Cast", x, to=exact)
+    nans = model.add("Cast", model.add("IsNaN", x), to=exact)
     axes = [given.get("axis", -1 if node.op_type == "Hardmax" else 0)]
     as_input, as_attribute = ([model.constant(axes)], None) if model.opset >= 18 else ([], axes)
     has_nan = model.add("Cast", model.add("ReduceMax", nans, *as_input, axes=as_attribute), to=TensorProto.BOOL)
@@ -147,7 +151,7 @@ def _nan_wins(model: ModelCopy, node: onnx.NodeProto) -> str | None:
 
 
 def _nan_spreads(model: ModelCopy, node: onnx.NodeProto) -> str | None:
-    """A maximum or a minimum of anything with a NaN is NaN."""
+    """Makes a maximum or a minimum return NaN if any of its values is NaN."""
     code, result = model.types.get(node.input[0]), node.output[0]
     if code not in FLOAT_TYPES or model.opset < 9:
         return None
@@ -164,6 +168,7 @@ def _nan_spreads(model: ModelCopy, node: onnx.NodeProto) -> str | None:
 
 
 def _explicit_pads(model: ModelCopy, node: onnx.NodeProto) -> str | None:
+    """Replaces SAME padding by explicit pads, if the kernel is dilated or smaller than the stride."""
     given, shape = attributes_of(node), model.shape(node.input[0])
     filters = model.shape(node.input[3 if node.op_type == "QLinearConv" else 1]) if "Conv" in node.op_type else None
     taps = filters[2:] if filters else given.get("kernel_shape")
@@ -187,7 +192,7 @@ def _explicit_pads(model: ModelCopy, node: onnx.NodeProto) -> str | None:
 
 
 def _explicit_size(model: ModelCopy, node: onnx.NodeProto) -> str | None:
-    """A SAME ConvTranspose gives its input's size times the stride, even where the kernel does not reach as far."""
+    """Pads a SAME ConvTranspose's result to its input's size times the stride, if the kernel falls short of that."""
     given, shape, filters = attributes_of(node), model.shape(node.input[0]), model.shape(node.input[1])
     if not given.get("auto_pad", b"").startswith(b"SAME") or "output_shape" in given or not (shape and filters):
         return None
@@ -209,6 +214,7 @@ def _explicit_size(model: ModelCopy, node: onnx.NodeProto) -> str | None:
 
 
 def _halves(totals: list[int], rule: bytes) -> tuple[list[int], list[int]]:
+    """Splits each axis's padding into the part before and the part after."""
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
     return (less, more) if rule == b"SAME_UPPER" else (more, less)
 

@@ -24,17 +24,18 @@ _MOST_COPIED_ELEMENTS = 1 << 30
 
 
 class ModelCopy:
-    """Large float weights become inputs, fed from the mapped file.
+    """An editable copy of a model, whose large float weights are inputs that are fed from the mapped file.
 
-    ONNX Runtime then neither copies nor repacks them, which costs more than the one inference that they are for, and
-    the copy stays below protobuf's limit of 2 GiB. `values` is the IR behind the model's names, as far as it is known.
+    ONNX Runtime then neither copies nor repacks those weights, which would cost more than the one inference that they
+    are for. The copy also stays below protobuf's limit of 2 GiB. `values` maps the model's tensor names to IR nodes,
+    where they are known.
     """
 
     def __init__(self, model: ModelFile, values: Mapping[str, Node] | None = None) -> None:
         self.opset, self.folder, self._values = model.opset, model.path and model.path.parent, values or {}
-        self.needs_one_thread = False  # for a result that depends on the order of the work
+        self.needs_one_thread = False  # set if a result depends on the order of updates
         self.weights: dict[str, Array] = {}
-        self.types: dict[str, int] = {}  # during an edit, those of the tensors from before it
+        self.types: dict[str, int] = {}  # the element types of the tensors that existed when the last edit began
         self._numbers = itertools.count()
         self.proto = copy.deepcopy(model.proto)
         self.proto.ir_version = max(self.proto.ir_version, 4)  # before that, each initializer is an input too
@@ -43,13 +44,13 @@ class ModelCopy:
         self._source = model if any(external_tensors(self.proto)) else None
 
     def check_files(self) -> None:
-        """Raises FileChanged if weights that were left for ONNX Runtime to find may have been those of a new export."""
+        """Raises FileChanged if an external weight file that ONNX Runtime reads itself has been overwritten."""
         if self._source:
             self._source.check_paths()
 
     def _take_weights(self, model: ModelFile) -> None:
         tensors, declared = model.proto.graph.initializer, {value.name for value in self.graph.input}
-        # Quantised weights that are too many for one message stay in their files, for ONNX Runtime to find.
+        # Quantised weights that do not fit one protobuf message stay in their files, where ONNX Runtime reads them.
         too_many = sum(math.prod(x.dims) for x in tensors if x.data_type not in FLOAT_TYPES) > _MOST_COPIED_ELEMENTS
         del self.graph.initializer[:]
         for tensor, raw in itertools.zip_longest(tensors, model.raw_data):
@@ -91,7 +92,7 @@ class ModelCopy:
         return self._values[name].shape if name in self._values else None
 
     def edit(self, change: Callable[[onnx.NodeProto], None]) -> None:
-        """Shows each node of the main graph to `change`, which must `keep` it or `add` others in its place."""
+        """Calls `change` on each node of the main graph. It must `keep` the node, or `add` others in its place."""
         nodes = [copy.deepcopy(node) for node in self.graph.node]
         self.types = self.infer_types()
         del self.graph.node[:]
@@ -102,7 +103,7 @@ class ModelCopy:
         self.graph.node.append(node)
 
     def add(self, op_type: str, *inputs: str, output: str = "", **attributes: Any) -> str:
-        """Appends a node, and gives its result's name."""
+        """Appends a node, and returns the name of its result."""
         output = output or self.new_name()
         self.keep(helper.make_node(op_type, inputs, [output], **attributes))
         return output
@@ -124,7 +125,7 @@ class ModelCopy:
         return name
 
     def expose(self, *names: str) -> None:
-        """Makes these tensors outputs too."""
+        """Adds these tensors to the graph's outputs."""
         extra = set(names) - {value.name for value in self.graph.output}
         self.graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(extra)))
 
@@ -147,7 +148,7 @@ def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
 
 
 def set_attributes(node: onnx.NodeProto, **changes: Any) -> None:
-    """None removes one."""
+    """Sets attributes of the node. A value of None removes the attribute."""
     kept = [attribute for attribute in node.attribute if attribute.name not in changes]
     del node.attribute[:]
     node.attribute.extend([*kept, *(helper.make_attribute(k, v) for k, v in changes.items() if v is not None)])

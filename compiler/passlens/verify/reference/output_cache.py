@@ -18,11 +18,11 @@ from passlens.ir.types import Array
 from passlens.verify.reference.session import Answer
 from passlens.version import __version__
 
-_MOST_BYTES = 1 << 30  # a file that would grow past this starts afresh
+_MOST_BYTES = 1 << 30  # a file that would grow past this is emptied first
 
 
 class OutputCache:
-    """Those for one model and its inputs. A file that is damaged or cannot be written only means computing again."""
+    """The cached answers for one model and its inputs. If the file is damaged or read-only, they are recomputed."""
 
     def __init__(self, path: str, model_hash: str, inputs: Mapping[str, Array]) -> None:
         versions = [__version__, *map(importlib.metadata.version, ("onnx", "onnxruntime"))]

@@ -1,6 +1,6 @@
-"""Runs the reference with a little noise, to see how far rounding can move its outputs.
+"""Runs the reference with a little noise, to measure how far rounding can move its outputs.
 
-The noise is a function of the value, as rounding is. So equal values stay equal, and a true tie stays one.
+Like rounding, the noise is a function of the value. Equal values therefore stay equal, and a true tie stays a tie.
 """
 
 from __future__ import annotations
@@ -26,19 +26,19 @@ _CHOICES = {
     *("Ceil", "Floor", "Mod", "Round"),
 }
 _QUANTISING = ("DynamicQuantize", "QGemm", "QLinear", "QuantizeLinear")  # how their names start
-# Those that read quantised values get the noise on a scale. It is their second input, but for these.
+# Operators that read quantised values get the noise on a scale. That is their second input, except for these.
 _SCALES = {"QLinearConcat": 0, "QLinearWhere": 2}
-# These pass their operands' very numbers on, so the noise goes in before them.
+# These copy their operands' values unchanged, so the noise is added before them.
 _PASSING = {
     *("Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"),
     *("Gather", "GatherElements", "GatherND", "Pad", "Tile", "Where"),
     *("Abs", "Clip", "GlobalMaxPool", "Max", "MaxPool", "Min", "Neg", "ReduceMax", "ReduceMin", "Relu"),
 }
-_DEEPEST = 50  # of those, in a row
-# The noise of each pair of trials, as a share of the limit on the error. The second of a pair has the other sign.
+_DEEPEST = 50  # the longest chain of such operators that is followed
+# The noise in each pair of runs, as a share of the error limit. The second run of a pair has the opposite sign.
 _SHARES = (0.25, 0.25, 1.0, 1.0, 2.0, 2.0)
 
-# These sum their operands or magnify their errors, as do all operators of other domains.
+# These sum their operands or amplify their errors, as do all operators of other domains.
 _ARITHMETIC = {
     *("Add", "AveragePool", "CumSum", "GlobalAveragePool", "Mean", "ReduceMean", "ReduceSum", "Sub", "Sum"),
     *("BatchNormalization", "GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"),
@@ -46,8 +46,8 @@ _ARITHMETIC = {
     *("Cos", "Erf", "Exp", "Gelu", "Log", "LogSoftmax", "Mish", "Mul", "Sigmoid", "Sin", "Softmax", "Softplus", "Tan"),
     *("HardSigmoid", "HardSwish", "ReduceLogSumExp"),
 }
-_MATMULS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}  # whose weights are rounded too
-# Their tails are differences of numbers near 1, so they have float32's error at 1 however small they are.
+_MATMULS = {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}  # their small weights get noise too
+# The tails of these functions are differences of numbers near 1, so even tiny results have float32's error at 1.
 _SATURATING = {
     *("Celu", "Elu", "Erf", "Gelu", "Log", "LogSoftmax", "Mish", "Selu", "Sigmoid", "Softplus", "Swish", "Tanh"),
     *("BiasGelu", "FastGelu", "QuickGelu", "GRU", "LSTM", "RNN"),
@@ -58,11 +58,12 @@ _SAMPLE = 1 << 14  # about this many of a large tensor's elements give its typic
 
 
 def quantises(node: onnx.NodeProto) -> bool:
+    """Returns whether the node rounds its result to a quantised type."""
     return node.op_type.startswith(_QUANTISING)
 
 
 class RoundingNoise:
-    """Edits the model, so that arithmetic reads its operands as if they had been stored in a lower precision."""
+    """A model edited so that its arithmetic reads operands as if they had been stored in a lower precision."""
 
     def __init__(self, model: ModelCopy) -> None:
         self._model = model
@@ -73,7 +74,7 @@ class RoundingNoise:
         upcast(model, to_double=False)
 
     def runs(self, inputs: Mapping[str, Array], error: float, underflow: float) -> Iterator[dict[str, Array]]:
-        """Yields the outputs with no noise, and then those of each trial."""
+        """Yields the outputs without noise, and then those of each noisy run."""
         session = Session(self._model)
         for number in range(_NOISY_RUNS + 1):
             sizes = {self._error: error, self._underflow: underflow, self._tail: _TAIL_ERROR}
@@ -103,7 +104,7 @@ class RoundingNoise:
             model.add("Cast", model.add("Add", value, noise), output=name, to=model.types[name])
 
     def _rounded(self, name: str) -> str:
-        """Adds x + (|x| * error + underflow) * wave, with no noise on 0 and 1, of which masks are made."""
+        """Returns x + (|x| * error + underflow) * wave. The values 0 and 1 stay exact, since masks consist of them."""
         if name not in self._noisy:
             add = self._model.add
             x = self._model.cast(name, TensorProto.FLOAT)
@@ -115,6 +116,7 @@ class RoundingNoise:
         return self._noisy[name]
 
     def _wave(self, x: str) -> str:
+        """Returns a value between -1 and 1 that varies quickly with the magnitude of x."""
         add = self._model.add
         return _sine(self._model, add("Log", self._magnitude(x)), self._frequency)
 
@@ -124,7 +126,7 @@ class RoundingNoise:
 
 
 class NearTies:
-    """Edits the model, so that ArgMax, TopK, comparisons, quantisers and the like read noisy values."""
+    """A model edited so that its choices (ArgMax, TopK, comparisons, quantisation and the like) read noisy values."""
 
     def __init__(self, model: ModelCopy) -> None:
         self._model = model
@@ -132,7 +134,7 @@ class NearTies:
         self._computed = {value.name for value in model.graph.input} - model.weights.keys()
         self._producers: dict[str, onnx.NodeProto] = {}
         self._noisy: dict[str, str] = {}
-        self._sizes: dict[str, str] = {}  # by tensor, the input that gives its typical size
+        self._sizes: dict[str, str] = {}  # for each noisy tensor, the input that gives its typical size
         self._amplitude, self._frequency = _scalar_input(model), _scalar_input(model)
         model.edit(self._change)
 
@@ -159,7 +161,7 @@ class NearTies:
         self._model.keep(node)
 
     def _perturb_quantisation(self, node: onnx.NodeProto) -> None:
-        """Even a model's input gets noise here, since a division by the scale may round either way."""
+        """Adds noise to a quantising node, even on a model input, since dividing by the scale can round either way."""
         model = self._model
         if node.op_type.startswith(("QGemm", "QLinear")):
             scale = node.input[at := _SCALES.get(node.op_type, 1)]
@@ -169,31 +171,31 @@ class NearTies:
         self.choices.append(node_label(node))
 
     def _with_noise(self, name: str, depth: int = 0) -> str:
-        """Inputs and constants are the same for both sides, and get none."""
+        """Returns a noisy version of a tensor. Inputs and constants get none, since the program has them exactly."""
         model, producer = self._model, self._producers.get(name)
         if producer is None or model.types.get(name) not in FLOAT_TYPES:
             return name
         if name not in self._noisy and self._passes_on(producer) and depth < _DEEPEST:
-            twin = copy.deepcopy(producer)
-            twin.input[:] = [self._with_noise(operand, depth + 1) for operand in producer.input]
-            if twin.input == producer.input:
+            noisy_node = copy.deepcopy(producer)
+            noisy_node.input[:] = [self._with_noise(operand, depth + 1) for operand in producer.input]
+            if noisy_node.input == producer.input:
                 self._noisy[name] = name
             else:
-                twin.output[:] = [model.new_name() for _ in producer.output]
-                self._noisy |= zip(producer.output, twin.output, strict=True)
-                model.keep(twin)
+                noisy_node.output[:] = [model.new_name() for _ in producer.output]
+                self._noisy |= zip(producer.output, noisy_node.output, strict=True)
+                model.keep(noisy_node)
         if name not in self._noisy:
             self._noisy[name] = self._add_noise(name)
         return self._noisy[name]
 
     def _passes_on(self, node: onnx.NodeProto) -> bool:
-        """A cast from floats passes on what it does not round, and one from integers is exact."""
+        """Returns whether the node copies its operands' values unrounded, as a cast to float32 or float64 does."""
         if node.op_type == "Cast":
             return self._model.types[node.output[0]] in (TensorProto.FLOAT, TensorProto.DOUBLE)
         return node.op_type in _PASSING
 
     def _add_noise(self, name: str, on_whole_numbers: bool = False) -> str:
-        """Adds x + (|x| + typical size) * amplitude * sin(frequency * x / typical size)."""
+        """Returns x + (|x| + typical size) * amplitude * sin(frequency * x / typical size)."""
         model, add = self._model, self._model.add
         x = model.cast(name, TensorProto.FLOAT)
         if name not in self._sizes:
@@ -237,6 +239,7 @@ def _as_feeds(scalars: Mapping[str, float]) -> dict[str, Array]:
 
 
 def _chooses(node: onnx.NodeProto) -> bool:
+    """Returns whether the node turns floats into a discrete result, other than by quantising."""
     if node.op_type == "Cast":
         return attributes_of(node)["to"] not in FLOAT_TYPES
     return node.op_type in _CHOICES or (node.op_type == "MaxPool" and len(node.output) > 1)
@@ -276,7 +279,7 @@ def _typical_sizes(model: ModelCopy, names: list[str], inputs: Mapping[str, Arra
 
 
 def _typical_size(array: Array) -> float:
-    """The median, since a mask's -3.4e38 would swamp a mean."""
+    """Returns the median nonzero magnitude. A mask's -3.4e38 would swamp a mean."""
     sizes = np.abs(array[np.isfinite(array) & (array != 0)])
     sizes = sizes[sizes < 1e30]
     return float(np.median(sizes)) if sizes.size else 1.0

@@ -1,4 +1,4 @@
-"""Runs the independent answer: ONNX Runtime on the CPU, or `onnx.reference`."""
+"""Runs a model with an independent implementation: ONNX Runtime on the CPU, or `onnx.reference`."""
 
 from __future__ import annotations
 
@@ -25,17 +25,19 @@ _PROVIDERS = ["CPUExecutionProvider"]
 
 
 class NoReference(Exception):
-    """A reference cannot run the model on these inputs. The message names it, and has its own words."""
+    """A reference cannot run the model on these inputs. The message names the reference and quotes its error."""
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The outputs that a reference has computed, with the reference's name."""
+
     reference: str
     outputs: dict[str, Array]
 
 
 def reference_outputs(source: ModelSource, inputs: Mapping[str, Array]) -> tuple[str, dict[str, Array]]:
-    """The reference's name, and its outputs for the model as it is written."""
+    """Returns the reference's name, and its outputs for the model as it is written."""
     model = ModelCopy(open_model(source))
     try:
         answer = Session(model).run(inputs)
@@ -45,7 +47,7 @@ def reference_outputs(source: ModelSource, inputs: Mapping[str, Array]) -> tuple
 
 
 class Session:
-    """ONNX Runtime, running the graph as it stands, with no rewrites of its own."""
+    """An ONNX Runtime session with all graph optimisations turned off."""
 
     def __init__(self, model: ModelCopy) -> None:
         import onnxruntime
@@ -55,7 +57,7 @@ class Session:
         self._check_files()
         settings = _settings()
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # In the default order, it converts all float16 weights to float32 before it uses the first.
+        # In its default order, ONNX Runtime converts all float16 weights to float32 before it uses the first.
         settings.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         if model.needs_one_thread:
             settings.intra_op_num_threads = 1
@@ -76,7 +78,7 @@ class Session:
         return Answer(ONNX_RUNTIME, outputs | {x: outputs[x].astype(ml_dtypes.bfloat16) for x in self._bfloat16})
 
     def _interruptibly(self, feeds: Mapping[str, Any]) -> Any:
-        """In another thread, since Python acts on Ctrl-C only between the calls of this one."""
+        """Runs the session in another thread, since Python cannot act on Ctrl-C during a native call."""
         import onnxruntime
 
         options = onnxruntime.RunOptions()
@@ -103,7 +105,7 @@ def by_onnx_reference(model: ModelCopy, inputs: Mapping[str, Array]) -> Answer:
 
 
 def _bfloat16_outputs_as_float32(model: ModelCopy, proto: onnx.ModelProto) -> list[str]:
-    """ONNX Runtime cannot give NumPy that type. Returns their names."""
+    """Casts bfloat16 outputs to float32, since ONNX Runtime cannot return them to NumPy. Returns their names."""
     names = []
     inferred = {} if all(output.type.tensor_type.elem_type for output in proto.graph.output) else model.infer_types()
     for output in proto.graph.output:
@@ -115,7 +117,7 @@ def _bfloat16_outputs_as_float32(model: ModelCopy, proto: onnx.ModelProto) -> li
 
 
 def _without_equal_names(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """ONNX Runtime refuses two nodes of one name. The first keeps it, for the messages."""
+    """Clears repeated node names, which ONNX Runtime refuses. The first node keeps its name for error messages."""
     seen = set()
     for node in proto.graph.node:
         if node.name in seen:
@@ -125,13 +127,13 @@ def _without_equal_names(proto: onnx.ModelProto) -> onnx.ModelProto:
 
 
 class ReferenceRunner:
-    """ONNX Runtime with all its optimisations, as a latency to compare with."""
+    """An ONNX Runtime session with all optimisations on, which gives a baseline latency."""
 
     def __init__(self, source: ModelSource, inputs: Mapping[str, Array], threads: int) -> None:
         self._inputs, settings = dict(inputs), _settings()
         settings.intra_op_num_threads = threads
         if isinstance(source, str | os.PathLike):
-            # It reads no .gz file, and follows no link out of the model's folder; a copy in memory then serves.
+            # ONNX Runtime reads no .gz file and follows no link out of the model's folder. It then gets a copy.
             with contextlib.suppress(Exception):
                 self._session = _open(os.fspath(source), settings)
                 return
@@ -166,6 +168,7 @@ def _open(model: str | bytes, settings: Any) -> Any:
 
 @contextlib.contextmanager
 def _refusal_of(reference: str) -> Iterator[None]:
+    """Turns any error of a reference into NoReference."""
     try:
         yield
     except Exception as error:  # their errors share no other base class

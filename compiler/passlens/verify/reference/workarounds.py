@@ -1,4 +1,4 @@
-"""Rewrites with which ONNX Runtime on a CPU computes what a model says, where it would take a short cut or refuse."""
+"""Rewrites the operators that ONNX Runtime's CPU provider would refuse, or compute less exactly than specified."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import onnx
 from passlens.frontend.describe import operator_name
 from passlens.frontend.seeds import seed
 
-# The inputs of each integer product that hold the first factor's zero point, the weights, and their zero point.
+# The input positions of the activations' zero point, the weights and their zero point.
 _INTEGER_MATMULS = {
     "MatMulInteger": (2, 1, 3),
     "ConvInteger": (2, 1, 3),
@@ -45,8 +45,8 @@ _GROUP_NORM = """
 
 
 def adjust(model: onnx.ModelProto, opset: int) -> None:
-    """Changes a model that has its integer weights inside."""
-    seed(model)  # as a program's host segments do
+    """Applies all workarounds in place. The model's integer weights must be stored inside it."""
+    seed(model)  # random operators get the same seeds as in a program's host segments
     signed = {x.name: x for x in model.graph.initializer if x.data_type == x.INT8}
     for number, node in enumerate(model.graph.node):
         for attribute in _accuracy_levels(node):
@@ -58,7 +58,7 @@ def adjust(model: onnx.ModelProto, opset: int) -> None:
 
 
 def _accuracy_levels(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
-    """With one of these, MatMulNBits may round its activations to 8 bits."""
+    """Returns the `accuracy_level` attributes, which let MatMulNBits round its activations to 8 bits."""
     return [x for x in node.attribute if x.name == "accuracy_level" and node.op_type == "MatMulNBits"]
 
 
@@ -84,7 +84,7 @@ def _use_unsigned_weights(
 
 
 def _spell_group_norm(model: onnx.ModelProto, node: onnx.NodeProto, opset: int) -> None:
-    """ONNX Runtime has this operator for GPUs only, so the node calls a function of standard ones."""
+    """Replaces GroupNorm, which ONNX Runtime has only for GPUs, by a function of standard operators."""
     given = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
     channels_last = given.get("channels_last", 1)
     node.domain, node.op_type = "passlens", f"GroupNorm{len(model.functions)}"

@@ -14,6 +14,11 @@ from passlens.verify.replay.result import Finding, Replay
 
 
 def replay_kernels(program: CompiledProgram, outputs: Outputs, error_limit: ErrorLimit) -> Replay:
+    """Returns whether the program agrees with the reference once its flips are undone.
+
+    The first replay replaces only the tensors around choices, and can show that the program is right. If it does not, a
+    second replaces every tensor, and can only show that no single kernel is wrong.
+    """
     references, limit = error_limit.references, error_limit.limit
     answer: Answer = references.canonical() or references.first
     with program.held() as loaded:

@@ -27,6 +27,7 @@ VerifySegment = Callable[[Program, References], Verification]
 def replay_segments(
     program: SegmentedProgram, outputs: Outputs, error_limit: ErrorLimit, verify_segment: VerifySegment
 ) -> Replay:
+    """Returns whether each segment agrees with the reference on the reference's inputs to that segment."""
     references, limit = error_limit.references, error_limit.limit
     theirs, doubt, saw_flips = dict(references.example.inputs), None, False
     for number, verification in _verify_segments(program, theirs, verify_segment):
@@ -85,7 +86,7 @@ def _run_segments(program: SegmentedProgram, inputs: Outputs) -> Values:
 
 
 def _choices_differ(ours: Values, theirs: Values) -> bool:
-    """Whether a shape, an integer or a truth value differs."""
+    """Returns whether a shape, an integer or a boolean differs."""
     own = arrays_of(ours)
     return any(
         name not in own or own[name].shape != x.shape or not (is_float(x) or np.array_equal(own[name], x))

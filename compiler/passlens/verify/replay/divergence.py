@@ -22,7 +22,7 @@ _FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
 
 
 def first_divergence(program: CompiledProgram, failed: Sequence[str], error_limit: ErrorLimit) -> Divergence | None:
-    """Returns the earliest kernel from which the results that lead to a failed output stop agreeing."""
+    """Returns the first kernel that goes wrong on the way to a failed output, or None if none is found."""
     launches = program.profile.runs[-1].launches
     with program.held() as loaded:
         checker = KernelChecker(loaded, error_limit.references, error_limit.limit)
@@ -36,10 +36,13 @@ def first_divergence(program: CompiledProgram, failed: Sequence[str], error_limi
 
 
 class _Search:
+    """The search for the first diverging kernel."""
+
     def __init__(self, checker: KernelChecker, replace: Replace, precision: Precision) -> None:
         self._checker, self._replace, self._precision = checker, replace, precision
 
     def first(self, failed: Sequence[str]) -> tuple[Node, str] | None:
+        """Returns the kernel, and a description of what is wrong with its result."""
         suspects = self._suspects(stepper := self._checker.stepper())
         graph = stepper.graph
         trail = {graph.outputs[name] for name in failed if name in graph.outputs} & suspects.keys()
@@ -47,7 +50,7 @@ class _Search:
             if not trail.isdisjoint(graph.users[kernel]):
                 trail |= suspects.keys() & kernel.inputs
 
-        # NumPy is slow, so only now, and only on that trail, is each kernel compared with its own IR.
+        # NumPy is slow, so only the kernels that lead to a failed output are compared with their own IR.
         stepper, found = self._checker.stepper(), None
         for kernel in stepper.calls:
             on_trail = [result for result in graph.users[kernel] if result in trail]
@@ -62,7 +65,7 @@ class _Search:
         return found
 
     def _suspects(self, stepper: Stepper) -> dict[Node, str | None]:
-        """Returns the results with no twin that agrees, and how each differs from a likely one."""
+        """Returns the kernel results that agree with no reference tensor, each with a description if there is one."""
         suspects: dict[Node, str | None] = {}
         for kernel in stepper.calls:
             stepper.run(kernel)
@@ -72,6 +75,7 @@ class _Search:
         return suspects
 
     def _fault(self, stepper: Stepper, kernel: Node, operands: Sequence[Array], results: Sequence[Node]) -> str | None:
+        """Describes how a kernel's results differ from NumPy's evaluation of its IR on the same operands."""
         assert isinstance(kernel.op, ops.Fused)
         body = kernel.op.body
         arguments = {
@@ -91,7 +95,7 @@ class _Search:
 
 
 def _underflow(precision: Precision, result: Node, expected: Array) -> str | None:
-    """Only a result that is subnormal throughout: a few small elements do not move a relative error."""
+    """Describes an underflow if the whole result is subnormal. A few tiny elements do not move a relative error."""
     peak = largest(expected)
     if not peak or result.dtype is DType.F64:
         return None
@@ -109,6 +113,7 @@ def _underflow(precision: Precision, result: Node, expected: Array) -> str | Non
 def _overflow(
     precision: Precision, result: Node, actual: Array, expected: Array, operands: Sequence[Array]
 ) -> str | None:
+    """Describes an overflow of fp16, if that is why the result is not finite."""
     if precision is not Precision.FP16 and result.dtype is not DType.F16:
         return None
     if np.isfinite(actual.astype(np.float64))[np.isfinite(expected.astype(np.float64))].all():

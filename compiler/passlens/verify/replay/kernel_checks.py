@@ -1,7 +1,7 @@
-"""Walks a program kernel by kernel beside the reference.
+"""Compares each kernel's results with the reference's intermediate tensors.
 
-A kernel's result is paired with the results of its ONNX nodes that have as many elements. Fusion leaves some results
-with no such twin. Those are judged by what becomes of them.
+The counterparts of a kernel's result are the results of its ONNX nodes that have as many elements. Fusion leaves some
+results without a counterpart. An error in one of those shows in the kernels that read it.
 """
 
 from __future__ import annotations
@@ -29,35 +29,39 @@ from passlens.verify.reference.answers import References
 from passlens.verify.reference.perturbation import NearTies
 from passlens.verify.replay.stepping import Stepper
 
-_MOST_COUNTERPARTS = 6  # of a kernel's last ONNX nodes
+_MOST_COUNTERPARTS = 6  # they are taken from a kernel's last ONNX nodes
 # The share of a kernel's elements that may flip, or the limit if that is larger. Values of about 30 steps that are
 # within float32's limit cross a boundary this often.
 _FLIPPED_SHARE = 3e-3
-_FEW_ELEMENTS = 1 << 16  # with so few, that share says too little, and each flip is looked at
-_STEPS_OF_AN_INNER_FLIP = 4  # an inner quantiser's step may be several of the stored one's
+_FEW_ELEMENTS = 1 << 16  # in a smaller tensor that share says too little, so each flip is checked
+_STEPS_OF_AN_INNER_FLIP = 4  # one step of a Q/DQ pair inside a kernel may be several steps of its result
 _COARSEST_STEP = 0.15  # relative to the largest value: that of float8 and int4
 _SPREAD_FLIPS = 0.25  # the share of a result that a few flips before a sum may reach
 _ANGLE_ERROR = 4 * 2.0**-24  # relative: a few roundings in float32
 
 
 class Replace(Enum):
-    """Which results are replaced by the reference's, where they agree with them."""
+    """Selects the kernel results that are replaced by the reference's tensors, if they agree with them."""
 
     NONE = auto()
-    AT_CHOICES = auto()  # those that a kernel with a choice or a quantiser reads or writes
-    EVERYWHERE = auto()  # all, and in doubt too. That can clear a kernel of blame, but it passes nothing
+    AT_CHOICES = auto()  # the tensors that a kernel with a choice or a quantisation reads or writes
+    EVERYWHERE = auto()  # all tensors, even doubtful ones; this can clear a kernel, but never passes a program
 
 
 @dataclass(frozen=True)
 class Result:
+    """A kernel's result, and how it compares with its counterparts."""
+
     node: Node
     actual: Array
     agrees: bool = False
-    expected: Array | None = None  # the twin that agrees, or else a likely one
-    problem: str | None = None  # how it differs from a likely twin
+    expected: Array | None = None  # the counterpart that agrees, or else a likely one
+    problem: str | None = None  # how it differs from a likely counterpart
 
 
 class KernelChecker:
+    """Steps through a program, and compares or replaces the kernels' results."""
+
     def __init__(self, loaded: LoadedProgram, references: References, limit: float) -> None:
         assert isinstance(loaded.linked, LinkedProgramWithGraph)
         model, values = references.example.model, references.example.values
@@ -97,7 +101,7 @@ class KernelChecker:
         return {name: stepper.read(node) for name, node in self._graph.outputs.items()}
 
     def results(self, stepper: Stepper, kernel: Node, replace: Replace) -> Iterator[Result]:
-        """Compares each result of the kernel that has just run with its twins, and replaces it as `replace` says."""
+        """Compares each result of the kernel that has just run with its counterparts, and applies `replace`."""
         for node in self._graph.users[kernel]:
             result = Result(node, stepper.read(node))
             for name in (name for name in self._counterparts[node] if name in self._reference):
@@ -120,7 +124,7 @@ class KernelChecker:
             yield result
 
     def problem(self, kernel: Node, actual: Array, expected: Array, replace: Replace) -> str | None:
-        """Says how a result differs, apart from a few flips in the kernel itself."""
+        """Describes how a result differs, or returns None. A few flips in the kernel itself do not count."""
         if actual.dtype != expected.dtype:
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
         # Small values count in the model's outputs, which are judged in full unless they are replaced.
@@ -135,7 +139,7 @@ class KernelChecker:
         return replace is Replace.EVERYWHERE
 
     def _differs_by_flips(self, kernel: Node, actual: Array, expected: Array) -> bool:
-        """Whether few elements differ, each by no more than a quantiser's flip moves it, and the rest agree."""
+        """Returns whether only a few elements differ, each by no more than a flipped quantisation moves it."""
         far = far_elements(actual, expected, self._limit)
         if far.all() or np.count_nonzero(far) > math.ceil(max(self._limit, _FLIPPED_SHARE) * far.size):
             return False
@@ -147,13 +151,16 @@ class KernelChecker:
         return check_output("", np.where(far, expected, actual), expected, self._limit, small=False).passed
 
     def _looks_at_each_flip(self, kernel: Node, replace: Replace) -> bool:
-        """In doubt, an earlier flip may be the cause, unless the kernel reads only the reference's values."""
+        """Returns whether each flipped value must lie near a rounding boundary.
+
+        With `Replace.EVERYWHERE`, an earlier flip may be the cause, unless the kernel reads only replaced tensors.
+        """
         if replace is Replace.NONE or _count_quantisations(kernel) != 1:
             return False
         return replace is Replace.AT_CHOICES or self._own.isdisjoint(kernel.inputs)
 
     def _needless_flips(self, name: str, actual: Array, expected: Array) -> str | None:
-        """Says so if a quantised value has flipped, though the reference's was not near a boundary."""
+        """Returns a message if quantised values differ where the reference's were not near a rounding boundary."""
         if is_float(actual) or not (flipped := (actual != expected).reshape(-1)).any() or name not in self._unrounded:
             return None
         steps = self._unrounded[name].reshape(-1)
@@ -162,7 +169,7 @@ class KernelChecker:
         return f"differs in {count} elements that are near no rounding boundary" if count else None
 
     def _is_in_doubt(self, kernel: Node, actual: Array, expected: Array) -> bool:
-        """Whether flips that spread inside the kernel, or the large angle of a sine, may be why a result differs."""
+        """Returns whether flips that spread inside the kernel, or a sine's large angle, may explain a difference."""
         limit = max([self._limit, *(self._sine_limits.get(label, 0) for label in kernel.origin or ())])
         if is_float(actual):
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
@@ -183,7 +190,7 @@ class KernelChecker:
 
     @cached_property
     def _unrounded(self) -> dict[str, Array]:
-        """By a small result of QuantizeLinear with one scale, the reference's values in steps before it rounds them."""
+        """The reference's values before rounding, in steps, for each small QuantizeLinear result with one scale."""
         values, counterparts = (
             self._references.example.values,
             {name for names in self._counterparts.values() for name in names},
@@ -201,13 +208,16 @@ class KernelChecker:
 
     @cached_property
     def _sine_limits(self) -> dict[str, float]:
-        """By node, the error of a sine: that of its angle in radians, which grows with the angle."""
+        """The error limit of each Sin and Cos node. It is the rounding error of the largest angle, in radians."""
         sines = [node for node in self._references.example.model.proto.graph.node if node.op_type in ("Sin", "Cos")]
         angles = self._references.inner_values(node.input[0] for node in sines) if sines else {}
         return {node_label(x): _ANGLE_ERROR * largest(angles[x.input[0]]) for x in sines if x.input[0] in angles}
 
     def _is_likely_counterpart(self, result: Node, name: str) -> bool:
-        """Merged products, moved scales and zero points leave results that only look like an ONNX node's."""
+        """Returns whether the result should equal this ONNX tensor.
+
+        Merged matmuls, and scales and zero points that have been moved, leave results that only resemble one.
+        """
         expected = self._reference[name]
         same_kind = DType.of(expected.dtype).is_float == result.dtype.is_float
         is_whole = self._completed_by.get(name) is result.inputs[0]
@@ -232,10 +242,15 @@ def _count_quantisations(kernel: Node) -> int:
 
 
 def _may_correspond(result: Node, value: Node) -> bool:
-    """Quantised values are compared only with their like, which spares the reference several float tensors for each."""
+    """Returns whether a kernel's result could be this ONNX tensor.
+
+    Quantised results are compared only with quantised tensors, so that the reference need not return several float
+    tensors for each.
+    """
     return value.type.size == result.type.size and (result.dtype.size > 1 or value.dtype.size == 1)
 
 
 def largest(array: Array) -> float:
+    """Returns the largest finite magnitude."""
     sizes = np.abs(array.astype(np.float64))
     return float(sizes.max(initial=0, where=np.isfinite(sizes)))

@@ -1,4 +1,4 @@
-"""Runs a program one kernel at a time, with the tensors between its kernels open to view and to change."""
+"""Runs a program one kernel at a time, so that the tensors between kernels can be read and replaced."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from passlens.runtime.loader import LoadedProgram
 
 
 class Stepper:
-    """Kernels share memory, so they must be run in order, and a result read before its last reader has run."""
+    """One run of a program, kernel by kernel.
+
+    Kernels share memory. They must run in order, and a result must be read before its last consumer has run.
+    """
 
     def __init__(self, loaded: LoadedProgram, inputs: Mapping[str, Array]) -> None:
         linked = loaded.linked
@@ -34,7 +37,7 @@ class Stepper:
             replay.run()
 
     def read(self, node: Node) -> Array:
-        """Returns the tensor in its own order of axes. A constant is given as it was before it was stored."""
+        """Returns the tensor with its axes in logical order. A constant has its value from before it was stored."""
         if (value := ops.value_of(node)) is not None:
             return value
         if isinstance(node.op, ops.Constant):  # the weights of merged matmuls
