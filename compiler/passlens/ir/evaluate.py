@@ -12,7 +12,7 @@ import numpy as np
 from passlens.ir import codes, ops, views
 from passlens.ir.fast_quantise import ConvertFloat8, LowByte
 from passlens.ir.graph import Graph, GraphBuilder, Node
-from passlens.ir.ops import Fn, ReduceOp
+from passlens.ir.ops import Fn
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Unpack
 from passlens.ir.types import Array, DType, compact
@@ -100,7 +100,7 @@ def _evaluate(node: Node, *operands: Array) -> Any:
             # NumPy sums naively along any axis but the last, and float32 would lose accuracy over a million terms.
             x = _widen(x)
             working = np.float64 if node.dtype.is_float else x.dtype
-            return _UFUNCS[reduce_op].reduce(x, axes, working, keepdims=True, initial=reduce_op.identity(node.dtype))
+            return reduce_op.ufunc.reduce(x, axes, working, keepdims=True, initial=reduce_op.identity(node.dtype))
         case Sort():
             return node.op.evaluate(x)
         case Scatter():
@@ -131,12 +131,6 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-_UFUNCS: dict[ReduceOp, np.ufunc] = {
-    ReduceOp.SUM: np.add,
-    ReduceOp.PROD: np.multiply,
-    ReduceOp.MAX: np.maximum,
-    ReduceOp.MIN: np.minimum,
-}
 _FUNCTIONS: dict[Fn, Callable[..., Any]] = {
     Fn.COPY: np.asarray,
     Fn.NEG: np.negative,

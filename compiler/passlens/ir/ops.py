@@ -162,6 +162,10 @@ class ReduceOp(StrEnum):
     def fn(self) -> Fn:
         return {ReduceOp.SUM: Fn.ADD, ReduceOp.PROD: Fn.MUL, ReduceOp.MAX: Fn.MAX, ReduceOp.MIN: Fn.MIN}[self]
 
+    @property
+    def ufunc(self) -> np.ufunc:
+        return {Fn.ADD: np.add, Fn.MUL: np.multiply, Fn.MAX: np.maximum, Fn.MIN: np.minimum}[self.fn]
+
     def identity(self, dtype: DType) -> float:
         lowest, highest = dtype.limits
         return {ReduceOp.SUM: 0, ReduceOp.PROD: 1, ReduceOp.MAX: lowest, ReduceOp.MIN: highest}[self]

@@ -63,13 +63,7 @@ class Scatter(Op, frozen=True):
         if self.reduce_op is None:
             result[reached] = updates[inside]
         else:
-            ufuncs = {
-                ReduceOp.SUM: np.add,
-                ReduceOp.PROD: np.multiply,
-                ReduceOp.MAX: np.maximum,
-                ReduceOp.MIN: np.minimum,
-            }
-            ufuncs[self.reduce_op].at(result, reached, updates[inside])
+            self.reduce_op.ufunc.at(result, reached, updates[inside])
         return result
 
 
