@@ -81,7 +81,7 @@ def masked_attention(m, masked, hidden, size, low=-70):
     ],
 )
 def test_a_score_may_outweigh_a_finite_mask(masked, hidden, size, low, precision, skips, launches, target, monkeypatch):
-    monkeypatch.setattr(attention_masks, "WORK_WORTH_A_LAUNCH", 0)
+    monkeypatch.setattr(attention_masks, "MIN_WORK_FOR_KEY_MAXIMA", 0)
     case = Case(lambda m: masked_attention(m, masked, hidden, size, low))
     error, profile = relative_error(case, target, precision=precision, pins={"attention": SMALL_TILES})
     assert error < (1e-5 if precision == "native" else 2e-3)
@@ -100,7 +100,7 @@ def test_a_small_attention_reads_all_keys_under_a_finite_mask(target):
 @pytest.mark.parametrize(("hidden", "precision"), [(-65504.0, "native"), (-1e9, "fp16")])
 def test_ordinary_logits_leave_masked_keys_unread(hidden, precision, target, monkeypatch):
     """A NaN among the last key's values would reach every query whose block went back for that key."""
-    monkeypatch.setattr(attention_masks, "WORK_WORTH_A_LAUNCH", 0)
+    monkeypatch.setattr(attention_masks, "MIN_WORK_FOR_KEY_MAXIMA", 0)
     m = Model()
     proto = m.proto(masked_attention(m, added, hidden, 1 / 4))
     m.feeds["x2"][:, -1] = np.nan
@@ -118,7 +118,7 @@ def test_half_attention_takes_logits_of_any_size(hidden, split, size, precision,
         scores = m.Mul(scores, 1.3)
         return scores if hidden is None else added(m, scores, seen, hidden)
 
-    monkeypatch.setattr(attention_masks, "WORK_WORTH_A_LAUNCH", 0)
+    monkeypatch.setattr(attention_masks, "MIN_WORK_FOR_KEY_MAXIMA", 0)
     case, pins = Case(lambda m: masked_attention(m, masked, hidden, size)), f"{SMALL_TILES},split={split}"
     assert relative_error(case, target, precision=precision, pins={"attention": pins})[0] < 1e-2
 
@@ -276,7 +276,7 @@ def test_every_schedule_keeps_an_infinity_in_its_group(size, config, target):
 @pytest.mark.parametrize("target", ["cuda:sm_90", "hip:gfx942"])
 @pytest.mark.parametrize("build", [grouped, lambda m: masked_attention(m, added, -65504.0, 1)])
 def test_the_checks_compile_for_gpus(build, target, monkeypatch):
-    monkeypatch.setattr(attention_masks, "WORK_WORTH_A_LAUNCH", 0)
+    monkeypatch.setattr(attention_masks, "MIN_WORK_FOR_KEY_MAXIMA", 0)
     m = Model()
     run = passlens.compile(m.proto(build(m)), target, "eager", "fp16", pins={"attention": SMALL_TILES}).profile.runs[0]
     assert {candidate.message for _, candidate in run.candidates()} == {None}
