@@ -30,13 +30,10 @@ class Rebuilder(GraphBuilder):
 
         A node that has been replaced by then is not copied. The caller may also replace nodes that come later.
         """
-        replaced, added = self.replaced, self._nodes
         for node in self._old.nodes:
             if stops is None or node in stops:
                 yield node
-            if node not in replaced:  # this is `copy`, inlined because it runs for nearly every node
-                replaced[node] = new = node.with_inputs(map(replaced.__getitem__, node.inputs))
-                added[new] = None
+            self.copy(node)
 
     def operands(self, old: Node) -> list[Node]:
         """Returns the new nodes for an old node's operands."""
@@ -49,7 +46,11 @@ class Rebuilder(GraphBuilder):
 
     def copy(self, old: Node) -> Node:
         """Returns the new node for an old one. If there is none yet, it adds the same op on the new operands."""
-        return self.replaced.get(old) or self.replace(old, old.with_inputs(self.operands(old)))
+        replaced = self.replaced
+        if old not in replaced:
+            replaced[old] = new = old.with_inputs(map(replaced.__getitem__, old.inputs))
+            self._nodes[new] = None  # its operands have all been added, so `adopt` need not look for them
+        return replaced[old]
 
     def graph(self, extra_inputs: Mapping[str, Node] | None = None) -> Graph:
         """Returns the new graph. Nodes that a replacement left unused are still in it."""
