@@ -153,9 +153,9 @@ def test_a_peeled_candidate_reports_the_launch_of_its_main_kernel():
 
 
 def test_the_self_test_loads_and_stores_by_tma(tmp_path):
-    (trial,) = (each for each in self_test._trials(find_target("cuda:sm_90")) if "TMA" in each.setting)
-    self_test._write_model(tmp_path / "trial.onnx", trial.kernels)
-    profile = passlens.compile(tmp_path / "trial.onnx", "cuda:sm_90", "eager", trial.precision, pins=trial.pins).profile
+    (case,) = (each for each in self_test._cases(find_target("cuda:sm_90")) if "TMA" in each.setting)
+    self_test._write_model(tmp_path / "case.onnx", case.kernels)
+    profile = passlens.compile(tmp_path / "case.onnx", "cuda:sm_90", "eager", case.precision, pins=case.pins).profile
     assert mapped(profile.artifacts[profile.runs[0].problems[-1].winner.artifacts["source"]]) == {"a", "b", "out0"}
 
 
