@@ -77,7 +77,7 @@ def operator_table(results):
     missing = collections.defaultdict(list)
     for schema in onnx.defs.get_all_schemas():
         if not schema.domain and schema.name not in supported:
-            missing[UNSUPPORTED_REASONS.get(schema.name, "it is not written")].append(schema.name)
+            missing[UNSUPPORTED_REASONS.get(schema.name, "it is not implemented")].append(schema.name)
     others = [f"| {', '.join(sorted(names))} | {reason} |" for reason, names in sorted(missing.items())]
     return [
         f"Passlens compiles {len(supported)} standard operators. Tests: onnx {onnx.__version__}, on `cpu`.",

@@ -26,7 +26,7 @@ def save_layers(folder, count, one_file):
 @pytest.mark.parametrize(("count", "one_file"), [(2, True), (40, False)])
 def test_the_hash_is_that_of_the_model_and_its_weight_files(tmp_path, monkeypatch, count, one_file):
     monkeypatch.setattr(open_files, "_BLOCK_BYTES", 1000)
-    monkeypatch.setattr(model_file, "_MOST_COPIED_BYTES", 0)
+    monkeypatch.setattr(model_file, "_MAX_COPIED_BYTES", 0)
     monkeypatch.setattr(model_file, "_TINY_FILE_BYTES", 1000)
     path, weights = save_layers(tmp_path, count, one_file)
     contents = b"".join(each.read_bytes() for each in (path, *weights))
@@ -45,7 +45,7 @@ def test_a_program_runs_before_its_model_is_hashed_and_never_gets_a_new_exports_
 
     monkeypatch.setattr(open_files.OpenFile, "blocks", held_back)
     if is_mapped:
-        monkeypatch.setattr(model_file, "_MOST_COPIED_BYTES", 0)
+        monkeypatch.setattr(model_file, "_MAX_COPIED_BYTES", 0)
     path, weights = save_layers(tmp_path, 2, one_file=True)
     digest = hashlib.sha256(b"".join(each.read_bytes() for each in (path, *weights))).hexdigest()
     with passlens.compile(path, target="cpu", mode="eager") as program:

@@ -189,7 +189,7 @@ REFUSED = {
     "empty": (lambda folder: written(folder, b""), ["empty"]),
     "truncated": (lambda folder: written(folder, small().SerializeToString()[:900]), ["cut short"]),
     "truncated_between_fields": (lambda folder: written(folder, small().SerializeToString()[:-6]), ["cut short"]),
-    "truncated_gzip": (lambda folder: written(folder, gzipped(folder).read_bytes()[:900]), ["cut-short gzip"]),
+    "truncated_gzip": (lambda folder: written(folder, gzipped(folder).read_bytes()[:900]), ["truncated gzip"]),
     "lfs": (lambda folder: written(folder, LFS), ["Git LFS pointer", "git lfs pull"]),
     "html": (lambda folder: written(folder, b"\n\n<!DOCTYPE html><html></html>"), ["HTML page"]),
     "profile": (lambda _: RELEASE_0_1_0 / "finished.passlens", ["a Passlens profile", "passlens show"]),

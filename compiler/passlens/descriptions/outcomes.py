@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-# By the values of `Outcome`.
+# The keys are the values of `Outcome`.
 OUTCOMES = {
     "measured": "It was built and timed.",
     "unmeasured": "It was built but not timed, as in eager mode or without a device.",
@@ -16,7 +16,7 @@ OUTCOMES = {
     "over_budget": "The tuning budget ran out before its turn.",
 }
 
-# By the values of `SkipKind`.
+# The keys are the values of `SkipKind`.
 SKIP_KINDS = {
     "too much shared memory": "Its tiles and pipeline stages exceed a block's shared memory.",
     "too much tensor memory": "Its accumulators exceed the tensor cores' own memory.",

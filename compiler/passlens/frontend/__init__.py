@@ -1,1 +1,1 @@
-"""From an ONNX file to the IR. Differences between opsets end here."""
+"""Translates an ONNX file into the IR. No later stage sees the differences between opsets."""

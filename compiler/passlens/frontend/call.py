@@ -1,4 +1,4 @@
-"""What an operator's importer sees of one ONNX node, and the table of importers."""
+"""The view of one ONNX node that an operator's importer gets, and the registry of importers."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ from passlens.ir.types import Array, DType, ShapeError, TensorType
 __all__ = ["OPERATORS", "Call", "Refusal", "TensorList", "operator"]
 
 _REQUIRED: Any = object()
-_SPELLING_OPSET = 23  # in which operators of other domains are spelled with standard ones
+_DECOMPOSITION_OPSET = 23  # operators of other domains are decomposed into standard operators of this opset
 
 
 class TensorList(Op, frozen=True):
-    """A sequence of its operands. It exists only while importing."""
+    """An ONNX sequence, whose items are the op's operands. It exists only during the import."""
 
     mnemonic = "tensorlist"
 
@@ -31,16 +31,18 @@ class TensorList(Op, frozen=True):
 
 
 class Scope(Protocol):
-    """The graph around a node."""
+    """The graph that contains a node, as control-flow operators need it."""
 
     def inline(self, graph: onnx.GraphProto, arguments: Sequence[Node]) -> list[Node]:
-        """Imports a subgraph, which may read the values around the node."""
+        """Imports a subgraph and returns its outputs. The subgraph may read the values of the enclosing graphs."""
 
     def reserve(self, nodes: int) -> None:
-        """Refuses the model now if this many more nodes would be too many."""
+        """Raises LimitError now if this many more nodes would exceed the limit on a model's size."""
 
 
 class Call(Struct, dict=True):
+    """One ONNX node with its imported inputs. `call[i]` is input i, which must be present."""
+
     node: onnx.NodeProto
     inputs: Sequence[Node | None]
     opset: int
@@ -54,6 +56,7 @@ class Call(Struct, dict=True):
         return operand
 
     def optional(self, position: int) -> Node | None:
+        """Returns the input at this position, or None if the node omits it."""
         operand = self.inputs[position] if position < len(self.inputs) else None
         if operand and isinstance(operand.op, TensorList):
             raise ShapeError(f"input {position} is a sequence, not a tensor")
@@ -64,6 +67,7 @@ class Call(Struct, dict=True):
         return [self[position] for position in range(max(len(self.inputs), 1))]
 
     def wants(self, output: int) -> bool:
+        """Returns whether the node names this optional output."""
         return output < len(self.node.output) and bool(self.node.output[output])
 
     @cached_property
@@ -71,7 +75,7 @@ class Call(Struct, dict=True):
         return {attribute.name: attribute for attribute in self.node.attribute}
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
-        """An attribute as a Python value: strings decoded, lists as tuples, tensors as arrays."""
+        """Returns an attribute as a Python value, with strings decoded, lists as tuples and tensors as arrays."""
         if name not in self._attributes:
             if default is _REQUIRED:
                 raise ShapeError(f"the attribute '{name}' is missing")
@@ -88,16 +92,17 @@ class Call(Struct, dict=True):
         return value
 
     def static(self, position: int) -> Array:
-        """An input that has to be known when compiling."""
+        """Returns the value of an input that must be known at compile time."""
         return self.known(self[position], f"its input '{self.node.input[position]}'")
 
     def known(self, node: Node, what: str) -> Array:
+        """Returns a node's compile-time value. If it depends on input data, raises NotStatic, which names `what`."""
         if (value := self.static_values.get(node)) is None:
             sources = self.static_values.sources(node)
             is_input = isinstance(node.op, ops.Input)
             cause = "is data" if is_input else f"depends on the data in {', '.join(map(repr, sorted(sources)))}"
             raise NotStatic(
-                f"{what} {cause}, and shapes, branches and trip counts must be known when compiling. "
+                f"{what} {cause}, and shapes, branches and trip counts must be known at compile time. "
                 "Export the model with that value as a constant",
                 sources,
                 node,
@@ -105,20 +110,25 @@ class Call(Struct, dict=True):
         return value
 
     def integers(self, position: int, attribute: str = "", default: Any = _REQUIRED) -> Any:
-        """A tuple of integers that newer opsets pass as an input and older ones as an attribute."""
+        """Returns a tuple of integers that newer opsets pass as an input and older ones as an attribute."""
         if self.optional(position) is not None or (not attribute and default is _REQUIRED):
             return tuple(int(item) for item in self.static(position).flat)
         return self.attribute(attribute, default)
 
     def standard(self, op_type: str, *inputs: Node | None, **attributes: Any) -> list[Node]:
-        """The results of a standard operator on these inputs, with this node's attributes and the given ones."""
+        """Imports a standard operator on these inputs, and returns its results.
+
+        The operator gets this node's attributes, overridden by the given ones.
+        """
         node = onnx.helper.make_node(op_type, [""] * len(inputs), self.node.output, self.node.name, **attributes)
         node.attribute.extend(own for own in self.node.attribute if own.name not in attributes)
-        results = OPERATORS[op_type](Call(node, inputs, _SPELLING_OPSET, self.model, self.static_values, self.scope))
+        results = OPERATORS[op_type](
+            Call(node, inputs, _DECOMPOSITION_OPSET, self.model, self.static_values, self.scope)
+        )
         return [results] if isinstance(results, Node) else [result for result in results if result]
 
     def refuse_attributes(self, **supported: Any) -> None:
-        """Refuses the node if one of these attributes has another value than the one given here."""
+        """Refuses the node if one of these attributes differs from the value given here."""
         for name, expected in supported.items():
             if (value := self.attribute(name, expected)) != expected:
                 raise Refusal(f"its attribute {name} is {value!r}. Export the model with {name}={expected!r}")

@@ -1,4 +1,4 @@
-"""What a model takes, gives and uses, found without compiling it."""
+"""Summarises a model's inputs, outputs and operators without compiling it."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _SHAPE_READERS = ("EyeLike", "SequenceLength", "Shape", "Size")
 
 
 def describe(model: ModelFile) -> ModelInfo:
+    """Returns the summary of a model that a profile stores and `passlens inspect` prints."""
     graph = model.proto.graph
     return ModelInfo(
         name=model.name,
@@ -32,16 +33,17 @@ def describe(model: ModelFile) -> ModelInfo:
 
 
 def operator_name(node: onnx.NodeProto) -> str:
+    """Returns the node's operator type, prefixed with its domain unless that is the standard one."""
     return str(node.op_type if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}")
 
 
 def node_label(node: onnx.NodeProto) -> str:
-    """A name for a node, also where the exporter gave it none."""
+    """Returns the node's name, or makes one from its operator and first output if it has none."""
     return str(node.name or f"{node.op_type}:{node.output[0] if node.output else ''}")
 
 
 def unsupported_reason(node: onnx.NodeProto, model: ModelFile) -> str | None:
-    """Why Passlens compiles no node of this operator, if that is so."""
+    """Returns why Passlens compiles no node of this operator, or None if it has an importer."""
     if _has_importer(node, model.opset) or functions.key_of(node) in functions.local_functions(model.proto):
         return None
     return UNSUPPORTED_REASONS.get(operator_name(node), "Passlens does not have this operator")
@@ -53,7 +55,7 @@ def _has_importer(node: onnx.NodeProto, opset: int) -> bool:
 
 
 def distinct_names(graph: onnx.GraphProto) -> list[str]:
-    """Each node's label, with its number if an earlier node has the same."""
+    """Returns a unique name for each node: its label, plus its number if an earlier node has that label."""
     names: dict[str, None] = {}
     for number, label in enumerate(map(node_label, graph.node)):
         names[f"{label} #{number}" if label in names else label] = None
@@ -61,6 +63,7 @@ def distinct_names(graph: onnx.GraphProto) -> list[str]:
 
 
 def _unsupported(model: ModelFile) -> dict[str, list[str]]:
+    """Returns the nodes of each unsupported operator, including those in subgraphs and called functions."""
     local = functions.local_functions(model.proto)
     visited: set[functions.FunctionKey] = set()
     found: dict[str, list[str]] = {}
@@ -73,13 +76,13 @@ def _unsupported(model: ModelFile) -> dict[str, list[str]]:
                 visited.add(key)
             elif not _has_importer(node, model.opset):
                 found.setdefault(operator_name(node), []).append(node_label(node))
-    if searches := _searches_of_data(model):
-        found["NonZero"] = searches
+    if non_zeros := _data_dependent_non_zeros(model):
+        found["NonZero"] = non_zeros
     return found
 
 
-def _searches_of_data(model: ModelFile) -> list[str]:
-    """The NonZero nodes that read the inputs' data. Those that read constants or shapes are folded."""
+def _data_dependent_non_zeros(model: ModelFile) -> list[str]:
+    """Returns the NonZero nodes that depend on input data. Those that read only constants or shapes are folded."""
     nodes = model.proto.graph.node
     if not any(node.op_type == "NonZero" for node in nodes):
         return []
@@ -93,6 +96,7 @@ def _searches_of_data(model: ModelFile) -> list[str]:
 
 
 def tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
+    """Returns the name, type and dimensions that the model declares for an input or output."""
     if not value.type.HasField("tensor_type"):
         return TensorInfo(value.name, (value.type.WhichOneof("value") or "unknown").removesuffix("_type"), None)
     tensor = value.type.tensor_type

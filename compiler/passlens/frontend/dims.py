@@ -15,6 +15,7 @@ from passlens.profile.record import TensorInfo
 def bind_dims(
     inputs: Sequence[TensorInfo], input_dims: Mapping[str, Shape], dim_params: Mapping[str, int]
 ) -> dict[str, Shape]:
+    """Returns each input's static shape, or raises an InputError that lists the flags which are still needed."""
     symbols = Symbols(inputs)
     _check_names("input", input_dims, [value.name for value in inputs])
     _check_names("symbolic dimension", dim_params, symbols.names)
@@ -49,7 +50,7 @@ def bind_dims(
 
 
 def _signatures(inputs: Sequence[TensorInfo]) -> str:
-    """Many inputs of one shape, such as a language model's cache, are given by their first."""
+    """Lists inputs for a message. Many inputs of one shape, such as a KV cache, are shortened to the first."""
     alike: dict[str, list[TensorInfo]] = {}
     for value in inputs:
         alike.setdefault(repr(value.dims), []).append(value)
@@ -60,6 +61,7 @@ def _signatures(inputs: Sequence[TensorInfo]) -> str:
 
 
 def signature(value: TensorInfo) -> str:
+    """Formats an input's name and declared dimensions, such as `x [batch, 3]`."""
     dims = "..." if value.dims is None else ", ".join("?" if dim is None else str(dim) for dim in value.dims)
     return f"{value.name} [{dims}]"
 
@@ -68,10 +70,10 @@ def _check_names(kind: str, given: Mapping[str, object], known: Sequence[str]) -
     for name in given:
         if name not in known:
             others = f"Use one of: {', '.join(known)}." if known else "It has none; leave the option out."
-            raise InputError(f"The model has no {kind} named '{name}'. {others}{_likely_slip(name)}")
+            raise InputError(f"The model has no {kind} named '{name}'. {others}{_mistake_hint(name)}")
 
 
-def _likely_slip(name: str) -> str:
+def _mistake_hint(name: str) -> str:
     if "=" in name:
         return " Repeat the flag for each name."
     if re.fullmatch(r"arr_\d+", name):
@@ -80,14 +82,16 @@ def _likely_slip(name: str) -> str:
 
 
 def _match(value: TensorInfo, shape: Shape, sizes: dict[str, int]) -> None:
-    """Holds a given shape against the declared one, and learns its symbols' sizes."""
+    """Checks a given shape against the declared one, and adds the sizes of its symbolic dimensions to `sizes`."""
     if value.dims is None:
         return
-    misfit = f"The shape {list(shape)} does not fit the input {signature(value)}"
+    mismatch = f"The shape {list(shape)} does not fit the input {signature(value)}"
     if len(shape) != len(value.dims):
-        raise InputError(f"{misfit}: give {len(value.dims)} dimensions.")
+        raise InputError(f"{mismatch}: give {len(value.dims)} dimensions.")
     for axis, (size, dim) in enumerate(zip(shape, value.dims, strict=True)):
         if isinstance(dim, int) and dim != size:
-            raise InputError(f"{misfit}: the model fixes dimension {axis} at {dim}. Use that, or export it as dynamic.")
+            raise InputError(
+                f"{mismatch}: the model fixes dimension {axis} at {dim}. Use that, or export it as dynamic."
+            )
         if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
-            raise InputError(f"{misfit}: '{dim}' is {size} here and {sizes[dim]} elsewhere. Give it one size.")
+            raise InputError(f"{mismatch}: '{dim}' is {size} here and {sizes[dim]} elsewhere. Give it one size.")

@@ -1,4 +1,4 @@
-"""Removes an exporter's notes from a model. PyTorch's are stack traces, which name the user's folders."""
+"""Removes an exporter's doc strings and metadata. PyTorch puts stack traces there, which name the user's folders."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ _NOTES = ("doc_string", "metadata_props")
 
 
 def remove_exporter_notes(model: onnx.ModelProto) -> None:
-    """Clears them at every depth, so also in functions, subgraphs and tensors."""
+    """Clears doc strings and metadata in place at every depth, including functions, subgraphs and tensors."""
     pending: list[Message] = [model]
     while pending:
         message = pending.pop()

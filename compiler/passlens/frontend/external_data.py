@@ -1,4 +1,7 @@
-"""Finds a model's tensors whose data is in another file."""
+"""Finds a model's external data: the tensors that are stored in weight files beside it.
+
+This module only reads what the model declares. `ModelFile` opens the files.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ _KINDS = onnx.AttributeProto
 
 
 def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Yields those of subgraphs, functions and attributes too."""
+    """Yields every tensor with external data, including those in subgraphs, functions and attributes."""
     graphs, nodes = [model.graph], [node for function in model.functions for node in function.node]
     dense: list[onnx.TensorProto] = []
     sparse: list[onnx.SparseTensorProto] = []
@@ -39,6 +42,7 @@ def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def weight_locations(model: onnx.ModelProto) -> set[str]:
+    """Returns the paths of the weight files, as the model writes them."""
     entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
     return {entry.value for entry in entries if entry.key == "location"}
 

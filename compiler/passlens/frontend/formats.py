@@ -1,4 +1,4 @@
-"""Tells what a file is when it is no plain ONNX model."""
+"""Recognises files that are not ONNX models, so that the error can say what they are, and unpacks gzip files."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passlens.frontend import limits
 
 _LFS_POINTER = rb"version https?://git-lfs"
 _EXPORT = "Export the model with torch.onnx.export."
-# By how a file starts. No ONNX model starts in any of these ways.
+# The keys match the start of a file. No ONNX model starts in any of these ways.
 _OTHER_FORMATS = {
     rb"\Z": "empty, so it is not an ONNX model. Copy or export it again.",
     _LFS_POINTER: "a Git LFS pointer, not the model itself. Run: git lfs pull",
@@ -39,7 +39,7 @@ _OTHER_FORMATS = {
     rb".{257}ustar": "a tar archive, not an ONNX model. Unpack it.",
     rb"\x93NUMPY": "an .npy file of one array, not an ONNX model.",
     rb"[^\0-\x08\x0e-\x1f]+\Z": (
-        "text, not an ONNX model's file. `passlens show` reads a log, and "
+        "text, not a binary ONNX model. `passlens show` reads a log, and "
         "onnx.save(onnx.load(FILE), 'model.onnx') converts a model that was saved as text."
     ),
 }
@@ -51,6 +51,7 @@ def is_lfs_pointer(contents: memoryview) -> bool:
 
 
 def refuse_other_formats(path: Path, contents: memoryview) -> None:
+    """Raises a ModelError that names the file's format, if it is a known format other than ONNX."""
     start = bytes(contents[:512])
     if start.startswith(b"\x08") and start[2:3] in (b"\x12", b":"):  # an IR version, then a producer or the graph
         return
@@ -60,7 +61,7 @@ def refuse_other_formats(path: Path, contents: memoryview) -> None:
 
 
 def unpacked(path: Path, contents: memoryview) -> memoryview:
-    """The contents of a file, whatever its name, with gzip undone."""
+    """Returns the file's contents, decompressed if they are gzip data. The file's name does not matter."""
     if bytes(contents[:2]) != b"\x1f\x8b":
         return contents
     data = bytearray()
@@ -76,5 +77,5 @@ def unpacked(path: Path, contents: memoryview) -> memoryview:
                         "limit. Save the model with its weights in a file beside it."
                     )
     except (OSError, EOFError, zlib.error) as error:
-        raise ModelError(f"{path} is a damaged or cut-short gzip file: {error}. Copy it again.") from None
+        raise ModelError(f"{path} is a damaged or truncated gzip file: {error}. Copy it again.") from None
     return memoryview(data).toreadonly()

@@ -1,4 +1,4 @@
-"""Finds the bodies of operators that are defined by other operators: a model's own functions, and ONNX's."""
+"""Finds the bodies of a model's local functions and of ONNX's function operators, and walks subgraphs."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _WITH_SUBGRAPHS = ("If", "Loop", "Scan")
 
 
 def key_of(node: onnx.NodeProto) -> FunctionKey:
+    """Returns the key under which `local_functions` would list the function that this node calls."""
     return node.domain, node.op_type, node.overload
 
 
@@ -25,7 +26,7 @@ def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionPr
 
 
 def standard_schema(node: onnx.NodeProto, opset: int) -> Any:
-    """The schema of a standard operator that ONNX gives a body, or None."""
+    """Returns the node's schema if it is a standard operator with a function body, or else None."""
     if node.domain not in STANDARD_DOMAINS or not onnx.defs.has(node.op_type, opset):
         return None
     schema: Any = onnx.defs.get_schema(node.op_type, opset)
@@ -33,7 +34,7 @@ def standard_schema(node: onnx.NodeProto, opset: int) -> Any:
 
 
 def standard_body(schema: Any, node: onnx.NodeProto, inputs: Sequence[Node | None], opset: int) -> onnx.FunctionProto:
-    """The body for this use of the operator, with the schema's default attributes."""
+    """Returns a standard operator's function body for this node, with the schema's default attributes."""
     versions = schema.function_opset_versions or schema.context_dependent_function_opset_versions
     version = max((known for known in versions if known <= opset), default=min(versions))
     if schema.has_function:
@@ -49,7 +50,10 @@ def standard_body(schema: Any, node: onnx.NodeProto, inputs: Sequence[Node | Non
 
 
 def instantiate(body: onnx.FunctionProto, caller: onnx.NodeProto, absent: set[str]) -> list[onnx.NodeProto]:
-    """The body's nodes, with the caller's attributes in place of the references to them, and no absent inputs."""
+    """Returns a copy of a function's nodes for one call.
+
+    Attribute references are replaced by the caller's values, and the inputs in `absent` are omitted.
+    """
     given = {attribute.name: attribute for attribute in (*body.attribute_proto, *caller.attribute)}
     nodes = [copy.deepcopy(node) for node in body.node]
     for node in list(with_nested(nodes)):
@@ -65,11 +69,12 @@ def instantiate(body: onnx.FunctionProto, caller: onnx.NodeProto, absent: set[st
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    """Returns the subgraphs of an If, Loop or Scan node. Those of other operators are ignored."""
     return [item.g for item in node.attribute if item.HasField("g")] if node.op_type in _WITH_SUBGRAPHS else []
 
 
 def with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """The nodes, and those of their subgraphs."""
+    """Yields the nodes and, recursively, the nodes of their subgraphs."""
     for node in nodes:
         yield node
         for graph in subgraphs(node):
@@ -77,7 +82,7 @@ def with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:
-    """A node's inputs, and the values around it that its subgraphs read."""
+    """Returns the names of a node's inputs, and of the outer values that its subgraphs read."""
     names: list[str] = node.input[:]
     for graph in subgraphs(node):
         own = {x.name for x in graph.input} | {x for inner in graph.node for x in inner.output}

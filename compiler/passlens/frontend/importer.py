@@ -20,7 +20,7 @@ from passlens.frontend.model_file import (
     ModelFile,
     initializer_names,
     opset_of,
-    unread_opset,
+    unsupported_opset,
 )
 from passlens.frontend.operators import OPERATORS, UNSUPPORTED_REASONS
 from passlens.frontend.operators.microsoft import is_defined_by_onnx_runtime
@@ -34,7 +34,10 @@ _NAMES_SHOWN = 3
 
 
 def refuse_unsupported(info: ModelInfo, with_fallback: bool = False) -> None:
-    """Names every unsupported operator at once."""
+    """Raises one error that names all of the model's unsupported operators, if it has any.
+
+    `with_fallback` says that ONNX Runtime, which runs host segments, lacks them too.
+    """
     if not info.unsupported:
         return
     entries = [
@@ -54,12 +57,12 @@ def _some(names: Sequence[str]) -> str:
 
 
 def import_graph(model: ModelFile, shapes: Mapping[str, Shape]) -> Graph:
-    """The model's graph, for inputs of these shapes."""
+    """Imports the model for inputs of these shapes, and returns its IR graph."""
     return import_values(model, shapes)[0]
 
 
 def import_values(model: ModelFile, shapes: Mapping[str, Shape]) -> tuple[Graph, dict[str, Node]]:
-    """The graph, and its node for each name in the model's own graph."""
+    """Imports the model, and returns its IR graph and the IR node of each value in the main graph."""
     importer = Importer(model)
     values = model.initializers()
     inputs = {}
@@ -77,7 +80,10 @@ def import_values(model: ModelFile, shapes: Mapping[str, Shape]) -> tuple[Graph,
 
 
 def check_definitions(model: ModelFile) -> None:
-    """That each value of the model's own graph is defined once. An import that is refused midway has not seen all."""
+    """Checks that each value of the main graph is defined exactly once.
+
+    The import checks this too, but it may stop at an unsupported node before it has seen every value.
+    """
     graph = model.proto.graph
     defined = {"", *initializer_names(graph), *(value.name for value in graph.input)}
     for node in topological_order(graph.node):
@@ -91,13 +97,13 @@ def check_definitions(model: ModelFile) -> None:
 
 def input_node(value: onnx.ValueInfoProto, shape: Shape) -> Node:
     if not value.type.HasField("tensor_type"):
-        raise UnsupportedError(f"The input '{value.name}' is no tensor. Export the model with tensor inputs.")
+        raise UnsupportedError(f"The input '{value.name}' is not a tensor. Export the model with tensor inputs.")
     dtype = element_type(value.type.tensor_type.elem_type, f"The input '{value.name}'")
     return Node(ops.Input(value.name, TensorType(dtype, shape)))
 
 
 class Importer:
-    """What all scopes of one import share."""
+    """The state that all scopes of one import share."""
 
     def __init__(self, model: ModelFile) -> None:
         self.model = model
@@ -108,6 +114,7 @@ class Importer:
         self._function_sizes: dict[functions.FunctionKey, int] = {}
 
     def reserve(self, nodes: int) -> None:
+        """Raises LimitError if this many more nodes would exceed MAX_NODES."""
         if self.nodes + nodes > MAX_NODES:
             raise LimitError(
                 f"{self.model.name} has more than {MAX_NODES:,} nodes once its functions are inlined and its loops "
@@ -115,16 +122,17 @@ class Importer:
             )
 
     def size(self, nodes: Sequence[onnx.NodeProto], depth: int = 0) -> int:
-        """How many nodes these are with the model's functions inlined, found without inlining them."""
+        """Returns how many nodes these become once local functions are inlined, without inlining them."""
         total = len(nodes)
         for key in map(functions.key_of, nodes) if self.functions and depth <= MAX_NESTING else ():
             if key in self.functions and key not in self._function_sizes:
-                self._function_sizes[key] = 0  # a function that calls itself meets the limit on nesting
+                self._function_sizes[key] = 0  # a function that calls itself will hit the nesting limit
                 self._function_sizes[key] = self.size(self.functions[key].node, depth + 1)
             total += self._function_sizes.get(key, 0)
         return total
 
     def adopt(self, node: Node, origin: tuple[str, ...], where: str) -> Node:
+        """Adds a result to the graph, after checking the limits on its rank and size."""
         if isinstance(node.op, TensorList):
             for item in node.inputs:
                 self.adopt(item, origin, where)
@@ -138,7 +146,7 @@ class Importer:
 
 
 class Scope(Struct):
-    """The values of one graph or function body. `path` names the calls that led here."""
+    """The values of one graph or function body. `path` names the nodes whose functions or subgraphs enclose it."""
 
     importer: Importer
     values: MutableMapping[str, Node]
@@ -146,6 +154,7 @@ class Scope(Struct):
     path: tuple[str, ...]
 
     def run(self, nodes: Sequence[onnx.NodeProto]) -> None:
+        """Imports the nodes in topological order, and adds their results to this scope's values."""
         self.importer.reserve(self.importer.size(nodes))
         self.importer.nodes += len(nodes) + 1
         defined = self.values.maps[0] if isinstance(self.values, ChainMap) else self.values
@@ -162,7 +171,7 @@ class Scope(Struct):
             except Refusal as refusal:
                 raise refusal.at(where) from None
             except (ValueError, TypeError, LookupError, ArithmeticError) as error:
-                # Operators do their arithmetic on whatever attributes and shapes the file gives them.
+                # Importers compute with unchecked attributes and shapes from the file, so these mean a bad node.
                 if is_defined_by_onnx_runtime(node):
                     raise Refusal(f"{error}. Check the input dimensions").at(where) from error
                 raise ModelError(f"{where} is not valid: {error}. Check the input dimensions.") from error
@@ -173,9 +182,10 @@ class Scope(Struct):
                     self.values[name] = self.importer.adopt(result, path[:1], where)
 
     def _call(self, node: onnx.NodeProto, inputs: list[Node | None], path: tuple[str, ...]) -> Sequence[Node | None]:
+        """Imports one node as a local function, with its operator's importer, or from ONNX's function body."""
         shared = self.importer
         if 0 < shared.model.opset < OLDEST_OPSET:
-            raise unread_opset(shared.model)
+            raise unsupported_opset(shared.model)
         if len(path) > MAX_NESTING:
             raise LimitError(
                 f"Functions and subgraphs nest more than {MAX_NESTING} deep at node '{path[0]}', which is the limit. "
@@ -196,6 +206,7 @@ class Scope(Struct):
         return [values.get(name) for name in body.output]
 
     def inline(self, graph: onnx.GraphProto, arguments: Sequence[Node]) -> list[Node]:
+        """Imports a subgraph, which may read this scope's values, and returns its outputs."""
         own = self.importer.model.initializers(graph)
         names = [value.name for value in graph.input if value.name not in own]
         ops.require(len(names) == len(arguments), f"its subgraph takes {len(names)} values, not {len(arguments)}")
@@ -222,7 +233,7 @@ def _defined_again(name: str, where: str) -> ModelError:
 
 
 def topological_order(nodes: Sequence[onnx.NodeProto]) -> Sequence[onnx.NodeProto]:
-    """The nodes with producers before consumers. The file's order is kept when it is such an order."""
+    """Returns the nodes with producers before consumers. The file's order is kept if it is already valid."""
     producers = {name: number for number, node in reversed(list(enumerate(nodes))) for name in node.output if name}
     needs = {
         number: [producers[name] for name in functions.names_read(node) if name in producers]

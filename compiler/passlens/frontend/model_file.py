@@ -1,4 +1,4 @@
-"""Opens an ONNX model. A large one's weights, inside the file or beside it, are not read until they are used."""
+"""Opens an ONNX model. A large model's weights, inside the file or beside it, are not read until they are used."""
 
 from __future__ import annotations
 
@@ -33,19 +33,21 @@ from passlens.system.open_files import OpenFile, reading
 
 OLDEST_OPSET = 7
 STANDARD_DOMAINS = ("", "ai.onnx")
-# A model's files are copied into memory up to this size in all, and mapped beyond it. Tiny ones are always copied: some
-# exporters write a file for each tensor, and a mapping takes a descriptor.
-_MOST_COPIED_BYTES, _TINY_FILE_BYTES = 64 << 20, 64 << 10
+# A model's files are copied into memory up to this total size, and memory-mapped beyond it. Tiny files are always
+# copied, because some exporters write a file for each tensor and each mapping holds a file descriptor.
+_MAX_COPIED_BYTES, _TINY_FILE_BYTES = 64 << 20, 64 << 10
 
 
 class ModelFile(Struct, dict=True):
-    proto: onnx.ModelProto  # without its initializers' data, when it came from a file
+    """An open ONNX model: its parsed graph, and access to its weights, which stay in their files."""
+
+    proto: onnx.ModelProto  # if it came from a file, its initializers' data is in raw_data
     path: Path | None = None
     contents: memoryview | None = None
-    raw_data: list[memoryview | None] = field(default_factory=list)  # by initializer
-    end: str | None = None  # the node or tensor that it is cut at
-    _own_file: OpenFile | None = None  # None for a compressed one, whose contents are in memory
-    _weight_files: dict[str, OpenFile] = field(default_factory=dict)  # all that are open, by location
+    raw_data: list[memoryview | None] = field(default_factory=list)  # one entry for each initializer
+    end: str | None = None  # the node or tensor at which --until cut the model
+    _own_file: OpenFile | None = None  # None for a compressed file, whose contents are in memory
+    _weight_files: dict[str, OpenFile] = field(default_factory=dict)  # the open weight files, by location
     _used_locations: set[str] = field(default_factory=set)
 
     @property
@@ -63,11 +65,11 @@ class ModelFile(Struct, dict=True):
         return [value for value in self.proto.graph.input if value.name not in initialized]
 
     def stored_initializers(self) -> list[tuple[onnx.TensorProto, memoryview | None]]:
-        """The dense initializers, each with its data if that was left in the file."""
+        """Returns the dense initializers, each with its raw data if that was left in the file."""
         return list(itertools.zip_longest(self.proto.graph.initializer, self.raw_data))
 
     def initializers(self, subgraph: onnx.GraphProto | None = None) -> dict[str, Node]:
-        """Those of the model's own graph, or of one of its subgraphs."""
+        """Returns the initializers of the main graph, or of the given subgraph, as IR nodes by name."""
         graph = subgraph or self.proto.graph
         stored = [(x, None) for x in subgraph.initializer] if subgraph else self.stored_initializers()
         named = [(x.name, self.constant(x, raw)) for x, raw in stored]
@@ -79,7 +81,7 @@ class ModelFile(Struct, dict=True):
         return constants
 
     def self_contained(self) -> onnx.ModelProto:
-        """A copy with all its data inside, for other runtimes."""
+        """Returns a copy of the model with all its weights embedded, for other runtimes."""
         proto = copy.deepcopy(self.proto)
         for tensor, raw in itertools.zip_longest(proto.graph.initializer, self.raw_data):
             self.embed_data(tensor, raw)
@@ -88,7 +90,7 @@ class ModelFile(Struct, dict=True):
         return proto
 
     def embed_data(self, tensor: onnx.TensorProto, raw: memoryview | None) -> None:
-        """Puts an initializer's data into a copy of it."""
+        """Stores an initializer's raw or external data in `tensor`, which must be a copy of the initializer."""
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raw = self._external(tensor)
             tensor.ClearField("data_location")
@@ -97,7 +99,7 @@ class ModelFile(Struct, dict=True):
             tensor.raw_data = bytes(raw)
 
     def constant(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> Node:
-        """A tensor of fewer than 8 bits stays packed, as the file has it."""
+        """Returns a tensor as an IR node. Elements of fewer than 8 bits stay packed, as they are in the file."""
         dtype, shape = dtype_and_shape(tensor)
         if dtype.bits >= 8:
             return build.constant(self.array(tensor, raw))
@@ -106,12 +108,13 @@ class ModelFile(Struct, dict=True):
         packed = np.frombuffer(raw or tensor.raw_data or np.asarray(tensor.int32_data).astype(np.uint8), np.uint8)
         size, per_byte = math.prod(shape), 8 // dtype.bits
         if packed.size != -(-size // per_byte):
-            raise _unfilled(tensor)
+            raise _size_mismatch(tensor)
         if shape and shape[-1] % per_byte == 0:
             return unpack(build.constant(packed.reshape(*shape[:-1], shape[-1] // per_byte)), dtype)
         return build.reshape(build.slice_axis(unpack(build.constant(packed), dtype), 0, 0, size), shape)
 
     def array(self, tensor: onnx.TensorProto, raw: memoryview | None = None) -> Array:
+        """Returns a tensor's data as an array. Raw and external data are not copied."""
         dtype, shape = dtype_and_shape(tensor)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raw = self._external(tensor)
@@ -120,10 +123,10 @@ class ModelFile(Struct, dict=True):
                 return np.asarray(onnx.numpy_helper.to_array(tensor))
             return np.frombuffer(raw, dtype.numpy).reshape(shape)
         except ValueError:
-            raise _unfilled(tensor) from None
+            raise _size_mismatch(tensor) from None
 
     def dense(self, sparse: onnx.SparseTensorProto) -> Array:
-        """Its indices are row-major numbers, or rows of coordinates."""
+        """Expands a sparse tensor, whose indices are either flat row-major positions or rows of coordinates."""
         name, shape = sparse.values.name, tuple(sparse.dims)
         values, indices = self.array(sparse.values), self.array(sparse.indices)
         if math.prod(shape) > MAX_FOLDED_ELEMENTS:
@@ -133,8 +136,8 @@ class ModelFile(Struct, dict=True):
             )
         try:
             dense = np.zeros(shape, values.dtype)
-            places = np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)
-            dense.flat[np.ravel_multi_index(places, shape)] = values.reshape(len(indices))
+            coordinates = np.unravel_index(indices, shape) if indices.ndim == 1 else tuple(indices.T)
+            dense.flat[np.ravel_multi_index(coordinates, shape)] = values.reshape(len(indices))
         except (ValueError, TypeError):
             raise ModelError(
                 f"The indices of the sparse tensor '{name}' do not fit its values or its shape {list(shape)}. "
@@ -147,22 +150,25 @@ class ModelFile(Struct, dict=True):
         return list(filter(None, [self._own_file, *self._weight_files.values()]))
 
     def reading(self) -> contextlib.AbstractContextManager[None]:
-        """Raises FileChanged if the block may have read weights that were overwritten."""
+        """Returns a context manager that raises FileChanged if its block may have read overwritten weights."""
         return reading(lambda: self.files)
 
     def check_paths(self) -> None:
-        """Raises FileChanged unless another runtime that has opened the files by name has got the same contents."""
+        """Raises FileChanged if another runtime that opened the files by path may have read other contents."""
         for file in self.files:
             file.check_path()
 
     def open_weight_files(self) -> None:
-        """Opens those that only a later compile will use, before a new export can replace them."""
+        """Opens all weight files now, so that a later compile is not affected if a new export replaces them."""
         for location in sorted(weight_locations(self.proto)):
-            with contextlib.suppress(ModelError):  # it is an error only once its weights are needed
+            with contextlib.suppress(ModelError):  # a missing file is an error only once its weights are needed
                 self._weight_file(location, "")
 
     def digest(self) -> tuple[str, int]:
-        """The SHA-256 and the size of the model, followed by the weight files that it has used, and its end."""
+        """Returns the SHA-256 and the total size of the model file and the weight files used so far.
+
+        The hash also covers `end`, so a model that was cut has another hash than the whole.
+        """
         files = [self._own_file, *(self._weight_files[location] for location in sorted(self._used_locations))]
         digest, size = hashlib.sha256(), 0
         for file in files:
@@ -192,16 +198,17 @@ class ModelFile(Struct, dict=True):
             raise ModelError(f"The weights of '{tensor_name}' are in {location}. Pass the model's path, or load them.")
         if Path(location).is_absolute() or os.path.normpath(location).split(os.sep)[0] == "..":  # noqa: PTH206
             raise ModelError(
-                f"The weights of '{tensor_name}' are said to be in {location}, outside the model's folder. "
+                f"The weights of '{tensor_name}' are in {location}, outside the model's folder. "
                 "Save the model with its weights beside it."
             )
         if location not in self._weight_files:
             remedy = f"It holds the weights of {self.name}; put it beside the model."
-            # A link to a model may lie in a folder without its weights; those of the Hugging Face cache do not.
-            places = [self.path.parent / location, self.path.resolve().parent / location]
-            place = next(filter(os.path.exists, places), places[0])
+            # If the model is a symbolic link, its weights may be beside the link (as in the Hugging Face cache) or
+            # beside the link's target.
+            candidates = [self.path.parent / location, self.path.resolve().parent / location]
+            found = next(filter(os.path.exists, candidates), candidates[0])
             copied = sum(len(file.contents) for file in self.files if not file.is_mapped)
-            self._weight_files[location] = _open(place, remedy, max(_MOST_COPIED_BYTES - copied, _TINY_FILE_BYTES))
+            self._weight_files[location] = _open(found, remedy, max(_MAX_COPIED_BYTES - copied, _TINY_FILE_BYTES))
         return self._weight_files[location]
 
 
@@ -209,6 +216,7 @@ ModelSource = str | os.PathLike[str] | onnx.ModelProto | ModelFile
 
 
 def open_model(source: ModelSource) -> ModelFile:
+    """Opens a model from a path or a ModelProto, and checks that it has outputs, a known opset and a sane size."""
     if isinstance(source, ModelFile):
         return source
     if isinstance(source, ReadOncePath):
@@ -228,13 +236,13 @@ def open_model(source: ModelSource) -> ModelFile:
             "Profile a part of it, cut with onnx.utils.extract_model."
         )
     if not model.proto.opset_import:
-        raise ModelError(f"{model.name} names no opset, so it is probably cut short. Copy or export it again.")
+        raise ModelError(f"{model.name} has no opset, so it is probably cut short. Copy or export it again.")
     if model.opset > onnx.defs.onnx_opset_version():
-        raise unread_opset(model)
+        raise unsupported_opset(model)
     return model
 
 
-def unread_opset(model: ModelFile) -> UnsupportedError:
+def unsupported_opset(model: ModelFile) -> UnsupportedError:
     return UnsupportedError(
         f"{model.name} uses opset {model.opset}; Passlens reads {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}. "
         "Export it with one of those, or convert it with onnx.version_converter."
@@ -245,28 +253,29 @@ def initializer_names(graph: onnx.GraphProto) -> set[str]:
     return {tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))}
 
 
-def _unfilled(tensor: onnx.TensorProto) -> ModelError:
+def _size_mismatch(tensor: onnx.TensorProto) -> ModelError:
     return ModelError(
-        f"The data of '{tensor.name}' does not fill its shape {list(tensor.dims)}. Export the model again."
+        f"The data of '{tensor.name}' does not match its shape {list(tensor.dims)}. Export the model again."
     )
 
 
 def opset_of(proto: onnx.ModelProto | onnx.FunctionProto) -> int | None:
+    """Returns the version of the standard opset that a model or function imports, or None."""
     return next((entry.version for entry in proto.opset_import if entry.domain in STANDARD_DOMAINS), None)
 
 
-def _open(path: Path, remedy: str, most_copied_bytes: int) -> OpenFile:
+def _open(path: Path, remedy: str, max_copied_bytes: int) -> OpenFile:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
-            what = "a folder" if path.is_dir() else "no regular file"
+            what = "a folder" if path.is_dir() else "not a regular file"
             raise ModelError(f"Cannot open {path}: it is {what}. {remedy}")
-        return OpenFile(path, most_copied_bytes)
+        return OpenFile(path, max_copied_bytes)
     except OSError as error:
         raise ModelError(f"Cannot open {path}: {error.strerror}. {remedy}") from None
 
 
 def _parse(path: Path) -> ModelFile:
-    file = _open(path, _instead_of(path), _MOST_COPIED_BYTES)
+    file = _open(path, _path_hint(path), _MAX_COPIED_BYTES)
     with reading(lambda: [file]):
         contents = unpacked(path, file.contents)
         refuse_other_formats(path, contents)
@@ -280,8 +289,11 @@ def _parse(path: Path) -> ModelFile:
     return ModelFile(proto, path.absolute(), contents, raw_data, _own_file=file if contents is file.contents else None)
 
 
-def _instead_of(path: Path) -> str:
-    """A downloaded repository has its models at the top, or in a folder `onnx`."""
+def _path_hint(path: Path) -> str:
+    """Returns advice for a path that cannot be opened.
+
+    A downloaded repository has its models at the top or in the folder `onnx`, so one of those is suggested.
+    """
     with contextlib.suppress(OSError):
         if models := [*path.glob("*.onnx"), *path.glob("onnx/*.onnx")]:
             return f"Name a model in it, such as {min(models)}."

@@ -1,4 +1,4 @@
-"""A model's graph for the record: its nodes, their edges and their modules. It reads no weights."""
+"""Builds the outline of a model that a profile stores: its nodes, edges and modules. It reads no weights."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ _SHAPE_READERS = ("Shape", "Size")
 
 @no_collections()
 def outline(model: ModelFile) -> ModelGraph:
-    """A branch, a loop or a call of a function is one node."""
+    """Returns the model's main graph with each node's module. An If, a Loop or a function call is one node."""
     graph = model.proto.graph
-    # Each field is read once: that takes longer than all else here.
+    # Reading protobuf fields is the slowest step here, so each is read once.
     described = [(proto, proto.output[:]) for proto in graph.node]
-    producers = {name: place for place, (_, results) in enumerate(described) for name in results if name}
+    producers = {name: index for index, (_, results) in enumerate(described) for name in results if name}
     inputs, outputs = {value.name for value in model.inputs}, {value.name for value in graph.output}
     weights = {tensor.name: _elements(tensor) for tensor in graph.initializer}
-    constants = {"": 0, **weights}  # how many elements each has, as far as that is known without computing it
+    constants = {"": 0, **weights}  # each constant's element count, as far as it is known without folding
     nodes, paths = [], []
     for name, (proto, results) in zip(distinct_names(graph), described, strict=True):
         node = GraphNode(name, operator_name(proto), gives_output=not outputs.isdisjoint(results))
@@ -51,7 +51,10 @@ def _elements(tensor: onnx.TensorProto) -> int:
 
 
 def _stated_path(node: onnx.NodeProto, weights: Mapping[str, int]) -> ModulePath | None:
-    """protobuf gives a text that is not UTF-8 as bytes, hence each `str`."""
+    """Returns the module path that the node's metadata, name, weights or output reveal, or None.
+
+    protobuf returns text that is not UTF-8 as bytes, which is why each string goes through `str`.
+    """
     metadata = {entry.key: str(entry.value) for entry in entries} if (entries := node.metadata_props) else None
     if metadata and (path := module_paths.path_in_metadata(metadata)) is not None:
         # The dynamo exporter gives a convolution the scope of the batch norm that it has folded into it.
@@ -73,16 +76,20 @@ def _beside(path: ModulePath, sibling: ModulePath | None) -> ModulePath:
 
 
 def _completed(stated: Sequence[ModulePath | None], nodes: Sequence[GraphNode]) -> list[ModulePath]:
-    """A constant of no known module goes with its reader. So does a product: often only its bias keeps a name."""
+    """Returns a module path for every node, inferring the missing ones from their neighbours.
+
+    A constant with no known module takes its consumer's. So does a matmul with weights, since often only its bias keeps
+    a name.
+    """
     paths = list(stated)
-    for place in reversed(range(len(nodes))):
-        for source in nodes[place].sources:
-            if paths[source] is None and (nodes[source].constant or _is_weighted_product(nodes[source])):
-                paths[source] = paths[place]
-    # Exporters put constants anywhere, so these say nothing of the nodes around them.
+    for index in reversed(range(len(nodes))):
+        for source in nodes[index].sources:
+            if paths[source] is None and (nodes[source].constant or _is_matmul_with_weights(nodes[source])):
+                paths[source] = paths[index]
+    # Exporters put constants anywhere, so a constant's module says nothing about the nodes around it.
     filled = module_paths.with_gaps_filled([None if node.constant else paths[at] for at, node in enumerate(nodes)])
     return [around if path is None else path for path, around in zip(paths, filled, strict=True)]
 
 
-def _is_weighted_product(node: GraphNode) -> bool:
+def _is_matmul_with_weights(node: GraphNode) -> bool:
     return node.operator == "MatMul" and node.weights > 0

@@ -1,4 +1,4 @@
-"""Cuts parts out of a model. A part is a model of its own, and shares the mapped weights of the whole."""
+"""Extracts parts of a model. A part is a model of its own that shares the whole model's weights."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from passlens.ir.types import Array
 
 
 def needed_for(names: Iterable[str], nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """Those of the nodes that these values are computed from. Producers must come before their readers."""
+    """Returns the nodes that the named values are computed from. `nodes` must be in topological order."""
     wanted, found = set(names), []
     for node in reversed(nodes):
         if not wanted.isdisjoint(filter(None, node.output)):
@@ -34,7 +34,7 @@ def part_of(
     outputs: Sequence[str],
     constants: Iterable[onnx.TensorProto] = (),
 ) -> ModelFile:
-    """These nodes, with the model's initializers and the further constants that they read."""
+    """Returns a model made of these nodes, with the initializers and extra `constants` that they read."""
     whole, read = model.proto, {*outputs, *(name for node in nodes for name in functions.names_read(node))}
     kept = [(x, raw) for x, raw in (*model.stored_initializers(), *((x, None) for x in constants)) if x.name in read]
     graph = onnx.helper.make_graph(
@@ -45,21 +45,21 @@ def part_of(
         [tensor for tensor, _ in kept],
         sparse_initializer=[x for x in whole.graph.sparse_initializer if x.values.name in read],
     )
-    # Before version 4, every initializer had to be an input too.
+    # Before IR version 4, every initializer had to be an input too.
     versions = {"ir_version": max(whole.ir_version, 4), "opset_imports": whole.opset_import}
     proto = onnx.helper.make_model(graph, functions=whole.functions, **versions)
     return replace(model, proto=proto, raw_data=[raw for _, raw in kept])
 
 
 def with_constants(model: ModelFile, values: Mapping[str, Array]) -> ModelFile:
-    """The model with these of its inputs fixed."""
+    """Returns the model with these inputs replaced by constants."""
     graph, inputs = model.proto.graph, [value for value in model.inputs if value.name not in values]
     constants = [onnx.numpy_helper.from_array(value, name) for name, value in values.items()]
     return part_of(model, graph.node, inputs, [value.name for value in graph.output], constants)
 
 
 def until(model: ModelFile, name: str | None) -> ModelFile:
-    """The model up to a node or a tensor of its own graph, with all its inputs."""
+    """Returns the model cut after a node or tensor of its main graph. All its inputs are kept."""
     if name is None:
         return model
     nodes = topological_order(model.proto.graph.node)
@@ -73,7 +73,7 @@ def until(model: ModelFile, name: str | None) -> ModelFile:
 
 
 def inlined_branch(branch: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """Nodes that do what the If does when it takes this branch."""
+    """Returns the nodes that replace an If node when it takes this branch."""
     make = onnx.helper.make_node
     nodes = [make("Constant", [], [x.name], value=x) for x in branch.initializer]
     nodes += [make("Constant", [], [x.values.name], sparse_value=x) for x in branch.sparse_initializer]
@@ -82,7 +82,7 @@ def inlined_branch(branch: onnx.GraphProto, node: onnx.NodeProto) -> list[onnx.N
 
 
 def inlined_function(body: onnx.FunctionProto, node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """Nodes that do what this call of one of the model's own functions does."""
+    """Returns the nodes that replace this call of a local function."""
     arguments = {name: given for name, given in zip(body.input, node.input, strict=False) if given}
     nodes = functions.instantiate(body, node, absent=set(body.input) - set(arguments))
     return _in_place_of(node, topological_order(nodes), arguments, body.output)
@@ -91,7 +91,7 @@ def inlined_function(body: onnx.FunctionProto, node: onnx.NodeProto) -> list[onn
 def _in_place_of(
     node: onnx.NodeProto, nodes: Sequence[onnx.NodeProto], arguments: Mapping[str, str], results: Sequence[str]
 ) -> list[onnx.NodeProto]:
-    """Renames the nodes' own values to be unlike all others, and gives their results the names of the node's."""
+    """Makes the names of inlined values unique, and connects their results to the replaced node's outputs."""
     prefix, label = next(filter(None, node.output)), node_label(node)
     renamed = {name: f"{prefix}/{name}" for inner in nodes for name in inner.output if name} | dict(arguments)
     for inner in nodes:

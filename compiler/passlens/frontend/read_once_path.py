@@ -1,4 +1,7 @@
-"""A model's path that is read only once. This module is light, so that a cold compile can time onnx's import."""
+"""A model path whose file is read only once.
+
+This module does not import onnx, so that a cold compile can time that import.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class ReadOncePath(os.PathLike[str]):
-    """`open_model` gives the same model for it every time, so a compile and its reference get the same weights."""
+    """A path for which `open_model` returns the same model every time.
+
+    A compile and its reference then get the same weights, even if the file is replaced in between.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = os.fspath(path)
@@ -26,5 +32,5 @@ class ReadOncePath(os.PathLike[str]):
         return self._path
 
     def reading(self) -> contextlib.AbstractContextManager[None]:
-        """Raises FileChanged if the block may have read weights that were overwritten."""
+        """Returns a context manager that raises FileChanged if its block may have read overwritten weights."""
         return reading(lambda: self.model.files if self.model else ())

@@ -1,7 +1,7 @@
-"""Gives a model's random nodes seeds, so that a program and its reference draw the same noise.
+"""Gives a model's random nodes seeds, so that a program and its reference draw the same random numbers.
 
-A seed depends only on the names of the results that lead to its node. No two nodes get the same one, and neither do two
-calls of one function: each call gets a copy of the function.
+A seed depends only on the output names of its node and of the calls and subgraphs that enclose it. No two nodes get the
+same seed. That holds for two calls of one function too, since each call gets a copy of the function.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from passlens.frontend.model_file import ModelFile
 _RANDOM_OPERATORS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
-_SEEDS = 1 << 24  # a seed is a float32
+_SEEDS = 1 << 24  # a seed is a float32, which holds integers exactly up to here
 
 
 def seed(model: onnx.ModelProto) -> None:
@@ -31,7 +31,7 @@ def seed(model: onnx.ModelProto) -> None:
 
 
 def seeded(model: ModelFile) -> ModelFile:
-    """Returns the model with seeds, and leaves the given one as it is."""
+    """Returns the model with its random nodes seeded. The given model is not changed."""
     if not _Seeder(model.proto).lacks_seed(model.proto.graph.node):
         return model
     seed(proto := copy.deepcopy(model.proto))
@@ -45,7 +45,7 @@ class _Seeder:
         self._copied_nodes = 0
 
     def lacks_seed(self, nodes: Iterable[onnx.NodeProto]) -> bool:
-        """Tells whether a seed may be missing in these nodes, their subgraphs or the functions that they call."""
+        """Returns whether a seed may be missing in these nodes, their subgraphs or the functions that they call."""
         unvisited, pending = dict(self._functions), list(nodes)
         while pending:
             if body := unvisited.pop(functions.key_of(node := pending.pop()), None):
@@ -94,12 +94,15 @@ class _Seeder:
 
 
 def _graphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
-    """Unlike `functions.subgraphs`, it also yields those of operators that only the host runs."""
+    """Yields a node's subgraphs by attribute name. Unlike `functions.subgraphs`, it covers host-only operators."""
     return ((attribute.name, attribute.g) for attribute in node.attribute if attribute.HasField("g"))
 
 
 def _lacks_seed(node: onnx.NodeProto) -> bool:
-    """A seed that refers to a function's attribute does not count, since a call may leave that out."""
+    """Returns whether the node may be random and has no seed.
+
+    A seed that refers to a function's attribute does not count, since a call may omit that attribute.
+    """
     may_train = node.op_type == "Dropout" and len(node.input) > 2 and bool(node.input[2])
     has_seed = any(attribute.name == "seed" and not attribute.ref_attr_name for attribute in node.attribute)
     return (may_train or node.op_type in _RANDOM_OPERATORS) and not has_seed

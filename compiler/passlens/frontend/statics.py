@@ -1,4 +1,4 @@
-"""Computes the values that shapes depend on, as soon as a shape asks for them."""
+"""Evaluates compile-time values, such as shapes, on demand, and defines the errors with which a node is refused."""
 
 from __future__ import annotations
 
@@ -11,20 +11,26 @@ from passlens.ir.types import Array
 
 
 class Refusal(Exception):
-    """A valid use of an operator that Passlens does not compile."""
+    """An importer's signal that Passlens does not compile this valid use of an operator.
+
+    The message is a cause and then a remedy, as two sentences. Users see the cause as the reason why the node runs on
+    the host.
+    """
 
     def at(self, where: str) -> UnsupportedError:
-        """The error for the user, with the node's name."""
+        """Returns the error for the user, which starts with `where`, the node's description."""
         return UnsupportedError(f"{where} is unsupported: {self}.")
 
 
 class OverLimit(Refusal):
+    """A refusal because the node exceeds one of the limits on a model's size."""
+
     def at(self, where: str) -> UnsupportedError:
         return LimitError(*super().at(where).args)
 
 
 class DependsOnData(DynamicShapeError):
-    """`value` is what would have to be known."""
+    """The error for a node that needs `value` at compile time, although `value` depends on input data."""
 
     def __init__(self, message: str, inputs: frozenset[str], value: Node) -> None:
         super().__init__(message, inputs)
@@ -32,6 +38,8 @@ class DependsOnData(DynamicShapeError):
 
 
 class NotStatic(Refusal):
+    """A refusal because a value that is needed at compile time depends on input data."""
+
     def __init__(self, message: str, inputs: frozenset[str], value: Node) -> None:
         super().__init__(message)
         self._inputs, self._value = inputs, value
@@ -41,27 +49,30 @@ class NotStatic(Refusal):
 
 
 def check_foldable(elements: int) -> None:
+    """Raises OverLimit if a constant of this many elements is too large to compute at compile time."""
     if elements > MAX_FOLDED_ELEMENTS:
         raise OverLimit(
-            f"it needs a constant of {elements:,} elements computed when compiling, and the limit is "
+            f"it needs a constant of {elements:,} elements computed at compile time, and the limit is "
             f"{MAX_FOLDED_ELEMENTS:,}. Store that tensor as an initializer, or use smaller dimensions"
         )
 
 
 class StaticValues:
+    """Evaluates IR nodes that depend on no input data, and caches the results."""
+
     def __init__(self) -> None:
         self._sources: dict[Node, frozenset[str]] = {}
         self._values: dict[Node, Array] = {}
 
     def sources(self, root: Node) -> frozenset[str]:
-        """The model's inputs that the node depends on."""
+        """Returns the names of the model inputs that the node depends on."""
         for node in _unvisited(root, self._sources):
             own = frozenset([node.op.label] if isinstance(node.op, ops.Input) else ())
             self._sources[node] = own.union(*(self._sources[operand] for operand in node.inputs))
         return self._sources[root]
 
     def get(self, root: Node) -> Array | None:
-        """The node's value, or None if it depends on the model's inputs."""
+        """Returns the node's value, or None if it depends on the model's inputs."""
         if (value := ops.value_of(root)) is not None:
             check_foldable(root.type.size)
             return value
@@ -74,7 +85,7 @@ class StaticValues:
 
 
 def _unvisited(root: Node, done: dict[Node, Array] | dict[Node, frozenset[str]]) -> list[Node]:
-    """The nodes up to `root` that are not done, operands first."""
+    """Returns `root` and its ancestors that are not in `done`, in topological order."""
     order: dict[Node, None] = {}
     stack = [] if root in done else [root]
     while stack:

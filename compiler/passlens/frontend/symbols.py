@@ -17,8 +17,8 @@ _OPERATIONS: dict[type[ast.operator], Callable[[int, int], int]] = {
 }
 _PARTS = (ast.BinOp, ast.Name, ast.Load, *_OPERATIONS)
 _LONGEST_FORMULA = 200
-# What the exporters of language models mean by these names, if the model has the other names too. Optimum calls the
-# mask's length `past + 1` for any number of new tokens.
+# Exporters of language models mean these formulas by these names. Each applies only if the model has all the names in
+# its formula. Optimum calls the mask's length `past + 1` for any number of new tokens.
 _CONVENTIONS = {
     "total_sequence_length": "past_sequence_length + sequence_length",
     "past_sequence_length + 1": "past_sequence_length + sequence_length",
@@ -44,9 +44,9 @@ class Symbols:
         return _names(self._formulas[dim]) if dim in self._formulas else [dim]
 
     def completed(self, given: Mapping[str, int]) -> dict[str, int]:
-        """Returns the given sizes and all that follow from them, forwards or backwards. Given sizes are kept."""
+        """Returns the given sizes, plus all that can be derived from them by evaluating or solving formulas."""
         sizes = dict(given)
-        for _ in self.names:  # a round either finds at least one more size, or none are left to find
+        for _ in self.names:  # each round finds at least one more size, until none are left
             for dim, formula in self._formulas.items():
                 unknown = [name for name in _names(formula) if name not in sizes]
                 if dim not in sizes and not unknown and (size := _value(formula, sizes)) >= 0:

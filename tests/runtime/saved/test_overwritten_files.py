@@ -78,9 +78,9 @@ CHANGES = IN_PLACE | HARMLESS
 def mapped(monkeypatch):
     """Treats every file as a large one."""
     for module, name in [
-        (model_file, "_MOST_COPIED_BYTES"),
+        (model_file, "_MAX_COPIED_BYTES"),
         (model_file, "_TINY_FILE_BYTES"),
-        (container, "_MOST_COPIED_BYTES"),
+        (container, "_MAX_COPIED_BYTES"),
     ]:
         monkeypatch.setattr(module, name, 0)
 

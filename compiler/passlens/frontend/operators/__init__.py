@@ -1,4 +1,4 @@
-"""One module for each family of operators. Importing a module registers its operators."""
+"""The importers of ONNX operators, with one module for each family. Importing a module registers its operators."""
 
 import importlib
 import pkgutil
@@ -11,7 +11,7 @@ from passlens.frontend.call import OPERATORS
 for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
     importlib.import_module(_module.name)
 
-# Why a standard operator is left out, where that is no mere gap.
+# Why Passlens does not compile these standard operators. One listed here is not imported from ONNX's function body.
 UNSUPPORTED_REASONS = {
     **dict.fromkeys(
         ["Compress", "ImageDecoder", "NonMaxSuppression", "NonZero", "Unique"],
@@ -21,7 +21,7 @@ UNSUPPORTED_REASONS = {
         ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"],
         "its result is random",
     ),
-    "SequenceMap": "it is not written",
+    "SequenceMap": "it is not implemented",
     **dict.fromkeys(["RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit"], "it works on strings"),
 }
 
@@ -29,7 +29,7 @@ __all__ = ["OPERATORS", "UNSUPPORTED_REASONS", "supported_operators"]
 
 
 def supported_operators() -> dict[str, str]:
-    """What each standard operator that Passlens compiles is built from."""
+    """Returns each standard operator that Passlens compiles, with what it is built from."""
     schemas: Any = onnx.defs.get_all_schemas()
     bodies = [x.name for x in schemas if not x.domain and (x.has_function or x.has_context_dependent_function)]
     written = [name for name in OPERATORS if onnx.defs.has(name)]

@@ -1,4 +1,4 @@
-"""Activation functions that are no primitive, and softmax."""
+"""Imports softmax, and the activation functions that are built from several primitives."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def selu(call: Call) -> Node:
 
 @operator("Shrink")
 def shrink(call: Call) -> Node:
-    """In floats, since its attributes are fractions even for integers."""
+    """Imports Shrink. It is computed in floats, since its attributes are fractions even for an integer input."""
     x, threshold, bias = build.in_floats(call[0]), call.attribute("lambd", 0.5), call.attribute("bias", 0.0)
     above = where(apply(Fn.LT, threshold, x), build.sub(x, bias), 0)
     return build.cast(where(apply(Fn.LT, x, -threshold), add(x, bias), above), call[0].dtype)
@@ -44,7 +44,7 @@ def shrink(call: Call) -> Node:
 
 @operator("ThresholdedRelu")
 def thresholded_relu(call: Call) -> Node:
-    """The threshold is a float32, and must not be rounded to the tensor's type."""
+    """Imports ThresholdedRelu. The threshold is a float32, and must not be rounded to the tensor's type."""
     return where(apply(Fn.LT, call.attribute("alpha", 1.0), build.in_floats(call[0])), call[0], 0)
 
 

@@ -1,4 +1,4 @@
-"""Elementwise maths, comparisons, logic and casts."""
+"""Imports elementwise maths, comparisons, logic and casts."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ _BINARY = {
     "Sub": Fn.SUB,
     "Xor": Fn.XOR,
 }
-_MIRRORED = {"Greater": Fn.LT, "GreaterOrEqual": Fn.LE}
+_SWAPPED = {"Greater": Fn.LT, "GreaterOrEqual": Fn.LE}
 _VARIADIC = {"Max": Fn.MAX, "Min": Fn.MIN, "Sum": Fn.ADD}
 _COMPOSED = {
     "Acos": functions.acos,
@@ -69,26 +69,28 @@ def unary(call: Call) -> Node:
 
 @operator("Erf")
 def erf(call: Call) -> Node:
-    """Its first version takes integers too."""
+    """Imports Erf, whose first version also takes integers."""
     x = call[0]
     return apply(Fn.ERF, x) if x.dtype.is_float else cast(apply(Fn.ERF, build.in_floats(x)), x.dtype)
 
 
 @operator("Log")
 def log(call: Call) -> Node:
-    """A log-softmax that is spelled out is as exact as the operator."""
-    total = _bare(call[0])
+    """Imports Log. In a decomposed log-softmax, it uses the same accurate form as LogSoftmax."""
+    total = _without_casts(call[0])
     if isinstance(total.op, ops.Reduce) and total.op.reduce_op is ops.ReduceOp.SUM:
-        terms, axes = _bare(total.inputs[0]), total.op.axes
+        terms, axes = _without_casts(total.inputs[0]), total.op.axes
         if ops.is_fn(terms, Fn.EXP) and ops.is_fn(shifted := terms.inputs[0], Fn.SUB):
-            x, top = (_bare(x.inputs[0] if isinstance(x.op, views.Broadcast) else x) for x in shifted.inputs)
-            if top.op == ops.Reduce(ops.ReduceOp.MAX, axes) and _bare(top.inputs[0]) is x:
+            x, maximum = (
+                _without_casts(x.inputs[0] if isinstance(x.op, views.Broadcast) else x) for x in shifted.inputs
+            )
+            if maximum.op == ops.Reduce(ops.ReduceOp.MAX, axes) and _without_casts(maximum.inputs[0]) is x:
                 return cast(build.log_sum_of_shifted(cast(shifted, shifted.dtype.compute), axes), call[0].dtype)
     return apply(Fn.LOG, call[0])
 
 
-def _bare(x: Node) -> Node:
-    """Before the casts with which reductions widen a half type, and narrow it again."""
+def _without_casts(x: Node) -> Node:
+    """Returns `x` without the casts between a half type and float32 that surround a reduction."""
     while isinstance(x.op, ops.Cast) and x.dtype.compute is x.inputs[0].dtype.compute:
         x = x.inputs[0]
     return x
@@ -104,9 +106,9 @@ def binary(call: Call) -> Node:
     return apply(_BINARY[call.node.op_type], call[0], call[1])
 
 
-@operator(*_MIRRORED)
-def mirrored(call: Call) -> Node:
-    return apply(_MIRRORED[call.node.op_type], call[1], call[0])
+@operator(*_SWAPPED)
+def swapped_comparison(call: Call) -> Node:
+    return apply(_SWAPPED[call.node.op_type], call[1], call[0])
 
 
 @operator(*_VARIADIC)
@@ -149,7 +151,7 @@ def power(call: Call) -> Node:
         working = base.dtype if exponent.dtype is base.dtype else base.dtype.compute
         return cast(apply(Fn.POW, cast(base, working), cast(exponent, working)), base.dtype)
     result = apply(Fn.POW, cast(base, DType.F64), cast(exponent, DType.F64))
-    # A whole power that comes out a hair short must not be truncated to the integer below.
+    # Rounding error may leave an integer power just below its true value, and the cast would then truncate it.
     nearest = apply(Fn.ROUND, result)
     whole = apply(Fn.LE, apply(Fn.ABS, build.sub(result, nearest)), build.mul(apply(Fn.ABS, nearest), 1e-13))
     return cast(where(whole, nearest, result), base.dtype)

@@ -1,4 +1,4 @@
-"""Operators whose result is known when compiling."""
+"""Imports the operators whose result is known at compile time."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from passlens.ir.graph import Node
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
 
-_SPELLINGS = {
+_VALUE_ATTRIBUTES = {
     "value": None,
     "sparse_value": None,
     "value_float": DType.F32,
@@ -26,7 +26,7 @@ _SPELLINGS = {
 
 @operator("Constant")
 def constant(call: Call) -> Node:
-    for name, dtype in _SPELLINGS.items():
+    for name, dtype in _VALUE_ATTRIBUTES.items():
         if (value := call.attribute(name, None)) is not None:
             return build.constant(value, dtype)
     raise Refusal("it holds strings. Export the model with numeric constants")
@@ -68,7 +68,7 @@ def eye_like(call: Call) -> Node:
 
 @operator("NonZero")
 def non_zero(call: Call) -> Node:
-    """Exporters spell some constant tables with it."""
+    """Folds a NonZero of a constant. Exporters write some constant tables this way."""
     if (known := call.static_values.get(call[0])) is None:
         raise Refusal("the shape of its result depends on the data. Use a mask and Where in its place")
     return build.constant(np.argwhere(known).T, DType.I64)

@@ -1,4 +1,4 @@
-"""If, Loop and Scan. The branch is chosen and the steps are unrolled when compiling."""
+"""Imports If, Loop and Scan. The branch is chosen and loops are unrolled at compile time."""
 
 from __future__ import annotations
 
@@ -22,30 +22,30 @@ def branch(call: Call) -> list[Node]:
 def loop(call: Call) -> list[Node]:
     body, state = call.attribute("body"), [value for value in call.inputs[2:] if value]
     trips = call.static(0).item() if call.optional(0) else None
-    # With a trip count and no condition, the body's is ignored. With neither, it is all that can end the loop.
+    # With a trip count and no condition input, the body's condition is ignored. With neither, only it ends the loop.
     conditional = call.optional(1) is not None or trips is None
-    going = call.optional(1) or build.constant(True)
+    condition = call.optional(1) or build.constant(True)
     collected: list[Sequence[Node]] = []
     for step in itertools.count() if trips is None else range(trips):
-        if conditional and not call.known(going, "its condition").item():
+        if conditional and not call.known(condition, "its condition").item():
             break
-        before = going
-        going, *results = call.scope.inline(body, [build.constant(step, DType.I64), going, *state])
-        if trips is None and going is before:
+        previous = condition
+        condition, *results = call.scope.inline(body, [build.constant(step, DType.I64), condition, *state])
+        if trips is None and condition is previous:
             raise OverLimit("its condition stays true, so it never ends. Export it with a trip count")
-        if step == 0 and trips and (going is before or not conditional):
+        if step == 0 and trips and (condition is previous or not conditional):
             call.scope.reserve((trips - 1) * (len(body.node) + 1))
         state, scanned = results[: len(state)], results[len(state) :]
         collected.append(scanned)
     if not collected and any(call.node.output[len(state) :]):
-        raise Refusal("it takes no step, so its scan outputs have no shape. Export the model without it")
+        raise Refusal("it has no iterations, so its scan outputs have no shape. Export the model without it")
     return [*state, *(build.stack(steps, 0) for steps in zip(*collected, strict=True))]
 
 
 @operator("Scan")
 def scan(call: Call) -> list[Node]:
     if call.opset < 9:
-        raise Refusal("the Scan of opset 8 is not read. Export the model with opset 9 or later")
+        raise Refusal("the opset 8 form of Scan is not implemented. Export the model with opset 9 or later")
     body, count = call.attribute("body"), call.attribute("num_scan_inputs")
     state, sources = call.operands[:-count], call.operands[-count:]
     axes, backwards = (call.attribute(f"scan_input_{name}", (0,) * count) for name in ("axes", "directions"))
@@ -53,7 +53,7 @@ def scan(call: Call) -> list[Node]:
     steps = sources[0].shape[0]
     require(all(x.shape[0] == steps for x in sources), "the scanned lengths differ", *(x.type for x in sources))
     if not steps:
-        raise Refusal("it takes no step, so its scan outputs have no shape. Export the model without it")
+        raise Refusal("it has no iterations, so its scan outputs have no shape. Export the model without it")
     call.scope.reserve(steps * (len(body.node) + 1))
     collected = []
     for step in range(steps):

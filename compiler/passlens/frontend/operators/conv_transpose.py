@@ -1,4 +1,4 @@
-"""Operators that spread each element over a window: ConvTranspose and Col2Im."""
+"""Imports ConvTranspose and Col2Im, which spread each input element over a window."""
 
 from __future__ import annotations
 
@@ -30,7 +30,9 @@ def conv_transpose(call: Call) -> Node:
     else:
         before = pads[:rank]
         sizes = [full - low - high for full, low, high in zip(whole, before, pads[rank:], strict=True)]
-    result = _cropped(_spread(x, w, strides, dilations, call.attribute("group", 1)), tuple(before), tuple(sizes))
+    result = _cropped(
+        _transposed_convolution(x, w, strides, dilations, call.attribute("group", 1)), tuple(before), tuple(sizes)
+    )
     return build.add(result, build.per_channel(bias, x.rank)) if (bias := call.optional(2)) else result
 
 
@@ -42,13 +44,20 @@ def columns_to_image(call: Call) -> Node:
     pads = call.attribute("pads", (0,) * 2 * rank)
     padded = tuple(map(sum, zip(sizes, pads[:rank], pads[rank:], strict=True)))
     blocks = reshape(x, (x.shape[0] * x.shape[1] // area, area, *ops.window_counts(padded, taps, strides, dilations)))
-    each_to_its_place = build.constant(np.eye(area).reshape(area, 1, *taps), x.dtype)
-    image = _cropped(_spread(blocks, each_to_its_place, strides, dilations, 1, has_zeros=True), pads[:rank], sizes)
+    identity_filters = build.constant(np.eye(area).reshape(area, 1, *taps), x.dtype)
+    image = _cropped(
+        _transposed_convolution(blocks, identity_filters, strides, dilations, 1, has_zeros=True), pads[:rank], sizes
+    )
     return reshape(image, (x.shape[0], x.shape[1] // area, *sizes))
 
 
-def _spread(x: Node, w: Node, strides: Shape, dilations: Shape, groups: int, has_zeros: bool = False) -> Node:
-    """One plain convolution computes every phase of the stride as channels, so no product with a gap is made."""
+def _transposed_convolution(
+    x: Node, w: Node, strides: Shape, dilations: Shape, groups: int, has_zeros: bool = False
+) -> Node:
+    """Computes a transposed convolution as a plain one followed by a pixel shuffle.
+
+    Each phase of the stride becomes a set of output channels, so no zeros are inserted into the input and multiplied.
+    """
     rank, ones = len(strides), (1,) * len(strides)
     require(min(*strides, *dilations) > 0, "strides and dilations must be positive")
     channels, filters = w.shape[0] // groups, w.shape[1]
@@ -66,8 +75,8 @@ def _spread(x: Node, w: Node, strides: Shape, dilations: Shape, groups: int, has
     # The filters of one phase stay together, so that a pixel's channels are stored as one vector.
     w = build.transpose(w, (0, *range(4, w.rank, 2), 2, 1, *range(3, w.rank, 2)))
     w = reshape(w, (groups * filters * math.prod(strides), channels, *taps))
-    room = tuple(tap - 1 for tap in taps)
-    conv = ops.Conv(ops.MATRIX_TYPES.get(x.dtype, ops.Operands.F32), ones, ones, room, room, groups)
+    padding = tuple(tap - 1 for tap in taps)
+    conv = ops.Conv(ops.MATRIX_TYPES.get(x.dtype, ops.Operands.F32), ones, ones, padding, padding, groups)
     phases = convolve(x, w, ops.sparse(conv) if has_zeros else conv)
     lead, space = (x.shape[0], groups * filters), phases.shape[2:]
     interleaved = (axis for number in range(2, 2 + rank) for axis in (number + rank + 1, number))
@@ -84,6 +93,6 @@ def _cropped(image: Node, before: Shape, sizes: Shape) -> Node:
 
 
 def _fitted(x: Node, axis: int, start: int, size: int) -> Node:
-    """`size` elements along an axis from `start`, with zeros past its end."""
-    room = [max(start + size - x.shape[axis], 0) if other == axis else 0 for other in range(x.rank)]
-    return build.slice_axis(build.pad(x, [0] * x.rank, room), axis, start, size)
+    """Returns `size` elements along an axis from `start`, padded with zeros past the end of the axis."""
+    padding = [max(start + size - x.shape[axis], 0) if other == axis else 0 for other in range(x.rank)]
+    return build.slice_axis(build.pad(x, [0] * x.rank, padding), axis, start, size)

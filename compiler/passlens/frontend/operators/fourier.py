@@ -1,4 +1,4 @@
-"""Fourier transforms, as products with the transform's matrix in float64. That suits the frames of audio models."""
+"""Imports DFT and STFT as a float64 matmul with the DFT matrix, which suits the short frames of audio models."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from passlens.ir.types import DType
 
 
 def _transform(x: Node, length: int, inverse: bool, onesided: bool) -> Node:
-    """Of [..., samples, 1 or 2], whose last axis holds real and imaginary parts."""
+    """Returns the DFT of `x`, which is [..., samples, 1 or 2] with real and imaginary parts in its last axis."""
     require(x.shape[-1] in (1, 2) and length > 0, "the last axis must hold real, or real and imaginary, parts", x.type)
     half = length // 2 + 1
     samples = min(x.shape[-2], half if inverse and onesided else length)
@@ -23,7 +23,7 @@ def _transform(x: Node, length: int, inverse: bool, onesided: bool) -> Node:
     turns = np.outer(np.arange(samples), np.arange(bins)) % length / length
     waves = np.exp(2j * np.pi * turns) / length if inverse else np.exp(-2j * np.pi * turns)
     if inverse and onesided:
-        waves[1 : (length + 1) // 2] *= 2  # these stand for their mirror images too
+        waves[1 : (length + 1) // 2] *= 2  # these bins also stand for their complex conjugates
     waves = np.stack([waves, 1j * waves][: x.shape[-1]], axis=1)
     matrix = np.stack([waves.real] if inverse and onesided else [waves.real, waves.imag], axis=-1)
     rows = reshape(cast(build.slice_axis(x, x.rank - 2, 0, samples), DType.F64), (*x.shape[:-2], samples * x.shape[-1]))
@@ -40,8 +40,8 @@ def dft(call: Call) -> Node:
         call.attribute("onesided", 0),
     )
     if inverse and not onesided:
-        # ONNX's tests of it expect the rounding errors of one float32 FFT, so it cannot be shown to conform.
-        raise Refusal("the two-sided inverse is left out. Use the forward transform of the conjugate in its place")
+        # ONNX's tests expect the rounding errors of one particular float32 FFT, so conformance cannot be shown.
+        raise Refusal("the two-sided inverse is not implemented. Use the forward transform of the conjugate instead")
     (length,) = call.integers(1, default=[2 * (x.shape[-2] - 1) if inverse and onesided else x.shape[-2]])
     return build.move_axis(_transform(x, length, inverse, onesided), -2, axis)
 

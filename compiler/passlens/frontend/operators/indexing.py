@@ -1,4 +1,4 @@
-"""Operators that pick elements by position."""
+"""Imports the operators that select elements by index."""
 
 from __future__ import annotations
 
@@ -33,13 +33,16 @@ def gather_elements(call: Call) -> Node:
 
 
 def wrapped(index: Node, size: int) -> Node:
-    """An index as int64, counted from the start."""
+    """Returns an index as int64, with negative values counted from the end of an axis of this size."""
     index = build.cast(index, DType.I64)
     return build.where(build.apply(Fn.LT, index, 0), build.add(index, size), index)
 
 
 def flat_positions(tuples: Node, shape: Shape, outside: int | None = None) -> Node:
-    """Row-major numbers [batch, count, 1] for the coordinates [batch, count, axes], or `outside` for wrong ones."""
+    """Converts coordinates [batch, count, axes] to flat row-major indices [batch, count, 1].
+
+    If `outside` is given, it replaces the index of coordinates that are out of range.
+    """
     flat, valid = build.full((*tuples.shape[:2], 1), 0, DType.I64), build.constant(True)
     for axis, size in enumerate(shape):
         index = wrapped(build.slice_axis(tuples, 2, axis, 1), size)
@@ -54,8 +57,8 @@ def gather_nd(call: Call) -> Node:
     batch, indexed = math.prod(data.shape[:lead]), data.shape[lead : lead + indices.shape[-1]]
     rest = data.shape[lead + len(indexed) :]
     count = math.prod(indices.shape[lead:-1])
-    places = flat_positions(build.reshape(indices, (batch, count, len(indexed))), indexed)
-    rows = build.broadcast(places, (batch, count, math.prod(rest)))
+    positions = flat_positions(build.reshape(indices, (batch, count, len(indexed))), indexed)
+    rows = build.broadcast(positions, (batch, count, math.prod(rest)))
     table = build.reshape(data, (batch, math.prod(indexed), math.prod(rest)))
     return build.reshape(Node(views.Take(1), [table, rows]), (*indices.shape[:-1], *rest))
 

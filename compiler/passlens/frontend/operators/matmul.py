@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Imports MatMul and Gemm."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Normalisations. Their statistics are computed in float32 or wider."""
+"""Imports the normalisation operators. Their statistics are computed in at least float32."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def _inverse_root(call: Call, mean_square: Node) -> Node:
 
 
 def _standardise(call: Call, x: Node, axes: Iterable[int]) -> tuple[Node, Node, Node]:
-    """The standardised tensor, its mean, and its inverse standard deviation."""
+    """Returns the standardised tensor, its mean, and its inverse standard deviation."""
     x, axes = cast(x, x.dtype.compute), tuple(axes)
     mean = build.mean(x, axes)
     centred = sub(x, mean)
@@ -89,7 +89,7 @@ def batch_norm(call: Call) -> Node:
 
 
 def lp_norm(x: Node, p: float, total: Callable[[Node], Node]) -> Node:
-    """In float32 or wider. `total` sums the powers."""
+    """Returns the Lp norm, computed in at least float32. `total` sums the powers over the wanted axes."""
     return apply(Fn.POW, total(apply(Fn.POW, apply(Fn.ABS, cast(x, x.dtype.compute)), p)), 1 / p)
 
 

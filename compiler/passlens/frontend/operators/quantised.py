@@ -1,4 +1,4 @@
-"""Quantised operators. Integer products are exact."""
+"""Imports the Q/DQ operators, and the integer matmuls and convolutions, whose sums are exact."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.types import DType
 
-# This many products of two numbers up to 255 stay below 2^24. The factors are exact in tf32, fp16 and bf16 as well.
+# A sum of this many products of two numbers up to 255 stays below 2^24, so it is exact in float32. The operands are
+# exact in tf32, fp16 and bf16 as well.
 _EXACT_TERMS = 256
 
 
-def _spread(call: Call, parameter: Node) -> Node:
-    """A scale or a zero point, for the whole tensor, for each slice or for each block, shaped to broadcast."""
+def _broadcastable(call: Call, parameter: Node) -> Node:
+    """Shapes a per-tensor, per-axis or per-block scale or zero point to broadcast against the first input."""
     x, block = call[0], call.attribute("block_size", 0)
     if parameter.type.size == 1:
         return reshape(parameter, ())
@@ -30,23 +31,26 @@ def _spread(call: Call, parameter: Node) -> Node:
     return build.take(parameter, div(build.iota((x.shape[axis],), 0), block), axis)
 
 
-def dequantise_blocks(levels: Node, scale: Node, zero: Node | None, axis: int, block: int, to: DType) -> Node:
-    """Each block along the axis has its scale and zero point. These are broadcast within a block, never repeated."""
-    size, count = levels.shape[axis], -(-levels.shape[axis] // block)
-    fits = scale.rank == levels.rank and scale.shape[axis] == count
-    require(fits, f"there must be a scale for each block of {block} along axis {axis}", levels.type, scale.type)
+def dequantise_blocks(values: Node, scale: Node, zero: Node | None, axis: int, block: int, to: DType) -> Node:
+    """Dequantises values that have a scale and a zero point for each block along the axis.
+
+    The scale and zero point are broadcast within a block, never repeated in memory.
+    """
+    size, count = values.shape[axis], -(-values.shape[axis] // block)
+    fits = scale.rank == values.rank and scale.shape[axis] == count
+    require(fits, f"there must be a scale for each block of {block} along axis {axis}", values.type, scale.type)
 
     def per_block(parameter: Node) -> Node:
         return reshape(parameter, (*parameter.shape[: axis + 1], 1, *parameter.shape[axis + 1 :]))
 
-    blocks = _in_parts(levels, axis, count, block)
+    blocks = _in_parts(values, axis, count, block)
     result = quantisation.dequantise(blocks, per_block(scale), zero and per_block(zero), to)
-    joined = reshape(result, (*levels.shape[:axis], count * block, *levels.shape[axis + 1 :]))
+    joined = reshape(result, (*values.shape[:axis], count * block, *values.shape[axis + 1 :]))
     return build.slice_axis(joined, axis, 0, size)
 
 
 def _in_parts(x: Node, axis: int, parts: int, length: int = 0) -> Node:
-    """An axis as [parts, length], filled up with zeros. By default the parts are as short as they can be."""
+    """Splits an axis into [parts, length], padded with zeros. By default the parts are as short as possible."""
     length, none = length or -(-x.shape[axis] // parts), [0] * x.rank
     padded = build.pad(x, none, [*none[:axis], parts * length - x.shape[axis], *none[axis + 1 :]])
     return reshape(padded, (*x.shape[:axis], parts, length, *x.shape[axis + 1 :]))
@@ -61,8 +65,8 @@ def _named_type(call: Call, attribute: str, default: DType) -> DType:
 def quantise(call: Call) -> Node:
     zero, precision = call.optional(2), _named_type(call, "precision", call[1].dtype)
     precision = precision if precision.is_float else DType.F64
-    x, scale = cast(call[0], precision), cast(_spread(call, call[1]), precision)
-    zero = _spread(call, zero) if zero else build.constant(0, _named_type(call, "output_dtype", DType.U8))
+    x, scale = cast(call[0], precision), cast(_broadcastable(call, call[1]), precision)
+    zero = _broadcastable(call, zero) if zero else build.constant(0, _named_type(call, "output_dtype", DType.U8))
     if zero.dtype.is_float and not zero.dtype.is_storage_only:
         raise Refusal(f"it quantises to {zero.dtype.value}. Export the model with integers or 8-bit floats")
     return quantisation.quantise(x, scale, zero, bool(call.attribute("saturate", 1)))
@@ -70,18 +74,19 @@ def quantise(call: Call) -> Node:
 
 @operator("DequantizeLinear")
 def dequantise(call: Call) -> Node:
-    levels, scale, zero = call[0], call[1], call.optional(2)
+    values, scale, zero = call[0], call[1], call.optional(2)
     to = _named_type(call, "output_dtype", scale.dtype)
     if (block := call.attribute("block_size", 0)) and scale.type.size > 1:
-        return dequantise_blocks(levels, scale, zero, build.axis_of(call.attribute("axis", 1), levels.rank), block, to)
-    return quantisation.dequantise(levels, _spread(call, scale), zero and _spread(call, zero), to)
+        return dequantise_blocks(values, scale, zero, build.axis_of(call.attribute("axis", 1), values.rank), block, to)
+    return quantisation.dequantise(values, _broadcastable(call, scale), zero and _broadcastable(call, zero), to)
 
 
 @operator("DynamicQuantizeLinear")
 def quantise_dynamically(call: Call) -> list[Node]:
     x = call[0]
     low, high = (
-        apply(fold.fn, reshape(build.reduce(fold, x, range(x.rank)), ()), 0) for fold in (ReduceOp.MIN, ReduceOp.MAX)
+        apply(reduce_op.fn, reshape(build.reduce(reduce_op, x, range(x.rank)), ()), 0)
+        for reduce_op in (ReduceOp.MIN, ReduceOp.MAX)
     )
     scale = build.where(apply(Fn.EQ, high, low), 1, apply(Fn.QUOTIENT, sub(high, low), 255))
     zero = quantisation.quantise(apply(Fn.NEG, low), scale, build.constant(0, DType.U8))
@@ -89,7 +94,7 @@ def quantise_dynamically(call: Call) -> list[Node]:
 
 
 def by_row(parameter: Node) -> Node:
-    """A scale or a zero point of a product's first factor, shaped to broadcast."""
+    """Shapes a per-row scale or zero point to broadcast against a matmul's first operand."""
     return reshape(parameter, (parameter.type.size, 1)) if parameter.rank == 1 else parameter
 
 
@@ -101,8 +106,8 @@ def _zero_point(x: Node, zero: Node | None) -> Node:
     return reshape(zero, ()) if zero.type.size == 1 else zero
 
 
-def integer_matmul_of(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) -> Node:
-    """(a - a_zero) @ (b - b_zero), exactly, in int32."""
+def exact_matmul(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None) -> Node:
+    """Computes (a - a_zero) @ (b - b_zero) exactly, in int32."""
     a_zero, b_zero = _zero_point(a, a_zero and by_row(a_zero)), _zero_point(b, b_zero)
     shape = build.matmul(cast(a, DType.F32), cast(b, DType.F32)).shape
     a, b = reshape(a, (1, *a.shape)) if a.rank == 1 else a, reshape(b, (*b.shape, 1)) if b.rank == 1 else b
@@ -110,6 +115,7 @@ def integer_matmul_of(a: Node, a_zero: Node | None, b: Node, b_zero: Node | None
 
 
 def _integer_convolution(call: Call, x: Node, x_zero: Node | None, w: Node, w_zero: Node | None) -> Node:
+    """Computes the convolution of (x - x_zero) with (w - w_zero) exactly, in int32."""
     conv, x_zero = convolution_op(call, cast(x, DType.F32), cast(w, DType.F32)), _zero_point(x, x_zero)
     w_zero = _zero_point(w, w_zero and reshape(w_zero, (w_zero.type.size, *[1] * (w.rank - 1))))
     filters, filter_zero = call.static_values.get(w), call.static_values.get(w_zero)
@@ -124,7 +130,10 @@ def _integer_convolution(call: Call, x: Node, x_zero: Node | None, w: Node, w_ze
 
 
 def _convolution_in_floats(conv: ops.Conv, x: Node, w: Node) -> Node:
-    """Of levels less their zero points, in parts that are short enough to be exact."""
+    """Convolves quantised values from which the zero points have been subtracted, and returns int32.
+
+    The channels are split into parts whose sums are short enough to be exact in float32.
+    """
     taps = w.shape[2:]
     if math.prod(taps) > _EXACT_TERMS:
         return build.conv_as_reduction(cast(x, DType.I32), cast(w, DType.I32), conv)
@@ -144,7 +153,7 @@ def _convolution_in_floats(conv: ops.Conv, x: Node, w: Node) -> Node:
 
 @operator("MatMulInteger")
 def matmul_integer(call: Call) -> Node:
-    return integer_matmul_of(call[0], call.optional(2), call[1], call.optional(3))
+    return exact_matmul(call[0], call.optional(2), call[1], call.optional(3))
 
 
 @operator("ConvInteger")
@@ -153,24 +162,25 @@ def conv_integer(call: Call) -> Node:
 
 
 def _requantised(call: Call, total: Node, first_scale: Node, second_scale: Node) -> Node:
+    """Scales the sums of a QLinear matmul or convolution, and quantises them to the output's type."""
     first, second, last = (cast(scale, DType.F32) for scale in (first_scale, second_scale, call[6]))
     ratio = apply(Fn.QUOTIENT, mul(first, second), last)
-    spread = build.broadcast(total, build.common_shape(total.shape, ratio.shape))
-    scaled = reshape(quantisation.dequantise(spread, ratio, None), total.shape)
+    expanded = build.broadcast(total, build.common_shape(total.shape, ratio.shape))
+    scaled = reshape(quantisation.dequantise(expanded, ratio, None), total.shape)
     return quantisation.quantise(scaled, build.constant(1, DType.F32), reshape(call[7], ()))
 
 
 @operator("QLinearMatMul")
 def linear_matmul(call: Call) -> Node:
     if call[0].dtype.is_float:
-        raise Refusal("its factors are 8-bit floats. Export it as DequantizeLinear, MatMul and QuantizeLinear")
+        raise Refusal("its operands are 8-bit floats. Export it as DequantizeLinear, MatMul and QuantizeLinear")
     a, b = call[0], call[3]
     if call.static_values.get(b) is None and a.shape[-1] <= _EXACT_TERMS:
-        # As exact in floats, in which two activations' product can become part of an attention kernel.
+        # This is just as exact in floats, and a float matmul of two activations can be fused into an attention kernel.
         zeros = _zero_point(a, by_row(call[2])), _zero_point(b, call[5])
         total = build.matmul(quantisation.dequantise(a, None, zeros[0]), quantisation.dequantise(b, None, zeros[1]))
     else:
-        total = integer_matmul_of(a, call[2], b, call[5])
+        total = exact_matmul(a, call[2], b, call[5])
     return _requantised(call, total, by_row(call[1]), call[4])
 
 

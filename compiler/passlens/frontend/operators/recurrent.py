@@ -1,4 +1,7 @@
-"""RNN, GRU and LSTM, unrolled. The inputs of all steps are multiplied at once, and all steps share their kernels."""
+"""Imports RNN, GRU and LSTM by unrolling them.
+
+One matmul projects the inputs of all time steps, and all steps share their kernels.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +19,11 @@ from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, require
 
 _NODES_PER_STEP = 20
-_VECTOR, _UNPADDED = 8, 32  # a state that is longer than the second is padded to a multiple of the first
-# By input: W, R, the biases, the initial states and the peepholes, each as a matrix for one direction.
+_VECTOR, _MAX_UNPADDED = 8, 32  # a hidden size above _MAX_UNPADDED is padded to a multiple of _VECTOR
+# The axes that run over the hidden size, by input position: W, R, the biases, the initial states and the peepholes.
+# Each input is viewed as a matrix for one direction.
 _HIDDEN_AXES = {1: (0,), 2: (0, 1), 3: (1,), 5: (1,), 6: (1,), 7: (1,)}
-# Each takes a tensor and then its parameters, whose defaults follow it.
+# Each entry is a function of a tensor and its parameters, followed by the parameters' defaults.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
     "relu": (lambda x: apply(Fn.RELU, x), ()),
     "tanh": (lambda x: apply(Fn.TANH, x), ()),
@@ -36,15 +40,19 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Node], tuple[float, ...]]] = {
 
 
 class _Cell(Struct, frozen=True):
-    """One direction's weights. A step takes the input's share of the gates and the state, and gives the next state."""
+    """The recurrent weights and activations of one direction.
+
+    A step function takes a cell, the projected input and the state, and returns the next state.
+    """
 
     call: Call
     recurrence: Node  # [hidden, gates * hidden]
-    bias: Node  # of the recurrence
+    bias: Node  # the recurrent bias
     peepholes: Node | None
     functions: list[Callable[[Node], Node]]
 
     def gates(self, x: Node) -> list[Node]:
+        """Splits the last axis into one slice for each gate."""
         hidden = self.recurrence.shape[0]
         return [build.slice_axis(x, x.rank - 1, start, hidden) for start in range(0, x.shape[-1], hidden)]
 
@@ -53,6 +61,7 @@ class _Cell(Struct, frozen=True):
         return self.functions[number](x if limit is None else build.clip(x, -limit, limit))
 
     def recur(self, h: Node, first: int, count: int) -> Node:
+        """Returns the hidden state times the recurrent weights, plus bias, for `count` gates from gate `first`."""
         hidden = self.recurrence.shape[0]
         weights, bias = (build.slice_axis(x, 1, first * hidden, count * hidden) for x in (self.recurrence, self.bias))
         return add(build.matmul(h, weights), bias)
@@ -78,13 +87,13 @@ def _lstm(cell: _Cell, x: Node, state: list[Node]) -> list[Node]:
         peeped = add(gates[number], mul(cell.gates(cell.peepholes)[number], memory)) if cell.peepholes else None
         return cell.activate(0, peeped or gates[number])
 
-    admit = gate(0, c)
-    keep = sub(1, admit) if cell.call.attribute("input_forget", 0) else gate(2, c)
-    c = add(mul(keep, c), mul(admit, cell.activate(1, gates[3])))
+    input_gate = gate(0, c)
+    keep = sub(1, input_gate) if cell.call.attribute("input_forget", 0) else gate(2, c)
+    c = add(mul(keep, c), mul(input_gate, cell.activate(1, gates[3])))
     return [mul(gate(1, c), cell.functions[2](c)), c]
 
 
-# The step, the number of gates, the number of state tensors, and the default activations.
+# Each entry is the step function, the number of gates, the number of state tensors, and the default activations.
 _KINDS = {
     "RNN": (_rnn, 1, 1, ("Tanh",)),
     "GRU": (_gru, 3, 1, ("Sigmoid", "Tanh")),
@@ -108,12 +117,12 @@ def recurrent(call: Call) -> list[Node]:
     lengths = call.optional(4)
     running = lengths and apply(Fn.LT, cast(build.iota((steps, 1, 1), 0), lengths.dtype), reshape(lengths, (batch, 1)))
 
-    # The state is padded with zeros, so that each of its rows starts where vectors can be loaded.
+    # The state is padded with zeros, so that each of its rows is aligned for vector loads.
     given_hidden = hidden
-    hidden += -hidden % _VECTOR if hidden > _UNPADDED else 0
+    hidden += -hidden % _VECTOR if hidden > _MAX_UNPADDED else 0
     is_given = build.constant(np.arange(hidden) < given_hidden)
 
-    def own(position: int, direction: int, axis: int = 0) -> Node | None:
+    def for_direction(position: int, direction: int, axis: int = 0) -> Node | None:
         if (given := call.optional(position)) is None:
             return None
         row = build.slice_axis(cast(given, x.dtype), axis, direction, 1)
@@ -124,12 +133,12 @@ def recurrent(call: Call) -> list[Node]:
 
     sequences, finals = [], []
     for direction, backward in enumerate(backwards):
-        w, r = (build.swap_last(given) for position in (1, 2) if (given := own(position, direction)))
-        both = own(3, direction) or build.full((1, 2 * gates * hidden), 0, x.dtype)
+        w, r = (build.swap_last(given) for position in (1, 2) if (given := for_direction(position, direction)))
+        both = for_direction(3, direction) or build.full((1, 2 * gates * hidden), 0, x.dtype)
         bias, inner_bias = (build.slice_axis(both, 1, start, gates * hidden) for start in (0, gates * hidden))
-        cell = _Cell(call, r, inner_bias, own(7, direction), [next(functions) for _ in defaults])
-        projected, nothing = add(build.matmul(x, w), bias), build.full((batch, hidden), 0, x.dtype)
-        state, outputs = [own(5 + number, direction, batch_first) or nothing for number in range(states)], {}
+        cell = _Cell(call, r, inner_bias, for_direction(7, direction), [next(functions) for _ in defaults])
+        projected, zeros = add(build.matmul(x, w), bias), build.full((batch, hidden), 0, x.dtype)
+        state, outputs = [for_direction(5 + number, direction, batch_first) or zeros for number in range(states)], {}
         for time in reversed(range(steps)) if backward else range(steps):
             fresh = step(cell, build.step_of(projected, time), state)
             if hidden > given_hidden:
@@ -140,7 +149,7 @@ def recurrent(call: Call) -> list[Node]:
             state, outputs[time] = fresh, fresh[0]
         sequence = build.stack([outputs[time] for time in range(steps)], 0)
         sequences.append(where(running, sequence, 0) if running else sequence)
-        # ONNX leaves the state after an empty sequence open; ONNX Runtime gives zeros.
+        # ONNX does not define the state after an empty sequence; ONNX Runtime gives zeros.
         finals.append([where(build.step_of(running, 0), x, 0) for x in state] if running else state)
     y = build.move_axis(build.stack(sequences, 1), 2, 0) if batch_first else build.stack(sequences, 1)
     results = y, *(build.stack(x, batch_first) for x in zip(*finals, strict=True))
@@ -158,13 +167,13 @@ def _with_longer_blocks(x: Node, axis: int, size: int, longer: int) -> Node:
 
 
 def _functions(call: Call, defaults: tuple[str, ...]) -> Iterator[Callable[[Node], Node]]:
-    """The activations in order. Each takes as many of the alphas and betas as it has parameters."""
+    """Yields the activation functions in order. Each consumes as many alphas and betas as it has parameters."""
     supplies = [iter(call.attribute(f"activation_{name}", ())) for name in ("alpha", "beta")]
     names = call.attribute("activations", defaults)
     require(len(names) >= len(defaults), f"it needs {len(defaults)} activations")
     for name in names:
-        function, usual = _ACTIVATIONS[name.lower()]
-        yield _bound(function, [next(supply, value) for supply, value in zip(supplies, usual, strict=False)])
+        function, default_values = _ACTIVATIONS[name.lower()]
+        yield _bound(function, [next(supply, value) for supply, value in zip(supplies, default_values, strict=False)])
 
 
 def _bound(function: Callable[..., Node], parameters: list[float]) -> Callable[[Node], Node]:

@@ -1,4 +1,4 @@
-"""Reductions over axes."""
+"""Imports the Reduce operators, ArgMax, ArgMin and Hardmax."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from passlens.ir.types import DType
 
 
 def _l2_norm(x: Node, axes: Sequence[int]) -> Node:
-    wide = build.in_floats(x)
-    return apply(Fn.SQRT, reduce(ReduceOp.SUM, build.mul(wide, wide), axes))
+    floats = build.in_floats(x)
+    return apply(Fn.SQRT, reduce(ReduceOp.SUM, build.mul(floats, floats), axes))
 
 
 def _log_sum_exp(x: Node, axes: Sequence[int]) -> Node:
-    wide = build.in_floats(x)
-    top = reduce(ReduceOp.MAX, wide, axes)
-    shift = build.where(apply(Fn.LT, apply(Fn.ABS, top), float("inf")), top, 0)
-    total = reduce(ReduceOp.SUM, apply(Fn.EXP, build.sub(wide, shift)), axes)
+    floats = build.in_floats(x)
+    maximum = reduce(ReduceOp.MAX, floats, axes)
+    shift = build.where(apply(Fn.LT, apply(Fn.ABS, maximum), float("inf")), maximum, 0)
+    total = reduce(ReduceOp.SUM, apply(Fn.EXP, build.sub(floats, shift)), axes)
     return build.add(apply(Fn.LOG, total), shift)
 
 
@@ -55,9 +55,9 @@ def reduction(call: Call) -> Node:
     return _shaped(call, cast(result, x.dtype), axes)
 
 
-def extreme_position(x: Node, fold: ReduceOp, axis: int, last: bool = False) -> Node:
-    """Where along the axis the first or the last maximum or minimum lies. A NaN counts as both."""
-    hit = apply(Fn.EQ, x, reduce(fold, x, [axis]))
+def extreme_position(x: Node, reduce_op: ReduceOp, axis: int, last: bool = False) -> Node:
+    """Returns the index of the first (or last) maximum or minimum along the axis. A NaN counts as both."""
+    hit = apply(Fn.EQ, x, reduce(reduce_op, x, [axis]))
     if x.dtype.is_float:
         hit = apply(Fn.OR, hit, apply(Fn.ISNAN, x))
     pick, miss = (ReduceOp.MAX, 0) if last else (ReduceOp.MIN, x.shape[axis] - 1)
@@ -67,8 +67,8 @@ def extreme_position(x: Node, fold: ReduceOp, axis: int, last: bool = False) -> 
 @operator("ArgMax", "ArgMin")
 def arg_extreme(call: Call) -> Node:
     axis = build.axis_of(call.attribute("axis", 0), call[0].rank)
-    fold = ReduceOp.MAX if call.node.op_type == "ArgMax" else ReduceOp.MIN
-    return _shaped(call, extreme_position(call[0], fold, axis, call.attribute("select_last_index", 0)), [axis])
+    reduce_op = ReduceOp.MAX if call.node.op_type == "ArgMax" else ReduceOp.MIN
+    return _shaped(call, extreme_position(call[0], reduce_op, axis, call.attribute("select_last_index", 0)), [axis])
 
 
 @operator("Hardmax")

@@ -1,4 +1,7 @@
-"""Resize and Upsample: one axis after another, from tables of positions and weights that are made when compiling."""
+"""Imports Resize and Upsample.
+
+The axes are resized one after another, using tables of indices and weights that are computed at compile time.
+"""
 
 from __future__ import annotations
 
@@ -18,12 +21,14 @@ from passlens.ir.types import Array, DType
 
 
 class _Axis(Struct, frozen=True):
+    """How one axis is resized."""
+
     number: int
     size: int
     resized: int
     scale: float
     region: tuple[float, float]
-    scale_is_stored: bool  # as a float32, and not the ratio of two sizes
+    scale_is_stored: bool  # the model gives the scale as a float32, so it is not the ratio of two sizes
 
 
 @operator("Resize", "Upsample")
@@ -33,8 +38,8 @@ def resize(call: Call) -> Node:
     rule = call.attribute("coordinate_transformation_mode", "half_pixel" if call.opset >= 11 else "asymmetric")
     x = source if mode == "nearest" else cast(source, source.dtype.compute if source.dtype.is_float else DType.F32)
     outside = np.zeros((), bool)
-    # Shrinking first leaves the other axes less to do. An outer axis blends whole rows, which is fast, so it shrinks
-    # first and grows last.
+    # Axes that shrink go first, which leaves less work for the others. An outer axis interpolates whole rows, which is
+    # fast, so it is the first to shrink and the last to grow.
     for axis in sorted(_axes(call, rule), key=lambda x: (0, x.number) if x.scale < 1 else (1, -x.number)):
         check_foldable(axis.resized)
         points = _source_points(axis, rule)
@@ -45,7 +50,7 @@ def resize(call: Call) -> Node:
         x = (
             _nearest(call, x, axis, points, rule)
             if mode == "nearest"
-            else _blend(call, x, axis, points, mode == "cubic")
+            else _interpolate(call, x, axis, points, mode == "cubic")
         )
     if outside.any():
         x = build.where(build.constant(outside), call.attribute("extrapolation_value", 0.0), x)
@@ -76,7 +81,7 @@ def _axes(call: Call, rule: str) -> list[_Axis]:
 
 
 def _source_points(axis: _Axis, rule: str, dtype: type[np.floating[Any]] = np.float64) -> Array:
-    """Where along the input each element of the result lies."""
+    """Returns the input coordinate of each output element along the axis."""
     at, last, exact = np.arange(axis.resized, dtype=dtype), axis.size - 1, axis.size * axis.scale
     (start, end), centred = axis.region, (at + 0.5) / axis.scale - 0.5
     match rule:
@@ -100,7 +105,7 @@ def _source_points(axis: _Axis, rule: str, dtype: type[np.floating[Any]] = np.fl
 
 def _nearest(call: Call, x: Node, axis: _Axis, points: Array, rule: str) -> Node:
     if axis.scale_is_stored:
-        # On which side of a boundary a point falls is then a matter of float32's rounding, as in other runtimes.
+        # As in other runtimes, float32 rounding then decides on which side of a boundary a point falls.
         points = _source_points(axis, rule, np.float32).astype(np.float64)
     else:
         halves = np.rint(points * 2) / 2
@@ -120,20 +125,23 @@ def _nearest(call: Call, x: Node, axis: _Axis, points: Array, rule: str) -> Node
     return reshape(repeated, (*outer, axis.resized, *inner))
 
 
-def _blend(call: Call, x: Node, axis: _Axis, points: Array, cubic: bool) -> Node:
+def _interpolate(call: Call, x: Node, axis: _Axis, points: Array, cubic: bool) -> Node:
+    """Resizes one axis by linear or cubic interpolation, as a gather followed by a weighted sum."""
     squeeze = min(axis.scale, 1) if call.attribute("antialias", 0) else 1
-    reach = math.ceil((2 if cubic else 1) / squeeze)
-    taps = np.floor(points)[:, None] + np.arange(1 - reach, reach + 1)
-    far = np.abs(taps - points[:, None]) * squeeze
-    weights = np.maximum(1 - far, 0)
+    radius = math.ceil((2 if cubic else 1) / squeeze)
+    taps = np.floor(points)[:, None] + np.arange(1 - radius, radius + 1)
+    distance = np.abs(taps - points[:, None]) * squeeze
+    weights = np.maximum(1 - distance, 0)
     if cubic:
         a = call.attribute("cubic_coeff_a", -0.75)
-        lobe = np.where(far < 2, a * (((far - 5) * far + 8) * far - 4), 0)
-        weights = np.where(far <= 1, ((a + 2) * far - a - 3) * far**2 + 1, lobe)
+        lobe = np.where(distance < 2, a * (((distance - 5) * distance + 8) * distance - 4), 0)
+        weights = np.where(distance <= 1, ((a + 2) * distance - a - 3) * distance**2 + 1, lobe)
     if call.attribute("exclude_outside", 0):
         weights = weights * ((taps >= 0) & (taps < axis.size))
     total = weights.sum(axis=1, keepdims=True)
     weights = (weights / np.where(total == 0, 1, total)).reshape(*taps.shape, *[1] * (x.rank - axis.number - 1))
     neighbours = build.take(x, build.constant(taps.clip(0, axis.size - 1), DType.I32), axis.number)
-    blended = build.reduce(ReduceOp.SUM, build.mul(neighbours, build.constant(weights, x.dtype)), [axis.number + 1])
-    return reshape(blended, (*x.shape[: axis.number], axis.resized, *x.shape[axis.number + 1 :]))
+    interpolated = build.reduce(
+        ReduceOp.SUM, build.mul(neighbours, build.constant(weights, x.dtype)), [axis.number + 1]
+    )
+    return reshape(interpolated, (*x.shape[: axis.number], axis.resized, *x.shape[axis.number + 1 :]))

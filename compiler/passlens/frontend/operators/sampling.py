@@ -1,4 +1,4 @@
-"""Operators that read an image at positions which the model computes."""
+"""Imports the operators that sample an image at computed positions: GridSample, RoiAlign and DeformConv."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ def grid_sample(call: Call) -> Node:
         unit = build.slice_axis(grid, 3, len(space) - 1 - axis, 1)
         at = div(mul(add(unit, 1), size - 1), 2) if aligned else div(sub(mul(add(unit, 1), size), 1), 2)
         if taps < 4:
-            at = _brought_inside(at, size, padding, aligned)
-        places, weights = _neighbours(at, taps)
-        neighbours.append((_brought_inside(places, size, padding, aligned) if taps == 4 else places, weights))
+            at = _apply_padding_mode(at, size, padding, aligned)
+        positions, weights = _neighbours(at, taps)
+        neighbours.append((_apply_padding_mode(positions, size, padding, aligned) if taps == 4 else positions, weights))
     return cast(reshape(_sample(x, neighbours), (*x.shape[:2], *call[1].shape[1:-1])), x.dtype)
 
 
-def _brought_inside(at: Node, size: int, padding: str, aligned: bool) -> Node:
+def _apply_padding_mode(at: Node, size: int, padding: str, aligned: bool) -> Node:
     low, span = (0, size - 1) if aligned else (-0.5, size)
     if padding == "reflection" and span:
         phase = apply(Fn.REM, apply(Fn.ABS, sub(at, low)), 2 * span)
@@ -47,32 +47,37 @@ def _brought_inside(at: Node, size: int, padding: str, aligned: bool) -> Node:
 
 
 def _neighbours(at: Node, taps: int) -> tuple[Node, Node]:
-    """For points [..., 1], the whole positions around each and their weights: [..., taps]."""
+    """Returns the integer positions around each point [..., 1] and their weights, both as [..., taps]."""
     if taps == 1:
         return apply(Fn.ROUND, at), build.full(at.shape, 1, at.dtype)
-    places = add(apply(Fn.FLOOR, at), build.constant(range(1 - taps // 2, 1 + taps // 2), at.dtype))
-    far = apply(Fn.ABS, sub(places, at))
+    positions = add(apply(Fn.FLOOR, at), build.constant(range(1 - taps // 2, 1 + taps // 2), at.dtype))
+    distance = apply(Fn.ABS, sub(positions, at))
     if taps == 2:
-        return places, sub(1, far)
-    near = add(mul(mul(sub(mul(far, _CUBIC + 2), _CUBIC + 3), far), far), 1)
-    return places, where(apply(Fn.LE, far, 1), near, mul(mul(mul(sub(far, 1), sub(far, 2)), sub(far, 2)), _CUBIC))
+        return positions, sub(1, distance)
+    near = add(mul(mul(sub(mul(distance, _CUBIC + 2), _CUBIC + 3), distance), distance), 1)
+    return positions, where(
+        apply(Fn.LE, distance, 1), near, mul(mul(mul(sub(distance, 1), sub(distance, 2)), sub(distance, 2)), _CUBIC)
+    )
 
 
-def _sample(x: Node, neighbours: Sequence[tuple[Node, Node]], fold: ReduceOp = ReduceOp.SUM) -> Node:
-    """[N, C, points] from an image and, for each of its axes, places and weights [N, 1, points, taps]."""
+def _sample(x: Node, neighbours: Sequence[tuple[Node, Node]], reduce_op: ReduceOp = ReduceOp.SUM) -> Node:
+    """Interpolates an image at some points, and returns [N, C, points].
+
+    `neighbours` holds positions and weights [N, 1, points, taps] for each spatial axis.
+    """
     lead, dtype = neighbours[0][0].shape[:3], x.dtype.compute if x.dtype.is_float else DType.F32
     flat, weight, inside = build.full((), 0, DType.I64), build.full((), 1, dtype), build.constant(True)
-    for axis, (size, (places, weights)) in enumerate(zip(x.shape[2:], neighbours, strict=True)):
-        shape = (*lead, *(places.shape[3] if other == axis else 1 for other in range(len(neighbours))))
-        places = reshape(places, shape)
-        valid = apply(Fn.AND, apply(Fn.LE, 0, places), apply(Fn.LT, places, size))
-        flat = add(mul(flat, size), cast(where(valid, places, 0), DType.I64))
+    for axis, (size, (positions, weights)) in enumerate(zip(x.shape[2:], neighbours, strict=True)):
+        shape = (*lead, *(positions.shape[3] if other == axis else 1 for other in range(len(neighbours))))
+        positions = reshape(positions, shape)
+        valid = apply(Fn.AND, apply(Fn.LE, 0, positions), apply(Fn.LT, positions, size))
+        flat = add(mul(flat, size), cast(where(valid, positions, 0), DType.I64))
         weight, inside = mul(weight, cast(reshape(weights, shape), dtype)), apply(Fn.AND, inside, valid)
     count = math.prod(flat.shape[2:])
     planes = reshape(x, (*x.shape[:2], math.prod(x.shape[2:])))
     taken = Node(views.Take(2), [planes, build.broadcast(reshape(flat, (lead[0], 1, count)), (*x.shape[:2], count))])
     terms = where(inside, mul(cast(reshape(taken, (*x.shape[:2], *flat.shape[2:])), dtype), weight), 0)
-    return reshape(build.reduce(fold, terms, range(3, terms.rank)), (*x.shape[:2], lead[2]))
+    return reshape(build.reduce(reduce_op, terms, range(3, terms.rank)), (*x.shape[:2], lead[2]))
 
 
 @operator("RoiAlign")
@@ -90,17 +95,17 @@ def roi_align(call: Call) -> Node:
         extent = sub(end, start) if rule == "half_pixel" else apply(Fn.MAX, sub(end, start), 1)
         steps = add(cast(build.iota(grid[2:], axis), boxes.dtype), 0.5)
         at = reshape(add(start, mul(steps, div(extent, grid[2 + axis]))), (count, 1, grid[2] * grid[3], 1))
-        places, weights = _neighbours(build.clip(at, 0, size - 1), 2)
-        neighbours.append((places, where(apply(Fn.AND, apply(Fn.LE, -1, at), apply(Fn.LE, at, size)), weights, 0)))
-    fold = ReduceOp.MAX if call.attribute("mode", "avg") == "max" else ReduceOp.SUM
-    samples = reshape(_sample(images, neighbours, fold), (*images.shape[:2], bins[0], ratio, bins[1], ratio))
-    pooled = build.reduce(fold, samples, [3, 5]) if fold is ReduceOp.MAX else build.mean(samples, [3, 5])
+        positions, weights = _neighbours(build.clip(at, 0, size - 1), 2)
+        neighbours.append((positions, where(apply(Fn.AND, apply(Fn.LE, -1, at), apply(Fn.LE, at, size)), weights, 0)))
+    reduce_op = ReduceOp.MAX if call.attribute("mode", "avg") == "max" else ReduceOp.SUM
+    samples = reshape(_sample(images, neighbours, reduce_op), (*images.shape[:2], bins[0], ratio, bins[1], ratio))
+    pooled = build.reduce(reduce_op, samples, [3, 5]) if reduce_op is ReduceOp.MAX else build.mean(samples, [3, 5])
     return cast(reshape(pooled, (*images.shape[:2], *bins)), images.dtype)
 
 
 @operator("DeformConv")
 def deformable_conv(call: Call) -> Node:
-    """Samples each tap of each window where its offsets put it. The filters then meet those samples in one product."""
+    """Imports DeformConv. It samples each tap of each window at its offset, and applies the filters in one matmul."""
     x, w, at = call[0], call[1], Geometry.read(call, call[1].shape[2:])
     conv, planes = convolution_op(call, x, w), x.shape[0] * call.attribute("offset_group", 1)
     shape = conv.infer(x.type, w.type).shape

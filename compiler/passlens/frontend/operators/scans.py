@@ -1,4 +1,4 @@
-"""Running sums and products, and the largest elements."""
+"""Imports CumSum, CumProd and TopK."""
 
 from __future__ import annotations
 
@@ -12,22 +12,25 @@ from passlens.ir.ops import ReduceOp, require
 from passlens.ir.ordering import sort
 from passlens.ir.types import DType
 
-_RADIX = 32  # the most terms that one round of a running sum folds
+_RADIX = 32  # the most terms that one round of a prefix sum combines
 
 
 @operator("CumSum", "CumProd")
-def running(call: Call) -> Node:
-    """Each round folds a window of the last round's results, so the work is n log n in a few kernels."""
-    fold, source = ReduceOp.SUM if call.node.op_type == "CumSum" else ReduceOp.PROD, call[0]
+def cumulative(call: Call) -> Node:
+    """Imports CumSum or CumProd as a prefix scan in a few rounds.
+
+    Each round reduces a window of the previous round's results, so the work is n log n in a few kernels.
+    """
+    reduce_op, source = ReduceOp.SUM if call.node.op_type == "CumSum" else ReduceOp.PROD, call[0]
     (axis,) = call.integers(1)
     x = build.move_axis(cast(source, source.dtype.compute), axis, -1)
-    length, identity, none = x.shape[-1], fold.identity(x.dtype), (0,) * x.rank
+    length, identity, none = x.shape[-1], reduce_op.identity(x.dtype), (0,) * x.rank
     if not x.type.size:
         return source
 
     def extended(x: Node, count: int) -> Node:
-        room = (*none[1:], count)
-        return build.pad(x, *((none, room) if call.attribute("reverse", 0) else (room, none)), identity)
+        padding = (*none[1:], count)
+        return build.pad(x, *((none, padding) if call.attribute("reverse", 0) else (padding, none)), identity)
 
     if call.attribute("exclusive", 0):
         x = build.slice_axis(extended(x, 1), x.rank - 1, call.attribute("reverse", 0), length)
@@ -36,7 +39,7 @@ def running(call: Call) -> Node:
     while reach < length:
         taps = min(radix, -(-length // reach))
         windows = Node(views.Window((taps,), (1,), (reach,)), [extended(x, (taps - 1) * reach)])
-        x, reach = reshape(build.reduce(fold, windows, [-1]), x.shape), reach * taps
+        x, reach = reshape(build.reduce(reduce_op, windows, [-1]), x.shape), reach * taps
     return cast(build.move_axis(x, -1, axis), source.dtype)
 
 
@@ -50,5 +53,5 @@ def top_k(call: Call) -> list[Node]:
     if not rows * k:
         return [build.move_axis(build.full(shape, 0, dtype), -1, axis) for dtype in (source.dtype, DType.I64)]
     values = reshape(source, (rows, source.shape[-1]))
-    places = sort(values, k, descending=largest)
-    return [build.move_axis(reshape(x, shape), -1, axis) for x in (Node(views.Take(1), [values, places]), places)]
+    indices = sort(values, k, descending=largest)
+    return [build.move_axis(reshape(x, shape), -1, axis) for x in (Node(views.Take(1), [values, indices]), indices)]

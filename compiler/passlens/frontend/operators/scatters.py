@@ -1,6 +1,6 @@
-"""Operators that write at positions. Where those are known when compiling, the writes become a gather.
+"""Imports the scatter operators. A scatter whose indices are known at compile time becomes a gather.
 
-An update whose index is out of range is dropped. Of updates that replace one element, the last wins.
+An update whose index is out of range is dropped. If several updates replace one element, the last wins.
 """
 
 from __future__ import annotations
@@ -19,56 +19,65 @@ from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.ordering import Scatter, scatter_as_gather
 from passlens.ir.types import Array, DType
 
-_FOLDS = {"add": ReduceOp.SUM, "mean": ReduceOp.SUM, "mul": ReduceOp.PROD, "max": ReduceOp.MAX, "min": ReduceOp.MIN}
-_MOST_PADDING = 4
+_REDUCE_OPS = {
+    "add": ReduceOp.SUM,
+    "mean": ReduceOp.SUM,
+    "mul": ReduceOp.PROD,
+    "max": ReduceOp.MAX,
+    "min": ReduceOp.MIN,
+}
+_MAX_PADDING = 4
 
 
-def scatter(call: Call, data: Node, places: Node, updates: Node, reduction: str = "none") -> Node:
-    """Along axis 1 of [outer, size, inner]. `places` is [outer, count, inner or 1], with no negative one in range."""
-    require(reduction == "none" or reduction in _FOLDS, f"the reduction '{reduction}' is unknown")
+def scatter(call: Call, data: Node, positions: Node, updates: Node, reduction: str = "none") -> Node:
+    """Scatters the updates along axis 1 of `data`, which is [outer, size, inner].
+
+    `positions` is [outer, count, inner or 1]. A negative position counts as out of range.
+    """
+    require(reduction == "none" or reduction in _REDUCE_OPS, f"the reduction '{reduction}' is unknown")
     if not (data.type.size and updates.type.size):
         return data
-    known = call.static_values.get(places)
-    table = None if known is None else _arrivals(known, data.shape[1], last_only=reduction == "none")
+    known = call.static_values.get(positions)
+    table = None if known is None else _gather_table(known, data.shape[1], last_only=reduction == "none")
 
-    def combined(base: Node, terms: Node, fold: ReduceOp | None) -> Node:
+    def combined(base: Node, terms: Node, reduce_op: ReduceOp | None) -> Node:
         if table is None:
-            return Node(Scatter(fold), [base, places, terms])
-        return scatter_as_gather(base, build.constant(table), terms, fold)
+            return Node(Scatter(reduce_op), [base, positions, terms])
+        return scatter_as_gather(base, build.constant(table), terms, reduce_op)
 
     if reduction == "none":
         return combined(data, updates, None)
-    fold, wide = _FOLDS[reduction], DType.U8 if data.dtype is DType.BOOL else data.dtype.compute
-    if data.dtype is DType.BOOL and fold is ReduceOp.SUM:
-        fold = ReduceOp.MAX
-    if reduction == "mean" and not wide.is_float:
-        wide = DType.I64 if wide.is_signed_integer else DType.U64
-    result = combined(cast(data, wide), cast(updates, wide), fold)
+    reduce_op, compute_type = _REDUCE_OPS[reduction], DType.U8 if data.dtype is DType.BOOL else data.dtype.compute
+    if data.dtype is DType.BOOL and reduce_op is ReduceOp.SUM:
+        reduce_op = ReduceOp.MAX
+    if reduction == "mean" and not compute_type.is_float:
+        compute_type = DType.I64 if compute_type.is_signed_integer else DType.U64
+    result = combined(cast(data, compute_type), cast(updates, compute_type), reduce_op)
     if reduction == "mean":
-        ones = build.full((*data.shape[:2], places.shape[2]), 1, wide)
-        terms = combined(ones, build.full(places.shape, 1, wide), ReduceOp.SUM)
-        result = build.div(result if wide.is_float else build.sub(result, build.modulo(result, terms)), terms)
+        ones = build.full((*data.shape[:2], positions.shape[2]), 1, compute_type)
+        terms = combined(ones, build.full(positions.shape, 1, compute_type), ReduceOp.SUM)
+        result = build.div(result if compute_type.is_float else build.sub(result, build.modulo(result, terms)), terms)
     return cast(result, data.dtype)
 
 
-def _arrivals(places: Array, size: int, last_only: bool) -> Array | None:
-    """[outer, size, most arrivals, lanes]: the numbers of the updates that reach each element, then -1.
+def _gather_table(positions: Array, size: int, last_only: bool) -> Array | None:
+    """Returns which updates reach each element, as [outer, size, most updates, columns] padded with -1.
 
-    None if so many reach one element that the table would be mostly padding.
+    Returns None if so many updates reach one element that the table would be mostly padding.
     """
-    outer, count, lanes = places.shape
-    row, number, lane = np.nonzero((places >= 0) & (places < size))
-    place = places[row, number, lane]
-    turn = np.zeros_like(place)
+    outer, count, columns = positions.shape
+    row, number, column = np.nonzero((positions >= 0) & (positions < size))
+    position = positions[row, number, column]
+    slot = np.zeros_like(position)
     if not last_only:
-        element = (row * size + place) * lanes + lane
+        element = (row * size + position) * columns + column
         order = np.argsort(element, kind="stable")
-        turn[order] = np.arange(order.size) - np.searchsorted(element[order], element[order])
-    shape = (outer, size, int(turn.max(initial=0)) + 1, lanes)
-    if size * shape[2] > _MOST_PADDING * (size + count) or math.prod(shape) > MAX_FOLDED_ELEMENTS:
+        slot[order] = np.arange(order.size) - np.searchsorted(element[order], element[order])
+    shape = (outer, size, int(slot.max(initial=0)) + 1, columns)
+    if size * shape[2] > _MAX_PADDING * (size + count) or math.prod(shape) > MAX_FOLDED_ELEMENTS:
         return None
     table = np.full(shape, -1, np.int64)
-    np.maximum.at(table, (row, place, turn, lane), number)
+    np.maximum.at(table, (row, position, slot, column), number)
     return table
 
 
@@ -76,26 +85,26 @@ def _arrivals(places: Array, size: int, last_only: bool) -> Array | None:
 def scatter_elements(call: Call) -> Node:
     data, indices, updates = call[0], call[1], call[2]
     axis = build.axis_of(call.attribute("axis", 0), data.rank)
-    room = [0 if at == axis else a - b for at, (a, b) in enumerate(zip(data.shape, indices.shape, strict=True))]
+    padding = [0 if at == axis else a - b for at, (a, b) in enumerate(zip(data.shape, indices.shape, strict=True))]
     require(
-        indices.shape == updates.shape and min(room) >= 0, "the shapes do not fit", *(x.type for x in call.operands)
+        indices.shape == updates.shape and min(padding) >= 0, "the shapes do not fit", *(x.type for x in call.operands)
     )
     # Along the other axes, the updates reach only as far as the indices do.
     reached = data
     for other in set(range(data.rank)) - {axis}:
         reached = build.slice_axis(reached, other, 0, indices.shape[other])
     if isinstance(indices.op, views.Broadcast) and math.prod(within := indices.inputs[0].shape[axis + 1 :]) == 1:
-        # Graph networks spread one index over a whole row.
+        # Graph neural networks broadcast one index over a whole row.
         indices = build.broadcast(indices.inputs[0], (*indices.shape[: axis + 1], *within))
-    table, places, rows = (_around(x, axis) for x in (reached, wrapped(indices, data.shape[axis]), updates))
-    result = reshape(scatter(call, table, places, rows, call.attribute("reduction", "none")), reached.shape)
-    if not any(room):
+    table, positions, rows = (_as_three_axes(x, axis) for x in (reached, wrapped(indices, data.shape[axis]), updates))
+    result = reshape(scatter(call, table, positions, rows, call.attribute("reduction", "none")), reached.shape)
+    if not any(padding):
         return result
-    is_reached = build.pad(build.full(reached.shape, True, DType.BOOL), [0] * data.rank, room)
-    return build.where(is_reached, build.pad(result, [0] * data.rank, room), data)
+    is_reached = build.pad(build.full(reached.shape, True, DType.BOOL), [0] * data.rank, padding)
+    return build.where(is_reached, build.pad(result, [0] * data.rank, padding), data)
 
 
-def _around(x: Node, axis: int) -> Node:
+def _as_three_axes(x: Node, axis: int) -> Node:
     return reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
 
 
@@ -105,13 +114,14 @@ def scatter_nd(call: Call) -> Node:
     indexed, rest = data.shape[: indices.shape[-1]], data.shape[indices.shape[-1] :]
     require(updates.shape == (*indices.shape[:-1], *rest), "the shapes do not fit", *(x.type for x in call.operands))
     count, inner = math.prod(indices.shape[:-1]), math.prod(rest)
-    places = flat_positions(reshape(indices, (1, count, len(indexed))), indexed, outside=-1)
+    positions = flat_positions(reshape(indices, (1, count, len(indexed))), indexed, outside=-1)
     table, rows = reshape(data, (1, math.prod(indexed), inner)), reshape(updates, (1, count, inner))
-    return reshape(scatter(call, table, places, rows, call.attribute("reduction", "none")), data.shape)
+    return reshape(scatter(call, table, positions, rows, call.attribute("reduction", "none")), data.shape)
 
 
 @operator("TensorScatter")
 def tensor_scatter(call: Call) -> Node:
+    """Imports TensorScatter, ONNX's update of a KV cache, as a selection between old and new tokens."""
     cache, update = call[0], call[1]
     axis = build.axis_of(call.attribute("axis", -2), cache.rank)
     starts = reshape(
@@ -133,5 +143,7 @@ def max_unpool(call: Call) -> Node:
     shape = (*x.shape[:2], *((size - 1) * stride + tap - low - high for size, tap, stride, low, high in axes))
     shape = call.integers(2, default=shape)
     planes, area, count = math.prod(shape[:2]), math.prod(shape[2:]), math.prod(x.shape[2:])
-    places = build.sub(reshape(call[1], (planes, count, 1)), build.mul(build.iota((planes, 1, 1), 0), area))
-    return reshape(scatter(call, build.full((planes, area, 1), 0, x.dtype), places, reshape(x, places.shape)), shape)
+    positions = build.sub(reshape(call[1], (planes, count, 1)), build.mul(build.iota((planes, 1, 1), 0), area))
+    return reshape(
+        scatter(call, build.full((planes, area, 1), 0, x.dtype), positions, reshape(x, positions.shape)), shape
+    )

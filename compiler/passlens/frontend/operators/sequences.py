@@ -1,4 +1,7 @@
-"""Sequences of tensors within a model. Their lengths and positions are known when compiling, so they cost nothing."""
+"""Imports the operators on sequences of tensors.
+
+Lengths and positions are known at compile time, so a sequence costs nothing at run time.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ def _sequence(items: Iterable[Node]) -> Node:
 def _items(call: Call) -> list[Node]:
     sequence = call.inputs[0]
     if sequence is None or not isinstance(sequence.op, TensorList):
-        raise ValueError("its first input is no sequence")
+        raise ValueError("its first input is not a sequence")
     return list(sequence.inputs)
 
 

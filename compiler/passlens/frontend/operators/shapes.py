@@ -1,4 +1,4 @@
-"""Operators that rearrange elements by a fixed rule."""
+"""Imports the operators that reshape, slice, pad or rearrange a tensor by a fixed rule."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ def slice_(call: Call) -> Node:
     axes, steps = call.integers(3, "axes", range(len(starts))), call.integers(4, default=[1] * len(starts))
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         size = x.shape[axis := build.axis_of(axis, x.rank)]
-        # Going backwards, ONNX clamps a start before the beginning to the first element; Python takes nothing.
+        # With a negative step, ONNX clamps a start before the beginning to the first element. Python would take none.
         picked = range(size)[max(start, -size) : end : step]
         x = build.slice_axis(x, axis, picked.start, len(picked), step if len(picked) > 1 else 1)
     return x

@@ -1,4 +1,4 @@
-"""Sliding-window operators: convolution and pooling."""
+"""Imports the sliding-window operators: convolution and pooling."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from passlens.ir.types import Shape
 
 
 class Geometry(Struct, frozen=True):
-    """Where the windows lie, with `auto_pad` resolved."""
+    """The kernel shape (`taps`), strides, dilations and padding of a window, with `auto_pad` resolved."""
 
     taps: Shape
     strides: Shape
@@ -43,7 +43,7 @@ class Geometry(Struct, frozen=True):
         return cls(taps, strides, dilations, *((less, more) if rule == "SAME_UPPER" else (more, less)))
 
     def rounded_up(self, sizes: Shape) -> Geometry:
-        """With the extra padding of `ceil_mode`. A window that would start in the padding is still left out."""
+        """Returns the geometry with the padding that `ceil_mode` adds. No window may start in the end padding."""
         after = []
         for size, (tap, stride, dilation, low, high) in zip(sizes, self.axes(), strict=True):
             span = (tap - 1) * dilation + 1
@@ -54,6 +54,7 @@ class Geometry(Struct, frozen=True):
         return replace(self, after=tuple(after))
 
     def axes(self) -> list[tuple[int, int, int, int, int]]:
+        """Returns the kernel size, stride, dilation, and padding before and after, for each spatial axis."""
         return list(zip(self.taps, self.strides, self.dilations, self.before, self.after, strict=True))
 
 
@@ -63,6 +64,7 @@ def convolution_op(call: Call, x: Node, w: Node) -> ops.Conv:
 
 
 def convolve(x: Node, w: Node, op: ops.Conv) -> Node:
+    """Returns a convolution node, or an equivalent reduction for a type that the matmul kernels do not take."""
     return Node(op, [x, w]) if x.dtype in ops.MATRIX_TYPES else build.conv_as_reduction(x, w, op)
 
 
@@ -83,31 +85,31 @@ def _patches(call: Call, x: Node, fill: float) -> Node:
     return build.windows(x, at.taps, at.strides, at.dilations, at.before, at.after, fill)
 
 
-def _pool(call: Call, x: Node, fold: ReduceOp) -> Node:
-    patches = _patches(call, x, fold.identity(x.dtype))
-    return build.reshape(build.reduce(fold, patches, range(x.rank, patches.rank)), patches.shape[: x.rank])
+def _pool(call: Call, x: Node, reduce_op: ReduceOp) -> Node:
+    patches = _patches(call, x, reduce_op.identity(x.dtype))
+    return build.reshape(build.reduce(reduce_op, patches, range(x.rank, patches.rank)), patches.shape[: x.rank])
 
 
 @operator("MaxPool")
 def max_pool(call: Call) -> list[Node]:
     x = call[0]
-    top = _pool(call, x, ReduceOp.MAX)
+    maximum = _pool(call, x, ReduceOp.MAX)
     if not call.wants(1):
-        return [top]
-    space, never = x.shape[2:], x.type.size
+        return [maximum]
+    space, no_position = x.shape[2:], x.type.size
     area = math.prod(space)
     check_foldable(area)
-    places = _patches(call, build.constant(np.arange(area).reshape(1, 1, *space)), never)
+    positions = _patches(call, build.constant(np.arange(area).reshape(1, 1, *space)), no_position)
     values = _patches(call, x, ReduceOp.MAX.identity(x.dtype))
-    hit = build.apply(Fn.EQ, values, build.reshape(top, (*top.shape, *[1] * len(space))))
+    hit = build.apply(Fn.EQ, values, build.reshape(maximum, (*maximum.shape, *[1] * len(space))))
     hit = build.apply(Fn.OR, hit, build.apply(Fn.ISNAN, values)) if x.dtype.is_float else hit
     first = build.reshape(
-        build.reduce(ReduceOp.MIN, build.where(hit, places, never), range(x.rank, hit.rank)), top.shape
+        build.reduce(ReduceOp.MIN, build.where(hit, positions, no_position), range(x.rank, hit.rank)), maximum.shape
     )
     if call.attribute("storage_order", 0):
         first = build.take(build.constant(np.arange(area).reshape(space, order="F").reshape(-1)), first, 0)
     planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(space))
-    return [top, build.add(first, build.constant(planes * area))]
+    return [maximum, build.add(first, build.constant(planes * area))]
 
 
 @operator("LpPool")

@@ -24,7 +24,7 @@ KIND = atomic_write.FileKind("saved program", _MAGIC)
 # The magic, the format's version, a CRC-32 of all that follows the preamble, and the sizes of the data and the header.
 _PREAMBLE = struct.Struct("<16sIIQQ")
 _CHECKED_BYTES = 8 << 20  # checksummed at a time, so that the whole file is never resident
-_MOST_COPIED_BYTES = 1 << 20  # a larger file is mapped
+_MAX_COPIED_BYTES = 1 << 20  # a larger file is mapped
 
 
 class ContainerWriter:
@@ -139,6 +139,6 @@ def _opened(path: Path) -> OpenFile:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode) or not _MAGIC.startswith(_start_of(path)):
             raise ProgramFileError(f"{path} is not a saved program. `passlens build MODEL -o FILE{SUFFIX}` writes one.")
-        return OpenFile(path, _MOST_COPIED_BYTES)
+        return OpenFile(path, _MAX_COPIED_BYTES)
     except OSError as error:
         raise ProgramFileError(f"Cannot open {path}: {error.strerror}. Check the path.") from None

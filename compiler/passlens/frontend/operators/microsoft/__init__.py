@@ -1,4 +1,7 @@
-"""The operators that ONNX Runtime's optimiser, quantisers and model builder write. Its CPU kernels define them."""
+"""Imports the com.microsoft operators, which ONNX Runtime's optimiser, quantisation tools and model builder write.
+
+ONNX Runtime's CPU kernels define what these operators do.
+"""
 
 from collections.abc import Callable
 
@@ -13,5 +16,8 @@ def microsoft(*names: str) -> Callable[[AnImporter], AnImporter]:
 
 
 def is_defined_by_onnx_runtime(node: onnx.NodeProto) -> bool:
-    """Tells whether ONNX Runtime's kernel is all the specification that a node has. Only that can call it invalid."""
+    """Returns whether ONNX Runtime's kernel is the only specification of this node's operator.
+
+    Only ONNX Runtime can call such a node invalid, so the importer reports it as unsupported instead.
+    """
     return bool(node.domain == "com.microsoft" or node.op_type == "SimplifiedLayerNormalization")

@@ -1,4 +1,4 @@
-"""Attention and MultiHeadAttention, spelled as the product, softmax and product that become one kernel."""
+"""Imports Attention and MultiHeadAttention as matmul, softmax and matmul, which a later pass fuses into one kernel."""
 
 from __future__ import annotations
 
@@ -21,7 +21,11 @@ def attention(call: Call) -> list[Node]:
 def attend_to_projections(
     call: Call, projected: Node, mask: Node | None, past: Node | None, bias: Node | None
 ) -> list[Node]:
-    """Queries, keys and values lie side by side in `projected`, and past keys and values one after the other."""
+    """Computes attention from a packed QKV projection, and returns the result and any updated KV cache.
+
+    Queries, keys and values lie side by side in `projected`. The KV cache `past` stacks keys and values on its first
+    axis.
+    """
     call.refuse_attributes(do_rotary=0, past_present_share_buffer=0)
     widths = call.attribute("qkv_hidden_sizes", (projected.shape[-1] // 3,) * 3)
     query, key, value = (
@@ -47,7 +51,7 @@ def multi_head_attention(call: Call) -> list[Node]:
 
 
 def _separate_heads(call: Call) -> list[Node]:
-    """Query, key and value with their biases, from any of the four ways in which they can be given."""
+    """Returns query, key and value, split into heads and with their biases, from any of the four input layouts."""
     count = call.attribute("num_heads")
     if call[0].rank == 5:
         parts = _unpacked(call[0])
@@ -59,12 +63,12 @@ def _separate_heads(call: Call) -> list[Node]:
         return parts
     biases = heads.split_columns(bias, tuple(count * x.shape[3] for x in parts))
     shifted = [biased(x, reshape(row, (count, 1, x.shape[3]))) for x, row in zip(parts, biases, strict=True)]
-    from_cache = call[0].rank == 3 and call[1].rank == 4  # such keys and values have had their bias
+    from_cache = call[0].rank == 3 and call[1].rank == 4  # cached keys and values already include their bias
     return [shifted[0], *parts[1:]] if from_cache else shifted
 
 
 def _unpacked(x: Node) -> list[Node]:
-    """The parts of [batch, sequence, heads, parts, head size]."""
+    """Splits a packed [batch, sequence, heads, parts, head size] into its parts, such as Q, K and V."""
     x = build.transpose(x, (3, 0, 2, 1, 4))
     return [reshape(build.slice_axis(x, 0, part, 1), x.shape[1:]) for part in range(x.shape[0])]
 
@@ -80,7 +84,10 @@ def _scores(call: Call, query: Node, key: Node, mask: Node | None, bias: Node | 
 
 
 def _causal(scores: Node, past_length: int) -> Node:
-    """ONNX Runtime hides nothing from the last query, even where there are more new keys than queries."""
+    """Applies the causal mask.
+
+    ONNX Runtime masks no key for the last query, even if there are more new keys than queries.
+    """
     queries, keys = scores.shape[-2:]
     if keys <= past_length + queries:
         return heads.causal(scores, past_length)
@@ -89,7 +96,10 @@ def _causal(scores: Node, past_length: int) -> Node:
 
 
 def _visible(mask: Node, scores: Node) -> Node:
-    """Which keys are no padding. The mask has a flag for each key, or each row's end and then perhaps its start."""
+    """Returns which keys are not padding.
+
+    The mask holds either a flag for each key, or each row's end position, optionally followed by each row's start.
+    """
     batch = scores.shape[0]
     if mask.rank > 3:
         raise Refusal("its mask has four axes. Export the model with a mask of up to three, or with attention_bias")

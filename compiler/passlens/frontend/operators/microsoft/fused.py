@@ -1,4 +1,7 @@
-"""Activations, and products and convolutions with one attached. Each is spelled out, and fused again by the passes."""
+"""Imports the forms of GELU, and matmuls and convolutions with a fused activation.
+
+Each is decomposed into primitives, which the passes fuse again.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from passlens.ir.build import add, apply, mul
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, require
 
-# The activations that may be attached, each with its parameters' names in the order in which they are given.
+# The activations that may be fused, each with the names of its parameters in order.
 _ACTIVATIONS = {
     "Clip": ("min", "max"),
     "Elu": ("alpha",),
@@ -47,15 +50,15 @@ def quick_gelu(call: Call) -> Node:
 @microsoft("FusedMatMul", "TransposeMatMul")
 def fused_matmul(call: Call) -> Node:
     if call.attribute("transA", 0) and call[0].rank > 1 and call[1].rank == 1:
-        raise Refusal("ONNX Runtime does not transpose A as it is told to where B is a vector. Export B as a matrix")
-    factors = []
+        raise Refusal("ONNX Runtime ignores transA when B is a vector. Export B as a matrix")
+    operands = []
     for x, side in zip(call.operands, "AB", strict=True):
         if call.attribute(f"transBatch{side}", 0):
             require(x.rank > 2, f"transBatch{side} needs a batch of matrices", x.type)
             x = build.move_axis(x, 0, -2)
-        factors.append(build.swap_last(x) if call.attribute(f"trans{side}", 0) and x.rank > 1 else x)
-    product, alpha = build.matmul(factors[0], factors[1]), call.attribute("alpha", 1.0)
-    return product if alpha == 1 else mul(product, alpha)
+        operands.append(build.swap_last(x) if call.attribute(f"trans{side}", 0) and x.rank > 1 else x)
+    result, alpha = build.matmul(operands[0], operands[1]), call.attribute("alpha", 1.0)
+    return result if alpha == 1 else mul(result, alpha)
 
 
 def _parameter_names(call: Call) -> Sequence[str]:

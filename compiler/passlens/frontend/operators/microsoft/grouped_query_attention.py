@@ -1,7 +1,7 @@
-"""GroupQueryAttention: causal attention in which several heads share their keys, with a cache of past tokens.
+"""Imports GroupQueryAttention: causal grouped-query attention (GQA) with a KV cache and optional RoPE.
 
-Each row of the batch has a length of its own, which is data. Its new tokens go into the cache right after its old ones.
-A layer that borrows another layer's cache has keys and values of no tokens, and finds the new ones in that cache.
+Each row of the batch has its own length, which is input data. A row's new tokens go into the KV cache right after its
+old ones. A layer that shares another layer's KV cache gets empty keys and values, and finds the new ones in that cache.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def group_query_attention(call: Call) -> list[Node]:
     total = int(call.static(6).item())
     fits = total >= new and key.shape[2] in (new, 0)
     require(fits, f"the new tokens do not fit a total length of {total}", query.type, key.type)
-    borrows_cache = key.shape[2] < new
+    shares_cache = key.shape[2] < new
     lengths = add(reshape(cast(call[5], DType.I64), (batch, 1, 1, 1)), 1)
     # A first prompt starts at 0 in every row, and a shorter row is padded at its end.
     is_prompt = total == new
@@ -35,15 +35,15 @@ def group_query_attention(call: Call) -> list[Node]:
     if call.attribute("do_rotary", 0):
         positions, interleaved = _positions(call, first, new, is_prompt), call.attribute("rotary_interleaved", 0)
         query = rope.rotate(query, positions, (call[7], call[8]), interleaved)
-        key = key if borrows_cache else rope.rotate(key, positions, (call[7], call[8]), interleaved)
+        key = key if shares_cache else rope.rotate(key, positions, (call[7], call[8]), interleaved)
     size = max(total, call[3].shape[2]) if call.optional(3) else total
-    if borrows_cache:
+    if shares_cache:
         present = [where(apply(Fn.LT, build.iota((size, 1), 0), lengths), _padded(call[x], size), 0) for x in (3, 4)]
     elif is_prompt:
         present = [_padded(x, size) for x in (key, value)]
     else:
         present = [_appended(past, x, first, size) for past, x in ((call[3], key), (call[4], value))]
-    if borrows_cache or not is_prompt:
+    if shares_cache or not is_prompt:
         key, value = (build.slice_axis(x, 2, 0, total) for x in present)
     return [_attend(call, query, key, value, first, lengths), *present]
 
@@ -63,6 +63,7 @@ def _separate_heads(call: Call) -> list[Node]:
 
 
 def _positions(call: Call, first: Node, new: int, is_prompt: bool) -> Node:
+    """Returns the position of each new token, for RoPE."""
     if (given := call.optional(9)) is None:
         return rope.counted_from(first, new)
     if is_prompt:
@@ -71,16 +72,16 @@ def _positions(call: Call, first: Node, new: int, is_prompt: bool) -> Node:
 
 
 def _appended(past: Node, new: Node, first: Node, size: int) -> Node:
-    """A cache of `size` tokens: the past ones before `first`, then the new ones, then zeros."""
+    """Returns a KV cache of `size` tokens: the old ones before `first`, then the new ones, then zeros."""
     shape = (*new.shape[:2], size, new.shape[3])
     offset = sub(build.iota((size, 1), 0), first)
-    fresh = Node(views.Take(2), [new, build.broadcast(offset, shape)]) if new.shape[2] > 1 else new
+    appended = Node(views.Take(2), [new, build.broadcast(offset, shape)]) if new.shape[2] > 1 else new
     old = _padded(past, size)
-    return where(apply(Fn.LT, offset, 0), old, where(apply(Fn.LT, offset, new.shape[2]), fresh, 0))
+    return where(apply(Fn.LT, offset, 0), old, where(apply(Fn.LT, offset, new.shape[2]), appended, 0))
 
 
-def _shared(x: Node, count: int) -> Node:
-    """Each head of keys or values, once for each head of queries in its group."""
+def _repeat_kv(x: Node, count: int) -> Node:
+    """Repeats each key or value head once for each query head in its group."""
     batch, groups, *rest = x.shape
     repeated = build.broadcast(reshape(x, (batch, groups, 1, *rest)), (batch, groups, count // groups, *rest))
     return reshape(repeated, (batch, count, *rest))
@@ -91,9 +92,9 @@ def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, length
     sink = call.optional(11)
     if sink is None and call.attribute("smooth_softmax", 0) == 1:
         sink = build.full((count,), 0, query.dtype)
-    # A sink takes a share of each softmax and gives nothing back, as one more key with a value of zero does.
+    # An attention sink takes a share of each softmax and adds nothing to the result, like an extra key of value zero.
     extra = 1 if sink else 0
-    key, value = (_shared(build.pad(x, (0, 0, 0, 0), (0, 0, extra, 0)), count) for x in (key, value))
+    key, value = (_repeat_kv(build.pad(x, (0, 0, 0, 0), (0, 0, extra, 0)), count) for x in (key, value))
 
     scores = heads.scaled_scores(call, query, key)
     if (cap := call.attribute("softcap", 0.0)) > 0:
@@ -101,8 +102,8 @@ def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, length
     if bias := call.optional(10):
         scores = heads.with_bias(scores, build.pad(build.slice_axis(bias, 3, 0, total), (0, 0, 0, 0), (0, 0, 0, extra)))
     window = call.attribute("local_window_size", -1)
-    # Only a prompt has queries that are padding. ONNX Runtime's flash attention, which takes plain float32 nodes, moves
-    # their windows on into the padding. Its other kernel leaves them at the row's last token.
+    # Only a prompt has queries that are padding. ONNX Runtime's flash attention kernel, which runs plain float32 nodes,
+    # slides their windows on into the padding. Its other kernel stops those windows at the row's last token.
     is_flash = query.dtype is DType.F32 and not cap and not sink
     stops_at_padding = query.shape[2] == total and 0 < window < total and not is_flash
     scores = _masked(scores, first, lengths, window, stops_at_padding)
@@ -110,11 +111,11 @@ def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, length
         is_sink = apply(Fn.EQ, heads.key_numbers(scores), total)
         scores = where(is_sink, reshape(cast(sink, scores.dtype), (count, 1, 1)), scores)
     # The window of a query that is padding may hold nothing but padding.
-    return heads.weighted_values(scores, value, may_see_nothing=0 <= window < query.shape[2])
+    return heads.weighted_values(scores, value, may_be_all_masked=0 <= window < query.shape[2])
 
 
 def _masked(scores: Node, first: Node, lengths: Node, window: int, stops_at_padding: bool) -> Node:
-    """Each query sees the last `window` keys up to its own, or all of them, but none beyond its row's length."""
+    """Applies the causal mask, the sliding-window mask if `window` is not negative, and each row's length."""
     keys = heads.key_numbers(scores)
     if scores.shape[2] > 1:
         scores = heads.causal(scores, first)

@@ -1,4 +1,4 @@
-"""What the attention operators share. Their tensors are [batch, heads, sequence, head size] here."""
+"""Helpers that the attention operators share. Their tensors are [batch, heads, sequence, head size]."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from passlens.ir.types import DType
 
 
 def split_heads(x: Node, heads: int) -> Node:
-    """From [batch, sequence, heads * head size]."""
+    """Converts [batch, sequence, heads * head size] to [batch, heads, sequence, head size]."""
     require(x.rank == 3 and heads > 0 and x.shape[2] % heads == 0, f"it does not divide into {heads} heads", x.type)
     return build.transpose(reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), (0, 2, 1, 3))
 
@@ -29,7 +29,7 @@ def split_columns(x: Node, widths: tuple[int, ...]) -> list[Node]:
 
 
 def scaled_scores(call: Call, query: Node, key: Node) -> Node:
-    """[batch, heads, queries, keys] in float32, where the masks are applied."""
+    """Returns the scaled attention scores [batch, heads, queries, keys] in float32, ready for masking."""
     scale = call.attribute("scale", 0.0) or 1 / math.sqrt(query.shape[-1])
     return mul(build.cast(build.matmul(query, build.swap_last(key)), DType.F32), scale)
 
@@ -43,7 +43,7 @@ def key_numbers(scores: Node) -> Node:
 
 
 def causal(scores: Node, past: Node | int) -> Node:
-    """Hides from each query the keys after its own position, which is `past` plus its number."""
+    """Applies a causal mask: a query sees no key after its own position, which is `past` plus its index."""
     return build.where(apply(Fn.LE, key_numbers(scores), build.add(query_numbers(scores), past)), scores, -math.inf)
 
 
@@ -51,9 +51,12 @@ def with_bias(scores: Node, bias: Node | None) -> Node:
     return build.add(scores, build.broadcast(build.cast(bias, scores.dtype), scores.shape)) if bias else scores
 
 
-def weighted_values(scores: Node, value: Node, may_see_nothing: bool = False) -> Node:
-    """[batch, queries, heads * head size]. With `may_see_nothing`, a query whose keys are all hidden gives zeros."""
+def weighted_values(scores: Node, value: Node, may_be_all_masked: bool = False) -> Node:
+    """Returns softmax(scores) @ value as [batch, queries, heads * head size].
+
+    With `may_be_all_masked`, a query whose keys are all masked gives zeros instead of NaN.
+    """
     weights = Node(ops.Softmax((scores.rank - 1,)), [scores])
-    if may_see_nothing:
+    if may_be_all_masked:
         weights = build.where(apply(Fn.ISNAN, weights), 0, weights)
     return join_heads(build.matmul(build.cast(weights, value.dtype), value))

@@ -1,4 +1,4 @@
-"""Normalisations, with the sums and the embeddings before them."""
+"""Imports ONNX Runtime's normalisations, including those fused with a residual add or an embedding lookup."""
 
 from __future__ import annotations
 
@@ -49,8 +49,8 @@ def embed_layer_norm(call: Call) -> list[Node]:
     words, segments, mask, positions = call[0], call.optional(1), call.optional(7), call.optional(8)
     require(words.rank == 2, "the ids must be [batch, sequence]", words.type)
     batch, length = words.shape
-    places = build.take(call[3], positions, 0) if positions else build.slice_axis(call[3], 0, 0, length)
-    total = add(build.take(call[2], words, 0), places)
+    position_embeddings = build.take(call[3], positions, 0) if positions else build.slice_axis(call[3], 0, 0, length)
+    total = add(build.take(call[2], words, 0), position_embeddings)
     if segments:
         total = add(total, build.take(call[4], segments, 0))
     epsilon = call.attribute("epsilon", _BERT_EPSILON)

@@ -1,4 +1,4 @@
-"""Products with narrow weights, and the QLinear operators, which dequantise, compute and quantise again."""
+"""Imports matmuls with quantised weights, and the QLinear operators, which dequantise, compute and requantise."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from passlens.frontend.operators.microsoft import microsoft
 from passlens.frontend.operators.microsoft.attention import attend_to_projections
 from passlens.frontend.operators.microsoft.fused import biased
 from passlens.frontend.operators.microsoft.norms import embed_layer_norm
-from passlens.frontend.operators.quantised import by_row, dequantise_blocks, integer_matmul_of
+from passlens.frontend.operators.quantised import by_row, dequantise_blocks, exact_matmul
 from passlens.frontend.operators.windows import Geometry
 from passlens.ir import build, quantisation
 from passlens.ir.build import apply, cast, mul, reshape
@@ -29,7 +29,10 @@ def _packed_type(call: Call) -> DType:
 
 
 def _packed_zero_points(call: Call, packed: Node | None, dtype: DType, shape: tuple[int, ...]) -> Node:
-    """With none given, the middle of the range. They are few, so known ones are unpacked when compiling."""
+    """Unpacks the zero points, which default to the middle of the range.
+
+    They are few, so constant ones are unpacked at compile time.
+    """
     if packed is None:
         return build.full(shape, 2 ** (dtype.bits - 1), DType.U8)
     rows = reshape(packed, (*shape[:-1], -(-shape[-1] * dtype.bits // 8)))
@@ -39,7 +42,10 @@ def _packed_zero_points(call: Call, packed: Node | None, dtype: DType, shape: tu
 
 @microsoft("MatMulNBits")
 def matmul_n_bits(call: Call) -> Node:
-    """The activations are never narrowed: accuracy_level only allows that."""
+    """Imports MatMulNBits.
+
+    The activations keep their precision: accuracy_level allows less, but does not require it.
+    """
     call.refuse_attributes(weight_prepacked=0)
     call.refuse_inputs(g_idx=4)
     x, zero, dtype = call[0], call.optional(3), _packed_type(call)
@@ -47,22 +53,22 @@ def matmul_n_bits(call: Call) -> Node:
     if not call[1].type.size:
         return biased(build.full((*x.shape[:-1], columns), 0, x.dtype), call.optional(5))
     blocks = columns, -(-depth // block)
-    levels = quantisation.unpack(reshape(call[1], (columns, blocks[1] * block * dtype.bits // 8)), dtype)
+    values = quantisation.unpack(reshape(call[1], (columns, blocks[1] * block * dtype.bits // 8)), dtype)
     scale = reshape(call[2], blocks)
     zero = reshape(zero, blocks) if zero and zero.dtype.is_float else _packed_zero_points(call, zero, dtype, blocks)
-    weights = build.slice_axis(dequantise_blocks(levels, scale, zero, 1, block, x.dtype), 1, 0, depth)
+    weights = build.slice_axis(dequantise_blocks(values, scale, zero, 1, block, x.dtype), 1, 0, depth)
     return biased(build.matmul(x, build.swap_last(weights)), call.optional(5))
 
 
 @microsoft("GatherBlockQuantized")
 def gather_block_quantised(call: Call) -> Node:
-    levels, indices, scale, zero = call[0], call[1], call[2], call.optional(3)
-    if levels.dtype is DType.U8:
-        levels = quantisation.unpack(levels, _packed_type(call))
+    values, indices, scale, zero = call[0], call[1], call[2], call.optional(3)
+    if values.dtype is DType.U8:
+        values = quantisation.unpack(values, _packed_type(call))
         zero = _packed_zero_points(call, zero, _packed_type(call), scale.shape)
-    blocked = build.axis_of(call.attribute("quantize_axis", 1), levels.rank)
-    block = call.attribute("block_size", 128) or levels.shape[blocked]
-    table = dequantise_blocks(levels, scale, zero, blocked, block, scale.dtype)
+    blocked = build.axis_of(call.attribute("quantize_axis", 1), values.rank)
+    block = call.attribute("block_size", 128) or values.shape[blocked]
+    table = dequantise_blocks(values, scale, zero, blocked, block, scale.dtype)
     axis = build.axis_of(call.attribute("gather_axis", 0), table.rank)
     exists = apply(Fn.AND, apply(Fn.LE, -table.shape[axis], indices), apply(Fn.LT, indices, table.shape[axis]))
     exists = reshape(exists, (*indices.shape, *[1] * (table.rank - axis - 1)))
@@ -77,44 +83,47 @@ def _scaled_total(total: Node, first_scale: Node, second_scale: Node) -> Node:
 @microsoft("MatMulIntegerToFloat")
 def matmul_integer_to_float(call: Call) -> Node:
     if call[2].type.size > 1 and (call.optional(6) or call[2].rank == 1):
-        # ONNX Runtime multiplies the whole result by such scales, bias and all, and a vector of them goes by column.
+        # ONNX Runtime multiplies the whole result by such scales, bias and all, and applies a vector by column.
         raise Refusal("its first operand has several scales, as a vector or with a bias. Export it with one scale")
-    total = integer_matmul_of(call[0], call.optional(4), call[1], call.optional(5))
+    total = exact_matmul(call[0], call.optional(4), call[1], call.optional(5))
     return biased(_scaled_total(total, call[2], call[3]), call.optional(6))
 
 
 @microsoft("DynamicQuantizeMatMul")
 def dynamic_quantise_matmul(call: Call) -> Node:
-    levels, scale, zero = call.standard("DynamicQuantizeLinear", call[0])
-    total = integer_matmul_of(levels, zero, call[1], call.optional(3))
+    values, scale, zero = call.standard("DynamicQuantizeLinear", call[0])
+    total = exact_matmul(values, zero, call[1], call.optional(3))
     return biased(_scaled_total(total, scale, call[2]), call.optional(4))
 
 
 @microsoft("QAttention")
 def quantised_attention(call: Call) -> list[Node]:
-    total = integer_matmul_of(call[0], call.optional(6), call[1], call.optional(7))
+    total = exact_matmul(call[0], call.optional(6), call[1], call.optional(7))
     projected = biased(_scaled_total(total, call[3], call[4]), call[2])
     return attend_to_projections(call, projected, mask=call.optional(5), past=call.optional(8), bias=None)
 
 
 @microsoft("QEmbedLayerNormalization")
 def quantised_embed_layer_norm(call: Call) -> list[Node]:
-    """Its three tables, gamma and beta are followed by the mask, their five scales and their five zero points."""
+    """Imports QEmbedLayerNormalization by dequantising its three tables, gamma and beta.
 
-    def real(position: int) -> Node | None:
-        levels = call.optional(position)
-        return levels and quantisation.dequantise(
-            levels, reshape(call[position + 6], ()), reshape(call[position + 11], ())
+    Those five inputs are followed by the mask, their five scales and their five zero points.
+    """
+
+    def dequantised(position: int) -> Node | None:
+        values = call.optional(position)
+        return values and quantisation.dequantise(
+            values, reshape(call[position + 6], ()), reshape(call[position + 11], ())
         )
 
-    return embed_layer_norm(replace(call, inputs=[*call.inputs[:2], *map(real, range(2, 7)), call.optional(7)]))
+    return embed_layer_norm(replace(call, inputs=[*call.inputs[:2], *map(dequantised, range(2, 7)), call.optional(7)]))
 
 
 @microsoft("QGemm")
 def quantised_gemm(call: Call) -> Node:
     a = build.swap_last(call[0]) if call.attribute("transA", 0) else call[0]
     b = build.swap_last(call[3]) if call.attribute("transB", 0) else call[3]
-    total = biased(integer_matmul_of(a, call.optional(2), b, call.optional(5)), call.optional(6))
+    total = biased(exact_matmul(a, call.optional(2), b, call.optional(5)), call.optional(6))
     result = _scaled_total(total, mul(call[1], call.attribute("alpha", 1.0)), call[4])
     return _quantised(call, result, 7, call[0].dtype) if call.optional(7) else result
 
@@ -124,14 +133,14 @@ def as_standard(call: Call) -> list[Node]:
     return call.standard(call.node.op_type, *call.inputs)
 
 
-def _real(call: Call, position: int) -> Node:
-    """The input at `position`, dequantised by the scale and the zero point after it."""
+def _dequantised(call: Call, position: int) -> Node:
+    """Returns the input at `position`, dequantised with the scale and the zero point that follow it."""
     zero = call.optional(position + 2)
     return quantisation.dequantise(call[position], reshape(call[position + 1], ()), zero and reshape(zero, ()))
 
 
 def _quantised(call: Call, x: Node, position: int, dtype: DType) -> Node:
-    """By the scale at `position` and the zero point after it."""
+    """Quantises `x` with the scale at `position` and the zero point that follows it."""
     zero = call.optional(position + 1) or build.constant(0, dtype)
     return quantisation.quantise(x, reshape(call[position], ()), reshape(zero, ()))
 
@@ -142,20 +151,20 @@ def _plain_name(call: Call) -> str:
 
 @microsoft("QLinearAdd", "QLinearMul")
 def binary(call: Call) -> Node:
-    (result,) = call.standard(_plain_name(call), _real(call, 0), _real(call, 3))
+    (result,) = call.standard(_plain_name(call), _dequantised(call, 0), _dequantised(call, 3))
     return _quantised(call, result, 6, call[0].dtype)
 
 
 @microsoft("QLinearLeakyRelu", "QLinearSigmoid", "QLinearReduceMean", "QLinearGlobalAveragePool")
 def unary(call: Call) -> Node:
-    (result,) = call.standard(_plain_name(call), _channels_first(call, _real(call, 0)))
+    (result,) = call.standard(_plain_name(call), _channels_first(call, _dequantised(call, 0)))
     return _quantised(call, _as_given(call, result), 3, call[0].dtype)
 
 
 @microsoft("QLinearAveragePool")
 def average_pool(call: Call) -> Node:
-    """Unlike AveragePool, its count_include_pad also counts the padding that ceil_mode adds."""
-    x = _channels_first(call, _real(call, 0))
+    """Imports QLinearAveragePool. Unlike in AveragePool, count_include_pad also counts the padding of ceil_mode."""
+    x = _channels_first(call, _dequantised(call, 0))
     at = Geometry.read(replace(call, inputs=[x]), call.attribute("kernel_shape"))
     at = at.rounded_up(x.shape[2:]) if call.attribute("ceil_mode", 0) else at
     (result,) = call.standard("AveragePool", x, pads=at.before + at.after, auto_pad="NOTSET", ceil_mode=0)
@@ -164,7 +173,7 @@ def average_pool(call: Call) -> Node:
 
 @microsoft("QLinearSoftmax")
 def softmax(call: Call) -> Node:
-    x = _real(call, 0)
+    x = _dequantised(call, 0)
     if call.attribute("opset") >= 13:
         (result,) = call.standard("Softmax", x)
     else:
@@ -175,13 +184,13 @@ def softmax(call: Call) -> Node:
 
 @microsoft("QLinearWhere")
 def where(call: Call) -> Node:
-    return _quantised(call, build.where(call[0], _real(call, 1), _real(call, 4)), 7, call[1].dtype)
+    return _quantised(call, build.where(call[0], _dequantised(call, 1), _dequantised(call, 4)), 7, call[1].dtype)
 
 
 @microsoft("QLinearConcat")
 def concat(call: Call) -> Node:
     require(len(call.inputs) % 3 == 2, "each part needs a scale and a zero point")
-    parts = [_real(call, position) for position in range(2, len(call.inputs), 3)]
+    parts = [_dequantised(call, position) for position in range(2, len(call.inputs), 3)]
     return _quantised(call, build.concat(parts, call.attribute("axis")), 0, call[2].dtype)
 
 
