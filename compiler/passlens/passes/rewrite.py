@@ -19,16 +19,18 @@ _Apply = Callable[[Node, OpT, "Rewriter"], Node | None]
 class Rule(Struct, frozen=True):
     """A local rewrite, which is tried on each node whose op is an instance of `matches`.
 
-    `apply` returns a node that computes the same value, or None. Users see its function's name in a pass's details.
+    `apply` returns a node that computes the same value, or None. `name` is the key under which a profile counts
+    the rule's rewrites, so it must not change.
     """
 
     matches: type[Op]
+    name: str
     apply: _Apply[Any]
 
 
-def rule(matches: type[OpT]) -> Callable[[_Apply[OpT]], Rule]:
+def rule(matches: type[OpT], name: str) -> Callable[[_Apply[OpT]], Rule]:
     """Returns a decorator that makes a function into a rule for one class of op."""
-    return lambda apply: Rule(matches, apply)
+    return lambda apply: Rule(matches, name, apply)
 
 
 class Rewriter:
@@ -73,8 +75,8 @@ class Rewriter:
         for candidate in self._rules_for(type(node.op)):
             if better := candidate.apply(node, node.op, self):
                 if (better.dtype, better.shape) != (node.dtype, node.shape):
-                    raise ShapeError(f"{candidate.apply.__name__} turned {node} into {better}")
-                self.context.rewrites[candidate.apply.__name__] += 1
+                    raise ShapeError(f"{candidate.name} turned {node} into {better}")
+                self.context.rewrites[candidate.name] += 1
                 return self._settle(better, origin)
         return self._builder.adopt(node, origin)
 

@@ -138,7 +138,7 @@ def test_variants_reach_the_findings_the_terminal_and_a_table():
     run = records.run(records.problem("a", {"x": 1.0}))
     run.variants = [
         Variant("fold_norms", is_added=True, kept=True, before_us=100.0, after_us=96.0),
-        Variant("merge_matmuls", is_added=False, before_us=96.0, after_us=99.0),
+        Variant("merge_products", is_added=False, before_us=96.0, after_us=99.0),
     ]
     report = run_report(run, [run])
     sentence = "Max mode tried 2 variants of the whole model: compiled with fold_norms, it is 4.0% faster."

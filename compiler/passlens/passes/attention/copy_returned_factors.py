@@ -33,7 +33,7 @@ def copy_returned_factors(graph: Graph, context: Context) -> Graph:
         if not wanted or not isinstance(node.op, ops.Fused):
             new.replace(node, node.with_inputs(inputs))
             continue
-        context.rewrites["store_low_precision_copy"] += len(wanted)
+        context.rewrites["store_twice"] += len(wanted)
         results = [*graph.users[node], *wanted]
         outputs = {f"out{number}": _computed(result) for number, result in enumerate(results)}
         body = replace(node.op.body, outputs=outputs)

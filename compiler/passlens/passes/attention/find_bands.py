@@ -28,7 +28,7 @@ def find_bands(graph: Graph, context: Context) -> Graph:
         return graph
     masks = _Masks()
 
-    @rule(ops.Softmax)
+    @rule(ops.Softmax, "band_mask")
     def detect_causal_or_window_mask(node: Node, op: ops.Softmax, rewriter: Rewriter) -> Node | None:
         if node.rank < 2 or op.axes != (node.rank - 1,) or node.shape[-2] < MIN_QUERIES:
             return None

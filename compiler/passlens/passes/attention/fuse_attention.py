@@ -37,13 +37,13 @@ def fuse_attention(graph: Graph, context: Context) -> Graph:
                     if cache := _kv_cache_chain(graph, operand):
                         groups[-1].members.update(cache)
                         groups[-1].outputs.append(cache[-1])
-                        context.rewrites["append_to_kv_cache"] += 1
+                        context.rewrites["join_past_and_present"] += 1
             taken |= groups[-1].members
             context.rewrites["attention_kernel"] += 1
     return outline(graph, groups)
 
 
-@rule(ops.Dot)
+@rule(ops.Dot, "zero_rows_afterwards")
 def zero_masked_rows_after_matmul(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     """Moves the zeroing of fully masked queries, which ONNX's Attention does, after the second matmul."""
     weights, values = node.inputs

@@ -20,7 +20,7 @@ def fold_batch_norm(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, scale_filters, merge_biases, evaluate_constant)
 
 
-@rule(ops.Pointwise)
+@rule(ops.Pointwise, "scale_filters")
 def scale_filters(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Folds a per-channel scale into the filters and the bias."""
     for x, scale in either_order(node) if op.fn is Fn.MUL else ():
@@ -36,7 +36,7 @@ def scale_filters(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | N
     return None
 
 
-@rule(ops.Pointwise)
+@rule(ops.Pointwise, "merge_biases")
 def merge_biases(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Folds a per-channel shift into the bias."""
     for x, shift in either_order(node) if op.fn is Fn.ADD else ():

@@ -27,7 +27,7 @@ def fold_upsampling(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, convolve_before_upsampling)
 
 
-@rule(ops.Conv)
+@rule(ops.Conv, "convolve_phases")
 def convolve_before_upsampling(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     x, w = node.inputs
     weights, rank = ops.value_of(w), len(op.strides)

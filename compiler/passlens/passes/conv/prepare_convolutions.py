@@ -33,7 +33,7 @@ def prepare_convolutions(graph: Graph, context: Context) -> Graph:
     )
 
 
-@rule(ops.Conv)
+@rule(ops.Conv, "depthwise_as_reduction")
 def depthwise_as_reduction(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     """Turns a depthwise convolution into a sum over windows, since it has no matrix to multiply."""
     x, w = node.inputs
@@ -43,7 +43,7 @@ def depthwise_as_reduction(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node
     return build.conv_as_reduction(x, build.constant(dequantised_value(w)) if is_quantised_weight(w) else w, op)
 
 
-@rule(ops.Conv)
+@rule(ops.Conv, "stage_image")
 def pad_input_image(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     """Copies and pads a model input, so that it can be channels-last and low-precision like other images."""
     x, w = node.inputs
@@ -57,7 +57,7 @@ def pad_input_image(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None
     return Node(replace(op, before=unpadded, after=unpadded), [build.apply(Fn.COPY, padded), w])
 
 
-@rule(ops.Conv)
+@rule(ops.Conv, "merge_groups")
 def merge_small_groups(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     """Merges small groups into one with block-diagonal filters. A tile would be mostly padding anyway."""
     x, w = node.inputs
@@ -74,7 +74,7 @@ def merge_small_groups(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | N
     return Node(ops.sparse(replace(op, groups=op.groups // merged)), [x, merged_filters])
 
 
-@rule(ops.Conv)
+@rule(ops.Conv, "widen_pixels")
 def pair_output_pixels(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     """Computes two neighbouring output pixels as one pixel with twice the filters.
 

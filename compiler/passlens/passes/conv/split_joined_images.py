@@ -17,7 +17,7 @@ def split_joined_images(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, convolve_each_part)
 
 
-@rule(ops.Conv)
+@rule(ops.Conv, "convolve_each_part")
 def convolve_each_part(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     """Splits a convolution of exactly two parts. Each further part would store and load the sums again."""
     x, w = node.inputs

@@ -23,5 +23,5 @@ def fuse_epilogues(graph: Graph, context: Context) -> Graph:
             groups.append(grow(graph, ops.Anchor.MATMUL, roots, domain.position, domain, taken))
             groups[-1].members.add(node)
             taken |= groups[-1].members
-            context.rewrites["matmul_kernel" if isinstance(node.op, ops.Dot) else "conv_kernel"] += 1
+            context.rewrites[f"{node.op.name}_kernel"] += 1
     return outline(graph, groups)

@@ -26,7 +26,7 @@ def fuse_reduce(graph: Graph, context: Context) -> Graph:
     return outline(graph, groups)
 
 
-@rule(SplitSum)
+@rule(SplitSum, "unsplit_leftover")
 def undo_unfused_split_sum(node: Node, op: SplitSum, rewriter: Rewriter) -> Node | None:
     """Turns a split sum back into a plain sum, if the matmul epilogue that it was meant for did not take it."""
     return None if type(node.inputs[0].op) is ops.Reduce else Node(ops.Reduce(op.reduce_op, op.axes), node.inputs)

@@ -53,7 +53,7 @@ def split_reduce(graph: Graph, context: Context) -> Graph:
         source = new.copy(node)
         # Each sum comes straight after its source, through its own views, so that it can join the source's kernel.
         for sums in found[node]:
-            context.rewrites["split_mean_and_variance" if sums.squares else "split_sum"] += 1
+            context.rewrites["mean_and_variance" if sums.squares else "sum"] += 1
             x = source
             for view in reversed(_chain(sums.total)[:-1]):
                 x = Node(view.op, [x], view.origin)

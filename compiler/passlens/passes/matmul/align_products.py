@@ -20,7 +20,7 @@ def align_products(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, pad_k, evaluate_constant) if context.traits.has_tensor_cores else graph
 
 
-@rule(ops.Dot)
+@rule(ops.Dot, "pad_sum")
 def pad_k(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     x, w = node.inputs
     extra = -x.shape[-1] % (_VECTOR_OF_BYTES if op.operands.are_8_bit else _VECTOR)

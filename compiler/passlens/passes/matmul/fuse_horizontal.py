@@ -49,7 +49,7 @@ def fuse_horizontal(graph: Graph, context: Context) -> Graph:
     new = Rebuilder(graph)
     for node in new.walk(groups):
         group, weights = groups[node]
-        context.rewrites["merge_matmuls"] += 1
+        context.rewrites["merge_products"] += 1
         origin = joined_origin(part for member in group for part in (member.matmul, member.result))
         merged, start = new.adopt(_merged_matmul(new.replaced[node.inputs[0]], weights, group), origin), 0
         for member in group:

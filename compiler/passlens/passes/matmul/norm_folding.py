@@ -192,7 +192,7 @@ class _Folding:
                 new.replace(node, node.with_inputs(inputs))
             # The sums come straight after x, so that they can join the kernel that computes x.
             if fold := starting_at.get(node):
-                self._context.rewrites["fold_layer_norm" if fold.norm.is_centred else "fold_rms_norm"] += 1
+                self._context.rewrites["layer_norm" if fold.norm.is_centred else "rms_norm"] += 1
                 rows = _RowSums(fold.norm, new.replaced[node], headroom)
                 for stored in rows.stored():
                     new.adopt(stored, joined_origin(fold.norm.members))

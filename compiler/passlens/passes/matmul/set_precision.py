@@ -28,8 +28,8 @@ def set_precision(graph: Graph, context: Context) -> Graph:
         if (op := matmuls[node]).operands is not Operands.F32:
             continue
         if node in in_float32:
-            context.rewrites["keep_positions_in_float32"] += 1
+            context.rewrites["keep_positions_wide"] += 1
         else:
-            context.rewrites["round_operands"] += 1
+            context.rewrites["round_factors"] += 1
             new.replace(node, Node(replace(op, operands=operands), new.operands(node), node.origin))
     return new.graph()

@@ -25,7 +25,7 @@ def split_chunks(graph: Graph, context: Context) -> Graph:
     # A rewrite gives later nodes new operands, so a chunk is recognised by op, type and origin. Names may repeat.
     wanted = {(chunk.op, chunk.type, chunk.origin) for chunk in cut}
 
-    @rule(views.Slice)
+    @rule(views.Slice, "chunk_of_weights")
     def split_matmul_by_chunk(node: Node, op: views.Slice, rewriter: Rewriter) -> Node | None:
         return _columns(node.inputs[0], op) if (op, node.type, node.origin) in wanted else None
 

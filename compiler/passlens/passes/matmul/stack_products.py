@@ -42,7 +42,7 @@ def stack_products(graph: Graph, context: Context) -> Graph:
     new = Rebuilder(graph)
     for node in new.walk(stacks):
         chains = stacks[node]
-        context.rewrites["batch_matmuls"] += 1
+        context.rewrites["stack_products"] += 1
         origin = joined_origin(each for chain in chains for each in chain)
         stack, start = new.adopt(_stacked(new.replaced[node.inputs[0]], chains), origin), 0
         for chain in chains:

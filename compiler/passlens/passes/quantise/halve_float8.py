@@ -37,7 +37,7 @@ def halve_float8(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, evaluate_constant, quantise_to_fnuz, keep_fnuz_through_view, dequantise_from_fnuz)
 
 
-@rule(Quantise)
+@rule(Quantise, "quantise_halves")
 def quantise_to_fnuz(node: Node, op: Quantise, rewriter: Rewriter) -> Node | None:
     x, scale, zero = node.inputs
     step = build.uniform_value(scale)
@@ -48,13 +48,13 @@ def quantise_to_fnuz(node: Node, op: Quantise, rewriter: Rewriter) -> Node | Non
     return Node(Doubled(), [Node(Quantise(_FNUZ), operands)])
 
 
-@rule(views.View)
+@rule(views.View, "double_after_view")
 def keep_fnuz_through_view(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
     (doubled,) = node.inputs
     return doubled.with_inputs([node.with_inputs(doubled.inputs)]) if isinstance(doubled.op, Doubled) else None
 
 
-@rule(Dequantise)
+@rule(Dequantise, "dequantise_halves")
 def dequantise_from_fnuz(node: Node, op: Dequantise, rewriter: Rewriter) -> Node | None:
     quantised, scale, zero = node.inputs
     if quantised.dtype is not _FN or (zeros := ops.value_of(zero)) is None or compact(zeros).any():

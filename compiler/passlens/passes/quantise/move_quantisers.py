@@ -46,7 +46,7 @@ def move_quantisers(graph: Graph, context: Context) -> Graph:
     )
 
 
-@rule(Quantise)
+@rule(Quantise, "quantise_as_signed")
 def quantise_as_signed(node: Node, op: Quantise, rewriter: Rewriter) -> Node | None:
     """Turns a Q to uint8 into a Q to int8 and a sign flip."""
     if op.to is not DType.U8:
@@ -55,20 +55,20 @@ def quantise_as_signed(node: Node, op: Quantise, rewriter: Rewriter) -> Node | N
     return Node(FlipSign(), [Node(Quantise(DType.I8), [x, scale, quantisation.signed(zero)])])
 
 
-@rule(views.View)
+@rule(views.View, "flip_after_view")
 def flip_sign_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
     """Moves a sign flip down through a view, towards the DQ that cancels it."""
     (flipped,) = node.inputs
     return flipped.with_inputs([node.with_inputs(flipped.inputs)]) if isinstance(flipped.op, FlipSign) else None
 
 
-@rule(FlipSign)
+@rule(FlipSign, "flip_twice")
 def cancel_sign_flips(node: Node, op: FlipSign, rewriter: Rewriter) -> Node | None:
     (inner,) = node.inputs
     return inner.inputs[0] if isinstance(inner.op, FlipSign) else None
 
 
-@rule(Dequantise)
+@rule(Dequantise, "dequantise_as_signed")
 def dequantise_as_signed(node: Node, op: Dequantise, rewriter: Rewriter) -> Node | None:
     """Folds a sign flip into the zero point of the DQ that reads it."""
     quantised, scale, zero = node.inputs
@@ -77,7 +77,7 @@ def dequantise_as_signed(node: Node, op: Dequantise, rewriter: Rewriter) -> Node
     return node.with_inputs([quantised.inputs[0], scale, quantisation.signed(zero)])
 
 
-@rule(views.View)
+@rule(views.View, "dequantise_after_view")
 def dequantise_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
     """Moves a per-tensor DQ down through a view."""
     (dq,) = node.inputs
@@ -86,7 +86,7 @@ def dequantise_after_view(node: Node, op: views.View, rewriter: Rewriter) -> Nod
     return applied_to(dq, node.with_inputs(dq.inputs[:1]))
 
 
-@rule(ops.Reduce)
+@rule(ops.Reduce, "dequantise_after_pooling")
 def dequantise_after_pooling(node: Node, op: ops.Reduce, rewriter: Rewriter) -> Node | None:
     """Moves a DQ down through max pooling. With a positive scale, quantising keeps the order."""
     (windows,) = node.inputs
@@ -103,7 +103,7 @@ def dequantise_after_pooling(node: Node, op: ops.Reduce, rewriter: Rewriter) -> 
     return applied_to(dq, node.with_inputs([windows.with_inputs([quantised])]))
 
 
-@rule(Quantise)
+@rule(Quantise, "quantise_before_view")
 def quantise_before_view(node: Node, op: Quantise, rewriter: Rewriter) -> Node | None:
     """Moves a per-tensor Q up through a view.
 
@@ -122,7 +122,7 @@ def quantise_before_view(node: Node, op: Quantise, rewriter: Rewriter) -> Node |
     return None
 
 
-@rule(ops.Pointwise)
+@rule(ops.Pointwise, "level_is_a_number")
 def fold_isnan_of_dq(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Folds isnan(DQ(q)) to false, where q holds integers and the scale is finite."""
     dq = node.inputs[0]

@@ -59,7 +59,7 @@ def multiply_levels(graph: Graph, context: Context) -> Graph:
     )
 
 
-@rule(ops.Dot)
+@rule(ops.Dot, "narrow_product")
 def quantised_matmul(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     a, b = map(_operand, node.inputs)
     if not a or not b or a.varies_along(-1) or b.varies_along(-2):
@@ -74,7 +74,7 @@ def quantised_matmul(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None
     return _in_half_precision(node, op, a, b, scale)
 
 
-@rule(ops.Conv)
+@rule(ops.Conv, "narrow_convolution")
 def quantised_convolution(node: Node, op: ops.Conv, rewriter: Rewriter) -> Node | None:
     x, w = map(_operand, node.inputs)
     if not x or not w or not w.is_constant or x.varies_along(*range(node.rank)) or w.varies_along(*range(1, node.rank)):

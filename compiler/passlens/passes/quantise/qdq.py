@@ -8,7 +8,7 @@ from passlens.ir.ops import Fn
 from passlens.passes.rewrite import Rewriter, rule
 
 
-@rule(ops.Pointwise)
+@rule(ops.Pointwise, "times_zero")
 def fold_multiply_by_zero(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Folds an integer multiplication by 0, which an integer matmul has where a zero point is 0."""
     if op.fn is Fn.MUL and not node.dtype.is_float and any(build.uniform_value(x) == 0 for x in node.inputs):

@@ -30,7 +30,7 @@ def shorten_quantisers(graph: Graph, context: Context) -> Graph:
         return graph
     new = Rebuilder(graph)
     for node in new.walk(kernels):
-        context.rewrites["simplify_qdq_in_kernel"] += 1
+        context.rewrites["quantised_kernel"] += 1
         body = _Body(node, kernels[node].body, context)
         op = replace(kernels[node], body=body.graph)
         new.replace(node, Node(op, [*new.operands(node), *body.more_operands], node.origin))

@@ -42,10 +42,10 @@ def tabulate_levels(graph: Graph, context: Context) -> Graph:
             if not (isinstance(node.op, Quantise) and node.dtype is DType.I8):
                 functions[node] = function
             elif (function.table == _INT8_VALUES).all():
-                context.rewrites["drop_dq_q_round_trip"] += 1
+                context.rewrites["drop_round_trip"] += 1
                 node = _also_named(function.argument, node)
             elif function.is_costly:
-                context.rewrites["use_lookup_table"] += 1
+                context.rewrites["look_up_levels"] += 1
                 node = _looked_up(function)
                 functions[node] = function
             else:

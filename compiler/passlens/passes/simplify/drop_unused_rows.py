@@ -82,7 +82,7 @@ def drop_unused_rows(graph: Graph, context: Context) -> Graph:
                     inputs[place] = rows.cut_from(inputs[place])
             new.replace(node, _with_fewer_rows(node, rows, inputs), node.origin or ())
             if isinstance(node.op, ops.Dot):
-                context.rewrites["drop_matmul_rows"] += 1
+                context.rewrites["shorten_product"] += 1
         elif isinstance(node.op, views.Slice) and node.inputs[0] in sliced:
             new.replace(node, new.replaced[node.inputs[0]])
     return new.graph().without_dead_nodes()

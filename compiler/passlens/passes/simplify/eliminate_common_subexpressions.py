@@ -18,7 +18,7 @@ _COMPARED_BYTES = 1 << 16
 def eliminate_common_subexpressions(graph: Graph, context: Context) -> Graph:
     first: dict[Hashable, Node] = {}
 
-    @rule(Op)
+    @rule(Op, "reuse_equal_node")
     def reuse_equal_node(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
         known = first.setdefault(_identity(node), node)
         return None if known is node else known

@@ -25,7 +25,7 @@ def expand_scatters(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, scatter_by_comparing, scatter_by_sorting)
 
 
-@rule(Scatter)
+@rule(Scatter, "scatter_of_few")
 def scatter_by_comparing(node: Node, op: Scatter, rewriter: Rewriter) -> Node | None:
     """Rewrites a scatter with few updates so that each element compares its index with all of them."""
     data, indices, updates = node.inputs
@@ -36,7 +36,7 @@ def scatter_by_comparing(node: Node, op: Scatter, rewriter: Rewriter) -> Node | 
     return scatter_as_gather(data, where(hit, build.iota((1, 1, count, 1), 2), -1), updates, op.reduce_op)
 
 
-@rule(Scatter)
+@rule(Scatter, "scatter_by_sorting")
 def scatter_by_sorting(node: Node, op: Scatter, rewriter: Rewriter) -> Node:
     """Rewrites a scatter as a sort of its indices, a binary search and gathers."""
     data, indices, updates = node.inputs

@@ -26,7 +26,7 @@ def fold_constants(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, drop_empty_tensor, evaluate_constant, repeats_to_broadcast)
 
 
-@rule(Op)
+@rule(Op, "evaluate_constant")
 def evaluate_constant(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
     if not node.inputs or not all(map(_is_known, node.inputs)) or _stays_quantised(node):
         return None
@@ -69,7 +69,7 @@ def _elements_touched(node: Node, values: list[Array]) -> int:
     return node.type.size if isinstance(node.op, views.Take) else max(node.type.size, *(v.size for v in values))
 
 
-@rule(Op)
+@rule(Op, "drop_empty")
 def drop_empty_tensor(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
     """Replaces a node that has an empty operand or result, so that no kernel handles an empty tensor."""
     if not node.inputs or (0 not in node.shape and all(0 not in operand.shape for operand in node.inputs)):
@@ -84,7 +84,7 @@ def drop_empty_tensor(node: Node, op: Op, rewriter: Rewriter) -> Node | None:
     return build.full(node.shape, 0, node.dtype)
 
 
-@rule(ops.Constant)
+@rule(ops.Constant, "find_repeats")
 def repeats_to_broadcast(node: Node, op: ops.Constant, rewriter: Rewriter) -> Node | None:
     """Turns a mask or index table whose rows are all equal into a broadcast, which simplifies further."""
     if node.dtype.is_float:

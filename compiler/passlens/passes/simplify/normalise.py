@@ -15,7 +15,7 @@ def normalise(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, use_log_softmax, expand_small_power)
 
 
-@rule(ops.Pointwise)
+@rule(ops.Pointwise, "log_of_softmax")
 def use_log_softmax(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Turns log(softmax(x)) into log_softmax(x). A probability underflows long before its logarithm does."""
     if not ops.is_fn(node, Fn.LOG):
@@ -32,7 +32,7 @@ def use_log_softmax(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node |
     return result
 
 
-@rule(ops.Pointwise)
+@rule(ops.Pointwise, "small_power")
 def expand_small_power(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Turns pow(x, n) into multiplications or a square root, which are more accurate than exp(n log x)."""
     if not ops.is_fn(node, Fn.POW):

@@ -35,7 +35,7 @@ def simplify_algebra(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, *rules, merge_views)  # some of the rules leave one view on another
 
 
-@rule(ops.Pointwise)
+@rule(ops.Pointwise, "neutral_element")
 def drop_identity_op(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Turns x + 0, x * 1 and the like into x."""
     neutral = 1 if op.fn is Fn.AND and node.dtype is DType.BOOL else _NEUTRAL.get(op.fn)
@@ -45,7 +45,7 @@ def drop_identity_op(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node 
     return next((x for x, other in pairs if build.uniform_value(other) == neutral), None)
 
 
-@rule(ops.Pointwise)
+@rule(ops.Pointwise, "known_condition")
 def resolve_constant_where(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Turns a `where` with a constant condition into the branch that it picks."""
     if op.fn is not Fn.WHERE or (condition := build.uniform_value(node.inputs[0])) is None:
@@ -53,7 +53,7 @@ def resolve_constant_where(node: Node, op: ops.Pointwise, rewriter: Rewriter) ->
     return node.inputs[1 if condition else 2]
 
 
-@rule(ops.Pointwise)
+@rule(ops.Pointwise, "divide_by_constant")
 def division_to_multiplication(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Turns a division by a power of two into a multiplication, which gives the same bits."""
     if op.fn is not Fn.DIV or not node.dtype.is_float:
@@ -64,7 +64,7 @@ def division_to_multiplication(node: Node, op: ops.Pointwise, rewriter: Rewriter
     return build.mul(node.inputs[0], 1 / divisor)
 
 
-@rule(ops.Cast)
+@rule(ops.Cast, "cast_round_trip")
 def drop_cast_round_trip(node: Node, op: ops.Cast, rewriter: Rewriter) -> Node | None:
     """Removes a cast to a larger type and back."""
     (inner,) = node.inputs
@@ -74,7 +74,7 @@ def drop_cast_round_trip(node: Node, op: ops.Cast, rewriter: Rewriter) -> Node |
     return inner.inputs[0] if same_kind or node.dtype is DType.BOOL else None
 
 
-@rule(ops.Pointwise)
+@rule(ops.Pointwise, "bias_before_reshape")
 def bias_before_reshape(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> Node | None:
     """Moves a bias next to its matmul, where `fuse_horizontal` looks for it."""
     for x, bias in either_order(node) if op.fn is Fn.ADD else ():
@@ -87,7 +87,7 @@ def bias_before_reshape(node: Node, op: ops.Pointwise, rewriter: Rewriter) -> No
     return None
 
 
-@rule(ops.Dot)
+@rule(ops.Dot, "scale_product")
 def scale_after_matmul(node: Node, op: ops.Dot, rewriter: Rewriter) -> Node | None:
     """Turns (a * s) @ (b * t) into (a @ b) * (s * t), since scaling each operand would take a kernel."""
     has_weights = any(isinstance(operand.op, ops.Constant) or is_quantised_weight(operand) for operand in node.inputs)

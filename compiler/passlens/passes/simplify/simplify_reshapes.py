@@ -18,7 +18,7 @@ def simplify_reshapes(graph: Graph, context: Context) -> Graph:
     return rewrite(graph, context, merge_views, transpose_to_reshape, concat_to_roll, pointwise_before_broadcast)
 
 
-@rule(views.View)
+@rule(views.View, "merge_views")
 def merge_views(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
     """Merges two reshapes, two broadcasts or two transposes into one."""
     (inner,) = node.inputs
@@ -32,14 +32,14 @@ def merge_views(node: Node, op: views.View, rewriter: Rewriter) -> Node | None:
     return None
 
 
-@rule(views.Transpose)
+@rule(views.Transpose, "transpose_of_unit_axes")
 def transpose_to_reshape(node: Node, op: views.Transpose, rewriter: Rewriter) -> Node | None:
     """Turns a transpose that only moves axes of size 1 into a reshape."""
     (x,) = node.inputs
     return build.reshape(x, node.shape) if x.type.ordered(op.axes).order is None else None
 
 
-@rule(views.Concat)
+@rule(views.Concat, "find_roll")
 def concat_to_roll(node: Node, op: views.Concat, rewriter: Rewriter) -> Node | None:
     """Turns concat(x[n:], x[:n]), which is how exporters write a roll, into a view that needs no copy."""
     if len(node.inputs) != 2:
@@ -52,7 +52,7 @@ def concat_to_roll(node: Node, op: views.Concat, rewriter: Rewriter) -> Node | N
     return Node(views.Roll(op.axis, start), end.inputs) if is_whole else None
 
 
-@rule(ops.Elementwise)
+@rule(ops.Elementwise, "pointwise_before_broadcast")
 def pointwise_before_broadcast(node: Node, op: ops.Elementwise, rewriter: Rewriter) -> Node | None:
     """Applies a pointwise op before the broadcast of its operands.
 
