@@ -16,7 +16,7 @@ from passlens.descriptions.configs import FIELD_TABLES
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES
 from passlens.errors import OptionError
 from passlens.flags import kinds
-from passlens.flags.declaration import Declared, Swept, flags_of, option
+from passlens.flags.declaration import Declared, Group, Swept, flags_of, option
 
 SECONDS = kinds.Number("a number of seconds")
 _WORKERS = kinds.Whole(1, 4096)
@@ -68,6 +68,8 @@ class Options(Declared):
         kinds.Text(lambda name: name.strip().lower()),
         "auto",
         title="Target",
+        group=Group.TARGET,
+        common=True,
         metavar="NAME",
         help="What to compile for: auto (default: a GPU if there is one, else the CPU), hip, cuda, cpu, interpreter, "
         "or an architecture such as hip:gfx942 or cuda:sm_90.",
@@ -78,6 +80,8 @@ class Options(Declared):
         kinds.Choice(Mode.parse),
         Mode.BALANCED,
         title="Mode",
+        group=Group.COMPILE_TIME,
+        common=True,
         metavar="MODE",
         help="How long to tune: eager (not at all), balanced (a few configs for each kernel), max (all configs), "
         "or 0-100 (default: balanced; with --tuning-budget, max).",
@@ -88,6 +92,8 @@ class Options(Declared):
         kinds.Choice(Precision.parse),
         Precision.NATIVE,
         title="Precision",
+        group=Group.TARGET,
+        common=True,
         metavar="NAME",
         help="The type in which float32 matmul operands are multiplied: native (default), tf32, fp16 or bf16.",
         always_written=True,
@@ -98,6 +104,7 @@ class Options(Declared):
         kinds.Named(kinds.Shape()),
         {},
         title="Input shapes",
+        group=Group.INPUTS,
         metavar="NAME=1,3,224,224",
         help="The shape of an input.",
     )
@@ -106,6 +113,8 @@ class Options(Declared):
         kinds.Named(kinds.Size()),
         {},
         title="Dimensions",
+        group=Group.INPUTS,
+        common=True,
         metavar="NAME=4",
         help="The size of a symbolic dimension.",
         swept=Swept.BY_COMMAS,
@@ -115,6 +124,8 @@ class Options(Declared):
         kinds.Named(kinds.Text()),
         {},
         title="Pins",
+        group=Group.EXPERIMENTS,
+        common=True,
         metavar="PROBLEM=CONFIG",
         help="Use this perf config, with no tuning, for one problem id or for a whole kernel family.",
         glossary=FIELD_TABLES,
@@ -124,6 +135,7 @@ class Options(Declared):
         "--jobs -j",
         _WORKERS,
         title="Builder processes",
+        group=Group.COMPILE_TIME,
         metavar="N",
         help="How many kernels to build at once (default: one for each core).",
     )
@@ -131,6 +143,7 @@ class Options(Declared):
         "--threads",
         _WORKERS,
         title="CPU threads",
+        group=Group.CHECKS,
         metavar="N",
         help="How many threads the cpu target runs on (default: one for each core).",
     )
@@ -139,6 +152,7 @@ class Options(Declared):
         kinds.Whole(0, 3),
         3,
         title="Optimisation level",
+        group=Group.COMPILE_TIME,
         metavar="0..3",
         help="The optimisation level for compiling kernels (default 3).",
     )
@@ -147,6 +161,7 @@ class Options(Declared):
         kinds.Switch(),
         False,
         title="Deterministic",
+        group=Group.EXPERIMENTS,
         help="Use no atomic sums, so that results repeat exactly.",
     )
     skip_passes: Sequence[str] = option(
@@ -154,6 +169,7 @@ class Options(Declared):
         kinds.Many(kinds.Text()),
         (),
         title="Skip passes",
+        group=Group.PASSES,
         metavar="NAME",
         help="Skip an optional pass, such as fuse_attention.",
         glossary={"": OPTIONAL_PASSES},
@@ -162,6 +178,8 @@ class Options(Declared):
         "--tuning-budget",
         SECONDS,
         title="Tuning budget",
+        group=Group.COMPILE_TIME,
+        common=True,
         metavar="SECONDS",
         help="Tune for at most this many seconds.",
     )
@@ -169,6 +187,7 @@ class Options(Declared):
         "--tune-list",
         kinds.InputFile(),
         title="Quick-tune list",
+        group=Group.COMPILE_TIME,
         metavar="FILE",
         help="Use this file in place of the architecture's quick-tune list.",
     )
@@ -176,6 +195,8 @@ class Options(Declared):
         "--cache",
         kinds.Folder(),
         title="Cache",
+        group=Group.COMPILE_TIME,
+        common=True,
         metavar="DIR",
         help="Reuse built kernels and tuning results from this folder (default: no cache).",
     )
@@ -183,6 +204,8 @@ class Options(Declared):
         "--until",
         kinds.Text(),
         title="Up to",
+        group=Group.EXPERIMENTS,
+        common=True,
         metavar="NODE_OR_TENSOR",
         help="Compile the model only up to this node or tensor.",
         of_one_model=True,
@@ -192,6 +215,7 @@ class Options(Declared):
         kinds.Switch(),
         True,
         title="No fallback",
+        group=Group.EXPERIMENTS,
         help="Refuse a model that cannot be compiled whole.",
     )
     add_passes: Sequence[str] = option(
@@ -199,6 +223,7 @@ class Options(Declared):
         kinds.Many(kinds.Text()),
         (),
         title="Add passes",
+        group=Group.PASSES,
         metavar="NAME",
         help="Run a pass that only max mode would try, such as fold_norms.",
         glossary={"": EXTRA_PASSES},

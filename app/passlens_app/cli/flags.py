@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from passlens.flags import kinds
-from passlens.flags.declaration import Flag, Swept
+from passlens.flags.declaration import Flag, Swept, by_purpose
 
 Command = Callable[..., None]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
@@ -30,7 +30,7 @@ def takes(flags: Mapping[str, Flag], sweeps: bool = False) -> Callable[[Command]
         parameters = []
         for own in inspect.signature(command, eval_str=True).parameters.values():
             if own.name == "values":
-                parameters += [_parameter(name, flag, sweeps) for name, flag in flags.items()]
+                parameters += [_parameter(name, flag, sweeps) for name, flag in by_purpose(flags).items()]
             else:
                 parameters.append(own.replace(kind=inspect.Parameter.KEYWORD_ONLY))
         # Typer makes a command's options from these two.
@@ -43,7 +43,7 @@ def takes(flags: Mapping[str, Flag], sweeps: bool = False) -> Callable[[Command]
 
 def _parameter(name: str, flag: Flag, sweeps: bool) -> inspect.Parameter:
     text = f"{flag.help} {_HOW_TO_SWEEP[flag.swept]}" if sweeps and flag.swept else flag.help
-    option = typer.Option(*flag.names, metavar=flag.metavar, help=text, show_default=False)
+    option = typer.Option(*flag.names, metavar=flag.metavar, help=text, show_default=False, rich_help_panel=flag.group)
     if isinstance(flag.kind, kinds.Switch):
         annotation: Any = Annotated[bool, option]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=annotation)

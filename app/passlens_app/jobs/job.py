@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from passlens.compilers import choice
 from passlens.flags import kinds
-from passlens.flags.declaration import Declared, Flag, Swept, flags_of, option
+from passlens.flags.declaration import Declared, Flag, Group, Swept, flags_of, option
 from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile.record import Compiler, Run, usual_capabilities
@@ -29,13 +29,19 @@ class Job(Declared):
     options: Options = field(default_factory=Options)
     checks: Checks = field(default_factory=Checks)
     remote: str | None = option(
-        "--remote", kinds.Text(), title="Remote host", metavar="USER@HOST", help="Run on a remote host, through ssh."
+        "--remote",
+        kinds.Text(),
+        title="Remote host",
+        group=Group.TARGET,
+        metavar="USER@HOST",
+        help="Run on a remote host, through ssh.",
     )
     compiler: str = option(
         "--compiler",
         kinds.Text(choice.parse_name),
         choice.PASSLENS,
         title="Compiler",
+        group=Group.TARGET,
         metavar="NAME",
         help="passlens (default), migraphx, onnxruntime or onnxruntime:PROVIDER. A sweep can compare several.",
         swept=Swept.BY_REPEATING,
@@ -44,6 +50,7 @@ class Job(Declared):
         "--compiler-path",
         kinds.Text(),
         title="Compiler path",
+        group=Group.TARGET,
         metavar="PATH",
         help="The path of migraphx-driver, or of a Python that has ONNX Runtime.",
     )

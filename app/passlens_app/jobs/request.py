@@ -12,7 +12,7 @@ from typing import Any
 from passlens.compilers import choice
 from passlens.errors import OptionError
 from passlens.flags import kinds
-from passlens.flags.declaration import Declared, Several, flags_of, option
+from passlens.flags.declaration import Declared, Group, Several, flags_of, option
 from passlens.options import SECONDS, Mode
 from passlens_app.jobs.job import JOB_FLAGS, Job, command_line
 
@@ -27,7 +27,8 @@ class Sweep(Declared):
         "--modes",
         kinds.Many(kinds.Choice(Mode.parse)),
         (),
-        title="Sweep: modes",
+        title="Modes",
+        group=Group.SWEEP,
         metavar="MODE,...",
         help="Run only these modes, such as eager,balanced (default: all three).",
     )
@@ -35,7 +36,8 @@ class Sweep(Declared):
         "--budget",
         kinds.Many(SECONDS),
         (),
-        title="Sweep: budgets",
+        title="Budgets",
+        group=Group.SWEEP,
         metavar="SECONDS",
         help="Add a max-mode run for each of these tuning budgets, in seconds.",
     )
@@ -43,7 +45,8 @@ class Sweep(Declared):
         "--repeat",
         kinds.Whole(1, MOST_RUNS),
         1,
-        title="Sweep: repeats",
+        title="Repeats",
+        group=Group.SWEEP,
         metavar="N",
         help="Repeat each run this many times, for error bars.",
     )

@@ -7,13 +7,26 @@ import itertools
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from typing import Any
 
 from passlens.errors import OptionError
 from passlens.flags.kinds import Kind, Many, Named, Switch
 
 _VALUE_ERRORS = (TypeError, ValueError, OverflowError)
+
+
+class Group(StrEnum):
+    """The purpose of an option, as its heading in `--help` and in the window. The most used come first."""
+
+    TARGET = "Target and compiler"
+    INPUTS = "Sizes and inputs"
+    COMPILE_TIME = "Compile time"
+    CHECKS = "Verifying and timing"
+    SWEEP = "Sweep"
+    DEPLOY = "What to deploy"
+    PASSES = "Passes"
+    EXPERIMENTS = "Experiments"
 
 
 class Swept(Enum):
@@ -32,13 +45,18 @@ class Several:
 
 @dataclass(frozen=True)
 class Flag:
-    """The declaration of one option: its command-line names, kind of value, default and help."""
+    """The declaration of one option: its command-line names, kind of value, default and help.
+
+    The kind also decides the option's control in the window, such as a check box, a spin box or a file chooser.
+    """
 
     names: tuple[str, ...]  # command-line spellings; generated commands use the first
     kind: Kind
     default: Any
     title: str  # its label in the window
     help: str
+    group: Group = Group.EXPERIMENTS
+    common: bool = False  # listed before the rest of its group
     metavar: str = ""
     always_written: bool = False  # generated commands include it even at its default
     of_one_model: bool = False  # specific to a model, so the window resets it when another is opened
@@ -140,6 +158,11 @@ def option(names: str, kind: Kind, default: Any = None, **details: Any) -> Any:
 def flags_of(holder: type[Any]) -> dict[str, Flag]:
     """Returns the flags of a dataclass, by field name."""
     return {field.name: field.metadata[Flag] for field in dataclasses.fields(holder) if Flag in field.metadata}
+
+
+def by_purpose(flags: Mapping[str, Flag]) -> dict[str, Flag]:
+    """Returns the flags in the order in which users see them: group by group, and the common ones first."""
+    return dict(sorted(flags.items(), key=lambda entry: (list(Group).index(entry[1].group), not entry[1].common)))
 
 
 class Declared:

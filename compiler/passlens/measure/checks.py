@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from passlens.flags import kinds
-from passlens.flags.declaration import Declared, option
+from passlens.flags.declaration import Declared, Group, option
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Checks(Declared):
         "--inputs",
         kinds.InputFile(),
         title="Inputs",
+        group=Group.INPUTS,
         metavar="FILE.npz",
         help="Verify and time on the arrays of this .npz file, which also give the shapes.",
         of_one_model=True,
@@ -24,6 +25,8 @@ class Checks(Declared):
         "--tolerance",
         kinds.Number("a number such as 1e-3", may_be_zero=False),
         title="Tolerance",
+        group=Group.CHECKS,
+        common=True,
         metavar="X",
         help="The limit on each output's relative L2 error (default: the precision's).",
     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from passlens.flags import kinds
-from passlens.flags.declaration import Declared, option
+from passlens.flags.declaration import Declared, Group, option
 from passlens.profile.analysis import tradeoff
 from passlens.profile.analysis.noise import latency_allowance, own_latency_noise
 from passlens.profile.analysis.run_names import run_names
@@ -25,6 +25,7 @@ class Limits(Declared):
         "--max-latency",
         kinds.Duration(),
         title="Latency at most",
+        group=Group.DEPLOY,
         metavar="TIME",
         help="Name the best point whose latency is within this, such as 5ms.",
     )
@@ -32,6 +33,7 @@ class Limits(Declared):
         "--max-error",
         kinds.Number("a number such as 1e-3"),
         title="Error at most",
+        group=Group.DEPLOY,
         metavar="X",
         help="Name the best point whose relative L2 error is within this.",
     )
