@@ -5,7 +5,7 @@ import json
 import pytest
 
 from passlens.profile import file
-from passlens.profile.analysis import deployment
+from passlens.profile.analysis import deployment, tradeoff
 from passlens.profile.analysis.deployment import Limits
 from passlens.profile.record import (
     Disturbance,
@@ -18,7 +18,7 @@ from passlens.profile.record import (
     Verdict,
     Verification,
 )
-from passlens.profile.text import deployment_advice
+from passlens.profile.text import deployment_advice, tradeoff_advice
 from passlens_app import cli
 from passlens_app.presentation.deployment import deployment_figure
 from passlens_app.reports import writing
@@ -51,11 +51,11 @@ def grid():
     ("limits", "best", "ties", "said"),
     [
         (Limits(), "Batch 32 · fp16", [], "5,000 items a second at 6.40 ms"),
-        (Limits(0.005), "Batch 8 · fp16", [], "The best verified point within 5.00 ms is"),
+        (Limits(0.005), "Batch 8 · fp16", [], "The best verified run within 5.00 ms is"),
         (Limits(0.005, 1e-4), "Batch 8 · native", [], "and an error of 0.0001"),
         (Limits(0.0063), "Batch 8 · fp16", ["Batch 32 · fp16"], "too close to tell"),
         (Limits(0.0065), "Batch 32 · fp16", [], "within the noise of the limit"),
-        (Limits(0.0005), None, [], "No verified point is within 500 µs."),
+        (Limits(0.0005), None, [], "No verified run is within 500 µs."),
     ],
 )
 def test_the_best_point_is_verified_and_keeps_to_both_limits(limits, best, ties, said):
@@ -63,6 +63,41 @@ def test_the_best_point_is_verified_and_keeps_to_both_limits(limits, best, ties,
     assert (choosing.best and choosing.best.name.removeprefix("balanced · ")) == best
     assert [offer.name.removeprefix("balanced · ") for offer in choosing.ties] == ties
     assert said in deployment_advice.advice(choosing)
+
+
+@pytest.mark.parametrize(
+    ("latencies", "best", "reason"),
+    [
+        (
+            (3000, 2000, 1000),
+            "max",
+            "It cuts the latency of balanced by 50.0%, which repays its longer compile after 10,000 inferences. "
+            "For fewer inferences per compile, use balanced, or eager below 2,000.",
+        ),
+        (
+            (2000, 2010, 1988),
+            "eager",
+            "With max, the compile took 12.0 s longer, and the gain of 0.6% is within the noise.",
+        ),
+        ((2000, 2500, 2000), "eager", "No longer compile gave a lower latency."),
+    ],
+)
+def test_tradeoff_and_deploy_name_the_same_mode_for_the_same_reason(latencies, best, reason):
+    runs = [
+        records.run(records.problem("p", {mode: us}), mode=mode, compile_s=seconds)
+        for mode, seconds, us in zip(("eager", "balanced", "max"), (1, 3, 13), latencies, strict=True)
+    ]
+    for run in runs:
+        run.verification = Verification(Verdict.PASSED)
+    assert tradeoff_advice.advice(tradeoff.points(runs)) == f"Use {best}. {reason}"
+    said = deployment_advice.advice(deployment.around(runs[1], runs))
+    assert said.startswith(f"The best verified run is '{best}'") and said.endswith(reason)
+
+
+def test_a_single_run_is_neither_the_cheapest_nor_the_best():
+    run = point(1, "fp16", 1000, 1e-3)
+    assert list(tradeoff_advice.worth(tradeoff.points([run])).values()) == ["no other run to compare with"]
+    assert deployment_advice.advice(deployment.around(run, [run])).startswith("The only timed run is 'balanced'")
 
 
 def test_a_point_under_a_microsecond_does_not_tie_with_four_times_its_throughput():

@@ -34,7 +34,7 @@ _ESTIMATE = Swatch("estimate, if tuning stopped early", colours.PINK, SwatchShap
 class PointItem:
     point: tradeoff.Point
     worth: str
-    total_s: float
+    total_s: float | None
 
     @property
     def name(self) -> str:
@@ -43,7 +43,7 @@ class PointItem:
 
 
 POINTS = (
-    Column("Mode", lambda item: item.name),
+    Column("Run", lambda item: item.name, csv_title="Mode"),
     Column("Compile", lambda item: item.point.compile_s, 7, units.seconds),
     Column("Latency", lambda item: item.point.latency_us, 7, units.microseconds),
     Column("Noise", lambda item: item.point.noise_us or None, 7, units.microseconds),
@@ -71,9 +71,9 @@ POINTS = (
 )
 
 
-def point_rows(measured: Sequence[tradeoff.Point], inferences: float) -> list[Row]:
+def point_rows(measured: Sequence[tradeoff.Point], inferences: float | None) -> list[Row]:
     return [
-        Row(number, PointItem(point, worth, point.total_s(inferences)))
+        Row(number, PointItem(point, worth, None if inferences is None else point.total_s(inferences)))
         for number, (point, worth) in enumerate(tradeoff_advice.worth(measured).items())
     ]
 

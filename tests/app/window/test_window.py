@@ -440,6 +440,9 @@ def test_the_advice_follows_the_number_of_inferences(qtbot, window):
         view.inferences.clear()
         qtbot.keyClicks(view.inferences, typed)
         assert view.summary.text().startswith(said)
+        assert ("To deploy, use balanced" in view.summary.text()) == (typed == "9,000")
+    view.inferences.clear()
+    assert view.summary.text().startswith("Use balanced. It cuts the latency of eager by 50.0%")
 
 
 def test_views_and_tables_are_saved_and_copied(monkeypatch, example, tmp_path):

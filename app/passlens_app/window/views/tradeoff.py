@@ -26,9 +26,11 @@ class TradeoffView(BaseView):
         self.chart, self.table = Chart(), Table(POINTS)
         self.table.filter.hide()
         self.table.set_lines(2)
-        self.inferences = QLineEdit("100,000")
+        self.inferences = QLineEdit(placeholderText="such as 1e6")
         self.inferences.setFixedWidth(110)
-        self.inferences.setToolTip("How many times the model runs after each compile")
+        self.inferences.setToolTip(
+            "How many times the model runs after each compile. Leave it empty if you compile once and deploy."
+        )
         self.reference, self.estimate = QCheckBox("ONNX Runtime on the CPU"), QCheckBox("Estimate")
         self.estimate.setToolTip(
             "Estimates from the tuner's history what stopping early would give. It is not measured."
@@ -36,7 +38,7 @@ class TradeoffView(BaseView):
         self._controls = QWidget()
         row = QHBoxLayout(self._controls)
         row.setContentsMargins(0, 0, 0, 0)
-        for widget in (label("For", bold=True), self.inferences, label("inferences", bold=True)):
+        for widget in (label("Inferences per compile", bold=True), self.inferences):
             row.addWidget(widget)
         row.addStretch()
         for box in (self.estimate, self.reference):
@@ -68,9 +70,9 @@ class TradeoffView(BaseView):
         if not self.points:
             text = facts.why_untimed(run)
         elif len(self.points) == 1:
-            remedy = "Open several logs together." if run.origin is Origin.LOG else "Sweep measures all three."
-            text = f"There is only one mode to show. {remedy}"
-        elif count is None:
+            remedy = "Open several logs together." if run.origin is Origin.LOG else "Sweep measures all three modes."
+            text = f"{tradeoff_advice.advice(self.points)} {remedy}"
+        elif count is None and self.inferences.text().strip():
             text = "Type a number of inferences, such as 5000 or 1e6."
         else:
             text = tradeoff_advice.advice(self.points, count)
@@ -81,7 +83,7 @@ class TradeoffView(BaseView):
         self.notes.setVisible(bool(self.notes.text()))
         self._offer_same_work(runs)
         self.chart.show_figure(tradeoff_figure(runs, self.reference.isChecked(), self.estimate.isChecked()))
-        self.table.set_rows(point_rows(self.points, count or 0))
+        self.table.set_rows(point_rows(self.points, count))
         for part in (self.table, self._controls):
             part.setVisible(bool(self.points))
         self.reference.setEnabled(any(each.reference_latency for each in runs))

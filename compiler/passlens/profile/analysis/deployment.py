@@ -27,7 +27,7 @@ class Limits(Declared):
         title="Latency at most",
         group=Group.DEPLOY,
         metavar="TIME",
-        help="Name the best point whose latency is within this, such as 5ms.",
+        help="Name the best run whose latency is within this, such as 5ms.",
     )
     max_error: float | None = option(
         "--max-error",
@@ -35,7 +35,7 @@ class Limits(Declared):
         title="Error at most",
         group=Group.DEPLOY,
         metavar="X",
-        help="Name the best point whose relative L2 error is within this.",
+        help="Name the best run whose relative L2 error is within this.",
     )
 
     @property
@@ -163,7 +163,11 @@ class Deployment:
         self.unmeasured = [(names[id(run)], run) for run in runs if not any(point.holds(run) for point in points)]
         eligible = [offer for offer in self.offers if offer.exclusion is None]
         within = [offer for offer in eligible if offer.point.latency_us <= limits.latency_us]
-        self.best = best = max(within, key=lambda offer: offer.throughput, default=None)
+        best = max(within, key=lambda offer: offer.throughput, default=None)
+        # The points that do the same work as the best one. Among them the choice is the one that Tradeoff makes.
+        self.same_work = _points_like(best, within) if best else []
+        chosen = tradeoff.fastest(self.same_work)
+        self.best = best = next((offer for offer in within if offer.point is chosen), best)
         still_open = [
             offer
             for offer in eligible
@@ -193,6 +197,15 @@ def around(run: Run, runs: Sequence[Run], limits: Limits = NO_LIMITS) -> Deploym
 def choices(runs: Sequence[Run], limits: Limits = NO_LIMITS) -> list[Deployment]:
     """Returns a choice for each group of runs in which there is something to choose."""
     return [each for each in (Deployment(group, limits) for group in same_work_per_item(runs)) if each.has_choices]
+
+
+def _points_like(best: Offer, offers: Sequence[Offer]) -> list[Point]:
+    """Returns the points of the offers that can be weighed against `best` by compile time, shortest compile first."""
+    if best.compile_s is None:
+        return []
+    timed = [offer.point for offer in offers if offer.compile_s is not None]
+    alike = tradeoff.comparable(best.point.run, [point.run for point in timed])
+    return sorted((point for point in timed if any(map(point.holds, alike))), key=lambda point: point.compile_s)
 
 
 def _order(offer: Offer) -> tuple[int, float]:

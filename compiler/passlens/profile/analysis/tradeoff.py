@@ -133,6 +133,11 @@ def pareto_front(measured: Sequence[Point]) -> list[Point]:
     return front
 
 
+def fastest(measured: Sequence[Point]) -> Point | None:
+    """Returns the point to deploy. A longer compile is preferred only if it is faster by more than the noise."""
+    return next(reversed(pareto_front(measured)), None)
+
+
 def break_even(quick: Point, slow: Point) -> float | None:
     """Returns the number of inferences after which the slower compile has paid off, or None if it never does."""
     return crossing(quick, slow) if slow.beats(quick) else None

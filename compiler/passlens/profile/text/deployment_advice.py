@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from passlens.profile.analysis.deployment import Deployment, Exclusion, Limits, Offer
 from passlens.profile.record import Run, RunState
-from passlens.profile.text import facts, units
+from passlens.profile.text import facts, tradeoff_advice, units
 
 
 def standing(choice: Deployment, offer: Offer) -> str:
@@ -19,12 +19,17 @@ def standing(choice: Deployment, offer: Offer) -> str:
         case Exclusion.ERROR_TOO_LARGE:
             return "over the error limit"
     if offer is choice.best:
-        return "best, within the noise" if choice.ties else "best"
+        if len(choice.offers) == 1:
+            return "the only timed run"
+        return "best, within the noise" if _open_ties(choice) else "best"
     if offer in choice.disturbed:
         return "over the latency limit; its timing was disturbed"
     if offer.point.latency_us > choice.limits.latency_us:
         return "over the latency limit, perhaps by noise" if offer in choice.ties else "over the latency limit"
-    return "within the noise of the best" if offer in choice.ties else "less throughput"
+    if offer not in choice.ties:
+        return "less throughput"
+    longer = choice.best and offer not in _open_ties(choice) and offer.point.compile_s > choice.best.point.compile_s
+    return "within the noise of the best" + (", and slower to compile" if longer else "")
 
 
 def advice(choice: Deployment) -> str:
@@ -40,23 +45,36 @@ def why_unmeasured(run: Run) -> str:
     return f"failed: {run.error}" if run.state is RunState.FAILED and run.error else facts.why_untimed(run)
 
 
+def _open_ties(choice: Deployment) -> list[Offer]:
+    """Returns the ties that compile time does not settle, since they have another size or precision."""
+    precision = choice.best and choice.best.point.run.precision
+    return [
+        offer for offer in choice.ties if offer.point not in choice.same_work or offer.point.run.precision != precision
+    ]
+
+
 def _recommendation(choice: Deployment) -> str:
     best, within = choice.best, _within(choice.limits)
-    ties = _listed([f"'{offer.name}'" for offer in sorted(choice.ties, key=lambda offer: -offer.throughput)])
+    ties = _listed([f"'{offer.name}'" for offer in sorted(_open_ties(choice), key=lambda offer: -offer.throughput)])
     if best is None:
-        text = f"No verified point is{within}." if within else "No point has passed verification."
+        text = f"No verified run is{within}." if within else "No run has passed verification."
         return f"{text} The noise cannot rule out {ties}." if ties else text
     figures = f"{units.significant(best.throughput)} items a second at {units.microseconds(best.point.latency_us)}"
     if (error := best.point.error) is not None:
         figures += f", with an error of {error:.2g}"
-    if choice.ties:
+    if ties:
         return (
-            f"The timings are too close to tell which point is best{within}. '{best.name}' measured best ({figures}), "
+            f"The timings are too close to tell which run is best{within}. '{best.name}' gives {figures}, "
             f"but {ties} may be as good. Sweep again on a quiet machine, or take the one with the least error."
         )
-    text = f"The best verified point{within} is '{best.name}': {figures}."
+    if len(choice.offers) == 1:
+        text = f"The only timed run is '{best.name}': {figures}."
+    else:
+        text = f"The best verified run{within} is '{best.name}': {figures}."
     if best.point.latency_us + best.noise_us > choice.limits.latency_us:
         text += " Its latency is within the noise of the limit."
+    if len(choice.same_work) > 1:
+        text += f" {tradeoff_advice.reason(best.point, choice.same_work)}"
     return text
 
 

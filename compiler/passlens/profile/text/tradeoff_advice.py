@@ -1,18 +1,30 @@
-"""Says which compile is worth its time, for a given number of inferences."""
+"""Says which compile is worth its time, and why. The Tradeoff and Deploy views share this answer."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 
-from passlens.profile.analysis.tradeoff import Point, cheapest, cheapest_from, crossing, pareto_front, possibly_faster
+from passlens.profile.analysis.tradeoff import (
+    Point,
+    cheapest,
+    cheapest_from,
+    crossing,
+    fastest,
+    pareto_front,
+    possibly_faster,
+)
 from passlens.profile.record import Verdict
 from passlens.profile.text import units
+
+_WORTH_ANOTHER_SWEEP = 0.1  # a gain above this share of the latency is too large to dismiss as noise
 
 
 def worth(measured: Sequence[Point]) -> dict[Point, str]:
     """Says for each point when it is the one to use, why it never is, or that the noise leaves this open."""
     front, starts = pareto_front(measured), cheapest_from(measured)
+    if len(measured) == len(front) == 1:
+        return {measured[0]: "no other run to compare with"}
     found = {point: _why_not(point, front) for point in measured}
     for (point, start), end in zip(starts.items(), [*list(starts.values())[1:], math.inf], strict=False):
         doubted = min((crossing(point, other) for other in possibly_faster(point, measured)), default=math.inf)
@@ -45,11 +57,53 @@ def _why_not(point: Point, front: Sequence[Point]) -> str:
     return f"no faster than {other.name}: within the noise"
 
 
-def advice(measured: Sequence[Point], inferences: float) -> str:
-    """Names the point with the least total time for one compile and this many inferences."""
-    best = cheapest(measured, inferences)
+def advice(measured: Sequence[Point], inferences: float | None = None) -> str:
+    """Names the point to use: the one to deploy, or the one with the least total time for this many inferences."""
+    best = fastest(measured)
     if best is None:
         return "Every run failed verification, so none is recommended."
+    if len(measured) == 1:
+        return f"Only {best.name} has been timed, so there is nothing to weigh it against."
+    if inferences is None:
+        return f"Use {best.name}. {reason(best, measured)}"
+    chosen = cheapest(measured, inferences)
+    assert chosen
+    text = _least_total(chosen, measured, inferences)
+    if chosen is not best:
+        count = units.count(cheapest_from(measured)[best])
+        text += f" To deploy, use {best.name}: it is the fastest, and pays off after {count} inferences."
+    return text
+
+
+def reason(best: Point, measured: Sequence[Point]) -> str:
+    """Says why `best`, which `fastest` chose from several points, is worth its compile time."""
+    starts = cheapest_from(measured)
+    quicker = [point for point in starts if point is not best]
+    sentences = []
+    if quicker:
+        *shorter, previous = quicker
+        gain = units.percent(1 - best.latency_us / previous.latency_us)
+        choices = previous.name + "".join(
+            f", or {point.name} below {units.count(starts[following])}"
+            for point, following in reversed(list(zip(shorter, quicker[1:], strict=True)))
+        )
+        sentences += (
+            f"It cuts the latency of {previous.name} by {gain}, which repays its longer compile after "
+            f"{units.count(starts[best])} inferences.",
+            f"For fewer inferences per compile, use {choices}.",
+        )
+    if doubt := min(possibly_faster(best, measured), key=lambda point: point.latency_us, default=None):
+        share, longer = 1 - doubt.latency_us / best.latency_us, units.seconds(doubt.compile_s - best.compile_s)
+        sentences.append(
+            f"With {doubt.name}, the compile took {longer} longer, and the gain of {units.percent(share)} is within "
+            "the noise."
+        )
+        if share > _WORTH_ANOTHER_SWEEP:
+            sentences.append("Sweep again on a quiet machine to tell them apart.")
+    return " ".join(sentences) or "No longer compile gave a lower latency."
+
+
+def _least_total(best: Point, measured: Sequence[Point], inferences: float) -> str:
     doubt = min(possibly_faster(best, measured), key=lambda point: point.total_s(inferences), default=None)
     if doubt and doubt.total_s(inferences) < best.total_s(inferences):
         totals = (f"{units.seconds(point.total_s(inferences))} for {point.name}" for point in (best, doubt))
