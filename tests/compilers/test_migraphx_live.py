@@ -171,3 +171,11 @@ def test_no_cache_or_log_level_of_the_environment_reaches_it(profile, replay, sm
     profile("migraphx", small_model, replay.path, **ROWS)
     assert replay.calls[1]["variables"] == {"MIGRAPHX_GPU_OPTIONS": kept}
     assert not any("CACHE" in name or "LEVEL" in name for name in replay.calls[0]["variables"])
+
+
+def test_compile_only_runs_neither_perf_nor_verify(profile, replay, small_model):
+    replay.script(until="Allocating params", then=0)
+    run = profile("migraphx", small_model, replay.path, Checks(compile_only=True), **ROWS)
+    (call,) = replay.calls
+    assert (call["arguments"][0], "--gpu" in call["arguments"]) == ("compile", True)
+    assert (run.verification.status, run.unknown.get("latency")) == (Verdict.NOT_RUN, None)

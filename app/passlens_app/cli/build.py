@@ -11,7 +11,7 @@ import typer
 
 from passlens.errors import OptionError, VerificationFailed
 from passlens.flags.declaration import Several, Swept, flags_of
-from passlens.measure.checks import Checks
+from passlens.measure.checks import VERIFYING_FLAGS
 from passlens.options import Options
 from passlens.system.atomic_write import check_output
 from passlens_app.cli.flags import Model, takes
@@ -24,7 +24,7 @@ MOST_SIZES = 64
 # One file has one target and one precision.
 _FLAGS = {
     name: dataclasses.replace(flag, swept=Swept.BY_COMMAS if name == "dim_params" else None)
-    for name, flag in (flags_of(Options) | flags_of(Checks)).items()
+    for name, flag in (flags_of(Options) | VERIFYING_FLAGS).items()
 }
 Output = Annotated[
     Path,

@@ -87,6 +87,8 @@ def diff(
                 out.print(plain(f"Only in {path}: {name}", "yellow"), soft_wrap=True)
         if limits and not (breaches or doubts or unchecked):
             out.print(plain(f"Passed: {', '.join(limit.text for limit in limits)}", "green"))
+            if any(comparison.new.only_compiled for comparison in comparisons):
+                out.print(plain("No results were checked where the new run was only compiled.", "yellow"))
     for message in (*breaches, *unchecked):
         complain(message)
     for message in doubts:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from passlens.errors import OptionError
 from passlens.flags.declaration import flags_of
 from passlens.profile.analysis.deployment import NO_LIMITS, Limits
 from passlens.profile.analysis.run_names import run_names
@@ -55,6 +56,8 @@ def sweep(
 ) -> None:
     """Profile a model in each mode, size and precision. Show what longer compiles gain, and what to deploy."""
     limits = Limits(**{name: values.pop(name, None) for name in flags_of(Limits)})
+    if values.get("compile_only") and limits != NO_LIMITS:
+        raise OptionError("--max-latency and --max-error need runs that are timed and verified. Drop --compile-only.")
     _run([Request(model, values).sweep], output, as_json, everything, limits)
 
 

@@ -10,7 +10,7 @@ import typer
 
 import passlens
 from passlens.flags.declaration import flags_of
-from passlens.measure.checks import Checks
+from passlens.measure.checks import VERIFYING_FLAGS
 from passlens.options import Options
 from passlens.profile.record import Verdict, Verification
 from passlens_app.cli.flags import Model, takes
@@ -21,7 +21,7 @@ from passlens_app.terminal.text import add_row, console, plain, table
 _STYLES = {Verdict.PASSED: "green", Verdict.FAILED: "bold red", Verdict.INCONCLUSIVE: "yellow"}
 
 
-@takes(flags_of(Options) | flags_of(Checks))
+@takes(flags_of(Options) | VERIFYING_FLAGS)
 def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
     """Compare a compiled model with ONNX Runtime, and name the first kernel that diverges."""
     # Imported here: they are slow to load, and most commands do without them.

@@ -87,6 +87,8 @@ class Job(Declared):
 
     def new_run(self) -> Run:
         run = dataclasses.replace(new_run(self.options), command=self.command())
+        if self.checks.compile_only:
+            run.compile_only, run.verification.message = True, "--compile-only skips it"
         if self.compiler != choice.PASSLENS:
             run.compiler = Compiler(choice.family(self.compiler))
             run.capabilities = usual_capabilities(run.compiler.name)

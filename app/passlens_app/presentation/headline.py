@@ -30,7 +30,7 @@ def _latency(run: Run) -> Tile:
     notes = []
     if run.latency is None:
         value = "unknown" if run.origin is Origin.LOG else units.NOT_MEASURED
-        if run.state is RunState.RUNNING:
+        if run.state is RunState.RUNNING and not run.compile_only:
             value = "pending"
     else:
         value = units.microseconds(run.latency_us)
@@ -51,7 +51,7 @@ def _verification(run: Run) -> Tile:
         note = check.message
     elif (error := check.error) is not None:
         note = f"error {error:.2g}, limit {check.outputs[0].limit:g}"
-    elif run.hardware and not run.hardware.device and run.origin is Origin.LIVE:
+    elif run.only_compiled:
         note = "compiled, but not run"
     else:
         note = check.message or facts.verdict(run)
@@ -80,6 +80,8 @@ def one_line(run: Run) -> str:
         parts.append("compile time unknown")
     if run.latency:
         parts += units.microseconds(run.latency_us), facts.verdict(run)
+    elif run.state is RunState.FINISHED and run.compile_only:
+        parts.append("not verified or timed")
     elif run.state is RunState.FINISHED:
         parts.append("not timed" if run.verification.status is Verdict.NOT_RUN else facts.verdict(run))
     return " · ".join(parts)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from passlens.descriptions.configs import Fields
 from passlens.profile.analysis import kernels
 from passlens.profile.analysis.kernels import KernelSummary
-from passlens.profile.record import Candidate, Origin, Problem, Run
+from passlens.profile.record import Candidate, Problem, Run
 from passlens.profile.text import facts, units
 from passlens_app.presentation import colours
 from passlens_app.presentation.configs import (
@@ -181,8 +181,8 @@ def kernels_summary(run: Run) -> str:
     if total is not None and run.latency:
         text += f". Their times add up to {units.microseconds(total)}; "
         text += f"a whole inference takes {units.microseconds(run.latency.median)}"
-    elif run.hardware and run.hardware.device is None and run.origin is Origin.LIVE:
-        text += f". Compiled for {run.target} but not run, so only build times and resource use are known"
+    elif run.only_compiled:
+        text += f". The model was compiled for {run.target} but not run, so its kernels' times in it are unknown"
     if split := next((row for row in rows if row.launches_per_use > 1), None):
         text += f". “{launches_cell(split)}” means uses × launches per use"
         text += ": split-K takes up to three" if split.is_split else ""

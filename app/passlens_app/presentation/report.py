@@ -80,7 +80,8 @@ def subtitle(run: Run) -> str:
         about = [run.name, f"{run.mode} mode" if run.name else f"{run.label} mode"]
     if run.engine_label and run.origin is Origin.LIVE:
         about.append(facts.compiler(run))
-    return " · ".join(filter(None, [*about, facts.sizes(run), run.precision, facts.device(run), run.target]))
+    unchecked = "not verified or timed" if run.compile_only else None
+    return " · ".join(filter(None, [*about, facts.sizes(run), run.precision, facts.device(run), run.target, unchecked]))
 
 
 def run_figures(

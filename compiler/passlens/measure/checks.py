@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from passlens.flags import kinds
-from passlens.flags.declaration import Declared, Group, option
+from passlens.flags.declaration import Declared, Group, flags_of, option
 
 
 @dataclass(frozen=True)
@@ -30,5 +30,18 @@ class Checks(Declared):
         metavar="X",
         help="The limit on each output's relative L2 error (default: the precision's).",
     )
+    compile_only: bool = option(
+        "--compile-only",
+        kinds.Switch(),
+        False,
+        title="Compile only",
+        group=Group.CHECKS,
+        common=True,
+        help="Neither verify nor time the model. Tuning still times its candidates.",
+    )
     time_reference: bool = True  # also measure what a whole sweep shares: the reference's latency, the ceilings
     shared_answers: str | None = None  # a file in which runs leave the reference's outputs for later ones
+
+
+# The flags of the commands that always verify.
+VERIFYING_FLAGS = {name: flag for name, flag in flags_of(Checks).items() if name != "compile_only"}

@@ -48,9 +48,10 @@ def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Rec
             # Imported late: this imports the compiler, and that time belongs to the cold compile.
             from passlens.measure.assess import assess, finish_hashing
         if target.compile_only:
-            finish_hashing(program, recorder)
             unverified = Verification(message=f"this machine has no {target.arch.name} device")
             recorder.emit(RunUpdated(verification=unverified))
+        if target.compile_only or checks.compile_only:
+            finish_hashing(program, recorder)
             return
         assess(model, program, options, checks, given, recorder, target.timed)
         if checks.time_reference:

@@ -57,7 +57,7 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
             run,
             "mode target compile_s state error started command options versions hardware model cache source unknown",
         ),
-        **_fields(run, "compiler capabilities origin name note compile_disturbance timing_disturbance"),
+        **_fields(run, "compiler capabilities origin name note compile_only compile_disturbance timing_disturbance"),
         "workload": _fields(run.workload, "model sha256 shapes"),
         "warnings": run_warnings.warnings(run, runs),
         "unaccounted_s": round(remainder(run), 6),

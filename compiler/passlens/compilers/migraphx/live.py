@@ -58,7 +58,8 @@ class _Session:
 
     def run(self, source: str, checks: Checks) -> None:
         driver, recorder = self._driver, self._recorder
-        command, flags = self._choose_device()
+        has_device, flags = self._choose_device()
+        command = "perf" if has_device and not checks.compile_only else "compile"
         mode_flags, setting = self._choose_mode(command)
         compiler = record.Compiler("migraphx", driver.version, setting)
         versions = preparation.versions(migraphx=driver.version)
@@ -74,12 +75,12 @@ class _Session:
         if command == "perf":
             self._verify(model, flags, checks.tolerance)
             prepared.model.check_paths()
-        else:
+        elif not has_device:
             message = f"this machine has no {recorder.run.target.partition(':')[2]} device"
             recorder.emit(RunUpdated(verification=Verification(message=message)))
 
-    def _choose_device(self) -> tuple[str, list[str]]:
-        """Records the target, and returns the driver's command and its flags for that target."""
+    def _choose_device(self) -> tuple[bool, list[str]]:
+        """Records the target. Returns whether this machine has its device, and the driver's flags for it."""
         asked = "hip" if self._options.target == "auto" else self._options.target
         platform, _, architecture = asked.partition(":")
         if platform != "hip" and asked != "cpu":
@@ -87,7 +88,7 @@ class _Session:
         name, hardware = preparation.identify_device(platform)
         if not architecture or name == asked:
             self._recorder.emit(RunUpdated(target=name, hardware=hardware))
-            return "perf", ["--cpu" if platform == "cpu" else "--gpu"]
+            return True, ["--cpu" if platform == "cpu" else "--gpu"]
         if "--gpu-arch" not in self._driver.flags("compile"):
             raise TargetError(
                 f"No {architecture} device was found, and this MIGraphX cannot compile without one, as it has no "
@@ -96,7 +97,7 @@ class _Session:
         host = dataclasses.replace(hardware, device=None, units=None, memory_bytes=None, driver=None)
         self._recorder.emit(RunUpdated(target=asked, hardware=host))
         self._recorder.warn("With no device, MIGraphX builds only the first config of each problem, in any mode.")
-        return "compile", ["--gpu", "--gpu-arch", architecture]
+        return False, ["--gpu", "--gpu-arch", architecture]
 
     def _choose_mode(self, command: str) -> tuple[list[str], str]:
         """Returns the driver's flags for the mode, and a description of that setting."""
@@ -133,7 +134,7 @@ class _Session:
         ended = self._driver.run(arguments, self._environment | _TRACING, read, mirror.update)
         reader.now.tuning.close()
         run = mirror.update()
-        if recorder.run.hardware and recorder.run.hardware.device is None:
+        if arguments[0] == "compile":
             run.unknown = {what: how for what, how in run.unknown.items() if what not in ("latency", "kernel times")}
         # The timing is too short to measure outside load by itself, so the load during the whole command is used.
         disturbance = mirror.watch.disturbance() if run.latency else None

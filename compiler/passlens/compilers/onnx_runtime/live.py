@@ -35,6 +35,7 @@ from passlens.profile.record.capabilities import ONNX_RUNTIME
 from passlens.profile.recorder import Recorder
 from passlens.profile.text import units
 from passlens.system.processes import usable_cores
+from passlens.verify.example import make_example
 
 _LEVELS = {Mode.EAGER: "ORT_DISABLE_ALL", Mode.BALANCED: "ORT_ENABLE_EXTENDED", Mode.MAX: "ORT_ENABLE_ALL"}
 _AMD = 0x1002  # its PCI vendor id
@@ -66,7 +67,10 @@ class OnnxRuntime:
             options = session.configure(options, about)
             prepared = preparation.prepare(model, options, checks, recorder)
             session.build(prepared, options)
-            session.measure(prepared, options, checks)
+            if checks.compile_only:
+                session.finish_building(prepared)
+            else:
+                session.measure(prepared, options, checks)
 
     @contextlib.contextmanager
     def _started(self, precision: Precision = Precision.NATIVE) -> Iterator[tuple[SessionProcess, Path]]:
@@ -100,6 +104,7 @@ class _Session:
     def __init__(self, process: SessionProcess, provider: str, recorder: Recorder, folder: Path) -> None:
         self._process, self._provider, self._recorder, self._folder = process, provider, recorder, folder
         self._traits = traits_of(provider)
+        self._copies = False  # whether an inference copies its inputs and outputs, which could not stay on the device
         self.inputs: dict[str, TensorType] = {}
 
     def configure(self, options: Options, about: Mapping[str, Any]) -> Options:
@@ -163,6 +168,12 @@ class _Session:
         self._record(log.steps)
         recorder.emit(RunUpdated(compile_s=built["seconds"], compile_disturbance=disturbance))
 
+    def finish_building(self, prepared: preparation.Prepared) -> None:
+        """Runs a GPU provider's first inference, since what it builds there is part of the compile time."""
+        if self._provider != CPU:
+            self._recorder.progress("ONNX Runtime is building in its first inference")
+            self.run(make_example(prepared.model, self.inputs, prepared.given, self._recorder.run.shapes).inputs)
+
     def measure(self, prepared: preparation.Prepared, options: Options, checks: Checks) -> None:
         """Verifies and times the session, and then times each node."""
         recorder = self._recorder
@@ -170,6 +181,8 @@ class _Session:
         assess(
             prepared.model, self, options, dataclasses.replace(checks, time_reference=False), prepared.given, recorder
         )
+        if self._copies:
+            recorder.warn("The latency includes any copies of the inputs and outputs to and from the device.")
         verification = recorder.run.verification
         if verification.status is Verdict.PASSED and options.mode is Mode.EAGER and self._provider == CPU:
             message = "this optimisation level is also the reference, so the check shows only that results repeat"
@@ -183,8 +196,7 @@ class _Session:
         ran = self._process.call("run", names=list(inputs), **{role: str(path) for role, path in files.items()})
         if ran["first_extra_s"] and self._provider != CPU:
             self._add_to_compile(ran["first_extra_s"])
-        if ran["device"] == "cpu" and self._provider != CPU:
-            self._recorder.warn("The latency includes any copies of the inputs and outputs to and from the device.")
+        self._copies = ran["device"] == "cpu" and self._provider != CPU
         with np.load(files["outputs"]) as archive:
             return {name: _restored(place, archive) for name, place in ran["outputs"].items()}
 

@@ -75,7 +75,10 @@ class Limit:
         """Returns the change in the limited time. Raises ProfileError unless both runs measured it."""
         shift = comparison.latency if self.figure == "latency" else comparison.compile_time
         if shift is None:
-            remedy = (comparison.new.unknown | comparison.base.unknown).get(self.figure_name, "drop that limit")
+            base, new = comparison.base, comparison.new
+            remedy = (new.unknown | base.unknown).get(self.figure_name, "drop that limit")
+            if self.figure == "latency" and (base.compile_only or new.compile_only):
+                remedy = "record both without --compile-only"
             raise ProfileError(f"Cannot check {self.text}: {self.figure_name} was not measured in both runs; {remedy}.")
         return shift
 

@@ -70,6 +70,7 @@ class Run:
     declared_work: Workload | None = None  # for a log: the workload that the user says it is of
     variants: list[Variant] = field(default_factory=list)
     capabilities: Capabilities = PASSLENS
+    compile_only: bool = False  # the user asked for neither verifying nor timing
 
     @property
     def origin(self) -> Origin:
@@ -109,6 +110,12 @@ class Run:
         kept = [variant for variant in self.variants if variant.kept]
         ratios = [each.after_us / each.before_us for each in kept if each.after_us and each.before_us]
         return math.prod(ratios) if ratios else None
+
+    @property
+    def only_compiled(self) -> bool:
+        """Whether the model was neither verified nor timed, on request or for lack of a device."""
+        lacks_device = self.origin is Origin.LIVE and self.hardware is not None and self.hardware.device is None
+        return self.compile_only or lacks_device
 
     @property
     def on_cpu(self) -> bool:

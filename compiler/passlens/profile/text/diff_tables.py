@@ -124,6 +124,8 @@ def caveats(comparison: Comparison, with_sources: bool = True, with_warnings: bo
     notes = []
     for side, run in (("Baseline", comparison.base), ("New", comparison.new)):
         notes += [f"{side}: {text}." for text in (run.source if with_sources else None, run.error) if text]
+        if run.only_compiled:
+            notes.append(f"{side}: it was only compiled, and neither verified nor timed.")
         if with_warnings:
             notes += [f"{side}: {warning}" for warning in run_warnings.warnings(run)]
     notes += side_by_side.notes([comparison.base, comparison.new])

@@ -135,6 +135,8 @@ def why_untimed(run: Run) -> str:
         return "The log does not say. The Overview lists the settings that would record it."
     if run.hardware and run.hardware.device is None:
         return f"Not measured: this run was only compiled for {run.target}. Profile on that device to see times."
+    if run.compile_only:
+        return "Not measured: this run was only compiled. Profile without --compile-only to see times."
     if run.target == "interpreter":
         return "Not measured: the interpreter only checks results. Choose a GPU or the CPU to see times."
     if run.state is RunState.RUNNING:
