@@ -63,9 +63,11 @@ def test_values_are_made_canonical():
 def test_a_job_survives_its_command_and_its_line(jobs_of):
     values = {"input_dims": {"a=b c": (2, 3), "scalar": ()}, "dim_params": {"past + 1": 0}, "opt_level": 0}
     values |= {"pins": {"matmul": "v1:m=16,n=16"}, "tuning_budget": 0.1234567891, "deterministic": True}
+    values |= {"input_values": {"scales": (0.667, 1, -8e-9), "seed=": (2**63 - 1,)}}
     job = Job.of("./-it's.onnx", values | {"tolerance": 1e-7, "inputs_file": "-$x.npz"})
     assert jobs_of(job.command()) == [job]
     assert Job.from_line(job.to_line()) == job
+    assert Job.of_run(job.new_run()) == job
     assert job.input_files() == {"model": Path("-it's.onnx"), "inputs_file": Path("-$x.npz")}
 
 

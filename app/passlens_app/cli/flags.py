@@ -52,6 +52,4 @@ def _parameter(name: str, flag: Flag, sweeps: bool) -> inspect.Parameter:
 
 
 def _value(flag: Flag, words: list[str], sweeps: bool) -> Any:
-    if isinstance(flag.kind, kinds.Switch):
-        return not flag.default
     return flag.read_for_sweep(words, flag.name) if sweeps else flag.read(words, flag.name)

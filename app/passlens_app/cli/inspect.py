@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @takes(
     {name: flags_of(Options)[name] for name in ("input_dims", "dim_params", "until", "fallback")}
-    | {"inputs_file": flags_of(Checks)["inputs_file"]}
+    | {name: flags_of(Checks)[name] for name in ("inputs_file", "input_values")}
 )
 def inspect(
     model: Model,
@@ -67,10 +67,11 @@ def _inspect_program(file: Container, values: dict[str, Any], as_json: bool) -> 
 
 def _inspect_model(model: str, values: dict[str, Any], as_json: bool) -> None:
     # Imported here: onnx is slow to load, and the other commands leave it to their worker.
+    from passlens.inputs.given import given_inputs
     from passlens.segments.preview import preview_model
 
-    inputs_file = values.pop("inputs_file", None)
-    found = preview_model(model, Options(**values), inputs_file and _read_inputs(inputs_file))
+    given = given_inputs(values.pop("inputs_file", None), values.pop("input_values", {}))
+    found = preview_model(model, Options(**values), given)
     if as_json:
         segments = found.segments and summarise_segments(found.segments)
         if found.segments == []:
@@ -81,12 +82,6 @@ def _inspect_model(model: str, values: dict[str, Any], as_json: bool) -> None:
         _print_plan(found)
     if found.refusal:
         raise found.refusal
-
-
-def _read_inputs(path: str) -> dict[str, Any]:
-    from passlens.inputs.npz import read_inputs
-
-    return read_inputs(path)
 
 
 def _print_plan(found: Preview) -> None:

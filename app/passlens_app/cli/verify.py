@@ -25,12 +25,12 @@ _STYLES = {Verdict.PASSED: "green", Verdict.FAILED: "bold red", Verdict.INCONCLU
 def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
     """Compare a compiled model with ONNX Runtime, and name the first kernel that diverges."""
     # Imported here: they are slow to load, and most commands do without them.
-    from passlens.inputs.npz import read_inputs
+    from passlens.inputs.given import given_inputs
     from passlens.verify.verification import verify_program
 
     job = Request(model, values).job
     checks = job.checks
-    given = read_inputs(checks.inputs_file) if checks.inputs_file else {}
+    given = given_inputs(checks.inputs_file, checks.input_values)
     with console(stderr=True).status("compiling") as status:
         program = passlens.compile(model, inputs=given, **job.options.option_values())
         status.update("verifying")

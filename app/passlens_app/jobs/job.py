@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from passlens.compilers import choice
+from passlens.errors import OptionError
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Flag, Group, Swept, flags_of, option
 from passlens.measure.checks import Checks
@@ -60,6 +61,15 @@ class Job(Declared):
         """Builds a job from option values, keyed by the names in JOB_FLAGS."""
         return cls(model).with_values(values)
 
+    @classmethod
+    def of_run(cls, run: Run) -> Job:
+        """Returns the job that repeats a live run. Raises OptionError if this version cannot read its command."""
+        if run.command is None:  # `passlens.compile` made the run
+            model, values = run.model_name or "", run.options
+        else:
+            model, values = _read_command(run.command)
+        return cls.of((run.model and run.model.path) or model, values)
+
     def with_values(self, values: Mapping[str, Any]) -> Job:
         def replaced(holder: Holder) -> Holder:
             own = {name: value for name, value in values.items() if name in flags_of(type(holder))}
@@ -87,6 +97,7 @@ class Job(Declared):
 
     def new_run(self) -> Run:
         run = dataclasses.replace(new_run(self.options), command=self.command())
+        run.input_values = {name: list(numbers) for name, numbers in self.checks.input_values.items()}
         if self.checks.compile_only:
             run.compile_only, run.verification.message = True, "--compile-only skips it"
         if self.compiler != choice.PASSLENS:
@@ -104,3 +115,18 @@ JOB_FLAGS = flags_of(Options) | flags_of(Checks) | flags_of(Job)
 def command_line(command: str, model: str, flags: Mapping[str, Flag], values: Mapping[str, Any]) -> str:
     words = [word for name, flag in flags.items() for word in flag.words(values[name])]
     return shlex.join(["passlens", command, f"./{model}" if model.startswith("-") else model, *words])
+
+
+def _read_command(command: str) -> tuple[str, dict[str, Any]]:
+    """Returns the model and the option values of a command that `Job.command` wrote."""
+    names = {flag.name: name for name, flag in JOB_FLAGS.items()}
+    given: dict[str, list[str]] = {}
+    try:
+        _, _, model, *rest = shlex.split(command)
+        words = iter(rest)
+        for word in words:
+            takes_value = not isinstance(JOB_FLAGS[names[word]].kind, kinds.Switch)
+            given.setdefault(names[word], []).append(next(words) if takes_value else "")
+    except (ValueError, KeyError, StopIteration):
+        raise OptionError(f"This version of Passlens cannot read the run's command: {command}") from None
+    return model, {name: JOB_FLAGS[name].read(texts, JOB_FLAGS[name].name) for name, texts in given.items()}

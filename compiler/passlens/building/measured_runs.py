@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,7 +38,7 @@ def fastest_runs(
     runs = _of_model(runs, model)
     by_shapes: dict[object, list[Run]] = {}
     for run in runs:
-        by_shapes.setdefault(run.workload.key, []).append(run)
+        by_shapes.setdefault(dataclasses.replace(run.workload, values={}).key, []).append(run)
     if set(explicit) & set(_SIZE_OPTIONS):
         groups = [_of_size(runs, model, options) for options in requested]
     else:

@@ -10,7 +10,7 @@ from pathlib import Path
 from passlens.building.measured_runs import fastest_runs
 from passlens.building.size_compiler import SizeCompiler
 from passlens.errors import VerificationFailed
-from passlens.inputs.npz import read_inputs
+from passlens.inputs.given import given_inputs
 from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile.record import Run, Verdict
@@ -41,11 +41,11 @@ def build_saved_program(
     of the fastest matching run of each size. If a size fails verification, this raises VerificationFailed and writes
     nothing.
     """
-    inputs = read_inputs(checks.inputs_file) if checks.inputs_file else {}
+    inputs = given_inputs(checks.inputs_file, checks.input_values)
     requested = [options.with_shapes_of(inputs) for options in requested]
     compiler = SizeCompiler(model, inputs, on_progress)
     if measured:
-        explicit = [*measured.explicit_options, *(["input_dims"] if inputs else [])]
+        explicit = [*measured.explicit_options, *(["input_dims"] if checks.inputs_file else [])]
         runs = fastest_runs(measured.runs, model, requested, explicit)
         sizes = [size for run in runs for size in compiler.rebuild(run, requested[0])]
     else:

@@ -18,7 +18,7 @@ from passlens.frontend.describe import describe, distinct_names
 from passlens.frontend.dims import bind_dims
 from passlens.frontend.model_file import ModelFile, open_model
 from passlens.frontend.outline import outline
-from passlens.inputs.npz import read_inputs
+from passlens.inputs.given import as_arrays, given_inputs
 from passlens.ir.types import Array, Shape
 from passlens.measure.checks import Checks
 from passlens.options import Options, Precision
@@ -39,7 +39,7 @@ class Prepared:
     model: ModelFile
     info: ModelInfo
     shapes: dict[str, Shape]
-    given: Mapping[str, Array]  # the arrays of --inputs
+    given: Mapping[str, Array]  # from --inputs and --input-value
 
     def plain_file(self, folder: Path, name_nodes: bool = False) -> Path:
         """Returns the path of a model file that another compiler can read, writing a copy into `folder` if needed.
@@ -73,9 +73,9 @@ def prepare(source: str, options: Options, checks: Checks, recorder: Recorder) -
         model.initializers()  # opens the files of weights, which the hash covers
     info.sha256, _ = model.digest()
     recorder.emit(RunUpdated(model=info, graph=outline(model)))
-    given = read_inputs(checks.inputs_file) if checks.inputs_file else {}
-    input_dims = {name: array.shape for name, array in given.items()} | dict(options.input_dims)
-    shapes = bind_dims(info.inputs, input_dims, options.dim_params)
+    given = given_inputs(checks.inputs_file, checks.input_values)
+    shapes = bind_dims(info.inputs, options.with_shapes_of(given).input_dims, options.dim_params)
+    as_arrays(given, info.inputs, shapes)  # refuses typed values that do not fit, before the compile
     recorder.emit(RunUpdated(shapes={name: list(sizes) for name, sizes in shapes.items()}))
     return Prepared(model, info, shapes, given)
 

@@ -110,10 +110,12 @@ class _Compile:
             starting = self._threads.submit(self._start_bench, finding)
             recorder.emit(RunUpdated(started=_timestamp(), builders_reused=reused))
             from passlens.driver import loading, steps
+            from passlens.inputs.given import as_arrays
             from passlens.platforms import back_end_of
 
         with recorder.span("load_model", Stage.LOAD):
             model, info, graph = loading.load(source, options, recorder)
+            example = as_arrays(example, info.inputs, recorder.run.shapes or {})
         cleanup.enter_context(model.reading())
         hashing = _start_hashing(model, info, recorder)
         with recorder.span("find_device", Stage.START_UP):

@@ -14,6 +14,7 @@ from passlens.errors import OptionError
 from passlens.flags.kinds import Kind, Many, Named, Switch
 
 _VALUE_ERRORS = (TypeError, ValueError, OverflowError)
+_MOST_QUOTED = 100  # the characters of a bad value that its error repeats
 
 
 class Group(StrEnum):
@@ -84,6 +85,8 @@ class Flag:
     def read(self, words: Sequence[str], label: str) -> Any:
         """Parses the flag's occurrences on a command line. If it takes one value, the last occurrence counts."""
         match self.kind:
+            case Switch():
+                return not self.default
             case Named() as named:
                 return {name: values[0] for name, values in self._entries(named, words, label, False).items()}
             case Many(item):
@@ -132,7 +135,7 @@ class Flag:
             except _VALUE_ERRORS:
                 hint = " Only a sweep takes several." if self.swept and "," in word and not several else ""
                 raise OptionError(
-                    f"{label} cannot be '{word}'. Write it as {self.name} {self.metavar}, "
+                    f"{label} cannot be '{_shortened(word)}'. Write it as {self.name} {self.metavar}, "
                     f"with {kind.item.expected}.{hint}"
                 ) from None
             if entries.setdefault(name, values) != values:
@@ -144,7 +147,11 @@ def _read(kind: Kind, text: str, label: str) -> Any:
     try:
         return kind.read(text)
     except _VALUE_ERRORS:
-        raise OptionError(f"{label} cannot be '{text}'. It must be {kind.expected}.") from None
+        raise OptionError(f"{label} cannot be '{_shortened(text)}'. It must be {kind.expected}.") from None
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MOST_QUOTED else f"{text[:_MOST_QUOTED]}…"
 
 
 def option(names: str, kind: Kind, default: Any = None, **details: Any) -> Any:

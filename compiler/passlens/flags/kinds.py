@@ -156,6 +156,27 @@ class Shape(Kind):
         return ",".join(map(str, value))
 
 
+class Numbers(Kind):
+    """The elements of a small tensor. Whole numbers stay exact, and true and false are 1 and 0."""
+
+    MOST = 1024
+    expected = f"1 to {MOST:,} finite numbers, separated by commas"
+
+    def check(self, value: Any) -> tuple[float, ...]:
+        if not 1 <= len(value) <= self.MOST or not all(map(math.isfinite, value)):
+            raise ValueError
+        return tuple(int(each) if isinstance(each, numbers.Integral) else float(each) for each in value)
+
+    def read(self, text: str) -> tuple[float, ...]:
+        """Parses `0.667,1,0.8`, or a list as Python, JSON or NumPy prints it."""
+        bare = re.sub(r"[][()]", " ", text.lower()).strip().removesuffix(",").rstrip()
+        words = [{"true": "1", "false": "0"}.get(word, word) for word in re.split(r"\s*,\s*|\s+", bare)]
+        return self.check([int(word) if word.lstrip("+-").isdigit() else float(word) for word in words])
+
+    def write(self, value: Any) -> str:
+        return ",".join(map(repr, value))
+
+
 class Location(Kind):
     """A path on the machine that does the run."""
 

@@ -10,11 +10,13 @@ import numpy as np
 import onnx
 
 from passlens.errors import UnsupportedError
+from passlens.frontend.describe import tensor_info
 from passlens.frontend.dry_run import import_reachable
 from passlens.frontend.importer import input_node
 from passlens.frontend.model_file import ModelFile
 from passlens.inputs.consistent import consistent_inputs
 from passlens.inputs.generated import generate_inputs
+from passlens.inputs.given import as_arrays
 from passlens.ir.graph import Graph
 from passlens.ir.types import Shape, TensorType
 from passlens.runtime.input_checks import checked_inputs
@@ -29,6 +31,7 @@ def example_inputs(
 
     `graph` is the model's IR, if the whole model can be imported.
     """
+    given = as_arrays(given, [tensor_info(value) for value in model.inputs], shapes)
     types = input_types(model, shapes)
     numeric = {name: tensor for name, tensor in types.items() if tensor and name in given}
     settled = (

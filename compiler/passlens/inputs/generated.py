@@ -15,7 +15,7 @@ from passlens.ir.views import under_views
 from passlens.passes.rewrite import either_order
 
 _LAST_POSITION, _LAST_TIME_STEP = 4095, 1000
-_MOST_DRAWN = 1_000_003  # a prime, so that no two rows or images come out equal
+MOST_DRAWN = 1_000_003  # a prime, so that no two rows or images come out equal
 _MOST_FREQUENCIES = 4096  # a larger operand is a layer's weights, not a table of frequencies
 
 
@@ -44,9 +44,9 @@ def generate_inputs(graph: Graph, seed: int = 0) -> dict[str, Array]:
 
 def _normal(node: Node, random: np.random.Generator) -> Array:
     """Draws normal values. A large tensor, such as a KV cache, repeats them, since drawing all would take seconds."""
-    if node.type.size <= _MOST_DRAWN:
+    if node.type.size <= MOST_DRAWN:
         return np.asarray(random.standard_normal(node.shape, np.float32))
-    return np.resize(random.standard_normal(_MOST_DRAWN, np.float32).astype(node.dtype.numpy), node.shape)
+    return np.resize(random.standard_normal(MOST_DRAWN, np.float32).astype(node.dtype.numpy), node.shape)
 
 
 def _padded_mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:

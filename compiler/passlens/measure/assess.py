@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import wait
 
 from passlens.frontend.model_file import ModelSource
+from passlens.inputs.summary import summarise_inputs, without_file_data
 from passlens.ir.types import Array
 from passlens.measure.checks import Checks
 from passlens.measure.cpu_load import LoadWatch
@@ -46,6 +47,7 @@ def assess(
     """Times and then verifies the model. The steps run one at a time, so that none disturbs another."""
     with _step(recorder, "first_inference", "preparing the inputs"):
         example = make_example(compiled_part(model, options.until), runnable.inputs, given, recorder.run.shapes)
+        recorder.emit(RunUpdated(inputs=without_file_data(summarise_inputs(example.inputs, given))))
         outputs = first_outputs(runnable, example)
     if isinstance(runnable, SegmentedProgram):
         # Rounding may have led this inference to other shapes than the compile's, and so to other kernels.

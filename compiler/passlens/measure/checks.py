@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from passlens.flags import kinds
@@ -15,10 +16,20 @@ class Checks(Declared):
     inputs_file: str | None = option(
         "--inputs",
         kinds.InputFile(),
-        title="Inputs",
+        title="Inputs file",
         group=Group.INPUTS,
         metavar="FILE.npz",
         help="Verify and time on the arrays of this .npz file, which also give the shapes.",
+        of_one_model=True,
+    )
+    input_values: Mapping[str, tuple[float, ...]] = option(
+        "--input-value",
+        kinds.Named(kinds.Numbers()),
+        {},
+        title="Input values",
+        group=Group.INPUTS,
+        metavar="NAME=0.667,1,0.8",
+        help="The values of a small input: all of them, one row to repeat, or one value for every element.",
         of_one_model=True,
     )
     tolerance: float | None = option(

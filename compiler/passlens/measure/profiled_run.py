@@ -33,10 +33,10 @@ def profile_model(model: ModelSource, options: Options, checks: Checks, recorder
 
 def _profile(model: ModelSource, options: Options, checks: Checks, recorder: Recorder) -> None:
     given: Mapping[str, Array] = {}
-    if checks.inputs_file:
-        from passlens.inputs.npz import read_inputs
+    if checks.inputs_file or checks.input_values:
+        from passlens.inputs.given import given_inputs
 
-        given = read_inputs(checks.inputs_file)
+        given = given_inputs(checks.inputs_file, checks.input_values)
         options = options.with_shapes_of(given)
     watch = LoadWatch()
     recorder.restart_clock()

@@ -14,6 +14,7 @@ from passlens.profile.record import (
     Compiler,
     Disturbance,
     Hardware,
+    InputSummary,
     Launch,
     ModelInfo,
     Problem,
@@ -57,6 +58,7 @@ class RunUpdated:
     compile_disturbance: Disturbance | None = None
     timing_disturbance: Disturbance | None = None
     shapes: dict[str, list[int]] | None = None
+    inputs: list[InputSummary] | None = None
     unknown: dict[str, str] | None = None
     command_s: float | None = None
     graph: ModelGraph | None = None

@@ -95,7 +95,9 @@ def test_a_sweep_from_the_command_line_opens_like_a_local_one(server, passlens_c
 
 def test_another_compiler_runs_there(server, small_model):
     options = Options(mode="max", dim_params={"rows": 5}, threads=1)
-    there, _ = run(Job(small_model, options, remote="gpu-box", compiler="onnxruntime"))
+    checks = Checks(input_values={"x": (0.25,)})
+    there, _ = run(Job(small_model, options, checks, remote="gpu-box", compiler="onnxruntime"))
+    assert [(each.source, each.values) for each in there.inputs] == [("typed", "all 0.25")]
     assert (there.state, there.compiler.name) == (RunState.FINISHED, "onnxruntime")
     assert (there.hardware.remote, len(there.launches)) == ("gpu-box", 2)
 

@@ -473,6 +473,7 @@ def test_every_option_can_be_set_and_the_commands_ask_for_the_same(qtbot, monkey
     typed |= {"skip_passes": "fuse_attention, narrow_storage", "opt_level": "1", "jobs": "3", "threads": "1"}
     typed |= {"add_passes": "fold_norms"}
     typed |= {"inputs_file": "x.npz", "tolerance": "1e-3", "budgets": "5 10", "repeats": "2", "until": "y"}
+    typed |= {"input_values": "x=1,2"}
     for name, text in typed.items():
         window.options.fields[name].setText(text)
     offered = {*window.bar.choices(), *window.sidebar.dimensions(), *window.options.values()}

@@ -65,8 +65,10 @@ class _Session:
         versions = preparation.versions(migraphx=driver.version)
         recorder.emit(RunUpdated(compiler=compiler, capabilities=MIGRAPHX, versions=versions))
         prepared = preparation.prepare(source, self._options, checks, recorder)
-        if prepared.given:
+        if checks.inputs_file:
             recorder.warn("MIGraphX took the shapes of the arrays in --inputs, but generated its own values.")
+        if checks.input_values:
+            recorder.warn("MIGraphX cannot take the values of --input-value, and generated its own.")
         flags += mode_flags + self._precision_flags(command)
         model = [str(prepared.plain_file(self._folder)), *_input_flags(prepared, command)]
         wanted = [flag for flag in ("--onnx", "--debug-symbols") if flag in driver.flags(command)]

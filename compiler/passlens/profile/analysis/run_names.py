@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from passlens.profile.private_names import host_of
 from passlens.profile.record import Origin, Run
-from passlens.profile.record.workload import shape_text
+from passlens.profile.record.workload import shape_text, values_text
 
 _engine = attrgetter("engine")
 _Fact = Callable[[Run], str | None]
@@ -32,6 +32,7 @@ def run_names(runs: Sequence[Run]) -> list[str]:
     if len({(run.target, device_name(run)) for run in known}) > len({run.target for run in known}):
         differing.append(device_name)
     differing += _option_facts([run for run in known if run.origin is Origin.LIVE])
+    differing += _value_facts(runs)
     names = [run.name or " · ".join(filter(None, [run.label, *(fact(run) for fact in differing)])) for run in runs]
     totals, seen = Counter(names), Counter[str]()
     for at, name in enumerate(names):
@@ -72,6 +73,17 @@ def _option_facts(runs: Sequence[Run]) -> list[_Fact]:
     engines = {run.engine for run in runs}
     facts: list[_Fact] = [partial(option, name) for name in _NAMING_OPTIONS]
     return [fact for fact in facts if len({(run.engine, fact(run)) for run in runs}) > len(engines)]
+
+
+def _value_facts(runs: Sequence[Run]) -> list[_Fact]:
+    """Returns a function for each input whose typed values differ among the runs, which names those values."""
+
+    def values(name: str, run: Run) -> str | None:
+        return f"{name} {values_text(run.input_values[name])}" if name in run.input_values else None
+
+    typed = dict.fromkeys(name for run in runs for name in run.input_values)
+    facts: list[_Fact] = [partial(values, name) for name in typed]
+    return [fact for fact in facts if len(set(map(fact, runs))) > 1]
 
 
 def _first_varied_input(runs: Sequence[Run]) -> str | None:

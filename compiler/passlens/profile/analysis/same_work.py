@@ -38,7 +38,8 @@ def _fitting(log: Run, workloads: Sequence[Workload]) -> Workload:
 
 def _misfit(log: Run, workload: Workload) -> str | None:
     """Says why a log cannot be of this workload. Another export may rename a model's inputs, but not reshape them."""
-    if differences := Workload(shapes=log.shapes, batch=log.options.get("batch")).differences(workload):
+    own = Workload(shapes=log.shapes, batch=log.options.get("batch"), values=workload.values)
+    if differences := own.differences(workload):
         return differences[0]
     ours, theirs = log.shapes or {}, workload.shapes or {}
     for name, sizes in ours.items():

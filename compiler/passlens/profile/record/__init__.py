@@ -5,7 +5,7 @@ from passlens.profile.record.capabilities import Capabilities, usual_capabilitie
 from passlens.profile.record.figures import FASTEST_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
 from passlens.profile.record.inference import Engine, Launch, Segment
 from passlens.profile.record.run import Profile, Run, RunState
-from passlens.profile.record.setting import Compiler, Hardware, ModelInfo, Origin, TensorInfo
+from passlens.profile.record.setting import Compiler, Hardware, InputSource, InputSummary, ModelInfo, Origin, TensorInfo
 from passlens.profile.record.spans import (
     BEFORE_LANE,
     BENCHMARK_LANE,
@@ -35,6 +35,8 @@ __all__ = [
     "Divergence",
     "Engine",
     "Hardware",
+    "InputSource",
+    "InputSummary",
     "Launch",
     "ModelInfo",
     "Origin",

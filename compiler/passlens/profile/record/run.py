@@ -12,7 +12,7 @@ from passlens.profile.record.capabilities import PASSLENS, Capabilities
 from passlens.profile.record.figures import Amount, Count, Disturbance, Timing
 from passlens.profile.record.inference import Launch, Segment
 from passlens.profile.record.model_graph import ModelGraph
-from passlens.profile.record.setting import Compiler, Hardware, ModelInfo, Origin
+from passlens.profile.record.setting import Compiler, Hardware, InputSummary, ModelInfo, Origin
 from passlens.profile.record.spans import (
     Span,
 )
@@ -67,6 +67,8 @@ class Run:
     name: str | None = None  # given by the user
     note: str | None = None
     graph: ModelGraph | None = None
+    inputs: list[InputSummary] = field(default_factory=list)  # empty if the model was not run
+    input_values: dict[str, list[int | float]] = field(default_factory=dict)  # those of --input-value
     declared_work: Workload | None = None  # for a log: the workload that the user says it is of
     variants: list[Variant] = field(default_factory=list)
     capabilities: Capabilities = PASSLENS
@@ -97,7 +99,8 @@ class Run:
         if self.declared_work:
             return self.declared_work
         sha256 = self.model.sha256 if self.model else None
-        return Workload(self.model_name, sha256, self.shapes, self.options.get("batch"), self.options.get("until"))
+        batch, until = self.options.get("batch"), self.options.get("until")
+        return Workload(self.model_name, sha256, self.shapes, batch, until, self.input_values)
 
     @property
     def device_bytes(self) -> int | None:

@@ -28,6 +28,25 @@ class TensorInfo:
         return self.dtype not in ("sequence", "map", "optional", "sparse_tensor")
 
 
+class InputSource(StrEnum):
+    """Where an input's values come from."""
+
+    GENERATED = "generated"
+    TYPED = "typed"
+    FILE = "file"
+
+
+@dataclass
+class InputSummary:
+    """One of the inputs that a run was verified and timed on."""
+
+    name: str
+    dtype: str
+    shape: list[Count]
+    source: InputSource
+    values: str | None = None  # the values if they are few, or else their range; a profile holds none of a file's
+
+
 @dataclass
 class ModelInfo:
     """A model's identity, inputs, outputs and operators."""

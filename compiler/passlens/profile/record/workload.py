@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -14,12 +15,14 @@ class Workload:
     shapes: dict[str, list[int]] | None = None  # as bound by flags or by the arrays of --inputs
     batch: str | None = None  # as a log's command gives it; a log has no shapes
     until: str | None = None  # the node or tensor at which the model was cut
+    values: dict[str, list[int | float]] = field(default_factory=dict)  # typed, by input; they can change the work
 
     @property
     def key(self) -> tuple[object, ...]:
         """A value that is equal for equal workloads. A renamed model is still the same model."""
         shapes = sorted((name, tuple(sizes)) for name, sizes in (self.shapes or {}).items())
-        return self.sha256 or self.model, self.batch, self.until, *shapes
+        values = tuple(sorted((name, tuple(numbers)) for name, numbers in self.values.items()))
+        return self.sha256 or self.model, self.batch, self.until, values, *shapes
 
     def differences(self, other: Workload) -> list[str]:
         """Returns the known differences, each in the form "this against that"."""
@@ -39,7 +42,17 @@ class Workload:
         for name, sizes in (self.shapes or {}).items():
             if theirs.get(name, sizes) != sizes:
                 found.append(f"{name} is {shape_text(sizes)} against {shape_text(theirs[name])}")
+        for name in self.values | other.values:
+            if (own := self.values.get(name)) != (others := other.values.get(name)):
+                found.append(f"{name} is {values_text(own)} against {values_text(others)}")
         return found
+
+
+def values_text(numbers: Sequence[float] | None) -> str:
+    """Returns the first few values that were typed for an input, in the form `0.667,1,0.8`."""
+    if numbers is None:
+        return "not typed"
+    return ",".join(map(str, numbers[:4])) + (",…" if len(numbers) > 4 else "")
 
 
 def shape_text(sizes: list[int]) -> str:

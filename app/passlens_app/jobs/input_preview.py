@@ -1,0 +1,34 @@
+"""Prints, as JSON, a summary of the inputs that a job would run on. The window runs it as a process of its own."""
+
+from __future__ import annotations
+
+import sys
+
+from passlens.errors import Error
+from passlens.frontend.describe import describe
+from passlens.frontend.dims import bind_dims
+from passlens.frontend.model_file import open_model
+from passlens.inputs.given import given_inputs
+from passlens.inputs.summary import summarise_inputs
+from passlens.profile import codec
+from passlens.profile.record import InputSummary
+from passlens.system.resource_errors import explaining_resource_errors
+from passlens.verify.example import compiled_part, make_example
+from passlens_app.jobs.job import Job
+
+
+def preview_inputs(job: Job) -> list[InputSummary]:
+    """Makes the job's inputs as its run will, and summarises them. Generated values are seeded, so they repeat."""
+    given = given_inputs(job.checks.inputs_file, job.checks.input_values)
+    options = job.options.with_shapes_of(given)
+    model = open_model(compiled_part(job.model, options.until))
+    shapes = bind_dims(describe(model).inputs, options.input_dims, options.dim_params)
+    return summarise_inputs(make_example(model, {}, given, shapes).inputs, given)
+
+
+if __name__ == "__main__":
+    try:
+        with explaining_resource_errors():
+            print(codec.to_json(preview_inputs(Job.from_line(sys.argv[1]))).decode())
+    except Error as error:
+        sys.exit(f"error: {error}")
