@@ -67,7 +67,7 @@ def test_a_job_survives_its_command_and_its_line(jobs_of):
     job = Job.of("./-it's.onnx", values | {"tolerance": 1e-7, "inputs_file": "-$x.npz"})
     assert jobs_of(job.command()) == [job]
     assert Job.from_line(job.to_line()) == job
-    assert Job.of_run(job.new_run()) == job
+    assert Job.of_run(job.new_run()) == job.with_values({"inputs_file": Path("-$x.npz").absolute()})
     assert job.input_files() == {"model": Path("-it's.onnx"), "inputs_file": Path("-$x.npz")}
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,7 +17,8 @@ from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Flag, Group, Swept, flags_of, option
 from passlens.measure.checks import Checks
 from passlens.options import Options
-from passlens.profile.record import Compiler, Run, usual_capabilities
+from passlens.profile.advice.commands import command_of
+from passlens.profile.record import Attempt, Compiler, Run, usual_capabilities
 from passlens.profile.recorder import new_run
 
 Holder = TypeVar("Holder", "Job", Options, Checks)
@@ -55,6 +57,7 @@ class Job(Declared):
         metavar="PATH",
         help="The path of migraphx-driver, or of a Python that has ONNX Runtime.",
     )
+    attempt: Attempt | None = None  # the action that the job tries
 
     @classmethod
     def of(cls, model: str, values: Mapping[str, Any]) -> Job:
@@ -64,11 +67,13 @@ class Job(Declared):
     @classmethod
     def of_run(cls, run: Run) -> Job:
         """Returns the job that repeats a live run. Raises OptionError if this version cannot read its command."""
-        if run.command is None:  # `passlens.compile` made the run
-            model, values = run.model_name or "", run.options
-        else:
-            model, values = _read_command(run.command)
-        return cls.of((run.model and run.model.path) or model, values)
+        command = command_of(run)
+        return cls.from_command(command) if command else cls.of(run.model_name or "", run.options)
+
+    @classmethod
+    def from_command(cls, command: Sequence[str]) -> Job:
+        """Builds a job from the words of a `passlens profile` command that Passlens wrote."""
+        return cls.of(*_read_command(command))
 
     def with_values(self, values: Mapping[str, Any]) -> Job:
         def replaced(holder: Holder) -> Holder:
@@ -88,7 +93,7 @@ class Job(Declared):
 
     def to_line(self) -> str:
         """Serialises the job for the worker. `remote` is dropped, since the worker already runs on that host."""
-        return json.dumps(dataclasses.asdict(dataclasses.replace(self, remote=None))) + "\n"
+        return json.dumps(dataclasses.asdict(dataclasses.replace(self, remote=None, attempt=None))) + "\n"
 
     @classmethod
     def from_line(cls, line: str | bytes) -> Job:
@@ -96,7 +101,8 @@ class Job(Declared):
         return cls(**data | {"options": Options(**data["options"]), "checks": Checks(**data["checks"])})
 
     def new_run(self) -> Run:
-        run = dataclasses.replace(new_run(self.options), command=self.command())
+        run = dataclasses.replace(new_run(self.options), command=self.command(), attempt=self.attempt)
+        run.arguments = shlex.split(self._with_absolute_paths().command())[2:]
         run.input_values = {name: list(numbers) for name, numbers in self.checks.input_values.items()}
         if self.checks.compile_only:
             run.compile_only, run.verification.message = True, "--compile-only skips it"
@@ -108,6 +114,14 @@ class Job(Declared):
     def command(self) -> str:
         return command_line("profile", self.model, JOB_FLAGS, self.values())
 
+    def _with_absolute_paths(self) -> Job:
+        """Returns the same job for any working folder. A remote job's other paths are those of its host."""
+        kind = kinds.InputFile if self.remote else kinds.Location
+        paths = {name: value for name, value in self.values().items() if isinstance(JOB_FLAGS[name].kind, kind)}
+        absolute = {name: Path(path).absolute() for name, path in paths.items() if path and not path.startswith("~")}
+        model = str(Path(self.model).absolute()) if os.access(self.model, os.F_OK) else self.model
+        return dataclasses.replace(self.with_values(absolute), model=model)
+
 
 JOB_FLAGS = flags_of(Options) | flags_of(Checks) | flags_of(Job)
 
@@ -117,16 +131,16 @@ def command_line(command: str, model: str, flags: Mapping[str, Flag], values: Ma
     return shlex.join(["passlens", command, f"./{model}" if model.startswith("-") else model, *words])
 
 
-def _read_command(command: str) -> tuple[str, dict[str, Any]]:
+def _read_command(command: Sequence[str]) -> tuple[str, dict[str, Any]]:
     """Returns the model and the option values of a command that `Job.command` wrote."""
     names = {flag.name: name for name, flag in JOB_FLAGS.items()}
     given: dict[str, list[str]] = {}
     try:
-        _, _, model, *rest = shlex.split(command)
+        _, _, model, *rest = command
         words = iter(rest)
         for word in words:
             takes_value = not isinstance(JOB_FLAGS[names[word]].kind, kinds.Switch)
             given.setdefault(names[word], []).append(next(words) if takes_value else "")
     except (ValueError, KeyError, StopIteration):
-        raise OptionError(f"This version of Passlens cannot read the run's command: {command}") from None
+        raise OptionError(f"This version of Passlens cannot read the run's command: {shlex.join(command)}") from None
     return model, {name: JOB_FLAGS[name].read(texts, JOB_FLAGS[name].name) for name, texts in given.items()}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from passlens.profile import codec
+from passlens.profile.advice import Action, advise, wording
 from passlens.profile.analysis import deployment, segments, tradeoff
 from passlens.profile.analysis.kernels import kernel_sum_us, launches_by_provider
 from passlens.profile.analysis.layers import Layer, layer_tree
@@ -58,6 +59,7 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
             "mode target compile_s state error started command options versions hardware model cache source unknown",
         ),
         **_fields(run, "compiler capabilities origin name note compile_only compile_disturbance timing_disturbance"),
+        **_advice(run, runs),
         "workload": _fields(run.workload, "model sha256 shapes values"),
         **_fields(run, "inputs"),
         "warnings": run_warnings.warnings(run, runs),
@@ -80,6 +82,26 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         "device_memory_bytes": run.device_bytes,
         "reference_latency_ms": _milliseconds(run.reference_latency),
         "verification": _fields(run.verification, "status reference message error outputs divergence empty"),
+    }
+
+
+def _advice(run: Run, runs: list[Run]) -> dict[str, Any]:
+    advice = advise(run, runs)
+    actions = [_action(action) for action in advice.actions]
+    return {"conclusion": advice.conclusion, "actions": actions, **_fields(run, "attempt")}
+
+
+def _action(action: Action) -> dict[str, Any]:
+    effects = [
+        {**_fields(effect, "metric before expected work"), "measured": action.measured(effect)}
+        for effect in action.effects
+    ]
+    return {
+        **_fields(action, "kind text command times basis"),
+        **effects[0],
+        "costs": effects[1:],
+        "expectation": wording.expectation(action),
+        "evidence": action.why.text,
     }
 
 

@@ -1,6 +1,7 @@
 """The schema of a profile. None always means "not measured". All times of a run are seconds on one clock."""
 
 from passlens.profile.outcomes import Outcome, SkipKind, SkipReason
+from passlens.profile.record.attempts import Attempt, Effect, Metric
 from passlens.profile.record.capabilities import Capabilities, usual_capabilities
 from passlens.profile.record.figures import FASTEST_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
 from passlens.profile.record.inference import Engine, Launch, Segment
@@ -27,17 +28,20 @@ __all__ = [
     "SEGMENT_LANE",
     "UNNAMED",
     "Amount",
+    "Attempt",
     "Candidate",
     "Capabilities",
     "Compiler",
     "Count",
     "Disturbance",
     "Divergence",
+    "Effect",
     "Engine",
     "Hardware",
     "InputSource",
     "InputSummary",
     "Launch",
+    "Metric",
     "ModelInfo",
     "Origin",
     "Outcome",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from passlens.profile.record.attempts import Attempt
 from passlens.profile.record.capabilities import PASSLENS, Capabilities
 from passlens.profile.record.figures import Amount, Count, Disturbance, Timing
 from passlens.profile.record.inference import Launch, Segment
@@ -72,7 +74,16 @@ class Run:
     declared_work: Workload | None = None  # for a log: the workload that the user says it is of
     variants: list[Variant] = field(default_factory=list)
     capabilities: Capabilities = PASSLENS
+    arguments: list[str] = field(default_factory=list)  # those of `passlens profile` that repeat it from any folder
+    attempt: Attempt | None = None  # the action of another run that this one tried
     compile_only: bool = False  # the user asked for neither verifying nor timing
+
+    @property
+    def identity(self) -> str:
+        """A name by which another run can refer to this one, once it has ended. Saving and renaming keep it."""
+        return hashlib.sha256(ascii((self.started, self.command, self.source, self.compile_s)).encode()).hexdigest()[
+            :16
+        ]
 
     @property
     def origin(self) -> Origin:

@@ -1,0 +1,6 @@
+"""Turns a profile into a conclusion and ranked actions, which every view shows alike."""
+
+from passlens.profile.advice.action import Action, Basis, figure
+from passlens.profile.advice.advise import Advice, advise, base_of, experiment
+
+__all__ = ["Action", "Advice", "Basis", "advise", "base_of", "experiment", "figure"]

@@ -1,0 +1,77 @@
+"""Applies the rules to a run, holds their actions against the profile's other runs, and ranks them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from passlens.profile.advice import commands, results
+from passlens.profile.advice.action import Action, Basis
+from passlens.profile.advice.conclusion import conclusion
+from passlens.profile.advice.rules import caching
+from passlens.profile.record import Metric, Run, RunState
+from passlens.profile.text.findings import Finding
+
+Rule = Callable[[Run, Sequence[Run]], Iterable[Action]]
+
+# Each rule is given a run that has ended, and all the runs of its profile.
+RULES: Sequence[Rule] = (caching.keep_a_cache,)
+SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What a run comes to, and what to change."""
+
+    conclusion: str  # one or two sentences; empty while the run goes on
+    actions: Sequence[Action]  # the best first
+
+    @property
+    def top(self) -> Sequence[Action]:
+        """The actions that a view opens with."""
+        return self.actions[:SHOWN]
+
+
+def advise(run: Run, runs: Sequence[Run]) -> Advice:
+    """Returns the advice for a run. `runs` are all the runs of the profile."""
+    if run.state is RunState.RUNNING:
+        return Advice("", [])
+    proposed = [_with_command(action, run) for rule in RULES for action in rule(run, runs)]
+    checked = [results.with_result(action, run, runs) for action in proposed]
+    # An action that was tried keeps its place, so that the result is seen where the prediction was.
+    ranked = _ranked([action for action in checked if action.basis is Basis.TRIED or results.stands(action, run)])
+    return Advice(conclusion(run, [action for action in ranked if results.stands(action, run)]), ranked)
+
+
+def experiment(run: Run, text: str, changes: Mapping[str, Any]) -> Action:
+    """Returns an action that the user chose, and that predicts nothing. It has no effects, and so no metric."""
+    return _with_command(Action("experiment", text, Finding(""), [], changes), run)
+
+
+def base_of(run: Run, runs: Sequence[Run]) -> Run | None:
+    """Returns the run whose action this run tried, if the profile still has it."""
+    return next((other for other in runs if run.attempt and other.identity == run.attempt.of_run), None)
+
+
+def _with_command(action: Action, run: Run) -> Action:
+    if action.command or not action.changes or not (own := commands.command_of(run)):
+        return action
+    return dataclasses.replace(action, command=commands.with_changes(own, action.changes))
+
+
+def _ranked(actions: Sequence[Action]) -> list[Action]:
+    """Puts wrong results first, and the rest by gain. A metric's further actions count for less and less."""
+    ranked: list[Action] = []
+    waiting = list(actions)
+
+    def rank(action: Action) -> tuple[bool, float]:
+        change = action.effects[0].change
+        gain = action.weight * (1.0 if change is None else -change)
+        return action.metric is Metric.ERROR, gain / (1 + sum(each.metric is action.metric for each in ranked))
+
+    while waiting:
+        ranked.append(best := max(waiting, key=rank))
+        waiting.remove(best)
+    return ranked

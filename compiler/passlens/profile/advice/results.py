@@ -1,0 +1,64 @@
+"""Finds the run that has an action's change, and judges the action by it. A measurement outranks an estimate."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from passlens.profile.advice import commands
+from passlens.profile.advice.action import Action, Basis, figure
+from passlens.profile.analysis import noise
+from passlens.profile.record import Effect, Metric, Run, RunState, Verdict
+
+
+def with_result(action: Action, run: Run, runs: Sequence[Run]) -> Action:
+    """Returns the action with the last run that tried it, or else with the last that happens to have its change."""
+    ended = [other for other in runs if other is not run and other.state in (RunState.FINISHED, RunState.FAILED)]
+    for other in reversed(ended):
+        if (tried := other.attempt) and (tried.of_run, tried.kind) == (run.identity, action.kind):
+            return dataclasses.replace(action, text=tried.text, effects=tried.effects, basis=Basis.TRIED, result=other)
+    if twin := next((other for other in reversed(ended) if _has_change(other, action, run)), None):
+        effects = [_as_measured(effect, twin) for effect in action.effects]
+        return dataclasses.replace(action, effects=effects, basis=Basis.MEASURED, result=twin)
+    return action
+
+
+def stands(action: Action, run: Run) -> bool:
+    """Returns whether no run speaks against the action: by failing, or by gaining no more than the noise."""
+    if (result := action.result) is None:
+        return True
+    if result.state is RunState.FAILED or result.verification.status is Verdict.FAILED:
+        return False
+    return gained(action.effects[0], run, result) is not False
+
+
+def gained(effect: Effect, run: Run, result: Run) -> bool | None:
+    """Returns whether a figure fell by more than the noise, or None if one of the runs lacks it."""
+    before, after = figure(run, effect.metric), figure(result, effect.metric)
+    if before is None or after is None:
+        return None
+    return before - after / effect.work > allowance(effect.metric, run, result) / effect.work
+
+
+def allowance(metric: Metric, run: Run, other: Run) -> float:
+    """Returns by how much a figure may differ between two runs by chance, in the metric's unit."""
+    if metric is Metric.COMPILE:
+        first, second = run.compile_s or 0.0, other.compile_s or 0.0
+        return noise.compile_allowance(run, other, min(first, second)).against(second - first)
+    return (noise.latency_noise(run, other) or 0.0) / 1000 if metric is Metric.LATENCY else 0.0
+
+
+def _has_change(other: Run, action: Action, run: Run) -> bool:
+    theirs = commands.command_of(other)
+    if not (action.changes and action.command and theirs and commands.same_request(action.command, theirs)):
+        return False
+    devices = {each.hardware and each.hardware.device for each in (run, other)}
+    same_model = run.workload.key[0] == other.workload.key[0]
+    return same_model and len(devices) == 1 and (action.times == 1 or other.cache == "warm")
+
+
+def _as_measured(effect: Effect, twin: Run) -> Effect:
+    if (value := figure(twin, effect.metric)) is None:
+        return effect
+    spread = value / 4 if effect.metric is Metric.ERROR else min(2 * allowance(effect.metric, twin, twin), value / 3)
+    return dataclasses.replace(effect, expected=(value - spread, value + spread))
