@@ -97,7 +97,7 @@ def _action(action: Action) -> dict[str, Any]:
         for effect in action.effects
     ]
     return {
-        **_fields(action, "kind text command times basis"),
+        **_fields(action, "kind text how command times basis"),
         **effects[0],
         "costs": effects[1:],
         "expectation": wording.expectation(action),

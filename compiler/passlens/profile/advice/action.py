@@ -32,6 +32,7 @@ class Action:
     command: Sequence[str] | None = None  # made from `changes`, unless the rule gives another tool's command
     times: int = 1  # how often to run the command; the effects are those of the last time
     weight: float = 1.0  # multiplies its gain in the ranking; with no prediction, it stands for the gain
+    how: str = ""  # a sentence or two on making the change, where no command says it all
     basis: Basis = Basis.ESTIMATED
     result: Run | None = None  # the run that has the change
 

@@ -65,7 +65,12 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
 
 def alarms(run: Run, runs: Sequence[Run]) -> list[Finding]:
     """Returns the failures and warnings that every view and report must show beside the run's figures."""
-    return [*_trouble(run), *(Finding(warning, alarming=True) for warning in run_warnings.warnings(run, runs))]
+    return [*failures(run), *(Finding(warning, alarming=True) for warning in run_warnings.warnings(run, runs))]
+
+
+def failures(run: Run) -> list[Finding]:
+    """Returns what went wrong in a run. Unlike its warnings, these never fold away."""
+    return list(_trouble(run))
 
 
 def _trouble(run: Run) -> Iterator[Finding]:
@@ -133,7 +138,7 @@ def _compile_time(run: Run) -> Iterator[Finding]:
         longest_step = next(span.id for span in run.spans if span.name == name and span.lane == MEASURE_LANE)
         text += f"The longest step was {name} ({units.seconds(after[name])})"
         text += f", which {what[0].lower()}{what[1:]}" if (what := MEASURE_SPANS.get(name)) else "."
-        yield Finding(text, Evidence.PASSES, longest_step)
+        yield Finding(f"{text} --compile-only skips all that.", Evidence.PASSES, longest_step)
     builds = [(c.compile_s, problem, c) for problem, c in run.candidates() if c.compile_s]
     if len(builds) > 3 and not disturbance.compile_was_disturbed(run):  # each build is a single sample
         builds.sort(key=lambda build: build[0])
