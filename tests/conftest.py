@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from passlens_app import cli
+from tests.support import pytorch
 from tests.support.graphs import Model
 from tests.support.stand_ins.harness import STAND_INS, build_library, scenario_environment, scenario_runner
 
@@ -36,6 +37,18 @@ def small_model(tmp_path_factory):
     m = Model()
     y = m.Softmax(m.Relu(m.linear(m.input(5, 24, name="x", declared=["rows", 24]), 24, 10)))
     return m.save(tmp_path_factory.mktemp("models") / "small model.onnx", y)
+
+
+@pytest.fixture(scope="session")
+def torch_python():
+    """The path of a Python that has PyTorch, onnxscript and transformers. Passlens finds it without being told."""
+    return pytorch.python_or_skip()
+
+
+@pytest.fixture(scope="session")
+def torch_models(torch_python, tmp_path_factory):
+    """A folder with the models of tiny_torch_models.py."""
+    return pytorch.make_models(torch_python, tmp_path_factory.mktemp("torch"))
 
 
 @pytest.fixture(scope="session")

@@ -120,7 +120,8 @@ def other_python(folder, patch=""):
     for name in ("onnxruntime", "numpy", "numpy.libs"):
         (packages / name).symlink_to(Path(np.__file__).parents[1] / name)
     start = (
-        f"import runpy, sys; sys.path.append({str(packages)!r})\n{patch}\nrunpy.run_path(sys.argv[1], None, '__main__')"
+        f"import runpy, sys; sys.path.append({str(packages)!r})\n{patch}\n"
+        "del sys.argv[0]; runpy.run_path(sys.argv[0], None, '__main__')"
     )
     python = folder / "python"
     python.write_text(f'#!/bin/sh\necho hello\nexec {shlex.join([sys.executable, "-S", "-c", start])} "$@"\n')

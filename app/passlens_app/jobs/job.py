@@ -20,8 +20,9 @@ from passlens.options import Options
 from passlens.profile.advice.commands import command_of
 from passlens.profile.record import Attempt, Compiler, Run, usual_capabilities
 from passlens.profile.recorder import new_run
+from passlens.pytorch.options import TorchOptions
 
-Holder = TypeVar("Holder", "Job", Options, Checks)
+Holder = TypeVar("Holder", "Job", Options, Checks, TorchOptions)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Job(Declared):
     model: str
     options: Options = field(default_factory=Options)
     checks: Checks = field(default_factory=Checks)
+    torch: TorchOptions = field(default_factory=TorchOptions)
     remote: str | None = option(
         "--remote",
         kinds.Text(),
@@ -58,6 +60,7 @@ class Job(Declared):
         help="The path of migraphx-driver, or of a Python that has ONNX Runtime.",
     )
     attempt: Attempt | None = None  # the action that the job tries
+    source: str | None = None  # in a worker: the .pt2 or hf:NAME of which `model` is the ONNX export
 
     @classmethod
     def of(cls, model: str, values: Mapping[str, Any]) -> Job:
@@ -80,10 +83,16 @@ class Job(Declared):
             own = {name: value for name, value in values.items() if name in flags_of(type(holder))}
             return dataclasses.replace(holder, **own)
 
-        return dataclasses.replace(replaced(self), options=replaced(self.options), checks=replaced(self.checks))
+        return dataclasses.replace(
+            replaced(self), options=replaced(self.options), checks=replaced(self.checks), torch=replaced(self.torch)
+        )
 
     def values(self) -> dict[str, Any]:
-        return self.options.option_values() | self.checks.option_values() | self.option_values()
+        return {
+            name: value
+            for part in (self.options, self.checks, self, self.torch)
+            for name, value in part.option_values().items()
+        }
 
     def input_files(self) -> dict[str, Path]:
         """Returns the job's input files, keyed by field name."""
@@ -98,7 +107,8 @@ class Job(Declared):
     @classmethod
     def from_line(cls, line: str | bytes) -> Job:
         data = json.loads(line)
-        return cls(**data | {"options": Options(**data["options"]), "checks": Checks(**data["checks"])})
+        parts = {"options": Options, "checks": Checks, "torch": TorchOptions}
+        return cls(**data | {name: part(**data[name]) for name, part in parts.items()})
 
     def new_run(self) -> Run:
         run = dataclasses.replace(new_run(self.options), command=self.command(), attempt=self.attempt)
@@ -123,7 +133,7 @@ class Job(Declared):
         return dataclasses.replace(self.with_values(absolute), model=model)
 
 
-JOB_FLAGS = flags_of(Options) | flags_of(Checks) | flags_of(Job)
+JOB_FLAGS = flags_of(Options) | flags_of(Checks) | flags_of(Job) | flags_of(TorchOptions)
 
 
 def command_line(command: str, model: str, flags: Mapping[str, Flag], values: Mapping[str, Any]) -> str:

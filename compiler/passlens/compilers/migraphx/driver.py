@@ -13,8 +13,8 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from passlens.compilers import log_text
-from passlens.compilers.programs import ending, given_program
 from passlens.errors import CompilerError
+from passlens.system.programs import ending, given_program
 
 _NAME = "migraphx-driver"
 _QUERY_TIMEOUT_S = 60  # its libraries are large, and may be on a slow disk

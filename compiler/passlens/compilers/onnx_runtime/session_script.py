@@ -1,7 +1,6 @@
-"""Holds an ONNX Runtime session, and answers requests for it: one line of JSON in, one out.
+"""Holds an ONNX Runtime session, and answers requests for it.
 
-A copy of this file runs in the user's own Python, from 3.8 on. It may import NumPy and ONNX Runtime, and nothing of
-Passlens.
+This script runs in the user's own Python, from 3.8 on. It may import NumPy and ONNX Runtime, and nothing of Passlens.
 """
 
 from __future__ import annotations
@@ -9,7 +8,6 @@ from __future__ import annotations
 import datetime
 import functools
 import inspect
-import json
 import os
 import platform
 import sys
@@ -165,21 +163,3 @@ def _as_json(value: Any, saved: list[Any]) -> Any:
         return None
     saved.append(value.astype(str) if value.dtype == object else value)
     return len(saved) - 1
-
-
-def main() -> None:
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # providers print there too
-    server = None
-    for line in sys.stdin:
-        method, arguments = json.loads(line)
-        try:
-            server = server or Server()
-            answer = {"result": getattr(server, method)(**arguments)}
-        except Exception as error:  # its errors share no base class
-            answer = {"error": str(error) or type(error).__name__}
-        answers.write("\n" + json.dumps(answer) + "\n")
-
-
-if __name__ == "__main__":
-    main()

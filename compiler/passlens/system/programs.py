@@ -1,4 +1,4 @@
-"""Finds another compiler's executable, and describes how it exited."""
+"""Finds another program's executable, and describes how it exited."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from pathlib import Path
 from passlens.errors import CompilerError
 
 
-def given_program(path: str, name: str) -> str:
-    """Returns the executable that `--compiler-path` names. That may also be a folder with `name` or `bin/name`.
+def given_program(path: str, name: str, flag: str = "--compiler-path") -> str:
+    """Returns the executable that `flag` names. That may also be a folder with `name` or `bin/name`.
 
     Symbolic links are not resolved, since a virtual environment's Python is one.
     """
@@ -20,7 +20,7 @@ def given_program(path: str, name: str) -> str:
     if found := found or shutil.which(place.absolute()) or shutil.which(path):
         return str(Path(found).absolute())
     problem = f"has no {name}" if place.is_dir() else "cannot be run" if place.exists() else "does not exist"
-    raise CompilerError(f"{path} {problem}. Give --compiler-path the path of {name}.")
+    raise CompilerError(f"{path} {problem}. Give {flag} the path of {name}.")
 
 
 def ending(status: int) -> str:

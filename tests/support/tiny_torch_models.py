@@ -1,0 +1,45 @@
+"""Writes tiny PyTorch models with seeded weights into a folder. It runs in the Python that has PyTorch."""
+
+import sys
+from pathlib import Path
+
+import torch
+import transformers
+
+
+class Tagger(torch.nn.Module):
+    """Takes a tensor, a constant and a keyword, and returns a dict with an entry that is no tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed = torch.nn.Embedding(50, 16)
+        self.head = torch.nn.Sequential(torch.nn.Linear(16, 24), torch.nn.ReLU(), torch.nn.Linear(24, 5))
+
+    def forward(self, tokens, scale, *, mask):
+        hidden = self.embed(tokens) * mask[..., None] * scale
+        return {"scores": self.head(hidden), "nothing": None, "mean": hidden.mean(1)}
+
+
+def save_programs(folder):
+    batch, length = torch.export.Dim("b"), torch.export.Dim("n", max=64)
+    program = torch.export.export(
+        Tagger().eval(),
+        (torch.randint(50, (2, 6)), 2),
+        {"mask": torch.rand(2, 6)},
+        dynamic_shapes={"tokens": {0: batch, 1: length}, "scale": None, "mask": {0: batch, 1: length}},
+    )
+    torch.export.save(program, folder / "tagger.pt2")
+
+
+def save_pretrained(folder):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_hidden_layers": 1}
+    text = {**sizes, "vocab_size": 50, "max_position_embeddings": 18, "initializer_range": 0.2}
+    transformers.BertModel(transformers.BertConfig(**text)).save_pretrained(folder / "bert")
+    llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**text, num_key_value_heads=2))
+    llama.to(torch.bfloat16).save_pretrained(folder / "llama")
+
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    save_programs(Path(sys.argv[1]))
+    save_pretrained(Path(sys.argv[1]))
