@@ -178,7 +178,7 @@ def layers(window, folder, named):
     if named:
         paths = [("stages.20", "blocks.12", "mlp", "fc1")[:length] for length in (1, 2, 3, 4, 1)]
         opening = [timed(view.graph.toggle, path) for path in paths]
-        view.fold.setChecked(False)
+        view.group_blocks.setChecked(False)
         opening += [timed(view.table.view.expand, view.table.model.index(row, 0)) for row in (0, 20)]
         yield f"{kind}: expand", max(opening), 0.1
     yield f"{kind}: zoom", max(timed(zoom, key) for key in "s" * 16 + "w" * 20), 0.1

@@ -12,6 +12,7 @@ from passlens.profile.advice.advise import SHOWN
 from passlens.profile.record import Run
 from passlens.profile.text import units
 from passlens.profile.text.findings import Finding, failures, findings
+from passlens_app.presentation.experiments import why_incomparable
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class ShownAction:
     why: Finding
     how: str
     command: Sequence[str]
+    source: Action  # for the window, which can try it
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,9 @@ def shown_action(action: Action, run: Run) -> ShownAction:
         expected = f"{'From another run' if action.basis is Basis.MEASURED else 'Expected'}: {expected}."
     measured = measured and f"Measured: {measured}."
     stands = results.stands(action, run)
-    return ShownAction(action.text, expected, measured, stands, action.why, action.how, action.command or ())
+    if action.result and (reason := why_incomparable(run, action.result)):
+        measured, stands = f"The result does not count, because {reason}.", False
+    return ShownAction(action.text, expected, measured, stands, action.why, action.how, action.command or (), action)
 
 
 def shell_line(command: Sequence[str]) -> str:

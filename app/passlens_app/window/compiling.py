@@ -60,7 +60,7 @@ class Compiling(QObject):
         super().__init__(parent)
         self._document = document
         self.cancelled = False  # whether the last jobs were cancelled
-        self._schedule = Schedule([])
+        self._schedule, self._follow = Schedule([]), True
         self._events: collections.deque[Event] = collections.deque()
         self._active: _Active | None = None
         self._failure: RunEnded | None = None  # the first failure, which is reported after all jobs have run
@@ -77,8 +77,10 @@ class Compiling(QObject):
     def worker_pid(self) -> int | None:
         return self._active.worker.pid if self._active else None
 
-    def start(self, jobs: Sequence[Job]) -> None:
+    def start(self, jobs: Sequence[Job], follow: bool = True) -> None:
+        """Runs the jobs in turn. With `follow`, the views switch to each run as it starts."""
         if not self.busy:
+            self._follow = follow
             self._schedule, self.cancelled, self._failure = Schedule(jobs), False, None
             self._start_next()
             self._timer.start()
@@ -109,7 +111,7 @@ class Compiling(QObject):
         self._active = _Active(job, worker, reader, builder)
         reader.start()
         self._pause = _RefreshPause(_FIRST_PAUSE_S)
-        self._document.begin_run(builder.run)
+        self._document.begin_run(builder.run, self._follow)
         self._progress = Progress("starting")
         self.progressed.emit(self._heading(job, builder.run), self._progress)
 

@@ -11,10 +11,11 @@ from passlens.profile import file
 from passlens.profile.analysis import same_work
 from passlens.profile.analysis.deployment import NO_LIMITS
 from passlens.profile.analysis.layers import LayerTree
-from passlens.profile.record import ModelInfo, Profile, Run
+from passlens.profile.record import Attempt, ModelInfo, Profile, Run
 from passlens.profile.record.model_graph import ModelGraph
 from passlens.profile.text import facts
 from passlens_app.jobs import autosave
+from passlens_app.jobs.repeating import why_not_here
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.remarks import Remarks, faults_of, remarks_on
 from passlens_app.presentation.selection import Selection
@@ -30,7 +31,13 @@ class Document(QObject):
     selection_changed = Signal()
     view_wanted = Signal(str)  # carries the view's title
     report_wanted = Signal(object)  # a Report, which the user wants saved
-    until_wanted = Signal(str)  # the node up to which the user wants the model profiled
+    compile_wanted = Signal(object)  # option values that apply to this one compile, on top of the controls'
+    try_wanted = Signal(object, object, bool)  # a run, actions to try on it, and whether to show the new runs
+    cancel_wanted = Signal()
+    copy_wanted = Signal(str)  # a command for the clipboard
+    inputs_wanted = Signal()
+    busy_changed = Signal()
+    said = Signal(str)  # a sentence for the status bar
 
     def __init__(self, parent: QObject | None = None) -> None:
         super().__init__(parent)
@@ -44,6 +51,9 @@ class Document(QObject):
         self.limits = NO_LIMITS  # the Deploy view's limits on latency and error
         self.unsaved = False
         self.removed: list[tuple[int, Run]] = []  # each removed run, with its former index
+        self.baseline: Run | None = None  # the run that the user chose for the Compare view
+        self.busy = False  # whether a compile or an export is running
+        self.attempts: list[Attempt] = []  # the actions that are being tried
 
     @property
     def compilable(self) -> bool:
@@ -59,6 +69,26 @@ class Document(QObject):
 
     def remarks(self, layers: Layers) -> Remarks:
         return remarks_on(layers.tree, self.run.model if self.run else self.model, self._faults)
+
+    def why_not_try(self, run: Run | None) -> str | None:
+        """Returns why a change to a run, or to the model if it has no run, cannot be tried now, as a phrase."""
+        if self.busy:
+            return "a compile is running"
+        if run is None:
+            return None if self.compilable else "the model is not on this machine"
+        return why_not_here(run)
+
+    def set_busy(self, busy: bool) -> None:
+        self.busy = busy
+        if not busy:
+            self.attempts = []
+        self.busy_changed.emit()
+
+    def compare(self, base: Run, new: Run) -> None:
+        """Opens the Compare view on two runs."""
+        self.baseline = base
+        self.show_run(new)
+        self.reveal("Compare")
 
     def set_model(self, model: ModelInfo, graph: ModelGraph | None = None) -> None:
         self._reset(model, Profile(), None, graph)
@@ -125,11 +155,17 @@ class Document(QObject):
             self.follow_run(run)
             self.run_chosen.emit()
 
-    def begin_run(self, run: Run) -> None:
-        """Shows a new run. It borrows the opened model's graph, since the worker sends one only after the compile."""
+    def begin_run(self, run: Run, follow: bool = True) -> None:
+        """Lists a new run, and shows it if `follow` is set.
+
+        It borrows the opened model's graph, since the worker sends one only after the compile.
+        """
         if self._outline:
             run.graph = self._outline.tree.graph
-        self.follow_run(run)
+        if follow:
+            self.follow_run(run)
+        else:
+            self.runs_changed.emit()
 
     def follow_run(self, run: Run | None) -> None:
         """Switches to a run that the user did not choose. The controls keep what was typed."""
@@ -175,7 +211,7 @@ class Document(QObject):
         self.model, self.profile, self.path, self.unsaved = model, profile, path, False
         self._outline, self._faults = Layers(LayerTree(graph)) if graph else None, {}
         self.run = facts.usual_run(profile.runs) if profile.runs else None
-        self.selection, self.removed = Selection(), []
+        self.selection, self.removed, self.baseline = Selection(), [], None
         self.model_changed.emit()
         self.runs_changed.emit()
         self.selection_changed.emit()

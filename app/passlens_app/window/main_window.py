@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,6 +35,7 @@ from passlens_app.window.sidebar import Sidebar
 from passlens_app.window.status import StatusBar
 from passlens_app.window.tabs import ViewTabs
 from passlens_app.window.toolbar import CompileBar
+from passlens_app.window.trying import Trying
 from passlens_app.window.welcome import Welcome
 from passlens_app.window.widgets import saving
 from passlens_app.window.widgets.table import Table
@@ -54,6 +56,7 @@ class MainWindow(QMainWindow):
         self.tabs, self.status = ViewTabs(self.document), StatusBar()
         self.files = Files(self, self.document, self.compiling, self.settings, self.status)
         self.exporting = Exporting(self.document, self)
+        self.trying = Trying(self, self.document, self.compiling, self.settings)
         self.sidebar, self.details = Sidebar(self.document), Details(self.document)
         self.options = OptionsDialog(self.settings, self)
         self.reports = ReportMenu(writer, self.document, self.tabs, self)
@@ -82,8 +85,7 @@ class MainWindow(QMainWindow):
 
     def copy_command(self) -> None:
         try:
-            QApplication.clipboard().setText(self._commands()[0])
-            self.status.say("Copied the command.")
+            self._copy(self._commands()[0])
         except Error as error:
             self.show_error(str(error))
 
@@ -221,7 +223,10 @@ class MainWindow(QMainWindow):
         self.exporting.failed.connect(self.show_error)
         self.files.failed.connect(self.show_error)
         self.document.run_chosen.connect(self._adopt_run)
-        self.document.until_wanted.connect(self._profile_until)
+        self.document.compile_wanted.connect(lambda changes: self._start(sweep=False, changes=changes))
+        self.document.copy_wanted.connect(self._copy)
+        self.document.said.connect(self.status.say)
+        self.trying.failed.connect(self.show_error)
         self.welcome.chosen.connect(self.files.open)
         self.reports.done.connect(self.status.say)
         for controls in (self.bar, self.sidebar, self.options):
@@ -282,22 +287,24 @@ class MainWindow(QMainWindow):
         self.welcome.set_devices(diagnosis)
 
     def _busy_changed(self, busy: bool) -> None:
+        self.document.set_busy(busy)
         self._update_actions()
         if not busy:
             self.status.say("Cancelled. What was measured is kept." if self.compiling.cancelled else "Done.")
 
     def _export_changed(self, sentence: str) -> None:
+        self.document.set_busy(self.exporting.busy)
         self._update_actions()
         self.status.say(sentence)
 
-    def _profile_until(self, node: str) -> None:
-        self.options.fields["until"].setText(node)
-        self.compile_action.trigger()
+    def _copy(self, command: str) -> None:
+        QApplication.clipboard().setText(command)
+        self.status.say("Copied the command.")
 
-    def _start(self, sweep: bool) -> None:
+    def _start(self, sweep: bool, changes: Mapping[str, Any] | None = None) -> None:
         try:
             request = self.request()
-            jobs = request.sweep if sweep else [request.job]
+            jobs = request.sweep if sweep else [request.job.with_values(changes or {})]
         except Error as error:
             self.sidebar.focus_empty_field()
             self.show_error(str(error))

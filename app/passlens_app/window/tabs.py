@@ -30,6 +30,7 @@ class _Tab(QWidget):
     @cached_property
     def view(self) -> BaseView:
         view = self._kind(self._document)
+        view.offer_experiments()
         view.resize(self.size())
         self._layout.addWidget(view)
         return view

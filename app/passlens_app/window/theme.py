@@ -55,6 +55,17 @@ QLineEdit { lineedit-clear-button-icon: url("$icons/clear.svg"); }
 QLineEdit QToolButton { border: none; background: none; padding: 0; }
 QLabel#banner { margin: 6px 8px 0 8px; padding: 4px 6px; background: $base; }
 QLabel#banner { border: 1px solid $red; border-left-width: 4px; border-radius: 4px; }
+QPushButton:disabled { background: $window; }
+QPushButton#link { border: 1px solid transparent; background: none; color: $accent; padding: 1px 2px; }
+QPushButton#link:hover { text-decoration: underline; }
+QPushButton#link:focus { border-color: $accent; }
+QScrollArea#advice { border: 1px solid $line; border-radius: 4px; background: $base; }
+QScrollArea#advice > .QWidget, QScrollArea#advice > .QWidget > .QWidget { background: transparent; }
+QLabel#conclusion { font-size: 14px; font-weight: 600; }
+QLabel#warning { color: $red; }
+QFrame#action { border: none; border-top: 1px solid $grid; }
+QFrame#attempt { margin: 6px 8px 0 8px; background: $base; }
+QFrame#attempt { border: 1px solid $accent; border-left-width: 4px; border-radius: 4px; }
 QSplitter::handle { background: $window; }
 QScrollBar { background: $base; border: none; }
 QScrollBar:vertical { width: 10px; }

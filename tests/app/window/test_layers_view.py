@@ -20,6 +20,7 @@ from passlens_app.presentation.layers import OTHER_NODES
 from passlens_app.presentation.selection import Selection
 from passlens_app.window.application import settle
 from tests.support import layered
+from tests.support.clicks import right_click
 
 PATIENCE_MS = 120_000
 BLOCK = ("encoder", "layer.1")
@@ -138,10 +139,11 @@ def test_a_model_shows_before_any_compile_and_is_profiled_up_to_a_layer(qtbot, w
     window.bar.target.setCurrentIndex(window.bar.target.findData("cpu"))
     window.bar.mode.setValue(0)
     view.table.picked.emit(Selection(layer=("encoder", "layer.0", "q")))
-    view.until_action.trigger()
+    right_click(view.table, view.table.current)["Profile Up to Here"].trigger()
     qtbot.waitUntil(lambda: not window.compiling.busy, timeout=PATIENCE_MS)
     settle()
     assert window.document.run.options["until"] == "node_Add_1"
+    assert window.request().job.options.until is None
     assert listed(view.table) == ["encoder", "layer.0", "q", "node_MatMul_0", "node_Add_1"]
     assert view.timeline.isVisible()
     assert window.document.run.problem(window.document.selection.problem).family == "matmul"

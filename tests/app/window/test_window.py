@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
-from PySide6.QtCore import QPointF, QSettings, Qt, QUrl
+from PySide6.QtCore import QPointF, QSettings, Qt
 from PySide6.QtGui import QImage, QTextDocument
 from PySide6.QtWidgets import QApplication, QInputDialog, QLabel, QLineEdit, QMessageBox
 
@@ -73,6 +73,21 @@ def visit(window, title):
     window.show_view(title)
     settle()
     return window.views[title]
+
+
+def overview_text(window):
+    """Returns all that the Overview's advice says once it is unfolded."""
+    advice, page = visit(window, "Overview").advice, QTextDocument()
+    advice.fold.setChecked(True)
+    page.setHtml(advice.failures.text() + advice.folded.text())
+    return page.toPlainText()
+
+
+def follow_finding(window, words):
+    advice = visit(window, "Overview").advice
+    number, finding = next(pair for pair in enumerate(advice.findings) if words in pair[1].text)
+    advice.folded.linkActivated.emit(str(number))
+    return finding
 
 
 def open_runs(qtbot, window, *paths):
@@ -259,9 +274,7 @@ def test_welcome_opens_the_example_and_a_finding_leads_to_its_evidence(qtbot, wi
     with qtbot.waitSignal(window.document.model_changed, timeout=PATIENCE_MS):
         window.welcome.starters.linkActivated.emit("0")
     assert window.document.path is None  # Save must not replace the bundled file
-    overview = visit(window, "Overview")
-    number, finding = next(pair for pair in enumerate(overview.findings) if "costliest" in pair[1].text)
-    overview.text.anchorClicked.emit(QUrl(str(number)))
+    finding = follow_finding(window, "costliest")
     assert window.tabs.title == "Kernels"
     assert window.views["Kernels"].table.current == Selection(problem=finding.problem)
     assert window.document.run.problem(finding.problem).name in window.details.facts.toPlainText()
@@ -275,9 +288,7 @@ def test_findings_lead_to_a_variant_and_to_a_trial_in_the_model(window):
     window.document.set_profile(Profile([run]), None)
 
     def follow(words):
-        overview = visit(window, "Overview")
-        number = next(number for number, finding in enumerate(overview.findings) if words in finding.text)
-        overview.text.anchorClicked.emit(QUrl(str(number)))
+        follow_finding(window, words)
         return window.views["Kernels"]
 
     variants = follow("2 variants").variants
@@ -380,7 +391,7 @@ def test_warnings_appear_in_every_view_and_report(window, tmp_path, fields, said
     window.document.set_profile(Profile([run]), None)
     for title in window.views:
         view = visit(window, title)
-        assert said in (view.text.toPlainText() if title == "Overview" else view.banner.text())
+        assert said in (overview_text(window) if title == "Overview" else view.banner.text())
     writing.write_report(run_report(run, [run]), tmp_path / "sheet.svg")
     writing.write_trace([run], tmp_path / "trace.json")
     assert all(said in path.read_text() for path in tmp_path.iterdir())
@@ -523,7 +534,7 @@ def test_logs_open_together_and_say_where_their_figures_come_from(qtbot, window,
     for row, name in enumerate(("full.log", "terse.log")):
         window.sidebar.runs.setCurrentRow(row)
         assert all(f"MIGraphX log {name}" in visit(window, title).source.text() for title in window.views)
-    assert "MIGRAPHX_TRACE_BENCHMARKING=2" in visit(window, "Overview").text.toPlainText()
+    assert "MIGRAPHX_TRACE_BENCHMARKING=2" in overview_text(window)
 
 
 def test_a_saved_chart_names_the_log_that_it_shows(qtbot, window, tmp_path, monkeypatch):
@@ -556,7 +567,7 @@ def test_sparse_and_failed_runs_show_in_every_view_and_names_stay_text(window):
             assert (name in view.source.text()) == (run is bare or title == "Compare")
             for chart in view.findChildren(Chart):
                 chart.grab()
-        assert said in visit(window, "Overview").text.toPlainText()
+        assert said in overview_text(window)
         assert name in window.details.facts.toPlainText()
     assert all(
         each.textFormat() == Qt.TextFormat.PlainText for each in window.findChildren(QLabel) if name in each.text()

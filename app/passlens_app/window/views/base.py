@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import ClassVar
 
 from PySide6.QtCore import Qt
@@ -13,9 +14,11 @@ from passlens.profile.record import Run
 from passlens.profile.text.findings import alarms
 from passlens_app.window import idle_queue
 from passlens_app.window.document import Document
+from passlens_app.window.views.experimenting import AttemptBar, add_experiments
 from passlens_app.window.widgets.banner import Banner
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
+from passlens_app.window.widgets.table import Table
 
 _NOT_COMPILED = "Nothing is compiled yet. Press Compile for the chosen mode, or Sweep for all three."
 
@@ -25,6 +28,7 @@ class BaseView(QWidget):
 
     title: ClassVar[str]
     has_banner: ClassVar[bool] = True  # False for a view that lists the run's warnings itself
+    has_attempt_bar: ClassVar[bool] = True
 
     def __init__(self, document: Document) -> None:
         super().__init__()
@@ -40,11 +44,12 @@ class BaseView(QWidget):
         self.body.addWidget(self.summary)
         self.source = label(bold=True, wrap=True)
         self.source.setContentsMargins(8, 6, 8, 0)
-        self.banner = Banner()
+        self.banner, self.attempt = Banner(), AttemptBar(document)
         self._pages, layout = QStackedLayout(), QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(0)
         layout.addWidget(self.source)
+        layout.addWidget(self.attempt)
         layout.addWidget(self.banner)
         layout.addLayout(self._pages, 1)
         self._pages.addWidget(self.notice)
@@ -79,6 +84,12 @@ class BaseView(QWidget):
         named = sorted(zip(run_names(shown), shown, strict=True), key=lambda pair: pair[1] is not run)
         return [f"{name}: {alarm.text}" for name, each in named for alarm in alarms(each, runs)]
 
+    def offer_experiments(self) -> None:
+        """Adds experiments to the right-click menus of all the view's charts and tables. Call it once they exist."""
+        sources: list[Chart | Table] = [*self.findChildren(Chart), *self.findChildren(Table)]
+        for source in sources:
+            source.menu_opening.connect(partial(add_experiments, self.document))
+
     def arrange(self, top: QWidget, bottom: QWidget, share: float = 0.58) -> None:
         """Stacks two widgets in a splitter. `share` is the top one's fraction of the height."""
         splitter = split(Qt.Orientation.Vertical, top, bottom)
@@ -111,6 +122,7 @@ class BaseView(QWidget):
         sources = dict.fromkeys(each.source for each in (self.shown_runs(run) if run else ()) if each.source)
         self.source.setText(f"Source: {'; '.join(sources)}" if sources else "")
         self.source.setVisible(bool(sources))
+        self.attempt.show_run(run if self.has_attempt_bar else None)
         self.banner.show_texts(self.alarms(run) if run and self.has_banner else [])
         for chart in self.findChildren(Chart):
             chart.source = self.source.text()

@@ -9,6 +9,7 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QPushButton, QTabWidget, QWidget
 
+from passlens.profile.advice import base_of
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, pair_runs
@@ -42,13 +43,13 @@ class CompareView(BaseView):
     """Compares the current run with a baseline: another run of the profile, or one from a file."""
 
     title = "Compare"
+    has_attempt_bar = False
 
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.comparison: Comparison | None = None
         self._outside: list[tuple[str, Run]] = []
         self._baselines: list[Run] = []
-        self._chosen: Run | None = None
         self._listings: list[tuple[str, list[Change]]] = []
         self._leading = rows.PASSES  # the first non-empty listing; the view switches to it when it changes
         self._loading = Loading(self)
@@ -134,9 +135,14 @@ class CompareView(BaseView):
             self.body.addWidget(widget, stretch)
 
     def _baseline(self, run: Run) -> Run | None:
-        """Returns the chosen baseline, or else the nearest run, preferring the same workload and earlier runs."""
-        if any(other is self._chosen for other in self._baselines):
-            return self._chosen
+        """Returns the chosen baseline, the run whose action this one tried, or else the nearest run.
+
+        Of the nearest, it prefers the same workload and earlier runs.
+        """
+        if any(other is self.document.baseline for other in self._baselines):
+            return self.document.baseline
+        if base := base_of(run, self.document.profile.runs):
+            return base
         position = next(number for number, other in enumerate(self.document.profile.runs) if other is run)
         nearest = self._baselines[:position][::-1] + self._baselines[position:]
         alike = [other for other in nearest if other.workload.key == run.workload.key]
@@ -172,7 +178,7 @@ class CompareView(BaseView):
         self.message.setVisible(bool(text))
 
     def _choose_baseline(self, number: int) -> None:
-        self._chosen = self._baselines[number]
+        self.document.baseline = self._baselines[number]
         self.refresh()
 
     def _baseline_loaded(self, profile: Profile, paths: Sequence[Path]) -> None:
@@ -183,7 +189,7 @@ class CompareView(BaseView):
         names = zip(run_names(profile.runs), profile.runs, strict=True)
         self._outside = [(name if run.source else f"{paths[0].name}: {name}", run) for name, run in names]
         alike = pair_runs(profile.runs, [self.document.run]) if self.document.run else []
-        self._chosen = alike[0].base if alike else facts.usual_run(profile.runs)
+        self.document.baseline = alike[0].base if alike else facts.usual_run(profile.runs)
         self.refresh()
 
     def _ask_for_baseline(self) -> None:

@@ -39,9 +39,8 @@ class LayersView(BaseView):
         for table in (self.tree, self._flat):
             table.filter.textChanged.connect(self.graph.find_text)
         self._kernels_action = self.addAction("Show Its Kernels", lambda: document.reveal("Kernels"))
-        self.until_action = self.addAction("Profile Up to Here", self._profile_until)
         for widget in (self.graph, self.tree.view, self._flat.view):
-            widget.insertActions(widget.actions()[0], [self._kernels_action, self.until_action])
+            widget.insertAction(widget.actions()[0], self._kernels_action)
         document.model_changed.connect(self._forget_model)
 
     def why_empty(self, run: Run) -> str | None:
@@ -75,7 +74,6 @@ class LayersView(BaseView):
         paths = layers.rows_down_to(listed, self.group_blocks.isChecked()) if listed else []
         self.table.reveal([Selection(layer=path) for path in paths])
         self._kernels_action.setEnabled(selection.problem is not None)
-        self.until_action.setEnabled(layer is not None and layer.nodes > 0 and self.document.compilable)
 
     def eventFilter(self, tables: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Resize:
@@ -163,7 +161,3 @@ class LayersView(BaseView):
 
     def _select(self, selection: Selection) -> None:
         self.document.select(self._layers.completed(selection) if self._layers else selection)
-
-    def _profile_until(self) -> None:
-        if self._layers and (layer := self._layers.find(self.document.selection.layer)):
-            self.document.until_wanted.emit(self._layers.last_node(layer))

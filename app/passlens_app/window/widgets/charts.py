@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from pyqtgraph.GraphicsScene.mouseEvents import MouseClickEvent
 from PySide6.QtCore import QEvent, QPoint, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QCursor, QEnterEvent, QHelpEvent, QHideEvent, QKeyEvent, QMouseEvent, QPainter
-from PySide6.QtWidgets import QApplication, QLineEdit, QSizePolicy, QToolTip
+from PySide6.QtWidgets import QApplication, QLineEdit, QMenu, QSizePolicy, QToolTip
 
 from passlens_app.charts import pictures
 from passlens_app.charts.canvas import Canvas
@@ -16,12 +16,14 @@ from passlens_app.charts.panel import Mark
 from passlens_app.charts.widget import FigureWidget
 from passlens_app.presentation.figures import Figure
 from passlens_app.window import idle_queue, theme
+from passlens_app.window.widgets.context_menu import add_context_menu
 from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.saving import save_as
 
 
 class Chart(FigureWidget):
     picked = Signal(object)  # the key of what the user clicked
+    menu_opening = Signal(QMenu, object)  # the context menu, and the key of the mark under the pointer
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,7 +34,7 @@ class Chart(FigureWidget):
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.setFocusPolicy(Qt.FocusPolicy.WheelFocus)
         self.setAcceptDrops(False)  # a dropped file is for the window
-        self.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        add_context_menu(self, lambda place: (mark := self.mark_at(place)) and mark.key, self.menu_opening)
         self.scene().sigMouseClicked.connect(self._clicked)
         self.addAction("Copy Chart", self.copy)
         self.addAction("Save Chart As…", self._save)

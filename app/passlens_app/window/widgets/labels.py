@@ -6,8 +6,8 @@ import html
 import textwrap
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QFont, QPalette
-from PySide6.QtWidgets import QLabel
+from PySide6.QtGui import QFont, QPalette, QResizeEvent
+from PySide6.QtWidgets import QLabel, QPushButton, QSizePolicy
 
 _TIP_WIDTH = 90  # characters; left to itself, Qt breaks a tooltip's lines far too early
 
@@ -32,6 +32,32 @@ def rich_label() -> QLabel:
     result.setTextFormat(Qt.TextFormat.RichText)
     result.setAlignment(Qt.AlignmentFlag.AlignTop)
     return result
+
+
+def link(text: str) -> QPushButton:
+    """Returns a button that looks like a link."""
+    result = QPushButton(text)
+    result.setObjectName("link")
+    result.setCursor(Qt.CursorShape.PointingHandCursor)
+    result.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+    return result
+
+
+class ElidedLabel(QLabel):
+    """A label of one line, which cuts its text to fit. The tooltip has all of it."""
+
+    def __init__(self) -> None:
+        super().__init__(textFormat=Qt.TextFormat.PlainText)
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.whole = ""
+
+    def show_text(self, text: str) -> None:
+        self.whole = text
+        self.setText(self.fontMetrics().elidedText(" ".join(text.split()), Qt.TextElideMode.ElideRight, self.width()))
+        self.setToolTip(tooltip(text))
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.show_text(self.whole)
 
 
 def escaped(text: str) -> str:

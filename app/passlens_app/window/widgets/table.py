@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 
-from PySide6.QtCore import QEvent, QItemSelectionModel, QModelIndex, QObject, QRectF, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QItemSelectionModel, QModelIndex, QObject, QPoint, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QKeySequence, QPainter, QPalette
 from PySide6.QtWidgets import (
     QAbstractItemView,
     QApplication,
     QLineEdit,
+    QMenu,
     QStyle,
     QStyledItemDelegate,
     QStyleOptionViewItem,
@@ -22,6 +23,7 @@ from PySide6.QtWidgets import (
 from passlens_app.files import write_file
 from passlens_app.presentation.tables import Column, Row, escape_formula, to_csv
 from passlens_app.window import theme
+from passlens_app.window.widgets.context_menu import add_context_menu
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.saving import save_as
 from passlens_app.window.widgets.table_model import AnyIndex, TableModel
@@ -70,6 +72,7 @@ class Table(QWidget):
     """A table or tree that keeps its selection, scroll position and open branches when its rows are replaced."""
 
     picked = Signal(object)  # the key of the row that the user chose
+    menu_opening = Signal(QMenu, object)  # the context menu, and the key of the row under the pointer
 
     def __init__(self, columns: Sequence[Column], filter_hint: str = "Filter", tree: bool = False) -> None:
         super().__init__()
@@ -181,7 +184,11 @@ class Table(QWidget):
         copy = view.addAction("Copy", QKeySequence(QKeySequence.StandardKey.Copy), self._copy)
         copy.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
         view.addAction("Save Table as CSV…", self.save_csv)
-        view.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        add_context_menu(view, self._key_at, self.menu_opening)
+
+    def _key_at(self, place: QPoint) -> Hashable:
+        index = self.view.indexAt(place)
+        return self.model.row_at(index).key if index.isValid() else None
 
     def _padding(self, column: int) -> int:
         return _PADDING + (_INDENT if column in self.model.indented else 0)
