@@ -19,7 +19,8 @@ def right_click(widget, key):
     """Opens the context menu of a table's row or a chart's mark, and returns its entries by text."""
     settle()
     if isinstance(widget, Table):
-        assert (index := widget.model.index_of(key)).isValid()
+        index = widget.model.index_of(key)
+        assert index.isValid()
         area, place = widget.view, widget.view.visualRect(index).center()
     else:
         places = (QPoint(widget.width() // 2, y) for y in range(0, widget.height(), 4))
