@@ -109,6 +109,21 @@ AMD_GPUS = {
     for name, units, lanes, lds, cache, float32, tf32 in _AMD
 }
 GPUS = AMD_GPUS | NVIDIA_GPUS
+# The best-known products of each architecture.
+PRODUCTS = {
+    "gfx90a": ("MI250X", "MI210"),
+    "gfx942": ("MI300X", "MI325X"),
+    "gfx950": ("MI355X", "MI350X"),
+    "gfx1100": ("RX 7900", "Pro W7900"),
+    "gfx1201": ("RX 9070", "AI Pro R9700"),
+    "sm_80": ("A100", "A30"),
+    "sm_86": ("RTX 3090", "A10"),
+    "sm_87": ("Jetson Orin",),
+    "sm_89": ("RTX 4090", "L4", "L40S"),
+    "sm_90": ("H100", "H200"),
+    "sm_100": ("B200",),
+    "sm_120": ("RTX 5090", "RTX Pro 6000"),
+}
 # Maps each other AMD GPU that Triton's LLVM knows to the listed one with the same matrix instructions.
 AMD_KIN = {
     "gfx908": "gfx90a",

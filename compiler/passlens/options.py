@@ -18,7 +18,7 @@ from passlens.errors import OptionError
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Group, Swept, flags_of, option
 
-SECONDS = kinds.Number("a number of seconds")
+SECONDS = kinds.Number("a number of seconds", unit="s")
 _WORKERS = kinds.Whole(1, 4096)
 
 
@@ -57,6 +57,13 @@ class Precision(StrEnum):
         if text not in set(cls):
             raise OptionError(f"Unknown precision '{value}'. Use native, tf32, fp16 or bf16.")
         return cls(text)
+
+
+MODES = {
+    Mode.EAGER.value: "Builds one config for each kernel, and times none.",
+    Mode.BALANCED.value: "Times a few configs for each kernel.",
+    Mode.MAX.value: "Times all configs, and variants of the model.",
+}
 
 
 @dataclass(frozen=True)
@@ -172,7 +179,7 @@ class Options(Declared):
         group=Group.PASSES,
         metavar="NAME",
         help="Skip an optional pass, such as fuse_attention.",
-        glossary={"": OPTIONAL_PASSES},
+        glossary={"": OPTIONAL_PASSES | EXTRA_PASSES},
     )
     tuning_budget: float | None = option(
         "--tuning-budget",

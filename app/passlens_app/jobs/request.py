@@ -13,7 +13,7 @@ from passlens.compilers import choice
 from passlens.errors import OptionError
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Group, Several, flags_of, option
-from passlens.options import SECONDS, Mode
+from passlens.options import MODES, SECONDS, Mode
 from passlens_app.jobs.job import JOB_FLAGS, Job, command_line
 
 MOST_RUNS = 10_000
@@ -31,6 +31,7 @@ class Sweep(Declared):
         group=Group.SWEEP,
         metavar="MODE,...",
         help="Run only these modes, such as eager,balanced (default: all three).",
+        glossary={"": MODES},
     )
     budgets: Sequence[float] = option(
         "--budget",

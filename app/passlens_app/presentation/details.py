@@ -56,10 +56,7 @@ def details_of(run: Run | None, selection: Selection) -> DetailsPage:
 
 def model_details(model: ModelInfo) -> DetailsPage:
     """Returns the details of a model that has no run yet."""
-    outputs = [
-        f"{each.name}: {each.dtype} [{', '.join('?' if dim is None else str(dim) for dim in each.dims or ())}]"
-        for each in model.outputs
-    ]
+    outputs = [f"{each.name}: {each.type_text}" for each in model.outputs]
     entries: _Entries = [
         ("Opset", model.opset),
         ("Outputs", _first_of(outputs)),

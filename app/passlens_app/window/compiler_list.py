@@ -7,24 +7,24 @@ from typing import Any
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QStandardItem, QStandardItemModel
-from PySide6.QtWidgets import QComboBox, QInputDialog
+from PySide6.QtWidgets import QInputDialog
 
 from passlens.compilers import choice
 from passlens_app.window.settings import Settings
+from passlens_app.window.widgets.combo import RemarkedList
 
 # An entry's data is a compiler, or a compiler and its path with a space between.
 _ADD_PATH, _FORGET_PATHS = "add a path", "forget the paths"
 _LONGEST_REASON = 90
 
 
-class CompilerList(QComboBox):
+class CompilerList(RemarkedList):
     chosen = Signal()
     path_added = Signal()  # the path has not been checked yet
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(minimumContentsLength=9)
+        super().__init__(characters=9)
         self.setAccessibleName("Compiler")
-        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self._settings, self._entries = settings, QStandardItemModel(self)
         self._found: Sequence[dict[str, Any]] = []
         self._remote = False
@@ -36,6 +36,15 @@ class CompilerList(QComboBox):
         """Returns the chosen compiler and path, as option values for `Request`."""
         name, _, path = self.currentData().partition(" ")
         return {"compiler": name, "compiler_path": path or None}
+
+    def choose(self, name: str, path: str | None) -> bool:
+        """Selects a compiler. Returns False if the list does not offer it."""
+        row = self.findData(f"{name} {path}" if path else name)
+        if row < 0 or not self._entries.item(row).isEnabled():
+            return False
+        self.setCurrentIndex(row)
+        self._activated()
+        return True
 
     def paths(self) -> list[str]:
         return self._settings.listed("compiler paths")
@@ -73,7 +82,6 @@ class CompilerList(QComboBox):
         row = self.findData(wanted)
         self.setCurrentIndex(row if row >= 0 and self._entries.item(row).isEnabled() else 0)
         self.setToolTip(self.currentData(Qt.ItemDataRole.ToolTipRole))
-        self.view().setMinimumWidth(self.view().sizeHintForColumn(0) + 24)
 
     def _add_compiler(self, name: str, path: str | None, found: bool, detail: str) -> None:
         usable = found or (self._remote and choice.family(name) in choice.NAMES)

@@ -19,13 +19,16 @@ from PySide6.QtWidgets import (
 )
 
 from passlens import Error
+from passlens.profile.record import Origin
 from passlens_app import resources
+from passlens_app.jobs.job import Job
 from passlens_app.jobs.request import Request
 from passlens_app.window import menus, theme
 from passlens_app.window.compiling import Compiling
 from passlens_app.window.details import Details
 from passlens_app.window.document import Document
 from passlens_app.window.files import Files
+from passlens_app.window.inputs_dialog import InputsDialog
 from passlens_app.window.options_dialog import OptionsDialog
 from passlens_app.window.program_export import Exporting
 from passlens_app.window.queries import Query
@@ -59,6 +62,7 @@ class MainWindow(QMainWindow):
         self.trying = Trying(self, self.document, self.compiling, self.settings)
         self.sidebar, self.details = Sidebar(self.document), Details(self.document)
         self.options = OptionsDialog(self.settings, self)
+        self.inputs = InputsDialog(self.document, lambda: self.request().sweep[0], self)
         self.reports = ReportMenu(writer, self.document, self.tabs, self)
         self._add_actions()
         self.welcome = Welcome(self.settings, self.open_action)
@@ -79,7 +83,7 @@ class MainWindow(QMainWindow):
     def request(self) -> Request:
         """Returns the request that the controls describe. Raises Error if a value is invalid."""
         model = self.document.model
-        options = self.options.values()
+        options = self.options.values() | self.inputs.values()
         values = self.bar.choices() | self.sidebar.dimensions(required="inputs_file" not in options) | options
         return Request((model and model.path) or "MODEL", values)
 
@@ -88,6 +92,27 @@ class MainWindow(QMainWindow):
             self._copy(self._commands()[0])
         except Error as error:
             self.show_error(str(error))
+
+    def show_inputs(self) -> None:
+        self.inputs.show()
+        self.inputs.raise_()
+
+    def use_run_settings(self) -> None:
+        """Sets all controls to the selected run's settings, so that Compile repeats that run."""
+        run = self.document.run
+        assert run
+        try:
+            job = Job.of_run(run)
+        except Error as error:
+            self.show_error(str(error))
+            return
+        missing = " or ".join(self.bar.take(job, run.target))
+        for dialog in (self.options, self.inputs):
+            dialog.set_values(job.values())
+        self.sidebar.show_sizes()
+        self.status.say(
+            f"The next run has this run's settings{f', but not {missing}, which is not listed' if missing else ''}."
+        )
 
     def show_view(self, title: str) -> None:
         self.tabs.show_view(title)
@@ -118,6 +143,7 @@ class MainWindow(QMainWindow):
             self.exporting.cancel()
             self._diagnosis.drop()
             self.options.close()
+            self.inputs.close()
             for key, state in (("geometry", self.saveGeometry()), ("panes", self._panes.saveState())):
                 self.settings.set(key, bytes(state.toHex().data()).decode())
 
@@ -135,6 +161,12 @@ class MainWindow(QMainWindow):
         self.save_action = new("&Save", "Ctrl+S", self.files.save)
         self.save_as_action = new("Save &As…", "Ctrl+Shift+S", self.files.save_as)
         self.options_action = new("&Options…", "Ctrl+,", self.options.show, "Budgets, caches, pins and more")
+        self.inputs_action = new("&Inputs…", "Ctrl+I", self.show_inputs, "See the inputs' values, or give your own")
+        self.settings_action = new(
+            "&Use This Run's Settings", "Ctrl+U", self.use_run_settings, "Give the next run the selected run's settings"
+        )
+        self.sidebar.values_button.setDefaultAction(self.inputs_action)
+        self.sidebar.settings_button.setDefaultAction(self.settings_action)
         self.compile_action = new(
             "&Compile",
             "Ctrl+R",
@@ -172,7 +204,8 @@ class MainWindow(QMainWindow):
             bar,
             "&Run",
             [self.compile_action, self.sweep_action, self.cancel_action],
-            [self.options_action, new("Copy Co&mmand", "Ctrl+Shift+C", self.copy_command)],
+            [self.options_action, self.inputs_action, self.settings_action],
+            [new("Copy Co&mmand", "Ctrl+Shift+C", self.copy_command)],
             self.sidebar.runs.actions(),
         )
         view_menu = menus.add_menu(
@@ -225,11 +258,14 @@ class MainWindow(QMainWindow):
         self.document.run_chosen.connect(self._adopt_run)
         self.document.compile_wanted.connect(lambda changes: self._start(sweep=False, changes=changes))
         self.document.copy_wanted.connect(self._copy)
+        self.document.inputs_wanted.connect(self.show_inputs)
         self.document.said.connect(self.status.say)
         self.trying.failed.connect(self.show_error)
         self.welcome.chosen.connect(self.files.open)
         self.reports.done.connect(self.status.say)
-        for controls in (self.bar, self.sidebar, self.options):
+        self.inputs.file_chosen.connect(self.sidebar.clear_sizes)  # the file's arrays give them
+        self.compiling.busy_changed.connect(self.inputs.pause)
+        for controls in (self.bar, self.sidebar, self.options, self.inputs):
             controls.changed.connect(self._show_command)
         self._show_command()
 
@@ -249,6 +285,8 @@ class MainWindow(QMainWindow):
             action.setEnabled(document.compilable and not busy)
         self.sidebar.absent.setVisible(not document.compilable)
         self.cancel_action.setEnabled(busy)
+        self.inputs_action.setEnabled(bool(document.model and document.model.inputs))
+        self.settings_action.setEnabled(document.run is not None and document.run.origin is Origin.LIVE)
         for action in (self.save_action, self.save_as_action, self.add_action):
             action.setEnabled(bool(document.profile.runs) and not busy)
         for action in (self.reports.menuAction(), *self.reports.actions()):
@@ -269,8 +307,12 @@ class MainWindow(QMainWindow):
         return [request.sweep_command()] if request.is_grid else [request.job.command(), request.sweep_command()]
 
     def _show_command(self) -> None:
-        count = self.options.count()
-        self.options_action.setIconText(f"Options ({count})" if count else "Options")
+        for action, text, count in (
+            (self.options_action, "Options", self.options.count()),
+            (self.inputs_action, "Values", self.inputs.count()),
+        ):
+            action.setIconText(f"{text} ({count})" if count else text)
+        self.inputs.preview_soon()
         try:
             commands = self._commands()
         except Error as error:

@@ -1,59 +1,40 @@
-"""The Options dialog: a form of the remaining command-line options, above the commands that they produce."""
+"""The Options dialog: a page of options for each purpose, above the commands that they produce."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
-from PySide6.QtCore import Signal
-from PySide6.QtGui import QAction, QIcon
+from PySide6.QtCore import QSize, Signal
 from PySide6.QtWidgets import (
-    QCheckBox,
     QDialog,
-    QDialogButtonBox,
-    QFileDialog,
-    QFormLayout,
-    QLineEdit,
-    QMenu,
+    QGridLayout,
+    QHBoxLayout,
+    QListWidget,
     QPlainTextEdit,
+    QStackedWidget,
+    QVBoxLayout,
     QWidget,
 )
 
-from passlens.flags import kinds
-from passlens.flags.declaration import Flag
-from passlens_app import resources
+from passlens.flags.declaration import Group, by_purpose
 from passlens_app.jobs.request import SWEEP_FLAGS
 from passlens_app.window import theme
+from passlens_app.window.option_controls import Control, NamesControl, SwitchControl, control_for
 from passlens_app.window.settings import Settings
+from passlens_app.window.widgets.dialogs import close_and_reset
+from passlens_app.window.widgets.labels import label
 
-# The tool bar and the side bar set these options.
-_SET_ELSEWHERE = ("target", "precision", "input_dims", "dim_params", "remote", "compiler", "compiler_path")
-_FLAGS = {name: flag for name, flag in SWEEP_FLAGS.items() if name not in _SET_ELSEWHERE}
-
-
-class _NameMenu(QMenu):
-    """Lists the names that a field takes, with their descriptions. A click adds one to the field, or removes it."""
-
-    def __init__(self, edit: QLineEdit, flag: Flag) -> None:
-        super().__init__(edit)
-        self._edit = edit
-        for entries in flag.glossary.values():
-            for name, text in entries.items():
-                action = self.addAction(f"{name}: {text}")
-                action.setData(name)
-                action.setCheckable(True)
-        self.aboutToShow.connect(self._tick)
-        self.triggered.connect(self._toggle)
-
-    def _names(self) -> list[str]:
-        return self._edit.text().replace(",", " ").split()
-
-    def _tick(self) -> None:
-        for action in self.actions():
-            action.setChecked(action.data() in self._names())
-
-    def _toggle(self, action: QAction) -> None:
-        name, names = action.data(), self._names()
-        self._edit.setText(" ".join([each for each in names if each != name] if name in names else [*names, name]))
+# The tool bar, the side bar and the Inputs panel set these options.
+_SET_ELSEWHERE = {"target", "precision", "remote", "compiler", "compiler_path"}
+_SET_ELSEWHERE |= {"input_dims", "dim_params", "inputs_file", "input_values"}
+_FLAGS = {name: flag for name, flag in by_purpose(SWEEP_FLAGS).items() if name not in _SET_ELSEWHERE}
+# Only rare options are left of a group whose main ones are set elsewhere, so its page comes last.
+_GROUPS = sorted(
+    dict.fromkeys(flag.group for flag in _FLAGS.values()),
+    key=lambda group: any(SWEEP_FLAGS[name].group is group for name in _SET_ELSEWHERE),
+)
 
 
 class OptionsDialog(QDialog):
@@ -61,87 +42,90 @@ class OptionsDialog(QDialog):
 
     def __init__(self, settings: Settings, parent: QWidget) -> None:
         super().__init__(parent)
-        self.setWindowTitle("Options")
+        self.setWindowTitle("Options for the next run")
         self._settings = settings
-        self.fields: dict[str, QLineEdit] = {}
-        self.switches: dict[str, QCheckBox] = {}
-        self.menus: dict[str, QMenu] = {}
+        self.controls = {name: control_for(flag) for name, flag in _FLAGS.items()}
+        for name, control in self.controls.items():
+            control.set_state(settings.get(name, control.state))
+            control.changed.connect(partial(self._changed, name))
+        self.groups, self._pages = QListWidget(), QStackedWidget()
         self.commands = QPlainTextEdit(readOnly=True)
         self.commands.setFont(theme.monospace())
-        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close | QDialogButtonBox.StandardButton.Reset)
-        for button in buttons.buttons():
-            button.setIcon(QIcon())  # the style sheet that takes stock icons away may come later
-        buttons.rejected.connect(self.close)
-        self.reset_button = buttons.button(QDialogButtonBox.StandardButton.Reset)
-        self.reset_button.setAutoDefault(False)  # Enter must not erase what was typed
-        self.reset_button.clicked.connect(self._reset)
-        form = QFormLayout(self)
-        for name, flag in _FLAGS.items():
-            control = (
-                self._add_switch(name, flag) if isinstance(flag.kind, kinds.Switch) else self._add_field(name, flag)
-            )
-            control.setToolTip(f"{flag.name} {flag.metavar}\n{flag.help}")
-            form.addRow(flag.title, control)
-        form.addRow("Commands", self.commands)
-        form.addRow(buttons)
-        buttons.button(QDialogButtonBox.StandardButton.Close).setDefault(True)
-        self.resize(720, 620)
+        self._lay_out()
+        self._name_groups()
+        self.groups.currentRowChanged.connect(self._pages.setCurrentIndex)
+        self.groups.setCurrentRow(0)
 
     def values(self) -> dict[str, Any]:
         """Returns the values of the options that are set."""
-        found = {name: not _FLAGS[name].default for name, box in self.switches.items() if box.isChecked()}
-        texts = {name: edit.text().strip() for name, edit in self.fields.items()}
-        return found | {name: _read(_FLAGS[name], text) for name, text in texts.items() if text}
+        return {name: control.value() for name, control in self.controls.items() if control.state}
+
+    def set_values(self, values: Mapping[str, Any]) -> None:
+        """Sets those of these options that the dialog holds, and leaves its others as they are."""
+        for name in self.controls.keys() & values.keys():
+            self.controls[name].set_value(values[name])
 
     def count(self) -> int:
-        switched = sum(box.isChecked() for box in self.switches.values())
-        return switched + sum(bool(edit.text().strip()) for edit in self.fields.values())
+        return sum(bool(control.state) for control in self.controls.values())
 
     def forget_model(self) -> None:
-        for name, edit in self.fields.items():
-            if _FLAGS[name].of_one_model:
-                edit.clear()
+        self.set_values({name: flag.default for name, flag in _FLAGS.items() if flag.of_one_model})
 
-    def _add_switch(self, name: str, flag: Flag) -> QCheckBox:
-        box = self.switches[name] = QCheckBox(flag.help.removesuffix("."))
-        box.setChecked(self._settings.get(name, False))
-        box.toggled.connect(lambda checked: self._changed(name, checked))
-        return box
+    def reset(self) -> None:
+        self.set_values({name: flag.default for name, flag in _FLAGS.items()})
 
-    def _add_field(self, name: str, flag: Flag) -> QLineEdit:
-        hint = f"{flag.metavar}, separated by spaces" if isinstance(flag.kind, kinds.Named) else flag.help
-        edit = self.fields[name] = QLineEdit(self._settings.get(name, ""), placeholderText=hint.removesuffix("."))
-        edit.textChanged.connect(lambda text: self._changed(name, text))
-        if isinstance(flag.kind, kinds.Location):
-            action = edit.addAction(
-                QIcon(str(resources.ICONS / "folder.svg")), QLineEdit.ActionPosition.TrailingPosition
-            )
-            action.triggered.connect(lambda: edit.setText(self._browse(flag) or edit.text()))
-        if isinstance(flag.kind, kinds.Many) and flag.glossary:
-            menu = self.menus[name] = _NameMenu(edit, flag)
-            arrow = QIcon(str(resources.ICONS / "choose.svg"))
-            action = edit.addAction(arrow, QLineEdit.ActionPosition.TrailingPosition)
-            action.setToolTip("Choose from a list")
-            action.triggered.connect(lambda: menu.popup(edit.mapToGlobal(edit.rect().bottomLeft())))
-        return edit
+    def _lay_out(self) -> None:
+        for row, group in enumerate(_GROUPS):
+            self.groups.addItem(group)
+            self.groups.item(row).setSizeHint(QSize(0, 28))
+            self._pages.addWidget(_page(self._controls_of(group)))
+        self.groups.setFixedWidth(170)
+        self.commands.setFixedHeight(92)
+        top = QHBoxLayout()
+        top.addWidget(self.groups)
+        top.addWidget(self._pages, 1)
+        layout = QVBoxLayout(self)
+        layout.addLayout(top, 1)
+        layout.addWidget(label("The commands that do the same as Compile and Sweep", bold=True))
+        layout.addWidget(self.commands)
+        layout.addWidget(close_and_reset(self, self.reset))
+        self.resize(940, 600)
 
-    def _browse(self, flag: Flag) -> str:
-        if isinstance(flag.kind, kinds.Folder):
-            return QFileDialog.getExistingDirectory(self, flag.title)
-        return QFileDialog.getOpenFileName(self, flag.title)[0]
+    def _controls_of(self, group: Group) -> list[Control]:
+        return [control for control in self.controls.values() if control.flag.group is group]
 
-    def _changed(self, name: str, value: str | bool) -> None:
+    def _name_groups(self) -> None:
+        """Shows how many options of each group are set, since only one page is in sight."""
+        for row, group in enumerate(_GROUPS):
+            count = sum(bool(control.state) for control in self._controls_of(group))
+            self.groups.item(row).setText(f"{group} ({count})" if count else group)
+
+    def _changed(self, name: str) -> None:
         if not _FLAGS[name].of_one_model:
-            self._settings.set(name, value)
+            self._settings.set(name, self.controls[name].state)
+        self._name_groups()
         self.changed.emit()
 
-    def _reset(self) -> None:
-        for box in self.switches.values():
-            box.setChecked(False)
-        for edit in self.fields.values():
-            edit.clear()
 
-
-def _read(flag: Flag, text: str) -> Any:
-    takes_several = flag.repeatable or flag.swept is not None
-    return flag.read_for_sweep(text.split() if takes_several else [text], f"'{flag.title}'")
+def _page(controls: list[Control]) -> QWidget:
+    """Lays out each control under its title and flag, with its help below."""
+    page = QWidget()
+    grid = QGridLayout(page)
+    grid.setContentsMargins(8, 0, 0, 0)
+    grid.setVerticalSpacing(3)
+    grid.setColumnStretch(0, 1)
+    for control in controls:
+        flag, row = control.flag, grid.rowCount()
+        name = label(flag.name, faint=True)
+        name.setFont(theme.monospace())
+        grid.addWidget(name, row, 1)
+        if isinstance(control, SwitchControl):
+            grid.addWidget(control, row, 0)
+        else:
+            grid.addWidget(label(flag.title, bold=True), row, 0)
+            grid.addWidget(control, row + 2, 0, 1, 2)
+        grid.addWidget(label(flag.help, faint=True, wrap=True), row + 1, 0, 1, 2)
+        grid.setRowStretch(row + 2, 100 if isinstance(control, NamesControl) and control.is_long else 0)
+        grid.setRowMinimumHeight(row + 3, 8)
+    grid.setRowStretch(grid.rowCount(), 1)
+    return page

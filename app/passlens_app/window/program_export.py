@@ -12,8 +12,10 @@ from PySide6.QtWidgets import QWidget
 
 from passlens.errors import Error
 from passlens.profile import file
+from passlens.profile.analysis.segments import compiled_for_data
 from passlens.profile.record import Profile, Run, RunState, Verdict
 from passlens.profile.text import units
+from passlens_app.jobs.job import JOB_FLAGS, Job
 from passlens_app.presentation.refusals import limit_of
 from passlens_app.window import menus
 from passlens_app.window.document import Document
@@ -24,6 +26,14 @@ from passlens_app.window.widgets import saving
 def _can_be_built(run: Run) -> bool:
     finished = run.state is RunState.FINISHED
     return run.capabilities.rebuildable and finished and run.verification.status is not Verdict.FAILED
+
+
+def _input_flags(runs: Sequence[Run]) -> list[str]:
+    """Returns the flags that give the build a run's own inputs, if the shapes of its kernels depend on them."""
+    if len(runs) > 1 or not compiled_for_data(runs[0]):
+        return []
+    values = Job.of_run(runs[0]).values()
+    return [word for name in ("inputs_file", "input_values") for word in JOB_FLAGS[name].words(values[name])]
 
 
 class Exporting(QObject):
@@ -79,6 +89,7 @@ class Exporting(QObject):
         winners = Path(self._folder.name, f"winners{file.SUFFIX}")
         try:
             file.save(Profile(list(runs)), winners)
+            inputs = _input_flags(runs)
         except Error as error:
             self._built(path, str(error))
             return
@@ -86,7 +97,8 @@ class Exporting(QObject):
         def answered(summary: Any, error: str | None) -> None:
             self._built(path, error or limit_of(path, summary))
 
-        self._build.ask(["build", "--json", "--winners", str(winners), "-o", str(path), "--", model.path], answered)
+        words = ["--winners", str(winners), *inputs, "-o", str(path)]
+        self._build.ask(["build", "--json", *words, "--", model.path], answered)
         self.started.emit(f"Building {path.name}")
 
     def _built(self, path: Path, trouble: str | None) -> None:

@@ -9,10 +9,13 @@ from typing import Any
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import (
     QFormLayout,
+    QHBoxLayout,
     QLabel,
     QLineEdit,
     QPlainTextEdit,
     QScrollArea,
+    QSizePolicy,
+    QToolButton,
     QVBoxLayout,
     QWidget,
 )
@@ -43,7 +46,13 @@ class Sidebar(QWidget):
         self.absent = label("The model is not on this machine. Open it to compile.", faint=True, wrap=True)
         self.symbols: dict[str, QLineEdit] = {}  # by dimension
         self.shapes: dict[str, QLineEdit] = {}  # by input, where a dimension has no name
-        self._inputs_title = label("Inputs", bold=True)
+        self.values_button, self.settings_button = QToolButton(), QToolButton()  # the window gives them their actions
+        self.settings_button.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+        self._inputs_title = QWidget()
+        heading = QHBoxLayout(self._inputs_title)
+        heading.setContentsMargins(0, 0, 0, 0)
+        heading.addWidget(label("Inputs", bold=True), 1)
+        heading.addWidget(self.values_button)
         self._inputs = QScrollArea(widgetResizable=True)
         self._inputs.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self._inputs.setFrameShape(QScrollArea.Shape.NoFrame)
@@ -52,7 +61,7 @@ class Sidebar(QWidget):
         self.command.setFont(theme.monospace(8))
         self.command.setFixedHeight(118)
         self.command.setToolTip("The command line that does the same as Compile")
-        self._command_title = label("Command", bold=True)
+        self._command_title = label("The next run's command", bold=True)
         for each in (self.name, self.facts, self.device):
             each.setMinimumWidth(1)
         layout = QVBoxLayout(self)
@@ -64,6 +73,7 @@ class Sidebar(QWidget):
             label("Runs", bold=True),
             self.device,
             self.runs,
+            self.settings_button,
             self._command_title,
             self.command,
             self.absent,
@@ -71,7 +81,7 @@ class Sidebar(QWidget):
             layout.addWidget(widget, 1 if widget is self.runs else 0)
         layout.setContentsMargins(8, 8, 0, 8)
         document.model_changed.connect(self._show_model)
-        document.run_chosen.connect(self._show_sizes)
+        document.run_chosen.connect(self.show_sizes)
         document.runs_changed.connect(self._show_device)
         self._show_model()
 
@@ -96,10 +106,14 @@ class Sidebar(QWidget):
         if field := next((each for each in (*self.symbols.values(), *self.shapes.values()) if not each.text()), None):
             field.setFocus()
 
+    def clear_sizes(self) -> None:
+        for field in (*self.symbols.values(), *self.shapes.values()):
+            field.clear()
+
     def show_command(self, text: str) -> None:
         document = self._document
         self.command.setPlainText(text)
-        for widget in (self._command_title, self.command):
+        for widget in (self.settings_button, self._command_title, self.command):
             widget.setVisible(document.compilable)
 
     def _show_model(self) -> None:
@@ -114,13 +128,12 @@ class Sidebar(QWidget):
         form.setContentsMargins(0, 0, 0, 0)
         symbols = Symbols(model.inputs if model else ())
         for value in model.inputs if model else ():
-            dims = ["?" if dim is None else str(dim) for dim in value.dims or ()]
             form.addRow(label(value.name, wrap=True))
-            form.addRow(label(f"{value.dtype} [{', '.join(dims)}]", faint=True, wrap=True))
+            form.addRow(label(value.type_text, faint=True, wrap=True))
             if not value.is_tensor:
                 continue
             if value.dims is None or None in value.dims:
-                self.shapes[value.name] = QLineEdit(placeholderText=", ".join(dims) or "sizes")
+                self.shapes[value.name] = QLineEdit(placeholderText=value.dims_text or "sizes")
                 form.addRow(self.shapes[value.name])
                 continue
             for name in (name for dim in value.dims if isinstance(dim, str) for name in symbols.basic(dim)):
@@ -131,7 +144,7 @@ class Sidebar(QWidget):
             field.setText("1" if "batch" in dim.lower() else "")
             field.setToolTip(tooltip(f"The size of {dim} to compile for. Sweep takes several, such as 1, 8, 32"))
             form.insertRow(row, label(dim), field)
-        self._show_sizes()
+        self.show_sizes()
         for field in (*self.symbols.values(), *self.shapes.values()):
             field.textChanged.connect(self.changed)
         for each in panel.findChildren(QLabel):
@@ -142,7 +155,7 @@ class Sidebar(QWidget):
         for widget in (self._inputs_title, self._inputs):
             widget.setVisible(form.rowCount() > 0)
 
-    def _show_sizes(self) -> None:
+    def show_sizes(self) -> None:
         """Fills the fields with the sizes that the current run was compiled for."""
         model, run = self._document.model, self._document.run
         if model is None or run is None:

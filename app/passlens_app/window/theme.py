@@ -41,6 +41,9 @@ QTableView::item { padding: 0 3px; }
 QTableView::item:selected { background: $selection; }
 QCheckBox::indicator { width: 12px; height: 12px; border: 1px solid $faint; border-radius: 3px; background: $base; }
 QCheckBox::indicator:checked { border-color: $blue; background: $blue; image: url("$icons/tick.svg"); }
+QTreeWidget::item { padding: 2px 4px; }
+QTreeWidget::indicator { width: 12px; height: 12px; border: 1px solid $faint; border-radius: 3px; background: $base; }
+QTreeWidget::indicator:checked { border-color: $blue; background: $blue; image: url("$icons/tick.svg"); }
 QMenu { background: $base; border: 1px solid $edge; padding: 4px; }
 QMenu::item { padding: 4px 24px 4px 12px; border-radius: 3px; }
 QMenu::item:selected { background: $selection; }

@@ -1,4 +1,4 @@
-"""The tool bar, with the target, precision and mode, and the buttons that start and stop a compile."""
+"""The tool bar, with the next run's target, precision and mode, and the buttons that start and stop a compile."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QComboBox, QInputDialog, QSizePolicy, QSlider, QToolBar, QWidget
+from PySide6.QtWidgets import QInputDialog, QSizePolicy, QSlider, QToolBar, QWidget
 
-from passlens.architecture import GPUS
+from passlens.architecture import GPUS, PRODUCTS
 from passlens.compilers import choice
 from passlens.flags.declaration import flags_of
 from passlens.options import Mode, Options, Precision
 from passlens.profile.record import Run
+from passlens_app.jobs.job import Job
 from passlens_app.window.compiler_list import CompilerList
 from passlens_app.window.settings import Settings
+from passlens_app.window.widgets.combo import RemarkedList
 from passlens_app.window.widgets.labels import label
 
 # An entry's data is a target, or a target and an ssh destination with a space between.
@@ -34,12 +36,10 @@ class CompileBar(QToolBar):
         self._diagnosis: dict[str, Any] = {}
         self.compiler = CompilerList(settings)
         self.compiler.chosen.connect(self._list_targets)
-        self.target, self.precision = QComboBox(minimumContentsLength=14, maxVisibleItems=24), QComboBox()
-        self.target.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.target, self.precision = RemarkedList(characters=14), RemarkedList(characters=7)
+        self.target.setAccessibleName("Target")
+        self.target.setToolTip("The target of the next run")
         self.precision.addItems([*Precision, "fp16,bf16", "native,fp16,bf16"])
-        self.precision.setMinimumContentsLength(7)
-        self.precision.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        self.precision.view().setMinimumWidth(self.precision.view().sizeHintForColumn(0) + 24)
         self.precision.setCurrentText(settings.get("precision", "native"))
         self.precision.setToolTip("The precision of float32 matmuls and convolutions. Choose a list to sweep over it.")
         self.mode = QSlider(Qt.Orientation.Horizontal)
@@ -53,13 +53,19 @@ class CompileBar(QToolBar):
         self._mode_name.setMinimumWidth(self.fontMetrics().horizontalAdvance("balanced") + 10)
         self._list_targets()
         self.addActions(before)
-        for title, widgets in (
-            ("Target", [self.target, label("with", faint=True), self.compiler]),
-            ("Precision", [self.precision]),
-            ("Mode", [self.mode, self._mode_name]),
+        for widgets in (
+            [
+                label("Next run", bold=True),
+                label("on", faint=True),
+                self.target,
+                label("with", faint=True),
+                self.compiler,
+            ],
+            [label("Precision", faint=True), self.precision],
+            [label("Mode", faint=True), self.mode, self._mode_name],
         ):
             self.addSeparator()
-            for widget in (label(title, faint=True), *widgets):
+            for widget in widgets:
                 self.addWidget(widget)
         self.addSeparator()
         self.addActions(after)
@@ -89,6 +95,27 @@ class CompileBar(QToolBar):
         with QSignalBlocker(self.precision):  # it is not the user's choice, so it is not remembered
             self.precision.setCurrentText((run and run.precision) or self._settings.get("precision", "native"))
 
+    def take(self, job: Job, target_found: str) -> list[str]:
+        """Selects a job's choices, and returns those that the lists do not offer.
+
+        A host or a program is never added to the lists, since the job may come from someone else's profile.
+        """
+        self.precision.setCurrentText(job.options.precision)
+        self._remember("precision", job.options.precision)  # `adopt` may have selected it already
+        self.mode.setValue(50 * list(Mode).index(job.options.mode))
+        host = f" {job.remote}" if job.remote else ""
+        row = next(
+            (at for name in (job.options.target, target_found) if (at := self.target.findData(name + host)) >= 0), -1
+        )
+        missing = []
+        if row >= 0:
+            self.target.setCurrentIndex(row)
+        else:
+            missing.append(f"the target {job.options.target}{host and ' on'}{host}")
+        if not self.compiler.choose(job.compiler, job.compiler_path):
+            missing.append(f"the compiler {job.compiler_path or job.compiler}")
+        return missing
+
     def add_host(self, destination: str) -> None:
         self._settings.remember("hosts", destination)
         self._settings.set("target", f"auto {destination}")
@@ -101,10 +128,12 @@ class CompileBar(QToolBar):
         entries = {"auto": f"auto ({auto})" if auto else "auto"}
         for check in self._diagnosis.get("checks", ()):
             if check["target"]:
-                entries[check["target"]] = f"{check['target']} · {check['detail'].split(',')[0]}"
+                entries[check["target"]] = f"{check['detail'].split(',')[0]} · {check['target']}, on this machine"
         entries |= {"cpu": entries.get("cpu", "cpu"), "interpreter": "interpreter · checks results, no timing"}
-        for name in (f"{arch.platform}:{arch.name}" for arch in GPUS.values()):
-            entries.setdefault(name, f"{name} · compile only")
+        for arch in GPUS.values():
+            product, *others = PRODUCTS[arch.name]
+            also = f"also {' and '.join(others)}; " if others else ""
+            entries.setdefault(f"{arch.platform}:{arch.name}", f"{product} ({arch.name}) · {also}compile only")
         entries |= {f"{target} {host}": f"{target} on {host}" for host in hosts for target in ("auto", "cpu")}
         entries |= {_ADD_HOST: "Add a remote host…"} | ({_FORGET_HOSTS: "Forget the remote hosts"} if hosts else {})
         self.target.blockSignals(True)
@@ -113,7 +142,6 @@ class CompileBar(QToolBar):
             self.target.addItem(text, name)
         self.target.setCurrentIndex(max(self.target.findData(self._settings.get("target", "auto")), 0))
         self.target.blockSignals(False)
-        self.target.view().setMinimumWidth(self.target.view().sizeHintForColumn(0) + 24)
         self._offer_compilers()
         self.changed.emit()
 

@@ -105,6 +105,7 @@ class Number(Kind):
 
     noun: str
     may_be_zero: bool = True
+    unit: str = ""  # the window gives a number with a unit a spin box
 
     @property
     def expected(self) -> str:

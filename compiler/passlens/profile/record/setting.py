@@ -27,6 +27,15 @@ class TensorInfo:
     def is_tensor(self) -> bool:
         return self.dtype not in ("sequence", "map", "optional", "sparse_tensor")
 
+    @property
+    def dims_text(self) -> str:
+        """The declared dimensions, such as `batch, 3, ?`."""
+        return ", ".join("?" if dim is None else str(dim) for dim in self.dims or ())
+
+    @property
+    def type_text(self) -> str:
+        return f"{self.dtype} [{self.dims_text}]"
+
 
 class InputSource(StrEnum):
     """Where an input's values come from."""
