@@ -83,6 +83,12 @@ def test_runs_of_another_model_are_no_tradeoff():
     assert not [each for each in findings(runs[0], runs) if each.evidence == "Tradeoff"]
 
 
+def test_the_estimate_starts_at_eager_mode_of_the_same_precision():
+    tuned = records.run(records.problem("a", {"x": 10.0, "y": 6.0}), mode="max", compile_s=9.0)
+    runs = [point("eager", 1, 7, options={"precision": "fp16"}), point("eager", 2, 10), tuned]
+    assert tradeoff.estimated_curve(tradeoff.points(runs))[0] == (2, 10)
+
+
 def test_the_estimate_replays_the_candidates_in_rounds():
     run = records.run(
         records.problem("a", {"x": 10.0, "y": 12.0, "z": 6.0}, 2), records.problem("b", {"x": 5.0, "y": 4.0})

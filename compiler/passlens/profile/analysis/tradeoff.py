@@ -13,6 +13,7 @@ from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Run, Stage, Verdict
 
 _WORST_FIRST = (Verdict.FAILED, Verdict.NOT_RUN, Verdict.INCONCLUSIVE, Verdict.PASSED)
+_SHAPING_OPTIONS = ("precision", "pins", "skip_passes", "add_passes", "threads", "jobs", "opt_level")
 
 
 @dataclass(frozen=True, eq=False)
@@ -170,6 +171,17 @@ def cheapest_from(measured: Sequence[Point]) -> dict[Point, float]:
     return starts
 
 
+def most_tuned(measured: Sequence[Point]) -> Point:
+    """Returns the point whose compile timed the most candidates."""
+    return max(measured, key=lambda each: sum(c.timing is not None for _, c in each.run.candidates()))
+
+
+def _is_eager_form(run: Run, tuned: Run) -> bool:
+    """Returns whether a run is `tuned` in eager mode: with no other change, such as a precision or a warm cache."""
+    same = all(run.options.get(name) == tuned.options.get(name) for name in _SHAPING_OPTIONS)
+    return run.mode == "eager" and run.capabilities.search_space and same and run.cache != "warm"
+
+
 def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     """Estimates the compile seconds and latency if the longest tuning had stopped early. None of it was run.
 
@@ -180,7 +192,7 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     """
     if not measured:
         return []
-    point = max(measured, key=lambda each: sum(c.timing is not None for _, c in each.run.candidates()))
+    point = most_tuned(measured)
     steps: list[tuple[int, str, float, float | None]] = []  # round, problem, cost, time in an inference
     best, floor = {}, {}
     for problem in point.run.problems:
@@ -200,8 +212,7 @@ def estimated_curve(measured: Sequence[Point]) -> list[tuple[float, float]]:
     total, least = sum(best.values()), sum(floor.values())
     last = point.latency_us / (point.run.variants_ratio or 1.0)
     first = last * total / least
-    eager_points = (each for each in measured if each.run.mode == "eager" and each.run.capabilities.search_space)
-    if untuned := next(eager_points, None):
+    if untuned := next((each for each in measured if _is_eager_form(each.run, point.run)), None):
         start, first = untuned.compile_s, untuned.latency_us
     if start >= point.compile_s or first <= last or total <= least:
         return []
