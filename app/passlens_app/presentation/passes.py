@@ -163,10 +163,9 @@ def build_breakdown(run: Run) -> Bars:
 
 def main_compile_figure(run: Run) -> Bars:
     """Returns the most informative chart of the compile, for a place that has room for only one."""
-    building = build_breakdown(run)
+    building = build_by_problem(run)
     # An untimed run already shows its build times by problem, instead of its kernel times.
-    repeated = kernels.kernel_sum_us(run) is None and building == build_by_problem(run)
-    return graph_passes(run) if repeated or len(building.bars) < 2 else building
+    return graph_passes(run) if kernels.kernel_sum_us(run) is None or len(building.bars) < 2 else building
 
 
 def _why_no_passes(run: Run) -> str:

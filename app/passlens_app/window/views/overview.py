@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from PySide6.QtCore import Qt
 
 from passlens.profile.analysis import tradeoff
@@ -45,7 +47,7 @@ class OverviewView(BaseView):
         self.tiles.picked.connect(document.reveal)
         document.headline_changed.connect(self._show_headline)
         for chart in (self.stages, self.compile, self.timeline):
-            chart.picked.connect(lambda key: document.reveal("Passes", key if isinstance(key, Selection) else None))
+            chart.picked.connect(partial(document.reveal, "Passes"))
         self.inference.picked.connect(self._explain)
         self.tradeoff.picked.connect(lambda _: document.reveal("Tradeoff"))
 
