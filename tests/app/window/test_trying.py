@@ -21,6 +21,7 @@ from passlens.profile.record import (
     Verdict,
     Verification,
 )
+from passlens_app import resources
 from passlens_app.jobs.job import Job
 from passlens_app.presentation.selection import Selection
 from passlens_app.window import compiling
@@ -249,3 +250,10 @@ def test_a_config_is_tried_with_every_other_kernel_as_it_was(qtbot, window, smal
     assert new.verification.status is Verdict.PASSED
     press(visit(window, "Kernels").attempt.compare)
     assert window.views["Compare"].comparison.base is base
+
+
+def test_a_recorded_example_offers_the_commands_of_its_actions(qtbot, window):
+    open_runs(qtbot, window, resources.examples()[0])
+    row = cache_row(window)
+    assert row.copy.isVisible() and not row.button.isEnabled()
+    assert row.action.command[:3] == ["passlens", "profile", "resnet50.onnx"]

@@ -18,8 +18,10 @@ def command_of(run: Run) -> list[str] | None:
     """Returns the command that repeats a run, or None for a log or for a model that has no file."""
     if run.arguments:
         return [*_START, *run.arguments]
-    if run.origin is Origin.LOG or not (run.model and run.model.path):
+    if run.origin is Origin.LOG:
         return None
+    if not (run.model and run.model.path):  # a recorded example has no path
+        return [*_START, *shlex.split(run.command)[len(_START) :]] if run.command else None
     if run.command:  # as 0.2.0 stored it, with the model's path as it was typed
         return [*_START, run.model.path, *shlex.split(run.command)[len(_START) + 1 :]]
     # A compile through the Python API has only its options.
