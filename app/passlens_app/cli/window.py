@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
@@ -66,16 +67,13 @@ def _take_picture(paths: list[Path], picture: Path, view: str, size: str, run: s
     start_qt()
     from passlens_app.charts import pictures
     from passlens_app.reports import writing
-    from passlens_app.window import application
+    from passlens_app.window import application, event_errors
 
     pose = choose_run(profile, run), (int(sides[1]), int(sides[2])), "dark" if dark else "light"
-    posed = application.screenshot_window(writing, profile, *pose)
-    try:
+    with event_errors.raised_after(), closing(application.screenshot_window(writing, profile, *pose)) as posed:
         posed.show_view(named("view", view, posed.views).title)
         application.settle()
         pictures.save(picture, posed.size(), pictures.of_widget(posed), scale=1)
-    finally:
-        posed.close()
 
 
 COMMANDS = (window,)

@@ -9,7 +9,7 @@ from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QTabWidget, QVBoxLayout, QWidget
 
-from passlens_app.window import menus
+from passlens_app.window import event_errors, menus
 from passlens_app.window.document import Document
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ class _Tab(QWidget):
         return view
 
     def showEvent(self, event: QShowEvent) -> None:
-        self.view.show()
+        with event_errors.reported(self._document.said.emit):
+            self.view.show()
 
 
 class ViewTabs(QTabWidget):

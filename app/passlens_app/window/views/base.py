@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QSplitter, QStackedLayout, QVBoxLayout, QWidget
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Run
 from passlens.profile.text.findings import alarms
-from passlens_app.window import idle_queue
+from passlens_app.window import event_errors, idle_queue
 from passlens_app.window.document import Document
 from passlens_app.window.views.experimenting import AttemptBar, add_experiments
 from passlens_app.window.widgets.banner import Banner
@@ -101,12 +101,21 @@ class BaseView(QWidget):
         if self._stale:
             self.refresh()
         else:
-            self._selection_changed()
+            with event_errors.reported(self._show_notice):
+                self._selection_changed()
 
     def refresh(self) -> None:
         self._stale = not self.isVisible()
-        if self._stale:
-            return
+        if not self._stale:
+            with event_errors.reported(self._show_notice):  # so that the last run's figures are not left standing
+                self._show_document()
+
+    def _show_notice(self, text: str | None) -> None:
+        """Shows a message in place of the view's content, or the content again if there is none."""
+        self.notice.setText(text or "")
+        self._pages.setCurrentWidget(self.notice if text else self._content)
+
+    def _show_document(self) -> None:
         run = self.document.run
         if run is not None:
             reason = self.why_empty(run)
@@ -114,8 +123,7 @@ class BaseView(QWidget):
             reason = None if self.show_model() else _NOT_COMPILED
         else:
             reason = "Open an ONNX model or a profile. The File menu has samples and a recorded GPU example."
-        self.notice.setText(reason or "")
-        self._pages.setCurrentWidget(self.notice if reason else self._content)
+        self._show_notice(reason)
         if run and not reason:
             self.show_run(run)
             self.show_selection(run)

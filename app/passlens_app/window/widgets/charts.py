@@ -15,7 +15,7 @@ from passlens_app.charts.fonts import LINE
 from passlens_app.charts.panel import Mark
 from passlens_app.charts.widget import FigureWidget
 from passlens_app.presentation.figures import Figure
-from passlens_app.window import idle_queue, theme
+from passlens_app.window import event_errors, idle_queue, theme
 from passlens_app.window.widgets.context_menu import add_context_menu
 from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.saving import save_as
@@ -70,7 +70,8 @@ class Chart(FigureWidget):
 
     def viewportEvent(self, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Paint and self._stale and not self._can_wait:
-            self.redraw()
+            with event_errors.reported():
+                self.redraw()
         if isinstance(event, QHelpEvent):
             mark = self.mark_at(event.pos())
             QToolTip.showText(event.globalPos(), tooltip(mark.tip if mark else self.figure.caption), self)
