@@ -1,5 +1,7 @@
 """An exception in a view is reported, and never passes through Qt, where PySide6 would lose it or crash."""
 
+import pytest
+
 from passlens.profile.record import Profile
 from passlens_app import resources
 from passlens_app.cli import main
@@ -23,5 +25,6 @@ def test_a_view_that_fails_while_it_is_first_shown_says_so_and_recovers(qtbot, w
 
 def test_a_screenshot_of_a_view_that_fails_is_an_error(monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(OverviewView, "show_run", lambda *_: 1 / 0)
-    assert main(["window", str(resources.examples()[0]), "--screenshot", str(tmp_path / "window.png")]) != 0
+    with pytest.raises(SystemExit, match="3"):
+        main(["window", str(resources.examples()[0]), "--screenshot", str(tmp_path / "window.png")])
     assert "internal error: division by zero" in capsys.readouterr().err
