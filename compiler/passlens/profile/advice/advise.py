@@ -10,14 +10,22 @@ from typing import Any
 from passlens.profile.advice import commands, results
 from passlens.profile.advice.action import Action, Basis
 from passlens.profile.advice.conclusion import conclusion
-from passlens.profile.advice.rules import caching
+from passlens.profile.advice.rules import caching, exporting, migraphx, onnx_runtime, real_inputs, tensorrt
 from passlens.profile.record import Metric, Run, RunState
 from passlens.profile.text.findings import Finding
 
 Rule = Callable[[Run, Sequence[Run]], Iterable[Action]]
 
 # Each rule is given a run that has ended, and all the runs of its profile.
-RULES: Sequence[Rule] = (caching.keep_a_cache,)
+RULES: Sequence[Rule] = (
+    caching.keep_a_cache,
+    exporting.share_kernels,
+    exporting.leave_the_host,
+    real_inputs.give_real_inputs,
+    migraphx.advise_migraphx,
+    onnx_runtime.advise_onnx_runtime,
+    tensorrt.advise_tensorrt,
+)
 SHOWN = 3
 
 
