@@ -152,7 +152,7 @@ def test_each_sizes_tradeoff_says_which_it_is(tmp_path, capsys):
     runs = [point(batch, precision, 1000 * batch, 1e-3) for batch in (1, 8) for precision in ("native", "fp16")]
     file.save(Profile(runs), tmp_path / "grid.passlens")
     with pytest.raises(SystemExit, match=r"^0$"):
-        cli.main(["show", str(tmp_path / "grid.passlens")])
+        cli.main(["show", str(tmp_path / "grid.passlens"), "--details"])
     text = " ".join(capsys.readouterr().out.split())
     assert all(f"Compile time against latency: m.onnx · Batch {batch}, length 16" in text for batch in (1, 8))
 

@@ -312,7 +312,7 @@ def test_a_profile_says_what_ran_where(detector_file, command, tmp_path):
     assert min(own["time_us"], own["transfer_us"], host["time_us"]) > 0
     assert "depends on the data" in host["reasons"]["NonZero_7"]
     assert any("ONNX Runtime" in warning for warning in run["warnings"])
-    assert "On the host: NonZero_7, NonMaxSuppression" in command("show", saved)[1]
+    assert "On the host: NonZero_7, NonMaxSuppression" in command("show", saved, "--details")[1]
     command("report", saved, "--table", "host-nodes", "-o", tmp_path / "nodes.csv")
     assert len((tmp_path / "nodes.csv").read_text().splitlines()) == 1 + host["nodes"]
 

@@ -9,12 +9,11 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from passlens.profile.analysis.deployment import NO_LIMITS, Limits, choices
+from passlens.profile.analysis.deployment import NO_LIMITS, Limits
 from passlens.profile.record import Profile
 from passlens.profile.summary import summarise
-from passlens_app.terminal.deployment import print_deployment
 from passlens_app.terminal.layers import print_layers
-from passlens_app.terminal.runs import print_profile
+from passlens_app.terminal.profiles import Detail, print_profile
 from passlens_app.terminal.text import console, plain
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document to standard output, and nothing else.")]
@@ -24,7 +23,10 @@ SameWork = Annotated[
         "--same-work", help="Treat the logs as having the same model and sizes as the other runs, to compare them."
     ),
 ]
-Everything = Annotated[bool, typer.Option("--all", help="List every pass, kernel and skipped config.")]
+Details = Annotated[
+    bool, typer.Option("--details", help="Also show every run's warnings, findings, passes and kernels.")
+]
+Everything = Annotated[bool, typer.Option("--all", help="As --details, with every pass, kernel and skipped config.")]
 
 
 class Status(IntEnum):
@@ -44,14 +46,14 @@ def print_json(document: object) -> None:
     print(json.dumps(document, indent=1))
 
 
-def present(
-    profile: Profile, as_json: bool, everything: bool, layers: bool = False, limits: Limits = NO_LIMITS
-) -> None:
+def detail_of(details: bool, everything: bool) -> Detail:
+    return Detail.EVERYTHING if everything else Detail.TABLES if details else Detail.ANSWER
+
+
+def present(profile: Profile, as_json: bool, detail: Detail, layers: bool = False, limits: Limits = NO_LIMITS) -> None:
     if as_json:
         print_json(summarise(profile, limits))
     elif layers:
-        print_layers(console(), profile, everything)
+        print_layers(console(), profile, detail is Detail.EVERYTHING)
     else:
-        print_profile(console(), profile, everything)
-        for choosing in choices(profile.runs, limits):
-            print_deployment(console(), choosing)
+        print_profile(console(), profile.runs, detail, limits)

@@ -16,12 +16,13 @@ from passlens.profile.events import RunEnded
 from passlens.profile.record import Profile, RunState, Verdict
 from passlens_app.cli import streams
 from passlens_app.cli.flags import Model, takes
-from passlens_app.cli.output import AsJson, Everything, Status, complain, present
+from passlens_app.cli.output import AsJson, Details, Everything, Status, complain, detail_of, present
 from passlens_app.cli.verify import nothing_verified
 from passlens_app.jobs import autosave, batch
 from passlens_app.jobs.interruption import exit_status, on_signals
 from passlens_app.jobs.job import JOB_FLAGS, Job
 from passlens_app.jobs.request import SWEEP_FLAGS, Request
+from passlens_app.terminal.profiles import Detail
 from passlens_app.terminal.progress import JobsInTerminal
 
 Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help="ONNX files.", show_default=False)]
@@ -42,27 +43,33 @@ def profile(
     models: Models,
     values: dict[str, Any],
     output: Output = None,
+    details: Details = False,
     everything: Everything = False,
     as_json: AsJson = False,
 ) -> None:
     """Compile models in one mode, verify them and time them."""
     jobs = batch.jobs_for(Request(models[0], values).job, models)
-    _run([[job] for job in jobs], output, as_json, everything)
+    _run([[job] for job in jobs], output, as_json, detail_of(details, everything))
 
 
 @takes(SWEEP_FLAGS | flags_of(Limits), sweeps=True)
 def sweep(
-    model: Model, values: dict[str, Any], output: Output = None, everything: Everything = False, as_json: AsJson = False
+    model: Model,
+    values: dict[str, Any],
+    output: Output = None,
+    details: Details = False,
+    everything: Everything = False,
+    as_json: AsJson = False,
 ) -> None:
     """Profile a model in each mode, size and precision. Show what longer compiles gain, and what to deploy."""
     limits = Limits(**{name: values.pop(name, None) for name in flags_of(Limits)})
     if values.get("compile_only") and limits != NO_LIMITS:
         raise OptionError("--max-latency and --max-error need runs that are timed and verified. Drop --compile-only.")
-    _run([Request(model, values).sweep], output, as_json, everything, limits)
+    _run([Request(model, values).sweep], output, as_json, detail_of(details, everything), limits)
 
 
 def _run(
-    models: Sequence[Sequence[Job]], output: str | None, as_json: bool, everything: bool, limits: Limits = NO_LIMITS
+    models: Sequence[Sequence[Job]], output: str | None, as_json: bool, detail: Detail, limits: Limits = NO_LIMITS
 ) -> None:
     """Runs, prints and saves each model's list of jobs, then exits. A failed model does not stop the next."""
     destinations = batch.destinations(output, [jobs[0] for jobs in models])
@@ -79,13 +86,13 @@ def _run(
             shown.runs += record.runs
             shown.artifacts.update(record.artifacts)
             if not as_json:
-                present(record, as_json, everything, limits=limits)
+                present(record, as_json, detail, limits=limits)
         prefix = f"{jobs[0].model}: " if len(models) > 1 else ""
         status = max(status, _report_runs(record, running.endings, prefix), _report_saving(kept))
         if interrupted := running.signal:
             break
     if as_json and shown.runs:
-        present(shown, as_json, everything, limits=limits)
+        present(shown, as_json, detail, limits=limits)
     if output is None and autosave.has_finished_run(shown) and (interrupted or streams.lost_output()):
         print(autosave.rescue(shown), file=sys.stderr)
     raise typer.Exit(exit_status(interrupted) if interrupted else status)

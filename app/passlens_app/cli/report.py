@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -18,14 +18,13 @@ from passlens.profile.text import facts
 from passlens.profile.text.findings import Finding, alarms
 from passlens_app.charts.headless import start_qt
 from passlens_app.cli.flags import takes
-from passlens_app.cli.output import SameWork
+from passlens_app.cli.output import SameWork, complain
 from passlens_app.files import REPORT_KINDS, check_report, write_file
 from passlens_app.opening import is_model, open_runs
 from passlens_app.presentation import colours
-from passlens_app.presentation.report import run_figures, run_listings, run_report, subtitle
+from passlens_app.presentation.report import run_figures, run_listings, run_report, run_to_report, subtitle
 from passlens_app.presentation.tables import to_csv
 from passlens_app.reports.trace import to_trace
-from passlens_app.terminal.text import console, plain
 
 T = TypeVar("T")
 
@@ -34,7 +33,7 @@ RunName = Annotated[
     typer.Option(
         "--run",
         metavar="RUN",
-        help="A run's mode, COMPILER/MODE, or its number from 1 (default: balanced, or the last).",
+        help="A run's mode, COMPILER/MODE, or its number from 1 (default: the best to deploy, else balanced).",
     ),
 ]
 Dark = Annotated[bool, typer.Option("--dark", help="Draw the picture in the dark theme.")]
@@ -70,14 +69,13 @@ def report(
     profile = recorded(paths)
     if same_work:
         declare_same_work(profile.runs)
-    chosen, limits = choose_run(profile, run), Limits(**values)
+    limits = Limits(**values)
+    chosen = choose_run(profile, run) if run or not profile.runs else run_to_report(profile.runs, limits)
     if suffix == ".json":
         write_file(output, to_trace([chosen] if run else profile.runs))
     elif suffix == ".csv":
-        listing = named("table", table or "kernels", run_listings(chosen, profile.runs, limits))
-        write_file(output, to_csv(listing.columns, listing.items))
-        for alarm in alarms(chosen, profile.runs):  # a table has no place for them
-            console(stderr=True).print(plain(f"warning: {alarm.text}"), soft_wrap=True)
+        others = [] if run else profile.runs[::-1]
+        _write_table(table or "kernels", [chosen, *others], profile, output, limits)
     else:
         _draw(chosen, profile, output, chart, colours.DARK if dark else colours.LIGHT, limits)
     print(f"Saved {output}", file=sys.stderr)
@@ -110,6 +108,20 @@ def named(kind: str, name: str, choices: Mapping[str, T]) -> T:
         if key.lower() == name.lower():
             return choice
     raise OptionError(f"There is no {kind} '{name}'. Use one of: {'; '.join(choices)}.")
+
+
+def _write_table(name: str, wanted: Sequence[Run], profile: Profile, output: Path, limits: Limits) -> None:
+    """Writes a table of the first of the `wanted` runs that has rows for it. Not every log has every table."""
+    tables = ((run, named("table", name, run_listings(run, profile.runs, limits))) for run in wanted)
+    first = next(tables)
+    run, listing = first if first[1].items else next((pair for pair in tables if pair[1].items), first)
+    write_file(output, to_csv(listing.columns, listing.items))
+    for alarm in alarms(run, profile.runs):  # a table has no place for them
+        complain(alarm.text, "warning")
+    if not listing.items:
+        complain(f"The table '{name}' has no rows{' in any run' if len(wanted) > 2 else ''}.", "warning")
+    elif run is not wanted[0]:
+        complain(f"The table is that of {run.label}, since {wanted[0].label} has no rows for it.", "warning")
 
 
 def _draw(run: Run, profile: Profile, output: Path, chart: str | None, theme: colours.Theme, limits: Limits) -> None:

@@ -11,7 +11,7 @@ from passlens.flags.declaration import flags_of
 from passlens.profile.analysis.deployment import Limits
 from passlens.profile.analysis.same_work import declare_same_work
 from passlens_app.cli.flags import takes
-from passlens_app.cli.output import AsJson, Everything, SameWork, present
+from passlens_app.cli.output import AsJson, Details, Everything, SameWork, detail_of, present
 from passlens_app.terminal.reading import read_runs
 
 
@@ -20,6 +20,7 @@ def show(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Profiles or logs.", show_default=False)],
     values: dict[str, Any],
     same_work: SameWork = False,
+    details: Details = False,
     everything: Everything = False,
     as_json: AsJson = False,
     layers: Annotated[
@@ -31,7 +32,7 @@ def show(
     profile = read_runs(paths)
     if same_work:
         declare_same_work(profile.runs)
-    present(profile, as_json, everything, layers, Limits(**values))
+    present(profile, as_json, detail_of(details, everything), layers, Limits(**values))
 
 
 COMMANDS = (show,)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import shlex
 from collections.abc import Sequence
@@ -28,6 +29,11 @@ class ShownAction:
     command: Sequence[str]
     source: Action  # for the window, which can try it
 
+    @property
+    def command_line(self) -> str:
+        """The command that tries the action, ready to paste. It is empty once the action has been tried."""
+        return "" if self.measured else shell_line(self.command)
+
 
 @dataclass(frozen=True)
 class Opening:
@@ -53,22 +59,50 @@ class Opening:
         }
         return ", ".join(units.counted(count, noun) for noun, count in counts.items() if count)
 
+    def after_warnings(self, count: int) -> Opening:
+        """Returns what is left once this many warnings have been shown."""
+        return dataclasses.replace(self, warnings=self.warnings[count:])
+
+    def explanation(self, action: ShownAction) -> str:
+        """Returns the evidence for an action, and how to make the change."""
+        times = action.source.times if action.command_line else 1
+        repeat = f"Run the command {'twice' if times == 2 else f'{times} times'}." if times > 1 else ""
+        return " ".join(filter(None, [self.reason(action), action.how, repeat]))
+
     def reason(self, action: ShownAction) -> str:
         """Returns an action's evidence, unless the conclusion has just given it."""
         return "" if action.why.text in self.conclusion else action.why.text
 
 
-def opening(run: Run, runs: Sequence[Run]) -> Opening:
-    """Returns the opening of a run. `runs` are all the runs of the profile."""
+def opening(run: Run, runs: Sequence[Run], answer: str = "") -> Opening:
+    """Returns the opening of a run. `runs` are all the runs of the profile.
+
+    `answer` says which of several runs to use, and takes the place of the run's own conclusion. An action that only
+    points to another of those runs is then left out, since the answer has weighed it.
+    """
     advice, serious = advise(run, runs), failures(run)
+    actions = [action for action in advice.actions if not (answer and action.basis is Basis.MEASURED)]
     routine = [finding for finding in findings(run, runs) if finding not in serious]
     return Opening(
-        advice.conclusion,
-        [shown_action(action, run) for action in advice.actions],
+        answer or advice.conclusion,
+        [shown_action(action, run) for action in actions],
         serious,
         [finding for finding in routine if finding.alarming],
         [finding for finding in routine if not finding.alarming],
     )
+
+
+def tried_actions(base: Run, new: Run) -> list[ShownAction]:
+    """Returns the actions of `base` whose change `new` has, each with what was expected and what `new` measured."""
+    # The run is advised alone, so that its estimates are not replaced by what the other run measured.
+    tried = []
+    for estimate in advise(base, [base]).actions:
+        action = results.with_result(estimate, base, [new])
+        if action.basis is Basis.MEASURED:
+            action = dataclasses.replace(estimate, basis=Basis.TRIED, result=new)
+        if action.result:
+            tried.append(shown_action(action, base))
+    return tried
 
 
 def shown_action(action: Action, run: Run) -> ShownAction:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from passlens.profile.diff.changes import Change
 from passlens.profile.diff.comparison import Comparison, Shift
+from passlens.profile.record import Run
 from passlens.profile.text import diff_tables, units
 from passlens.profile.text.cause_rows import cause_rows, main_causes
 from passlens.profile.text.change_notes import change_note
 from passlens.profile.text.differences import differences
-from passlens.profile.text.findings import Finding, alarms
+from passlens.profile.text.findings import Finding, alarms, failures
 from passlens.profile.text.verdict import verdict
 from passlens_app.presentation import colours
+from passlens_app.presentation.advice import Opening, tried_actions
 from passlens_app.presentation.figures import Bar, Bars, Figure, Swatch, Tile, time_bars
 from passlens_app.presentation.report import PRINTED_ROWS, Report
 from passlens_app.presentation.selection import Selection
@@ -57,11 +59,14 @@ def headline_tiles(comparison: Comparison) -> list[Tile]:
 
 def both_alarms(comparison: Comparison) -> list[Finding]:
     """Returns the warnings of both runs, each prefixed with Baseline or New."""
-    runs = comparison.base, comparison.new
+    return _by_side(comparison, lambda run: alarms(run, [comparison.base, comparison.new]))
+
+
+def _by_side(comparison: Comparison, listed: Callable[[Run], Sequence[Finding]]) -> list[Finding]:
     return [
-        dataclasses.replace(alarm, text=f"{side}: {alarm.text}")
-        for side, run in zip(("Baseline", "New"), runs, strict=True)
-        for alarm in alarms(run, runs)
+        dataclasses.replace(finding, text=f"{side}: {finding.text}")
+        for side, run in (("Baseline", comparison.base), ("New", comparison.new))
+        for finding in listed(run)
     ]
 
 
@@ -96,33 +101,36 @@ def comparison_report(comparisons: Sequence[Comparison]) -> Report:
     ordered = sorted(comparisons, key=lambda each: -each.compile_time.delta if each.compile_time else 0)
     runs = [each.new for each in comparisons]
     parts = [(diff_tables.name_of(each.new, runs), causes_figure(each), _report(each)) for each in ordered]
+    verdicts = [f"{name}: {report.opening.conclusion}" for name, _, report in parts]
+
+    def named(listed: Callable[[Opening], Sequence[Finding]]) -> list[Finding]:
+        return [Finding(f"{name}: {x.text}", alarming=True) for name, _, each in parts for x in listed(each.opening)]
+
     return Report(
         f"Comparison of {len(parts)} pairs of runs",
         "Sorted by the rise in compile time, largest first",
         [],
-        [Finding(f"{name}: {report.findings[0].text}") for name, _, report in parts]
-        + [
-            Finding(f"{name}: {each.text}", alarming=True)
-            for name, _, report in parts
-            for each in report.findings
-            if each.alarming
-        ],
+        Opening(verdicts[0], failures=named(lambda each: each.failures), warnings=named(lambda each: each.warnings)),
         [dataclasses.replace(figure, title=name) for name, figure, _ in parts if not figure.notice],
         [dataclasses.replace(each, title=f"{name}: {each.title}") for name, _, r in parts for each in r.listings],
         [(name, text) for (name, _, _), each in zip(parts, ordered, strict=True) for text in diff_tables.caveats(each)],
+        verdicts[1:],
     )
 
 
 def _report(comparison: Comparison) -> Report:
     base, new, listings = comparison.base, comparison.new, diff_tables.listings(comparison)
-    caveats = diff_tables.caveats(comparison, with_warnings=False)  # the warnings are listed as findings
+    caveats = diff_tables.caveats(comparison, with_warnings=False)  # the opening has the warnings
+    serious = _by_side(comparison, failures)
+    tried = [dataclasses.replace(each, text=f"Tried: {each.text}") for each in tried_actions(base, new)]
     figures = [causes_figure(comparison), *(changes_figure(title, changes) for title, changes in listings.items())]
     return Report(
         f"Comparison: {new.model.name}" if new.model else "Comparison",
         diff_tables.title(comparison, [base, new]),
         headline_tiles(comparison),
-        [Finding(verdict(comparison)), *both_alarms(comparison), *map(Finding, caveats)],
+        Opening(verdict(comparison), tried, serious, [each for each in both_alarms(comparison) if each not in serious]),
         [figure for figure in figures if not figure.notice],
         [Listing(title, CHANGES, changes, PRINTED_ROWS) for title, changes in listings.items() if changes],
         [(name, f"{before} → {after}") for name, (before, after) in differences(comparison).items()],
+        caveats,
     )

@@ -226,7 +226,7 @@ def candidates(run: Run, problem: Problem) -> Bars:
     if any(candidate.timing for candidate in ranked):
         bars = [_candidate_bar(problem, each, each.time_us and each.time_us / 1e6, meanings) for each in ranked]
         caption = "Each config's median time. Error bars show the noise between timing rounds. "
-        caption += abbreviation_key(each.config for each in ranked)
+        caption += _why_not_fastest(run, problem, ranked[0]) + abbreviation_key(each.config for each in ranked)
         return time_bars(title, "time per use", bars, "", caption.strip())
     if run.mode == "eager":
         return Bars(title, notice=_NO_BENCHMARKS)
@@ -236,6 +236,22 @@ def candidates(run: Run, problem: Problem) -> Bars:
         _candidate_bar(problem, each, None if each.outcome.skipped else each.compile_s, meanings) for each in ranked
     ]
     return time_bars(title, "build time; not benchmarked", bars, "")
+
+
+def _why_not_fastest(run: Run, problem: Problem, fastest: Candidate) -> str:
+    """Explains a winner that is not the first bar. The text ends in a space, or is empty."""
+    winner = problem.winner
+    if not (winner and winner.time_us and fastest.time_us) or winner.time_us <= fastest.time_us:
+        return ""
+    if not run.capabilities.search_space:
+        return "The compiler chose a config that is not the fastest of these, and does not say why. "
+    start = "The winner is not the fastest alone"
+    if (trial := winner.trial) and trial.after_us < trial.before_us:
+        after, before = (f"{time:,.1f} µs" for time in (trial.after_us, trial.before_us))
+        return f"{start}, but it won inside the whole model, where an inference went from {before} to {after}. "
+    if any(candidate.trial for candidate in problem.candidates):
+        return f"{start}, but no other config beat it inside the whole model. "
+    return f"{start}, but the tuner found the difference to be within the noise. "
 
 
 def _candidate_bar(problem: Problem, candidate: Candidate, seconds: float | None, meanings: Fields) -> Bar:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from passlens.profile.analysis import deployment, kernels, tradeoff
-from passlens.profile.private_names import public_text
+from passlens.profile.analysis.passes import GRAPH_STAGES, elapsed, stage_parts
+from passlens.profile.private_names import public_text, public_words
 from passlens.profile.record import Origin, Run
-from passlens.profile.text import deployment_advice, facts
-from passlens.profile.text.findings import Finding, findings
+from passlens.profile.text import deployment_advice, facts, tradeoff_advice
+from passlens.profile.text.findings import Evidence, Finding
 from passlens_app.presentation import passes, skips
+from passlens_app.presentation.advice import Opening, opening
 from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile
 from passlens_app.presentation.headline import headline
@@ -35,6 +37,16 @@ from passlens_app.presentation.variants import VARIANTS, variant_rows
 
 PRINTED_ROWS = 20
 _POINTS = [each for each in POINTS if each.title != "Total"]  # a report has no number of inferences
+# The charts that the answers rest on come first, since the one-page summary has room for only a few.
+_FIRST_CHARTS = ("stages", "deployment", "compile", "tradeoff", "layers", "kernels", "segments", "tuning", "skipped")
+_NOTABLE_PASSES = 0.25  # with this share of the compile, the graph passes get the first chart
+_EVIDENCE = {
+    Evidence.PASSES: ("stages",),
+    Evidence.LAYERS: ("layers", "kernels"),
+    Evidence.KERNELS: ("kernels",),
+    Evidence.SKIPPED: ("skipped",),
+    Evidence.TRADEOFF: ("tradeoff",),
+}
 
 
 @dataclass(frozen=True)
@@ -42,34 +54,88 @@ class Report:
     title: str
     subtitle: str
     tiles: Sequence[Tile]
-    findings: Sequence[Finding]
+    opening: Opening
     figures: Sequence[Figure]  # the one-page summary shows only the first few
     listings: Sequence[Listing]
     facts: facts.Facts
+    notes: Sequence[str] = ()  # these follow the conclusion, and never fold away
+    evidence: Mapping[Finding, Figure] = field(default_factory=dict)  # the chart that shows each, if one does
+
+
+def run_to_report(runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> Run:
+    """Returns the run to deploy if the runs offer that choice, and otherwise the usual one."""
+    usual = facts.usual_run(runs)
+    choosing = deployment.around(usual, runs, limits)
+    return choosing.best.point.run if choosing.has_choices and choosing.best else usual
 
 
 def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deployment.NO_LIMITS) -> Report:
     """Builds the report on one run. Its tradeoff and deployment parts compare it with the other `runs`."""
     figures, listings = run_figures(run, runs, limits), run_listings(run, runs, limits)
-    notes = [Finding(f"Note: {run.note}")] if run.note else []
-    if (choosing := deployment.around(run, runs, limits)).has_choices and choosing.offers:
-        notes.append(Finding(deployment_advice.advice(choosing)))
-    else:
+    answer, notes = "", [f"Note: {run.note}"] if run.note else []
+    choosing, sweep = deployment.around(run, runs, limits), tradeoff.comparable(run, runs)
+    if not (choosing.has_choices and choosing.offers):
         del figures["deployment"], listings["deployment"]
-    if len(sweep := tradeoff.comparable(run, runs)) > 1:
+        if len(measured := tradeoff.points(sweep)) > 1:
+            notes.append(f"Which mode to deploy: {tradeoff_advice.advice(measured)}")
+    elif choosing.best.point.holds(run) if choosing.best else limits != deployment.NO_LIMITS:
+        answer = deployment_advice.advice(choosing)
+    else:
+        notes.append(deployment_advice.advice(choosing))
+    if len(sweep) > 1:
         figures["skipped"] = [skips.skips_of_sweep(sweep)]
-    # A chart may be listed under several names, or replace one that has no data.
-    shown = {figure.title: figure for group in figures.values() for figure in group if not figure.notice}
-    if figures["kernels"][0].title != "Inference time by kernel":
-        shown.pop(passes.build_by_problem(run).title, None)
+    shown, opened = _charts(run, figures), _public(opening(run, runs, answer), run)
     return Report(
         run.model_name or "Unnamed model",
         subtitle(run),
         headline(run).tiles,
-        [*notes, *(replace(each, text=public_text(each.text, run)) for each in findings(run, runs))],
+        opened,
         list(shown.values()),
         [listing for listing in (*listings.values(), field_listing(run)) if listing.items],
         facts.provenance(run),
+        notes,
+        _evidence(opened, figures, shown),
+    )
+
+
+def _charts(run: Run, figures: Mapping[str, Sequence[Figure]]) -> dict[str, Figure]:
+    """Returns the charts that have data, by title, the most telling first."""
+    graph_s = sum(part.seconds for part in stage_parts(run) if part.stage in GRAPH_STAGES)
+    by_pass = graph_s >= _NOTABLE_PASSES * elapsed(run)
+    named = {**figures, "compile": [passes.graph_passes(run) if by_pass else passes.build_by_problem(run)]}
+    ordered = [*(named.get(name, ()) for name in _FIRST_CHARTS), *figures.values()]
+    # A chart may be listed under several names. An untimed run's chart of kernels is that of their builds.
+    shown = {figure.title: figure for group in ordered for figure in group if not figure.notice}
+    if figures["kernels"][0].title != "Inference time by kernel":
+        shown.pop(passes.build_by_problem(run).title, None)
+    return shown
+
+
+def _evidence(
+    opened: Opening, figures: Mapping[str, Sequence[Figure]], shown: Mapping[str, Figure]
+) -> dict[Finding, Figure]:
+    """Returns the chart of the report that shows each finding's evidence."""
+    found = {}
+    for finding in (*(action.why for action in opened.actions), *opened.failures, *opened.findings):
+        titles = [figures[name][0].title for name in _EVIDENCE[finding.evidence]] if finding.evidence else []
+        if title := next((title for title in titles if title in shown), None):
+            found[finding] = shown[title]
+    return found
+
+
+def _public(opened: Opening, run: Run) -> Opening:
+    """Returns an opening without the user's folders and login name."""
+
+    def public(listed: Sequence[Finding]) -> list[Finding]:
+        return [replace(each, text=public_text(each.text, run)) for each in listed]
+
+    return Opening(
+        public_text(opened.conclusion, run),
+        [
+            replace(action, why=public([action.why])[0], command=public_words(action.command))
+            for action in opened.actions
+        ],
+        *map(public, (opened.failures, opened.warnings, opened.findings)),
     )
 
 

@@ -16,6 +16,7 @@ from passlens_app.charts.canvas import LEFT, RIGHT, Canvas
 from passlens_app.charts.fonts import LINE, Font, font
 from passlens_app.charts.widget import draw_figure
 from passlens_app.presentation import colours
+from passlens_app.presentation.advice import Opening, ShownAction
 from passlens_app.presentation.figures import Figure, Tiles
 from passlens_app.presentation.report import Report
 from passlens_app.presentation.tables import Listing
@@ -23,6 +24,7 @@ from passlens_app.presentation.tables import Listing
 SHEET_WIDTH, SHEET_SCALE = 1200, 1.6
 _PDF_DPI = 120  # at which an A4 page is 992 pixels wide
 _MARGIN, _GAP = 32, 12
+_ACTION_INDENT, _REFERENCE_WIDTH = 20, 320
 _SHEET_FINDINGS, _SHEET_CHARTS, _CHART_HEIGHT = 8, 6, 266
 
 _Step = Callable[[Canvas], object]
@@ -34,6 +36,7 @@ class _Flow:
     def __init__(self, theme: colours.Theme, width: float, bottom: float = math.inf, margin: float = _MARGIN) -> None:
         self.theme, self.top = theme, margin
         self.pages: list[list[_Step]] = [[]]
+        self._chart_pages: dict[str, int] = {}  # by title, from 1
         self._margin, self._width, self._bottom = margin, width - 2 * margin, bottom
 
     def keep(self, height: float) -> bool:
@@ -52,30 +55,81 @@ class _Flow:
         self.pages[-1].append(lambda canvas: canvas.text(area, text, colour, RIGHT if right else LEFT, face))
 
     def figure(self, area: QRectF, figure: Figure) -> None:
+        self._chart_pages[figure.title] = len(self.pages)
         self.pages[-1].append(lambda canvas: draw_figure(canvas.painter, area, figure, self.theme))
 
     def heading(self, text: str, size: int = 14) -> None:
         self.keep(6 * LINE)
         self.text(self.take(size * 1.4 + 14).adjusted(0, 10, 0, -2), text, face=font(size, bold=True))
 
-    def entry(self, name: str, text: str, indent: float, size: int = 12, alarming: bool = False) -> None:
-        face = font(size, bold=alarming)
-        for number, line in enumerate(face.wrapped(text, self._width - indent)):
+    def entry(
+        self,
+        name: str,
+        text: str,
+        indent: float,
+        size: int = 12,
+        colour: str = "",
+        bold: bool = False,
+        right_margin: float = 0,
+    ) -> None:
+        """Adds a paragraph, with its name in the indent. An empty text adds nothing."""
+        face = font(size, bold=bold)
+        for number, line in enumerate(face.wrapped(text, self._width - indent - right_margin) if text else ()):
             area = self.take(size * 1.55)
             if name and number == 0:
                 self.text(area, name, self.theme.faint, face)
-            self.text(area.adjusted(indent, 0, 0, 0), line, colours.RED if alarming else "", face)
+            self.text(area.adjusted(indent, 0, 0, 0), line, colour, face)
 
-    def opening(self, report: Report, findings: Sequence[Finding]) -> None:
+    def opening(self, report: Report) -> None:
+        """Adds the title, the headline figures, the conclusion, the best actions and every warning."""
+        opening = report.opening
         self.top -= 14
         self.heading(report.title, 24)
         self.entry("", report.subtitle, 0, 13)
         self.top += _GAP
         if report.tiles:
             self.figures([Tiles("", report.tiles)])
-        for finding in findings:
-            self.entry("•", finding.text, 14, alarming=finding.alarming)
+        for failure in opening.failures:
+            self.entry("", failure.text, 0, 14, colours.RED, bold=True)
+        self.entry("", opening.conclusion, 0, 16, bold=True)
+        for note in report.notes:
+            self.entry("", note, 0, 13)
+        for number, action in enumerate(opening.top, 1):
+            self._action(number, action, report)
+        self.top += _GAP / 2
+        for warning in opening.warnings:
+            self.entry("!", warning.text, 14, colour=self.theme.tone(colours.RED))
         self.top += _GAP
+
+    def _action(self, number: int, action: ShownAction, report: Report) -> None:
+        self.top += _GAP * 0.75
+        self.keep(4 * LINE)
+        if chart := report.evidence.get(action.why):
+            self._reference(QRectF(self._margin, self.top, self._width, 14 * 1.55), chart)
+        self.entry(str(number), action.text, _ACTION_INDENT, 14, bold=True, right_margin=_REFERENCE_WIDTH)
+        self.entry("", action.expected, _ACTION_INDENT, 13)
+        self.entry("", action.measured, _ACTION_INDENT, 13, colours.GREEN if action.stands else colours.RED, bold=True)
+        self.entry("", report.opening.explanation(action), _ACTION_INDENT)
+        self.entry("", action.command_line, _ACTION_INDENT, 11, self.theme.faint)
+
+    def _reference(self, area: QRectF, chart: Figure) -> None:
+        """Names the chart that holds the evidence. It is drawn last, when the chart's page is known."""
+
+        def draw(canvas: Canvas) -> None:
+            if page := self._chart_pages.get(chart.title):
+                where = f", page {page}" if len(self.pages) > 1 else ""
+                canvas.text(area, f"See “{chart.title}”{where}", self.theme.faint, RIGHT)
+
+        self.pages[-1].append(draw)
+
+    def findings(self, opening: Opening, most: int | None = None) -> None:
+        """Adds the actions and findings that the opening left out."""
+        further = [" ".join([f"{each.text}.", each.expected]).strip() for each in opening.actions[len(opening.top) :]]
+        if texts := [*further, *(finding.text for finding in opening.findings)][:most]:
+            self.heading("Other findings")
+            for text in texts:
+                self.entry("•", text, 14)
+            self.top += _GAP
 
     def figures(self, figures: Sequence[Figure], height: float = _CHART_HEIGHT) -> None:
         """Adds figures two to a row. A figure that has a fixed height gets a row to itself."""
@@ -143,11 +197,12 @@ class _Flow:
 
 
 def sheet(report: Report, theme: colours.Theme) -> tuple[QSize, pictures.Drawing]:
-    """Lays out the headline figures, the main charts and the facts as one picture. Every warning is included."""
+    """Lays out the opening, the main charts, the first findings and the facts as one picture."""
     flow = _Flow(theme, SHEET_WIDTH)
-    flow.opening(report, [each for at, each in enumerate(report.findings) if at < _SHEET_FINDINGS or each.alarming])
+    flow.opening(report)
     strips = sum(figure.HEIGHT is not None for figure in report.figures)
     flow.figures(report.figures[: strips + _SHEET_CHARTS])
+    flow.findings(report.opening, _SHEET_FINDINGS)
     flow.facts(report)
     return flow.picture()
 
@@ -159,7 +214,7 @@ def gallery(
     flow = _Flow(theme, 800 if len(figures) == 1 else SHEET_WIDTH, margin=_GAP)
     flow.figures([figure for figure in figures if not figure.notice] or figures[:1], 420)
     for note in notes:
-        flow.entry("", note.text, 2, 11, note.alarming)
+        flow.entry("", note.text, 2, 11, colours.RED if note.alarming else "", bold=note.alarming)
     return flow.picture()
 
 
@@ -175,8 +230,9 @@ def pdf(report: Report) -> bytes:
     margin = _MARGIN + _GAP
     footer = QRectF(margin, writer.height() - margin, writer.width() - 2 * margin, LINE)
     flow = _Flow(colours.LIGHT, writer.width(), footer.top() - _GAP, margin)
-    flow.opening(report, report.findings)
+    flow.opening(report)
     flow.figures(report.figures)
+    flow.findings(report.opening)
     for listing in report.listings:
         if listing.printed:
             flow.listing(listing)

@@ -32,9 +32,11 @@ def html(report: Report) -> str:
     return template.render(
         report=report,
         svg=_svg,
+        anchors={figure.title: f"chart-{number}" for number, figure in enumerate(report.figures, 1)},
         fonts=fonts,
         colours=colours.LIGHT,
         red=colours.RED,
+        green=colours.GREEN,
         rows=_ROWS,
         rows_with_tips=_ROWS_WITH_TIPS,
         version=__version__,

@@ -14,6 +14,7 @@ from passlens.profile.text.cause_rows import cause_rows, main_causes
 from passlens.profile.text.change_notes import change_note
 from passlens.profile.text.differences import differences
 from passlens.profile.text.verdict import verdict
+from passlens_app.terminal.advice import print_tried
 from passlens_app.terminal.text import add_row, bar, plain, table
 
 _ROWS = 6
@@ -28,6 +29,7 @@ def print_comparisons(out: Console, comparisons: Sequence[Comparison], everythin
 
 def _print_comparison(out: Console, comparison: Comparison, everything: bool) -> None:
     out.print(plain(verdict(comparison), "bold"), soft_wrap=True)
+    print_tried(out, comparison.base, comparison.new)
     for caveat in diff_tables.caveats(comparison):
         out.print(plain(caveat, "yellow"))
     figures = table("", "", ">Baseline", ">New", "Change")

@@ -1,4 +1,4 @@
-"""Prints a profile as tables."""
+"""Prints one run's figures and tables."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from rich.table import Table
 from rich.text import Text
 
 from passlens.descriptions.stages import stage_name
-from passlens.profile.analysis import kernels, passes, tradeoff
-from passlens.profile.analysis.run_names import run_names
-from passlens.profile.record import Origin, Profile, Run, RunState, Verdict
-from passlens.profile.text import facts, side_by_side, tradeoff_advice, units
-from passlens.profile.text.findings import findings
+from passlens.profile.analysis import kernels, passes
+from passlens.profile.analysis.layers import layer_tree
+from passlens.profile.analysis.repeated_blocks import costliest_layers
+from passlens.profile.record import Origin, Run, RunState, Verdict
+from passlens.profile.text import facts, units
 from passlens_app.presentation.figures import Bars
 from passlens_app.presentation.headline import distinct_kernels
 from passlens_app.presentation.kernels import launches_cell
@@ -23,6 +23,7 @@ from passlens_app.terminal.segments import segments_table
 from passlens_app.terminal.text import add_row, bar, plain, table
 
 _KERNEL_ROWS = 12
+_PARTS_NAMED, _SHARE_NAMED = 2, 0.1
 _PASS_SHARE_SHOWN = 0.005
 _VERDICT_STYLES = {
     Verdict.PASSED: "green",
@@ -32,28 +33,19 @@ _VERDICT_STYLES = {
 }
 
 
-def print_profile(out: Console, profile: Profile, everything: bool = False) -> None:
-    for run, name in zip(profile.runs, run_names(profile.runs), strict=True):
-        print_heading(out, run, name)
-        out.print(_headline(run), "")
-        out.print(_findings(run, profile.runs), "")
-        if run.segments:
-            out.print(segments_table(run.segments))
-        out.print(_passes(run, everything))
-        if (stages := build_by_stage(run)).bars:
-            out.print(_building(stages))
-        if run.problems:
-            out.print(_kernels(run, everything))
-        if run.variants:
-            out.print(_variants(run))
-        if kernels.skipped(run):
-            out.print(_every_skip(run) if everything else _skips(run))
-    workloads = tradeoff.workloads(profile.runs)
-    for runs in workloads:
-        if len(runs) > 1:
-            out.print(_tradeoff(runs, among_others=len(workloads) > 1))
-            for note in side_by_side.notes(runs):
-                out.print(plain(note, "yellow"))
+def print_tables(out: Console, run: Run, everything: bool) -> None:
+    """Prints a run's segments, passes, kernels, variants and skipped configs."""
+    if run.segments:
+        out.print(segments_table(run.segments))
+    out.print(_passes(run, everything))
+    if (stages := build_by_stage(run)).bars:
+        out.print(_building(stages))
+    if run.problems:
+        out.print(_kernels(run, everything))
+    if run.variants:
+        out.print(_variants(run))
+    if kernels.skipped(run):
+        out.print(_every_skip(run) if everything else _skips(run))
 
 
 def print_heading(out: Console, run: Run, name: str) -> None:
@@ -61,16 +53,8 @@ def print_heading(out: Console, run: Run, name: str) -> None:
     out.rule(plain(" · ".join(parts), "bold"), align="left")
 
 
-def _findings(run: Run, runs: Sequence[Run]) -> Table:
-    """Returns a run's findings, except those that compare modes: the final table covers them."""
-    grid = Table.grid(padding=(0, 1))
-    for finding in findings(run, runs):
-        if finding.evidence != "Tradeoff":
-            add_row(grid, "•", plain(finding.text, "red" if finding.alarming else ""))
-    return grid
-
-
-def _headline(run: Run) -> Table:
+def figures(run: Run, details: bool) -> Table:
+    """Returns what was run and what it measured. Without `details`, it also says where most of the time went."""
     grid = Table.grid(padding=(0, 2))
     if run.source:
         add_row(grid, "Source", plain(run.source, "yellow"))
@@ -87,22 +71,47 @@ def _headline(run: Run) -> Table:
     if run.state is not RunState.FINISHED:
         add_row(grid, "State", plain(run.state, "yellow"))
     cache = "" if run.origin is Origin.LOG else f" ({run.cache} cache)"
-    add_row(grid, "Compile time", plain(units.seconds(run.compile_s) + cache, "bold"))
-    add_row(grid, "Latency", plain(facts.latency(run.latency), "bold"))
-    add_row(grid, "Verification", plain(facts.verification(run), _verdict_style(run)))
+    compile_time = plain(units.seconds(run.compile_s) + cache, "bold")
+    add_row(grid, "Compile time", Text.assemble(compile_time, plain("" if details else _longest_stages(run))))
+    latency = plain(facts.latency(run.latency), "bold")
+    add_row(grid, "Latency", Text.assemble(latency, plain("" if details else _slowest_parts(run))))
+    add_row(grid, "Verification", plain(facts.verification(run), verdict_style(run)))
+    for name, text in _more_figures(run) if details else ():
+        add_row(grid, name, text)
+    return grid
+
+
+def _more_figures(run: Run) -> Iterator[tuple[str, str]]:
     if rate := facts.rate(run):
-        add_row(grid, "Serving", ", ".join(filter(None, [rate, facts.serving(run)])))
+        yield "Serving", ", ".join(filter(None, [rate, facts.serving(run)]))
     if before := facts.before_compile(run):
-        add_row(grid, "Before the compile", before)
+        yield "Before the compile", before
     if after := passes.after_compile(run):
         steps = ", ".join(f"{name} {units.seconds(seconds)}" for name, seconds in after.items())
-        add_row(grid, "After the compile", f"{units.seconds(sum(after.values()))}: {steps}")
+        yield "After the compile", f"{units.seconds(sum(after.values()))}: {steps}"
     candidates = units.counted(kernels.candidate_count(run), "candidate")
     if run.reports_tuning or kernels.candidate_count(run):
-        add_row(grid, "Tuning", f"{distinct_kernels(run)}, {candidates}, {len(kernels.skipped(run)):,} skipped")
+        yield "Tuning", f"{distinct_kernels(run)}, {candidates}, {len(kernels.skipped(run)):,} skipped"
     if run.reference_latency:
-        add_row(grid, "For reference", f"ONNX Runtime on the CPU takes {facts.latency(run.reference_latency)}")
-    return grid
+        yield "For reference", f"ONNX Runtime on the CPU takes {facts.latency(run.reference_latency)}"
+
+
+def _longest_stages(run: Run) -> str:
+    total = passes.elapsed(run)
+    return _shares([(stage_name(part.stage), part.seconds / total) for part in passes.stage_parts(run) if total])
+
+
+def _slowest_parts(run: Run) -> str:
+    """Names the slowest layers, or the slowest kernels of a model that has no modules."""
+    tree = layer_tree(run)
+    if tree.has_modules or tree.hosted:
+        return _shares([(tree.short_name(layer), tree.share(layer) or 0) for layer in costliest_layers(tree)])
+    return _shares([(row.label, row.share or 0) for row in kernels.kernel_summaries(run)])
+
+
+def _shares(parts: Sequence[tuple[str, float]]) -> str:
+    largest = sorted((part for part in parts if part[1] >= _SHARE_NAMED), key=lambda part: -part[1])[:_PARTS_NAMED]
+    return ": " + ", ".join(f"{name} {share:.0%}" for name, share in largest) if largest else ""
 
 
 def _variants(run: Run) -> Table:
@@ -194,29 +203,6 @@ def _every_skip(run: Run) -> Table:
     return result
 
 
-def _tradeoff(runs: Sequence[Run], among_others: bool) -> Table:
-    work = " · ".join(filter(None, [runs[0].model_name, facts.sizes(runs[0])])) if among_others else ""
-    title = f"Compile time against latency: {work}" if work else "Compile time against latency"
-    result = table(title, "Mode", ">Compile time", ">Latency", "Verification", ">Error", "When it pays off")
-    measured = tradeoff.points(runs)
-    for point, worth in tradeoff_advice.worth(measured).items():
-        compile_s = units.seconds(point.compile_s)
-        if len(point.runs) > 1:
-            compile_s += f" ({' to '.join(map(units.seconds, point.compile_range))} in {len(point.runs)} runs)"
-        noise = f" ± {units.microseconds(point.noise_us)}" if point.noise_us else ""
-        latency, error = units.microseconds(point.latency_us) + noise, point.error and f"{point.error:.2g}"
-        add_row(result, point.name, compile_s, latency, _verdict(point.worst_verified), error, worth)
-    for run, name in zip(runs, run_names(runs), strict=True):
-        if not any(point.holds(run) for point in measured):
-            figures = units.seconds(run.compile_s), facts.latency(run.latency)
-            add_row(result, name, *figures, _verdict(run))
-    return result
-
-
-def _verdict(run: Run) -> Text:
-    return plain(facts.outcome_of_check(run), _verdict_style(run))
-
-
-def _verdict_style(run: Run) -> str:
+def verdict_style(run: Run) -> str:
     """Returns the style of a run's verdict. A check that could not run looks like a failure."""
     return _VERDICT_STYLES[Verdict.FAILED if run.verification.empty else run.verification.status]

@@ -11,6 +11,7 @@ from rich.text import Text
 
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _PIPED_WIDTH = 160
+_PROSE_WIDTH = 120
 _BAR_WIDTH = 12
 
 
@@ -45,3 +46,11 @@ def add_row(to: Table, *cells: object) -> None:
 def bar(fraction: float | None) -> Text:
     eighths = round(min(fraction or 0, 1) * _BAR_WIDTH * 8)
     return Text("█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip(), "cyan")
+
+
+def print_hanging(out: Console, mark: str, text: Text) -> None:
+    """Prints a paragraph after a mark such as "1. ", with its further lines indented as far."""
+    lines = text.wrap(out, max(min(out.width, _PROSE_WIDTH) - len(mark), _BAR_WIDTH))
+    for number, line in enumerate(lines):
+        line.rstrip()
+        out.print(Text.assemble(" " * len(mark) if number else mark, line), soft_wrap=True)

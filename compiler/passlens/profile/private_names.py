@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -45,6 +45,18 @@ def public_command(run: Run) -> str | None:
             word = shlex.quote(found[1] + _last_name(found[2]))
         words.append(word)
     return " ".join(words)
+
+
+def public_words(command: Sequence[str]) -> list[str]:
+    """Returns the words of a command without folders and login names."""
+    words = []
+    for before, word in zip(["", *command], command, strict=False):
+        if before == "--remote":
+            word = host_of(word)
+        elif found := _path_in(before, shlex.quote(word)):
+            word = found[1] + _last_name(found[2])
+        words.append(word)
+    return words
 
 
 def without_own_folders(text: str) -> str:

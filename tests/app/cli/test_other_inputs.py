@@ -68,7 +68,9 @@ def test_what_other_data_would_compile_is_said_everywhere(build, other, cause, l
         (run,) = summary.summarise(program.profile)["runs"]
         assert run["compiles_again"]
         (warning,) = (each for each in run["warnings"] if cause in each)
-        assert warning in [each.text for each in run_report(program.profile.runs[0], program.profile.runs).findings]
+        assert warning in [
+            each.text for each in run_report(program.profile.runs[0], program.profile.runs).opening.warnings
+        ]
 
 
 @pytest.mark.parametrize(("build", "compiles_again"), [(branch_on_flag, True), (fixed_shapes_on_the_host, False)])

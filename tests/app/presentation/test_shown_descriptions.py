@@ -84,7 +84,7 @@ def test_a_variant_says_what_its_pass_does(runs):
 
 
 def test_the_html_report_has_the_tooltips(qapp, runs):
-    page = web.html(dataclasses.replace(run_report(runs[0], runs[:1]), figures=[]))
+    page = web.html(dataclasses.replace(run_report(runs[0], runs[:1]), figures=[], evidence={}))
     assert PASSES["fuse_attention"] in page
     assert GPU_MATMUL["k"] in page
 

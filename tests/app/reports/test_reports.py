@@ -22,7 +22,7 @@ from passlens_app.files import file_name
 from passlens_app.presentation.configs import short_config
 from passlens_app.presentation.kernels import launches_cell, launches_text
 from passlens_app.presentation.report import run_report
-from passlens_app.terminal.runs import print_profile
+from passlens_app.terminal.profiles import Detail, print_profile
 from tests.support import records
 
 EXAMPLE = resources.examples()[0]
@@ -63,7 +63,7 @@ def test_a_sheet_is_drawn_with_no_display(passlens_command, tmp_path):
 def test_the_sheet_has_the_core_charts_and_says_how_to_repeat_the_run(report):
     run = next(run for run in file.load(EXAMPLE).runs if run.label == "max")
     text = svg_text(report(EXAMPLE, "sheet.svg", "--run", "max"))
-    charts = "Compile time by pass", "Inference time by kernel", "Skipped configs by reason", "Compile time against"
+    charts = "Kernel builds", "Inference time by kernel", "Skipped configs by reason", "Compile time against"
     about = run.model.sha256, run.hardware.device, run.command, f"triton {run.versions['triton']}", "passed against"
     assert [words for words in (*charts, *about) if words not in text] == []
     assert "measured ceilings" in svg_text(report(EXAMPLE, "roof.svg", "--chart", "roofline", "--dark"))
@@ -82,7 +82,10 @@ def test_the_page_stands_alone_and_names_stay_text(report, awkward):
     parser.feed(report(awkward, "report.html").read_text())
     assert NAME in texts
     assert sum(tag == "svg" for tag, _ in tags) >= 4
-    assert not [tag for tag, attributes in tags if tag == "script" or {"src", "href"} & set(attributes)]
+    assert not [tag for tag, attributes in tags if tag == "script" or "src" in attributes]
+    links = {attributes["href"] for _, attributes in tags if "href" in attributes}
+    assert links
+    assert links <= {f"#{attributes['id']}" for tag, attributes in tags if tag == "figure"}
     assert '<script>alert("x")</script>' in svg_text(report(awkward, "sheet.svg"))
     assert file_name(f"../{NAME}.onnx") == "1-1-script-alert-x-script"
 
@@ -131,7 +134,7 @@ def test_the_gain_of_several_variants_leaves_out_the_drift_between_their_ab_timi
         Variant("fold_norms", is_added=True, kept=True, before_us=100.0, after_us=90.0),
         Variant("fold_upsampling", is_added=True, kept=True, before_us=100.0, after_us=90.0),
     ]
-    assert any(finding.text.endswith("it is 19.0% faster.") for finding in run_report(run, [run]).findings)
+    assert any(finding.text.endswith("it is 19.0% faster.") for finding in run_report(run, [run]).opening.findings)
 
 
 def test_variants_reach_the_findings_the_terminal_and_a_table():
@@ -142,11 +145,11 @@ def test_variants_reach_the_findings_the_terminal_and_a_table():
     ]
     report = run_report(run, [run])
     sentence = "Max mode tried 2 variants of the whole model: compiled with fold_norms, it is 4.0% faster."
-    assert sentence in [finding.text for finding in report.findings]
+    assert sentence in [finding.text for finding in report.opening.findings]
     assert "Variants of the model" in [listing.title for listing in report.listings]
     out = Console(record=True, width=120, file=io.StringIO())
-    print_profile(out, Profile([run]))
-    assert "without merge_matmuls 96.0 µs 99.0 µs +3.1% dropped: no faster" in " ".join(out.export_text().split())
+    print_profile(out, [run], Detail.TABLES)
+    assert "without merge_products 96.0 µs 99.0 µs +3.1% dropped: no faster" in " ".join(out.export_text().split())
 
 
 def test_split_k_launches_are_explained_when_one_zero_fill_serves_all_uses():

@@ -22,7 +22,7 @@ _MASK = "Keep the shapes static: use a mask with Where, or TopK with a fixed k, 
 _NOISE = "Draw the random numbers in your own code, and pass them in as an input."
 _TEXT = "Do the work on strings in your own code, and pass the model numbers."
 _REMEDIES = {
-    "NonMaxSuppression": "Export the model so that it returns all boxes and scores, and suppress in your own code.",
+    "NonMaxSuppression": "Return all boxes and scores from the model, and suppress overlaps in your own code.",
     "If": "Export each branch as a model of its own, or compute both and choose with Where.",
     "Loop": "Export it with a constant trip count, or export one step and loop in your own code.",
     "ImageDecoder": "Decode the image in your own code, and pass the model its pixels.",
@@ -46,11 +46,10 @@ def share_kernels(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     saved = loop_s * (1 - len(loop.series) / len(loop.problems))  # one kernel of each series is still built
     if saved < max(_LEAST_SHARE * run.compile_s, _LEAST_SECONDS):
         return
-    name, count = _loop_name(tree, loop), len(loop.problems)
     why = (
-        f"{count:,} of the {len(run.problems):,} distinct kernels repeat the same operations in {name}, with other "
-        f"{'sizes' if loop.sizes_differ else 'offsets or constants'} at each step, and took about "
-        f"{loop_s / run.compile_s:.0%} of the compile."
+        f"An unrolled loop in {_loop_name(tree, loop)} makes {len(loop.problems):,} of the {len(run.problems):,} "
+        f"distinct kernels, which differ only in {'their sizes' if loop.sizes_differ else 'offsets or constants'} "
+        f"and took about {loop_s / run.compile_s:.0%} of the compile."
     )
     if loop.sizes_differ:
         how = "Pad every step to the longest and mask it, or compute all steps in one batched operation."
@@ -59,7 +58,7 @@ def share_kernels(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     left = run.compile_s - saved
     yield Action(
         "distinct_kernels",
-        f"Export {name} so that its steps share their kernels",
+        "Export the loop so that its steps share their kernels",
         Finding(why, Evidence.LAYERS, problem=loop.problems[0].id, layer=loop.layer.path or None),
         [effect_on(run, Metric.COMPILE, (0.7 * left, 1.4 * left))],
         weight=1.2,  # a cache hides this cost only until the model changes
@@ -81,8 +80,8 @@ def leave_the_host(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     name, reason = next(iter(max(hosted, key=lambda segment: segment.time_us or 0).reasons.items()))
     leaf = next((leaf for leaf in tree.leaves if leaf.node and leaf.node.name == name), None)
     why = (
-        f"Host segments and their transfers take {share:.0%} of an inference. The costliest is there because of "
-        f"{name}: {reason.partition('. ')[0]}."
+        f"Work on the host and its transfers take {share:.0%} of an inference, and {name} cannot be compiled: "
+        f"{reason.partition('. ')[0].rstrip('.')}."
     )
     action = Action(
         "host_segment",
@@ -116,7 +115,7 @@ def _loop_name(tree: LayerTree, loop: UnrolledLoop) -> str:
     if loop.layer.path and loop.layer is not tree.trunk:
         return tree.short_name(loop.layer)
     first, last = (tree.graph.nodes[loop.places[at]].name for at in (0, -1))
-    return f"the nodes from {first} to {last}"
+    return f"the nodes {first} to {last}"
 
 
 def _worker_s(problems: Sequence[Problem]) -> float:

@@ -1,0 +1,139 @@
+"""Prints a profile: the answer first, then what to change, and the rest on request."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from enum import IntEnum
+
+from rich.console import Console
+
+from passlens.profile.advice import base_of
+from passlens.profile.analysis import deployment, tradeoff
+from passlens.profile.analysis.deployment import NO_LIMITS, Deployment, Limits
+from passlens.profile.analysis.run_names import run_names
+from passlens.profile.record import Run
+from passlens.profile.text import deployment_advice, facts, side_by_side, tradeoff_advice
+from passlens.profile.text.findings import Evidence, Finding, failures
+from passlens_app.presentation.advice import Opening, opening
+from passlens_app.terminal.advice import print_actions, print_conclusion, print_findings, print_tried
+from passlens_app.terminal.runs import figures, print_heading, print_tables
+from passlens_app.terminal.sweeps import deployment_table, tradeoff_table
+from passlens_app.terminal.text import plain, print_hanging
+
+_WARNINGS_SHOWN, _FAILURES_SHOWN = 2, 3
+
+
+class Detail(IntEnum):
+    """How much of a profile is printed."""
+
+    ANSWER = 0
+    TABLES = 1  # each run, with all its actions and findings and the main rows of its tables
+    EVERYTHING = 2
+
+
+def print_profile(
+    out: Console, runs: Sequence[Run], detail: Detail = Detail.ANSWER, limits: Limits = NO_LIMITS
+) -> None:
+    """Prints each sweep of the profile as one answer, and each run that belongs to none by itself."""
+    printer = _Printer(out, runs, detail)
+    choices = deployment.choices(runs, limits)
+    chosen_among = {id(run) for choosing in choices for run in choosing.runs}
+    for choosing in choices:
+        printer.sweep(choosing.runs, choosing)
+    for alike in tradeoff.workloads([run for run in runs if id(run) not in chosen_among]):
+        if len(alike) > 1:
+            printer.sweep(alike, None)
+        else:
+            printer.run(alike[0])
+
+
+class _Printer:
+    def __init__(self, out: Console, runs: Sequence[Run], detail: Detail) -> None:
+        self._out, self._runs, self._detail = out, runs, detail
+        self._names = dict(zip(map(id, runs), run_names(runs), strict=True))
+
+    def run(self, run: Run) -> None:
+        out, opened = self._out, opening(run, self._runs)
+        print_heading(out, run, self._names[id(run)])
+        print_conclusion(out, opened)
+        print_actions(out, opened, opened.actions if self._detail else opened.top)
+        out.print()
+        out.print(figures(run, details=bool(self._detail)))
+        if not self._detail:
+            self._fold(opened, "the passes and kernels")
+            return
+        out.print()
+        # A sweep's table has the findings that compare modes.
+        print_findings(out, [*opened.warnings, *(x for x in opened.findings if x.evidence is not Evidence.TRADEOFF)])
+        out.print()
+        print_tables(out, run, self._detail is Detail.EVERYTHING)
+
+    def sweep(self, runs: Sequence[Run], choosing: Deployment | None) -> None:
+        """Prints which of several runs to use, their table, and what to change in that one."""
+        out = self._out
+        answer, best = _answer(runs, choosing)
+        opened = dataclasses.replace(opening(best, self._runs, answer), failures=self._failures(runs))
+        sizes = {facts.sizes(run) for run in runs}
+        title = [best.model_name or "unnamed model", *(sizes if len(sizes) == 1 else ()), best.target]
+        out.rule(plain(" · ".join(filter(None, title)), "bold"), align="left")
+        print_conclusion(out, opened)
+        out.print()
+        self._tables(runs, choosing)
+        for run in runs:
+            if base := base_of(run, self._runs):
+                print_tried(out, base, run)
+        if self._detail:
+            for run in runs:
+                self.run(run)
+            return
+        # Those that were tried stand above.
+        if actions := [action for action in opened.top if not action.measured]:
+            print_hanging(out, "", plain(f"To improve on {self._names[id(best)]}:", "bold"))
+            print_actions(out, opened, actions)
+        self._fold(opened, "each run")
+
+    def _tables(self, runs: Sequence[Run], choosing: Deployment | None) -> None:
+        if choosing:
+            self._out.print(deployment_table(choosing, details=bool(self._detail)))
+        workloads = tradeoff.workloads(runs)
+        for alike in workloads:
+            if len(alike) > 1 and (self._detail or not choosing):
+                self._out.print(tradeoff_table(alike, among_others=len(workloads) > 1))
+        notes = dict.fromkeys(note for alike in workloads for note in side_by_side.notes(alike))
+        print_findings(self._out, [Finding(note, alarming=True) for note in notes])
+
+    def _failures(self, runs: Sequence[Run]) -> list[Finding]:
+        """Returns the first failure of each run, under the run's name."""
+        found = [
+            Finding(f"{self._names[id(run)]}: {failure.text}", alarming=True)
+            for run in runs
+            for failure in failures(run)[:1]
+        ]
+        if len(found) > _FAILURES_SHOWN + 1:
+            found[_FAILURES_SHOWN:] = [
+                Finding(f"{len(found) - _FAILURES_SHOWN:,} more runs went wrong.", alarming=True)
+            ]
+        return found
+
+    def _fold(self, opened: Opening, rest: str) -> None:
+        """Prints the first warnings, and counts what is left out."""
+        self._out.print()
+        print_findings(self._out, opened.warnings[:_WARNINGS_SHOWN])
+        counted = opened.after_warnings(_WARNINGS_SHOWN).folded
+        print_hanging(self._out, "", plain(f"--details shows {rest}{counted and ', and '}{counted}.", "dim"))
+
+
+def _answer(runs: Sequence[Run], choosing: Deployment | None) -> tuple[str, Run]:
+    """Returns which of the runs to use, in words, and that run. The words are empty if the runs give no answer."""
+    if choosing and (choosing.best or choosing.limits != NO_LIMITS):
+        return deployment_advice.advice(choosing), choosing.best.point.run if choosing.best else facts.usual_run(runs)
+    measured = [] if choosing else tradeoff.points(runs)
+    if len(measured) > 1:
+        best = tradeoff.fastest(measured)
+        return tradeoff_advice.advice(measured), best.run if best else facts.usual_run(runs)
+    if all(run.only_compiled for run in runs):
+        return "These runs were only compiled. None was verified or timed, so none is recommended.", facts.usual_run(
+            runs
+        )
+    return "", facts.usual_run(runs)
