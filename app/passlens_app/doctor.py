@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from passlens.compilers import choice
 from passlens.errors import Error
 from passlens.profile.text import units
+from passlens.pytorch.python import PACKAGES, find_python
 from passlens_app.desktop import check_qt, has_display
 
 
@@ -36,12 +37,13 @@ class Diagnosis:
     compilers: list[CompilerCheck]
 
 
-def diagnose(compiler_paths: Sequence[str] = ()) -> Diagnosis:
+def diagnose(compiler_paths: Sequence[str] = (), torch_python: str | None = None) -> Diagnosis:
     from passlens.driver.compile import versions
 
     devices = [_device("AMD GPU", "hip"), _device("NVIDIA GPU", "cuda"), _device("CPU", "cpu")]
     auto = next((check.target for check in devices if check.ok), None)
-    return Diagnosis(auto, [*devices, _triton(), _window()], versions(), list(_compilers(compiler_paths)))
+    checks = [*devices, _triton(), _pytorch(torch_python), _window()]
+    return Diagnosis(auto, checks, versions(), list(_compilers(compiler_paths)))
 
 
 def _compilers(paths: Sequence[str]) -> Iterator[CompilerCheck]:
@@ -85,6 +87,15 @@ def _triton() -> Check:
     return Check(
         "GPU compiler", True, "Triton can build for any GPU target, and run kernels in its interpreter", "interpreter"
     )
+
+
+def _pytorch(given: str | None) -> Check:
+    try:
+        python = find_python(given, PACKAGES)
+    except Error as error:
+        return Check("PyTorch models", False, str(error))
+    versions = ", ".join(f"{name} {version}" for name, version in python.versions.items())
+    return Check("PyTorch models", True, f"{versions}, in {python.path}")
 
 
 def _window() -> Check:

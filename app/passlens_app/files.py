@@ -38,4 +38,4 @@ def write_file(path: Path, data: bytes | str) -> None:
 
 def file_name(text: str) -> str:
     """Turns text into a safe file name that has no folder or suffix and cannot be read as a flag."""
-    return re.sub(r"\W+", "-", re.sub(r"\.(onnx(\.gz)?|passlens)\b", "", text)).strip("-")[:80] or "passlens"
+    return re.sub(r"\W+", "-", re.sub(r"\.(onnx(\.gz)?|pt2|passlens)\b|^hf:", "", text)).strip("-")[:80] or "passlens"

@@ -11,9 +11,10 @@ from passlens.compilers.logs import Log, join_exports, read_log
 from passlens.errors import ProfileError
 from passlens.profile import file
 from passlens.profile.record import Profile
+from passlens.pytorch.source import CONFIG, PREFIX, SUFFIX, TorchSource
 
 _PACKED = (".gz", ".bz2", ".xz")
-_MODELS = (".onnx", ".ort", ".pb")
+_MODELS = (".onnx", ".ort", ".pb", SUFFIX)
 _PROGRAM = ".plx"
 _LOGS = (".log", ".txt", ".out", ".err")
 
@@ -40,6 +41,17 @@ def is_model(path: Path) -> bool:
     if _suffix(path) in (*_MODELS, *_LOGS, _PROGRAM):
         return _suffix(path) in _MODELS
     return not _is_profile(path) and not is_text(path)
+
+
+def model_at(path: Path) -> str | None:
+    """Returns the model that a path stands for, as a command takes it, or None for a profile or a log.
+
+    A folder that `save_pretrained` wrote stands for its transformers model, and so does that folder's config.
+    """
+    has_config = (path if path.name == CONFIG else path / CONFIG).is_file()
+    if source := TorchSource.of(f"{PREFIX}{path.absolute()}" if has_config else path):
+        return str(source)
+    return str(path) if path.is_file() and is_model(path) else None
 
 
 def open_runs(paths: Sequence[Path], progress: Callable[[float], None] | None = None) -> Profile:
@@ -76,7 +88,7 @@ def _open(path: Path, title: str, progress: Callable[[float], None]) -> Profile 
         raise ProfileError(f"{path} is a folder. Name the profiles or logs in it.")
     if _is_profile(path):
         return file.load(path)
-    if _suffix(path) in _MODELS and path.exists():
+    if (_suffix(path) in _MODELS and path.exists()) or str(path).startswith(PREFIX):
         raise ProfileError(
             f"{path} is a model, not a Passlens profile. `passlens profile {path} -o FILE{file.SUFFIX}` records one."
         )

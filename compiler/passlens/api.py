@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,9 @@ from passlens.options import Options
 from passlens.profile.events import RunEnded
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
+from passlens.pytorch import store
+from passlens.pytorch.options import TorchOptions
+from passlens.pytorch.source import TorchSource
 from passlens.system.resource_errors import explaining_resource_errors
 
 if TYPE_CHECKING:
@@ -27,12 +32,14 @@ def compile(
     dim_params: Mapping[str, int] | None = None,
     *,
     inputs: Mapping[str, Any] | None = None,
+    torch_python: str | os.PathLike[str] | None = None,
     **more: Any,
 ) -> Program:
-    """Compiles an ONNX model, and returns a `Program` that runs it in this process.
+    """Compiles a model, and returns a `Program` that runs it in this process.
 
     Args:
-        model: The path of an ONNX file, or an `onnx.ModelProto`.
+        model: The path of an ONNX file, an `onnx.ModelProto`, "hf:NAME" for a transformers model, or the path of a
+            .pt2 file from torch.export. A .pt2 can hold code, which runs when it is loaded.
         target: "auto" (an AMD GPU, else an NVIDIA GPU, else the CPU), "hip", "cuda", "cpu", "interpreter", or an
             architecture such as "cuda:sm_90". A program for an architecture that this machine lacks can be saved, but
             not run.
@@ -43,6 +50,7 @@ def compile(
         dim_params: The sizes of symbolic dimensions by name, such as `{"batch": 8}`.
         inputs: Example arrays by name. They give the input shapes too, and a model of several segments is first
             compiled for them.
+        torch_python: The Python that exports a PyTorch model to ONNX. By default one that has PyTorch is found.
         **more: Further options: `cache`, `tuning_budget`, `tune_list`, `pins`, `skip_passes`, `add_passes`, `jobs`,
             `threads`, `opt_level`, `deterministic`, `until` and `fallback`. `passlens profile --help` describes their
             flags.
@@ -54,11 +62,22 @@ def compile(
     options = Options.from_keywords({"target": target, "mode": mode, "precision": precision, **sizes, **more})
     example = example_values(inputs or {})
     options = options.with_shapes_of(example)
-    recorder = Recorder(options)
     with explaining_resource_errors():
+        if source := TorchSource.of(model):
+            model = _exported(source, torch_python)
+        recorder = Recorder(options)
         program = compile_model(model, options, recorder, example=example)
     recorder.emit(RunEnded(RunState.FINISHED))
     return program
+
+
+def _exported(source: TorchSource, torch_python: str | os.PathLike[str] | None) -> str:
+    """Returns the path of a PyTorch model's export, which later compiles in this process reuse."""
+    exported = store.exported(source, TorchOptions(torch_python and os.fspath(torch_python)), lambda _: None)
+    exported.check()
+    for warning in exported.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return exported.path
 
 
 def example_values(inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -125,10 +125,10 @@ def test_names_never_reach_generated_code(target):
 
 
 def exported_program(folder):
-    with zipfile.ZipFile(folder / "model.pt2", "w") as archive:
+    with zipfile.ZipFile(folder / "model.onnx", "w") as archive:
         archive.writestr("model/data/weights/weight_0", b"1234")
         archive.writestr("model/archive_format", "pt2")
-    return folder / "model.pt2"
+    return folder / "model.onnx"
 
 
 def checkpoint(folder):
@@ -199,7 +199,7 @@ REFUSED = {
     "repository": (lambda folder: saved(small(), folder / "onnx").parents[1], ["a folder", "onnx/model.onnx"]),
     "some_sizes": (text("y = Add(x, z)", "float[n, 3] x, float[3] z"), ["no size: x [n, 3]. Add --dim-param n=N"]),
     "checkpoint": (checkpoint, ["PyTorch", "torch.onnx.export"]),
-    "exported_program": (exported_program, ["from torch.export", "torch.export.load"]),
+    "exported_program": (exported_program, ["from torch.export", "can hold code", "suffix .pt2"]),
     "old_checkpoint": (lambda folder: written(folder, pickle.dumps({}, 2)), ["PyTorch"]),
     "safetensors": (lambda folder: written(folder, struct.pack("<Q", 8) + b'{"a": 1}'), ["safetensors"]),
     "missing_weights": (with_weights(None), ["weights.bin", "beside the model"]),

@@ -81,7 +81,7 @@ def _print_version(wanted: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
 ) -> None:
-    """Compiles ONNX models, and shows where the compile time went and what it gained.
+    """Compiles ONNX and PyTorch models, and shows where the compile time went and what it gained.
 
     With no command, `passlens FILE` opens the window on a model or a profile.
     """

@@ -13,9 +13,11 @@ from passlens.errors import OptionError, VerificationFailed
 from passlens.flags.declaration import Several, Swept, flags_of
 from passlens.measure.checks import VERIFYING_FLAGS
 from passlens.options import Options
+from passlens.pytorch.options import TorchOptions
 from passlens.system.atomic_write import check_output
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, Status, complain, print_json
+from passlens_app.cli.torch_models import checked_onnx_path
 from passlens_app.jobs.request import Request
 from passlens_app.opening import open_runs
 from passlens_app.terminal.text import console, plain
@@ -24,7 +26,7 @@ MOST_SIZES = 64
 # One file has one target and one precision.
 _FLAGS = {
     name: dataclasses.replace(flag, swept=Swept.BY_COMMAS if name == "dim_params" else None)
-    for name, flag in (flags_of(Options) | VERIFYING_FLAGS).items()
+    for name, flag in (flags_of(Options) | VERIFYING_FLAGS | flags_of(TorchOptions)).items()
 }
 Output = Annotated[
     Path,
@@ -60,6 +62,7 @@ def build(
     check_output(output, container.KIND, [*jobs[0].input_files().values(), *filter(None, [winners])])
     measured = Measured(open_runs([winners]).runs, list(values)) if winners else None
     requested = [job.options for job in jobs]
+    model = checked_onnx_path(jobs[0])
 
     try:
         with console(stderr=True).status("starting", refresh_per_second=3) as status:

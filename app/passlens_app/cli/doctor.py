@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from passlens.flags.declaration import flags_of
+from passlens.pytorch.options import TorchOptions
+from passlens_app.cli.flags import takes
 from passlens_app.cli.output import AsJson, Status, print_json
 from passlens_app.doctor import Diagnosis, diagnose
 from passlens_app.self_test import SelfTest, self_test
 from passlens_app.terminal.text import add_row, console, plain, table
 
 
+@takes({"torch_python": flags_of(TorchOptions)["torch_python"]})
 def doctor(
+    values: dict[str, Any],
     test: Annotated[bool, typer.Option("--self-test", help="Verify kernels of each kind on the device.")] = False,
     target: Annotated[str, typer.Option("--target", metavar="NAME", help="The device to test.")] = "auto",
     compiler_paths: Annotated[
@@ -23,7 +28,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Show this machine's devices, compilers and versions, and how to fix what is missing."""
-    diagnosis = diagnose(compiler_paths or ())
+    diagnosis = diagnose(compiler_paths or (), values.get("torch_python"))
     tested = self_test(target) if test else None
     if as_json:
         print_json(dataclasses.asdict(diagnosis) | ({"self_test": dataclasses.asdict(tested)} if tested else {}))

@@ -11,9 +11,26 @@ import typer
 
 from passlens.flags import kinds
 from passlens.flags.declaration import Flag, Swept, by_purpose
+from passlens.pytorch.source import CODE_WARNING, TorchSource
+from passlens_app.cli.output import complain
 
 Command = Callable[..., None]
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.", show_default=False)]
+
+
+def _noting_code(given: Any) -> Any:
+    sources = map(TorchSource.of, [given] if isinstance(given, str) else given or ())
+    if any(source and source.is_program for source in sources):
+        complain(CODE_WARNING, "note")
+    return given
+
+
+def model_argument(metavar: str) -> Any:
+    """Returns the argument that names a command's model, or its models."""
+    text = "An ONNX file, a .pt2 file from torch.export, or hf:NAME for a transformers model on the hub or in a folder."
+    return typer.Argument(metavar=metavar, help=text, show_default=False, callback=_noting_code)
+
+
+Model = Annotated[str, model_argument("MODEL")]
 
 _HOW_TO_SWEEP = {Swept.BY_COMMAS: "Separate several by commas.", Swept.BY_REPEATING: "Repeat it for several."}
 

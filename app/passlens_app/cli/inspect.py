@@ -15,10 +15,14 @@ from passlens.measure.checks import Checks
 from passlens.options import Options
 from passlens.profile.record import Engine, ModelInfo
 from passlens.profile.summary import summarise_segments
-from passlens.profile.text import units
+from passlens.profile.text import facts, units
+from passlens.pytorch.options import TorchOptions
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, print_json
+from passlens_app.cli.torch_models import export_of
+from passlens_app.jobs.job import Job
 from passlens_app.jobs.outline import print_outline
+from passlens_app.jobs.request import Request
 from passlens_app.terminal.segments import segments_table
 from passlens_app.terminal.text import add_row, console, plain, table
 
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
 @takes(
     {name: flags_of(Options)[name] for name in ("input_dims", "dim_params", "until", "fallback")}
     | {name: flags_of(Checks)[name] for name in ("inputs_file", "input_values")}
+    | flags_of(TorchOptions)
 )
 def inspect(
     model: Model,
@@ -49,9 +54,10 @@ def inspect(
             )
         _inspect_program(container.read(Path(model)), values, as_json)
     elif graph:
-        print_outline(model, values.get("until"), values.get("fallback", True))
+        job = Request(model, values).job
+        print_outline(export_of(job) or model, job.options.until, job.options.fallback)
     else:
-        _inspect_model(model, values, as_json)
+        _inspect_model(Request(model, values).job, as_json)
 
 
 def _inspect_program(file: Container, values: dict[str, Any], as_json: bool) -> None:
@@ -65,23 +71,35 @@ def _inspect_program(file: Container, values: dict[str, Any], as_json: bool) -> 
         print_program(console(), file)
 
 
-def _inspect_model(model: str, values: dict[str, Any], as_json: bool) -> None:
+def _inspect_model(job: Job, as_json: bool) -> None:
     # Imported here: onnx is slow to load, and the other commands leave it to their worker.
     from passlens.inputs.given import given_inputs
     from passlens.segments.preview import preview_model
 
-    given = given_inputs(values.pop("inputs_file", None), values.pop("input_values", {}))
-    found = preview_model(model, Options(**values), given)
+    given = given_inputs(job.checks.inputs_file, job.checks.input_values)
+    exported = export_of(job)
+    found = preview_model(exported.path if exported else job.model, job.options, given)
+    if exported:
+        found.info = exported.described(found.info)
     if as_json:
         segments = found.segments and summarise_segments(found.segments)
         if found.segments == []:
             segments = [{"engine": Engine.PASSLENS, "nodes": found.info.nodes}]
-        print_json(dataclasses.asdict(found.info) | {"shapes": found.shapes, "segments": segments})
+        print_json(_as_json(found.info) | {"shapes": found.shapes, "segments": segments})
     else:
         _print_model(found.info, found.shapes or {})
         _print_plan(found)
     if found.refusal:
         raise found.refusal
+    if exported:
+        exported.check()
+
+
+def _as_json(info: ModelInfo) -> dict[str, Any]:
+    """Returns a model's description, in which each dimension's default and limits stand once."""
+    data = dataclasses.asdict(info)
+    stated = [value.pop("dimensions") for value in (*data["inputs"], *data["outputs"])]
+    return data | {"dimensions": {name: each for own in stated for name, each in own.items()}}
 
 
 def _print_plan(found: Preview) -> None:
@@ -109,6 +127,8 @@ def _print_model(info: ModelInfo, shapes: Mapping[str, tuple[int, ...]]) -> None
             "bold",
         )
     )
+    if info.export:
+        out.print(plain(f"Exported by {facts.export(info.export)}.\n"))
     tensors = table("Inputs and outputs", "", "Name and shape", "Type", "")
     for role, values in (("input", info.inputs), ("output", info.outputs)):
         for value in values:

@@ -14,8 +14,10 @@ from passlens.profile.analysis.deployment import NO_LIMITS, Limits
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.events import RunEnded
 from passlens.profile.record import Profile, RunState, Verdict
+from passlens.pytorch import store
+from passlens.pytorch.source import TorchSource
 from passlens_app.cli import streams
-from passlens_app.cli.flags import Model, takes
+from passlens_app.cli.flags import Model, model_argument, takes
 from passlens_app.cli.output import AsJson, Details, Everything, Status, complain, detail_of, present
 from passlens_app.cli.verify import nothing_verified
 from passlens_app.jobs import autosave, batch
@@ -25,7 +27,7 @@ from passlens_app.jobs.request import SWEEP_FLAGS, Request
 from passlens_app.terminal.profiles import Detail
 from passlens_app.terminal.progress import JobsInTerminal
 
-Models = Annotated[list[str], typer.Argument(metavar="MODEL...", help="ONNX files.", show_default=False)]
+Models = Annotated[list[str], model_argument("MODEL...")]
 Output = Annotated[
     str | None,
     typer.Option(
@@ -82,6 +84,8 @@ def _run(
             running.run()
             measured = autosave.has_finished_run(record) or any(run.problems for run in record.runs)
             kept = autosave.keep(record, destination, running.complete) if measured and destination else None
+        if len(models) > 1 and (source := TorchSource.of(jobs[0].model)):
+            store.forget(source)  # the exports of many models could fill the disk
         if measured:
             shown.runs += record.runs
             shown.artifacts.update(record.artifacts)

@@ -13,15 +13,17 @@ from passlens.flags.declaration import flags_of
 from passlens.measure.checks import VERIFYING_FLAGS
 from passlens.options import Options
 from passlens.profile.record import Verdict, Verification
+from passlens.pytorch.options import TorchOptions
 from passlens_app.cli.flags import Model, takes
 from passlens_app.cli.output import AsJson, Status, complain, print_json
+from passlens_app.cli.torch_models import checked_onnx_path
 from passlens_app.jobs.request import Request
 from passlens_app.terminal.text import add_row, console, plain, table
 
 _STYLES = {Verdict.PASSED: "green", Verdict.FAILED: "bold red", Verdict.INCONCLUSIVE: "yellow"}
 
 
-@takes(flags_of(Options) | VERIFYING_FLAGS)
+@takes(flags_of(Options) | VERIFYING_FLAGS | flags_of(TorchOptions))
 def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> None:
     """Compare a compiled model with ONNX Runtime, and name the first kernel that diverges."""
     # Imported here: they are slow to load, and most commands do without them.
@@ -31,6 +33,7 @@ def verify(model: Model, values: dict[str, Any], as_json: AsJson = False) -> Non
     job = Request(model, values).job
     checks = job.checks
     given = given_inputs(checks.inputs_file, checks.input_values)
+    model = checked_onnx_path(job)
     with console(stderr=True).status("compiling") as status:
         program = passlens.compile(model, inputs=given, **job.options.option_values())
         status.update("verifying")

@@ -12,6 +12,7 @@ from typing import Annotated
 import typer
 
 from passlens.errors import Error, OptionError
+from passlens.pytorch.source import PREFIX
 from passlens.system.atomic_write import check_output
 from passlens_app.charts.headless import start_qt
 from passlens_app.cli.report import Dark, RunName, choose_run, named, recorded
@@ -21,7 +22,8 @@ from passlens_app.files import REPORT_KINDS
 
 def is_file_argument(word: str, commands: Sequence[str]) -> bool:
     """Returns whether the first argument names a file for the window, rather than a possibly misspelt command."""
-    return word not in commands and not word.startswith("-") and (Path(word).exists() or "." in word or "/" in word)
+    is_path = Path(word).exists() or "." in word or "/" in word or word.startswith(PREFIX)
+    return word not in commands and not word.startswith("-") and is_path
 
 
 def window(
@@ -40,7 +42,7 @@ def window(
 ) -> None:
     """Open the window, on a model, or on profiles and logs."""
     for path in paths or ():
-        if not path.exists():
+        if not path.exists() and not str(path).startswith(PREFIX):
             raise Error(f"Cannot open {path}: No such file or directory. Check the path.")
     if screenshot:
         _take_picture(paths or [], screenshot, view, size, run, dark)

@@ -15,13 +15,14 @@ from passlens.profile.record import InputSummary
 from passlens.system.resource_errors import explaining_resource_errors
 from passlens.verify.example import compiled_part, make_example
 from passlens_app.jobs.job import Job
+from passlens_app.jobs.torch_models import onnx_path
 
 
 def preview_inputs(job: Job) -> list[InputSummary]:
     """Makes the job's inputs as its run will, and summarises them. Generated values are seeded, so they repeat."""
     given = given_inputs(job.checks.inputs_file, job.checks.input_values)
     options = job.options.with_shapes_of(given)
-    model = open_model(compiled_part(job.model, options.until))
+    model = open_model(compiled_part(onnx_path(job), options.until))
     shapes = bind_dims(describe(model).inputs, options.input_dims, options.dim_params)
     return summarise_inputs(make_example(model, {}, given, shapes).inputs, given)
 

@@ -21,6 +21,7 @@ from passlens.profile.advice.commands import command_of
 from passlens.profile.record import Attempt, Compiler, Run, usual_capabilities
 from passlens.profile.recorder import new_run
 from passlens.pytorch.options import TorchOptions
+from passlens.pytorch.source import TorchSource
 
 Holder = TypeVar("Holder", "Job", Options, Checks, TorchOptions)
 
@@ -60,7 +61,7 @@ class Job(Declared):
         help="The path of migraphx-driver, or of a Python that has ONNX Runtime.",
     )
     attempt: Attempt | None = None  # the action that the job tries
-    source: str | None = None  # in a worker: the .pt2 or hf:NAME of which `model` is the ONNX export
+    source: str | None = None  # for torch.compile's worker: the .pt2 or hf:NAME of which `model` is the ONNX export
 
     @classmethod
     def of(cls, model: str, values: Mapping[str, Any]) -> Job:
@@ -98,6 +99,8 @@ class Job(Declared):
         """Returns the job's input files, keyed by field name."""
         values = self.values()
         named = {name: values[name] for name, flag in JOB_FLAGS.items() if isinstance(flag.kind, kinds.InputFile)}
+        if source := TorchSource.of(self.source):
+            named["source"] = next(iter(source.files()), None)
         return {role: Path(path) for role, path in ({"model": self.model} | named).items() if path is not None}
 
     def to_line(self) -> str:
@@ -128,9 +131,10 @@ class Job(Declared):
         """Returns the same job for any working folder. A remote job's other paths are those of its host."""
         kind = kinds.InputFile if self.remote else kinds.Location
         paths = {name: value for name, value in self.values().items() if isinstance(JOB_FLAGS[name].kind, kind)}
+        paths |= self.torch.option_values()  # the export is made here
         absolute = {name: Path(path).absolute() for name, path in paths.items() if path and not path.startswith("~")}
         model = str(Path(self.model).absolute()) if os.access(self.model, os.F_OK) else self.model
-        return dataclasses.replace(self.with_values(absolute), model=model)
+        return dataclasses.replace(self.with_values(absolute), model=str(TorchSource.of(model) or model))
 
 
 JOB_FLAGS = flags_of(Options) | flags_of(Checks) | flags_of(Job) | flags_of(TorchOptions)

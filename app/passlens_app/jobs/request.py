@@ -14,6 +14,7 @@ from passlens.errors import OptionError
 from passlens.flags import kinds
 from passlens.flags.declaration import Declared, Group, Several, flags_of, option
 from passlens.options import MODES, SECONDS, Mode
+from passlens.pytorch.source import TorchSource
 from passlens_app.jobs.job import JOB_FLAGS, Job, command_line
 
 MOST_RUNS = 10_000
@@ -78,6 +79,8 @@ class Request:
         # A budget without a mode asks for the best result within that time.
         mode = Mode.BALANCED if fixed.get("tuning_budget") is None else Mode.MAX
         self._job = Job.of(model, {"mode": mode, **fixed})
+        if self._job.torch.save_onnx and not TorchSource.of(model):
+            raise OptionError("--save-onnx is for a PyTorch model: a .pt2 file, or hf:NAME. Leave it out.")
         compilers = self._varied["compiler"].values if "compiler" in self._varied else [self._job.compiler]
         self._path_owner = _path_owner(self._job.compiler_path, compilers)
 

@@ -15,6 +15,7 @@ from collections.abc import Generator
 from passlens.errors import Error
 from passlens.profile.events import Event, RunEnded, from_line
 from passlens.profile.record import RunState
+from passlens.pytorch import store
 from passlens.system.processes import child_environment, python_command
 from passlens.system.resource_errors import explaining_resource_errors
 from passlens_app.jobs.job import Job
@@ -68,7 +69,7 @@ class WorkerRun:
                     stderr=log,
                     bufsize=0,
                     pass_fds=[writing],
-                    env=child_environment({"TMPDIR": folder}),
+                    env=child_environment({"TMPDIR": folder, **store.shared_with_child(self._job.model)}),
                     start_new_session=True,
                 )
             cleanup.callback(self._reap, process)

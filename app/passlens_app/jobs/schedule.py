@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from passlens.profile.record import Run, RunState
 from passlens.profile.text import units
+from passlens.pytorch.source import TorchSource
 from passlens_app.jobs.job import JOB_FLAGS, Job
 
 _NAMING = [name for name, flag in JOB_FLAGS.items() if flag.swept]
@@ -52,6 +53,9 @@ class Schedule:
             self._seconds.setdefault(_effort(job), []).append(time.monotonic() - self._started)
         elif run.state is RunState.CANCELLED:
             self.waiting.clear()
+        elif run.model is None and TorchSource.of(job.model):
+            # Its export failed, and would fail again at any size and for any compiler.
+            self.waiting = collections.deque(other for other in self.waiting if other.model != job.model)
         elif not run.problems:
             # It failed before any tuning, and so would the same work in any other mode.
             self.waiting = collections.deque(other for other in self.waiting if _work(other) != _work(job))

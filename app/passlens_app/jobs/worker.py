@@ -19,6 +19,7 @@ from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
 from passlens.system.resource_errors import explaining_resource_errors
 from passlens_app.jobs.job import Job
+from passlens_app.jobs.torch_models import with_export
 
 
 def _profile(job: Job, send: Callable[[Event], None]) -> RunEnded:
@@ -40,7 +41,7 @@ def work(run: Callable[[Job, Callable[[Event], None]], RunEnded]) -> None:
         job = Job.from_line(sys.stdin.buffer.readline())
         threading.Thread(target=_end_with_parent, daemon=True).start()
         with explaining_resource_errors():
-            ending = run(job, send)
+            ending = run(*with_export(job, send))
     except Error as error:
         ending = RunEnded(RunState.FAILED, str(error))
     except Exception as error:

@@ -9,13 +9,19 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from passlens.errors import InputError
+from passlens.flags.declaration import flags_of
+from passlens.pytorch.options import TorchOptions
+from passlens.pytorch.source import PREFIX, TorchSource
 from passlens_app.jobs.job import Job
 from passlens_app.remote.protocol import FileEntry
 
 
 def with_paths(job: Job, paths: Mapping[str, str]) -> Job:
     """Returns the job with new paths, keyed as in `Job.input_files`. Paths that are not given are cleared."""
-    return dataclasses.replace(job.with_values(dict.fromkeys(job.input_files()) | dict(paths)), model=paths["model"])
+    job = job.with_values(dict.fromkeys([*job.input_files(), *flags_of(TorchOptions)]) | dict(paths))
+    if "source" in paths:
+        job = dataclasses.replace(job, source=str(TorchSource.of(paths["source"]) or f"{PREFIX}{paths['source']}"))
+    return dataclasses.replace(job, model=paths["model"])
 
 
 def stays_inside(name: str) -> bool:
@@ -27,8 +33,10 @@ def stays_inside(name: str) -> bool:
 def collect(job: Job) -> dict[str, list[FileEntry]]:
     bundles = {}
     for role, path in job.input_files().items():
-        names = dict.fromkeys([path.name, *(_weight_files(path) if role == "model" else ())])
-        bundles[role] = [_entry(path.parent, name) for name in names]
+        names = [path.name, *(_weight_files(path) if role == "model" else ())]
+        if role == "source" and (source := TorchSource.of(job.source)):
+            names = [file.name for file in source.files()]
+        bundles[role] = [_entry(path.parent, name) for name in dict.fromkeys(names)]
     return bundles
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QWidget
 
 from passlens.errors import ProfileError
 from passlens.profile import file
@@ -14,11 +15,13 @@ from passlens.profile.analysis.layers import LayerTree
 from passlens.profile.record import Attempt, ModelInfo, Profile, Run
 from passlens.profile.record.model_graph import ModelGraph
 from passlens.profile.text import facts
+from passlens.pytorch.source import is_there
 from passlens_app.jobs import autosave
 from passlens_app.jobs.repeating import why_not_here
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.remarks import Remarks, faults_of, remarks_on
 from passlens_app.presentation.selection import Selection
+from passlens_app.window.consent import ModelConsent
 
 
 class Document(QObject):
@@ -39,8 +42,9 @@ class Document(QObject):
     busy_changed = Signal()
     said = Signal(str)  # a sentence for the status bar
 
-    def __init__(self, parent: QObject | None = None) -> None:
+    def __init__(self, parent: QWidget | None = None) -> None:
         super().__init__(parent)
+        self.consent = ModelConsent(parent)
         self.model: ModelInfo | None = None
         self._outline: Layers | None = None  # the layers of the opened model, without costs
         self._faults: dict[str, str] = {}  # why the last compile refused the model, by node
@@ -57,7 +61,7 @@ class Document(QObject):
 
     @property
     def compilable(self) -> bool:
-        return bool(self.model and self.model.path and Path(self.model.path).is_file())
+        return bool(self.model and self.model.path and is_there(self.model.path))
 
     @property
     def layers(self) -> Layers | None:

@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QObject, Signal
-from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+from PySide6.QtWidgets import QFileDialog, QInputDialog, QMessageBox, QWidget
 
 from passlens import Error
 from passlens.profile import codec, file
 from passlens.profile.record import ModelInfo, Profile
 from passlens.profile.record.model_graph import ModelGraph
+from passlens.pytorch import store
+from passlens.pytorch.source import PREFIX, TorchSource
 from passlens_app import resources
-from passlens_app.opening import is_model
+from passlens_app.opening import model_at
 from passlens_app.window import gc_freeze
 from passlens_app.window.compiling import Compiling
 from passlens_app.window.document import Document
@@ -26,11 +28,12 @@ from passlens_app.window.status import StatusBar
 from passlens_app.window.widgets import saving
 
 _Button = QMessageBox.StandardButton
-_FILTERS = "Models, profiles and logs (*.onnx *.onnx.gz *.passlens *.log *.txt *.json *.gz);;All files (*)"
+_FILTERS = "Models, profiles and logs (*.onnx *.onnx.gz *.pt2 *.passlens *.log *.txt *.json *.gz);;All files (*)"
 
 
 class Files(QObject):
     inspecting = Signal()  # another process has begun to read a model
+    inspected = Signal()  # that process has ended
     failed = Signal(str, str)  # the message, and the traceback of an internal error
 
     def __init__(
@@ -41,33 +44,43 @@ class Files(QObject):
         self._settings, self._status = settings, status
         self._loading, self._inspection = Loading(self), Query(self, "passlens_app.jobs.outline")
         self._adding = False
+        self._inspection.progressed.connect(lambda activity: status.say(activity[:1].upper() + activity[1:], 0))
         self._loading.progressed.connect(lambda fraction: status.say("Reading", fraction))
         self._loading.loaded.connect(self._runs_read)
         self._loading.failed.connect(self.failed)
 
+    @property
+    def is_inspecting(self) -> bool:
+        return self._inspection.busy
+
     def stop_reading(self) -> None:
-        self._inspection.drop()
         self._loading.drop()
+        if self._inspection.busy:
+            self._inspection.drop()
+            self._status.say("")
+            self.inspected.emit()
 
     def open(self, *paths: Path, add: bool = False) -> None:
         """Opens a model, or profiles and logs together. What is shown now stays if that fails."""
         self.stop_reading()
         self._adding = add
         try:
-            model = next((path for path in paths if path.is_file() and is_model(path)), None)
+            model = next(filter(None, map(model_at, paths)), None)
         except Error as error:
             self.failed.emit(str(error), "")
             return
         if model is None:
             gc_freeze.release()
             self._loading.start(paths)
-        elif len(paths) > 1 or add:
+            return
+        name = Path(model).name
+        if len(paths) > 1 or add:
             self.failed.emit(
-                f"{model.name} is not a profile or a log, so it cannot be opened with other files. Open it alone.", ""
+                f"{name} is not a profile or a log, so it cannot be opened with other files. Open it alone.", ""
             )
-        else:
-            self._status.say(f"Reading {model.name}")
-            self._inspection.ask([str(model)], partial(self._model_read, model))
+        elif self._document.consent.ask(model):
+            self._status.say(f"Reading {name}")
+            self._inspection.ask([model, *self._settings.torch_flags()], partial(self._model_read, model), model)
             gc_freeze.release()
             self.inspecting.emit()
 
@@ -94,6 +107,12 @@ class Files(QObject):
         if names := QFileDialog.getOpenFileNames(self._window, "Add runs" if add else "Open", folder, _FILTERS)[0]:
             self.open(*map(Path, names), add=add)
 
+    def choose_from_hub(self) -> None:
+        question = "A transformers model's name on Hugging Face, such as facebook/dinov2-small, or its folder:"
+        text, given = QInputDialog.getText(self._window, "Open from Hugging Face", question)
+        if given and text.strip():
+            self.open(Path(PREFIX + text.strip().removeprefix(PREFIX)))
+
     def save_as(self) -> bool:
         named = self._document.path or self._document.model
         path = saving.choose_path(self._window, named.name if named else "run", [file.SUFFIX[1:]])
@@ -112,11 +131,15 @@ class Files(QObject):
         self._compiling.cancel()
         return answer == _Button.Discard or self.save()
 
-    def _model_read(self, path: Path, info: Any, error: str | None) -> None:
+    def _model_read(self, model: str, info: Any, error: str | None) -> None:
         """Shows a model that has been read. One with unsupported operators opens too, to show where they are."""
         self._status.say("")
+        self.inspected.emit()
         if info is not None and self.may_discard():
-            self._settings.remember("recent", str(path.resolve()))
+            self._settings.remember("recent", model if TorchSource.of(model) else str(Path(model).resolve()))
+            earlier = TorchSource.of(self._document.model and self._document.model.path)
+            if earlier and earlier != TorchSource.of(model):
+                store.forget(earlier)
             with gc_freeze.frozen_after():
                 self._document.set_model(codec.decode(ModelInfo, info), codec.decode(ModelGraph, info["graph"]))
                 self._document.reveal("Layers")

@@ -154,7 +154,11 @@ class InputsDialog(QDialog):
             self.message.setText("The model is not on this machine. Open it to see or change its inputs.")
             return
         try:
-            self._query.ask([self._next_job().to_line()], self._previewed)
+            job = self._next_job().with_values({"save_onnx": None})
+            if not self._document.consent.has(job.model):
+                self.message.setText("Open the .pt2 file, or compile it, to see the next run's inputs.")
+                return
+            self._query.ask([job.to_line()], self._previewed, job.model)
             self.message.setText("Making the inputs…")
         except Error as error:
             self.message.setText(str(error))

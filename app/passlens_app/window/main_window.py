@@ -19,7 +19,9 @@ from PySide6.QtWidgets import (
 )
 
 from passlens import Error
+from passlens.flags.declaration import flags_of
 from passlens.profile.record import Origin
+from passlens.pytorch.options import TorchOptions
 from passlens_app import resources
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.request import Request
@@ -54,18 +56,19 @@ class MainWindow(QMainWindow):
         self.document = Document(self)
         theme.application()
         self.compiling, self._diagnosis = Compiling(self.document, self), Query(self)
+        self._diagnosed_with = self.settings.torch_flags()
         self.error_box: QMessageBox | None = None
 
         self.tabs, self.status = ViewTabs(self.document), StatusBar()
         self.files = Files(self, self.document, self.compiling, self.settings, self.status)
-        self.exporting = Exporting(self.document, self)
+        self.exporting = Exporting(self.document, self.settings, self)
         self.trying = Trying(self, self.document, self.compiling, self.settings)
         self.sidebar, self.details = Sidebar(self.document), Details(self.document)
         self.options = OptionsDialog(self.settings, self)
         self.inputs = InputsDialog(self.document, lambda: self.request().sweep[0], self)
         self.reports = ReportMenu(writer, self.document, self.tabs, self)
         self._add_actions()
-        self.welcome = Welcome(self.settings, self.open_action)
+        self.welcome = Welcome(self.settings, self.open_action, self.hub_action)
         self._lay_out()
         self._add_menus()
         self._connect()
@@ -74,6 +77,7 @@ class MainWindow(QMainWindow):
         if find_devices:
             self._diagnose()
         self.bar.compiler.path_added.connect(self._diagnose)
+        self.options.finished.connect(self._options_closed)
 
     @property
     def views(self) -> dict[str, BaseView]:
@@ -107,8 +111,10 @@ class MainWindow(QMainWindow):
             self.show_error(str(error))
             return
         missing = " or ".join(self.bar.take(job, run.target))
+        # A profile may come from anyone, so it chooses neither a Python to run nor a file to write.
+        values = {name: value for name, value in job.values().items() if name not in flags_of(TorchOptions)}
         for dialog in (self.options, self.inputs):
-            dialog.set_values(job.values())
+            dialog.set_values(values)
         self.sidebar.show_sizes()
         self.status.say(
             f"The next run has this run's settings{f', but not {missing}, which is not listed' if missing else ''}."
@@ -141,8 +147,8 @@ class MainWindow(QMainWindow):
         if event.isAccepted():
             self.files.stop_reading()
             self.exporting.cancel()
-            self._diagnosis.drop()
             self.options.close()
+            self._diagnosis.drop()
             self.inputs.close()
             for key, state in (("geometry", self.saveGeometry()), ("panes", self._panes.saveState())):
                 self.settings.set(key, bytes(state.toHex().data()).decode())
@@ -157,6 +163,7 @@ class MainWindow(QMainWindow):
     def _add_actions(self) -> None:
         new = partial(menus.action, self)
         self.open_action = new("&Open…", "Ctrl+O", self.files.choose, "Open a model, profiles or compilers' logs")
+        self.hub_action = new("Open from &Hugging Face…", "Ctrl+H", self.files.choose_from_hub)
         self.add_action = new("A&dd Runs…", "Ctrl+Shift+O", lambda: self.files.choose(add=True))
         self.save_action = new("&Save", "Ctrl+S", self.files.save)
         self.save_as_action = new("Save &As…", "Ctrl+Shift+S", self.files.save_as)
@@ -195,7 +202,7 @@ class MainWindow(QMainWindow):
         menus.add_menu(
             bar,
             "&File",
-            [self.open_action, self.add_action, recent, samples],
+            [self.open_action, self.hub_action, self.add_action, recent, samples],
             [self.save_action, self.save_as_action],
             [self.exporting.run_action, self.exporting.sizes_action],
             [new("&Close", "Ctrl+W", self.files.close), new("&Quit", "Ctrl+Q", self.close)],
@@ -247,6 +254,9 @@ class MainWindow(QMainWindow):
         self.document.model_changed.connect(self._model_changed)
         self.document.runs_changed.connect(self._update_actions)
         self.files.inspecting.connect(self.tabs.load_soon)
+        for signal in (self.files.inspecting, self.files.inspected):
+            signal.connect(self._update_actions)
+        self.cancel_action.triggered.connect(self.files.stop_reading)
         self.compiling.busy_changed.connect(self._busy_changed)
         self.compiling.progressed.connect(self.status.show_progress)
         self.compiling.failed.connect(lambda ending: self.show_error(ending.error, ending.traceback))
@@ -284,7 +294,7 @@ class MainWindow(QMainWindow):
         for action in (self.compile_action, self.sweep_action):
             action.setEnabled(document.compilable and not busy)
         self.sidebar.absent.setVisible(not document.compilable)
-        self.cancel_action.setEnabled(busy)
+        self.cancel_action.setEnabled(busy or self.files.is_inspecting)
         self.inputs_action.setEnabled(bool(document.model and document.model.inputs))
         self.settings_action.setEnabled(document.run is not None and document.run.origin is Origin.LIVE)
         for action in (self.save_action, self.save_as_action, self.add_action):
@@ -322,7 +332,12 @@ class MainWindow(QMainWindow):
 
     def _diagnose(self) -> None:
         paths = [f"--compiler-path={path}" for path in self.bar.compiler.paths()]
-        self._diagnosis.ask(["doctor", "--json", *paths], self._devices_found)
+        self._diagnosed_with = self.settings.torch_flags()
+        self._diagnosis.ask(["doctor", "--json", *paths, *self._diagnosed_with], self._devices_found)
+
+    def _options_closed(self) -> None:
+        if self.settings.torch_flags() != self._diagnosed_with:
+            self._diagnose()
 
     def _devices_found(self, diagnosis: Any, _: str | None) -> None:
         self.bar.set_devices(diagnosis)
@@ -350,6 +365,8 @@ class MainWindow(QMainWindow):
         except Error as error:
             self.sidebar.focus_empty_field()
             self.show_error(str(error))
+            return
+        if not self.document.consent.ask(jobs[0].model):  # a profile may name a .pt2 that was never opened
             return
         self.tabs.view(self.tabs.title).setFocus()  # a size's field would catch the keys that are meant for a chart
         self.compiling.start(jobs)

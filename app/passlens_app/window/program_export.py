@@ -20,6 +20,7 @@ from passlens_app.presentation.refusals import limit_of
 from passlens_app.window import menus
 from passlens_app.window.document import Document
 from passlens_app.window.queries import Query
+from passlens_app.window.settings import Settings
 from passlens_app.window.widgets import saving
 
 
@@ -41,9 +42,10 @@ class Exporting(QObject):
     ended = Signal(str)
     failed = Signal(str)
 
-    def __init__(self, document: Document, window: QWidget) -> None:
+    def __init__(self, document: Document, settings: Settings, window: QWidget) -> None:
         super().__init__(window)
         self._document, self._window, self._build = document, window, Query(self)
+        self._settings = settings
         self._folder: tempfile.TemporaryDirectory[str] | None = None  # holds the profile that is being built from
         self.run_action = menus.action(
             window, "&Export Program…", "Ctrl+Shift+E", lambda: self._export(self._this_run())
@@ -83,6 +85,8 @@ class Exporting(QObject):
     def _export(self, runs: Sequence[Run]) -> None:
         model = self._document.model
         assert model and model.path
+        if not self._document.consent.ask(model.path):
+            return
         if (path := saving.choose_path(self._window, model.name, ["plx"])) is None:
             return
         self._folder = tempfile.TemporaryDirectory(prefix="passlens-")
@@ -97,8 +101,8 @@ class Exporting(QObject):
         def answered(summary: Any, error: str | None) -> None:
             self._built(path, error or limit_of(path, summary))
 
-        words = ["--winners", str(winners), *inputs, "-o", str(path)]
-        self._build.ask(["build", "--json", *words, "--", model.path], answered)
+        words = ["--winners", str(winners), *inputs, *self._settings.torch_flags(), "-o", str(path)]
+        self._build.ask(["build", "--json", *words, "--", model.path], answered, model.path)
         self.started.emit(f"Building {path.name}")
 
     def _built(self, path: Path, trouble: str | None) -> None:

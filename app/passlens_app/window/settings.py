@@ -8,6 +8,8 @@ from typing import TypeVar
 
 from PySide6.QtCore import QSettings
 
+from passlens.pytorch.source import is_there
+
 T = TypeVar("T")
 _LIST_LENGTH = 8
 
@@ -43,5 +45,10 @@ class Settings:
         """Puts an entry first in a short list."""
         self.set(key, list(dict.fromkeys([entry, *self.listed(key)]))[:_LIST_LENGTH])
 
+    def torch_flags(self) -> list[str]:
+        """Returns the flag for the Python that the Options dialog names for PyTorch, if it names one."""
+        python = self.get("torch_python", "").strip()
+        return [f"--torch-python={python}"] if python else []
+
     def recent_files(self) -> list[Path]:
-        return [path for path in map(Path, self.listed("recent")) if path.is_file()]
+        return [path for path in map(Path, self.listed("recent")) if is_there(path)]

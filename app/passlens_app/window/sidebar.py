@@ -25,6 +25,7 @@ from passlens.flags.declaration import Several
 from passlens.flags.kinds import Shape
 from passlens.frontend.symbols import Symbols
 from passlens.profile.record import ModelInfo
+from passlens.profile.record.setting import default_sizes
 from passlens.profile.text import facts, units
 from passlens_app.jobs.request import MOST_RUNS
 from passlens_app.window import theme
@@ -139,9 +140,10 @@ class Sidebar(QWidget):
             for name in (name for dim in value.dims if isinstance(dim, str) for name in symbols.basic(dim)):
                 if name not in self.symbols:
                     self.symbols[name] = QLineEdit(placeholderText="size")
+        defaults = default_sizes(model.inputs if model else ())
         for row, (dim, field) in enumerate(self.symbols.items()):
-            # The batch size defaults to a visible, editable 1. No other size can be guessed.
-            field.setText("1" if "batch" in dim.lower() else "")
+            # Unless the model has a default, the batch size starts as a visible, editable 1. No other can be guessed.
+            field.setText(str(defaults.get(dim, 1 if "batch" in dim.lower() else "")))
             field.setToolTip(tooltip(f"The size of {dim} to compile for. Sweep takes several, such as 1, 8, 32"))
             form.insertRow(row, label(dim), field)
         self.show_sizes()

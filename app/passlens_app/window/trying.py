@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import QObject, Qt, Signal
-from PySide6.QtWidgets import QMessageBox, QWidget
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtWidgets import QWidget
 
 from passlens.errors import Error
 from passlens.profile.advice import Action
@@ -13,11 +13,12 @@ from passlens.profile.record import Run
 from passlens_app.jobs.job import JOB_FLAGS, Job
 from passlens_app.jobs.trying import jobs_to_try
 from passlens_app.window.compiling import Compiling
+from passlens_app.window.consent import confirm
 from passlens_app.window.document import Document
 from passlens_app.window.settings import Settings
 
-# The options that name a program to run or a host to log in to, with the setting that lists those the user has added.
-_NEED_CONSENT = {"remote": "hosts", "compiler_path": "compiler paths"}
+# The options that name a program to run or a host to log in to, with the setting that holds those the user gave.
+_NEED_CONSENT = {"remote": "hosts", "compiler_path": "compiler paths", "torch_python": "torch_python"}
 
 
 class Trying(QObject):
@@ -50,14 +51,9 @@ class Trying(QObject):
             f"{JOB_FLAGS[name].name} {value}"
             for name, setting in _NEED_CONSENT.items()
             if (value := values[name]) and value not in self._settings.listed(setting)
+            if value != self._settings.get(setting, "")
         }
-        if unknown <= self._allowed:
-            return True
-        buttons = QMessageBox.StandardButton.Yes | QMessageBox.StandardButton.No
-        text = "\n\n".join(["The profile's run was made with:", *sorted(unknown), "Use the same for the new run?"])
-        box = QMessageBox(QMessageBox.Icon.Question, "Passlens", text, buttons, self._window)
-        box.setTextFormat(Qt.TextFormat.PlainText)
-        box.setDefaultButton(QMessageBox.StandardButton.No)
-        if box.exec() == QMessageBox.StandardButton.Yes:
+        question = "The profile's run was made with:", *sorted(unknown), "Use the same for the new run?"
+        if unknown - self._allowed and confirm(self._window, *question):
             self._allowed |= unknown
-        return unknown <= self._allowed
+        return unknown <= self._allowed and self._document.consent.ask(job.model)

@@ -21,7 +21,7 @@ _RECENT_SHOWN, _USUAL_HEIGHT = 6, 480
 class Welcome(QWidget):
     chosen = Signal(Path)
 
-    def __init__(self, settings: Settings, open_action: QAction) -> None:
+    def __init__(self, settings: Settings, open_action: QAction, hub_action: QAction) -> None:
         super().__init__()
         self._settings = settings
         self._paths: list[Path] = []
@@ -34,14 +34,17 @@ class Welcome(QWidget):
         button.setText("Open a model, a profile or a compiler's log…")
         button.setMinimumSize(300, 32)
         button.clicked.connect(open_action.trigger)
+        from_hub = QToolButton()
+        from_hub.setDefaultAction(hub_action)
+        from_hub.setMinimumHeight(32)
         self.recent, self.starters, self.devices = rich_label(), rich_label(), rich_label()
         page = QWidget()
         page.setFixedWidth(720)
         column, grid = QVBoxLayout(page), QGridLayout()
         column.setSpacing(12)
         column.addLayout(_row(icon, title))
-        column.addWidget(label("Compiles an ONNX model, and shows where the compile time went and what it gained."))
-        column.addLayout(_row(button, label("or drop files here", faint=True)))
+        column.addWidget(label("Compiles an ONNX or PyTorch model, and shows where the time went and what it gained."))
+        column.addLayout(_row(button, from_hub, label("or drop files here", faint=True)))
         column.addSpacing(12)
         column.addLayout(grid, 1)
         grid.setVerticalSpacing(6)

@@ -107,6 +107,12 @@ def _of_model(runs: Sequence[Run], model: str) -> list[Run]:
             if load(model, options, Recorder(options))[0].digest()[0] == sha256:
                 return [each for each in runs if each.workload.sha256 == sha256]
     names = ", ".join(sorted({f"{run.model_name} ({(run.workload.sha256 or '')[:8]})" for run in runs}))
+    if export := next((run.model.export for run in runs if run.model and run.model.export), None):
+        versions = ", ".join(f"{name} {version}" for name, version in export.versions.items())
+        raise ProfileError(
+            f"The profile is of another model, or of another export: {names}, by {versions}. "
+            "Build with those versions or from the file that --save-onnx kept, or profile again."
+        )
     raise ProfileError(
         f"The profile is of another model: {names}. {model} is not that file. "
         "Profile this model first, or build without --winners."

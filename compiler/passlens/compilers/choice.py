@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from passlens.compilers.base import Compiler
 
 PASSLENS, MIGRAPHX, ONNX_RUNTIME = NAMES = "passlens", "migraphx", "onnxruntime"
+TORCH = "torch"
 
 
 def parse_name(text: str) -> str:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import collections
+import json
 from collections.abc import Iterable
 
 import onnx
 
+from passlens.errors import ModelError
 from passlens.frontend import functions
 from passlens.frontend.external_data import external_bytes
 from passlens.frontend.model_file import STANDARD_DOMAINS, ModelFile
 from passlens.frontend.operators import OPERATORS, UNSUPPORTED_REASONS
-from passlens.profile.record import ModelInfo, TensorInfo
+from passlens.profile import codec
+from passlens.profile.record import Dimension, ModelInfo, TensorInfo
+from passlens.profile.record.setting import DIMENSIONS_KEY
 
 _SHAPE_READERS = ("EyeLike", "SequenceLength", "Shape", "Size")
 
@@ -108,4 +112,13 @@ def tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
         for dim in tensor.shape.dim
     ]
-    return TensorInfo(value.name, dtype, dims if tensor.HasField("shape") else None)
+    return TensorInfo(value.name, dtype, dims if tensor.HasField("shape") else None, _dimensions(value))
+
+
+def _dimensions(value: onnx.ValueInfoProto) -> dict[str, Dimension]:
+    """Returns the default sizes and the limits that an export has noted on an input."""
+    notes = next((entry.value for entry in value.metadata_props if entry.key == DIMENSIONS_KEY), None)
+    try:
+        return codec.decode(dict[str, Dimension], json.loads(notes)) if notes else {}
+    except ValueError as error:
+        raise ModelError(f"The {DIMENSIONS_KEY} of '{value.name}' are damaged: {error}. Export it again.") from None

@@ -1,4 +1,4 @@
-"""Gives every input a static shape. A size that the user did not give is an error, never a guess."""
+"""Gives every input a static shape. A size that neither the user nor the model gives is an error, never a guess."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from passlens.errors import InputError
 from passlens.frontend.symbols import Symbols
 from passlens.ir.types import Shape
 from passlens.profile.record import TensorInfo
+from passlens.profile.record.setting import default_sizes
 
 
 def bind_dims(
@@ -23,7 +24,7 @@ def bind_dims(
     for value in inputs:
         if value.name in input_dims:
             _match(value, input_dims[value.name], sizes)
-    sizes = symbols.completed(sizes)
+    sizes = _with_defaults(inputs, symbols, sizes)
 
     shapes: dict[str, Shape] = {}
     flags: dict[str, None] = {}
@@ -47,6 +48,21 @@ def bind_dims(
             f"Add {' '.join(flags)} with the sizes that you will run (in Python: dim_params, input_dims)."
         )
     return shapes
+
+
+def _with_defaults(inputs: Sequence[TensorInfo], symbols: Symbols, given: Mapping[str, int]) -> dict[str, int]:
+    """Completes the sizes from formulas, and then from the model's defaults. It checks them against its limits."""
+    stated = {name: dimension for value in inputs for name, dimension in value.dimensions.items()}
+    sizes = symbols.completed(given)
+    for name, size in default_sizes(inputs).items():
+        if name not in sizes:
+            sizes = symbols.completed(sizes | {name: size})
+    for name in (name for name in stated if name in sizes):
+        least, most = stated[name].least, stated[name].most
+        if sizes[name] < least or (most is not None and sizes[name] > most):
+            limit = f"at least {least}" if sizes[name] < least else f"at most {most}"
+            raise InputError(f"'{name}' is {sizes[name]}, and the model was exported for {limit}. Give another size.")
+    return sizes
 
 
 def _signatures(inputs: Sequence[TensorInfo]) -> str:

@@ -12,7 +12,7 @@ from passlens.errors import ModelError, UnsupportedError
 from passlens.frontend import limits
 
 _LFS_POINTER = rb"version https?://git-lfs"
-_EXPORT = "Export the model with torch.onnx.export."
+_EXPORT = "Export the model with torch.export or torch.onnx.export."
 # The keys match the start of a file. No ONNX model starts in any of these ways.
 _OTHER_FORMATS = {
     rb"\Z": "empty, so it is not an ONNX model. Copy or export it again.",
@@ -21,8 +21,7 @@ _OTHER_FORMATS = {
         "an HTML page, not an ONNX model. Download the file itself, by its 'raw' or 'resolve' link."
     ),
     rb"PK\x03\x04.{26}[^\0]*(archive_format|serialized_exported_program|/data/(weights|constants|aotinductor)/)": (
-        "a program from torch.export (.pt2), not an ONNX model. "
-        "Convert it with torch.onnx.export(torch.export.load(FILE), f='model.onnx')."
+        "a program from torch.export, not an ONNX model. It can hold code; if you trust it, give it the suffix .pt2."
     ),
     rb"PK\x03\x04.{26}[^\0]*(data\.pkl|\.data/|/data/)|\x80[\x02-\x05]": (
         f"a PyTorch checkpoint, not an ONNX model. {_EXPORT}"
@@ -31,7 +30,9 @@ _OTHER_FORMATS = {
     rb"PASSLENS PROGRAM": "a saved program, not an ONNX model. `passlens inspect` describes it.",
     rb"PK\x03\x04.{26}[^\0]*\.npy": "an .npz file of arrays, not an ONNX model. Give it after --inputs.",
     rb"PK\x03\x04": "a zip archive, not an ONNX model. Unpack it, or export the model to ONNX.",
-    rb".{4}\0{4}\{\s*[\"}]": f"a safetensors file, which holds weights and no graph. {_EXPORT}",
+    rb".{4}\0{4}\{\s*[\"}]": (
+        f"a safetensors file, which holds weights and no graph. {_EXPORT} For a transformers model, give hf:FOLDER."
+    ),
     rb"GGUF": "a GGUF file, not an ONNX model. Export the original model to ONNX.",
     rb".{4}TFL3": "a TensorFlow Lite model, not an ONNX model. Convert it with tf2onnx.",
     rb".{4}ORTM": "in ONNX Runtime's own format. Use the .onnx file that it was made from.",

@@ -297,4 +297,6 @@ def _path_hint(path: Path) -> str:
     with contextlib.suppress(OSError):
         if models := [*path.glob("*.onnx"), *path.glob("onnx/*.onnx")]:
             return f"Name a model in it, such as {min(models)}."
+        if (path / "config.json").exists():
+            return f"If it holds a transformers model, give it as hf:{path}."
     return "Check the path."

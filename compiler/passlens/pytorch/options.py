@@ -22,3 +22,12 @@ class TorchOptions(Declared):
         help=f"A Python that has PyTorch, or its environment (default: ${PYTHON_VARIABLE}, or the first one found).",
         group=Group.TARGET,
     )
+    save_onnx: str | None = option(
+        "--save-onnx",
+        kinds.Location(),
+        title="Save the ONNX export",
+        metavar="FILE.onnx",
+        help="Keep the ONNX export of a PyTorch model in this file.",
+        group=Group.TARGET,
+        of_one_model=True,
+    )

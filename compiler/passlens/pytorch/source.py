@@ -12,6 +12,7 @@ from passlens.system.atomic_write import with_home
 
 PREFIX, SUFFIX, CONFIG = "hf:", ".pt2", "config.json"
 CODE_WARNING = "A .pt2 file can hold code, which runs when it is loaded. Open only files that you trust."
+_MODEL_FILES = ("*config.json", "*.index.json", "*.safetensors", "pytorch_model*.bin")
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 
 
@@ -60,13 +61,30 @@ class TorchSource:
         """The packages that load the model."""
         return ("torch",) if self.is_program else ("torch", "transformers")
 
+    def files(self) -> list[Path]:
+        """Returns the files that the model is loaded from, with its .pt2 or its config first."""
+        if self.path is None or self.is_program:
+            return list(filter(None, [self.path]))
+        others = sorted(path for pattern in _MODEL_FILES for path in self.path.glob(pattern) if path.is_file())
+        return list(dict.fromkeys([self.path / CONFIG, *others]))
+
+    def is_there(self) -> bool:
+        """Returns whether the model's file or config exists. A name on the hub is not looked up."""
+        return self.path is None or os.path.isfile(self._main_file())  # noqa: PTH113 (never raises)
+
     def check(self) -> None:
-        """Raises ModelError if the model is plainly not there. A name on the hub is not looked up."""
+        """Raises ModelError if the model is plainly not there."""
         if not self.location:
             raise ModelError(f"Write a model's name or folder after {PREFIX}, as in hf:google-bert/bert-base-uncased.")
-        if self.path is None:
-            return
-        file = self.path if self.is_program else self.path / CONFIG
-        if not os.path.isfile(file):  # noqa: PTH113 (never raises)
+        if not self.is_there():
             remedy = "Check the path." if self.is_program else "Name a folder that save_pretrained wrote."
-            raise ModelError(f"Cannot open {file}: there is no such file. {remedy}")
+            raise ModelError(f"Cannot open {self._main_file()}: there is no such file. {remedy}")
+
+    def _main_file(self) -> Path:
+        return Path(self.location) if self.is_program else Path(self.location, CONFIG)
+
+
+def is_there(model: str | Path) -> bool:
+    """Returns whether a command's MODEL, or any other file, can be found from this machine."""
+    source = TorchSource.of(model)
+    return source.is_there() if source else os.path.isfile(model)  # noqa: PTH113 (never raises)

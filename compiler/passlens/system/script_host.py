@@ -10,7 +10,9 @@ import functools
 import importlib
 import json
 import os
+import select
 import sys
+import threading
 import types
 from pathlib import Path
 from typing import TextIO
@@ -23,7 +25,7 @@ def notify(notice: object) -> None:
 
 def serve(script: str) -> None:
     """Answers calls until standard input closes."""
-    _channel()
+    threading.Thread(target=_end_with_caller, args=(_channel(),), daemon=True).start()
     server = None
     for line in sys.stdin:
         method, arguments = json.loads(line)
@@ -33,6 +35,14 @@ def serve(script: str) -> None:
         except Exception as error:  # the libraries' errors share no base class
             answer = {"error": str(error) or type(error).__name__}
         _send(answer)
+
+
+def _end_with_caller(channel: TextIO) -> None:
+    """Ends this process when the caller has gone, even in the middle of a long call."""
+    waiting = select.poll()
+    waiting.register(channel, select.POLLERR)
+    waiting.poll()
+    os._exit(1)
 
 
 def _send(message: object) -> None:

@@ -60,8 +60,8 @@ class ScriptProcess:
         return CompilerError(message)
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
+        with self._process:  # closes the pipes, and waits
+            self._process.kill()
 
     def _last_line(self) -> str:
         with self.log.open("rb") as log:

@@ -122,7 +122,7 @@ class BaseView(QWidget):
         elif self.document.model:
             reason = None if self.show_model() else _NOT_COMPILED
         else:
-            reason = "Open an ONNX model or a profile. The File menu has samples and a recorded GPU example."
+            reason = "Open a model or a profile. The File menu has samples and a recorded GPU example."
         self._show_notice(reason)
         if run and not reason:
             self.show_run(run)

@@ -6,7 +6,17 @@ from passlens.profile.record.capabilities import Capabilities, usual_capabilitie
 from passlens.profile.record.figures import FASTEST_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
 from passlens.profile.record.inference import Engine, Launch, Segment
 from passlens.profile.record.run import Profile, Run, RunState
-from passlens.profile.record.setting import Compiler, Hardware, InputSource, InputSummary, ModelInfo, Origin, TensorInfo
+from passlens.profile.record.setting import (
+    Compiler,
+    Dimension,
+    Export,
+    Hardware,
+    InputSource,
+    InputSummary,
+    ModelInfo,
+    Origin,
+    TensorInfo,
+)
 from passlens.profile.record.spans import (
     BEFORE_LANE,
     BENCHMARK_LANE,
@@ -33,10 +43,12 @@ __all__ = [
     "Capabilities",
     "Compiler",
     "Count",
+    "Dimension",
     "Disturbance",
     "Divergence",
     "Effect",
     "Engine",
+    "Export",
     "Hardware",
     "InputSource",
     "InputSummary",

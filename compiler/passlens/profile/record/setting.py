@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -15,6 +16,18 @@ class Origin(StrEnum):
     LOG = "log"
 
 
+DIMENSIONS_KEY = "passlens.dimensions"  # the entry of an ONNX input's metadata that holds its `Dimension`s, as JSON
+
+
+@dataclass
+class Dimension:
+    """What a model says of one symbolic dimension. Passlens's exports of PyTorch models say it."""
+
+    default: Count | None = None
+    least: Count = 0
+    most: Count | None = None
+
+
 @dataclass
 class TensorInfo:
     """A model input or output. A dimension is a size, a symbol's name, or None where the model names nothing."""
@@ -22,6 +35,7 @@ class TensorInfo:
     name: str
     dtype: str
     dims: list[int | str | None] | None
+    dimensions: dict[str, Dimension] = field(default_factory=dict)  # by name
 
     @property
     def is_tensor(self) -> bool:
@@ -56,6 +70,21 @@ class InputSummary:
     values: str | None = None  # the values if they are few, or else their range; a profile holds none of a file's
 
 
+def default_sizes(inputs: Iterable[TensorInfo]) -> dict[str, int]:
+    """Returns the size of each symbolic dimension for which the model states a default."""
+    return {name: x.default for value in inputs for name, x in value.dimensions.items() if x.default is not None}
+
+
+@dataclass
+class Export:
+    """How a PyTorch model was exported to ONNX."""
+
+    seconds: Amount  # tracing, converting and writing; not loading the model, nor checking the result
+    versions: dict[str, str] = field(default_factory=dict)
+    error: Amount | None = None  # the largest relative L2 error of an output, against PyTorch's own result
+    checked_at: list[dict[str, Count]] = field(default_factory=list)  # the sizes at which they were compared
+
+
 @dataclass
 class ModelInfo:
     """A model's identity, inputs, outputs and operators."""
@@ -71,6 +100,7 @@ class ModelInfo:
     operators: dict[str, Count] = field(default_factory=dict)
     unsupported: dict[str, list[str]] = field(default_factory=dict)  # node names by operator
     at_fault: dict[str, str] = field(default_factory=dict)  # why the model cannot run, by node
+    export: Export | None = None  # for a PyTorch model, whose name and path are then those of its source
 
 
 @dataclass

@@ -11,7 +11,7 @@ MAIN_LANE = "main"
 BENCHMARK_LANE = "benchmark"
 SEGMENT_LANE = "segments"
 MEASURE_LANE = "measure"  # what follows the compile: timing and verifying
-BEFORE_LANE = "before the compile"  # work that another compiler leaves out of its compile time
+BEFORE_LANE = "before the compile"  # work that is left out of the compile time, such as an export
 
 
 class Stage(StrEnum):

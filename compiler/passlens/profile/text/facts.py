@@ -12,7 +12,8 @@ from passlens.profile.analysis.deployment import throughput
 from passlens.profile.analysis.roofline import Ceilings, RooflinePoint
 from passlens.profile.analysis.run_names import option_text
 from passlens.profile.private_names import host_of, public_command, public_text
-from passlens.profile.record import BEFORE_LANE, Candidate, Origin, Run, RunState, Timing, Verdict
+from passlens.profile.record import BEFORE_LANE, Candidate, Export, Origin, Run, RunState, Timing, Verdict
+from passlens.profile.record.setting import default_sizes
 from passlens.profile.record.workload import shape_text
 from passlens.profile.text import units
 
@@ -89,9 +90,29 @@ def verification(run: Run) -> str:
 
 def sizes(run: Run) -> str:
     """Lists the sizes of the symbolic dimensions if those were given, and otherwise the first input's shape."""
-    if named := run.options.get("dim_params"):
+    if named := _default_dimensions(run) or run.options.get("dim_params"):
         return ", ".join(f"{name} {size}" for name, size in named.items())
     return next((shape_text(shape) for shape in (run.shapes or {}).values()), "")
+
+
+def _default_dimensions(run: Run) -> dict[str, int]:
+    """Returns the run's size of each dimension for which the model has a default, whether or not that was used."""
+    inputs = run.model.inputs if run.model else []
+    defaults = default_sizes(inputs)
+    return {
+        dim: size
+        for value in inputs
+        for dim, size in zip(value.dims or (), (run.shapes or {}).get(value.name, ()), strict=False)
+        if isinstance(dim, str) and dim in defaults
+    }
+
+
+def export(record: Export) -> str:
+    """Says what exported a PyTorch model, and how closely the export agrees with PyTorch."""
+    made = f"torch {record.versions.get('torch')} in {units.seconds(record.seconds)}"
+    if record.error is None:
+        return f"{made}, with no measure of its error"
+    return f"{made}, within {record.error:.1g} of PyTorch's result at {units.counted(len(record.checked_at), 'size')}"
 
 
 def inputs(run: Run) -> str:
@@ -125,7 +146,7 @@ def compiler(run: Run) -> str:
 
 
 def before_compile(run: Run) -> str:
-    """Lists the work that another compiler did first and leaves out of its compile time."""
+    """Lists the work that came first and is left out of the compile time, such as a PyTorch model's export."""
     return ", ".join(f"{span.name} {units.seconds(span.seconds)}" for span in run.spans if span.lane == BEFORE_LANE)
 
 
@@ -155,6 +176,7 @@ def provenance(run: Run) -> Facts:
         ("State", run.state is not RunState.FINISHED and ": ".join(filter(None, [run.state, run.error]))),
         ("Model", model.name if model else missing),
         ("SHA-256", (model and model.sha256) or missing),
+        ("Exported by", model and model.export and export(model.export)),
         ("Inputs", inputs(run)),
         ("Compiler", compiler(run)),
         ("Device", ", ".join(filter(None, [device(run), hardware.driver if hardware else None]))),

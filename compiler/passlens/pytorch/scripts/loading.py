@@ -7,6 +7,7 @@ import sys
 
 import torch
 
+from passlens.pytorch.scripts.failures import explaining
 from passlens.pytorch.scripts.model import Model
 
 
@@ -23,7 +24,9 @@ def load(location: str, is_program: bool, attention: str | None = None) -> Model
     if is_program:
         from passlens.pytorch.scripts.pt2 import load_program
 
-        return load_program(location)
+        with explaining(f"PyTorch cannot load {location}", "Use the PyTorch that saved it, with --torch-python."):
+            return load_program(location)
     from passlens.pytorch.scripts.pretrained import load_pretrained
 
-    return load_pretrained(location, attention)
+    with explaining(f"transformers cannot load {location}", "Check the name, and the version of transformers."):
+        return load_pretrained(location, attention)

@@ -12,10 +12,6 @@ BATCH, SEQUENCE, PAST = sympy.symbols("batch sequence past_sequence")
 HEIGHT, WIDTH, SAMPLES = sympy.symbols("height width samples")
 
 
-class Refusal(Exception):
-    """The model cannot be opened. The message gives the cause and the remedy."""
-
-
 @dataclass(frozen=True)
 class Input:
     """One tensor that a model takes."""

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 import transformers
 
-from passlens.pytorch.scripts.model import BATCH, HEIGHT, PAST, SAMPLES, SEQUENCE, WIDTH, Input, Model, Refusal
+from passlens.pytorch.scripts.failures import Refusal
+from passlens.pytorch.scripts.model import BATCH, PAST, SAMPLES, SEQUENCE, Input, Model
 
 _TOKENS, _IMAGE_SIDE, _AUDIO_SAMPLES = 128, 224, 16000  # default sizes
 _CACHE = "past_key_values"  # how the names of a KV cache's inputs start
@@ -126,8 +127,9 @@ def _inputs(module: Any, parameters: Collection[str], location: str) -> tuple[di
             inputs["token_type_ids"] = Input([BATCH, SEQUENCE], _indices(text.type_vocab_size))
     if main == "pixel_values" or ("pixel_values" in parameters and hasattr(config, "vision_config")):
         vision = getattr(config, "vision_config", config)
-        inputs["pixel_values"] = Input([BATCH, getattr(vision, "num_channels", 3), HEIGHT, WIDTH], torch.randn)
-        sizes[HEIGHT], sizes[WIDTH] = _image_size(vision, _preprocessing(location))
+        # The size is fixed, since vision models branch on it to pad windows or to interpolate positions.
+        image = getattr(vision, "num_channels", 3), *_image_size(vision, _preprocessing(location))
+        inputs["pixel_values"] = Input([BATCH, *image], torch.randn)
     if main == "input_features" and hasattr(config, "num_mel_bins") and hasattr(config, "max_source_positions"):
         strides = [each.stride[0] for each in module.children() if isinstance(each, torch.nn.Conv1d)]
         frames = config.max_source_positions * int(torch.tensor(strides).prod())

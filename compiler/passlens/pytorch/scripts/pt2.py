@@ -15,7 +15,8 @@ from torch.export.graph_signature import InputKind, TensorArgument
 from torch.export.passes import move_to_device_pass
 from torch.utils import _pytree as pytree
 
-from passlens.pytorch.scripts.model import BATCH, HEIGHT, PAST, SEQUENCE, WIDTH, Input, Model, Refusal
+from passlens.pytorch.scripts.failures import Refusal
+from passlens.pytorch.scripts.model import BATCH, HEIGHT, PAST, SEQUENCE, WIDTH, Input, Model
 
 _AGAIN = "Save it with torch.export.save(torch.export.export(module, inputs), FILE)."
 
@@ -102,7 +103,9 @@ def _named_dims(program: Any, examples: dict[str, Any]) -> tuple[dict[str, list[
             size = int(sympy.solve(dim - size, symbol)[0])
             name = next(each for each in _numbered(role) if sizes.setdefault(each, size) == size)
             names[symbol] = sympy.Symbol(name)
-    return {name: [sympy.S(dim).xreplace(names) for dim in own] for name, own in dims.items()}, sizes
+    return {
+        name: [dim if isinstance(dim, int) else dim.xreplace(names) for dim in own] for name, own in dims.items()
+    }, sizes
 
 
 def _role(name: str, axis: int, example: Any) -> str:
