@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from passlens.compilers.log_text import is_text
-from passlens.compilers.logs import Log, join_exports, read_log
+from passlens.compilers.logs import Log, join_exports, read_log, read_trace_folder
+from passlens.compilers.torch.saved import traces_in
 from passlens.errors import ProfileError
 from passlens.profile import file
 from passlens.profile.record import Profile
@@ -66,8 +67,8 @@ def open_runs(paths: Sequence[Path], progress: Callable[[float], None] | None = 
         namesakes = any(other != path and other.name == path.name for other in paths)
         opened.append(_open(path, str(path) if namesakes else path.name, functools.partial(report, number)))
         report(number, 1)
-    join_exports(each for each in opened if isinstance(each, Log))
-    first, *others = (Profile(each.runs()) if isinstance(each, Log) else each for each in opened)
+    join_exports([each for each in opened if isinstance(each, Log)])
+    first, *others = (Profile(each.runs(), each.texts.by_id) if isinstance(each, Log) else each for each in opened)
     for other in others:
         first.runs += other.runs
         first.artifacts.update(other.artifacts)
@@ -75,7 +76,9 @@ def open_runs(paths: Sequence[Path], progress: Callable[[float], None] | None = 
 
 
 def run_files(folder: Path) -> list[Path]:
-    """Returns the profiles and logs in a folder."""
+    """Returns the profiles and logs in a folder. A TORCH_TRACE folder counts as one log."""
+    if traces_in(folder):
+        return [folder]
     try:
         paths = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
     except OSError as error:
@@ -85,6 +88,8 @@ def run_files(folder: Path) -> list[Path]:
 
 def _open(path: Path, title: str, progress: Callable[[float], None]) -> Profile | Log:
     if path.is_dir():
+        if traces_in(path):
+            return read_trace_folder(path, title or path.resolve().name, progress)
         raise ProfileError(f"{path} is a folder. Name the profiles or logs in it.")
     if _is_profile(path):
         return file.load(path)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 MIGRAPHX_LOGS = ROOT / "tests/logs/migraphx"
+TORCH_TRACES = ROOT / "tests/logs/torch"
 RELEASES = ROOT / "tests/release"
 RELEASE_0_1_0 = RELEASES / "0.1.0"
 RELEASE_0_2_0 = RELEASES / "0.2.0"

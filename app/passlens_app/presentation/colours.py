@@ -35,7 +35,7 @@ STAGES = {
 }
 MODES = {"eager": GREEN, "balanced": BLUE, "max": RED}
 
-COMPILERS = {"onnxruntime": ORANGE, "migraphx": VIOLET, "tensorrt": SKY}
+COMPILERS = {"onnxruntime": ORANGE, "migraphx": VIOLET, "tensorrt": SKY, "torch": PINK}
 OUTCOMES = {
     Outcome.MEASURED: SKY,
     Outcome.UNMEASURED: SKY,

@@ -11,7 +11,7 @@ from passlens.profile.private_names import public_text, public_words
 from passlens.profile.record import Origin, Run
 from passlens.profile.text import deployment_advice, facts, tradeoff_advice
 from passlens.profile.text.findings import Evidence, Finding
-from passlens_app.presentation import passes, skips
+from passlens_app.presentation import frames, passes, skips
 from passlens_app.presentation.advice import Opening, opening
 from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows, deployment_figure
 from passlens_app.presentation.figures import Figure, Tile
@@ -193,6 +193,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         "tradeoff": _printed(_listing("Modes", _POINTS, points)),
         "segments": _listing("Segments", [each for each in SEGMENTS if each.on_screen], segment_rows(run.segments)),
         "host-nodes": _printed(Listing("Nodes on the host", HOST_NODES, host_nodes(run.segments))),
+        "compiles": _printed(_listing(frames.TITLE, frames.FRAMES, frames.frame_rows(run))),
         "passes": _listing("Passes", passes.PASSES, passes.pass_rows(run)),
         "layers": Listing("Layers", LAYER_LIST, layer_list(run)),
         "kernels": _printed(_listing("Kernels", KERNELS, kernel_rows(run))),

@@ -19,6 +19,7 @@ from passlens_app.presentation.headline import distinct_kernels
 from passlens_app.presentation.kernels import launches_cell
 from passlens_app.presentation.passes import build_by_stage
 from passlens_app.presentation.variants import VARIANTS
+from passlens_app.terminal.frames import frames_table, phases_table
 from passlens_app.terminal.segments import segments_table
 from passlens_app.terminal.text import add_row, bar, plain, table
 
@@ -37,7 +38,9 @@ def print_tables(out: Console, run: Run, everything: bool) -> None:
     """Prints a run's segments, passes, kernels, variants and skipped configs."""
     if run.segments:
         out.print(segments_table(run.segments))
-    out.print(_passes(run, everything))
+    if run.frames:
+        out.print(frames_table(run, everything))
+    out.print(phases_table(run) if run.frames and not everything else _passes(run, everything))
     if (stages := build_by_stage(run)).bars:
         out.print(_building(stages))
     if run.problems:

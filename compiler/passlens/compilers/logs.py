@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from passlens.compilers import log_text
@@ -15,6 +16,9 @@ from passlens.compilers.tensorrt import exports
 from passlens.compilers.tensorrt import reader as tensorrt
 from passlens.compilers.tensorrt.builds import Build
 from passlens.compilers.tensorrt.prefixes import is_marked
+from passlens.compilers.torch import profiler, records
+from passlens.compilers.torch import saved as torch
+from passlens.compilers.torch.trace import Texts
 from passlens.errors import ProfileError
 from passlens.profile.record import Run, RunState
 
@@ -31,6 +35,8 @@ class Log:
     builds_dropped: int = 0
     is_export: bool = False
     exports_added: list[str] = field(default_factory=list)
+    recordings: list[torch.Recording] = field(default_factory=list)  # PyTorch's, which a profiler's file may add to
+    texts: Texts = field(default_factory=Texts)
     damaged: bool = False
 
     def runs(self) -> list[Run]:
@@ -38,20 +44,26 @@ class Log:
         for build in self.builds:
             extent = [] if self.is_export else [f"{build.lines:,} lines"]
             built.add(build.to_run(), *extent, *(f"with {title}" for title in self.exports_added))
-        runs = [run for found in (*self.finished, built) for run in found.titled(self.title)]
+        runs = [
+            run for found in (*self.finished, built, torch.runs_of(self.recordings)) for run in found.titled(self.title)
+        ]
         if runs and self.damaged:
             runs[-1].state, runs[-1].error = RunState.CANCELLED, "the compressed file is damaged or cut short"
         return runs
 
 
 def read_log(path: Path, title: str, progress: Callable[[float], None]) -> Log:
-    """Reads a log, an ONNX Runtime profile or a trtexec export. Raises ProfileError if the file is none of these."""
+    """Reads a log, a trace, a profiler's file or a trtexec export. Raises ProfileError if the file is none of these."""
     saved = log_text.SavedFile(path, progress)
     try:
         blocks = log_text.decoded(saved)
         head = next(blocks, "")
         blocks = itertools.chain([head], blocks)
-        if onnx_runtime.is_profile(log_text.visible(head)):
+        if records.is_trace(head):
+            log = _read_traces(path, title, [blocks])
+        elif profiler.is_profile(head):
+            log = Log(title, recordings=[torch.read_profile(path, blocks)])
+        elif onnx_runtime.is_profile(log_text.visible(head)):
             log = _read_profile(path, title, blocks)
         elif exports.is_export(log_text.visible(head)):
             log = _read_export(path, title, blocks)
@@ -60,22 +72,48 @@ def read_log(path: Path, title: str, progress: Callable[[float], None]) -> Log:
     except OSError as error:
         raise ProfileError(f"Cannot open {path}: {error.strerror or error}. Check the path.") from error
     log.damaged = saved.damaged
-    if any(log.finished) or log.builds:
+    if any(log.finished) or log.builds or log.recordings:
         return log
     if saved.damaged:
         raise ProfileError(f"{path} is damaged or cut short. Copy it again.")
     raise ProfileError(
-        f"{path} is not a Passlens profile, and holds no line of a MIGraphX, TensorRT or ONNX Runtime log. "
+        f"{path} is not a Passlens profile, and holds no line of a MIGraphX, TensorRT, ONNX Runtime or PyTorch log. "
         "Record a profile with `passlens profile MODEL -o FILE.passlens`, or a log with one of\n"
-        f"  {migraphx.RECORDING}\n  {tensorrt.RECORDING}\n  {onnx_runtime.RECORDING}"
+        f"  {migraphx.RECORDING}\n  {tensorrt.RECORDING}\n  {onnx_runtime.RECORDING}\n  {torch.RECORDING}"
     )
 
 
-def join_exports(logs: Iterable[Log]) -> None:
+def read_trace_folder(folder: Path, title: str, progress: Callable[[float], None]) -> Log:
+    """Reads the traces in a TORCH_TRACE folder, with any files of torch.profiler that lie beside them."""
+    paths = torch.traces_in(folder)
+    saved = [log_text.SavedFile(path, partial(_of_all, progress, at, len(paths))) for at, path in enumerate(paths)]
+    try:
+        log = _read_traces(folder, title, map(log_text.decoded, saved))
+        for path in sorted(folder.glob("*.json*")):
+            blocks = log_text.decoded(log_text.SavedFile(path, lambda _: None))
+            if path.is_file() and profiler.is_profile(head := next(blocks, "")):
+                timed = torch.read_profile(path, itertools.chain([head], blocks))
+                if not any(each.absorb(timed) for each in log.recordings):
+                    log.recordings.append(timed)
+    except OSError as error:
+        raise ProfileError(f"Cannot open {error.filename}: {error.strerror or error}. Check the path.") from error
+    log.damaged = any(each.damaged for each in saved)
+    return log
+
+
+def _of_all(progress: Callable[[float], None], number: int, count: int, fraction: float) -> None:
+    progress((number + fraction) / count)
+
+
+def join_exports(logs: Sequence[Log]) -> None:
     """Adds each of trtexec's exports to the TensorRT log or export that it belongs to: the nearest before it.
 
-    Exports that are named before any log go to the first. One that is of another run stays a run of its own.
+    Exports that are named before any log go to the first. One that is of another run stays a run of its own. A file of
+    torch.profiler joins the trace of the same process.
     """
+    traced = [each for log in logs for each in log.recordings if each.process]
+    for log in logs:
+        log.recordings = [each for each in log.recordings if not any(owner.absorb(each) for owner in traced)]
     logs = [log for log in logs if log.builds]
     owner = next((log for log in logs if not log.is_export), None)
     for log in logs:
@@ -98,6 +136,16 @@ def _read(title: str, blocks: Iterator[str]) -> Log:
                 reader.pass_over(line)
     builds = nvidia.finish()
     return Log(title, [runtime.finish(), amd.finish()], builds, nvidia.dropped)
+
+
+def _read_traces(path: Path, title: str, traces: Iterable[Iterator[str]]) -> Log:
+    log = Log(title)
+    log.recordings = torch.read_traces(traces, log.texts)
+    if not log.recordings:
+        raise ProfileError(
+            f"{path} is from TORCH_TRACE, but holds no compile. Call the compiled function while tracing."
+        )
+    return log
 
 
 def _read_profile(path: Path, title: str, blocks: Iterator[str]) -> Log:

@@ -47,6 +47,7 @@ MEASURE_SPANS = {
     "time_segments": "Times each segment.",
     "time_kernels": "Times each kernel launch.",
     "time_with_copies": "Measures latency including input and output copies.",
+    "time_without_graph": "Times plain calls from Python, without the CUDA graph.",
     "verify": "Checks that the outputs are right.",
     "compute_reference": "Computes reference outputs, normally with ONNX Runtime.",
     "compare": "Compares the outputs with the reference.",

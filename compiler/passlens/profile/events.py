@@ -27,6 +27,7 @@ from passlens.profile.record import (
     Variant,
     Verification,
 )
+from passlens.profile.record.frames import Frame
 from passlens.profile.record.model_graph import ModelGraph
 
 K = TypeVar("K")
@@ -64,6 +65,9 @@ class RunUpdated:
     graph: ModelGraph | None = None
     options: dict[str, Any] | None = None
     variants: list[Variant] | None = None
+    frames: list[Frame] | None = None
+    latency_without_graph: Timing | None = None
+    tracing_s: float | None = None
     spans: list[Span] | None = None  # replaces all the run's spans
 
 

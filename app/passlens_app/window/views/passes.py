@@ -5,7 +5,7 @@ from __future__ import annotations
 from PySide6.QtCore import QSize, Qt
 
 from passlens.profile.record import Origin, Problem, Run
-from passlens_app.presentation import passes
+from passlens_app.presentation import frames, passes
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import timeline
 from passlens_app.window.document import Document
@@ -29,9 +29,12 @@ class PassesView(BaseView):
             {"Timeline": self.timeline},
             spread_from=QSize(1100, 440),
         )
+        self.frames = Table(frames.FRAMES, "Filter compiles")
+        self.tables = Gallery({"Passes": self.table, frames.TITLE: self.frames})
         self.body.addWidget(self.stages)
-        self.arrange(self.charts, self.table, 0.66)
-        self.table.picked.connect(lambda key: document.select(key[0]))
+        self.arrange(self.charts, self.tables, 0.66)
+        for table in (self.table, self.frames):
+            table.picked.connect(lambda key: document.select(key[0]))
         for chart in (self.stages, self.passes, self.problems, self.timeline):
             chart.picked.connect(document.select)
         self.back_end.picked.connect(self.rank_by)
@@ -53,6 +56,8 @@ class PassesView(BaseView):
         self.charts.offer(self._building, not self.problems.figure.notice)
         self.timeline.show_figure(timeline(run))
         self.table.set_rows(passes.pass_rows(run))
+        self.frames.set_rows(frames.frame_rows(run))
+        self.tables.show_tab(self.frames, bool(run.frames))
         self._open(run, run.problem(self.document.selection.problem))
 
     def show_selection(self, run: Run) -> None:

@@ -46,6 +46,7 @@ class Gallery(QWidget):
     def show_tab(self, page: QWidget, shown: bool) -> None:
         """Shows or hides the tab of a page that most runs do not need."""
         self.tabs.setTabVisible(self._pages.index(page), shown)
+        self._arrange()
 
     def turn_to(self, page: QWidget) -> None:
         self.tabs.setCurrentIndex(self._pages.index(page))
@@ -63,7 +64,7 @@ class Gallery(QWidget):
     def _arrange(self) -> None:
         roomy = self._spread_from is not None and self.size().expandedTo(self._spread_from) == self.size()
         spread = roomy and not self._empty
-        self.tabs.setHidden(spread)
+        self.tabs.setHidden(spread or sum(map(self.tabs.isTabVisible, range(self.tabs.count()))) == 1)
         for number, page in enumerate(self._pages):
             page.setVisible(spread or number == self.tabs.currentIndex())
         for row, pages in self._rows.items():

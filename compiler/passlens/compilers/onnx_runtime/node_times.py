@@ -7,12 +7,13 @@ import math
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import msgspec
 
+from passlens.compilers.json_entries import JsonEntries
 from passlens.compilers.unread import Unread
 from passlens.profile.record import Amount, Launch, Problem
 from passlens.profile.record.workload import shape_text
@@ -21,8 +22,6 @@ WARM_UP = 1  # inferences that are left out, where there are more
 MAX_EVENTS = 1_000_000
 _SUFFIX = "_kernel_time"
 _SHAPES_IN_NAME = 2
-_LONGEST_EVENT = 1 << 22  # in characters
-_SEPARATOR = re.compile(r"[\s,]*")
 _COVERED = re.compile(r".*_fence_(?:before|after)|\w+Executor::Execute")  # events whose time others include
 
 
@@ -84,13 +83,14 @@ class Trace:
     def __init__(self, blocks: Iterable[str]) -> None:
         self.session: dict[str, Interval] = {}  # the steps of creating the session, by event name
         self.inferences: list[Interval] = []
-        self.is_whole = self.is_too_long = self.has_device_times = False
+        self.is_too_long = self.has_device_times = False
         self.has_subgraphs = self.shapes_vary = False  # known after `node_times`
         self.unread = Unread()
         self._calls: list[_Call] = []
         self._latest: dict[str, _Call] = {}  # by the event's name
         self._known: dict[tuple[Node, str], tuple[Node, str]] = {}  # so that calls share them
-        for count, entry in enumerate(self._entries(blocks)):
+        entries = JsonEntries(blocks)
+        for count, entry in enumerate(entries):
             if count >= MAX_EVENTS:
                 self.is_too_long = True
                 break
@@ -99,6 +99,7 @@ class Trace:
             except msgspec.ValidationError:
                 if not (isinstance(entry, dict) and entry.get("ph") == "M"):  # a viewer's metadata has no time
                     self.unread.add(json.dumps(entry))
+        self.is_whole = entries.is_whole
         self.inferences.sort()
 
     @property
@@ -138,27 +139,6 @@ class Trace:
             if call.device_us is not None:
                 outer.device_us = (outer.device_us or 0.0) + call.device_us
         return outermost
-
-    def _entries(self, blocks: Iterable[str]) -> Iterator[object]:
-        """Yields the entries of the JSON array, until it ends or is damaged."""
-        decoder, text, is_open = json.JSONDecoder(strict=False), "", False
-        for block in blocks:
-            text, place = text + block, 0
-            if not is_open:
-                _, bracket, text = text.partition("[")
-                is_open = bool(bracket)
-            while (gap := _SEPARATOR.match(text, place)) and (place := gap.end()) < len(text):
-                if text[place] == "]":
-                    self.is_whole = True
-                    return
-                try:
-                    entry, place = decoder.raw_decode(text, place)
-                except (ValueError, RecursionError):  # the rest of it may be in the next block
-                    break
-                yield entry
-            text = text[place:]
-            if len(text) > _LONGEST_EVENT:
-                return
 
     def _add(self, event: _Event) -> None:
         interval, details = Interval(event.ts, event.dur), event.args

@@ -47,14 +47,14 @@ def path_in_metadata(metadata: Mapping[str, str]) -> ModulePath | None:
     That lists the full names of the modules around a node, followed by the name of its operation.
     """
     if _SCOPES in metadata:
-        return _path_of_scopes(tuple(_QUOTED.findall(metadata[_SCOPES])[:-1]))
+        return path_of_scopes(tuple(_QUOTED.findall(metadata[_SCOPES])[:-1]))
     if _NAMESPACE in metadata:
-        return _path_of_scopes(tuple(scope.partition(": ")[0] for scope in metadata[_NAMESPACE].split("/")[:-1]))
+        return path_of_scopes(tuple(scope.partition(": ")[0] for scope in metadata[_NAMESPACE].split("/")[:-1]))
     return None
 
 
 @functools.lru_cache(maxsize=1024)
-def _path_of_scopes(scopes: tuple[str, ...]) -> ModulePath:
+def path_of_scopes(scopes: tuple[str, ...]) -> ModulePath:
     """Converts scopes to TorchScript's form: `layer2`, `layer2.0`, `layer2.0.conv1` is `layer2/layer2.0/conv1`."""
     names = (_BETWEEN_MODULES.split(scope)[-1] for scope in dict.fromkeys(scopes))
     return tuple(filter(None, names))

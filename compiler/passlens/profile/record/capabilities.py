@@ -24,6 +24,7 @@ class Capabilities:
     known_noise: bool = False  # The allowances for noise were measured on this compiler's runs.
     in_process: bool = False  # Its program runs in the profiling process, so a call with its copies can be timed.
     rebuildable: bool = False  # A saved program can be built from the run's winners.
+    needs_export: bool = True  # It takes a PyTorch model only as ONNX, so the export's time comes on top.
     described_names: bool = False  # Its passes and config fields are those of `passlens.descriptions`.
 
 
@@ -52,8 +53,22 @@ ONNX_RUNTIME = Capabilities(
     "creating the session", "the host's clock around a call from Python", pass_starts=True, back_end_passes=True
 )
 TENSORRT = Capabilities("the engine's build", "trtexec, with device events and its own inputs", back_end_passes=True)
+TORCH = Capabilities(
+    "the first call of the compiled model",
+    PASSLENS.latency_method,
+    "the host's clock around a call from Python",
+    pass_starts=True,
+    back_end_passes=True,
+    needs_export=False,
+)
 
-_BY_COMPILER = {"passlens": PASSLENS, "migraphx": MIGRAPHX, "onnxruntime": ONNX_RUNTIME, "tensorrt": TENSORRT}
+_BY_COMPILER = {
+    "passlens": PASSLENS,
+    "migraphx": MIGRAPHX,
+    "onnxruntime": ONNX_RUNTIME,
+    "tensorrt": TENSORRT,
+    "torch": TORCH,
+}
 
 
 def usual_capabilities(compiler: str) -> Capabilities:

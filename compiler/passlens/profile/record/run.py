@@ -12,6 +12,7 @@ from typing import Any
 from passlens.profile.record.attempts import Attempt
 from passlens.profile.record.capabilities import PASSLENS, Capabilities
 from passlens.profile.record.figures import Amount, Count, Disturbance, Timing
+from passlens.profile.record.frames import Frame
 from passlens.profile.record.inference import Launch, Segment
 from passlens.profile.record.model_graph import ModelGraph
 from passlens.profile.record.setting import Compiler, Hardware, InputSummary, ModelInfo, Origin
@@ -73,6 +74,9 @@ class Run:
     input_values: dict[str, list[int | float]] = field(default_factory=dict)  # those of --input-value
     declared_work: Workload | None = None  # for a log: the workload that the user says it is of
     variants: list[Variant] = field(default_factory=list)
+    frames: list[Frame] = field(default_factory=list)  # the compiles of a compiler that traces Python
+    latency_without_graph: Timing | None = None  # of plain calls from Python, where `latency` is a CUDA graph's
+    tracing_s: Amount | None = None  # the part of the compile time that the compiler spent on writing its trace
     capabilities: Capabilities = PASSLENS
     arguments: list[str] = field(default_factory=list)  # those of `passlens profile` that repeat it from any folder
     attempt: Attempt | None = None  # the action of another run that this one tried

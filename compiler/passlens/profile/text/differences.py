@@ -7,6 +7,7 @@ from typing import Any
 from passlens.profile.diff.comparison import Comparison
 from passlens.profile.record import Origin, Run
 from passlens.profile.text.facts import inputs, set_options
+from passlens.profile.text.frame_notes import graph_breaks, recompiles
 
 
 def differences(comparison: Comparison) -> dict[str, tuple[str, str]]:
@@ -40,5 +41,7 @@ def _facts(run: Run) -> dict[str, str]:
         facts[f"hardware {name.replace('_', ' ')}"] = getattr(run.hardware, name, None)
     if model := run.model:
         facts |= {"model": model.name, "model hash": model.sha256 and model.sha256[:12], "model nodes": model.nodes}
+    if run.frames:
+        facts |= {"graph breaks": len(graph_breaks(run)), "recompiles": len(recompiles(run))}
     facts |= {"state": run.state, "verification": run.verification.status.replace("_", " ")}
     return {name: str(value) for name, value in facts.items() if value not in (None, [], {}, ())}

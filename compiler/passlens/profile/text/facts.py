@@ -15,7 +15,7 @@ from passlens.profile.private_names import host_of, public_command, public_text
 from passlens.profile.record import BEFORE_LANE, Candidate, Export, Origin, Run, RunState, Timing, Verdict
 from passlens.profile.record.setting import default_sizes
 from passlens.profile.record.workload import shape_text
-from passlens.profile.text import units
+from passlens.profile.text import frame_notes, units
 
 Facts = list[tuple[str, str]]
 
@@ -49,6 +49,8 @@ def serving(run: Run) -> str:
     times = {f"p{percent}": run.latency.percentile(percent) for percent in (90, 99)} if run.latency else {}
     if run.latency_with_copies:
         times["with inputs and outputs copied"] = run.latency_with_copies.median
+    if run.latency_without_graph:
+        times["without a CUDA graph"] = run.latency_without_graph.median
     parts = [f"{name} {units.microseconds(us)}" for name, us in times.items() if us is not None]
     if run.device_bytes is not None:
         parts.append(f"device memory {units.size(run.device_bytes)}")
@@ -182,6 +184,7 @@ def provenance(run: Run) -> Facts:
         ("Device", ", ".join(filter(None, [device(run), hardware.driver if hardware else None]))),
         ("Target", target(run)),
         ("Host", ", ".join(str(part) for part in host or () if part)),
+        ("Traced", frame_notes.summary(run) if run.frames else None),
         ("Before the compile", before_compile(run)),
         ("Verification", verification(run)),
         ("Diverges at", divergence(run)),

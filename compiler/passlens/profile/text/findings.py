@@ -13,7 +13,7 @@ from passlens.profile.analysis.layers import NO_LAYER, layer_tree
 from passlens.profile.analysis.repeated_blocks import costliest_layers
 from passlens.profile.record import MEASURE_LANE, Origin, Outcome, Run, RunState, Stage, Verdict
 from passlens.profile.record.model_graph import ModulePath
-from passlens.profile.text import facts, run_warnings, side_by_side, units
+from passlens.profile.text import facts, frame_notes, run_warnings, side_by_side, units
 
 # Tuning that gains less than this share of the kernels' time is reported as wasted.
 _IDLE_GAIN = 0.01
@@ -51,6 +51,7 @@ def findings(run: Run, runs: Sequence[Run]) -> list[Finding]:
         *alarms(run, runs),
         *_layers(run),
         *_modes(run, runs),
+        *_frames(run),
         *_longest_stage(run),
         *_compile_time(run),
         *_variants(run),
@@ -109,6 +110,16 @@ def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
         yield Finding(f"{point.name[:1].upper()}{point.name[1:]} {longer} and {result}.", Evidence.TRADEOFF)
     for note in side_by_side.notes([each for point in measured for each in point.runs]):
         yield Finding(note, Evidence.TRADEOFF)
+
+
+def _frames(run: Run) -> Iterator[Finding]:
+    if breaks := frame_notes.breaks_note(run):
+        yield Finding(f"torch.compile met {breaks}.", Evidence.PASSES)
+    if recompiles := frame_notes.recompiles_note(run):
+        yield Finding(f"{recompiles}.", Evidence.PASSES)
+    if uncompiled := [frame for frame in run.frames if frame.fallback]:
+        text = f"{units.counted(len(uncompiled), 'frame')} got no compiled code, such as {uncompiled[0].function}: "
+        yield Finding(f"{text}{(uncompiled[0].error or '').rstrip('.')}.", Evidence.PASSES)
 
 
 def _longest_stage(run: Run) -> Iterator[Finding]:

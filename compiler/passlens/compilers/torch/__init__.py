@@ -1,0 +1,1 @@
+"""Runs torch.compile, and reads the traces of TORCH_TRACE and torch.profiler."""
