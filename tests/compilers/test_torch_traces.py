@@ -10,6 +10,7 @@ import pytest
 from passlens.compilers.torch import messages, phases, trace
 from passlens.errors import ProfileError
 from passlens.profile import file
+from passlens.profile.advice import advise
 from passlens.profile.analysis import passes
 from passlens.profile.record import RunState
 from passlens.profile.record.frames import Fallback
@@ -148,11 +149,28 @@ def test_diff_gates_two_folders(command, tmp_path):
 
 
 def test_show_lists_the_compiles_and_sums_the_phases(command):
-    shown = " ".join(command("show", CPU)[1].split())
+    shown = " ".join(command("show", CPU, "--details")[1].split())
     assert "6 compiles, 1 graph break, 2 recompiles" in shown
     assert "Inductor: build kernels kernel building 79.2 s" in shown
     (run,) = json.loads(command("show", CPU, "--json")[1])["runs"]
     assert run["frames"][0]["breaks"][0]["place"] == "user.py:11"
+
+
+def test_actions_name_pytorchs_own_remedies():
+    run = only_run(CPU)
+    actions = {action.text: action.how for action in advise(run, [run]).actions}
+    assert "fullgraph=True" in actions.pop("Remove the graph break at user.py:11")
+    assert "mark_dynamic(tensor, 0)" in actions.pop("Mark dimension 0 of x as dynamic")
+    assert "TORCHINDUCTOR_CACHE_DIR" in actions.pop("Keep Inductor's cache")
+    assert not actions
+
+
+def test_the_recompile_limit_is_the_first_thing_to_fix(read):
+    text = text_of(TROUBLES)
+    (run,) = read(text[: text.rindex("\nV", 0, text.index('"compile_id": "3/0"')) + 1])  # before its compile that fails
+    first = advise(run, [run]).actions[0]
+    assert (first.text, first.metric) == ("Stop scaled from recompiling", "latency_ms")
+    assert "recompile_limit" in first.how
 
 
 def test_memory_does_not_grow_with_a_trace_beyond_its_limits(tmp_path, monkeypatch):

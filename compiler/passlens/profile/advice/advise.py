@@ -10,7 +10,15 @@ from typing import Any
 from passlens.profile.advice import commands, results
 from passlens.profile.advice.action import Action, Basis
 from passlens.profile.advice.conclusion import conclusion
-from passlens.profile.advice.rules import caching, exporting, migraphx, onnx_runtime, real_inputs, tensorrt
+from passlens.profile.advice.rules import (
+    caching,
+    exporting,
+    migraphx,
+    onnx_runtime,
+    real_inputs,
+    tensorrt,
+    torch_compile,
+)
 from passlens.profile.record import Metric, Run, RunState
 from passlens.profile.text.findings import Finding
 
@@ -25,6 +33,7 @@ RULES: Sequence[Rule] = (
     migraphx.advise_migraphx,
     onnx_runtime.advise_onnx_runtime,
     tensorrt.advise_tensorrt,
+    torch_compile.advise_torch,
 )
 SHOWN = 3
 
