@@ -1,4 +1,4 @@
-"""Measures the memory and time that opening a large log takes: a synthetic one of MIGraphX, or a TORCH_TRACE of 1 GB."""
+"""Measures the memory and time that opening a large log takes: one of MIGraphX, or a TORCH_TRACE of 1 GB."""
 
 import argparse
 import lzma
