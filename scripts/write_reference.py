@@ -9,7 +9,7 @@ from pathlib import Path
 
 from passlens.descriptions.configs import FIELD_TABLES
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES
-from passlens.descriptions.spans import BACK_END_STAGES, COMPILE_SPANS, MEASURE_SPANS
+from passlens.descriptions.spans import BUILD_STEPS, COMPILE_SPANS, MEASURE_SPANS
 from passlens.passes.pipeline import STAGES
 
 REFERENCE = Path(__file__).parent.parent / "docs" / "reference"
@@ -35,7 +35,7 @@ def pages() -> dict[Path, str]:
         "passes": "\n\n".join(f"### {stage.capitalize()}\n\n{_passes(names)}" for stage, names in STAGES.items()),
         "compile spans": _names("Span", COMPILE_SPANS),
         "measure spans": _names("Span", MEASURE_SPANS),
-        "back-end stages": _names("Stage", BACK_END_STAGES),
+        "build steps": _names("Step", BUILD_STEPS),
         "fields": "\n\n".join(f"## {title}\n\n{_names('Field', fields)}" for title, fields in FIELD_TABLES.items()),
     }
 

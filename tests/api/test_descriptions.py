@@ -11,7 +11,7 @@ import passlens
 from passlens.descriptions.configs import CPU_FAMILIES, GPU_FAMILIES
 from passlens.descriptions.outcomes import OUTCOMES, SKIP_KINDS
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES, REQUIRED_PASSES
-from passlens.descriptions.spans import BACK_END_STAGES, COMPILE_SPANS, MEASURE_SPANS, describe_span
+from passlens.descriptions.spans import BUILD_STEPS, COMPILE_SPANS, MEASURE_SPANS, describe_span
 from passlens.options import Options
 from passlens.passes import pipeline
 from passlens.platforms.cpu import Cpu
@@ -72,7 +72,7 @@ def test_real_compiles_record_only_described_names(tmp_path):
         assert not undescribed_spans(run)
         stages |= {stage for _, candidate in run.candidates() for stage in candidate.stages}
     assert "plan_segments" in {span.name for span in run.spans}
-    assert stages == BACK_END_STAGES.keys()
+    assert stages == BUILD_STEPS.keys()
 
 
 def test_the_examples_hold_only_described_names():
@@ -81,7 +81,7 @@ def test_the_examples_hold_only_described_names():
     for run in runs:
         assert not {name for name in undescribed_spans(run) if name not in {each.name for each in run.problems}}
         for problem, candidate in run.candidates():
-            assert candidate.stages.keys() <= BACK_END_STAGES.keys()
+            assert candidate.stages.keys() <= BUILD_STEPS.keys()
             assert set(re.findall(r"(\w+)=", candidate.config)) <= GPU_FAMILIES[problem.family].keys()
 
 

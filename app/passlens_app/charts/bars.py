@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 import pyqtgraph as pg
-from PySide6.QtCore import QRectF, Qt
+from PySide6.QtCore import QRectF, Qt, Signal
+from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import QGraphicsRectItem, QGraphicsSceneWheelEvent
 
+from passlens_app.charts.canvas import Canvas
 from passlens_app.charts.fonts import LINE, font
 from passlens_app.charts.hotspots import Hotspots
 from passlens_app.charts.marks import Boxes, PlacedText, Texts, Whisker, Whiskers, text_colour_on
@@ -27,10 +29,11 @@ def _mark(bar: Bar) -> Mark:
 
 
 class BarsPanel(PlotPanel):
-    """Shows as many bars as fit, scaled to the visible ones. The wheel scrolls to the others."""
+    """Shows as many bars as fit, scaled to the visible ones, and says how many are left out."""
 
     ASIDE_WIDTH = 84
     figure: Bars
+    rows_placed = Signal(QRectF, int, int, int)  # their area, the first in view, and the counts in and out of view
 
     def __init__(self) -> None:
         super().__init__(pg.ViewBox(enableMenu=False, enableMouse=False, invertY=True))
@@ -75,14 +78,21 @@ class BarsPanel(PlotPanel):
         self._draw_bars(low)
         self._draw_bands()
         self.hotspots = Hotspots([(self._row(row), _mark(bar)) for row, bar in enumerate(shown)])
+        self.rows_placed.emit(self.box.geometry(), round(self._first), len(shown), len(self.figure.bars) - len(shown))
+
+    def paint(self, painter: QPainter, *_: object) -> None:
+        super().paint(painter)
+        below_names = QRectF(self._area.left(), self._area.bottom() - LINE, 0, LINE)
+        below_names.setRight(self.box.geometry().center().x() - font().width(self.figure.axis) / 2 - 8)
+        Canvas(painter, self.theme).text(below_names, self.figure.left_out(self.shown), face=font(bold=True))
 
     def reset(self) -> None:
-        self._scroll_to(0)
+        self.scroll_to(0)
 
     def wheelEvent(self, event: QGraphicsSceneWheelEvent) -> None:
-        self._scroll_to(self._first - event.delta() / 40)
+        self.scroll_to(self._first - event.delta() / 40)
 
-    def _scroll_to(self, row: float) -> None:
+    def scroll_to(self, row: float) -> None:
         self._first, self._before_revealing = row, None
         self.draw(self._area)
         self.update()

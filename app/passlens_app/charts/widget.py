@@ -43,7 +43,11 @@ class FigureWidget(pg.GraphicsView):
         if kind not in self._panels:
             self._panels[kind] = kind()
             self.addItem(self._panels[kind])
+            self.panel_added(self._panels[kind])
         return self._panels[kind]
+
+    def panel_added(self, panel: Panel) -> None:
+        """Lets a subclass connect to a new panel."""
 
     def redraw(self, pixel_ratio: float | None = None) -> None:
         current = self.panel

@@ -81,7 +81,9 @@ def causes_figure(comparison: Comparison) -> Figure:
         for caption in [diff_tables.amount(cause)]
     ]
     total = diff_tables.signed(sum(bar.value for bar in bars))
-    return Bars(f"Causes of the change in compile time ({total})", axis="change in wall time (s)", bars=bars)
+    return Bars(
+        f"Causes of the change in compile time ({total})", axis="change in wall time (s)", bars=bars, are_parts=False
+    )
 
 
 def key_of(change: Change) -> Selection | None:
@@ -91,7 +93,8 @@ def key_of(change: Change) -> Selection | None:
 
 def changes_figure(title: str, changes: Sequence[Change]) -> Figure:
     bars = [Bar(key_of(c), c.name, c.delta, _swatch(c.delta), diff_tables.signed(c.delta)) for c in changes if c.delta]
-    return time_bars(title, "change", bars, "The times are equal, were not measured, or come from different compilers.")
+    why_empty = "The times are equal, were not measured, or come from different compilers."
+    return time_bars(title, "change", bars, why_empty, are_parts=False)
 
 
 def comparison_report(comparisons: Sequence[Comparison]) -> Report:

@@ -13,6 +13,7 @@ from passlens_app.presentation.tables import Column
 
 _FIELD = re.compile(r"(\w+)=(\w+)")
 _SPELLED_OUT = ("persist", "peel", "strip")  # other fields have the same initials
+_TILE = ("m", "n", "k")
 
 
 class CandidateItem(NamedTuple):
@@ -24,16 +25,22 @@ class CandidateItem(NamedTuple):
 
 
 def short_config(config: str) -> str:
-    """Shortens a config for an axis or a cell. A field goes by its initial, unless that would be ambiguous."""
+    """Shortens a config for an axis. A field goes by its initial, unless that would be ambiguous."""
     return " ".join(short + value for short, (_, value) in _short_fields(config).items()) or config
+
+
+def readable_config(config: str) -> str:
+    """Returns a config for a table's cell, with its fields' whole names and spaces at which it can wrap."""
+    return " ".join(f"{name}={value}" for name, value in _short_fields(config).values()) or config
 
 
 def abbreviation_key(configs: Iterable[str]) -> str:
     """Returns a sentence that spells out the initials in these configs' short names. It is empty if they have none."""
-    initials = dict.fromkeys(
-        f"{short} = {name}" for config in configs for short, (name, _) in _short_fields(config).items() if short != name
-    )
-    return f"In config names, {', '.join(initials)}." if initials else ""
+    names = dict.fromkeys((short, name) for config in configs for short, (name, _) in _short_fields(config).items())
+    tile = "/".join(name for _, name in names if name in _TILE)
+    entries = [f"{tile} = tile sizes"] if tile else []
+    entries += [f"{short} = {name}" for short, name in names if short != name]
+    return f"In config names, {', '.join(entries)}." if entries else ""
 
 
 def _short_fields(config: str) -> dict[str, tuple[str, str]]:
@@ -85,7 +92,7 @@ def outcome_text(outcome: Outcome) -> str:
 CONFIG = Column(
     "Config",
     lambda tried: tried.candidate.config,
-    screen=lambda tried: short_config(tried.candidate.config),
+    screen=lambda tried: readable_config(tried.candidate.config),
     tip=config_tip,
     meaning="The candidate's perf config. Hover over one to see what its fields mean.",
 )

@@ -41,17 +41,15 @@ class DetailsPage:
     texts: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by tab: an artifact's id, or two for their diff
 
 
-def details_of(run: Run | None, selection: Selection) -> DetailsPage:
-    """Returns the details of the selected kernel, span or variant, or else those of the run."""
-    if run is None:
-        return DetailsPage("Details", [("", "Select a layer, a pass, a kernel or a config.")])
+def details_of(run: Run, selection: Selection) -> DetailsPage | None:
+    """Returns the details of the selected kernel, span or variant, or None if the run has no such thing."""
     if problem := run.problem(selection.problem):
         return _problem_details(run, problem, selection.config)
     if span := next((span for span in run.spans if span.id == selection.span), None):
         return _span_details(run, span)
     if variant := next((each for each in run.variants if each.name == selection.variant), None):
         return _variant_details(variant)
-    return _run_details(run)
+    return None
 
 
 def model_details(model: ModelInfo) -> DetailsPage:
@@ -70,7 +68,8 @@ def _counts(operators: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{count:,}\xa0×\xa0{name}" for name, count in operators)
 
 
-def _run_details(run: Run) -> DetailsPage:
+def run_details(run: Run) -> DetailsPage:
+    """Returns the details of a run in which nothing is selected."""
     hardware, provenance = run.hardware, facts.provenance(run)
     entries: _Entries = [
         ("Latency", run.latency and f"{facts.latency(run.latency)}, {facts.verdict(run)}"),
@@ -95,10 +94,11 @@ def _measuring(run: Run) -> str:
     if not (steps := passes.after_compile(run)):
         return ""
     longest = max(steps, key=steps.__getitem__)
-    text = f"{units.seconds(sum(steps.values()))} after the compile. "
-    text += f"The longest step is {longest} ({units.seconds(steps[longest])})"
-    meaning = MEASURE_SPANS.get(longest)
-    return f"{text}, which {meaning[0].lower()}{meaning[1:]}" if meaning else f"{text}."
+    meaning = MEASURE_SPANS.get(longest, f"Is {longest}.")
+    return (
+        f"Verifying and timing took {units.seconds(sum(steps.values()))} after the compile. "
+        f"The longest step ({units.seconds(steps[longest])}) {meaning[0].lower()}{meaning[1:]}"
+    )
 
 
 def _span_details(run: Run, span: Span) -> DetailsPage:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
 
+from passlens.profile.text import units
+
 _WIDE = 5  # an axis is logarithmic if its largest value is this many times its smallest
 
 
@@ -67,6 +69,15 @@ class Bars(Figure):
 
     axis: str = ""
     bars: Sequence[Bar] = ()
+    are_parts: bool = True  # the bars add up to a whole, unlike alternatives or changes
+
+    def left_out(self, shown: Sequence[Bar]) -> str:
+        """Says how many bars are out of view, and their share of the whole. It is empty if all are shown."""
+        if not (count := len(self.bars) - len(shown)):
+            return ""
+        total = sum(bar.value for bar in self.bars) if self.are_parts else 0
+        share = f" · {units.percent(1 - sum(bar.value for bar in shown) / total)}" if total else ""
+        return f"{count:,} more{share}"
 
     def swatches(self) -> Iterable[Swatch]:
         return (bar.swatch for bar in self.bars)
@@ -260,11 +271,13 @@ def fitting_axis(name: str, unit: str, values: Sequence[float], from_zero: bool 
     return Axis(f"{name} ({unit})", from_zero=from_zero)
 
 
-def time_bars(title: str, axis: str, bars: Sequence[Bar], why_empty: str, caption: str = "") -> Bars:
+def time_bars(
+    title: str, axis: str, bars: Sequence[Bar], why_empty: str, caption: str = "", are_parts: bool = True
+) -> Bars:
     """Builds a bar chart from values in seconds, scaled to a suitable unit."""
     unit, factor = time_unit(max((abs(bar.value) for bar in bars), default=1))
     scaled = [replace(bar, value=bar.value * factor, error=bar.error * factor) for bar in bars]
-    return Bars(title, f"{axis} ({unit})", scaled, notice="" if bars else why_empty, caption=caption)
+    return Bars(title, f"{axis} ({unit})", scaled, are_parts, notice="" if bars else why_empty, caption=caption)
 
 
 def lines_of(*lines: str | None) -> str:

@@ -227,7 +227,7 @@ def candidates(run: Run, problem: Problem) -> Bars:
         bars = [_candidate_bar(problem, each, each.time_us and each.time_us / 1e6, meanings) for each in ranked]
         caption = "Each config's median time. Error bars show the noise between timing rounds. "
         caption += _why_not_fastest(run, problem, ranked[0]) + abbreviation_key(each.config for each in ranked)
-        return time_bars(title, "time per use", bars, "", caption.strip())
+        return time_bars(title, "time per use", bars, "", caption.strip(), are_parts=False)
     if run.mode == "eager":
         return Bars(title, notice=_NO_BENCHMARKS)
     if not any(candidate.compile_s for candidate in ranked):

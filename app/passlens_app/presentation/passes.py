@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
-from passlens.descriptions.spans import BACK_END_STAGES
+from passlens.descriptions.spans import BUILD_STEP_TITLES, BUILD_STEPS
 from passlens.descriptions.stages import STAGE_TEXTS, stage_name
 from passlens.profile.analysis import kernels, passes
 from passlens.profile.record import (
@@ -37,12 +37,12 @@ from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.tables import Column, Row
 
 WORKER_TIME = "Worker time is summed over parallel processes, so it can exceed the compile time."
+KERNEL_SPANS = "compile_kernels", "benchmark_kernels"
 _AFTER = Selection(), "after"  # the key of the row that holds the spans after the compile
 _DOMINANT = 0.8  # if one bar has this share, the chart tells nothing
 _LEAST_REST = 0.01  # unattributed time gets its own bar above this share of the total
 _OUTSIDE = Swatch("outside any pass", colours.MUTED)
-_BACK_END_STAGES = BACK_END_STAGES | {"other": "Time outside the stages, such as in builds that failed."}
-_STAGE_ORDER = {name: place for place, name in enumerate(_BACK_END_STAGES)}
+_STEPS = BUILD_STEPS | {"other": "Time outside these steps, such as in builds that failed."}
 
 
 def stage_swatch(stage: Stage) -> Swatch:
@@ -101,8 +101,23 @@ def graph_passes(run: Run) -> Bars:
     return time_bars(title, "wall time", bars, _why_no_passes(run), caption)
 
 
+def step_name(step: str) -> str:
+    """Returns the name of a step of building a kernel, with plain words before a tool's own term."""
+    return f"{BUILD_STEP_TITLES[step]} ({step})" if step in BUILD_STEP_TITLES else step
+
+
+def is_builder(lane: str) -> bool:
+    return lane.startswith("builder")
+
+
+def _summed(run: Run) -> str:
+    """Returns the end of a title that says why build times can exceed the compile time."""
+    builders = sum(map(is_builder, {span.lane for span in run.spans}))
+    return f", summed over {builders} parallel builders" if builders > 1 else ""
+
+
 def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
-    """Returns build time by back-end stage, for one problem or for all. A bar's key is its stage's name."""
+    """Returns build time by step, the longest first, for one problem or for all. A bar's key is its step's name."""
     seconds: dict[str, float] = defaultdict(float)
     built = [
         each for source in ([problem] if problem else run.problems) for each in source.candidates if each.compile_s
@@ -117,22 +132,22 @@ def build_by_stage(run: Run, problem: Problem | None = None) -> Bars:
     bars = [
         _share_bar(
             name if name != "other" else None,
-            name,
+            step_name(name),
             time,
             swatch,
             total,
             f"building {count}",
-            _BACK_END_STAGES.get(name, ""),
+            _STEPS.get(name, ""),
         )
-        for name, time in sorted(seconds.items(), key=lambda entry: _STAGE_ORDER.get(entry[0], 0))
+        for name, time in sorted(seconds.items(), key=lambda entry: -entry[1])
     ]
-    title = f"Building {kernels.problem_labels(run)[problem.id]}" if problem else "Back-end stages, summed over workers"
-    caption = f"The steps of building a kernel, in order, summed over {count}. {WORKER_TIME}"
+    title = f"Building {kernels.problem_labels(run)[problem.id]}" if problem else f"Build steps{_summed(run)}"
+    caption = f"The steps of building a kernel, summed over {count}. {WORKER_TIME}"
     return time_bars(title, "summed worker time", bars, _why_no_builds(run), caption)
 
 
 def build_by_problem(run: Run, stage: str | None = None) -> Bars:
-    """Returns build time by problem, for one back-end stage or for all."""
+    """Returns build time by problem, for one build step or for all."""
 
     def seconds(candidate: Candidate) -> float:
         return (candidate.compile_s or 0) if stage is None else candidate.stages.get(stage, 0)
@@ -146,7 +161,7 @@ def build_by_problem(run: Run, stage: str | None = None) -> Bars:
             bars.append(_share_bar(key, labels[problem.id], cost, swatch, total, stage or "building", count))
     caption = f"The time spent building each distinct kernel's candidates, and its share of all building. {WORKER_TIME}"
     return time_bars(
-        f"Kernel builds: {stage}, summed over workers" if stage else "Kernel builds, summed over workers",
+        f"Kernel builds{f': {stage}' if stage else ''}{_summed(run)}",
         "summed worker time",
         bars,
         _why_no_builds(run),
@@ -155,7 +170,7 @@ def build_by_problem(run: Run, stage: str | None = None) -> Bars:
 
 
 def build_breakdown(run: Run) -> Bars:
-    """Returns build time by back-end stage, or by problem if one stage dominates, as Clang does for the CPU."""
+    """Returns build time by build step, or by problem if one stage dominates, as Clang does for the CPU."""
     stages = build_by_stage(run)
     lengths = [bar.value for bar in stages.bars]
     return stages if lengths and max(lengths) < _DOMINANT * sum(lengths) else build_by_problem(run)
@@ -234,7 +249,7 @@ def pass_rows(run: Run) -> list[Row]:
     """Returns the Passes table's rows. Each key is a tuple that starts with what the row selects."""
     total, rest = passes.elapsed(run) or 1, passes.remainder(run)
     top = passes.pass_tree(run)
-    # The building and benchmarking rows expand into problems, candidates and back-end stages.
+    # The building and benchmarking rows expand into problems, candidates and build steps.
     opening = {node.span.stage: node for node in sorted(top, key=lambda node: _priority_for_kernels(node.span))}
 
     def row(node: passes.PassNode) -> Row:
@@ -257,7 +272,7 @@ def pass_rows(run: Run) -> list[Row]:
 
 def _priority_for_kernels(span: Span) -> tuple[bool, float]:
     """Ranks a stage's spans for listing the kernels. The kernels' own span wins, even if a trial took longer."""
-    return span.name in ("compile_kernels", "benchmark_kernels"), span.seconds
+    return span.name in KERNEL_SPANS, span.seconds
 
 
 def _problem_rows(run: Run, stage: Stage) -> list[Row]:
@@ -274,7 +289,7 @@ def _problem_rows(run: Run, stage: Stage) -> list[Row]:
     def candidate_row(problem: Problem, candidate: Candidate) -> Row:
         key = Selection(None, problem.id, candidate.config), stage
         steps = candidate.stages.items() if stage is Stage.BUILD else ()
-        children = [Row((*key, name), item(name, seconds, BACK_END_STAGES.get(name, ""))) for name, seconds in steps]
+        children = [Row((*key, name), item(step_name(name), seconds, _STEPS.get(name, ""))) for name, seconds in steps]
         fields = lines_of(*field_lines(candidate.config, field_meanings(run, problem)))
         return Row(key, item(candidate.config, cost(candidate), fields), children)
 

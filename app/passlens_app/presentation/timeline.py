@@ -14,7 +14,7 @@ from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Block, Swatch, SwatchShape, Timeline, Track, lines_of
 from passlens_app.presentation.layers import Layers
 from passlens_app.presentation.meanings import span_meaning
-from passlens_app.presentation.passes import stage_swatch
+from passlens_app.presentation.passes import KERNEL_SPANS, is_builder, stage_swatch
 from passlens_app.presentation.selection import Selection
 
 _FIRST_TRACKS = (MAIN_LANE, MEASURE_LANE, BENCHMARK_LANE)
@@ -42,8 +42,11 @@ def timeline(run: Run) -> Timeline:
     def block(span: Span) -> Block:
         end = now if span.end is None else span.end
         if span.problem is None:
-            details = lines_of(stage_name(span.stage), span_meaning(run, span))
-            return Block(Selection(span.id), span.name, span.start, end, stages[span.stage], details)
+            name, other = span.name, stage_name(span.stage)
+            if name in KERNEL_SPANS:  # it is the stage itself, so it takes the legend's name
+                name, other = other, name
+            details = lines_of(other, span_meaning(run, span))
+            return Block(Selection(span.id), name, span.start, end, stages[span.stage], details)
         failure = failures.get((span.problem, span.config or ""))
         return Block(
             Selection(problem=span.problem, config=span.config),
@@ -65,7 +68,7 @@ def timeline(run: Run) -> Timeline:
         steps[span.lane].append(block(span))
     rows = []
     for name in sorted(tracks, key=_order):
-        rows.append(Track(name, tracks[name], _clock(name), _is_builder(name)))
+        rows.append(Track(name, tracks[name], _clock(name), is_builder(name)))
         if steps[name]:
             rows.append(Track("", steps[name], clock="", thin=True))
     blocks = [block for track in rows for block in track.blocks]
@@ -89,10 +92,6 @@ def timeline(run: Run) -> Timeline:
     )
 
 
-def _is_builder(track: str) -> bool:
-    return track.startswith("builder")
-
-
 def _clock(track: str) -> str:
     return {MAIN_LANE: "compile, wall time", MEASURE_LANE: "after the compile", BEFORE_LANE: "wall time"}.get(
         track, "worker time"
@@ -101,7 +100,7 @@ def _clock(track: str) -> str:
 
 def _order(track: str) -> tuple[int, bool, int]:
     rank = _FIRST_TRACKS.index(track) if track in _FIRST_TRACKS else len(_FIRST_TRACKS)
-    return rank, _is_builder(track), int(re.sub(r"\D", "", track) or 0)
+    return rank, is_builder(track), int(re.sub(r"\D", "", track) or 0)
 
 
 def block_tip(figure: Timeline, block: Block) -> str:

@@ -90,7 +90,7 @@ def compile_times(runs: Sequence[Run]) -> Bars:
         if run.compile_s is not None
     ]
     why = facts.why_untimed(runs[-1])
-    return time_bars("Compile time (latency not measured)", "wall time", bars, why, why)
+    return time_bars("Compile time (latency not measured)", "wall time", bars, why, why, are_parts=False)
 
 
 def tradeoff_figure(runs: Sequence[Run], reference: bool = True, estimate: bool = True) -> ScatterPlot | Bars:

@@ -158,7 +158,7 @@ def _passes(run: Run, everything: bool) -> Table:
 
 def _building(stages: Bars) -> Table:
     result, total = (
-        table("Kernel building (worker time, summed over parallel processes)", "Back-end stage", ">Time", ""),
+        table("Kernel building (worker time, summed over parallel processes)", "Build step", ">Time", ""),
         sum(each.value for each in stages.bars),
     )
     for stage in stages.bars:

@@ -1,15 +1,19 @@
-"""The Details pane on the right, which shows the selection's facts and its source, IR or assembly."""
+"""The Details pane on the right, which shows the selection's facts and its source, IR or assembly.
+
+It opens when something is selected and closes with the selection, so that the views otherwise have the whole width.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 
-from PySide6.QtCore import QMimeData, Qt
-from PySide6.QtWidgets import QSplitter, QTabBar, QTextBrowser, QVBoxLayout, QWidget
+from PySide6.QtCore import QMimeData, Qt, QTimer
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QTextBrowser, QVBoxLayout, QWidget
 
 from passlens.profile.analysis.ir_diff import ir_diff
-from passlens_app.presentation.details import details_of, layer_details, model_details
+from passlens_app.presentation.details import DetailsPage, details_of, layer_details, model_details, run_details
 from passlens_app.window import theme
 from passlens_app.window.document import Document
 from passlens_app.window.widgets.code import CodeView
@@ -27,39 +31,74 @@ class _FactsBrowser(QTextBrowser):
         return data
 
 
-class Details(QSplitter):
+class Details(QWidget):
     def __init__(self, document: Document) -> None:
-        super().__init__(Qt.Orientation.Vertical, childrenCollapsible=False)
+        super().__init__()
         self._document = document
         self.facts, self.tabs, self.code = _FactsBrowser(openLinks=False), QTabBar(expanding=False), CodeView()
         self.facts.document().setDocumentMargin(8)
         self._lower = QWidget()
-        layout = QVBoxLayout(self._lower)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        layout.addWidget(self.tabs)
-        layout.addWidget(self.code)
-        self.addWidget(self.facts)
-        self.addWidget(self._lower)
-        self.setContentsMargins(0, 8, 8, 8)
-        self.setSizes([9_000, 11_000])
+        self._lay_out()
         self._page: object = None
+        self._selection = document.selection
         self._texts, self._shown, self._expanded = _Texts(), object(), False
+        self.action = QAction("&Details", self, checkable=True, shortcut="Ctrl+D")
+        self.action.setToolTip("Show or hide the details of the selection, or of the run (Ctrl+D)")
+        self._kept_open = False  # the user opened it, so it stays open with nothing selected
+        self._opening = QTimer(self, singleShot=True, interval=QApplication.doubleClickInterval())
+        self.hide()
+        self._opening.timeout.connect(lambda: self.action.setChecked(True))
+        self.action.toggled.connect(self.setVisible)
+        self.action.triggered.connect(self.keep_open)
         self.facts.anchorClicked.connect(self._toggle_collapsed)
         self.tabs.currentChanged.connect(self._show_text)
-        document.selection_changed.connect(self._update)
+        document.selection_changed.connect(self._follow_selection)
         document.runs_changed.connect(self._update)
         self._update()
 
-    def _update(self) -> None:
+    def keep_open(self, kept: bool = True) -> None:
+        """Opens the pane until the user closes it, or closes it until something else is selected."""
+        self._kept_open = kept
+        self._opening.stop()
+        self.action.setChecked(kept)
+
+    def _lay_out(self) -> None:
+        lower = QVBoxLayout(self._lower)
+        lower.setContentsMargins(0, 0, 0, 0)
+        lower.setSpacing(4)
+        lower.addWidget(self.tabs)
+        lower.addWidget(self.code)
+        halves = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
+        halves.addWidget(self.facts)
+        halves.addWidget(self._lower)
+        halves.setSizes([9_000, 11_000])
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 8, 8, 8)
+        layout.addWidget(halves)
+
+    def _follow_selection(self) -> None:
+        selection = self._document.selection
+        is_new, self._selection = selection != self._selection, selection
+        if not self._update():
+            self.keep_open(self._kept_open)
+        elif is_new and not self._opening.isActive():
+            self._opening.start()  # opening at once would move a chart between the two clicks of a double click
+
+    def _selected_page(self) -> DetailsPage | None:
         document, selection = self._document, self._document.selection
         layers = document.layers if selection.layer else None
         if layers and (layer := layers.find(selection.layer)):
-            sheet = layer_details(layers, layer, document.remarks(layers), selection.problem)
-        elif document.model and document.run is None:
-            sheet = model_details(document.model)
-        else:
-            sheet = details_of(document.run, selection)
+            return layer_details(layers, layer, document.remarks(layers), selection.problem)
+        return details_of(document.run, selection) if document.run else None
+
+    def _update(self) -> bool:
+        """Shows the details of the selection, or else of the run or the model. Returns whether there is a selection."""
+        run, model = self._document.run, self._document.model
+        selected = self._selected_page()
+        self._show(selected or (run_details(run) if run else model_details(model) if model else DetailsPage("", [])))
+        return selected is not None
+
+    def _show(self, sheet: DetailsPage) -> None:
         page = f'<p style="font-weight:600; margin:0 0 4px 2px">{escaped(sheet.title)}</p>{_table(sheet.entries)}'
         if any(value for _, value in sheet.collapsed):
             link = f"{escaped(sheet.collapsed_title)} {'‹' if self._expanded else '›'}"

@@ -126,9 +126,19 @@ class MainWindow(QMainWindow):
     def focus_search(self) -> None:
         filters = [table.filter for table in self.tabs.findChildren(Table) if table.filter.isVisible()]
         in_code = self.details.isAncestorOf(self.focusWidget() or self)
-        (self.details.code.search if in_code or not filters else filters[0]).setFocus()
+        if filters and not in_code:
+            filters[0].setFocus()
+        else:
+            self.find_in_code()
+
+    def find_in_code(self) -> None:
+        if self.details.code.isVisibleTo(self.details):
+            self.details.action.setChecked(True)
+            self.details.code.search.setFocus()
 
     def toggle_wide_details(self) -> None:
+        self.details.action.setChecked(True)
+        self._panes.refresh()
         left, middle, right = self._panes.sizes()
         width = (middle + right) * (3 if right > middle else 6) // 10
         self._panes.setSizes([left, middle + right - width, width])
@@ -224,7 +234,8 @@ class MainWindow(QMainWindow):
                 new("Previous Run", "Ctrl+[", partial(self.document.step_run, -1)),
                 new("Clear Selection", "Esc", self.document.clear_selection),
                 new("&Filter", "Ctrl+F", self.focus_search),
-                new("Find in Code", "Ctrl+Shift+F", self.details.code.search.setFocus),
+                new("Find in Code", "Ctrl+Shift+F", self.find_in_code),
+                self.details.action,
                 new("&Widen Details", "Ctrl+E", self.toggle_wide_details),
                 menus.theme_menu(self, self.settings.get("theme", "system"), self.set_theme),
             ],
@@ -235,10 +246,13 @@ class MainWindow(QMainWindow):
 
     def _lay_out(self) -> None:
         self._panes, self._pages = QSplitter(childrenCollapsible=False, handleWidth=2), QStackedWidget()
-        for at, (pane, stretch) in enumerate(((self.sidebar, 0), (self.tabs, 1), (self.details, 1))):
+        for at, (pane, stretch) in enumerate(((self.sidebar, 0), (self.tabs, 3), (self.details, 1))):
             self._panes.addWidget(pane)
             self._panes.setStretchFactor(at, stretch)
         self._panes.setSizes([190, 790, 300])
+        details_button = QToolButton(objectName="corner")
+        details_button.setDefaultAction(self.details.action)
+        self.tabs.setCornerWidget(details_button)
         self._pages.addWidget(self.welcome)
         self._pages.addWidget(self._panes)
         self.setCentralWidget(self._pages)

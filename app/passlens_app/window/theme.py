@@ -22,6 +22,7 @@ QToolButton { border: 1px solid $line; border-radius: 4px; background: $base; pa
 QToolButton:hover, QToolButton:checked { background: $selection; }
 QToolButton:disabled { background: $window; }
 QToolButton::menu-indicator { image: none; }
+QToolButton#corner { margin: 3px 8px 0 0; padding: 1px 6px; }
 QToolButton#primary:enabled { background: $blue; border-color: $blue; color: white; }
 QTabWidget::pane { border: none; }
 QTabBar { qproperty-drawBase: 0; }

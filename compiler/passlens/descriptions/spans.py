@@ -1,4 +1,4 @@
-"""What a run does besides its graph passes: the other spans, and the back-end stages of building one kernel."""
+"""What a run does besides its graph passes: the other spans, and the steps of building one kernel."""
 
 from __future__ import annotations
 
@@ -55,8 +55,7 @@ MEASURE_SPANS = {
     "measure_ceilings": "Measures peak FLOP/s and bandwidth for the roofline.",
 }
 
-# A chart lists them in this order.
-BACK_END_STAGES = {
+BUILD_STEPS = {
     "generate": "Passlens writes the kernel's Triton or C source.",
     "front end": "Triton parses the source into its IR.",
     "ttir": "Triton optimises its hardware-independent IR.",
@@ -68,6 +67,18 @@ BACK_END_STAGES = {
     "hsaco": "LLVM assembles and links an AMD code object.",
     "clang": "Clang compiles the C source for the CPU.",
     "cache": "The binary is read from the cache, or stored there.",
+}
+# A chart puts these words before the tools' own names.
+BUILD_STEP_TITLES = {
+    "ttir": "Triton IR",
+    "ttgir": "Triton GPU IR",
+    "llir": "LLVM IR",
+    "ptx": "assembly",
+    "cubin": "machine code",
+    "amdgcn": "assembly",
+    "hsaco": "machine code",
+    "generate": "source",
+    "clang": "C compiler",
 }
 
 _SPANS = PASSES | COMPILE_SPANS | MEASURE_SPANS

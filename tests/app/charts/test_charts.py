@@ -126,6 +126,23 @@ def test_bars_scroll_reveal_the_selection_and_keep_the_pinned_one_in_sight(qtbot
     assert 90 in [bar.key for bar in chart.panel.shown]
 
 
+def test_bars_that_do_not_fit_get_a_scroll_bar_and_are_counted(qtbot, show):
+    bars = [Bar(n, f"bar {n}", 1, BLUE, "") for n in range(26)]
+    chart = show(Bars("Bars", "s", bars))
+    scroll_bar = chart.scroll_bar
+    assert scroll_bar.isVisible()
+    assert chart.figure.left_out(chart.panel.shown) == "13 more · 50.0%"
+    assert Bars("Rivals", "s", bars, are_parts=False).left_out(bars[:20]) == "6 more"
+    wheel(chart, QPointF(300, 100), -1)
+    assert scroll_bar.value() == chart.panel.shown[0].key == 3
+    qtbot.keyClick(scroll_bar, Qt.Key.Key_End)
+    assert chart.panel.shown[-1].key == 25
+    for figure in (Bars("Bars", "s", bars[:5]), Bars("Bars", "s", bars), Bars("Bars", notice="None.")):
+        chart.show_figure(figure)
+        chart.grab()
+        assert scroll_bar.isVisible() == (len(figure.bars) > 5)
+
+
 def test_a_timeline_takes_keys_and_sums_a_dragged_range(qtbot, show, run):
     chart = show(timeline(run))
     box = chart.panel.box
@@ -142,13 +159,13 @@ def test_a_timeline_takes_keys_and_sums_a_dragged_range(qtbot, show, run):
     assert range_summary(chart.figure, 0.5, 2.5) == [
         "2.00 s, from 500 ms",
         "compile, wall time: 2.00 s in 2 spans",
-        "    compile_kernels: 1.50 s",
+        "    kernel building: 1.50 s",
         "    simplify: 500 ms",
         "worker time: 3.00 s in 4 spans",
         "    a: 2.00 s",
         "    b: 1.00 s",
     ]
-    assert range_summary(chart.figure, 0.5, 2.5, room=5)[2::2] == ["    compile_kernels: 1.50 s", "    a: 2.00 s"]
+    assert range_summary(chart.figure, 0.5, 2.5, room=5)[2::2] == ["    kernel building: 1.50 s", "    a: 2.00 s"]
 
 
 def test_a_spans_steps_lie_below_it_and_are_not_summed_twice(run):
@@ -178,7 +195,12 @@ def test_building_opens_into_its_stages_and_the_graph_passes_have_their_own_scal
         candidate.stages = {} if candidate.outcome.skipped else {"generate": 0.25, "llir": 0.75}
     stages = passes.build_by_stage(run)
     assert stages.axis == "summed worker time (s)"
-    assert {bar.name: bar.value for bar in stages.bars} == {"generate": 0.75, "llir": 2.25, "other": 1}
+    assert stages.title == "Build steps, summed over 2 parallel builders"
+    assert [(bar.name, bar.value) for bar in stages.bars] == [
+        ("LLVM IR (llir)", 2.25),
+        ("other", 1),
+        ("source (generate)", 0.75),
+    ]
     assert [(bar.name, bar.value) for bar in passes.build_by_problem(run, "llir").bars] == [("b", 1.5), ("a", 0.75)]
     assert [(bar.name, bar.caption) for bar in passes.graph_passes(run).bars] == [("simplify", "1.00 s · 100%")]
     after = passes.pass_rows(run)[-1]

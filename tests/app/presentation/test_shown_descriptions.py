@@ -3,19 +3,19 @@
 import dataclasses
 
 import pytest
-from PySide6.QtCore import QSettings
+from PySide6.QtCore import QSettings, Qt
 from PySide6.QtWidgets import QWidget
 
 from passlens.descriptions.configs import CPU_MATMUL, GPU_MATMUL
 from passlens.descriptions.passes import OPTIONAL_PASSES, PASSES
-from passlens.descriptions.spans import BACK_END_STAGES, MEASURE_SPANS
+from passlens.descriptions.spans import BUILD_STEPS, MEASURE_SPANS
 from passlens.descriptions.stages import STAGE_TEXTS
 from passlens.profile import file
 from passlens.profile.record import Stage
 from passlens.profile.record.capabilities import MIGRAPHX
 from passlens_app import resources
 from passlens_app.presentation import kernels, passes, variants
-from passlens_app.presentation.configs import abbreviation_key
+from passlens_app.presentation.configs import abbreviation_key, readable_config
 from passlens_app.presentation.details import details_of
 from passlens_app.presentation.report import run_report
 from passlens_app.presentation.selection import Selection
@@ -44,7 +44,7 @@ def places_of_span(run, name):
 def test_a_pass_is_described_in_the_details_the_table_the_timeline_and_the_bars(runs):
     bars = " ".join(bar.tip for bar in passes.graph_passes(runs[0]).bars)
     assert all(PASSES["fuse_attention"] in text for text in [*places_of_span(runs[0], "fuse_attention"), bars])
-    assert all(BACK_END_STAGES[bar.name] in bar.tip for bar in passes.build_by_stage(runs[0]).bars if bar.key)
+    assert all(BUILD_STEPS[bar.key] in bar.tip for bar in passes.build_by_stage(runs[0]).bars if bar.key)
 
 
 def test_another_compilers_pass_of_the_same_name_is_not_described(runs):
@@ -72,8 +72,9 @@ def test_a_stage_has_one_name_on_its_bar_and_in_the_legend(runs):
 
 
 def test_the_initials_in_short_configs_are_spelt_out():
-    configs = "v1:m=64,warps=4,stages=3,split=2", "v1:m=32,warps=8,tma=1"
-    assert abbreviation_key(configs) == "In config names, w = warps, s = stages, t = tma."
+    configs = "v1:m=64,k=8,warps=4,stages=3,split=2", "v1:m=32,warps=8,tma=1"
+    assert abbreviation_key(configs) == "In config names, m/k = tile sizes, w = warps, s = stages, t = tma."
+    assert readable_config(configs[1]) == "m=32 warps=8 tma=1"
     assert not abbreviation_key(["v3:64,64,8,32,32"])
 
 
@@ -92,16 +93,13 @@ def test_the_html_report_has_the_tooltips(qapp, runs):
 def test_passes_are_chosen_from_a_described_list(qtbot, tmp_path):
     qtbot.addWidget(parent := QWidget())
     dialog = OptionsDialog(Settings(QSettings(str(tmp_path / "w.ini"), QSettings.Format.IniFormat)), parent)
-    menu = dialog.menus["skip_passes"]
-    actions = {action.data(): action for action in menu.actions()}
-    assert actions.keys() == OPTIONAL_PASSES.keys()
-    assert PASSES["find_bands"] in actions["find_bands"].text()
-    dialog.fields["skip_passes"].setText("split_reduce,fuse_attention")
-    menu.aboutToShow.emit()
-    assert {name for name, action in actions.items() if action.isChecked()} == {"split_reduce", "fuse_attention"}
-    actions["find_bands"].trigger()
-    actions["split_reduce"].trigger()
-    assert dialog.values() == {"skip_passes": ("fuse_attention", "find_bands")}
+    names = dialog.controls["skip_passes"]
+    assert names.items.keys() >= OPTIONAL_PASSES.keys()
+    assert names.items["find_bands"].text(1) == PASSES["find_bands"]
+    names.set_state("split_reduce,fuse_attention")
+    names.items["find_bands"].setCheckState(0, Qt.CheckState.Checked)
+    names.items["split_reduce"].setCheckState(0, Qt.CheckState.Unchecked)
+    assert set(dialog.values()["skip_passes"]) == {"fuse_attention", "find_bands"}
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,25 @@ def test_a_layer_leads_to_its_kernel_and_back(qtbot, window):
     assert {key.layer for key in view.graph.selected} == {("encoder", "layer.0"), BLOCK}
 
 
+def test_the_details_take_room_only_for_a_selection_or_on_request(qtbot, window):
+    view, details = show(window, layered.run()), window.details
+    assert not details.isVisible() and view.graph.width() > 500
+    qtbot.mouseClick(view.graph.viewport(), Qt.MouseButton.LeftButton, pos=place_of(view, BLOCK))
+    assert not details.isVisible()  # the box must stay where it is for a second click
+    qtbot.waitUntil(details.isVisible, timeout=PATIENCE_MS)
+    window.document.clear_selection()
+    assert not details.isVisible()
+
+    qtbot.mouseClick(window.tabs.cornerWidget(), Qt.MouseButton.LeftButton)
+    window.document.select(Selection(layer=BLOCK))
+    window.document.clear_selection()
+    assert details.isVisible() and "Compile time" in details.facts.toPlainText()
+    qtbot.mouseClick(window.tabs.cornerWidget(), Qt.MouseButton.LeftButton)
+    assert not details.isVisible()
+    window.toggle_wide_details()
+    assert details.width() > window.tabs.width() * 0.9
+
+
 def test_the_selected_box_stays_in_view_when_the_graph_gets_less_room(window):
     view = show(window, layered.run())
     window.resize(1280, 1400)

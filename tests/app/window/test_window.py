@@ -121,7 +121,7 @@ def test_open_sweep_select_save_reopen_and_report(qtbot, qtmodeltester, monkeypa
 
     passes = visit(window, "Passes")
     assert "fuse_epilogues" in [bar.name for bar in passes.passes.figure.bars]
-    assert "generate" in [bar.name for bar in passes.back_end.figure.bars]
+    assert "generate" in [bar.key for bar in passes.back_end.figure.bars]
     qtmodeltester.check(passes.table.model)
 
     kernels = visit(window, "Kernels")

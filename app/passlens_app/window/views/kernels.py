@@ -100,7 +100,7 @@ class KernelsView(BaseView):
             self._listed = kernel
             self.candidates.show_figure(kernels.candidates(run, kernel.problem))
             key = abbreviation_key(each.config for each in kernel.problem.candidates)
-            self.config_key.setText(f"{key} Hover over a config to see what each field means.")
+            self.config_key.setText(f"{key} Hover over one for more.")
             self.config_key.setVisible(bool(key))
             self.configs.set_rows(
                 kernels.candidate_rows(run, kernel.problem, kernel.label, layers.aliases[kernel.problem.id])

@@ -18,7 +18,7 @@ from passlens_app.window.widgets.graph import GraphChart
 from passlens_app.window.widgets.table import Table
 
 _FILTER_HINT = "Filter layers and nodes"
-_WIDE_TABLE = 640  # the width in pixels that all columns need
+_WIDE_TABLE, _NARROW_TABLE = 720, 430  # in pixels: the widths that all columns need, and that the usual ones need
 
 
 class LayersView(BaseView):
@@ -99,7 +99,7 @@ class LayersView(BaseView):
         self._tables.addWidget(self.tree)
         self._tables.addWidget(self._flat)
         top = split(Qt.Orientation.Horizontal, self._tables, self.graph)
-        top.setSizes([12_000, 8_000])
+        top.setSizes([9_500, 10_500])
         self._tables.installEventFilter(self)
         self.arrange(top, self.timeline, 0.72)
         self.timeline.setMinimumHeight(150)
@@ -145,13 +145,13 @@ class LayersView(BaseView):
         if self._layers is None:
             return
         root, is_wide = self._layers.tree.root, self._tables.width() >= _WIDE_TABLE
-        has_costs = root.has_cost
+        has_costs, is_narrow = root.has_cost, self._tables.width() < _NARROW_TABLE
         shown = {
             "Nodes": not has_costs,
             "Time": root.time_us is not None,
             "Host": root.host_us is not None,
             "Share": root.whole_us is not None,
-            "Launches": root.launches > 0 and (is_wide or root.host_us is None),
+            "Launches": root.launches > 0 and (is_wide or (root.host_us is None and not is_narrow)),
             "Build": root.build_s > 0 and (is_wide or not root.tuning_s),
             "Tuning": root.tuning_s > 0,
             "Kernel": has_costs and is_wide,

@@ -39,7 +39,7 @@ class PassesView(BaseView):
             chart.picked.connect(document.select)
         self.back_end.picked.connect(self.rank_by)
         self._opened: Problem | None = None
-        self._stage: str | None = None  # the back-end stage by which the kernels are ranked
+        self._stage: str | None = None  # the build step by which the kernels are ranked
 
     def why_empty(self, run: Run) -> str | None:
         if run.spans:
@@ -71,7 +71,7 @@ class PassesView(BaseView):
             self.table.reveal(passes.pass_path(run, selection))
 
     def rank_by(self, stage: str) -> None:
-        """Ranks the kernels by one back-end stage. Choosing it again ranks them by total build time."""
+        """Ranks the kernels by one build step. Choosing it again ranks them by total build time."""
         self._stage = None if stage == self._stage else stage
         if self.document.run:
             self._rank(self.document.run)
@@ -83,6 +83,6 @@ class PassesView(BaseView):
         self.problems.show_figure(passes.build_by_problem(run, self._stage))
 
     def _open(self, run: Run, problem: Problem | None) -> None:
-        """Shows the back-end stages of the selected problem, or of all problems."""
+        """Shows the build steps of the selected problem, or of all problems."""
         self._opened = problem
         self.back_end.show_figure(passes.build_by_stage(run, problem))

@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from pyqtgraph.GraphicsScene.mouseEvents import MouseClickEvent
-from PySide6.QtCore import QEvent, QPoint, QRectF, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QPoint, QRectF, QSignalBlocker, QSize, Qt, Signal
 from PySide6.QtGui import QCursor, QEnterEvent, QHelpEvent, QHideEvent, QKeyEvent, QMouseEvent, QPainter
-from PySide6.QtWidgets import QApplication, QLineEdit, QMenu, QSizePolicy, QToolTip
+from PySide6.QtWidgets import QApplication, QLineEdit, QMenu, QScrollBar, QSizePolicy, QToolTip
 
 from passlens_app.charts import pictures
+from passlens_app.charts.bars import BarsPanel
 from passlens_app.charts.canvas import Canvas
 from passlens_app.charts.fonts import LINE
-from passlens_app.charts.panel import Mark
+from passlens_app.charts.panel import Mark, Panel
 from passlens_app.charts.widget import FigureWidget
 from passlens_app.presentation.figures import Figure
 from passlens_app.window import event_errors, idle_queue, theme
 from passlens_app.window.widgets.context_menu import add_context_menu
 from passlens_app.window.widgets.labels import tooltip
 from passlens_app.window.widgets.saving import save_as
+
+_SCROLL_BAR_WIDTH = 10  # it fits in a panel's margin
 
 
 class Chart(FigureWidget):
@@ -30,6 +33,8 @@ class Chart(FigureWidget):
         self.source = ""  # the log that the data came from; a copy of the chart must name it
         self._stale = False
         self._can_wait = False  # whether redrawing may wait for the idle queue, even if a paint comes first
+        self.scroll_bar = QScrollBar(self)  # it is no part of the scene, so a copy of the chart leaves it out
+        self.scroll_bar.hide()
         self.setMinimumSize(160, 110)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.setFocusPolicy(Qt.FocusPolicy.WheelFocus)
@@ -63,7 +68,14 @@ class Chart(FigureWidget):
     def redraw(self, pixel_ratio: float | None = None) -> None:
         self._stale = False
         self.setBackground(self.theme.window)
+        if not isinstance(self.panel, BarsPanel):
+            self.scroll_bar.hide()
         super().redraw(pixel_ratio)
+
+    def panel_added(self, panel: Panel) -> None:
+        if isinstance(panel, BarsPanel):
+            panel.rows_placed.connect(self._place_scroll_bar)
+            self.scroll_bar.valueChanged.connect(panel.scroll_to)
 
     def resized(self) -> None:
         self._stale = True  # it is painted next, perhaps after more changes of size
@@ -109,6 +121,15 @@ class Chart(FigureWidget):
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self.panel.reset()
+
+    def _place_scroll_bar(self, rows: QRectF, first: int, shown: int, hidden: int) -> None:
+        bar = self.scroll_bar
+        with QSignalBlocker(bar):
+            bar.setRange(0, hidden)
+            bar.setPageStep(shown)
+            bar.setValue(first)
+        bar.setGeometry(round(rows.right()) + 1, round(rows.top()), _SCROLL_BAR_WIDTH, round(rows.height()))
+        bar.setVisible(hidden > 0)
 
     def _clicked(self, click: MouseClickEvent) -> None:
         if (mark := self.mark_at(self.mapFromScene(click.scenePos()))) and mark.key is not None:

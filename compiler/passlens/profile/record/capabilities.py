@@ -15,7 +15,7 @@ class Capabilities:
 
     pass_starts: bool = False  # It reports each pass's start. Otherwise the passes are laid end to end.
     back_end_passes: bool = False  # Its back end is made of passes too, such as MIGraphX's memory colouring.
-    candidate_costs: bool = False  # It reports each candidate's build time, by back-end stage.
+    candidate_costs: bool = False  # It reports each candidate's build time, by build step.
     search_space: bool = False  # It reports the heuristic's pick, the quick-tune list and the pruned configs.
     always_counts_skips: bool = False  # It counts skipped configs even when it lists no tuning problems.
     builds_each_use: bool = False  # It builds an untuned op again for each use.

@@ -48,7 +48,7 @@ class Candidate:
     heuristic: bool = False  # what eager mode picks
     compile_s: Amount | None = None
     benchmark_s: Amount | None = None
-    stages: dict[str, Amount] = field(default_factory=dict)  # seconds by back-end stage
+    stages: dict[str, Amount] = field(default_factory=dict)  # seconds by build step
     timing: Timing | None = None
     finished_at: Amount | None = None
     grid: Count | None = None
