@@ -51,9 +51,9 @@ def compile(
         inputs: Example arrays by name. They give the input shapes too, and a model of several segments is first
             compiled for them.
         torch_python: The Python that exports a PyTorch model to ONNX. By default one that has PyTorch is found.
-        **more: Further options: `cache`, `tuning_budget`, `tune_list`, `pins`, `skip_passes`, `add_passes`, `jobs`,
-            `threads`, `opt_level`, `deterministic`, `until` and `fallback`. `passlens profile --help` describes their
-            flags.
+        **more: Further options: `cache`, `tuning_budget`, `tune_list`, `tune_list_length`, `pins`, `skip_passes`,
+            `add_passes`, `jobs`, `threads`, `opt_level`, `deterministic`, `until` and `fallback`.
+            `passlens profile --help` describes their flags.
 
     Raises:
         passlens.Error: The model, an option or the machine is at fault. The message gives the cause and the remedy.

@@ -198,6 +198,14 @@ class Options(Declared):
         metavar="FILE",
         help="Use this file in place of the architecture's quick-tune list.",
     )
+    tune_list_length: int | None = option(
+        "--tune-list-length",
+        kinds.Whole(0, 10_000),
+        title="Quick-tune list length",
+        group=Group.COMPILE_TIME,
+        metavar="N",
+        help="Try only the first N configs of the quick-tune list for each kernel.",
+    )
     cache: str | None = option(
         "--cache",
         kinds.Folder(),

@@ -157,6 +157,7 @@ def _record(
     """Reports a finished or failed build as a candidate."""
     candidate = Candidate(config, Outcome.UNMEASURED, compile_s=round(seconds, 6), stages=log.stages)
     candidate.heuristic = config == candidates.plan.heuristic
+    candidate.quick_place = candidates.plan.quick_place(config)
     if source := log.texts.pop("source", None):
         candidate.artifacts["source"] = candidates.recorder.artifact(source)
     if isinstance(result, BuildFailure):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -30,6 +30,11 @@ class Plan(Struct, frozen=True):
     pruned: dict[str, SkipReason]
     fallbacks: Sequence[str]  # tried one at a time if none of the configs can be built
     quick: Sequence[str] = ()  # the configs that balanced mode tries
+    places: Mapping[str, int] = {}  # from 1, for those that it tries only because the quick-tune list has them
+
+    def quick_place(self, config: str) -> int | None:
+        """Returns the shortest length of the quick-tune list with which balanced mode tries a config, if it does."""
+        return self.places.get(config, 0) if config in self.quick else None
 
 
 def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
@@ -48,9 +53,12 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
         return Plan(heuristic, [str(pinned)], {}, [])
 
     listed: list[PerfConfig] = []
+    places: dict[str, int] = {}
     if options.mode is not Mode.EAGER:
         listed += map(space.config_type.parse, quick_configs(arch, kernel.family, space.size_class, options))
-        listed += _runners_up(space, ranked) + space.other_picks(ranked)
+        picks = _runners_up(space, ranked) + space.other_picks(ranked)
+        places = {str(config): listed.index(config) + 1 for config in listed if config not in (ranked[0], *picks)}
+        listed += picks
     quick = [heuristic, *map(str, listed)]
     if options.mode is Mode.MAX:
         listed += ranked
@@ -69,7 +77,7 @@ def plan(problem: KernelProblem, arch: Architecture, options: Options) -> Plan:
         if len(kept) == len(planned) + _FALLBACKS:
             break
         kept.setdefault(space.effect(config), str(config))
-    return Plan(heuristic, planned, pruned, list(kept.values())[len(planned) :], quick)
+    return Plan(heuristic, planned, pruned, list(kept.values())[len(planned) :], quick, places)
 
 
 def pinned_config(problem: KernelProblem, arch: Architecture, options: Options) -> PerfConfig | None:

@@ -47,7 +47,7 @@ def quick_configs(arch: Architecture, family: str, size_class: str, options: Opt
     """Returns the configs for a kernel, from the user's list if the options name one."""
     lists = read_list(options.tune_list, arch) if options.tune_list else shipped_list(arch.kin or arch.name)
     classes = lists.get(family, {})
-    return classes.get(size_class, classes.get(_EVERY_SIZE, ()))
+    return classes.get(size_class, classes.get(_EVERY_SIZE, ()))[: options.tune_list_length]
 
 
 @functools.lru_cache(maxsize=4)

@@ -60,6 +60,8 @@ class Candidate:
     artifacts: dict[str, str] = field(default_factory=dict)  # ids by kind: source, mlir, assembly
     obstacle: SkipKind | None = None  # the kind of skip, if the outcome alone does not give it
     trial: Trial | None = None
+    # Set if balanced mode tries it: its place in the quick-tune list from 1, or 0 if the heuristic proposes it.
+    quick_place: Count | None = None
 
     @property
     def skip_kind(self) -> SkipKind | None:
