@@ -11,13 +11,18 @@ from passlens.profile.advice import commands, results
 from passlens.profile.advice.action import Action, Basis
 from passlens.profile.advice.conclusion import conclusion
 from passlens.profile.advice.rules import (
+    batch,
     caching,
     exporting,
+    less_tuning,
     migraphx,
+    more_tuning,
     onnx_runtime,
+    precision,
     real_inputs,
     tensorrt,
     torch_compile,
+    variants,
 )
 from passlens.profile.record import Metric, Run, RunState
 from passlens.profile.text.findings import Finding
@@ -26,6 +31,13 @@ Rule = Callable[[Run, Sequence[Run]], Iterable[Action]]
 
 # Each rule is given a run that has ended, and all the runs of its profile.
 RULES: Sequence[Rule] = (
+    precision.widen_the_precision,
+    precision.lower_the_precision,
+    less_tuning.tune_less,
+    more_tuning.tune_more,
+    variants.take_the_variant,
+    batch.enlarge_the_batch,
+    caching.use_more_builders,
     caching.keep_a_cache,
     exporting.share_kernels,
     exporting.leave_the_host,
@@ -36,6 +48,7 @@ RULES: Sequence[Rule] = (
     torch_compile.advise_torch,
 )
 SHOWN = 3
+_SHORT_COMPILE_S = 4.0  # a gain on a compile of this length counts for half, and on a shorter one for less
 
 
 @dataclass(frozen=True)
@@ -86,6 +99,8 @@ def _ranked(actions: Sequence[Action]) -> list[Action]:
     def rank(action: Action) -> tuple[bool, float]:
         change = action.effects[0].change
         gain = action.weight * (1.0 if change is None else -change)
+        if action.metric is Metric.COMPILE and (before := action.effects[0].before):
+            gain *= before / (before + _SHORT_COMPILE_S)
         return action.metric is Metric.ERROR, gain / (1 + sum(each.metric is action.metric for each in ranked))
 
     while waiting:

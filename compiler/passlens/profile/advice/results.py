@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from passlens.profile.advice import commands
 from passlens.profile.advice.action import Action, Basis, figure
@@ -21,6 +22,18 @@ def with_result(action: Action, run: Run, runs: Sequence[Run]) -> Action:
         effects = [_as_measured(effect, twin) for effect in action.effects]
         return dataclasses.replace(action, effects=effects, basis=Basis.MEASURED, result=twin)
     return action
+
+
+def independent_run(run: Run, runs: Sequence[Run], changes: Mapping[str, Any]) -> Run | None:
+    """Returns the last finished run that has these changes, other than one that tried an action of this run.
+
+    A rule may prefer its figures to an estimate. Trying an action must not change what the rule said.
+    """
+    if not (own := commands.command_of(run)):
+        return None
+    wanted = commands.with_changes(own, changes)
+    others = (other for other in reversed(runs) if not (other.attempt and other.attempt.of_run == run.identity))
+    return next((x for x in others if x.state is RunState.FINISHED and _answers(x, wanted, run)), None)
 
 
 def stands(action: Action, run: Run) -> bool:
@@ -49,16 +62,21 @@ def allowance(metric: Metric, run: Run, other: Run) -> float:
 
 
 def _has_change(other: Run, action: Action, run: Run) -> bool:
-    theirs = commands.command_of(other)
-    if not (action.changes and action.command and theirs and commands.same_request(action.command, theirs)):
+    if not (action.changes and action.command and _answers(other, action.command, run)):
         return False
+    return action.times == 1 or other.cache == "warm"
+
+
+def _answers(other: Run, command: Sequence[str], run: Run) -> bool:
+    """Returns whether `other` is what this command gives for the model and the device of `run`."""
+    theirs = commands.command_of(other)
     devices = {each.hardware and each.hardware.device for each in (run, other)}
     same_model = run.workload.key[0] == other.workload.key[0]
-    return same_model and len(devices) == 1 and (action.times == 1 or other.cache == "warm")
+    return bool(theirs and commands.same_request(command, theirs)) and same_model and len(devices) == 1
 
 
 def _as_measured(effect: Effect, twin: Run) -> Effect:
     if (value := figure(twin, effect.metric)) is None:
         return effect
-    spread = value / 4 if effect.metric is Metric.ERROR else min(2 * allowance(effect.metric, twin, twin), value / 3)
+    spread = value / 4 if effect.metric is Metric.ERROR else min(2 * allowance(effect.metric, twin, twin), 0.3 * value)
     return dataclasses.replace(effect, expected=(value - spread, value + spread))

@@ -56,6 +56,8 @@ def _expected(action: Action, effect: Effect) -> str:
         after = f"about {span(effect.metric, effect.expected)}"
     else:
         return ""
+    if effect.work != 1:
+        after += f" for {effect.work:g} times the work"
     return f"{noun} {after}" if effect.before is None else f"{noun} {amount(effect.metric, effect.before)} to {after}"
 
 

@@ -51,10 +51,10 @@ def batch_size(run: Run) -> int:
     workload = run.workload
     if workload.shapes is None:
         return int(workload.batch) if workload.batch and workload.batch.isdecimal() else 1
-    return next((workload.shapes[name][axis] for name, axis in _batch_axes(run)), 1)
+    return next((workload.shapes[name][axis] for name, axis in batch_axes(run)), 1)
 
 
-def _batch_axes(run: Run) -> list[tuple[str, int]]:
+def batch_axes(run: Run) -> list[tuple[str, int]]:
     """Returns the batch axes as (input, axis) pairs.
 
     These are the axes with "batch" in their names. If there are none, they are the first axes that are as long as the
@@ -80,7 +80,7 @@ def throughput(run: Run) -> float | None:
 
 
 def _item_shapes(run: Run) -> dict[str, list[int]]:
-    batched = _batch_axes(run)
+    batched = batch_axes(run)
     shapes = (run.workload.shapes or {}).items()
     return {name: [size for axis, size in enumerate(sizes) if (name, axis) not in batched] for name, sizes in shapes}
 

@@ -29,6 +29,10 @@ class Ceilings:
         """Returns the highest FLOP/s possible at this arithmetic intensity."""
         return min(self.flops, self.bytes_per_s * intensity)
 
+    def least_us(self, problem: Problem) -> float:
+        """Returns the time that a problem's uses in one inference would take at the ceilings."""
+        return max((problem.flops or 0) / self.flops, (problem.bytes or 0) / self.bytes_per_s) * problem.uses * 1e6
+
     def is_for(self, kernel: RooflinePoint) -> bool:
         """Returns False if the kernel has another operand type, which can be many times faster or slower."""
         return self.operands is None or kernel.problem.operands in (None, self.operands)

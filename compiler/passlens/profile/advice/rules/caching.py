@@ -1,26 +1,43 @@
-"""Advises a cache, where building and timing kernels take much of the compile."""
+"""Advises a cache or more builders, where building and timing kernels take much of the compile."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from passlens.profile.advice.action import Action, effect_on
-from passlens.profile.analysis.passes import pass_tree, stage_seconds
-from passlens.profile.record import Metric, Run, Stage
+from passlens.profile.advice import ranges
+from passlens.profile.advice.action import Action
+from passlens.profile.advice.replay import Replay, builder_count, can_replay, is_worth_it
+from passlens.profile.record import Run, Stage
 from passlens.profile.text import units
 from passlens.profile.text.findings import Evidence, Finding
 
 FOLDER = "~/.cache/passlens/kernels"  # the machine that compiles expands it, so it serves a remote run too
 
+_ONLY_LATER = 0.5  # a cache's weight: it does nothing for the first compile, or after the model changes
+
 
 def keep_a_cache(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
-    if not (run.capabilities.search_space and run.compile_s) or run.options.get("cache"):
+    if not can_replay(run):
         return
-    stages = stage_seconds(pass_tree(run))
-    saved = stages.get(Stage.BUILD, 0.0) + stages.get(Stage.BENCHMARK, 0.0)
-    if saved < max(0.3 * run.compile_s, 0.5):
+    replay = Replay(run)
+    # A warm compile still writes each winner's source, which is the key to its binary.
+    writing = sum(problem.winner.stages.get("generate", 0.0) for problem in run.problems if problem.winner)
+    warm = replay.other_s + writing + replay.device_wait_s()
+    if is_worth_it(run, warm):
+        text = f"Building and timing kernels took {units.percent(replay.tuning_share)} of this compile."
+        why, effects = Finding(text, Evidence.PASSES), [ranges.compile_near(run, warm)]
+        yield Action("cache", "Keep a cache", why, effects, {"cache": FOLDER}, times=2, weight=_ONLY_LATER)
+
+
+def use_more_builders(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
+    builders, cores = builder_count(run), (run.hardware and run.hardware.host_cores) or 0
+    if not can_replay(run) or builders >= cores or run.options.get("tuning_budget") is not None:
         return
-    left = run.compile_s - saved
-    why = f"Building and timing kernels took {units.percent(saved / run.compile_s)} of this compile."
-    effect = effect_on(run, Metric.COMPILE, (0.8 * left, 1.55 * left))
-    yield Action("cache", "Keep a cache", Finding(why, Evidence.PASSES), [effect], {"cache": FOLDER}, times=2)
+    replay = Replay(run)
+    everything = replay.choose(lambda _: True)
+    saved = replay.compile_s(everything, timed=True) - replay.compile_s(everything, timed=True, builders=cores)
+    if is_worth_it(run, shorter := (run.compile_s or 0.0) - saved):
+        text = f"Building kernels took {units.seconds(replay.stages.get(Stage.BUILD))} with "
+        text += f"{units.counted(builders, 'builder')}, on a machine with {cores} cores."
+        why, effects = Finding(text, Evidence.PASSES), [ranges.compile_near(run, shorter)]
+        yield Action("builders", f"Build on all {cores} cores", why, effects, {"jobs": None})

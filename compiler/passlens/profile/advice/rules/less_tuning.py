@@ -1,0 +1,150 @@
+"""Advises ways to tune less that keep the latency: a shorter mode, a budget, a shorter list, or a few pins."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from passlens.profile.advice import ranges, results
+from passlens.profile.advice.action import Action
+from passlens.profile.advice.knee import knee_of
+from passlens.profile.advice.replay import Choice, Replay, can_replay, is_worth_it
+from passlens.profile.advice.rules.variants import kept_passes, with_variants
+from passlens.profile.analysis import noise
+from passlens.profile.record import Effect, Run
+from passlens.profile.text import units
+from passlens.profile.text.findings import Evidence, Finding
+
+_NEGLIGIBLE, _NEGLIGIBLE_ON_CPU = 0.03, 0.08  # shares of the latency; inside the model, about half remains
+_MOST_LOST = 0.25  # a cheaper search may give up this share of what tuning gained
+_MOST_PINS = 8
+_OF_ONE_MODEL = 0.7  # the weight of pins, which fit only these shapes on this device
+
+
+def tune_less(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
+    if run.mode == "eager" or not can_replay(run):
+        return
+    replay = Replay(run)
+    gain = replay.loss(replay.choose())
+    actions = [*_eager(replay, gain, runs), *_balanced(replay, gain, runs)]
+    if gain > _NEGLIGIBLE and run.options.get("tuning_budget") is None:
+        actions += [*_budget(replay, gain), *_shorter_list(replay, gain), *_pins(replay, gain)]
+    yield from (action for action in actions if action.expected and is_worth_it(run, sum(action.expected) / 2))
+
+
+def _eager(replay: Replay, gain: float, runs: Sequence[Run]) -> Iterator[Action]:
+    run = replay.run
+    twin = results.independent_run(run, runs, _changes_to("eager", run))
+    if twin and twin.latency_us and run.latency_us:
+        bought = "the model is no faster than in eager mode, beyond the noise"
+    elif any(candidate.timing for _, candidate in run.candidates()):
+        bought = f"tuning them gained {_gain_text(gain)}" if gain else "no config beat the one that eager mode picks"
+    elif run.hardware and run.hardware.device is None:
+        bought = "with no device to time them on, the extra configs went unused"
+    else:
+        bought = "none of the extra configs was timed"
+    text = f"Building and timing kernels took {units.percent(replay.tuning_share)} of this compile, and {bought}."
+    why = Finding(text, Evidence.KERNELS)
+    yield from _shorter_mode(replay, "eager", replay.choose(), why, runs)
+
+
+def _balanced(replay: Replay, gain: float, runs: Sequence[Run]) -> Iterator[Action]:
+    run = replay.run
+    if run.mode != "max" or run.options.get("tuning_budget") is not None or not _knows_the_list(run):
+        return
+    choice = _first_listed(replay, math.inf)
+    built = sum(bool(candidate.compile_s) for _, candidate in run.candidates())
+    listed = sum(bool(candidate.compile_s) for candidates in choice.values() for candidate in candidates)
+    text = f"Max mode built {units.counted(built - listed, 'config')} more than balanced mode would, "
+    text += f"and they gained {_gain_text(replay.loss(choice))}."
+    yield from _shorter_mode(replay, "balanced", choice, Finding(text, Evidence.KERNELS), runs)
+
+
+def _shorter_mode(replay: Replay, mode: str, choice: Choice, why: Finding, runs: Sequence[Run]) -> Iterator[Action]:
+    """Yields the action if it costs no more latency than the noise. A run in that mode outranks the estimate."""
+    run, loss = replay.run, replay.loss(choice)
+    changes = _changes_to(mode, run)
+    twin = results.independent_run(run, runs, changes)
+    if twin and twin.latency_us and run.latency_us:
+        is_cheap = twin.latency_us - run.latency_us <= (noise.latency_noise(run, twin) or 0.0)
+    else:
+        is_cheap = loss <= (_NEGLIGIBLE_ON_CPU if run.on_cpu else _NEGLIGIBLE)
+    if is_cheap:
+        effects = _effects(run, replay.compile_s(choice, timed=mode != "eager"), loss)
+        yield Action(mode, with_variants(f"Use {mode} mode", run), why, effects, changes)
+
+
+def _budget(replay: Replay, gain: float) -> Iterator[Action]:
+    run = replay.run
+    if not (knee := knee_of(run)) or knee.loss > _MOST_LOST * knee.untuned_loss:
+        return
+    text = f"Tuning took {units.seconds(knee.whole_s)} to cut kernel time by {_gain_text(gain)}, but had found about "
+    text += f"{1 - knee.loss / knee.untuned_loss:.0%} of that gain after {knee.budget_s:g} s."
+    # A budget runs no trials, and takes the problems in another order than the curve does.
+    latency = ranges.latency_between(run, 1.0, 1 + (knee.loss + knee.untuned_loss) / 2)
+    effects = [ranges.compile_near(run, replay.compile_s(replay.choose(), timed=False) + knee.budget_s), latency]
+    changes = {"tuning_budget": knee.budget_s} | kept_passes(run, run)
+    title = with_variants(f"Tune for {knee.budget_s:g} s", run)
+    yield Action("budget", title, Finding(text, Evidence.TRADEOFF), effects, changes)
+
+
+def _shorter_list(replay: Replay, gain: float) -> Iterator[Action]:
+    run = replay.run
+    if run.mode != "balanced" or not _knows_the_list(run):
+        return
+    places = sorted({candidate.quick_place or 0 for _, candidate in run.candidates()})
+    for length in places[:-1]:
+        choice = _first_listed(replay, length)
+        if (loss := replay.loss(choice)) <= _MOST_LOST * gain:
+            needed = f"only the first {length} of the configs" if length else "none of the configs"
+            text = f"Tuning cut kernel time by {_gain_text(gain)}, and {1 - loss / gain:.0%} of that needed "
+            text += f"{needed} in the quick-tune list."
+            title = f"Cut the quick-tune list to {units.counted(length, 'config')}"
+            effects = _effects(run, replay.compile_s(choice, timed=True), loss)
+            yield Action("tune_list", title, Finding(text, Evidence.KERNELS), effects, {"tune_list_length": length})
+            return
+
+
+def _pins(replay: Replay, gain: float) -> Iterator[Action]:
+    run = replay.run
+    choice, pins = dict(replay.choose()), {}
+    paying = sorted(run.problems, key=lambda problem: -replay.gains_us[problem.id])[
+        : min(_MOST_PINS, len(run.problems) // 2)
+    ]
+    for problem in paying:
+        if problem.winner and replay.loss(choice) > _MOST_LOST * gain:
+            choice[problem.id], pins[problem.id] = [problem.winner], problem.winner.config
+    if (loss := replay.loss(choice)) > _MOST_LOST * gain:
+        return
+    text = f"Tuning cut kernel time by {_gain_text(gain)}, and {len(pins)} of the {len(run.problems):,} distinct "
+    text += f"kernels gave {1 - loss / gain:.0%} of that."
+    # On a GPU, pins run the graph passes once more, to find the variant that they belong to.
+    seconds = replay.compile_s(choice, timed=False) + (0.0 if run.on_cpu else replay.graph_s)
+    changes: dict[str, Any] = {"mode": "eager", "pins": run.options.get("pins", {}) | pins} | kept_passes(run, run)
+    title = with_variants(f"Pin {units.counted(len(pins), 'tuned config')}, and use eager mode", run)
+    why = Finding(text, Evidence.KERNELS, problem=paying[0].id)
+    yield Action("pins", title, why, _effects(run, seconds, loss), changes, weight=_OF_ONE_MODEL)
+
+
+def _changes_to(mode: str, run: Run) -> dict[str, Any]:
+    return {"mode": mode, "tuning_budget": None} | kept_passes(run, run)
+
+
+def _first_listed(replay: Replay, length: float) -> Choice:
+    """Returns what balanced mode tries if the quick-tune list has this length."""
+    return replay.choose(lambda candidate: candidate.quick_place is not None and candidate.quick_place <= length)
+
+
+def _effects(run: Run, compile_s: float, loss: float) -> list[Effect]:
+    return [ranges.compile_near(run, compile_s), ranges.latency_after_loss(run, loss)]
+
+
+def _knows_the_list(run: Run) -> bool:
+    """Returns whether the run says which candidates balanced mode tries. Profiles of release 0.2.0 do not."""
+    return any(candidate.quick_place is not None for _, candidate in run.candidates())
+
+
+def _gain_text(loss: float) -> str:
+    """Formats what tuning gained, given by how much the model would be slower without it."""
+    return units.percent(loss / (1 + loss))
