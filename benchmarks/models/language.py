@@ -15,14 +15,14 @@ BERT_TOKENS = 128
 _drop_gpt2_mask = without_mask("gpt2", "create_causal_mask")
 
 
-def _bert() -> nn.Module:
+def bert(**settings: int) -> nn.Module:
     import transformers
 
-    model = transformers.BertModel(transformers.BertConfig(), add_pooling_layer=False)
+    model = transformers.BertModel(transformers.BertConfig(**settings), add_pooling_layer=False)
     return Positional(model, "input_ids", "attention_mask")
 
 
-def _padded_text(batch: int) -> Inputs:
+def padded_text(batch: int) -> Inputs:
     mask = torch.ones(batch, BERT_TOKENS, dtype=torch.int64)
     mask[:, BERT_TOKENS * 3 // 4 :] = 0
     return {"input_ids": torch.randint(30000, (batch, BERT_TOKENS)), "attention_mask": mask}
@@ -33,13 +33,13 @@ def _expand_bert_mask(inputs: Inputs) -> None:
     inputs["attention_mask"] = inputs["attention_mask"].bool()[:, None, None, :].repeat(1, 1, BERT_TOKENS, 1)
 
 
-def _gpt2() -> nn.Module:
+def gpt2(**settings: int) -> nn.Module:
     import transformers
     import transformers.masking_utils
 
     # The search for several sequences in one row uses an operator that the exporter lacks.
     transformers.masking_utils.find_packed_sequence_indices = lambda *_: None
-    return Positional(transformers.GPT2Model(transformers.GPT2Config(use_cache=False)), "input_ids")
+    return Positional(transformers.GPT2Model(transformers.GPT2Config(use_cache=False, **settings)), "input_ids")
 
 
 @dataclass(frozen=True)
@@ -137,9 +137,9 @@ SMALL_LLAMA = LlamaSize(layers=8, width=2048, inner=5632, heads=32, key_heads=4)
 LLAMA_7B = LlamaSize(layers=32, width=4096, inner=11008, heads=32, key_heads=32)
 
 MODELS = {
-    "bert": Model(_bert, _padded_text, dynamo=False, favour_pytorch=_expand_bert_mask),
-    "gpt2": Model(_gpt2, tokens(256, 50000), dynamo=False, favour_pytorch=_drop_gpt2_mask),
-    "gpt2-long": Model(_gpt2, tokens(1024, 50000), dynamo=False, favour_pytorch=_drop_gpt2_mask),
+    "bert": Model(bert, padded_text, dynamo=False, favour_pytorch=_expand_bert_mask),
+    "gpt2": Model(gpt2, tokens(256, 50000), dynamo=False, favour_pytorch=_drop_gpt2_mask),
+    "gpt2-long": Model(gpt2, tokens(1024, 50000), dynamo=False, favour_pytorch=_drop_gpt2_mask),
     "llama-prefill": prompt(SMALL_LLAMA, 2048),
     "llama-decode": decode_step(SMALL_LLAMA, past=2047),
     "llama-7b-decode": decode_step(LLAMA_7B, past=1023),

@@ -9,7 +9,7 @@ from models.base import Model, Positional, floats, with_kaiming_filters, without
 IMAGE = floats("pixel_values", 3, 224, 224)
 
 
-def _of_transformers(family: str, **settings: object) -> torch.nn.Module:
+def of_transformers(family: str, **settings: object) -> torch.nn.Module:
     import transformers
 
     config = getattr(transformers, f"{family}Config")(num_labels=1000, **settings)
@@ -23,11 +23,11 @@ def _of_torchvision(name: str) -> torch.nn.Module:
 
 
 MODELS = {
-    "resnet50": Model(lambda: _of_transformers("ResNet"), IMAGE, dynamo=False, channels_last=True),
-    "vit": Model(lambda: _of_transformers("ViT"), IMAGE, dynamo=False, favour_pytorch=without_mask("vit")),
-    "convnext": Model(lambda: _of_transformers("ConvNext"), IMAGE, dynamo=False, channels_last=True),
+    "resnet50": Model(lambda: of_transformers("ResNet"), IMAGE, dynamo=False, channels_last=True),
+    "vit": Model(lambda: of_transformers("ViT"), IMAGE, dynamo=False, favour_pytorch=without_mask("vit")),
+    "convnext": Model(lambda: of_transformers("ConvNext"), IMAGE, dynamo=False, channels_last=True),
     "mobilenet": Model(
-        lambda: with_kaiming_filters(_of_transformers("MobileNetV2", tf_padding=False)),
+        lambda: with_kaiming_filters(of_transformers("MobileNetV2", tf_padding=False)),
         IMAGE,
         dynamo=False,
         channels_last=True,
