@@ -38,6 +38,8 @@ def test_an_install_profiles_a_sample_and_draws_the_window(run, source):
     run("pip", "install", "--no-compile", source)
     sample = run("python", "-c", "from passlens_app import resources; print(resources.samples()[0])")
     assert "site-packages" in sample
+    pages = run("python", "-c", "from passlens_app.presentation import manual; print(*manual.pages(), sep='\\n')")
+    assert all("site-packages" in page and Path(page).is_file() for page in pages.split("\n"))
     (profile,) = json.loads(run("passlens", "profile", sample, "--target", "cpu", "--json", "-o", "run.passlens"))[
         "runs"
     ]

@@ -10,6 +10,7 @@ from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu, QMenuBar, QMessageBox, QWidget
 
 from passlens import __version__
+from passlens_app import resources
 
 
 def action(parent: QWidget, text: str, shortcut: str, slot: Callable[[], object], tip: str = "") -> QAction:
@@ -55,9 +56,17 @@ def theme_menu(parent: QWidget, current: str, chosen: Callable[[str], object]) -
 def help_actions(window: QWidget) -> list[QAction]:
     about = f"Passlens {__version__}\nShows where an ONNX compile spends its time, and what that gains.\nMIT licence."
     return [
-        action(window, "&Shortcuts", "F1", lambda: QMessageBox.about(window, "Shortcuts", _shortcuts(window))),
+        action(window, "&Manual", "F1", lambda: _show_manual(window, "first-profile.md")),
+        action(window, "&Glossary", "Shift+F1", lambda: _show_manual(window, "reference/glossary.md")),
+        action(window, "&Shortcuts", "Ctrl+/", lambda: QMessageBox.about(window, "Shortcuts", _shortcuts(window))),
         action(window, "&About Passlens", "", lambda: QMessageBox.about(window, "Passlens", about)),
     ]
+
+
+def _show_manual(window: QWidget, page: str) -> None:
+    from passlens_app.window.manual import ManualWindow  # imported late, to keep it out of the start-up time
+
+    (window.findChild(ManualWindow) or ManualWindow(window)).open_page(resources.MANUAL / page)
 
 
 def _shortcuts(window: QWidget) -> str:
