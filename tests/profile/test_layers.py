@@ -17,6 +17,7 @@ from passlens.profile.analysis.layers import NO_LAYER, layer_tree
 from passlens.profile.analysis.repeated_blocks import grouped_blocks
 from passlens.profile.record import Launch, Profile
 from passlens.profile.summary import summarise
+from passlens.segments.admission import whole_graph
 from passlens_app import resources
 from passlens_app.presentation.layers import Layers
 from tests.support import layered
@@ -55,6 +56,36 @@ def test_a_model_without_names_is_flat():
 )
 def test_paths_in_metadata(metadata, path):
     assert "/".join(module_paths.path_in_metadata(metadata)) == path
+
+
+def test_a_node_that_pytorch_added_joins_its_neighbours_module():
+    model, expected = layered.model("dynamo"), paths_of(layered.model("dynamo"))
+    model.graph.node[5].metadata_props[0].value = "['_empty_nn_module_stack_from_metadata_hook', 'sym_size_int_25']"
+    assert paths_of(model) == expected
+
+
+def test_a_fused_attention_is_named_for_what_it_does():
+    run = layered.run()
+    run.problems[-1].family = "attention"
+    tree = layer_tree(run)
+    assert tree.short_name(tree.leaves[-1]) == "head/fused attention"
+
+    run = dataclasses.replace(run, graph=outline(open_model(layered.model())))
+    other = run.graph.nodes[0]
+    other.operator, other.module = "Softmax", run.graph.nodes[-1].module
+    run.launches = [*run.launches, Launch("softmax", "softmax", [other.name], 1.0)]
+    tree = layer_tree(run)
+    assert tree.short_name(tree.leaves[-1]) == "head/fused attention (Softmax)"
+
+
+def test_nodes_have_the_shapes_that_were_imported_or_else_those_declared():
+    model = layered.model()
+    model.graph.value_info.append(helper.make_tensor_value_info("t0", 1, ["rows", None]))
+    assert [node.shape for node in outline(open_model(model)).nodes[:3]] == ["rows×?", "", ""]
+    imported = {}
+    whole_graph(opened := open_model(model), {"x": (8, 16)}, value_shapes=imported)
+    shapes = [node.shape for node in outline(opened, imported).nodes[:6]]
+    assert shapes == ["8×16", "8×16", "8×48", "8×48", "16×8", "8×8"]
 
 
 def test_a_convolution_keeps_its_module_when_its_batch_norm_is_folded_in():

@@ -165,10 +165,23 @@ class CardsItem(_Shapes):
             if detailed:
                 canvas.text(QRectF(*rect).adjusted(8, 0, -8, 0), name, theme.faint, CENTRE)
 
+    def _label_edge(self, canvas: Canvas, label: str, card: QRectF) -> None:
+        """Writes a label below a card, left of its edge. A long one reaches over the edge, and hides it."""
+        face, theme = font(10), self._look.theme
+        text = face.fitted(label, card.width() + 8)
+        area = QRectF(0, card.bottom() + 2, face.width(text) + 4, 13)
+        area.moveLeft(max(card.center().x() - 4 - area.width(), card.left() - 6))
+        canvas.painter.setPen(Qt.PenStyle.NoPen)
+        canvas.painter.setBrush(QColor(theme.base))
+        canvas.painter.drawRoundedRect(area, 3, 3)
+        canvas.text(area, text, theme.faint, CENTRE, face)
+
     def _write(self, canvas: Canvas, card: Card, area: QRectF, ink: str) -> None:
         line = QRectF(area.left() + 8, area.top() + 3, area.width() - 14, 16)
         canvas.text(line, f"▸ {card.title}" if card.opens else card.title, ink, face=font(bold=card.opens))
         canvas.text(line.translated(0, 16), self._look.figure.note(card.key), ink)
+        if card.edge_label:
+            self._label_edge(canvas, card.edge_label, area)
         if card.remark:
             painter, corner = canvas.painter, area.topRight()
             painter.setPen(QPen(QColor(self._look.theme.base), 1.5))

@@ -214,6 +214,7 @@ class Card(NamedTuple):
     swatch: Swatch
     opens: bool = False
     remark: Swatch | None = None  # the style of a badge on its corner
+    edge_label: str = ""  # written beside the edges that leave it
 
 
 @dataclass

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from passlens.profile.analysis.layers import Layer, LayerTree
+from passlens.profile.analysis.module_paths import common_path
 from passlens.profile.record.model_graph import ModulePath
 from passlens_app.presentation.figures import Rect
 from passlens_app.presentation.flow_layout import Flow, Point, Size, Stroke, lay_out
@@ -27,6 +28,7 @@ class GraphLayout:
     ports: list[Rect] = field(default_factory=list)  # the model's inputs and its outputs, if the graph has edges
     strokes: list[Stroke] = field(default_factory=list)
     arrows: list[Point] = field(default_factory=list)
+    shapes: Mapping[ModulePath, Collection[str]] = field(default_factory=dict)  # of the tensors that leave each box
 
 
 class GraphArranger:
@@ -35,11 +37,11 @@ class GraphArranger:
     def __init__(self, tree: LayerTree, kept: Collection[ModulePath] = ()) -> None:
         self.graph, self._tree, self.kept = tree.graph, tree, kept
         self._forced = {path[:length] for path in kept for length in range(len(path) + 1)}
-        self._edges = _edges_by_module(tree)
+        self._edges, self._shapes = _edges_by_module(tree), _leaving_shapes(tree)
         self._flows: dict[ModulePath, tuple[list[Size], Flow]] = {}
 
     def arrange(self, opened: Collection[ModulePath]) -> GraphLayout:
-        layout = GraphLayout()
+        layout = GraphLayout(shapes=self._shapes)
         self._measure(self._tree.root, opened)
         self._place(self._tree.root, opened, 0.0, 0.0, layout)
         if self._edges:
@@ -82,6 +84,22 @@ class GraphArranger:
             else:
                 layout.frames[child.path] = rect
                 self._place(child, opened, rect.left + rect.width / 2, rect.top + HEADER, layout)
+
+
+def _leaving_shapes(tree: LayerTree) -> dict[ModulePath, dict[str, None]]:
+    """Returns the distinct shapes of the tensors that leave each node and module, the last computed first."""
+    nodes, modules = tree.graph.nodes, tree.graph.modules
+    # The innermost module that holds a node and all of its readers.
+    reaches = [() if node.gives_output else modules[node.module] for node in nodes]
+    for node in nodes:
+        for source in node.sources if not node.constant else ():
+            if nodes[source].shape and nodes[source].module != node.module:
+                reaches[source] = common_path(reaches[source], modules[node.module])
+    shapes: dict[ModulePath, dict[str, None]] = defaultdict(dict)
+    for leaf, node, reach in zip(reversed(tree.leaves), reversed(nodes), reversed(reaches), strict=True):
+        for length in range(len(reach) + 1, len(leaf.path) + 1) if node.shape else ():
+            shapes[leaf.path[:length]][node.shape] = None
+    return shapes
 
 
 def _edges_by_module(tree: LayerTree) -> dict[ModulePath, dict[_Edge, None]]:

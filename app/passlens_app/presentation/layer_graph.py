@@ -11,7 +11,7 @@ from passlens.profile.analysis.layers import Layer
 from passlens.profile.record import ModelInfo, TensorInfo
 from passlens.profile.text import units
 from passlens_app.presentation import colours
-from passlens_app.presentation.figures import Card, Diagram, Rect, Swatch, SwatchShape
+from passlens_app.presentation.figures import Card, Diagram, Rect, Swatch, SwatchShape, lines_of
 from passlens_app.presentation.graph_layout import GraphLayout
 from passlens_app.presentation.layer_rows import Entry, layer_tip
 from passlens_app.presentation.layers import Layers
@@ -50,13 +50,16 @@ def graph_figure(
 
     def card(layer: Layer, rect: Rect, swatch: Swatch) -> Card:
         remark = remarks.by_path.get(layer.path)
-        return Card(Selection(layer=layer.path), rect, layer.name, swatch, not layer.node, remark and remark.swatch)
+        key, shapes = Selection(layer=layer.path), ", ".join(layout.shapes.get(layer.path, ()))
+        return Card(key, rect, tree.title(layer), swatch, not layer.node, remark and remark.swatch, shapes)
 
     def note(key: Selection) -> str:
         return _note(layers, tree.by_path[key.layer or ()], cost)
 
     def tip(key: Selection) -> str:
-        return layer_tip(Entry(layers, tree.by_path[key.layer or ()]), remarks)
+        path = key.layer or ()
+        shapes = ", ".join(layout.shapes.get(path, ()))
+        return lines_of(layer_tip(Entry(layers, tree.by_path[path]), remarks), shapes and f"Result: {shapes}")
 
     cards = [card(layer, rect, scale.swatch(layer)) for layer, rect in zip(closed, layout.cards.values(), strict=True)]
     outlines = list(_outlines(layers, closed, list(layout.cards.values())))

@@ -31,7 +31,7 @@ class Entry(NamedTuple):
         layer = self.layer
         above = len(layer.parent.repeats) if layer.parent else 0
         is_grouped_here = 0 < above < len(layer.repeats) and layer.name != layer.repeats[0].name
-        return f"{layer.name} ({len(layer.repeats) // above})" if is_grouped_here else layer.name
+        return f"{layer.name} ({len(layer.repeats) // above})" if is_grouped_here else self.layers.tree.title(layer)
 
     @property
     def kernel(self) -> str:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from passlens.profile.analysis import kernels
 from passlens.profile.analysis.attribution import Use, Work, work_of
 from passlens.profile.analysis.layers import NO_LAYER, ON_HOST, Hosted, Layer, LayerTree, layer_tree
-from passlens.profile.analysis.module_paths import common_path
 from passlens.profile.analysis.node_status import NodeStatuses, Status
 from passlens.profile.analysis.repeated_blocks import grouped_blocks
 from passlens.profile.record import Run
@@ -138,8 +137,9 @@ class Layers:
     def _words(self) -> list[str]:
         """The text that a filter searches, for each node."""
         names = {place: self.kernel_name(use) for use in self.tree.uses for place in use.shares}
+        title = self.tree.title
         return [
-            f"{leaf.full_name}\n{node.name}\n{node.operator}\n{names.get(leaf.place, '')}".casefold()
+            "\n".join([leaf.full_name, node.name, node.operator, title(leaf), names.get(leaf.place, "")]).casefold()
             for leaf, node in zip(self.tree.leaves, self.tree.graph.nodes, strict=True)
         ]
 
@@ -252,13 +252,8 @@ class Layers:
         if status is Status.ANCHOR:
             return self.kernel_name(use)
         owner = self.tree.owners(use)[0]
-        return f"{'fused' if status is Status.FUSED else 'folded'} into {_seen_from(layer, owner)}"
+        module = (layer.repeats[0] if layer.repeats else layer).path[:-1]
+        return f"{'fused' if status is Status.FUSED else 'folded'} into {self.tree.name_from(module, owner)}"
 
 
 _layers_of = functools.lru_cache(maxsize=8)(Layers)
-
-
-def _seen_from(layer: Layer, other: Layer) -> str:
-    """Returns the path of `other`, relative to the innermost module that contains both layers."""
-    own = (layer.repeats[0] if layer.repeats else layer).path
-    return "/".join(other.path[len(common_path(own[:-1], other.path[:-1])) :])

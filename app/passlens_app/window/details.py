@@ -53,6 +53,7 @@ class Details(QWidget):
         self.facts.anchorClicked.connect(self._toggle_collapsed)
         self.tabs.currentChanged.connect(self._show_text)
         document.selection_changed.connect(self._follow_selection)
+        document.view_wanted.connect(self._open_now)
         document.runs_changed.connect(self._update)
         self._update()
 
@@ -83,6 +84,11 @@ class Details(QWidget):
             self.keep_open(self._kept_open)
         elif is_new and not self._opening.isActive():
             self._opening.start()  # opening at once would move a chart between the two clicks of a double click
+
+    def _open_now(self) -> None:
+        if self._opening.isActive():
+            self._opening.stop()
+            self.action.setChecked(True)
 
     def _selected_page(self) -> DetailsPage | None:
         document, selection = self._document, self._document.selection

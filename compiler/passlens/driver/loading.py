@@ -12,6 +12,7 @@ from passlens.frontend.model_file import ModelFile, ModelSource, open_model
 from passlens.frontend.outline import outline
 from passlens.frontend.parts import until
 from passlens.ir.graph import Graph
+from passlens.ir.types import Shape
 from passlens.options import Options
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import ModelInfo, Stage
@@ -25,7 +26,8 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> tuple[Mod
         model = until(open_model(source), options.until)
         info = describe(model)
         recorder.emit(RunUpdated(model=info))
-        recorder.defer(lambda: RunUpdated(graph=outline(model)))
+        value_shapes: dict[str, Shape] = {}
+        recorder.defer(lambda: RunUpdated(graph=outline(model, value_shapes)))
     with (
         recorder.span("import_onnx", Stage.LOAD, nodes_before=info.nodes) as span,
         model.reading(),
@@ -34,7 +36,7 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> tuple[Mod
         check_operators(info, options.fallback)
         shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)
         recorder.emit(RunUpdated(shapes={name: list(sizes) for name, sizes in shapes.items()}))
-        graph = whole_graph(model, shapes, options.fallback)
+        graph = whole_graph(model, shapes, options.fallback, value_shapes)
         if graph is None:
             model.open_weight_files()
         span.nodes_after = len(graph.nodes) if graph else None

@@ -108,11 +108,17 @@ def tensor_info(value: onnx.ValueInfoProto) -> TensorInfo:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
     except KeyError:
         dtype = "unknown"
-    dims: list[int | str | None] = [
+    return TensorInfo(value.name, dtype, declared_dims(tensor), _dimensions(value))
+
+
+def declared_dims(tensor: onnx.TypeProto.Tensor) -> list[int | str | None] | None:
+    """Returns each axis's size, its name, or None if it has neither. Returns None if even the rank is unknown."""
+    if not tensor.HasField("shape"):
+        return None
+    return [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
         for dim in tensor.shape.dim
     ]
-    return TensorInfo(value.name, dtype, dims if tensor.HasField("shape") else None, _dimensions(value))
 
 
 def _dimensions(value: onnx.ValueInfoProto) -> dict[str, Dimension]:

@@ -8,19 +8,24 @@ from collections.abc import Mapping, Sequence
 import onnx
 
 from passlens.frontend import functions
-from passlens.frontend.describe import distinct_names, operator_name
+from passlens.frontend.describe import declared_dims, distinct_names, operator_name
 from passlens.frontend.model_file import ModelFile
 from passlens.profile.analysis import module_paths
 from passlens.profile.record.model_graph import MAX_WEIGHTS, GraphNode, ModelGraph, ModulePath
 from passlens.system.gc_pause import no_collections
 
+_Dims = Sequence[int | str | None]
 _SHAPE_READERS = ("Shape", "Size")
 
 
 @no_collections()
-def outline(model: ModelFile) -> ModelGraph:
-    """Returns the model's main graph with each node's module. An If, a Loop or a function call is one node."""
+def outline(model: ModelFile, shapes: Mapping[str, Sequence[int]] | None = None) -> ModelGraph:
+    """Returns the model's main graph with each node's module. An If, a Loop or a function call is one node.
+
+    `shapes` holds the shapes that an import found, by value. Without them, those that the model declares are used.
+    """
     graph = model.proto.graph
+    known: Mapping[str, _Dims] = shapes or _declared_shapes(graph)
     # Reading protobuf fields is the slowest step here, so each is read once.
     described = [(proto, proto.output[:]) for proto in graph.node]
     producers = {name: index for index, (_, results) in enumerate(described) for name in results if name}
@@ -41,9 +46,20 @@ def outline(model: ModelFile) -> ModelGraph:
             node.constant = is_fixed or node.operator in _SHAPE_READERS
         if node.constant:
             constants.update(dict.fromkeys(results, node.weights))
+        elif known:
+            node.shape = ", ".join(dict.fromkeys(_shape_text(known[value]) for value in results if value in known))
         nodes.append(node)
         paths.append(_stated_path(proto, weights))
     return ModelGraph.of(nodes, _completed(paths, nodes))
+
+
+def _declared_shapes(graph: onnx.GraphProto) -> dict[str, _Dims]:
+    values = (*graph.value_info, *graph.output)
+    return {value.name: dims for value in values if (dims := declared_dims(value.type.tensor_type)) is not None}
+
+
+def _shape_text(dims: _Dims) -> str:
+    return "×".join(["?" if dim is None else str(dim) for dim in dims]) or "scalar"
 
 
 def _elements(tensor: onnx.TensorProto) -> int:

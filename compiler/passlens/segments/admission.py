@@ -8,9 +8,10 @@ import functools
 from collections.abc import Iterator, Mapping
 
 from passlens.errors import Error, LimitError, UnsupportedError
+from passlens.frontend.call import TensorList
 from passlens.frontend.dims import bind_dims
 from passlens.frontend.dry_run import import_reachable
-from passlens.frontend.importer import import_graph, refuse_unsupported
+from passlens.frontend.importer import import_values, refuse_unsupported
 from passlens.frontend.model_file import ModelFile
 from passlens.frontend.operators import UNSUPPORTED_REASONS
 from passlens.ir.graph import Graph
@@ -31,14 +32,22 @@ def check_operators(info: ModelInfo, fallback: bool) -> None:
     refuse_unsupported(dataclasses.replace(info, unsupported=lacking), with_fallback=fallback)
 
 
-def whole_graph(model: ModelFile, shapes: Mapping[str, Shape], fallback: bool = True) -> Graph | None:
-    """Imports the model as one graph. Returns None if it needs segments and `fallback` allows them."""
+def whole_graph(
+    model: ModelFile, shapes: Mapping[str, Shape], fallback: bool = True, value_shapes: dict[str, Shape] | None = None
+) -> Graph | None:
+    """Imports the model as one graph. Returns None if it needs segments and `fallback` allows them.
+
+    The shape of each of the model's tensors is added to `value_shapes`.
+    """
     try:
-        return import_graph(model, shapes)
+        graph, values = import_values(model, shapes)
     except UnsupportedError as error:
         if fallback and not isinstance(error, LimitError):
             return None
         raise
+    if value_shapes is not None:
+        value_shapes |= {name: node.shape for name, node in values.items() if not isinstance(node.op, TensorList)}
+    return graph
 
 
 @contextlib.contextmanager

@@ -91,6 +91,16 @@ def test_a_layer_leads_to_its_kernel_and_back(qtbot, window):
     assert {key.layer for key in view.graph.selected} == {("encoder", "layer.0"), BLOCK}
 
 
+def test_an_edge_shows_the_shapes_that_leave_its_box(window):
+    run = layered.run()
+    for place, node in enumerate(run.graph.nodes):
+        node.shape = f"8×{place}"
+    view = show(window, run)
+    assert [card.edge_label for card in cards(view).values()] == ["8×11", "8×23", "8×24"]
+    view.graph.toggle(BLOCK)
+    assert cards(view)[(*BLOCK, "kv")].edge_label == "8×15"
+
+
 def test_the_details_take_room_only_for_a_selection_or_on_request(qtbot, window):
     view, details = show(window, layered.run()), window.details
     assert not details.isVisible() and view.graph.width() > 500

@@ -17,6 +17,7 @@ from passlens.system.gc_pause import no_collections
 
 NO_LAYER = "(no layer)"  # the layer for kernels that name no node of the model
 ON_HOST = "(on the host)"  # a module's layer for the host segments that span several of its nodes
+FUSED_ATTENTION = "fused attention"
 _WRAPPER_SHARE = 0.85  # a module with more than this share of its parent's nodes is only a wrapper
 _KEPT_TREES = 8
 
@@ -103,9 +104,21 @@ class LayerTree:
         own, total = layer.whole_us, self.root.whole_us
         return own / total if own and total else None
 
+    def title(self, layer: Layer) -> str:
+        """Returns the layer's name. A softmax that bears the cost of a fused attention is named for the attention."""
+        if layer.place not in self._attentions:
+            return layer.name
+        is_alone = self._attentions[layer.place] == 1
+        return FUSED_ATTENTION if is_alone else f"{FUSED_ATTENTION} ({layer.name})"
+
     def short_name(self, layer: Layer) -> str:
         """Returns the layer's path without the modules that wrap the whole model."""
-        return "/".join(layer.path[len(common_path(self.trunk.path, layer.path[:-1])) :])
+        return self.name_from(self.trunk.path, layer)
+
+    def name_from(self, module: ModulePath, layer: Layer) -> str:
+        """Returns the layer's path, without the part that it shares with a module's."""
+        around = layer.path[:-1]
+        return "/".join([*around[len(common_path(module, around)) :], self.title(layer)])
 
     def owners(self, use: Use) -> list[Layer]:
         """Returns the layers that a kernel use's cost is attributed to."""
@@ -150,6 +163,16 @@ class LayerTree:
             if use.problem:
                 grouped.setdefault(use.problem.id, []).append(use)
         return grouped
+
+    @cached_property
+    def _attentions(self) -> dict[int, int]:
+        """For each softmax node that stands for a fused attention, by its index: how many such its module has."""
+        owners = (
+            place for use in self.uses if use.problem and use.problem.family == "attention" for place in use.shares
+        )
+        modules = {place: node.module for place in owners if (node := self.graph.nodes[place]).operator == "Softmax"}
+        counts = collections.Counter(modules.values())
+        return {place: counts[module] for place, module in modules.items()}
 
     def _add_nodes(self) -> list[Layer]:
         modules = {path[:length] for path in self.graph.modules for length in range(len(path) + 1)}

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from passlens.profile.record.model_graph import ModulePath
 
 _SCOPES, _NAMESPACE = "pkg.torch.onnx.name_scopes", "namespace"
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"  # PyTorch's scope for a node that its passes added
 _QUOTED = re.compile(r"'([^']*)'")
 _BETWEEN_MODULES = re.compile(r"\.(?!\d+(?:\.|$))")  # a number is an index into the list before it
 _OPERATOR = re.compile(r"(?:^|/)(?:node_)?([A-Za-z][A-Za-z0-9]*)[^/]*$")
@@ -47,10 +48,12 @@ def path_in_metadata(metadata: Mapping[str, str]) -> ModulePath | None:
     That lists the full names of the modules around a node, followed by the name of its operation.
     """
     if _SCOPES in metadata:
-        return path_of_scopes(tuple(_QUOTED.findall(metadata[_SCOPES])[:-1]))
-    if _NAMESPACE in metadata:
-        return path_of_scopes(tuple(scope.partition(": ")[0] for scope in metadata[_NAMESPACE].split("/")[:-1]))
-    return None
+        scopes = _QUOTED.findall(metadata[_SCOPES])
+    elif _NAMESPACE in metadata:
+        scopes = [scope.partition(": ")[0] for scope in metadata[_NAMESPACE].split("/")]
+    else:
+        return None
+    return None if _NO_MODULE in scopes else path_of_scopes(tuple(scopes[:-1]))
 
 
 @functools.lru_cache(maxsize=1024)

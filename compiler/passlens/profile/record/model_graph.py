@@ -23,6 +23,7 @@ class GraphNode(msgspec.Struct, omit_defaults=True):
     constant: bool = False  # its result follows from weights and shapes alone
     reads_input: bool = False
     gives_output: bool = False
+    shape: str = ""  # the shapes of its results, as the graph shows them; empty if it is constant, or none is known
 
 
 @dataclass
