@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import numpy as np
 import torch
 import transformers
 
@@ -20,15 +21,32 @@ class Tagger(torch.nn.Module):
         return {"scores": self.head(hidden), "nothing": None, "mean": hidden.mean(1)}
 
 
+class Eigenvalues(torch.nn.Module):
+    """Uses an operator that ONNX lacks."""
+
+    def forward(self, x):
+        return torch.linalg.eigvalsh(x)
+
+
+def save_results(path, **tensors):
+    np.savez(path, **{name: x.detach().numpy() for name, x in tensors.items()})
+
+
 def save_programs(folder):
+    tagger = Tagger().eval()
     batch, length = torch.export.Dim("b"), torch.export.Dim("n", max=64)
     program = torch.export.export(
-        Tagger().eval(),
+        tagger,
         (torch.randint(50, (2, 6)), 2),
         {"mask": torch.rand(2, 6)},
         dynamic_shapes={"tokens": {0: batch, 1: length}, "scale": None, "mask": {0: batch, 1: length}},
     )
     torch.export.save(program, folder / "tagger.pt2")
+    tokens, mask = torch.randint(50, (3, 9)), torch.rand(3, 9)
+    save_results(folder / "tagger.npz", tokens=tokens, mask=mask, scores=tagger(tokens, 2, mask=mask)["scores"])
+    torch.export.save(torch.export.export(Eigenvalues(), (torch.eye(3),)), folder / "eigenvalues.pt2")
+    torch.export.save(torch.export.export(torch.nn.Dropout(), (torch.ones(99),)), folder / "training.pt2")
+    torch.save(tagger.state_dict(), folder / "checkpoint.pt2")
 
 
 def save_pretrained(folder):
@@ -37,6 +55,9 @@ def save_pretrained(folder):
     transformers.BertModel(transformers.BertConfig(**text)).save_pretrained(folder / "bert")
     llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**text, num_key_value_heads=2))
     llama.to(torch.bfloat16).save_pretrained(folder / "llama")
+    tokens = torch.randint(50, (1, 7))
+    logits = transformers.LlamaForCausalLM.from_pretrained(folder / "llama", dtype=torch.float32)(tokens).logits
+    save_results(folder / "llama.npz", tokens=tokens, logits=logits)
 
 
 if __name__ == "__main__":
