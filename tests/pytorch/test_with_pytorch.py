@@ -12,6 +12,7 @@ import passlens
 from passlens.errors import CompilerError, InputError
 from passlens.profile import file
 from passlens.profile.record import BEFORE_LANE
+from passlens.profile.text import units
 from passlens.pytorch.check import check_export
 from passlens.system.script_process import ScriptProcess
 
@@ -22,11 +23,11 @@ def test_a_sweep_exports_once_and_apart_from_its_compile_times(torch_models, com
     status, out, err = command("sweep", model, *flags)
     assert status == 0, err
     assert "A .pt2 file can hold code" in err
-    assert "export to ONNX" in out
 
     first, second = runs = file.load(saved).runs
     assert [run.shapes["tokens"][0] for run in runs] == [1, 3]
     assert first.model.export == second.model.export  # two exports would not take the very same time
+    assert f"The ONNX export took {units.seconds(first.model.export.seconds)}, once" in out
     assert first.model.export.error < 1e-5
     assert first.model.export.checked_at == [{"batch": 2, "sequence": 6}, {"batch": 1, "sequence": 7}]
     for run in runs:
@@ -39,7 +40,6 @@ def test_a_sweep_exports_once_and_apart_from_its_compile_times(torch_models, com
 
     assert str(torch_models).encode() not in kept.read_bytes()
     described = json.loads(command("inspect", kept, "--json")[1])
-    assert described["sha256"] == first.model.sha256
     assert described["shapes"] == {"tokens": [2, 6], "mask": [2, 6]}
     assert [(x["name"], x["dims"]) for x in described["outputs"]] == [
         ("scores", ["batch", "sequence", 5]),

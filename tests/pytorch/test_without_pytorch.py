@@ -5,6 +5,8 @@ import sys
 import venv
 
 import numpy as np
+import onnx
+import onnx.parser
 import pytest
 
 from passlens.errors import CompilerError, InputError, ModelError
@@ -17,7 +19,6 @@ from passlens.pytorch.options import PYTHON_VARIABLE, TorchOptions
 from passlens.pytorch.python import find_python
 from passlens.pytorch.scripts.failures import Refusal, explaining
 from passlens.pytorch.source import TorchSource
-from tests.support.graphs import Model
 
 
 def test_the_name_alone_says_where_a_model_is(tmp_path, monkeypatch):
@@ -95,11 +96,11 @@ def test_sizes_default_to_the_exports_and_stay_within_its_limits():
 
 
 def test_an_export_that_is_wrong_at_one_size_is_named_as_the_exporters_fault(tmp_path):
-    m = Model()
-    path = m.save(tmp_path / "m.onnx", m.Div(m.input(2, declared=["rows"]), 2.0))  # the traced size is baked in
+    graph = "g (float[rows] x) => (float[rows] y) <float traced_rows = {2}> { y = Div(x, traced_rows) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> {graph}'), path := tmp_path / "m.onnx")
     cases = [{"sizes": {"rows": rows}, "file": tmp_path / f"{rows}.npz"} for rows in (2, 3)]
     for case in cases:
-        x = m.normal(case["sizes"]["rows"])
+        x = np.ones(case["sizes"]["rows"], np.float32)
         np.savez(case["file"], x, x / len(x))
     assert check_export(path, cases[:1]).error == 0
     found = check_export(path, cases)

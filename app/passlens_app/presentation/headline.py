@@ -23,6 +23,8 @@ def _compile_time(run: Run) -> Tile:
         value, note = elapsed, "so far" if run.state is RunState.RUNNING else run.state
     else:
         value, note = elapsed, f"{run.label}, {run.cache} cache"
+    if export_s := facts.export_s(run):
+        note += f" · export {units.seconds(export_s)} more"
     return Tile("Compile time", value, note, view="Passes")
 
 

@@ -13,7 +13,7 @@ from passlens.profile.analysis import deployment, tradeoff
 from passlens.profile.analysis.deployment import NO_LIMITS, Deployment, Limits
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Run
-from passlens.profile.text import deployment_advice, facts, side_by_side, tradeoff_advice
+from passlens.profile.text import deployment_advice, facts, side_by_side, tradeoff_advice, units
 from passlens.profile.text.findings import Evidence, Finding, failures
 from passlens_app.presentation.advice import Opening, opening
 from passlens_app.terminal.advice import print_actions, print_conclusion, print_findings, print_tried
@@ -102,6 +102,10 @@ class _Printer:
                 self._out.print(tradeoff_table(alike, among_others=len(workloads) > 1))
         notes = dict.fromkeys(note for alike in workloads for note in side_by_side.notes(alike))
         print_findings(self._out, [Finding(note, alarming=True) for note in notes])
+        # Beside a compiler that needs no export, the notes state it.
+        if len(exports := {facts.export_s(run) for run in runs}) == 1 and (export_s := exports.pop()):
+            text = f"The ONNX export took {units.seconds(export_s)}, once and apart from these compile times."
+            print_hanging(self._out, "", plain(text))
 
     def _failures(self, runs: Sequence[Run]) -> list[Finding]:
         """Returns the first failure of each run, under the run's name."""

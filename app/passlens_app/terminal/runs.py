@@ -73,6 +73,8 @@ def figures(run: Run, details: bool) -> Table:
         add_row(grid, "Note", run.note)
     if run.state is not RunState.FINISHED:
         add_row(grid, "State", plain(run.state, "yellow"))
+    if export_s := facts.export_s(run):
+        add_row(grid, "ONNX export", f"{units.seconds(export_s)}, apart from the compile time")
     cache = "" if run.origin is Origin.LOG else f" ({run.cache} cache)"
     compile_time = plain(units.seconds(run.compile_s) + cache, "bold")
     add_row(grid, "Compile time", Text.assemble(compile_time, plain("" if details else _longest_stages(run))))

@@ -117,6 +117,12 @@ def export(record: Export) -> str:
     return f"{made}, within {record.error:.1g} of PyTorch's result at {units.counted(len(record.checked_at), 'size')}"
 
 
+def export_s(run: Run) -> float | None:
+    """Returns how long the export took on which the run's compile rests. torch.compile's rests on none."""
+    needs_it = any(span.lane == BEFORE_LANE for span in run.spans)
+    return run.model.export.seconds if needs_it and run.model and run.model.export else None
+
+
 def inputs(run: Run) -> str:
     return ", ".join(f"{name} {shape_text(shape)}" for name, shape in (run.shapes or {}).items())
 
