@@ -11,7 +11,18 @@ import pytest
 
 from passlens.errors import CompilerError, InputError, ModelError
 from passlens.frontend.dims import bind_dims
-from passlens.profile.record import Dimension, Export, TensorInfo
+from passlens.profile.record import (
+    BEFORE_LANE,
+    MAIN_LANE,
+    Dimension,
+    Export,
+    ModelInfo,
+    Run,
+    RunState,
+    Span,
+    Stage,
+    TensorInfo,
+)
 from passlens.pytorch import store
 from passlens.pytorch.check import check_export
 from passlens.pytorch.export import ExportedModel
@@ -19,6 +30,8 @@ from passlens.pytorch.options import PYTHON_VARIABLE, TorchOptions
 from passlens.pytorch.python import find_python
 from passlens.pytorch.scripts.failures import Refusal, explaining
 from passlens.pytorch.source import TorchSource
+from passlens_app.presentation.headline import headline
+from passlens_app.presentation.timeline import timeline
 
 
 def test_the_name_alone_says_where_a_model_is(tmp_path, monkeypatch):
@@ -134,6 +147,18 @@ def test_the_export_replaces_no_file_of_another_kind(tmp_path, command):
     status, _, err = command("inspect", "hf:bert", "--save-onnx", notes)
     assert (status, notes.read_text()) == (2, "my notes")
     assert "ONNX model" in err
+
+
+def test_the_export_precedes_the_compile_and_is_no_part_of_its_time():
+    spans = [
+        Span(-1, None, BEFORE_LANE, "export to ONNX", Stage.LOAD, 0.0, 30.0),
+        Span(0, None, MAIN_LANE, "load_model", Stage.LOAD, 0.0, 2.0),
+    ]
+    run = Run("eager", "cpu", state=RunState.CANCELLED, spans=spans, model=ModelInfo("m.pt2", export=Export(30.0)))
+    tile = headline(run).tiles[0]
+    assert (tile.value, tile.note) == ("2.00 s", "cancelled · export 30.0 s more")
+    blocks = {block.name: (block.start, block.end) for track in timeline(run).tracks for block in track.blocks}
+    assert blocks == {"export to ONNX": (0, 30), "load_model": (30, 32)}
 
 
 def test_a_long_error_is_cut_down_to_its_cause_and_place():

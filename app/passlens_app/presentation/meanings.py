@@ -6,9 +6,9 @@ Another compiler's pass gets none, even where one of Passlens's has the same nam
 from __future__ import annotations
 
 from passlens.descriptions.configs import CPU_FAMILIES, GPU_FAMILIES, Fields
-from passlens.descriptions.spans import MEASURE_SPANS, describe_span
+from passlens.descriptions.spans import EXPORT_SPANS, MEASURE_SPANS, describe_span
 from passlens.descriptions.torch_phases import describe_phase
-from passlens.profile.record import MEASURE_LANE, Problem, Run, Span
+from passlens.profile.record import BEFORE_LANE, MEASURE_LANE, Problem, Run, Span
 from passlens_app.presentation.tables import Column, Listing
 
 _FIELD_COLUMNS = (
@@ -22,6 +22,8 @@ def span_meaning(run: Run, span: Span) -> str:
     """Returns what the span does, or an empty string."""
     if span.lane == MEASURE_LANE:
         return MEASURE_SPANS.get(span.name, "")
+    if span.lane == BEFORE_LANE:
+        return EXPORT_SPANS.get(span.name, "")
     if run.frames:
         return describe_phase(span.name)
     return describe_span(span.name) if run.capabilities.described_names else ""

@@ -62,6 +62,8 @@ def passes_summary(run: Run) -> str:
     text += (
         f"with a {run.cache} cache. Passes account for {units.percent(1 - passes.remainder(run) / (total or 1))} of it."
     )
+    if export_s := facts.export_s(run):
+        text += f" The ONNX export took {units.seconds(export_s)} before it."
     if after := sum(passes.after_compile(run).values()):
         text += f" Timing and verifying took {units.seconds(after)} more."
     return text

@@ -17,7 +17,7 @@ from passlens_app.presentation.meanings import span_meaning
 from passlens_app.presentation.passes import KERNEL_SPANS, is_builder, stage_swatch
 from passlens_app.presentation.selection import Selection
 
-_FIRST_TRACKS = (MAIN_LANE, MEASURE_LANE, BENCHMARK_LANE)
+_FIRST_TRACKS = (BEFORE_LANE, MAIN_LANE, MEASURE_LANE, BENCHMARK_LANE)
 _NAMED_PROBLEMS = 4  # more would crowd the plot out of its panel
 _MEASURED = "The main track adds up to the compile time. Workers run beside it, and timing and verifying follow it."
 _END_TO_END = (
@@ -27,8 +27,9 @@ _LARGEST_IN_RANGE = 2
 
 
 def timeline(run: Run) -> Timeline:
-    spans = sorted((span for span in run.spans if span.parent is None), key=lambda span: span.start)
-    now = max([passes.elapsed(run), *(span.end or span.start for span in spans)])
+    every_span = sorted(passes.on_one_clock(run), key=lambda span: span.start)
+    spans = [span for span in every_span if span.parent is None]
+    now = max([passes.lead_time(run) + passes.elapsed(run), *(span.end or span.start for span in spans)])
     labels, stages = kernels.problem_labels(run), {stage: stage_swatch(stage) for stage in Stage}
     built = dict.fromkeys(span.problem for span in spans if span.problem and span.stage is Stage.BUILD)
     problems = {
@@ -64,7 +65,7 @@ def timeline(run: Run) -> Timeline:
     for span in spans:
         tracks[span.lane].append(block(span))
     outer = {span.id for span in spans}
-    for span in sorted((span for span in run.spans if span.parent in outer), key=lambda span: span.start):
+    for span in (span for span in every_span if span.parent in outer):
         steps[span.lane].append(block(span))
     rows = []
     for name in sorted(tracks, key=_order):

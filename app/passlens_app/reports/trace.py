@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from passlens.profile.analysis.passes import on_one_clock
 from passlens.profile.analysis.run_names import run_names
 from passlens.profile.private_names import public_text
 from passlens.profile.record import MAIN_LANE, Run
@@ -28,7 +29,7 @@ def to_trace(runs: Sequence[Run]) -> str:
         named = {
             problem.id: {"layers": text} for problem in run.problems if (text := layers.layers_in_brief(problem.id))
         }
-        for span in sorted(run.spans, key=lambda span: (span.start, -span.seconds)):
+        for span in sorted(on_one_clock(run), key=lambda span: (span.start, -span.seconds)):
             start = round(span.start * 1e6)
             events.append(
                 {

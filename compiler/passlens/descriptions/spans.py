@@ -39,6 +39,11 @@ COMPILE_SPANS = {
 }
 
 # These follow the compile, whichever compiler made the program.
+EXPORT_SPANS = {
+    "loading in PyTorch": "Imports PyTorch, and downloads or reads the model.",
+    "export to ONNX": "Traces the model and converts it, once for all runs of a command or a window.",
+    "checking the export": "Compares the export with PyTorch's own results, at several sizes.",
+}
 MEASURE_SPANS = {
     "stop_builders": "Stops processes that would disturb timing.",
     "first_inference": "Prepares inputs and runs the model once.",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from passlens.profile.record import MAIN_LANE, MEASURE_LANE, Run, Span, Stage
+from passlens.profile.record import BEFORE_LANE, MAIN_LANE, MEASURE_LANE, Run, Span, Stage
 
 GRAPH_STAGES = (Stage.REQUIRED, Stage.OPTIMISE, Stage.FUSE)
 
@@ -39,7 +39,24 @@ def elapsed(run: Run) -> float:
 
 
 def _last_report(run: Run) -> float:
-    return max((span.end or span.start for span in run.spans), default=0.0)
+    return max((span.end or span.start for span in run.spans if span.lane != BEFORE_LANE), default=0.0)
+
+
+def lead_time(run: Run) -> float:
+    """Returns how long after the start of a PyTorch model's export the compile starts on a timeline."""
+    exported = run.model and run.model.export
+    return max((span.end or 0.0 for span in run.spans if exported and span.lane == BEFORE_LANE), default=0.0)
+
+
+def on_one_clock(run: Run) -> list[Span]:
+    """Returns the run's spans for a timeline. An export has a clock of its own, so the others move behind it."""
+    lead = lead_time(run)
+    return [
+        span
+        if span.lane == BEFORE_LANE or not lead
+        else replace(span, start=span.start + lead, end=None if span.end is None else span.end + lead)
+        for span in run.spans
+    ]
 
 
 def after_compile(run: Run) -> dict[str, float]:
