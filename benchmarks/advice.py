@@ -12,7 +12,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import hashlib
-import json
+import itertools
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,18 +22,19 @@ from typing import Any
 
 from profiled import export, print_table
 
-from passlens.measure.ceilings import measure_ceilings
 from passlens.options import Options
 from passlens.profile import file
 from passlens.profile.advice import Action, advise, figure, results, wording
 from passlens.profile.record import Effect, Metric, Profile, Run, RunState, Verdict
 from passlens.system.processes import usable_cores
 from passlens.system.temporary import folder as temporary_folder
-from passlens.tuning import shared_processes
+from passlens_app import resources
 from passlens_app.jobs.job import Job
 from passlens_app.jobs.trying import jobs_to_try
 from passlens_app.terminal.progress import run_jobs
 
+# `passlens profile` measures the device's ceilings in each run. Here, all models share those of one sample's run.
+SAMPLE = str(resources.ROOT / "samples/transformer.onnx")
 FITTED = ("perceptron", "minilm", "vit-tiny", "resnet18")
 HELD_OUT = ("gru-mini", "gpt2-mini", "convnext-mini", "unet-mini")  # no constant of a rule was chosen on these
 
@@ -85,27 +86,13 @@ class Runs:
                 run_jobs([self._isolated(job, path.stem)], profile)
             file.save(Profile([_without_artifacts(profile.runs[-1])]), path)
             print(f"{time.monotonic() - started:5.1f} s  {request}", flush=True)
-        run = file.load(path).runs[0]
-        self._add_ceilings(run, jobs[-1].options)
-        return run
+        return file.load(path).runs[0]
 
     def _isolated(self, job: Job, name: str) -> Job:
-        """Returns the job with an empty cache of its own if it has one, and without timing ONNX Runtime."""
+        """Returns the job with an empty cache of its own, if it has one. Only the sample measures the ceilings."""
+        checks = dataclasses.replace(job.checks, time_reference=job.model == SAMPLE)
         job = job.with_values({"cache": job.options.cache and str(self._scratch / name)})
-        return dataclasses.replace(job, checks=dataclasses.replace(job.checks, time_reference=False))
-
-    def ceilings(self, options: Options) -> dict[str, float] | None:
-        """Returns the device's ceilings. `passlens profile` measures them for each run; here all runs share them."""
-        path = self._folder / f"ceilings-{options.precision}.json"
-        if not path.exists() and time.monotonic() < self._deadline:
-            found = measure_ceilings(Options(options.target, "eager", options.precision))
-            shared_processes.stop()
-            path.write_text(json.dumps({"peak_flops": found.flops, "peak_bytes_per_s": found.bytes_per_s}))
-        return json.loads(path.read_text()) if path.exists() else None
-
-    def _add_ceilings(self, run: Run, options: Options) -> None:
-        if run.hardware and options.precision != "bf16" and not run.options.get("cache"):
-            run.hardware = dataclasses.replace(run.hardware, **self.ceilings(options) or {})
+        return dataclasses.replace(job, checks=checks)
 
 
 def _without_artifacts(run: Run) -> Run:
@@ -146,14 +133,14 @@ class Tried:
         return after / effect.work - (effect.before or math.inf) > results.allowance(effect.metric, self.base, result)
 
 
-def try_actions(model: Job, situation: Situation, runs: Runs) -> Iterator[Tried | None]:
+def try_actions(model: Job, situation: Situation, runs: Runs, samples: Sequence[Run]) -> Iterator[Tried | None]:
     """Yields each action's result, or None for one that there was no time for."""
     base = runs.of(model.with_values(situation.values))
     others = [runs.of(model.with_values(situation.beside))] if situation.beside else []
     if base is None or None in others:
         yield None
         return
-    for action in advise(base, [base, *others]).actions:
+    for action in advise(base, [base, *others, *samples]).actions:
         if action.kind in situation.kinds:
             jobs = [dataclasses.replace(job, model=model.model, attempt=None) for job in jobs_to_try(action, base)]
             if all(effect.metric is Metric.COMPILE for effect in action.effects):
@@ -206,12 +193,13 @@ def main() -> None:
     outcomes: list[Tried | None] = []
     with temporary_folder() as scratch:
         runs = Runs(arguments.folder, arguments.seconds, Path(scratch))
-        for precision in dict.fromkeys([usual.precision, "native"]):
-            runs.ceilings(dataclasses.replace(usual, precision=precision))
+        probes = [Job(SAMPLE, Options(arguments.target, "eager", each)) for each in (usual.precision, "native")]
+        samples = [run for job in probes if (run := runs.of(job))]
         paths = export(arguments.only, arguments.models) if arguments.seconds else map(Path, arguments.only)
         models = [Job(str(path), usual) for path in paths]
         for stage in stages(arguments.target):
-            outcomes += [x for model in models for situation in stage for x in try_actions(model, situation, runs)]
+            for model, situation in itertools.product(models, stage):
+                outcomes += try_actions(model, situation, runs, samples)
     tried = [each for each in outcomes if each]
     print_results(tried)
     print_rates({kind: [x for x in tried if x.action.kind == kind] for kind in sorted({x.action.kind for x in tried})})

@@ -158,6 +158,14 @@ def test_float32_matmuls_get_fp16_with_a_range_only_where_the_ceiling_is_known()
     assert "precision" not in actions(dataclasses.replace(run, target="cpu"))
 
 
+@pytest.mark.parametrize(("weights", "expected"), [(1 << 26, pytest.approx((0.35, 0.7))), (1 << 20, None)])
+def test_a_cpu_gets_fp16_only_to_halve_weights_that_do_not_fit_its_caches(weights, expected):
+    problem = listed("a", 1000)
+    problem.operands, problem.flops, problem.bytes = "f32", weights // 2, weights
+    fp16 = actions(dataclasses.replace(made(problem, mode="eager"), target="cpu")).get("precision")
+    assert (fp16 and fp16.expected) == expected
+
+
 @pytest.mark.parametrize(
     ("precision", "error", "wider", "expected"),
     [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from passlens.profile.advice.action import effect_on
-from passlens.profile.analysis.disturbance import compile_lost_s
 from passlens.profile.record import Effect, Metric, Run
 
 # Ratios of a result to its estimate. Other work on a machine only ever slows a run, so there is more room above.
@@ -16,8 +15,6 @@ _IN_MODEL = (0.2, 1.5)
 
 def compile_near(run: Run, seconds: float) -> Effect:
     """Returns the effect of a change after which the compile should take about this long."""
-    # The estimate comes from this run's costs, and so includes what it lost to other work. Half of that may recur.
-    seconds *= 1 - compile_lost_s(run) / (run.compile_s or 1.0) / 2
     return effect_on(run, Metric.COMPILE, _limited(seconds * _COMPILE[0], seconds * _COMPILE[1]))
 
 

@@ -1,4 +1,4 @@
-"""Advises fp16 for a float32 model on a GPU, and a wider type when a half type fails verification."""
+"""Advises fp16 for a float32 model, and a wider type when a half type fails verification."""
 
 from __future__ import annotations
 
@@ -8,45 +8,64 @@ from passlens.profile.advice import ranges
 from passlens.profile.advice.action import Action, effect_on
 from passlens.profile.analysis import roofline
 from passlens.profile.analysis.kernels import KernelSummary, kernel_sum_us, kernel_summaries
-from passlens.profile.record import Effect, Metric, Run, Verdict
+from passlens.profile.record import Metric, Run, Verdict
 from passlens.profile.text import units
 from passlens.profile.text.findings import Evidence, Finding
 
 _NOTABLE_SHARE = 0.3  # of the latency, in float32 matmuls
-_LEAST_GAIN = 0.15
+_LEAST_GAIN = 0.2
 # The fp16 ceiling, as a multiple of the measured float32 one. Where it has not been measured, there is no estimate.
 _TENSOR_CORE_GAIN = {"cuda:sm_90": 18.0}
 _SHORTEST_MATMUL_US = 3.0  # a launch, and the latency of its first loads
+_CORE_CACHES = 8 << 20  # bytes
 _MORE_BITS = 8  # fp16 has three more bits of significand than bf16
 
 
 def lower_the_precision(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
-    if not (run.capabilities.search_space and run.precision == "native" and run.latency_us) or run.on_cpu:
+    if not (run.capabilities.search_space and run.precision == "native" and run.latency_us):
         return
     if run.verification.status is not Verdict.PASSED or run.options.get("pins") or _fp16_failed(run):
         return
     rows = [row for row in kernel_summaries(run) if row.problem.operands == "f32" and row.time_us]
-    if not rows:
-        return
-    scale = min(run.latency_us / (kernel_sum_us(run) or 1.0), 1.0)  # launches overlap in the whole model
-    share = scale * sum(row.time_us or 0.0 for row in rows) / run.latency_us
+    if run.on_cpu:  # it multiplies in float32 either way, so only reading the weights gets faster
+        rows = _bound_by_weights(rows)
+    # Kernels that are timed one by one add up to a little more than the whole model takes.
+    scale = 1 / max(kernel_sum_us(run) or 0.0, run.latency_us)
+    share = scale * sum(row.time_us or 0.0 for row in rows)
     if share < _NOTABLE_SHARE:
         return
-    latency, roof = effect_on(run, Metric.LATENCY), roofline.ceilings(run, runs)
-    if roof and run.target in _TENSOR_CORE_GAIN:
-        fast = roofline.Ceilings(roof.flops * _TENSOR_CORE_GAIN[run.target], 2 * roof.bytes_per_s)
-        saved = scale * sum(max((row.time_us or 0.0) - _fp16_us(row, fast), 0.0) for row in rows)
-        if saved < _LEAST_GAIN * run.latency_us:
-            return
-        latency = ranges.latency_near(run, run.latency_us - saved)
-    text = f"Matmuls and convolutions in float32 take {units.percent(share)} of the latency, and use no tensor cores."
+    if run.on_cpu:
+        gain: float | None = share / 2
+        text = f"Matrix-vector products take {units.percent(share)} of the latency, mostly to read float32 weights."
+    else:
+        saved_us = _saved_by_tensor_cores_us(run, runs, rows)
+        gain = None if saved_us is None else scale * saved_us
+        text = f"Matmuls and convolutions in float32 take {units.percent(share)} of the latency, with no tensor cores."
+    if gain is None:
+        latency, weight = effect_on(run, Metric.LATENCY), share / 2
+    elif gain >= _LEAST_GAIN:
+        latency, weight = ranges.latency_near(run, (1 - gain) * run.latency_us), 1.0
+    else:
+        return
     why, effects = Finding(text, Evidence.KERNELS, problem=rows[0].problem.id), [latency, effect_on(run, Metric.ERROR)]
-    weight, how = 1.0 if latency.expected else share / 2, "The error will grow, so check it on real inputs."
+    how = "The error will grow, so check it on real inputs."
     yield Action("precision", "Use fp16", why, effects, {"precision": "fp16"}, weight=weight, how=how)
 
 
-def _fp16_us(row: KernelSummary, fast: roofline.Ceilings) -> float:
-    return _SHORTEST_MATMUL_US * row.problem.uses + 1.5 * fast.least_us(row.problem)
+def _bound_by_weights(rows: Sequence[KernelSummary]) -> list[KernelSummary]:
+    """Returns the matmuls of one or two rows, unless all their weights fit the cores' own caches."""
+    few_rows = [row for row in rows if (row.problem.flops or 0) <= (row.problem.bytes or 0)]
+    return few_rows if sum((row.problem.bytes or 0) * row.problem.uses for row in few_rows) > _CORE_CACHES else []
+
+
+def _saved_by_tensor_cores_us(run: Run, runs: Sequence[Run], rows: Sequence[KernelSummary]) -> float | None:
+    """Returns the kernel time that fp16 should save, or None if the device's fp16 ceiling is unknown."""
+    roof = roofline.ceilings(run, runs)
+    if roof is None or run.target not in _TENSOR_CORE_GAIN:
+        return None
+    fast = roofline.Ceilings(roof.flops * _TENSOR_CORE_GAIN[run.target], 2 * roof.bytes_per_s)
+    after = (_SHORTEST_MATMUL_US * row.problem.uses + 1.5 * fast.least_us(row.problem) for row in rows)
+    return sum(max((row.time_us or 0.0) - time_us, 0.0) for row, time_us in zip(rows, after, strict=True))
 
 
 def _fp16_failed(run: Run) -> bool:
@@ -61,7 +80,7 @@ def widen_the_precision(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     if run.precision not in ("fp16", "bf16", "tf32") or run.options.get("pins"):  # pins belong to one precision
         return
     error, limit = run.verification.error, min(check.limit for check in checks)
-    effect: Effect = effect_on(run, Metric.ERROR)
+    effect = effect_on(run, Metric.ERROR)
     text = f"In {run.precision}, the results are outside the error limit of {limit:.0e}."
     wider = "native"
     if error is None and run.precision == "fp16":
