@@ -8,19 +8,23 @@ The suites are `fitted`, `others`, `families` and `relatives`. Models are export
 from __future__ import annotations
 
 import argparse
-import json
+import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from profiled import compile_and_latency, export, print_table, profiled
 
+from passlens.compilers.torch.live import Loader, TorchCompile
+from passlens.measure.checks import Checks
+from passlens.options import Options
 from passlens.profile import file
 from passlens.profile.analysis import kernels
-from passlens.profile.record import Hardware, Profile, Run
+from passlens.profile.record import Hardware, Profile, Run, Verdict
+from passlens.profile.recorder import Recorder
 from passlens.profile.text import units
+from passlens.profile.text.frame_notes import graph_breaks
 
 SUITES = {
     "fitted": "resnet50:1 bert:1 vit:1 resnet50:32 bert:32 vit:32",
@@ -32,9 +36,15 @@ SUITES = {
 }
 
 
-def peer(model: str) -> dict[str, float]:
-    command = [sys.executable, Path(__file__).with_name("peers.py"), *model.split(":")]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
+def peer(model: str, path: Path, **values: str) -> Run:
+    """Profiles torch.compile on the module of which `path` is the export. Exits unless it passes verification."""
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)  # so that PyTorch's process finds the models
+    options = Options(**values)
+    recorder, loader = Recorder(options), Loader("models.loading:load", {"name": model.partition(":")[0]})
+    TorchCompile(sys.executable, loader).profile(str(path), options, Checks(), recorder)
+    if (run := recorder.run).verification.status is not Verdict.PASSED:
+        raise SystemExit(f"torch.compile failed verification on {model}: {run.verification.message}")
+    return run
 
 
 def roofline_us(run: Run, hardware: Hardware) -> float:
@@ -57,10 +67,11 @@ def measure(model: str, path: Path, arguments: argparse.Namespace) -> tuple[dict
         f"{mode} / balanced": run.latency_us / balanced.latency_us for mode, run in runs.items() if run is not balanced
     }
     if not arguments.no_peer:
-        torch = peer(model)
-        figures["torch.compile"] = f"{units.seconds(torch['compile_s'])}, {units.microseconds(torch['compiled_us'])}"
-        ratios["Latency / torch.compile"] = balanced.latency_us / torch["compiled_us"]
-        ratios["Compile / torch.compile"] = balanced.compile_s / torch["compile_s"]
+        torch = peer(model, path, **options)
+        figures["torch.compile"] = compile_and_latency(torch)
+        figures["Graph breaks"] = str(len(graph_breaks(torch)))
+        ratios["Latency / torch.compile"] = balanced.latency_us / torch.latency_us
+        ratios["Compile / torch.compile"] = balanced.compile_s / torch.compile_s
     ratios["Kernel sum / latency"] = kernels.kernel_sum_us(balanced) / balanced.latency_us
     if arguments.roofline:
         ratios["Latency / roofline"] = balanced.latency_us / roofline_us(balanced, balanced.hardware)

@@ -43,14 +43,14 @@ def diagnose(compiler_paths: Sequence[str] = (), torch_python: str | None = None
     devices = [_device("AMD GPU", "hip"), _device("NVIDIA GPU", "cuda"), _device("CPU", "cpu")]
     auto = next((check.target for check in devices if check.ok), None)
     checks = [*devices, _triton(), _pytorch(torch_python), _window()]
-    return Diagnosis(auto, checks, versions(), list(_compilers(compiler_paths)))
+    return Diagnosis(auto, checks, versions(), list(_compilers(compiler_paths, torch_python)))
 
 
-def _compilers(paths: Sequence[str]) -> Iterator[CompilerCheck]:
+def _compilers(paths: Sequence[str], torch_python: str | None) -> Iterator[CompilerCheck]:
     places = [*((name, None) for name in choice.NAMES), *((choice.likely_owner(path), path) for path in paths)]
     for name, path in places:
         try:
-            found = choice.compiler_named(name, path).find()
+            found = choice.compiler_named(name, torch_python if name == choice.TORCH else path).find()
         except Error as error:
             yield CompilerCheck(name, path, False, str(error))
             continue

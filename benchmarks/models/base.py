@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,8 +17,6 @@ class Model:
     inputs: Callable[[int], Inputs]  # examples for a batch size, in the order in which the module takes them
     dynamo: bool = True  # the exporter: dynamo's, or TorchScript's
     channels_last: bool = False  # the layout in which PyTorch runs it fastest
-    # Removes needless slowdowns before PyTorch is timed. It may change the inputs.
-    favour_pytorch: Callable[[Inputs], None] = lambda inputs: None
 
     def build(self) -> torch.nn.Module:
         """Returns the module in eval mode, with biases and norm statistics that a wrong compile cannot ignore."""
@@ -47,19 +44,6 @@ class Positional(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> Any:
         return self.model(**dict(zip(self.names, tensors, strict=True)), return_dict=False)[0]
-
-
-def without_mask(family: str, maker: str = "create_bidirectional_mask") -> Callable[[Inputs], None]:
-    """Returns a function that stops transformers from making an attention mask that is not needed.
-
-    transformers makes one when a model is captured or compiled, and attention then takes a slow path. A bidirectional
-    mask hides nothing. Without a causal mask, attention is still causal, and skips the masked half.
-    """
-
-    def drop(inputs: Inputs) -> None:
-        setattr(importlib.import_module(f"transformers.models.{family}.modeling_{family}"), maker, lambda **_: None)
-
-    return drop
 
 
 def with_kaiming_filters(module: torch.nn.Module) -> torch.nn.Module:

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.base import Inputs, Model, Positional, tokens, without_mask
+from models.base import Inputs, Model, Positional, tokens
 
 BERT_TOKENS = 128
-_drop_gpt2_mask = without_mask("gpt2", "create_causal_mask")
 
 
 def bert(**settings: int) -> nn.Module:
@@ -26,11 +25,6 @@ def padded_text(batch: int) -> Inputs:
     mask = torch.ones(batch, BERT_TOKENS, dtype=torch.int64)
     mask[:, BERT_TOKENS * 3 // 4 :] = 0
     return {"input_ids": torch.randint(30000, (batch, BERT_TOKENS)), "attention_mask": mask}
-
-
-def _expand_bert_mask(inputs: Inputs) -> None:
-    """Expands the padding mask in advance. transformers would read it on the host, which no CUDA graph can capture."""
-    inputs["attention_mask"] = inputs["attention_mask"].bool()[:, None, None, :].repeat(1, 1, BERT_TOKENS, 1)
 
 
 def gpt2(**settings: int) -> nn.Module:
@@ -137,9 +131,9 @@ SMALL_LLAMA = LlamaSize(layers=8, width=2048, inner=5632, heads=32, key_heads=4)
 LLAMA_7B = LlamaSize(layers=32, width=4096, inner=11008, heads=32, key_heads=32)
 
 MODELS = {
-    "bert": Model(bert, padded_text, dynamo=False, favour_pytorch=_expand_bert_mask),
-    "gpt2": Model(gpt2, tokens(256, 50000), dynamo=False, favour_pytorch=_drop_gpt2_mask),
-    "gpt2-long": Model(gpt2, tokens(1024, 50000), dynamo=False, favour_pytorch=_drop_gpt2_mask),
+    "bert": Model(bert, padded_text, dynamo=False),
+    "gpt2": Model(gpt2, tokens(256, 50000), dynamo=False),
+    "gpt2-long": Model(gpt2, tokens(1024, 50000), dynamo=False),
     "llama-prefill": prompt(SMALL_LLAMA, 2048),
     "llama-decode": decode_step(SMALL_LLAMA, past=2047),
     "llama-7b-decode": decode_step(LLAMA_7B, past=1023),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from torch import Tensor, nn
 from torch.nn import functional
 
-from models.base import Model, Positional, floats, tokens, with_kaiming_filters, without_mask
+from models.base import Model, Positional, floats, tokens, with_kaiming_filters
 from models.generative import UNet
 from models.language import LlamaSize, RecurrentModel, decode_step, prompt
 from models.speech import whisper_encoder
@@ -76,6 +76,6 @@ MODELS = {
         lambda: with_kaiming_filters(UNet((32, 64, 128, 256))), floats("image", 3, 256, 256), channels_last=True
     ),
     "vocoder": Model(Vocoder, floats("spectrogram", 80, 400)),
-    "wav2vec2": Model(_wav2vec2, floats("input_values", 160000), dynamo=False, favour_pytorch=without_mask("wav2vec2")),
+    "wav2vec2": Model(_wav2vec2, floats("input_values", 160000), dynamo=False),
     "whisper-small": whisper_encoder(width=768, layers=12, heads=12),
 }

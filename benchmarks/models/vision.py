@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from models.base import Model, Positional, floats, with_kaiming_filters, without_mask
+from models.base import Model, Positional, floats, with_kaiming_filters
 
 IMAGE = floats("pixel_values", 3, 224, 224)
 
@@ -24,7 +24,7 @@ def _of_torchvision(name: str) -> torch.nn.Module:
 
 MODELS = {
     "resnet50": Model(lambda: of_transformers("ResNet"), IMAGE, dynamo=False, channels_last=True),
-    "vit": Model(lambda: of_transformers("ViT"), IMAGE, dynamo=False, favour_pytorch=without_mask("vit")),
+    "vit": Model(lambda: of_transformers("ViT"), IMAGE, dynamo=False),
     "convnext": Model(lambda: of_transformers("ConvNext"), IMAGE, dynamo=False, channels_last=True),
     "mobilenet": Model(
         lambda: with_kaiming_filters(of_transformers("MobileNetV2", tf_padding=False)),

@@ -44,7 +44,7 @@ def test_each_outcome_and_skip_kind_is_described():
 
 def test_each_span_in_the_source_is_described_and_no_other():
     """Most spans need a GPU, a cache or a budget to be recorded, so this reads their names from the source."""
-    folders = ("driver", "measure", "verify", "tuning", "segments")
+    folders = ("driver", "measure", "verify", "tuning", "segments", "compilers/torch")
     paths = [path for folder in folders for path in (ROOT / "compiler/passlens" / folder).rglob("*.py")]
     source = "\n".join(path.read_text() for path in paths)
     recorded = set(re.findall(r'(?:\.span\(|_step\(recorder, )"(\w+)"', source))

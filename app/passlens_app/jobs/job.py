@@ -49,7 +49,7 @@ class Job(Declared):
         title="Compiler",
         group=Group.TARGET,
         metavar="NAME",
-        help="passlens (default), migraphx, onnxruntime or onnxruntime:PROVIDER. A sweep can compare several.",
+        help="passlens (default), torch, migraphx, onnxruntime or onnxruntime:PROVIDER. A sweep can compare several.",
         swept=Swept.BY_REPEATING,
     )
     compiler_path: str | None = option(

@@ -82,6 +82,8 @@ class Request:
         if self._job.torch.save_onnx and not TorchSource.of(model):
             raise OptionError("--save-onnx is for a PyTorch model: a .pt2 file, or hf:NAME. Leave it out.")
         compilers = self._varied["compiler"].values if "compiler" in self._varied else [self._job.compiler]
+        if choice.TORCH in map(choice.parse_name, compilers) and not TorchSource.of(model):
+            raise OptionError(choice.NEEDS_PYTORCH_MODEL)
         self._path_owner = _path_owner(self._job.compiler_path, compilers)
 
     @property

@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
+from passlens.compilers.choice import TORCH
 from passlens.profile.record import Run, RunState
 from passlens.profile.text import units
 from passlens.pytorch.source import TorchSource
@@ -54,8 +55,9 @@ class Schedule:
         elif run.state is RunState.CANCELLED:
             self.waiting.clear()
         elif run.model is None and TorchSource.of(job.model):
-            # Its export failed, and would fail again at any size and for any compiler.
-            self.waiting = collections.deque(other for other in self.waiting if other.model != job.model)
+            # Its export failed, and would fail again at any size and for any compiler that needs it.
+            spared = TORCH if job.compiler != TORCH else None
+            self.waiting = collections.deque(x for x in self.waiting if x.model != job.model or x.compiler == spared)
         elif not run.problems:
             # It failed before any tuning, and so would the same work in any other mode.
             self.waiting = collections.deque(other for other in self.waiting if _work(other) != _work(job))

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 
 from passlens.compilers import choice
+from passlens.errors import ModelError
 from passlens.profile.events import Event, Progress, RunUpdated, SpanUpdated, Warned
 from passlens.profile.record import ModelInfo
 from passlens.pytorch import store
@@ -13,6 +14,22 @@ from passlens.pytorch.source import TorchSource
 from passlens_app.jobs.job import Job
 
 Send = Callable[[Event], None]
+
+
+def with_any_export(job: Job, send: Send) -> tuple[Job, Send]:
+    """Does what `with_export` does, but lets torch.compile go on without an export that fails."""
+    try:
+        return with_export(job, send)
+    except ModelError as error:
+        if job.compiler != choice.TORCH:
+            raise
+        cause = " ".join(str(error).split("\n")[:2]).partition(". ")[0].rstrip(".")
+        send(
+            Warned(
+                f"This run has no ONNX export, so no other compiler can be compared with it. {' '.join(cause.split())}."
+            )
+        )
+        return dataclasses.replace(job, source=job.model), send
 
 
 def with_export(job: Job, send: Send) -> tuple[Job, Send]:

@@ -12,18 +12,21 @@ import threading
 import traceback
 from collections.abc import Callable
 
-from passlens.compilers.choice import compiler_named
+from passlens.compilers.choice import TORCH, compiler_named
 from passlens.errors import Error
 from passlens.profile.events import Event, RunEnded, to_line
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
+from passlens.pytorch.source import TorchSource
 from passlens.system.resource_errors import explaining_resource_errors
 from passlens_app.jobs.job import Job
-from passlens_app.jobs.torch_models import with_export
+from passlens_app.jobs.torch_models import with_any_export
 
 
 def _profile(job: Job, send: Callable[[Event], None]) -> RunEnded:
-    compiler = compiler_named(job.compiler, job.compiler_path)
+    job, send = with_any_export(job, send)
+    path = job.compiler_path or (job.torch.torch_python if job.compiler == TORCH else None)
+    compiler = compiler_named(job.compiler, path, TorchSource.of(job.source))
     compiler.profile(job.model, job.options, job.checks, Recorder(job.options, send))
     return RunEnded(RunState.FINISHED)
 
@@ -41,7 +44,7 @@ def work(run: Callable[[Job, Callable[[Event], None]], RunEnded]) -> None:
         job = Job.from_line(sys.stdin.buffer.readline())
         threading.Thread(target=_end_with_parent, daemon=True).start()
         with explaining_resource_errors():
-            ending = run(*with_export(job, send))
+            ending = run(job, send)
     except Error as error:
         ending = RunEnded(RunState.FAILED, str(error))
     except Exception as error:

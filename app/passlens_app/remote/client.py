@@ -20,6 +20,7 @@ from passlens.profile.events import Event, Progress, RunEnded, RunUpdated, from_
 from passlens.version import __version__
 from passlens_app.jobs import worker
 from passlens_app.jobs.job import Job
+from passlens_app.jobs.torch_models import with_export
 from passlens_app.remote import bundles, ssh
 from passlens_app.remote.protocol import CHUNK_BYTES, GREETING, PATIENCE_S, FileEntry, RemoteError, Submission, message
 from passlens_app.remote.store import folder_name
@@ -132,4 +133,4 @@ def _with_local_paths(error: str, job: Job, submission: Submission) -> str:
 
 
 if __name__ == "__main__":
-    worker.work(lambda job, send: run_remotely(job, send, sys.argv[2]))
+    worker.work(lambda job, send: run_remotely(*with_export(job, send), sys.argv[2]))

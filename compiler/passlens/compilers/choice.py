@@ -9,9 +9,10 @@ from passlens.errors import OptionError
 
 if TYPE_CHECKING:
     from passlens.compilers.base import Compiler
+    from passlens.pytorch.source import TorchSource
 
-PASSLENS, MIGRAPHX, ONNX_RUNTIME = NAMES = "passlens", "migraphx", "onnxruntime"
-TORCH = "torch"
+PASSLENS, MIGRAPHX, ONNX_RUNTIME, TORCH = NAMES = "passlens", "migraphx", "onnxruntime", "torch"
+NEEDS_PYTORCH_MODEL = "torch.compile cannot read ONNX. Give the PyTorch model, as a .pt2 file or hf:NAME."
 
 
 def parse_name(text: str) -> str:
@@ -21,7 +22,7 @@ def parse_name(text: str) -> str:
         raise OptionError("Passlens does not run TensorRT. Open a log of trtexec with `passlens show run.log`.")
     if name not in NAMES or (provider and name != ONNX_RUNTIME):
         raise OptionError(
-            f"There is no compiler '{text}'. Use passlens, migraphx, onnxruntime or onnxruntime:PROVIDER."
+            f"There is no compiler '{text}'. Use passlens, torch, migraphx, onnxruntime or onnxruntime:PROVIDER."
         )
     provider = provider.removesuffix("executionprovider")
     return name if provider in ("", "cpu") else f"{name}:{provider}"
@@ -37,8 +38,11 @@ def likely_owner(path: str) -> str:
     return MIGRAPHX if MIGRAPHX in PurePath(path).name.lower() else ONNX_RUNTIME
 
 
-def compiler_named(name: str, path: str | None = None) -> Compiler:
-    """Returns the compiler of this name. `path` names migraphx-driver, or the Python that has ONNX Runtime."""
+def compiler_named(name: str, path: str | None = None, source: TorchSource | None = None) -> Compiler:
+    """Returns the compiler of this name. `path` names migraphx-driver, or the Python that has ONNX Runtime or PyTorch.
+
+    torch.compile also needs the `source` of which the model is the ONNX export.
+    """
     name, _, provider = parse_name(name).partition(":")
     if name == MIGRAPHX:
         from passlens.compilers.migraphx.live import MIGraphX
@@ -48,6 +52,10 @@ def compiler_named(name: str, path: str | None = None) -> Compiler:
         from passlens.compilers.onnx_runtime.live import OnnxRuntime
 
         return OnnxRuntime(provider or "cpu", path)
+    if name == TORCH:
+        from passlens.compilers.torch.live import Loader, TorchCompile
+
+        return TorchCompile(path, source and Loader.of(source))
     from passlens.compilers.own import Passlens
 
     return Passlens()

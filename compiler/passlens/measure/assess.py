@@ -53,7 +53,7 @@ def assess(
         # Rounding may have led this inference to other shapes than the compile's, and so to other kernels.
         recorder.emit(RunUpdated(segments=[step.record for step in runnable.steps], launches=runnable.launches))
     if timed:
-        _time(runnable, recorder)
+        time_model(runnable, recorder)
     finish_hashing(runnable, recorder)
     if timed:
         _time_with_copies(runnable, example, recorder)
@@ -80,7 +80,7 @@ def finish_hashing(runnable: Runnable, recorder: Recorder) -> None:
         runnable.hashing.result()
 
 
-def _time(runnable: Runnable, recorder: Recorder) -> None:
+def time_model(runnable: Runnable, recorder: Recorder) -> None:
     """Times the whole model, and then its segments or kernels."""
     on_cpu = recorder.run.on_cpu or isinstance(runnable, SegmentedProgram)
     if on_cpu:

@@ -152,7 +152,7 @@ def test_a_large_file_that_changes_during_the_compile_fails_it(tmp_path, mapped,
 def test_a_profile_is_never_verified_against_a_new_export(tmp_path, mapped, cache, monkeypatch, change):
     options = Options(target="cpu", mode="eager", cache=cache, jobs=1)
     recorder, checks = Recorder(options), Checks(time_reference=False)
-    monkeypatch.setattr(assess, "_time", lambda *_: change_model(tmp_path, change))
+    monkeypatch.setattr(assess, "time_model", lambda *_: change_model(tmp_path, change))
     if change in HARMLESS:
         profile_model(export(tmp_path), options, checks, recorder)
         assert recorder.run.verification.status is Verdict.PASSED

@@ -53,9 +53,8 @@ class Kernels:
 
     def add_build(self, graph: Graph, name: str, info: KernelInfo) -> None:
         """Adds what the trace says of building a Triton kernel."""
-        if (problem := graph.kernels.get(name)) and problem.build_s is None and self._has_room(info.num_configs):
-            problem.candidates = triton_configs(info)
-            problem.build_s = None if info.compile_time_us is None else info.compile_time_us / 1e6
+        if (problem := graph.kernels.get(name)) and not _build_s(problem) and self._has_room(info.num_configs):
+            _set_candidates(problem, triton_configs(info), (info.compile_time_us or 0.0) / 1e6)
 
     def add_tuning(self, tuning: Tuning) -> None:
         if self._has_room(len(tuning.candidates) + 1):
@@ -64,7 +63,7 @@ class Kernels:
     def add_timed_configs(self, file: str, configs: Sequence[Timed]) -> None:
         """Replaces the candidates of the Triton kernel in this file with those that a live run saw."""
         if problem := self._files.get(file):
-            problem.candidates = distinct(timed_choices(configs))
+            _set_candidates(problem, distinct(timed_choices(configs)), _build_s(problem))
 
     def add_timed_choices(self, operator: str, shapes: str, choices: Sequence[Timed]) -> None:
         """Replaces the trace's summary of an autotuning with all the times that a live run saw."""
@@ -72,6 +71,11 @@ class Kernels:
         if tuning := next((each for each in fitting if not each.is_complete), None):
             failed = [candidate for candidate in tuning.candidates if candidate.message]
             tuning.candidates, tuning.is_complete = [*timed_choices(choices), *failed], True
+
+    @property
+    def shares_builds(self) -> bool:
+        """Whether the build time of some candidate is only a share of its kernel's."""
+        return any(len(problem.candidates) > 1 and _build_s(problem) for problem in self._generated.values())
 
     def assemble(
         self, executed: Sequence[Executed] = (), nodes_of: NodesOf = lambda *_: []
@@ -82,7 +86,7 @@ class Kernels:
         for graph in self.graphs:
             for call in graph.calls:
                 sites[id(call)] = problems.use(call, graph, nodes := nodes_of(graph.frame, call.sources)), nodes
-        launches = []
+        launches: list[Launch] = []
         for each, site in zip(executed, self._calls_of(executed), strict=True):
             if site:
                 problem, nodes = sites[id(site)]
@@ -181,6 +185,17 @@ class _Problems:
         if (source := self._sources.get(kernel.id)) and tuned.candidates:
             _shown(tuned).artifacts.setdefault("source", source)
         tuned.ir = tuned.ir or kernel.ir
+
+
+def _build_s(problem: Problem) -> float:
+    return sum(candidate.compile_s or 0.0 for candidate in problem.candidates)
+
+
+def _set_candidates(problem: Problem, candidates: list[Candidate], build_s: float) -> None:
+    """Sets a Triton kernel's configs. PyTorch times their builds together, so each gets an equal share."""
+    problem.candidates = candidates
+    for candidate in candidates:
+        candidate.compile_s = build_s / len(candidates) or None
 
 
 def _shown(problem: Problem) -> Candidate:

@@ -109,6 +109,8 @@ def add_provenance(calls: Sequence[Call], mappings: str, graph: str) -> None:
         own = [nodes[name] for name in names if name in nodes]
         if main := next((node for node in own if node[0] == call.name or is_matmul(node[0])), None):
             read = [tensors[name] for name in re.findall(r"\w+", main[1]) if name in tensors]
+            if main[0] == "_mkl_linear":  # its second operand is the weights in a packed form
+                del read[1:2]
             call.operator, call.operands = main[0], tuple(shape for _, shape in read)
             call.dtype = read[0][0] if read else None
 

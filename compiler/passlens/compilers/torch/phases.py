@@ -127,7 +127,8 @@ class Timeline:
     def add(self, event: Event) -> Mapping[Phase, Span]:
         """Adds an outermost event, and returns the first span of each of its phases."""
         self.wait_until(event.start)
-        shift, firsts, was_full = self.seconds - event.start, {}, self.is_full
+        shift, was_full = self.seconds - event.start, self.is_full
+        firsts: dict[Phase, Span] = {}
         for piece in _merged(_pieces(event, _OTHER)):
             if was_full:
                 self._later[piece.phase] += piece.end - piece.start

@@ -74,7 +74,8 @@ class Timings:
     def __init__(self, blocks: Iterator[str]) -> None:
         head, events = _EVENTS.split(next(blocks), maxsplit=1)
         device = _DEVICE.search(head)
-        self.device, self.capability = (device[1], device[2] + device[3]) if device else (None, None)
+        self.device: str | None = device[1] if device else None
+        self.capability: str | None = device[2] + device[3] if device else None
         self.is_hip = '"roctracer_version"' in head or '"hip_runtime_version"' in head
         self.process: int | str | None = None
         self.is_too_long = False
@@ -98,6 +99,8 @@ class Timings:
         steps = _by_step(executed, sorted(self._steps) or self._outermost_calls())
         self.outside = len(executed) - sum(map(len, steps)) if steps else 0  # calls that no step holds
         self.steps = len(steps)
+        runs = Counter(region.name for region in self._regions)
+        self.repeated = {frame for frame, count in runs.items() if count > self.steps}  # which run several times a step
         self.calls, self.unlike = _typical(steps[1:] or steps or [executed])  # the first step warms up
 
     def _read(self, entries: JsonEntries) -> None:

@@ -121,7 +121,7 @@ def _add_compiles(run: Run, process: Process, is_cut: bool) -> None:
         run.warnings = process.unread.warnings()
     if any(len(problem.candidates) > 1 for problem in run.problems):
         run.unknown["times of most candidates"] = f"a trace has only the fastest choices; {_LIVE}"
-    run.unknown |= beyond_limits(process)
+    run.unknown |= not_recorded(process)
 
 
 def cache_state(frames: Sequence[Frame]) -> str | None:
@@ -131,13 +131,15 @@ def cache_state(frames: Sequence[Frame]) -> str | None:
     return "cold" if CacheResult.HIT not in results else "warm" if len(results) == 1 else "partly warm"
 
 
-def beyond_limits(process: Process) -> dict[str, str]:
-    """Returns what was left out of a very large trace, as entries of a run's `unknown`."""
+def not_recorded(process: Process) -> dict[str, str]:
+    """Returns what a trace lacks, or what was left out of a very large one, as entries of a run's `unknown`."""
     limits = {
         f"details of {process.frames_dropped:,} later compiles": (
             process.frames_dropped and f"only the first {trace.MAX_FRAMES:,} are listed; all count in the compile time"
         ),
         "steps of later compiles": process.timeline.is_full and "they are summed by phase, at the timeline's end",
+        "build time of each Triton config": process.kernels.shares_builds
+        and "each shows an equal share of its kernel's",
         "later kernels": process.kernels.is_full and "the trace has too many to list",
         "later graphs and sources": process.texts.is_full and "the trace has too many to keep",
     }

@@ -62,6 +62,6 @@ def events(frame: Frame) -> Iterator[str]:
 
 def summary(run: Run) -> str:
     """Counts the compiles, the graph breaks and the recompiles."""
-    counts = {"compile": run.frames, "graph break": graph_breaks(run), "recompile": recompiles(run)}
-    text = ", ".join(units.counted(len(found), noun) for noun, found in counts.items())
+    counts = {"compile": len(run.frames), "graph break": len(graph_breaks(run)), "recompile": len(recompiles(run))}
+    text = ", ".join(units.counted(count, noun) for noun, count in counts.items())
     return text + (f"; writing the trace took {units.seconds(run.tracing_s)}" if run.tracing_s else "")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from passlens.profile.record import Run
-from passlens.profile.text import facts
+from passlens.profile.text import facts, frame_notes, units
 
 
 def notes(runs: Sequence[Run]) -> list[str]:
@@ -19,8 +19,25 @@ def notes(runs: Sequence[Run]) -> list[str]:
             [run for run in runs if run.compile_s is not None],
             lambda run: run.capabilities.compile_covers,
         ),
+        *_for_pytorch(runs),
         *(f"{run.label} was declared to be the same work; that was not checked." for run in runs if run.declared_work),
     ]
+
+
+def _for_pytorch(runs: Sequence[Run]) -> Iterator[str]:
+    """Yields what a fair comparison with torch.compile must add: the others' export, and its own graph breaks."""
+    direct = [run for run in runs if not run.capabilities.needs_export]
+    others = [run for run in runs if run.capabilities.needs_export]
+    if not (direct and others):
+        return
+    if export := next((run.model.export for run in others if run.model and run.model.export), None):
+        names = " and ".join(dict.fromkeys(run.engine for run in others))
+        yield (
+            f"The compile time of {names} leaves out the export to ONNX, which took {units.seconds(export.seconds)}. "
+            "torch.compile needs no export."
+        )
+    for breaks in dict.fromkeys(filter(None, map(frame_notes.breaks_note, direct))):
+        yield f"torch.compile met {breaks}. It may be faster without."
 
 
 def _contrast(claim: str, runs: Sequence[Run], fact: Callable[[Run], str]) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import importlib.metadata
 import json
@@ -19,7 +18,7 @@ from torch.export.graph_signature import ConstantArgument, OutputKind, TensorArg
 
 from passlens.pytorch.scripts.failures import Refusal, explaining
 from passlens.pytorch.scripts.loading import load
-from passlens.pytorch.scripts.model import BATCH, PAST, SEQUENCE
+from passlens.pytorch.scripts.model import BATCH, PAST, SEQUENCE, as_array
 
 # torch.export fixes a dimension whose example is 0 or 1, so a model is traced at these sizes.
 _TRACED = {str(BATCH): 2, str(SEQUENCE): 5, str(PAST): 3}
@@ -79,7 +78,7 @@ class Server:
                 except Exception:  # the model does not take these sizes
                     continue
             file = Path(folder, f"{len(cases)}.npz")
-            np.savez(file, *map(_as_array, [*inputs, *outputs]))
+            np.savez(file, *map(as_array, [*inputs, *outputs]))
             cases.append({"sizes": sizes, "file": str(file)})
         return cases
 
@@ -181,10 +180,3 @@ def _save(exported: Any, path: Path, largest_file: int) -> None:
 
 def _is_same(a: Any, b: Any) -> bool:
     return a.shape == b.shape and bool(torch.allclose(a.double(), b.double(), equal_nan=True))
-
-
-def _as_array(tensor: Any) -> Any:
-    """Converts a tensor to NumPy. A float type that NumPy lacks becomes float32, which holds it exactly."""
-    with contextlib.suppress(TypeError):
-        return tensor.numpy(force=True)
-    return tensor.float().numpy(force=True)

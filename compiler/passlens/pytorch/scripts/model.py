@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,3 +39,10 @@ class Model:
         """Returns valid inputs of these sizes. A dimension that is not given has its default size."""
         chosen = {**self.sizes, **(sizes or {})}
         return {name: each.make(each.shape(chosen)) for name, each in self.inputs.items()}
+
+
+def as_array(tensor: Any) -> Any:
+    """Converts a tensor to NumPy. A float type that NumPy lacks becomes float32, which holds it exactly."""
+    with contextlib.suppress(TypeError):
+        return tensor.numpy(force=True)
+    return tensor.float().numpy(force=True)

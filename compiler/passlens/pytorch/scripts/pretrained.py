@@ -35,8 +35,12 @@ def load_pretrained(location: str, attention: str | None) -> Model:
     run = _by_names(module, list(inputs), keyword)
     model = Model(module, inputs, [], sizes, warnings=warnings)
     model.outputs = list(run(*model.example({name: 2 for name in sizes if "sequence" in name}).values()))
+
+    def forward(*tensors: Any) -> tuple[Any, ...]:
+        return tuple(run(*tensors).values())
+
     # The module itself gets the new signature, since a wrapper would add a level to every layer's name.
-    module.forward = lambda *tensors: tuple(run(*tensors).values())
+    module.forward = forward
     return model
 
 

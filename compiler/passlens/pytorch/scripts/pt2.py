@@ -21,8 +21,8 @@ from passlens.pytorch.scripts.model import BATCH, HEIGHT, PAST, SEQUENCE, WIDTH,
 _AGAIN = "Save it with torch.export.save(torch.export.export(module, inputs), FILE)."
 
 
-def load_program(path: str) -> Model:
-    program = _read(path)
+def load_program(path: str, device: str) -> Model:
+    program = move_to_device_pass(_read(path), device)
     if program.example_inputs is None:
         raise Refusal(f"{path} holds no example inputs. {_AGAIN}")
     arguments, keywords = program.example_inputs
@@ -40,7 +40,7 @@ def load_program(path: str) -> Model:
         arguments, keywords = pytree.tree_unflatten([given.get(at, x) for at, x in enumerate(leaves)], structure)
         return module(*arguments, **keywords)
 
-    outputs = _output_names(call(*(x.clone() for x in examples.values())), examples)
+    outputs = _output_names(call(*(x.to(device, copy=True) for x in examples.values())), examples)
     dims, sizes = _named_dims(program, examples)
     inputs = {name: Input(dims[name], functools.partial(_resized, x)) for name, x in examples.items()}
     return Model(_Flat(module, call), inputs, outputs, sizes, program)
@@ -67,7 +67,7 @@ def _read(path: str) -> Any:
         # A model's class of outputs is known to PyTorch only once its module has been imported.
         for module in sorted(set(re.findall(rb"\b(transformers(?:\.\w+)+)\.\w+Output\w*\\", archive.read(graphs[0])))):
             __import__(module.decode())
-    return move_to_device_pass(torch.export.load(path), "cpu")
+    return torch.export.load(path)
 
 
 def _output_names(result: Any, taken: Collection[str]) -> list[str]:

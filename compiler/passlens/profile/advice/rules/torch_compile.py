@@ -27,6 +27,13 @@ def advise_torch(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     yield from _avoid_recompiles(run)
     yield from _use_cuda_graphs(run)
     yield from _lower_the_precision(run)
+    if run.mode == "eager" and run.latency:
+        why = Finding("This run left Inductor out, so each operator runs as a kernel of its own.")
+        effects, how = (
+            [effect_on(run, Metric.LATENCY), effect_on(run, Metric.COMPILE)],
+            "Pass no backend to torch.compile.",
+        )
+        yield Action("tool_mode", "Compile with Inductor", why, effects, {"mode": "balanced"}, weight=0.3, how=how)
     if run.mode != "eager" and is_long(run):
         yield from _keep_the_cache(run)
         yield from _tune_less(run)
