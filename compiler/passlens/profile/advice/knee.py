@@ -32,7 +32,7 @@ def knee_of(run: Run) -> Knee | None:
         return None
     (start, first), end = curve[0], curve[-1][0]
     last = run.latency_us / (run.variants_ratio or 1.0)
-    seconds = next(at for at, latency in curve if latency <= first - _KEPT * (first - last)) - start
+    seconds = next((at for at, latency in curve if latency <= first - _KEPT * (first - last)), end) - start
     budget = _rounded(max(seconds, _LEAST_BUDGET_S))
     reached = min(latency for at, latency in curve if at - start <= max(budget, seconds))
     return Knee(budget, end - start, max(reached / last - 1, 0.0), first / last - 1)

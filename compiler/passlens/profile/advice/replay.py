@@ -128,9 +128,9 @@ class Replay:
         return max(min(builds, default=0.0) - min(stages, default=0.0), 0.0)
 
 
-def _makespan(seconds: Iterable[float], workers: int) -> float:
+def _makespan(seconds: Sequence[float], workers: int) -> float:
     """Returns when the last job ends, if the longest go first and each takes the first free worker."""
-    ends = [0.0] * workers
+    ends = [0.0] * min(workers, len(seconds))
     for each in sorted(seconds, reverse=True):
         heapq.heapreplace(ends, ends[0] + each)
-    return max(ends)
+    return max(ends, default=0.0)

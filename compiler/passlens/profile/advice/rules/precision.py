@@ -89,6 +89,6 @@ def widen_the_precision(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         wider, effect = "fp16", effect_on(run, Metric.ERROR, (0.7 * error / _MORE_BITS, 1.4 * error / _MORE_BITS))
     title = "Use the model's own precision" if wider == "native" else f"Use {wider}"
     found = run.verification.divergence
-    why = Finding(text, Evidence.KERNELS, problem=found and found.problem)
+    why = Finding(text, Evidence.KERNELS, problem=found.problem if found else None)
     effects = [effect, effect_on(run, Metric.LATENCY)]
     yield Action("wider_precision", title, why, effects, {"precision": wider})
