@@ -1,19 +1,20 @@
-"""Offers experiments in the views' right-click menus, and shows above a run what it tried."""
+"""Offers experiments in the views' right-click menus, measures the curve, and shows what a run tried."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import partial
 
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QMenu, QPushButton
 
 from passlens.profile.advice import base_of, experiment
 from passlens.profile.record import Run, RunState
+from passlens_app.presentation import curve_runs
 from passlens_app.presentation.advice import shell_line
 from passlens_app.presentation.experiments import Experiment, experiments, result_text
 from passlens_app.presentation.selection import Selection
 from passlens_app.window.document import Document
-from passlens_app.window.widgets.labels import label, link
+from passlens_app.window.widgets.labels import label, link, tooltip
 
 
 def add_experiments(document: Document, menu: QMenu, key: Hashable) -> None:
@@ -35,6 +36,41 @@ def _start(document: Document, run: Run | None, chosen: Experiment) -> None:
         document.compile_wanted.emit(chosen.changes)
     else:
         document.try_wanted.emit(run, [experiment(run, chosen.text, chosen.changes)], True)
+
+
+class CurveButton(QPushButton):
+    """Starts a few runs with tuning budgets around the estimated knee of the curve, or cancels them."""
+
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self._document = document
+        self._plan: curve_runs.CurveRuns | None = None
+        self.clicked.connect(self._press)
+        document.busy_changed.connect(self._update)
+
+    def show_runs(self, runs: Sequence[Run]) -> None:
+        self._plan = curve_runs.curve_runs(runs)
+        self._update()
+
+    @property
+    def _is_measuring(self) -> bool:
+        return any(attempt.kind == curve_runs.KIND for attempt in self._document.attempts)
+
+    def _update(self) -> None:
+        self.setVisible(self._plan is not None)
+        if self._plan is None:
+            return
+        refusal = self._plan.actions and self._document.why_not_try(self._plan.base)
+        tip = f"{self._plan.text} It cannot be done now: {refusal}." if refusal else self._plan.text
+        self.setText("Cancel" if self._is_measuring else "Measure the Curve")
+        self.setToolTip(tooltip("Stop, and keep what was measured." if self._is_measuring else tip))
+        self.setEnabled(self._is_measuring or bool(self._plan.actions and not refusal))
+
+    def _press(self) -> None:
+        if self._is_measuring:
+            self._document.cancel_wanted.emit()
+        elif self._plan:
+            self._document.try_wanted.emit(self._plan.base, self._plan.actions, False)
 
 
 class AttemptBar(QFrame):

@@ -13,6 +13,7 @@ from passlens.profile.text import facts, side_by_side, tradeoff_advice
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
 from passlens_app.window.document import Document
 from passlens_app.window.views.base import BaseView
+from passlens_app.window.views.experimenting import CurveButton
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
@@ -45,6 +46,8 @@ class TradeoffView(BaseView):
             box.setChecked(True)
             box.toggled.connect(self.refresh)
             row.addWidget(box)
+        self.measure = CurveButton(document)
+        row.addWidget(self.measure)
         self.body.insertWidget(0, self._controls)
         self.same_work = QCheckBox("The logs have the same model and sizes as the other runs")
         self.same_work.clicked.connect(self._declare)
@@ -82,6 +85,7 @@ class TradeoffView(BaseView):
         self.notes.setText("\n".join(side_by_side.notes(runs)))
         self.notes.setVisible(bool(self.notes.text()))
         self._offer_same_work(runs)
+        self.measure.show_runs(runs)
         self.chart.show_figure(tradeoff_figure(runs, self.reference.isChecked(), self.estimate.isChecked()))
         self.table.set_rows(point_rows(self.points, count))
         for part in (self.table, self._controls):
