@@ -77,6 +77,13 @@ def test_repeats_make_one_point_with_a_range_and_a_budget_makes_its_own():
     assert run_names(runs) == ["max #1", "max #2", "max #3", "max, 4 s budget"]
 
 
+def test_the_findings_weigh_the_run_itself_and_one_other():
+    budgeted = [point("max", seconds, 1000, options={"tuning_budget": seconds}) for seconds in (4, 5, 6)]
+    runs = [point("eager", 1, 3000), point("balanced", 3, 1000), *budgeted]
+    said = [each.text.split(" compiles")[0] for each in findings(runs[3], runs) if each.evidence == "Tradeoff"]
+    assert said == ["Balanced", "Max, 5 s budget"]
+
+
 def test_runs_of_another_model_are_no_tradeoff():
     runs = [point("eager", 1, 3000), point("max", 9, 10, name="other.onnx")]
     assert tradeoff.comparable(runs[0], runs) == runs[:1]

@@ -19,6 +19,8 @@ from passlens.profile.text import facts, frame_notes, run_warnings, side_by_side
 _IDLE_GAIN = 0.01
 # A layer with less than this share of the build time does not explain a long compile.
 _NOTABLE_SHARE = 0.1
+# The Tradeoff view weighs all runs. The findings name only this many, with the run itself first in line.
+_MOST_MODES = 2
 
 
 class Evidence(StrEnum):
@@ -93,7 +95,8 @@ def _modes(run: Run, runs: Sequence[Run]) -> Iterator[Finding]:
     usable = [point for point in measured if point.verdict is not Verdict.FAILED]
     front = tradeoff.pareto_front(usable)
     cheapest = tradeoff.cheapest_from(measured)
-    for point in usable[1:]:
+    telling = sorted(usable[1:], key=lambda point: (point.holds(run), point in front, point.compile_s))[-_MOST_MODES:]
+    for point in sorted(telling, key=lambda point: point.compile_s):
         # Compare with the point that this one takes over from, so that the count matches the table.
         others = cheapest if point in cheapest else front
         if not (quicker := [each for each in others if each is not point and each.compile_s <= point.compile_s]):
