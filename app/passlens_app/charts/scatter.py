@@ -111,7 +111,7 @@ class ScatterPanel(PlotPanel):
         ys = [y for line in figure.lines for _, y in line.points] + [rule.y for rule in figure.horizontal_lines]
         for dot in figure.dots:
             xs += dot.x, *(dot.x_range or ())
-            ys += dot.y, dot.y - dot.y_error, dot.y + dot.y_error
+            ys += dot.y, max(dot.y - dot.y_error, min(dot.y, 0)), dot.y + dot.y_error  # noise may exceed a time
         (left, right), (low, high) = _whole_range(figure.x, xs), _whole_range(figure.y, ys)
         width, height = right - left, high - low
         self.box.setLimits(xMin=left - _FARTHEST * width, xMax=right + _FARTHEST * width, minXRange=_CLOSEST * width)

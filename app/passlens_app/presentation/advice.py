@@ -111,6 +111,8 @@ def shown_action(action: Action, run: Run) -> ShownAction:
         expected = f"{'From another run' if action.basis is Basis.MEASURED else 'Expected'}: {expected}."
     measured = measured and f"Measured: {measured}."
     stands = results.stands(action, run)
+    if measured and action.result and results.gained(action.effects[0], run, action.result) is False:
+        measured += " That is no gain beyond the noise."
     if action.result and (reason := why_incomparable(run, action.result)):
         measured, stands = f"The result does not count, because {reason}.", False
     return ShownAction(action.text, expected, measured, stands, action.why, action.how, action.command or (), action)

@@ -127,7 +127,7 @@ def _change(metric: Metric, base: Run, new: Run) -> str | None:
     if not before or after is None:
         return None
     text = f"{wording.NOUNS[metric]} {wording.amount(metric, before)} to {wording.amount(metric, after)}"
-    if metric is Metric.ERROR or base.workload.key != new.workload.key:
+    if base.workload.key != new.workload.key or not (shift := results.shift(metric, base, new)):
         return text
-    is_noise = abs(after - before) <= results.allowance(metric, base, new)
-    return f"{text} ({after / before - 1:+z.1%}{', within the noise' if is_noise else ''})"
+    doubt = "" if shift.significant else ", inconclusive" if shift.inconclusive else ", within the noise"
+    return f"{text} ({shift.fraction:+z.1%}{doubt})"

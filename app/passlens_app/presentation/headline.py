@@ -33,7 +33,7 @@ def _latency(run: Run) -> Tile:
     if run.latency is None:
         value = "unknown" if run.origin is Origin.LOG else units.NOT_MEASURED
         if run.state is RunState.RUNNING and not run.compile_only:
-            value = "pending"
+            value = "to come"
     else:
         value = units.microseconds(run.latency_us)
         if noise := run.latency.noise:

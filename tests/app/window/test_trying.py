@@ -9,8 +9,10 @@ import pytest
 from PySide6.QtGui import QTextDocument
 from PySide6.QtWidgets import QApplication, QMessageBox
 
+from passlens.profile.advice import budgets_to_try
 from passlens.profile.events import RunEnded, RunUpdated
 from passlens.profile.record import (
+    Disturbance,
     Hardware,
     ModelInfo,
     Outcome,
@@ -25,6 +27,7 @@ from passlens_app import resources
 from passlens_app.jobs.job import Job
 from passlens_app.presentation.selection import Selection
 from passlens_app.window import compiling
+from passlens_app.window.application import settle
 from tests.app.window.test_window import PATIENCE_MS, open_model, open_runs, visit
 from tests.support import records
 from tests.support.clicks import press, right_click
@@ -116,6 +119,21 @@ def test_try_it_repeats_the_runs_own_job_and_the_result_outlasts_saving(qtbot, w
     assert bar.text.text().startswith("Tried on balanced: Keep a cache")
     press(bar.back)
     assert window.document.run is base
+
+
+@pytest.mark.parametrize(("seconds", "change"), [(2.0, "-84.6%, inconclusive"), (12.5, "-3.8%, within the noise")])
+def test_a_result_on_a_busy_machine_is_judged_as_compare_judges_it(qtbot, window, workers, slow_run, seconds, change):
+    slow_run.compile_disturbance = Disturbance(13.0, own_s=2.0, waited_s=20.0, other_s=24.0, stolen_s=0.0)
+    show(window, slow_run)
+    press(cache_row(window).button)
+    for _ in range(2):
+        workers.end(compile_s=seconds, cache="warm", model=slow_run.model)
+    wait(qtbot, window)
+    said = words(cache_row(window).text)
+    press(cache_row(window).button)
+    assert window.views["Compare"].headline.figure.tiles[0].note == change
+    assert ("no gain beyond the noise" in said) == ("within the noise" in change)
+    assert change in visit(window, "Overview").attempt.text.text()
 
 
 @pytest.mark.parametrize("ending", ["cancel", "fail"])
@@ -257,3 +275,33 @@ def test_a_recorded_example_offers_the_commands_of_its_actions(qtbot, window):
     row = cache_row(window)
     assert row.copy.isVisible() and not row.button.isEnabled()
     assert row.action.command[:3] == ["passlens", "profile", "resnet50.onnx"]
+
+
+def test_one_click_measures_the_curve_with_cold_budgeted_runs(qtbot, window, workers, slow_run):
+    show(window, slow_run)
+    button = visit(window, "Tradeoff").measure
+    assert not button.isEnabled() and "Press Sweep" in button.toolTip()
+
+    job = Job.of_run(slow_run).with_values({"mode": "max", "cache": "kernels"})
+    slow_run.problems = [records.problem("a", {"x": 3000.0, "y": 2000.0, **dict.fromkeys("pqrstu", 2500.0)})]
+    slow_run.mode, slow_run.options, slow_run.arguments = "max", job.options.to_dict(), job.new_run().arguments
+    budgets = budgets_to_try(slow_run, [slow_run])
+    assert len(budgets) > 1
+    show(window, slow_run)
+    view = visit(window, "Tradeoff")
+    press(button)
+    assert button.text() == "Cancel"
+    for seconds in budgets:
+        workers.end(
+            compile_s=seconds + 1,
+            latency=Timing([[2100.0]]),
+            model=slow_run.model,
+            hardware=slow_run.hardware,
+        )
+    wait(qtbot, window)
+    settle()
+    expected = [job.with_values({"tuning_budget": seconds, "cache": None}).values() for seconds in budgets]
+    assert [each.values() for each in workers.jobs] == expected
+    assert [point.compile_s for point in view.points] == [*(seconds + 1 for seconds in budgets), slow_run.compile_s]
+    assert window.document.run is slow_run
+    assert (button.text(), button.isEnabled()) == ("Measure the Curve", False)

@@ -9,6 +9,7 @@ from typing import Any
 from passlens.profile.advice import commands
 from passlens.profile.advice.action import Action, Basis, figure
 from passlens.profile.analysis import noise
+from passlens.profile.diff.comparison import Comparison, Shift
 from passlens.profile.record import Effect, Metric, Run, RunState, Verdict
 
 
@@ -46,11 +47,23 @@ def stands(action: Action, run: Run) -> bool:
 
 
 def gained(effect: Effect, run: Run, result: Run) -> bool | None:
-    """Returns whether a figure fell by more than the noise, or None if one of the runs lacks it."""
+    """Returns whether a figure fell by more than the noise, or None if a run lacks it or was too disturbed to tell."""
     before, after = figure(run, effect.metric), figure(result, effect.metric)
     if before is None or after is None:
         return None
-    return before - after / effect.work > allowance(effect.metric, run, result) / effect.work
+    if before - after / effect.work > allowance(effect.metric, run, result) / effect.work:
+        return True
+    if effect.work == 1 and after < before and (change := shift(effect.metric, run, result)):
+        return None if change.inconclusive else change.significant
+    return False
+
+
+def shift(metric: Metric, run: Run, other: Run) -> Shift | None:
+    """Returns the change in a time between two runs, as a comparison of them judges it."""
+    if metric is Metric.ERROR:
+        return None
+    comparison = Comparison(run, other)
+    return comparison.compile_time if metric is Metric.COMPILE else comparison.latency
 
 
 def allowance(metric: Metric, run: Run, other: Run) -> float:
