@@ -27,7 +27,7 @@ def export(name: str, batch: int | None, folder: Path) -> Path:
             str(path),
             input_names=list(inputs),
             output_names=["output"],
-            dynamic_axes=None if batch else {key: {0: "batch"} for key in [*inputs, "output"]},
+            dynamic_axes=None if batch else {key: dict(enumerate(model.symbolic_axes)) for key in [*inputs, "output"]},
             dynamo=model.dynamo,
             opset_version=None if model.dynamo else 17,
             verbose=False,

@@ -17,6 +17,7 @@ class Model:
     inputs: Callable[[int], Inputs]  # examples for a batch size, in the order in which the module takes them
     dynamo: bool = True  # the exporter: dynamo's, or TorchScript's
     channels_last: bool = False  # the layout in which PyTorch runs it fastest
+    symbolic_axes: tuple[str, ...] = ("batch",)  # the names of the leading axes, in an export with no batch size
 
     def build(self) -> torch.nn.Module:
         """Returns the module in eval mode, with biases and norm statistics that a wrong compile cannot ignore."""

@@ -21,6 +21,9 @@ def bert(**settings: int) -> nn.Module:
     return Positional(model, "input_ids", "attention_mask")
 
 
+_minilm = functools.partial(bert, hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+
+
 def padded_text(batch: int) -> Inputs:
     mask = torch.ones(batch, BERT_TOKENS, dtype=torch.int64)
     mask[:, BERT_TOKENS * 3 // 4 :] = 0
@@ -132,6 +135,8 @@ LLAMA_7B = LlamaSize(layers=32, width=4096, inner=11008, heads=32, key_heads=32)
 
 MODELS = {
     "bert": Model(bert, padded_text, dynamo=False),
+    "bert-any-length": Model(bert, padded_text, dynamo=False, symbolic_axes=("batch", "sequence")),
+    "minilm-any-length": Model(_minilm, padded_text, dynamo=False, symbolic_axes=("batch", "sequence")),
     "gpt2": Model(gpt2, tokens(256, 50000), dynamo=False),
     "gpt2-long": Model(gpt2, tokens(1024, 50000), dynamo=False),
     "llama-prefill": prompt(SMALL_LLAMA, 2048),

@@ -13,6 +13,7 @@ from passlens.options import Options
 from passlens.profile.events import RunEnded
 from passlens.profile.record import RunState
 from passlens.profile.recorder import Recorder
+from passlens.profile.text.ranges import range_warning
 from passlens.pytorch import store
 from passlens.pytorch.options import TorchOptions
 from passlens.pytorch.source import TorchSource
@@ -29,7 +30,7 @@ def compile(
     mode: str | int = "balanced",
     precision: str = "native",
     input_dims: Mapping[str, Sequence[int]] | None = None,
-    dim_params: Mapping[str, int] | None = None,
+    dim_params: Mapping[str, int | str] | None = None,
     *,
     inputs: Mapping[str, Any] | None = None,
     torch_python: str | os.PathLike[str] | None = None,
@@ -47,7 +48,8 @@ def compile(
             all of them. An integer from 0 to 100 selects the nearest mode.
         precision: The type in which float32 matmul operands are multiplied: "native", "tf32", "fp16" or "bf16".
         input_dims: The shapes of inputs by name, such as `{"x": [1, 3, 224, 224]}`.
-        dim_params: The sizes of symbolic dimensions by name, such as `{"batch": 8}`.
+        dim_params: The sizes of symbolic dimensions by name, such as `{"batch": 8}`. With a range, such as
+            `{"sequence": "1..512"}`, the program takes every size in it. A name ties one dimension to another.
         inputs: Example arrays by name. They give the input shapes too, and a model of several segments is first
             compiled for them.
         torch_python: The Python that exports a PyTorch model to ONNX. By default one that has PyTorch is found.
@@ -68,6 +70,8 @@ def compile(
         recorder = Recorder(options)
         program = compile_model(model, options, recorder, example=example)
     recorder.emit(RunEnded(RunState.FINISHED))
+    if (ranges := recorder.run.ranges) and (warning := range_warning(ranges)):
+        warnings.warn(warning, stacklevel=2)
     return program
 
 

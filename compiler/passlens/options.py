@@ -115,15 +115,16 @@ class Options(Declared):
         metavar="NAME=1,3,224,224",
         help="The shape of an input.",
     )
-    dim_params: Mapping[str, int] = option(
+    dim_params: Mapping[str, int | str] = option(
         "--dim-param",
-        kinds.Named(kinds.Size()),
+        kinds.Named(kinds.Dimension()),
         {},
         title="Dimensions",
         group=Group.INPUTS,
         common=True,
         metavar="NAME=4",
-        help="The size of a symbolic dimension.",
+        help="The size of a symbolic dimension, a range such as 1..512 for one program that takes every size in it, "
+        "or the name of a dimension that it must equal.",
         swept=Swept.BY_COMMAS,
     )
     pins: Mapping[str, str] = option(
@@ -253,6 +254,11 @@ class Options(Declared):
             remedy = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(known)}."
             raise OptionError(f"There is no option '{unknown}'. {remedy}")
         return cls(**keywords)
+
+    @property
+    def ranges(self) -> dict[str, range]:
+        """The dimensions that were given a range of sizes."""
+        return {name: sizes for name, size in self.dim_params.items() if (sizes := kinds.range_of(size))}
 
     def with_shapes_of(self, arrays: Mapping[str, Any]) -> Options:
         """Returns the options with these arrays' shapes, for the inputs that `input_dims` does not name."""

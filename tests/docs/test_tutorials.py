@@ -52,7 +52,7 @@ def test_the_first_profile_has_every_mode_verified(tmp_path):
     assert "balanced" in (tmp_path / "first.html").read_text()
 
 
-def test_the_deployed_program_serves_a_batch(tmp_path, monkeypatch, capsys):
+def test_the_deployed_program_serves_a_sentence_of_any_length(tmp_path, monkeypatch, capsys):
     inputs = "input_ids", "attention_mask", "token_type_ids"
     declared = ", ".join(f"int64[batch_size, sequence_length] {name}" for name in inputs)
     stand_in = f"""<ir_version: 8, opset_import: ["": 17]>
@@ -65,7 +65,7 @@ def test_the_deployed_program_serves_a_batch(tmp_path, monkeypatch, capsys):
     run_script("".join(blocks("tasks/deploy.md", "sh")), tmp_path)
     monkeypatch.chdir(tmp_path)
     exec(*blocks("tasks/deploy.md", "python"), {})
-    assert capsys.readouterr().out == "(8, 32)\n"
+    assert capsys.readouterr().out == "(1, 11)\n"
 
 
 def test_the_regression_tutorial_finds_the_bloated_list_and_trims_it(tmp_path):

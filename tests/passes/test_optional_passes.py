@@ -85,6 +85,7 @@ def quantised(build):
 
 # No target here runs its float8 types. test_quantised.py evaluates its result with NumPy.
 ONLY_FOR_GFX942 = {"halve_float8"}
+ONLY_WITH_RANGES = {"skip_padding"}  # tests/ranges tries it with and without
 # For each pass, a graph and its precision.
 GRAPHS = {
     "align_products": (Case(lambda m: m.MatMul(m.input(9, 21), m.weights(21, 16))), "native"),
@@ -125,7 +126,7 @@ def small_graphs_are_worth_it(monkeypatch):
 
 @pytest.mark.usefixtures("small_graphs_are_worth_it")
 @pytest.mark.parametrize("target", GPU_TARGETS)
-@pytest.mark.parametrize("name", [*sorted(pipeline.OPTIONAL - ONLY_FOR_GFX942), *pipeline.EXTRA])
+@pytest.mark.parametrize("name", [*sorted(pipeline.OPTIONAL - ONLY_FOR_GFX942 - ONLY_WITH_RANGES), *pipeline.EXTRA])
 def test_a_pass_changes_the_kernels_and_not_the_result(name, target):
     case, precision = GRAPHS[name]
     toggled = {"add_passes" if name in pipeline.EXTRA else "skip_passes": [name]}

@@ -37,14 +37,14 @@ def _values(items):
     return [item if item is None or isinstance(item, list) else backend.as_array(item) for item in items]
 
 
-def _feeds(test, inputs):
+def feeds_of(test, inputs):
     return dict(zip((value.name for value in test.model.graph.input), _values(inputs), strict=False))
 
 
 def needs_the_host(name):
     test = all_tests()[name]
     try:
-        backend.with_shape_constants(test.model, _feeds(test, test.data_sets[0][0]))
+        backend.with_shape_constants(test.model, feeds_of(test, test.data_sets[0][0]))
     except UnsupportedError:
         return True
     return False
@@ -57,7 +57,7 @@ def onnx_runtime_passes(name):
         session = onnxruntime.InferenceSession(test.model.SerializeToString(), settings)
         for inputs, expected in test.data_sets:
             Runner.assert_similar_outputs(
-                _values(expected), session.run(None, _feeds(test, inputs)), test.rtol, test.atol
+                _values(expected), session.run(None, feeds_of(test, inputs)), test.rtol, test.atol
             )
     except Exception:  # its errors share no base class
         return False

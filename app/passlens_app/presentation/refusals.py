@@ -32,6 +32,8 @@ def limit_of(path: Path, summary: Mapping[str, Any]) -> str | None:
 
 
 def _refusals(program: StoredProgram) -> Iterator[str]:
+    if program.ranges and program.ranges.unpadded:
+        yield f"some sizes in its ranges ({program.ranges.unpadded.rstrip('.')})"
     types = dict(program.inputs)
     for segment in program.segments:
         if segment.host_model is None and not segment.specialisations:

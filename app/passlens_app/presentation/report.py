@@ -30,6 +30,7 @@ from passlens_app.presentation.layer_rows import LAYER_LIST, layer_list
 from passlens_app.presentation.meanings import field_listing
 from passlens_app.presentation.roofline import roofline_figure
 from passlens_app.presentation.segments import HOST_NODES, SEGMENTS, host_nodes, segment_rows, segment_times
+from passlens_app.presentation.sizes import SIZE_COLUMNS, SIZES_TITLE, size_figure
 from passlens_app.presentation.tables import Column, Listing, Row
 from passlens_app.presentation.timeline import timeline
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
@@ -160,6 +161,7 @@ def run_figures(
         ranked = Figure("Candidates", notice="This run has no kernels.")
     return {
         "deployment": [deployment_figure(deployment.around(run, runs, limits))],
+        "sizes": [size_figure(run, limits.max_latency)],
         "passes": [passes.stage_shares(run), passes.graph_passes(run), passes.build_breakdown(run)],
         "layers": [layer_times(run)],
         "kernels": [kernel_times(run)],
@@ -190,6 +192,7 @@ def run_listings(run: Run, runs: Sequence[Run], limits: deployment.Limits = depl
         "deployment": _printed(
             _listing("Deployment", DEPLOY_COLUMNS, deploy_rows(deployment.around(run, runs, limits)))
         ),
+        "sizes": _printed(Listing(SIZES_TITLE, SIZE_COLUMNS, run.by_size)),
         "tradeoff": _printed(_listing("Modes", _POINTS, points)),
         "segments": _listing("Segments", [each for each in SEGMENTS if each.on_screen], segment_rows(run.segments)),
         "host-nodes": _printed(Listing("Nodes on the host", HOST_NODES, host_nodes(run.segments))),

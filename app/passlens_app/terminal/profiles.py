@@ -17,7 +17,7 @@ from passlens.profile.text import deployment_advice, facts, side_by_side, tradeo
 from passlens.profile.text.findings import Evidence, Finding, failures
 from passlens_app.presentation.advice import Opening, opening
 from passlens_app.terminal.advice import print_actions, print_conclusion, print_findings, print_tried
-from passlens_app.terminal.runs import figures, print_heading, print_tables
+from passlens_app.terminal.runs import figures, print_heading, print_tables, sizes_table
 from passlens_app.terminal.sweeps import deployment_table, tradeoff_table
 from passlens_app.terminal.text import plain, print_hanging
 
@@ -60,6 +60,8 @@ class _Printer:
         print_actions(out, opened, opened.actions if self._detail else opened.top)
         out.print()
         out.print(figures(run, details=bool(self._detail)))
+        if run.by_size:
+            out.print("", sizes_table(run), sep="\n")
         if not self._detail:
             self._fold(opened, "the passes and kernels")
             return

@@ -9,6 +9,7 @@ from rich.console import Console
 
 from passlens.ir.types import TensorType
 from passlens.profile.text import facts, units
+from passlens.profile.text.ranges import sizes_text
 from passlens.runtime.saved.container import Container
 from passlens.runtime.saved.header import StoredSize
 from passlens_app.presentation.refusals import refused_inputs
@@ -37,10 +38,13 @@ def summarise_program(file: Container) -> dict[str, Any]:
 def _size(size: StoredSize) -> dict[str, Any]:
     program, run = size.program, size.run
     linked_programs = [part.linked for part in program.parts() if part.linked]
+    linked_programs += [each.program for each in program.capacities[:1]]  # the others share the largest one's arena
     return {
         "mode": run.mode,
         "inputs": _tensors(program.inputs),
         "outputs": _tensors(program.outputs),
+        "ranges": program.ranges and {name: program.ranges.signature(name) for name in program.inputs},
+        "capacities": [each.largest for each in run.ranges.capacities] if run.ranges else [],
         "launches": sum(len(linked.steps) for linked in linked_programs),
         "arena_bytes": sum(linked.arena_bytes for linked in linked_programs),
         "segments": [{"engine": x.record.engine, "nodes": len(x.record.nodes)} for x in program.segments],
@@ -65,6 +69,10 @@ def _needs(summary: Mapping[str, Any]) -> list[str]:
     return needs
 
 
+def _listed(tensors: Mapping[str, Any], ranges: Mapping[str, str]) -> str:
+    return "\n".join(f"{name} {x['dtype']}{ranges.get(name, x['shape'])}" if x else name for name, x in tensors.items())
+
+
 def print_program(out: Console, file: Container) -> None:
     summary = summarise_program(file)
     needs = "; ".join(_needs(summary))
@@ -78,15 +86,15 @@ def print_program(out: Console, file: Container) -> None:
     )
     sizes = table("Sizes", "Inputs", "Outputs", "Mode", ">Launches", ">Working memory", ">Profiled latency", "Verdict")
     for size, stored in zip(summary["sizes"], file.header.sizes, strict=True):
-        ends = (
-            "\n".join(f"{name} {x['dtype']}{x['shape']}" if x else name for name, x in size[end].items())
-            for end in ("inputs", "outputs")
-        )
+        ends = _listed(size["inputs"], size["ranges"] or {}), _listed(size["outputs"], {})
         figures = size["launches"], units.size(size["arena_bytes"]), units.microseconds(stored.run.latency_us)
         verdict = facts.verdict(stored.run) + (", but refuses some inputs" if size["refuses"] else "")
         add_row(sizes, *ends, stored.run.label, *figures, verdict)
     out.print(sizes)
     for size, stored in zip(summary["sizes"], file.header.sizes, strict=True):
+        if size["capacities"]:
+            padded = "; ".join(map(sizes_text, size["capacities"][::-1]))
+            out.print(plain(f"For {facts.sizes(stored.run)}, inputs are padded to: {padded}."), soft_wrap=True)
         if size["refuses"]:
             at = f"At {facts.sizes(stored.run)}, this" if len(summary["sizes"]) > 1 else "This"
             out.print(plain(f"{at} file cannot compile, so it refuses:", "yellow"), soft_wrap=True)

@@ -18,6 +18,7 @@ from passlens_app.presentation.figures import Bars
 from passlens_app.presentation.headline import distinct_kernels
 from passlens_app.presentation.kernels import launches_cell
 from passlens_app.presentation.passes import build_by_stage
+from passlens_app.presentation.sizes import SIZE_COLUMNS, SIZES_TITLE
 from passlens_app.presentation.variants import VARIANTS
 from passlens_app.terminal.frames import frames_table, phases_table
 from passlens_app.terminal.segments import segments_table
@@ -117,6 +118,13 @@ def _slowest_parts(run: Run) -> str:
 def _shares(parts: Sequence[tuple[str, float]]) -> str:
     largest = sorted((part for part in parts if part[1] >= _SHARE_NAMED), key=lambda part: -part[1])[:_PARTS_NAMED]
     return ": " + ", ".join(f"{name} {share:.0%}" for name, share in largest) if largest else ""
+
+
+def sizes_table(run: Run) -> Table:
+    result = table(SIZES_TITLE, *(f">{each.title}" if each.show else each.title for each in SIZE_COLUMNS))
+    for size in run.by_size:
+        add_row(result, *(column.text(size) for column in SIZE_COLUMNS))
+    return result
 
 
 def _variants(run: Run) -> Table:

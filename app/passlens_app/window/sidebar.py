@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from PySide6.QtCore import Qt, Signal
@@ -22,7 +23,7 @@ from PySide6.QtWidgets import (
 
 from passlens.errors import InputError
 from passlens.flags.declaration import Several
-from passlens.flags.kinds import Shape
+from passlens.flags.kinds import Dimension, Shape
 from passlens.frontend.symbols import Symbols
 from passlens.profile.record import ModelInfo
 from passlens.profile.record.setting import default_sizes
@@ -34,6 +35,10 @@ from passlens_app.window.run_list import RunList
 from passlens_app.window.widgets.labels import label, tooltip
 
 _INPUTS_HEIGHT = 220
+_OTHER_SIZES = (
+    "A range such as 1..512 gives one program for every size in it. Another dimension's name ties the two. "
+    "Sweep takes several, such as 1, 8, 32."
+)
 
 
 class Sidebar(QWidget):
@@ -96,9 +101,7 @@ class Sidebar(QWidget):
             for fields in (self.shapes, self.symbols)
         )
         shapes = {name: _read(field, f"the input '{name}' its sizes") for name, field in inputs.items()}
-        sizes = {
-            name: _read(field, f"the dimension '{name}' a whole number as its size") for name, field in symbols.items()
-        }
+        sizes = {name: _read_dimension(name, field.text(), self.symbols) for name, field in symbols.items()}
         points = itertools.product(*map(dict.fromkeys, sizes.values()))
         grid = [dict(zip(sizes, point, strict=True)) for point in itertools.islice(points, MOST_RUNS + 1)]
         return {"input_dims": shapes, "dim_params": Several(grid) if len(grid) > 1 else grid[0]}
@@ -144,7 +147,7 @@ class Sidebar(QWidget):
         for row, (dim, field) in enumerate(self.symbols.items()):
             # Unless the model has a default, the batch size starts as a visible, editable 1. No other can be guessed.
             field.setText(str(defaults.get(dim, 1 if "batch" in dim.lower() else "")))
-            field.setToolTip(tooltip(f"The size of {dim} to compile for. Sweep takes several, such as 1, 8, 32"))
+            field.setToolTip(tooltip(f"The size of {dim} to compile for. {_OTHER_SIZES}"))
             form.insertRow(row, label(dim), field)
         self.show_sizes()
         for field in (*self.symbols.values(), *self.shapes.values()):
@@ -165,6 +168,8 @@ class Sidebar(QWidget):
         shapes, sizes = run.shapes or run.options.get("input_dims") or {}, dict(run.options.get("dim_params") or {})
         for value in model.inputs:
             sizes.update(zip(value.dims or (), shapes.get(value.name, ()), strict=False))
+        sizes |= {name: size for name, size in (run.options.get("dim_params") or {}).items() if isinstance(size, str)}
+        sizes |= run.ranges.ties if run.ranges else {}
         for name in self.symbols.keys() & sizes.keys():
             self.symbols[name].setText(str(sizes[name]))
         for name in self.shapes.keys() & shapes.keys():
@@ -181,6 +186,18 @@ def _model_facts(model: ModelInfo) -> Iterator[str]:
         yield units.counted(model.nodes, "node")
     if model.bytes:
         yield units.size(model.bytes)
+
+
+def _read_dimension(name: str, text: str, names: Container[str]) -> Sequence[int | str]:
+    """Reads a dimension's field. It holds sizes, ranges, or the name of another dimension."""
+    with contextlib.suppress(ValueError):
+        if text.strip() in names:
+            return [text.strip()]
+        if sizes := [Dimension().read(part) for part in text.split(",")] if ".." in text else Shape().read(text):
+            return sizes
+    raise InputError(
+        f"Give the dimension '{name}' a whole number as its size, or a range such as 1..512, in the field on the left."
+    )
 
 
 def _read(field: QLineEdit, wanted: str) -> tuple[int, ...]:

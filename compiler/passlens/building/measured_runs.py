@@ -17,7 +17,9 @@ from passlens.frontend.model_file import open_model
 from passlens.options import Options
 from passlens.profile.record import Run, RunState, Verdict
 from passlens.profile.recorder import Recorder
-from passlens.runtime.multi_size_program import describe
+from passlens.profile.text import facts
+from passlens.profile.text.ranges import sizes_text
+from passlens.runtime.input_checks import describe_shapes
 
 # These options say how to build on this machine. All others say what to build, so they select among the runs.
 _MACHINE_OPTIONS = ("jobs", "threads", "cache")
@@ -121,13 +123,22 @@ def _of_model(runs: Sequence[Run], model: str) -> list[Run]:
 
 def _of_size(runs: Sequence[Run], model: str, requested: Options) -> list[Run]:
     """Returns the runs that have the requested input shapes."""
+    if requested.ranges:
+        if matching := [run for run in runs if run.options.get("dim_params") == requested.dim_params]:
+            return matching
+        raise ProfileError(
+            f"The profile has no run of {sizes_text(requested.dim_params)}. "
+            "Profile those ranges first, or build without --winners."
+        )
     bound = bind_dims(describe_model(open_model(model)).inputs, requested.input_dims, requested.dim_params)
     shapes = {name: list(sizes) for name, sizes in bound.items()}
-    if matching := [run for run in runs if run.shapes == shapes]:
+    if matching := [run for run in runs if run.shapes == shapes and not run.ranges]:
         return matching
-    found = "; ".join(dict.fromkeys(describe(run.shapes or {}) for run in runs))
+    found = "; ".join(
+        dict.fromkeys(facts.sizes(run) if run.ranges else describe_shapes(run.shapes or {}) for run in runs)
+    )
     raise ProfileError(
-        f"The profile has no run of {describe(shapes)}, only of {found}. "
+        f"The profile has no run of {describe_shapes(shapes)}, only of {found}. "
         "Profile that size first, or build without --winners."
     )
 

@@ -38,7 +38,7 @@ class SizeCompiler:
         first.
         """
         earlier, sizes = EarlierCompiles(layouts=WeightLayouts()), []
-        for options in sorted(requested, key=lambda each: math.prod(each.dim_params.values()), reverse=True):
+        for options in sorted(requested, key=_volume, reverse=True):
             recorder = Recorder(options, self._listener(options))
             with self._model.reading(), self._compile(options, recorder, earlier) as program:
                 if recorder.run.hardware and recorder.run.hardware.device:
@@ -83,6 +83,11 @@ class SizeCompiler:
                 self._on_progress(f"{size}{event.activity}{count}")
 
         return listen
+
+
+def _volume(options: Options) -> int:
+    fixed = (size for size in options.dim_params.values() if isinstance(size, int))
+    return math.prod([*fixed, *(sizes[-1] for sizes in options.ranges.values())])
 
 
 def _kernels_differ(run: Run) -> ProfileError:

@@ -15,7 +15,18 @@ from msgspec import Struct, field
 from passlens.ir.index import Atom, Bound, Digit, Guard, Index, Lookup, Var
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
-from passlens.kernels.description import Apply, Convert, Inside, Kernel, LastByte, Literal, Load, Recoded, Store
+from passlens.kernels.description import (
+    Apply,
+    Convert,
+    Inside,
+    Kernel,
+    LastByte,
+    Literal,
+    Load,
+    Recoded,
+    Store,
+    VariableLimit,
+)
 
 INDENT = "    "
 
@@ -146,6 +157,10 @@ class Emitter(ABC):
         name = block.names[code.text] = self.fresh(hint)
         block.lines.append(self.assignment(name, dtype, code.text))
         return Code(name, code.variables)
+
+    def needed_of_period(self, limit: VariableLimit) -> Code:
+        """Returns how many of a variable's values are needed in each of the limit's periods."""
+        return self._named_index(Index.of(Lookup(limit.length, limit.extent + 1)) * limit.stride)
 
     def store_all(self, stores: Iterable[Store]) -> None:
         for store in stores:

@@ -88,6 +88,8 @@ def applicable(
     foreign = [name for name in flags if name not in (*_ALWAYS_APPLY, *also)]
     if ignored := [flags[name].name for name in foreign if getattr(options, name) != getattr(defaults, name)]:
         recorder.warn(f"{title} ran without {', '.join(ignored)}, which only Passlens's own compiler has.")
+    if options.ranges:
+        recorder.warn(f"{title} ran at one size in the range of {' and '.join(options.ranges)}, not at several.")
     options = dataclasses.replace(options, **{name: getattr(defaults, name) for name in foreign})
     if options.precision not in (Precision.NATIVE, *precisions):
         recorder.warn(

@@ -41,6 +41,7 @@ OPTIONAL_PASSES = {
     "choose_layouts": "Chooses memory layouts: channels-last images, K-contiguous weights.",
     "narrow_storage": "Stores intermediate tensors in fp16 or bf16 where safe.",
     "shorten_quantisers": "Makes Q/DQ arithmetic cheaper, and lets similar layers share kernels.",
+    "skip_padding": "With ranges, lets kernels skip what lies beyond a length.",
 }
 
 # These trade one cost for another, so only a measurement can tell. They run with `--add-pass`, or if max keeps them.

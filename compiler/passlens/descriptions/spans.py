@@ -19,6 +19,7 @@ COMPILE_SPANS = {
     "plan_segments": "Divides the model into compiled and host segments.",
     "segment": "Compiles one segment.",
     "segment_for_shapes_from_data": "Compiles a segment with data-dependent shapes.",
+    "capacity *": "Compiles the padded program for sizes up to these.",
     "try_variants": "Times the model with single passes added or skipped.",
     "the model *": "Builds and tunes one variant of the model.",
     "find_pinned_variant": "Finds the variant that the pins belong to.",
@@ -56,6 +57,7 @@ MEASURE_SPANS = {
     "verify": "Checks that the outputs are right.",
     "compute_reference": "Computes reference outputs, normally with ONNX Runtime.",
     "compare": "Compares the outputs with the reference.",
+    "other_sizes": "Verifies and times several sizes in the ranges.",
     "time_onnx_runtime": "Times ONNX Runtime on the CPU, for comparison.",
     "measure_ceilings": "Measures peak FLOP/s and bandwidth for the roofline.",
 }

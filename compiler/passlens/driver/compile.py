@@ -30,6 +30,8 @@ from passlens.tuning.caches import Caches
 from passlens.version import __version__
 
 if TYPE_CHECKING:
+    from passlens.driver.loading import Loaded
+    from passlens.driver.steps import Services
     from passlens.frontend.model_file import ModelFile, ModelSource
     from passlens.runtime.device import Device
     from passlens.runtime.program import Program
@@ -114,7 +116,8 @@ class _Compile:
             from passlens.platforms import back_end_of
 
         with recorder.span("load_model", Stage.LOAD):
-            model, info, graph = loading.load(source, options, recorder)
+            loaded = loading.load(source, options, recorder)
+            model, info = loaded.model, loaded.info
             example = as_arrays(example, info.inputs, recorder.run.shapes or {})
         cleanup.enter_context(model.reading())
         hashing = _start_hashing(model, info, recorder)
@@ -146,6 +149,31 @@ class _Compile:
             until_building.close,
             functools.partial(reading, model.files.copy),
         )
+        program = self._program(loaded, example, target, services)
+        with recorder.span("clean_up", Stage.BACK_END):
+            caches.mark_compiled()
+            cleanup.close()
+        program.hashing = hashing
+        self.needs_the_hash = model.path is None  # a ModelProto's owner may change it from now on
+        return program
+
+    def _program(self, loaded: Loaded, example: Mapping[str, Any], target: Target, services: Services) -> Program:
+        if (plan := loaded.plan) is None:
+            return self._program_for_one_size(loaded, example, target, services)
+        from passlens.driver import ranges
+
+        compiler = ranges.ExactCompiler(loaded.model, self._options, compile_model)
+        if plan.padded:
+            return ranges.padded_program(plan, compiler, target, services, self._recorder)
+        first = self._program_for_one_size(loaded, example, target, services)
+        return ranges.unpadded_program(plan, first, compiler, self._recorder)
+
+    def _program_for_one_size(
+        self, loaded: Loaded, example: Mapping[str, Any], target: Target, services: Services
+    ) -> Program:
+        from passlens.driver import loading, steps
+
+        options, recorder, model, info, graph = self._options, self._recorder, loaded.model, loaded.info, loaded.graph
         program: Program
         if graph:
             if options.mode is Mode.MAX or options.pins:
@@ -160,11 +188,6 @@ class _Compile:
 
                 segmenter = segmenting.Segmenter(target, options, services, recorder, compile_model)
                 program = segmenter.compile(model, dict(example))
-        with recorder.span("clean_up", Stage.BACK_END):
-            caches.mark_compiled()
-            cleanup.close()
-        program.hashing = hashing
-        self.needs_the_hash = model.path is None  # a ModelProto's owner may change it from now on
         return program
 
     def _find_target(self) -> Target:

@@ -24,8 +24,15 @@ class DeviceSetup:
     """The background work that gives a compile its `Loader`, with the weights on the device."""
 
     def __init__(
-        self, open_device: Callable[[], Device | None], weights: Weights, threads: Executor, bench: Bench | None
+        self,
+        open_device: Callable[[], Device | None],
+        weights: Weights,
+        threads: Executor,
+        bench: Bench | None,
+        loader: Loader | None = None,
     ) -> None:
+        """Takes a `loader` if an earlier program has opened one that this one shares."""
+        self._loader = loader
         self._open_device, self._weights, self._threads, self._bench = open_device, weights, threads, bench
         self._on_host: list[Node] = []
         self._on_device: list[tuple[Future[Binary | None], list[Node]]] = []
@@ -65,7 +72,7 @@ class DeviceSetup:
         if (device := self._open_device()) is None:
             return None
         with contextlib.ExitStack() as on_failure:
-            loader = on_failure.enter_context(contextlib.closing(Loader(device)))
+            loader = on_failure.enter_context(contextlib.closing(self._loader or Loader(device)))
             loader.start_uploads(map(self._weights.of, self._on_host), self._threads)
             for building, nodes in self._on_device:
                 if binary := building.result():

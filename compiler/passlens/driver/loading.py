@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 from passlens.errors import UnsupportedError
 from passlens.frontend.describe import describe
-from passlens.frontend.dims import bind_dims
+from passlens.frontend.dims import GivenSizes
+from passlens.frontend.importer import import_graph
 from passlens.frontend.model_file import ModelFile, ModelSource, open_model
 from passlens.frontend.outline import outline
 from passlens.frontend.parts import until
@@ -19,9 +21,21 @@ from passlens.profile.record import ModelInfo, Stage
 from passlens.profile.recorder import Recorder
 from passlens.segments.admission import check_operators, noting_faults, whole_graph
 
+if TYPE_CHECKING:
+    from passlens.frontend.ranges.plan import RangePlan
 
-def load(source: ModelSource, options: Options, recorder: Recorder) -> tuple[ModelFile, ModelInfo, Graph | None]:
-    """Reads and imports a model. The graph is None if the model needs segments."""
+
+class Loaded(NamedTuple):
+    """A model that has been read and imported."""
+
+    model: ModelFile
+    info: ModelInfo
+    graph: Graph | None  # None if the model needs segments, or has been padded
+    plan: RangePlan | None  # set if a dimension has a range
+
+
+def load(source: ModelSource, options: Options, recorder: Recorder) -> Loaded:
+    """Reads and imports a model."""
     with recorder.span("read_file", Stage.LOAD):
         model = until(open_model(source), options.until)
         info = describe(model)
@@ -34,13 +48,30 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> tuple[Mod
         recording_faults(info, model, options, recorder),
     ):
         check_operators(info, options.fallback)
-        shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)
+        sizes = GivenSizes.of(info.inputs, options.input_dims, options.dim_params)
+        plan = _plan(model, sizes, options) if sizes.ranges else None
+        shapes = plan.shapes if plan else sizes.shapes()
         recorder.emit(RunUpdated(shapes={name: list(sizes) for name, sizes in shapes.items()}))
+        if plan and plan.padded:
+            span.nodes_after = len(plan.padded[0].graph.nodes)
+            return Loaded(model, info, None, plan)
         graph = whole_graph(model, shapes, options.fallback, value_shapes)
         if graph is None:
             model.open_weight_files()
         span.nodes_after = len(graph.nodes) if graph else None
-    return model, info, graph
+    return Loaded(model, info, graph, plan)
+
+
+def _plan(model: ModelFile, sizes: GivenSizes, options: Options) -> RangePlan:
+    from passlens.frontend.ranges.plan import plan_ranges  # imported late, to keep it out of other compiles' time
+
+    plan = plan_ranges(model, sizes)
+    if not plan.padded and not options.fallback:
+        import_graph(model, plan.shapes)  # a model that is not valid at all has its own error
+        raise UnsupportedError(
+            f"{model.name} cannot be padded. {plan.ranges.unpadded} Give one size, or leave out --no-fallback."
+        )
+    return plan
 
 
 @contextlib.contextmanager

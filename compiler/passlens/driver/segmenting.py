@@ -13,13 +13,10 @@ import numpy as np
 from passlens.driver import steps
 from passlens.frontend.model_file import ModelFile
 from passlens.inputs.example import example_inputs, input_types
-from passlens.ir.graph import Graph
-from passlens.ir.ops import Anchor
 from passlens.ir.types import DType, Shape, ShapeError, TensorType
-from passlens.kernels.problems import find_problems
 from passlens.options import Options
 from passlens.profile.events import ProblemFound, RunUpdated
-from passlens.profile.record import SEGMENT_LANE, Engine, Launch, Problem, Profile, Segment, Stage
+from passlens.profile.record import SEGMENT_LANE, Engine, Launch, Problem, Segment, Stage
 from passlens.profile.recorder import Recorder
 from passlens.runtime.program import Program
 from passlens.runtime.segments import CompiledSegment, HostSegment, SegmentedProgram, Values
@@ -43,9 +40,7 @@ class Recompiler:
 
     def __call__(self, inputs: Values) -> Program:
         model, own = self.part.specialisation(inputs)
-        # A problem's id holds its shapes, so only the pins of whole families still apply.
-        pins = {name: config for name, config in self.options.pins.items() if name in set(Anchor)}
-        options = dataclasses.replace(self.options, input_dims=shapes_of(own), dim_params={}, until=None, pins=pins)
+        options = steps.for_other_shapes(self.options, shapes_of(own))
         return self.compile_model(model, options, Recorder(options), example=own)
 
 
@@ -135,9 +130,8 @@ class Segmenter:
             return program, [record.within(part.record) for record in records]
         name = "segment_for_shapes_from_data" if part.record.shapes_from_data else "segment"
         with recorder.span(name, Stage.BACK_END, SEGMENT_LANE):
-            program = self._build(graph, share)
+            program = steps.build_part(graph, self._target, self._options, self._services, recorder, share)
         run = recorder.run
-        program.profile = Profile([dataclasses.replace(run)], recorder.profile.artifacts)  # with its own launches
         self._launches += run.launches
         self._arena_bytes += run.arena_bytes or 0
         self._weight_bytes += run.weight_bytes or 0
@@ -146,18 +140,6 @@ class Segmenter:
             if problem.id in used:
                 self._problems[problem.id].append(problem)
         return program, []
-
-    def _build(self, graph: Graph, share: float) -> Program:
-        """Compiles a segment's graph with its share of the tuning budget, and without other segments' pins."""
-        options = self._options
-        graph = steps.optimise(graph, self._target, options, self._recorder)
-        known = {*Anchor, *(problem.id for problem in find_problems(graph))} if options.pins else set()
-        options = dataclasses.replace(
-            options,
-            pins={name: config for name, config in options.pins.items() if name in known},
-            tuning_budget=options.tuning_budget and options.tuning_budget * share,
-        )
-        return steps.build_program(graph, self._target, options, self._services, self._recorder)
 
 
 def _share(part: Part, whole: ModelFile) -> float:

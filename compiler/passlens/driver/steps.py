@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -12,18 +13,22 @@ from msgspec import Struct
 from passlens.driver.device_setup import DeviceSetup
 from passlens.driver.footprint import check_memory
 from passlens.ir.graph import Graph
+from passlens.ir.ops import Anchor
+from passlens.ir.types import Shape
 from passlens.kernels.naming import anchor_origins
 from passlens.kernels.problems import KernelProblem, find_problems
 from passlens.linking import weights
 from passlens.linking.linker import LinkedProgramWithGraph, Linker
+from passlens.linking.shared_weights import SharedWeights
 from passlens.options import Mode, Options
 from passlens.passes import manager, pipeline
 from passlens.platforms import back_end_of
 from passlens.profile.events import RunUpdated
-from passlens.profile.record import Launch, Stage
+from passlens.profile.record import Launch, Profile, Stage
 from passlens.profile.recorder import Recorder
 from passlens.runtime.compiled_program import CompiledProgram, Reading
 from passlens.runtime.device import Device
+from passlens.runtime.loader import Loader
 from passlens.runtime.targets import Target
 from passlens.tuning.bench import Bench
 from passlens.tuning.build_limit import BuildLimit
@@ -32,6 +37,14 @@ from passlens.tuning.caches import Caches
 from passlens.tuning.candidates import TuningContext
 from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.tuner import Tuner
+
+
+class Shared(Struct):
+    """The weights, loader and arena that the programs of a model's capacities share. The first program opens them."""
+
+    weights: SharedWeights
+    loader: Loader | None = None
+    first: CompiledProgram | None = None
 
 
 class Services(Struct, frozen=True):
@@ -46,6 +59,7 @@ class Services(Struct, frozen=True):
     layouts: WeightLayouts | None
     while_waiting: Callable[[], None]  # work that was put off until the builders are busy
     reading_model: Reading
+    shared: Shared | None = None
 
 
 def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder) -> Graph:
@@ -54,6 +68,29 @@ def optimise(graph: Graph, target: Target, options: Options, recorder: Recorder)
     for stage, listed in pipeline.stages(options):
         graph = passes.run(graph, stage, listed)
     return graph
+
+
+def for_other_shapes(options: Options, shapes: Mapping[str, Shape]) -> Options:
+    """Returns the options with which a model that has been compiled is compiled again, for other shapes."""
+    # A problem's id holds its shapes, so only the pins of whole families still apply.
+    pins = {name: config for name, config in options.pins.items() if name in set(Anchor)}
+    return dataclasses.replace(options, input_dims=shapes, dim_params={}, until=None, pins=pins)
+
+
+def build_part(
+    graph: Graph, target: Target, options: Options, services: Services, recorder: Recorder, share: float
+) -> CompiledProgram:
+    """Compiles one of a model's graphs, with its share of the tuning budget and without the others' pins."""
+    graph = optimise(graph, target, options, recorder)
+    known = {*Anchor, *(problem.id for problem in find_problems(graph))} if options.pins else set()
+    options = dataclasses.replace(
+        options,
+        pins={name: config for name, config in options.pins.items() if name in known},
+        tuning_budget=options.tuning_budget and options.tuning_budget * share,
+    )
+    program = build_program(graph, target, options, services, recorder)
+    program.profile = Profile([dataclasses.replace(recorder.run)], recorder.profile.artifacts)  # with its own launches
+    return program
 
 
 def build_program(
@@ -66,9 +103,13 @@ def build_program(
         constants, weight_bytes = weights.constants_of(graph), weights.weight_bytes(graph)
         build_limit = BuildLimit(problems, target.arch, options)
         context = TuningContext(target, options, services.caches, recorder, weight_bytes, build_limit, services.layouts)
-        tuner, linker = Tuner(problems, context, services.builders, services.bench), Linker(graph, target.arch)
-        device_setup = DeviceSetup(services.open_device, linker.weights, services.threads, services.bench)
-        device_setup.plan(constants, context, services.builders)
+        shared = services.shared
+        tuner = Tuner(problems, context, services.builders, services.bench)
+        linker = Linker(graph, target.arch, shared.weights if shared else None)
+        device_setup = DeviceSetup(
+            services.open_device, linker.weights, services.threads, services.bench, shared.loader if shared else None
+        )
+        device_setup.plan(shared.weights.add(constants) if shared else constants, context, services.builders)
 
     try:
         with contextlib.closing(tuner):
@@ -89,7 +130,11 @@ def build_program(
         with recorder.span("upload_weights", Stage.BACK_END):
             loader.upload(linked.weights, services.threads)
         with recorder.span("capture_graph", Stage.BACK_END):
-            return CompiledProgram(linked, recorder.profile, loader, services.reading_model)
+            beside = shared.first if shared else None
+            program = CompiledProgram(linked, recorder.profile, loader, services.reading_model, beside)
+        if shared:
+            shared.loader, shared.first = loader, beside or program
+        return program
     except BaseException:
         device_setup.abandon()
         raise

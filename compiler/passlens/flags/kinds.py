@@ -99,6 +99,38 @@ class Size(Whole):
         super().__init__(0, (1 << 62) - 1)
 
 
+MOST_SIZES_IN_A_RANGE = 1 << 22
+
+
+def range_of(size: int | str) -> range | None:
+    """Returns the sizes of a range such as "1..512", or None for any other value of a `Dimension`."""
+    found = re.fullmatch(r"\s*([0-9]+)\s*\.\.\s*([0-9]+)\s*", str(size))
+    return range(Size().read(found[1]), Size().read(found[2]) + 1) if found else None
+
+
+class Dimension(Kind):
+    """The size of a symbolic dimension: a number, a range such as "1..512", or the name of one that it equals."""
+
+    expected = (
+        f"a whole number, 0 or more; a range of up to {MOST_SIZES_IN_A_RANGE:,} sizes, such as 1..512; "
+        "or another dimension's name"
+    )
+
+    def check(self, value: Any) -> int | str:
+        if not isinstance(value, str):
+            return Size().check(value)
+        if (sizes := range_of(value)) is None:
+            if not re.match(r"[^\W\d]", value.strip()):
+                raise ValueError
+            return value.strip()
+        if not 0 < len(sizes) <= MOST_SIZES_IN_A_RANGE:
+            raise ValueError
+        return f"{sizes[0]}..{sizes[-1]}" if len(sizes) > 1 else sizes[0]
+
+    def read(self, text: str) -> int | str:
+        return Size().read(text) if re.fullmatch(r"\s*[+-]?[0-9_]+\s*", text) else self.check(text)
+
+
 @dataclass(frozen=True)
 class Number(Kind):
     """A finite number that is not negative."""

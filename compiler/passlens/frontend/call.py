@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from passlens.frontend.model_file import ModelFile
 from passlens.frontend.statics import NotStatic, Refusal, StaticValues
-from passlens.ir import ops
+from passlens.ir import ops, symbolic
 from passlens.ir.graph import Node, Op
 from passlens.ir.types import Array, DType, ShapeError, TensorType
 
@@ -98,6 +98,8 @@ class Call(Struct, dict=True):
     def known(self, node: Node, what: str) -> Array:
         """Returns a node's compile-time value. If it depends on input data, raises NotStatic, which names `what`."""
         if (value := self.static_values.get(node)) is None:
+            if (sizes := self.static_values.sizes(node)) is not None:
+                symbolic.refuse_varying(sizes, node.dtype is DType.BOOL)
             sources = self.static_values.sources(node)
             is_input = isinstance(node.op, ops.Input)
             cause = "is data" if is_input else f"depends on the data in {', '.join(map(repr, sorted(sources)))}"
@@ -112,6 +114,8 @@ class Call(Struct, dict=True):
     def integers(self, position: int, attribute: str = "", default: Any = _REQUIRED) -> Any:
         """Returns a tuple of integers that newer opsets pass as an input and older ones as an attribute."""
         if self.optional(position) is not None or (not attribute and default is _REQUIRED):
+            if self[position].dtype.is_signed_integer and (sizes := self.static_values.sizes(self[position])):
+                return tuple(sizes)
             return tuple(int(item) for item in self.static(position).flat)
         return self.attribute(attribute, default)
 

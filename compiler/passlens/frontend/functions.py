@@ -10,6 +10,7 @@ import onnx
 
 from passlens.frontend.model_file import STANDARD_DOMAINS, initializer_names
 from passlens.frontend.statics import Refusal
+from passlens.ir import symbolic
 from passlens.ir.graph import Node
 
 FunctionKey = tuple[str, str, str]
@@ -95,4 +96,5 @@ def names_read(node: onnx.NodeProto) -> list[str]:
 def _type_proto(operand: Node | None) -> onnx.TypeProto:
     if operand is None:
         return onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(operand.dtype.numpy), operand.shape)
+    shape = [None if symbolic.varies(size) else size for size in operand.shape]
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(operand.dtype.numpy), shape)

@@ -24,9 +24,10 @@ from passlens.frontend.model_file import (
 )
 from passlens.frontend.operators import OPERATORS, UNSUPPORTED_REASONS
 from passlens.frontend.operators.microsoft import is_defined_by_onnx_runtime
-from passlens.frontend.statics import Refusal, StaticValues
+from passlens.frontend.statics import Misfit, Refusal, StaticValues
 from passlens.ir import ops
 from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.symbolic import SizeError, largest
 from passlens.ir.types import Shape, TensorType
 from passlens.profile.record import ModelInfo
 
@@ -61,9 +62,11 @@ def import_graph(model: ModelFile, shapes: Mapping[str, Shape]) -> Graph:
     return import_values(model, shapes)[0]
 
 
-def import_values(model: ModelFile, shapes: Mapping[str, Shape]) -> tuple[Graph, dict[str, Node]]:
+def import_values(
+    model: ModelFile, shapes: Mapping[str, Shape], static_values: StaticValues | None = None
+) -> tuple[Graph, dict[str, Node]]:
     """Imports the model, and returns its IR graph and the IR node of each value in the main graph."""
-    importer = Importer(model)
+    importer = Importer(model, static_values)
     values = model.initializers()
     inputs = {}
     for value in model.inputs:
@@ -105,10 +108,10 @@ def input_node(value: onnx.ValueInfoProto, shape: Shape) -> Node:
 class Importer:
     """The state that all scopes of one import share."""
 
-    def __init__(self, model: ModelFile) -> None:
+    def __init__(self, model: ModelFile, static_values: StaticValues | None = None) -> None:
         self.model = model
         self.builder = GraphBuilder()
-        self.static_values = StaticValues()
+        self.static_values = static_values or StaticValues()
         self.functions = functions.local_functions(model.proto)
         self.nodes = 0
         self._function_sizes: dict[functions.FunctionKey, int] = {}
@@ -137,9 +140,9 @@ class Importer:
             for item in node.inputs:
                 self.adopt(item, origin, where)
             return node
-        if node.rank > MAX_RANK or node.type.bytes > MAX_TENSOR_BYTES:
+        if node.rank > MAX_RANK or largest(node.type.bytes) > MAX_TENSOR_BYTES:
             raise LimitError(
-                f"{where} has a tensor of {node.type}, {node.type.bytes / 2**30:,.0f} GiB. The limits are "
+                f"{where} has a tensor of {node.type}, {largest(node.type.bytes) / 2**30:,.0f} GiB. The limits are "
                 f"{MAX_RANK} axes and {MAX_TENSOR_BYTES / 2**30:,.0f} GiB. Check the input dimensions."
             )
         return self.builder.adopt(node, origin)
@@ -170,8 +173,12 @@ class Scope(Struct):
                     )
             except Refusal as refusal:
                 raise refusal.at(where) from None
+            except SizeError as error:
+                raise error.at(where) from None
             except (ValueError, TypeError, LookupError, ArithmeticError) as error:
                 # Importers compute with unchecked attributes and shapes from the file, so these mean a bad node.
+                if self.importer.static_values.is_for_a_range:
+                    raise Misfit(f"is not valid at some sizes: {error}").at(where) from error
                 if is_defined_by_onnx_runtime(node):
                     raise Refusal(f"{error}. Check the input dimensions").at(where) from error
                 raise ModelError(f"{where} is not valid: {error}. Check the input dimensions.") from error

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
 from passlens.errors import DynamicShapeError, LimitError, UnsupportedError
 from passlens.frontend.limits import MAX_FOLDED_ELEMENTS
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate
 from passlens.ir.graph import Node
+from passlens.ir.symbolic import SizeError
 from passlens.ir.types import Array
 
 
@@ -48,6 +52,10 @@ class NotStatic(Refusal):
         return DependsOnData(str(super().at(where)), self._inputs, self._value)
 
 
+class Misfit(SizeError):
+    """The error for a node whose operands do not fit it at every size, in an import for a range."""
+
+
 def check_foldable(elements: int) -> None:
     """Raises OverLimit if a constant of this many elements is too large to compute at compile time."""
     if elements > MAX_FOLDED_ELEMENTS:
@@ -60,13 +68,15 @@ def check_foldable(elements: int) -> None:
 class StaticValues:
     """Evaluates IR nodes that depend on no input data, and caches the results."""
 
+    is_for_a_range = False
+
     def __init__(self) -> None:
         self._sources: dict[Node, frozenset[str]] = {}
         self._values: dict[Node, Array] = {}
 
     def sources(self, root: Node) -> frozenset[str]:
         """Returns the names of the model inputs that the node depends on."""
-        for node in _unvisited(root, self._sources):
+        for node in unvisited(root, self._sources):
             own = frozenset([node.op.label] if isinstance(node.op, ops.Input) else ())
             self._sources[node] = own.union(*(self._sources[operand] for operand in node.inputs))
         return self._sources[root]
@@ -78,18 +88,24 @@ class StaticValues:
             return value
         if self.sources(root):
             return None
-        for node in _unvisited(root, self._values):
+        for node in unvisited(root, self._values):
             check_foldable(node.type.size)
             self._values[node] = evaluate(node, [self._values[operand] for operand in node.inputs])
         return self._values[root]
 
+    def sizes(self, root: Node) -> Sequence[Any] | None:
+        """Returns the elements of a node that follows only from sizes that vary, in an import for a range."""
+        return None
 
-def _unvisited(root: Node, done: dict[Node, Array] | dict[Node, frozenset[str]]) -> list[Node]:
+
+def unvisited(
+    root: Node, done: Container[Node], operands: Callable[[Node], Sequence[Node]] = lambda node: node.inputs
+) -> list[Node]:
     """Returns `root` and its ancestors that are not in `done`, in topological order."""
     order: dict[Node, None] = {}
     stack = [] if root in done else [root]
     while stack:
-        if missing := [operand for operand in stack[-1].inputs if operand not in done and operand not in order]:
+        if missing := [operand for operand in operands(stack[-1]) if operand not in done and operand not in order]:
             stack += missing
         else:
             order[stack.pop()] = None

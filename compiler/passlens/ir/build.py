@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,8 +11,10 @@ import numpy as np
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
+from passlens.ir.lengths import Iota, Sizes
 from passlens.ir.ops import Fn, ReduceOp, require
-from passlens.ir.types import DType, Shape, ShapeError, compact
+from passlens.ir.symbolic import varies
+from passlens.ir.types import Array, DType, Shape, ShapeError, compact
 
 Operand = Node | float
 MAX_CONCAT_PARTS = 32
@@ -24,15 +27,26 @@ def constant(value: Any, dtype: DType | None = None) -> Node:
         return Node(ops.Constant(np.asarray(value, dtype.numpy)))
 
 
-def full(shape: Sequence[int], value: float, dtype: DType) -> Node:
+def sizes(values: Sequence[int]) -> Node:
+    """Builds a vector of sizes, which may vary in an import for a range."""
+    return Node(Sizes(tuple(values), (len(values),))) if varies(*values) else constant(values, DType.I64)
+
+
+def full(shape: Sequence[int], value: float | Array, dtype: DType) -> Node:
+    if varies(value):
+        return broadcast(cast(Node(Sizes((value,), ())), dtype), shape)
+    if varies(*shape):
+        return broadcast(full((), value, dtype), shape)
     with np.errstate(over="ignore"):
         return constant(np.broadcast_to(np.asarray(value).astype(dtype.numpy), tuple(shape)))
 
 
 def iota(shape: Sequence[int], axis: int) -> Node:
     """Builds a constant in which each element is its own index along an axis."""
-    line = np.arange(shape[axis], dtype=np.int64).reshape([-1] + [1] * (len(shape) - axis - 1))
-    return constant(np.broadcast_to(line, tuple(shape)))
+    count, inner = shape[axis], (1,) * (len(shape) - axis - 1)
+    if varies(*shape):
+        return broadcast(reshape(Node(Iota(count)) if varies(count) else iota((count,), 0), (count, *inner)), shape)
+    return constant(np.broadcast_to(np.arange(count, dtype=np.int64).reshape(count, *inner), tuple(shape)))
 
 
 def uniform_value(node: Node) -> float | None:
@@ -54,10 +68,15 @@ def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
 
 
 def common_shape(*shapes: Shape) -> Shape:
-    try:
-        return shapes[0] if len(set(shapes)) == 1 else tuple(np.broadcast_shapes(*shapes))
-    except ValueError:
-        raise ShapeError(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast") from None
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    common: list[int] = []
+    for sizes in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        size, *others = [size for size in sizes if size != 1] or [1]
+        if others.count(size) < len(others) or size < 0:
+            raise ShapeError(f"the shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
+        common.append(size)
+    return tuple(reversed(common))
 
 
 def reshape(x: Node, shape: Iterable[int]) -> Node:
@@ -77,7 +96,7 @@ def move_axis(x: Node, source: int, destination: int) -> Node:
 
 
 def flip(x: Node, axis: int) -> Node:
-    return slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1) if x.shape[axis] > 1 else x
+    return slice_axis(x, axis, x.shape[axis] - 1, x.shape[axis], -1) if x.shape[axis] not in (0, 1) else x
 
 
 def swap_last(x: Node) -> Node:
@@ -101,7 +120,8 @@ def slice_axis(x: Node, axis: int, start: int, count: int, step: int = 1) -> Nod
 
 
 def pad(x: Node, before: Sequence[int], after: Sequence[int], fill: float = 0) -> Node:
-    return Node(views.Pad(tuple(before), tuple(after), fill), [x]) if any(before) or any(after) else x
+    is_padded = any(size != 0 for size in (*before, *after))
+    return Node(views.Pad(tuple(before), tuple(after), fill), [x]) if is_padded else x
 
 
 def windows(x: Node, taps: Shape, strides: Shape, dilations: Shape, before: Shape, after: Shape, fill: float) -> Node:

@@ -12,6 +12,7 @@ import numpy as np
 from passlens.ir import codes, ops, views
 from passlens.ir.fast_quantise import ConvertFloat8, LowByte
 from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Fn
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Unpack
@@ -93,6 +94,10 @@ def _evaluate(node: Node, *operands: Array) -> Any:
         case views.Take(axis):
             size = x.shape[axis]
             return np.take_along_axis(x, np.clip(operands[1] + (operands[1] < 0) * size, 0, size - 1), axis)
+        case Bounded(axis, stride, extent, slot, fill):
+            within = np.arange(x.shape[axis]) // stride % extent < operands[1][slot]
+            within = within.reshape(-1, *[1] * (x.ndim - axis - 1))
+            return x if fill is None else np.where(within, x, np.array(fill).astype(x.dtype))
         case Unpack(to):
             fields = x[..., None] >> np.arange(0, 8, to.bits, dtype=np.uint8) & (2**to.bits - 1)
             return fields.reshape(node.shape).view(to.numpy)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from enum import StrEnum
 
 import numpy as np
-from msgspec import field
+from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from passlens.ir.graph import Graph, Node, Op
@@ -304,6 +304,14 @@ class Anchor(StrEnum):
     SCATTER = "scatter"
 
 
+class Limit(Struct, frozen=True, order=True):
+    """The part of a padded tensor that is needed: the row-major indices with `i // stride % extent < lengths[slot]`."""
+
+    stride: int
+    extent: int
+    slot: int
+
+
 class Fused(Op, frozen=True, eq=False):
     """A subgraph that becomes one kernel.
 
@@ -315,6 +323,7 @@ class Fused(Op, frozen=True, eq=False):
     anchor: Anchor
     body: Graph
     results: tuple[TensorType, ...]
+    limits: tuple[tuple[Limit, ...], ...] = ()  # for each result of a padded graph; one operand then holds the lengths
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__

@@ -9,6 +9,7 @@ from msgspec import Struct
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
 from passlens.ir.index import ZERO, Position
+from passlens.ir.lengths import Bounded
 from passlens.ir.types import Shape
 
 
@@ -33,7 +34,7 @@ def place(node: Node, placed: Mapping[Node, Position], domain: Domain) -> Positi
     position = positions.pop() if positions else domain.position
     source = node.inputs[0].shape
     match node.op:
-        case ops.Elementwise() | views.LookUp():
+        case ops.Elementwise() | views.LookUp() | Bounded():
             return position
         case views.Rearrangement():
             return node.op.destination(position, source)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
+from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Fn, ReduceOp
 from passlens.ir.ordering import Scatter, Sort
 from passlens.ir.quantisation import Quantise
@@ -28,7 +29,7 @@ def upstream(roots: Iterable[Node], operands: Callable[[Node], Sequence[Node]]) 
 def kept_operands(node: Node) -> Sequence[Node]:
     """Returns the operands whose values the node passes on unchanged, except perhaps for the sign."""
     match node.op:
-        case views.Take():
+        case views.Take() | Bounded():
             return node.inputs[:1]
         case Scatter(None | ReduceOp.MAX | ReduceOp.MIN):
             return node.inputs[::2]

@@ -7,6 +7,7 @@ from json.encoder import encode_basestring
 from typing import Any
 
 import numpy as np
+from msgspec.structs import astuple
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node, Op
@@ -62,7 +63,8 @@ def _line_parts(node: Node, origins: bool, cache: LineCache) -> tuple[str, str, 
         )
     elif isinstance(op, ops.Fused):
         body = "\n    ".join(_lines(op.body, origins, cache))
-        return f" = fused.{op.anchor.value}(", f") {{\n    {body}\n}}", node
+        limits = "".join(f" within{[astuple(limit) for limit in own]}" for own in op.limits)
+        return f" = fused.{op.anchor.value}(", f"){limits} {{\n    {body}\n}}", node
     else:
         before, attributes = _op_text(op)
         attributes = f", {attributes}" if attributes and node.inputs else attributes

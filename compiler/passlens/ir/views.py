@@ -35,7 +35,7 @@ class Reshape(Rearrangement, frozen=True):
 
     def infer(self, *operands: TensorType) -> TensorType:
         (x,) = operands
-        fits = math.prod(self.shape) == x.size and min(self.shape, default=0) >= 0
+        fits = math.prod(self.shape) == x.size and all(size >= 0 for size in self.shape)
         require(fits, f"the elements do not fill the shape {list(self.shape)}", x)
         return TensorType(x.dtype, self.shape)
 

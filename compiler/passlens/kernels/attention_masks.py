@@ -73,7 +73,9 @@ def with_window_mask(kernel: Kernel, core: Attention) -> tuple[Kernel, WindowMas
             return _with_lowest_mask(extended, core, window, mask_value)
         in_range = core.operands.dtype is DType.F16 and mask_value <= _BEYOND_HALF_KEYS
         bounded = bound_score(extended, core, masked_score, _LARGEST_HALF if in_range else None)
-        if bounded and (bounded[1].maxima_kernel is None or kernel.work >= MIN_WORK_FOR_KEY_MAXIMA):
+        # The maxima of a padded graph's keys would include those beyond the length, which may be NaN.
+        takes_maxima = kernel.work >= MIN_WORK_FOR_KEY_MAXIMA and not any(x.largest_lengths for x in kernel.buffers)
+        if bounded and (bounded[1].maxima_kernel is None or takes_maxima):
             return bounded[0], replace(window, bound=bounded[1])
     return kernel, None
 

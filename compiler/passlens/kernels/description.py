@@ -23,6 +23,7 @@ class Buffer(Struct, frozen=True):
     dtype: DType
     size: int
     constant: bool = False  # known at compile time, so a candidate may ask for a packed layout
+    largest_lengths: tuple[int, ...] = ()  # for a padded graph's input of lengths, the values to tune with
 
     @property
     def bytes(self) -> int:
@@ -287,6 +288,27 @@ class Scattering(Struct, frozen=True):
 Core = Elements | Reduction | Matmul | Attention | Sorting | Scattering
 
 
+class VariableLimit(Struct, frozen=True):
+    """The values of a variable that a padded graph needs: those with `variable // stride % extent < length`.
+
+    `length` is a value number. A schedule may skip the other values, or compute them to no effect.
+    """
+
+    variable: Var
+    stride: int
+    extent: int
+    length: int
+
+    @property
+    def period(self) -> int:
+        return self.stride * self.extent
+
+    @property
+    def is_outermost(self) -> bool:
+        """Returns whether the values that are needed are the first ones."""
+        return self.period >= self.variable.extent
+
+
 class Kernel(Struct, frozen=True):
     """Everything that a generator needs to know about one fused op."""
 
@@ -295,6 +317,13 @@ class Kernel(Struct, frozen=True):
     buffers: tuple[Buffer, ...]  # operands, then results
     values: tuple[Value, ...]
     stores: tuple[Store, ...]
+    limits: tuple[VariableLimit, ...] = ()
+
+    def limits_of(self, variable: Var) -> list[VariableLimit]:
+        return [limit for limit in self.limits if limit.variable == variable]
+
+    def outermost_limit(self, variable: Var) -> VariableLimit | None:
+        return next((limit for limit in self.limits_of(variable) if limit.is_outermost), None)
 
     @property
     def family(self) -> Anchor:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from passlens.ir import ops, views
 from passlens.ir.graph import Node
 from passlens.ir.index import ZERO, Index, Position, Var, axis_variables, offset, unflatten
+from passlens.ir.lengths import Bounded, largest_lengths
 from passlens.ir.ops import Anchor, Fn, ReduceOp
 from passlens.ir.placement import Domain, place
 from passlens.ir.sensitivity import upstream
@@ -31,8 +32,10 @@ from passlens.kernels.description import (
     Reduction,
     SoftmaxQdq,
     Store,
+    VariableLimit,
 )
 from passlens.kernels.grouped_query_attention import with_grouped_queries
+from passlens.kernels.limits import key_limits, result_limits
 from passlens.kernels.lower_sort_scatter import lower_scatter, lower_sort
 from passlens.kernels.quantised_weights import describe_quantised_weights
 from passlens.kernels.rounding import early_roundings
@@ -186,7 +189,7 @@ class _Lowering:
             key_copy=self._copy_of(k, _at(k, batch, depth, key)),
             value_copy=self._copy_of(v, _at(v, batch, key, width)),
         )
-        return with_grouped_queries(self._kernel(core), core)
+        return with_grouped_queries(self._kernel(core, key_limits(softmax, key, scalars)), core)
 
     def _softmax_qdq(self, softmax: Node, matmul: Node) -> SoftmaxQdq | None:
         """Describes the 8-bit quantisation between the softmax and the second matmul, if there is one."""
@@ -233,7 +236,7 @@ class _Lowering:
         position = place(node, self.placed, domain)
         assert position is not None, f"{node} should not have been fused"
         self.placed[node] = position
-        if not isinstance(node.op, ops.Elementwise | views.LookUp) and not is_anchor:
+        if not isinstance(node.op, ops.Elementwise | views.LookUp | Bounded) and not is_anchor:
             # A view's element is the same value that its operand has just been given.
             self.scalars.define(node, position, self.scalars.element(node.inputs[0], self.placed[node.inputs[0]]))
         return True
@@ -254,9 +257,12 @@ class _Lowering:
 
     def _operand_buffers(self) -> list[Buffer]:
         operands = zip(self.body.inputs, self.node.inputs, strict=True)
-        return [Buffer(name, x.dtype.stored, x.type.size, isinstance(x.op, ops.Constant)) for name, x in operands]
+        return [
+            Buffer(name, x.dtype.stored, x.type.size, isinstance(x.op, ops.Constant), largest_lengths(x))
+            for name, x in operands
+        ]
 
-    def _kernel(self, core: Core) -> Kernel:
+    def _kernel(self, core: Core, limits: Iterable[VariableLimit] = ()) -> Kernel:
         buffers = self._operand_buffers()
         if isinstance(core, Matmul) and core.operands.dtype.is_storage_only:
             # The tensor cores can read float8 operands straight from memory only if the buffer has that type.
@@ -267,7 +273,9 @@ class _Lowering:
         for (name, output), stored in zip(self.body.outputs.items(), self.fused.results, strict=True):
             stores.append(self._store(len(buffers), output, stored.strides))
             buffers.append(Buffer(name, stored.dtype.stored, stored.size))
-        return Kernel(naming.kernel_name(self.fused), core, tuple(buffers), tuple(self.scalars.values), tuple(stores))
+        limits = (*result_limits(self.node, self.placed, self.scalars), *limits)
+        name, values = naming.kernel_name(self.fused), tuple(self.scalars.values)
+        return Kernel(name, core, tuple(buffers), values, tuple(stores), limits)
 
 
 def _overlapping_windows(

@@ -8,6 +8,7 @@ from passlens.ir import build, codes, ops, views
 from passlens.ir.fast_quantise import ConvertFloat8, LowByte
 from passlens.ir.graph import Node
 from passlens.ir.index import Bound, Guard, Index, Lookup, Position, offset
+from passlens.ir.lengths import Bounded, under_bounds
 from passlens.ir.ops import Fn
 from passlens.ir.quantisation import Unpack
 from passlens.ir.types import DType, TensorType
@@ -50,7 +51,27 @@ class Scalars:
 
     def padded(self, node: Node, position: Position, guard: Guard, fill: float) -> int:
         """Returns the number of the node's value at a position, which is `fill` where that lies outside the node."""
-        bounds = tuple(bound for bound in map(Bound, position, node.shape) if not bound.always)
+        return self._guarded(node, position, guard, tuple(map(Bound, position, node.shape)), fill)
+
+    def length(self, lengths: Node, slot: int) -> int:
+        """Returns the number of one of a padded graph's lengths."""
+        return self.element(lengths, (Index.of(slot),))
+
+    def _bounded(self, node: Node, op: Bounded, position: Position, guard: Guard) -> int:
+        """Returns the value of a `Bounded`: a guarded load if it can be one, and otherwise a selection."""
+        (x, lengths), period = node.inputs, op.stride * op.extent
+        if op.fill is None:
+            return self.element(x, position, guard)
+        length = Index.of(Lookup(self.length(lengths, op.slot), op.extent + 1))
+        index = position[op.axis] if period == x.shape[op.axis] else position[op.axis] % period
+        within = (Bound(length * op.stride - index - 1, length.high * op.stride - min(index.low, 0)),)
+        if isinstance(under_bounds(x).op, ops.Input):
+            return self._guarded(x, position, guard, within, op.fill)
+        filler = self.add(Literal(node.dtype.compute, op.fill))
+        return self.apply(Fn.WHERE, self.add(Inside(DType.BOOL, within)), self.element(x, position, guard), filler)
+
+    def _guarded(self, node: Node, position: Position, guard: Guard, bounds: Guard, fill: float) -> int:
+        bounds = tuple(bound for bound in bounds if not bound.always)
         filler = self.add(Literal(node.dtype.compute, fill))
         if any(bound.never for bound in bounds):
             return filler
@@ -112,6 +133,8 @@ class Scalars:
             case views.Pad(before, _, fill):
                 inner = tuple(index - low for index, low in zip(position, before, strict=True))
                 return self.padded(node.inputs[0], inner, guard, fill)
+            case Bounded():
+                return self._bounded(node, node.op, position, guard)
             case views.Concat(axis):
                 return self._concat(node.inputs, axis, position, guard)
             case views.Take(axis):

@@ -56,7 +56,7 @@ def split_k(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel | None]:
     buffers = (*kernel.buffers, Buffer("partial", core.operands.accumulator, math.prod(shape)))
     store = Store(sums, flatten((item, Index.of(core.m), Index.of(core.n)), shape), core.accumulator, initial_value=0.0)
     whole = replace(core, batch=batch, k=k, interleaving=None)
-    main = Kernel(f"{kernel.name.split('_')[0]}_split_k", whole, buffers, main.values, (store,))
+    main = Kernel(f"{kernel.name.split('_')[0]}_split_k", whole, buffers, main.values, (store,), main.limits)
     return main, _tail(replace(kernel, buffers=buffers), core, sums)
 
 

@@ -51,6 +51,7 @@ def split_kv(kernel: Kernel, parts: int) -> tuple[Kernel, Kernel]:
         buffers,
         (*kernel.values, AnchorResult(DType.F32, "top"), AnchorResult(DType.F32, "total")),
         (*copies, *partial),
+        kernel.limits,
     )
 
     results = tuple(store for store in kernel.stores if store not in copies)

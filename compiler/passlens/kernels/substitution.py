@@ -11,7 +11,10 @@ from passlens.kernels.description import Inside, Kernel, Load, Value
 
 
 def substituted(kernel: Kernel, replacements: Mapping[Var, Index]) -> Kernel:
-    """Returns the kernel with these variables replaced in every index and guard. Its core is unchanged."""
+    """Returns the kernel with these variables replaced in every index and guard. Its core is unchanged.
+
+    It loses the limits of those variables.
+    """
 
     def value(old: Value) -> Value:
         if not isinstance(old, Load | Inside):
@@ -22,4 +25,5 @@ def substituted(kernel: Kernel, replacements: Mapping[Var, Index]) -> Kernel:
         return replace(old, index=old.index.substitute(replacements), guard=guard)
 
     stores = tuple(replace(store, index=store.index.substitute(replacements)) for store in kernel.stores)
-    return replace(kernel, values=tuple(map(value, kernel.values)), stores=stores)
+    limits = tuple(limit for limit in kernel.limits if limit.variable not in replacements)
+    return replace(kernel, values=tuple(map(value, kernel.values)), stores=stores, limits=limits)

@@ -28,9 +28,9 @@ class Linker:
     All programs from one linker share their `Weight` objects, so that a loader uploads each weight once.
     """
 
-    def __init__(self, graph: Graph, arch: Architecture) -> None:
+    def __init__(self, graph: Graph, arch: Architecture, weights: Weights | None = None) -> None:
         self._graph, self._arch = graph, arch
-        self.weights = Weights()
+        self.weights = weights or Weights()
 
     def link(self, executables: Mapping[Node, Executable]) -> LinkedProgramWithGraph:
         """Plans the arena and lists the launches. `executables` has an entry for each fused node."""

@@ -14,12 +14,13 @@ from passlens.measure.checks import Checks
 from passlens.measure.cpu_load import LoadWatch
 from passlens.measure.cpu_speed_probe import CpuSpeedProbe
 from passlens.measure.gpu_load import gpu_load
-from passlens.measure.timing import measure_calls, measure_latency, measure_launches, samples_beside
+from passlens.measure.timing import measure_briefly, measure_calls, measure_latency, measure_launches, samples_beside
 from passlens.options import Options
 from passlens.profile.events import RunUpdated
-from passlens.profile.record import MEASURE_LANE, Disturbance, Run, Stage, Timing, Verification
+from passlens.profile.record import MEASURE_LANE, Disturbance, Run, SizeResult, Stage, Timing, Verification
 from passlens.profile.recorder import Recorder
 from passlens.runtime.program import Program
+from passlens.runtime.ranged_program import RangedProgram
 from passlens.runtime.segments import SegmentedProgram
 from passlens.system.processes import usable_cores
 from passlens.verify.example import Example, compiled_part, make_example
@@ -27,7 +28,8 @@ from passlens.verify.reference.answers import References
 from passlens.verify.reference.output_cache import OutputCache
 from passlens.verify.reference.session import ONNX_RUNTIME, NoReference, ReferenceRunner
 from passlens.verify.runnable import Runnable, TimesLaunches
-from passlens.verify.verification import first_outputs, unverifiable, verify_outputs
+from passlens.verify.sizes import joined
+from passlens.verify.verification import first_outputs, unverifiable, verify_outputs, verify_sizes
 
 _FIRST_LOOK_US, _FIRST_LOOK_SAMPLES = 1e5, 100
 # ONNX Runtime's CPU latency says little about a GPU run, and for larger models it would take minutes to measure.
@@ -45,6 +47,8 @@ def assess(
     timed: bool = True,
 ) -> None:
     """Times and then verifies the model. The steps run one at a time, so that none disturbs another."""
+    if isinstance(runnable, RangedProgram) and runnable.unpadded:
+        runnable = runnable.unpadded
     with _step(recorder, "first_inference", "preparing the inputs"):
         example = make_example(compiled_part(model, options.until), runnable.inputs, given, recorder.run.shapes)
         recorder.emit(RunUpdated(inputs=without_file_data(summarise_inputs(example.inputs, given))))
@@ -59,6 +63,10 @@ def assess(
         _time_with_copies(runnable, example, recorder)
     with example.model.reading():
         verification = _verify(example, runnable, outputs, options, checks, recorder)
+        if isinstance(runnable, RangedProgram):
+            verification = joined(
+                verification, _at_other_sizes(example, runnable, options, checks, given, recorder, timed)
+            )
     recorder.emit(RunUpdated(verification=verification))
     if timed and checks.time_reference and verification.reference == ONNX_RUNTIME:
         _time_reference(example, options, recorder)
@@ -156,6 +164,27 @@ def _verify(
                 return unverifiable(error)
         with _step(recorder, "compare", "verifying: comparing"):
             return verify_outputs(example, runnable, outputs, options.precision, checks.tolerance, references)
+
+
+def _at_other_sizes(
+    example: Example,
+    program: RangedProgram,
+    options: Options,
+    checks: Checks,
+    given: Mapping[str, Array],
+    recorder: Recorder,
+    timed: bool,
+) -> list[SizeResult]:
+    """Verifies and briefly times several sizes in the ranges, and records each as it is done."""
+
+    def time() -> Timing | None:
+        return measure_briefly(program.time) if timed else None
+
+    results: list[SizeResult] = []
+    with _step(recorder, "other_sizes", "verifying and timing other sizes", recorder.run.on_cpu):
+        for result in verify_sizes(example.source, program, given, options.precision, checks.tolerance, time):
+            recorder.emit(RunUpdated(by_size=(results := [*results, result])))
+    return results
 
 
 def _time_reference(example: Example, options: Options, recorder: Recorder) -> None:

@@ -58,6 +58,14 @@ def _is_enough(timing: Timing, spent_us: float, wanted: int) -> bool:
     return quietest[-1] <= _SETTLED * quietest[0] and sum(map(len, timing.rounds)) >= _FOR_P99
 
 
+def measure_briefly(time: Callable[[int], list[float]]) -> Timing:
+    """Measures the latency in a few rounds, for one point of a curve."""
+    each_us = min(time(_fitting(_WARM_UP_US, time(1)[0], 1, _MOST_IN_A_ROUND)))
+    count = _fitting(_ROUND_US, each_us, 1, _MOST_KEPT_OF_A_ROUND)
+    rounds = _fitting(_CALLS_US, count * each_us, 2, _GPU_ROUNDS)
+    return Timing([[round(sample, 2) for sample in time(count)] for _ in range(rounds)])
+
+
 def measure_calls(call: Callable[[], object], latency: Timing) -> Timing:
     """Times a function briefly on the host's clock. Each call takes at least `latency`."""
 

@@ -35,6 +35,7 @@ from passlens.passes.matmul.split_chunks import split_chunks
 from passlens.passes.matmul.stack_products import stack_products
 from passlens.passes.memory.choose_layouts import choose_layouts
 from passlens.passes.memory.narrow_storage import narrow_storage
+from passlens.passes.memory.skip_padding import skip_padding
 from passlens.passes.quantise.halve_float8 import halve_float8
 from passlens.passes.quantise.move_quantisers import move_quantisers
 from passlens.passes.quantise.multiply_levels import multiply_levels
@@ -95,6 +96,7 @@ FUSE: dict[str, Pass] = {
     "choose_layouts": choose_layouts,
     "narrow_storage": narrow_storage,
     "shorten_quantisers": shorten_quantisers,
+    "skip_padding": skip_padding,
 }
 
 STAGES = {Stage.REQUIRED: REQUIRED, Stage.OPTIMISE: OPTIMISE, Stage.FUSE: FUSE}

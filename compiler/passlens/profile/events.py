@@ -19,9 +19,11 @@ from passlens.profile.record import (
     ModelInfo,
     Problem,
     Profile,
+    RangeInfo,
     Run,
     RunState,
     Segment,
+    SizeResult,
     Span,
     Timing,
     Variant,
@@ -68,6 +70,8 @@ class RunUpdated:
     frames: list[Frame] | None = None
     latency_without_graph: Timing | None = None
     tracing_s: float | None = None
+    ranges: RangeInfo | None = None
+    by_size: list[SizeResult] | None = None
     spans: list[Span] | None = None  # replaces all the run's spans
 
 

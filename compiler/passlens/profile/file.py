@@ -30,7 +30,7 @@ class _Options:
 
     precision: str | None = None
     tuning_budget: Amount | None = None
-    dim_params: dict[str, Count] | None = None
+    dim_params: dict[str, Count | str] | None = None
     input_dims: dict[str, list[Count]] | None = None
     batch: str | None = None
     until: str | None = None

@@ -13,7 +13,7 @@ from passlens.profile.analysis.layers import Layer, layer_tree
 from passlens.profile.analysis.passes import PassNode, pass_tree, remainder
 from passlens.profile.diff import changes
 from passlens.profile.diff.comparison import Comparison
-from passlens.profile.record import Candidate, Problem, Profile, Run, Segment, Timing
+from passlens.profile.record import Candidate, Problem, Profile, Run, Segment, SizeResult, Timing
 from passlens.profile.text import deployment_advice, run_warnings, side_by_side
 from passlens.profile.text.cause_rows import cause_rows
 from passlens.profile.text.change_notes import change_note
@@ -61,7 +61,8 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         **_fields(run, "compiler capabilities origin name note compile_only compile_disturbance timing_disturbance"),
         **_advice(run, runs),
         "workload": _fields(run.workload, "model sha256 shapes values"),
-        **_fields(run, "inputs"),
+        **_fields(run, "inputs ranges"),
+        "by_size": [_size(result) for result in run.by_size],
         "warnings": run_warnings.warnings(run, runs),
         "unaccounted_s": round(remainder(run), 6),
         "passes": [_pass(node) for node in pass_tree(run)],
@@ -84,6 +85,14 @@ def _run(run: Run, runs: list[Run]) -> dict[str, Any]:
         "device_memory_bytes": run.device_bytes,
         "reference_latency_ms": _milliseconds(run.reference_latency),
         "verification": _fields(run.verification, "status reference message error outputs divergence empty"),
+    }
+
+
+def _size(result: SizeResult) -> dict[str, Any]:
+    return {
+        **_fields(result, "sizes capacity"),
+        "latency_ms": _milliseconds(result.latency),
+        "verification": _fields(result.verification, "status message error"),
     }
 
 

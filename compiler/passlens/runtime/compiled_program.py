@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from passlens.errors import Error, TargetError
-from passlens.ir.types import Array
+from passlens.ir.types import Array, TensorType
 from passlens.profile.record import Profile
 from passlens.runtime.device import POISON, Replay
 from passlens.runtime.device_tensors import DeviceRunner
-from passlens.runtime.input_checks import checked_tensors
+from passlens.runtime.input_checks import Tensor, checked_tensors
 from passlens.runtime.linked_program import LinkedProgram, Weight
 from passlens.runtime.loader import LoadedProgram, Loader
 from passlens.runtime.program import Program
@@ -30,11 +30,17 @@ class CompiledProgram(Program):
     """A `Program` that runs one linked program."""
 
     def __init__(
-        self, linked: LinkedProgram, profile: Profile, loader: Loader | None, reading: Reading = contextlib.nullcontext
+        self,
+        linked: LinkedProgram,
+        profile: Profile,
+        loader: Loader | None,
+        reading: Reading = contextlib.nullcontext,
+        beside: CompiledProgram | None = None,
     ) -> None:
         """Loads the linked program, and takes ownership of the loader.
 
-        The loader is None if this machine lacks the device. The program can then be saved, but not run.
+        The loader is None if this machine lacks the device. The program can then be saved, but not run. It shares the
+        arena of the program `beside` it, which must have the same loader and must not run at the same time.
         """
         inputs, outputs = (
             {name: port.type for name, port in ports.items()} for ports in (linked.inputs, linked.outputs)
@@ -44,12 +50,15 @@ class CompiledProgram(Program):
         self._lock = ProcessLock()
         self._finalizer = weakref.finalize(self, _release, loader)
         self._finalizer.atexit = False
-        self._loaded = loader.load(linked) if loader else None
+        self._loaded: LoadedProgram | None = loader.load(linked, beside._loaded if beside else None) if loader else None
         self._device_runner: DeviceRunner | None = None
 
     @explaining_resource_errors()
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        tensors = checked_tensors(inputs, self.inputs)
+        return self.run_checked(checked_tensors(inputs, self.inputs), self.outputs)
+
+    def run_checked(self, tensors: Mapping[str, Tensor], outputs: Mapping[str, TensorType]) -> dict[str, Any]:
+        """Runs on checked inputs. A padded program's tensors may fill only the start of their buffers."""
         arrays = {name: tensor for name, tensor in tensors.items() if isinstance(tensor, np.ndarray)}
         with self._lock:
             loaded = self._idle() if arrays else self._ready()
@@ -58,9 +67,9 @@ class CompiledProgram(Program):
                     loaded.device.upload(loaded.address_of(self.linked.inputs[name]), array)
             if len(arrays) < len(tensors):
                 self._device_runner = self._device_runner or DeviceRunner(loaded)
-                return self._device_runner.run(tensors)
+                return self._device_runner.run(tensors, outputs)
             loaded.replay.run()
-            results = {name: np.empty(output.shape, output.dtype.numpy) for name, output in self.outputs.items()}
+            results = {name: np.empty(output.shape, output.dtype.numpy) for name, output in outputs.items()}
             for name, array in results.items():
                 if array.size:
                     loaded.device.download(loaded.address_of(self.linked.outputs[name]), array)
@@ -83,6 +92,12 @@ class CompiledProgram(Program):
         with self.held() as loaded:
             loaded.device.fill(loaded.arena, POISON, self.linked.arena_bytes)
 
+    def wait(self) -> None:
+        """Waits for any inference that is still running on the GPU."""
+        with self._lock:
+            if self._device_runner:
+                self._device_runner.finish()
+
     @contextlib.contextmanager
     def held(self) -> Iterator[LoadedProgram]:
         """Locks the program against other runs, and yields its loaded form once the device is idle."""
@@ -94,7 +109,10 @@ class CompiledProgram(Program):
             self._finalizer()
 
     def contents(self) -> list[SizeContents]:
-        return [SizeContents(self.profile.runs[0], LinkedContents(self.linked, self._read_weight))]
+        return [SizeContents(self.profile.runs[0], self.linked_contents())]
+
+    def linked_contents(self) -> LinkedContents:
+        return LinkedContents(self.linked, self._read_weight)
 
     def _read_weight(self, weight: Weight) -> Array:
         """Reads a weight back from the device if possible, since the model's file may have changed."""

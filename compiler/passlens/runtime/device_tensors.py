@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -128,12 +129,15 @@ class DeviceRunner:
         self._running: Mapping[str, Tensor] | None = None  # the inputs of an inference that may not have ended
         loaded.resources.on_release(self._close)
 
-    def run(self, tensors: Mapping[str, Tensor]) -> dict[str, DeviceTensor]:
+    def run(self, tensors: Mapping[str, Tensor], outputs: Mapping[str, TensorType]) -> dict[str, DeviceTensor]:
         device, loaded, linked = self._device, self._loaded, self._linked
         given = self._addresses_of(tensors)
+        # A padded program may read all of an input's buffer, so a shorter tensor is copied into that.
+        sizes = {linked.inputs[name]: math.prod(tensor.shape) for name, tensor in tensors.items()}
+        whole = {port: address for port, address in given.items() if sizes[port] == port.type.size}
         block = self._pool.take()
         results = {port: block.address + offset for port, offset in self._offsets.items()}
-        in_place = {port: address for port, address in given.items() if address % _POINTER_ALIGNMENT == 0}
+        in_place = {port: address for port, address in whole.items() if address % _POINTER_ALIGNMENT == 0}
         # No kernel writes a result that is an input as well.
         in_place |= {port: address for port, address in results.items() if port not in linked.inputs.values()}
         if (replay := self._replay_with(in_place)) is None:
@@ -146,14 +150,14 @@ class DeviceRunner:
             device.wait_for_default_stream()
         for port, address in given.items():
             if port not in in_place:
-                device.copy(loaded.address_of(port), address, port.type.bytes)
+                device.copy(loaded.address_of(port), address, sizes[port] * port.type.dtype.size)
         replay.start()
         self._running = tensors
         for port, address in results.items():
             if in_place.get(port) != address and port.type.size:
                 device.wait_for_default_stream()
                 device.copy(address, in_place.get(port, loaded.address_of(port)), port.type.bytes)
-        return {name: DeviceTensor(block, self._offsets[port], port.type) for name, port in linked.outputs.items()}
+        return {name: DeviceTensor(block, self._offsets[port], outputs[name]) for name, port in linked.outputs.items()}
 
     def finish(self) -> None:
         """Waits for the last inference, which uses the arena, and releases its inputs."""

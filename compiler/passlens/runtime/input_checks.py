@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,11 @@ def checked_inputs(given: Mapping[str, Any], expected: Mapping[str, TensorType])
             raise InputError(f"The input '{name}' is on a GPU, and this program takes it on the host. Move it there.")
         arrays[name] = tensor
     return arrays
+
+
+def describe_shapes(shapes: Mapping[str, Sequence[int]]) -> str:
+    """Formats input shapes for a message, as in "x [1, 3], y [2]"."""
+    return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()) or "no inputs"
 
 
 def _wanted(expected: Mapping[str, TensorType]) -> str:

@@ -46,8 +46,10 @@ class Loader:
         self._place(weight, address := self.resources.allocate(weight.size))
         return address
 
-    def load(self, linked: LinkedProgram) -> LoadedProgram:
-        self._programs.append(loaded := LoadedProgram(linked, self))
+    def load(self, linked: LinkedProgram, beside: LoadedProgram | None = None) -> LoadedProgram:
+        """Loads a program. It uses the arena of the one `beside` it if that is large enough."""
+        fits = beside and beside.linked.arena_bytes >= linked.arena_bytes
+        self._programs.append(loaded := LoadedProgram(linked, self, beside.arena if beside and fits else None))
         return loaded
 
     def close(self) -> None:

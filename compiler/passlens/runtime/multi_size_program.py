@@ -8,8 +8,9 @@ from typing import Any
 
 from passlens.errors import InputError
 from passlens.profile.record import Profile
-from passlens.runtime.input_checks import named_tensors
+from passlens.runtime.input_checks import describe_shapes, named_tensors
 from passlens.runtime.program import Program
+from passlens.runtime.ranged_program import RangedProgram
 from passlens.runtime.saved.contents import SizeContents
 from passlens.system.forks import ProcessLock
 
@@ -39,13 +40,14 @@ class MultiSizeProgram(Program):
             inputs = {name: value for name, value in inputs.items() if name not in others}
         tensors = named_tensors(inputs, self.inputs)
         shapes = {name: tensor.shape for name, tensor in tensors.items()}
-        if shapes not in self._sizes:
+        if (program := next((each for each in self._programs if _takes(each, shapes)), None)) is None:
             raise InputError(
-                f"The program has no size for {describe(shapes)}. It has: {'; '.join(map(describe, self._sizes))}. "
+                f"The program has no size for {describe_shapes(shapes)}. "
+                f"It has: {'; '.join(map(_described, self._programs))}. "
                 "Pad the inputs to one of those, or build it with this size too."
             )
         with self._lock:
-            self._latest = self._programs[self._sizes.index(shapes)]
+            self._latest = program
             return self._latest.run(tensors | others)
 
     def time(self, count: int) -> list[float]:
@@ -70,6 +72,17 @@ class MultiSizeProgram(Program):
         return [size for program in self._programs for size in program.contents()]
 
 
-def describe(shapes: Mapping[str, Sequence[int]]) -> str:
-    """Formats input shapes for a message, as in "x [1, 3], y [2]"."""
-    return ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items()) or "no inputs"
+def _takes(program: Program, shapes: Shapes) -> bool:
+    if not isinstance(program, RangedProgram):
+        return shapes in program.sizes
+    try:
+        program.binding(shapes)
+    except InputError:
+        return False
+    return True
+
+
+def _described(program: Program) -> str:
+    if isinstance(program, RangedProgram):
+        return ", ".join(f"{name} {program.ranges.signature(name)}" for name in program.inputs)
+    return describe_shapes(program.sizes[0])

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 from msgspec import Struct
 
+from passlens.ir.lengths import largest_lengths
 from passlens.ir.types import Array
+from passlens.linking.linker import LinkedProgramWithGraph
 from passlens.profile.record import Timing
 from passlens.runtime.loader import LoadedProgram
 
@@ -54,12 +56,14 @@ def fill_inputs(loaded: LoadedProgram) -> None:
     """Fills a program's inputs for timing.
 
     Floats are random, since zeros draw less power and run faster. Other types get ones, which are valid both as an
-    index and as a mask.
+    index and as a mask. A padded program gets its largest lengths.
     """
+    graph = loaded.linked.graph if isinstance(loaded.linked, LinkedProgramWithGraph) else None
     noise = np.random.default_rng(0).standard_normal(_NOISE_ELEMENTS, np.float32)
-    for port in loaded.linked.inputs.values():
+    for name, port in loaded.linked.inputs.items():
         if port.type.size:
-            values = noise if port.type.dtype.is_float else np.ones(1)
+            lengths = largest_lengths(graph.inputs[name]) if graph else ()
+            values = noise if port.type.dtype.is_float else np.array(lengths or [1])
             loaded.device.upload(
                 loaded.address_of(port), np.resize(values.astype(port.type.dtype.numpy), port.type.size)
             )

@@ -97,6 +97,8 @@ class _Problem:
     def _data(self, number: int) -> Array:
         """Returns the random contents of an operand. A matmul's weights are scaled, to keep its sums near 1."""
         buffer, core = self._kernel.buffers[number], self._kernel.core
+        if buffer.largest_lengths:
+            return np.array(buffer.largest_lengths, buffer.dtype.numpy)
         values = np.roll(_noise(self._operands[number].dtype), 1009 * number)[: buffer.size]
         if isinstance(core, Matmul) and buffer.constant and buffer.dtype.is_float and buffer.dtype.size > 1:
             values = (values.astype(np.float32) / math.sqrt(core.k.extent)).astype(values.dtype)

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
 
 from passlens.frontend.model_file import ModelSource
+from passlens.ir.lengths import largest_lengths
 from passlens.ir.types import Array, DType
+from passlens.linking.linker import LinkedProgramWithGraph
 from passlens.options import Precision
-from passlens.profile.record import Verdict, Verification
+from passlens.profile.record import SizeResult, Timing, Verdict, Verification
 from passlens.runtime.compiled_program import CompiledProgram
 from passlens.runtime.program import Program
+from passlens.runtime.ranged_program import RangedProgram
 from passlens.runtime.segments import SegmentedProgram
+from passlens.verify import sizes
 from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.example import Example, compiled_part, make_example
 from passlens.verify.reference.answers import References
@@ -30,7 +36,28 @@ def verify_program(
     run = program.profile.runs[-1]
     example = make_example(compiled_part(source, run.options.get("until")), program.inputs, given, run.shapes)
     precision = Precision(run.options["precision"])
-    return verify_outputs(example, program, first_outputs(program, example), precision, tolerance), example.inputs
+    verification = verify_outputs(example, program, first_outputs(program, example), precision, tolerance)
+    others = list(verify_sizes(example.source, program, given, precision, tolerance))
+    return sizes.joined(verification, others), example.inputs
+
+
+def verify_sizes(
+    source: ModelSource,
+    runnable: Runnable,
+    given: Mapping[str, Array],
+    precision: Precision,
+    tolerance: float | None,
+    time: Callable[[], Timing | None] = lambda: None,
+) -> Iterator[SizeResult]:
+    """Verifies a program for ranges at several sizes, and calls `time` after it has run each. Others have no sizes."""
+    if not isinstance(runnable, RangedProgram):
+        return
+    for point in sizes.sizes_to_check(runnable):
+        example, binding = sizes.example_at(source, runnable, point, given), runnable.binding_at(point)
+        assert binding
+        outputs, latency = first_outputs(runnable, example), time()
+        verification = verify_outputs(example, runnable, outputs, precision, tolerance)
+        yield SizeResult(point, binding.capacity.largest, latency, verification)
 
 
 def first_outputs(runnable: Runnable, example: Example) -> Mapping[str, Array]:
@@ -50,6 +77,7 @@ def verify_outputs(
 ) -> Verification:
     """Returns the verdict on `outputs`, which `runnable.run` has returned for the example's inputs."""
     error_limit = ErrorLimit(references or References(example), precision, tolerance)
+    runnable = _without_padding(runnable, example)
 
     def verify_segment(program: Program, answers: References) -> Verification:
         own = answers.example
@@ -70,6 +98,24 @@ def verify_outputs(
     if isinstance(runnable, CompiledProgram) and is_suspect and differing:
         verification.divergence = first_divergence(runnable, differing, error_limit)
     return verification
+
+
+def _without_padding(runnable: Runnable, example: Example) -> Runnable:
+    """Returns the part of a program for ranges that runs the example, if no tensor of that part has any padding.
+
+    Only then can its tensors be compared with the reference's, kernel by kernel.
+    """
+    if not isinstance(runnable, RangedProgram):
+        return runnable
+    if (binding := runnable.binding({name: np.shape(x) for name, x in example.inputs.items()})) is None:
+        return runnable.unpadded or runnable
+    program, linked = binding.program, binding.program.linked
+    if not isinstance(linked, LinkedProgramWithGraph):
+        return runnable
+    are_full = [tuple(x) == largest_lengths(linked.graph.inputs[name]) for name, x in binding.lengths.items()]
+    are_full += [x.shape == program.inputs[name].shape for name, x in binding.inputs.items()]
+    are_full += [x.shape == program.outputs[name].shape for name, x in binding.outputs.items()]
+    return program if all(are_full) else runnable
 
 
 def unverifiable(error: NoReference) -> Verification:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QLineEdit
 
 from passlens.errors import Error
@@ -10,9 +11,10 @@ from passlens.profile.analysis import deployment
 from passlens.profile.record import Run
 from passlens.profile.text import deployment_advice, facts
 from passlens_app.presentation.deployment import DEPLOY_COLUMNS, deploy_rows, deployment_figure
+from passlens_app.presentation.sizes import size_figure
 from passlens_app.presentation.tables import Row
 from passlens_app.window.document import Document
-from passlens_app.window.views.base import BaseView
+from passlens_app.window.views.base import BaseView, split
 from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
@@ -42,7 +44,8 @@ class DeployView(BaseView):
             controls.addWidget(field)
         controls.addStretch()
         self.body.insertLayout(0, controls)
-        self.arrange(self.chart, self.table)
+        self.by_size = Chart()
+        self.arrange(split(Qt.Orientation.Horizontal, self.by_size, self.chart), self.table)
         self._rows: list[Row] = []
         for source in (self.table, self.chart):
             source.picked.connect(lambda number: document.show_run(self._rows[number].item.run))
@@ -60,6 +63,8 @@ class DeployView(BaseView):
         self.summary.setText(mistake or advice)
         self._rows = deploy_rows(choosing)
         self.chart.show_figure(deployment_figure(choosing))
+        self.by_size.setVisible(bool(run.by_size))
+        self.by_size.show_figure(size_figure(run, self.document.limits.max_latency))
         self.table.set_rows(self._rows)
         current = next((row.key for row in self._rows if row.item.run is run), None)
         for widget in (self.table, self.chart):

@@ -11,6 +11,7 @@ import math
 from passlens.architecture import Architecture
 from passlens.codegen.accumulation import summed_axis
 from passlens.codegen.c.language import CEmitter, type_name
+from passlens.codegen.c.padding import needed_end, needed_interval, return_if_unneeded
 from passlens.codegen.c.register_tile import Arithmetic, define_tile, float_arithmetic, integer_arithmetic
 from passlens.codegen.c.vector_reduce import vector_reduce
 from passlens.codegen.emitter import Code
@@ -31,7 +32,9 @@ def matmul(out: CEmitter, core: Matmul, config: MatmulConfig, arch: Architecture
     counts = core.batch.extent, ceil_div(core.n.extent, n), ceil_div(core.m.extent, m)
     batch, column, row = unflatten(Index.of(Var("task", counts[0] * counts[1] * counts[2])), counts)
     out.bind(core.batch, batch)
-    rows, columns = _interval(out, core.m, row, m), _interval(out, core.n, column, n)
+    return_if_unneeded(out, core.batch, batch)
+    rows = _interval(out, core.m, row, m, config.rows, arch.units // math.gcd(arch.units, counts[0] * counts[1]))
+    columns = _interval(out, core.n, column, n, width)
     weights = _weights(kernel, core)
     if core.operands is Operands.I8:
         arithmetic = integer_arithmetic(arch)
@@ -137,7 +140,9 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
     counts = core.batch.extent, ceil_div(core.query.extent, queries)
     batch, block = unflatten(Index.of(Var("task", counts[0] * counts[1])), counts)
     out.bind(core.batch, batch)
-    rows = _interval(out, core.query, block, queries)
+    return_if_unneeded(out, core.batch, batch)
+    rows = _interval(out, core.query, block, queries, tile)
+    needed = "0", needed_end(out, core.key, width)
     depth, keys = core.depth.extent, core.key.extent
     padded_keys, padded_width = (ceil_div(side.extent, width) * width for side in (core.key, core.width))
     floats = float_arithmetic(DType.F32, arch)
@@ -145,28 +150,24 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
     sizes = {"keys": depth * padded_keys, "values": keys * padded_width, "queries": tile * depth}
     for name, size in (sizes | {"scores": tile * padded_keys, "sums": tile * padded_width, "totals": tile}).items():
         out.scratch(name, size)
-    _copy_panels(
-        out, "keys", core.k, (core.depth, _whole(core.depth)), (core.key, _whole(core.key)), depth, width, floats
-    )
-    _copy_panels(
-        out, "values", core.v, (core.key, _whole(core.key)), (core.width, _whole(core.width)), keys, width, floats
-    )
+    _copy_panels(out, "keys", core.k, (core.depth, _whole(core.depth)), (core.key, needed), depth, width, floats)
+    _copy_panels(out, "values", core.v, (core.key, needed), (core.width, _whole(core.width)), keys, width, floats)
 
     with out.loop("first", *rows, tile):
         out.line(f"const i64 end = lesser(first + {tile}, query_end);")
         _copy_rows(out, "queries", core.q, (core.query, ("first", "end")), (core.depth, _whole(core.depth)), depth)
-        with out.loop("panel", 0, keys, width):
+        with out.loop("panel", *needed, width):
             out.line(
                 f"multiply_panel(queries, {depth}, keys + panel * {depth}, scores + panel, {padded_keys}, "
                 f"{depth}, end - first, 0, 0);"
             )
         with out.loop("query", "first", "end"):
             out.line(f"f32 *row = scores + (query - first) * {padded_keys};")
-            _softmax_row(out, core)
+            _softmax_row(out, core, None if needed == _whole(core.key) else needed)
         with out.loop("panel", 0, core.width.extent, width):
             out.line(
                 f"multiply_panel(scores, {padded_keys}, values + panel * {keys}, sums + panel, {padded_width}, "
-                f"{keys}, end - first, 0, 0);"
+                f"{needed[1]}, end - first, 0, 0);"
             )
         with out.loop("query", "first", "end"):
             out.line("const f32 total = totals[query - first], scale = 1 / total;")
@@ -178,10 +179,10 @@ def attention(out: CEmitter, core: Attention, config: AttentionConfig, arch: Arc
     return counts[0] * counts[1]
 
 
-def _softmax_row(out: CEmitter, core: Attention) -> None:
+def _softmax_row(out: CEmitter, core: Attention, keys: _Interval | None) -> None:
     """Turns `row` from logits into softmax weights, and stores the total by which the result must be divided."""
     largest = Reduced(DType.F32, ReduceOp.MAX, core.score, keeps_nan=False)
-    with vector_reduce(out, "top", largest, core.key, indices_under(out.kernel, [core.score])) as (
+    with vector_reduce(out, "top", largest, core.key, indices_under(out.kernel, [core.score]), keys) as (
         position,
         accumulate,
     ):
@@ -190,7 +191,7 @@ def _softmax_row(out: CEmitter, core: Attention) -> None:
         score = out.value(core.score)
         out.line(f"row[{position}] = {score};")
         accumulate(score)
-    with vector_reduce(out, "total", Reduced(DType.F32, ReduceOp.SUM, core.score), core.key, []) as (
+    with vector_reduce(out, "total", Reduced(DType.F32, ReduceOp.SUM, core.score), core.key, [], keys) as (
         position,
         accumulate,
     ):
@@ -198,7 +199,7 @@ def _softmax_row(out: CEmitter, core: Attention) -> None:
         accumulate(Code(f"row[{position}]"))
     if core.softmax_qdq:
         weight = core.softmax_qdq.weight
-        with out.each(core.key, indices_under(out.kernel, [weight])) as position:
+        with out.each(core.key, indices_under(out.kernel, [weight]), keys) as position:
             out.line(f"const f32 probability = row[{position}] / total;")
             out.give(core.softmax_qdq.probability, "probability", *out.innermost_variables)
             out.line(f"row[{position}] = {out.value(weight)};")
@@ -212,8 +213,12 @@ def _whole(variable: Var) -> _Interval:
     return "0", str(variable.extent)
 
 
-def _interval(out: CEmitter, variable: Var, block: Index, size: int) -> _Interval:
+def _interval(out: CEmitter, variable: Var, block: Index, size: int, tile: int, together: int = 1) -> _Interval:
+    """Declares a task's block of a variable. `tile` and `together` matter only in a padded graph."""
     first, end = f"{variable}_first", f"{variable}_end"
+    if out.kernel.limits_of(variable):
+        needed_interval(out, variable, (first, end), block, size, tile, together)
+        return first, end
     out.line(f"const i64 {first} = {out.index(block * size)}, {end} = lesser({first} + {size}, {variable.extent});")
     return first, end
 

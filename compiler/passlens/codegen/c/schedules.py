@@ -8,10 +8,11 @@ from passlens.architecture import Architecture
 from passlens.codegen.artifacts import Source
 from passlens.codegen.c import matmul, sort_scatter
 from passlens.codegen.c.language import CEmitter, type_name
+from passlens.codegen.c.padding import needed_interval
 from passlens.codegen.c.vector_reduce import vector_reduce
 from passlens.codegen.emitter import Code
 from passlens.codegen.reduce_common import reduced_values, split_stores
-from passlens.ir.index import Index
+from passlens.ir.index import Index, Var
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.dataflow import indices_to_store, indices_under
 from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduction, Scattering, Sorting, Store
@@ -25,11 +26,11 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     out.declare("task")
     match kernel.core, config:
         case Elements(element), PointwiseConfig(grain):
-            with out.each(element, indices_to_store(kernel, kernel.stores), _share(out, element.extent, grain)):
+            with out.each(element, indices_to_store(kernel, kernel.stores), _share(out, element, grain)):
                 out.store_all(kernel.stores)
             tasks = ceil_div(element.extent, grain)
         case Reduction() as core, ReduceConfig(rows, across):
-            (_reduce_across if across else _reduce_along)(out, core, _share(out, core.row.extent, rows), rows)
+            (_reduce_across if across else _reduce_along)(out, core, _share(out, core.row, rows), rows)
             tasks = ceil_div(core.row.extent, rows)
         case Matmul() as core, MatmulConfig():
             tasks = matmul.matmul(out, core, config, arch)
@@ -44,9 +45,12 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     return out.source(tasks)
 
 
-def _share(out: CEmitter, extent: int, size: int) -> tuple[str, str]:
+def _share(out: CEmitter, variable: Var, size: int) -> tuple[str, str]:
     """Declares the range of a variable that this task covers, and returns the names of its start and end."""
-    out.line(f"const i64 first = task * {size}, end = lesser(first + {size}, {extent});")
+    if out.kernel.limits_of(variable):
+        needed_interval(out, variable, ("first", "end"), Index.of(Var("task", ceil_div(variable.extent, size))), size)
+    else:
+        out.line(f"const i64 first = task * {size}, end = lesser(first + {size}, {variable.extent});")
     return "first", "end"
 
 

@@ -23,9 +23,14 @@ INLINE i32 rank_of(f32 x) { return in_order((union { f32 value; i32 bits; }){x}.
 
 @contextlib.contextmanager
 def vector_reduce(
-    out: CEmitter, name: str, reduced: Reduced, variable: Var, indices: Iterable[Index]
+    out: CEmitter,
+    name: str,
+    reduced: Reduced,
+    variable: Var,
+    indices: Iterable[Index],
+    interval: tuple[str, str] | None = None,
 ) -> Iterator[tuple[str, Callable[[Code], None]]]:
-    """Declares `name` and loops over `variable`.
+    """Declares `name` and loops over `variable`, or over an interval of it.
 
     Yields the position, and a function that reduces a term into `name`.
     """
@@ -33,7 +38,7 @@ def vector_reduce(
     identity = out.literal(reduce_op.identity(dtype), dtype)
     if not (dtype is DType.F32 and reduce_op in (ReduceOp.MAX, ReduceOp.MIN)):
         out.line(f"{type_name(dtype)} {name} = {identity};")
-        with out.each(variable, indices, pragma=_VECTORISE) as position:
+        with out.each(variable, indices, interval, pragma=_VECTORISE) as position:
             yield position, lambda term: out.line(f"{name} = {out.apply(reduce_op.fn, dtype, [Code(name), term])};")
         return
 
@@ -46,7 +51,7 @@ def vector_reduce(
         out.definitions.append(_RANKS)
     nan_flag = f", {name}_nan = 0" if reduced.keeps_nan else ""
     out.line(f"i32 {name}_rank = rank_of({identity}){nan_flag};")
-    with out.each(variable, indices, pragma=_VECTORISE) as position:
+    with out.each(variable, indices, interval, pragma=_VECTORISE) as position:
         yield position, accumulate
     result = f"from_bits(in_order({name}_rank))"
     if reduced.keeps_nan:

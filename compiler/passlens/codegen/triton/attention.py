@@ -14,6 +14,7 @@ from passlens.codegen.triton import tma
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.operands import each_step, write_operand
+from passlens.codegen.triton.padding import needed_tiles, return_if_unneeded
 from passlens.ir.index import ZERO, Index, Var, unflatten
 from passlens.kernels.attention_masks import WindowMask, logit_scale, with_window_mask_for_tiles
 from passlens.kernels.config import ceil_div
@@ -62,6 +63,8 @@ def attention(out: TritonEmitter, core: Attention, config: AttentionConfig) -> i
     else:
         batch, block, part = unflatten(Index.of(grid), (heads, blocks, parts))
     out.bind(core.batch, batch)
+    return_if_unneeded(out, core.batch, batch)
+    return_if_unneeded(out, core.query, block * config.queries, config.queries)
     _start(out, core, config, block)
     if window:
         _attend_to_window(out, core, config, window)
@@ -99,6 +102,11 @@ def _start(out: TritonEmitter, core: Attention, config: AttentionConfig, block: 
 
 def _attend_to_all(out: TritonEmitter, core: Attention, config: AttentionConfig) -> None:
     """Writes the loop over all keys, for an attention with no keys to skip."""
+    if core.key.extent > config.keys and (needed := needed_tiles(out, core.key, config.keys)):
+        with out.block([f"for step in range({needed}):"], "step"):
+            step = Var("step", ceil_div(core.key.extent, config.keys))
+            _attend(out, core, _Keys("", config.keys, Index.of(step), core.score, bool(config.tma)))
+        return
     # Whole tiles need no mask. The keys that are left over get a tile no larger than they need, and go first, so that
     # they are loaded together with the queries.
     whole, rest = divmod(core.key.extent, config.keys)

@@ -14,6 +14,7 @@ from passlens.codegen.triton.deinterleave import give_accumulators, go_to_result
 from passlens.codegen.triton.epilogue import load_early, load_scalars, shorten_gelu
 from passlens.codegen.triton.language import TileRange, TritonEmitter, type_name
 from passlens.codegen.triton.operands import each_step, write_operand
+from passlens.codegen.triton.padding import needed_tiles, return_if_unneeded
 from passlens.codegen.triton.quantised_operand import word_lanes, write_quantised_operand
 from passlens.codegen.triton.sparse_conv import recompute_if_nan
 from passlens.codegen.triton.tile_sums import sum_tile
@@ -49,11 +50,13 @@ def block_count(core: Matmul, config: MatmulConfig, arch: Architecture) -> int:
     return min(tiles, config.persist * arch.units or tiles)
 
 
-def tile_position(core: Matmul, config: MatmulConfig, number: Index) -> tuple[Index, Index, Index]:
+def tile_position(
+    core: Matmul, config: MatmulConfig, number: Index, by_rows: bool = False
+) -> tuple[Index, Index, Index]:
     """Returns the batch, the tile row and the tile column of the tile with this number."""
     rows, columns = ceil_div(core.m.extent, config.m), ceil_div(core.n.extent, config.n)
     cached = config.tma and core.m.extent >= core.n.extent and core.n.extent * core.k.extent <= _CACHED_ELEMENTS
-    group_height = 1 if cached else next(height for height in _GROUP_HEIGHTS if rows % height == 0)
+    group_height = 1 if cached or by_rows else next(height for height in _GROUP_HEIGHTS if rows % height == 0)
     batch, group, column, row = unflatten(number, (core.batch.extent, rows // group_height, columns, group_height))
     return batch, group * group_height + row, column
 
@@ -63,10 +66,14 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
     tiles = tile_count(core, config)
     grid = block_count(core, config, out.arch)
     # With `flatten`, the loads of a block's next tile are in flight during this tile's epilogue.
-    each_tile = out.block([f"for tile in tl.range(block, {tiles}, {grid}, flatten=True):"], "tile")
+    rows = needed_tiles(out, core.m, config.m) if core.batch.extent == 1 else None
+    end = f"{rows} * {ceil_div(core.n.extent, config.n)}" if rows else tiles
+    each_tile = out.block([f"for tile in tl.range(block, {end}, {grid}, flatten=True):"], "tile")
     with each_tile if grid < tiles else contextlib.nullcontext():
         number = Index.of(Var("tile" if grid < tiles else "block", tiles))
-        batch, row, column = tile_position(core, config, number)
+        batch, row, column = tile_position(core, config, number, by_rows=bool(rows) and grid < tiles)
+        if grid == tiles:
+            skip_unneeded_tile(out, core, config, batch, row, column)
         out.bind(core.batch, batch)
         out.tile(core.m, config.m, 0, row)
         parts = _parts(column * config.n, config.n)
@@ -82,6 +89,15 @@ def matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
             for piece in _column_slices(out, core, part) if config.persist else [part]:
                 finish(out, core, config, piece)
     return grid
+
+
+def skip_unneeded_tile(
+    out: TritonEmitter, core: Matmul, config: MatmulConfig, batch: Index, row: Index, column: Index
+) -> None:
+    """Ends the block if its tile lies beyond one of a padded graph's lengths."""
+    return_if_unneeded(out, core.batch, batch)
+    return_if_unneeded(out, core.m, row * config.m, config.m)
+    return_if_unneeded(out, core.n, column * config.n, config.n)
 
 
 def _parts(start: Index, size: int) -> list[Part]:

@@ -16,6 +16,7 @@ from passlens.codegen.triton.attention import attention
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.gemv import gemv
 from passlens.codegen.triton.language import TritonEmitter, type_name
+from passlens.codegen.triton.padding import load_lengths, return_if_unneeded
 from passlens.codegen.triton.prefetch import prefetch_weights
 from passlens.codegen.triton.sliced_k import sliced_k_matmul
 from passlens.codegen.triton.strips import reduce_in_strips
@@ -37,6 +38,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     out = TritonEmitter(kernel, arch)
     out.line(f"block = {out.program_id()}")
     out.declare("block")
+    load_lengths(out)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.is_gemv:
         grid = gemv(out, kernel.core, config)
         return _source(out, grid, config.warps)
@@ -87,6 +89,7 @@ def _releases_at_once(kernel: Kernel, config: PerfConfig) -> bool:
 
 def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> int:
     grid = ceil_div(core.element.extent, config.block)
+    return_if_unneeded(out, core.element, Index.of(Var("block", grid)) * config.block, config.block)
     out.tile(core.element, config.block, None, Index.of(Var("block", grid)))
     out.store_all(out.kernel.stores)
     return grid
@@ -95,6 +98,7 @@ def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> i
 def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
     grid, width = ceil_div(core.row.extent, config.rows), config.width(core.column.extent)
     steps = ceil_div(core.column.extent, width)
+    return_if_unneeded(out, core.row, Index.of(Var("block", grid)) * config.rows, config.rows)
     out.tile(core.row, config.rows, 0, Index.of(Var("block", grid)))
     if steps == 1:
         out.tile(core.column, width, 1, ZERO)

@@ -30,6 +30,7 @@ def sliced_k_matmul(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> i
     loader, ahead = _OperandLoader(out, core, config, {core.m: rows, core.n: columns}), min(config.stages, steps)
     weights = [loader.load(core.b, step) for step in range(ahead)]
     out.await_inputs(release_next=True)
+    matmul.skip_unneeded_tile(out, core, config, batch, row, column)
     inputs = [loader.load(core.a, step) for step in range(ahead)]
     out.enter_range(core.m, rows, 0)
     out.enter_range(core.n, columns, 1)

@@ -22,6 +22,9 @@ def reduce_in_strips(out: TritonEmitter, core: Reduction, config: ReduceConfig) 
     windows = config.windows(out.kernel)
     lines, strips = core.row.extent // (length * channels), ceil_div(length, windows)
 
+    if (limit := out.kernel.outermost_limit(core.row)) and limit.stride % (length * channels) == 0:
+        needed = f"{out.needed_of_period(limit)} // {length} * {strips}"
+        out.line(f"if {needed} <= block * {config.rows}:  # this block lies beyond the length", "    return")
     # No mask is needed: a line's last strip is moved back to end with the line, and threads past the last line wrap
     # around to the first.
     out.lanes("row", config.rows, None, f"block * {config.rows} + ")

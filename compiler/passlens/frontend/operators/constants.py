@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.element_types import element_type
 from passlens.frontend.statics import check_foldable
-from passlens.ir import build
+from passlens.ir import build, ops, symbolic
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn
-from passlens.ir.types import DType
+from passlens.ir.types import Array, DType
 
 _VALUE_ATTRIBUTES = {
     "value": None,
@@ -35,27 +36,46 @@ def constant(call: Call) -> Node:
 @operator("ConstantOfShape")
 def constant_of_shape(call: Call) -> Node:
     value = call.attribute("value", np.zeros(1, np.float32))
-    return build.constant(np.broadcast_to(value.reshape(()), call.integers(0)))
+    return build.full(call.integers(0), value.reshape(()), DType.of(value.dtype))
 
 
 @operator("Shape")
 def shape(call: Call) -> Node:
-    return build.constant(call[0].shape[call.attribute("start", 0) : call.attribute("end", None)], DType.I64)
+    return build.sizes(call[0].shape[call.attribute("start", 0) : call.attribute("end", None)])
 
 
 @operator("Size")
 def size(call: Call) -> Node:
-    return build.constant(call[0].type.size, DType.I64)
+    return build.full((), call[0].type.size, DType.I64)
 
 
 @operator("Range")
 def arange(call: Call) -> Node:
+    if any(call.static_values.get(x) is None and call.static_values.sizes(x) for x in call.operands):
+        return _varying_range(call)
     start, limit, step = (
         call.static(position).astype(call[0].dtype.compute.numpy).reshape(()) for position in range(3)
     )
     count = max(math.ceil((limit - start).item() / step.item()), 0)
     check_foldable(count)
     return build.constant(start + np.arange(count) * step, call[0].dtype)
+
+
+def _varying_range(call: Call) -> Node:
+    """Imports a Range whose start, limit or step follows a size."""
+    dtype = call[0].dtype
+    start, limit, step = ((call.static_values.sizes(call[at]) or call.static(at).flat)[0] for at in range(3))
+
+    def count_of(*ends: Any) -> Array:
+        start, limit, step = (np.asarray(end).astype(dtype.compute.numpy) for end in ends)
+        ops.require(bool(step.all()), "the step is 0")
+        return np.asarray(np.maximum(np.ceil((limit - start).astype(np.float64) / step), 0), np.int64)
+
+    count = symbolic.combine(count_of, start, limit, step).as_size()
+    check_foldable(symbolic.largest(count))
+    wide = DType.F64 if dtype.is_float else DType.I64
+    first, stride = (build.cast(build.reshape(call[at], ()), wide) for at in (0, 2))
+    return build.cast(build.add(build.mul(build.cast(build.iota((count,), 0), wide), stride), first), dtype)
 
 
 @operator("EyeLike")

@@ -86,7 +86,7 @@ def _transposed_convolution(
 
 
 def _cropped(image: Node, before: Shape, sizes: Shape) -> Node:
-    require(min(sizes) > 0 and min(before) >= 0, f"the pads leave an image of {list(sizes)}")
+    require(all(size > 0 for size in sizes) and min(before) >= 0, f"the pads leave an image of {list(sizes)}")
     for axis, (start, size) in enumerate(zip(before, sizes, strict=True), 2):
         image = _fitted(image, axis, start, size)
     return image

@@ -8,6 +8,7 @@ from passlens.frontend.call import Call, operator
 from passlens.ir import build, views
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, require
+from passlens.ir.symbolic import from_end
 from passlens.ir.types import DType, Shape
 
 
@@ -18,7 +19,7 @@ def gather(call: Call) -> Node:
     if indices.type.size == 1 and (known := call.static_values.get(indices)) is not None:
         size, index = data.shape[axis], known.item()
         require(-size <= index < size, f"the index {index} is outside axis {axis}", data.type)
-        row = build.slice_axis(data, axis, index % size, 1)
+        row = build.slice_axis(data, axis, from_end(index, size), 1)
         return build.reshape(row, (*data.shape[:axis], *indices.shape, *data.shape[axis + 1 :]))
     return build.take(data, indices, axis)
 

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from passlens.frontend.call import Call, operator
+from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.statics import check_foldable
 from passlens.ir import build
 from passlens.ir.build import cast, reshape
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, ReduceOp, require
+from passlens.ir.symbolic import combine, largest, varies
 from passlens.ir.types import Array, DType
 
 
@@ -29,6 +30,11 @@ class _Axis(Struct, frozen=True):
     scale: float
     region: tuple[float, float]
     scale_is_stored: bool  # the model gives the scale as a float32, so it is not the ratio of two sizes
+    length: int  # in an import for a range, the varying size of the result; the two sizes above are the largest
+
+    def table(self, values: Array, dtype: DType | None = None) -> Node:
+        """Returns a constant with a row for each element of the result."""
+        return build.slice_axis(build.constant(values, dtype), 0, 0, self.length)
 
 
 @operator("Resize", "Upsample")
@@ -67,7 +73,7 @@ def _axes(call: Call, rule: str) -> list[_Axis]:
     by_sizes = (given := call.optional(3)) is not None and given.type.size > 0
     if by_sizes:
         resized = list(call.integers(3))
-        scales = [new / old if old else 1.0 for new, old in zip(resized, sizes, strict=True)]
+        scales = [largest(new) / largest(old) if old else 1.0 for new, old in zip(resized, sizes, strict=True)]
         if (policy := call.attribute("keep_aspect_ratio_policy", "stretch")) != "stretch":
             scales = [(min if policy == "not_larger" else max)(scales)] * count
             resized = [math.floor(scales[0] * size + 0.5) for size in sizes]
@@ -75,9 +81,26 @@ def _axes(call: Call, rule: str) -> list[_Axis]:
         scales = call.attribute("scales", None) or call.static(2 if call.opset >= 11 else 1).tolist()
         require(len(scales) == count and min(scales) > 0, f"the scales {list(scales)} do not fit", x.type)
         # In float32, as the scales are stored: 10 times 0.7 is then 7.
-        resized = [int(np.float32(size) * np.float32(scale)) for size, scale in zip(sizes, scales, strict=True)]
+        resized = [combine(_scaled, size, scale).as_size() for size, scale in zip(sizes, scales, strict=True)]
+    for size, new, scale in zip(sizes, resized, scales, strict=True):
+        if varies(size, new) and not (
+            new == size * round(scale) and scale == round(scale) and _is_local(call, rule, scale)
+        ):
+            raise Refusal("its weights would depend on the size. Resize by a whole factor, or give it one size")
     regions = zip(region[:count], region[count:], strict=True)
-    return [_Axis(*parts, not by_sizes) for parts in zip(numbers, sizes, resized, scales, regions, strict=True)]
+    parts = zip(numbers, map(largest, sizes), map(largest, resized), scales, regions, strict=True)
+    return [_Axis(*own, not by_sizes, length) for own, length in zip(parts, resized, strict=True)]
+
+
+def _scaled(size: Array, scale: float) -> Array:
+    return np.asarray(np.asarray(size, np.float32) * np.float32(scale)).astype(np.int64)
+
+
+def _is_local(call: Call, rule: str, scale: float) -> bool:
+    """Returns whether, at a whole scale, an element's sources and weights are the same for an axis of any size."""
+    if scale == 1:
+        return rule not in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
+    return rule in ("asymmetric", "half_pixel", "pytorch_half_pixel") and not call.attribute("exclude_outside", 0)
 
 
 def _source_points(axis: _Axis, rule: str, dtype: type[np.floating[Any]] = np.float64) -> Array:
@@ -119,10 +142,10 @@ def _nearest(call: Call, x: Node, axis: _Axis, points: Array, rule: str) -> Node
     }[call.attribute("nearest_mode", "round_prefer_floor" if call.opset >= 11 else old_rule)]
     picked, repeats = rounded.clip(0, axis.size - 1).astype(np.int32), axis.resized // axis.size
     if not np.array_equal(picked, np.arange(axis.size).repeat(repeats)):
-        return build.take(x, build.constant(picked), axis.number)
-    outer, inner = x.shape[: axis.number], x.shape[axis.number + 1 :]
-    repeated = build.broadcast(reshape(x, (*outer, axis.size, 1, *inner)), (*outer, axis.size, repeats, *inner))
-    return reshape(repeated, (*outer, axis.resized, *inner))
+        return build.take(x, axis.table(picked), axis.number)
+    outer, size, inner = x.shape[: axis.number], x.shape[axis.number], x.shape[axis.number + 1 :]
+    repeated = build.broadcast(reshape(x, (*outer, size, 1, *inner)), (*outer, size, repeats, *inner))
+    return reshape(repeated, (*outer, axis.length, *inner))
 
 
 def _interpolate(call: Call, x: Node, axis: _Axis, points: Array, cubic: bool) -> Node:
@@ -140,8 +163,6 @@ def _interpolate(call: Call, x: Node, axis: _Axis, points: Array, cubic: bool) -
         weights = weights * ((taps >= 0) & (taps < axis.size))
     total = weights.sum(axis=1, keepdims=True)
     weights = (weights / np.where(total == 0, 1, total)).reshape(*taps.shape, *[1] * (x.rank - axis.number - 1))
-    neighbours = build.take(x, build.constant(taps.clip(0, axis.size - 1), DType.I32), axis.number)
-    interpolated = build.reduce(
-        ReduceOp.SUM, build.mul(neighbours, build.constant(weights, x.dtype)), [axis.number + 1]
-    )
-    return reshape(interpolated, (*x.shape[: axis.number], axis.resized, *x.shape[axis.number + 1 :]))
+    neighbours = build.take(x, axis.table(taps.clip(0, axis.size - 1), DType.I32), axis.number)
+    interpolated = build.reduce(ReduceOp.SUM, build.mul(neighbours, axis.table(weights, x.dtype)), [axis.number + 1])
+    return reshape(interpolated, (*x.shape[: axis.number], axis.length, *x.shape[axis.number + 1 :]))

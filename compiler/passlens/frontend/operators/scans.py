@@ -10,6 +10,7 @@ from passlens.ir.build import cast, reshape
 from passlens.ir.graph import Node
 from passlens.ir.ops import ReduceOp, require
 from passlens.ir.ordering import sort
+from passlens.ir.symbolic import largest
 from passlens.ir.types import DType
 
 _RADIX = 32  # the most terms that one round of a prefix sum combines
@@ -34,6 +35,7 @@ def cumulative(call: Call) -> Node:
 
     if call.attribute("exclusive", 0):
         x = build.slice_axis(extended(x, 1), x.rank - 1, call.attribute("reverse", 0), length)
+    length = largest(length)  # the rounds for the longest axis serve any shorter one
     rounds = max(math.ceil(math.log(length, _RADIX)), 1)
     radix, reach = math.ceil(length ** (1 / rounds)), 1
     while reach < length:
@@ -45,7 +47,7 @@ def cumulative(call: Call) -> Node:
 
 @operator("TopK")
 def top_k(call: Call) -> list[Node]:
-    axis, largest = call.attribute("axis", -1), bool(call.attribute("largest", 1))
+    axis, descending = call.attribute("axis", -1), bool(call.attribute("largest", 1))
     source = build.move_axis(call[0], axis, -1)
     k = call.integers(1)[0] if call.opset >= 10 else call.attribute("k")
     require(0 <= k <= source.shape[-1], f"k = {k} does not fit axis {axis}", call[0].type)
@@ -53,5 +55,5 @@ def top_k(call: Call) -> list[Node]:
     if not rows * k:
         return [build.move_axis(build.full(shape, 0, dtype), -1, axis) for dtype in (source.dtype, DType.I64)]
     values = reshape(source, (rows, source.shape[-1]))
-    indices = sort(values, k, descending=largest)
+    indices = sort(values, k, descending)
     return [build.move_axis(reshape(x, shape), -1, axis) for x in (Node(views.Take(1), [values, indices]), indices)]

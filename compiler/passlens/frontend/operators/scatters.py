@@ -17,6 +17,7 @@ from passlens.ir.build import apply, cast, reshape, where
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, ReduceOp, require
 from passlens.ir.ordering import Scatter, scatter_as_gather
+from passlens.ir.symbolic import varies
 from passlens.ir.types import Array, DType
 
 _REDUCE_OPS = {
@@ -37,7 +38,7 @@ def scatter(call: Call, data: Node, positions: Node, updates: Node, reduction: s
     require(reduction == "none" or reduction in _REDUCE_OPS, f"the reduction '{reduction}' is unknown")
     if not (data.type.size and updates.type.size):
         return data
-    known = call.static_values.get(positions)
+    known = None if varies(data.shape[1]) else call.static_values.get(positions)
     table = None if known is None else _gather_table(known, data.shape[1], last_only=reduction == "none")
 
     def combined(base: Node, terms: Node, reduce_op: ReduceOp | None) -> Node:
@@ -87,7 +88,9 @@ def scatter_elements(call: Call) -> Node:
     axis = build.axis_of(call.attribute("axis", 0), data.rank)
     padding = [0 if at == axis else a - b for at, (a, b) in enumerate(zip(data.shape, indices.shape, strict=True))]
     require(
-        indices.shape == updates.shape and min(padding) >= 0, "the shapes do not fit", *(x.type for x in call.operands)
+        indices.shape == updates.shape and all(size >= 0 for size in padding),
+        "the shapes do not fit",
+        *(x.type for x in call.operands),
     )
     # Along the other axes, the updates reach only as far as the indices do.
     reached = data
@@ -98,7 +101,7 @@ def scatter_elements(call: Call) -> Node:
         indices = build.broadcast(indices.inputs[0], (*indices.shape[: axis + 1], *within))
     table, positions, rows = (_as_three_axes(x, axis) for x in (reached, wrapped(indices, data.shape[axis]), updates))
     result = reshape(scatter(call, table, positions, rows, call.attribute("reduction", "none")), reached.shape)
-    if not any(padding):
+    if all(size == 0 for size in padding):
         return result
     is_reached = build.pad(build.full(reached.shape, True, DType.BOOL), [0] * data.rank, padding)
     return build.where(is_reached, build.pad(result, [0] * data.rank, padding), data)

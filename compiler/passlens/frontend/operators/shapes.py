@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from typing import Literal
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from passlens.frontend.call import Call, Refusal, operator
 from passlens.frontend.statics import check_foldable
 from passlens.ir import build
 from passlens.ir.graph import Node
-from passlens.ir.ops import require
+from passlens.ir.ops import Fn, require
+from passlens.ir.symbolic import equals, from_end, largest, maximum, minimum, varies
 from passlens.ir.types import DType
 
 
@@ -30,7 +32,7 @@ def dropout(call: Call) -> list[Node]:
 @operator("Reshape")
 def reshape(call: Call) -> Node:
     x, keep_zeros = call[0], call.attribute("allowzero", 0)
-    shape = [x.shape[axis] if size == 0 and not keep_zeros else size for axis, size in enumerate(call.integers(1))]
+    shape = [size if keep_zeros or size else x.shape[axis] for axis, size in enumerate(call.integers(1))]
     if shape.count(-1) == 1 and (rest := -math.prod(shape)) and x.type.size % rest == 0:
         shape[shape.index(-1)] = x.type.size // rest
     return build.reshape(x, shape)
@@ -45,7 +47,8 @@ def flatten(call: Call) -> Node:
 @operator("Squeeze")
 def squeeze(call: Call) -> Node:
     x = call[0]
-    axes = build.axes_of(call.integers(1, "axes", [axis for axis, size in enumerate(x.shape) if size == 1]), x.rank)
+    given = call.integers(1, "axes", None)
+    axes = build.axes_of((at for at, size in enumerate(x.shape) if equals(size, 1)) if given is None else given, x.rank)
     return build.reshape(x, (size for axis, size in enumerate(x.shape) if axis not in axes))
 
 
@@ -86,7 +89,7 @@ def split(call: Call) -> list[Node]:
     axis = build.axis_of(call.attribute("axis", 0), x.rank)
     total = x.shape[axis]
     each = -(-total // parts)
-    sizes = call.integers(1, "split", None) or [max(min(each, total - part * each), 0) for part in range(parts)]
+    sizes = call.integers(1, "split", None) or [maximum(minimum(each, total - part * each), 0) for part in range(parts)]
     require(sum(sizes) == total, f"the parts {list(sizes)} do not add up to axis {axis}", x.type)
     starts = itertools.accumulate(sizes, initial=0)
     return [build.slice_axis(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
@@ -99,8 +102,12 @@ def slice_(call: Call) -> Node:
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         size = x.shape[axis := build.axis_of(axis, x.rank)]
         # With a negative step, ONNX clamps a start before the beginning to the first element. Python would take none.
-        picked = range(size)[max(start, -size) : end : step]
-        x = build.slice_axis(x, axis, picked.start, len(picked), step if len(picked) > 1 else 1)
+        require(bool(step), "a step is 0")
+        last = size if step > 0 else size - 1
+        first = minimum(maximum(from_end(start, size), 0), last)
+        end = minimum(maximum(from_end(end, size), 0 if step > 0 else -1), last)
+        count = maximum(-((first - end) // step), 0)
+        x = build.slice_axis(x, axis, first, count, step if largest(count) > 1 else 1)
     return x
 
 
@@ -110,16 +117,15 @@ def pad(call: Call) -> Node:
     before, after = [0] * x.rank, [0] * x.rank
     axes = [build.axis_of(axis, x.rank) for axis in call.integers(3, default=range(x.rank))]
     for axis, low, high in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        total, kept = x.shape[axis] + low + high, max(x.shape[axis] + min(low, 0) + min(high, 0), 0)
+        total, kept = x.shape[axis] + low + high, maximum(x.shape[axis] + minimum(low, 0) + minimum(high, 0), 0)
         require(total >= 0, f"the pads {list(pads)} remove more than there is", x.type)
-        x = build.slice_axis(x, axis, max(-low, 0), kept)
-        before[axis] = min(max(low, 0), total)
+        x = build.slice_axis(x, axis, maximum(-low, 0), kept)
+        before[axis] = minimum(maximum(low, 0), total)
         after[axis] = total - kept - before[axis]
     if mode != "constant":
         require(mode in ("edge", "reflect", "wrap"), f"the mode '{mode}' is unknown")
-        for axis in (axis for axis in axes if before[axis] or after[axis]):
-            check_foldable(x.shape[axis] + before[axis] + after[axis])
-            x = build.take(x, build.constant(np.pad(np.arange(x.shape[axis]), (before[axis], after[axis]), mode)), axis)
+        for axis in (axis for axis in axes if (before[axis], after[axis]) != (0, 0)):
+            x = build.take(x, _padded_positions(x.shape[axis], before[axis], after[axis], mode), axis)
         return x
     if (fill := call.optional(2)) is None:
         return build.pad(x, before, after, call.attribute("value", 0))
@@ -127,6 +133,19 @@ def pad(call: Call) -> Node:
         return build.pad(x, before, after, known.astype(x.dtype.compute.numpy).item())
     inside = build.pad(build.full(x.shape, True, DType.BOOL), before, after, False)
     return build.where(inside, build.pad(x, before, after), build.reshape(fill, ()))
+
+
+def _padded_positions(size: int, before: int, after: int, mode: Literal["edge", "reflect", "wrap"]) -> Node:
+    """Returns the position that each element of a padded axis comes from."""
+    check_foldable(largest(size + before + after))
+    if not varies(size, before, after):
+        return build.constant(np.pad(np.arange(size), (before, after), mode))
+    at = build.sub(build.iota((size + before + after,), 0), before)
+    if mode == "edge":
+        return build.clip(at, 0, size - 1)
+    period = size if mode == "wrap" else maximum(2 * size - 2, 1)
+    at = build.modulo(at, build.full((), period, DType.I64))
+    return at if mode == "wrap" else build.apply(Fn.MIN, at, build.sub(period, at))
 
 
 @operator("DepthToSpace")

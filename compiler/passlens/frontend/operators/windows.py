@@ -14,7 +14,8 @@ from passlens.frontend.statics import check_foldable
 from passlens.ir import build, ops
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, ReduceOp, require
-from passlens.ir.types import Shape
+from passlens.ir.symbolic import maximum, minimum, varies
+from passlens.ir.types import DType, Shape
 
 
 class Geometry(Struct, frozen=True):
@@ -36,7 +37,7 @@ class Geometry(Struct, frozen=True):
         if not rule.startswith("SAME"):
             return cls(taps, strides, dilations, pads[:rank], pads[rank:])
         totals = [
-            max((-(-size // stride) - 1) * stride + (tap - 1) * dilation + 1 - size, 0)
+            maximum((-(-size // stride) - 1) * stride + (tap - 1) * dilation + 1 - size, 0)
             for size, tap, stride, dilation in zip(x.shape[2:], taps, strides, dilations, strict=True)
         ]
         less, more = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
@@ -47,10 +48,9 @@ class Geometry(Struct, frozen=True):
         after = []
         for size, (tap, stride, dilation, low, high) in zip(sizes, self.axes(), strict=True):
             span = (tap - 1) * dilation + 1
-            count = math.ceil((size + low + high - span) / stride) + 1
-            if (count - 1) * stride >= size + low:
-                count -= 1
-            after.append(max((count - 1) * stride + span - size - low, 0))
+            count = -((span - size - low - high) // stride) + 1
+            count -= minimum(maximum((count - 1) * stride - size - low + 1, 0), 1)  # if the last one starts too late
+            after.append(maximum((count - 1) * stride + span - size - low, 0))
         return replace(self, after=tuple(after))
 
     def axes(self) -> list[tuple[int, int, int, int, int]]:
@@ -93,23 +93,23 @@ def _pool(call: Call, x: Node, reduce_op: ReduceOp) -> Node:
 @operator("MaxPool")
 def max_pool(call: Call) -> list[Node]:
     x = call[0]
-    maximum = _pool(call, x, ReduceOp.MAX)
+    top = _pool(call, x, ReduceOp.MAX)
     if not call.wants(1):
-        return [maximum]
+        return [top]
     space, no_position = x.shape[2:], x.type.size
     area = math.prod(space)
-    check_foldable(area)
+    check_foldable(int(area))
     positions = _patches(call, build.constant(np.arange(area).reshape(1, 1, *space)), no_position)
     values = _patches(call, x, ReduceOp.MAX.identity(x.dtype))
-    hit = build.apply(Fn.EQ, values, build.reshape(maximum, (*maximum.shape, *[1] * len(space))))
+    hit = build.apply(Fn.EQ, values, build.reshape(top, (*top.shape, *[1] * len(space))))
     hit = build.apply(Fn.OR, hit, build.apply(Fn.ISNAN, values)) if x.dtype.is_float else hit
     first = build.reshape(
-        build.reduce(ReduceOp.MIN, build.where(hit, positions, no_position), range(x.rank, hit.rank)), maximum.shape
+        build.reduce(ReduceOp.MIN, build.where(hit, positions, no_position), range(x.rank, hit.rank)), top.shape
     )
     if call.attribute("storage_order", 0):
         first = build.take(build.constant(np.arange(area).reshape(space, order="F").reshape(-1)), first, 0)
     planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(space))
-    return [maximum, build.add(first, build.constant(planes * area))]
+    return [top, build.add(first, build.constant(planes * area))]
 
 
 @operator("LpPool")
@@ -127,6 +127,8 @@ def global_lp_pool(call: Call) -> Node:
 def average_pool(call: Call) -> Node:
     total = _pool(call, build.cast(call[0], call[0].dtype.compute), ReduceOp.SUM)
     at = Geometry.read(call, call.attribute("kernel_shape"))
+    if varies(*call[0].shape[2:]):
+        return build.cast(build.div(total, _varying_counts(call, at, total)), call[0].dtype)
     counts = np.ones((), np.int64)
     for size, windows, (tap, stride, dilation, low, high) in zip(
         call[0].shape[2:], total.shape[2:], at.axes(), strict=True
@@ -141,6 +143,19 @@ def average_pool(call: Call) -> Node:
         along = ((covered >= first) & (covered < end)).sum(axis=1)
         counts = counts[..., None] * (along if along.min() < along.max() else along[:1])
     return build.cast(build.div(total, build.constant(counts, total.dtype)), call[0].dtype)
+
+
+def _varying_counts(call: Call, at: Geometry, total: Node) -> Node:
+    """Returns how many elements each window of an average pool counts, where the input's size varies."""
+    if max(at.dilations) > 1:
+        raise Refusal("it is dilated, and its input's size varies. Give it one size")
+    counts, axes = build.constant(1, DType.I64), zip(call[0].shape[2:], total.shape[2:], at.axes(), strict=True)
+    for size, windows, (tap, stride, _, low, high) in axes:
+        first, end = (-low, size + high) if call.attribute("count_include_pad", 0) else (0, size)
+        start = build.sub(build.mul(build.iota((windows,), 0), stride), low)
+        along = build.sub(build.apply(Fn.MIN, build.add(start, tap), end), build.apply(Fn.MAX, start, first))
+        counts = build.mul(build.reshape(counts, (*counts.shape, 1)), build.apply(Fn.MAX, along, 0))
+    return build.cast(counts, total.dtype)
 
 
 @operator("GlobalAveragePool")

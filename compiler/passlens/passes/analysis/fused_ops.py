@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from passlens.ir import ops
 from passlens.ir.graph import Graph, Node
-from passlens.ir.views import under_views
+from passlens.ir.lengths import under_bounds
 
 
 def fused_nodes(graph: Graph) -> Iterable[tuple[Node, ops.Fused]]:
@@ -24,5 +24,5 @@ def matrix_operands(fused: Node) -> set[Node]:
     """Returns the operands of a fused op that a matmul or convolution reads directly or through views."""
     assert isinstance(fused.op, ops.Fused)
     body = fused.op.body
-    multiplied = {under_views(x) for node in body.nodes if isinstance(node.op, ops.Contraction) for x in node.inputs}
+    multiplied = {under_bounds(x) for node in body.nodes if isinstance(node.op, ops.Contraction) for x in node.inputs}
     return {operand for parameter, operand in operands_of(fused).items() if parameter in multiplied}

@@ -14,6 +14,7 @@ import numpy as np
 from passlens.ir import build, ops, views
 from passlens.ir.evaluate import evaluate
 from passlens.ir.graph import Graph, Node
+from passlens.ir.lengths import Bounded
 from passlens.ir.types import Array, compact
 from passlens.passes.base import Context
 from passlens.passes.rewrite import Rewriter, rewrite, rule
@@ -57,7 +58,7 @@ class _Masks:
         moves_heads = isinstance(node.op, views.Broadcast | views.Reshape) and (
             node.inputs[0].shape[-2:] == node.shape[-2:]
         )
-        if not moves_heads and not isinstance(node.op, ops.Elementwise):
+        if not moves_heads and not isinstance(node.op, ops.Elementwise | Bounded):
             return node
         return node.with_inputs([self.with_mask_views(operand, depth - 1) for operand in node.inputs])
 

@@ -7,9 +7,12 @@ In a decode step, the kernel also appends the new keys and values to the KV cach
 
 from __future__ import annotations
 
+import math
+
 from passlens.ir import build, instructions, ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import axis_variables
+from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Fn
 from passlens.ir.placement import Domain
 from passlens.ir.quantisation import Quantise
@@ -103,7 +106,8 @@ def _follow(graph: Graph, chain: list[Node], passing: type[ops.Elementwise]) -> 
     while (user := graph.sole_user(chain[-1])) and len(chain) < MAX_GROUP_NODES:
         regroups_heads = isinstance(user.op, views.Reshape) and user.shape[-2:] == chain[-1].shape[-2:]
         stays_a_score = user.dtype.is_float or isinstance(user.op, Quantise)
-        if not (regroups_heads or (isinstance(user.op, passing) and stays_a_score)):
+        bounds_keys = isinstance(user.op, Bounded) and user.op.fill == -math.inf
+        if not (regroups_heads or bounds_keys or (isinstance(user.op, passing) and stays_a_score)):
             return user
         chain.append(user)
         if sum(map(instructions.of_node, chain)) > MAX_GROUP_INSTRUCTIONS:

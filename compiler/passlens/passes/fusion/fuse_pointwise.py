@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from passlens.ir import build, instructions, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node
+from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Anchor, Fn
 from passlens.ir.quantisation import dequantises_bytes, is_quantised_weight
 from passlens.passes.analysis.fused_ops import matrix_operands, operands_of
@@ -112,7 +113,7 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
         return False
     if any(len(groups[reader.group].members) >= MAX_GROUP_NODES for reader in readers):
         return False
-    if isinstance(node.op, views.View | views.Pad):
+    if isinstance(node.op, views.View | views.Pad | Bounded):
         return True
     if isinstance(node.op, views.Concat) and len(node.inputs) >= build.MAX_CONCAT_PARTS:
         return False  # its reader would get too many arguments

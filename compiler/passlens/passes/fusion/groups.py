@@ -10,6 +10,7 @@ from msgspec import Struct
 from passlens.ir import build, instructions, ops, views
 from passlens.ir.graph import Graph, GraphBuilder, Node, joined_origin
 from passlens.ir.index import Position
+from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Anchor
 from passlens.ir.placement import Domain, place
 from passlens.ir.quantisation import Quantise, dequantises_bytes
@@ -61,6 +62,8 @@ def grow(
             break
         if node in taken or any(isinstance(operand.op, SplitSum) and operand in placed for operand in node.inputs):
             break
+        if isinstance(node.op, Bounded) and node.op.axis not in domain.reduced:
+            break  # its reader applies it, so that this kernel need not write the padding
         if isinstance(node.op, SplitSum) and _may_accumulate(anchor, placed[node.inputs[0]], domain):
             placed[node] = ()  # it is small, so it does not count as a second output
         elif not isinstance(node.op, SplitSum) and (element := place(node, placed, domain)) is not None:

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from passlens.ir import ops, views
 from passlens.ir.graph import Graph, Node
 from passlens.ir.index import ZERO, Index, Position, offset
+from passlens.ir.lengths import Bounded, Lengths, under_bounds
 from passlens.ir.quantisation import Dequantise
 from passlens.ir.types import TensorType
 from passlens.ir.views import under_views
@@ -80,7 +81,7 @@ class _Sources:
             if isinstance(node.op, ops.Contraction):
                 innermost = _CHANNELS if isinstance(node.op, ops.Conv) else node.rank - 1
                 self._stored[node], weights[node] = _with_innermost(node.type, innermost), (True, 0, True)
-            elif (tensor := operands.get(node)) and not isinstance(tensor.op, ops.Constant):
+            elif (tensor := operands.get(node)) and not isinstance(tensor.op, ops.Constant | Lengths):
                 stored = self._stored[node] = types.get(tensor, tensor.type)
                 weights[node] = False, stored.size, stored.order is not None
             elif known := [operand for operand in node.inputs if operand in weights]:
@@ -109,7 +110,7 @@ def _matmul_operands(fused: ops.Fused, operands: Mapping[Node, Node]) -> Iterato
     for inner in fused.body.nodes:
         if isinstance(inner.op, ops.Conv):
             for operand in inner.inputs:
-                if tensor := operands.get(under_views(operand)):
+                if tensor := operands.get(under_bounds(operand)):
                     yield tensor, _axis_under_views(operand, _CHANNELS)
         elif isinstance(inner.op, ops.Dot) and fused.anchor is ops.Anchor.MATMUL:
             weights = operands.get(inner.inputs[1])
@@ -151,7 +152,7 @@ def _axis_under_views(node: Node, axis: int) -> int | None:
     if node.shape[axis] < 2:
         return None
     ends = [_along(node, axis, steps) for steps in (0, 1)]
-    while isinstance(node.op, views.View | views.Pad):
+    while isinstance(node.op, views.View | views.Pad | Bounded):
         node, ends = node.inputs[0], [_source(node, node.inputs[0], end) for end in ends]
     return max((axis for axis, (start, end) in enumerate(zip(*ends, strict=True)) if start != end), default=None)
 

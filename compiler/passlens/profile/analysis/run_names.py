@@ -47,13 +47,13 @@ def _size_facts(runs: Sequence[Run]) -> list[_Fact]:
 
     They give the named dimensions if those explain all differences in shape, and otherwise one input's shape.
     """
-    if (varied := _first_varied_input(runs)) is None:
-        return []
 
     def dimension(name: str, run: Run) -> str | None:
         size = (run.options.get("dim_params") or {}).get(name)
         return None if size is None else f"{name} {size}"
 
+    if (varied := _first_varied_input(runs)) is None:
+        return [partial(dimension, name) for name in dict.fromkeys(x for run in runs for x in run.workload.ranges)]
     if all(run.options.get("dim_params") and not run.options.get("input_dims") for run in runs):
         names = dict.fromkeys(name for run in runs for name in run.options["dim_params"])
         return [partial(dimension, name) for name in names]

@@ -5,6 +5,7 @@ from passlens.profile.record.attempts import Attempt, Effect, Metric
 from passlens.profile.record.capabilities import Capabilities, usual_capabilities
 from passlens.profile.record.figures import FASTEST_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
 from passlens.profile.record.inference import Engine, Launch, Segment
+from passlens.profile.record.ranges import CapacityInfo, RangeInfo, SizeResult
 from passlens.profile.record.run import Profile, Run, RunState
 from passlens.profile.record.setting import (
     Compiler,
@@ -20,6 +21,7 @@ from passlens.profile.record.setting import (
 from passlens.profile.record.spans import (
     BEFORE_LANE,
     BENCHMARK_LANE,
+    CAPACITY_LANE,
     MAIN_LANE,
     MEASURE_LANE,
     SEGMENT_LANE,
@@ -32,6 +34,7 @@ from passlens.profile.record.verdicts import Divergence, OutputCheck, Verdict, V
 __all__ = [
     "BEFORE_LANE",
     "BENCHMARK_LANE",
+    "CAPACITY_LANE",
     "FASTEST_ROUNDS",
     "MAIN_LANE",
     "MEASURE_LANE",
@@ -41,6 +44,7 @@ __all__ = [
     "Attempt",
     "Candidate",
     "Capabilities",
+    "CapacityInfo",
     "Compiler",
     "Count",
     "Dimension",
@@ -60,11 +64,13 @@ __all__ = [
     "OutputCheck",
     "Problem",
     "Profile",
+    "RangeInfo",
     "Ratio",
     "Run",
     "RunState",
     "Samples",
     "Segment",
+    "SizeResult",
     "SkipKind",
     "SkipReason",
     "Span",

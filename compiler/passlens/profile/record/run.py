@@ -15,6 +15,7 @@ from passlens.profile.record.figures import Amount, Count, Disturbance, Timing
 from passlens.profile.record.frames import Frame
 from passlens.profile.record.inference import Launch, Segment
 from passlens.profile.record.model_graph import ModelGraph
+from passlens.profile.record.ranges import RangeInfo, SizeResult
 from passlens.profile.record.setting import Compiler, Hardware, InputSummary, ModelInfo, Origin
 from passlens.profile.record.spans import (
     Span,
@@ -81,6 +82,8 @@ class Run:
     arguments: list[str] = field(default_factory=list)  # those of `passlens profile` that repeat it from any folder
     attempt: Attempt | None = None  # the action of another run that this one tried
     compile_only: bool = False  # the user asked for neither verifying nor timing
+    ranges: RangeInfo | None = None  # set if it was compiled for ranges of sizes; `shapes` is then one of those sizes
+    by_size: list[SizeResult] = field(default_factory=list)
 
     @property
     def identity(self) -> str:
@@ -115,7 +118,8 @@ class Run:
             return self.declared_work
         sha256 = self.model.sha256 if self.model else None
         batch, until = self.options.get("batch"), self.options.get("until")
-        return Workload(self.model_name, sha256, self.shapes, batch, until, self.input_values)
+        ranges = {name: size for name, size in (self.options.get("dim_params") or {}).items() if ".." in str(size)}
+        return Workload(self.model_name, sha256, self.shapes, batch, until, self.input_values, ranges)
 
     @property
     def device_bytes(self) -> int | None:

@@ -10,6 +10,7 @@ from passlens.profile.record.figures import Amount, Count
 MAIN_LANE = "main"
 BENCHMARK_LANE = "benchmark"
 SEGMENT_LANE = "segments"
+CAPACITY_LANE = "capacities"
 MEASURE_LANE = "measure"  # what follows the compile: timing and verifying
 BEFORE_LANE = "before the compile"  # work that is left out of the compile time, such as an export
 

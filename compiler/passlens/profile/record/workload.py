@@ -16,13 +16,14 @@ class Workload:
     batch: str | None = None  # as a log's command gives it; a log has no shapes
     until: str | None = None  # the node or tensor at which the model was cut
     values: dict[str, list[int | float]] = field(default_factory=dict)  # typed, by input; they can change the work
+    ranges: dict[str, str] = field(default_factory=dict)  # by dimension, such as "1..512"; `shapes` is one size in them
 
     @property
     def key(self) -> tuple[object, ...]:
         """A value that is equal for equal workloads. A renamed model is still the same model."""
         shapes = sorted((name, tuple(sizes)) for name, sizes in (self.shapes or {}).items())
         values = tuple(sorted((name, tuple(numbers)) for name, numbers in self.values.items()))
-        return self.sha256 or self.model, self.batch, self.until, values, *shapes
+        return self.sha256 or self.model, self.batch, self.until, values, *shapes, *sorted(self.ranges.items())
 
     def differences(self, other: Workload) -> list[str]:
         """Returns the known differences, each in the form "this against that"."""
@@ -45,6 +46,9 @@ class Workload:
         for name in self.values | other.values:
             if (own := self.values.get(name)) != (others := other.values.get(name)):
                 found.append(f"{name} is {values_text(own)} against {values_text(others)}")
+        for name in self.ranges | other.ranges:
+            if (span := self.ranges.get(name, "one size")) != (other_span := other.ranges.get(name, "one size")):
+                found.append(f"{name} is {span} against {other_span}")
         return found
 
 

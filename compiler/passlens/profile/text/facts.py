@@ -16,6 +16,7 @@ from passlens.profile.record import BEFORE_LANE, Candidate, Export, Origin, Run,
 from passlens.profile.record.setting import default_sizes
 from passlens.profile.record.workload import shape_text
 from passlens.profile.text import frame_notes, units
+from passlens.profile.text.ranges import sizes_text
 
 Facts = list[tuple[str, str]]
 
@@ -93,7 +94,11 @@ def verification(run: Run) -> str:
 def sizes(run: Run) -> str:
     """Lists the sizes of the symbolic dimensions if those were given, and otherwise the first input's shape."""
     if named := _default_dimensions(run) or run.options.get("dim_params"):
-        return ", ".join(f"{name} {size}" for name, size in named.items())
+        if run.ranges is None:
+            return sizes_text(named)
+        spans = {name: f"{least}..{largest}" for name, (least, largest) in run.ranges.limits.items()}
+        ties = {name: f"= {other}" for name, other in run.ranges.ties.items()}
+        return f"{sizes_text({**named, **spans, **ties})} (profiled at {sizes_text(run.ranges.profiled)})"
     return next((shape_text(shape) for shape in (run.shapes or {}).values()), "")
 
 

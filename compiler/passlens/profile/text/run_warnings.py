@@ -8,6 +8,7 @@ from passlens.profile.analysis import consistency, disturbance, roofline
 from passlens.profile.analysis.kernels import problem_labels
 from passlens.profile.record import Disturbance, Run
 from passlens.profile.text import segment_notes, units
+from passlens.profile.text.ranges import range_warning
 
 _REMEDY = "Run it again on a quiet machine."
 
@@ -19,6 +20,7 @@ def warnings(run: Run, runs: Sequence[Run] = ()) -> list[str]:
     """
     return [
         *filter(None, [segment_notes.host_note(run), segment_notes.recompile_note(run)]),
+        *filter(None, [run.ranges and range_warning(run.ranges)]),
         *run.warnings,
         *_disturbances(run),
         *_contradicting_sums(run),

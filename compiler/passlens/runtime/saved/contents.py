@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from passlens.ir.types import Array, Shape, TensorType
 from passlens.profile.record import Run, Segment
 from passlens.runtime.linked_program import LinkedProgram, Weight
+from passlens.runtime.ranges import Capacity, Ranges
 
 
 class SpecialisationKey(Struct, frozen=True):
@@ -40,7 +41,16 @@ class SegmentedContents(Struct, frozen=True):
     segments: Sequence[SegmentContents]
 
 
-Contents = LinkedContents | SegmentedContents
+class RangedContents(Struct, frozen=True):
+    """A program for ranges of sizes, with a padded program for each capacity."""
+
+    ranges: Ranges
+    inputs: Mapping[str, TensorType]
+    outputs: Mapping[str, TensorType]
+    padded: Sequence[tuple[Capacity, LinkedContents]]
+
+
+Contents = LinkedContents | SegmentedContents | RangedContents
 
 
 class SizeContents(Struct, frozen=True):

@@ -14,6 +14,7 @@ from passlens.profile.record import Count, Run, Segment
 from passlens.runtime.binary import Binary
 from passlens.runtime.linked_program import Port
 from passlens.runtime.panels import Panels
+from passlens.runtime.ranges import Ranges
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,31 @@ class StoredLinkedProgram:
 
 
 @dataclass(frozen=True)
+class StoredFactor:
+    """A table of integers, with an axis for each of some of a capacity's dimensions."""
+
+    dimensions: tuple[Count, ...]
+    values: bytes  # the steps between its entries in row-major order, as little-endian int64, compressed with zlib
+
+
+# A size: a coefficient, and the indices of the factors that multiply it.
+StoredFormula = tuple[int, list[Count]]
+
+
+@dataclass(frozen=True)
+class StoredCapacity:
+    """A padded program, with its shapes and lengths at each size that it takes."""
+
+    dimensions: dict[str, bytes]  # the sizes of each, stored as a factor's values are
+    factors: list[StoredFactor]
+    inputs: dict[str, list[StoredFormula]]
+    outputs: dict[str, list[StoredFormula]]
+    lengths_input: str
+    lengths: list[StoredFormula]
+    program: StoredLinkedProgram
+
+
+@dataclass(frozen=True)
 class StoredSpecialisation:
     """A segment's program for one set of input shapes and guard values."""
 
@@ -91,7 +117,7 @@ class StoredSegment(Struct, frozen=True):
 
 
 class StoredProgram(Struct, frozen=True):
-    """Either one linked program, or a list of segments.
+    """One linked program, a list of segments, or the padded programs of some ranges.
 
     An input or output has the type None if it is not a numeric tensor, or if its type is unknown.
     """
@@ -100,6 +126,8 @@ class StoredProgram(Struct, frozen=True):
     outputs: dict[str, TensorType | None]
     linked: StoredLinkedProgram | None = field(name="image")
     segments: list[StoredSegment]
+    ranges: Ranges | None = None
+    capacities: list[StoredCapacity] = []
 
     def parts(self) -> Iterator[StoredProgram]:
         """Yields this program, and then the programs of its segments, recursively."""

@@ -17,7 +17,10 @@ from passlens.runtime.linked_program import Argument, LaunchStep, LinkedProgram,
 from passlens.runtime.loader import Loader
 from passlens.runtime.multi_size_program import MultiSizeProgram
 from passlens.runtime.program import Program
+from passlens.runtime.ranged_program import RangedProgram, bind
+from passlens.runtime.ranges import Capacity, Ranges
 from passlens.runtime.saved import container
+from passlens.runtime.saved.capacities import read_capacity
 from passlens.runtime.saved.container import Container
 from passlens.runtime.saved.contents import SpecialisationKey
 from passlens.runtime.saved.header import (
@@ -64,6 +67,8 @@ def load(path: str | os.PathLike[str], threads: int | None = None) -> Program:
                 raise container.damaged(file.path, "its header names a part that it lacks") from None
         undo.pop_all()
     first = file.header.sizes[0].program
+    if first.ranges and len(programs) == 1:
+        return programs[0]
     return MultiSizeProgram(programs, [name for name, tensor in first.inputs.items() if tensor is None])
 
 
@@ -86,8 +91,20 @@ class _Reader:
     def program(self, stored: StoredProgram, profile: Profile) -> Program:
         if stored.linked:
             return CompiledProgram(self._linked(stored.linked), profile, self._loader, self._file.reading)
+        if stored.ranges:
+            return self._ranged(stored, stored.ranges, profile)
         segments = [self._segment(segment, profile) for segment in stored.segments]
         return SegmentedProgram(segments, stored.inputs, stored.outputs, profile)
+
+    def _ranged(self, stored: StoredProgram, ranges: Ranges, profile: Profile) -> RangedProgram:
+        padded: list[tuple[Capacity, CompiledProgram]] = []
+        for each in stored.capacities:
+            linked, beside = self._linked(each.program), padded[0][1] if padded else None
+            program = CompiledProgram(linked, profile, self._loader, self._file.reading, beside)
+            padded.append((read_capacity(each), program))
+        if (first := bind(padded, {name: tensor.shape for name, tensor in stored.inputs.items() if tensor})) is None:
+            raise container.damaged(self._file.path, "its inputs lie outside its ranges")
+        return RangedProgram(ranges, padded, first, profile)
 
     def _segment(self, stored: StoredSegment, profile: Profile) -> HostSegment | CompiledSegment:
         if stored.host_model:

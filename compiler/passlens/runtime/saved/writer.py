@@ -16,8 +16,9 @@ from passlens.profile.record import Run
 from passlens.runtime.binary import Binary
 from passlens.runtime.linked_program import Argument, Port, Temporary, Weight
 from passlens.runtime.panels import Panels
+from passlens.runtime.saved.capacities import stored_capacity
 from passlens.runtime.saved.container import KIND, ContainerWriter
-from passlens.runtime.saved.contents import Contents, LinkedContents, SegmentContents, SizeContents
+from passlens.runtime.saved.contents import Contents, LinkedContents, RangedContents, SegmentContents, SizeContents
 from passlens.runtime.saved.header import (
     Extent,
     Header,
@@ -67,6 +68,8 @@ def _summary(run: Run) -> Run:
         compiler=run.compiler,
         shapes=run.shapes,
         segments=run.segments,
+        ranges=run.ranges,
+        by_size=run.by_size,
     )
 
 
@@ -90,6 +93,9 @@ class _Tables:
         if isinstance(contents, LinkedContents):
             linked = contents.linked
             return StoredProgram(_types(linked.inputs), _types(linked.outputs), self._stored_linked(contents), [])
+        if isinstance(contents, RangedContents):
+            padded = [stored_capacity(capacity, self._stored_linked(linked)) for capacity, linked in contents.padded]
+            return StoredProgram(dict(contents.inputs), dict(contents.outputs), None, [], contents.ranges, padded)
         segments = list(map(self._stored_segment, contents.segments))
         return StoredProgram(contents.inputs, contents.outputs, None, segments)
 

@@ -14,6 +14,7 @@ from passlens.ir import build, views
 from passlens.ir.build import add, apply, cast, reshape, sub, where
 from passlens.ir.graph import Node
 from passlens.ir.ops import Fn, require
+from passlens.ir.symbolic import equals
 from passlens.ir.types import DType
 
 
@@ -29,7 +30,7 @@ def group_query_attention(call: Call) -> list[Node]:
     shares_cache = key.shape[2] < new
     lengths = add(reshape(cast(call[5], DType.I64), (batch, 1, 1, 1)), 1)
     # A first prompt starts at 0 in every row, and a shorter row is padded at its end.
-    is_prompt = total == new
+    is_prompt = equals(total, new)
     first = build.full((1, 1, 1, 1), 0, DType.I64) if is_prompt else sub(lengths, new)
 
     if call.attribute("do_rotary", 0):
@@ -105,7 +106,7 @@ def _attend(call: Call, query: Node, key: Node, value: Node, first: Node, length
     # Only a prompt has queries that are padding. ONNX Runtime's flash attention kernel, which runs plain float32 nodes,
     # slides their windows on into the padding. Its other kernel stops those windows at the row's last token.
     is_flash = query.dtype is DType.F32 and not cap and not sink
-    stops_at_padding = query.shape[2] == total and 0 < window < total and not is_flash
+    stops_at_padding = equals(query.shape[2], total) and 0 < window < total and not is_flash
     scores = _masked(scores, first, lengths, window, stops_at_padding)
     if sink:
         is_sink = apply(Fn.EQ, heads.key_numbers(scores), total)

@@ -8,6 +8,7 @@ from passlens.ir import build
 from passlens.ir.build import add, cast, mul, reshape
 from passlens.ir.graph import Node
 from passlens.ir.ops import require
+from passlens.ir.symbolic import equals, varies
 
 
 def rotate(x: Node, positions: Node, tables: tuple[Node, Node], interleaved: bool) -> Node:
@@ -50,7 +51,8 @@ def rotary_embedding(call: Call) -> Node:
     x, positions, rotary_dim = call[0], call[1], call.attribute("rotary_embedding_dim", 0)
     if x.rank == 3:
         x = heads.split_heads(x, call.attribute("num_heads", 0) or x.shape[2] // (2 * call[2].shape[1]))
-    if positions.type.size == 1:
+    is_for_each_token = varies(*positions.shape) and positions.shape == (x.shape[0], x.shape[2])
+    if not is_for_each_token and equals(positions.type.size, 1):
         positions = counted_from(positions, x.shape[2])
     cos, sin = (_with_columns(table, (rotary_dim or x.shape[3]) // 2) for table in (call[2], call[3]))
     result = rotate(x, positions, (cos, sin), call.attribute("interleaved", 0))

@@ -231,6 +231,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             return why_pruned
         if core.operands.are_8_bit and config.k < _WHOLE_LINE and core.k.extent % _WHOLE_LINE == 0:
             return SkipReason(SkipKind.POOR_FIT, f"steps of {config.k} bytes would use half of each cache line")
+        if why_pruned := self._why_padding_is_computed(config):
+            return why_pruned
         if config.persist and (why_pruned := self._why_persistence_pruned(config)):
             return why_pruned
         if config.peel and (why_pruned := self._why_peeling_pruned(config)):
@@ -254,6 +256,14 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
             or oversized("n", config.n, core.n.extent, MIN_TILE)
             or oversized("k", config.k, core.k.extent, 64 if core.operands.are_8_bit else 32)
         )
+
+    def _why_padding_is_computed(self, config: MatmulConfig) -> SkipReason | None:
+        """Prunes the schedules that could not skip a padded graph's tiles. Tuning would not show that cost."""
+        limits, core = self.kernel.limits, self.core
+        ends_early = core.batch.extent == 1 and all(x.variable == core.m and x.is_outermost for x in limits)
+        if limits and (config.teams or config.peel or (config.persist and not ends_early)):
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "it would also compute the tiles that lie beyond a length")
+        return None
 
     def _why_persistence_pruned(self, config: MatmulConfig) -> SkipReason | None:
         blocks, resident = self.blocks(config), config.persist * self.arch.units

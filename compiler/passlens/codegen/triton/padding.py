@@ -1,0 +1,31 @@
+"""Writes the tests with which a Triton kernel of a padded graph skips what lies beyond its lengths."""
+
+from __future__ import annotations
+
+from passlens.codegen.triton.language import TritonEmitter
+from passlens.ir.index import Index, Var
+
+
+def load_lengths(out: TritonEmitter) -> None:
+    """Loads the lengths that limit the kernel. The host writes them, so they need not wait for the kernel before."""
+    for limit in out.kernel.limits:
+        out.needed_of_period(limit)
+
+
+def return_if_unneeded(out: TritonEmitter, variable: Var, first: Index, size: int = 1) -> None:
+    """Ends a block whose `size` values of a variable, from `first`, all lie beyond a length.
+
+    It must follow `await_inputs`, so that the kernel cannot end before the one that it waits for.
+    """
+    for limit in out.kernel.limits_of(variable):
+        end = out.needed_of_period(limit).text
+        if not limit.is_outermost:
+            end += f" + {out.index((first + (size - 1)) // limit.period * limit.period)}"
+        out.line(f"if {end} <= {out.index(first)}:  # this block lies beyond the length", "    return")
+
+
+def needed_tiles(out: TritonEmitter, variable: Var, size: int) -> str | None:
+    """Returns the number of tiles that reach the end of what is needed of a variable, or None if that is all."""
+    if (limit := out.kernel.outermost_limit(variable)) is None:
+        return None
+    return f"tl.cdiv({out.needed_of_period(limit)}, {size})"

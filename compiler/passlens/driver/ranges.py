@@ -1,0 +1,91 @@
+"""Compiles a model for ranges of sizes: one padded program for each capacity, or else a program for each size."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from passlens.driver import steps
+from passlens.frontend.model_file import ModelFile
+from passlens.frontend.ranges.plan import RangePlan
+from passlens.linking.shared_weights import SharedWeights
+from passlens.options import Options
+from passlens.profile.events import RunUpdated
+from passlens.profile.record import CAPACITY_LANE, CapacityInfo, RangeInfo, Stage
+from passlens.profile.recorder import Recorder
+from passlens.profile.text.ranges import sizes_text
+from passlens.runtime.dlpack import Borrowed
+from passlens.runtime.program import Program
+from passlens.runtime.ranged_program import RangedProgram, bind
+from passlens.runtime.ranges import Shapes
+from passlens.runtime.targets import Target
+from passlens.tuning.layouts import WeightLayouts
+from passlens.tuning.plan import check_pins
+
+
+@dataclass(frozen=True)
+class ExactCompiler:
+    """Compiles the model at run time, for a size that no padded program takes."""
+
+    model: ModelFile
+    options: Options
+    compile_model: Callable[..., Program]
+
+    def __call__(self, shapes: Shapes, inputs: Mapping[str, Any]) -> Program:
+        options = steps.for_other_shapes(self.options, shapes)
+        example = {name: value for name, value in inputs.items() if not isinstance(value, Borrowed)}
+        return self.compile_model(self.model, options, Recorder(options), example=example)
+
+
+def unpadded_program(plan: RangePlan, first: Program, compiler: ExactCompiler, recorder: Recorder) -> RangedProgram:
+    """Wraps the program for one size as one that compiles any other size in the ranges when it meets it."""
+    recorder.emit(RunUpdated(ranges=_record(plan, [])))
+    return RangedProgram(plan.ranges, [], first, recorder.profile, compiler)
+
+
+def padded_program(
+    plan: RangePlan, compiler: ExactCompiler, target: Target, services: steps.Services, recorder: Recorder
+) -> RangedProgram:
+    """Compiles each capacity. The largest goes first, so it chooses the weights' layouts and allocates the arena.
+
+    Max mode tries no variants, since a variant may rewrite weights that the capacities could otherwise share.
+    """
+    options = compiler.options
+    services = replace(services, layouts=services.layouts or WeightLayouts(), shared=steps.Shared(SharedWeights()))
+    padded, records = [], []
+    with contextlib.ExitStack() as undo:
+        for each in plan.padded:
+            largest = sizes_text(each.capacity.largest)
+            with recorder.span(f"capacity {largest}", Stage.BACK_END, CAPACITY_LANE):
+                program = steps.build_part(each.graph, target, options, services, recorder, 1 / len(plan.padded))
+            padded.append((each.capacity, undo.enter_context(program)))
+            least = {name: int(sizes[0]) for name, sizes in each.capacity.dimensions.items()}
+            problems = list(dict.fromkeys(launch.problem for launch in recorder.run.launches if launch.problem))
+            records.append(CapacityInfo(least, each.capacity.largest, problems))
+        check_pins({problem.id for problem in recorder.run.problems}, options)
+        undo.pop_all()
+    first = bind(padded, plan.shapes)
+    assert first
+    weights = {weight for _, program in padded for weight in program.linked.weights}
+    recorder.emit(
+        RunUpdated(
+            launches=first.program.profile.runs[0].launches,
+            arena_bytes=max(program.linked.arena_bytes for _, program in padded),
+            weight_bytes=sum(weight.size for weight in weights),
+            ranges=_record(plan, records),
+        )
+    )
+    return RangedProgram(plan.ranges, padded, first, recorder.profile, compiler)
+
+
+def _record(plan: RangePlan, capacities: list[CapacityInfo]) -> RangeInfo:
+    limits = {name: (span[0], span[-1]) for name, span in plan.sizes.ranges.items()}
+    axes = (zip(plan.ranges.inputs[name], shape, strict=True) for name, shape in plan.shapes.items())
+    sizes = dict(itertools.chain.from_iterable(axes))
+    profiled = {name: sizes[name] for name in limits if name in sizes}
+    return RangeInfo(limits, profiled, dict(plan.ranges.ties), capacities, plan.ranges.unpadded)

@@ -1,0 +1,215 @@
+"""Decides which padded graphs cover the ranges that a model is compiled for.
+
+The model is imported for whole ranges at once. Where it behaves differently within a range, the range is split. Where
+it needs two dimensions to be equal, they are tied. Sizes at which it cannot run are left out. If it runs at sizes for
+which padding cannot be shown to be right, nothing is padded.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from passlens.errors import ModelError, UnsupportedError
+from passlens.frontend.dims import GivenSizes
+from passlens.frontend.importer import import_graph
+from passlens.frontend.model_file import ModelFile
+from passlens.frontend.ranges.capacities import PaddedModel, Region, capacities_of, divided, pad_model
+from passlens.frontend.statics import Misfit
+from passlens.ir import symbolic
+from passlens.ir.symbolic import Length, NeedsExactSize, SizeError, Symbol, Table, Undecided
+from passlens.ir.types import Shape
+from passlens.runtime.ranges import Ranges, shapes_at
+
+_MAX_REGIONS = 4  # each takes programs of its own
+_MAX_IMPORTS = 40
+
+
+class RangePlan(Struct, frozen=True):
+    """The padded graphs of a model, largest first. There are none if it must be compiled for each size."""
+
+    ranges: Ranges
+    padded: list[PaddedModel]
+    shapes: dict[str, Shape]  # the inputs at the size to profile: that of the example inputs, or else the largest
+    sizes: GivenSizes
+
+
+class _Failure(Struct, frozen=True):
+    """An import that failed. `where` describes the node, if one is known."""
+
+    where: str
+    reason: str  # a sentence that names the node
+    condition: Table | None = None  # one by which the region could be split
+    is_misfit: bool = False  # the model is not valid as it stands, but may be where the condition holds
+    ties: Sequence[tuple[str, str]] = ()  # dimensions that it may need to be equal
+
+
+def plan_ranges(model: ModelFile, sizes: GivenSizes) -> RangePlan:
+    """Plans the padded graphs. Raises InputError if a dimension has no size, and the model ties it to no other."""
+    planner = _Planner(model, sizes)
+    planner.tie_dimensions()
+    sizes = planner.sizes
+    shapes = sizes.shapes()
+    padded, reason = planner.pad()
+    if padded and not any(each.capacity.point_of(shapes) is not None for each in padded):
+        if sizes.has_example:
+            padded = []
+        else:
+            shapes = shapes_at(padded[0].capacity.inputs, padded[0].capacity.last_point)
+    return RangePlan(_ranges(sizes, reason), padded, shapes, sizes)
+
+
+def _whole(sizes: GivenSizes) -> Region:
+    return {name: np.arange(span.start, span.stop) for name, span in sizes.ranges.items()}
+
+
+def _symbols(region: Region) -> list[Symbol]:
+    return [Symbol(name, values) for name, values in region.items()]
+
+
+def _ranges(sizes: GivenSizes, unpadded: str | None) -> Ranges:
+    limits = {name: (span[0], span[-1]) for name, span in sizes.ranges.items()}
+    axes = sizes.axes()
+    try:
+        shapes = sizes.shapes_for({symbol.name: symbol.size() for symbol in _symbols(_whole(sizes))})
+    except SizeError:
+        shapes = {}  # a formula of the dimensions has too many values, so only the dimensions themselves are checked
+    for name, shape in shapes.items():
+        named = ((label, size) for label, size in zip(axes[name], shape, strict=True) if isinstance(label, str))
+        limits |= {label: (symbolic.least(size), symbolic.largest(size)) for label, size in named}
+    return Ranges(axes, limits, dict(sizes.ties), unpadded)
+
+
+class _Planner:
+    def __init__(self, model: ModelFile, sizes: GivenSizes) -> None:
+        self._model, self.sizes = model, sizes
+        self._imports = 0
+        self._known: dict[Any, PaddedModel | _Failure] = {}
+
+    def tie_dimensions(self) -> None:
+        """Ties the dimensions that the model needs to be equal. One that was given no range may be tied to a range."""
+        sizes = self.sizes.with_guessed_ranges()
+        region = _whole(sizes)
+        while len(region) > 1 and isinstance(failure := self._import(sizes, region), _Failure):
+            if tied := next(self._helpful_ties(sizes, region, failure), None):
+                sizes, region = tied
+            elif failure.condition and self._imports < _MAX_IMPORTS // 2:
+                parts = _split(region, failure.condition)[: 1 if failure.is_misfit else 2]
+                region = max(parts, key=lambda part: sum(map(len, part.values())))
+            else:
+                break
+        self.sizes = self.sizes.tied(sizes.ties)
+
+    def _helpful_ties(self, sizes: GivenSizes, region: Region, at: _Failure) -> Iterator[tuple[GivenSizes, Region]]:
+        """Yields the ties that get the import past the node at which it failed."""
+        for pair in at.ties:
+            kept, tied = sorted(pair, key=list(region).index)
+            fewer = {name: x for name, x in region.items() if name != tied}
+            fewer[kept] = np.intersect1d(region[kept], region[tied])
+            result = self._import(with_tie := sizes.tied({tied: kept}), fewer)
+            if not isinstance(result, _Failure) or result.where != at.where:
+                yield with_tie, fewer
+            elif self._imports < _MAX_IMPORTS // 2:
+                yield from self._helpful_ties(with_tie, fewer, result)
+
+    def pad(self) -> tuple[list[PaddedModel], str | None]:
+        """Returns the padded graphs, and why any sizes have none."""
+        regions, invalid, pending = [], None, [_whole(self.sizes)]
+        while pending:
+            result = self._import(self.sizes, region := pending.pop())
+            if not isinstance(result, _Failure):
+                regions.append(region)
+                continue
+            if result.condition and self._imports < _MAX_IMPORTS:
+                holds, region = _split(region, result.condition)
+                pending.append(holds)
+                if not result.is_misfit:
+                    pending.append(region)
+                    if len(regions) + len(pending) <= _MAX_REGIONS:
+                        continue
+                    return [], result.reason
+            if not result.is_misfit or self._is_valid(region):
+                return [], result.reason
+            invalid = invalid or f"The model does not run at every size. {result.reason}"
+        capacities, padded = capacities_of(_whole(self.sizes)), []
+        for part in itertools.chain.from_iterable(divided(region, capacities) for region in regions):
+            if isinstance(result := self._import(self.sizes, part), _Failure):
+                return [], result.reason
+            padded.append(result)
+        return sorted(padded, key=lambda each: -each.volume), invalid
+
+    def _is_valid(self, region: Region) -> bool:
+        """Returns whether the model is valid at the largest size of a region."""
+        try:
+            import_graph(self._model, self.sizes.shapes_for({name: int(x[-1]) for name, x in region.items()}))
+        except UnsupportedError:
+            return True
+        except ModelError:
+            return False
+        return True
+
+    def _import(self, sizes: GivenSizes, region: Region) -> PaddedModel | _Failure:
+        key = tuple(sizes.ties.items()), *((name, values.tobytes()) for name, values in region.items())
+        if key not in self._known:
+            self._imports += 1
+            symbols = _symbols(region)
+            try:
+                self._known[key] = pad_model(self._model, symbols, sizes.shapes_for)
+            except SizeError as error:
+                self._known[key] = _failure(error, symbols)
+            except UnsupportedError as error:
+                self._known[key] = _Failure("", f"{str(error).partition('. ')[0].rstrip('.')}.")
+        return self._known[key]
+
+
+def _failure(error: SizeError, symbols: Sequence[Symbol]) -> _Failure:
+    where = error.where or "An input"
+    if not isinstance(error, Misfit):
+        can_split = isinstance(error, Undecided) and len(error.condition.symbols) == 1
+        return _Failure(
+            where, f"{where} {error}.", error.condition if isinstance(error, Undecided) and can_split else None
+        )
+    pairs = [pair for symbol in symbols for pair in reversed(symbol.unequal)]
+    ties = list(dict.fromkeys(tie for pair in pairs if (tie := _tie(*pair))))
+    condition = max(_conditions(pairs), key=lambda table: table.values.mean(), default=None)
+    return _Failure(where, f"{where} {error}.", condition, is_misfit=True, ties=ties)
+
+
+def _conditions(pairs: Sequence[tuple[Length, Any]]) -> Iterator[Table]:
+    """Yields, for each pair of sizes that are equal at some sizes of one dimension, which sizes those are."""
+    for a, b in pairs:
+        try:
+            condition = symbolic.combine(np.equal, *_without_common_factors(a, b)).simplified()
+        except NeedsExactSize:
+            continue
+        if len(condition.symbols) == 1:
+            yield condition
+
+
+def _tie(first: Length, second: Any) -> tuple[str, str] | None:
+    """Returns two dimensions, if the sizes are equal wherever those are."""
+    a, b = _without_common_factors(first, second)
+    if not (isinstance(a, Length) and isinstance(b, Length)) or len(a.symbols) > 1 or len(b.symbols) > 1:
+        return None
+    (one,), (other,) = a.symbols, b.symbols
+    shared, in_one, in_other = np.intersect1d(one.values, other.values, return_indices=True)
+    agree = np.array_equal(a.table().values[in_one], b.table().values[in_other])
+    return (
+        (min(one.name, other.name), max(one.name, other.name)) if one is not other and shared.size and agree else None
+    )
+
+
+def _without_common_factors(a: Length, b: Any) -> tuple[Any, Any]:
+    others = b.factors if isinstance(b, Length) else ()
+    common = tuple(x for x in a.factors if x.limits[0] > 0 and any(map(x.matches, others)))
+    return (a // Length(1, common), b // Length(1, common)) if common else (a, b)
+
+
+def _split(region: Region, condition: Table) -> list[Mapping[str, Any]]:
+    """Returns the part of a region where a condition on one dimension holds, and the rest."""
+    (symbol,), holds = condition.symbols, condition.values.astype(bool)
+    return [{**region, symbol.name: symbol.values[chosen]} for chosen in (holds, ~holds)]

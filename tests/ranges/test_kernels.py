@@ -1,0 +1,90 @@
+"""The kernels of a padded graph give ONNX Runtime's results, on memory that holds NaN or an earlier run's values."""
+
+import re
+
+import pytest
+from hypothesis import given
+
+import passlens
+from passlens.kernels.problems import find_problems
+from passlens.options import Options
+from passlens.runtime.targets import find_target
+from passlens.tuning.plan import plan
+from tests.support.harness import NO_GPU, TARGETS
+from tests.support.padding import optimised, plan_of
+from tests.support.random_graphs import seeded
+from tests.support.ranged_graphs import GRAPHS, RangedModel, attend, built, check_sizes, random_ranged_graphs
+
+# These ranges have one capacity, which keeps the compile short.
+RANGES = {"b": "2..3", "n": "17..40"}
+POINTS = [{"b": 2, "n": 17}, {"b": 3, "n": 40}, {"b": 2, "n": 33}]
+CHOSEN = {"cpu": ["encoder", "convolutions", "reshapes", "sorts_and_scatters"], "interpreter": ["causal_decoder"]}
+
+
+def assert_kernels_are_right(m, proto, target, ranges=RANGES, points=POINTS, tolerance=2e-4, **options):
+    ranges = {name: size for name, size in ranges.items() if name in m.dimensions}
+    with passlens.compile(proto, target, "eager", dim_params=ranges, fallback=False, **options) as program:
+        check_sizes(program, m, proto, points, tolerance)
+        return program.profile.runs[0]
+
+
+@pytest.mark.parametrize(("target", "name"), [(x, name) for x in TARGETS for name in CHOSEN.get(x, GRAPHS)])
+def test_kernels(name, target):
+    assert_kernels_are_right(*built(name), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@seeded(3)
+@given(random_ranged_graphs())
+def test_kernels_of_random_graphs(target, drawn):
+    m, outputs = drawn
+    assert_kernels_are_right(
+        m, m.proto(*outputs), target, {"b": "2..3", "n": "5..12"}, [{"b": 2, "n": 5}, {"b": 3, "n": 12}]
+    )
+
+
+def test_skipping_the_padding_changes_the_kernels_and_not_the_result():
+    m = RangedModel()
+    proto = m.proto(m.ReduceMean(m.linear(m.tensor("n", 8), 8, 8), axes=[0]))
+    runs = [assert_kernels_are_right(m, proto, "cpu", skip_passes=skipped) for skipped in ([], ["skip_padding"])]
+    first, second = ({problem.id for problem in run.problems} for run in runs)
+    assert first != second
+
+
+def wide_attention(m):
+    return attend(m, m.tensor("b", "n", 128), width=128)
+
+
+def sum_over_the_length(m):
+    return m.MatMul(m.Transpose(m.tensor("b", "n", 32), perm=[0, 2, 1]), m.tensor("b", "n", 48))
+
+
+def long_rows(m):
+    return m.Softmax(m.linear(m.Relu(m.tensor("n", 1024)), 1024, 64))
+
+
+def images(m):
+    x = m.Conv(m.Relu(m.tensor("b", 16, 6, "n")), m.weights(32, 16, 3, 3), pads=[1] * 4)
+    return m.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4)
+
+
+def one_config_of_each_schedule(problem, target):
+    """Returns a config for each set of fields that max mode would try."""
+    configs = plan(problem, find_target(target).arch, Options(mode="max")).configs
+    return list({re.sub(r"=\d+", "", config): config for config in reversed(configs)}.values())
+
+
+@pytest.mark.parametrize("target", [] if NO_GPU else ["cuda"])
+@pytest.mark.parametrize("batch", [1, "2..3"])
+@pytest.mark.parametrize("build", [wide_attention, sum_over_the_length, long_rows, images])
+def test_every_schedule_is_right_below_the_capacity(build, batch, target):
+    """The tuner compares candidates only at their largest lengths."""
+    m = RangedModel()
+    proto = m.proto(build(m))
+    ranges = {name: size for name, size in {"b": batch, "n": "130..320"}.items() if name in m.dimensions}
+    points = [{"b": 1 if batch == 1 else b, "n": n} for b, n in ((2, 130), (3, 320), (2, 257))]
+    (padded,) = optimised(plan_of(proto, ranges), target, precision="fp16").padded
+    configs = {problem.id: one_config_of_each_schedule(problem, target) for problem in find_problems(padded.graph)}
+    for number in range(max(map(len, configs.values()))):
+        pins = {name: own[number % len(own)] for name, own in configs.items()}
+        assert_kernels_are_right(m, proto, target, ranges, points, 5e-2, precision="fp16", pins=pins)
