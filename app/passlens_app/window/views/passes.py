@@ -5,6 +5,7 @@ from __future__ import annotations
 from PySide6.QtCore import QSize, Qt
 
 from passlens.profile.record import Origin, Problem, Run
+from passlens.profile.text.frame_notes import graph_breaks, recompiles
 from passlens_app.presentation import frames, passes
 from passlens_app.presentation.selection import Selection
 from passlens_app.presentation.timeline import timeline
@@ -38,6 +39,7 @@ class PassesView(BaseView):
         for chart in (self.stages, self.passes, self.problems, self.timeline):
             chart.picked.connect(document.select)
         self.back_end.picked.connect(self.rank_by)
+        self._shown: Run | None = None
         self._opened: Problem | None = None
         self._stage: str | None = None  # the build step by which the kernels are ranked
 
@@ -58,6 +60,9 @@ class PassesView(BaseView):
         self.table.set_rows(passes.pass_rows(run))
         self.frames.set_rows(frames.frame_rows(run))
         self.tables.show_tab(self.frames, bool(run.frames))
+        if run is not self._shown:
+            self._shown = run
+            self.tables.turn_to(self.frames if graph_breaks(run) or recompiles(run) else self.table)
         self._open(run, run.problem(self.document.selection.problem))
 
     def show_selection(self, run: Run) -> None:

@@ -65,7 +65,7 @@ class Executed:
 
 def is_profile(head: str) -> bool:
     """Returns whether a file that begins with `head` was exported by torch.profiler."""
-    return bool(re.match(r"\s*\{", head) and '"schemaVersion"' in head and _EVENTS.search(head))
+    return bool(re.match(r"\s*\{", head) and re.search('"(schemaVersion|External id)"', head) and _EVENTS.search(head))
 
 
 class Timings:
