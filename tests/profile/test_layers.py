@@ -1,5 +1,6 @@
 """Module paths, and a run's costs by layer."""
 
+import contextlib
 import dataclasses
 import json
 import zipfile
@@ -21,6 +22,7 @@ from passlens.segments.admission import whole_graph
 from passlens_app import resources
 from passlens_app.presentation.layers import Layers
 from tests.support import layered
+from tests.support.graphs import Model
 
 BLOCK = ("encoder", "layer.0")
 
@@ -200,3 +202,14 @@ def test_an_attention_goes_to_its_softmax_with_or_without_anchors():
     guessed = dataclasses.replace(run, launches=[dataclasses.replace(each, anchors=[]) for each in run.launches])
     for each in (run, guessed):
         assert {owner.node.operator for owner in layer_tree(each).owners_of_problem(attention)} == {"Softmax"}
+    tree = layer_tree(run)
+    assert all("fused attention" in tree.title(owner) for owner in tree.owners_of_problem(attention))
+    assert all(node.shape for node in run.graph.nodes if not node.constant)
+
+
+def test_the_nodes_of_compiled_segments_have_their_shapes():
+    m = Model()
+    found = m.NonZero(m.Relu(m.input(4, 6)))
+    with contextlib.closing(passlens.compile(m.proto(m.Neg(found)), mode="eager", target="cpu")) as program:
+        (run,) = program.profile.runs
+    assert len(run.segments) > 1 and run.graph.nodes[0].shape == "4×6"

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from PySide6.QtCore import QMimeData, Qt, QTimer
-from PySide6.QtGui import QAction
+from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QTextBrowser, QVBoxLayout, QWidget
 
 from passlens.profile.analysis.ir_diff import ir_diff
@@ -42,7 +42,7 @@ class Details(QWidget):
         self._page: object = None
         self._selection = document.selection
         self._texts, self._shown, self._expanded = _Texts(), object(), False
-        self.action = QAction("&Details", self, checkable=True, shortcut="Ctrl+D")
+        self.action = QAction("&Details", self, checkable=True, shortcut=QKeySequence("Ctrl+D"))
         self.action.setToolTip("Show or hide the details of the selection, or of the run (Ctrl+D)")
         self._kept_open = False  # the user opened it, so it stays open with nothing selected
         self._opening = QTimer(self, singleShot=True, interval=QApplication.doubleClickInterval())

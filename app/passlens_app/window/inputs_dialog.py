@@ -134,7 +134,8 @@ class InputsDialog(QDialog):
         for row, each in enumerate(self._inputs):
             self._set_cell(row, _NAME, each.name)
             if each.is_tensor:
-                field = self.fields[each.name] = QLineEdit(accessibleName=f"The values of {each.name}")
+                field = self.fields[each.name] = QLineEdit()
+                field.setAccessibleName(f"The values of {each.name}")
                 field.textChanged.connect(self.changed)
                 self.table.setCellWidget(row, _FIELD, field)
         self._show_types([])

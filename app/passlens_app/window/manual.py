@@ -69,7 +69,8 @@ class ManualWindow(QWidget):
         super().__init__(parent, Qt.WindowType.Window)
         self.setWindowTitle("The Passlens manual")
         self.contents, self.page = _Page(margin=10), _Page(margin=18)
-        self.back, self.outcome = QPushButton("Back", enabled=False), label(faint=True)
+        self.back, self.outcome = QPushButton("Back"), label(faint=True)
+        self.back.setEnabled(False)
         self.search = QLineEdit(placeholderText="Search the manual. Enter finds the next match.")
         self._lay_out()
         for browser in (self.contents, self.page):

@@ -125,7 +125,10 @@ class NamesControl(Control):
 
     def __init__(self, flag: Flag) -> None:
         super().__init__(flag)
-        self.list = QTreeWidget(columnCount=2, rootIsDecorated=False, headerHidden=True, uniformRowHeights=True)
+        self.list = QTreeWidget(columnCount=2)
+        self.list.setRootIsDecorated(False)
+        self.list.setHeaderHidden(True)
+        self.list.setUniformRowHeights(True)
         self.list.setSelectionMode(QTreeWidget.SelectionMode.NoSelection)
         self.list.header().setSectionResizeMode(0, QHeaderView.ResizeMode.ResizeToContents)
         self.items: dict[str, QTreeWidgetItem] = {}

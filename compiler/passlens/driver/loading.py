@@ -14,7 +14,6 @@ from passlens.frontend.model_file import ModelFile, ModelSource, open_model
 from passlens.frontend.outline import outline
 from passlens.frontend.parts import until
 from passlens.ir.graph import Graph
-from passlens.ir.types import Shape
 from passlens.options import Options
 from passlens.profile.events import RunUpdated
 from passlens.profile.record import ModelInfo, Stage
@@ -40,8 +39,7 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> Loaded:
         model = until(open_model(source), options.until)
         info = describe(model)
         recorder.emit(RunUpdated(model=info))
-        value_shapes: dict[str, Shape] = {}
-        recorder.defer(lambda: RunUpdated(graph=outline(model, value_shapes)))
+        recorder.defer(lambda: RunUpdated(graph=outline(model, recorder.value_shapes)))
     with (
         recorder.span("import_onnx", Stage.LOAD, nodes_before=info.nodes) as span,
         model.reading(),
@@ -55,7 +53,7 @@ def load(source: ModelSource, options: Options, recorder: Recorder) -> Loaded:
         if plan and plan.padded:
             span.nodes_after = len(plan.padded[0].graph.nodes)
             return Loaded(model, info, None, plan)
-        graph = whole_graph(model, shapes, options.fallback, value_shapes)
+        graph = whole_graph(model, shapes, options.fallback, recorder.value_shapes)
         if graph is None:
             model.open_weight_files()
         span.nodes_after = len(graph.nodes) if graph else None

@@ -123,7 +123,7 @@ class Segmenter:
         """Compiles a part for the example inputs. Returns the program, and the records of any nested segments."""
         recorder = self._recorder
         with recorder.span("import_onnx", Stage.LOAD, nodes_before=len(model.proto.graph.node)) as span:
-            graph = whole_graph(model, shapes_of(inputs))
+            graph = whole_graph(model, shapes_of(inputs), value_shapes=recorder.value_shapes)
             span.nodes_after = len(graph.nodes) if graph else None
         if graph is None:
             program, records = self._segmented(model, shapes_of(inputs), inputs, share)

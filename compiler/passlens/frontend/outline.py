@@ -22,10 +22,10 @@ _SHAPE_READERS = ("Shape", "Size")
 def outline(model: ModelFile, shapes: Mapping[str, Sequence[int]] | None = None) -> ModelGraph:
     """Returns the model's main graph with each node's module. An If, a Loop or a function call is one node.
 
-    `shapes` holds the shapes that an import found, by value. Without them, those that the model declares are used.
+    `shapes` holds the shapes that an import found, by value. Other values get those that the model declares.
     """
     graph = model.proto.graph
-    known: Mapping[str, _Dims] = shapes or _declared_shapes(graph)
+    known = {**_declared_shapes(graph), **(shapes or {})}
     # Reading protobuf fields is the slowest step here, so each is read once.
     described = [(proto, proto.output[:]) for proto in graph.node]
     producers = {name: index for index, (_, results) in enumerate(described) for name in results if name}

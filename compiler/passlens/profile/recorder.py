@@ -35,6 +35,7 @@ class Recorder:
         self._lock = threading.Lock()
         self._ids = itertools.count()
         self._open: dict[str, list[Span]] = {}
+        self.value_shapes: dict[str, tuple[int, ...]] = {}  # what imports have found, for the graph's edges
         self._after_compile: list[Callable[[], Event]] = []
         self._deferred: list[Callable[[], Event]] = []
 
