@@ -33,6 +33,7 @@ def test_another_engine_is_timed_and_then_verified(function, verdict):
     y = m.Unique(m.input(4, 3, 3))
     recorder = Recorder(Options(), events.append)
     assess(m.proto(y), ByNumPy(y, function), Options(), Checks(time_reference=False), {}, recorder)
-    first, *_, last = (event for event in events if isinstance(event, RunUpdated))
-    assert first.latency.median == 5e5
-    assert last.verification.status is verdict
+    updates = [event for event in events if isinstance(event, RunUpdated)]
+    timed, verified = (update for update in updates if update.latency or update.verification)
+    assert timed.latency.median == 5e5
+    assert verified.verification.status is verdict

@@ -123,7 +123,7 @@ def test_bad_files_get_one_message_and_replace_nothing(passlens_command, sweep, 
     kept = tmp_path / "kept.passlens"
     kept.write_text("an earlier run")
     assert_refused(passlens_command("profile", tmp_path / "absent.onnx", "-o", kept), "absent.onnx", "No such file")
-    assert_refused(passlens_command("sweep", kept), "not an ONNX model")
+    assert_refused(passlens_command("sweep", kept), "is text, not a binary ONNX model")
     assert_refused(passlens_command("show", kept), "not a Passlens profile")
     assert kept.read_text() == "an earlier run"
     kept.write_bytes(sweep[0].read_bytes()[:-100])

@@ -135,7 +135,7 @@ def test_each_file_is_sent_once(server, tmp_path):
     np.savez(tmp_path / "in.npz", x=m.feeds["x"])
     (tmp_path / "list.json").write_bytes((resources.ROOT / "tune_lists/simd128.json").read_bytes())
     options = dataclasses.replace(EAGER, tune_list=tmp_path / "list.json")
-    job = Job(model, options, Checks(str(tmp_path / "in.npz"), time_reference=False), "gpu-box")
+    job = Job(model, options, Checks(str(tmp_path / "in.npz"), time_reference=False), remote="gpu-box")
     (tmp_path / "renamed.onnx").symlink_to(model)
     renamed = dataclasses.replace(job, model=f"{tmp_path}/renamed.onnx")
     everything = {"wide.onnx", "data/wide weights.bin", "in.npz", "list.json"}
