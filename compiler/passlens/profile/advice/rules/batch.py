@@ -21,7 +21,7 @@ def enlarge_the_batch(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     roof, changes = roofline.ceilings(run, runs), _larger_shapes(run)
     if not (run.capabilities.search_space and run.latency_us and roof and changes and _fits(run)):
         return
-    if run.verification.status is Verdict.FAILED or run.segments or run.options.get("pins"):
+    if run.verification.status is Verdict.FAILED or run.segments or run.ranges or run.options.get("pins"):
         return
     growing_us = _growing_us(run, roof)
     latency_us = run.latency_us + (_FACTOR - 1) * growing_us
