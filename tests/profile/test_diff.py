@@ -66,6 +66,12 @@ def test_the_parts_add_up_largest_first_and_mirror_when_the_runs_are_exchanged()
         assert sorted(forth) == pytest.approx(sorted(-seconds for seconds in back))
 
 
+def test_pins_are_not_taken_for_a_shorter_list():
+    pinned = run(problem("p", {"x": 1.0}), options={"pins": {"p": "x"}})
+    tuned = run(problem("p", {"x": 1.0, "y": 2.0, "z": 3.0}, build_s=5.0))
+    assert "the pins differ, and the candidates built went from 3 to 1" in verdict(Comparison(tuned, pinned))
+
+
 def test_the_verdict_names_the_list_its_winners_and_the_latency():
     assert verdict(Comparison(BASE, CHANGED["more candidates"][0])) == (
         "Compile time is 5.3x longer: the quick-tune list grew from 2 to 22 configs; "

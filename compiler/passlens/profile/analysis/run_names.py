@@ -13,7 +13,17 @@ from passlens.profile.record.workload import shape_text, values_text
 
 _engine = attrgetter("engine")
 _Fact = Callable[[Run], str | None]
-_NAMING_OPTIONS = ("threads", "jobs", "opt_level", "skip_passes", "deterministic", "pins")
+_NAMING_OPTIONS = (
+    "threads",
+    "jobs",
+    "opt_level",
+    "skip_passes",
+    "add_passes",
+    "deterministic",
+    "pins",
+    "tune_list_length",
+    "until",
+)
 _DISTINCTIONS: tuple[_Fact, ...] = (
     lambda run: run.model_name,
     _engine,

@@ -137,6 +137,8 @@ def _candidates(base: Run, new: Run) -> list[str]:
     old, now = _list_length(base, shared), _list_length(new, shared)
     if base.mode != new.mode:
         clause = f"{new.mode} mode built {units.counted(after, 'candidate')} where {base.mode} built {before:,}"
+    elif before != after and (base.options.get("pins") or {}) != (new.options.get("pins") or {}):
+        clause = f"the pins differ, and the candidates built went from {before:,} to {after:,}"
     elif old != now and base.options.get("tuning_budget") == new.options.get("tuning_budget"):
         what = "the search space" if new.mode == "max" else "the quick-tune list"
         clause = f"{what} {'grew' if now > old else 'shrank'} from {old:,} to {units.counted(now, 'config')}"
