@@ -116,7 +116,7 @@ def test_try_it_repeats_the_runs_own_job_and_the_result_outlasts_saving(qtbot, w
     comparison = window.views["Compare"].comparison
     assert comparison.base is base and comparison.new is warm
     bar = visit(window, "Overview").attempt
-    assert bar.text.text().startswith("Tried on balanced: Keep a cache")
+    assert bar.text.text().startswith("Tried on balanced #1: Keep a cache")
     press(bar.back)
     assert window.document.run is base
 
@@ -206,6 +206,13 @@ def test_why_leads_to_the_evidence_and_says_it(window, slow_run):
     assert window.document.selection.span == row.action.why.span
 
 
+def test_the_advice_gives_back_the_room_that_it_no_longer_needs(window, slow_run):
+    quick = records.run(records.problem("a", {"x": 1.0}, build_s=0.01))
+    least = show(window, quick).height()
+    assert show(window, slow_run).height() > least
+    assert show(window, quick).height() == least
+
+
 def test_warnings_fold_away_but_a_failed_verification_does_not(window, slow_run):
     slow_run.warnings = ["The clock was unsteady.", "The fan was loud."]
     slow_run.verification = Verification(Verdict.FAILED, message="y is off by 3")
@@ -240,7 +247,7 @@ def test_a_pass_is_left_out_without_the_pins_that_it_may_invalidate(qtbot, windo
     workers.end(compile_s=12.0, latency=Timing([[3000.0]]), model=slow_run.model)
     wait(qtbot, window)
     bar = visit(window, "Passes").attempt
-    assert bar.text.text() == "Tried on balanced: Leave out fuse_attention. Latency 2.00 ms to 3.00 ms (+50.0%)."
+    assert bar.text.text() == "Tried on balanced #1: Leave out fuse_attention. Latency 2.00 ms to 3.00 ms (+50.0%)."
     press(bar.back)
     kernels = visit(window, "Kernels")
     kernels.tables.turn_to(kernels.variants)

@@ -8,6 +8,7 @@ from functools import partial
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QMenu, QPushButton
 
 from passlens.profile.advice import base_of, experiment
+from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Run, RunState
 from passlens_app.presentation import curve_runs
 from passlens_app.presentation.advice import shell_line
@@ -96,13 +97,15 @@ class AttemptBar(QFrame):
         self.setVisible(bool(run and run.attempt))
         if run is None or run.attempt is None:
             return
-        base = base_of(run, self._document.profile.runs)
+        runs = self._document.profile.runs
+        base = base_of(run, runs)
         self._runs = None if base is None else (base, run)
         verb = "Trying" if run.state is RunState.RUNNING else "Tried"
         if base is None:
             self.text.setText(f"{verb}: {run.attempt.text}. The run that it changed is not in this profile.")
         else:
-            self.text.setText(f"{verb} on {base.label}: {run.attempt.text}. {result_text(base, run)}".strip())
+            name = next(name for name, each in zip(run_names(runs), runs, strict=True) if each is base)
+            self.text.setText(f"{verb} on {name}: {run.attempt.text}. {result_text(base, run)}".strip())
         self.back.setVisible(base is not None)
         self.compare.setVisible(base is not None)
         self.compare.setEnabled(run.state is not RunState.RUNNING)

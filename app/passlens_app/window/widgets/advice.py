@@ -6,7 +6,17 @@ from collections.abc import Callable, Sequence
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QResizeEvent
-from PySide6.QtWidgets import QFrame, QHBoxLayout, QLabel, QPushButton, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
+from PySide6.QtWidgets import (
+    QFrame,
+    QHBoxLayout,
+    QLabel,
+    QLayout,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
 
 from passlens.profile.advice import Action, Basis
 from passlens.profile.record import Run, RunState
@@ -95,8 +105,9 @@ def _page(shown: ShownAction, reason: str, running: bool) -> str:
     """Returns an action as rich text. Its reason takes the place of a prediction that it lacks."""
     colour = theme.current.tone(colours.GREEN if shown.stands else colours.RED)
     outcome = _coloured("Trying it…", theme.current.link, True) if running else _coloured(shown.measured, colour, True)
-    details = " ".join(filter(None, [_coloured(shown.expected or reason, theme.current.faint), outcome]))
-    lines = [_coloured(shown.text, theme.current.text, True), details, _coloured(shown.how, theme.current.faint)]
+    later = " The first compile gains nothing." if shown.expected and shown.source.times > 1 else ""
+    expected, how = (_coloured(text, theme.current.faint) for text in (shown.expected + later or reason, shown.how))
+    lines = [_coloured(shown.text, theme.current.text, True), expected, outcome, how]
     if shown.command and not shown.source.can_try and shown.source.kind != _INPUTS:
         lines.append(f"<code>{escaped(shell_line(shown.command))}</code>")
     return "<br>".join(filter(None, lines))
@@ -192,7 +203,8 @@ class AdvicePanel(QScrollArea):
 
     def _fit(self) -> None:
         """Makes the panel as tall as its content, up to its limit. The rest scrolls."""
-        self._column.invalidate()
+        for layout in self.findChildren(QLayout):  # each would keep its old height until the next turn of events
+            layout.invalidate()
         frame = 2 * self.frameWidth()
         wanted = max(self._column.totalHeightForWidth(self.width() - frame), self._column.totalMinimumSize().height())
         self.setFixedHeight(min(wanted + frame, self._most_height))
