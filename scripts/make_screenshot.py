@@ -13,7 +13,7 @@ from passlens_app.charts.headless import start_qt
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 # Each view's mode and window size. The Kernels view needs a large window to show its four charts at once.
 PICTURES = {
-    "Overview": ("balanced", (1280, 720)),
+    "Overview": ("max", (1280, 720)),
     "Layers": ("balanced", (1280, 720)),
     "Passes": ("balanced", (1280, 720)),
     "Kernels": ("max", (1680, 1000)),
