@@ -34,7 +34,7 @@ from passlens_app.window.document import Document
 from passlens_app.window.run_list import RunList
 from passlens_app.window.widgets.labels import label, tooltip
 
-_INPUTS_HEIGHT = 220
+_INPUTS_HEIGHT = 160
 _OTHER_SIZES = (
     "A range such as 1..512 gives one program for every size in it. Another dimension's name ties the two. "
     "Sweep takes several, such as 1, 8, 32."
@@ -132,17 +132,20 @@ class Sidebar(QWidget):
         form.setContentsMargins(0, 0, 0, 0)
         symbols = Symbols(model.inputs if model else ())
         for value in model.inputs if model else ():
-            form.addRow(label(value.name, wrap=True))
-            form.addRow(label(value.type_text, faint=True, wrap=True))
             if not value.is_tensor:
                 continue
             if value.dims is None or None in value.dims:
                 self.shapes[value.name] = QLineEdit(placeholderText=value.dims_text or "sizes")
-                form.addRow(self.shapes[value.name])
                 continue
             for name in (name for dim in value.dims if isinstance(dim, str) for name in symbols.basic(dim)):
                 if name not in self.symbols:
                     self.symbols[name] = QLineEdit(placeholderText="size")
+        for value in model.inputs if model else ():
+            if value.name in self.shapes or not self.symbols:  # the runs need the room, and the Inputs panel lists all
+                form.addRow(label(value.name, wrap=True))
+                form.addRow(label(value.type_text, faint=True, wrap=True))
+            if value.name in self.shapes:
+                form.addRow(self.shapes[value.name])
         defaults = default_sizes(model.inputs if model else ())
         for row, (dim, field) in enumerate(self.symbols.items()):
             # Unless the model has a default, the batch size starts as a visible, editable 1. No other can be guessed.
