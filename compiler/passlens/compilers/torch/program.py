@@ -139,10 +139,11 @@ class TorchProgram:
 
     def _follow(self, call: Future[Any]) -> Iterator[str]:
         """Yields the trace's text until the call has ended, and meanwhile records the spans so far."""
-        place, is_over = 0, False
+        path, place, is_over = None, 0, False
         while not is_over:
             is_over = bool(wait([call], _POLL_S).done)
-            if path := min((self._folder / settings.TRACE_FOLDER).glob("*.log"), key=os.path.getctime, default=None):
+            logs = (self._folder / settings.TRACE_FOLDER).glob("*.log")  # the builders may start small ones later
+            if path := path or max(logs, key=os.path.getsize, default=None):
                 with path.open("rb") as stream:
                     stream.seek(place)
                     written = stream.read()
