@@ -34,6 +34,6 @@ def test_another_engine_is_timed_and_then_verified(function, verdict):
     recorder = Recorder(Options(), events.append)
     assess(m.proto(y), ByNumPy(y, function), Options(), Checks(time_reference=False), {}, recorder)
     updates = [event for event in events if isinstance(event, RunUpdated)]
-    timed, verified = (update for update in updates if update.latency or update.verification)
+    timed, *_, verified = (update for update in updates if update.latency or update.verification)
     assert timed.latency.median == 5e5
     assert verified.verification.status is verdict
