@@ -114,6 +114,12 @@ def test_an_encoder_with_weights_in_a_file_of_their_own(torch_models, export):
     assert agreement.error < 1e-5
 
 
+def test_a_dimension_that_is_a_formula_and_a_complex_result(torch_models, export):
+    path, cases = export(torch_models / "spectrum.pt2")
+    assert [x.shape for x in onnxruntime.InferenceSession(path).get_inputs()] == [["batch", 4], ["2*batch", 4]]
+    assert check_export(path, cases).error < 1e-5
+
+
 def test_a_model_in_training_mode_is_not_blamed_on_the_exporter(torch_models, export):
     agreement = check_export(*export(torch_models / "training.pt2"))
     assert (agreement.error, agreement.mismatch) == (None, None)

@@ -28,6 +28,13 @@ class Eigenvalues(torch.nn.Module):
         return torch.linalg.eigvalsh(x)
 
 
+class Spectrum(torch.nn.Module):
+    """Takes one input that is twice as long as the other, and returns complex numbers."""
+
+    def forward(self, x, y):
+        return torch.fft.fft(torch.cat([x, x]) + y)
+
+
 def save_results(path, **tensors):
     np.savez(path, **{name: x.detach().numpy() for name, x in tensors.items()})
 
@@ -46,6 +53,10 @@ def save_programs(folder):
     save_results(folder / "tagger.npz", tokens=tokens, mask=mask, scores=tagger(tokens, 2, mask=mask)["scores"])
     torch.export.save(torch.export.export(Eigenvalues(), (torch.eye(3),)), folder / "eigenvalues.pt2")
     torch.export.save(torch.export.export(torch.nn.Dropout(), (torch.ones(99),)), folder / "training.pt2")
+    doubled = torch.export.export(
+        Spectrum(), (torch.rand(3, 4), torch.rand(6, 4)), dynamic_shapes=({0: batch}, {0: 2 * batch})
+    )
+    torch.export.save(doubled, folder / "spectrum.pt2")
     torch.save(tagger.state_dict(), folder / "checkpoint.pt2")
 
 

@@ -34,6 +34,10 @@ class Server:
         """Loads the model, and returns the packages' versions and any warnings."""
         # The exporter fails on scaled_dot_product_attention with a bias, and Passlens fuses plain attention itself.
         self._model = model = load(location, is_program, attention="eager")
+        if any(x.is_complex() for x in model.example().values()):
+            raise Refusal("The model takes complex numbers. Pass them through torch.view_as_real, and export it again.")
+        if not is_program and hasattr(model.module, "set_experts_implementation"):
+            model.module.set_experts_implementation("batched_mm")  # ONNX has no grouped matmul
         self._traced = model.sizes | ({} if is_program else {x: _TRACED[x] for x in model.sizes if x in _TRACED})
         names = ["torch", "onnxscript", *([] if is_program else ["transformers"])]
         return {"versions": {name: importlib.metadata.version(name) for name in names}, "warnings": model.warnings}
@@ -45,14 +49,25 @@ class Server:
             {axis: torch.export.Dim.DYNAMIC for axis, dim in enumerate(each.dims) if not isinstance(dim, int)}
             for each in model.inputs.values()
         )
-        with explaining("torch.export cannot trace the model", _BY_HAND, with_place=True):
+        with (
+            explaining("torch.export cannot trace the model", _BY_HAND, with_place=True),
+            model.module.register_forward_pre_hook(self._equate_sizes),
+        ):
             self._program = model.program or torch.export.export(
                 model.module, tuple(model.example(self._traced).values()), dynamic_shapes=(dynamic,), strict=False
             )
 
+    def _equate_sizes(self, _: Any, tensors: tuple[Any, ...]) -> None:
+        """Tells torch.export which sizes are equal. A symbol for each tensor of a KV cache would slow it down."""
+        first: dict[Any, Any] = {}
+        for tensor, each in zip(tensors, self._model.inputs.values(), strict=True):
+            for size, dim in zip(tensor.shape, each.dims, strict=True):
+                torch._check(size == first.setdefault(dim, size))
+
     def convert(self, path: str, dimensions_key: str, largest_file: int) -> None:
         """Writes the ONNX model. If its weights are too large for one file, they go beside it."""
         self._limits = self._find_limits()
+        _forget_ranges_of_formulas(self._program)
         with explaining("PyTorch's ONNX exporter cannot convert the model", _BY_HAND):
             exported = torch.onnx.export(self._program, dynamo=True, verbose=False).model
         _remove_notes(exported)
@@ -83,7 +98,8 @@ class Server:
         return cases
 
     def _run(self, inputs: list[Any]) -> Any:
-        return self._model.module(*(x.clone() for x in inputs))  # a model may write to its inputs
+        outputs = self._model.module(*(x.clone() for x in inputs))  # a model may write to its inputs
+        return [torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in outputs]  # as ONNX has them
 
     def _sizes_to_check(self) -> list[dict[str, int]]:
         """Returns the traced sizes, sizes that differ from them in every dimension, and an empty KV cache."""
@@ -153,6 +169,15 @@ class Server:
         for value in _results(graph):
             if value.shape is not None:
                 value.shape = onnx_ir.Shape(map(renamed, value.shape))
+
+
+def _forget_ranges_of_formulas(program: Any) -> None:
+    """Removes the ranges that torch.export.load notes for sizes such as 2*n, on which the ONNX exporter fails."""
+    examples = [node.meta.get("val") for node in program.graph.nodes]
+    sizes = [size for x in examples if isinstance(x, torch.Tensor) for size in x.shape if not isinstance(size, int)]
+    for size in sizes:
+        if not size.node._expr.is_Symbol:
+            size.node.shape_env.var_to_range.pop(size.node._expr, None)
 
 
 def _results(graph: Any) -> Iterator[Any]:
