@@ -61,7 +61,7 @@ def test_source_paths_exist(page):
     text = page.read_text()
     paths = {
         *re.findall(r"`([\w/]+\.py|\w[\w/]*/)[` ]", text),
-        *re.findall(r"\b(?:benchmarks|docs|resources|scripts|tests)/[\w/.-]*\w", text),
+        *re.findall(r"(?<!\w/)\b(?:benchmarks|docs|resources|scripts|tests)/[\w/.-]*\w", text),
     } - {"dist/"}  # `make installer` creates it
     assert [path for path in paths if not any((root / path).exists() for root in SOURCE_ROOTS)] == []
 
