@@ -27,10 +27,12 @@ def application() -> QApplication:
 
 
 class Font:
-    def __init__(self, size: int, bold: bool) -> None:
+    def __init__(self, size: int, bold: bool, literal: bool = False) -> None:
         self.qt = QFont(FAMILY, weight=QFont.Weight.DemiBold if bold else QFont.Weight.Normal)
         self.qt.setPixelSize(size)
         self.qt.setHintingPreference(QFont.HintingPreference.PreferVerticalHinting)  # widths that scale
+        if literal:  # Inter draws the x of 1x3 as a sign that cannot be copied out of a PDF
+            self.qt.setFeature(QFont.Tag("calt"), 0)
         self._metrics = QFontMetricsF(self.qt)
 
     def width(self, text: str) -> float:
@@ -54,9 +56,10 @@ class Font:
 
 
 @functools.cache
-def font(size: int = SIZE, bold: bool = False) -> Font:
+def font(size: int = SIZE, bold: bool = False, literal: bool = False) -> Font:
+    """Returns the bundled font. A `literal` one has no contextual forms, for text that will be copied."""
     application()
-    return Font(size, bold)
+    return Font(size, bold, literal)
 
 
 def printable(text: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from enum import IntEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -50,10 +51,17 @@ def detail_of(details: bool, everything: bool) -> Detail:
     return Detail.EVERYTHING if everything else Detail.TABLES if details else Detail.ANSWER
 
 
-def present(profile: Profile, as_json: bool, detail: Detail, layers: bool = False, limits: Limits = NO_LIMITS) -> None:
+def present(
+    profile: Profile,
+    as_json: bool,
+    detail: Detail,
+    layers: bool = False,
+    limits: Limits = NO_LIMITS,
+    saved: Path | None = None,
+) -> None:
     if as_json:
         print_json(summarise(profile, limits))
     elif layers:
         print_layers(console(), profile, detail is Detail.EVERYTHING)
     else:
-        print_profile(console(), profile.runs, detail, limits)
+        print_profile(console(), profile.runs, detail, limits, saved)

@@ -25,8 +25,10 @@ from passlens_app.presentation import colours
 from passlens_app.presentation.report import run_figures, run_listings, run_report, run_to_report, subtitle
 from passlens_app.presentation.tables import to_csv
 from passlens_app.reports.trace import to_trace
+from passlens_app.terminal.text import console, plain
 
 T = TypeVar("T")
+_TABLES_OF_ALL_RUNS = ("tradeoff", "deployment")
 
 RunName = Annotated[
     str | None,
@@ -122,6 +124,8 @@ def _write_table(name: str, wanted: Sequence[Run], profile: Profile, output: Pat
         complain(f"The table '{name}' has no rows{' in any run' if len(wanted) > 2 else ''}.", "warning")
     elif run is not wanted[0]:
         complain(f"The table is that of {run.label}, since {wanted[0].label} has no rows for it.", "warning")
+    elif len(wanted) > 2 and name.lower() not in _TABLES_OF_ALL_RUNS:
+        console(stderr=True).print(plain(f"The table is that of {run.label}. --run chooses another."), soft_wrap=True)
 
 
 def _draw(run: Run, profile: Profile, output: Path, chart: str | None, theme: colours.Theme, limits: Limits) -> None:

@@ -21,6 +21,7 @@ class SaveResult:
 
     message: str
     failed: bool = False  # the requested path could not be written
+    path: Path | None = None  # where they are, unless it failed
 
 
 def has_finished_run(profile: Profile) -> bool:
@@ -47,9 +48,10 @@ def keep(profile: Profile, destination: Path, complete: bool) -> SaveResult:
     try:
         if complete or not holds_finished_run(destination):
             file.save(profile, destination)
-            return SaveResult(f"Saved {destination}")
+            return SaveResult(f"Saved {destination}", path=destination)
         file.save(profile, beside := _unused(destination.parent, f"{destination.stem}.partial"))
-        return SaveResult(f"Not all runs finished, so {destination} keeps its earlier ones. Saved {beside}")
+        message = f"Not all runs finished, so {destination} keeps its earlier ones. Saved {beside}"
+        return SaveResult(message, path=beside)
     except ProfileError as error:
         return SaveResult(f"{error} {rescue(profile)}", failed=True)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from passlens.profile.advice import Action, Basis, advise, results, wording
@@ -59,9 +59,14 @@ class Opening:
         }
         return ", ".join(units.counted(count, noun) for noun, count in counts.items() if count)
 
-    def after_warnings(self, count: int) -> Opening:
-        """Returns what is left once this many warnings have been shown."""
-        return dataclasses.replace(self, warnings=self.warnings[count:])
+    @property
+    def first_warning(self) -> Sequence[Finding]:
+        """The one warning that the terminal and reports do not fold away, if there is any."""
+        return self.warnings[:1]
+
+    def after_first_warning(self) -> Opening:
+        """Returns what is left once the first warning has been shown."""
+        return dataclasses.replace(self, warnings=self.warnings[1:])
 
     def explanation(self, action: ShownAction) -> str:
         """Returns the evidence for an action, and how to make the change."""
@@ -121,6 +126,27 @@ def shown_action(action: Action, run: Run) -> ShownAction:
 def shell_line(command: Sequence[str]) -> str:
     """Returns a command as one line of printable text, which a shell reads back as the same words."""
     return " ".join(shlex.quote(word) if word.isprintable() else _escaped(word) for word in command)
+
+
+def shell_lines(command: Sequence[str], fits: Callable[[str], bool]) -> list[str]:
+    """Returns a command as lines that fit, each but the last ending in a backslash, for a page that cannot wrap it."""
+    lines = [""]
+    for word in command:
+        gap = " " if lines[-1] else ""
+        for piece in _pieces(word, lambda text: fits(f"{shell_line([text])} \\")):
+            if lines[-1] and not fits(f"{lines[-1]}{gap}{shell_line([piece])} \\"):
+                lines[-1:] = f"{lines[-1]}{gap}\\", ""
+                gap = ""
+            lines[-1] += gap + shell_line([piece])
+            gap = ""
+    return lines
+
+
+def _pieces(word: str, fits: Callable[[str], bool]) -> list[str]:
+    """Halves a word until each piece fits. A shell joins pieces that have no space between them."""
+    if len(word) <= 1 or fits(word):
+        return [word]
+    return [*_pieces(word[: len(word) // 2], fits), *_pieces(word[len(word) // 2 :], fits)]
 
 
 def _escaped(word: str) -> str:

@@ -38,8 +38,9 @@ from passlens_app.presentation.variants import VARIANTS, variant_rows
 
 PRINTED_ROWS = 20
 _POINTS = [each for each in POINTS if each.title != "Total"]  # a report has no number of inferences
-# The charts that the answers rest on come first, since the one-page summary has room for only a few.
-_FIRST_CHARTS = ("stages", "deployment", "compile", "tradeoff", "layers", "kernels", "segments", "tuning", "skipped")
+# The charts that the best actions cite go between these two groups.
+_FIRST_CHARTS = ("stages", "deployment")
+_USUAL_CHARTS = ("compile", "tradeoff", "layers", "kernels", "segments", "tuning", "skipped")
 _NOTABLE_PASSES = 0.25  # with this share of the compile, the graph passes get the first chart
 _EVIDENCE = {
     Evidence.PASSES: ("stages",),
@@ -78,14 +79,17 @@ def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deploy
     if not (choosing.has_choices and choosing.offers):
         del figures["deployment"], listings["deployment"]
         if len(measured := tradeoff.points(sweep)) > 1:
-            notes.append(f"Which mode to deploy: {tradeoff_advice.advice(measured)}")
+            notes.append(f"Which mode should you deploy? {tradeoff_advice.advice(measured)}")
     elif choosing.best.point.holds(run) if choosing.best else limits != deployment.NO_LIMITS:
         answer = deployment_advice.advice(choosing)
     else:
         notes.append(deployment_advice.advice(choosing))
     if len(sweep) > 1:
         figures["skipped"] = [skips.skips_of_sweep(sweep)]
-    shown, opened = _charts(run, figures), _public(opening(run, runs, answer), run)
+    elif run.latency is None:
+        figures["tradeoff"] = []  # it would be one bar, which repeats a tile
+    opened = _public(opening(run, runs, answer), run)
+    shown = _charts(run, figures, opened, is_alone=len(sweep) <= 1)
     return Report(
         run.model_name or "Unnamed model",
         subtitle(run),
@@ -99,12 +103,14 @@ def run_report(run: Run, runs: Sequence[Run], limits: deployment.Limits = deploy
     )
 
 
-def _charts(run: Run, figures: Mapping[str, Sequence[Figure]]) -> dict[str, Figure]:
-    """Returns the charts that have data, by title, the most telling first."""
+def _charts(run: Run, figures: Mapping[str, Sequence[Figure]], opened: Opening, is_alone: bool) -> dict[str, Figure]:
+    """Returns the charts that have data, by title. The one-page summary has room only for the first few."""
     graph_s = sum(part.seconds for part in stage_parts(run) if part.stage in GRAPH_STAGES)
     by_pass = graph_s >= _NOTABLE_PASSES * elapsed(run)
     named = {**figures, "compile": [passes.graph_passes(run) if by_pass else passes.build_by_problem(run)]}
-    ordered = [*(named.get(name, ()) for name in _FIRST_CHARTS), *figures.values()]
+    cited = [name for action in opened.top if action.why.evidence for name in _EVIDENCE[action.why.evidence]]
+    usual = [name for name in _USUAL_CHARTS if not (is_alone and name == "tradeoff")]  # one run makes no curve
+    ordered = [*(named.get(name, ()) for name in (*_FIRST_CHARTS, *cited, *usual)), *figures.values()]
     # A chart may be listed under several names. An untimed run's chart of kernels is that of their builds.
     shown = {figure.title: figure for group in ordered for figure in group if not figure.notice}
     if figures["kernels"][0].title != "Inference time by kernel":
@@ -118,7 +124,8 @@ def _evidence(
     """Returns the chart of the report that shows each finding's evidence."""
     found = {}
     for finding in (*(action.why for action in opened.actions), *opened.failures, *opened.findings):
-        titles = [figures[name][0].title for name in _EVIDENCE[finding.evidence]] if finding.evidence else []
+        names = _EVIDENCE[finding.evidence] if finding.evidence else ()
+        titles = [figure.title for name in names for figure in figures[name][:1]]
         if title := next((title for title in titles if title in shown), None):
             found[finding] = shown[title]
     return found

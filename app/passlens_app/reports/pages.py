@@ -16,7 +16,7 @@ from passlens_app.charts.canvas import LEFT, RIGHT, Canvas
 from passlens_app.charts.fonts import LINE, Font, font
 from passlens_app.charts.widget import draw_figure
 from passlens_app.presentation import colours
-from passlens_app.presentation.advice import Opening, ShownAction
+from passlens_app.presentation.advice import Opening, ShownAction, shell_lines
 from passlens_app.presentation.figures import Figure, Tiles
 from passlens_app.presentation.report import Report
 from passlens_app.presentation.tables import Listing
@@ -54,6 +54,9 @@ class _Flow:
     def text(self, area: QRectF, text: str, colour: str = "", face: Font | None = None, right: bool = False) -> None:
         self.pages[-1].append(lambda canvas: canvas.text(area, text, colour, RIGHT if right else LEFT, face))
 
+    def _fill(self, area: QRectF, colour: str) -> None:
+        self.pages[-1].append(lambda canvas: canvas.fill(area, colour))
+
     def figure(self, area: QRectF, figure: Figure) -> None:
         self._chart_pages[figure.title] = len(self.pages)
         self.pages[-1].append(lambda canvas: draw_figure(canvas.painter, area, figure, self.theme))
@@ -73,7 +76,7 @@ class _Flow:
         right_margin: float = 0,
     ) -> None:
         """Adds a paragraph, with its name in the indent. An empty text adds nothing."""
-        face = font(size, bold=bold)
+        face = font(size, bold=bold, literal=True)
         for number, line in enumerate(face.wrapped(text, self._width - indent - right_margin) if text else ()):
             area = self.take(size * 1.55)
             if name and number == 0:
@@ -81,7 +84,7 @@ class _Flow:
             self.text(area.adjusted(indent, 0, 0, 0), line, colour, face)
 
     def opening(self, report: Report) -> None:
-        """Adds the title, the headline figures, the conclusion, the best actions and every warning."""
+        """Adds the title, the headline figures, the conclusion, the best actions and the first warning."""
         opening = report.opening
         self.top -= 14
         self.heading(report.title, 24)
@@ -97,9 +100,12 @@ class _Flow:
         for number, action in enumerate(opening.top, 1):
             self._action(number, action, report)
         self.top += _GAP / 2
-        for warning in opening.warnings:
-            self.entry("!", warning.text, 14, colour=self.theme.tone(colours.RED))
+        self._warnings(opening.first_warning)
         self.top += _GAP
+
+    def _warnings(self, warnings: Sequence[Finding]) -> None:
+        for warning in warnings:
+            self.entry("!", warning.text, 14, colour=self.theme.tone(colours.RED))
 
     def _action(self, number: int, action: ShownAction, report: Report) -> None:
         self.top += _GAP * 0.75
@@ -110,7 +116,19 @@ class _Flow:
         self.entry("", action.expected, _ACTION_INDENT, 13)
         self.entry("", action.measured, _ACTION_INDENT, 13, colours.GREEN if action.stands else colours.RED, bold=True)
         self.entry("", report.opening.explanation(action), _ACTION_INDENT)
-        self.entry("", action.command_line, _ACTION_INDENT, 11, self.theme.faint)
+        if action.command_line:
+            self._command(action.command)
+
+    def _command(self, command: Sequence[str]) -> None:
+        """Adds a command in a box. It can be copied from there, even if it takes several lines."""
+        face, width = font(literal=True), self._width - _ACTION_INDENT - _GAP
+        lines = shell_lines(command, lambda line: face.width(line) <= width)
+        self.top += 3
+        for line in lines:
+            area = self.take(LINE + 2).adjusted(_ACTION_INDENT, 0, 0, 0)
+            area.setWidth(max(map(face.width, lines)) + _GAP)
+            self._fill(area, self.theme.grid)
+            self.text(area.adjusted(_GAP / 2, 0, 0, 0), line, face=face)
 
     def _reference(self, area: QRectF, chart: Figure) -> None:
         """Names the chart that holds the evidence. It is drawn last, when the chart's page is known."""
@@ -123,10 +141,13 @@ class _Flow:
         self.pages[-1].append(draw)
 
     def findings(self, opening: Opening, most: int | None = None) -> None:
-        """Adds the actions and findings that the opening left out."""
+        """Adds the warnings, actions and findings that the opening left out. `most` never cuts the warnings."""
+        warnings = opening.after_first_warning().warnings
         further = [" ".join([f"{each.text}.", each.expected]).strip() for each in opening.actions[len(opening.top) :]]
-        if texts := [*further, *(finding.text for finding in opening.findings)][:most]:
+        texts = [*further, *(finding.text for finding in opening.findings)][:most]
+        if warnings or texts:
             self.heading("Other findings")
+            self._warnings(warnings)
             for text in texts:
                 self.entry("•", text, 14)
             self.top += _GAP
@@ -176,8 +197,7 @@ class _Flow:
                     area = QRectF(left, row.top() + 1 + at * LINE, width - 9, LINE)
                     self.text(area, line, colour, right=column.show is not None)
                 left += width
-            rule = QRectF(row.left(), row.bottom(), row.width(), 1)
-            self.pages[-1].append(lambda canvas: canvas.fill(rule, self.theme.grid))
+            self._fill(QRectF(row.left(), row.bottom(), row.width(), 1), self.theme.grid)
 
         draw(titles, self.theme.faint)
         for cells in rows:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from enum import IntEnum
+from pathlib import Path
 
 from rich.console import Console
 
@@ -15,13 +16,13 @@ from passlens.profile.analysis.run_names import run_names
 from passlens.profile.record import Run
 from passlens.profile.text import deployment_advice, facts, side_by_side, tradeoff_advice, units
 from passlens.profile.text.findings import Evidence, Finding, failures
-from passlens_app.presentation.advice import Opening, opening
+from passlens_app.presentation.advice import Opening, opening, shell_line
 from passlens_app.terminal.advice import print_actions, print_conclusion, print_findings, print_tried
 from passlens_app.terminal.runs import figures, print_heading, print_tables, sizes_table
 from passlens_app.terminal.sweeps import deployment_table, tradeoff_table
 from passlens_app.terminal.text import plain, print_hanging
 
-_WARNINGS_SHOWN, _FAILURES_SHOWN = 2, 3
+_FAILURES_SHOWN = 3
 
 
 class Detail(IntEnum):
@@ -33,10 +34,17 @@ class Detail(IntEnum):
 
 
 def print_profile(
-    out: Console, runs: Sequence[Run], detail: Detail = Detail.ANSWER, limits: Limits = NO_LIMITS
+    out: Console,
+    runs: Sequence[Run],
+    detail: Detail = Detail.ANSWER,
+    limits: Limits = NO_LIMITS,
+    saved: Path | None = None,
 ) -> None:
-    """Prints each sweep of the profile as one answer, and each run that belongs to none by itself."""
-    printer = _Printer(out, runs, detail)
+    """Prints each sweep of the profile as one answer, and each run that belongs to none by itself.
+
+    `saved` is the file that runs which have just ended were saved to.
+    """
+    printer = _Printer(out, runs, detail, saved)
     choices = deployment.choices(runs, limits)
     chosen_among = {id(run) for choosing in choices for run in choosing.runs}
     for choosing in choices:
@@ -49,8 +57,8 @@ def print_profile(
 
 
 class _Printer:
-    def __init__(self, out: Console, runs: Sequence[Run], detail: Detail) -> None:
-        self._out, self._runs, self._detail = out, runs, detail
+    def __init__(self, out: Console, runs: Sequence[Run], detail: Detail, saved: Path | None) -> None:
+        self._out, self._runs, self._detail, self._saved = out, runs, detail, saved
         self._names = dict(zip(map(id, runs), run_names(runs), strict=True))
 
     def run(self, run: Run) -> None:
@@ -63,7 +71,7 @@ class _Printer:
         if run.by_size:
             out.print("", sizes_table(run), sep="\n")
         if not self._detail:
-            self._fold(opened, "the passes and kernels")
+            self._fold(opened, "the tables")
             return
         out.print()
         # A sweep's table has the findings that compare modes.
@@ -93,7 +101,7 @@ class _Printer:
         if actions := [action for action in opened.top if not action.measured]:
             print_hanging(out, "", plain(f"To improve on {self._names[id(best)]}:", "bold"))
             print_actions(out, opened, actions)
-        self._fold(opened, "each run")
+        self._fold(opened, "each run's tables")
 
     def _tables(self, runs: Sequence[Run], choosing: Deployment | None) -> None:
         if choosing:
@@ -123,11 +131,16 @@ class _Printer:
         return found
 
     def _fold(self, opened: Opening, rest: str) -> None:
-        """Prints the first warnings, and counts what is left out."""
+        """Prints the first warning, and says how to see what is left out."""
         self._out.print()
-        print_findings(self._out, opened.warnings[:_WARNINGS_SHOWN])
-        counted = opened.after_warnings(_WARNINGS_SHOWN).folded
-        print_hanging(self._out, "", plain(f"--details shows {rest}{counted and ', and '}{counted}.", "dim"))
+        print_findings(self._out, opened.first_warning)
+        counted = opened.after_first_warning().folded
+        left_out = f"{counted}, and {rest}" if counted else rest
+        if self._saved:  # the same command with --details would compile again
+            command = shell_line(["passlens", "show", str(self._saved.absolute()), "--details"])
+            self._out.print(plain(f"For {left_out}: {command}", "dim"), soft_wrap=True)
+        else:
+            print_hanging(self._out, "", plain(f"Add --details for {left_out}.", "dim"))
 
 
 def _answer(runs: Sequence[Run], choosing: Deployment | None) -> tuple[str, Run]:
@@ -138,8 +151,5 @@ def _answer(runs: Sequence[Run], choosing: Deployment | None) -> tuple[str, Run]
     if len(measured) > 1:
         best = tradeoff.fastest(measured)
         return tradeoff_advice.advice(measured), best.run if best else facts.usual_run(runs)
-    if all(run.only_compiled for run in runs):
-        return "These runs were only compiled. None was verified or timed, so none is recommended.", facts.usual_run(
-            runs
-        )
-    return "", facts.usual_run(runs)
+    only_compiled = "These runs were only compiled. None was verified or timed, so none is recommended."
+    return only_compiled if all(run.only_compiled for run in runs) else "", facts.usual_run(runs)

@@ -79,8 +79,12 @@ def figures(run: Run, details: bool) -> Table:
     cache = "" if run.origin is Origin.LOG else f" ({run.cache} cache)"
     compile_time = plain(units.seconds(run.compile_s) + cache, "bold")
     add_row(grid, "Compile time", Text.assemble(compile_time, plain("" if details else _longest_stages(run))))
-    latency = plain(facts.latency(run.latency), "bold")
-    add_row(grid, "Latency", Text.assemble(latency, plain("" if details else _slowest_parts(run))))
+    latency, slowest = plain(facts.latency(run.latency), "bold"), "" if details else _slowest_parts(run)
+    add_row(
+        grid,
+        "Latency",
+        Text.assemble(latency, plain(slowest if run.latency else slowest and f"; kernel time{slowest}")),
+    )
     add_row(grid, "Verification", plain(facts.verification(run), verdict_style(run)))
     for name, text in _more_figures(run) if details else ():
         add_row(grid, name, text)

@@ -84,7 +84,9 @@ def _answers(other: Run, command: Sequence[str], run: Run) -> bool:
     """Returns whether `other` is what this command gives for the model and the device of `run`."""
     theirs = commands.command_of(other)
     devices = {each.hardware and each.hardware.device for each in (run, other)}
-    same_model = run.workload.key[0] == other.workload.key[0]
+    ours, its = run.workload, other.workload
+    # A model that --until cuts has a hash of its own.
+    same_model = ours.key[0] == its.key[0] if ours.until == its.until else ours.model == its.model
     return bool(theirs and commands.same_request(command, theirs)) and same_model and len(devices) == 1
 
 

@@ -39,9 +39,13 @@ class UnrolledLoop:
 
 def unrolled_loops(tree: LayerTree) -> list[UnrolledLoop]:
     """Returns the unrolled loops of a run's model, whether the exporter or the compiler unrolled them."""
-    by_operations: dict[tuple[str, str], list[Problem]] = defaultdict(list)
-    for problem in tree.run.problems if tree.run else ():
-        by_operations[problem.family, problem.kernel].append(problem)
+    problems = tree.run.problems if tree.run else []
+    same_sizes = Counter((problem.kernel, problem.name) for problem in problems)
+    by_operations: dict[tuple[str, str, str], list[Problem]] = defaultdict(list)
+    for problem in problems:
+        # Steps of one size are a series of their own, apart from the model's other kernels with those operations.
+        sizes = problem.name if same_sizes[problem.kernel, problem.name] >= _LEAST_STEPS else ""
+        by_operations[problem.family, problem.kernel, sizes].append(problem)
     by_layer: dict[Layer, list[tuple[list[Problem], list[int]]]] = defaultdict(list)
     for alike in by_operations.values():
         if len(alike) >= _LEAST_STEPS and (places := _loop_nodes(tree, alike)):

@@ -11,6 +11,7 @@ from passlens.profile.analysis.layers import LayerTree, layer_tree
 from passlens.profile.analysis.model_parts import UnrolledLoop, end_before, unrolled_loops
 from passlens.profile.analysis.passes import pass_tree, stage_seconds
 from passlens.profile.record import Engine, Metric, Problem, Run, Stage
+from passlens.profile.text import units
 from passlens.profile.text.findings import Evidence, Finding
 
 _LEAST_SHARE = 0.25  # of the compile time or of the latency
@@ -47,7 +48,7 @@ def share_kernels(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     if saved < max(_LEAST_SHARE * run.compile_s, _LEAST_SECONDS):
         return
     why = (
-        f"An unrolled loop in {_loop_name(tree, loop)} makes {len(loop.problems):,} of the {len(run.problems):,} "
+        f"An unrolled loop {_place_of(tree, loop)} makes {len(loop.problems):,} of the {len(run.problems):,} "
         f"distinct kernels, which differ only in {'their sizes' if loop.sizes_differ else 'offsets or constants'} "
         f"and took about {loop_s / run.compile_s:.0%} of the compile."
     )
@@ -71,7 +72,7 @@ def leave_the_host(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     hosted = [segment for segment in segments.on_host(run) if segment.reasons and segment.time_us]
     if not (hosted and run.latency_us and run.graph):
         return
-    # The parts are timed in other inferences than the whole, so they are held against their own sum.
+    # The parts are timed in other inferences than the whole, so they are compared with their own sum.
     compiled_us = sum(segment.time_us or 0 for segment in run.segments if segment.engine is Engine.PASSLENS)
     lost_us = segments.host_us(run) + segments.transfer_us(run)
     if (share := lost_us / (lost_us + compiled_us)) < _LEAST_SHARE:
@@ -80,8 +81,8 @@ def leave_the_host(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     name, reason = next(iter(max(hosted, key=lambda segment: segment.time_us or 0).reasons.items()))
     leaf = next((leaf for leaf in tree.leaves if leaf.node and leaf.node.name == name), None)
     why = (
-        f"Work on the host and its transfers take {share:.0%} of an inference, and {name} cannot be compiled: "
-        f"{reason.partition('. ')[0].rstrip('.')}."
+        f"The host and its transfers take {units.microseconds(lost_us)}, against {units.microseconds(compiled_us)} in "
+        f"compiled kernels, and {name} cannot be compiled: {reason.partition('. ')[0].rstrip('.')}."
     )
     action = Action(
         "host_segment",
@@ -111,11 +112,13 @@ def _remedy(operator: str, reason: str) -> str:
     return _REMEDIES.get(operator) or (f"{own.rstrip('.')}." if own else general)
 
 
-def _loop_name(tree: LayerTree, loop: UnrolledLoop) -> str:
+def _place_of(tree: LayerTree, loop: UnrolledLoop) -> str:
+    """Names the loop's module or node. A module that is nearly the whole model says little, so its nodes are named."""
     if loop.layer.path and loop.layer is not tree.trunk:
-        return tree.short_name(loop.layer)
+        return f"in {tree.short_name(loop.layer)}"
     first, last = (tree.graph.nodes[loop.places[at]].name for at in (0, -1))
-    return f"the nodes {first} to {last}"
+    nodes = f"from {first} to {last}"
+    return f"in {tree.short_name(loop.layer)}, {nodes}," if loop.layer.path else nodes
 
 
 def _worker_s(problems: Sequence[Problem]) -> float:

@@ -25,7 +25,8 @@ _PROBLEM_CACHE, _PARALLEL = "MIGRAPHX_PROBLEM_CACHE", "MIGRAPHX_GPU_COMPILE_PARA
 _SKIP, _EXHAUSTIVE = "MIGRAPHX_SKIP_BENCHMARKING", "--exhaustive-tune"
 _TRACING = {"MIGRAPHX_TIME_PASSES": "1", "MIGRAPHX_TRACE_BENCHMARKING": "2"}  # so that the next log can be compared
 _MATMUL = re.compile(r"gemm|dot|convolution|attention")
-_FEW_THREADS = 4
+_IGNORES_SKIP = re.compile(r"2\.(\d|1[0-4])\b")  # versions up to 2.14
+_FEW_THREADS = 4  # a log does not say how many cores there are
 
 
 def advise_migraphx(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
@@ -61,14 +62,14 @@ def _keep_the_program(run: Run) -> Iterator[Action]:
             [effect_on(run, Metric.COMPILE)],
             command=command,
             weight=0.4,
-            how="migraphx-driver compile --binary --output FILE.mxr saves it, and migraphx.load reads it back.",
+            how="The driver saves it with compile --binary --output FILE.mxr. Your program loads it with migraphx.load.",
         )
 
 
 def _build_in_parallel(run: Run) -> Iterator[Action]:
     threads, share = str(run.options.get(_PARALLEL) or run.options.get("jobs")), stage_share(run, Stage.BUILD)
     cores = (run.hardware and run.hardware.host_cores) or _FEW_THREADS
-    if share < MOST or not threads.isdecimal() or not 0 < int(threads) < min(cores, kernels.candidate_count(run)):
+    if share < MOST or not threads.isdecimal() or not 0 < int(threads) < cores:
         return
     yield Action(
         "tool_parallel",
@@ -77,7 +78,7 @@ def _build_in_parallel(run: Run) -> Iterator[Action]:
         [effect_on(run, Metric.COMPILE)],
         if_live(run, jobs=None),
         _command(run, variables={_PARALLEL: None}),
-        weight=share * (1 - int(threads) / min(cores, kernels.candidate_count(run))),
+        weight=share * (1 - int(threads) / cores),
         how=f"Unset {_PARALLEL}.",
     )
 
@@ -103,9 +104,9 @@ def _tune_less(run: Run) -> Iterator[Action]:
         yield Action(
             "tool_mode", "Use the default tuning", why, effects, changes, command, weight=0.8 * weight, how=how
         )
-    elif run.mode == "balanced":
+    elif run.mode == "balanced" and not _IGNORES_SKIP.match(run.compiler.version or ""):
         command, changes = _command(run, variables={_SKIP: "1"}), if_live(run, mode="eager")
-        how = f"{_SKIP}=1 takes each problem's first config, so the latency may rise. MIGraphX 2.14 ignores it."
+        how = f"Set {_SKIP}=1. Each problem then takes its first config, so the latency may rise."
         yield Action(
             "tool_mode", "Skip tuning while you develop", why, effects, changes, command, weight=0.5 * weight, how=how
         )
@@ -120,12 +121,12 @@ def _speed_up_matmuls(run: Run) -> Iterator[Action]:
     latency = effect_on(run, Metric.LATENCY)
     if run.precision == "native":
         command, changes = _command(run, add=["--fp16"]), if_live(run, precision="fp16")
-        how = "--fp16 converts a float32 model. Verify the results afterwards."
+        how = "If the model is float32, add --fp16, and check the results afterwards."
         yield Action("tool_precision", "Use fp16", why, [latency], changes, command, weight=0.4 * share, how=how)
     if run.mode in ("eager", "balanced"):
         command = _command(run, [_EXHAUSTIVE], drop_with_values=["--compile-mode"], variables={_SKIP: None})
         effects, changes = [latency, effect_on(run, Metric.COMPILE)], if_live(run, mode="max")
-        how = f"{_EXHAUSTIVE} times every config, so the compile takes many times longer."
+        how = f"Add {_EXHAUSTIVE}. It times every config, so the compile takes many times longer."
         yield Action(
             "tool_exhaustive", "Tune exhaustively", why, effects, changes, command, weight=0.1 * share, how=how
         )

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
-from passlens.profile.advice import commands
 from passlens.profile.advice.action import Action, effect_on
 from passlens.profile.analysis import segments
-from passlens.profile.record import InputSource, Metric, Run
+from passlens.profile.record import InputSource, InputSummary, Metric, Run
 from passlens.profile.text.findings import Evidence, Finding
 
-_FILE = "inputs.npz"
+_TYPED_VALUES, _NAMED = 8, 3  # inputs this small are worth typing, and this many of them are named
 # On the host, these operators do more or less work according to the data.
 _BY_DATA = frozenset({"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Unique"})
 # A latency that is measured on the wrong work makes any other advice on latency doubtful.
@@ -32,14 +32,22 @@ def give_real_inputs(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         cause = f"the work of {deciding[0]} depends on their values"
     else:
         return
-    names = ", ".join(each.name for each in run.inputs if each.source is InputSource.GENERATED)
-    own = commands.command_of(run)
+    generated = [each for each in run.inputs if each.source is InputSource.GENERATED]
+    # It has no command, since only the user has the values.
     yield Action(
         "inputs",
         "Give real inputs",
         Finding(f"The inputs were generated, and {cause}, so the real latency may differ.", Evidence.LAYERS),
         [effect_on(run, Metric.LATENCY)],
-        command=own and commands.with_changes(own, {"--inputs": _FILE}),
         weight=_SHAPES_WEIGHT if compiled else _HOST_WEIGHT,
-        how=f"Save a typical {names} by name with numpy.savez as {_FILE}, or type a small one with --input-value.",
+        how=_how(generated),
     )
+
+
+def _how(generated: Sequence[InputSummary]) -> str:
+    how = "Save typical arrays by name with numpy.savez, and pass --inputs FILE.npz in place of any sizes."
+    small = [each for each in generated if math.prod(each.shape) <= _TYPED_VALUES and each.values][:_NAMED]
+    if not small:
+        return how
+    were = "; ".join(f"{each.name} was {each.values}" for each in small)
+    return f"{how} Or type a small input with --input-value NAME=VALUES: {were}."
