@@ -1,6 +1,7 @@
 """`passlens report`, on the recorded GPU example and on a run with awkward names."""
 
 import csv
+import html
 import io
 import json
 import os
@@ -15,15 +16,16 @@ from rich.console import Console
 from passlens.profile import file
 from passlens.profile.analysis import kernels
 from passlens.profile.analysis.kernels import KernelSummary
-from passlens.profile.record import Profile, Variant
+from passlens.profile.record import OutputCheck, Profile, Variant, Verdict, Verification
 from passlens_app import resources
 from passlens_app.cli import main
 from passlens_app.files import file_name
+from passlens_app.opening import open_runs
 from passlens_app.presentation.configs import short_config
-from passlens_app.presentation.kernels import launches_cell, launches_text
-from passlens_app.presentation.report import run_report
+from passlens_app.presentation.kernels import candidates, launches_cell, launches_text
+from passlens_app.presentation.report import run_report, run_to_report
 from passlens_app.terminal.profiles import Detail, print_profile
-from tests.support import records
+from tests.support import migraphx_logs, records, tensorrt_logs
 
 EXAMPLE = resources.examples()[0]
 NAME = '=1+1 <script>alert("x")</script> & ../\x07'
@@ -96,6 +98,48 @@ def test_csv_has_raw_figures_and_no_formulas(report, awkward):
         (f"'{NAME}", "b", "1.5"),
         (f"'{NAME}", f"'{NAME}", "2.0"),
     ]
+
+
+def test_a_csv_of_several_logs_has_the_rows_of_one_that_measured_them(command, tmp_path):
+    logs = {"timed.log": migraphx_logs.log(), "built.log": tensorrt_logs.POLYGRAPHY}
+    for name, text in logs.items():
+        (tmp_path / name).write_text(text)
+    for order in (list(logs), list(logs)[::-1]):
+        _, _, said = command("report", *(tmp_path / name for name in order), "-o", tmp_path / "t.csv")
+        assert "layernorm_kernel" in [row["Kernel"] for row in csv.DictReader((tmp_path / "t.csv").open())]
+        assert "The table is that of timed.log" in said
+
+
+@pytest.mark.parametrize("name", ["sheet.svg", "page.html"])
+def test_a_report_opens_with_the_conclusion_and_actions_that_cite_its_charts(report, tmp_path, name):
+    (log := tmp_path / "run.log").write_text(migraphx_logs.log())
+    (run,) = open_runs([log]).runs
+    path, made = report(log, name), run_report(run, [run])
+    text = svg_text(path) if name == "sheet.svg" else html.unescape(path.read_text())
+    first, second, third = made.opening.top
+    order = [made.opening.conclusion[:60], first.text, first.command_line, second.text, third.text, "kernel building"]
+    places = [text.index(words) for words in order]
+    assert places == sorted(places)
+    assert "/models" not in text
+    assert [f"See “{made.evidence[action.why].title}”" in text for action in made.opening.top] == [True] * 3
+
+
+def test_a_sweeps_report_is_of_the_run_to_deploy_and_its_first_charts_follow_the_time():
+    runs = [records.run(records.problem("p", {"h": us})) for us in (100.0, 50.0, 200.0)]
+    for run, precision in zip(runs, ("native", "fp16", "bf16"), strict=True):
+        run.options["precision"] = precision
+        run.verification = Verification(Verdict.PASSED, outputs=[OutputCheck("y", True, 1e-4, 1e-4, 1.0)])
+    assert run_to_report(runs) is runs[1]
+    assert "fp16" in run_report(runs[1], runs).opening.conclusion
+    longest = max(file.load(EXAMPLE).runs, key=lambda run: run.compile_s)
+    assert not [each for each in run_report(longest, [longest]).figures[:5] if "by pass" in each.title]
+
+
+def test_a_winner_that_is_not_the_fastest_bar_is_explained():
+    run = records.run(problem := records.problem("p", {"h": 10.1, "other": 10.0}))
+    assert "not the fastest" not in candidates(run, problem).caption
+    problem.candidates[0].selected, problem.candidates[1].selected = True, False
+    assert "within the noise" in candidates(run, problem).caption
 
 
 def test_the_trace_has_every_span_in_its_track(report):
