@@ -62,7 +62,7 @@ def _keep_the_program(run: Run) -> Iterator[Action]:
             [effect_on(run, Metric.COMPILE)],
             command=command,
             weight=0.4,
-            how="The driver saves it with compile --binary --output FILE.mxr. Your program loads it with migraphx.load.",
+            how="The driver saves it with compile --binary --output FILE.mxr. Load it with migraphx.load.",
         )
 
 
