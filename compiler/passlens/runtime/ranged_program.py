@@ -33,6 +33,7 @@ class Binding(Struct, frozen=True, eq=False):
 
     capacity: Capacity
     program: CompiledProgram
+    point: Point
     inputs: dict[str, TensorType]
     outputs: dict[str, TensorType]
     lengths: dict[str, Array]  # the input of lengths, if the program has one
@@ -44,7 +45,7 @@ class Binding(Struct, frozen=True, eq=False):
             for formulas, ports in ((capacity.inputs, program.inputs), (capacity.outputs, program.outputs))
         )
         lengths = np.array([formula.at(point) for formula in capacity.lengths], np.int64)
-        return cls(capacity, program, inputs, outputs, {capacity.lengths_input: lengths} if lengths.size else {})
+        return cls(capacity, program, point, inputs, outputs, {capacity.lengths_input: lengths} if lengths.size else {})
 
 
 def bind(padded: PaddedPrograms, shapes: Shapes) -> Binding | None:

@@ -43,6 +43,8 @@ class Capacity(Struct, frozen=True, eq=False):
     outputs: Mapping[str, tuple[Formula, ...]]
     lengths_input: str  # the program has this input only if there are lengths
     lengths: tuple[Formula, ...]
+    # For each ONNX tensor whose size varies, the capacity and the length of each of its digits. It is not saved.
+    layouts: Mapping[str, tuple[tuple[int, Formula], ...]] = {}
 
     @property
     def largest(self) -> dict[str, int]:

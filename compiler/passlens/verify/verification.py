@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from passlens.frontend.model_file import ModelSource
-from passlens.ir.lengths import largest_lengths
 from passlens.ir.types import Array, DType
 from passlens.linking.linker import LinkedProgramWithGraph
 from passlens.options import Precision
@@ -24,6 +23,7 @@ from passlens.verify.reference.session import NoReference
 from passlens.verify.replay.by_kernel import replay_kernels
 from passlens.verify.replay.by_segment import replay_segments
 from passlens.verify.replay.divergence import first_divergence
+from passlens.verify.replay.padding import Padding
 from passlens.verify.replay.result import Replay
 from passlens.verify.runnable import Runnable
 from passlens.verify.verdict import decide
@@ -77,7 +77,7 @@ def verify_outputs(
 ) -> Verification:
     """Returns the verdict on `outputs`, which `runnable.run` has returned for the example's inputs."""
     error_limit = ErrorLimit(references or References(example), precision, tolerance)
-    runnable = _without_padding(runnable, example)
+    runnable, padding = _part_that_ran(runnable, example)
 
     def verify_segment(program: Program, answers: References) -> Verification:
         own = answers.example
@@ -86,7 +86,9 @@ def verify_outputs(
     def replay() -> Replay:
         if isinstance(runnable, SegmentedProgram):
             return replay_segments(runnable, outputs, error_limit, verify_segment)
-        return replay_kernels(runnable, outputs, error_limit) if isinstance(runnable, CompiledProgram) else Replay()
+        if isinstance(runnable, CompiledProgram):
+            return replay_kernels(runnable, outputs, error_limit, padding)
+        return Replay()
 
     try:
         verification = decide(outputs, error_limit, replay)
@@ -96,26 +98,18 @@ def verify_outputs(
     is_suspect = verification.status is Verdict.FAILED or DType.F16 in example.dtypes
     differing = [check.name for check in verification.outputs if not check.passed]
     if isinstance(runnable, CompiledProgram) and is_suspect and differing:
-        verification.divergence = first_divergence(runnable, differing, error_limit)
+        verification.divergence = first_divergence(runnable, differing, error_limit, padding)
     return verification
 
 
-def _without_padding(runnable: Runnable, example: Example) -> Runnable:
-    """Returns the part of a program for ranges that runs the example, if no tensor of that part has any padding.
-
-    Only then can its tensors be compared with the reference's, kernel by kernel.
-    """
+def _part_that_ran(runnable: Runnable, example: Example) -> tuple[Runnable, Padding]:
+    """Returns the part of a program for ranges that runs the example, with its padding. Others are whole."""
     if not isinstance(runnable, RangedProgram):
-        return runnable
+        return runnable, Padding()
     if (binding := runnable.binding({name: np.shape(x) for name, x in example.inputs.items()})) is None:
-        return runnable.unpadded or runnable
-    program, linked = binding.program, binding.program.linked
-    if not isinstance(linked, LinkedProgramWithGraph):
-        return runnable
-    are_full = [tuple(x) == largest_lengths(linked.graph.inputs[name]) for name, x in binding.lengths.items()]
-    are_full += [x.shape == program.inputs[name].shape for name, x in binding.inputs.items()]
-    are_full += [x.shape == program.outputs[name].shape for name, x in binding.outputs.items()]
-    return program if all(are_full) else runnable
+        return runnable.unpadded or runnable, Padding()
+    has_graph = isinstance(binding.program.linked, LinkedProgramWithGraph)  # a loaded program cannot be replayed
+    return binding.program if has_graph else runnable, Padding.of(binding)
 
 
 def unverifiable(error: NoReference) -> Verification:

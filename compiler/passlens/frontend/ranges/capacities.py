@@ -15,7 +15,7 @@ from passlens.frontend.model_file import ModelFile
 from passlens.frontend.ranges.padder import pad_graph
 from passlens.frontend.ranges.size_values import SizeValues
 from passlens.ir.graph import Graph
-from passlens.ir.symbolic import Length, Symbol, Table
+from passlens.ir.symbolic import Length, Symbol, Table, largest
 from passlens.ir.types import Array, Shape
 from passlens.runtime.ranges import Capacity, Factor, Formula
 
@@ -42,7 +42,7 @@ class PaddedModel(Struct, frozen=True):
 def pad_model(model: ModelFile, symbols: list[Symbol], shapes_for: ShapesFor) -> PaddedModel:
     """Imports a model for all sizes of these symbols, and pads it to the largest. Raises SizeError if it cannot."""
     values = SizeValues()
-    graph, _ = import_values(model, shapes_for({symbol.name: symbol.size() for symbol in symbols}), values)
+    graph, named = import_values(model, shapes_for({symbol.name: symbol.size() for symbol in symbols}), values)
     padded = pad_graph(graph, values)
     factors: dict[Table, Factor] = {}
 
@@ -57,7 +57,12 @@ def pad_model(model: ModelFile, symbols: list[Symbol], shapes_for: ShapesFor) ->
     )
     dimensions = {symbol.name: symbol.values for symbol in symbols}
     lengths = tuple(map(formula, padded.lengths))
-    return PaddedModel(padded.graph, Capacity(dimensions, inputs, outputs, padded.lengths_input, lengths))
+    layouts = {
+        name: tuple((largest(digit), formula(digit)) for digit in padded.digits[node])
+        for name, node in named.items()
+        if node in padded.digits
+    }
+    return PaddedModel(padded.graph, Capacity(dimensions, inputs, outputs, padded.lengths_input, lengths, layouts))
 
 
 def capacities_of(whole: Region) -> dict[str, list[int]]:

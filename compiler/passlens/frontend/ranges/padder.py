@@ -7,7 +7,7 @@ with no rule is refused. Inputs and outputs are dense, as the caller has them, a
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -35,6 +35,7 @@ class PaddedGraph(Struct, frozen=True):
     graph: Graph
     lengths_input: str
     lengths: list[Length]
+    digits: Mapping[Node, Digits]  # the layout, as one axis, of each node of the given graph whose size varies
 
 
 def pad_graph(graph: Graph, values: SizeValues) -> PaddedGraph:
@@ -81,7 +82,9 @@ class _Padder(Padding):
             new[node] = node.with_inputs(new[operand] for operand in node.inputs)
         inputs = {**graph.inputs, name: lengths} if slots else graph.inputs
         outputs = {output: new[node] for output, node in graph.outputs.items()}
-        return PaddedGraph(Graph(tuple(new.values()), inputs, outputs).without_dead_nodes(), name, list(self.slots))
+        graph = Graph(tuple(new.values()), inputs, outputs).without_dead_nodes()
+        digits = {node: layouts.merged(x.axes) for node, x in self._padded.items() if varies(*node.shape)}
+        return PaddedGraph(graph, name, list(self.slots), digits)
 
     def _needed(self) -> list[Node]:
         """Returns the nodes that the outputs depend on. A value that follows from the sizes needs no operands."""

@@ -10,10 +10,11 @@ from passlens.verify.compare import Outputs, compare, problems
 from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.reference.session import Answer
 from passlens.verify.replay.kernel_checks import KernelChecker, Replace
+from passlens.verify.replay.padding import Padding
 from passlens.verify.replay.result import Finding, Replay
 
 
-def replay_kernels(program: CompiledProgram, outputs: Outputs, error_limit: ErrorLimit) -> Replay:
+def replay_kernels(program: CompiledProgram, outputs: Outputs, error_limit: ErrorLimit, padding: Padding) -> Replay:
     """Returns whether the program agrees with the reference once its flips are undone.
 
     The first replay replaces only the tensors around choices, and can show that the program is right. If it does not, a
@@ -22,7 +23,7 @@ def replay_kernels(program: CompiledProgram, outputs: Outputs, error_limit: Erro
     references, limit = error_limit.references, error_limit.limit
     answer: Answer = references.canonical() or references.first
     with program.held() as loaded:
-        checker = KernelChecker(loaded, references, limit)
+        checker = KernelChecker(loaded, references, limit, padding)
         if not checker.has_choices:
             return Replay()
         stepped = checker.outputs(Replace.NONE)

@@ -15,17 +15,20 @@ from passlens.profile.record import Divergence
 from passlens.runtime.compiled_program import CompiledProgram
 from passlens.verify.error_limit import ErrorLimit
 from passlens.verify.replay.kernel_checks import KernelChecker, Replace, largest
+from passlens.verify.replay.padding import Padding
 from passlens.verify.replay.stepping import Stepper
 
 _FP16_LARGEST = 65504
 _FP16_SMALLEST_NORMAL, _FP32_SMALLEST_NORMAL = 2.0**-14, 2.0**-126
 
 
-def first_divergence(program: CompiledProgram, failed: Sequence[str], error_limit: ErrorLimit) -> Divergence | None:
+def first_divergence(
+    program: CompiledProgram, failed: Sequence[str], error_limit: ErrorLimit, padding: Padding
+) -> Divergence | None:
     """Returns the first kernel that goes wrong on the way to a failed output, or None if none is found."""
     launches = program.profile.runs[-1].launches
     with program.held() as loaded:
-        checker = KernelChecker(loaded, error_limit.references, error_limit.limit)
+        checker = KernelChecker(loaded, error_limit.references, error_limit.limit, padding)
         search = _Search(checker, Replace.AT_CHOICES if checker.has_choices else Replace.NONE, error_limit.precision)
         if (found := search.first(failed)) is None:
             return None
@@ -54,9 +57,10 @@ class _Search:
         stepper, found = self._checker.stepper(), None
         for kernel in stepper.calls:
             on_trail = [result for result in graph.users[kernel] if result in trail]
-            operands = [stepper.read(operand) for operand in kernel.inputs] if on_trail else []
+            is_evaluated = on_trail and not self._checker.padding.lengths  # what lies beyond a length is undefined
+            operands = [stepper.read(operand) for operand in kernel.inputs] if is_evaluated else []
             stepper.run(kernel)
-            if on_trail and (fault := self._fault(stepper, kernel, operands, on_trail)):
+            if is_evaluated and (fault := self._fault(stepper, kernel, operands, on_trail)):
                 return kernel, fault
             if found is None and (why := next(filter(None, map(suspects.get, on_trail)), None)):
                 found = kernel, why  # unless a later kernel is wrong beyond doubt

@@ -27,6 +27,7 @@ from passlens.verify.compare import check_output, far_elements, is_float
 from passlens.verify.distance import root_mean_square
 from passlens.verify.reference.answers import References
 from passlens.verify.reference.perturbation import NearTies
+from passlens.verify.replay.padding import Padding, Placement
 from passlens.verify.replay.stepping import Stepper
 
 _MOST_COUNTERPARTS = 6  # they are taken from a kernel's last ONNX nodes
@@ -62,11 +63,11 @@ class Result:
 class KernelChecker:
     """Steps through a program, and compares or replaces the kernels' results."""
 
-    def __init__(self, loaded: LoadedProgram, references: References, limit: float) -> None:
+    def __init__(self, loaded: LoadedProgram, references: References, limit: float, padding: Padding) -> None:
         assert isinstance(loaded.linked, LinkedProgramWithGraph)
         model, values = references.example.model, references.example.values
         self._loaded, self._graph, self._references, self._limit = loaded, loaded.linked.graph, references, limit
-        kernels = loaded.linked.step_numbers
+        self.padding, kernels = padding, loaded.linked.step_numbers
         self.may_add_atomically = any(len(launches) > 1 for launches in kernels.values())  # after a zero-fill
         choices = set(NearTies(references.canonical_copy()).choices)
         self._choosing = {x for x in kernels if _count_quantisations(x) or not choices.isdisjoint(x.origin or ())}
@@ -82,14 +83,14 @@ class KernelChecker:
             names = [name for label in kernel.origin or () for name in made.get(label, ())]
             self._completed_by |= dict.fromkeys(names, kernel)
             for result in self._graph.users[kernel]:
-                fitting = [name for name in names if _may_correspond(result, values[name])]
+                fitting = [name for name in names if _may_correspond(result, values[name], padding.inner.get(name))]
                 own = [name for name, node in self._graph.outputs.items() if node is result]
                 self._counterparts[result] = own or fitting[::-1][:_MOST_COUNTERPARTS]
 
     def stepper(self) -> Stepper:
         """Starts a run."""
         self._own = set(self._counterparts)
-        return Stepper(self._loaded, self._references.example.inputs)
+        return Stepper(self._loaded, {**self._references.example.inputs, **self.padding.lengths})
 
     def outputs(self, replace: Replace) -> dict[str, Array]:
         """Runs the program, and returns its outputs."""
@@ -98,29 +99,31 @@ class KernelChecker:
             stepper.run(kernel)
             if any(self._is_replaced(result, replace) for result in self._graph.users[kernel]):
                 list(self.results(stepper, kernel, replace))
-        return {name: stepper.read(node) for name, node in self._graph.outputs.items()}
+        return {name: self.padding.output(name, stepper.read(node)) for name, node in self._graph.outputs.items()}
 
     def results(self, stepper: Stepper, kernel: Node, replace: Replace) -> Iterator[Result]:
         """Compares each result of the kernel that has just run with its counterparts, and applies `replace`."""
         for node in self._graph.users[kernel]:
-            result = Result(node, stepper.read(node))
+            result = Result(node, whole := stepper.read(node))
             for name in (name for name in self._counterparts[node] if name in self._reference):
                 own = self._references.example.values[name].dtype
-                expected = _as_stored(self._reference[name].reshape(node.shape), own, node.dtype)
+                placement, reference = self._placement(node, name), self._reference[name]
+                actual = placement.read(whole).reshape(reference.shape) if placement else whole
+                expected = _as_stored(reference.reshape(actual.shape), own, node.dtype)
                 is_likely = name == self._counterparts[node][0] and self._is_likely_counterpart(node, name)
-                problem = self.problem(kernel, result.actual, expected, replace)
+                problem = self.problem(kernel, actual, expected, replace)
                 if problem is None and self._looks_at_each_flip(kernel, replace):
-                    problem = self._needless_flips(name, result.actual, expected)
+                    problem = self._needless_flips(name, actual, expected)
                 if problem is None or (
-                    is_likely and replace is Replace.EVERYWHERE and self._is_in_doubt(kernel, result.actual, expected)
+                    is_likely and replace is Replace.EVERYWHERE and self._is_in_doubt(kernel, actual, expected)
                 ):
-                    result = Result(node, result.actual, True, expected)
+                    result = Result(node, actual, True, expected)
                     if self._is_replaced(node, replace):
-                        stepper.write(node, expected)
+                        stepper.write(node, placement.written(whole, expected) if placement else expected)
                         self._own.discard(node)
                     break
                 if is_likely:
-                    result = Result(node, result.actual, False, expected, f"its result '{name}' {problem}")
+                    result = Result(node, actual, False, expected, f"its result '{name}' {problem}")
             yield result
 
     def problem(self, kernel: Node, actual: Array, expected: Array, replace: Replace) -> str | None:
@@ -132,6 +135,12 @@ class KernelChecker:
         if problem and replace is not Replace.NONE and kernel in self._choosing:
             return None if self._differs_by_flips(kernel, actual, expected) else problem
         return problem
+
+    def _placement(self, result: Node, name: str) -> Placement | None:
+        """Returns where an ONNX tensor lies within a padded result, or None if it fills the result."""
+        if name in self.padding.outputs and self._graph.outputs[name] is result:
+            return self.padding.outputs[name][0]
+        return self.padding.inner.get(name)
 
     def _is_replaced(self, result: Node, replace: Replace) -> bool:
         if replace is Replace.AT_CHOICES:
@@ -221,7 +230,9 @@ class KernelChecker:
         expected = self._reference[name]
         same_kind = DType.of(expected.dtype).is_float == result.dtype.is_float
         is_whole = self._completed_by.get(name) is result.inputs[0]
-        return result in self._graph.results or (same_kind and is_whole and expected.shape[-1:] == result.shape[-1:])
+        placement = self._placement(result, name)
+        ends_alike = result.shape[-1:] in (expected.shape[-1:], placement and placement.capacities[-1:])
+        return result in self._graph.results or (same_kind and is_whole and ends_alike)
 
 
 def _as_stored(value: Array, own: DType, stored: DType) -> Array:
@@ -241,13 +252,13 @@ def _count_quantisations(kernel: Node) -> int:
     return sum(isinstance(node.op, Quantise | RoundToSteps | LookUp) for node in nodes)
 
 
-def _may_correspond(result: Node, value: Node) -> bool:
+def _may_correspond(result: Node, value: Node, placement: Placement | None) -> bool:
     """Returns whether a kernel's result could be this ONNX tensor.
 
     Quantised results are compared only with quantised tensors, so that the reference need not return several float
     tensors for each.
     """
-    return value.type.size == result.type.size and (result.dtype.size > 1 or value.dtype.size == 1)
+    return (placement or value.type).size == result.type.size and (result.dtype.size > 1 or value.dtype.size == 1)
 
 
 def largest(array: Array) -> float:

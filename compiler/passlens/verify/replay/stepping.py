@@ -9,7 +9,6 @@ import numpy as np
 
 from passlens.ir import ops
 from passlens.ir.graph import Node
-from passlens.ir.lengths import largest_lengths
 from passlens.ir.types import Array, DType, TensorType
 from passlens.linking.linker import LinkedProgramWithGraph
 from passlens.linking.weights import as_stored
@@ -21,7 +20,6 @@ class Stepper:
     """One run of a program, kernel by kernel.
 
     Kernels share memory. They must run in order, and a result must be read before its last consumer has run.
-    A padded program runs with its largest lengths.
     """
 
     def __init__(self, loaded: LoadedProgram, inputs: Mapping[str, Array]) -> None:
@@ -32,7 +30,8 @@ class Stepper:
         self._arena, self._offsets, self._device = loaded.arena, linked.offsets, loaded.device
         self._device.fill(loaded.arena, POISON, linked.arena_bytes)
         for name, node in self.graph.inputs.items():
-            self.write(node, np.array(lengths) if (lengths := largest_lengths(node)) else inputs[name])
+            value = inputs[name]  # in a padded program, it may fill only the start of its buffer
+            self.write(node, value if value.size == node.type.size else np.resize(value, node.shape))
 
     def run(self, kernel: Node) -> None:
         with contextlib.closing(self._device.record(self.calls[kernel])) as replay:
