@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,6 +49,10 @@ class ExportedModel:
 
 
 class _Exporter(ScriptProcess):
+    def __init__(self, python: str, scratch: Path) -> None:
+        # PyTorch leaves folders among the temporary files.
+        super().__init__(python, "passlens.pytorch.scripts.exporter", scratch, os.environ | {"TMPDIR": str(scratch)})
+
     def failure(self, message: str) -> Error:
         return ModelError(message)
 
@@ -67,7 +72,7 @@ def export(source: TorchSource, torch_python: str | None, folder: Path, recorder
     recorder.restart_clock()
     with (
         temporary.folder() as scratch,
-        contextlib.closing(_Exporter(python.path, "passlens.pytorch.scripts.exporter", scratch)) as process,
+        contextlib.closing(_Exporter(python.path, scratch)) as process,
     ):
         with step("loading in PyTorch", f"loading {source.name} in PyTorch"):
             loaded = process.call("load", location=source.location, is_program=source.is_program)

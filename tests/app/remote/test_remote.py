@@ -102,6 +102,13 @@ def test_another_compiler_runs_there(server, small_model):
     assert (there.hardware.remote, len(there.launches)) == ("gpu-box", 2)
 
 
+def test_a_pytorch_model_is_exported_here_and_compiled_there(server, torch_models):
+    model = str(torch_models / "tagger.pt2")
+    there, _ = run(Job(model, Options(target="cpu", mode="eager"), remote="gpu-box"))
+    assert (there.verification.status, there.hardware.remote) == ("passed", "gpu-box")
+    assert (there.model.name, there.model.path, there.shapes["tokens"][1]) == ("tagger.pt2", model, 6)
+
+
 def test_a_sweep_from_the_window(server, qtbot, tmp_path):
     from passlens_app.reports import writing
     from passlens_app.window.main_window import MainWindow
