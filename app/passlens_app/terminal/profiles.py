@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rich.console import Console
 
+from passlens.flags.declaration import flags_of
 from passlens.profile.advice import base_of
 from passlens.profile.analysis import deployment, tradeoff
 from passlens.profile.analysis.deployment import NO_LIMITS, Deployment, Limits
@@ -44,7 +45,7 @@ def print_profile(
 
     `saved` is the file that runs which have just ended were saved to.
     """
-    printer = _Printer(out, runs, detail, saved)
+    printer = _Printer(out, runs, detail, _show_command(saved, limits) if saved else ())
     choices = deployment.choices(runs, limits)
     chosen_among = {id(run) for choosing in choices for run in choosing.runs}
     for choosing in choices:
@@ -56,9 +57,14 @@ def print_profile(
             printer.run(alike[0])
 
 
+def _show_command(saved: Path, limits: Limits) -> list[str]:
+    flags = [word for name, flag in flags_of(Limits).items() for word in flag.words(getattr(limits, name))]
+    return ["passlens", "show", str(saved.absolute()), *flags, "--details"]
+
+
 class _Printer:
-    def __init__(self, out: Console, runs: Sequence[Run], detail: Detail, saved: Path | None) -> None:
-        self._out, self._runs, self._detail, self._saved = out, runs, detail, saved
+    def __init__(self, out: Console, runs: Sequence[Run], detail: Detail, showing: Sequence[str]) -> None:
+        self._out, self._runs, self._detail, self._showing = out, runs, detail, showing
         self._names = dict(zip(map(id, runs), run_names(runs), strict=True))
 
     def run(self, run: Run) -> None:
@@ -70,10 +76,10 @@ class _Printer:
         out.print(figures(run, details=bool(self._detail)))
         if run.by_size:
             out.print("", sizes_table(run), sep="\n")
+        out.print()
         if not self._detail:
             self._fold(opened, "the tables")
             return
-        out.print()
         # A sweep's table has the findings that compare modes.
         print_findings(out, [*opened.warnings, *(x for x in opened.findings if x.evidence is not Evidence.TRADEOFF)])
         out.print()
@@ -101,6 +107,7 @@ class _Printer:
         if actions := [action for action in opened.top if not action.measured]:
             print_hanging(out, "", plain(f"To improve on {self._names[id(best)]}:", "bold"))
             print_actions(out, opened, actions)
+            out.print()
         self._fold(opened, "each run's tables")
 
     def _tables(self, runs: Sequence[Run], choosing: Deployment | None) -> None:
@@ -132,13 +139,11 @@ class _Printer:
 
     def _fold(self, opened: Opening, rest: str) -> None:
         """Prints the first warning, and says how to see what is left out."""
-        self._out.print()
         print_findings(self._out, opened.first_warning)
         counted = opened.after_first_warning().folded
         left_out = f"{counted}, and {rest}" if counted else rest
-        if self._saved:  # the same command with --details would compile again
-            command = shell_line(["passlens", "show", str(self._saved.absolute()), "--details"])
-            self._out.print(plain(f"For {left_out}: {command}", "dim"), soft_wrap=True)
+        if self._showing:  # the same command with --details would compile again
+            self._out.print(plain(f"For {left_out}: {shell_line(self._showing)}", "dim"), soft_wrap=True)
         else:
             print_hanging(self._out, "", plain(f"Add --details for {left_out}.", "dim"))
 

@@ -61,7 +61,7 @@ def share_kernels(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
         "distinct_kernels",
         "Export the loop so that its steps share their kernels",
         Finding(why, Evidence.LAYERS, problem=loop.problems[0].id, layer=loop.layer.path or None),
-        [effect_on(run, Metric.COMPILE, (0.7 * left, 1.4 * left))],
+        [effect_on(run, Metric.COMPILE, (0.6 * left, 1.2 * left))],  # the passes and the linking shrink too
         weight=1.2,  # a cache hides this cost only until the model changes
         how=how,
     )
