@@ -90,7 +90,7 @@ def _run(
             shown.runs += record.runs
             shown.artifacts.update(record.artifacts)
             if not as_json:
-                present(record, as_json, detail, limits=limits, saved=kept and kept.path)
+                present(record, as_json, detail, limits=limits, saved=kept.path if kept else None)
         prefix = f"{jobs[0].model}: " if len(models) > 1 else ""
         status = max(status, _report_runs(record, running.endings, prefix), _report_saving(kept))
         if interrupted := running.signal:

@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
-from PySide6.QtGui import QImage
+from PySide6.QtGui import QImage, QRawFont, QTextLayout
 from rich.console import Console
 
 from passlens.profile import file
@@ -18,6 +18,7 @@ from passlens.profile.analysis import kernels
 from passlens.profile.analysis.kernels import KernelSummary
 from passlens.profile.record import OutputCheck, Profile, Variant, Verdict, Verification
 from passlens_app import resources
+from passlens_app.charts.fonts import font
 from passlens_app.cli import main
 from passlens_app.files import file_name
 from passlens_app.opening import open_runs
@@ -140,6 +141,15 @@ def test_a_winner_that_is_not_the_fastest_bar_is_explained():
     assert "not the fastest" not in candidates(run, problem).caption
     problem.candidates[0].selected, problem.candidates[1].selected = True, False
     assert "within the noise" in candidates(run, problem).caption
+
+
+def test_a_commands_font_draws_each_letter_as_itself_so_that_a_pdf_can_be_copied(qapp):
+    text, face = "--shapes=x:1x3x8 -> A-B", font(literal=True).qt
+    layout = QTextLayout(text, face)
+    layout.beginLayout()
+    layout.createLine()
+    layout.endLayout()
+    assert layout.glyphRuns()[0].glyphIndexes() == QRawFont.fromFont(face).glyphIndexesForString(text)
 
 
 def test_the_trace_has_every_span_in_its_track(report):

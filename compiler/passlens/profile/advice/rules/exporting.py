@@ -87,7 +87,7 @@ def leave_the_host(run: Run, runs: Sequence[Run]) -> Iterator[Action]:
     action = Action(
         "host_segment",
         f"Export the model without {name}",
-        Finding(why, Evidence.LAYERS, layer=leaf and leaf.path),
+        Finding(why, Evidence.LAYERS, layer=leaf.path if leaf else None),
         [effect_on(run, Metric.LATENCY)],
         weight=_NEEDS_EXPORT * share,
         how=_remedy(leaf.node.operator if leaf and leaf.node else "", reason),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from passlens.profile.advice.action import Action, effect_on
@@ -61,7 +61,7 @@ def _leave_the_cpu(run: Run) -> Iterator[Action]:
     copies = [launch for launch in run.launches if operators.get(launch.problem or "") in _COPIES]
     if not on_cpu or (share := sum(launch.time_us or 0.0 for launch in (*on_cpu, *copies)) / total) < _LEAST_ON_CPU:
         return
-    by_operator: dict[str, float] = Counter()
+    by_operator: dict[str, float] = defaultdict(float)
     for launch in on_cpu:
         by_operator[operators.get(launch.problem or "", launch.name)] += launch.time_us or 0.0
     worst = max(by_operator, key=by_operator.__getitem__)
