@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import onnx
+import pytest
 
 from passlens.profile import file
 from tests.support.graphs import Model
@@ -78,3 +79,15 @@ def test_the_regression_tutorial_finds_the_bloated_list_and_trims_it(tmp_path):
     assert "a regression" in printed
     lists = json.loads((tmp_path / "trimmed.json").read_text())["lists"]
     assert all(len(configs) <= 4 for classes in lists.values() for configs in classes.values())
+
+
+@pytest.mark.parametrize(
+    ("profile", "diff", "strict_diff", "expected"),
+    [(0, 0, 0, 0), (0, 1, 1, 1), (0, 0, 1, 125), (0, 2, 2, 125), (2, 0, 0, 125)],
+    ids=["passed", "exceeded", "inconclusive", "unchecked", "not compiled"],
+)
+def test_the_bisect_script_skips_what_cannot_be_judged(profile, diff, strict_diff, expected):
+    statuses = f"profile*) return {profile} ;; *--fail-inconclusive) return {strict_diff} ;; *) return {diff} ;;"
+    (script,) = blocks("tasks/regression.md", "bash")
+    done = subprocess.run(["bash", "-c", f'passlens() {{ case "$*" in {statuses} esac; }}\n{script}'])
+    assert done.returncode == expected
