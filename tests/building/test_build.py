@@ -100,6 +100,15 @@ def test_nothing_is_saved_over_another_file_or_after_a_failed_check(command, mod
         "build", model, "-o", tmp_path / "m.plx", *flags, "--precision", "bf16", "--tolerance", "1e-9"
     )
     assert (status, "Nothing was saved" in message, list(tmp_path.iterdir())) == (1, True, [])
+    assert "--tolerance" in message
+
+
+def test_a_tolerance_is_not_offered_for_an_overflow(command, tmp_path):
+    m = Model()
+    m.save(model := tmp_path / "m.onnx", m.linear(m.linear(m.input(4, 16, name="x"), 16, 16), 16, 16))
+    flags = "--input-value", "x=1e6", "--precision", "fp16", "--target", "cpu", "--mode", "eager"
+    status, _, message = command("build", model, "-o", tmp_path / "m.plx", *flags)
+    assert (status, "NaN or infinity" in message, "--tolerance" in message) == (1, True, False)
 
 
 def test_it_builds_for_an_amd_gpu_that_is_not_there(command, model, tmp_path):

@@ -60,8 +60,7 @@ def _check_verdict(run: Run, on_warning: Callable[[str], None]) -> None:
     """Raises an error if verification failed, and warns if it proved nothing."""
     sentence = f"At {facts.sizes(run) or 'its one size'}, verification {facts.verification(run)}."
     if run.verification.status is Verdict.FAILED:
-        raise VerificationFailed(
-            f"{sentence} Nothing was saved. Use another precision, or accept the error with --tolerance."
-        )
+        accept = "" if run.verification.error is None else ", or accept the error with --tolerance"
+        raise VerificationFailed(f"{sentence} Nothing was saved. Use another precision{accept}.")
     if run.verification.empty or run.verification.status is Verdict.INCONCLUSIVE:
         on_warning(sentence)
