@@ -171,4 +171,4 @@ def _read_export(path: Path, title: str, blocks: Iterator[str]) -> Log:
             f"{path} looks like a trtexec export, but is cut short, damaged or in another format: {error}. "
             "Export it again."
         ) from None
-    return Log(title, builds=[build] if build.has_figures else [], is_export=True)
+    return Log(title, builds=[build] if build.has_begun else [], is_export=True)

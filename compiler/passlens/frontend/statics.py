@@ -94,7 +94,7 @@ class StaticValues:
         return self._values[root]
 
     def sizes(self, root: Node) -> Sequence[Any] | None:
-        """Returns the elements of a node that follows only from sizes that vary, in an import for a range."""
+        """Returns None. An import for a range overrides it, to evaluate nodes that depend only on varying sizes."""
         return None
 
 

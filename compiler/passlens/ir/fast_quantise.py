@@ -15,7 +15,7 @@ ROUNDER = 1.5 * 2**23
 
 
 class RoundToSteps(ops.Composite, frozen=True):
-    """From x, a scale and a zero point, computes ROUNDER + round(x / scale), clamped to the quantised range.
+    """Computes ROUNDER + round(x / scale), clamped to the quantised range, from x, a scale and a zero point.
 
     Without `exact`, the quotient may be off by a few hundred-thousandths of a step. With it, an exact tie stays a tie.
     NaN becomes the lowest value, as in `Quantise`.

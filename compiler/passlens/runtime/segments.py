@@ -164,7 +164,7 @@ class SegmentedProgram(Program):
             return [samples for program in programs for samples in program.time_launches(count)]
 
     def poison(self) -> None:
-        """Also restarts the host's random numbers, so that the next run draws the same ones as the reference."""
+        """Fills working memory with NaN, and restarts the host's random numbers to match the reference's."""
         with self._held():
             for segment in self.segments:
                 if isinstance(segment, HostSegment):

@@ -95,7 +95,7 @@ def _chunks(shape: Shape) -> Iterator[_Index]:
 
 
 def _along_axes(values: Array, squares: list[Array], limit: float, elements: int) -> Iterator[SmallPart]:
-    """Yields the worst small line and slice for each axis.
+    """Yields the worst line along each axis, and the worst slice across it, among those that are small and wrong.
 
     `squares` holds the squares of the reference's `values`, of the differences, and optionally of those allowed.
     """

@@ -65,8 +65,8 @@ class Compile:
         return self.stated_s is not None or self.latency_ms is not None
 
     @property
-    def has_figures(self) -> bool:
-        """Whether the log has shown any sign of this compile."""
+    def has_begun(self) -> bool:
+        """Whether the log has given this compile's start, passes, tuning, end or error."""
         begun = self.opened or self.by_provider or self.passes.top or self.tuning.begun
         return bool(begun or self.compiled or self.fatal_error)
 

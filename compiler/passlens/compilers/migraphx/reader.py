@@ -128,7 +128,7 @@ class Reader:
     def _next(self) -> None:
         """Turns the current compile into a run, and starts a new compile."""
         last = self.now
-        if last.has_figures:
+        if last.has_begun:
             last.tuning.close()
             self._reject_unknown_pass()
             run = last.to_run()
@@ -200,7 +200,7 @@ class Reader:
         self.now.model = self.now.model or name
 
     def _report_begins(self) -> bool:
-        if ours := self.now.has_figures:
+        if ours := self.now.has_begun:
             self._measuring()
         return ours
 
@@ -345,12 +345,12 @@ class Reader:
 
     def _crashed(self, text: str) -> bool:
         now = self.now
-        if ours := now.has_figures and not now.closed:
+        if ours := now.has_begun and not now.closed:
             now.fatal_error = now.fatal_error or now.pass_error or text
         return ours
 
     def _terminated(self, text: str) -> bool:
-        if "migraphx" in text and not self.now.has_figures:
+        if "migraphx" in text and not self.now.has_begun:
             self.now.fatal_error = f"terminate called {text}"
         return self._crashed(f"terminate called {text}")
 

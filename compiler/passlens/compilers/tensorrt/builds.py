@@ -72,8 +72,8 @@ class Build:
         return self.built_s is not None or not self.phases.under_way or (self.summed_up and not self.verbose)
 
     @property
-    def has_figures(self) -> bool:
-        """Whether the log has shown any sign of this build."""
+    def has_begun(self) -> bool:
+        """Whether the log has given this build's command, progress, error or any measurement."""
         measured = self.latency_ms is not None or self.samples_ms or self.engine.times or self.engine.layers
         return bool(self.command or self.building or self.built_s is not None or self.error or measured)
 

@@ -159,7 +159,7 @@ class Reader:
     @property
     def _has_ended(self) -> bool:
         """Whether trtexec has printed PASSED or FAILED, and nothing has begun since."""
-        return bool(self._builds) and self._builds[-1].passed is not None and not self._now.has_figures
+        return bool(self._builds) and self._builds[-1].passed is not None and not self._now.has_begun
 
     @property
     def _is_unframed_build(self) -> bool:
@@ -196,7 +196,7 @@ class Reader:
         return False
 
     def _next(self) -> None:
-        if self._now.has_figures:
+        if self._now.has_begun:
             if len(self._builds) < MAX_COMPILES:
                 self._builds.append(self._now)
             else:

@@ -59,7 +59,7 @@ def _limited(node: Node, op: ops.Fused, operands: Sequence[Node], lengths: Node,
 
 
 class _Needed:
-    """The limits of each tensor that has been reached so far."""
+    """The part of each tensor that its readers need, for the tensors that the backward walk has reached."""
 
     def __init__(self, slots: Sequence[Slot]) -> None:
         self._slots = slots

@@ -47,12 +47,12 @@ class Shortlist:
 
 
 def derive(runs: Sequence[Run], max_length: int, within: float) -> list[Shortlist]:
-    """Returns a short list for each class that brings its problems within the fraction `within` of their best."""
+    """Returns a list per family and size class that brings its problems within the fraction `within` of their best."""
     return [Shortlist(*key, _choose(evidence, max_length, within), evidence) for key, evidence in _gather(runs).items()]
 
 
 def everything(runs: Sequence[Run]) -> list[Shortlist]:
-    """Returns a list for each class with every config that was measured."""
+    """Returns a quick-tune list per family and size class, with every config that was measured."""
     return [Shortlist(*key, _measured(evidence), evidence) for key, evidence in _gather(runs).items()]
 
 

@@ -166,7 +166,7 @@ class LayerTree:
 
     @cached_property
     def _attentions(self) -> dict[int, int]:
-        """For each softmax node that stands for a fused attention, by its index: how many such its module has."""
+        """The number of fused attentions in the same module, by the index of each one's Softmax node."""
         owners = (
             place for use in self.uses if use.problem and use.problem.family == "attention" for place in use.shares
         )
