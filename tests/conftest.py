@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from passlens.pytorch import store
 from passlens_app import cli
 from tests.support import pytorch
 from tests.support.graphs import Model
@@ -49,6 +50,13 @@ def torch_python():
 def torch_models(torch_python, tmp_path_factory):
     """A folder with the models of tiny_torch_models.py."""
     return pytorch.make_models(torch_python, tmp_path_factory.mktemp("torch"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_exports_left():
+    """A module's tests share their exports of PyTorch models, and leave no process or file to the next."""
+    yield
+    store.clear()
 
 
 @pytest.fixture(scope="session")

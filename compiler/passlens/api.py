@@ -77,7 +77,7 @@ def compile(
 
 def _exported(source: TorchSource, torch_python: str | os.PathLike[str] | None) -> str:
     """Returns the path of a PyTorch model's export, which later compiles in this process reuse."""
-    exported = store.exported(source, TorchOptions(torch_python and os.fspath(torch_python)), lambda _: None)
+    exported = store.exported(source, TorchOptions(os.fspath(torch_python or "") or None), lambda _: None)
     exported.check()
     for warning in exported.warnings:
         warnings.warn(warning, stacklevel=3)

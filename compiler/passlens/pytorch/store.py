@@ -9,6 +9,7 @@ import functools
 import hashlib
 import os
 import shutil
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from passlens.pytorch.source import TorchSource
 from passlens.system import temporary
 
 _FOLDER_VARIABLE = "PASSLENS_EXPORTS"
+_cleanup = contextlib.ExitStack()
 
 
 def exported(source: TorchSource, options: TorchOptions, on_progress: Callable[[str], object]) -> ExportedModel:
@@ -63,14 +65,22 @@ def forget(source: TorchSource) -> None:
     shutil.rmtree(_folder_of(source), ignore_errors=True)
 
 
+@atexit.register
+def clear() -> None:
+    """Deletes all exports, if this process made the store."""
+    _cleanup.close()
+    _root.cache_clear()
+
+
 @functools.cache
 def _root() -> Path:
     """Returns the store's folder. The process that makes it also removes it, however that process ends."""
     if inherited := os.environ.get(_FOLDER_VARIABLE):
         return Path(inherited)
-    cleanup = contextlib.ExitStack()
-    atexit.register(cleanup.close)
-    return cleanup.enter_context(temporary.folder())
+    # It has a watcher of its own, since the shared one would then never end.
+    prefix = _cleanup.enter_context(temporary.watching(Path(tempfile.gettempdir()), "passlens-")).prefix
+    folder = tempfile.TemporaryDirectory(None, prefix.name, prefix.parent, ignore_cleanup_errors=True)
+    return Path(_cleanup.enter_context(folder))
 
 
 def _folder_of(source: TorchSource) -> Path:

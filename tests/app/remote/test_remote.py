@@ -102,9 +102,11 @@ def test_another_compiler_runs_there(server, small_model):
     assert (there.hardware.remote, len(there.launches)) == ("gpu-box", 2)
 
 
-def test_a_pytorch_model_is_exported_here_and_compiled_there(server, torch_models):
-    model = str(torch_models / "tagger.pt2")
-    there, _ = run(Job(model, Options(target="cpu", mode="eager"), remote="gpu-box"))
+def test_a_pytorch_model_is_exported_here_and_compiled_there(server, torch_models, passlens_command, tmp_path):
+    model, saved = str(torch_models / "tagger.pt2"), tmp_path / "there.passlens"
+    done = passlens_command("profile", model, "--target=cpu", "--mode=eager", "--remote=gpu-box", "-o", saved)
+    assert done.returncode == 0, done.stderr
+    (there,) = file.load(saved).runs
     assert (there.verification.status, there.hardware.remote) == ("passed", "gpu-box")
     assert (there.model.name, there.model.path, there.shapes["tokens"][1]) == ("tagger.pt2", model, 6)
 
