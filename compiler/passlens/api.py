@@ -85,15 +85,17 @@ def _exported(source: TorchSource, torch_python: str | os.PathLike[str] | None) 
 
 
 def example_values(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the example inputs with each tensor as a NumPy array. An ONNX sequence stays a list of arrays."""
+    """Returns the example inputs with each tensor as a NumPy array. Sequences, maps and typed values are unchanged."""
     import numpy as np
+
+    from passlens.inputs.given import Typed
 
     if not isinstance(inputs, Mapping):
         raise InputError(f"Inputs are a dict of arrays by name, not {type(inputs).__name__}.")
 
     def is_tensor(value: Any) -> bool:
         is_sequence = isinstance(value, list) and all(isinstance(item, np.ndarray) for item in value)
-        return not (is_sequence or value is None or isinstance(value, dict))
+        return not (is_sequence or value is None or isinstance(value, dict | Typed))
 
     try:
         return {name: np.asarray(value) if is_tensor(value) else value for name, value in inputs.items()}

@@ -89,6 +89,15 @@ def test_a_run_works_on_typed_values_and_records_none_of_a_file(voice, tmp_path,
     assert noise.source is InputSource.GENERATED and re.fullmatch(r"-[\d.]+ to [\d.]+", noise.values)
 
 
+@pytest.mark.parametrize(("value", "status"), [("1", 0), ("1e6", 1)])
+def test_verify_checks_the_typed_values(value, status, tmp_path, command):
+    m = Model()
+    model = m.save(tmp_path / "m.onnx", m.linear(m.linear(m.input(4, 16, name="x"), 16, 16), 16, 16))
+    flags = "--target", "cpu", "--mode", "eager", "--precision", "fp16", "--input-value", f"x={value}"
+    found, out, _ = command("verify", model, *flags)
+    assert (found, "overflows fp16" in out) == (status, bool(status))
+
+
 def test_values_that_do_not_fit_are_refused_before_anything_is_built(small_model, command):
     status, out, err = command("profile", small_model, "--dim-param", "rows=2", "--input-value", "x=1,2", "--json")
     assert (status, out) == (2, "")
