@@ -96,6 +96,12 @@ def test_the_estimate_starts_at_eager_mode_of_the_same_precision():
     assert tradeoff.estimated_curve(tradeoff.points(runs))[0] == (2, 10)
 
 
+def test_a_budget_that_reached_every_candidate_does_not_replace_the_full_search():
+    full = records.run(records.problem("a", {"x": 10.0, "y": 6.0}), mode="max", compile_s=9.0)
+    budgeted = records.run(*full.problems, mode="max", compile_s=5.0, options={"tuning_budget": 8.0})
+    assert tradeoff.most_tuned(tradeoff.points([budgeted, full])).run is full
+
+
 def test_the_estimate_replays_the_candidates_in_rounds():
     run = records.run(
         records.problem("a", {"x": 10.0, "y": 12.0, "z": 6.0}, 2), records.problem("b", {"x": 5.0, "y": 4.0})

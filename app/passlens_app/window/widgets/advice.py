@@ -48,7 +48,8 @@ class ActionRow(QFrame):
         self._run: Run
         self.action: Action
         self._press: Callable[[], object]
-        self.text, self.button = rich_label(), QPushButton(minimumWidth=_BUTTON_WIDTH)
+        self.text, self.button = rich_label(), QPushButton()
+        self.button.setMinimumWidth(_BUTTON_WIDTH)
         self.text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.again, self.copy, self.why = link("Try again"), link("Copy command"), link("Why?")
         self.why.setSizePolicy(_keeping_its_place(self.why))
@@ -125,7 +126,8 @@ class AdvicePanel(QScrollArea):
     explained = Signal(Finding)  # the user wants to see a finding's evidence
 
     def __init__(self, document: Document) -> None:
-        super().__init__(widgetResizable=True, horizontalScrollBarPolicy=Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        super().__init__(widgetResizable=True)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setObjectName("advice")
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         self._document = document

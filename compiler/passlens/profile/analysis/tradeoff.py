@@ -172,8 +172,14 @@ def cheapest_from(measured: Sequence[Point]) -> dict[Point, float]:
 
 
 def most_tuned(measured: Sequence[Point]) -> Point:
-    """Returns the point whose compile timed the most candidates."""
-    return max(measured, key=lambda each: sum(c.timing is not None for _, c in each.run.candidates()))
+    """Returns the point whose compile timed the most candidates. A full search outranks one with a budget."""
+
+    def effort(point: Point) -> tuple[bool, int]:
+        run = point.run
+        is_full = run.mode == "max" and not run.options.get("tuning_budget") and run.cache != "warm"
+        return is_full, sum(candidate.timing is not None for _, candidate in run.candidates())
+
+    return max(measured, key=effort)
 
 
 def _is_eager_form(run: Run, tuned: Run) -> bool:

@@ -79,7 +79,7 @@ def reason(best: Point, measured: Sequence[Point]) -> str:
     """Says why `best`, which `fastest` chose from several points, is worth its compile time."""
     starts = cheapest_from(measured)
     quicker = [point for point in starts if point is not best]
-    sentences = []
+    sentences: list[str] = []
     if quicker:
         *shorter, previous = quicker
         gain = units.percent(1 - best.latency_us / previous.latency_us)
