@@ -1,5 +1,6 @@
-"""Writes the manual's pictures of the window, from the recorded GPU example: python scripts/make_screenshot.py"""
+"""Writes the manual's pictures of the window, from the recorded GPU example."""
 
+import argparse
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,7 @@ def with_palette(picture: QImage) -> QImage:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     start_qt()
     from passlens_app.charts import pictures
     from passlens_app.presentation.selection import Selection

@@ -79,7 +79,7 @@ def test_the_best_point_is_verified_and_keeps_to_both_limits(limits, best, ties,
             "eager",
             "With max, the compile took 12.0 s longer, and the gain of 0.6% is within the noise.",
         ),
-        ((2000, 2500, 2000), "eager", "No longer compile gave a lower latency."),
+        ((2000, 2500, 2000), "eager", "Longer compiles gave no lower latency."),
     ],
 )
 def test_tradeoff_and_deploy_name_the_same_mode_for_the_same_reason(latencies, best, reason):

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QLineEdit, QWidget
 
 from passlens.errors import Error
 from passlens.profile.analysis import tradeoff
-from passlens.profile.record import Origin, Run
+from passlens.profile.record import Origin, Run, RunState
 from passlens.profile.text import facts, side_by_side, tradeoff_advice
 from passlens_app.presentation.tradeoff import POINTS, point_rows, tradeoff_figure
 from passlens_app.window.document import Document
@@ -18,6 +18,8 @@ from passlens_app.window.widgets.charts import Chart
 from passlens_app.window.widgets.labels import label
 from passlens_app.window.widgets.table import Table
 
+_ONE_LINE_WIDTH = 1000  # from this width, a row of the table needs no second line
+
 
 class TradeoffView(BaseView):
     title = "Tradeoff"
@@ -26,7 +28,6 @@ class TradeoffView(BaseView):
         super().__init__(document)
         self.chart, self.table = Chart(), Table(POINTS)
         self.table.filter.hide()
-        self.table.set_lines(2)
         self.inferences = QLineEdit(placeholderText="such as 1e6")
         self.inferences.setFixedWidth(110)
         self.inferences.setToolTip(
@@ -79,7 +80,8 @@ class TradeoffView(BaseView):
             text = "Type a number of inferences, such as 5000 or 1e6."
         else:
             text = tradeoff_advice.advice(self.points, count)
-        if len(self.document.profile.runs) > len(runs):
+        others = (each for each in self.document.profile.runs if not any(each is shown for shown in runs))
+        if any(each.state is not RunState.RUNNING for each in others):  # a new run has yet to name its work
             text += " Runs of another model, size or device are left out."
         self.summary.setText(text)
         self.notes.setText("\n".join(side_by_side.notes(runs)))
@@ -93,6 +95,9 @@ class TradeoffView(BaseView):
         self.reference.setEnabled(any(each.reference_latency for each in runs))
         for widget in (self.table, self.chart):
             widget.show_key(next((number for number, point in enumerate(self.points) if point.holds(run)), None))
+
+    def resizeEvent(self, event: object) -> None:
+        self.table.set_lines(1 if self.width() > _ONE_LINE_WIDTH else 2)
 
     def shown_runs(self, run: Run) -> list[Run]:
         return tradeoff.comparable(run, self.document.profile.runs)

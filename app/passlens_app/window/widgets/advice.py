@@ -57,7 +57,9 @@ class ActionRow(QFrame):
         row = QHBoxLayout(self)
         row.setContentsMargins(0, 4, 0, 3)
         row.setSpacing(10)
-        row.addWidget(label(str(number), bold=True, faint=True), alignment=Qt.AlignmentFlag.AlignTop)
+        rank = label(str(number), bold=True, faint=True)
+        rank.setMinimumWidth(10)  # digits differ in width
+        row.addWidget(rank, alignment=Qt.AlignmentFlag.AlignTop)
         row.addWidget(self.text, 1)
         for widget in (self.again, self.copy, self.why, self.button):
             row.addWidget(widget)

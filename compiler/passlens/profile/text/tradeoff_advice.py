@@ -100,7 +100,7 @@ def reason(best: Point, measured: Sequence[Point]) -> str:
         )
         if share > _WORTH_ANOTHER_SWEEP:
             sentences.append("Sweep again on a quiet machine to tell them apart.")
-    return " ".join(sentences) or "No longer compile gave a lower latency."
+    return " ".join(sentences) or "Longer compiles gave no lower latency."
 
 
 def _least_total(best: Point, measured: Sequence[Point], inferences: float) -> str:
