@@ -25,9 +25,11 @@ from passlens.profile.record import (
 )
 from passlens_app import resources
 from passlens_app.jobs.job import Job
+from passlens_app.presentation.advice import opening
 from passlens_app.presentation.selection import Selection
 from passlens_app.window import compiling
 from passlens_app.window.application import settle
+from passlens_app.window.views import overview
 from tests.app.window.test_window import PATIENCE_MS, open_model, open_runs, visit
 from tests.support import records
 from tests.support.clicks import press, right_click
@@ -149,6 +151,17 @@ def test_a_cancelled_or_refused_attempt_can_be_made_again(qtbot, window, workers
     row = cache_row(window)
     assert (len(workers.jobs), row.button.text(), row.button.isEnabled()) == (1, "Try it", True)
     assert "Measured" not in words(row.text)
+
+
+def test_the_advice_is_not_worked_out_again_while_an_action_is_tried(monkeypatch, window, workers, slow_run):
+    show(window, slow_run)
+    press(cache_row(window).button)
+    advised = []
+    monkeypatch.setattr(overview, "opening", lambda run, runs: advised.append(run) or opening(run, runs))
+    window.document.runs_changed.emit()
+    assert not advised
+    press(cache_row(window).button)
+    assert advised
 
 
 def test_nothing_is_tried_while_another_compile_runs(qtbot, window, workers, slow_run):

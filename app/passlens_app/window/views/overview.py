@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 
 from passlens.profile.analysis import tradeoff
 from passlens.profile.analysis.layers import layer_tree
-from passlens.profile.record import Run
+from passlens.profile.record import Run, RunState
 from passlens.profile.text.findings import Finding
 from passlens_app.presentation.advice import opening
 from passlens_app.presentation.headline import headline
@@ -37,6 +37,7 @@ class OverviewView(BaseView):
             Chart() for _ in range(6)
         )
         self.advice = AdvicePanel(document)
+        self._advised: object = None  # the runs from which the advice was last worked out
         self._more = split(Qt.Orientation.Horizontal, self.timeline, self.tradeoff)
         self.summary.hide()
         for widget in (self.tiles, self.advice, self.stages):
@@ -53,7 +54,7 @@ class OverviewView(BaseView):
 
     def show_run(self, run: Run) -> None:
         self._show_headline()
-        self.advice.show_advice(run, opening(run, self.document.profile.runs))
+        self._show_advice(run)
         self.stages.show_figure(stage_shares(run))
         self.compile.show_figure(main_compile_figure(run))
         tree = layer_tree(run)  # only the layers have the host's time
@@ -71,6 +72,16 @@ class OverviewView(BaseView):
             idle_queue.later(self, self._show_more)
         self._more.setVisible(is_roomy)
         self.advice.limit_height(max(self.height() * 9 // 20, 60))
+
+    def _show_advice(self, run: Run) -> None:
+        """Works out the advice, unless only another run's compile has gone on. For a large run it is slow."""
+        runs = self.document.profile.runs
+        sources = id(run), [(id(each), each.state, each.name) for each in runs]
+        if self.document.busy and run.state is not RunState.RUNNING and sources == self._advised:
+            self.advice.refresh()
+        else:
+            self._advised = sources
+            self.advice.show_advice(run, opening(run, runs))
 
     def _show_headline(self) -> None:
         if run := self.document.run:
