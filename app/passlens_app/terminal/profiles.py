@@ -156,5 +156,6 @@ def _answer(runs: Sequence[Run], choosing: Deployment | None) -> tuple[str, Run]
     if len(measured) > 1:
         best = tradeoff.fastest(measured)
         return tradeoff_advice.advice(measured), best.run if best else facts.usual_run(runs)
-    only_compiled = "These runs were only compiled. None was verified or timed, so none is recommended."
+    asked = ", as --compile-only asks" if all(run.compile_only for run in runs) else ""
+    only_compiled = f"These runs were only compiled{asked}. None was verified or timed, so none is recommended."
     return only_compiled if all(run.only_compiled for run in runs) else "", facts.usual_run(runs)
