@@ -39,7 +39,8 @@ def ill_conditioning(references: References, outputs: Outputs, limit: float) -> 
     usual = references.canonical() or references.first
     if exact := _in_float64(references, outputs, usual):
         ours, theirs = (compare(each, exact.outputs, limit, small=False) for each in (outputs, usual.outputs))
-        if problems(ours) and all(x.passed or _misses_alike(x, y) for x, y in zip(ours, theirs, strict=True)):
+        missed = [(x, y) for x, y in zip(ours, theirs, strict=True) if not x.passed]
+        if any(not y.passed for _, y in missed) and all(_misses_alike(x, y) for x, y in missed):
             return f"the model is ill-conditioned: beside float64, {_own_error(theirs)}"
     other = references.by_onnx_reference() if DType.F16 in references.example.dtypes else None
     if other and not problems(compare(outputs, other.outputs, limit)):
@@ -78,8 +79,14 @@ def _own_error(beside_float64: Sequence[OutputCheck]) -> str:
 
 
 def _misses_alike(ours: OutputCheck, theirs: OutputCheck) -> bool:
-    """Returns whether the reference misses the float64 result about as far as the program does."""
-    if theirs.passed or ours.relative_l2 is None or theirs.relative_l2 is None:
+    """Returns whether the reference misses the float64 result about as far as the program does.
+
+    Among many outputs, such as a KV cache's, the limit may fall between the two errors of one. Its worst element must
+    then be alike too.
+    """
+    if ours.relative_l2 is None or theirs.relative_l2 is None:
+        return False
+    if theirs.passed and (ours.worst_element or 0) > AS_FAR * (theirs.worst_element or 0):
         return False
     return ours.relative_l2 <= AS_FAR * theirs.relative_l2
 
