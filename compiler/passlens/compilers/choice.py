@@ -55,7 +55,7 @@ def compiler_named(name: str, path: str | None = None, source: TorchSource | Non
     if name == TORCH:
         from passlens.compilers.torch.live import Loader, TorchCompile
 
-        return TorchCompile(path, source and Loader.of(source))
+        return TorchCompile(path, Loader.of(source) if source else None)
     from passlens.compilers.own import Passlens
 
     return Passlens()
