@@ -43,6 +43,10 @@ def test_the_profile_verifies_and_times_several_sizes(saved, command):
     assert [dot.x for dot in size_figure(file.load(saved).runs[0]).dots] == [9, 17, 24, 45, 64]
 
 
+def test_inspect_says_what_a_range_is_padded_to(model, command):
+    assert "Inputs are padded to: n 24; n 64." in command("inspect", model, "--dim-param", "n=9..64")[1]
+
+
 def test_a_wrong_result_at_one_size_fails_the_verification(model, command, monkeypatch):
     run = RangedProgram.run
 
@@ -56,7 +60,7 @@ def test_a_wrong_result_at_one_size_fails_the_verification(model, command, monke
 
 def test_the_winners_of_a_profile_are_built_for_the_whole_range(model, saved, command, tmp_path):
     status, out, error = command("build", model, "--winners", saved, "-o", path := tmp_path / "m.plx")
-    assert (status, "inputs are padded to: n 24; n 64." in out) == (0, True), error
+    assert (status, "Inputs are padded to: n 24; n 64." in out) == (0, True), error
     with passlens.load(path) as program:
         (mean,) = program.run({"x0": np.arange(33, dtype=np.float32).reshape(11, 3)}).values()
     np.testing.assert_allclose(mean, [[15, 16, 17]], rtol=1e-6)

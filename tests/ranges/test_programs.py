@@ -7,7 +7,7 @@ import passlens
 from passlens.driver import ranges
 from passlens.runtime.saved import container
 from tests.support.padding import plan_of
-from tests.support.ranged_graphs import RangedModel, assert_agrees, check_sizes, session_of
+from tests.support.ranged_graphs import RangedModel, assert_agrees, built, check_sizes, session_of
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,8 @@ def test_one_program_takes_every_size_with_no_compile(pooled, monkeypatch, tmp_p
 def test_the_capacities_share_their_weights_and_arena(pooled):
     _, _, program = pooled
     (run,) = program.profile.runs
-    assert [each.largest for each in run.ranges.capacities] == [{"n": 100}, {"n": 40}, {"n": 14}]
+    assert run.ranges.capacities == [{"n": 100}, {"n": 40}, {"n": 14}]
+    assert sum(problem.uses for problem in run.problems) == len(run.launches) < len(run.problems)
     assert run.ranges.ties == {"other": "n"}
     assert 64 * 64 * 4 <= run.weight_bytes < 2 * 64 * 64 * 4
     arenas = set()
@@ -78,6 +79,11 @@ def test_sizes_at_which_the_model_is_not_valid_are_left_out():
     plan = plan_of(m.proto(m.Reshape(m.tensor("n", 2), [-1, 8])), {"n": "1..20"})
     assert sorted(size for each in plan.padded for size in each.capacity.dimensions["n"]) == [4, 8, 12, 16, 20]
     assert "does not run at every size. Node 'Reshape_0'" in plan.ranges.unpadded
+
+
+def test_a_range_past_the_table_of_positions_keeps_the_sizes_within_it():
+    plan = plan_of(built("encoder")[1], {"b": "1..4", "n": "1..1200"})
+    assert plan.padded[0].capacity.largest == {"b": 4, "n": 600}
 
 
 def test_a_model_that_cannot_be_padded_names_the_node_and_compiles_each_size(tmp_path):

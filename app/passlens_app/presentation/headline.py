@@ -5,6 +5,7 @@ from __future__ import annotations
 from passlens.profile.analysis import kernels, passes, segments
 from passlens.profile.record import Origin, Run, RunState, Verdict
 from passlens.profile.text import facts, units
+from passlens.profile.text.ranges import sizes_text
 from passlens_app.presentation import colours
 from passlens_app.presentation.figures import Tile, Tiles
 
@@ -42,6 +43,8 @@ def _latency(run: Run) -> Tile:
         notes.append(facts.verdict(run))
     elif run.latency and segments.on_host(run):
         notes.append(f"{units.microseconds(segments.host_us(run))} in ONNX Runtime")
+    elif run.latency and run.ranges:
+        notes.append(f"at {sizes_text(run.ranges.profiled)}")
     elif run.launches:
         notes.append(units.counted(len(run.launches), "launch", "launches"))
     return Tile("Latency", value, " · ".join(notes), view="Kernels")

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from passlens.ir.types import TensorType
 from passlens.profile.text import facts, units
-from passlens.profile.text.ranges import sizes_text
+from passlens.profile.text.ranges import describe_ranges
 from passlens.runtime.saved.container import Container
 from passlens.runtime.saved.header import StoredSize
 from passlens_app.presentation.refusals import refused_inputs
@@ -44,7 +44,7 @@ def _size(size: StoredSize) -> dict[str, Any]:
         "inputs": _tensors(program.inputs),
         "outputs": _tensors(program.outputs),
         "ranges": program.ranges and {name: program.ranges.signature(name) for name in program.inputs},
-        "capacities": [each.largest for each in run.ranges.capacities] if run.ranges else [],
+        "capacities": run.ranges.capacities if run.ranges else [],
         "launches": sum(len(linked.steps) for linked in linked_programs),
         "arena_bytes": sum(linked.arena_bytes for linked in linked_programs),
         "segments": [{"engine": x.record.engine, "nodes": len(x.record.nodes)} for x in program.segments],
@@ -92,9 +92,8 @@ def print_program(out: Console, file: Container) -> None:
         add_row(sizes, *ends, stored.run.label, *figures, verdict)
     out.print(sizes)
     for size, stored in zip(summary["sizes"], file.header.sizes, strict=True):
-        if size["capacities"]:
-            padded = "; ".join(map(sizes_text, size["capacities"][::-1]))
-            out.print(plain(f"For {facts.sizes(stored.run)}, inputs are padded to: {padded}."), soft_wrap=True)
+        if stored.run.ranges:
+            out.print(plain(describe_ranges(stored.run.ranges)), soft_wrap=True)
         if size["refuses"]:
             at = f"At {facts.sizes(stored.run)}, this" if len(summary["sizes"]) > 1 else "This"
             out.print(plain(f"{at} file cannot compile, so it refuses:", "yellow"), soft_wrap=True)

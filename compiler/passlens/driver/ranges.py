@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -15,8 +14,8 @@ from passlens.frontend.model_file import ModelFile
 from passlens.frontend.ranges.plan import RangePlan
 from passlens.linking.shared_weights import SharedWeights
 from passlens.options import Options
-from passlens.profile.events import RunUpdated
-from passlens.profile.record import CAPACITY_LANE, CapacityInfo, RangeInfo, Stage
+from passlens.profile.events import ProblemFound, RunUpdated
+from passlens.profile.record import CAPACITY_LANE, Stage
 from passlens.profile.recorder import Recorder
 from passlens.profile.text.ranges import sizes_text
 from passlens.runtime.dlpack import Borrowed
@@ -28,7 +27,7 @@ from passlens.tuning.layouts import WeightLayouts
 from passlens.tuning.plan import check_pins
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class ExactCompiler:
     """Compiles the model at run time, for a size that no padded program takes."""
 
@@ -44,7 +43,7 @@ class ExactCompiler:
 
 def unpadded_program(plan: RangePlan, first: Program, compiler: ExactCompiler, recorder: Recorder) -> RangedProgram:
     """Wraps the program for one size as one that compiles any other size in the ranges when it meets it."""
-    recorder.emit(RunUpdated(ranges=_record(plan, [])))
+    recorder.emit(RunUpdated(ranges=plan.record()))
     return RangedProgram(plan.ranges, [], first, recorder.profile, compiler)
 
 
@@ -57,35 +56,38 @@ def padded_program(
     """
     options = compiler.options
     services = replace(services, layouts=services.layouts or WeightLayouts(), shared=steps.Shared(SharedWeights()))
-    padded, records = [], []
+    padded, uses, caches = [], {}, []
     with contextlib.ExitStack() as undo:
         for each in plan.padded:
             largest = sizes_text(each.capacity.largest)
             with recorder.span(f"capacity {largest}", Stage.BACK_END, CAPACITY_LANE):
                 program = steps.build_part(each.graph, target, options, services, recorder, 1 / len(plan.padded))
             padded.append((each.capacity, undo.enter_context(program)))
-            least = {name: int(sizes[0]) for name, sizes in each.capacity.dimensions.items()}
-            problems = list(dict.fromkeys(launch.problem for launch in recorder.run.launches if launch.problem))
-            records.append(CapacityInfo(least, each.capacity.largest, problems))
+            problems = {launch.problem for launch in recorder.run.launches}
+            uses[program] = {problem.id: problem.uses for problem in recorder.run.problems if problem.id in problems}
+            caches.append(recorder.run.cache)
         check_pins({problem.id for problem in recorder.run.problems}, options)
         undo.pop_all()
     first = bind(padded, plan.shapes)
     assert first
+    for problem in list(recorder.run.problems):  # the profile counts the uses in the inference that it times
+        if (count := uses[first.program].get(problem.id, 0)) != problem.uses:
+            recorder.emit(ProblemFound(dataclasses.replace(problem, uses=count)))
     weights = {weight for _, program in padded for weight in program.linked.weights}
     recorder.emit(
         RunUpdated(
             launches=first.program.profile.runs[0].launches,
             arena_bytes=max(program.linked.arena_bytes for _, program in padded),
             weight_bytes=sum(weight.size for weight in weights),
-            ranges=_record(plan, records),
+            ranges=plan.record(),
+            cache=_cache_state(caches),
         )
     )
     return RangedProgram(plan.ranges, padded, first, recorder.profile, compiler)
 
 
-def _record(plan: RangePlan, capacities: list[CapacityInfo]) -> RangeInfo:
-    limits = {name: (span[0], span[-1]) for name, span in plan.sizes.ranges.items()}
-    axes = (zip(plan.ranges.inputs[name], shape, strict=True) for name, shape in plan.shapes.items())
-    sizes = dict(itertools.chain.from_iterable(axes))
-    profiled = {name: sizes[name] for name in limits if name in sizes}
-    return RangeInfo(limits, profiled, dict(plan.ranges.ties), capacities, plan.ranges.unpadded)
+def _cache_state(states: Sequence[str]) -> str:
+    """Joins the capacities' states. In an empty cache, the later ones find the kernels that they share."""
+    if "warm" not in states:
+        return states[0]
+    return "warm" if len(set(states)) == 1 else "partly warm"

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 
 from passlens.errors import InputError, UnsupportedError
 from passlens.frontend.describe import describe
-from passlens.frontend.dims import bind_dims
+from passlens.frontend.dims import GivenSizes
 from passlens.frontend.model_file import ModelFile, ModelSource, open_model
 from passlens.frontend.parts import until
+from passlens.frontend.ranges.plan import plan_ranges
 from passlens.inputs.example import example_inputs
 from passlens.ir.types import Shape
 from passlens.options import Options
 from passlens.profile.record import Engine, ModelInfo, Segment
+from passlens.profile.text.ranges import describe_ranges
 from passlens.runtime.segments import Values
 from passlens.segments.admission import check_operators, noting_faults, whole_graph
 from passlens.segments.part import Part, shapes_of
@@ -41,8 +43,10 @@ def preview_model(source: ModelSource, options: Options, given: Values | None) -
     """
     model, options = until(open_model(source), options.until), options.with_shapes_of(given or {})
     found = Preview(info := describe(model))
+    sizes = GivenSizes.of(info.inputs, options.input_dims, options.dim_params)
+    plan = plan_ranges(model, sizes) if sizes.ranges else None
     try:
-        found.shapes = bind_dims(info.inputs, options.input_dims, options.dim_params)
+        found.shapes = plan.shapes if plan else sizes.shapes()
     except InputError as error:
         if options.input_dims or options.dim_params:
             raise
@@ -55,6 +59,8 @@ def preview_model(source: ModelSource, options: Options, given: Values | None) -
                 found.remark = failure and f"The last segment may be cut further when it first runs. {failure}"
     except UnsupportedError as error:
         found.refusal = error
+    if plan:
+        found.remark = " ".join(filter(None, [found.remark, describe_ranges(plan.record())]))
     return found
 
 

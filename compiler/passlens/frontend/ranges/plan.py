@@ -8,7 +8,7 @@ which padding cannot be shown to be right, nothing is padded.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,12 @@ from passlens.frontend.statics import Misfit
 from passlens.ir import symbolic
 from passlens.ir.symbolic import Length, NeedsExactSize, SizeError, Symbol, Table, Undecided
 from passlens.ir.types import Shape
+from passlens.profile.record import RangeInfo
 from passlens.runtime.ranges import Ranges, shapes_at
 
 _MAX_REGIONS = 4  # each takes programs of its own
 _MAX_IMPORTS = 40
+_CONDITIONS_TRIED = 4
 
 
 class RangePlan(Struct, frozen=True):
@@ -37,14 +39,23 @@ class RangePlan(Struct, frozen=True):
     shapes: dict[str, Shape]  # the inputs at the size to profile: that of the example inputs, or else the largest
     sizes: GivenSizes
 
+    def record(self) -> RangeInfo:
+        """Returns the plan as a profile holds it."""
+        limits = {name: (span[0], span[-1]) for name, span in self.sizes.ranges.items()}
+        axes = (zip(self.ranges.inputs[name], shape, strict=True) for name, shape in self.shapes.items())
+        sizes = dict(itertools.chain.from_iterable(axes))
+        profiled = {name: sizes[name] for name in limits if name in sizes}
+        capacities = [each.capacity.largest for each in self.padded]
+        return RangeInfo(limits, profiled, dict(self.ranges.ties), capacities, self.ranges.unpadded)
+
 
 class _Failure(Struct, frozen=True):
     """An import that failed. `where` describes the node, if one is known."""
 
     where: str
     reason: str  # a sentence that names the node
-    condition: Table | None = None  # one by which the region could be split
-    is_misfit: bool = False  # the model is not valid as it stands, but may be where the condition holds
+    conditions: Sequence[Table] = ()  # those by which the region could be split, the likeliest first
+    is_misfit: bool = False  # the model is not valid as it stands, but may be where a condition holds
     ties: Sequence[tuple[str, str]] = ()  # dimensions that it may need to be equal
 
 
@@ -97,8 +108,8 @@ class _Planner:
         while len(region) > 1 and isinstance(failure := self._import(sizes, region), _Failure):
             if tied := next(self._helpful_ties(sizes, region, failure), None):
                 sizes, region = tied
-            elif failure.condition and self._imports < _MAX_IMPORTS // 2:
-                parts = _split(region, failure.condition)[: 1 if failure.is_misfit else 2]
+            elif failure.conditions and self._imports < _MAX_IMPORTS // 2:
+                parts = self._split(sizes, region, failure)[: 1 if failure.is_misfit else 2]
                 region = max(parts, key=lambda part: sum(map(len, part.values())))
             else:
                 break
@@ -124,8 +135,8 @@ class _Planner:
             if not isinstance(result, _Failure):
                 regions.append(region)
                 continue
-            if result.condition and self._imports < _MAX_IMPORTS:
-                holds, region = _split(region, result.condition)
+            if result.conditions and self._imports < _MAX_IMPORTS:
+                holds, region = self._split(self.sizes, region, result)
                 pending.append(holds)
                 if not result.is_misfit:
                     pending.append(region)
@@ -141,6 +152,15 @@ class _Planner:
                 return [], result.reason
             padded.append(result)
         return sorted(padded, key=lambda each: -each.volume), invalid
+
+    def _split(self, sizes: GivenSizes, region: Region, failure: _Failure) -> list[Region]:
+        """Splits a region by the first condition that gets the import past its failure, or else by the likeliest."""
+        splits = [_split(region, condition) for condition in failure.conditions[:_CONDITIONS_TRIED]]
+        for parts in splits if len(splits) > 1 else ():
+            result = self._import(sizes, parts[0])
+            if not isinstance(result, _Failure) or result.where != failure.where:
+                return parts
+        return splits[0]
 
     def _is_valid(self, region: Region) -> bool:
         """Returns whether the model is valid at the largest size of a region."""
@@ -169,14 +189,13 @@ class _Planner:
 def _failure(error: SizeError, symbols: Sequence[Symbol]) -> _Failure:
     where = error.where or "An input"
     if not isinstance(error, Misfit):
-        can_split = isinstance(error, Undecided) and len(error.condition.symbols) == 1
-        return _Failure(
-            where, f"{where} {error}.", error.condition if isinstance(error, Undecided) and can_split else None
-        )
+        conditions = [error.condition] if isinstance(error, Undecided) and len(error.condition.symbols) == 1 else []
+        return _Failure(where, f"{where} {error}.", conditions)
     pairs = [pair for symbol in symbols for pair in reversed(symbol.unequal)]
     ties = list(dict.fromkeys(tie for pair in pairs if (tie := _tie(*pair))))
-    condition = max(_conditions(pairs), key=lambda table: table.values.mean(), default=None)
-    return _Failure(where, f"{where} {error}.", condition, is_misfit=True, ties=ties)
+    distinct = {(table.symbols, table.values.tobytes()): table for table in _conditions(pairs)}
+    conditions = sorted(distinct.values(), key=lambda table: -table.values.mean())
+    return _Failure(where, f"{where} {error}.", conditions, is_misfit=True, ties=ties)
 
 
 def _conditions(pairs: Sequence[tuple[Length, Any]]) -> Iterator[Table]:
@@ -209,7 +228,7 @@ def _without_common_factors(a: Length, b: Any) -> tuple[Any, Any]:
     return (a // Length(1, common), b // Length(1, common)) if common else (a, b)
 
 
-def _split(region: Region, condition: Table) -> list[Mapping[str, Any]]:
+def _split(region: Region, condition: Table) -> list[Region]:
     """Returns the part of a region where a condition on one dimension holds, and the rest."""
     (symbol,), holds = condition.symbols, condition.values.astype(bool)
     return [{**region, symbol.name: symbol.values[chosen]} for chosen in (holds, ~holds)]

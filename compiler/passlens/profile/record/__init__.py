@@ -5,7 +5,7 @@ from passlens.profile.record.attempts import Attempt, Effect, Metric
 from passlens.profile.record.capabilities import Capabilities, usual_capabilities
 from passlens.profile.record.figures import FASTEST_ROUNDS, Amount, Count, Disturbance, Ratio, Samples, Timing
 from passlens.profile.record.inference import Engine, Launch, Segment
-from passlens.profile.record.ranges import CapacityInfo, RangeInfo, SizeResult
+from passlens.profile.record.ranges import RangeInfo, SizeResult
 from passlens.profile.record.run import Profile, Run, RunState
 from passlens.profile.record.setting import (
     Compiler,
@@ -44,7 +44,6 @@ __all__ = [
     "Attempt",
     "Candidate",
     "Capabilities",
-    "CapacityInfo",
     "Compiler",
     "Count",
     "Dimension",

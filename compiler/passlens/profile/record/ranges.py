@@ -9,22 +9,13 @@ from passlens.profile.record.verdicts import Verification
 
 
 @dataclass
-class CapacityInfo:
-    """One padded program: the sizes of each dimension that it takes, and the ids of its problems."""
-
-    least: dict[str, Count]
-    largest: dict[str, Count]
-    problems: list[str] = field(default_factory=list)
-
-
-@dataclass
 class RangeInfo:
     """The ranges of a run. It has no capacities if the model could not be padded."""
 
     limits: dict[str, tuple[Count, Count]]  # the least and the largest size of each dimension
     profiled: dict[str, Count] = field(default_factory=dict)  # the sizes at which the run's own figures were measured
     ties: dict[str, str] = field(default_factory=dict)  # for a dimension that must equal another, the other's name
-    capacities: list[CapacityInfo] = field(default_factory=list)
+    capacities: list[dict[str, Count]] = field(default_factory=list)  # the largest sizes of each padded program
     unpadded: str | None = None  # why some or all sizes have no padded program
 
 
