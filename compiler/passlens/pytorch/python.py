@@ -60,7 +60,7 @@ def _search(needed: Sequence[str]) -> TorchPython:
                 with_torch.append(python)
     if not with_torch:
         raise CompilerError(
-            "No Python with PyTorch was found. Name one with --torch-python, or make one: "
+            "No Python with PyTorch was found. Name one with --torch-python, or in the window's Options. To make one: "
             f"python3 -m venv ~/torch && ~/torch/bin/pip install {' '.join(PACKAGES)}"
         )
     return with_torch[0]
