@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given
 
@@ -55,6 +56,22 @@ def wide_attention(m):
     return attend(m, m.tensor("b", "n", 128), width=128)
 
 
+def causal_attention(m, hidden=-np.inf):
+    x = m.tensor("b", "n", 128)
+    return attend(m, x, m.Trilu(m.Expand(np.float32(hidden), m.shape(m.size(x, 1), m.size(x, 1))), 1), width=128)
+
+
+def attention_with_a_finite_mask(m):
+    return causal_attention(m, np.finfo(np.float32).min)
+
+
+def decode_step(m):
+    """Attends to a KV cache of `n` tokens, which is long enough for split-KV, and returns the longer cache."""
+    keys, values = (m.Concat(m.tensor("b", 2, "n", 64), m.tensor("b", 2, 1, 64), axis=2) for _ in range(2))
+    scores = m.Mul(m.MatMul(m.tensor("b", 2, 1, 64), m.Transpose(keys, perm=[0, 1, 3, 2])), 0.125)
+    return m.Concat(m.MatMul(m.Softmax(scores), values), keys, axis=2)
+
+
 def sum_over_the_length(m):
     return m.MatMul(m.Transpose(m.tensor("b", "n", 32), perm=[0, 2, 1]), m.tensor("b", "n", 48))
 
@@ -76,13 +93,25 @@ def one_config_of_each_schedule(problem, target):
 
 @pytest.mark.parametrize("target", [] if NO_GPU else ["cuda"])
 @pytest.mark.parametrize("batch", [1, "2..3"])
-@pytest.mark.parametrize("build", [wide_attention, sum_over_the_length, long_rows, images])
+@pytest.mark.parametrize(
+    "build",
+    [
+        wide_attention,
+        causal_attention,
+        attention_with_a_finite_mask,
+        decode_step,
+        sum_over_the_length,
+        long_rows,
+        images,
+    ],
+)
 def test_every_schedule_is_right_below_the_capacity(build, batch, target):
     """The tuner compares candidates only at their largest lengths."""
     m = RangedModel()
     proto = m.proto(build(m))
-    ranges = {name: size for name, size in {"b": batch, "n": "130..320"}.items() if name in m.dimensions}
-    points = [{"b": 1 if batch == 1 else b, "n": n} for b, n in ((2, 130), (3, 320), (2, 257))]
+    least, largest = (900, 2047) if build is decode_step else (130, 320)
+    ranges = {name: size for name, size in {"b": batch, "n": f"{least}..{largest}"}.items() if name in m.dimensions}
+    points = [{"b": 1 if batch == 1 else b, "n": n} for b, n in ((2, least), (3, largest), (2, largest - 63))]
     (padded,) = optimised(plan_of(proto, ranges), target, precision="fp16").padded
     configs = {problem.id: one_config_of_each_schedule(problem, target) for problem in find_problems(padded.graph)}
     for number in range(max(map(len, configs.values()))):
