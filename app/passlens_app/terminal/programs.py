@@ -9,7 +9,7 @@ from rich.console import Console
 
 from passlens.ir.types import TensorType
 from passlens.profile.text import facts, units
-from passlens.profile.text.ranges import describe_ranges
+from passlens.profile.text.ranges import describe_ranges, sizes_text
 from passlens.runtime.saved.container import Container
 from passlens.runtime.saved.header import StoredSize
 from passlens_app.presentation.refusals import refused_inputs
@@ -92,8 +92,9 @@ def print_program(out: Console, file: Container) -> None:
         add_row(sizes, *ends, stored.run.label, *figures, verdict)
     out.print(sizes)
     for size, stored in zip(summary["sizes"], file.header.sizes, strict=True):
-        if stored.run.ranges:
-            out.print(plain(describe_ranges(stored.run.ranges)), soft_wrap=True)
+        if ranges := stored.run.ranges:
+            shown = f"The table's outputs and latency are for {sizes_text(ranges.profiled)}."
+            out.print(plain(f"{describe_ranges(ranges)} {shown}"), soft_wrap=True)
         if size["refuses"]:
             at = f"At {facts.sizes(stored.run)}, this" if len(summary["sizes"]) > 1 else "This"
             out.print(plain(f"{at} file cannot compile, so it refuses:", "yellow"), soft_wrap=True)

@@ -98,7 +98,8 @@ def sizes(run: Run) -> str:
             return sizes_text(named)
         spans = {name: f"{least}..{largest}" for name, (least, largest) in run.ranges.limits.items()}
         ties = {name: f"= {other}" for name, other in run.ranges.ties.items()}
-        return f"{sizes_text({**named, **spans, **ties})} (profiled at {sizes_text(run.ranges.profiled)})"
+        timed = f" (timed at {sizes_text(run.ranges.profiled)})" if run.latency else ""
+        return sizes_text({**named, **spans, **ties}) + timed
     return next((shape_text(shape) for shape in (run.shapes or {}).values()), "")
 
 
