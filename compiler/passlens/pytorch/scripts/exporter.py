@@ -122,7 +122,8 @@ class Server:
             for traced, dim in zip(tensor.shape, each.dims, strict=True):
                 if not isinstance(traced, int) and (bounds := program.range_constraints.get(traced.node.expr)):
                     least, most = limits.get(str(dim), (0, None))
-                    if bounds.lower > 2:  # torch.export assumes 2 of every size, yet its graphs hold for 0 and 1
+                    # torch.export assumes 2 of every size, and so 4 of a sum of two, yet its graphs hold for 0 and 1.
+                    if bounds.lower > max(2, 2 * len(dim.free_symbols)):
                         least = max(least, int(bounds.lower))
                     if bounds.upper < 1 << 62:
                         most = min(int(bounds.upper), most or 1 << 62)
