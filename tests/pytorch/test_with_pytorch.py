@@ -19,7 +19,7 @@ from passlens.system.script_process import ScriptProcess
 
 def test_a_sweep_exports_once_and_apart_from_its_compile_times(torch_models, command, tmp_path):
     model, kept, saved = torch_models / "tagger.pt2", tmp_path / "kept.onnx", tmp_path / "tagger.passlens"
-    flags = "--modes=eager", "--target=cpu", "--dim-param=batch=1,3", "--save-onnx", kept, "-o", saved
+    flags = "--modes=eager", "--dim-param=batch=1,3", "--save-onnx", kept, "-o", saved
     status, out, err = command("sweep", model, *flags)
     assert status == 0, err
     assert "A .pt2 file can hold code" in err
@@ -50,23 +50,26 @@ def test_a_sweep_exports_once_and_apart_from_its_compile_times(torch_models, com
 def test_a_compiled_and_a_saved_program_give_pytorchs_result(torch_models, command, tmp_path, cache):
     model, case = torch_models / "tagger.pt2", dict(np.load(torch_models / "tagger.npz"))
     expected = case.pop("scores")
-    flags = "--mode=eager", "--target=cpu", "--dim-param=batch=3", "--dim-param=sequence=9", "--cache", cache
+    flags = "--mode=eager", "--dim-param=batch=3", "--dim-param=sequence=9", "--cache", cache
     assert command("verify", model, *flags)[0] == 0
     assert command("build", model, *flags, "-o", tmp_path / "tagger.plx")[0] == 0
     for program in (
-        passlens.compile(model, "cpu", "eager", inputs=case, cache=cache),
+        passlens.compile(model, mode="eager", inputs=case, cache=cache),
         passlens.load(tmp_path / "tagger.plx"),
     ):
         np.testing.assert_allclose(program.run(case)["scores"], expected, atol=1e-5)
     with pytest.raises(InputError, match="'sequence' is 65, and the model was exported for at most 64"):
-        passlens.compile(model, "cpu", dim_params={"sequence": 65})
+        passlens.compile(model, dim_params={"sequence": 65})
 
 
 def test_a_decoder_generates_from_its_kv_cache(torch_models, command, tmp_path):
     kept = tmp_path / "llama.onnx"
-    flags = "--mode=eager", "--target=cpu", "--save-onnx", kept
+    flags = "--mode=eager", "--save-onnx", kept
     status, out, err = command("verify", f"hf:{torch_models / 'llama'}", *flags)
     assert (status, "passed" in out) == (0, True), err
+
+    first_token = command("inspect", kept, "--json", "--dim-param=past_sequence=0")[1]
+    assert json.loads(first_token)["shapes"]["attention_mask"] == [1, 1]
 
     session, case = onnxruntime.InferenceSession(kept), np.load(torch_models / "llama.npz")
     assert {x.name: x.shape for x in session.get_inputs()} == {

@@ -122,8 +122,8 @@ class Server:
             for traced, dim in zip(tensor.shape, each.dims, strict=True):
                 if not isinstance(traced, int) and (bounds := program.range_constraints.get(traced.node.expr)):
                     least, most = limits.get(str(dim), (0, None))
-                    # torch.export assumes 2 of every size, and so 4 of a sum of two, yet its graphs hold for 0 and 1.
-                    if bounds.lower > max(2, 2 * len(dim.free_symbols)):
+                    # torch.export assumes 2 of every symbol, also in a formula, yet its graphs hold for 0 and 1.
+                    if bounds.lower > max(2, dim.subs(dict.fromkeys(dim.free_symbols, 2))):
                         least = max(least, int(bounds.lower))
                     if bounds.upper < 1 << 62:
                         most = min(int(bounds.upper), most or 1 << 62)
