@@ -6,7 +6,7 @@ import hashlib
 import importlib.metadata
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +130,7 @@ class Server:
                     limits[str(dim)] = least, most
         return limits
 
-    def _describe(self, dims: list[Any]) -> dict[str, dict[str, int | None]]:
+    def _describe(self, dims: Sequence[Any]) -> dict[str, dict[str, int | None]]:
         """Returns the default size and the limits of these dimensions, and of the names in their formulas."""
         names = {str(x) for dim in dims if not isinstance(dim, int) for x in (dim, *dim.free_symbols)}
         limits = {name: self._limits.get(name, (0, None)) for name in sorted(names)}

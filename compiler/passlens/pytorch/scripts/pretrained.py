@@ -82,7 +82,7 @@ def _by_names(module: Any, names: Sequence[str], cache_keyword: str | None) -> C
         cache = transformers.DynamicCache()
         for layer in range((len(given) - len(keywords)) // 2):
             cache.update(given[f"{_CACHE}.{layer}.key"], given[f"{_CACHE}.{layer}.value"], layer)
-        result = forward(**keywords, **{cache_keyword: cache}, use_cache=True, return_dict=True)
+        result = forward(**keywords, **{str(cache_keyword): cache}, use_cache=True, return_dict=True)
         return _tensors_of(result) | _cached("present", cache)
 
     return run
