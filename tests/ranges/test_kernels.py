@@ -8,6 +8,7 @@ from hypothesis import given
 
 import passlens
 from passlens.kernels.problems import find_problems
+from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.options import Options
 from passlens.runtime.targets import find_target
 from passlens.tuning.plan import plan
@@ -117,3 +118,14 @@ def test_every_schedule_is_right_below_the_capacity(build, batch, target):
     for number in range(max(map(len, configs.values()))):
         pins = {name: own[number % len(own)] for name, own in configs.items()}
         assert_kernels_are_right(m, proto, target, ranges, points, 5e-2, precision="fp16", pins=pins)
+
+
+def test_a_kernel_that_skips_padding_gets_smaller_tiles_so_that_short_inputs_fill_the_gpu():
+    m, target, areas = RangedModel(), "cuda:sm_90", []
+    proto = m.proto(m.Conv(m.Relu(m.tensor("b", 256, 14, 14)), m.weights(256, 256, 3, 3), pads=[1] * 4))
+    for skipped in ([], ["skip_padding"]):
+        (padded,) = optimised(plan_of(proto, {"b": "13..32"}), target, precision="fp16", skip_passes=skipped).padded
+        (problem,) = (x for x in find_problems(padded.graph) if x.kernel.family == "matmul")
+        config = MatmulConfig.parse(plan(problem, find_target(target).arch, Options(mode="eager")).heuristic)
+        areas.append(config.m * config.n)
+    assert areas[0] < areas[1]

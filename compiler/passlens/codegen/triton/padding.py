@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from passlens.codegen.triton.language import TritonEmitter
-from passlens.ir.index import Index, Var
+from passlens.ir.index import ZERO, Index, Var
+
+_FEW_WARPS = 8  # for each multiprocessor
 
 
 def load_lengths(out: TritonEmitter) -> None:
@@ -12,12 +14,20 @@ def load_lengths(out: TritonEmitter) -> None:
         out.needed_of_period(limit)
 
 
+def skipping_pays(out: TritonEmitter, warps: int) -> bool:
+    """Returns whether a memory-bound kernel of this many warps should test its length.
+
+    A small one runs all its blocks at once, so the test would only put one more load before its own.
+    """
+    return warps > _FEW_WARPS * out.arch.units
+
+
 def return_if_unneeded(out: TritonEmitter, variable: Var, first: Index, size: int = 1) -> None:
     """Ends a block whose `size` values of a variable, from `first`, all lie beyond a length.
 
     It must follow `await_inputs`, so that the kernel cannot end before the one that it waits for.
     """
-    for limit in out.kernel.limits_of(variable):
+    for limit in out.kernel.limits_of(variable) if first != ZERO else ():  # no length is 0
         end = out.needed_of_period(limit).text
         if not limit.is_outermost:
             end += f" + {out.index((first + (size - 1)) // limit.period * limit.period)}"

@@ -16,7 +16,7 @@ from passlens.codegen.triton.attention import attention
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.gemv import gemv
 from passlens.codegen.triton.language import TritonEmitter, type_name
-from passlens.codegen.triton.padding import load_lengths, return_if_unneeded
+from passlens.codegen.triton.padding import load_lengths, return_if_unneeded, skipping_pays
 from passlens.codegen.triton.prefetch import prefetch_weights
 from passlens.codegen.triton.sliced_k import sliced_k_matmul
 from passlens.codegen.triton.strips import reduce_in_strips
@@ -89,7 +89,8 @@ def _releases_at_once(kernel: Kernel, config: PerfConfig) -> bool:
 
 def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> int:
     grid = ceil_div(core.element.extent, config.block)
-    return_if_unneeded(out, core.element, Index.of(Var("block", grid)) * config.block, config.block)
+    if skipping_pays(out, grid * config.warps):
+        return_if_unneeded(out, core.element, Index.of(Var("block", grid)) * config.block, config.block)
     out.tile(core.element, config.block, None, Index.of(Var("block", grid)))
     out.store_all(out.kernel.stores)
     return grid
@@ -98,7 +99,8 @@ def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> i
 def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:
     grid, width = ceil_div(core.row.extent, config.rows), config.width(core.column.extent)
     steps = ceil_div(core.column.extent, width)
-    return_if_unneeded(out, core.row, Index.of(Var("block", grid)) * config.rows, config.rows)
+    if skipping_pays(out, grid * config.warps * steps):
+        return_if_unneeded(out, core.row, Index.of(Var("block", grid)) * config.rows, config.rows)
     out.tile(core.row, config.rows, 0, Index.of(Var("block", grid)))
     if steps == 1:
         out.tile(core.column, width, 1, ZERO)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 from passlens.architecture import Architecture
+from passlens.ir.index import Var
 from passlens.kernels.code_size import CodeSize
 from passlens.kernels.config import PerfConfig
 from passlens.kernels.description import Core, Kernel, Matmul
@@ -20,6 +22,7 @@ ConfigT = TypeVar("ConfigT", bound=PerfConfig)
 CostsT = TypeVar("CostsT")
 
 MAX_CODE_SIZE = 12_000  # estimated instructions of a thread
+_LEAST_SHARE = 0.4  # a shorter input has a smaller capacity
 
 
 class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
@@ -37,6 +40,15 @@ class Space(ABC, Generic[CoreT, ConfigT, CostsT]):
     @abstractmethod
     def estimate(self, config: ConfigT) -> float:
         """Returns a cost by which to rank configs without running them. It is never shown as a time."""
+
+    def _over_lengths(self, variables: Iterable[Var], estimate: Callable[[float], float]) -> float:
+        """Returns `estimate(1)`, unless a padded graph's length limits one of these variables.
+
+        The kernel then serves short and long inputs, so the estimates for both shares of its capacity are averaged.
+        """
+        if not any(map(self.kernel.limits_of, variables)):
+            return estimate(1)
+        return math.sqrt(estimate(_LEAST_SHARE) * estimate(1))
 
     def why_pruned(self, config: ConfigT) -> SkipReason | None:
         """Returns why the config is not worth building for this kernel, with the figures, or None."""

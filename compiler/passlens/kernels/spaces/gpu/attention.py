@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -124,13 +125,21 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         return [] if config.split > 1 else with_pdl(config, [Release.BEFORE_STORING, Release.AT_THE_START])
 
     def estimate(self, config: AttentionConfig) -> float:
+        return self._over_lengths([self.core.query, self.core.key], functools.partial(self._estimate_for, config))
+
+    def _estimate_for(self, config: AttentionConfig, share: float) -> float:
+        """Estimates the cost if this share of the queries and keys lies within their lengths."""
         core, costs = self.core, self.costs.attention
         parts = self.kv_splits(config)
-        per_unit = ceil_div(core.batch.extent * ceil_div(core.query.extent, config.queries) * parts, self.arch.units)
+        queries, keys = (
+            math.ceil(x.extent * (share if self.kernel.limits_of(x) else 1)) for x in (core.query, core.key)
+        )
+        steps = self._steps(config) if parts > 1 else ceil_div(keys, config.keys)
+        per_unit = ceil_div(core.batch.extent * ceil_div(queries, config.queries) * parts, self.arch.units)
         scores = config.queries * config.keys / config.warps  # for one warp in one step
         each_score = costs.tall_score if config.queries >= costs.tall_tile else costs.short_score
         step = costs.step_latency / min(per_unit, costs.hiding_blocks) + scores * each_score * max(config.warps / 4, 1)
-        block = self._steps(config) * step * (1 + scores / costs.doubling_scores)
+        block = steps * step * (1 + scores / costs.doubling_scores)
         if self._copies:
             block += costs.copying_step * (self._steps(config) - 1)
         if per_unit >= costs.hiding_blocks and (config.queries, config.keys) != costs.shared_tile:

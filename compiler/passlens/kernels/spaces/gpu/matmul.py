@@ -103,10 +103,18 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
         return replace(config, stages=config.stages if self._is_pipelined(config) else 0, tma=tma)
 
     def estimate(self, config: MatmulConfig) -> float:
-        """Estimates one multiprocessor's work, plus the stalls that its resident blocks cannot hide from each other."""
+        return self._over_lengths([self.core.m], functools.partial(self._estimate_for, config))
+
+    def _estimate_for(self, config: MatmulConfig, share: float) -> float:
+        """Estimates one multiprocessor's work, plus the stalls that its resident blocks cannot hide from each other.
+
+        `share` is the part of the rows that is computed.
+        """
         costs, steps = self.costs.matmul, self._steps(config)
         peeled = self.peeled_rows(config) / self.core.m.extent
-        per_unit = ceil_div(round(self.blocks(config) * (1 - peeled)), self.arch.units)
+        rows = self.core.m.extent
+        blocks = self.blocks(config) // ceil_div(rows, config.m) * ceil_div(math.ceil(share * rows), config.m)
+        per_unit = ceil_div(round(blocks * (1 - peeled)), self.arch.units)
         waves = ceil_div(per_unit, self._resident(config))
 
         weight = 1 + costs.operand_weight * self._tile_operands + costs.operation_weight * self._operations
