@@ -122,9 +122,9 @@ def test_every_schedule_is_right_below_the_capacity(build, batch, target):
 
 def test_a_kernel_that_skips_padding_gets_smaller_tiles_so_that_short_inputs_fill_the_gpu():
     m, target, areas = RangedModel(), "cuda:sm_90", []
-    proto = m.proto(m.Conv(m.Relu(m.tensor("b", 256, 14, 14)), m.weights(256, 256, 3, 3), pads=[1] * 4))
+    proto = m.proto(m.MatMul(m.Relu(m.tensor("n", 768)), m.weights(768, 2304)))
     for skipped in ([], ["skip_padding"]):
-        (padded,) = optimised(plan_of(proto, {"b": "13..32"}), target, precision="fp16", skip_passes=skipped).padded
+        (padded,) = optimised(plan_of(proto, {"n": "193..512"}), target, precision="fp16", skip_passes=skipped).padded
         (problem,) = (x for x in find_problems(padded.graph) if x.kernel.family == "matmul")
         config = MatmulConfig.parse(plan(problem, find_target(target).arch, Options(mode="eager")).heuristic)
         areas.append(config.m * config.n)
