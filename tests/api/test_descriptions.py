@@ -12,12 +12,14 @@ from passlens.descriptions.configs import CPU_FAMILIES, GPU_FAMILIES
 from passlens.descriptions.outcomes import OUTCOMES, SKIP_KINDS
 from passlens.descriptions.passes import EXTRA_PASSES, OPTIONAL_PASSES, PASSES, REQUIRED_PASSES
 from passlens.descriptions.spans import BUILD_STEPS, COMPILE_SPANS, MEASURE_SPANS, describe_span
+from passlens.descriptions.torch_phases import describe_phase
 from passlens.options import Options
 from passlens.passes import pipeline
 from passlens.platforms.cpu import Cpu
 from passlens.platforms.gpu import Amd, Nvidia
 from passlens.profile import file
 from passlens.profile.outcomes import Outcome, SkipKind
+from passlens.profile.record import MAIN_LANE
 from passlens_app import resources
 from tests.support.graphs import Model
 from tests.support.paths import ROOT
@@ -79,6 +81,9 @@ def test_the_examples_hold_only_described_names():
     runs = [run for path in resources.examples() for run in file.load(path).runs]
     assert runs
     for run in runs:
+        if run.frames:
+            assert all(describe_phase(x.name) for x in run.spans if x.parent is None and x.lane == MAIN_LANE)
+            continue
         assert not {name for name in undescribed_spans(run) if name not in {each.name for each in run.problems}}
         for problem, candidate in run.candidates():
             assert candidate.stages.keys() <= BUILD_STEPS.keys()

@@ -13,6 +13,7 @@ from passlens.profile import events, file, recorder
 from passlens.profile.analysis import passes
 from passlens_app import resources
 from tests.support.graphs import Model
+from tests.support.paths import OWN_EXAMPLES
 
 
 @pytest.mark.parametrize(
@@ -101,7 +102,7 @@ print(round(float(program.run({{"image": numpy.ones((1, 3, 128, 128))}})["output
     assert done.stdout == "1.0\n", done.stderr
 
 
-@pytest.mark.parametrize("path", resources.examples(), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", OWN_EXAMPLES, ids=lambda path: path.stem)
 def test_the_recorded_example_opens_whole(path):
     profile = file.load(path)
     assert [(run.mode, run.verification.status) for run in profile.runs] == [(mode, "passed") for mode in Mode]

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from passlens.compilers.torch import settings
-from passlens.compilers.torch.layers import Node, match_nodes
+from passlens.compilers.torch.layers import Node, match_nodes, name_merged_matmuls
+from passlens.compilers.torch.output_code import Call
 from passlens.errors import TargetError
 from passlens.options import Options
 from passlens.profile import file
@@ -104,6 +105,14 @@ def test_nodes_match_by_module_and_kind_of_work():
     ]
     matches = {name: found for (_, name), found in match_nodes({"0/0": nodes}, graph).items()}
     assert matches == {"q": ["query"], "sdpa": ["softmax"], "a": ["first"], "b": ["second"], "drop": []}
+
+
+def test_a_matmul_that_freezing_merged_gets_the_nodes_that_share_its_input():
+    reads = {"q": "x", "k": "x", "v": "x", "out": "attended", "folded": "constant"}
+    nodes = [Node(name, "linear", [], [source]) for name, source in reads.items()]
+    calls = [Call("addmm"), Call("triton_poi_0", True, sources=["q"], operator="addmm"), Call("addmm", sources=["out"])]
+    name_merged_matmuls(calls, nodes)
+    assert [call.sources for call in calls] == [["q", "k", "v"], ["q"], ["out"]]
 
 
 def test_a_comparison_states_the_export_and_the_graph_breaks():

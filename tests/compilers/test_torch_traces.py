@@ -4,10 +4,13 @@ import json
 import lzma
 import re
 import tracemalloc
+from collections import Counter
+from fnmatch import fnmatchcase
 
 import pytest
 
 from passlens.compilers.torch import messages, phases, trace
+from passlens.descriptions.torch_phases import PHASES
 from passlens.errors import ProfileError
 from passlens.profile import file
 from passlens.profile.advice import advise
@@ -19,6 +22,7 @@ from passlens_app.opening import open_runs
 from tests.support.paths import TORCH_TRACES
 
 CPU = TORCH_TRACES / "cpu-2.13"
+H100, TUNED, LIVE = (TORCH_TRACES / f"h100-{name}2.11" for name in ("", "max-autotune-", "live-max-"))
 TROUBLES = TORCH_TRACES / "troubles-2.13"
 
 
@@ -57,7 +61,37 @@ def test_times_agree_with_pytorchs_totals(folder):
         totals["_recursive_joint_graph_passes"], rel=0.02
     )
     assert seconds_in(run, "async_compile.wait") == pytest.approx(totals["async_compile.wait"], rel=0.02, abs=0.01)
+    for event in ("CachingAutotuner.benchmark_all_configs", "addmm_template_autotuning"):
+        phases_of_it = [phase.name for phase in PHASES if any(fnmatchcase(event, each) for each in phase.events)]
+        assert seconds_in(run, *phases_of_it) >= 0.98 * totals.get(event, 0)
     assert not run.warnings
+
+
+@pytest.mark.parametrize("folder", [H100, TUNED], ids=lambda folder: folder.name)
+def test_a_gpus_kernel_times_add_up_to_the_profilers_total(folder):
+    run = only_run(folder)
+    total_us = float(re.search(r"Self CUDA time total: ([\d.]+)us", (folder / "table.txt").read_text())[1])
+    assert sum(launch.time_us for launch in run.launches) == pytest.approx(total_us / 4, rel=0.02)  # of four steps
+    assert (run.target, run.hardware.device) == ("cuda:sm_90", "NVIDIA H100 80GB HBM3")
+
+
+def test_a_gpus_kernels_go_to_the_graph_that_ran_them():
+    run = only_run(H100)
+    launches = Counter(launch.problem for launch in run.launches)
+    assert (launches["addmm"], run.problem("addmm").uses) == (8, 2)  # cuBLAS makes four launches for each call
+    norm = "triton_per_fused_native_layer_norm_relu_0"
+    assert (launches[norm], launches[f"{norm} #2"]) == (0, 1)  # the recompiled one
+    assert run.problem(norm).winner.config == "XBLOCK=1 num_warps=2 num_stages=1"
+
+
+def test_autotuning_choices_are_candidates_and_rejected_ones_are_skips():
+    assert (only_run(TUNED).mode, only_run(TUNED).compiler.setting) == ("max", "max-autotune")
+    run = only_run(LIVE)
+    up = run.problem("addmm 512x3072, 512x768, 768x3072 f16")
+    assert up.winner.config == "triton_mm BLOCK_K=64 BLOCK_M=128 BLOCK_N=128 GROUP_M=8 num_stages=5 num_warps=8"
+    assert (len(up.candidates), [launch.problem for launch in run.launches].count(up.id)) == (22, 1)
+    skipped = next(candidate for candidate in up.candidates if candidate.outcome.skipped)
+    assert skipped.reason == "it needs 262,144 bytes of shared memory, and the limit is 232,448"
 
 
 def test_graph_breaks_and_recompiles_have_their_reasons_and_lines():

@@ -23,6 +23,7 @@ from passlens_app import resources
 from passlens_app.presentation.layers import Layers
 from tests.support import layered
 from tests.support.graphs import Model
+from tests.support.paths import OWN_EXAMPLES
 
 BLOCK = ("encoder", "layer.0")
 
@@ -169,7 +170,7 @@ def test_a_compile_records_the_graph_and_the_anchors(naming):
         assert len(blocks.children) == len(tree.by_path[BLOCK].children)
 
 
-@pytest.mark.parametrize("example", resources.examples(), ids=lambda path: path.stem)
+@pytest.mark.parametrize("example", OWN_EXAMPLES, ids=lambda path: path.stem)
 def test_a_profile_without_a_graph_has_layers_by_its_node_names(example):
     profile = file.load(example)
     profile.runs = profile.runs[:1]

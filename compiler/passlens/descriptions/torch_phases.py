@@ -14,6 +14,7 @@ class Phase(NamedTuple):
 
 START = Phase("start torch.compile", "start-up", "Imports Dynamo and Inductor, and wraps the module.")
 FIRST_CALL = Phase("run the first call", "back end", "Runs the model once, which loads kernels and sets up libraries.")
+OTHER = Phase("other events", "back end", "Holds the events of the trace that belong to no phase.")
 TRACE = Phase(
     "Dynamo: trace",
     "load",
@@ -92,7 +93,7 @@ PHASES = (
     ),
     GENERATE,
     BUILD,
-    Phase("Dynamo: build guards", "back end", "Builds the checks that decide on a recompile.", ("build_guards",)),
+    Phase("Dynamo: build guards", "load", "Builds the checks that decide on a recompile.", ("build_guards",)),
     Phase(
         "autotune: time Triton configs",
         "benchmark",
@@ -106,6 +107,7 @@ PHASES = (
         ("cudagraphify.get_container", "CUDAGraphNode.record"),
     ),
     FIRST_CALL,
+    OTHER,
 )
 
 

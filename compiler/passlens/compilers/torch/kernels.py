@@ -87,6 +87,7 @@ class Kernels:
             for call in graph.calls:
                 sites[id(call)] = problems.use(call, graph, nodes := nodes_of(graph.frame, call.sources)), nodes
         launches: list[Launch] = []
+        calls = Counter[str]()
         for each, site in zip(executed, self._calls_of(executed), strict=True):
             if site:
                 problem, nodes = sites[id(site)]
@@ -94,7 +95,8 @@ class Kernels:
                 nodes = nodes_of(each.frame, [each.node]) if each.frame and each.node else []
                 problem = problems.use_by_name(each.name, self.graphs, nodes)
             launches += (Launch(name[:_LONGEST_NAME], problem.id, nodes, time_us) for name, time_us in each.kernels)
-        return problems.listed(), launches
+            calls[problem.id] += 1
+        return problems.listed(calls), launches
 
     def _has_room(self, records: int) -> bool:
         self._records += records
@@ -160,9 +162,10 @@ class _Problems:
         label = f"{name}, in one of several graphs" if kernels else name[:_LONGEST_NAME]
         return self._count(_operator_problem(label, name[:_LONGEST_NAME], None), nodes)
 
-    def listed(self) -> list[Problem]:
+    def listed(self, calls: Mapping[str, int]) -> list[Problem]:
+        """Returns the problems. The uses of one that ran are its `calls`, since a step may run only some graphs."""
         for problem in self._used.values():
-            problem.uses = max(problem.uses, 1)
+            problem.uses = calls.get(problem.id) or max(problem.uses, 1)
             if source := self._sources.get(problem.id):
                 _shown(problem).artifacts["source"] = source
         return list(self._used.values())

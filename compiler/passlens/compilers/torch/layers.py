@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from passlens.compilers.torch.output_code import is_matmul
+from passlens.compilers.torch.output_code import Call, is_matmul
 from passlens.profile.analysis.attribution import Work, work_of
 from passlens.profile.analysis.module_paths import path_of_scopes
 from passlens.profile.record.model_graph import GraphNode, ModelGraph, ModulePath
@@ -63,6 +63,29 @@ def match_nodes(frames: Mapping[str, Sequence[Node]], graph: ModelGraph) -> Matc
         paired = [[name] for name in names] if len(names) == len(keys) else [names] * len(keys)
         matches.update(zip(keys, paired, strict=True))
     return matches
+
+
+def name_merged_matmuls(calls: Sequence[Call], nodes: Sequence[Node]) -> None:
+    """Gives their nodes to the matmuls that freezing made of several on one input, such as a query, a key and a value.
+
+    Inductor keeps no provenance for those. They stand for the matmul nodes that no other matmul computes.
+    """
+    matmuls = [
+        call
+        for call in calls
+        if is_matmul(call.operator or call.name) and (not call.is_generated or "_tem_" in call.name)
+    ]
+    computed = {source for call in matmuls for source in call.sources}
+    by_input: dict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        if node.work is Work.MATMUL and node.sources and node.name not in computed:
+            by_input[node.sources[0]].append(node.name)
+    unnamed, groups = [call for call in matmuls if not call.sources], list(by_input.values())
+    if len(groups) > len(unnamed):  # some matmuls were folded away, or became pointwise kernels
+        groups = [names for names in groups if len(names) > 1]
+    if len(groups) == len(unnamed):
+        for call, names in zip(unnamed, groups, strict=True):
+            call.sources = names
 
 
 def own_graph(frames: Mapping[str, Sequence[Node]]) -> tuple[ModelGraph, Matches]:

@@ -82,7 +82,7 @@ def _configure(about: Mapping[str, Any], options: Options, cache: str, recorder:
     target, hardware = preparation.identify_device(platform, options.threads)
     if options.target not in ("auto", target, platform):
         recorder.warn(f"torch.compile ran on {target}, not on {options.target}: it builds for the device at hand.")
-    if variables := settings.users_variables():
+    if variables := settings.users_variables(options):
         recorder.warn(f"torch.compile ran with {', '.join(variables)} from your environment.")
     recorder.emit(
         RunUpdated(

@@ -105,9 +105,13 @@ def add_provenance(calls: Sequence[Call], mappings: str, graph: str) -> None:
     nodes = {name: (operator, arguments) for name, operator, arguments in _NODE.findall(graph)}
     for call in calls:
         names = known.kernels.get(call.handle or "", [])
+        own = {name: nodes[name] for name in names if name in nodes}
+        fitting = [name for name, node in own.items() if node[0] == call.name]
+        main_name = next(iter(fitting or (name for name, node in own.items() if is_matmul(node[0]))), None)
+        if main_name and not call.is_generated:  # the others only led up to its operands
+            names = [main_name]
         call.sources = list(dict.fromkeys(source for name in names for source in known.sources.get(name, ())))
-        own = [nodes[name] for name in names if name in nodes]
-        if main := next((node for node in own if node[0] == call.name or is_matmul(node[0])), None):
+        if main := own.get(main_name or ""):
             read = [tensors[name] for name in re.findall(r"\w+", main[1]) if name in tensors]
             if main[0] == "_mkl_linear":  # its second operand is the weights in a packed form
                 del read[1:2]

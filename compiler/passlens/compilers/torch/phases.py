@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from passlens.descriptions.torch_phases import BUILD, FIRST_CALL, FUSE, LOWER, PHASES, START, Phase
+from passlens.descriptions.torch_phases import BUILD, FIRST_CALL, FUSE, LOWER, OTHER, PHASES, START, Phase
 from passlens.profile.record import MAIN_LANE, Span, Stage
 
 MAX_SPANS = 20_000  # later compiles are only summed by phase
@@ -21,7 +21,6 @@ _MAX_DEPTH = 64
 _SHORTEST_S = 1e-3  # a shorter event or gap counts as part of what surrounds it
 _WHOLE = 0.99
 _LOAD_MODULE = "PyCodeCache.load_by_key_path"
-_OTHER = Phase("other events", "back end", "")
 
 
 @dataclass
@@ -129,7 +128,7 @@ class Timeline:
         self.wait_until(event.start)
         shift, was_full = self.seconds - event.start, self.is_full
         firsts: dict[Phase, Span] = {}
-        for piece in _merged(_pieces(event, _OTHER)):
+        for piece in _merged(_pieces(event, OTHER)):
             if was_full:
                 self._later[piece.phase] += piece.end - piece.start
             else:

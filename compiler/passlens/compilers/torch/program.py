@@ -15,7 +15,7 @@ import numpy as np
 
 from passlens.compilers import log_text
 from passlens.compilers.torch import profiler, settings
-from passlens.compilers.torch.layers import Matches, Node
+from passlens.compilers.torch.layers import Matches, Node, name_merged_matmuls
 from passlens.compilers.torch.records import Records
 from passlens.compilers.torch.saved import cache_state, not_recorded
 from passlens.compilers.torch.subjects import Subject
@@ -159,6 +159,8 @@ class TorchProgram:
         recorder, trace = self._recorder, self._trace
         if not trace.frames:
             raise CompilerError("torch.compile traced nothing. Check that TORCHDYNAMO_DISABLE is not set.")
+        for graph in trace.kernels.graphs:
+            name_merged_matmuls(graph.calls, observed.nodes.get(graph.frame, ()))
         for each in observed.choices:
             trace.kernels.add_timed_choices(each.operator, each.shapes, each.timed)
         for file, configs in observed.configs.items():

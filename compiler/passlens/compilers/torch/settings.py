@@ -12,6 +12,7 @@ from passlens.system.atomic_write import with_home
 
 TRACE_FOLDER = "trace"
 _PREFIXES = ("TORCHINDUCTOR_", "TORCHDYNAMO_", "TORCH_COMPILE_")
+_THREADS = "TORCHINDUCTOR_COMPILE_THREADS"
 _CACHES = ("FX_GRAPH", "AUTOGRAD", "AUTOTUNE", "BUNDLED_AUTOTUNE")
 
 
@@ -49,7 +50,7 @@ def environment(options: Options, folder: Path) -> dict[str, str]:
         "TMPDIR": str(cache),  # Inductor keeps its precompiled C++ headers there, whatever its cache's folder is
     }
     if options.jobs:
-        own["TORCHINDUCTOR_COMPILE_THREADS"] = str(options.jobs)
+        own[_THREADS] = str(options.jobs)
     return {**os.environ, **_FIXED, **own}
 
 
@@ -58,9 +59,9 @@ def has_kernels(options: Options) -> bool:
     return bool(options.cache and any((with_home(options.cache) / "torch").glob("inductor/*")))
 
 
-def users_variables() -> list[str]:
+def users_variables(options: Options) -> list[str]:
     """Returns the names of the user's environment variables that steer torch.compile."""
-    replaced = (*_FIXED, "TORCHINDUCTOR_CACHE_DIR")
+    replaced = (*_FIXED, "TORCHINDUCTOR_CACHE_DIR", *([_THREADS] if options.jobs else []))
     return sorted(name for name in os.environ if name.startswith(_PREFIXES) and name not in replaced)
 
 

@@ -42,6 +42,6 @@ def _facts(run: Run) -> dict[str, str]:
     if model := run.model:
         facts |= {"model": model.name, "model hash": model.sha256 and model.sha256[:12], "model nodes": model.nodes}
     if run.frames:
-        facts |= {"graph breaks": len(graph_breaks(run)), "recompiles": len(recompiles(run))}
+        facts |= {"graph breaks": len(graph_breaks(run)) or None, "recompiles": len(recompiles(run)) or None}
     facts |= {"state": run.state, "verification": run.verification.status.replace("_", " ")}
     return {name: str(value) for name, value in facts.items() if value not in (None, [], {}, ())}

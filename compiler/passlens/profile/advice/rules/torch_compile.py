@@ -110,7 +110,7 @@ def _keep_the_cache(run: Run) -> Iterator[Action]:
             "torch.compiler.save_cache_artifacts() packs the cache for other machines."
         )
         why, effects = (
-            took(run, "Inductor's generating and building kernels", *stages),
+            took(run, "Generating, building and tuning kernels", *stages),
             [effect_on(run, Metric.COMPILE)],
         )
         changes = if_live(run, cache=FOLDER)
@@ -118,7 +118,7 @@ def _keep_the_cache(run: Run) -> Iterator[Action]:
 
 
 def _tune_less(run: Run) -> Iterator[Action]:
-    if run.mode == "max" and (share := stage_share(run, Stage.BUILD, Stage.BENCHMARK)) >= MOST:
+    if run.mode == "max" and (share := stage_share(run, Stage.BUILD, Stage.BENCHMARK)) >= 3 * _NOTABLE:
         why = took(run, "Building and timing kernels", Stage.BUILD, Stage.BENCHMARK, clause=", with max-autotune")
         effects = [effect_on(run, Metric.COMPILE), effect_on(run, Metric.LATENCY)]
         how, changes = 'Pass mode="reduce-overhead" to torch.compile, or no mode.', if_live(run, mode="balanced")
@@ -129,9 +129,10 @@ def _compile_one_block(run: Run) -> Iterator[Action]:
     if not run.graph:
         return
     tree = layer_tree(run)
-    block = max((each for each in grouped_blocks(tree).walk() if each.repeats), key=lambda x: x.nodes, default=None)
+    repeated = (each for each in grouped_blocks(tree).walk() if len(each.repeats) >= _LEAST_BLOCKS)
+    block = max(repeated, key=lambda each: each.nodes, default=None)
     share = stage_share(run, Stage.LOAD, Stage.REQUIRED, Stage.OPTIMISE, Stage.FUSE)
-    if block and len(block.repeats) >= _LEAST_BLOCKS and block.nodes >= MOST * tree.root.nodes and share >= _NOTABLE:
+    if block and block.nodes >= MOST * tree.root.nodes and share >= _NOTABLE:
         first = tree.short_name(block.repeats[0])
         why = f"torch.compile traces and optimises {len(block.repeats)} blocks like {first}, one after another."
         how = "Call block.compile() on each block, in place of torch.compile on the model. They then share one compile."
