@@ -6,10 +6,13 @@ from msgspec.structs import replace
 
 from passlens.passes import pipeline
 from passlens.passes.matmul import align_products
+from passlens.passes.memory import copy_strided_operands
 from passlens.platforms.gpu import TritonBackEnd
 from tests.support.attention_graphs import MASKS
 from tests.support.harness import GPU_TARGETS, Case, check
+from tests.support.loop_graphs import sliced_steps
 from tests.support.matmul_graphs import WIDTH, chunked, gated, layer_norm, rms_norm
+from tests.support.operand_graphs import experts, flattened
 from tests.support.quantised_graphs import rounded, two_layers, weights
 
 
@@ -91,6 +94,7 @@ GRAPHS = {
     "align_products": (Case(lambda m: m.MatMul(m.input(9, 21), m.weights(21, 16))), "native"),
     "choose_layouts": (Case(two_convolutions), "native"),
     "copy_returned_factors": (Case(returned_keys), "fp16"),
+    "copy_strided_operands": (Case(lambda m: flattened(m, (2, 16, 9), [0, 2, 1])), "native"),
     "drop_unused_rows": (Case(last_row), "native"),
     "eliminate_common_subexpressions": (Case(repeated_work), "native"),
     "find_bands": (Case(MASKS["window"][0]), "native"),
@@ -99,12 +103,15 @@ GRAPHS = {
     "fold_norms_of_few_rows": (Case(between_matmuls(rms_norm, 3)), "fp16"),
     "fold_upsampling": (Case(upsampled), "native"),
     "fuse_attention": (Case(self_attention), "native"),
+    "fuse_gathers": (Case(lambda m: experts(m, 2, columns=4)), "native"),
     "fuse_horizontal": (Case(self_attention), "native"),
+    "group_tokens": (Case(lambda m: experts(m, 3, count=2, depth=16, columns=4)), "native"),
     "move_quantisers": (quantised(lambda m: two_layers(m, np.uint8, rows=5)), "native"),
     "multiply_levels": (quantised(lambda m: two_layers(m, rows=5)), "native"),
     "narrow_storage": (Case(two_convolutions), "fp16"),
     "pair_products": (Case(lambda m: gated(m, 9, 16)), "native"),
     "place_quantisers": (quantised(quantised_fan_out), "native"),
+    "share_kernels": (Case(sliced_steps), "native"),
     "shorten_quantisers": (quantised(quantised_fan_out), "native"),
     "simplify_algebra": (Case(neutral_operands), "native"),
     "simplify_reshapes": (Case(rolled), "native"),
@@ -118,10 +125,11 @@ GRAPHS = {
 
 @pytest.fixture
 def small_graphs_are_worth_it(monkeypatch):
-    """Lowers the thresholds below which two passes leave a graph alone."""
+    """Lowers the thresholds below which some passes leave a graph alone."""
     traits = TritonBackEnd.traits.fget
     monkeypatch.setattr(TritonBackEnd, "traits", property(lambda self: replace(traits(self), work_worth_a_kernel=1)))
     monkeypatch.setattr(align_products, "_LEAST_WORK", 1)
+    monkeypatch.setattr(copy_strided_operands, "_LAUNCH_COST", 0)
 
 
 @pytest.mark.usefixtures("small_graphs_are_worth_it")

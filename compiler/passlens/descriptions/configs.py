@@ -40,7 +40,7 @@ GPU_REDUCE = {
     "strip": "Neighbouring pooling or depthwise windows that share a thread's loads.",
     **GPU_SHARED,
 }
-GPU_POINTWISE = {"block": "Elements per block.", **GPU_SHARED}
+GPU_POINTWISE = {"block": "Elements per block.", "rows": "Rows of a block's tile, in a transpose.", **GPU_SHARED}
 GPU_SORT = {"block": "Elements per block.", "ways": "Sorted runs that one launch merges."}
 
 _REGISTER_TILE = {"rows": "Rows of the register tile.", "vectors": "Width of the register tile, in SIMD vectors."}

@@ -19,6 +19,7 @@ REQUIRED_PASSES = {
 # `--skip-pass` leaves one of these out.
 OPTIONAL_PASSES = {
     "drop_unused_rows": "Computes only the tokens that a later slice keeps.",
+    "group_tokens": "Groups a prompt's tokens by expert.",
     "move_quantisers": "Moves Q/DQ so that reshapes and max pools handle 8-bit data.",
     "halve_float8": "Converts float8 E4M3FN to the FNUZ format of gfx942.",
     "tabulate_levels": "Turns int8 activation functions into lookup tables; drops redundant Q/DQ.",
@@ -37,10 +38,13 @@ OPTIONAL_PASSES = {
     "fold_norms_of_few_rows": "Folds a decode step's RMS norms into the neighbouring matmuls.",
     "split_reduce": "Spreads long sums over the device, using atomic adds.",
     "place_quantisers": "Places Q/DQ so that kernels exchange 8-bit tensors.",
+    "fuse_gathers": "Reads matmuls' gathered operands in place.",
     "copy_returned_factors": "Gives tensor cores a low-precision copy of outputs, like the KV cache.",
     "choose_layouts": "Chooses memory layouts: channels-last images, K-contiguous weights.",
+    "copy_strided_operands": "Makes strided matmul operands contiguous.",
     "narrow_storage": "Stores intermediate tensors in fp16 or bf16 where safe.",
     "shorten_quantisers": "Makes Q/DQ arithmetic cheaper, and lets similar layers share kernels.",
+    "share_kernels": "Lets an unrolled loop's steps share kernels.",
     "skip_padding": "With ranges, lets kernels skip what lies beyond a length.",
 }
 

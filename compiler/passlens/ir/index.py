@@ -92,6 +92,8 @@ class Index(Struct, frozen=True, dict=True, cache_hash=True):
             return whole + steps // (divisor // step)
         if (digit := rest._lone_digit()) and (digit.modulus or 0) % divisor == 0:
             return whole + _digit(digit.base, digit.divisor * divisor, digit.modulus and digit.modulus // divisor)
+        if skewed := rest._skewed(divisor):
+            return whole + skewed[0]
         return whole + Index.of(Digit(rest, divisor, None))
 
     def __mod__(self, modulus: int) -> Index:
@@ -103,6 +105,8 @@ class Index(Struct, frozen=True, dict=True, cache_hash=True):
             return steps % (modulus // step) * step + remainder
         if (digit := rest._lone_digit()) and (digit.modulus or 0) % modulus == 0:
             return digit.base % modulus if digit.divisor == 1 else Index.of(Digit(digit.base, digit.divisor, modulus))
+        if skewed := rest._skewed(modulus):
+            return skewed[1]
         return Index.of(Digit(rest, 1, modulus))
 
     def substitute(self, replacements: Mapping[Var, Index]) -> Index:
@@ -137,6 +141,16 @@ class Index(Struct, frozen=True, dict=True, cache_hash=True):
         carry = rest.low // divisor
         whole = _sum([(atom, scale // divisor) for atom, scale in self.terms if scale % divisor == 0], carry)
         return whole, rest - carry * divisor
+
+    def _skewed(self, divisor: int) -> tuple[Index, Index] | None:
+        """Returns the quotient and the remainder, if moving each scale to the nearest multiple shows them.
+
+        A matrix that is reshaped to rows one element longer is skewed like this, as for relative positions.
+        """
+        whole = _sum([(atom, (scale + divisor // 2) // divisor) for atom, scale in self.terms], 0)
+        rest = self - whole * divisor
+        carry = rest.low // divisor
+        return (whole + carry, rest - carry * divisor) if rest.high // divisor == carry else None
 
     def _factor(self, divisor: int) -> tuple[int, Index, Index] | None:
         """Returns `step, steps, remainder`, where step divides `divisor` and the remainder is less than step."""

@@ -48,6 +48,10 @@ class TensorType(Struct, frozen=True):
         moved = [axis for axis in order or () if self.shape[axis] != 1]
         return TensorType(self.dtype, self.shape, None if moved == sorted(moved) else order)
 
+    def with_innermost(self, axis: int) -> TensorType:
+        """Returns this type with one axis contiguous in memory, and the others in row-major order."""
+        return self.ordered((*(each for each in range(len(self.shape)) if each != axis), axis))
+
     def __str__(self) -> str:
         order = "" if self.order is None else "{" + ",".join(map(str, self.order)) + "}"
         return f"{self.dtype}[{','.join(map(str, self.shape))}]{order}"

@@ -264,3 +264,18 @@ def under_views(node: Node) -> Node:
     while isinstance(node.op, View | Pad):
         node = node.inputs[0]
     return node
+
+
+def under_gathers(node: Node) -> Node:
+    """Returns the tensor that the node's elements come from, through gathers as well as views."""
+    while isinstance((node := under_views(node)).op, Take):
+        node = node.inputs[0]
+    return node
+
+
+def source_of(node: Node, position: Position) -> tuple[Node, Position]:
+    """Follows an element back through views. Returns the first node that is no view, and the position in it."""
+    while isinstance(view := node.op, View):
+        (node,) = node.inputs
+        position = view.source(position, node.shape)
+    return node, position

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from passlens.ir.index import Index, Lookup
-from passlens.kernels.description import Apply, Buffer, Inside, Kernel, Load, Matmul, Store
+from passlens.ir.index import Index, Lookup, Var
+from passlens.kernels.description import Apply, Attention, Buffer, Inside, Kernel, Load, Matmul, Store
 
 
 def arguments_of(kernel: Kernel, number: int) -> list[int]:
@@ -61,3 +61,25 @@ def weights_of(kernel: Kernel, core: Matmul) -> Buffer | None:
     """Returns the largest constant buffer behind a matmul's second operand, or None if there is none."""
     buffers = (kernel.buffers[at] for at in buffers_under(kernel, [core.b]))
     return max((buffer for buffer in buffers if buffer.constant), key=lambda buffer: buffer.bytes, default=None)
+
+
+def variables_of(kernel: Kernel, index: Index) -> set[Var]:
+    """Returns the variables that an index depends on, including those that choose a gather's index."""
+    lookups = (atom.value for atom in index.atoms() if isinstance(atom, Lookup))
+    return {atom for each in (index, *indices_under(kernel, lookups)) for atom in each.atoms() if isinstance(atom, Var)}
+
+
+def is_gathered(kernel: Kernel, number: int) -> bool:
+    """Returns whether a value loads from an address that another load chooses, as an expert's weights do."""
+    loads = (value for each in values_under(kernel, [number]) if isinstance(value := kernel.values[each], Load))
+    return any(isinstance(atom, Lookup) for load in loads for atom in load.index.atoms())
+
+
+def operand_indices(kernel: Kernel) -> dict[int, int]:
+    """Returns the buffers of indices that gather a matmul's operands or a bias, each with the size of its axis."""
+    core = kernel.core
+    roots = [core.a, core.b] if isinstance(core, Matmul) else [core.score] if isinstance(core, Attention) else []
+    lookups = (atom for index in indices_under(kernel, roots) for atom in index.atoms() if isinstance(atom, Lookup))
+    found = {at: lookup.extent for lookup in lookups for at in buffers_under(kernel, [lookup.value])}
+    types = {at: kernel.buffers[at].dtype for at in found}
+    return {at: size for at, size in found.items() if not types[at].is_float and types[at].size > 1}

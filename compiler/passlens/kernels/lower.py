@@ -207,9 +207,7 @@ class _Lowering:
 
         Returns None if the operand is no view of a result.
         """
-        while isinstance(view := node.op, views.View):
-            (node,) = node.inputs
-            position = view.source(position, node.shape)
+        node, position = views.source_of(node, position)
         if node not in self.body.results:
             return None
         self.placed[node] = position

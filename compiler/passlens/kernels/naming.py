@@ -74,7 +74,7 @@ def problem_name(fused: ops.Fused) -> str:
     if fused.anchor is Anchor.REDUCE:
         first = next(node for node in nodes if isinstance(node.op, ops.Reduce | ops.Softmax))
         kind = (_idiom(fused) or first.op.name).replace("_", " ")
-        for node in nodes:
+        for node in _sliding_windows(fused):
             if isinstance(window := node.op, views.Window):
                 (x,) = node.inputs[0].inputs if isinstance(node.inputs[0].op, views.Pad) else node.inputs
                 suffix = _above_one(s=max(window.strides), d=max(window.dilations))
@@ -102,6 +102,12 @@ def _sort_or_scatter_node(fused: ops.Fused) -> Node:
     return next(node for node in fused.body.nodes if isinstance(node.op, Sort | Scatter))
 
 
+def _sliding_windows(fused: ops.Fused) -> list[Node]:
+    """Returns the windows that the kernel slides over, which leaves out those that it only picks one from."""
+    windows = (node for node in fused.body.nodes if isinstance(node.op, views.Window))
+    return [node for node in windows if not any(isinstance(user.op, views.Take) for user in fused.body.users[node])]
+
+
 def _idiom(fused: ops.Fused) -> str | None:
     """Returns the usual name of a pattern of reductions, such as `layer_norm` or `max_pool`, or None."""
     nodes = fused.body.nodes
@@ -109,7 +115,7 @@ def _idiom(fused: ops.Fused) -> str | None:
         return None
     reductions = [node for node in nodes if isinstance(node.op, ops.Reduce)]
     reduce_ops = [node.op.reduce_op for node in reductions if isinstance(node.op, ops.Reduce)]
-    if reduce_ops and any(isinstance(node.op, views.Window) for node in nodes):
+    if reduce_ops and _sliding_windows(fused):
         if ops.is_fn(reductions[0].inputs[0], Fn.MUL):
             return "depthwise_conv"
         return "max_pool" if reduce_ops[0] is ReduceOp.MAX else "average_pool"

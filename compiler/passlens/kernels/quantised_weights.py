@@ -19,13 +19,15 @@ _QUANTISED_TYPES = DType.U4, DType.I4, DType.U8, DType.I8
 
 def describe_quantised_weights(scalars: Scalars, weights: Node, position: Position) -> QuantisedWeights | None:
     """Returns the parts of the weight at a position, or None unless it is dequantised from integers in memory."""
-    weights, position = _under_views(weights, position)
+    weights, position = views.source_of(weights, position)
+    if isinstance(weights.op, views.Take):
+        weights, position = views.source_of(weights.inputs[0], scalars.gathered(weights, position))
     if not isinstance(weights.op, Dequantise) or weights.inputs[0].dtype not in _QUANTISED_TYPES:
         return None
     integers, scale, zero = weights.inputs
-    source, place = _under_views(integers, position)
+    source, place = views.source_of(integers, position)
     if isinstance(source.op, Unpack):
-        source, place = _under_views(source.inputs[0], (*place[:-1], place[-1] // source.op.per_byte))
+        source, place = views.source_of(source.inputs[0], (*place[:-1], place[-1] // source.op.per_byte))
     if not isinstance(source.op, ops.Input) or source.dtype.bits != 8:
         return None
     centre = scalars.element(zero, position)
@@ -34,13 +36,6 @@ def describe_quantised_weights(scalars: Scalars, weights: Node, position: Positi
     has_zero = build.uniform_value(zero) != 0
     byte = scalars.element(source, place)
     return QuantisedWeights(integers.dtype, byte, scalars.element(scale, position), centre if has_zero else None)
-
-
-def _under_views(node: Node, position: Position) -> tuple[Node, Position]:
-    while isinstance(view := node.op, views.View):
-        (node,) = node.inputs
-        position = view.source(position, node.shape)
-    return node, position
 
 
 def terms_in_a_vector(quantised: QuantisedWeights) -> int:

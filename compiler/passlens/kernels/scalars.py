@@ -137,11 +137,15 @@ class Scalars:
                 return self._bounded(node, node.op, position, guard)
             case views.Concat(axis):
                 return self._concat(node.inputs, axis, position, guard)
-            case views.Take(axis):
-                data, indices = node.inputs
-                row = self._lookup(self.element(indices, position, guard), data.shape[axis])
-                return self.element(data, _with(position, axis, row), guard)
+            case views.Take():
+                return self.element(node.inputs[0], self.gathered(node, position, guard), guard)
         raise TypeError(f"{node} is not at the anchor's position")
+
+    def gathered(self, gather: Node, position: Position, guard: Guard = ()) -> Position:
+        """Maps a position in a gather's result to the position in its data."""
+        assert isinstance(gather.op, views.Take)
+        (data, indices), axis = gather.inputs, gather.op.axis
+        return _with(position, axis, self._lookup(self.element(indices, position, guard), data.shape[axis]))
 
     def as_stored(self, number: int, dtype: DType) -> int:
         """Returns the value to write to a tensor of this type: the encoded byte for a coded type, or else the value."""

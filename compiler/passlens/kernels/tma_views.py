@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from passlens.ir.index import Atom, Index, Var
+from passlens.ir.index import Atom, Index, Lookup, Var
 from passlens.ir.ops import Operands
 from passlens.ir.types import DType
+from passlens.kernels.dataflow import variables_of
 from passlens.kernels.description import Kernel, Load, Matmul, Store, Value
 
 _ALIGNMENT = 16  # bytes, of the first element and of every stride but the last
@@ -17,7 +18,8 @@ _MAX_ELEMENTS = 1 << 30  # positions are int32
 class StridedArray(Struct, frozen=True):
     """A view of a buffer that a TMA tensor map can describe.
 
-    The last two axes are a tile's variables, and the last is contiguous. Any others are digits of the batch index.
+    The last two axes are a tile's variables, and the last is contiguous. Any others depend only on the batch index:
+    they are its digits, or gathered indices such as an expert's number.
     """
 
     buffer: int
@@ -34,7 +36,9 @@ def view_of(kernel: Kernel, access: Value | Store, batch: Var, tile: tuple[Var, 
         return None
     buffer, strides = kernel.buffers[access.buffer], dict(access.index.terms)
     outer = [atom for atom in strides if atom not in tile]
-    if len(strides) != len(outer) + 2 or len(strides) > _MAX_RANK or not all(_is_of(atom, batch) for atom in outer):
+    if len(strides) != len(outer) + 2 or len(strides) > _MAX_RANK:
+        return None
+    if any(variables_of(kernel, Index.of(atom)) - {batch} for atom in outer):
         return None
     axes = (*outer, *sorted(tile, key=lambda variable: -strides[variable]))
     # Every stride must be aligned, and so must a row's length. Other accesses use masked pointers.
@@ -73,9 +77,6 @@ def warp_specialised_views(kernel: Kernel, core: Matmul) -> tuple[StridedArray, 
     result = view_of(kernel, kernel.stores[0], core.batch, (core.m, core.column))
     if not (a and b and result) or len(kernel.stores) > 1 or core.skips_zero_weights:
         return None
+    if any(isinstance(atom, Lookup) for axis in (*a.axes, *b.axes) for atom in Index.of(axis).atoms()):
+        return None
     return (a, b, result) if (a.axes[-1], b.axes[-1], result.axes[-1]) == (core.k, core.k, core.column) else None
-
-
-def _is_of(atom: Atom, batch: Var) -> bool:
-    """Returns whether an index term depends on nothing but the batch variable."""
-    return Index.of(atom).substitute({batch: Index.of(0)}).terms == ()

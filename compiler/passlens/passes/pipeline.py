@@ -21,19 +21,23 @@ from passlens.passes.conv.fold_upsampling import fold_upsampling
 from passlens.passes.conv.prepare_convolutions import prepare_convolutions
 from passlens.passes.conv.split_joined_images import split_joined_images
 from passlens.passes.fusion.fuse_epilogues import fuse_epilogues
+from passlens.passes.fusion.fuse_gathers import fuse_gathers
 from passlens.passes.fusion.fuse_ordering import fuse_ordering
 from passlens.passes.fusion.fuse_pointwise import fuse_pointwise
 from passlens.passes.fusion.fuse_reduce import fuse_reduce
+from passlens.passes.fusion.share_kernels import share_kernels
 from passlens.passes.fusion.split_reduce import split_reduce
 from passlens.passes.matmul.align_products import align_products
 from passlens.passes.matmul.fold_norms import fold_norms
 from passlens.passes.matmul.fold_norms_of_few_rows import fold_norms_of_few_rows
 from passlens.passes.matmul.fuse_horizontal import fuse_horizontal
+from passlens.passes.matmul.group_tokens import group_tokens
 from passlens.passes.matmul.pair_products import pair_products
 from passlens.passes.matmul.set_precision import set_precision
 from passlens.passes.matmul.split_chunks import split_chunks
 from passlens.passes.matmul.stack_products import stack_products
 from passlens.passes.memory.choose_layouts import choose_layouts
+from passlens.passes.memory.copy_strided_operands import copy_strided_operands
 from passlens.passes.memory.narrow_storage import narrow_storage
 from passlens.passes.memory.skip_padding import skip_padding
 from passlens.passes.quantise.halve_float8 import halve_float8
@@ -60,9 +64,10 @@ REQUIRED: dict[str, Pass] = {
     "set_precision": set_precision,
 }
 
-# Eager mode runs these too. Most of them leave fewer kernels to build. The first adds a few where that saves much work.
+# Eager mode runs these too. Most of them leave fewer kernels to build. The first two add a few to save much work.
 OPTIMISE: dict[str, Pass] = {
     "drop_unused_rows": drop_unused_rows,
+    "group_tokens": group_tokens,
     "move_quantisers": move_quantisers,
     "halve_float8": halve_float8,
     "tabulate_levels": tabulate_levels,
@@ -91,11 +96,14 @@ FUSE: dict[str, Pass] = {
     "fuse_epilogues": fuse_epilogues,
     "fuse_reduce": fuse_reduce,
     "fuse_ordering": fuse_ordering,
+    "fuse_gathers": fuse_gathers,
     "fuse_pointwise": fuse_pointwise,
     "copy_returned_factors": copy_returned_factors,
     "choose_layouts": choose_layouts,
+    "copy_strided_operands": copy_strided_operands,
     "narrow_storage": narrow_storage,
     "shorten_quantisers": shorten_quantisers,
+    "share_kernels": share_kernels,
     "skip_padding": skip_padding,
 }
 

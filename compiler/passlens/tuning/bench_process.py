@@ -15,6 +15,7 @@ from passlens.codegen.artifacts import Executable
 from passlens.ir import ops
 from passlens.ir.evaluate import evaluate_graph
 from passlens.ir.types import Array, DType, TensorType
+from passlens.kernels.dataflow import operand_indices
 from passlens.kernels.description import Kernel, Matmul
 from passlens.linking.weights import as_stored
 from passlens.linking.zero_fills import without_small_zero_fills
@@ -91,6 +92,8 @@ class _Problem:
         # copies of a weight to reproduce that.
         self._cache_bytes = max((size for size in device.cache_sizes if weight_bytes > size / 2), default=0)
         self._weights_are_cold = self._cache_bytes > 0 and isinstance(kernel.core, Matmul)
+        # Indices of only 0 and 1 would keep a gathered operand in the cache, so these count through all their values.
+        self._choices = operand_indices(kernel)
         self._addresses: dict[tuple[int, Panels | None, int], int] = {}
         self._replays: dict[str, tuple[Replay, int]] = {}
 
@@ -99,6 +102,9 @@ class _Problem:
         buffer, core = self._kernel.buffers[number], self._kernel.core
         if buffer.largest_lengths:
             return np.array(buffer.largest_lengths, buffer.dtype.numpy)
+        if choices := self._choices.get(number):
+            rounds, counts = np.divmod(np.arange(buffer.size), choices)  # each round starts at another value
+            return np.asarray((counts + 3 * rounds) % choices, self._operands[number].dtype.numpy)
         values = np.roll(_noise(self._operands[number].dtype), 1009 * number)[: buffer.size]
         if isinstance(core, Matmul) and buffer.constant and buffer.dtype.is_float and buffer.dtype.size > 1:
             values = (values.astype(np.float32) / math.sqrt(core.k.extent)).astype(values.dtype)

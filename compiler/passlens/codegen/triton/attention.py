@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from passlens.codegen.emitter import Code
 from passlens.codegen.triton import tma
+from passlens.codegen.triton.biases import add_bias_after_dot, load_biases
 from passlens.codegen.triton.epilogue import load_early
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.operands import each_step, write_operand
@@ -255,9 +256,10 @@ def _attend(out: TritonEmitter, core: Attention, keys: _Keys) -> None:
         out.store_all([store])
     out.resume(core.key, along_columns)
     logits = out.fresh("logits")
-    load_early(out, [keys.score])
+    load_biases(out, core, keys.score, along_rows, keys.by_tma)
     out.line(f"{logits} = tl.dot(q, {k}{precision})")
     out.give(core.logit, logits, "query", name)
+    add_bias_after_dot(out, core, keys.score)
 
     scale = _exponent_scale(out, core, keys.score)
     scores = logits if scale else out.value(keys.score).text

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 
 from passlens.codegen.emitter import Code
 from passlens.codegen.triton.language import TritonEmitter
+from passlens.ir.index import Lookup
 from passlens.ir.ops import Fn
 from passlens.ir.types import DType
-from passlens.kernels.dataflow import arguments_of, values_under
-from passlens.kernels.description import Apply, Literal, Load
+from passlens.kernels.dataflow import arguments_of, is_constant, values_under
+from passlens.kernels.description import Apply, Literal, Load, Value
 
 # log2(1 - erf(t)) / t for t >= 0, highest power first: a minimax fit that gives erf to within 6e-7.
 _ERF_FIT = (-0.0029441974, 0.0295901764, -0.1486657736, -0.9185093105, -1.627889011)
@@ -26,8 +27,23 @@ def load_early(out: TritonEmitter, roots: Iterable[int], but: Iterable[int] = ()
 def load_scalars(out: TritonEmitter) -> None:
     """Issues the loads of single numbers now, such as a quantisation scale. They take almost no registers."""
     for number in values_under(out.kernel, (store.value for store in out.kernel.stores)):
-        if isinstance(value := out.kernel.values[number], Load) and not value.index.terms and not value.guard:
+        if _loads_one_number(out.kernel.values[number]):
             out.value(number)
+
+
+def load_starts(out: TritonEmitter) -> None:
+    """Issues the loads of constants that say where a slice starts. They need not wait for the previous kernel."""
+    kernel = out.kernel
+    indices = (value.index for value in kernel.values if isinstance(value, Load))
+    lookups = (atom.value for index in indices for atom in index.atoms() if isinstance(atom, Lookup))
+    for number in values_under(kernel, lookups):
+        value = kernel.values[number]
+        if _loads_one_number(value) and not value.dtype.is_float and is_constant(kernel, number):
+            out.value(number)
+
+
+def _loads_one_number(value: Value) -> bool:
+    return isinstance(value, Load) and not value.index.terms and not value.guard
 
 
 def shorten_gelu(out: TritonEmitter) -> None:

@@ -17,7 +17,7 @@ from passlens.codegen.triton.operands import operand_code
 from passlens.ir.index import Index, Var, unflatten
 from passlens.ir.types import DType
 from passlens.kernels.config import ceil_div
-from passlens.kernels.dataflow import is_constant
+from passlens.kernels.dataflow import is_constant, is_gathered
 from passlens.kernels.description import Matmul, Store
 from passlens.kernels.quantised_weights import terms_in_a_run
 from passlens.kernels.spaces.gpu import MatmulConfig
@@ -39,7 +39,12 @@ class _Steps(Protocol[_LoadedT]):
 def gemv(out: TritonEmitter, core: Matmul, config: MatmulConfig) -> int:
     """Writes the GEMV with its epilogue, and returns the number of blocks."""
     tiles = ceil_div(core.n.extent, config.n)
-    batch, tile = unflatten(Index.of(Var("block", core.batch.extent * tiles)), (core.batch.extent, tiles))
+    block = Index.of(Var("block", core.batch.extent * tiles))
+    if is_gathered(out.kernel, core.b):
+        # Tokens that chose the same expert then read its weights together, so that they share them in the L2 cache.
+        tile, batch = unflatten(block, (tiles, core.batch.extent))
+    else:
+        batch, tile = unflatten(block, (core.batch.extent, tiles))
     out.bind(core.batch, batch)
     out.tile(core.n, config.n, 0, tile)
     if run := terms_in_a_run(out.kernel, core):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -13,20 +14,21 @@ from passlens.codegen.emitter import Code
 from passlens.codegen.reduce_common import reduced_values, split_stores
 from passlens.codegen.triton import matmul, warp_specialised
 from passlens.codegen.triton.attention import attention
-from passlens.codegen.triton.epilogue import load_early
+from passlens.codegen.triton.epilogue import load_early, load_starts
 from passlens.codegen.triton.gemv import gemv
 from passlens.codegen.triton.language import TritonEmitter, type_name
 from passlens.codegen.triton.padding import load_lengths, return_if_unneeded, skipping_pays
 from passlens.codegen.triton.prefetch import prefetch_weights
 from passlens.codegen.triton.sliced_k import sliced_k_matmul
 from passlens.codegen.triton.strips import reduce_in_strips
-from passlens.ir.index import ZERO, Index, Var
+from passlens.ir.index import ZERO, Index, Var, flatten, unflatten
 from passlens.ir.ops import SKINNY_GEMM_ROWS, ReduceOp
 from passlens.kernels.config import PerfConfig, ceil_div
 from passlens.kernels.description import Attention, Elements, Kernel, Matmul, Reduced, Reduction
 from passlens.kernels.read_once import read_once
 from passlens.kernels.spaces.gpu import AttentionConfig, MatmulConfig, PointwiseConfig, ReduceConfig
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release
+from passlens.kernels.spaces.gpu.pointwise import transposed_sides
 
 _EARLY_LOADS_PER_WARP = 1024  # the elements of each operand that a warp's registers can hold until they are used
 
@@ -39,6 +41,7 @@ def generate(kernel: Kernel, config: PerfConfig, arch: Architecture) -> Source:
     out.line(f"block = {out.program_id()}")
     out.declare("block")
     load_lengths(out)
+    load_starts(out)
     if isinstance(kernel.core, Matmul) and isinstance(config, MatmulConfig) and config.is_gemv:
         grid = gemv(out, kernel.core, config)
         return _source(out, grid, config.warps)
@@ -88,12 +91,27 @@ def _releases_at_once(kernel: Kernel, config: PerfConfig) -> bool:
 
 
 def _pointwise(out: TritonEmitter, core: Elements, config: PointwiseConfig) -> int:
+    if config.rows > 1 and (sides := transposed_sides(out.kernel, core)):
+        return _transpose(out, core, config, *sides)
     grid = ceil_div(core.element.extent, config.block)
     if skipping_pays(out, grid * config.warps):
         return_if_unneeded(out, core.element, Index.of(Var("block", grid)) * config.block, config.block)
     out.tile(core.element, config.block, None, Index.of(Var("block", grid)))
     out.store_all(out.kernel.stores)
     return grid
+
+
+def _transpose(out: TritonEmitter, core: Elements, config: PointwiseConfig, line: Var, column: Var) -> int:
+    """Writes a pointwise kernel in 2D tiles, which Triton transposes through shared memory."""
+    shape = core.element.extent // (line.extent * column.extent), line.extent, column.extent
+    width = config.block // config.rows
+    tiles = shape[0], ceil_div(line.extent, config.rows), ceil_div(column.extent, width)
+    matrix, down, across = unflatten(Index.of(Var("block", math.prod(tiles))), tiles)
+    out.tile(line, config.rows, 0, down)
+    out.tile(column, width, 1, across)
+    out.bind(core.element, flatten((matrix, Index.of(line), Index.of(column)), shape))
+    out.store_all(out.kernel.stores)
+    return math.prod(tiles)
 
 
 def _reduce(out: TritonEmitter, core: Reduction, config: ReduceConfig) -> int:

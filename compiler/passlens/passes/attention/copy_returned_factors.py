@@ -13,7 +13,7 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.split_sum import SplitSum
 from passlens.ir.types import DType
 from passlens.ir.views import under_views
-from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
+from passlens.passes.analysis.fused_ops import computed_by, fused_nodes, operands_of
 from passlens.passes.base import Context
 from passlens.passes.rebuild import Rebuilder
 
@@ -35,7 +35,7 @@ def copy_returned_factors(graph: Graph, context: Context) -> Graph:
             continue
         context.rewrites["store_twice"] += len(wanted)
         results = [*graph.users[node], *wanted]
-        outputs = {f"out{number}": _computed(result) for number, result in enumerate(results)}
+        outputs = {f"out{number}": computed_by(result) for number, result in enumerate(results)}
         body = replace(node.op.body, outputs=outputs)
         op = ops.Fused(node.op.anchor, body, tuple(result.type for result in results))
         kernel = new.replace(node, Node(op, inputs, node.origin))
@@ -67,11 +67,4 @@ def _may_copy(graph: Graph, tensor: Node) -> bool:
     is_attention = (
         isinstance(producer, ops.Fused) and producer.anchor is ops.Anchor.ATTENTION
     )  # it stores a KV cache once
-    return not is_attention and not isinstance(_computed(tensor).op, SplitSum)
-
-
-def _computed(result: Node) -> Node:
-    """Returns the node in a kernel's body that computes this result of the kernel."""
-    kernel = result.inputs[0]
-    assert isinstance(kernel.op, ops.Fused) and isinstance(result.op, ops.Get)
-    return list(kernel.op.body.outputs.values())[result.op.index]
+    return not is_attention and not isinstance(computed_by(tensor).op, SplitSum)

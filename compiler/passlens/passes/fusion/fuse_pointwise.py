@@ -1,11 +1,14 @@
 """Fuses every remaining node into the kernels that read it, or gives it a pointwise kernel of its own.
 
-Views are copied into every reader. Arithmetic joins a reader only if that is the only one, and has room for it.
+Views are copied into every reader. Arithmetic joins a reader only if that is the only one, and has room for it. The
+exception is the sum of an attention's bias and mask, which is cheaper to compute than to load.
 """
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Collection
 
 from msgspec import Struct
 
@@ -14,6 +17,8 @@ from passlens.ir.graph import Graph, GraphBuilder, Node
 from passlens.ir.lengths import Bounded
 from passlens.ir.ops import Anchor, Fn
 from passlens.ir.quantisation import dequantises_bytes, is_quantised_weight
+from passlens.ir.types import Shape, compact
+from passlens.passes.analysis.biases import score_operands
 from passlens.passes.analysis.fused_ops import matrix_operands, operands_of
 from passlens.passes.base import Context
 from passlens.passes.fusion.groups import FEW_QUERIES, MAX_GROUP_INSTRUCTIONS, MAX_GROUP_NODES, Group, outline
@@ -31,6 +36,7 @@ class _Reader(Struct, frozen=True):
     through: Node | None = None  # the nearest op on the path that moves elements
     repeated: bool = False  # each element is read many times
     by_tensor_cores: bool = False
+    by_scores: bool = False  # as a bias or a mask, in the loop of a large attention
 
 
 class _Copies(Struct, frozen=True):
@@ -49,16 +55,16 @@ def fuse_pointwise(graph: Graph, context: Context) -> Graph:
         if not node.inputs or isinstance(node.op, ops.Get):
             continue
         if isinstance(node.op, ops.Fused):
-            results, multiplied = graph.users[node], matrix_operands(node)
-            groups.append(Group(node.op.anchor, {node, *results}, results, results[-1]))
+            multiplied = matrix_operands(node)
+            groups.append(Group.of_kernel(graph, node))
             work[len(groups) - 1] = sum(map(instructions.of_node, node.op.body.nodes))
             queries = _queries(node, node.op) if context.traits.has_tensor_cores else None
+            biases = score_operands(node) - multiplied
             for operand in node.inputs:
-                in_loop = operand is not queries
-                repeated = in_loop and node.op.anchor is Anchor.ATTENTION
-                readers[operand][_Reader(len(groups) - 1, None, repeated, in_loop and operand in multiplied)] = (
-                    _Copies()
-                )
+                in_loop, is_bias = operand is not queries, operand in biases
+                repeated = in_loop and node.op.anchor is Anchor.ATTENTION and not is_bias
+                reader = _Reader(len(groups) - 1, None, repeated, in_loop and operand in multiplied, is_bias)
+                readers[operand][reader] = _Copies()
             continue
         if node in graph.results or not _may_inline(node, readers[node], groups, work):
             context.rewrites["pointwise_kernel"] += 1
@@ -113,13 +119,15 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
         return False
     if any(len(groups[reader.group].members) >= MAX_GROUP_NODES for reader in readers):
         return False
+    if _transposes_shared_bias(node, readers):
+        return False
     if isinstance(node.op, views.View | views.Pad | Bounded):
         return True
     if isinstance(node.op, views.Concat) and len(node.inputs) >= build.MAX_CONCAT_PARTS:
         return False  # its reader would get too many arguments
     # Arithmetic is not repeated for a second reader. It would also stop loads for tensor cores from being pipelined.
     if len(readers) > 1:
-        return False
+        return all(reader.by_scores for reader in readers) and _joins_bias_and_mask(node)
     ((reader, copies),) = readers.items()
     limit = _MAX_POINTWISE_INSTRUCTIONS if groups[reader.group].anchor is Anchor.NONE else MAX_GROUP_INSTRUCTIONS
     if work[reader.group] + copies.node * instructions.of_node(node) > limit:
@@ -127,13 +135,41 @@ def _may_inline(node: Node, readers: dict[_Reader, _Copies], groups: list[Group]
     if dequantises_bytes(node) and groups[reader.group].anchor is Anchor.ATTENTION:
         return True
     costly = isinstance(node.op, ops.Pointwise) and node.op.fn in ops.TRANSCENDENTAL
+    if reader.by_scores:
+        # A gather that several heads or sequences share is done once, and the loop then loads whole tiles of it.
+        return not costly and not (reader.repeated and isinstance(node.op, views.Take))
     return not (reader.by_tensor_cores or (reader.repeated and costly))
+
+
+def _transposes_shared_bias(node: Node, readers: Collection[_Reader]) -> bool:
+    """Returns whether the node puts the keys last in a bias that attention reads many times, and in whole rows."""
+    moves_keys = isinstance(node.op, views.Transpose) and node.op.axes[-1] != node.rank - 1
+    return moves_keys and all(reader.by_scores and reader.repeated for reader in readers)
+
+
+def _joins_bias_and_mask(node: Node) -> bool:
+    """Returns whether the node combines broadcast tensors in one instruction, and at most one of them is a matrix.
+
+    A bias for each head and a padding mask for each sequence are such tensors. Together they are much smaller than
+    the result, so each attention that reads the result had better compute it.
+    """
+    if not (ops.is_fn(node, Fn.ADD) or ops.is_fn(node, Fn.WHERE)):
+        return False
+    shapes = [_shape_before_broadcast(operand) for operand in node.inputs]
+    matrices = [shape for shape in shapes if min(shape[-2:], default=1) > 1]
+    return len(matrices) <= 1 and sum(map(math.prod, shapes)) < node.type.size
+
+
+def _shape_before_broadcast(node: Node) -> Shape:
+    if (value := ops.value_of(node)) is not None:
+        return compact(value).shape
+    return node.inputs[0].shape if isinstance(node.op, views.Broadcast) else node.shape
 
 
 def _through(reader: _Reader, node: Node) -> _Reader:
     """Returns the path that continues through this node, which moves elements, to its operands."""
     repeated = reader.repeated or isinstance(node.op, views.Broadcast | views.Window | views.Take)
-    return _Reader(reader.group, node, repeated, reader.by_tensor_cores)
+    return _Reader(reader.group, node, repeated, reader.by_tensor_cores, reader.by_scores)
 
 
 def _with_own_outputs(graph: Graph) -> Graph:

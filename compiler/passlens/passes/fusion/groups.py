@@ -25,7 +25,7 @@ MAX_GROUP_NODES = 96
 MAX_GROUP_INSTRUCTIONS = 400
 # Reshapes with transposes between them multiply the size of an index expression. A kernel ends at this many terms.
 _MAX_INDEX_ATOMS = 100
-_MAX_VIEWS = 16
+MAX_VIEWS = 16
 # An attention with at most this many queries has one tile of them, so it loads each key once.
 FEW_QUERIES = 16
 
@@ -40,6 +40,13 @@ class Group(Struct):
     members: set[Node]
     outputs: list[Node]
     last: Node
+
+    @staticmethod
+    def of_kernel(graph: Graph, kernel: Node) -> Group:
+        """Returns a group of one fused op, to which nodes that it reads can be added."""
+        assert isinstance(kernel.op, ops.Fused)
+        results = graph.users[kernel]
+        return Group(kernel.op.anchor, {kernel, *results}, results, results[-1])
 
 
 def grow(
@@ -97,7 +104,7 @@ def _is_matmul_operand(graph: Graph, node: Node) -> bool:
     seen = [node]
     for each in seen:
         others = [user for user in graph.users[each] if not isinstance(user.op, ops.Contraction)]
-        if each in graph.results or len(seen) > _MAX_VIEWS or not all(isinstance(x.op, views.View) for x in others):
+        if each in graph.results or len(seen) > MAX_VIEWS or not all(isinstance(x.op, views.View) for x in others):
             return False
         seen += others
     return True

@@ -15,7 +15,7 @@ from passlens.ir.index import ZERO, Index, Position, offset
 from passlens.ir.lengths import Bounded, Lengths, under_bounds
 from passlens.ir.quantisation import Dequantise
 from passlens.ir.types import TensorType
-from passlens.ir.views import under_views
+from passlens.ir.views import under_gathers, under_views
 from passlens.passes.analysis.fused_ops import fused_nodes, operands_of
 from passlens.passes.base import Context
 from passlens.passes.memory.retype import retype
@@ -35,7 +35,7 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
 
     def put_innermost(tensor: Node, axis: int | None) -> None:
         if axis is not None and tensor not in fixed:
-            types.setdefault(tensor, _with_innermost(tensor.type, axis))
+            types.setdefault(tensor, tensor.type.with_innermost(axis))
 
     # The layouts that matmuls and convolutions need for their operands come first.
     for _, fused, operands in kernels:
@@ -43,7 +43,7 @@ def choose_layouts(graph: Graph, context: Context) -> Graph:
             put_innermost(tensor, axis)
             if isinstance(tensor.op, ops.Get):
                 images.add(tensor)
-        for tensor, axis in _quantised_weights(fused, operands, context.traits.unpacks_along_k):
+        for tensor, axis in _indirect_weights(fused, operands, context.traits.unpacks_along_k):
             put_innermost(tensor, axis)
 
     # Every other tensor follows the largest tensor that it is computed from or combined with.
@@ -80,7 +80,7 @@ class _Sources:
         for node in body.nodes:
             if isinstance(node.op, ops.Contraction):
                 innermost = _CHANNELS if isinstance(node.op, ops.Conv) else node.rank - 1
-                self._stored[node], weights[node] = _with_innermost(node.type, innermost), (True, 0, True)
+                self._stored[node], weights[node] = node.type.with_innermost(innermost), (True, 0, True)
             elif (tensor := operands.get(node)) and not isinstance(tensor.op, ops.Constant | Lengths):
                 stored = self._stored[node] = types.get(tensor, tensor.type)
                 weights[node] = False, stored.size, stored.order is not None
@@ -118,12 +118,14 @@ def _matmul_operands(fused: ops.Fused, operands: Mapping[Node, Node]) -> Iterato
                 yield weights, inner.rank - 2
 
 
-def _quantised_weights(
+def _indirect_weights(
     fused: ops.Fused, operands: Mapping[Node, Node], along_k: bool
 ) -> Iterator[tuple[Node, int | None]]:
-    """Yields the values, scales and zero points of quantised weights, each with the axis that it is read along."""
-    for inner in fused.body.nodes:
-        if isinstance(inner.op, ops.Contraction) and isinstance(under_views(inner.inputs[1]).op, Dequantise):
+    """Yields the constants behind gathered or quantised weights, each with the axis that it is read along."""
+    for inner in (node for node in fused.body.nodes if isinstance(node.op, ops.Contraction)):
+        source = under_gathers(inner.inputs[1])
+        is_constant = source in operands and isinstance(operands[source].op, ops.Constant)
+        if isinstance(source.op, Dequantise) or (is_constant and source is not under_views(inner.inputs[1])):
             summed, columns = (_CHANNELS, 0) if isinstance(inner.op, ops.Conv) else (inner.rank - 2, inner.rank - 1)
             yield from _parameters_along(inner.inputs[1], summed if along_k else columns, operands)
 
@@ -134,7 +136,7 @@ def _parameters_along(node: Node, axis: int, operands: Mapping[Node, Node]) -> I
     if source in operands:
         yield operands[source], moved
     elif moved is not None:
-        for operand in source.inputs:
+        for operand in source.inputs[:1] if isinstance(source.op, views.Take) else source.inputs:
             yield from _parameters_along(operand, moved, operands)
 
 
@@ -172,7 +174,3 @@ def _source(node: Node, operand: Node, position: Position) -> Position:
 def _along(node: Node, axis: int, steps: int) -> Position:
     """Returns the position that lies `steps` from the origin along one axis."""
     return tuple(Index.of(steps) if each == axis else ZERO for each in range(node.rank))
-
-
-def _with_innermost(tensor: TensorType, axis: int) -> TensorType:
-    return tensor.ordered((*(each for each in range(len(tensor.shape)) if each != axis), axis))

@@ -4,11 +4,13 @@ A tensor gets low precision if tensor cores read it, since they round it anyway.
 that is computed from low-precision tensors by a norm, or by ops that keep values small.
 
 Masks, squares, exponentials and the scores that a softmax reads stay in float32. So does everything whose last digit
-matters: values that are compared, angles, and the operands of a float32 matmul.
+matters: values that are compared, angles, and the operands of a float32 matmul. An attention's bias gets low
+precision only if it comes from a constant whose values are small.
 """
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -18,8 +20,9 @@ from passlens.ir.graph import Graph, Node
 from passlens.ir.quantisation import Dequantise
 from passlens.ir.sensitivity import angle_operands, deciding_operands, kept_operands, linear_operands, upstream
 from passlens.ir.split_sum import SplitSum
-from passlens.ir.types import DType
-from passlens.ir.views import under_views
+from passlens.ir.types import DType, TensorType
+from passlens.ir.views import under_gathers, under_views
+from passlens.passes.analysis.biases import gather_indices, small_biases
 from passlens.passes.analysis.fused_ops import fused_nodes, matrix_operands, operands_of
 from passlens.passes.analysis.magnitudes import LARGE, adds_large_offset, exceeds, is_float32_matmul, may_be_large
 from passlens.passes.base import Context
@@ -58,7 +61,27 @@ def narrow_storage(graph: Graph, context: Context) -> Graph:
     in_half -= graph.results | set(graph.inputs.values())
     types = {node: replace(node.type, dtype=half) for node in in_half if node.dtype is DType.F32}
     context.rewrites[f"store_as_{half}"] = len(types)
+    if context.traits.has_tensor_cores and (biases := _bias_types(graph)):
+        context.rewrites["narrow_bias"] = len(biases)
+        types |= biases
     return retype(graph, types)
+
+
+def _bias_types(graph: Graph) -> dict[Node, TensorType]:
+    """Returns 16-bit types for the small biases of attention, and for constant indices by which it gathers a bias."""
+    kernels = [node for node, _ in fused_nodes(graph)]
+    readers = Counter(bias for kernel in kernels for bias in small_biases(kernel))
+    # Their range is known, so these take float16's digits under bf16 too.
+    dtypes = {
+        bias: DType.F16
+        for bias, count in readers.items()
+        if count == len(graph.users[bias]) and bias.dtype is DType.F32 and bias not in graph.results
+    }
+    for indices in (each for kernel in kernels for each in gather_indices(kernel)):
+        value = ops.value_of(indices)
+        if value is not None and value.min() >= 0 and value.max() <= DType.U16.limits[1]:
+            dtypes[indices] = DType.U16
+    return {tensor: replace(tensor.type, dtype=dtype) for tensor, dtype in dtypes.items()}
 
 
 def _block_scales(kernel: Node) -> Iterator[Node]:
@@ -70,7 +93,7 @@ def _block_scales(kernel: Node) -> Iterator[Node]:
     assert isinstance(kernel.op, ops.Fused)
     for matmul in kernel.op.body.nodes:
         if isinstance(matmul.op, ops.Dot) and matmul.op.operands.dtype.is_half:
-            weights = under_views(matmul.inputs[1])
+            weights = under_gathers(matmul.inputs[1])
             scales = operands.get(under_views(weights.inputs[1])) if isinstance(weights.op, Dequantise) else None
             if scales and scales.type.size > max(matmul.inputs[1].shape) and _are_normal_halves(scales):
                 yield scales

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from passlens.descriptions.configs import GPU_ATTENTION
 from passlens.ir.ops import Operands
 from passlens.kernels.attention_masks import with_window_mask_for_tiles
+from passlens.kernels.bias_loads import bias_views
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div, power_of_two
 from passlens.kernels.dataflow import values_under
@@ -26,6 +27,7 @@ from passlens.kernels.tma_views import operand_view
 from passlens.profile.outcomes import SkipKind, SkipReason
 
 _KEYS_TO_SHARE, _MANY_KEYS = 256, 2048
+_BIAS_PENALTY = 1.5  # on an H100, a bias needs TMA, and tiles and stages so small that many blocks share a unit
 _MAX_COPIED = 64  # KV cache elements that a thread copies; twice as many take ptxas several times as long
 
 
@@ -112,6 +114,11 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
         view = operand_view(self.kernel, core.k, core.operands, core.batch, (core.depth, core.key))
         return self.arch.has_tma and view is not None
 
+    @functools.cached_property
+    def _has_bias_for_tma(self) -> bool:
+        is_large = self.size_class == "large" and self._keys_are_a_view
+        return is_large and bool(bias_views(self.kernel, self.core, self.core.score))
+
     def why_invalid(self, config: AttentionConfig) -> SkipReason | None:
         if config.split > 1 and self.core.softmax_qdq:
             return SkipReason(SkipKind.DOES_NOT_APPLY, "a quantised softmax needs all keys, so split-KV cannot apply")
@@ -144,6 +151,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
             block += costs.copying_step * (self._steps(config) - 1)
         if per_unit >= costs.hiding_blocks and (config.queries, config.keys) != costs.shared_tile:
             block *= costs.sharing_penalty
+        if self._has_bias_for_tma and config != AttentionConfig(*costs.shared_tile, 4, 2, Tma.ALL):
+            block *= _BIAS_PENALTY
         if core.softmax_qdq and self._steps(config) > 1:
             block *= 2  # it makes two passes over the keys
         tail = costs.tail_launch + costs.tail_part * parts if parts > 1 else 0
@@ -197,7 +206,8 @@ class AttentionSpace(Space[Attention, AttentionConfig, GpuCosts]):
 
     @functools.cached_property
     def _operand_loads(self) -> list[OperandLoad]:
-        return [OperandLoad.of(self.kernel, number, self.core.operands) for number in (self.core.k, self.core.v)]
+        core = self.core
+        return [OperandLoad.of(self.kernel, number, core.operands, core.key) for number in (core.k, core.v)]
 
     def why_pruned(self, config: AttentionConfig) -> SkipReason | None:
         if why_pruned := self.why_invalid(config):

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from passlens.kernels.dataflow import indices_under
+from passlens.kernels.dataflow import indices_under, is_gathered
 from passlens.kernels.quantised_weights import terms_in_a_run, terms_in_a_vector
 from passlens.kernels.spaces.gpu.matmul_configs import MatmulConfig
 from passlens.kernels.spaces.gpu.shared_memory import SharedBytes
@@ -19,6 +19,7 @@ _VECTOR = 8  # weights that a thread loads at once
 _MAX_WAITING = 256  # weights that a thread can hold
 _MIN_TERMS = 64  # a shorter K would leave most of a warp idle, since a block has only a few columns
 _QUANTISED_COLUMNS = 8  # columns that repay loading and scaling a row, which has more bytes than a quantised column
+_GATHERED_COLUMNS = 4  # experts have so many columns that starting a block for each would take longer than their loads
 _SUMMED_COLUMNS = 4  # columns of a block when all blocks add to one address, which serialises their atomics
 
 
@@ -73,6 +74,8 @@ class GemvSpace(SlicedKSpace):
             columns /= _QUANTISED_COLUMNS
         elif self.kernel.accumulates:
             columns /= _SUMMED_COLUMNS
+        elif is_gathered(self.kernel, self.core.b):
+            columns /= _GATHERED_COLUMNS
         return abs(math.log2(columns)) + abs(math.log2(config.warps / 4)) / 2 + 8 * waste - config.stages / 64
 
     def why_invalid(self, config: MatmulConfig) -> SkipReason | None:

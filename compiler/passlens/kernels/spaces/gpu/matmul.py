@@ -313,7 +313,8 @@ class MatmulSpace(Space[Matmul, MatmulConfig, GpuCosts]):
 
     @functools.cached_property
     def _operand_loads(self) -> list[OperandLoad]:
-        return [OperandLoad.of(self.kernel, number, self.core.operands) for number in (self.core.a, self.core.b)]
+        core = self.core
+        return [OperandLoad.of(self.kernel, number, core.operands, core.k) for number in (core.a, core.b)]
 
     def _why_peeling_pruned(self, config: MatmulConfig) -> SkipReason | None:
         blocks, wave = self.blocks(config), self._resident(config) * self.arch.units

@@ -2,27 +2,57 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator
 
 from passlens.descriptions.configs import GPU_POINTWISE
+from passlens.ir.index import Digit, Index, Var
 from passlens.kernels.code_size import Tiling
 from passlens.kernels.config import ceil_div
-from passlens.kernels.description import Elements
+from passlens.kernels.description import Elements, Kernel, Load
 from passlens.kernels.spaces.base import Space, why_launch_too_large
 from passlens.kernels.spaces.gpu.costs import GpuCosts
 from passlens.kernels.spaces.gpu.dependent_launch import GpuConfig, Release, with_pdl
 from passlens.profile.outcomes import SkipKind, SkipReason
 
+_LEAST_SIDE = 32  # a transpose with a shorter side finds its cache lines in L1 without any tiling
+
 
 class PointwiseConfig(GpuConfig, frozen=True):
+    """A pointwise kernel in which a block takes `block` elements.
+
+    They are consecutive in the result. With `rows`, they are a tile of a transpose, so that loads are contiguous too.
+    """
+
     meanings = GPU_POINTWISE
 
     block: int
     warps: int
+    rows: int = 1
 
     def why_malformed(self) -> str | None:
-        return self._not_a_power_of_two(1, "block", "warps") or self.why_pdl_malformed()
+        if self.rows > self.block:
+            return "rows must be at most the block"
+        return self._not_a_power_of_two(1, "block", "warps", "rows") or self.why_pdl_malformed()
+
+
+def transposed_sides(kernel: Kernel, core: Elements) -> tuple[Var, Var] | None:
+    """Returns the rows and columns of the matrices that the kernel transposes, or None if it transposes none.
+
+    The result is contiguous along the columns, and a load is contiguous along the rows.
+    """
+    if kernel.limits:
+        return None  # only blocks of consecutive elements can skip a padded graph's padding
+    loads = (value for value in kernel.values if isinstance(value, Load))
+    for load in sorted(loads, key=lambda load: -kernel.buffers[load.buffer].bytes):
+        for atom, stride in load.index.terms:
+            if stride != 1 or not isinstance(atom, Digit) or atom.base != Index.of(core.element):
+                continue
+            is_whole = core.element.extent % (atom.extent * atom.divisor) == 0
+            if is_whole and min(atom.extent, atom.divisor) >= _LEAST_SIDE and load.index.stride(core.element) > 1:
+                return Var("line", atom.extent), Var("column", atom.divisor)
+    return None
 
 
 class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
@@ -31,19 +61,39 @@ class PointwiseSpace(Space[Elements, PointwiseConfig, GpuCosts]):
     def configs(self) -> Iterator[PointwiseConfig]:
         for block, warps in ((128, 4), (256, 2), (256, 4), (512, 2), (512, 4), (1024, 4), (2048, 4), (2048, 8)):
             yield PointwiseConfig(block, warps)
+        if self._transposes:
+            for block, warps, rows in ((1024, 4, 32), (2048, 4, 32), (4096, 4, 64), (4096, 8, 64)):
+                yield PointwiseConfig(block, warps, rows)
+
+    @functools.cached_property
+    def _transposes(self) -> bool:
+        return transposed_sides(self.kernel, self.core) is not None
+
+    @property
+    def runners_up(self) -> int:
+        return 2 if self._transposes else 0
+
+    def why_invalid(self, config: PointwiseConfig) -> SkipReason | None:
+        if config.rows > 1 and not self._transposes:
+            return SkipReason(SkipKind.DOES_NOT_APPLY, "rows needs a kernel that transposes a tensor")
+        return None
 
     def pdl_configs(self, config: PointwiseConfig) -> list[PointwiseConfig]:
         return with_pdl(config, [Release.AT_THE_START])
 
     def estimate(self, config: PointwiseConfig) -> float:
         # Aim for several blocks on each multiprocessor, and then for up to one 16-byte vector in each thread.
-        wanted = min(max(self.core.element.extent / (4 * self.arch.units), 128), 1024)
-        return abs(math.log2(config.block / wanted)) + abs(config.warps - 4) / 16
+        # A transpose's tile is larger, so that both its sides are whole cache lines.
+        wanted = min(max(self.core.element.extent / (4 * self.arch.units), 128), 4096 if self._transposes else 1024)
+        scattered = 2 if self._transposes and config.rows == 1 else 0
+        return abs(math.log2(config.block / wanted)) + abs(config.warps - 4) / 16 + scattered
 
     def code_size(self, config: PointwiseConfig) -> int:
         return self._code.with_tiling(Tiling(config.warps * self.arch.lanes, {self.core.element: config.block}))
 
     def why_pruned(self, config: PointwiseConfig) -> SkipReason | None:
+        if why_pruned := self.why_invalid(config):
+            return why_pruned
         size = self.core.element.extent
         if config.block >= 2 * max(size, 128):
             return SkipReason(SkipKind.TILE_TOO_LARGE, f"a block of {config.block} is over twice the {size} elements")

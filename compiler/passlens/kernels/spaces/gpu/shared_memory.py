@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from passlens.architecture import Architecture, shared_memory_excess
-from passlens.ir.index import Lookup
+from passlens.ir.index import Index, Lookup, Var
 from passlens.ir.ops import Operands
+from passlens.kernels.dataflow import variables_of
 from passlens.kernels.description import Kernel, Load
 from passlens.profile.outcomes import SkipKind, SkipReason
 
@@ -40,9 +41,10 @@ class OperandLoad(Struct, frozen=True):
     is_direct: bool  # the tensor cores read it from shared memory with no conversion
 
     @classmethod
-    def of(cls, kernel: Kernel, number: int, operands: Operands) -> OperandLoad:
+    def of(cls, kernel: Kernel, number: int, operands: Operands, stepped: Var) -> OperandLoad:
+        """Describes the operand with this value number, which a loop loads in steps along `stepped`."""
         value = kernel.values[number]
-        if not (isinstance(value, Load) and value.fill == 0 and _is_in_vectors(value)):
+        if not (isinstance(value, Load) and value.fill == 0 and _is_in_vectors(kernel, value, stepped)):
             return cls(operands, None, False)
         stored = kernel.buffers[value.buffer].dtype
         return cls(operands, stored.size, stored is operands.dtype and stored.size <= 2)
@@ -70,10 +72,11 @@ def of_operands(tiles: Sequence[tuple[OperandLoad, int]], stages: int, asynchron
     return SharedBytes(least, likely)
 
 
-def _is_in_vectors(load: Load) -> bool:
+def _is_in_vectors(kernel: Kernel, load: Load, stepped: Var) -> bool:
     """Returns whether the load consists of aligned vectors. Triton does not pipeline loads of scattered elements."""
-    if any(isinstance(atom, Lookup) for atom in load.index.atoms()):
-        return False  # a gather shares the pipeline's stages with the loads of its indices
+    lookups = (Index.of(atom) for atom in load.index.atoms() if isinstance(atom, Lookup))
+    if any(stepped in variables_of(kernel, lookup) for lookup in lookups):
+        return False  # such a gather shares the pipeline's stages with the loads of its indices
     runs = [atom.extent for atom, scale in load.index.terms if scale == 1]
     starts = [load.index.constant, *(scale for _, scale in load.index.terms if scale != 1)]
     return len(runs) == 1 and all(count % _VECTOR_ELEMENTS == 0 for count in (*runs, *starts))

@@ -59,10 +59,10 @@ class SlicedKSpace(MatmulSpace):
         return self._is_in_vectors_along_sum(core.a) and self._is_in_vectors_along_sum(core.b)
 
     def _is_in_vectors_along_sum(self, number: int) -> bool:
-        load = self.kernel.values[number]
-        if not isinstance(load, Load) or OperandLoad.of(self.kernel, number, self.core.operands).loaded_bytes is None:
+        load, core = self.kernel.values[number], self.core
+        if not isinstance(load, Load) or not OperandLoad.of(self.kernel, number, core.operands, core.k).loaded_bytes:
             return False
-        return any(scale == 1 and self.core.k in Index.of(atom).atoms() for atom, scale in load.index.terms)
+        return any(scale == 1 and core.k in Index.of(atom).atoms() for atom, scale in load.index.terms)
 
     @functools.cached_property
     def _prefers_sliced_k(self) -> bool:

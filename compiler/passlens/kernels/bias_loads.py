@@ -1,0 +1,45 @@
+"""Classifies the loads of an attention's scores, such as biases and masks, by how they are best issued."""
+
+from __future__ import annotations
+
+from passlens.ir.index import Index, Lookup
+from passlens.kernels.dataflow import arguments_of, values_under, variables_of
+from passlens.kernels.description import Attention, Kernel, Load
+from passlens.kernels.tma_views import StridedArray, view_of
+
+
+def gathers(kernel: Kernel, core: Attention, score: int) -> dict[int, Load]:
+    """Returns the loads that gather an element for each score, by value number."""
+    loads = {number: x for number in values_under(kernel, [score]) if isinstance(x := kernel.values[number], Load)}
+    return {
+        number: load
+        for number, load in loads.items()
+        if any(
+            isinstance(atom, Lookup) and core.key in variables_of(kernel, Index.of(atom)) for atom in load.index.atoms()
+        )
+        and core.query in variables_of(kernel, load.index)
+    }
+
+
+def transposed_gathers(kernel: Kernel, core: Attention, score: int) -> list[int]:
+    """Returns the gathers in which each query has a row of its own, and the key picks an element of it."""
+    found = gathers(kernel, core, score)
+    indices = values_under(kernel, (each for number in found for each in arguments_of(kernel, number)))
+    if core.logit in indices or not found.keys().isdisjoint(indices):
+        return []  # such indices exist only as tiles of queries by keys
+
+    def is_transposed(load: Load) -> bool:
+        direct = {
+            each for atom, _ in load.index.terms if not isinstance(atom, Lookup) for each in Index.of(atom).atoms()
+        }
+        return core.query in direct and core.key not in direct
+
+    return [number for number, load in found.items() if is_transposed(load)]
+
+
+def bias_views(kernel: Kernel, core: Attention, score: int) -> dict[int, StridedArray]:
+    """Returns the views of the loads that TMA can move as tiles of queries by keys, by value number."""
+    transposed = values_under(kernel, transposed_gathers(kernel, core, score))
+    loads = {number: kernel.values[number] for number in values_under(kernel, [score]) if number not in transposed}
+    views = {number: view_of(kernel, load, core.batch, (core.query, core.key)) for number, load in loads.items()}
+    return {number: view for number, view in views.items() if view}

@@ -1,0 +1,87 @@
+"""An attention loads biases and masks as small, coalesced tiles."""
+
+import re
+
+import numpy as np
+import pytest
+
+import passlens
+from passlens.ir.types import DType
+from passlens.kernels.problems import find_problems
+from tests.support.graphs import Model
+from tests.support.harness import GPU_TARGETS, Case, check
+from tests.support.operand_graphs import attentions, bias_and_padding, gathered_biases
+from tests.support.passes import after
+
+TMA = {"attention": "v1:queries=64,keys=64,warps=4,stages=2,tma=2"}
+
+
+def attention_kernel(build, **options):
+    m = Model()
+    problems = find_problems(after(m, build(m, **options), precision="fp16"))
+    return next(problem.kernel for problem in problems if problem.kernel.family == "attention")
+
+
+def types_by_size(kernel):
+    return {buffer.size: buffer.dtype for buffer in kernel.buffers}
+
+
+def test_layers_that_share_a_bias_and_a_mask_read_them_apart():
+    types = types_by_size(attention_kernel(bias_and_padding))
+    assert max(types) == 2 * 128 * 128
+    assert (types[2 * 128 * 128], types[2 * 128]) == (DType.F16, DType.F32)
+
+
+def test_a_large_bias_stays_in_float32():
+    assert types_by_size(attention_kernel(bias_and_padding, scale=100.0))[2 * 128 * 128] is DType.F32
+
+
+def test_a_bias_for_relative_positions_is_indexed_without_division():
+    """A Conformer shifts each row of its bias by padding the matrix and reshaping it."""
+
+    def build(m):
+        padded = m.Pad(m.input(2, 2, 128, 255), [0, 0, 0, 1, 0, 0, 0, 0])
+        shifted = m.Reshape(m.Slice(m.Reshape(padded, [2, 2, 256, 128]), [1], [256], [2]), [2, 2, 128, 255])
+        return attentions(m, lambda logits: m.Add(logits, m.Slice(shifted, [0], [128], [3])))
+
+    kernel = attention_kernel(build)
+    (load,) = (x for x in kernel.values if hasattr(x, "buffer") and kernel.buffers[x.buffer].size == 4 * 128 * 255)
+    strides = dict(load.index.terms)
+    assert (strides[kernel.core.query], strides[kernel.core.key], load.guard) == (254, 1, ())
+
+
+def causal_with_bias(m):
+    mask = np.triu(np.full((136, 136), -np.inf, np.float32), 1)
+    bias = m.input(1, 2, 136, 136)
+    return attentions(m, lambda logits: m.Add(m.Add(logits, bias), mask), batch=1, tokens=136)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(
+    "build",
+    [lambda m: bias_and_padding(m, tokens=136), lambda m: gathered_biases(m, tokens=136), causal_with_bias],
+    ids=["bias and padding", "gathered", "causal"],
+)
+def test_whole_tiles_and_a_last_short_one(build, target):
+    check(Case(build), target, precision="fp16", pins=TMA)
+
+
+def built(build, target, pins):
+    m = Model()
+    profile = passlens.compile(m.proto(build(m)), target=target, mode="eager", precision="fp16", pins=pins).profile
+    winner = next(problem.winner for problem in profile.runs[0].problems if problem.family == "attention")
+    return {kind: profile.artifacts[artifact] for kind, artifact in winner.artifacts.items()}
+
+
+def test_triton_runs_a_gathers_threads_along_the_first_axis():
+    """The transposed tile of `load_biases` relies on this."""
+    texts = built(gathered_biases, "cuda:sm_90", TMA)
+    assert texts["source"].count("tl.trans(") == 1
+    layouts = set(re.findall(r"(?:tt.load|async_copy).*tensor<64x64x!tt.ptr<f32>, (#\w+)>", texts["mlir"]))
+    assert layouts
+    assert all(re.search(rf"{layout} = .*order = \[0, 1\]", texts["mlir"]) for layout in layouts)
+
+
+def test_gathered_biases_build_for_amd():
+    pins = {"attention": "v1:queries=32,keys=32,warps=1,stages=1"}
+    assert "v_mfma" in built(gathered_biases, "hip:gfx942", pins)["assembly"]

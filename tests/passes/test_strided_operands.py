@@ -1,0 +1,44 @@
+"""A matmul's strided operand is read in another order, or copied once, if that is cheaper than single loads."""
+
+import pytest
+
+from passlens.passes.memory import copy_strided_operands
+from tests.support.graphs import Model
+from tests.support.harness import GPU_TARGETS, Case, check
+from tests.support.operand_graphs import flattened
+from tests.support.passes import after, kernels
+
+CHANNELS_LAST, TRANSPOSED = [0, 1, 3, 2], [0, 2, 1]
+
+
+def kernels_of(shape, order, columns):
+    m = Model()
+    return kernels(after(m, flattened(m, shape, order, columns), precision="tf32"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "order", "columns", "expected"),
+    [
+        ((8, 512, 250), TRANSPOSED, 256, ["copy_kernel", "gemm_kernel"]),
+        ((8, 512, 256), TRANSPOSED, 256, ["gemm_kernel"]),
+        ((8, 512, 250), TRANSPOSED, 16, ["gemm_kernel"]),
+        ((2, 64, 25), TRANSPOSED, 256, ["gemm_kernel"]),
+        ((8, 250, 10, 64), CHANNELS_LAST, 256, ["gemm_kernel"]),
+    ],
+    ids=["unaligned", "in vectors along M", "read once", "small", "K in another order"],
+)
+def test_an_operand_is_copied_only_where_that_pays(shape, order, columns, expected):
+    assert kernels_of(shape, order, columns) == expected
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_the_weights_take_the_order_of_k(target):
+    run = check(Case(lambda m: flattened(m, (2, 9, 5, 16), CHANNELS_LAST), kernels=1), target)
+    assert sum(span.rewrites.get("reorder_k", 0) for span in run.spans) == 1
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_copy_transposes_in_tiles_that_overhang(target, monkeypatch):
+    monkeypatch.setattr(copy_strided_operands, "_LAUNCH_COST", 0)
+    pins = {"pointwise": "v1:block=1024,warps=4,rows=32"}
+    check(Case(lambda m: flattened(m, (2, 40, 45), TRANSPOSED), kernels=2), target, pins=pins)
