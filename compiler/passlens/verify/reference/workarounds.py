@@ -58,8 +58,8 @@ def adjust(model: onnx.ModelProto, opset: int) -> None:
 
 
 def _accuracy_levels(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
-    """Returns the `accuracy_level` attributes, which let MatMulNBits round its activations to 8 bits."""
-    return [x for x in node.attribute if x.name == "accuracy_level" and node.op_type == "MatMulNBits"]
+    """Returns the `accuracy_level` attributes, which let MatMulNBits and QMoE round activations to 8 bits."""
+    return [x for x in node.attribute if x.name == "accuracy_level" and node.op_type in ("MatMulNBits", "QMoE")]
 
 
 def _use_unsigned_weights(

@@ -22,13 +22,13 @@ from passlens.ir.types import DType
 _UNSIGNED = {2: DType.U2, 4: DType.U4, 8: DType.U8}
 
 
-def _packed_type(call: Call) -> DType:
-    if (bits := call.attribute("bits", 4)) not in _UNSIGNED:
+def packed_type(call: Call, attribute: str = "bits") -> DType:
+    if (bits := call.attribute(attribute, 4)) not in _UNSIGNED:
         raise Refusal(f"its weights have {bits} bits. Quantise the model to 2, 4 or 8")
     return _UNSIGNED[bits]
 
 
-def _packed_zero_points(call: Call, packed: Node | None, dtype: DType, shape: tuple[int, ...]) -> Node:
+def packed_zero_points(call: Call, packed: Node | None, dtype: DType, shape: tuple[int, ...]) -> Node:
     """Unpacks the zero points, which default to the middle of the range.
 
     They are few, so constant ones are unpacked at compile time.
@@ -48,14 +48,14 @@ def matmul_n_bits(call: Call) -> Node:
     """
     call.refuse_attributes(weight_prepacked=0)
     call.refuse_inputs(g_idx=4)
-    x, zero, dtype = call[0], call.optional(3), _packed_type(call)
+    x, zero, dtype = call[0], call.optional(3), packed_type(call)
     depth, columns, block = (call.attribute(name) for name in ("K", "N", "block_size"))
     if not call[1].type.size:
         return biased(build.full((*x.shape[:-1], columns), 0, x.dtype), call.optional(5))
     blocks = columns, -(-depth // block)
     values = quantisation.unpack(reshape(call[1], (columns, blocks[1] * block * dtype.bits // 8)), dtype)
     scale = reshape(call[2], blocks)
-    zero = reshape(zero, blocks) if zero and zero.dtype.is_float else _packed_zero_points(call, zero, dtype, blocks)
+    zero = reshape(zero, blocks) if zero and zero.dtype.is_float else packed_zero_points(call, zero, dtype, blocks)
     weights = build.slice_axis(dequantise_blocks(values, scale, zero, 1, block, x.dtype), 1, 0, depth)
     return biased(build.matmul(x, build.swap_last(weights)), call.optional(5))
 
@@ -64,8 +64,8 @@ def matmul_n_bits(call: Call) -> Node:
 def gather_block_quantised(call: Call) -> Node:
     values, indices, scale, zero = call[0], call[1], call[2], call.optional(3)
     if values.dtype is DType.U8:
-        values = quantisation.unpack(values, _packed_type(call))
-        zero = _packed_zero_points(call, zero, _packed_type(call), scale.shape)
+        values = quantisation.unpack(values, packed_type(call))
+        zero = packed_zero_points(call, zero, packed_type(call), scale.shape)
     blocked = build.axis_of(call.attribute("quantize_axis", 1), values.rank)
     block = call.attribute("block_size", 128) or values.shape[blocked]
     table = dequantise_blocks(values, scale, zero, blocked, block, scale.dtype)
